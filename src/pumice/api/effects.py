@@ -1,0 +1,67 @@
+"""The writes that the engine asks its driver to make, and how they can end."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import Enum, auto
+from typing import Any
+
+from msgspec import Struct
+
+from pumice.api.objects import Kind, Object
+from pumice.api.pod import Pod
+from pumice.api.wire import Json
+
+
+class Effect(Struct, frozen=True, gc=False, eq=False):
+    """One write. It names its target by UID, so that it never lands on a later object of the same name."""
+
+
+class Bind(Effect, frozen=True):
+    pod: Pod
+    node: str
+    annotations: Mapping[str, str] | None = None  # the API server writes them with the binding, or not at all
+
+
+class MarkWaiting(Effect, frozen=True):
+    """Sets the condition `PodScheduled=False`, unless the pod has changed since."""
+
+    pod: Pod
+    reason: str
+    message: str
+
+
+class Create(Effect, frozen=True):
+    kind: Kind[Any]
+    manifest: Json
+
+
+class Patch(Effect, frozen=True):
+    """A JSON merge patch."""
+
+    target: Object
+    patch: Json
+    status: bool = False  # it changes `status` alone, through the subresource if the kind has one
+    if_unchanged: bool = False  # it is a conflict if the target's resourceVersion has moved on
+
+
+class Delete(Effect, frozen=True):
+    target: Object
+
+
+class Announce(Effect, frozen=True):
+    """A Kubernetes Event. It may be dropped, and no outcome comes back."""
+
+    target: Object
+    reason: str
+    message: str
+    warning: bool = False
+
+
+class Failure(Enum):
+    """Why a write was not made. A driver settles an unknown outcome itself, before it reports."""
+
+    CONFLICT = auto()  # the name is taken, or the target has changed
+    GONE = auto()
+    REFUSED = auto()  # by validation, admission or authorisation: the same write would be refused again
+    UNAVAILABLE = auto()  # worth trying again

@@ -1,0 +1,44 @@
+"""Every kind that pumice reads or writes. Kinds share names, so one is always found by its group too."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from pumice.api.core import Opaque, PlainSelecting, PriorityClassBody, Selecting
+from pumice.api.node import Node
+from pumice.api.objects import Kind, Resource
+from pumice.api.pod import Pod
+from pumice.api.pod_group import PodGroupBody
+from pumice.api.wire import Wire
+
+_Body = TypeVar("_Body", bound=Wire)
+
+
+def _kind(
+    api_version: str, name: str, plural: str, body: type[_Body], *, namespaced: bool = True, status: bool = True
+) -> Kind[Resource[_Body]]:
+    group, _, version = api_version.rpartition("/")
+    return Kind(group, version, name, plural, namespaced, status, body)
+
+
+POD: Kind[Pod] = Kind("", "v1", "Pod", "pods")
+NODE: Kind[Node] = Kind("", "v1", "Node", "nodes", namespaced=False)
+NAMESPACE = _kind("v1", "Namespace", "namespaces", Opaque, namespaced=False)
+SERVICE = _kind("v1", "Service", "services", PlainSelecting)
+REPLICATION_CONTROLLER = _kind("v1", "ReplicationController", "replicationcontrollers", PlainSelecting)
+REPLICA_SET = _kind("apps/v1", "ReplicaSet", "replicasets", Selecting)
+STATEFUL_SET = _kind("apps/v1", "StatefulSet", "statefulsets", Selecting)
+PRIORITY_CLASS = _kind(
+    "scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", PriorityClassBody, namespaced=False, status=False
+)
+
+POD_GROUP = _kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", PodGroupBody, status=False)
+COSCHEDULING_GROUP = _kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", PodGroupBody)
+
+ALL: tuple[Kind[Any], ...] = tuple(value for value in list(globals().values()) if isinstance(value, Kind))
+_BY_NAME = {(kind.group, kind.name): kind for kind in ALL}
+
+
+def find(api_version: str, name: str) -> Kind[Any] | None:
+    """The kind of that group and name, whatever the version."""
+    return _BY_NAME.get((api_version.rpartition("/")[0], name))

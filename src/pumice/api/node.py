@@ -1,0 +1,50 @@
+"""Nodes."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pumice.api.objects import Object
+from pumice.api.quantity import Amounts, Quantity
+from pumice.api.wire import Wire
+
+
+class Taint(Wire, frozen=True):
+    key: str
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+    value: str = ""
+
+
+class Image(Wire, frozen=True):
+    names: tuple[str, ...] = ()
+    size_bytes: int = 0
+
+
+class NodeCondition(Wire, frozen=True):
+    type: str = ""
+    status: str = ""
+
+
+class WireNodeSpec(Wire, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class WireNodeStatus(Wire, frozen=True):
+    capacity: dict[str, Quantity] = {}
+    allocatable: dict[str, Quantity] = {}
+    conditions: tuple[NodeCondition, ...] = ()
+    images: tuple[Image, ...] = ()
+
+
+class WireNode(Wire, frozen=True):
+    spec: WireNodeSpec = WireNodeSpec()
+    status: WireNodeStatus = WireNodeStatus()
+
+
+class Node(Object, frozen=True, kw_only=True):
+    unschedulable: bool
+    taints: tuple[Taint, ...]
+    allocatable: Amounts
+    images: tuple[Image, ...]
+    ready: bool  # false only when a condition says so

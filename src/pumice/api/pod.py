@@ -1,0 +1,71 @@
+"""Pods, reduced to what scheduling and the controllers read."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from pumice.api.constraints import PodTerms, PreferredNodes, RequiredNodes, Spread, Tolerations
+from pumice.api.objects import Object
+from pumice.api.requests import Container, Requests
+from pumice.api.wire import Json
+
+
+class HostPort(NamedTuple):
+    protocol: str
+    port: int
+    address: str
+
+
+class PodSpec(Struct, frozen=True, gc=False, kw_only=True):
+    """The spec, less what differs between pods of one template, which therefore share one of these."""
+
+    scheduler_name: str
+    priority_class: str
+    runtime_class: str
+    may_preempt: bool
+    grace_seconds: int | None
+    deadline_seconds: int | None
+    gates: tuple[str, ...]
+    containers: tuple[Container, ...]  # init containers first
+    requests: Requests
+    images: tuple[str, ...]
+    image_volumes: tuple[str, ...]
+    host_ports: tuple[HostPort, ...]
+    tolerations: Tolerations
+    required_nodes: RequiredNodes | None
+    preferred_nodes: tuple[PreferredNodes, ...]
+    terms: PodTerms | None
+    hard_spread: tuple[Spread, ...]
+    soft_spread: tuple[Spread, ...]
+
+
+class PodCondition(Struct, frozen=True, gc=False):
+    status: str
+    reason: str = ""
+    message: str = ""
+
+
+class PodStatus(Struct, frozen=True, gc=False, kw_only=True):
+    phase: str = "Pending"
+    ended: bool = False  # the phase is Succeeded or Failed
+    started: float | None = None
+    nominated_node: str = ""
+    scheduled: PodCondition | None = None
+    ready: bool = False  # every container is
+    restarts: int = 0  # summed over the containers
+    exit_code: int | None = None  # of the first container
+
+
+class Pod(Object, frozen=True, kw_only=True):
+    spec: PodSpec
+    node_name: str
+    priority: int
+    status: PodStatus
+
+    def json(self) -> Json:
+        document = super().json()
+        if self.node_name:
+            document["spec"]["nodeName"] = self.node_name
+        return document

@@ -1,0 +1,195 @@
+"""From a pod's JSON to a `PodSpec` and a `PodStatus`."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from pumice.api.constraints import PodTerms, RequiredNodes, Spread, Toleration, Tolerations, WireAffinity, WireSpread
+from pumice.api.errors import FieldError
+from pumice.api.pod import HostPort, PodCondition, PodSpec, PodStatus
+from pumice.api.quantity import Quantity, read_millis
+from pumice.api.requests import Container, Requests, WireContainer, WireResources, largest
+from pumice.api.selectors import Selector
+from pumice.api.times import parse_time
+from pumice.api.wire import Wire, read
+
+ANY_ADDRESS = "0.0.0.0"
+
+
+class _Named(Wire, frozen=True):
+    name: str = ""
+
+
+class _ImageSource(Wire, frozen=True):
+    reference: str = ""
+
+
+class WireVolume(Wire, frozen=True):
+    image: _ImageSource | None = None
+
+
+class WirePodSpec(Wire, frozen=True):
+    node_name: str = ""
+    priority: int = 0
+    scheduler_name: str = ""
+    priority_class_name: str = ""
+    runtime_class_name: str = ""
+    preemption_policy: Literal["PreemptLowerPriority", "Never"] = "PreemptLowerPriority"
+    termination_grace_period_seconds: int | None = None
+    active_deadline_seconds: int | None = None
+    scheduling_gates: tuple[_Named, ...] = ()
+    init_containers: tuple[WireContainer, ...] = ()
+    containers: tuple[WireContainer, ...] = ()
+    resources: WireResources = WireResources()
+    overhead: dict[str, Quantity] = {}
+    volumes: tuple[WireVolume, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    node_selector: dict[str, str] = {}
+    affinity: WireAffinity = WireAffinity()
+    topology_spread_constraints: tuple[WireSpread, ...] = ()
+
+
+class _Terminated(Wire, frozen=True):
+    exit_code: int = 0
+
+
+class _State(Wire, frozen=True):
+    terminated: _Terminated | None = None
+
+
+class _ContainerStatus(Wire, frozen=True):
+    name: str = ""
+    ready: bool = False
+    restart_count: int = 0
+    state: _State = _State()
+    resources: WireResources | None = None
+    allocated_resources: dict[str, Quantity] = {}
+
+
+class _Condition(Wire, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class WirePodStatus(Wire, frozen=True):
+    phase: Literal["", "Pending", "Running", "Succeeded", "Failed", "Unknown"] = ""
+    start_time: str = ""
+    nominated_node_name: str = ""
+    conditions: tuple[_Condition, ...] = ()
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
+
+
+def decode_pod_parts(spec_json: bytes, status_json: bytes, namespace: str) -> tuple[PodSpec, str, int, PodStatus]:
+    """The spec, the node's name, the priority and the status."""
+    spec, given, node_name = _decode_spec(spec_json, namespace)
+    status, given_status = _decode_status(status_json)
+    if given_status.container_statuses or given_status.init_container_statuses:
+        spec = _resized(spec, given, given_status)
+    return spec, node_name, given.priority, status
+
+
+@lru_cache(maxsize=4096)
+def _decode_spec(data: bytes, namespace: str) -> tuple[PodSpec, WirePodSpec, str]:
+    given = read(data, WirePodSpec, "spec")
+    # Pods of one template differ in their node and in fields that were not decoded. Without those, they share.
+    return *_shared_spec(msgspec.json.encode(replace(given, node_name="")), namespace), given.node_name
+
+
+@lru_cache(maxsize=4096)
+def _shared_spec(data: bytes, namespace: str) -> tuple[PodSpec, WirePodSpec]:
+    given = read(data, WirePodSpec, "spec")
+    containers = (
+        *(Container.of(each, f"spec.initContainers[{i}]", init=True) for i, each in enumerate(given.init_containers)),
+        *(Container.of(each, f"spec.containers[{i}]", init=False) for i, each in enumerate(given.containers)),
+    )
+    listed = given.init_containers + given.containers
+    nodes, spread = given.affinity.node_affinity, given.topology_spread_constraints
+    restricted = given.node_selector or nodes.required is not None
+    spec = PodSpec(
+        scheduler_name=given.scheduler_name or "default-scheduler",
+        priority_class=given.priority_class_name,
+        runtime_class=given.runtime_class_name,
+        may_preempt=given.preemption_policy != "Never",
+        grace_seconds=given.termination_grace_period_seconds,
+        deadline_seconds=given.active_deadline_seconds,
+        gates=tuple(gate.name for gate in given.scheduling_gates),
+        containers=containers,
+        requests=_requests(containers, given),
+        images=tuple(container.image for container in listed),
+        image_volumes=tuple(volume.image.reference for volume in given.volumes if volume.image),
+        host_ports=tuple(
+            HostPort(port.protocol or "TCP", port.host_port, port.host_ip or ANY_ADDRESS)
+            for wire, container in zip(listed, containers, strict=True)
+            for port in wire.ports
+            if container.lasting and port.host_port > 0
+        ),
+        tolerations=_shared_tolerations(given.tolerations),
+        required_nodes=RequiredNodes(Selector.of(given.node_selector), nodes.required) if restricted else None,
+        preferred_nodes=nodes.preferred,
+        terms=PodTerms.of(given.affinity, namespace),
+        hard_spread=tuple(Spread.of(each) for each in spread if each.when_unsatisfiable == "DoNotSchedule"),
+        soft_spread=tuple(Spread.of(each) for each in spread if each.when_unsatisfiable == "ScheduleAnyway"),
+    )
+    return spec, given
+
+
+_shared_tolerations = lru_cache(maxsize=1024)(Tolerations)
+
+
+def _requests(containers: tuple[Container, ...], given: WirePodSpec) -> Requests:
+    pod_level = read_millis(given.resources.requests, "spec.resources.requests")
+    return Requests.of(containers, pod_level, read_millis(given.overhead, "spec.overhead"))
+
+
+def _resized(spec: PodSpec, given: WirePodSpec, status: WirePodStatus) -> PodSpec:
+    """While a pod is resized in place, it takes the larger of what it asks and what it has been given."""
+    resize = next((each.reason for each in status.conditions if each.type == "PodResizePending"), "")
+    reported = {
+        each.name: largest(
+            read_millis(each.resources.requests, f"status.{name}[{index}].resources.requests"),
+            read_millis(each.allocated_resources, f"status.{name}[{index}].allocatedResources"),
+        )
+        for name, statuses in (
+            ("containerStatuses", status.container_statuses),
+            ("initContainerStatuses", status.init_container_statuses),
+        )
+        for index, each in enumerate(statuses)
+        if each.resources is not None
+    }
+    containers = tuple(
+        replace(each, requests=largest(reported[each.name], {} if resize == "Infeasible" else each.requests))
+        if each.lasting and each.name in reported
+        else each
+        for each in spec.containers
+    )
+    return spec if containers == spec.containers else replace(spec, requests=_requests(containers, given))
+
+
+@lru_cache(maxsize=256)
+def _decode_status(data: bytes) -> tuple[PodStatus, WirePodStatus]:
+    given = read(data, WirePodStatus, "status")
+    try:
+        started = parse_time(given.start_time) if given.start_time else None
+    except FieldError as error:
+        raise error.under("status.startTime") from None
+    containers = given.container_statuses
+    ending = containers[0].state.terminated if containers else None
+    scheduled = next((each for each in given.conditions if each.type == "PodScheduled"), None)
+    status = PodStatus(
+        phase=given.phase or "Pending",
+        ended=given.phase in ("Succeeded", "Failed"),
+        started=started,
+        nominated_node=given.nominated_node_name,
+        scheduled=PodCondition(scheduled.status, scheduled.reason, scheduled.message) if scheduled else None,
+        ready=given.phase == "Running" and all(each.ready for each in containers),
+        restarts=sum(each.restart_count for each in containers + given.init_container_statuses),
+        exit_code=ending.exit_code if ending else None,
+    )
+    return status, given

@@ -1,0 +1,49 @@
+"""PodGroups, in Volcano's and coscheduling's spellings, and how pods join them."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from pumice.api.objects import Resource
+from pumice.api.quantity import Quantity
+from pumice.api.wire import Wire
+
+GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
+COSCHEDULING_LABEL = "scheduling.x-k8s.io/pod-group"
+TASK_KEY = "volcano.sh/task-spec"
+TASK_PRIORITY_ANNOTATION = "volcano.sh/task-priority"
+
+Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+
+
+class PodGroupSpec(Wire, frozen=True):
+    min_member: Count = 0
+    min_task_member: dict[str, Count] = {}
+    min_resources: dict[str, Quantity] = {}
+    queue: str = ""
+    priority_class_name: str = ""
+
+
+class PodGroupCondition(Wire, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class PodGroupStatus(Wire, frozen=True):
+    phase: str = ""
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    conditions: tuple[PodGroupCondition, ...] = ()
+
+
+class PodGroupBody(Wire, frozen=True):
+    spec: PodGroupSpec = PodGroupSpec()
+    status: PodGroupStatus = PodGroupStatus()
+
+
+PodGroup = Resource[PodGroupBody]

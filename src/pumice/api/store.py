@@ -1,0 +1,49 @@
+"""Objects by kind and key, and by owner."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from pumice.api.objects import Kind, Object, ObjectT_co
+
+
+class Store:
+    def __init__(self) -> None:
+        self._objects: defaultdict[Kind[Any], dict[str, Any]] = defaultdict(dict)
+        self._owned: dict[tuple[Kind[Any], str], dict[str, Any]] = {}
+
+    def get(self, kind: Kind[ObjectT_co], key: str) -> ObjectT_co | None:
+        return self._objects[kind].get(key)
+
+    def of(self, kind: Kind[ObjectT_co]) -> Mapping[str, ObjectT_co]:
+        """Every object of a kind, by key. The mapping is live: it follows later changes."""
+        return self._objects[kind]
+
+    def owned(self, kind: Kind[ObjectT_co], owner_uid: str) -> Mapping[str, ObjectT_co]:
+        return self._owned.get((kind, owner_uid), {})
+
+    def put(self, new: Object) -> Object | None:
+        """Adds or replaces an object, and returns the one that had its key."""
+        objects = self._objects[new.kind]
+        old: Object | None = objects.get(new.key)
+        objects[new.key] = new
+        if old is not None and old.owners and old.owners != new.owners:
+            self._disown(old)
+        for owner in new.owners:
+            self._owned.setdefault((new.kind, owner.uid), {})[new.key] = new
+        return old
+
+    def remove(self, kind: Kind[ObjectT_co], key: str) -> ObjectT_co | None:
+        old: ObjectT_co | None = self._objects[kind].pop(key, None)
+        if old is not None:
+            self._disown(old)
+        return old
+
+    def _disown(self, old: Object) -> None:
+        for uid in {owner.uid for owner in old.owners}:
+            siblings = self._owned[old.kind, uid]
+            del siblings[old.key]
+            if not siblings:
+                del self._owned[old.kind, uid]

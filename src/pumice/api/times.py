@@ -1,0 +1,45 @@
+"""Timestamps and durations. Inside pumice a time is seconds since the Unix epoch."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime
+from fractions import Fraction
+from functools import lru_cache
+
+from pumice.api.errors import FieldError
+
+_UNIT_NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
+_UNIT_NANOSECONDS |= {"m": 60 * 10**9, "h": 3600 * 10**9}
+_PART = r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(ns|us|µs|μs|ms|s|m|h)"
+_DURATION = re.compile(rf"[+-]?(?:0|(?:{_PART})+)")
+
+
+@lru_cache(maxsize=4096)
+def parse_time(text: str) -> float:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        moment = None
+    if moment is None or moment.tzinfo is None:
+        raise FieldError("", f"expected a time such as 2026-01-02T15:04:05Z, got {text!r}")
+    return moment.timestamp()
+
+
+@lru_cache(maxsize=4096)
+def format_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds // 1, UTC).isoformat().replace("+00:00", "Z")
+
+
+@lru_cache(maxsize=4096)
+def parse_duration(text: str) -> float:
+    """Seconds, from a duration as Go writes it."""
+    if not _DURATION.fullmatch(text):
+        raise FieldError("", f"expected a duration such as 90s or 1h30m, got {text!r}")
+    nanoseconds = sum(
+        (int(number) if number.isdigit() else Fraction(number)) * _UNIT_NANOSECONDS[unit]
+        for number, unit in re.findall(_PART, text)
+    )
+    if nanoseconds >= 2**63:
+        raise FieldError("", f"expected a duration of under 292 years, got {text!r}")
+    return float((-nanoseconds if text.startswith("-") else nanoseconds) / 10**9)

@@ -1,0 +1,1 @@
+"""The plugin protocols, and the caches that turn plugins into fast answers."""

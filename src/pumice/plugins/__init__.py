@@ -1,0 +1,1 @@
+"""Filters and scores, a file for each."""

@@ -1,0 +1,1 @@
+"""Configurations, in every spelling, compiled to one policy."""

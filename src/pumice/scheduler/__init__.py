@@ -1,0 +1,1 @@
+"""The scheduling cycle, and explanations of what it would do."""

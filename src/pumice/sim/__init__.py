@@ -1,0 +1,1 @@
+"""The offline driver: an in-memory API server, kubelets and a clock."""
