@@ -1,0 +1,9 @@
+"""The controllers that the engine runs."""
+
+from __future__ import annotations
+
+from pumice.controllers.protocol import Controller
+
+
+def standard_controllers() -> list[Controller]:
+    return []
