@@ -1,1 +1,19 @@
-"""The command line."""
+"""Commands and flags. A command imports what it needs when it runs, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import click
+
+from pumice.cli.explain import explain
+from pumice.cli.failures import GuardedGroup
+from pumice.cli.simulate import simulate
+
+
+@click.group(cls=GuardedGroup, name="pumice", context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="pumice", message="pumice %(version)s")
+def main() -> None:
+    """A Kubernetes scheduler for batch and AI work."""
+
+
+main.add_command(explain)
+main.add_command(simulate)

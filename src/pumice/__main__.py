@@ -1,0 +1,3 @@
+from pumice.cli import main
+
+main(prog_name="pumice")

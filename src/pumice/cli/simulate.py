@@ -1,0 +1,57 @@
+"""`pumice simulate`."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from pumice.cli import options
+
+
+def _duration(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    from pumice.api.errors import FieldError
+    from pumice.sim.annotations import seconds
+
+    try:
+        return None if text is None else seconds(text)
+    except FieldError as error:
+        raise click.BadParameter(error.message) from None
+
+
+@click.command()
+@options.files
+@options.config
+@click.option("--until", metavar="DURATION", callback=_duration, help="Stop at this simulated time, such as 1h30m.")
+@click.option("--summary", is_flag=True, help="Print the totals only.")
+@options.output
+def simulate(paths: tuple[str, ...], configs: tuple[str, ...], until: float | None, summary: bool, output: str) -> None:
+    """Schedule manifests on a virtual clock.
+
+    Runs admission, the controllers and the scheduler until nothing more can happen. Annotations drive the clock:
+    sim.pumice/submit-at and delete-at on any object, run-for and exit-code on a pod, fail-binds on a node.
+    """
+    from pumice.api.errors import Problem
+    from pumice.cli import offline
+    from pumice.cli.failures import tell
+    from pumice.report.progress import progress
+    from pumice.sim.simulation import Simulation
+
+    with offline.collector_paused():
+        script, policy = offline.load(paths, configs)
+        simulation = Simulation(script, policy, until)
+        with progress(sys.stderr, simulation.world, script, until):
+            outcome = simulation.run()
+        if outcome.endless:
+            tell("warning", [Problem(f"stopped a run that would never end: {outcome.endless}")])
+        if output == "json":
+            from pumice.report.simulation_json import simulation_json
+
+            offline.write(simulation_json(outcome, script.manifests.skipped, summary_only=summary))
+        else:
+            from pumice.report.page import Page
+            from pumice.report.simulation_text import describe_run
+
+            page = Page(sys.stdout)
+            describe_run(page, outcome, script.manifests.skipped, summary_only=summary)
+            offline.write([page.render()])

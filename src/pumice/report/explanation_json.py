@@ -1,0 +1,50 @@
+"""The output of `explain -o json`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from pumice.api.pod import Pod
+from pumice.api.wire import Json
+from pumice.report.streaming import json_document
+from pumice.scheduler.explanation import NodeVerdict
+from pumice.sim.inquiry import Inquiry, Job, is_pending, standing
+
+
+def explanation_json(inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job]) -> Iterator[bytes]:
+    judged = [_job(inquiry, job) for job in jobs]  # before any output, since a Job can still prove to be bad input
+    return json_document({}, {"pods": (_pod(inquiry, pod) for pod in pods), "jobs": judged})
+
+
+def _pod(inquiry: Inquiry, pod: Pod) -> Json:
+    identity = {"namespace": pod.namespace, "name": pod.name}
+    if not is_pending(pod):
+        return identity | {"feasible": [], "message": f"the pod {standing(pod)}", "nodes": {}, "preemption": None}
+    explanation = inquiry.explain_pod(pod)
+    return {
+        **identity,
+        "feasible": explanation.feasible,
+        "message": explanation.message,
+        "nodes": {name: _verdict(verdict) for name, verdict in explanation.nodes.items()},
+        "preemption": explanation.preemption,
+        **({"gates": explanation.gates} if explanation.gates else {}),
+    }
+
+
+def _verdict(verdict: NodeVerdict) -> Json:
+    if verdict.fits:
+        return {"fits": True, "scores": verdict.scores, "total": verdict.total}
+    return {"fits": False, "plugin": verdict.plugin, "reasons": verdict.reasons}
+
+
+def _job(inquiry: Inquiry, job: Job) -> Json:
+    explanation = inquiry.explain_job(job)
+    return {
+        "namespace": job.namespace,
+        "name": job.name,
+        "queue": explanation.queue,
+        "needs": explanation.needs,
+        "fits": explanation.fits,
+        "blockedBy": explanation.blocked_by,
+        "message": explanation.message,
+    }

@@ -1,0 +1,57 @@
+"""The output of `simulate -o json`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from pumice.api import kinds
+from pumice.api.pod import Pod
+from pumice.api.wire import Json
+from pumice.report.streaming import json_document
+from pumice.sim.documents import document_of
+from pumice.sim.journal import EVICTED, REFUSED, UNLISTED, Event
+from pumice.sim.simulation import Outcome
+
+
+def simulation_json(outcome: Outcome, skipped: Mapping[str, int], *, summary_only: bool) -> Iterator[bytes]:
+    events = (_event(event, outcome.start) for event in outcome.journal if event.type not in UNLISTED)
+    objects = (document_of(obj) for kind in kinds.ALL for obj in outcome.store.of(kind).values())
+    lists = {} if summary_only else {"events": events, "objects": objects}
+    return json_document({"summary": _summary(outcome, skipped)}, lists)
+
+
+def _summary(outcome: Outcome, skipped: Mapping[str, int]) -> Json:
+    pods = outcome.store.of(kinds.POD).values()
+    events = Counter(event.type for event in outcome.journal)
+    summary: Json = {
+        "nodes": len(outcome.store.of(kinds.NODE)),
+        "pods": len(pods),
+        "bound": sum(1 for pod in pods if pod.node_name),
+        "pending": sum(1 for pod in pods if not pod.node_name and not pod.status.ended),
+        "evicted": events[EVICTED],
+        "simulatedSeconds": round(outcome.end - outcome.start, 6),
+        "schedulingSeconds": round(outcome.scheduling_seconds, 6),
+    }
+    if skipped:
+        summary["skipped"] = dict(sorted(skipped.items()))
+    if outcome.endless:
+        summary["stopped"] = outcome.endless
+    return summary
+
+
+def _event(event: Event, start: float) -> Json:
+    subject = event.subject
+    listed = {
+        "time": round(event.time - start, 6),
+        "type": event.type,
+        "namespace": subject.namespace,
+        "name": subject.name,
+        "node": subject.node_name if isinstance(subject, Pod) else "",
+        "labels": subject.labels,
+    }
+    if event.type == REFUSED:
+        listed["kind"] = subject.kind.name
+    if event.reason:
+        listed["reason"] = event.reason
+    return listed

@@ -1,0 +1,47 @@
+"""Numbers, durations and names, as people read them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+_TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+_BYTE_UNITS = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
+
+
+def printable(text: str) -> str:
+    """The text with whatever a terminal would act on spelt out, such as an escape or a change of direction."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def duration(seconds: float) -> str:
+    """To its two largest units, such as `1h30m`."""
+    if seconds < 59.5:
+        return f"{round(seconds, 3):.3g}s"
+    left = round(seconds)
+    first = next(index for index, (_, size) in enumerate(_TIME_UNITS) if left >= size)
+    parts = []
+    for unit, size in _TIME_UNITS[first : first + 2]:
+        count, left = divmod(left, size)
+        parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts)
+
+
+def amount(resource: str, size: float) -> str:
+    """A rounded quantity."""
+    suffix, unit = "", 1000 if resource == "cpu" else 1
+    if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
+        suffix, unit = next(((name, unit) for name, unit in _BYTE_UNITS if size >= unit), ("", 1))
+    elif resource == "cpu" and size % 100 and size < 10_000:
+        suffix, unit = "m", 1
+    return f"{size / unit:,.1f}".removesuffix(".0") + suffix

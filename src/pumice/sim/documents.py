@@ -1,0 +1,74 @@
+"""Objects as the API server would return them.
+
+While a run goes on, a pod's status is a small typed value that many pods share. It is spelt out only here.
+"""
+
+from __future__ import annotations
+
+from pumice.api.objects import Object
+from pumice.api.pod import Pod, PodStatus
+from pumice.api.times import format_time
+from pumice.api.wire import Json
+
+
+class NewStatus(PodStatus, frozen=True, kw_only=True):
+    """A status that the pod's JSON does not hold yet."""
+
+    since: float
+    reason: str = ""
+    message: str = ""
+
+
+def document_of(obj: Object) -> Json:
+    document = obj.json()
+    if isinstance(obj, Pod):
+        given = document.get("status") or {}
+        new = _spelt_out(obj.status, document["spec"], given) if isinstance(obj.status, NewStatus) else {}
+        document["status"] = given | {"phase": obj.status.phase} | new
+    return document
+
+
+def _spelt_out(status: NewStatus, spec: Json, given: Json) -> Json:
+    since = format_time(status.since)
+    started = since if status.started is None else format_time(status.started)
+    conditions = {each.get("type"): each for each in given.get("conditions") or ()}
+
+    def set_condition(name: str, value: str, time: str, **details: str) -> None:
+        old = conditions.get(name, {})
+        time = old.get("lastTransitionTime", time) if old.get("status") == value else time
+        said = {key: text for key, text in details.items() if text}
+        conditions[name] = {"type": name, "status": value, "lastProbeTime": None, "lastTransitionTime": time, **said}
+
+    fields: Json = {key: text for key, text in (("reason", status.reason), ("message", status.message)) if text}
+    if status.phase != "Pending":
+        over = ("PodCompleted" if status.phase == "Succeeded" else "PodFailed") if status.ended else ""
+        set_condition("Initialized", "True", started)
+        for name in ("Ready", "ContainersReady"):
+            set_condition(name, str(status.ready), since, reason=over)
+        fields["startTime"] = started
+        for listed, field in (("initContainers", "initContainerStatuses"), ("containers", "containerStatuses")):
+            if spec.get(listed):
+                known = {each.get("name"): each for each in given.get(field) or ()}
+                fields[field] = [
+                    {"restartCount": 0, "imageID": ""}
+                    | known.get(each.get("name"), {})
+                    | _container(each, status, started, init=listed == "initContainers")
+                    for each in spec[listed]
+                ]
+    if scheduled := status.scheduled:
+        set_condition("PodScheduled", scheduled.status, started, reason=scheduled.reason, message=scheduled.message)
+    fields["conditions"] = list(conditions.values())
+    return fields
+
+
+def _container(container: Json, status: NewStatus, started: str, *, init: bool) -> Json:
+    brief = init and container.get("restartPolicy") != "Always"
+    running = not brief and not status.ended
+    state: Json = {"running": {"startedAt": started}}
+    if not running:
+        code = 0 if init else status.exit_code
+        finished = started if brief else format_time(status.since)
+        reason = "Error" if code else "Completed"
+        state = {"terminated": {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": finished}}
+    identity = {"name": container.get("name", ""), "image": container.get("image", "")}
+    return identity | {"ready": running or brief, "started": running, "state": state}

@@ -1,0 +1,168 @@
+"""Questions about a cluster as it is given: every object is admitted, the clock stands still, and nothing is placed."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Any
+
+from pumice.api.admission import Invalid, Refused, prepare
+from pumice.api.errors import FieldError, InputError, Problem
+from pumice.api.kinds import COSCHEDULING_GROUP, JOB, POD, POD_GROUP
+from pumice.api.objects import Object, Resource, object_key
+from pumice.api.pod import Pod
+from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION
+from pumice.controllers.job import planned
+from pumice.engine import Engine
+from pumice.framework.policy import Policy
+from pumice.scheduler.explanation import GroupExplanation, PodExplanation
+from pumice.sim.script import Script
+from pumice.sim.server import ApiServer, Removed
+
+Job = Resource[Any]
+"""A Volcano Job, or a PodGroup of either spelling."""
+
+_JOB_KINDS = (JOB, POD_GROUP, COSCHEDULING_GROUP)
+_WAITING_PHASES = ("", "Pending", "Inqueue", "Restarting", "Scheduling", "Unknown")
+
+
+def is_pending(pod: Pod) -> bool:
+    return not pod.node_name and not pod.status.ended and pod.deleted is None
+
+
+def standing(pod: Pod) -> str:
+    """What became of a pod that is not pending."""
+    if pod.status.ended:
+        return f"has {pod.status.phase.lower()}"
+    return "is being deleted" if pod.deleted is not None else f"is already on node {pod.node_name}"
+
+
+def group_key(pod: Pod) -> str:
+    """The key of the PodGroup that a pod names, or an empty string."""
+    name = pod.annotations.get(GROUP_ANNOTATION) or pod.labels.get(COSCHEDULING_LABEL)
+    return object_key(pod.namespace, name) if name else ""
+
+
+class Inquiry:
+    """Raises `InputError` with every document that admission refuses for what it says."""
+
+    def __init__(self, script: Script, policy: Policy) -> None:
+        self.warnings: list[Problem] = []
+        self._server = ApiServer(script.start, script.seed)
+        self.store = self._server.store
+        errors: list[Problem] = []
+        for document in script.all_at_once():
+            try:
+                self._server.create(document)
+            except Refused as refusal:
+                self.warnings.append(script.manifests.problem(document, "", f"left out, as it is refused: {refusal}"))
+            except Invalid as refusal:
+                errors += script.problems(document, refusal)
+        if errors:
+            raise InputError(errors)
+        self._engine = Engine(policy, controllers=False)
+        self._catch_up()
+
+    def pending(self) -> tuple[list[Pod], list[Job]]:
+        pods = [pod for pod in self.store.of(POD).values() if is_pending(pod)]
+        jobs = [job for kind in _JOB_KINDS for job in self.store.of(kind).values() if self._waits(job)]
+        return pods, [job for job in jobs if self._owning_job(job) is None]
+
+    def named(self, names: Iterable[str]) -> tuple[list[Pod], list[Job]]:
+        """Raises `InputError` with every name that is not there."""
+        pods: list[Pod] = []
+        jobs: list[Job] = []
+        missing = []
+        for name in dict.fromkeys(names):
+            parts = name.split("/")
+            if len(parts) == 3 and parts[0] == "job" and (job := self._job(object_key(*parts[1:]))):
+                jobs.append(job)
+            elif pod := self.store.get(POD, name if len(parts) > 1 else object_key("default", name)):
+                pods.append(pod)
+            else:
+                missing.append(Problem(self._not_found(name)))
+        if missing:
+            raise InputError(missing)
+        return pods, jobs
+
+    def job_of(self, pod: Pod) -> Job | None:
+        key = group_key(pod)
+        group = self.store.get(POD_GROUP, key) or self.store.get(COSCHEDULING_GROUP, key)
+        return group and (self._owning_job(group) or group)
+
+    def members(self, job: Job) -> Sequence[Pod]:
+        return list(self.store.owned(POD, job.uid).values()) if job.kind is JOB else self._members.get(job.key, ())
+
+    def explain_pod(self, pod: Pod) -> PodExplanation:
+        return self._engine.explain_pod(pod)
+
+    def explain_job(self, job: Job) -> GroupExplanation:
+        """Raises `InputError` if admission would refuse what the Job makes."""
+        if job.kind is not JOB:
+            return self._engine.explain_group(job)
+        return self._engine.explain_group(*self.plan(job))
+
+    def plan(self, job: Job) -> tuple[Job, list[Pod]]:
+        """A Job's PodGroup, and the pods that it has not made yet, as they would be admitted."""
+        group_manifest, pod_manifests = planned(job)
+        try:
+            group: Any = next(iter(self.store.owned(POD_GROUP, job.uid).values()), None)
+            group = group or self._server.admit(prepare(POD_GROUP, group_manifest))
+            pods: list[Any] = [
+                self._server.admit(prepare(POD, manifest))
+                for manifest in pod_manifests
+                if self.store.get(POD, object_key(job.namespace, manifest["metadata"]["name"])) is None
+            ]
+        except (Invalid, Refused, FieldError) as refusal:
+            raise InputError([Problem(f"what it makes would be refused: {refusal}", subject=repr(job))]) from None
+        return group, pods
+
+    def free_on(self, node: str, resource: str, allocatable: int) -> int:
+        return allocatable - self._held[node, resource]
+
+    def _catch_up(self) -> None:
+        for change in self._server.take_changes():
+            assert not isinstance(change, Removed)
+            self._engine.observe(change)
+
+    @cached_property
+    def _held(self) -> Counter[tuple[str, str]]:
+        held: Counter[tuple[str, str]] = Counter()
+        for pod in self.store.of(POD).values():
+            if pod.node_name and not pod.status.ended:
+                for resource, amount in pod.spec.requests.charge:
+                    held[pod.node_name, resource] += amount
+        return held
+
+    @cached_property
+    def _members(self) -> dict[str, list[Pod]]:
+        members = defaultdict(list)
+        for pod in self.store.of(POD).values():
+            members[group_key(pod)].append(pod)
+        return members
+
+    def _job(self, key: str) -> Job | None:
+        return next((job for kind in _JOB_KINDS if (job := self.store.get(kind, key))), None)
+
+    def _owning_job(self, group: Job) -> Job | None:
+        owner = group.controller
+        job = owner and self.store.get(JOB, object_key(group.namespace, owner.name))
+        return job if owner and job and job.uid == owner.uid else None
+
+    def _waits(self, job: Job) -> bool:
+        if members := self.members(job):
+            return any(map(is_pending, members))
+        status = job.body.status
+        return job.deleted is None and (status.state.phase if job.kind is JOB else status.phase) in _WAITING_PHASES
+
+    def _not_found(self, name: str) -> str:
+        known = [*self.store.of(POD), *(f"job/{key}" for kind in _JOB_KINDS for key in self.store.of(kind))]
+        last = name.rpartition("/")[2]
+        alike = [each for each in known if each.endswith(f"/{last}")]
+        # Comparing spellings is slow, and a slip of the hand seldom changes both ends of a name.
+        near = [each for each in known if each.endswith(last[-2:]) or f"/{last[:2]}" in each][:20_000]
+        if guesses := list(dict.fromkeys(alike[:3] or get_close_matches(name, near, n=1))):
+            return f"the input has no pod or job {name}; did you mean {' or '.join(guesses)}?"
+        return f"the input has no pod or job {name}; name one as NAMESPACE/POD or job/NAMESPACE/NAME"

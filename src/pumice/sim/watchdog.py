@@ -1,0 +1,64 @@
+"""Tells a run that could never end from one that is only long.
+
+No test can be sure of that, so the limits are far above what a finite workload reaches, and the run says why it stopped.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from pumice.api.objects import Object
+
+_MOST_REMAKES = 1000
+_MOST_IDLE_ROUNDS = 100_000
+_MOST_FAILED_ROUNDS = 20
+_LONGEST_FAILING_SECONDS = 1200
+
+
+class Endless(Exception):
+    """The run would go on for ever. The message says what repeats."""
+
+
+class Watchdog:
+    """Counts repeats since the last `reset`, which is due whenever something is sure to end them."""
+
+    def __init__(self) -> None:
+        self._made: Counter[tuple[str, str]] = Counter()
+        self._remade = ""
+        self._failure = ""
+        self._progress = -1
+        self._progress_time = 0.0
+        self._idle_rounds = 0
+        self._failed_rounds = 0
+
+    def reset(self) -> None:
+        self._made.clear()
+        self._progress = -1
+
+    def created(self, obj: Object) -> None:
+        self._made[obj.kind.name, obj.key] += 1
+        if self._made[obj.kind.name, obj.key] > _MOST_REMAKES:
+            self._remade = f"{obj!r} was made again {_MOST_REMAKES:,} times"
+
+    def failed(self, message: str) -> None:
+        self._failure = message
+
+    def round_over(self, now: float, progress: int, *, waiting: bool) -> None:
+        """`progress` grows whenever something new happens. `waiting` says that a pod is sure to end later."""
+        if self._remade:
+            raise Endless(self._remade)
+        failure, self._failure = self._failure, ""
+        if progress != self._progress or (waiting and now > self._progress_time):
+            self._progress, self._progress_time = progress, now
+            self._idle_rounds = self._failed_rounds = 0
+            return
+        self._idle_rounds += 1
+        if failure:
+            self._failed_rounds += 1
+            hopeless = (
+                self._failed_rounds > _MOST_FAILED_ROUNDS and now - self._progress_time >= _LONGEST_FAILING_SECONDS
+            )
+            if hopeless or self._idle_rounds > _MOST_IDLE_ROUNDS:
+                raise Endless(f"nothing happens but retries: {failure}")
+        elif self._idle_rounds > _MOST_IDLE_ROUNDS:
+            raise Endless("timers keep firing, and change nothing")
