@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
+from pumice.api.constraints import Toleration
+from pumice.api.quantity import Quantity
 from pumice.api.selectors import LabelSelector
 from pumice.api.wire import Wire
 
@@ -33,4 +37,36 @@ class Selecting(Wire, frozen=True):
 class PriorityClassBody(Wire, frozen=True):
     value: int = 0
     global_default: bool = False
-    preemption_policy: str = "PreemptLowerPriority"
+    preemption_policy: Literal["PreemptLowerPriority", "Never"] = "PreemptLowerPriority"
+
+
+class _Overhead(Wire, frozen=True):
+    pod_fixed: dict[str, Quantity] = {}
+
+
+class _RuntimeScheduling(Wire, frozen=True):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class RuntimeClassBody(Wire, frozen=True):
+    handler: str = ""
+    overhead: _Overhead = _Overhead()
+    scheduling: _RuntimeScheduling = _RuntimeScheduling()
+
+
+class Limit(Wire, frozen=True):
+    type: str
+    min: dict[str, Quantity] = {}
+    max: dict[str, Quantity] = {}
+    default: dict[str, Quantity] = {}
+    default_request: dict[str, Quantity] = {}
+    max_limit_request_ratio: dict[str, Quantity] = {}
+
+
+class _LimitRangeSpec(Wire, frozen=True):
+    limits: tuple[Limit, ...] = ()
+
+
+class LimitRangeBody(Wire, frozen=True):
+    spec: _LimitRangeSpec = _LimitRangeSpec()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, cast
@@ -20,7 +21,7 @@ from pumice.api.times import parse_time
 from pumice.api.wire import Wire, read
 
 
-class _Metadata(Wire, frozen=True):
+class Metadata(Wire, frozen=True):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -33,18 +34,60 @@ class _Metadata(Wire, frozen=True):
     owner_references: Raw = Raw()
 
 
-class _Envelope(Wire, frozen=True):
-    metadata: _Metadata = _Metadata()
+class Envelope(Wire, frozen=True):
+    metadata: Metadata = Metadata()
     spec: Raw = Raw()
     status: Raw = Raw()
 
 
 def decode(kind: Kind[ObjectT_co], raw: bytes) -> ObjectT_co:
     """The object that `raw` spells, with no defaults applied. Raises `FieldError` if it cannot be understood."""
-    envelope = read(raw, _Envelope)
+    envelope = read(raw, Envelope)
     meta = envelope.metadata
+    decoded: Object
+    if kind is POD:
+        decoded = assemble_pod(meta, bytes(envelope.spec), bytes(envelope.status), raw)
+    elif kind is NODE:
+        decoded = _node(read(raw, WireNode), _common(kind, meta, raw))
+    else:
+        assert kind.body is not None
+        body = read(raw, kind.body)
+        if isinstance(body, PodGroupBody):
+            read_amounts(body.spec.min_resources, "spec.minResources")
+        decoded = Resource(body=body, **_common(kind, meta, raw))
+    return cast(ObjectT_co, decoded)
+
+
+def assemble_pod(meta: Metadata, spec_json: bytes, status_json: bytes, raw: bytes) -> Pod:
+    """A pod from its parts. Pods are most of any input, so this spells out what `_common` does for other kinds."""
+    namespace = sys.intern(meta.namespace or "default")
+    spec, node_name, priority, status = decode_pod_parts(_mapping(spec_json), _mapping(status_json), namespace)
+    created, deleted = meta.creation_timestamp, meta.deletion_timestamp
+    return Pod(
+        kind=POD,
+        key=f"{namespace}/{meta.name}",
+        namespace=namespace,
+        name=meta.name,
+        uid=meta.uid,
+        resource_version=meta.resource_version,
+        generation=meta.generation,
+        created=_time(created, "metadata.creationTimestamp") if created else 0.0,
+        deleted=_time(deleted, "metadata.deletionTimestamp") if deleted else None,
+        labels=read_texts(bytes(meta.labels), "metadata.labels"),
+        annotations=read_texts(bytes(meta.annotations), "metadata.annotations"),
+        owners=_owners(bytes(meta.owner_references)),
+        raw=raw,
+        spec=spec,
+        node_name=node_name,
+        priority=priority,
+        status=status,
+    )
+
+
+def _common(kind: Kind[Any], meta: Metadata, raw: bytes) -> dict[str, Any]:
     namespace = (meta.namespace or "default") if kind.namespaced else ""
-    common: dict[str, Any] = {
+    created, deleted = meta.creation_timestamp, meta.deletion_timestamp
+    return {
         "kind": kind,
         "key": object_key(namespace, meta.name),
         "namespace": namespace,
@@ -52,26 +95,13 @@ def decode(kind: Kind[ObjectT_co], raw: bytes) -> ObjectT_co:
         "uid": meta.uid,
         "resource_version": meta.resource_version,
         "generation": meta.generation,
-        "created": _time(meta.creation_timestamp, "metadata.creationTimestamp") or 0.0,
-        "deleted": _time(meta.deletion_timestamp, "metadata.deletionTimestamp"),
-        "labels": _texts(_or(meta.labels, b"{}"), "metadata.labels"),
-        "annotations": _texts(_or(meta.annotations, b"{}"), "metadata.annotations"),
-        "owners": _owners(_or(meta.owner_references, b"[]")),
+        "created": _time(created, "metadata.creationTimestamp") if created else 0.0,
+        "deleted": _time(deleted, "metadata.deletionTimestamp") if deleted else None,
+        "labels": read_texts(bytes(meta.labels), "metadata.labels"),
+        "annotations": read_texts(bytes(meta.annotations), "metadata.annotations"),
+        "owners": _owners(bytes(meta.owner_references)),
         "raw": raw,
     }
-    decoded: Object
-    if kind is POD:
-        parts = decode_pod_parts(_or(envelope.spec, b"{}"), _or(envelope.status, b"{}"), namespace)
-        decoded = Pod(spec=parts[0], node_name=parts[1], priority=parts[2], status=parts[3], **common)
-    elif kind is NODE:
-        decoded = _node(read(raw, WireNode), common)
-    else:
-        assert kind.body is not None
-        body = read(raw, kind.body)
-        if isinstance(body, PodGroupBody):
-            read_amounts(body.spec.min_resources, "spec.minResources")
-        decoded = Resource(body=body, **common)
-    return cast(ObjectT_co, decoded)
 
 
 def _node(given: WireNode, common: dict[str, Any]) -> Node:
@@ -87,23 +117,23 @@ def _node(given: WireNode, common: dict[str, Any]) -> Node:
     )
 
 
-def _or(part: Raw, empty: bytes) -> bytes:
-    data = bytes(part)
-    return data if data and data != b"null" else empty
+def _mapping(data: bytes) -> bytes:
+    return data if data and data != b"null" else b"{}"
 
 
-def _time(text: str | None, field: str) -> float | None:
+def _time(text: str, field: str) -> float:
     try:
-        return parse_time(text) if text else None
+        return parse_time(text)
     except FieldError as error:
         raise error.under(field) from None
 
 
 @lru_cache(maxsize=4096)
-def _texts(data: bytes, field: str) -> Mapping[str, str]:
-    return {key: text or "" for key, text in read(data, dict[str, str | None], field).items()}
+def read_texts(data: bytes, field: str) -> Mapping[str, str]:
+    """Labels or annotations."""
+    return {key: text or "" for key, text in read(_mapping(data), dict[str, str | None], field).items()}
 
 
 @lru_cache(maxsize=1024)
 def _owners(data: bytes) -> tuple[Owner, ...]:
-    return read(data, tuple[Owner, ...], "metadata.ownerReferences")
+    return read(data, tuple[Owner, ...], "metadata.ownerReferences") if data and data != b"null" else ()

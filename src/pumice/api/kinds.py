@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
-from pumice.api.core import Opaque, PlainSelecting, PriorityClassBody, Selecting
+from pumice.api.core import LimitRangeBody, Opaque, PlainSelecting, PriorityClassBody, RuntimeClassBody, Selecting
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Resource
 from pumice.api.pod import Pod
@@ -31,6 +31,10 @@ STATEFUL_SET = _kind("apps/v1", "StatefulSet", "statefulsets", Selecting)
 PRIORITY_CLASS = _kind(
     "scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", PriorityClassBody, namespaced=False, status=False
 )
+RUNTIME_CLASS = _kind(
+    "node.k8s.io/v1", "RuntimeClass", "runtimeclasses", RuntimeClassBody, namespaced=False, status=False
+)
+LIMIT_RANGE = _kind("v1", "LimitRange", "limitranges", LimitRangeBody, status=False)
 
 POD_GROUP = _kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", PodGroupBody, status=False)
 COSCHEDULING_GROUP = _kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", PodGroupBody)

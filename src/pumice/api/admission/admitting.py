@@ -1,0 +1,143 @@
+"""The part of admission that looks at other objects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, TypeVar, cast
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from pumice.api.admission.limit_range import apply_defaults, check_bounds
+from pumice.api.admission.pod_checks import check_typed_spec
+from pumice.api.admission.pod_schema import Spec
+from pumice.api.admission.pod_updates import update_pod
+from pumice.api.admission.priority import Priorities
+from pumice.api.admission.rules import NO_RULES, RULES
+from pumice.api.admission.runtime_class import apply_runtime_class
+from pumice.api.admission.spelling import nearest
+from pumice.api.admission.verdicts import Invalid, require_none
+from pumice.api.core import LimitRangeBody, RuntimeClassBody
+from pumice.api.errors import FieldError
+from pumice.api.kinds import LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS
+from pumice.api.objects import Object, Resource
+from pumice.api.pod import Pod
+from pumice.api.pod_decoding import decode_pod_parts
+from pumice.api.store import Store
+from pumice.api.wire import read, show
+
+_ObjectT = TypeVar("_ObjectT", bound=Object)
+_LimitRanges = tuple[Resource[LimitRangeBody], ...]
+
+_open = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+class Admission:
+    """Admits prepared objects to a store, as it is at the time of each call. It never writes to the store."""
+
+    def __init__(self, store: Store) -> None:
+        self._priority_classes = store.of(PRIORITY_CLASS)
+        self._priorities = Priorities(self._priority_classes)
+        self._runtime_classes = store.of(RUNTIME_CLASS)
+        self._limit_ranges = store.of(LIMIT_RANGE)
+        self._indexed: dict[str, Resource[LimitRangeBody]] = {}
+        self._by_namespace: dict[str, _LimitRanges] = {}
+
+    def admit(self, obj: _ObjectT) -> _ObjectT:
+        """The object as it would be created. Raises `Invalid`, or `Refused` if only the cluster's state is against it."""
+        if obj.uid:
+            return obj
+        if isinstance(obj, Pod):
+            pod: Pod = obj
+            spec = pod.spec
+            if self._limit_ranges or spec.runtime_class:
+                pod = self._shape(pod)
+            if (
+                spec.priority_class
+                or pod.priority
+                or not spec.may_preempt
+                or (self._priority_classes and self._priorities.default_class())
+            ):
+                pod = self._priorities.resolve(pod)
+            return pod  # type: ignore[return-value]  # a cast would be a call, for every pod
+        if obj.kind is PRIORITY_CLASS:
+            self._check_only_default(obj)
+        return obj
+
+    def admit_update(self, old: _ObjectT, new: _ObjectT) -> _ObjectT:
+        """`new` as it would replace `old`. Raises `Invalid` if it changes what may not change."""
+        if new.uid:
+            return new
+        if isinstance(old, Pod) and isinstance(new, Pod):
+            return cast(_ObjectT, update_pod(old, new))
+        require_none(_check_immutable(old, new))
+        if new.kind is PRIORITY_CLASS:
+            self._check_only_default(new)
+        return new
+
+    def _check_only_default(self, obj: Any) -> None:
+        current = self._priorities.default_class()
+        if obj.body.global_default and current not in ("", obj.name):
+            message = f"PriorityClass {current} is the global default already, and there can be only one"
+            raise Invalid([FieldError("globalDefault", message)])
+
+    def _shape(self, pod: Pod) -> Pod:
+        ranges = self._ranges_in(pod.namespace)
+        runtime = self._runtime(pod.spec.runtime_class) if pod.spec.runtime_class else None
+        if runtime is None and not ranges:
+            return pod
+        document = _open(pod.raw)
+        given = bytes(document["spec"])
+        shaped = _shaped_spec(given, ranges, runtime)
+        if shaped == given:
+            return pod
+        spec = decode_pod_parts(shaped, b"{}", pod.namespace)[0]
+        return replace(pod, spec=spec, raw=msgspec.json.encode(document | {"spec": Raw(shaped)}))
+
+    def _ranges_in(self, namespace: str) -> _LimitRanges:
+        if self._indexed != self._limit_ranges:
+            self._indexed, self._by_namespace = dict(self._limit_ranges), {}
+            for _, each in sorted(self._indexed.items()):
+                self._by_namespace[each.namespace] = (*self._by_namespace.get(each.namespace, ()), each)
+        return self._by_namespace.get(namespace, ())
+
+    def _runtime(self, name: str) -> Resource[RuntimeClassBody]:
+        if name in self._runtime_classes:
+            return self._runtime_classes[name]
+        meant = nearest(name, self._runtime_classes)
+        advice = f"; did you mean {meant}?" if meant else ": add it to the input"
+        raise Invalid([FieldError("spec.runtimeClassName", f"there is no RuntimeClass {show(name)}{advice}")])
+
+
+@lru_cache(maxsize=4096)
+def _shaped_spec(data: bytes, ranges: _LimitRanges, runtime: Resource[RuntimeClassBody] | None) -> bytes:
+    """Objects are immutable and hash by identity, so a changed range or class is a new key."""
+    spec = msgspec.json.decode(data)
+    for each in ranges:
+        apply_defaults(spec, each.body)
+    faults = list(apply_runtime_class(spec, runtime)) if runtime else []
+    shaped = msgspec.json.encode(spec)
+    if ranges:
+        typed = read(shaped, Spec, "spec")
+        names = ", ".join(each.name for each in ranges)
+        for fault in check_typed_spec(typed, "spec"):
+            faults.append(FieldError(fault.field, f"{fault.message} (with the defaults of LimitRange {names})"))
+        faults += (fault for each in ranges for fault in check_bounds(typed, each.name, each.body))
+    require_none(faults)
+    return shaped
+
+
+def _check_immutable(old: Object, new: Object) -> Iterator[FieldError]:
+    for field in RULES.get(new.kind, NO_RULES).immutable:
+        before, after = _value_at(old, field), _value_at(new, field)
+        if before != after:
+            yield FieldError(field, f"cannot be changed once it is set: expected {show(before)}, got {show(after)}")
+
+
+def _value_at(obj: Object, field: str) -> Any:
+    value = msgspec.json.decode(obj.raw)
+    for key in field.split("."):
+        value = (value or {}).get(key)
+    return value

@@ -1,0 +1,110 @@
+"""The real fields of the kinds that bear on scheduling, whether or not pumice reads them."""
+
+from __future__ import annotations
+
+from pumice.api.admission.metadata import doubt_annotation
+from pumice.api.admission.spelling import Fields, doubt_resource, fields
+
+METADATA = fields(
+    "name generateName namespace uid resourceVersion generation creationTimestamp deletionTimestamp "
+    "deletionGracePeriodSeconds labels ownerReferences finalizers managedFields selfLink",
+    annotations=doubt_annotation,
+)
+
+
+def top_level(leaves: str = "", **branches: Fields) -> Fields:
+    return fields(f"apiVersion kind {leaves}", metadata=METADATA, **branches)
+
+
+def _terms(required: Fields, preferred: Fields) -> Fields:
+    return fields(
+        requiredDuringSchedulingIgnoredDuringExecution=required,
+        preferredDuringSchedulingIgnoredDuringExecution=preferred,
+    )
+
+
+_REQUIREMENT = fields("key operator values")
+_SELECTOR = fields("matchLabels", matchExpressions=_REQUIREMENT)
+_NODE_TERM = fields(matchExpressions=_REQUIREMENT, matchFields=_REQUIREMENT)
+_POD_TERM = fields(
+    "namespaces topologyKey matchLabelKeys mismatchLabelKeys", labelSelector=_SELECTOR, namespaceSelector=_SELECTOR
+)
+_POD_TERMS = _terms(_POD_TERM, fields("weight", podAffinityTerm=_POD_TERM))
+_TOLERATION = fields("key operator value effect tolerationSeconds")
+_RESOURCES = fields(requests=doubt_resource, limits=doubt_resource, claims=fields("name request"))
+_CONTAINER = fields(
+    "name image command args workingDir envFrom env resizePolicy restartPolicy restartPolicyRules volumeMounts "
+    "volumeDevices livenessProbe readinessProbe startupProbe lifecycle terminationMessagePath "
+    "terminationMessagePolicy imagePullPolicy securityContext stdin stdinOnce tty",
+    ports=fields("name hostPort containerPort protocol hostIP"),
+    resources=_RESOURCES,
+)
+
+POD_SPEC = fields(
+    "volumes ephemeralContainers restartPolicy terminationGracePeriodSeconds activeDeadlineSeconds dnsPolicy "
+    "nodeSelector serviceAccountName serviceAccount automountServiceAccountToken nodeName hostNetwork hostPID hostIPC "
+    "shareProcessNamespace securityContext imagePullSecrets hostname subdomain schedulerName hostAliases "
+    "priorityClassName priority dnsConfig readinessGates runtimeClassName enableServiceLinks preemptionPolicy "
+    "setHostnameAsFQDN os hostUsers hostnameOverride workloadRef",
+    containers=_CONTAINER,
+    initContainers=_CONTAINER,
+    resources=_RESOURCES,
+    overhead=doubt_resource,
+    tolerations=_TOLERATION,
+    schedulingGates=fields("name"),
+    resourceClaims=fields("name resourceClaimName resourceClaimTemplateName"),
+    affinity=fields(
+        nodeAffinity=_terms(fields(nodeSelectorTerms=_NODE_TERM), fields("weight", preference=_NODE_TERM)),
+        podAffinity=_POD_TERMS,
+        podAntiAffinity=_POD_TERMS,
+    ),
+    topologySpreadConstraints=fields(
+        "maxSkew topologyKey whenUnsatisfiable minDomains nodeAffinityPolicy nodeTaintsPolicy matchLabelKeys",
+        labelSelector=_SELECTOR,
+    ),
+)
+POD_TEMPLATE = fields(metadata=METADATA, spec=POD_SPEC)
+POD = top_level("status", spec=POD_SPEC)
+
+NODE = top_level(
+    spec=fields(
+        "podCIDR podCIDRs providerID unschedulable configSource externalID", taints=fields("key value effect timeAdded")
+    ),
+    status=fields(
+        "phase conditions addresses daemonEndpoints nodeInfo volumesInUse volumesAttached config runtimeHandlers "
+        "features declaredFeatures",
+        capacity=doubt_resource,
+        allocatable=doubt_resource,
+        images=fields("names sizeBytes"),
+    ),
+)
+
+NAMESPACE = top_level("spec status")
+PRIORITY_CLASS = top_level("value globalDefault description preemptionPolicy")
+RUNTIME_CLASS = top_level(
+    "handler", overhead=fields(podFixed=doubt_resource), scheduling=fields("nodeSelector", tolerations=_TOLERATION)
+)
+LIMIT_RANGE = top_level(spec=fields(limits=fields("type min max default defaultRequest maxLimitRequestRatio")))
+
+REPLICA_SET = top_level("status", spec=fields("replicas minReadySeconds", selector=_SELECTOR, template=POD_TEMPLATE))
+REPLICATION_CONTROLLER = top_level("status", spec=fields("replicas minReadySeconds selector", template=POD_TEMPLATE))
+STATEFUL_SET = top_level(
+    "status",
+    spec=fields(
+        "replicas minReadySeconds volumeClaimTemplates serviceName podManagementPolicy updateStrategy "
+        "revisionHistoryLimit persistentVolumeClaimRetentionPolicy ordinals",
+        selector=_SELECTOR,
+        template=POD_TEMPLATE,
+    ),
+)
+
+NETWORK_TOPOLOGY = fields("mode highestTierAllowed highestTierName")
+POD_GROUP = top_level(
+    "status",
+    spec=fields(
+        "minMember minTaskMember queue priorityClassName subGroupPolicy",
+        minResources=doubt_resource,
+        networkTopology=NETWORK_TOPOLOGY,
+    ),
+)
+COSCHEDULING_GROUP = top_level("status", spec=fields("minMember scheduleTimeoutSeconds", minResources=doubt_resource))

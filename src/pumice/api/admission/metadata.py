@@ -1,0 +1,87 @@
+"""Kubernetes' rules for names, labels and annotations."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from pumice.api.admission.spelling import nearest
+from pumice.api.errors import FieldError
+from pumice.api.pod_group import GROUP_ANNOTATION
+from pumice.api.times import parse_duration
+from pumice.api.wire import one_of, printable, show
+
+_LARGEST_ANNOTATIONS = 256 * 1024
+_DURATIONS = ("sim.pumice/submit-at", "sim.pumice/delete-at", "sim.pumice/run-for")
+_SIMULATOR = (*_DURATIONS, "sim.pumice/exit-code", "sim.pumice/fail-binds")
+_ANNOTATIONS = (*_SIMULATOR, GROUP_ANNOTATION, "scheduling.pumice/expected-run-time")
+
+_PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_WORD = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"
+_ENDS = "that start and end with a letter or digit"
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    pattern: re.Pattern[str]
+    description: str
+
+    def check(self, text: str, field: str) -> tuple[FieldError, ...]:
+        if self.pattern.fullmatch(text):
+            return ()
+        expected = f"expected {self.description}"
+        return (FieldError(field, f"{expected}, got {show(text)}" if text else f"is required: {expected}"),)
+
+
+DNS_LABEL = Format(re.compile(rf"(?!.{{64}}){_PART}"), f"up to 63 lower-case letters, digits and '-' {_ENDS}")
+DNS_NAME = Format(
+    re.compile(rf"(?!.{{254}}){_PART}(?:\.{_PART})*"), f"up to 253 lower-case letters, digits, '-' and '.' {_ENDS}"
+)
+LABEL_VALUE = Format(re.compile(rf"(?:{_WORD})?", re.ASCII), f"up to 63 letters, digits, '-', '_' and '.' {_ENDS}")
+LABEL_KEY = Format(
+    re.compile(rf"(?:(?![^/]{{254}}){_PART}(?:\.{_PART})*/)?{_WORD}", re.ASCII),
+    "a key such as team or example.com/team, with up to 63 letters, digits, '-', '_' and '.' after the '/'",
+)
+
+
+def check_labels(labels: Mapping[str, str], field: str) -> Iterator[FieldError]:
+    for key, value in labels.items():
+        yield from _check_label(key, value, field)
+
+
+@lru_cache(maxsize=4096)
+def _check_label(key: str, value: str, field: str) -> tuple[FieldError, ...]:
+    place = f"{field}[{printable(key)}]"
+    return LABEL_KEY.check(key, place) + LABEL_VALUE.check(value, place)
+
+
+def check_annotations(annotations: Mapping[str, str], field: str) -> Iterator[FieldError]:
+    size = 0
+    for key, value in annotations.items():
+        size += len(key) + len(value.encode())
+        yield from _check_annotation_key(key, field)
+        if key in _DURATIONS:
+            try:
+                parse_duration(value)
+            except FieldError as error:
+                yield error.under(f"{field}[{key}]")
+    if size > _LARGEST_ANNOTATIONS:
+        yield FieldError(field, f"expected at most {_LARGEST_ANNOTATIONS:,} bytes in all, got {size:,}")
+
+
+@lru_cache(maxsize=1024)
+def _check_annotation_key(key: str, field: str) -> tuple[FieldError, ...]:
+    return LABEL_KEY.check(key.lower(), f"{field}[{printable(key)}]")
+
+
+@lru_cache(maxsize=1024)
+def doubt_annotation(key: str) -> str | None:
+    if key in _ANNOTATIONS:
+        return None
+    if meant := nearest(key, _ANNOTATIONS):
+        return f"unknown annotation, ignored; did you mean {meant}?"
+    if key.startswith("sim.pumice/"):
+        return f"unknown annotation, ignored; the simulator reads {one_of(_SIMULATOR)}"
+    return None

@@ -1,0 +1,179 @@
+"""From a manifest to an object, with the defaults and the validation that need no other object.
+
+Pods come in thousands and differ in little, so their specs, labels and annotations are each judged once, by their
+bytes. That path only ever says yes: a pod with any fault takes the general one, which finds all its faults.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, cast
+
+import msgspec
+from msgspec import Raw
+
+from pumice.api.admission.known_fields import METADATA, POD_SPEC
+from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, check_annotations, check_labels
+from pumice.api.admission.pod_checks import check_typed_spec
+from pumice.api.admission.pod_defaults import default_pod_spec
+from pumice.api.admission.pod_schema import Spec
+from pumice.api.admission.rules import NO_RULES, RULES, Rules
+from pumice.api.admission.spelling import unknown_fields
+from pumice.api.admission.verdicts import Invalid, require_none
+from pumice.api.decoding import Envelope, Metadata, assemble_pod, decode, read_texts
+from pumice.api.errors import FieldError
+from pumice.api.kinds import NODE, POD
+from pumice.api.node import WireNode
+from pumice.api.objects import Kind, Object, ObjectT_co
+from pumice.api.pod import Pod
+from pumice.api.wire import Json, Wire, mismatches, read
+
+Doubts = tuple[FieldError, ...]
+
+_LABELS, _ANNOTATIONS = "metadata.labels", "metadata.annotations"
+
+
+class _KnownMetadata(Metadata, frozen=True, forbid_unknown_fields=True):
+    generate_name: str = ""
+    finalizers: Raw = Raw()
+    managed_fields: Raw = Raw()
+
+
+class _KnownPod(Wire, frozen=True, forbid_unknown_fields=True):
+    metadata: _KnownMetadata
+    spec: Raw
+    status: Raw = Raw()
+    api_version: Raw = Raw()
+    kind: Raw = Raw()
+
+
+class _TypedMetadata(Metadata, frozen=True):
+    labels: dict[str, str] = {}  # type: ignore[assignment]
+    annotations: dict[str, str] = {}  # type: ignore[assignment]
+
+
+_decode_known_pod = msgspec.json.Decoder(_KnownPod).decode
+_open = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+def prepare(kind: Kind[ObjectT_co], manifest: Json) -> ObjectT_co:
+    """The object that the API server would make of a manifest, before admission. Raises `Invalid`."""
+    return cast(ObjectT_co, prepare_json(kind, msgspec.json.encode(manifest))[0])
+
+
+def prepare_json(kind: Kind[Any], raw: bytes) -> tuple[Object, Doubts]:
+    """As `prepare`, with the fields that look misspelt. An object with a uid came from a cluster and is only decoded."""
+    if kind is POD:
+        try:
+            if prepared := _prepare_sound_pod(raw):
+                return prepared
+        except (FieldError, msgspec.ValidationError):
+            pass
+    return _prepare_any(kind, raw)
+
+
+def _prepare_sound_pod(raw: bytes) -> tuple[Pod, Doubts] | None:
+    given = _decode_known_pod(raw)
+    meta, spec = given.metadata, bytes(given.spec)
+    annotations = bytes(meta.annotations)
+    if meta.uid:
+        doubts = _annotation_doubts(annotations) if b"pumice/" in annotations else ()
+        return assemble_pod(meta, spec, bytes(given.status), raw), doubts
+    labels = bytes(meta.labels)
+    if not (DNS_NAME.pattern.fullmatch(meta.name) and _sound_metadata(meta.namespace, labels)):
+        return None
+    defaulted, doubts = _defaulted_spec(spec, labels if b"atchLabelKeys" in spec else b"")
+    if annotations:
+        doubts += _judge_annotations(annotations)
+    before, _, after = raw.partition(spec)
+    if spec in after:
+        return None
+    return assemble_pod(meta, defaulted, bytes(given.status), b"".join((before, defaulted, after))), doubts
+
+
+@lru_cache(maxsize=4096)
+def _sound_metadata(namespace: str, labels: bytes) -> bool:
+    faults = check_labels(read_texts(labels, _LABELS), _LABELS)
+    return not any(faults) and not DNS_LABEL.check(namespace or "default", "")
+
+
+@lru_cache(maxsize=4096)
+def _judge_annotations(annotations: bytes) -> Doubts:
+    for fault in check_annotations(read_texts(annotations, _ANNOTATIONS), _ANNOTATIONS):
+        raise FieldError(fault.field, fault.message)
+    return _annotation_doubts(annotations)
+
+
+def _annotation_doubts(annotations: bytes) -> Doubts:
+    return tuple(unknown_fields({"annotations": read_texts(annotations, _ANNOTATIONS)}, METADATA, "metadata"))
+
+
+@lru_cache(maxsize=4096)
+def _defaulted_spec(data: bytes, labels: bytes) -> tuple[bytes, Doubts]:
+    given = read(data, Spec, "spec")
+    for fault in check_typed_spec(given, "spec"):
+        raise FieldError(fault.field, fault.message)
+    spec = msgspec.json.decode(data)
+    doubts = tuple(unknown_fields(spec, POD_SPEC, "spec"))
+    default_pod_spec(spec, given, read_texts(labels, _LABELS))
+    return msgspec.json.encode(spec), doubts
+
+
+def _prepare_any(kind: Kind[Any], raw: bytes) -> tuple[Object, Doubts]:
+    rules = RULES.get(kind, NO_RULES)
+    try:
+        given = decode(kind, raw)
+    except FieldError as error:
+        manifest = msgspec.json.decode(raw)
+        raise Invalid(_with_slips(_all_faults(kind, rules, manifest, error), manifest, rules)) from None
+    if given.uid:
+        annotated = any("pumice/" in key for key in given.annotations)
+        return given, _annotation_doubts(msgspec.json.encode(given.annotations)) if annotated else ()
+    manifest = msgspec.json.decode(raw)
+    doubts = tuple(unknown_fields(manifest, rules.fields)) if rules.fields else ()
+    faults = list(_check_metadata(kind, rules, given))
+    if rules.default:
+        rules.default(manifest)
+    faults += rules.check(manifest) if rules.check else ()
+    require_none(faults and _with_slips(faults, manifest, rules))
+    if kind is POD:
+        spec = _defaulted_spec(bytes(read(raw, Envelope).spec), msgspec.json.encode(given.labels))[0]
+        return decode(kind, msgspec.json.encode(_open(raw) | {"spec": Raw(spec)})), doubts
+    try:
+        return decode(kind, msgspec.json.encode(manifest)) if rules.default else given, doubts
+    except FieldError as error:
+        raise Invalid([error]) from None
+
+
+def _check_metadata(kind: Kind[Any], rules: Rules, meta: Object | _TypedMetadata) -> Iterator[FieldError]:
+    yield from rules.name.check(meta.name, "metadata.name")
+    if kind.namespaced and meta.namespace:
+        yield from DNS_LABEL.check(meta.namespace, "metadata.namespace")
+    yield from check_labels(meta.labels, _LABELS)
+    yield from check_annotations(meta.annotations, _ANNOTATIONS)
+
+
+def _all_faults(kind: Kind[Any], rules: Rules, manifest: Json, first: FieldError) -> list[FieldError]:
+    """Decoding stops at its first fault. This looks for the others."""
+    metadata = manifest.get("metadata") or {}
+    faults = list(mismatches(metadata, _TypedMetadata, "metadata"))
+    from_cluster = isinstance(metadata, dict) and metadata.get("uid")
+    if not faults and not from_cluster:
+        faults += _check_metadata(kind, rules, read(msgspec.json.encode(metadata), _TypedMetadata))
+    # A pod's check takes any shape, while the others rely on the types.
+    mistyped = [] if kind is POD else list(mismatches(manifest, WireNode if kind is NODE else kind.body))
+    faults += mistyped
+    if rules.check and not (mistyped or from_cluster) and (kind is POD or first.field.startswith(("spec", "status"))):
+        faults += rules.check(manifest)
+    return faults if any(fault.field == first.field for fault in faults) else [*faults, first]
+
+
+def _with_slips(faults: list[FieldError], manifest: Json, rules: Rules) -> list[FieldError]:
+    """A required field is most often missing because it is misspelt, so the likely slip is told with it."""
+    slips = list(unknown_fields(manifest, rules.fields)) if rules.fields else []
+    told = list(faults)
+    for fault in faults:
+        parent, _, name = fault.field.rpartition(".")
+        told += (s for s in slips if s.field.rpartition(".")[0] == parent and s.message.endswith(f" {name}?"))
+    return told

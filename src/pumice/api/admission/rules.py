@@ -1,0 +1,119 @@
+"""The rules of each kind that need nothing but the manifest. A new kind adds one entry to `RULES`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+
+from pumice.api import kinds
+from pumice.api.admission import known_fields
+from pumice.api.admission.limit_range import check_limit_range, default_limit_range
+from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, LABEL_KEY, LABEL_VALUE, Format, check_labels
+from pumice.api.admission.placement_checks import check_selector, check_tolerations
+from pumice.api.admission.pod_checks import check_pod_spec
+from pumice.api.admission.priority import check_priority_class
+from pumice.api.admission.resource_checks import check_quantities
+from pumice.api.admission.spelling import Fields
+from pumice.api.core import PlainSelecting, RuntimeClassBody, Selecting
+from pumice.api.errors import FieldError
+from pumice.api.node import WireNode
+from pumice.api.objects import Kind
+from pumice.api.pod_group import PodGroupBody
+from pumice.api.wire import Json, read, show
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rules:
+    """`default` and then `check` get a manifest that has the types of its kind's schema."""
+
+    fields: Fields | None = None  # with which misspelt fields are found
+    default: Callable[[Json], None] | None = None
+    check: Callable[[Json], Iterable[FieldError]] | None = None
+    name: Format = DNS_NAME
+    immutable: tuple[str, ...] = ()  # fields that an update may not change
+
+
+def _typed(manifest: Json, schema: type[_T]) -> _T:
+    return read(msgspec.json.encode(manifest), schema)
+
+
+def _default_node(manifest: Json) -> None:
+    status = manifest.get("status") or {}
+    if status.get("capacity") and not status.get("allocatable"):
+        status["allocatable"] = status["capacity"]
+
+
+def _check_node(manifest: Json) -> Iterator[FieldError]:
+    node = _typed(manifest, WireNode)
+    seen = set()
+    for index, taint in enumerate(node.spec.taints):
+        place = f"spec.taints[{index}]"
+        yield from LABEL_KEY.check(taint.key, f"{place}.key")
+        yield from LABEL_VALUE.check(taint.value, f"{place}.value")
+        if (taint.key, taint.effect) in seen:
+            yield FieldError(place, f"repeats {show(taint.key)} with {taint.effect}: keep one")
+        seen.add((taint.key, taint.effect))
+    yield from check_quantities(node.status.capacity, "status.capacity")
+    if node.status.allocatable != node.status.capacity:
+        yield from check_quantities(node.status.allocatable, "status.allocatable")
+
+
+def _default_namespace(manifest: Json) -> None:
+    metadata = manifest.get("metadata") or {}
+    metadata["labels"] = (metadata.get("labels") or {}) | {"kubernetes.io/metadata.name": metadata.get("name")}
+
+
+def _default_priority_class(manifest: Json) -> None:
+    manifest["value"] = manifest.get("value") or 0
+    manifest["preemptionPolicy"] = manifest.get("preemptionPolicy") or "PreemptLowerPriority"
+
+
+def _check_runtime_class(manifest: Json) -> Iterator[FieldError]:
+    body = _typed(manifest, RuntimeClassBody)
+    yield from DNS_LABEL.check(body.handler, "handler")
+    yield from check_quantities(body.overhead.pod_fixed, "overhead.podFixed", of_pod=True)
+    yield from check_labels(body.scheduling.node_selector, "scheduling.nodeSelector")
+    yield from check_tolerations(body.scheduling.tolerations, "scheduling.tolerations")
+
+
+def _check_plain_selector(manifest: Json) -> Iterator[FieldError]:
+    return check_labels(_typed(manifest, PlainSelecting).spec.selector or {}, "spec.selector")
+
+
+def _check_selector(manifest: Json) -> Iterator[FieldError]:
+    return check_selector(_typed(manifest, Selecting).spec.selector, "spec.selector")
+
+
+def _check_group(manifest: Json) -> Iterator[FieldError]:
+    wanted = _typed(manifest, PodGroupBody).spec.min_resources
+    # A custom resource's quantities need only be well spelt, so half a GPU is allowed here.
+    for name, quantity in wanted.items():
+        yield from (FieldError(f"spec.minResources[{name}]", e.message) for e in check_quantities({"": quantity}, ""))
+
+
+NO_RULES = Rules()
+RULES: Mapping[Kind[Any], Rules] = {
+    # A pod's defaults depend on its spec alone, so `preparing` applies them once for all the pods that share one.
+    kinds.POD: Rules(fields=known_fields.POD, check=lambda manifest: check_pod_spec(manifest.get("spec") or {})),
+    kinds.NODE: Rules(fields=known_fields.NODE, default=_default_node, check=_check_node),
+    kinds.NAMESPACE: Rules(fields=known_fields.NAMESPACE, default=_default_namespace, name=DNS_LABEL),
+    kinds.SERVICE: Rules(check=_check_plain_selector, name=DNS_LABEL),
+    kinds.REPLICATION_CONTROLLER: Rules(fields=known_fields.REPLICATION_CONTROLLER, check=_check_plain_selector),
+    kinds.REPLICA_SET: Rules(fields=known_fields.REPLICA_SET, check=_check_selector, immutable=("spec.selector",)),
+    kinds.STATEFUL_SET: Rules(fields=known_fields.STATEFUL_SET, check=_check_selector, immutable=("spec.selector",)),
+    kinds.PRIORITY_CLASS: Rules(
+        fields=known_fields.PRIORITY_CLASS,
+        default=_default_priority_class,
+        check=check_priority_class,
+        immutable=("value", "preemptionPolicy"),
+    ),
+    kinds.RUNTIME_CLASS: Rules(fields=known_fields.RUNTIME_CLASS, check=_check_runtime_class, immutable=("handler",)),
+    kinds.LIMIT_RANGE: Rules(fields=known_fields.LIMIT_RANGE, default=default_limit_range, check=check_limit_range),
+    kinds.POD_GROUP: Rules(fields=known_fields.POD_GROUP, check=_check_group),
+    kinds.COSCHEDULING_GROUP: Rules(fields=known_fields.COSCHEDULING_GROUP, check=_check_group),
+}

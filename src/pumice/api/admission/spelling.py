@@ -1,0 +1,92 @@
+"""Finding slips of the pen, which would otherwise be ignored in silence and change where pods run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+from pumice.api.errors import FieldError
+from pumice.api.wire import printable, subfield
+
+Fields: TypeAlias = Mapping[str, "Fields | Callable[[str], str | None] | None"]
+"""Every real field at one place, each with what is known of its inside: more fields (of it, or of each of its items),
+a function that has doubts about the keys of a free mapping, or None if it is not looked into."""
+
+_RESOURCES = ("cpu", "memory", "ephemeral-storage", "pods", "nvidia.com/gpu", "amd.com/gpu")
+_LONGEST_WORD = 100
+
+
+def fields(leaves: str = "", **branches: Fields | Callable[[str], str | None]) -> Fields:
+    return {**dict.fromkeys(leaves.split()), **branches}
+
+
+def unknown_fields(value: Any, known: Fields, field: str = "") -> Iterator[FieldError]:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from unknown_fields(item, known, f"{field}[{index}]")
+    elif isinstance(value, dict):
+        for name, member in value.items():
+            if name not in known:
+                yield FieldError(subfield(field, printable(name)), f"unknown field, ignored{_advice(name, known)}")
+            elif (inside := known[name]) is None:
+                continue
+            elif not callable(inside):
+                yield from unknown_fields(member, inside, subfield(field, name))
+            elif isinstance(member, dict):
+                for key in member:
+                    if doubt := inside(key):
+                        yield FieldError(f"{subfield(field, name)}[{printable(key)}]", doubt)
+
+
+@lru_cache(maxsize=1024)
+def doubt_resource(name: str) -> str | None:
+    meant = nearest_resource(name)
+    return f"unknown resource; did you mean {meant}?" if meant else None
+
+
+def nearest_resource(name: str) -> str | None:
+    if name in _RESOURCES:
+        return None
+    if name.lower() in ("gpu", "gpus"):
+        return "nvidia.com/gpu"
+    meant = nearest(name, _RESOURCES)
+    # Vendors have real resources a letter or two from their best known one: nvidia.com/vgpu, nvidia.com/gpumem.
+    if meant and "/" in meant and name.startswith(meant.removesuffix("gpu")):
+        return meant if name.rpartition("/")[2].lower() in ("gpu", "gpus", "gup", "gp", "gpuu") else None
+    return None if meant == "amd.com/gpu" and _distance(name.lower(), meant) > 1 else meant
+
+
+def nearest(word: str, candidates: Iterable[str]) -> str | None:
+    """The candidate of which `word` is most likely a misspelling, if any is near enough."""
+    if len(word) > _LONGEST_WORD:
+        return None
+    allowed = 1 if len(word) <= 5 else 2 if len(word) <= 16 else 3
+    similar = (each for each in candidates if abs(len(each) - len(word)) <= allowed)
+    distance, best = min(((_distance(word.lower(), each.lower()), each) for each in similar), default=(0, None))
+    return best if distance <= allowed else None
+
+
+def _advice(name: str, known: Fields) -> str:
+    meant = nearest(name, known)
+    if meant is None:  # a real field, a level too high
+        homes = (f"{key}.{name}" for key, inside in known.items() if isinstance(inside, Mapping) and name in inside)
+        meant = next(homes, None)
+    if meant is None and len(name) >= 4:  # a real field, cut short or drawn out
+        meant = next((key for key in known if key[:24].lower().startswith(name[:24].lower())), None)
+    return f"; did you mean {meant}?" if meant else ""
+
+
+@lru_cache(maxsize=4096)
+def _distance(first: str, second: str) -> int:
+    """How many letters must be added, dropped, changed or swapped with a neighbour."""
+    before: list[int] = []
+    above = list(range(len(second) + 1))
+    for i, letter in enumerate(first, 1):
+        row = [i]
+        for j, other in enumerate(second, 1):
+            row.append(min(above[j] + 1, row[-1] + 1, above[j - 1] + (letter != other)))
+            if i > 1 and j > 1 and letter == second[j - 2] and other == first[i - 2]:
+                row[-1] = min(row[-1], before[j - 2] + 1)
+        before, above = above, row
+    return above[-1]

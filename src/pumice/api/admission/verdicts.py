@@ -1,0 +1,28 @@
+"""The two ways in which an object is turned away."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from pumice.api.errors import FieldError
+
+
+class Invalid(Exception):
+    """The manifest is wrong for what it says."""
+
+    def __init__(self, errors: Iterable[FieldError]) -> None:
+        self.errors = list({(error.field, error.message): error for error in errors}.values())
+        super().__init__("; ".join(map(str, self.errors)))
+
+
+class Refused(Exception):
+    """Only the state of the cluster is against the object, so it could be admitted at another time."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message = message
+
+
+def require_none(errors: Iterable[FieldError]) -> None:
+    if found := list(errors):
+        raise Invalid(found)

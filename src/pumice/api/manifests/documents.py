@@ -1,0 +1,74 @@
+"""The documents of a file, in YAML or JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from pumice.api.errors import InputError, Problem
+from pumice.api.manifests.files import display_name, read_utf8
+from pumice.api.manifests.json_text import looks_like_json, split_json
+from pumice.api.manifests.places import Place, Unreadable
+from pumice.api.manifests.yaml_text import split_yaml, yaml_to_json
+
+
+@dataclass(frozen=True)
+class Document:
+    file: str
+    json: bytes
+    place: Place
+
+    @cached_property
+    def value(self) -> Any:
+        try:
+            return msgspec.json.decode(self.json)
+        except msgspec.DecodeError as error:
+            raise InputError([Problem(str(error), self.file, self.place.line)]) from None
+
+    def line_of(self, field_path: str) -> int | None:
+        """The line of a field such as `tiers[0].plugins`, or of the nearest thing that encloses it."""
+        return self.place.nearest(field_path).line
+
+
+def read_documents(path: str) -> list[Document]:
+    """The documents of a file, or of standard input for `-`, less the empty ones. Raises `InputError`."""
+    return _all_or_error(read_utf8(path), display_name(path))
+
+
+def parse_documents(text: str, file: str) -> list[Document]:
+    return _all_or_error(text.encode(errors="replace"), file)
+
+
+def scan(data: bytes, file: str) -> Iterator[Document | Problem]:
+    """Every document, and a problem in place of each that is malformed."""
+    json_fault = None
+    if looks_like_json(data):
+        try:
+            yield from [Document(file, *found) for found in split_json(data)]
+            return
+        except Unreadable as fault:
+            json_fault = Problem(fault.message, file, fault.line)
+    # YAML in flow style begins as JSON does. If it is not that either, the name and the quotes say what was meant.
+    meant_json = file.endswith(".json") or (data[:200].lstrip(b"{[ \t\r\n")[:1] == b'"' and b"\n---" not in data)
+    for text, line in split_yaml(data.decode()):
+        try:
+            json, place = yaml_to_json(text, line)
+        except Unreadable as fault:
+            if json_fault and meant_json:
+                yield json_fault
+                return
+            yield Problem(fault.message, file, fault.line)
+        else:
+            if json != b"null":
+                yield Document(file, json, place)
+
+
+def _all_or_error(data: bytes, file: str) -> list[Document]:
+    found = list(scan(data, file))
+    if problems := [each for each in found if isinstance(each, Problem)]:
+        raise InputError(problems)
+    return [each for each in found if isinstance(each, Document)]

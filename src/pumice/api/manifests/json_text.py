@@ -1,0 +1,55 @@
+"""Splitting JSON text into its documents, without decoding them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Raw
+
+from pumice.api.manifests.places import MAX_DEPTH, TOO_DEEP, Place, Unreadable, json_place
+
+_CONTENT = re.compile(rb"\S")
+_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
+_FAULT = re.compile(r"(?:JSON is malformed: )?(.*?)(?: \(byte (\d+)\))?", re.DOTALL)
+_BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+
+
+def looks_like_json(data: bytes) -> bool:
+    first = _CONTENT.search(data)
+    return first is not None and first[0] in b"{["
+
+
+def split_json(data: bytes) -> Iterator[tuple[bytes, Place]]:
+    """Each of the values that stand one after another in `data`."""
+    line, counted, end = 1, 0, 0
+    while content := _CONTENT.search(data, end):
+        start = content.start()
+        line += data.count(b"\n", counted, start)
+        counted, end = start, start + _value_length(memoryview(data)[start:], line)
+        value = data[start:end]
+        # The first test is quick, and the second clears text whose brackets are inside strings.
+        if _nests_deeply(value) and _nests_deeply(_STRING.sub(b"", value)):
+            raise Unreadable(TOO_DEEP, line)
+        yield value, json_place(value, line)
+
+
+def _value_length(rest: memoryview, line: int) -> int:
+    try:
+        msgspec.json.decode(rest, type=Raw)
+    except RecursionError:
+        raise Unreadable(TOO_DEEP, line) from None
+    except msgspec.DecodeError as error:
+        match = _FAULT.fullmatch(str(error))
+        assert match
+        if match[1] == "trailing characters":  # the offset is just past the first byte of the next value
+            return int(match[2]) - 1
+        before = bytes(rest[: int(match[2])]) if match[2] else bytes(rest).rstrip()
+        raise Unreadable(f"is not valid JSON: {match[1].lower()}", line + before.count(b"\n")) from None
+    return len(rest)
+
+
+def _nests_deeply(value: bytes) -> bool:
+    return b"[" * (MAX_DEPTH + 1) in value.translate(_BRACES_AS_BRACKETS, _NOT_BRACKETS)

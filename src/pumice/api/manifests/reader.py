@@ -1,0 +1,220 @@
+"""From `-f` paths to objects, with every problem in them."""
+
+from __future__ import annotations
+
+import gc
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import count
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw
+
+from pumice.api import kinds
+from pumice.api.admission import Invalid
+from pumice.api.admission.preparing import prepare_json
+from pumice.api.errors import FieldError, InputError, Problem
+from pumice.api.manifests.documents import Document, scan
+from pumice.api.manifests.files import display_name, list_files, read_utf8
+from pumice.api.manifests.places import TOO_DEEP
+from pumice.api.manifests.versions import find_kind, misspelt_kind
+from pumice.api.objects import Kind, Object, object_key
+from pumice.api.wire import Wire, printable, read, show
+
+_SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+_SUFFIX_LENGTH, _LONGEST_PREFIX = 5, 58
+
+
+class _Header(Wire, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    items: Raw = Raw()
+
+
+class _Origin(NamedTuple):
+    document: Document
+    path: tuple[int, ...]  # the index in each list that encloses the object
+
+    def problem(self, subject: str, field: str, message: str) -> Problem:
+        place = self.document.place.nearest("".join(f"items[{index}]." for index in self.path) + field)
+        return Problem(message, self.document.file, place.line, subject, printable(field))
+
+
+class Manifests:
+    """What was read. Two documents for one object are both kept."""
+
+    def __init__(self) -> None:
+        self.objects: list[Object] = []
+        self.warnings: list[Problem] = []
+        self.skipped: Counter[str] = Counter()
+        self._origins: list[_Origin] = []
+
+    def problem(self, obj: Object, field: str, message: str) -> Problem:
+        """A problem with one of `objects`, or with a later version of it, at the place where it was written."""
+        subject = f"{obj.kind.name} {printable(obj.key)}"
+        origin = self._origin_by_identity.get(id(obj.raw)) or self._origin_by_identity.get((obj.kind, obj.key))
+        return origin.problem(subject, field, message) if origin else Problem(message, subject=subject, field=field)
+
+    @cached_property
+    def _origin_by_identity(self) -> dict[object, _Origin]:
+        pairs = zip(self.objects, self._origins, strict=False)
+        return {identity: origin for obj, origin in pairs for identity in (id(obj.raw), (obj.kind, obj.key))}
+
+
+def read_manifests(paths: Sequence[str]) -> Manifests:
+    """Reads files, folders and `-`. Raises `InputError` with all that is wrong in any of them."""
+    reader = _Reader()
+    with _collector_paused():
+        for path in paths:
+            reader.add_path(path)
+    return reader.finish()
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes many objects and no cycles, so each collection would walk them all for nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._manifests = Manifests()
+        self._errors: list[Problem] = []
+        self._warnings: dict[tuple[str, str, str], Problem] = {}
+        self._repeats: Counter[tuple[str, str, str]] = Counter()
+        self._generated_names: set[str] = set()
+
+    def add_path(self, path: str) -> None:
+        with self._noting_errors():
+            for file in list_files(path):
+                with self._noting_errors():
+                    for found in scan(read_utf8(file), display_name(file)):
+                        if isinstance(found, Problem):
+                            self._errors.append(found)
+                        else:
+                            self._add(found.json, _Origin(found, ()), "", "")
+
+    def finish(self) -> Manifests:
+        if self._errors:
+            raise InputError(self._errors)
+        for key, warning in self._warnings.items():
+            others = self._repeats[key] - 1
+            message = f"{warning.message} (and in {others:,} more)" if others else warning.message
+            self._manifests.warnings.append(replace(warning, message=message))
+        return self._manifests
+
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self._errors += error.problems
+
+    def _add(self, raw: bytes, origin: _Origin, implied_version: str, implied_kind: str) -> None:
+        name = implied_kind
+        try:
+            if not raw.startswith(b"{"):
+                raise FieldError("", f"expected an object with apiVersion and kind, got {show(_value(raw))}")
+            header = read(raw, _Header)
+            version, name = header.api_version or implied_version, header.kind or implied_kind
+            if name.endswith("List") and (header.items or name == "List"):
+                self._add_items(header, origin)
+            elif kind := find_kind(version, name):
+                self._add_object(kind, raw if header.kind and header.api_version else _typed(kind, raw), origin)
+            else:
+                self._skip(version, name, raw, origin)
+        except Invalid as invalid:
+            subject = _subject(name, raw)
+            self._errors += [origin.problem(subject, each.field, each.message) for each in invalid.errors]
+        except FieldError as error:
+            self._errors.append(origin.problem(_subject(name, raw), error.field, error.message))
+        except RecursionError:
+            self._errors.append(origin.problem(printable(name), "", TOO_DEEP))
+        except msgspec.DecodeError as error:  # such as a number too large for any type
+            self._errors.append(origin.problem(_subject(name, raw), "", str(error)))
+
+    def _add_items(self, header: _Header, origin: _Origin) -> None:
+        name = header.kind.removesuffix("List")
+        version = header.api_version if name else ""
+        document, path = origin
+        given = header.items and header.items != Raw(b"null")
+        for index, item in enumerate(read(header.items, list[Raw], "items") if given else ()):
+            self._add(bytes(item), _Origin(document, (*path, index)), version, name)
+
+    def _add_object(self, kind: Kind[Any], raw: bytes, origin: _Origin) -> None:
+        obj, doubts = prepare_json(kind, self._named(raw) if b'"generateName"' in raw else raw)
+        self._manifests.objects.append(obj)
+        self._manifests._origins.append(origin)
+        for doubt in doubts:
+            self._warn(origin, kind.name, raw, doubt)
+
+    def _skip(self, version: str, name: str, raw: bytes, origin: _Origin) -> None:
+        self._manifests.skipped[printable(name)] += 1
+        if doubt := misspelt_kind(version, name):
+            self._warn(origin, name, raw, doubt)
+
+    def _warn(self, origin: _Origin, kind: str, raw: bytes, doubt: FieldError) -> None:
+        """A slip in a template is in every pod made from it, so it is told once and counted."""
+        key = (kind, doubt.field, doubt.message)
+        self._repeats[key] += 1
+        if key not in self._warnings:
+            self._warnings[key] = origin.problem(_subject(kind, raw), doubt.field, doubt.message)
+
+    def _named(self, raw: bytes) -> bytes:
+        """Gives a name to an object that asks for one, the same on every run."""
+        meta = read(raw, _Identity).metadata
+        if meta.name or not meta.generate_name:
+            return raw
+        prefix = meta.generate_name[:_LONGEST_PREFIX]
+        candidates = (prefix + _suffix(seed) for seed in count(len(self._generated_names)))
+        name = next(each for each in candidates if each not in self._generated_names)
+        self._generated_names.add(name)
+        manifest = _value(raw)
+        manifest["metadata"]["name"] = name
+        return msgspec.json.encode(manifest)
+
+
+class _Names(Wire, frozen=True):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+
+
+class _Identity(Wire, frozen=True):
+    metadata: _Names = _Names()
+
+
+def _suffix(seed: int) -> str:
+    digest = hashlib.sha256(str(seed).encode()).digest()[:_SUFFIX_LENGTH]
+    return "".join(_SUFFIX_LETTERS[byte % len(_SUFFIX_LETTERS)] for byte in digest)
+
+
+def _value(raw: bytes) -> Any:
+    return msgspec.json.decode(raw)
+
+
+def _typed(kind: Kind[Any], raw: bytes) -> bytes:
+    """An item of a typed list, made to stand alone."""
+    header = {"apiVersion": kind.api_version, "kind": kind.name}
+    return msgspec.json.encode(header | msgspec.json.decode(raw, type=dict[str, Raw]) | header)
+
+
+def _subject(kind_name: str, raw: bytes) -> str:
+    key = ""
+    with suppress(FieldError):
+        meta = read(raw, _Identity).metadata
+        namespaced = any(kind.namespaced for kind in kinds.ALL if kind.name == kind_name)
+        if name := meta.name or meta.generate_name:
+            key = object_key(meta.namespace or "default" if namespaced else "", name)
+    return printable(f"{kind_name} {key}".strip())

@@ -1,0 +1,207 @@
+"""YAML with kubectl's meaning, built from the events of PyYAML's parser.
+
+kubectl follows neither YAML 1.1 nor 1.2: `y` and `on` are booleans and `0644` is octal, but `1e3` is a number while
+`1:30` and dates are strings. The last of two equal keys wins, even over a merge that comes before it.
+"""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import math
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import yaml
+
+from pumice.api.manifests.places import MAX_DEPTH, TOO_DEEP, Place, Unreadable
+from pumice.api.wire import show
+
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TAG = "tag:yaml.org,2002:"
+_TAG_TYPES = {"bool": (bool,), "int": (int,), "float": (int, float), "null": (type(None),)}
+
+# Aliases may add this many bytes, roughly, and so many more for each character that is written.
+_ALIAS_ALLOWANCE, _ALIAS_GROWTH = 4_000_000, 100
+_VALUE_OVERHEAD = 8
+
+
+def _spellings(*words: str) -> list[str]:
+    return [form for word in words for form in (word, word.capitalize(), word.upper())]
+
+
+_WORDS: dict[str, Any] = {
+    **dict.fromkeys(_spellings("y", "yes", "on", "true"), True),
+    **dict.fromkeys(_spellings("n", "no", "off", "false"), False),
+    **dict.fromkeys(_spellings("", "~", "null"), None),
+    **dict.fromkeys((f"{sign}.{word}" for sign in ("", "+", "-") for word in _spellings("inf")), math.inf),
+    **dict.fromkeys((".nan", ".NaN", ".NAN"), math.nan),
+}
+_INTEGER = re.compile(r"[-+]?(?:0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|(0[0-7]*)|[1-9][0-9]{0,19})")
+_FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
+
+
+def load_exact(text: str, line: int) -> Any:
+    """The value of the one document in `text`, which starts on `line` of its file."""
+    try:
+        return _Builder(text, line).document()
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, text, line) from None
+    except yaml.reader.ReaderError as error:
+        at = line + text.encode().count(b"\n", 0, error.position)
+        raise Unreadable(f"is not valid YAML: {error.reason}", at) from None
+
+
+def outline(text: str, line: int) -> Place:
+    """The places in a document that is known to load."""
+    try:
+        return _place(yaml.compose(text, Loader=_Loader), line, line)
+    except yaml.YAMLError:  # such as an anchor defined twice, which kubectl allows and the composer does not
+        return Place(line)
+
+
+def _place(node: yaml.Node | None, line: int, first_line: int) -> Place:
+    def members() -> dict[str, Place]:
+        if isinstance(node, yaml.SequenceNode):
+            return {str(i): _place(v, first_line + v.start_mark.line, first_line) for i, v in enumerate(node.value)}
+        found: dict[str, Place] = {}
+        for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+            if key.value == "<<":
+                for merged in reversed(value.value) if isinstance(value, yaml.SequenceNode) else [value]:
+                    found |= _place(merged, line, first_line).members
+            else:
+                found[str(key.value)] = _place(value, first_line + key.start_mark.line, first_line)
+        return found
+
+    return Place(line, members)
+
+
+@lru_cache(maxsize=4096)
+def _resolve(text: str) -> Any:
+    """What a scalar without quotes means."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if text[0] not in "+-.0123456789":
+        return text
+    digits = text if text[0] == "." else text.replace("_", "")
+    if match := _INTEGER.fullmatch(digits):
+        whole = int(digits, 8 if match[1] else 0)
+        if -(2**63) <= whole < 2**64:
+            return whole
+    if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)):
+        return int(number) if number.is_integer() and abs(number) < 2**63 else number
+    return text
+
+
+class _Builder:
+    def __init__(self, text: str, line: int) -> None:
+        self._next = _Loader(text).get_event
+        self._line = line
+        self._anchors: dict[str, tuple[Any, int, int]] = {}  # the value, its size and its height
+        self._size = 0
+        self._deepest = 0
+        self._largest = _ALIAS_ALLOWANCE + _ALIAS_GROWTH * len(text)
+
+    def document(self) -> Any:
+        self._next()
+        if isinstance(self._next(), yaml.StreamEndEvent):
+            return None
+        value = self._value(self._next(), 0)
+        self._next()
+        if not isinstance(event := self._next(), yaml.StreamEndEvent):
+            raise self._fault(event, "expected a line of --- before another document")
+        return value
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if type(event) is yaml.AliasEvent:
+            return self._alias(event, depth)
+        if event.anchor is None:
+            return self._written(event, depth)
+        size, deepest, self._deepest = self._size, self._deepest, depth
+        self._anchors.pop(event.anchor, None)
+        value = self._written(event, depth)
+        self._anchors[event.anchor] = (value, self._size - size, self._deepest - depth)
+        self._deepest = max(deepest, self._deepest)
+        return value
+
+    def _written(self, event: Any, depth: int) -> Any:
+        self._size += _VALUE_OVERHEAD
+        if type(event) is yaml.ScalarEvent:
+            self._size += len(event.value)
+            value = self._tagged(event) if event.tag else event.value if event.style else _resolve(event.value)
+            if type(value) is float and not math.isfinite(value):
+                raise self._fault(event, f"{event.value} is not a number that JSON can hold: put it in quotes")
+            return value
+        self._descend(event, depth + 1)
+        if type(event) is yaml.MappingStartEvent:
+            return self._mapping(depth + 1)
+        return [self._value(item, depth + 1) for item in self._until(yaml.SequenceEndEvent)]
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        for event in self._until(yaml.MappingEndEvent):
+            key = self._value(event, depth)
+            value = self._value(self._next(), depth)
+            if key == "<<" and type(event) is yaml.ScalarEvent and not event.style:
+                for merged in reversed(value) if isinstance(value, list) else [value]:
+                    if not isinstance(merged, dict):
+                        raise self._fault(event, f"expected a mapping or a list of them after <<, got {show(merged)}")
+                    mapping |= merged
+            elif isinstance(key, str):
+                mapping[key] = value
+            elif isinstance(key, int | float):
+                mapping[str(key).lower()] = value
+            else:
+                advice = ": if this is a template, render it first" if isinstance(key, dict) else ""
+                raise self._fault(event, f"expected a string as a key, got {show(key)}{advice}")
+        return mapping
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        if event.anchor not in self._anchors:
+            raise self._fault(event, f"*{event.anchor} needs a finished &{event.anchor} earlier in the same document")
+        value, size, height = self._anchors[event.anchor]
+        self._descend(event, depth + height)
+        self._size += size
+        if self._size > self._largest:
+            raise self._fault(event, f"aliases expand this document to more than {_ALIAS_GROWTH} times its size")
+        return value
+
+    def _tagged(self, event: Any) -> Any:
+        tag = event.tag.removeprefix(_TAG)
+        if tag == "binary":
+            try:
+                return base64.b64decode("".join(event.value.split()), validate=True).decode(errors="replace")
+            except (binascii.Error, ValueError):
+                raise self._fault(event, f"expected base64 after !!binary, got {show(event.value)}") from None
+        if tag not in _TAG_TYPES:
+            return event.value
+        if type(value := _resolve(event.value)) not in _TAG_TYPES[tag]:
+            raise self._fault(event, f"{show(event.value)} cannot be read as !!{tag}")
+        return value
+
+    def _until(self, end: type) -> Iterator[Any]:
+        while type(event := self._next()) is not end:
+            yield event
+
+    def _descend(self, event: Any, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise self._fault(event, TOO_DEEP)
+        self._deepest = max(self._deepest, depth)
+
+    def _fault(self, event: Any, message: str) -> Unreadable:
+        return Unreadable(message, self._line + event.start_mark.line)
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, first_line: int) -> Unreadable:
+    lines = text.rstrip().split("\n")
+    index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+    message = f"is not valid YAML: {error.problem}"
+    if re.match(r"[ -]*\t", lines[index]):
+        message = "is indented with a tab: YAML allows only spaces"
+    elif "{{" in lines[index]:
+        message += ": if this is a template, render it first"
+    elif error.context and error.context_mark and error.context_mark.line != index:
+        message += f" ({error.context} that starts on line {first_line + error.context_mark.line})"
+    return Unreadable(message, first_line + index)
