@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
+from pumice.api.config_map import ConfigMapBody
 from pumice.api.core import LimitRangeBody, Opaque, PlainSelecting, PriorityClassBody, RuntimeClassBody, Selecting
+from pumice.api.job import JobBody
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Resource
 from pumice.api.pod import Pod
@@ -35,7 +37,12 @@ RUNTIME_CLASS = _kind(
     "node.k8s.io/v1", "RuntimeClass", "runtimeclasses", RuntimeClassBody, namespaced=False, status=False
 )
 LIMIT_RANGE = _kind("v1", "LimitRange", "limitranges", LimitRangeBody, status=False)
+CONFIG_MAP = _kind("v1", "ConfigMap", "configmaps", ConfigMapBody, status=False)
+SECRET = _kind("v1", "Secret", "secrets", Opaque, status=False)
+PERSISTENT_VOLUME_CLAIM = _kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims", Opaque)
+NETWORK_POLICY = _kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies", Opaque, status=False)
 
+JOB = _kind("batch.volcano.sh/v1alpha1", "Job", "jobs", JobBody)
 POD_GROUP = _kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", PodGroupBody, status=False)
 COSCHEDULING_GROUP = _kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", PodGroupBody)
 

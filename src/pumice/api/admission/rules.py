@@ -10,6 +10,7 @@ import msgspec
 
 from pumice.api import kinds
 from pumice.api.admission import known_fields
+from pumice.api.admission.job import JOB_FIELDS, check_job, default_job
 from pumice.api.admission.limit_range import check_limit_range, default_limit_range
 from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, LABEL_KEY, LABEL_VALUE, Format, check_labels
 from pumice.api.admission.placement_checks import check_selector, check_tolerations
@@ -114,6 +115,7 @@ RULES: Mapping[Kind[Any], Rules] = {
     ),
     kinds.RUNTIME_CLASS: Rules(fields=known_fields.RUNTIME_CLASS, check=_check_runtime_class, immutable=("handler",)),
     kinds.LIMIT_RANGE: Rules(fields=known_fields.LIMIT_RANGE, default=default_limit_range, check=check_limit_range),
+    kinds.JOB: Rules(fields=JOB_FIELDS, default=default_job, check=check_job),
     kinds.POD_GROUP: Rules(fields=known_fields.POD_GROUP, check=_check_group),
     kinds.COSCHEDULING_GROUP: Rules(fields=known_fields.COSCHEDULING_GROUP, check=_check_group),
 }
