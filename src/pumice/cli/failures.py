@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from pumice.api.errors import InputError, Problem
-from pumice.report.words import printable
+from pumice.report.words import escaped
 
 _BAD_INPUT = 2
 _OTHER_FAILURE = 1
@@ -41,7 +41,7 @@ def tell(level: str, problems: Sequence[Problem]) -> None:
     label = click.style(f"{level}:", fg="red" if level == "error" else "yellow", bold=True)
     most = _MOST_SHOWN[level]
     for problem in problems[:most]:
-        click.echo(f"{label} {printable(str(problem))}", err=True)
+        click.echo(f"{label} {escaped(str(problem))}", err=True)
     if len(problems) > most:
         click.echo(f"{label} and {len(problems) - most:,} more", err=True)
 

@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from pumice.report.words import printable
+from pumice.report.words import escaped
 
 Span = str | tuple[str, str]
 """Text, or text and its style."""
@@ -24,9 +24,12 @@ class Page:
         self._parts: list[RenderableType] = []
 
     def heading(self, *spans: Span) -> None:
+        self.gap()
+        self._parts.append(_text(spans, "bold"))
+
+    def gap(self) -> None:
         if self._parts:
             self._parts.append(Text())
-        self._parts.append(_text(spans, "bold"))
 
     def line(self, *spans: Span, indent: int = 2) -> None:
         self._parts.append(Padding.indent(_text(spans), indent))
@@ -50,4 +53,4 @@ class Page:
 
 def _text(spans: Iterable[Span], style: str = "") -> Text:
     styled = ((span, "") if isinstance(span, str) else span for span in spans)
-    return Text.assemble(*((printable(words), own) for words, own in styled), style=style)
+    return Text.assemble(*((escaped(words), own) for words, own in styled), style=style)

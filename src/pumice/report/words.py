@@ -8,7 +8,7 @@ _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _BYTE_UNITS = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
 
 
-def printable(text: str) -> str:
+def escaped(text: str) -> str:
     """The text with whatever a terminal would act on spelt out, such as an escape or a change of direction."""
     if text.isprintable():
         return text

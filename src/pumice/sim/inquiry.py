@@ -11,7 +11,8 @@ from typing import Any
 from pumice.api.admission import Invalid, Refused, prepare
 from pumice.api.errors import FieldError, InputError, Problem
 from pumice.api.kinds import COSCHEDULING_GROUP, JOB, POD, POD_GROUP
-from pumice.api.objects import Object, Resource, object_key
+from pumice.api.node import Node
+from pumice.api.objects import Resource, object_key
 from pumice.api.pod import Pod
 from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION
 from pumice.controllers.job import planned
@@ -119,8 +120,8 @@ class Inquiry:
             raise InputError([Problem(f"what it makes would be refused: {refusal}", subject=repr(job))]) from None
         return group, pods
 
-    def free_on(self, node: str, resource: str, allocatable: int) -> int:
-        return allocatable - self._held[node, resource]
+    def free(self, node: Node, resource: str) -> int:
+        return dict(node.allocatable).get(resource, 0) - self._held[node.name, resource]
 
     def _catch_up(self) -> None:
         for change in self._server.take_changes():

@@ -172,7 +172,8 @@ class ApiServer:
             return old
         new: Object = decode(old.kind, msgspec.json.encode(after))
         if not admitted:
-            new = self._admission.admit_update(old, new)
+            # Admission takes whatever has a UID as it is.
+            new = replace(self._admission.admit_update(old, replace(new, uid="")), uid=old.uid)
         # JSON keeps whole seconds only, and the order of arrivals must not change with a patch.
         exact: Json = {"created": old.created, "deleted": old.deleted}
         if isinstance(old, Pod) and after.get("status") == before["status"]:

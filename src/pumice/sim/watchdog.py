@@ -1,6 +1,6 @@
 """Tells a run that could never end from one that is only long.
 
-No test can be sure of that, so the limits are far above what a finite workload reaches, and the run says why it stopped.
+That cannot be known for sure, so the limits are far above what a finite workload reaches.
 """
 
 from __future__ import annotations

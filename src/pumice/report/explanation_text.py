@@ -1,0 +1,154 @@
+"""The answer to "why is my pod pending?"."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+
+from pumice.api.kinds import JOB, NODE
+from pumice.api.pod import Pod
+from pumice.report.page import Page, Span
+from pumice.report.words import amount, counted, some_of
+from pumice.report.workloads import requests_of
+from pumice.scheduler.explanation import PodExplanation
+from pumice.sim.inquiry import Inquiry, Job, group_key, is_pending, standing
+
+_MOST_UNASKED = 8  # answers of each sort, when no names were given
+_MOST_TASKS = 3
+_MOST_REASONS = 10
+_BEST_NODES = 3
+
+
+def answer(page: Page, inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> None:
+    if named:
+        for job in jobs:
+            _job(page, inquiry, job)
+        for pod in pods:
+            _named_pod(page, inquiry, pod)
+    elif pods or jobs:
+        _survey(page, inquiry, pods, jobs)
+    else:
+        page.heading("Nothing is pending.")
+
+
+def _survey(page: Page, inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job]) -> None:
+    for job in jobs[:_MOST_UNASKED]:
+        _job(page, inquiry, job)
+    groups = _alike(pod for pod in pods if inquiry.job_of(pod) is None)
+    for group in groups[:_MOST_UNASKED]:
+        _pods(page, inquiry, group, named=False)
+    left = {"job": len(jobs[_MOST_UNASKED:]), "pod": sum(map(len, groups[_MOST_UNASKED:]))}
+    if others := [counted(count, f"more pending {noun}") for noun, count in left.items() if count]:
+        page.heading(f"Not shown: {' and '.join(others)}.")
+        page.line("Name those that you want, or use -o json for all.")
+
+
+def _named_pod(page: Page, inquiry: Inquiry, pod: Pod) -> None:
+    if not is_pending(pod):
+        page.heading(f"Pod {pod.key} is not pending: it {standing(pod)}.")
+        return
+    _pods(page, inquiry, [pod], named=True)
+    if job := inquiry.job_of(pod):
+        _job_verdict(page, inquiry, job, "Its job")
+
+
+def _job(page: Page, inquiry: Inquiry, job: Job) -> None:
+    _job_verdict(page, inquiry, job, "Job")
+    planned = inquiry.plan(job)[1] if job.kind is JOB else []
+    groups = _alike([*filter(is_pending, inquiry.members(job)), *planned])
+    for group in groups[:_MOST_TASKS]:
+        explanation = inquiry.explain_pod(group[0])
+        page.gap()
+        page.line(f"{_subject(group, group[0].name)}, taken alone, ", _verdict(explanation), ".")
+        _details(page, inquiry, explanation, indent=4)
+    if rest := sum(map(len, groups[_MOST_TASKS:])):
+        page.line((f"and {counted(rest, 'more pod')}", "dim"))
+
+
+def _job_verdict(page: Page, inquiry: Inquiry, job: Job, title: str) -> None:
+    found = inquiry.explain_job(job)
+    verdict = ("cannot start", "red") if found.blocked_by else ("can start", "green")
+    room = "all of them" if found.fits >= found.needs else f"{found.fits:,}" if found.fits else "none"
+    page.heading(f"{title} {job.key} ", verdict, ".")
+    if found.needs:
+        page.line(f"It needs {counted(found.needs, 'pod')} at once, and the nodes have room for {room}.")
+    if found.message:
+        page.line(found.message)
+
+
+def _pods(page: Page, inquiry: Inquiry, group: Sequence[Pod], *, named: bool) -> None:
+    explanation = inquiry.explain_pod(group[0])
+    page.heading(f"{_subject(group, group[0].key)} ", _verdict(explanation), ".")
+    if (key := group_key(group[0])) and inquiry.job_of(group[0]) is None:
+        page.line((f"It waits for its PodGroup {key}, which is not in the input.", "yellow"))
+    _details(page, inquiry, explanation, indent=2)
+    if named and len(explanation.feasible) > 1:
+        _scores(page, explanation)
+
+
+def _subject(group: Sequence[Pod], name: str) -> str:
+    return f"Pod {name}" + (f" (and {len(group) - 1:,} like it)" if len(group) > 1 else "")
+
+
+def _verdict(explanation: PodExplanation) -> Span:
+    fitting, nodes = len(explanation.feasible), len(explanation.nodes)
+    if explanation.gates:
+        return "is held by scheduling gates", "yellow"
+    if not fitting:
+        return f"fits none of {counted(nodes, 'node')}" if nodes else "fits nowhere: there are no nodes", "red"
+    return f"fits {fitting:,} of {counted(nodes, 'node')}, and would go to {explanation.best}", "green"
+
+
+def _details(page: Page, inquiry: Inquiry, explanation: PodExplanation, indent: int) -> None:
+    if explanation.gates:
+        page.line(f"It is not scheduled until these are removed: {', '.join(explanation.gates)}.", indent=indent)
+    page.line(f"It asks for {requests_of(explanation.pod)}.", indent=indent)
+    rejected: defaultdict[str, list[str]] = defaultdict(list)
+    for name, verdict in explanation.nodes.items():
+        for reason in verdict.reasons:
+            rejected[reason].append(name)
+    if not rejected:
+        return
+    reasons = sorted(rejected.items(), key=lambda each: (-len(each[1]), each[0]))
+    rows = (
+        [f"{len(nodes):,}", reason + _nearest_miss(inquiry, reason, nodes), some_of(sorted(nodes))]
+        for reason, nodes in reasons[:_MOST_REASONS]
+    )
+    page.table([">Nodes", "Why not", "Which"], rows, indent=indent)
+    if rest := len(reasons[_MOST_REASONS:]):
+        page.line((f"and {counted(rest, 'other reason')}", "dim"), indent=indent)
+
+
+def _nearest_miss(inquiry: Inquiry, reason: str, nodes: Sequence[str]) -> str:
+    resource = reason.removeprefix("Insufficient ")
+    if resource == reason:
+        return ""
+    known = inquiry.store.of(NODE)
+    if not any(dict(known[name].allocatable).get(resource) for name in nodes):
+        return " (none installed)"
+    most = max(inquiry.free(known[name], resource) for name in nodes)
+    return f" (at most {amount(resource, most)} free)" if most > 0 else " (none free)"
+
+
+def _scores(page: Page, explanation: PodExplanation) -> None:
+    verdicts = explanation.nodes
+    best = sorted(explanation.feasible, key=lambda name: -verdicts[name].total)[:_BEST_NODES]
+    plugins = sorted({plugin for name in best for plugin, score in verdicts[name].scores.items() if score})
+    rows: list[list[Span]] = [
+        [plugin, *(str(verdicts[name].scores.get(plugin, 0)) for name in best)] for plugin in plugins
+    ]
+    rows.append([("Total", "bold"), *((str(verdicts[name].total), "bold") for name in best)])
+    page.gap()
+    page.table(["Best scores", *(f">{name}" for name in best)], rows)
+
+
+def _alike(pods: Iterable[Pod]) -> list[list[Pod]]:
+    """Pods of one template, the largest group first."""
+    groups: defaultdict[Hashable, list[Pod]] = defaultdict(list)
+    for pod in pods:
+        spec = pod.spec
+        # Labels that number a job's pods would part them all, and matter only to rules about other pods.
+        labels = frozenset(pod.labels.items()) if spec.terms or spec.hard_spread or not pod.owners else None
+        key = id(spec), pod.namespace, pod.priority, pod.owners, group_key(pod), pod.status.nominated_node, labels
+        groups[key].append(pod)
+    return sorted(groups.values(), key=len, reverse=True)
