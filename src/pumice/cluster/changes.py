@@ -1,0 +1,71 @@
+"""How the rest of pumice learns what changed.
+
+Nothing derived from the cluster is told of a change. It remembers its place in a log, and catches up when it is next
+needed. A rollback appends the opposite changes, so whatever follows the log is undone without any undo code.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import IntFlag, auto
+from typing import Any, Generic, TypeVar
+
+from pumice.api.objects import Kind
+from pumice.api.pod import Pod
+
+T = TypeVar("T")
+
+NEVER = -1
+"""A position from before any log began."""
+
+_KEPT_ENTRIES = 4096
+
+
+class Reads(IntFlag):
+    """What an answer about a node depends on."""
+
+    NODE_NAME = auto()  # changes when the node comes or goes
+    NODE_LABELS = auto()
+    NODE_ANNOTATIONS = auto()
+    NODE_TAINTS = auto()
+    NODE_CORDON = auto()
+    NODE_ALLOCATABLE = auto()
+    NODE_IMAGES = auto()
+    NODE_PODS = auto()  # the pods on that node. One more of them must never turn a rejection into a fit
+    ALL_PODS = auto()  # the pods on other nodes too
+
+
+class Log(Generic[T]):
+    """The most recent changes of one sort. A follower that has fallen off its start rebuilds itself."""
+
+    __slots__ = ("end", "entries")
+
+    def __init__(self) -> None:
+        self.entries: list[T] = []
+        self.end = 0
+
+    def append(self, entry: T) -> None:
+        self.entries.append(entry)
+        self.end += 1
+
+    def since(self, position: int) -> list[T] | None:
+        start = len(self.entries) - (self.end - position)
+        return self.entries[start:] if start >= 0 else None
+
+    def trim(self, rebuild_cost: int) -> None:
+        """Keeps enough that rebuilding a follower, at a cost of so many entries, stays rare."""
+        kept = max(_KEPT_ENTRIES, rebuild_cost // 8)
+        if len(self.entries) > 2 * kept:
+            del self.entries[:-kept]
+
+
+@dataclass(slots=True)
+class News:
+    """What has changed for good, outside any trial, and so might help a pod that waits."""
+
+    nodes: dict[int, int] = field(default_factory=dict)  # row -> the `Reads` that changed
+    pods: list[Pod] = field(default_factory=list)  # those that came to a node or left one
+    kinds: set[Kind[Any]] = field(default_factory=set)
+
+    def touch(self, row: int, changed: int) -> None:
+        self.nodes[row] = self.nodes.get(row, 0) | changed

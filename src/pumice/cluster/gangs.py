@@ -1,0 +1,104 @@
+"""Gangs: pods that start together or not at all, whichever way they were spelt."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from pumice.api.kinds import COSCHEDULING_GROUP, POD_GROUP
+from pumice.api.objects import Kind
+from pumice.api.pod import Pod
+from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION, TASK_KEY, PodGroup
+from pumice.api.quantity import Amounts, read_amounts
+
+GROUP_KINDS = (POD_GROUP, COSCHEDULING_GROUP)
+
+GangKey = tuple[Kind[Any], str]
+
+
+def gang_key(pod: Pod) -> GangKey | None:
+    if name := pod.annotations.get(GROUP_ANNOTATION):
+        return POD_GROUP, f"{pod.namespace}/{name}"
+    if name := pod.labels.get(COSCHEDULING_LABEL):
+        return COSCHEDULING_GROUP, f"{pod.namespace}/{name}"
+    return None
+
+
+def role_of(pod: Pod) -> str:
+    return pod.annotations.get(TASK_KEY) or pod.labels.get(TASK_KEY, "")
+
+
+class Minimum(Struct, frozen=True, gc=False):
+    """What a gang needs in order to start."""
+
+    members: int = 1
+    roles: Mapping[str, int] = {}
+    resources: Amounts = ()
+
+    @staticmethod
+    def of(group: PodGroup) -> Minimum:
+        spec = group.body.spec
+        # As in Volcano, minimums by task mean nothing when they add up to more than the gang's own.
+        roles = spec.min_task_member if sum(spec.min_task_member.values()) <= spec.min_member else {}
+        return Minimum(spec.min_member, roles, _requested(read_amounts(spec.min_resources, "spec.minResources")))
+
+
+def _requested(quota_terms: Amounts) -> Amounts:
+    """`minResources` is in a ResourceQuota's terms, of which only the plain names are requests."""
+    others = ("requests.", "limits.", "count/")
+    return tuple((name, size) for name, size in quota_terms if size and name != "pods" and not name.startswith(others))
+
+
+class Gang:
+    """A PodGroup and its pods. Either may come first."""
+
+    __slots__ = ("group", "key", "members", "minimum", "phases", "placed", "standing", "standing_by_role", "waiting")
+
+    def __init__(self, key: GangKey) -> None:
+        self.key = key
+        self.group: PodGroup | None = None
+        self.minimum = Minimum()
+        self.members = 0
+        self.phases: defaultdict[str, int] = defaultdict(int)
+        self.waiting: dict[str, Pod] = {}  # by UID: the members that are ours to place
+        self.placed = 0
+        self.standing = 0  # the members that count towards the minimum: placed, or succeeded
+        self.standing_by_role: defaultdict[str, int] = defaultdict(int)
+
+    def __repr__(self) -> str:
+        return f"PodGroup {self.key[1]}"
+
+    @property
+    def is_ready(self) -> bool:
+        minimum = self.minimum
+        return self.standing >= minimum.members and not (minimum.roles and any(map(self.lacks, minimum.roles)))
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether it holds room that is of no use until more members are placed."""
+        return self.placed > 0 and not self.is_ready
+
+    def lacks(self, role: str) -> int:
+        return max(0, self.minimum.roles.get(role, 0) - self.standing_by_role[role])
+
+    def could_start_with(self, pods: Sequence[Pod]) -> bool:
+        """Whether it would be ready if all these were placed."""
+        if self.standing + len(pods) < self.minimum.members:
+            return False
+        roles = Counter(map(role_of, pods)) if self.minimum.roles else {}
+        return all(roles[role] >= self.lacks(role) for role in self.minimum.roles)
+
+    def count_member(self, pod: Pod, sign: int) -> None:
+        self.members += sign
+        self.phases[pod.status.phase] += sign
+        if pod.status.phase == "Succeeded":
+            self.standing += sign
+            self.standing_by_role[role_of(pod)] += sign
+
+    def count_placed(self, pod: Pod, sign: int) -> None:
+        self.placed += sign
+        self.standing += sign
+        self.standing_by_role[role_of(pod)] += sign

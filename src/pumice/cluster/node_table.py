@@ -1,0 +1,158 @@
+"""Nodes as rows of columns, kept up to date by events."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pumice.api.node import Node
+from pumice.api.quantity import Amounts
+from pumice.api.requests import PADDED
+from pumice.cluster.changes import Log, Reads
+from pumice.cluster.columns import LARGEST_FLOAT_AMOUNT, CodedColumn, Mask, ResourceColumn, V
+
+_EVERYTHING = int(reduce(or_, Reads))
+_MOST_CODED_COLUMNS = 512
+
+
+class NodeTable:
+    """A node keeps its row for life. A row also stands for a node that pods name but that does not exist."""
+
+    def __init__(self) -> None:
+        self.row_of: dict[str, int] = {}
+        self.names: list[str] = []
+        self.objects: list[Node | None] = []
+        self.present: Mask = np.zeros(0, bool)
+        self.count = 0
+        self.log: Log[tuple[int, int]] = Log()  # a row, and the `Reads` that changed there
+        self.layout = 0  # advances when arrays are replaced: whatever holds on to one must start afresh
+        self._resources: dict[str, ResourceColumn] = {}
+        self._coded: dict[Hashable, CodedColumn[Any]] = {}
+        self._spare_rows: list[int] = []
+        self._name_order: NDArray[np.intp] | None = None
+        self._name_order_is_known = False
+        self._grow()
+
+    def __len__(self) -> int:
+        """The length of every column, rows without a node included."""
+        return len(self.names)
+
+    def resource(self, name: str) -> ResourceColumn:
+        column = self._resources.get(name)
+        if column is None:
+            column = self._resources[name] = ResourceColumn(len(self))
+        return column
+
+    def resource_names(self) -> list[str]:
+        """The resources that some node has."""
+        return sorted(
+            name for name, column in self._resources.items() if column.providers and name not in PADDED.values()
+        )
+
+    def coded(self, key: Hashable, read: Callable[[Node], V | None]) -> CodedColumn[V]:
+        """The column of `read(node)`, made on first use and known by `key` from then on."""
+        column = self._coded.get(key)
+        if column is None:
+            column = self._coded[key] = CodedColumn(read, self.objects)
+        return column
+
+    def label(self, key: str) -> CodedColumn[str]:
+        return self._coded.get(key) or self.coded(key, lambda node: node.labels.get(key))
+
+    def name_order(self) -> NDArray[np.intp] | None:
+        """The rows by name, which is how ties are broken; None while the rows happen to be in that order."""
+        if not self._name_order_is_known:
+            rows = [self.row_of[name] for name in sorted(self.row_of)]
+            self._name_order = None if rows == sorted(rows) else np.array(rows, np.intp)
+            self._name_order_is_known = True
+        return self._name_order
+
+    def row_for(self, name: str) -> int:
+        row = self.row_of.get(name)
+        if row is None:
+            if not self._spare_rows:
+                self._grow()
+            row = self.row_of[name] = self._spare_rows.pop()
+            self.names[row] = name
+            self._name_order_is_known = False
+        return row
+
+    def release(self, row: int) -> None:
+        """Frees the row of a node that is gone and has no pods left."""
+        del self.row_of[self.names[row]]
+        self.names[row] = ""
+        self._spare_rows.append(row)
+
+    def set(self, row: int, node: Node | None) -> int:
+        """Puts a node in its row, or takes it out. Returns the `Reads` that changed: none for a heartbeat."""
+        old, self.objects[row] = self.objects[row], node
+        changed = _differences(old, node)
+        if not changed:
+            return 0
+        self.present[row] = node is not None
+        self.count += (node is not None) - (old is not None)
+        if changed & Reads.NODE_ALLOCATABLE.value:
+            amounts = {name: 0 for name, _ in old.allocatable} if old else {}
+            amounts |= node.allocatable if node else ()
+            amounts |= {padded: amounts[name] for name, padded in PADDED.items() if name in amounts}
+            for name, amount in amounts.items():
+                self._column_for(name, amount).set_allocatable(row, amount)
+        for column in self._coded.values():
+            column.set(row, node)
+        self.log.append((row, changed))
+        self.log.trim(len(self))
+        self._drop_stale_codes()
+        return changed
+
+    def charge(self, row: int, amounts: Amounts, sign: int) -> None:
+        columns = self._resources
+        for name, amount in amounts:
+            column = columns.get(name)
+            if column is None or amount > LARGEST_FLOAT_AMOUNT:
+                column = self._column_for(name, amount)
+            column.free_at[row] -= sign * amount
+
+    def _column_for(self, name: str, amount: int) -> ResourceColumn:
+        column = self.resource(name)
+        if amount > LARGEST_FLOAT_AMOUNT and not column.is_wide:
+            column.widen()
+            self.layout += 1
+        return column
+
+    def _grow(self) -> None:
+        # Every spare row is paid for in each pass over the nodes, so there are few.
+        old_size, more = len(self), len(self) // 16 + 8
+        self.names += [""] * more
+        self.objects += [None] * more
+        self.present = np.concatenate((self.present, np.zeros(more, bool)))
+        self._spare_rows += reversed(range(old_size, len(self)))
+        for column in self._resources.values():
+            column.grow(len(self))
+        self._coded.clear()
+        self.layout += 1
+
+    def _drop_stale_codes(self) -> None:
+        """Codes are never reused, so under churn a column would grow with history."""
+        stale = any(len(column.values) > 2 * len(self) for column in self._coded.values())
+        if stale or len(self._coded) > _MOST_CODED_COLUMNS:
+            self._coded.clear()
+            self.layout += 1
+
+
+def _differences(old: Node | None, new: Node | None) -> int:
+    if old is None or new is None:
+        return 0 if old is new else _EVERYTHING
+    differences = (
+        (Reads.NODE_LABELS, old.labels != new.labels),
+        (Reads.NODE_ANNOTATIONS, old.annotations != new.annotations),
+        (Reads.NODE_TAINTS, old.taints != new.taints),
+        (Reads.NODE_CORDON, (old.unschedulable, old.ready) != (new.unschedulable, new.ready)),
+        (Reads.NODE_ALLOCATABLE, old.allocatable != new.allocatable),
+        (Reads.NODE_IMAGES, old.images != new.images),
+    )
+    return sum(aspect for aspect, differs in differences if differs)

@@ -1,0 +1,136 @@
+"""Which pod is on which node, and the trials in which that may change.
+
+A placement coming or going is the only write there is. Its opposite undoes it, so a trial needs only a list of them.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+
+from msgspec import Struct
+
+from pumice.api.pod import Pod
+from pumice.cluster.changes import NEVER, Log, News, Reads
+from pumice.cluster.gangs import Gang
+from pumice.cluster.node_table import NodeTable
+
+_NODE_PODS = Reads.NODE_PODS.value
+
+
+class Placement(Struct, frozen=True, gc=False, eq=False):
+    """Everything that a pod is given. `pod` is as it was when it was placed: its status may have moved on."""
+
+    pod: Pod
+    row: int
+    gang: Gang | None = None
+
+
+Change = tuple[Placement, int]
+"""A placement, with 1 if it came and -1 if it went."""
+
+
+class Placements:
+    def __init__(self, table: NodeTable, news: News) -> None:
+        self.by_uid: dict[str, Placement] = {}
+        self.on_row: defaultdict[int, dict[str, Placement]] = defaultdict(dict)
+        self.log: Log[Change] = Log()
+        self.rows: Log[int] = Log()  # the same changes, as numpy can take them
+        self.with_terms = 0  # how many placed pods have affinity or anti-affinity to others
+        self.terms_version = 0
+        self._table = table
+        self._news = news
+        self._journal: list[Change] = []
+        self._depth = 0
+
+    def _apply(self, change: Change) -> None:
+        placement, sign = change
+        pod, row = placement.pod, placement.row
+        if sign > 0:
+            self.by_uid[pod.uid] = self.on_row[row][pod.uid] = placement
+        else:
+            del self.by_uid[pod.uid], self.on_row[row][pod.uid]
+        self._table.charge(row, pod.spec.requests.charge, sign)
+        if placement.gang is not None:
+            placement.gang.count_placed(pod, sign)
+        if pod.spec.terms is not None:
+            self.with_terms += sign
+            self.terms_version += 1
+        self.log.append(change)
+        self.rows.append(row)
+
+    def _publish(self) -> None:
+        for placement, sign in self._journal:
+            self._news.pods.append(placement.pod)
+            if sign < 0:
+                self._news.touch(placement.row, _NODE_PODS)
+        self._journal.clear()
+
+    def trim_logs(self) -> None:
+        self.log.trim(len(self.by_uid))
+        self.rows.trim(2 * len(self._table))
+
+
+class Trial:
+    """A block whose changes are undone unless it is kept. A kept trial still falls with the one around it."""
+
+    __slots__ = ("_kept", "_mark", "_placements")
+
+    def __init__(self, placements: Placements) -> None:
+        self._placements = placements
+        self._mark = len(placements._journal)
+        self._kept = False
+
+    def __enter__(self) -> Trial:
+        self._placements._depth += 1
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        placements = self._placements
+        if failure is not None or not self._kept:
+            journal = placements._journal
+            while len(journal) > self._mark:
+                placement, sign = journal.pop()
+                placements._apply((placement, -sign))
+        placements._depth -= 1
+        if not placements._depth:
+            placements._publish()
+
+    def place(self, placement: Placement) -> None:
+        self._write((placement, 1))
+
+    def remove(self, placement: Placement) -> None:
+        self._write((placement, -1))
+
+    def keep(self) -> None:
+        self._kept = True
+
+    def _write(self, change: Change) -> None:
+        self._placements._apply(change)
+        self._placements._journal.append(change)
+
+
+class Follower(ABC):
+    """State derived from the placements. It costs nothing until `catch_up` is called, and needs no undo code."""
+
+    def __init__(self, placements: Placements) -> None:
+        self._placements = placements
+        self._position = NEVER
+
+    def catch_up(self) -> None:
+        log = self._placements.log
+        if self._position == log.end:
+            return
+        changes = log.since(self._position)
+        if changes is None:
+            self.clear()
+            changes = [(placement, 1) for placement in self._placements.by_uid.values()]
+        self._position = log.end
+        for placement, sign in changes:
+            self.count(placement, sign)
+
+    @abstractmethod
+    def clear(self) -> None: ...
+
+    @abstractmethod
+    def count(self, placement: Placement, sign: int) -> None: ...

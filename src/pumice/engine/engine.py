@@ -1,0 +1,113 @@
+"""The engine that both drivers run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from pumice.api.effects import Bind, Effect, Failure, MarkWaiting, Patch
+from pumice.api.kinds import POD
+from pumice.api.objects import Kind, Object
+from pumice.api.pod import Pod
+from pumice.api.pod_group import PodGroup
+from pumice.api.store import Store
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.gangs import Gang, Minimum
+from pumice.engine.reconciler import Reconciler
+from pumice.framework.policy import Policy
+from pumice.scheduler.explanation import GroupExplanation, PodExplanation, explain_gang, explain_pod
+from pumice.scheduler.scheduler import Scheduler
+from pumice.scheduler.status import Reporter
+
+
+class Engine:
+    """A driver feeds it what the API server says, calls `run` while it is `busy`, and makes the writes that it returns.
+
+    It schedules the pods with a scheduler name in `serves`; all of them if that is None.
+    """
+
+    def __init__(
+        self, policy: Policy, *, serves: frozenset[str] | None = None, controllers: bool = True, seed: int = 0
+    ) -> None:
+        self.store = Store()
+        self.cluster = Cluster(self.store, serves)
+        self.scheduler = Scheduler(self.cluster, policy)
+        self._reporter = Reporter(self.scheduler)
+        self._reconciler = Reconciler(self.store, seed) if controllers else None
+
+    @property
+    def busy(self) -> bool:
+        return self.scheduler.busy or bool(self.scheduler.touched) or bool(self._reconciler and self._reconciler.busy)
+
+    @property
+    def next_wake(self) -> float | None:
+        times = self.scheduler.next_wake, self._reconciler.next_wake if self._reconciler else None
+        return min((time for time in times if time is not None), default=None)
+
+    def observe(self, obj: Object) -> None:
+        """An object was added or has changed."""
+        old = self.store.get(obj.kind, obj.key)
+        if old is not None and old.uid != obj.uid:
+            self.forget(old)
+            old = None
+        self.store.put(obj)
+        self._changed(obj.kind, old, obj)
+
+    def forget(self, obj: Object) -> None:
+        """An object was deleted."""
+        old = self.store.get(obj.kind, obj.key)
+        if old is not None and old.uid == obj.uid:
+            self.store.remove(obj.kind, obj.key)
+            self._changed(obj.kind, old, None)
+
+    def written(self, effect: Effect, result: Object | None) -> None:
+        """A Create, Patch or Delete went through, and left `result`."""
+        if isinstance(effect, Patch) and self._reporter.is_writing(effect):
+            self._reporter.write_ended(effect)
+        elif self._reconciler and not isinstance(effect, Bind | MarkWaiting):
+            self._reconciler.written(effect, result)
+
+    def failed(self, effect: Effect, failure: Failure, message: str, now: float) -> None:
+        if isinstance(effect, Bind):
+            self.scheduler.bind_failed(effect, now)
+        elif isinstance(effect, MarkWaiting):
+            if failure is Failure.UNAVAILABLE and (pod := self.store.get(POD, effect.pod.key)):
+                self.scheduler.changed(POD, pod, pod)
+        elif isinstance(effect, Patch) and self._reporter.is_writing(effect):
+            self._reporter.write_ended(effect, worth_repeating=failure is Failure.UNAVAILABLE)
+        elif self._reconciler:
+            self._reconciler.failed(effect, failure, message, now)
+
+    def run(self, now: float, limit: int | None = None) -> list[Effect]:
+        """The controllers, then a scheduling cycle of at most `limit` turns.
+
+        With no limit, nothing is placed until the controllers are at rest: a Job whose pods are about to be made must
+        not lose its room to a later one. A live driver cannot wait for that, and gives a limit.
+        """
+        effects = self._reconciler.run(now) if self._reconciler else []
+        self.scheduler.admit(now)
+        effects += self._reporter.urgent(now)
+        if limit is not None or not effects:
+            effects += self.scheduler.allocate(limit)
+            effects += self._reporter.urgent(now)
+        return effects
+
+    def report(self, now: float) -> list[Effect]:
+        """The status that nothing waits for: why pods wait, and the counts and conditions of groups."""
+        return self._reporter.report(now)
+
+    def explain_pod(self, pod: Pod) -> PodExplanation:
+        return explain_pod(self.scheduler.chooser, pod)
+
+    def explain_group(self, group: PodGroup, planned: Sequence[Pod] = ()) -> GroupExplanation:
+        """Judges a group, which need not exist yet, with its waiting pods and any that are `planned`."""
+        gang = self.cluster.gangs.get((group.kind, group.key))
+        if gang is None or gang.group is None:
+            gang = Gang((group.kind, group.key))
+            gang.group, gang.minimum = group, Minimum.of(group)
+        return explain_gang(self.scheduler, gang, planned)
+
+    def _changed(self, kind: Kind[Any], old: Object | None, new: Object | None) -> None:
+        self.scheduler.changed(kind, old, new)
+        if self._reconciler is not None:
+            self._reconciler.changed(old, new)

@@ -1,0 +1,205 @@
+"""The equivalence cache: from a pod to its class, and from a class to the best node.
+
+A class's answer is built in three layers, each shared by all the classes that agree on it:
+
+1. The gate: the steady filters. It changes only when a Node object does.
+2. The ranking: the gate, the local filters, and the scores of each node by itself. A placement changes one cell.
+3. The wide filters and the relative scores, which their plugins derive from counts that they keep up to date.
+
+A node that does not fit has the value -1, which has every bit set, so layers combine with a bitwise or.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from functools import reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+
+from pumice.api.pod import Pod
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Mask, Vector
+from pumice.cluster.nodes import Nodes
+from pumice.framework.cached import NodeVector, Recent, RowFunction, vectors_to_keep
+from pumice.framework.needs import Needs, Question, Scope, rejected, row_test
+from pumice.framework.plugin import Plugin, RelativeScorer, Scorer
+from pumice.framework.policy import Profile
+
+UNFIT = -1
+Scoring = tuple[Scorer[Any], Hashable, int]
+
+_MOST_NEEDS = 2**16
+
+
+class Judge:
+    """The plugins of one profile, bound to one cluster."""
+
+    def __init__(self, cluster: Cluster, profile: Profile) -> None:
+        self.cluster = cluster
+        self.profile = profile
+        self.filters = [use.plugin(cluster, use.args) for use in profile.filters]
+        self.scorers = [(use.plugin(cluster, use.args), use.weight) for use in profile.scorers]
+        self._own_scorers = [(plugin, weight) for plugin, weight in self.scorers if isinstance(plugin, Scorer)]
+        self._relative = [(plugin, weight) for plugin, weight in self.scorers if isinstance(plugin, RelativeScorer)]
+        self._askers = [plugin.ask for plugin in self.filters]
+        scopes = list(Scope)
+        self._traits = [(plugin, scopes.index(Scope.of(plugin)), plugin.reads.value) for plugin in self.filters]
+        self._ranking_reads = _reads_of(
+            [plugin for plugin, _ in self._own_scorers] + [p for p in self.filters if Scope.of(p) is not Scope.WIDE]
+        )
+        self._needs: Recent[tuple[Hashable, ...], Needs] = Recent(_MOST_NEEDS)
+        self._reset_vectors()
+
+    def needs(self, pod: Pod) -> Needs:
+        asks = tuple([ask(pod) for ask in self._askers])
+        return self._needs.get(asks) or self._needs.put(asks, self._sort_out(asks))
+
+    def best_row(self, pod: Pod, needs: Needs, avoid: Iterable[int] | None = None) -> int | None:
+        """The row of the node that fits and scores highest; of equals, the first by name."""
+        values = self.totals(pod, needs)
+        if avoid:
+            values = values.copy()
+            values[list(avoid)] = UNFIT
+        order = self.cluster.nodes.name_order()
+        row = int(values.argmax() if order is None else order[values.take(order).argmax()])
+        return row if values[row] != UNFIT else None
+
+    def totals(self, pod: Pod, needs: Needs) -> Vector:
+        """Each node's total score, less any part that all share; `UNFIT` where it does not fit. Read-only."""
+        table = self.cluster.nodes
+        if needs.refusal or not table.count:
+            return np.full(len(table), UNFIT, np.int32)
+        values = self._ranking(needs, tuple([plugin.ask(pod) for plugin, _ in self._own_scorers])).current()
+        if needs.wide:
+            values = _without(values, rejected(needs.wide, Nodes(table)))
+        feasible = None
+        for plugin, weight in self._relative:
+            ask = plugin.ask(pod)
+            if ask is None or plugin.is_flat(ask):
+                continue
+            if feasible is None:
+                feasible, values = Nodes(table, np.flatnonzero(values != UNFIT)), values.copy()
+            if len(feasible):
+                values[feasible.rows] += weight * plugin.score(ask, feasible).astype(np.int32)
+        return values
+
+    def fits(self, needs: Needs, row: int) -> bool:
+        if not self.fits_locally(needs, row):
+            return False
+        unfit = rejected(needs.wide, self._one(row)) if needs.wide else None
+        return unfit is None or not unfit[0]
+
+    def fits_locally(self, needs: Needs, row: int) -> bool:
+        """Whether a node passes the filters that look at no other node."""
+        if needs.refusal or self._gate(needs.steady).current()[row]:
+            return False
+        if test := row_test(needs.local):
+            return test(row)
+        unfit = rejected(needs.local, self._one(row))
+        return unfit is None or not unfit[0]
+
+    def _one(self, row: int) -> Nodes:
+        return Nodes(self.cluster.nodes, np.array([row], np.intp))
+
+    def _sort_out(self, asks: tuple[Hashable, ...]) -> Needs:
+        questions: list[Question] = []
+        scopes: list[tuple[Question, ...]] = [(), (), ()]
+        all_reads = 0
+        for (plugin, scope, reads), ask in zip(self._traits, asks, strict=True):
+            if ask is not None:
+                questions.append((plugin, ask))
+                scopes[scope] += (questions[-1],)
+                all_reads |= reads
+        return Needs(self, questions, (scopes[0], scopes[1], scopes[2]), all_reads)
+
+    def _reset_vectors(self) -> None:
+        limit = vectors_to_keep(self.cluster)
+        self._layout = self.cluster.nodes.layout
+        self._vetoes: Recent[Question, NodeVector] = Recent(limit)
+        self._gates: Recent[tuple[Question, ...], NodeVector] = Recent(limit)
+        self._rankings: Recent[Hashable, NodeVector] = Recent(limit)
+        self._last_ranking: tuple[Needs, tuple[Hashable, ...], NodeVector] | None = None
+
+    def _veto(self, question: Question) -> NodeVector:
+        def compute(nodes: Nodes) -> Vector:
+            return _without(np.zeros(len(nodes), np.int32), rejected((question,), nodes))
+
+        found = self._vetoes.get(question)
+        return found or self._vetoes.put(question, NodeVector(self.cluster, question[0].reads.value, compute))
+
+    def _gate(self, questions: tuple[Question, ...]) -> NodeVector:
+        if found := self._gates.get(questions):
+            return found
+        vetoes = [self._veto(question) for question in questions]
+
+        def compute(nodes: Nodes) -> Vector:
+            values: Vector = nodes.table.present[nodes.rows].astype(np.int32) - 1
+            for veto in vetoes:
+                values |= veto.current()[nodes.rows]
+            return values
+
+        reads = _reads_of(plugin for plugin, _ in questions)
+        return self._gates.put(questions, NodeVector(self.cluster, reads, compute))
+
+    def _ranking(self, needs: Needs, asks: tuple[Hashable, ...]) -> NodeVector:
+        last = self._last_ranking
+        if last is not None and last[0] is needs and last[1] == asks:  # pods mostly come in runs
+            return last[2]
+        if self._layout != self.cluster.nodes.layout:
+            self._reset_vectors()
+        key = (needs.steady, needs.local, asks)
+        ranking = self._rankings.get(key)
+        if ranking is None:
+            scorings = [
+                (plugin, ask, weight)
+                for (plugin, weight), ask in zip(self._own_scorers, asks, strict=True)
+                if ask is not None
+            ]
+            ranking = self._rankings.put(key, self._new_ranking(self._gate(needs.steady), needs, scorings))
+        self._last_ranking = needs, asks, ranking
+        return ranking
+
+    def _new_ranking(self, gate: NodeVector, needs: Needs, scorings: list[Scoring]) -> NodeVector:
+        local = needs.local
+
+        def compute(nodes: Nodes) -> Vector:
+            total: Vector | None = None
+            for plugin, ask, weight in scorings:
+                score = plugin.score(ask, nodes) if weight == 1 else plugin.score(ask, nodes) * weight
+                total = score if total is None else total + score
+            # A node that does not fit may have any score, but once its bits are all set that no longer shows.
+            values = gate.current()[nodes.rows]
+            return _without(values if total is None else values | total.astype(np.int32), rejected(local, nodes))
+
+        return NodeVector(self.cluster, self._ranking_reads, compute, lambda: _row_ranking(gate, local, scorings))
+
+
+def _row_ranking(gate: NodeVector, local: tuple[Question, ...], scorings: list[Scoring]) -> RowFunction | None:
+    passes = row_test(local)
+    if passes is None:
+        return None
+    scores: list[tuple[Callable[[int], float], int]] = []
+    for plugin, ask, weight in scorings:
+        if (score := plugin.row_score(ask)) is None:
+            return None
+        scores.append((score, weight))
+
+    def of_row(row: int) -> int:
+        if gate.cells[row] or not passes(row):
+            return UNFIT
+        total = 0.0
+        for score, weight in scores:
+            total += score(row) * weight
+        return int(total)
+
+    return of_row
+
+
+def _reads_of(plugins: Iterable[Plugin[Any]]) -> int:
+    return reduce(or_, (plugin.reads.value for plugin in plugins), 0)
+
+
+def _without(values: Vector, unfit: Mask | None) -> Vector:
+    return values if unfit is None else values | np.negative(unfit.view(np.int8))

@@ -1,0 +1,81 @@
+"""What a plugin is.
+
+A plugin sees a pod once, in `ask`, and from then on only what it asked. The ask is the key under which its answers
+are cached, so a key cannot miss a field; `reads` and `kinds` say which changes make them stale, and wake a pod.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any, ClassVar, Generic, TypeVar
+
+from pumice.api.objects import Kind
+from pumice.api.pod import Pod
+from pumice.cluster.changes import Reads
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Mask, Vector
+from pumice.cluster.nodes import Nodes
+
+Ask = TypeVar("Ask", bound=Hashable)
+
+MAX_SCORE = 100
+
+
+class Plugin(ABC, Generic[Ask]):
+    name: ClassVar[str]
+    reads: ClassVar[Reads]
+    kinds: tuple[Kind[Any], ...] = ()  # other objects that its asks or answers depend on
+
+    def __init__(self, cluster: Cluster, args: Any = None) -> None:
+        self.cluster = cluster
+
+    @abstractmethod
+    def ask(self, pod: Pod) -> Ask | None:
+        """All that the plugin needs to know of a pod. None skips the plugin."""
+
+
+class Filter(Plugin[Ask]):
+    @abstractmethod
+    def reject(self, ask: Ask, nodes: Nodes) -> dict[str, Mask]:
+        """For each reason, the nodes that it holds for."""
+
+    def refuse(self, ask: Ask) -> str | None:
+        """A reason for which no node will do."""
+        return None
+
+    def narrow(self, ask: Ask) -> frozenset[str] | None:
+        """The names of the only nodes that are worth judging. `reject` must reject the others too."""
+        return None
+
+    def row_test(self, ask: Ask) -> Callable[[int], bool] | None:
+        """Whether one row passes, without numpy: a speed-up for a filter that reads `NODE_PODS`."""
+        return None
+
+    def concerns(self, ask: Ask, pod: Pod) -> bool:
+        """For a filter that reads `ALL_PODS`: whether this pod's coming or going could alter its answer."""
+        return True
+
+
+class Scorer(Plugin[Ask]):
+    """Scores each node by itself, so that only the nodes that change are scored again."""
+
+    @abstractmethod
+    def score(self, ask: Ask, nodes: Nodes) -> Vector:
+        """Whole numbers from 0 to `MAX_SCORE`. Those of nodes that do not fit are never used."""
+
+    def row_score(self, ask: Ask) -> Callable[[int], float] | None:
+        """The score of one row, without numpy: a speed-up for a scorer that reads `NODE_PODS`."""
+        return None
+
+
+class RelativeScorer(Plugin[Ask]):
+    """Scores a node against the others that fit, or by the state of the whole cluster."""
+
+    @abstractmethod
+    def score(self, ask: Ask, feasible: Nodes) -> Vector:
+        """Whole numbers from 0 to `MAX_SCORE`."""
+
+    def is_flat(self, ask: Ask) -> bool:
+        """True if all nodes are sure to score alike, so that choosing among them can do without this plugin."""
+        return False

@@ -1,0 +1,41 @@
+"""The one frozen policy to which every spelling of a configuration is compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from pumice.framework.plugin import Filter, Plugin, RelativeScorer, Scorer
+
+PluginT_co = TypeVar("PluginT_co", bound=Plugin[Any], covariant=True)
+
+MAX_TOTAL_WEIGHT = 20_000_000
+"""Scores are summed in 32 bits."""
+
+
+@dataclass(frozen=True)
+class Use(Generic[PluginT_co]):
+    """A plugin as a profile uses it."""
+
+    plugin: type[PluginT_co]
+    args: Hashable = None
+    weight: int = 1
+    origin: str = field(default="the defaults", compare=False)  # where the setting came from, for messages
+
+
+@dataclass(frozen=True)
+class Profile:
+    """How nodes are judged for the pods of one scheduler name."""
+
+    filters: tuple[Use[Filter[Any]], ...]  # in the order in which their reasons are given
+    scorers: tuple[Use[Scorer[Any] | RelativeScorer[Any]], ...]
+    honors_gates: bool = True
+
+
+@dataclass(frozen=True)
+class Policy:
+    default_profile: Profile  # for a pod whose scheduler name has none of its own
+    profiles: Mapping[str, Profile] = field(default_factory=dict)
+    by_priority: bool = True  # otherwise by arrival alone
+    gangs: bool = True  # otherwise a group's pods are placed one by one

@@ -1,0 +1,76 @@
+"""NodeAffinity: node selectors, and required and preferred node affinity."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pumice.api.constraints import NodeAffinity, PreferredNodes, RequiredNodes
+from pumice.api.pod import Pod
+from pumice.api.selectors import EVERYTHING
+from pumice.cluster.changes import Reads
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Mask, Vector
+from pumice.cluster.nodes import Nodes
+from pumice.framework.cached import NodeVector, Recent
+from pumice.framework.plugin import Filter, RelativeScorer
+from pumice.plugins.normalizing import against_highest
+
+Preferences = tuple[PreferredNodes, ...]
+
+_ANYWHERE = RequiredNodes(EVERYTHING, None)
+
+
+class NodeAffinityFilter(Filter[RequiredNodes]):
+    """Its argument is an affinity that is added to every pod's."""
+
+    name = "NodeAffinity"
+    reads = Reads.NODE_LABELS
+
+    def __init__(self, cluster: Cluster, args: NodeAffinity | None = None) -> None:
+        super().__init__(cluster)
+        self._enforced = args.required if args else None
+        self._unrestricted = None if self._enforced is None else _ANYWHERE
+
+    def ask(self, pod: Pod) -> RequiredNodes | None:
+        return pod.spec.required_nodes or self._unrestricted
+
+    def refuse(self, ask: RequiredNodes) -> str | None:
+        return "pod affinity terms conflict" if self.narrow(ask) == frozenset() else None
+
+    def narrow(self, ask: RequiredNodes) -> frozenset[str] | None:
+        if ask.affinity is None or not ask.affinity.node_selector_terms:
+            return None
+        names: frozenset[str] = frozenset()
+        for term in ask.affinity.node_selector_terms:
+            lists = [frozenset(each.values) for each in term.match_fields if each.operator == "In"]
+            if not lists:
+                return None
+            names |= frozenset.intersection(*lists)
+        return names
+
+    def reject(self, ask: RequiredNodes, nodes: Nodes) -> dict[str, Mask]:
+        allowed = ~nodes.none() if self._enforced is None else nodes.matching_any(self._enforced)
+        return {
+            "node(s) didn't match scheduler-enforced node affinity": ~allowed,
+            "node(s) didn't match Pod's node affinity/selector": allowed & ~nodes.satisfying(ask),
+        }
+
+
+class NodeAffinityScore(RelativeScorer[Preferences]):
+    name = "NodeAffinity"
+    reads = Reads.NODE_LABELS
+
+    def __init__(self, cluster: Cluster, args: NodeAffinity | None = None) -> None:
+        super().__init__(cluster)
+        self._added = args.preferred if args else ()
+        self._sums: Recent[Preferences, NodeVector] = Recent(256)
+
+    def ask(self, pod: Pod) -> Preferences | None:
+        return pod.spec.preferred_nodes + self._added or None
+
+    def score(self, ask: Preferences, feasible: Nodes) -> Vector:
+        def matched_weight(nodes: Nodes) -> Vector:
+            return sum((nodes.matching_term(each.preference) * each.weight for each in ask), np.zeros(len(nodes), int))
+
+        sums = self._sums.get(ask) or self._sums.put(ask, NodeVector(self.cluster, self.reads.value, matched_weight))
+        return against_highest(sums.current()[feasible.rows])

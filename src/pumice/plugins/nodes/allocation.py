@@ -1,0 +1,121 @@
+"""NodeResourcesFit, as a score: how full a node would be with the pod on it.
+
+kube-scheduler works in integers, and each of its divisions rounds down. So does each one here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
+from pumice.api.requests import PADDED, is_scalar
+from pumice.cluster.changes import Reads
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import ResourceColumn, Vector
+from pumice.cluster.nodes import Nodes
+from pumice.framework.plugin import MAX_SCORE, Scorer
+
+
+@dataclass(frozen=True)
+class Strategy:
+    type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"] = "LeastAllocated"
+    weights: tuple[tuple[str, int], ...] = (("cpu", 1), ("memory", 1))
+    shape: tuple[tuple[int, int], ...] = ()  # for the ratio: points of percent used, rising, and a score of 0 to 10
+
+
+def counts_for_scores(resource: str, amount: int) -> bool:
+    """A pod is not scored by the GPUs, say, that it does not ask for."""
+    return amount > 0 if is_scalar(resource) else resource in ("cpu", "memory", "ephemeral-storage")
+
+
+class Allocation(Scorer[Amounts]):
+    name = "NodeResourcesFit"
+    reads = Reads.NODE_ALLOCATABLE | Reads.NODE_PODS
+
+    def __init__(self, cluster: Cluster, args: Strategy | None = None) -> None:
+        super().__init__(cluster)
+        strategy = args or Strategy()
+        self._weights = strategy.weights
+        self._by_room_left = strategy.type == "LeastAllocated"
+        self._curve = _curve(strategy.shape) if strategy.type == "RequestedToCapacityRatio" else None
+
+    def ask(self, pod: Pod) -> Amounts:
+        return pod.spec.requests.scored
+
+    def score(self, ask: Amounts, nodes: Nodes) -> Vector:
+        rows, node_count = nodes.rows, nodes.table.count
+        total: Vector | None = None
+        weights: Vector | int = 0
+        for column, amount, weight in self._terms(ask):
+            left = column.free[rows] - amount
+            left[left < 0] = 0
+            part = left if self._by_room_left else column.allocatable[rows] - left
+            part *= MAX_SCORE
+            score = _divided(part, column.divisor[rows])
+            counted = None if column.providers == node_count else column.allocatable[rows] > 0
+            if self._curve is not None:
+                score = np.take(self._curve, score.astype(np.intp), mode="clip").astype(float)
+                counted = (score > 0) & (column.allocatable[rows] > 0)
+                score *= counted
+            if weight != 1:
+                score *= weight
+            total = score if total is None else total + score
+            weights = weights + (weight if counted is None else counted * weight)
+        if total is None:
+            return np.zeros(len(nodes))
+        total /= weights if isinstance(weights, int) else np.maximum(weights, 1)
+        return np.floor(total if self._curve is None else total + 0.5)
+
+    def row_score(self, ask: Amounts) -> Callable[[int], float]:
+        terms = [(column.allocatable_at, column.free_at, amount, weight) for column, amount, weight in self._terms(ask)]
+        by_room_left, curve = self._by_room_left, self._curve
+
+        def score(row: int) -> float:
+            total, weights = 0.0, 0
+            for allocatable_at, free_at, amount, weight in terms:
+                if allocatable := allocatable_at[row]:
+                    left = free_at[row] - amount
+                    if left < 0:
+                        left = 0
+                    percent = (left if by_room_left else allocatable - left) * MAX_SCORE // allocatable
+                    if curve is None or (percent := curve[int(percent)]):
+                        total += percent * weight
+                        weights += weight
+            if not weights:
+                return 0
+            return total // weights if curve is None else (total / weights + 0.5) // 1
+
+        return score
+
+    def _terms(self, ask: Amounts) -> list[tuple[ResourceColumn, int, int]]:
+        amounts, table = dict(ask), self.cluster.nodes
+        return [
+            (table.resource(PADDED.get(name, name)), amounts.get(name, 0), weight)
+            for name, weight in self._weights
+            if name in PADDED or counts_for_scores(name, amounts.get(name, 0))
+        ]
+
+
+def _divided(dividend: Vector, divisor: Vector) -> Vector:
+    """Rounded down, as floats. It may reuse `dividend`."""
+    if dividend.dtype == object:
+        return (dividend // divisor).astype(float)
+    dividend /= divisor
+    np.floor(dividend, out=dividend)
+    return dividend
+
+
+def _curve(shape: tuple[tuple[int, int], ...]) -> list[int]:
+    """The score for each whole percent used."""
+    points = [(percent, score * MAX_SCORE // 10) for percent, score in shape]
+    curve = [points[0][1]] * (points[0][0] + 1)
+    for (start, low), (end, high) in pairwise(points):
+        # int() rounds towards zero on a falling slope, as Go's division does.
+        curve += [low + int((high - low) * step / (end - start)) for step in range(1, end - start + 1)]
+    return curve + [points[-1][1]] * (MAX_SCORE + 1 - len(curve))

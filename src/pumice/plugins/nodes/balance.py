@@ -1,0 +1,105 @@
+"""NodeResourcesBalancedAllocation: prefers nodes on which the resources would be equally full.
+
+kube-scheduler works this out in float64 and then truncates, so the order of the operations here is part of the answer.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
+from pumice.cluster.changes import Reads
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Mask, ResourceColumn, Vector
+from pumice.cluster.nodes import Nodes
+from pumice.framework.plugin import MAX_SCORE, Scorer
+from pumice.plugins.nodes.allocation import counts_for_scores
+
+
+class BalancedAllocation(Scorer[Amounts]):
+    """Its argument is the names of the resources to balance."""
+
+    name = "NodeResourcesBalancedAllocation"
+    reads = Reads.NODE_ALLOCATABLE | Reads.NODE_PODS
+
+    def __init__(self, cluster: Cluster, args: tuple[str, ...] | None = None) -> None:
+        super().__init__(cluster)
+        self._resources = args or ("cpu", "memory")
+
+    def ask(self, pod: Pod) -> Amounts | None:
+        amounts = pod.spec.requests.amounts
+        for name, _ in amounts:
+            if name in self._resources:
+                return amounts
+        return None
+
+    def score(self, ask: Amounts, nodes: Nodes) -> Vector:
+        terms = self._terms(ask)
+        fractions = [_fraction_used(column, amount, nodes) for column, amount in terms]
+        if len(terms) == 2 and all(column.providers == nodes.table.count for column, _ in terms):
+            deviation = np.abs(fractions[0] - fractions[1])
+            deviation *= 0.5
+        else:
+            deviation = _deviations(fractions, [column.allocatable[nodes.rows] > 0 for column, _ in terms])
+        balance: Vector = 1 - deviation
+        balance *= MAX_SCORE
+        np.floor(balance, out=balance)
+        return balance
+
+    def row_score(self, ask: Amounts) -> Callable[[int], float]:
+        terms = [(column.allocatable_at, column.free_at, amount) for column, amount in self._terms(ask)]
+
+        def score(row: int) -> float:
+            fractions = []
+            for allocatable_at, free_at, amount in terms:
+                if allocatable := allocatable_at[row]:
+                    fraction = (allocatable - free_at[row] + amount) / allocatable
+                    fractions.append(fraction if fraction < 1 else 1.0)
+            deviation = abs(fractions[0] - fractions[1]) / 2 if len(fractions) == 2 else _deviation(fractions)
+            return int((1 - deviation) * MAX_SCORE)
+
+        return score
+
+    def _terms(self, ask: Amounts) -> list[tuple[ResourceColumn, int]]:
+        amounts, table = dict(ask), self.cluster.nodes
+        return [
+            (table.resource(name), amounts.get(name, 0))
+            for name in self._resources
+            if counts_for_scores(name, amounts.get(name, 0))
+        ]
+
+
+def _fraction_used(column: ResourceColumn, amount: int, nodes: Nodes) -> Vector:
+    used = column.allocatable[nodes.rows] - column.free[nodes.rows]
+    used += amount
+    used /= column.divisor[nodes.rows]
+    used[used > 1] = 1
+    fraction: Vector = used.astype(float, copy=False)
+    return fraction
+
+
+def _deviation(fractions: list[float]) -> float:
+    # Not sum(), which from Python 3.12 on is more exact than Go's loop.
+    total = squares = 0.0
+    for fraction in fractions:
+        total += fraction
+    for fraction in fractions:
+        distance = fraction - total / len(fractions)
+        squares += distance * distance
+    return math.sqrt(squares / len(fractions)) if fractions else 0.0
+
+
+def _deviations(fractions: list[Vector], provided: list[Mask]) -> Vector:
+    """The same for many nodes, each by the resources that it has."""
+    present = np.array(provided)
+    shares = np.array(fractions) * present
+    count = np.maximum(present.sum(axis=0), 1)
+    distances = (shares - shares.sum(axis=0) / count) * present
+    of_many = np.sqrt((distances * distances).sum(axis=0) / count)
+    of_two = (shares.max(axis=0) - np.where(present, shares, 1).min(axis=0)) / 2
+    deviations: Vector = np.where(count == 2, of_two, of_many)
+    return deviations

@@ -1,0 +1,64 @@
+"""NodePorts."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+
+from pumice.api.pod import HostPort, Pod
+from pumice.api.pod_decoding import ANY_ADDRESS
+from pumice.cluster.changes import Reads
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Mask
+from pumice.cluster.nodes import Nodes
+from pumice.cluster.placements import Follower, Placement
+from pumice.framework.plugin import Filter
+
+Ports = tuple[HostPort, ...]
+
+
+class NodePorts(Filter[Ports]):
+    name = "NodePorts"
+    reads = Reads.NODE_PODS
+
+    def ask(self, pod: Pod) -> Ports | None:
+        return pod.spec.host_ports or None
+
+    def reject(self, ask: Ports, nodes: Nodes) -> dict[str, Mask]:
+        users = self.cluster.shared(_PortUsers).clashing(ask)
+        taken = nodes.among(row for rows in users for row in rows)
+        return {"node(s) didn't have free ports for the requested pod ports": taken}
+
+    def row_test(self, ask: Ports) -> Callable[[int], bool]:
+        in_use = self.cluster.shared(_PortUsers)
+        return lambda row: not any(row in rows for rows in in_use.clashing(ask))
+
+
+class _PortUsers(Follower):
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster.placements)
+        self._rows: dict[tuple[str, int], dict[str, Counter[int]]] = {}  # by protocol and port, then by address
+
+    def clashing(self, wanted: Ports) -> list[Counter[int]]:
+        self.catch_up()
+        return [
+            rows
+            for port in wanted
+            for address, rows in self._rows.get(port[:2], {}).items()
+            if port.address == address or ANY_ADDRESS in (port.address, address)
+        ]
+
+    def clear(self) -> None:
+        self._rows.clear()
+
+    def count(self, placement: Placement, sign: int) -> None:
+        for port in placement.pod.spec.host_ports:
+            addresses = self._rows.setdefault(port[:2], {})
+            rows = addresses.setdefault(port.address, Counter())
+            rows[placement.row] += sign
+            if not rows[placement.row]:
+                del rows[placement.row]
+            if not rows:
+                del addresses[port.address]
+            if not addresses:
+                del self._rows[port[:2]]

@@ -1,0 +1,33 @@
+"""NodeUnschedulable."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from pumice.api.constraints import Tolerations
+from pumice.api.node import Taint
+from pumice.api.pod import Pod
+from pumice.cluster.changes import Reads
+from pumice.cluster.columns import Mask
+from pumice.cluster.nodes import Nodes
+from pumice.framework.plugin import Filter
+
+_CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+
+
+class NodeUnschedulable(Filter[bool]):
+    """Keeps a pod off cordoned nodes, unless it tolerates that."""
+
+    name = "NodeUnschedulable"
+    reads = Reads.NODE_CORDON
+
+    def ask(self, pod: Pod) -> bool | None:
+        return _minds_cordons(pod.spec.tolerations) or None
+
+    def reject(self, ask: bool, nodes: Nodes) -> dict[str, Mask]:
+        return {"node(s) were unschedulable": nodes.cordoned()}
+
+
+@lru_cache(maxsize=1024)
+def _minds_cordons(tolerations: Tolerations) -> bool:
+    return not tolerations.tolerate(_CORDON)

@@ -1,0 +1,117 @@
+"""InterPodAffinity: a pod's own terms, and the terms of placed pods that select it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pumice.api.constraints import Term
+from pumice.api.kinds import NAMESPACE
+from pumice.api.pod import Pod
+from pumice.cluster.changes import Reads
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Mask, Vector
+from pumice.cluster.nodes import Nodes
+from pumice.framework.plugin import MAX_SCORE, Filter, RelativeScorer
+from pumice.plugins.pods.census import Bearing, Borne, Census, Query, borne_by
+from pumice.plugins.pods.domains import Topology
+
+
+@dataclass(frozen=True)
+class AffinityWeights:
+    hard_weight: int = 1  # of a placed pod's required affinity to the incoming one
+    ignores_placed_preferences: bool = False  # for a pod that has no preferences of its own
+
+
+class Rules(NamedTuple):
+    near: tuple[Term, ...]
+    may_lead: bool  # the pod matches its own `near` terms, so it may be the first of its kind
+    apart: tuple[Term, ...]
+    repelled_by: frozenset[Borne]
+
+
+class PodAffinityFilter(Filter[Rules]):
+    """It asks which terms select a pod, not for its labels, so that pods with other labels still share a class."""
+
+    name = "InterPodAffinity"
+    reads = Reads.NODE_LABELS | Reads.ALL_PODS
+    kinds = (NAMESPACE,)
+
+    def __init__(self, cluster: Cluster, args: Any = None) -> None:
+        super().__init__(cluster)
+        self._census = cluster.shared(Census)
+
+    def ask(self, pod: Pod) -> Rules | None:
+        terms = pod.spec.terms
+        if terms is None and not self.cluster.placements.with_terms:
+            return None
+        near, apart = (terms.near, terms.apart) if terms else ((), ())
+        repelled_by = frozenset(borne for borne in self._census.borne_towards(pod) if borne[0] is Bearing.APART)
+        if not (near or apart or repelled_by):
+            return None
+        return Rules(near, all(self._census.selects(term, pod) for term in near), apart, repelled_by)
+
+    def reject(self, ask: Rules, nodes: Nodes) -> dict[str, Mask]:
+        census = self._census
+        far = self._too_far(ask, nodes)
+        crowded, repelling = nodes.none(), nodes.none()
+        for term in ask.apart:
+            crowded |= census.matching(Query((term,), Topology(term.topology_key))).at(nodes) > 0
+        for borne in ask.repelled_by:
+            repelling |= census.bearers(borne).at(nodes) > 0
+        return {
+            "node(s) didn't match pod affinity rules": far,
+            "node(s) didn't match pod anti-affinity rules": crowded & ~far,
+            "node(s) didn't satisfy existing pods anti-affinity rules": repelling & ~(crowded | far),
+        }
+
+    def concerns(self, ask: Rules, pod: Pod) -> bool:
+        selected = any(self._census.selects(term, pod) for term in ask.near + ask.apart)
+        return selected or not ask.repelled_by.isdisjoint(borne_by(pod))
+
+    def _too_far(self, ask: Rules, nodes: Nodes) -> Mask:
+        # Only a pod that matches every term counts for any of them.
+        tallies = {t.topology_key: self._census.matching(Query(ask.near, Topology(t.topology_key))) for t in ask.near}
+        leads = ask.may_lead and not any(tally.total for tally in tallies.values())
+        far = nodes.none()
+        for key, tally in tallies.items():
+            far |= ~nodes.has_label(key) if leads else tally.at(nodes) == 0
+        return far
+
+
+class Leanings(NamedTuple):
+    own: tuple[tuple[Term, int], ...]
+    others: tuple[Borne, ...]
+
+
+class PodAffinityScore(RelativeScorer[Leanings]):
+    name = "InterPodAffinity"
+    reads = Reads.NODE_LABELS | Reads.ALL_PODS
+    kinds = (NAMESPACE,)
+
+    def __init__(self, cluster: Cluster, args: AffinityWeights | None = None) -> None:
+        super().__init__(cluster)
+        self._weights = args or AffinityWeights()
+        self._census = cluster.shared(Census)
+
+    def ask(self, pod: Pod) -> Leanings | None:
+        if not self.cluster.placements.with_terms and pod.spec.terms is None:
+            return None
+        own = pod.spec.terms.preferred if pod.spec.terms else ()
+        if self._weights.ignores_placed_preferences and not own:
+            return None
+        others = tuple(borne for borne in self._census.borne_towards(pod) if borne[0] is not Bearing.APART)
+        return Leanings(own, others) if own or others else None
+
+    def score(self, ask: Leanings, feasible: Nodes) -> Vector:
+        raw = np.zeros(len(feasible))
+        for term, weight in ask.own:
+            raw += self._census.matching(Query((term,), Topology(term.topology_key))).at(feasible) * weight
+        for borne in ask.others:
+            weight = self._weights.hard_weight if borne[0] is Bearing.NEAR else borne[2]
+            raw += self._census.bearers(borne).at(feasible) * weight
+        raw -= raw.min()
+        span = raw.max()
+        return np.floor(MAX_SCORE * (raw / span)) if span else raw

@@ -1,0 +1,159 @@
+"""Why a pod or a gang can or cannot start: trials that are thrown away."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pumice.api.pod import Pod
+from pumice.cluster.gangs import Gang, role_of
+from pumice.cluster.nodes import Nodes
+from pumice.framework.verdicts import Rejection, rejections, unavailable_message, weighted_scores
+from pumice.scheduler.assembly import fill_minimum, orders_to_try
+from pumice.scheduler.chooser import Chooser
+from pumice.scheduler.scheduler import Scheduler
+
+
+@dataclass(frozen=True, slots=True)
+class NodeVerdict:
+    fits: bool
+    plugin: str = ""
+    reasons: tuple[str, ...] = ()
+    scores: dict[str, int] = field(default_factory=dict)
+    total: int = 0
+
+
+@dataclass(frozen=True)
+class PodExplanation:
+    pod: Pod
+    feasible: list[str]
+    best: str | None
+    message: str
+    nodes: dict[str, NodeVerdict]
+    gates: tuple[str, ...]
+    preemption: None = None
+
+
+@dataclass(frozen=True)
+class GroupExplanation:
+    namespace: str
+    name: str
+    queue: str
+    needs: int
+    fits: int
+    blocked_by: tuple[str, ...]  # of "group", "admission", "pods", "gates" and "nodes"
+    message: str
+
+
+def explain_pod(chooser: Chooser, pod: Pod) -> PodExplanation:
+    """Judges a pod alone. One that is already placed is judged as if it were not."""
+    cluster, table = chooser.cluster, chooser.cluster.nodes
+    with cluster.trial() as trial:
+        if (own := cluster.placements.by_uid.get(pod.uid)) is not None:
+            trial.remove(own)
+        found = _rejections(chooser, pod)
+        fitting = table.present.copy()
+        verdicts: dict[int, NodeVerdict] = {}
+        for rejection in found:
+            fitting &= ~rejection.nodes
+            for row in np.flatnonzero(rejection.nodes).tolist():
+                earlier = verdicts[row].reasons if row in verdicts else ()
+                verdicts[row] = NodeVerdict(False, rejection.plugin, (*earlier, rejection.reason))
+        rows = np.flatnonzero(fitting)
+        judge = chooser.judge(pod)
+        columns = {name: values.tolist() for name, values in weighted_scores(judge, pod, Nodes(table, rows)).items()}
+        for index, row in enumerate(rows.tolist()):
+            scores = {name: values[index] for name, values in columns.items()}
+            verdicts[row] = NodeVerdict(True, scores=scores, total=sum(scores.values()))
+        needs = judge.needs(pod)
+        best = chooser.choose(pod, needs)
+    nodes = dict(sorted((table.names[row], verdict) for row, verdict in verdicts.items()))
+    return PodExplanation(
+        pod,
+        [name for name, verdict in nodes.items() if verdict.fits],
+        None if best is None else table.names[best],
+        "" if len(rows) else unavailable_message(needs, found, table.count),
+        nodes,
+        pod.spec.gates if chooser.is_gated(pod) else (),
+    )
+
+
+def why_no_node(chooser: Chooser, pod: Pod) -> str:
+    """kube-scheduler's line for a pod that fits nowhere."""
+    return unavailable_message(chooser.judge(pod).needs(pod), _rejections(chooser, pod), chooser.cluster.nodes.count)
+
+
+def _rejections(chooser: Chooser, pod: Pod) -> list[Rejection]:
+    cluster, judge = chooser.cluster, chooser.judge(pod)
+    table = cluster.nodes
+    found = rejections(judge.needs(pod), Nodes(table))
+    for row in (table.row_of[name] for name in cluster.nominees if name in table.row_of):
+        if not (rivals := chooser.rivals(pod, row)):
+            continue
+        # A node must do both with the pods that were promised room on it and without them.
+        with chooser.supposing(rivals, row):
+            with_rivals = rejections(judge.needs(pod), Nodes(table, np.array([row])))
+        if with_rivals:
+            only_row = Nodes(table).among([row])
+            found = [Rejection(each.plugin, each.reason, each.nodes & ~only_row) for each in found]
+            found += [Rejection(each.plugin, each.reason, only_row) for each in with_rivals]
+    return [rejection for rejection in found if rejection.nodes.any()]
+
+
+def explain_gang(scheduler: Scheduler, gang: Gang, planned: Sequence[Pod] = ()) -> GroupExplanation:
+    """Judges a gang alone, with its waiting pods and any `planned` ones that are yet to be made."""
+    namespace, _, name = gang.key[1].partition("/")
+    needs = gang.minimum.members
+    pods = sorted([*gang.waiting.values(), *planned], key=scheduler.order.of_member)
+    fits, lack_of_room = _room_for(scheduler.chooser, gang, pods)
+    obstacles = obstacles_before_nodes(scheduler, gang, pods) | ({"nodes": lack_of_room} if lack_of_room else {})
+    queue = (gang.group.body.spec.queue if gang.group else "") or "default"
+    return GroupExplanation(
+        namespace, name, queue, needs, min(fits, needs), tuple(obstacles), " ".join(obstacles.values())
+    )
+
+
+def obstacles_before_nodes(scheduler: Scheduler, gang: Gang, pods: list[Pod]) -> dict[str, str]:
+    """What keeps a gang from being tried at all, in a sentence for each."""
+    if gang.group is None:
+        return {"group": f"PodGroup {gang.key[1]} does not exist."}
+    obstacles = {}
+    if not scheduler.admission.has_admitted(gang) and (shortfall := scheduler.admission.shortfall(gang)):
+        obstacles["admission"] = f"Its minResources are more than the cluster has free: {shortfall}."
+    gated = [pod for pod in pods if scheduler.chooser.is_gated(pod)]
+    if not gang.could_start_with(pods):
+        obstacles["pods"] = _too_few(gang, pods)
+    elif gated and not gang.could_start_with([pod for pod in pods if not scheduler.chooser.is_gated(pod)]):
+        gates = ", ".join(sorted({gate for pod in gated for gate in pod.spec.gates}))
+        obstacles["gates"] = f"Scheduling gates hold {len(gated)} of its pods: {gates}."
+    return obstacles
+
+
+def _too_few(gang: Gang, pods: list[Pod]) -> str:
+    if (count := gang.standing + len(pods)) < gang.minimum.members:
+        return f"It has only {count} of the {gang.minimum.members} pods that must start together."
+    roles = Counter(map(role_of, pods))
+    role = next(role for role in gang.minimum.roles if roles[role] < gang.lacks(role))
+    count = gang.standing_by_role[role] + roles[role]
+    return f"Task {role} has only {count} of the {gang.minimum.roles[role]} pods that it needs."
+
+
+def _room_for(chooser: Chooser, gang: Gang, pods: list[Pod]) -> tuple[int, str]:
+    """How much of the minimum there is room for, and if not for all of it that exists, why."""
+    best = -1, ""
+    for order in orders_to_try(chooser.cluster, pods):
+        with chooser.cluster.trial() as trial:
+            placed = {placement.pod.uid for placement in fill_minimum(chooser, trial, gang, order)}
+            needs = gang.minimum.members
+            fits = min(gang.standing, needs - sum(map(gang.lacks, gang.minimum.roles)))
+            left = [pod for pod in order if pod.uid not in placed]
+            wanted = [pod for pod in left if gang.lacks(role_of(pod))] or (left if gang.standing < needs else [])
+            if not wanted:
+                return fits, ""
+            if fits > best[0]:
+                room = f"There is room for {fits} of the {needs} pods that must start together. " if needs > 1 else ""
+                best = fits, room + ("For the next, " if fits else "") + why_no_node(chooser, wanted[0])
+    return best
