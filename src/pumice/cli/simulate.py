@@ -11,7 +11,7 @@ from pumice.cli import options
 
 def _duration(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
     from pumice.api.errors import FieldError
-    from pumice.sim.annotations import seconds
+    from pumice.sim.cues import seconds
 
     try:
         return None if text is None else seconds(text)

@@ -139,7 +139,7 @@ def _use(page: Page, outcome: Outcome) -> None:
         use = uses[name]
         filled = min(math.ceil(use.average_share * _BAR_WIDTH), _BAR_WIDTH)
         bar = ("█" * filled + "░" * (_BAR_WIDTH - filled), "cyan")
-        shares = [bar, f"{use.average_share:.0%}", *([f"{use.peak_share:.0%}"] if timed else [])]
+        shares: list[Span] = [bar, f"{use.average_share:.0%}", *([f"{use.peak_share:.0%}"] if timed else [])]
         rows.append([name, amount(name, use.allocatable), amount(name, use.held), *shares])
     page.heading("Use")
     last = [">At the end", "", ">Average", ">Peak"] if timed else [">Requested", "", ">Share"]

@@ -12,7 +12,7 @@ from pumice.api.admission import Invalid, Refused, prepare
 from pumice.api.errors import FieldError, InputError, Problem
 from pumice.api.kinds import COSCHEDULING_GROUP, JOB, POD, POD_GROUP
 from pumice.api.node import Node
-from pumice.api.objects import Resource, object_key
+from pumice.api.objects import Kind, Resource, object_key
 from pumice.api.pod import Pod
 from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION
 from pumice.controllers.job import planned
@@ -25,7 +25,7 @@ from pumice.sim.server import ApiServer, Removed
 Job = Resource[Any]
 """A Volcano Job, or a PodGroup of either spelling."""
 
-_JOB_KINDS = (JOB, POD_GROUP, COSCHEDULING_GROUP)
+_JOB_KINDS: tuple[Kind[Job], ...] = (JOB, POD_GROUP, COSCHEDULING_GROUP)
 _WAITING_PHASES = ("", "Pending", "Inqueue", "Restarting", "Scheduling", "Unknown")
 
 

@@ -8,8 +8,8 @@ from pumice.api.effects import Bind, Failure
 from pumice.api.kinds import POD
 from pumice.api.objects import Object
 from pumice.api.pod import Pod, PodCondition
-from pumice.sim import annotations
-from pumice.sim.annotations import EXIT_CODE, FAIL_BINDS, RUN_FOR
+from pumice.sim import cues
+from pumice.sim.cues import EXIT_CODE, FAIL_BINDS, RUN_FOR
 from pumice.sim.documents import NewStatus
 from pumice.sim.journal import APPEARED, BOUND, DELETED, FAILED, SUCCEEDED, Event
 from pumice.sim.server import ApiServer, WriteError
@@ -57,7 +57,7 @@ class Kubelets:
     def see_node(self, node: Object) -> None:
         self._journal.append(Event(self._server.now, APPEARED, node))
         if FAIL_BINDS in node.annotations:
-            self._binds_to_fail[node.name] = annotations.bind_failures(node.annotations[FAIL_BINDS])
+            self._binds_to_fail[node.name] = cues.bind_failures(node.annotations[FAIL_BINDS])
         else:
             self._binds_to_fail.pop(node.name, None)
 
@@ -122,7 +122,7 @@ class Kubelets:
     def _end(self, pod: Pod) -> None:
         finish, deadline = _endings(pod)
         late = deadline < finish
-        code = _KILLED if late else annotations.exit_code(pod.annotations.get(EXIT_CODE, "0"))
+        code = _KILLED if late else cues.exit_code(pod.annotations.get(EXIT_CODE, "0"))
         status = NewStatus(
             phase="Failed" if code else "Succeeded",
             ended=True,
@@ -148,7 +148,7 @@ def _endings(pod: Pod) -> tuple[float, float]:
     if started is None:
         return NEVER, NEVER
     return (
-        NEVER if run_for is None else after(started, annotations.seconds(run_for)),
+        NEVER if run_for is None else after(started, cues.seconds(run_for)),
         NEVER if deadline is None else after(started, deadline),
     )
 

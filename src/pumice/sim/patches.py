@@ -22,7 +22,7 @@ def merged(target: Any, patch: Any) -> Any:
 
 def apply_patch(last: Json, new: Json) -> Json:
     """Sets all that `new` says and removes what only `last` said, so that what others wrote stays."""
-    patch = {}
+    patch: Json = {}
     for key in {**last, **new}:
         before, now = last.get(key), new.get(key)
         if isinstance(before, dict) and isinstance(now, dict):

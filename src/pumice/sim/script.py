@@ -13,8 +13,8 @@ from pumice.api.kinds import NODE, POD
 from pumice.api.manifests import Manifests
 from pumice.api.objects import Object
 from pumice.api.times import parse_time
-from pumice.sim import annotations
-from pumice.sim.annotations import DELETE_AT, ONLY_ON, PREFIX, SUBMIT_AT
+from pumice.sim import cues
+from pumice.sim.cues import DELETE_AT, ONLY_ON, PREFIX, SUBMIT_AT
 from pumice.sim.timers import after
 
 _DEFAULT_START = parse_time("2026-01-01T00:00:00Z")
@@ -65,9 +65,9 @@ class Script:
         return after(self.start, submitted) if submitted else self.start
 
     def _check_templates(self, obj: Object) -> None:
-        for field, given in annotations.of_templates(obj.json().get("spec"), "spec"):
+        for field, given in cues.of_templates(obj.json().get("spec"), "spec"):
             for name in self._read(obj, field, given):
-                if name in (SUBMIT_AT, annotations.FAIL_BINDS):
+                if name in (SUBMIT_AT, cues.FAIL_BINDS):
                     self.warnings.append(self.manifests.problem(obj, f"{field}[{name}]", "has no effect in a template"))
 
     def _read(self, obj: Object, field: str, given: Mapping[str, Any]) -> dict[str, float]:
@@ -75,7 +75,7 @@ class Script:
         for name, text in given.items():
             if name.startswith(PREFIX):
                 try:
-                    values[name] = annotations.read(name, str(text))
+                    values[name] = cues.read(name, str(text))
                 except FieldError as error:
                     self._errors.append(self.manifests.problem(obj, f"{field}[{name}]", error.message))
         return values

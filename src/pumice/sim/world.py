@@ -12,8 +12,8 @@ from pumice.api.errors import FieldError, Problem
 from pumice.api.kinds import NAMESPACE, NODE
 from pumice.api.objects import Kind, Object, Owner, object_key
 from pumice.api.pod import Pod, PodCondition
-from pumice.sim import annotations
-from pumice.sim.annotations import DELETE_AT
+from pumice.sim import cues
+from pumice.sim.cues import DELETE_AT
 from pumice.sim.documents import NewStatus
 from pumice.sim.journal import GONE, REFUSED, Event
 from pumice.sim.kubelets import Kubelets
@@ -122,7 +122,7 @@ class World:
             self.kubelets.see_node(new)
 
     def _deletion_time(self, obj: Object) -> float:
-        return after(self._script.start, annotations.seconds(obj.annotations[DELETE_AT]))
+        return after(self._script.start, cues.seconds(obj.annotations[DELETE_AT]))
 
     def _delete_due(self) -> None:
         for kind, key in self._deletions.due(self.server.now):
