@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, TypeVar
 
@@ -24,14 +24,15 @@ _EXPECTED: dict[type[inspect.Type], tuple[tuple[type, ...], str]] = {
     inspect.NoneType: ((type(None),), ""),
     inspect.DictType: ((dict,), "a mapping"),
     inspect.StructType: ((dict,), "a mapping"),
-} | dict.fromkeys(_SEQUENCES, ((list,), "a list"))
+    **dict.fromkeys(_SEQUENCES, ((list,), "a list")),
+}
 
 
 class Wire(msgspec.Struct, rename="camel", frozen=True, gc=False, omit_defaults=True):
     """Part of a manifest, field for field. What it does not name is skipped, and survives in `Object.raw`."""
 
 
-_decoder = cache(msgspec.json.Decoder)
+_decoder: Callable[[Any], msgspec.json.Decoder[Any]] = cache(msgspec.json.Decoder)
 _type_info = cache(inspect.type_info)
 
 

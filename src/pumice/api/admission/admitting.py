@@ -10,21 +10,21 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from pumice.api.admission.limit_range import apply_defaults, check_bounds
+from pumice.api.admission.limit_range import apply_defaults, check_bounds, is_satisfied
 from pumice.api.admission.pod_checks import check_typed_spec
 from pumice.api.admission.pod_schema import Spec
 from pumice.api.admission.pod_updates import update_pod
 from pumice.api.admission.priority import Priorities
 from pumice.api.admission.rules import NO_RULES, RULES
-from pumice.api.admission.runtime_class import apply_runtime_class
+from pumice.api.admission.runtime_class import adds_anything, apply_runtime_class
 from pumice.api.admission.spelling import nearest
 from pumice.api.admission.verdicts import Invalid, require_none
 from pumice.api.core import LimitRangeBody, RuntimeClassBody
+from pumice.api.decoding import Metadata, assemble_pod
 from pumice.api.errors import FieldError
 from pumice.api.kinds import LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS
 from pumice.api.objects import Object, Resource
 from pumice.api.pod import Pod
-from pumice.api.pod_decoding import decode_pod_parts
 from pumice.api.store import Store
 from pumice.api.wire import read, show
 
@@ -46,7 +46,7 @@ class Admission:
         self._by_namespace: dict[str, _LimitRanges] = {}
 
     def admit(self, obj: _ObjectT) -> _ObjectT:
-        """The object as it would be created. Raises `Invalid`, or `Refused` if only the cluster's state is against it."""
+        """The object as it would be created. Raises `Invalid`, or `Refused` if only the cluster is against it."""
         if obj.uid:
             return obj
         if isinstance(obj, Pod):
@@ -72,7 +72,7 @@ class Admission:
             return new
         if isinstance(old, Pod) and isinstance(new, Pod):
             return cast(_ObjectT, update_pod(old, new))
-        require_none(_check_immutable(old, new))
+        require_none(_check_update(old, new))
         if new.kind is PRIORITY_CLASS:
             self._check_only_default(new)
         return new
@@ -86,14 +86,15 @@ class Admission:
     def _shape(self, pod: Pod) -> Pod:
         ranges = self._ranges_in(pod.namespace)
         runtime = self._runtime(pod.spec.runtime_class) if pod.spec.runtime_class else None
-        if runtime is None and not ranges:
+        satisfied = all(is_satisfied(pod.spec.containers, each.body) for each in ranges)
+        if satisfied and not (runtime and adds_anything(runtime.body)):
             return pod
         document = _open(pod.raw)
         given = bytes(document["spec"])
         shaped = _shaped_spec(given, ranges, runtime)
         if shaped == given:
             return pod
-        spec = decode_pod_parts(shaped, b"{}", pod.namespace)[0]
+        spec = assemble_pod(Metadata(namespace=pod.namespace), shaped, bytes(document.get("status", b"")), pod.raw).spec
         return replace(pod, spec=spec, raw=msgspec.json.encode(document | {"spec": Raw(shaped)}))
 
     def _ranges_in(self, namespace: str) -> _LimitRanges:
@@ -122,15 +123,18 @@ def _shaped_spec(data: bytes, ranges: _LimitRanges, runtime: Resource[RuntimeCla
     if ranges:
         typed = read(shaped, Spec, "spec")
         names = ", ".join(each.name for each in ranges)
-        for fault in check_typed_spec(typed, "spec"):
+        for fault in check_typed_spec(typed, "spec", {}):
             faults.append(FieldError(fault.field, f"{fault.message} (with the defaults of LimitRange {names})"))
         faults += (fault for each in ranges for fault in check_bounds(typed, each.name, each.body))
     require_none(faults)
     return shaped
 
 
-def _check_immutable(old: Object, new: Object) -> Iterator[FieldError]:
-    for field in RULES.get(new.kind, NO_RULES).immutable:
+def _check_update(old: Object, new: Object) -> Iterator[FieldError]:
+    rules = RULES.get(new.kind, NO_RULES)
+    if rules.check_update:
+        yield from rules.check_update(old, new)
+    for field in rules.immutable:
         before, after = _value_at(old, field), _value_at(new, field)
         if before != after:
             yield FieldError(field, f"cannot be changed once it is set: expected {show(before)}, got {show(after)}")

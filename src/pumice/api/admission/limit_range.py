@@ -13,7 +13,7 @@ from pumice.api.admission.resource_checks import check_quantities, combined, is_
 from pumice.api.core import Limit, LimitRangeBody
 from pumice.api.errors import FieldError
 from pumice.api.quantity import Quantity, millis, read_millis
-from pumice.api.requests import Millis
+from pumice.api.requests import Container, Millis
 from pumice.api.wire import Json, read, show
 
 _TYPES = ("Container", "Pod", "PersistentVolumeClaim")
@@ -68,6 +68,19 @@ def apply_defaults(spec: Json, limit_range: LimitRangeBody) -> None:
                 resources = container["resources"] = container.get("resources") or {}
                 fill(resources, "limits", limit.default)
                 fill(resources, "requests", limit.default_request)
+
+
+def is_satisfied(containers: tuple[Container, ...], limit_range: LimitRangeBody) -> bool:
+    """Whether the range surely has nothing to add to these containers, and nothing against them."""
+    return all(
+        limit.type == "Container"
+        and limit.default.keys() <= each.limits.keys()
+        and limit.default_request.keys() <= each.requests.keys()
+        and not any(_check_within(limit, each.requests, each.limits, "", ""))
+        for limit in limit_range.spec.limits
+        if limit.type in ("Container", "Pod")
+        for each in containers
+    )
 
 
 def check_bounds(spec: Spec, name: str, limit_range: LimitRangeBody) -> Iterator[FieldError]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, LABEL_KEY, LABEL_VALUE, check_labels
 from pumice.api.admission.pod_schema import PREFERRED, REQUIRED, Affinity, PodTerm, SpreadConstraint, TimedToleration
@@ -41,18 +41,18 @@ def check_selector(selector: LabelSelector | None, field: str) -> Errors:
             yield from _check_requirement(each, place, any_values=False)
 
 
-def check_affinity(affinity: Affinity, field: str) -> Errors:
+def check_affinity(affinity: Affinity, field: str, labels: Mapping[str, str]) -> Errors:
     yield from _check_node_affinity(affinity.node_affinity, f"{field}.nodeAffinity")
     for name, terms in (("podAffinity", affinity.pod_affinity), ("podAntiAffinity", affinity.pod_anti_affinity)):
         for index, term in enumerate(terms.required):
-            yield from _check_pod_term(term, f"{field}.{name}.{REQUIRED}[{index}]")
+            yield from _check_pod_term(term, f"{field}.{name}.{REQUIRED}[{index}]", labels)
         for index, weighted in enumerate(terms.preferred):
             place = f"{field}.{name}.{PREFERRED}[{index}]"
             yield from _check_weight(weighted.weight, place)
-            yield from _check_pod_term(weighted.pod_affinity_term, f"{place}.podAffinityTerm")
+            yield from _check_pod_term(weighted.pod_affinity_term, f"{place}.podAffinityTerm", labels)
 
 
-def check_spread(constraints: Sequence[SpreadConstraint], field: str) -> Errors:
+def check_spread(constraints: Sequence[SpreadConstraint], field: str, labels: Mapping[str, str]) -> Errors:
     seen = set()
     for index, each in enumerate(constraints):
         place = f"{field}[{index}]"
@@ -67,6 +67,7 @@ def check_spread(constraints: Sequence[SpreadConstraint], field: str) -> Errors:
             yield FieldError(f"{place}.minDomains", "can be set only with whenUnsatisfiable: DoNotSchedule")
         yield from check_selector(each.label_selector, f"{place}.labelSelector")
         yield from _check_label_keys(each.match_label_keys, each.label_selector, f"{place}.matchLabelKeys")
+        yield from _check_merge(each, place, labels)
 
 
 def _check_node_affinity(affinity: NodeAffinity, field: str) -> Errors:
@@ -111,7 +112,7 @@ def _check_requirement(given: Requirement, field: str, *, any_values: bool) -> E
         yield from LABEL_VALUE.check(value, f"{field}.values[{index}]")
 
 
-def _check_pod_term(term: PodTerm, field: str) -> Errors:
+def _check_pod_term(term: PodTerm, field: str, labels: Mapping[str, str]) -> Errors:
     yield from LABEL_KEY.check(term.topology_key, f"{field}.topologyKey")
     yield from check_selector(term.label_selector, f"{field}.labelSelector")
     yield from check_selector(term.namespace_selector, f"{field}.namespaceSelector")
@@ -119,6 +120,7 @@ def _check_pod_term(term: PodTerm, field: str) -> Errors:
         yield from DNS_LABEL.check(namespace, f"{field}.namespaces[{index}]")
     yield from _check_label_keys(term.match_label_keys, term.label_selector, f"{field}.matchLabelKeys")
     yield from _check_label_keys(term.mismatch_label_keys, term.label_selector, f"{field}.mismatchLabelKeys")
+    yield from _check_merge(term, field, labels)
     for key in term.match_label_keys:
         if key in term.mismatch_label_keys:
             yield FieldError(f"{field}.matchLabelKeys", f"{show(key)} is in mismatchLabelKeys too: keep one")
@@ -129,6 +131,17 @@ def _check_label_keys(keys: Sequence[str], selector: LabelSelector | None, field
         yield FieldError(field, "needs a labelSelector beside it, if only an empty one")
     for index, key in enumerate(keys):
         yield from LABEL_KEY.check(key, f"{field}[{index}]")
+
+
+def _check_merge(term: PodTerm | SpreadConstraint, field: str, labels: Mapping[str, str]) -> Errors:
+    """Once the pod's own label is merged in, the selector may name its key only once."""
+    selector = term.label_selector or LabelSelector()
+    for index, key in enumerate(term.match_label_keys):
+        named = [each for each in selector.match_expressions if each.key == key]
+        if key in labels and (merged := Requirement(key, "In", (labels[key],))) not in named:
+            named.append(merged)
+        if len(named) + (key in selector.match_labels) > 1:
+            yield FieldError(f"{field}.matchLabelKeys[{index}]", f"{show(key)} is in labelSelector too: keep one")
 
 
 def _check_weight(weight: int, field: str) -> Errors:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
 from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, LABEL_KEY, Format, check_annotations, check_labels
 from pumice.api.admission.placement_checks import check_affinity, check_spread, check_tolerations
-from pumice.api.admission.pod_schema import ContainerSpec, Spec, Template
+from pumice.api.admission.pod_schema import ContainerSpec, Spec, Template, TemplateMetadata
 from pumice.api.admission.resource_checks import check_pod_resources, check_quantities, check_requirements
 from pumice.api.errors import FieldError
 from pumice.api.wire import Json, mismatches, read, show
@@ -17,6 +17,7 @@ from pumice.api.wire import Json, mismatches, read, show
 
 def check_pod_template(template: Json, field: str) -> Iterator[FieldError]:
     """The faults in the template at `field`. It may be of any shape, and need not have its defaults."""
+    metadata = TemplateMetadata()
     try:
         metadata = read(msgspec.json.encode(template), Template, field).metadata
     except FieldError:
@@ -25,10 +26,10 @@ def check_pod_template(template: Json, field: str) -> Iterator[FieldError]:
         yield from check_labels(metadata.labels, f"{field}.metadata.labels")
         yield from check_annotations(metadata.annotations, f"{field}.metadata.annotations")
     if isinstance(template, dict):
-        yield from check_pod_spec(template.get("spec") or {}, f"{field}.spec")
+        yield from check_pod_spec(template.get("spec") or {}, f"{field}.spec", metadata.labels)
 
 
-def check_pod_spec(spec: Json, field: str = "spec") -> Iterator[FieldError]:
+def check_pod_spec(spec: Json, field: str = "spec", labels: Mapping[str, str] | None = None) -> Iterator[FieldError]:
     """The faults in the spec at `field`. It may be of any shape, and need not have its defaults."""
     try:
         given = read(msgspec.json.encode(spec), Spec, field)
@@ -36,10 +37,10 @@ def check_pod_spec(spec: Json, field: str = "spec") -> Iterator[FieldError]:
         yield from list(mismatches(spec, Spec, field)) or [error]
         yield from _check_sound_parts(spec, field)
     else:
-        yield from check_typed_spec(given, field)
+        yield from check_typed_spec(given, field, labels or {})
 
 
-def check_typed_spec(spec: Spec, field: str) -> Iterator[FieldError]:
+def check_typed_spec(spec: Spec, field: str, labels: Mapping[str, str]) -> Iterator[FieldError]:
     if not spec.containers:
         yield FieldError(f"{field}.containers", "is required: expected at least one container")
     faults = list(_check_containers(spec, field))
@@ -68,9 +69,9 @@ def check_typed_spec(spec: Spec, field: str) -> Iterator[FieldError]:
     if spec.tolerations:
         yield from check_tolerations(spec.tolerations, f"{field}.tolerations")
     if spec.affinity:
-        yield from check_affinity(spec.affinity, f"{field}.affinity")
+        yield from check_affinity(spec.affinity, f"{field}.affinity", labels)
     if spec.topology_spread_constraints:
-        yield from check_spread(spec.topology_spread_constraints, f"{field}.topologySpreadConstraints")
+        yield from check_spread(spec.topology_spread_constraints, f"{field}.topologySpreadConstraints", labels)
 
 
 def _check_sound_parts(spec: Any, field: str) -> Iterator[FieldError]:
@@ -79,7 +80,7 @@ def _check_sound_parts(spec: Any, field: str) -> Iterator[FieldError]:
         return
     sound = {key: value for key, value in spec.items() if not any(mismatches({key: value}, Spec))}
     broken = tuple(f"{field}.{key}" for key in spec if key not in sound)
-    for error in check_typed_spec(read(msgspec.json.encode(sound), Spec, field), field):
+    for error in check_typed_spec(read(msgspec.json.encode(sound), Spec, field), field, {}):
         if error.field not in broken:
             yield error
 

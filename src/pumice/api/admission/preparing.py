@@ -63,7 +63,7 @@ def prepare(kind: Kind[ObjectT_co], manifest: Json) -> ObjectT_co:
 
 
 def prepare_json(kind: Kind[Any], raw: bytes) -> tuple[Object, Doubts]:
-    """As `prepare`, with the fields that look misspelt. An object with a uid came from a cluster and is only decoded."""
+    """As `prepare`, with the fields that look misspelt. One with a uid came from a cluster and is only decoded."""
     if kind is POD:
         try:
             if prepared := _prepare_sound_pod(raw):
@@ -112,7 +112,7 @@ def _annotation_doubts(annotations: bytes) -> Doubts:
 @lru_cache(maxsize=4096)
 def _defaulted_spec(data: bytes, labels: bytes) -> tuple[bytes, Doubts]:
     given = read(data, Spec, "spec")
-    for fault in check_typed_spec(given, "spec"):
+    for fault in check_typed_spec(given, "spec", read_texts(labels, _LABELS)):
         raise FieldError(fault.field, fault.message)
     spec = msgspec.json.decode(data)
     doubts = tuple(unknown_fields(spec, POD_SPEC, "spec"))

@@ -10,11 +10,12 @@ import msgspec
 
 from pumice.api import kinds
 from pumice.api.admission import known_fields
-from pumice.api.admission.job import JOB_FIELDS, check_job, default_job
+from pumice.api.admission.job import JOB_FIELDS, check_job, check_job_update, default_job
 from pumice.api.admission.limit_range import check_limit_range, default_limit_range
 from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, LABEL_KEY, LABEL_VALUE, Format, check_labels
 from pumice.api.admission.placement_checks import check_selector, check_tolerations
 from pumice.api.admission.pod_checks import check_pod_spec
+from pumice.api.admission.pod_schema import Template
 from pumice.api.admission.priority import check_priority_class
 from pumice.api.admission.resource_checks import check_quantities
 from pumice.api.admission.spelling import Fields
@@ -37,10 +38,19 @@ class Rules:
     check: Callable[[Json], Iterable[FieldError]] | None = None
     name: Format = DNS_NAME
     immutable: tuple[str, ...] = ()  # fields that an update may not change
+    check_update: Callable[[Any, Any], Iterable[FieldError]] | None = None  # of the old object and the new
 
 
 def _typed(manifest: Json, schema: type[_T]) -> _T:
     return read(msgspec.json.encode(manifest), schema)
+
+
+def _check_pod(manifest: Json) -> Iterator[FieldError]:
+    try:
+        labels = _typed(manifest, Template).metadata.labels
+    except FieldError:  # told with the rest of the metadata
+        labels = {}
+    return check_pod_spec(manifest.get("spec") or {}, "spec", labels)
 
 
 def _default_node(manifest: Json) -> None:
@@ -100,7 +110,7 @@ def _check_group(manifest: Json) -> Iterator[FieldError]:
 NO_RULES = Rules()
 RULES: Mapping[Kind[Any], Rules] = {
     # A pod's defaults depend on its spec alone, so `preparing` applies them once for all the pods that share one.
-    kinds.POD: Rules(fields=known_fields.POD, check=lambda manifest: check_pod_spec(manifest.get("spec") or {})),
+    kinds.POD: Rules(fields=known_fields.POD, check=_check_pod),
     kinds.NODE: Rules(fields=known_fields.NODE, default=_default_node, check=_check_node),
     kinds.NAMESPACE: Rules(fields=known_fields.NAMESPACE, default=_default_namespace, name=DNS_LABEL),
     kinds.SERVICE: Rules(check=_check_plain_selector, name=DNS_LABEL),
@@ -115,7 +125,7 @@ RULES: Mapping[Kind[Any], Rules] = {
     ),
     kinds.RUNTIME_CLASS: Rules(fields=known_fields.RUNTIME_CLASS, check=_check_runtime_class, immutable=("handler",)),
     kinds.LIMIT_RANGE: Rules(fields=known_fields.LIMIT_RANGE, default=default_limit_range, check=check_limit_range),
-    kinds.JOB: Rules(fields=JOB_FIELDS, default=default_job, check=check_job),
+    kinds.JOB: Rules(fields=JOB_FIELDS, default=default_job, check=check_job, check_update=check_job_update),
     kinds.POD_GROUP: Rules(fields=known_fields.POD_GROUP, check=_check_group),
     kinds.COSCHEDULING_GROUP: Rules(fields=known_fields.COSCHEDULING_GROUP, check=_check_group),
 }

@@ -14,6 +14,10 @@ from pumice.api.quantity import read_millis
 from pumice.api.wire import Json, show
 
 
+def adds_anything(runtime: RuntimeClassBody) -> bool:
+    return bool(runtime.overhead.pod_fixed or runtime.scheduling.node_selector or runtime.scheduling.tolerations)
+
+
 def apply_runtime_class(spec: Json, runtime: Resource[RuntimeClassBody]) -> Iterator[FieldError]:
     """Changes `spec` in place, and yields whatever in it contradicts the class."""
     source = f"RuntimeClass {runtime.name}"

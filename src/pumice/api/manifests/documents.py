@@ -15,6 +15,8 @@ from pumice.api.manifests.json_text import looks_like_json, split_json
 from pumice.api.manifests.places import Place, Unreadable
 from pumice.api.manifests.yaml_text import split_yaml, yaml_to_json
 
+_LARGEST_HANDWRITTEN = 2**20  # bytes. A larger file that fails as JSON is not worth a slow second try as YAML.
+
 
 @dataclass(frozen=True)
 class Document:
@@ -54,6 +56,9 @@ def scan(data: bytes, file: str) -> Iterator[Document | Problem]:
             json_fault = Problem(fault.message, file, fault.line)
     # YAML in flow style begins as JSON does. If it is not that either, the name and the quotes say what was meant.
     meant_json = file.endswith(".json") or (data[:200].lstrip(b"{[ \t\r\n")[:1] == b'"' and b"\n---" not in data)
+    if json_fault and meant_json and len(data) > _LARGEST_HANDWRITTEN:
+        yield json_fault
+        return
     for text, line in split_yaml(data.decode()):
         try:
             json, place = yaml_to_json(text, line)

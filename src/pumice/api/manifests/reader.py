@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec import Raw
@@ -36,7 +36,7 @@ class _Header(Wire, frozen=True):
     items: Raw = Raw()
 
 
-class _Origin(NamedTuple):
+class _Origin(msgspec.Struct, frozen=True, gc=False):
     document: Document
     path: tuple[int, ...]  # the index in each list that encloses the object
 
@@ -147,7 +147,7 @@ class _Reader:
     def _add_items(self, header: _Header, origin: _Origin) -> None:
         name = header.kind.removesuffix("List")
         version = header.api_version if name else ""
-        document, path = origin
+        document, path = origin.document, origin.path
         given = header.items and header.items != Raw(b"null")
         for index, item in enumerate(read(header.items, list[Raw], "items") if given else ()):
             self._add(bytes(item), _Origin(document, (*path, index)), version, name)

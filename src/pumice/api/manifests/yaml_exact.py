@@ -198,7 +198,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, first_line: int) -> Un
     lines = text.rstrip().split("\n")
     index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     message = f"is not valid YAML: {error.problem}"
-    if re.match(r"[ -]*\t", lines[index]):
+    if "nesting depth" in message:  # some versions of the parser look ahead, and stop first
+        message = TOO_DEEP
+    elif re.match(r"[ -]*\t", lines[index]):
         message = "is indented with a tab: YAML allows only spaces"
     elif "{{" in lines[index]:
         message += ": if this is a template, render it first"

@@ -28,11 +28,11 @@ _ORDINARY_BYTES = bytes([ord("\n"), *range(0x20, 0x7F)])
 _END = r"(?=[ ]*(?:[\n,\]}]|:\s)|[ ]+\#)"
 # The first character of a word is matched first, and only then told apart, because the search for it is quick.
 _AMBIGUOUS = re.compile(
-    rf"""[-+.0-9yYnNoOTF&*!<?%@`|>:] (?<![^\s\[{{,].) (?:
+    rf"""[-+._0-9yYnNoOTF&*!<?%@`|>:] (?<![^\s\[{{,].) (?:
           (?<=[&*!<?%@`:])
         | (?<=[|>]) (?!-?\n[ ]+[^\s])
         | (?<=[yYnNoOTF]) (?i:es|o|n|ff|rue|alse|ULL(?<!null))? {_END} (?<!null)
-        | (?<=[-+.0-9]) (?<!-(?=\s)) (?!(?<=[1-9])[0-9]{{0,14}}{_END}|(?<=0)(?:\.[0-9]{{0,3}}[1-9])?{_END})
+        | (?<=[-+._0-9]) (?<!-(?=\s)) (?!(?<=[1-9])[0-9]{{0,14}}{_END}|(?<=0)(?:\.[0-9]{{0,3}}[1-9])?{_END})
           (?:[0-9_]*+\.?[0-9_]*+(?:[eE][-+]?[0-9_]+)?|0?[xXoObB][-+0-9a-fA-F_]+|\.?(?i:inf|nan)) {_END}
     )""",
     re.VERBOSE,
