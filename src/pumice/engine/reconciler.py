@@ -54,6 +54,7 @@ class _Work:
     writes: dict[_Write, None] = field(default_factory=dict)
     unanswered: int = 0
     dirty: bool = False
+    wake_at: float | None = None  # set as a timer once the writes have settled
     setbacks: dict[_Sort, _Setback] = field(default_factory=dict)
     awaits: Sequence[Ref] = ()
 
@@ -169,9 +170,8 @@ class Reconciler:
             self._await(item, work, plan.awaits)
         if work.writes or work.setbacks or work.awaits:
             self._work[item] = work
-        # A key that writes is reconciled again when its writes end, and asks for its timer then.
+        work.wake_at = plan.wake_at
         self._timers.set(item, None if work.writes else plan.wake_at)
-        work.dirty = bool(work.writes) and plan.wake_at is not None
         return plan.effects
 
     def _held_back(self, plan: Plan, work: _Work, now: float) -> Plan:
@@ -231,7 +231,7 @@ class Reconciler:
         del work.writes[write]
         if work.writes:
             return
-        self._timers.set(write.item, None)
+        self._timers.set(write.item, work.wake_at)
         if work.dirty:
             self._ready[write.item] = None
         if not work.setbacks and not work.awaits:
