@@ -26,6 +26,8 @@ _ITEM_START = re.compile(r"\n(?=- )")
 _ODD_CHARACTER = re.compile(r"[^\n -~\xa0-\u2027\u202a-\ud7ff]")
 _ORDINARY_BYTES = bytes([ord("\n"), *range(0x20, 0x7F)])
 _END = r"(?=[ ]*(?:[\n,\]}]|:\s)|[ ]+\#)"
+# Its branches: anchors, tags, merges and other indicators; block scalars but the plainest; booleans and nulls that
+# only one version has; and numbers but the plainest.
 # The first character of a word is matched first, and only then told apart, because the search for it is quick.
 _AMBIGUOUS = re.compile(
     rf"""[-+._0-9yYnNoOTF&*!<?%@`|>:] (?<![^\s\[{{,].) (?:
@@ -33,7 +35,9 @@ _AMBIGUOUS = re.compile(
         | (?<=[|>]) (?!-?\n[ ]+[^\s])
         | (?<=[yYnNoOTF]) (?i:es|o|n|ff|rue|alse|ULL(?<!null))? {_END} (?<!null)
         | (?<=[-+._0-9]) (?<!-(?=\s)) (?!(?<=[1-9])[0-9]{{0,14}}{_END}|(?<=0)(?:\.[0-9]{{0,3}}[1-9])?{_END})
-          (?:[0-9_]*+\.?[0-9_]*+(?:[eE][-+]?[0-9_]+)?|0?[xXoObB][-+0-9a-fA-F_]+|\.?(?i:inf|nan)) {_END}
+          (?: [0-9_]*+\.?[0-9_]*+(?:[eE][-+_]*[0-9_]+)?
+            | (?<=[-+_0])[0_]*[xXoObB][-+]?[0-9a-fA-F_]+
+            | \.?(?i:inf|nan) ) {_END}
     )""",
     re.VERBOSE,
 )
@@ -83,7 +87,7 @@ def _lazy_place(text: str, line: int) -> Place:
 
 
 def _may_nest_deeply(text: str) -> bool:
-    """A level of block style takes half a column at least, and one of flow style a bracket."""
+    """In block style, two levels take a column at least."""
     return " " * (MAX_DEPTH // 2) in text or "- - - " in text
 
 
