@@ -10,10 +10,11 @@ from pumice.api.pod import Pod
 from pumice.report.page import Page, Span
 from pumice.report.words import amount, counted, some_of
 from pumice.report.workloads import requests_of
-from pumice.scheduler.explanation import PodExplanation
+from pumice.scheduler.explanation import GroupExplanation, PodExplanation
 from pumice.sim.inquiry import Inquiry, Job, group_key, is_pending, standing
 
 _MOST_UNASKED = 8  # answers of each sort, when no names were given
+_MOST_JUDGED = 100  # jobs among which to look for blocked ones, which are shown first
 _MOST_TASKS = 3
 _MOST_REASONS = 10
 _BEST_NODES = 3
@@ -22,7 +23,7 @@ _BEST_NODES = 3
 def answer(page: Page, inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> None:
     if named:
         for job in jobs:
-            _job(page, inquiry, job)
+            _job(page, inquiry, job, inquiry.explain_job(job))
         for pod in pods:
             _named_pod(page, inquiry, pod)
     elif pods or jobs:
@@ -32,8 +33,9 @@ def answer(page: Page, inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job
 
 
 def _survey(page: Page, inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job]) -> None:
-    for job in jobs[:_MOST_UNASKED]:
-        _job(page, inquiry, job)
+    judged = [(job, inquiry.explain_job(job)) for job in jobs[:_MOST_JUDGED]]
+    for job, found in sorted(judged, key=lambda each: not each[1].blocked_by)[:_MOST_UNASKED]:
+        _job(page, inquiry, job, found)
     groups = _alike(pod for pod in pods if inquiry.job_of(pod) is None)
     for group in groups[:_MOST_UNASKED]:
         _pods(page, inquiry, group, named=False)
@@ -49,11 +51,13 @@ def _named_pod(page: Page, inquiry: Inquiry, pod: Pod) -> None:
         return
     _pods(page, inquiry, [pod], named=True)
     if job := inquiry.job_of(pod):
-        _job_verdict(page, inquiry, job, "Its job")
+        _job_verdict(page, f"Its job {job.key}", inquiry.explain_job(job))
 
 
-def _job(page: Page, inquiry: Inquiry, job: Job) -> None:
-    _job_verdict(page, inquiry, job, "Job")
+def _job(page: Page, inquiry: Inquiry, job: Job, found: GroupExplanation) -> None:
+    _job_verdict(page, f"Job {job.key}", found)
+    if not found.blocked_by:
+        return
     planned = inquiry.plan(job)[1] if job.kind is JOB else []
     groups = _alike([*filter(is_pending, inquiry.members(job)), *planned])
     for group in groups[:_MOST_TASKS]:
@@ -65,15 +69,13 @@ def _job(page: Page, inquiry: Inquiry, job: Job) -> None:
         page.line((f"and {counted(rest, 'more pod')}", "dim"))
 
 
-def _job_verdict(page: Page, inquiry: Inquiry, job: Job, title: str) -> None:
-    found = inquiry.explain_job(job)
-    verdict = ("cannot start", "red") if found.blocked_by else ("can start", "green")
-    room = "all of them" if found.fits >= found.needs else f"{found.fits:,}" if found.fits else "none"
-    page.heading(f"{title} {job.key} ", verdict, ".")
-    if found.needs:
-        page.line(f"It needs {counted(found.needs, 'pod')} at once, and the nodes have room for {room}.")
-    if found.message:
-        page.line(found.message)
+def _job_verdict(page: Page, subject: str, found: GroupExplanation) -> None:
+    if found.blocked_by:
+        page.heading(f"{subject} ", ("cannot start", "red"), ".")
+        page.sentences(found.message)
+    else:
+        room = f": there is room for the {counted(found.needs, 'pod')} that it needs" if found.needs else ""
+        page.heading(f"{subject} ", ("can start", "green"), f"{room}.")
 
 
 def _pods(page: Page, inquiry: Inquiry, group: Sequence[Pod], *, named: bool) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
@@ -33,6 +34,11 @@ class Page:
 
     def line(self, *spans: Span, indent: int = 2) -> None:
         self._parts.append(Padding.indent(_text(spans), indent))
+
+    def sentences(self, message: str, indent: int = 2) -> None:
+        """A line for each, since a long message is hard to read as one paragraph."""
+        for sentence in re.split(r"(?<=\.) (?=[A-Z0-9])", message):
+            self.line(sentence, indent=indent)
 
     def table(self, headers: Sequence[str], rows: Iterable[Sequence[Span]], *, indent: int = 2) -> None:
         """A header that starts with `>` aligns its column to the right."""

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from difflib import get_close_matches
 from typing import Any
 
 from pumice.api.errors import FieldError
 from pumice.api.times import parse_duration
 
-PREFIX = "sim.pumice/"
-SUBMIT_AT = f"{PREFIX}submit-at"
-DELETE_AT = f"{PREFIX}delete-at"
-RUN_FOR = f"{PREFIX}run-for"
-EXIT_CODE = f"{PREFIX}exit-code"
-FAIL_BINDS = f"{PREFIX}fail-binds"
+SUBMIT_AT = "sim.pumice/submit-at"
+DELETE_AT = "sim.pumice/delete-at"
+RUN_FOR = "sim.pumice/run-for"
+EXIT_CODE = "sim.pumice/exit-code"
+FAIL_BINDS = "sim.pumice/fail-binds"
 
 ONLY_ON = {RUN_FOR: "Pod", EXIT_CODE: "Pod", FAIL_BINDS: "Node"}
 
@@ -43,22 +41,13 @@ def _is_count(text: str) -> bool:
     return text.isascii() and text.isdigit() and len(text) < 19
 
 
-_READERS: Mapping[str, Callable[[str], float]] = {
+READERS: Mapping[str, Callable[[str], float]] = {
     SUBMIT_AT: seconds,
     DELETE_AT: seconds,
     RUN_FOR: seconds,
     EXIT_CODE: exit_code,
     FAIL_BINDS: bind_failures,
 }
-
-
-def read(name: str, text: str) -> float:
-    """The value of any annotation that starts with `PREFIX`."""
-    if name not in _READERS:
-        nearest = get_close_matches(name, _READERS, n=1, cutoff=0.8)
-        advice = f"did you mean {nearest[0]}?" if nearest else f"it knows {', '.join(_READERS)}"
-        raise FieldError("", f"the simulator has no such annotation; {advice}")
-    return _READERS[name](text)
 
 
 def of_templates(value: Any, path: str) -> Iterator[tuple[str, Mapping[str, Any]]]:

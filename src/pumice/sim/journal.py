@@ -13,8 +13,8 @@ EVICTED = "Evicted"
 DELETED = "Deleted"
 REFUSED = "Refused"
 
-# These two are no part of the output. They complete the account of what was held, and of how much there was.
-APPEARED = "Appeared"  # a node, or a pod that came with one, was added or changed
+# These two are no part of the output. They complete the account of use and of waits.
+APPEARED = "Appeared"  # a Job was added; or a node, or a pod that came with one, was added or changed
 GONE = "Gone"  # a node or a pod no longer exists
 UNLISTED = frozenset({APPEARED, GONE})
 

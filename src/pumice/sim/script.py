@@ -14,7 +14,7 @@ from pumice.api.manifests import Manifests
 from pumice.api.objects import Object
 from pumice.api.times import parse_time
 from pumice.sim import cues
-from pumice.sim.cues import DELETE_AT, ONLY_ON, PREFIX, SUBMIT_AT
+from pumice.sim.cues import DELETE_AT, ONLY_ON, READERS, SUBMIT_AT
 from pumice.sim.timers import after
 
 _DEFAULT_START = parse_time("2026-01-01T00:00:00Z")
@@ -73,9 +73,9 @@ class Script:
     def _read(self, obj: Object, field: str, given: Mapping[str, Any]) -> dict[str, float]:
         values = {}
         for name, text in given.items():
-            if name.startswith(PREFIX):
+            if name in READERS:
                 try:
-                    values[name] = cues.read(name, str(text))
+                    values[name] = READERS[name](str(text))
                 except FieldError as error:
                     self._errors.append(self.manifests.problem(obj, f"{field}[{name}]", error.message))
         return values

@@ -9,13 +9,13 @@ from pumice.api import kinds
 from pumice.api.admission import Invalid, Refused
 from pumice.api.effects import Announce, Bind, Create, Delete, Effect, Failure, MarkWaiting, Patch
 from pumice.api.errors import FieldError, Problem
-from pumice.api.kinds import NAMESPACE, NODE
+from pumice.api.kinds import JOB, NAMESPACE, NODE
 from pumice.api.objects import Kind, Object, Owner, object_key
 from pumice.api.pod import Pod, PodCondition
 from pumice.sim import cues
 from pumice.sim.cues import DELETE_AT
 from pumice.sim.documents import NewStatus
-from pumice.sim.journal import GONE, REFUSED, Event
+from pumice.sim.journal import APPEARED, GONE, REFUSED, Event
 from pumice.sim.kubelets import Kubelets
 from pumice.sim.script import Script
 from pumice.sim.server import ApiServer, WriteError
@@ -87,7 +87,7 @@ class World:
                 last_applied[new.uid] = document
                 if DELETE_AT in document.annotations:
                     self._deletions.set((new.kind, new.key), self._deletion_time(document))
-                self._show_kubelets(new, old)
+                self._notice(new, old)
 
     def _create(self, effect: Create) -> Object:
         try:
@@ -102,7 +102,7 @@ class World:
         # What replaces a deleted pod comes from the same template, and must not be deleted for the same annotation.
         if DELETE_AT in new.annotations and (time := self._deletion_time(new)) > self.server.now:
             self._deletions.set((new.kind, new.key), time)
-        self._show_kubelets(new, None)
+        self._notice(new, None)
         return new
 
     def _patch(self, effect: Patch) -> Object:
@@ -111,15 +111,17 @@ class World:
             new = self.server.patch(effect.target, effect.patch, status=effect.status, if_unchanged=effect.if_unchanged)
         except (Invalid, Refused, FieldError) as refusal:
             raise WriteError(Failure.REFUSED, str(refusal)) from None
-        self._show_kubelets(new, old)
+        self._notice(new, old)
         return new
 
-    def _show_kubelets(self, new: Object, old: Any) -> None:
+    def _notice(self, new: Object, old: Any) -> None:
         if isinstance(new, Pod):
             if new.node_name or old is not None or new.deleted is not None:
                 self.kubelets.see_pod(new, old)
         elif new.kind is NODE:
             self.kubelets.see_node(new)
+        elif new.kind is JOB and old is None:
+            self.journal.append(Event(self.server.now, APPEARED, new))
 
     def _deletion_time(self, obj: Object) -> float:
         return after(self._script.start, cues.seconds(obj.annotations[DELETE_AT]))

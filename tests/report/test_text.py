@@ -1,0 +1,136 @@
+import io
+
+import pytest
+
+from pumice.api.manifests import read_manifests
+from pumice.report.progress import progress
+from pumice.report.words import amount, duration
+from pumice.sim.script import Script
+from pumice.sim.world import World
+from tests.support.cli import run
+from tests.support.timelines import gang, job, node, pod
+
+
+def text(*arguments, objects):
+    done = run(*arguments, objects=objects)
+    assert done.status == 0, done.stderr
+    return done.stdout
+
+
+def row(page, first):
+    return next(line.split() for line in page.splitlines() if line.split()[:1] == [first])
+
+
+def test_use_is_averaged_over_time_and_over_what_there_was():
+    objects = [node("m", cpu=2), node("n", cpu=4, submit_at="1m", delete_at="2m"), pod("a", cpu=2, run_for="1m")]
+
+    _, allocatable, held, _, average, peak = row(text("simulate", objects=objects), "cpu")
+
+    assert (allocatable, held, average, peak) == ("2", "0", "25%", "100%")
+
+
+def test_use_counts_pods_that_come_bound():
+    assert row(text("simulate", objects=[node("n", cpu=4), pod("a", spec={"nodeName": "n"})]), "cpu")[-1] == "25%"
+
+
+def test_waits():
+    page = text("simulate", objects=[node("n"), *(pod(f"p{index}", run_for="1m") for index in range(3))])
+
+    assert "Of the 3 pods that started: median 1m, mean 1m, 95th percentile 2m, longest 2m." in page
+
+
+def test_a_jobs_wait_includes_the_time_before_it_had_pods():
+    objects = [node("n"), job("first", 1, template={"run_for": "1h"}), job("second", 1, submit_at="10m")]
+
+    assert row(text("simulate", objects=objects), "default/second")[1:3] == ["1h", "50m"]
+
+
+def test_a_job_with_no_pods_is_listed_as_waiting_with_its_reason():
+    page = text("simulate", objects=[node("n"), job("big", 2)])
+
+    assert "1 job still waiting" in page
+    assert "default/big: 1 job with no pods yet\n    Its minResources" in page
+
+
+@pytest.mark.parametrize("command", ["simulate", "explain"])
+def test_a_large_cluster_gets_a_short_page(command):
+    nodes = [node(f"n{index}", cpu=1) for index in range(100)]
+    pods = [pod(f"team{index % 30}/p{index}", cpu=f"{900 + index}m") for index in range(400)]
+
+    assert len(text(command, objects=[*nodes, *pods]).splitlines()) < 60
+
+
+def test_waiting_pods_are_grouped_by_reason():
+    page = text("simulate", objects=[node("n"), *(pod(f"p{index}", cpu=2) for index in range(50))])
+
+    assert "default/p*: 50 pods asking for 2 cpu each\n    0/1 nodes are available: 1 Insufficient cpu." in page
+
+
+def test_explain_says_how_near_a_pod_came():
+    page = text("explain", "a", objects=[node("m", cpu=2), node("n", cpu=3), pod("a", cpu=4)])
+
+    assert "Pod default/a fits none of 2 nodes." in page
+    assert "Insufficient cpu (at most 3 free)" in page
+
+
+def test_explain_goes_on_from_a_pod_that_fits_to_its_gang():
+    page = text("explain", "default/g-0", objects=[node("n"), *gang("g", 2)])
+
+    assert "would go to n" in page
+    assert "Its job default/g cannot start." in page
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        (pod("a", spec={"nodeName": "n"}), "is not pending: it is already on node n"),
+        (pod("a", spec={"schedulingGates": [{"name": "example.com/data"}]}), "removed: example.com/data"),
+        (pod("a", meta={"annotations": {"scheduling.k8s.io/group-name": "g"}}), "PodGroup default/g, which is not in"),
+    ],
+)
+def test_explain_covers_what_is_not_about_room(given, said):
+    assert said in text("explain", "a", objects=[node("n"), given])
+
+
+@pytest.mark.parametrize("arguments", [("simulate",), ("explain",), ("explain", "no\x1b[2Jsuch")])
+def test_markup_and_escapes_stay_text(arguments):
+    name = "[bold]:smile:\x1b[2J\u202e"
+    objects = [node(name, meta={"uid": "n"}), pod(name, meta={"uid": "p"})]
+
+    done = run(*arguments, objects=objects)
+
+    said = done.stdout + done.stderr
+    assert r"\x1b[2J" in said
+    assert said.replace("\n", "").isprintable()
+    assert done.status == 2 or "[bold]:smile:" in said
+
+
+def test_progress_shows_on_a_terminal_only():
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    script = Script(read_manifests(["examples/gpu-cluster"]))
+    terminal, pipe = Terminal(), io.StringIO()
+
+    for stream in (terminal, pipe):
+        with progress(stream, World(script), script, 3600):
+            pass
+
+    assert "Simulating: 0s of 1h (0%)" in terminal.getvalue()
+    assert pipe.getvalue() == ""
+
+
+@pytest.mark.parametrize(
+    ("seconds", "said"), [(0, "0s"), (0.25, "0.25s"), (59.9, "1m"), (5400, "1h30m"), (3601, "1h"), (90000, "1d1h")]
+)
+def test_durations(seconds, said):
+    assert duration(seconds) == said
+
+
+@pytest.mark.parametrize(
+    ("resource", "size", "said"),
+    [("cpu", 250, "250m"), ("cpu", 1500, "1.5"), ("memory", 3 * 2**29, "1.5Gi"), ("nvidia.com/gpu", 4096, "4,096")],
+)
+def test_amounts(resource, size, said):
+    assert amount(resource, size) == said

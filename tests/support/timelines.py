@@ -1,0 +1,47 @@
+"""Short manifests for tests of the clock. Keywords such as `run_for` become `sim.pumice/*` annotations."""
+
+
+def timed(api_version, kind, name, *, meta=None, fields=None, **clock):
+    namespace, _, name = name.rpartition("/")
+    metadata = {"name": name, **({"namespace": namespace} if namespace else {}), **(meta or {})}
+    if clock:
+        metadata["annotations"] = metadata.get("annotations", {}) | clock_annotations(**clock)
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **(fields or {})}
+
+
+def clock_annotations(**clock):
+    return {f"sim.pumice/{name.replace('_', '-')}": str(value) for name, value in clock.items()}
+
+
+def node(name, cpu=1, *, spec=None, meta=None, **clock):
+    status = {"capacity": {"cpu": str(cpu), "memory": "8Gi", "pods": "110"}}
+    return timed("v1", "Node", name, meta=meta, fields={"spec": spec or {}, "status": status}, **clock)
+
+
+def pod_spec(cpu=1):
+    return {"containers": [{"name": "main", "image": "work", "resources": {"requests": {"cpu": str(cpu)}}}]}
+
+
+def pod(name, cpu=1, *, spec=None, status=None, meta=None, **clock):
+    fields = {"spec": pod_spec(cpu) | (spec or {}), **({"status": status} if status else {})}
+    return timed("v1", "Pod", name, meta=meta, fields=fields, **clock)
+
+
+def gang(name, size, **clock):
+    group = timed("scheduling.volcano.sh/v1beta1", "PodGroup", name, fields={"spec": {"minMember": size}})
+    member = {"annotations": {"scheduling.k8s.io/group-name": name}}
+    return [group, *(pod(f"{name}-{index}", meta=member, **clock) for index in range(size))]
+
+
+def job(name, replicas, *, template=None, spec=None, **clock):
+    pods = {"metadata": {"annotations": clock_annotations(**template or {})}, "spec": pod_spec()}
+    tasks = {"tasks": [{"name": "worker", "replicas": replicas, "template": pods}]}
+    return timed("batch.volcano.sh/v1alpha1", "Job", name, fields={"spec": tasks | (spec or {})}, **clock)
+
+
+def history(result):
+    return [(event["time"], event["type"], event["name"]) for event in result["events"]]
+
+
+def final(result, kind):
+    return {obj["metadata"]["name"]: obj for obj in result["objects"] if obj["kind"] == kind}
