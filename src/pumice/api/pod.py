@@ -69,3 +69,15 @@ class Pod(Object, frozen=True, kw_only=True):
         if self.node_name:
             document["spec"]["nodeName"] = self.node_name
         return document
+
+
+def same_template(first: Pod, second: Pod) -> bool:
+    """A quick test that two pods differ only in name, node and status. It may miss pods that do."""
+    return (
+        first.spec is second.spec
+        and first.annotations is second.annotations
+        and first.labels is second.labels
+        and first.owners is second.owners
+        and first.namespace == second.namespace
+        and first.priority == second.priority
+    )

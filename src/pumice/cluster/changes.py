@@ -66,6 +66,7 @@ class News:
     nodes: dict[int, int] = field(default_factory=dict)  # row -> the `Reads` that changed
     pods: list[Pod] = field(default_factory=list)  # those that came to a node or left one
     kinds: set[Kind[Any]] = field(default_factory=set)
+    context: int = 0  # advances, in trials too, whenever a plugin might ask something else of an unchanged pod
 
     def touch(self, row: int, changed: int) -> None:
         self.nodes[row] = self.nodes.get(row, 0) | changed

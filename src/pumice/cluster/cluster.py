@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pumice.api.kinds import NAMESPACE
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Object
-from pumice.api.pod import Pod
+from pumice.api.pod import Pod, same_template
 from pumice.api.pod_group import PodGroup
 from pumice.api.store import Store
 from pumice.cluster.changes import Log, News, Reads
@@ -73,13 +73,16 @@ class Cluster:
         row = self.nodes.row_for(name)
         if changed := self.nodes.set(row, node):
             self.news.touch(row, changed)
-        self._release_if_unused(row)
+            self.news.context += 1
+        if node is None:
+            self._release_if_unused(row)
 
     def update_object(self, kind: Kind[Any], old: Object | None, new: Object | None) -> None:
         if (log := self._object_logs.get(kind)) is not None:
             log.append((old, new))
             log.trim(len(self.store.of(kind)))
             self.news.kinds.add(kind)
+            self.news.context += 1
 
     def update_group(self, key: GangKey, group: PodGroup | None) -> Gang:
         gang = self._gang(key)
@@ -105,6 +108,18 @@ class Cluster:
         if self.is_waiting(new):
             self._start_waiting(new, gang)
         return gang
+
+    def confirms(self, old: Pod, new: Pod) -> Placement | None:
+        """If a change only shows a placed pod bound or running, which is most changes, takes it in and returns where."""
+        placement = self.placements.by_uid.get(new.uid)
+        if placement is None or new.status.ended or new.deleted is not None or not same_template(old, new):
+            return None
+        if new.node_name != self.nodes.names[placement.row]:
+            return None
+        if (gang := placement.gang) is not None:
+            gang.phases[old.status.phase] -= 1
+            gang.phases[new.status.phase] += 1
+        return placement
 
     def remove_pod(self, old: Pod) -> None:
         self._replace(self.placements.by_uid.get(old.uid), None)

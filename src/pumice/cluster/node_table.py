@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import reduce
 from operator import or_
 from typing import Any
@@ -17,6 +17,7 @@ from pumice.cluster.changes import Log, Reads
 from pumice.cluster.columns import LARGEST_FLOAT_AMOUNT, CodedColumn, Mask, ResourceColumn, V
 
 _EVERYTHING = int(reduce(or_, Reads))
+_ALLOCATABLE = Reads.NODE_ALLOCATABLE.value
 _MOST_CODED_COLUMNS = 512
 
 
@@ -96,17 +97,15 @@ class NodeTable:
             return 0
         self.present[row] = node is not None
         self.count += (node is not None) - (old is not None)
-        if changed & Reads.NODE_ALLOCATABLE.value:
-            amounts = {name: 0 for name, _ in old.allocatable} if old else {}
-            amounts |= node.allocatable if node else ()
-            amounts |= {padded: amounts[name] for name, padded in PADDED.items() if name in amounts}
-            for name, amount in amounts.items():
-                self._column_for(name, amount).set_allocatable(row, amount)
-        for column in self._coded.values():
-            column.set(row, node)
+        if changed & _ALLOCATABLE:
+            self._allocate(row, [(name, 0) for name, _ in old.allocatable] if old else ())
+            self._allocate(row, node.allocatable if node else ())
+        if self._coded:
+            for column in self._coded.values():
+                column.set(row, node)
+            self._drop_stale_codes()
         self.log.append((row, changed))
-        self.log.trim(len(self))
-        self._drop_stale_codes()
+        self.log.trim(0)
         return changed
 
     def charge(self, row: int, amounts: Amounts, sign: int) -> None:
@@ -117,8 +116,14 @@ class NodeTable:
                 column = self._column_for(name, amount)
             column.free_at[row] -= sign * amount
 
+    def _allocate(self, row: int, amounts: Iterable[tuple[str, int]]) -> None:
+        for name, amount in amounts:
+            self._column_for(name, amount).set_allocatable(row, amount)
+            if name in PADDED:
+                self._column_for(PADDED[name], amount).set_allocatable(row, amount)
+
     def _column_for(self, name: str, amount: int) -> ResourceColumn:
-        column = self.resource(name)
+        column = self._resources.get(name) or self.resource(name)
         if amount > LARGEST_FLOAT_AMOUNT and not column.is_wide:
             column.widen()
             self.layout += 1

@@ -37,7 +37,6 @@ class Placements:
         self.log: Log[Change] = Log()
         self.rows: Log[int] = Log()  # the same changes, as numpy can take them
         self.with_terms = 0  # how many placed pods have affinity or anti-affinity to others
-        self.terms_version = 0
         self._table = table
         self._news = news
         self._journal: list[Change] = []
@@ -55,9 +54,11 @@ class Placements:
             placement.gang.count_placed(pod, sign)
         if pod.spec.terms is not None:
             self.with_terms += sign
-            self.terms_version += 1
-        self.log.append(change)
-        self.rows.append(row)
+            self._news.context += 1
+        log, rows = self.log, self.rows  # `Log.append`, unrolled for the hottest path there is
+        log.entries.append(change)
+        rows.entries.append(row)
+        log.end = rows.end = log.end + 1
 
     def _publish(self) -> None:
         for placement, sign in self._journal:
@@ -65,6 +66,14 @@ class Placements:
             if sign < 0:
                 self._news.touch(placement.row, _NODE_PODS)
         self._journal.clear()
+
+    def settle(self, placement: Placement) -> None:
+        """A trial of one placement that is sure to be kept."""
+        self._apply((placement, 1))
+        if self._depth:
+            self._journal.append((placement, 1))
+        else:
+            self._news.pods.append(placement.pod)
 
     def trim_logs(self) -> None:
         self.log.trim(len(self.by_uid))
@@ -97,17 +106,17 @@ class Trial:
             placements._publish()
 
     def place(self, placement: Placement) -> None:
-        self._write((placement, 1))
+        change = placement, 1
+        self._placements._apply(change)
+        self._placements._journal.append(change)
 
     def remove(self, placement: Placement) -> None:
-        self._write((placement, -1))
+        change = placement, -1
+        self._placements._apply(change)
+        self._placements._journal.append(change)
 
     def keep(self) -> None:
         self._kept = True
-
-    def _write(self, change: Change) -> None:
-        self._placements._apply(change)
-        self._placements._journal.append(change)
 
 
 class Follower(ABC):

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from pumice.api.effects import Bind, Effect, Failure, MarkWaiting, Patch
 from pumice.api.kinds import POD
-from pumice.api.objects import Kind, Object
+from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.pod_group import PodGroup
 from pumice.api.store import Store
@@ -46,19 +45,23 @@ class Engine:
 
     def observe(self, obj: Object) -> None:
         """An object was added or has changed."""
-        old = self.store.get(obj.kind, obj.key)
-        if old is not None and old.uid != obj.uid:
+        old = self.store.put(obj)
+        if old is not None and old.uid != obj.uid:  # the name was taken again, so the first must go before
+            self.store.put(old)
             self.forget(old)
-            old = None
-        self.store.put(obj)
-        self._changed(obj.kind, old, obj)
+            old = self.store.put(obj)
+        self.scheduler.changed(obj.kind, old, obj)
+        if self._reconciler is not None:
+            self._reconciler.changed(old, obj)
 
     def forget(self, obj: Object) -> None:
         """An object was deleted."""
         old = self.store.get(obj.kind, obj.key)
         if old is not None and old.uid == obj.uid:
             self.store.remove(obj.kind, obj.key)
-            self._changed(obj.kind, old, None)
+            self.scheduler.changed(obj.kind, old, None)
+            if self._reconciler is not None:
+                self._reconciler.changed(old, None)
 
     def written(self, effect: Effect, result: Object | None) -> None:
         """A Create, Patch or Delete went through, and left `result`."""
@@ -106,8 +109,3 @@ class Engine:
             gang = Gang((group.kind, group.key))
             gang.group, gang.minimum = group, Minimum.of(group)
         return explain_gang(self.scheduler, gang, planned)
-
-    def _changed(self, kind: Kind[Any], old: Object | None, new: Object | None) -> None:
-        self.scheduler.changed(kind, old, new)
-        if self._reconciler is not None:
-            self._reconciler.changed(old, new)

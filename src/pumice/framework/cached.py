@@ -92,16 +92,19 @@ class NodeVector:
         elif self._node_position != table.log.end:
             self._follow_nodes()
         if pod_rows is not None and self._pod_position != pod_rows.end:
-            rows = pod_rows.since(self._pod_position)
+            if self._pod_position + 1 == pod_rows.end and self._of_row is not None:  # as within a run of equal pods
+                row = pod_rows.entries[-1]
+                self.cells[row] = self._of_row(row)
+            else:
+                self._refresh(pod_rows.since(self._pod_position))
             self._pod_position = pod_rows.end
-            self._refresh(rows)
         return self._values
 
     def _start_afresh(self) -> None:
         self._layout, self._node_position, self._of_row = self._table.layout, self._table.log.end, None
         if self._pod_rows is not None:
             self._pod_position = self._pod_rows.end
-        self._values = self._compute(Nodes(self._table)).astype(np.int32)
+        self._values = self._compute(Nodes(self._table)).astype(np.int32, copy=False)
         self.cells = self._values.data
 
     def _follow_nodes(self) -> None:

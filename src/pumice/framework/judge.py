@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from pumice.api.pod import Pod
+from pumice.api.pod import Pod, same_template
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
@@ -29,6 +29,7 @@ from pumice.framework.policy import Profile
 
 UNFIT = -1
 Scoring = tuple[Scorer[Any], Hashable, int]
+Weighing = tuple[RelativeScorer[Any], Hashable, int]
 
 _MOST_NEEDS = 2**16
 
@@ -49,12 +50,26 @@ class Judge:
         self._ranking_reads = _reads_of(
             [plugin for plugin, _ in self._own_scorers] + [p for p in self.filters if Scope.of(p) is not Scope.WIDE]
         )
+        plugins = [*self.filters, *(plugin for plugin, _ in self.scorers)]
+        for kind in {kind for plugin in plugins for kind in plugin.kinds}:
+            cluster.object_log(kind)  # from now on a change to one is news
+        self._news = cluster.news
+        # Pods mostly come in runs from one template, and then the plugins need to see only the first.
+        self._in_runs = all(plugin.by_template for plugin in plugins)
+        self._last_needs: tuple[Pod, int, Needs] | None = None
+        self._last_class: tuple[Pod, int, Needs, NodeVector, list[Weighing]] | None = None
         self._needs: Recent[tuple[Hashable, ...], Needs] = Recent(_MOST_NEEDS)
         self._reset_vectors()
 
     def needs(self, pod: Pod) -> Needs:
+        last, context = self._last_needs, self._news.context
+        if last is not None and same_template(last[0], pod) and last[1] == context and not pod.node_name:
+            return last[2]
         asks = tuple([ask(pod) for ask in self._askers])
-        return self._needs.get(asks) or self._needs.put(asks, self._sort_out(asks))
+        needs = self._needs.get(asks) or self._needs.put(asks, self._sort_out(asks))
+        if self._in_runs and not pod.node_name:
+            self._last_needs = pod, context, needs
+        return needs
 
     def best_row(self, pod: Pod, needs: Needs, avoid: Iterable[int] | None = None) -> int | None:
         """The row of the node that fits and scores highest; of equals, the first by name."""
@@ -64,21 +79,23 @@ class Judge:
             values[list(avoid)] = UNFIT
         order = self.cluster.nodes.name_order()
         row = int(values.argmax() if order is None else order[values.take(order).argmax()])
-        return row if values[row] != UNFIT else None
+        return row if values.item(row) != UNFIT else None
 
     def totals(self, pod: Pod, needs: Needs) -> Vector:
         """Each node's total score, less any part that all share; `UNFIT` where it does not fit. Read-only."""
         table = self.cluster.nodes
         if needs.refusal or not table.count:
             return np.full(len(table), UNFIT, np.int32)
-        values = self._ranking(needs, tuple([plugin.ask(pod) for plugin, _ in self._own_scorers])).current()
+        last, context = self._last_class, self._news.context
+        if last is None or last[2] is not needs or last[1] != context or not same_template(last[0], pod):
+            last = pod, context, needs, self._ranking(needs, pod), self._weighings(pod)
+            if self._in_runs:
+                self._last_class = last
+        values = last[3].current()
         if needs.wide:
             values = _without(values, rejected(needs.wide, Nodes(table)))
         feasible = None
-        for plugin, weight in self._relative:
-            ask = plugin.ask(pod)
-            if ask is None or plugin.is_flat(ask):
-                continue
+        for plugin, ask, weight in last[4]:
             if feasible is None:
                 feasible, values = Nodes(table, np.flatnonzero(values != UNFIT)), values.copy()
             if len(feasible):
@@ -120,7 +137,6 @@ class Judge:
         self._vetoes: Recent[Question, NodeVector] = Recent(limit)
         self._gates: Recent[tuple[Question, ...], NodeVector] = Recent(limit)
         self._rankings: Recent[Hashable, NodeVector] = Recent(limit)
-        self._last_ranking: tuple[Needs, tuple[Hashable, ...], NodeVector] | None = None
 
     def _veto(self, question: Question) -> NodeVector:
         def compute(nodes: Nodes) -> Vector:
@@ -143,10 +159,15 @@ class Judge:
         reads = _reads_of(plugin for plugin, _ in questions)
         return self._gates.put(questions, NodeVector(self.cluster, reads, compute))
 
-    def _ranking(self, needs: Needs, asks: tuple[Hashable, ...]) -> NodeVector:
-        last = self._last_ranking
-        if last is not None and last[0] is needs and last[1] == asks:  # pods mostly come in runs
-            return last[2]
+    def _weighings(self, pod: Pod) -> list[Weighing]:
+        return [
+            (plugin, ask, weight)
+            for plugin, weight in self._relative
+            if (ask := plugin.ask(pod)) is not None and not plugin.is_flat(ask)
+        ]
+
+    def _ranking(self, needs: Needs, pod: Pod) -> NodeVector:
+        asks = tuple([plugin.ask(pod) for plugin, _ in self._own_scorers])
         if self._layout != self.cluster.nodes.layout:
             self._reset_vectors()
         key = (needs.steady, needs.local, asks)
@@ -158,7 +179,6 @@ class Judge:
                 if ask is not None
             ]
             ranking = self._rankings.put(key, self._new_ranking(self._gate(needs.steady), needs, scorings))
-        self._last_ranking = needs, asks, ranking
         return ranking
 
     def _new_ranking(self, gate: NodeVector, needs: Needs, scorings: list[Scoring]) -> NodeVector:
@@ -169,9 +189,11 @@ class Judge:
             for plugin, ask, weight in scorings:
                 score = plugin.score(ask, nodes) if weight == 1 else plugin.score(ask, nodes) * weight
                 total = score if total is None else total + score
-            # A node that does not fit may have any score, but once its bits are all set that no longer shows.
-            values = gate.current()[nodes.rows]
-            return _without(values if total is None else values | total.astype(np.int32), rejected(local, nodes))
+            values = np.zeros(len(nodes), np.int32) if total is None else total.astype(np.int32)
+            values |= gate.current()[nodes.rows]
+            if (unfit := rejected(local, nodes)) is not None:
+                values[unfit] = UNFIT
+            return values
 
         return NodeVector(self.cluster, self._ranking_reads, compute, lambda: _row_ranking(gate, local, scorings))
 

@@ -26,6 +26,7 @@ class Plugin(ABC, Generic[Ask]):
     name: ClassVar[str]
     reads: ClassVar[Reads]
     kinds: tuple[Kind[Any], ...] = ()  # other objects that its asks or answers depend on
+    by_template: ClassVar[bool] = False  # a promise that `ask` is the same for pods that `same_template` pairs
 
     def __init__(self, cluster: Cluster, args: Any = None) -> None:
         self.cluster = cluster
@@ -77,5 +78,8 @@ class RelativeScorer(Plugin[Ask]):
         """Whole numbers from 0 to `MAX_SCORE`."""
 
     def is_flat(self, ask: Ask) -> bool:
-        """True if all nodes are sure to score alike, so that choosing among them can do without this plugin."""
+        """True if all nodes are sure to score alike, so that choosing among them can do without this plugin.
+
+        It is asked again only when `News.context` has advanced.
+        """
         return False

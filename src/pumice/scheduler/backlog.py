@@ -7,7 +7,7 @@ whole line sleeps at the cost of one attempt. It wakes only for news that could 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from heapq import heapify, heappop, heappush
+from heapq import heapify, heappop, heappush, heapreplace
 from typing import Any
 
 from pumice.api.objects import Kind
@@ -31,7 +31,7 @@ class Turn:
         self.rank = rank
         self.pods = pods
         self.gang = gang
-        self.context = context  # the `Chooser.context` in which its needs were worked out
+        self.context = context  # the `News.context` in which its needs were worked out
         self.line: Line | None = None
 
     def __lt__(self, other: Turn) -> bool:
@@ -44,7 +44,9 @@ class Line:
     def __init__(self, shape: Hashable, needs: tuple[Needs, ...]) -> None:
         self.shape = shape
         self.needs = needs
-        self.turns: list[tuple[Rank, Turn]] = []  # a heap, which may hold turns that have since left
+        self.turns: list[
+            Rank
+        ] = []  # a heap of ranks, each with its turn appended, which may hold turns that have since left
         self.size = 0
         self.hints: set[int] | None = None  # after a failure: the only rows that can have become of use
         self.entry: tuple[Rank, Line] | None = None  # its place among the lines that are awake
@@ -53,13 +55,14 @@ class Line:
         return False
 
     def __iter__(self) -> Iterator[Turn]:
-        return (turn for _, turn in self.turns if turn.line is self)
+        return (entry[-1] for entry in self.turns if entry[-1].line is self)
 
     def head(self) -> Turn:
         turns = self.turns
-        while turns[0][1].line is not self:
+        while turns[0][-1].line is not self:
             heappop(turns)
-        return turns[0][1]
+        head: Turn = turns[0][-1]
+        return head
 
     def has_room_on(self, row: int) -> bool:
         return any(needs.judge.fits_locally(needs, row) for needs in self.needs)
@@ -88,7 +91,7 @@ class Backlog:
             line = self._lines[shape] = Line(shape, needs)
         turn.line = line
         line.size += 1
-        heappush(line.turns, (turn.rank, turn))
+        heappush(line.turns, (*turn.rank, turn))
         if line.hints is not None and (untold := self.untold.setdefault(line, {})) is not None:
             untold[turn] = None
         if (line.hints is None or line.hints) and (line.entry is None or turn.rank < line.entry[0]):
@@ -104,8 +107,10 @@ class Backlog:
             line.entry = None
             if line.hints is not None:
                 self._unblock(line)
+        elif line.turns[0][-1] is turn:
+            heappop(line.turns)
         elif len(line.turns) > 4 * line.size + 16:
-            line.turns = [entry for entry in line.turns if entry[1].line is line]
+            line.turns = [entry for entry in line.turns if entry[-1].line is line]
             heapify(line.turns)
 
     def first(self) -> Turn | None:
@@ -119,8 +124,8 @@ class Backlog:
                 continue
             head = line.head()
             if head.rank is not entry[0]:
-                heappop(awake)
-                self._enqueue(line)
+                line.entry = head.rank, line
+                heapreplace(awake, line.entry)
                 if awake[0] is not line.entry:
                     continue
             if line.hints is None or any(map(line.has_room_on, line.hints)):

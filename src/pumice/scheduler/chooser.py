@@ -23,15 +23,6 @@ class Chooser:
             for name, profile in policy.profiles.items()
             if profile != policy.default_profile
         }
-        filters = [plugin for judge in (self._default, *self._judges.values()) for plugin in judge.filters]
-        self._context_logs = list({cluster.object_log(kind) for plugin in filters for kind in plugin.kinds})
-
-    def context(self) -> int:
-        """Advances when what a filter asks of an unchanged pod may have changed."""
-        version = self.cluster.placements.terms_version
-        for log in self._context_logs:
-            version += log.end
-        return version
 
     def judge(self, pod: Pod) -> Judge:
         return self._judges.get(pod.spec.scheduler_name, self._default)

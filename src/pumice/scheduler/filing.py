@@ -119,7 +119,7 @@ class Filing:
         self.pods |= gang.waiting
 
     def _add(self, owner: str | Gang, rank: Rank, pods: list[Pod], gang: Gang | None) -> None:
-        turn = Turn(owner, rank, pods, gang, self._chooser.context())
+        turn = Turn(owner, rank, pods, gang, self._cluster.news.context)
         replaced = self._turns.get(owner)
         self._turns[owner] = turn
         self.backlog.add(turn, *self.shape(turn))

@@ -104,7 +104,7 @@ class Scheduler:
     def _take(self, turn: Turn) -> list[Placement]:
         line, gang = turn.line, turn.gang
         assert line is not None
-        is_current = turn.context == self.chooser.context()
+        is_current = turn.context == self.cluster.news.context
         if isinstance(turn.owner, Gang):
             placed = place_gang(self.chooser, turn.owner, turn.pods)
         else:
@@ -129,14 +129,16 @@ class Scheduler:
         if row is None:
             return None
         placement = Placement(pod, row, gang)
-        with self.cluster.trial() as trial:
-            trial.place(placement)
-            trial.keep()
+        self.cluster.placements.settle(placement)
         return [placement]
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         cluster = self.cluster
         if old is not None:
+            if new is not None and not self._failures and (placement := cluster.confirms(old, new)) is not None:
+                if placement.gang is not None:
+                    self.touched[placement.gang] = None
+                return
             self._member_changed(cluster.gang_of(old))
             if self._failures and (new is None or new.node_name):
                 self._failures.pop(old.uid, None)

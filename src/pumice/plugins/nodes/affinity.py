@@ -25,6 +25,7 @@ class NodeAffinityFilter(Filter[RequiredNodes]):
 
     name = "NodeAffinity"
     reads = Reads.NODE_LABELS
+    by_template = True
 
     def __init__(self, cluster: Cluster, args: NodeAffinity | None = None) -> None:
         super().__init__(cluster)
@@ -59,6 +60,7 @@ class NodeAffinityFilter(Filter[RequiredNodes]):
 class NodeAffinityScore(RelativeScorer[Preferences]):
     name = "NodeAffinity"
     reads = Reads.NODE_LABELS
+    by_template = True
 
     def __init__(self, cluster: Cluster, args: NodeAffinity | None = None) -> None:
         super().__init__(cluster)

@@ -21,6 +21,9 @@ from pumice.cluster.columns import ResourceColumn, Vector
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import MAX_SCORE, Scorer
 
+HUNDRED = np.array(MAX_SCORE, float)
+"""numpy converts a Python number anew in every call."""
+
 
 @dataclass(frozen=True)
 class Strategy:
@@ -37,6 +40,7 @@ def counts_for_scores(resource: str, amount: int) -> bool:
 class Allocation(Scorer[Amounts]):
     name = "NodeResourcesFit"
     reads = Reads.NODE_ALLOCATABLE | Reads.NODE_PODS
+    by_template = True
 
     def __init__(self, cluster: Cluster, args: Strategy | None = None) -> None:
         super().__init__(cluster)
@@ -54,10 +58,10 @@ class Allocation(Scorer[Amounts]):
         weights: Vector | int = 0
         for column, amount, weight in self._terms(ask):
             left = column.free[rows] - amount
-            left[left < 0] = 0
+            if left[left.argmin()] < 0:  # rare, and looking costs less than clipping
+                left[left < 0] = 0
             part = left if self._by_room_left else column.allocatable[rows] - left
-            part *= MAX_SCORE
-            score = _divided(part, column.divisor[rows])
+            score = _percent(part, column.divisor[rows])
             counted = None if column.providers == node_count else column.allocatable[rows] > 0
             if self._curve is not None:
                 score = np.take(self._curve, score.astype(np.intp), mode="clip").astype(float)
@@ -102,13 +106,14 @@ class Allocation(Scorer[Amounts]):
         ]
 
 
-def _divided(dividend: Vector, divisor: Vector) -> Vector:
-    """Rounded down, as floats. It may reuse `dividend`."""
-    if dividend.dtype == object:
-        return (dividend // divisor).astype(float)
-    dividend /= divisor
-    np.floor(dividend, out=dividend)
-    return dividend
+def _percent(part: Vector, whole: Vector) -> Vector:
+    """Rounded down, as floats. It may reuse `part`."""
+    if part.dtype.hasobject:
+        return (part * MAX_SCORE // whole).astype(float)
+    part *= HUNDRED
+    part /= whole
+    np.floor(part, part)
+    return part
 
 
 def _curve(shape: tuple[tuple[int, int], ...]) -> list[int]:

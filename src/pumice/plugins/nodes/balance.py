@@ -17,7 +17,9 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, ResourceColumn, Vector
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import MAX_SCORE, Scorer
-from pumice.plugins.nodes.allocation import counts_for_scores
+from pumice.plugins.nodes.allocation import HUNDRED, counts_for_scores
+
+_ONE, _HALF = np.array(1.0), np.array(0.5)
 
 
 class BalancedAllocation(Scorer[Amounts]):
@@ -25,6 +27,7 @@ class BalancedAllocation(Scorer[Amounts]):
 
     name = "NodeResourcesBalancedAllocation"
     reads = Reads.NODE_ALLOCATABLE | Reads.NODE_PODS
+    by_template = True
 
     def __init__(self, cluster: Cluster, args: tuple[str, ...] | None = None) -> None:
         super().__init__(cluster)
@@ -40,13 +43,13 @@ class BalancedAllocation(Scorer[Amounts]):
     def score(self, ask: Amounts, nodes: Nodes) -> Vector:
         terms = self._terms(ask)
         fractions = [_fraction_used(column, amount, nodes) for column, amount in terms]
-        if len(terms) == 2 and all(column.providers == nodes.table.count for column, _ in terms):
+        if len(terms) == 2 and terms[0][0].providers == terms[1][0].providers == nodes.table.count:
             deviation = np.abs(fractions[0] - fractions[1])
-            deviation *= 0.5
+            deviation *= _HALF
         else:
             deviation = _deviations(fractions, [column.allocatable[nodes.rows] > 0 for column, _ in terms])
-        balance: Vector = 1 - deviation
-        balance *= MAX_SCORE
+        balance: Vector = _ONE - deviation
+        balance *= HUNDRED
         np.floor(balance, out=balance)
         return balance
 
@@ -77,7 +80,8 @@ def _fraction_used(column: ResourceColumn, amount: int, nodes: Nodes) -> Vector:
     used = column.allocatable[nodes.rows] - column.free[nodes.rows]
     used += amount
     used /= column.divisor[nodes.rows]
-    used[used > 1] = 1
+    if used[used.argmax()] > 1:  # rare, and looking costs less than clipping
+        used[used > 1] = 1
     fraction: Vector = used.astype(float, copy=False)
     return fraction
 

@@ -29,6 +29,7 @@ class IgnoredResources:
 class ResourceFit(Filter[Amounts]):
     name = "NodeResourcesFit"
     reads = Reads.NODE_ALLOCATABLE | Reads.NODE_PODS
+    by_template = True
 
     def __init__(self, cluster: Cluster, args: IgnoredResources | None = None) -> None:
         super().__init__(cluster)

@@ -24,6 +24,7 @@ Images = tuple[str, ...]
 class ImageLocality(RelativeScorer[Images]):
     name = "ImageLocality"
     reads = Reads.NODE_IMAGES
+    by_template = True
 
     def __init__(self, cluster: Cluster, args: Any = None) -> None:
         super().__init__(cluster)

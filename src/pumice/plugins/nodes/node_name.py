@@ -14,6 +14,7 @@ class NodeName(Filter[str]):
 
     name = "NodeName"
     reads = Reads.NODE_NAME
+    by_template = True
 
     def ask(self, pod: Pod) -> str | None:
         return pod.node_name or None

@@ -20,6 +20,7 @@ Ports = tuple[HostPort, ...]
 class NodePorts(Filter[Ports]):
     name = "NodePorts"
     reads = Reads.NODE_PODS
+    by_template = True
 
     def ask(self, pod: Pod) -> Ports | None:
         return pod.spec.host_ports or None

@@ -20,6 +20,7 @@ from pumice.plugins.normalizing import against_highest
 class TaintFilter(Filter[Tolerations]):
     name = "TaintToleration"
     reads = Reads.NODE_TAINTS
+    by_template = True
 
     def ask(self, pod: Pod) -> Tolerations:
         return pod.spec.tolerations
@@ -33,6 +34,7 @@ class TaintScore(RelativeScorer[Tolerations]):
 
     name = "TaintToleration"
     reads = Reads.NODE_TAINTS
+    by_template = True
 
     def __init__(self, cluster: Cluster, args: Any = None) -> None:
         super().__init__(cluster)

@@ -20,6 +20,7 @@ class NodeUnschedulable(Filter[bool]):
 
     name = "NodeUnschedulable"
     reads = Reads.NODE_CORDON
+    by_template = True
 
     def ask(self, pod: Pod) -> bool | None:
         return _minds_cordons(pod.spec.tolerations) or None

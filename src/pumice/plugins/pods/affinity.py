@@ -37,6 +37,7 @@ class PodAffinityFilter(Filter[Rules]):
 
     name = "InterPodAffinity"
     reads = Reads.NODE_LABELS | Reads.ALL_PODS
+    by_template = True
     kinds = (NAMESPACE,)
 
     def __init__(self, cluster: Cluster, args: Any = None) -> None:
@@ -89,6 +90,7 @@ class Leanings(NamedTuple):
 class PodAffinityScore(RelativeScorer[Leanings]):
     name = "InterPodAffinity"
     reads = Reads.NODE_LABELS | Reads.ALL_PODS
+    by_template = True
     kinds = (NAMESPACE,)
 
     def __init__(self, cluster: Cluster, args: AffinityWeights | None = None) -> None:

@@ -49,6 +49,7 @@ Constraints = tuple[Constraint, ...]
 class SpreadFilter(Filter[Constraints]):
     name = "PodTopologySpread"
     reads = Reads.NODE_LABELS | Reads.NODE_TAINTS | Reads.ALL_PODS
+    by_template = True
 
     def __init__(self, cluster: Cluster, args: DefaultSpread | None = None) -> None:
         super().__init__(cluster)
@@ -81,6 +82,7 @@ class SpreadFilter(Filter[Constraints]):
 class SpreadScore(RelativeScorer[Constraints]):
     name = "PodTopologySpread"
     reads = Reads.NODE_LABELS | Reads.NODE_TAINTS | Reads.ALL_PODS
+    by_template = True
     kinds = SIBLING_KINDS
 
     def __init__(self, cluster: Cluster, args: DefaultSpread | None = None) -> None:
