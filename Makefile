@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: demo test lint format bench
+
+demo: $(INSTALLED)
+	$(BIN)/pumice simulate -f examples/gpu-cluster
+	$(BIN)/pumice explain -f examples/gpu-cluster
+
+test: lint
+	$(BIN)/pytest -q -n 2
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(INSTALLED)
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+# For example: make bench ARGS="basic gang --nodes 500 --pods 1000"
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks.race $(ARGS)
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	touch $@
+
+# A half-made environment would pass for a whole one the next time.
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "pumice needs Python 3.11 or later: set PYTHON")'
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }

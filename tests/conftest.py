@@ -1,0 +1,31 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from pumice.api.effects import Bind  # noqa: E402
+from pumice.engine import Engine  # noqa: E402
+from tests.support.promises import check_decisions, check_promises  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def promises_are_kept():
+    """Holds every engine that a test builds, by whatever route, to the promises."""
+    policies = {}
+    build, run = Engine.__init__, Engine.run
+
+    def build_and_note(engine, policy, **options):
+        build(engine, policy, **options)
+        policies[engine] = policy
+
+    def run_and_check(engine, *arguments, **options):
+        effects = run(engine, *arguments, **options)
+        if engine in policies:
+            check_decisions(engine, policies[engine], [effect for effect in effects if isinstance(effect, Bind)])
+        return effects
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Engine, "__init__", build_and_note)
+        patch.setattr(Engine, "run", run_and_check)
+        yield
+    for engine in policies:
+        check_promises(engine)

@@ -1,0 +1,107 @@
+"""What pumice promises of its state. Every engine that a test builds is held to each of these when the test ends.
+
+A new sort of thing that can be given to a pod (a card, a volume, a queue's share) adds its checks to `PROMISES`.
+"""
+
+from collections import Counter, defaultdict
+
+from pumice.api.kinds import NODE, POD
+from pumice.cluster.gangs import GROUP_KINDS, gang_key, role_of
+from pumice.cluster.nodes import Nodes
+from pumice.framework.verdicts import rejections, weighted_scores
+
+_SAMPLED_PODS = 3
+
+
+def check_promises(engine):
+    for promise in PROMISES:
+        promise(engine)
+
+
+def check_decisions(engine, policy, binds):
+    """Checks bindings as they are made. Later it is too late: a node may shrink, and a gang may lose a pod."""
+    cluster = engine.cluster
+    for bind in binds:
+        placement = cluster.placements.by_uid[bind.pod.uid]
+        assert cluster.nodes.objects[placement.row].name == bind.node
+        if placement.gang is not None and policy.gangs:
+            assert placement.gang.is_ready, f"{bind.pod} was bound without the rest of its gang"
+        profile = policy.profiles.get(bind.pod.spec.scheduler_name, policy.default_profile)
+        for use in (use for use in profile.filters if use.plugin.name == "NodeResourcesFit"):
+            for resource, _ in (("pods", 1), *bind.pod.spec.requests.amounts):
+                free = cluster.nodes.resource(resource).free[placement.row]
+                assert free >= 0 or resource in (use.args or ()), f"{bind.node} is given too much {resource}"
+
+
+def placements_follow_the_pods(engine):
+    cluster = engine.cluster
+    pods = {pod.uid: pod for pod in engine.store.of(POD).values() if not pod.status.ended}
+    placed = {uid: cluster.nodes.names[each.row] for uid, each in cluster.placements.by_uid.items()}
+    assert placed.keys() <= pods.keys(), "a pod that has ended or gone still holds room"
+    bound = {uid: pod.node_name for uid, pod in pods.items() if pod.node_name}
+    assert {uid: placed.get(uid) for uid in bound} == bound
+    by_row = {uid: cluster.nodes.names[row] for row, uids in cluster.placements.on_row.items() for uid in uids}
+    assert by_row == placed
+    assert cluster.placements.with_terms == sum(pods[uid].spec.terms is not None for uid in placed)
+
+
+def columns_follow_the_objects(engine):
+    table, nodes = engine.cluster.nodes, engine.store.of(NODE)
+    assert {name for name, row in table.row_of.items() if table.present[row]} == nodes.keys()
+    assert table.count == len(nodes)
+    used = defaultdict(Counter)
+    for placement in engine.cluster.placements.by_uid.values():
+        used[placement.row].update(dict(engine.store.get(POD, placement.pod.key).spec.requests.charge))
+    has = {table.row_of[name]: dict(node.allocatable) for name, node in nodes.items()}
+    for resource in {resource for amounts in (*has.values(), *used.values()) for resource in amounts}:
+        allocatable = [has.get(row, {}).get(resource.removesuffix(" (padded)"), 0) for row in range(len(table))]
+        column = table.resource(resource)
+        assert column.allocatable.tolist() == allocatable, resource
+        assert column.free.tolist() == [amount - used[row][resource] for row, amount in enumerate(allocatable)]
+
+
+def gangs_follow_the_objects(engine):
+    cluster = engine.cluster
+    members = {(kind, key): [] for kind in GROUP_KINDS for key in engine.store.of(kind)}
+    for pod in engine.store.of(POD).values():
+        if key := gang_key(pod):
+            members.setdefault(key, []).append(pod)
+    assert cluster.gangs.keys() == members.keys()
+    for key, pods in members.items():
+        gang = cluster.gangs[key]
+        placed = [pod for pod in pods if pod.uid in cluster.placements.by_uid and pod.deleted is None]
+        standing = placed + [pod for pod in pods if pod.status.phase == "Succeeded"]
+        assert (gang.members, gang.placed, gang.standing) == (len(pods), len(placed), len(standing)), key
+        assert gang.waiting.keys() == {pod.uid for pod in pods if cluster.is_waiting(pod)}, key
+        for role in gang.minimum.roles:
+            assert gang.standing_by_role[role] == sum(role_of(pod) == role for pod in standing), key
+
+
+def promised_room_follows_the_pods(engine):
+    cluster = engine.cluster
+    waiting = filter(cluster.is_waiting, engine.store.of(POD).values())
+    expected = {(pod.status.nominated_node, pod.uid) for pod in waiting if pod.status.nominated_node}
+    assert {(name, uid) for name, uids in cluster.nominees.items() for uid in uids} == expected
+
+
+def cached_answers_equal_fresh_ones(engine):
+    pods = list(engine.store.of(POD).values())
+    table = engine.cluster.nodes
+    for pod in pods[-_SAMPLED_PODS:]:
+        judge = engine.scheduler.chooser.judge(pod)
+        needs, fitting = judge.needs(pod), table.present.copy()
+        for rejection in rejections(needs, Nodes(table)):
+            fitting &= ~rejection.nodes
+        rows = fitting.nonzero()[0]
+        totals = sum(weighted_scores(judge, pod, Nodes(table, rows)).values(), 0 * rows).tolist()
+        best = min(zip(totals, rows.tolist(), strict=True), key=lambda x: (-x[0], table.names[x[1]]), default=(0, None))
+        assert judge.best_row(pod, needs) == best[1], pod
+
+
+PROMISES = (
+    placements_follow_the_pods,
+    columns_follow_the_objects,
+    gangs_follow_the_objects,
+    promised_room_follows_the_pods,
+    cached_answers_equal_fresh_ones,
+)
