@@ -110,7 +110,7 @@ class Cluster:
         return gang
 
     def confirms(self, old: Pod, new: Pod) -> Placement | None:
-        """If a change only shows a placed pod bound or running, which is most changes, takes it in and returns where."""
+        """Takes in a change that only shows a placed pod bound or running, as most do. None for any other."""
         placement = self.placements.by_uid.get(new.uid)
         if placement is None or new.status.ended or new.deleted is not None or not same_template(old, new):
             return None

@@ -109,7 +109,7 @@ class Allocation(Scorer[Amounts]):
 def _percent(part: Vector, whole: Vector) -> Vector:
     """Rounded down, as floats. It may reuse `part`."""
     if part.dtype.hasobject:
-        return (part * MAX_SCORE // whole).astype(float)
+        return np.asarray(part * MAX_SCORE // whole, float)
     part *= HUNDRED
     part /= whole
     np.floor(part, part)
