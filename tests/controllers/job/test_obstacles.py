@@ -84,3 +84,11 @@ def test_a_job_waits_for_what_an_earlier_one_of_its_name_left():
     assert (cluster.status.state.message, cluster.pods) == ("the Secret train-ssh belongs to another Job", {})
 
     assert cluster.remove(kinds.SECRET, "train-ssh").status.running == 2
+
+
+def test_counts_whose_sum_overflows_are_only_an_invalid_job():
+    huge = {"totalPartitions": 2**31 - 1, "partitionSize": 2**31 - 1, "minPartitions": 2**31 - 1}
+
+    cluster = running(task("a", 2**31 - 1), task("b", 2**31 - 1, partitionPolicy=huge)).command("RestartJob", "abc")
+
+    assert "150000 replicas at most" in cluster.status.state.message

@@ -41,6 +41,7 @@ UPDATE_RULE = (
 )
 
 _DEFAULT_MAX_RETRY = 3
+_LARGEST_COUNT = 2**31 - 1
 _BROUGHT_ALONG = {"mpi": ("svc", "ssh"), "pytorch": ("svc",), "tensorflow": ("svc",), "ray": ("svc",)}
 _TOPOLOGY_POLICIES = ("none", "best-effort", "restricted", "single-numa-node")
 _LONGEST_NAME = 63
@@ -98,14 +99,14 @@ def default_job(manifest: Json) -> None:
     spec["queue"] = given.queue or "default"
     spec["schedulerName"] = given.scheduler_name or "volcano"
     spec["maxRetry"] = given.max_retry or _DEFAULT_MAX_RETRY
-    spec["minAvailable"] = given.min_available or sum(task.minimum for task in given.tasks)
+    spec["minAvailable"] = given.min_available or min(sum(task.minimum for task in given.tasks), _LARGEST_COUNT)
     _default_topology(spec)
     for plugin in given.plugins:
         for needed in _BROUGHT_ALONG.get(plugin, ()):
             spec["plugins"].setdefault(needed, [])
     for position, (task, written) in enumerate(zip(given.tasks, spec["tasks"], strict=True)):
         written["name"] = task.name or f"default{position}"
-        written["minAvailable"] = task.minimum
+        written["minAvailable"] = min(task.minimum, _LARGEST_COUNT)
         written["maxRetry"] = task.max_retry or _DEFAULT_MAX_RETRY
         if task.partition_policy:
             written["partitionPolicy"]["minPartitions"] = task.partition_policy.min_partitions

@@ -10,7 +10,11 @@ from msgspec.structs import replace
 
 from pumice.api.admission.job import check_job, default_job
 from pumice.api.job import Job, JobSpec, frozen_fields, read_flags
+from pumice.api.kinds import PRIORITY_CLASS
+from pumice.api.store import Store
 from pumice.api.wire import Json, read
+from pumice.controllers.job.demand import Demand
+from pumice.controllers.job.gang import group_spec
 from pumice.controllers.job.plugins import PLUGINS
 from pumice.controllers.job.plugins.base import Attachment, JobPlugin
 
@@ -19,6 +23,7 @@ class Blueprint:
     def __init__(self, job: Job) -> None:
         self._uid = job.uid
         self._given = job.body.spec
+        self._last_group: tuple[list[str], dict[str, int], Json] | None = None
         manifest: Json = {"metadata": {"name": job.name}, "spec": msgspec.json.decode(job.raw).get("spec") or {}}
         default_job(manifest)
         spec = read(msgspec.json.encode(manifest["spec"]), JobSpec)
@@ -45,6 +50,21 @@ class Blueprint:
 
     def describes(self, job: Job) -> bool:
         return job.uid == self._uid and job.body.spec == self._given
+
+    def group_spec(self, released: list[str], store: Store) -> Json:
+        priorities = {
+            task: found.body.value if (found := store.get(PRIORITY_CLASS, name)) else 0
+            for task, name in self._priority_classes.items()
+        }
+        if self._last_group is None or self._last_group[:2] != (released, priorities):
+            self._last_group = released, priorities, group_spec(self.spec, released, priorities)
+        return self._last_group[2]
+
+    @cached_property
+    def _priority_classes(self) -> dict[str, str]:
+        return {
+            name: Demand.of(task).priority_class or self.spec.priority_class_name for name, task in self.tasks.items()
+        }
 
     @cached_property
     def attachments(self) -> list[Attachment]:

@@ -104,10 +104,11 @@ class _Pass:
                 lifecycle.follow_pods(draft, self.blueprint, self.roster, released)
 
         decisive = draft.decisive
-        effects = self._build(released, decisive) if draft.phase in ACTIVE and not self.fault else []
-        if draft.phase not in ACTIVE:
-            # The last step may have given the Job up.
-            effects, decisive = [], draft.decisive
+        effects: list[Effect] = []
+        if draft.phase in ACTIVE and not self.fault:
+            effects = self._build(released, decisive)
+            if draft.phase not in ACTIVE:  # it was given up, after too many refusals
+                effects, decisive = [], True
         if not decisive:
             effects += self._deletions()
         # Counts that are about to change are not worth a write.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from pumice.api.job import Task
@@ -17,7 +18,7 @@ _LIMITED = ("cpu", "memory", "ephemeral-storage")
 
 
 class _Template(Wire, frozen=True):
-    spec: WirePodSpec = WirePodSpec()
+    spec: Raw
 
 
 class Demand(NamedTuple):
@@ -26,12 +27,12 @@ class Demand(NamedTuple):
 
     @staticmethod
     def of(task: Task) -> Demand:
-        return _demand(bytes(task.template))
+        return _demand(bytes(read(task.template, _Template).spec))
 
 
 @lru_cache(maxsize=256)
-def _demand(template: bytes) -> Demand:
-    pod = read(template, _Template).spec
+def _demand(spec: bytes) -> Demand:
+    pod = read(spec, WirePodSpec)
     containers = [Container.of(each, "", init=True) for each in pod.init_containers]
     containers += [Container.of(each, "", init=False) for each in pod.containers]
     overhead, pod_limits = read_millis(pod.overhead, ""), read_millis(pod.resources.limits, "")

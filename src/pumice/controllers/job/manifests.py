@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Collection, Iterator
 from typing import Any
 
 import msgspec
 
 from pumice.api import kinds
-from pumice.api.job import Job, JobSpec, Task, pod_name
+from pumice.api.job import Job, Task, pod_name
 from pumice.api.objects import Kind
 from pumice.api.pod_group import GROUP_ANNOTATION, TASK_KEY
-from pumice.api.quantity import spell
 from pumice.api.store import Store
 from pumice.api.wire import Json
 from pumice.controllers.job.blueprint import Blueprint
-from pumice.controllers.job.demand import Demand
+from pumice.controllers.job.gang import PARTITION_LABEL
 from pumice.controllers.job.plugins.base import JOB_NAME_KEY, JOB_NAMESPACE_KEY, append, mount
 from pumice.controllers.job.roster import VERSION_ANNOTATION
 
-_PARTITION_LABEL = "volcano.sh/partition-id"
 _INHERITED_LABELS = ("volcano.sh/preemptable", "volcano.sh/cooldown-time")
 _INHERITED_ANNOTATIONS = (*_INHERITED_LABELS, "volcano.sh/revocable-zone")
 _DISRUPTION_BUDGETS = ("volcano.sh/jdb-min-available", "volcano.sh/jdb-max-unavailable")
@@ -31,7 +27,7 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 def planned(job: Job, store: Store | None = None) -> tuple[Json, list[Json]]:
     """The PodGroup and all the pods that a valid Job would get. `store` has the PriorityClasses."""
     blueprint = Blueprint(job)
-    spec = group_spec(blueprint.spec, blueprint.tasks, store or Store())
+    spec = blueprint.group_spec(list(blueprint.tasks), store or Store())
     pods = [
         pod_manifest(job, blueprint, task, index, group_name(job))
         for task in blueprint.spec.tasks
@@ -59,7 +55,7 @@ def pod_manifest(job: Job, blueprint: Blueprint, task: Task, index: int, group: 
     labels = (given.get("labels") or {}) | identity | {JOB_NAMESPACE_KEY: job.namespace}
     labels |= {key: job.labels[key] for key in _INHERITED_LABELS if key in job.labels}
     if task.partition_policy:
-        labels[_PARTITION_LABEL] = str(index // task.partition_policy.partition_size)
+        labels[PARTITION_LABEL] = str(index // task.partition_policy.partition_size)
     annotations = (given.get("annotations") or {}) | identity
     annotations |= {
         GROUP_ANNOTATION: group,
@@ -100,65 +96,6 @@ def group_manifest(job: Job, spec: Json) -> Json:
     }
     metadata = {name: texts for name, texts in (("labels", dict(job.labels)), ("annotations", annotations)) if texts}
     return owned_manifest(job, kinds.POD_GROUP, group_name(job), {"spec": spec}, **metadata)
-
-
-def group_spec(spec: JobSpec, released: Collection[str], store: Store) -> Json:
-    """The gang counts only the `released` tasks: were it to wait for one that waits for it, neither would start.
-
-    `minResources` covers the later tasks too, so that a queue admits the Job only if it can hold it all.
-    """
-    tasks = [task for task in spec.tasks if task.name in released]
-    later = sum(task.minimum for task in spec.tasks if task.name not in released)
-    needed = max(spec.min_available - later, sum(task.minimum for task in tasks))
-    group: Json = {
-        "minMember": min(spec.min_available, needed, sum(task.replicas for task in tasks)),
-        "minTaskMember": {task.name: task.minimum for task in tasks},
-        "minResources": _min_resources(spec, store),
-        "queue": spec.queue,
-    }
-    if spec.priority_class_name:
-        group["priorityClassName"] = spec.priority_class_name
-    if spec.network_topology is not None:
-        group["networkTopology"] = msgspec.to_builtins(spec.network_topology)
-    if policies := list(_sub_group_policies(tasks)):
-        group["subGroupPolicy"] = policies
-    return group
-
-
-def _sub_group_policies(tasks: list[Task]) -> Iterator[Json]:
-    for task in tasks:
-        if partitions := task.partition_policy:
-            policy: Json = {
-                "name": task.name,
-                "subGroupSize": partitions.partition_size,
-                "minSubGroups": partitions.min_partitions,
-                "labelSelector": {"matchLabels": {TASK_KEY: task.name}},
-                "matchLabelKeys": [_PARTITION_LABEL],
-            }
-            if partitions.network_topology is not None:
-                policy["networkTopology"] = msgspec.to_builtins(partitions.network_topology)
-            yield policy
-
-
-def _min_resources(spec: JobSpec, store: Store) -> dict[str, str]:
-    """The first `minAvailable` pods: each task's minimum, then its spare pods, with tasks by falling priority."""
-
-    def priority(task: Task) -> int:
-        found = store.get(kinds.PRIORITY_CLASS, Demand.of(task).priority_class or spec.priority_class_name)
-        return found.body.value if found else 0
-
-    tasks = sorted(spec.tasks, key=priority, reverse=True) if spec.min_available < spec.replicas else spec.tasks
-    if spec.min_available < sum(task.minimum for task in tasks):
-        offers = [(task, task.replicas) for task in tasks]
-    else:
-        offers = [(task, task.minimum) for task in tasks] + [(task, task.replicas - task.minimum) for task in tasks]
-    total: Counter[str] = Counter()
-    left = spec.min_available
-    for task, offered in offers:
-        if count := min(offered, left):
-            left -= count
-            total.update({name: amount * count for name, amount in Demand.of(task).amounts.items()})
-    return {name: spell(name.removeprefix("requests.").removeprefix("limits."), total[name]) for name in sorted(total)}
 
 
 def _volume_name(claim: str) -> str:

@@ -97,7 +97,7 @@ class Roster(defaultdict[str, TaskPods]):
 
 
 def first(count: int) -> PodSet:
-    return (1 << count) - 1
+    return (1 << min(count, MOST_PODS)) - 1
 
 
 def lowest(pods: PodSet) -> int:

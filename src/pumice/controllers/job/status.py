@@ -53,12 +53,8 @@ class Draft:
     def decisive(self) -> bool:
         """Whether it holds a decision, which must be stored before any pod is made or deleted on the strength of it."""
         stored = self.stored
-        return (self.phase, self.version, self.retry_count, self.ledger.entries()) != (
-            stored.state.phase,
-            stored.version,
-            stored.retry_count,
-            stored.controlled_resources,
-        )
+        moved = (self.phase, self.version, self.retry_count) != (stored.state.phase, stored.version, stored.retry_count)
+        return moved or self.ledger.entries() != stored.controlled_resources
 
     def patch(self, roster: Roster | None) -> Patch | None:
         """The write that stores it, if any is needed. Without a roster, the counts stay as they are."""

@@ -16,7 +16,7 @@ from pumice.api.quantity import read_millis
 from pumice.api.store import Store
 from pumice.api.wire import Json
 from pumice.controllers.job.blueprint import Blueprint
-from pumice.controllers.job.manifests import group_manifest, group_name, group_spec, owned_manifest
+from pumice.controllers.job.manifests import group_manifest, group_name, owned_manifest
 from pumice.controllers.job.plugins.base import JOB_NAME_KEY
 from pumice.controllers.job.status import merge_patch
 from pumice.controllers.protocol import Ref, View
@@ -66,7 +66,7 @@ def withdraw(store: Store, job: Job) -> list[Effect]:
 
 def _provide_group(supports: Supports, store: Store, job: Job, blueprint: Blueprint, released: list[str]) -> None:
     group = find_group(store, job)
-    wanted = group_spec(blueprint.spec, released, store)
+    wanted = blueprint.group_spec(released, store)
     if group is None:
         supports.effects.append(Create(kinds.POD_GROUP, group_manifest(job, wanted)))
         return
