@@ -135,6 +135,14 @@ def test_explain_a_job(objects, names):
     assert "nodes" in found["blockedBy"]
 
 
+def test_explain_a_job_whose_pod_group_was_left_out_of_the_dump():
+    running = simulate([node("n", cpu=2), job("j", 2)])["objects"]
+
+    (found,) = explain([each for each in running if each["kind"] != "PodGroup"], "job/default/j")["jobs"]
+
+    assert (found["fits"], found["blockedBy"]) == (2, [])
+
+
 def test_explain_a_pod_group_with_no_pods():
     (found,) = explain([node("n"), gang("g", 3)[0]], "job/default/g")["jobs"]
 

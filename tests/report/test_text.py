@@ -2,12 +2,12 @@ import io
 
 import pytest
 
-from pumice.api.manifests import read_manifests
+from pumice.api.manifests import Manifests
 from pumice.report.progress import progress
 from pumice.report.words import amount, duration
 from pumice.sim.script import Script
 from pumice.sim.world import World
-from tests.support.cli import run
+from tests.support.cli import run, simulate
 from tests.support.timelines import gang, job, node, pod
 
 
@@ -73,6 +73,21 @@ def test_explain_says_how_near_a_pod_came():
     assert "Insufficient cpu (at most 3 free)" in page
 
 
+def test_explain_puts_what_is_stuck_first_and_answers_once_for_pods_that_are_alike():
+    fitting = [pod(f"p{index}", meta={"labels": {"app": f"a{index}"}}) for index in range(20)]
+
+    page = text("explain", objects=[node("n"), *fitting, pod("stuck", cpu=2)])
+
+    assert page.startswith("Pod default/stuck fits none of 1 node.")
+    assert "Pod default/p0 (and 19 like it) fits 1 of 1 node" in page
+
+
+def test_explain_a_job_that_has_ended():
+    ended = simulate([node("n"), job("j", 1, template={"run_for": "1m"})])["objects"]
+
+    assert text("explain", "job/default/j", objects=ended) == "Job default/j is not pending: it is Completed.\n"
+
+
 def test_explain_goes_on_from_a_pod_that_fits_to_its_gang():
     page = text("explain", "default/g-0", objects=[node("n"), *gang("g", 2)])
 
@@ -105,12 +120,14 @@ def test_markup_and_escapes_stay_text(arguments):
     assert done.status == 2 or "[bold]:smile:" in said
 
 
-def test_progress_shows_on_a_terminal_only():
+def test_progress_shows_on_a_terminal_only(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+
     class Terminal(io.StringIO):
         def isatty(self):
             return True
 
-    script = Script(read_manifests(["examples/gpu-cluster"]))
+    script = Script(Manifests())
     terminal, pipe = Terminal(), io.StringIO()
 
     for stream in (terminal, pipe):

@@ -31,6 +31,12 @@ def test_retries_go_on_while_there_is_hope(objects):
     assert "stopped" not in result["summary"]
 
 
+def test_the_clock_stops_short_of_what_a_timestamp_cannot_hold():
+    result = simulate([node("n"), pod("a", spec={"terminationGracePeriodSeconds": 10**15}, delete_at="1m")])
+
+    assert "9999" in result["summary"]["stopped"]
+
+
 def test_until_lets_retries_go_on():
     summary = simulate([node("n", fail_binds="always"), pod("a")], until="2h")["summary"]
 

@@ -11,10 +11,10 @@ from pumice.report.page import Page, Span
 from pumice.report.words import amount, counted, some_of
 from pumice.report.workloads import requests_of
 from pumice.scheduler.explanation import GroupExplanation, PodExplanation
-from pumice.sim.inquiry import Inquiry, Job, group_key, is_pending, standing
+from pumice.sim.inquiry import Inquiry, Job, group_key, is_pending, phase_of, standing
 
 _MOST_UNASKED = 8  # answers of each sort, when no names were given
-_MOST_JUDGED = 100  # jobs among which to look for blocked ones, which are shown first
+_MOST_JUDGED = 100  # among this many, those that are stuck are shown first
 _MOST_TASKS = 3
 _MOST_REASONS = 10
 _BEST_NODES = 3
@@ -23,7 +23,7 @@ _BEST_NODES = 3
 def answer(page: Page, inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> None:
     if named:
         for job in jobs:
-            _job(page, inquiry, job, inquiry.explain_job(job))
+            _named_job(page, inquiry, job)
         for pod in pods:
             _named_pod(page, inquiry, pod)
     elif pods or jobs:
@@ -36,13 +36,22 @@ def _survey(page: Page, inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Jo
     judged = [(job, inquiry.explain_job(job)) for job in jobs[:_MOST_JUDGED]]
     for job, found in sorted(judged, key=lambda each: not each[1].blocked_by)[:_MOST_UNASKED]:
         _job(page, inquiry, job, found)
-    groups = _alike(pod for pod in pods if inquiry.job_of(pod) is None)
-    for group in groups[:_MOST_UNASKED]:
+    groups = _alike(inquiry, (pod for pod in pods if inquiry.job_of(pod) is None))
+    shown = sorted(groups[:_MOST_JUDGED], key=lambda group: bool(inquiry.explain_pod(group[0]).feasible))
+    for group in shown[:_MOST_UNASKED]:
         _pods(page, inquiry, group, named=False)
-    left = {"job": len(jobs[_MOST_UNASKED:]), "pod": sum(map(len, groups[_MOST_UNASKED:]))}
+    left = {"job": len(jobs[_MOST_UNASKED:]), "pod": sum(map(len, shown[_MOST_UNASKED:] + groups[_MOST_JUDGED:]))}
     if others := [counted(count, f"more pending {noun}") for noun, count in left.items() if count]:
         page.heading(f"Not shown: {' and '.join(others)}.")
         page.line("Name those that you want, or use -o json for all.")
+
+
+def _named_job(page: Page, inquiry: Inquiry, job: Job) -> None:
+    if inquiry.waits(job):
+        _job(page, inquiry, job, inquiry.explain_job(job))
+    else:
+        phase = phase_of(job)
+        page.heading(f"Job {job.key} is not pending: ", f"it is {phase}." if phase else "none of its pods waits.")
 
 
 def _named_pod(page: Page, inquiry: Inquiry, pod: Pod) -> None:
@@ -59,7 +68,7 @@ def _job(page: Page, inquiry: Inquiry, job: Job, found: GroupExplanation) -> Non
     if not found.blocked_by:
         return
     planned = inquiry.plan(job)[1] if job.kind is JOB else []
-    groups = _alike([*filter(is_pending, inquiry.members(job)), *planned])
+    groups = _alike(inquiry, [*filter(is_pending, inquiry.members(job)), *planned])
     for group in groups[:_MOST_TASKS]:
         explanation = inquiry.explain_pod(group[0])
         page.gap()
@@ -144,13 +153,14 @@ def _scores(page: Page, explanation: PodExplanation) -> None:
     page.table(["Best scores", *(f">{name}" for name in best)], rows)
 
 
-def _alike(pods: Iterable[Pod]) -> list[list[Pod]]:
+def _alike(inquiry: Inquiry, pods: Iterable[Pod]) -> list[list[Pod]]:
     """Pods of one template, the largest group first."""
     groups: defaultdict[Hashable, list[Pod]] = defaultdict(list)
     for pod in pods:
         spec = pod.spec
-        # Labels that number a job's pods would part them all, and matter only to rules about other pods.
-        labels = frozenset(pod.labels.items()) if spec.terms or spec.hard_spread or not pod.owners else None
+        # Labels decide where a pod fits only through rules about other pods, and an owner's pods differ in an index.
+        matter = spec.terms or spec.hard_spread or (inquiry.has_pod_affinity and not pod.owners)
+        labels = frozenset(pod.labels.items()) if matter else None
         key = id(spec), pod.namespace, pod.priority, pod.owners, group_key(pod), pod.status.nominated_node, labels
         groups[key].append(pod)
     return sorted(groups.values(), key=len, reverse=True)

@@ -37,11 +37,11 @@ def duration(seconds: float) -> str:
     return "".join(parts)
 
 
-def amount(resource: str, size: float) -> str:
-    """A rounded quantity."""
+def amount(resource: str, size: int) -> str:
+    """A quantity, rounded down so that what is free never looks like enough when it is not."""
     suffix, unit = "", 1000 if resource == "cpu" else 1
     if resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-"):
         suffix, unit = next(((name, unit) for name, unit in _BYTE_UNITS if size >= unit), ("", 1))
-    elif resource == "cpu" and size % 100 and size < 10_000:
+    elif resource == "cpu" and 0 < size < 1000:
         suffix, unit = "m", 1
-    return f"{size / unit:,.1f}".removesuffix(".0") + suffix
+    return f"{size * 10 // unit / 10:,.1f}".removesuffix(".0") + suffix

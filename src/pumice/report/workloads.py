@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from pumice.api.objects import object_key
 from pumice.api.pod import Pod
-from pumice.report.words import amount
+from pumice.api.quantity import spell
 from pumice.sim.inquiry import group_key
 
 
@@ -28,7 +28,7 @@ def by_workload(pods: Iterable[Pod]) -> dict[str, list[Pod]]:
 
 def requests_of(pod: Pod) -> str:
     amounts = sorted(pod.spec.requests.amounts, key=lambda pair: resource_order(pair[0]))
-    return ", ".join(f"{amount(name, size)} {name}" for name, size in amounts) or "no resources"
+    return ", ".join(f"{spell(name, size)} {name}" for name, size in amounts) or "no resources"
 
 
 def resource_order(name: str) -> tuple[bool, str]:

@@ -40,6 +40,11 @@ def standing(pod: Pod) -> str:
     return "is being deleted" if pod.deleted is not None else f"is already on node {pod.node_name}"
 
 
+def phase_of(job: Job) -> str:
+    phase: str = job.body.status.state.phase if job.kind is JOB else job.body.status.phase
+    return phase
+
+
 def group_key(pod: Pod) -> str:
     """The key of the PodGroup that a pod names, or an empty string."""
     name = pod.annotations.get(GROUP_ANNOTATION) or pod.labels.get(COSCHEDULING_LABEL)
@@ -63,12 +68,19 @@ class Inquiry:
                 errors += script.problems(document, refusal)
         if errors:
             raise InputError(errors)
+        for job in self.store.of(JOB).values():
+            # A dump may hold a Job and its pods, but not the PodGroup that makes them a gang. It had been admitted.
+            if self.store.owned(POD, job.uid) and not self.store.owned(POD_GROUP, job.uid):
+                group = self._server.create(self.plan(job)[0])
+                self._server.patch(group, {"status": {"phase": "Inqueue"}}, status=True)
         self._engine = Engine(policy, controllers=False)
-        self._catch_up()
+        for change in self._server.take_changes():
+            assert not isinstance(change, Removed)
+            self._engine.observe(change)
 
     def pending(self) -> tuple[list[Pod], list[Job]]:
         pods = [pod for pod in self.store.of(POD).values() if is_pending(pod)]
-        jobs = [job for kind in _JOB_KINDS for job in self.store.of(kind).values() if self._waits(job)]
+        jobs = [job for kind in _JOB_KINDS for job in self.store.of(kind).values() if self.waits(job)]
         return pods, [job for job in jobs if self._owning_job(job) is None]
 
     def named(self, names: Iterable[str]) -> tuple[list[Pod], list[Job]]:
@@ -87,6 +99,11 @@ class Inquiry:
         if missing:
             raise InputError(missing)
         return pods, jobs
+
+    def waits(self, job: Job) -> bool:
+        if members := self.members(job):
+            return any(map(is_pending, members))
+        return job.deleted is None and phase_of(job) in _WAITING_PHASES
 
     def job_of(self, pod: Pod) -> Job | None:
         key = group_key(pod)
@@ -110,6 +127,7 @@ class Inquiry:
         group_manifest, pod_manifests = planned(job)
         try:
             group: Any = next(iter(self.store.owned(POD_GROUP, job.uid).values()), None)
+            group = group or self.store.get(POD_GROUP, object_key(job.namespace, group_manifest["metadata"]["name"]))
             group = group or self._server.admit(prepare(POD_GROUP, group_manifest))
             pods: list[Any] = [
                 self._server.admit(prepare(POD, manifest))
@@ -123,10 +141,9 @@ class Inquiry:
     def free(self, node: Node, resource: str) -> int:
         return dict(node.allocatable).get(resource, 0) - self._held[node.name, resource]
 
-    def _catch_up(self) -> None:
-        for change in self._server.take_changes():
-            assert not isinstance(change, Removed)
-            self._engine.observe(change)
+    @cached_property
+    def has_pod_affinity(self) -> bool:
+        return any(pod.spec.terms for pod in self.store.of(POD).values())
 
     @cached_property
     def _held(self) -> Counter[tuple[str, str]]:
@@ -151,12 +168,6 @@ class Inquiry:
         owner = group.controller
         job = owner and self.store.get(JOB, object_key(group.namespace, owner.name))
         return job if owner and job and job.uid == owner.uid else None
-
-    def _waits(self, job: Job) -> bool:
-        if members := self.members(job):
-            return any(map(is_pending, members))
-        status = job.body.status
-        return job.deleted is None and (status.state.phase if job.kind is JOB else status.phase) in _WAITING_PHASES
 
     def _not_found(self, name: str) -> str:
         known = [*self.store.of(POD), *(f"job/{key}" for kind in _JOB_KINDS for key in self.store.of(kind))]

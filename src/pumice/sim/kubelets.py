@@ -13,7 +13,7 @@ from pumice.sim.cues import EXIT_CODE, FAIL_BINDS, RUN_FOR
 from pumice.sim.documents import NewStatus
 from pumice.sim.journal import APPEARED, BOUND, DELETED, FAILED, SUCCEEDED, Event
 from pumice.sim.server import ApiServer, WriteError
-from pumice.sim.timers import NEVER, Timers, after
+from pumice.sim.timers import END_OF_TIME, NEVER, Timers, after
 
 _SCHEDULED = PodCondition("True")
 _KILLED = 137
@@ -93,7 +93,7 @@ class Kubelets:
             self._server.remove(pod)
         elif pod.deleted is None:
             gone = after(now, grace)
-            self._server.update(pod, deleted=gone)
+            self._server.update(pod, deleted=min(gone, END_OF_TIME))
             self.timers.set(pod.key, min(gone, *_endings(pod)))
 
     def forget_pod(self, pod: Pod) -> None:

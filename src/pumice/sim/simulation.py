@@ -8,18 +8,16 @@ from dataclasses import dataclass
 from pumice.api.effects import Create, Delete, Effect, Patch
 from pumice.api.errors import InputError
 from pumice.api.store import Store
-from pumice.api.times import parse_time
 from pumice.engine import Engine
 from pumice.framework.policy import Policy
 from pumice.sim.journal import Event
 from pumice.sim.script import Script
 from pumice.sim.server import Removed, WriteError
-from pumice.sim.timers import NEVER, after
+from pumice.sim.timers import END_OF_TIME, NEVER, after
 from pumice.sim.watchdog import Endless, Watchdog
 from pumice.sim.world import World
 
 _ANSWERED = frozenset({Create, Patch, Delete})
-_END_OF_TIME = parse_time("9999-01-01T00:00:00Z")  # timestamps have four digits for the year
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +75,7 @@ class Simulation:
                 if following > self._until:
                     server.now = self._until
                     return True
-                if following > _END_OF_TIME:
+                if following > END_OF_TIME:
                     raise Endless("the clock would pass the year 9999")
                 if scripted < NEVER or self._until < NEVER:
                     watchdog.reset()

@@ -8,9 +8,12 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import Generic, TypeVar
 
+from pumice.api.times import parse_time
+
 KeyT = TypeVar("KeyT", bound=Hashable)
 
 NEVER = math.inf
+END_OF_TIME = parse_time("9999-12-31T00:00:00Z")  # timestamps have four digits for the year
 
 
 def after(time: float, seconds: float) -> float:
