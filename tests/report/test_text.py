@@ -63,7 +63,7 @@ def test_a_large_cluster_gets_a_short_page(command):
 def test_waiting_pods_are_grouped_by_reason():
     page = text("simulate", objects=[node("n"), *(pod(f"p{index}", cpu=2) for index in range(50))])
 
-    assert "default/p*: 50 pods asking for 2 cpu each\n    0/1 nodes are available: 1 Insufficient cpu." in page
+    assert "default/p*: 50 pods\n    Each asks for 2 cpu.\n    0/1 nodes are available: 1 Insufficient cpu." in page
 
 
 def test_explain_says_how_near_a_pod_came():

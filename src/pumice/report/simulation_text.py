@@ -91,12 +91,13 @@ def _waiting(page: Page, outcome: Outcome, waiting: Mapping[str, Waiting], arriv
         return
     page.heading("Waiting")
     for reason, group in list(waiting.items())[:_MOST_REASONS]:
-        detail = _heads([group]) + (" with no pods yet" if not group.pods else "")
+        names = [*(job.key for job in group.jobs), *by_workload(group.pods)]
+        named = ", ".join(names) if len(names) <= 3 else f"{names[0]} and others"
+        waited = outcome.end - min(map(arrivals.of, group.members))
+        since = f", for {'up to ' * (len(names) > 1)}{duration(waited)}" if waited else ""
+        page.line((named, "yellow"), f": {_heads([group])}", "" if group.pods else " with no pods yet", since)
         if not group.jobs and len({pod.spec.requests for pod in group.pods}) == 1:
-            detail += f" asking for {requests_of(group.pods[0])}" + " each" * (len(group.pods) > 1)
-        if waited := outcome.end - min(map(arrivals.of, group.members)):
-            detail += f", for {duration(waited)}"
-        page.line((some_of([*(job.key for job in group.jobs), *by_workload(group.pods)]), "yellow"), f": {detail}")
+            page.line(f"{'Each' if group.pods[1:] else 'It'} asks for {requests_of(group.pods[0])}.", indent=4)
         page.sentences(reason, indent=4)
     if rest := list(waiting.values())[_MOST_REASONS:]:
         page.line((f"and {_heads(rest)}, for {counted(len(rest), 'other reason')}", "dim"))

@@ -77,6 +77,7 @@ class Inquiry:
         for change in self._server.take_changes():
             assert not isinstance(change, Removed)
             self._engine.observe(change)
+        self._engine.run(script.start, limit=0)  # no turns: it only learns which groups stand admitted
 
     def pending(self) -> tuple[list[Pod], list[Job]]:
         pods = [pod for pod in self.store.of(POD).values() if is_pending(pod)]
