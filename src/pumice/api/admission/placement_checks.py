@@ -76,14 +76,14 @@ def _check_node_affinity(affinity: NodeAffinity, field: str) -> Errors:
         if not affinity.required.node_selector_terms:
             yield FieldError(place, "is required: expected at least one term")
         for index, term in enumerate(affinity.required.node_selector_terms):
-            yield from _check_node_term(term, f"{place}[{index}]", any_values=False)
+            yield from check_node_term(term, f"{place}[{index}]", any_values=False)
     for index, preferred in enumerate(affinity.preferred):
         place = f"{field}.{PREFERRED}[{index}]"
         yield from _check_weight(preferred.weight, place)
-        yield from _check_node_term(preferred.preference, f"{place}.preference", any_values=True)
+        yield from check_node_term(preferred.preference, f"{place}.preference", any_values=True)
 
 
-def _check_node_term(term: NodeSelectorTerm, field: str, *, any_values: bool) -> Errors:
+def check_node_term(term: NodeSelectorTerm, field: str, *, any_values: bool) -> Errors:
     for index, each in enumerate(term.match_expressions):
         yield from _check_requirement(each, f"{field}.matchExpressions[{index}]", any_values=any_values)
     for index, each in enumerate(term.match_fields):

@@ -57,6 +57,21 @@ class NodeAffinityFilter(Filter[RequiredNodes]):
         }
 
 
+class UnnarrowedAffinityFilter(NodeAffinityFilter):
+    """NodeAffinity at `filter` but not at `preFilter`: the same nodes fit, but none is set aside by its name."""
+
+    def narrow(self, ask: RequiredNodes) -> None:
+        return None
+
+
+class NarrowingOnly(NodeAffinityFilter):
+    """NodeAffinity at `preFilter` but not at `filter`: only the node names in `matchFields` hold."""
+
+    def reject(self, ask: RequiredNodes, nodes: Nodes) -> dict[str, Mask]:
+        names = self.narrow(ask)
+        return {} if names is None else {f"node(s) didn't satisfy plugin(s) [{self.name}]": ~nodes.named(names)}
+
+
 class NodeAffinityScore(RelativeScorer[Preferences]):
     name = "NodeAffinity"
     reads = Reads.NODE_LABELS

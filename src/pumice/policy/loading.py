@@ -1,0 +1,70 @@
+"""From several configurations to one policy.
+
+A Volcano configuration decides the order of work and whether gangs hold. Nodes are judged by scheduler name, as they
+would be if both schedulers ran: a KubeSchedulerConfiguration speaks for its profiles' names, and Volcano for the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pumice.api.errors import InputError, Problem
+from pumice.api.wire import show
+from pumice.framework.policy import Policy
+from pumice.policy.defaults import DEFAULT_POLICY
+from pumice.policy.kube.compiler import NamedProfile, compile_kube
+from pumice.policy.settings import NOT_SUPPORTED, Findings, Setting
+from pumice.policy.sources import Spelling, configurations
+from pumice.policy.volcano.compiler import compile_volcano
+from pumice.policy.volcano.draft import Draft
+
+
+def load_policy(sources: Sequence[str]) -> tuple[Policy, list[Problem]]:
+    """The policy that some `--config` values spell, and the warnings. Raises `InputError` with every error."""
+    findings = Findings()
+    given: dict[Spelling, list[Setting]] = {spelling: [] for spelling in Spelling}
+    for source in sources:
+        for spelling, setting in configurations(source, findings):
+            if all(setting.value != earlier.value for earlier in given[spelling]):
+                given[spelling].append(setting)
+    for setting in given[Spelling.YUNIKORN]:
+        setting["partitions"].warn(f"YuniKorn's queue configuration {NOT_SUPPORTED}")
+    policy = _combine(_one_draft(given[Spelling.VOLCANO]), _profiles(given[Spelling.KUBE]))
+    if findings.errors:
+        raise InputError(_in_file_order(findings.errors))
+    return policy, _in_file_order(findings.warnings)
+
+
+def _one_draft(settings: list[Setting]) -> Draft | None:
+    for later in settings[1:]:
+        later.error(f"contradicts {settings[0].origin}: give only one Volcano configuration")
+    drafts = [compile_volcano(setting) for setting in settings]
+    return drafts[0] if drafts else None
+
+
+def _profiles(settings: list[Setting]) -> dict[str, NamedProfile]:
+    by_name: dict[str, NamedProfile] = {}
+    for setting in settings:
+        for each in compile_kube(setting):
+            first = by_name.setdefault(each.name, each)
+            if first.profile != each.profile:
+                each.setting.error(f"contradicts {first.setting.origin}: both define the profile {show(each.name)}")
+    return by_name
+
+
+def _combine(volcano: Draft | None, named: dict[str, NamedProfile]) -> Policy:
+    profiles = {name: each.profile for name, each in named.items()}
+    if volcano is None:
+        first = next(iter(profiles.values()), DEFAULT_POLICY.default_profile)
+        return replace(DEFAULT_POLICY, default_profile=first, profiles=profiles)
+    policy = volcano.policy()
+    rival = named.get("volcano")
+    if rival and volcano.node_tuning and rival.profile != policy.default_profile:
+        volcano.node_tuning[0].error(f"contradicts {rival.setting.origin}: both say how to judge nodes for 'volcano'")
+    return replace(policy, profiles=profiles)
+
+
+def _in_file_order(problems: list[Problem]) -> list[Problem]:
+    files = list(dict.fromkeys(problem.file for problem in problems))
+    return sorted(dict.fromkeys(problems), key=lambda problem: (files.index(problem.file), problem.line or 0))

@@ -1,0 +1,77 @@
+"""Finding the configurations in `--config` files, and telling them apart by content."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import Enum, auto
+
+from pumice.api.errors import InputError, Problem
+from pumice.api.manifests import parse_documents, read_documents
+from pumice.api.manifests.files import display_name
+from pumice.api.wire import printable
+from pumice.policy.settings import Findings, Setting
+
+_EXPECTED = (
+    "expected a Volcano scheduler configuration (actions and tiers), a KubeSchedulerConfiguration, "
+    "or a ConfigMap that holds one"
+)
+_CONFIGURATION_SUFFIXES = (".conf", ".yaml", ".yml", ".json")
+
+
+class Spelling(Enum):
+    KUBE = auto()
+    VOLCANO = auto()
+    YUNIKORN = auto()
+
+
+def configurations(path: str, findings: Findings) -> list[tuple[Spelling, Setting]]:
+    """Those in one file. Other objects may stand beside them, as in an installer's manifest."""
+    try:
+        parts = [part for each in read_documents(path) for part in _unpack(Setting(each.value, each, findings))]
+    except InputError as error:
+        findings.errors += error.problems
+        return []
+    found = [(spelling, part) for part in parts if (spelling := _spelling(part))]
+    for part in parts:
+        if not _spelling(part):
+            (part.warn if found else part.error)(f"is not a configuration: {_EXPECTED}")
+    if not parts:
+        findings.errors.append(Problem(f"is empty: {_EXPECTED}", display_name(path)))
+    return found
+
+
+def _spelling(part: Setting) -> Spelling | None:
+    kind = part["kind"].value
+    if kind == "KubeSchedulerConfiguration" or (kind is None and part["profiles"].given):
+        return Spelling.KUBE
+    if part["actions"].given or part["tiers"].given:
+        return Spelling.VOLCANO
+    return Spelling.YUNIKORN if part["partitions"].given else None
+
+
+def _unpack(part: Setting) -> Iterator[Setting]:
+    kind = part["kind"].value
+    if kind in ("List", "ConfigMapList"):
+        for item in part["items"].items():
+            yield from _unpack(item) if kind == "List" else _held_by(item)
+    elif kind == "ConfigMap":
+        yield from _held_by(part)
+    else:
+        yield part
+
+
+def _held_by(config_map: Setting) -> list[Setting]:
+    """The configurations in a ConfigMap or, if it has none, the ConfigMap itself."""
+    data = config_map["data"].value
+    held = []
+    for key, text in data.items() if isinstance(data, dict) else ():
+        if not isinstance(text, str):
+            config_map["data"][key].error("expected text: begin it with '|'")
+            continue
+        try:
+            documents = parse_documents(text, f"{config_map.document.file}[{printable(key)}]")
+            held += [Setting(each.value, each, config_map.findings) for each in documents]
+        except InputError:
+            if key.endswith(_CONFIGURATION_SUFFIXES):  # other keys need not hold YAML
+                raise
+    return [each for each in held if _spelling(each)] or [config_map]

@@ -1,0 +1,106 @@
+"""From Volcano's actions and tiers to a draft of the policy. Actions are compiled first, then plugins as listed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from pumice.api.wire import Json, Wire, one_of, show
+from pumice.policy.settings import NOT_SUPPORTED, Setting, suggestion
+from pumice.policy.volcano.draft import Draft
+from pumice.policy.volcano.options import SWITCHES, Options
+from pumice.policy.volcano.registry import ACTIONS, PLUGINS, Compile
+from pumice.policy.weights import check_total_weight
+
+
+class _Configuration(Wire, frozen=True):
+    actions: str
+    tiers: tuple[Any, ...] = ()
+    configurations: tuple[Any, ...] = ()
+    metrics: Json = {}
+
+
+class _Tier(Wire, frozen=True):
+    plugins: tuple[Any, ...] = ()
+
+
+class _Entry(Wire, frozen=True):
+    name: str
+    arguments: Json = {}
+
+
+_Plugin: Any = msgspec.defstruct("_Plugin", [(name, bool, True) for name in SWITCHES], bases=(_Entry,), frozen=True)
+
+
+def compile_volcano(setting: Setting) -> Draft:
+    draft = Draft()
+    if given := setting.parse(_Configuration):
+        draft.actions = _action_names(given.actions, setting["actions"])
+        _compile_actions(setting, draft)
+    _compile_plugins(setting["tiers"], draft)
+    if setting["metrics"].value:
+        setting["metrics"].warn(NOT_SUPPORTED)
+    check_total_weight(draft.policy().default_profile, setting["tiers"])
+    return draft
+
+
+def _action_names(text: str, setting: Setting) -> list[str]:
+    names = list(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
+    for name in names:
+        if name not in ACTIONS:  # Volcano would pass over the whole file
+            setting.error(f"unknown action {show(name)}{suggestion(name, ACTIONS) or f': expected {one_of(ACTIONS)}'}")
+    if "allocate" not in names:
+        setting.warn("leaving out allocate has no effect: pods are always placed")
+    return [name for name in names if name in ACTIONS]
+
+
+def _compile_actions(setting: Setting, draft: Draft) -> None:
+    configured: dict[str, Setting] = {}
+    for item in setting["configurations"].items():
+        if (entry := item.parse(_Entry)) is None:
+            continue
+        if entry.name not in ACTIONS:
+            item["name"].warn(f"unknown action {show(entry.name)}, ignored{suggestion(entry.name, ACTIONS)}")
+        elif entry.name not in draft.actions:
+            item["name"].warn(f"has no effect: {entry.name} is not among the actions")
+        elif entry.name in configured:
+            item["name"].warn(f"has no effect: {entry.name} is configured above")
+        else:
+            configured[entry.name] = _checked(item, entry)
+    for name in draft.actions:
+        if compile_action := ACTIONS[name]:
+            _compile(compile_action, Options(configured.get(name, setting["actions"])), draft)
+        else:
+            setting["actions"].warn(f"{name} {NOT_SUPPORTED}")
+
+
+def _compile_plugins(tiers: Setting, draft: Draft) -> None:
+    seen = set()
+    for index, tier in enumerate(tiers.items()):
+        tier.parse(_Tier)
+        for item in tier["plugins"].items():
+            if (entry := item.parse(_Plugin)) is None:
+                continue
+            if entry.name not in PLUGINS:
+                item["name"].warn(f"unknown plugin {show(entry.name)}, ignored{suggestion(entry.name, PLUGINS)}")
+            elif entry.name in seen:
+                item["name"].warn(f"has no effect: {entry.name} is listed above")
+            elif compile_plugin := PLUGINS[entry.name]:
+                _compile(compile_plugin, Options(_checked(item, entry), index), draft)
+            else:
+                item["name"].warn(f"{entry.name} {NOT_SUPPORTED}")
+            seen.add(entry.name)
+    if "predicates" not in seen:
+        tiers.warn("without the predicates plugin, pods are placed regardless of taints, cordons, ports and affinity")
+
+
+def _checked(item: Setting, entry: _Entry) -> Setting:
+    """The item, less any `arguments` that are not a mapping."""
+    return replace(item, value=item.value | {"arguments": entry.arguments})
+
+
+def _compile(function: Compile, options: Options, draft: Draft) -> None:
+    function(options, draft)
+    options.warn_of_the_rest()

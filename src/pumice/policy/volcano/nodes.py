@@ -1,0 +1,105 @@
+"""Volcano's plugins that filter and score nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from pumice.api.admission.spelling import doubt_resource
+from pumice.framework.plugin import Filter, RelativeScorer, Scorer
+from pumice.framework.policy import Use
+from pumice.plugins.nodes.affinity import NodeAffinityFilter, NodeAffinityScore
+from pumice.plugins.nodes.allocation import Allocation, Strategy
+from pumice.plugins.nodes.balance import BalancedAllocation
+from pumice.plugins.nodes.binpack import Binpack
+from pumice.plugins.nodes.images import ImageLocality
+from pumice.plugins.nodes.ports import NodePorts
+from pumice.plugins.nodes.taints import TaintFilter, TaintScore
+from pumice.plugins.nodes.unschedulable import NodeUnschedulable
+from pumice.plugins.pods.affinity import PodAffinityFilter, PodAffinityScore
+from pumice.plugins.pods.spread import SpreadFilter, SpreadScore
+from pumice.policy.settings import NOT_SUPPORTED
+from pumice.policy.volcano.draft import Draft
+from pumice.policy.volcano.options import Options
+
+
+class _MostAllocated(Allocation):
+    """`leastrequested` may be on as well, and each score needs a name of its own."""
+
+    name = "NodeResourcesMostAllocated"
+
+
+_PREDICATES: dict[str, type[Filter[Any]]] = {
+    "predicate.TaintTolerationEnable": TaintFilter,
+    "predicate.NodeAffinityEnable": NodeAffinityFilter,
+    "predicate.NodePortsEnable": NodePorts,
+    "predicate.PodTopologySpreadEnable": SpreadFilter,
+    "predicate.PodAffinityEnable": PodAffinityFilter,
+}
+_UNSUPPORTED_PREDICATES = (
+    "predicate.NodeVolumeLimitsEnable",
+    "predicate.VolumeZoneEnable",
+    "predicate.VolumeBindingEnable",
+    "predicate.DynamicResourceAllocationEnable",
+    "volumebinding.weight",
+    "volumebinding.shape",
+    "volumebinding.bindTimeoutSeconds",
+    "dynamicresources.filterTimeoutSeconds",
+)
+_SCORES: dict[str, tuple[type[Scorer[Any] | RelativeScorer[Any]], Hashable, int]] = {
+    "tainttoleration.weight": (TaintScore, None, 3),
+    "nodeaffinity.weight": (NodeAffinityScore, None, 2),
+    "leastrequested.weight": (Allocation, None, 1),
+    "mostrequested.weight": (_MostAllocated, Strategy("MostAllocated"), 0),
+    "podtopologyspread.weight": (SpreadScore, None, 2),
+    "podaffinity.weight": (PodAffinityScore, None, 2),
+    "balancedresource.weight": (BalancedAllocation, ("cpu", "memory", "nvidia.com/gpu"), 1),
+    "imagelocality.weight": (ImageLocality, None, 1),
+}
+
+
+def predicates(options: Options, draft: Draft) -> None:
+    filters = [plugin for name, plugin in _PREDICATES.items() if options.flag(name, True)]
+    filters.append(NodeUnschedulable)
+    for name in _UNSUPPORTED_PREDICATES:
+        options.dismiss(name, NOT_SUPPORTED)
+    options.dismiss("predicate.CacheEnable", "has no effect: pumice's cache never changes an answer")
+    if options.switch("enablePredicate"):
+        draft.filters += [Use(plugin, origin=options.setting.origin) for plugin in filters]
+    if options.is_tuned:
+        draft.node_tuning.append(options.setting)
+
+
+def nodeorder(options: Options, draft: Draft) -> None:
+    scorers = [
+        Use(plugin, args, weight, options.setting.origin)
+        for name, (plugin, args, default) in _SCORES.items()
+        if (weight := options.weight(name, default))
+    ]
+    if options.switch("enableNodeOrder"):
+        draft.scorers += scorers
+    if options.is_tuned:
+        draft.node_tuning.append(options.setting)
+
+
+def binpack(options: Options, draft: Draft) -> None:
+    keys = {"cpu": "binpack.cpu", "memory": "binpack.memory"}
+    for name in filter(None, map(str.strip, options.text("binpack.resources").split(","))):
+        keys.setdefault(name, f"binpack.resources.{name}")
+        if doubt := doubt_resource(name):
+            options.argument("binpack.resources").warn(doubt)
+    for key in options.setting["arguments"].value or ():
+        if key.startswith("binpack.resources.") and key not in keys.values():
+            options.dismiss(key, "has no effect unless binpack.resources lists the resource")
+    weights = tuple((name, weight) for name, key in keys.items() if (weight := _resource_weight(options, key)))
+    weight = options.weight("binpack.weight", 1)
+    if options.switch("enableNodeOrder") and weight:
+        draft.scorers.append(Use(Binpack, weights, weight, options.setting.origin))
+        draft.node_tuning.append(options.setting)
+
+
+def _resource_weight(options: Options, key: str) -> int:
+    weight = options.whole_number(key, 1)
+    if weight < 0:
+        options.argument(key).warn(f"expected 0 or more, got {weight}: using 1, as Volcano does")
+    return 1 if weight < 0 else weight
