@@ -26,7 +26,7 @@ class ResourceColumn:
     own integers from then on: slower, but exact at any size.
     """
 
-    __slots__ = ("allocatable", "allocatable_at", "divisor", "free", "free_at", "providers")
+    __slots__ = ("allocatable", "allocatable_at", "divisor", "free", "free_at", "providers", "zeros")
 
     def __init__(self, size: int) -> None:
         self.providers = 0  # how many nodes have any
@@ -53,6 +53,7 @@ class ResourceColumn:
     def _adopt(self, allocatable: Vector, free: Vector) -> None:
         self.allocatable, self.free = allocatable, free
         self.divisor: Vector = np.maximum(allocatable, 1)
+        self.zeros = np.zeros_like(free)  # numpy compares with an array twice as fast as with a number
         # A memoryview reads and writes one cell several times faster than its array does.
         self.allocatable_at: Any = allocatable if self.is_wide else allocatable.data
         self.free_at: Any = free if self.is_wide else free.data

@@ -22,11 +22,12 @@ from pumice.scheduler.status import Reporter
 class Engine:
     """A driver feeds it what the API server says, calls `run` while it is `busy`, and makes the writes that it returns.
 
-    It schedules the pods with a scheduler name in `serves`; all of them if that is None.
+    It schedules the pods with a scheduler name in `serves`; all of them if that is None. Generated
+    names and keys come from `seed`, which must be None on a real cluster: they are then truly random.
     """
 
     def __init__(
-        self, policy: Policy, *, serves: frozenset[str] | None = None, controllers: bool = True, seed: int = 0
+        self, policy: Policy, *, serves: frozenset[str] | None = None, controllers: bool = True, seed: int | None = 0
     ) -> None:
         self.store = Store()
         self.cluster = Cluster(self.store, serves)

@@ -178,7 +178,11 @@ class Judge:
                 for (plugin, weight), ask in zip(self._own_scorers, asks, strict=True)
                 if ask is not None
             ]
-            ranking = self._rankings.put(key, self._new_ranking(self._gate(needs.steady), needs, scorings))
+            ranking = self._new_ranking(self._gate(needs.steady), needs, scorings)
+            # A class that is seen once would only push the node columns out of the processor's cache.
+            if needs.was_ranked:
+                self._rankings.put(key, ranking)
+            needs.was_ranked = True
         return ranking
 
     def _new_ranking(self, gate: NodeVector, needs: Needs, scorings: list[Scoring]) -> NodeVector:
@@ -187,10 +191,11 @@ class Judge:
         def compute(nodes: Nodes) -> Vector:
             total: Vector | None = None
             for plugin, ask, weight in scorings:
-                score = plugin.score(ask, nodes) if weight == 1 else plugin.score(ask, nodes) * weight
+                score = plugin.score(ask, nodes).astype(np.int32, copy=False)
+                if weight != 1:
+                    score = score * weight
                 total = score if total is None else total + score
-            values = np.zeros(len(nodes), np.int32) if total is None else total.astype(np.int32)
-            values |= gate.current()[nodes.rows]
+            values: Vector = gate.current()[nodes.rows] | (0 if total is None else total)
             if (unfit := rejected(local, nodes)) is not None:
                 values[unfit] = UNFIT
             return values

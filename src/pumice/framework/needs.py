@@ -33,7 +33,7 @@ class Scope(Enum):
 
 
 class Needs:
-    __slots__ = ("judge", "local", "questions", "reads", "refusal", "steady", "wide")
+    __slots__ = ("judge", "local", "questions", "reads", "refusal", "steady", "was_ranked", "wide")
 
     def __init__(
         self,
@@ -46,6 +46,7 @@ class Needs:
         self.questions = questions
         self.steady, self.local, self.wide = scopes
         self.reads = reads
+        self.was_ranked = False
         self.refusal: tuple[str, str] | None = None  # a plugin that will take no node at all, and why
         for plugin, ask in questions:
             if reason := plugin.refuse(ask):

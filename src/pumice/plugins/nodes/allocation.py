@@ -14,15 +14,14 @@ import numpy as np
 
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
-from pumice.api.requests import PADDED, is_scalar
+from pumice.api.requests import PADDED
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import ResourceColumn, Vector
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import MAX_SCORE, Scorer
 
-HUNDRED = np.array(MAX_SCORE, float)
-"""numpy converts a Python number anew in every call."""
+_HUNDRED = np.array(MAX_SCORE, float)  # numpy would convert a Python number anew in every call
 
 
 @dataclass(frozen=True)
@@ -32,9 +31,8 @@ class Strategy:
     shape: tuple[tuple[int, int], ...] = ()  # for the ratio: points of percent used, rising, and a score of 0 to 10
 
 
-def counts_for_scores(resource: str, amount: int) -> bool:
-    """A pod is not scored by the GPUs, say, that it does not ask for."""
-    return amount > 0 if is_scalar(resource) else resource in ("cpu", "memory", "ephemeral-storage")
+ALWAYS_SCORED = ("cpu", "memory", "ephemeral-storage")
+"""A pod is scored by any other resource, such as GPUs, only if it asks for some."""
 
 
 class Allocation(Scorer[Amounts]):
@@ -45,7 +43,10 @@ class Allocation(Scorer[Amounts]):
     def __init__(self, cluster: Cluster, args: Strategy | None = None) -> None:
         super().__init__(cluster)
         strategy = args or Strategy()
-        self._weights = strategy.weights
+        self._columns = [
+            (name, cluster.nodes.resource(PADDED.get(name, name)), weight, name in ALWAYS_SCORED)
+            for name, weight in strategy.weights
+        ]
         self._by_room_left = strategy.type == "LeastAllocated"
         self._curve = _curve(strategy.shape) if strategy.type == "RequestedToCapacityRatio" else None
 
@@ -53,18 +54,18 @@ class Allocation(Scorer[Amounts]):
         return pod.spec.requests.scored
 
     def score(self, ask: Amounts, nodes: Nodes) -> Vector:
+        # Each pass over the nodes counts when no two pods are alike, so the work is done in place.
         rows, node_count = nodes.rows, nodes.table.count
         total: Vector | None = None
         weights: Vector | int = 0
         for column, amount, weight in self._terms(ask):
+            whole = column.divisor[rows]
             left = column.free[rows] - amount
-            if left[left.argmin()] < 0:  # rare, and looking costs less than clipping
-                left[left < 0] = 0
-            part = left if self._by_room_left else column.allocatable[rows] - left
-            score = _percent(part, column.divisor[rows])
+            np.maximum(left, column.zeros[: len(left)], out=left)
+            score = _percent(left if self._by_room_left else column.allocatable[rows] - left, whole)
             counted = None if column.providers == node_count else column.allocatable[rows] > 0
             if self._curve is not None:
-                score = np.take(self._curve, score.astype(np.intp), mode="clip").astype(float)
+                score = np.take(self._curve, score, mode="clip")
                 counted = (score > 0) & (column.allocatable[rows] > 0)
                 score *= counted
             if weight != 1:
@@ -72,9 +73,9 @@ class Allocation(Scorer[Amounts]):
             total = score if total is None else total + score
             weights = weights + (weight if counted is None else counted * weight)
         if total is None:
-            return np.zeros(len(nodes))
-        total /= weights if isinstance(weights, int) else np.maximum(weights, 1)
-        return np.floor(total if self._curve is None else total + 0.5)
+            return np.zeros(len(nodes), np.int32)
+        divisor = weights if isinstance(weights, int) else np.maximum(weights, 1)
+        return total // divisor if self._curve is None else (2 * total + divisor) // (2 * divisor)
 
     def row_score(self, ask: Amounts) -> Callable[[int], float]:
         terms = [(column.allocatable_at, column.free_at, amount, weight) for column, amount, weight in self._terms(ask)]
@@ -98,22 +99,21 @@ class Allocation(Scorer[Amounts]):
         return score
 
     def _terms(self, ask: Amounts) -> list[tuple[ResourceColumn, int, int]]:
-        amounts, table = dict(ask), self.cluster.nodes
+        amounts = dict(ask)
         return [
-            (table.resource(PADDED.get(name, name)), amounts.get(name, 0), weight)
-            for name, weight in self._weights
-            if name in PADDED or counts_for_scores(name, amounts.get(name, 0))
+            (column, amounts.get(name, 0), weight)
+            for name, column, weight, always in self._columns
+            if always or name in amounts
         ]
 
 
 def _percent(part: Vector, whole: Vector) -> Vector:
-    """Rounded down, as floats. It may reuse `part`."""
+    """Rounded down. It may write over `part`."""
     if part.dtype.hasobject:
-        return np.asarray(part * MAX_SCORE // whole, float)
-    part *= HUNDRED
+        return np.asarray(part * MAX_SCORE // whole, np.int32)
+    part *= _HUNDRED
     part /= whole
-    np.floor(part, part)
-    return part
+    return part.astype(np.int32)
 
 
 def _curve(shape: tuple[tuple[int, int], ...]) -> list[int]:

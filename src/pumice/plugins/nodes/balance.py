@@ -14,12 +14,12 @@ from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.columns import Mask, ResourceColumn, Vector
+from pumice.cluster.columns import Mask, ResourceColumn, Rows, Vector
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import MAX_SCORE, Scorer
-from pumice.plugins.nodes.allocation import HUNDRED, counts_for_scores
+from pumice.plugins.nodes.allocation import ALWAYS_SCORED
 
-_ONE, _HALF = np.array(1.0), np.array(0.5)
+_TWO, _FIFTY = np.array(2.0), np.array(MAX_SCORE / 2)
 
 
 class BalancedAllocation(Scorer[Amounts]):
@@ -32,6 +32,7 @@ class BalancedAllocation(Scorer[Amounts]):
     def __init__(self, cluster: Cluster, args: tuple[str, ...] | None = None) -> None:
         super().__init__(cluster)
         self._resources = args or ("cpu", "memory")
+        self._columns = [(name, cluster.nodes.resource(name), name in ALWAYS_SCORED) for name in self._resources]
 
     def ask(self, pod: Pod) -> Amounts | None:
         amounts = pod.spec.requests.amounts
@@ -42,16 +43,17 @@ class BalancedAllocation(Scorer[Amounts]):
 
     def score(self, ask: Amounts, nodes: Nodes) -> Vector:
         terms = self._terms(ask)
-        fractions = [_fraction_used(column, amount, nodes) for column, amount in terms]
-        if len(terms) == 2 and terms[0][0].providers == terms[1][0].providers == nodes.table.count:
-            deviation = np.abs(fractions[0] - fractions[1])
-            deviation *= _HALF
-        else:
+        fractions = [_fraction_used(column, amount, nodes.rows) for column, amount in terms]
+        if len(terms) != 2 or not terms[0][0].providers == terms[1][0].providers == nodes.table.count:
             deviation = _deviations(fractions, [column.allocatable[nodes.rows] > 0 for column, _ in terms])
-        balance: Vector = _ONE - deviation
-        balance *= HUNDRED
-        np.floor(balance, out=balance)
-        return balance
+            return np.asarray((1 - deviation) * MAX_SCORE, np.int32)
+        # (1 - gap / 2) * 100, in place and with a pass less. Halving is exact, so no rounding moves.
+        gap = fractions[0]
+        gap -= fractions[1]
+        np.abs(gap, gap)
+        np.subtract(_TWO, gap, gap)
+        gap *= _FIFTY
+        return gap.astype(np.int32)
 
     def row_score(self, ask: Amounts) -> Callable[[int], float]:
         terms = [(column.allocatable_at, column.free_at, amount) for column, amount in self._terms(ask)]
@@ -68,22 +70,17 @@ class BalancedAllocation(Scorer[Amounts]):
         return score
 
     def _terms(self, ask: Amounts) -> list[tuple[ResourceColumn, int]]:
-        amounts, table = dict(ask), self.cluster.nodes
-        return [
-            (table.resource(name), amounts.get(name, 0))
-            for name in self._resources
-            if counts_for_scores(name, amounts.get(name, 0))
-        ]
+        amounts = dict(ask)
+        return [(column, amounts.get(name, 0)) for name, column, always in self._columns if always or name in amounts]
 
 
-def _fraction_used(column: ResourceColumn, amount: int, nodes: Nodes) -> Vector:
-    used = column.allocatable[nodes.rows] - column.free[nodes.rows]
+def _fraction_used(column: ResourceColumn, amount: int, rows: Rows) -> Vector:
+    whole = column.divisor[rows]
+    used = whole - column.free[rows]
     used += amount
-    used /= column.divisor[nodes.rows]
-    if used[used.argmax()] > 1:  # rare, and looking costs less than clipping
-        used[used > 1] = 1
-    fraction: Vector = used.astype(float, copy=False)
-    return fraction
+    np.minimum(used, whole, out=used)
+    used /= whole
+    return np.asarray(used, float)
 
 
 def _deviation(fractions: list[float]) -> float:
