@@ -54,7 +54,7 @@ def columns_follow_the_objects(engine):
         used[placement.row].update(dict(engine.store.get(POD, placement.pod.key).spec.requests.charge))
     has = {table.row_of[name]: dict(node.allocatable) for name, node in nodes.items()}
     for resource in {resource for amounts in (*has.values(), *used.values()) for resource in amounts}:
-        allocatable = [has.get(row, {}).get(resource.removesuffix(" (padded)"), 0) for row in range(len(table))]
+        allocatable = [has.get(row, {}).get(resource, 0) for row in range(len(table))]
         column = table.resource(resource)
         assert column.allocatable.tolist() == allocatable, resource
         assert column.free.tolist() == [amount - used[row][resource] for row, amount in enumerate(allocatable)]
@@ -82,6 +82,8 @@ def promised_room_follows_the_pods(engine):
     waiting = filter(cluster.is_waiting, engine.store.of(POD).values())
     expected = {(pod.status.nominated_node, pod.uid) for pod in waiting if pod.status.nominated_node}
     assert {(name, uid) for name, uids in cluster.nominees.items() for uid in uids} == expected
+    terms = [pod.spec.terms for pods in cluster.nominees.values() for pod in pods.values()]
+    assert cluster.repelling_nominees == sum(bool(each and each.apart) for each in terms)
 
 
 def cached_answers_equal_fresh_ones(engine):

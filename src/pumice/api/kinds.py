@@ -11,6 +11,7 @@ from pumice.api.node import Node
 from pumice.api.objects import Kind, Resource
 from pumice.api.pod import Pod
 from pumice.api.pod_group import PodGroupBody
+from pumice.api.queue import QueueBody
 from pumice.api.wire import Wire
 
 _Body = TypeVar("_Body", bound=Wire)
@@ -44,6 +45,7 @@ NETWORK_POLICY = _kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies
 
 JOB = _kind("batch.volcano.sh/v1alpha1", "Job", "jobs", JobBody)
 POD_GROUP = _kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", PodGroupBody, status=False)
+QUEUE = _kind("scheduling.volcano.sh/v1beta1", "Queue", "queues", QueueBody, namespaced=False)
 COSCHEDULING_GROUP = _kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", PodGroupBody)
 
 ALL: tuple[Kind[Any], ...] = tuple(value for value in list(globals().values()) if isinstance(value, Kind))

@@ -11,8 +11,8 @@ from pumice.api.wire import Wire
 
 Millis = dict[str, int]
 
-PADDED = {"cpu": "cpu (padded)", "memory": "memory (padded)"}
-"""Scores count a container that omits cpu or memory as a small one. These pseudo-resources keep those sums."""
+PADDING_OF = {"cpu": "cpu (padding)", "memory": "memory (padding)"}
+"""Scores count a container that omits cpu or memory as a small one. These pseudo-resources hold the difference."""
 
 _PADDING: Millis = {"cpu": 100, "memory": 200 * 2**20 * 1000}
 _SCALAR_PREFIXES = ("hugepages-", "attachable-volumes-")
@@ -56,7 +56,7 @@ class Requests(Struct, frozen=True, gc=False, cache_hash=True):
 
     amounts: Amounts  # what must fit
     scored: Amounts  # what NodeResourcesFit scores an incoming pod by: padded, and blind to pod-level resources
-    charge: Amounts  # what a placed pod takes from its node: `amounts`, one of `pods`, and the padded sums
+    charge: Amounts  # what a placed pod takes from its node: `amounts`, one of `pods`, and any padding
 
     @staticmethod
     def of(containers: tuple[Container, ...], pod_level: Millis, overhead: Millis) -> Requests:
@@ -69,7 +69,9 @@ class Requests(Struct, frozen=True, gc=False, cache_hash=True):
             padding = {name: size for name, size in _PADDING.items() if name not in plain}
             padded = _plus(_peak(containers, padding) | pod_level, overhead)
         amounts = _counted(plain)
-        pads = tuple((PADDED[name], amount) for name, amount in _counted(padded) if name in PADDED)
+        with_padding, without = dict(_counted(padded)), dict(amounts)
+        gaps = ((pad, with_padding.get(name, 0) - without.get(name, 0)) for name, pad in PADDING_OF.items())
+        pads = tuple(gap for gap in gaps if gap[1])
         return Requests(amounts, _counted(scored), (("pods", 1), *amounts, *pads))
 
 

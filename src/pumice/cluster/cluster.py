@@ -14,7 +14,7 @@ from pumice.api.store import Store
 from pumice.cluster.changes import Log, News, Reads
 from pumice.cluster.gangs import Gang, GangKey, Minimum, gang_key, role_of
 from pumice.cluster.node_table import NodeTable
-from pumice.cluster.placements import Placement, Placements, Trial
+from pumice.cluster.placements import Grant, Placement, Placements, Trial
 
 T = TypeVar("T")
 
@@ -35,6 +35,8 @@ class Cluster:
         self.placements = Placements(self.nodes, self.news)
         self.gangs: dict[GangKey, Gang] = {}
         self.nominees: dict[str, dict[str, Pod]] = {}  # by node name and UID: waiting pods that were promised room
+        self.holders: dict[str, Callable[[Pod], Grant | None]] = {}  # by plugin: what a bound pod was granted
+        self.repelling_nominees = 0  # how many of them have required anti-affinity
         self._serves = serves
         self._object_logs: dict[Kind[Any], Log[ObjectChange]] = {}
         self._shared: dict[Callable[[Cluster], Any], Any] = {}
@@ -82,6 +84,9 @@ class Cluster:
             log.append((old, new))
             log.trim(len(self.store.of(kind)))
             self.news.kinds.add(kind)
+            if kind is NAMESPACE and self.repelling_nominees:  # whom their terms select may have changed
+                for name in self.nominees.keys() & self.nodes.row_of.keys():
+                    self.news.touch(self.nodes.row_of[name], Reads.NODE_PODS.value)
             self.news.context += 1
 
     def update_group(self, key: GangKey, group: PodGroup | None) -> Gang:
@@ -114,7 +119,7 @@ class Cluster:
         placement = self.placements.by_uid.get(new.uid)
         if placement is None or new.status.ended or new.deleted is not None or not same_template(old, new):
             return None
-        if new.node_name != self.nodes.names[placement.row]:
+        if new.node_name != self.nodes.names[placement.row] or (placement.grants and not old.node_name):
             return None
         if (gang := placement.gang) is not None:
             gang.phases[old.status.phase] -= 1
@@ -136,7 +141,7 @@ class Cluster:
             gang.waiting.pop(pod.uid, None)
         node_name = pod.status.nominated_node
         if node_name and pod.uid in self.nominees.get(node_name, ()):
-            del self.nominees[node_name][pod.uid]
+            self._count_nominee(self.nominees[node_name].pop(pod.uid), -1)
             if not self.nominees[node_name]:
                 del self.nominees[node_name]
             if (row := self.nodes.row_of.get(node_name)) is not None:
@@ -147,7 +152,15 @@ class Cluster:
         if gang is not None:
             gang.waiting[pod.uid] = pod
         if pod.status.nominated_node:
-            self.nominees.setdefault(pod.status.nominated_node, {})[pod.uid] = pod
+            nominees = self.nominees.setdefault(pod.status.nominated_node, {})
+            if pod.uid not in nominees:
+                self._count_nominee(pod, 1)
+            nominees[pod.uid] = pod
+
+    def _count_nominee(self, pod: Pod, sign: int) -> None:
+        if pod.spec.terms is not None and pod.spec.terms.apart:
+            self.repelling_nominees += sign
+            self.news.context += 1
 
     def _leave(self, old: Pod) -> None:
         gang = self.gang_of(old)
@@ -163,8 +176,17 @@ class Cluster:
         row = current.row if current is not None and not pod.node_name else self.nodes.row_for(pod.node_name)
         if pod.deleted is not None:
             gang = None  # it holds its room, but its gang cannot count on it
-        if current is None or current.row != row or current.gang is not gang or _weighs_differently(current.pod, pod):
-            self._replace(current, Placement(pod, row, gang))
+        # Once a pod is bound the objects say what it holds, as they would after a restart.
+        grants = current.grants if current is not None and not pod.node_name else self._holdings(pod)
+        if (
+            current is None
+            or (current.row, current.gang, current.grants) != (row, gang, grants)
+            or _weighs_differently(current.pod, pod)
+        ):
+            self._replace(current, Placement(pod, row, gang, grants))
+
+    def _holdings(self, pod: Pod) -> tuple[Grant, ...]:
+        return tuple([grant for holding in self.holders.values() if (grant := holding(pod)) is not None])
 
     def _replace(self, old: Placement | None, new: Placement | None) -> None:
         with self.trial() as trial:

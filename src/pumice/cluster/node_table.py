@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from functools import reduce
 from operator import or_
 from typing import Any
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pumice.api.node import Node
 from pumice.api.quantity import Amounts
-from pumice.api.requests import PADDED
+from pumice.api.requests import PADDING_OF
 from pumice.cluster.changes import Log, Reads
 from pumice.cluster.columns import LARGEST_FLOAT_AMOUNT, CodedColumn, Mask, ResourceColumn, V
 
@@ -47,13 +47,16 @@ class NodeTable:
         column = self._resources.get(name)
         if column is None:
             column = self._resources[name] = ResourceColumn(len(self))
+            self.layout += name in PADDING_OF.values()
         return column
 
     def resource_names(self) -> list[str]:
         """The resources that some node has."""
-        return sorted(
-            name for name, column in self._resources.items() if column.providers and name not in PADDED.values()
-        )
+        return sorted(name for name, column in self._resources.items() if column.providers)
+
+    def padding(self, resource: str) -> ResourceColumn | None:
+        """The column of a resource's padding, which exists only once a pod has needed some."""
+        return self._resources.get(PADDING_OF.get(resource, ""))
 
     def coded(self, key: Hashable, read: Callable[[Node], V | None]) -> CodedColumn[V]:
         """The column of `read(node)`, made on first use and known by `key` from then on."""
@@ -98,8 +101,10 @@ class NodeTable:
         self.present[row] = node is not None
         self.count += (node is not None) - (old is not None)
         if changed & _ALLOCATABLE:
-            self._allocate(row, [(name, 0) for name, _ in old.allocatable] if old else ())
-            self._allocate(row, node.allocatable if node else ())
+            for name, _ in old.allocatable if old else ():
+                self._resources[name].set_allocatable(row, 0)
+            for name, amount in node.allocatable if node else ():
+                self._column_for(name, amount).set_allocatable(row, amount)
         if self._coded:
             for column in self._coded.values():
                 column.set(row, node)
@@ -115,12 +120,6 @@ class NodeTable:
             if column is None or amount > LARGEST_FLOAT_AMOUNT:
                 column = self._column_for(name, amount)
             column.free_at[row] -= sign * amount
-
-    def _allocate(self, row: int, amounts: Iterable[tuple[str, int]]) -> None:
-        for name, amount in amounts:
-            self._column_for(name, amount).set_allocatable(row, amount)
-            if name in PADDED:
-                self._column_for(PADDED[name], amount).set_allocatable(row, amount)
 
     def _column_for(self, name: str, amount: int) -> ResourceColumn:
         column = self._resources.get(name) or self.resource(name)

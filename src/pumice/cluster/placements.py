@@ -7,15 +7,24 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Mapping
 
 from msgspec import Struct
 
 from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
 from pumice.cluster.changes import NEVER, Log, News, Reads
 from pumice.cluster.gangs import Gang
 from pumice.cluster.node_table import NodeTable
 
 _NODE_PODS = Reads.NODE_PODS.value
+
+
+class Grant(Struct, frozen=True, gc=False, kw_only=True):
+    """Something that a pod is given along with its node, such as cards or volumes. Each plugin has its own subclass."""
+
+    annotations: Mapping[str, str] = {}  # they travel in the binding
+    usage: Amounts = ()  # what the pod's queue is charged for these resources, in place of the pod's requests
 
 
 class Placement(Struct, frozen=True, gc=False, eq=False):
@@ -24,6 +33,7 @@ class Placement(Struct, frozen=True, gc=False, eq=False):
     pod: Pod
     row: int
     gang: Gang | None = None
+    grants: tuple[Grant, ...] = ()
 
 
 Change = tuple[Placement, int]

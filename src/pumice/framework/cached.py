@@ -128,7 +128,8 @@ class NodeVector:
         self._refresh_at_once(rows)
 
     def _refresh_at_once(self, rows: list[int] | None) -> None:
-        if rows is None or len(rows) > len(self._values) // 4 + _FEW_ROWS:
+        size = len(self._values)  # rows may repeat, but a plugin is never asked about more than there are
+        if rows is None or len(rows) > min(size, size // 4 + _FEW_ROWS):
             self._values[:] = self._compute(Nodes(self._table))
         else:
             indices = np.fromiter(rows, np.intp, len(rows))

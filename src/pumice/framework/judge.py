@@ -24,7 +24,7 @@ from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
 from pumice.framework.cached import NodeVector, Recent, RowFunction, vectors_to_keep
 from pumice.framework.needs import Needs, Question, Scope, rejected, row_test
-from pumice.framework.plugin import Plugin, RelativeScorer, Scorer
+from pumice.framework.plugin import Granter, Plugin, RelativeScorer, Scorer
 from pumice.framework.policy import Profile
 
 UNFIT = -1
@@ -53,6 +53,9 @@ class Judge:
         plugins = [*self.filters, *(plugin for plugin, _ in self.scorers)]
         for kind in {kind for plugin in plugins for kind in plugin.kinds}:
             cluster.object_log(kind)  # from now on a change to one is news
+        for granter in self.filters:
+            if isinstance(granter, Granter) and type(granter).holding is not Granter.holding:
+                cluster.holders.setdefault(granter.name, granter.holding)
         self._news = cluster.news
         # Pods mostly come in runs from one template, and then the plugins need to see only the first.
         self._in_runs = all(plugin.by_template for plugin in plugins)

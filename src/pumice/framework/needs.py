@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from pumice.api.pod import Pod
 from pumice.cluster.changes import Reads
 from pumice.cluster.columns import Mask
 from pumice.cluster.nodes import Nodes
-from pumice.framework.plugin import Filter, Plugin
+from pumice.cluster.placements import Grant
+from pumice.framework.plugin import Filter, Granter, Plugin
 
 if TYPE_CHECKING:
     from pumice.framework.judge import Judge
@@ -33,7 +34,7 @@ class Scope(Enum):
 
 
 class Needs:
-    __slots__ = ("judge", "local", "questions", "reads", "refusal", "steady", "was_ranked", "wide")
+    __slots__ = ("granting", "judge", "local", "questions", "reads", "refusal", "steady", "was_ranked", "wide")
 
     def __init__(
         self,
@@ -48,10 +49,15 @@ class Needs:
         self.reads = reads
         self.was_ranked = False
         self.refusal: tuple[str, str] | None = None  # a plugin that will take no node at all, and why
+        self.granting: tuple[tuple[Granter[Any], Hashable], ...] = ()
         for plugin, ask in questions:
-            if reason := plugin.refuse(ask):
+            if self.refusal is None and (reason := plugin.refuse(ask)):
                 self.refusal = plugin.name, reason
-                break
+            if plugin.grants:
+                self.granting += ((cast("Granter[Any]", plugin), ask),)
+
+    def grants(self, pod: Pod, row: int) -> tuple[Grant, ...]:
+        return tuple([grant for plugin, ask in self.granting if (grant := plugin.grant(ask, pod, row)) is not None])
 
     def concerned_by(self, pods: Iterable[Pod]) -> bool:
         return any(plugin.concerns(ask, pod) for pod in pods for plugin, ask in self.wide)

@@ -16,6 +16,7 @@ from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
+from pumice.cluster.placements import Grant
 
 Ask = TypeVar("Ask", bound=Hashable)
 
@@ -37,6 +38,8 @@ class Plugin(ABC, Generic[Ask]):
 
 
 class Filter(Plugin[Ask]):
+    grants: ClassVar[bool] = False  # it is a `Granter`; isinstance is slow for abstract classes
+
     @abstractmethod
     def reject(self, ask: Ask, nodes: Nodes) -> dict[str, Mask]:
         """For each reason, the nodes that it holds for."""
@@ -56,6 +59,20 @@ class Filter(Plugin[Ask]):
     def concerns(self, ask: Ask, pod: Pod) -> bool:
         """For a filter that reads `ALL_PODS`: whether this pod's coming or going could alter its answer."""
         return True
+
+
+class Granter(Filter[Ask]):
+    """A filter that hands something out. Its ledger is a `Follower` of the placements' grants."""
+
+    grants = True
+
+    @abstractmethod
+    def grant(self, ask: Ask, pod: Pod, row: int) -> Grant | None:
+        """What the pod would get on a node that passed the filter. Choosing it changes nothing."""
+
+    def holding(self, pod: Pod) -> Grant | None:
+        """What a bound pod has, by the objects alone."""
+        return None
 
 
 class Scorer(Plugin[Ask]):

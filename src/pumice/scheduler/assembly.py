@@ -46,8 +46,8 @@ def fill_minimum(chooser: Chooser, trial: Trial, gang: Gang, pods: list[Pod]) ->
         needs = chooser.judge(pod).needs(pod)
         if needs in hopeless:
             return
-        if (row := chooser.choose(pod, needs)) is not None:
-            placement = placed[pod.uid] = Placement(pod, row, gang)
+        if (placement := chooser.placement(pod, needs, gang)) is not None:
+            placed[pod.uid] = placement
             trial.place(placement)
         elif not needs.wide and not chooser.cluster.nominees:
             hopeless.add(needs)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from pumice.api.pod import Pod
 from pumice.cluster.cluster import Cluster
+from pumice.cluster.gangs import Gang
 from pumice.cluster.placements import Placement
 from pumice.framework.judge import Judge
 from pumice.framework.needs import Needs
@@ -29,6 +30,13 @@ class Chooser:
 
     def is_gated(self, pod: Pod) -> bool:
         return bool(pod.spec.gates) and self.judge(pod).profile.honors_gates
+
+    def placement(self, pod: Pod, needs: Needs, gang: Gang | None) -> Placement | None:
+        """The best node for a pod, with all that it would be granted there."""
+        row = self.choose(pod, needs)
+        if row is None:
+            return None
+        return Placement(pod, row, gang, needs.grants(pod, row) if needs.granting else ())
 
     def choose(self, pod: Pod, needs: Needs) -> int | None:
         """The row of the best node for a pod whose needs, as of now, are `needs`."""
@@ -56,7 +64,9 @@ class Chooser:
     def supposing(self, pods: list[Pod], row: int) -> Iterator[None]:
         with self.cluster.trial() as trial:
             for pod in pods:
-                trial.place(Placement(pod, row))
+                needs = self.judge(pod).needs(pod)
+                can_grant = needs.granting and needs.judge.fits(needs, row)
+                trial.place(Placement(pod, row, None, needs.grants(pod, row) if can_grant else ()))
             yield
 
     def _best_unpromised(self, pod: Pod, needs: Needs, avoid: set[int]) -> int | None:

@@ -51,7 +51,7 @@ class Filing:
         if isinstance(turn.owner, Gang):
             self.gangs[turn.owner] = None
         else:
-            self.pods[turn.owner] = turn.pods[0]
+            self.pods.setdefault(turn.owner, turn.pods[0])  # one that is already noted is newer
 
     def file_noted(self) -> None:
         gangs, self.gangs = self.gangs, {}
@@ -71,7 +71,9 @@ class Filing:
         if not isinstance(gang := turn.owner, Gang):
             pod = turn.pods[0]
             needs = self._chooser.judge(pod).needs(pod)
-            return (needs, pod.priority, pod.status.nominated_node and pod.uid), (needs,)
+            if pod.status.nominated_node or self._cluster.repelling_nominees:
+                return (needs, pod.priority, pod.status.nominated_node and pod.uid, *_as_selected(pod)), (needs,)
+            return (needs, pod.priority), (needs,)
         roles = gang.minimum.roles
         members = (
             (
@@ -86,7 +88,7 @@ class Filing:
         all_needs = tuple(dict.fromkeys(member[0] for member, _ in runs))
         lacking = gang.minimum.members - gang.standing, tuple((role, gang.lacks(role)) for role in roles)
         # Members with wide needs bear on each other in ways that the needs alone do not show.
-        is_unique = any(member[0].wide or member[2] for member, _ in runs)
+        is_unique = self._cluster.repelling_nominees or any(member[0].wide or member[2] for member, _ in runs)
         return (runs, lacking, gang if is_unique else None), all_needs
 
     def _file_pod(self, pod: Pod) -> None:
@@ -126,3 +128,8 @@ class Filing:
         # Only now, or a line of one would be forgotten, and with it that there is no use in trying.
         if replaced is not None:
             self.backlog.remove(replaced)
+
+
+def _as_selected(pod: Pod) -> tuple[Hashable, ...]:
+    """A nominee is not placed, so whether its anti-affinity selects a pod does not show in that pod's needs."""
+    return pod.namespace, frozenset(pod.labels.items())

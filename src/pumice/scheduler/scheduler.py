@@ -17,6 +17,7 @@ from pumice.framework.policy import Policy
 from pumice.scheduler.admission import Admission
 from pumice.scheduler.assembly import place_gang
 from pumice.scheduler.backlog import Turn
+from pumice.scheduler.binding import Binder
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.filing import Filing
 from pumice.scheduler.order import Order
@@ -32,6 +33,7 @@ class Scheduler:
         self.order = Order(cluster.store, by_priority=policy.by_priority)
         self.filing = Filing(self.chooser, self.order, self.admission, gangs=policy.gangs)
         self.backlog = self.filing.backlog
+        self.binder = Binder(cluster)
         self.touched: dict[Gang, None] = {}  # the gangs whose status may be out of date
         self._retries: list[tuple[float, str, str]] = []  # a heap of when, and a pod's key and UID
         self._failures: dict[str, int] = {}
@@ -86,12 +88,12 @@ class Scheduler:
     def allocate(self, limit: int | None = None) -> list[Effect]:
         """The second half: takes turns in order, until none is left that could succeed or `limit` have been taken."""
         effects: list[Effect] = []
-        backlog, filing, news, names = self.backlog, self.filing, self.cluster.news, self.cluster.nodes.names
+        backlog, filing, news = self.backlog, self.filing, self.cluster.news
         taken = 0
         while taken != limit and (turn := backlog.first()) is not None:
             taken += 1
-            for placement in self._take(turn):
-                effects.append(Bind(placement.pod, names[placement.row]))
+            if placed := self._take(turn):
+                effects += self.binder.bind(placed)
             if news.nodes or backlog.minds_every_pod:
                 self._hear_news()
             else:
@@ -125,10 +127,9 @@ class Scheduler:
         return placed
 
     def _place_single(self, pod: Pod, gang: Gang | None, needs: Needs | None) -> list[Placement] | None:
-        row = self.chooser.choose(pod, needs or self.chooser.judge(pod).needs(pod))
-        if row is None:
+        placement = self.chooser.placement(pod, needs or self.chooser.judge(pod).needs(pod), gang)
+        if placement is None:
             return None
-        placement = Placement(pod, row, gang)
         self.cluster.placements.settle(placement)
         return [placement]
 

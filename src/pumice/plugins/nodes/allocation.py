@@ -14,7 +14,6 @@ import numpy as np
 
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
-from pumice.api.requests import PADDED
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import ResourceColumn, Vector
@@ -44,8 +43,7 @@ class Allocation(Scorer[Amounts]):
         super().__init__(cluster)
         strategy = args or Strategy()
         self._columns = [
-            (name, cluster.nodes.resource(PADDED.get(name, name)), weight, name in ALWAYS_SCORED)
-            for name, weight in strategy.weights
+            (name, cluster.nodes.resource(name), weight, name in ALWAYS_SCORED) for name, weight in strategy.weights
         ]
         self._by_room_left = strategy.type == "LeastAllocated"
         self._curve = _curve(strategy.shape) if strategy.type == "RequestedToCapacityRatio" else None
@@ -58,9 +56,11 @@ class Allocation(Scorer[Amounts]):
         rows, node_count = nodes.rows, nodes.table.count
         total: Vector | None = None
         weights: Vector | int = 0
-        for column, amount, weight in self._terms(ask):
+        for column, padding, amount, weight in self._terms(ask):
             whole = column.divisor[rows]
             left = column.free[rows] - amount
+            if padding is not None:
+                left += padding.free[rows].astype(np.int64).astype(left.dtype) if column.is_wide else padding.free[rows]
             np.maximum(left, column.zeros[: len(left)], out=left)
             score = _percent(left if self._by_room_left else column.allocatable[rows] - left, whole)
             counted = None if column.providers == node_count else column.allocatable[rows] > 0
@@ -78,14 +78,19 @@ class Allocation(Scorer[Amounts]):
         return total // divisor if self._curve is None else (2 * total + divisor) // (2 * divisor)
 
     def row_score(self, ask: Amounts) -> Callable[[int], float]:
-        terms = [(column.allocatable_at, column.free_at, amount, weight) for column, amount, weight in self._terms(ask)]
+        terms = [
+            (column.allocatable_at, column.free_at, padding, amount, weight)
+            for column, padding, amount, weight in self._terms(ask)
+        ]
         by_room_left, curve = self._by_room_left, self._curve
 
         def score(row: int) -> float:
             total, weights = 0.0, 0
-            for allocatable_at, free_at, amount, weight in terms:
+            for allocatable_at, free_at, padding, amount, weight in terms:
                 if allocatable := allocatable_at[row]:
                     left = free_at[row] - amount
+                    if padding is not None:
+                        left += int(padding.free_at[row])
                     if left < 0:
                         left = 0
                     percent = (left if by_room_left else allocatable - left) * MAX_SCORE // allocatable
@@ -98,10 +103,10 @@ class Allocation(Scorer[Amounts]):
 
         return score
 
-    def _terms(self, ask: Amounts) -> list[tuple[ResourceColumn, int, int]]:
-        amounts = dict(ask)
+    def _terms(self, ask: Amounts) -> list[tuple[ResourceColumn, ResourceColumn | None, int, int]]:
+        amounts, padding = dict(ask), self.cluster.nodes.padding
         return [
-            (column, amounts.get(name, 0), weight)
+            (column, padding(name), amounts.get(name, 0), weight)
             for name, column, weight, always in self._columns
             if always or name in amounts
         ]

@@ -22,6 +22,7 @@ class Binpack(Scorer[Amounts]):
 
     name = "binpack"
     reads = Reads.NODE_ALLOCATABLE | Reads.NODE_PODS
+    by_template = True
 
     def __init__(self, cluster: Cluster, args: tuple[tuple[str, int], ...] | None = None) -> None:
         super().__init__(cluster)

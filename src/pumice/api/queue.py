@@ -1,0 +1,51 @@
+"""Volcano's Queue."""
+
+from __future__ import annotations
+
+from msgspec import field
+
+from pumice.api.objects import Resource
+from pumice.api.quantity import Quantity
+from pumice.api.wire import Wire
+
+ROOT_QUEUE = "root"
+DEFAULT_QUEUE = "default"
+QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
+
+
+class Guarantee(Wire, frozen=True):
+    resource: dict[str, Quantity] = {}
+
+
+class NodeGroups(Wire, frozen=True):
+    required: tuple[str, ...] = field(default=(), name="requiredDuringSchedulingIgnoredDuringExecution")
+    preferred: tuple[str, ...] = field(default=(), name="preferredDuringSchedulingIgnoredDuringExecution")
+
+
+class QueueAffinity(Wire, frozen=True):
+    node_group_affinity: NodeGroups = NodeGroups()
+    node_group_anti_affinity: NodeGroups = NodeGroups()
+
+
+class QueueSpec(Wire, frozen=True):
+    weight: int = 1
+    reclaimable: bool = True
+    priority: int = 0
+    parent: str = ""
+    capability: dict[str, Quantity] = {}
+    deserved: dict[str, Quantity] = {}
+    guarantee: Guarantee = Guarantee()
+    affinity: QueueAffinity | None = None
+
+
+class QueueStatus(Wire, frozen=True):
+    state: str = ""  # none means Open
+    allocated: dict[str, Quantity] = {}
+
+
+class QueueBody(Wire, frozen=True):
+    spec: QueueSpec = QueueSpec()
+    status: QueueStatus = QueueStatus()
+
+
+Queue = Resource[QueueBody]
