@@ -1,0 +1,141 @@
+"""Work is counted in attempts, by a plugin, and never in time."""
+
+import pytest
+
+from tests.support.driver import Driver
+from tests.support.manifests import ZONE, apart, gang, near, node, pod, service, taint, term
+from tests.support.spies import AttemptSpy, with_spy
+
+
+def spied_on(*manifests):
+    """A cluster at rest, and the list to which the `kind` label of each pod that is tried from now on is added."""
+    attempts = []
+    driver = Driver(*manifests, policy=with_spy(AttemptSpy, attempts))
+    driver.settle()
+    attempts.clear()
+    return driver, attempts
+
+
+def of_kind(kind, count=3, **keywords):
+    return [pod(f"{kind}-{index}", labels={"kind": kind}, **keywords) for index in range(count)]
+
+
+@pytest.fixture
+def blocked():
+    return spied_on(
+        node("open", cpu=4),
+        node("tainted", labels={"pool": "tainted"}, taints=[taint("spot")]),
+        node("cordoned", labels={"pool": "cordoned"}, unschedulable=True),
+        pod("hog", cpu=2, labels={"app": "hog"}, nodeName="open"),
+        pod("rival", cpu=0, labels={"app": "rival"}, nodeName="open"),
+        pod("bystander", cpu=0, labels={"app": "bystander"}, nodeName="tainted"),
+        *of_kind("large", cpu=3),
+        *of_kind("giant", cpu=50),
+        *of_kind("picky", nodeSelector={"disk": "ssd"}),
+        *of_kind("intolerant", nodeSelector={"pool": "tainted"}),
+        *of_kind("cordoned", nodeSelector={"pool": "cordoned"}),
+    )
+
+
+def relabel(name, **labels):
+    return lambda driver: driver.patch("Node", name, metadata={"labels": labels})
+
+
+@pytest.mark.parametrize(
+    ("change", "woken"),
+    [
+        pytest.param(lambda d: d.delete("Pod", "hog"), {"large"}, id="room is freed"),
+        pytest.param(lambda d: d.set_phase("Succeeded", "hog"), {"large"}, id="a pod ends"),
+        pytest.param(relabel("open", disk="ssd"), {"picky"}, id="a label is added"),
+        pytest.param(lambda d: d.apply(node("new", cpu=3)), {"large"}, id="a node joins"),
+        pytest.param(lambda d: d.apply(node("open", cpu=6)), {"large"}, id="a node grows"),
+        pytest.param(
+            lambda d: d.patch("Node", "tainted", spec={"taints": None}, status={"allocatable": {"cpu": "2"}}),
+            {"intolerant"},
+            id="a taint is lifted",
+        ),
+        pytest.param(
+            lambda d: d.patch("Node", "cordoned", spec={"unschedulable": None}),
+            {"cordoned"},
+            id="a cordon is lifted, and the first class takes all the room",
+        ),
+        pytest.param(relabel("open", rack="7"), set(), id="a label that nobody asks for"),
+        pytest.param(lambda d: d.delete("Pod", "rival"), set(), id="too little room is freed"),
+        pytest.param(lambda d: d.delete("Pod", "bystander"), set(), id="room is freed behind a taint"),
+        pytest.param(lambda d: d.set_phase("Running", "hog"), set(), id="a pod starts"),
+        pytest.param(lambda d: d.patch("Node", "open"), set(), id="a heartbeat"),
+        pytest.param(lambda d: d.delete("Node", "cordoned"), set(), id="a node leaves"),
+        pytest.param(lambda d: d.apply(service("web", {"kind": "large"})), set(), id="a Service comes"),
+        pytest.param(lambda d: d.apply(*of_kind("more", cpu=50)), set(), id="more of a blocked class come"),
+        pytest.param(lambda d: d.report(), set(), id="pods are told why they wait"),
+    ],
+)
+def test_a_change_wakes_just_the_pods_that_it_could_help(blocked, change, woken):
+    driver, attempts = blocked
+
+    change(driver)
+    placed = driver.settle()
+
+    assert set(attempts) == woken
+    assert {name.partition("-")[0] for name in placed} == woken
+
+
+@pytest.mark.parametrize(
+    ("change", "woken"),
+    [
+        pytest.param(lambda d: d.delete("Pod", "rival"), {"aloof"}, id="the rival leaves"),
+        pytest.param(lambda d: d.apply(pod("db", 0, labels={"app": "db"}, nodeName="n1")), {"clingy"}, id="friend"),
+        pytest.param(lambda d: d.apply(pod("other", 0, labels={"app": "x"}, nodeName="n1")), set(), id="stranger"),
+    ],
+)
+def test_a_pod_wakes_just_those_whose_terms_select_it(change, woken):
+    driver, attempts = spied_on(
+        node("n1", labels={ZONE: "a"}),
+        node("n2", labels={ZONE: "a"}, unschedulable=True),
+        pod("rival", labels={"app": "rival"}, nodeName="n2"),
+        *of_kind("aloof", affinity=apart(term({"app": "rival"}, ZONE))),
+        *of_kind("clingy", affinity=near(term({"app": "db"}))),
+    )
+
+    change(driver)
+    driver.settle()
+
+    assert set(attempts) == woken
+
+
+def test_a_backlog_of_like_pods_costs_one_attempt():
+    driver, attempts = spied_on(node("n1"))
+
+    driver.apply(*of_kind("giant", 500, cpu=50))
+    driver.settle()
+
+    assert attempts == ["giant"]
+    assert (driver.engine.busy, driver.engine.next_wake) == (False, None)
+
+
+@pytest.mark.parametrize("backlog", [10, 500])
+def test_freed_room_costs_the_same_whatever_the_backlog(backlog):
+    driver, attempts = spied_on(node("n1", cpu=1), *of_kind("small", backlog))
+
+    driver.set_phase("Succeeded", "small-0")
+
+    assert driver.settle() == {"small-1": "n1"}
+    assert attempts == ["small"]
+
+
+def test_a_backlog_of_like_gangs_costs_one_trial():
+    driver, attempts = spied_on(node("n1", cpu=2))
+
+    driver.apply(*(obj for index in range(50) for obj in gang(f"g{index}", 3, labels={"kind": "member"})))
+    driver.settle()
+
+    assert attempts == ["member"] * 3
+
+
+def test_a_gang_that_rolls_back_wakes_nobody():
+    driver, attempts = spied_on(node("n1"), *of_kind("clingy", affinity=near(term({"kind": "member"}))))
+
+    driver.apply(*gang("train", 5, labels={"kind": "member"}))
+
+    assert driver.settle() == {}
+    assert set(attempts) == {"member"}

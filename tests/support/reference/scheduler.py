@@ -1,0 +1,159 @@
+"""Order, gangs, promised room and refused bindings."""
+
+import re
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from tests.support.manifests import COSCHEDULING_LABEL, GROUP_ANNOTATION, TASK
+from tests.support.reference.filters import feasible_nodes
+from tests.support.reference.model import Node, Object, Pod, Snapshot
+from tests.support.reference.scores import weighted_scores
+
+_BACKOFF = (1, 2, 4, 8, 10)
+
+
+class Turn(NamedTuple):
+    rank: tuple
+    pods: list
+    group: Object | None = None  # given when the pods must make up its minimum together
+
+
+class Reference:
+    """`look` takes in the objects. All that it remembers between looks is which bindings were refused."""
+
+    def __init__(self, strategy):
+        self._strategy = strategy
+        self._refusals = defaultdict(list)  # by UID: the nodes
+        self._pauses = {}  # by UID: until when, and on which node
+
+    def look(self, manifests, now):
+        of = defaultdict(list)
+        for manifest in manifests:
+            of[manifest["kind"]].append({"Node": Node, "Pod": Pod}.get(manifest["kind"], Object)(manifest))
+        self.now = now
+        self.nodes = {node.name: node for node in sorted(of["Node"], key=lambda node: node.name)}
+        self.pods = {pod.name: pod for pod in of["Pod"]}
+        self._groups = {group.name: group for group in of["PodGroup"]}
+        self._priorities = {each.name: each.manifest["value"] for each in of["PriorityClass"]}
+        self._context = {each.name: each.labels for each in of["Namespace"]}, of["Service"]
+        self._pauses = {uid: pause for uid, pause in self._pauses.items() if pause[0] > now}
+        self._alive = [pod for pod in of["Pod"] if pod.phase not in ("Succeeded", "Failed")]
+        self.placed = {pod: node for pod in self._alive if (node := pod.spec.get("nodeName") or self._kept_room(pod))}
+
+    def refused(self, pod, node):
+        self._refusals[pod.uid].append(node)
+        self._pauses[pod.uid] = self.now + _BACKOFF[min(len(self._refusals[pod.uid]), len(_BACKOFF)) - 1], node
+
+    def turns(self):
+        """All that waits, in order."""
+        turns, members = [], defaultdict(list)
+        for pod in self._waiting(self.placed):
+            if not pod.spec.get("schedulingGates") and pod.uid not in self._pauses:
+                members[_group_name(pod)].append(pod)
+        turns += [Turn((1, -pod.priority, False, *_arrival(pod)), [pod]) for pod in members.pop(None, [])]
+        for group in (self._groups[name] for name in members if name in self._groups):
+            pods = sorted(members[group.name], key=_member_order)
+            ready = self._is_ready(group, self.placed)
+            broken = not ready and any(pod in self.placed for pod in self._standing(group, self.placed))
+            rank = (not broken, -self._priority(group), ready, *_arrival(group))
+            turns += [Turn(rank + _member_order(pod), [pod]) for pod in pods] if ready else [Turn(rank, pods, group)]
+        return sorted(turns, key=lambda turn: turn.rank)
+
+    def attempt(self, turn):
+        """The node for each pod that the turn would place, in order. Empty if it fails."""
+        if turn.group is None:
+            node = self.choose(turn.pods[0], self.placed)
+            return {turn.pods[0]: node} if node else {}
+        return self._assemble(turn.group, turn.pods) or self._assemble(turn.group, self._largest_first(turn.pods))
+
+    def judge(self, pod, placed):
+        """The scores of the nodes that fit, and the names of those that still fit beside the pods promised room."""
+        snapshot = Snapshot(self.nodes, placed, *self._context)
+        nodes = feasible_nodes(snapshot, pod)
+        rivals = defaultdict(list)
+        for other in self._waiting(placed) if nodes else ():
+            if other.nominated and other is not pod and other.priority >= pod.priority:
+                rivals[other.nominated].append(other)
+        open_names = [
+            node.name
+            for node in nodes
+            if node.name not in rivals or feasible_nodes(snapshot.with_pods(rivals[node.name], node), pod, [node])
+        ]
+        return weighted_scores(snapshot, pod, nodes, self._strategy) if nodes else {}, open_names
+
+    def choose(self, pod, placed):
+        scores, names = self.judge(pod, placed)
+        untried = [name for name in names if name not in self._refusals[pod.uid]]
+        if pod.nominated in untried:
+            return pod.nominated
+        return max(untried or names, key=lambda name: sum(scores[name].values()), default=None)
+
+    def _assemble(self, group, pods):
+        chosen = {}
+
+        def place(pod):
+            if pod not in chosen and (node := self.choose(pod, self.placed | chosen)):
+                chosen[pod] = node
+
+        while not self._is_ready(group, self.placed | chosen):
+            before = len(chosen)
+            for pod in pods:
+                if self._lacking(group, self.placed | chosen)[pod.annotations.get(TASK)]:
+                    place(pod)
+            for pod in pods:
+                if len(self._standing(group, self.placed | chosen)) < group.spec["minMember"]:
+                    place(pod)
+            if len(chosen) == before:
+                return {}
+        return chosen
+
+    def _largest_first(self, pods):
+        def shares(pod):
+            wanted = [(resource, size) for resource, size in pod.requests.items() if resource != "pods"]
+            return sorted((size / (totals[resource] or 1) for resource, size in wanted), reverse=True)
+
+        totals = sum((node.allocatable for node in self.nodes.values()), Counter())
+        return sorted(pods, key=shares, reverse=True)
+
+    def _waiting(self, placed):
+        return [pod for pod in self._alive if pod not in placed and not pod.terminating]
+
+    def _kept_room(self, pod):
+        """A gang's member keeps its room while it waits to be bound again."""
+        return self._pauses[pod.uid][1] if pod.uid in self._pauses and _group_name(pod) else None
+
+    def _standing(self, group, placed):
+        members = (pod for pod in self.pods.values() if _group_name(pod) == group.name)
+        return [pod for pod in members if pod.phase == "Succeeded" or (pod in placed and not pod.terminating)]
+
+    def _lacking(self, group, placed):
+        wanted = Counter(group.spec.get("minTaskMember", {}))
+        if not wanted or wanted.total() > group.spec["minMember"]:
+            return Counter()
+        return wanted - Counter(pod.annotations.get(TASK) for pod in self._standing(group, placed))
+
+    def _is_ready(self, group, placed):
+        return len(self._standing(group, placed)) >= group.spec["minMember"] and not self._lacking(group, placed)
+
+    def _priority(self, group):
+        if "volcano" in group.manifest["apiVersion"]:
+            return self._priorities.get(group.spec.get("priorityClassName"), 0)
+        return max(pod.priority for pod in self._waiting(self.placed) if _group_name(pod) == group.name)
+
+
+def _group_name(pod):
+    name = pod.annotations.get(GROUP_ANNOTATION) or pod.labels.get(COSCHEDULING_LABEL)
+    return name and (name if pod.namespace == "default" else f"{pod.namespace}/{name}")
+
+
+def _stem_and_number(obj):
+    stem, digits = re.fullmatch(r"(.*?)(\d*)", obj.manifest["metadata"]["name"]).groups()
+    return f"{obj.namespace}/{stem}", int(digits or 0)
+
+
+def _arrival(obj):
+    return obj.created, *_stem_and_number(obj)
+
+
+def _member_order(pod):
+    return -pod.priority, _stem_and_number(pod)[1], pod.created, pod.name
