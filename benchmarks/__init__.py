@@ -1,0 +1,1 @@
+"""Measurements of pumice beside its peers. Run them with `make bench`."""

@@ -1,0 +1,54 @@
+"""Where etcd, kube-apiserver, kube-scheduler, kube-controller-manager and kubectl come from.
+
+They are taken from the folder in KUBE_BIN. Without that, they are installed from conda-forge into the user's cache.
+"""
+
+import asyncio
+import fcntl
+import os
+import sys
+from pathlib import Path
+
+KUBERNETES = "1.34.3"
+_PACKAGES = (f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={KUBERNETES}", "etcd")
+
+
+class SetupError(Exception):
+    """The control plane could not be installed or started."""
+
+
+def binary(name: str) -> str:
+    given = os.environ.get("KUBE_BIN")
+    path = (Path(given).resolve() if given else _installed() / "bin") / name
+    if not os.access(path, os.X_OK):
+        raise SetupError(f"{path} is not a program: set KUBE_BIN to a folder that has {name}")
+    return str(path)
+
+
+def _installed() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pumice"
+    prefix = cache / f"kubernetes-{KUBERNETES}"
+    whole = prefix / "installed"
+    cache.mkdir(parents=True, exist_ok=True)
+    with open(cache / "install.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # test workers start together
+        if not whole.exists():
+            print(f"Installing Kubernetes {KUBERNETES} and etcd from conda-forge into {prefix}", file=sys.stderr)
+            try:
+                asyncio.run(_install(prefix, cache / "conda"))
+            except Exception as error:  # rattler's errors have no base class of their own
+                raise SetupError(f"could not install Kubernetes, so set KUBE_BIN: {error}") from error
+            whole.touch()
+    return prefix
+
+
+async def _install(prefix: Path, downloads: Path) -> None:
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"],
+        _PACKAGES,
+        gateway=rattler.Gateway(cache_dir=downloads),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, target_prefix=prefix, cache_dir=downloads, show_progress=False)
