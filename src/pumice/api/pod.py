@@ -31,7 +31,6 @@ class PodSpec(Struct, frozen=True, gc=False, kw_only=True):
     containers: tuple[Container, ...]  # init containers first
     requests: Requests
     images: tuple[str, ...]
-    image_volumes: tuple[str, ...]
     host_ports: tuple[HostPort, ...]
     tolerations: Tolerations
     required_nodes: RequiredNodes | None

@@ -24,14 +24,6 @@ class _Named(Wire, frozen=True):
     name: str = ""
 
 
-class _ImageSource(Wire, frozen=True):
-    reference: str = ""
-
-
-class WireVolume(Wire, frozen=True):
-    image: _ImageSource | None = None
-
-
 class WirePodSpec(Wire, frozen=True):
     node_name: str = ""
     priority: int = 0
@@ -46,7 +38,6 @@ class WirePodSpec(Wire, frozen=True):
     containers: tuple[WireContainer, ...] = ()
     resources: WireResources = WireResources()
     overhead: dict[str, Quantity] = {}
-    volumes: tuple[WireVolume, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     node_selector: dict[str, str] = {}
     affinity: WireAffinity = WireAffinity()
@@ -123,7 +114,6 @@ def _shared_spec(data: bytes, namespace: str) -> tuple[PodSpec, WirePodSpec]:
         containers=containers,
         requests=_requests(containers, given),
         images=tuple(container.image for container in listed),
-        image_volumes=tuple(volume.image.reference for volume in given.volumes if volume.image),
         host_ports=tuple(
             HostPort(port.protocol or "TCP", port.host_port, port.host_ip or ANY_ADDRESS)
             for wire, container in zip(listed, containers, strict=True)

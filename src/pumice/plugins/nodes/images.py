@@ -34,7 +34,7 @@ class ImageLocality(RelativeScorer[Images]):
         self._scores: Recent[Images, Vector] = Recent(256)
 
     def ask(self, pod: Pod) -> Images:
-        return pod.spec.images + pod.spec.image_volumes
+        return pod.spec.images
 
     def is_flat(self, ask: Images) -> bool:
         if self._position != self.cluster.nodes.log.end:

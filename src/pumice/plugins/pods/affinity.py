@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from pumice.api.constraints import Term
 from pumice.api.kinds import NAMESPACE
 from pumice.api.pod import Pod
+from pumice.api.selectors import EVERYTHING
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
@@ -48,7 +50,7 @@ class PodAffinityFilter(Filter[Rules]):
         terms = pod.spec.terms
         if terms is None and not self.cluster.placements.with_terms:
             return None
-        near, apart = (terms.near, terms.apart) if terms else ((), ())
+        near, apart = (_own(terms.near), _own(terms.apart)) if terms else ((), ())
         repelled_by = frozenset(borne for borne in self._census.borne_towards(pod) if borne[0] is Bearing.APART)
         if not (near or apart or repelled_by):
             return None
@@ -110,10 +112,27 @@ class PodAffinityScore(RelativeScorer[Leanings]):
     def score(self, ask: Leanings, feasible: Nodes) -> Vector:
         raw = np.zeros(len(feasible))
         for term, weight in ask.own:
-            raw += self._census.matching(Query((term,), Topology(term.topology_key))).at(feasible) * weight
+            raw += self._census.matching(Query(_own((term,)), Topology(term.topology_key))).at(feasible) * weight
         for borne in ask.others:
             weight = self._weights.hard_weight if borne[0] is Bearing.NEAR else borne[2]
             raw += self._census.bearers(borne).at(feasible) * weight
         raw -= raw.min()
         span = raw.max()
         return np.floor(MAX_SCORE * (raw / span)) if span else raw
+
+
+def _own(terms: tuple[Term, ...]) -> tuple[Term, ...]:
+    """The terms of the incoming pod, as kube-scheduler 1.34 reads them.
+
+    It also tries their namespace selectors on no labels at all, so one made of `NotIn` and `DoesNotExist` alone selects
+    every namespace. The terms of placed pods are read as written.
+    """
+    for term in terms:
+        if term.namespace_selector is not None:
+            return tuple(map(_widened, terms))
+    return terms
+
+
+def _widened(term: Term) -> Term:
+    by_label = term.namespace_selector
+    return replace(term, namespace_selector=EVERYTHING) if by_label is not None and by_label.matches({}) else term
