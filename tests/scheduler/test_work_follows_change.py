@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.driver import Driver
-from tests.support.manifests import ZONE, apart, gang, near, node, pod, service, taint, term
+from tests.support.manifests import ZONE, apart, gang, near, node, pod, service, spread, taint, term
 from tests.support.spies import AttemptSpy, with_spy
 
 
@@ -139,3 +139,25 @@ def test_a_gang_that_rolls_back_wakes_nobody():
 
     assert driver.settle() == {}
     assert set(attempts) == {"member"}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        pytest.param(lambda d: d.delete("Node", "empty"), id="its last node leaves"),
+        pytest.param(relabel("empty", **{ZONE: "a"}), id="its last node moves"),
+        pytest.param(lambda d: d.patch("Node", "empty", spec={"taints": [taint("spot")]}), id="it is tainted"),
+    ],
+)
+def test_a_spread_pod_wakes_when_the_emptiest_zone_stops_counting(change):
+    evenly = [spread({"app": "web"}, nodeTaintsPolicy="Honor")]
+    driver = Driver(
+        node("roomy", labels={ZONE: "a"}),
+        node("empty", cpu=0, labels={ZONE: "b"}),
+        *(pod(f"web-{index}", labels={"app": "web"}, topologySpreadConstraints=evenly) for index in range(2)),
+    )
+    assert driver.settle() == {"web-0": "roomy"}
+
+    change(driver)
+
+    assert driver.settle() == {"web-1": "roomy"}
