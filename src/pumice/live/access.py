@@ -1,0 +1,80 @@
+"""What `pumice run` reads and writes. Its watches and the RBAC that it ships both come from these tables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+from pumice.api import kinds
+from pumice.api.core import Opaque
+from pumice.api.objects import Kind
+
+EVENT: Kind[Any] = Kind("events.k8s.io", "v1", "Event", "events", status_subresource=False, body=Opaque)
+LEASE: Kind[Any] = Kind("coordination.k8s.io", "v1", "Lease", "leases", status_subresource=False, body=Opaque)
+
+
+class Detail(Enum):
+    """How much of each object is kept in memory, from least to most."""
+
+    NONE = auto()  # the kind is not watched
+    NAME = auto()  # name, UID and owners; the server is asked for metadata alone
+    OURS = auto()  # the whole object if a Volcano object owns it, else as NAME
+    FIELDS = auto()  # the typed fields, without the document: `Object.json` is of no use
+    WHOLE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    kind: Kind[Any]
+    detail: Detail
+    writes: tuple[str, ...] = ()  # RBAC verbs, beyond those that watching takes
+    subresources: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def verbs(self) -> tuple[str, ...]:
+        return self.writes if self.detail is Detail.NONE else ("list", "watch", *self.writes)
+
+
+# A write whose outcome is in doubt is settled by reading the object back, so whatever is written takes "get" too.
+SCHEDULER = (
+    Access(kinds.NODE, Detail.FIELDS),
+    Access(kinds.NAMESPACE, Detail.FIELDS),
+    Access(kinds.PRIORITY_CLASS, Detail.FIELDS),
+    Access(kinds.SERVICE, Detail.FIELDS),
+    Access(kinds.REPLICATION_CONTROLLER, Detail.FIELDS),
+    Access(kinds.REPLICA_SET, Detail.FIELDS),
+    Access(kinds.STATEFUL_SET, Detail.FIELDS),
+    Access(kinds.POD_GROUP, Detail.WHOLE, ("get", "patch")),
+    Access(kinds.COSCHEDULING_GROUP, Detail.FIELDS, ("get",), {"status": ("patch",)}),
+    Access(kinds.POD, Detail.FIELDS, ("get",), {"binding": ("create",), "status": ("patch",)}),
+    Access(EVENT, Detail.NONE, ("create", "patch")),
+)
+
+# An owner reference that blocks its owner's deletion takes "update" on the owner's finalizers.
+CONTROLLERS = (
+    Access(kinds.JOB, Detail.WHOLE, ("get", "patch", "delete"), {"status": ("patch",), "finalizers": ("update",)}),
+    Access(kinds.POD_GROUP, Detail.WHOLE, ("get", "create", "patch", "delete")),
+    Access(kinds.POD, Detail.FIELDS, ("get", "create", "delete")),
+    Access(kinds.SERVICE, Detail.FIELDS, ("get", "create", "delete")),
+    Access(kinds.CONFIG_MAP, Detail.OURS, ("get", "create", "patch", "delete")),
+    Access(kinds.SECRET, Detail.NAME, ("get", "create", "delete")),
+    Access(kinds.NETWORK_POLICY, Detail.NAME, ("get", "create", "delete")),
+    Access(kinds.PERSISTENT_VOLUME_CLAIM, Detail.NAME, ("get", "create")),
+)
+
+OWN_NAMESPACE = (
+    Access(LEASE, Detail.NONE, ("get", "create", "update")),  # for --leader-elect
+    Access(kinds.CONFIG_MAP, Detail.WHOLE),  # for --config-map
+)
+"""Needed only in the namespace where pumice runs."""
+
+
+def watched(*, controllers: bool) -> dict[Kind[Any], Detail]:
+    """The kinds that the engine is fed, each in the most detail that any of its users needs."""
+    details: dict[Kind[Any], Detail] = {}
+    for access in SCHEDULER + (CONTROLLERS if controllers else ()):
+        if access.detail.value > details.get(access.kind, Detail.NONE).value:
+            details[access.kind] = access.detail
+    return details
