@@ -98,7 +98,6 @@ def _profile(setting: Setting) -> Profile:
             for name, plugin in PLUGINS.items()
             if (scorer := plugin.scorer) and name in lineup.at["score"]
         ),
-        honors_gates="SchedulingGates" in lineup.at["preEnqueue"],
     )
     check_total_weight(profile, setting["plugins"])
     return profile

@@ -17,7 +17,11 @@ from pumice.policy.settings import NOT_SUPPORTED, Setting, suggestion
 
 _ALL = "*"
 _MULTI = "multiPoint"
-_ALWAYS = {"queueSort": "pumice orders pods itself", "bind": "pumice binds pods itself"}
+_ALWAYS = (
+    ("preEnqueue", "SchedulingGates", "the API server refuses to bind a gated pod"),
+    ("queueSort", "PrioritySort", "pumice orders pods itself"),
+    ("bind", "DefaultBinder", "pumice binds pods itself"),
+)
 
 
 class _Entry(Wire, frozen=True):
@@ -54,15 +58,7 @@ def line_up(setting: Setting) -> Lineup:
     everywhere = kept | multi.enabled
     changes = {point: _changes(setting[point], point) for point in POINTS}
     at = {point: _order(point, changes[point], list(everywhere)) for point in POINTS}
-    for point, reason in _ALWAYS.items():
-        if not at[point]:
-            setting[point].warn(f"has no plugin left, which has no effect: {reason}")
-    for before, point in (("preFilter", "filter"), ("preScore", "score")):
-        for name in at[point]:
-            plugin = PLUGINS[name]
-            matters = not plugin.supported or (point == "filter" and plugin.without_pre_filter)
-            if before in plugin.points and name not in at[before] and not matters:
-                setting[before].warn(f"leaving out {name} has no effect while it runs at {point}")
+    _warn_of_gaps(at, setting)
     return Lineup(at, everywhere | changes["score"].enabled)
 
 
@@ -73,6 +69,18 @@ def is_usable(name: str, setting: Setting) -> bool:
     elif not PLUGINS[name].supported:
         setting.warn(f"{name} {NOT_SUPPORTED}")
     return name in PLUGINS and PLUGINS[name].supported
+
+
+def _warn_of_gaps(at: dict[str, list[str]], setting: Setting) -> None:
+    for point, name, reason in _ALWAYS:
+        if name not in at[point]:
+            setting[point].warn(f"leaving out {name} has no effect: {reason}")
+    for before, point in (("preFilter", "filter"), ("preScore", "score")):
+        for name in at[point]:
+            plugin = PLUGINS[name]
+            matters = point == "filter" and plugin.without_pre_filter
+            if plugin.supported and before in plugin.points and name not in at[before] and not matters:
+                setting[before].warn(f"leaving out {name} has no effect while it runs at {point}")
 
 
 def _order(point: str, own: _Changes, everywhere: list[str]) -> list[str]:
