@@ -6,6 +6,7 @@ import click
 
 from pumice.cli.explain import explain
 from pumice.cli.failures import GuardedGroup
+from pumice.cli.manifests import manifests
 from pumice.cli.simulate import simulate
 
 
@@ -16,4 +17,5 @@ def main() -> None:
 
 
 main.add_command(explain)
+main.add_command(manifests)
 main.add_command(simulate)

@@ -1,0 +1,20 @@
+"""The definitions of Volcano's kinds. They accept what Volcano's do, and stand in for its webhooks where CEL can."""
+
+from __future__ import annotations
+
+from pumice.api.wire import Json
+from pumice.install.crds import scheduling, topology, workloads
+
+
+def definitions() -> list[Json]:
+    return [
+        workloads.job(),
+        workloads.cron_job(),
+        workloads.job_template(),
+        workloads.job_flow(),
+        workloads.command(),
+        scheduling.pod_group(),
+        scheduling.queue(),
+        topology.hyper_node(),
+        topology.numa_topology(),
+    ]

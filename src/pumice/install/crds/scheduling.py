@@ -1,0 +1,115 @@
+"""PodGroup and Queue."""
+
+from __future__ import annotations
+
+from pumice.api.wire import Json
+from pumice.install.crds.schema import (
+    AGE,
+    AMOUNTS,
+    COUNT,
+    DNS_NAME,
+    FLAG,
+    INT32,
+    LABEL_SELECTOR,
+    NETWORK_TOPOLOGY,
+    POSITIVE,
+    TEXT,
+    TEXTS,
+    TIME,
+    about,
+    checked,
+    column,
+    definition,
+    each,
+    list_of,
+    map_of,
+    one_of,
+    open_record,
+    record,
+    rule,
+    text,
+)
+
+_SCHEDULING = "scheduling.volcano.sh/v1beta1"
+
+
+def pod_group() -> Json:
+    sub_group = record(
+        name=text(253),
+        subGroupSize=POSITIVE | {"default": 1},
+        minSubGroups=COUNT | {"default": 0},
+        labelSelector=LABEL_SELECTOR,
+        matchLabelKeys=TEXTS,
+        networkTopology=NETWORK_TOPOLOGY,
+    )
+    spec = record(
+        minMember=about(COUNT, "How many pods must be placed together."),
+        minTaskMember=about(map_of(COUNT), "The same, for each value of volcano.sh/task-spec."),
+        minResources=about(AMOUNTS, "What the queue must have room for before the group is admitted."),
+        queue=about(DNS_NAME, "The queue that the group waits in.", default="default"),
+        priorityClassName=text(253),
+        networkTopology=NETWORK_TOPOLOGY,
+        subGroupPolicy=list_of(sub_group),
+    )
+    condition = open_record(**each(TEXT, "type status reason message transitionID"), lastTransitionTime=TIME)
+    status = open_record(phase=TEXT, **each(COUNT, "running succeeded failed"), conditions=list_of(condition))
+    columns = [
+        column("Status", "status.phase"),
+        column("Queue", "spec.queue"),
+        column("MinMember", "spec.minMember", "integer"),
+        column("Running", "status.running", "integer"),
+        AGE,
+        column("Message", 'status.conditions[?(@.type=="Unschedulable")].message', wide=True),
+    ]
+    return definition(
+        _SCHEDULING,
+        "PodGroup",
+        "podgroups",
+        about(record(spec=spec | {"default": {}}, status=status), "Pods that are placed together or not at all."),
+        short_names=["pg", "podgroup-v1beta1"],
+        columns=columns,
+        status_subresource=False,  # Volcano's clients write the status with the object
+    )
+
+
+def queue() -> Json:
+    node_groups = record(
+        requiredDuringSchedulingIgnoredDuringExecution=TEXTS, preferredDuringSchedulingIgnoredDuringExecution=TEXTS
+    )
+    spec = record(
+        weight=about(POSITIVE | {"maximum": 65535}, "Its share of the cluster, against its siblings'.", default=1),
+        reclaimable=about(FLAG, "Whether others may take back what it uses above its share.", default=True),
+        priority=about(COUNT, "A queue of higher priority is served first."),
+        parent=about(DNS_NAME, "By default, root."),
+        capability=about(AMOUNTS, "The most that it may use."),
+        deserved=about(AMOUNTS, "Its share, as amounts."),
+        guarantee=about(record(resource=AMOUNTS), "What is kept for it even while it is idle."),
+        affinity=record(nodeGroupAffinity=node_groups, nodeGroupAntiAffinity=node_groups),
+        dequeueStrategy=one_of("traverse", "fifo") | {"default": "traverse"},
+        extendClusters=list_of(record(name=TEXT, weight=INT32, capacity=AMOUNTS)),
+        type=text(253),
+    )
+    status = open_record(state=TEXT, allocated=AMOUNTS, **each(COUNT, "pending inqueue running completed unknown"))
+    schema = checked(
+        about(record(spec=spec | {"default": {}}, status=status), "A share of the cluster."),
+        rule(
+            "!has(self.spec.parent) || self.spec.parent != self.metadata.name",
+            "a queue cannot use itself as parent",
+            at="spec.parent",
+        ),
+    )
+    columns = [
+        column("State", "status.state"),
+        column("Parent", "spec.parent"),
+        column("Weight", "spec.weight", "integer"),
+        column("CPU", "status.allocated.cpu"),
+        column("Memory", "status.allocated.memory"),
+        column("GPUs", r"status.allocated.nvidia\.com/gpu"),
+        AGE,
+        column("Deserved", "spec.deserved", wide=True),
+        column("Capability", "spec.capability", wide=True),
+    ]
+    short_names = ["q", "queue-v1beta1"]
+    return definition(
+        _SCHEDULING, "Queue", "queues", schema, short_names=short_names, columns=columns, namespaced=False
+    )
