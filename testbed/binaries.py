@@ -17,6 +17,10 @@ class SetupError(Exception):
     """The control plane could not be installed or started."""
 
 
+class Unavailable(SetupError):
+    """There is no control plane to be had for this platform, or from here."""
+
+
 def binary(name: str) -> str:
     given = os.environ.get("KUBE_BIN")
     path = (Path(given).resolve() if given else _installed() / "bin") / name
@@ -37,7 +41,7 @@ def _installed() -> Path:
             try:
                 asyncio.run(_install(prefix, cache / "conda"))
             except Exception as error:  # rattler's errors have no base class of their own
-                raise SetupError(f"could not install Kubernetes, so set KUBE_BIN: {error}") from error
+                raise Unavailable(f"could not install Kubernetes, so set KUBE_BIN: {error}") from error
             whole.touch()
     return prefix
 

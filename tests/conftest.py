@@ -6,6 +6,8 @@ from pumice.api.effects import Bind  # noqa: E402
 from pumice.engine import Engine  # noqa: E402
 from tests.support.promises import check_decisions, check_promises  # noqa: E402
 
+pytest_plugins = ["tests.support.live"]
+
 
 @pytest.fixture(autouse=True)
 def promises_are_kept():
