@@ -7,6 +7,7 @@ import click
 from pumice.cli.explain import explain
 from pumice.cli.failures import GuardedGroup
 from pumice.cli.manifests import manifests
+from pumice.cli.run import run
 from pumice.cli.simulate import simulate
 
 
@@ -18,4 +19,5 @@ def main() -> None:
 
 main.add_command(explain)
 main.add_command(manifests)
+main.add_command(run)
 main.add_command(simulate)

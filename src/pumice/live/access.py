@@ -37,7 +37,7 @@ class Access:
         return self.writes if self.detail is Detail.NONE else ("list", "watch", *self.writes)
 
 
-# A write whose outcome is in doubt is settled by reading the object back, so whatever is written takes "get" too.
+# A binding whose outcome is in doubt is settled by reading the pod back, which takes "get".
 SCHEDULER = (
     Access(kinds.NODE, Detail.FIELDS),
     Access(kinds.NAMESPACE, Detail.FIELDS),
@@ -46,22 +46,22 @@ SCHEDULER = (
     Access(kinds.REPLICATION_CONTROLLER, Detail.FIELDS),
     Access(kinds.REPLICA_SET, Detail.FIELDS),
     Access(kinds.STATEFUL_SET, Detail.FIELDS),
-    Access(kinds.POD_GROUP, Detail.WHOLE, ("get", "patch")),
-    Access(kinds.COSCHEDULING_GROUP, Detail.FIELDS, ("get",), {"status": ("patch",)}),
+    Access(kinds.POD_GROUP, Detail.WHOLE, ("patch",)),
+    Access(kinds.COSCHEDULING_GROUP, Detail.FIELDS, (), {"status": ("patch",)}),
     Access(kinds.POD, Detail.FIELDS, ("get",), {"binding": ("create",), "status": ("patch",)}),
     Access(EVENT, Detail.NONE, ("create", "patch")),
 )
 
 # An owner reference that blocks its owner's deletion takes "update" on the owner's finalizers.
 CONTROLLERS = (
-    Access(kinds.JOB, Detail.WHOLE, ("get", "patch", "delete"), {"status": ("patch",), "finalizers": ("update",)}),
-    Access(kinds.POD_GROUP, Detail.WHOLE, ("get", "create", "patch", "delete")),
-    Access(kinds.POD, Detail.FIELDS, ("get", "create", "delete")),
-    Access(kinds.SERVICE, Detail.FIELDS, ("get", "create", "delete")),
-    Access(kinds.CONFIG_MAP, Detail.OURS, ("get", "create", "patch", "delete")),
-    Access(kinds.SECRET, Detail.NAME, ("get", "create", "delete")),
-    Access(kinds.NETWORK_POLICY, Detail.NAME, ("get", "create", "delete")),
-    Access(kinds.PERSISTENT_VOLUME_CLAIM, Detail.NAME, ("get", "create")),
+    Access(kinds.JOB, Detail.WHOLE, ("patch", "delete"), {"status": ("patch",), "finalizers": ("update",)}),
+    Access(kinds.POD_GROUP, Detail.WHOLE, ("create", "patch", "delete")),
+    Access(kinds.POD, Detail.FIELDS, ("create", "delete")),
+    Access(kinds.SERVICE, Detail.FIELDS, ("create", "delete")),
+    Access(kinds.CONFIG_MAP, Detail.OURS, ("create", "patch", "delete")),
+    Access(kinds.SECRET, Detail.NAME, ("create", "delete")),
+    Access(kinds.NETWORK_POLICY, Detail.NAME, ("create", "delete")),
+    Access(kinds.PERSISTENT_VOLUME_CLAIM, Detail.NAME, ("create",)),
 )
 
 OWN_NAMESPACE = (

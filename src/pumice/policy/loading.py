@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pumice.api.errors import InputError, Problem
+from pumice.api.manifests import Document
 from pumice.api.wire import show
 from pumice.framework.policy import Policy
 from pumice.policy.defaults import DEFAULT_POLICY
@@ -20,7 +21,7 @@ from pumice.policy.volcano.compiler import compile_volcano
 from pumice.policy.volcano.draft import Draft
 
 
-def load_policy(sources: Sequence[str]) -> tuple[Policy, list[Problem]]:
+def load_policy(sources: Sequence[str | Document]) -> tuple[Policy, list[Problem]]:
     """The policy that some `--config` values spell, and the warnings. Raises `InputError` with every error."""
     findings = Findings()
     given: dict[Spelling, list[Setting]] = {spelling: [] for spelling in Spelling}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 
 from pumice.api.errors import InputError, Problem
-from pumice.api.manifests import parse_documents, read_documents
+from pumice.api.manifests import Document, parse_documents, read_documents
 from pumice.api.manifests.files import display_name
 from pumice.api.wire import printable
 from pumice.policy.settings import Findings, Setting
@@ -24,10 +24,11 @@ class Spelling(Enum):
     YUNIKORN = auto()
 
 
-def configurations(path: str, findings: Findings) -> list[tuple[Spelling, Setting]]:
-    """Those in one file. Other objects may stand beside them, as in an installer's manifest."""
+def configurations(source: str | Document, findings: Findings) -> list[tuple[Spelling, Setting]]:
+    """Those in one file or document. Other objects may stand beside them, as in an installer's manifest."""
     try:
-        parts = [part for each in read_documents(path) for part in _unpack(Setting(each.value, each, findings))]
+        documents = read_documents(source) if isinstance(source, str) else [source]
+        parts = [part for each in documents for part in _unpack(Setting(each.value, each, findings))]
     except InputError as error:
         findings.errors += error.problems
         return []
@@ -36,7 +37,8 @@ def configurations(path: str, findings: Findings) -> list[tuple[Spelling, Settin
         if not _spelling(part):
             (part.warn if found else part.error)(f"is not a configuration: {_EXPECTED}")
     if not parts:
-        findings.errors.append(Problem(f"is empty: {_EXPECTED}", display_name(path)))
+        file = display_name(source) if isinstance(source, str) else source.file
+        findings.errors.append(Problem(f"is empty: {_EXPECTED}", file))
     return found
 
 

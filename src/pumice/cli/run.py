@@ -1,0 +1,84 @@
+"""`pumice run`."""
+
+from __future__ import annotations
+
+import re
+
+import click
+
+from pumice.cli import options
+
+
+def _address(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(?:\[(.+)\]|([^:]*)):([0-9]{1,5})", text)
+    if not match or not 0 < int(match[3]) < 65536:
+        raise click.BadParameter(f"expected an address and a port such as 127.0.0.1:8080 or :8080, got {text!r}")
+    return match[1] or match[2], int(match[3])
+
+
+def _object_name(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[str, str] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([a-z0-9-]+)/([a-z0-9.-]+)", text)):
+        raise click.BadParameter(f"expected NAMESPACE/NAME, got {text!r}")
+    return match[1], match[2]
+
+
+@click.command()
+@click.option("--kubeconfig", metavar="FILE", help="By default $KUBECONFIG, ~/.kube/config or the pod's own account.")
+@click.option("--context", metavar="NAME", help="The kubeconfig's context, if not its current one.")
+@click.option(
+    "--scheduler-name",
+    "names",
+    metavar="NAME",
+    multiple=True,
+    help="Schedule the pods with this schedulerName, in place of volcano and pumice. Repeatable.",
+)
+@options.config
+@click.option("--config-map", metavar="NAMESPACE/NAME", callback=_object_name, help="A ConfigMap with a configuration.")
+@click.option("--controllers/--no-controllers", default=True, help="Turn off to leave Jobs to Volcano's controllers.")
+@click.option("--leader-elect", is_flag=True, help="Take turns with other replicas, by the Lease named pumice.")
+@click.option("--listen", metavar="ADDRESS:PORT", callback=_address, help="Serve /healthz, /readyz and /metrics.")
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@click.option("-v", "--verbose", is_flag=True, help="Log every write.")
+@click.option("--dry-run", is_flag=True, help="Log what would be written, and write nothing.")
+def run(
+    kubeconfig: str | None,
+    context: str | None,
+    names: tuple[str, ...],
+    configs: tuple[str, ...],
+    config_map: tuple[str, str] | None,
+    controllers: bool,
+    leader_elect: bool,
+    listen: tuple[str, int] | None,
+    log_format: str,
+    verbose: bool,
+    dry_run: bool,
+) -> None:
+    """Schedule a real cluster's pods, and run its Jobs."""
+    import asyncio
+    import signal
+
+    from pumice.live.credentials import CredentialsError
+    from pumice.live.kubeconfig import find_endpoint
+    from pumice.live.logs import log_to_standard_error
+    from pumice.live.service import LeaseLostError, Settings, serve
+
+    if "-" in configs:
+        raise click.BadParameter("standard input cannot be read again: give a file", param_hint="--config")
+    endpoint = find_endpoint(kubeconfig, context)
+    settings = Settings(names, configs, config_map, controllers, leader_elect, listen, dry_run)
+    log_to_standard_error(as_json=log_format == "json", verbose=verbose)
+
+    async def until_signalled() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await serve(endpoint, settings, stop)
+
+    try:
+        asyncio.run(until_signalled())
+    except (CredentialsError, LeaseLostError) as error:
+        raise OSError(str(error)) from None

@@ -1,0 +1,98 @@
+"""The policy in force, which follows its files and its ConfigMap. A bad change leaves the last good one in force."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from pumice.api.effects import Announce
+from pumice.api.errors import InputError, Problem
+from pumice.api.kinds import CONFIG_MAP
+from pumice.api.manifests import Document, parse_documents
+from pumice.api.objects import Object
+from pumice.framework.policy import Policy
+from pumice.live.access import Detail
+from pumice.live.client import Client
+from pumice.live.logs import about
+from pumice.live.mirror import Mirror
+from pumice.policy import load_policy
+
+_log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 2.0
+
+
+class Configuration:
+    """Raises `InputError` if the files are bad from the start."""
+
+    def __init__(self, client: Client, files: Sequence[str], config_map: tuple[str, str] | None) -> None:
+        self.is_valid = True
+        self._files = files
+        self._config_map = config_map
+        self._stirred = asyncio.Event()
+        self.mirror = config_map and Mirror(
+            client, CONFIG_MAP, Detail.WHOLE, lambda *_: None, self._stirred.set, only=config_map
+        )
+        self._contents = self._read()
+        self.policy, _ = load_policy(files)
+
+    async def settle(self) -> None:
+        """Waits for the ConfigMap. Raises `InputError` if it is bad, since there is no good one to fall back on."""
+        while self.mirror and not self.mirror.is_current:
+            self._stirred.clear()
+            await self._stirred.wait()
+        if self._config_map and self._held() is None:
+            _log.warning("the ConfigMap does not exist yet", extra=about(configMap="/".join(self._config_map)))
+        self._contents = self._read()
+        self.policy = self._load()
+
+    async def follow(self, changed: Callable[[], None], announce: Callable[[Announce], None]) -> NoReturn:
+        while True:
+            # Contents are compared, not times: a kubelet updates a mounted ConfigMap by swapping a link.
+            await asyncio.sleep(_POLL_SECONDS)
+            before, self._contents = self._contents, self._read()
+            if self._contents == before:
+                continue
+            held = self._held()
+            try:
+                if held is None and before[1] is not None:
+                    raise InputError([Problem("the ConfigMap has been deleted")])
+                self.policy, self.is_valid = self._load(), True
+            except Exception as error:  # whatever is wrong with it, the old one still works
+                self.is_valid = False
+                _log.error("the configuration is refused, and the last good one stays", extra=about(error=str(error)))
+                if held is not None:
+                    message = f"the last good configuration stays in force: {error}"
+                    announce(Announce(held, "InvalidConfiguration", message, warning=True))
+            else:
+                _log.info("the configuration is reloaded")
+                changed()
+
+    def _held(self) -> Object | None:
+        return next(iter(self.mirror.objects.values()), None) if self.mirror else None
+
+    def _read(self) -> tuple[list[bytes | None], dict[str, str] | None]:
+        held = self._held()
+        return [_contents(path) for path in self._files], None if held is None else held.json().get("data") or {}
+
+    def _load(self) -> Policy:
+        sources: list[str | Document] = [*self._files]
+        if self._config_map and (data := self._contents[1]):
+            text = msgspec.json.encode({"kind": "ConfigMap", "data": data}).decode()
+            sources += parse_documents(text, f"ConfigMap {'/'.join(self._config_map)}")
+        policy, warnings = load_policy(sources)
+        for warning in warnings:
+            _log.warning("a doubtful setting", extra=about(problem=str(warning)))
+        return policy
+
+
+def _contents(path: str) -> bytes | None:
+    try:
+        return Path(path).read_bytes()
+    except OSError:
+        return None  # it may name a preset; if not, loading says what is wrong

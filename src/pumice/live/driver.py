@@ -1,0 +1,242 @@
+"""The live driver: it passes the cluster's changes to the engine and the engine's writes to the cluster."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import NoReturn
+
+from pumice.api.effects import Announce, Bind, Create, Effect, Failure, MarkWaiting, Patch
+from pumice.api.objects import Object
+from pumice.engine import Engine
+from pumice.live.access import watched
+from pumice.live.client import Client
+from pumice.live.logs import about
+from pumice.live.mirror import Mirror
+from pumice.live.outbox import Outbox
+from pumice.live.supervisor import Supervisor, unreadable_event
+from pumice.live.tally import Tally
+from pumice.live.writes import LONGEST_WRITE_SECONDS, Again, Done, Failed, Write, Writer
+
+_log = logging.getLogger(__name__)
+
+_SLICE_SECONDS = 0.005
+_TURNS_AT_A_TIME = 8
+# Deciding far ahead of the bindings would keep a later, more urgent pod waiting behind them.
+_FEW_QUEUED, _ENOUGH_QUEUED = 32, 128
+_MOST_UNSETTLED = 1024
+_HELD_UP_SECONDS = 0.25  # how often the controllers run while the bindings hold the scheduler up
+_REPORT_SECONDS = 1.0
+_BUSY_REPORT_SECONDS = 15.0
+
+
+class Driver:
+    """`seconds_to_write` says for how long a write that starts now may take: 0 if none may start."""
+
+    def __init__(
+        self,
+        client: Client,
+        make_engine: Callable[[], Engine],
+        *,
+        identity: str,
+        controllers: bool,
+        dry_run: bool,
+        seconds_to_write: Callable[[], float],
+    ) -> None:
+        self.tally = Tally()
+        self.is_leading = False
+        self.outbox = Outbox(self._attempt, self._ended)
+        self.supervisor = Supervisor(make_engine, self._objects, self.announce)
+        self.mirrors = [
+            Mirror(client, kind, detail, self.supervisor.changed, self._stir)
+            for kind, detail in watched(controllers=controllers).items()
+        ]
+        self._writer = Writer(client, identity)
+        self._dry_run = dry_run
+        self._seconds_to_write = seconds_to_write
+        self._following: list[asyncio.Task[NoReturn]] = []
+        self._stirred = asyncio.Event()
+        self._is_held_up = False
+        self._wants_rebuild = False
+        self._rebuilt_at = -math.inf
+        self._reported_at = -math.inf
+        self._has_news = False  # something may have happened since the last report
+
+    @property
+    def is_current(self) -> bool:
+        return all(mirror.is_current for mirror in self.mirrors)
+
+    async def follow(self) -> None:
+        """Lists everything afresh, and watches from there."""
+        await self.stop_following()
+        for mirror in self.mirrors:
+            mirror.distrust()
+        self._following = [asyncio.create_task(mirror.follow()) for mirror in self.mirrors]
+
+    async def stop_following(self) -> None:
+        for task in self._following:
+            task.cancel()
+        await asyncio.gather(*self._following, return_exceptions=True)
+
+    def policy_changed(self) -> None:
+        if self.is_leading:
+            self._wants_rebuild = True
+            self._stirred.set()
+        else:
+            self.supervisor.rebuild()
+
+    async def lead(self) -> NoReturn:
+        # A standby's watch may lag, and nothing tells by how much. Only a list is sure to show all that the last leader
+        # did, and it is quick: objects that have not changed are not decoded again.
+        await self.follow()
+        self.is_leading = True
+        while not self.is_current:
+            await self._rest(None)
+        gc.freeze()  # most of what was just read stays, and the collector would scan it again and again
+        _log.info("scheduling", extra=about(objects=sum(len(mirror.objects) for mirror in self.mirrors)))
+        for obj in self.supervisor.unreadable.values():
+            self.announce(unreadable_event(obj))
+        self._reported_at = time.monotonic()
+        while True:
+            await self._rest(self._step() if self.is_current else None)
+
+    def _step(self) -> float | None:
+        """Does a slice of work, and returns how long to rest if nothing happens."""
+        supervisor = self.supervisor
+        if self._wants_rebuild or not supervisor.is_sound:
+            # A fault that no object can be blamed for would otherwise have us do nothing but rebuild.
+            if (pause := self._rebuilt_at + 1 - time.monotonic()) > 0:
+                return pause
+            self.outbox.drop_all_but_bindings()
+            supervisor.rebuild()
+            self._wants_rebuild, self._rebuilt_at, self._has_news = False, time.monotonic(), True
+            return 0
+        engine = supervisor.engine
+        wake = engine.next_wake
+        if engine.busy or (wake is not None and wake <= time.time()):
+            self._decide()
+        report_in = self._report() if supervisor.is_sound else 0
+        self.outbox.send()
+        if not supervisor.is_sound:
+            return 0
+        self._is_held_up = engine.busy and not self._can_bind(_ENOUGH_QUEUED)
+        if engine.busy:
+            return _HELD_UP_SECONDS if self._is_held_up else 0
+        wake = engine.next_wake
+        rest = min(report_in, math.inf if wake is None else wake - time.time())
+        return None if rest == math.inf else rest
+
+    def _decide(self) -> None:
+        supervisor, began = self.supervisor, time.monotonic()
+        while True:
+            limit = _TURNS_AT_A_TIME if self._can_bind(_ENOUGH_QUEUED) else 0
+            for effect in supervisor.run(time.time(), limit):
+                self._submit(effect)
+            spent = time.monotonic() - began
+            if not limit or spent > _SLICE_SECONDS or not supervisor.is_sound or not supervisor.engine.busy:
+                break
+        self.tally.slices.observe(1000 * spent)
+        self._has_news = True
+
+    def _report(self) -> float:
+        """Reports if it is time to, and returns in how many seconds it will be."""
+        if not self._has_news:
+            return math.inf
+        is_busy = self.supervisor.engine.busy or self.outbox.bindings.queue or self.outbox.bindings.in_flight
+        due_in = self._reported_at + (_BUSY_REPORT_SECONDS if is_busy else _REPORT_SECONDS) - time.monotonic()
+        if due_in > 0:
+            return min(due_in, _REPORT_SECONDS)
+        for effect in self.supervisor.report(time.time()):
+            self._submit(effect, urgent=False)
+        self._reported_at, self._has_news = time.monotonic(), False
+        return math.inf
+
+    def _can_bind(self, most_queued: int) -> bool:
+        bindings = self.outbox.bindings
+        return len(bindings.queue) < most_queued and bindings.unfinished < _MOST_UNSETTLED
+
+    def _submit(self, effect: Effect, *, urgent: bool = True) -> None:
+        if not self._dry_run:
+            self.outbox.add(effect, urgent=urgent)
+        elif not isinstance(effect, Announce):
+            # No outcome comes back, so a pod keeps the room that it would have had, and nothing is asked for twice.
+            _log.info("would write", extra=about(**_described(effect)))
+
+    def announce(self, event: Announce) -> None:
+        if self.is_leading:
+            self._submit(event)
+            self.outbox.send()
+
+    async def _attempt(self, write: Write) -> Done | Failed | Again:
+        effect = write.effect
+        if (seconds := int(min(self._seconds_to_write(), LONGEST_WRITE_SECONDS))) <= 0:
+            return Again(1, "the lease has run out")
+        condition: Object | None = effect.pod if isinstance(effect, MarkWaiting) else None
+        if isinstance(effect, Patch) and effect.if_unchanged:
+            condition = effect.target
+        if condition is not None and (conflict := self.supervisor.is_outdated(condition)):
+            return conflict
+        outcome = await self._writer.attempt(write, seconds)
+        if isinstance(outcome, Again):
+            self.tally.writes[type(effect).__name__, "repeated"] += 1
+            level = logging.WARNING if write.attempts % 5 == 0 else logging.DEBUG
+            _log.log(level, "a write will be repeated", extra=about(**_described(effect), error=outcome.message))
+        return outcome
+
+    def _ended(self, effect: Effect, outcome: Done | Failed) -> None:
+        self.tally.count(effect, outcome.failure if isinstance(outcome, Failed) else None)
+        if not isinstance(effect, Announce):
+            self.supervisor.ended(effect, outcome)
+            self._has_news = True
+        if event := _event_about(effect, outcome):
+            self.outbox.add(event)
+        if isinstance(outcome, Failed):
+            level = logging.DEBUG if outcome.failure in (Failure.CONFLICT, Failure.GONE) else logging.WARNING
+            _log.log(level, "a write failed", extra=about(**_described(effect), error=outcome.message))
+        elif _log.isEnabledFor(logging.DEBUG):
+            _log.debug("wrote", extra=about(**_described(effect)))
+        self._stir()
+
+    def _stir(self) -> None:
+        if not self._is_held_up or self._can_bind(_FEW_QUEUED):
+            self._stirred.set()
+
+    async def _rest(self, seconds: float | None) -> None:
+        self._stirred.clear()
+        if seconds is not None and seconds <= 0:
+            await asyncio.sleep(0)
+            return
+        self._is_held_up = self._is_held_up and seconds is not None
+        timer = None if seconds is None else asyncio.get_running_loop().call_later(seconds, self._stirred.set)
+        await self._stirred.wait()
+        if timer:
+            timer.cancel()
+
+    def _objects(self) -> Iterator[Object]:
+        for mirror in self.mirrors:
+            yield from mirror.objects.values()
+
+
+def _event_about(effect: Effect, outcome: Done | Failed) -> Announce | None:
+    if isinstance(effect, Bind):
+        if isinstance(outcome, Done):
+            return Announce(effect.pod, "Scheduled", f"Successfully assigned {effect.pod.key} to {effect.node}")
+        if outcome.failure is Failure.REFUSED:
+            return Announce(effect.pod, "FailedScheduling", f"Binding rejected: {outcome.message}", warning=True)
+    elif isinstance(effect, MarkWaiting) and isinstance(outcome, Done):
+        return Announce(effect.pod, "FailedScheduling", effect.message, warning=True)
+    return None
+
+
+def _described(effect: Effect) -> dict[str, str]:
+    """Fields for a log. Never a manifest or a patch, which may hold a Secret's data."""
+    fields = {"write": type(effect).__name__}
+    if isinstance(effect, Create):
+        metadata = effect.manifest["metadata"]
+        return fields | {"object": f"{effect.kind.name} {metadata.get('namespace', '')}/{metadata['name']}"}
+    fields["object"] = repr(getattr(effect, "pod", None) or getattr(effect, "target", None))
+    return fields | {name: getattr(effect, name) for name in ("node", "reason") if hasattr(effect, name)}

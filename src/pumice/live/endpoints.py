@@ -1,0 +1,44 @@
+"""`/healthz`, `/readyz` and `/metrics`. They are answered on the engine's own loop, so a stuck loop is unhealthy."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+
+from pumice.live.configuration import Configuration
+from pumice.live.driver import Driver
+from pumice.live.metrics import Metrics
+
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+@asynccontextmanager
+async def serving(host: str, port: int, driver: Driver, configuration: Configuration) -> AsyncIterator[None]:
+    registry = CollectorRegistry()
+    registry.register(Metrics(driver, configuration))
+    ProcessCollector(registry=registry)
+
+    async def health(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readiness(_: web.Request) -> web.Response:
+        # A standby is ready too, or a rolling update would never go on.
+        if behind := [repr(mirror.kind) for mirror in driver.mirrors if not mirror.is_current]:
+            return web.Response(status=503, text=f"not in step with {', '.join(behind)}\n")
+        return web.Response(text="ok\n")
+
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(registry), headers={"Content-Type": _METRICS_TYPE})
+
+    application = web.Application()
+    application.add_routes([web.get("/healthz", health), web.get("/readyz", readiness), web.get("/metrics", metrics)])
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, host or None, port).start()
+        yield
+    finally:
+        await runner.cleanup()

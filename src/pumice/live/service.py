@@ -1,0 +1,108 @@
+"""`pumice run` from start to end."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import math
+import secrets
+import socket
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from pumice.engine import Engine
+from pumice.live.client import Client
+from pumice.live.configuration import Configuration
+from pumice.live.driver import Driver
+from pumice.live.kubeconfig import Endpoint
+from pumice.live.lease import Elector, Timing
+from pumice.live.logs import about
+
+_log = logging.getLogger(__name__)
+
+_LEASE_NAME = "pumice"
+_DRAIN_SECONDS = 15.0  # a pod is killed 30 s after SIGTERM
+
+
+class LeaseLostError(Exception):
+    """The lease was not renewed in time, so another replica may be leading."""
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    scheduler_names: tuple[str, ...] = ()
+    config_files: tuple[str, ...] = ()
+    config_map: tuple[str, str] | None = None
+    controllers: bool = True
+    leader_elect: bool = False
+    listen: tuple[str, int] | None = None
+    dry_run: bool = False
+    timing: Timing = field(default_factory=Timing)
+
+
+async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event) -> None:
+    """Schedules until `stop` is set. Raises `InputError`, `CredentialsError` or `LeaseLostError`."""
+    identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+    names = frozenset(settings.scheduler_names or ("volcano", "pumice"))
+    client = Client(endpoint)
+    configuration = Configuration(client, settings.config_files, settings.config_map)
+    elector = None
+    if settings.leader_elect and not settings.dry_run:
+        elector = Elector(endpoint, endpoint.namespace, _LEASE_NAME, identity, settings.timing)
+    driver = Driver(
+        client,
+        # No seed: generated ssh keys must not be predictable.
+        lambda: Engine(configuration.policy, serves=names, controllers=settings.controllers, seed=None),
+        identity=identity,
+        controllers=settings.controllers,
+        dry_run=settings.dry_run,
+        seconds_to_write=elector.seconds_to_write if elector else lambda: math.inf,
+    )
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(client)
+        if settings.listen:
+            from pumice.live.endpoints import serving
+
+            await stack.enter_async_context(serving(*settings.listen, driver, configuration))
+        _log.info("starting", extra=about(server=endpoint.server.server, serves=",".join(sorted(names)), id=identity))
+        try:
+            watching = [configuration.mirror.follow()] if configuration.mirror else []
+            await _first_of(stop.wait(), _operate(driver, configuration, elector), *watching)
+        finally:
+            may_write = elector is None or elector.seconds_to_write()
+            finished = await driver.outbox.close(_DRAIN_SECONDS if may_write else 0)
+            await driver.stop_following()
+            if elector:
+                await elector.stop(release=finished)
+    _log.info("stopped")
+
+
+async def _operate(driver: Driver, configuration: Configuration, elector: Elector | None) -> None:
+    await configuration.settle()
+    driver.policy_changed()
+    await _first_of(configuration.follow(driver.policy_changed, driver.announce), _lead(driver, elector))
+
+
+async def _lead(driver: Driver, elector: Elector | None) -> None:
+    if elector is None:
+        await driver.lead()
+    await driver.follow()
+    await elector.win()
+    _log.info("leading")
+    await _first_of(driver.lead(), elector.lose())
+    raise LeaseLostError("the lease was not renewed in time, so this replica has stopped writing")
+
+
+async def _first_of(*work: Coroutine[Any, Any, object]) -> None:
+    """Runs them until one ends, cancels the rest, and raises what that one raised."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()

@@ -1,0 +1,170 @@
+"""Keeps an engine in step with the objects, and replaces it when the policy changes or it fails.
+
+An engine that has raised may be in any state, so it is not repaired: another is built from the objects, less the one
+that it was working on. The bindings that the old one decided and the watch has yet to show are passed on as if they
+had landed, so their room is never free in between.
+"""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator
+from traceback import walk_tb
+
+from msgspec.structs import replace
+
+from pumice.api.effects import Announce, Bind, Effect, Failure
+from pumice.api.kinds import NODE, POD
+from pumice.api.objects import Object
+from pumice.api.pod import Pod, same_template
+from pumice.cluster.gangs import Gang
+from pumice.engine import Engine
+from pumice.live.logs import about
+from pumice.live.reading import Unreadable
+from pumice.live.writes import Done, Failed
+
+_log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    """`objects` gives all that is known of the cluster, and `announce` takes the Events about what is left out."""
+
+    def __init__(
+        self,
+        make_engine: Callable[[], Engine],
+        objects: Callable[[], Iterable[Object]],
+        announce: Callable[[Announce], None],
+    ) -> None:
+        self.engine = make_engine()
+        self.is_sound = True  # otherwise the engine is of no use until `rebuild`
+        self.faults = 0
+        self.unreadable: dict[str, Unreadable] = {}  # by UID, as are the rest
+        self.set_aside: dict[str, Object] = {}  # what the engine failed on, until it changes
+        self._make_engine = make_engine
+        self._objects = objects
+        self._announce = announce
+        self._unseen: dict[str, Bind] = {}
+        self._inherited: dict[str, Pod] = {}  # the pods of those that an earlier engine decided, as they really are
+
+    def changed(self, old: Object | None, new: Object | None) -> None:
+        if old is not None:
+            if new is None or (isinstance(new, Pod) and new.node_name):
+                self._unseen.pop(old.uid, None)
+                self._inherited.pop(old.uid, None)
+            self.set_aside.pop(old.uid, None)
+            self.unreadable.pop(old.uid, None)
+        if isinstance(new, Unreadable):
+            self.unreadable[new.uid] = new
+            if not isinstance(old, Unreadable) or old.problem != new.problem:
+                _log.warning("an object cannot be understood", extra=about(object=repr(new), error=new.problem))
+                self._announce(unreadable_event(new))
+        if self.is_sound:
+            try:
+                if new is not None and (shown := self._as_shown(new)) is not None:
+                    self.engine.observe(shown)
+                elif old is not None:
+                    self.engine.forget(old)
+            except Exception as error:
+                self._fault(error, new)
+
+    def run(self, now: float, limit: int) -> list[Effect]:
+        try:
+            effects = self.engine.run(now, limit)
+        except Exception as error:
+            self._fault(error)
+            return []
+        for effect in effects:
+            if isinstance(effect, Bind):
+                self._unseen[effect.pod.uid] = effect
+        return effects
+
+    def report(self, now: float) -> list[Effect]:
+        try:
+            return self.engine.report(now)
+        except Exception as error:
+            self._fault(error)
+            return []
+
+    def ended(self, effect: Effect, outcome: Done | Failed) -> None:
+        inherited = None
+        if isinstance(outcome, Failed) and isinstance(effect, Bind):
+            self._unseen.pop(effect.pod.uid, None)
+            inherited = self._inherited.pop(effect.pod.uid, None)
+        if not self.is_sound:
+            return
+        try:
+            if inherited is not None:
+                self.engine.forget(inherited)
+                self.engine.observe(inherited)
+            elif isinstance(outcome, Done):
+                self.engine.written(effect, outcome.result)
+            else:
+                self.engine.failed(effect, outcome.failure, outcome.message, time.time())
+        except Exception as error:
+            self._fault(error)
+
+    def is_outdated(self, target: Object) -> Failed | None:
+        """How a write that depends on this version of an object would end, if that is known without asking."""
+        current = self.engine.store.get(target.kind, target.key) if self.is_sound else target
+        if current is not None and current.resource_version != target.resource_version:
+            return Failed(Failure.CONFLICT, f"{target} has changed")
+        return None
+
+    def rebuild(self) -> None:
+        self.engine, self.is_sound = self._make_engine(), True
+        self._inherited = {uid: bind.pod for uid, bind in self._unseen.items()}
+        for obj in self._objects():
+            try:
+                if (shown := self._as_shown(obj)) is not None:
+                    self.engine.observe(shown)
+            except Exception as error:
+                self._fault(error, obj)
+                return
+
+    def _as_shown(self, obj: Object) -> Object | None:
+        if obj.uid in self.set_aside:
+            return None
+        if isinstance(obj, Unreadable):
+            return obj.remains
+        if obj.uid in self._inherited and isinstance(obj, Pod):
+            self._inherited[obj.uid], bind = obj, self._unseen[obj.uid]
+            return replace(obj, node_name=bind.node, annotations={**obj.annotations, **(bind.annotations or {})})
+        return obj
+
+    def _fault(self, error: Exception, arriving: Object | None = None) -> None:
+        self.is_sound = False
+        self.faults += 1
+        culprit = arriving or next(filter(self._can_spare, _objects_in_hand(error)), None)
+        _log.error("a fault in pumice", exc_info=error, extra=about(object=repr(culprit)))
+        if culprit is None:
+            return
+        culprits = [culprit]
+        if isinstance(culprit, Pod) and culprit.node_name:
+            # Its room can no longer be counted, so nothing more may go to its node.
+            culprits += [each for each in self._objects() if each.kind is NODE and each.name == culprit.node_name]
+        elif isinstance(culprit, Pod):
+            pods = (each for each in self._objects() if isinstance(each, Pod) and self._can_spare(each))
+            culprits = [pod for pod in pods if same_template(pod, culprit)] or culprits
+        for each in culprits:
+            self.set_aside[each.uid] = each
+            message = f"pumice has set this aside until it changes, after a fault: {type(error).__name__}: {error}"
+            self._announce(Announce(each, "SchedulerError", message, warning=True))
+
+    def _can_spare(self, obj: Object) -> bool:
+        """Whether leaving it out frees no room."""
+        if isinstance(obj, Pod):
+            return not obj.node_name and obj.uid not in self._unseen
+        return obj.kind not in (NODE, POD)
+
+
+def unreadable_event(obj: Unreadable) -> Announce:
+    return Announce(obj, "Unreadable", f"pumice cannot understand this {obj.kind.name}: {obj.problem}", warning=True)
+
+
+def _objects_in_hand(error: Exception) -> Iterator[Object]:
+    """What the failing calls were working on, innermost first. The traceback knows, at no cost while all is well."""
+    for frame, _ in reversed(list(walk_tb(error.__traceback__))):
+        for value in frame.f_locals.values():
+            if isinstance(obj := value.group if isinstance(value, Gang) else value, Object):
+                yield obj

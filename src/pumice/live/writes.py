@@ -1,0 +1,175 @@
+"""Each effect as a request, and what its answer means. A new effect takes an entry in `_REQUESTS`."""
+
+from __future__ import annotations
+
+import math
+import random
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pumice.api.effects import Announce, Bind, Create, Delete, Effect, Failure, MarkWaiting, Patch
+from pumice.api.kinds import POD
+from pumice.api.objects import Kind, Object
+from pumice.api.times import format_time
+from pumice.api.wire import Json, Wire, read
+from pumice.live.access import Detail
+from pumice.live.client import JSON, MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client, path_of
+from pumice.live.events import EventRecorder
+from pumice.live.reading import header, keep
+
+LONGEST_WRITE_SECONDS = 30
+
+_ANSWER_MARGIN_SECONDS = 2
+_MOST_ATTEMPTS = 4  # of any write but a binding; the engine then decides whether it is still wanted
+_FAILURES = {404: Failure.GONE, 409: Failure.CONFLICT}
+
+
+class Done(NamedTuple):
+    result: Object | None = None
+
+
+class Failed(NamedTuple):
+    failure: Failure
+    message: str
+
+
+class Again(NamedTuple):
+    seconds: float
+    message: str
+
+
+@dataclass(slots=True, eq=False)
+class Write:
+    effect: Effect
+    attempts: int = 0
+    doubt_until: float = -math.inf  # an earlier attempt that went unanswered may take effect until then
+
+
+class _Request(NamedTuple):
+    method: str
+    path: str
+    body: Json
+    content_type: str = JSON
+    answers_with: Kind[Any] | None = None
+
+
+class _Whereabouts(Wire, frozen=True):
+    node_name: str = ""
+
+
+class _BoundPod(Wire, frozen=True):
+    spec: _Whereabouts = _Whereabouts()
+
+
+class Writer:
+    def __init__(self, client: Client, identity: str) -> None:
+        self._client = client
+        self._events = EventRecorder(client, identity)
+
+    async def attempt(self, write: Write, seconds: int) -> Done | Failed | Again:
+        """Makes one attempt, which the server is told to abandon after `seconds`.
+
+        Every write is safe to repeat: it names a UID or a version, or makes an object of a fixed name.
+        """
+        effect = write.effect
+        write.attempts += 1
+        began = time.monotonic()
+        try:
+            if isinstance(effect, Announce):
+                await self._events.record(effect)
+                return Done()
+            method, path, body, content_type, kind = _REQUESTS[type(effect)](effect)
+            patience = seconds + _ANSWER_MARGIN_SECONDS
+            answer = await self._client.attempt(
+                method, f"{path}?timeout={seconds}s", body, content_type, seconds=patience
+            )
+        except ApiError as error:
+            if error.in_doubt:
+                write.doubt_until = began + seconds + _ANSWER_MARGIN_SECONDS
+            if isinstance(effect, Bind):
+                return await self._settle(write, effect, error)
+            if error.is_passing:
+                return (
+                    _again(write, error) if write.attempts < _MOST_ATTEMPTS else Failed(Failure.UNAVAILABLE, str(error))
+                )
+            return _failed(error)
+        return Done(keep(kind, Detail.FIELDS, answer) if kind else None)
+
+    async def _settle(self, write: Write, bind: Bind, error: ApiError) -> Done | Failed | Again:
+        """A binding has failed only once it is certain that the pod is not on the node and will not get there."""
+        if error.is_passing:
+            return _again(write, error)
+        if error.status != 409 and write.doubt_until == -math.inf:
+            return _failed(error)
+        # A conflict may be with our own earlier attempt, or with that of the process before us.
+        asked = time.monotonic()
+        try:
+            pod = await self._client.attempt("GET", path_of(POD, bind.pod.namespace, bind.pod.name))
+        except ApiError as unread:
+            return _failed(unread) if unread.status == 404 else _again(write, unread)
+        if header(pod).uid != bind.pod.uid:
+            return Failed(Failure.GONE, str(error))
+        if node := read(pod, _BoundPod).spec.node_name:
+            return Done() if node == bind.node else Failed(Failure.CONFLICT, str(error))
+        # A refusal by admission comes before the store is asked, so it does not shut out an attempt that is under way.
+        return _again(write, error) if error.status != 409 and asked < write.doubt_until else _failed(error)
+
+
+def _again(write: Write, error: ApiError) -> Again:
+    backoff = min(0.1 * 2 ** min(write.attempts, 8), 10) * random.uniform(0.5, 1)
+    return Again(max(backoff, error.retry_after or 0), str(error))
+
+
+def _failed(error: ApiError) -> Failed:
+    return Failed(_FAILURES.get(error.status, Failure.REFUSED), str(error))
+
+
+def _path(target: Object, subresource: str = "") -> str:
+    return path_of(target.kind, target.namespace, target.name, subresource)
+
+
+def _bind(bind: Bind) -> _Request:
+    metadata: Json = {"name": bind.pod.name, "uid": bind.pod.uid}
+    if bind.annotations:
+        metadata["annotations"] = dict(bind.annotations)
+    body = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"kind": "Node", "name": bind.node}}
+    return _Request("POST", _path(bind.pod, "binding"), body)
+
+
+def _mark_waiting(mark: MarkWaiting) -> _Request:
+    condition = {"type": "PodScheduled", "status": "False", "reason": mark.reason, "message": mark.message}
+    if (was := mark.pod.status.scheduled) is None or was.status != "False":
+        condition["lastTransitionTime"] = format_time(int(time.time()))
+    # Without the version, a late patch would turn a bound pod's condition back.
+    body = {"metadata": {"resourceVersion": mark.pod.resource_version}, "status": {"conditions": [condition]}}
+    return _Request("PATCH", _path(mark.pod, "status"), body, STRATEGIC_PATCH)
+
+
+def _create(create: Create) -> _Request:
+    kind, namespace = create.kind, create.manifest["metadata"].get("namespace", "")
+    body = {"apiVersion": kind.api_version, "kind": kind.name} | create.manifest
+    return _Request("POST", path_of(kind, namespace), body, JSON, kind)
+
+
+def _patch(patch: Patch) -> _Request:
+    target = patch.target
+    guard = {"uid": target.uid} | ({"resourceVersion": target.resource_version} if patch.if_unchanged else {})
+    body = patch.patch | {"metadata": patch.patch.get("metadata", {}) | guard}
+    path = _path(target, "status" if patch.status and target.kind.status_subresource else "")
+    return _Request("PATCH", path, body, MERGE_PATCH, target.kind)
+
+
+def _delete(delete: Delete) -> _Request:
+    options = {"preconditions": {"uid": delete.target.uid}, "propagationPolicy": delete.propagation}
+    return _Request("DELETE", _path(delete.target), options)
+
+
+_REQUESTS: Mapping[type[Effect], Callable[[Any], _Request]] = {
+    Bind: _bind,
+    MarkWaiting: _mark_waiting,
+    Create: _create,
+    Patch: _patch,
+    Delete: _delete,
+}
