@@ -1,14 +1,24 @@
 import io
+from pathlib import Path
 
 import pytest
 
-from pumice.api.manifests import Manifests
+from pumice.api.manifests import Manifests, read_manifests
+from pumice.policy import load_policy
+from pumice.report.page import Page
 from pumice.report.progress import progress
+from pumice.report.simulation_text import describe_run
 from pumice.report.words import amount, duration
 from pumice.sim.script import Script
+from pumice.sim.simulation import Simulation
 from pumice.sim.world import World
-from tests.support.cli import run, simulate
-from tests.support.timelines import gang, job, node, pod
+from tests.support.cli import explain, run, simulate
+from tests.support.timelines import gang, job, node, pod, timed
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
 
 
 def text(*arguments, objects):
@@ -31,6 +41,50 @@ def test_use_is_averaged_over_time_and_over_what_there_was():
 
 def test_use_counts_pods_that_come_bound():
     assert row(text("simulate", objects=[node("n", cpu=4), pod("a", spec={"nodeName": "n"})]), "cpu")[-1] == "25%"
+
+
+def test_use_leaves_out_pods_on_nodes_that_are_not_in_the_input():
+    objects = [node("n", cpu=4), pod("a", spec={"nodeName": "n"}), pod("b", spec={"nodeName": "elsewhere"})]
+
+    assert row(text("simulate", objects=objects), "cpu")[-1] == "25%"
+
+
+def test_the_headline_accounts_for_lost_nodes_and_for_pods_that_the_run_did_not_start():
+    pods = [pod("a", spec={"nodeName": "m"}), pod("b"), pod("c", delete_at="1m")]
+
+    assert text("simulate", objects=[node("m"), node("n", delete_at="1h"), *pods]).splitlines()[:3] == [
+        "1h simulated on 2 nodes (1 at the end): 1 pod started, nothing waiting.",
+        "  1 pod came with a node.",
+        "  1 pod was deleted while waiting.",
+    ]
+
+
+def test_a_pipe_gets_each_message_on_one_line():
+    resources = {"resources": {"limits": {f"example.com/device-{index}": "1" for index in range(5)}}}
+    objects = [node("n"), pod("a", spec={"containers": [{"name": "main", "image": "work", **resources}]})]
+
+    assert explain(objects)["pods"][0]["message"] in text("simulate", objects=objects)
+
+
+@pytest.mark.parametrize("columns", [60, 70, 80])
+def test_bars_shrink_to_fit_a_narrow_terminal(monkeypatch, columns):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", str(columns))
+    script = Script(read_manifests([str(Path(__file__).parents[2] / "examples/gpu-cluster")]))
+    page = Page(Terminal())
+
+    describe_run(page, Simulation(script, load_policy([])[0]).run(), {}, summary_only=True)
+
+    gpus = next(line for line in page.render().decode().splitlines() if "nvidia.com/gpu" in line)
+    assert gpus.count("█") + gpus.count("░") == columns - 60
+
+
+def test_both_commands_count_the_kinds_that_they_skip():
+    objects = [node("n"), timed("example.com/v1", "Widget", "w")]
+
+    assert explain(objects)["skipped"] == {"Widget": 1}
+    for command in ("simulate", "explain"):
+        assert "does not read these kinds: 1 Widget." in text(command, objects=objects)
 
 
 def test_waits():
@@ -123,10 +177,6 @@ def test_markup_and_escapes_stay_text(arguments):
 def test_progress_shows_on_a_terminal_only(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
 
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
-
     script = Script(Manifests())
     terminal, pipe = Terminal(), io.StringIO()
 
@@ -151,3 +201,7 @@ def test_durations(seconds, said):
 )
 def test_amounts(resource, size, said):
     assert amount(resource, size) == said
+
+
+def test_a_huge_amount_is_exact():
+    assert amount("pods", 2**63 - 1) == "9,223,372,036,854,775,807"

@@ -13,7 +13,8 @@ from pumice.sim.inquiry import Inquiry, Job, is_pending, standing
 
 def explanation_json(inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job]) -> Iterator[bytes]:
     judged = [_job(inquiry, job) for job in jobs]  # before any output, since a Job can still prove to be bad input
-    return json_document({}, {"pods": (_pod(inquiry, pod) for pod in pods), "jobs": judged})
+    skipped = {"skipped": dict(sorted(inquiry.skipped.items()))} if inquiry.skipped else {}
+    return json_document(skipped, {"pods": (_pod(inquiry, pod) for pod in pods), "jobs": judged})
 
 
 def _pod(inquiry: Inquiry, pod: Pod) -> Json:

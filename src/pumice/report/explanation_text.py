@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from pumice.api.kinds import JOB, NODE
 from pumice.api.pod import Pod
 from pumice.report.page import Page, Span
-from pumice.report.words import amount, counted, some_of
+from pumice.report.words import amount, counted, skipped_kinds, some_of
 from pumice.report.workloads import requests_of
 from pumice.scheduler.explanation import GroupExplanation, PodExplanation
 from pumice.sim.inquiry import Inquiry, Job, group_key, is_pending, phase_of, standing
@@ -30,6 +30,9 @@ def answer(page: Page, inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job
         _survey(page, inquiry, pods, jobs)
     else:
         page.heading("Nothing is pending.")
+    if inquiry.skipped:
+        page.gap()
+        page.line((skipped_kinds(inquiry.skipped), "dim"), indent=0)
 
 
 def _survey(page: Page, inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job]) -> None:

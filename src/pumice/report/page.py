@@ -16,13 +16,18 @@ from pumice.report.words import escaped
 Span = str | tuple[str, str]
 """Text, or text and its style."""
 
-_WIDTH_OF_A_PIPE = 120  # fixed, so that the output does not depend on the window that it was redirected from
+# Nothing is wrapped in a pipe: grep finds a whole message, whatever the window that it was redirected from.
+_WIDTH_OF_A_PIPE = 2**16
 
 
 class Page:
     def __init__(self, stream: TextIO) -> None:
         self._console = Console(file=stream, width=None if stream.isatty() else _WIDTH_OF_A_PIPE)
         self._parts: list[RenderableType] = []
+
+    @property
+    def width(self) -> int:
+        return self._console.width
 
     def heading(self, *spans: Span) -> None:
         self.gap()

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from pumice.api.kinds import NODE
 from pumice.api.pod import Pod
 from pumice.report.page import Page, Span
 from pumice.report.usage import usage
 from pumice.report.waits import Arrivals, Waiting, still_waiting
-from pumice.report.words import amount, counted, duration, some_of
+from pumice.report.words import amount, counted, duration, skipped_kinds
 from pumice.report.workloads import by_workload, requests_of, resource_order
-from pumice.sim.journal import BOUND, DELETED, EVICTED, FAILED, REFUSED, SUCCEEDED, Event
+from pumice.sim.journal import APPEARED, BOUND, DELETED, EVICTED, FAILED, REFUSED, SUCCEEDED, Event
 from pumice.sim.simulation import Outcome
 
 _MOST_ROWS = 20
 _MOST_REASONS = 8
 _BAR_WIDTH = 20
+_WIDTH_BESIDE_A_BAR = 60
 _ENDINGS = (SUCCEEDED, FAILED, EVICTED, DELETED)
 
 
@@ -38,17 +39,34 @@ def describe_run(page: Page, outcome: Outcome, skipped: Mapping[str, int], *, su
 
 def _headline(page: Page, outcome: Outcome, started: int, waiting: str, skipped: Mapping[str, int]) -> None:
     page.heading(
-        f"{duration(outcome.end - outcome.start)} simulated on {counted(len(outcome.store.of(NODE)), 'node')}: ",
+        f"{duration(outcome.end - outcome.start)} simulated on {_nodes(outcome)}: ",
         (f"{counted(started, 'pod')} started", "green" if started else ""),
         ", ",
         (f"{waiting} still waiting", "yellow") if waiting else "nothing waiting",
         ".",
     )
+    for sentence in _not_started_here(outcome.journal):
+        page.line(sentence)
     if outcome.cut_short and not outcome.endless:
         page.line(("Stopped by --until, with more to come.", "dim"))
     if skipped:
-        kinds = [f"{count:,} {kind}" for kind, count in sorted(skipped.items())]
-        page.line((f"Skipped, as scheduling does not read them: {some_of(kinds, 6)}.", "dim"))
+        page.line((skipped_kinds(skipped), "dim"))
+
+
+def _nodes(outcome: Outcome) -> str:
+    ever = {event.subject.key for event in outcome.journal if event.subject.kind is NODE and event.type == APPEARED}
+    left = len(outcome.store.of(NODE))
+    return counted(len(ever), "node") + (f" ({left:,} at the end)" if left != len(ever) else "")
+
+
+def _not_started_here(journal: Sequence[Event]) -> Iterator[str]:
+    """The pods that the count of starts and the waits leave out."""
+    on_nodes = {event.subject.uid for event in journal if event.type == APPEARED and isinstance(event.subject, Pod)}
+    if came := on_nodes and on_nodes - {event.subject.uid for event in journal if event.type == BOUND}:
+        yield f"{counted(len(came), 'pod')} came with a node."
+    deleted = (event.subject for event in journal if event.type == DELETED)
+    if gave_up := sum(isinstance(pod, Pod) and not pod.node_name and not pod.status.ended for pod in deleted):
+        yield f"{counted(gave_up, 'pod')} {'was' if gave_up == 1 else 'were'} deleted while waiting."
 
 
 def _heads(waiting: Collection[Waiting]) -> str:
@@ -118,11 +136,12 @@ def _use(page: Page, outcome: Outcome) -> None:
     if not names:
         return
     timed = outcome.end > outcome.start
+    bar_width = min(max(page.width - _WIDTH_BESIDE_A_BAR, 0), _BAR_WIDTH)
     rows: list[list[Span]] = []
     for name in sorted(names, key=resource_order)[:_MOST_ROWS]:
         use = uses[name]
-        filled = min(round(use.average_share * _BAR_WIDTH), _BAR_WIDTH)
-        bar = ("█" * filled + "░" * (_BAR_WIDTH - filled), "cyan")
+        filled = min(round(use.average_share * bar_width), bar_width)
+        bar = ("█" * filled + "░" * (bar_width - filled), "cyan")
         shares: list[Span] = [bar, f"{use.average_share:.0%}", *([f"{use.peak_share:.0%}"] if timed else [])]
         rows.append([name, amount(name, use.allocatable), amount(name, use.held), *shares])
     page.heading("Use")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pumice.api.node import Node
@@ -37,11 +37,12 @@ class Use:
         self.peak_share = max(self.peak_share, self.share)
 
 
-def usage(journal: Iterable[Event], start: float, end: float) -> dict[str, Use]:
-    """By resource, for those that some node had."""
+def usage(journal: Sequence[Event], start: float, end: float) -> dict[str, Use]:
+    """By resource, for those that some node had. A pod on a node that is not there holds nothing."""
     uses: defaultdict[str, Use] = defaultdict(Use)
     offered: dict[str, Amounts] = {}
     charged: dict[str, Amounts] = {}
+    ever_there = {event.subject.key for event in journal if isinstance(event.subject, Node)}
     now = start
     for event in journal:
         if event.time > now:
@@ -54,7 +55,7 @@ def usage(journal: Iterable[Event], start: float, end: float) -> dict[str, Use]:
         if isinstance(subject, Pod):
             for resource, size in charged.pop(subject.key, ()):
                 uses[resource].held -= size
-            if taking:
+            if taking and subject.node_name in ever_there:
                 charged[subject.key] = charge = subject.spec.requests.charge
                 for resource, size in charge:
                     uses[resource].held += size

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _BYTE_UNITS = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
@@ -22,6 +22,11 @@ def counted(count: int, noun: str) -> str:
 def some_of(names: Sequence[str], most: int = 3) -> str:
     rest = len(names) - most
     return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def skipped_kinds(counts: Mapping[str, int]) -> str:
+    kinds = [f"{count:,} {kind}" for kind, count in sorted(counts.items())]
+    return f"Skipped, as pumice does not read these kinds: {some_of(kinds, 6)}."
 
 
 def duration(seconds: float) -> str:
@@ -44,4 +49,5 @@ def amount(resource: str, size: int) -> str:
         suffix, unit = next(((name, unit) for name, unit in _BYTE_UNITS if size >= unit), ("", 1))
     elif resource == "cpu" and 0 < size < 1000:
         suffix, unit = "m", 1
-    return f"{size * 10 // unit / 10:,.1f}".removesuffix(".0") + suffix
+    whole, tenths = divmod(size * 10 // unit, 10)
+    return f"{whole:,}.{tenths}".removesuffix(".0") + suffix

@@ -56,6 +56,7 @@ class Inquiry:
 
     def __init__(self, script: Script, policy: Policy) -> None:
         self.warnings: list[Problem] = []
+        self.skipped = script.manifests.skipped
         self._server = ApiServer(script.start, script.seed)
         self.store = self._server.store
         errors: list[Problem] = []
