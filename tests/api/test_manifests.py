@@ -140,6 +140,26 @@ def test_a_slip_is_told_once_with_the_real_name(read, right, wrong, meant):
     assert warning.message.endswith(f"did you mean {meant}? (and in 2 more)")
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong", "meant"),
+    [
+        ("cpu: 500m", "memory: 512m", "512Mi"),
+        ("spec:", "  annotations: {scheduling.volcano.sh/group-name: g}\nspec:", "scheduling.k8s.io/group-name"),
+    ],
+)
+def test_what_is_valid_but_hardly_meant_gets_a_warning(read, right, wrong, meant):
+    (warning,) = read(POD.replace(right, wrong)).warnings
+
+    assert warning.message.endswith(f"did you mean {meant}?")
+
+
+def test_closed_standard_input_is_bad_input(monkeypatch):
+    monkeypatch.setattr("sys.stdin", None)
+
+    with pytest.raises(InputError, match="<stdin>: cannot be read: it is closed"):
+        read_manifests(["-"])
+
+
 def test_real_names_that_are_not_read_get_no_warning(read):
     text = POD + "      limits: {nvidia.com/gpumem: 1, nvidia.com/vgpu: 1}\n    tty: true\n  dnsPolicy: Default\n"
 

@@ -105,6 +105,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
     ("text", "told"),
     [
         pytest.param("a:\n\tb: 1\n", "f.yaml:2: is indented with a tab", id="tab"),
+        pytest.param("a:\xa01\nb: 2\n", "f.yaml:1: has a no-break space", id="no-break space"),
         pytest.param("a: {{ .Values.a }}\n", "render it first", id="template"),
         pytest.param("a: &a [*a]\n", "needs a finished &a", id="alias of itself"),
         pytest.param("a: .inf\n", "put it in quotes", id="infinity"),

@@ -43,6 +43,7 @@ def test_standard_input():
     [
         (["simulate"], "-f"),
         (["simulate", "-f", "-", "--until", "10"], "expected a duration such as 90s"),
+        (["simulate", "-f", "-", "--until", "2d"], "write days as hours"),
         (["simulate", "-f", "-", "-o", "xml"], "xml"),
         (["explain", "-f", "missing.yaml", "--config", "absent.yaml"], "missing.yaml"),
         (["explain", "-f", "missing.yaml", "--config", "absent.yaml"], "absent.yaml"),

@@ -1,12 +1,14 @@
 """Short manifests for tests of the clock. Keywords such as `run_for` become `sim.pumice/*` annotations."""
 
+from tests.support.manifests import GROUP_ANNOTATION, container, manifest, pod_group
+
 
 def timed(api_version, kind, name, *, meta=None, fields=None, **clock):
-    namespace, _, name = name.rpartition("/")
-    metadata = {"name": name, **({"namespace": namespace} if namespace else {}), **(meta or {})}
+    made = manifest(api_version, kind, name)
+    metadata = made["metadata"] | (meta or {})
     if clock:
         metadata["annotations"] = metadata.get("annotations", {}) | clock_annotations(**clock)
-    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **(fields or {})}
+    return made | {"metadata": metadata, **(fields or {})}
 
 
 def clock_annotations(**clock):
@@ -19,7 +21,7 @@ def node(name, cpu=1, *, spec=None, meta=None, **clock):
 
 
 def pod_spec(cpu=1):
-    return {"containers": [{"name": "main", "image": "work", "resources": {"requests": {"cpu": str(cpu)}}}]}
+    return {"containers": [container(requests={"cpu": cpu}, image="work")]}
 
 
 def pod(name, cpu=1, *, spec=None, status=None, meta=None, **clock):
@@ -28,9 +30,8 @@ def pod(name, cpu=1, *, spec=None, status=None, meta=None, **clock):
 
 
 def gang(name, size, **clock):
-    group = timed("scheduling.volcano.sh/v1beta1", "PodGroup", name, fields={"spec": {"minMember": size}})
-    member = {"annotations": {"scheduling.k8s.io/group-name": name}}
-    return [group, *(pod(f"{name}-{index}", meta=member, **clock) for index in range(size))]
+    member = {"annotations": {GROUP_ANNOTATION: name}}
+    return [pod_group(name, size), *(pod(f"{name}-{index}", meta=member, **clock) for index in range(size))]
 
 
 def job(name, replicas, *, template=None, spec=None, **clock):

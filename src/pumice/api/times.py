@@ -35,7 +35,8 @@ def format_time(seconds: float) -> str:
 def parse_duration(text: str) -> float:
     """Seconds, from a duration as Go writes it."""
     if not _DURATION.fullmatch(text):
-        raise FieldError("", f"expected a duration such as 90s or 1h30m, got {text!r}")
+        advice = ": write days as hours, such as 48h" if re.match(r"[0-9.]+ ?[dw]", text) else ""
+        raise FieldError("", f"expected a duration such as 90s or 1h30m, got {text!r}{advice}")
     nanoseconds = sum(
         (int(number) if number.isdigit() else Fraction(number)) * _UNIT_NANOSECONDS[unit]
         for number, unit in re.findall(_PART, text)

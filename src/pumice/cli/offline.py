@@ -12,6 +12,7 @@ from pumice.api.manifests import read_manifests
 from pumice.cli.failures import tell
 from pumice.framework.policy import Policy
 from pumice.policy import load_policy
+from pumice.sim.gaps import gaps
 from pumice.sim.script import Script
 
 
@@ -25,7 +26,7 @@ def load(paths: Sequence[str], configs: Sequence[str]) -> tuple[Script, Policy]:
         errors += error.problems
     try:
         script = Script(read_manifests(paths))
-        tell("warning", [*script.manifests.warnings, *script.warnings])
+        tell("warning", [*script.manifests.warnings, *script.warnings, *gaps(script.manifests)])
     except InputError as error:
         errors += error.problems
     if errors:

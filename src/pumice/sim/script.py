@@ -78,6 +78,9 @@ class Script:
                     values[name] = READERS[name](str(text))
                 except FieldError as error:
                     self._errors.append(self.manifests.problem(obj, f"{field}[{name}]", error.message))
+        if cues.EXIT_CODE in values and cues.RUN_FOR not in given and (obj.kind is POD or field.startswith("spec")):
+            message = f"has no effect without {cues.RUN_FOR}: the pod runs for ever"
+            self.warnings.append(self.manifests.problem(obj, f"{field}[{cues.EXIT_CODE}]", message))
         return values
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -35,7 +36,7 @@ def unknown_fields(value: Any, known: Fields, field: str = "") -> Iterator[Field
                 yield from unknown_fields(member, inside, subfield(field, name))
             elif isinstance(member, dict):
                 for key in member:
-                    if doubt := inside(key):
+                    if doubt := inside(key) or _doubt_bytes(key, member[key]):
                         yield FieldError(f"{subfield(field, name)}[{printable(key)}]", doubt)
 
 
@@ -43,6 +44,12 @@ def unknown_fields(value: Any, known: Fields, field: str = "") -> Iterator[Field
 def doubt_resource(name: str) -> str | None:
     meant = nearest_resource(name)
     return f"unknown resource; did you mean {meant}?" if meant else None
+
+
+def _doubt_bytes(name: str, amount: Any) -> str | None:
+    if name in ("memory", "ephemeral-storage") and re.fullmatch(r"[1-9][0-9]{0,4}m", str(amount)):
+        return f"{amount} is in thousandths of a byte; did you mean {amount[:-1]}Mi?"
+    return None
 
 
 def nearest_resource(name: str) -> str | None:

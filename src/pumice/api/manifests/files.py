@@ -41,6 +41,8 @@ def list_files(path: str) -> list[str]:
 
 
 def read_utf8(path: str) -> bytes:
+    if path == STANDARD_INPUT and sys.stdin is None:
+        raise InputError([Problem("cannot be read: it is closed", display_name(path))])
     try:
         data = sys.stdin.buffer.read() if path == STANDARD_INPUT else Path(path).read_bytes()
     except OSError as error:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -69,22 +68,9 @@ class Manifests:
 def read_manifests(paths: Sequence[str]) -> Manifests:
     """Reads files, folders and `-`. Raises `InputError` with all that is wrong in any of them."""
     reader = _Reader()
-    with _collector_paused():
-        for path in paths:
-            reader.add_path(path)
+    for path in paths:
+        reader.add_path(path)
     return reader.finish()
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Reading makes many objects and no cycles, so each collection would walk them all for nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class _Reader:
@@ -96,6 +82,7 @@ class _Reader:
         self._generated_names: set[str] = set()
 
     def add_path(self, path: str) -> None:
+        before = self._count()
         with self._noting_errors():
             for file in list_files(path):
                 with self._noting_errors():
@@ -104,6 +91,8 @@ class _Reader:
                             self._errors.append(found)
                         else:
                             self._add(found.json, _Origin(found, ()), "", "")
+        if self._count() == before:  # as when the command before a pipe has failed
+            self._manifests.warnings.append(Problem("holds no objects", display_name(path)))
 
     def finish(self) -> Manifests:
         if self._errors:
@@ -113,6 +102,9 @@ class _Reader:
             message = f"{warning.message} (and in {others:,} more)" if others else warning.message
             self._manifests.warnings.append(replace(warning, message=message))
         return self._manifests
+
+    def _count(self) -> int:
+        return len(self._manifests.objects) + self._manifests.skipped.total()
 
     @contextmanager
     def _noting_errors(self) -> Iterator[None]:

@@ -202,6 +202,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, first_line: int) -> Un
         message = TOO_DEEP
     elif re.match(r"[ -]*\t", lines[index]):
         message = "is indented with a tab: YAML allows only spaces"
+    elif blank := [at for at in range(max(index - 1, 0), index + 1) if re.search(r"(?:^|:) *\xa0", lines[at])]:
+        # The parser takes it for part of a word, and may stumble only on the next line.
+        index, message = blank[0], "has a no-break space (U+00A0), as text pasted from a page may: use a plain one"
     elif "{{" in lines[index]:
         message += ": if this is a template, render it first"
     elif error.context and error.context_mark and error.context_mark.line != index:

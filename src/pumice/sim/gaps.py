@@ -1,0 +1,32 @@
+"""What a valid input lacks, so that its answers would be true of it and yet mislead."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from pumice.api.errors import Problem
+from pumice.api.manifests import Manifests
+from pumice.api.node import Node
+from pumice.api.objects import Object
+from pumice.api.pod import Pod
+from pumice.api.wire import printable
+
+
+def gaps(manifests: Manifests) -> Iterator[Problem]:
+    nodes = [obj for obj in manifests.objects if isinstance(obj, Node)]
+    # By name, since an update need not repeat the status.
+    roomy = {node.name for node in nodes if "pods" in dict(node.allocatable)}
+    if bare := [node for node in nodes if node.name not in roomy]:
+        message = "is missing, so no pod fits this node: a kubelet reports 110 by default"
+        yield _told_once(manifests, bare, "status.allocatable[pods]", message)
+
+    known = {node.name for node in nodes}
+    bound = (obj for obj in manifests.objects if isinstance(obj, Pod) and obj.node_name)
+    if strays := [pod for pod in bound if pod.node_name not in known and not pod.status.ended]:
+        message = f"the input has no node {printable(strays[0].node_name)}, so the pod takes no room"
+        yield _told_once(manifests, strays, "spec.nodeName", message)
+
+
+def _told_once(manifests: Manifests, objects: Sequence[Object], field: str, message: str) -> Problem:
+    others = len({obj.key for obj in objects}) - 1
+    return manifests.problem(objects[0], field, message + (f" (and in {others:,} more)" if others else ""))
