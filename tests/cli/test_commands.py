@@ -167,9 +167,10 @@ def test_explain_suggests_a_name(name, advice):
     assert advice in done.stderr
 
 
-@pytest.mark.parametrize("page", ["simulate", "explain"])
+@pytest.mark.parametrize("page", ["README.md", "docs/simulate.md", "docs/explain.md"])
 def test_the_manual_shows_real_output(page, monkeypatch):
     monkeypatch.chdir(ROOT)
-    command, shown = re.search(r"\$ pumice (.*?)\n(.*?)```", Path(f"docs/{page}.md").read_text(), re.DOTALL).groups()
+    shown = dict(re.findall(r"\$ pumice (.*?)\n(.*?)```", Path(page).read_text(), re.DOTALL))
 
-    assert run(*command.split()).stdout == shown
+    assert shown
+    assert {command: run(*command.split()).stdout for command in shown} == shown
