@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from pumice.api.core import PlainSelecting
 from pumice.api.kinds import REPLICA_SET, REPLICATION_CONTROLLER, SERVICE, STATEFUL_SET
-from pumice.api.objects import Resource
+from pumice.api.objects import Kind, Resource
 from pumice.api.pod import Pod
 from pumice.api.selectors import Requirement, Selector, compile_selector
 from pumice.cluster.changes import NEVER
@@ -12,6 +14,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.plugins.pods.selector_index import SelectorIndex
 
 SIBLING_KINDS = (SERVICE, REPLICATION_CONTROLLER, REPLICA_SET, STATEFUL_SET)
+_SET_KINDS: tuple[Kind[Resource[Any]], ...] = (REPLICA_SET, STATEFUL_SET)
 
 
 class Siblings:
@@ -39,7 +42,7 @@ class Siblings:
             kind, key = (owner.api_version, owner.kind), f"{pod.namespace}/{owner.name}"
             if kind == ("v1", "ReplicationController") and (old_style := self._store.get(REPLICATION_CONTROLLER, key)):
                 labels |= old_style.body.spec.selector or {}
-            for set_kind in (REPLICA_SET, STATEFUL_SET):
+            for set_kind in _SET_KINDS:
                 found = self._store.get(set_kind, key) if kind == (set_kind.api_version, set_kind.name) else None
                 if found and found.body.spec.selector is not None:
                     more = compile_selector(found.body.spec.selector).requirements
