@@ -136,6 +136,19 @@ def test_explain_puts_what_is_stuck_first_and_answers_once_for_pods_that_are_ali
     assert "Pod default/p0 (and 19 like it) fits 1 of 1 node" in page
 
 
+@pytest.mark.parametrize(
+    "held",
+    [
+        pytest.param({"spec": {"schedulingGates": [{"name": "example.com/data"}]}}, id="by a gate"),
+        pytest.param({"meta": {"annotations": {"scheduling.k8s.io/group-name": "g"}}}, id="for its PodGroup"),
+    ],
+)
+def test_explain_takes_a_pod_that_fits_but_is_held_for_stuck(held):
+    fitting = [pod(f"p{index}", cpu=f"{index + 1}m") for index in range(20)]
+
+    assert text("explain", objects=[node("n"), *fitting, pod("stuck", **held)]).startswith("Pod default/stuck")
+
+
 def test_explain_a_job_that_has_ended():
     ended = simulate([node("n"), job("j", 1, template={"run_for": "1m"})])["objects"]
 

@@ -40,13 +40,18 @@ def _survey(page: Page, inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Jo
     for job, found in sorted(judged, key=lambda each: not each[1].blocked_by)[:_MOST_UNASKED]:
         _job(page, inquiry, job, found)
     groups = _alike(inquiry, (pod for pod in pods if inquiry.job_of(pod) is None))
-    shown = sorted(groups[:_MOST_JUDGED], key=lambda group: bool(inquiry.explain_pod(group[0]).feasible))
+    shown = sorted(groups[:_MOST_JUDGED], key=lambda group: _can_start(inquiry, group[0]))
     for group in shown[:_MOST_UNASKED]:
         _pods(page, inquiry, group, named=False)
     left = {"job": len(jobs[_MOST_UNASKED:]), "pod": sum(map(len, shown[_MOST_UNASKED:] + groups[_MOST_JUDGED:]))}
     if others := [counted(count, f"more pending {noun}") for noun, count in left.items() if count]:
         page.heading(f"Not shown: {' and '.join(others)}.")
         page.line("Name those that you want, or use -o json for all.")
+
+
+def _can_start(inquiry: Inquiry, pod: Pod) -> bool:
+    """For a pod of no known job, so any PodGroup that it names is missing."""
+    return not pod.spec.gates and not group_key(pod) and bool(inquiry.explain_pod(pod).feasible)
 
 
 def _named_job(page: Page, inquiry: Inquiry, job: Job) -> None:
