@@ -22,6 +22,7 @@ class Rig:
     """A controller with one key, which plans whatever the test says, and the reconciler that runs it."""
 
     watches = (CONFIG_MAP,)
+    first_keys = ()
     wants_unowned_pods = False
 
     def __init__(self, plan):

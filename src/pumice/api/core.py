@@ -6,7 +6,6 @@ from typing import Literal
 
 from pumice.api.constraints import Toleration
 from pumice.api.quantity import Quantity
-from pumice.api.selectors import LabelSelector
 from pumice.api.wire import Wire
 
 
@@ -22,16 +21,6 @@ class PlainSelecting(Wire, frozen=True):
     """A Service or a ReplicationController."""
 
     spec: _PlainSelectorSpec = _PlainSelectorSpec()
-
-
-class _SelectorSpec(Wire, frozen=True):
-    selector: LabelSelector | None = None
-
-
-class Selecting(Wire, frozen=True):
-    """A ReplicaSet or a StatefulSet."""
-
-    spec: _SelectorSpec = _SelectorSpec()
 
 
 class PriorityClassBody(Wire, frozen=True):

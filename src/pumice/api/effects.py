@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from enum import Enum, auto
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -47,6 +47,7 @@ class Patch(Effect, frozen=True):
 
 class Delete(Effect, frozen=True):
     target: Object
+    propagation: Literal["Background", "Foreground"] = "Background"  # in the foreground, what it owns goes first
 
 
 class Announce(Effect, frozen=True):

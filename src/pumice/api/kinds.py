@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
+from pumice.api.command import CommandBody
 from pumice.api.config_map import ConfigMapBody
-from pumice.api.core import LimitRangeBody, Opaque, PlainSelecting, PriorityClassBody, RuntimeClassBody, Selecting
+from pumice.api.core import LimitRangeBody, Opaque, PlainSelecting, PriorityClassBody, RuntimeClassBody
+from pumice.api.cron_job import CronJobBody
 from pumice.api.job import JobBody
+from pumice.api.job_flow import JobFlowBody, JobTemplateBody
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Resource
 from pumice.api.pod import Pod
 from pumice.api.pod_group import PodGroupBody
 from pumice.api.queue import QueueBody
+from pumice.api.quota import QuotaBody
 from pumice.api.wire import Wire
+from pumice.api.workloads import BatchJobBody, DeploymentBody, ReplicaSetBody, StatefulSetBody
 
 _Body = TypeVar("_Body", bound=Wire)
 
@@ -29,8 +34,10 @@ NODE: Kind[Node] = Kind("", "v1", "Node", "nodes", namespaced=False)
 NAMESPACE = _kind("v1", "Namespace", "namespaces", Opaque, namespaced=False)
 SERVICE = _kind("v1", "Service", "services", PlainSelecting)
 REPLICATION_CONTROLLER = _kind("v1", "ReplicationController", "replicationcontrollers", PlainSelecting)
-REPLICA_SET = _kind("apps/v1", "ReplicaSet", "replicasets", Selecting)
-STATEFUL_SET = _kind("apps/v1", "StatefulSet", "statefulsets", Selecting)
+REPLICA_SET = _kind("apps/v1", "ReplicaSet", "replicasets", ReplicaSetBody)
+STATEFUL_SET = _kind("apps/v1", "StatefulSet", "statefulsets", StatefulSetBody)
+DEPLOYMENT = _kind("apps/v1", "Deployment", "deployments", DeploymentBody)
+BATCH_JOB = _kind("batch/v1", "Job", "jobs", BatchJobBody)
 PRIORITY_CLASS = _kind(
     "scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", PriorityClassBody, namespaced=False, status=False
 )
@@ -38,12 +45,17 @@ RUNTIME_CLASS = _kind(
     "node.k8s.io/v1", "RuntimeClass", "runtimeclasses", RuntimeClassBody, namespaced=False, status=False
 )
 LIMIT_RANGE = _kind("v1", "LimitRange", "limitranges", LimitRangeBody, status=False)
+RESOURCE_QUOTA = _kind("v1", "ResourceQuota", "resourcequotas", QuotaBody)
 CONFIG_MAP = _kind("v1", "ConfigMap", "configmaps", ConfigMapBody, status=False)
 SECRET = _kind("v1", "Secret", "secrets", Opaque, status=False)
 PERSISTENT_VOLUME_CLAIM = _kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims", Opaque)
 NETWORK_POLICY = _kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies", Opaque, status=False)
 
 JOB = _kind("batch.volcano.sh/v1alpha1", "Job", "jobs", JobBody)
+CRON_JOB = _kind("batch.volcano.sh/v1alpha1", "CronJob", "cronjobs", CronJobBody)
+JOB_TEMPLATE = _kind("flow.volcano.sh/v1alpha1", "JobTemplate", "jobtemplates", JobTemplateBody)
+JOB_FLOW = _kind("flow.volcano.sh/v1alpha1", "JobFlow", "jobflows", JobFlowBody)
+COMMAND = _kind("bus.volcano.sh/v1alpha1", "Command", "commands", CommandBody, status=False)
 POD_GROUP = _kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", PodGroupBody, status=False)
 QUEUE = _kind("scheduling.volcano.sh/v1beta1", "Queue", "queues", QueueBody, namespaced=False)
 COSCHEDULING_GROUP = _kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", PodGroupBody)

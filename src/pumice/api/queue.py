@@ -6,7 +6,7 @@ from msgspec import field
 
 from pumice.api.objects import Resource
 from pumice.api.quantity import Quantity
-from pumice.api.wire import Wire
+from pumice.api.wire import Json, Wire
 
 ROOT_QUEUE = "root"
 DEFAULT_QUEUE = "default"
@@ -49,3 +49,10 @@ class QueueBody(Wire, frozen=True):
 
 
 Queue = Resource[QueueBody]
+
+
+def builtin_queue(name: str) -> Json:
+    """The manifest of `root` or `default`, for a cluster that lacks it."""
+    spec = {"reclaimable": False} if name == ROOT_QUEUE else {"reclaimable": True, "parent": ROOT_QUEUE}
+    header = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": {"name": name}}
+    return header | {"spec": {"weight": 1, **spec}, "status": {"state": "Open"}}

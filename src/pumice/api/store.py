@@ -13,6 +13,7 @@ class Store:
     def __init__(self) -> None:
         self._objects: defaultdict[Kind[Any], dict[str, Any]] = defaultdict(dict)
         self._owned: dict[tuple[Kind[Any], str], dict[str, Any]] = {}
+        self.expected: set[str] = set()  # the UIDs of owners that a lagging watch is likely to bring soon
 
     def get(self, kind: Kind[ObjectT_co], key: str) -> ObjectT_co | None:
         return self._objects[kind].get(key)

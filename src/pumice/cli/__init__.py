@@ -9,6 +9,7 @@ from pumice.cli.failures import GuardedGroup
 from pumice.cli.manifests import manifests
 from pumice.cli.run import run
 from pumice.cli.simulate import simulate
+from pumice.cli.validate import validate
 
 
 @click.group(cls=GuardedGroup, name="pumice", context_settings={"help_option_names": ["-h", "--help"]})
@@ -21,3 +22,4 @@ main.add_command(explain)
 main.add_command(manifests)
 main.add_command(run)
 main.add_command(simulate)
+main.add_command(validate)

@@ -11,7 +11,7 @@ import click
 from pumice.api.errors import InputError, Problem
 from pumice.report.words import escaped
 
-_BAD_INPUT = 2
+BAD_INPUT = 2
 _OTHER_FAILURE = 1
 _MOST_SHOWN = {"error": 100, "warning": 20}
 
@@ -24,7 +24,7 @@ class GuardedGroup(click.Group):
             raise  # click ends these quietly
         except InputError as error:
             tell("error", error.problems)
-            ctx.exit(_BAD_INPUT)
+            ctx.exit(BAD_INPUT)
         except KeyboardInterrupt:
             _fail(ctx, "interrupted")
         except MemoryError:

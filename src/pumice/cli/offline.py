@@ -6,32 +6,50 @@ import gc
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from pumice.api.errors import InputError, Problem
-from pumice.api.manifests import read_manifests
+from pumice.api.manifests import salvage_manifests
 from pumice.cli.failures import tell
 from pumice.framework.policy import Policy
 from pumice.policy import load_policy
-from pumice.sim.gaps import gaps
 from pumice.sim.script import Script
+from pumice.sim.vetting import vet
+
+
+class Examined(NamedTuple):
+    script: Script
+    policy: Policy | None
+    errors: list[Problem]
+    warnings: list[Problem]
 
 
 def load(paths: Sequence[str], configs: Sequence[str]) -> tuple[Script, Policy]:
     """Prints the warnings. Raises `InputError` with the problems of both the configurations and the manifests."""
-    errors: list[Problem] = []
-    try:
-        policy, warnings = load_policy(configs)
-        tell("warning", warnings)
-    except InputError as error:
-        errors += error.problems
-    try:
-        script = Script(read_manifests(paths))
-        tell("warning", [*script.manifests.warnings, *script.warnings, *gaps(script.manifests)])
-    except InputError as error:
-        errors += error.problems
-    if errors:
+    script, policy, errors, warnings = examine(paths, configs, admit=False)
+    tell("warning", warnings)
+    if errors or policy is None:
         raise InputError(errors)
     return script, policy
+
+
+def examine(paths: Sequence[str], configs: Sequence[str], *, admit: bool) -> Examined:
+    """Without `admit`, admission is left to the run that follows, unless there are errors and so will be none."""
+    policy, errors, warnings = None, list[Problem](), list[Problem]()
+    try:
+        policy, doubts = load_policy(configs)
+        warnings += doubts
+    except InputError as error:
+        errors += error.problems
+    manifests = salvage_manifests(paths)
+    script = Script(manifests)
+    errors += manifests.errors + script.errors
+    warnings += manifests.warnings + script.warnings
+    if admit or errors:
+        faults, refusals = vet(script)
+        errors += faults
+        warnings += refusals if admit else ()
+    return Examined(script, policy, errors, warnings)
 
 
 @contextmanager

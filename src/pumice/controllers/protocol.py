@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 from pumice.api.effects import Effect
 from pumice.api.objects import Kind, Object
+from pumice.api.queue_tree import QueueTree
 from pumice.api.store import Store
 from pumice.controllers.entropy import Entropy
 
@@ -30,6 +31,7 @@ class Refusal(NamedTuple):
 class View(NamedTuple):
     store: Store
     entropy: Entropy
+    queues: QueueTree
     refusals: Sequence[Refusal] = ()  # of this key's writes, so that its status can say why nothing happens
 
 
@@ -47,6 +49,10 @@ class Controller(Protocol):
     @property
     def wants_unowned_pods(self) -> bool:
         """Whether `changed` is also told of pods that have no owner, at a cost to every such pod."""
+
+    @property
+    def first_keys(self) -> Sequence[str]:
+        """The keys that are due at the start, before any object has been seen."""
 
     def changed(self, old: Object | None, new: Object | None) -> Iterable[str]:
         """The keys that a change concerns. It may keep indexes, if the objects alone would rebuild them."""

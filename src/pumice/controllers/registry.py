@@ -2,9 +2,23 @@
 
 from __future__ import annotations
 
+from pumice.controllers.automatic_groups import GangGroupController
+from pumice.controllers.command import CommandController
+from pumice.controllers.cron_job import CronJobController
 from pumice.controllers.job import JobController
+from pumice.controllers.job_flow import JobFlowController, JobTemplateController
 from pumice.controllers.protocol import Controller
+from pumice.controllers.queue import QueueController
 
 
-def standard_controllers() -> list[Controller]:
-    return [JobController()]
+def standard_controllers(serves: frozenset[str] | None = None, *, builtin_queues: bool = False) -> list[Controller]:
+    """Those whose writes something waits for. With `builtin_queues`, `root` and `default` are made if missing."""
+    return [
+        JobController(),
+        QueueController(builtin=builtin_queues),
+        CommandController(),
+        CronJobController(),
+        JobFlowController(),
+        JobTemplateController(),
+        GangGroupController(serves),
+    ]

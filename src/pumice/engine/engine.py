@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from pumice.api.automatic_groups import OWNER_KINDS, min_member
 from pumice.api.effects import Bind, Effect, Failure, MarkWaiting, Patch
 from pumice.api.kinds import POD
 from pumice.api.objects import Object
@@ -12,11 +13,18 @@ from pumice.api.pod_group import PodGroup
 from pumice.api.store import Store
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang, Minimum
+from pumice.controllers.automatic_groups import PlainGroupController
+from pumice.controllers.protocol import Controller
+from pumice.controllers.registry import standard_controllers
+from pumice.engine.owners import LateOwners
 from pumice.engine.reconciler import Reconciler
 from pumice.framework.policy import Policy
 from pumice.scheduler.explanation import GroupExplanation, PodExplanation, explain_gang, explain_pod
 from pumice.scheduler.scheduler import Scheduler
 from pumice.scheduler.status import Reporter
+
+_GROUP_WRITES_PER_REPORT = 100
+_OWNER_KINDS = frozenset(OWNER_KINDS.values())
 
 
 class Engine:
@@ -24,16 +32,31 @@ class Engine:
 
     It schedules the pods with a scheduler name in `serves`; all of them if that is None. Generated
     names and keys come from `seed`, which must be None on a real cluster: they are then truly random.
+
+    Only on a real cluster does it make the PodGroups that nothing waits for and, unless `builtin_queues` is off, the
+    Queues `root` and `default`: the simulator provides both at less cost. `stand_ins` run beside the controllers.
     """
 
     def __init__(
-        self, policy: Policy, *, serves: frozenset[str] | None = None, controllers: bool = True, seed: int | None = 0
+        self,
+        policy: Policy,
+        *,
+        serves: frozenset[str] | None = None,
+        controllers: bool = True,
+        seed: int | None = 0,
+        builtin_queues: bool = True,
+        stand_ins: Sequence[Controller] = (),
     ) -> None:
         self.store = Store()
         self.cluster = Cluster(self.store, serves)
         self.scheduler = Scheduler(self.cluster, policy)
         self._reporter = Reporter(self.scheduler)
-        self._reconciler = Reconciler(self.store, seed) if controllers else None
+        live = seed is None
+        urgent = [*standard_controllers(serves, builtin_queues=live and builtin_queues), *stand_ins]
+        self._reconciler = Reconciler(self.store, seed, urgent) if controllers else None
+        groups = live and controllers and builtin_queues
+        self._groups = Reconciler(self.store, seed, [PlainGroupController(serves)]) if groups else None
+        self._late_owners = LateOwners(self.store) if live else None
 
     @property
     def busy(self) -> bool:
@@ -41,7 +64,7 @@ class Engine:
 
     @property
     def next_wake(self) -> float | None:
-        times = self.scheduler.next_wake, self._reconciler.next_wake if self._reconciler else None
+        times = (part.next_wake for part in (self.scheduler, self._reconciler, self._late_owners) if part)
         return min((time for time in times if time is not None), default=None)
 
     def observe(self, obj: Object) -> None:
@@ -54,6 +77,15 @@ class Engine:
         self.scheduler.changed(obj.kind, old, obj)
         if self._reconciler is not None:
             self._reconciler.changed(old, obj)
+        if self._late_owners is not None:
+            if old is None and obj.owners and isinstance(obj, Pod):
+                self._late_owners.expect_owner_of(obj)
+            if self._groups is not None:
+                self._groups.changed(old, obj)
+        if obj.kind in _OWNER_KINDS:
+            waited_for = self._late_owners is not None and self._late_owners.arrived(obj.uid)
+            if waited_for or min_member(old) != min_member(obj):
+                self._file_again(obj.uid)
 
     def forget(self, obj: Object) -> None:
         """An object was deleted."""
@@ -61,8 +93,10 @@ class Engine:
         if old is not None and old.uid == obj.uid:
             self.store.remove(obj.kind, obj.key)
             self.scheduler.changed(obj.kind, old, None)
-            if self._reconciler is not None:
-                self._reconciler.changed(old, None)
+            for reconciler in filter(None, (self._reconciler, self._groups)):
+                reconciler.changed(old, None)
+            if min_member(old) > 1:
+                self._file_again(old.uid)
 
     def written(self, effect: Effect, result: Object | None) -> None:
         """A Create, Patch or Delete went through, and left `result`."""
@@ -70,6 +104,8 @@ class Engine:
             self._reporter.write_ended(effect)
         elif self._reconciler and not isinstance(effect, Bind | MarkWaiting):
             self._reconciler.written(effect, result)
+            if self._groups:
+                self._groups.written(effect, result)
 
     def failed(self, effect: Effect, failure: Failure, message: str, now: float) -> None:
         if isinstance(effect, Bind):
@@ -81,6 +117,8 @@ class Engine:
             self._reporter.write_ended(effect, worth_repeating=failure is Failure.UNAVAILABLE)
         elif self._reconciler:
             self._reconciler.failed(effect, failure, message, now)
+            if self._groups:
+                self._groups.failed(effect, failure, message, now)
 
     def run(self, now: float, limit: int | None = None) -> list[Effect]:
         """The controllers, then a scheduling cycle of at most `limit` turns.
@@ -89,6 +127,8 @@ class Engine:
         not lose its room to a later one. A live driver cannot wait for that, and gives a limit.
         """
         effects = self._reconciler.run(now) if self._reconciler else []
+        for uid in self._late_owners.given_up(now) if self._late_owners else ():
+            self._file_again(uid)
         self.scheduler.admit(now)
         effects += self._reporter.urgent(now)
         if limit is not None or not effects:
@@ -97,8 +137,8 @@ class Engine:
         return effects
 
     def report(self, now: float) -> list[Effect]:
-        """The status that nothing waits for: why pods wait, and the counts and conditions of groups."""
-        return self._reporter.report(now)
+        """The writes that nothing waits for: why pods wait, the status of groups, and some automatic PodGroups."""
+        return self._reporter.report(now) + (self._groups.run(now, _GROUP_WRITES_PER_REPORT) if self._groups else [])
 
     def explain_pod(self, pod: Pod) -> PodExplanation:
         return explain_pod(self.scheduler.chooser, pod)
@@ -110,3 +150,9 @@ class Engine:
             gang = Gang((group.kind, group.key))
             gang.group, gang.minimum = group, Minimum.of(group)
         return explain_gang(self.scheduler, gang, planned)
+
+    def _file_again(self, owner_uid: str) -> None:
+        """Whether an owner's pods must wait for their group may have changed."""
+        for pod in self.store.owned(POD, owner_uid).values():
+            if self.cluster.is_waiting(pod):
+                self.scheduler.changed(POD, pod, pod)

@@ -9,11 +9,13 @@ from __future__ import annotations
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from pumice.api.effects import Create, Delete, Effect, Failure, Patch
-from pumice.api.kinds import POD
+from pumice.api.kinds import POD, QUEUE
 from pumice.api.objects import Kind, Object, object_key
+from pumice.api.queue_tree import QueueTree
 from pumice.api.store import Store
 from pumice.controllers.entropy import Entropy
 from pumice.controllers.protocol import Controller, Plan, Ref, Refusal, View
@@ -23,6 +25,7 @@ _FIRST_BACKOFF_SECONDS = 1.0
 _LONGEST_BACKOFF_SECONDS = 60.0
 # A watch that starts again never reports an object that came and went in the gap, so the wait for one has an end.
 _PATIENCE_SECONDS = 120.0
+_KEYS_PER_WRITE = 10  # under a limit, keys that have nothing to write count too, for a little
 
 _Item = tuple[int, str]  # a controller's position, and one of its keys
 _Sort = tuple[type[Effect], Kind[Any]]  # writes that tend to fail together, such as creations of pods
@@ -64,7 +67,7 @@ class Reconciler:
 
     def __init__(self, store: Store, seed: int | None, controllers: Sequence[Controller] | None = None) -> None:
         self._store = store
-        self._view = View(store, Entropy(seed))
+        self._view = View(store, Entropy(seed), QueueTree(store.of(QUEUE)))
         self._controllers = standard_controllers() if controllers is None else controllers
         self._watchers: dict[Kind[Any], list[tuple[int, Controller]]] = {}
         for position, controller in enumerate(self._controllers):
@@ -72,7 +75,9 @@ class Reconciler:
                 self._watchers.setdefault(kind, []).append((position, controller))
         self._wants_unowned_pods = any(controller.wants_unowned_pods for controller in self._controllers)
         self._now = 0.0
-        self._ready: dict[_Item, None] = {}
+        self._ready: dict[_Item, None] = {
+            (position, key): None for position, each in enumerate(self._controllers) for key in each.first_keys
+        }
         self._work: dict[_Item, _Work] = {}
         self._unanswered: dict[int, _Write] = {}  # by the identity of the effect, which the write keeps alive
         self._unseen: dict[Ref, list[_Write]] = {}
@@ -109,17 +114,20 @@ class Reconciler:
                 if write.done and self._shows(write):
                     self._settle(write)
 
-    def run(self, now: float) -> list[Effect]:
+    def run(self, now: float, limit: int | None = None) -> list[Effect]:
+        """With a `limit`, it stops once it has that many writes, and the keys that are left stay due."""
         self._now = now
         for item in self._timers.due(now):
             if (work := self._work.get(item)) and not work.unanswered:
                 for write in tuple(work.writes):
                     self._settle(write)
             self._touch(item)
-        ready, self._ready = self._ready, {}
         effects: list[Effect] = []
-        for item in ready:
+        for item in list(islice(self._ready, None if limit is None else _KEYS_PER_WRITE * limit)):
+            del self._ready[item]
             effects += self._reconcile(item, now)
+            if limit is not None and len(effects) >= limit:
+                break
         return effects
 
     def written(self, effect: Effect, result: Object | None) -> None:

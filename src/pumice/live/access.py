@@ -13,6 +13,9 @@ from pumice.api.objects import Kind
 
 EVENT: Kind[Any] = Kind("events.k8s.io", "v1", "Event", "events", status_subresource=False, body=Opaque)
 LEASE: Kind[Any] = Kind("coordination.k8s.io", "v1", "Lease", "leases", status_subresource=False, body=Opaque)
+DEFINITION: Kind[Any] = Kind(
+    "apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False, body=Opaque
+)
 
 
 class Detail(Enum):
@@ -46,6 +49,7 @@ SCHEDULER = (
     Access(kinds.REPLICATION_CONTROLLER, Detail.FIELDS),
     Access(kinds.REPLICA_SET, Detail.FIELDS),
     Access(kinds.STATEFUL_SET, Detail.FIELDS),
+    Access(kinds.BATCH_JOB, Detail.FIELDS),
     Access(kinds.POD_GROUP, Detail.WHOLE, ("patch",)),
     Access(kinds.COSCHEDULING_GROUP, Detail.FIELDS, (), {"status": ("patch",)}),
     Access(kinds.POD, Detail.FIELDS, ("get",), {"binding": ("create",), "status": ("patch",)}),
@@ -53,15 +57,22 @@ SCHEDULER = (
 )
 
 # An owner reference that blocks its owner's deletion takes "update" on the owner's finalizers.
+_OWNER = {"status": ("patch",), "finalizers": ("update",)}
 CONTROLLERS = (
-    Access(kinds.JOB, Detail.WHOLE, ("patch", "delete"), {"status": ("patch",), "finalizers": ("update",)}),
+    Access(kinds.JOB, Detail.WHOLE, ("create", "patch", "delete"), _OWNER),
+    Access(kinds.CRON_JOB, Detail.WHOLE, (), _OWNER),
+    Access(kinds.JOB_FLOW, Detail.WHOLE, (), _OWNER),
+    Access(kinds.JOB_TEMPLATE, Detail.WHOLE, (), {"status": ("patch",)}),
+    Access(kinds.COMMAND, Detail.WHOLE, ("delete",)),
+    Access(kinds.QUEUE, Detail.WHOLE, ("create", "patch"), {"status": ("patch",)}),
     Access(kinds.POD_GROUP, Detail.WHOLE, ("create", "patch", "delete")),
-    Access(kinds.POD, Detail.FIELDS, ("create", "delete")),
+    Access(kinds.POD, Detail.FIELDS, ("create", "patch", "delete")),
     Access(kinds.SERVICE, Detail.FIELDS, ("create", "delete")),
     Access(kinds.CONFIG_MAP, Detail.OURS, ("create", "patch", "delete")),
     Access(kinds.SECRET, Detail.NAME, ("create", "delete")),
     Access(kinds.NETWORK_POLICY, Detail.NAME, ("create", "delete")),
     Access(kinds.PERSISTENT_VOLUME_CLAIM, Detail.NAME, ("create",)),
+    Access(DEFINITION, Detail.NONE, ("get",)),  # to warn of one that prunes templates
 )
 
 OWN_NAMESPACE = (

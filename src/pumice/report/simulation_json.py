@@ -9,14 +9,14 @@ from pumice.api import kinds
 from pumice.api.pod import Pod
 from pumice.api.wire import Json
 from pumice.report.streaming import json_document
-from pumice.sim.documents import document_of
 from pumice.sim.journal import EVICTED, REFUSED, UNLISTED, Event
+from pumice.sim.listing import list_objects
 from pumice.sim.simulation import Outcome
 
 
 def simulation_json(outcome: Outcome, skipped: Mapping[str, int], *, summary_only: bool) -> Iterator[bytes]:
     events = (_event(event, outcome.start) for event in outcome.journal if event.type not in UNLISTED)
-    objects = (document_of(obj) for kind in kinds.ALL for obj in outcome.store.of(kind).values())
+    objects = list_objects(outcome.store)
     lists = {} if summary_only else {"events": events, "objects": objects}
     return json_document({"summary": _summary(outcome, skipped)}, lists)
 

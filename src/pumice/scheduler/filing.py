@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from itertools import groupby
 
+from pumice.api.automatic_groups import awaits_group
 from pumice.api.pod import Pod
 from pumice.cluster.gangs import Gang, role_of
 from pumice.framework.needs import Needs
@@ -94,7 +95,12 @@ class Filing:
     def _file_pod(self, pod: Pod) -> None:
         gang = self._cluster.gang_of(pod)
         rank = self._order.of_lone_pod(pod) if gang is None else self._growing.get(gang)
-        if rank is None or pod.uid in self.resting or self._chooser.is_gated(pod):
+        if (
+            rank is None
+            or pod.uid in self.resting
+            or self._chooser.is_gated(pod)
+            or awaits_group(self._cluster.store, pod)
+        ):
             self.drop_pod(pod.uid)
         else:
             self._add(pod.uid, rank if gang is None else rank + self._order.of_member(pod), [pod], gang)
@@ -106,7 +112,7 @@ class Filing:
         pods = []
         if admitted and not grows and gang.standing + len(gang.waiting) >= gang.minimum.members:
             pods = self.candidates(gang)
-        if pods and gang.could_start_with(pods):
+        if pods and gang.could_start_with(pods) and (not self.resting or self.resting.isdisjoint(gang.waiting)):
             self._add(gang, self._order.of_gang(gang), pods, gang)
         elif gang in self._turns:
             self.drop(self._turns[gang])

@@ -64,7 +64,11 @@ class Inquiry:
             try:
                 self._server.create(document)
             except Refused as refusal:
-                self.warnings.append(script.manifests.problem(document, "", f"left out, as it is refused: {refusal}"))
+                if faults := script.foreseeable(refusal):
+                    errors += script.problems(document, faults)
+                else:
+                    message = f"left out, as it is refused: {refusal}"
+                    self.warnings.append(script.manifests.problem(document, "", message))
             except Invalid as refusal:
                 errors += script.problems(document, refusal)
         if errors:

@@ -18,13 +18,14 @@ from msgspec.structs import replace
 from pumice.api.admission import Admission, prepare
 from pumice.api.decoding import decode
 from pumice.api.effects import Failure
-from pumice.api.kinds import NAMESPACE, POD
+from pumice.api.kinds import NAMESPACE, POD, RESOURCE_QUOTA
 from pumice.api.objects import Kind, Object, Resource
 from pumice.api.pod import Pod, PodStatus
 from pumice.api.store import Store
 from pumice.api.wire import Json, read
 from pumice.sim.documents import document_of
 from pumice.sim.patches import apply_patch, merged
+from pumice.sim.quotas import QuotaLedger
 
 ObjectT = TypeVar("ObjectT", bound=Object)
 
@@ -53,6 +54,8 @@ class ApiServer:
         self._changes: list[Object | Removed] = []
         self._on_removed = on_removed
         self._admission = Admission(self.store)
+        self.queues = self._admission.queues
+        self._quotas: QuotaLedger | None = None
         self._random = Random(seed)
         self._uid_prefix = str(UUID(bytes=self._random.randbytes(16), version=4))[:-12]
         self._pods = self.store.of(POD)
@@ -60,6 +63,8 @@ class ApiServer:
 
     def take_changes(self) -> list[Object | Removed]:
         """What a watch would have sent since the last call."""
+        for quota, status in self._quotas.take_statuses() if self._quotas else ():
+            self._patch_status(quota, {"status": status})
         changes, self._changes = self._changes, []
         return changes
 
@@ -92,8 +97,14 @@ class ApiServer:
 
     def create(self, obj: Object) -> Object:
         """Adds an object whose name is known to be free."""
-        obj = self.admit(obj)
-        self.store.put(obj)
+        given, obj = obj, self.admit(obj)
+        if self._quotas is None and obj.kind is not RESOURCE_QUOTA:
+            self.store.put(obj)
+        else:
+            self._quotas = self._quotas or QuotaLedger(self.store)
+            if not given.uid:
+                self._quotas.check(obj)
+            self._quotas.follow(self.store.put(obj), obj)
         self._changes.append(obj)
         return obj
 
@@ -147,13 +158,17 @@ class ApiServer:
         """Replaces typed fields of a stored object."""
         self.version += 1
         new = replace(old, resource_version=str(self.version), **fields)
-        self.store.put(new)
+        replaced = self.store.put(new)
+        if self._quotas is not None:
+            self._quotas.follow(replaced, new)
         self._changes.append(new)
         return new
 
     def remove(self, obj: Object) -> None:
         self.version += 1
-        self.store.remove(obj.kind, obj.key)
+        removed = self.store.remove(obj.kind, obj.key)
+        if self._quotas is not None:
+            self._quotas.follow(removed, None)
         self._changes.append(Removed(obj))
         self._on_removed(obj)
 

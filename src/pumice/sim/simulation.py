@@ -13,6 +13,7 @@ from pumice.framework.policy import Policy
 from pumice.sim.journal import Event
 from pumice.sim.script import Script
 from pumice.sim.server import Removed, WriteError
+from pumice.sim.stand_ins import stand_ins
 from pumice.sim.timers import END_OF_TIME, NEVER, after
 from pumice.sim.watchdog import Endless, Watchdog
 from pumice.sim.world import World
@@ -37,6 +38,7 @@ class Simulation:
     def __init__(self, script: Script, policy: Policy, until: float | None = None) -> None:
         self.world = World(script)
         self._policy = policy
+        self._kinds = script.kinds
         self._start = script.start
         self._until = NEVER if until is None else after(script.start, until)
         self._watchdog = Watchdog()
@@ -44,7 +46,7 @@ class Simulation:
     def run(self) -> Outcome:
         """Raises `InputError` with every document that admission refused for what it says."""
         began = time.perf_counter()
-        engine, world = Engine(self._policy), self.world
+        engine, world = Engine(self._policy, stand_ins=stand_ins(self._kinds)), self.world
         try:
             cut_short, endless = self._play(engine), ""
         except Endless as repeats:
@@ -92,6 +94,8 @@ class Simulation:
     def _write(self, engine: Engine, effects: list[Effect]) -> None:
         perform = self.world.perform
         for effect in effects:
+            if type(effect) is Create:
+                self._watchdog.attempted(effect)
             try:
                 result = perform(effect)
             except WriteError as error:

@@ -7,9 +7,12 @@ from __future__ import annotations
 
 from collections import Counter
 
+from pumice.api.effects import Create
 from pumice.api.objects import Object
+from pumice.sim.cues import RUN_FOR
 
 _MOST_REMAKES = 1000
+_MOST_RECURRENCES = 100
 _MOST_IDLE_ROUNDS = 100_000
 _MOST_FAILED_ROUNDS = 20
 _LONGEST_FAILING_SECONDS = 1200
@@ -24,6 +27,8 @@ class Watchdog:
 
     def __init__(self) -> None:
         self._made: Counter[tuple[str, str]] = Counter()
+        self._recurrences: Counter[str] = Counter()  # in how many rounds each CronJob or ReplicaSet has made more
+        self._recurred: set[str] = set()  # in this round
         self._remade = ""
         self._failure = ""
         self._progress = -1
@@ -33,7 +38,16 @@ class Watchdog:
 
     def reset(self) -> None:
         self._made.clear()
+        self._recurrences.clear()
         self._progress = -1
+
+    def attempted(self, effect: Create) -> None:
+        """CronJobs and ReplicaSets give a new name to each thing that they make, so their repeats count by owner."""
+        metadata = effect.manifest["metadata"]
+        for owner in metadata.get("ownerReferences", ()):
+            ends = owner["kind"] == "ReplicaSet" and RUN_FOR in metadata.get("annotations", ())
+            if ends or owner["kind"] == "CronJob":
+                self._recurred.add(f"{owner['kind']} {metadata['namespace']}/{owner['name']}")
 
     def created(self, obj: Object) -> None:
         self._made[obj.kind.name, obj.key] += 1
@@ -45,6 +59,13 @@ class Watchdog:
 
     def round_over(self, now: float, progress: int, *, waiting: bool) -> None:
         """`progress` grows whenever something new happens. `waiting` says that a pod is sure to end later."""
+        recurred, self._recurred = self._recurred, set()
+        for owner in sorted(recurred):
+            self._recurrences[owner] += 1
+            if self._recurrences[owner] >= _MOST_RECURRENCES:
+                raise Endless(
+                    f"{owner} has started {_MOST_RECURRENCES} runs, and goes on for ever; set an end with --until"
+                )
         if self._remade:
             raise Endless(self._remade)
         failure, self._failure = self._failure, ""

@@ -7,9 +7,10 @@ from typing import Any
 
 from pumice.api import kinds
 from pumice.api.admission import Invalid, Refused
+from pumice.api.admission.queue import deletion_refusal
 from pumice.api.effects import Announce, Bind, Create, Delete, Effect, Failure, MarkWaiting, Patch
 from pumice.api.errors import FieldError, Problem
-from pumice.api.kinds import JOB, NAMESPACE, NODE
+from pumice.api.kinds import JOB, NAMESPACE, NODE, QUEUE
 from pumice.api.objects import Kind, Object, Owner, object_key
 from pumice.api.pod import Pod, PodCondition
 from pumice.sim import cues
@@ -32,6 +33,7 @@ class World:
         self._arrivals = deque(script.arrivals)
         self._deletions: Timers[tuple[Kind[Any], str]] = Timers()
         self._last_applied: dict[str, Object] = {}  # by UID
+        self._departing: dict[str, Object] = {}  # by UID: owners that go with their last pod
         self._refusals: dict[tuple[Kind[Any], str], str] = {}  # a controller's retries make one event, not many
 
     def next_scripted(self) -> float:
@@ -57,7 +59,8 @@ class World:
         elif isinstance(effect, Create):
             return self._create(effect)
         elif isinstance(effect, Delete):
-            self._delete(self.server.current(effect.target))
+            target = self.server.current(effect.target)
+            (self._delete_last if effect.propagation == "Foreground" else self._delete)(target)
         elif isinstance(effect, MarkWaiting):
             pod = self.server.current(effect.pod, if_unchanged=True)
             waiting = PodCondition("False", effect.reason, effect.message)
@@ -80,7 +83,10 @@ class World:
                 else:
                     raise Refused("an earlier object of this name is still terminating")
             except Refused as refusal:
-                self.journal.append(Event(server.now, REFUSED, document, str(refusal)))
+                if faults := self._script.foreseeable(refusal):
+                    self.errors += self._script.problems(document, faults)
+                else:
+                    self.journal.append(Event(server.now, REFUSED, document, str(refusal)))
             except (Invalid, FieldError) as error:
                 self.errors += self._script.problems(document, error)
             else:
@@ -128,7 +134,21 @@ class World:
 
     def _delete_due(self) -> None:
         for kind, key in self._deletions.due(self.server.now):
-            self._delete(self.server.store.of(kind)[key])
+            obj = self.server.store.of(kind)[key]
+            if kind is QUEUE and (refusal := deletion_refusal(self.server.queues, key)):
+                self.journal.append(Event(self.server.now, REFUSED, obj, refusal))
+            else:
+                self._delete(obj)
+
+    def _delete_last(self, owner: Object) -> None:
+        """Deletes in the foreground: the owner stays, terminating, until its pods have gone."""
+        store = self.server.store
+        for pod in list(store.owned(kinds.POD, owner.uid).values()):
+            self._delete(pod)
+        if store.owned(kinds.POD, owner.uid):
+            self._departing[owner.uid] = self.server.update(owner, deleted=self.server.now)
+        else:
+            self._delete(owner)
 
     def _delete(self, obj: Object) -> None:
         if isinstance(obj, Pod):
@@ -139,9 +159,13 @@ class World:
     def _clear_up_after(self, gone: Object) -> None:
         self._deletions.cancel((gone.kind, gone.key))
         self._last_applied.pop(gone.uid, None)
+        self._departing.pop(gone.uid, None)
         if isinstance(gone, Pod):
             self.kubelets.forget_pod(gone)
             self.journal.append(Event(self.server.now, GONE, gone))
+            for owner in gone.owners:
+                if owner.uid in self._departing and not self.server.store.owned(kinds.POD, owner.uid):
+                    self._delete(self.server.current(self._departing[owner.uid]))
         elif gone.kind is NODE:
             self.kubelets.lose_node(gone.name)
             self.journal.append(Event(self.server.now, GONE, gone))

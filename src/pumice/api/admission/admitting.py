@@ -15,16 +15,19 @@ from pumice.api.admission.pod_checks import check_typed_spec
 from pumice.api.admission.pod_schema import Spec
 from pumice.api.admission.pod_updates import update_pod
 from pumice.api.admission.priority import Priorities
+from pumice.api.admission.queue import check_place
 from pumice.api.admission.rules import NO_RULES, RULES
 from pumice.api.admission.runtime_class import adds_anything, apply_runtime_class
 from pumice.api.admission.spelling import nearest
-from pumice.api.admission.verdicts import Invalid, require_none
+from pumice.api.admission.verdicts import Invalid, Missing, QueueRefused, Refused, require_none
 from pumice.api.core import LimitRangeBody, RuntimeClassBody
 from pumice.api.decoding import Metadata, assemble_pod
 from pumice.api.errors import FieldError
-from pumice.api.kinds import LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS
+from pumice.api.kinds import JOB, LIMIT_RANGE, POD_GROUP, PRIORITY_CLASS, QUEUE, RUNTIME_CLASS
 from pumice.api.objects import Object, Resource
 from pumice.api.pod import Pod
+from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
+from pumice.api.queue_tree import QueueTree, parent_of
 from pumice.api.store import Store
 from pumice.api.wire import read, show
 
@@ -38,6 +41,8 @@ class Admission:
     """Admits prepared objects to a store, as it is at the time of each call. It never writes to the store."""
 
     def __init__(self, store: Store) -> None:
+        self.queues = QueueTree(store.of(QUEUE))
+        self._groups = store.of(POD_GROUP)
         self._priority_classes = store.of(PRIORITY_CLASS)
         self._priorities = Priorities(self._priority_classes)
         self._runtime_classes = store.of(RUNTIME_CLASS)
@@ -64,6 +69,10 @@ class Admission:
             return pod  # type: ignore[return-value]  # a cast would be a call, for every pod
         if obj.kind is PRIORITY_CLASS:
             self._check_only_default(obj)
+        elif obj.kind is QUEUE:
+            self._check_place(obj)
+        elif obj.kind is JOB or (obj.kind is POD_GROUP and not obj.owners):  # a group's owner has answered for it
+            self._check_queue_of(obj)
         return obj
 
     def admit_update(self, old: _ObjectT, new: _ObjectT) -> _ObjectT:
@@ -75,7 +84,23 @@ class Admission:
         require_none(_check_update(old, new))
         if new.kind is PRIORITY_CLASS:
             self._check_only_default(new)
+        elif new.kind is QUEUE:
+            self._check_place(new)
         return new
+
+    def _check_queue_of(self, job: Any) -> None:
+        name = job.body.spec.queue or DEFAULT_QUEUE
+        if refusal := self.queues.refusal(name):
+            raise QueueRefused(name, refusal)
+
+    def _check_place(self, queue: Any) -> None:
+        require_none(check_place(self.queues, queue))
+        parent = parent_of(queue)
+        if parent in ("", ROOT_QUEUE) or self.queues.children(parent):
+            return
+        for group in self._groups.values():
+            if (group.body.spec.queue or DEFAULT_QUEUE) == parent and group.body.status.phase not in ("", "Pending"):
+                raise Refused(f"the queue `{parent}` has pods, so it cannot become a parent")
 
     def _check_only_default(self, obj: Any) -> None:
         current = self._priorities.default_class()
@@ -109,7 +134,7 @@ class Admission:
             return self._runtime_classes[name]
         meant = nearest(name, self._runtime_classes)
         advice = f"; did you mean {meant}?" if meant else ": add it to the input"
-        raise Invalid([FieldError("spec.runtimeClassName", f"there is no RuntimeClass {show(name)}{advice}")])
+        raise Invalid([Missing("spec.runtimeClassName", f"there is no RuntimeClass {show(name)}{advice}", name)])
 
 
 @lru_cache(maxsize=4096)

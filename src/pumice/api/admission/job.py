@@ -48,23 +48,21 @@ _LONGEST_NAME = 63
 _NOT_A_DAG = "job has dependencies between tasks, but doesn't form a directed acyclic graph(DAG)"
 
 _POLICY = fields("action event events exitCode timeout")
-JOB_FIELDS = top_level(
-    "status",
-    spec=fields(
-        "queue schedulerName priorityClassName minAvailable minSuccess maxRetry ttlSecondsAfterFinished "
-        "runningEstimate plugins",
+JOB_SPEC_FIELDS = fields(
+    "queue schedulerName priorityClassName minAvailable minSuccess maxRetry ttlSecondsAfterFinished "
+    "runningEstimate plugins",
+    policies=_POLICY,
+    volumes=fields("mountPath volumeClaimName volumeClaim"),
+    networkTopology=NETWORK_TOPOLOGY,
+    tasks=fields(
+        "name replicas minAvailable maxRetry topologyPolicy",
+        template=POD_TEMPLATE,
         policies=_POLICY,
-        volumes=fields("mountPath volumeClaimName volumeClaim"),
-        networkTopology=NETWORK_TOPOLOGY,
-        tasks=fields(
-            "name replicas minAvailable maxRetry topologyPolicy",
-            template=POD_TEMPLATE,
-            policies=_POLICY,
-            dependsOn=fields("name iteration"),
-            partitionPolicy=fields("totalPartitions partitionSize minPartitions", networkTopology=NETWORK_TOPOLOGY),
-        ),
+        dependsOn=fields("name iteration"),
+        partitionPolicy=fields("totalPartitions partitionSize minPartitions", networkTopology=NETWORK_TOPOLOGY),
     ),
 )
+JOB_FIELDS = top_level("status", spec=JOB_SPEC_FIELDS)
 
 
 class _Container(Wire, frozen=True):

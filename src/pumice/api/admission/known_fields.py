@@ -97,6 +97,28 @@ STATEFUL_SET = top_level(
         template=POD_TEMPLATE,
     ),
 )
+DEPLOYMENT = top_level(
+    "status",
+    spec=fields(
+        "replicas minReadySeconds revisionHistoryLimit paused progressDeadlineSeconds",
+        strategy=fields("type", rollingUpdate=fields("maxSurge maxUnavailable")),
+        selector=_SELECTOR,
+        template=POD_TEMPLATE,
+    ),
+)
+BATCH_JOB = top_level(
+    "status",
+    spec=fields(
+        "parallelism completions completionMode backoffLimit backoffLimitPerIndex maxFailedIndexes suspend managedBy "
+        "activeDeadlineSeconds ttlSecondsAfterFinished podFailurePolicy successPolicy podReplacementPolicy "
+        "manualSelector",
+        selector=_SELECTOR,
+        template=POD_TEMPLATE,
+    ),
+)
+RESOURCE_QUOTA = top_level(
+    "status", spec=fields("hard scopes", scopeSelector=fields(matchExpressions=fields("scopeName operator values")))
+)
 
 NETWORK_TOPOLOGY = fields("mode highestTierAllowed highestTierName")
 POD_GROUP = top_level(

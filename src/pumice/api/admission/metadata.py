@@ -9,14 +9,14 @@ from functools import lru_cache
 
 from pumice.api.admission.spelling import nearest
 from pumice.api.errors import FieldError
-from pumice.api.pod_group import GROUP_ANNOTATION
+from pumice.api.pod_group import GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION
 from pumice.api.times import parse_duration
 from pumice.api.wire import one_of, printable, show
 
 _LARGEST_ANNOTATIONS = 256 * 1024
 _DURATIONS = ("sim.pumice/submit-at", "sim.pumice/delete-at", "sim.pumice/run-for")
 _SIMULATOR = (*_DURATIONS, "sim.pumice/exit-code", "sim.pumice/fail-binds")
-_ANNOTATIONS = (*_SIMULATOR, GROUP_ANNOTATION, "scheduling.pumice/expected-run-time")
+_ANNOTATIONS = (*_SIMULATOR, GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION, "scheduling.pumice/expected-run-time")
 
 _PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _WORD = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"
@@ -80,6 +80,8 @@ def _check_annotation_key(key: str, field: str) -> tuple[FieldError, ...]:
 def doubt_annotation(key: str) -> str | None:
     if key in _ANNOTATIONS:
         return None
+    if key == "scheduling.volcano.sh/group-name":  # Volcano defines it, but does not go by it either
+        return f"joins no pod to a PodGroup; did you mean {GROUP_ANNOTATION}?"
     if meant := nearest(key, _ANNOTATIONS):
         return f"unknown annotation, ignored; did you mean {meant}?"
     if key.startswith("sim.pumice/"):

@@ -9,7 +9,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from pumice.api.admission.spelling import nearest
-from pumice.api.admission.verdicts import Invalid
+from pumice.api.admission.verdicts import Invalid, Missing
 from pumice.api.core import PriorityClassBody
 from pumice.api.errors import FieldError
 from pumice.api.objects import Resource
@@ -80,7 +80,7 @@ class Priorities:
             return SYSTEM_CLASSES[name]
         meant = nearest(name, [*self._classes, *SYSTEM_CLASSES])
         advice = f"; did you mean {meant}?" if meant else ": add it to the input"
-        raise Invalid([FieldError("spec.priorityClassName", f"there is no PriorityClass {show(name)}{advice}")])
+        raise Invalid([Missing("spec.priorityClassName", f"there is no PriorityClass {show(name)}{advice}", name)])
 
     def _with_class(self, spec: PodSpec, name: str, may_preempt: bool) -> PodSpec:
         if spec.priority_class == name and spec.may_preempt == may_preempt:

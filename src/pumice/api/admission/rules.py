@@ -9,17 +9,17 @@ from typing import Any, TypeVar
 import msgspec
 
 from pumice.api import kinds
-from pumice.api.admission import known_fields
+from pumice.api.admission import job_makers, known_fields, queue, workloads
 from pumice.api.admission.job import JOB_FIELDS, check_job, check_job_update, default_job
 from pumice.api.admission.limit_range import check_limit_range, default_limit_range
 from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, LABEL_KEY, LABEL_VALUE, Format, check_labels
-from pumice.api.admission.placement_checks import check_selector, check_tolerations
+from pumice.api.admission.placement_checks import check_tolerations
 from pumice.api.admission.pod_checks import check_pod_spec
 from pumice.api.admission.pod_schema import Template
 from pumice.api.admission.priority import check_priority_class
 from pumice.api.admission.resource_checks import check_quantities
 from pumice.api.admission.spelling import Fields
-from pumice.api.core import PlainSelecting, RuntimeClassBody, Selecting
+from pumice.api.core import PlainSelecting, RuntimeClassBody
 from pumice.api.errors import FieldError
 from pumice.api.node import WireNode
 from pumice.api.objects import Kind
@@ -96,8 +96,8 @@ def _check_plain_selector(manifest: Json) -> Iterator[FieldError]:
     return check_labels(_typed(manifest, PlainSelecting).spec.selector or {}, "spec.selector")
 
 
-def _check_selector(manifest: Json) -> Iterator[FieldError]:
-    return check_selector(_typed(manifest, Selecting).spec.selector, "spec.selector")
+def _of_set(fields: Fields, check: Callable[[Json], Iterable[FieldError]] = workloads.check_set) -> Rules:
+    return Rules(fields=fields, default=workloads.default_replicas, check=check, immutable=("spec.selector",))
 
 
 def _check_group(manifest: Json) -> Iterator[FieldError]:
@@ -115,8 +115,18 @@ RULES: Mapping[Kind[Any], Rules] = {
     kinds.NAMESPACE: Rules(fields=known_fields.NAMESPACE, default=_default_namespace, name=DNS_LABEL),
     kinds.SERVICE: Rules(check=_check_plain_selector, name=DNS_LABEL),
     kinds.REPLICATION_CONTROLLER: Rules(fields=known_fields.REPLICATION_CONTROLLER, check=_check_plain_selector),
-    kinds.REPLICA_SET: Rules(fields=known_fields.REPLICA_SET, check=_check_selector, immutable=("spec.selector",)),
-    kinds.STATEFUL_SET: Rules(fields=known_fields.STATEFUL_SET, check=_check_selector, immutable=("spec.selector",)),
+    kinds.REPLICA_SET: _of_set(known_fields.REPLICA_SET),
+    kinds.STATEFUL_SET: _of_set(known_fields.STATEFUL_SET),
+    kinds.DEPLOYMENT: _of_set(known_fields.DEPLOYMENT, workloads.check_deployment),
+    kinds.BATCH_JOB: Rules(
+        fields=known_fields.BATCH_JOB,
+        default=workloads.default_batch_job,
+        check=workloads.check_batch_job,
+        immutable=("spec.completionMode",),
+    ),
+    kinds.RESOURCE_QUOTA: Rules(
+        fields=known_fields.RESOURCE_QUOTA, check=workloads.check_quota, immutable=("spec.scopes",)
+    ),
     kinds.PRIORITY_CLASS: Rules(
         fields=known_fields.PRIORITY_CLASS,
         default=_default_priority_class,
@@ -126,6 +136,18 @@ RULES: Mapping[Kind[Any], Rules] = {
     kinds.RUNTIME_CLASS: Rules(fields=known_fields.RUNTIME_CLASS, check=_check_runtime_class, immutable=("handler",)),
     kinds.LIMIT_RANGE: Rules(fields=known_fields.LIMIT_RANGE, default=default_limit_range, check=check_limit_range),
     kinds.JOB: Rules(fields=JOB_FIELDS, default=default_job, check=check_job, check_update=check_job_update),
+    kinds.CRON_JOB: Rules(
+        fields=job_makers.CRON_JOB_FIELDS, default=job_makers.default_cron_job, check=job_makers.check_cron_job
+    ),
+    kinds.JOB_TEMPLATE: Rules(fields=JOB_FIELDS, check=job_makers.check_job_template),
+    kinds.JOB_FLOW: Rules(fields=job_makers.JOB_FLOW_FIELDS, check=job_makers.check_job_flow),
+    kinds.COMMAND: Rules(fields=job_makers.COMMAND_FIELDS, check=job_makers.check_command),
+    kinds.QUEUE: Rules(
+        fields=queue.QUEUE_FIELDS,
+        default=queue.default_queue,
+        check=queue.check_queue,
+        check_update=queue.check_queue_update,
+    ),
     kinds.POD_GROUP: Rules(fields=known_fields.POD_GROUP, check=_check_group),
     kinds.COSCHEDULING_GROUP: Rules(fields=known_fields.COSCHEDULING_GROUP, check=_check_group),
 }

@@ -23,6 +23,22 @@ class Refused(Exception):
         self.message = message
 
 
+class QueueRefused(Refused):
+    """The state of a queue is against a job. Whether that is bad input depends on how the queue came to be so."""
+
+    def __init__(self, queue: str, message: str) -> None:
+        super().__init__(message)
+        self.queue = queue
+
+
+class Missing(FieldError):
+    """A field names an object that is not there."""
+
+    def __init__(self, field: str, message: str, name: str) -> None:
+        super().__init__(field, message)
+        self.name = name
+
+
 def require_none(errors: Iterable[FieldError]) -> None:
     if found := list(errors):
         raise Invalid(found)

@@ -49,6 +49,7 @@ class Manifests:
 
     def __init__(self) -> None:
         self.objects: list[Object] = []
+        self.errors: list[Problem] = []  # the documents that they speak of are not among `objects`
         self.warnings: list[Problem] = []
         self.skipped: Counter[str] = Counter()
         self._origins: list[_Origin] = []
@@ -59,6 +60,10 @@ class Manifests:
         origin = self._origin_by_identity.get(id(obj.raw)) or self._origin_by_identity.get((obj.kind, obj.key))
         return origin.problem(subject, field, message) if origin else Problem(message, subject=subject, field=field)
 
+    def may_have_lost(self, name: str) -> bool:
+        """Whether an object of this name may be in a document that could not be read."""
+        return any(not each.subject or each.subject.endswith((f" {name}", f"/{name}")) for each in self.errors)
+
     @cached_property
     def _origin_by_identity(self) -> dict[object, _Origin]:
         pairs = zip(self.objects, self._origins, strict=False)
@@ -67,6 +72,14 @@ class Manifests:
 
 def read_manifests(paths: Sequence[str]) -> Manifests:
     """Reads files, folders and `-`. Raises `InputError` with all that is wrong in any of them."""
+    manifests = salvage_manifests(paths)
+    if manifests.errors:
+        raise InputError(manifests.errors)
+    return manifests
+
+
+def salvage_manifests(paths: Sequence[str]) -> Manifests:
+    """All that can be read, with the errors of the rest."""
     reader = _Reader()
     for path in paths:
         reader.add_path(path)
@@ -76,7 +89,7 @@ def read_manifests(paths: Sequence[str]) -> Manifests:
 class _Reader:
     def __init__(self) -> None:
         self._manifests = Manifests()
-        self._errors: list[Problem] = []
+        self._errors = self._manifests.errors
         self._warnings: dict[tuple[str, str, str], Problem] = {}
         self._repeats: Counter[tuple[str, str, str]] = Counter()
         self._generated_names: set[str] = set()
@@ -95,8 +108,6 @@ class _Reader:
             self._manifests.warnings.append(Problem("holds no objects", display_name(path)))
 
     def finish(self) -> Manifests:
-        if self._errors:
-            raise InputError(self._errors)
         for key, warning in self._warnings.items():
             others = self._repeats[key] - 1
             message = f"{warning.message} (and in {others:,} more)" if others else warning.message

@@ -9,11 +9,11 @@ import msgspec
 from msgspec.structs import replace
 
 from pumice.api.admission.job import check_job, default_job
+from pumice.api.demand import Demand
 from pumice.api.job import Job, JobSpec, frozen_fields, read_flags
 from pumice.api.kinds import PRIORITY_CLASS
 from pumice.api.store import Store
 from pumice.api.wire import Json, read
-from pumice.controllers.job.demand import Demand
 from pumice.controllers.job.gang import group_spec
 from pumice.controllers.job.plugins import PLUGINS
 from pumice.controllers.job.plugins.base import Attachment, JobPlugin

@@ -32,6 +32,7 @@ _REFUSAL_REASONS = {
 class JobController:
     watches = (kinds.JOB, kinds.POD, kinds.PERSISTENT_VOLUME_CLAIM, *supports.DISPOSABLE)
     wants_unowned_pods = False
+    first_keys = ()
 
     def __init__(self) -> None:
         self._rosters: dict[str, Roster] = {}  # by the Job's UID
@@ -238,6 +239,6 @@ class _Pass:
         except FieldError:
             return []  # nothing says when it finished
         if expiry <= self.now:
-            return [Delete(self.job)]
+            return [Delete(self.job, "Foreground")]
         self.wake_at = expiry
         return []

@@ -7,11 +7,10 @@ from collections.abc import Collection, Iterator, Mapping
 
 import msgspec
 
+from pumice.api.demand import Demand, spell_term
 from pumice.api.job import JobSpec, Task
 from pumice.api.pod_group import TASK_KEY
-from pumice.api.quantity import spell
 from pumice.api.wire import Json
-from pumice.controllers.job.demand import Demand
 
 PARTITION_LABEL = "volcano.sh/partition-id"
 
@@ -67,4 +66,4 @@ def _min_resources(spec: JobSpec, priorities: Mapping[str, int]) -> dict[str, st
         if count := min(offered, left):
             left -= count
             total.update({name: amount * count for name, amount in Demand.of(task).amounts.items()})
-    return {name: spell(name.removeprefix("requests.").removeprefix("limits."), total[name]) for name in sorted(total)}
+    return {name: spell_term(name, total[name]) for name in sorted(total)}

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import msgspec
 
 from pumice.api import kinds
 from pumice.api.job import Job, Task, pod_name
-from pumice.api.objects import Kind
 from pumice.api.pod_group import GROUP_ANNOTATION, TASK_KEY
 from pumice.api.store import Store
 from pumice.api.wire import Json
@@ -16,6 +13,7 @@ from pumice.controllers.job.blueprint import Blueprint
 from pumice.controllers.job.gang import PARTITION_LABEL
 from pumice.controllers.job.plugins.base import JOB_NAME_KEY, JOB_NAMESPACE_KEY, append, mount
 from pumice.controllers.job.roster import VERSION_ANNOTATION
+from pumice.controllers.writes import owned_manifest
 
 _INHERITED_LABELS = ("volcano.sh/preemptable", "volcano.sh/cooldown-time")
 _INHERITED_ANNOTATIONS = (*_INHERITED_LABELS, "volcano.sh/revocable-zone")
@@ -34,13 +32,6 @@ def planned(job: Job, store: Store | None = None) -> tuple[Json, list[Json]]:
         for index in range(task.replicas)
     ]
     return group_manifest(job, spec), pods
-
-
-def owned_manifest(job: Job, kind: Kind[Any], name: str, fields: Json, **metadata: Json) -> Json:
-    owner = {"apiVersion": job.kind.api_version, "kind": job.kind.name, "name": job.name, "uid": job.uid}
-    owners = [owner | {"controller": True, "blockOwnerDeletion": True}]
-    identity = {"name": name, "namespace": job.namespace, "ownerReferences": owners}
-    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": identity | metadata} | fields
 
 
 def pod_manifest(job: Job, blueprint: Blueprint, task: Task, index: int, group: str) -> Json:

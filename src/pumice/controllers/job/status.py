@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import msgspec
 from msgspec.structs import replace
 
 from pumice.api.effects import Patch
 from pumice.api.job import Job, JobCondition, JobState, JobStatus, Phase, TaskCounts
 from pumice.api.times import format_time
-from pumice.api.wire import Json
 from pumice.controllers.job.ledger import Ledger
 from pumice.controllers.job.roster import Roster
+from pumice.controllers.writes import merge_patch
 
 ACTIVE = (Phase.PENDING, Phase.RUNNING)
 FINAL = (Phase.COMPLETED, Phase.FAILED, Phase.TERMINATED)
@@ -74,15 +72,6 @@ class Draft:
             return None
         changes = merge_patch(msgspec.to_builtins(self.stored), msgspec.to_builtins(status))
         return Patch(self.job, {"status": changes}, status=True, if_unchanged=True)
-
-
-def merge_patch(old: Json, new: Json) -> Json:
-    """The JSON merge patch that turns `old` into `new`."""
-    patch: dict[str, Any] = {key: None for key in old if key not in new}
-    for key, value in new.items():
-        if (was := old.get(key)) != value:
-            patch[key] = merge_patch(was, value) if isinstance(was, dict) and isinstance(value, dict) else value
-    return patch
 
 
 def _counted(status: JobStatus, roster: Roster, *, keep_ended: bool) -> JobStatus:

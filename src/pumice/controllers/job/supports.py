@@ -16,10 +16,10 @@ from pumice.api.quantity import read_millis
 from pumice.api.store import Store
 from pumice.api.wire import Json
 from pumice.controllers.job.blueprint import Blueprint
-from pumice.controllers.job.manifests import group_manifest, group_name, owned_manifest
+from pumice.controllers.job.manifests import group_manifest, group_name
 from pumice.controllers.job.plugins.base import JOB_NAME_KEY
-from pumice.controllers.job.status import merge_patch
 from pumice.controllers.protocol import Ref, View
+from pumice.controllers.writes import merge_patch, owned_manifest
 
 DISPOSABLE: tuple[Kind[Any], ...] = (
     kinds.POD_GROUP,
@@ -54,6 +54,8 @@ def find_group(store: Store, job: Job) -> PodGroup | None:
 def provide(view: View, job: Job, blueprint: Blueprint, released: list[str], *, has_pods: bool) -> Supports:
     supports = Supports()
     _provide_claims(supports, view.store, job, blueprint)
+    if not has_pods and find_group(view.store, job) is None:
+        _check_queue(supports, view, blueprint.spec.queue)
     if supports.obstacle is None:  # a Job that cannot start should hold no place in its queue
         _provide_group(supports, view.store, job, blueprint, released)
     _provide_attachments(supports, view, job, blueprint, has_pods)
@@ -62,6 +64,15 @@ def provide(view: View, job: Job, blueprint: Blueprint, released: list[str], *, 
 
 def withdraw(store: Store, job: Job) -> list[Effect]:
     return [Delete(each) for kind in DISPOSABLE for each in store.owned(kind, job.uid).values() if each.deleted is None]
+
+
+def _check_queue(supports: Supports, view: View, name: str) -> None:
+    """No webhook has kept the Job out of a queue that takes none, so it waits until the queue does."""
+    if refusal := view.queues.refusal(name):
+        supports.obstacle = "QueueUnavailable", refusal
+        queue = view.queues.queues.get(name)
+        others = [*view.queues.ancestors(queue), *view.queues.children(name)[:1]] if queue else []
+        supports.awaits += [(kinds.QUEUE, each) for each in (name, *(other.name for other in others))]
 
 
 def _provide_group(supports: Supports, store: Store, job: Job, blueprint: Blueprint, released: list[str]) -> None:

@@ -1,0 +1,43 @@
+"""Which pods get an automatic PodGroup, and which of those must wait for it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pumice.api.kinds import BATCH_JOB, REPLICA_SET, STATEFUL_SET
+from pumice.api.objects import Kind, Object
+from pumice.api.pod import Pod
+from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION
+from pumice.api.store import Store
+
+OWNER_KINDS: Mapping[tuple[str, str], Kind[Any]] = {
+    (kind.api_version, kind.name): kind for kind in (REPLICA_SET, STATEFUL_SET, BATCH_JOB)
+}
+"""The owners whose annotations are read."""
+
+
+def has_group(pod: Pod) -> bool:
+    return bool(pod.annotations.get(GROUP_ANNOTATION) or pod.labels.get(COSCHEDULING_LABEL))
+
+
+def min_member(owner: Object | None) -> int:
+    text = owner.annotations.get(MIN_MEMBER_ANNOTATION, "") if owner else ""
+    return max(int(text), 1) if text.isascii() and text.isdigit() and len(text) < 10 else 1
+
+
+def owner_of(store: Store, pod: Pod) -> Object | None:
+    reference = pod.controller
+    if reference is None or (kind := OWNER_KINDS.get((reference.api_version, reference.kind))) is None:
+        return None
+    owner: Object | None = store.get(kind, f"{pod.namespace}/{reference.name}")
+    return owner if owner is not None and owner.uid == reference.uid else None
+
+
+def awaits_group(store: Store, pod: Pod) -> bool:
+    """Whether a pod must not be placed yet, since it is, or may prove to be, one of a gang that it has not joined."""
+    if not pod.owners or has_group(pod):
+        return False
+    if store.expected and any(owner.uid in store.expected for owner in pod.owners):
+        return True
+    return min_member(owner_of(store, pod)) > 1

@@ -1,0 +1,45 @@
+"""Volcano's CronJob."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pumice.api.job import JobSpec
+from pumice.api.objects import Resource
+from pumice.api.pod_group import Count
+from pumice.api.wire import Json, Wire
+
+
+class _TemplateMetadata(Wire, frozen=True):
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class _JobTemplate(Wire, frozen=True):
+    metadata: _TemplateMetadata = _TemplateMetadata()
+    spec: JobSpec = JobSpec()
+
+
+class CronJobSpec(Wire, frozen=True):
+    schedule: str = ""
+    time_zone: str | None = None
+    concurrency_policy: Literal["Allow", "Forbid", "Replace"] = "Allow"
+    suspend: bool = False
+    starting_deadline_seconds: Count | None = None
+    successful_jobs_history_limit: Count = 3
+    failed_jobs_history_limit: Count = 1
+    job_template: _JobTemplate = _JobTemplate()
+
+
+class _CronJobStatus(Wire, frozen=True):
+    active: tuple[Json, ...] = ()
+    last_schedule_time: str = ""
+    last_successful_time: str = ""
+
+
+class CronJobBody(Wire, frozen=True):
+    spec: CronJobSpec = CronJobSpec()
+    status: _CronJobStatus = _CronJobStatus()
+
+
+CronJob = Resource[CronJobBody]

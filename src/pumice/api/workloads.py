@@ -1,0 +1,101 @@
+"""Kubernetes' own workloads: Deployments, ReplicaSets, StatefulSets and `batch/v1` Jobs."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pumice.api.objects import Resource
+from pumice.api.pod_group import Count
+from pumice.api.selectors import LabelSelector
+from pumice.api.wire import Wire
+
+
+class _SetSpec(Wire, frozen=True):
+    selector: LabelSelector | None = None
+    replicas: Count = 1
+
+
+class ReplicaSetBody(Wire, frozen=True):
+    spec: _SetSpec = _SetSpec()
+
+
+class _RollingUpdate(Wire, frozen=True):
+    max_surge: Count | str = "25%"
+    max_unavailable: Count | str = "25%"
+
+
+class _Strategy(Wire, frozen=True):
+    type: Literal["", "RollingUpdate", "Recreate"] = ""
+    rolling_update: _RollingUpdate = _RollingUpdate()
+
+
+class _DeploymentSpec(_SetSpec, frozen=True):
+    paused: bool = False
+    strategy: _Strategy = _Strategy()
+
+
+class _DeploymentStatus(Wire, frozen=True):
+    replicas: Count = 0
+
+
+class DeploymentBody(Wire, frozen=True):
+    spec: _DeploymentSpec = _DeploymentSpec()
+    status: _DeploymentStatus = _DeploymentStatus()
+
+
+class _Ordinals(Wire, frozen=True):
+    start: Count = 0
+
+
+class _Named(Wire, frozen=True):
+    name: str
+
+
+class _ClaimTemplate(Wire, frozen=True):
+    metadata: _Named
+
+
+class _StatefulSetSpec(_SetSpec, frozen=True):
+    service_name: str = ""
+    pod_management_policy: Literal["", "OrderedReady", "Parallel"] = ""
+    ordinals: _Ordinals = _Ordinals()
+    volume_claim_templates: tuple[_ClaimTemplate, ...] = ()
+
+
+class StatefulSetBody(Wire, frozen=True):
+    spec: _StatefulSetSpec = _StatefulSetSpec()
+
+
+class _BatchJobSpec(Wire, frozen=True):
+    parallelism: Count = 1
+    completions: Count | None = None
+    completion_mode: Literal["", "NonIndexed", "Indexed"] = ""
+    backoff_limit: Count = 6
+    active_deadline_seconds: Count | None = None
+    ttl_seconds_after_finished: Count | None = None
+    suspend: bool = False
+
+
+class _BatchJobCondition(Wire, frozen=True):
+    type: str = ""
+    status: str = ""
+    last_transition_time: str = ""
+
+
+class _BatchJobStatus(Wire, frozen=True):
+    succeeded: Count = 0
+    failed: Count = 0
+    start_time: str = ""
+    completed_indexes: str = ""
+    conditions: tuple[_BatchJobCondition, ...] = ()
+
+
+class BatchJobBody(Wire, frozen=True):
+    spec: _BatchJobSpec = _BatchJobSpec()
+    status: _BatchJobStatus = _BatchJobStatus()
+
+
+Deployment = Resource[DeploymentBody]
+ReplicaSet = Resource[ReplicaSetBody]
+StatefulSet = Resource[StatefulSetBody]
+BatchJob = Resource[BatchJobBody]

@@ -1,0 +1,43 @@
+"""`pumice validate`."""
+
+from __future__ import annotations
+
+import click
+
+from pumice.cli import options
+
+
+@click.command()
+@options.files
+@options.config
+@options.output
+@click.pass_context
+def validate(context: click.Context, paths: tuple[str, ...], configs: tuple[str, ...], output: str) -> None:
+    """Check manifests and configurations, without running them.
+
+    Reports all that admission would refuse, and fields that look misspelt. The exit status is 2 if there is an
+    error, and 0 if there are only warnings. Give the Queues and classes that the manifests name along with them.
+    """
+    from dataclasses import asdict
+
+    from pumice.cli import offline
+    from pumice.cli.failures import BAD_INPUT, tell
+    from pumice.report.streaming import json_document
+    from pumice.report.words import counted
+
+    with offline.collector_paused():
+        loaded = offline.examine(paths, configs, admit=True)
+    errors, warnings, manifests = loaded.errors, loaded.warnings, loaded.script.manifests
+    if output == "json":
+        summary = {"valid": not errors, "objects": len(manifests.objects), "skipped": dict(manifests.skipped)}
+        offline.write(json_document(summary, {"errors": map(asdict, errors), "warnings": map(asdict, warnings)}))
+    else:
+        tell("warning", warnings)
+    tell("error", errors)
+    if output != "json":
+        skipped = f", {manifests.skipped.total():,} of other kinds skipped" if manifests.skipped else ""
+        verdict = (
+            counted(len(errors), "error") if errors else f"Valid: {counted(len(manifests.objects), 'object')}{skipped}"
+        )
+        click.echo(f"{verdict}, {counted(len(warnings), 'warning')}." if warnings else f"{verdict}.")
+    context.exit(BAD_INPUT if errors else 0)

@@ -1,0 +1,203 @@
+"""PodGroups for pods that name none: one for each ReplicaSet, StatefulSet or other controller, else one for the pod.
+
+Most such groups only inform. The scheduler places their pods as jobs of their own and never waits for them, so they are
+written when there is time. A group whose owner asks for a minimum above 1 is a gang, and is written at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from pumice.api import kinds
+from pumice.api.automatic_groups import OWNER_KINDS, has_group, min_member
+from pumice.api.demand import Demand, spell_terms
+from pumice.api.effects import Create, Delete, Effect, Patch
+from pumice.api.objects import Object
+from pumice.api.pod import Pod
+from pumice.api.pod_group import GROUP_ANNOTATION, PodGroup
+from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION
+from pumice.api.wire import Json
+from pumice.controllers.protocol import Plan, View
+from pumice.controllers.writes import merge_patch, reference_to
+
+_PREFIX = "podgroup-"
+_INHERITED_LABELS = ("volcano.sh/preemptable", "volcano.sh/cooldown-time")
+_INHERITED_ANNOTATIONS = (*_INHERITED_LABELS, "volcano.sh/revocable-zone")
+_DISRUPTION_BUDGETS = ("volcano.sh/jdb-min-available", "volcano.sh/jdb-max-unavailable")
+_TOPOLOGY_MODE, _HIGHEST_TIER = "volcano.sh/network-topology-mode", "volcano.sh/network-topology-highest-tier"
+_MOST_JOINS = 50  # in one plan, for a group that is not a gang
+
+
+def group_name(pod: Pod) -> str:
+    return _PREFIX + ((pod.controller if pod.owners else None) or pod).uid
+
+
+def group_manifest(pod: Pod, owner: Object | None) -> Json:
+    """The group of a pod and its siblings. `owner` is the pod's controller, if that is of a kind that is read."""
+    references = [msgspec.to_builtins(each) for each in pod.owners] or [reference_to(pod) | {"controller": True}]
+    metadata: Json = {"name": group_name(pod), "namespace": pod.namespace, "ownerReferences": references}
+    if labels := {key: pod.labels[key] for key in _INHERITED_LABELS if key in pod.labels}:
+        metadata["labels"] = labels
+    if (owner or pod.annotations) and (annotations := dict(_annotations(pod.annotations, owner))):
+        metadata["annotations"] = annotations
+    queue = pod.annotations.get(QUEUE_ANNOTATION) or DEFAULT_QUEUE
+    spec = _minimums(pod, owner) | {"queue": queue}
+    if pod.spec.priority_class:
+        spec["priorityClassName"] = pod.spec.priority_class
+    if _TOPOLOGY_MODE in pod.annotations or _HIGHEST_TIER in pod.annotations:
+        spec["networkTopology"] = _topology(pod.annotations)
+    kind = kinds.POD_GROUP
+    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec}
+
+
+class _Groups:
+    """Keys are those of the groups."""
+
+    watches = (kinds.POD, kinds.POD_GROUP, *OWNER_KINDS.values())
+    first_keys = ()
+
+    def __init__(self, serves: frozenset[str] | None) -> None:
+        self._serves = serves
+        self._owners: dict[str, Any] = {}
+
+    def _needs_group(self, pod: Pod) -> bool:
+        """Whether it has yet to join, or has joined and cannot be placed if the group is missing."""
+        served = self._serves is None or pod.spec.scheduler_name in self._serves
+        if not served or pod.deleted is not None or pod.status.ended:
+            return False
+        return not has_group(pod) or (not pod.node_name and pod.annotations.get(GROUP_ANNOTATION) == group_name(pod))
+
+    def _plan(self, view: View, key: str, needy: Mapping[str, Pod], most_joins: int | None) -> Plan:
+        group, owner = view.store.get(kinds.POD_GROUP, key), self._owners.get(key)
+        if owner is not None and owner.kind is not kinds.BATCH_JOB and not owner.body.spec.replicas:
+            return Plan([Delete(group)] if group and group.deleted is None else ())
+        if group is None:
+            first = next(iter(needy.values()), None)
+            return Plan([Create(kinds.POD_GROUP, group_manifest(first, owner))] if first else ())
+        if owner is not None and (resize := _resize(view, group, owner)):
+            return Plan([resize])
+        joining = {"metadata": {"annotations": {GROUP_ANNOTATION: group.name}}}
+        loose = (pod for pod in needy.values() if not has_group(pod))
+        return Plan([Patch(pod, joining) for pod in islice(loose, most_joins)])
+
+
+class GangGroupController(_Groups):
+    """For owners that ask, or have asked, for a minimum above 1. While there are none, pods cost it one test."""
+
+    wants_unowned_pods = False
+
+    def __init__(self, serves: frozenset[str] | None) -> None:
+        super().__init__(serves)
+        self._needy: dict[str, dict[str, Pod] | None] = {}  # None until the owner's pods have been looked through
+
+    def changed(self, old: Any, new: Any) -> list[str]:
+        obj = new or old
+        if obj.kind is kinds.POD:
+            return self._follow(old, new) if self._owners else []
+        if obj.kind is kinds.POD_GROUP:
+            return [obj.key] if obj.key in self._owners else []
+        key = _key_for(obj)
+        if new is None:
+            self._owners.pop(key, None)
+            self._needy.pop(key, None)
+        elif key in self._owners or min_member(new) > 1:
+            self._owners[key] = new
+            self._needy.setdefault(key, None)
+            return [key]
+        return []
+
+    def reconcile(self, view: View, key: str, now: float) -> Plan:
+        if key not in self._owners:
+            return Plan()
+        if (needy := self._needy[key]) is None:
+            pods = view.store.owned(kinds.POD, self._owners[key].uid).values()
+            needy = self._needy[key] = {pod.key: pod for pod in pods if _key_of(pod) == key and self._needs_group(pod)}
+        return self._plan(view, key, needy, None)
+
+    def _follow(self, old: Pod | None, new: Pod | None) -> list[str]:
+        keys = []
+        for pod in filter(None, (old, new)):
+            if (key := _key_of(pod)) in self._owners:
+                keys.append(key)
+                if (needy := self._needy[key]) is None:
+                    continue
+                if pod is new and self._needs_group(pod):
+                    needy[pod.key] = pod
+                else:
+                    needy.pop(pod.key, None)
+        return keys
+
+
+class PlainGroupController(_Groups):
+    """For all other pods."""
+
+    wants_unowned_pods = True
+
+    def __init__(self, serves: frozenset[str] | None) -> None:
+        super().__init__(serves)
+        self._needy: dict[str, dict[str, Pod]] = {}
+
+    def changed(self, old: Any, new: Any) -> list[str]:
+        obj = new or old
+        if obj.kind is kinds.POD_GROUP:
+            return [obj.key] if obj.key in self._needy or obj.key in self._owners else []
+        if obj.kind is not kinds.POD:
+            key = _key_for(obj)
+            self._owners[key] = new
+            if new is None:
+                del self._owners[key]
+            return [key]
+        if old and self._needs_group(old):
+            needy = self._needy[key := _key_of(old)]
+            del needy[old.key]
+            if not needy:
+                del self._needy[key]
+        if new and self._needs_group(new):
+            self._needy.setdefault(key := _key_of(new), {})[new.key] = new
+            return [key]
+        return [key] if old and (key := _key_of(old)) in self._needy else []
+
+    def reconcile(self, view: View, key: str, now: float) -> Plan:
+        if min_member(self._owners.get(key)) > 1:
+            return Plan()
+        return self._plan(view, key, self._needy.get(key, {}), _MOST_JOINS)
+
+
+def _key_of(pod: Pod) -> str:
+    return f"{pod.namespace}/{group_name(pod)}"
+
+
+def _key_for(owner: Object) -> str:
+    return f"{owner.namespace}/{_PREFIX}{owner.uid}"
+
+
+def _minimums(pod: Pod, owner: Object | None) -> Json:
+    members = min_member(owner)
+    return {"minMember": members, "minResources": spell_terms(Demand.of_fields(pod.spec), members)}
+
+
+def _resize(view: View, group: PodGroup, owner: Object) -> Effect | None:
+    pod = next(iter(view.store.owned(kinds.POD, owner.uid).values()), None)
+    spec = group.body.spec
+    if pod is None or spec.min_member == min_member(owner):
+        return None
+    stored = {"minMember": spec.min_member, "minResources": spec.min_resources}
+    return Patch(group, {"spec": merge_patch(stored, _minimums(pod, owner))})
+
+
+def _annotations(given: Mapping[str, str], owner: Object | None) -> Iterator[tuple[str, str]]:
+    if owner is not None:
+        yield from ((key, value) for key, value in owner.annotations.items() if "volcano.sh/" in key)
+    budget = [key for key in _DISRUPTION_BUDGETS if key in given][:1]
+    yield from ((key, given[key]) for key in (*_INHERITED_ANNOTATIONS, *budget) if key in given)
+
+
+def _topology(annotations: Mapping[str, str]) -> Json:
+    mode = "soft" if annotations.get(_TOPOLOGY_MODE, "").lower() == "soft" else "hard"
+    tier = annotations.get(_HIGHEST_TIER, "")
+    readable = tier.isascii() and tier.isdigit() and len(tier) < 10
+    return {"mode": mode, "highestTierAllowed": int(tier)} if readable else {"mode": mode}

@@ -1,0 +1,87 @@
+"""The Queue controller: the built-in queues, and each queue's state."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from typing import Any
+
+import msgspec
+
+from pumice.api import kinds
+from pumice.api.admission.queue import check_place, check_queue
+from pumice.api.effects import Announce, Create, Effect, Patch
+from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE, Queue, builtin_queue
+from pumice.api.queue_tree import is_open, parent_of
+from pumice.controllers.protocol import Plan, View
+
+CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
+
+
+class QueueController:
+    watches = (kinds.QUEUE, kinds.POD_GROUP)
+    wants_unowned_pods = False
+
+    def __init__(self, *, builtin: bool) -> None:
+        self.first_keys = (ROOT_QUEUE, DEFAULT_QUEUE) if builtin else ()
+        self._groups: Counter[str] = Counter()  # by queue
+        self._children: defaultdict[str, dict[str, None]] = defaultdict(dict)
+
+    def changed(self, old: Any, new: Any) -> list[str]:
+        obj = old or new
+        if obj.kind is kinds.POD_GROUP:
+            was, now = (group and (group.body.spec.queue or DEFAULT_QUEUE) for group in (old, new))
+            return [] if was == now else self._count(was, -1) + self._count(now, 1)
+        if old and new and _standing(old) == _standing(new):
+            return []  # the scheduler writes `status.allocated` often
+        if old:
+            self._children[parent_of(old)].pop(old.name, None)
+        if new:
+            self._children[parent_of(new)][new.name] = None
+        return [obj.name, *self._children.get(obj.name, ())]
+
+    def reconcile(self, view: View, key: str, now: float) -> Plan:
+        queue = view.store.get(kinds.QUEUE, key)
+        if queue is None:
+            return Plan([Create(kinds.QUEUE, builtin_queue(key))] if key in self.first_keys else ())
+        if not queue.body.spec.parent and key != ROOT_QUEUE and ROOT_QUEUE in view.queues.queues:
+            return Plan([Patch(queue, {"spec": {"parent": ROOT_QUEUE}}, if_unchanged=True)])
+        parent = view.queues.queues.get(parent_of(queue))
+        under_closed = parent is not None and not is_open(parent)
+        marked = queue.annotations.get(CLOSED_BY_PARENT) == "true"
+        # The mark goes on before the queue closes and comes off after it opens, so a crash in between loses nothing.
+        if is_open(queue) and under_closed != marked:
+            return Plan([mark(queue, closed_by_parent=under_closed)])
+        stays_open = not under_closed and (is_open(queue) or marked)
+        state = "Open" if stays_open else "Closing" if self._groups[key] else "Closed"
+        if state == queue.body.status.state:
+            return Plan()
+        return Plan([enter(queue, state), *([] if queue.body.status.state else _faults(view, queue))])
+
+    def _count(self, queue: str | None, sign: int) -> list[str]:
+        """Returns the queue if this was its first group, or its last."""
+        if not queue:
+            return []
+        self._groups[queue] += sign
+        return [queue] if self._groups[queue] == max(sign, 0) else []
+
+
+def enter(queue: Queue, state: str) -> Patch:
+    return Patch(queue, {"status": {"state": state}}, status=True, if_unchanged=True)
+
+
+def mark(queue: Queue, *, closed_by_parent: bool) -> Patch:
+    return Patch(
+        queue,
+        {"metadata": {"annotations": {CLOSED_BY_PARENT: "true" if closed_by_parent else None}}},
+        if_unchanged=True,
+    )
+
+
+def _standing(queue: Queue) -> tuple[str, str, str, str | None]:
+    return queue.uid, queue.body.spec.parent, queue.body.status.state, queue.annotations.get(CLOSED_BY_PARENT)
+
+
+def _faults(view: View, queue: Queue) -> list[Effect]:
+    """No webhook has judged a new queue."""
+    faults = [*check_queue(msgspec.json.decode(queue.raw)), *check_place(view.queues, queue)]
+    return [Announce(queue, "InvalidSpec", "; ".join(map(str, faults)), warning=True)] if faults else []

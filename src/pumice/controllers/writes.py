@@ -1,0 +1,57 @@
+"""Writes that several controllers make."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from pumice.api.effects import Announce, Create, Effect, Patch
+from pumice.api.objects import Kind, Object
+from pumice.api.wire import Json
+from pumice.controllers.protocol import View
+
+
+def reference_to(owner: Object) -> Json:
+    return {"apiVersion": owner.kind.api_version, "kind": owner.kind.name, "name": owner.name, "uid": owner.uid}
+
+
+def owned_manifest(owner: Object, kind: Kind[Any], name: str, fields: Json, **metadata: Any) -> Json:
+    owners = [reference_to(owner) | {"controller": True, "blockOwnerDeletion": True}]
+    identity = {"name": name, "namespace": owner.namespace, "ownerReferences": owners}
+    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": identity | metadata} | fields
+
+
+def controller_key(obj: Object | None, kind: Kind[Any]) -> str:
+    """The key of an object's controller, if that is of this kind; else empty."""
+    if obj is not None:
+        for owner in obj.owners:
+            if owner.controller and owner.kind == kind.name and owner.api_version == kind.api_version:
+                return f"{obj.namespace}/{owner.name}"
+    return ""
+
+
+def merge_patch(old: Json, new: Json) -> Json:
+    """The JSON merge patch that turns `old` into `new`."""
+    patch: dict[str, Any] = {key: None for key in old if key not in new}
+    for key, value in new.items():
+        if (was := old.get(key)) != value:
+            patch[key] = merge_patch(was, value) if isinstance(was, dict) and isinstance(value, dict) else value
+    return patch
+
+
+def set_status(target: Object, fields: Json) -> list[Effect]:
+    """The write that gives those fields of the status these values, if they differ. An empty value removes one."""
+    stored = msgspec.json.decode(target.raw).get("status") or {}
+    old = {name: stored[name] for name in fields if stored.get(name)}
+    changes = merge_patch(old, {name: value for name, value in fields.items() if value})
+    return [Patch(target, {"status": changes}, status=True, if_unchanged=True)] if changes else []
+
+
+def tell_refusals(view: View, target: Object) -> list[Effect]:
+    """A warning for each creation that has just begun to be refused."""
+    return [
+        Announce(target, "FailedCreate", f"{effect.manifest['metadata']['name']} was refused: {message}", warning=True)
+        for effect, message, attempts in view.refusals
+        if isinstance(effect, Create) and attempts == 1
+    ]
