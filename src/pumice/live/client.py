@@ -23,6 +23,7 @@ from yarl import URL
 from pumice.api.objects import Kind
 from pumice.api.wire import Json, Wire
 from pumice.live.credentials import Credentials, CredentialsError, Proof
+from pumice.live.direct import CONNECT_SECONDS, Answer, DirectConnections, NotSentError
 from pumice.live.kubeconfig import Endpoint
 
 JSON = "application/json"
@@ -32,7 +33,6 @@ STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
 _PAGE_SIZE = 500
 _REQUEST_SECONDS = 70.0  # the server gives up after 60
-_CONNECT_SECONDS = 10.0
 _MOST_RETRIES = 10
 _WATCH_SECONDS = (300, 600)
 _SILENCE_SECONDS = 90.0  # a dead connection says nothing, while a live watch has a bookmark every minute
@@ -98,6 +98,7 @@ class Client:
         self._credentials = Credentials(endpoint)
         self._address = endpoint.server.server
         self._proxy = endpoint.server.proxy_url or _proxy_from_environment(self._address)
+        self._direct = DirectConnections(endpoint.server)
 
     async def __aenter__(self) -> Self:
         """Raises `CredentialsError` if there are none to start with."""
@@ -110,6 +111,7 @@ class Client:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._direct.close()
         await self._session.close()
 
     async def request(
@@ -136,9 +138,18 @@ class Client:
         seconds: float = _REQUEST_SECONDS,
     ) -> bytes:
         """One request, which is not repeated."""
-        headers = {"Accept": accept} if body is None else {"Accept": accept, "Content-Type": content_type}
         data = None if body is None else msgspec.json.encode(body)
-        timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS)
+        if data is not None and self._proxy is None and accept == JSON:
+            proof = await self._proof()
+            try:
+                answer = await self._direct.send(proof, method, path, content_type, data, seconds)
+            except OSError as error:
+                raise self._silence(error, sent=not isinstance(error, NotSentError)) from None
+            if answer.status >= 300:
+                raise self._refusal(proof, answer)
+            return answer.body
+        headers = {"Accept": accept} if body is None else {"Accept": accept, "Content-Type": content_type}
+        timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=CONNECT_SECONDS)
         async with self._response(method, path, data, headers, timeout) as response:
             return await response.read()
 
@@ -173,7 +184,7 @@ class Client:
         options = {"watch": 1, "resourceVersion": version, "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
         path = f"{path_of(kind, namespace)}?{urlencode({**query, **options})}"
         headers = {"Accept": _METADATA.format("") if metadata_only else JSON}
-        timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=_SILENCE_SECONDS)
+        timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=_SILENCE_SECONDS)
         async with self._response("GET", path, None, headers, timeout) as response:
             yield ()
             rest = b""
@@ -200,7 +211,8 @@ class Client:
                 allow_redirects=False,
             ) as response:
                 if response.status >= 300:
-                    raise self._refusal(proof, response.status, await response.read(), response.headers)
+                    wait = response.headers.get("Retry-After", "")
+                    raise self._refusal(proof, Answer(response.status, wait, await response.read()))
                 yield response
         except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
             unsent = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
@@ -212,14 +224,14 @@ class Client:
         except CredentialsError as error:
             raise ApiError(0, str(error), sent=False) from None
 
-    def _refusal(self, proof: Proof, status: int, body: bytes, headers: Mapping[str, str]) -> ApiError:
+    def _refusal(self, proof: Proof, answer: Answer) -> ApiError:
+        status, wait, body = answer
         if status == 401:
             self._credentials.refused(proof)
         try:
             message = msgspec.json.decode(body, type=Status).message
         except msgspec.DecodeError:
             message = body[:200].decode(errors="replace").strip()
-        wait = headers.get("Retry-After", "")
         return ApiError(status, message or f"HTTP {status}", retry_after=float(wait) if wait.isdecimal() else None)
 
     def _silence(self, error: Exception, *, sent: bool) -> ApiError:

@@ -15,6 +15,7 @@ from typing import Any
 from pumice.engine import Engine
 from pumice.live.client import Client
 from pumice.live.configuration import Configuration
+from pumice.live.crd_check import warn_of_pruning
 from pumice.live.driver import Driver
 from pumice.live.kubeconfig import Endpoint
 from pumice.live.lease import Elector, Timing
@@ -67,6 +68,8 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event) -> 
 
             await stack.enter_async_context(serving(*settings.listen, driver, configuration))
         _log.info("starting", extra=about(server=endpoint.server.server, serves=",".join(sorted(names)), id=identity))
+        if settings.controllers:
+            stack.callback(asyncio.create_task(warn_of_pruning(client)).cancel)
         try:
             watching = [configuration.mirror.follow()] if configuration.mirror else []
             await _first_of(stop.wait(), _operate(driver, configuration, elector), *watching)
