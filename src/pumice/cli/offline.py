@@ -13,6 +13,7 @@ from pumice.api.manifests import salvage_manifests
 from pumice.cli.failures import tell
 from pumice.framework.policy import Policy
 from pumice.policy import load_policy
+from pumice.sim.gaps import gaps
 from pumice.sim.script import Script
 from pumice.sim.vetting import vet
 
@@ -45,6 +46,8 @@ def examine(paths: Sequence[str], configs: Sequence[str], *, admit: bool) -> Exa
     script = Script(manifests)
     errors += manifests.errors + script.errors
     warnings += manifests.warnings + script.warnings
+    if not manifests.errors:  # or a node that could not be read would pass for a missing one
+        warnings += gaps(manifests)
     if admit or errors:
         faults, refusals = vet(script)
         errors += faults
