@@ -56,6 +56,7 @@ class Judge:
         for granter in self.filters:
             if isinstance(granter, Granter) and type(granter).holding is not Granter.holding:
                 cluster.holders.setdefault(granter.name, granter.holding)
+        self.stagers = {each.staged: each for each in self.filters if isinstance(each, Granter) and each.staged}
         self._news = cluster.news
         # Pods mostly come in runs from one template, and then the plugins need to see only the first.
         self._in_runs = all(plugin.by_template for plugin in plugins)

@@ -17,6 +17,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
 from pumice.cluster.placements import Grant
+from pumice.framework.steps import READY, Binding, Step
 
 Ask = TypeVar("Ask", bound=Hashable)
 
@@ -65,6 +66,8 @@ class Granter(Filter[Ask]):
     """A filter that hands something out. Its ledger is a `Follower` of the placements' grants."""
 
     grants = True
+    staged: ClassVar[type[Grant] | None] = None  # grants of exactly this class take the steps below before a binding
+    takes_turns: ClassVar[bool] = False  # and are handed over to a node one at a time
 
     @abstractmethod
     def grant(self, ask: Ask, pod: Pod, row: int) -> Grant | None:
@@ -73,6 +76,18 @@ class Granter(Filter[Ask]):
     def holding(self, pod: Pod) -> Grant | None:
         """What a bound pod has, by the objects alone."""
         return None
+
+    def prepare(self, grant: Any, binding: Binding) -> Step:
+        """What must be done before any pod of the decision is bound."""
+        return READY
+
+    def hand_over(self, grant: Any, binding: Binding) -> Step:
+        """What must be done right before this pod is bound."""
+        return READY
+
+    def release(self, grant: Any, binding: Binding) -> Step:
+        """What must be undone, since the pod was not bound after all. It may be gone, and so may its node."""
+        return READY
 
 
 class Scorer(Plugin[Ask]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from heapq import heappop, heappush
 from typing import Any
 
@@ -33,7 +34,7 @@ class Scheduler:
         self.order = Order(cluster.store, by_priority=policy.by_priority)
         self.filing = Filing(self.chooser, self.order, self.admission, gangs=policy.gangs)
         self.backlog = self.filing.backlog
-        self.binder = Binder(cluster)
+        self.binder = Binder(self.chooser, self._give_up, self.bind_failed, gangs=policy.gangs)
         self.touched: dict[Gang, None] = {}  # the gangs whose status may be out of date
         self._retries: list[tuple[float, str, str]] = []  # a heap of when, and a pod's key and UID
         self._failures: dict[str, int] = {}
@@ -49,6 +50,8 @@ class Scheduler:
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         """Takes in a change that is already in the store. If there are both objects, they have one UID."""
+        if self.binder.errands or self.binder.pacer.writes:
+            self.binder.changed(kind, old, new)
         if kind is POD:
             self._pod_changed(old, new)
         elif kind is NODE:
@@ -63,7 +66,21 @@ class Scheduler:
             if kind is PRIORITY_CLASS:
                 self.filing.gangs |= dict.fromkeys(gang for gang in self.cluster.gangs.values() if gang.waiting)
 
+    def _give_up(self, pods: Sequence[Pod], blamed: Bind | None, now: float) -> None:
+        """Takes back a decision of which nothing was bound. Its pods rest, and come back together."""
+        if blamed is not None:
+            self.chooser.shunned.setdefault(blamed.pod.uid, set()).add(blamed.node)
+        failures = 1 + max(self._failures.get(pod.uid, 0) for pod in pods)
+        until = now + _BACKOFF_SECONDS[min(failures, len(_BACKOFF_SECONDS)) - 1]
+        for pod in filter(None, [self._still_unbound(each.key, each.uid) for each in pods]):
+            self._failures[pod.uid] = failures
+            heappush(self._retries, (until, pod.key, pod.uid))
+            self.filing.resting.add(pod.uid)
+            self.cluster.take_back(pod)
+            self._member_changed(self.cluster.gang_of(pod))
+
     def bind_failed(self, bind: Bind, now: float) -> None:
+        self.binder.refused(bind)
         pod = self._still_unbound(bind.pod.key, bind.pod.uid)
         if pod is None:
             return
