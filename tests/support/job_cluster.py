@@ -17,6 +17,7 @@ from pumice.api.job import Action
 from pumice.api.pod import PodStatus
 from pumice.api.store import Store
 from pumice.controllers.job import command
+from pumice.controllers.registry import standard_controllers
 from pumice.engine.reconciler import Reconciler
 from pumice.sim.server import ApiServer, Removed, WriteError
 
@@ -45,7 +46,7 @@ def on(event, action, **fields):
 
 
 class Cluster:
-    def __init__(self, seed=0, *, killed_after=None, key_seed=0):
+    def __init__(self, seed=0, *, killed_after=None, key_seed=0, controllers=standard_controllers):
         self.server = ApiServer(START, b"cluster")
         self.writes = []
         self.events = []
@@ -57,12 +58,13 @@ class Cluster:
         self._random = Random(seed)
         self._killed_after = killed_after
         self._key_seed = key_seed
+        self._controllers = controllers
         self.restart()
 
     def restart(self):
         self.server.take_changes()
         self._store = Store()
-        self.reconciler = Reconciler(self._store, self._key_seed)
+        self.reconciler = Reconciler(self._store, self._key_seed, self._controllers())
         self._watches, self._requests, self._replies = defaultdict(deque), [], []
         listed = [obj for kind in kinds.ALL for obj in self.server.store.of(kind).values()]
         self._random.shuffle(listed)

@@ -46,3 +46,17 @@ def history(result):
 
 def final(result, kind):
     return {obj["metadata"]["name"]: obj for obj in result["objects"] if obj["kind"] == kind}
+
+
+def workload(kind, name, spec=None, *, template=None, image="work", meta=None, status=None, **clock):
+    """A Deployment, a ReplicaSet, a StatefulSet or a batch/v1 Job. `template` is the clock of its pods."""
+    labels = {"app": name}
+    pods = {"metadata": {"labels": labels, "annotations": clock_annotations(**template or {})}, "spec": pod_spec()}
+    pods["spec"]["containers"][0]["image"] = image
+    selector = {} if kind == "Job" else {"selector": {"matchLabels": labels}}
+    fields = {"spec": selector | {"template": pods} | (spec or {}), **({"status": status} if status else {})}
+    return timed("batch/v1" if kind == "Job" else "apps/v1", kind, name, meta=meta, fields=fields, **clock)
+
+
+def times(result, event_type):
+    return [event["time"] for event in result["events"] if event["type"] == event_type]
