@@ -66,6 +66,11 @@ class Cluster:
                 self._await_served(manifest["spec"])
         return stored
 
+    def dry_run(self, manifest: Json) -> Json:
+        """What the server would store."""
+        path = self._resource_of(manifest).path(manifest["metadata"].get("namespace", "default"))
+        return self.plane.request("POST", f"{path}?dryRun=All", manifest)
+
     def get(self, kind: str, name: str, namespace: str = "default") -> Json | None:
         try:
             return self.plane.request("GET", self._resources[kind].path(namespace, name))
@@ -103,6 +108,9 @@ class Cluster:
         if current is None:
             return self.create(manifest)[0]
         version = {"resourceVersion": current["metadata"]["resourceVersion"]}
+        if kind == _CRD:  # after an update, the server would go by the old schema for a moment
+            self.plane.request("DELETE", path)
+            return self._restore(path, manifest)
         return self.plane.request("PUT", path, manifest | {"metadata": metadata | version})
 
     def _remove(self, path: str, found: Json) -> None:

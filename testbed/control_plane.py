@@ -29,8 +29,9 @@ _CONTROLLERS = "*,-node-lifecycle-controller"
 
 class ApiError(Exception):
     def __init__(self, status: int, body: str) -> None:
-        super().__init__(f"{status}: {body[:600]}")
         self.status = status
+        self.message = json.loads(body).get("message", body) if body.startswith("{") else body
+        super().__init__(f"{status}: {self.message[:600]}")
 
 
 REQUEST_ERRORS = (OSError, http.client.HTTPException, ApiError)

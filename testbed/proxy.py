@@ -235,8 +235,11 @@ class _Exchange(BaseHTTPRequestHandler):
 def _read_events(response: http.client.HTTPResponse, events: queue.SimpleQueue[tuple[float, bytes] | None]) -> None:
     """Notes when each event came, so that a lag does not add up. An empty line is the watch's proper end."""
     with suppress(OSError, http.client.HTTPException):
-        while line := response.readline():
-            events.put((time.monotonic(), line))
+        rest = b""
+        while piece := response.read1():  # readline would take a broken connection for the proper end
+            *lines, rest = (rest + piece).split(b"\n")
+            for line in lines:
+                events.put((time.monotonic(), line + b"\n"))
         events.put((time.monotonic(), b""))
     events.put(None)
 

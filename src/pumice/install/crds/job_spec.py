@@ -64,7 +64,11 @@ _REPEATED_EVENTS = f"{cel_list(Event)}.filter(e, size(self.filter(p, {_answers('
 _STAR = f"'{Event.ANY}'"
 _POLICIES = checked(
     about(list_of(_POLICY, most=_MOST_POLICIES), "What to do on an event or an exit code. The first match wins."),
-    rule(f"size({_REPEATED_EVENTS}) == 0", "duplicate event %s across different policy", f"{_REPEATED_EVENTS}[0]"),
+    rule(
+        f"size(self) < 2 || size({_REPEATED_EVENTS}) == 0",
+        "duplicate event %s across different policy",
+        f"{_REPEATED_EVENTS}[0]",
+    ),
     rule(
         "self.all(p, !has(p.exitCode) || self.exists_one(q, has(q.exitCode) && q.exitCode == p.exitCode))",
         "duplicate exitCode",
@@ -127,10 +131,11 @@ _TASK = checked(
         at="dependsOn",
     ),
 )
-_REPEATED_TASKS = "self.filter(t, has(t.name) && !self.exists_one(u, has(u.name) && u.name == t.name))"
+# The names are taken out once: reaching into a task is slow, and every write of a Job's status runs these rules.
+_REPEATED_TASKS = "[self.map(t, has(t.name), t.name)].map(all, all.filter(n, all.indexOf(n) != all.lastIndexOf(n)))[0]"
 _TASKS = checked(
     about(list_of(_TASK, most=_MOST_TASKS), "The Job's kinds of pod."),
-    rule(f"size({_REPEATED_TASKS}) == 0", "duplicated task name %s", f"{_REPEATED_TASKS}[0].name"),
+    rule(f"size({_REPEATED_TASKS}) == 0", "duplicated task name %s", f"{_REPEATED_TASKS}[0]"),
     rule(f"self.map(t, t.replicas).sum() <= {MOST_PODS}", f"expected {MOST_PODS} replicas at most in all"),
 )
 
@@ -213,7 +218,8 @@ def update_rules() -> list[Json]:
 
 
 def _items_alike(name: str, parts: list[str]) -> str:
-    return " && ".join(f"self.{name}.map(it, {part}) == oldSelf.{name}.map(it, {part})" for part in parts)
+    each_part = " && ".join(f"self.{name}.map(it, {part}) == oldSelf.{name}.map(it, {part})" for part in parts)
+    return f"self.{name} == oldSelf.{name} || {each_part}"  # most updates are of the status alone
 
 
 def _unchanged(name: str, alike: str, message: str) -> Json:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from pumice.api.wire import Json
 from pumice.install.crds.schema import (
     AGE,
@@ -31,6 +33,8 @@ from pumice.install.crds.schema import (
 )
 
 _SCHEDULING = "scheduling.volcano.sh/v1beta1"
+# Reading a quantity is priced so high that a rule over every name would not fit the API server's budget.
+_COMPARED = ("cpu", "memory", "nvidia.com/gpu")
 
 
 def pod_group() -> Json:
@@ -91,10 +95,10 @@ def queue() -> Json:
     )
     status = open_record(state=TEXT, allocated=AMOUNTS, **each(COUNT, "pending inqueue running completed unknown"))
     schema = checked(
-        about(record(spec=spec | {"default": {}}, status=status), "A share of the cluster."),
+        about(record(spec=checked(spec, *_amount_rules()) | {"default": {}}, status=status), "A share of the cluster."),
         rule(
-            "!has(self.spec.parent) || self.spec.parent != self.metadata.name",
-            "a queue cannot use itself as parent",
+            "!has(self.spec.parent) || self.metadata.name != self.spec.parent && self.metadata.name != 'root'",
+            "a queue cannot use itself as parent, and root has none",
             at="spec.parent",
         ),
     )
@@ -113,3 +117,28 @@ def queue() -> Json:
     return definition(
         _SCHEDULING, "Queue", "queues", schema, short_names=short_names, columns=columns, namespaced=False
     )
+
+
+def _amount_rules() -> Iterator[Json]:
+    for name in _COMPARED:
+        has_guarantee, guarantee = _amount(name, "guarantee", "resource")
+        has_deserved, deserved = _amount(name, "deserved")
+        has_capability, capability = _amount(name, "capability")
+        yield rule(
+            f"!({has_guarantee}) || !{guarantee}.isGreaterThan({has_deserved} ? {deserved} : quantity('0'))",
+            f"{name}: expected at most its deserved, which is required",
+            at="guarantee.resource",
+        )
+        yield rule(
+            f"!({has_deserved} && {has_capability}) || !{deserved}.isGreaterThan({capability})",
+            f"{name}: expected at most its capability",
+            at="deserved",
+        )
+
+
+def _amount(name: str, *path: str) -> tuple[str, str]:
+    """Expressions for whether a queue gives that amount, and for the amount as a quantity."""
+    steps = [".".join(("self", *path[: depth + 1])) for depth in range(len(path))]
+    value = f"{steps[-1]}['{name}']"
+    given = " && ".join([*(f"has({step})" for step in steps), f"'{name}' in {steps[-1]}"])
+    return given, f"(type({value}) == int ? quantity('0').add(int({value})) : quantity({value}))"

@@ -14,7 +14,6 @@ from pumice.install.crds.schema import (
     checked,
     column,
     definition,
-    each,
     list_of,
     map_of,
     one_of,
@@ -69,8 +68,8 @@ def numa_topology() -> Json:
         policies=map_of(TEXT),
         resReserved=map_of(TEXT),
         numares=map_of(record(allocatable=TEXT, capacity={"type": "integer"})),
-        cpuDetail=map_of(record(**each(COUNT, "numa socket core"))),
-        podAllocations=list_of(record(**each(TEXT, "name namespace uid"), containerAllocations=list_of(container))),
+        cpuDetail=map_of(record(numa=COUNT, socket=COUNT, core=COUNT)),
+        podAllocations=list_of(record(name=TEXT, namespace=TEXT, uid=TEXT, containerAllocations=list_of(container))),
     )
     return definition(
         "nodeinfo.volcano.sh/v1alpha1",

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from pumice.api import wire
+from pumice.api.command import CLOSE_QUEUE, OPEN_QUEUE
+from pumice.api.job import Action
 from pumice.api.wire import Json
 from pumice.install.crds.job_spec import JOB_SPEC, update_rules
 from pumice.install.crds.schema import (
     AGE,
     ANY_OBJECT,
     COUNT,
+    DNS_NAME,
     EMBEDDED_METADATA,
     FLAG,
     TEXT,
     TEXTS,
     TIME,
     about,
+    cel_list,
     checked,
     column,
     definition,
@@ -29,7 +34,7 @@ from pumice.install.crds.schema import (
 
 _BATCH = "batch.volcano.sh/v1alpha1"
 _FLOW = "flow.volcano.sh/v1alpha1"
-_MOST_FLOWS = 256
+_MOST_FLOWS = 1000
 _STATE = open_record(**each(TEXT, "phase reason message"), lastTransitionTime=TIME)
 
 
@@ -66,11 +71,11 @@ def cron_job() -> Json:
         required="schedule jobTemplate",
         schedule=checked(
             about(text(1024) | {"minLength": 1}, "In cron's format."),
-            rule("!self.contains('TZ')", "cannot use TZ or CRON_TZ in schedule, use timeZone field instead"),
+            rule("!self.contains('TZ')", "cannot use TZ or CRON_TZ in schedule: use timeZone"),
         ),
         timeZone=checked(
             about(text(256) | {"minLength": 1}, "Such as Europe/Paris."),
-            rule("self.lowerAscii() != 'local'", "timeZone must be an explicit time zone, such as Europe/Paris"),
+            rule("self.lowerAscii() != 'local'", "expected a time zone such as Europe/Paris or UTC"),
         ),
         concurrencyPolicy=about(one_of("Allow", "Forbid", "Replace"), "If a run is still going.", default="Allow"),
         suspend=about(FLAG, "Starts no more runs.", default=False),
@@ -82,7 +87,7 @@ def cron_job() -> Json:
     status = open_record(active=list_of(ANY_OBJECT), lastScheduleTime=TIME, lastSuccessfulTime=TIME)
     schema = checked(
         about(record(required="spec", spec=spec, status=status), "Makes a Job on a schedule."),
-        rule("size(self.metadata.name) <= 52", "a CronJob's name must be no more than 52 characters"),
+        rule("size(self.metadata.name) <= 52", "the name must be no more than 52 characters"),
     )
     columns = [
         column("Schedule", "spec.schedule"),
@@ -102,24 +107,24 @@ def job_template() -> Json:
 
 
 def job_flow() -> Json:
-    name = text(253) | {"minLength": 1}
     flow = checked(
         record(
             required="name",
-            name=about(name, "A JobTemplate."),
+            name=about(DNS_NAME, "A JobTemplate."),
             dependsOn=record(
-                targets=about(list_of(name, most=_MOST_FLOWS), "Flows that must complete first."), probe=ANY_OBJECT
+                targets=about(list_of(DNS_NAME, most=_MOST_FLOWS), "Flows that must complete first."), probe=ANY_OBJECT
             ),
             patch=record(jobSpec=ANY_OBJECT),
         ),
         rule(
             "!has(self.dependsOn) || !has(self.dependsOn.targets) || !(self.name in self.dependsOn.targets)",
-            "the flows do not form a directed acyclic graph (DAG): one depends on itself",
+            "the flows are not a DAG, as they form a cycle",
             at="dependsOn",
         ),
     )
     spec = record(
-        flows=list_of(flow, most=_MOST_FLOWS),
+        flows=list_of(flow, most=_MOST_FLOWS)
+        | {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]},
         jobRetainPolicy=about(one_of("retain", "delete"), "What becomes of the Jobs once all have completed."),
     )
     lists = each(TEXTS, "pendingJobs runningJobs completedJobs failedJobs terminatedJobs unKnowJobs")
@@ -131,7 +136,20 @@ def job_flow() -> Json:
 def command() -> Json:
     names = "apiVersion kind name uid"
     target = record(required=names, **each(TEXT, names), **each(FLAG, "controller blockOwnerDeletion"))
-    schema = about(record(**each(TEXT, "action reason message"), target=target), "Acts once on a Job or a Queue.")
+    actions: dict[str, list[str]] = {"Job": list(Action), "Queue": [OPEN_QUEUE, CLOSE_QUEUE]}
+    schema = checked(
+        record(required="action target", **each(TEXT, "action reason message"), target=target),
+        rule(f"self.target.kind in {cel_list(actions)}", "expected Job or Queue", at="target.kind"),
+        *(
+            rule(
+                f"self.target.kind != '{kind}' || self.action in {cel_list(its)}",
+                f"expected {wire.one_of(its)}",
+                at="action",
+            )
+            for kind, its in actions.items()
+        ),
+    )
+    schema = about(schema, "Acts once on a Job or a Queue.")
     columns = [column("Action", "action"), column("Kind", "target.kind"), column("Target", "target.name"), AGE]
     return definition(
         "bus.volcano.sh/v1alpha1", "Command", "commands", schema, columns=columns, status_subresource=False
