@@ -2,11 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint format bench
+.PHONY: demo demo-live chart test lint format bench
 
 demo: $(INSTALLED)
 	$(BIN)/pumice simulate -f examples/gpu-cluster
 	$(BIN)/pumice explain -f examples/gpu-cluster
+
+# ARGS go to `pumice run`.
+demo-live: $(INSTALLED)
+	@exec $(BIN)/python -m testbed.demo $(ARGS)
+
+# After a change to src/pumice/install or to src/pumice/live/access.py.
+chart: $(INSTALLED)
+	rm -rf deploy/chart
+	$(BIN)/python -m pumice.install.chart deploy/chart
 
 test: lint
 	$(BIN)/pytest -q -n 2

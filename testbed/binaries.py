@@ -1,4 +1,4 @@
-"""Where etcd, kube-apiserver, kube-scheduler, kube-controller-manager and kubectl come from.
+"""Where etcd, kube-apiserver, kube-scheduler, kube-controller-manager, kubectl and helm come from.
 
 They are taken from the folder in KUBE_BIN. Without that, they are installed from conda-forge into the user's cache.
 """
@@ -11,6 +11,7 @@ from pathlib import Path
 
 KUBERNETES = "1.34.3"
 _PACKAGES = (f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={KUBERNETES}", "etcd")
+_HELM = "4.2.0"
 
 
 class SetupError(Exception):
@@ -23,35 +24,39 @@ class Unavailable(SetupError):
 
 def binary(name: str) -> str:
     given = os.environ.get("KUBE_BIN")
-    path = (Path(given).resolve() if given else _installed() / "bin") / name
+    if name == "helm" and not (given and Path(given, name).exists()):  # apart, since only the chart's tests need it
+        folder = _installed(f"helm-{_HELM}", (f"kubernetes-helm=={_HELM}",))
+    else:
+        folder = Path(given).resolve() if given else _installed(f"kubernetes-{KUBERNETES}", _PACKAGES)
+    path = folder / name
     if not os.access(path, os.X_OK):
         raise SetupError(f"{path} is not a program: set KUBE_BIN to a folder that has {name}")
     return str(path)
 
 
-def _installed() -> Path:
+def _installed(title: str, packages: tuple[str, ...]) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pumice"
-    prefix = cache / f"kubernetes-{KUBERNETES}"
+    prefix = cache / title
     whole = prefix / "installed"
     cache.mkdir(parents=True, exist_ok=True)
     with open(cache / "install.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # test workers start together
         if not whole.exists():
-            print(f"Installing Kubernetes {KUBERNETES} and etcd from conda-forge into {prefix}", file=sys.stderr)
+            print(f"Installing {', '.join(packages)} from conda-forge into {prefix}", file=sys.stderr)
             try:
-                asyncio.run(_install(prefix, cache / "conda"))
+                asyncio.run(_install(packages, prefix, cache / "conda"))
             except Exception as error:  # rattler's errors have no base class of their own
-                raise Unavailable(f"could not install Kubernetes, so set KUBE_BIN: {error}") from error
+                raise Unavailable(f"could not install {title}, so set KUBE_BIN: {error}") from error
             whole.touch()
-    return prefix
+    return prefix / "bin"
 
 
-async def _install(prefix: Path, downloads: Path) -> None:
+async def _install(packages: tuple[str, ...], prefix: Path, downloads: Path) -> None:
     import rattler
 
     records = await rattler.solve(
         ["conda-forge"],
-        _PACKAGES,
+        packages,
         gateway=rattler.Gateway(cache_dir=downloads),
         virtual_packages=rattler.VirtualPackage.detect(),
     )

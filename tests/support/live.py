@@ -22,7 +22,7 @@ from testbed.control_plane import ControlPlane
 from testbed.kubelets import Kubelets
 from testbed.proxy import FaultProxy
 
-NO_CONTROL_PLANE = "there is no Kubernetes control plane to test on"
+_UNAVAILABLE = "the test bed cannot be had here"
 
 
 def eventually(probe, *, seconds=60):
@@ -40,12 +40,12 @@ def program(name):
         return binary(name)
     except Unavailable as error:
         give_up = pytest.fail if os.environ.get("CI", "").lower() in ("true", "1") else pytest.skip
-        return give_up(f"{NO_CONTROL_PLANE}: {error}")
+        return give_up(f"{_UNAVAILABLE}: {error}")
 
 
 def pytest_terminal_summary(terminalreporter):
     reasons = [report.longrepr[2] for report in terminalreporter.stats.get("skipped", ())]
-    if missed := [reason.removeprefix("Skipped: ") for reason in reasons if NO_CONTROL_PLANE in reason]:
+    if missed := [reason.removeprefix("Skipped: ") for reason in reasons if _UNAVAILABLE in reason]:
         terminalreporter.write_line(f"{len(missed)} live tests DID NOT RUN, since {missed[0]}", yellow=True, bold=True)
 
 

@@ -1,0 +1,7 @@
+# Written by `make chart` from src/pumice/install. Change that, not this.
+apiVersion: v2
+name: pumice
+description: A Kubernetes scheduler for batch and AI work that runs offline on files as it does live
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: '>=1.30.0-0'

@@ -1,0 +1,217 @@
+# Written by `make chart` from src/pumice/install. Change that, not this.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: pumice
+  namespace: '{{ .Release.Namespace }}'
+  labels:
+    app.kubernetes.io/name: pumice
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pumice-scheduler
+  labels:
+    app.kubernetes.io/name: pumice
+rules:
+- apiGroups:
+  - ''
+  resources:
+  - namespaces
+  - nodes
+  - replicationcontrollers
+  - services
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - pods/binding
+  verbs:
+  - create
+- apiGroups:
+  - ''
+  resources:
+  - pods/status
+  verbs:
+  - patch
+- apiGroups:
+  - apps
+  resources:
+  - replicasets
+  - statefulsets
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - events.k8s.io
+  resources:
+  - events
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - scheduling.k8s.io
+  resources:
+  - priorityclasses
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - podgroups
+  verbs:
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - scheduling.x-k8s.io
+  resources:
+  - podgroups
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - scheduling.x-k8s.io
+  resources:
+  - podgroups/status
+  verbs:
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: pumice-scheduler
+  labels:
+    app.kubernetes.io/name: pumice
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: pumice-scheduler
+subjects:
+- kind: ServiceAccount
+  name: pumice
+  namespace: '{{ .Release.Namespace }}'
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: pumice
+  namespace: '{{ .Release.Namespace }}'
+  labels:
+    app.kubernetes.io/name: pumice
+rules:
+- apiGroups:
+  - ''
+  resources:
+  - configmaps
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+  - get
+  - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: pumice
+  namespace: '{{ .Release.Namespace }}'
+  labels:
+    app.kubernetes.io/name: pumice
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: pumice
+subjects:
+- kind: ServiceAccount
+  name: pumice
+  namespace: '{{ .Release.Namespace }}'
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: pumice-leader-election
+  labels:
+    app.kubernetes.io/name: pumice
+spec:
+  priorityLevelConfiguration:
+    name: leader-election
+  matchingPrecedence: 200
+  distinguisherMethod:
+    type: ByUser
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount:
+        name: pumice
+        namespace: '{{ .Release.Namespace }}'
+    resourceRules:
+    - verbs:
+      - '*'
+      apiGroups:
+      - coordination.k8s.io
+      resources:
+      - leases
+      namespaces:
+      - '{{ .Release.Namespace }}'
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: pumice
+  labels:
+    app.kubernetes.io/name: pumice
+spec:
+  priorityLevelConfiguration:
+    name: workload-high
+  matchingPrecedence: 800
+  distinguisherMethod:
+    type: ByNamespace
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount:
+        name: pumice
+        namespace: '{{ .Release.Namespace }}'
+    resourceRules:
+    - verbs:
+      - '*'
+      apiGroups:
+      - '*'
+      resources:
+      - '*'
+      namespaces:
+      - '*'
+      clusterScope: true
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: pumice
+  labels:
+    app.kubernetes.io/name: pumice
+value: 1000000000

@@ -1,0 +1,108 @@
+"""The Helm chart: the objects of `installation`, with Helm's expressions in place of what a user may set.
+
+`python -m pumice.install.chart FOLDER` writes it.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+import textwrap
+from importlib.metadata import metadata
+from pathlib import Path
+
+from pumice.api.wire import Json
+from pumice.install.crds import definitions
+from pumice.install.installation import NAME, Installation, default_image
+from pumice.install.rendering import render
+
+_HEADER = "# Written by `make chart` from src/pumice/install. Change that, not this.\n"
+_MORE_ARGUMENTS = """\
+{{- if not .Values.controllers }}
+- --no-controllers
+{{- end }}
+{{- range .Values.extraArgs }}
+- {{ toJson . }}
+{{- end }}
+"""
+_OBJECT: Json = {"type": "object"}
+_OBJECTS: Json = {"type": "array", "items": _OBJECT}
+_VALUES: dict[str, tuple[str, Json]] = {
+    "image": ("Built from the Dockerfile.", {"type": "string", "minLength": 1}),
+    "imagePullSecrets": ("As in a pod.", _OBJECTS),
+    "replicas": ("One leads, and the others stand by.", {"type": "integer", "minimum": 0}),
+    "controllers": ("False leaves Jobs to an existing Volcano.", {"type": "boolean"}),
+    "config": ("Each configuration's text, by file name.", _OBJECT | {"additionalProperties": {"type": "string"}}),
+    "extraArgs": ("More flags for `pumice run`.", {"type": "array", "items": {"type": "string"}}),
+    "resources": ("As in a container.", _OBJECT),
+    "nodeSelector": ("As in a pod.", _OBJECT),
+    "tolerations": ("As in a pod.", _OBJECTS),
+}
+
+
+def chart_files() -> dict[str, str]:
+    installation = Installation("{{ .Release.Namespace }}", default_image())
+    values: Json = {"controllers": True, "extraArgs": []}
+
+    def expose(parent: Json, field: str, absent: object = None, *, name: str = "") -> None:
+        values[name or field] = parent.get(field, absent)
+        parent[field] = f"VALUE({name or field})"
+
+    config_map, deployment = installation.config_map(), installation.deployment()
+    pod = deployment["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    expose(config_map, "data", {}, name="config")
+    expose(deployment["spec"], "replicas")
+    expose(container, "image")
+    expose(container, "resources")
+    expose(pod, "imagePullSecrets", [])
+    expose(pod, "nodeSelector", {})
+    expose(pod, "tolerations", [])
+    container["args"].append("MORE_ARGUMENTS")
+
+    controller_rights = render(installation.controller_rights())
+    files = {
+        "Chart.yaml": _document(_description()),
+        "values.yaml": "".join(f"\n# {why}\n{_document({name: values[name]})}" for name, (why, _) in _VALUES.items()),
+        "templates/scheduler-rights.yaml": render(installation.scheduler_rights()),
+        "templates/controller-rights.yaml": f"{{{{- if .Values.controllers }}}}\n{controller_rights}{{{{- end }}}}\n",
+        "templates/config-map.yaml": _template(config_map),
+        "templates/deployment.yaml": _template(deployment),
+        **{f"crds/{each['metadata']['name']}.yaml": _document(each) for each in definitions()},
+    }
+    return {name: _HEADER + text for name, text in files.items()} | {"values.schema.json": _values_schema()}
+
+
+def _description() -> Json:
+    package = metadata(NAME)
+    return {
+        "apiVersion": "v2",
+        "name": NAME,
+        "description": package["Summary"],
+        "version": package["Version"],
+        "appVersion": package["Version"],
+        "kubeVersion": ">=1.30.0-0",  # for CEL's optional fields and `format`
+    }
+
+
+def _values_schema() -> str:
+    """With it, Helm refuses a misspelt value. It adds `global` itself when the chart is part of another."""
+    known = {name: schema for name, (_, schema) in _VALUES.items()} | {"global": _OBJECT}
+    return json.dumps(_OBJECT | {"additionalProperties": False, "properties": known}, indent=2) + "\n"
+
+
+def _document(value: Json) -> str:
+    return render([value]).removeprefix("---\n")
+
+
+def _template(manifest: Json) -> str:
+    text = re.sub(r"VALUE\((\w+)\)", r"{{ toJson .Values.\1 }}", _document(manifest))
+    return re.sub(r"( *)- MORE_ARGUMENTS\n", lambda found: textwrap.indent(_MORE_ARGUMENTS, found[1]), text)
+
+
+if __name__ == "__main__":
+    for name, text in chart_files().items():
+        path = Path(sys.argv[1], name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
