@@ -22,7 +22,7 @@ from yarl import URL
 
 from pumice.api.objects import Kind
 from pumice.api.wire import Json, Wire
-from pumice.live.credentials import Credentials, CredentialsError, Proof
+from pumice.live.credentials import Credentials, Proof
 from pumice.live.direct import CONNECT_SECONDS, Answer, DirectConnections, NotSentError
 from pumice.live.kubeconfig import Endpoint
 
@@ -140,7 +140,7 @@ class Client:
         """One request, which is not repeated."""
         data = None if body is None else msgspec.json.encode(body)
         if data is not None and self._proxy is None and accept == JSON:
-            proof = await self._proof()
+            proof = await self._credentials.current()
             try:
                 answer = await self._direct.send(proof, method, path, content_type, data, seconds)
             except OSError as error:
@@ -197,7 +197,7 @@ class Client:
     async def _response(
         self, method: str, path: str, data: bytes | None, headers: Mapping[str, str], timeout: aiohttp.ClientTimeout
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        proof = await self._proof()
+        proof = await self._credentials.current()
         try:
             async with self._session.request(
                 method,
@@ -217,12 +217,6 @@ class Client:
         except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
             unsent = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
             raise self._silence(error, sent=not unsent) from None
-
-    async def _proof(self) -> Proof:
-        try:
-            return await self._credentials.current()
-        except CredentialsError as error:
-            raise ApiError(0, str(error), sent=False) from None
 
     def _refusal(self, proof: Proof, answer: Answer) -> ApiError:
         status, wait, body = answer

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import logging
 import math
 import os
 import ssl
@@ -21,8 +22,12 @@ from pumice.api.errors import FieldError
 from pumice.api.times import parse_time
 from pumice.api.wire import Json, Wire, read
 from pumice.live.kubeconfig import Endpoint, Plugin, Server, User
+from pumice.live.logs import about
+
+_log = logging.getLogger(__name__)
 
 _REREAD_SECONDS = 60
+_RETRY_SECONDS = 5
 _EXPIRY_MARGIN_SECONDS = 10
 _SHORTEST_LIFE_SECONDS = 1  # so that a server that refuses everything does not have a plugin run for each request
 _PLUGIN_SECONDS = 120
@@ -62,7 +67,7 @@ class Credentials:
         if time.monotonic() >= self._expires:
             async with self._lock:
                 if time.monotonic() >= self._expires:
-                    self._proof, life = await asyncio.to_thread(self._load)
+                    life = await self._renew()
                     self._loaded = time.monotonic()
                     self._expires = self._loaded + max(life, _SHORTEST_LIFE_SECONDS)
         assert self._proof is not None
@@ -72,6 +77,16 @@ class Credentials:
         """The server answered 401."""
         if proof is self._proof:
             self._expires = min(self._expires, self._loaded + _SHORTEST_LIFE_SECONDS)
+
+    async def _renew(self) -> float:
+        try:
+            self._proof, life = await asyncio.to_thread(self._load)
+        except CredentialsError as error:
+            if self._proof is None:
+                raise
+            _log.warning("the credentials cannot be renewed, and the old ones stay", extra=about(error=str(error)))
+            return _RETRY_SECONDS
+        return life
 
     def _load(self) -> tuple[Proof, float]:
         server, user = self._endpoint.server, self._endpoint.user

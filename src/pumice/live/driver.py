@@ -64,7 +64,6 @@ class Driver:
         self._wants_rebuild = False
         self._rebuilt_at = -math.inf
         self._reported_at = -math.inf
-        self._has_news = False  # something may have happened since the last report
 
     @property
     def is_current(self) -> bool:
@@ -104,7 +103,7 @@ class Driver:
         while True:
             await self._rest(self._step() if self.is_current else None)
 
-    def _step(self) -> float | None:
+    def _step(self) -> float:
         """Does a slice of work, and returns how long to rest if nothing happens."""
         supervisor = self.supervisor
         if self._wants_rebuild or not supervisor.is_sound:
@@ -113,7 +112,7 @@ class Driver:
                 return pause
             self.outbox.drop_all_but_bindings()
             supervisor.rebuild()
-            self._wants_rebuild, self._rebuilt_at, self._has_news = False, time.monotonic(), True
+            self._wants_rebuild, self._rebuilt_at = False, time.monotonic()
             return 0
         engine = supervisor.engine
         wake = engine.next_wake
@@ -127,8 +126,7 @@ class Driver:
         if engine.busy:
             return _HELD_UP_SECONDS if self._is_held_up else 0
         wake = engine.next_wake
-        rest = min(report_in, math.inf if wake is None else wake - time.time())
-        return None if rest == math.inf else rest
+        return report_in if wake is None else min(report_in, wake - time.time())
 
     def _decide(self) -> None:
         supervisor, began = self.supervisor, time.monotonic()
@@ -140,20 +138,17 @@ class Driver:
             if not limit or spent > _SLICE_SECONDS or not supervisor.is_sound or not supervisor.engine.busy:
                 break
         self.tally.slices.observe(1000 * spent)
-        self._has_news = True
 
     def _report(self) -> float:
         """Reports if it is time to, and returns in how many seconds it will be."""
-        if not self._has_news:
-            return math.inf
         is_busy = self.supervisor.engine.busy or self.outbox.bindings.queue or self.outbox.bindings.in_flight
         due_in = self._reported_at + (_BUSY_REPORT_SECONDS if is_busy else _REPORT_SECONDS) - time.monotonic()
         if due_in > 0:
             return min(due_in, _REPORT_SECONDS)
         for effect in self.supervisor.report(time.time()):
             self._submit(effect, urgent=False)
-        self._reported_at, self._has_news = time.monotonic(), False
-        return math.inf
+        self._reported_at = time.monotonic()
+        return _REPORT_SECONDS
 
     def _can_bind(self, most_queued: int) -> bool:
         bindings = self.outbox.bindings
@@ -175,6 +170,9 @@ class Driver:
         effect = write.effect
         if (seconds := int(min(self._seconds_to_write(), LONGEST_WRITE_SECONDS))) <= 0:
             return Again(1, "the lease has run out")
+        if not isinstance(effect, Bind) and not self.is_current:
+            # A server that is starting refuses everything for a moment, and a refusal would be taken as final.
+            return Again(_HELD_UP_SECONDS, "a watch is down")
         condition: Object | None = effect.pod if isinstance(effect, MarkWaiting) else None
         if isinstance(effect, Patch) and effect.if_unchanged:
             condition = effect.target
@@ -191,7 +189,6 @@ class Driver:
         self.tally.count(effect, outcome.failure if isinstance(outcome, Failed) else None)
         if not isinstance(effect, Announce):
             self.supervisor.ended(effect, outcome)
-            self._has_news = True
         if event := _event_about(effect, outcome):
             self.outbox.add(event)
         if isinstance(outcome, Failed):

@@ -125,6 +125,8 @@ class Supervisor:
     def _as_shown(self, obj: Object) -> Object | None:
         if obj.uid in self.set_aside:
             return None
+        if obj.kind is NODE and any(getattr(each, "node_name", "") == obj.name for each in self.set_aside.values()):
+            return None  # the room that the pod takes is not counted, so nothing more may go there
         if isinstance(obj, Unreadable):
             return obj.remains
         if obj.uid in self._inherited and isinstance(obj, Pod):
@@ -140,10 +142,7 @@ class Supervisor:
         if culprit is None:
             return
         culprits = [culprit]
-        if isinstance(culprit, Pod) and culprit.node_name:
-            # Its room can no longer be counted, so nothing more may go to its node.
-            culprits += [each for each in self._objects() if each.kind is NODE and each.name == culprit.node_name]
-        elif isinstance(culprit, Pod):
+        if isinstance(culprit, Pod) and not culprit.node_name:
             pods = (each for each in self._objects() if isinstance(each, Pod) and self._can_spare(each))
             culprits = [pod for pod in pods if same_template(pod, culprit)] or culprits
         for each in culprits:

@@ -1,0 +1,71 @@
+import json
+
+import pytest
+
+from pumice.api.errors import InputError
+from pumice.live.kubeconfig import find_endpoint, in_cluster
+
+
+def write(path, *, current="main", cluster=None, user=None, namespace=None):
+    context = {"cluster": "c", "user": "u", "namespace": namespace}
+    document = {
+        "current-context": current,
+        "clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:6443"} | (cluster or {})}],
+        "users": [{"name": "u", "user": user or {}}, {"name": "unused", "user": {"token": 5}}],
+        "contexts": [{"name": current or "main", "context": context}],
+    }
+    path.write_text(json.dumps(document))
+    return str(path)
+
+
+def test_the_first_file_to_set_a_name_wins(tmp_path):
+    first = write(tmp_path / "first", current="", user={"token": "first"})
+    second = write(tmp_path / "second", current="other", user={"token": "second"}, namespace="ml")
+    environment = {"KUBECONFIG": f"{tmp_path / 'absent'}:{first}:{second}"}
+
+    endpoint = find_endpoint(environment=environment)
+
+    assert (endpoint.user.token, endpoint.namespace) == ("first", "ml")
+    assert find_endpoint(context="main", environment=environment).namespace == "default"
+
+
+def test_paths_are_relative_to_the_file(tmp_path):
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "bin/login"}
+    user = {"tokenFile": "token", "client-key": "/keys/key", "exec": plugin}
+
+    endpoint = find_endpoint(write(tmp_path / "config", cluster={"certificate-authority": "ca.crt"}, user=user))
+
+    assert endpoint.server.certificate_authority == f"{tmp_path}/ca.crt"
+    assert (endpoint.user.token_file, endpoint.user.client_key) == (f"{tmp_path}/token", "/keys/key")
+    assert endpoint.user.exec.command == f"{tmp_path}/bin/login"
+
+
+@pytest.mark.parametrize(("host", "server"), [("127.0.0.1", "https://127.0.0.1:443"), ("::1", "https://[::1]:443")])
+def test_in_a_pod(tmp_path, host, server):
+    (tmp_path / "namespace").write_text("pumice-system\n")
+
+    endpoint = in_cluster({"KUBERNETES_SERVICE_HOST": host, "KUBERNETES_SERVICE_PORT": "443"}, tmp_path)
+
+    assert (endpoint.server.server, endpoint.namespace) == (server, "pumice-system")
+    assert endpoint.user.token_file == f"{tmp_path}/token"
+
+
+@pytest.mark.parametrize(
+    ("fields", "context", "complaint"),
+    [
+        ({"current": ""}, None, "current-context: is not set: give --context"),
+        ({}, "prod", "contexts: has no context 'prod' (it has 'main')"),
+        ({"cluster": {"server": ""}}, None, "cluster 'c': server: expected an http:// or https:// address"),
+        ({"cluster": {"proxy-url": "socks5://127.0.0.1:1"}}, None, "cluster 'c': proxy-url: expected an http://"),
+        ({"user": {"auth-provider": {"name": "gcp"}}}, None, "user 'u': auth-provider: is not supported"),
+        ({"user": {"token": 123456}}, None, "user 'u': token: expected a string"),
+    ],
+)
+def test_a_fault_is_named_and_no_secret_is_shown(tmp_path, fields, context, complaint):
+    path = write(tmp_path / "config", **fields)
+
+    with pytest.raises(InputError) as raised:
+        find_endpoint(path, context)
+
+    assert str(raised.value).startswith(f"{path}: {complaint}")
+    assert "123456" not in str(raised.value)

@@ -1,0 +1,97 @@
+"""An engine is replaced, after a fault or for a new policy, without freeing room that a binding may yet take."""
+
+from itertools import count
+
+import pytest
+
+from pumice.api.effects import Bind, Failure
+from pumice.engine import Engine
+from pumice.live.supervisor import Supervisor
+from pumice.live.writes import Failed
+from tests.support.driver import decoded
+from tests.support.manifests import gang, node, pod
+from tests.support.spies import AttemptSpy, with_spy
+
+
+@pytest.fixture
+def break_on_poison():
+    """Makes a method fail for a pod that is labelled so. That ends before the engines' promises are checked."""
+    with pytest.MonkeyPatch.context() as patch:
+
+        def sabotage(owner, name):
+            method = getattr(owner, name)
+
+            def faulty(self, obj):
+                if obj.labels.get("kind") == "poison":
+                    raise RuntimeError("a bug")
+                return method(self, obj)
+
+            patch.setattr(owner, name, faulty)
+
+        yield sabotage
+
+
+class Bench:
+    def __init__(self, *manifests):
+        self.objects, self.events, self._versions = {}, [], count(1)
+        self.supervisor = Supervisor(lambda: Engine(with_spy(AttemptSpy, [])), self.objects.values, self.events.append)
+        for manifest in manifests:
+            self.put(manifest)
+
+    def put(self, manifest):
+        uid = f"{manifest['kind']}-{manifest['metadata']['name']}"
+        manifest["metadata"] |= {"uid": uid, "resourceVersion": str(next(self._versions))}
+        old, self.objects[uid] = self.objects.get(uid), decoded(manifest)
+        self.supervisor.changed(old, self.objects[uid])
+
+    def binds(self):
+        effects = []
+        for _ in range(10):
+            if not self.supervisor.is_sound:
+                self.supervisor.rebuild()
+            effects += self.supervisor.run(0, 100)
+        return {effect.pod.name: effect for effect in effects if isinstance(effect, Bind)}
+
+
+def test_a_new_engine_holds_the_room_of_a_binding_until_it_fails():
+    bench = Bench(node("n1", 1), pod("first"))
+    in_flight = bench.binds()["first"]
+
+    bench.supervisor.rebuild()
+    bench.put(pod("urgent", priority=10))
+    bench.put(pod("first", labels={"edited": "meanwhile"}))
+    assert not bench.binds()
+
+    bench.supervisor.ended(in_flight, Failed(Failure.REFUSED, ""))
+    assert bench.binds().keys() == {"urgent"}
+    bench.put(node("n2", 1))
+    assert bench.binds()["first"].pod.labels == {"edited": "meanwhile"}
+
+
+@pytest.mark.parametrize("is_gang", [False, True], ids=["lone pods", "a gang"])
+def test_pods_that_make_the_engine_fail_are_set_aside_until_they_change(break_on_poison, is_gang):
+    break_on_poison(AttemptSpy, "ask")
+    labels = {"kind": "poison"}
+    poison = gang("m", 3, labels=labels) if is_gang else [pod(f"m-{index}", labels=labels) for index in range(3)]
+    bench = Bench(node("n1", 8), pod("a"), *poison, pod("z"))
+
+    assert bench.binds().keys() == {"a", "z"}
+    assert [(each.target.name, each.reason) for each in bench.events] == [
+        (f"m-{i}", "SchedulerError") for i in range(3)
+    ]
+    assert bench.supervisor.faults == 1
+
+    for manifest in poison[-3:]:
+        bench.put(manifest | {"metadata": manifest["metadata"] | {"labels": {}}})
+    assert bench.binds().keys() == {"m-0", "m-1", "m-2"}
+
+
+def test_nothing_goes_to_a_node_with_a_pod_that_cannot_be_counted(break_on_poison):
+    break_on_poison(Engine, "observe")
+    bench = Bench(node("n1", 8), node("n2", 1), pod("odd", 8, nodeName="n1", labels={"kind": "poison"}), pod("a"))
+    assert bench.binds()["a"].node == "n2"
+
+    bench.put(node("n1", 8))
+    bench.put(pod("b"))
+
+    assert not bench.binds()
