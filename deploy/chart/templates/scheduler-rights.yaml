@@ -68,6 +68,29 @@ rules:
   - create
   - patch
 - apiGroups:
+  - resource.k8s.io
+  resources:
+  - deviceclasses
+  - resourceslices
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaims
+  verbs:
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaims/binding
+  - resourceclaims/status
+  verbs:
+  - patch
+- apiGroups:
   - scheduling.k8s.io
   resources:
   - priorityclasses
