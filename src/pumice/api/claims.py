@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -22,6 +23,25 @@ class PodClaim(Struct, frozen=True, gc=False):
     name: str
     key: str  # of its ResourceClaim; empty until one has been made from the template
     template: str
+
+
+class WirePodClaim(Wire, frozen=True):
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
+def pod_claims(
+    namespace: str, listed: Iterable[WirePodClaim], statuses: Iterable[WirePodClaim]
+) -> tuple[PodClaim, ...]:
+    """A status that names no claim says that none is needed."""
+    made = {status.name: status.resource_claim_name for status in statuses}
+    names = ((entry, entry.resource_claim_name or made.get(entry.name)) for entry in listed)
+    return tuple(
+        PodClaim(entry.name, f"{namespace}/{name}" if name else "", entry.resource_claim_template_name)
+        for entry, name in names
+        if name != ""
+    )
 
 
 class Expression(Wire, frozen=True):

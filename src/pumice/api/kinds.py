@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
+from pumice.api.claims import ClaimBody, ClaimTemplateBody, DeviceClassBody, SliceBody
 from pumice.api.command import CommandBody
 from pumice.api.config_map import ConfigMapBody
 from pumice.api.core import LimitRangeBody, Opaque, PlainSelecting, PriorityClassBody, RuntimeClassBody
@@ -50,6 +51,12 @@ CONFIG_MAP = _kind("v1", "ConfigMap", "configmaps", ConfigMapBody, status=False)
 SECRET = _kind("v1", "Secret", "secrets", Opaque, status=False)
 PERSISTENT_VOLUME_CLAIM = _kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims", Opaque)
 NETWORK_POLICY = _kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies", Opaque, status=False)
+
+_DRA = "resource.k8s.io/v1"
+DEVICE_CLASS = _kind(_DRA, "DeviceClass", "deviceclasses", DeviceClassBody, namespaced=False, status=False)
+RESOURCE_SLICE = _kind(_DRA, "ResourceSlice", "resourceslices", SliceBody, namespaced=False, status=False)
+RESOURCE_CLAIM = _kind(_DRA, "ResourceClaim", "resourceclaims", ClaimBody)
+CLAIM_TEMPLATE = _kind(_DRA, "ResourceClaimTemplate", "resourceclaimtemplates", ClaimTemplateBody, status=False)
 
 JOB = _kind("batch.volcano.sh/v1alpha1", "Job", "jobs", JobBody)
 CRON_JOB = _kind("batch.volcano.sh/v1alpha1", "CronJob", "cronjobs", CronJobBody)

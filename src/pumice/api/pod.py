@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from pumice.api.claims import PodClaim
 from pumice.api.constraints import PodTerms, PreferredNodes, RequiredNodes, Spread, Tolerations
 from pumice.api.objects import Object
 from pumice.api.requests import Container, Requests
@@ -38,6 +39,7 @@ class PodSpec(Struct, frozen=True, gc=False, kw_only=True):
     terms: PodTerms | None
     hard_spread: tuple[Spread, ...]
     soft_spread: tuple[Spread, ...]
+    claims: tuple[PodClaim, ...] = ()  # they belong to the pod, so one that has any shares its spec with no other
 
 
 class PodCondition(Struct, frozen=True, gc=False):

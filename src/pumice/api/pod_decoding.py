@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from pumice.api.claims import WirePodClaim, pod_claims
 from pumice.api.constraints import PodTerms, RequiredNodes, Spread, Toleration, Tolerations, WireAffinity, WireSpread
 from pumice.api.errors import FieldError
 from pumice.api.pod import HostPort, PodCondition, PodSpec, PodStatus
@@ -42,6 +43,7 @@ class WirePodSpec(Wire, frozen=True):
     node_selector: dict[str, str] = {}
     affinity: WireAffinity = WireAffinity()
     topology_spread_constraints: tuple[WireSpread, ...] = ()
+    resource_claims: tuple[WirePodClaim, ...] = ()
 
 
 class _Terminated(Wire, frozen=True):
@@ -75,6 +77,7 @@ class WirePodStatus(Wire, frozen=True):
     conditions: tuple[_Condition, ...] = ()
     container_statuses: tuple[_ContainerStatus, ...] = ()
     init_container_statuses: tuple[_ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[WirePodClaim, ...] = ()
 
 
 def decode_pod_parts(spec_json: bytes, status_json: bytes, namespace: str) -> tuple[PodSpec, str, int, PodStatus]:
@@ -83,6 +86,8 @@ def decode_pod_parts(spec_json: bytes, status_json: bytes, namespace: str) -> tu
     status, given_status = _decode_status(status_json)
     if given_status.container_statuses or given_status.init_container_statuses:
         spec = _resized(spec, given, given_status)
+    if given.resource_claims:
+        spec = replace(spec, claims=pod_claims(namespace, given.resource_claims, given_status.resource_claim_statuses))
     return spec, node_name, given.priority, status
 
 

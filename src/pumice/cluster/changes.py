@@ -31,6 +31,7 @@ class Reads(IntFlag):
     NODE_CORDON = auto()
     NODE_ALLOCATABLE = auto()
     NODE_IMAGES = auto()
+    NODE_DEVICES = auto()  # those that ResourceSlices offer it, and which of them claims hold
     NODE_PODS = auto()  # the pods on that node. One more of them must never turn a rejection into a fit
     ALL_PODS = auto()  # the pods on other nodes too
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from pumice.api.kinds import NAMESPACE
@@ -37,6 +37,8 @@ class Cluster:
         self.nominees: dict[str, dict[str, Pod]] = {}  # by node name and UID: waiting pods that were promised room
         self.holders: dict[str, Callable[[Pod], Grant | None]] = {}  # by plugin: what a bound pod was granted
         self.repelling_nominees = 0  # how many of them have required anti-affinity
+        self.claimants: dict[str, dict[str, Pod]] = {}  # by a ResourceClaim's key and UID: waiting pods that name it
+        self._watchers: dict[Kind[Any], list[Callable[[Any, Any], None]]] = {}
         self._serves = serves
         self._object_logs: dict[Kind[Any], Log[ObjectChange]] = {}
         self._shared: dict[Callable[[Cluster], Any], Any] = {}
@@ -53,6 +55,17 @@ class Cluster:
 
     def object_log(self, kind: Kind[Any]) -> Log[ObjectChange]:
         return self._object_logs.setdefault(kind, Log())
+
+    def watch(self, kind: Kind[Any], watcher: Callable[[Any, Any], None]) -> None:
+        """Tells of each change as it comes, for a plugin that works out for itself which rows it touches."""
+        self._watchers.setdefault(kind, []).append(watcher)
+
+    def touch_rows(self, rows: Iterable[int], changed: Reads) -> None:
+        """Something other than a Node or a placement has changed the answers about these rows."""
+        for row in rows:
+            self.nodes.log.append((row, changed.value))
+            self.news.touch(row, changed.value)
+        self.nodes.log.trim(0)
 
     def namespace_labels(self, name: str) -> Mapping[str, str]:
         namespace = self.store.get(NAMESPACE, name)
@@ -80,6 +93,9 @@ class Cluster:
             self._release_if_unused(row)
 
     def update_object(self, kind: Kind[Any], old: Object | None, new: Object | None) -> None:
+        for watcher in self._watchers.get(kind, ()):
+            watcher(old, new)
+            self.news.context += 1
         if (log := self._object_logs.get(kind)) is not None:
             log.append((old, new))
             log.trim(len(self.store.of(kind)))
@@ -139,6 +155,9 @@ class Cluster:
     def stop_waiting(self, pod: Pod, gang: Gang | None) -> None:
         if gang is not None:
             gang.waiting.pop(pod.uid, None)
+        for claim in pod.spec.claims:
+            if self.claimants.get(claim.key, {}).pop(pod.uid, None) and not self.claimants[claim.key]:
+                del self.claimants[claim.key]
         node_name = pod.status.nominated_node
         if node_name and pod.uid in self.nominees.get(node_name, ()):
             self._count_nominee(self.nominees[node_name].pop(pod.uid), -1)
@@ -151,6 +170,8 @@ class Cluster:
     def _start_waiting(self, pod: Pod, gang: Gang | None) -> None:
         if gang is not None:
             gang.waiting[pod.uid] = pod
+        for claim in pod.spec.claims:
+            self.claimants.setdefault(claim.key, {})[pod.uid] = pod
         if pod.status.nominated_node:
             nominees = self.nominees.setdefault(pod.status.nominated_node, {})
             if pod.uid not in nominees:

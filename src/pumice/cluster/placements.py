@@ -65,6 +65,8 @@ class Placements:
         if pod.spec.terms is not None:
             self.with_terms += sign
             self._news.context += 1
+        if pod.spec.claims:  # it may share one, which has devices or not according to this pod
+            self._news.context += 1
         log, rows = self.log, self.rows  # `Log.append`, unrolled for the hottest path there is
         log.entries.append(change)
         rows.entries.append(row)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, cast
 
+from pumice.api.effects import Patch
 from pumice.api.pod import Pod
 from pumice.cluster.changes import Reads
 from pumice.cluster.columns import Mask
@@ -58,6 +59,9 @@ class Needs:
 
     def grants(self, pod: Pod, row: int) -> tuple[Grant, ...]:
         return tuple([grant for plugin, ask in self.granting if (grant := plugin.grant(ask, pod, row)) is not None])
+
+    def unblocking(self) -> list[Patch]:
+        return [write for plugin, ask in self.granting for write in plugin.unblock(ask)]
 
     def concerned_by(self, pods: Iterable[Pod]) -> bool:
         return any(plugin.concerns(ask, pod) for pod in pods for plugin, ask in self.wide)

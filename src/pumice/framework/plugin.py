@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, Generic, TypeVar
 
+from pumice.api.effects import Patch
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.cluster.changes import Reads
@@ -76,6 +77,14 @@ class Granter(Filter[Ask]):
     def holding(self, pod: Pod) -> Grant | None:
         """What a bound pod has, by the objects alone."""
         return None
+
+    def is_wide(self, ask: Ask) -> bool:
+        """Whether, whatever it `reads`, its answer to this ask depends on the pods of other nodes."""
+        return False
+
+    def unblock(self, ask: Ask) -> list[Patch]:
+        """Writes that could help a pod that has found no node. No outcome comes back."""
+        return []
 
     def prepare(self, grant: Any, binding: Binding) -> Step:
         """What must be done before any pod of the decision is bound."""

@@ -53,6 +53,9 @@ SCHEDULER = (
     Access(kinds.POD_GROUP, Detail.WHOLE, ("patch",)),
     Access(kinds.COSCHEDULING_GROUP, Detail.FIELDS, (), {"status": ("patch",)}),
     Access(kinds.POD, Detail.FIELDS, ("get",), {"binding": ("create",), "status": ("patch",)}),
+    Access(kinds.DEVICE_CLASS, Detail.FIELDS),
+    Access(kinds.RESOURCE_SLICE, Detail.FIELDS),
+    Access(kinds.RESOURCE_CLAIM, Detail.FIELDS, ("patch",), {"status": ("patch",), "binding": ("patch",)}),
     Access(EVENT, Detail.NONE, ("create", "patch")),
 )
 

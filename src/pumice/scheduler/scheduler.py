@@ -7,7 +7,7 @@ from heapq import heappop, heappush
 from typing import Any
 
 from pumice.api.effects import Bind, Effect
-from pumice.api.kinds import NODE, POD, PRIORITY_CLASS
+from pumice.api.kinds import NODE, POD, PRIORITY_CLASS, RESOURCE_CLAIM
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.cluster.cluster import Cluster
@@ -63,6 +63,9 @@ class Scheduler:
                 self.filing.gangs[gang] = None
         else:
             self.cluster.update_object(kind, old, new)
+            if kind is RESOURCE_CLAIM:
+                for pod in list(self.cluster.claimants.get((new or old).key, {}).values()):
+                    self._pod_changed(pod, pod)
             if kind is PRIORITY_CLASS:
                 self.filing.gangs |= dict.fromkeys(gang for gang in self.cluster.gangs.values() if gang.waiting)
 
@@ -111,6 +114,8 @@ class Scheduler:
             taken += 1
             if placed := self._take(turn):
                 effects += self.binder.bind(placed)
+            elif turn.line is not None:
+                effects += [write for needs in turn.line.needs for write in needs.unblocking()]
             if news.nodes or backlog.minds_every_pod:
                 self._hear_news()
             else:

@@ -19,6 +19,7 @@ from pumice.controllers.job import planned
 from pumice.engine import Engine
 from pumice.framework.policy import Policy
 from pumice.scheduler.explanation import GroupExplanation, PodExplanation
+from pumice.sim.claims import ClaimController
 from pumice.sim.script import Script
 from pumice.sim.server import ApiServer, Removed
 
@@ -79,9 +80,10 @@ class Inquiry:
                 group = self._server.create(self.plan(job)[0])
                 self._server.patch(group, {"status": {"phase": "Inqueue"}}, status=True)
         self._engine = Engine(policy, controllers=False)
-        for change in self._server.take_changes():
-            assert not isinstance(change, Removed)
-            self._engine.observe(change)
+        self._claims = ClaimController(self._server)
+        for pod in [pod for pod in self.store.of(POD).values() if pod.spec.claims and is_pending(pod)]:
+            self._server.update(self._claims.furnish(pod))
+        self._show_engine()
         self._engine.run(script.start, limit=0)  # no turns: it only learns which groups stand admitted
 
     def pending(self) -> tuple[list[Pod], list[Job]]:
@@ -126,7 +128,10 @@ class Inquiry:
         """Raises `InputError` if admission would refuse what the Job makes."""
         if job.kind is not JOB:
             return self._engine.explain_group(job)
-        return self._engine.explain_group(*self.plan(job))
+        group, pods = self.plan(job)
+        pods = [self._claims.furnish(pod) for pod in pods]
+        self._show_engine()
+        return self._engine.explain_group(group, pods)
 
     def plan(self, job: Job) -> tuple[Job, list[Pod]]:
         """A Job's PodGroup, and the pods that it has not made yet, as they would be admitted."""
@@ -166,6 +171,11 @@ class Inquiry:
         for pod in self.store.of(POD).values():
             members[group_key(pod)].append(pod)
         return members
+
+    def _show_engine(self) -> None:
+        for change in self._server.take_changes():
+            assert not isinstance(change, Removed)
+            self._engine.observe(change)
 
     def _job(self, key: str) -> Job | None:
         return next((job for kind in _JOB_KINDS if (job := self.store.get(kind, key))), None)

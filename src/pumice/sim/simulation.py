@@ -85,7 +85,8 @@ class Simulation:
 
     def _deliver(self, engine: Engine) -> None:
         observe = engine.observe
-        for change in self.world.server.take_changes():
+        changes, claims = self.world.server.take_changes(), self.world.claims
+        for change in claims.follow(changes) if claims else changes:
             if isinstance(change, Removed):
                 engine.forget(change.last)
             else:

@@ -14,6 +14,7 @@ from pumice.api.kinds import JOB, NAMESPACE, NODE, QUEUE
 from pumice.api.objects import Kind, Object, Owner, object_key
 from pumice.api.pod import Pod, PodCondition
 from pumice.sim import cues
+from pumice.sim.claims import ClaimController
 from pumice.sim.cues import DELETE_AT
 from pumice.sim.documents import NewStatus
 from pumice.sim.journal import APPEARED, GONE, REFUSED, Event
@@ -29,6 +30,7 @@ class World:
         self.errors: list[Problem] = []  # documents that admission refused for what they say
         self.server = ApiServer(script.start, script.seed, self._clear_up_after)
         self.kubelets = Kubelets(self.server, self.journal)
+        self.claims = None if ClaimController.needed_for.isdisjoint(script.kinds) else ClaimController(self.server)
         self._script = script
         self._arrivals = deque(script.arrivals)
         self._deletions: Timers[tuple[Kind[Any], str]] = Timers()
@@ -153,6 +155,8 @@ class World:
     def _delete(self, obj: Object) -> None:
         if isinstance(obj, Pod):
             self.kubelets.stop(obj)
+        elif self.claims and obj.kind is kinds.RESOURCE_CLAIM:
+            self.claims.delete(obj)
         else:
             self.server.remove(obj)
 

@@ -64,6 +64,8 @@ def check_typed_spec(spec: Spec, field: str, labels: Mapping[str, str]) -> Itera
     if spec.volumes:
         volumes = ((f"{field}.volumes[{i}].name", volume.name) for i, volume in enumerate(spec.volumes))
         yield from _check_names(volumes, DNS_LABEL)
+    if spec.resource_claims:
+        yield from _check_claims(spec, f"{field}.resourceClaims")
     if spec.node_selector:
         yield from check_labels(spec.node_selector, f"{field}.nodeSelector")
     if spec.tolerations:
@@ -97,6 +99,14 @@ def _check_containers(spec: Spec, field: str) -> Iterator[FieldError]:
         yield from _check_ports(ordinary, spec.host_network, must_match=True)
         for each in starting:  # init containers run one at a time, so they may share a port
             yield from _check_ports([each], spec.host_network, must_match=False)
+
+
+def _check_claims(spec: Spec, field: str) -> Iterator[FieldError]:
+    entries = [(f"{field}[{i}]", each) for i, each in enumerate(spec.resource_claims)]
+    yield from _check_names([(f"{place}.name", each.name) for place, each in entries], DNS_LABEL)
+    for place, each in entries:
+        if bool(each.resource_claim_name) == bool(each.resource_claim_template_name):
+            yield FieldError(place, "expected exactly one of resourceClaimName and resourceClaimTemplateName")
 
 
 def _check_ports(

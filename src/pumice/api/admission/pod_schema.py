@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from pumice.api.claims import WirePodClaim
 from pumice.api.constraints import NodeAffinity, Toleration, WireSpread, WireTerm
 from pumice.api.quantity import Quantity
 from pumice.api.requests import WireResources
@@ -88,6 +89,7 @@ class Spec(Wire, frozen=True):
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    resource_claims: tuple[WirePodClaim, ...] = ()
 
 
 class TemplateMetadata(Wire, frozen=True):

@@ -63,6 +63,7 @@ def _check_changes(old: Pod, new: Pod) -> Iterator[FieldError]:
         "spec.affinity": before.terms == after.terms,
         "spec.topologySpreadConstraints": before.hard_spread + before.soft_spread
         == after.hard_spread + after.soft_spread,
+        "spec.resourceClaims": before.claims == after.claims,
         "spec.schedulingGates": set(after.gates) <= set(before.gates),
     }
     for field, same in unchanged.items():

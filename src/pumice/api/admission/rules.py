@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from pumice.api import kinds
-from pumice.api.admission import job_makers, known_fields, queue, workloads
+from pumice.api.admission import claims, job_makers, known_fields, queue, workloads
 from pumice.api.admission.job import JOB_FIELDS, check_job, check_job_update, default_job
 from pumice.api.admission.limit_range import check_limit_range, default_limit_range
 from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, LABEL_KEY, LABEL_VALUE, Format, check_labels
@@ -135,6 +135,14 @@ RULES: Mapping[Kind[Any], Rules] = {
     ),
     kinds.RUNTIME_CLASS: Rules(fields=known_fields.RUNTIME_CLASS, check=_check_runtime_class, immutable=("handler",)),
     kinds.LIMIT_RANGE: Rules(fields=known_fields.LIMIT_RANGE, default=default_limit_range, check=check_limit_range),
+    kinds.DEVICE_CLASS: Rules(fields=claims.CLASS_FIELDS, check=claims.check_class),
+    kinds.RESOURCE_SLICE: Rules(fields=claims.SLICE_FIELDS, default=claims.default_slice, check=claims.check_slice),
+    kinds.RESOURCE_CLAIM: Rules(
+        fields=claims.CLAIM_FIELDS, default=claims.default_claim, check=claims.check_claim, immutable=("spec",)
+    ),
+    kinds.CLAIM_TEMPLATE: Rules(
+        fields=claims.TEMPLATE_FIELDS, default=claims.default_template, check=claims.check_template, immutable=("spec",)
+    ),
     kinds.JOB: Rules(fields=JOB_FIELDS, default=default_job, check=check_job, check_update=check_job_update),
     kinds.CRON_JOB: Rules(
         fields=job_makers.CRON_JOB_FIELDS, default=job_makers.default_cron_job, check=job_makers.check_cron_job

@@ -36,7 +36,7 @@ class Selector:
             raise SelectorError(_NEEDS_EXTRA) from None
         try:
             result = ENVIRONMENT.compile(expression).return_type().name()
-            self._program = ENVIRONMENT.compile(_with_empty_domains(expression))
+            self._program = ENVIRONMENT.compile(_with_empty_domains(expression), disable_check=True)
         except RuntimeError as error:
             message = _plain(str(error))
             raise SelectorError(f"CEL compile error: {message}", is_malformed="Syntax error" in message) from None
@@ -68,7 +68,9 @@ class Selector:
         try:
             attributes = _by_domain(driver, {key: _value(each) for key, each in device.attributes.items()})
             capacity = _by_domain(driver, {key: values.quantity(each.value) for key, each in device.capacity.items()})
-            result = self._program.eval(data={"device": {"driver": driver, "attributes": attributes, "capacity": capacity}})
+            result = self._program.eval(
+                data={"device": {"driver": driver, "attributes": attributes, "capacity": capacity}}
+            )
         except (RuntimeError, ValueError) as error:
             # The evaluator gives up after 10,000 iterations, which is the cost limit.
             return "cost limit exceeded" if "budget exceeded" in str(error) else _plain(str(error))

@@ -21,6 +21,8 @@ from pumice.plugins.pods.affinity import AffinityWeights
 from pumice.plugins.pods.spread import DefaultSpread
 from pumice.policy.settings import Percent, Setting
 
+NO_FILTER_TIMEOUT = "has no effect: the search for devices is limited in steps, so that every machine answers alike"
+
 _HEAVIEST_PREFERENCE = 10_000  # a node's sum of them is multiplied by 100 in 32 bits
 
 
@@ -78,6 +80,16 @@ class _SpreadArgs(_Args, frozen=True):
 class _PodAffinityArgs(_Args, frozen=True):
     hard_pod_affinity_weight: Percent = 1
     ignore_preferred_terms_of_existing_pods: bool = False
+
+
+class _ClaimArgs(_Args, frozen=True):
+    filter_timeout: str = ""
+
+
+def claim_arguments(setting: Setting) -> Arguments:
+    if (setting.parse(_ClaimArgs) or _ClaimArgs()).filter_timeout:
+        setting["filterTimeout"].warn(NO_FILTER_TIMEOUT)
+    return Arguments()
 
 
 def no_arguments(setting: Setting) -> Arguments:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pumice.framework.plugin import Filter, RelativeScorer, Scorer
+from pumice.plugins.claims.plugin import DynamicResources
 from pumice.plugins.nodes.affinity import NarrowingOnly, NodeAffinityFilter, NodeAffinityScore, UnnarrowedAffinityFilter
 from pumice.plugins.nodes.allocation import Allocation
 from pumice.plugins.nodes.balance import BalancedAllocation
@@ -69,7 +70,11 @@ PLUGINS: Mapping[str, KubePlugin] = {
     "InterPodAffinity": KubePlugin(
         _FILTERS + _SCORES, PodAffinityFilter, PodAffinityScore, 2, arguments.pod_affinity_arguments
     ),
-    "DynamicResources": KubePlugin(("preEnqueue", *_FILTERS, "postFilter", "reserve", "preBind"), supported=False),
+    "DynamicResources": KubePlugin(
+        ("preEnqueue", *_FILTERS, "postFilter", "reserve", "preBind"),
+        DynamicResources,
+        read_arguments=arguments.claim_arguments,
+    ),
     "DefaultPreemption": KubePlugin(("preEnqueue", "postFilter"), supported=False),
     "NodeResourcesBalancedAllocation": KubePlugin(_SCORES, None, BalancedAllocation, 1, arguments.balance_arguments),
     "ImageLocality": KubePlugin(("score",), None, ImageLocality),

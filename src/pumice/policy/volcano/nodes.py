@@ -8,6 +8,7 @@ from typing import Any
 from pumice.api.admission.spelling import doubt_resource
 from pumice.framework.plugin import Filter, RelativeScorer, Scorer
 from pumice.framework.policy import Use
+from pumice.plugins.claims.plugin import DynamicResources
 from pumice.plugins.nodes.affinity import NodeAffinityFilter, NodeAffinityScore
 from pumice.plugins.nodes.allocation import Allocation, Strategy
 from pumice.plugins.nodes.balance import BalancedAllocation
@@ -18,6 +19,7 @@ from pumice.plugins.nodes.taints import TaintFilter, TaintScore
 from pumice.plugins.nodes.unschedulable import NodeUnschedulable
 from pumice.plugins.pods.affinity import PodAffinityFilter, PodAffinityScore
 from pumice.plugins.pods.spread import SpreadFilter, SpreadScore
+from pumice.policy.kube.arguments import NO_FILTER_TIMEOUT
 from pumice.policy.settings import NOT_SUPPORTED
 from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.options import Options
@@ -35,16 +37,15 @@ _PREDICATES: dict[str, type[Filter[Any]]] = {
     "predicate.NodePortsEnable": NodePorts,
     "predicate.PodTopologySpreadEnable": SpreadFilter,
     "predicate.PodAffinityEnable": PodAffinityFilter,
+    "predicate.DynamicResourceAllocationEnable": DynamicResources,
 }
 _UNSUPPORTED_PREDICATES = (
     "predicate.NodeVolumeLimitsEnable",
     "predicate.VolumeZoneEnable",
     "predicate.VolumeBindingEnable",
-    "predicate.DynamicResourceAllocationEnable",
     "volumebinding.weight",
     "volumebinding.shape",
     "volumebinding.bindTimeoutSeconds",
-    "dynamicresources.filterTimeoutSeconds",
 )
 _SCORES: dict[str, tuple[type[Scorer[Any] | RelativeScorer[Any]], Hashable, int]] = {
     "tainttoleration.weight": (TaintScore, None, 3),
@@ -63,6 +64,7 @@ def predicates(options: Options, draft: Draft) -> None:
     filters.append(NodeUnschedulable)
     for name in _UNSUPPORTED_PREDICATES:
         options.dismiss(name, NOT_SUPPORTED)
+    options.dismiss("dynamicresources.filterTimeoutSeconds", NO_FILTER_TIMEOUT)
     options.dismiss("predicate.CacheEnable", "has no effect: pumice's cache never changes an answer")
     if options.switch("enablePredicate"):
         draft.filters += [Use(plugin, origin=options.setting.origin) for plugin in filters]

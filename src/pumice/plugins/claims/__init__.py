@@ -1,0 +1,1 @@
+"""Dynamic resource allocation: giving the devices of ResourceSlices to the ResourceClaims of pods."""
