@@ -22,6 +22,10 @@ def test_a_sound_input_passes_with_its_warnings():
     assert "did you mean nodeSelector?" in done.stderr
 
 
+def test_strict_counts_warnings_as_errors():
+    assert run("validate", "--strict", objects=[pod("p", spec={"nodeSelecter": {}})]).status == 2
+
+
 @pytest.mark.parametrize("command", ["validate", "simulate", "explain"])
 def test_errors_of_every_stage_come_together(command):
     done = run(command, objects=FAULTY, config="actions: nonsense\ntiers: []")

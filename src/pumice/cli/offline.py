@@ -14,7 +14,6 @@ from pumice.cli.failures import tell
 from pumice.framework.policy import Policy
 from pumice.policy import load_policy
 from pumice.sim.gaps import gaps
-from pumice.sim.gaps import gaps
 from pumice.sim.script import Script
 from pumice.sim.vetting import vet
 
@@ -46,7 +45,7 @@ def examine(paths: Sequence[str], configs: Sequence[str], *, admit: bool) -> Exa
     manifests = salvage_manifests(paths)
     script = Script(manifests)
     errors += manifests.errors + script.errors
-    warnings += manifests.warnings + script.warnings + ([] if manifests.errors else list(gaps(manifests)))
+    warnings += manifests.warnings + script.warnings
     if not manifests.errors:  # or a node that could not be read would pass for a missing one
         warnings += gaps(manifests)
     if admit or errors:

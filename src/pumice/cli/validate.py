@@ -10,9 +10,12 @@ from pumice.cli import options
 @click.command()
 @options.files
 @options.config
+@click.option("--strict", is_flag=True, help="Count warnings as errors, as kubectl does unknown fields.")
 @options.output
 @click.pass_context
-def validate(context: click.Context, paths: tuple[str, ...], configs: tuple[str, ...], output: str) -> None:
+def validate(
+    context: click.Context, paths: tuple[str, ...], configs: tuple[str, ...], strict: bool, output: str
+) -> None:
     """Check manifests and configurations, without running them.
 
     Reports all that admission would refuse, and fields that look misspelt. The exit status is 2 if there is an
@@ -28,6 +31,8 @@ def validate(context: click.Context, paths: tuple[str, ...], configs: tuple[str,
     with offline.collector_paused():
         loaded = offline.examine(paths, configs, admit=True)
     errors, warnings, manifests = loaded.errors, loaded.warnings, loaded.script.manifests
+    if strict:
+        errors, warnings = errors + warnings, []
     if output == "json":
         summary = {"valid": not errors, "objects": len(manifests.objects), "skipped": dict(manifests.skipped)}
         offline.write(json_document(summary, {"errors": map(asdict, errors), "warnings": map(asdict, warnings)}))

@@ -59,21 +59,21 @@ _open = msgspec.json.Decoder(dict[str, Raw]).decode
 
 def prepare(kind: Kind[ObjectT_co], manifest: Json) -> ObjectT_co:
     """The object that the API server would make of a manifest, before admission. Raises `Invalid`."""
-    return cast(ObjectT_co, prepare_json(kind, msgspec.json.encode(manifest))[0])
+    return cast(ObjectT_co, prepare_json(kind, msgspec.json.encode(manifest), doubting=False)[0])
 
 
-def prepare_json(kind: Kind[Any], raw: bytes) -> tuple[Object, Doubts]:
+def prepare_json(kind: Kind[Any], raw: bytes, *, doubting: bool = True) -> tuple[Object, Doubts]:
     """As `prepare`, with the fields that look misspelt. One with a uid came from a cluster and is only decoded."""
     if kind is POD:
         try:
-            if prepared := _prepare_sound_pod(raw):
+            if prepared := _prepare_sound_pod(raw, doubting):
                 return prepared
         except (FieldError, msgspec.ValidationError):
             pass
-    return _prepare_any(kind, raw)
+    return _prepare_any(kind, raw, doubting)
 
 
-def _prepare_sound_pod(raw: bytes) -> tuple[Pod, Doubts] | None:
+def _prepare_sound_pod(raw: bytes, doubting: bool) -> tuple[Pod, Doubts] | None:
     given = _decode_known_pod(raw)
     meta, spec = given.metadata, bytes(given.spec)
     annotations = bytes(meta.annotations)
@@ -83,7 +83,7 @@ def _prepare_sound_pod(raw: bytes) -> tuple[Pod, Doubts] | None:
     labels = bytes(meta.labels)
     if not (DNS_NAME.pattern.fullmatch(meta.name) and _sound_metadata(meta.namespace, labels)):
         return None
-    defaulted, doubts = _defaulted_spec(spec, labels if b"atchLabelKeys" in spec else b"")
+    defaulted, doubts = _defaulted_spec(spec, labels if b"atchLabelKeys" in spec else b"", doubting)
     if annotations:
         doubts += _judge_annotations(annotations)
     before, _, after = raw.partition(spec)
@@ -110,17 +110,17 @@ def _annotation_doubts(annotations: bytes) -> Doubts:
 
 
 @lru_cache(maxsize=4096)
-def _defaulted_spec(data: bytes, labels: bytes) -> tuple[bytes, Doubts]:
+def _defaulted_spec(data: bytes, labels: bytes, doubting: bool) -> tuple[bytes, Doubts]:
     given = read(data, Spec, "spec")
     for fault in check_typed_spec(given, "spec", read_texts(labels, _LABELS)):
         raise FieldError(fault.field, fault.message)
     spec = msgspec.json.decode(data)
-    doubts = tuple(unknown_fields(spec, POD_SPEC, "spec"))
+    doubts = tuple(unknown_fields(spec, POD_SPEC, "spec")) if doubting else ()
     default_pod_spec(spec, given, read_texts(labels, _LABELS))
     return msgspec.json.encode(spec), doubts
 
 
-def _prepare_any(kind: Kind[Any], raw: bytes) -> tuple[Object, Doubts]:
+def _prepare_any(kind: Kind[Any], raw: bytes, doubting: bool) -> tuple[Object, Doubts]:
     rules = RULES.get(kind, NO_RULES)
     try:
         given = decode(kind, raw)
@@ -131,14 +131,14 @@ def _prepare_any(kind: Kind[Any], raw: bytes) -> tuple[Object, Doubts]:
         annotated = any("pumice/" in key for key in given.annotations)
         return given, _annotation_doubts(msgspec.json.encode(given.annotations)) if annotated else ()
     manifest = msgspec.json.decode(raw)
-    doubts = tuple(unknown_fields(manifest, rules.fields)) if rules.fields else ()
+    doubts = tuple(unknown_fields(manifest, rules.fields)) if rules.fields and doubting else ()
     faults = list(_check_metadata(kind, rules, given))
     if rules.default:
         rules.default(manifest)
     faults += rules.check(manifest) if rules.check else ()
     require_none(faults and _with_slips(faults, manifest, rules))
     if kind is POD:
-        spec = _defaulted_spec(bytes(read(raw, Envelope).spec), msgspec.json.encode(given.labels))[0]
+        spec = _defaulted_spec(bytes(read(raw, Envelope).spec), msgspec.json.encode(given.labels), False)[0]
         return decode(kind, msgspec.json.encode(_open(raw) | {"spec": Raw(spec)})), doubts
     try:
         return decode(kind, msgspec.json.encode(manifest)) if rules.default else given, doubts

@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TypeVar
 
 from pumice.api.job import MOST_PODS
@@ -134,6 +135,7 @@ def _runs(pods: PodSet) -> Iterator[tuple[int, int]]:
         pods &= carried
 
 
+@lru_cache(maxsize=4096)
 def _number(text: str) -> int | None:
     plain = text.isascii() and text.isdigit() and len(text) < 10 and (text[0] != "0" or text == "0")
     return int(text) if plain else None
