@@ -121,6 +121,8 @@ def test_a_deployment_whose_pods_end_does_not_run_for_ever():
         (workload("Deployment", "w", {"selector": {"matchLabels": {"app": "other"}}}), "does not match"),
         (workload("Deployment", "w", {"template": None}), "spec.template: is required"),
         (workload("Deployment", "w", {"strategy": {"rollingUpdate": {"maxSurge": "half"}}}), "maxSurge"),
+        (workload("ReplicaSet", "w", {"template": "web"}, meta={"uid": "u"}), "spec.template: expected a mapping"),
+        (workload("ReplicaSet", "w", status="fine"), "status: expected a mapping"),
         (workload("StatefulSet", "w", {"replicas": -1}), "spec.replicas"),
         (workload("Job", "w", {"completionMode": "Indexed", "parallelism": 2}), "spec.completions"),
         (workload("Job", "w", meta={"annotations": {"scheduling.volcano.sh/group-min-member": "two"}}), "whole number"),

@@ -4,19 +4,43 @@ from __future__ import annotations
 
 from typing import Literal
 
+from pumice.api.core import Opaque
 from pumice.api.objects import Resource
 from pumice.api.pod_group import Count
 from pumice.api.selectors import LabelSelector
 from pumice.api.wire import Wire
 
 
+class _TemplateMetadata(Wire, frozen=True):
+    labels: Opaque | None = None
+    annotations: Opaque | None = None
+
+
+class _TemplateSpec(Wire, frozen=True):
+    volumes: tuple[Opaque, ...] | None = None
+
+
+class _Template(Wire, frozen=True):
+    """Only its shape is read here. The simulator takes the rest from the JSON."""
+
+    metadata: _TemplateMetadata | None = None
+    spec: _TemplateSpec | None = None
+
+
+class _SetStatus(Wire, frozen=True):
+    replicas: Count = 0
+    ready_replicas: Count = 0
+
+
 class _SetSpec(Wire, frozen=True):
+    template: _Template | None = None
     selector: LabelSelector | None = None
     replicas: Count = 1
 
 
 class ReplicaSetBody(Wire, frozen=True):
     spec: _SetSpec = _SetSpec()
+    status: _SetStatus = _SetStatus()
 
 
 class _RollingUpdate(Wire, frozen=True):
@@ -34,13 +58,9 @@ class _DeploymentSpec(_SetSpec, frozen=True):
     strategy: _Strategy = _Strategy()
 
 
-class _DeploymentStatus(Wire, frozen=True):
-    replicas: Count = 0
-
-
 class DeploymentBody(Wire, frozen=True):
     spec: _DeploymentSpec = _DeploymentSpec()
-    status: _DeploymentStatus = _DeploymentStatus()
+    status: _SetStatus = _SetStatus()
 
 
 class _Ordinals(Wire, frozen=True):
@@ -64,9 +84,11 @@ class _StatefulSetSpec(_SetSpec, frozen=True):
 
 class StatefulSetBody(Wire, frozen=True):
     spec: _StatefulSetSpec = _StatefulSetSpec()
+    status: _SetStatus = _SetStatus()
 
 
 class _BatchJobSpec(Wire, frozen=True):
+    template: _Template | None = None
     parallelism: Count = 1
     completions: Count | None = None
     completion_mode: Literal["", "NonIndexed", "Indexed"] = ""

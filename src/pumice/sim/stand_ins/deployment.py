@@ -49,10 +49,10 @@ class DeploymentController:
             return Plan()
         older = [each for each in sets if each is not current]
         effects = _roll(view, deployment, template, current, older)
-        ready = sum(_count(each, "readyReplicas") for each in sets)
+        ready = sum(each.body.status.ready_replicas for each in sets)
         status = {
-            "replicas": sum(_count(each, "replicas") for each in sets),
-            "updatedReplicas": current and _count(current, "replicas"),
+            "replicas": sum(each.body.status.replicas for each in sets),
+            "updatedReplicas": current and current.body.status.replicas,
             "readyReplicas": ready,
             "availableReplicas": ready,
         }
@@ -66,7 +66,7 @@ def _roll(
     wanted, old_size = spec.replicas, sum(each.body.spec.replicas for each in older)
     size = current.body.spec.replicas if current else 0
     if spec.strategy.type == "Recreate":
-        if old_size or any(_count(each, "replicas") for each in older):
+        if old_size or any(each.body.status.replicas for each in older):
             return [_scale(each, 0) for each in older if each.body.spec.replicas]
         surge = unavailable = 0
     else:
@@ -83,7 +83,7 @@ def _roll(
     if inherited := {k: v for k, v in _inherited(deployment).items() if current.annotations.get(k) != v}:
         return [Patch(current, {"metadata": {"annotations": inherited}})]
     # Old pods go as far as leaves enough that are available, or will be.
-    spare = old_size + min(_count(current, "readyReplicas"), size) - (wanted - unavailable)
+    spare = old_size + min(current.body.status.ready_replicas, size) - (wanted - unavailable)
     oldest = next((each for each in older if each.body.spec.replicas), None)
     return [_scale(oldest, max(oldest.body.spec.replicas - spare, 0))] if oldest and spare > 0 else []
 
@@ -115,10 +115,6 @@ def _unhashed(template: Json) -> Json:
 
 def _scale(replica_set: ReplicaSet, replicas: int) -> Effect:
     return Patch(replica_set, {"spec": {"replicas": replicas}})
-
-
-def _count(replica_set: ReplicaSet, field: str) -> int:
-    return (msgspec.json.decode(replica_set.raw).get("status") or {}).get(field) or 0
 
 
 def _share(given: int | str, whole: int, *, round_up: bool) -> int:

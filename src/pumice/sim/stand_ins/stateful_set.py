@@ -70,7 +70,8 @@ def _pod(owner: StatefulSet, template: Json, name: str, ordinal: int) -> Effect:
     if owner.body.spec.service_name:
         spec["subdomain"] = owner.body.spec.service_name
     if claims := _claim_names(owner, name):
-        others = [each for each in template["spec"].get("volumes") or () if each.get("name") not in claims]
+        given = (template.get("spec") or {}).get("volumes") or ()
+        others = [each for each in given if str(each.get("name")) not in claims]
         own = [{"name": volume, "persistentVolumeClaim": {"claimName": claim}} for volume, claim in claims.items()]
         spec["volumes"] = own + others
     labels = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": str(ordinal)}
