@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import msgspec
 
 from pumice.api import kinds
@@ -17,16 +19,30 @@ class StatefulSetController(PodMaker):
     kind = kinds.STATEFUL_SET
     needed_for = (kinds.STATEFUL_SET,)
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._next: dict[str, int] = {}  # all pods below this ordinal run, so a set that grows one by one skips them
+
+    def changed(self, old: Any, new: Any) -> list[str]:
+        keys = super().changed(old, new)
+        if old is None:
+            return keys
+        if new is None or (old.body.spec != new.body.spec if old.kind is self.kind else old.status.phase == "Running"):
+            for key in keys:
+                self._next.pop(key, None)
+        return keys
+
     def reconcile(self, view: View, key: str, now: float) -> Plan:
         owner = view.store.get(kinds.STATEFUL_SET, key)
         if owner is None or owner.deleted is not None or not (template := template_of(owner)):
             return Plan()
         spec, crew = owner.body.spec, self.crews[key]
         ordered = spec.pod_management_policy != "Parallel"
-        ordinals = {f"{owner.name}-{i}": i for i in range(spec.ordinals.start, spec.ordinals.start + spec.replicas)}
+        ordinals = range(spec.ordinals.start, spec.ordinals.start + spec.replicas)
         effects: list[Effect] = []
         awaits: list[Ref] = []
-        for name, ordinal in ordinals.items():
+        for ordinal in range(self._next.get(key, ordinals.start), ordinals.stop):
+            name = f"{owner.name}-{ordinal}"
             pod = view.store.get(kinds.POD, f"{owner.namespace}/{name}")
             if pod is None:
                 effects += _claims(view, owner, name) or [_pod(owner, template, name, ordinal)]
@@ -36,9 +52,11 @@ class StatefulSetController(PodMaker):
             elif pod.status.ended and pod.deleted is None:
                 effects.append(Delete(pod))
             if ordered and (name not in crew.active or crew.active[name].status.phase != "Running"):
+                self._next[key] = ordinal
                 break
         else:
-            surplus = sorted(crew.active.keys() - ordinals, key=lambda name: (len(name), name), reverse=True)
+            wanted = {f"{owner.name}-{ordinal}" for ordinal in ordinals}
+            surplus = sorted(crew.active.keys() - wanted, key=lambda name: (len(name), name), reverse=True)
             effects += [Delete(crew.active[name]) for name in surplus]
         status = {"replicas": len(crew.active), "readyReplicas": crew.ready, "availableReplicas": crew.ready}
         return Plan([*effects, *set_status(owner, status)], awaits=awaits)
