@@ -8,18 +8,28 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
-from itertools import islice
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
+from math import nan
+from pathlib import Path
 
+from benchmarks import claims
+from benchmarks.processes import cpu_seconds, peak_mebibytes
 from benchmarks.workloads import Json
-from testbed.binaries import binary
+from testbed.binaries import SetupError, binary
+from testbed.cluster import Cluster
 from testbed.control_plane import ControlPlane, free_ports
 
-_NODES, _PODS = "/api/v1/nodes", "/api/v1/namespaces/default/pods"
+NODES, PODS = "/api/v1/nodes", "/api/v1/namespaces/default/pods"
+_PATHS = {"Node": NODES, "Pod": PODS, "PodGroup": "/apis/scheduling.volcano.sh/v1beta1/namespaces/default/podgroups"}
+_PATHS |= claims.PATHS
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _PATIENCE_SECONDS = 900
+
+Process = subprocess.Popen[bytes]
+Start = Callable[[], Process | None]
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,9 @@ class Result:
     node_of: dict[str, str]
     deciding_seconds: float
     wall_seconds: float
+    bindings_per_second: float = nan  # from the first that is seen to the last
+    cpu_seconds: float = nan  # start-up included
+    peak_mebibytes: float = nan
 
     @property
     def decisions_per_second(self) -> float:
@@ -50,24 +63,86 @@ def simulate(objects: list[Json]) -> Result:
 def kube_scheduler(objects: list[Json]) -> Result:
     """The default profile against a fresh API server. Its deciding time is its own metric, which leaves out binding."""
     with ControlPlane() as plane:
-        with ThreadPoolExecutor(8) as pool:
-            for kind, path in (("Node", _NODES), ("Pod", _PODS)):
-                list(pool.map(partial(_create, plane, path), (each for each in objects if each["kind"] == kind)))
-        version = plane.request("GET", f"{_PODS}?limit=1")["metadata"]["resourceVersion"]
-        started = time.monotonic()
-        port = _start_kube_scheduler(plane)
-        _await_bindings(plane, version, sum(each["kind"] == "Pod" for each in objects))
-        wall = time.monotonic() - started
-        pods = plane.request("GET", _PODS)["items"]
-        node_of = {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in pods if "nodeName" in pod["spec"]}
-        return Result(node_of, _metric(plane, port, "scheduler_scheduling_algorithm_duration_seconds_sum"), wall)
+        load(plane, [each for each in objects if each["kind"] != "PodGroup"])
+        [port] = free_ports(1)
+        result = _measure(plane, objects, lambda: _start_kube_scheduler(plane, port))
+        deciding = _metric(plane, port, "scheduler_scheduling_algorithm_duration_seconds_sum")
+        return replace(result, deciding_seconds=deciding)
 
 
-def _create(plane: ControlPlane, path: str, manifest: Json) -> None:
-    plane.request("POST", path, manifest)
+def pumice(objects: list[Json]) -> Result:
+    """`pumice run` against a fresh API server, under the RBAC and the FlowSchema that it ships."""
+    with ControlPlane() as plane:
+        kubeconfig = Cluster(plane).pumice_kubeconfig()
+        load(plane, objects)
+        return _measure(plane, objects, lambda: start_pumice(plane, kubeconfig))
 
 
-def _start_kube_scheduler(plane: ControlPlane) -> int:
+def ceiling(objects: list[Json]) -> Result:
+    """Ready-made bindings, dealt to the nodes in turn: as fast as the API server takes them."""
+    nodes, pods = ([each["metadata"]["name"] for each in objects if each["kind"] == kind] for kind in ("Node", "Pod"))
+    with ControlPlane() as plane, ThreadPoolExecutor(32) as pool:
+        load(plane, [each for each in objects if each["kind"] != "PodGroup"])
+
+        def bind(pod: str, node: str) -> None:
+            plane.request("POST", f"{PODS}/{pod}/binding", {"metadata": {"name": pod}, "target": {"name": node}})
+
+        def send() -> None:
+            pool.map(bind, pods, cycle(nodes))
+
+        return _measure(plane, objects, send)
+
+
+def load(plane: ControlPlane, objects: list[Json]) -> None:
+    def create(manifest: Json) -> None:
+        plane.request("POST", _PATHS[manifest["kind"]], manifest)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(create, objects))
+
+
+def start_pumice(plane: ControlPlane, kubeconfig: Path) -> Process:
+    return plane.spawn(sys.executable, "-m", "pumice", "run", f"--kubeconfig={kubeconfig}")
+
+
+def pods_version(plane: ControlPlane) -> str:
+    return plane.request("GET", f"{PODS}?limit=1")["metadata"]["resourceVersion"]
+
+
+def watch_bindings(plane: ControlPlane, version: str) -> Iterator[float]:
+    """When each binding after `version` is seen."""
+    query = f"watch=1&resourceVersion={version}&fieldSelector=spec.nodeName%21%3D&timeoutSeconds={_PATIENCE_SECONDS}"
+    with plane.stream(f"{PODS}?{query}", timeout=_PATIENCE_SECONDS + 30, accept=_METADATA_ONLY) as watch:
+        yield from (time.monotonic() for line in watch if line.startswith(b'{"type":"ADDED"'))
+
+
+def await_bindings(plane: ControlPlane, count: int, start: Start) -> tuple[Process | None, list[float]]:
+    """Starts a scheduler, and returns it with the times of its first bindings."""
+    watcher = ThreadPoolExecutor(1)
+    watching = watcher.submit(list, islice(watch_bindings(plane, pods_version(plane)), count))
+    watcher.shutdown(wait=False)  # after a failure, the watch ends with the API server
+    process = start()
+    while not wait([watching], timeout=1).done:
+        if process and process.poll() is not None:
+            log = (plane.folder / f"{Path(process.args[0]).name}.log").read_text()
+            raise SetupError(f"the scheduler has ended\n{log[-1500:]}")
+    return process, watching.result()
+
+
+def _measure(plane: ControlPlane, objects: list[Json], start: Start) -> Result:
+    count = sum(each["kind"] == "Pod" for each in objects)
+    started = time.monotonic()
+    process, seen = await_bindings(plane, count, start)
+    wall = time.monotonic() - started
+    cost = (
+        (cpu_seconds(process.pid), peak_mebibytes(process.pid)) if process and sys.platform == "linux" else (nan, nan)
+    )
+    pods = plane.request("GET", PODS)["items"]
+    node_of = {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in pods if "nodeName" in pod["spec"]}
+    return Result(node_of, nan, wall, len(seen) / (seen[-1] - seen[0]) if len(seen) > 1 else nan, *cost)
+
+
+def _start_kube_scheduler(plane: ControlPlane, port: int) -> Process:
     configuration = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
@@ -76,8 +151,7 @@ def _start_kube_scheduler(plane: ControlPlane) -> int:
         "profiles": [{"schedulerName": "volcano"}],
     }
     (plane.folder / "scheduler.json").write_text(json.dumps(configuration))
-    [port] = free_ports(1)
-    plane.spawn(
+    return plane.spawn(
         binary("kube-scheduler"),
         "--config=scheduler.json",
         "--cert-dir=scheduler-certs",
@@ -85,13 +159,6 @@ def _start_kube_scheduler(plane: ControlPlane) -> int:
         f"--secure-port={port}",
         "--authorization-always-allow-paths=/metrics",
     )
-    return port
-
-
-def _await_bindings(plane: ControlPlane, version: str, count: int) -> None:
-    query = f"watch=1&resourceVersion={version}&fieldSelector=spec.nodeName%21%3D&timeoutSeconds={_PATIENCE_SECONDS}"
-    with plane.stream(f"{_PODS}?{query}", timeout=_PATIENCE_SECONDS + 30, accept=_METADATA_ONLY) as watch:
-        list(islice((True for line in watch if line.startswith(b'{"type":"ADDED"')), count))
 
 
 def _metric(plane: ControlPlane, port: int, name: str) -> float:

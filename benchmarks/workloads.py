@@ -7,6 +7,8 @@ import random
 from collections import Counter
 from typing import Any
 
+from benchmarks import claims
+
 Json = dict[str, Any]
 ZONE, HOST = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
 GROUP = "scheduling.k8s.io/group-name"
@@ -18,6 +20,7 @@ WORKLOADS = {
     "spread": "apps of 50 pods, each spread over 10 zones with maxSkew 1",
     "anti": "apps of 50 pods, no two of an app on one host",
     "gang": "PodGroups of 8 identical pods",
+    "claims": "pods with a ResourceClaim each, for one of a node's 8 GPUs",
 }
 
 
@@ -66,6 +69,8 @@ def pod(workload: str, index: int, rng: random.Random) -> Json:
         }
     elif workload == "gang":
         meta["annotations"] = {GROUP: f"gang-{index // GANG_SIZE}"}
+    elif workload == "claims":
+        spec["resourceClaims"] = [{"name": "gpu", "resourceClaimName": meta["name"]}]
     requests = {"cpu": f"{millicores}m", "memory": f"{mebibytes}Mi"}
     spec["containers"] = [{"name": "main", "image": "example.test/work:1", "resources": {"requests": requests}}]
     return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
@@ -74,6 +79,8 @@ def pod(workload: str, index: int, rng: random.Random) -> Json:
 def generate(workload: str, nodes: int, pods: int, seed: int = 1) -> list[Json]:
     rng = random.Random(seed)
     made = [pod(workload, index, rng) for index in range(pods)]
+    if workload == "claims":
+        return [*map(node, range(nodes)), *claims.objects(nodes, pods), *made]
     sizes = Counter(p["metadata"]["annotations"][GROUP] for p in made) if workload == "gang" else Counter()
     groups = [
         {

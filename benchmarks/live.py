@@ -1,0 +1,128 @@
+"""Measures `pumice run` through a real API server. It reads /proc, so it needs Linux."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+
+from benchmarks import contestants
+from benchmarks.audit import audit
+from benchmarks.contestants import NODES, PODS, await_bindings, load, pods_version, start_pumice, watch_bindings
+from benchmarks.processes import cpu_seconds, peak_mebibytes
+from benchmarks.workloads import WORKLOADS, Json, generate
+from pumice.api.times import format_time
+from testbed.binaries import SetupError
+from testbed.cluster import Cluster
+from testbed.control_plane import ControlPlane
+from testbed.proxy import FaultProxy
+
+_CONTESTANTS = {
+    "kube-scheduler": contestants.kube_scheduler,
+    "pumice": contestants.pumice,
+    "ceiling": contestants.ceiling,
+}
+_ROW = "{:<9}{:<16}{:>8}{:>16}{:>10}"
+_HEARTBEAT_SECONDS = 300
+_QUIET_SECONDS = 5
+
+_nodes = click.option("--nodes", type=click.IntRange(53), default=5000, show_default=True)
+_pods = click.option("--pods", type=click.IntRange(2), default=10000, show_default=True)
+
+
+@click.group()
+def main() -> None:
+    """Use an otherwise idle machine."""
+
+
+@main.command()
+@click.argument("workloads", nargs=-1, type=click.Choice(list(WORKLOADS)))
+@click.option("--only", multiple=True, type=click.Choice(list(_CONTESTANTS)), help="A contestant. Repeatable.")
+@_nodes
+@_pods
+def race(workloads: tuple[str, ...], only: tuple[str, ...], nodes: int, pods: int) -> None:
+    """How fast a backlog is bound: on basic, mixed and gang, unless workloads are named."""
+    if pods > 30 * nodes:
+        raise click.UsageError("more than 30 pods a node may not fit")
+    click.echo(_ROW.format("workload", "contestant", "pods/s", "CPU ms a pod", "peak MiB"))
+    faults = []
+    for workload in workloads or ("basic", "mixed", "gang"):
+        objects = generate(workload, nodes, pods)
+        for name in only or _CONTESTANTS:
+            result = _CONTESTANTS[name](objects)
+            cost = ("-", "-")
+            if name != "ceiling":
+                cost = f"{1000 * result.cpu_seconds / pods:.2f}", f"{result.peak_mebibytes:.0f}"
+                faults += [f"{workload}, {name}: {fault}" for fault in audit(objects, result.node_of)[:3]]
+            click.echo(_ROW.format(workload, name, f"{result.bindings_per_second:,.0f}", *cost))
+    if faults:
+        raise click.ClickException("wrong placements\n" + "\n".join(faults))
+
+
+@main.command()
+@_nodes
+@click.option("--pods", type=click.IntRange(2), default=200, show_default=True)
+def latency(nodes: int, pods: int) -> None:
+    """From the request that creates a pod to the sight of its binding, one pod at a time, on an idle cluster."""
+    objects = generate("mixed", nodes, pods + 1)
+    with _loaded(objects[: nodes + 1]) as cluster:
+        plane = cluster.plane
+        await_bindings(plane, 1, lambda: start_pumice(plane, cluster.pumice_kubeconfig()))
+        bindings, waits = watch_bindings(plane, pods_version(plane)), []
+        for pod in objects[nodes + 1 :]:
+            time.sleep(0.05)
+            began = time.monotonic()
+            plane.request("POST", PODS, pod)
+            waits.append(1000 * (next(bindings) - began))
+    slow = statistics.quantiles(waits, n=100, method="inclusive")[-1]
+    click.echo(
+        f"{nodes:,} nodes, {pods:,} pods: median {statistics.median(waits):.1f} ms, 99th percentile {slow:.1f} ms"
+    )
+
+
+@main.command()
+@_nodes
+@_pods
+@click.option("--seconds", type=click.IntRange(1), default=60, show_default=True)
+def idle(nodes: int, pods: int, seconds: int) -> None:
+    """CPU and writes while every pod is blocked, and each node reports its status every five minutes."""
+    objects = generate("mixed", nodes, pods)
+    for pod in objects[nodes:]:
+        pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "1000"
+    with _loaded(objects) as cluster, FaultProxy(cluster.plane) as proxy:
+        process = start_pumice(cluster.plane, cluster.pumice_kubeconfig(proxy.port))
+        click.echo("waiting until every pod has been told why it waits", err=True)
+        while True:
+            before = proxy.writes.total()
+            time.sleep(_QUIET_SECONDS)
+            if process.poll() is not None:
+                raise click.ClickException("pumice has ended")
+            if pods <= before == proxy.writes.total():
+                break
+        began, used = time.monotonic(), cpu_seconds(process.pid)
+        for beat in range(max(1, seconds * nodes // _HEARTBEAT_SECONDS)):
+            ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": format_time(time.time())}
+            path = f"{NODES}/{objects[beat % nodes]['metadata']['name']}/status"
+            cluster.plane.request("PATCH", path, {"status": {"conditions": [ready]}}, "application/merge-patch+json")
+            time.sleep(max(0, began + (beat + 1) * _HEARTBEAT_SECONDS / nodes - time.monotonic()))
+        share = (cpu_seconds(process.pid) - used) / (time.monotonic() - began)
+        writes, peak = proxy.writes.total() - before, peak_mebibytes(process.pid)
+    click.echo(
+        f"{nodes:,} nodes, {pods:,} blocked pods: {share:.2%} of a core, {writes} writes, {peak:.0f} MiB at most"
+    )
+
+
+@contextmanager
+def _loaded(objects: list[Json]) -> Iterator[Cluster]:
+    with ControlPlane() as plane:
+        cluster = Cluster(plane)
+        load(plane, objects)
+        yield cluster
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except SetupError as error:
+        raise SystemExit(f"Error: {error}") from None
