@@ -48,3 +48,4 @@ class Node(Object, frozen=True, kw_only=True):
     allocatable: Amounts
     images: tuple[Image, ...]
     ready: bool  # false only when a condition says so
+    capacity: dict[str, Quantity] = {}  # unread, since only one device plugin is known by it

@@ -18,7 +18,7 @@ config = click.option(
     "configs",
     metavar="FILE",
     multiple=True,
-    help="A scheduler configuration, or a ConfigMap that holds one. Repeatable.",
+    help="A scheduler configuration, a ConfigMap that holds one, or the preset gpu-packing. Repeatable.",
 )
 output = click.option(
     "-o",

@@ -156,7 +156,7 @@ def _differences(old: Node | None, new: Node | None) -> int:
         (Reads.NODE_ANNOTATIONS, old.annotations != new.annotations),
         (Reads.NODE_TAINTS, old.taints != new.taints),
         (Reads.NODE_CORDON, (old.unschedulable, old.ready) != (new.unschedulable, new.ready)),
-        (Reads.NODE_ALLOCATABLE, old.allocatable != new.allocatable),
+        (Reads.NODE_ALLOCATABLE, old.allocatable != new.allocatable or old.capacity != new.capacity),
         (Reads.NODE_IMAGES, old.images != new.images),
     )
     return sum(aspect for aspect, differs in differences if differs)

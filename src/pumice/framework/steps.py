@@ -34,6 +34,7 @@ class Step(Struct, frozen=True, gc=False, kw_only=True):
     awaits: Sequence[Ref] = ()  # ask again when one of these changes; what it writes to need not be listed
     wake_at: float | None = None  # or at this time
     annotations: Mapping[str, str] = {}  # of a hand-over that is ready: they travel in the binding, with the grant's
+    warning: str = ""  # of one that is ready: an Event for the pod
 
 
 READY = Step(ready=True)

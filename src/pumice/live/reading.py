@@ -11,9 +11,10 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
+from pumice.api.config_map import DEVICE_CONFIG_KEY, DEVICE_REPORT_PREFIXES
 from pumice.api.decoding import Metadata, decode
 from pumice.api.errors import FieldError
-from pumice.api.kinds import POD
+from pumice.api.kinds import CONFIG_MAP, POD
 from pumice.api.objects import Kind, Object, Owner, object_key
 from pumice.api.quantity import read_millis
 from pumice.api.times import parse_time
@@ -46,13 +47,18 @@ def keep(kind: Kind[Any], detail: Detail, raw: bytes | Raw) -> Object:
         if detail is not Detail.WHOLE:
             # Not even annotations: `kubectl apply` copies a Secret's data into one.
             named = _named(kind, header(raw))
-            if detail is Detail.NAME or not any(".volcano.sh/" in owner.api_version for owner in named["owners"]):
+            is_ours = any(".volcano.sh/" in owner.api_version for owner in named["owners"])
+            if detail is Detail.NAME or not (is_ours or (kind is CONFIG_MAP and _describes_devices(named["key"], raw))):
                 return _bare(kind, named)
         return cast(Object, decode(kind, bytes(raw)))
     except Exception as error:  # whatever the fault, it must stay with this object
         problem = str(error) if isinstance(error, FieldError) else f"{type(error).__name__}: {error}"
         remains = _remains(msgspec.json.decode(raw)) if kind is POD else None
         return Unreadable(problem=problem, remains=remains, **_named(kind, header(raw)))
+
+
+def _describes_devices(key: str, raw: bytes | Raw) -> bool:
+    return key.startswith(DEVICE_REPORT_PREFIXES) or f'"{DEVICE_CONFIG_KEY}"'.encode() in bytes(raw)
 
 
 def _named(kind: Kind[Any], meta: Metadata) -> dict[str, Any]:

@@ -13,8 +13,11 @@ from pumice.api.errors import InputError, Problem
 from pumice.api.manifests import Document
 from pumice.api.wire import show
 from pumice.framework.policy import Policy
+from pumice.plugins.devices.settings import DeviceSettings
 from pumice.policy.defaults import DEFAULT_POLICY
+from pumice.policy.devices import with_devices
 from pumice.policy.kube.compiler import NamedProfile, compile_kube
+from pumice.policy.presets import PRESETS
 from pumice.policy.settings import NOT_SUPPORTED, Findings, Setting
 from pumice.policy.sources import Spelling, configurations
 from pumice.policy.volcano.compiler import compile_volcano
@@ -25,13 +28,18 @@ def load_policy(sources: Sequence[str | Document]) -> tuple[Policy, list[Problem
     """The policy that some `--config` values spell, and the warnings. Raises `InputError` with every error."""
     findings = Findings()
     given: dict[Spelling, list[Setting]] = {spelling: [] for spelling in Spelling}
-    for source in sources:
+    for source in (source for source in sources if not (isinstance(source, str) and source in PRESETS)):
         for spelling, setting in configurations(source, findings):
             if all(setting.value != earlier.value for earlier in given[spelling]):
                 given[spelling].append(setting)
     for setting in given[Spelling.YUNIKORN]:
         setting["partitions"].warn(f"YuniKorn's queue configuration {NOT_SUPPORTED}")
-    policy = _combine(_one_draft(given[Spelling.VOLCANO]), _profiles(given[Spelling.KUBE]))
+    volcano = _one_draft(given[Spelling.VOLCANO])
+    policy = _combine(volcano, _profiles(given[Spelling.KUBE]))
+    policy = with_devices(policy, volcano.devices if volcano else DeviceSettings())
+    for name, preset in PRESETS.items():
+        if name in sources:
+            policy = preset(policy, findings)
     if findings.errors:
         raise InputError(_in_file_order(findings.errors))
     return policy, _in_file_order(findings.warnings)

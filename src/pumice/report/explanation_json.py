@@ -35,7 +35,8 @@ def _pod(inquiry: Inquiry, pod: Pod) -> Json:
 def _verdict(verdict: NodeVerdict) -> Json:
     if verdict.fits:
         return {"fits": True, "scores": verdict.scores, "total": verdict.total}
-    return {"fits": False, "plugin": verdict.plugin, "reasons": verdict.reasons}
+    details = {"details": verdict.details} if verdict.details else {}
+    return {"fits": False, "plugin": verdict.plugin, "reasons": verdict.reasons, **details}
 
 
 def _job(inquiry: Inquiry, job: Job) -> Json:

@@ -16,6 +16,7 @@ from pumice.sim.inquiry import Inquiry, Job, group_key, is_pending, phase_of, st
 _MOST_UNASKED = 8  # answers of each sort, when no names were given
 _MOST_JUDGED = 100  # among this many, those that are stuck are shown first
 _MOST_TASKS = 3
+_MOST_DETAILED = 3
 _MOST_REASONS = 10
 _BEST_NODES = 3
 
@@ -136,6 +137,12 @@ def _details(page: Page, inquiry: Inquiry, explanation: PodExplanation, indent: 
     page.table([">Nodes", "Why not", "Which"], rows, indent=indent)
     if rest := len(reasons[_MOST_REASONS:]):
         page.line((f"and {counted(rest, 'other reason')}", "dim"), indent=indent)
+    detailed = [(name, verdict.details) for name, verdict in explanation.nodes.items() if verdict.details]
+    for name, details in detailed[:_MOST_DETAILED]:
+        for detail in details:
+            page.line(f"On {name}, {detail}.", indent=indent)
+    if rest := len(detailed[_MOST_DETAILED:]):
+        page.line((f"-o json has the same for {counted(rest, 'other node')}.", "dim"), indent=indent)
 
 
 def _nearest_miss(inquiry: Inquiry, reason: str, nodes: Sequence[str]) -> str:

@@ -42,7 +42,7 @@ class Admission:
         return ", ".join(
             f"{spell(name, amount)} {name} ({spell(name, self._free_in_all(name))} free)"
             for name, amount in gang.minimum.resources
-            if amount > self._free_in_all(name)
+            if name not in self._cluster.parameters and amount > self._free_in_all(name)
         )
 
     def _free_in_all(self, resource: str) -> int:

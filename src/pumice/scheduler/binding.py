@@ -23,7 +23,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any
 
-from pumice.api.effects import Bind, Effect, MarkWaiting
+from pumice.api.effects import Announce, Bind, Effect, MarkWaiting
 from pumice.api.kinds import NODE, POD
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod, PodCondition
@@ -220,7 +220,8 @@ class Binder:
             return []
         elif is_ready:
             self._enter(errand, _Stage.SENT)
-            return [Bind(errand.pod, errand.node, _annotations([*errand.grants, *steps]) or None)]
+            warnings = [Announce(errand.pod, "Doubtful", step.warning, warning=True) for step in steps if step.warning]
+            return [Bind(errand.pod, errand.node, _annotations([*errand.grants, *steps]) or None), *warnings]
         return self.pacer.follow(errand, steps)
 
     def _finish_preparing(self, decision: _Decision) -> None:

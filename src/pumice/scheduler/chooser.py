@@ -18,7 +18,7 @@ class Chooser:
     def __init__(self, cluster: Cluster, policy: Policy) -> None:
         self.cluster = cluster
         self.shunned: dict[str, set[str]] = {}  # by a pod's UID: the nodes to which binding it has failed
-        self._default = Judge(cluster, policy.default_profile)
+        self.default = Judge(cluster, policy.default_profile)
         self._judges = {
             name: Judge(cluster, profile)
             for name, profile in policy.profiles.items()
@@ -26,7 +26,7 @@ class Chooser:
         }
 
     def judge(self, pod: Pod) -> Judge:
-        return self._judges.get(pod.spec.scheduler_name, self._default)
+        return self._judges.get(pod.spec.scheduler_name, self.default)
 
     def is_gated(self, pod: Pod) -> bool:
         return bool(pod.spec.gates) and self.judge(pod).profile.honors_gates

@@ -24,6 +24,7 @@ class NodeVerdict:
     reasons: tuple[str, ...] = ()
     scores: dict[str, int] = field(default_factory=dict)
     total: int = 0
+    details: tuple[str, ...] = ()  # such as what each card lacks
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,14 @@ def explain_pod(chooser: Chooser, pod: Pod) -> PodExplanation:
         found = _rejections(chooser, pod)
         fitting = table.present.copy()
         verdicts: dict[int, NodeVerdict] = {}
+        questions = {each[0].name: each for each in chooser.judge(pod).needs(pod).questions}
         for rejection in found:
             fitting &= ~rejection.nodes
+            plugin, ask = questions.get(rejection.plugin, (None, None))
             for row in np.flatnonzero(rejection.nodes).tolist():
                 earlier = verdicts[row].reasons if row in verdicts else ()
-                verdicts[row] = NodeVerdict(False, rejection.plugin, (*earlier, rejection.reason))
+                details = plugin.details(ask, row) if plugin else ()
+                verdicts[row] = NodeVerdict(False, rejection.plugin, (*earlier, rejection.reason), details=details)
         rows = np.flatnonzero(fitting)
         judge = chooser.judge(pod)
         columns = {name: values.tolist() for name, values in weighted_scores(judge, pod, Nodes(table, rows)).items()}

@@ -8,7 +8,7 @@ from pumice.api.effects import Bind, Failure
 from pumice.api.kinds import POD
 from pumice.api.objects import Object
 from pumice.api.pod import Pod, PodCondition
-from pumice.sim import cues
+from pumice.sim import cues, device_plugins
 from pumice.sim.cues import EXIT_CODE, FAIL_BINDS, RUN_FOR
 from pumice.sim.documents import NewStatus
 from pumice.sim.journal import APPEARED, BOUND, DELETED, FAILED, SUCCEEDED, Event
@@ -48,6 +48,8 @@ class Kubelets:
             self._fail_binding(node)
         running = self._running
         pod = self._server.bind(effect.pod, node, effect.annotations, running)
+        if effect.annotations:
+            pod = self._served(pod)
         self._journal.append(Event(running.since, BOUND, pod))
         if RUN_FOR in pod.annotations or pod.spec.deadline_seconds is not None:
             self.timers.set(pod.key, min(_endings(pod)))
@@ -79,6 +81,8 @@ class Kubelets:
                 self._journal.append(Event(now, SUCCEEDED if pod.status.phase == "Succeeded" else FAILED, pod))
         elif pod.node_name:
             finite = RUN_FOR in pod.annotations or pod.spec.deadline_seconds is not None
+            if pod.status.phase == "Pending":
+                pod = self._served(pod)
             if pod.status.phase == "Pending" or (finite and pod.status.started is None):
                 pod = self._server.update(pod, status=self._running)
             if finite:
@@ -111,6 +115,11 @@ class Kubelets:
         for key in self._ever_on.pop(name, ()):
             if (pod := self._pods.get(key)) and pod.node_name == name:
                 self.stop(pod, at_once=True)
+
+    def _served(self, pod: Pod) -> Pod:
+        if pod.annotations and (changes := device_plugins.serve(self._server, pod.node_name, pod.annotations)):
+            return self._server.update(pod, annotations={**pod.annotations, **changes})
+        return pod
 
     def _fail_binding(self, node: str) -> None:
         failed, wanted = self._binds_failed[node], self._binds_to_fail[node]

@@ -42,12 +42,13 @@ class ResourceFit(Filter[Amounts]):
     def reject(self, ask: Amounts, nodes: Nodes) -> dict[str, Mask]:
         table, rows = nodes.table, nodes.rows
         short: dict[str, Mask] = {"Too many pods": table.resource("pods").free[rows] < 1}
-        for name, amount in ask:
+        for name, amount in self._advertised(ask):
             short[f"Insufficient {name}"] = table.resource(name).free[rows] < amount
         return short
 
     def row_test(self, ask: Amounts) -> Callable[[int], bool]:
-        wanted = [(self.cluster.nodes.resource(name).free_at, amount) for name, amount in (*ask, ("pods", 1))]
+        resource = self.cluster.nodes.resource
+        wanted = [(resource(name).free_at, amount) for name, amount in (*self._advertised(ask), ("pods", 1))]
 
         def fits(row: int) -> bool:
             for free, amount in wanted:  # noqa: SIM110 (a generator would double the cost of the hottest check)
@@ -56,3 +57,7 @@ class ResourceFit(Filter[Amounts]):
             return True
 
         return fits
+
+    def _advertised(self, ask: Amounts) -> list[tuple[str, int]]:
+        parameters = self.cluster.parameters
+        return [each for each in ask if each[0] not in parameters]

@@ -9,6 +9,7 @@ import msgspec
 
 from pumice.api.wire import Json, Wire, one_of, show
 from pumice.policy.settings import NOT_SUPPORTED, Setting, suggestion
+from pumice.policy.volcano.devices import INIT_PARAMS, init_params
 from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.options import SWITCHES, Options
 from pumice.policy.volcano.registry import ACTIONS, PLUGINS, Compile
@@ -61,7 +62,9 @@ def _compile_actions(setting: Setting, draft: Draft) -> None:
     for item in setting["configurations"].items():
         if (entry := item.parse(_Entry)) is None:
             continue
-        if entry.name not in ACTIONS:
+        if entry.name == INIT_PARAMS:
+            _compile(init_params, Options(_checked(item, entry)), draft)
+        elif entry.name not in ACTIONS:
             item["name"].warn(f"unknown action {show(entry.name)}, ignored{suggestion(entry.name, ACTIONS)}")
         elif entry.name not in draft.actions:
             item["name"].warn(f"has no effect: {entry.name} is not among the actions")

@@ -7,6 +7,7 @@ from typing import Any
 
 from pumice.framework.plugin import Filter, RelativeScorer, Scorer
 from pumice.framework.policy import Policy, Profile, Use
+from pumice.plugins.devices.settings import HAMI_ONLY, DeviceSettings
 from pumice.plugins.nodes.fit import ResourceFit
 from pumice.plugins.nodes.node_name import NodeName
 from pumice.policy.kube.registry import PLUGINS
@@ -23,6 +24,7 @@ class Draft:
     filters: list[Use[Filter[Any]]] = field(default_factory=lambda: [Use(NodeName), Use(ResourceFit)])
     scorers: list[Use[Scorer[Any] | RelativeScorer[Any]]] = field(default_factory=list)
     node_tuning: list[Setting] = field(default_factory=list)  # where it departs from kube-scheduler's view of nodes
+    devices: DeviceSettings = HAMI_ONLY
     by_priority: bool = False
     gangs: bool = False
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from pumice.policy.volcano import jobs, nodes
+from pumice.policy.volcano import devices, jobs, nodes
 from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.options import Options
 
@@ -26,7 +26,7 @@ PLUGINS: Mapping[str, Compile | None] = {
     "capacity": None,
     "cdp": None,
     "conformance": None,
-    "deviceshare": None,
+    "deviceshare": devices.deviceshare,
     "drf": None,
     "extender": None,
     "gang": jobs.gang,

@@ -1,0 +1,140 @@
+"""Ascend NPUs through HAMi's plugin. Each model of chip is a pool of its own."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from pumice.api.node import Node
+from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
+from pumice.api.store import Store
+from pumice.api.wire import Json
+from pumice.plugins.devices import preferences
+from pumice.plugins.devices.adapters import base
+from pumice.plugins.devices.adapters.base import UNHEALTHY, limit, listed
+from pumice.plugins.devices.adapters.config import Chip, DeviceConfig
+from pumice.plugins.devices.adapters.device_lists import entries
+from pumice.plugins.devices.adapters.hami_wire import HamiAdapter, Registered, json_items
+from pumice.plugins.devices.model import ALL_CORES, Card, CardFilter, Demand, Room, Share, Want
+from pumice.plugins.devices.settings import DeviceSettings
+
+_SOFT = "hami-core"
+_TIME = "predicate-time"
+_ORDERS = {"binpack": preferences.fullness, "spread": preferences.idleness}
+_POINTS = {"binpack": preferences.fullness_before, "spread": preferences.idleness}
+_NETWORK_POINTS = 10
+
+
+class Ascend(HamiAdapter):
+    noun = "NPU"
+    scores_first_card_only = True
+
+    def __init__(self, settings: DeviceSettings, config: DeviceConfig, chip: Chip) -> None:
+        word = self._word = chip.common_word
+        super().__init__(word, word, {f"huawei.com/{word}", _TIME})
+        self.name, self.title = f"hami-{word}", f"HAMi {word}"
+        self._count = chip.resource_name
+        self._memory = chip.resource_memory_name or f"{chip.resource_name}-memory"
+        self._cores = chip.resource_core_name or f"{chip.resource_name}-core"
+        self.parameters = frozenset({self._memory, self._cores})
+        self.resources = self.parameters | {self._count}
+        self.ordinary_resource = "" if settings.chosen else self._count
+        self.weight = settings.weight
+        self._policy = settings.policy
+        self._chip = chip
+        self._factor = chip.memory_factor or 1
+        self._templates = sorted(chip.templates, key=lambda template: template.memory)
+        self._config = config
+
+    def cards(self, node: Node, store: Store) -> tuple[Card, ...] | None:
+        if (text := node.annotations.get(f"hami.io/node-register-{self._word}")) is None:
+            return None
+        said = node.annotations.get("hami-vnpu-core")
+        is_soft = self._config.slices_in_software if said is None else said == "true"
+        idle = "" if base.allocatable(node, self._count) else f"is on a node with no allocatable {self._count}"
+        return base.distinct(
+            Card(
+                id=each.id,
+                memory=each.devmem,
+                cores=ALL_CORES,  # a template's AI cores go with its memory; only slices in software count cores
+                slots=each.count,
+                model=each.type,
+                mode=_SOFT if is_soft else "",
+                fault=idle if each.health else UNHEALTHY,
+                group=each.custominfo.network,
+            )
+            for each in json_items(text, Registered)
+        )
+
+    def demand(self, pod: Pod) -> Demand | None:
+        soft, chip = _is_soft(pod), self._chip
+        wants = []
+        sliced = soft
+        for index, container in enumerate(pod.spec.containers):
+            count, asked = limit(container, self._count), (limit(container, self._memory) or 0) * self._factor
+            cores = limit(container, self._cores) or 0
+            if not count:
+                if count is None and (asked or cores):
+                    return self._refuse(f"container {container.name} has part of an NPU but no {self._count}")
+                continue
+            if asked > (chip.memory_capacity or chip.memory_allocatable):
+                return self._refuse(f"container {container.name} asks for more memory than an {self._word} has")
+            memory = min(asked or chip.memory_allocatable, chip.memory_allocatable) if soft else self._rounded(asked)
+            if count > 1 and memory < chip.memory_allocatable:
+                return self._refuse(f"container {container.name} asks for parts of several NPUs, which must be whole")
+            sliced |= bool(asked or cores)
+            brief = not container.lasting
+            wants.append(Want(container=index, count=count, memory=memory, cores=cores if soft else 0, brief=brief))
+        only = CardFilter(
+            modes=(_SOFT,) if soft else (),
+            ids=listed(pod.annotations, f"hami.io/use-{self._word}-uuid"),
+            not_ids=listed(pod.annotations, f"hami.io/no-use-{self._word}-uuid"),
+        )
+        demand = Demand(
+            pool=self.name,
+            wants=tuple(wants),
+            refusal=self._config.fault,
+            optional=bool(self.ordinary_resource) and not sliced and not only.ids,
+            only=base.unless_empty(only),
+            apart=True,  # the plugin finds a container's template by the chip's ID
+            order=_ORDERS.get(self._policy),
+            grouping=preferences.largest_group_first if "910" in self._word else None,
+            card_points=_POINTS.get(self._policy) if self.weight else None,
+        )
+        return demand if wants else None
+
+    def shares(self, pod: Pod) -> Iterator[Share]:
+        return (self._share(pod, entry) for entry in entries(pod.annotations[self.ledger_key]))
+
+    def annotations(self, pod: Pod, shares: Sequence[Share], node: str, stamp: int) -> dict[str, str]:
+        slices = [{"UUID": share.card} | self._slice(share, soft=_is_soft(pod)) for share in shares]
+        own = {f"huawei.com/{self._word}": msgspec.json.encode(slices).decode(), _TIME: str(stamp)}
+        return super().annotations(pod, shares, node, stamp) | own
+
+    def usage(self, shares: Sequence[Share]) -> Amounts:
+        memory, cores = base.totals(shares)
+        return (self._memory, -(-memory // self._factor)), (self._cores, cores)
+
+    def points(self, demand: Demand, picks: Sequence[tuple[Room, Share]]) -> float:
+        firsts = list({share.container: (room, share) for room, share in reversed(picks)}.values())
+        in_one_network = max(Counter(room.card.group for room, _ in firsts).values()) / len(firsts)
+        return super().points(demand, firsts) + (_NETWORK_POINTS * in_one_network if demand.grouping else 0)
+
+    def _rounded(self, memory: int) -> int:
+        large_enough = (template.memory for template in self._templates if 0 < memory <= template.memory)
+        return next(large_enough, self._chip.memory_allocatable)
+
+    def _slice(self, share: Share, *, soft: bool) -> Json:
+        if soft:
+            return {"memory": share.memory} | ({"core": share.cores} if share.cores else {})
+        return next(({"temp": template.name} for template in self._templates if template.memory == share.memory), {})
+
+    def _refuse(self, why: str) -> Demand:
+        return Demand(pool=self.name, refusal=why)
+
+
+def _is_soft(pod: Pod) -> bool:
+    return pod.annotations.get("huawei.com/vnpu-mode") == _SOFT

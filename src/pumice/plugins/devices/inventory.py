@@ -1,0 +1,118 @@
+"""The pools of a cluster, made from the settings and the device plugins' ConfigMaps, and anew when those change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from pumice.api.kinds import CONFIG_MAP
+from pumice.api.objects import Kind, Object
+from pumice.api.pod import Pod, same_template
+from pumice.cluster.changes import Reads
+from pumice.cluster.cluster import Cluster
+from pumice.plugins.devices.adapters import make_adapters, mindcluster
+from pumice.plugins.devices.adapters.config import config_keys
+from pumice.plugins.devices.model import Demand, Holding, Share
+from pumice.plugins.devices.pool import Pool
+from pumice.plugins.devices.settings import DeviceSettings
+
+DEVICE_CONFIGURATION: Kind[Any] = Kind("", "v1", "DeviceConfiguration", "")
+"""Stands in the news for the few ConfigMaps that matter here, so that the many others wake nothing."""
+
+
+class Inventory:
+    """There is one for a cluster: `cluster.shared(Inventory)`."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.settings: DeviceSettings | None = None
+        self.pools: dict[str, Pool] = {}
+        self.resources: frozenset[str] = frozenset()  # a pod that requests none of them has no demand
+        self.ledger_keys: frozenset[str] = frozenset()
+        self.written_keys: frozenset[str] = frozenset()
+        self._cluster = cluster
+        self._pools_of: dict[str, list[Pool]] = {}  # by resource
+        self._last: tuple[Pod, int, Demand | None] | None = None
+
+    def configure(self, settings: DeviceSettings) -> None:
+        if self.settings is None:
+            self.settings = settings
+            self._cluster.watch(CONFIG_MAP, self._config_map_changed)
+            self._build()
+
+    def demand(self, pod: Pod) -> Demand | None:
+        resources = self.resources
+        for name, _ in pod.spec.requests.amounts:
+            if name in resources:
+                break
+        else:
+            return None
+        last, position = self._last, self._cluster.nodes.log.end
+        if last is None or last[1] != position or not same_template(last[0], pod):
+            last = self._last = pod, position, self._read(pod)
+        return last[2]
+
+    def holding(self, pod: Pod) -> Holding | None:
+        if self.ledger_keys.isdisjoint(pod.annotations):
+            return None
+        adapters = (pool.adapter for pool in self.pools.values() if pool.adapter.ledger_key in pod.annotations)
+        return self.hold(tuple(share for adapter in adapters for share in adapter.shares(pod)))
+
+    def hold(self, shares: tuple[Share, ...]) -> Holding | None:
+        usage = [
+            amount
+            for name in dict.fromkeys(share.pool for share in shares)
+            for amount in self.pools[name].adapter.usage([share for share in shares if share.pool == name])
+        ]
+        return Holding(shares=shares, usage=tuple(sorted(usage))) if shares else None
+
+    def in_use(self) -> Iterator[Pool]:
+        """The pools that have cards or tenants, up to date."""
+        for pool in self.pools.values():
+            pool.catch_up()
+            if pool.cards or any(pool.tenants.values()):
+                yield pool
+
+    def _read(self, pod: Pod) -> Demand | None:
+        asked: dict[Pool, None] = {}
+        for name, _ in pod.spec.requests.amounts:
+            for pool in self._pools_of.get(name, ()):
+                pool.follow_nodes()
+                if pool.cards or name != pool.adapter.ordinary_resource:
+                    asked[pool] = None
+        demands = [demand for pool in asked if (demand := pool.adapter.demand(pod)) is not None]
+        if len(demands) > 1:  # two protocols may have been given the same resource names
+            demands = [demand for demand in demands if self.pools[demand.pool].cards] or demands[:1]
+        if len(demands) > 1:
+            titles = " and ".join(self.pools[demand.pool].adapter.title for demand in demands)
+            return Demand(pool=demands[0].pool, refusal=f"the pod asks for the devices of both {titles}")
+        return demands[0] if demands else None
+
+    def _build(self) -> None:
+        assert self.settings is not None
+        adapters = make_adapters(self.settings, self._cluster.store)
+        self.pools = {adapter.name: Pool(self._cluster, adapter) for adapter in adapters}
+        self._pools_of, self._last = {}, None
+        for pool in self.pools.values():
+            for name in pool.adapter.resources:
+                self._pools_of.setdefault(name, []).append(pool)
+        self.resources = frozenset(self._pools_of)
+        self.ledger_keys = frozenset(adapter.ledger_key for adapter in adapters)
+        self.written_keys = frozenset(key for adapter in adapters for key in adapter.written_keys)
+        self._cluster.parameters = frozenset(name for adapter in adapters for name in adapter.parameters)
+
+    def _config_map_changed(self, old: Any, new: Any) -> bool:
+        assert self.settings is not None
+        cluster = self._cluster
+        changed: Object = new or old
+        if old is not None and new is not None and old.body == new.body:
+            return False
+        if changed.key in config_keys(self.settings):
+            self._build()
+            cluster.start_afresh()
+            cluster.news.kinds.add(DEVICE_CONFIGURATION)
+            return True
+        if (pool := self.pools.get(mindcluster.NAME)) is not None:
+            assert isinstance(pool.adapter, mindcluster.MindCluster)
+            rows = map(cluster.nodes.row_of.get, pool.adapter.hear(old, new))
+            cluster.touch_rows([row for row in rows if row is not None], Reads.NODE_ANNOTATIONS)
+        return False

@@ -1,0 +1,97 @@
+"""The filter that fits pods to cards, grants them, and hands them over."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from pumice.api.effects import Patch
+from pumice.api.pod import Pod
+from pumice.cluster.changes import Reads
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Mask
+from pumice.cluster.nodes import Nodes
+from pumice.framework.plugin import Granter
+from pumice.framework.steps import Binding, Step
+from pumice.plugins.devices.fitting import choose, fits, shortfalls
+from pumice.plugins.devices.handover import Handover
+from pumice.plugins.devices.inventory import DEVICE_CONFIGURATION, Inventory
+from pumice.plugins.devices.leftovers import leftovers
+from pumice.plugins.devices.model import Demand, Holding
+from pumice.plugins.devices.packing.packer import Packer, request_of
+from pumice.plugins.devices.pool import REGISTRATION
+from pumice.plugins.devices.settings import DeviceSettings
+from pumice.plugins.devices.sieve import rejections
+
+
+class Devices(Granter[Demand]):
+    name = "deviceshare"
+    reads = REGISTRATION | Reads.NODE_PODS
+    kinds = (DEVICE_CONFIGURATION,)
+    by_template = True
+    staged = Holding
+    takes_turns = True
+
+    def __init__(self, cluster: Cluster, args: DeviceSettings | None = None) -> None:
+        super().__init__(cluster)
+        settings = args or DeviceSettings()
+        self._inventory = cluster.shared(Inventory)
+        self._inventory.configure(settings)
+        self._handover = cluster.shared(Handover)
+        self._packer = cluster.shared(Packer) if settings.packing else None
+        # Every pod passes through these two, so they go to the inventory without a call in between.
+        self.ask = self._inventory.demand  # type: ignore[method-assign]
+        self.holding = self._inventory.holding  # type: ignore[method-assign]
+
+    def ask(self, pod: Pod) -> Demand | None:
+        return self._inventory.demand(pod)
+
+    def holding(self, pod: Pod) -> Holding | None:
+        return self._inventory.holding(pod)
+
+    def refuse(self, ask: Demand) -> str | None:
+        return None if ask.optional else ask.refusal or None
+
+    def reject(self, ask: Demand, nodes: Nodes) -> dict[str, Mask]:
+        pool = self._inventory.pools.get(ask.pool)
+        return {} if pool is None else rejections(pool, ask, nodes)
+
+    def row_test(self, ask: Demand) -> Callable[[int], bool]:
+        pool = self._inventory.pools.get(ask.pool)
+
+        def passes(row: int) -> bool:
+            if pool is None:  # the ask is from before its ConfigMap changed, and will be made again
+                return True
+            pool.catch_up()
+            if row not in pool.cards:
+                return ask.optional
+            return not ask.refusal and fits(pool.adapter, ask, pool.rooms(row))
+
+        return passes
+
+    def details(self, ask: Demand, row: int) -> tuple[str, ...]:
+        pool = self._inventory.pools[ask.pool]
+        pool.catch_up()
+        if ask.refusal or row not in pool.cards:
+            return ()
+        return tuple(shortfalls(pool.adapter, ask, pool.rooms(row))) or ("its registration lists no usable card",)
+
+    def grant(self, ask: Demand, pod: Pod, row: int) -> Holding | None:
+        pool = self._inventory.pools[ask.pool]
+        pool.catch_up()
+        if row not in pool.cards:
+            return None
+        rooms, picks = pool.rooms(row), None
+        if self._packer is not None:
+            picks = choose(pool.adapter, ask, rooms, self._packer.ranking(request_of(pod, ask), row))
+        picks = picks or choose(pool.adapter, ask, rooms)
+        assert picks is not None, "cards are granted only on a node that fits"
+        return self._inventory.hold(tuple(share for _, share in picks))
+
+    def tidy(self, pod: Pod) -> Patch | None:
+        return leftovers(self._inventory, pod)
+
+    def hand_over(self, grant: Holding, binding: Binding) -> Step:
+        return self._handover.step(grant, binding)
+
+    def release(self, grant: Holding, binding: Binding) -> Step:
+        return self._handover.release(binding)
