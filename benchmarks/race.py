@@ -7,6 +7,7 @@ from benchmarks.contestants import kube_scheduler, simulate
 from benchmarks.workloads import WORKLOADS, generate
 from testbed.binaries import SetupError
 
+_MOST_CLAIMS = 1000  # at 5,000 nodes kube-scheduler takes minutes over this many
 _ROW = "{:<9}{:>16}{:>10}{:>8}{:>18}{:>9}"
 _LEGEND = "\b\nWorkloads:\n" + "\n".join(f"  {name:<8}{about}" for name, about in WORKLOADS.items())
 
@@ -24,7 +25,7 @@ def race(workloads: tuple[str, ...], nodes: int, pods: int) -> None:
     click.echo(_ROW.format("workload", "kube-scheduler", "pumice", "ratio", "kube-scheduler", "pumice"))
     faults = []
     for workload in workloads or WORKLOADS:
-        objects = generate(workload, nodes, pods)
+        objects = generate(workload, nodes, min(pods, _MOST_CLAIMS) if workload == "claims" else pods)
         try:
             peer, ours = kube_scheduler(objects), simulate(objects)
         except SetupError as error:

@@ -9,6 +9,7 @@ from pumice.api.kinds import NODE, POD
 from pumice.cluster.gangs import GROUP_KINDS, gang_key, role_of
 from pumice.cluster.nodes import Nodes
 from pumice.framework.verdicts import rejections, weighted_scores
+from tests.support import claims
 
 _SAMPLED_PODS = 3
 
@@ -26,11 +27,13 @@ def check_decisions(engine, policy, binds):
         assert cluster.nodes.objects[placement.row].name == bind.node
         if placement.gang is not None and policy.gangs:
             assert placement.gang.is_ready, f"{bind.pod} was bound without the rest of its gang"
+        claims.check_binding(engine, bind)
         profile = policy.profiles.get(bind.pod.spec.scheduler_name, policy.default_profile)
         for use in (use for use in profile.filters if use.plugin.name == "NodeResourcesFit"):
             for resource, _ in (("pods", 1), *bind.pod.spec.requests.amounts):
                 free = cluster.nodes.resource(resource).free[placement.row]
-                assert free >= 0 or resource in (use.args or ()), f"{bind.node} is given too much {resource}"
+                is_exempt = resource in (use.args or ()) or resource in cluster.parameters
+                assert free >= 0 or is_exempt, f"{bind.node} is given too much {resource}"
 
 
 def placements_follow_the_pods(engine):
@@ -101,6 +104,7 @@ def cached_answers_equal_fresh_ones(engine):
 
 
 PROMISES = (
+    claims.devices_follow_the_claims,
     placements_follow_the_pods,
     columns_follow_the_objects,
     gangs_follow_the_objects,

@@ -131,14 +131,14 @@ class Client:
         self,
         method: str,
         path: str,
-        body: Json | None = None,
+        body: Json | bytes | None = None,
         content_type: str = JSON,
         *,
         accept: str = JSON,
         seconds: float = _REQUEST_SECONDS,
     ) -> bytes:
         """One request, which is not repeated."""
-        data = None if body is None else msgspec.json.encode(body)
+        data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         if data is not None and self._proxy is None and accept == JSON:
             proof = await self._credentials.current()
             try:

@@ -14,6 +14,7 @@ from pumice.api.kinds import POD
 from pumice.api.objects import Kind, Object
 from pumice.api.times import format_time
 from pumice.api.wire import Json, Wire, read
+from pumice.live import finalizers
 from pumice.live.access import Detail
 from pumice.live.client import JSON, MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client, path_of
 from pumice.live.events import EventRecorder
@@ -82,9 +83,14 @@ class Writer:
                 return Done()
             method, path, body, content_type, kind = _REQUESTS[type(effect)](effect)
             patience = seconds + _ANSWER_MARGIN_SECONDS
-            answer = await self._client.attempt(
-                method, f"{path}?timeout={seconds}s", body, content_type, seconds=patience
-            )
+            try:
+                answer = await self._client.attempt(
+                    method, f"{path}?timeout={seconds}s", body, content_type, seconds=patience
+                )
+            except ApiError as error:
+                if not (isinstance(effect, Patch) and finalizers.needs_protobuf(effect, error)):
+                    raise
+                answer = await finalizers.protect(self._client, effect.target, patience)
         except ApiError as error:
             if error.in_doubt:
                 write.doubt_until = began + seconds + _ANSWER_MARGIN_SECONDS

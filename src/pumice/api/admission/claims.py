@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import msgspec
 
@@ -25,8 +26,10 @@ from pumice.api.claims import (
     Wanted,
 )
 from pumice.api.errors import FieldError
+from pumice.api.objects import Object
 from pumice.api.wire import Json, printable, read, show
 
+_ADMINS = "resource.kubernetes.io/admin-access"
 _LONGEST_EXPRESSION = 10 * 1024
 _QUALIFIED = Format(re.compile(r"[-.a-z0-9]+/[A-Za-z_]\w{0,31}", re.ASCII), "a name such as example.com/numa")
 _ATTRIBUTE = Format(re.compile(r"(?:[-.a-z0-9]+/)?[A-Za-z_]\w{0,31}", re.ASCII), "up to 32 letters, digits and '_'")
@@ -81,6 +84,19 @@ def check_claim(manifest: Json) -> Iterator[FieldError]:
 
 def check_template(manifest: Json) -> Iterator[FieldError]:
     return _check_wanted(read(msgspec.json.encode(manifest), ClaimTemplateBody).spec.spec.devices, "spec.spec.devices")
+
+
+def check_admin_access(obj: Any, namespace: Object | None) -> Iterator[FieldError]:
+    """Of a claim or a template."""
+    spec, field = (obj.body.spec, "spec") if isinstance(obj.body, ClaimBody) else (obj.body.spec.spec, "spec.spec")
+    for index, request in enumerate(spec.devices.requests):
+        if (
+            request.exactly
+            and request.exactly.admin_access
+            and not (namespace and namespace.labels.get(_ADMINS) == "true")
+        ):
+            message = f'needs the label {_ADMINS}: "true" on the Namespace {obj.namespace}'
+            yield FieldError(f"{field}.devices.requests[{index}].exactly.adminAccess", message)
 
 
 def check_class(manifest: Json) -> Iterator[FieldError]:

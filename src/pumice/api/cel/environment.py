@@ -12,6 +12,7 @@ from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strin
 from pumice.api.cel import values
 
 _BOOL, _INT, _TEXT, _VALUE = cel.Type.BOOL, cel.Type.INT, cel.Type.STRING, cel.Type.BYTES
+_LISTS = [cel.Type.List(cel.Type.DYN)] * 2
 
 
 def _declare(name: str, result: cel.Type, function: Callable[..., Any], *forms: list[cel.Type], method: bool) -> Any:
@@ -38,6 +39,11 @@ ENVIRONMENT = cel.NewEnv(
         _function("sign", _INT, values.sign, [_VALUE]),
         _function("semver", _VALUE, values.semver, [_TEXT], [_TEXT, _BOOL]),
         _function("isSemver", _BOOL, values.is_semver, [_TEXT], [_TEXT, _BOOL]),
+        _function("sets.contains", _BOOL, lambda whole, part: all(each in whole for each in part), _LISTS),
+        _function("sets.intersects", _BOOL, lambda first, second: any(each in first for each in second), _LISTS),
+        _function(
+            "sets.equivalent", _BOOL, lambda one, other: all(x in one and x in other for x in one + other), _LISTS
+        ),
         _method("compareTo", _INT, values.compare, [_VALUE, _VALUE]),
         _method("isGreaterThan", _BOOL, lambda first, second: values.compare(first, second) > 0, [_VALUE, _VALUE]),
         _method("isLessThan", _BOOL, lambda first, second: values.compare(first, second) < 0, [_VALUE, _VALUE]),

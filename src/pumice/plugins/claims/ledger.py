@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from pumice.api.claims import Allocation, Claim, User
+from pumice.api.effects import Patch
 from pumice.api.kinds import POD, RESOURCE_CLAIM, RESOURCE_SLICE
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
@@ -41,7 +42,7 @@ class Ledger(Follower):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster.placements)
         self.inventory = Inventory(cluster.nodes)
-        self.given_up: dict[str, str] = {}  # by a claim's UID: the version at which it was told to deallocate
+        self.dropping: dict[str, Patch] = {}  # by a claim's UID: a write that drops users from its present version
         self._cluster = cluster
         self._claims = cluster.store.of(RESOURCE_CLAIM)
         self._users: dict[str, dict[str, tuple[Pod, Share]]] = {}  # by the UIDs of the claim and the placed pod
@@ -119,8 +120,8 @@ class Ledger(Follower):
     def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
         claim = new or old
         assert claim is not None
-        if new is None or new.resource_version != self.given_up.get(new.uid):
-            self.given_up.pop(claim.uid, None)
+        if old is None or new is None or old.resource_version != new.resource_version:
+            self.dropping.pop(claim.uid, None)
         # What a bound pod holds is read from its claims, which may be seen after it.
         cluster = self._cluster
         for user in {user.uid: user for each in (old, new) if each for user in each.body.status.reserved_for}.values():

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
-from pumice.api.claims import DELETE_PROTECTION, MOST_USERS, Allocation, Claim
+from pumice.api.claims import DELETE_PROTECTION, MOST_USERS, Allocation, Claim, User
 from pumice.api.effects import Patch
 from pumice.api.kinds import DEVICE_CLASS, RESOURCE_CLAIM
 from pumice.api.pod import Pod
@@ -150,8 +151,8 @@ class DynamicResources(Granter[Wants]):
                 return Step(failure=f"a device of claim {share.key} got allocated to another in the meantime")
             if written is not None and written.devices != share.allocation.devices:
                 return Step(failure=f"claim {share.key} got allocated elsewhere in the meantime")
-            if claim.uid in ledger.given_up:  # that write may still land, so it must before anything rests on the claim
-                patches.append(writes.keep_only(claim, ()))
+            if claim.uid in ledger.dropping:  # that write may still land, so it must before anything rests on the claim
+                patches.append(replace(ledger.dropping[claim.uid]))
             elif written is None and DELETE_PROTECTION not in claim.body.metadata.finalizers:
                 patches.append(writes.protect(claim))
             elif written is None or not _is_reserved(claim, binding.pod):
@@ -166,17 +167,18 @@ class DynamicResources(Granter[Wants]):
             if _is_reserved(claim, pod):
                 users = claim.body.status.reserved_for
                 others = [user for user in users if user.uid != pod.uid and not ledger.is_waiting(claim, user)]
-                patches.append(writes.keep_only(claim, others))
+                patches.append(self._keep_only(claim, others))
         return Step(ready=not patches, writes=patches)
 
     def unblock(self, ask: Wants) -> list[Patch]:
-        ledger, patches = self._ledger, []
-        ledger.catch_up()
-        for claim in filter(None, map(self._claims.get, ask.idle)):
-            if self._is_idle(claim):
-                ledger.given_up[claim.uid] = claim.resource_version
-                patches.append(writes.keep_only(claim, ()))
-        return patches
+        self._ledger.catch_up()
+        return [
+            self._keep_only(claim, []) for claim in map(self._claims.get, ask.idle) if claim and self._is_idle(claim)
+        ]
+
+    def _keep_only(self, claim: Claim, users: list[User]) -> Patch:
+        patch = self._ledger.dropping[claim.uid] = writes.keep_only(claim, users)
+        return patch
 
     def _claims_of(self, pod: Pod) -> list[Claim]:
         claims: dict[str, Claim] = {}

@@ -1,6 +1,10 @@
 """The search for devices, on nothing but sets of bits. Nodes with the same hardware pose the same puzzle.
 
 It finds the answer that kube-scheduler would: the first in the order of claims, requests, options and devices.
+
+Kubernetes 1.34 has a slip. When a prioritised list falls back on an option that asks for all devices, it takes the
+first of them, and then goes on as if it were filling the list's first option. Which nodes fit is judged with the slip,
+to agree with it. But a node that can give what the claim really asks for does so.
 """
 
 from __future__ import annotations
@@ -38,8 +42,8 @@ class Slot(NamedTuple):
 Groups = tuple[int, ...]
 """A constraint: the devices that have its attribute, in a set for each value."""
 
-Answer = tuple[tuple[int, int], ...]
-"""For each slot, the position of its choice and the devices that it gets."""
+Answer = tuple[tuple[int, int, int], ...]
+"""The positions of a slot and of its choice, and the devices that it gets."""
 
 
 class _Stop(Exception):
@@ -51,6 +55,7 @@ class Puzzle:
         self._slots = slots
         self._constraints = constraints
         self._answers: dict[int, Answer | str] = {}
+        self._may_slip = any(choice.count is None for slot in slots for choice in slot.choices[1:])
         self._matters = 0
         for slot in slots:
             for choice in slot.choices:
@@ -63,12 +68,17 @@ class Puzzle:
         if answer is None:
             if len(self._answers) >= _MOST_ANSWERS:
                 self._answers.clear()
-            answer = self._answers[taken] = _Attempt(self._slots, self._constraints, taken).run()
+            answer = _Attempt(self._slots, self._constraints, taken, slips=True).run()
+            if self._may_slip and not isinstance(answer, str):
+                sound = _Attempt(self._slots, self._constraints, taken, slips=False).run()
+                answer = answer if isinstance(sound, str) else sound
+            self._answers[taken] = answer
         return answer
 
 
 class _Attempt:
-    def __init__(self, slots: tuple[Slot, ...], constraints: tuple[Groups, ...], taken: int) -> None:
+    def __init__(self, slots: tuple[Slot, ...], constraints: tuple[Groups, ...], taken: int, *, slips: bool) -> None:
+        self._slips = slips
         self._slots = slots
         self._constraints = constraints
         self._taken = taken
@@ -97,10 +107,30 @@ class _Attempt:
             if not count or by_claim.bit_count() + count > MOST_DEVICES:
                 continue
             free = ~by_claim if choice.is_admin else ~(self._taken | by_pod)
-            for devices, left in self._picks(choice, (choice.selected | choice.erring) & free, count, allowed):
-                if (rest := self._fill(index + 1, by_pod | devices, by_claim | devices, left)) is not None:
-                    return (position, devices), *rest
+            if self._slips and position and choice.count is None:
+                ways = self._slipped_picks(choice, slot.choices[0], free, allowed)
+            else:
+                picks = self._picks(choice, (choice.selected | choice.erring) & free, count, allowed)
+                ways = ((devices, 0, left) for devices, left in picks)
+            for devices, strays, left in ways:
+                both = devices | strays
+                if (by_claim | both).bit_count() > MOST_DEVICES:
+                    break
+                if (rest := self._fill(index + 1, by_pod | both, by_claim | both, left)) is not None:
+                    return (index, position, devices), (index, 0, strays), *rest
         return None
+
+    def _slipped_picks(
+        self, choice: Choice, first: Choice, free: int, allowed: tuple[int, ...]
+    ) -> Iterator[tuple[int, int, tuple[int, ...]]]:
+        """One device of `choice`, with all but one of those that `first` asks for."""
+        if first.count is None:
+            count, others = first.selected.bit_count(), first.selected & (first.selected - 1)
+        else:
+            count, others = first.count, first.selected | first.erring
+        for device, left in self._picks(choice, choice.selected & -choice.selected & free, 1, allowed) if count else ():
+            for strays, finally_left in self._picks(first, others & free & ~device, count - 1, left):
+                yield device, strays, finally_left
 
     def _picks(
         self, choice: Choice, candidates: int, count: int, allowed: tuple[int, ...]

@@ -91,7 +91,8 @@ class Search:
             return None
         devices = self._inventory.stock(row).devices
         given: list[list[tuple[Shelf, Result]]] = [[] for _ in range(self._claims)]
-        for (claim, ways), (position, chosen) in zip(self._requests, answer, strict=True):
+        for slot, position, chosen in answer:
+            claim, ways = self._requests[slot]
             way = ways[position]
             for shelf, device in (devices[index] for index in range(chosen.bit_length()) if chosen >> index & 1):
                 given[claim].append((shelf, Result(way.name, *shelf.pool, device.name, way.option.admin_access)))
