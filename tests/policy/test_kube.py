@@ -121,7 +121,7 @@ WARNINGS = {
     "plugins.scores: unknown extension point, ignored; did you mean score?": plugins(scores={}),
     "did you mean NodeResourcesFit?": plugins(score=point(disabled=["NodeResourceFit"])),
     "unknown plugin 'Coscheduling', ignored": plugins(multiPoint=point(["Coscheduling"])),
-    "VolumeBinding is not supported": arguments("VolumeBinding", bindTimeoutSeconds=5),
+    "nodes are not scored by their storage": arguments("VolumeBinding", shape=[{"utilization": 0}]),
     "DefaultPreemption is not supported": plugins(postFilter=point(["DefaultPreemption"])),
     "NodePorts does not run at score": plugins(score=point(disabled=["NodePorts"])),
     "weight: has no effect: only scores are weighted": plugins(filter=point({FIT: 2})),
@@ -158,7 +158,7 @@ def test_warnings(words):
 
 
 def test_turning_off_what_is_not_supported_needs_no_warning():
-    assert complaints(plugins(multiPoint=point(disabled=["VolumeBinding", "DefaultPreemption"]))) == (0, [])
+    assert complaints(plugins(multiPoint=point(disabled=["DefaultPreemption"]))) == (0, [])
 
 
 def test_all_errors_are_reported_with_their_lines():

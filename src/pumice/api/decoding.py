@@ -17,6 +17,7 @@ from pumice.api.pod import Pod
 from pumice.api.pod_decoding import decode_pod_parts
 from pumice.api.pod_group import PodGroupBody
 from pumice.api.quantity import read_amounts
+from pumice.api.storage import CapacityBody, ClaimBody, VolumeBody
 from pumice.api.times import parse_time
 from pumice.api.wire import Wire, read
 
@@ -54,6 +55,8 @@ def decode(kind: Kind[ObjectT_co], raw: bytes) -> ObjectT_co:
         body = read(raw, kind.body)
         if isinstance(body, PodGroupBody):
             read_amounts(body.spec.min_resources, "spec.minResources")
+        elif isinstance(body, ClaimBody | VolumeBody | CapacityBody):
+            body.check_quantities()
         decoded = Resource(body=body, **_common(kind, meta, raw))
     return cast(ObjectT_co, decoded)
 
@@ -61,7 +64,9 @@ def decode(kind: Kind[ObjectT_co], raw: bytes) -> ObjectT_co:
 def assemble_pod(meta: Metadata, spec_json: bytes, status_json: bytes, raw: bytes) -> Pod:
     """A pod from its parts. Pods are most of any input, so this spells out what `_common` does for other kinds."""
     namespace = sys.intern(meta.namespace or "default")
-    spec, node_name, priority, status = decode_pod_parts(_mapping(spec_json), _mapping(status_json), namespace)
+    spec, node_name, priority, status = decode_pod_parts(
+        _mapping(spec_json), _mapping(status_json), namespace, meta.name
+    )
     created, deleted = meta.creation_timestamp, meta.deletion_timestamp
     return Pod(
         kind=POD,
@@ -112,6 +117,7 @@ def _node(given: WireNode, common: dict[str, Any]) -> Node:
         taints=given.spec.taints,
         allocatable=read_amounts(status.allocatable or status.capacity, field),
         images=status.images,
+        capacity=status.capacity,
         ready=not any(each.type == "Ready" and each.status != "True" for each in status.conditions),
         **common,
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from pumice.api.claims import ClaimBody, ClaimTemplateBody, DeviceClassBody, SliceBody
+from pumice.api import storage
 from pumice.api.command import CommandBody
 from pumice.api.config_map import ConfigMapBody
 from pumice.api.core import LimitRangeBody, Opaque, PlainSelecting, PriorityClassBody, RuntimeClassBody
@@ -49,7 +50,16 @@ LIMIT_RANGE = _kind("v1", "LimitRange", "limitranges", LimitRangeBody, status=Fa
 RESOURCE_QUOTA = _kind("v1", "ResourceQuota", "resourcequotas", QuotaBody)
 CONFIG_MAP = _kind("v1", "ConfigMap", "configmaps", ConfigMapBody, status=False)
 SECRET = _kind("v1", "Secret", "secrets", Opaque, status=False)
-PERSISTENT_VOLUME_CLAIM = _kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims", Opaque)
+PERSISTENT_VOLUME_CLAIM = _kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims", storage.ClaimBody)
+PERSISTENT_VOLUME = _kind("v1", "PersistentVolume", "persistentvolumes", storage.VolumeBody, namespaced=False)
+_STORAGE = "storage.k8s.io/v1"
+STORAGE_CLASS = _kind(
+    _STORAGE, "StorageClass", "storageclasses", storage.StorageClassBody, namespaced=False, status=False
+)
+CSI_NODE = _kind(_STORAGE, "CSINode", "csinodes", storage.CsiNodeBody, namespaced=False, status=False)
+CSI_DRIVER = _kind(_STORAGE, "CSIDriver", "csidrivers", storage.CsiDriverBody, namespaced=False, status=False)
+CSI_STORAGE_CAPACITY = _kind(_STORAGE, "CSIStorageCapacity", "csistoragecapacities", storage.CapacityBody, status=False)
+VOLUME_ATTACHMENT = _kind(_STORAGE, "VolumeAttachment", "volumeattachments", storage.AttachmentBody, namespaced=False)
 NETWORK_POLICY = _kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies", Opaque, status=False)
 
 _DRA = "resource.k8s.io/v1"

@@ -9,6 +9,7 @@ from msgspec import Struct
 from pumice.api.claims import PodClaim
 from pumice.api.constraints import PodTerms, PreferredNodes, RequiredNodes, Spread, Tolerations
 from pumice.api.objects import Object
+from pumice.api.pod_volumes import PodVolumes
 from pumice.api.requests import Container, Requests
 from pumice.api.wire import Json
 
@@ -39,6 +40,7 @@ class PodSpec(Struct, frozen=True, gc=False, kw_only=True):
     terms: PodTerms | None
     hard_spread: tuple[Spread, ...]
     soft_spread: tuple[Spread, ...]
+    volumes: PodVolumes | None = None  # those that bear on its node, if there are any
     claims: tuple[PodClaim, ...] = ()  # they belong to the pod, so one that has any shares its spec with no other
 
 

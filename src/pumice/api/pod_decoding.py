@@ -12,6 +12,7 @@ from pumice.api.claims import WirePodClaim, pod_claims
 from pumice.api.constraints import PodTerms, RequiredNodes, Spread, Toleration, Tolerations, WireAffinity, WireSpread
 from pumice.api.errors import FieldError
 from pumice.api.pod import HostPort, PodCondition, PodSpec, PodStatus
+from pumice.api.pod_volumes import WireVolume, pod_volumes, that_matter
 from pumice.api.quantity import Quantity, read_millis
 from pumice.api.requests import Container, Requests, WireContainer, WireResources, largest
 from pumice.api.selectors import Selector
@@ -43,6 +44,7 @@ class WirePodSpec(Wire, frozen=True):
     node_selector: dict[str, str] = {}
     affinity: WireAffinity = WireAffinity()
     topology_spread_constraints: tuple[WireSpread, ...] = ()
+    volumes: tuple[WireVolume, ...] = ()
     resource_claims: tuple[WirePodClaim, ...] = ()
 
 
@@ -80,9 +82,13 @@ class WirePodStatus(Wire, frozen=True):
     resource_claim_statuses: tuple[WirePodClaim, ...] = ()
 
 
-def decode_pod_parts(spec_json: bytes, status_json: bytes, namespace: str) -> tuple[PodSpec, str, int, PodStatus]:
+def decode_pod_parts(
+    spec_json: bytes, status_json: bytes, namespace: str, name: str
+) -> tuple[PodSpec, str, int, PodStatus]:
     """The spec, the node's name, the priority and the status."""
-    spec, given, node_name = _decode_spec(spec_json, namespace)
+    spec, given, node_name, ephemeral = _decode_spec(spec_json, namespace)
+    if ephemeral:  # their claims are named after the pod
+        spec = replace(spec, volumes=pod_volumes(ephemeral, namespace, name))
     status, given_status = _decode_status(status_json)
     if given_status.container_statuses or given_status.init_container_statuses:
         spec = _resized(spec, given, given_status)
@@ -92,10 +98,21 @@ def decode_pod_parts(spec_json: bytes, status_json: bytes, namespace: str) -> tu
 
 
 @lru_cache(maxsize=4096)
-def _decode_spec(data: bytes, namespace: str) -> tuple[PodSpec, WirePodSpec, str]:
+def _decode_spec(data: bytes, namespace: str) -> tuple[PodSpec, WirePodSpec, str, tuple[WireVolume, ...]]:
+    """The last part is the pod's volumes if one of them is ephemeral, and the spec is then without them."""
     given = read(data, WirePodSpec, "spec")
     # Pods of one template differ in their node and in fields that were not decoded. Without those, they share.
-    return *_shared_spec(msgspec.json.encode(replace(given, node_name="")), namespace), given.node_name
+    shared = msgspec.json.encode(replace(given, node_name="", volumes=()))
+    volumes = given.volumes and that_matter(given.volumes)
+    if not volumes or any(volume.ephemeral for volume in volumes):
+        return *_shared_spec(shared, namespace), given.node_name, volumes
+    return *_spec_with_volumes(shared, namespace, volumes), given.node_name, ()
+
+
+@lru_cache(maxsize=4096)
+def _spec_with_volumes(data: bytes, namespace: str, volumes: tuple[WireVolume, ...]) -> tuple[PodSpec, WirePodSpec]:
+    spec, given = _shared_spec(data, namespace)
+    return replace(spec, volumes=pod_volumes(volumes, namespace, "")), given
 
 
 @lru_cache(maxsize=4096)

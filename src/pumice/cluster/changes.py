@@ -67,6 +67,8 @@ class News:
     nodes: dict[int, int] = field(default_factory=dict)  # row -> the `Reads` that changed
     pods: list[Pod] = field(default_factory=list)  # those that came to a node or left one
     kinds: set[Kind[Any]] = field(default_factory=set)
+    stirred: dict[str, Any] = field(default_factory=dict)  # by key: pods of which a plugin might ask something else
+    supplied: bool = False  # there is more of something that is no one node's
     context: int = 0  # advances, in trials too, whenever a plugin might ask something else of an unchanged pod
 
     def touch(self, row: int, changed: int) -> None:

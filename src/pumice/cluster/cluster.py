@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from pumice.api.kinds import NAMESPACE
+from pumice.api.kinds import NAMESPACE, POD
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod, same_template
@@ -38,7 +38,9 @@ class Cluster:
         self.holders: dict[str, Callable[[Pod], Grant | None]] = {}  # by plugin: what a bound pod was granted
         self.repelling_nominees = 0  # how many of them have required anti-affinity
         self.claimants: dict[str, dict[str, Pod]] = {}  # by a ResourceClaim's key and UID: waiting pods that name it
-        self._watchers: dict[Kind[Any], list[Callable[[Any, Any], None]]] = {}
+        self.volume_watchers: list[Callable[[Pod, int], None]] = []  # told as a pod with volumes comes (1) or goes (-1)
+        self.parameters: frozenset[str] = frozenset()  # resources that size a share of a device, and that no node has
+        self._watchers: dict[Kind[Any], list[Callable[[Any, Any], bool | None]]] = {}
         self._serves = serves
         self._object_logs: dict[Kind[Any], Log[ObjectChange]] = {}
         self._shared: dict[Callable[[Cluster], Any], Any] = {}
@@ -56,8 +58,11 @@ class Cluster:
     def object_log(self, kind: Kind[Any]) -> Log[ObjectChange]:
         return self._object_logs.setdefault(kind, Log())
 
-    def watch(self, kind: Kind[Any], watcher: Callable[[Any, Any], None]) -> None:
-        """Tells of each change as it comes, for a plugin that works out for itself which rows it touches."""
+    def watch(self, kind: Kind[Any], watcher: Callable[[Any, Any], bool | None]) -> None:
+        """Tells of each change as it comes, for a plugin that works out for itself which rows it touches.
+
+        The watcher may return False to say that no ask is any different.
+        """
         self._watchers.setdefault(kind, []).append(watcher)
 
     def touch_rows(self, rows: Iterable[int], changed: Reads) -> None:
@@ -66,6 +71,17 @@ class Cluster:
             self.nodes.log.append((row, changed.value))
             self.news.touch(row, changed.value)
         self.nodes.log.trim(0)
+
+    def start_afresh(self) -> None:
+        """A plugin reads objects differently from now on, so no answer stands, and nor does what a bound pod holds."""
+        self.nodes.layout += 1
+        self.touch_rows(self.nodes.row_of.values(), Reads.NODE_NAME)
+        for placement in list(self.placements.by_uid.values()):
+            if (pod := self.store.get(POD, placement.pod.key)) is not None and pod.node_name:
+                self._follow_placement(placement, pod, placement.gang)
+
+    def serves(self, pod: Pod) -> bool:
+        return self._serves is None or pod.spec.scheduler_name in self._serves
 
     def namespace_labels(self, name: str) -> Mapping[str, str]:
         namespace = self.store.get(NAMESPACE, name)
@@ -94,8 +110,7 @@ class Cluster:
 
     def update_object(self, kind: Kind[Any], old: Object | None, new: Object | None) -> None:
         for watcher in self._watchers.get(kind, ()):
-            watcher(old, new)
-            self.news.context += 1
+            self.news.context += watcher(old, new) is not False
         if (log := self._object_logs.get(kind)) is not None:
             log.append((old, new))
             log.trim(len(self.store.of(kind)))
@@ -123,6 +138,9 @@ class Cluster:
             gang.count_member(new, 1)
         if old is not None:
             self._leave(old)
+        elif new.spec.volumes is not None:
+            for watcher in self.volume_watchers:
+                watcher(new, 1)
         current = self.placements.by_uid.get(new.uid)
         if current is not None or new.node_name:
             self._follow_placement(current, new, gang)
@@ -145,6 +163,8 @@ class Cluster:
     def remove_pod(self, old: Pod) -> None:
         self._replace(self.placements.by_uid.get(old.uid), None)
         self._leave(old)
+        for watcher in self.volume_watchers if old.spec.volumes is not None else ():
+            watcher(old, -1)
 
     def take_back(self, pod: Pod) -> None:
         """Frees the room of a pod whose binding was refused."""

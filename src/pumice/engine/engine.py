@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pumice.api.automatic_groups import OWNER_KINDS, min_member
 from pumice.api.effects import Bind, Effect, Failure, MarkWaiting, Patch
-from pumice.api.kinds import POD
+from pumice.api.kinds import POD, RESOURCE_CLAIM
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.pod_group import PodGroup
@@ -50,22 +50,25 @@ class Engine:
         self.store = Store()
         self.cluster = Cluster(self.store, serves)
         self.scheduler = Scheduler(self.cluster, policy)
+        self._pacer = self.scheduler.binder.pacer
         self._reporter = Reporter(self.scheduler)
         live = seed is None
         urgent = [*standard_controllers(serves, builtin_queues=live and builtin_queues), *stand_ins]
         self._reconciler = Reconciler(self.store, seed, urgent) if controllers else None
         groups = live and controllers and builtin_queues
         self._groups = Reconciler(self.store, seed, [PlainGroupController(serves)]) if groups else None
+        self._groups_due: float | None = None  # when to wake the driver, so that it asks for another report
         self._late_owners = LateOwners(self.store) if live else None
 
     @property
     def busy(self) -> bool:
-        return self.scheduler.busy or bool(self.scheduler.touched) or bool(self._reconciler and self._reconciler.busy)
+        is_due = self.scheduler.touched or self._pacer.due or (self._reconciler and self._reconciler.busy)
+        return self.scheduler.busy or bool(is_due or self.scheduler.tidier.due)
 
     @property
     def next_wake(self) -> float | None:
-        times = (part.next_wake for part in (self.scheduler, self._reconciler, self._late_owners) if part)
-        return min((time for time in times if time is not None), default=None)
+        times = (part.next_wake for part in (self.scheduler, self._pacer, self._reconciler, self._late_owners) if part)
+        return min((time for time in (*times, self._groups_due) if time is not None), default=None)
 
     def observe(self, obj: Object) -> None:
         """An object was added or has changed."""
@@ -102,12 +105,16 @@ class Engine:
         """A Create, Patch or Delete went through, and left `result`."""
         if isinstance(effect, Patch) and self._reporter.is_writing(effect):
             self._reporter.write_ended(effect)
+        elif isinstance(effect, Patch) and self._pacer.is_writing(effect):
+            self._pacer.written(effect, result)
         elif self._reconciler and not isinstance(effect, Bind | MarkWaiting):
             self._reconciler.written(effect, result)
             if self._groups:
                 self._groups.written(effect, result)
 
     def failed(self, effect: Effect, failure: Failure, message: str, now: float) -> None:
+        if failure is Failure.UNAVAILABLE and isinstance(effect, Patch) and isinstance(effect.target, Pod):
+            self.scheduler.tidier.see(effect.target)
         if isinstance(effect, Bind):
             self.scheduler.bind_failed(effect, now)
         elif isinstance(effect, MarkWaiting):
@@ -115,6 +122,11 @@ class Engine:
                 self.scheduler.changed(POD, pod, pod)
         elif isinstance(effect, Patch) and self._reporter.is_writing(effect):
             self._reporter.write_ended(effect, worth_repeating=failure is Failure.UNAVAILABLE)
+        elif isinstance(effect, Patch) and self._pacer.is_writing(effect):
+            self._pacer.failed(effect, failure, message, now)
+        elif isinstance(effect, Patch) and effect.target.kind is RESOURCE_CLAIM:
+            if failure is Failure.UNAVAILABLE:  # it was to unblock a pod, which nothing else would wake
+                self.scheduler.tidier.due[effect.target.uid] = effect
         elif self._reconciler:
             self._reconciler.failed(effect, failure, message, now)
             if self._groups:
@@ -127,6 +139,8 @@ class Engine:
         not lose its room to a later one. A live driver cannot wait for that, and gives a limit.
         """
         effects = self._reconciler.run(now) if self._reconciler else []
+        if self._groups_due is not None and self._groups_due <= now:
+            self._groups_due = None
         for uid in self._late_owners.given_up(now) if self._late_owners else ():
             self._file_again(uid)
         self.scheduler.admit(now)
@@ -134,11 +148,15 @@ class Engine:
         if limit is not None or not effects:
             effects += self.scheduler.allocate(limit)
             effects += self._reporter.urgent(now)
-        return effects
+        return effects + self.scheduler.binder.run(now) + self.scheduler.tidier.take()
 
     def report(self, now: float) -> list[Effect]:
         """The writes that nothing waits for: why pods wait, the status of groups, and some automatic PodGroups."""
-        return self._reporter.report(now) + (self._groups.run(now, _GROUP_WRITES_PER_REPORT) if self._groups else [])
+        effects = self._reporter.report(now)
+        if (groups := self._groups) is not None:
+            effects += groups.run(now, _GROUP_WRITES_PER_REPORT)
+            self._groups_due = now if groups.busy else groups.next_wake
+        return effects
 
     def explain_pod(self, pod: Pod) -> PodExplanation:
         return explain_pod(self.scheduler.chooser, pod)

@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from functools import reduce
 from operator import or_
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -131,8 +131,7 @@ class Judge:
         for (plugin, scope, reads), ask in zip(self._traits, asks, strict=True):
             if ask is not None:
                 questions.append((plugin, ask))
-                is_wide = plugin.grants and cast("Granter[Any]", plugin).is_wide(ask)
-                scopes[-1 if is_wide else scope] += (questions[-1],)
+                scopes[-1 if plugin.is_wide(ask) else scope] += (questions[-1],)
                 all_reads |= reads
         return Needs(self, questions, (scopes[0], scopes[1], scopes[2]), all_reads)
 

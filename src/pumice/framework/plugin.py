@@ -58,6 +58,14 @@ class Filter(Plugin[Ask]):
         """Whether one row passes, without numpy: a speed-up for a filter that reads `NODE_PODS`."""
         return None
 
+    def is_wide(self, ask: Ask) -> bool:
+        """Whether, whatever it `reads`, its answer to this ask depends on the pods of other nodes."""
+        return False
+
+    def details(self, ask: Ask, row: int) -> tuple[str, ...]:
+        """For people: what one node that it rejects lacks, where the reasons are too coarse to say."""
+        return ()
+
     def concerns(self, ask: Ask, pod: Pod) -> bool:
         """For a filter that reads `ALL_PODS`: whether this pod's coming or going could alter its answer."""
         return True
@@ -78,13 +86,13 @@ class Granter(Filter[Ask]):
         """What a bound pod has, by the objects alone."""
         return None
 
-    def is_wide(self, ask: Ask) -> bool:
-        """Whether, whatever it `reads`, its answer to this ask depends on the pods of other nodes."""
-        return False
-
     def unblock(self, ask: Ask) -> list[Patch]:
         """Writes that could help a pod that has found no node. No outcome comes back."""
         return []
+
+    def tidy(self, pod: Pod) -> Patch | None:
+        """For a pod that is not bound or has ended: the removal of what an earlier grant has left on it."""
+        return None
 
     def prepare(self, grant: Any, binding: Binding) -> Step:
         """What must be done before any pod of the decision is bound."""

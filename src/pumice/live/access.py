@@ -23,7 +23,7 @@ class Detail(Enum):
 
     NONE = auto()  # the kind is not watched
     NAME = auto()  # name, UID and owners; the server is asked for metadata alone
-    OURS = auto()  # the whole object if a Volcano object owns it, else as NAME
+    OURS = auto()  # the whole object if a Volcano object owns it or it describes devices, else as NAME
     FIELDS = auto()  # the typed fields, without the document: `Object.json` is of no use
     WHOLE = auto()
 
@@ -42,7 +42,8 @@ class Access:
 
 # A binding whose outcome is in doubt is settled by reading the pod back, which takes "get".
 SCHEDULER = (
-    Access(kinds.NODE, Detail.FIELDS),
+    Access(kinds.NODE, Detail.FIELDS, ("patch",)),  # for device plugins' locks
+    Access(kinds.CONFIG_MAP, Detail.OURS),
     Access(kinds.NAMESPACE, Detail.FIELDS),
     Access(kinds.PRIORITY_CLASS, Detail.FIELDS),
     Access(kinds.SERVICE, Detail.FIELDS),
@@ -52,10 +53,22 @@ SCHEDULER = (
     Access(kinds.BATCH_JOB, Detail.FIELDS),
     Access(kinds.POD_GROUP, Detail.WHOLE, ("patch",)),
     Access(kinds.COSCHEDULING_GROUP, Detail.FIELDS, (), {"status": ("patch",)}),
-    Access(kinds.POD, Detail.FIELDS, ("get",), {"binding": ("create",), "status": ("patch",)}),
+    Access(kinds.POD, Detail.FIELDS, ("get", "patch"), {"binding": ("create",), "status": ("patch",)}),
+    Access(kinds.PERSISTENT_VOLUME_CLAIM, Detail.FIELDS, ("patch",)),
+    Access(kinds.PERSISTENT_VOLUME, Detail.FIELDS, ("patch",)),
+    Access(kinds.STORAGE_CLASS, Detail.FIELDS),
+    Access(kinds.CSI_NODE, Detail.FIELDS),
+    Access(kinds.CSI_DRIVER, Detail.FIELDS),
+    Access(kinds.CSI_STORAGE_CAPACITY, Detail.FIELDS),
+    Access(kinds.VOLUME_ATTACHMENT, Detail.FIELDS),
     Access(kinds.DEVICE_CLASS, Detail.FIELDS),
     Access(kinds.RESOURCE_SLICE, Detail.FIELDS),
-    Access(kinds.RESOURCE_CLAIM, Detail.FIELDS, ("patch",), {"status": ("patch",), "binding": ("patch",)}),
+    Access(
+        kinds.RESOURCE_CLAIM,
+        Detail.FIELDS,
+        ("get", "patch", "update"),
+        dict.fromkeys(("status", "binding"), ("patch",)),
+    ),
     Access(EVENT, Detail.NONE, ("create", "patch")),
 )
 

@@ -142,7 +142,7 @@ class Backlog:
 
     def hear(self, news: News) -> None:
         """Wakes the lines that the news could help."""
-        reshaped = any(changed & _RESHAPES_DOMAINS for changed in news.nodes.values())
+        reshaped = news.supplied or any(changed & _RESHAPES_DOMAINS for changed in news.nodes.values())
         if reshaped or news.pods:
             for line in list(self._failed_wide):
                 if reshaped or any(needs.concerned_by(news.pods) for needs in line.needs):

@@ -22,6 +22,7 @@ from pumice.scheduler.binding import Binder
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.filing import Filing
 from pumice.scheduler.order import Order
+from pumice.scheduler.tidying import Tidier
 
 _BACKOFF_SECONDS = (1, 2, 4, 8, 10)
 
@@ -35,6 +36,7 @@ class Scheduler:
         self.filing = Filing(self.chooser, self.order, self.admission, gangs=policy.gangs)
         self.backlog = self.filing.backlog
         self.binder = Binder(self.chooser, self._give_up, self.bind_failed, gangs=policy.gangs)
+        self.tidier = Tidier(cluster, self.chooser.default)
         self.touched: dict[Gang, None] = {}  # the gangs whose status may be out of date
         self._retries: list[tuple[float, str, str]] = []  # a heap of when, and a pod's key and UID
         self._failures: dict[str, int] = {}
@@ -42,7 +44,8 @@ class Scheduler:
     @property
     def busy(self) -> bool:
         news, filing = self.cluster.news, self.filing
-        return bool(filing.pods or filing.gangs or news.nodes or news.pods or news.kinds or self.backlog.is_awake)
+        has_news = news.nodes or news.pods or news.kinds or news.stirred or news.supplied
+        return bool(filing.pods or filing.gangs or has_news or self.backlog.is_awake)
 
     @property
     def next_wake(self) -> float | None:
@@ -171,6 +174,8 @@ class Scheduler:
                 self.filing.drop_pod(old.uid)
         if new is not None:
             self._member_changed(cluster.update_pod(old, new))
+            if new.annotations or new.labels:
+                self.tidier.see(new)
             if cluster.is_waiting(new):
                 self.filing.pods[new.uid] = new
             elif old is not None:
@@ -188,7 +193,11 @@ class Scheduler:
             for turn in self.backlog.blocked_turns_reading(news.kinds):
                 self.filing.note_again(turn)
             news.kinds.clear()
+        while news.stirred:
+            if (pod := self.cluster.store.get(POD, news.stirred.popitem()[0])) and self.cluster.is_waiting(pod):
+                self._pod_changed(pod, pod)
         self.backlog.hear(news)
+        news.supplied = False
         news.nodes.clear()
         news.pods.clear()
 

@@ -5,7 +5,8 @@ import pytest
 from pumice.api import kinds
 from tests.support.job_cluster import Cluster, job, on, task
 
-CLAIM = {"mountPath": "/data", "volumeClaim": {"accessModes": ["ReadWriteMany"]}}
+SIZE = {"requests": {"storage": "1Gi"}}
+CLAIM = {"mountPath": "/data", "volumeClaim": {"accessModes": ["ReadWriteMany"], "resources": SIZE}}
 
 
 def restarts_then_completes(cluster):

@@ -92,7 +92,12 @@ def test_partitions_label_the_pods_and_shape_the_group():
 
 
 def test_a_claim_is_made_named_in_the_spec_mounted_and_kept():
-    cluster = running(volumes=[{"mountPath": "/data", "volumeClaim": {"storageClassName": "fast"}}])
+    wanted = {
+        "storageClassName": "fast",
+        "accessModes": ["ReadWriteMany"],
+        "resources": {"requests": {"storage": "1Gi"}},
+    }
+    cluster = running(volumes=[{"mountPath": "/data", "volumeClaim": wanted}])
 
     name = cluster.job.body.spec.volumes[0].volume_claim_name
     assert re.fullmatch("train-pvc-[a-z0-9]{12}", name)
@@ -101,7 +106,7 @@ def test_a_claim_is_made_named_in_the_spec_mounted_and_kept():
     ]
 
     assert cluster.end("worker-0", "worker-1").status.state.phase == "Completed"
-    assert cluster.get(kinds.PERSISTENT_VOLUME_CLAIM, name).json()["spec"] == {"storageClassName": "fast"}
+    assert cluster.get(kinds.PERSISTENT_VOLUME_CLAIM, name).json()["spec"] == wanted | {"volumeMode": "Filesystem"}
 
 
 def test_a_group_that_bears_the_jobs_name_is_used():

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
+from pumice.api.admission.claims import check_admin_access
 from pumice.api.admission.limit_range import apply_defaults, check_bounds, is_satisfied
 from pumice.api.admission.pod_checks import check_typed_spec
 from pumice.api.admission.pod_schema import Spec
@@ -19,15 +20,29 @@ from pumice.api.admission.queue import check_place
 from pumice.api.admission.rules import NO_RULES, RULES
 from pumice.api.admission.runtime_class import adds_anything, apply_runtime_class
 from pumice.api.admission.spelling import nearest
+from pumice.api.admission.storage import with_default_class
 from pumice.api.admission.verdicts import Invalid, Missing, QueueRefused, Refused, require_none
 from pumice.api.core import LimitRangeBody, RuntimeClassBody
 from pumice.api.decoding import Metadata, assemble_pod
 from pumice.api.errors import FieldError
-from pumice.api.kinds import JOB, LIMIT_RANGE, POD_GROUP, PRIORITY_CLASS, QUEUE, RUNTIME_CLASS
+from pumice.api.kinds import (
+    CLAIM_TEMPLATE,
+    JOB,
+    LIMIT_RANGE,
+    NAMESPACE,
+    PERSISTENT_VOLUME_CLAIM,
+    POD_GROUP,
+    PRIORITY_CLASS,
+    QUEUE,
+    RESOURCE_CLAIM,
+    RUNTIME_CLASS,
+    STORAGE_CLASS,
+)
 from pumice.api.objects import Object, Resource
 from pumice.api.pod import Pod
 from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
 from pumice.api.queue_tree import QueueTree, parent_of
+from pumice.api.storage import Claim
 from pumice.api.store import Store
 from pumice.api.wire import read, show
 
@@ -42,7 +57,9 @@ class Admission:
 
     def __init__(self, store: Store) -> None:
         self.queues = QueueTree(store.of(QUEUE))
+        self._namespaces = store.of(NAMESPACE)
         self._groups = store.of(POD_GROUP)
+        self._storage_classes = store.of(STORAGE_CLASS)
         self._priority_classes = store.of(PRIORITY_CLASS)
         self._priorities = Priorities(self._priority_classes)
         self._runtime_classes = store.of(RUNTIME_CLASS)
@@ -73,6 +90,10 @@ class Admission:
             self._check_place(obj)
         elif obj.kind is JOB or (obj.kind is POD_GROUP and not obj.owners):  # a group's owner has answered for it
             self._check_queue_of(obj)
+        elif obj.kind is PERSISTENT_VOLUME_CLAIM:
+            return cast(_ObjectT, with_default_class(cast(Claim, obj), self._storage_classes))
+        elif obj.kind in (RESOURCE_CLAIM, CLAIM_TEMPLATE):
+            require_none(check_admin_access(obj, self._namespaces.get(obj.namespace)))
         return obj
 
     def admit_update(self, old: _ObjectT, new: _ObjectT) -> _ObjectT:
@@ -119,7 +140,7 @@ class Admission:
         shaped = _shaped_spec(given, ranges, runtime)
         if shaped == given:
             return pod
-        spec = assemble_pod(Metadata(namespace=pod.namespace), shaped, bytes(document.get("status", b"")), pod.raw).spec
+        spec = assemble_pod(Metadata(pod.name, pod.namespace), shaped, bytes(document.get("status", b"")), pod.raw).spec
         return replace(pod, spec=spec, raw=msgspec.json.encode(document | {"spec": Raw(shaped)}))
 
     def _ranges_in(self, namespace: str) -> _LimitRanges:

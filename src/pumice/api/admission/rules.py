@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from pumice.api import kinds
-from pumice.api.admission import claims, job_makers, known_fields, queue, workloads
+from pumice.api.admission import claims, job_makers, known_fields, queue, storage, workloads
 from pumice.api.admission.job import JOB_FIELDS, check_job, check_job_update, default_job
 from pumice.api.admission.limit_range import check_limit_range, default_limit_range
 from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, LABEL_KEY, LABEL_VALUE, Format, check_labels
@@ -142,6 +142,18 @@ RULES: Mapping[Kind[Any], Rules] = {
     ),
     kinds.CLAIM_TEMPLATE: Rules(
         fields=claims.TEMPLATE_FIELDS, default=claims.default_template, check=claims.check_template, immutable=("spec",)
+    ),
+    kinds.PERSISTENT_VOLUME_CLAIM: Rules(
+        fields=storage.CLAIM_FIELDS, default=storage.default_claim, check=storage.check_claim
+    ),
+    kinds.PERSISTENT_VOLUME: Rules(
+        fields=storage.VOLUME_FIELDS, default=storage.default_volume, check=storage.check_volume
+    ),
+    kinds.STORAGE_CLASS: Rules(
+        fields=storage.CLASS_FIELDS,
+        default=storage.default_storage_class,
+        check=storage.check_storage_class,
+        immutable=("provisioner", "volumeBindingMode"),
     ),
     kinds.JOB: Rules(fields=JOB_FIELDS, default=default_job, check=check_job, check_update=check_job_update),
     kinds.CRON_JOB: Rules(

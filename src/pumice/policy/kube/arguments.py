@@ -19,10 +19,12 @@ from pumice.plugins.nodes.allocation import ALWAYS_SCORED, Strategy
 from pumice.plugins.nodes.fit import IgnoredResources
 from pumice.plugins.pods.affinity import AffinityWeights
 from pumice.plugins.pods.spread import DefaultSpread
+from pumice.plugins.volumes.binding import DEFAULT_TIMEOUT_SECONDS
 from pumice.policy.settings import Percent, Setting
 
 NO_FILTER_TIMEOUT = "has no effect: the search for devices is limited in steps, so that every machine answers alike"
 
+NO_STORAGE_SCORE = "has no effect: as in Kubernetes 1.34 by default, nodes are not scored by their storage"
 _HEAVIEST_PREFERENCE = 10_000  # a node's sum of them is multiplied by 100 in 32 bits
 
 
@@ -90,6 +92,11 @@ def claim_arguments(setting: Setting) -> Arguments:
     if (setting.parse(_ClaimArgs) or _ClaimArgs()).filter_timeout:
         setting["filterTimeout"].warn(NO_FILTER_TIMEOUT)
     return Arguments()
+
+
+class _VolumeArgs(_Args, frozen=True):
+    bind_timeout_seconds: Annotated[int, Meta(ge=0)] = DEFAULT_TIMEOUT_SECONDS
+    shape: tuple[_Point, ...] = ()
 
 
 def no_arguments(setting: Setting) -> Arguments:
@@ -176,6 +183,13 @@ def pod_affinity_arguments(setting: Setting) -> Arguments:
     given = setting.parse(_PodAffinityArgs) or _PodAffinityArgs()
     weights = AffinityWeights(given.hard_pod_affinity_weight, given.ignore_preferred_terms_of_existing_pods)
     return Arguments(scorer=None if weights == AffinityWeights() else weights)
+
+
+def volume_arguments(setting: Setting) -> Arguments:
+    seconds = (setting.parse(_VolumeArgs) or _VolumeArgs()).bind_timeout_seconds
+    if setting["shape"].given:
+        setting["shape"].warn(NO_STORAGE_SCORE)
+    return Arguments(None if seconds == DEFAULT_TIMEOUT_SECONDS else seconds)
 
 
 def _strategy(given: _Strategy, setting: Setting) -> Strategy:

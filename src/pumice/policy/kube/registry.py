@@ -19,6 +19,10 @@ from pumice.plugins.nodes.taints import TaintFilter, TaintScore
 from pumice.plugins.nodes.unschedulable import NodeUnschedulable
 from pumice.plugins.pods.affinity import PodAffinityFilter, PodAffinityScore
 from pumice.plugins.pods.spread import SpreadFilter, SpreadScore
+from pumice.plugins.volumes.binding import VolumeBinding
+from pumice.plugins.volumes.limits import NodeVolumeLimits
+from pumice.plugins.volumes.restrictions import VolumeRestrictions
+from pumice.plugins.volumes.zone import VolumeZone
 from pumice.policy.kube import arguments
 from pumice.policy.kube.arguments import Arguments
 from pumice.policy.settings import Setting
@@ -62,10 +66,12 @@ PLUGINS: Mapping[str, KubePlugin] = {
     ),
     "NodePorts": KubePlugin(_FILTERS, NodePorts),
     "NodeResourcesFit": KubePlugin(_FILTERS + _SCORES, ResourceFit, Allocation, 1, arguments.fit_arguments),
-    "VolumeRestrictions": KubePlugin(_FILTERS, supported=False),
-    "NodeVolumeLimits": KubePlugin(_FILTERS, supported=False),
-    "VolumeBinding": KubePlugin((*_FILTERS, *_SCORES, "reserve", "preBind"), supported=False),
-    "VolumeZone": KubePlugin(_FILTERS, supported=False),
+    "VolumeRestrictions": KubePlugin(_FILTERS, VolumeRestrictions),
+    "NodeVolumeLimits": KubePlugin(_FILTERS, NodeVolumeLimits),
+    "VolumeBinding": KubePlugin(
+        (*_FILTERS, *_SCORES, "reserve", "preBind"), VolumeBinding, read_arguments=arguments.volume_arguments
+    ),
+    "VolumeZone": KubePlugin(_FILTERS, VolumeZone),
     "PodTopologySpread": KubePlugin(_FILTERS + _SCORES, SpreadFilter, SpreadScore, 2, arguments.spread_arguments),
     "InterPodAffinity": KubePlugin(
         _FILTERS + _SCORES, PodAffinityFilter, PodAffinityScore, 2, arguments.pod_affinity_arguments

@@ -19,8 +19,11 @@ from pumice.plugins.nodes.taints import TaintFilter, TaintScore
 from pumice.plugins.nodes.unschedulable import NodeUnschedulable
 from pumice.plugins.pods.affinity import PodAffinityFilter, PodAffinityScore
 from pumice.plugins.pods.spread import SpreadFilter, SpreadScore
-from pumice.policy.kube.arguments import NO_FILTER_TIMEOUT
-from pumice.policy.settings import NOT_SUPPORTED
+from pumice.plugins.volumes.binding import DEFAULT_TIMEOUT_SECONDS, VolumeBinding
+from pumice.plugins.volumes.limits import NodeVolumeLimits
+from pumice.plugins.volumes.restrictions import VolumeRestrictions
+from pumice.plugins.volumes.zone import VolumeZone
+from pumice.policy.kube.arguments import NO_FILTER_TIMEOUT, NO_STORAGE_SCORE
 from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.options import Options
 
@@ -35,18 +38,13 @@ _PREDICATES: dict[str, type[Filter[Any]]] = {
     "predicate.TaintTolerationEnable": TaintFilter,
     "predicate.NodeAffinityEnable": NodeAffinityFilter,
     "predicate.NodePortsEnable": NodePorts,
+    "predicate.NodeVolumeLimitsEnable": NodeVolumeLimits,
+    "predicate.VolumeBindingEnable": VolumeBinding,
+    "predicate.VolumeZoneEnable": VolumeZone,
     "predicate.PodTopologySpreadEnable": SpreadFilter,
     "predicate.PodAffinityEnable": PodAffinityFilter,
     "predicate.DynamicResourceAllocationEnable": DynamicResources,
 }
-_UNSUPPORTED_PREDICATES = (
-    "predicate.NodeVolumeLimitsEnable",
-    "predicate.VolumeZoneEnable",
-    "predicate.VolumeBindingEnable",
-    "volumebinding.weight",
-    "volumebinding.shape",
-    "volumebinding.bindTimeoutSeconds",
-)
 _SCORES: dict[str, tuple[type[Scorer[Any] | RelativeScorer[Any]], Hashable, int]] = {
     "tainttoleration.weight": (TaintScore, None, 3),
     "nodeaffinity.weight": (NodeAffinityScore, None, 2),
@@ -61,13 +59,16 @@ _SCORES: dict[str, tuple[type[Scorer[Any] | RelativeScorer[Any]], Hashable, int]
 
 def predicates(options: Options, draft: Draft) -> None:
     filters = [plugin for name, plugin in _PREDICATES.items() if options.flag(name, True)]
-    filters.append(NodeUnschedulable)
-    for name in _UNSUPPORTED_PREDICATES:
-        options.dismiss(name, NOT_SUPPORTED)
+    # Volcano leaves VolumeRestrictions out, but a pod that it would stop could never mount its volume.
+    filters += NodeUnschedulable, VolumeRestrictions
+    timeout = options.weight("volumebinding.bindTimeoutSeconds", DEFAULT_TIMEOUT_SECONDS)
+    args = {VolumeBinding.name: None if timeout == DEFAULT_TIMEOUT_SECONDS else timeout}
+    for name in ("volumebinding.weight", "volumebinding.shape"):
+        options.dismiss(name, NO_STORAGE_SCORE)
     options.dismiss("dynamicresources.filterTimeoutSeconds", NO_FILTER_TIMEOUT)
     options.dismiss("predicate.CacheEnable", "has no effect: pumice's cache never changes an answer")
     if options.switch("enablePredicate"):
-        draft.filters += [Use(plugin, origin=options.setting.origin) for plugin in filters]
+        draft.filters += [Use(plugin, args.get(plugin.name), origin=options.setting.origin) for plugin in filters]
     if options.is_tuned:
         draft.node_tuning.append(options.setting)
 

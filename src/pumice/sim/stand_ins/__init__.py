@@ -5,8 +5,16 @@ from pumice.sim.stand_ins.batch_job import BatchJobController
 from pumice.sim.stand_ins.deployment import DeploymentController
 from pumice.sim.stand_ins.replica_set import ReplicaSetController
 from pumice.sim.stand_ins.stateful_set import StatefulSetController
+from pumice.sim.stand_ins.volumes import EphemeralController, VolumeController
 
-_ALL = (DeploymentController, ReplicaSetController, StatefulSetController, BatchJobController)
+_ALL = (
+    DeploymentController,
+    ReplicaSetController,
+    StatefulSetController,
+    BatchJobController,
+    VolumeController,
+    EphemeralController,
+)
 
 
 def stand_ins(given: set[object]) -> list[Controller]:
