@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from pumice.cli.devices import devices
 from pumice.cli.explain import explain
 from pumice.cli.failures import GuardedGroup
 from pumice.cli.manifests import manifests
@@ -18,6 +19,7 @@ def main() -> None:
     """A Kubernetes scheduler for batch and AI work."""
 
 
+main.add_command(devices)
 main.add_command(explain)
 main.add_command(manifests)
 main.add_command(run)

@@ -17,6 +17,7 @@ _KEYS = {
     Spelling.VOLCANO: "volcano-scheduler.conf",
     Spelling.KUBE: "kube-scheduler.yaml",
     Spelling.YUNIKORN: "queues.yaml",
+    Spelling.PRESETS: "presets.yaml",
 }
 
 

@@ -15,6 +15,7 @@ from prometheus_client.registry import Collector
 
 from pumice.api.kinds import POD_GROUP
 from pumice.live.configuration import Configuration
+from pumice.live.device_metrics import device_metrics
 from pumice.live.driver import Driver
 from pumice.live.tally import Histogram
 
@@ -96,6 +97,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         meaning = "0 if the latest configuration was refused, so that an earlier one is in force."
         yield GaugeMetricFamily("pumice_configuration_valid", meaning, float(self._configuration.is_valid))
+        yield from device_metrics(self._driver.supervisor.engine.cluster)
         for name, meaning, read, labels in _METRICS:
             value = read(self._driver)
             if isinstance(value, Histogram):

@@ -17,7 +17,7 @@ from pumice.plugins.devices.settings import DeviceSettings
 from pumice.policy.defaults import DEFAULT_POLICY
 from pumice.policy.devices import with_devices
 from pumice.policy.kube.compiler import NamedProfile, compile_kube
-from pumice.policy.presets import PRESETS
+from pumice.policy.presets import apply_presets
 from pumice.policy.settings import NOT_SUPPORTED, Findings, Setting
 from pumice.policy.sources import Spelling, configurations
 from pumice.policy.volcano.compiler import compile_volcano
@@ -28,7 +28,7 @@ def load_policy(sources: Sequence[str | Document]) -> tuple[Policy, list[Problem
     """The policy that some `--config` values spell, and the warnings. Raises `InputError` with every error."""
     findings = Findings()
     given: dict[Spelling, list[Setting]] = {spelling: [] for spelling in Spelling}
-    for source in (source for source in sources if not (isinstance(source, str) and source in PRESETS)):
+    for source in sources:
         for spelling, setting in configurations(source, findings):
             if all(setting.value != earlier.value for earlier in given[spelling]):
                 given[spelling].append(setting)
@@ -37,9 +37,7 @@ def load_policy(sources: Sequence[str | Document]) -> tuple[Policy, list[Problem
     volcano = _one_draft(given[Spelling.VOLCANO])
     policy = _combine(volcano, _profiles(given[Spelling.KUBE]))
     policy = with_devices(policy, volcano.devices if volcano else DeviceSettings())
-    for name, preset in PRESETS.items():
-        if name in sources:
-            policy = preset(policy, findings)
+    policy = apply_presets(policy, given[Spelling.PRESETS])
     if findings.errors:
         raise InputError(_in_file_order(findings.errors))
     return policy, _in_file_order(findings.warnings)

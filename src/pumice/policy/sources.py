@@ -9,6 +9,7 @@ from pumice.api.errors import InputError, Problem
 from pumice.api.manifests import Document, parse_documents, read_documents
 from pumice.api.manifests.files import display_name
 from pumice.api.wire import printable
+from pumice.policy.presets import PRESETS
 from pumice.policy.settings import Findings, Setting
 
 _EXPECTED = (
@@ -22,12 +23,16 @@ class Spelling(Enum):
     KUBE = auto()
     VOLCANO = auto()
     YUNIKORN = auto()
+    PRESETS = auto()
 
 
 def configurations(source: str | Document, findings: Findings) -> list[tuple[Spelling, Setting]]:
     """Those in one file or document. Other objects may stand beside them, as in an installer's manifest."""
     try:
-        documents = read_documents(source) if isinstance(source, str) else [source]
+        if isinstance(source, str) and source in PRESETS:
+            documents = parse_documents(f"presets: [{source}]", source)
+        else:
+            documents = read_documents(source) if isinstance(source, str) else [source]
         parts = [part for each in documents for part in _unpack(Setting(each.value, each, findings))]
     except InputError as error:
         findings.errors += error.problems
@@ -48,6 +53,8 @@ def _spelling(part: Setting) -> Spelling | None:
         return Spelling.KUBE
     if part["actions"].given or part["tiers"].given:
         return Spelling.VOLCANO
+    if part["presets"].given:
+        return Spelling.PRESETS
     return Spelling.YUNIKORN if part["partitions"].given else None
 
 

@@ -15,6 +15,7 @@ from pumice.api.node import Node
 from pumice.api.objects import Kind, Resource, object_key
 from pumice.api.pod import Pod
 from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION
+from pumice.cluster.cluster import Cluster
 from pumice.controllers.job import planned
 from pumice.engine import Engine
 from pumice.framework.policy import Policy
@@ -85,6 +86,10 @@ class Inquiry:
             self._server.update(self._claims.furnish(pod))
         self._show_engine()
         self._engine.run(script.start, limit=0)  # no turns: it only learns which groups stand admitted
+
+    @property
+    def cluster(self) -> Cluster:
+        return self._engine.cluster
 
     def pending(self) -> tuple[list[Pod], list[Job]]:
         pods = [pod for pod in self.store.of(POD).values() if is_pending(pod)]

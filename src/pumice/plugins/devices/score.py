@@ -16,7 +16,7 @@ from pumice.plugins.devices.model import Demand
 from pumice.plugins.devices.pool import REGISTRATION, Pool, Rooms
 from pumice.plugins.devices.sieve import fitting_cards, memory_of, one_by_one, unsettled
 
-MOST_POINTS = 100_000_000
+_MOST_POINTS = 100_000_000
 _SLACK = 1e-6  # so that a whole number is not rounded down for the error of a sum
 
 
@@ -43,7 +43,8 @@ class DeviceScore(Scorer[Demand]):
         if ask.card_points is not None:
             points = points + _card_points(pool, ask, nodes, rooms)
         points *= pool.registered[nodes.rows]
-        return np.floor((points * pool.adapter.weight + _SLACK).clip(0, MOST_POINTS))
+        weighted: Vector = np.floor((points * pool.adapter.weight + _SLACK).clip(0, _MOST_POINTS))
+        return weighted
 
 
 def _card_points(pool: Pool, demand: Demand, nodes: Nodes, rooms: Rooms) -> Vector:

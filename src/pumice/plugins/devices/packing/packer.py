@@ -87,13 +87,16 @@ class Packer:
         self._sums = np.zeros((len(_Sums._fields), 0))
         self._losses = np.zeros(0)
         self._confinements: list[tuple[RequiredNodes, Vector]] = []
+        self._last_weighed: tuple[Request, Vector, Vector] | None = None  # a card is chosen right after its node
         self._layout = self._node_position = self._pod_position = NEVER
 
     def costs(self, request: Request, rows: Vector) -> Vector:
         """For each of these nodes, on its best card."""
         self._catch_up()
         weights, free = self._weights, self._sums[0].take(rows)
-        costs: Vector = self._after(request, rows).min(axis=0) - self._losses.take(rows)
+        after = self._after(request, rows)
+        self._last_weighed = request, rows, after
+        costs: Vector = after.min(axis=0) - self._losses.take(rows)
         costs += (weights.emptiness_without_gpu if request.want is None else weights.emptiness) / CARD * free
         if request.want is not None and self._confinements:
             costs += _PRESSURE * request.want.count * self._size(request.want, rows) * self._pressure().take(rows)
@@ -102,14 +105,23 @@ class Packer:
     def ranking(self, request: Request, row: int) -> Ranking:
         """Of the cards of one node."""
         self._catch_up()
+        gaps = self._gaps[:, row].tolist()
         known: dict[Want, list[float]] = {}
 
         def rank(want: Want, room: Room) -> float:
             if want not in known:
-                known[want] = self._after(request._replace(want=want), np.array([row]))[:, 0].tolist()
-            return -known[want][min(room.index, len(known[want]) - 1)]
+                known[want] = self._after_on(request._replace(want=want), row)
+            losses = known[want]
+            return -losses[gaps.index(gaps[room.index])] if len(losses) > 1 else 0
 
         return rank
+
+    def _after_on(self, request: Request, row: int) -> list[float]:
+        last = self._last_weighed
+        if last is None or last[0] != request or row not in last[1]:
+            last = request, np.array([row]), self._after(request, np.array([row]))
+        losses: list[float] = last[2][:, (last[1] == row).argmax()].tolist()
+        return losses
 
     def _after(self, request: Request, rows: Vector) -> Vector:
         """The loss of each node with the pod on each card; only one card's, where the choice makes no difference."""
@@ -124,7 +136,9 @@ class Packer:
         if size.min() == CARD:
             sums -= count * mix.by_gap[:, CARD, None]
             return self._loss(cpu, memory, _Sums(*sums), room, usable - count * mix.usable(room, CARD))[None]
-        cards, nodes = np.nonzero(gaps >= size)
+        worth_trying = gaps >= size
+        worth_trying[1:] &= gaps[1:] != gaps[:-1]  # mostly idle cards, which are all alike
+        cards, nodes = np.nonzero(worth_trying)
         before = gaps[cards, nodes]
         after, room = before - size.take(nodes), room.take(nodes)
         sums = sums.take(nodes, axis=1) + count * (mix.by_gap.take(after, axis=1) - mix.by_gap.take(before, axis=1))
@@ -201,6 +215,7 @@ class Packer:
             self._gaps[:, row] = gaps + [0] * (len(self._gaps) - len(gaps))
 
     def _sum_up(self, rows: Vector) -> None:
+        self._last_weighed = None
         mix, gaps = self._mix, self._gaps.take(rows, axis=1)
         cpu, memory = self._free("cpu", rows), self._free("memory", rows)
         sums = self._sums[:, rows] = mix.by_gap.take(gaps, axis=1).sum(axis=1)

@@ -1,0 +1,42 @@
+"""`pumice devices`."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from pumice.cli import options
+
+
+@click.command()
+@options.files
+@options.config
+@options.output
+@click.argument("nodes", nargs=-1, metavar="[NODE]...")
+def devices(paths: tuple[str, ...], configs: tuple[str, ...], output: str, nodes: tuple[str, ...]) -> None:
+    """Show each shared GPU and NPU, its tenants, and what is stranded.
+
+    Free space is stranded if none of the pods that run or wait could use it. Nothing is placed.
+    """
+    from pumice.api.errors import InputError, Problem
+    from pumice.cli import offline
+    from pumice.cli.failures import tell
+    from pumice.plugins.devices.survey import Stranding, card_uses
+    from pumice.report.devices import devices_json, devices_text
+    from pumice.report.page import Page
+    from pumice.sim.inquiry import Inquiry
+
+    with offline.collector_paused():
+        inquiry = Inquiry(*offline.load(paths, configs))
+        tell("warning", inquiry.warnings)
+        cluster = inquiry.cluster
+        if missing := [name for name in nodes if name not in cluster.nodes.row_of]:
+            raise InputError(Problem(f"the input has no node {name}") for name in missing)
+        uses = [use for use in card_uses(cluster) if not nodes or use.node in nodes]
+        if output == "json":
+            offline.write(devices_json(uses, Stranding(cluster)))
+        else:
+            page = Page(sys.stdout)
+            devices_text(page, uses, Stranding(cluster))
+            offline.write([page.render()])
