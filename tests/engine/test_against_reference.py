@@ -21,6 +21,7 @@ from tests.support.promises import check_promises
 from tests.support.reference.scheduler import Reference
 
 SEEDS = int(os.environ.get("PUMICE_SEEDS", "8"))
+BY_PRIORITY_ALONE = replace(DEFAULT_POLICY, job_order=DEFAULT_POLICY.job_order[:2], grounds=())
 STRATEGIES = (
     Strategy(),
     Strategy(),
@@ -48,7 +49,7 @@ class Duel:
         strategy = self.rng.choice(STRATEGIES)
         scorers = [replace(use, args=strategy) if use.plugin is Allocation else use for use in DEFAULT_PROFILE.scorers]
         profile = replace(DEFAULT_PROFILE, scorers=tuple(scorers))
-        self.driver = Driver(policy=replace(DEFAULT_POLICY, default_profile=profile))
+        self.driver = Driver(policy=replace(BY_PRIORITY_ALONE, default_profile=profile))
         self.churn = Churn(self.driver, self.rng, features, node_count)
         self.reference = Reference(strategy)
         self.placements = 0

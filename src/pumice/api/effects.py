@@ -31,6 +31,26 @@ class MarkWaiting(Effect, frozen=True):
     message: str
 
 
+class Evict(Effect, frozen=True):
+    """Gives a pod the condition `DisruptionTarget`, deletes it, and says for whom."""
+
+    pod: Pod
+    node: str
+    reason: str
+    beneficiary: Object  # a pod or a PodGroup
+
+    @property
+    def message(self) -> str:
+        return f"{self.reason} by {self.beneficiary!r} on node {self.node}"
+
+
+class Nominate(Effect, frozen=True):
+    """Sets `status.nominatedNodeName`, or with no node clears it."""
+
+    pod: Pod
+    node: str
+
+
 class Create(Effect, frozen=True):
     kind: Kind[Any]
     manifest: Json

@@ -10,6 +10,7 @@ from pumice.api.command import CommandBody
 from pumice.api.config_map import ConfigMapBody
 from pumice.api.core import LimitRangeBody, Opaque, PlainSelecting, PriorityClassBody, RuntimeClassBody
 from pumice.api.cron_job import CronJobBody
+from pumice.api.disruption import BudgetBody
 from pumice.api.job import JobBody
 from pumice.api.job_flow import JobFlowBody, JobTemplateBody
 from pumice.api.node import Node
@@ -73,6 +74,8 @@ CRON_JOB = _kind("batch.volcano.sh/v1alpha1", "CronJob", "cronjobs", CronJobBody
 JOB_TEMPLATE = _kind("flow.volcano.sh/v1alpha1", "JobTemplate", "jobtemplates", JobTemplateBody)
 JOB_FLOW = _kind("flow.volcano.sh/v1alpha1", "JobFlow", "jobflows", JobFlowBody)
 COMMAND = _kind("bus.volcano.sh/v1alpha1", "Command", "commands", CommandBody, status=False)
+DISRUPTION_BUDGET = _kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", BudgetBody)
+
 POD_GROUP = _kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", PodGroupBody, status=False)
 QUEUE = _kind("scheduling.volcano.sh/v1beta1", "Queue", "queues", QueueBody, namespaced=False)
 COSCHEDULING_GROUP = _kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", PodGroupBody)

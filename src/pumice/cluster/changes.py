@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
+from pumice.cluster.queues import Account
 
 T = TypeVar("T")
 
@@ -69,6 +70,8 @@ class News:
     kinds: set[Kind[Any]] = field(default_factory=set)
     stirred: dict[str, Any] = field(default_factory=dict)  # by key: pods of which a plugin might ask something else
     supplied: bool = False  # there is more of something that is no one node's
+    accounts: set[Account] = field(default_factory=set)  # those that were given something back
+    round: int = 0  # advances between turns, whenever what queues deserve may have changed
     context: int = 0  # advances, in trials too, whenever a plugin might ask something else of an unchanged pod
 
     def touch(self, row: int, changed: int) -> None:

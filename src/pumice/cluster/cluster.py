@@ -5,43 +5,55 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from pumice.api.kinds import NAMESPACE, POD
+from msgspec.structs import replace
+
+from pumice.api.kinds import NAMESPACE, POD, POD_GROUP, PRIORITY_CLASS
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod, same_template
 from pumice.api.pod_group import PodGroup
+from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION
 from pumice.api.store import Store
 from pumice.cluster.changes import Log, News, Reads
-from pumice.cluster.gangs import Gang, GangKey, Minimum, gang_key, role_of
+from pumice.cluster.gangs import Gang, GangKey, Minimum, gang_key
+from pumice.cluster.jobs import Job
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.placements import Grant, Placement, Placements, Trial
+from pumice.cluster.queues import QueueTree, post
+from pumice.cluster.totals import Totals
 
 T = TypeVar("T")
 
 ObjectChange = tuple[Any, Any]
 """An object before and after; None where it did not exist."""
 
+_SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
 
 class Cluster:
     """Every pod that has not ended is placed, or waits, or is another scheduler's to place.
 
-    A pod is placed from the moment that it is given a node, while its binding may still be on its way.
+    A pod is placed from the moment that it is given a node, while its binding may still be on its way. It counts as
+    terminating from the moment that it is chosen as a victim. Other schedulers' pods take room, but have no job.
     """
 
     def __init__(self, store: Store, serves: frozenset[str] | None = None) -> None:
         self.store = store
         self.news = News()
         self.nodes = NodeTable()
+        self.totals = Totals(self.nodes)
+        self.queues = QueueTree(self.totals.allocatable)
         self.placements = Placements(self.nodes, self.news)
+        self.promises = self.placements.promises
         self.gangs: dict[GangKey, Gang] = {}
-        self.nominees: dict[str, dict[str, Pod]] = {}  # by node name and UID: waiting pods that were promised room
+        self.waiting: dict[str, tuple[Job, Gang | None]] = {}  # by UID
         self.holders: dict[str, Callable[[Pod], Grant | None]] = {}  # by plugin: what a bound pod was granted
-        self.repelling_nominees = 0  # how many of them have required anti-affinity
         self.claimants: dict[str, dict[str, Pod]] = {}  # by a ResourceClaim's key and UID: waiting pods that name it
         self.volume_watchers: list[Callable[[Pod, int], None]] = []  # told as a pod with volumes comes (1) or goes (-1)
         self.parameters: frozenset[str] = frozenset()  # resources that size a share of a device, and that no node has
         self._watchers: dict[Kind[Any], list[Callable[[Any, Any], bool | None]]] = {}
         self._serves = serves
+        self._evicted: dict[str, float] = {}  # by UID: when
         self._object_logs: dict[Kind[Any], Log[ObjectChange]] = {}
         self._shared: dict[Callable[[Cluster], Any], Any] = {}
 
@@ -91,6 +103,17 @@ class Cluster:
         key = gang_key(pod)
         return None if key is None else self.gangs.get(key)
 
+    def job_of(self, pod: Pod, gang: Gang | None) -> Job:
+        """A pod with no group, or whose group is missing, is a job of its own."""
+        if gang is not None and gang.job is not None:
+            return gang.job
+        return Job(pod, self.queues.get(pod.annotations.get(QUEUE_ANNOTATION) or DEFAULT_QUEUE), pod.priority)
+
+    def job_of_group(self, group: PodGroup, gang: Gang) -> Job:
+        spec = group.body.spec
+        priority = self._priority_of_class(spec.priority_class_name) if group.kind is POD_GROUP else gang.pod_priority
+        return Job(group, self.queues.get(spec.queue or DEFAULT_QUEUE), priority)
+
     def is_waiting(self, pod: Pod) -> bool:
         return (
             not pod.node_name
@@ -115,8 +138,8 @@ class Cluster:
             log.append((old, new))
             log.trim(len(self.store.of(kind)))
             self.news.kinds.add(kind)
-            if kind is NAMESPACE and self.repelling_nominees:  # whom their terms select may have changed
-                for name in self.nominees.keys() & self.nodes.row_of.keys():
+            if kind is NAMESPACE and self.promises.repelling:  # whom their terms select may have changed
+                for name in self.promises.on_node.keys() & self.nodes.row_of.keys():
                     self.news.touch(self.nodes.row_of[name], Reads.NODE_PODS.value)
             self.news.context += 1
 
@@ -127,8 +150,23 @@ class Cluster:
         elif gang.group is None or gang.group.body.spec != group.body.spec:
             gang.minimum = Minimum.of(group)
         gang.group = group
+        self.reconsider(gang)
         self._forget_if_empty(gang)
         return gang
+
+    def reconsider(self, gang: Gang) -> bool:
+        """Works out a gang's job again. If its queue or priority has changed, moves its pods' charges and says so."""
+        old, gang.job = gang.job, None if gang.group is None else self.job_of_group(gang.group, gang)
+        if (old is None and gang.job is None) or (old is not None and old.is_charged_like(gang.job)):
+            return False
+        pods = self.store.of(POD)
+        for placement in list(gang.placements.values()):
+            self._follow_placement(placement, pods[placement.pod.key], gang)
+        for pod in list(gang.waiting.values()):
+            self._count_out(pod)
+            self._start_waiting(pod, gang)
+        self.news.context += bool(gang.members)
+        return True
 
     def update_pod(self, old: Pod | None, new: Pod) -> Gang | None:
         """Takes in a new pod, or a change to `old`, which has the same UID. Returns the pod's gang."""
@@ -146,14 +184,20 @@ class Cluster:
             self._follow_placement(current, new, gang)
         if self.is_waiting(new):
             self._start_waiting(new, gang)
+        elif old is not None:
+            self.promises.drop(new.uid)
+        if gang is not None and gang.key[0] is not POD_GROUP:
+            self.reconsider(gang)
         return gang
 
     def confirms(self, old: Pod, new: Pod) -> Placement | None:
         """Takes in a change that only shows a placed pod bound or running, as most do. None for any other."""
         placement = self.placements.by_uid.get(new.uid)
-        if placement is None or new.status.ended or new.deleted is not None or not same_template(old, new):
+        if placement is None or new.status.ended or placement.pod.deleted is not None or new.deleted is not None:
             return None
-        if new.node_name != self.nodes.names[placement.row] or (placement.grants and not old.node_name):
+        if new.node_name != self.nodes.names[placement.row] or not same_template(old, new):
+            return None
+        if placement.grants and not old.node_name:
             return None
         if (gang := placement.gang) is not None:
             gang.phases[old.status.phase] -= 1
@@ -165,48 +209,56 @@ class Cluster:
         self._leave(old)
         for watcher in self.volume_watchers if old.spec.volumes is not None else ():
             watcher(old, -1)
+        self.promises.drop(old.uid)
+        self._evicted.pop(old.uid, None)
 
     def take_back(self, pod: Pod) -> None:
         """Frees the room of a pod whose binding was refused."""
         self._replace(self.placements.by_uid.get(pod.uid), None)
-        if self.is_waiting(pod):
+        if self.is_waiting(pod) and pod.uid not in self.waiting:
             self._start_waiting(pod, self.gang_of(pod))
 
-    def stop_waiting(self, pod: Pod, gang: Gang | None) -> None:
-        if gang is not None:
-            gang.waiting.pop(pod.uid, None)
-        for claim in pod.spec.claims:
-            if self.claimants.get(claim.key, {}).pop(pod.uid, None) and not self.claimants[claim.key]:
-                del self.claimants[claim.key]
-        node_name = pod.status.nominated_node
-        if node_name and pod.uid in self.nominees.get(node_name, ()):
-            self._count_nominee(self.nominees[node_name].pop(pod.uid), -1)
-            if not self.nominees[node_name]:
-                del self.nominees[node_name]
-            if (row := self.nodes.row_of.get(node_name)) is not None:
-                self.news.touch(row, Reads.NODE_PODS.value)
-                self.news.pods.append(pod)
+    def mark_evicted(self, pod: Pod, since: float | None) -> Pod:
+        """Counts a placed pod as terminating before the API server does; with None, no longer. Returns the pod."""
+        pod = self.store.of(POD)[pod.key]
+        if since is None:
+            self._evicted.pop(pod.uid, None)
+        else:
+            self._evicted[pod.uid] = since
+        if (current := self.placements.by_uid.get(pod.uid)) is not None:
+            self._follow_placement(current, pod, self.gang_of(pod))
+        return pod
+
+    def stop_waiting(self, pod: Pod) -> None:
+        """For a pod that has been placed."""
+        self._count_out(pod)
+        if self.promises.by_uid or self.promises.withdrawn:
+            self.promises.drop(pod.uid)
 
     def _start_waiting(self, pod: Pod, gang: Gang | None) -> None:
+        job = self.job_of(pod, gang)
+        self.waiting[pod.uid] = job, gang
+        post(job.queue.wanted, pod.spec.requests.amounts, 1)
         if gang is not None:
             gang.waiting[pod.uid] = pod
         for claim in pod.spec.claims:
             self.claimants.setdefault(claim.key, {})[pod.uid] = pod
-        if pod.status.nominated_node:
-            nominees = self.nominees.setdefault(pod.status.nominated_node, {})
-            if pod.uid not in nominees:
-                self._count_nominee(pod, 1)
-            nominees[pod.uid] = pod
+        if pod.status.nominated_node or self.promises.by_uid or self.promises.withdrawn:
+            self.promises.follow(pod, job)
 
-    def _count_nominee(self, pod: Pod, sign: int) -> None:
-        if pod.spec.terms is not None and pod.spec.terms.apart:
-            self.repelling_nominees += sign
-            self.news.context += 1
+    def _count_out(self, pod: Pod) -> None:
+        if (waited := self.waiting.pop(pod.uid, None)) is not None:
+            job, gang = waited
+            post(job.queue.wanted, pod.spec.requests.amounts, -1)
+            if gang is not None:
+                del gang.waiting[pod.uid]
+            for claim in pod.spec.claims:
+                if self.claimants.get(claim.key, {}).pop(pod.uid, None) and not self.claimants[claim.key]:
+                    del self.claimants[claim.key]
 
     def _leave(self, old: Pod) -> None:
-        gang = self.gang_of(old)
-        self.stop_waiting(old, gang)
-        if gang is not None:
+        self._count_out(old)
+        if (gang := self.gang_of(old)) is not None:
             gang.count_member(old, -1)
             self._forget_if_empty(gang)
 
@@ -215,6 +267,9 @@ class Cluster:
             self._replace(current, None)
             return
         row = current.row if current is not None and not pod.node_name else self.nodes.row_for(pod.node_name)
+        job = self.job_of(pod, gang) if self.serves(pod) else None
+        if pod.deleted is None and pod.uid in self._evicted:
+            pod = replace(pod, deleted=self._evicted[pod.uid])
         if pod.deleted is not None:
             gang = None  # it holds its room, but its gang cannot count on it
         # Once a pod is bound the objects say what it holds, as they would after a restart.
@@ -222,9 +277,10 @@ class Cluster:
         if (
             current is None
             or (current.row, current.gang, current.grants) != (row, gang, grants)
+            or (job is not None and not job.is_charged_like(current.job))
             or _weighs_differently(current.pod, pod)
         ):
-            self._replace(current, Placement(pod, row, gang, grants))
+            self._replace(current, Placement(pod, row, gang, grants, job))
 
     def _holdings(self, pod: Pod) -> tuple[Grant, ...]:
         return tuple([grant for holding in self.holders.values() if (grant := holding(pod)) is not None])
@@ -243,6 +299,13 @@ class Cluster:
         if self.nodes.objects[row] is None and not self.placements.on_row[row]:
             self.nodes.release(row)
 
+    def _priority_of_class(self, name: str) -> int:
+        classes = self.store.of(PRIORITY_CLASS)
+        if named := classes.get(name):
+            return named.body.value
+        defaults = [each.body.value for each in classes.values() if each.body.global_default]
+        return _SYSTEM_PRIORITIES.get(name) or min(defaults, default=0)
+
     def _gang(self, key: GangKey) -> Gang:
         gang = self.gangs.get(key)
         if gang is None:
@@ -255,10 +318,14 @@ class Cluster:
 
 
 def _weighs_differently(old: Pod, new: Pod) -> bool:
-    """Whether a change to a placed pod could alter any answer about another."""
+    """Whether a change to a placed pod could alter any answer about another, or about evicting it."""
     return (
         (old.spec is not new.spec and old.spec != new.spec)
         or (old.labels is not new.labels and old.labels != new.labels)
-        or (old.annotations is not new.annotations and role_of(old) != role_of(new))
+        or (old.annotations is not new.annotations and _scheduling_notes(old) != _scheduling_notes(new))
         or (old.deleted is None) != (new.deleted is None)
     )
+
+
+def _scheduling_notes(pod: Pod) -> dict[str, str]:
+    return {key: text for key, text in pod.annotations.items() if key.startswith(("volcano.sh/", "scheduling.pumice/"))}

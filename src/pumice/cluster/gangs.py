@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from pumice.api.kinds import COSCHEDULING_GROUP, POD_GROUP
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
-from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION, TASK_KEY, PodGroup
+from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION, TASK_KEY, TASK_PRIORITY_ANNOTATION, PodGroup
 from pumice.api.quantity import Amounts, read_amounts
+from pumice.api.selectors import whole_number
+from pumice.cluster.jobs import Job
+from pumice.cluster.queues import Book, post
+
+if TYPE_CHECKING:
+    from pumice.cluster.placements import Placement
 
 GROUP_KINDS = (POD_GROUP, COSCHEDULING_GROUP)
 
@@ -29,6 +36,14 @@ def gang_key(pod: Pod) -> GangKey | None:
 
 def role_of(pod: Pod) -> str:
     return pod.annotations.get(TASK_KEY) or pod.labels.get(TASK_KEY, "")
+
+
+def task_priority(pod: Pod) -> int:
+    """A pod's standing within its gang."""
+    if TASK_PRIORITY_ANNOTATION in pod.annotations:
+        stated = whole_number(pod.annotations[TASK_PRIORITY_ANNOTATION])
+        return pod.priority if stated is None else stated
+    return pod.priority
 
 
 class Minimum(Struct, frozen=True, gc=False):
@@ -55,7 +70,21 @@ def _requested(quota_terms: Amounts) -> Amounts:
 class Gang:
     """A PodGroup and its pods. Either may come first."""
 
-    __slots__ = ("group", "key", "members", "minimum", "phases", "placed", "standing", "standing_by_role", "waiting")
+    __slots__ = (
+        "group",
+        "job",
+        "key",
+        "lowest_task_priority",
+        "members",
+        "minimum",
+        "phases",
+        "placements",
+        "pod_priority",
+        "standing",
+        "standing_by_role",
+        "used",
+        "waiting",
+    )
 
     def __init__(self, key: GangKey) -> None:
         self.key = key
@@ -64,12 +93,23 @@ class Gang:
         self.members = 0
         self.phases: defaultdict[str, int] = defaultdict(int)
         self.waiting: dict[str, Pod] = {}  # by UID: the members that are ours to place
-        self.placed = 0
+        self.job: Job | None = None  # while it has a group
+        self.pod_priority = 0  # the highest of its members'
+        self.lowest_task_priority = math.inf
+        self.placements: dict[str, Placement] = {}  # by UID, less those that are terminating
+        self.used: Book = defaultdict(int)
         self.standing = 0  # the members that count towards the minimum: placed, or succeeded
         self.standing_by_role: defaultdict[str, int] = defaultdict(int)
 
+    def __lt__(self, other: Gang) -> bool:
+        return False  # in a heap, two have one rank only when they are the same
+
     def __repr__(self) -> str:
         return f"PodGroup {self.key[1]}"
+
+    @property
+    def placed(self) -> int:
+        return len(self.placements)
 
     @property
     def is_ready(self) -> bool:
@@ -79,7 +119,7 @@ class Gang:
     @property
     def is_broken(self) -> bool:
         """Whether it holds room that is of no use until more members are placed."""
-        return self.placed > 0 and not self.is_ready
+        return bool(self.placements) and not self.is_ready
 
     def lacks(self, role: str) -> int:
         return max(0, self.minimum.roles.get(role, 0) - self.standing_by_role[role])
@@ -92,13 +132,22 @@ class Gang:
         return all(roles[role] >= self.lacks(role) for role in self.minimum.roles)
 
     def count_member(self, pod: Pod, sign: int) -> None:
+        if sign > 0:
+            if pod.priority > self.pod_priority or not self.members:
+                self.pod_priority = pod.priority
+            self.lowest_task_priority = min(self.lowest_task_priority, task_priority(pod))
         self.members += sign
         self.phases[pod.status.phase] += sign
         if pod.status.phase == "Succeeded":
             self.standing += sign
             self.standing_by_role[role_of(pod)] += sign
 
-    def count_placed(self, pod: Pod, sign: int) -> None:
-        self.placed += sign
+    def count_placed(self, placement: Placement, amounts: Amounts, sign: int) -> None:
+        pod = placement.pod
+        if sign > 0:
+            self.placements[pod.uid] = placement
+        else:
+            del self.placements[pod.uid]
+        post(self.used, amounts, sign)
         self.standing += sign
         self.standing_by_role[role_of(pod)] += sign

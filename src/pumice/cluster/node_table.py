@@ -50,6 +50,9 @@ class NodeTable:
             self.layout += name in PADDING_OF.values()
         return column
 
+    def provides(self, resource: str) -> bool:
+        return resource in self._resources and self._resources[resource].providers > 0
+
     def resource_names(self) -> list[str]:
         """The resources that some node has."""
         return sorted(name for name, column in self._resources.items() if column.providers)

@@ -15,7 +15,10 @@ from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.cluster.changes import NEVER, Log, News, Reads
 from pumice.cluster.gangs import Gang
+from pumice.cluster.jobs import Job
 from pumice.cluster.node_table import NodeTable
+from pumice.cluster.promises import Promises
+from pumice.cluster.queues import post
 
 _NODE_PODS = Reads.NODE_PODS.value
 
@@ -34,6 +37,15 @@ class Placement(Struct, frozen=True, gc=False, eq=False):
     row: int
     gang: Gang | None = None
     grants: tuple[Grant, ...] = ()
+    job: Job | None = None  # another scheduler's pod has none
+
+    @property
+    def amounts(self) -> Amounts:
+        """What its accounts are charged."""
+        charge = self.pod.spec.requests.charge
+        if not self.grants:
+            return charge
+        return tuple((dict(charge) | {name: size for grant in self.grants for name, size in grant.usage}).items())
 
 
 Change = tuple[Placement, int]
@@ -47,6 +59,7 @@ class Placements:
         self.log: Log[Change] = Log()
         self.rows: Log[int] = Log()  # the same changes, as numpy can take them
         self.with_terms = 0  # how many placed pods have affinity or anti-affinity to others
+        self.promises = Promises(table, news, self.by_uid)
         self._table = table
         self._news = news
         self._journal: list[Change] = []
@@ -60,8 +73,18 @@ class Placements:
         else:
             del self.by_uid[pod.uid], self.on_row[row][pod.uid]
         self._table.charge(row, pod.spec.requests.charge, sign)
+        amounts = placement.amounts if placement.grants else pod.spec.requests.charge
         if placement.gang is not None:
-            placement.gang.count_placed(pod, sign)
+            placement.gang.count_placed(placement, amounts, sign)
+        if (job := placement.job) is not None:
+            job.queue.charge(amounts, job.priority, sign)
+            for account in job.accounts:
+                post(account.used, amounts, sign)
+            if pod.deleted is not None:
+                for account in job.all_accounts():
+                    post(account.leaving, amounts, sign)
+        if pod.uid in self.promises.by_uid:
+            self.promises.by_uid[pod.uid].count(-sign)
         if pod.spec.terms is not None:
             self.with_terms += sign
             self._news.context += 1
@@ -77,6 +100,8 @@ class Placements:
             self._news.pods.append(placement.pod)
             if sign < 0:
                 self._news.touch(placement.row, _NODE_PODS)
+                if placement.job is not None:
+                    self._news.accounts.update(placement.job.all_accounts())
         self._journal.clear()
 
     def settle(self, placement: Placement) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from pumice.api.automatic_groups import OWNER_KINDS, min_member
-from pumice.api.effects import Bind, Effect, Failure, MarkWaiting, Patch
+from pumice.api.effects import Bind, Effect, Evict, Failure, MarkWaiting, Nominate, Patch
 from pumice.api.kinds import POD, RESOURCE_CLAIM
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
@@ -107,7 +107,7 @@ class Engine:
             self._reporter.write_ended(effect)
         elif isinstance(effect, Patch) and self._pacer.is_writing(effect):
             self._pacer.written(effect, result)
-        elif self._reconciler and not isinstance(effect, Bind | MarkWaiting):
+        elif self._reconciler and not isinstance(effect, Bind | MarkWaiting | Evict | Nominate):
             self._reconciler.written(effect, result)
             if self._groups:
                 self._groups.written(effect, result)
@@ -116,7 +116,11 @@ class Engine:
         if failure is Failure.UNAVAILABLE and isinstance(effect, Patch) and isinstance(effect.target, Pod):
             self.scheduler.tidier.see(effect.target)
         if isinstance(effect, Bind):
-            self.scheduler.bind_failed(effect, now)
+            self.scheduler.bind_failed(effect, now, message)
+        elif isinstance(effect, Evict):
+            self.scheduler.evict_failed(effect, failure, now)
+        elif isinstance(effect, Nominate):
+            return  # the room is kept all the same; only a restart would forget it
         elif isinstance(effect, MarkWaiting):
             if failure is Failure.UNAVAILABLE and (pod := self.store.get(POD, effect.pod.key)):
                 self.scheduler.changed(POD, pod, pod)
@@ -159,7 +163,7 @@ class Engine:
         return effects
 
     def explain_pod(self, pod: Pod) -> PodExplanation:
-        return explain_pod(self.scheduler.chooser, pod)
+        return explain_pod(self.scheduler, pod)
 
     def explain_group(self, group: PodGroup, planned: Sequence[Pod] = ()) -> GroupExplanation:
         """Judges a group, which need not exist yet, with its waiting pods and any that are `planned`."""
@@ -167,6 +171,7 @@ class Engine:
         if gang is None or gang.group is None:
             gang = Gang((group.kind, group.key))
             gang.group, gang.minimum = group, Minimum.of(group)
+            gang.job = self.cluster.job_of_group(group, gang)
         return explain_gang(self.scheduler, gang, planned)
 
     def _file_again(self, owner_uid: str) -> None:

@@ -85,6 +85,13 @@ class Judge:
         row = int(values.argmax() if order is None else order[values.take(order).argmax()])
         return row if values.item(row) != UNFIT else None
 
+    def ranked_rows(self, pod: Pod, needs: Needs) -> list[int]:
+        """The rows of all the nodes that fit, in the order of `best_row`."""
+        values, order = self.totals(pod, needs), self.cluster.nodes.name_order()
+        rows = np.flatnonzero(values != UNFIT) if order is None else order[values.take(order) != UNFIT]
+        ranked: list[int] = rows[np.argsort(-values[rows], kind="stable")].tolist()
+        return ranked
+
     def totals(self, pod: Pod, needs: Needs) -> Vector:
         """Each node's total score, less any part that all share; `UNFIT` where it does not fit. Read-only."""
         table = self.cluster.nodes
@@ -111,6 +118,18 @@ class Judge:
             return False
         unfit = rejected(needs.wide, self._one(row)) if needs.wide else None
         return unfit is None or not unfit[0]
+
+    def steady_fit(self, needs: Needs) -> Mask:
+        """The nodes that pass the filters on which no pod's coming or going has any bearing."""
+        fit: Mask = (self._gate(needs.steady).current() == 0) & (needs.refusal is None)
+        return fit
+
+    def repeated_fit(self, needs: Needs, row: int) -> Callable[[], bool]:
+        """`fits`, for asking again and again while pods come and go."""
+        test, layout = None if needs.wide else row_test(needs.local), self.cluster.nodes.layout
+        if test is None or needs.refusal or self._gate(needs.steady).current()[row]:
+            return lambda: self.fits(needs, row)
+        return lambda: test(row) if self.cluster.nodes.layout == layout else self.fits(needs, row)
 
     def fits_locally(self, needs: Needs, row: int) -> bool:
         """Whether a node passes the filters that look at no other node."""

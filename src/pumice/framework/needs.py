@@ -57,6 +57,10 @@ class Needs:
             if plugin.grants:
                 self.granting += ((cast("Granter[Any]", plugin), ask),)
 
+    @property
+    def amounts(self) -> list[tuple[str, int]]:
+        return [each for plugin, ask in self.local for each in plugin.amounts(ask)]
+
     def grants(self, pod: Pod, row: int) -> tuple[Grant, ...]:
         return tuple([grant for plugin, ask in self.granting if (grant := plugin.grant(ask, pod, row)) is not None])
 

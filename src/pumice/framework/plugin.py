@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from pumice.api.effects import Patch
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
@@ -53,6 +54,10 @@ class Filter(Plugin[Ask]):
     def narrow(self, ask: Ask) -> frozenset[str] | None:
         """The names of the only nodes that are worth judging. `reject` must reject the others too."""
         return None
+
+    def amounts(self, ask: Ask) -> Amounts:
+        """The resources that it insists a node has free. Knowing them spares trials when victims are sought."""
+        return ()
 
     def row_test(self, ask: Ask) -> Callable[[int], bool] | None:
         """Whether one row passes, without numpy: a speed-up for a filter that reads `NODE_PODS`."""

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from pumice.framework.plugin import Filter, Plugin, RelativeScorer, Scorer
+from pumice.framework.sharing import Gate, Ground, JobOrder, Protection, Rule, Shares
 
-PluginT_co = TypeVar("PluginT_co", bound=Plugin[Any], covariant=True)
+PluginT_co = TypeVar("PluginT_co", bound=Plugin[Any] | Rule, covariant=True)
 
 MAX_TOTAL_WEIGHT = 20_000_000
 """Scores are summed in 32 bits."""
@@ -30,12 +31,25 @@ class Profile:
 
     filters: tuple[Use[Filter[Any]], ...]  # in the order in which their reasons are given
     scorers: tuple[Use[Scorer[Any] | RelativeScorer[Any]], ...]
-    honors_gates: bool = True
 
 
 @dataclass(frozen=True)
+class AdmissionRules:
+    """What a group's `minResources` are held against."""
+
+    by_limits: bool = False  # those of its queue
+    overcommit: float | None = None  # the cluster, times this
+    gates: tuple[Use[Gate], ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Policy:
     default_profile: Profile  # for a pod whose scheduler name has none of its own
     profiles: Mapping[str, Profile] = field(default_factory=dict)
-    by_priority: bool = True  # otherwise by arrival alone
+    shares: Use[Shares]
+    admission: AdmissionRules | None = None  # with none, every group in an open queue is admitted
+    job_order: tuple[Use[JobOrder], ...] = ()
+    pods_by_priority: bool = True
     gangs: bool = True  # otherwise a group's pods are placed one by one
+    grounds: tuple[Use[Ground], ...] = ()  # tried in this order for a job that finds no room
+    protections: tuple[Use[Protection], ...] = ()

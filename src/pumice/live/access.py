@@ -53,7 +53,7 @@ SCHEDULER = (
     Access(kinds.BATCH_JOB, Detail.FIELDS),
     Access(kinds.POD_GROUP, Detail.WHOLE, ("patch",)),
     Access(kinds.COSCHEDULING_GROUP, Detail.FIELDS, (), {"status": ("patch",)}),
-    Access(kinds.POD, Detail.FIELDS, ("get", "patch"), {"binding": ("create",), "status": ("patch",)}),
+    Access(kinds.POD, Detail.FIELDS, ("get", "patch", "delete"), {"binding": ("create",), "status": ("patch",)}),
     Access(kinds.PERSISTENT_VOLUME_CLAIM, Detail.FIELDS, ("patch",)),
     Access(kinds.PERSISTENT_VOLUME, Detail.FIELDS, ("patch",)),
     Access(kinds.STORAGE_CLASS, Detail.FIELDS),
@@ -61,6 +61,9 @@ SCHEDULER = (
     Access(kinds.CSI_DRIVER, Detail.FIELDS),
     Access(kinds.CSI_STORAGE_CAPACITY, Detail.FIELDS),
     Access(kinds.VOLUME_ATTACHMENT, Detail.FIELDS),
+    Access(kinds.QUEUE, Detail.FIELDS, (), {"status": ("patch",)}),
+    Access(kinds.DISRUPTION_BUDGET, Detail.FIELDS),
+    Access(kinds.RESOURCE_QUOTA, Detail.FIELDS),
     Access(kinds.DEVICE_CLASS, Detail.FIELDS),
     Access(kinds.RESOURCE_SLICE, Detail.FIELDS),
     Access(

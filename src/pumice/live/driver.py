@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
-from pumice.api.effects import Announce, Bind, Create, Effect, Failure, MarkWaiting, Patch
+from pumice.api.effects import Announce, Bind, Create, Effect, Evict, Failure, MarkWaiting, Patch
 from pumice.api.objects import Object
 from pumice.engine import Engine
 from pumice.live.access import watched
@@ -224,6 +224,8 @@ def _event_about(effect: Effect, outcome: Done | Failed) -> Announce | None:
             return Announce(effect.pod, "Scheduled", f"Successfully assigned {effect.pod.key} to {effect.node}")
         if outcome.failure is Failure.REFUSED:
             return Announce(effect.pod, "FailedScheduling", f"Binding rejected: {outcome.message}", warning=True)
+    elif isinstance(effect, Evict) and isinstance(outcome, Done):
+        return Announce(effect.pod, effect.reason, effect.message)
     elif isinstance(effect, MarkWaiting) and isinstance(outcome, Done):
         return Announce(effect.pod, "FailedScheduling", effect.message, warning=True)
     return None

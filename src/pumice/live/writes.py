@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pumice.api.effects import Announce, Bind, Create, Delete, Effect, Failure, MarkWaiting, Patch
+from pumice.api.effects import Announce, Bind, Create, Delete, Effect, Evict, Failure, MarkWaiting, Nominate, Patch
 from pumice.api.kinds import POD
 from pumice.api.objects import Kind, Object
 from pumice.api.times import format_time
@@ -81,8 +81,11 @@ class Writer:
             if isinstance(effect, Announce):
                 await self._events.record(effect)
                 return Done()
-            method, path, body, content_type, kind = _REQUESTS[type(effect)](effect)
             patience = seconds + _ANSWER_MARGIN_SECONDS
+            if isinstance(effect, Evict):
+                method, path, body, content_type, _ = _disruption_target(effect)
+                await self._client.attempt(method, f"{path}?timeout={seconds}s", body, content_type, seconds=patience)
+            method, path, body, content_type, kind = _REQUESTS[type(effect)](effect)
             try:
                 answer = await self._client.attempt(
                     method, f"{path}?timeout={seconds}s", body, content_type, seconds=patience
@@ -153,6 +156,23 @@ def _mark_waiting(mark: MarkWaiting) -> _Request:
     return _Request("PATCH", _path(mark.pod, "status"), body, STRATEGIC_PATCH)
 
 
+def _disruption_target(evict: Evict) -> _Request:
+    """Goes before the deletion, so that a batch Job's `podFailurePolicy` can tell an eviction from a fault."""
+    condition = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+    condition |= {"message": evict.message, "lastTransitionTime": format_time(int(time.time()))}
+    body = {"metadata": {"uid": evict.pod.uid}, "status": {"conditions": [condition]}}
+    return _Request("PATCH", _path(evict.pod, "status"), body, STRATEGIC_PATCH)
+
+
+def _evict(evict: Evict) -> _Request:
+    return _delete(Delete(evict.pod))
+
+
+def _nominate(nominate: Nominate) -> _Request:
+    body = {"metadata": {"uid": nominate.pod.uid}, "status": {"nominatedNodeName": nominate.node or None}}
+    return _Request("PATCH", _path(nominate.pod, "status"), body, MERGE_PATCH)
+
+
 def _create(create: Create) -> _Request:
     kind, namespace = create.kind, create.manifest["metadata"].get("namespace", "")
     body = {"apiVersion": kind.api_version, "kind": kind.name} | create.manifest
@@ -175,6 +195,8 @@ def _delete(delete: Delete) -> _Request:
 _REQUESTS: Mapping[type[Effect], Callable[[Any], _Request]] = {
     Bind: _bind,
     MarkWaiting: _mark_waiting,
+    Evict: _evict,
+    Nominate: _nominate,
     Create: _create,
     Patch: _patch,
     Delete: _delete,

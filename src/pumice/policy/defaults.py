@@ -1,9 +1,16 @@
-"""The policy with no configuration: kube-scheduler's default filters, scores and weights."""
+"""The policy with no configuration.
+
+Nodes are judged as kube-scheduler does by default, and jobs and queues as Volcano does. Priority preempts in a queue.
+"""
 
 from __future__ import annotations
 
-from pumice.framework.policy import Policy, Profile, Use
+from pumice.framework.policy import AdmissionRules, Policy, Profile, Use
 from pumice.plugins.devices.settings import DeviceSettings
+from pumice.plugins.queues.orders import ByDominantShare, ByPriority, UnreadyFirst
+from pumice.plugins.queues.proportion import Proportion
+from pumice.plugins.victims.preempt import Preempt
+from pumice.plugins.victims.protections import Critical
 from pumice.policy.devices import with_devices
 from pumice.policy.kube.registry import PLUGINS
 
@@ -11,4 +18,12 @@ DEFAULT_PROFILE = Profile(
     filters=tuple(Use(each.filter) for each in PLUGINS.values() if each.filter),
     scorers=tuple(Use(each.scorer, weight=each.weight) for each in PLUGINS.values() if each.scorer),
 )
-DEFAULT_POLICY = with_devices(Policy(DEFAULT_PROFILE), DeviceSettings())
+_WITHOUT_DEVICES = Policy(
+    default_profile=DEFAULT_PROFILE,
+    shares=Use(Proportion),
+    admission=AdmissionRules(by_limits=True, overcommit=1.2),
+    job_order=(Use(ByPriority), Use(UnreadyFirst), Use(ByDominantShare)),
+    grounds=(Use(Preempt),),
+    protections=(Use(Critical),),
+)
+DEFAULT_POLICY = with_devices(_WITHOUT_DEVICES, DeviceSettings())

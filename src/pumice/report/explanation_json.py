@@ -28,6 +28,7 @@ def _pod(inquiry: Inquiry, pod: Pod) -> Json:
         "message": explanation.message,
         "nodes": {name: _verdict(verdict) for name, verdict in explanation.nodes.items()},
         "preemption": explanation.preemption,
+        **({"queueMessage": explanation.queue_message} if explanation.queue_message else {}),
         **({"gates": explanation.gates} if explanation.gates else {}),
     }
 

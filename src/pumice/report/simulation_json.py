@@ -54,4 +54,6 @@ def _event(event: Event, start: float) -> Json:
         listed["kind"] = subject.kind.name
     if event.reason:
         listed["reason"] = event.reason
+    if whom := event.beneficiary:
+        listed["for"] = {"kind": whom.kind.name, "namespace": whom.namespace, "name": whom.name}
     return listed

@@ -1,56 +1,246 @@
-"""Admission: the pods of a group that states `minResources` are not tried, or even made, until that much is free."""
+"""Admission: the pods of a group that states `minResources` are not tried, or even made, until there is room for that.
+
+An admitted group has a claim on its queue until its pods are placed. The claim ends early if they are tried and do not
+fit, so that a job that cannot be placed holds no quota. And a group that eviction could start is let in regardless.
+"""
 
 from __future__ import annotations
 
-from operator import attrgetter
+from collections import defaultdict
+from collections.abc import Hashable
+from heapq import heapify, heappop, heappush
+from typing import NamedTuple
 
-import numpy as np
-
-from pumice.api.quantity import spell
+from pumice.api.quantity import Amounts, spell
+from pumice.api.requests import is_extended
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang
-from pumice.cluster.nodes import Nodes
+from pumice.cluster.queues import Book, Excess, Outlook, Queue, post
+from pumice.framework.policy import Policy
+from pumice.framework.sharing import Asker, Shares
+from pumice.scheduler.eviction.evictor import Evictor
+from pumice.scheduler.order import Order, Rank
+
+
+class Objection(NamedTuple):
+    cause: str  # "queue", "quota" or "admission"
+    message: str
+
+
+class _Standing(NamedTuple):
+    """What a group adds to the books."""
+
+    path: tuple[Queue, ...]
+    wanted: Amounts  # demand that no pod shows yet
+    claim: Amounts  # the part of its minimum that is not placed, unless that has been tried
+    unplaced: Amounts  # the same, tried or not
+    elastic: Amounts  # what it holds above its minimum
 
 
 class Admission:
-    def __init__(self, cluster: Cluster) -> None:
-        self.held_back: dict[Gang, None] = {}
+    def __init__(self, cluster: Cluster, policy: Policy, order: Order, shares: Shares, evictor: Evictor) -> None:
+        self.is_due = False  # whether a group that is held back might now be admitted
         self._cluster = cluster
+        self._rules = policy.admission
+        self._gates = [use.plugin(cluster, use.args) for use in policy.admission.gates] if policy.admission else []
+        self._order, self._shares, self._evictor = order, shares, evictor
         self._admitted: dict[Gang, str] = {}  # with the UID of the group that was
-        self._free: dict[str, int] = {}
-        self._counted_at = (0, 0)
+        self._held: dict[Gang, tuple[Rank, Hashable]] = {}
+        self._alike: dict[Hashable, list[tuple[Rank, Gang]]] = {}  # heaps of the held: if one fails, so do the rest
+        self._untried: dict[Gang, None] = {}
+        self._stalled: set[Gang] = set()
+        self._standings: dict[Gang, _Standing] = {}
+        self._awaiting_pods: defaultdict[str, dict[Gang, None]] = defaultdict(dict)  # by namespace
+        self._claims: defaultdict[Queue, Book] = defaultdict(lambda: defaultdict(int))
+        self._elastic: defaultdict[Queue, Book] = defaultdict(lambda: defaultdict(int))
+        self._unplaced: Book = defaultdict(int)
+
+    @property
+    def holds_any(self) -> bool:
+        return bool(self._held)
+
+    @property
+    def held_back(self) -> list[Gang]:
+        return list(self._held)
 
     def has_admitted(self, gang: Gang) -> bool:
         return gang.group is not None and self._admitted.get(gang) == gang.group.uid
 
     def review(self, gang: Gang) -> bool:
-        """Admits a gang if it can. Admission is not taken back, and the group's phase carries it over a restart."""
-        if self.has_admitted(gang):
-            return True
-        self.held_back.pop(gang, None)
-        self._admitted.pop(gang, None)
-        if gang.group is None:
-            return False
-        if gang.group.body.status.phase in ("", "Pending") and not gang.standing and self.shortfall(gang):
-            self.held_back[gang] = None
-            return False
-        self._admitted[gang] = gang.group.uid
-        return True
+        """Whether a gang is admitted. That is never taken back, and the group's phase carries it over a restart."""
+        if not self.has_admitted(gang):
+            self._admitted.pop(gang, None)
+            self._stalled.discard(gang)
+            if gang.group is None or gang.job is None:
+                self._held.pop(gang, None)
+            elif gang.group.body.status.phase not in ("", "Pending") or gang.standing or self._needs_no_vote(gang):
+                self._admit(gang)
+            else:
+                self._hold(gang)
+        self.recount(gang)
+        return gang in self._admitted
 
-    def shortfall(self, gang: Gang) -> str:
-        """What the gang's `minResources` exceed; empty if nothing."""
-        return ", ".join(
-            f"{spell(name, amount)} {name} ({spell(name, self._free_in_all(name))} free)"
-            for name, amount in gang.minimum.resources
-            if name not in self._cluster.parameters and amount > self._free_in_all(name)
+    def admit_held(self, now: float) -> list[Gang]:
+        """Goes through the groups that are held back, in order. A refusal does not block those behind it."""
+        self.is_due = False
+        ranks: dict[Queue, Rank] = {}
+        heads = [head for likeness in list(self._alike) if (head := self._head(likeness, ranks))]
+        heapify(heads)
+        admitted = []
+        while heads:
+            gang = heappop(heads)[-1]
+            likeness = self._held[gang][1]
+            if self.objection(gang, now) is None:
+                self._admit(gang)
+                self.recount(gang)
+                admitted.append(gang)
+                if head := self._head(likeness, ranks):
+                    heappush(heads, head)
+        return admitted
+
+    def has_turn(self, gang: Gang) -> None:
+        if gang in self._standings and gang not in self._stalled:
+            self._untried[gang] = None
+
+    def all_were_tried(self) -> None:
+        untried, self._untried = self._untried, {}
+        for gang in untried:
+            if not gang.is_ready and self.has_admitted(gang):
+                self._stalled.add(gang)
+                self.recount(gang)
+
+    def recount(self, gang: Gang) -> None:
+        if not gang.minimum.resources and gang not in self._standings:
+            return
+        old, new = self._standings.pop(gang, None), self._standing(gang)
+        if new is not None:
+            self._standings[gang] = new
+        if old != new:
+            self._post(old, -1)
+            self._post(new, 1)
+            self.is_due |= bool(self._held)
+        if self._gates:
+            awaiting = self._awaiting_pods[gang.key[1].partition("/")[0]]
+            if gang in self._admitted and not gang.members:
+                awaiting[gang] = None
+            else:
+                awaiting.pop(gang, None)
+
+    def recount_all(self) -> None:
+        for gang in list(self._standings):
+            self.recount(gang)
+
+    def objection(self, gang: Gang, now: float) -> Objection | None:
+        assert gang.job is not None
+        queue, minimum = gang.job.queue, gang.minimum.resources
+        if queue.problem:
+            return Objection("queue", sentence(queue.problem))
+        if self._rules is None or not minimum:
+            return None
+        for gate in self._gates:
+            if message := gate.objection(gang, self._awaiting_pods[gang.job.obj.namespace]):
+                return Objection("quota", message)
+        found = self._over_limit(queue, minimum) if self._rules.by_limits else None
+        found = found or self._overcommitted(minimum)
+        if found and not any(amount > each.limit.get(name, amount) for each in queue.path for name, amount in minimum):
+            return None if any(self._evictor.openings(Asker(gang.job, gang, minimum), now)) else found
+        return found
+
+    def _needs_no_vote(self, gang: Gang) -> bool:
+        assert gang.job is not None
+        return not gang.job.queue.problem and (self._rules is None or not gang.minimum.resources)
+
+    def _over_limit(self, queue: Queue, minimum: Amounts) -> Objection | None:
+        for each in queue.path if queue.is_bounded else ():
+            claims, elastic = self._claims[each], self._elastic[each]
+            for name, amount in minimum:
+                guaranteed = each.parent is not None and each.parent.kept.get(name)
+                limit = each.ceiling(name) if guaranteed else each.limit.get(name)
+                held = each.held(name, Outlook.SETTLED) + claims[name] - elastic[name]
+                if limit is not None and held + amount > limit:
+                    excess = Excess(each, name, held, max(limit, 0), limit != each.limit.get(name))
+                    return Objection("queue", f"It needs {spell(name, amount)} {name}, and {excess}.")
+        return None
+
+    def _overcommitted(self, minimum: Amounts) -> Objection | None:
+        assert self._rules is not None
+        factor, totals, claims = self._rules.overcommit, self._cluster.totals, self._claims[self._cluster.queues.root]
+        if factor is None:
+            return None
+        # An extended resource that no node lists may be a device's parameter, or one that an autoscaler would add.
+        wanted = [
+            (name, amount, totals.free(name)) for name, amount in minimum if not _is_parameter(name, self._cluster)
+        ]
+        if all(amount + claims[name] <= free for name, amount, free in wanted):
+            return None
+        short = [
+            f"{spell(name, amount)} {name} ({spell(name, free)} free)"
+            for name, amount, free in wanted
+            if amount + self._unplaced[name] > free + (factor - 1) * totals.allocatable(name)
+        ]
+        message = f"Its minResources are more than the cluster has free: {', '.join(short)}."
+        return Objection("admission", message) if short else None
+
+    def _admit(self, gang: Gang) -> None:
+        assert gang.group is not None
+        self._held.pop(gang, None)
+        self._admitted[gang] = gang.group.uid
+
+    def _hold(self, gang: Gang) -> None:
+        assert gang.job is not None
+        job = gang.job
+        quota = self._gates and (job.obj.namespace, repr(gang.group and gang.group.body.spec.min_resources))
+        likeness = job.queue, job.priority, gang.minimum.resources, self._evictor.likeness(job), quota or None
+        place = self._order.of_job(job, gang), likeness
+        if self._held.get(gang) != place:
+            self._held[gang] = place
+            heappush(self._alike.setdefault(likeness, []), (place[0], gang))
+            self.is_due = True
+
+    def _head(self, likeness: Hashable, ranks: dict[Queue, Rank]) -> tuple[Rank, Rank, Gang] | None:
+        heap = self._alike[likeness]
+        while heap and self._held.get(heap[0][1]) != (heap[0][0], likeness):
+            heappop(heap)
+        if not heap:
+            del self._alike[likeness]
+            return None
+        rank, gang = heap[0]
+        assert gang.job is not None
+        queue = gang.job.queue
+        if queue not in ranks:
+            is_contested = self._shares.orders_queues and len(self._cluster.queues.by_name) > 2
+            ranks[queue] = tuple(map(self._shares.rank, queue.path[-2::-1])) if is_contested else ()
+        return ranks[queue], rank, gang
+
+    def _standing(self, gang: Gang) -> _Standing | None:
+        if gang.job is None or gang.group is None or gang.phases["Succeeded"] or gang.phases["Failed"]:
+            self._stalled.discard(gang)
+            return None
+        if gang.is_ready:
+            self._stalled.discard(gang)
+        gaps = [(name, amount - gang.used[name]) for name, amount in gang.minimum.resources]
+        missing = tuple([gap for gap in gaps if gap[1] > 0])
+        unplaced = missing if gang in self._admitted else ()
+        return _Standing(
+            gang.job.queue.path,
+            () if gang.waiting else missing,
+            () if gang in self._stalled else unplaced,
+            unplaced,
+            tuple([(name, -gap) for name, gap in gaps if gap < 0]),
         )
 
-    def _free_in_all(self, resource: str) -> int:
-        table = self._cluster.nodes
-        if self._counted_at != (now := (table.log.end, self._cluster.placements.log.end)):
-            self._counted_at, self._free = now, {}
-        if resource not in self._free:
-            nodes = Nodes(table)
-            usable = table.coded(("ready",), attrgetter("ready")).map(bool, nodes.rows) & ~nodes.cordoned()
-            self._free[resource] = int(np.maximum(table.resource(resource).free[usable], 0).sum())
-        return self._free[resource]
+    def _post(self, standing: _Standing | None, sign: int) -> None:
+        if standing is not None:
+            post(standing.path[0].wanted, standing.wanted, sign)
+            post(self._unplaced, standing.unplaced, sign)
+            for queue in standing.path:
+                post(self._claims[queue], standing.claim, sign)
+                post(self._elastic[queue], standing.elastic, sign)
+
+
+def _is_parameter(resource: str, cluster: Cluster) -> bool:
+    return resource in cluster.parameters or (is_extended(resource) and not cluster.nodes.provides(resource))
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."

@@ -2,24 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
+from pumice.api.requests import Requests
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang, role_of
-from pumice.cluster.placements import Placement, Trial
+from pumice.cluster.jobs import Job
+from pumice.cluster.placements import Placement
+from pumice.cluster.queues import Excess
 from pumice.framework.needs import Needs
 from pumice.scheduler.chooser import Chooser
 
+Place = Callable[[Pod, Needs], Placement | None]
+"""Places one pod in the trial that is open, if it can."""
 
-def place_gang(chooser: Chooser, gang: Gang, pods: list[Pod]) -> list[Placement] | None:
+
+def place_gang(chooser: Chooser, job: Job, gang: Gang, pods: list[Pod], limits_met: list[Excess]) -> list[Placement]:
+    """The placements that make the gang ready, or none. The limits that stood in the way are added to `limits_met`."""
+
+    def place(pod: Pod, needs: Needs) -> Placement | None:
+        found = chooser.placement(pod, needs, job, gang)
+        if isinstance(found, Placement):
+            trial.place(found)
+            return found
+        if found is not None:
+            limits_met.append(found)
+        return None
+
     for order in orders_to_try(chooser.cluster, pods):
         with chooser.cluster.trial() as trial:
-            placed = fill_minimum(chooser, trial, gang, order)
+            placed = fill_minimum(chooser, gang, order, place)
             if gang.is_ready:
                 trial.keep()
                 return placed
-    return None
+    return []
+
+
+def least_needed(gang: Gang, pods: list[Pod]) -> Amounts:
+    """What the gang's minimum would take, if it were made up of the first pods that would do."""
+    lacks = {role: gang.lacks(role) for role in gang.minimum.roles}
+    chosen, spare = [], []
+    for pod in pods:
+        if lacks and lacks.get(role := role_of(pod)):
+            lacks[role] -= 1
+            chosen.append(pod)
+        else:
+            spare.append(pod)
+    total: dict[str, int] = {}
+    for pod in chosen + spare[: max(0, gang.minimum.members - gang.standing - len(chosen))]:
+        for name, amount in pod.spec.requests.charge:
+            total[name] = total.get(name, 0) + amount
+    return tuple(total.items())
 
 
 def orders_to_try(cluster: Cluster, pods: list[Pod]) -> Iterator[list[Pod]]:
@@ -37,20 +72,19 @@ def orders_to_try(cluster: Cluster, pods: list[Pod]) -> Iterator[list[Pod]]:
             yield largest_first
 
 
-def fill_minimum(chooser: Chooser, trial: Trial, gang: Gang, pods: list[Pod]) -> list[Placement]:
+def fill_minimum(chooser: Chooser, gang: Gang, pods: list[Pod], place: Place) -> list[Placement]:
     """Places pods until the gang is ready or no more fit, starting with the tasks that have a minimum of their own."""
     placed: dict[str, Placement] = {}
-    hopeless: set[Needs] = set()
+    hopeless: set[tuple[Needs, Requests]] = set()
 
-    def place(pod: Pod) -> None:
+    def attempt(pod: Pod) -> None:
         needs = chooser.judge(pod).needs(pod)
-        if needs in hopeless:
+        if hopeless and (needs, pod.spec.requests) in hopeless and pod.uid not in chooser.cluster.promises.by_uid:
             return
-        if (placement := chooser.placement(pod, needs, gang)) is not None:
+        if (placement := place(pod, needs)) is not None:
             placed[pod.uid] = placement
-            trial.place(placement)
-        elif not needs.wide and not chooser.cluster.nominees:
-            hopeless.add(needs)
+        elif not needs.wide and not chooser.cluster.promises.repelling:
+            hopeless.add((needs, pod.spec.requests))
 
     # A pod that must be near another member may come before it, so go round again for as long as that helps.
     placed_before = -1
@@ -58,8 +92,8 @@ def fill_minimum(chooser: Chooser, trial: Trial, gang: Gang, pods: list[Pod]) ->
         placed_before = len(placed)
         for pod in pods if gang.minimum.roles else ():
             if pod.uid not in placed and gang.lacks(role_of(pod)):
-                place(pod)
+                attempt(pod)
         for pod in pods:
             if pod.uid not in placed and gang.standing < gang.minimum.members:
-                place(pod)
+                attempt(pod)
     return list(placed.values())

@@ -6,30 +6,42 @@ whole line sleeps at the cost of one attempt. It wakes only for news that could 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from heapq import heapify, heappop, heappush, heapreplace
 from typing import Any
 
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.cluster.changes import News, Reads
+from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang
+from pumice.cluster.jobs import Job
+from pumice.cluster.queues import Account, Queue
 from pumice.framework.needs import Needs
+from pumice.framework.sharing import Shares
 from pumice.scheduler.order import Rank
+from pumice.scheduler.rota import Rota
 
 _MOST_HINTS = 16  # with more nodes than this to look at, an attempt costs less than looking
+_NODE_NAME = Reads.NODE_NAME.value
 _RESHAPES_DOMAINS = (Reads.NODE_NAME | Reads.NODE_LABELS | Reads.NODE_TAINTS).value
+_CHANGES_TOTALS = (Reads.NODE_ALLOCATABLE | Reads.NODE_CORDON).value
+
+Entry = tuple[Rank, "Line"]
 
 
 class Turn:
     """One decision: a single pod, or the minimum of a gang, which is chosen from `pods`."""
 
-    __slots__ = ("context", "gang", "line", "owner", "pods", "rank")
+    __slots__ = ("context", "gang", "job", "line", "owner", "pods", "rank")
 
-    def __init__(self, owner: str | Gang, rank: Rank, pods: list[Pod], gang: Gang | None, context: int) -> None:
+    def __init__(
+        self, owner: str | Gang, rank: Rank, pods: list[Pod], job: Job, gang: Gang | None, context: int
+    ) -> None:
         self.owner = owner  # the single pod's UID, or the gang
         self.rank = rank
         self.pods = pods
+        self.job = job
         self.gang = gang
         self.context = context  # the `News.context` in which its needs were worked out
         self.line: Line | None = None
@@ -39,17 +51,17 @@ class Turn:
 
 
 class Line:
-    __slots__ = ("entry", "hints", "needs", "shape", "size", "turns")
+    __slots__ = ("entry", "hints", "lane", "needs", "promised_rows", "shape", "size", "turns")
 
-    def __init__(self, shape: Hashable, needs: tuple[Needs, ...]) -> None:
+    def __init__(self, shape: Hashable, needs: tuple[Needs, ...], lane: Queue | None) -> None:
         self.shape = shape
         self.needs = needs
-        self.turns: list[
-            Rank
-        ] = []  # a heap of ranks, each with its turn appended, which may hold turns that have since left
+        self.lane = lane  # the queue in whose turn it is served; None to go before them all
+        self.turns: list[Rank] = []  # a heap of ranks, each with its turn appended, which may have since left
         self.size = 0
         self.hints: set[int] | None = None  # after a failure: the only rows that can have become of use
-        self.entry: tuple[Rank, Line] | None = None  # its place among the lines that are awake
+        self.promised_rows: frozenset[int] | None = None
+        self.entry: Entry | None = None  # its place among the lines that are awake
 
     def __lt__(self, other: Line) -> bool:
         return False
@@ -69,26 +81,36 @@ class Line:
 
 
 class Backlog:
-    def __init__(self) -> None:
+    def __init__(self, cluster: Cluster, shares: Shares) -> None:
         self.untold: dict[Line, dict[Turn, None] | None] = {}  # failed lines, with who has yet to hear why; None: all
+        self.failed: dict[Line, None] = {}
+        self.rota = Rota(shares)
+        self._cluster = cluster
         self._lines: dict[Hashable, Line] = {}
-        self._awake: list[tuple[Rank, Line]] = []
-        self._failed: dict[Line, None] = {}
+        self._awake: dict[Queue | None, list[Entry]] = {}  # a heap for each lane
+        self._yielded: list[Line] = []
+        self._all_have_had_their_due = False
         self._failed_wide: dict[Line, None] = {}
+        self._failed_on_limits: dict[Line, frozenset[Account]] = {}
 
     @property
     def is_awake(self) -> bool:
-        return bool(self._awake)
+        return bool(self._awake or self._yielded)
 
     @property
     def minds_every_pod(self) -> bool:
         """Whether a pod's being placed could help another."""
         return bool(self._failed_wide)
 
-    def add(self, turn: Turn, shape: Hashable, needs: tuple[Needs, ...]) -> None:
+    @property
+    def is_contested(self) -> bool:
+        """Whether other queues than the first turn's may still have a claim."""
+        return (len(self._awake) > 1 or bool(self._yielded)) and not self._all_have_had_their_due
+
+    def add(self, turn: Turn, shape: Hashable, needs: tuple[Needs, ...], lane: Queue | None) -> None:
         line = self._lines.get(shape)
         if line is None:
-            line = self._lines[shape] = Line(shape, needs)
+            line = self._lines[shape] = Line(shape, needs, lane)
         turn.line = line
         line.size += 1
         heappush(line.turns, (*turn.rank, turn))
@@ -102,6 +124,8 @@ class Backlog:
         if line is None:
             return
         line.size -= 1
+        if line.hints is not None and (untold := self.untold.get(line)):
+            untold.pop(turn, None)
         if not line.size:
             del self._lines[line.shape]
             line.entry = None
@@ -114,8 +138,64 @@ class Backlog:
             heapify(line.turns)
 
     def first(self) -> Turn | None:
-        """The first turn that is worth an attempt. It stays first until it is removed or its line is blocked."""
-        awake = self._awake
+        """The first turn that is worth an attempt. It stays first until it is removed, or its line blocks or yields."""
+        lanes = self._awake
+        while lanes or self._recall_yielded():
+            lane = next(iter(lanes)) if len(lanes) == 1 else None if None in lanes else self.rota.first(lanes)
+            if (turn := self._first_in(lanes[lane])) is not None:
+                return turn
+            del lanes[lane]
+        return None
+
+    def give_way(self, line: Line) -> None:
+        """Sets a line aside until no other is left to try."""
+        line.entry = None
+        self._yielded.append(line)
+
+    def block(self, line: Line, limits: Iterable[Account] = (), promised_rows: frozenset[int] | None = None) -> None:
+        line.hints, line.entry, line.promised_rows = set(), None, promised_rows
+        self.failed[line] = self.untold[line] = None
+        if any(needs.wide for needs in line.needs):
+            self._failed_wide[line] = None
+        if accounts := frozenset(limits):
+            self._failed_on_limits[line] = accounts
+
+    def wake(self, line: Line) -> None:
+        if line.hints is not None and line.size:
+            self._unblock(line)
+            if line.entry is None:
+                self._enqueue(line)
+
+    def hear(self, news: News) -> None:
+        """Wakes the lines that the news could help."""
+        if not self.failed:
+            return
+        changed = 0
+        for aspects in news.nodes.values():
+            changed |= aspects
+        reshaped = news.supplied or changed & _RESHAPES_DOMAINS
+        if reshaped or news.pods:
+            for line in list(self._failed_wide):
+                if reshaped or any(needs.concerned_by(news.pods) for needs in line.needs):
+                    self.wake(line)
+        if changed & _CHANGES_TOTALS or news.accounts:
+            for line, accounts in list(self._failed_on_limits.items()):
+                if changed & _CHANGES_TOTALS or any(account in news.accounts for account in accounts):
+                    self.wake(line)
+        if news.nodes:
+            for line in list(self.failed):
+                self._hint(line, news.nodes)
+
+    def blocked_turns_reading(self, kinds: set[Kind[Any]]) -> list[Turn]:
+        """The turns of failed lines whose needs may have changed with objects of these kinds."""
+        return [
+            turn
+            for line in self.failed
+            if any(kind in kinds for needs in line.needs for plugin, _ in needs.questions for kind in plugin.kinds)
+            for turn in line
+        ]
+
+    def _first_in(self, awake: list[Entry]) -> Turn | None:
         while awake:
             entry = awake[0]
             line = entry[1]
@@ -134,56 +214,44 @@ class Backlog:
             line.entry = None
         return None
 
-    def block(self, line: Line) -> None:
-        line.hints, line.entry = set(), None
-        self._failed[line] = self.untold[line] = None
-        if any(needs.wide for needs in line.needs):
-            self._failed_wide[line] = None
-
-    def hear(self, news: News) -> None:
-        """Wakes the lines that the news could help."""
-        reshaped = news.supplied or any(changed & _RESHAPES_DOMAINS for changed in news.nodes.values())
-        if reshaped or news.pods:
-            for line in list(self._failed_wide):
-                if reshaped or any(needs.concerned_by(news.pods) for needs in line.needs):
-                    self._wake(line)
-        if news.nodes:
-            for line in list(self._failed):
-                self._hint(line, news.nodes)
-
-    def blocked_turns_reading(self, kinds: set[Kind[Any]]) -> list[Turn]:
-        """The turns of failed lines whose needs may have changed with objects of these kinds."""
-        return [
-            turn
-            for line in self._failed
-            if any(kind in kinds for needs in line.needs for plugin, _ in needs.questions for kind in plugin.kinds)
-            for turn in line
-        ]
+    def _recall_yielded(self) -> bool:
+        yielded, self._yielded = self._yielded, []
+        for line in yielded:
+            if line.size and line.entry is None and (line.hints is None or line.hints):
+                self._enqueue(line)
+        self._all_have_had_their_due = bool(self._awake)
+        return bool(self._awake)
 
     def _hint(self, line: Line, changes: dict[int, int]) -> None:
         assert line.hints is not None
-        reads = Reads.NODE_NAME.value
+        reads = _NODE_NAME
         for needs in line.needs:
             reads |= needs.reads
-        rows = [row for row, changed in changes.items() if changed & reads]
-        if len(rows) + len(line.hints) > _MOST_HINTS:
-            self._wake(line)
+        if line.promised_rows is None:
+            rows = [row for row, changed in changes.items() if changed & reads]
+        elif any(row in changes for row in line.promised_rows):
+            self.wake(line)
             return
-        line.hints.update(filter(line.has_room_on, rows))
-        if line.hints and line.entry is None:
-            self._enqueue(line)
-
-    def _wake(self, line: Line) -> None:
-        self._unblock(line)
-        if line.entry is None:
-            self._enqueue(line)
+        else:  # or each victim's going would wake every pod that waits for one
+            names, promised = self._cluster.nodes.names, self._cluster.promises.on_node
+            rows = [row for row, changed in changes.items() if changed & reads and names[row] not in promised]
+        if len(rows) + len(line.hints) > _MOST_HINTS:
+            self.wake(line)
+        elif rows:
+            line.hints.update(filter(line.has_room_on, rows))
+            if line.hints and line.entry is None:
+                self._enqueue(line)
 
     def _unblock(self, line: Line) -> None:
         line.hints = None
-        del self._failed[line]
+        del self.failed[line]
         self._failed_wide.pop(line, None)
+        self._failed_on_limits.pop(line, None)
         self.untold.pop(line, None)
 
     def _enqueue(self, line: Line) -> None:
         line.entry = line.head().rank, line
-        heappush(self._awake, line.entry)
+        if line.lane not in self._awake:
+            self._awake[line.lane] = []
+            self.rota.expire()
+        heappush(self._awake[line.lane], line.entry)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from pumice.api.pod import Pod
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang
-from pumice.cluster.placements import Placement
+from pumice.cluster.jobs import Job
+from pumice.cluster.placements import Placement, Trial
+from pumice.cluster.queues import Excess, Outlook
 from pumice.framework.judge import Judge
 from pumice.framework.needs import Needs
 from pumice.framework.policy import Policy
@@ -17,7 +16,9 @@ from pumice.framework.policy import Policy
 class Chooser:
     def __init__(self, cluster: Cluster, policy: Policy) -> None:
         self.cluster = cluster
+        self.places_gangs_whole = policy.gangs
         self.shunned: dict[str, set[str]] = {}  # by a pod's UID: the nodes to which binding it has failed
+        self._promises = cluster.promises
         self.default = Judge(cluster, policy.default_profile)
         self._judges = {
             name: Judge(cluster, profile)
@@ -28,58 +29,79 @@ class Chooser:
     def judge(self, pod: Pod) -> Judge:
         return self._judges.get(pod.spec.scheduler_name, self.default)
 
-    def is_gated(self, pod: Pod) -> bool:
-        return bool(pod.spec.gates) and self.judge(pod).profile.honors_gates
+    def placement(self, pod: Pod, needs: Needs, job: Job, gang: Gang | None) -> Placement | Excess | None:
+        """The best node for a pod, with all that it would be granted there; or the limit that is in its way."""
+        if not job.queue.is_bounded and not job.accounts:
+            return self.placement_past_limits(pod, needs, job, gang)
+        outlook = Outlook.ACTUAL if pod.uid in self._promises.by_uid else Outlook.CAUTIOUS
+        if excess := job.excess(pod.spec.requests.charge, outlook):
+            return excess
+        placement = self.placement_past_limits(pod, needs, job, gang)
+        return (placement and placement.grants and job.excess(placement.amounts, outlook)) or placement
 
-    def placement(self, pod: Pod, needs: Needs, gang: Gang | None) -> Placement | None:
-        """The best node for a pod, with all that it would be granted there."""
+    def placement_past_limits(self, pod: Pod, needs: Needs, job: Job, gang: Gang | None) -> Placement | None:
         row = self.choose(pod, needs)
         if row is None:
             return None
-        return Placement(pod, row, gang, needs.grants(pod, row) if needs.granting else ())
+        return Placement(pod, row, gang, needs.grants(pod, row) if needs.granting else (), job)
 
     def choose(self, pod: Pod, needs: Needs) -> int | None:
         """The row of the best node for a pod whose needs, as of now, are `needs`."""
-        if not self.cluster.nominees and not self.shunned:
+        if not self._promises.by_uid and not self.shunned:
             return needs.judge.best_row(pod, needs)
         row_of = self.cluster.nodes.row_of
         shunned = {row_of[name] for name in self.shunned.get(pod.uid, ()) if name in row_of}
-        promised = row_of.get(pod.status.nominated_node)
+        promise = self._promises.by_uid.get(pod.uid)
+        promised = None if promise is None else row_of.get(promise.node)
         if promised is not None and promised not in shunned and self._fits(pod, needs, promised):
             return promised
         row = self._best_unpromised(pod, needs, set(shunned))
         return self._best_unpromised(pod, needs, set()) if row is None and shunned else row
 
     def rivals(self, pod: Pod, row: int) -> list[Pod]:
-        """The pods of no lower priority that were promised room on a node."""
-        nominees = self.cluster.nominees.get(self.cluster.nodes.names[row], {})
-        placed = self.cluster.placements.by_uid
-        return [
-            rival
-            for uid, rival in nominees.items()
-            if rival.priority >= pod.priority and uid != pod.uid and uid not in placed
-        ]
+        """The pods whose promised room on a node this one must leave them.
 
-    @contextmanager
-    def supposing(self, pods: list[Pod], row: int) -> Iterator[None]:
-        with self.cluster.trial() as trial:
-            for pod in pods:
-                needs = self.judge(pod).needs(pod)
-                can_grant = needs.granting and needs.judge.fits(needs, row)
-                trial.place(Placement(pod, row, None, needs.grants(pod, row) if can_grant else ()))
-            yield
+        A higher priority takes the room of a lower in its own queue, unless that is reserved. Of two promises on one
+        node the older comes first, or each pod could wait for the other.
+        """
+        promises = self._promises.on_node.get(self.cluster.nodes.names[row])
+        if not promises:
+            return []
+        job, placed = self.cluster.job_of(pod, self.cluster.gang_of(pod)), self.cluster.placements.by_uid
+        rivals, is_junior = [], False
+        for uid, promise in promises.items():
+            is_junior |= uid == pod.uid
+            if uid == pod.uid or uid in placed:
+                continue
+            lead = promise.job.priority - job.priority if promise.job.queue is job.queue else 0
+            if lead > 0 or (not is_junior and (lead == 0 or promise.is_reservation)):
+                rivals.append(promise.pod)
+        return rivals
+
+    def suppose(self, trial: Trial, pods: list[Pod], row: int) -> None:
+        """Puts pods that have promises on their node, whether or not they fit yet."""
+        for pod in pods:
+            needs = self.judge(pod).needs(pod)
+            grants = needs.grants(pod, row) if needs.granting and needs.judge.fits(needs, row) else ()
+            trial.place(Placement(pod, row, None, grants, self._promises.by_uid[pod.uid].job))
 
     def _best_unpromised(self, pod: Pod, needs: Needs, avoid: set[int]) -> int | None:
-        while (row := needs.judge.best_row(pod, needs, avoid)) is not None and not self._leaves_promises(pod, row):
-            avoid.add(row)
-        return row
+        row = needs.judge.best_row(pod, needs, avoid)
+        if row is None or self._leaves_promises(pod, needs, row):
+            return row
+        rows = needs.judge.ranked_rows(pod, needs)
+        return next((row for row in rows if row not in avoid and self._leaves_promises(pod, needs, row)), None)
 
     def _fits(self, pod: Pod, needs: Needs, row: int) -> bool:
-        return needs.judge.fits(needs, row) and self._leaves_promises(pod, row)
+        return needs.judge.fits(needs, row) and self._leaves_promises(pod, needs, row)
 
-    def _leaves_promises(self, pod: Pod, row: int) -> bool:
+    def _leaves_promises(self, pod: Pod, needs: Needs, row: int) -> bool:
         if not (rivals := self.rivals(pod, row)):
             return True
-        judge = self.judge(pod)
-        with self.supposing(rivals, row):
-            return judge.fits(judge.needs(pod), row)
+        taken = [dict(rival.spec.requests.charge) for rival in rivals]
+        for name, amount in needs.amounts:  # which mostly settles it, without a trial
+            if self.cluster.nodes.resource(name).free_at[row] - sum(each.get(name, 0) for each in taken) < amount:
+                return False
+        with self.cluster.trial() as trial:
+            self.suppose(trial, rivals, row)
+            return needs.judge.fits(needs.judge.needs(pod), row)

@@ -9,10 +9,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pumice.api.pod import Pod
+from pumice.api.quantity import spell
 from pumice.cluster.gangs import Gang, role_of
 from pumice.cluster.nodes import Nodes
+from pumice.cluster.placements import Placement
+from pumice.cluster.queues import Outlook
+from pumice.framework.needs import Needs
+from pumice.framework.sharing import Asker
 from pumice.framework.verdicts import Rejection, rejections, unavailable_message, weighted_scores
-from pumice.scheduler.assembly import fill_minimum, orders_to_try
+from pumice.scheduler.admission import sentence
+from pumice.scheduler.assembly import fill_minimum, least_needed, orders_to_try
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.scheduler import Scheduler
 
@@ -28,6 +34,12 @@ class NodeVerdict:
 
 
 @dataclass(frozen=True)
+class Preemption:
+    node: str
+    victims: list[str]  # NAMESPACE/NAME
+
+
+@dataclass(frozen=True)
 class PodExplanation:
     pod: Pod
     feasible: list[str]
@@ -35,7 +47,8 @@ class PodExplanation:
     message: str
     nodes: dict[str, NodeVerdict]
     gates: tuple[str, ...]
-    preemption: None = None
+    preemption: Preemption | None = None
+    queue_message: str = ""  # what its queue has against it, whatever the nodes
 
 
 @dataclass(frozen=True)
@@ -45,13 +58,15 @@ class GroupExplanation:
     queue: str
     needs: int
     fits: int
-    blocked_by: tuple[str, ...]  # of "group", "admission", "pods", "gates" and "nodes"
+    blocked_by: tuple[str, ...]  # of "group", "queue", "quota", "admission", "pods", "gates" and "nodes"
     message: str
 
 
-def explain_pod(chooser: Chooser, pod: Pod) -> PodExplanation:
+def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
     """Judges a pod alone. One that is already placed is judged as if it were not."""
-    cluster, table = chooser.cluster, chooser.cluster.nodes
+    chooser, cluster, table = scheduler.chooser, scheduler.cluster, scheduler.cluster.nodes
+    gang = cluster.gang_of(pod)
+    asker = Asker(cluster.job_of(pod, gang), gang, pod.spec.requests.charge, pod)
     with cluster.trial() as trial:
         if (own := cluster.placements.by_uid.get(pod.uid)) is not None:
             trial.remove(own)
@@ -74,6 +89,8 @@ def explain_pod(chooser: Chooser, pod: Pod) -> PodExplanation:
             verdicts[row] = NodeVerdict(True, scores=scores, total=sum(scores.values()))
         needs = judge.needs(pod)
         best = chooser.choose(pod, needs)
+        choice = None if len(rows) else scheduler.evictor.as_kube_scheduler(asker, scheduler.now)
+        queue_message = queue_objection(asker)
     nodes = dict(sorted((table.names[row], verdict) for row, verdict in verdicts.items()))
     return PodExplanation(
         pod,
@@ -81,8 +98,23 @@ def explain_pod(chooser: Chooser, pod: Pod) -> PodExplanation:
         None if best is None else table.names[best],
         "" if len(rows) else unavailable_message(needs, found, table.count),
         nodes,
-        pod.spec.gates if chooser.is_gated(pod) else (),
+        pod.spec.gates,
+        Preemption(choice.node, sorted(victim.pod.key for victim in choice.victims)) if choice else None,
+        queue_message,
     )
+
+
+def queue_objection(asker: Asker) -> str:
+    """What a job's queue, or another of its accounts, has against its taking so much more."""
+    job = asker.job
+    if job.queue.problem:
+        return sentence(job.queue.problem)
+    is_promised = asker.pod is not None and asker.pod.status.nominated_node
+    if excess := job.excess(asker.amounts, Outlook.ACTUAL if is_promised else Outlook.CAUTIOUS):
+        return (
+            f"It needs {spell(excess.resource, dict(asker.amounts)[excess.resource])} {excess.resource}, and {excess}."
+        )
+    return ""
 
 
 def why_no_node(chooser: Chooser, pod: Pod) -> str:
@@ -94,11 +126,12 @@ def _rejections(chooser: Chooser, pod: Pod) -> list[Rejection]:
     cluster, judge = chooser.cluster, chooser.judge(pod)
     table = cluster.nodes
     found = rejections(judge.needs(pod), Nodes(table))
-    for row in (table.row_of[name] for name in cluster.nominees if name in table.row_of):
+    for row in (table.row_of[name] for name in cluster.promises.on_node if name in table.row_of):
         if not (rivals := chooser.rivals(pod, row)):
             continue
         # A node must do both with the pods that were promised room on it and without them.
-        with chooser.supposing(rivals, row):
+        with cluster.trial() as trial:
+            chooser.suppose(trial, rivals, row)
             with_rivals = rejections(judge.needs(pod), Nodes(table, np.array([row])))
         if with_rivals:
             only_row = Nodes(table).among([row])
@@ -124,13 +157,16 @@ def obstacles_before_nodes(scheduler: Scheduler, gang: Gang, pods: list[Pod]) ->
     """What keeps a gang from being tried at all, in a sentence for each."""
     if gang.group is None:
         return {"group": f"PodGroup {gang.key[1]} does not exist."}
+    assert gang.job is not None
     obstacles = {}
-    if not scheduler.admission.has_admitted(gang) and (shortfall := scheduler.admission.shortfall(gang)):
-        obstacles["admission"] = f"Its minResources are more than the cluster has free: {shortfall}."
-    gated = [pod for pod in pods if scheduler.chooser.is_gated(pod)]
+    if not scheduler.admission.has_admitted(gang) and (objection := scheduler.admission.objection(gang, scheduler.now)):
+        obstacles[objection.cause] = objection.message
+    elif not gang.is_ready and (message := queue_objection(Asker(gang.job, gang, least_needed(gang, pods)))):
+        obstacles["queue"] = message
+    gated = [pod for pod in pods if pod.spec.gates]
     if not gang.could_start_with(pods):
         obstacles["pods"] = _too_few(gang, pods)
-    elif gated and not gang.could_start_with([pod for pod in pods if not scheduler.chooser.is_gated(pod)]):
+    elif gated and not gang.could_start_with([pod for pod in pods if not pod.spec.gates]):
         gates = ", ".join(sorted({gate for pod in gated for gate in pod.spec.gates}))
         obstacles["gates"] = f"Scheduling gates hold {len(gated)} of its pods: {gates}."
     return obstacles
@@ -138,7 +174,8 @@ def obstacles_before_nodes(scheduler: Scheduler, gang: Gang, pods: list[Pod]) ->
 
 def _too_few(gang: Gang, pods: list[Pod]) -> str:
     if (count := gang.standing + len(pods)) < gang.minimum.members:
-        return f"It has only {count} of the {gang.minimum.members} pods that must start together."
+        some = f"only {count}" if count else "none"
+        return f"It has {some} of the {gang.minimum.members} pods that must start together."
     roles = Counter(map(role_of, pods))
     role = next(role for role in gang.minimum.roles if roles[role] < gang.lacks(role))
     count = gang.standing_by_role[role] + roles[role]
@@ -148,9 +185,15 @@ def _too_few(gang: Gang, pods: list[Pod]) -> str:
 def _room_for(chooser: Chooser, gang: Gang, pods: list[Pod]) -> tuple[int, str]:
     """How much of the minimum there is room for, and if not for all of it that exists, why."""
     best = -1, ""
+
+    def place(pod: Pod, needs: Needs) -> Placement | None:
+        if placement := chooser.placement_past_limits(pod, needs, chooser.cluster.job_of(pod, gang), gang):
+            trial.place(placement)
+        return placement
+
     for order in orders_to_try(chooser.cluster, pods):
         with chooser.cluster.trial() as trial:
-            placed = {placement.pod.uid for placement in fill_minimum(chooser, trial, gang, order)}
+            placed = {placement.pod.uid for placement in fill_minimum(chooser, gang, order, place)}
             needs = gang.minimum.members
             fits = min(gang.standing, needs - sum(map(gang.lacks, gang.minimum.roles)))
             left = [pod for pod in order if pod.uid not in placed]

@@ -6,24 +6,42 @@ thousand pods arrive together is filed one time.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
+from heapq import heappop, heappush
 from itertools import groupby
 
 from pumice.api.automatic_groups import awaits_group
 from pumice.api.pod import Pod
-from pumice.cluster.gangs import Gang, role_of
+from pumice.cluster.gangs import Gang, role_of, task_priority
+from pumice.cluster.jobs import Job
 from pumice.framework.needs import Needs
+from pumice.framework.sharing import Shares
 from pumice.scheduler.admission import Admission
 from pumice.scheduler.backlog import Backlog, Turn
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.order import Order, Rank
 
 
-class Filing:
-    """A gang below its minimum has one turn for all its pods. Once it is ready, each of them has its own."""
+class _Batch:
+    """Like members of a growing gang. Only the first has a turn, so a change of the gang's rank moves few turns."""
 
-    def __init__(self, chooser: Chooser, order: Order, admission: Admission, *, gangs: bool) -> None:
-        self.backlog = Backlog()
+    __slots__ = ("gang", "head", "heap", "likeness", "pods")
+
+    def __init__(self, gang: Gang, likeness: Hashable) -> None:
+        self.gang = gang
+        self.likeness = likeness
+        self.pods: dict[str, Pod] = {}
+        self.heap: list[tuple[Rank, str]] = []  # which may hold pods that have since left
+        self.head = ""  # the UID that has the turn
+
+
+class Filing:
+    """A gang below its minimum has one turn for all its pods. Once it is ready, they take turns singly."""
+
+    def __init__(
+        self, chooser: Chooser, order: Order, admission: Admission, shares: Shares, likeness: Callable[[Job], Hashable]
+    ) -> None:
+        self.backlog = Backlog(chooser.cluster, shares)
         self.pods: dict[str, Pod] = {}  # noted, by UID
         self.gangs: dict[Gang, None] = {}  # noted
         self.resting: set[str] = set()  # the UIDs of pods that are not to be tried for now
@@ -31,28 +49,47 @@ class Filing:
         self._chooser = chooser
         self._order = order
         self._admission = admission
-        self._places_gangs_whole = gangs
+        self._likeness = likeness
+        self._shared_lane = None if shares.orders_queues else chooser.cluster.queues.root
         self._turns: dict[str | Gang, Turn] = {}
-        self._growing: dict[Gang, Rank] = {}  # the gangs whose members have turns of their own
+        self._growing: dict[Gang, dict[Hashable, _Batch]] = {}
+        self._batch_of: dict[str, _Batch] = {}
+        self._unsettled: dict[_Batch, None] = {}
+
+    @property
+    def is_due(self) -> bool:
+        return bool(self.pods or self.gangs or self._unsettled)
+
+    def is_growing(self, gang: Gang) -> bool:
+        return gang in self._growing
 
     def turn_of(self, gang: Gang) -> Turn | None:
         return self._turns.get(gang)
 
+    def pods_of(self, turn: Turn) -> Iterable[Pod]:
+        """All for whom a turn stands."""
+        batch = None if isinstance(turn.owner, Gang) else self._batch_of.get(turn.owner)
+        return turn.pods if batch is None else batch.pods.values()
+
     def drop_pod(self, uid: str) -> None:
         self.pods.pop(uid, None)
-        if uid in self._turns:
-            self.backlog.remove(self._turns.pop(uid))
+        self._drop_turn(uid)
+        if self._batch_of:
+            self._leave_batch(uid)
 
     def drop(self, turn: Turn) -> None:
-        self.backlog.remove(self._turns.pop(turn.owner))
+        self._drop_turn(turn.owner)
+        if turn.gang is not None and isinstance(turn.owner, str):
+            self._leave_batch(turn.owner)
 
-    def note_again(self, turn: Turn) -> None:
-        """Takes a turn out of its line, to be filed by what it needs now."""
-        self.drop(turn)
+    def note_again(self, turn: Turn, *, alone: bool = False) -> None:
+        """Takes a turn out of its line, to be filed by what it needs now; with those behind it, unless `alone`."""
         if isinstance(turn.owner, Gang):
             self.gangs[turn.owner] = None
         else:
-            self.pods.setdefault(turn.owner, turn.pods[0])  # one that is already noted is newer
+            for pod in turn.pods if alone else self.pods_of(turn):
+                self.pods.setdefault(pod.uid, pod)  # one that is already noted is newer
+        self.drop(turn)
 
     def file_noted(self) -> None:
         gangs, self.gangs = self.gangs, {}
@@ -61,81 +98,123 @@ class Filing:
         pods, self.pods = self.pods, {}
         for pod in pods.values():
             self._file_pod(pod)
+        if self._unsettled:
+            batches, self._unsettled = self._unsettled, {}
+            for batch in batches:
+                self._file_batch(batch)
 
     def candidates(self, gang: Gang) -> list[Pod]:
-        """The members that may be placed, in order."""
-        ungated = (pod for pod in gang.waiting.values() if not self._chooser.is_gated(pod))
-        return sorted(ungated, key=self._order.of_member)
+        """The members that may be placed, in order. Those that were promised room go first."""
+        pods = sorted([pod for pod in gang.waiting.values() if not pod.spec.gates], key=self._order.of_member)
+        if promised := self._cluster.promises.by_uid:
+            pods.sort(key=lambda pod: pod.uid not in promised)
+        return pods
 
     def shape(self, turn: Turn) -> tuple[Hashable, tuple[Needs, ...]]:
         """What a turn has in common with those that would fail as it does, and the needs of its pods."""
+        job = turn.job
+        standing = job.queue, job.priority, job.accounts, self._likeness(job)
         if not isinstance(gang := turn.owner, Gang):
-            pod = turn.pods[0]
-            needs = self._chooser.judge(pod).needs(pod)
-            if pod.status.nominated_node or self._cluster.repelling_nominees:
-                return (needs, pod.priority, pod.status.nominated_node and pod.uid, *_as_selected(pod)), (needs,)
-            return (needs, pod.priority), (needs,)
+            member = self._as_member(turn.pods[0])
+            # A job that is growing has other rights than one that has yet to start, and may take from itself.
+            outranks = turn.gang is not None and task_priority(turn.pods[0]) > turn.gang.lowest_task_priority
+            return (member, standing, turn.gang if outranks else turn.gang is None), member[:1]
         roles = gang.minimum.roles
-        members = (
-            (
-                self._chooser.judge(pod).needs(pod),
-                pod.priority,
-                pod.status.nominated_node,
-                role_of(pod) if roles else "",
-            )
-            for pod in turn.pods
-        )
-        runs = tuple((member, sum(1 for _ in run)) for member, run in groupby(members))
-        all_needs = tuple(dict.fromkeys(member[0] for member, _ in runs))
-        lacking = gang.minimum.members - gang.standing, tuple((role, gang.lacks(role)) for role in roles)
+        members = ((*self._as_member(pod), role_of(pod) if roles else "") for pod in turn.pods)
+        runs = tuple([(member, len(list(run))) for member, run in groupby(members)])
+        all_needs = tuple({member[0]: None for member, _ in runs})
+        lacking = gang.minimum.members - gang.standing, tuple([(role, gang.lacks(role)) for role in roles])
         # Members with wide needs bear on each other in ways that the needs alone do not show.
-        is_unique = self._cluster.repelling_nominees or any(member[0].wide or member[2] for member, _ in runs)
-        return (runs, lacking, gang if is_unique else None), all_needs
+        is_unique = gang.is_broken or any(needs.wide for needs in all_needs)
+        return (runs, lacking, standing, gang if is_unique else None), all_needs
+
+    def _as_member(self, pod: Pod) -> tuple[Needs, Hashable, bool, Hashable]:
+        promises = self._cluster.promises
+        own: Hashable = None
+        if promises.by_uid:
+            if promise := promises.by_uid.get(pod.uid):
+                own = pod.uid, promise.node
+            # A promised pod is not placed, so whether its anti-affinity selects this one does not show in the needs.
+            own = (own, pod.namespace, frozenset(pod.labels.items())) if promises.repelling else own
+        return self._chooser.judge(pod).needs(pod), pod.spec.requests, pod.spec.may_preempt, own
 
     def _file_pod(self, pod: Pod) -> None:
-        gang = self._cluster.gang_of(pod)
-        rank = self._order.of_lone_pod(pod) if gang is None else self._growing.get(gang)
-        if (
-            rank is None
-            or pod.uid in self.resting
-            or self._chooser.is_gated(pod)
-            or awaits_group(self._cluster.store, pod)
-        ):
+        job, gang = self._cluster.waiting[pod.uid]
+        is_held = awaits_group(self._cluster.store, pod) if gang is None else gang not in self._growing
+        if is_held or pod.spec.gates or pod.uid in self.resting:
             self.drop_pod(pod.uid)
+        elif gang is None:
+            if self._batch_of:
+                self._leave_batch(pod.uid)
+            self._add(pod.uid, self._order.of_job(job, None), [pod], job, None)
         else:
-            self._add(pod.uid, rank if gang is None else rank + self._order.of_member(pod), [pod], gang)
+            self._join_batch(pod, gang)
 
     def _file_gang(self, gang: Gang) -> None:
         admitted = self._admission.review(gang)
-        grows = admitted and gang.waiting and (gang.is_ready or not self._places_gangs_whole)
-        self._set_growing(gang, self._order.of_gang(gang) if grows else None)
+        grows = admitted and gang.waiting and (gang.is_ready or not self._chooser.places_gangs_whole)
+        if bool(grows) != (gang in self._growing):
+            self.pods |= gang.waiting
+            if self._growing.pop(gang, None) is None:
+                self._growing[gang] = {}
+        elif grows:
+            self._unsettled |= dict.fromkeys(self._growing[gang].values())
         pods = []
         if admitted and not grows and gang.standing + len(gang.waiting) >= gang.minimum.members:
             pods = self.candidates(gang)
         if pods and gang.could_start_with(pods) and (not self.resting or self.resting.isdisjoint(gang.waiting)):
-            self._add(gang, self._order.of_gang(gang), pods, gang)
-        elif gang in self._turns:
-            self.drop(self._turns[gang])
-
-    def _set_growing(self, gang: Gang, rank: Rank | None) -> None:
-        if rank == self._growing.get(gang):
-            return
-        if rank is None:
-            del self._growing[gang]
+            assert gang.job is not None
+            self._add(gang, self._order.of_job(gang.job, gang), pods, gang.job, gang)
+            self._admission.has_turn(gang)
         else:
-            self._growing[gang] = rank
-        self.pods |= gang.waiting
+            self._drop_turn(gang)
 
-    def _add(self, owner: str | Gang, rank: Rank, pods: list[Pod], gang: Gang | None) -> None:
-        turn = Turn(owner, rank, pods, gang, self._cluster.news.context)
+    def _join_batch(self, pod: Pod, gang: Gang) -> None:
+        batches, likeness = self._growing[gang], self._as_member(pod)
+        batch = batches.get(likeness) or batches.setdefault(likeness, _Batch(gang, likeness))
+        if self._batch_of.get(pod.uid) is not batch:
+            self._leave_batch(pod.uid)
+            self._drop_turn(pod.uid)
+            self._batch_of[pod.uid] = batch
+            heappush(batch.heap, (self._order.of_member(pod), pod.uid))
+        batch.pods[pod.uid] = pod
+        self._unsettled[batch] = None
+
+    def _leave_batch(self, uid: str) -> None:
+        if (batch := self._batch_of.pop(uid, None)) is not None:
+            del batch.pods[uid]
+            self._unsettled[batch] = None
+            if batch.head == uid:
+                batch.head = ""
+
+    def _file_batch(self, batch: _Batch) -> None:
+        gang, former = batch.gang, batch.head
+        if not batch.pods:
+            if self._growing.get(gang, {}).get(batch.likeness) is batch:
+                del self._growing[gang][batch.likeness]
+            return
+        while batch.heap[0][1] not in batch.pods:
+            heappop(batch.heap)
+        member_rank, batch.head = batch.heap[0]
+        assert gang.job is not None
+        self._add(
+            batch.head, self._order.of_job(gang.job, gang) + member_rank, [batch.pods[batch.head]], gang.job, gang
+        )
+        if former != batch.head:
+            self._drop_turn(former)
+
+    def _add(self, owner: str | Gang, rank: Rank, pods: list[Pod], job: Job, gang: Gang | None) -> None:
+        turn = Turn(owner, rank, pods, job, gang, self._cluster.news.context)
         replaced = self._turns.get(owner)
         self._turns[owner] = turn
-        self.backlog.add(turn, *self.shape(turn))
+        shape, needs = self.shape(turn)
+        # A gang that lost a member is first in line for room, whatever its queue.
+        goes_first = gang is not None and owner is gang and gang.is_broken
+        self.backlog.add(turn, shape, needs, None if goes_first else self._shared_lane or job.queue)
         # Only now, or a line of one would be forgotten, and with it that there is no use in trying.
         if replaced is not None:
             self.backlog.remove(replaced)
 
-
-def _as_selected(pod: Pod) -> tuple[Hashable, ...]:
-    """A nominee is not placed, so whether its anti-affinity selects a pod does not show in that pod's needs."""
-    return pod.namespace, frozenset(pod.labels.items())
+    def _drop_turn(self, owner: str | Gang) -> None:
+        if (turn := self._turns.pop(owner, None)) is not None:
+            self.backlog.remove(turn)

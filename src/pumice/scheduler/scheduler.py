@@ -1,55 +1,64 @@
-"""The scheduling cycle."""
+"""The scheduling cycle: admit what may be tried, then take turns in order, making room where there is a right to."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from heapq import heappop, heappush
 from typing import Any
 
-from pumice.api.effects import Bind, Effect
-from pumice.api.kinds import NODE, POD, PRIORITY_CLASS, RESOURCE_CLAIM
+from pumice.api.effects import Bind, Effect, Evict, Failure
+from pumice.api.kinds import NODE, POD, PRIORITY_CLASS, QUEUE, RESOURCE_CLAIM
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import GROUP_KINDS, Gang
 from pumice.cluster.placements import Placement
-from pumice.framework.needs import Needs
+from pumice.cluster.queues import Excess
 from pumice.framework.policy import Policy
+from pumice.framework.sharing import Asker
 from pumice.scheduler.admission import Admission
-from pumice.scheduler.assembly import place_gang
-from pumice.scheduler.backlog import Turn
+from pumice.scheduler.assembly import least_needed, place_gang
+from pumice.scheduler.backlog import Line, Turn
 from pumice.scheduler.binding import Binder
 from pumice.scheduler.chooser import Chooser
+from pumice.scheduler.eviction.evictor import Evictor
+from pumice.scheduler.eviction.vigil import Vigil
 from pumice.scheduler.filing import Filing
 from pumice.scheduler.order import Order
+from pumice.scheduler.setbacks import Setbacks
 from pumice.scheduler.tidying import Tidier
-
-_BACKOFF_SECONDS = (1, 2, 4, 8, 10)
 
 
 class Scheduler:
     def __init__(self, cluster: Cluster, policy: Policy) -> None:
         self.cluster = cluster
+        self.shares = policy.shares.plugin(cluster, policy.shares.args)
         self.chooser = Chooser(cluster, policy)
-        self.admission = Admission(cluster)
-        self.order = Order(cluster.store, by_priority=policy.by_priority)
-        self.filing = Filing(self.chooser, self.order, self.admission, gangs=policy.gangs)
+        self.order = Order(cluster, policy)
+        self.evictor = Evictor(self.chooser, policy, self.shares)
+        self.admission = Admission(cluster, policy, self.order, self.shares, self.evictor)
+        self.filing = Filing(self.chooser, self.order, self.admission, self.shares, self.evictor.likeness)
         self.backlog = self.filing.backlog
+        self.setbacks = Setbacks(self.chooser, self.filing)
         self.binder = Binder(self.chooser, self._give_up, self.bind_failed, gangs=policy.gangs)
         self.tidier = Tidier(cluster, self.chooser.default)
         self.touched: dict[Gang, None] = {}  # the gangs whose status may be out of date
-        self._retries: list[tuple[float, str, str]] = []  # a heap of when, and a pod's key and UID
-        self._failures: dict[str, int] = {}
+        self.now = 0.0
+        self._vigil = Vigil(self.backlog, self.evictor)
+        self._queues_have_changed = True
+        self._demand_has_changed = False
+        self._has_unwatched_placements = False
 
     @property
     def busy(self) -> bool:
         news, filing = self.cluster.news, self.filing
+        is_noted = filing.is_due or self._demand_has_changed or self._queues_have_changed or self.admission.is_due
         has_news = news.nodes or news.pods or news.kinds or news.stirred or news.supplied
-        return bool(filing.pods or filing.gangs or has_news or self.backlog.is_awake)
+        return bool(is_noted or has_news or self.backlog.is_awake)
 
     @property
     def next_wake(self) -> float | None:
-        return self._retries[0][0] if self._retries else None
+        retry, chance = self.setbacks.next_wake, self._vigil.next_wake
+        return retry if chance is None else chance if retry is None else min(retry, chance)
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         """Takes in a change that is already in the store. If there are both objects, they have one UID."""
@@ -62,121 +71,184 @@ class Scheduler:
         elif kind in GROUP_KINDS:
             gang = self.cluster.update_group((kind, (new or old).key), new)
             self.touched[gang] = None
-            if not self.admission.has_admitted(gang) or old.body.spec != new.body.spec:
-                self.filing.gangs[gang] = None
+            is_same = old and new and old.body.spec == new.body.spec and old.annotations == new.annotations
+            if not is_same or not self.admission.has_admitted(gang):
+                self._gang_changed(gang)
         else:
             self.cluster.update_object(kind, old, new)
+            self._queues_have_changed |= kind is QUEUE
             if kind is RESOURCE_CLAIM:
                 for pod in list(self.cluster.claimants.get((new or old).key, {}).values()):
                     self._pod_changed(pod, pod)
             if kind is PRIORITY_CLASS:
-                self.filing.gangs |= dict.fromkeys(gang for gang in self.cluster.gangs.values() if gang.waiting)
+                for gang in filter(self.cluster.reconsider, self.cluster.gangs.values()):
+                    self._gang_changed(gang)
 
-    def _give_up(self, pods: Sequence[Pod], blamed: Bind | None, now: float) -> None:
-        """Takes back a decision of which nothing was bound. Its pods rest, and come back together."""
-        if blamed is not None:
-            self.chooser.shunned.setdefault(blamed.pod.uid, set()).add(blamed.node)
-        failures = 1 + max(self._failures.get(pod.uid, 0) for pod in pods)
-        until = now + _BACKOFF_SECONDS[min(failures, len(_BACKOFF_SECONDS)) - 1]
-        for pod in filter(None, [self._still_unbound(each.key, each.uid) for each in pods]):
-            self._failures[pod.uid] = failures
-            heappush(self._retries, (until, pod.key, pod.uid))
-            self.filing.resting.add(pod.uid)
-            self.cluster.take_back(pod)
-            self._member_changed(self.cluster.gang_of(pod))
-
-    def bind_failed(self, bind: Bind, now: float) -> None:
+    def bind_failed(self, bind: Bind, now: float, message: str = "") -> None:
         self.binder.refused(bind)
-        pod = self._still_unbound(bind.pod.key, bind.pod.uid)
-        if pod is None:
+        self.setbacks.binding_failed(bind, now, message)
+
+    def evict_failed(self, evict: Evict, failure: Failure, now: float) -> None:
+        pod = self.cluster.store.get(POD, evict.pod.key)
+        if pod is None or pod.uid != evict.pod.uid or failure is Failure.GONE:
             return
-        self.chooser.shunned.setdefault(pod.uid, set()).add(bind.node)
-        failures = self._failures[pod.uid] = self._failures.get(pod.uid, 0) + 1
-        heappush(self._retries, (now + _BACKOFF_SECONDS[min(failures, len(_BACKOFF_SECONDS)) - 1], pod.key, pod.uid))
-        # A member keeps its room meanwhile, or others could take it and leave the gang partly bound for good.
-        if self.cluster.gang_of(pod) is None:
-            self.filing.resting.add(pod.uid)
-            self.cluster.take_back(pod)
+        if failure is Failure.REFUSED:
+            self.evictor.spare(pod, now)
+            self._member_changed(self.cluster.gang_of(pod))
+        else:
+            self.setbacks.eviction_failed(evict, now)
 
     def admit(self, now: float) -> None:
-        """The first half of a cycle: brings admission and the backlog up to date."""
-        while self._retries and self._retries[0][0] <= now:
-            self._retry(*heappop(self._retries)[1:])
-        if self.cluster.news.nodes:
-            self.filing.gangs |= self.admission.held_back
-        self._hear_news()
+        """The first half of a cycle: brings the queues, admission and the backlog up to date."""
+        self.now, news = now, self.cluster.news
+        for pod in self.setbacks.rested(now):
+            self._pod_changed(pod, pod)
+        if self._queues_have_changed:
+            self._define_queues()
+        if self._demand_has_changed or news.nodes or news.kinds:
+            self._demand_has_changed = False
+            news.round += 1
+            self.backlog.rota.expire()
+            self.admission.is_due |= self.admission.holds_any
+        for gang in self.touched:
+            self.admission.recount(gang)
         self.touched |= self.filing.gangs
+        self._vigil.look(now, room_has_changed=bool(news.nodes))
+        self._hear_news()
         self.filing.file_noted()
+        if self.admission.is_due:
+            for gang in self.admission.admit_held(now):
+                self.touched[gang] = self.filing.gangs[gang] = None
+            self.filing.file_noted()
 
     def allocate(self, limit: int | None = None) -> list[Effect]:
         """The second half: takes turns in order, until none is left that could succeed or `limit` have been taken."""
-        effects: list[Effect] = []
+        effects: list[Effect] = [*self.setbacks.evictions_to_repeat(self.now)]
         backlog, filing, news = self.backlog, self.filing, self.cluster.news
         taken = 0
-        while taken != limit and (turn := backlog.first()) is not None:
+        while taken != limit and (turn := backlog.first() or self._after_the_last_turn()) is not None:
             taken += 1
-            if placed := self._take(turn):
-                effects += self.binder.bind(placed)
-            elif turn.line is not None:
-                effects += [write for needs in turn.line.needs for write in needs.unblocking()]
+            effects += self._take(turn)
             if news.nodes or backlog.minds_every_pod:
                 self._hear_news()
             else:
                 news.pods.clear()
-            if filing.gangs or filing.pods:
+            if filing.is_due:
                 filing.file_noted()
         self.cluster.placements.trim_logs()
         return effects
 
-    def _take(self, turn: Turn) -> list[Placement]:
-        line, gang = turn.line, turn.gang
+    def asker(self, turn: Turn) -> Asker:
+        is_whole = isinstance(turn.owner, Gang)
+        amounts = least_needed(turn.gang, turn.pods) if turn.gang and is_whole else turn.pods[0].spec.requests.charge
+        return Asker(turn.job, turn.gang, amounts, turn.pods[0])
+
+    def _take(self, turn: Turn) -> list[Effect]:
+        line, job, gang = turn.line, turn.job, turn.gang
         assert line is not None
-        is_current = turn.context == self.cluster.news.context
-        if isinstance(turn.owner, Gang):
-            placed = place_gang(self.chooser, turn.owner, turn.pods)
-        else:
-            placed = self._place_single(turn.pods[0], gang, line.needs[0] if is_current else None)
-        if placed is None:
-            # A line stands for what its turns needed when they were filed. If this one's needs have changed since,
-            # its failure says nothing about the others.
-            if is_current or self.filing.shape(turn)[0] == line.shape:
-                self.backlog.block(line)
-            else:
-                self.filing.note_again(turn)
+        if job.queue.problem:
+            self.backlog.block(line)
             return []
+        if self.backlog.is_contested and self._must_yield(turn):
+            self.backlog.give_way(line)
+            return []
+        limits_met: list[Excess] = []
+        if isinstance(turn.owner, Gang):
+            placed = place_gang(self.chooser, job, turn.owner, turn.pods, limits_met)
+        else:
+            placed = self._place_single(turn, line, limits_met)
+        if not placed:
+            return self._make_room(turn, line, limits_met)
         self.filing.drop(turn)
         for placement in placed:
-            self.cluster.stop_waiting(placement.pod, gang)
+            self.cluster.stop_waiting(placement.pod)
         if gang is not None:
-            self.touched[gang] = self.filing.gangs[gang] = None
-        return placed
+            self.admission.recount(gang)
+            self._member_changed(gang)
+        self._has_unwatched_placements = True
+        return self.binder.bind(placed)
 
-    def _place_single(self, pod: Pod, gang: Gang | None, needs: Needs | None) -> list[Placement] | None:
-        placement = self.chooser.placement(pod, needs or self.chooser.judge(pod).needs(pod), gang)
-        if placement is None:
-            return None
-        self.cluster.placements.settle(placement)
-        return [placement]
+    def _must_yield(self, turn: Turn) -> bool:
+        if turn.pods[0].uid in self.cluster.promises.by_uid or (turn.gang is not None and turn.gang.is_broken):
+            return False
+        return self.shares.must_yield(turn.job.queue, self.asker(turn).amounts)
+
+    def _place_single(self, turn: Turn, line: Line, limits_met: list[Excess]) -> list[Placement]:
+        pod = turn.pods[0]
+        needs = line.needs[0] if turn.context == self.cluster.news.context else self.chooser.judge(pod).needs(pod)
+        found = self.chooser.placement(pod, needs, turn.job, turn.gang)
+        if isinstance(found, Placement):
+            self.cluster.placements.settle(found)
+            return [found]
+        if found is not None:
+            limits_met.append(found)
+        return []
+
+    def _make_room(self, turn: Turn, line: Line, limits_met: list[Excess]) -> list[Effect]:
+        asker = self.asker(turn)
+        effects = self.evictor.make_room(asker, turn.pods, self.now, whole=isinstance(turn.owner, Gang))
+        self.cluster.placements.trim_logs()
+        if effects is not None:
+            self.filing.note_again(turn, alone=True)
+            for evict in (effect for effect in effects if isinstance(effect, Evict)):
+                self._member_changed(self.cluster.gang_of(evict.pod))
+                self.backlog.rota.expire()
+            return effects
+        # A line stands for what its turns needed when they were filed. If this one's needs have changed since, its
+        # failure says nothing about the others.
+        if turn.context != self.cluster.news.context and self.filing.shape(turn)[0] != line.shape:
+            self.filing.note_again(turn)
+            return []
+        promises, row_of = self.cluster.promises.by_uid, self.cluster.nodes.row_of
+        held = [promises[pod.uid] for pod in turn.pods if pod.uid in promises] if promises else []
+        rows = frozenset(row_of.get(each.node, -1) for each in held) if held and self.evictor.grounds else None
+        self.backlog.block(line, (excess.account for excess in limits_met), rows)
+        if not held or held[0].is_reservation:
+            self._vigil.watch(line, asker, self.now)
+        return [write for needs in line.needs for write in needs.unblocking()]
+
+    def _after_the_last_turn(self) -> Turn | None:
+        """What was placed may have put a queue above its share, and so opened a way for another."""
+        if self._has_unwatched_placements:
+            self._has_unwatched_placements = False
+            self.cluster.news.round += 1
+            self._vigil.look(self.now, room_has_changed=False)
+        if (turn := self.backlog.first()) is None:
+            self.admission.all_were_tried()
+        return turn
+
+    def _define_queues(self) -> None:
+        self._queues_have_changed = False
+        if self.cluster.queues.define(self.shares.specs()):
+            self._demand_has_changed = True
+            self.admission.recount_all()
+            self.touched |= dict.fromkeys(self.admission.held_back)
+            for line in list(self.backlog.failed):
+                self.backlog.wake(line)
+
+    def _give_up(self, pods: Sequence[Pod], blamed: Bind | None, now: float) -> None:
+        for pod in self.setbacks.give_up(pods, blamed, now):
+            self._member_changed(self.cluster.gang_of(pod))
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        cluster = self.cluster
+        cluster, setbacks = self.cluster, self.setbacks
         if old is not None:
-            if new is not None and not self._failures and (placement := cluster.confirms(old, new)) is not None:
+            if setbacks.failures and (new is None or new.node_name):
+                setbacks.forget(old.uid)
+            if new is not None and (placement := cluster.confirms(old, new)) is not None:
                 if placement.gang is not None:
                     self.touched[placement.gang] = None
                 return
             self._member_changed(cluster.gang_of(old))
-            if self._failures and (new is None or new.node_name):
-                self._failures.pop(old.uid, None)
-                self.chooser.shunned.pop(old.uid, None)
             if new is None:
                 cluster.remove_pod(old)
                 self.filing.drop_pod(old.uid)
+        self._demand_has_changed = True
         if new is not None:
             self._member_changed(cluster.update_pod(old, new))
             if new.annotations or new.labels:
                 self.tidier.see(new)
-            if cluster.is_waiting(new):
+            if new.uid in cluster.waiting:
                 self.filing.pods[new.uid] = new
             elif old is not None:
                 self.filing.drop_pod(new.uid)
@@ -184,8 +256,13 @@ class Scheduler:
     def _member_changed(self, gang: Gang | None) -> None:
         if gang is not None:
             self.touched[gang] = None
-            if gang.waiting:
+            if gang.waiting or self.filing.is_growing(gang):
                 self.filing.gangs[gang] = None
+
+    def _gang_changed(self, gang: Gang) -> None:
+        self.filing.gangs[gang] = None
+        self.filing.pods |= gang.waiting
+        self._demand_has_changed = True
 
     def _hear_news(self) -> None:
         news = self.cluster.news
@@ -200,13 +277,4 @@ class Scheduler:
         news.supplied = False
         news.nodes.clear()
         news.pods.clear()
-
-    def _retry(self, key: str, uid: str) -> None:
-        self.filing.resting.discard(uid)
-        if (pod := self._still_unbound(key, uid)) is not None:
-            self.cluster.take_back(pod)
-            self._pod_changed(pod, pod)
-
-    def _still_unbound(self, key: str, uid: str) -> Pod | None:
-        pod = self.cluster.store.get(POD, key)
-        return pod if pod is not None and pod.uid == uid and not pod.node_name else None
+        news.accounts.clear()

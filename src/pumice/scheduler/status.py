@@ -1,27 +1,40 @@
-"""Telling people: pods' conditions and PodGroups' status, each written only when it differs from the object's."""
+"""Telling people: pods' conditions and the status of PodGroups and Queues, written only on change."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
 from pumice.api.effects import Effect, MarkWaiting, Patch
-from pumice.api.kinds import POD_GROUP
+from pumice.api.kinds import POD_GROUP, QUEUE
+from pumice.api.objects import Object
 from pumice.api.pod import Pod, PodCondition
-from pumice.api.pod_group import PodGroup, PodGroupCondition
+from pumice.api.pod_group import PodGroupCondition
+from pumice.api.quantity import spell
+from pumice.api.requests import PADDING_OF
 from pumice.api.times import format_time
 from pumice.api.wire import Json
 from pumice.cluster.gangs import Gang
-from pumice.scheduler.backlog import Line, Turn
-from pumice.scheduler.explanation import explain_gang, obstacles_before_nodes, why_no_node
+from pumice.scheduler.causes import Causes
+from pumice.scheduler.explanation import obstacles_before_nodes
 from pumice.scheduler.scheduler import Scheduler
 
 UNSCHEDULABLE = "Unschedulable"
 """The one reason for which autoscalers add nodes."""
 
 WAITING_FOR_GANG = "WaitingForGang"
+WAITING_FOR_QUEUE = "WaitingForQueue"
+SCHEDULER_ERROR = "SchedulerError"
 
 _SCHEDULED = PodGroupCondition("Scheduled", "True", "tasks in gang are ready to be scheduled")
-_GROUP_REASONS = {"admission": "NotEnoughResources", "pods": "NotEnoughTasks", "gates": "SchedulingGated"}
+_REASONS = {  # for each cause: the group's, and its pods'
+    "nodes": ("NotEnoughResources", UNSCHEDULABLE),
+    "admission": ("NotEnoughResources", UNSCHEDULABLE),
+    "queue": ("QueueLimit", WAITING_FOR_QUEUE),
+    "quota": ("QuotaLimit", WAITING_FOR_QUEUE),
+    "group": ("", WAITING_FOR_GANG),
+    "pods": ("NotEnoughTasks", WAITING_FOR_GANG),
+    "gates": ("SchedulingGated", WAITING_FOR_GANG),
+}
 
 
 class Reporter:
@@ -53,19 +66,17 @@ class Reporter:
 
     def report(self, now: float) -> list[Effect]:
         effects = self.urgent(now)
-        backlog = self._scheduler.backlog
-        untold, backlog.untold = backlog.untold, {}
         gangs, self._unreported, self._phases = self._unreported, {}, {}
-        messages: dict[Line, str] = {}
-        for line, newcomers in untold.items():
-            for turn in line if newcomers is None else (turn for turn in newcomers if turn.line is line):
-                if isinstance(turn.owner, Gang):
-                    gangs.setdefault(turn.owner, now)
-                else:
-                    effects += _marks(turn.pods, UNSCHEDULABLE, self._why_blocked(turn, messages))
+        causes = Causes(self._scheduler)
+        for turn in causes.untold_turns():
+            if isinstance(turn.owner, Gang):
+                gangs.setdefault(turn.owner, now)
+            else:
+                for pod, (cause, message) in causes.of_single(turn):
+                    effects += _marks([pod], _REASONS[cause][1], message)
         for gang, since in gangs.items():
-            effects += self._report_gang(gang, since, messages)
-        return effects
+            effects += self._report_gang(gang, since, causes)
+        return [*effects, *self._report_setbacks(), *self._report_queues()]
 
     def is_writing(self, patch: Patch) -> bool:
         return self._writing.get(patch.target.uid) is patch
@@ -77,43 +88,50 @@ class Reporter:
         if gang is not None and (worth_repeating or gang.group is not patch.target):
             self._scheduler.touched[gang] = None
 
-    def _report_gang(self, gang: Gang, since: float, messages: dict[Line, str]) -> Iterator[Effect]:
+    def _report_gang(self, gang: Gang, since: float, causes: Causes) -> Iterator[Effect]:
         scheduler, condition = self._scheduler, None
         turn = scheduler.filing.turn_of(gang)
         if turn is not None:
             if turn.line is None or turn.line.hints is None:
                 self._unreported[gang] = since  # it has yet to be tried
                 return
-            condition = PodGroupCondition(
-                UNSCHEDULABLE, "True", "NotEnoughResources", self._why_blocked(turn, messages)
-            )
-            yield from _marks(turn.pods, UNSCHEDULABLE, condition.message)
+            cause, message = causes.of_gang(turn)
+            condition = PodGroupCondition(UNSCHEDULABLE, "True", _REASONS[cause][0], message)
+            yield from _marks(turn.pods, _REASONS[cause][1], message)
         elif scheduler.admission.has_admitted(gang) and gang.is_ready:
             condition = _SCHEDULED if gang.standing else None
         elif self._phase(gang) in ("Completed", "Finished", "Running"):
             condition = _SCHEDULED
         elif obstacles := obstacles_before_nodes(scheduler, gang, list(gang.waiting.values())):
             cause, message = next(iter(obstacles.items()))
-            condition = PodGroupCondition(UNSCHEDULABLE, "True", _GROUP_REASONS.get(cause, ""), message)
-            reason = UNSCHEDULABLE if cause == "admission" else WAITING_FOR_GANG
-            yield from _marks(scheduler.filing.candidates(gang), reason, message)
+            condition = PodGroupCondition(UNSCHEDULABLE, "True", _REASONS[cause][0], message)
+            yield from _marks(scheduler.filing.candidates(gang), _REASONS[cause][1], message)
         group = gang.group
         if group and group.uid not in self._writing and (status := self._status_changes(gang, condition, since)):
             yield self._write(group, status)
 
-    def _write(self, group: PodGroup, status: Json) -> Patch:
+    def _write(self, group: Object, status: Json) -> Patch:
         # Conditional, because it is worked out against this version: a lagging watch must not make it twice.
         patch = self._writing[group.uid] = Patch(group, {"status": status}, status=True, if_unchanged=True)
         return patch
 
-    def _why_blocked(self, turn: Turn, messages: dict[Line, str]) -> str:
-        assert turn.line is not None
-        if turn.line not in messages:
-            if isinstance(turn.owner, Gang):
-                messages[turn.line] = explain_gang(self._scheduler, turn.owner).message
-            else:
-                messages[turn.line] = why_no_node(self._scheduler.chooser, turn.pods[0])
-        return messages[turn.line]
+    def _report_setbacks(self) -> Iterator[Effect]:
+        setbacks = self._scheduler.setbacks
+        untold, setbacks.untold = setbacks.untold, {}
+        for uid, (key, message) in untold.items():
+            if pod := setbacks.still_unbound(key, uid):
+                yield from _marks([pod], SCHEDULER_ERROR, message)
+
+    def _report_queues(self) -> Iterator[Effect]:
+        cluster = self._scheduler.cluster
+        for obj in cluster.store.of(QUEUE).values():
+            used = cluster.queues.get(obj.name).used
+            allocated = {
+                name: spell(name, size) for name, size in used.items() if size and name not in PADDING_OF.values()
+            }
+            was = obj.body.status.allocated
+            if allocated != was and obj.uid not in self._writing:
+                yield self._write(obj, {"allocated": dict.fromkeys(was) | dict(sorted(allocated.items()))})
 
     def _status_changes(self, gang: Gang, condition: PodGroupCondition | None, since: float) -> Json:
         assert gang.group is not None

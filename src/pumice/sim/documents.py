@@ -40,6 +40,8 @@ def _spelt_out(status: NewStatus, spec: Json, given: Json) -> Json:
         conditions[name] = {"type": name, "status": value, "lastProbeTime": None, "lastTransitionTime": time, **said}
 
     fields: Json = {key: text for key, text in (("reason", status.reason), ("message", status.message)) if text}
+    if status.nominated_node or given.get("nominatedNodeName"):
+        fields["nominatedNodeName"] = status.nominated_node or None
     if status.phase != "Pending":
         over = ("PodCompleted" if status.phase == "Succeeded" else "PodFailed") if status.ended else ""
         set_condition("Initialized", "True", started)

@@ -24,3 +24,4 @@ class Event(Struct, frozen=True, gc=False):
     type: str
     subject: Object
     reason: str = ""
+    beneficiary: Object | None = None  # of an eviction

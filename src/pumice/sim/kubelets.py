@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
-from pumice.api.effects import Bind, Failure
+from pumice.api.effects import Bind, Evict, Failure
 from pumice.api.kinds import POD
 from pumice.api.objects import Object
 from pumice.api.pod import Pod, PodCondition
 from pumice.sim import cues, device_plugins
 from pumice.sim.cues import EXIT_CODE, FAIL_BINDS, RUN_FOR
 from pumice.sim.documents import NewStatus
-from pumice.sim.journal import APPEARED, BOUND, DELETED, FAILED, SUCCEEDED, Event
+from pumice.sim.journal import APPEARED, BOUND, DELETED, EVICTED, FAILED, SUCCEEDED, Event
 from pumice.sim.server import ApiServer, WriteError
 from pumice.sim.timers import END_OF_TIME, NEVER, Timers, after
 
@@ -88,10 +88,12 @@ class Kubelets:
             if finite:
                 self.timers.set(pod.key, max(now, min(_endings(pod))))
 
-    def stop(self, pod: Pod, *, at_once: bool = False) -> None:
+    def stop(self, pod: Pod, *, at_once: bool = False, eviction: Evict | None = None) -> None:
         """Deletes a pod. It holds its room through its grace period, unless it ends sooner of itself."""
         now, grace = self._server.now, 0 if at_once else _grace_seconds(pod)
-        if pod.deleted is None:
+        if pod.deleted is None and eviction is not None:
+            self._journal.append(Event(now, EVICTED, pod, eviction.reason, eviction.beneficiary))
+        elif pod.deleted is None:
             self._journal.append(Event(now, DELETED, pod))
         if not grace:
             self._server.remove(pod)

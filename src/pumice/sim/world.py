@@ -8,7 +8,7 @@ from typing import Any
 from pumice.api import kinds
 from pumice.api.admission import Invalid, Refused
 from pumice.api.admission.queue import deletion_refusal
-from pumice.api.effects import Announce, Bind, Create, Delete, Effect, Failure, MarkWaiting, Patch
+from pumice.api.effects import Announce, Bind, Create, Delete, Effect, Evict, Failure, MarkWaiting, Nominate, Patch
 from pumice.api.errors import FieldError, Problem
 from pumice.api.kinds import JOB, NAMESPACE, NODE, QUEUE
 from pumice.api.objects import Kind, Object, Owner, object_key
@@ -63,6 +63,13 @@ class World:
         elif isinstance(effect, Delete):
             target = self.server.current(effect.target)
             (self._delete_last if effect.propagation == "Foreground" else self._delete)(target)
+        elif isinstance(effect, Evict):
+            self.kubelets.stop(self.server.current(effect.pod), eviction=effect)
+        elif isinstance(effect, Nominate):
+            pod = self.server.current(effect.pod)
+            status = NewStatus(scheduled=pod.status.scheduled, nominated_node=effect.node, since=self.server.now)
+            if not pod.node_name:
+                self.server.update(pod, status=status)
         elif isinstance(effect, MarkWaiting):
             pod = self.server.current(effect.pod, if_unchanged=True)
             waiting = PodCondition("False", effect.reason, effect.message)

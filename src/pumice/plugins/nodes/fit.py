@@ -46,9 +46,11 @@ class ResourceFit(Filter[Amounts]):
             short[f"Insufficient {name}"] = table.resource(name).free[rows] < amount
         return short
 
+    def amounts(self, ask: Amounts) -> Amounts:
+        return (*self._advertised(ask), ("pods", 1))
+
     def row_test(self, ask: Amounts) -> Callable[[int], bool]:
-        resource = self.cluster.nodes.resource
-        wanted = [(resource(name).free_at, amount) for name, amount in (*self._advertised(ask), ("pods", 1))]
+        wanted = [(self.cluster.nodes.resource(name).free_at, amount) for name, amount in self.amounts(ask)]
 
         def fits(row: int) -> bool:
             for free, amount in wanted:  # noqa: SIM110 (a generator would double the cost of the hottest check)

@@ -33,6 +33,11 @@ class _Entry(Wire, frozen=True):
 
 
 _Plugin: Any = msgspec.defstruct("_Plugin", [(name, bool, True) for name in SWITCHES], bases=(_Entry,), frozen=True)
+_NEEDED_BY = {
+    "preempt": "the priority or drf plugin, with enablePreemptable",
+    "reclaim": "the proportion or capacity plugin",
+    "gangreclaim": "the proportion or capacity plugin",
+}
 
 
 def compile_volcano(setting: Setting) -> Draft:
@@ -41,6 +46,9 @@ def compile_volcano(setting: Setting) -> Draft:
         draft.actions = _action_names(given.actions, setting["actions"])
         _compile_actions(setting, draft)
     _compile_plugins(setting["tiers"], draft)
+    for name in draft.actions:
+        if (needed := _NEEDED_BY.get(name)) and not any(draft.grounds(name)):
+            setting["actions"].warn(f"{name} has no effect without {needed}")
     if setting["metrics"].value:
         setting["metrics"].warn(NOT_SUPPORTED)
     check_total_weight(draft.policy().default_profile, setting["tiers"])

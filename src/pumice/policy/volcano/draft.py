@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from pumice.framework.plugin import Filter, RelativeScorer, Scorer
-from pumice.framework.policy import Policy, Profile, Use
+from pumice.framework.policy import AdmissionRules, Policy, Profile, Use
+from pumice.framework.sharing import Ground, JobOrder, Protection, Shares
 from pumice.plugins.devices.settings import HAMI_ONLY, DeviceSettings
 from pumice.plugins.nodes.fit import ResourceFit
 from pumice.plugins.nodes.node_name import NodeName
+from pumice.plugins.queues.volcano_queues import Unshared
+from pumice.plugins.victims.preempt import Preempt, Preemption, PreemptWithinJob
+from pumice.plugins.victims.reclaim import Reclaim, Reclamation
 from pumice.policy.kube.registry import PLUGINS
 from pumice.policy.settings import Setting
 
@@ -25,10 +30,44 @@ class Draft:
     scorers: list[Use[Scorer[Any] | RelativeScorer[Any]]] = field(default_factory=list)
     node_tuning: list[Setting] = field(default_factory=list)  # where it departs from kube-scheduler's view of nodes
     devices: DeviceSettings = HAMI_ONLY
-    by_priority: bool = False
     gangs: bool = False
+    shares: Use[Shares] | None = None
+    admission: AdmissionRules = field(default_factory=AdmissionRules)
+    job_order: list[Use[JobOrder]] = field(default_factory=list)
+    pods_by_priority: bool = False
+    victim_voters: dict[str, int] = field(default_factory=dict)  # of `priority` and `drf`: the tier of each that votes
+    preempt_spares_gangs: bool = False
+    reclaim_spares_gangs: bool = False
+    takes_whole_gangs: set[str] = field(default_factory=set)  # the gang actions that may
+    ancestor_levels: int = 0
+    reservations: list[Use[Ground]] = field(default_factory=list)
+    protections: list[Use[Protection]] = field(default_factory=list)
 
     def policy(self) -> Policy:
         # Reasons come in kube-scheduler's order whatever the tiers, and those of Volcano's own filters last.
         filters = sorted(self.filters, key=lambda use: _KUBE_ORDER.get(use.plugin.name, len(_KUBE_ORDER)))
-        return Policy(Profile(tuple(filters), tuple(self.scorers)), by_priority=self.by_priority, gangs=self.gangs)
+        return Policy(
+            default_profile=Profile(tuple(filters), tuple(self.scorers)),
+            shares=self.shares or Use(Unshared),
+            admission=self.admission if "enqueue" in self.actions else None,
+            job_order=tuple(self.job_order),
+            pods_by_priority=self.pods_by_priority,
+            gangs=self.gangs,
+            grounds=(*dict.fromkeys(use for name in self.actions for use in self.grounds(name)), *self.reservations),
+            protections=tuple(self.protections),
+        )
+
+    def grounds(self, action: str) -> Iterator[Use[Ground]]:
+        """What an action may take. The gang actions go by priority and share, whatever the plugins' switches."""
+        spares_gangs = action not in self.takes_whole_gangs
+        if action == "preempt" and self.victim_voters:
+            # Only the first tier with a voter decides. In Volcano a later one may overrule its refusal.
+            deciding = {name for name, tier in self.victim_voters.items() if tier == min(self.victim_voters.values())}
+            yield Use(Preempt, Preemption("priority" in deciding, "drf" in deciding, self.preempt_spares_gangs))
+            if "priority" in deciding:
+                yield Use(PreemptWithinJob)
+        elif action == "gangpreempt":
+            yield Use(Preempt, Preemption(spares_gangs=spares_gangs))
+        elif action in ("reclaim", "gangreclaim") and self.shares is not None:
+            spares_gangs = self.reclaim_spares_gangs if action == "reclaim" else spares_gangs
+            yield Use(Reclaim, Reclamation(spares_gangs, self.ancestor_levels))

@@ -76,6 +76,11 @@ class Options:
         if (argument := self.argument(name)).given:
             argument.warn(message)
 
+    def dismiss_switch(self, name: str, message: str) -> None:
+        """For a switch that pumice acts as if it were on."""
+        if not self.switch(name):
+            self.setting[name].warn(message)
+
     def warn_of_the_rest(self) -> None:
         for name in SWITCHES:
             if self.setting[name].given and name not in self._asked:

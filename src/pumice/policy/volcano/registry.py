@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from pumice.policy.volcano import devices, jobs, nodes
+from pumice.plugins.victims.budgets import WithinBudget
+from pumice.plugins.victims.protections import Cooldown, Critical
+from pumice.policy.volcano import devices, evictions, jobs, nodes, sharing
 from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.options import Options
 
@@ -14,35 +16,35 @@ ACTIONS: Mapping[str, Compile | None] = {
     "allocate": jobs.place,
     "backfill": jobs.place,
     "enqueue": jobs.enqueue,
-    "gangpreempt": None,
-    "gangreclaim": None,
-    "preempt": None,
-    "reclaim": None,
+    "gangpreempt": evictions.gang_action("gangpreempt"),
+    "gangreclaim": evictions.gang_action("gangreclaim"),
+    "preempt": evictions.preempt,
+    "reclaim": evictions.reclaim,
     "shuffle": None,
 }
 
 PLUGINS: Mapping[str, Compile | None] = {
     "binpack": nodes.binpack,
-    "capacity": None,
-    "cdp": None,
-    "conformance": None,
+    "capacity": sharing.capacity,
+    "cdp": evictions.protection(Cooldown),
+    "conformance": evictions.protection(Critical),
     "deviceshare": devices.deviceshare,
-    "drf": None,
+    "drf": sharing.drf,
     "extender": None,
-    "gang": jobs.gang,
+    "gang": sharing.gang,
     "network-topology-aware": None,
     "nodegroup": None,
     "nodeorder": nodes.nodeorder,
     "numa-aware": None,
-    "overcommit": None,
-    "pdb": None,
+    "overcommit": sharing.overcommit,
+    "pdb": evictions.protection(WithinBudget),
     "predicates": nodes.predicates,
-    "priority": jobs.priority,
-    "proportion": None,
+    "priority": sharing.priority,
+    "proportion": sharing.proportion,
     "rescheduling": None,
     "resource-strategy-fit": None,
-    "resourcequota": None,
-    "sla": None,
+    "resourcequota": sharing.resourcequota,
+    "sla": sharing.sla,
     "task-topology": None,
     "tdm": None,
     "usage": None,

@@ -1,0 +1,31 @@
+"""Jobs: a gang or a lone pod, as queues and priorities see it."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from pumice.api.objects import Object
+from pumice.api.quantity import Amounts
+from pumice.cluster.queues import Account, Excess, Outlook, Queue
+
+
+class Job(Struct, frozen=True, gc=False, eq=False):
+    obj: Object  # the PodGroup, or the pod
+    queue: Queue
+    priority: int
+    accounts: tuple[Account, ...] = ()  # what it is charged to besides its queue
+
+    def is_charged_like(self, other: Job | None) -> bool:
+        if other is None or self.queue is not other.queue:
+            return False
+        return self.priority == other.priority and self.accounts == other.accounts
+
+    def all_accounts(self) -> tuple[Account, ...]:
+        return self.queue.path + self.accounts
+
+    def excess(self, amounts: Amounts, outlook: Outlook) -> Excess | None:
+        """The first limit that it would pass by taking so much more."""
+        found = self.queue.excess(amounts, outlook) if self.queue.is_bounded else None
+        for account in self.accounts:
+            found = found or account.excess(amounts, outlook)
+        return found

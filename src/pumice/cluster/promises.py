@@ -1,0 +1,92 @@
+"""Room that is promised to waiting pods: by an eviction, by a reservation, or by a `nominatedNodeName` in a status."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pumice.api.pod import Pod
+from pumice.cluster.changes import Log, News, Reads
+from pumice.cluster.jobs import Job
+from pumice.cluster.node_table import NodeTable
+from pumice.cluster.queues import post
+
+
+class Promise(Struct, frozen=True, gc=False, eq=False):
+    pod: Pod
+    job: Job
+    node: str
+    is_ours: bool = False  # it was made here, so the pod's status may not show it yet
+    is_reservation: bool = False  # it waits for pods to end, holds against any priority, and is written nowhere
+
+    def count(self, sign: int) -> None:
+        for account in self.job.all_accounts():
+            post(account.promised, self.pod.spec.requests.charge, sign)
+
+
+class Promises:
+    """A promise counts in its accounts for as long as its pod is not placed."""
+
+    def __init__(self, table: NodeTable, news: News, placed: Container[str]) -> None:
+        self.by_uid: dict[str, Promise] = {}
+        self.on_node: dict[str, dict[str, Promise]] = {}  # by node name and UID, the oldest first
+        self.repelling = 0  # how many are to pods with required anti-affinity
+        self.log: Log[str] = Log()  # the nodes on which they changed
+        self.withdrawn: dict[str, str] = {}  # by UID: a node that the pod's status may still name
+        self._table = table
+        self._news = news
+        self._placed = placed
+
+    def follow(self, pod: Pod, job: Job) -> None:
+        """Takes in a waiting pod as it now is."""
+        node, current = pod.status.nominated_node, self.by_uid.get(pod.uid)
+        if current is not None and current.is_ours:
+            self.make(replace(current, pod=pod, job=job))
+        elif not node:
+            self.drop(pod.uid)
+        elif node != self.withdrawn.get(pod.uid):
+            self.make(Promise(pod, job, node))
+
+    def make(self, promise: Promise) -> None:
+        pod, old = promise.pod, self.by_uid.get(promise.pod.uid)
+        if old is not None and old.node == promise.node:  # it keeps its seniority
+            self._count(old, -1)
+            if not promise.job.is_charged_like(old.job) or (pod.spec, pod.labels) != (old.pod.spec, old.pod.labels):
+                self._announce(old)
+        else:
+            self.drop(pod.uid)
+            self.log.append(promise.node)
+        self.by_uid[pod.uid] = self.on_node.setdefault(promise.node, {})[pod.uid] = promise
+        self._count(promise, 1)
+
+    def withdraw(self, uid: str) -> None:
+        node = self.by_uid[uid].node
+        self.drop(uid)
+        self.withdrawn[uid] = node
+
+    def drop(self, uid: str) -> None:
+        self.withdrawn.pop(uid, None)
+        if (promise := self.by_uid.pop(uid, None)) is None:
+            return
+        del self.on_node[promise.node][uid]
+        if not self.on_node[promise.node]:
+            del self.on_node[promise.node]
+        self._count(promise, -1)
+        self._announce(promise)
+
+    def _announce(self, gone: Promise) -> None:
+        self.log.append(gone.node)
+        self.log.trim(0)
+        self._news.accounts.update(gone.job.all_accounts())
+        if (row := self._table.row_of.get(gone.node)) is not None:
+            self._news.touch(row, Reads.NODE_PODS.value)
+            self._news.pods.append(gone.pod)
+
+    def _count(self, promise: Promise, sign: int) -> None:
+        if promise.pod.uid not in self._placed:
+            promise.count(sign)
+        if (terms := promise.pod.spec.terms) is not None and terms.apart:
+            self.repelling += sign
+            self._news.context += 1

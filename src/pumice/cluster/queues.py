@@ -1,0 +1,222 @@
+"""The queue tree, and the books in which each queue's use is kept."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from pumice.api.quantity import Amounts, spell
+from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
+
+Book = defaultdict[str, int]
+
+
+def post(book: Book, amounts: Amounts, sign: int) -> None:
+    for name, amount in amounts:
+        book[name] += sign * amount
+
+
+@dataclass(frozen=True)
+class QueueSpec:
+    """A queue as any spelling of one is compiled."""
+
+    name: str
+    parent: str = ROOT_QUEUE
+    weight: float = 1
+    priority: int = 0
+    created: float = 0
+    limit: Mapping[str, int] = field(default_factory=dict)  # never passed; a resource left out has none
+    deserved: Mapping[str, int] = field(default_factory=dict)  # lent while it is idle, and taken back
+    guarantee: Mapping[str, int] = field(default_factory=dict)  # kept from others even while it is idle
+    reclaimable: bool = True
+    is_open: bool = True
+
+
+class Outlook(Enum):
+    """How to count pods that are on their way out or in."""
+
+    ACTUAL = auto()  # as they are: for a pod whose room was promised
+    SETTLED = auto()  # as if those that are leaving had gone, and those with a promise had come
+    CAUTIOUS = auto()  # the worse of the two: for any other pod
+
+
+class Excess(NamedTuple):
+    """A limit that a pod would pass."""
+
+    account: Account
+    resource: str
+    held: int
+    limit: int
+    for_guarantees: bool = False
+
+    def __str__(self) -> str:
+        held, limit = spell(self.resource, self.held), spell(self.resource, self.limit)
+        if self.for_guarantees:
+            return f"{self.account.title} is at {held} of the {limit} {self.resource} that guarantees to others leave"
+        return f"{self.account.title} is at {held} of {limit} {self.resource}"
+
+
+class Account:
+    """Anything that pods are charged to and that may have a limit: a queue, or one user's part of a queue."""
+
+    def __init__(self, title: str, limit: Mapping[str, int] | None = None) -> None:
+        self.title = title  # such as "queue vision"
+        self.limit = limit or {}
+        self.used: Book = defaultdict(int)
+        self.leaving: Book = defaultdict(int)  # the part of `used` that terminating pods hold
+        self.promised: Book = defaultdict(int)  # to pods that still wait
+
+    def __repr__(self) -> str:
+        return self.title
+
+    def held(self, resource: str, outlook: Outlook = Outlook.SETTLED) -> int:
+        used = self.used[resource]
+        settled = used - self.leaving[resource] + self.promised[resource]
+        if settled == used or outlook is Outlook.SETTLED:
+            return settled
+        return used if outlook is Outlook.ACTUAL else max(used, settled)
+
+    def excess(self, amounts: Amounts, outlook: Outlook) -> Excess | None:
+        for name, amount in amounts:
+            limit = self.limit.get(name)
+            if limit is not None and (held := self.held(name, outlook)) + amount > limit:
+                return Excess(self, name, held, limit)
+        return None
+
+
+class Queue(Account):
+    """Its books include its descendants'. One that is only named has a `problem` that says so."""
+
+    def __init__(self, name: str, tree: QueueTree) -> None:
+        super().__init__(f"queue {name}")
+        self.name = name
+        self.tree = tree
+        self.spec = QueueSpec(name)
+        self.problem = f"queue {name} does not exist"  # why it takes no pods; empty if it does
+        self.parent: Queue | None = None
+        self.children: list[Queue] = []
+        self.path: tuple[Queue, ...] = (self,)  # from itself up to the root
+        self.is_bounded = False  # whether anything on its path could refuse a pod
+        self.guaranteed_to_children: Book = defaultdict(int)
+        self.kept: Book = defaultdict(int)  # the idle part of that
+        self.wanted: Book = defaultdict(int)  # by its own waiting pods, and by groups that have no pods yet
+        self.priorities: dict[int, int] = {}  # how many of its own placed pods have each job priority
+
+    def charge(self, amounts: Amounts, priority: int, sign: int) -> None:
+        if count := self.priorities.get(priority, 0) + sign:
+            self.priorities[priority] = count
+        else:
+            del self.priorities[priority]
+        for queue in self.path:
+            guaranteed = self.is_bounded and queue.spec.guarantee
+            if guaranteed:
+                queue._count_idle_guarantee(-1)
+            used = queue.used
+            for name, amount in amounts:
+                used[name] += sign * amount
+            if guaranteed:
+                queue._count_idle_guarantee(1)
+
+    def excess(self, amounts: Amounts, outlook: Outlook) -> Excess | None:
+        if found := super().excess(amounts, outlook):
+            return found
+        if (parent := self.parent) is None:
+            return None
+        for name, amount in amounts:
+            if parent.kept.get(name) and self.held(name, outlook) + amount > self.spec.guarantee.get(name, 0):
+                left = parent.ceiling(name) - parent.kept[name] + self._idle_guarantee(name)
+                if (held := parent.held(name, outlook)) + amount > left:
+                    return Excess(parent, name, held, max(left, 0), for_guarantees=True)
+        return parent.excess(amounts, outlook)
+
+    def ceiling(self, resource: str) -> int:
+        """The most that it could ever hold."""
+        if self.parent is None:
+            room = self.tree.total(resource)
+        else:
+            to_others = self.parent.guaranteed_to_children[resource] - self.spec.guarantee.get(resource, 0)
+            room = self.parent.ceiling(resource) - to_others
+        return min(room, self.limit.get(resource, room))
+
+    def _idle_guarantee(self, resource: str) -> int:
+        return max(0, self.spec.guarantee.get(resource, 0) - self.used[resource])
+
+    def _count_idle_guarantee(self, sign: int) -> None:
+        if self.parent is not None:
+            for name in self.spec.guarantee:
+                self.parent.kept[name] += sign * self._idle_guarantee(name)
+
+
+class QueueTree:
+    def __init__(self, total: Callable[[str], int]) -> None:
+        self.total = total  # of a resource, over the nodes that are shared out
+        self.root = Queue(ROOT_QUEUE, self)
+        self.by_name = {ROOT_QUEUE: self.root}
+        self._specs: dict[str, QueueSpec] = {}
+        self.define(())
+
+    def get(self, name: str) -> Queue:
+        queue = self.by_name.get(name)
+        if queue is None:
+            queue = self.by_name[name] = Queue(name, self)
+            queue.parent, queue.path = self.root, (queue, self.root)
+        return queue
+
+    def define(self, given: Iterable[QueueSpec]) -> bool:
+        """Gives the tree its shape, and tells whether that changed. A queue that cannot hang in it harms no other."""
+        specs = {name: QueueSpec(name) for name in (ROOT_QUEUE, DEFAULT_QUEUE)} | {spec.name: spec for spec in given}
+        if specs == self._specs:
+            return False
+        self._specs = specs
+        queues = [self.get(name) for name in sorted(specs.keys() | self.by_name.keys())]
+        _carry_up(sorted(queues, key=lambda queue: len(queue.path)), -1)
+        for queue in queues:
+            ancestors, queue.problem = _ancestors(queue.name, specs)
+            queue.spec = QueueSpec(queue.name) if queue.problem else specs[queue.name]
+            queue.limit, queue.children = queue.spec.limit, []
+            queue.path = (queue, *map(self.by_name.__getitem__, ancestors))
+            queue.parent = queue.path[1] if ancestors else None
+            queue.kept.clear()
+            queue.guaranteed_to_children.clear()
+        _carry_up(sorted(queues, key=lambda queue: -len(queue.path)), 1)
+        for queue in queues:
+            if queue.parent is not None and not queue.problem:
+                queue.parent.children.append(queue)
+                post(queue.parent.guaranteed_to_children, tuple(queue.spec.guarantee.items()), 1)
+                queue._count_idle_guarantee(1)
+        for queue in queues:
+            queue.problem = queue.problem or _closed(queue)
+            queue.is_bounded = any(each.limit or each.guaranteed_to_children for each in queue.path)
+        return True
+
+
+def _carry_up(queues: list[Queue], sign: int) -> None:
+    """Takes each queue's books out of its parent's, from the top down, or adds them, from the bottom up."""
+    for queue in queues:
+        if (parent := queue.parent) is not None:
+            post(parent.used, tuple(queue.used.items()), sign)
+            post(parent.leaving, tuple(queue.leaving.items()), sign)
+            post(parent.promised, tuple(queue.promised.items()), sign)
+
+
+def _ancestors(name: str, specs: Mapping[str, QueueSpec]) -> tuple[list[str], str]:
+    if name not in specs:
+        return [ROOT_QUEUE], f"queue {name} does not exist"
+    chain = [name]
+    while chain[-1] != ROOT_QUEUE:
+        parent = specs[chain[-1]].parent
+        if parent not in specs:
+            return [ROOT_QUEUE], f"the parent of queue {chain[-1]}, {parent}, does not exist"
+        if parent in chain:
+            return [ROOT_QUEUE], f"queue {parent} is its own ancestor"
+        chain.append(parent)
+    return chain[1:], ""
+
+
+def _closed(queue: Queue) -> str:
+    if queue.children:
+        return f"queue {queue.name} has children, and only a leaf takes jobs"
+    return next((f"queue {each.name} is not open" for each in queue.path if not each.spec.is_open), "")

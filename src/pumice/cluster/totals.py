@@ -1,0 +1,40 @@
+"""How much the cluster has to share out. Nodes that are cordoned or not ready are left out."""
+
+from __future__ import annotations
+
+from operator import attrgetter
+
+import numpy as np
+
+from pumice.cluster.changes import NEVER
+from pumice.cluster.node_table import NodeTable
+from pumice.cluster.nodes import Nodes
+
+
+class Totals:
+    def __init__(self, table: NodeTable) -> None:
+        self._table = table
+        self._position = NEVER
+        self._allocatable: dict[str, int] = {}
+
+    def allocatable(self, resource: str) -> int:
+        if self._position != self._table.log.end:
+            self._start_afresh()
+        total = self._allocatable.get(resource)
+        if total is None:
+            has_any = self._table.provides(resource)
+            total = int(self._table.resource(resource).allocatable[self._usable].sum()) if has_any else 0
+            self._allocatable[resource] = total
+        return total
+
+    def free(self, resource: str) -> int:
+        if not self.allocatable(resource):
+            return 0
+        return int(np.maximum(self._table.resource(resource).free[self._usable], 0).sum())
+
+    def _start_afresh(self) -> None:
+        table = self._table
+        self._position, self._allocatable = table.log.end, {}
+        nodes = Nodes(table)
+        ready = table.coded(("ready",), attrgetter("ready")).map(bool, nodes.rows)
+        self._usable = np.flatnonzero(ready & ~nodes.cordoned())

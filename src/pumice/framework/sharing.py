@@ -1,0 +1,145 @@
+"""The protocols by which plugins share a cluster: among queues, among jobs, and by taking room back."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from pumice.api.objects import Kind
+from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.gangs import Gang
+from pumice.cluster.jobs import Job
+from pumice.cluster.placements import Placement
+from pumice.cluster.queues import Queue, QueueSpec
+
+
+class Rule:
+    """A plugin that judges jobs or queues, not nodes."""
+
+    name: ClassVar[str]
+    kinds: ClassVar[tuple[Kind[Any], ...]] = ()  # other objects that its answers depend on
+
+    def __init__(self, cluster: Cluster, args: Any = None) -> None:
+        self.cluster = cluster
+        for kind in self.kinds:
+            cluster.object_log(kind)  # from now on a change to one is news
+
+
+class JobOrder(Rule, ABC):
+    @abstractmethod
+    def key(self, job: Job, gang: Gang | None) -> Any:
+        """Lower goes first; equals are left to the next order, and at last to arrival. A lone pod has no gang.
+
+        It is asked again whenever the job or one of its pods changes, and not otherwise.
+        """
+
+
+class Shares(Rule, ABC):
+    """What the queues are, what each deserves, and which is served next."""
+
+    orders_queues = True
+
+    @abstractmethod
+    def specs(self) -> Iterable[QueueSpec]: ...
+
+    def deserved(self, queue: Queue) -> Mapping[str, float]:
+        """It may change from one `News.round` to the next, and not within one."""
+        return queue.spec.deserved
+
+    def share(self, queue: Queue) -> float:
+        """The largest part of anything that it deserves which it holds. With nothing deserved, 1."""
+        deserved = self.deserved(queue)
+        most = 0.0 if deserved else 1.0
+        for name, amount in deserved.items():
+            if (held := queue.held(name)) and (share := held / amount if amount else 1.0) > most:
+                most = share
+        return most
+
+    def rank(self, queue: Queue) -> tuple[Any, ...]:
+        """Among siblings, lower goes first. It must not fall as the queue is given pods."""
+        return -queue.spec.priority, self.share(queue), not self.deserved(queue), queue.spec.created, queue.name
+
+    def must_yield(self, queue: Queue, amounts: Amounts) -> bool:
+        """Whether taking so much more has to wait until other queues have had their due."""
+        return False
+
+
+class Asker(Struct, frozen=True, gc=False):
+    """A job that needs room."""
+
+    job: Job
+    gang: Gang | None
+    amounts: Amounts  # the least that is of use to it
+    pod: Pod | None = None  # the first that it would place, unless its pods are yet to be made
+
+
+class Ground(Rule, ABC):
+    """A ground on which a job may have the room that others hold."""
+
+    reason: ClassVar[str]  # as events give it
+    evicts: ClassVar[bool] = True  # otherwise the room is reserved, and its holders are waited for
+    spares_gangs = False  # only what a gang holds above its minimum may be taken
+    shares: Shares
+
+    def could_apply(self, asker: Asker) -> bool:
+        """False if only a change to the queue tree, or to the asker, could open the ground."""
+        return True
+
+    def due(self, asker: Asker) -> float:
+        """The time from which it applies."""
+        return 0
+
+    def likeness(self, job: Job) -> Hashable:
+        """What, besides queue and priority, two jobs must share for the first in order to speak for both."""
+        return None
+
+    @abstractmethod
+    def opening(self, asker: Asker) -> Hashable | None:
+        """None if the asker has no claim now. Otherwise a value that is equal for as long as `covers` is."""
+
+    @abstractmethod
+    def covers(self, asker: Asker) -> Callable[[Placement], bool]:
+        """Tells which placed pods are possible victims."""
+
+    def allows(self, asker: Asker, victims: Sequence[Placement]) -> bool:
+        """Whether a pod, followed by any that would fall with it, may go too, in the trial as it stands."""
+        return True
+
+    def approves(self, asker: Asker, placed: Sequence[Placement]) -> bool:
+        """The last word, in the trial in which the victims have gone and the asker's pods are placed."""
+        return True
+
+    def reluctance(self, asker: Asker, victim: Placement) -> int:
+        """Victims with a lower number are taken first, whatever their priority."""
+        return 0
+
+
+class Protection(Rule, ABC):
+    """Keeps some pods from being evicted, on any ground."""
+
+    @abstractmethod
+    def shields(self, victim: Placement, now: float) -> bool: ...
+
+    def shields_together(self, victims: Iterable[Placement], now: float) -> bool:
+        return any(self.shields(victim, now) for victim in victims)
+
+    def version(self, now: float) -> Hashable:
+        """Changes whenever a pod that was shielded may have ceased to be."""
+        return None
+
+    def next_lapse(self) -> float | None:
+        """When the first of the shields that it has raised comes down by itself."""
+        return None
+
+
+class Gate(Rule, ABC):
+    """Has a say in the admission of groups with `minResources`, which eviction cannot overrule."""
+
+    @abstractmethod
+    def objection(self, gang: Gang, ahead: Iterable[Gang]) -> str:
+        """Why not, or nothing. `ahead` are the admitted groups of its namespace that still await their pods."""

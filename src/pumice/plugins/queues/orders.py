@@ -1,0 +1,72 @@
+"""The orders in which jobs can be taken."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from pumice.api.errors import FieldError
+from pumice.api.times import parse_duration
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.gangs import Gang
+from pumice.cluster.jobs import Job
+from pumice.framework.sharing import JobOrder
+
+_WAITING_TIME_KEYS = ("volcano.sh/sla-waiting-time", "sla-waiting-time")
+
+
+class ByPriority(JobOrder):
+    name = "priority"
+
+    def key(self, job: Job, gang: Gang | None) -> int:
+        return -job.priority
+
+
+class UnreadyFirst(JobOrder):
+    """Jobs start before any grows."""
+
+    name = "gang"
+
+    def key(self, job: Job, gang: Gang | None) -> bool:
+        return gang is not None and gang.is_ready
+
+
+class ByDominantShare(JobOrder):
+    name = "drf"
+
+    def key(self, job: Job, gang: Gang | None) -> float:
+        return dominant_share(self.cluster, gang.used.items()) if gang is not None and gang.placed else 0.0
+
+
+class ByDeadline(JobOrder):
+    """Its argument is the waiting time of a job that states none."""
+
+    name = "sla"
+
+    def __init__(self, cluster: Cluster, args: float | None = None) -> None:
+        super().__init__(cluster)
+        self._default = args
+
+    def key(self, job: Job, gang: Gang | None) -> float:
+        return job.obj.created + waiting_time(job, self._default)
+
+
+def dominant_share(cluster: Cluster, amounts: Iterable[tuple[str, int]]) -> float:
+    """The largest part of any of the cluster's resources that so much would be."""
+    most, total_of = 0.0, cluster.totals.allocatable
+    for name, amount in amounts:
+        if name != "pods" and (total := total_of(name)) and amount / total > most:
+            most = amount / total
+    return most
+
+
+def waiting_time(job: Job, default: float | None) -> float:
+    """How long a job may be kept waiting."""
+    for key in _WAITING_TIME_KEYS:
+        if key in job.obj.annotations:
+            try:
+                if (seconds := parse_duration(job.obj.annotations[key])) > 0:
+                    return seconds
+            except FieldError:
+                continue  # files are checked when they are read; in a cluster, one bad value must stop nothing
+    return default or math.inf

@@ -1,0 +1,45 @@
+"""`resourcequota`: a gang is admitted only if its namespace's quotas have room for all of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from pumice.api.errors import FieldError
+from pumice.api.kinds import RESOURCE_QUOTA
+from pumice.api.quantity import Quantity, read_amounts, spell
+from pumice.cluster.gangs import Gang
+from pumice.framework.sharing import Gate
+
+
+class WithinQuota(Gate):
+    name = "resourcequota"
+    kinds = (RESOURCE_QUOTA,)
+
+    def objection(self, gang: Gang, ahead: Iterable[Gang]) -> str:
+        assert gang.group is not None
+        # Pods that exist have been let in by the quota, and count in what it has used.
+        wanted = _minimum(gang) if not gang.members else {}
+        for quota in self.cluster.store.of(RESOURCE_QUOTA).values():
+            # Whether a scoped quota takes in a group's pods cannot be told from the group.
+            if quota.namespace != gang.group.namespace or quota.body.spec.requirements:
+                continue
+            used = _amounts(quota.body.status.used)
+            for name, hard in _amounts(quota.body.spec.hard).items():
+                if name in wanted:
+                    left = hard - used.get(name, 0) - sum(_minimum(other).get(name, 0) for other in ahead)
+                    if wanted[name] > left:
+                        needs, has = spell(name, wanted[name]), spell(name, max(left, 0))
+                        return f"It needs {needs} {name}, and ResourceQuota {quota.name} has {has} left."
+        return ""
+
+
+def _minimum(gang: Gang) -> dict[str, int]:
+    return _amounts(gang.group.body.spec.min_resources) if gang.group else {}
+
+
+def _amounts(quantities: Mapping[str, Quantity]) -> dict[str, int]:
+    """Under one name for each resource: to a quota, `cpu` and `requests.cpu` are the same."""
+    try:
+        return dict(read_amounts({name.removeprefix("requests."): size for name, size in quantities.items()}, ""))
+    except FieldError:
+        return {}

@@ -1,0 +1,1 @@
+"""Plugins that say who may be evicted, and for whom."""

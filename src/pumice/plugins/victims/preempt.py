@@ -1,0 +1,92 @@
+"""Preemption: room taken within a queue, from jobs that matter less, or within a job, from pods that do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.gangs import task_priority
+from pumice.cluster.placements import Placement
+from pumice.framework.sharing import Asker, Ground
+from pumice.plugins.queues.orders import dominant_share
+
+
+@dataclass(frozen=True)
+class Preemption:
+    by_priority: bool = True  # a victim's job has a lower priority
+    by_share: bool = False  # a victim's job keeps a dominant share of at least the preemptor's new one
+    spares_gangs: bool = False
+
+
+class Preempt(Ground):
+    name = "preempt"
+    reason = "Preempted"
+
+    def __init__(self, cluster: Cluster, args: Preemption | None = None) -> None:
+        super().__init__(cluster)
+        self._rules = args or Preemption()
+        self.spares_gangs = self._rules.spares_gangs
+
+    def could_apply(self, asker: Asker) -> bool:
+        # A pod of lower priority that is placed later takes only room that was free, so its going would not help.
+        return not self._rules.by_priority or self.opening(asker) is not None
+
+    def opening(self, asker: Asker) -> Hashable | None:
+        job = asker.job
+        if not job.queue.priorities or min(job.queue.priorities) >= self._below(asker):
+            return None
+        return job.queue, job.priority, asker.gang if asker.gang is not None and asker.gang.placed else None
+
+    def covers(self, asker: Asker) -> Callable[[Placement], bool]:
+        queue, below, own = asker.job.queue, self._below(asker), asker.gang
+
+        def covered(victim: Placement) -> bool:
+            job = victim.job
+            return (
+                job is not None
+                and job.queue is queue
+                and job.priority < below
+                and (own is None or victim.gang is not own)
+            )
+
+        return covered
+
+    def allows(self, asker: Asker, victims: Sequence[Placement]) -> bool:
+        if not self._rules.by_share:
+            return True
+        gang = victims[0].gang
+        if gang is None or len(victims) > 1:
+            return False  # it would be left with nothing
+        kept, gained = dict(gang.used), dict(asker.gang.used) if asker.gang else {}
+        for name, amount in victims[0].amounts:
+            kept[name] -= amount
+        for name, amount in asker.amounts:
+            gained[name] = gained.get(name, 0) + amount
+        return dominant_share(self.cluster, kept.items()) >= dominant_share(self.cluster, gained.items())
+
+    def _below(self, asker: Asker) -> int:
+        # By share alone, equals may be taken from. Never those of higher priority, which would take it back.
+        return asker.job.priority + (not self._rules.by_priority)
+
+
+class PreemptWithinJob(Ground):
+    name = "preempt"
+    reason = "Preempted"
+
+    def could_apply(self, asker: Asker) -> bool:
+        return self.opening(asker) is not None
+
+    def opening(self, asker: Asker) -> Hashable | None:
+        gang, pod = asker.gang, asker.pod
+        if gang is None or pod is None or not gang.is_ready or task_priority(pod) <= gang.lowest_task_priority:
+            return None
+        return gang, task_priority(pod)
+
+    def covers(self, asker: Asker) -> Callable[[Placement], bool]:
+        assert asker.pod is not None
+        priority = task_priority(asker.pod)
+        return lambda victim: victim.gang is asker.gang and task_priority(victim.pod) < priority
+
+    def approves(self, asker: Asker, placed: Sequence[Placement]) -> bool:
+        return asker.gang is not None and asker.gang.is_ready

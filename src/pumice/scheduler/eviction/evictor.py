@@ -1,0 +1,163 @@
+"""Deciding to make room for a turn that failed, and keeping that room for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+
+from pumice.api.effects import Effect, Evict, Nominate
+from pumice.api.pod import Pod
+from pumice.cluster.jobs import Job
+from pumice.cluster.placements import Placement
+from pumice.cluster.promises import Promise
+from pumice.framework.cached import Recent
+from pumice.framework.needs import Needs
+from pumice.framework.policy import Policy
+from pumice.framework.sharing import Asker, Ground, Shares
+from pumice.plugins.victims.budgets import Budgets
+from pumice.plugins.victims.protections import OptedOut, Undeletable
+from pumice.scheduler.chooser import Chooser
+from pumice.scheduler.eviction.plan import Plan, make_plan
+from pumice.scheduler.eviction.survey import Search, Survey
+from pumice.scheduler.eviction.victims import Choice, Victims
+
+_MOST_SURVEYS = 64
+
+
+class _AlreadyLeaving(Ground):
+    """Takes nobody: a plan on this ground rests on the pods that are terminating anyway."""
+
+    name = reason = ""
+
+    def opening(self, asker: Asker) -> Hashable:
+        return True
+
+    def covers(self, asker: Asker) -> Callable[[Placement], bool]:
+        return lambda _: False
+
+
+class Evictor:
+    def __init__(self, chooser: Chooser, policy: Policy, shares: Shares) -> None:
+        self._chooser = chooser
+        self._cluster = cluster = chooser.cluster
+        self.grounds = [use.plugin(cluster, use.args) for use in policy.grounds]
+        for ground in self.grounds:
+            ground.shares = shares
+        self._refused = Undeletable(cluster)
+        self._protections = [
+            OptedOut(cluster),
+            self._refused,
+            *(use.plugin(cluster, use.args) for use in policy.protections),
+        ]
+        self._already_leaving = _AlreadyLeaving(cluster)
+        self._budgets = cluster.shared(Budgets)
+        self._surveys: Recent[Hashable, Survey] = Recent(_MOST_SURVEYS)
+        self._discerning = [each for each in self.grounds if type(each).likeness is not Ground.likeness]
+
+    def likeness(self, job: Job) -> Hashable:
+        return tuple([ground.likeness(job) for ground in self._discerning]) if self._discerning else None
+
+    def applicable(self, asker: Asker) -> list[Ground]:
+        """The grounds that are open to an asker, or may come to be."""
+        may_evict = asker.pod is None or asker.pod.spec.may_preempt
+        return [each for each in self.grounds if (may_evict or not each.evicts) and each.could_apply(asker)]
+
+    def openings(self, asker: Asker, now: float) -> Iterator[tuple[Ground, Hashable]]:
+        for ground in self.applicable(asker):
+            if ground.due(asker) <= now and (opening := ground.opening(asker)) is not None:
+                yield ground, opening
+
+    def shields(self, now: float) -> Hashable:
+        return tuple([protection.version(now) for protection in self._protections])
+
+    def next_chance(self, asker: Asker, now: float) -> float | None:
+        """When time alone might next open a way."""
+        grounds = self.applicable(asker)
+        times = [ground.due(asker) for ground in grounds]
+        times += [lapse for each in self._protections if grounds and (lapse := each.next_lapse())]
+        return min((time for time in times if time > now), default=None)
+
+    def make_room(self, asker: Asker, pods: list[Pod], now: float, *, whole: bool) -> list[Effect] | None:
+        """Evicts and promises whatever lets the pods start. None if that changes nothing."""
+        if not self.grounds:
+            return None
+        promises = self._cluster.promises
+        held = [promise for pod in pods if (promise := promises.by_uid.get(pod.uid))] if promises.by_uid else []
+        effects: list[Effect] | None = None
+        if held and not held[0].is_reservation:
+            if plan := self._plan(asker, self._already_leaving, True, pods, now, whole):
+                return self._carry_out(plan, asker, self._already_leaving, held, now)
+            effects, held = self._withdraw(held), []
+        for ground, opening in self.openings(asker, now):
+            if plan := self._plan(asker, ground, opening, pods, now, whole):
+                done = self._carry_out(plan, asker, ground, held, now)
+                return done if effects is None else effects + (done or [])
+        return self._withdraw(held) if held else effects
+
+    def spare(self, pod: Pod, now: float) -> None:
+        """Takes back an eviction that the API server refused, so that other victims can be sought."""
+        self._refused.note(pod, now)
+        self._cluster.mark_evicted(pod, None)
+
+    def would_start(self, asker: Asker, pods: list[Pod], now: float, *, whole: bool) -> Plan | None:
+        """The plan that eviction would follow. Nothing is changed."""
+        for ground, opening in self.openings(asker, now):
+            if ground.evicts and (plan := self._plan(asker, ground, opening, pods, now, whole)):
+                return plan
+        return None
+
+    def as_kube_scheduler(self, asker: Asker, now: float) -> Choice | None:
+        """The node and victims for one pod alone. As there, a pod that is already terminating may be among them."""
+        assert asker.pod is not None
+        self._budgets.catch_up()
+        needs = self._chooser.judge(asker.pod).needs(asker.pod)
+        for ground, _ in self.openings(asker, now):
+            victims = Victims(self._chooser, asker, ground, self._protections, now, leaving_are_free=False)
+            if ground.evicts and (choice := Search(Survey(needs), victims).cheapest(asker.pod)) and choice.victims:
+                with self._cluster.trial() as trial:
+                    for victim in choice.victims:
+                        trial.remove(victim)
+                    falling = [each for gang in victims.broken_by(choice.victims) for each in gang.placements.values()]
+                return choice._replace(victims=(*choice.victims, *falling))
+        return None
+
+    def _plan(
+        self, asker: Asker, ground: Ground, opening: Hashable, pods: list[Pod], now: float, whole: bool
+    ) -> Plan | None:
+        self._budgets.catch_up()
+        job, table = asker.job, self._cluster.nodes
+        # Promised pods see fewer rivals than others do, so they do not share estimates.
+        promised = pods[0].uid if pods[0].uid in self._cluster.promises.by_uid else None
+        own_gang = asker.gang if not ground.evicts else None
+        context = ground, opening, job.queue, job.priority, promised, own_gang, self.shields(now)
+
+        def survey_for(needs: Needs) -> Survey:
+            key = needs, context, table.log.end, table.layout
+            return self._surveys.get(key) or self._surveys.put(key, Survey(needs))
+
+        return make_plan(Victims(self._chooser, asker, ground, self._protections, now), survey_for, pods, whole=whole)
+
+    def _carry_out(
+        self, plan: Plan, asker: Asker, ground: Ground, held: list[Promise], now: float
+    ) -> list[Effect] | None:
+        promises, names, reserving = self._cluster.promises, self._cluster.nodes.names, not ground.evicts
+        wanted = {each.pod.uid: (names[each.row], reserving) for each in plan.placements}
+        victims = [] if reserving else plan.victims
+        if not victims and wanted == {each.pod.uid: (each.node, each.is_reservation) for each in held}:
+            return None
+        # Nominations go first, so that after a crash no pod has been evicted for a claim that is forgotten.
+        effects = self._withdraw([each for each in held if each.pod.uid not in wanted])
+        for placement in plan.placements:
+            pod, node = placement.pod, names[placement.row]
+            promises.make(Promise(pod, asker.job, node, is_ours=True, is_reservation=reserving))
+            if not reserving:
+                effects.append(Nominate(pod, node))
+        for victim in victims:
+            effects.append(
+                Evict(self._cluster.mark_evicted(victim.pod, now), names[victim.row], ground.reason, asker.job.obj)
+            )
+        return effects
+
+    def _withdraw(self, held: list[Promise]) -> list[Effect]:
+        for promise in held:
+            self._cluster.promises.withdraw(promise.pod.uid)
+        return [Nominate(promise.pod, "") for promise in held if not promise.is_reservation]

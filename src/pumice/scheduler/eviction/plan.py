@@ -1,0 +1,165 @@
+"""One trial in which a pod, or the minimum of a gang, is placed with victims gone. It is always rolled back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pumice.api.pod import Pod
+from pumice.cluster.gangs import Gang
+from pumice.cluster.placements import Placement, Trial
+from pumice.cluster.queues import Excess, Outlook
+from pumice.framework.needs import Needs
+from pumice.scheduler.assembly import fill_minimum, orders_to_try
+from pumice.scheduler.eviction.survey import Search, Survey
+from pumice.scheduler.eviction.victims import Choice, Victims
+
+
+class Plan(NamedTuple):
+    placements: list[Placement]
+    victims: list[Placement]
+
+
+def make_plan(victims: Victims, survey_for: Callable[[Needs], Survey], pods: list[Pod], *, whole: bool) -> Plan | None:
+    gang = victims.asker.gang
+    for order in orders_to_try(victims.cluster, pods):
+        with victims.cluster.trial() as trial:
+            planner = _Planner(victims, survey_for, trial)
+            try:
+                if whole and gang is not None:
+                    fill_minimum(victims.chooser, gang, order, planner.place)
+                    starts = gang.is_ready
+                else:
+                    starts = planner.place(pods[0], victims.chooser.judge(pods[0]).needs(pods[0])) is not None
+            finally:
+                planner.close()
+            if starts and (plan := planner.finish()):
+                return plan
+    return None
+
+
+class _Planner:
+    def __init__(self, victims: Victims, survey_for: Callable[[Needs], Survey], trial: Trial) -> None:
+        self._victims = victims
+        self._chooser, self._cluster, self._asker = victims.chooser, victims.cluster, victims.asker
+        self._survey_for = survey_for
+        self._trial = trial
+        self._searches: dict[Needs, Search] = {}
+        self._placed: dict[int, list[Placement]] = {}  # by row
+        self._units: dict[Placement | Gang, list[Placement]] = {}  # victims that go, or stay, together
+        self._is_wide = False
+        self._is_tangled = False  # whether a victim may have become needless since it was chosen
+
+    def place(self, pod: Pod, needs: Needs) -> Placement | None:
+        self._is_wide |= bool(needs.wide)
+        choice = self._as_promised(pod)
+        row = choice.row if choice else self._chooser.choose(pod, needs)
+        if row is None:
+            if needs not in self._searches:
+                self._is_tangled |= bool(self._searches)
+                self._searches[needs] = Search(self._survey_for(needs), self._victims)
+            if (choice := self._searches[needs].cheapest(pod)) is None:
+                return None
+            row = choice.row
+        if choice is not None:
+            self._is_tangled |= row in self._placed and bool(choice.victims)
+            for leaving in list(filter(self._victims.is_free, self._cluster.placements.on_row[row].values())):
+                self._trial.remove(leaving)
+            self._evict(choice.victims)
+        return self._put(self._trial, self._placed, pod, needs, row)
+
+    def close(self) -> None:
+        for search in self._searches.values():
+            search.close()
+
+    def finish(self) -> Plan | None:
+        ground = self._victims.ground
+        while excess := self._excess():
+            if not ground.evicts or not self._evict_for(excess):
+                return None
+        if ground.evicts and (self._is_tangled or self._is_wide) and len(self._units) > 1:
+            for key in sorted(self._units, key=self._weight, reverse=True):
+                self._try_to_spare(key)
+        placements = [placement for on_row in self._placed.values() for placement in on_row]
+        if not ground.approves(self._asker, placements):
+            return None
+        return Plan(placements, [victim for unit in self._units.values() for victim in unit])
+
+    def _as_promised(self, pod: Pod) -> Choice | None:
+        """The node that the pod was promised, if that needs no new victim."""
+        promise = self._cluster.promises.by_uid.get(pod.uid)
+        row = None if promise is None else self._cluster.nodes.row_of.get(promise.node)
+        choice = None if row is None else self._victims.on_node(pod, row)
+        return choice if choice and not (choice.victims and self._victims.ground.evicts) else None
+
+    def _put(self, trial: Trial, placed: dict[int, list[Placement]], pod: Pod, needs: Needs, row: int) -> Placement:
+        placement = Placement(pod, row, self._asker.gang, needs.grants(pod, row), self._asker.job)
+        trial.place(placement)
+        placed.setdefault(row, []).append(placement)
+        return placement
+
+    def _evict(self, chosen: tuple[Placement, ...]) -> None:
+        for victim in chosen:
+            self._trial.remove(victim)
+            self._units[victim] = [victim]
+        for gang in self._victims.broken_by(chosen):
+            rest = list(gang.placements.values())
+            for member in rest:
+                self._trial.remove(member)
+            earlier = [key for key in self._units if isinstance(key, Placement) and key.gang is gang]
+            self._units[gang] = [member for key in earlier for member in self._units.pop(key)] + rest
+            self._is_tangled |= bool(rest)
+
+    def _excess(self) -> Excess | None:
+        names = {name: 0 for on_row in self._placed.values() for each in on_row for name, _ in each.amounts}
+        return self._asker.job.excess(tuple(names.items()), Outlook.SETTLED)
+
+    def _evict_for(self, excess: Excess) -> bool:
+        """Makes room under a limit. Victims may be on any node."""
+        victims, resource = self._victims, excess.resource
+        candidates = [
+            each
+            for each in self._cluster.placements.by_uid.values()
+            if each.job is not None
+            and each.pod.deleted is None
+            and victims.covers(each)
+            and excess.account in each.job.all_accounts()
+            and resource in dict(each.amounts)
+        ]
+        candidates.sort(key=lambda each: (len(each.pod.key), each.pod.key), reverse=True)
+        self._is_tangled = True
+        for victim in sorted(candidates, key=victims.importance):
+            if victim.pod.uid in self._cluster.placements.by_uid and victims.unit(victim) is not None:
+                self._evict((victim,))
+                if (left := self._excess()) is None or left[:2] != excess[:2]:
+                    return True
+        return False
+
+    def _weight(self, key: Placement | Gang) -> tuple[object, ...]:
+        unit = self._units[key]
+        return *self._victims.importance(unit[0])[:2], len(unit)
+
+    def _try_to_spare(self, key: Placement | Gang) -> None:
+        unit = self._units[key]
+        rows = list(self._placed) if self._is_wide else sorted({each.row for each in unit} & self._placed.keys())
+        before = self._placed
+        with self._cluster.trial() as trial:
+            displaced = [placement for row in rows for placement in before[row]]
+            for placement in displaced:
+                trial.remove(placement)
+            for victim in unit:
+                trial.place(victim)
+            moved: dict[int, list[Placement]] = {}
+            for pod in (placement.pod for placement in displaced):
+                needs = self._chooser.judge(pod).needs(pod)
+                if (row := self._chooser.choose(pod, needs)) is None:
+                    return
+                self._put(trial, moved, pod, needs, row)
+            self._placed = {row: on_row for row, on_row in before.items() if row not in rows}
+            for row, on_row in moved.items():
+                self._placed[row] = self._placed.get(row, []) + on_row
+            if self._excess():
+                self._placed = before
+                return
+            trial.keep()
+            del self._units[key]

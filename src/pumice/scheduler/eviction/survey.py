@@ -1,0 +1,173 @@
+"""Finding the node that costs least without a trial on each.
+
+A survey holds an estimate for every node, made by arithmetic on resources alone, and redoes only the nodes that change.
+A search tries nodes in that order, for real, until no estimate is lower than the best that it has found.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from heapq import heapify, heappop, heappush
+
+import numpy as np
+
+from pumice.api.pod import Pod
+from pumice.cluster.changes import NEVER
+from pumice.cluster.gangs import Gang
+from pumice.cluster.placements import Placement
+from pumice.framework.needs import Needs
+from pumice.scheduler.eviction.victims import FREE, Choice, Cost, Victims
+
+Estimate = tuple[Cost, str, int]
+
+CANDIDATES = 100
+"""kube-scheduler, too, looks no further than this many nodes that would do, in a cluster of up to 1,000."""
+
+
+class Survey:
+    def __init__(self, needs: Needs) -> None:
+        self._needs = needs
+        self._heap: list[Estimate] = []
+        self._current: dict[int, Estimate] = {}
+        self._at_minimum: dict[Gang, set[int]] = {}  # with the rows whose estimates assumed so
+        self._position = self._promise_position = NEVER
+
+    def catch_up(self, victims: Victims, pod: Pod) -> None:
+        cluster = victims.cluster
+        changes = cluster.placements.log.since(self._position)
+        promised = cluster.promises.log.since(self._promise_position)
+        is_open = self._needs.judge.steady_fit(self._needs)
+        rows: Iterable[int]
+        if changes is None or promised is None or len(self._heap) > 4 * len(cluster.nodes):
+            self._heap, self._current, self._at_minimum = [], {}, {}
+            rows = np.flatnonzero(is_open).tolist()
+        else:
+            changed = {placement.row for placement, _ in changes}
+            changed.update(cluster.nodes.row_of[name] for name in promised if name in cluster.nodes.row_of)
+            for gang in self._at_minimum.keys() & {placement.gang for placement, _ in changes}:
+                if gang.standing > gang.minimum.members or not gang.placed:
+                    changed |= self._at_minimum.pop(gang)
+            rows = (row for row in changed if is_open[row])
+        fresh = []
+        for row in rows:
+            if (cost := self._estimate(victims, pod, row)) is None:
+                self._current.pop(row, None)
+            else:
+                self._current[row] = cost, cluster.nodes.names[row], row
+                fresh.append(self._current[row])
+        self.put_back(fresh)
+        self.ignore_changes(victims)
+
+    def ignore_changes(self, victims: Victims) -> None:
+        """For after trials that were all rolled back."""
+        self._position = victims.cluster.placements.log.end
+        self._promise_position = victims.cluster.promises.log.end
+
+    def lowest(self) -> Estimate | None:
+        heap = self._heap
+        while heap and self._current.get(heap[0][2]) is not heap[0]:
+            heappop(heap)
+        return heap[0] if heap else None
+
+    def take_lowest(self) -> Estimate:
+        return heappop(self._heap)
+
+    def put_back(self, estimates: list[Estimate]) -> None:
+        if len(estimates) > len(self._heap):
+            self._heap += estimates
+            heapify(self._heap)
+        else:
+            for estimate in estimates:
+                heappush(self._heap, estimate)
+
+    def _estimate(self, victims: Victims, pod: Pod, row: int) -> Cost | None:
+        cluster, needs = victims.cluster, self._needs
+        table = cluster.nodes
+        short = {name: amount - table.resource(name).free_at[row] for name, amount in needs.amounts}
+        candidates, has_leaving = [], False
+        for resident in cluster.placements.on_row[row].values():
+            if victims.is_free(resident):
+                has_leaving = True
+                _count(short, resident.pod, -1)
+            elif victims.covers(resident):
+                if resident.gang is not None and victims.is_essential(resident):
+                    self._at_minimum.setdefault(resident.gang, set()).add(row)
+                if not victims.is_shielded(resident):
+                    candidates.append(resident)
+        if not candidates and not has_leaving:
+            return None
+        if table.count <= CANDIDATES and (needs.wide or len(needs.local) > 1 or victims.budgets.objects):
+            return FREE  # the estimate could be too high, and there are few enough nodes to try them all
+        for rival in victims.chooser.rivals(pod, row):
+            _count(short, rival, 1)
+        short = {name: amount for name, amount in short.items() if amount > 0}
+        if not short and has_leaving:
+            return FREE
+        ranked = sorted([(victims.importance(each), each) for each in candidates], key=lambda pair: pair[0])
+        taken = _enough(ranked, short) if short else ranked[:1]
+        if not taken:
+            return None
+        # The third part of an importance is how many fall with the pod.
+        falling = {each.gang if rank[2] > 1 else each: rank for rank, each in taken}
+        return victims.cost([rank for rank in falling.values() for _ in range(rank[2])])
+
+
+def _enough(ranked: list[tuple[Cost, Placement]], short: dict[str, int]) -> list[tuple[Cost, Placement]]:
+    """Takes the least important until nothing is short, then spares whichever of them it can."""
+    taken = []
+    for pair in ranked:
+        _count(short, pair[1].pod, -1)
+        taken.append(pair)
+        if max(short.values()) <= 0:
+            break
+    else:
+        return []
+    needed = [taken.pop()]
+    for pair in reversed(taken):
+        _count(short, pair[1].pod, 1)
+        if max(short.values()) > 0:
+            _count(short, pair[1].pod, -1)
+            needed.append(pair)
+    return needed
+
+
+def _count(short: dict[str, int], pod: Pod, sign: int) -> None:
+    for name, amount in pod.spec.requests.charge:
+        if name in short:
+            short[name] += sign * amount
+
+
+class Search:
+    """One asker's use of a survey, for as many pods as it has to place. `close` must follow."""
+
+    def __init__(self, survey: Survey, victims: Victims) -> None:
+        self._survey = survey
+        self._victims = victims
+        self._taken: list[Estimate] = []
+        self._found: list[tuple[Cost, str, int, int, Choice]] = []  # a heap; the third is the pod that it was tried for
+        self._pods = 0
+
+    def cheapest(self, pod: Pod) -> Choice | None:
+        survey, found = self._survey, self._found
+        survey.catch_up(self._victims, pod)
+        self._pods += 1
+        best = None
+        while best is None and ((estimate := survey.lowest()) or found):
+            if estimate is not None and not (found and (found[0][:2] <= estimate[:2] or len(found) >= CANDIDATES)):
+                self._taken.append(survey.take_lowest())
+                self._try(pod, estimate[2])
+                continue
+            _, _, tried_for, _, choice = heappop(found)
+            if tried_for == self._pods:
+                best = choice
+            else:
+                self._try(pod, choice.row)  # the victims of earlier pods may have used up what allowed these
+        survey.ignore_changes(self._victims)
+        return best
+
+    def close(self) -> None:
+        self._survey.put_back(self._taken)
+
+    def _try(self, pod: Pod, row: int) -> None:
+        if (choice := self._victims.on_node(pod, row)) is not None:
+            heappush(self._found, (choice.cost, choice.node, self._pods, id(choice), choice))

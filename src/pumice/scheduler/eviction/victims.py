@@ -1,0 +1,167 @@
+"""Which pods on one node would have to go, and what that would cost. Both are as kube-scheduler reckons them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from pumice.api.kinds import POD
+from pumice.api.pod import Pod
+from pumice.cluster.gangs import Gang, role_of, task_priority
+from pumice.cluster.placements import Placement
+from pumice.framework.needs import Needs
+from pumice.framework.sharing import Asker, Ground, Protection
+from pumice.plugins.victims.budgets import Budgets
+from pumice.scheduler.chooser import Chooser
+
+Cost = tuple[Any, ...]
+"""Lower is better: budgets broken, reluctance, the highest priority, the sum of priorities, how many, how new."""
+
+FREE: Cost = ()
+_PRIORITY_OFFSET = 2**31  # so that one more victim never lowers the sum
+
+
+class Choice(NamedTuple):
+    cost: Cost
+    node: str
+    row: int
+    victims: tuple[Placement, ...]  # on that node; the rest of a gang that they would break goes too
+
+
+class Victims:
+    """The pods that one asker may take on one ground."""
+
+    def __init__(
+        self,
+        chooser: Chooser,
+        asker: Asker,
+        ground: Ground,
+        protections: Sequence[Protection],
+        now: float,
+        *,
+        leaving_are_free: bool = True,
+    ) -> None:
+        self.chooser = chooser
+        self.cluster = cluster = chooser.cluster
+        self.asker = asker
+        self.ground = ground
+        self.covers: Callable[[Placement], bool] = ground.covers(asker)
+        self.budgets = cluster.shared(Budgets)
+        self._protections = protections if ground.evicts else ()
+        self._gangs_fall_whole = chooser.places_gangs_whole and ground.evicts
+        self._now = now
+        self._pods = cluster.store.of(POD)
+        self._leaving_are_free = leaving_are_free
+
+    def is_free(self, placement: Placement) -> bool:
+        return self._leaving_are_free and placement.pod.deleted is not None
+
+    def is_shielded(self, victim: Placement) -> bool:
+        for protection in self._protections:
+            if protection.shields(victim, self._now):
+                return True
+        return self.ground.spares_gangs and self.is_essential(victim) and victim.gang.members > 1  # type: ignore[union-attr]
+
+    def is_essential(self, victim: Placement) -> bool:
+        """Whether its gang would be below its minimum without it."""
+        gang = victim.gang
+        if gang is None or not self._gangs_fall_whole or gang is self.asker.gang:
+            return False
+        roles = gang.minimum.roles
+        return gang.standing <= gang.minimum.members or (
+            bool(roles)
+            and (gang.standing_by_role[role := role_of(victim.pod)] <= roles.get(role, 0) or not gang.is_ready)
+        )
+
+    def unit(self, victim: Placement) -> list[Placement] | None:
+        """A pod with all that would fall with it, if they may go as things stand."""
+        if self.is_shielded(victim):
+            return None
+        unit = [victim]
+        if victim.gang is not None and self.is_essential(victim):
+            unit += (each for each in victim.gang.placements.values() if each is not victim)
+            if len(unit) > 1 and any(each.shields_together(unit, self._now) for each in self._protections):
+                return None
+        return unit if self.ground.allows(self.asker, unit) else None
+
+    def importance(self, victim: Placement) -> tuple[Any, ...]:
+        """Lower goes first. Of equals, the pod that started last has done the least."""
+        if not self.ground.evicts:
+            return 0, 0, 1, 0, 0
+        pod = victim.pod
+        started = self._pods.get(pod.key, pod).status.started
+        return (
+            self.ground.reluctance(self.asker, victim),
+            pod.priority if victim.job is None else victim.job.priority,
+            victim.gang.placed if victim.gang is not None and self.is_essential(victim) else 1,
+            pod.priority if victim.gang is None else task_priority(pod),
+            -math.inf if started is None else -started,
+        )
+
+    def cost(self, ranks: Sequence[tuple[Any, ...]], violations: int = 0) -> Cost:
+        """The cost of victims of these importances."""
+        highest = max(rank[1] for rank in ranks)
+        return (
+            violations,
+            max(rank[0] for rank in ranks),
+            highest,
+            sum((rank[1] + _PRIORITY_OFFSET) for rank in ranks),
+            len(ranks),
+            max(rank[4] for rank in ranks if rank[1] == highest),
+        )
+
+    def on_node(self, pod: Pod, row: int) -> Choice | None:
+        """The victims that would let a pod onto a node, every filter being judged again as they go."""
+        chooser, cluster, judge = self.chooser, self.cluster, self.chooser.judge(pod)
+        name = cluster.nodes.names[row]
+        residents = list(cluster.placements.on_row[row].values())
+        with cluster.trial() as trial:
+            for leaving in filter(self.is_free, residents):
+                trial.remove(leaving)
+            chooser.suppose(trial, chooser.rivals(pod, row), row)
+            needs = judge.needs(pod)
+            fits = judge.repeated_fit(needs, row)
+            if fits():
+                return Choice(FREE, name, row, ())
+            candidates = [each for each in residents if not self.is_free(each) and self.covers(each)]
+            candidates.sort(key=lambda each: (len(each.pod.name), each.pod.name), reverse=True)
+            ranks = {each: self.importance(each) for each in candidates}
+            candidates.sort(key=ranks.__getitem__)
+            violating = self.budgets.violating(reversed(candidates)) if self.ground.evicts else set()
+            candidates.sort(key=violating.__contains__)
+
+            taken = set()
+            for victim in self._useful_first(candidates, pod, needs, row):
+                if self.unit(victim) is not None:
+                    trial.remove(victim)
+                    taken.add(victim)
+                    # With pods counted across nodes, one more going can undo a fit, so all go, as in kube-scheduler.
+                    if not needs.wide and fits():
+                        break
+            if not taken or not fits():
+                return None
+            for spared in filter(taken.__contains__, reversed(candidates)):
+                if len(taken) > 1:
+                    trial.place(spared)
+                    if fits():
+                        taken.remove(spared)
+                    else:
+                        trial.remove(spared)
+            victims = tuple(filter(taken.__contains__, candidates))
+            falling = [each for gang in self.broken_by(victims) for each in gang.placements.values()]
+            cost = self.cost([*map(ranks.__getitem__, victims), *map(self.importance, falling)], len(violating & taken))
+            return Choice(cost, name, row, victims)
+
+    def broken_by(self, gone: Sequence[Placement]) -> list[Gang]:
+        """The gangs that are below their minimum now that these pods have been removed."""
+        gangs = dict.fromkeys(each.gang for each in gone) if self._gangs_fall_whole else {}
+        return [gang for gang in gangs if gang is not None and gang is not self.asker.gang and not gang.is_ready]
+
+    def _useful_first(self, candidates: list[Placement], pod: Pod, needs: Needs, row: int) -> list[Placement]:
+        """A gang's surplus or a queue's excess must not be spent on pods that free nothing that is lacking."""
+        if needs.wide or len(needs.local) > 1:
+            return candidates
+        table = self.cluster.nodes
+        lacking = {name for name, amount in pod.spec.requests.charge if table.resource(name).free_at[row] < amount}
+        return sorted(candidates, key=lambda each: lacking.isdisjoint(dict(each.pod.spec.requests.charge)))

@@ -1,0 +1,55 @@
+"""Waking the lines for which eviction, or a reservation, may have become possible."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from heapq import heappop, heappush
+
+from pumice.framework.sharing import Asker
+from pumice.scheduler.backlog import Backlog, Line
+from pumice.scheduler.eviction.evictor import Evictor
+
+
+class Vigil:
+    def __init__(self, backlog: Backlog, evictor: Evictor) -> None:
+        self._backlog = backlog
+        self._evictor = evictor
+        self._watched: dict[Line, tuple[Asker, Hashable]] = {}  # with the chances that each had when it failed
+        self._times: list[tuple[float, Line]] = []
+        self._time_of: dict[Line, float] = {}
+
+    @property
+    def next_wake(self) -> float | None:
+        times = self._times
+        while times and (not times[0][1].size or self._time_of.get(times[0][1]) != times[0][0]):
+            time, line = heappop(times)
+            if self._time_of.get(line) == time:
+                del self._time_of[line]
+        return times[0][0] if times else None
+
+    def watch(self, line: Line, asker: Asker, now: float) -> None:
+        if not self._evictor.applicable(asker):
+            return
+        self._watched[line] = asker, self._chances(asker, now, self._evictor.shields(now))
+        if (time := self._evictor.next_chance(asker, now)) is not None and self._time_of.get(line) != time:
+            self._time_of[line] = time
+            heappush(self._times, (time, line))
+
+    def look(self, now: float, *, room_has_changed: bool) -> None:
+        while (time := self.next_wake) is not None and time <= now:
+            line = heappop(self._times)[1]
+            del self._time_of[line]
+            self._backlog.wake(line)
+        shields = self._evictor.shields(now) if self._watched else None
+        for line, (asker, before) in list(self._watched.items()):
+            if line.hints is not None and line.size:
+                chances = self._chances(asker, now, shields)
+                if chances is None or (chances == before and not room_has_changed):
+                    self._watched[line] = asker, chances
+                    continue
+                self._backlog.wake(line)
+            del self._watched[line]
+
+    def _chances(self, asker: Asker, now: float, shields: Hashable) -> Hashable:
+        openings = tuple(self._evictor.openings(asker, now))
+        return (openings, shields) if openings else None

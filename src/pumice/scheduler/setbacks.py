@@ -1,0 +1,88 @@
+"""Writes that did not go through: bindings that are tried again after a rest, and evictions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from heapq import heappop, heappush
+
+from pumice.api.effects import Bind, Evict
+from pumice.api.kinds import POD
+from pumice.api.pod import Pod
+from pumice.scheduler.chooser import Chooser
+from pumice.scheduler.filing import Filing
+
+_BACKOFF_SECONDS = (1, 2, 4, 8, 10)
+
+
+class Setbacks:
+    def __init__(self, chooser: Chooser, filing: Filing) -> None:
+        self.failures: dict[str, int] = {}  # by UID: how many in a row
+        self.untold: dict[str, tuple[str, str]] = {}  # by UID: a pod's key, and what went wrong
+        self._chooser, self._cluster, self._filing = chooser, chooser.cluster, filing
+        self._retries: list[tuple[float, str, str]] = []  # a heap of when, and a pod's key and UID
+        self._evictions: list[tuple[float, str, Evict]] = []
+
+    @property
+    def next_wake(self) -> float | None:
+        if not self._retries and not self._evictions:
+            return None
+        return min(heap[0][0] for heap in (self._retries, self._evictions) if heap)
+
+    def binding_failed(self, bind: Bind, now: float, message: str) -> None:
+        if (pod := self.still_unbound(bind.pod.key, bind.pod.uid)) is None:
+            return
+        self._chooser.shunned.setdefault(pod.uid, set()).add(bind.node)
+        self.untold[pod.uid] = pod.key, f"Binding it to {bind.node} failed{f': {message}' if message else '.'}"
+        self._try_again([pod], now)
+        # A member keeps its room meanwhile, or others could take it and leave the gang partly bound for good.
+        if self._cluster.gang_of(pod) is None:
+            self._rest(pod)
+
+    def give_up(self, pods: Sequence[Pod], blamed: Bind | None, now: float) -> list[Pod]:
+        """Takes back a decision of which nothing was bound. Its pods rest, and come back together."""
+        if blamed is not None:
+            self._chooser.shunned.setdefault(blamed.pod.uid, set()).add(blamed.node)
+        unbound = [pod for each in pods if (pod := self.still_unbound(each.key, each.uid))]
+        self._try_again(unbound, now)
+        for pod in unbound:
+            self._rest(pod)
+        return unbound
+
+    def eviction_failed(self, evict: Evict, now: float) -> None:
+        heappush(self._evictions, (now + _BACKOFF_SECONDS[0], evict.pod.uid, evict))
+
+    def rested(self, now: float) -> Iterator[Pod]:
+        """The pods that are to be scheduled afresh."""
+        while self._retries and self._retries[0][0] <= now:
+            _, key, uid = heappop(self._retries)
+            self._filing.resting.discard(uid)
+            if (pod := self.still_unbound(key, uid)) is not None:
+                self._cluster.take_back(pod)
+                yield pod
+
+    def evictions_to_repeat(self, now: float) -> Iterator[Evict]:
+        while self._evictions and self._evictions[0][0] <= now:
+            _, uid, evict = heappop(self._evictions)
+            pod = self._cluster.store.get(POD, evict.pod.key)
+            if pod is not None and pod.uid == uid and pod.deleted is None:
+                yield evict
+
+    def forget(self, uid: str) -> None:
+        self.failures.pop(uid, None)
+        self.untold.pop(uid, None)
+        self._chooser.shunned.pop(uid, None)
+
+    def still_unbound(self, key: str, uid: str) -> Pod | None:
+        pod = self._cluster.store.get(POD, key)
+        return pod if pod is not None and pod.uid == uid and not pod.node_name else None
+
+    def _try_again(self, pods: list[Pod], now: float) -> None:
+        failures = 1 + max((self.failures.get(pod.uid, 0) for pod in pods), default=0)
+        until = now + _BACKOFF_SECONDS[min(failures, len(_BACKOFF_SECONDS)) - 1]
+        for pod in pods:
+            self.failures[pod.uid] = failures
+            heappush(self._retries, (until, pod.key, pod.uid))
+
+    def _rest(self, pod: Pod) -> None:
+        self._filing.resting.add(pod.uid)
+        self._cluster.take_back(pod)
