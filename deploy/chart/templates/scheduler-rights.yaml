@@ -18,9 +18,10 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - configmaps
   - namespaces
-  - nodes
   - replicationcontrollers
+  - resourcequotas
   - services
   verbs:
   - list
@@ -28,10 +29,22 @@ rules:
 - apiGroups:
   - ''
   resources:
+  - nodes
+  - persistentvolumeclaims
+  - persistentvolumes
+  verbs:
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - ''
+  resources:
   - pods
   verbs:
+  - delete
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - ''
@@ -68,6 +81,13 @@ rules:
   - create
   - patch
 - apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - resource.k8s.io
   resources:
   - deviceclasses
@@ -80,8 +100,10 @@ rules:
   resources:
   - resourceclaims
   verbs:
+  - get
   - list
   - patch
+  - update
   - watch
 - apiGroups:
   - resource.k8s.io
@@ -106,6 +128,19 @@ rules:
   - patch
   - watch
 - apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - queues/status
+  verbs:
+  - patch
+- apiGroups:
   - scheduling.x-k8s.io
   resources:
   - podgroups
@@ -118,6 +153,17 @@ rules:
   - podgroups/status
   verbs:
   - patch
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - csidrivers
+  - csinodes
+  - csistoragecapacities
+  - storageclasses
+  - volumeattachments
+  verbs:
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
