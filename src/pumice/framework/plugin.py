@@ -91,6 +91,10 @@ class Granter(Filter[Ask]):
         """What a bound pod has, by the objects alone."""
         return None
 
+    def is_clearing(self, ask: Ask, row: int) -> bool:
+        """Whether pods that have left a node still hold something there, which will be freed with no eviction."""
+        return False
+
     def unblock(self, ask: Ask) -> list[Patch]:
         """Writes that could help a pod that has found no node. No outcome comes back."""
         return []

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from pumice.api.effects import Bind, Patch
+from pumice.api.effects import Bind, Failure, Patch
 from pumice.api.kinds import POD
 from pumice.plugins.claims.plugin import DynamicResources
 from tests.support.claims import GPU_CLASS, claim, device_slice, devices_of, gpu_node, template, using, using_template
@@ -89,7 +89,8 @@ def test_a_device_that_another_scheduler_takes_first_is_chosen_again():
     assert devices_of(driver.objects["ResourceClaim", "c"]) == ["n1/gpu-1"]
 
 
-def test_a_pod_is_not_bound_while_its_claim_may_yet_be_deallocated():
+def blocked_by_its_own_claim():
+    """A driver whose pod has a claim with a GPU of a cordoned node, and the write that would deallocate it."""
     driver = one_gpu()
     driver.step(), driver.step()
     objects = driver.objects
@@ -97,7 +98,20 @@ def test_a_pod_is_not_bound_while_its_claim_may_yet_be_deallocated():
     restarted = Driver(*(each for (kind, _), each in objects.items() if kind != "Pod"), pod("a", **using("c")))
     restarted.patch("ResourceClaim", "c", status={"reservedFor": None})
     [giving_up] = restarted.engine.run(restarted.now)
-    assert giving_up.patch["status"]["allocation"] is None
+    return restarted, giving_up
+
+
+def test_a_deallocation_that_does_not_get_through_is_sent_again():
+    driver, giving_up = blocked_by_its_own_claim()
+
+    driver.engine.failed(giving_up, Failure.UNAVAILABLE, "no answer", driver.now)
+    driver.settle()
+
+    assert devices_of(driver.objects["ResourceClaim", "c"]) == []
+
+
+def test_a_pod_is_not_bound_while_its_claim_may_yet_be_deallocated():
+    restarted, _ = blocked_by_its_own_claim()
     restarted.patch("Node", "n1", spec={"unschedulable": False})
 
     effects = restarted.engine.run(restarted.now)

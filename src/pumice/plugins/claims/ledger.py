@@ -47,6 +47,7 @@ class Ledger(Follower):
         self._claims = cluster.store.of(RESOURCE_CLAIM)
         self._users: dict[str, dict[str, tuple[Pod, Share]]] = {}  # by the UIDs of the claim and the placed pod
         self._counted: dict[str, Allocation] = {}  # by the claim's UID
+        self._unused: dict[str, Claim] = {}  # by UID: those that are reserved, but for no placed pod
         self._stale: dict[str, str] = {}  # the keys of claims, by UID
         cluster.watch(RESOURCE_CLAIM, self._claim_changed)
         cluster.watch(RESOURCE_SLICE, self._slice_changed)
@@ -97,11 +98,26 @@ class Ledger(Follower):
         pod = self.pod_of(claim, user)
         return pod is not None and self._cluster.is_waiting(pod)
 
+    def is_clearing(self, row: int) -> bool:
+        """Whether a node has devices whose pods are done, which the claim controller is about to free."""
+        self.catch_up()
+        return any(
+            row in self.inventory.rows_of(claim.body.status.allocation.devices.results)
+            for claim in self._unused.values()
+            if claim.body.status.allocation and all(pod is None or pod.status.ended for pod in self._pods_of(claim))
+        )
+
+    def _pods_of(self, claim: Claim) -> list[Pod | None]:
+        return [self.pod_of(claim, user) for user in claim.body.status.reserved_for]
+
     def _recount(self, uid: str, key: str) -> None:
         claim, users = self._claims.get(key), self._users.get(uid)
         now = None
+        self._unused.pop(uid, None)
         if claim is not None and claim.uid == uid and claim.body.status.allocation is not None:
             now = claim.body.status.allocation if users or not self._is_vacated(claim) else None
+            if not users and claim.body.status.reserved_for:
+                self._unused[uid] = claim
         elif users:
             now = next(iter(users.values()))[1].allocation
         if now != (before := self._counted.pop(uid, None)):
@@ -111,7 +127,7 @@ class Ledger(Follower):
             self._counted[uid] = now
 
     def _is_vacated(self, claim: Claim) -> bool:
-        pods = [self.pod_of(claim, user) for user in claim.body.status.reserved_for]
+        pods = self._pods_of(claim)
         placed = self._placements.by_uid
         return bool(pods) and all(
             pod and pod.node_name and not pod.status.ended and pod.uid not in placed for pod in pods

@@ -170,6 +170,9 @@ class DynamicResources(Granter[Wants]):
                 patches.append(self._keep_only(claim, others))
         return Step(ready=not patches, writes=patches)
 
+    def is_clearing(self, ask: Wants, row: int) -> bool:
+        return bool(ask.demands) and self._ledger.is_clearing(row)
+
     def unblock(self, ask: Wants) -> list[Patch]:
         self._ledger.catch_up()
         return [

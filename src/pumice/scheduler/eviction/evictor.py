@@ -86,6 +86,8 @@ class Evictor:
         if held and not held[0].is_reservation:
             if plan := self._plan(asker, self._already_leaving, True, pods, now, whole):
                 return self._carry_out(plan, asker, self._already_leaving, held, now)
+            if any(map(self._is_clearing, held)):
+                return None
             effects, held = self._withdraw(held), []
         for ground, opening in self.openings(asker, now):
             if plan := self._plan(asker, ground, opening, pods, now, whole):
@@ -156,6 +158,10 @@ class Evictor:
                 Evict(self._cluster.mark_evicted(victim.pod, now), names[victim.row], ground.reason, asker.job.obj)
             )
         return effects
+
+    def _is_clearing(self, promise: Promise) -> bool:
+        row, needs = self._cluster.nodes.row_of.get(promise.node), self._chooser.judge(promise.pod).needs(promise.pod)
+        return row is not None and any(plugin.is_clearing(ask, row) for plugin, ask in needs.granting)
 
     def _withdraw(self, held: list[Promise]) -> list[Effect]:
         for promise in held:
