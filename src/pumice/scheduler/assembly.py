@@ -13,6 +13,7 @@ from pumice.cluster.jobs import Job
 from pumice.cluster.placements import Placement
 from pumice.cluster.queues import Excess
 from pumice.framework.needs import Needs
+from pumice.plugins.claims.demand import least_devices
 from pumice.scheduler.chooser import Chooser
 
 Place = Callable[[Pod, Needs], Placement | None]
@@ -40,7 +41,12 @@ def place_gang(chooser: Chooser, job: Job, gang: Gang, pods: list[Pod], limits_m
     return []
 
 
-def least_needed(gang: Gang, pods: list[Pod]) -> Amounts:
+def charge_of(cluster: Cluster, pod: Pod) -> Amounts:
+    """The least that a waiting pod's queue would be charged."""
+    return pod.spec.requests.charge + (least_devices(cluster, [pod]) if pod.spec.claims else ())
+
+
+def least_needed(cluster: Cluster, gang: Gang, pods: list[Pod]) -> Amounts:
     """What the gang's minimum would take, if it were made up of the first pods that would do."""
     lacks = {role: gang.lacks(role) for role in gang.minimum.roles}
     chosen, spare = [], []
@@ -51,10 +57,11 @@ def least_needed(gang: Gang, pods: list[Pod]) -> Amounts:
         else:
             spare.append(pod)
     total: dict[str, int] = {}
-    for pod in chosen + spare[: max(0, gang.minimum.members - gang.standing - len(chosen))]:
+    chosen += spare[: max(0, gang.minimum.members - gang.standing - len(chosen))]
+    for pod in chosen:
         for name, amount in pod.spec.requests.charge:
             total[name] = total.get(name, 0) + amount
-    return tuple(total.items())
+    return tuple(total.items()) + least_devices(cluster, chosen)
 
 
 def orders_to_try(cluster: Cluster, pods: list[Pod]) -> Iterator[list[Pod]]:

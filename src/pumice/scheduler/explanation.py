@@ -18,7 +18,7 @@ from pumice.framework.needs import Needs
 from pumice.framework.sharing import Asker
 from pumice.framework.verdicts import Rejection, rejections, unavailable_message, weighted_scores
 from pumice.scheduler.admission import sentence
-from pumice.scheduler.assembly import fill_minimum, least_needed, orders_to_try
+from pumice.scheduler.assembly import charge_of, fill_minimum, least_needed, orders_to_try
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.scheduler import Scheduler
 
@@ -66,7 +66,7 @@ def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
     """Judges a pod alone. One that is already placed is judged as if it were not."""
     chooser, cluster, table = scheduler.chooser, scheduler.cluster, scheduler.cluster.nodes
     gang = cluster.gang_of(pod)
-    asker = Asker(cluster.job_of(pod, gang), gang, pod.spec.requests.charge, pod)
+    asker = Asker(cluster.job_of(pod, gang), gang, charge_of(cluster, pod), pod)
     with cluster.trial() as trial:
         if (own := cluster.placements.by_uid.get(pod.uid)) is not None:
             trial.remove(own)
@@ -161,7 +161,9 @@ def obstacles_before_nodes(scheduler: Scheduler, gang: Gang, pods: list[Pod]) ->
     obstacles = {}
     if not scheduler.admission.has_admitted(gang) and (objection := scheduler.admission.objection(gang, scheduler.now)):
         obstacles[objection.cause] = objection.message
-    elif not gang.is_ready and (message := queue_objection(Asker(gang.job, gang, least_needed(gang, pods)))):
+    elif not gang.is_ready and (
+        message := queue_objection(Asker(gang.job, gang, least_needed(scheduler.cluster, gang, pods)))
+    ):
         obstacles["queue"] = message
     gated = [pod for pod in pods if pod.spec.gates]
     if not gang.could_start_with(pods):

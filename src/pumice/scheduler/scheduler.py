@@ -16,7 +16,7 @@ from pumice.cluster.queues import Excess
 from pumice.framework.policy import Policy
 from pumice.framework.sharing import Asker
 from pumice.scheduler.admission import Admission
-from pumice.scheduler.assembly import least_needed, place_gang
+from pumice.scheduler.assembly import charge_of, least_needed, place_gang
 from pumice.scheduler.backlog import Line, Turn
 from pumice.scheduler.binding import Binder
 from pumice.scheduler.chooser import Chooser
@@ -140,7 +140,8 @@ class Scheduler:
 
     def asker(self, turn: Turn) -> Asker:
         is_whole = isinstance(turn.owner, Gang)
-        amounts = least_needed(turn.gang, turn.pods) if turn.gang and is_whole else turn.pods[0].spec.requests.charge
+        cluster, gang = self.cluster, turn.gang
+        amounts = least_needed(cluster, gang, turn.pods) if gang and is_whole else charge_of(cluster, turn.pods[0])
         return Asker(turn.job, turn.gang, amounts, turn.pods[0])
 
     def _take(self, turn: Turn) -> list[Effect]:
@@ -153,12 +154,13 @@ class Scheduler:
             self.backlog.give_way(line)
             return []
         limits_met: list[Excess] = []
+        is_current = turn.context == self.cluster.news.context  # asked now, since the attempt may advance it
         if isinstance(turn.owner, Gang):
             placed = place_gang(self.chooser, job, turn.owner, turn.pods, limits_met)
         else:
             placed = self._place_single(turn, line, limits_met)
         if not placed:
-            return self._make_room(turn, line, limits_met)
+            return self._make_room(turn, line, limits_met, is_current=is_current)
         self.filing.drop(turn)
         for placement in placed:
             self.cluster.stop_waiting(placement.pod)
@@ -184,7 +186,7 @@ class Scheduler:
             limits_met.append(found)
         return []
 
-    def _make_room(self, turn: Turn, line: Line, limits_met: list[Excess]) -> list[Effect]:
+    def _make_room(self, turn: Turn, line: Line, limits_met: list[Excess], *, is_current: bool) -> list[Effect]:
         asker = self.asker(turn)
         effects = self.evictor.make_room(asker, turn.pods, self.now, whole=isinstance(turn.owner, Gang))
         self.cluster.placements.trim_logs()
@@ -196,7 +198,7 @@ class Scheduler:
             return effects
         # A line stands for what its turns needed when they were filed. If this one's needs have changed since, its
         # failure says nothing about the others.
-        if turn.context != self.cluster.news.context and self.filing.shape(turn)[0] != line.shape:
+        if not is_current and self.filing.shape(turn)[0] != line.shape:
             self.filing.note_again(turn)
             return []
         promises, row_of = self.cluster.promises.by_uid, self.cluster.nodes.row_of
