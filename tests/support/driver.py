@@ -6,7 +6,7 @@ from itertools import count
 
 from pumice.api import kinds
 from pumice.api.decoding import decode
-from pumice.api.effects import Bind, Failure, MarkWaiting, Patch
+from pumice.api.effects import Bind, Evict, Failure, MarkWaiting, Nominate, Patch
 from pumice.api.times import format_time
 from pumice.engine import Engine
 from pumice.policy.defaults import DEFAULT_POLICY
@@ -30,6 +30,7 @@ class Driver:
         self.now = START
         self.objects = {}
         self.refusing = set()  # the nodes to which bindings fail
+        self.evicted = []  # they stay, terminating, until the test deletes them
         self._serials = count(1)
         self.apply(*manifests)
 
@@ -82,11 +83,17 @@ class Driver:
             match effect:
                 case Bind(pod, node) if node in self.refusing:
                     self.engine.failed(effect, Failure.UNAVAILABLE, "refused", self.now)
-                case Bind(pod, node):
-                    self.patch("Pod", self._name(pod), spec={"nodeName": node})
+                case Bind(pod, node, annotations):
+                    granted = {"metadata": {"annotations": dict(annotations)}} if annotations else {}
+                    self.patch("Pod", self._name(pod), spec={"nodeName": node}, **granted)
                 case MarkWaiting(pod, reason, message):
                     condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
                     self.patch("Pod", self._name(pod), status={"conditions": [condition]})
+                case Evict(pod):
+                    self.evicted.append(self._name(pod))
+                    self.patch("Pod", self._name(pod), metadata={"deletionTimestamp": format_time(self.now)})
+                case Nominate(pod, node):
+                    self.patch("Pod", self._name(pod), status={"nominatedNodeName": node or None})
                 case Patch(target, patch):
                     self.patch(target.kind.name, self._name(target), **patch)
                     self.engine.written(effect, self.engine.store.get(target.kind, target.key))

@@ -9,7 +9,7 @@ from pumice.api.kinds import NODE, POD
 from pumice.cluster.gangs import GROUP_KINDS, gang_key, role_of
 from pumice.cluster.nodes import Nodes
 from pumice.framework.verdicts import rejections, weighted_scores
-from tests.support import claims
+from tests.support import claims, devices
 
 _SAMPLED_PODS = 3
 
@@ -28,6 +28,11 @@ def check_decisions(engine, policy, binds):
         if placement.gang is not None and policy.gangs:
             assert placement.gang.is_ready, f"{bind.pod} was bound without the rest of its gang"
         claims.check_binding(engine, bind)
+        for account in placement.job.all_accounts():
+            for resource, _ in placement.amounts:
+                used = account.used[resource]
+                assert used <= account.limit.get(resource, used), f"{account} is given too much {resource}"
+        devices.check_binding(engine, bind)
         profile = policy.profiles.get(bind.pod.spec.scheduler_name, policy.default_profile)
         for use in (use for use in profile.filters if use.plugin.name == "NodeResourcesFit"):
             for resource, _ in (("pods", 1), *bind.pod.spec.requests.amounts):
@@ -81,12 +86,30 @@ def gangs_follow_the_objects(engine):
 
 
 def promised_room_follows_the_pods(engine):
-    cluster = engine.cluster
-    waiting = filter(cluster.is_waiting, engine.store.of(POD).values())
-    expected = {(pod.status.nominated_node, pod.uid) for pod in waiting if pod.status.nominated_node}
-    assert {(name, uid) for name, uids in cluster.nominees.items() for uid in uids} == expected
-    terms = [pod.spec.terms for pods in cluster.nominees.values() for pod in pods.values()]
-    assert cluster.repelling_nominees == sum(bool(each and each.apart) for each in terms)
+    cluster, promises = engine.cluster, engine.cluster.promises
+    waiting = {pod.uid: pod for pod in engine.store.of(POD).values() if cluster.is_waiting(pod)}
+    assert cluster.waiting.keys() == waiting.keys()
+    expected = {uid: pod.status.nominated_node for uid, pod in waiting.items() if pod.status.nominated_node}
+    expected = {uid: node for uid, node in expected.items() if promises.withdrawn.get(uid) != node}
+    expected |= {uid: each.node for uid, each in promises.by_uid.items() if each.is_ours and uid in waiting}
+    assert {uid: name for name, uids in promises.on_node.items() for uid in uids} == expected
+    terms = [each.pod.spec.terms for each in promises.by_uid.values()]
+    assert promises.repelling == sum(bool(each and each.apart) for each in terms)
+
+
+def books_follow_the_placements(engine):
+    cluster, books = engine.cluster, defaultdict(Counter)
+    for placement in cluster.placements.by_uid.values():
+        for account in placement.job.all_accounts() if placement.job else ():
+            books[account, "used"].update(dict(placement.amounts))
+            books[account, "leaving"].update(dict(placement.amounts) if placement.pod.deleted is not None else {})
+    for promise in cluster.promises.by_uid.values():
+        for account in promise.job.all_accounts():
+            books[account, "promised"].update(dict(promise.pod.spec.requests.charge))
+    for account in {*cluster.queues.by_name.values(), *(account for account, _ in books)}:
+        for name in ("used", "leaving", "promised"):
+            kept = {resource: amount for resource, amount in getattr(account, name).items() if amount}
+            assert kept == {resource: amount for resource, amount in books[account, name].items() if amount}, account
 
 
 def cached_answers_equal_fresh_ones(engine):
@@ -104,10 +127,12 @@ def cached_answers_equal_fresh_ones(engine):
 
 
 PROMISES = (
+    devices.cards_follow_the_pods,
     claims.devices_follow_the_claims,
     placements_follow_the_pods,
     columns_follow_the_objects,
     gangs_follow_the_objects,
     promised_room_follows_the_pods,
+    books_follow_the_placements,
     cached_answers_equal_fresh_ones,
 )

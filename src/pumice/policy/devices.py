@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from pumice.framework.policy import Policy, Profile, Use
 from pumice.plugins.devices.plugin import Devices
+from pumice.plugins.devices.quota import DeviceQuota
 from pumice.plugins.devices.score import DeviceScore
 from pumice.plugins.devices.settings import DeviceSettings
 
@@ -14,8 +15,10 @@ from pumice.plugins.devices.settings import DeviceSettings
 def with_devices(policy: Policy, settings: DeviceSettings) -> Policy:
     """In place of any that it has."""
 
+    added = Use(Devices, settings), Use(DeviceQuota)
+
     def extend(profile: Profile) -> Profile:
-        filters = (*(use for use in profile.filters if use.plugin is not Devices), Use(Devices, settings))
+        filters = (*(use for use in profile.filters if use.plugin not in (Devices, DeviceQuota)), *added)
         scorers = (*(use for use in profile.scorers if use.plugin is not DeviceScore), Use(DeviceScore))
         return replace(profile, filters=filters, scorers=scorers)
 

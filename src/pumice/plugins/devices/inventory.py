@@ -12,12 +12,13 @@ from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.plugins.devices.adapters import make_adapters, mindcluster
 from pumice.plugins.devices.adapters.config import config_keys
+from pumice.plugins.devices.fitting import Ranking, choose
 from pumice.plugins.devices.model import Demand, Holding, Share
 from pumice.plugins.devices.pool import Pool
 from pumice.plugins.devices.settings import DeviceSettings
 
 DEVICE_CONFIGURATION: Kind[Any] = Kind("", "v1", "DeviceConfiguration", "")
-"""Stands in the news for the few ConfigMaps that matter here, so that the many others wake nothing."""
+"""Stands in the news for the few ConfigMaps and quotas that matter here, so that the many others wake nothing."""
 
 
 class Inventory:
@@ -55,9 +56,15 @@ class Inventory:
         if self.ledger_keys.isdisjoint(pod.annotations):
             return None
         adapters = (pool.adapter for pool in self.pools.values() if pool.adapter.ledger_key in pod.annotations)
-        return self.hold(tuple(share for adapter in adapters for share in adapter.shares(pod)))
+        return self._hold(tuple(share for adapter in adapters for share in adapter.shares(pod)))
 
-    def hold(self, shares: tuple[Share, ...]) -> Holding | None:
+    def offer(self, demand: Demand, row: int, ranking: Ranking | None = None) -> Holding | None:
+        """What a pod would hold on a node. The pool must be up to date."""
+        pool = self.pools[demand.pool]
+        picks = choose(pool.adapter, demand, pool.rooms(row), ranking)
+        return self._hold(tuple(share for _, share in picks or ()))
+
+    def _hold(self, shares: tuple[Share, ...]) -> Holding | None:
         usage = [
             amount
             for name in dict.fromkeys(share.pool for share in shares)

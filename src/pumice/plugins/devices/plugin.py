@@ -12,7 +12,7 @@ from pumice.cluster.columns import Mask
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import Granter
 from pumice.framework.steps import Binding, Step
-from pumice.plugins.devices.fitting import choose, fits, shortfalls
+from pumice.plugins.devices.fitting import fits, shortfalls
 from pumice.plugins.devices.handover import Handover
 from pumice.plugins.devices.inventory import DEVICE_CONFIGURATION, Inventory
 from pumice.plugins.devices.leftovers import leftovers
@@ -80,12 +80,10 @@ class Devices(Granter[Demand]):
         pool.catch_up()
         if row not in pool.cards:
             return None
-        rooms, picks = pool.rooms(row), None
-        if self._packer is not None:
-            picks = choose(pool.adapter, ask, rooms, self._packer.ranking(request_of(pod, ask), row))
-        picks = picks or choose(pool.adapter, ask, rooms)
-        assert picks is not None, "cards are granted only on a node that fits"
-        return self._inventory.hold(tuple(share for _, share in picks))
+        packed = self._packer and self._inventory.offer(ask, row, self._packer.ranking(request_of(pod, ask), row))
+        holding = packed or self._inventory.offer(ask, row)
+        assert holding is not None, "cards are granted only on a node that fits"
+        return holding
 
     def tidy(self, pod: Pod) -> Patch | None:
         return leftovers(self._inventory, pod)

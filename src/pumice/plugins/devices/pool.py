@@ -55,7 +55,6 @@ class Pool(Follower):
         self.kinds: dict[tuple[str, str] | int, int] = {NO_CARD: NO_CARD, FAULTY: FAULTY}  # by model and mode
         self.registered: Mask = np.zeros(0, bool)  # this and `partitioned` are as of the last call of `arrays`
         self.partitioned: Mask = np.zeros(0, bool)
-        self._cluster = cluster
         self._table = cluster.nodes
         self._node_position = NEVER
         self._rooms: dict[int, list[Room]] = {}
@@ -73,7 +72,7 @@ class Pool(Follower):
             rows = {row for row, changed in changes if changed & _REGISTRATION}
         for row in rows:
             node = self._table.objects[row]
-            cards = None if node is None else self.adapter.cards(node, self._cluster.store)
+            cards = None if node is None else self.adapter.cards(node)
             if cards != self.cards.get(row):
                 if cards is None:
                     del self.cards[row]

@@ -10,7 +10,6 @@ import msgspec
 from pumice.api.node import Node
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
-from pumice.api.store import Store
 from pumice.api.wire import Json
 from pumice.plugins.devices import preferences
 from pumice.plugins.devices.adapters import base
@@ -49,7 +48,7 @@ class Ascend(HamiAdapter):
         self._templates = sorted(chip.templates, key=lambda template: template.memory)
         self._config = config
 
-    def cards(self, node: Node, store: Store) -> tuple[Card, ...] | None:
+    def cards(self, node: Node) -> tuple[Card, ...] | None:
         if (text := node.annotations.get(f"hami.io/node-register-{self._word}")) is None:
             return None
         said = node.annotations.get("hami-vnpu-core")

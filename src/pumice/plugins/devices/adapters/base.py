@@ -11,7 +11,6 @@ from pumice.api.node import Node
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts, millis
 from pumice.api.requests import Container
-from pumice.api.store import Store
 from pumice.plugins.devices.model import MOST_CARDS, Card, CardFilter, Demand, Room, Share, Want, by_card, charge
 
 UNHEALTHY = "is unhealthy"
@@ -44,7 +43,7 @@ class Adapter(ABC):
     scores_first_card_only = False
 
     @abstractmethod
-    def cards(self, node: Node, store: Store) -> tuple[Card, ...] | None:
+    def cards(self, node: Node) -> tuple[Card, ...] | None:
         """None if the node does not run this plugin. What cannot be read is left out."""
 
     @abstractmethod

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 from pumice.api.node import Node
 from pumice.api.pod import Pod
-from pumice.api.store import Store
 from pumice.plugins.devices.adapters.base import NANOSECONDS, UNHEALTHY, Adapter, Lock, capacity, limit, listed, number
 from pumice.plugins.devices.model import MOST_CARDS, Card, Demand, Share, Want
 from pumice.plugins.devices.settings import DeviceSettings
@@ -28,7 +27,7 @@ class GpuShare(Adapter):
         self.resources = frozenset([_MEMORY] * settings.gpu_memory + [_NUMBER] * settings.gpu_number)
         self._locks = settings.node_lock
 
-    def cards(self, node: Node, store: Store) -> tuple[Card, ...] | None:
+    def cards(self, node: Node) -> tuple[Card, ...] | None:
         if (count := capacity(node, _NUMBER)) <= 0:
             return None
         memory, unhealthy = capacity(node, _MEMORY) // count, listed(node.annotations, "volcano.sh/gpu-unhealthy-ids")

@@ -13,7 +13,6 @@ from pumice.api.node import Node
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.api.requests import Container
-from pumice.api.store import Store
 from pumice.api.wire import Wire
 from pumice.plugins.devices import preferences
 from pumice.plugins.devices.adapters import base
@@ -59,7 +58,7 @@ class Hami(HamiAdapter):
         self._factor = nvidia.memory_factor or 1
         self._fault = config.fault
 
-    def cards(self, node: Node, store: Store) -> tuple[Card, ...] | None:
+    def cards(self, node: Node) -> tuple[Card, ...] | None:
         if (text := node.annotations.get(_REGISTER)) is None:
             return None
         cordoned = listed(node.annotations, "hami.io/device-cordon")

@@ -75,7 +75,7 @@ class MindCluster(Adapter):
         changed = sorted(key for key in before.keys() | after.keys() if before.get(key) != after.get(key))
         return [key.removeprefix(_STATE).removeprefix(_STATUS) for key in changed]
 
-    def cards(self, node: Node, store: Store) -> tuple[Card, ...] | None:
+    def cards(self, node: Node) -> tuple[Card, ...] | None:
         kind, _, size = node.labels.get("servertype", "").partition("-")
         if kind != "Ascend310P" or not (cores := number(size.partition("-")[0])):
             return None

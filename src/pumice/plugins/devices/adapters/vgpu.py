@@ -8,7 +8,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from pumice.api.node import Node
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
-from pumice.api.store import Store
 from pumice.cluster.gangs import gang_key
 from pumice.plugins.devices import preferences
 from pumice.plugins.devices.adapters import base
@@ -51,7 +50,7 @@ class Vgpu(Adapter):
         factor = nvidia.gpu_memory_factor or 1
         self._geometries = [(each.models, tuple(_partitions(each, factor))) for each in nvidia.known_mig_geometries]
 
-    def cards(self, node: Node, store: Store) -> tuple[Card, ...] | None:
+    def cards(self, node: Node) -> tuple[Card, ...] | None:
         if (text := node.annotations.get(_REGISTER)) is None:
             return None
         listings = [fields for entry in text.split(":") if len(fields := entry.split(",")) >= 5]

@@ -1,0 +1,84 @@
+"""Locks, turns and leftovers."""
+
+import pytest
+
+from pumice.api.effects import Failure
+from pumice.api.times import format_time
+from tests.support.devices import (
+    HAMI_CARDS,
+    HAMI_LOCK,
+    LOCKING,
+    annotated,
+    annotations_of,
+    device_pod,
+    gpushare_node,
+    hami,
+    hami_node,
+    policy_of,
+    vgpu,
+    vgpu_node,
+)
+from tests.support.driver import START, Driver
+from tests.support.manifests import pod
+
+
+def test_a_refused_binding_gives_back_the_lock_and_the_cards():
+    driver = Driver(vgpu_node("n1", 16000), device_pod("a", vgpu(16000)), policy=policy_of(LOCKING))
+    driver.refusing.add("n1")
+
+    driver.settle()
+
+    assert "hamivgpu" not in annotations_of(driver, "Node", "n1")
+    assert annotations_of(driver, "Pod", "a") == {}
+    driver.refusing.clear()
+    driver.apply(device_pod("b", vgpu(16000)))
+    assert driver.settle() == {"b": "n1"}
+
+
+def test_a_lock_whose_reply_was_lost_is_known_for_our_own():
+    driver = Driver(vgpu_node("n1", 16000), device_pod("a", vgpu(1)), policy=policy_of(LOCKING))
+    [lock] = driver.engine.run(START)
+
+    driver.patch("Node", "n1", **lock.patch)
+    driver.engine.failed(lock, Failure.CONFLICT, "the second attempt found the node changed", START)
+
+    assert driver.settle() == {"a": "n1"}
+
+
+@pytest.mark.parametrize(("scheduler", "seconds"), [("pumice", 5), ("hami-scheduler", 300)])
+def test_a_lock_of_an_unbound_pod_is_broken_soon_only_if_the_pod_is_ours(scheduler, seconds):
+    locked = annotated(hami_node("n1", 16000), {HAMI_LOCK: f"{format_time(START)},default,stuck"})
+    pods = (
+        device_pod("stuck", hami(99999), schedulerName=scheduler),
+        device_pod("next", hami(1), schedulerName="pumice"),
+    )
+    driver = Driver(locked, *pods, serves=frozenset({"pumice"}))
+
+    assert driver.settle(after=seconds - 1) == {}
+    assert driver.settle(after=1) == {"next": "n1"}
+
+
+def test_without_a_lock_a_pod_that_is_never_served_delays_the_next_by_seconds():
+    driver = Driver(gpushare_node("n1", 2), *(device_pod(name, {"volcano.sh/gpu-number": 1}) for name in "ab"))
+
+    assert [driver.settle(after=seconds) for seconds in (0, 4, 1)] == [{"a": "n1"}, {}, {"b": "n1"}]
+
+
+def test_leftovers_go_from_our_unbound_pods_and_from_pods_that_ended_unserved():
+    left = {"labels": {"hami.io/vgpu-node": "n1", "app": "x"}, "annotations": {HAMI_CARDS: "n1-0,NVIDIA,1,0:;"}}
+    ended = annotated(
+        pod("ended", nodeName="n1", status={"phase": "Failed"}), {"volcano.sh/devices-to-allocate": "a,b,1,0:"}
+    )
+    ours, theirs = pod("ours", schedulerName="pumice", **left), pod("theirs", schedulerName="hami-scheduler", **left)
+    driver = Driver(ours, theirs, ended, serves=frozenset({"pumice"}))
+
+    for effect in driver.engine.run(START):
+        driver.engine.failed(effect, Failure.UNAVAILABLE, "try again", START)
+    driver.settle()
+
+    assert (annotations_of(driver, "Pod", "ours"), driver.objects["Pod", "ours"]["metadata"]["labels"]) == (
+        {},
+        {"app": "x"},
+    )
+    assert annotations_of(driver, "Pod", "theirs") == left["annotations"]
+    assert annotations_of(driver, "Pod", "ended") == {"volcano.sh/devices-to-allocate": ""}
