@@ -89,7 +89,7 @@ WARNINGS = {
     "did you mean enablePredicate?": volcano({"name": "predicates", "enabledPredicate": False}),
     "enableQueueOrder: has no effect on this plugin": volcano({"name": "predicates", "enableQueueOrder": False}),
     "a switch goes beside the plugin's name": volcano(given("predicates", {"enablePredicate": False})),
-    "enableTaskOrder: has no effect alone": volcano("predicates", {"name": "priority", "enableTaskOrder": False}),
+    "enableReclaimable: has no effect alone": volcano("predicates", {"name": "cdp", "enableReclaimable": False}),
     "did you mean binpack.weight?": volcano("predicates", given("binpack", {"binpack.wieght": 2})),
     "got '5': using 1, as Volcano does": volcano("predicates", given("binpack", {"binpack.weight": "5"})),
     "unless binpack.resources lists": volcano("predicates", given("binpack", {"binpack.resources.a.io/b": 2})),

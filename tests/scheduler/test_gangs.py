@@ -83,7 +83,7 @@ def test_a_member_whose_binding_failed_keeps_its_room(spelt):
     driver.settle()
 
     driver.refusing = set()
-    driver.apply(pod("urgent", priority=100))
+    driver.apply(pod("urgent", priority=100, preemptionPolicy="Never"))
 
     assert driver.settle() == {}
     assert driver.settle(after=1) == {"train-1": "n2"}

@@ -111,7 +111,10 @@ class Cluster:
 
     def job_of_group(self, group: PodGroup, gang: Gang) -> Job:
         spec = group.body.spec
-        priority = self._priority_of_class(spec.priority_class_name) if group.kind is POD_GROUP else gang.pod_priority
+        if group.kind is POD_GROUP:
+            priority = self._priority_of_class(spec.priority_class_name)
+        else:
+            priority = max(gang.pod_priorities, default=0)
         return Job(group, self.queues.get(spec.queue or DEFAULT_QUEUE), priority)
 
     def is_waiting(self, pod: Pod) -> bool:
@@ -211,6 +214,8 @@ class Cluster:
             watcher(old, -1)
         self.promises.drop(old.uid)
         self._evicted.pop(old.uid, None)
+        if (gang := self.gang_of(old)) is not None and gang.key[0] is not POD_GROUP:
+            self.reconsider(gang)
 
     def take_back(self, pod: Pod) -> None:
         """Frees the room of a pod whose binding was refused."""

@@ -79,7 +79,7 @@ class Gang:
         "minimum",
         "phases",
         "placements",
-        "pod_priority",
+        "pod_priorities",
         "standing",
         "standing_by_role",
         "used",
@@ -94,7 +94,7 @@ class Gang:
         self.phases: defaultdict[str, int] = defaultdict(int)
         self.waiting: dict[str, Pod] = {}  # by UID: the members that are ours to place
         self.job: Job | None = None  # while it has a group
-        self.pod_priority = 0  # the highest of its members'
+        self.pod_priorities: dict[int, int] = {}  # how many members have each
         self.lowest_task_priority = math.inf
         self.placements: dict[str, Placement] = {}  # by UID, less those that are terminating
         self.used: Book = defaultdict(int)
@@ -133,9 +133,11 @@ class Gang:
 
     def count_member(self, pod: Pod, sign: int) -> None:
         if sign > 0:
-            if pod.priority > self.pod_priority or not self.members:
-                self.pod_priority = pod.priority
             self.lowest_task_priority = min(self.lowest_task_priority, task_priority(pod))
+        if count := self.pod_priorities.get(pod.priority, 0) + sign:
+            self.pod_priorities[pod.priority] = count
+        else:
+            del self.pod_priorities[pod.priority]
         self.members += sign
         self.phases[pod.status.phase] += sign
         if pod.status.phase == "Succeeded":

@@ -31,7 +31,7 @@ class Promises:
 
     def __init__(self, table: NodeTable, news: News, placed: Container[str]) -> None:
         self.by_uid: dict[str, Promise] = {}
-        self.on_node: dict[str, dict[str, Promise]] = {}  # by node name and UID, the oldest first
+        self.on_node: dict[str, dict[str, Promise]] = {}  # by node name and UID
         self.repelling = 0  # how many are to pods with required anti-affinity
         self.log: Log[str] = Log()  # the nodes on which they changed
         self.withdrawn: dict[str, str] = {}  # by UID: a node that the pod's status may still name
@@ -51,7 +51,7 @@ class Promises:
 
     def make(self, promise: Promise) -> None:
         pod, old = promise.pod, self.by_uid.get(promise.pod.uid)
-        if old is not None and old.node == promise.node:  # it keeps its seniority
+        if old is not None and old.node == promise.node:
             self._count(old, -1)
             if not promise.job.is_charged_like(old.job) or (pod.spec, pod.labels) != (old.pod.spec, old.pod.labels):
                 self._announce(old)

@@ -61,20 +61,23 @@ class Chooser:
     def rivals(self, pod: Pod, row: int) -> list[Pod]:
         """The pods whose promised room on a node this one must leave them.
 
-        A higher priority takes the room of a lower in its own queue, unless that is reserved. Of two promises on one
-        node the older comes first, or each pod could wait for the other.
+        A higher priority takes the room of a lower in its own queue, unless that is reserved. Of two equals with
+        promises on one node the older pod comes first, or each could wait for the other.
         """
         promises = self._promises.on_node.get(self.cluster.nodes.names[row])
         if not promises:
             return []
         job, placed = self.cluster.job_of(pod, self.cluster.gang_of(pod)), self.cluster.placements.by_uid
-        rivals, is_junior = [], False
+        rivals, own = [], (pod.created, pod.key) if pod.uid in promises else None
         for uid, promise in promises.items():
-            is_junior |= uid == pod.uid
             if uid == pod.uid or uid in placed:
                 continue
             lead = promise.job.priority - job.priority if promise.job.queue is job.queue else 0
-            if lead > 0 or (not is_junior and (lead == 0 or promise.is_reservation)):
+            if own is None:
+                is_rival = lead >= 0 or promise.is_reservation
+            else:
+                is_rival = lead > 0 or (lead == 0 and (promise.pod.created, promise.pod.key) < own)
+            if is_rival:
                 rivals.append(promise.pod)
         return rivals
 

@@ -22,6 +22,8 @@ from pumice.scheduler.binding import Binder
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.eviction.evictor import Evictor
 from pumice.scheduler.eviction.vigil import Vigil
+from pumice.scheduler.extenders.consultant import Consultant
+from pumice.scheduler.extenders.dialogue import Caller
 from pumice.scheduler.filing import Filing
 from pumice.scheduler.order import Order
 from pumice.scheduler.setbacks import Setbacks
@@ -29,7 +31,7 @@ from pumice.scheduler.tidying import Tidier
 
 
 class Scheduler:
-    def __init__(self, cluster: Cluster, policy: Policy) -> None:
+    def __init__(self, cluster: Cluster, policy: Policy, call: Caller | None = None) -> None:
         self.cluster = cluster
         self.shares = policy.shares.plugin(cluster, policy.shares.args)
         self.chooser = Chooser(cluster, policy)
@@ -40,6 +42,7 @@ class Scheduler:
         self.backlog = self.filing.backlog
         self.setbacks = Setbacks(self.chooser, self.filing)
         self.binder = Binder(self.chooser, self._give_up, self.bind_failed, gangs=policy.gangs)
+        self.consultant = Consultant(self.chooser, self.filing, self.evictor, call) if policy.extenders else None
         self.tidier = Tidier(cluster, self.chooser.default)
         self.touched: dict[Gang, None] = {}  # the gangs whose status may be out of date
         self.now = 0.0
@@ -65,6 +68,8 @@ class Scheduler:
         if self.binder.errands or self.binder.pacer.writes:
             self.binder.changed(kind, old, new)
         if kind is POD:
+            if self.consultant:
+                self.consultant.pod_changed(old, new)
             self._pod_changed(old, new)
         elif kind is NODE:
             self.cluster.update_node((new or old).name, new)
@@ -129,7 +134,7 @@ class Scheduler:
         while taken != limit and (turn := backlog.first() or self._after_the_last_turn()) is not None:
             taken += 1
             effects += self._take(turn)
-            if news.nodes or backlog.minds_every_pod:
+            if news.nodes or news.stirred or backlog.minds_every_pod:
                 self._hear_news()
             else:
                 news.pods.clear()
@@ -152,6 +157,8 @@ class Scheduler:
             return []
         if self.backlog.is_contested and self._must_yield(turn):
             self.backlog.give_way(line)
+            return []
+        if self.consultant and self.consultant.holds(turn):
             return []
         limits_met: list[Excess] = []
         is_current = turn.context == self.cluster.news.context  # asked now, since the attempt may advance it
@@ -188,6 +195,8 @@ class Scheduler:
 
     def _make_room(self, turn: Turn, line: Line, limits_met: list[Excess], *, is_current: bool) -> list[Effect]:
         asker = self.asker(turn)
+        if self.consultant and self.consultant.holds_eviction(turn, asker):
+            return []
         effects = self.evictor.make_room(asker, turn.pods, self.now, whole=isinstance(turn.owner, Gang))
         self.cluster.placements.trim_logs()
         if effects is not None:

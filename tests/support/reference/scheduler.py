@@ -52,7 +52,7 @@ class Reference:
                 members[_group_name(pod)].append(pod)
         turns += [Turn((1, -pod.priority, False, *_arrival(pod)), [pod]) for pod in members.pop(None, [])]
         for group in (self._groups[name] for name in members if name in self._groups):
-            pods = sorted(members[group.name], key=_member_order)
+            pods = sorted(members[group.name], key=lambda pod: (not pod.nominated, _member_order(pod)))
             ready = self._is_ready(group, self.placed)
             broken = not ready and any(pod in self.placed for pod in self._standing(group, self.placed))
             rank = (not broken, -self._priority(group), ready, *_arrival(group))
@@ -72,7 +72,7 @@ class Reference:
         nodes = feasible_nodes(snapshot, pod)
         rivals = defaultdict(list)
         for other in self._waiting(placed) if nodes else ():
-            if other.nominated and other is not pod and other.priority >= pod.priority:
+            if other.nominated and other is not pod and self._goes_before(other, pod):
                 rivals[other.nominated].append(other)
         open_names = [
             node.name
@@ -87,6 +87,17 @@ class Reference:
         if pod.nominated in untried:
             return pod.nominated
         return max(untried or names, key=lambda name: sum(scores[name].values()), default=None)
+
+    def _goes_before(self, nominee, pod):
+        """Jobs' priorities decide. Of equals that were promised one node, the older pod has the right."""
+        ours, theirs = (self._job_priority(each) for each in (pod, nominee))
+        if ours == theirs and pod.nominated == nominee.nominated:
+            return _seniority(nominee) < _seniority(pod)
+        return theirs >= ours
+
+    def _job_priority(self, pod):
+        group = self._groups.get(_group_name(pod))
+        return pod.priority if group is None else self._priority(group)
 
     def _assemble(self, group, pods):
         chosen = {}
@@ -138,7 +149,11 @@ class Reference:
     def _priority(self, group):
         if "volcano" in group.manifest["apiVersion"]:
             return self._priorities.get(group.spec.get("priorityClassName"), 0)
-        return max(pod.priority for pod in self._waiting(self.placed) if _group_name(pod) == group.name)
+        return max(pod.priority for pod in self.pods.values() if _group_name(pod) == group.name)
+
+
+def _seniority(pod):
+    return pod.manifest["metadata"]["creationTimestamp"], pod.namespace, pod.manifest["metadata"]["name"]
 
 
 def _group_name(pod):
