@@ -1,5 +1,14 @@
 from tests.support.cli import explain, run
-from tests.support.devices import device_pod, gpushare_node, mindcluster_node, tenant, vgpu, vgpu_node
+from tests.support.devices import (
+    VGPU_REGISTER,
+    annotated,
+    device_pod,
+    gpushare_node,
+    mindcluster_node,
+    tenant,
+    vgpu,
+    vgpu_node,
+)
 from tests.support.manifests import node
 
 CLUSTER = [
@@ -42,6 +51,15 @@ def test_a_cluster_with_no_cards_says_so_and_an_unknown_node_is_an_error():
     assert "No node registers" in run("devices", objects=[node("n1")]).stdout
     done = run("devices", "n9", objects=[node("n1")])
     assert (done.status, "the input has no node n9" in done.stderr) == (2, True)
+
+
+def test_a_garbled_registration_and_memory_without_a_number_are_warned_of():
+    garbled = annotated(vgpu_node("n1", 16000), {VGPU_REGISTER: "nonsense"})
+
+    warnings = run("devices", objects=[garbled, device_pod("p", vgpu(1, count=None))]).stderr
+
+    assert "Node n1: its registration for Volcano vGPU lists no card that can be read" in warnings
+    assert "has volcano.sh/vgpu-memory but no volcano.sh/vgpu-number" in warnings
 
 
 def test_explain_says_which_card_lacks_what():

@@ -20,9 +20,10 @@ def devices(paths: tuple[str, ...], configs: tuple[str, ...], output: str, nodes
     Free space is stranded if none of the pods that run or wait could use it. Nothing is placed.
     """
     from pumice.api.errors import InputError, Problem
+    from pumice.api.wire import printable
     from pumice.cli import offline
     from pumice.cli.failures import tell
-    from pumice.plugins.devices.survey import Stranding, card_uses
+    from pumice.plugins.devices.survey import Stranding, card_uses, doubts
     from pumice.report.devices import devices_json, devices_text
     from pumice.report.page import Page
     from pumice.sim.inquiry import Inquiry
@@ -31,6 +32,7 @@ def devices(paths: tuple[str, ...], configs: tuple[str, ...], output: str, nodes
         inquiry = Inquiry(*offline.load(paths, configs))
         tell("warning", inquiry.warnings)
         cluster = inquiry.cluster
+        tell("warning", [Problem(printable(doubt)) for doubt in doubts(cluster)])
         if missing := [name for name in nodes if name not in cluster.nodes.row_of]:
             raise InputError(Problem(f"the input has no node {name}") for name in missing)
         uses = [use for use in card_uses(cluster) if not nodes or use.node in nodes]

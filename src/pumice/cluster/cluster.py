@@ -12,13 +12,14 @@ from pumice.api.node import Node
 from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod, same_template
 from pumice.api.pod_group import PodGroup
+from pumice.api.quantity import Amounts
 from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION
 from pumice.api.store import Store
 from pumice.cluster.changes import Log, News, Reads
 from pumice.cluster.gangs import Gang, GangKey, Minimum, gang_key
 from pumice.cluster.jobs import Job
 from pumice.cluster.node_table import NodeTable
-from pumice.cluster.placements import Grant, Placement, Placements, Trial
+from pumice.cluster.placements import Grant, Placement, Placements, Trial, with_usage
 from pumice.cluster.queues import QueueTree, post
 from pumice.cluster.totals import Totals
 
@@ -51,6 +52,8 @@ class Cluster:
         self.claimants: dict[str, dict[str, Pod]] = {}  # by a ResourceClaim's key and UID: waiting pods that name it
         self.volume_watchers: list[Callable[[Pod, int], None]] = []  # told as a pod with volumes comes (1) or goes (-1)
         self.parameters: frozenset[str] = frozenset()  # resources that size a share of a device, and that no node has
+        self.expected_usage: Callable[[Pod], Amounts] = lambda _: ()  # a waiting pod's likely `Grant.usage` of cards
+        self._expected: dict[str, Amounts] = {}  # by UID: what such a pod is in `wanted` for
         self._watchers: dict[Kind[Any], list[Callable[[Any, Any], bool | None]]] = {}
         self._serves = serves
         self._evicted: dict[str, float] = {}  # by UID: when
@@ -243,7 +246,10 @@ class Cluster:
     def _start_waiting(self, pod: Pod, gang: Gang | None) -> None:
         job = self.job_of(pod, gang)
         self.waiting[pod.uid] = job, gang
-        post(job.queue.wanted, pod.spec.requests.amounts, 1)
+        amounts = pod.spec.requests.amounts
+        if usage := self.expected_usage(pod):
+            amounts = self._expected[pod.uid] = with_usage(amounts, usage)
+        post(job.queue.wanted, amounts, 1)
         if gang is not None:
             gang.waiting[pod.uid] = pod
         for claim in pod.spec.claims:
@@ -254,7 +260,7 @@ class Cluster:
     def _count_out(self, pod: Pod) -> None:
         if (waited := self.waiting.pop(pod.uid, None)) is not None:
             job, gang = waited
-            post(job.queue.wanted, pod.spec.requests.amounts, -1)
+            post(job.queue.wanted, self._expected.pop(pod.uid, pod.spec.requests.amounts), -1)
             if gang is not None:
                 del gang.waiting[pod.uid]
             for claim in pod.spec.claims:

@@ -48,6 +48,10 @@ class Placement(Struct, frozen=True, gc=False, eq=False):
         return tuple((dict(charge) | {name: size for grant in self.grants for name, size in grant.usage}).items())
 
 
+def with_usage(requested: Amounts, usage: Amounts) -> Amounts:
+    return tuple((dict(requested) | dict(usage)).items()) if usage else requested
+
+
 Change = tuple[Placement, int]
 """A placement, with 1 if it came and -1 if it went."""
 

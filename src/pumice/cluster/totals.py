@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from operator import attrgetter
 
 import numpy as np
 
 from pumice.cluster.changes import NEVER
+from pumice.cluster.columns import Vector
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.nodes import Nodes
 
 
 class Totals:
     def __init__(self, table: NodeTable) -> None:
+        self.on_cards: Callable[[str, Vector], int] = lambda *_: 0  # of a resource that no node lists, in these rows
         self._table = table
         self._position = NEVER
         self._allocatable: dict[str, int] = {}
@@ -22,8 +25,10 @@ class Totals:
             self._start_afresh()
         total = self._allocatable.get(resource)
         if total is None:
-            has_any = self._table.provides(resource)
-            total = int(self._table.resource(resource).allocatable[self._usable].sum()) if has_any else 0
+            if self._table.provides(resource):
+                total = int(self._table.resource(resource).allocatable[self._usable].sum())
+            else:
+                total = self.on_cards(resource, self._usable)
             self._allocatable[resource] = total
         return total
 

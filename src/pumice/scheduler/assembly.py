@@ -10,7 +10,7 @@ from pumice.api.requests import Requests
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang, role_of
 from pumice.cluster.jobs import Job
-from pumice.cluster.placements import Placement
+from pumice.cluster.placements import Placement, with_usage
 from pumice.cluster.queues import Excess
 from pumice.framework.needs import Needs
 from pumice.plugins.claims.demand import least_devices
@@ -43,7 +43,8 @@ def place_gang(chooser: Chooser, job: Job, gang: Gang, pods: list[Pod], limits_m
 
 def charge_of(cluster: Cluster, pod: Pod) -> Amounts:
     """The least that a waiting pod's queue would be charged."""
-    return pod.spec.requests.charge + (least_devices(cluster, [pod]) if pod.spec.claims else ())
+    charge = with_usage(pod.spec.requests.charge, cluster.expected_usage(pod))
+    return charge + (least_devices(cluster, [pod]) if pod.spec.claims else ())
 
 
 def least_needed(cluster: Cluster, gang: Gang, pods: list[Pod]) -> Amounts:
@@ -59,7 +60,7 @@ def least_needed(cluster: Cluster, gang: Gang, pods: list[Pod]) -> Amounts:
     total: dict[str, int] = {}
     chosen += spare[: max(0, gang.minimum.members - gang.standing - len(chosen))]
     for pod in chosen:
-        for name, amount in pod.spec.requests.charge:
+        for name, amount in with_usage(pod.spec.requests.charge, cluster.expected_usage(pod)):
             total[name] = total.get(name, 0) + amount
     return tuple(total.items()) + least_devices(cluster, chosen)
 

@@ -11,6 +11,8 @@ from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.wire import printable
 
+_VGPU_MEMORY, _VGPU_NUMBER = "volcano.sh/vgpu-memory", "volcano.sh/vgpu-number"
+
 
 def gaps(manifests: Manifests) -> Iterator[Problem]:
     nodes = [obj for obj in manifests.objects if isinstance(obj, Node)]
@@ -25,6 +27,16 @@ def gaps(manifests: Manifests) -> Iterator[Problem]:
     if strays := [pod for pod in bound if pod.node_name not in known and not pod.status.ended]:
         message = f"the input has no node {printable(strays[0].node_name)}, so the pod takes no room"
         yield _told_once(manifests, strays, "spec.nodeName", message)
+
+    has_vgpus = any(name == _VGPU_MEMORY for node in nodes for name, _ in node.allocatable)
+    pods = (obj for obj in manifests.objects if isinstance(obj, Pod)) if has_vgpus else ()
+    if blind := [pod for pod in pods if _has_vgpu_memory_alone(pod)]:
+        message = f"has {_VGPU_MEMORY} but no {_VGPU_NUMBER}: it is given a card, but will see no GPU"
+        yield _told_once(manifests, blind, "spec.containers", message)
+
+
+def _has_vgpu_memory_alone(pod: Pod) -> bool:
+    return any(_VGPU_MEMORY in each.limits and _VGPU_NUMBER not in each.limits for each in pod.spec.containers)
 
 
 def _told_once(manifests: Manifests, objects: Sequence[Object], field: str, message: str) -> Problem:

@@ -8,13 +8,15 @@ from typing import Any
 from pumice.api.kinds import CONFIG_MAP
 from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod, same_template
+from pumice.api.quantity import Amounts
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Vector
 from pumice.plugins.devices.adapters import make_adapters, mindcluster
 from pumice.plugins.devices.adapters.config import config_keys
 from pumice.plugins.devices.fitting import Ranking, choose
-from pumice.plugins.devices.model import Demand, Holding, Share
-from pumice.plugins.devices.pool import Pool
+from pumice.plugins.devices.model import MOST_CARDS, Demand, Holding, Share
+from pumice.plugins.devices.pool import FAULTY, Pool
 from pumice.plugins.devices.settings import DeviceSettings
 
 DEVICE_CONFIGURATION: Kind[Any] = Kind("", "v1", "DeviceConfiguration", "")
@@ -38,6 +40,7 @@ class Inventory:
         if self.settings is None:
             self.settings = settings
             self._cluster.watch(CONFIG_MAP, self._config_map_changed)
+            self._cluster.expected_usage, self._cluster.totals.on_cards = self.expected_usage, self.total
             self._build()
 
     def demand(self, pod: Pod) -> Demand | None:
@@ -57,6 +60,31 @@ class Inventory:
             return None
         adapters = (pool.adapter for pool in self.pools.values() if pool.adapter.ledger_key in pod.annotations)
         return self._hold(tuple(share for adapter in adapters for share in adapter.shares(pod)))
+
+    def expected_usage(self, pod: Pod) -> Amounts:
+        """What a waiting pod's queue would be charged if it were given the smallest cards."""
+        if (demand := self.demand(pod)) is None:
+            return ()
+        pool = self.pools[demand.pool]
+        pool.follow_nodes()
+        if demand.optional and len(pool.cards) < self._cluster.nodes.resource(pool.adapter.ordinary_resource).providers:
+            return ()
+        smallest = min((size for size, count in pool.memories.items() if count and size), default=0)
+        shares = [
+            Share(pool="", card=str(index), memory=want.memory_of(smallest), cores=want.cores, brief=want.brief)
+            for want in demand.wants
+            for index in range(min(want.count, MOST_CARDS))
+        ]
+        return pool.adapter.usage(shares)
+
+    def total(self, parameter: str, rows: Vector) -> int:
+        """How much of it the healthy cards of some nodes have."""
+        total = 0
+        for pool in self._pools_of.get(parameter, ()) if parameter in self._cluster.parameters else ():
+            rooms = pool.arrays(rows)
+            memory, cores = (int(each[rooms.kind > FAULTY].sum()) for each in (rooms.total_memory, rooms.total_cores))
+            total += dict(pool.adapter.usage([Share(pool="", card="", memory=memory, cores=cores)])).get(parameter, 0)
+        return total
 
     def offer(self, demand: Demand, row: int, ranking: Ranking | None = None) -> Holding | None:
         """What a pod would hold on a node. The pool must be up to date."""

@@ -51,6 +51,7 @@ class Pool(Follower):
         self.adapter = adapter
         self.cards: dict[int, tuple[Card, ...]] = {}  # by row, for the nodes that register with this protocol
         self.tenants: defaultdict[int, dict[str, Tenant]] = defaultdict(dict)  # by row and UID
+        self.memories: Counter[int] = Counter()  # how many cards have each size
         self.tagged: dict[Hashable, Counter[int]] = {}  # the rows that have tenants with a tag
         self.kinds: dict[tuple[str, str] | int, int] = {NO_CARD: NO_CARD, FAULTY: FAULTY}  # by model and mode
         self.registered: Mask = np.zeros(0, bool)  # this and `partitioned` are as of the last call of `arrays`
@@ -74,6 +75,8 @@ class Pool(Follower):
             node = self._table.objects[row]
             cards = None if node is None else self.adapter.cards(node)
             if cards != self.cards.get(row):
+                self.memories.subtract(card.memory for card in self.cards.get(row, ()))
+                self.memories.update(card.memory for card in cards or ())
                 if cards is None:
                     del self.cards[row]
                 else:

@@ -6,10 +6,12 @@ The API server ignores limits on such resources, and could not work out a percen
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from pumice.api.errors import FieldError
 from pumice.api.kinds import RESOURCE_QUOTA
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts, read_amounts
@@ -97,7 +99,9 @@ class _Quotas(Follower):
     def _changed(self, old: Any, new: Any) -> bool:
         quota, hard = new or old, new.body.spec.hard if new else {}
         ours = {key.removeprefix(_PREFIX): size for key, size in hard.items() if key.startswith(_PREFIX) and "/" in key}
-        limits = read_amounts(ours, "spec.hard")
+        limits: Amounts = ()
+        with suppress(FieldError):  # which an API server would have refused
+            limits = read_amounts(ours, "spec.hard")
         if limits == self.limits.get(quota.namespace, {}).get(quota.name, ()):
             return False
         own = self.limits.setdefault(quota.namespace, {})

@@ -54,6 +54,13 @@ def card_uses(cluster: Cluster) -> Iterator[CardUse]:
             yield from (CardUse(pool, row, names[row], room, tenancies) for room, tenancies in rooms.values())
 
 
+def doubts(cluster: Cluster) -> Iterator[str]:
+    """The nodes that run a device plugin and yet have no cards to show."""
+    for pool in cluster.shared(Inventory).in_use():
+        for name in sorted(cluster.nodes.names[row] for row, cards in pool.cards.items() if not cards):
+            yield f"Node {name}: its registration for {pool.adapter.title} lists no card that can be read"
+
+
 class Stranding:
     """Judges cards by the commonest requests of the pods that run or wait."""
 
