@@ -62,7 +62,8 @@ def test_simulate_picks_a_node_that_kube_scheduler_scored_highest(objects, confi
     answer = answers[key_of(probe)]
     totals = {name: sum(answer.get("scores", {}).get(name, {}).values()) for name in answer["feasible"]}
 
-    after = simulate([*cluster, probe], config=config, until="0s")["objects"]
+    patient = probe | {"spec": probe["spec"] | {"preemptionPolicy": "Never"}}
+    after = simulate([*cluster, patient], config=config, until="0s")["objects"]
 
     (placed,) = (each for each in after if each["kind"] == "Pod" and key_of(each) == key_of(probe))
     assert placed["spec"].get("nodeName") == max(totals, key=totals.get, default=None)

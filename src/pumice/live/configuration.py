@@ -84,7 +84,7 @@ class Configuration:
         sources: list[str | Document] = [*self._files]
         if self._config_map and (data := self._contents[1]):
             text = msgspec.json.encode({"kind": "ConfigMap", "data": data}).decode()
-            sources += parse_documents(text, f"ConfigMap {'/'.join(self._config_map)}")
+            sources += parse_documents(text, f"ConfigMap {'/'.join(self._config_map)}", configuration=True)
         policy, warnings = load_policy(sources)
         for warning in warnings:
             _log.warning("a doubtful setting", extra=about(problem=str(warning)))

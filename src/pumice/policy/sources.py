@@ -32,7 +32,7 @@ def configurations(source: str | Document, findings: Findings) -> list[tuple[Spe
         if isinstance(source, str) and source in PRESETS:
             documents = parse_documents(f"presets: [{source}]", source)
         else:
-            documents = read_documents(source) if isinstance(source, str) else [source]
+            documents = read_documents(source, configuration=True) if isinstance(source, str) else [source]
         parts = [part for each in documents for part in _unpack(Setting(each.value, each, findings))]
     except InputError as error:
         findings.errors += error.problems
@@ -78,7 +78,7 @@ def _held_by(config_map: Setting) -> list[Setting]:
             config_map["data"][key].error("expected text: begin it with '|'")
             continue
         try:
-            documents = parse_documents(text, f"{config_map.document.file}[{printable(key)}]")
+            documents = parse_documents(text, f"{config_map.document.file}[{printable(key)}]", configuration=True)
             held += [Setting(each.value, each, config_map.findings) for each in documents]
         except InputError:
             if key.endswith(_CONFIGURATION_SUFFIXES):  # other keys need not hold YAML

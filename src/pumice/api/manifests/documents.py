@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from pumice.api.errors import InputError, Problem
 from pumice.api.manifests.files import display_name, read_utf8
 from pumice.api.manifests.json_text import looks_like_json, split_json
 from pumice.api.manifests.places import Place, Unreadable
-from pumice.api.manifests.yaml_text import split_yaml, yaml_to_json
+from pumice.api.manifests.yaml_text import configuration_to_json, split_yaml, yaml_to_json
 
 _LARGEST_HANDWRITTEN = 2**20  # bytes. A larger file that fails as JSON is not worth a slow second try as YAML.
 
@@ -36,16 +36,18 @@ class Document:
         return self.place.nearest(field_path).line
 
 
-def read_documents(path: str) -> list[Document]:
+def read_documents(path: str, *, configuration: bool = False) -> list[Document]:
     """The documents of a file, or of standard input for `-`, less the empty ones. Raises `InputError`."""
-    return _all_or_error(read_utf8(path), display_name(path))
+    return _all_or_error(read_utf8(path), display_name(path), configuration)
 
 
-def parse_documents(text: str, file: str) -> list[Document]:
-    return _all_or_error(text.encode(errors="replace"), file)
+def parse_documents(text: str, file: str, *, configuration: bool = False) -> list[Document]:
+    return _all_or_error(text.encode(errors="replace"), file, configuration)
 
 
-def scan(data: bytes, file: str) -> Iterator[Document | Problem]:
+def scan(
+    data: bytes, file: str, to_json: Callable[[str, int], tuple[bytes, Place]] = yaml_to_json
+) -> Iterator[Document | Problem]:
     """Every document, and a problem in place of each that is malformed."""
     json_fault = None
     if looks_like_json(data):
@@ -61,7 +63,7 @@ def scan(data: bytes, file: str) -> Iterator[Document | Problem]:
         return
     for text, line in split_yaml(data.decode()):
         try:
-            json, place = yaml_to_json(text, line)
+            json, place = to_json(text, line)
         except Unreadable as fault:
             if json_fault and meant_json:
                 yield json_fault
@@ -72,8 +74,8 @@ def scan(data: bytes, file: str) -> Iterator[Document | Problem]:
                 yield Document(file, json, place)
 
 
-def _all_or_error(data: bytes, file: str) -> list[Document]:
-    found = list(scan(data, file))
+def _all_or_error(data: bytes, file: str, configuration: bool) -> list[Document]:
+    found = list(scan(data, file, configuration_to_json if configuration else yaml_to_json))
     if problems := [each for each in found if isinstance(each, Problem)]:
         raise InputError(problems)
     return [each for each in found if isinstance(each, Document)]

@@ -41,12 +41,16 @@ _WORDS: dict[str, Any] = {
 }
 _INTEGER = re.compile(r"[-+]?(?:0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|(0[0-7]*)|[1-9][0-9]{0,19})")
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
+_PADDED = re.compile(r"0[0-7]*[89][0-9]*")
 
 
-def load_exact(text: str, line: int) -> Any:
-    """The value of the one document in `text`, which starts on `line` of its file."""
+def load_exact(text: str, line: int, *, padded_is_text: bool = False) -> Any:
+    """The value of the one document in `text`, which starts on `line` of its file.
+
+    `09` is no octal number, so YAML 1.1 writers leave that string unquoted, while kubectl reads it as 9.
+    """
     try:
-        return _Builder(text, line).document()
+        return _Builder(text, line, padded_is_text).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, line) from None
     except yaml.reader.ReaderError as error:
@@ -95,8 +99,13 @@ def _resolve(text: str) -> Any:
     return text
 
 
+def _resolve_unless_padded(text: str) -> Any:
+    return text if _PADDED.fullmatch(text) else _resolve(text)
+
+
 class _Builder:
-    def __init__(self, text: str, line: int) -> None:
+    def __init__(self, text: str, line: int, padded_is_text: bool) -> None:
+        self._resolve = _resolve_unless_padded if padded_is_text else _resolve
         self._next = _Loader(text).get_event
         self._line = line
         self._anchors: dict[str, tuple[Any, int, int]] = {}  # the value, its size and its height
@@ -130,7 +139,7 @@ class _Builder:
         self._size += _VALUE_OVERHEAD
         if type(event) is yaml.ScalarEvent:
             self._size += len(event.value)
-            value = self._tagged(event) if event.tag else event.value if event.style else _resolve(event.value)
+            value = self._tagged(event) if event.tag else event.value if event.style else self._resolve(event.value)
             if type(value) is float and not math.isfinite(value):
                 raise self._fault(event, f"{event.value} is not a number that JSON can hold: put it in quotes")
             return value
@@ -177,7 +186,7 @@ class _Builder:
                 raise self._fault(event, f"expected base64 after !!binary, got {show(event.value)}") from None
         if tag not in _TAG_TYPES:
             return event.value
-        if type(value := _resolve(event.value)) not in _TAG_TYPES[tag]:
+        if type(value := self._resolve(event.value)) not in _TAG_TYPES[tag]:
             raise self._fault(event, f"{show(event.value)} cannot be read as !!{tag}")
         return value
 

@@ -118,3 +118,8 @@ def _list_to_json(text: str, key: int, first: int, line: int) -> tuple[bytes, Pl
         item_line += item.count("\n")
     members = {"items": Place(line + text.count("\n", 0, key), lambda: places)}
     return msgspec.json.encode(header | {"items": items}), Place(line, lambda: members)
+
+
+def configuration_to_json(text: str, line: int) -> tuple[bytes, Place]:
+    """A configuration never passes through kubectl, and no number in one is padded, so there `09` is a string."""
+    return msgspec.json.encode(load_exact(text, line, padded_is_text=True)), _lazy_place(text, line)

@@ -19,7 +19,7 @@ from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import MAX_SCORE, Filter, RelativeScorer
 from pumice.plugins.pods.census import Census, Query
-from pumice.plugins.pods.domains import Topology
+from pumice.plugins.pods.domains import Tally, Topology
 from pumice.plugins.pods.siblings import SIBLING_KINDS, Siblings
 
 _HOSTNAME = "kubernetes.io/hostname"
@@ -69,11 +69,20 @@ class SpreadFilter(Filter[Constraints]):
         for constraint in ask:
             tally = self._census.matching(constraint.query)
             eligible, codes = tally.domains.eligible, tally.domains.of_node[nodes.rows]
-            fewest = int(tally.counts.take(eligible).min()) if len(eligible) >= max(constraint.min_domains, 1) else 0
-            too_full = tally.counts > fewest + constraint.max_skew - constraint.selects_itself
+            counts = self._counts(constraint.query, tally) if self._census.miscounted else tally.counts
+            fewest = int(counts.take(eligible).min()) if len(eligible) >= max(constraint.min_domains, 1) else 0
+            too_full = counts > fewest + constraint.max_skew - constraint.selects_itself
             unlabelled |= (codes == 0) & ~skewed
             skewed |= too_full.take(codes) & ~unlabelled
         return {f"{_SKEWED} (missing required label)": unlabelled, _SKEWED: skewed}
+
+    def _counts(self, query: Query, tally: Tally) -> Vector:
+        """kube-scheduler subtracts a terminating victim although it never counted it. Only `explain` follows it."""
+        counts = tally.counts.copy()
+        for pod, row in ((each.pod, each.row) for each in self._census.miscounted):
+            if pod.uid not in self.cluster.placements.by_uid and self._census.selects(query.terms[0], pod):
+                counts[tally.domains.counted_in[row]] -= 1
+        return counts
 
     def concerns(self, ask: Constraints, pod: Pod) -> bool:
         return any(self._census.selects(constraint.query.terms[0], pod) for constraint in ask)

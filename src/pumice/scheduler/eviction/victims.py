@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 from pumice.api.kinds import POD
 from pumice.api.pod import Pod
 from pumice.cluster.gangs import Gang, role_of, task_priority
-from pumice.cluster.placements import Placement
+from pumice.cluster.placements import Placement, Trial
 from pumice.framework.needs import Needs
 from pumice.framework.sharing import Asker, Ground, Protection
+from pumice.plugins.extenders import Advices
+from pumice.plugins.pods.census import Census
 from pumice.plugins.victims.budgets import Budgets
 from pumice.scheduler.chooser import Chooser
 
@@ -53,6 +55,7 @@ class Victims:
         self._now = now
         self._pods = cluster.store.of(POD)
         self._leaving_are_free = leaving_are_free
+        self.advices = cluster.shared(Advices)
 
     def is_free(self, placement: Placement) -> bool:
         return self._leaving_are_free and placement.pod.deleted is not None
@@ -113,6 +116,18 @@ class Victims:
 
     def on_node(self, pod: Pod, row: int) -> Choice | None:
         """The victims that would let a pod onto a node, every filter being judged again as they go."""
+        if self._leaving_are_free:
+            return self._on_node(pod, row)
+        census = self.cluster.shared(Census)
+        census.miscounted = [
+            each for each in self.cluster.placements.on_row[row].values() if each.pod.deleted is not None
+        ]
+        try:
+            return self._on_node(pod, row)
+        finally:
+            census.miscounted = ()
+
+    def _on_node(self, pod: Pod, row: int) -> Choice | None:
         chooser, cluster, judge = self.chooser, self.cluster, self.chooser.judge(pod)
         name = cluster.nodes.names[row]
         residents = list(cluster.placements.on_row[row].values())
@@ -124,6 +139,8 @@ class Victims:
             fits = judge.repeated_fit(needs, row)
             if fits():
                 return Choice(FREE, name, row, ())
+            if self.advices and (advice := self.advices.get(pod.uid)) and advice.victims is not None:
+                return self._as_extenders_say(trial, fits, row, *advice.victims.get(name, (frozenset(), 0)))
             candidates = [each for each in residents if not self.is_free(each) and self.covers(each)]
             candidates.sort(key=lambda each: (len(each.pod.name), each.pod.name), reverse=True)
             ranks = {each: self.importance(each) for each in candidates}
@@ -152,6 +169,21 @@ class Victims:
             falling = [each for gang in self.broken_by(victims) for each in gang.placements.values()]
             cost = self.cost([*map(ranks.__getitem__, victims), *map(self.importance, falling)], len(violating & taken))
             return Choice(cost, name, row, victims)
+
+    def _as_extenders_say(
+        self, trial: Trial, fits: Callable[[], bool], row: int, uids: frozenset[str], violations: int
+    ) -> Choice | None:
+        """They choose among the pods that could be taken anyway, and their choice must make room."""
+        victims = tuple(each for uid, each in self.cluster.placements.on_row[row].items() if uid in uids)
+        ranks = [*map(self.importance, victims)]
+        for victim in victims:
+            if not self.covers(victim) or self.unit(victim) is None:
+                return None
+            trial.remove(victim)
+        if not victims or not fits():
+            return None
+        ranks += [self.importance(each) for gang in self.broken_by(victims) for each in gang.placements.values()]
+        return Choice(self.cost(ranks, violations), self.cluster.nodes.names[row], row, victims)
 
     def broken_by(self, gone: Sequence[Placement]) -> list[Gang]:
         """The gangs that are below their minimum now that these pods have been removed."""
