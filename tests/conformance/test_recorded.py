@@ -35,6 +35,17 @@ def as_recorded(explained):
     }
 
 
+def at_rest(objects):
+    """No controller ran during the recording. Here they do, so each must want just the pods that it has."""
+    owned = Counter(owner["uid"] for each in objects for owner in each["metadata"].get("ownerReferences", ()))
+    return [
+        each | {"spec": each["spec"] | {"replicas": owned[each["metadata"]["uid"]]}}
+        if each["kind"] in ("ReplicaSet", "StatefulSet")
+        else each
+        for each in objects
+    ]
+
+
 def without_zeros(scores):
     return {node: {plugin: score for plugin, score in each.items() if score} for node, each in scores.items()}
 
@@ -63,7 +74,7 @@ def test_simulate_picks_a_node_that_kube_scheduler_scored_highest(objects, confi
     totals = {name: sum(answer.get("scores", {}).get(name, {}).values()) for name in answer["feasible"]}
 
     patient = probe | {"spec": probe["spec"] | {"preemptionPolicy": "Never"}}
-    after = simulate([*cluster, patient], config=config, until="0s")["objects"]
+    after = simulate(at_rest([*cluster, patient]), config=config, until="0s")["objects"]
 
     (placed,) = (each for each in after if each["kind"] == "Pod" and key_of(each) == key_of(probe))
     assert placed["spec"].get("nodeName") == max(totals, key=totals.get, default=None)
