@@ -115,10 +115,17 @@ rules:
 - apiGroups:
   - scheduling.k8s.io
   resources:
+  - podgroups
   - priorityclasses
   verbs:
   - list
   - watch
+- apiGroups:
+  - scheduling.k8s.io
+  resources:
+  - podgroups/status
+  verbs:
+  - patch
 - apiGroups:
   - scheduling.volcano.sh
   resources:

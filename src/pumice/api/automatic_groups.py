@@ -18,7 +18,7 @@ OWNER_KINDS: Mapping[tuple[str, str], Kind[Any]] = {
 
 
 def has_group(pod: Pod) -> bool:
-    return bool(pod.annotations.get(GROUP_ANNOTATION) or pod.labels.get(COSCHEDULING_LABEL))
+    return bool(pod.native_group or pod.annotations.get(GROUP_ANNOTATION) or pod.labels.get(COSCHEDULING_LABEL))
 
 
 def min_member(owner: Object | None) -> int:

@@ -11,6 +11,7 @@ from msgspec import Raw
 
 from pumice.api.errors import FieldError
 from pumice.api.kinds import NODE, POD
+from pumice.api.native_group import NativeGroupBody
 from pumice.api.node import Node, WireNode
 from pumice.api.objects import Kind, Object, ObjectT_co, Owner, Resource, object_key
 from pumice.api.pod import Pod
@@ -51,8 +52,7 @@ def decode(kind: Kind[ObjectT_co], raw: bytes) -> ObjectT_co:
     elif kind is NODE:
         decoded = _node(read(raw, WireNode), _common(kind, meta, raw))
     else:
-        assert kind.body is not None
-        body = read(raw, kind.body)
+        body = read_body(kind, raw)
         if isinstance(body, PodGroupBody):
             read_amounts(body.spec.min_resources, "spec.minResources")
         elif isinstance(body, ClaimBody | VolumeBody | CapacityBody):
@@ -61,10 +61,16 @@ def decode(kind: Kind[ObjectT_co], raw: bytes) -> ObjectT_co:
     return cast(ObjectT_co, decoded)
 
 
+def read_body(kind: Kind[Any], raw: bytes) -> Wire:
+    assert kind.body is not None
+    body = read(raw, kind.body)
+    return body.in_common_spelling() if isinstance(body, NativeGroupBody) else body
+
+
 def assemble_pod(meta: Metadata, spec_json: bytes, status_json: bytes, raw: bytes) -> Pod:
     """A pod from its parts. Pods are most of any input, so this spells out what `_common` does for other kinds."""
     namespace = sys.intern(meta.namespace or "default")
-    spec, node_name, priority, status = decode_pod_parts(
+    spec, node_name, native_group, priority, status = decode_pod_parts(
         _mapping(spec_json), _mapping(status_json), namespace, meta.name
     )
     created, deleted = meta.creation_timestamp, meta.deletion_timestamp
@@ -86,6 +92,7 @@ def assemble_pod(meta: Metadata, spec_json: bytes, status_json: bytes, raw: byte
         node_name=node_name,
         priority=priority,
         status=status,
+        native_group=native_group,
     )
 
 

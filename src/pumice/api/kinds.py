@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
-from pumice.api.claims import ClaimBody, ClaimTemplateBody, DeviceClassBody, SliceBody
 from pumice.api import storage
+from pumice.api.claims import ClaimBody, ClaimTemplateBody, DeviceClassBody, SliceBody
 from pumice.api.command import CommandBody
 from pumice.api.config_map import ConfigMapBody
 from pumice.api.core import LimitRangeBody, Opaque, PlainSelecting, PriorityClassBody, RuntimeClassBody
@@ -13,6 +13,7 @@ from pumice.api.cron_job import CronJobBody
 from pumice.api.disruption import BudgetBody
 from pumice.api.job import JobBody
 from pumice.api.job_flow import JobFlowBody, JobTemplateBody
+from pumice.api.native_group import NativeGroupBody
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Resource
 from pumice.api.pod import Pod
@@ -79,6 +80,9 @@ DISRUPTION_BUDGET = _kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudg
 POD_GROUP = _kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", PodGroupBody, status=False)
 QUEUE = _kind("scheduling.volcano.sh/v1beta1", "Queue", "queues", QueueBody, namespaced=False)
 COSCHEDULING_GROUP = _kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", PodGroupBody)
+NATIVE_GROUP: Kind[Resource[PodGroupBody]] = Kind(
+    "scheduling.k8s.io", "v1alpha2", "PodGroup", "podgroups", body=NativeGroupBody
+)
 
 ALL: tuple[Kind[Any], ...] = tuple(value for value in list(globals().values()) if isinstance(value, Kind))
 _BY_NAME = {(kind.group, kind.name): kind for kind in ALL}

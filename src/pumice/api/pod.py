@@ -66,6 +66,7 @@ class Pod(Object, frozen=True, kw_only=True):
     node_name: str
     priority: int
     status: PodStatus
+    native_group: str = ""  # from the spec, but kept here so that the pods of many groups share a `PodSpec`
 
     def json(self) -> Json:
         document = super().json()
@@ -83,4 +84,5 @@ def same_template(first: Pod, second: Pod) -> bool:
         and first.owners is second.owners
         and first.namespace == second.namespace
         and first.priority == second.priority
+        and first.native_group == second.native_group
     )

@@ -26,6 +26,10 @@ class _Named(Wire, frozen=True):
     name: str = ""
 
 
+class _GroupName(Wire, frozen=True):
+    pod_group_name: str = ""
+
+
 class WirePodSpec(Wire, frozen=True):
     node_name: str = ""
     priority: int = 0
@@ -46,6 +50,7 @@ class WirePodSpec(Wire, frozen=True):
     topology_spread_constraints: tuple[WireSpread, ...] = ()
     volumes: tuple[WireVolume, ...] = ()
     resource_claims: tuple[WirePodClaim, ...] = ()
+    scheduling_group: _GroupName | None = None
 
 
 class _Terminated(Wire, frozen=True):
@@ -84,9 +89,9 @@ class WirePodStatus(Wire, frozen=True):
 
 def decode_pod_parts(
     spec_json: bytes, status_json: bytes, namespace: str, name: str
-) -> tuple[PodSpec, str, int, PodStatus]:
-    """The spec, the node's name, the priority and the status."""
-    spec, given, node_name, ephemeral = _decode_spec(spec_json, namespace)
+) -> tuple[PodSpec, str, str, int, PodStatus]:
+    """The spec, the node's name, the native PodGroup's name, the priority and the status."""
+    spec, given, node_name, group, ephemeral = _decode_spec(spec_json, namespace)
     if ephemeral:  # their claims are named after the pod
         spec = replace(spec, volumes=pod_volumes(ephemeral, namespace, name))
     status, given_status = _decode_status(status_json)
@@ -94,19 +99,20 @@ def decode_pod_parts(
         spec = _resized(spec, given, given_status)
     if given.resource_claims:
         spec = replace(spec, claims=pod_claims(namespace, given.resource_claims, given_status.resource_claim_statuses))
-    return spec, node_name, given.priority, status
+    return spec, node_name, group, given.priority, status
 
 
 @lru_cache(maxsize=4096)
-def _decode_spec(data: bytes, namespace: str) -> tuple[PodSpec, WirePodSpec, str, tuple[WireVolume, ...]]:
+def _decode_spec(data: bytes, namespace: str) -> tuple[PodSpec, WirePodSpec, str, str, tuple[WireVolume, ...]]:
     """The last part is the pod's volumes if one of them is ephemeral, and the spec is then without them."""
     given = read(data, WirePodSpec, "spec")
-    # Pods of one template differ in their node and in fields that were not decoded. Without those, they share.
-    shared = msgspec.json.encode(replace(given, node_name="", volumes=()))
+    # Pods of one template differ in their node, their group and fields that were not decoded. Without those, they share.
+    shared = msgspec.json.encode(replace(given, node_name="", volumes=(), scheduling_group=None))
+    group = given.scheduling_group.pod_group_name if given.scheduling_group else ""
     volumes = given.volumes and that_matter(given.volumes)
     if not volumes or any(volume.ephemeral for volume in volumes):
-        return *_shared_spec(shared, namespace), given.node_name, volumes
-    return *_spec_with_volumes(shared, namespace, volumes), given.node_name, ()
+        return *_shared_spec(shared, namespace), given.node_name, group, volumes
+    return *_spec_with_volumes(shared, namespace, volumes), given.node_name, group, ()
 
 
 @lru_cache(maxsize=4096)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from pumice.api.kinds import NAMESPACE, POD, POD_GROUP, PRIORITY_CLASS
+from pumice.api.native_group import NativeSpec
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod, same_template
@@ -114,7 +115,9 @@ class Cluster:
 
     def job_of_group(self, group: PodGroup, gang: Gang) -> Job:
         spec = group.body.spec
-        if group.kind is POD_GROUP:
+        if isinstance(spec, NativeSpec) and spec.priority is not None:
+            priority = spec.priority
+        elif group.kind is POD_GROUP or (isinstance(spec, NativeSpec) and spec.priority_class_name):
             priority = self._priority_of_class(spec.priority_class_name)
         else:
             priority = max(gang.pod_priorities, default=0)

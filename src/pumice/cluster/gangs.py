@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from pumice.api.kinds import COSCHEDULING_GROUP, POD_GROUP
+from pumice.api.kinds import COSCHEDULING_GROUP, NATIVE_GROUP, POD_GROUP
+from pumice.api.native_group import NativeSpec
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION, TASK_KEY, TASK_PRIORITY_ANNOTATION, PodGroup
@@ -21,12 +22,14 @@ from pumice.cluster.queues import Book, post
 if TYPE_CHECKING:
     from pumice.cluster.placements import Placement
 
-GROUP_KINDS = (POD_GROUP, COSCHEDULING_GROUP)
+GROUP_KINDS = (POD_GROUP, COSCHEDULING_GROUP, NATIVE_GROUP)
 
 GangKey = tuple[Kind[Any], str]
 
 
 def gang_key(pod: Pod) -> GangKey | None:
+    if pod.native_group:  # first, since Volcano's controllers annotate any pod that lacks their own spelling
+        return NATIVE_GROUP, f"{pod.namespace}/{pod.native_group}"
     if name := pod.annotations.get(GROUP_ANNOTATION):
         return POD_GROUP, f"{pod.namespace}/{name}"
     if name := pod.labels.get(COSCHEDULING_LABEL):
@@ -52,10 +55,13 @@ class Minimum(Struct, frozen=True, gc=False):
     members: int = 1
     roles: Mapping[str, int] = {}
     resources: Amounts = ()
+    is_indivisible: bool = False  # eviction may not take even the members above the minimum singly
 
     @staticmethod
     def of(group: PodGroup) -> Minimum:
         spec = group.body.spec
+        if isinstance(spec, NativeSpec):
+            return Minimum(spec.min_member, is_indivisible=spec.is_indivisible)
         # As in Volcano, minimums by task mean nothing when they add up to more than the gang's own.
         roles = spec.min_task_member if sum(spec.min_task_member.values()) <= spec.min_member else {}
         return Minimum(spec.min_member, roles, _requested(read_amounts(spec.min_resources, "spec.minResources")))

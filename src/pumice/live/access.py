@@ -52,6 +52,7 @@ SCHEDULER = (
     Access(kinds.STATEFUL_SET, Detail.FIELDS),
     Access(kinds.BATCH_JOB, Detail.FIELDS),
     Access(kinds.POD_GROUP, Detail.WHOLE, ("patch",)),
+    Access(kinds.NATIVE_GROUP, Detail.WHOLE, (), {"status": ("patch",)}),
     Access(kinds.COSCHEDULING_GROUP, Detail.FIELDS, (), {"status": ("patch",)}),
     Access(kinds.POD, Detail.FIELDS, ("get", "patch", "delete"), {"binding": ("create",), "status": ("patch",)}),
     Access(kinds.PERSISTENT_VOLUME_CLAIM, Detail.FIELDS, ("patch",)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from pumice.api.effects import Effect, MarkWaiting, Patch
-from pumice.api.kinds import POD_GROUP, QUEUE
+from pumice.api.kinds import NATIVE_GROUP, POD_GROUP, QUEUE
 from pumice.api.objects import Object
 from pumice.api.pod import Pod, PodCondition
 from pumice.api.pod_group import PodGroupCondition
@@ -16,6 +16,7 @@ from pumice.api.wire import Json
 from pumice.cluster.gangs import Gang
 from pumice.scheduler.causes import Causes
 from pumice.scheduler.explanation import obstacles_before_nodes
+from pumice.scheduler.native_status import native_status
 from pumice.scheduler.scheduler import Scheduler
 
 UNSCHEDULABLE = "Unschedulable"
@@ -59,6 +60,8 @@ class Reporter:
             if self._phases.get(gang) != phase:
                 self._unreported[gang], self._phases[gang] = now, phase
             if group is None or not (group.owners or not gang.members) or group.uid in self._writing:
+                continue
+            if group.kind is NATIVE_GROUP:  # it has no phase
                 continue
             if phase != (group.body.status.phase or "Pending") and phase not in ("Running", "Completed", "Finished"):
                 effects.append(self._write(group, {"phase": phase}))
@@ -135,6 +138,8 @@ class Reporter:
 
     def _status_changes(self, gang: Gang, condition: PodGroupCondition | None, since: float) -> Json:
         assert gang.group is not None
+        if gang.group.kind is NATIVE_GROUP:
+            return native_status(gang, condition, since)
         was = gang.group.body.status
         status: Json = {
             field: count or None

@@ -10,24 +10,26 @@ from typing import Any
 
 from pumice.api.admission import Invalid, Refused, prepare
 from pumice.api.errors import FieldError, InputError, Problem
-from pumice.api.kinds import COSCHEDULING_GROUP, JOB, POD, POD_GROUP
+from pumice.api.kinds import JOB, POD, POD_GROUP
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Resource, object_key
 from pumice.api.pod import Pod
-from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION
 from pumice.cluster.cluster import Cluster
+from pumice.cluster.gangs import GROUP_KINDS, GangKey, gang_key
 from pumice.controllers.job import planned
 from pumice.engine import Engine
 from pumice.framework.policy import Policy
 from pumice.scheduler.explanation import GroupExplanation, PodExplanation
+from pumice.scheduler.extenders.dialogue import Caller
+from pumice.scheduler.scheduler import Scheduler
 from pumice.sim.claims import ClaimController
 from pumice.sim.script import Script
 from pumice.sim.server import ApiServer, Removed
 
 Job = Resource[Any]
-"""A Volcano Job, or a PodGroup of either spelling."""
+"""A Volcano Job, or a PodGroup of any spelling."""
 
-_JOB_KINDS: tuple[Kind[Job], ...] = (JOB, POD_GROUP, COSCHEDULING_GROUP)
+_JOB_KINDS: tuple[Kind[Job], ...] = (JOB, *GROUP_KINDS)
 _WAITING_PHASES = ("", "Pending", "Inqueue", "Restarting", "Scheduling", "Unknown")
 
 
@@ -49,14 +51,13 @@ def phase_of(job: Job) -> str:
 
 def group_key(pod: Pod) -> str:
     """The key of the PodGroup that a pod names, or an empty string."""
-    name = pod.annotations.get(GROUP_ANNOTATION) or pod.labels.get(COSCHEDULING_LABEL)
-    return object_key(pod.namespace, name) if name else ""
+    return key[1] if (key := gang_key(pod)) else ""
 
 
 class Inquiry:
     """Raises `InputError` with every document that admission refuses for what it says."""
 
-    def __init__(self, script: Script, policy: Policy) -> None:
+    def __init__(self, script: Script, policy: Policy, call: Caller | None = None) -> None:
         self.warnings: list[Problem] = []
         self.skipped = script.manifests.skipped
         self._server = ApiServer(script.start, script.seed)
@@ -80,7 +81,7 @@ class Inquiry:
             if self.store.owned(POD, job.uid) and not self.store.owned(POD_GROUP, job.uid):
                 group = self._server.create(self.plan(job)[0])
                 self._server.patch(group, {"status": {"phase": "Inqueue"}}, status=True)
-        self._engine = Engine(policy, controllers=False)
+        self._engine = Engine(policy, controllers=False, call=call)
         self._claims = ClaimController(self._server)
         for pod in [pod for pod in self.store.of(POD).values() if pod.spec.claims and is_pending(pod)]:
             self._server.update(self._claims.furnish(pod))
@@ -90,6 +91,19 @@ class Inquiry:
     @property
     def cluster(self) -> Cluster:
         return self._engine.cluster
+
+    @property
+    def scheduler(self) -> Scheduler:
+        return self._engine.scheduler
+
+    def unfold_jobs(self) -> None:
+        """Makes the PodGroup and the pods of each Job that is yet to start, so that they count as waiting."""
+        for job in list(self.store.of(JOB).values()):
+            if self.waits(job) and not self.members(job):
+                group, pods = self.plan(job)
+                for each in (group, *pods):
+                    self._engine.observe(each)
+        self._engine.run(self._server.now, limit=0)
 
     def pending(self) -> tuple[list[Pod], list[Job]]:
         pods = [pod for pod in self.store.of(POD).values() if is_pending(pod)]
@@ -119,12 +133,13 @@ class Inquiry:
         return job.deleted is None and phase_of(job) in _WAITING_PHASES
 
     def job_of(self, pod: Pod) -> Job | None:
-        key = group_key(pod)
-        group = self.store.get(POD_GROUP, key) or self.store.get(COSCHEDULING_GROUP, key)
+        group: Job | None = self.store.get(*key) if (key := gang_key(pod)) else None
         return group and (self._owning_job(group) or group)
 
     def members(self, job: Job) -> Sequence[Pod]:
-        return list(self.store.owned(POD, job.uid).values()) if job.kind is JOB else self._members.get(job.key, ())
+        if job.kind is JOB:
+            return list(self.store.owned(POD, job.uid).values())
+        return self._members.get((job.kind, job.key), ())
 
     def explain_pod(self, pod: Pod) -> PodExplanation:
         return self._engine.explain_pod(pod)
@@ -171,10 +186,10 @@ class Inquiry:
         return held
 
     @cached_property
-    def _members(self) -> dict[str, list[Pod]]:
+    def _members(self) -> dict[GangKey | None, list[Pod]]:
         members = defaultdict(list)
         for pod in self.store.of(POD).values():
-            members[group_key(pod)].append(pod)
+            members[gang_key(pod)].append(pod)
         return members
 
     def _show_engine(self) -> None:

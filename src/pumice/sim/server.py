@@ -16,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pumice.api.admission import Admission, prepare
-from pumice.api.decoding import decode
+from pumice.api.decoding import decode, read_body
 from pumice.api.effects import Failure
 from pumice.api.kinds import NAMESPACE, POD, RESOURCE_QUOTA
 from pumice.api.objects import Kind, Object, Resource
@@ -178,7 +178,7 @@ class ApiServer:
         if status == fields.get("status"):
             return old
         raw = msgspec.json.encode(fields | {"status": status})
-        return self.update(old, raw=raw, body=read(raw, type(old.body)))
+        return self.update(old, raw=raw, body=read_body(old.kind, raw))
 
     def _rewrite(self, old: Object, patch: Json, *, admitted: bool) -> Object:
         before = document_of(old)

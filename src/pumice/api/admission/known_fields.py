@@ -52,6 +52,7 @@ POD_SPEC = fields(
     overhead=doubt_resource,
     tolerations=_TOLERATION,
     schedulingGates=fields("name"),
+    schedulingGroup=fields("podGroupName"),
     resourceClaims=fields("name resourceClaimName resourceClaimTemplateName"),
     affinity=fields(
         nodeAffinity=_terms(fields(nodeSelectorTerms=_NODE_TERM), fields("weight", preference=_NODE_TERM)),

@@ -64,6 +64,7 @@ def _check_changes(old: Pod, new: Pod) -> Iterator[FieldError]:
         "spec.topologySpreadConstraints": before.hard_spread + before.soft_spread
         == after.hard_spread + after.soft_spread,
         "spec.resourceClaims": before.claims == after.claims,
+        "spec.schedulingGroup": old.native_group == new.native_group,
         "spec.schedulingGates": set(after.gates) <= set(before.gates),
     }
     for field, same in unchanged.items():

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from pumice.api import kinds
-from pumice.api.admission import claims, job_makers, known_fields, queue, storage, workloads
+from pumice.api.admission import claims, job_makers, known_fields, native_group, queue, storage, workloads
 from pumice.api.admission.job import JOB_FIELDS, check_job, check_job_update, default_job
 from pumice.api.admission.limit_range import check_limit_range, default_limit_range
 from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, LABEL_KEY, LABEL_VALUE, Format, check_labels
@@ -169,5 +169,6 @@ RULES: Mapping[Kind[Any], Rules] = {
         check_update=queue.check_queue_update,
     ),
     kinds.POD_GROUP: Rules(fields=known_fields.POD_GROUP, check=_check_group),
+    kinds.NATIVE_GROUP: Rules(fields=native_group.FIELDS, check=native_group.check, immutable=native_group.IMMUTABLE),
     kinds.COSCHEDULING_GROUP: Rules(fields=known_fields.COSCHEDULING_GROUP, check=_check_group),
 }

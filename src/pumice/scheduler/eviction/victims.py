@@ -71,6 +71,8 @@ class Victims:
         gang = victim.gang
         if gang is None or not self._gangs_fall_whole or gang is self.asker.gang:
             return False
+        if gang.minimum.is_indivisible:
+            return True
         roles = gang.minimum.roles
         return gang.standing <= gang.minimum.members or (
             bool(roles)
@@ -188,7 +190,8 @@ class Victims:
     def broken_by(self, gone: Sequence[Placement]) -> list[Gang]:
         """The gangs that are below their minimum now that these pods have been removed."""
         gangs = dict.fromkeys(each.gang for each in gone) if self._gangs_fall_whole else {}
-        return [gang for gang in gangs if gang is not None and gang is not self.asker.gang and not gang.is_ready]
+        others = (gang for gang in gangs if gang is not None and gang is not self.asker.gang)
+        return [gang for gang in others if not gang.is_ready or gang.minimum.is_indivisible]
 
     def _useful_first(self, candidates: list[Placement], pod: Pod, needs: Needs, row: int) -> list[Placement]:
         """A gang's surplus or a queue's excess must not be spent on pods that free nothing that is lacking."""

@@ -1,0 +1,134 @@
+import msgspec
+import pytest
+
+from pumice.api.decoding import decode
+from pumice.api.kinds import POD
+from tests.support.cli import explain, run, simulate
+from tests.support.manifests import GROUP_ANNOTATION, gang, priority_class
+from tests.support.timelines import final, history, node, pod, timed
+from tests.support.volcano import queue
+
+
+def group(name, min_count=None, *, meta=None, status=None, clock=None, **spec):
+    spec = {"schedulingPolicy": {"basic": {}} if min_count is None else {"gang": {"minCount": min_count}}} | spec
+    fields = {"spec": spec} | ({"status": status} if status else {})
+    return timed("scheduling.k8s.io/v1alpha2", "PodGroup", name, meta=meta, fields=fields, **clock or {})
+
+
+def members(name, count, spec=None, **keywords):
+    spec = {"schedulingGroup": {"podGroupName": name}} | (spec or {})
+    return [pod(f"{name}-{index}", spec=spec, **keywords) for index in range(count)]
+
+
+def names(result, event_type):
+    return [name for _, each, name in history(result) if each == event_type]
+
+
+def conditions(result, name):
+    status = final(result, "PodGroup")[name]["status"]
+    assert list(status) == ["conditions"]
+    return [(each["type"], each["status"], each["reason"]) for each in status["conditions"]]
+
+
+def test_a_gang_waits_whole_and_then_starts_whole():
+    objects = [node("n1", 2), node("n2", 1, submit_at="1m"), group("train", 3), *members("train", 3)]
+
+    early, late = simulate(objects, until="30s"), simulate(objects)
+
+    assert (history(early), conditions(early, "train")) == ([], [("PodGroupScheduled", "False", "Unschedulable")])
+    assert "room for 2 of the 3" in final(early, "PodGroup")["train"]["status"]["conditions"][0]["message"]
+    assert history(late) == [(60, "Bound", f"train-{index}") for index in range(3)]
+    assert conditions(late, "train") == [("PodGroupScheduled", "True", "Scheduled")]
+    assert list(final(late, "PodGroup")) == ["train"]
+
+
+def test_a_basic_group_s_pods_go_one_by_one_once_it_exists():
+    result = simulate([node("n1", 2), group("web", clock={"submit_at": "1m"}), *members("web", 3)])
+
+    assert history(result) == [(60, "Bound", "web-0"), (60, "Bound", "web-1")]
+
+
+def test_groups_of_one_name_in_two_spellings_are_two_gangs():
+    theirs, *their_pods = gang("train", 1)
+    their_pods[0]["metadata"]["name"] = "other"
+
+    result = simulate([node("n1", 2), theirs, *their_pods, group("train", 3), *members("train", 2)])
+
+    assert names(result, "Bound") == ["other"]
+
+
+def test_the_spec_wins_over_an_annotation_that_another_controller_added():
+    pods = members("train", 2, meta={"annotations": {GROUP_ANNOTATION: "podgroup-1234"}})
+
+    assert len(names(simulate([node("n1", 2), group("train", 2), *pods]), "Bound")) == 2
+
+
+def test_pods_of_different_groups_share_one_spec():
+    first, second = (decode(POD, msgspec.json.encode(members(name, 1)[0])) for name in "ab")
+
+    assert first.spec is second.spec
+    assert (first.native_group, second.native_group) == ("a", "b")
+
+
+def test_an_annotation_names_its_queue():
+    in_small = {"annotations": {"scheduling.volcano.sh/queue-name": "small"}}
+    small = queue("small", {"capability": {"cpu": "1"}})
+
+    [job] = explain([node("n1", 4), small, group("train", 2, meta=in_small), *members("train", 2)])["jobs"]
+
+    assert (job["queue"], job["needs"], job["fits"], job["blockedBy"]) == ("small", 2, 2, ["queue"])
+
+
+@pytest.mark.parametrize(
+    ("of_group", "of_pods"),
+    [
+        pytest.param({"priorityClassName": "high"}, {}, id="its class"),
+        pytest.param({"priority": 100}, {}, id="the number that admission gave it"),
+        pytest.param({}, {"priorityClassName": "high"}, id="else its pods'"),
+    ],
+)
+def test_priority(of_group, of_pods):
+    first, second = [group("a", 2), *members("a", 2)], [group("b", 2, **of_group), *members("b", 2, of_pods)]
+
+    result = simulate([node("n1", 2), priority_class("high", 100), *first, *second])
+
+    assert names(result, "Bound") == ["b-0", "b-1"]
+
+
+@pytest.mark.parametrize(("mode", "evicted"), [("Pod", 1), ("PodGroup", 3)])
+def test_the_disruption_mode_says_whether_members_may_be_evicted_singly(mode, evicted):
+    urgent = pod("urgent", spec={"priorityClassName": "high"}, submit_at="1m")
+    running = [group("train", 1, disruptionMode=mode), *members("train", 3)]
+
+    result = simulate([node("n1", 2), node("n2", 1), priority_class("high", 100), *running, urgent])
+
+    assert len(names(result, "Evicted")) == evicted
+    assert names(result, "Bound")[-1] == "urgent"
+
+
+def test_others_conditions_are_kept():
+    theirs = {"type": "Audited", "status": "True", "reason": "Yes", "lastTransitionTime": "2025-01-01T00:00:00Z"}
+
+    result = simulate([node("n1"), group("train", 1, status={"conditions": [theirs]}), *members("train", 1)])
+
+    assert final(result, "PodGroup")["train"]["status"]["conditions"][0] == theirs
+    assert conditions(result, "train")[1:] == [("PodGroupScheduled", "True", "Scheduled")]
+
+
+@pytest.mark.parametrize(
+    ("spec", "field"),
+    [
+        ({"schedulingPolicy": {}}, "spec.schedulingPolicy: expected exactly one"),
+        ({"schedulingPolicy": {"basic": {}, "gang": {"minCount": 1}}}, "spec.schedulingPolicy: expected exactly one"),
+        ({"schedulingPolicy": {"gang": {"minCount": 0}}}, "spec.schedulingPolicy.gang.minCount"),
+        ({"disruptionMode": "All"}, "spec.disruptionMode: expected Pod or PodGroup"),
+        ({"schedulingConstraints": {"topology": [{"key": "a"}, {"key": "b"}]}}, "topology: expected one key"),
+        ({"schedulingConstraints": {"topology": [{"key": "a b"}]}}, "topology[0].key"),
+    ],
+)
+def test_a_bad_group_is_refused(spec, field):
+    done = run("simulate", objects=[group("train", 1, **spec)])
+
+    assert done.status == 2
+    assert "PodGroup default/train" in done.stderr
+    assert field in done.stderr
