@@ -237,7 +237,10 @@ class Cluster:
         else:
             self._evicted[pod.uid] = since
         if (current := self.placements.by_uid.get(pod.uid)) is not None:
+            was_news = current.row in self.news.nodes
             self._follow_placement(current, pod, self.gang_of(pod))
+            if since is not None and not was_news:  # it holds its room as before
+                self.news.nodes.pop(current.row, None)
         return pod
 
     def stop_waiting(self, pod: Pod) -> None:

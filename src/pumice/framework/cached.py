@@ -116,6 +116,8 @@ class NodeVector:
             self._refresh_at_once(rows)
 
     def _refresh(self, rows: list[int] | None) -> None:
+        if rows is not None and _FEW_ROWS < len(rows) <= 8 * _FEW_ROWS:  # trials go over the same rows again and again
+            rows = list(set(rows))
         if rows is not None and len(rows) <= _FEW_ROWS and self._compile is not None:
             of_row = self._of_row
             if of_row is None:

@@ -64,6 +64,10 @@ class Shares(Rule, ABC):
         """Among siblings, lower goes first. It must not fall as the queue is given pods."""
         return -queue.spec.priority, self.share(queue), not self.deserved(queue), queue.spec.created, queue.name
 
+    def is_short(self) -> bool:
+        """False if no queue could have to yield."""
+        return False
+
     def must_yield(self, queue: Queue, amounts: Amounts) -> bool:
         """Whether taking so much more has to wait until other queues have had their due."""
         return False
@@ -83,6 +87,7 @@ class Ground(Rule, ABC):
 
     reason: ClassVar[str]  # as events give it
     evicts: ClassVar[bool] = True  # otherwise the room is reserved, and its holders are waited for
+    is_firm: ClassVar[bool] = False  # whether the room is kept even from higher priorities in the asker's queue
     spares_gangs = False  # only what a gang holds above its minimum may be taken
     shares: Shares
 
@@ -113,6 +118,13 @@ class Ground(Rule, ABC):
     def approves(self, asker: Asker, placed: Sequence[Placement]) -> bool:
         """The last word, in the trial in which the victims have gone and the asker's pods are placed."""
         return True
+
+    def regrets(self, asker: Asker, placed: Sequence[Placement], victims: Sequence[Placement]) -> bool:
+        """In the same trial: whether taking these very victims would only set off more evictions."""
+        return False
+
+    def note_taken(self, placed: Sequence[Placement], victims: Sequence[Placement]) -> None:
+        """A plan on this ground is being carried out."""
 
     def reluctance(self, asker: Asker, victim: Placement) -> int:
         """Victims with a lower number are taken first, whatever their priority."""

@@ -90,6 +90,8 @@ class Backlog:
         self._awake: dict[Queue | None, list[Entry]] = {}  # a heap for each lane
         self._yielded: list[Line] = []
         self._all_have_had_their_due = False
+        self._unpromised: dict[Line, None] = {}  # the failed lines that have no room promised
+        self._promised_on: dict[int, dict[Line, None]] = {}  # the others, by row
         self._failed_wide: dict[Line, None] = {}
         self._failed_on_limits: dict[Line, frozenset[Account]] = {}
 
@@ -153,8 +155,13 @@ class Backlog:
         self._yielded.append(line)
 
     def block(self, line: Line, limits: Iterable[Account] = (), promised_rows: frozenset[int] | None = None) -> None:
+        if line.hints is not None:
+            self._unblock(line)
         line.hints, line.entry, line.promised_rows = set(), None, promised_rows
-        self.failed[line] = self.untold[line] = None
+        self.failed[line] = self.untold[line] = self._unpromised[line] = None
+        for row in promised_rows or ():
+            self._unpromised.pop(line, None)
+            self._promised_on.setdefault(row, {})[line] = None
         if any(needs.wide for needs in line.needs):
             self._failed_wide[line] = None
         if accounts := frozenset(limits):
@@ -183,8 +190,10 @@ class Backlog:
                 if changed & _CHANGES_TOTALS or any(account in news.accounts for account in accounts):
                     self.wake(line)
         if news.nodes:
-            for line in list(self.failed):
+            for line in list(self._unpromised):
                 self._hint(line, news.nodes)
+            if self._promised_on:
+                self._hear_for_promised(news.nodes)
 
     def blocked_turns_reading(self, kinds: set[Kind[Any]]) -> list[Turn]:
         """The turns of failed lines whose needs may have changed with objects of these kinds."""
@@ -222,19 +231,22 @@ class Backlog:
         self._all_have_had_their_due = bool(self._awake)
         return bool(self._awake)
 
+    def _hear_for_promised(self, changes: dict[int, int]) -> None:
+        """They mind their own nodes and those promised to nobody, or each victim's going would wake them all."""
+        for row in changes:
+            for line in list(self._promised_on.get(row, ())):
+                self.wake(line)
+        names, promised = self._cluster.nodes.names, self._cluster.promises.on_node
+        if elsewhere := {row: changed for row, changed in changes.items() if names[row] not in promised}:
+            for line in [line for line in self.failed if line.promised_rows]:
+                self._hint(line, elsewhere)
+
     def _hint(self, line: Line, changes: dict[int, int]) -> None:
         assert line.hints is not None
         reads = _NODE_NAME
         for needs in line.needs:
             reads |= needs.reads
-        if line.promised_rows is None:
-            rows = [row for row, changed in changes.items() if changed & reads]
-        elif any(row in changes for row in line.promised_rows):
-            self.wake(line)
-            return
-        else:  # or each victim's going would wake every pod that waits for one
-            names, promised = self._cluster.nodes.names, self._cluster.promises.on_node
-            rows = [row for row, changed in changes.items() if changed & reads and names[row] not in promised]
+        rows = [row for row, changed in changes.items() if changed & reads]
         if len(rows) + len(line.hints) > _MOST_HINTS:
             self.wake(line)
         elif rows:
@@ -245,6 +257,11 @@ class Backlog:
     def _unblock(self, line: Line) -> None:
         line.hints = None
         del self.failed[line]
+        self._unpromised.pop(line, None)
+        for row in line.promised_rows or ():
+            del self._promised_on[row][line]
+            if not self._promised_on[row]:
+                del self._promised_on[row]
         self._failed_wide.pop(line, None)
         self._failed_on_limits.pop(line, None)
         self.untold.pop(line, None)

@@ -63,8 +63,8 @@ class Filing:
     def is_growing(self, gang: Gang) -> bool:
         return gang in self._growing
 
-    def turn_of(self, gang: Gang) -> Turn | None:
-        return self._turns.get(gang)
+    def turn_of(self, owner: str | Gang) -> Turn | None:
+        return self._turns.get(owner)
 
     def pods_of(self, turn: Turn) -> Iterable[Pod]:
         """All for whom a turn stands."""

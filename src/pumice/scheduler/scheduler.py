@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from pumice.api.pod import Pod
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import GROUP_KINDS, Gang
 from pumice.cluster.placements import Placement
+from pumice.cluster.promises import Promise
 from pumice.cluster.queues import Excess
 from pumice.framework.policy import Policy
 from pumice.framework.sharing import Asker
@@ -27,7 +29,6 @@ from pumice.scheduler.extenders.dialogue import Caller
 from pumice.scheduler.filing import Filing
 from pumice.scheduler.order import Order
 from pumice.scheduler.setbacks import Setbacks
-from pumice.scheduler.tidying import Tidier
 
 
 class Scheduler:
@@ -42,8 +43,8 @@ class Scheduler:
         self.backlog = self.filing.backlog
         self.setbacks = Setbacks(self.chooser, self.filing)
         self.binder = Binder(self.chooser, self._give_up, self.bind_failed, gangs=policy.gangs)
+        self.tidier = self.binder.tidier
         self.consultant = Consultant(self.chooser, self.filing, self.evictor, call) if policy.extenders else None
-        self.tidier = Tidier(cluster, self.chooser.default)
         self.touched: dict[Gang, None] = {}  # the gangs whose status may be out of date
         self.now = 0.0
         self._vigil = Vigil(self.backlog, self.evictor)
@@ -60,8 +61,8 @@ class Scheduler:
 
     @property
     def next_wake(self) -> float | None:
-        retry, chance = self.setbacks.next_wake, self._vigil.next_wake
-        return retry if chance is None else chance if retry is None else min(retry, chance)
+        times = self.setbacks.next_wake, self._vigil.next_wake, self.admission.next_wake
+        return min((time for time in times if time is not None), default=None)
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         """Takes in a change that is already in the store. If there are both objects, they have one UID."""
@@ -121,7 +122,7 @@ class Scheduler:
         self._vigil.look(now, room_has_changed=bool(news.nodes))
         self._hear_news()
         self.filing.file_noted()
-        if self.admission.is_due:
+        if self.admission.is_due or (self.admission.next_wake or math.inf) <= now:
             for gang in self.admission.admit_held(now):
                 self.touched[gang] = self.filing.gangs[gang] = None
             self.filing.file_noted()
@@ -155,7 +156,7 @@ class Scheduler:
         if job.queue.problem:
             self.backlog.block(line)
             return []
-        if self.backlog.is_contested and self._must_yield(turn):
+        if self.backlog.is_contested and self.shares.is_short() and self._must_yield(turn):
             self.backlog.give_way(line)
             return []
         if self.consultant and self.consultant.holds(turn):
@@ -201,22 +202,35 @@ class Scheduler:
         self.cluster.placements.trim_logs()
         if effects is not None:
             self.filing.note_again(turn, alone=True)
-            for evict in (effect for effect in effects if isinstance(effect, Evict)):
-                self._member_changed(self.cluster.gang_of(evict.pod))
-                self.backlog.rota.expire()
+            if evictions := [effect for effect in effects if isinstance(effect, Evict)]:
+                self._await_victims(turn, evictions)
             return effects
         # A line stands for what its turns needed when they were filed. If this one's needs have changed since, its
         # failure says nothing about the others.
         if not is_current and self.filing.shape(turn)[0] != line.shape:
             self.filing.note_again(turn)
             return []
+        held = self._block(turn, line, limits_met)
+        if not held or held[0].is_reservation:
+            self._vigil.watch(line, asker, self.now)
+        return [write for needs in line.needs for write in needs.unblocking()]
+
+    def _await_victims(self, turn: Turn, evictions: list[Evict]) -> None:
+        for evict in evictions:
+            self._member_changed(self.cluster.gang_of(evict.pod))
+        self.backlog.rota.expire()
+        if not turn.job.queue.is_bounded and not turn.job.accounts:  # or only an attempt can tell which limits to mind
+            self.filing.file_noted()
+            if (refiled := self.filing.turn_of(turn.owner)) and refiled.line:
+                self._block(refiled, refiled.line, [])
+
+    def _block(self, turn: Turn, line: Line, limits_met: list[Excess]) -> list[Promise]:
+        """Puts a line to sleep. Returns the promises that its first turn holds."""
         promises, row_of = self.cluster.promises.by_uid, self.cluster.nodes.row_of
         held = [promises[pod.uid] for pod in turn.pods if pod.uid in promises] if promises else []
         rows = frozenset(row_of.get(each.node, -1) for each in held) if held and self.evictor.grounds else None
         self.backlog.block(line, (excess.account for excess in limits_met), rows)
-        if not held or held[0].is_reservation:
-            self._vigil.watch(line, asker, self.now)
-        return [write for needs in line.needs for write in needs.unblocking()]
+        return held
 
     def _after_the_last_turn(self) -> Turn | None:
         """What was placed may have put a queue above its share, and so opened a way for another."""
@@ -251,6 +265,8 @@ class Scheduler:
                     self.touched[placement.gang] = None
                 return
             self._member_changed(cluster.gang_of(old))
+            if self.tidier.untidy:
+                self.tidier.forget(old)
             if new is None:
                 cluster.remove_pod(old)
                 self.filing.drop_pod(old.uid)

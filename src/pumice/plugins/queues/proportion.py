@@ -31,6 +31,7 @@ class Proportion(VolcanoShares):
         super().__init__(cluster, args)
         self._deserved: dict[Queue, dict[str, float]] = {}
         self._round = -1
+        self._is_short = False
 
     def specs(self) -> Iterator[QueueSpec]:
         for queue in self.cluster.store.of(QUEUE).values():
@@ -47,9 +48,13 @@ class Proportion(VolcanoShares):
             tree = self.cluster.queues
             demands: dict[Queue, Counter[str]] = {}
             whole = {name: float(total) for name in _demand(tree.root, demands) if (total := tree.total(name))}
-            self._deserved = {tree.root: whole}
+            self._deserved, self._is_short = {tree.root: whole}, False
             self._divide(tree.root, demands)
         return self._deserved.get(queue, {})
+
+    def is_short(self) -> bool:
+        self.deserved(self.cluster.queues.root)
+        return self._is_short
 
     def must_yield(self, queue: Queue, amounts: Amounts) -> bool:
         return any(
@@ -66,6 +71,7 @@ class Proportion(VolcanoShares):
             wanting = [child for child in active if name in demands[child]]
             kept = sum(child.spec.guarantee.get(name, 0) for child in parent.children if name not in demands[child])
             claims = [_Claim.of(child, name, demands[child][name]) for child in wanting]
+            self._is_short |= sum(claim.most for claim in claims) > whole - kept
             for child, amount in zip(wanting, _fill(whole - kept, claims), strict=True):
                 self._deserved[child][name] = amount * _ROUNDING
         for child in active:

@@ -47,8 +47,10 @@ class _Planner:
         self._searches: dict[Needs, Search] = {}
         self._placed: dict[int, list[Placement]] = {}  # by row
         self._units: dict[Placement | Gang, list[Placement]] = {}  # victims that go, or stay, together
+        self._taken_from: dict[Gang | None, list[Placement]] = {}
         self._is_wide = False
         self._is_tangled = False  # whether a victim may have become needless since it was chosen
+        self._latest: tuple[Needs, int] | None = None  # of the last pod that was placed, unless it is the only one
 
     def place(self, pod: Pod, needs: Needs) -> Placement | None:
         self._is_wide |= bool(needs.wide)
@@ -66,6 +68,7 @@ class _Planner:
             for leaving in list(filter(self._victims.is_free, self._cluster.placements.on_row[row].values())):
                 self._trial.remove(leaving)
             self._evict(choice.victims)
+        self._latest = (needs, row) if self._placed else None
         return self._put(self._trial, self._placed, pod, needs, row)
 
     def close(self) -> None:
@@ -74,16 +77,22 @@ class _Planner:
 
     def finish(self) -> Plan | None:
         ground = self._victims.ground
+        if self._latest is not None:  # its victims may have left room for an earlier pod too
+            needs, row = self._latest
+            self._is_tangled |= needs.judge.fits_locally(needs, row)
         while excess := self._excess():
             if not ground.evicts or not self._evict_for(excess):
                 return None
-        if ground.evicts and (self._is_tangled or self._is_wide) and len(self._units) > 1:
+        advices = [self._victims.advices.get(each.pod.uid) for on_row in self._placed.values() for each in on_row]
+        is_dictated = any(advice and advice.victims is not None for advice in advices)
+        if ground.evicts and (self._is_tangled or self._is_wide) and len(self._units) > 1 and not is_dictated:
             for key in sorted(self._units, key=self._weight, reverse=True):
                 self._try_to_spare(key)
         placements = [placement for on_row in self._placed.values() for placement in on_row]
-        if not ground.approves(self._asker, placements):
+        victims = [victim for unit in self._units.values() for victim in unit]
+        if not ground.approves(self._asker, placements) or ground.regrets(self._asker, placements, victims):
             return None
-        return Plan(placements, [victim for unit in self._units.values() for victim in unit])
+        return Plan(placements, victims)
 
     def _as_promised(self, pod: Pod) -> Choice | None:
         """The node that the pod was promised, if that needs no new victim."""
@@ -102,11 +111,12 @@ class _Planner:
         for victim in chosen:
             self._trial.remove(victim)
             self._units[victim] = [victim]
+            self._taken_from.setdefault(victim.gang, []).append(victim)
         for gang in self._victims.broken_by(chosen):
             rest = list(gang.placements.values())
             for member in rest:
                 self._trial.remove(member)
-            earlier = [key for key in self._units if isinstance(key, Placement) and key.gang is gang]
+            earlier = self._taken_from.pop(gang)
             self._units[gang] = [member for key in earlier for member in self._units.pop(key)] + rest
             self._is_tangled |= bool(rest)
 
