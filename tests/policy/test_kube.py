@@ -117,7 +117,6 @@ WARNINGS = {
     "profile: unknown field, ignored; did you mean profiles?": kube(profile=[]),
     "percentageOfNodesToScore: has no effect": kube(percentageOfNodesToScore=50),
     "parallelism: has no effect": kube(parallelism=8),
-    "extenders[0]: an extender is not supported": kube(extenders=[{"filterVerb": "filter"}]),
     "plugins.scores: unknown extension point, ignored; did you mean score?": plugins(scores={}),
     "did you mean NodeResourcesFit?": plugins(score=point(disabled=["NodeResourceFit"])),
     "unknown plugin 'Coscheduling', ignored": plugins(multiPoint=point(["Coscheduling"])),

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from pumice.api.extender import Service
 from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod
 from pumice.api.wire import Json
@@ -17,10 +18,25 @@ class Effect(Struct, frozen=True, gc=False, eq=False):
     """One write. It names its target by UID, so that it never lands on a later object of the same name."""
 
 
+class Call(Effect, frozen=True):
+    """A request to an extender. It is made once, and what comes back is an `Answer`, whatever happens."""
+
+    service: Service
+    verb: str
+    pod: Pod
+    body: Json
+
+
+class Answer(Struct, frozen=True, gc=False):
+    body: bytes = b""
+    error: str = ""
+
+
 class Bind(Effect, frozen=True):
     pod: Pod
     node: str
     annotations: Mapping[str, str] | None = None  # the API server writes them with the binding, or not at all
+    through: Call | None = None  # an extender binds it instead
 
 
 class MarkWaiting(Effect, frozen=True):

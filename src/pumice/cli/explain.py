@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import ExitStack
 
 import click
 
@@ -12,9 +13,12 @@ from pumice.cli import options
 @click.command()
 @options.files
 @options.config
+@options.call_extenders
 @options.output
 @click.argument("names", nargs=-1, metavar="[NAMESPACE/POD | job/NAMESPACE/NAME]...")
-def explain(paths: tuple[str, ...], configs: tuple[str, ...], output: str, names: tuple[str, ...]) -> None:
+def explain(
+    paths: tuple[str, ...], configs: tuple[str, ...], call_extenders: bool, output: str, names: tuple[str, ...]
+) -> None:
     """Say where a pod or job fits, or why it waits.
 
     Each is judged alone against the cluster as given, and nothing is placed. With no names, every pending pod and
@@ -24,8 +28,9 @@ def explain(paths: tuple[str, ...], configs: tuple[str, ...], output: str, names
     from pumice.cli.failures import tell
     from pumice.sim.inquiry import Inquiry
 
-    with offline.collector_paused():
-        inquiry = Inquiry(*offline.load(paths, configs))
+    with offline.collector_paused(), ExitStack() as stack:
+        script, policy = offline.load(paths, configs)
+        inquiry = Inquiry(script, *stack.enter_context(offline.extenders(policy, may_call=call_extenders)))
         tell("warning", inquiry.warnings)
         pods, jobs = inquiry.named(names) if names else inquiry.pending()
         if output == "json":

@@ -6,6 +6,7 @@ import gc
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 from pumice.api.errors import InputError, Problem
@@ -13,6 +14,8 @@ from pumice.api.manifests import salvage_manifests
 from pumice.cli.failures import tell
 from pumice.framework.policy import Policy
 from pumice.policy import load_policy
+from pumice.policy.devices import map_profiles
+from pumice.scheduler.extenders.dialogue import Caller
 from pumice.sim.gaps import gaps
 from pumice.sim.script import Script
 from pumice.sim.vetting import vet
@@ -53,6 +56,22 @@ def examine(paths: Sequence[str], configs: Sequence[str], *, admit: bool) -> Exa
         errors += faults
         warnings += refusals if admit else ()
     return Examined(script, policy, errors, warnings)
+
+
+@contextmanager
+def extenders(policy: Policy, *, may_call: bool) -> Iterator[tuple[Policy, Caller | None]]:
+    """The policy to go by, and how to call its extenders. An extender may act on a question, so it takes a flag."""
+    if not policy.extenders:
+        yield policy, None
+    elif may_call:
+        from pumice.live.calling import blocking_calls
+
+        with blocking_calls() as call:
+            yield policy, call
+    else:
+        notice = "was not called, so this result is without its say; to call it, give --call-extenders"
+        tell("warning", [Problem(f"the extender {each.service.url} {notice}") for each in policy.extenders])
+        yield map_profiles(policy, lambda profile: replace(profile, extenders=())), None
 
 
 @contextmanager

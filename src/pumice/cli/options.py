@@ -28,3 +28,8 @@ output = click.option(
     show_default=True,
     help="A table for people, or one JSON document.",
 )
+call_extenders = click.option(
+    "--call-extenders",
+    is_flag=True,
+    help="Ask the configuration's extenders to filter, score and choose victims. They are never asked to bind.",
+)

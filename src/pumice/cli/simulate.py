@@ -24,8 +24,16 @@ def _duration(_context: click.Context, _option: click.Parameter, text: str | Non
 @options.config
 @click.option("--until", metavar="DURATION", callback=_duration, help="Stop at this simulated time, such as 1h30m.")
 @click.option("--summary", is_flag=True, help="Print the totals only.")
+@options.call_extenders
 @options.output
-def simulate(paths: tuple[str, ...], configs: tuple[str, ...], until: float | None, summary: bool, output: str) -> None:
+def simulate(
+    paths: tuple[str, ...],
+    configs: tuple[str, ...],
+    until: float | None,
+    summary: bool,
+    call_extenders: bool,
+    output: str,
+) -> None:
     """Schedule manifests on a virtual clock.
 
     Runs admission, the controllers and the scheduler until nothing more can happen. Annotations drive the clock:
@@ -39,9 +47,10 @@ def simulate(paths: tuple[str, ...], configs: tuple[str, ...], until: float | No
 
     with offline.collector_paused():
         script, policy = offline.load(paths, configs)
-        simulation = Simulation(script, policy, until)
-        with progress(sys.stderr, simulation.world, script, until):
-            outcome = simulation.run()
+        with offline.extenders(policy, may_call=call_extenders) as (policy, call):
+            simulation = Simulation(script, policy, until, call)
+            with progress(sys.stderr, simulation.world, script, until):
+                outcome = simulation.run()
         if outcome.endless:
             tell("warning", [Problem(f"stopped a run that would never end: {outcome.endless}")])
         if output == "json":

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from pumice.api.automatic_groups import OWNER_KINDS, min_member
-from pumice.api.effects import Bind, Effect, Evict, Failure, MarkWaiting, Nominate, Patch
+from pumice.api.effects import Answer, Bind, Call, Effect, Evict, Failure, MarkWaiting, Nominate, Patch
 from pumice.api.kinds import POD, RESOURCE_CLAIM
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
@@ -19,7 +20,9 @@ from pumice.controllers.registry import standard_controllers
 from pumice.engine.owners import LateOwners
 from pumice.engine.reconciler import Reconciler
 from pumice.framework.policy import Policy
+from pumice.framework.sharing import Asker
 from pumice.scheduler.explanation import GroupExplanation, PodExplanation, explain_gang, explain_pod
+from pumice.scheduler.extenders.dialogue import Caller
 from pumice.scheduler.scheduler import Scheduler
 from pumice.scheduler.status import Reporter
 
@@ -35,6 +38,7 @@ class Engine:
 
     Only on a real cluster does it make the PodGroups that nothing waits for and, unless `builtin_queues` is off, the
     Queues `root` and `default`: the simulator provides both at less cost. `stand_ins` run beside the controllers.
+    Calls to extenders are effects, unless there is a `call` to make them on the spot.
     """
 
     def __init__(
@@ -46,10 +50,13 @@ class Engine:
         seed: int | None = 0,
         builtin_queues: bool = True,
         stand_ins: Sequence[Controller] = (),
+        call: Caller | None = None,
     ) -> None:
         self.store = Store()
         self.cluster = Cluster(self.store, serves)
-        self.scheduler = Scheduler(self.cluster, policy)
+        self.scheduler = Scheduler(self.cluster, policy, call)
+        self._consultant = self.scheduler.consultant
+        self.extenders = policy.extenders
         self._pacer = self.scheduler.binder.pacer
         self._reporter = Reporter(self.scheduler)
         live = seed is None
@@ -63,11 +70,14 @@ class Engine:
     @property
     def busy(self) -> bool:
         is_due = self.scheduler.touched or self._pacer.due or (self._reconciler and self._reconciler.busy)
-        return self.scheduler.busy or bool(is_due or self.scheduler.tidier.due)
+        return self.scheduler.busy or bool(
+            is_due or self.scheduler.tidier.due or (self._consultant and self._consultant.busy)
+        )
 
     @property
     def next_wake(self) -> float | None:
-        times = (part.next_wake for part in (self.scheduler, self._pacer, self._reconciler, self._late_owners) if part)
+        parts = self.scheduler, self._pacer, self._reconciler, self._late_owners, self._consultant
+        times = (part.next_wake for part in parts if part)
         return min((time for time in (*times, self._groups_due) if time is not None), default=None)
 
     def observe(self, obj: Object) -> None:
@@ -112,6 +122,10 @@ class Engine:
             if self._groups:
                 self._groups.written(effect, result)
 
+    def answered(self, call: Call, answer: Answer) -> None:
+        if self._consultant:
+            self._consultant.answered(call, answer)
+
     def failed(self, effect: Effect, failure: Failure, message: str, now: float) -> None:
         if failure is Failure.UNAVAILABLE and isinstance(effect, Patch) and isinstance(effect.target, Pod):
             self.scheduler.tidier.see(effect.target)
@@ -147,12 +161,15 @@ class Engine:
             self._groups_due = None
         for uid in self._late_owners.given_up(now) if self._late_owners else ():
             self._file_again(uid)
+        if self._consultant:
+            self._consultant.now = now
         self.scheduler.admit(now)
         effects += self._reporter.urgent(now)
         if limit is not None or not effects:
             effects += self.scheduler.allocate(limit)
             effects += self._reporter.urgent(now)
-        return effects + self.scheduler.binder.run(now) + self.scheduler.tidier.take()
+        effects += self.scheduler.binder.run(now) + self.scheduler.tidier.take()
+        return self._consultant.run(now, effects) if self._consultant else effects
 
     def report(self, now: float) -> list[Effect]:
         """The writes that nothing waits for: why pods wait, the status of groups, and some automatic PodGroups."""
@@ -163,7 +180,13 @@ class Engine:
         return effects
 
     def explain_pod(self, pod: Pod) -> PodExplanation:
-        return explain_pod(self.scheduler, pod)
+        if not self._consultant:
+            return explain_pod(self.scheduler, pod)
+        gang = self.cluster.gang_of(pod)
+        with self._consultant.advising(
+            [pod], Asker(self.cluster.job_of(pod, gang), gang, pod.spec.requests.charge, pod)
+        ):
+            return explain_pod(self.scheduler, pod)
 
     def explain_group(self, group: PodGroup, planned: Sequence[Pod] = ()) -> GroupExplanation:
         """Judges a group, which need not exist yet, with its waiting pods and any that are `planned`."""
@@ -172,7 +195,8 @@ class Engine:
             gang = Gang((group.kind, group.key))
             gang.group, gang.minimum = group, Minimum.of(group)
             gang.job = self.cluster.job_of_group(group, gang)
-        return explain_gang(self.scheduler, gang, planned)
+        with self._consultant.advising([*gang.waiting.values(), *planned]) if self._consultant else nullcontext():
+            return explain_gang(self.scheduler, gang, planned)
 
     def _file_again(self, owner_uid: str) -> None:
         """Whether an owner's pods must wait for their group may have changed."""

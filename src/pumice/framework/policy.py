@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from pumice.api.extender import Extender
 from pumice.framework.plugin import Filter, Plugin, RelativeScorer, Scorer
 from pumice.framework.sharing import Gate, Ground, JobOrder, Protection, Rule, Shares
 
@@ -31,6 +32,7 @@ class Profile:
 
     filters: tuple[Use[Filter[Any]], ...]  # in the order in which their reasons are given
     scorers: tuple[Use[Scorer[Any] | RelativeScorer[Any]], ...]
+    extenders: tuple[Extender, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -53,3 +55,8 @@ class Policy:
     gangs: bool = True  # otherwise a group's pods are placed one by one
     grounds: tuple[Use[Ground], ...] = ()  # tried in this order for a job that finds no room
     protections: tuple[Use[Protection], ...] = ()
+
+    @property
+    def extenders(self) -> list[Extender]:
+        profiles = self.default_profile, *self.profiles.values()
+        return list(dict.fromkeys(each for profile in profiles for each in profile.extenders))

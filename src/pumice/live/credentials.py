@@ -104,7 +104,7 @@ class Credentials:
             if self._proof is not None and self._certificates == (authority, certificate, key):
                 tls = self._proof.tls
             else:
-                tls = _tls(authority, certificate, key, verify=not server.insecure_skip_tls_verify)
+                tls = tls_context(authority, certificate, key, verify=not server.insecure_skip_tls_verify)
             self._certificates = authority, certificate, key
             return Proof(tuple(_headers(user, token)), tls), life
         except (OSError, ValueError) as error:
@@ -169,7 +169,7 @@ def _cluster_info(server: Server) -> Json:
     return info
 
 
-def _tls(authority: bytes, certificate: bytes, key: bytes, *, verify: bool) -> ssl.SSLContext:
+def tls_context(authority: bytes, certificate: bytes, key: bytes, *, verify: bool) -> ssl.SSLContext:
     context = ssl.create_default_context(cadata=authority.decode() or None)
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many clusters' certificates lack optional extensions
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as in Go, an intermediate may be the one that is trusted

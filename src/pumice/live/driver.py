@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from pumice.api.effects import Announce, Bind, Create, Effect, Evict, Failure, MarkWaiting, Patch
+from pumice.api.kinds import NODE, POD
 from pumice.api.objects import Object
 from pumice.engine import Engine
 from pumice.live.access import watched
@@ -91,6 +92,7 @@ class Driver:
     async def lead(self) -> NoReturn:
         # A standby's watch may lag, and nothing tells by how much. Only a list is sure to show all that the last leader
         # did, and it is quick: objects that have not changed are not decoded again.
+        self._widen()
         await self.follow()
         self.is_leading = True
         while not self.is_current:
@@ -101,7 +103,19 @@ class Driver:
             self.announce(unreadable_event(obj))
         self._reported_at = time.monotonic()
         while True:
+            if self.supervisor.engine.extenders and self._widen():
+                await self.follow()
             await self._rest(self._step() if self.is_current else None)
+
+    async def close(self) -> None:
+        await self.stop_following()
+        await self._writer.switchboard.close()
+
+    def _widen(self) -> bool:
+        """Extenders are sent whole objects, which are otherwise not kept. Returns whether more must be listed."""
+        extenders = self.supervisor.engine.extenders
+        whole = {POD: bool(extenders), NODE: any(not each.knows_nodes for each in extenders)}
+        return bool([mirror for mirror in self.mirrors if whole.get(mirror.kind) and mirror.keep_whole()])
 
     def _step(self) -> float:
         """Does a slice of work, and returns how long to rest if nothing happens."""

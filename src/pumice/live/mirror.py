@@ -50,6 +50,14 @@ class Mirror:
         self._query: Mapping[str, str] = {"fieldSelector": f"metadata.name={only[1]}"} if only else {}
         self._version = ""
         self._is_missing = False
+        self._lacks_documents = False
+
+    def keep_whole(self) -> bool:
+        """From the next list on. Returns whether that is a change."""
+        if self._detail is Detail.WHOLE:
+            return False
+        self._detail, self._lacks_documents = Detail.WHOLE, True
+        return True
 
     def distrust(self) -> None:
         """Has the next `follow` begin with a list."""
@@ -93,7 +101,8 @@ class Mirror:
                 if unseen:
                     meta = header(raw)
                     unseen.discard(key := object_key(meta.namespace, meta.name))
-                    if (old := objects.get(key)) and (old.uid, old.resource_version) == (
+                    old = None if self._lacks_documents else objects.get(key)
+                    if old and (old.uid, old.resource_version) == (
                         meta.uid,
                         meta.resource_version,
                     ):
@@ -101,7 +110,7 @@ class Mirror:
                 self._put(keep(self.kind, self._detail, raw))
         for key in sorted(unseen):
             self._remove(key)
-        self._version = version
+        self._version, self._lacks_documents = version, False
 
     async def _watch(self) -> None:
         metadata_only = self._detail is Detail.NAME

@@ -14,7 +14,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
 
-from pumice.api.effects import Announce, Bind, Effect, Failure, MarkWaiting
+from pumice.api.effects import Announce, Bind, Call, Effect, Failure, MarkWaiting
 from pumice.live.writes import Again, Done, Failed, Write
 
 _log = logging.getLogger(__name__)
@@ -52,7 +52,11 @@ class Outbox:
         self.actions = Lane("actions", width=16, patience=2)
         self.status = Lane("status", width=8, per_second=200, patience=15)
         self.events = Lane("events", width=2, per_second=50, patience=30)
-        self.lanes = (self.bindings, self.actions, self.status, self.events)
+        # Nothing gives way to these, or a slow extender would hold up more than its own pods.
+        self.calls = Lane("calls", width=64)
+        self.handed_over = Lane("bindings by extenders", width=16)
+        self._ranked = (self.bindings, self.actions, self.status, self.events)
+        self.lanes = (*self._ranked, self.calls, self.handed_over)
         self._attempt = attempt
         self._ended = ended
         self._loop = asyncio.get_running_loop()
@@ -64,8 +68,10 @@ class Outbox:
         """Queues a write, in place of any that it makes pointless. `send` starts it."""
         key: Hashable = id(effect)
         if isinstance(effect, Bind):
-            lane = self.bindings
+            lane = self.bindings if effect.through is None else self.handed_over
             self.status.queue.pop(effect.pod.uid, None)
+        elif isinstance(effect, Call):
+            lane = self.calls
         elif isinstance(effect, MarkWaiting):
             lane, key = self.status, effect.pod.uid
         elif isinstance(effect, Announce):
@@ -81,7 +87,9 @@ class Outbox:
 
     def send(self) -> None:
         now, giving_way, wake_at = time.monotonic(), False, math.inf
-        for lane in self.lanes:
+        for lane in (self.calls, self.handed_over):
+            self._start(lane, now, giving_way=False)
+        for lane in self._ranked:
             if lane.queue:
                 wake_at = min(wake_at, self._start(lane, now, giving_way))
             if lane.queue or lane.in_flight:
@@ -100,15 +108,16 @@ class Outbox:
 
     async def close(self, seconds: float) -> bool:
         """Finishes the bindings, so that no gang is left partly bound. Returns whether nothing is left under way."""
-        self._closed |= {self.actions, self.status, self.events}
+        self._closed |= {self.actions, self.status, self.events, self.calls}
         for lane in self._closed:
             lane.queue.clear()
         deadline = time.monotonic() + seconds
         while (self.bindings.unfinished or self._tasks) and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
         finished = not (self.bindings.unfinished or self._tasks)
-        self._closed.add(self.bindings)
-        self.bindings.queue.clear()
+        for lane in (self.bindings, self.handed_over):
+            self._closed.add(lane)
+            lane.queue.clear()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)

@@ -76,7 +76,7 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event) -> 
         finally:
             may_write = elector is None or elector.seconds_to_write()
             finished = await driver.outbox.close(_DRAIN_SECONDS if may_write else 0)
-            await driver.stop_following()
+            await driver.close()
             if elector:
                 await elector.stop(release=finished)
     _log.info("stopped")

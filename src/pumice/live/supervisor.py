@@ -14,7 +14,7 @@ from traceback import walk_tb
 
 from msgspec.structs import replace
 
-from pumice.api.effects import Announce, Bind, Effect, Failure
+from pumice.api.effects import Announce, Answer, Bind, Call, Effect, Failure
 from pumice.api.kinds import NODE, POD
 from pumice.api.objects import Object
 from pumice.api.pod import Pod, same_template
@@ -97,6 +97,9 @@ class Supervisor:
             if inherited is not None:
                 self.engine.forget(inherited)
                 self.engine.observe(inherited)
+            elif isinstance(effect, Call):
+                answer = outcome.answer if isinstance(outcome, Done) else Answer(error=outcome.message)
+                self.engine.answered(effect, answer or Answer())
             elif isinstance(outcome, Done):
                 self.engine.written(effect, outcome.result)
             else:

@@ -9,16 +9,31 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pumice.api.effects import Announce, Bind, Create, Delete, Effect, Evict, Failure, MarkWaiting, Nominate, Patch
+from pumice.api.effects import (
+    Announce,
+    Answer,
+    Bind,
+    Call,
+    Create,
+    Delete,
+    Effect,
+    Evict,
+    Failure,
+    MarkWaiting,
+    Nominate,
+    Patch,
+)
 from pumice.api.kinds import POD
 from pumice.api.objects import Kind, Object
 from pumice.api.times import format_time
 from pumice.api.wire import Json, Wire, read
 from pumice.live import finalizers
 from pumice.live.access import Detail
+from pumice.live.calling import Switchboard
 from pumice.live.client import JSON, MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client, path_of
 from pumice.live.events import EventRecorder
 from pumice.live.reading import header, keep
+from pumice.scheduler.extenders.kube import binding_error
 
 LONGEST_WRITE_SECONDS = 30
 
@@ -29,6 +44,7 @@ _FAILURES = {404: Failure.GONE, 409: Failure.CONFLICT}
 
 class Done(NamedTuple):
     result: Object | None = None
+    answer: Answer | None = None  # to a call
 
 
 class Failed(NamedTuple):
@@ -68,6 +84,7 @@ class Writer:
     def __init__(self, client: Client, identity: str) -> None:
         self._client = client
         self._events = EventRecorder(client, identity)
+        self.switchboard = Switchboard()
 
     async def attempt(self, write: Write, seconds: int) -> Done | Failed | Again:
         """Makes one attempt, which the server is told to abandon after `seconds`.
@@ -76,6 +93,10 @@ class Writer:
         """
         effect = write.effect
         write.attempts += 1
+        if isinstance(effect, Call):
+            return Done(answer=await self.switchboard.call(effect))
+        if isinstance(effect, Bind) and effect.through is not None:
+            return await self._bind_through(write, effect, effect.through)
         began = time.monotonic()
         try:
             if isinstance(effect, Announce):
@@ -105,6 +126,15 @@ class Writer:
                 )
             return _failed(error)
         return Done(keep(kind, Detail.FIELDS, answer) if kind else None)
+
+    async def _bind_through(self, write: Write, bind: Bind, call: Call) -> Done | Failed | Again:
+        if not (problem := binding_error(await self.switchboard.call(call))):
+            return Done()
+        # It may have bound the pod all the same.
+        outcome = await self._settle(write, bind, ApiError(409, problem))
+        if isinstance(outcome, Failed) and outcome.failure is Failure.CONFLICT:
+            return Failed(Failure.REFUSED, f"extender {call.service.url}: {problem}")
+        return outcome
 
     async def _settle(self, write: Write, bind: Bind, error: ApiError) -> Done | Failed | Again:
         """A binding has failed only once it is certain that the pod is not on the node and will not get there."""

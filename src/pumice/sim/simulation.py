@@ -10,6 +10,7 @@ from pumice.api.errors import InputError
 from pumice.api.store import Store
 from pumice.engine import Engine
 from pumice.framework.policy import Policy
+from pumice.scheduler.extenders.dialogue import Caller
 from pumice.sim.journal import Event
 from pumice.sim.script import Script
 from pumice.sim.server import Removed, WriteError
@@ -35,9 +36,10 @@ class Outcome:
 class Simulation:
     """One run. Another thread may read `world` while it goes on, to show progress."""
 
-    def __init__(self, script: Script, policy: Policy, until: float | None = None) -> None:
+    def __init__(self, script: Script, policy: Policy, until: float | None = None, call: Caller | None = None) -> None:
         self.world = World(script)
         self._policy = policy
+        self._call = call
         self._kinds = script.kinds
         self._start = script.start
         self._until = NEVER if until is None else after(script.start, until)
@@ -46,7 +48,7 @@ class Simulation:
     def run(self) -> Outcome:
         """Raises `InputError` with every document that admission refused for what it says."""
         began = time.perf_counter()
-        engine, world = Engine(self._policy, stand_ins=stand_ins(self._kinds)), self.world
+        engine, world = Engine(self._policy, stand_ins=stand_ins(self._kinds), call=self._call), self.world
         try:
             cut_short, endless = self._play(engine), ""
         except Endless as repeats:

@@ -11,9 +11,10 @@ from pumice.api.wire import Json, Wire, show
 from pumice.framework.plugin import Filter
 from pumice.framework.policy import Profile, Use
 from pumice.policy.kube.arguments import Arguments
+from pumice.policy.kube.extenders import read_extenders
 from pumice.policy.kube.points import Lineup, is_usable, line_up
 from pumice.policy.kube.registry import PLUGINS
-from pumice.policy.settings import NOT_SUPPORTED, Percent, Setting
+from pumice.policy.settings import Percent, Setting
 from pumice.policy.weights import check_total_weight
 
 _Positive = Annotated[int, Meta(ge=1)]
@@ -72,8 +73,7 @@ def compile_kube(setting: Setting) -> list[NamedProfile]:
         if setting[key].given:
             setting[key].warn(f"has no effect: {reason}")
     _check_sampling(setting)
-    for extender in setting["extenders"].items():
-        extender.warn(f"an extender {NOT_SUPPORTED}")
+    extensions = read_extenders(setting["extenders"])
     listed = setting["profiles"].items() or [setting["profiles"]["0"]]
     profiles: dict[str, NamedProfile] = {}
     for item in listed:
@@ -82,7 +82,8 @@ def compile_kube(setting: Setting) -> list[NamedProfile]:
             item["schedulerName"].error("is required when there are several profiles")
         elif name and name in profiles:
             item["schedulerName"].error(f"repeats {show(name)}: keep one")
-        profiles[name] = NamedProfile(name or "default-scheduler", _profile(item), item if item.given else setting)
+        profile = extensions.added_to(_profile(item))
+        profiles[name] = NamedProfile(name or "default-scheduler", profile, item if item.given else setting)
     return list(profiles.values())
 
 

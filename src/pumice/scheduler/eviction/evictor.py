@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
+from itertools import islice
 
 from pumice.api.effects import Effect, Evict, Nominate
 from pumice.api.pod import Pod
@@ -17,7 +19,7 @@ from pumice.plugins.victims.budgets import Budgets
 from pumice.plugins.victims.protections import OptedOut, Undeletable
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.eviction.plan import Plan, make_plan
-from pumice.scheduler.eviction.survey import Search, Survey
+from pumice.scheduler.eviction.survey import CANDIDATES, Search, Survey
 from pumice.scheduler.eviction.victims import Choice, Victims
 
 _MOST_SURVEYS = 64
@@ -107,6 +109,17 @@ class Evictor:
                 return plan
         return None
 
+    def candidates(self, asker: Asker, pod: Pod, now: float) -> list[Choice]:
+        """The cheapest nodes for one pod alone, with their victims, on the first ground that has any."""
+        self._budgets.catch_up()
+        needs = self._chooser.judge(pod).needs(pod)
+        for ground in (ground for ground, _ in self.openings(asker, now) if ground.evicts):
+            search = Search(Survey(needs), Victims(self._chooser, asker, ground, self._protections, now))
+            choices = islice(iter(partial(search.cheapest, pod), None), CANDIDATES)
+            if found := [choice for choice in choices if choice.victims]:
+                return found
+        return []
+
     def as_kube_scheduler(self, asker: Asker, now: float) -> Choice | None:
         """The node and victims for one pod alone. As there, a pod that is already terminating may be among them."""
         assert asker.pod is not None
@@ -148,9 +161,11 @@ class Evictor:
             return None
         # Nominations go first, so that after a crash no pod has been evicted for a claim that is forgotten.
         effects = self._withdraw([each for each in held if each.pod.uid not in wanted])
+        is_firm = ground.is_firm or any(each.is_firm for each in held)
+        ground.note_taken(plan.placements, victims)
         for placement in plan.placements:
             pod, node = placement.pod, names[placement.row]
-            promises.make(Promise(pod, asker.job, node, is_ours=True, is_reservation=reserving))
+            promises.make(Promise(pod, asker.job, node, is_ours=True, is_reservation=reserving, is_firm=is_firm))
             if not reserving:
                 effects.append(Nominate(pod, node))
         for victim in victims:

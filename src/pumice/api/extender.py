@@ -1,0 +1,48 @@
+"""Scheduler extenders: services that are asked over HTTP."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from pumice.api.pod import Pod
+
+
+@dataclass(frozen=True)
+class Tls:
+    """Data goes before a file. Files are read for each new connection pool, so they may appear after the start."""
+
+    insecure: bool = False
+    server_name: str = ""
+    ca_file: str = ""
+    cert_file: str = ""
+    key_file: str = ""
+    ca_data: bytes = b""
+    cert_data: bytes = b""
+    key_data: bytes = field(default=b"", repr=False)
+
+
+@dataclass(frozen=True)
+class Service:
+    """How to reach an extender, whatever protocol it speaks."""
+
+    url: str
+    timeout_seconds: float = 5.0
+    tls: Tls = Tls()
+
+
+@dataclass(frozen=True)
+class Extender:
+    """One that speaks kube-scheduler's protocol. A verb is empty if it does not serve it."""
+
+    service: Service
+    filter_verb: str = ""
+    prioritize_verb: str = ""
+    preempt_verb: str = ""
+    bind_verb: str = ""
+    weight: int = 0
+    knows_nodes: bool = False  # names and UIDs do, in place of whole nodes and victims
+    ignorable: bool = False
+    resources: frozenset[str] = frozenset()  # with none, it manages every pod
+
+    def manages(self, pod: Pod) -> bool:
+        return not self.resources or any(not self.resources.isdisjoint(each.requests) for each in pod.spec.containers)

@@ -1,0 +1,321 @@
+"""Getting the extenders' advice before a turn is taken.
+
+A turn whose pods an extender manages, and which would succeed without it, is set aside while the extender is asked.
+The other turns go on meanwhile. An extender is asked about one pod at a time, by priority, because many
+of them keep a ledger of their own. The members of a gang are asked about one by one and then placed together.
+
+Advice serves one attempt. If that fails it stays, to say why the pod waits, until there is reason to ask again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from heapq import heappop, heappush
+from itertools import count
+
+import numpy as np
+from msgspec.structs import replace
+
+from pumice.api.effects import Answer, Bind, Call, Effect, MarkWaiting
+from pumice.api.extender import Extender
+from pumice.api.kinds import POD
+from pumice.api.pod import Pod, PodCondition
+from pumice.cluster.gangs import Gang
+from pumice.cluster.nodes import Nodes
+from pumice.cluster.placements import Placement
+from pumice.framework.needs import rejected
+from pumice.framework.sharing import Asker
+from pumice.plugins.extenders import Advice, Advices
+from pumice.scheduler.assembly import place_gang
+from pumice.scheduler.backlog import Turn
+from pumice.scheduler.binding import SCHEDULER_ERROR
+from pumice.scheduler.chooser import Chooser
+from pumice.scheduler.eviction.evictor import Evictor
+from pumice.scheduler.eviction.plan import Plan
+from pumice.scheduler.extenders import kube
+from pumice.scheduler.extenders.dialogue import Caller, Dialogue, hold
+from pumice.scheduler.filing import Filing
+
+_BACKOFF_SECONDS = (1, 2, 4, 8, 10)
+_LONGEST_TRUST_SECONDS = 60  # an extender may change its mind for reasons that do not show in the cluster
+
+_NO_ADVICE = Advice()
+
+_Panel = tuple[Extender, ...]
+
+
+class Consultant:
+    """With `call` it asks on the spot. Without, `run` returns the calls and `answered` takes their answers."""
+
+    def __init__(self, chooser: Chooser, filing: Filing, evictor: Evictor, call: Caller | None) -> None:
+        self.now = 0.0
+        self._evictor = evictor
+        self._chooser = chooser
+        self._cluster = chooser.cluster
+        self._filing = filing
+        self._call = call
+        self._advices = chooser.cluster.shared(Advices)
+        self._queues: dict[_Panel, list[tuple[int, int, Dialogue[None]]]] = {}  # heaps; a panel is here while at work
+        self._asked: dict[_Panel, tuple[Call, Dialogue[None]]] = {}
+        self._tickets = count()
+        self._effects: list[Effect] = []
+        self._departures = 0
+        self._spent: dict[str, Pod] = {}  # by UID, as are the rest: pods whose advice has had its attempt
+        self._as_of: dict[str, int] = {}  # the `_changes` when the advice was sought
+        self._unchanged: dict[str, Pod] = {}  # pods that failed, and for which nothing has changed since
+        self._changes_seen = 0
+        self._attempts: dict[str, int] = {}
+        self._expiry: dict[str, float] = {}
+        self._timers: list[tuple[float, str, str]] = []  # a heap of when, and a pod's UID and key
+
+    @property
+    def busy(self) -> bool:
+        has_changed = self._unchanged and self._changes_seen != self._changes
+        return bool(self._effects or self._spent or has_changed or self._queues.keys() - self._asked.keys())
+
+    @property
+    def next_wake(self) -> float | None:
+        while self._timers and self._expiry.get(self._timers[0][1]) != self._timers[0][0]:
+            heappop(self._timers)
+        return self._timers[0][0] if self._timers else None
+
+    @property
+    def _changes(self) -> int:
+        """Advances with whatever could make an extender take a pod that it has turned down."""
+        return self._departures + self._cluster.nodes.log.end
+
+    def holds(self, turn: Turn) -> bool:
+        """Whether a turn has been set aside. If not, it must be taken now."""
+        managed = [pod for pod in turn.pods if self._advisers(pod)]
+        advices = [self._advices.get(pod.uid) for pod in managed]
+        if any(each is None or each.allowed is None for each in advices) and self._could_succeed(turn):
+            self._set_aside(turn, managed, self._advisers, self._before_placing(turn, managed))
+            return True
+        if self._advices:
+            self._spent.update({pod.uid: pod for pod in turn.pods if pod.uid in self._advices})
+        return False
+
+    def holds_eviction(self, turn: Turn, asker: Asker) -> bool:
+        """The same, for a turn that has found no room."""
+        for pod in turn.pods:
+            if (advice := self._advices.get(pod.uid)) is not None and advice.allowed is not None:
+                self._note(pod, Advice(rejected=advice.rejected))  # the nodes that were full are worth making room on
+        managed = [pod for pod in turn.pods if self._vetters(pod)]
+        if all(self._advices.get(pod.uid, _NO_ADVICE).victims is not None for pod in managed):
+            return False
+        if (plan := self._plan(turn, asker)) is None or not plan.victims:
+            return False
+        self._set_aside(turn, managed, self._vetters, self._before_evicting(turn, asker, managed))
+        return True
+
+    def run(self, now: float, effects: list[Effect]) -> list[Effect]:
+        """Follows a cycle. Returns its effects, with the bindings that are an extender's to make, and its own."""
+        self._review(now)
+        for panel in [panel for panel in self._queues if panel not in self._asked]:
+            while self._queues[panel] and panel not in self._asked:
+                self._continue(panel, heappop(self._queues[panel])[2], None)
+            if panel not in self._asked:
+                del self._queues[panel]
+        own, self._effects = self._effects, []
+        return [self._routed(each) if isinstance(each, Bind) else each for each in effects] + own
+
+    def answered(self, call: Call, answer: Answer) -> None:
+        for panel, (asked, dialogue) in self._asked.items():
+            if asked is call:
+                del self._asked[panel]
+                self._continue(panel, dialogue, answer)
+                return
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old is None:
+            return
+        if old.node_name and not old.status.ended and (new is None or new.status.ended):
+            self._departures += 1
+        if new is None or new.node_name:
+            self._attempts.pop(old.uid, None)
+            self._filing.resting.discard(old.uid)
+            self._forget(old.uid)
+
+    @contextmanager
+    def advising(self, pods: Sequence[Pod], asker: Asker | None = None) -> Iterator[None]:
+        """Advice for the length of an explanation: of a gang, or of the single pod that `asker` stands for."""
+        new = [pod for pod in pods if self._advisers(pod)]
+        try:
+            if self._call is not None:
+                hold(self._advise(new, together=asker is None), self._call)
+                if asker is not None and self._vetters(pod := pods[0]) and not self._is_allowed_a_node(pod):
+                    self._note(pod, Advice(rejected=self._advices.get(pod.uid, _NO_ADVICE).rejected))
+                    hold(self._vet(pod, self._proposal(asker, pod)), self._call)
+            yield
+        finally:
+            for pod in pods if self._call else ():
+                self._forget(pod.uid)
+
+    def _is_allowed_a_node(self, pod: Pod) -> bool:
+        needs = self._chooser.judge(pod).needs(pod)
+        return bool(self._advices.get(pod.uid, _NO_ADVICE).error) or self._chooser.choose(pod, needs) is not None
+
+    def _advisers(self, pod: Pod) -> list[Extender]:
+        extenders = self._chooser.judge(pod).profile.extenders
+        return [each for each in extenders if (each.filter_verb or each.prioritize_verb) and each.manages(pod)]
+
+    def _vetters(self, pod: Pod) -> list[Extender]:
+        return [each for each in self._chooser.judge(pod).profile.extenders if each.preempt_verb and each.manages(pod)]
+
+    def _could_succeed(self, turn: Turn) -> bool:
+        chooser, pod = self._chooser, turn.pods[0]
+        if not isinstance(turn.owner, Gang):
+            return isinstance(chooser.placement(pod, chooser.judge(pod).needs(pod), turn.job, turn.gang), Placement)
+        with self._cluster.trial():
+            return bool(place_gang(chooser, turn.job, turn.owner, turn.pods, []))
+
+    def _plan(self, turn: Turn, asker: Asker) -> Plan | None:
+        return self._evictor.would_start(asker, turn.pods, self.now, whole=isinstance(turn.owner, Gang))
+
+    def _set_aside(
+        self, turn: Turn, managed: list[Pod], asked: Callable[[Pod], list[Extender]], questions: Dialogue[None]
+    ) -> None:
+        self._filing.drop(turn)
+        for pod in managed:
+            self._filing.resting.add(pod.uid)
+            self._stop_watching(pod.uid)
+        dialogue = self._consult(turn, managed, questions)
+        if self._call is not None:
+            hold(dialogue, self._call)
+            return
+        panel = tuple(dict.fromkeys(each for pod in managed for each in asked(pod)))
+        heappush(self._queues.setdefault(panel, []), (-turn.job.priority, next(self._tickets), dialogue))
+
+    def _before_placing(self, turn: Turn, managed: list[Pod]) -> Dialogue[None]:
+        if self._could_succeed(turn):  # its room may have gone while it stood in the queue
+            yield from self._advise(managed, together=isinstance(turn.owner, Gang))
+
+    def _before_evicting(self, turn: Turn, asker: Asker, managed: list[Pod]) -> Dialogue[None]:
+        if (plan := self._plan(turn, asker)) is None:
+            return
+        names, proposals = self._cluster.nodes.names, {pod.uid: self._proposal(asker, pod) for pod in managed}
+        # Members that share a node need more victims there than any of them would alone.
+        for placement in plan.placements if len(turn.pods) > 1 else ():
+            victims = [each.pod for each in plan.victims if each.row == placement.row]
+            if victims and placement.pod.uid in proposals:
+                proposals[placement.pod.uid][names[placement.row]] = kube.Victims(victims, 0)
+        for pod in managed:
+            yield from self._vet(pod, proposals[pod.uid])
+            if self._advices[pod.uid].error:
+                return
+
+    def _proposal(self, asker: Asker, pod: Pod) -> dict[str, kube.Victims]:
+        choices = self._evictor.candidates(asker, pod, self.now)
+        return {each.node: kube.Victims([victim.pod for victim in each.victims], each.cost[0]) for each in choices}
+
+    def _vet(self, pod: Pod, proposal: dict[str, kube.Victims]) -> Dialogue[None]:
+        row_of, on_row = self._cluster.nodes.row_of, self._cluster.placements.on_row
+        on_node = {
+            name: [each.pod for each in on_row[row_of[name]].values()] if name in row_of else [] for name in proposal
+        }
+        self._as_of.setdefault(pod.uid, self._changes)
+        try:
+            vetted = yield from kube.vet_victims(self._vetters(pod), pod, proposal, on_node)
+        except kube.ExtenderError as error:
+            self._note(pod, Advice(error=str(error)))
+            return
+        victims = {name: (frozenset(each.uid for each in pods), broken) for name, (pods, broken) in vetted.items()}
+        self._note(pod, Advice(rejected=self._advices.get(pod.uid, _NO_ADVICE).rejected, victims=victims))
+
+    def _consult(self, turn: Turn, managed: list[Pod], questions: Dialogue[None]) -> Dialogue[None]:
+        if all(self._is_waiting(pod) for pod in turn.pods):
+            yield from questions
+        errors = [advice.error for pod in managed if (advice := self._advices.get(pod.uid)) and advice.error]
+        for pod in managed:
+            if not self._is_waiting(pod):
+                self._forget(pod.uid)
+            elif errors:
+                self._spent[pod.uid] = current = self._cluster.store.of(POD)[pod.key]
+                if current.status.scheduled != PodCondition("False", SCHEDULER_ERROR, errors[0]):
+                    self._effects.append(MarkWaiting(current, SCHEDULER_ERROR, errors[0]))
+                continue
+            self._release(pod.uid, pod.key)
+
+    def _advise(self, pods: Sequence[Pod], *, together: bool) -> Dialogue[None]:
+        table = self._cluster.nodes
+        for pod in pods:
+            self._forget(pod.uid)
+            needs, as_of = self._chooser.judge(pod).needs(pod), self._changes
+            # One member may make a node fit for another, so a gang is offered more than fits each of them now.
+            unfit = rejected(needs.steady + needs.local + (() if together else needs.wide), Nodes(table))
+            fitting = table.present if unfit is None else table.present & ~unfit
+            names = [] if needs.refusal else sorted(table.names[row] for row in np.flatnonzero(fitting).tolist())
+            nodes = [node for name in names if (node := table.objects[table.row_of[name]]) is not None]
+            advice = yield from kube.advise(self._advisers(pod), pod, nodes)
+            self._note(pod, advice)
+            self._as_of[pod.uid] = as_of
+            if advice.error:
+                return
+
+    def _continue(self, panel: _Panel, dialogue: Dialogue[None], answer: Answer | None) -> None:
+        try:
+            call = next(dialogue) if answer is None else dialogue.send(answer)
+        except StopIteration:
+            return
+        self._asked[panel] = call, dialogue
+        self._effects.append(call)
+
+    def _review(self, now: float) -> None:
+        if self._changes_seen != self._changes:
+            self._changes_seen, unchanged, self._unchanged = self._changes, self._unchanged, {}
+            for pod in unchanged.values():
+                self._back_off(pod, now)
+        spent, self._spent = self._spent, {}
+        for uid, pod in spent.items():
+            if not self._is_waiting(pod):
+                self._forget(uid)
+            elif uid not in self._expiry and uid not in self._unchanged:
+                self._attempts[uid] = self._attempts.get(uid, 0) + 1
+                is_live, has_erred = self._call is None, uid in self._filing.resting
+                if (has_erred and is_live) or self._as_of.get(uid, self._changes) != self._changes:
+                    self._back_off(pod, now)
+                    continue
+                self._unchanged[uid] = pod
+                if is_live:
+                    self._expire_at(pod, now + _LONGEST_TRUST_SECONDS)
+        while (time := self.next_wake) is not None and time <= now:
+            _, uid, key = heappop(self._timers)
+            self._forget(uid)
+            self._release(uid, key)
+
+    def _back_off(self, pod: Pod, now: float) -> None:
+        self._expire_at(pod, now + _BACKOFF_SECONDS[min(self._attempts[pod.uid], len(_BACKOFF_SECONDS)) - 1])
+
+    def _expire_at(self, pod: Pod, time: float) -> None:
+        self._expiry[pod.uid] = time
+        heappush(self._timers, (time, pod.uid, pod.key))
+
+    def _note(self, pod: Pod, advice: Advice) -> None:
+        self._advices[pod.uid] = advice
+        self._cluster.news.context += 1
+
+    def _forget(self, uid: str) -> None:
+        if self._advices.pop(uid, None) is not None:
+            self._cluster.news.context += 1
+        self._as_of.pop(uid, None)
+        self._stop_watching(uid)
+
+    def _stop_watching(self, uid: str) -> None:
+        for kept in (self._spent, self._unchanged, self._expiry):
+            kept.pop(uid, None)
+
+    def _release(self, uid: str, key: str) -> None:
+        self._filing.resting.discard(uid)
+        self._cluster.news.stirred[key] = None
+
+    def _is_waiting(self, pod: Pod) -> bool:
+        current = self._cluster.store.get(POD, pod.key)
+        return current is not None and current.uid == pod.uid and self._cluster.is_waiting(current)
+
+    def _routed(self, bind: Bind) -> Bind:
+        # An extender's binding carries no annotations, and without them a pod would get the wrong devices.
+        for extender in () if bind.annotations else self._chooser.judge(bind.pod).profile.extenders:
+            if extender.bind_verb and extender.manages(bind.pod):
+                return replace(bind, through=kube.binding_call(extender, bind))
+        return bind
