@@ -44,7 +44,7 @@ class Cluster:
         self.news = News()
         self.nodes = NodeTable()
         self.totals = Totals(self.nodes)
-        self.queues = QueueTree(self.totals.allocatable)
+        self.queues = QueueTree(self.totals.allocatable, self.totals.stranded)
         self.placements = Placements(self.nodes, self.news)
         self.promises = self.placements.promises
         self.gangs: dict[GangKey, Gang] = {}

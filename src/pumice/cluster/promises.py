@@ -19,7 +19,9 @@ class Promise(Struct, frozen=True, gc=False, eq=False):
     job: Job
     node: str
     is_ours: bool = False  # it was made here, so the pod's status may not show it yet
-    is_reservation: bool = False  # it waits for pods to end, holds against any priority, and is written nowhere
+    is_reservation: bool = False  # it waits for pods to end, and is written nowhere
+    is_firm: bool = False  # it holds against any priority
+    serial: int = 0  # higher for one that was made later; unknown after a restart
 
     def count(self, sign: int) -> None:
         for account in self.job.all_accounts():

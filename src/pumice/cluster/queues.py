@@ -126,20 +126,36 @@ class Queue(Account):
         if (parent := self.parent) is None:
             return None
         for name, amount in amounts:
-            if parent.kept.get(name) and self.held(name, outlook) + amount > self.spec.guarantee.get(name, 0):
-                left = parent.ceiling(name) - parent.kept[name] + self._idle_guarantee(name)
-                if (held := parent.held(name, outlook)) + amount > left:
-                    return Excess(parent, name, held, max(left, 0), for_guarantees=True)
+            if parent.guaranteed_to_children.get(name) and (found := self._encroachment(name, amount, outlook)):
+                return found
         return parent.excess(amounts, outlook)
 
     def ceiling(self, resource: str) -> int:
-        """The most that it could ever hold."""
+        """The most that it could hold."""
         if self.parent is None:
-            room = self.tree.total(resource)
+            room = self.tree.total(resource) + self.tree.stranded(resource)
         else:
             to_others = self.parent.guaranteed_to_children[resource] - self.spec.guarantee.get(resource, 0)
             room = self.parent.ceiling(resource) - to_others
         return min(room, self.limit.get(resource, room))
+
+    def _encroachment(self, resource: str, amount: int, outlook: Outlook) -> Excess | None:
+        """On what is guaranteed to its siblings and idle."""
+        parent = self.parent
+        assert parent is not None
+        is_settled = not parent.leaving[resource] and not parent.promised[resource]
+        if is_settled or outlook is Outlook.ACTUAL:
+            kept = parent.kept[resource] - self._idle_guarantee(resource)
+        elif outlook is Outlook.SETTLED:
+            siblings = (each for each in parent.children if each is not self and resource in each.spec.guarantee)
+            kept = sum(max(0, each.spec.guarantee[resource] - each.held(resource)) for each in siblings)
+        else:
+            found = self._encroachment(resource, amount, Outlook.ACTUAL)
+            return found or self._encroachment(resource, amount, Outlook.SETTLED)
+        if not kept or self.held(resource, outlook) + amount <= self.spec.guarantee.get(resource, 0):
+            return None
+        held, left = parent.held(resource, outlook), parent.ceiling(resource) - kept
+        return Excess(parent, resource, held, max(left, 0), for_guarantees=True) if held + amount > left else None
 
     def _idle_guarantee(self, resource: str) -> int:
         return max(0, self.spec.guarantee.get(resource, 0) - self.used[resource])
@@ -151,8 +167,9 @@ class Queue(Account):
 
 
 class QueueTree:
-    def __init__(self, total: Callable[[str], int]) -> None:
+    def __init__(self, total: Callable[[str], int], stranded: Callable[[str], int]) -> None:
         self.total = total  # of a resource, over the nodes that are shared out
+        self.stranded = stranded  # what pods hold on the others
         self.root = Queue(ROOT_QUEUE, self)
         self.by_name = {ROOT_QUEUE: self.root}
         self._specs: dict[str, QueueSpec] = {}

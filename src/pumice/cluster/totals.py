@@ -37,9 +37,17 @@ class Totals:
             return 0
         return int(np.maximum(self._table.resource(resource).free[self._usable], 0).sum())
 
+    def stranded(self, resource: str) -> int:
+        """What pods hold on the nodes that are left out."""
+        if not self.allocatable(resource) or not self._table.provides(resource) or not len(self._left_out):
+            return 0
+        column = self._table.resource(resource)
+        return int((column.allocatable[self._left_out] - column.free[self._left_out]).sum())
+
     def _start_afresh(self) -> None:
         table = self._table
         self._position, self._allocatable = table.log.end, {}
         nodes = Nodes(table)
         ready = table.coded(("ready",), attrgetter("ready")).map(bool, nodes.rows)
-        self._usable = np.flatnonzero(ready & ~nodes.cordoned())
+        is_usable = ready & ~nodes.cordoned()
+        self._usable, self._left_out = np.flatnonzero(is_usable), np.flatnonzero(~is_usable)

@@ -40,6 +40,7 @@ class _Standing(NamedTuple):
 class Admission:
     def __init__(self, cluster: Cluster, policy: Policy, order: Order, shares: Shares, evictor: Evictor) -> None:
         self.is_due = False  # whether a group that is held back might now be admitted
+        self._chance: float | None = None  # when time alone might let one in
         self._cluster = cluster
         self._rules = policy.admission
         self._gates = [use.plugin(cluster, use.args) for use in policy.admission.gates] if policy.admission else []
@@ -54,6 +55,10 @@ class Admission:
         self._claims: defaultdict[Queue, Book] = defaultdict(lambda: defaultdict(int))
         self._elastic: defaultdict[Queue, Book] = defaultdict(lambda: defaultdict(int))
         self._unplaced: Book = defaultdict(int)
+
+    @property
+    def next_wake(self) -> float | None:
+        return self._chance if self._held else None
 
     @property
     def holds_any(self) -> bool:
@@ -82,7 +87,7 @@ class Admission:
 
     def admit_held(self, now: float) -> list[Gang]:
         """Goes through the groups that are held back, in order. A refusal does not block those behind it."""
-        self.is_due = False
+        self.is_due, self._chance = False, None
         ranks: dict[Queue, Rank] = {}
         heads = [head for likeness in list(self._alike) if (head := self._head(likeness, ranks))]
         heapify(heads)
@@ -96,6 +101,8 @@ class Admission:
                 admitted.append(gang)
                 if head := self._head(likeness, ranks):
                     heappush(heads, head)
+            elif chance := self._next_chance(gang, now):
+                self._chance = min(chance, self._chance or chance)
         return admitted
 
     def has_turn(self, gang: Gang) -> None:
@@ -145,6 +152,10 @@ class Admission:
         if found and not any(amount > each.limit.get(name, amount) for each in queue.path for name, amount in minimum):
             return None if any(self._evictor.openings(Asker(gang.job, gang, minimum), now)) else found
         return found
+
+    def _next_chance(self, gang: Gang, now: float) -> float | None:
+        assert gang.job is not None
+        return self._evictor.next_chance(Asker(gang.job, gang, gang.minimum.resources), now)
 
     def _needs_no_vote(self, gang: Gang) -> bool:
         assert gang.job is not None

@@ -61,22 +61,27 @@ class Chooser:
     def rivals(self, pod: Pod, row: int) -> list[Pod]:
         """The pods whose promised room on a node this one must leave them.
 
-        A higher priority takes the room of a lower in its own queue, unless that is reserved. Of two equals with
-        promises on one node the older pod comes first, or each could wait for the other.
+        A higher priority takes the room of a lower in its own queue, unless the promise is firm. Otherwise, of two
+        promises on one node the earlier comes first, or each pod could wait for the other. Reservations come last: no
+        pod was evicted for them.
         """
         promises = self._promises.on_node.get(self.cluster.nodes.names[row])
         if not promises:
             return []
         job, placed = self.cluster.job_of(pod, self.cluster.gang_of(pod)), self.cluster.placements.by_uid
-        rivals, own = [], (pod.created, pod.key) if pod.uid in promises else None
+        rivals, own = [], promises.get(pod.uid)
         for uid, promise in promises.items():
             if uid == pod.uid or uid in placed:
                 continue
             lead = promise.job.priority - job.priority if promise.job.queue is job.queue else 0
             if own is None:
-                is_rival = lead >= 0 or promise.is_reservation
+                is_rival = lead >= 0 or promise.is_firm
+            elif own.is_reservation != promise.is_reservation:
+                is_rival = own.is_reservation
+            elif lead and not (own if lead > 0 else promise).is_firm:
+                is_rival = lead > 0
             else:
-                is_rival = lead > 0 or (lead == 0 and (promise.pod.created, promise.pod.key) < own)
+                is_rival = (promise.serial, promise.pod.created, promise.pod.key) < (own.serial, pod.created, pod.key)
             if is_rival:
                 rivals.append(promise.pod)
         return rivals

@@ -21,11 +21,12 @@ from pumice.plugins.pods.domains import Topology
 from pumice.plugins.pods.selector_index import SelectorIndex
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Watched:
     budget: Budget
     query: Query
-    first_count: int  # of its pods, when this version of it was first looked at
+    most: int = 0  # the most pods that this version of it has been seen to have
+    allowed: int = 0  # when it was last looked at
 
 
 class Budgets:
@@ -34,6 +35,7 @@ class Budgets:
     def __init__(self, cluster: Cluster) -> None:
         self.objects = cluster.store.of(DISRUPTION_BUDGET)
         self.log = cluster.object_log(DISRUPTION_BUDGET)
+        self.easings = 0  # how often a budget has come to allow more
         self._census = cluster.shared(Census)
         self._position = NEVER
         self._watched: dict[str, _Watched] = {}
@@ -52,8 +54,12 @@ class Budgets:
             if budget is not None and (selector := compile_selector(budget.body.spec.selector)) != EVERYTHING:
                 term = Term("", selector, frozenset((budget.namespace,)), None)
                 query = Query((term,), Topology(None), with_terminating=False)
-                self._watched[key] = _Watched(budget, query, self._census.matching(query).total)
+                self._watched[key] = _Watched(budget, query)
                 self._index.add(selector, self._watched[key])
+        for watched in self._watched.values():
+            watched.most = max(watched.most, self._census.matching(watched.query).total)
+            before, watched.allowed = watched.allowed, self._allowed(watched)
+            self.easings += watched.allowed > before
 
     def violating(self, victims: Iterable[Placement]) -> set[Placement]:
         """Those whose budgets would have run out if all went, in this order."""
@@ -66,9 +72,6 @@ class Budgets:
                     found.add(victim)
         return found
 
-    def allowances(self) -> tuple[int, ...]:
-        return tuple(map(self._allowed, self._watched.values()))
-
     def _covering(self, pod: Pod) -> list[_Watched]:
         return [
             watched
@@ -79,7 +82,7 @@ class Budgets:
 
     def _allowed(self, watched: _Watched) -> int:
         count, spec = self._census.matching(watched.query).total, watched.budget.body.spec
-        expected = max(count, watched.first_count)
+        expected = max(count, watched.most)
         if (stated := watched.budget.body.status.disruptions_allowed) is not None:
             return stated - (expected - count)
         if spec.max_unavailable is not None:
@@ -99,7 +102,7 @@ class WithinBudget(Protection):
     def version(self, now: float) -> Hashable:
         budgets = self.cluster.shared(Budgets)
         budgets.catch_up()
-        return budgets.log.end, tuple(allowed > 0 for allowed in budgets.allowances())
+        return budgets.log.end, budgets.easings
 
 
 def _pods(amount: int | str, expected: int) -> int:

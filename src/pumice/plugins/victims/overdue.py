@@ -18,6 +18,7 @@ class Overdue(Ground):
     name = "sla"
     reason = "Overdue"
     evicts = False
+    is_firm = True
 
     def __init__(self, cluster: Cluster, args: float | None = None) -> None:
         super().__init__(cluster)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from pumice.cluster.gangs import task_priority
 from pumice.cluster.placements import Placement
 from pumice.framework.sharing import Asker, Ground
 from pumice.plugins.queues.orders import dominant_share
+from pumice.plugins.victims.footholds import Footholds
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,9 @@ class Preempt(Ground):
 
     def could_apply(self, asker: Asker) -> bool:
         # A pod of lower priority that is placed later takes only room that was free, so its going would not help.
-        return not self._rules.by_priority or self.opening(asker) is not None
+        # That is not so of one to which room is promised.
+        is_expecting = any(asker.job.queue.promised.values())
+        return not self._rules.by_priority or is_expecting or self.opening(asker) is not None
 
     def opening(self, asker: Asker) -> Hashable | None:
         job = asker.job
@@ -64,6 +68,17 @@ class Preempt(Ground):
         for name, amount in asker.amounts:
             gained[name] = gained.get(name, 0) + amount
         return dominant_share(self.cluster, kept.items()) >= dominant_share(self.cluster, gained.items())
+
+    def regrets(self, asker: Asker, placed: Sequence[Placement], victims: Sequence[Placement]) -> bool:
+        if not any(map(self.cluster.shared(Footholds).is_contested, victims)):
+            return False
+        growth: Counter[str] = Counter()
+        for each in placed:
+            growth.update(dict(each.amounts))
+        for each in victims:
+            growth.subtract(dict(each.amounts))
+        queue, deserved = asker.job.queue, self.shares.deserved(asker.job.queue)
+        return any(growth[name] > 0 and queue.held(name) > amount for name, amount in deserved.items())
 
     def _below(self, asker: Asker) -> int:
         # By share alone, equals may be taken from. Never those of higher priority, which would take it back.

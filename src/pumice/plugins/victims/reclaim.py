@@ -15,6 +15,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.placements import Placement
 from pumice.cluster.queues import Queue
 from pumice.framework.sharing import Asker, Ground
+from pumice.plugins.victims.footholds import Footholds
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Reclamation:
 class Reclaim(Ground):
     name = "reclaim"
     reason = "Reclaimed"
+    is_firm = True
 
     def __init__(self, cluster: Cluster, args: Reclamation | None = None) -> None:
         super().__init__(cluster)
@@ -70,6 +72,9 @@ class Reclaim(Ground):
     def approves(self, asker: Asker, placed: Sequence[Placement]) -> bool:
         kinds = {placement.amounts for placement in placed}
         return all(self._claimant(asker.job.queue, amounts, adding=False) for amounts in kinds)
+
+    def note_taken(self, placed: Sequence[Placement], victims: Sequence[Placement]) -> None:
+        self.cluster.shared(Footholds).note(placed, victims)
 
     def reluctance(self, asker: Asker, victim: Placement) -> int:
         """The nearest relatives give first."""

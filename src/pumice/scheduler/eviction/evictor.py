@@ -165,7 +165,11 @@ class Evictor:
         ground.note_taken(plan.placements, victims)
         for placement in plan.placements:
             pod, node = placement.pod, names[placement.row]
-            promises.make(Promise(pod, asker.job, node, is_ours=True, is_reservation=reserving, is_firm=is_firm))
+            old = promises.by_uid.get(pod.uid)
+            serial = old.serial if old and (old.node, old.is_reservation) == (node, reserving) else promises.log.end + 1
+            promises.make(
+                Promise(pod, asker.job, node, is_ours=True, is_reservation=reserving, is_firm=is_firm, serial=serial)
+            )
             if not reserving:
                 effects.append(Nominate(pod, node))
         for victim in victims:
