@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import click
 
+from pumice.cli.completion import completion
 from pumice.cli.devices import devices
 from pumice.cli.explain import explain
 from pumice.cli.failures import GuardedGroup
+from pumice.cli.job import job
 from pumice.cli.manifests import manifests
+from pumice.cli.queue import queue
 from pumice.cli.run import run
 from pumice.cli.simulate import simulate
 from pumice.cli.validate import validate
@@ -19,9 +22,12 @@ def main() -> None:
     """A Kubernetes scheduler for batch and AI work."""
 
 
+main.add_command(completion)
 main.add_command(devices)
 main.add_command(explain)
+main.add_command(job)
 main.add_command(manifests)
+main.add_command(queue)
 main.add_command(run)
 main.add_command(simulate)
 main.add_command(validate)

@@ -70,7 +70,7 @@ class Manifests:
         return {identity: origin for obj, origin in pairs for identity in (id(obj.raw), (obj.kind, obj.key))}
 
 
-def read_manifests(paths: Sequence[str]) -> Manifests:
+def read_manifests(paths: Sequence[str | Document]) -> Manifests:
     """Reads files, folders and `-`. Raises `InputError` with all that is wrong in any of them."""
     manifests = salvage_manifests(paths)
     if manifests.errors:
@@ -78,11 +78,14 @@ def read_manifests(paths: Sequence[str]) -> Manifests:
     return manifests
 
 
-def salvage_manifests(paths: Sequence[str]) -> Manifests:
+def salvage_manifests(paths: Sequence[str | Document]) -> Manifests:
     """All that can be read, with the errors of the rest."""
     reader = _Reader()
     for path in paths:
-        reader.add_path(path)
+        if isinstance(path, Document):
+            reader.add_document(path)
+        else:
+            reader.add_path(path)
     return reader.finish()
 
 
@@ -103,9 +106,12 @@ class _Reader:
                         if isinstance(found, Problem):
                             self._errors.append(found)
                         else:
-                            self._add(found.json, _Origin(found, ()), "", "")
+                            self.add_document(found)
         if self._count() == before:  # as when the command before a pipe has failed
             self._manifests.warnings.append(Problem("holds no objects", display_name(path)))
+
+    def add_document(self, document: Document) -> None:
+        self._add(document.json, _Origin(document, ()), "", "")
 
     def finish(self) -> Manifests:
         for key, warning in self._warnings.items():

@@ -1,0 +1,139 @@
+"""What the commands that talk to a cluster have in common: kubectl's flags, its formats, and completion of names."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from pumice.api.wire import Json
+    from pumice.live.client import Client
+
+T = TypeVar("T")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_COMPLETION_SECONDS = 3
+
+
+def talk(kubeconfig: str | None, context: str | None, errand: Callable[[Client], Awaitable[T]]) -> T:
+    """Runs an errand with a client. Whatever the server refuses ends the command with status 1."""
+    import asyncio
+
+    from pumice.live.client import ApiError, Client
+    from pumice.live.credentials import CredentialsError
+    from pumice.live.kubeconfig import find_endpoint
+
+    async def with_client() -> T:
+        async with Client(find_endpoint(kubeconfig, context)) as client:
+            return await errand(client)
+
+    try:
+        return asyncio.run(with_client())
+    except (ApiError, CredentialsError) as error:
+        raise OSError(str(error)) from None
+
+
+def talk_for_each(
+    kubeconfig: str | None, context: str | None, names: Sequence[str], errand: Callable[[Client, str], Awaitable[str]]
+) -> None:
+    """Prints what came of each name. As with kubectl, one that fails does not keep the others from their turn."""
+    from pumice.api.errors import Problem
+    from pumice.cli.failures import tell
+    from pumice.live.client import ApiError
+
+    async def all_succeed(client: Client) -> bool:
+        failures = 0
+        for name in dict.fromkeys(names):
+            try:
+                click.echo(await errand(client, name))
+            except (ApiError, OSError) as error:
+                tell("error", [Problem(str(error))])
+                failures += 1
+        return not failures
+
+    if not talk(kubeconfig, context, all_succeed):
+        raise click.exceptions.Exit(1)
+
+
+def checked_name(name: str) -> str:
+    """An empty name, as from a variable that is not set, would address every object of its kind."""
+    from pumice.api.admission.metadata import DNS_NAME
+
+    for fault in DNS_NAME.check(name, ""):
+        raise click.BadParameter(fault.message, param_hint="NAME")
+    return name
+
+
+def names_of(kind_name: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """Completes the names of one of `api.kinds`, by the flags that have been typed so far."""
+
+    def complete(ctx: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+        import asyncio
+
+        from pumice.api import kinds
+        from pumice.api.errors import InputError
+        from pumice.live.errands import fetch_all
+
+        async def listed(client: Client) -> list[Json]:
+            namespace = ctx.params.get("namespace") or client.endpoint.namespace
+            return await asyncio.wait_for(fetch_all(client, getattr(kinds, kind_name), namespace), _COMPLETION_SECONDS)
+
+        try:
+            found = talk(ctx.params.get("kubeconfig"), ctx.params.get("context"), listed)
+        except (OSError, InputError):
+            return []  # a message would land in the middle of the line that is being typed
+        return [name for each in found if (name := each["metadata"]["name"]).startswith(typed)]
+
+    return complete
+
+
+def flags(command: Function) -> Function:
+    where = "By default $KUBECONFIG, ~/.kube/config or the pod's own account."
+    kubeconfig = click.option("--kubeconfig", type=click.Path(), metavar="FILE", help=where)
+    context = click.option("--context", metavar="NAME", help="The kubeconfig's context, if not its current one.")
+    return kubeconfig(context(command))
+
+
+namespace = click.option(
+    "-n", "--namespace", metavar="NAME", shell_complete=names_of("NAMESPACE"), help="By default the context's."
+)
+output = click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json", "yaml"]),
+    default="table",
+    show_default=True,
+    help="Text for people, or one document.",
+)
+timeout = click.option(
+    "--timeout",
+    "patience",
+    metavar="DURATION",
+    default="30s",
+    show_default=True,
+    callback=lambda _context, _option, text: _seconds(text),
+    help="How long to wait for a controller to take the order; 0 not to wait.",
+)
+
+
+def print_document(document: Json, output: str) -> None:
+    if output == "yaml":
+        from pumice.install.rendering import render
+
+        click.echo(render([document]).removeprefix("---\n"), nl=False)
+    else:
+        import msgspec
+
+        click.echo(msgspec.json.format(msgspec.json.encode(document)))
+
+
+def _seconds(text: str) -> float:
+    from pumice.api.errors import FieldError
+    from pumice.sim.cues import seconds
+
+    try:
+        return seconds(text)
+    except FieldError as error:
+        raise click.BadParameter(error.message) from None

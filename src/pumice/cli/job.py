@@ -1,0 +1,237 @@
+"""`pumice job`."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING
+
+import click
+from click.core import ParameterSource
+
+from pumice.cli import connection
+
+if TYPE_CHECKING:
+    from pumice.api.wire import Json
+    from pumice.live.client import Client
+
+_SUSPENDED = ("Aborting", "Aborted")
+_ENDED = ("Completing", "Completed", "Terminating", "Terminated", "Failed")
+
+_names = click.argument("names", nargs=-1, required=True, metavar="NAME...", shell_complete=connection.names_of("JOB"))
+
+
+@click.group()
+def job() -> None:
+    """Submit and manage Volcano Jobs on a cluster."""
+
+
+@job.command()
+@click.argument("words", nargs=-1, metavar="[NAME [-- COMMAND...]]")
+@click.option("-f", "--filename", "paths", type=click.Path(), multiple=True, help="Jobs: a file, a folder, or -.")
+@click.option("--image", metavar="IMAGE", help="In place of -f: the image of a Job with one task.")
+@click.option("--replicas", type=click.IntRange(1), default=1, help="Its pods, which start together.")
+@click.option("--requests", metavar="LIST", default="", help="For each pod, such as cpu=8,nvidia.com/gpu=1.")
+@click.option("--queue", metavar="NAME", default="default", shell_complete=connection.names_of("QUEUE"))
+@click.option("--dry-run", is_flag=True, help="Have the server check it, and store nothing.")
+@connection.namespace
+@connection.output
+@connection.flags
+@click.pass_context
+def submit(
+    ctx: click.Context,
+    words: tuple[str, ...],
+    paths: tuple[str, ...],
+    image: str | None,
+    replicas: int,
+    requests: str,
+    queue: str,
+    dry_run: bool,
+    namespace: str | None,
+    output: str,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
+    """Check Jobs, and create them.
+
+    \b
+        pumice job submit -f train.yaml
+        pumice job submit hello --image busybox --replicas 4 -- echo hello
+    """
+    from pumice.api.errors import Problem
+    from pumice.api.kinds import JOB
+    from pumice.api.queue import DEFAULT_QUEUE
+    from pumice.cli import submission
+    from pumice.cli.failures import tell
+    from pumice.live import errands
+
+    shaping = ("image", "replicas", "requests", "queue")
+    if paths and not words and all(ctx.get_parameter_source(name) is ParameterSource.DEFAULT for name in shaping):
+        jobs = submission.from_files(paths, namespace)
+    elif words and image and not paths:
+        jobs = submission.from_flags(words[0], image, words[1:], replicas, requests, queue)
+    else:
+        raise click.UsageError("give either -f alone, or a NAME with --image")
+
+    async def create(client: Client) -> list[Json]:
+        queues, stored = await errands.queue_tree(client), []
+        for manifest in jobs:
+            metadata = manifest["metadata"]
+            metadata["namespace"] = metadata.get("namespace") or namespace or client.endpoint.namespace
+            stored.append(await errands.create(client, JOB, manifest, dry_run=dry_run))
+            name = stored[-1]["metadata"]["name"]
+            if refusal := queues.refusal(manifest["spec"].get("queue") or DEFAULT_QUEUE):
+                tell("warning", [Problem(f"it will wait: {refusal}", subject=f"Job {name}", field="spec.queue")])
+            if output == "table":
+                click.echo(f"job/{name} submitted{' (dry run)' if dry_run else ''}")
+        return stored
+
+    stored = connection.talk(kubeconfig, context, create)
+    if output != "table":
+        connection.print_document(stored[0] if len(stored) == 1 else _listed(stored), output)
+
+
+@job.command("list")
+@connection.namespace
+@click.option("-A", "--all-namespaces", is_flag=True, help="In every namespace.")
+@click.option("--queue", metavar="NAME", shell_complete=connection.names_of("QUEUE"), help="Only those in this queue.")
+@click.option("-l", "--selector", metavar="LABELS", default="", help="Only those with these labels, such as team=ml.")
+@connection.output
+@connection.flags
+def list_jobs(
+    namespace: str | None,
+    all_namespaces: bool,
+    queue: str | None,
+    selector: str,
+    output: str,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
+    """List Jobs, with their state and their pods."""
+    from pumice.api.kinds import JOB
+    from pumice.live.errands import fetch_all
+    from pumice.report.jobs import jobs_text, queue_of
+    from pumice.report.page import Page
+
+    async def read(client: Client) -> tuple[str, list[Json]]:
+        scope = "" if all_namespaces else namespace or client.endpoint.namespace
+        return scope, await fetch_all(client, JOB, scope, labelSelector=selector)
+
+    scope, found = connection.talk(kubeconfig, context, read)
+    jobs = [each for each in found if queue in (None, queue_of(each))]
+    if output != "table":
+        connection.print_document(_listed(jobs), output)
+    elif not jobs:
+        click.echo(f"No jobs found in namespace {scope}." if scope else "No jobs found.", err=True)
+    else:
+        page = Page(sys.stdout)
+        jobs_text(page, jobs, time.time(), with_namespace=all_namespaces)
+        click.echo(page.render(), nl=False)
+
+
+@job.command()
+@click.argument("name", shell_complete=connection.names_of("JOB"))
+@connection.namespace
+@connection.output
+@connection.flags
+def describe(name: str, namespace: str | None, output: str, kubeconfig: str | None, context: str | None) -> None:
+    """Show a Job's tasks, pods and events, and why it waits."""
+    from pumice.live.errands import job_dossier
+    from pumice.report.jobs import job_text
+    from pumice.report.page import Page
+
+    dossier = connection.talk(
+        kubeconfig, context, lambda client: job_dossier(client, *_locate(client, namespace, name))
+    )
+    if output != "table":
+        connection.print_document(dossier, output)
+    else:
+        page = Page(sys.stdout)
+        job_text(page, dossier, time.time())
+        click.echo(page.render(), nl=False)
+
+
+@job.command()
+@_names
+@connection.namespace
+@connection.timeout
+@connection.flags
+def suspend(
+    names: tuple[str, ...], namespace: str | None, patience: float, kubeconfig: str | None, context: str | None
+) -> None:
+    """Stop Jobs' pods and free their room, until they are resumed."""
+    _for_each(names, namespace, kubeconfig, context, _order(patience, suspending=True))
+
+
+@job.command()
+@_names
+@connection.namespace
+@connection.timeout
+@connection.flags
+def resume(
+    names: tuple[str, ...], namespace: str | None, patience: float, kubeconfig: str | None, context: str | None
+) -> None:
+    """Start suspended Jobs again, with new pods."""
+    _for_each(names, namespace, kubeconfig, context, _order(patience, suspending=False))
+
+
+@job.command()
+@_names
+@connection.namespace
+@connection.flags
+def delete(names: tuple[str, ...], namespace: str | None, kubeconfig: str | None, context: str | None) -> None:
+    """Delete Jobs, and with them their pods."""
+    from pumice.api.kinds import JOB
+    from pumice.live.client import path_of
+
+    async def remove(client: Client, namespace: str, name: str) -> str:
+        await client.request("DELETE", path_of(JOB, namespace, name), {"propagationPolicy": "Background"})
+        return "deleted"
+
+    _for_each(names, namespace, kubeconfig, context, remove)
+
+
+def _order(patience: float, *, suspending: bool) -> Callable[[Client, str, str], Awaitable[str]]:
+    from pumice.api.job import Action
+    from pumice.api.kinds import JOB
+    from pumice.live.errands import fetch, send_command
+    from pumice.report.jobs import phase_of
+
+    action, done = (Action.ABORT_JOB, "suspended") if suspending else (Action.RESUME_JOB, "resumed")
+
+    async def carry_out(client: Client, namespace: str, name: str) -> str:
+        target = await fetch(client, JOB, namespace, name)
+        if (phase := phase_of(target)) in _ENDED:
+            raise OSError(f"job/{name} is {phase}, so it cannot be {done}")
+        # It is sent even if it seems needless, since the opposite order may still be on its way.
+        await send_command(client, action.value, target, namespace, patience)
+        if not patience:
+            return f"will be {done}"
+        is_moot = (phase in _SUSPENDED) == suspending and phase == phase_of(await fetch(client, JOB, namespace, name))
+        return f"unchanged: it is {phase}" if is_moot else done
+
+    return carry_out
+
+
+def _for_each(
+    names: Sequence[str],
+    namespace: str | None,
+    kubeconfig: str | None,
+    context: str | None,
+    act: Callable[[Client, str, str], Awaitable[str]],
+) -> None:
+    async def with_name(client: Client, given: str) -> str:
+        where, name = _locate(client, namespace, given)
+        return f"job/{name} {await act(client, where, name)}"
+
+    connection.talk_for_each(kubeconfig, context, names, with_name)
+
+
+def _locate(client: Client, namespace: str | None, name: str) -> tuple[str, str]:
+    """A name may be given as it is printed: job/NAME."""
+    return namespace or client.endpoint.namespace, connection.checked_name(name.removeprefix("job/"))
+
+
+def _listed(items: list[Json]) -> Json:
+    return {"apiVersion": "v1", "kind": "List", "items": items}

@@ -1,0 +1,172 @@
+"""`pumice queue`."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from pumice.cli import connection, options
+
+if TYPE_CHECKING:
+    from pumice.api.manifests import Document, Manifests
+    from pumice.live.client import Client
+    from pumice.scheduler.scheduler import Scheduler
+
+_INSTALLED_CONFIG_MAP = "pumice-system/pumice"
+
+_names = click.argument(
+    "names", nargs=-1, required=True, metavar="NAME...", shell_complete=connection.names_of("QUEUE")
+)
+
+
+@click.group()
+def queue() -> None:
+    """Show, open and close queues."""
+
+
+@queue.command("list")
+@click.option("-f", "--filename", "paths", type=click.Path(), multiple=True, help="Manifests, in place of a cluster.")
+@options.config
+@click.option(
+    "--config-map",
+    metavar="NAMESPACE/NAME",
+    help=f"The cluster's configuration.  [default: {_INSTALLED_CONFIG_MAP}, unless --config is given]",
+)
+@click.option("--scheduler-name", "names", metavar="NAME", multiple=True, help="As given to pumice run. Repeatable.")
+@connection.output
+@connection.flags
+def list_queues(
+    paths: tuple[str, ...],
+    configs: tuple[str, ...],
+    config_map: str | None,
+    names: tuple[str, ...],
+    output: str,
+    kubeconfig: str | None,
+    context: str | None,
+) -> None:
+    """Show the queue tree, with each queue's use, share, limits and backlog.
+
+    The figures are the scheduler's own, for the cluster or the files as they are now. Nothing is placed.
+    """
+    from pumice.cli import offline
+    from pumice.report.page import Page
+    from pumice.report.queues import queues_json, queues_text, standings
+
+    if paths and (config_map or names or kubeconfig or context):
+        raise click.UsageError("--kubeconfig, --context, --config-map and --scheduler-name have no effect with -f")
+    if config_map is not None and not all(config_map.partition("/")):
+        raise click.BadParameter(f"expected NAMESPACE/NAME, got {config_map!r}", param_hint="--config-map")
+    with offline.collector_paused():
+        scheduler = _of_files(paths, configs) if paths else _of_cluster(kubeconfig, context, configs, config_map, names)
+        if output == "table":
+            page = Page(sys.stdout)
+            queues_text(page, standings(scheduler))
+            click.echo(page.render(), nl=False)
+        else:
+            connection.print_document(queues_json(standings(scheduler)), output)
+
+
+@queue.command("open")
+@_names
+@connection.namespace
+@connection.timeout
+@connection.flags
+def open_queues(
+    names: tuple[str, ...], namespace: str | None, patience: float, kubeconfig: str | None, context: str | None
+) -> None:
+    """Let queues take jobs again. The namespace is where the Command goes."""
+    connection.talk_for_each(
+        kubeconfig, context, names, lambda client, name: _order(client, name, namespace, patience, opening=True)
+    )
+
+
+@queue.command("close")
+@_names
+@connection.namespace
+@connection.timeout
+@connection.flags
+def close_queues(
+    names: tuple[str, ...], namespace: str | None, patience: float, kubeconfig: str | None, context: str | None
+) -> None:
+    """Stop queues, and those below them, from taking jobs. Running pods stay."""
+    connection.talk_for_each(
+        kubeconfig, context, names, lambda client, name: _order(client, name, namespace, patience, opening=False)
+    )
+
+
+async def _order(client: Client, name: str, namespace: str | None, patience: float, *, opening: bool) -> str:
+    from pumice.api.command import CLOSE_QUEUE, OPEN_QUEUE
+    from pumice.api.kinds import QUEUE
+    from pumice.api.queue import ROOT_QUEUE
+    from pumice.live import errands
+
+    name = connection.checked_name(name.removeprefix("queue/"))
+    target = await errands.fetch(client, QUEUE, "", name)
+    if opening:
+        tree = await errands.queue_tree(client)
+        if name in tree.queues and (closed := tree.closed_ancestor(tree.queues[name])):
+            raise OSError(f"queue/{name} cannot open while {closed.name}, above it, is closed")
+    elif name == ROOT_QUEUE:
+        raise OSError("the root queue cannot be closed")
+    action, done = (OPEN_QUEUE, "opened") if opening else (CLOSE_QUEUE, "closed")
+    await errands.send_command(client, action, target, namespace or client.endpoint.namespace, patience)
+    return f"queue/{name} {done if patience else f'will be {done}'}"
+
+
+def _of_files(paths: Sequence[str], configs: Sequence[str]) -> Scheduler:
+    from pumice.cli import offline
+    from pumice.cli.failures import tell
+    from pumice.sim.inquiry import Inquiry
+
+    inquiry = Inquiry(*offline.load(paths, configs))
+    tell("warning", inquiry.warnings)
+    inquiry.unfold_jobs()
+    return inquiry.scheduler
+
+
+def _of_cluster(
+    kubeconfig: str | None, context: str | None, configs: Sequence[str], config_map: str | None, names: Sequence[str]
+) -> Scheduler:
+    from pumice.cli.failures import tell
+    from pumice.engine import Engine
+    from pumice.live.snapshot import read_cluster
+    from pumice.policy import load_policy
+
+    async def read(client: Client) -> tuple[list[Document], Manifests]:
+        held = [] if configs and not config_map else await _configuration(client, config_map)
+        return held, await read_cluster(client)
+
+    held, manifests = connection.talk(kubeconfig, context, read)
+    policy, warnings = load_policy([*configs, *held])
+    tell("warning", warnings + manifests.warnings)
+    engine = Engine(policy, serves=frozenset(names or ("volcano", "pumice")), controllers=False)
+    for obj in manifests.objects:
+        engine.observe(obj)
+    engine.run(time.time(), limit=0)
+    return engine.scheduler
+
+
+async def _configuration(client: Client, named: str | None) -> list[Document]:
+    import msgspec
+
+    from pumice.api.errors import Problem
+    from pumice.api.kinds import CONFIG_MAP
+    from pumice.api.manifests import parse_documents
+    from pumice.cli.failures import tell
+    from pumice.live.client import ApiError
+    from pumice.live.errands import fetch
+
+    key = named or _INSTALLED_CONFIG_MAP
+    try:
+        data = (await fetch(client, CONFIG_MAP, *key.split("/", 1))).get("data")
+    except ApiError as error:
+        if named or error.status not in (403, 404):
+            raise
+        tell("warning", [Problem(f"shares are by the default configuration, as the ConfigMap {key} cannot be read")])
+        return []
+    text = msgspec.json.encode({"kind": "ConfigMap", "data": data}).decode()
+    return parse_documents(text, f"ConfigMap {key}") if data else []

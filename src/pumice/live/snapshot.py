@@ -1,0 +1,54 @@
+"""Reading a cluster once, for a command that judges it offline. Nothing is written, and no Secret is read."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any
+
+from msgspec.structs import replace
+
+from pumice.api import kinds
+from pumice.api.errors import Problem
+from pumice.api.manifests import Manifests
+from pumice.api.objects import Kind, Object
+from pumice.live.access import Detail, watched
+from pumice.live.client import ApiError, Client
+from pumice.live.reading import Unreadable, keep
+
+_FOR_ADMISSION = (kinds.LIMIT_RANGE, kinds.RUNTIME_CLASS)
+_INDISPENSABLE = (kinds.NODE, kinds.POD)
+
+
+async def read_cluster(client: Client) -> Manifests:
+    """All that scheduling reads, with the Jobs and what admission looks up, as if from a dump by kubectl.
+
+    What cannot be understood or may not be listed is left out with a warning. Raises `ApiError` for any other
+    failure, and if the nodes or the pods are not to be had.
+    """
+    wanted = dict.fromkeys((*watched(controllers=False), kinds.JOB, *_FOR_ADMISSION))
+    parts = await asyncio.gather(*(_read_kind(client, kind) for kind in wanted), return_exceptions=True)
+    manifests = Manifests()
+    for part in parts:
+        if isinstance(part, BaseException):
+            raise part
+        manifests.objects += part[0]
+        manifests.warnings += part[1]
+    return manifests
+
+
+async def _read_kind(client: Client, kind: Kind[Any]) -> tuple[list[Object], list[Problem]]:
+    objects, warnings = [], []
+    try:
+        async for raw in client.list(kind):
+            obj = keep(kind, Detail.OURS if kind is kinds.CONFIG_MAP else Detail.WHOLE, raw)
+            if isinstance(obj, Unreadable):
+                warnings.append(Problem(f"cannot be understood: {obj.problem}", subject=repr(obj)))
+                objects += [replace(obj.remains, raw=raw)] if obj.remains else []
+            elif obj.raw:  # a ConfigMap that is of no concern has only its name
+                objects.append(obj)
+    except ApiError as error:
+        if error.status not in (403, 404) or kind in _INDISPENSABLE:
+            raise
+        if error.status == 403:
+            warnings.append(Problem(f"left out, as you may not list them: {kind.plural} of {kind.api_version}"))
+    return objects, warnings

@@ -1,0 +1,123 @@
+"""The output of `job list` and `job describe`, from objects as the API server returns them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from pumice.api.queue import DEFAULT_QUEUE
+from pumice.api.times import parse_time
+from pumice.api.wire import Json
+from pumice.report.page import Page, Span
+from pumice.report.words import duration
+
+_POD_PHASES = ("Pending", "Running", "Succeeded", "Failed")
+_STYLES = {"Running": "green", "Pending": "yellow", "Failed": "red", "Warning": "yellow"}
+_MOST_PODS, _MOST_EVENTS = 40, 20
+
+
+def phase_of(job: Json) -> str:
+    """`New` until a controller has seen it."""
+    phase: str = job.get("status", {}).get("state", {}).get("phase") or "New"
+    return phase
+
+
+def queue_of(job: Json) -> str:
+    queue: str = job.get("spec", {}).get("queue") or DEFAULT_QUEUE
+    return queue
+
+
+def jobs_text(page: Page, jobs: Sequence[Json], now: float, *, with_namespace: bool) -> None:
+    first = 0 if with_namespace else 1
+    counts = [f">{name.upper()}" for name in ("pods", *_POD_PHASES, "retries", "age")]
+    rows = [_job_row(job, now)[first:] for job in jobs]
+    page.table(["NAMESPACE", "NAME", "STATE", "QUEUE", *counts][first:], rows, indent=0)
+
+
+def job_text(page: Page, dossier: Json, now: float) -> None:
+    job = dossier["job"]
+    metadata, status = job["metadata"], job.get("status", {})
+    page.heading(f"Job {metadata['namespace']}/{metadata['name']} is ", _styled(phase_of(job)))
+    retries = f"Retries: {status.get('retryCount', 0)}."
+    page.line(f"Queue: {queue_of(job)}. Age: {_age(metadata['creationTimestamp'], now)}. {retries}")
+    for message in dict.fromkeys(filter(None, _messages(dossier))):
+        page.sentences(message)
+    page.heading("Tasks")
+    page.table(["NAME", ">PODS", *(f">{phase.upper()}" for phase in _POD_PHASES)], _task_rows(job))
+    if dossier["pods"]:
+        _pods(page, dossier["pods"], now)
+    if dossier["events"]:
+        page.heading("Events")
+        events = sorted(dossier["events"], key=lambda event: parse_time(_last_seen(event)))[-_MOST_EVENTS:]
+        page.table([">AGE", "TYPE", "REASON", "MESSAGE"], [_event_row(event, now) for event in events])
+
+
+def _job_row(job: Json, now: float) -> list[Span]:
+    metadata, status = job["metadata"], job.get("status", {})
+    replicas = sum(task.get("replicas", 0) for task in job.get("spec", {}).get("tasks", ()))
+    counts = replicas, *(status.get(phase.lower(), 0) for phase in _POD_PHASES), status.get("retryCount", 0)
+    names = metadata["namespace"], metadata["name"], _styled(phase_of(job)), queue_of(job)
+    return [*names, *(f"{count:,}" for count in counts), _age(metadata["creationTimestamp"], now)]
+
+
+def _messages(dossier: Json) -> Iterator[str]:
+    """Why it is as it is: by its controller, and by the scheduler of its group, or else of its first waiting pod."""
+    yield dossier["job"].get("status", {}).get("state", {}).get("message", "")
+    of_group = _conditions(dossier["podGroup"] or {}, "Unschedulable", "True")
+    of_pods = [message for pod in dossier["pods"] for message in _conditions(pod, "PodScheduled", "False")]
+    is_waiting = phase_of(dossier["job"]) == "Pending"  # Volcano leaves the condition on a group that has started
+    yield from ((is_waiting and of_group) or of_pods)[:1]
+
+
+def _conditions(obj: Json, name: str, status: str) -> list[str]:
+    conditions = obj.get("status", {}).get("conditions", ())
+    return [each.get("message", "") for each in conditions if (each.get("type"), each.get("status")) == (name, status)]
+
+
+def _task_rows(job: Json) -> Iterator[list[Span]]:
+    counted = job.get("status", {}).get("taskStatusCount", {})
+    for index, task in enumerate(job.get("spec", {}).get("tasks", ())):
+        name = task.get("name") or f"default{index}"
+        counts = (counted.get(name, {}).get("phase", {}).get(phase, 0) for phase in _POD_PHASES)
+        yield [name, *(f"{count:,}" for count in (task.get("replicas", 0), *counts))]
+
+
+def _pods(page: Page, pods: Sequence[Json], now: float) -> None:
+    rows: list[list[Span]] = []
+    # Those that do not run come first, since a long list is cut short.
+    for pod in sorted(
+        pods, key=lambda pod: (_pod_phase(pod) in ("Running", "Succeeded"), len(pod["metadata"]["name"]))
+    ):
+        metadata, node = pod["metadata"], pod["spec"].get("nodeName") or "-"
+        rows.append([metadata["name"], _styled(_pod_phase(pod)), node, _age(metadata["creationTimestamp"], now)])
+    page.heading("Pods")
+    page.table(["NAME", "STATE", "NODE", ">AGE"], rows[:_MOST_PODS])
+    if len(rows) > _MOST_PODS:
+        page.line(f"and {len(rows) - _MOST_PODS:,} more")
+
+
+def _pod_phase(pod: Json) -> str:
+    phase: str = pod.get("status", {}).get("phase", "Pending")
+    return "Terminating" if "deletionTimestamp" in pod["metadata"] else phase
+
+
+def _event_row(event: Json, now: float) -> list[Span]:
+    return [
+        _age(_last_seen(event), now),
+        _styled(event.get("type", "")),
+        event.get("reason", ""),
+        event.get("note", ""),
+    ]
+
+
+def _last_seen(event: Json) -> str:
+    repeated = (event.get("series") or {}).get("lastObservedTime") or event.get("deprecatedLastTimestamp")
+    seen: str = repeated or event.get("eventTime") or event["metadata"]["creationTimestamp"]
+    return seen
+
+
+def _age(timestamp: str, now: float) -> str:
+    return duration(max(0, int(now - parse_time(timestamp))))
+
+
+def _styled(word: str) -> Span:
+    return word, _STYLES.get(word, "")

@@ -1,0 +1,135 @@
+"""The output of `queue list`: the scheduler's own books, whichever configuration has spelt the tree."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pumice.api.kinds import QUEUE
+from pumice.api.quantity import spell
+from pumice.api.requests import PADDING_OF
+from pumice.api.wire import Json
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.queues import Queue
+from pumice.report.page import Page, Span
+from pumice.report.words import amount
+from pumice.scheduler.scheduler import Scheduler
+
+_BOOKS = ("used", "deserved", "guarantee", "limit", "wanted")
+_UNSHARED = ("pods", *PADDING_OF.values())
+
+
+@dataclass
+class _Load:
+    """A queue's, with its descendants'."""
+
+    running_jobs: int = 0
+    waiting_jobs: int = 0
+    waiting_pods: int = 0
+    wanted: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True)
+class Standing:
+    queue: Queue
+    branch: str  # the lines of the tree before its name
+    state: str
+    problem: str  # why it is not in the tree
+    share: float | None
+    load: _Load
+    books: Mapping[str, Mapping[str, int]]  # by the names of `_BOOKS`
+
+
+def standings(scheduler: Scheduler) -> list[Standing]:
+    """Each parent before its children. Last come those that pods or Queues name, but that do not hang in the tree."""
+    cluster, shares = scheduler.cluster, scheduler.shares
+    loads, objects = _loads(cluster), cluster.store.of(QUEUE)
+    branches = dict(_branches(cluster.queues.root, "", ""))
+    strays = [each for name, each in sorted(cluster.queues.by_name.items()) if name in objects or each in loads]
+    found = []
+    for queue in dict.fromkeys([*branches, *strays]):
+        if queue not in branches:
+            state = "Invalid" if queue.name in objects else "Missing"
+        else:
+            stated = objects[queue.name].body.status.state if queue.name in objects else ""
+            state = stated or ("Open" if queue.spec.is_open else "Closed")
+        load = loads[queue]
+        deserved = {name: int(size) for name, size in shares.deserved(queue).items()}
+        used = {name: size for name, size in queue.used.items() if size and name not in _UNSHARED}
+        wanted = {name: size for name, size in load.wanted.items() if size and name not in _UNSHARED}
+        books = dict(zip(_BOOKS, (used, deserved, queue.spec.guarantee, queue.limit, wanted), strict=True))
+        share = round(shares.share(queue), 4) if deserved else None
+        problem = "" if queue in branches else queue.problem
+        found.append(Standing(queue, branches.get(queue, ""), state, problem, share, load, books))
+    return found
+
+
+def queues_json(found: Sequence[Standing]) -> Json:
+    return {"queues": [_queue_json(each) for each in found]}
+
+
+def queues_text(page: Page, found: Sequence[Standing]) -> None:
+    books = [name for name in _BOOKS if name in ("used", "wanted") or any(each.books[name] for each in found)]
+    rows: list[list[Span]] = []
+    for each in found:
+        share = "-" if each.share is None else f"{each.share:.0%}"
+        state = each.state if each.state == "Open" else (each.state, "yellow")
+        jobs = f"{each.load.running_jobs:,}", f"{each.load.waiting_jobs:,}"
+        lead: list[Span] = [each.branch + each.queue.name, state, share, *jobs]
+        for resource in sorted({name for book in each.books.values() for name in book}) or [""]:
+            sizes = [each.books[name].get(resource) for name in books]
+            rows.append([*lead, resource, *("-" if size is None else amount(resource, size) for size in sizes)])
+            lead = [_below(each.branch) + ("│" if each.queue.children else ""), "", "", "", ""]
+    headers = ["QUEUE", "STATE", ">SHARE", ">RUNNING", ">WAITING", "RESOURCE", *(f">{name.upper()}" for name in books)]
+    page.table(headers, rows, indent=0)
+    for each in found:
+        if each.problem:
+            page.line(f"{each.queue.name} takes no jobs: {each.problem}.", indent=0)
+
+
+def _queue_json(standing: Standing) -> Json:
+    queue, load = standing.queue, standing.load
+    return {
+        "name": queue.name,
+        "parent": queue.parent.name if queue.parent and not standing.problem else None,
+        "state": standing.state,
+        **({"problem": standing.problem} if standing.problem else {}),
+        "share": standing.share,
+        "runningJobs": load.running_jobs,
+        "waitingJobs": load.waiting_jobs,
+        "waitingPods": load.waiting_pods,
+        **{title: {name: spell(name, book[name]) for name in sorted(book)} for title, book in standing.books.items()},
+    }
+
+
+def _branches(queue: Queue, branch: str, indent: str) -> Iterator[tuple[Queue, str]]:
+    yield queue, branch
+    for child in queue.children:
+        own = indent + ("└─ " if child is queue.children[-1] else "├─ ")
+        yield from _branches(child, own, _below(own))
+
+
+def _below(branch: str) -> str:
+    return branch.replace("├─", "│ ").replace("└─", "  ")
+
+
+def _loads(cluster: Cluster) -> defaultdict[Queue, _Load]:
+    """A job runs if it has a pod on a node. It waits if it has none, and has pods to place or is yet to make them."""
+    loads: defaultdict[Queue, _Load] = defaultdict(_Load)
+    running = {each.job.obj.uid: each.job for each in cluster.placements.by_uid.values() if each.job}
+    waiting = {job.obj.uid: job for job, _ in cluster.waiting.values()}
+    for gang in cluster.gangs.values():
+        if gang.job and gang.group and not gang.members and gang.group.body.status.phase in ("", "Pending", "Inqueue"):
+            waiting[gang.job.obj.uid] = gang.job
+    for uid, job in (waiting | running).items():
+        for queue in job.queue.path:
+            loads[queue].running_jobs += uid in running
+            loads[queue].waiting_jobs += uid not in running
+    for leaf, count in Counter(job.queue for job, _ in cluster.waiting.values()).items():
+        for queue in leaf.path:
+            loads[queue].waiting_pods += count
+    for leaf in cluster.queues.by_name.values():
+        for queue in leaf.path if any(leaf.wanted.values()) else ():
+            loads[queue].wanted.update(leaf.wanted)
+    return loads
