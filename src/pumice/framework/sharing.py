@@ -137,6 +137,10 @@ class Protection(Rule, ABC):
     @abstractmethod
     def shields(self, victim: Placement, now: float) -> bool: ...
 
+    def is_idle(self) -> bool:
+        """True if it is sure to shield nobody for now, so that it need not be asked about each pod."""
+        return False
+
     def shields_together(self, victims: Iterable[Placement], now: float) -> bool:
         return any(self.shields(victim, now) for victim in victims)
 

@@ -92,6 +92,9 @@ class Undeletable(Protection):
     def shields(self, victim: Placement, now: float) -> bool:
         return victim.pod.uid in self._until
 
+    def is_idle(self) -> bool:
+        return not self._until
+
     def version(self, now: float) -> Hashable:
         if (lapse := self.next_lapse()) is not None and lapse <= now:
             self._until = {uid: until for uid, until in self._until.items() if until > now}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from heapq import heapify, heappop, heappush
+from operator import itemgetter
 
 import numpy as np
 
@@ -86,11 +87,11 @@ class Survey:
         short = {name: amount - table.resource(name).free_at[row] for name, amount in needs.amounts}
         candidates, has_leaving = [], False
         for resident in cluster.placements.on_row[row].values():
-            if victims.is_free(resident):
+            if resident.pod.deleted is not None and victims.is_free(resident):
                 has_leaving = True
                 _count(short, resident.pod, -1)
             elif victims.covers(resident):
-                if resident.gang is not None and victims.is_essential(resident):
+                if resident.gang is not None and resident.gang.members > 1 and victims.is_essential(resident):
                     self._at_minimum.setdefault(resident.gang, set()).add(row)
                 if not victims.is_shielded(resident):
                     candidates.append(resident)
@@ -103,10 +104,12 @@ class Survey:
         short = {name: amount for name, amount in short.items() if amount > 0}
         if not short and has_leaving:
             return FREE
-        ranked = sorted([(victims.importance(each), each) for each in candidates], key=lambda pair: pair[0])
+        ranked = sorted([(victims.importance(each), each) for each in candidates], key=itemgetter(0))
         taken = _enough(ranked, short) if short else ranked[:1]
         if not taken:
             return None
+        if all(rank[2] == 1 for rank, _ in taken):
+            return victims.cost([rank for rank, _ in taken])
         # The third part of an importance is how many fall with the pod.
         falling = {each.gang if rank[2] > 1 else each: rank for rank, each in taken}
         return victims.cost([rank for rank in falling.values() for _ in range(rank[2])])
@@ -114,6 +117,11 @@ class Survey:
 
 def _enough(ranked: list[tuple[Cost, Placement]], short: dict[str, int]) -> list[tuple[Cost, Placement]]:
     """Takes the least important until nothing is short, then spares whichever of them it can."""
+    requests = ranked[0][1].pod.spec.requests if ranked else None
+    if requests is not None and all(pair[1].pod.spec.requests is requests for pair in ranked):  # as on most GPU nodes
+        each = dict(requests.charge)
+        count = max(-(-amount // each[name]) if name in each else len(ranked) + 1 for name, amount in short.items())
+        return ranked[: int(count)] if count <= len(ranked) else []
     taken = []
     for pair in ranked:
         _count(short, pair[1].pod, -1)

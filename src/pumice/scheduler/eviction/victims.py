@@ -50,7 +50,7 @@ class Victims:
         self.ground = ground
         self.covers: Callable[[Placement], bool] = ground.covers(asker)
         self.budgets = cluster.shared(Budgets)
-        self._protections = protections if ground.evicts else ()
+        self._protections = [each for each in protections if ground.evicts and not each.is_idle()]
         self._gangs_fall_whole = chooser.places_gangs_whole and ground.evicts
         self._now = now
         self._pods = cluster.store.of(POD)
@@ -94,26 +94,28 @@ class Victims:
         """Lower goes first. Of equals, the pod that started last has done the least."""
         if not self.ground.evicts:
             return 0, 0, 1, 0, 0
-        pod = victim.pod
+        pod, gang = victim.pod, victim.gang
         started = self._pods.get(pod.key, pod).status.started
+        has_fellows = gang is not None and gang.members > 1
         return (
             self.ground.reluctance(self.asker, victim),
             pod.priority if victim.job is None else victim.job.priority,
-            victim.gang.placed if victim.gang is not None and self.is_essential(victim) else 1,
-            pod.priority if victim.gang is None else task_priority(pod),
+            gang.placed if gang is not None and has_fellows and self.is_essential(victim) else 1,
+            task_priority(pod) if has_fellows else pod.priority,
             -math.inf if started is None else -started,
         )
 
     def cost(self, ranks: Sequence[tuple[Any, ...]], violations: int = 0) -> Cost:
         """The cost of victims of these importances."""
-        highest = max(rank[1] for rank in ranks)
+        reluctances, priorities, _, _, ages = zip(*ranks, strict=True)
+        highest, oldest = max(zip(priorities, ages, strict=True))
         return (
             violations,
-            max(rank[0] for rank in ranks),
+            max(reluctances),
             highest,
-            sum((rank[1] + _PRIORITY_OFFSET) for rank in ranks),
+            sum(priorities) + _PRIORITY_OFFSET * len(ranks),
             len(ranks),
-            max(rank[4] for rank in ranks if rank[1] == highest),
+            oldest,
         )
 
     def on_node(self, pod: Pod, row: int) -> Choice | None:
