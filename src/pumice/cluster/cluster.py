@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -81,6 +82,10 @@ class Cluster:
         """
         self._watchers.setdefault(kind, []).append(watcher)
 
+    @property
+    def watched_kinds(self) -> list[Kind[Any]]:
+        return list(self._watchers)
+
     def touch_rows(self, rows: Iterable[int], changed: Reads) -> None:
         """Something other than a Node or a placement has changed the answers about these rows."""
         for row in rows:
@@ -106,6 +111,20 @@ class Cluster:
     def gang_of(self, pod: Pod) -> Gang | None:
         key = gang_key(pod)
         return None if key is None else self.gangs.get(key)
+
+    @contextmanager
+    def supposing(self, gang: Gang) -> Iterator[None]:
+        """Within the block, pods find this gang, and so their queue, though its group may be yet to be made."""
+        real, self.gangs[gang.key] = self.gangs.get(gang.key), gang
+        self.news.context += real is not gang
+        try:
+            yield
+        finally:
+            self.news.context += real is not gang
+            if real is None:
+                del self.gangs[gang.key]
+            else:
+                self.gangs[gang.key] = real
 
     def job_of(self, pod: Pod, gang: Gang | None) -> Job:
         """A pod with no group, or whose group is missing, is a job of its own."""

@@ -142,6 +142,9 @@ class Engine:
             self._reporter.write_ended(effect, worth_repeating=failure is Failure.UNAVAILABLE)
         elif isinstance(effect, Patch) and self._pacer.is_writing(effect):
             self._pacer.failed(effect, failure, message, now)
+        elif isinstance(effect, Patch) and self.scheduler.gate.is_lifting(effect):
+            if failure is Failure.UNAVAILABLE:
+                self.scheduler.gate.try_again(effect.target.uid)
         elif isinstance(effect, Patch) and effect.target.kind is RESOURCE_CLAIM:
             if failure is Failure.UNAVAILABLE:  # it was to unblock a pod, which nothing else would wake
                 self.scheduler.tidier.due[effect.target.uid] = effect
@@ -164,6 +167,8 @@ class Engine:
         if self._consultant:
             self._consultant.now = now
         self.scheduler.admit(now)
+        if (gate := self.scheduler.gate).pods or gate.noted:
+            effects += gate.lift(self.scheduler.touched, now)
         effects += self._reporter.urgent(now)
         if limit is not None or not effects:
             effects += self.scheduler.allocate(limit)
@@ -195,7 +200,10 @@ class Engine:
             gang = Gang((group.kind, group.key))
             gang.group, gang.minimum = group, Minimum.of(group)
             gang.job = self.cluster.job_of_group(group, gang)
-        with self._consultant.advising([*gang.waiting.values(), *planned]) if self._consultant else nullcontext():
+        with (
+            self.cluster.supposing(gang),
+            self._consultant.advising([*gang.waiting.values(), *planned]) if self._consultant else nullcontext(),
+        ):
             return explain_gang(self.scheduler, gang, planned)
 
     def _file_again(self, owner_uid: str) -> None:

@@ -19,6 +19,7 @@ from pumice.plugins.nodes.taints import TaintFilter, TaintScore
 from pumice.plugins.nodes.unschedulable import NodeUnschedulable
 from pumice.plugins.pods.affinity import PodAffinityFilter, PodAffinityScore
 from pumice.plugins.pods.spread import SpreadFilter, SpreadScore
+from pumice.plugins.queues.node_groups import NodeGroupFilter, NodeGroupScore, NodeGroupSettings
 from pumice.plugins.volumes.binding import DEFAULT_TIMEOUT_SECONDS, VolumeBinding
 from pumice.plugins.volumes.limits import NodeVolumeLimits
 from pumice.plugins.volumes.restrictions import VolumeRestrictions
@@ -99,6 +100,16 @@ def binpack(options: Options, draft: Draft) -> None:
     if options.switch("enableNodeOrder") and weight:
         draft.scorers.append(Use(Binpack, weights, weight, options.setting.origin))
         draft.node_tuning.append(options.setting)
+
+
+def nodegroup(options: Options, draft: Draft) -> None:
+    strict, ordered = options.flag("strict", True), options.flag("enablePreferredOrder", False)
+    settings = NodeGroupSettings(strict, ordered, options.switch("enableHierarchy"))
+    if options.switch("enablePredicate"):
+        draft.filters.append(Use(NodeGroupFilter, settings, origin=options.setting.origin))
+    if options.switch("enableNodeOrder"):
+        draft.scorers.append(Use(NodeGroupScore, settings, origin=options.setting.origin))
+    draft.node_tuning.append(options.setting)
 
 
 def _resource_weight(options: Options, key: str) -> int:

@@ -33,7 +33,7 @@ PLUGINS: Mapping[str, Compile | None] = {
     "extender": None,
     "gang": sharing.gang,
     "network-topology-aware": None,
-    "nodegroup": None,
+    "nodegroup": nodes.nodegroup,
     "nodeorder": nodes.nodeorder,
     "numa-aware": None,
     "overcommit": sharing.overcommit,

@@ -1,0 +1,196 @@
+"""`nodegroup`: a Queue names the groups of nodes that its pods may use, prefers some, and has a limit in each."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pumice.api.errors import FieldError
+from pumice.api.kinds import QUEUE
+from pumice.api.objects import Kind
+from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts, Quantity, read_amounts
+from pumice.api.queue import Queue, QueueAffinity
+from pumice.api.queue_tree import QueueTree
+from pumice.api.wire import printable, read
+from pumice.cluster.changes import NEVER, Reads
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Mask, Vector
+from pumice.cluster.nodes import Nodes
+from pumice.cluster.placements import Follower, Placement
+from pumice.cluster.queues import Book, post
+from pumice.framework.plugin import MAX_SCORE, Filter, Scorer
+
+_LABEL = "volcano.sh/nodegroup-name"
+_LIMITS = "volcano.sh/nodegroup-resource-limits"
+_NO_AFFINITY = QueueAffinity()
+
+# A busy Queue's status changes all the time. News of this kind comes only when its node groups may have.
+_RULES: Kind[Any] = Kind(QUEUE.group, QUEUE.version, QUEUE.name, QUEUE.plural)
+
+
+@dataclass(frozen=True)
+class NodeGroupSettings:
+    strict: bool = True  # otherwise a queue with no affinity may use the nodes that are in no group
+    ordered: bool = False
+    hierarchy: bool = False
+
+
+class _Rules(NamedTuple):
+    """One queue's."""
+
+    queue: str
+    affinity: QueueAffinity
+    limits: tuple[tuple[str, Amounts], ...] = ()  # by group
+    fault: str = ""
+
+
+class _Wish(NamedTuple):
+    rules: _Rules
+    amounts: Amounts  # only if there are limits
+
+
+class _Rulebook:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._tree = QueueTree(cluster.store.of(QUEUE))
+        self._rules: dict[tuple[str, bool], _Rules] = {}
+        cluster.watch(QUEUE, self._queue_changed)
+
+    def of(self, pod: Pod, hierarchy: bool) -> _Rules:
+        key = self._cluster.job_of(pod, self._cluster.gang_of(pod)).queue.name, hierarchy
+        return self._rules.get(key) or self._rules.setdefault(key, self._read(*key))
+
+    def _read(self, name: str, hierarchy: bool) -> _Rules:
+        if (queue := self._tree.queues.get(name)) is None:
+            return _Rules(name, _NO_AFFINITY)
+        lineage = (queue, *self._tree.ancestors(queue)) if hierarchy else (queue,)
+        given = (each.body.spec.affinity for each in lineage)
+        affinity = next((each for each in given if each is not None), _NO_AFFINITY)
+        try:
+            limits = read((queue.annotations.get(_LIMITS) or "{}").encode(), dict[str, dict[str, Quantity]])
+            return _Rules(name, affinity, tuple((group, read_amounts(each, group)) for group, each in limits.items()))
+        except (FieldError, ValueError) as error:
+            return _Rules(name, affinity, fault=f"queue {name} has an invalid {_LIMITS}: {printable(str(error))}")
+
+    def _queue_changed(self, old: Queue | None, new: Queue | None) -> bool:
+        if _bearing(old) == _bearing(new):
+            return False
+        self._rules.clear()
+        self._cluster.news.kinds.add(_RULES)
+        return True
+
+
+def _bearing(queue: Queue | None) -> object:
+    return queue and (queue.body.spec.affinity, queue.body.spec.parent, queue.annotations.get(_LIMITS))
+
+
+class _Usage(Follower):
+    """What each queue's own pods hold in each group."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster.placements)
+        self._table = cluster.nodes
+        self._node_position = NEVER
+        self.clear()
+
+    def of(self, queue: str, group: str) -> Book:
+        log, counted = self._table.log, self._counted_in
+        changes, self._node_position = log.since(self._node_position), log.end
+        if changes is None or any(row in counted and counted[row] != self._group(row) for row, _ in changes):
+            self._position = NEVER
+        self.catch_up()
+        return self._books[queue, group]
+
+    def clear(self) -> None:
+        self._books: defaultdict[tuple[str, str | None], Book] = defaultdict(lambda: defaultdict(int))
+        self._counted_in: dict[int, str | None] = {}  # by row
+
+    def count(self, placement: Placement, sign: int) -> None:
+        if placement.job is not None:
+            group = self._counted_in[placement.row] = self._group(placement.row)
+            post(self._books[placement.job.queue.name, group], placement.pod.spec.requests.charge, sign)
+
+    def _group(self, row: int) -> str | None:
+        node = self._table.objects[row]
+        return None if node is None else node.labels.get(_LABEL)
+
+
+class NodeGroupFilter(Filter[_Wish]):
+    name = "nodegroup"
+    reads = Reads.NODE_LABELS
+    kinds = (_RULES,)
+    by_template = True
+
+    def __init__(self, cluster: Cluster, args: NodeGroupSettings) -> None:
+        super().__init__(cluster)
+        self._settings = args
+        self._rulebook = cluster.shared(_Rulebook)
+        self._usage = cluster.shared(_Usage)
+
+    def ask(self, pod: Pod) -> _Wish:
+        rules = self._rulebook.of(pod, self._settings.hierarchy)
+        return _Wish(rules, pod.spec.requests.charge if rules.limits else ())
+
+    def refuse(self, ask: _Wish) -> str | None:
+        return ask.rules.fault or None
+
+    def is_wide(self, ask: _Wish) -> bool:
+        return bool(ask.rules.limits)
+
+    def concerns(self, ask: _Wish, pod: Pod) -> bool:
+        # A pod that has left may have taken its PodGroup along, so only the news can tell whose it was.
+        return self.cluster.queues.get(ask.rules.queue) in self.cluster.news.accounts
+
+    def reject(self, ask: _Wish, nodes: Nodes) -> dict[str, Mask]:
+        queue, affinity = ask.rules.queue, ask.rules.affinity
+        grouped, column = nodes.has_label(_LABEL), nodes.table.label(_LABEL)
+        if affinity == _NO_AFFINITY:
+            unnamed = {f"node(s) were in a node group, and queue {queue} names none": grouped}
+            return unnamed | ({"node(s) were in no node group": ~grouped} if self._settings.strict else {})
+        liked, shunned = affinity.node_group_affinity, affinity.node_group_anti_affinity
+        groups = {*liked.required, *liked.preferred}.difference(shunned.required).union(shunned.preferred)
+        allowed = column.among(list(groups), nodes.rows)
+        reasons = {
+            "node(s) were in no node group": ~grouped,
+            f"node(s) were in a node group that queue {queue} may not use": grouped & ~allowed,
+        }
+        for group, limit in ask.rules.limits:
+            held, most = self._usage.of(queue, group), dict(limit)
+            for resource, amount in ask.amounts if group in groups else ():
+                if resource in most and held[resource] + amount > most[resource]:
+                    reason = f"node(s) were in node group {printable(group)}, where queue {queue} is out of {resource}"
+                    reasons[reason] = column.among((group,), nodes.rows)
+        return reasons
+
+
+class NodeGroupScore(Scorer[QueueAffinity]):
+    """A group that is both required and preferred scores half as much again as `MAX_SCORE`. Its weight is always 1."""
+
+    name = "nodegroup"
+    reads = Reads.NODE_LABELS
+    kinds = (_RULES,)
+    by_template = True
+
+    def __init__(self, cluster: Cluster, args: NodeGroupSettings) -> None:
+        super().__init__(cluster)
+        self._settings = args
+        self._rulebook = cluster.shared(_Rulebook)
+
+    def ask(self, pod: Pod) -> QueueAffinity | None:
+        affinity = self._rulebook.of(pod, self._settings.hierarchy).affinity
+        return None if affinity == _NO_AFFINITY else affinity
+
+    def score(self, ask: QueueAffinity, nodes: Nodes) -> Vector:
+        scores: dict[str | None, int] = dict.fromkeys(ask.node_group_affinity.required, MAX_SCORE)
+        preferred = list(dict.fromkeys(ask.node_group_affinity.preferred))
+        for position, group in enumerate(preferred):
+            left = len(preferred) - position if self._settings.ordered else len(preferred)
+            scores[group] = scores.get(group, 0) + MAX_SCORE // 2 * left // len(preferred)
+        shunned = ask.node_group_anti_affinity.preferred
+        scores |= dict.fromkeys(shunned, -1)
+        lift = 1 if shunned else 0  # no score may be negative, and only differences count
+        return nodes.table.label(_LABEL).map(lambda group: scores.get(group, 0) + lift, nodes.rows, np.int32)
