@@ -6,9 +6,11 @@ A new sort of thing that can be given to a pod (a card, a volume, a queue's shar
 from collections import Counter, defaultdict
 
 from pumice.api.kinds import NODE, POD
+from pumice.api.storage import class_name, is_free
 from pumice.cluster.gangs import GROUP_KINDS, gang_key, role_of
 from pumice.cluster.nodes import Nodes
 from pumice.framework.verdicts import rejections, weighted_scores
+from pumice.plugins.volumes.storage import Storage, Volumes
 from tests.support import claims, devices
 
 _SAMPLED_PODS = 3
@@ -55,6 +57,8 @@ def placements_follow_the_pods(engine):
 
 def columns_follow_the_objects(engine):
     table, nodes = engine.cluster.nodes, engine.store.of(NODE)
+    if selector := engine.scheduler.node_selector:
+        nodes = {name: node for name, node in nodes.items() if selector & node.labels.items()}
     assert {name for name, row in table.row_of.items() if table.present[row]} == nodes.keys()
     assert table.count == len(nodes)
     used = defaultdict(Counter)
@@ -112,6 +116,27 @@ def books_follow_the_placements(engine):
             assert kept == {resource: amount for resource, amount in books[account, name].items() if amount}, account
 
 
+def no_volume_is_given_twice(engine):
+    """Nor is a claim given two volumes, and the pools hold exactly the volumes that are free."""
+    cluster = engine.cluster
+    grants = [
+        grant for each in cluster.placements.by_uid.values() for grant in each.grants if isinstance(grant, Volumes)
+    ]
+    pairs = {(choice.claim, choice.volume) for grant in grants for choice in grant.choices if choice.volume}
+    taken = {volume for _, volume in pairs}
+    assert len(pairs) == len(taken) == len({claim for claim, _ in pairs})
+    if cluster.volume_watchers:
+        storage = cluster.shared(Storage)
+        storage.catch_up()
+        free = Counter(
+            class_name(each) for each in storage.volumes.values() if is_free(each) and each.name not in taken
+        )
+        assert {name: len(pool) for name, pool in storage.pools.items() if len(pool)} == free
+        pods = [pod for pod in engine.store.of(POD).values() if pod.spec.volumes]
+        users = {(use.key, pod.uid) for pod in pods for use in pod.spec.volumes.claims}
+        assert {(claim, uid) for claim, uids in storage.users.items() for uid in uids.values()} == users
+
+
 def cached_answers_equal_fresh_ones(engine):
     pods = list(engine.store.of(POD).values())
     table = engine.cluster.nodes
@@ -134,5 +159,6 @@ PROMISES = (
     gangs_follow_the_objects,
     promised_room_follows_the_pods,
     books_follow_the_placements,
+    no_volume_is_given_twice,
     cached_answers_equal_fresh_ones,
 )

@@ -106,7 +106,7 @@ def decode_pod_parts(
 def _decode_spec(data: bytes, namespace: str) -> tuple[PodSpec, WirePodSpec, str, str, tuple[WireVolume, ...]]:
     """The last part is the pod's volumes if one of them is ephemeral, and the spec is then without them."""
     given = read(data, WirePodSpec, "spec")
-    # Pods of one template differ in their node, their group and fields that were not decoded. Without those, they share.
+    # Pods of one template differ in their node, their group and undecoded fields. Without those, they share.
     shared = msgspec.json.encode(replace(given, node_name="", volumes=(), scheduling_group=None))
     group = given.scheduling_group.pod_group_name if given.scheduling_group else ""
     volumes = given.volumes and that_matter(given.volumes)

@@ -11,6 +11,7 @@ from pumice.api.wire import Json, Wire
 ROOT_QUEUE = "root"
 DEFAULT_QUEUE = "default"
 QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
+QUEUE_GATE = "scheduling.volcano.sh/queue-allocation-gate"  # the name of both a scheduling gate and an annotation
 
 
 class Guarantee(Wire, frozen=True):

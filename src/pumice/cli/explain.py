@@ -13,11 +13,17 @@ from pumice.cli import options
 @click.command()
 @options.files
 @options.config
+@options.node_selector
 @options.call_extenders
 @options.output
 @click.argument("names", nargs=-1, metavar="[NAMESPACE/POD | job/NAMESPACE/NAME]...")
 def explain(
-    paths: tuple[str, ...], configs: tuple[str, ...], call_extenders: bool, output: str, names: tuple[str, ...]
+    paths: tuple[str, ...],
+    configs: tuple[str, ...],
+    node_selector: options.NodeSelector,
+    call_extenders: bool,
+    output: str,
+    names: tuple[str, ...],
 ) -> None:
     """Say where a pod or job fits, or why it waits.
 
@@ -29,7 +35,7 @@ def explain(
     from pumice.sim.inquiry import Inquiry
 
     with offline.collector_paused(), ExitStack() as stack:
-        script, policy = offline.load(paths, configs)
+        script, policy = offline.load(paths, configs, node_selector)
         inquiry = Inquiry(script, *stack.enter_context(offline.extenders(policy, may_call=call_extenders)))
         tell("warning", inquiry.warnings)
         pods, jobs = inquiry.named(names) if names else inquiry.pending()

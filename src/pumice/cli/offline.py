@@ -10,8 +10,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pumice.api.errors import InputError, Problem
+from pumice.api.kinds import NODE
 from pumice.api.manifests import salvage_manifests
 from pumice.cli.failures import tell
+from pumice.cli.options import NodeSelector
 from pumice.framework.policy import Policy
 from pumice.policy import load_policy
 from pumice.policy.devices import map_profiles
@@ -28,13 +30,18 @@ class Examined(NamedTuple):
     warnings: list[Problem]
 
 
-def load(paths: Sequence[str], configs: Sequence[str]) -> tuple[Script, Policy]:
+def load(
+    paths: Sequence[str], configs: Sequence[str], node_selector: NodeSelector = frozenset()
+) -> tuple[Script, Policy]:
     """Prints the warnings. Raises `InputError` with the problems of both the configurations and the manifests."""
     script, policy, errors, warnings = examine(paths, configs, admit=False)
     tell("warning", warnings)
     if errors or policy is None:
         raise InputError(errors)
-    return script, policy
+    nodes = (obj for obj in script.manifests.objects if obj.kind is NODE)
+    if node_selector and all(node_selector.isdisjoint(node.labels.items()) for node in nodes):
+        tell("warning", [Problem("no node in the input has a label that --node-selector names")])
+    return script, replace(policy, node_selector=node_selector)
 
 
 def examine(paths: Sequence[str], configs: Sequence[str], *, admit: bool) -> Examined:

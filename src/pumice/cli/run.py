@@ -38,6 +38,7 @@ def _object_name(_context: click.Context, _option: click.Parameter, text: str | 
 )
 @options.config
 @click.option("--config-map", metavar="NAMESPACE/NAME", callback=_object_name, help="A ConfigMap with a configuration.")
+@options.node_selector
 @click.option("--controllers/--no-controllers", default=True, help="Turn off to leave Jobs to Volcano's controllers.")
 @click.option("--leader-elect", is_flag=True, help="Take turns with other replicas, by the Lease named pumice.")
 @click.option("--listen", metavar="ADDRESS:PORT", callback=_address, help="Serve /healthz, /readyz and /metrics.")
@@ -50,6 +51,7 @@ def run(
     names: tuple[str, ...],
     configs: tuple[str, ...],
     config_map: tuple[str, str] | None,
+    node_selector: options.NodeSelector,
     controllers: bool,
     leader_elect: bool,
     listen: tuple[str, int] | None,
@@ -69,7 +71,7 @@ def run(
     if "-" in configs:
         raise click.BadParameter("standard input cannot be read again: give a file", param_hint="--config")
     endpoint = find_endpoint(kubeconfig, context)
-    settings = Settings(names, configs, config_map, controllers, leader_elect, listen, dry_run)
+    settings = Settings(names, configs, config_map, controllers, leader_elect, listen, dry_run, node_selector)
     log_to_standard_error(as_json=log_format == "json", verbose=verbose)
 
     async def until_signalled() -> None:

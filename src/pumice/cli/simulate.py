@@ -22,6 +22,7 @@ def _duration(_context: click.Context, _option: click.Parameter, text: str | Non
 @click.command()
 @options.files
 @options.config
+@options.node_selector
 @click.option("--until", metavar="DURATION", callback=_duration, help="Stop at this simulated time, such as 1h30m.")
 @click.option("--summary", is_flag=True, help="Print the totals only.")
 @options.call_extenders
@@ -29,6 +30,7 @@ def _duration(_context: click.Context, _option: click.Parameter, text: str | Non
 def simulate(
     paths: tuple[str, ...],
     configs: tuple[str, ...],
+    node_selector: options.NodeSelector,
     until: float | None,
     summary: bool,
     call_extenders: bool,
@@ -46,7 +48,7 @@ def simulate(
     from pumice.sim.simulation import Simulation
 
     with offline.collector_paused():
-        script, policy = offline.load(paths, configs)
+        script, policy = offline.load(paths, configs, node_selector)
         with offline.extenders(policy, may_call=call_extenders) as (policy, call):
             simulation = Simulation(script, policy, until, call)
             with progress(sys.stderr, simulation.world, script, until):

@@ -15,8 +15,10 @@ from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION, TASK_KEY, TASK_PRIORITY_ANNOTATION, PodGroup
 from pumice.api.quantity import Amounts, read_amounts
+from pumice.api.queue import QUEUE_GATE
 from pumice.api.selectors import whole_number
 from pumice.cluster.jobs import Job
+from pumice.cluster.layout import Layout
 from pumice.cluster.queues import Book, post
 
 if TYPE_CHECKING:
@@ -77,9 +79,11 @@ class Gang:
     """A PodGroup and its pods. Either may come first."""
 
     __slots__ = (
+        "gated",
         "group",
         "job",
         "key",
+        "layout",
         "lowest_task_priority",
         "members",
         "minimum",
@@ -88,6 +92,7 @@ class Gang:
         "pod_priorities",
         "standing",
         "standing_by_role",
+        "succeeded",
         "used",
         "waiting",
     )
@@ -96,6 +101,8 @@ class Gang:
         self.key = key
         self.group: PodGroup | None = None
         self.minimum = Minimum()
+        self.layout: Layout | None = None  # if it has subgroups or a network topology
+        self.succeeded: dict[frozenset[tuple[str, str]], int] = {}  # how many such members have each set of labels
         self.members = 0
         self.phases: defaultdict[str, int] = defaultdict(int)
         self.waiting: dict[str, Pod] = {}  # by UID: the members that are ours to place
@@ -104,6 +111,7 @@ class Gang:
         self.lowest_task_priority = math.inf
         self.placements: dict[str, Placement] = {}  # by UID, less those that are terminating
         self.used: Book = defaultdict(int)
+        self.gated: Book | None = None  # what its members ask for that others' scheduling gates hold
         self.standing = 0  # the members that count towards the minimum: placed, or succeeded
         self.standing_by_role: defaultdict[str, int] = defaultdict(int)
 
@@ -120,7 +128,9 @@ class Gang:
     @property
     def is_ready(self) -> bool:
         minimum = self.minimum
-        return self.standing >= minimum.members and not (minimum.roles and any(map(self.lacks, minimum.roles)))
+        if self.standing < minimum.members or (minimum.roles and any(map(self.lacks, minimum.roles))):
+            return False
+        return self.layout is None or self.layout.is_met
 
     @property
     def is_broken(self) -> bool:
@@ -132,10 +142,22 @@ class Gang:
 
     def could_start_with(self, pods: Sequence[Pod]) -> bool:
         """Whether it would be ready if all these were placed."""
-        if self.standing + len(pods) < self.minimum.members:
+        if self.standing + len(pods) < self.minimum.members or (self.layout and self.layout.shortfall(pods)):
             return False
         roles = Counter(map(role_of, pods)) if self.minimum.roles else {}
         return all(roles[role] >= self.lacks(role) for role in self.minimum.roles)
+
+    def lay_out(self, group: PodGroup | None) -> None:
+        """Takes up a group's subgroups and network topology."""
+        self.layout = None
+        if group is None or group.kind is not POD_GROUP:
+            return
+        if (spec := group.body.spec).sub_group_policy or spec.network_topology is not None:
+            self.layout = Layout(spec)
+            for placement in self.placements.values():
+                self.layout.count(placement.pod.labels, placement.row, 1)
+            for labels, count in self.succeeded.items():
+                self.layout.count(dict(labels), None, count)
 
     def count_member(self, pod: Pod, sign: int) -> None:
         if sign > 0:
@@ -144,9 +166,17 @@ class Gang:
             self.pod_priorities[pod.priority] = count
         else:
             del self.pod_priorities[pod.priority]
+        if pod.spec.gates and pod.spec.gates != (QUEUE_GATE,):
+            self.gated = self.gated or defaultdict(int)
+            post(self.gated, pod.spec.requests.amounts, sign)
         self.members += sign
         self.phases[pod.status.phase] += sign
         if pod.status.phase == "Succeeded":
+            labels = frozenset(pod.labels.items())
+            if count := self.succeeded.pop(labels, 0) + sign:
+                self.succeeded[labels] = count
+            if self.layout is not None:
+                self.layout.count(pod.labels, None, sign)
             self.standing += sign
             self.standing_by_role[role_of(pod)] += sign
 
@@ -157,5 +187,7 @@ class Gang:
         else:
             del self.placements[pod.uid]
         post(self.used, amounts, sign)
+        if self.layout is not None:
+            self.layout.count(pod.labels, placement.row, sign)
         self.standing += sign
         self.standing_by_role[role_of(pod)] += sign

@@ -199,6 +199,7 @@ class Engine:
         if gang is None or gang.group is None:
             gang = Gang((group.kind, group.key))
             gang.group, gang.minimum = group, Minimum.of(group)
+            gang.lay_out(group)
             gang.job = self.cluster.job_of_group(group, gang)
         with (
             self.cluster.supposing(gang),

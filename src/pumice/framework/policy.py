@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from pumice.api.extender import Extender
 from pumice.framework.plugin import Filter, Plugin, RelativeScorer, Scorer
-from pumice.framework.sharing import Gate, Ground, JobOrder, Protection, Rule, Shares
+from pumice.framework.sharing import Gate, Ground, JobOrder, MemberOrder, Protection, Rule, Shares
 
 PluginT_co = TypeVar("PluginT_co", bound=Plugin[Any] | Rule, covariant=True)
 
@@ -44,6 +44,14 @@ class AdmissionRules:
     gates: tuple[Use[Gate], ...] = ()
 
 
+@dataclass(frozen=True)
+class DomainChoice:
+    """How a gang chooses among the network domains of a tier."""
+
+    weights: tuple[tuple[str, int], ...] | None = None  # of the resources in a domain's fill; None: all that it asks for
+    eviction_trials: int = 8  # how many get a real plan when room must be made
+
+
 @dataclass(frozen=True, kw_only=True)
 class Policy:
     default_profile: Profile  # for a pod whose scheduler name has none of its own
@@ -52,9 +60,12 @@ class Policy:
     admission: AdmissionRules | None = None  # with none, every group in an open queue is admitted
     job_order: tuple[Use[JobOrder], ...] = ()
     pods_by_priority: bool = True
+    member_order: Use[MemberOrder] | None = None
     gangs: bool = True  # otherwise a group's pods are placed one by one
     grounds: tuple[Use[Ground], ...] = ()  # tried in this order for a job that finds no room
     protections: tuple[Use[Protection], ...] = ()
+    domain_choice: DomainChoice = DomainChoice()
+    node_selector: frozenset[tuple[str, str]] = frozenset()  # if any, a node with none of these labels does not exist
 
     @property
     def extenders(self) -> list[Extender]:

@@ -9,7 +9,7 @@ import secrets
 import socket
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pumice.engine import Engine
@@ -40,6 +40,7 @@ class Settings:
     leader_elect: bool = False
     listen: tuple[str, int] | None = None
     dry_run: bool = False
+    node_selector: frozenset[tuple[str, str]] = frozenset()
     timing: Timing = field(default_factory=Timing)
 
 
@@ -52,10 +53,15 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event) -> 
     elector = None
     if settings.leader_elect and not settings.dry_run:
         elector = Elector(endpoint, endpoint.namespace, _LEASE_NAME, identity, settings.timing)
+
+    def make_engine() -> Engine:
+        policy = replace(configuration.policy, node_selector=settings.node_selector)
+        # No seed: generated ssh keys must not be predictable.
+        return Engine(policy, serves=names, controllers=settings.controllers, seed=None)
+
     driver = Driver(
         client,
-        # No seed: generated ssh keys must not be predictable.
-        lambda: Engine(configuration.policy, serves=names, controllers=settings.controllers, seed=None),
+        make_engine,
         identity=identity,
         controllers=settings.controllers,
         dry_run=settings.dry_run,

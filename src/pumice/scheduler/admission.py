@@ -224,7 +224,9 @@ class Admission:
         return ranks[queue], rank, gang
 
     def _standing(self, gang: Gang) -> _Standing | None:
-        if gang.job is None or gang.group is None or gang.phases["Succeeded"] or gang.phases["Failed"]:
+        # One that runs on without a failed pod, as Spark does without an executor, will replace it.
+        is_ending = gang.phases["Succeeded"] or (gang.phases["Failed"] and not (gang.is_ready and gang.placed))
+        if gang.job is None or gang.group is None or is_ending:
             self._stalled.discard(gang)
             return None
         if gang.is_ready:
@@ -232,6 +234,8 @@ class Admission:
         gaps = [(name, amount - gang.used[name]) for name, amount in gang.minimum.resources]
         missing = tuple([gap for gap in gaps if gap[1] > 0])
         unplaced = missing if gang in self._admitted else ()
+        if gated := gang.gated:  # whoever holds those pods may be waiting for other jobs to end
+            unplaced = tuple([(name, amount - gated[name]) for name, amount in unplaced if amount > gated[name]])
         return _Standing(
             gang.job.queue.path,
             () if gang.waiting else missing,

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from pumice.api.effects import Bind, Effect, Evict, Failure
-from pumice.api.kinds import NODE, POD, PRIORITY_CLASS, QUEUE, RESOURCE_CLAIM
+from pumice.api.kinds import HYPER_NODE, NODE, POD, PRIORITY_CLASS, QUEUE, RESOURCE_CLAIM
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
+from pumice.api.queue import QUEUE_GATE
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import GROUP_KINDS, Gang
 from pumice.cluster.placements import Placement
@@ -18,6 +19,7 @@ from pumice.cluster.queues import Excess
 from pumice.framework.policy import Policy
 from pumice.framework.sharing import Asker
 from pumice.scheduler.admission import Admission
+from pumice.scheduler.arrangement import Arrangement, least_charge
 from pumice.scheduler.assembly import charge_of, least_needed, place_gang
 from pumice.scheduler.backlog import Line, Turn
 from pumice.scheduler.binding import Binder
@@ -28,6 +30,7 @@ from pumice.scheduler.extenders.consultant import Consultant
 from pumice.scheduler.extenders.dialogue import Caller
 from pumice.scheduler.filing import Filing
 from pumice.scheduler.order import Order
+from pumice.scheduler.queue_gate import QueueGate
 from pumice.scheduler.setbacks import Setbacks
 
 
@@ -41,23 +44,26 @@ class Scheduler:
         self.admission = Admission(cluster, policy, self.order, self.shares, self.evictor)
         self.filing = Filing(self.chooser, self.order, self.admission, self.shares, self.evictor.likeness)
         self.backlog = self.filing.backlog
+        self.gate = QueueGate(cluster, self.order, self.admission, self.evictor)
         self.setbacks = Setbacks(self.chooser, self.filing)
         self.binder = Binder(self.chooser, self._give_up, self.bind_failed, gangs=policy.gangs)
         self.tidier = self.binder.tidier
         self.consultant = Consultant(self.chooser, self.filing, self.evictor, call) if policy.extenders else None
         self.touched: dict[Gang, None] = {}  # the gangs whose status may be out of date
         self.now = 0.0
+        self.node_selector = policy.node_selector
         self._vigil = Vigil(self.backlog, self.evictor)
         self._queues_have_changed = True
         self._demand_has_changed = False
         self._has_unwatched_placements = False
+        self._network_version = 0
 
     @property
     def busy(self) -> bool:
         news, filing = self.cluster.news, self.filing
         is_noted = filing.is_due or self._demand_has_changed or self._queues_have_changed or self.admission.is_due
         has_news = news.nodes or news.pods or news.kinds or news.stirred or news.supplied
-        return bool(is_noted or has_news or self.backlog.is_awake)
+        return bool(is_noted or has_news or self.gate.noted or self.backlog.is_awake)
 
     @property
     def next_wake(self) -> float | None:
@@ -71,9 +77,12 @@ class Scheduler:
         if kind is POD:
             if self.consultant:
                 self.consultant.pod_changed(old, new)
+            if self.gate.pods or (new and (new.spec.gates or QUEUE_GATE in new.annotations)):
+                self.gate.see(old, new)
             self._pod_changed(old, new)
         elif kind is NODE:
-            self.cluster.update_node((new or old).name, new)
+            is_ours = not self.node_selector or (new and not self.node_selector.isdisjoint(new.labels.items()))
+            self.cluster.update_node((new or old).name, new if is_ours else None)
         elif kind in GROUP_KINDS:
             gang = self.cluster.update_group((kind, (new or old).key), new)
             self.touched[gang] = None
@@ -83,6 +92,7 @@ class Scheduler:
         else:
             self.cluster.update_object(kind, old, new)
             self._queues_have_changed |= kind is QUEUE
+            self._demand_has_changed |= kind is HYPER_NODE and self._network_version != self.cluster.network.version
             if kind is RESOURCE_CLAIM:
                 for pod in list(self.cluster.claimants.get((new or old).key, {}).values()):
                     self._pod_changed(pod, pod)
@@ -111,6 +121,10 @@ class Scheduler:
             self._pod_changed(pod, pod)
         if self._queues_have_changed:
             self._define_queues()
+        if self._network_version != self.cluster.network.version:
+            self._network_version = self.cluster.network.version
+            for gang in self.cluster.gangs.values():
+                self._member_changed(gang if gang.layout else None)
         if self._demand_has_changed or news.nodes or news.kinds:
             self._demand_has_changed = False
             news.round += 1
@@ -148,6 +162,8 @@ class Scheduler:
         is_whole = isinstance(turn.owner, Gang)
         cluster, gang = self.cluster, turn.gang
         amounts = least_needed(cluster, gang, turn.pods) if gang and is_whole else charge_of(cluster, turn.pods[0])
+        if gang and gang.layout:
+            amounts = least_charge(self.chooser, gang, turn.pods, whole=is_whole)
         return Asker(turn.job, turn.gang, amounts, turn.pods[0])
 
     def _take(self, turn: Turn) -> list[Effect]:
@@ -163,8 +179,12 @@ class Scheduler:
             return []
         limits_met: list[Excess] = []
         is_current = turn.context == self.cluster.news.context  # asked now, since the attempt may advance it
-        if isinstance(turn.owner, Gang):
-            placed = place_gang(self.chooser, job, turn.owner, turn.pods, limits_met)
+        if gang is not None and gang.layout is not None:
+            placed = Arrangement(self.chooser, gang, limits_met).place(turn.pods, whole=turn.owner is gang)
+            for placement in placed if turn.owner is not gang else ():
+                self.filing.drop_pod(placement.pod.uid)
+        elif isinstance(turn.owner, Gang):
+            placed = place_gang(self.chooser, turn.owner, turn.pods, limits_met)
         else:
             placed = self._place_single(turn, line, limits_met)
         if not placed:

@@ -22,7 +22,7 @@ from pumice.api.kinds import NAMESPACE, POD, RESOURCE_QUOTA
 from pumice.api.objects import Kind, Object, Resource
 from pumice.api.pod import Pod, PodStatus
 from pumice.api.store import Store
-from pumice.api.wire import Json, read
+from pumice.api.wire import Json
 from pumice.sim.documents import document_of
 from pumice.sim.patches import apply_patch, merged
 from pumice.sim.quotas import QuotaLedger
