@@ -7,7 +7,6 @@ whole line sleeps at the cost of one attempt. It wakes only for news that could 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator
-from heapq import heapify, heappop, heappush, heapreplace
 from typing import Any
 
 from pumice.api.objects import Kind
@@ -20,14 +19,13 @@ from pumice.cluster.queues import Account, Queue
 from pumice.framework.needs import Needs
 from pumice.framework.sharing import Shares
 from pumice.scheduler.order import Rank
+from pumice.scheduler.ranked import Entry, Ranked
 from pumice.scheduler.rota import Rota
 
 _MOST_HINTS = 16  # with more nodes than this to look at, an attempt costs less than looking
 _NODE_NAME = Reads.NODE_NAME.value
 _RESHAPES_DOMAINS = (Reads.NODE_NAME | Reads.NODE_LABELS | Reads.NODE_TAINTS).value
 _CHANGES_TOTALS = (Reads.NODE_ALLOCATABLE | Reads.NODE_CORDON).value
-
-Entry = tuple[Rank, "Line"]
 
 
 class Turn:
@@ -51,30 +49,34 @@ class Turn:
 
 
 class Line:
-    __slots__ = ("entry", "hints", "lane", "needs", "promised_rows", "shape", "size", "turns")
+    __slots__ = ("entry", "hints", "lane", "needs", "promised_rows", "ranked_as", "shape", "size", "turns")
 
     def __init__(self, shape: Hashable, needs: tuple[Needs, ...], lane: Queue | None) -> None:
         self.shape = shape
         self.needs = needs
         self.lane = lane  # the queue in whose turn it is served; None to go before them all
-        self.turns: list[Rank] = []  # a heap of ranks, each with its turn appended, which may have since left
+        self.turns = Ranked()  # ranks, each with its turn appended, which may have since left
         self.size = 0
         self.hints: set[int] | None = None  # after a failure: the only rows that can have become of use
         self.promised_rows: frozenset[int] | None = None
+        self.ranked_as: Rank = ()
         self.entry: Entry | None = None  # its place among the lines that are awake
 
-    def __lt__(self, other: Line) -> bool:
-        return False
+    def __lt__(self, other: object) -> bool:
+        return False  # it ends an entry, and is compared only where the rest is a stale twin of another's
+
+    __gt__ = __lt__
 
     def __iter__(self) -> Iterator[Turn]:
         return (entry[-1] for entry in self.turns if entry[-1].line is self)
 
     def head(self) -> Turn:
-        turns = self.turns
-        while turns[0][-1].line is not self:
-            heappop(turns)
-        head: Turn = turns[0][-1]
-        return head
+        while (entry := self.turns.first()) is not None:
+            turn: Turn = entry[-1]
+            if turn.line is self:
+                return turn
+            self.turns.drop_first(entry)
+        raise AssertionError("an empty line has no head")
 
     def has_room_on(self, row: int) -> bool:
         return any(needs.judge.fits_locally(needs, row) for needs in self.needs)
@@ -87,7 +89,7 @@ class Backlog:
         self.rota = Rota(shares)
         self._cluster = cluster
         self._lines: dict[Hashable, Line] = {}
-        self._awake: dict[Queue | None, list[Entry]] = {}  # a heap for each lane
+        self._awake: dict[Queue | None, Ranked] = {}  # by lane
         self._yielded: list[Line] = []
         self._all_have_had_their_due = False
         self._unpromised: dict[Line, None] = {}  # the failed lines that have no room promised
@@ -115,10 +117,10 @@ class Backlog:
             line = self._lines[shape] = Line(shape, needs, lane)
         turn.line = line
         line.size += 1
-        heappush(line.turns, (*turn.rank, turn))
+        line.turns.push((*turn.rank, turn))
         if line.hints is not None and (untold := self.untold.setdefault(line, {})) is not None:
             untold[turn] = None
-        if (line.hints is None or line.hints) and (line.entry is None or turn.rank < line.entry[0]):
+        if (line.hints is None or line.hints) and (line.entry is None or turn.rank < line.ranked_as):
             self._enqueue(line)
 
     def remove(self, turn: Turn) -> None:
@@ -133,11 +135,8 @@ class Backlog:
             line.entry = None
             if line.hints is not None:
                 self._unblock(line)
-        elif line.turns[0][-1] is turn:
-            heappop(line.turns)
         elif len(line.turns) > 4 * line.size + 16:
-            line.turns = [entry for entry in line.turns if entry[-1].line is line]
-            heapify(line.turns)
+            line.turns = Ranked(entry for entry in line.turns if entry[-1].line is line)
 
     def first(self) -> Turn | None:
         """The first turn that is worth an attempt. It stays first until it is removed, or its line blocks or yields."""
@@ -204,19 +203,17 @@ class Backlog:
             for turn in line
         ]
 
-    def _first_in(self, awake: list[Entry]) -> Turn | None:
-        while awake:
-            entry = awake[0]
-            line = entry[1]
+    def _first_in(self, awake: Ranked) -> Turn | None:
+        while (entry := awake.first()) is not None:
+            line: Line = entry[-1]
             if line.entry is not entry:
-                heappop(awake)
+                awake.drop_first(entry)
                 continue
             head = line.head()
-            if head.rank is not entry[0]:
-                line.entry = head.rank, line
-                heapreplace(awake, line.entry)
-                if awake[0] is not line.entry:
-                    continue
+            if head.rank is not line.ranked_as and len(awake) > 1:  # with no other line, its place is of no account
+                awake.drop_first(entry)
+                self._enqueue(line)
+                continue
             if line.hints is None or any(map(line.has_room_on, line.hints)):
                 return head
             line.hints.clear()  # others have taken the room that woke it
@@ -267,8 +264,9 @@ class Backlog:
         self.untold.pop(line, None)
 
     def _enqueue(self, line: Line) -> None:
-        line.entry = line.head().rank, line
+        line.ranked_as = line.head().rank
+        line.entry = *line.ranked_as, line
         if line.lane not in self._awake:
-            self._awake[line.lane] = []
+            self._awake[line.lane] = Ranked()
             self.rota.expire()
-        heappush(self._awake[line.lane], line.entry)
+        self._awake[line.lane].push(line.entry)

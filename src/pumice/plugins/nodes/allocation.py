@@ -20,6 +20,7 @@ from pumice.cluster.columns import ResourceColumn, Vector
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import MAX_SCORE, Scorer
 
+_ONE = np.array(1, np.int32)
 _HUNDRED = np.array(MAX_SCORE, float)  # numpy would convert a Python number anew in every call
 
 
@@ -70,11 +71,14 @@ class Allocation(Scorer[Amounts]):
                 score *= counted
             if weight != 1:
                 score *= weight
-            total = score if total is None else total + score
+            total = score if total is None else np.add(total, score, score)
             weights = weights + (weight if counted is None else counted * weight)
         if total is None:
             return np.zeros(len(nodes), np.int32)
         divisor = weights if isinstance(weights, int) else np.maximum(weights, 1)
+        if self._curve is None and isinstance(weights, int) and weights == 2:  # the default, and a shift is cheaper
+            total >>= _ONE
+            return total
         return total // divisor if self._curve is None else (2 * total + divisor) // (2 * divisor)
 
     def row_score(self, ask: Amounts) -> Callable[[int], float]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.api.requests import is_extended
@@ -13,6 +15,8 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import Filter
+
+_ONE = np.array(1.0)  # numpy would convert a Python number anew in every call
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class ResourceFit(Filter[Amounts]):
 
     def reject(self, ask: Amounts, nodes: Nodes) -> dict[str, Mask]:
         table, rows = nodes.table, nodes.rows
-        short: dict[str, Mask] = {"Too many pods": table.resource("pods").free[rows] < 1}
+        short: dict[str, Mask] = {"Too many pods": table.resource("pods").free[rows] < _ONE}
         for name, amount in self._advertised(ask):
             short[f"Insufficient {name}"] = table.resource(name).free[rows] < amount
         return short
@@ -60,6 +64,9 @@ class ResourceFit(Filter[Amounts]):
 
         return fits
 
-    def _advertised(self, ask: Amounts) -> list[tuple[str, int]]:
+    def _advertised(self, ask: Amounts) -> Amounts:
         parameters = self.cluster.parameters
-        return [each for each in ask if each[0] not in parameters]
+        for name, _ in ask:
+            if name in parameters:
+                return tuple(each for each in ask if each[0] not in parameters)
+        return ask
