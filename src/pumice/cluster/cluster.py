@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from pumice.api.kinds import NAMESPACE, POD, POD_GROUP, PRIORITY_CLASS
+from pumice.api.kinds import HYPER_NODE, NAMESPACE, POD, POD_GROUP, PRIORITY_CLASS
 from pumice.api.native_group import NativeSpec
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Object
@@ -20,6 +20,7 @@ from pumice.api.store import Store
 from pumice.cluster.changes import Log, News, Reads
 from pumice.cluster.gangs import Gang, GangKey, Minimum, gang_key
 from pumice.cluster.jobs import Job
+from pumice.cluster.network import Network
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.placements import Grant, Placement, Placements, Trial, with_usage
 from pumice.cluster.queues import QueueTree, post
@@ -30,6 +31,7 @@ T = TypeVar("T")
 ObjectChange = tuple[Any, Any]
 """An object before and after; None where it did not exist."""
 
+_NODE_LABELS = Reads.NODE_LABELS.value
 _SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 
@@ -44,6 +46,7 @@ class Cluster:
         self.store = store
         self.news = News()
         self.nodes = NodeTable()
+        self.network = Network(self.nodes)
         self.totals = Totals(self.nodes)
         self.queues = QueueTree(self.totals.allocatable, self.totals.stranded)
         self.placements = Placements(self.nodes, self.news)
@@ -57,6 +60,7 @@ class Cluster:
         self.expected_usage: Callable[[Pod], Amounts] = lambda _: ()  # a waiting pod's likely `Grant.usage` of cards
         self._expected: dict[str, Amounts] = {}  # by UID: what such a pod is in `wanted` for
         self._watchers: dict[Kind[Any], list[Callable[[Any, Any], bool | None]]] = {}
+        self.watch(HYPER_NODE, self.network.set_hyper_node)
         self._serves = serves
         self._evicted: dict[str, float] = {}  # by UID: when
         self._object_logs: dict[Kind[Any], Log[ObjectChange]] = {}
@@ -156,6 +160,8 @@ class Cluster:
         if changed := self.nodes.set(row, node):
             self.news.touch(row, changed)
             self.news.context += 1
+            if changed & _NODE_LABELS:
+                self.network.set_node(name, node)
         if node is None:
             self._release_if_unused(row)
 
@@ -175,8 +181,11 @@ class Cluster:
         gang = self._gang(key)
         if group is None:
             gang.minimum = Minimum()
+            gang.lay_out(None)
         elif gang.group is None or gang.group.body.spec != group.body.spec:
             gang.minimum = Minimum.of(group)
+            gang.lay_out(group)
+            self.news.context += gang.layout is not None
         gang.group = group
         self.reconsider(gang)
         self._forget_if_empty(gang)
@@ -202,6 +211,7 @@ class Cluster:
         gang = None if key is None else self._gang(key)
         if gang is not None:
             gang.count_member(new, 1)
+            gang.strangers += not self.serves(new)
         if old is not None:
             self._leave(old)
         elif new.spec.volumes is not None:
@@ -296,6 +306,7 @@ class Cluster:
         self._count_out(old)
         if (gang := self.gang_of(old)) is not None:
             gang.count_member(old, -1)
+            gang.strangers -= not self.serves(old)
             self._forget_if_empty(gang)
 
     def _follow_placement(self, current: Placement | None, pod: Pod, gang: Gang | None) -> None:

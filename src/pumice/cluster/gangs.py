@@ -92,6 +92,7 @@ class Gang:
         "pod_priorities",
         "standing",
         "standing_by_role",
+        "strangers",
         "succeeded",
         "used",
         "waiting",
@@ -104,6 +105,7 @@ class Gang:
         self.layout: Layout | None = None  # if it has subgroups or a network topology
         self.succeeded: dict[frozenset[tuple[str, str]], int] = {}  # how many such members have each set of labels
         self.members = 0
+        self.strangers = 0  # the members that are another scheduler's
         self.phases: defaultdict[str, int] = defaultdict(int)
         self.waiting: dict[str, Pod] = {}  # by UID: the members that are ours to place
         self.job: Job | None = None  # while it has a group

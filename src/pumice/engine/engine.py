@@ -58,7 +58,8 @@ class Engine:
         self._consultant = self.scheduler.consultant
         self.extenders = policy.extenders
         self._pacer = self.scheduler.binder.pacer
-        self._reporter = Reporter(self.scheduler)
+        beside_volcano = not controllers and serves is not None and "volcano" not in serves
+        self._reporter = Reporter(self.scheduler, beside_volcano=beside_volcano)
         live = seed is None
         urgent = [*standard_controllers(serves, builtin_queues=live and builtin_queues), *stand_ins]
         self._reconciler = Reconciler(self.store, seed, urgent) if controllers else None

@@ -12,8 +12,7 @@ from pumice.cluster.gangs import Gang
 def native_status(gang: Gang, verdict: PodGroupCondition | None, since: float) -> Json:
     """What to change, given the condition that a Volcano PodGroup would get."""
     assert gang.group is not None
-    # kube-scheduler reads this kind too, and reports on the groups whose pods are its own.
-    if verdict is None or not (gang.waiting or any(each.job for each in gang.placements.values())):
+    if verdict is None or not gang.members:  # until it has pods, it may prove to be kube-scheduler's
         return {}
     was = next((each for each in gang.group.body.status.conditions if each.type == SCHEDULED_CONDITION), None)
     if verdict.type == "Scheduled":

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from pumice.api.effects import Effect, MarkWaiting, Patch
+from pumice.api.hyper_node import ALLOCATED_ANNOTATION
 from pumice.api.kinds import NATIVE_GROUP, POD_GROUP, QUEUE
 from pumice.api.objects import Object
 from pumice.api.pod import Pod, PodCondition
@@ -39,9 +40,14 @@ _REASONS = {  # for each cause: the group's, and its pods'
 
 
 class Reporter:
-    """Only a phase that a controller may be waiting for is written at once. The rest waits until `report`."""
+    """Only a phase that a controller may be waiting for is written at once. The rest waits until `report`.
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    A group whose pods are all another scheduler's is left to that one. So are Queues and groups with no pods yet, if
+    pumice runs `beside_volcano`: two that wrote one status would never stop.
+    """
+
+    def __init__(self, scheduler: Scheduler, *, beside_volcano: bool = False) -> None:
+        self._beside_volcano = beside_volcano
         self._scheduler = scheduler
         self._unreported: dict[Gang, float] = {}  # with when its phase last changed
         self._phases: dict[Gang, str] = {}  # as last worked out, for those
@@ -52,7 +58,7 @@ class Reporter:
         touched, self._scheduler.touched = self._scheduler.touched, {}
         for gang in touched:
             group = gang.group
-            if group is None and not gang.members:
+            if gang.members == gang.strangers and (gang.members or group is None or self._beside_volcano):
                 self._unreported.pop(gang, None)
                 self._phases.pop(gang, None)
                 continue
@@ -112,6 +118,11 @@ class Reporter:
         group = gang.group
         if group and group.uid not in self._writing and (status := self._status_changes(gang, condition, since)):
             yield self._write(group, status)
+        elif group and group.uid not in self._writing and gang.layout and gang.layout.topology and gang.placed:
+            name = scheduler.cluster.network.tree.holding(gang.layout.rows[None])[0].name or None
+            if name != group.annotations.get(ALLOCATED_ANNOTATION):
+                patch = {"metadata": {"annotations": {ALLOCATED_ANNOTATION: name}}}
+                yield self._writing.setdefault(group.uid, Patch(group, patch, if_unchanged=True))
 
     def _write(self, group: Object, status: Json) -> Patch:
         # Conditional, because it is worked out against this version: a lagging watch must not make it twice.
@@ -127,7 +138,7 @@ class Reporter:
 
     def _report_queues(self) -> Iterator[Effect]:
         cluster = self._scheduler.cluster
-        for obj in cluster.store.of(QUEUE).values():
+        for obj in () if self._beside_volcano else cluster.store.of(QUEUE).values():
             used = cluster.queues.get(obj.name).used
             allocated = {
                 name: spell(name, size) for name, size in used.items() if size and name not in PADDING_OF.values()
