@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from benchmarks import claims
+from benchmarks import claims, volumes
 from benchmarks.workloads import ZONE, Json
 
 Placed = list[tuple[Json, Json]]
@@ -16,7 +16,7 @@ def audit(objects: list[Json], node_of: dict[str, str]) -> list[str]:
     placed = [(pod, nodes[node_of[_name(pod)]]) for pod in pods if _name(pod) in node_of]
     zones = {node["metadata"]["labels"][ZONE] for node in nodes.values()}
     unplaced = [f"{_name(pod)} is not placed" for pod in pods if _name(pod) not in node_of]
-    unplaced += claims.overbooked(objects, node_of)
+    unplaced += claims.overbooked(objects, node_of) + volumes.misplaced(objects, node_of)
     return [*unplaced, *_unwelcome(placed), *_overfull(placed, nodes), *_crowded(placed), *_skewed(placed, zones)]
 
 

@@ -15,7 +15,7 @@ from itertools import cycle, islice
 from math import nan
 from pathlib import Path
 
-from benchmarks import claims
+from benchmarks import claims, volumes
 from benchmarks.processes import cpu_seconds, peak_mebibytes
 from benchmarks.workloads import Json
 from testbed.binaries import SetupError, binary
@@ -24,7 +24,8 @@ from testbed.control_plane import ControlPlane, free_ports
 
 NODES, PODS = "/api/v1/nodes", "/api/v1/namespaces/default/pods"
 _PATHS = {"Node": NODES, "Pod": PODS, "PodGroup": "/apis/scheduling.volcano.sh/v1beta1/namespaces/default/podgroups"}
-_PATHS |= claims.PATHS
+_PATHS |= claims.PATHS | volumes.PATHS
+_VOLUMES = _PATHS["PersistentVolume"]
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _PATIENCE_SECONDS = 900
 
@@ -99,6 +100,11 @@ def load(plane: ControlPlane, objects: list[Json]) -> None:
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(create, objects))
+    if any(each["kind"] == "PersistentVolume" and "claimRef" not in each["spec"] for each in objects):
+        # Only the volume controller makes them available, and binds the one that a scheduler picks.
+        plane.start_controller_manager("persistentvolume-binder-controller")
+        while any(each["status"]["phase"] == "Pending" for each in plane.request("GET", _VOLUMES)["items"]):
+            time.sleep(2)
 
 
 def start_pumice(plane: ControlPlane, kubeconfig: Path) -> Process:

@@ -25,7 +25,7 @@ def race(workloads: tuple[str, ...], nodes: int, pods: int) -> None:
     click.echo(_ROW.format("workload", "kube-scheduler", "pumice", "ratio", "kube-scheduler", "pumice"))
     faults = []
     for workload in workloads or WORKLOADS:
-        objects = generate(workload, nodes, min(pods, _MOST_CLAIMS) if workload == "claims" else pods)
+        objects = generate(workload, nodes, min(pods, _MOST_CLAIMS) if workload in ("claims", "disks") else pods)
         try:
             peer, ours = kube_scheduler(objects), simulate(objects)
         except SetupError as error:

@@ -7,7 +7,7 @@ import random
 from collections import Counter
 from typing import Any
 
-from benchmarks import claims
+from benchmarks import claims, volumes
 
 Json = dict[str, Any]
 ZONE, HOST = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
@@ -21,6 +21,8 @@ WORKLOADS = {
     "anti": "apps of 50 pods, no two of an app on one host",
     "gang": "PodGroups of 8 identical pods",
     "claims": "pods with a ResourceClaim each, for one of a node's 8 GPUs",
+    "local": "pods with a local volume each, which is bound already",
+    "disks": "pods with a claim each, for one of the free local volumes",
 }
 
 
@@ -71,6 +73,8 @@ def pod(workload: str, index: int, rng: random.Random) -> Json:
         meta["annotations"] = {GROUP: f"gang-{index // GANG_SIZE}"}
     elif workload == "claims":
         spec["resourceClaims"] = [{"name": "gpu", "resourceClaimName": meta["name"]}]
+    elif workload in volumes.WORKLOADS:
+        spec["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": meta["name"]}}]
     requests = {"cpu": f"{millicores}m", "memory": f"{mebibytes}Mi"}
     spec["containers"] = [{"name": "main", "image": "example.test/work:1", "resources": {"requests": requests}}]
     return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
@@ -81,6 +85,9 @@ def generate(workload: str, nodes: int, pods: int, seed: int = 1) -> list[Json]:
     made = [pod(workload, index, rng) for index in range(pods)]
     if workload == "claims":
         return [*map(node, range(nodes)), *claims.objects(nodes, pods), *made]
+    if workload in volumes.WORKLOADS:
+        cluster = [*map(node, range(nodes))]
+        return [*cluster, *volumes.objects(workload, cluster, pods), *made]
     sizes = Counter(p["metadata"]["annotations"][GROUP] for p in made) if workload == "gang" else Counter()
     groups = [
         {

@@ -1,5 +1,4 @@
 import datetime
-import json
 import ssl
 import time
 from base64 import b64encode
@@ -11,10 +10,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from pumice.api.effects import Answer, Bind, Call, MarkWaiting
-from pumice.api.manifests import parse_documents
-from pumice.policy import load_policy
 from tests.support.cli import explain, run, simulate
-from tests.support.configs import complaints, kube
+from tests.support.configs import complaints, kube, policy_of
 from tests.support.driver import Driver
 from tests.support.extender import choosing, extender, keeping, offered, proposed
 from tests.support.manifests import container, gang, node, pod, priority_class
@@ -177,8 +174,7 @@ def test_a_pod_preempts_elsewhere_when_the_only_free_node_is_turned_down():
 
 
 def driver_with(config, *manifests):
-    policy, _ = load_policy(parse_documents(json.dumps(kube(extenders=[config])), "config"))
-    return Driver(*NODES, *manifests, policy=policy)
+    return Driver(*NODES, *manifests, policy=policy_of(kube(extenders=[config])))
 
 
 def effects_of(driver, sort):

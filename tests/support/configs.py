@@ -1,5 +1,9 @@
 """Builders of scheduler configurations, and a way to hear what pumice says of them."""
 
+import json
+
+from pumice.api.manifests import parse_documents
+from pumice.policy import load_policy
 from tests.support.cli import run
 from tests.support.manifests import node
 
@@ -27,6 +31,10 @@ def volcano(*plugins, actions="enqueue, allocate, backfill", **fields):
     """One tier. A plugin is a name or a whole entry."""
     entries = [{"name": each} if isinstance(each, str) else each for each in plugins]
     return {"actions": actions, "tiers": [{"plugins": entries}]} | fields
+
+
+def policy_of(config):
+    return load_policy(parse_documents(json.dumps(config), "config"))[0]
 
 
 def complaints(config):

@@ -25,6 +25,7 @@ from pumice.scheduler.scheduler import Scheduler
 from pumice.sim.claims import ClaimController
 from pumice.sim.script import Script
 from pumice.sim.server import ApiServer, Removed
+from pumice.sim.stand_ins.volumes import make_claims
 
 Job = Resource[Any]
 """A Volcano Job, or a PodGroup of any spelling."""
@@ -149,6 +150,12 @@ class Inquiry:
         if job.kind is not JOB:
             return self._engine.explain_group(job)
         group, pods = self.plan(job)
+        try:
+            make_claims(self._server, job, pods)
+        except (Invalid, Refused, FieldError) as refusal:
+            raise InputError(
+                [Problem(f"a claim that it makes would be refused: {refusal}", subject=repr(job))]
+            ) from None
         pods = [self._claims.furnish(pod) for pod in pods]
         self._show_engine()
         return self._engine.explain_group(group, pods)
@@ -194,8 +201,10 @@ class Inquiry:
 
     def _show_engine(self) -> None:
         for change in self._server.take_changes():
-            assert not isinstance(change, Removed)
-            self._engine.observe(change)
+            if isinstance(change, Removed):
+                self._engine.forget(change.last)
+            else:
+                self._engine.observe(change)
 
     def _job(self, key: str) -> Job | None:
         return next((job for kind in _JOB_KINDS if (job := self.store.get(kind, key))), None)

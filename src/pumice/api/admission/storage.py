@@ -11,7 +11,7 @@ from pumice.api.admission.known_fields import top_level
 from pumice.api.admission.placement_checks import check_node_term, check_selector
 from pumice.api.admission.spelling import fields
 from pumice.api.errors import FieldError
-from pumice.api.quantity import Quantity, millis
+from pumice.api.quantity import Quantity, read_millis
 from pumice.api.storage import Claim, ClaimBody, StorageClass, VolumeBody, default_class, wants_default_class
 from pumice.api.wire import Json, read
 
@@ -64,14 +64,14 @@ def default_storage_class(manifest: Json) -> None:
 def check_claim(manifest: Json) -> Iterator[FieldError]:
     spec = read(msgspec.json.encode(manifest), ClaimBody).spec
     yield from _check_modes(spec.access_modes)
-    yield from _check_size(spec.resources.requests, "spec.resources.requests[storage]")
+    yield from _check_size(spec.resources.requests, "spec.resources.requests")
     yield from check_selector(spec.selector, "spec.selector")
 
 
 def check_volume(manifest: Json) -> Iterator[FieldError]:
     spec = read(msgspec.json.encode(manifest), VolumeBody).spec
     yield from _check_modes(spec.access_modes)
-    yield from _check_size(spec.capacity, "spec.capacity[storage]")
+    yield from _check_size(spec.capacity, "spec.capacity")
     required, field = spec.node_affinity.required, "spec.nodeAffinity.required.nodeSelectorTerms"
     terms = required.node_selector_terms if required else ()
     if not terms and (required is not None or manifest["spec"].get("local")):
@@ -107,5 +107,5 @@ def _check_modes(modes: tuple[str, ...]) -> Iterator[FieldError]:
 
 
 def _check_size(sizes: Mapping[str, Quantity], field: str) -> Iterator[FieldError]:
-    if not millis(sizes.get("storage", 0)):
-        yield FieldError(field, "is required: expected a size above 0, such as 10Gi")
+    if not read_millis(sizes, field).get("storage"):
+        yield FieldError(f"{field}[storage]", "is required: expected a size above 0, such as 10Gi")

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from pumice.api import kinds
 from pumice.api.effects import Create, Delete, Effect, Patch
+from pumice.api.job import Job
 from pumice.api.kinds import PERSISTENT_VOLUME, PERSISTENT_VOLUME_CLAIM, STORAGE_CLASS
+from pumice.api.pod import Pod
 from pumice.api.storage import (
     BIND_COMPLETED,
     BOUND_BY_CONTROLLER,
@@ -35,8 +37,10 @@ from pumice.api.storage import (
 )
 from pumice.api.store import Store
 from pumice.api.wire import Json
+from pumice.controllers.job.blueprint import Blueprint
 from pumice.controllers.protocol import Plan, View
 from pumice.plugins.volumes.migration import driver_of
+from pumice.sim.server import ApiServer
 
 
 class VolumeController:
@@ -72,7 +76,7 @@ class VolumeController:
         if claim is None or claim.deleted is not None:
             return Plan()
         if not (name := claim.body.spec.volume_name):
-            return Plan(self._serve(view.store, claim))
+            return Plan(self.serve(view.store, claim))
         volume = view.store.get(PERSISTENT_VOLUME, name)
         if volume is not None and (is_kept_for(volume, claim) or (is_free(volume) and _suits(volume, claim))):
             self._take(volume)
@@ -104,7 +108,7 @@ class VolumeController:
             if free[(index := bisect_left(free, entry)) : index + 1] == [entry]:
                 del free[index]
 
-    def _serve(self, store: Store, claim: Claim) -> list[Effect]:
+    def serve(self, store: Store, claim: Claim) -> Sequence[Effect]:
         volumes, classes, name = store.of(PERSISTENT_VOLUME), store.of(STORAGE_CLASS), class_name(claim)
         for volume in [volumes[each] for each in self._kept.get(claim.key, ())]:
             if is_kept_for(volume, claim) and could_serve(volume, claim):
@@ -149,19 +153,44 @@ class EphemeralController:
         pod = view.store.get(kinds.POD, key)
         if pod is None or pod.deleted is not None:
             return Plan()
-        owner = {"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid, "controller": True}
         effects, awaits = [], []
-        for volume in pod.json()["spec"]["volumes"]:
-            if template := (volume.get("ephemeral") or {}).get("volumeClaimTemplate"):
-                name = f"{pod.name}-{volume['name']}"
-                claim = view.store.get(PERSISTENT_VOLUME_CLAIM, f"{pod.namespace}/{name}")
-                if claim is None:
-                    own = {"name": name, "namespace": pod.namespace, "ownerReferences": [owner]}
-                    manifest = {"metadata": (template.get("metadata") or {}) | own, "spec": template.get("spec") or {}}
-                    effects.append(Create(PERSISTENT_VOLUME_CLAIM, manifest))
-                elif claim.controller is None or claim.controller.uid != pod.uid:
-                    awaits.append((claim.kind, claim.key))
+        for manifest in _ephemeral_claims(pod):
+            claim = view.store.get(PERSISTENT_VOLUME_CLAIM, f"{pod.namespace}/{manifest['metadata']['name']}")
+            if claim is None:
+                effects.append(Create(PERSISTENT_VOLUME_CLAIM, manifest))
+            elif claim.controller is None or claim.controller.uid != pod.uid:
+                awaits.append((claim.kind, claim.key))
         return Plan(effects, awaits=awaits)
+
+
+def make_claims(server: ApiServer, job: Job, planned: Iterable[Pod]) -> None:
+    """Makes the claims that a Job and its pods would get, for a question that runs no controllers.
+
+    Those that do not wait for a pod are provisioned, but take no free volume: each job is judged alone.
+    """
+    manifests = [
+        {"metadata": {"name": name, "namespace": job.namespace}, "spec": volume.volume_claim}
+        for name, volume in zip(Blueprint(job).claims, job.body.spec.volumes, strict=True)
+        if volume.volume_claim is not None
+        and server.store.get(PERSISTENT_VOLUME_CLAIM, f"{job.namespace}/{name}") is None
+    ]
+    controller = VolumeController()
+    for manifest in [*manifests, *(each for pod in planned for each in _ephemeral_claims(pod))]:
+        if earlier := server.store.get(PERSISTENT_VOLUME_CLAIM, f"{job.namespace}/{manifest['metadata']['name']}"):
+            server.remove(earlier)
+        claim: Any = server.post(PERSISTENT_VOLUME_CLAIM, manifest)
+        for create in (each for each in controller.serve(server.store, claim) if isinstance(each, Create)):
+            volume: Any = server.post(create.kind, create.manifest)
+            for patch in _bind(volume, claim):
+                server.patch(patch.target, patch.patch, status=patch.status)
+
+
+def _ephemeral_claims(pod: Pod) -> Iterator[Json]:
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid, "controller": True}
+    for volume in pod.json()["spec"]["volumes"] if pod.spec.volumes else ():
+        if template := (volume.get("ephemeral") or {}).get("volumeClaimTemplate"):
+            own = {"name": f"{pod.name}-{volume['name']}", "namespace": pod.namespace, "ownerReferences": [owner]}
+            yield {"metadata": (template.get("metadata") or {}) | own, "spec": template.get("spec") or {}}
 
 
 def _suits(volume: Volume, claim: Claim) -> bool:
@@ -178,8 +207,8 @@ def _set_phase(obj: Claim | Volume, phase: str, **more: Any) -> Patch:
     return Patch(obj, {"status": {"phase": phase, **more}}, status=True)
 
 
-def _bind(volume: Volume, claim: Claim) -> list[Effect]:
-    effects: list[Effect] = []
+def _bind(volume: Volume, claim: Claim) -> list[Patch]:
+    effects = []
     spec = volume.body.spec
     if spec.claim_ref is None or not spec.claim_ref.uid:
         effects.append(Patch(volume, setting_aside(volume, claim)))
