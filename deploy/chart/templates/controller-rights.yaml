@@ -137,6 +137,22 @@ rules:
   - queues/status
   verbs:
   - patch
+- apiGroups:
+  - topology.volcano.sh
+  resources:
+  - hypernodes
+  verbs:
+  - create
+  - delete
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - topology.volcano.sh
+  resources:
+  - hypernodes/status
+  verbs:
+  - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

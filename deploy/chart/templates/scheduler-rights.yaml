@@ -81,6 +81,13 @@ rules:
   - create
   - patch
 - apiGroups:
+  - nodeinfo.volcano.sh
+  resources:
+  - numatopologies
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - policy
   resources:
   - poddisruptionbudgets
@@ -168,6 +175,13 @@ rules:
   - csistoragecapacities
   - storageclasses
   - volumeattachments
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - topology.volcano.sh
+  resources:
+  - hypernodes
   verbs:
   - list
   - watch

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw
 
 from pumice.api.objects import Resource
-from pumice.api.pod_group import Count
+from pumice.api.pod_group import Count, NetworkTopology
 from pumice.api.wire import Json, Wire
 
 MOST_PODS = 150_000
@@ -63,12 +63,6 @@ class Policy(Wire, frozen=True):
     @property
     def all_events(self) -> tuple[str, ...]:
         return (*self.events, self.event) if self.event else self.events
-
-
-class NetworkTopology(Wire, frozen=True):
-    mode: str = ""
-    highest_tier_allowed: Count | None = None
-    highest_tier_name: str = ""
 
 
 class PartitionPolicy(Wire, frozen=True):

@@ -11,10 +11,12 @@ from pumice.api.config_map import ConfigMapBody
 from pumice.api.core import LimitRangeBody, Opaque, PlainSelecting, PriorityClassBody, RuntimeClassBody
 from pumice.api.cron_job import CronJobBody
 from pumice.api.disruption import BudgetBody
+from pumice.api.hyper_node import HyperNodeBody
 from pumice.api.job import JobBody
 from pumice.api.job_flow import JobFlowBody, JobTemplateBody
 from pumice.api.native_group import NativeGroupBody
 from pumice.api.node import Node
+from pumice.api.numa import NumatopologyBody
 from pumice.api.objects import Kind, Resource
 from pumice.api.pod import Pod
 from pumice.api.pod_group import PodGroupBody
@@ -79,6 +81,10 @@ DISRUPTION_BUDGET = _kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudg
 
 POD_GROUP = _kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", PodGroupBody, status=False)
 QUEUE = _kind("scheduling.volcano.sh/v1beta1", "Queue", "queues", QueueBody, namespaced=False)
+NUMA_TOPOLOGY = _kind(
+    "nodeinfo.volcano.sh/v1alpha1", "Numatopology", "numatopologies", NumatopologyBody, namespaced=False, status=False
+)
+HYPER_NODE = _kind("topology.volcano.sh/v1alpha1", "HyperNode", "hypernodes", HyperNodeBody, namespaced=False)
 COSCHEDULING_GROUP = _kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", PodGroupBody)
 NATIVE_GROUP: Kind[Resource[PodGroupBody]] = Kind(
     "scheduling.k8s.io", "v1alpha2", "PodGroup", "podgroups", body=NativeGroupBody

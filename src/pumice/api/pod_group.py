@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from pumice.api.objects import Resource
 from pumice.api.quantity import Quantity
+from pumice.api.selectors import LabelSelector
 from pumice.api.wire import Wire
 
 GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
@@ -19,12 +20,33 @@ TASK_PRIORITY_ANNOTATION = "volcano.sh/task-priority"
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 
 
+class NetworkTopology(Wire, frozen=True):
+    mode: str = ""
+    highest_tier_allowed: Count | None = None
+    highest_tier_name: str = ""
+
+    @property
+    def is_hard(self) -> bool:
+        return self.mode != "soft"
+
+
+class SubGroupPolicy(Wire, frozen=True):
+    name: str = ""
+    sub_group_size: Count = 1
+    min_sub_groups: Count = 0
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    network_topology: NetworkTopology | None = None
+
+
 class PodGroupSpec(Wire, frozen=True):
     min_member: Count = 0
     min_task_member: dict[str, Count] = {}
     min_resources: dict[str, Quantity] = {}
     queue: str = ""
     priority_class_name: str = ""
+    network_topology: NetworkTopology | None = None
+    sub_group_policy: tuple[SubGroupPolicy, ...] = ()
 
 
 class PodGroupCondition(Wire, frozen=True):

@@ -19,6 +19,7 @@ from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION
 from pumice.api.store import Store
 from pumice.cluster.changes import Log, News, Reads
 from pumice.cluster.gangs import Gang, GangKey, Minimum, gang_key
+from pumice.cluster.intake import Intake
 from pumice.cluster.jobs import Job
 from pumice.cluster.network import Network
 from pumice.cluster.node_table import NodeTable
@@ -52,6 +53,7 @@ class Cluster:
         self.placements = Placements(self.nodes, self.news)
         self.promises = self.placements.promises
         self.gangs: dict[GangKey, Gang] = {}
+        self.intake: Intake | None = None
         self.waiting: dict[str, tuple[Job, Gang | None]] = {}  # by UID
         self.holders: dict[str, Callable[[Pod], Grant | None]] = {}  # by plugin: what a bound pod was granted
         self.claimants: dict[str, dict[str, Pod]] = {}  # by a ResourceClaim's key and UID: waiting pods that name it
@@ -113,7 +115,7 @@ class Cluster:
         return {"kubernetes.io/metadata.name": name, **(namespace.labels if namespace else {})}
 
     def gang_of(self, pod: Pod) -> Gang | None:
-        key = gang_key(pod)
+        key = gang_key(pod) if self.intake is None else self._gang_key(pod, self.intake)
         return None if key is None else self.gangs.get(key)
 
     @contextmanager
@@ -132,11 +134,16 @@ class Cluster:
 
     def job_of(self, pod: Pod, gang: Gang | None) -> Job:
         """A pod with no group, or whose group is missing, is a job of its own."""
-        if gang is not None and gang.job is not None:
-            return gang.job
+        if gang is not None:
+            if self.intake is not None:
+                return self.intake.job_of(pod, gang)
+            if gang.job is not None:
+                return gang.job
         return Job(pod, self.queues.get(pod.annotations.get(QUEUE_ANNOTATION) or DEFAULT_QUEUE), pod.priority)
 
     def job_of_group(self, group: PodGroup, gang: Gang) -> Job:
+        if self.intake is not None and (job := self.intake.job_of_gang(gang)):
+            return job
         spec = group.body.spec
         if isinstance(spec, NativeSpec) and spec.priority is not None:
             priority = spec.priority
@@ -193,7 +200,11 @@ class Cluster:
 
     def reconsider(self, gang: Gang) -> bool:
         """Works out a gang's job again. If its queue or priority has changed, moves its pods' charges and says so."""
-        old, gang.job = gang.job, None if gang.group is None else self.job_of_group(gang.group, gang)
+        old = gang.job
+        if self.intake is not None:
+            gang.job = self.intake.job_of_gang(gang)
+        else:
+            gang.job = None if gang.group is None else self.job_of_group(gang.group, gang)
         if (old is None and gang.job is None) or (old is not None and old.is_charged_like(gang.job)):
             return False
         pods = self.store.of(POD)
@@ -207,10 +218,11 @@ class Cluster:
 
     def update_pod(self, old: Pod | None, new: Pod) -> Gang | None:
         """Takes in a new pod, or a change to `old`, which has the same UID. Returns the pod's gang."""
-        key = gang_key(new)
+        key = gang_key(new) if self.intake is None else self._gang_key(new, self.intake)
         gang = None if key is None else self._gang(key)
         if gang is not None:
             gang.count_member(new, 1)
+            self._tell_intake(new, gang, 1)
             gang.strangers += not self.serves(new)
         if old is not None:
             self._leave(old)
@@ -224,7 +236,7 @@ class Cluster:
             self._start_waiting(new, gang)
         elif old is not None:
             self.promises.drop(new.uid)
-        if gang is not None and gang.key[0] is not POD_GROUP:
+        if gang is not None and (gang.key[0] is not POD_GROUP or self.intake is not None):
             self.reconsider(gang)
         return gang
 
@@ -287,6 +299,8 @@ class Cluster:
         post(job.queue.wanted, amounts, 1)
         if gang is not None:
             gang.waiting[pod.uid] = pod
+            if self.intake is not None:
+                self.intake.count_waiting(pod, job, gang, 1)
         for claim in pod.spec.claims:
             self.claimants.setdefault(claim.key, {})[pod.uid] = pod
         if pod.status.nominated_node or self.promises.by_uid or self.promises.withdrawn:
@@ -298,6 +312,8 @@ class Cluster:
             post(job.queue.wanted, self._expected.pop(pod.uid, pod.spec.requests.amounts), -1)
             if gang is not None:
                 del gang.waiting[pod.uid]
+                if self.intake is not None:
+                    self.intake.count_waiting(pod, job, gang, -1)
             for claim in pod.spec.claims:
                 if self.claimants.get(claim.key, {}).pop(pod.uid, None) and not self.claimants[claim.key]:
                     del self.claimants[claim.key]
@@ -307,7 +323,15 @@ class Cluster:
         if (gang := self.gang_of(old)) is not None:
             gang.count_member(old, -1)
             gang.strangers -= not self.serves(old)
+            self._tell_intake(old, gang, -1)
             self._forget_if_empty(gang)
+
+    def _gang_key(self, pod: Pod, intake: Intake) -> GangKey | None:
+        return gang_key(pod) or (intake.key(pod) if self.serves(pod) else None)
+
+    def _tell_intake(self, pod: Pod, gang: Gang, sign: int) -> None:
+        if self.intake is not None and not pod.status.ended and pod.uid not in gang.holds and self.serves(pod):
+            self.intake.count_member(pod, gang, sign)
 
     def _follow_placement(self, current: Placement | None, pod: Pod, gang: Gang | None) -> None:
         if pod.status.ended:

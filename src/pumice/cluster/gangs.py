@@ -17,6 +17,7 @@ from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION, TASK_KEY,
 from pumice.api.quantity import Amounts, read_amounts
 from pumice.api.queue import QUEUE_GATE
 from pumice.api.selectors import whole_number
+from pumice.cluster.intake import Refusal, Terms
 from pumice.cluster.jobs import Job
 from pumice.cluster.layout import Layout
 from pumice.cluster.queues import Book, post
@@ -76,11 +77,14 @@ def _requested(quota_terms: Amounts) -> Amounts:
 
 
 class Gang:
-    """A PodGroup and its pods. Either may come first."""
+    """A PodGroup and its pods, of which either may come first; or an application, which has `terms` and no group."""
 
     __slots__ = (
         "gated",
+        "doom",
         "group",
+        "holds",
+        "is_resting",
         "job",
         "key",
         "layout",
@@ -94,6 +98,7 @@ class Gang:
         "standing_by_role",
         "strangers",
         "succeeded",
+        "terms",
         "used",
         "waiting",
     )
@@ -101,6 +106,10 @@ class Gang:
     def __init__(self, key: GangKey) -> None:
         self.key = key
         self.group: PodGroup | None = None
+        self.terms: Terms | None = None
+        self.doom: Refusal | None = None  # it lasts for as long as any of its pods does
+        self.is_resting = False
+        self.holds: dict[str, Pod] = {}  # by UID: members that stand in for real pods, and exist only in memory
         self.minimum = Minimum()
         self.layout: Layout | None = None  # if it has subgroups or a network topology
         self.succeeded: dict[frozenset[tuple[str, str]], int] = {}  # how many such members have each set of labels
@@ -122,6 +131,15 @@ class Gang:
 
     def __repr__(self) -> str:
         return f"PodGroup {self.key[1]}"
+
+    @property
+    def refusal(self) -> Refusal | None:
+        return self.doom or (self.terms.refusal if self.terms else None)
+
+    @property
+    def founders(self) -> list[Pod]:
+        """The waiting members from which its minimum is made up."""
+        return [pod for pod in self.waiting.values() if pod.uid in self.holds or not self.holds]
 
     @property
     def placed(self) -> int:

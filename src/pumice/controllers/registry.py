@@ -5,6 +5,8 @@ from __future__ import annotations
 from pumice.controllers.automatic_groups import GangGroupController
 from pumice.controllers.command import CommandController
 from pumice.controllers.cron_job import CronJobController
+from pumice.controllers.discovery import DiscoveryController
+from pumice.controllers.hyper_node import HyperNodeController
 from pumice.controllers.job import JobController
 from pumice.controllers.job_flow import JobFlowController, JobTemplateController
 from pumice.controllers.protocol import Controller
@@ -20,5 +22,7 @@ def standard_controllers(serves: frozenset[str] | None = None, *, builtin_queues
         CronJobController(),
         JobFlowController(),
         JobTemplateController(),
+        HyperNodeController(),
+        DiscoveryController(),
         GangGroupController(serves),
     ]

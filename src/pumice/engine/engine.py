@@ -61,6 +61,7 @@ class Engine:
         beside_volcano = not controllers and serves is not None and "volcano" not in serves
         self._reporter = Reporter(self.scheduler, beside_volcano=beside_volcano)
         live = seed is None
+        builtin_queues = builtin_queues and not policy.defines_queues
         urgent = [*standard_controllers(serves, builtin_queues=live and builtin_queues), *stand_ins]
         self._reconciler = Reconciler(self.store, seed, urgent) if controllers else None
         groups = live and controllers and builtin_queues
@@ -130,6 +131,8 @@ class Engine:
     def failed(self, effect: Effect, failure: Failure, message: str, now: float) -> None:
         if failure is Failure.UNAVAILABLE and isinstance(effect, Patch) and isinstance(effect.target, Pod):
             self.scheduler.tidier.see(effect.target)
+            if self.scheduler.steward:
+                self.scheduler.steward.write_failed(effect.target)
         if isinstance(effect, Bind):
             self.scheduler.bind_failed(effect, now, message)
         elif isinstance(effect, Evict):

@@ -77,6 +77,8 @@ class Judge:
 
     def best_row(self, pod: Pod, needs: Needs, avoid: Iterable[int] | None = None) -> int | None:
         """The row of the node that fits and scores highest; of equals, the first by name."""
+        if needs.within is not None and not avoid:
+            return self._best_among(pod, needs.within[0], needs.within[1].rows)
         values = self.totals(pod, needs)
         if avoid:
             values = values.copy()
@@ -99,9 +101,7 @@ class Judge:
             return np.full(len(table), UNFIT, np.int32)
         last, context = self._last_class, self._news.context
         if last is None or last[2] is not needs or last[1] != context or not same_template(last[0], pod):
-            last = pod, context, needs, self._ranking(needs, pod), self._weighings(pod)
-            if self._in_runs:
-                self._last_class = last
+            last = self._classify(pod, needs)
         values = last[3].current()
         if needs.wide:
             values = _without(values, rejected(needs.wide, Nodes(table)))
@@ -139,6 +139,31 @@ class Judge:
             return test(row)
         unfit = rejected(needs.local, self._one(row))
         return unfit is None or not unfit[0]
+
+    def _classify(self, pod: Pod, needs: Needs) -> tuple[Pod, int, Needs, NodeVector, list[Weighing]]:
+        found = pod, self._news.context, needs, self._ranking(needs, pod), self._weighings(pod)
+        if self._in_runs:
+            self._last_class = found
+        return found
+
+    def _best_among(self, pod: Pod, needs: Needs, rows: Vector) -> int | None:
+        """`best_row` of a few rows that are in name order. All domains share the class's one ranking."""
+        if needs.refusal:
+            return None
+        last, table = self._last_class, self.cluster.nodes
+        if last is None or last[2] is not needs or last[1] != self._news.context or not same_template(last[0], pod):
+            last = self._classify(pod, needs)
+        values = last[3].current().take(rows)
+        if needs.wide:
+            values = _without(values, rejected(needs.wide, Nodes(table, rows)))
+        if last[4]:
+            rows, values = rows[values != UNFIT], values[values != UNFIT]
+            if not len(rows):
+                return None
+            for plugin, ask, weight in last[4]:
+                values += weight * plugin.score(ask, Nodes(table, rows)).astype(np.int32)
+        best = values.argmax()
+        return int(rows[best]) if values[best] != UNFIT else None
 
     def _one(self, row: int) -> Nodes:
         return Nodes(self.cluster.nodes, np.array([row], np.intp))

@@ -10,6 +10,7 @@ from pumice.api.effects import Patch
 from pumice.api.pod import Pod
 from pumice.cluster.changes import Reads
 from pumice.cluster.columns import Mask
+from pumice.cluster.network import Domain
 from pumice.cluster.nodes import Nodes
 from pumice.cluster.placements import Grant
 from pumice.framework.plugin import Filter, Granter, Plugin
@@ -35,7 +36,7 @@ class Scope(Enum):
 
 
 class Needs:
-    __slots__ = ("granting", "judge", "local", "questions", "reads", "refusal", "steady", "was_ranked", "wide")
+    __slots__ = ("granting", "judge", "local", "questions", "reads", "refusal", "steady", "was_ranked", "wide", "within")
 
     def __init__(
         self,
@@ -49,6 +50,7 @@ class Needs:
         self.steady, self.local, self.wide = scopes
         self.reads = reads
         self.was_ranked = False
+        self.within: tuple[Needs, Domain] | None = None  # if these are other needs, confined to a network domain
         self.refusal: tuple[str, str] | None = None  # a plugin that will take no node at all, and why
         self.granting: tuple[tuple[Granter[Any], Hashable], ...] = ()
         for plugin, ask in questions:

@@ -64,6 +64,9 @@ class Policy:
     gangs: bool = True  # otherwise a group's pods are placed one by one
     grounds: tuple[Use[Ground], ...] = ()  # tried in this order for a job that finds no room
     protections: tuple[Use[Protection], ...] = ()
+    overdraft: Use[Ground] | None = None  # who may be evicted from a queue that holds more than its limit
+    defines_queues: bool = False  # the tree comes from the configuration, and no Queue object is needed
+    scheduler_names: tuple[str, ...] = ()  # served by default, besides pumice's own
     domain_choice: DomainChoice = DomainChoice()
     node_selector: frozenset[tuple[str, str]] = frozenset()  # if any, a node with none of these labels does not exist
 

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from pumice.api.config_map import DEVICE_CONFIG_KEY, DEVICE_REPORT_PREFIXES
+from pumice.api.config_map import CONTROLLER_CONFIG_MAPS, DEVICE_CONFIG_KEY, DEVICE_REPORT_PREFIXES
 from pumice.api.decoding import Metadata, decode
 from pumice.api.errors import FieldError
 from pumice.api.kinds import CONFIG_MAP, POD
@@ -48,7 +48,7 @@ def keep(kind: Kind[Any], detail: Detail, raw: bytes | Raw) -> Object:
             # Not even annotations: `kubectl apply` copies a Secret's data into one.
             named = _named(kind, header(raw))
             is_ours = any(".volcano.sh/" in owner.api_version for owner in named["owners"])
-            if detail is Detail.NAME or not (is_ours or (kind is CONFIG_MAP and _describes_devices(named["key"], raw))):
+            if detail is Detail.NAME or not (is_ours or (kind is CONFIG_MAP and _describes_nodes(named["key"], raw))):
                 return _bare(kind, named)
         return cast(Object, decode(kind, bytes(raw)))
     except Exception as error:  # whatever the fault, it must stay with this object
@@ -57,7 +57,9 @@ def keep(kind: Kind[Any], detail: Detail, raw: bytes | Raw) -> Object:
         return Unreadable(problem=problem, remains=remains, **_named(kind, header(raw)))
 
 
-def _describes_devices(key: str, raw: bytes | Raw) -> bool:
+def _describes_nodes(key: str, raw: bytes | Raw) -> bool:
+    if key in CONTROLLER_CONFIG_MAPS:
+        return True
     return key.startswith(DEVICE_REPORT_PREFIXES) or f'"{DEVICE_CONFIG_KEY}"'.encode() in bytes(raw)
 
 

@@ -9,33 +9,61 @@ from pumice.api.quantity import Amounts
 from pumice.api.requests import Requests
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang, role_of
-from pumice.cluster.jobs import Job
+from pumice.cluster.network import Domain
 from pumice.cluster.placements import Placement, with_usage
 from pumice.cluster.queues import Excess
 from pumice.framework.needs import Needs
 from pumice.plugins.claims.demand import least_devices
 from pumice.scheduler.chooser import Chooser
+from pumice.scheduler.room import Room, Want, lacking
+from pumice.scheduler.search import find_seats, pinned
 
 Place = Callable[[Pod, Needs], Placement | None]
 """Places one pod in the trial that is open, if it can."""
 
 
-def place_gang(chooser: Chooser, job: Job, gang: Gang, pods: list[Pod], limits_met: list[Excess]) -> list[Placement]:
+def place_gang(chooser: Chooser, gang: Gang, pods: list[Pod], limits_met: list[Excess]) -> list[Placement]:
     """The placements that make the gang ready, or none. The limits that stood in the way are added to `limits_met`."""
-
-    def place(pod: Pod, needs: Needs) -> Placement | None:
-        found = chooser.placement(pod, needs, job, gang)
-        if isinstance(found, Placement):
-            trial.place(found)
-            return found
-        if found is not None:
-            limits_met.append(found)
-        return None
-
+    place, any_fit = placer(chooser, gang, limits_met), False
     for order in orders_to_try(chooser.cluster, pods):
         with chooser.cluster.trial() as trial:
             placed = fill_minimum(chooser, gang, order, place)
             if gang.is_ready:
+                trial.keep()
+                return placed
+            any_fit |= bool(placed)
+    return place_by_search(chooser, gang, lacking(gang, pods), place) if any_fit and not limits_met else []
+
+
+def placer(chooser: Chooser, gang: Gang, limits_met: list[Excess] | None) -> Place:
+    """Places a gang's pods, and notes the limits that stand in their way. With None, it heeds no limit."""
+    cluster, choose = chooser.cluster, chooser.placement_past_limits if limits_met is None else chooser.placement
+
+    def place(pod: Pod, needs: Needs) -> Placement | None:
+        found = choose(pod, needs, gang.job or cluster.job_of(pod, gang), gang)
+        if isinstance(found, Placement):
+            cluster.placements.settle(found)
+            return found
+        if found is not None and limits_met is not None:
+            limits_met.append(found)
+        return None
+
+    return place
+
+
+def place_by_search(
+    chooser: Chooser, gang: Gang, want: Want, place: Place, domain: Domain | None = None
+) -> list[Placement]:
+    """For after placing pods one by one has failed. Every filter still has its say on each seat that is found."""
+    seats, room = find_seats(chooser, want, domain), chooser.cluster.shared(Room)
+    with chooser.cluster.trial() as trial:
+        placed = []
+        for pod, row in seats:
+            needs = chooser.judge(pod).needs(pod)
+            placement = place(pod, room.confine(needs, pinned(row)))
+            if placement := placement or place(pod, needs if domain is None else room.confine(needs, domain)):
+                placed.append(placement)
+            if gang.is_ready if want.is_minimum else len(placed) >= want.least:
                 trial.keep()
                 return placed
     return []
@@ -47,7 +75,7 @@ def charge_of(cluster: Cluster, pod: Pod) -> Amounts:
     return charge + (least_devices(cluster, [pod]) if pod.spec.claims else ())
 
 
-def least_needed(cluster: Cluster, gang: Gang, pods: list[Pod]) -> Amounts:
+def least_needed(cluster: Cluster, gang: Gang, pods: list[Pod], at_least: int = 0) -> Amounts:
     """What the gang's minimum would take, if it were made up of the first pods that would do."""
     lacks = {role: gang.lacks(role) for role in gang.minimum.roles}
     chosen, spare = [], []
@@ -58,7 +86,7 @@ def least_needed(cluster: Cluster, gang: Gang, pods: list[Pod]) -> Amounts:
         else:
             spare.append(pod)
     total: dict[str, int] = {}
-    chosen += spare[: max(0, gang.minimum.members - gang.standing - len(chosen))]
+    chosen += spare[: max(0, max(at_least, gang.minimum.members - gang.standing) - len(chosen))]
     for pod in chosen:
         for name, amount in with_usage(pod.spec.requests.charge, cluster.expected_usage(pod)):
             total[name] = total.get(name, 0) + amount

@@ -33,6 +33,7 @@ from pumice.framework.plugin import Granter
 from pumice.framework.steps import Binding, Step
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.pacing import Paced, Pacer
+from pumice.scheduler.tidying import Tidier
 
 SCHEDULER_ERROR = "SchedulerError"
 
@@ -88,6 +89,7 @@ class Binder:
     ) -> None:
         self.pacer: Pacer[_Errand] = Pacer(chooser.cluster.store)
         self.errands: dict[str, _Errand] = {}  # by the pod's UID: its latest
+        self.tidier = Tidier(chooser.cluster, chooser.default)
         self._chooser = chooser
         self._cluster = chooser.cluster
         self._names = chooser.cluster.nodes.names
@@ -109,6 +111,8 @@ class Binder:
                 annotations = _annotations(placement.grants)
             effects.append(Bind(placement.pod, self._names[placement.row], annotations))
         if self.errands and (placements[0].gang in self._founding or self._any_releasing(placements)):
+            return self._begin(placements)
+        if (untidy := self.tidier.untidy) and any(placement.pod.uid in untidy for placement in placements):
             return self._begin(placements)
         return effects
 
@@ -199,7 +203,8 @@ class Binder:
             errand.since = now
         binding = Binding(errand.pod, errand.node, errand.since, now, errand.wrote)
         if errand.stage is _Stage.PREPARING:
-            return [granter.prepare(grant, binding) for granter, grant in errand.staged]
+            steps = [granter.prepare(grant, binding) for granter, grant in errand.staged]
+            return [*steps, self.tidier.step(errand.pod)] if errand.pod.uid in self.tidier.untidy else steps
         if errand.stage is _Stage.HANDING_OVER:
             return [granter.hand_over(grant, binding) for granter, grant in errand.staged]
         deadline = errand.since + _RELEASE_SECONDS
@@ -305,6 +310,8 @@ def _failure(steps: list[Step]) -> str:
 def _cannot_spare(gang: Gang, placements: list[Placement]) -> bool:
     """Whether a gang would be below its minimum without these placements."""
     if gang.standing - len(placements) < gang.minimum.members:
+        return True
+    if gang.layout is not None and gang.layout.would_break(placement.pod for placement in placements):
         return True
     roles = Counter(role_of(placement.pod) for placement in placements)
     return any(gang.standing_by_role[role] - roles[role] < least for role, least in gang.minimum.roles.items())

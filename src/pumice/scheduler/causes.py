@@ -16,7 +16,7 @@ from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import Account
 from pumice.scheduler.backlog import Line, Turn
-from pumice.scheduler.explanation import explain_gang, queue_objection, why_no_node
+from pumice.scheduler.explanation import explain_gang, queue_objection, why_no_domain, why_no_node
 from pumice.scheduler.scheduler import Scheduler
 
 
@@ -73,6 +73,8 @@ class Causes:
             return Cause("queue" if "queue" in explanation.blocked_by else "nodes", explanation.message)
         if message := queue_objection(scheduler.asker(turn)):
             return Cause("queue", message)
+        if turn.gang and turn.gang.layout and (message := why_no_domain(scheduler.chooser, turn.gang, turn.pods)):
+            return Cause("nodes", message)
         return Cause("nodes", why_no_node(scheduler.chooser, first))
 
     def _spend_headroom(self, turns: list[Turn]) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from pumice.api.pod import Pod
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang
@@ -17,7 +19,9 @@ class Chooser:
     def __init__(self, cluster: Cluster, policy: Policy) -> None:
         self.cluster = cluster
         self.places_gangs_whole = policy.gangs
+        self.domain_choice = policy.domain_choice
         self.shunned: dict[str, set[str]] = {}  # by a pod's UID: the nodes to which binding it has failed
+        self.overrules: Callable[[Placement], bool] | None = None  # while victims are sought: who could be one
         self._promises = cluster.promises
         self.default = Judge(cluster, policy.default_profile)
         self._judges = {
@@ -26,14 +30,19 @@ class Chooser:
             if profile != policy.default_profile
         }
 
+    @property
+    def judges(self) -> list[Judge]:
+        return [self.default, *self._judges.values()]
+
     def judge(self, pod: Pod) -> Judge:
         return self._judges.get(pod.spec.scheduler_name, self.default)
 
     def placement(self, pod: Pod, needs: Needs, job: Job, gang: Gang | None) -> Placement | Excess | None:
         """The best node for a pod, with all that it would be granted there; or the limit that is in its way."""
-        if not job.queue.is_bounded and not job.accounts:
+        if not job.queue.is_bounded and not job.accounts and not job.slots:
             return self.placement_past_limits(pod, needs, job, gang)
-        outlook = Outlook.ACTUAL if pod.uid in self._promises.by_uid else Outlook.CAUTIOUS
+        promise = self._promises.by_uid.get(pod.uid)
+        outlook = Outlook.ACTUAL if promise is not None and promise.sole_user is None else Outlook.CAUTIOUS
         if excess := job.excess(pod.spec.requests.charge, outlook):
             return excess
         placement = self.placement_past_limits(pod, needs, job, gang)
@@ -71,7 +80,7 @@ class Chooser:
         job, placed = self.cluster.job_of(pod, self.cluster.gang_of(pod)), self.cluster.placements.by_uid
         rivals, own = [], promises.get(pod.uid)
         for uid, promise in promises.items():
-            if uid == pod.uid or uid in placed:
+            if uid == pod.uid or uid in placed or promise.sole_user is not None:
                 continue
             lead = promise.job.priority - job.priority if promise.job.queue is job.queue else 0
             if own is None:
@@ -85,6 +94,16 @@ class Chooser:
             if is_rival:
                 rivals.append(promise.pod)
         return rivals
+
+    def is_kept_from(self, pod: Pod, row: int) -> bool:
+        """Whether the whole of a node is kept for another. It gives way to a DaemonSet, and to who could evict it."""
+        for promise in self._promises.on_node.get(self.cluster.nodes.names[row], {}).values():
+            user = promise.sole_user
+            if user is None or user == pod.uid or pod.is_daemon or user is self.cluster.gang_of(pod):
+                continue
+            if self.overrules is None or not self.overrules(Placement(promise.pod, row, None, (), promise.job)):
+                return True
+        return False
 
     def suppose(self, trial: Trial, pods: list[Pod], row: int) -> None:
         """Puts pods that have promises on their node, whether or not they fit yet."""
@@ -104,6 +123,8 @@ class Chooser:
         return needs.judge.fits(needs, row) and self._leaves_promises(pod, needs, row)
 
     def _leaves_promises(self, pod: Pod, needs: Needs, row: int) -> bool:
+        if self.is_kept_from(pod, row):
+            return False
         if not (rivals := self.rivals(pod, row)):
             return True
         taken = [dict(rival.spec.requests.charge) for rival in rivals]

@@ -5,22 +5,26 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from pumice.api.pod import Pod
 from pumice.api.quantity import spell
+from pumice.api.wire import show
 from pumice.cluster.gangs import Gang, role_of
+from pumice.cluster.network import Domain
 from pumice.cluster.nodes import Nodes
-from pumice.cluster.placements import Placement
-from pumice.cluster.queues import Outlook
+from pumice.cluster.queues import JOBS, Outlook
 from pumice.framework.needs import Needs
 from pumice.framework.sharing import Asker
 from pumice.framework.verdicts import Rejection, rejections, unavailable_message, weighted_scores
 from pumice.scheduler.admission import sentence
-from pumice.scheduler.assembly import charge_of, fill_minimum, least_needed, orders_to_try
+from pumice.scheduler.assembly import charge_of, fill_minimum, least_needed, orders_to_try, place_by_search, placer
 from pumice.scheduler.chooser import Chooser
+from pumice.scheduler.room import Room, lacking
 from pumice.scheduler.scheduler import Scheduler
+from pumice.scheduler.shortfall import bounds, shortfall
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +74,8 @@ def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
     with cluster.trial() as trial:
         if (own := cluster.placements.by_uid.get(pod.uid)) is not None:
             trial.remove(own)
-        found = _rejections(chooser, pod)
+        domain = bounds(chooser, gang, pod) if gang and gang.layout else None
+        found = _rejections(chooser, pod, domain)
         fitting = table.present.copy()
         verdicts: dict[int, NodeVerdict] = {}
         questions = {each[0].name: each for each in chooser.judge(pod).needs(pod).questions}
@@ -87,10 +92,14 @@ def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
         for index, row in enumerate(rows.tolist()):
             scores = {name: values[index] for name, values in columns.items()}
             verdicts[row] = NodeVerdict(True, scores=scores, total=sum(scores.values()))
-        needs = judge.needs(pod)
+        needs = _needs(chooser, pod, domain)
         best = chooser.choose(pod, needs)
         choice = None if len(rows) else scheduler.evictor.as_kube_scheduler(asker, scheduler.now)
+        if choice and domain and choice.row not in domain.row_set:
+            choice = None
         queue_message = queue_objection(asker)
+    if gang is not None and gang.holds and not gang.is_ready:
+        queue_message = explain_gang(scheduler, gang).message or queue_message
     nodes = dict(sorted((table.names[row], verdict) for row, verdict in verdicts.items()))
     return PodExplanation(
         pod,
@@ -111,32 +120,52 @@ def queue_objection(asker: Asker) -> str:
         return sentence(job.queue.problem)
     is_promised = asker.pod is not None and asker.pod.status.nominated_node
     if excess := job.excess(asker.amounts, Outlook.ACTUAL if is_promised else Outlook.CAUTIOUS):
+        if excess.resource == JOBS:
+            return f"Its application has yet to start, and {excess}."
         return (
             f"It needs {spell(excess.resource, dict(asker.amounts)[excess.resource])} {excess.resource}, and {excess}."
         )
     return ""
 
 
-def why_no_node(chooser: Chooser, pod: Pod) -> str:
+def why_no_node(chooser: Chooser, pod: Pod, domain: Domain | None = None) -> str:
     """kube-scheduler's line for a pod that fits nowhere."""
-    return unavailable_message(chooser.judge(pod).needs(pod), _rejections(chooser, pod), chooser.cluster.nodes.count)
+    found = _rejections(chooser, pod, domain)
+    return unavailable_message(chooser.judge(pod).needs(pod), found, chooser.cluster.nodes.count)
 
 
-def _rejections(chooser: Chooser, pod: Pod) -> list[Rejection]:
-    cluster, judge = chooser.cluster, chooser.judge(pod)
+def why_no_domain(chooser: Chooser, gang: Gang, pods: list[Pod]) -> str:
+    """For the next pod or subgroup of a gang that has started."""
+    return shortfall(chooser, gang, pods, partial(why_no_node, chooser), whole=False)[1]
+
+
+def _needs(chooser: Chooser, pod: Pod, domain: Domain | None) -> Needs:
+    needs = chooser.judge(pod).needs(pod)
+    return needs if domain is None else chooser.cluster.shared(Room).confine(needs, domain)
+
+
+def _rejections(chooser: Chooser, pod: Pod, domain: Domain | None) -> list[Rejection]:
+    cluster = chooser.cluster
     table = cluster.nodes
-    found = rejections(judge.needs(pod), Nodes(table))
+    found, kept = rejections(_needs(chooser, pod, domain), Nodes(table)), []
     for row in (table.row_of[name] for name in cluster.promises.on_node if name in table.row_of):
+        if chooser.is_kept_from(pod, row):
+            kept.append(row)
         if not (rivals := chooser.rivals(pod, row)):
             continue
         # A node must do both with the pods that were promised room on it and without them.
         with cluster.trial() as trial:
             chooser.suppose(trial, rivals, row)
-            with_rivals = rejections(judge.needs(pod), Nodes(table, np.array([row])))
+            with_rivals = rejections(_needs(chooser, pod, domain), Nodes(table, np.array([row])))
         if with_rivals:
             only_row = Nodes(table).among([row])
             found = [Rejection(each.plugin, each.reason, each.nodes & ~only_row) for each in found]
             found += [Rejection(each.plugin, each.reason, only_row) for each in with_rivals]
+    if kept:
+        reserved = Nodes(table).among(kept)
+        for each in found:
+            reserved &= ~each.nodes
+        found.append(Rejection("Reservation", "node(s) were reserved for a pod that has waited longer", reserved))
     return [rejection for rejection in found if rejection.nodes.any()]
 
 
@@ -144,10 +173,10 @@ def explain_gang(scheduler: Scheduler, gang: Gang, planned: Sequence[Pod] = ()) 
     """Judges a gang alone, with its waiting pods and any `planned` ones that are yet to be made."""
     namespace, _, name = gang.key[1].partition("/")
     needs = gang.minimum.members
-    pods = sorted([*gang.waiting.values(), *planned], key=scheduler.order.of_member)
+    pods = sorted([*gang.founders, *planned], key=scheduler.order.of_member)
     fits, lack_of_room = _room_for(scheduler.chooser, gang, pods)
     obstacles = obstacles_before_nodes(scheduler, gang, pods) | ({"nodes": lack_of_room} if lack_of_room else {})
-    queue = (gang.group.body.spec.queue if gang.group else "") or "default"
+    queue = gang.job.queue.name if gang.job else "default"
     return GroupExplanation(
         namespace, name, queue, needs, min(fits, needs), tuple(obstacles), " ".join(obstacles.values())
     )
@@ -155,9 +184,8 @@ def explain_gang(scheduler: Scheduler, gang: Gang, planned: Sequence[Pod] = ()) 
 
 def obstacles_before_nodes(scheduler: Scheduler, gang: Gang, pods: list[Pod]) -> dict[str, str]:
     """What keeps a gang from being tried at all, in a sentence for each."""
-    if gang.group is None:
+    if gang.job is None:
         return {"group": f"PodGroup {gang.key[1]} does not exist."}
-    assert gang.job is not None
     obstacles = {}
     if not scheduler.admission.has_admitted(gang) and (objection := scheduler.admission.objection(gang, scheduler.now)):
         obstacles[objection.cause] = objection.message
@@ -178,6 +206,8 @@ def _too_few(gang: Gang, pods: list[Pod]) -> str:
     if (count := gang.standing + len(pods)) < gang.minimum.members:
         some = f"only {count}" if count else "none"
         return f"It has {some} of the {gang.minimum.members} pods that must start together."
+    if gang.layout and (short := gang.layout.shortfall(pods)):
+        return f"It has the pods for {short[1]} of the {short[2]} subgroups of {show(short[0])} that it needs."
     roles = Counter(map(role_of, pods))
     role = next(role for role in gang.minimum.roles if roles[role] < gang.lacks(role))
     count = gang.standing_by_role[role] + roles[role]
@@ -186,15 +216,11 @@ def _too_few(gang: Gang, pods: list[Pod]) -> str:
 
 def _room_for(chooser: Chooser, gang: Gang, pods: list[Pod]) -> tuple[int, str]:
     """How much of the minimum there is room for, and if not for all of it that exists, why."""
-    best = -1, ""
-
-    def place(pod: Pod, needs: Needs) -> Placement | None:
-        if placement := chooser.placement_past_limits(pod, needs, chooser.cluster.job_of(pod, gang), gang):
-            trial.place(placement)
-        return placement
-
+    if gang.layout is not None:
+        return shortfall(chooser, gang, pods, partial(why_no_node, chooser), whole=True)
+    best, place = (-1, ""), placer(chooser, gang, None)
     for order in orders_to_try(chooser.cluster, pods):
-        with chooser.cluster.trial() as trial:
+        with chooser.cluster.trial():
             placed = {placement.pod.uid for placement in fill_minimum(chooser, gang, order, place)}
             needs = gang.minimum.members
             fits = min(gang.standing, needs - sum(map(gang.lacks, gang.minimum.roles)))
@@ -205,4 +231,7 @@ def _room_for(chooser: Chooser, gang: Gang, pods: list[Pod]) -> tuple[int, str]:
             if fits > best[0]:
                 room = f"There is room for {fits} of the {needs} pods that must start together. " if needs > 1 else ""
                 best = fits, room + ("For the next, " if fits else "") + why_no_node(chooser, wanted[0])
+    with chooser.cluster.trial():
+        if best[0] and place_by_search(chooser, gang, lacking(gang, pods), place):
+            return gang.minimum.members, ""
     return best

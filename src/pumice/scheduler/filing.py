@@ -14,6 +14,7 @@ from pumice.api.automatic_groups import awaits_group
 from pumice.api.pod import Pod
 from pumice.cluster.gangs import Gang, role_of, task_priority
 from pumice.cluster.jobs import Job
+from pumice.cluster.layout import Subgroup
 from pumice.framework.needs import Needs
 from pumice.framework.sharing import Shares
 from pumice.scheduler.admission import Admission
@@ -25,10 +26,11 @@ from pumice.scheduler.order import Order, Rank
 class _Batch:
     """Like members of a growing gang. Only the first has a turn, so a change of the gang's rank moves few turns."""
 
-    __slots__ = ("gang", "head", "heap", "likeness", "pods")
+    __slots__ = ("gang", "head", "heap", "likeness", "pods", "subgroup")
 
-    def __init__(self, gang: Gang, likeness: Hashable) -> None:
+    def __init__(self, gang: Gang, likeness: Hashable, subgroup: Subgroup | None) -> None:
         self.gang = gang
+        self.subgroup = subgroup
         self.likeness = likeness
         self.pods: dict[str, Pod] = {}
         self.heap: list[tuple[Rank, str]] = []  # which may hold pods that have since left
@@ -100,12 +102,13 @@ class Filing:
             self._file_pod(pod)
         if self._unsettled:
             batches, self._unsettled = self._unsettled, {}
+            subgroups: dict[Gang, dict[Subgroup | None, list[Pod]]] = {}
             for batch in batches:
-                self._file_batch(batch)
+                self._file_batch(batch, self._mates(batch, subgroups) if batch.subgroup else ())
 
     def candidates(self, gang: Gang) -> list[Pod]:
         """The members that may be placed, in order. Those that were promised room go first."""
-        pods = sorted([pod for pod in gang.waiting.values() if not pod.spec.gates], key=self._order.of_member)
+        pods = sorted([pod for pod in gang.founders if not pod.spec.gates], key=self._order.of_member)
         if promised := self._cluster.promises.by_uid:
             pods.sort(key=lambda pod: pod.uid not in promised)
         return pods
@@ -113,7 +116,9 @@ class Filing:
     def shape(self, turn: Turn) -> tuple[Hashable, tuple[Needs, ...]]:
         """What a turn has in common with those that would fail as it does, and the needs of its pods."""
         job = turn.job
-        standing = job.queue, job.priority, job.accounts, self._likeness(job)
+        standing: Hashable = job.queue, job.priority, job.accounts, job.slots and job.needs_slot, self._likeness(job)
+        if turn.gang is not None and turn.gang.layout is not None:
+            standing = standing, self._as_laid_out(turn.gang, turn)
         if not isinstance(gang := turn.owner, Gang):
             member = self._as_member(turn.pods[0])
             # A job that is growing has other rights than one that has yet to start, and may take from itself.
@@ -125,8 +130,26 @@ class Filing:
         all_needs = tuple({member[0]: None for member, _ in runs})
         lacking = gang.minimum.members - gang.standing, tuple([(role, gang.lacks(role)) for role in roles])
         # Members with wide needs bear on each other in ways that the needs alone do not show.
-        is_unique = gang.is_broken or any(needs.wide for needs in all_needs)
+        is_unique = gang.is_broken or gang.holds or any(needs.wide for needs in all_needs)
         return (runs, lacking, standing, gang if is_unique else None), all_needs
+
+    def _as_laid_out(self, gang: Gang, turn: Turn) -> Hashable:
+        """The members that a gang has placed say where the rest may go, so then it is like no other."""
+        assert gang.layout is not None
+        subgroups = tuple([gang.layout.subgroup_of(pod.labels) for pod in turn.pods]) if gang.layout.policies else ()
+        own = (gang, gang.standing) if gang.standing else None
+        return gang.layout.terms, subgroups, own, self._cluster.network.version
+
+    def _mates(self, batch: _Batch, known: dict[Gang, dict[Subgroup | None, list[Pod]]]) -> list[Pod]:
+        """The pods of a subgroup that has yet to start, for all of whom each of its turns stands."""
+        gang = batch.gang
+        if not (gang.layout and self._chooser.places_gangs_whole and batch.pods and gang.layout.lacks(batch.subgroup)):
+            return []
+        if gang not in known:
+            known[gang] = {}
+            for each in self._growing[gang].values():
+                known[gang].setdefault(each.subgroup, []).extend(each.pods.values())
+        return sorted(known[gang][batch.subgroup], key=self._order.of_member)
 
     def _as_member(self, pod: Pod) -> tuple[Needs, Hashable, bool, Hashable]:
         promises = self._cluster.promises
@@ -136,6 +159,8 @@ class Filing:
                 own = pod.uid, promise.node
             # A promised pod is not placed, so whether its anti-affinity selects this one does not show in the needs.
             own = (own, pod.namespace, frozenset(pod.labels.items())) if promises.repelling else own
+        if self._cluster.intake and (gang := self._cluster.gang_of(pod)) and gang.holds and gang.terms:
+            own = own, gang, pod.annotations.get(gang.terms.role_key)  # room may be held for it
         return self._chooser.judge(pod).needs(pod), pod.spec.requests, pod.spec.may_preempt, own
 
     def _file_pod(self, pod: Pod) -> None:
@@ -170,8 +195,9 @@ class Filing:
             self._drop_turn(gang)
 
     def _join_batch(self, pod: Pod, gang: Gang) -> None:
-        batches, likeness = self._growing[gang], self._as_member(pod)
-        batch = batches.get(likeness) or batches.setdefault(likeness, _Batch(gang, likeness))
+        subgroup = None if gang.layout is None else gang.layout.subgroup_of(pod.labels)
+        batches, likeness = self._growing[gang], (self._as_member(pod), subgroup)
+        batch = batches.get(likeness) or batches.setdefault(likeness, _Batch(gang, likeness, subgroup))
         if self._batch_of.get(pod.uid) is not batch:
             self._leave_batch(pod.uid)
             self._drop_turn(pod.uid)
@@ -187,7 +213,7 @@ class Filing:
             if batch.head == uid:
                 batch.head = ""
 
-    def _file_batch(self, batch: _Batch) -> None:
+    def _file_batch(self, batch: _Batch, mates: Iterable[Pod]) -> None:
         gang, former = batch.gang, batch.head
         if not batch.pods:
             if self._growing.get(gang, {}).get(batch.likeness) is batch:
@@ -196,10 +222,11 @@ class Filing:
         while batch.heap[0][1] not in batch.pods:
             heappop(batch.heap)
         member_rank, batch.head = batch.heap[0]
-        assert gang.job is not None
-        self._add(
-            batch.head, self._order.of_job(gang.job, gang) + member_rank, [batch.pods[batch.head]], gang.job, gang
-        )
+        pods = [batch.pods[batch.head]]
+        job = self._cluster.job_of(pods[0], gang)
+        if mates:
+            pods += [pod for pod in mates if pod.uid != batch.head]
+        self._add(batch.head, self._order.of_job(job, gang) + member_rank, pods, job, gang)
         if former != batch.head:
             self._drop_turn(former)
 
@@ -210,6 +237,8 @@ class Filing:
         shape, needs = self.shape(turn)
         # A gang that lost a member is first in line for room, whatever its queue.
         goes_first = gang is not None and owner is gang and gang.is_broken
+        if promise := self._cluster.promises.by_uid.get(pods[0].uid):  # and so is whoever keeps a node from others
+            goes_first |= promise.sole_user is not None
         self.backlog.add(turn, shape, needs, None if goes_first else self._shared_lane or job.queue)
         # Only now, or a line of one would be forgotten, and with it that there is no use in trying.
         if replaced is not None:

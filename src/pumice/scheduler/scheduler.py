@@ -25,6 +25,7 @@ from pumice.scheduler.backlog import Line, Turn
 from pumice.scheduler.binding import Binder
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.eviction.evictor import Evictor
+from pumice.scheduler.eviction.overdrafts import Overdrafts
 from pumice.scheduler.eviction.vigil import Vigil
 from pumice.scheduler.extenders.consultant import Consultant
 from pumice.scheduler.extenders.dialogue import Caller
@@ -32,6 +33,7 @@ from pumice.scheduler.filing import Filing
 from pumice.scheduler.order import Order
 from pumice.scheduler.queue_gate import QueueGate
 from pumice.scheduler.setbacks import Setbacks
+from pumice.scheduler.steward import Steward
 
 
 class Scheduler:
@@ -49,6 +51,9 @@ class Scheduler:
         self.binder = Binder(self.chooser, self._give_up, self.bind_failed, gangs=policy.gangs)
         self.tidier = self.binder.tidier
         self.consultant = Consultant(self.chooser, self.filing, self.evictor, call) if policy.extenders else None
+        self.steward = cluster.intake and Steward(self.chooser, cluster.intake, self._pod_changed, self._gang_changed)
+        overdraft = policy.overdraft
+        self._overdrafts = overdraft and Overdrafts(self.evictor, overdraft.plugin(cluster, overdraft.args))
         self.touched: dict[Gang, None] = {}  # the gangs whose status may be out of date
         self.now = 0.0
         self.node_selector = policy.node_selector
@@ -63,11 +68,12 @@ class Scheduler:
         news, filing = self.cluster.news, self.filing
         is_noted = filing.is_due or self._demand_has_changed or self._queues_have_changed or self.admission.is_due
         has_news = news.nodes or news.pods or news.kinds or news.stirred or news.supplied
-        return bool(is_noted or has_news or self.gate.noted or self.backlog.is_awake)
+        return bool(is_noted or has_news or self.gate.noted or self.backlog.is_awake or (self.steward and self.steward.is_due))
 
     @property
     def next_wake(self) -> float | None:
-        times = self.setbacks.next_wake, self._vigil.next_wake, self.admission.next_wake
+        parts = self.setbacks, self._vigil, self.admission, self.steward, self._overdrafts
+        times = [part.next_wake for part in parts if part]
         return min((time for time in times if time is not None), default=None)
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
@@ -121,6 +127,8 @@ class Scheduler:
             self._pod_changed(pod, pod)
         if self._queues_have_changed:
             self._define_queues()
+        if self.steward:
+            self.steward.review(now)
         if self._network_version != self.cluster.network.version:
             self._network_version = self.cluster.network.version
             for gang in self.cluster.gangs.values():
@@ -145,10 +153,18 @@ class Scheduler:
         """The second half: takes turns in order, until none is left that could succeed or `limit` have been taken."""
         effects: list[Effect] = [*self.setbacks.evictions_to_repeat(self.now)]
         backlog, filing, news = self.backlog, self.filing, self.cluster.news
+        if steward := self.steward:
+            if self._overdrafts:
+                effects += steward.screen([*self._overdrafts.collect(self.now)])
+                steward.review(self.now)
+                filing.file_noted()
+            effects += steward.take_writes()
         taken = 0
         while taken != limit and (turn := backlog.first() or self._after_the_last_turn()) is not None:
             taken += 1
             effects += self._take(turn)
+            if steward and steward.is_due:
+                steward.review(self.now)
             if news.nodes or news.stirred or backlog.minds_every_pod:
                 self._hear_news()
             else:
@@ -172,6 +188,8 @@ class Scheduler:
         if job.queue.problem:
             self.backlog.block(line)
             return []
+        if self.steward and gang is not None and self.steward.sends_to_rest(gang, self.now):
+            return []
         if self.backlog.is_contested and self.shares.is_short() and self._must_yield(turn):
             self.backlog.give_way(line)
             return []
@@ -188,6 +206,12 @@ class Scheduler:
         else:
             placed = self._place_single(turn, line, limits_met)
         if not placed:
+            if self.steward and gang is not None and gang.terms is not None:
+                if turn.owner is gang:
+                    self.steward.not_gathered(gang, job, self.now)
+                elif gang.terms.patience and not limits_met:
+                    count = sum(1 for _ in self.filing.pods_of(turn))
+                    self.steward.found_no_node(gang, turn.pods[0].uid, count, self.now)
             return self._make_room(turn, line, limits_met, is_current=is_current)
         self.filing.drop(turn)
         for placement in placed:
@@ -196,6 +220,9 @@ class Scheduler:
             self.admission.recount(gang)
             self._member_changed(gang)
         self._has_unwatched_placements = True
+        if self.steward and gang is not None and placed[0].pod.uid in gang.holds:
+            self.steward.gathered(gang, self.now)
+            return []
         return self.binder.bind(placed)
 
     def _must_yield(self, turn: Turn) -> bool:
@@ -204,7 +231,9 @@ class Scheduler:
         return self.shares.must_yield(turn.job.queue, self.asker(turn).amounts)
 
     def _place_single(self, turn: Turn, line: Line, limits_met: list[Excess]) -> list[Placement]:
-        pod = turn.pods[0]
+        pod, gang = turn.pods[0], turn.gang
+        if gang is not None and gang.holds and self.steward and (taken := self.steward.take_over(pod, turn.job, gang)):
+            return [taken]
         needs = line.needs[0] if turn.context == self.cluster.news.context else self.chooser.judge(pod).needs(pod)
         found = self.chooser.placement(pod, needs, turn.job, turn.gang)
         if isinstance(found, Placement):
@@ -224,7 +253,7 @@ class Scheduler:
             self.filing.note_again(turn, alone=True)
             if evictions := [effect for effect in effects if isinstance(effect, Evict)]:
                 self._await_victims(turn, evictions)
-            return effects
+            return self.steward.screen(effects) if self.steward else effects
         # A line stands for what its turns needed when they were filed. If this one's needs have changed since, its
         # failure says nothing about the others.
         if not is_current and self.filing.shape(turn)[0] != line.shape:
@@ -239,7 +268,8 @@ class Scheduler:
         for evict in evictions:
             self._member_changed(self.cluster.gang_of(evict.pod))
         self.backlog.rota.expire()
-        if not turn.job.queue.is_bounded and not turn.job.accounts:  # or only an attempt can tell which limits to mind
+        # Otherwise only an attempt can tell which limits to mind.
+        if not turn.job.queue.is_bounded and not turn.job.accounts and not self.steward:
             self.filing.file_noted()
             if (refiled := self.filing.turn_of(turn.owner)) and refiled.line:
                 self._block(refiled, refiled.line, [])

@@ -106,7 +106,10 @@ class Reporter:
                 return
             cause, message = causes.of_gang(turn)
             condition = PodGroupCondition(UNSCHEDULABLE, "True", _REASONS[cause][0], message)
-            yield from _marks(turn.pods, _REASONS[cause][1], message)
+            real = [pod for pod in gang.waiting.values() if pod.uid not in gang.holds] if gang.holds else turn.pods
+            yield from _marks(real, _REASONS[cause][1], message)
+        elif gang.terms is not None or (gang.job is None and not gang.waiting and gang.group is None):
+            return  # an application has no status, and its single pods are told with their lines
         elif scheduler.admission.has_admitted(gang) and gang.is_ready:
             condition = _SCHEDULED if gang.standing else None
         elif self._phase(gang) in ("Completed", "Finished", "Running"):
@@ -118,7 +121,9 @@ class Reporter:
         group = gang.group
         if group and group.uid not in self._writing and (status := self._status_changes(gang, condition, since)):
             yield self._write(group, status)
-        elif group and group.uid not in self._writing and gang.layout and gang.layout.topology and gang.placed:
+        elif group is None or group.kind is NATIVE_GROUP:
+            return
+        elif group.uid not in self._writing and gang.layout and gang.layout.topology and gang.placed:
             name = scheduler.cluster.network.tree.holding(gang.layout.rows[None])[0].name or None
             if name != group.annotations.get(ALLOCATED_ANNOTATION):
                 patch = {"metadata": {"annotations": {ALLOCATED_ANNOTATION: name}}}

@@ -22,7 +22,6 @@ from pumice.api.job import (
     Event,
     Job,
     JobSpec,
-    NetworkTopology,
     Policy,
     Task,
     Volume,
@@ -33,6 +32,7 @@ from pumice.api.job import (
 from pumice.api.quantity import millis
 from pumice.api.requests import WireResources
 from pumice.api.times import parse_duration
+from pumice.api.pod_group import NetworkTopology
 from pumice.api.wire import Json, Wire, read
 
 UPDATE_RULE = (

@@ -125,9 +125,12 @@ NETWORK_TOPOLOGY = fields("mode highestTierAllowed highestTierName")
 POD_GROUP = top_level(
     "status",
     spec=fields(
-        "minMember minTaskMember queue priorityClassName subGroupPolicy",
+        "minMember minTaskMember queue priorityClassName",
         minResources=doubt_resource,
         networkTopology=NETWORK_TOPOLOGY,
+        subGroupPolicy=fields(
+            "name subGroupSize minSubGroups matchLabelKeys", labelSelector=_SELECTOR, networkTopology=NETWORK_TOPOLOGY
+        ),
     ),
 )
 COSCHEDULING_GROUP = top_level("status", spec=fields("minMember scheduleTimeoutSeconds", minResources=doubt_resource))

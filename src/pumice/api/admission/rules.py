@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from pumice.api import kinds
-from pumice.api.admission import claims, job_makers, known_fields, native_group, queue, storage, workloads
+from pumice.api.admission import claims, job_makers, known_fields, native_group, queue, storage, topology, workloads
 from pumice.api.admission.job import JOB_FIELDS, check_job, check_job_update, default_job
 from pumice.api.admission.limit_range import check_limit_range, default_limit_range
 from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, LABEL_KEY, LABEL_VALUE, Format, check_labels
@@ -101,9 +101,10 @@ def _of_set(fields: Fields, check: Callable[[Json], Iterable[FieldError]] = work
 
 
 def _check_group(manifest: Json) -> Iterator[FieldError]:
-    wanted = _typed(manifest, PodGroupBody).spec.min_resources
+    spec = _typed(manifest, PodGroupBody).spec
+    yield from topology.check_group_topology(spec)
     # A custom resource's quantities need only be well spelt, so half a GPU is allowed here.
-    for name, quantity in wanted.items():
+    for name, quantity in spec.min_resources.items():
         yield from (FieldError(f"spec.minResources[{name}]", e.message) for e in check_quantities({"": quantity}, ""))
 
 
@@ -168,6 +169,7 @@ RULES: Mapping[Kind[Any], Rules] = {
         check=queue.check_queue,
         check_update=queue.check_queue_update,
     ),
+    kinds.HYPER_NODE: Rules(fields=topology.HYPER_NODE_FIELDS, check=topology.check_hyper_node),
     kinds.POD_GROUP: Rules(fields=known_fields.POD_GROUP, check=_check_group),
     kinds.NATIVE_GROUP: Rules(fields=native_group.FIELDS, check=native_group.check, immutable=native_group.IMMUTABLE),
     kinds.COSCHEDULING_GROUP: Rules(fields=known_fields.COSCHEDULING_GROUP, check=_check_group),

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pumice.framework.plugin import Filter, RelativeScorer, Scorer
-from pumice.framework.policy import AdmissionRules, Policy, Profile, Use
-from pumice.framework.sharing import Ground, JobOrder, Protection, Shares
+from pumice.framework.policy import AdmissionRules, DomainChoice, Policy, Profile, Use
+from pumice.framework.sharing import Ground, JobOrder, MemberOrder, Protection, Shares
 from pumice.plugins.devices.settings import HAMI_ONLY, DeviceSettings
 from pumice.plugins.nodes.fit import ResourceFit
 from pumice.plugins.nodes.node_name import NodeName
@@ -35,11 +35,13 @@ class Draft:
     admission: AdmissionRules = field(default_factory=AdmissionRules)
     job_order: list[Use[JobOrder]] = field(default_factory=list)
     pods_by_priority: bool = False
+    member_order: Use[MemberOrder] | None = None
     victim_voters: dict[str, int] = field(default_factory=dict)  # of `priority` and `drf`: the tier of each that votes
     preempt_spares_gangs: bool = False
     reclaim_spares_gangs: bool = False
     takes_whole_gangs: set[str] = field(default_factory=set)  # the gang actions that may
     ancestor_levels: int = 0
+    domain_choice: DomainChoice = field(default_factory=DomainChoice)
     reservations: list[Use[Ground]] = field(default_factory=list)
     protections: list[Use[Protection]] = field(default_factory=list)
 
@@ -52,7 +54,9 @@ class Draft:
             admission=self.admission if "enqueue" in self.actions else None,
             job_order=tuple(self.job_order),
             pods_by_priority=self.pods_by_priority,
+            member_order=self.member_order,
             gangs=self.gangs,
+            domain_choice=self.domain_choice,
             grounds=(*dict.fromkeys(use for name in self.actions for use in self.grounds(name)), *self.reservations),
             protections=tuple(self.protections),
         )

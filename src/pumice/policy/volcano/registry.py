@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from pumice.plugins.victims.budgets import WithinBudget
 from pumice.plugins.victims.protections import Cooldown, Critical
-from pumice.policy.volcano import devices, evictions, jobs, nodes, sharing
+from pumice.policy.volcano import devices, evictions, jobs, locality, network, nodes, sharing, strategy
 from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.options import Options
 
@@ -32,20 +32,20 @@ PLUGINS: Mapping[str, Compile | None] = {
     "drf": sharing.drf,
     "extender": None,
     "gang": sharing.gang,
-    "network-topology-aware": None,
+    "network-topology-aware": network.network_topology_aware,
     "nodegroup": nodes.nodegroup,
     "nodeorder": nodes.nodeorder,
-    "numa-aware": None,
+    "numa-aware": locality.numa_aware,
     "overcommit": sharing.overcommit,
     "pdb": evictions.protection(WithinBudget),
     "predicates": nodes.predicates,
     "priority": sharing.priority,
     "proportion": sharing.proportion,
     "rescheduling": None,
-    "resource-strategy-fit": None,
+    "resource-strategy-fit": strategy.resource_strategy_fit,
     "resourcequota": sharing.resourcequota,
     "sla": sharing.sla,
-    "task-topology": None,
+    "task-topology": locality.task_topology,
     "tdm": None,
     "usage": None,
 }

@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from itertools import islice
 
+from msgspec.structs import replace
+
 from pumice.api.effects import Effect, Evict, Nominate
 from pumice.api.pod import Pod
 from pumice.cluster.jobs import Job
@@ -18,7 +20,9 @@ from pumice.framework.sharing import Asker, Ground, Shares
 from pumice.plugins.victims.budgets import Budgets
 from pumice.plugins.victims.protections import OptedOut, Undeletable
 from pumice.scheduler.chooser import Chooser
+from pumice.scheduler.eviction.clearing import Clearing
 from pumice.scheduler.eviction.plan import Plan, make_plan
+from pumice.scheduler.eviction.reservation import reserve_nodes
 from pumice.scheduler.eviction.survey import CANDIDATES, Search, Survey
 from pumice.scheduler.eviction.victims import Choice, Victims
 
@@ -97,6 +101,9 @@ class Evictor:
                 return done if effects is None else effects + (done or [])
         return self._withdraw(held) if held else effects
 
+    def victims(self, asker: Asker, ground: Ground, now: float) -> Victims:
+        return Victims(self._chooser, asker, ground, self._protections, now)
+
     def spare(self, pod: Pod, now: float) -> None:
         """Takes back an eviction that the API server refused, so that other victims can be sought."""
         self._refused.note(pod, now)
@@ -138,10 +145,13 @@ class Evictor:
     def _plan(
         self, asker: Asker, ground: Ground, opening: Hashable, pods: list[Pod], now: float, whole: bool
     ) -> Plan | None:
+        if ground.keeps_whole_nodes:
+            return reserve_nodes(self._chooser, asker, pods, whole=whole)
         self._budgets.catch_up()
         job, table = asker.job, self._cluster.nodes
         # Promised pods see fewer rivals than others do, so they do not share estimates.
-        promised = pods[0].uid if pods[0].uid in self._cluster.promises.by_uid else None
+        promise = self._cluster.promises.by_uid.get(pods[0].uid)
+        promised = pods[0].uid if promise is not None and promise.sole_user is None else None
         own_gang = asker.gang if not ground.evicts else None
         context = ground, opening, job.queue, job.priority, promised, own_gang, self.shields(now)
 
@@ -149,14 +159,21 @@ class Evictor:
             key = needs, context, table.log.end, table.layout
             return self._surveys.get(key) or self._surveys.put(key, Survey(needs))
 
-        return make_plan(Victims(self._chooser, asker, ground, self._protections, now), survey_for, pods, whole=whole)
+        victims = self.victims(asker, ground, now)
+        self._chooser.overrules = victims.covers
+        try:
+            if asker.gang is not None and asker.gang.layout is not None:
+                return Clearing(victims, survey_for, asker.gang).plan(pods, whole=whole)
+            return make_plan(victims, survey_for, pods, whole=whole)
+        finally:
+            self._chooser.overrules = None
 
     def _carry_out(
         self, plan: Plan, asker: Asker, ground: Ground, held: list[Promise], now: float
     ) -> list[Effect] | None:
         promises, names, reserving = self._cluster.promises, self._cluster.nodes.names, not ground.evicts
         wanted = {each.pod.uid: (names[each.row], reserving) for each in plan.placements}
-        victims = [] if reserving else plan.victims
+        victims, keeping = [] if reserving else plan.victims, ground.keeps_whole_nodes
         if not victims and wanted == {each.pod.uid: (each.node, each.is_reservation) for each in held}:
             return None
         # Nominations go first, so that after a crash no pod has been evicted for a claim that is forgotten.
@@ -167,9 +184,11 @@ class Evictor:
             pod, node = placement.pod, names[placement.row]
             old = promises.by_uid.get(pod.uid)
             serial = old.serial if old and (old.node, old.is_reservation) == (node, reserving) else promises.log.end + 1
-            promises.make(
-                Promise(pod, asker.job, node, is_ours=True, is_reservation=reserving, is_firm=is_firm, serial=serial)
-            )
+            if not reserving and self._chooser.is_kept_from(pod, placement.row):
+                self._withdraw([each for each in promises.on_node[node].values() if each.sole_user is not None])
+            user = (asker.gang if asker.gang and not asker.gang.is_ready else pod.uid) if keeping else None
+            promise = Promise(pod, asker.job, node, is_ours=True, is_reservation=reserving, is_firm=is_firm, serial=serial)
+            promises.make(replace(promise, sole_user=user) if keeping else promise)
             if not reserving:
                 effects.append(Nominate(pod, node))
         for victim in victims:

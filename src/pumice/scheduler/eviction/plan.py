@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from pumice.api.pod import Pod
 from pumice.cluster.gangs import Gang
+from pumice.cluster.network import Domain
 from pumice.cluster.placements import Placement, Trial
 from pumice.cluster.queues import Excess, Outlook
 from pumice.framework.needs import Needs
 from pumice.scheduler.assembly import fill_minimum, orders_to_try
 from pumice.scheduler.eviction.survey import Search, Survey
 from pumice.scheduler.eviction.victims import Choice, Victims
+from pumice.scheduler.room import Room
 
 
 class Plan(NamedTuple):
@@ -24,7 +26,7 @@ def make_plan(victims: Victims, survey_for: Callable[[Needs], Survey], pods: lis
     gang = victims.asker.gang
     for order in orders_to_try(victims.cluster, pods):
         with victims.cluster.trial() as trial:
-            planner = _Planner(victims, survey_for, trial)
+            planner = Planner(victims, survey_for, trial)
             try:
                 if whole and gang is not None:
                     fill_minimum(victims.chooser, gang, order, planner.place)
@@ -38,7 +40,7 @@ def make_plan(victims: Victims, survey_for: Callable[[Needs], Survey], pods: lis
     return None
 
 
-class _Planner:
+class Planner:
     def __init__(self, victims: Victims, survey_for: Callable[[Needs], Survey], trial: Trial) -> None:
         self._victims = victims
         self._chooser, self._cluster, self._asker = victims.chooser, victims.cluster, victims.asker
@@ -49,16 +51,20 @@ class _Planner:
         self._units: dict[Placement | Gang, list[Placement]] = {}  # victims that go, or stay, together
         self._taken_from: dict[Gang | None, list[Placement]] = {}
         self._is_wide = False
+        self._domains: dict[str, Domain] = {}  # by UID: where a pod must stay if it is moved
         self._is_tangled = False  # whether a victim may have become needless since it was chosen
         self._latest: tuple[Needs, int] | None = None  # of the last pod that was placed, unless it is the only one
 
     def place(self, pod: Pod, needs: Needs) -> Placement | None:
         self._is_wide |= bool(needs.wide)
         choice = self._as_promised(pod)
+        if needs.within is not None:
+            domain = self._domains[pod.uid] = needs.within[1]
+            choice = choice if choice and choice.row in domain.row_set else None
         row = choice.row if choice else self._chooser.choose(pod, needs)
         if row is None:
             if needs not in self._searches:
-                self._is_tangled |= bool(self._searches)
+                self._is_tangled |= bool(self._searches or self._units)
                 self._searches[needs] = Search(self._survey_for(needs), self._victims)
             if (choice := self._searches[needs].cheapest(pod)) is None:
                 return None
@@ -74,6 +80,11 @@ class _Planner:
     def close(self) -> None:
         for search in self._searches.values():
             search.close()
+        self._searches.clear()
+
+    @property
+    def evicted(self) -> list[Placement]:
+        return [victim for unit in self._units.values() for victim in unit]
 
     def finish(self) -> Plan | None:
         ground = self._victims.ground
@@ -89,7 +100,7 @@ class _Planner:
             for key in sorted(self._units, key=self._weight, reverse=True):
                 self._try_to_spare(key)
         placements = [placement for on_row in self._placed.values() for placement in on_row]
-        victims = [victim for unit in self._units.values() for victim in unit]
+        victims = self.evicted
         if not ground.approves(self._asker, placements) or ground.regrets(self._asker, placements, victims):
             return None
         return Plan(placements, victims)
@@ -162,6 +173,8 @@ class _Planner:
             moved: dict[int, list[Placement]] = {}
             for pod in (placement.pod for placement in displaced):
                 needs = self._chooser.judge(pod).needs(pod)
+                if pod.uid in self._domains:
+                    needs = self._cluster.shared(Room).confine(needs, self._domains[pod.uid])
                 if (row := self._chooser.choose(pod, needs)) is None:
                     return
                 self._put(trial, moved, pod, needs, row)

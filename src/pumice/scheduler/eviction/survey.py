@@ -64,6 +64,10 @@ class Survey:
         self._position = victims.cluster.placements.log.end
         self._promise_position = victims.cluster.promises.log.end
 
+    def costs(self) -> dict[int, Cost]:
+        """The estimate for each row that has one."""
+        return {row: estimate[0] for row, estimate in self._current.items()}
+
     def lowest(self) -> Estimate | None:
         heap = self._heap
         while heap and self._current.get(heap[0][2]) is not heap[0]:

@@ -73,6 +73,8 @@ class Victims:
             return False
         if gang.minimum.is_indivisible:
             return True
+        if gang.layout is not None and gang.layout.depends_on(victim.pod):
+            return True
         roles = gang.minimum.roles
         return gang.standing <= gang.minimum.members or (
             bool(roles)
@@ -133,6 +135,8 @@ class Victims:
 
     def _on_node(self, pod: Pod, row: int) -> Choice | None:
         chooser, cluster, judge = self.chooser, self.cluster, self.chooser.judge(pod)
+        if chooser.is_kept_from(pod, row):
+            return None
         name = cluster.nodes.names[row]
         residents = list(cluster.placements.on_row[row].values())
         with cluster.trial() as trial:

@@ -27,6 +27,7 @@ from pumice.cluster.placements import Placement
 from pumice.framework.needs import rejected
 from pumice.framework.sharing import Asker
 from pumice.plugins.extenders import Advice, Advices
+from pumice.scheduler.arrangement import Arrangement
 from pumice.scheduler.assembly import place_gang
 from pumice.scheduler.backlog import Turn
 from pumice.scheduler.binding import SCHEDULER_ERROR
@@ -165,10 +166,13 @@ class Consultant:
 
     def _could_succeed(self, turn: Turn) -> bool:
         chooser, pod = self._chooser, turn.pods[0]
+        if turn.gang is not None and turn.gang.layout is not None:
+            with self._cluster.trial():
+                return bool(Arrangement(chooser, turn.gang, []).place(turn.pods, whole=turn.owner is turn.gang))
         if not isinstance(turn.owner, Gang):
             return isinstance(chooser.placement(pod, chooser.judge(pod).needs(pod), turn.job, turn.gang), Placement)
         with self._cluster.trial():
-            return bool(place_gang(chooser, turn.job, turn.owner, turn.pods, []))
+            return bool(place_gang(chooser, turn.owner, turn.pods, []))
 
     def _plan(self, turn: Turn, asker: Asker) -> Plan | None:
         return self._evictor.would_start(asker, turn.pods, self.now, whole=isinstance(turn.owner, Gang))

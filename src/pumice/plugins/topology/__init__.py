@@ -1,0 +1,1 @@
+"""Plugins that go by how nodes are wired together."""

@@ -1,0 +1,128 @@
+"""Which network domains are worth a trial, and in what order. Sums over their nodes decide it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+
+import numpy as np
+
+from pumice.api.pod import Pod
+from pumice.cluster.columns import Mask, Vector
+from pumice.cluster.gangs import Gang
+from pumice.cluster.network import Domain, Tier
+from pumice.framework.needs import Needs
+from pumice.scheduler.chooser import Chooser
+from pumice.scheduler.room import Room, Want
+
+
+class Domains:
+    """The choices of one gang in one turn."""
+
+    def __init__(self, chooser: Chooser, gang: Gang) -> None:
+        assert gang.layout is not None
+        self.tree = chooser.cluster.network.tree_for(gang.layout.topology)
+        self.room = chooser.cluster.shared(Room)
+        self._chooser = chooser
+        self._cluster = chooser.cluster
+        self._gang = gang
+        self._layout = gang.layout
+
+    def classes(self, pods: list[Pod]) -> Counter[Needs]:
+        return Counter([self._chooser.judge(pod).needs(pod) for pod in pods])
+
+    def allowed(self, want: Want, outer: Domain) -> list[Tier]:
+        """The domains that the pods may have inside `outer`, lowest first."""
+        if want.topology is None:
+            return [Tier([outer])]
+        limit = self.tree.limit(want.topology)
+        if anchors := self._present(want.anchors):
+            return [Tier([each]) for each in self._holding(anchors, outer) if each.tier <= limit]
+        below = [tier for tier in self.tree.below(outer) if tier.number <= limit]
+        return [*below, Tier([outer])] if outer.tier <= limit else below
+
+    def promised(self, want: Want, outer: Domain) -> Domain | None:
+        """The domain in which room is kept for the pods, if they may still have it."""
+        promises, row_of = self._cluster.promises.by_uid, self._cluster.nodes.row_of
+        if not promises or want.topology is None:
+            return None
+        nodes = [promises[pod.uid].node for pod in want.pods if pod.uid in promises]
+        if not (rows := [row_of[name] for name in nodes if name in row_of]):
+            return None
+        lowest = next(self._holding([*rows, *self._present(want.anchors)], outer), None)
+        return lowest if lowest is not None and lowest.tier <= self.tree.limit(want.topology) else None
+
+    def with_room(self, want: Want, outer: Domain, *, for_job: bool = False) -> Iterator[Domain]:
+        """By tier; then those that hold the job's surplus too, the fullest, and those with most of its pods."""
+        if want.topology is None:
+            yield outer
+            return
+        if (promised := self.promised(want, outer)) is not None:
+            yield promised
+        classes = self.classes(want.pods)
+        capacity = self.room.capacity(classes)
+        for tier in self.allowed(want, outer):
+            most = capacity(tier)
+            if not (enough := most >= want.least).any():
+                continue
+            if for_job and not self._layout.is_met:
+                enough &= self._could_hold_subgroups(tier, want.pods)
+            order = np.flatnonzero(enough)
+            if len(order) > 1:
+                is_short = most < (len(self._gang.waiting) if for_job else len(want.pods))
+                keys = -tier.sum(self._own_pods()), -self._fill(tier, want), is_short
+                order = order[np.lexsort([key[order] for key in keys])]
+            yield from (each for index in order.tolist() if (each := tier.domains[index]) is not promised)
+
+    def nearest(self, needs: Needs, outer: Domain, pods: int) -> Domain:
+        """The lowest domain inside `outer` for the next of so many pods.
+
+        At each tier on the way down it is one that the gang already uses; else the tightest that holds them all, or
+        the roomiest.
+        """
+        slots, own = self.room.slots(needs), self._own_pods()
+        while True:
+            for tier in reversed(self.tree.below(outer)):
+                if (most := tier.sum(slots)).any():
+                    keys = np.abs(most - pods), most < pods, tier.sum(own) == 0, most == 0
+                    outer = tier.domains[int(np.lexsort(keys)[0])]
+                    break
+            else:
+                return outer
+
+    def _could_hold_subgroups(self, tier: Tier, pods: list[Pod]) -> Mask:
+        """Room that is scattered over domains too small for a subgroup is of no use to it."""
+        layout, could = self._layout, np.ones(len(tier.domains), bool)
+        grouped = layout.by_subgroup(pods)
+        for index, policy in enumerate(layout.policies):
+            limit = self.tree.limit(policy.network_topology)
+            subgroups = [each for each in grouped if each and each[0] == index and layout.lacks(each)]
+            if limit >= tier.number or not subgroups or not layout.lacks_subgroups(index):
+                continue
+            capacity = self.room.capacity(self.classes([pod for each in subgroups for pod in grouped[each]]))
+            size, shares = min(map(layout.lacks, subgroups)), np.zeros(len(self.tree.top.rows))
+            for inner in self.tree.outermost(limit):
+                share = np.repeat(capacity(inner) // size / inner.sizes, inner.sizes)
+                shares += np.bincount(inner.rows, share, len(shares))
+            could &= tier.sum(shares) > layout.lacks_subgroups(index) - 0.5
+        return could
+
+    def _fill(self, tier: Tier, want: Want) -> Vector:
+        more = {name: amount * want.least for name, amount in want.pods[0].spec.requests.amounts}
+        weights = self._chooser.domain_choice.weights
+        return self.room.fill(tier, dict.fromkeys(more, 1) if weights is None else dict(weights), more)
+
+    def _own_pods(self) -> Vector:
+        rows, counts = self._layout.rows.get(None, {}), np.zeros(len(self.tree.top.rows))
+        counts[np.fromiter(rows, np.intp, len(rows))] = np.fromiter(rows.values(), float, len(rows))
+        return counts
+
+    def _present(self, rows: Mapping[int, int]) -> list[int]:
+        """A pod whose node is gone is in no domain, and holds the others to none."""
+        nodes = self._cluster.nodes.objects
+        return [row for row in rows if nodes[row] is not None]
+
+    def _holding(self, rows: Collection[int], outer: Domain) -> Iterator[Domain]:
+        for each in self.tree.holding(rows):
+            if each is outer or (each.tier < outer.tier and (not outer.name or each.row_set <= outer.row_set)):
+                yield each

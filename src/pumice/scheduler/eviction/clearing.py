@@ -1,0 +1,146 @@
+"""Making room for a gang that has a network topology or subgroups, in the domain where that costs least.
+
+Domains are ranked by the survey's estimates for their nodes. Only the first few get a real plan.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from pumice.api.pod import Pod
+from pumice.cluster.columns import Vector
+from pumice.cluster.gangs import Gang
+from pumice.cluster.network import Domain
+from pumice.cluster.placements import Placement
+from pumice.framework.needs import Needs
+from pumice.scheduler.arrangement import fill_parts, fill_want, job_want
+from pumice.scheduler.assembly import orders_to_try
+from pumice.scheduler.domains import Domains
+from pumice.scheduler.eviction.plan import Plan, Planner
+from pumice.scheduler.eviction.survey import Survey
+from pumice.scheduler.eviction.victims import FREE, Cost, Victims
+from pumice.scheduler.room import Want, copies
+
+T = TypeVar("T")
+
+_WORST_OF = 3  # the first parts of a cost are the worst among the victims, and the next two are sums
+
+
+class Clearing:
+    def __init__(self, victims: Victims, survey_for: Callable[[Needs], Survey], gang: Gang) -> None:
+        self._victims = victims
+        self._chooser, self._cluster = victims.chooser, victims.cluster
+        self._shared_survey = survey_for
+        self._gang = gang
+        self._domains = Domains(victims.chooser, gang)
+
+    def plan(self, pods: list[Pod], *, whole: bool) -> Plan | None:
+        want = job_want(self._chooser, self._gang, pods, whole=whole)
+        trials = self._chooser.domain_choice.eviction_trials
+        return self._cheapest(want, self._domains.tree.top, partial(self._plan_in, want), trials)
+
+    def _cheapest(
+        self, want: Want, outer: Domain, attempt: Callable[[Domain], tuple[T, list[Placement]] | None], trials: int
+    ) -> T | None:
+        """`attempt` gives a result with its victims, and leaves nothing changed."""
+        promised = self._domains.promised(want, outer)
+        if promised and (found := attempt(promised)) and not (found[1] and self._victims.ground.evicts):
+            return found[0]
+        best: tuple[Cost, T] | None = None
+        for tried, domain in enumerate(self._by_estimate(want, outer), 1):
+            if (found := attempt(domain)) is not None:
+                result, gone = found
+                if not gone:
+                    return result
+                violations = len(self._victims.budgets.violating(gone)) if self._victims.ground.evicts else 0
+                *cost, newness = self._victims.cost([*map(self._victims.importance, gone)], violations)
+                if best is None or (*cost, domain.tier, newness) < best[0]:
+                    best = (*cost, domain.tier, newness), result
+            if best is not None and tried >= trials:
+                break
+        return None if best is None else best[1]
+
+    def _plan_in(self, want: Want, domain: Domain) -> tuple[Plan, list[Placement]] | None:
+        for retry, order in enumerate(orders_to_try(self._cluster, want.pods)):
+            with self._cluster.trial() as trial:
+                planner = Planner(self._victims, self._survey_for, trial)
+                place = partial(self._place_part, planner, domain, want.least)
+                starts = fill_parts(self._gang, want._replace(pods=order), place, loose_first=bool(retry))
+                if starts and (plan := planner.finish()):
+                    return plan, plan.victims
+        return None
+
+    def _place_part(self, planner: Planner, outer: Domain, in_all: int, part: Want) -> bool:
+        """A planner cannot be rolled back in part, so a subgroup is first tried with another."""
+        assert self._gang.layout is not None
+        if not self._gang.layout.policies:
+            return self._fill(planner, part, outer)
+
+        def rehearse(domain: Domain) -> tuple[Domain, list[Placement]] | None:
+            with self._cluster.trial() as trial:
+                other = Planner(self._victims, self._survey_for, trial)
+                return (domain, other.evicted) if self._fill(other, part, domain) else None
+
+        trials = max(1, self._chooser.domain_choice.eviction_trials * part.least // max(1, in_all))
+        domain = self._cheapest(part, outer, rehearse, trials)
+        return domain is not None and self._fill(planner, part, domain)
+
+    def _fill(self, planner: Planner, want: Want, domain: Domain) -> bool:
+        def place(pod: Pod, needs: Needs) -> Placement | None:
+            return planner.place(pod, self._domains.room.confine(needs, domain))
+
+        try:
+            return fill_want(self._chooser, self._gang, want, want.pods, place)
+        finally:
+            planner.close()
+
+    def _survey_for(self, needs: Needs) -> Survey:
+        return self._shared_survey(needs) if needs.within is None else Survey(needs)
+
+    def _by_estimate(self, want: Want, outer: Domain) -> Iterator[Domain]:
+        """The domains that could hold the pods with victims gone: the cheapest first, and of equals the lowest."""
+        if want.topology is None:
+            yield outer
+            return
+        classes: dict[Needs, list[Pod]] = {}
+        for pod in want.pods:
+            classes.setdefault(self._chooser.judge(pod).needs(pod), []).append(pod)
+        prospects = {needs: self._prospect(needs, pods[0]) for needs, pods in classes.items()}
+        main = max(classes, key=lambda needs: len(classes[needs]))
+        costs, slots, more = prospects[main]
+        ranked = []
+        for tier in self._domains.allowed(want, outer):
+            most = [np.minimum(tier.sum(now + extra), len(classes[of])) for of, (_, now, extra) in prospects.items()]
+            missing = min(want.least, len(classes[main])) - tier.sum(slots)
+            for index in np.flatnonzero(np.add.reduce(most) >= want.least).tolist():
+                domain = tier.domains[index]
+                ranked.append((_estimate(domain, int(missing[index]), costs, more), domain.tier, len(ranked), domain))
+        yield from (each[-1] for each in sorted(ranked))
+
+    def _prospect(self, needs: Needs, pod: Pod) -> tuple[dict[int, Cost], Vector, Vector]:
+        """For each node: what room for one more pod would cost, how many it takes now, and the most that could add."""
+        survey, table = self._shared_survey(needs), self._cluster.nodes
+        survey.catch_up(self._victims, pod)
+        costs, slots = survey.costs(), self._domains.room.slots(needs).copy()
+        rows, more = np.fromiter(costs, np.intp, len(costs)), np.zeros(len(table), np.int32)
+        if_empty = copies(dict(needs.amounts), lambda name: table.resource(name).allocatable[rows], len(rows))
+        more[rows] = np.maximum(if_empty - slots[rows], 0)
+        return costs, slots, more
+
+
+def _estimate(domain: Domain, missing: int, costs: dict[int, Cost], more: Vector) -> Cost:
+    total = FREE
+    rows = domain.rows[more[domain.rows] > 0].tolist() if missing > 0 else []
+    for row in sorted(rows, key=costs.__getitem__):
+        count = min(missing, int(more[row]))
+        if cost := costs[row]:
+            worst = [*map(max, total[:_WORST_OF], cost)] if total else cost[:_WORST_OF]
+            sums = zip(total[_WORST_OF:] or (0, 0), cost[_WORST_OF:], strict=False)
+            total = (*worst, *(before + count * each for before, each in sums))
+        if not (missing := missing - count):
+            break
+    return total

@@ -1,0 +1,118 @@
+"""How many pods each node, and so each domain, could take: arithmetic that spares most trials."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from pumice.api.pod import Pod
+from pumice.api.pod_group import NetworkTopology
+from pumice.cluster.changes import Reads
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Rows, Vector
+from pumice.cluster.gangs import Gang
+from pumice.cluster.network import Domain, Tier
+from pumice.cluster.nodes import Nodes
+from pumice.framework.cached import NodeVector, Recent
+from pumice.framework.needs import Needs, rejected
+from pumice.plugins.topology.within import WithinDomain
+
+_MOST_SLOTS = 2**20
+_MOST_VECTORS = 64
+_MOST_CONFINED = 1024
+_READS = (Reads.NODE_ALLOCATABLE | Reads.NODE_PODS).value
+
+
+class Want(NamedTuple):
+    """So many of these pods, to be placed together."""
+
+    pods: list[Pod]
+    least: int
+    roles: Mapping[str, int] = {}  # how many of them must be of each task
+    topology: NetworkTopology | None = None
+    anchors: Mapping[int, int] = {}  # the rows of the pods with which they must share a domain
+    is_minimum: bool = False  # they are what their gang lacks in order to start
+
+
+def lacking(gang: Gang, pods: list[Pod]) -> Want:
+    roles = {role: lacks for role in gang.minimum.roles if (lacks := gang.lacks(role))}
+    return Want(pods, max(gang.minimum.members - gang.standing, sum(roles.values())), roles, is_minimum=True)
+
+
+def copies(amounts: Mapping[str, int], have: Callable[[str], Vector], size: int) -> Vector:
+    """How many times the amounts go into what each node has."""
+    count: Vector = np.full(size, float(_MOST_SLOTS))
+    for name, amount in amounts.items():
+        if amount > 0:
+            column = have(name)
+            np.minimum(
+                count, (column // amount).astype(float) if column.dtype == object else column / amount, out=count
+            )
+    return np.maximum(count, 0).astype(np.int32)
+
+
+class Room:
+    """No count is ever too low. It is exact where resources and a node's own properties are all that matter."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._slots: Recent[Needs, NodeVector] = Recent(_MOST_VECTORS)
+        self._confined: Recent[tuple[Needs, Domain], Needs] = Recent(_MOST_CONFINED)
+        self._within = WithinDomain(cluster)
+
+    def confine(self, needs: Needs, domain: Domain) -> Needs:
+        """The same needs, of which being inside a domain is one."""
+        if not domain.name:
+            return needs
+        key = needs, domain
+        return self._confined.get(key) or self._confined.put(key, self._within.confine(needs, domain))
+
+    def slots(self, needs: Needs) -> Vector:
+        """How many such pods each node could take. Read-only."""
+
+        def compute(nodes: Nodes) -> Vector:
+            count = self.by_resources(dict(needs.amounts), nodes.rows) * needs.judge.steady_fit(needs)[nodes.rows]
+            if (unfit := rejected(needs.local, nodes)) is not None:
+                count[unfit] = 0
+            return count
+
+        vector = self._slots.get(needs) or self._slots.put(
+            needs, NodeVector(self._cluster, needs.reads | _READS, compute)
+        )
+        return vector.current()
+
+    def by_resources(self, amounts: Mapping[str, int], rows: Rows) -> Vector:
+        table = self._cluster.nodes
+        return copies(amounts, lambda name: table.resource(name).free[rows], len(Nodes(table, rows)))
+
+    def capacity(self, classes: Counter[Needs]) -> Callable[[Tier], Vector]:
+        """For pods of these classes, as things stand: the most of them that each domain of a tier could take."""
+        slots = {needs: self.slots(needs) for needs in classes}
+        if len(slots) == 1:
+            [only] = slots.values()
+            return lambda tier: tier.sum(only)
+        # Classes compete for the same room, so no node takes more pods than it would of the least that any asks.
+        asks = [dict(needs.amounts) for needs in classes]
+        least = {name: min(ask.get(name, 0) for ask in asks) for name in asks[0]}
+        together = np.minimum(self.by_resources(least, slice(None)), reduce(np.add, slots.values()))
+
+        def of_tier(tier: Tier) -> Vector:
+            apart = [np.minimum(tier.sum(slots[needs]), count) for needs, count in classes.items()]
+            most: Vector = np.minimum(tier.sum(together), np.add.reduce(apart))
+            return most
+
+        return of_tier
+
+    def fill(self, tier: Tier, weights: Mapping[str, int], more: Mapping[str, int]) -> Vector:
+        """How full each domain would be with so much more: a weighted sum over the resources."""
+        total = np.zeros(len(tier.domains))
+        for name, weight in weights.items():
+            if name in more:
+                column = self._cluster.nodes.resource(name)
+                whole = np.maximum(tier.sum(column.allocatable), 1)
+                total += weight * (1 - (tier.sum(column.free) - more[name]) / whole)
+        return total

@@ -1,0 +1,177 @@
+"""A bounded search for a way to fit pods of several classes, for when placing them one by one has failed.
+
+Nodes are filled one after another. Each is given, in turn, every mix of the classes to which no pod could be added,
+and a state from which the remaining nodes cannot hold enough is never entered, or entered twice. That is exact, unless
+the budget runs out. It sees resources and which nodes take which class, so what it finds must then be tried for real.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import accumulate
+from operator import sub
+from typing import NamedTuple
+
+import numpy as np
+
+from pumice.api.pod import Pod
+from pumice.cluster.columns import Vector
+from pumice.cluster.gangs import role_of
+from pumice.cluster.network import Domain, Tier
+from pumice.framework.needs import Needs
+from pumice.scheduler.chooser import Chooser
+from pumice.scheduler.room import Room, Want
+
+_BUDGET = 4000  # mixes, beyond one for each node
+_MOST_CLASSES = 32
+
+Counts = tuple[int, ...]
+"""A number for each class."""
+
+
+class _Class(NamedTuple):
+    pods: list[Pod]
+    role: str
+    amounts: dict[str, int]
+    slots: Vector
+
+
+def find_seats(chooser: Chooser, want: Want, domain: Domain | None = None) -> list[tuple[Pod, int]]:
+    """A row for each of enough of the pods; nothing if none was found."""
+    cluster = chooser.cluster
+    grouped: dict[tuple[Needs, str], list[Pod]] = {}
+    for pod in want.pods:
+        grouped.setdefault((chooser.judge(pod).needs(pod), role_of(pod) if want.roles else ""), []).append(pod)
+    counts: Counter[Needs] = Counter()
+    for (needs, _), pods in grouped.items():
+        counts[needs] += len(pods)
+    if len(grouped) < 2 or len(grouped) > _MOST_CLASSES:  # pods that are all alike fit in any order, or in none
+        return []
+    room, domain = cluster.shared(Room), domain or cluster.network.tree.top
+    if room.capacity(counts)(Tier([domain]))[0] < want.least:
+        return []
+    classes = [_Class(pods, role, dict(needs.amounts), room.slots(needs)) for (needs, role), pods in grouped.items()]
+    classes.sort(key=lambda each: int(each.slots[domain.rows].sum()) / len(each.pods))
+    rows = _rows_worth_trying(chooser, classes, domain, len(want.pods))
+    mixes = _Search(classes, want, rows, [_free(chooser, classes, want, row) for row in rows]).run()
+    unseated = [iter(each.pods) for each in classes]
+    row_of = {
+        next(pods).uid: row
+        for row, mix in zip(rows, mixes, strict=False)
+        for pods, count in zip(unseated, mix, strict=True)
+        for _ in range(count)
+    }
+    return [(pod, row_of[pod.uid]) for pod in want.pods if pod.uid in row_of]
+
+
+def _rows_worth_trying(chooser: Chooser, classes: list[_Class], domain: Domain, pods: int) -> list[int]:
+    """With as many nodes for each class as there are pods, every pod could have one to itself: more add nothing."""
+    names, kept = chooser.cluster.nodes.names, set[int]()
+    for each in classes:
+        rows = domain.rows[each.slots[domain.rows] > 0].tolist()
+        most = pods + len(chooser.cluster.promises.on_node)
+        kept.update(sorted(rows, key=names.__getitem__)[:most] if len(rows) > most else rows)
+    return sorted(kept, key=lambda row: ([-int(each.slots[row]) for each in classes], names[row]))
+
+
+def _free(chooser: Chooser, classes: list[_Class], want: Want, row: int) -> dict[str, int]:
+    table = chooser.cluster.nodes
+    free = {name: max(0, int(table.resource(name).free_at[row])) for each in classes for name in each.amounts}
+    rivals = chooser.rivals(want.pods[0], row)
+    own = {pod.uid for pod in want.pods} if rivals else set()
+    for rival in (each for each in rivals if each.uid not in own):
+        for name, amount in rival.spec.requests.charge:
+            if name in free:
+                free[name] = max(0, free[name] - amount)
+    return free
+
+
+class _Search:
+    def __init__(self, classes: list[_Class], want: Want, rows: list[int], free: list[dict[str, int]]) -> None:
+        self._classes = classes
+        self._want = want
+        self._free = free
+        self._slots = [[int(each.slots[row]) for row in rows] for each in classes]
+        self._slots_from = [_sums_from(slots) for slots in self._slots]
+        names = dict.fromkeys(name for each in classes for name in each.amounts)
+        self._free_from = {name: _sums_from([each[name] for each in free]) for name in names}
+        self._smallest_first = {
+            name: sorted((each.amounts.get(name, 0), index) for index, each in enumerate(classes)) for name in names
+        }
+        self._budget = _BUDGET + len(rows)
+
+    def run(self) -> list[Counts]:
+        """The mix for each of the first nodes."""
+        start = tuple(len(each.pods) for each in self._classes)
+        if not self._could_finish(0, start):
+            return []
+        path, seen = [start], set[tuple[int, Counts]]()
+        options = [self._mixes(0, start, self._free[0], ())]
+        while options and self._budget > 0:
+            if (mix := next(options[-1], None)) is None:
+                options.pop()
+                path.pop()
+                continue
+            node, left = len(path), tuple(map(sub, path[-1], mix))
+            if self._is_enough(left):
+                return [tuple(map(sub, before, after)) for before, after in zip(path, [*path[1:], left], strict=True)]
+            if (node, left) not in seen and self._could_finish(node, left):
+                seen.add((node, left))
+                path.append(left)
+                options.append(self._mixes(node, left, self._free[node], ()))
+        return []
+
+    def _mixes(self, node: int, left: Counts, free: dict[str, int], chosen: Counts) -> Iterator[Counts]:
+        index = len(chosen)
+        if index == len(left):
+            self._budget -= 1
+            if not any(count < self._most(node, each, left, free, count) for each, count in enumerate(chosen)):
+                yield chosen
+            return
+        amounts, most = self._classes[index].amounts, self._most(node, index, left, free, 0)
+        for count in (most,) if index + 1 == len(left) else range(most, -1, -1):
+            if self._budget > 0:
+                rest = free | {name: free[name] - count * amount for name, amount in amounts.items()} if count else free
+                yield from self._mixes(node, left, rest, (*chosen, count))
+
+    def _most(self, node: int, index: int, left: Counts, free: dict[str, int], placed: int) -> int:
+        """How many of a class a node could have in all, if it has `placed` and so much free."""
+        most = min(left[index], self._slots[index][node])
+        if most <= placed:
+            return most
+        return min(
+            [most, *(placed + free[name] // size for name, size in self._classes[index].amounts.items() if size)]
+        )
+
+    def _is_enough(self, left: Counts) -> bool:
+        want = self._want
+        if len(want.pods) - sum(left) < want.least:
+            return False
+        placed: Counter[str] = Counter()
+        for each, count in zip(self._classes, left, strict=True) if want.roles else ():
+            placed[each.role] += len(each.pods) - count
+        return all(placed[role] >= least for role, least in want.roles.items())
+
+    def _could_finish(self, node: int, left: Counts) -> bool:
+        at_best = tuple([max(0, count - slots[node]) for count, slots in zip(left, self._slots_from, strict=True)])
+        if node == len(self._free) or not self._is_enough(at_best):
+            return False
+        for name, smallest_first in self._smallest_first.items():
+            lacking, needed = self._want.least - len(self._want.pods) + sum(left), 0
+            for amount, index in smallest_first:
+                count = max(0, min(lacking, left[index] - at_best[index]))
+                lacking, needed = lacking - count, needed + count * amount
+            if needed > self._free_from[name][node]:
+                return False
+        return True
+
+
+def _sums_from(values: list[int]) -> list[int]:
+    """For each index, and one past the last, the sum of the values from there on."""
+    return list(accumulate(reversed(values), initial=0))[::-1]
+
+
+def pinned(row: int) -> Domain:
+    """A domain of one node."""
+    return Domain("one node", 0, np.array([row], np.intp))

@@ -1,0 +1,289 @@
+"""Gangs with a network topology or subgroups. A node takes one pod, and is named after its rack."""
+
+from collections import Counter
+
+import pytest
+
+from pumice.api.effects import Evict
+from pumice.api.hyper_node import ALLOCATED_ANNOTATION
+from pumice.policy.loading import load_policy
+from tests.support.driver import Driver, decoded
+from tests.support.manifests import member, node, pod, pod_group, priority_class
+from tests.support.topology import PART, SOFT, close_gang, hard, hyper_node, network, parted_gang
+
+URGENT = {"priorityClassName": "urgent"}
+
+
+def racks(binds, prefix=""):
+    return dict(Counter(name[0] for pod_name, name in binds.items() if pod_name.startswith(prefix)))
+
+
+def busy(*names, priority=0):
+    return [pod(f"on-{name}", nodeName=name, priority=priority) for name in names]
+
+
+def why(driver, name):
+    return driver.engine.explain_group(decoded(driver.objects["PodGroup", name]))
+
+
+def evicted(driver):
+    """The nodes whose pods the next step evicts."""
+    effects = driver.engine.run(driver.now)
+    driver.perform(effects)
+    return sorted(effect.node for effect in effects if isinstance(effect, Evict))
+
+
+def vacate(driver, nodes):
+    driver.delete("Pod", *(f"on-{name}" for name in nodes if ("Pod", f"on-{name}") in driver.objects))
+
+
+def configured(tmp_path, plugins):
+    path = tmp_path / "volcano.yaml"
+    path.write_text(f"actions: allocate\ntiers:\n- plugins: [{{name: predicates}}, {plugins}]\n")
+    policy, warnings = load_policy([str(path)])
+    assert warnings == []
+    return policy
+
+
+@pytest.mark.parametrize(
+    ("size", "topology", "expected"),
+    [
+        pytest.param(2, hard(1), {"b": 2}, id="the fullest rack that holds it"),
+        pytest.param(3, hard(3), {"a": 3}, id="the lowest tier, not the highest allowed"),
+        pytest.param(4, hard(1), {}, id="too large for a rack"),
+        pytest.param(4, hard("rack"), {}, id="too large for a tier by name"),
+        pytest.param(4, hard("spine"), {"a": 3, "b": 1}, id="in as few racks as can be"),
+        pytest.param(6, hard(2), {}, id="too large for a spine"),
+        pytest.param(6, SOFT, {"a": 3, "b": 2, "c": 1}, id="soft goes as high as it must"),
+        pytest.param(2, SOFT, {"b": 2}, id="and no higher"),
+        pytest.param(7, {"mode": "hard"}, {}, id="hard with no limit still needs one HyperNode"),
+        pytest.param(7, SOFT, {"a": 3, "b": 2, "c": 1, "l": 1}, id="soft may use nodes that are in none"),
+        pytest.param(1, hard("shelf"), {}, id="a tier that does not exist"),
+    ],
+)
+def test_choice_of_domain(size, topology, expected):
+    driver = Driver(*network({"a": 3, "b": 2}, {"c": 1}), node("loose", 1), *close_gang("job", size, topology))
+
+    assert racks(driver.settle()) == expected
+
+
+def test_a_domain_that_holds_the_surplus_too_is_preferred():
+    driver = Driver(*network({"a": 3, "b": 2}), *close_gang("job", 3, hard(1), min_member=1))
+
+    assert racks(driver.settle()) == {"a": 3}
+
+
+@pytest.mark.parametrize("min_member", [0, 1, 2])
+def test_surplus_pods_stay_in_the_domain(min_member):
+    driver = Driver(*network({"a": 2, "b": 2}), *close_gang("job", 4, hard(1), min_member=min_member))
+
+    assert racks(driver.settle()) == {"a": 2}
+    assert "2 node(s) were outside the job's network domain" in driver.why_waiting("job-3")[1]
+    assert driver.explain("job-3").feasible == []
+
+
+def test_hard_holds_without_the_gang_or_topology_plugin(tmp_path):
+    policy = configured(tmp_path, "{name: nodeorder}")
+    driver = Driver(*network({"a": 2, "b": 2}), *close_gang("job", 4, hard(1)), policy=policy)
+
+    assert racks(driver.settle()) == {"a": 2}
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_replacement_waits_for_room_in_its_domain(restarted):
+    driver = Driver(*network({"a": 2, "b": 2}), *close_gang("job", 2, hard(1)))
+    assert driver.settle() == {"job-0": "a1", "job-1": "a2"}
+    driver.delete("Pod", "job-1")
+    driver.apply(*busy("a2"), member("job", "job-2"))
+    if restarted:
+        driver = Driver(*driver.objects.values())
+
+    assert driver.settle() == {}
+    driver.delete("Pod", "on-a2")
+    assert driver.settle() == {"job-2": "a2"}
+
+
+def test_a_waiting_gang_does_not_hold_up_its_like_with_another_limit():
+    driver = Driver(*network({"a": 1, "b": 1}), *close_gang("first", 2, hard(1)), *close_gang("second", 2, hard(2)))
+
+    assert sorted(driver.settle()) == ["second-0", "second-1"]
+
+
+@pytest.mark.parametrize(
+    "selector",
+    [{"labelMatch": {"matchLabels": {"rack": "x"}}}, {"regexMatch": {"pattern": "^x"}}],
+    ids=["label", "regex"],
+)
+def test_a_gang_wakes_when_the_network_changes(selector):
+    driver = Driver(node("x1", 1, labels={"rack": "x"}), node("other", 1), *close_gang("job", 2, hard(1)))
+    assert driver.settle() == {}
+    assert why(driver, "job").message.endswith("No HyperNode holds any node.")
+    driver.apply(hyper_node("x", 1, selectors=[selector]))
+    assert driver.settle() == {}
+
+    driver.apply(node("x2", 1, labels={"rack": "x"}))
+    assert racks(driver.settle()) == {"x": 2}
+
+
+def test_a_gang_wakes_when_only_a_hyper_node_or_a_label_changes():
+    selectors = [{"labelMatch": {"matchLabels": {"rack": "x"}}}]
+    driver = Driver(node("n1", 2, labels={"rack": "x"}), node("n2", 2), *close_gang("small", 2, hard(1)))
+    assert driver.settle() == {}
+    driver.apply(hyper_node("x", 1, selectors=selectors), *close_gang("later", 2, hard(1)))
+    assert set(driver.settle().values()) == {"n1"}
+
+    driver.patch("Node", "n2", metadata={"labels": {"rack": "x"}})
+    assert set(driver.settle().values()) == {"n2"}
+
+
+def test_a_loop_of_hyper_nodes_or_a_missing_member_stops_nothing():
+    loop = hyper_node("p", 2, children=["q", "gone"], nodes=["n1"]), hyper_node("q", 2, children=["p"], nodes=["n2"])
+    driver = Driver(node("n1", 1), node("n2", 1), *loop, *close_gang("job", 2, hard(2)))
+
+    assert len(driver.settle()) == 2
+
+
+def test_the_domain_is_recorded():
+    driver = Driver(*network({"a": 1, "b": 1}), *close_gang("job", 2, SOFT))
+    driver.report()
+    driver.report()
+
+    assert driver.objects["PodGroup", "job"]["metadata"]["annotations"] == {ALLOCATED_ANNOTATION: "spine-ab"}
+
+
+def test_explain_says_how_near_the_best_domain_came():
+    driver = Driver(*network({"a": 2, "b": 4}), *busy("b1"), *close_gang("job", 4, hard(1)))
+
+    explanation = why(driver, "job")
+
+    assert (explanation.fits, explanation.blocked_by) == (3, ("nodes",))
+    assert explanation.message == (
+        "Its pods must share a HyperNode of tier 1 or lower. The best, HyperNode b (tier 1), has room for 3 of the 4 "
+        "pods that must start together. For the next, 0/6 nodes are available: 2 node(s) were outside the job's "
+        "network domain, 4 Insufficient cpu."
+    )
+
+
+def test_each_subgroup_gets_a_domain_inside_the_jobs():
+    cluster = network({"a": 3, "b": 1}, {"c": 2, "d": 3})
+    binds = Driver(*cluster, *parted_gang("job", 2, 2, hard(1), job=hard(2))).settle()
+
+    assert (racks(binds, "job-0"), racks(binds, "job-1")) == ({"c": 2}, {"d": 2})
+
+
+def test_too_few_subgroups_start_none():
+    driver = Driver(*network({"a": 3, "b": 1}), *parted_gang("job", 2, 2, hard(1), min_member=1))
+
+    assert driver.settle() == {}
+    assert "Subgroup workers/1 has room for 1 of its 2 pods" in why(driver, "job").message
+
+
+def test_a_surplus_subgroup_starts_whole_or_not_at_all():
+    driver = Driver(*(node(f"n{index}", 1) for index in range(5)), *parted_gang("job", 3, 2, least=1))
+    assert sorted(driver.settle()) == ["job-0-0", "job-0-1", "job-1-0", "job-1-1"]
+    assert "Subgroup workers/2 has room for 1 of its 2 pods" in driver.why_waiting("job-2-1")[1]
+
+    driver.apply(node("n5", 1))
+    assert sorted(driver.settle()) == ["job-2-0", "job-2-1"]
+
+
+@pytest.mark.parametrize(("least", "reason"), [(1, "Subgroup workers/1 has only 1 of the 2"), (2, "1 of the 2 subg")])
+def test_a_subgroup_waits_for_all_its_pods(least, reason):
+    *objects, last = parted_gang("job", 2, 2, least=least, min_member=2)
+    driver = Driver(node("n1", 4), *objects)
+    assert "job-1-0" not in driver.settle()
+    assert reason in driver.why_waiting("job-1-0")[1]
+
+    driver.apply(last)
+    assert {"job-1-0", "job-1-1"} <= driver.settle().keys()
+
+
+def test_a_replacement_stays_with_its_subgroup():
+    driver = Driver(*network({"a": 2, "b": 3}), *parted_gang("job", 2, 2, hard(1)))
+    assert racks(driver.settle(), "job-0") == {"a": 2}
+    driver.delete("Pod", "job-0-1")
+    driver.apply(*busy("a2"), member("job", "job-0-2", labels={PART: "0"}))
+
+    assert driver.settle() == {}
+    driver.delete("Pod", "on-a2")
+    assert driver.settle() == {"job-0-2": "a2"}
+
+
+def test_members_that_succeeded_before_their_group_was_seen_count_for_their_subgroup():
+    group, first, second = parted_gang("job", 1, 2)
+    first |= {"status": {"phase": "Succeeded"}}
+
+    assert Driver(node("n1", 1), first, second, group).settle() == {"job-0-1": "n1"}
+
+
+def test_a_large_pod_outside_the_subgroups_is_not_crowded_out():
+    objects = parted_gang("job", 1, 2, min_member=3)
+    driver = Driver(node("large", 8), node("small", 2), *objects, member("job", "launcher-9", 8))
+
+    assert driver.settle() == {"launcher-9": "large", "job-0-0": "small", "job-0-1": "small"}
+
+
+def test_a_policy_without_keys_matches_nothing():
+    group = pod_group("job", 1, subGroupPolicy=[{"name": "all", "subGroupSize": 2}])
+
+    assert Driver(node("n1"), group, member("job", "job-0")).settle() == {"job-0": "n1"}
+
+
+@pytest.mark.parametrize(
+    ("residents", "expected"),
+    [
+        pytest.param(busy("a1", "a2", "b1", "c1", "c2"), ["b1"], id="the fewest victims"),
+        pytest.param(busy("a1", "b1", priority=5) + busy("c1", "c2"), ["c1", "c2"], id="the lowest priority"),
+        pytest.param(busy("a1", "b1", "c1", priority=500) + busy("a2", "b2"), [], id="none if no domain clears"),
+    ],
+)
+def test_preemption_clears_the_cheapest_domain(residents, expected):
+    driver = Driver(priority_class("urgent", 100), *network({"a": 2, "b": 2, "c": 2}), *residents)
+    driver.apply(*close_gang("job", 2, hard(1), group=URGENT, priority=100))
+
+    assert evicted(driver) == expected
+    assert evicted(driver) == []
+    vacate(driver, expected)
+    assert racks(driver.settle()) == ({expected[0][0]: 2} if expected else {})
+
+
+@pytest.mark.parametrize("least", [1, 2])
+def test_preemption_clears_a_domain_for_each_subgroup(least):
+    driver = Driver(priority_class("urgent", 100), *network({"a": 2, "b": 2, "c": 2}), *busy("a1", "a2", "b1", "c2"))
+    driver.apply(*parted_gang("job", 2, 2, hard(1), job=hard(2), least=least, group=URGENT, priority=100))
+
+    gone, binds = [], {}
+    for _ in range(3):
+        gone += evicted(driver)
+        vacate(driver, gone)
+        binds |= driver.step(limit=1)
+    binds |= driver.settle()
+
+    assert sorted(gone) == ["b1", "c2"]
+    placed = {name: each["spec"]["nodeName"] for (_, name), each in driver.objects.items() if name.startswith("job-")}
+    assert (racks(placed, "job-0"), racks(placed, "job-1")) == ({"b": 2}, {"c": 2})
+
+
+def test_a_replacement_preempts_only_in_its_domain():
+    driver = Driver(priority_class("urgent", 100), *network({"a": 2, "b": 1}), *busy("b1"), *busy("a2", priority=5))
+    group, first, second = close_gang("job", 2, hard(1), min_member=1, group=URGENT, priority=100)
+    first["spec"]["nodeName"] = "a1"
+    driver.apply(group, first, second)
+
+    assert evicted(driver) == ["a2"]
+
+
+def test_eviction_takes_no_gang_below_its_subgroups_without_taking_it_whole():
+    driver = Driver(*network({"a": 2}), *parted_gang("job", 1, 2, min_member=1))
+    driver.settle()
+    driver.apply(pod("urgent", priority=100))
+
+    assert evicted(driver) == ["a1", "a2"]
+
+
+@pytest.mark.parametrize(("enabled", "expected"), [("true", "b2"), ("false", "a1")])
+def test_the_plugin_packs_other_pods_into_the_fullest_domain(tmp_path, enabled, expected):
+    plugin = f"{{name: network-topology-aware, arguments: {{hypernode.binpack.normal-pod.enable: {enabled}}}}}"
+    driver = Driver(*network({"a": 2, "b": 2}), *busy("b1"), pod("web"), policy=configured(tmp_path, plugin))
+
+    assert driver.settle() == {"web": expected}
