@@ -160,6 +160,15 @@ def test_a_refused_binding_leaves_no_lock_and_its_pod_gets_another_nodes_cards(
     assert series['volcano_vgpu_device_allocated_memory{NodeName="b-vgpu",devID="b-vgpu-1"}'] == 400
 
 
+def test_a_dry_run_takes_no_lock_and_removes_nothing(cluster, proxy, start_pumice):
+    cluster.create(hami_node("n1", 600), *(device_pod(name, hami(200), annotations=STALE, **OURS) for name in "ab"))
+
+    process = start_pumice("--dry-run")
+
+    eventually(lambda: "default/b" in process.log.read_text())
+    assert not proxy.writes
+
+
 def refuses(cluster):
     """A policy takes a moment to come into force."""
     binding = {"apiVersion": "v1", "kind": "Binding", "metadata": {"name": "probe"}, "target": {"name": "a-vgpu"}}

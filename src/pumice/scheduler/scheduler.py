@@ -26,6 +26,7 @@ from pumice.scheduler.binding import Binder
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.eviction.evictor import Evictor
 from pumice.scheduler.eviction.overdrafts import Overdrafts
+from pumice.scheduler.eviction.shuffle import Shuffler
 from pumice.scheduler.eviction.vigil import Vigil
 from pumice.scheduler.extenders.consultant import Consultant
 from pumice.scheduler.extenders.dialogue import Caller
@@ -58,6 +59,7 @@ class Scheduler:
         self.now = 0.0
         self.node_selector = policy.node_selector
         self._vigil = Vigil(self.backlog, self.evictor)
+        self._shuffler = Shuffler(self.chooser, policy, self.evictor) if policy.routines else None
         self._queues_have_changed = True
         self._demand_has_changed = False
         self._has_unwatched_placements = False
@@ -123,6 +125,8 @@ class Scheduler:
     def admit(self, now: float) -> None:
         """The first half of a cycle: brings the queues, admission and the backlog up to date."""
         self.now, news = now, self.cluster.news
+        if self._shuffler:
+            self._shuffler.advance(now)
         for pod in self.setbacks.rested(now):
             self._pod_changed(pod, pod)
         if self._queues_have_changed:
@@ -171,6 +175,9 @@ class Scheduler:
                 news.pods.clear()
             if filing.is_due:
                 filing.file_noted()
+        for evict in self._shuffler.evictions() if self._shuffler and limit != 0 else ():
+            effects.append(evict)
+            self._member_changed(self.cluster.gang_of(evict.pod))
         self.cluster.placements.trim_logs()
         return effects
 

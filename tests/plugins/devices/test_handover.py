@@ -4,6 +4,7 @@ import pytest
 
 from pumice.api.effects import Failure
 from pumice.api.times import format_time
+from tests.support.cli import simulate
 from tests.support.devices import (
     HAMI_CARDS,
     HAMI_LOCK,
@@ -11,6 +12,7 @@ from tests.support.devices import (
     annotated,
     annotations_of,
     device_pod,
+    given,
     gpushare_node,
     hami,
     hami_node,
@@ -19,7 +21,7 @@ from tests.support.devices import (
     vgpu_node,
 )
 from tests.support.driver import START, Driver
-from tests.support.manifests import pod
+from tests.support.manifests import node, pod
 
 
 def test_a_refused_binding_gives_back_the_lock_and_the_cards():
@@ -62,6 +64,15 @@ def test_without_a_lock_a_pod_that_is_never_served_delays_the_next_by_seconds():
     driver = Driver(gpushare_node("n1", 2), *(device_pod(name, {"volcano.sh/gpu-number": 1}) for name in "ab"))
 
     assert [driver.settle(after=seconds) for seconds in (0, 4, 1)] == [{"a": "n1"}, {}, {"b": "n1"}]
+
+
+@pytest.mark.parametrize("resources", [{}, hami()], ids=["no device", "a GPU of an ordinary node"])
+def test_a_pod_that_is_given_no_cards_is_not_bound_with_old_ones(resources):
+    stale = {HAMI_CARDS: "n1-0,NVIDIA,1,0:;", "hami.io/vgpu-node": "n1"}
+
+    result = simulate([node("n2", gpus=1), device_pod("p", resources, annotations=stale)])
+
+    assert (result["summary"]["bound"], given(result, HAMI_CARDS)) == (1, {"p": None})
 
 
 def test_leftovers_go_from_our_unbound_pods_and_from_pods_that_ended_unserved():

@@ -9,7 +9,7 @@ from pumice.api.kinds import CONFIG_MAP
 from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod, same_template
 from pumice.api.quantity import Amounts
-from pumice.cluster.changes import Reads
+from pumice.cluster.changes import NEVER, Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
 from pumice.plugins.devices.adapters import make_adapters, mindcluster
@@ -34,6 +34,7 @@ class Inventory:
         self.written_keys: frozenset[str] = frozenset()
         self._cluster = cluster
         self._pools_of: dict[str, list[Pool]] = {}  # by resource
+        self._ordinary_as_of = NEVER, set[str]()
         self._last: tuple[Pod, int, Demand | None] | None = None
 
     def configure(self, settings: DeviceSettings) -> None:
@@ -46,7 +47,7 @@ class Inventory:
     def demand(self, pod: Pod) -> Demand | None:
         resources = self.resources
         for name, _ in pod.spec.requests.amounts:
-            if name in resources:
+            if name in resources and name not in self._ordinary():
                 break
         else:
             return None
@@ -107,12 +108,19 @@ class Inventory:
             if pool.cards or any(pool.tenants.values()):
                 yield pool
 
+    def _ordinary(self) -> set[str]:
+        """Those of `resources` that for now only ordinary device plugins advertise, such as most clusters' GPUs."""
+        if self._ordinary_as_of[0] != (position := self._cluster.nodes.log.end):
+            names = {name for name, pools in self._pools_of.items() if all(_is_unused(pool, name) for pool in pools)}
+            self._ordinary_as_of = position, names
+        return self._ordinary_as_of[1]
+
     def _read(self, pod: Pod) -> Demand | None:
         asked: dict[Pool, None] = {}
         for name, _ in pod.spec.requests.amounts:
             for pool in self._pools_of.get(name, ()):
-                pool.follow_nodes()
-                if pool.cards or name != pool.adapter.ordinary_resource:
+                if not _is_unused(pool, name):
+                    pool.follow_nodes()
                     asked[pool] = None
         demands = [demand for pool in asked if (demand := pool.adapter.demand(pod)) is not None]
         if len(demands) > 1:  # two protocols may have been given the same resource names
@@ -126,7 +134,7 @@ class Inventory:
         assert self.settings is not None
         adapters = make_adapters(self.settings, self._cluster.store)
         self.pools = {adapter.name: Pool(self._cluster, adapter) for adapter in adapters}
-        self._pools_of, self._last = {}, None
+        self._pools_of, self._last, self._ordinary_as_of = {}, None, (NEVER, set())
         for pool in self.pools.values():
             for name in pool.adapter.resources:
                 self._pools_of.setdefault(name, []).append(pool)
@@ -151,3 +159,11 @@ class Inventory:
             rows = map(cluster.nodes.row_of.get, pool.adapter.hear(old, new))
             cluster.touch_rows([row for row in rows if row is not None], Reads.NODE_ANNOTATIONS)
         return False
+
+
+def _is_unused(pool: Pool, resource: str) -> bool:
+    """Whether a request for it is no concern of the pool's, since no node runs that plugin."""
+    if resource != pool.adapter.ordinary_resource:
+        return False
+    pool.follow_nodes()
+    return not pool.cards
