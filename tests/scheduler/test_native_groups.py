@@ -106,6 +106,54 @@ def test_the_disruption_mode_says_whether_members_may_be_evicted_singly(mode, ev
     assert names(result, "Bound")[-1] == "urgent"
 
 
+IN_ONE_RACK = {"schedulingConstraints": {"topology": [{"key": "example.com/rack"}]}}
+
+
+def racked(name, rack, cpu=1, **clock):
+    return node(name, cpu, meta={"labels": {"example.com/rack": rack}}, **clock)
+
+
+def nodes_used(result, prefix):
+    return sorted(each["node"] for each in result["events"] if each["type"] == "Bound" and prefix in each["name"])
+
+
+def test_a_topology_key_keeps_a_gang_and_its_surplus_in_one_domain():
+    nodes = [node("bare", 8), racked("a1", "a"), racked("b1", "b"), racked("b2", "b")]
+
+    result = simulate([*nodes, group("train", 2, **IN_ONE_RACK), *members("train", 3)])
+
+    assert nodes_used(result, "train") == ["b1", "b2"]
+    assert "annotations" not in final(result, "PodGroup")["train"]["metadata"]
+
+
+def test_a_gang_starts_when_a_node_is_relabelled_into_a_domain():
+    objects = [racked("a1", "a"), racked("b1", "b"), group("train", 2, **IN_ONE_RACK), *members("train", 2)]
+
+    [job] = explain(objects)["jobs"]
+
+    assert job["message"].startswith(
+        "Its pods must share a value of the node label example.com/rack. The best, example.com/rack=a, has room for 1 "
+    )
+    assert history(simulate([*objects, racked("b1", "a", submit_at="1m")]))[0] == (60, "Bound", "train-0")
+
+
+def test_a_gang_waits_for_the_first_node_with_its_topology_key():
+    objects = [node("bare", 8), group("train", 1, **IN_ONE_RACK), *members("train", 1)]
+
+    assert explain(objects)["jobs"][0]["message"].endswith("No node has it.")
+    assert nodes_used(simulate([*objects, racked("a1", "a", submit_at="1m")]), "train") == ["a1"]
+
+
+def test_preemption_clears_one_domain():
+    nodes = [racked(name, name[0]) for name in ("a1", "a2", "b1", "b2")]
+    low = [pod(f"low-{name}", spec={"nodeName": name}) for name in ("a1", "a2", "b1")]
+    urgent = [group("train", 2, **IN_ONE_RACK), *members("train", 2, {"priorityClassName": "high"})]
+
+    result = simulate([*nodes, priority_class("high", 100), *low, *urgent])
+
+    assert (names(result, "Evicted"), nodes_used(result, "train")) == (["low-b1"], ["b1", "b2"])
+
+
 def test_others_conditions_are_kept():
     theirs = {"type": "Audited", "status": "True", "reason": "Yes", "lastTransitionTime": "2025-01-01T00:00:00Z"}
 

@@ -6,11 +6,17 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from pumice.api.pod_group import PodGroupBody, PodGroupSpec, PodGroupStatus
+from pumice.api.pod_group import NetworkTopology, PodGroupBody, PodGroupSpec, PodGroupStatus
 from pumice.api.queue import QUEUE_ANNOTATION
 from pumice.api.wire import Wire
 
 SCHEDULED_CONDITION = "PodGroupScheduled"
+
+
+class SameLabel(NetworkTopology, frozen=True):
+    """A hard topology whose domains are the values of a node label, and not HyperNodes."""
+
+    key: str = ""
 
 
 class NativeSpec(PodGroupSpec, frozen=True):
@@ -18,7 +24,6 @@ class NativeSpec(PodGroupSpec, frozen=True):
 
     priority: int | None = None
     is_indivisible: bool = False  # eviction takes all of it or none, whatever its minimum
-    topology_key: str = ""  # a node label of which all its nodes must have one value
 
 
 class _Gang(Wire, frozen=True):
@@ -68,6 +73,6 @@ class NativeGroupBody(Wire, frozen=True):
             priority_class_name=given.priority_class_name,
             priority=given.priority,
             is_indivisible=given.disruption_mode == "PodGroup",
-            topology_key=topology[0].key if topology else "",
+            network_topology=SameLabel(key=topology[0].key) if topology else None,
         )
         return PodGroupBody(spec, self.status)

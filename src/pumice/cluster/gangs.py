@@ -170,7 +170,7 @@ class Gang:
     def lay_out(self, group: PodGroup | None) -> None:
         """Takes up a group's subgroups and network topology."""
         self.layout = None
-        if group is None or group.kind is not POD_GROUP:
+        if group is None or group.kind is COSCHEDULING_GROUP:
             return
         if (spec := group.body.spec).sub_group_policy or spec.network_topology is not None:
             self.layout = Layout(spec)
