@@ -7,27 +7,16 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
 
 from pumice.api.errors import InputError, Problem
 from pumice.api.kinds import NODE
-from pumice.api.manifests import salvage_manifests
 from pumice.cli.failures import tell
 from pumice.cli.options import NodeSelector
 from pumice.framework.policy import Policy
-from pumice.policy import load_policy
 from pumice.policy.devices import map_profiles
 from pumice.scheduler.extenders.dialogue import Caller
-from pumice.sim.gaps import gaps
+from pumice.sim.loading import examine
 from pumice.sim.script import Script
-from pumice.sim.vetting import vet
-
-
-class Examined(NamedTuple):
-    script: Script
-    policy: Policy | None
-    errors: list[Problem]
-    warnings: list[Problem]
 
 
 def load(
@@ -42,27 +31,6 @@ def load(
     if node_selector and all(node_selector.isdisjoint(node.labels.items()) for node in nodes):
         tell("warning", [Problem("no node in the input has a label that --node-selector names")])
     return script, replace(policy, node_selector=node_selector)
-
-
-def examine(paths: Sequence[str], configs: Sequence[str], *, admit: bool) -> Examined:
-    """Without `admit`, admission is left to the run that follows, unless there are errors and so will be none."""
-    policy, errors, warnings = None, list[Problem](), list[Problem]()
-    try:
-        policy, doubts = load_policy(configs)
-        warnings += doubts
-    except InputError as error:
-        errors += error.problems
-    manifests = salvage_manifests(paths)
-    script = Script(manifests)
-    errors += manifests.errors + script.errors
-    warnings += manifests.warnings + script.warnings
-    if not manifests.errors:  # or a node that could not be read would pass for a missing one
-        warnings += gaps(manifests)
-    if admit or errors:
-        faults, refusals = vet(script)
-        errors += faults
-        warnings += refusals if admit else ()
-    return Examined(script, policy, errors, warnings)
 
 
 @contextmanager

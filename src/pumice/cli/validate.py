@@ -27,9 +27,10 @@ def validate(
     from pumice.cli.failures import BAD_INPUT, tell
     from pumice.report.streaming import json_document
     from pumice.report.words import counted
+    from pumice.sim.loading import examine
 
     with offline.collector_paused():
-        loaded = offline.examine(paths, configs, admit=True)
+        loaded = examine(paths, configs, admit=True)
     errors, warnings, manifests = loaded.errors, loaded.warnings, loaded.script.manifests
     if strict:
         errors, warnings = errors + warnings, []

@@ -19,6 +19,7 @@ class Rejection:
     plugin: str
     reason: str
     nodes: Mask
+    by_narrowing: bool = False
 
 
 def rejections(needs: Needs, nodes: Nodes) -> list[Rejection]:
@@ -31,7 +32,8 @@ def rejections(needs: Needs, nodes: Nodes) -> list[Rejection]:
     if narrowing:
         plugins = sorted(narrowing)
         outside = undecided & ~nodes.named(frozenset.intersection(*narrowing.values()))
-        found.append(Rejection(plugins[0], f"node(s) didn't satisfy plugin(s) [{' '.join(plugins)}]", outside))
+        reason = f"node(s) didn't satisfy plugin(s) [{' '.join(plugins)}]"
+        found.append(Rejection(plugins[0], reason, outside, by_narrowing=True))
         undecided &= ~outside
     for plugin, ask in needs.questions:
         own = [Rejection(plugin.name, reason, mask & undecided) for reason, mask in plugin.reject(ask, nodes).items()]

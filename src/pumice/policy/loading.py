@@ -2,6 +2,7 @@
 
 A Volcano configuration decides the order of work and whether gangs hold. Nodes are judged by scheduler name, as they
 would be if both schedulers ran: a KubeSchedulerConfiguration speaks for its profiles' names, and Volcano for the rest.
+A YuniKorn `queues.yaml` stands where a Volcano configuration would.
 """
 
 from __future__ import annotations
@@ -14,14 +15,16 @@ from pumice.api.manifests import Document
 from pumice.api.wire import show
 from pumice.framework.policy import Policy
 from pumice.plugins.devices.settings import DeviceSettings
+from pumice.policy.custom import with_custom_orders
 from pumice.policy.defaults import DEFAULT_POLICY
 from pumice.policy.devices import with_devices
 from pumice.policy.kube.compiler import NamedProfile, compile_kube
 from pumice.policy.presets import apply_presets
-from pumice.policy.settings import NOT_SUPPORTED, Findings, Setting
+from pumice.policy.settings import Findings, Setting
 from pumice.policy.sources import Spelling, configurations
 from pumice.policy.volcano.compiler import compile_volcano
 from pumice.policy.volcano.draft import Draft
+from pumice.policy.yunikorn.compiler import compile_yunikorn
 
 
 def load_policy(sources: Sequence[str | Document]) -> tuple[Policy, list[Problem]]:
@@ -32,12 +35,13 @@ def load_policy(sources: Sequence[str | Document]) -> tuple[Policy, list[Problem
         for spelling, setting in configurations(source, findings):
             if all(setting.value != earlier.value for earlier in given[spelling]):
                 given[spelling].append(setting)
-    for setting in given[Spelling.YUNIKORN]:
-        setting["partitions"].warn(f"YuniKorn's queue configuration {NOT_SUPPORTED}")
     volcano = _one_draft(given[Spelling.VOLCANO])
     policy = _combine(volcano, _profiles(given[Spelling.KUBE]))
+    if yunikorn := _yunikorn(given[Spelling.YUNIKORN], given[Spelling.VOLCANO]):
+        policy = replace(yunikorn, profiles=policy.profiles)
     policy = with_devices(policy, volcano.devices if volcano else DeviceSettings())
     policy = apply_presets(policy, given[Spelling.PRESETS])
+    policy = with_custom_orders(policy)
     if findings.errors:
         raise InputError(_in_file_order(findings.errors))
     return policy, _in_file_order(findings.warnings)
@@ -48,6 +52,14 @@ def _one_draft(settings: list[Setting]) -> Draft | None:
         later.error(f"contradicts {settings[0].origin}: give only one Volcano configuration")
     drafts = [compile_volcano(setting) for setting in settings]
     return drafts[0] if drafts else None
+
+
+def _yunikorn(settings: list[Setting], volcano: list[Setting]) -> Policy | None:
+    for later in settings[1:]:
+        later.error(f"contradicts {settings[0].origin}: give only one queues.yaml")
+    if settings and volcano:
+        settings[0].error(f"contradicts {volcano[0].origin}: both say how queues share the cluster")
+    return compile_yunikorn(settings[0]) if settings else None
 
 
 def _profiles(settings: list[Setting]) -> dict[str, NamedProfile]:

@@ -15,13 +15,14 @@ from pumice.api.quantity import Amounts, spell
 from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import Account
+from pumice.plugins.custom.adapters import failure_among
 from pumice.scheduler.backlog import Line, Turn
 from pumice.scheduler.explanation import explain_gang, queue_objection, why_no_domain, why_no_node
 from pumice.scheduler.scheduler import Scheduler
 
 
 class Cause(NamedTuple):
-    kind: str  # "nodes" or "queue"
+    kind: str  # "nodes", "queue" or "error"
     message: str
 
 
@@ -64,6 +65,8 @@ class Causes:
 
     def _find(self, turn: Turn) -> Cause:
         scheduler, first = self._scheduler, turn.pods[0]
+        if failure := failure_among(turn.line.needs if turn.line else ()):
+            return Cause("error", failure)
         if promise := scheduler.cluster.promises.by_uid.get(first.uid):
             where = "its nodes" if isinstance(turn.owner, Gang) else f"node {promise.node}"
             leaving = "end" if promise.is_reservation else "terminate"

@@ -35,6 +35,7 @@ _REASONS = {  # for each cause: the group's, and its pods'
     "quota": ("QuotaLimit", WAITING_FOR_QUEUE),
     "group": ("", WAITING_FOR_GANG),
     "pods": ("NotEnoughTasks", WAITING_FOR_GANG),
+    "error": (SCHEDULER_ERROR, SCHEDULER_ERROR),
     "gates": ("SchedulingGated", WAITING_FOR_GANG),
 }
 

@@ -11,6 +11,7 @@ from pumice.api.wire import Json, Wire, show
 from pumice.framework.plugin import Filter
 from pumice.framework.policy import Profile, Use
 from pumice.policy.kube.arguments import Arguments
+from pumice.policy.kube.custom import with_custom_plugins
 from pumice.policy.kube.extenders import read_extenders
 from pumice.policy.kube.points import Lineup, is_usable, line_up
 from pumice.policy.kube.registry import PLUGINS
@@ -99,7 +100,9 @@ def _profile(setting: Setting) -> Profile:
             for name, plugin in PLUGINS.items()
             if (scorer := plugin.scorer) and name in lineup.at["score"]
         ),
+        preempts="DefaultPreemption" in lineup.at["postFilter"],
     )
+    profile = with_custom_plugins(profile, setting)
     check_total_weight(profile, setting["plugins"])
     return profile
 

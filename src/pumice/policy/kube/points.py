@@ -12,8 +12,9 @@ from typing import Annotated, Any, NamedTuple
 from msgspec import Meta
 
 from pumice.api.wire import Wire, one_of, printable, show
+from pumice.policy.custom import is_installed
 from pumice.policy.kube.registry import PLUGINS, POINTS
-from pumice.policy.settings import NOT_SUPPORTED, Setting, suggestion
+from pumice.policy.settings import Setting, suggestion
 
 _ALL = "*"
 _MULTI = "multiPoint"
@@ -63,12 +64,12 @@ def line_up(setting: Setting) -> Lineup:
 
 
 def is_usable(name: str, setting: Setting) -> bool:
-    """Warns if a plugin that the file asks for is not to be had."""
+    """Warns if a plugin that the file asks for is not to be had. A user's own is left to `kube.custom`."""
+    if name not in PLUGINS and is_installed(name):
+        return False
     if name not in PLUGINS:
         setting.warn(f"unknown plugin {show(name)}, ignored{suggestion(name, PLUGINS)}")
-    elif not PLUGINS[name].supported:
-        setting.warn(f"{name} {NOT_SUPPORTED}")
-    return name in PLUGINS and PLUGINS[name].supported
+    return name in PLUGINS
 
 
 def _warn_of_gaps(at: dict[str, list[str]], setting: Setting) -> None:
@@ -79,7 +80,7 @@ def _warn_of_gaps(at: dict[str, list[str]], setting: Setting) -> None:
         for name in at[point]:
             plugin = PLUGINS[name]
             matters = point == "filter" and plugin.without_pre_filter
-            if plugin.supported and before in plugin.points and name not in at[before] and not matters:
+            if before in plugin.points and name not in at[before] and not matters:
                 setting[before].warn(f"leaving out {name} has no effect while it runs at {point}")
 
 

@@ -8,9 +8,13 @@ from typing import Any
 import msgspec
 
 from pumice.api.wire import Json, Wire, one_of, show
+from pumice.framework.routines import Sweeper
+from pumice.policy.custom import is_installed
 from pumice.policy.settings import NOT_SUPPORTED, Setting, suggestion
+from pumice.policy.volcano.custom import custom_plugin
 from pumice.policy.volcano.devices import INIT_PARAMS, init_params
 from pumice.policy.volcano.draft import Draft
+from pumice.policy.volcano.load import metrics
 from pumice.policy.volcano.options import SWITCHES, Options
 from pumice.policy.volcano.registry import ACTIONS, PLUGINS, Compile
 from pumice.policy.weights import check_total_weight
@@ -41,7 +45,7 @@ _NEEDED_BY = {
 
 
 def compile_volcano(setting: Setting) -> Draft:
-    draft = Draft()
+    draft = Draft(has_metrics=bool(setting["metrics"].value))
     if given := setting.parse(_Configuration):
         draft.actions = _action_names(given.actions, setting["actions"])
         _compile_actions(setting, draft)
@@ -49,8 +53,10 @@ def compile_volcano(setting: Setting) -> Draft:
     for name in draft.actions:
         if (needed := _NEEDED_BY.get(name)) and not any(draft.grounds(name)):
             setting["actions"].warn(f"{name} has no effect without {needed}")
-    if setting["metrics"].value:
-        setting["metrics"].warn(NOT_SUPPORTED)
+    if "shuffle" in draft.actions and not any(issubclass(use.plugin, Sweeper) for use in draft.routines):
+        setting["actions"].warn("shuffle has no effect without the tdm or rescheduling plugin")
+    if draft.has_metrics:
+        metrics(setting["metrics"], draft)
     check_total_weight(draft.policy().default_profile, setting["tiers"])
     return draft
 
@@ -94,11 +100,11 @@ def _compile_plugins(tiers: Setting, draft: Draft) -> None:
         for item in tier["plugins"].items():
             if (entry := item.parse(_Plugin)) is None:
                 continue
-            if entry.name not in PLUGINS:
+            if entry.name not in PLUGINS and not is_installed(entry.name):
                 item["name"].warn(f"unknown plugin {show(entry.name)}, ignored{suggestion(entry.name, PLUGINS)}")
             elif entry.name in seen:
                 item["name"].warn(f"has no effect: {entry.name} is listed above")
-            elif compile_plugin := PLUGINS[entry.name]:
+            elif compile_plugin := PLUGINS.get(entry.name, custom_plugin):
                 _compile(compile_plugin, Options(_checked(item, entry), index), draft)
             else:
                 item["name"].warn(f"{entry.name} {NOT_SUPPORTED}")

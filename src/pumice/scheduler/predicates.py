@@ -1,0 +1,112 @@
+"""Questions about one pod and one node, put to the same needs, verdicts and trials by which the scheduler decides."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from pumice.api import kinds
+from pumice.api.pod import Pod
+from pumice.cluster.changes import Reads
+from pumice.cluster.nodes import Nodes
+from pumice.cluster.placements import Trial
+from pumice.framework.needs import Needs, Question, Scope
+from pumice.framework.verdicts import Rejection, rejections
+from pumice.plugins.custom.adapters import CustomCheck
+from pumice.plugins.custom.interface import EVERYTHING
+from pumice.policy.kube.registry import PLUGINS
+from pumice.scheduler.chooser import Chooser
+
+_WILDCARD, _ALL = "*", "All"
+
+_FOR_RESERVATIONS = (
+    *("NodeUnschedulable", "NodeName", "TaintToleration", "NodeAffinity", "NodePorts"),
+    *("PodTopologySpread", "InterPodAffinity"),
+)
+_EVENTS: dict[Reads, dict[str, tuple[str, ...]]] = {  # by kube-scheduler's names, where it has a finer one than Update
+    Reads.NODE_NAME: {"Node": ("Add",)},
+    Reads.NODE_LABELS: {"Node": ("UpdateNodeLabel",)},
+    Reads.NODE_ANNOTATIONS: {"Node": ("UpdateNodeAnnotation",)},
+    Reads.NODE_TAINTS: {"Node": ("UpdateNodeTaint",)},
+    Reads.NODE_CORDON: {"Node": ("UpdateNodeTaint",)},
+    Reads.NODE_ALLOCATABLE: {"Node": ("UpdateNodeAllocatable",)},
+    Reads.NODE_DEVICES: {repr(kinds.RESOURCE_SLICE): (_ALL,), repr(kinds.RESOURCE_CLAIM): (_ALL,)},
+    Reads.NODE_PODS: {"Pod": ("Update", "Delete")},
+    Reads.ALL_PODS: {"Pod": (_ALL,), "Node": ("Delete",)},
+}
+
+
+def objections(chooser: Chooser, pod: Pod, row: int, *, reserving: bool) -> list[Rejection]:
+    """Those of the first plugin that rejects the node. A pod that is placed is judged as if it were not."""
+    with _unplaced(chooser, pod) as trial:
+        node, judge = Nodes(chooser.cluster.nodes, np.array([row])), chooser.judge(pod)
+        if reserving:
+            return rejections(_for_reservation(judge.needs(pod)), node)
+        alone = rejections(judge.needs(pod), node)
+        if not (rivals := chooser.rivals(pod, row)):
+            return alone
+        chooser.suppose(trial, rivals, row)
+        return rejections(judge.needs(pod), node) or alone
+
+
+def first_fit(chooser: Chooser, pod: Pod, row: int, victims: Sequence[str], start: int) -> tuple[int, list[Rejection]]:
+    """The first index from `start` up to which the victims must go for the pod to fit; else -1, and what is left."""
+    found: list[Rejection] = []
+    with _unplaced(chooser, pod) as trial:
+        residents = {each.pod.key: each for each in chooser.cluster.placements.on_row[row].values()}
+        for index, key in enumerate(victims):
+            if (victim := residents.pop(key, None)) is not None:
+                trial.remove(victim)
+            if index >= start and not (found := objections(chooser, pod, row, reserving=False)):
+                return index, []
+    return -1, found
+
+
+def waking_events(chooser: Chooser) -> dict[str, set[str]]:
+    """For each resource, the actions that could turn some filter's rejection into a fit."""
+    filters = [plugin for judge in chooser.judges for plugin in judge.filters]
+    if any(plugin.reads == EVERYTHING for plugin in filters):
+        return {_WILDCARD: {_ALL}}
+    events: defaultdict[str, set[str]] = defaultdict(set)
+    for plugin in filters:
+        for aspect in plugin.reads | Reads.NODE_NAME:
+            for resource, actions in _EVENTS.get(aspect, {"Node": ("Update",)}).items():
+                events[resource].update(actions)
+    # A plugin may go by a kind of its own making, which it derives from one that it watches.
+    for kind in (*chooser.cluster.watched_kinds, *(kind for plugin in filters for kind in plugin.kinds)):
+        if kind in kinds.ALL:
+            events[repr(kind)].add(_ALL)
+    return {resource: _merged(events[resource]) for resource in sorted(events)}
+
+
+def _merged(actions: set[str]) -> set[str]:
+    if _ALL in actions or actions >= {"Add", "Update", "Delete"}:
+        return {_ALL}
+    return {each for each in actions if each == "Update" or not ("Update" in actions and each.startswith("Update"))}
+
+
+@contextmanager
+def _unplaced(chooser: Chooser, pod: Pod) -> Iterator[Trial]:
+    with chooser.cluster.trial() as trial:
+        if (own := chooser.cluster.placements.by_uid.get(pod.uid)) is not None:
+            trial.remove(own)
+        yield trial
+
+
+def _for_reservation(needs: Needs) -> Needs:
+    def kept(questions: Sequence[Question]) -> tuple[Question, ...]:
+        return tuple(question for question in questions if _waiting_cannot_cure(question))
+
+    scopes = kept(needs.steady), kept(needs.local), kept(needs.wide)
+    return Needs(needs.judge, list(kept(needs.questions)), scopes, needs.reads)
+
+
+def _waiting_cannot_cure(question: Question) -> bool:
+    """For kube-scheduler's filters that is YuniKorn's list. For the rest, it is that no pod's going has any bearing."""
+    plugin, ask = question
+    if plugin.name in PLUGINS:
+        return plugin.name in _FOR_RESERVATIONS
+    return Scope.of(plugin) is Scope.STEADY and (isinstance(plugin, CustomCheck) or not plugin.is_wide(ask))
