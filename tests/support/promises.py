@@ -76,7 +76,7 @@ def gangs_follow_the_objects(engine):
     cluster = engine.cluster
     members = {(kind, key): [] for kind in GROUP_KINDS for key in engine.store.of(kind)}
     for pod in engine.store.of(POD).values():
-        if key := gang_key(pod):
+        if key := gang_key(pod) or (cluster.intake and cluster.serves(pod) and cluster.intake.key(pod)):
             members.setdefault(key, []).append(pod)
     assert cluster.gangs.keys() == members.keys()
     for key, pods in members.items():
@@ -108,7 +108,7 @@ def books_follow_the_placements(engine):
             books[account, "used"].update(dict(placement.amounts))
             books[account, "leaving"].update(dict(placement.amounts) if placement.pod.deleted is not None else {})
     for promise in cluster.promises.by_uid.values():
-        for account in promise.job.all_accounts():
+        for account in promise.accounts:
             books[account, "promised"].update(dict(promise.pod.spec.requests.charge))
     for account in {*cluster.queues.by_name.values(), *(account for account, _ in books)}:
         for name in ("used", "leaving", "promised"):

@@ -65,6 +65,26 @@ class Object(msgspec.Struct, frozen=True, gc=False, kw_only=True, eq=False):
     owners: tuple[Owner, ...]
     raw: bytes
 
+    @staticmethod
+    def stand_in(kind: Kind[Any], namespace: str, name: str, created: float) -> Object:
+        """A name for something of which the API server has no object."""
+        key = object_key(namespace, name)
+        return Object(
+            kind=kind,
+            key=key,
+            namespace=namespace,
+            name=name,
+            uid=f"{kind.name} {key}",
+            resource_version="",
+            generation=0,
+            created=created,
+            deleted=None,
+            labels={},
+            annotations={},
+            owners=(),
+            raw=b"{}",
+        )
+
     @property
     def controller(self) -> Owner | None:
         return next((owner for owner in self.owners if owner.controller), None)

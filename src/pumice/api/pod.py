@@ -68,6 +68,10 @@ class Pod(Object, frozen=True, kw_only=True):
     status: PodStatus
     native_group: str = ""  # from the spec, but kept here so that the pods of many groups share a `PodSpec`
 
+    @property
+    def is_daemon(self) -> bool:
+        return any(owner.kind == "DaemonSet" for owner in self.owners)
+
     def json(self) -> Json:
         document = super().json()
         if self.node_name:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import UTC, tzinfo
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -45,6 +46,7 @@ class Cluster:
 
     def __init__(self, store: Store, serves: frozenset[str] | None = None) -> None:
         self.store = store
+        self.time_zone: tzinfo = UTC  # of the hours that a configuration gives
         self.news = News()
         self.nodes = NodeTable()
         self.network = Network(self.nodes)
@@ -330,7 +332,7 @@ class Cluster:
         return gang_key(pod) or (intake.key(pod) if self.serves(pod) else None)
 
     def _tell_intake(self, pod: Pod, gang: Gang, sign: int) -> None:
-        if self.intake is not None and not pod.status.ended and pod.uid not in gang.holds and self.serves(pod):
+        if self.intake is not None and pod.uid not in gang.holds and self.serves(pod):
             self.intake.count_member(pod, gang, sign)
 
     def _follow_placement(self, current: Placement | None, pod: Pod, gang: Gang | None) -> None:

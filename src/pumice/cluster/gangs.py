@@ -80,8 +80,8 @@ class Gang:
     """A PodGroup and its pods, of which either may come first; or an application, which has `terms` and no group."""
 
     __slots__ = (
-        "gated",
         "doom",
+        "gated",
         "group",
         "holds",
         "is_resting",

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from pumice.api.objects import Object
 from pumice.api.quantity import Amounts
-from pumice.cluster.queues import Account, Excess, Outlook, Queue
+from pumice.cluster.queues import JOBS, Account, Excess, Outlook, Queue
 
 
 class Job(Struct, frozen=True, gc=False, eq=False):
@@ -14,17 +14,33 @@ class Job(Struct, frozen=True, gc=False, eq=False):
     queue: Queue
     priority: int
     accounts: tuple[Account, ...] = ()  # what it is charged to besides its queue
+    slots: tuple[Account, ...] = ()  # the accounts that count it among their `jobs` while it holds room
 
     def is_charged_like(self, other: Job | None) -> bool:
         if other is None or self.queue is not other.queue:
             return False
-        return self.priority == other.priority and self.accounts == other.accounts
+        return self.priority == other.priority and self.accounts == other.accounts and self.slots == other.slots
+
+    @property
+    def needs_slot(self) -> bool:
+        return bool(self.slots) and self.obj.uid not in self.slots[0].jobs
+
+    def count_placed(self, sign: int) -> None:
+        for account in self.slots:
+            if count := account.jobs.get(self.obj.uid, 0) + sign:
+                account.jobs[self.obj.uid] = count
+            else:
+                del account.jobs[self.obj.uid]
 
     def all_accounts(self) -> tuple[Account, ...]:
         return self.queue.path + self.accounts
 
     def excess(self, amounts: Amounts, outlook: Outlook) -> Excess | None:
         """The first limit that it would pass by taking so much more."""
+        if self.slots and self.needs_slot:
+            for account in self.slots:
+                if 0 < account.most_jobs <= len(account.jobs):
+                    return Excess(account, JOBS, len(account.jobs), account.most_jobs)
         found = self.queue.excess(amounts, outlook) if self.queue.is_bounded else None
         for account in self.accounts:
             found = found or account.excess(amounts, outlook)

@@ -84,6 +84,8 @@ class Placements:
             job.queue.charge(amounts, job.priority, sign)
             for account in job.accounts:
                 post(account.used, amounts, sign)
+            if job.slots:
+                job.count_placed(sign)
             if pod.deleted is not None:
                 for account in job.all_accounts():
                     post(account.leaving, amounts, sign)

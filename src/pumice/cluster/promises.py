@@ -11,7 +11,7 @@ from pumice.api.pod import Pod
 from pumice.cluster.changes import Log, News, Reads
 from pumice.cluster.jobs import Job
 from pumice.cluster.node_table import NodeTable
-from pumice.cluster.queues import post
+from pumice.cluster.queues import Account, post
 
 
 class Promise(Struct, frozen=True, gc=False, eq=False):
@@ -22,9 +22,15 @@ class Promise(Struct, frozen=True, gc=False, eq=False):
     is_reservation: bool = False  # it waits for pods to end, and is written nowhere
     is_firm: bool = False  # it holds against any priority
     serial: int = 0  # higher for one that was made later; unknown after a restart
+    sole_user: object = None  # the pod's UID, or its gang, if nobody else may use the node meanwhile
+
+    @property
+    def accounts(self) -> tuple[Account, ...]:
+        """One that keeps a whole node holds no quota."""
+        return self.job.all_accounts() if self.sole_user is None else ()
 
     def count(self, sign: int) -> None:
-        for account in self.job.all_accounts():
+        for account in self.accounts:
             post(account.promised, self.pod.spec.requests.charge, sign)
 
 
@@ -55,7 +61,8 @@ class Promises:
         pod, old = promise.pod, self.by_uid.get(promise.pod.uid)
         if old is not None and old.node == promise.node:
             self._count(old, -1)
-            if not promise.job.is_charged_like(old.job) or (pod.spec, pod.labels) != (old.pod.spec, old.pod.labels):
+            before, after = ((each.pod.spec, each.pod.labels, each.sole_user) for each in (old, promise))
+            if not promise.job.is_charged_like(old.job) or before != after:
                 self._announce(old)
         else:
             self.drop(pod.uid)

@@ -13,6 +13,9 @@ from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
 
 Book = defaultdict[str, int]
 
+JOBS = "applications"
+"""Stands for a resource in an `Excess` of jobs."""
+
 
 def post(book: Book, amounts: Amounts, sign: int) -> None:
     for name, amount in amounts:
@@ -33,6 +36,8 @@ class QueueSpec:
     guarantee: Mapping[str, int] = field(default_factory=dict)  # kept from others even while it is idle
     reclaimable: bool = True
     is_open: bool = True
+    most_jobs: int = 0  # that hold room at once; 0 for any number
+    overdraft_seconds: float = 0  # for which it may hold more than its limit before pods are evicted; 0 for ever
 
 
 class Outlook(Enum):
@@ -62,9 +67,11 @@ class Excess(NamedTuple):
 class Account:
     """Anything that pods are charged to and that may have a limit: a queue, or one user's part of a queue."""
 
-    def __init__(self, title: str, limit: Mapping[str, int] | None = None) -> None:
+    def __init__(self, title: str, limit: Mapping[str, int] | None = None, most_jobs: int = 0) -> None:
         self.title = title  # such as "queue vision"
         self.limit = limit or {}
+        self.most_jobs = most_jobs
+        self.jobs: dict[str, int] = {}  # by UID, for jobs with a slot here: how many placed pods each has
         self.used: Book = defaultdict(int)
         self.leaving: Book = defaultdict(int)  # the part of `used` that terminating pods hold
         self.promised: Book = defaultdict(int)  # to pods that still wait
@@ -172,6 +179,8 @@ class QueueTree:
         self.stranded = stranded  # what pods hold on the others
         self.root = Queue(ROOT_QUEUE, self)
         self.by_name = {ROOT_QUEUE: self.root}
+        self.builtin: tuple[str, ...] = (ROOT_QUEUE, DEFAULT_QUEUE)  # they exist whether or not they are defined
+        self.policed: dict[Queue, None] = {}  # those with `overdraft_seconds`
         self._specs: dict[str, QueueSpec] = {}
         self.define(())
 
@@ -184,7 +193,7 @@ class QueueTree:
 
     def define(self, given: Iterable[QueueSpec]) -> bool:
         """Gives the tree its shape, and tells whether that changed. A queue that cannot hang in it harms no other."""
-        specs = {name: QueueSpec(name) for name in (ROOT_QUEUE, DEFAULT_QUEUE)} | {spec.name: spec for spec in given}
+        specs = {name: QueueSpec(name) for name in self.builtin} | {spec.name: spec for spec in given}
         if specs == self._specs:
             return False
         self._specs = specs
@@ -206,8 +215,33 @@ class QueueTree:
                 queue._count_idle_guarantee(1)
         for queue in queues:
             queue.problem = queue.problem or _closed(queue)
-            queue.is_bounded = any(each.limit or each.guaranteed_to_children for each in queue.path)
+            self._follow_spec(queue)
         return True
+
+    def put_leaf(self, spec: QueueSpec) -> Queue:
+        """Adds an empty queue, or changes a leaf's limits, and touches no other. It must have no `guarantee`."""
+        queue, parent = self.get(spec.name), self.by_name[spec.parent]
+        if spec.name not in self._specs:
+            parent.children.append(queue)
+            queue.parent, queue.path = parent, (queue, *parent.path)
+        self._specs[spec.name] = queue.spec = spec
+        queue.limit, queue.problem = spec.limit, _closed(queue)
+        self._follow_spec(queue)
+        return queue
+
+    def drop_leaf(self, queue: Queue) -> None:
+        del self.by_name[queue.name]
+        self.policed.pop(queue, None)
+        if self._specs.pop(queue.name, None) and queue.parent is not None:
+            queue.parent.children.remove(queue)
+
+    def _follow_spec(self, queue: Queue) -> None:
+        queue.most_jobs = queue.spec.most_jobs
+        queue.is_bounded = any(each.limit or each.guaranteed_to_children for each in queue.path)
+        if queue.spec.overdraft_seconds and queue.limit:
+            self.policed[queue] = None
+        else:
+            self.policed.pop(queue, None)
 
 
 def _carry_up(queues: list[Queue], sign: int) -> None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from datetime import UTC, tzinfo
 
 from pumice.api.automatic_groups import OWNER_KINDS, min_member
 from pumice.api.effects import Answer, Bind, Call, Effect, Evict, Failure, MarkWaiting, Nominate, Patch
 from pumice.api.kinds import POD, RESOURCE_CLAIM
+from pumice.api.load import Measurement
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.pod_group import PodGroup
@@ -21,7 +23,8 @@ from pumice.engine.owners import LateOwners
 from pumice.engine.reconciler import Reconciler
 from pumice.framework.policy import Policy
 from pumice.framework.sharing import Asker
-from pumice.scheduler.explanation import GroupExplanation, PodExplanation, explain_gang, explain_pod
+from pumice.plugins.nodes.usage import Loads
+from pumice.scheduler.explanation import GroupExplanation, PodExplanation, explain_gang_with_victims, explain_pod
 from pumice.scheduler.extenders.dialogue import Caller
 from pumice.scheduler.scheduler import Scheduler
 from pumice.scheduler.status import Reporter
@@ -51,9 +54,12 @@ class Engine:
         builtin_queues: bool = True,
         stand_ins: Sequence[Controller] = (),
         call: Caller | None = None,
+        time_zone: tzinfo = UTC,
     ) -> None:
         self.store = Store()
         self.cluster = Cluster(self.store, serves)
+        self.cluster.time_zone = time_zone
+        self.load_source = policy.load_source
         self.scheduler = Scheduler(self.cluster, policy, call)
         self._consultant = self.scheduler.consultant
         self.extenders = policy.extenders
@@ -127,6 +133,10 @@ class Engine:
     def answered(self, call: Call, answer: Answer) -> None:
         if self._consultant:
             self._consultant.answered(call, answer)
+
+    def measured(self, measurement: Measurement) -> None:
+        """The `load_source` has answered."""
+        self.cluster.shared(Loads).replace(measurement.period_seconds, measurement)
 
     def failed(self, effect: Effect, failure: Failure, message: str, now: float) -> None:
         if failure is Failure.UNAVAILABLE and isinstance(effect, Patch) and isinstance(effect.target, Pod):
@@ -209,7 +219,7 @@ class Engine:
             self.cluster.supposing(gang),
             self._consultant.advising([*gang.waiting.values(), *planned]) if self._consultant else nullcontext(),
         ):
-            return explain_gang(self.scheduler, gang, planned)
+            return explain_gang_with_victims(self.scheduler, gang, planned)
 
     def _file_again(self, owner_uid: str) -> None:
         """Whether an owner's pods must wait for their group may have changed."""

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from pumice.api.extender import Extender
+from pumice.api.load import LoadSource
 from pumice.framework.plugin import Filter, Plugin, RelativeScorer, Scorer
+from pumice.framework.routines import Routine
 from pumice.framework.sharing import Gate, Ground, JobOrder, MemberOrder, Protection, Rule, Shares
 
 PluginT_co = TypeVar("PluginT_co", bound=Plugin[Any] | Rule, covariant=True)
@@ -33,6 +35,7 @@ class Profile:
     filters: tuple[Use[Filter[Any]], ...]  # in the order in which their reasons are given
     scorers: tuple[Use[Scorer[Any] | RelativeScorer[Any]], ...]
     extenders: tuple[Extender, ...] = ()
+    preempts: bool = True  # whether anything is evicted for its pods
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class AdmissionRules:
 class DomainChoice:
     """How a gang chooses among the network domains of a tier."""
 
-    weights: tuple[tuple[str, int], ...] | None = None  # of the resources in a domain's fill; None: all that it asks for
+    weights: tuple[tuple[str, int], ...] | None = None  # of the resources in its fill; None: all that are asked for
     eviction_trials: int = 8  # how many get a real plan when room must be made
 
 
@@ -64,6 +67,8 @@ class Policy:
     gangs: bool = True  # otherwise a group's pods are placed one by one
     grounds: tuple[Use[Ground], ...] = ()  # tried in this order for a job that finds no room
     protections: tuple[Use[Protection], ...] = ()
+    routines: tuple[Use[Routine], ...] = ()
+    load_source: LoadSource | None = None
     overdraft: Use[Ground] | None = None  # who may be evicted from a queue that holds more than its limit
     defines_queues: bool = False  # the tree comes from the configuration, and no Queue object is needed
     scheduler_names: tuple[str, ...] = ()  # served by default, besides pumice's own

@@ -39,6 +39,12 @@ class JobOrder(Rule, ABC):
         """
 
 
+class MemberOrder(Rule, ABC):
+    @abstractmethod
+    def key(self, pod: Pod) -> Any:
+        """Among the waiting members of a gang that have one priority, lower goes first."""
+
+
 class Shares(Rule, ABC):
     """What the queues are, what each deserves, and which is served next."""
 
@@ -88,6 +94,7 @@ class Ground(Rule, ABC):
     reason: ClassVar[str]  # as events give it
     evicts: ClassVar[bool] = True  # otherwise the room is reserved, and its holders are waited for
     is_firm: ClassVar[bool] = False  # whether the room is kept even from higher priorities in the asker's queue
+    keeps_whole_nodes: ClassVar[bool] = False  # and then no other pod may use those nodes meanwhile
     spares_gangs = False  # only what a gang holds above its minimum may be taken
     shares: Shares
 

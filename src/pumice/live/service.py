@@ -20,6 +20,7 @@ from pumice.live.driver import Driver
 from pumice.live.kubeconfig import Endpoint
 from pumice.live.lease import Elector, Timing
 from pumice.live.logs import about
+from pumice.live.time_zone import local_time_zone
 
 _log = logging.getLogger(__name__)
 
@@ -47,9 +48,12 @@ class Settings:
 async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event) -> None:
     """Schedules until `stop` is set. Raises `InputError`, `CredentialsError` or `LeaseLostError`."""
     identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
-    names = frozenset(settings.scheduler_names or ("volcano", "pumice"))
     client = Client(endpoint)
     configuration = Configuration(client, settings.config_files, settings.config_map)
+
+    def names() -> frozenset[str]:
+        return frozenset(settings.scheduler_names or ("volcano", "pumice", *configuration.policy.scheduler_names))
+
     elector = None
     if settings.leader_elect and not settings.dry_run:
         elector = Elector(endpoint, endpoint.namespace, _LEASE_NAME, identity, settings.timing)
@@ -57,7 +61,7 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event) -> 
     def make_engine() -> Engine:
         policy = replace(configuration.policy, node_selector=settings.node_selector)
         # No seed: generated ssh keys must not be predictable.
-        return Engine(policy, serves=names, controllers=settings.controllers, seed=None)
+        return Engine(policy, serves=names(), controllers=settings.controllers, seed=None, time_zone=local_time_zone())
 
     driver = Driver(
         client,
@@ -73,12 +77,13 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event) -> 
             from pumice.live.endpoints import serving
 
             await stack.enter_async_context(serving(*settings.listen, driver, configuration))
-        _log.info("starting", extra=about(server=endpoint.server.server, serves=",".join(sorted(names)), id=identity))
+        serves = ",".join(sorted(names()))
+        _log.info("starting", extra=about(server=endpoint.server.server, serves=serves, id=identity))
         if settings.controllers:
             stack.callback(asyncio.create_task(warn_of_pruning(client)).cancel)
         try:
             watching = [configuration.mirror.follow()] if configuration.mirror else []
-            await _first_of(stop.wait(), _operate(driver, configuration, elector), *watching)
+            await _first_of(stop.wait(), _operate(driver, configuration, elector), driver.loads.follow(), *watching)
         finally:
             may_write = elector is None or elector.seconds_to_write()
             finished = await driver.outbox.close(_DRAIN_SECONDS if may_write else 0)

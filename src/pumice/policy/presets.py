@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from pumice.api.wire import Wire, one_of, show
 from pumice.framework.policy import Policy, Profile, Use
+from pumice.plugins.applications.orders import NodeSort
 from pumice.plugins.devices.packing.score import GpuPacking
 from pumice.plugins.devices.plugin import Devices
 from pumice.plugins.devices.score import DeviceScore
@@ -21,7 +22,7 @@ from pumice.policy.devices import map_profiles
 from pumice.policy.settings import Setting
 
 _PACKING_WEIGHT = 3
-_BY_RESOURCES = (Allocation, BalancedAllocation, Binpack, DeviceScore)
+_BY_RESOURCES = (Allocation, BalancedAllocation, Binpack, DeviceScore, NodeSort)
 
 
 def _gpu_packing(policy: Policy, setting: Setting) -> Policy:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from enum import Enum, auto
 
 from pumice.api.errors import InputError, Problem
@@ -14,7 +15,7 @@ from pumice.policy.settings import Findings, Setting
 
 _EXPECTED = (
     "expected a Volcano scheduler configuration (actions and tiers), a KubeSchedulerConfiguration, "
-    "or a ConfigMap that holds one"
+    "a YuniKorn queues.yaml (partitions), or a ConfigMap that holds one"
 )
 _CONFIGURATION_SUFFIXES = (".conf", ".yaml", ".yml", ".json")
 
@@ -65,6 +66,8 @@ def _unpack(part: Setting) -> Iterator[Setting]:
             yield from _unpack(item) if kind == "List" else _held_by(item)
     elif kind == "ConfigMap":
         yield from _held_by(part)
+    elif kind is None and part["queues.yaml"].given:  # a ConfigMap's data, as YuniKorn's examples give it
+        yield from _held_by(replace(part, value={"data": part.value}))
     else:
         yield part
 

@@ -69,10 +69,14 @@ class Admission:
         return list(self._held)
 
     def has_admitted(self, gang: Gang) -> bool:
+        if gang.terms is not None:
+            return gang.job is not None and not gang.is_resting and not gang.refusal
         return gang.group is not None and self._admitted.get(gang) == gang.group.uid
 
     def review(self, gang: Gang) -> bool:
         """Whether a gang is admitted. That is never taken back, and the group's phase carries it over a restart."""
+        if gang.terms is not None:
+            return self.has_admitted(gang)
         if not self.has_admitted(gang):
             self._admitted.pop(gang, None)
             self._stalled.discard(gang)

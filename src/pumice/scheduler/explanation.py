@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -64,6 +64,7 @@ class GroupExplanation:
     fits: int
     blocked_by: tuple[str, ...]  # of "group", "queue", "quota", "admission", "pods", "gates" and "nodes"
     message: str
+    victims: tuple[str, ...] = ()  # NAMESPACE/NAME: the pods that would be evicted so that it can start
 
 
 def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
@@ -97,7 +98,9 @@ def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
         choice = None if len(rows) else scheduler.evictor.as_kube_scheduler(asker, scheduler.now)
         if choice and domain and choice.row not in domain.row_set:
             choice = None
-        queue_message = queue_objection(asker)
+        preemption = Preemption(choice.node, sorted(victim.pod.key for victim in choice.victims)) if choice else None
+        if queue_message := queue_objection(asker):
+            preemption = _preemption(scheduler, asker, [pod], whole=False)
     if gang is not None and gang.holds and not gang.is_ready:
         queue_message = explain_gang(scheduler, gang).message or queue_message
     nodes = dict(sorted((table.names[row], verdict) for row, verdict in verdicts.items()))
@@ -108,7 +111,7 @@ def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
         "" if len(rows) else unavailable_message(needs, found, table.count),
         nodes,
         pod.spec.gates,
-        Preemption(choice.node, sorted(victim.pod.key for victim in choice.victims)) if choice else None,
+        preemption,
         queue_message,
     )
 
@@ -180,6 +183,27 @@ def explain_gang(scheduler: Scheduler, gang: Gang, planned: Sequence[Pod] = ()) 
     return GroupExplanation(
         namespace, name, queue, needs, min(fits, needs), tuple(obstacles), " ".join(obstacles.values())
     )
+
+
+def explain_gang_with_victims(scheduler: Scheduler, gang: Gang, planned: Sequence[Pod] = ()) -> GroupExplanation:
+    found = explain_gang(scheduler, gang, planned)
+    if not found.blocked_by or not {"nodes", "queue"}.issuperset(found.blocked_by) or gang.job is None:
+        return found
+    pods = sorted([pod for pod in (*gang.waiting.values(), *planned) if not pod.spec.gates], key=scheduler.order.of_member)
+    if not pods:
+        return found
+    asker = Asker(gang.job, gang, least_needed(scheduler.cluster, gang, pods), pods[0])
+    preemption = _preemption(scheduler, asker, pods, whole=True)
+    return replace(found, victims=tuple(preemption.victims)) if preemption else found
+
+
+def _preemption(scheduler: Scheduler, asker: Asker, pods: list[Pod], *, whole: bool) -> Preemption | None:
+    """What the scheduler would do, limits included. The node is that of the first pod."""
+    plan = None if asker.job.queue.problem else scheduler.evictor.would_start(asker, pods, scheduler.now, whole=whole)
+    if plan is None or not plan.victims:
+        return None
+    node = scheduler.cluster.nodes.names[plan.placements[0].row]
+    return Preemption(node, sorted(victim.pod.key for victim in plan.victims))
 
 
 def obstacles_before_nodes(scheduler: Scheduler, gang: Gang, pods: list[Pod]) -> dict[str, str]:

@@ -20,6 +20,8 @@ class Order:
     def __init__(self, cluster: Cluster, policy: Policy) -> None:
         self._keys = [use.plugin(cluster, use.args).key for use in policy.job_order]
         self._pods_by_priority = policy.pods_by_priority
+        self._by_arrival = cluster.intake is not None  # an application may be all the pods of a namespace
+        self._members = policy.member_order and policy.member_order.plugin(cluster, policy.member_order.args)
 
     def of_job(self, job: Job, gang: Gang | None) -> Rank:
         """By the policy's orders, then by arrival."""
@@ -33,4 +35,7 @@ class Order:
     def of_member(self, pod: Pod) -> Rank:
         """Within a gang: by priority, then by the number that ends the name, so that tasks take turns."""
         index = int(pod.name[len(pod.name.rstrip(_DIGITS)) :] or 0)
-        return -task_priority(pod) if self._pods_by_priority else 0, index, pod.created, pod.name
+        place = self._members.key(pod) if self._members else 0
+        if self._by_arrival:
+            return -task_priority(pod), pod.created, index, pod.key
+        return -task_priority(pod) if self._pods_by_priority else 0, place, index, pod.created, pod.name

@@ -70,11 +70,12 @@ class Scheduler:
         news, filing = self.cluster.news, self.filing
         is_noted = filing.is_due or self._demand_has_changed or self._queues_have_changed or self.admission.is_due
         has_news = news.nodes or news.pods or news.kinds or news.stirred or news.supplied
-        return bool(is_noted or has_news or self.gate.noted or self.backlog.is_awake or (self.steward and self.steward.is_due))
+        is_noted = is_noted or bool(self.steward and self.steward.is_due)
+        return bool(is_noted or has_news or self.gate.noted or self.backlog.is_awake)
 
     @property
     def next_wake(self) -> float | None:
-        parts = self.setbacks, self._vigil, self.admission, self.steward, self._overdrafts
+        parts = self.setbacks, self._vigil, self.admission, self.steward, self._overdrafts, self._shuffler
         times = [part.next_wake for part in parts if part]
         return min((time for time in times if time is not None), default=None)
 
@@ -214,7 +215,7 @@ class Scheduler:
             placed = self._place_single(turn, line, limits_met)
         if not placed:
             if self.steward and gang is not None and gang.terms is not None:
-                if turn.owner is gang:
+                if turn.owner is gang and gang.holds:
                     self.steward.not_gathered(gang, job, self.now)
                 elif gang.terms.patience and not limits_met:
                     count = sum(1 for _ in self.filing.pods_of(turn))

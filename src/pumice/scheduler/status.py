@@ -109,7 +109,7 @@ class Reporter:
             condition = PodGroupCondition(UNSCHEDULABLE, "True", _REASONS[cause][0], message)
             real = [pod for pod in gang.waiting.values() if pod.uid not in gang.holds] if gang.holds else turn.pods
             yield from _marks(real, _REASONS[cause][1], message)
-        elif gang.terms is not None or (gang.job is None and not gang.waiting and gang.group is None):
+        elif gang.terms is not None:
             return  # an application has no status, and its single pods are told with their lines
         elif scheduler.admission.has_admitted(gang) and gang.is_ready:
             condition = _SCHEDULED if gang.standing else None

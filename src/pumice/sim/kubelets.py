@@ -78,7 +78,8 @@ class Kubelets:
         self.timers.cancel(pod.key)
         if pod.status.ended:
             if old is not None and not old.status.ended:
-                self._journal.append(Event(now, SUCCEEDED if pod.status.phase == "Succeeded" else FAILED, pod))
+                ending = SUCCEEDED if pod.status.phase == "Succeeded" else FAILED
+                self._journal.append(Event(now, ending, pod, (pod.json().get("status") or {}).get("reason") or ""))
         elif pod.node_name:
             finite = RUN_FOR in pod.annotations or pod.spec.deadline_seconds is not None
             if pod.status.phase == "Pending":

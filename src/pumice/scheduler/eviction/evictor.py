@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from itertools import islice
@@ -48,8 +49,11 @@ class Evictor:
         self.grounds = [use.plugin(cluster, use.args) for use in policy.grounds]
         for ground in self.grounds:
             ground.shares = shares
+        self.attempts = 0  # at a plan that may evict
+        self.decisions: Counter[str] = Counter()  # to evict, by the ground's name
+        self.latest_victims = 0
         self._refused = Undeletable(cluster)
-        self._protections = [
+        self.protections = [
             OptedOut(cluster),
             self._refused,
             *(use.plugin(cluster, use.args) for use in policy.protections),
@@ -64,7 +68,8 @@ class Evictor:
 
     def applicable(self, asker: Asker) -> list[Ground]:
         """The grounds that are open to an asker, or may come to be."""
-        may_evict = asker.pod is None or asker.pod.spec.may_preempt
+        pod = asker.pod
+        may_evict = pod is None or (pod.spec.may_preempt and self._chooser.judge(pod).profile.preempts)
         return [each for each in self.grounds if (may_evict or not each.evicts) and each.could_apply(asker)]
 
     def openings(self, asker: Asker, now: float) -> Iterator[tuple[Ground, Hashable]]:
@@ -73,13 +78,13 @@ class Evictor:
                 yield ground, opening
 
     def shields(self, now: float) -> Hashable:
-        return tuple([protection.version(now) for protection in self._protections])
+        return tuple([protection.version(now) for protection in self.protections])
 
     def next_chance(self, asker: Asker, now: float) -> float | None:
         """When time alone might next open a way."""
         grounds = self.applicable(asker)
         times = [ground.due(asker) for ground in grounds]
-        times += [lapse for each in self._protections if grounds and (lapse := each.next_lapse())]
+        times += [lapse for each in self.protections if grounds and (lapse := each.next_lapse())]
         return min((time for time in times if time > now), default=None)
 
     def make_room(self, asker: Asker, pods: list[Pod], now: float, *, whole: bool) -> list[Effect] | None:
@@ -96,13 +101,14 @@ class Evictor:
                 return None
             effects, held = self._withdraw(held), []
         for ground, opening in self.openings(asker, now):
+            self.attempts += ground.evicts
             if plan := self._plan(asker, ground, opening, pods, now, whole):
                 done = self._carry_out(plan, asker, ground, held, now)
                 return done if effects is None else effects + (done or [])
         return self._withdraw(held) if held else effects
 
     def victims(self, asker: Asker, ground: Ground, now: float) -> Victims:
-        return Victims(self._chooser, asker, ground, self._protections, now)
+        return Victims(self._chooser, asker, ground, self.protections, now)
 
     def spare(self, pod: Pod, now: float) -> None:
         """Takes back an eviction that the API server refused, so that other victims can be sought."""
@@ -121,7 +127,7 @@ class Evictor:
         self._budgets.catch_up()
         needs = self._chooser.judge(pod).needs(pod)
         for ground in (ground for ground, _ in self.openings(asker, now) if ground.evicts):
-            search = Search(Survey(needs), Victims(self._chooser, asker, ground, self._protections, now))
+            search = Search(Survey(needs), Victims(self._chooser, asker, ground, self.protections, now))
             choices = islice(iter(partial(search.cheapest, pod), None), CANDIDATES)
             if found := [choice for choice in choices if choice.victims]:
                 return found
@@ -133,12 +139,12 @@ class Evictor:
         self._budgets.catch_up()
         needs = self._chooser.judge(asker.pod).needs(asker.pod)
         for ground, _ in self.openings(asker, now):
-            victims = Victims(self._chooser, asker, ground, self._protections, now, leaving_are_free=False)
+            victims = Victims(self._chooser, asker, ground, self.protections, now, leaving_are_free=False)
             if ground.evicts and (choice := Search(Survey(needs), victims).cheapest(asker.pod)) and choice.victims:
                 with self._cluster.trial() as trial:
                     for victim in choice.victims:
                         trial.remove(victim)
-                    falling = [each for gang in victims.broken_by(choice.victims) for each in gang.placements.values()]
+                    falling = victims.falling_with(choice.victims)
                 return choice._replace(victims=(*choice.victims, *falling))
         return None
 
@@ -187,10 +193,13 @@ class Evictor:
             if not reserving and self._chooser.is_kept_from(pod, placement.row):
                 self._withdraw([each for each in promises.on_node[node].values() if each.sole_user is not None])
             user = (asker.gang if asker.gang and not asker.gang.is_ready else pod.uid) if keeping else None
-            promise = Promise(pod, asker.job, node, is_ours=True, is_reservation=reserving, is_firm=is_firm, serial=serial)
-            promises.make(replace(promise, sole_user=user) if keeping else promise)
+            promise = Promise(pod, asker.job, node, is_ours=True, is_reservation=reserving, is_firm=is_firm)
+            promises.make(replace(promise, serial=serial, sole_user=user))
             if not reserving:
                 effects.append(Nominate(pod, node))
+        if victims:
+            self.decisions[ground.name] += 1
+            self.latest_victims = len(victims)
         for victim in victims:
             effects.append(
                 Evict(self._cluster.mark_evicted(victim.pod, now), names[victim.row], ground.reason, asker.job.obj)

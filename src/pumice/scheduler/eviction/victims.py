@@ -73,12 +73,13 @@ class Victims:
             return False
         if gang.minimum.is_indivisible:
             return True
-        if gang.layout is not None and gang.layout.depends_on(victim.pod):
+        loss, is_needed = (1, False) if gang.layout is None else gang.layout.falls_with(victim.pod)
+        if is_needed:
             return True
         roles = gang.minimum.roles
-        return gang.standing <= gang.minimum.members or (
+        return gang.standing - loss < gang.minimum.members or (
             bool(roles)
-            and (gang.standing_by_role[role := role_of(victim.pod)] <= roles.get(role, 0) or not gang.is_ready)
+            and (gang.standing_by_role[role := role_of(victim.pod)] - loss < roles.get(role, 0) or not gang.is_ready)
         )
 
     def unit(self, victim: Placement) -> list[Placement] | None:
@@ -88,8 +89,10 @@ class Victims:
         unit = [victim]
         if victim.gang is not None and self.is_essential(victim):
             unit += (each for each in victim.gang.placements.values() if each is not victim)
-            if len(unit) > 1 and any(each.shields_together(unit, self._now) for each in self._protections):
-                return None
+        elif victim.gang is not None and victim.gang.layout and victim.gang.layout.would_break([victim.pod]):
+            unit += self._in_subgroup_with(victim)
+        if len(unit) > 1 and any(each.shields_together(unit, self._now) for each in self._protections):
+            return None
         return unit if self.ground.allows(self.asker, unit) else None
 
     def importance(self, victim: Placement) -> tuple[Any, ...]:
@@ -174,7 +177,7 @@ class Victims:
                     else:
                         trial.remove(spared)
             victims = tuple(filter(taken.__contains__, candidates))
-            falling = [each for gang in self.broken_by(victims) for each in gang.placements.values()]
+            falling = self.falling_with(victims)
             cost = self.cost([*map(ranks.__getitem__, victims), *map(self.importance, falling)], len(violating & taken))
             return Choice(cost, name, row, victims)
 
@@ -190,8 +193,28 @@ class Victims:
             trial.remove(victim)
         if not victims or not fits():
             return None
-        ranks += [self.importance(each) for gang in self.broken_by(victims) for each in gang.placements.values()]
+        ranks += map(self.importance, self.falling_with(victims))
         return Choice(self.cost(ranks, violations), self.cluster.nodes.names[row], row, victims)
+
+    def stranded_by(self, victim: Placement) -> list[Placement]:
+        """The rest of a subgroup that is too small now that this pod has been removed, while its gang can go on."""
+        gang = victim.gang
+        if gang is None or gang.layout is None or not gang.layout.lacks(gang.layout.subgroup_of(victim.pod.labels)):
+            return []
+        return self._in_subgroup_with(victim) if gang.is_ready else []
+
+    def falling_with(self, gone: Sequence[Placement]) -> list[Placement]:
+        """The pods that must follow these, which have been removed."""
+        whole_gangs = [each for gang in self.broken_by(gone) for each in gang.placements.values()]
+        return list(dict.fromkeys([*whole_gangs, *(each for victim in gone for each in self.stranded_by(victim))]))
+
+    def _in_subgroup_with(self, victim: Placement) -> list[Placement]:
+        gang = victim.gang
+        if gang is None or gang.layout is None or not self._gangs_fall_whole:
+            return []
+        subgroup_of = gang.layout.subgroup_of
+        own = subgroup_of(victim.pod.labels)
+        return [each for each in gang.placements.values() if each is not victim and subgroup_of(each.pod.labels) == own]
 
     def broken_by(self, gone: Sequence[Placement]) -> list[Gang]:
         """The gangs that are below their minimum now that these pods have been removed."""

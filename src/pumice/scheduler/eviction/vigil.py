@@ -44,11 +44,17 @@ class Vigil:
         for line, (asker, before) in list(self._watched.items()):
             if line.hints is not None and line.size:
                 chances = self._chances(asker, now, shields)
-                if chances is None or (chances == before and not room_has_changed):
+                # Room that is kept for a line must be given up when its claim lapses.
+                has_lapsed = chances is None and before is not None and line.promised_rows is not None
+                is_settled = line.promised_rows is not None and chances == before and not self._could_evict(asker, now)
+                if (chances is None and not has_lapsed) or (chances == before and not room_has_changed) or is_settled:
                     self._watched[line] = asker, chances
                     continue
                 self._backlog.wake(line)
             del self._watched[line]
+
+    def _could_evict(self, asker: Asker, now: float) -> bool:
+        return not all(ground.keeps_whole_nodes for ground, _ in self._evictor.openings(asker, now))
 
     def _chances(self, asker: Asker, now: float, shields: Hashable) -> Hashable:
         openings = tuple(self._evictor.openings(asker, now))

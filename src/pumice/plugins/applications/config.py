@@ -1,0 +1,105 @@
+"""A partition as it is compiled: checked, with names in lower case and properties already inherited."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+ANYONE = "*"
+QUEUE_NAME = re.compile(r"[a-zA-Z0-9_:#/@-]{1,64}")
+
+
+class User(NamedTuple):
+    name: str
+    groups: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Acl:
+    users: frozenset[str] = frozenset()
+    groups: frozenset[str] = frozenset()
+
+    def admits(self, user: User) -> bool:
+        is_open = ANYONE in self.users or ANYONE in self.groups
+        return is_open or user.name in self.users or not self.groups.isdisjoint(user.groups)
+
+
+@dataclass(frozen=True)
+class Properties:
+    sorts_fairly: bool = False
+    sorts_by_priority: bool = True
+    priority_offset: int = 0
+    is_priority_fence: bool = False
+    is_preemption_fence: bool = False
+    is_preemptable: bool = True
+    preemption_delay: float = 30
+    quota_preemption_delay: float = 0
+    backoff_asks: int = 0
+    backoff_delay: float = 30
+
+    def lift(self, priority: int) -> int:
+        """A priority inside the queue, as the queue's siblings see it."""
+        return self.priority_offset + (0 if self.is_priority_fence else priority)
+
+
+@dataclass(frozen=True)
+class Allowance:
+    resources: Mapping[str, int]
+    applications: int
+
+
+@dataclass(frozen=True)
+class Quota:
+    """What a queue has of its own, or what a template gives to a created one."""
+
+    max: Mapping[str, int] = field(default_factory=dict)
+    guaranteed: Mapping[str, int] = field(default_factory=dict)
+    applications: int = 0
+    properties: Properties = Properties()
+
+
+@dataclass(frozen=True)
+class QueueConfig:
+    path: str
+    is_parent: bool
+    quota: Quota = field(default_factory=Quota)
+    acl: Acl = Acl()  # with its ancestors'
+    template: Quota = field(default_factory=Quota)  # its own, or its nearest ancestor's
+    users: Mapping[str, Allowance] = field(default_factory=dict)
+    groups: Mapping[str, Allowance] = field(default_factory=dict)
+
+    @property
+    def parent(self) -> str:
+        return self.path.rpartition(".")[0]
+
+
+@dataclass(frozen=True)
+class RuleFilter:
+    allows: bool = True
+    users: tuple[re.Pattern[str], ...] = ()
+    groups: tuple[re.Pattern[str], ...] = ()
+
+    def passes(self, user: User) -> bool:
+        if not self.users and not self.groups:
+            return self.allows
+        is_listed = any(each.search(user.name) for each in self.users)
+        is_listed = is_listed or any(each.search(group) for each in self.groups for group in user.groups)
+        return is_listed == self.allows
+
+
+@dataclass(frozen=True)
+class PlacementRule:
+    name: str  # provided, user, tag or fixed
+    value: str = ""
+    creates: bool = False
+    parent: PlacementRule | None = None
+    filter: RuleFilter = RuleFilter()
+
+
+@dataclass(frozen=True)
+class Partition:
+    queues: tuple[QueueConfig, ...] = field(hash=False)  # each after its parent
+    rules: tuple[PlacementRule, ...]
+    preempts_for_quota: bool = False

@@ -1,0 +1,1 @@
+"""The compiler of YuniKorn's `queues.yaml`."""

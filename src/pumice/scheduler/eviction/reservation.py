@@ -1,0 +1,100 @@
+"""Choosing whole nodes to keep for a pod, or for the minimum of a gang, until enough of their pods have ended."""
+
+from __future__ import annotations
+
+from itertools import islice
+
+import numpy as np
+
+from pumice.api.pod import Pod
+from pumice.cluster.nodes import Nodes
+from pumice.cluster.placements import Placement
+from pumice.framework.needs import Needs, rejected
+from pumice.framework.sharing import Asker
+from pumice.plugins.nodes.ports import NodePorts
+from pumice.scheduler.assembly import fill_minimum, orders_to_try
+from pumice.scheduler.chooser import Chooser
+from pumice.scheduler.eviction.plan import Plan
+from pumice.scheduler.eviction.survey import CANDIDATES
+
+
+def reserve_nodes(chooser: Chooser, asker: Asker, pods: list[Pod], *, whole: bool) -> Plan | None:
+    cluster, gang = chooser.cluster, asker.gang
+    for order in orders_to_try(cluster, pods):
+        with cluster.trial() as trial:
+            sites = _Sites(chooser, asker)
+
+            def place(pod: Pod, needs: Needs, sites: _Sites = sites) -> Placement | None:
+                if placement := sites.take(pod, needs):
+                    trial.place(placement)
+                return placement
+
+            if whole and gang is not None:
+                placed = fill_minimum(chooser, gang, order, place)
+                if gang.is_ready:
+                    return Plan(placed, [])
+            elif placement := place(pods[0], chooser.judge(pods[0]).needs(pods[0])):
+                return Plan([placement], [])
+    return None
+
+
+class _Sites:
+    def __init__(self, chooser: Chooser, asker: Asker) -> None:
+        self._chooser, self._cluster, self._asker = chooser, chooser.cluster, asker
+        self._own: dict[str, Placement] = {}
+        self._unreserved: np.ndarray | None = None
+
+    def take(self, pod: Pod, needs: Needs) -> Placement | None:
+        row = self._as_before(pod, needs)
+        if row is None and (row := self._chooser.choose(pod, needs)) is None:
+            nearest = islice(self._nearest_first(pod, needs), CANDIDATES)
+            row = next((row for row in nearest if self._fits_once_empty(pod, row)), None)
+        if row is None:
+            return None
+        self._own[pod.uid] = Placement(pod, row, self._asker.gang, (), self._asker.job)
+        return self._own[pod.uid]
+
+    def _as_before(self, pod: Pod, needs: Needs) -> int | None:
+        """What has come free on a node would be lost by moving to another."""
+        promise = self._cluster.promises.by_uid.get(pod.uid)
+        row = None if promise is None else self._cluster.nodes.row_of.get(promise.node)
+        return row if row is not None and self._fits_once_empty(pod, row) else None
+
+    def _nearest_first(self, pod: Pod, needs: Needs) -> list[int]:
+        if needs.refusal:
+            return []
+        table = self._cluster.nodes
+        if self._unreserved is None:
+            self._unreserved = ~Nodes(table).named(self._cluster.promises.on_node)
+        open_to_it = needs.judge.steady_fit(needs) & (
+            self._unreserved | Nodes(table).among(each.row for each in self._own.values())
+        )
+        # Waiting cures a lack of room. A clash with the pods that are there makes a node not worth the wait.
+        clashes = rejected([*needs.wide, *(each for each in needs.local if type(each[0]) is NodePorts)], Nodes(table))
+        if clashes is not None:
+            open_to_it &= ~clashes
+        shortfall = np.zeros(len(table))
+        for name, amount in needs.amounts:
+            column = table.resource(name)
+            allocatable = column.allocatable.astype(float)
+            for each in self._own.values():
+                allocatable[each.row] -= dict(each.amounts).get(name, 0)
+            open_to_it &= allocatable >= amount
+            shortfall += np.maximum(amount - column.free.astype(float), 0) / max(amount, 1)
+        rows = np.flatnonzero(open_to_it)
+        if len(rows) > CANDIDATES:
+            rows = rows[shortfall[rows] <= np.partition(shortfall[rows], CANDIDATES)[CANDIDATES]]
+        lacking = dict(zip(rows.tolist(), shortfall[rows].tolist(), strict=True))
+        return sorted(lacking, key=lambda row: (lacking[row], table.names[row]))
+
+    def _fits_once_empty(self, pod: Pod, row: int) -> bool:
+        """A DaemonSet's pods never end, and nor do those of a gang that is waiting for the rest."""
+        judge = self._chooser.judge(pod)
+        needs, own = judge.needs(pod), self._asker.gang if self._own else None
+        if not judge.steady_fit(needs)[row]:
+            return False
+        with self._cluster.trial() as trial:
+            for resident in list(self._cluster.placements.on_row[row].values()):
+                if not resident.pod.is_daemon and (own is None or resident.gang is not own):
+                    trial.remove(resident)
+            return judge.fits_locally(needs, row)
