@@ -1,4 +1,4 @@
-"""Where etcd, kube-apiserver, kube-scheduler, kube-controller-manager, kubectl and helm come from.
+"""Where etcd, kube-apiserver, kube-scheduler, kube-controller-manager, kubectl, helm and Prometheus come from.
 
 They are taken from the folder in KUBE_BIN. Without that, they are installed from conda-forge into the user's cache.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 
 KUBERNETES = "1.34.3"
 _PACKAGES = (f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={KUBERNETES}", "etcd")
-_HELM = "4.2.0"
+_APART = {"helm": ("kubernetes-helm", "4.2.0"), "prometheus": ("prometheus", "2.34.0")}  # since few tests need them
 
 
 class SetupError(Exception):
@@ -24,8 +24,9 @@ class Unavailable(SetupError):
 
 def binary(name: str) -> str:
     given = os.environ.get("KUBE_BIN")
-    if name == "helm" and not (given and Path(given, name).exists()):  # apart, since only the chart's tests need it
-        folder = _installed(f"helm-{_HELM}", (f"kubernetes-helm=={_HELM}",))
+    if name in _APART and not (given and Path(given, name).exists()):
+        package, version = _APART[name]
+        folder = _installed(f"{name}-{version}", (f"{package}=={version}",))
     else:
         folder = Path(given).resolve() if given else _installed(f"kubernetes-{KUBERNETES}", _PACKAGES)
     path = folder / name

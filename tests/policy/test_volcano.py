@@ -81,8 +81,8 @@ ERRORS = {
 }
 WARNINGS = {
     "unknown plugin 'binpak', ignored; did you mean binpack?": volcano("predicates", "binpak"),
-    "tdm is not supported": volcano("predicates", "tdm"),
-    "shuffle is not supported": volcano("predicates", actions="allocate, shuffle"),
+    "pods stay in a zone that has closed": volcano("predicates", "tdm"),
+    "shuffle has no effect without": volcano("predicates", actions="allocate, shuffle"),
     "leaving out allocate has no effect": volcano("predicates", actions="enqueue"),
     "without the predicates plugin": volcano("gang"),
     "predicates is listed above": volcano("predicates", "predicates"),

@@ -53,11 +53,12 @@ class Evict(Effect, frozen=True):
     pod: Pod
     node: str
     reason: str
-    beneficiary: Object  # a pod or a PodGroup
+    beneficiary: Object | None = None  # a pod or a PodGroup; a routine evicts for nobody
 
     @property
     def message(self) -> str:
-        return f"{self.reason} by {self.beneficiary!r} on node {self.node}"
+        by_whom = "" if self.beneficiary is None else f" by {self.beneficiary!r}"
+        return f"{self.reason}{by_whom} on node {self.node}"
 
 
 class Nominate(Effect, frozen=True):

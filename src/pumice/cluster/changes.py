@@ -33,6 +33,7 @@ class Reads(IntFlag):
     NODE_ALLOCATABLE = auto()
     NODE_IMAGES = auto()
     NODE_DEVICES = auto()  # those that ResourceSlices offer it, and which of them claims hold
+    NODE_STATE = auto()  # what its object does not show: its load, its NUMA nodes, whether its zone is open
     NODE_PODS = auto()  # the pods on that node. One more of them must never turn a rejection into a fit
     ALL_PODS = auto()  # the pods on other nodes too
 

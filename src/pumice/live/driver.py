@@ -12,10 +12,12 @@ from typing import NoReturn
 
 from pumice.api.effects import Announce, Bind, Create, Effect, Evict, Failure, MarkWaiting, Patch
 from pumice.api.kinds import NODE, POD
+from pumice.api.load import Measurement
 from pumice.api.objects import Object
 from pumice.engine import Engine
 from pumice.live.access import watched
 from pumice.live.client import Client
+from pumice.live.load import LoadPoller
 from pumice.live.logs import about
 from pumice.live.mirror import Mirror
 from pumice.live.outbox import Outbox
@@ -51,7 +53,8 @@ class Driver:
         self.tally = Tally()
         self.is_leading = False
         self.outbox = Outbox(self._attempt, self._ended)
-        self.supervisor = Supervisor(make_engine, self._objects, self.announce)
+        self.loads = LoadPoller(self._measured)
+        self.supervisor = Supervisor(lambda: self.loads.informed(make_engine()), self._objects, self.announce)
         self.mirrors = [
             Mirror(client, kind, detail, self.supervisor.changed, self._stir)
             for kind, detail in watched(controllers=controllers).items()
@@ -211,6 +214,11 @@ class Driver:
         elif _log.isEnabledFor(logging.DEBUG):
             _log.debug("wrote", extra=about(**_described(effect)))
         self._stir()
+
+    def _measured(self, measurement: Measurement) -> None:
+        if self.supervisor.is_sound:  # otherwise the next engine is told
+            self.supervisor.engine.measured(measurement)
+            self._stir()
 
     def _stir(self) -> None:
         if not self._is_held_up or self._can_bind(_FEW_QUEUED):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
-from pumice.api.effects import Create, Delete, Effect, Patch
+from pumice.api.effects import Create, Delete, Effect, Evict, Patch
 from pumice.api.errors import InputError
 from pumice.api.store import Store
 from pumice.engine import Engine
@@ -99,6 +99,8 @@ class Simulation:
         for effect in effects:
             if type(effect) is Create:
                 self._watchdog.attempted(effect)
+            elif type(effect) is Evict:
+                self._watchdog.evicted(effect, self.world.server.now)
             try:
                 result = perform(effect)
             except WriteError as error:

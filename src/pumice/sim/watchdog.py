@@ -5,14 +5,15 @@ That cannot be known for sure, so the limits are far above what a finite workloa
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 
-from pumice.api.effects import Create
+from pumice.api.effects import Create, Evict
 from pumice.api.objects import Object
 from pumice.sim.cues import RUN_FOR
 
 _MOST_REMAKES = 1000
 _MOST_RECURRENCES = 100
+_DAY_SECONDS = 24 * 3600
 _MOST_IDLE_ROUNDS = 100_000
 _MOST_FAILED_ROUNDS = 20
 _LONGEST_FAILING_SECONDS = 1200
@@ -29,6 +30,7 @@ class Watchdog:
         self._made: Counter[tuple[str, str]] = Counter()
         self._recurrences: Counter[str] = Counter()  # in how many rounds each CronJob or ReplicaSet has made more
         self._recurred: set[str] = set()  # in this round
+        self._swept: defaultdict[str, set[float]] = defaultdict(set)  # by owner: the days on which it lost pods
         self._remade = ""
         self._failure = ""
         self._progress = -1
@@ -39,6 +41,7 @@ class Watchdog:
     def reset(self) -> None:
         self._made.clear()
         self._recurrences.clear()
+        self._swept.clear()
         self._progress = -1
 
     def attempted(self, effect: Create) -> None:
@@ -53,6 +56,14 @@ class Watchdog:
         self._made[obj.kind.name, obj.key] += 1
         if self._made[obj.kind.name, obj.key] > _MOST_REMAKES:
             self._remade = f"{obj!r} was made again {_MOST_REMAKES:,} times"
+
+    def evicted(self, evict: Evict, now: float) -> None:
+        """A workload that never ends may be evicted from a revocable zone every night, and come back every morning."""
+        if evict.beneficiary is None and (owner := evict.pod.controller) is not None:
+            name = f"{owner.kind} {evict.pod.namespace}/{owner.name}"
+            self._swept[name].add(now // _DAY_SECONDS)
+            if len(self._swept[name]) >= _MOST_RECURRENCES:
+                self._remade = f"{name} has had pods evicted on {_MOST_RECURRENCES} days; set an end with --until"
 
     def failed(self, message: str) -> None:
         self._failure = message

@@ -10,6 +10,7 @@ import msgspec
 
 from pumice.api import kinds
 from pumice.api.admission import claims, job_makers, known_fields, native_group, queue, storage, topology, workloads
+from pumice.api.admission.disruption import BUDGET_FIELDS, check_budget
 from pumice.api.admission.job import JOB_FIELDS, check_job, check_job_update, default_job
 from pumice.api.admission.limit_range import check_limit_range, default_limit_range
 from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, LABEL_KEY, LABEL_VALUE, Format, check_labels
@@ -22,6 +23,7 @@ from pumice.api.admission.spelling import Fields
 from pumice.api.core import PlainSelecting, RuntimeClassBody
 from pumice.api.errors import FieldError
 from pumice.api.node import WireNode
+from pumice.api.numa import NumatopologyBody, unreadable_sets
 from pumice.api.objects import Kind
 from pumice.api.pod_group import PodGroupBody
 from pumice.api.wire import Json, read, show
@@ -170,6 +172,8 @@ RULES: Mapping[Kind[Any], Rules] = {
         check_update=queue.check_queue_update,
     ),
     kinds.HYPER_NODE: Rules(fields=topology.HYPER_NODE_FIELDS, check=topology.check_hyper_node),
+    kinds.DISRUPTION_BUDGET: Rules(fields=BUDGET_FIELDS, check=check_budget),
+    kinds.NUMA_TOPOLOGY: Rules(check=lambda manifest: unreadable_sets(_typed(manifest, NumatopologyBody).spec)),
     kinds.POD_GROUP: Rules(fields=known_fields.POD_GROUP, check=_check_group),
     kinds.NATIVE_GROUP: Rules(fields=native_group.FIELDS, check=native_group.check, immutable=native_group.IMMUTABLE),
     kinds.COSCHEDULING_GROUP: Rules(fields=known_fields.COSCHEDULING_GROUP, check=_check_group),

@@ -8,6 +8,7 @@ from typing import Any
 
 from pumice.api.errors import FieldError
 from pumice.api.kinds import POD
+from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.times import parse_duration
 from pumice.cluster.cluster import Cluster
@@ -20,17 +21,22 @@ _PASSED_OVER_SECONDS = 300
 _CRITICAL = ("system-cluster-critical", "system-node-critical")
 
 
+def says_preemptable(obj: Object) -> bool | None:
+    """None if it says nothing. What cannot be read is a no."""
+    said = obj.annotations.get(_PREEMPTABLE) or obj.labels.get(_PREEMPTABLE)
+    return None if said is None else said in _TRUE
+
+
 class OptedOut(Protection):
     """A pod, or its PodGroup, says that it is not preemptable, or says something that cannot be read."""
 
     name = "preemptable"
 
     def shields(self, victim: Placement, now: float) -> bool:
-        pod = victim.pod
-        said = pod.annotations.get(_PREEMPTABLE) or pod.labels.get(_PREEMPTABLE)
+        said = says_preemptable(victim.pod)
         if said is None and victim.gang is not None and (group := victim.gang.group) is not None:
-            said = group.annotations.get(_PREEMPTABLE) or group.labels.get(_PREEMPTABLE)
-        return said is not None and said not in _TRUE
+            said = says_preemptable(group)
+        return said is False
 
 
 class Critical(Protection):

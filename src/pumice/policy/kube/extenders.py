@@ -104,7 +104,7 @@ def read_extenders(setting: Setting) -> Extensions:
 
 
 def _service(given: _Extender, setting: Setting) -> Service:
-    if not _is_http(given.url_prefix):
+    if not is_http(given.url_prefix):
         setting["urlPrefix"].error(f"expected a URL that starts with http:// or https://, got {show(given.url_prefix)}")
     seconds = 0.0
     try:
@@ -116,7 +116,7 @@ def _service(given: _Extender, setting: Setting) -> Service:
     return Service(given.url_prefix.rstrip("/"), seconds or Service.timeout_seconds, _tls(given, setting))
 
 
-def _is_http(url: str) -> bool:
+def is_http(url: str) -> bool:
     try:
         parts = urlsplit(url)
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and url.isprintable()

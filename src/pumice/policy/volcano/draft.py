@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from pumice.api.load import LoadSource
 from pumice.framework.plugin import Filter, RelativeScorer, Scorer
 from pumice.framework.policy import AdmissionRules, DomainChoice, Policy, Profile, Use
+from pumice.framework.routines import Routine
 from pumice.framework.sharing import Ground, JobOrder, MemberOrder, Protection, Shares
 from pumice.plugins.devices.settings import HAMI_ONLY, DeviceSettings
 from pumice.plugins.nodes.fit import ResourceFit
 from pumice.plugins.nodes.node_name import NodeName
+from pumice.plugins.nodes.zones import PreemptOutsideZones
 from pumice.plugins.queues.volcano_queues import Unshared
 from pumice.plugins.victims.preempt import Preempt, Preemption, PreemptWithinJob
 from pumice.plugins.victims.reclaim import Reclaim, Reclamation
@@ -36,7 +39,7 @@ class Draft:
     job_order: list[Use[JobOrder]] = field(default_factory=list)
     pods_by_priority: bool = False
     member_order: Use[MemberOrder] | None = None
-    victim_voters: dict[str, int] = field(default_factory=dict)  # of `priority` and `drf`: the tier of each that votes
+    victim_voters: dict[str, int] = field(default_factory=dict)  # the tier of each plugin that votes on preemption
     preempt_spares_gangs: bool = False
     reclaim_spares_gangs: bool = False
     takes_whole_gangs: set[str] = field(default_factory=set)  # the gang actions that may
@@ -44,6 +47,10 @@ class Draft:
     domain_choice: DomainChoice = field(default_factory=DomainChoice)
     reservations: list[Use[Ground]] = field(default_factory=list)
     protections: list[Use[Protection]] = field(default_factory=list)
+    routines: list[Use[Routine]] = field(default_factory=list)
+    has_metrics: bool = False
+    load_periods: set[int] = field(default_factory=set)  # the seconds over which plugins want loads averaged
+    load_source: LoadSource | None = None
 
     def policy(self) -> Policy:
         # Reasons come in kube-scheduler's order whatever the tiers, and those of Volcano's own filters last.
@@ -59,6 +66,8 @@ class Draft:
             domain_choice=self.domain_choice,
             grounds=(*dict.fromkeys(use for name in self.actions for use in self.grounds(name)), *self.reservations),
             protections=tuple(self.protections),
+            routines=tuple(self.routines),
+            load_source=self.load_source,
         )
 
     def grounds(self, action: str) -> Iterator[Use[Ground]]:
@@ -67,8 +76,9 @@ class Draft:
         if action == "preempt" and self.victim_voters:
             # Only the first tier with a voter decides. In Volcano a later one may overrule its refusal.
             deciding = {name for name, tier in self.victim_voters.items() if tier == min(self.victim_voters.values())}
-            yield Use(Preempt, Preemption("priority" in deciding, "drf" in deciding, self.preempt_spares_gangs))
-            if "priority" in deciding:
+            rules = Preemption("priority" in deciding, "drf" in deciding, self.preempt_spares_gangs)
+            yield Use(PreemptOutsideZones if "tdm" in deciding else Preempt, rules)
+            if "priority" in deciding and "tdm" not in deciding:
                 yield Use(PreemptWithinJob)
         elif action == "gangpreempt":
             yield Use(Preempt, Preemption(spares_gangs=spares_gangs))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from pumice.plugins.victims.budgets import WithinBudget
 from pumice.plugins.victims.protections import Cooldown, Critical
-from pumice.policy.volcano import devices, evictions, jobs, locality, network, nodes, sharing, strategy
+from pumice.policy.volcano import devices, evictions, jobs, load, locality, network, nodes, sharing, shuffling, strategy
 from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.options import Options
 
@@ -20,7 +20,7 @@ ACTIONS: Mapping[str, Compile | None] = {
     "gangreclaim": evictions.gang_action("gangreclaim"),
     "preempt": evictions.preempt,
     "reclaim": evictions.reclaim,
-    "shuffle": None,
+    "shuffle": shuffling.shuffle,
 }
 
 PLUGINS: Mapping[str, Compile | None] = {
@@ -41,11 +41,11 @@ PLUGINS: Mapping[str, Compile | None] = {
     "predicates": nodes.predicates,
     "priority": sharing.priority,
     "proportion": sharing.proportion,
-    "rescheduling": None,
+    "rescheduling": shuffling.rescheduling,
     "resource-strategy-fit": strategy.resource_strategy_fit,
     "resourcequota": sharing.resourcequota,
     "sla": sharing.sla,
     "task-topology": locality.task_topology,
-    "tdm": None,
-    "usage": None,
+    "tdm": shuffling.tdm,
+    "usage": load.usage,
 }
