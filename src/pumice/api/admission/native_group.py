@@ -16,7 +16,7 @@ from pumice.api.wire import Json, read
 FIELDS = top_level(
     "status",
     spec=fields(
-        "podGroupTemplateRef resourceClaims disruptionMode priorityClassName priority",
+        "podGroupTemplateRef disruptionMode priorityClassName priority",
         schedulingPolicy=fields("basic", gang=fields("minCount")),
         schedulingConstraints=fields(topology=fields("key")),
     ),
