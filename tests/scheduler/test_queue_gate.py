@@ -68,6 +68,15 @@ def test_a_gang_s_minimum_goes_through_whole_or_not_at_all():
     assert sorted(name for _, _, name in history(result)) == ["b-0", "b-1", "b-3"]
 
 
+def test_a_running_gang_s_surplus_goes_through_singly():
+    def member(index):
+        return gated(f"g-{index}", annotations={GROUP_ANNOTATION: "g"}, run_for="1m", submit_at=f"{index}s")
+
+    result = simulate([node("n1", 8), team(2), pod_group("g", 1, queue="team"), *map(member, range(5))])
+
+    assert times(result, "Bound") == [0, 1, 60, 61, 120]
+
+
 def test_it_is_the_last_gate_to_go():
     objects = [node("n1"), team(1), gated("p", "example.com/hold"), gated("p", submit_at="1m")]
 

@@ -48,6 +48,7 @@ class QueueGate:
         self._parties: dict[str, _Party] = {}  # by the UID of the first pod
         self._heaps: dict[Hashable, list[tuple[Rank, str]]] = {}  # by likeness: if one is refused, so are the rest
         self._in_heaps: set[tuple[Hashable, Rank, str]] = set()
+        self._growing: dict[Gang, Job] = {}  # ready gangs, whose pods are filed singly as they come, with that job
         self._through: dict[str, tuple[Book, Amounts]] = {}
         self._books: defaultdict[Queue, dict[int, Book]] = defaultdict(dict)  # what those want, by priority
 
@@ -125,14 +126,21 @@ class QueueGate:
             post(*self._through[uid], 1)
         elif gang is None and self._is_held(pod) and not awaits_group(self._cluster.store, pod):
             self._add(self._order.of_job(job, None), [pod], job, None)
+        elif gang in self._growing and self._is_held(pod):
+            self._add(self._order.of_job(job, gang) + self._order.of_member(pod), [pod], job, gang)
         return gang
 
     def _file_gang(self, gang: Gang) -> None:
+        job = self._growing.pop(gang, None)
+        if gang.job is not None and gang.waiting and gang.is_ready and self._admission.has_admitted(gang):
+            self._growing[gang] = gang.job
+            if gang.job.is_charged_like(job):
+                return
         for uid in gang.waiting:
             if uid in self.pods:
                 self._file_pod(uid)
         held = sorted(filter(self._is_held, gang.waiting.values()), key=self._order.of_member)
-        if not held or gang.job is None or not self._admission.has_admitted(gang):
+        if not held or gang in self._growing or gang.job is None or not self._admission.has_admitted(gang):
             return
         free = [pod for pod in gang.waiting.values() if not pod.spec.gates or pod.uid in self._lifting]
         rank = self._order.of_job(gang.job, gang)
