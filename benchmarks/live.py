@@ -10,6 +10,7 @@ import click
 from benchmarks import contestants
 from benchmarks.audit import audit
 from benchmarks.contestants import NODES, PODS, await_bindings, load, pods_version, start_pumice, watch_bindings
+from benchmarks.jobs import job
 from benchmarks.processes import cpu_seconds, peak_mebibytes
 from benchmarks.workloads import WORKLOADS, Json, generate
 from pumice.api.times import format_time
@@ -111,6 +112,27 @@ def idle(nodes: int, pods: int, seconds: int) -> None:
     click.echo(
         f"{nodes:,} nodes, {pods:,} blocked pods: {share:.2%} of a core, {writes} writes, {peak:.0f} MiB at most"
     )
+
+
+@main.command()
+@click.option("--jobs", "count", type=click.IntRange(1), default=300, show_default=True)
+def jobs(count: int) -> None:
+    """Volcano Jobs of 8 pods, from a backlog to the last binding: Jobs a second, and writes a pod."""
+    pods = 8 * count
+    with _loaded(generate("basic", 500, 0)) as cluster, FaultProxy(cluster.plane) as proxy:
+        cluster.create(*(job(index, None) for index in range(count)))
+        bindings = watch_bindings(cluster.plane, pods_version(cluster.plane))
+        start_pumice(cluster.plane, cluster.pumice_kubeconfig(proxy.port))
+        while not proxy.writes.total():
+            time.sleep(0.01)
+        began = time.monotonic()
+        ended = max(next(bindings) for _ in range(pods))
+        before = -1
+        while before != (before := proxy.writes.total()):
+            time.sleep(_QUIET_SECONDS)
+    click.echo(f"{count:,} Jobs: {count / (ended - began):.1f} a second, {before / pods:.2f} writes a pod")
+    for (verb, resource), writes in proxy.writes.most_common():
+        click.echo(f"  {writes / pods:5.2f}  {verb} {resource}")
 
 
 @contextmanager
