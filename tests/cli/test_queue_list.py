@@ -66,6 +66,17 @@ def test_by_default_what_is_deserved_follows_weight_and_demand():
     assert [queues[name]["deserved"] for name in ("a", "b", "default")] == [{"cpu": "12"}, {"cpu": "4"}, {}]
 
 
+def test_a_yunikorn_tree_is_shown_the_same_way():
+    leaf = {"name": "a", "resources": {"guaranteed": {"vcore": 2}, "max": {"vcore": 3}}}
+    config = {"partitions": [{"name": "default", "queues": [{"name": "root", "submitacl": "*", "queues": [leaf]}]}]}
+    ours = {"labels": {"applicationId": "app", "queue": "root.a"}, "schedulerName": "yunikorn"}
+    queues = listed([node("n1"), pod("running", nodeName="n1", **ours), pod("waiting", 2, **ours)], config)
+
+    assert list(queues) == ["root", "root.a"]
+    figures = [queues["root.a"][name] for name in ("share", "used", "limit", "wanted")]
+    assert figures == [0.5, {"cpu": "1"}, {"cpu": "3"}, {"cpu": "2"}]
+
+
 def test_a_queue_that_is_only_named_is_shown_with_those_that_wait_for_it():
     orphan = queued("orphan", "gone")
     orphan["metadata"]["uid"] = "from-a-cluster"

@@ -133,6 +133,18 @@ def test_queues_are_listed_by_the_installed_configuration(cluster, pumice):
     assert pumice("queue", "list", "--config-map", "default/absent").status == 1
 
 
+def test_a_yunikorn_tree_counts_yunikorns_pods_and_no_queue_objects(cluster, pumice):
+    root = {"name": "root", "submitacl": "*", "queues": [{"name": "a"}]}
+    labels = {"applicationId": "app", "queue": "root.a"}
+    cluster.create(node("n1"), queue("left-over"), pod("p", labels=labels, nodeName="n1", schedulerName="yunikorn"))
+    done = pumice("queue", "list", "-o", "json", config={"partitions": [{"name": "default", "queues": [root]}]})
+
+    assert {each["name"]: each["used"] for each in done.json()["queues"]} == {
+        "root": {"cpu": "1"},
+        "root.a": {"cpu": "1"},
+    }
+
+
 def test_a_cluster_that_was_read_can_be_judged_offline(cluster):
     cluster.create(node("n1"), pod("big", 3, nodeName="n1"), pod("next", 2), manifest("v1", "ConfigMap", "private"))
     cluster.patch("Node", "n1", {"spec": {"taints": None}})

@@ -131,6 +131,7 @@ def _of_files(paths: Sequence[str], configs: Sequence[str]) -> Scheduler:
 def _of_cluster(
     kubeconfig: str | None, context: str | None, configs: Sequence[str], config_map: str | None, names: Sequence[str]
 ) -> Scheduler:
+    from pumice.api.kinds import QUEUE
     from pumice.cli.failures import tell
     from pumice.engine import Engine
     from pumice.live.snapshot import read_cluster
@@ -143,9 +144,12 @@ def _of_cluster(
     held, manifests = connection.talk(kubeconfig, context, read)
     policy, warnings = load_policy([*configs, *held])
     tell("warning", warnings + manifests.warnings)
-    engine = Engine(policy, serves=frozenset(names or ("volcano", "pumice")), controllers=False)
+    engine = Engine(
+        policy, serves=frozenset(names or ("volcano", "pumice", *policy.scheduler_names)), controllers=False
+    )
     for obj in manifests.objects:
-        engine.observe(obj)
+        if obj.kind is not QUEUE or not policy.defines_queues:
+            engine.observe(obj)
     engine.run(time.time(), limit=0)
     return engine.scheduler
 
