@@ -2,7 +2,8 @@
 
 from tests.support.job_cluster import job, task
 from tests.support.live import eventually
-from tests.support.manifests import GROUP_ANNOTATION, node, pod
+from tests.support.manifests import GROUP_ANNOTATION, namespace, node, pod
+from tests.support.topology import close_gang, discovery, hard
 from tests.support.volcano import command, cron_job, job_flow, job_template, queue
 
 SMALL = job(task(replicas=1))
@@ -41,3 +42,17 @@ def test_cron_jobs_and_flows_make_their_jobs(cluster, start_pumice):
     cluster.create(order("TerminateJob", "f-a"))
     eventually(lambda: status(cluster, "JobFlow", "f").get("terminatedJobs") == ["f-a"])
     assert status(cluster, "JobFlow", "f")["state"] == {"phase": "Failed"}
+
+
+def test_labels_make_hyper_nodes_and_a_gang_keeps_to_one(cluster, start_pumice):
+    nodes = [node(name, 1, labels={"spine": "s", "rack": name[0]}) for name in ("a1", "b1", "b2")]
+    cluster.create(namespace("volcano-system"))
+    cluster.create(discovery(), *nodes, *close_gang("train", 2, hard("rack"), schedulerName="volcano"))
+    start_pumice()
+
+    def node_counts():
+        return sorted(each.get("status", {}).get("nodeCount", 0) for each in cluster.all("HyperNode"))
+
+    eventually(lambda: node_counts() == [1, 2, 3])
+    eventually(lambda: {each["spec"].get("nodeName") for each in cluster.all("Pod")} == {"b1", "b2"})
+    eventually(lambda: "-tier1-b-" in str(cluster.get("PodGroup", "train")["metadata"].get("annotations")))

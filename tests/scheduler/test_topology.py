@@ -1,6 +1,7 @@
 """Gangs with a network topology or subgroups. A node takes one pod, and is named after its rack."""
 
-from collections import Counter
+import random
+from collections import Counter, defaultdict
 
 import pytest
 
@@ -8,7 +9,7 @@ from pumice.api.effects import Evict
 from pumice.api.hyper_node import ALLOCATED_ANNOTATION
 from pumice.policy.loading import load_policy
 from tests.support.driver import Driver, decoded
-from tests.support.manifests import member, node, pod, pod_group, priority_class
+from tests.support.manifests import manifest, member, node, pod, pod_group, priority_class
 from tests.support.topology import PART, SOFT, close_gang, hard, hyper_node, network, parted_gang
 
 URGENT = {"priorityClassName": "urgent"}
@@ -287,3 +288,67 @@ def test_the_plugin_packs_other_pods_into_the_fullest_domain(tmp_path, enabled, 
     driver = Driver(*network({"a": 2, "b": 2}), *busy("b1"), pod("web"), policy=configured(tmp_path, plugin))
 
     assert driver.settle() == {"web": expected}
+
+
+def test_eviction_takes_a_surplus_subgroup_whole():
+    driver = Driver(*network({"a": 2, "b": 2}), *parted_gang("job", 2, 2, hard(1), least=1))
+    driver.settle()
+    driver.apply(pod("urgent", priority=100))
+
+    assert evicted(driver) == ["a1", "a2"]
+
+
+def test_reclaim_clears_a_domain(tmp_path):
+    path = tmp_path / "volcano.yaml"
+    path.write_text(
+        "actions: allocate, reclaim\ntiers: [{plugins: [{name: gang}, {name: predicates}, {name: proportion}]}]"
+    )
+    queues = [
+        manifest("scheduling.volcano.sh/v1beta1", "Queue", name, spec={"weight": 1}) for name in ("default", "ml")
+    ]
+    cluster = network({"a": 2, "b": 2})
+    driver = Driver(*queues, *cluster, *busy("a1", "a2", "b1"), policy=load_policy([str(path)])[0])
+    driver.apply(*close_gang("job", 2, hard(1), group={"queue": "ml"}))
+
+    assert evicted(driver) == ["b1"]
+    vacate(driver, ["b1"])
+    assert racks(driver.settle()) == {"b": 2}
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_limits_hold_and_no_gang_is_overlooked_as_jobs_come_and_go(seed):
+    rng = random.Random(seed)
+    driver = Driver(priority_class("urgent", 100), *network({"a": 2, "b": 3}, {"c": 2, "d": 1}, cpu=2))
+    spine_of = {"a": 0, "b": 0, "c": 1, "d": 1}
+
+    def settle():
+        for _ in range(100):
+            effects = driver.engine.run(driver.now)
+            driver.perform(effects)
+            gone = [each.pod.name for each in effects if isinstance(each, Evict)]
+            driver.delete("Pod", *(name for name in gone if ("Pod", name) in driver.objects))
+            if not effects and not driver.engine.busy:
+                return
+        pytest.fail("the engine never rests")
+
+    for step in range(14):
+        standing = {"group": URGENT, "priority": 100} if rng.random() < 0.3 else {}
+        pods = [name for kind, name in driver.objects if kind == "Pod"]
+        if pods and rng.random() < 0.3:
+            driver.delete("Pod", *rng.sample(pods, min(len(pods), 3)))
+        elif rng.random() < 0.5:
+            size = rng.randint(1, 5)
+            shape = {"min_member": rng.randint(1, size), "cpu": rng.randint(1, 2)}
+            driver.apply(*close_gang(f"rack{step}", size, hard(1), **shape, **standing))
+        else:
+            shape = {"job": hard(2), "least": rng.randint(1, 2), "cpu": rng.randint(1, 2)}
+            driver.apply(*parted_gang(f"parts{step}", 3, 2, hard(1), **shape, **standing))
+        settle()
+        driver.report()
+        in_racks, in_spines = defaultdict(set), defaultdict(set)
+        for (kind, name), each in driver.objects.items():
+            if kind == "Pod" and (where := each["spec"].get("nodeName")):
+                in_racks[name.rpartition("-")[0]].add(where[0])
+                in_spines[name.partition("-")[0]].add(spine_of[where[0]])
+        assert all(len(used) == 1 for used in (*in_racks.values(), *in_spines.values()))
+        assert Driver(*driver.objects.values()).step() == []

@@ -1,8 +1,11 @@
 """Clusters with a network, and gangs that care about it."""
 
+import json
+
 from tests.support.manifests import manifest, member, node, pod_group
 
 PART = "part"
+LEVELS = [{"nodeLabel": "spine"}, {"nodeLabel": "rack"}, {"nodeLabel": "kubernetes.io/hostname"}]
 
 
 def hyper_node(name, tier, *, nodes=(), children=(), selectors=(), labels=None, **spec):
@@ -14,7 +17,7 @@ def hyper_node(name, tier, *, nodes=(), children=(), selectors=(), labels=None, 
 
 
 def network(*spines, cpu=1):
-    """`network({"a": 2, "b": 1})` is racks a (nodes a1, a2) and b (b1) under the spine `ab`; all spines under `core`."""
+    """`network({"a": 2, "b": 1})` is racks a (nodes a1, a2) and b (b1) under `spine-ab`. `core` holds every spine."""
     objects = []
     for racks in spines:
         for rack, size in racks.items():
@@ -48,3 +51,9 @@ def parted_gang(name, parts, size, topology=None, *, job=None, least=None, min_m
     ]
     spec |= {"networkTopology": job} if job else {}
     return [pod_group(name, least * size if min_member is None else min_member, **spec), *pods]
+
+
+def discovery(topology=LEVELS, *, namespace="volcano-system", text=None):
+    source = {"source": "label", "enabled": True, "config": {"networkTopologyTypes": {"fabric": topology}}}
+    data = {"volcano-controller.conf": text or json.dumps({"networkTopologyDiscovery": [source]})}
+    return manifest("v1", "ConfigMap", f"{namespace}/volcano-controller-configmap", data=data)

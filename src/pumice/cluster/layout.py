@@ -79,9 +79,12 @@ class Layout:
             if each and 0 <= self._standing[each] - self.policies[each[0]].sub_group_size < len(members)
         ]
 
-    def depends_on(self, pod: Pod) -> bool:
-        """Whether it would have too few subgroups without a placed pod."""
-        return any(self._complete[index] <= self.policies[index].min_sub_groups for index, _ in self.would_break([pod]))
+    def falls_with(self, pod: Pod) -> tuple[int, bool]:
+        """How many members are of no use without a placed pod, itself included; and if too few subgroups are left."""
+        for index, _ in self.would_break([pod]):
+            policy = self.policies[index]
+            return policy.sub_group_size, self._complete[index] <= policy.min_sub_groups
+        return 1, False
 
     def count(self, labels: Mapping[str, str], row: int | None, amount: int) -> None:
         """Counts members in or out: placed ones, or with no row those that have succeeded."""

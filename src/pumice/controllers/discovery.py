@@ -20,6 +20,7 @@ from pumice.api.effects import Announce, Create, Delete, Effect, Patch
 from pumice.api.errors import FieldError
 from pumice.api.hyper_node import HyperNodeSpec
 from pumice.api.selectors import EVERYTHING, LabelSelector, Selector, compile_selector
+from pumice.api.store import Store
 from pumice.api.wire import Json, Wire, read, show
 from pumice.controllers.protocol import Plan, View
 from pumice.controllers.writes import merge_patch
@@ -106,19 +107,23 @@ class DiscoveryController:
         if key == _COMPLAINT:
             target = view.store.get(kinds.CONFIG_MAP, min(self._texts)) if self._problem else None
             return Plan([Announce(target, "InvalidConfiguration", self._problem, warning=True)] if target else ())
+        return Plan(self.writes(view.store))
+
+    def writes(self, store: Store) -> list[Effect]:
         if not self._topologies:
-            return Plan()
-        wanted, existing = _specs(self._paths), view.store.of(kinds.HYPER_NODE)
+            return []
+        wanted, existing = _specs(self._paths), store.of(kinds.HYPER_NODE)
         ours = {name: each for name, each in existing.items() if each.labels.get(SOURCE_LABEL) == _SOURCE}
         effects: list[Effect] = [Delete(each) for name, each in ours.items() if not (name in wanted or each.deleted)]
-        for name, spec in wanted.items():
+        # The highest first: without them, a job's limit could reach the implied top, which holds every node.
+        for name, spec in sorted(wanted.items(), key=lambda item: -item[1]["tier"]):
             if name not in existing:
                 kind, metadata = kinds.HYPER_NODE, {"name": name, "labels": {SOURCE_LABEL: _SOURCE}}
                 manifest = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec}
                 effects.append(Create(kind, manifest))
             elif name in ours and ours[name].body.spec != msgspec.convert(spec, HyperNodeSpec):
                 effects.append(Patch(ours[name], {"spec": merge_patch(ours[name].json()["spec"], spec)}))
-        return Plan(effects)
+        return effects
 
     def _configure(self, key: str, config_map: Any) -> list[str]:
         text = config_map.body.data.get(_DATA_KEY) if config_map else None
@@ -138,6 +143,16 @@ class DiscoveryController:
         for topology in self._topologies:
             if topology.selector.matches(labels) and all(level.node_label in labels for level in topology.levels):
                 yield topology, tuple([labels[level.node_label] for level in topology.levels])
+
+
+def undiscovered(store: Store) -> list[Json]:
+    """The HyperNodes that the controller would make, unless there are signs that one has been at work."""
+    if any(SOURCE_LABEL in each.labels for each in store.of(kinds.HYPER_NODE).values()):
+        return []
+    controller = DiscoveryController()
+    for obj in (*store.of(kinds.NODE).values(), *store.of(kinds.CONFIG_MAP).values()):
+        controller.changed(None, obj)
+    return [effect.manifest for effect in controller.writes(store) if isinstance(effect, Create)]
 
 
 def _read_settings(text: str) -> tuple[list[_Topology], str]:

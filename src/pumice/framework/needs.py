@@ -36,7 +36,18 @@ class Scope(Enum):
 
 
 class Needs:
-    __slots__ = ("granting", "judge", "local", "questions", "reads", "refusal", "steady", "was_ranked", "wide", "within")
+    __slots__ = (
+        "granting",
+        "judge",
+        "local",
+        "questions",
+        "reads",
+        "refusal",
+        "steady",
+        "was_ranked",
+        "wide",
+        "within",
+    )
 
     def __init__(
         self,

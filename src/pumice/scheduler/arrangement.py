@@ -16,7 +16,7 @@ from pumice.cluster.network import Domain
 from pumice.cluster.placements import Placement
 from pumice.cluster.queues import Excess
 from pumice.framework.needs import Needs
-from pumice.scheduler.assembly import Place, fill_minimum, least_needed, orders_to_try, place_by_search, placer
+from pumice.scheduler.assembly import Place, fill_want, least_needed, orders_to_try, place_by_search, placer
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.domains import Domains
 from pumice.scheduler.room import Want, lacking
@@ -42,24 +42,6 @@ def job_want(chooser: Chooser, gang: Gang, pods: list[Pod], *, whole: bool) -> W
 def least_charge(chooser: Chooser, gang: Gang, pods: list[Pod], *, whole: bool) -> Amounts:
     """What a turn would take, if it were made up of the first pods that would do."""
     return least_needed(chooser.cluster, gang, pods, job_want(chooser, gang, pods, whole=whole).least)
-
-
-def fill_want(chooser: Chooser, gang: Gang, want: Want, pods: list[Pod], place: Place) -> bool:
-    """Places enough of the pods, in the order given, or as many as fit."""
-    if want.is_minimum:
-        fill_minimum(chooser, gang, pods, place)
-        return gang.is_ready
-    left = want.least
-    while True:  # a pod that must be near another may come before it
-        missed = []
-        for pod in pods:
-            if place(pod, chooser.judge(pod).needs(pod)) is None:
-                missed.append(pod)
-            elif not (left := left - 1):
-                return True
-        if len(missed) in (0, len(pods)):
-            return False
-        pods = missed
 
 
 def fill_parts(gang: Gang, want: Want, place: Callable[[Want], bool], *, loose_first: bool = False) -> bool:

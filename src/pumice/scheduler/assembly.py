@@ -16,7 +16,7 @@ from pumice.framework.needs import Needs
 from pumice.plugins.claims.demand import least_devices
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.room import Room, Want, lacking
-from pumice.scheduler.search import find_seats, pinned
+from pumice.scheduler.search import find_seats, pinned, zones_to_gather_in
 
 Place = Callable[[Pod, Needs], Placement | None]
 """Places one pod in the trial that is open, if it can."""
@@ -54,19 +54,57 @@ def placer(chooser: Chooser, gang: Gang, limits_met: list[Excess] | None) -> Pla
 def place_by_search(
     chooser: Chooser, gang: Gang, want: Want, place: Place, domain: Domain | None = None
 ) -> list[Placement]:
-    """For after placing pods one by one has failed. Every filter still has its say on each seat that is found."""
-    seats, room = find_seats(chooser, want, domain), chooser.cluster.shared(Room)
+    """For after placing pods one by one has failed."""
+    domain = domain or chooser.cluster.network.tree.top
+    for zone in zones_to_gather_in(chooser, want, domain):
+        if _gather_in(zone, chooser, gang, want, place) or _seat_in(zone, chooser, gang, want, place):
+            break
+    else:
+        _seat_in(domain, chooser, gang, want, place)
+    return [gang.placements[pod.uid] for pod in want.pods if pod.uid in gang.placements]
+
+
+def _gather_in(zone: Domain, chooser: Chooser, gang: Gang, want: Want, place: Place) -> bool:
+    room = chooser.cluster.shared(Room)
+
+    def place_inside(pod: Pod, needs: Needs) -> Placement | None:
+        return place(pod, room.confine(needs, zone) if pod.spec.terms and pod.spec.terms.near else needs)
+
     with chooser.cluster.trial() as trial:
-        placed = []
+        if fits := fill_want(chooser, gang, want, want.pods, place_inside):
+            trial.keep()
+        return fits
+
+
+def _seat_in(domain: Domain, chooser: Chooser, gang: Gang, want: Want, place: Place) -> bool:
+    """Every filter still has its say on each seat that is found."""
+    seats, room, left = find_seats(chooser, want, domain), chooser.cluster.shared(Room), want.least
+    with chooser.cluster.trial() as trial:
         for pod, row in seats:
             needs = chooser.judge(pod).needs(pod)
-            placement = place(pod, room.confine(needs, pinned(row)))
-            if placement := placement or place(pod, needs if domain is None else room.confine(needs, domain)):
-                placed.append(placement)
-            if gang.is_ready if want.is_minimum else len(placed) >= want.least:
+            left -= bool(place(pod, room.confine(needs, pinned(row))) or place(pod, room.confine(needs, domain)))
+            if gang.is_ready if want.is_minimum else not left:
                 trial.keep()
-                return placed
-    return []
+                return True
+    return False
+
+
+def fill_want(chooser: Chooser, gang: Gang, want: Want, pods: list[Pod], place: Place) -> bool:
+    """Places enough of the pods, in the order given, or as many as fit."""
+    if want.is_minimum:
+        fill_minimum(chooser, gang, pods, place)
+        return gang.is_ready
+    left = want.least
+    while True:  # a pod that must be near another may come before it
+        missed = []
+        for pod in pods:
+            if place(pod, chooser.judge(pod).needs(pod)) is None:
+                missed.append(pod)
+            elif not (left := left - 1):
+                return True
+        if len(missed) in (0, len(pods)):
+            return False
+        pods = missed
 
 
 def charge_of(cluster: Cluster, pod: Pod) -> Amounts:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pumice.api.constraints import Term
 from pumice.api.pod import Pod
 from pumice.cluster.columns import Vector
 from pumice.cluster.gangs import role_of
@@ -25,19 +26,23 @@ from pumice.scheduler.room import Room, Want
 
 _BUDGET = 4000  # mixes, beyond one for each node
 _MOST_CLASSES = 32
+_MOST_ZONES = 4
 
 Counts = tuple[int, ...]
 """A number for each class."""
+
+Resources = dict[str | Term, int]
+"""A term by which pods repel their like counts as a resource, of which each node has one."""
 
 
 class _Class(NamedTuple):
     pods: list[Pod]
     role: str
-    amounts: dict[str, int]
+    amounts: Resources
     slots: Vector
 
 
-def find_seats(chooser: Chooser, want: Want, domain: Domain | None = None) -> list[tuple[Pod, int]]:
+def find_seats(chooser: Chooser, want: Want, domain: Domain) -> list[tuple[Pod, int]]:
     """A row for each of enough of the pods; nothing if none was found."""
     cluster = chooser.cluster
     grouped: dict[tuple[Needs, str], list[Pod]] = {}
@@ -48,10 +53,12 @@ def find_seats(chooser: Chooser, want: Want, domain: Domain | None = None) -> li
         counts[needs] += len(pods)
     if len(grouped) < 2 or len(grouped) > _MOST_CLASSES:  # pods that are all alike fit in any order, or in none
         return []
-    room, domain = cluster.shared(Room), domain or cluster.network.tree.top
+    room = cluster.shared(Room)
     if room.capacity(counts)(Tier([domain]))[0] < want.least:
         return []
-    classes = [_Class(pods, role, dict(needs.amounts), room.slots(needs)) for (needs, role), pods in grouped.items()]
+    classes = [
+        _Class(pods, role, _amounts(pods[0], needs), room.slots(needs)) for (needs, role), pods in grouped.items()
+    ]
     classes.sort(key=lambda each: int(each.slots[domain.rows].sum()) / len(each.pods))
     rows = _rows_worth_trying(chooser, classes, domain, len(want.pods))
     mixes = _Search(classes, want, rows, [_free(chooser, classes, want, row) for row in rows]).run()
@@ -65,6 +72,27 @@ def find_seats(chooser: Chooser, want: Want, domain: Domain | None = None) -> li
     return [(pod, row_of[pod.uid]) for pod in want.pods if pod.uid in row_of]
 
 
+def zones_to_gather_in(chooser: Chooser, want: Want, domain: Domain) -> list[Domain]:
+    """The first of some pods that must be near each other chooses for them all. These are the roomiest choices."""
+    drawn = [pod for pod in want.pods if pod.spec.terms and pod.spec.terms.near]
+    if not drawn or drawn[0].spec.terms is None:
+        return []
+    table, room = chooser.cluster.nodes, chooser.cluster.shared(Room)
+    rows = domain.rows if domain.name else np.array([table.row_of[name] for name in sorted(table.row_of)], np.intp)
+    codes = table.label(drawn[0].spec.terms.near[0].topology_key).codes[rows]
+    classes = Counter([chooser.judge(pod).needs(pod) for pod in drawn])
+    slots = np.add.reduce([room.slots(needs)[rows] for needs in classes])
+    sums = np.bincount(codes, slots * (codes != 0))
+    least = max(1, want.least - len(want.pods) + len(drawn))
+    roomiest = np.argsort(-sums, kind="stable")[:_MOST_ZONES].tolist()
+    return [Domain("one zone", 0, rows[codes == code]) for code in roomiest if sums[code] >= least]
+
+
+def _amounts(pod: Pod, needs: Needs) -> Resources:
+    terms = () if pod.spec.terms is None else pod.spec.terms.apart
+    return dict([*needs.amounts, *((term, 1) for term in terms if term.selector.matches(pod.labels))])
+
+
 def _rows_worth_trying(chooser: Chooser, classes: list[_Class], domain: Domain, pods: int) -> list[int]:
     """With as many nodes for each class as there are pods, every pod could have one to itself: more add nothing."""
     names, kept = chooser.cluster.nodes.names, set[int]()
@@ -75,9 +103,10 @@ def _rows_worth_trying(chooser: Chooser, classes: list[_Class], domain: Domain, 
     return sorted(kept, key=lambda row: ([-int(each.slots[row]) for each in classes], names[row]))
 
 
-def _free(chooser: Chooser, classes: list[_Class], want: Want, row: int) -> dict[str, int]:
+def _free(chooser: Chooser, classes: list[_Class], want: Want, row: int) -> Resources:
     table = chooser.cluster.nodes
-    free = {name: max(0, int(table.resource(name).free_at[row])) for each in classes for name in each.amounts}
+    names = {name for each in classes for name in each.amounts}
+    free = {name: max(0, int(table.resource(name).free_at[row])) if isinstance(name, str) else 1 for name in names}
     rivals = chooser.rivals(want.pods[0], row)
     own = {pod.uid for pod in want.pods} if rivals else set()
     for rival in (each for each in rivals if each.uid not in own):
@@ -88,7 +117,7 @@ def _free(chooser: Chooser, classes: list[_Class], want: Want, row: int) -> dict
 
 
 class _Search:
-    def __init__(self, classes: list[_Class], want: Want, rows: list[int], free: list[dict[str, int]]) -> None:
+    def __init__(self, classes: list[_Class], want: Want, rows: list[int], free: list[Resources]) -> None:
         self._classes = classes
         self._want = want
         self._free = free
@@ -122,7 +151,7 @@ class _Search:
                 options.append(self._mixes(node, left, self._free[node], ()))
         return []
 
-    def _mixes(self, node: int, left: Counts, free: dict[str, int], chosen: Counts) -> Iterator[Counts]:
+    def _mixes(self, node: int, left: Counts, free: Resources, chosen: Counts) -> Iterator[Counts]:
         index = len(chosen)
         if index == len(left):
             self._budget -= 1
@@ -135,7 +164,7 @@ class _Search:
                 rest = free | {name: free[name] - count * amount for name, amount in amounts.items()} if count else free
                 yield from self._mixes(node, left, rest, (*chosen, count))
 
-    def _most(self, node: int, index: int, left: Counts, free: dict[str, int], placed: int) -> int:
+    def _most(self, node: int, index: int, left: Counts, free: Resources, placed: int) -> int:
         """How many of a class a node could have in all, if it has `placed` and so much free."""
         most = min(left[index], self._slots[index][node])
         if most <= placed:

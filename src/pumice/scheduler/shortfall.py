@@ -12,7 +12,8 @@ from pumice.api.pod_group import NetworkTopology
 from pumice.api.wire import printable, show
 from pumice.cluster.gangs import Gang
 from pumice.cluster.network import Domain, Tree
-from pumice.scheduler.arrangement import Arrangement, fill_want, job_want
+from pumice.scheduler.arrangement import Arrangement, job_want
+from pumice.scheduler.assembly import fill_want
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.domains import Domains
 from pumice.scheduler.room import Want

@@ -120,15 +120,18 @@ class Reporter:
             condition = PodGroupCondition(UNSCHEDULABLE, "True", _REASONS[cause][0], message)
             yield from _marks(scheduler.filing.candidates(gang), _REASONS[cause][1], message)
         group = gang.group
-        if group and group.uid not in self._writing and (status := self._status_changes(gang, condition, since)):
-            yield self._write(group, status)
-        elif group is None or group.kind is NATIVE_GROUP:
+        if group is None or group.uid in self._writing:
             return
-        elif group.uid not in self._writing and gang.layout and gang.layout.topology and gang.placed:
-            name = scheduler.cluster.network.tree.holding(gang.layout.rows[None])[0].name or None
-            if name != group.annotations.get(ALLOCATED_ANNOTATION):
-                patch = {"metadata": {"annotations": {ALLOCATED_ANNOTATION: name}}}
-                yield self._writing.setdefault(group.uid, Patch(group, patch, if_unchanged=True))
+        status = self._status_changes(gang, condition, since)
+        if group.kind is POD_GROUP and gang.layout and gang.layout.topology and gang.placed:
+            domain = scheduler.cluster.network.tree.holding(gang.layout.rows[None])[0].name or None
+            if domain != group.annotations.get(ALLOCATED_ANNOTATION):
+                # A PodGroup has no status subresource, so one write does for both.
+                changes = {"metadata": {"annotations": {ALLOCATED_ANNOTATION: domain}}, "status": status}
+                yield self._writing.setdefault(group.uid, Patch(group, changes, if_unchanged=True))
+                return
+        if status:
+            yield self._write(group, status)
 
     def _write(self, group: Object, status: Json) -> Patch:
         # Conditional, because it is worked out against this version: a lagging watch must not make it twice.

@@ -10,12 +10,13 @@ from typing import Any
 
 from pumice.api.admission import Invalid, Refused, prepare
 from pumice.api.errors import FieldError, InputError, Problem
-from pumice.api.kinds import JOB, POD, POD_GROUP
+from pumice.api.kinds import HYPER_NODE, JOB, POD, POD_GROUP
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Resource, object_key
 from pumice.api.pod import Pod
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import GROUP_KINDS, GangKey, gang_key
+from pumice.controllers.discovery import undiscovered
 from pumice.controllers.job import planned
 from pumice.engine import Engine
 from pumice.framework.policy import Policy
@@ -82,6 +83,8 @@ class Inquiry:
             if self.store.owned(POD, job.uid) and not self.store.owned(POD_GROUP, job.uid):
                 group = self._server.create(self.plan(job)[0])
                 self._server.patch(group, {"status": {"phase": "Inqueue"}}, status=True)
+        for manifest in undiscovered(self.store):
+            self._server.create(prepare(HYPER_NODE, manifest))
         self._engine = Engine(policy, controllers=False, call=call)
         self._claims = ClaimController(self._server)
         for pod in [pod for pod in self.store.of(POD).values() if pod.spec.claims and is_pending(pod)]:

@@ -29,10 +29,10 @@ from pumice.api.job import (
     pod_name,
     read_flags,
 )
+from pumice.api.pod_group import NetworkTopology
 from pumice.api.quantity import millis
 from pumice.api.requests import WireResources
 from pumice.api.times import parse_duration
-from pumice.api.pod_group import NetworkTopology
 from pumice.api.wire import Json, Wire, read
 
 UPDATE_RULE = (

@@ -17,8 +17,8 @@ from pumice.cluster.gangs import Gang
 from pumice.cluster.network import Domain
 from pumice.cluster.placements import Placement
 from pumice.framework.needs import Needs
-from pumice.scheduler.arrangement import fill_parts, fill_want, job_want
-from pumice.scheduler.assembly import orders_to_try
+from pumice.scheduler.arrangement import fill_parts, job_want
+from pumice.scheduler.assembly import fill_want, orders_to_try
 from pumice.scheduler.domains import Domains
 from pumice.scheduler.eviction.plan import Plan, Planner
 from pumice.scheduler.eviction.survey import Survey

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pumice.api.pod import Pod
 from pumice.cluster.gangs import Gang
+from pumice.cluster.layout import Layout
 from pumice.cluster.network import Domain
 from pumice.cluster.placements import Placement, Trial
 from pumice.cluster.queues import Excess, Outlook
@@ -123,6 +124,9 @@ class Planner:
             self._trial.remove(victim)
             self._units[victim] = [victim]
             self._taken_from.setdefault(victim.gang, []).append(victim)
+        for victim in chosen:
+            if victim.gang is not None and victim.gang.layout is not None and victim in self._units:
+                self._evict_subgroup(victim, victim.gang.layout)
         for gang in self._victims.broken_by(chosen):
             rest = list(gang.placements.values())
             for member in rest:
@@ -130,6 +134,19 @@ class Planner:
             earlier = self._taken_from.pop(gang)
             self._units[gang] = [member for key in earlier for member in self._units.pop(key)] + rest
             self._is_tangled |= bool(rest)
+
+    def _evict_subgroup(self, victim: Placement, layout: Layout) -> None:
+        """If the victim's subgroup is now too small, all of it becomes one unit."""
+        if not layout.lacks(own := layout.subgroup_of(victim.pod.labels)):
+            return
+        unit, taken = self._units[victim], self._taken_from[victim.gang]
+        for other in [each for each in taken if each is not victim and layout.subgroup_of(each.pod.labels) == own]:
+            taken.remove(other)
+            unit += self._units.pop(other)
+        for member in self._victims.stranded_by(victim):
+            self._trial.remove(member)
+            unit.append(member)
+        self._is_tangled = True
 
     def _excess(self) -> Excess | None:
         names = {name: 0 for on_row in self._placed.values() for each in on_row for name, _ in each.amounts}
