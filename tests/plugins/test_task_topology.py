@@ -2,6 +2,7 @@ from collections import defaultdict
 
 import pytest
 
+from tests.support import timelines
 from tests.support.cli import simulate
 from tests.support.configs import volcano
 from tests.support.manifests import member, node, pod_group
@@ -63,3 +64,10 @@ def test_the_task_order_decides_who_gets_the_last_room(first):
     objects = nodes(2) + job({"a": 2, "b": 2}, 1, affinity="a,b", task_order=first)
 
     assert company(objects, TOPOLOGY) == [f"{first} {first}"]
+
+
+def test_the_annotations_of_a_job_reach_its_group():
+    training = timelines.job("train", 4)
+    training["metadata"]["annotations"] = {"volcano.sh/task-topology-affinity": "worker"}
+
+    assert company([*nodes(8, 8), training], "nodeorder", TOPOLOGY) == ["train train train train"]

@@ -46,3 +46,11 @@ class Extender:
 
     def manages(self, pod: Pod) -> bool:
         return not self.resources or any(not self.resources.isdisjoint(each.requests) for each in pod.spec.containers)
+
+
+@dataclass(frozen=True)
+class VolcanoExtender(Extender):
+    """One that speaks Volcano's protocol. Its `preempt_verb` is either of the two with which it vets victims."""
+
+    preemptable_verb: str = ""
+    reclaimable_verb: str = ""

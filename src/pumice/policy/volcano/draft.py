@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from pumice.api.extender import Extender
 from pumice.api.load import LoadSource
 from pumice.framework.plugin import Filter, RelativeScorer, Scorer
 from pumice.framework.policy import AdmissionRules, DomainChoice, Policy, Profile, Use
@@ -32,6 +33,7 @@ class Draft:
     filters: list[Use[Filter[Any]]] = field(default_factory=lambda: [Use(NodeName), Use(ResourceFit)])
     scorers: list[Use[Scorer[Any] | RelativeScorer[Any]]] = field(default_factory=list)
     node_tuning: list[Setting] = field(default_factory=list)  # where it departs from kube-scheduler's view of nodes
+    extenders: tuple[Extender, ...] = ()
     devices: DeviceSettings = HAMI_ONLY
     gangs: bool = False
     shares: Use[Shares] | None = None
@@ -56,7 +58,7 @@ class Draft:
         # Reasons come in kube-scheduler's order whatever the tiers, and those of Volcano's own filters last.
         filters = sorted(self.filters, key=lambda use: _KUBE_ORDER.get(use.plugin.name, len(_KUBE_ORDER)))
         return Policy(
-            default_profile=Profile(tuple(filters), tuple(self.scorers)),
+            default_profile=Profile(tuple(filters), tuple(self.scorers), self.extenders),
             shares=self.shares or Use(Unshared),
             admission=self.admission if "enqueue" in self.actions else None,
             job_order=tuple(self.job_order),

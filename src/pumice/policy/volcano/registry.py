@@ -6,7 +6,19 @@ from collections.abc import Callable, Mapping
 
 from pumice.plugins.victims.budgets import WithinBudget
 from pumice.plugins.victims.protections import Cooldown, Critical
-from pumice.policy.volcano import devices, evictions, jobs, load, locality, network, nodes, sharing, shuffling, strategy
+from pumice.policy.volcano import (
+    devices,
+    evictions,
+    extender,
+    jobs,
+    load,
+    locality,
+    network,
+    nodes,
+    sharing,
+    shuffling,
+    strategy,
+)
 from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.options import Options
 
@@ -30,7 +42,7 @@ PLUGINS: Mapping[str, Compile | None] = {
     "conformance": evictions.protection(Critical),
     "deviceshare": devices.deviceshare,
     "drf": sharing.drf,
-    "extender": None,
+    "extender": extender.extender,
     "gang": sharing.gang,
     "network-topology-aware": network.network_topology_aware,
     "nodegroup": nodes.nodegroup,

@@ -18,7 +18,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from pumice.api.effects import Answer, Bind, Call, Effect, MarkWaiting
-from pumice.api.extender import Extender
+from pumice.api.extender import Extender, VolcanoExtender
 from pumice.api.kinds import POD
 from pumice.api.pod import Pod, PodCondition
 from pumice.cluster.gangs import Gang
@@ -34,7 +34,7 @@ from pumice.scheduler.binding import SCHEDULER_ERROR
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.eviction.evictor import Evictor
 from pumice.scheduler.eviction.plan import Plan
-from pumice.scheduler.extenders import kube
+from pumice.scheduler.extenders import kube, volcano
 from pumice.scheduler.extenders.dialogue import Caller, Dialogue, hold
 from pumice.scheduler.filing import Filing
 
@@ -220,7 +220,11 @@ class Consultant:
         }
         self._as_of.setdefault(pod.uid, self._changes)
         try:
-            vetted = yield from kube.vet_victims(self._vetters(pod), pod, proposal, on_node)
+            match self._vetters(pod):
+                case [VolcanoExtender() as extender]:
+                    vetted = yield from volcano.vet_victims(self._cluster, extender, pod, proposal)
+                case extenders:
+                    vetted = yield from kube.vet_victims(extenders, pod, proposal, on_node)
         except kube.ExtenderError as error:
             self._note(pod, Advice(error=str(error)))
             return
@@ -251,7 +255,11 @@ class Consultant:
             fitting = table.present if unfit is None else table.present & ~unfit
             names = [] if needs.refusal else sorted(table.names[row] for row in np.flatnonzero(fitting).tolist())
             nodes = [node for name in names if (node := table.objects[table.row_of[name]]) is not None]
-            advice = yield from kube.advise(self._advisers(pod), pod, nodes)
+            match self._advisers(pod):
+                case [VolcanoExtender() as extender]:  # a profile has at most one, and then no other
+                    advice = yield from volcano.advise(self._cluster, extender, pod, nodes)
+                case extenders:
+                    advice = yield from kube.advise(extenders, pod, nodes)
             self._note(pod, advice)
             self._as_of[pod.uid] = as_of
             if advice.error:

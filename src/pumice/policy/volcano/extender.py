@@ -1,0 +1,75 @@
+"""The arguments of Volcano's `extender`."""
+
+from __future__ import annotations
+
+from pumice.api.errors import FieldError
+from pumice.api.extender import Service, VolcanoExtender
+from pumice.api.times import parse_duration
+from pumice.api.wire import show
+from pumice.framework.policy import Use
+from pumice.plugins.extenders import ExtenderFilter, ExtenderScore
+from pumice.policy.kube.extenders import is_http
+from pumice.policy.settings import NOT_SUPPORTED
+from pumice.policy.volcano.draft import Draft
+from pumice.policy.volcano.options import Options
+
+_SWITCH_OF = {
+    "predicate": "enablePredicate",
+    "prioritize": "enableNodeOrder",
+    "preemptable": "enablePreemptable",
+    "reclaimable": "enableReclaimable",
+}
+_OTHER_VERBS = (
+    *("jobEnqueueable", "jobEnqueued", "jobReady", "queueOverused"),
+    *("allocateFunc", "deallocateFunc", "onSessionOpen", "onSessionClose"),
+)
+_TIMEOUT_SECONDS = 1.0
+
+
+def extender(options: Options, draft: Draft) -> None:
+    for name in _OTHER_VERBS:
+        options.dismiss(f"extender.{name}Verb", f"{NOT_SUPPORTED}: it is never called")
+    verbs = {name: options.text(f"extender.{name}Verb") for name in _SWITCH_OF}
+    verbs = {name: verb if options.switch(_SWITCH_OF[name]) else "" for name, verb in verbs.items()}
+    url = options.text("extender.urlPrefix")
+    service = Service(url.rstrip("/"), _timeout(options))
+    ignorable, resources = options.flag("extender.ignorable", False), _managed(options)
+    if not any(verbs.values()):
+        options.setting["name"].warn("has no verb that pumice calls, so it has no effect")
+        return
+    if not is_http(url):
+        options.argument("extender.urlPrefix").error(
+            f"expected a URL that starts with http:// or https://, got {show(url)}"
+        )
+    draft.extenders += (
+        VolcanoExtender(
+            service,
+            filter_verb=verbs["predicate"],
+            prioritize_verb=verbs["prioritize"],
+            preempt_verb=verbs["preemptable"] or verbs["reclaimable"],
+            ignorable=ignorable,
+            resources=resources,
+            preemptable_verb=verbs["preemptable"],
+            reclaimable_verb=verbs["reclaimable"],
+        ),
+    )
+    draft.filters.append(Use(ExtenderFilter, origin=options.setting.origin))
+    draft.scorers.append(Use(ExtenderScore, origin=options.setting.origin))
+    draft.node_tuning.append(options.setting)
+
+
+def _timeout(options: Options) -> float:
+    try:
+        return max(0, parse_duration(options.text("extender.httpTimeout", "1s"))) or _TIMEOUT_SECONDS
+    except FieldError as error:
+        options.argument("extender.httpTimeout").warn(f"{error.message}: using 1s, as Volcano does")
+        return _TIMEOUT_SECONDS
+
+
+def _managed(options: Options) -> frozenset[str]:
+    setting = options.argument("extender.managedResources")
+    names = setting.value if setting.given else []
+    if isinstance(names, list) and all(isinstance(name, str) for name in names):
+        return frozenset(names)
+    setting.error(f"expected a list of resources, got {show(names)}")
+    return frozenset()
