@@ -12,6 +12,7 @@ from tests.support.cli import simulate
 from tests.support.configs import complaints, volcano
 from tests.support.driver import Driver
 from tests.support.manifests import gang, node, pod
+from tests.support.topology import SOFT, close_gang
 
 METRICS = {"address": "http://127.0.0.1:9090"}
 LOW_USE = {
@@ -133,6 +134,9 @@ def test_rescheduling_moves_a_workload_until_the_nodes_are_even():
         pytest.param(rescheduling("nodeorder"), gang("g", 8, min_member=7, nodeName="n1"), 1, id="a gang's surplus"),
         pytest.param(
             rescheduling("nodeorder"), running(8, labels={"volcano.sh/preemptable": "false"}), 0, id="opted out"
+        ),
+        pytest.param(
+            rescheduling("nodeorder"), close_gang("g", 8, SOFT, min_member=1, nodeName="n1"), 0, id="topology"
         ),
         pytest.param(rescheduling("nodeorder", labelSelector={"team": "a"}), running(8), 0, id="other labels"),
         pytest.param(rescheduling("nodeorder", queueSelector=["other"]), running(8), 0, id="another queue"),

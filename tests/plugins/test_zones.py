@@ -8,6 +8,7 @@ from tests.support.cli import explain, run, simulate
 from tests.support.configs import complaints, volcano
 from tests.support.manifests import GROUP_ANNOTATION, pod_group
 from tests.support.timelines import history, node, pod, times, workload
+from tests.support.topology import parted_gang
 
 HOUR = 3600
 PREEMPTABLE = "volcano.sh/preemptable"
@@ -70,6 +71,16 @@ def test_the_pace_of_eviction(objects, minutes):
     result = simulate([LENT, *objects], config=tdm("00:00-06:00", "conformance"))
 
     assert times(result, "Evicted") == [6 * HOUR + 60 * minute for minute in minutes]
+
+
+def test_a_subgroup_goes_whole():
+    group, *pods = parted_gang("job", 3, 2, least=1)
+    for each in pods:
+        each["metadata"]["labels"][PREEMPTABLE] = "true"
+
+    result = simulate([LENT, group, *pods], config=tdm())
+
+    assert times(result, "Evicted") == [6 * HOUR + 60 * minute for minute in (0, 0, 1, 1, 2, 2)]
 
 
 def test_without_shuffle_pods_stay():

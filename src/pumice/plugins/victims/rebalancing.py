@@ -106,6 +106,7 @@ class Rebalancing(Sweeper):
             ((-each.job.priority, -each.pod.priority, each.pod.created, len(each.pod.key), each.pod.key), each)
             for each in self.cluster.placements.on_row[row].values()
             if each.job is not None
+            and (each.gang is None or each.gang.layout is None)  # its replacement would be bound to its domain
             and (not queues or each.job.queue.name in queues)
             and all(each.pod.labels.get(key) == value for key, value in labels)
         ]

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from pumice.api.effects import Evict
 from pumice.api.kinds import POD
+from pumice.cluster.gangs import Gang
 from pumice.cluster.placements import Placement, Trial
 from pumice.framework.policy import Policy
 from pumice.framework.routines import Sweep, Sweeper
@@ -86,9 +87,7 @@ class _Sweep(Sweep):
         if not cluster.store.of(POD)[pod.key].node_name:
             return []  # its binding is still on its way
         if victim.gang is not None and self._chooser.places_gangs_whole:
-            with cluster.trial() as trial:
-                trial.remove(victim)
-                unit += () if victim.gang.is_ready else victim.gang.placements.values()
+            unit += self._falling_with(victim, victim.gang)
         return [] if any(each.shields_together(unit, self._now) for each in self._protections) else unit
 
     def destination(self, victim: Placement) -> Placement | None:
@@ -106,3 +105,14 @@ class _Sweep(Sweep):
         if replacement is not None:
             # It is no member yet, so it counts for no gang, and for no disruption budget.
             self._trial.place(replace(replacement, pod=replace(replacement.pod, deleted=self._now), gang=None))
+
+    def _falling_with(self, victim: Placement, gang: Gang) -> list[Placement]:
+        subgroup = []
+        if (layout := gang.layout) is not None and (broken := layout.would_break([victim.pod])):
+            others = (each for each in gang.placements.values() if each is not victim)
+            subgroup = [each for each in others if layout.subgroup_of(each.pod.labels) in broken]
+        with self._cluster.trial() as trial:
+            for each in (victim, *subgroup):
+                trial.remove(each)
+            stands = gang.is_ready and not gang.minimum.is_indivisible
+            return subgroup if stands else [*subgroup, *gang.placements.values()]
