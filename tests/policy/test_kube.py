@@ -121,7 +121,7 @@ WARNINGS = {
     "did you mean NodeResourcesFit?": plugins(score=point(disabled=["NodeResourceFit"])),
     "unknown plugin 'Coscheduling', ignored": plugins(multiPoint=point(["Coscheduling"])),
     "nodes are not scored by their storage": arguments("VolumeBinding", shape=[{"utilization": 0}]),
-    "DefaultPreemption is not supported": plugins(postFilter=point(["DefaultPreemption"])),
+    "every node is a candidate": arguments("DefaultPreemption", minCandidateNodesAbsolute=5),
     "NodePorts does not run at score": plugins(score=point(disabled=["NodePorts"])),
     "weight: has no effect: only scores are weighted": plugins(filter=point({FIT: 2})),
     "leaving out NodePorts has no effect": plugins(preFilter=point(disabled=["NodePorts"])),

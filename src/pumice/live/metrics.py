@@ -17,7 +17,9 @@ from pumice.api.kinds import POD_GROUP
 from pumice.live.configuration import Configuration
 from pumice.live.device_metrics import device_metrics
 from pumice.live.driver import Driver
+from pumice.live.queue_metrics import queue_metrics
 from pumice.live.tally import Histogram
+from pumice.scheduler.eviction.evictor import Evictor
 
 
 class _Metric(NamedTuple):
@@ -45,6 +47,10 @@ def _lacking(driver: Driver) -> Mapping[str, float]:
     }
 
 
+def _evictor(driver: Driver) -> Evictor:
+    return driver.supervisor.engine.scheduler.evictor
+
+
 def _groups_in(phase: str) -> Callable[[Driver], Mapping[str, float]]:
     def count(driver: Driver) -> Mapping[str, float]:
         counts: Counter[str] = Counter()
@@ -69,6 +75,9 @@ _METRICS = (
         )
         for phase in ("Pending", "Inqueue", "Running", "Unknown", "Completed")
     ),
+    _Metric("volcano_total_preemption_attempts", "Searches for victims.", lambda d: _evictor(d).attempts),
+    _Metric("volcano_pod_preemption_victims", "Victims of the latest decision.", lambda d: _evictor(d).latest_victims),
+    _Metric("volcano_eviction_transactions_total", "Decisions to evict.", lambda d: _evictor(d).decisions, ("action",)),
     _Metric("pumice_leader", "1 if this replica schedules.", lambda d: d.is_leading),
     _Metric("pumice_writes_total", "Writes, by how they ended.", lambda d: d.tally.writes, ("write", "outcome")),
     _Metric(
@@ -98,6 +107,7 @@ class Metrics(Collector):
         meaning = "0 if the latest configuration was refused, so that an earlier one is in force."
         yield GaugeMetricFamily("pumice_configuration_valid", meaning, float(self._configuration.is_valid))
         yield from device_metrics(self._driver.supervisor.engine.cluster)
+        yield from queue_metrics(self._driver.supervisor.engine.scheduler)
         for name, meaning, read, labels in _METRICS:
             value = read(self._driver)
             if isinstance(value, Histogram):

@@ -50,4 +50,5 @@ def _job(inquiry: Inquiry, job: Job) -> Json:
         "fits": explanation.fits,
         "blockedBy": explanation.blocked_by,
         "message": explanation.message,
+        "preemption": {"victims": explanation.victims} if explanation.victims else None,
     }

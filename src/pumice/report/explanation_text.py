@@ -18,6 +18,7 @@ _MOST_JUDGED = 100  # among this many, those that are stuck are shown first
 _MOST_TASKS = 3
 _MOST_DETAILED = 3
 _MOST_REASONS = 10
+_MOST_VICTIMS = 8
 _BEST_NODES = 3
 
 
@@ -52,7 +53,10 @@ def _survey(page: Page, inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Jo
 
 def _can_start(inquiry: Inquiry, pod: Pod) -> bool:
     """For a pod of no known job, so any PodGroup that it names is missing."""
-    return not pod.spec.gates and not group_key(pod) and bool(inquiry.explain_pod(pod).feasible)
+    if pod.spec.gates or group_key(pod):
+        return False
+    explanation = inquiry.explain_pod(pod)
+    return bool(explanation.feasible) and not explanation.queue_message
 
 
 def _named_job(page: Page, inquiry: Inquiry, job: Job) -> None:
@@ -88,7 +92,11 @@ def _job(page: Page, inquiry: Inquiry, job: Job, found: GroupExplanation) -> Non
 
 
 def _job_verdict(page: Page, subject: str, found: GroupExplanation) -> None:
-    if found.blocked_by:
+    if found.victims:
+        page.heading(f"{subject} ", (f"can start by evicting {counted(len(found.victims), 'pod')}", "yellow"), ".")
+        page.sentences(found.message)
+        page.line(f"It would evict {some_of(found.victims, _MOST_VICTIMS)}.")
+    elif found.blocked_by:
         page.heading(f"{subject} ", ("cannot start", "red"), ".")
         page.sentences(found.message)
     else:
@@ -102,8 +110,16 @@ def _pods(page: Page, inquiry: Inquiry, group: Sequence[Pod], *, named: bool) ->
     if (key := group_key(group[0])) and inquiry.job_of(group[0]) is None:
         page.line((f"It waits for its PodGroup {key}, which is not in the input.", "yellow"))
     _details(page, inquiry, explanation, indent=2)
+    # A member of a gang evicts nobody for itself alone, so the verdict on its job tells.
+    if (preemption := explanation.preemption) and (not key or _stands_alone(inquiry, group[0])):
+        page.line(f"It would evict {some_of(preemption.victims, _MOST_VICTIMS)}, and go to {preemption.node}.")
     if named and len(explanation.feasible) > 1:
         _scores(page, explanation)
+
+
+def _stands_alone(inquiry: Inquiry, pod: Pod) -> bool:
+    gang = inquiry.cluster.gang_of(pod)
+    return gang is not None and gang.is_ready
 
 
 def _subject(group: Sequence[Pod], name: str) -> str:
@@ -116,6 +132,8 @@ def _verdict(explanation: PodExplanation) -> Span:
         return "is held by scheduling gates", "yellow"
     if not fitting:
         return f"fits none of {counted(nodes, 'node')}" if nodes else "fits nowhere: there are no nodes", "red"
+    if explanation.queue_message:
+        return f"fits {fitting:,} of {counted(nodes, 'node')}, but its queue holds it back", "red"
     return f"fits {fitting:,} of {counted(nodes, 'node')}, and would go to {explanation.best}", "green"
 
 
@@ -123,6 +141,8 @@ def _details(page: Page, inquiry: Inquiry, explanation: PodExplanation, indent: 
     if explanation.gates:
         page.line(f"It is not scheduled until these are removed: {', '.join(explanation.gates)}.", indent=indent)
     page.line(f"It asks for {requests_of(explanation.pod)}.", indent=indent)
+    if explanation.queue_message:
+        page.line(explanation.queue_message, indent=indent)
     rejected: defaultdict[str, list[str]] = defaultdict(list)
     for name, verdict in explanation.nodes.items():
         for reason in verdict.reasons:

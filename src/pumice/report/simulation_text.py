@@ -7,11 +7,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from pumice.api.kinds import NODE
+from pumice.api.objects import object_key
 from pumice.api.pod import Pod
 from pumice.report.page import Page, Span
 from pumice.report.usage import usage
 from pumice.report.waits import Arrivals, Waiting, still_waiting
-from pumice.report.words import amount, counted, duration, skipped_kinds
+from pumice.report.words import amount, counted, duration, skipped_kinds, some_of
 from pumice.report.workloads import by_workload, requests_of, resource_order
 from pumice.sim.journal import APPEARED, BOUND, DELETED, EVICTED, FAILED, REFUSED, SUCCEEDED, Event
 from pumice.sim.simulation import Outcome
@@ -31,6 +32,7 @@ def describe_run(page: Page, outcome: Outcome, skipped: Mapping[str, int], *, su
     _headline(page, outcome, len(bindings), _heads(waiting.values()), skipped)
     if not summary_only:
         _ran(page, outcome, bindings, waits)
+        _evicted(page, outcome)
         _waiting(page, outcome, waiting, arrivals)
         _refused(page, outcome)
     _use(page, outcome)
@@ -102,6 +104,24 @@ def _ran(page: Page, outcome: Outcome, bindings: Sequence[Event], waits: Mapping
     shown = list(groups.items())[:_MOST_ROWS]
     page.table([title, ">Started at", ">Longest wait", "Pods", "On"], (row(*group) for group in shown))
     _more(page, len(groups) - len(shown), "more namespace")
+
+
+def _evicted(page: Page, outcome: Outcome) -> None:
+    victims: defaultdict[tuple[float, str, str], list[str]] = defaultdict(list)
+    for event in outcome.journal:
+        if whom := event.beneficiary:
+            # A Job's PodGroup has the Job's UID in its name, which says nothing to people.
+            owner = None if isinstance(whom, Pod) else whom.controller
+            name = object_key(whom.namespace, owner.name) if owner else whom.key
+            victims[event.time, name, event.reason].append(event.subject.key)
+    if victims:
+        page.heading("Evicted")
+        rows = (
+            [duration(time - outcome.start), name, reason, some_of(keys)]
+            for (time, name, reason), keys in list(victims.items())[:_MOST_ROWS]
+        )
+        page.table([">At", "For", "Why", "Pods"], rows)
+        _more(page, len(victims) - _MOST_ROWS, "more decision")
 
 
 def _waiting(page: Page, outcome: Outcome, waiting: Mapping[str, Waiting], arrivals: Arrivals) -> None:

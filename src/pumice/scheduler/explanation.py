@@ -189,7 +189,9 @@ def explain_gang_with_victims(scheduler: Scheduler, gang: Gang, planned: Sequenc
     found = explain_gang(scheduler, gang, planned)
     if not found.blocked_by or not {"nodes", "queue"}.issuperset(found.blocked_by) or gang.job is None:
         return found
-    pods = sorted([pod for pod in (*gang.waiting.values(), *planned) if not pod.spec.gates], key=scheduler.order.of_member)
+    pods = sorted(
+        [pod for pod in (*gang.waiting.values(), *planned) if not pod.spec.gates], key=scheduler.order.of_member
+    )
     if not pods:
         return found
     asker = Asker(gang.job, gang, least_needed(scheduler.cluster, gang, pods), pods[0])

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
-from pumice.api.admission.spelling import nearest
+from pumice.api.admission.spelling import VOLCANO_DURATIONS, nearest
 from pumice.api.errors import FieldError
 from pumice.api.pod_group import GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION
 from pumice.api.times import parse_duration
@@ -16,7 +16,8 @@ from pumice.api.wire import one_of, printable, show
 _LARGEST_ANNOTATIONS = 256 * 1024
 _DURATIONS = ("sim.pumice/submit-at", "sim.pumice/delete-at", "sim.pumice/run-for")
 _SIMULATOR = (*_DURATIONS, "sim.pumice/exit-code", "sim.pumice/fail-binds")
-_ANNOTATIONS = (*_SIMULATOR, GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION, "scheduling.pumice/expected-run-time")
+_SHARING = (*VOLCANO_DURATIONS, "volcano.sh/preemptable", "volcano.sh/task-priority")
+_ANNOTATIONS = (*_SIMULATOR, *_SHARING, GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION, "scheduling.pumice/expected-run-time")
 
 _PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _WORD = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"

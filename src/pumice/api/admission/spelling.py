@@ -8,11 +8,14 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from pumice.api.errors import FieldError
+from pumice.api.times import parse_duration
 from pumice.api.wire import printable, subfield
 
 Fields: TypeAlias = Mapping[str, "Fields | Callable[[str], str | None] | None"]
 """Every real field at one place, each with what is known of its inside: more fields (of it, or of each of its items),
 a function that has doubts about the keys of a free mapping, or None if it is not looked into."""
+
+VOLCANO_DURATIONS = ("volcano.sh/sla-waiting-time", "sla-waiting-time", "volcano.sh/cooldown-time")
 
 _RESOURCES = ("cpu", "memory", "ephemeral-storage", "pods", "nvidia.com/gpu", "amd.com/gpu")
 _LONGEST_WORD = 100
@@ -36,7 +39,7 @@ def unknown_fields(value: Any, known: Fields, field: str = "") -> Iterator[Field
                 yield from unknown_fields(member, inside, subfield(field, name))
             elif isinstance(member, dict):
                 for key in member:
-                    if doubt := inside(key) or _doubt_bytes(key, member[key]):
+                    if doubt := inside(key) or _doubt_bytes(key, member[key]) or _doubt_time(key, member[key]):
                         yield FieldError(f"{subfield(field, name)}[{printable(key)}]", doubt)
 
 
@@ -49,6 +52,16 @@ def doubt_resource(name: str) -> str | None:
 def _doubt_bytes(name: str, amount: Any) -> str | None:
     if name in ("memory", "ephemeral-storage") and re.fullmatch(r"[1-9][0-9]{0,4}m", str(amount)):
         return f"{amount} is in thousandths of a byte; did you mean {amount[:-1]}Mi?"
+    return None
+
+
+def _doubt_time(name: str, text: Any) -> str | None:
+    """Volcano takes a manifest with a bad one, so it is no error."""
+    try:
+        if name in VOLCANO_DURATIONS:
+            parse_duration(str(text))
+    except FieldError as error:
+        return f"ignored: {error.message}"
     return None
 
 

@@ -68,5 +68,5 @@ def waiting_time(job: Job, default: float | None) -> float:
                 if (seconds := parse_duration(job.obj.annotations[key])) > 0:
                     return seconds
             except FieldError:
-                continue  # files are checked when they are read; in a cluster, one bad value must stop nothing
+                continue  # as in Volcano; a file gets a warning when it is read
     return default or math.inf

@@ -99,6 +99,18 @@ class _VolumeArgs(_Args, frozen=True):
     shape: tuple[_Point, ...] = ()
 
 
+class _PreemptionArgs(_Args, frozen=True):
+    min_candidate_nodes_percentage: Percent = 10
+    min_candidate_nodes_absolute: Annotated[int, Meta(ge=0)] = 100
+
+
+def preemption_arguments(setting: Setting) -> Arguments:
+    given = setting.parse(_PreemptionArgs)
+    if given and given != _PreemptionArgs(api_version=given.api_version, kind=given.kind):
+        setting.warn("has no effect: every node is a candidate")
+    return Arguments()
+
+
 def no_arguments(setting: Setting) -> Arguments:
     if setting.value:
         setting.warn("has no effect: this plugin takes no arguments")

@@ -43,7 +43,6 @@ class KubePlugin:
     scorer: type[Scorer[Any] | RelativeScorer[Any]] | None = None
     weight: int = 1
     read_arguments: Callable[[Setting], Arguments] = arguments.no_arguments
-    supported: bool = True
     # Mostly the `pre` points only prepare, and pumice has no need of them. These are for where they decide something.
     without_pre_filter: type[Filter[Any]] | None = None
     pre_filter_alone: type[Filter[Any]] | None = None
@@ -81,7 +80,7 @@ PLUGINS: Mapping[str, KubePlugin] = {
         DynamicResources,
         read_arguments=arguments.claim_arguments,
     ),
-    "DefaultPreemption": KubePlugin(("preEnqueue", "postFilter"), supported=False),
+    "DefaultPreemption": KubePlugin(("preEnqueue", "postFilter"), read_arguments=arguments.preemption_arguments),
     "NodeResourcesBalancedAllocation": KubePlugin(_SCORES, None, BalancedAllocation, 1, arguments.balance_arguments),
     "ImageLocality": KubePlugin(("score",), None, ImageLocality),
     "DefaultBinder": KubePlugin(("bind",)),
