@@ -19,6 +19,7 @@ class Preemption:
     by_priority: bool = True  # a victim's job has a lower priority
     by_share: bool = False  # a victim's job keeps a dominant share of at least the preemptor's new one
     spares_gangs: bool = False
+    like_for_like: bool = False  # a pod with no requests evicts only such pods
 
 
 class Preempt(Ground):
@@ -29,6 +30,7 @@ class Preempt(Ground):
         super().__init__(cluster)
         self._rules = args or Preemption()
         self.spares_gangs = self._rules.spares_gangs
+        self._share_sought = 0.0  # by the asker for which `covers` was last called
 
     def could_apply(self, asker: Asker) -> bool:
         # A pod of lower priority that is placed later takes only room that was free, so its going would not help.
@@ -44,6 +46,9 @@ class Preempt(Ground):
 
     def covers(self, asker: Asker) -> Callable[[Placement], bool]:
         queue, below, own = asker.job.queue, self._below(asker), asker.gang
+        is_modest = self._rules.like_for_like and asker.pod is not None and not asker.pod.spec.requests.amounts
+        if by_share := self._rules.by_share:
+            self._share_sought = self._share_with(asker)
 
         def covered(victim: Placement) -> bool:
             job = victim.job
@@ -52,6 +57,8 @@ class Preempt(Ground):
                 and job.queue is queue
                 and job.priority < below
                 and (own is None or victim.gang is not own)
+                and not (is_modest and victim.pod.spec.requests.amounts)
+                and not (by_share and (victim.gang is None or victim.gang.members < 2))
             )
 
         return covered
@@ -62,12 +69,10 @@ class Preempt(Ground):
         gang = victims[0].gang
         if gang is None or len(victims) > 1:
             return False  # it would be left with nothing
-        kept, gained = dict(gang.used), dict(asker.gang.used) if asker.gang else {}
+        kept = dict(gang.used)
         for name, amount in victims[0].amounts:
             kept[name] -= amount
-        for name, amount in asker.amounts:
-            gained[name] = gained.get(name, 0) + amount
-        return dominant_share(self.cluster, kept.items()) >= dominant_share(self.cluster, gained.items())
+        return dominant_share(self.cluster, kept.items()) >= self._share_sought
 
     def regrets(self, asker: Asker, placed: Sequence[Placement], victims: Sequence[Placement]) -> bool:
         if not any(map(self.cluster.shared(Footholds).is_contested, victims)):
@@ -79,6 +84,15 @@ class Preempt(Ground):
             growth.subtract(dict(each.amounts))
         queue, deserved = asker.job.queue, self.shares.deserved(asker.job.queue)
         return any(growth[name] > 0 and queue.held(name) > amount for name, amount in deserved.items())
+
+    def _share_with(self, asker: Asker) -> float:
+        """Its dominant share once it has what it asks for, and what it was promised before."""
+        gained, gang = Counter(dict(asker.amounts)), asker.gang
+        if gang is not None:
+            gained.update(gang.used)
+            for uid in gang.waiting.keys() & self.cluster.promises.by_uid.keys() if gang.is_ready else ():
+                gained.update(dict(gang.waiting[uid].spec.requests.charge))
+        return dominant_share(self.cluster, gained.items())
 
     def _below(self, asker: Asker) -> int:
         # By share alone, equals may be taken from. Never those of higher priority, which would take it back.

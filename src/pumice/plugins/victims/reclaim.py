@@ -17,6 +17,8 @@ from pumice.cluster.queues import Queue
 from pumice.framework.sharing import Asker, Ground
 from pumice.plugins.victims.footholds import Footholds
 
+_PRIORITY_RANGE = 2**32
+
 
 @dataclass(frozen=True)
 class Reclamation:
@@ -77,10 +79,10 @@ class Reclaim(Ground):
         self.cluster.shared(Footholds).note(placed, victims)
 
     def reluctance(self, asker: Asker, victim: Placement) -> int:
-        """The nearest relatives give first."""
+        """The nearest relatives give first, and of those the queues of lowest priority."""
         assert victim.job is not None
-        path = victim.job.queue.path
-        return sum(each not in path for each in asker.job.queue.path)
+        queue = victim.job.queue
+        return sum(each not in queue.path for each in asker.job.queue.path) * _PRIORITY_RANGE + queue.spec.priority
 
     def _claimant(self, queue: Queue, amounts: Amounts, *, adding: bool) -> Queue | None:
         """The queue, or the nearest ancestor allowed to stand in for it, that is within its share."""

@@ -75,13 +75,16 @@ class Draft:
     def grounds(self, action: str) -> Iterator[Use[Ground]]:
         """What an action may take. The gang actions go by priority and share, whatever the plugins' switches."""
         spares_gangs = action not in self.takes_whole_gangs
-        if action == "preempt" and self.victim_voters:
-            # Only the first tier with a voter decides. In Volcano a later one may overrule its refusal.
-            deciding = {name for name, tier in self.victim_voters.items() if tier == min(self.victim_voters.values())}
-            rules = Preemption("priority" in deciding, "drf" in deciding, self.preempt_spares_gangs)
-            yield Use(PreemptOutsideZones if "tdm" in deciding else Preempt, rules)
-            if "priority" in deciding and "tdm" not in deciding:
-                yield Use(PreemptWithinJob)
+        if action == "preempt":
+            # The voters of one tier must agree. If they find no victims the next tier is asked, but a veto is final.
+            for tier in sorted(set(self.victim_voters.values())):
+                voters = {name for name, own in self.victim_voters.items() if own == tier}
+                rules = Preemption("priority" in voters, "drf" in voters, self.preempt_spares_gangs, like_for_like=True)
+                yield Use(PreemptOutsideZones if "tdm" in voters else Preempt, rules)
+                if "tdm" in voters:
+                    break
+                if "priority" in voters:
+                    yield Use(PreemptWithinJob)
         elif action == "gangpreempt":
             yield Use(Preempt, Preemption(spares_gangs=spares_gangs))
         elif action in ("reclaim", "gangreclaim") and self.shares is not None:

@@ -1,0 +1,46 @@
+"""What holds in any shared cluster. PUMICE_SEEDS=1000 runs the long version."""
+
+import os
+from itertools import count
+
+import pytest
+
+from pumice.engine import Engine
+from pumice.scheduler.backlog import Backlog
+from tests.support.cli import simulate
+from tests.support.shared_clusters import shared_cluster
+from tests.support.sharing_audit import Audit
+
+SEEDS = range(int(os.environ.get("PUMICE_SEEDS", "30")))
+MOST_STEPS = 5000
+
+
+@pytest.fixture(autouse=True)
+def livelock_fails(monkeypatch):
+    """Counts cycles and turns, so that an engine that stays busy fails the test instead of hanging it."""
+    steps = count()
+
+    def counted(method):
+        def step(*arguments, **options):
+            assert next(steps) < MOST_STEPS, "the engine never comes to rest"
+            return method(*arguments, **options)
+
+        return step
+
+    monkeypatch.setattr(Engine, "run", counted(Engine.run))
+    monkeypatch.setattr(Backlog, "first", counted(Backlog.first))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_cluster_is_shared_as_promised(seed):
+    cluster = shared_cluster(seed)
+
+    result = simulate(cluster.manifests(), config=cluster.config)
+
+    assert "stopped" not in result["summary"], "with steady demand, evictions go on"
+    audit = Audit(cluster, result)
+    audit.no_limit_is_passed()
+    audit.evictions_start_their_beneficiaries()
+    audit.no_victim_could_be_spared()
+    audit.no_gang_is_left_in_part()
+    audit.nothing_waits_beside_idle_room()

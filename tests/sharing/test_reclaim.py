@@ -1,0 +1,156 @@
+"""Lent room comes back."""
+
+import pytest
+
+from tests.support.cli import simulate
+from tests.support.manifests import GPU, node
+from tests.support.sharing import CLASSES, evicted, job, losses, pod, queue, running, starts, tiers
+
+CAPACITY = tiers("reclaim", second=["capacity"])
+HALVES = queue("a", deserved=4), queue("b", deserved=4)
+
+
+def play(*objects, config=CAPACITY):
+    return simulate([*CLASSES, node("n1", 8, gpus=8), *objects], config=config, until="1h")
+
+
+def elastic(name, replicas, queue, priority=None, **keywords):
+    return job(name, replicas, 1, priority, minimum=1, queue=queue, **keywords)
+
+
+def tree(level=0):
+    capacity = {"name": "capacity", "enableHierarchy": True, "arguments": {"ancestorReclaimLevel": level}}
+    return tiers("reclaim", second=[capacity])
+
+
+@pytest.mark.parametrize("action", ["reclaim", "gangreclaim"])
+@pytest.mark.parametrize("plugin", ["proportion", "capacity"])
+def test_a_queue_takes_back_its_share_whatever_the_priorities(action, plugin):
+    queues = queue("a", deserved=2), queue("b", deserved=6, weight=3)
+    jobs = elastic("lent", 8, "a", "high"), elastic("owner", 8, "b", "low", at="1m")
+
+    result = play(*queues, *jobs, config=tiers(action, second=[plugin]))
+
+    assert (running(result), losses(result)) == ({"lent": 2, "owner": 6}, {"lent": 6})
+    assert {event["reason"] for event in result["events"] if event["type"] == "Evicted"} == {"Reclaimed"}
+
+
+@pytest.mark.parametrize(
+    ("queues", "taker"),
+    [
+        pytest.param([queue("a", deserved=4, reclaimable=False), HALVES[1]], {}, id="from an unreclaimable queue"),
+        pytest.param([queue("a", deserved=8), HALVES[1]], {}, id="from a queue within its share"),
+        pytest.param([HALVES[0], queue("b")], {}, id="for a queue that deserves nothing"),
+        pytest.param(HALVES, {"replicas": 5}, id="for a gang that is larger than the share"),
+    ],
+)
+def test_nothing_is_reclaimed(queues, taker):
+    owner = job("owner", taker.get("replicas", 2), queue="b", at="1m")
+
+    assert running(play(*queues, elastic("lent", 8, "a"), owner)) == {"lent": 8}
+
+
+@pytest.mark.parametrize(
+    ("config", "lost"),
+    [
+        pytest.param(CAPACITY, {"lent": 8}, id="goes whole"),
+        pytest.param(tiers("reclaim", second=["capacity"], gang="gang"), {}, id="stays while gang guards it"),
+        pytest.param(tiers("gangreclaim", second=["capacity"], gang="gang"), {"lent": 8}, id="goes by gangreclaim"),
+    ],
+)
+def test_a_gang_at_its_minimum(config, lost):
+    assert losses(play(*HALVES, job("lent", 8, queue="a"), job("owner", 2, queue="b", at="1m"), config=config)) == lost
+
+
+def test_a_victims_queue_keeps_its_guarantee():
+    queues = queue("a", deserved=4, guarantee=2), HALVES[1]
+
+    assert evicted(play(*queues, job("lent", 8, queue="a"), job("owner", 2, queue="b", at="1m"))) == []
+
+
+def test_only_holders_of_what_is_lacking_go():
+    queues = queue("a", deserved={"cpu": 1, GPU: 4}), queue("b", deserved={"cpu": 4, GPU: 4})
+    lent = pod("cpus", 2, "low", queue="a"), job("cards", 2, 1, "mid", minimum=1, gpus=4, queue="a")
+
+    assert evicted(play(*queues, *lent, pod("owner", 1, gpus=4, queue="b", at="1m"))) == ["cards-w-1"]
+
+
+def test_the_nearest_relative_gives_first():
+    queues = [queue("p", deserved=6), queue("far", deserved=2), *(queue(name, parent="p", deserved=3) for name in "ab")]
+    lent = elastic("near", 5, "a", "high"), elastic("far", 3, "far", "low")
+
+    assert losses(play(*queues, *lent, pod("owner", queue="b", at="1m"), config=tree())) == {"near": 1}
+
+
+def test_the_queue_of_lower_priority_gives_first():
+    queues = queue("a", deserved=2, priority=9), queue("c", deserved=2, priority=1), HALVES[1]
+    lent = elastic("favoured", 4, "a", "low"), elastic("plain", 4, "c", "high")
+
+    assert losses(play(*queues, *lent, pod("owner", queue="b", at="1m"))) == {"plain": 1}
+
+
+@pytest.mark.parametrize(("level", "got"), [(0, 1), (1, 4)])
+def test_ancestor_reclaim_level_lets_a_queue_use_its_parents_share(level, got):
+    queues = queue("p", deserved=4), queue("b", parent="p", deserved=1), queue("a", deserved=4)
+
+    result = play(*queues, elastic("lent", 8, "a"), elastic("owner", 8, "b", at="1m"), config=tree(level))
+
+    assert running(result)["owner"] == got
+
+
+@pytest.mark.parametrize(("level", "lost"), [(0, {"lent": 1}), (1, {})])
+def test_ancestor_reclaim_level_spares_a_queue_whose_parent_is_within_its_share(level, lost):
+    queues = queue("p", deserved=8), queue("a", parent="p", deserved=1), queue("b", deserved=4)
+
+    assert losses(play(*queues, elastic("lent", 8, "a"), pod("owner", queue="b", at="1m"), config=tree(level))) == lost
+
+
+def test_room_that_was_reclaimed_is_not_taken_by_a_job_above_the_share():
+    lent = job("lent", 8, queue="a", grace=30)
+    takers = job("small", 1, 1, "low", queue="b", at="1m"), job("large", 8, 1, "high", queue="b", at="1m")
+
+    assert running(play(*HALVES, lent, *takers)) == {"small": 1}
+
+
+def test_preemption_and_reclaim_do_not_feed_each_other():
+    jobs = [job(f"large{name}", 8, 1, "high", queue=name, at=at, grace=10) for name, at in (("a", "0s"), ("b", "1m"))]
+    jobs += [job(f"small{name}", 1, 1, "low", queue=name, at="2m", grace=10) for name in "ab"]
+
+    result = play(*HALVES, *jobs, config=tiers("preempt, reclaim", second=["capacity"]))
+
+    assert (running(result), losses(result)) == ({"smalla": 1, "smallb": 1}, {"largea": 8})
+
+
+def test_a_promise_within_a_guarantee_does_not_void_another_queues():
+    queues = queue("a", deserved=4), queue("b", deserved=4, guarantee=2)
+    olds = pod("old", 4, "low", queue="a", grace=60), pod("filler", 2, "low", queue="b", run_for="61s")
+    stay = pod("keep", 2, "high", queue="a")
+
+    result = play(
+        *queues,
+        *olds,
+        stay,
+        pod("urgent", 4, "high", queue="a", at="1m"),
+        pod("owner", 2, queue="b", at="70s"),
+        config=tiers("preempt, reclaim", second=["capacity"]),
+    )
+
+    assert (starts(result)["urgent"], evicted(result)) == (120, ["old"])
+
+
+def test_an_earlier_promise_is_served_before_a_later_one_to_an_older_pod():
+    olds = pod("quick", 4, "low", queue="a", grace=30), pod("slow", 4, "mid", queue="a", grace=600)
+    # `older` is held until the first promise has been made.
+    gated = pod("older", 4, "high", queue="a", schedulingGates=[{"name": "wait"}])
+    later = pod("older", 4, "high", queue="a", at="70s")
+
+    result = play(
+        *HALVES,
+        *olds,
+        gated,
+        later,
+        pod("owner", 4, queue="b", at="1m"),
+        config=tiers("preempt, reclaim", second=["capacity"]),
+    )
+
+    assert (starts(result)["owner"], starts(result)["older"]) == (90, 670)
