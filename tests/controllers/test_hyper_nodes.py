@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.cli import explain, run, simulate
 from tests.support.manifests import pod_group
-from tests.support.timelines import final, job, node
+from tests.support.timelines import final, job, node, workload
 from tests.support.topology import LEVELS, discovery, hard, hyper_node
 
 
@@ -74,6 +74,15 @@ def test_partitions_of_a_job_each_get_a_rack():
     nodes = [wired(name, "s", name[0]) for name in ("a1", "b1", "b2", "c1", "c2")]
 
     assert bound(simulate([discovery(), *nodes, train])) == ["b1", "b2", "c1", "c2"]
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
+def test_annotations_keep_the_pods_of_a_workload_in_one_rack(kind):
+    web = workload(kind, "web", {"replicas": 3})
+    web["spec"]["template"]["metadata"]["annotations"] = {"volcano.sh/network-topology-highest-tier": "1"}
+    nodes = [wired(name, "s", name[0]) for name in ("a1", "a2", "b1")]
+
+    assert len({name[0] for name in bound(simulate([discovery(), *nodes, web]))}) == 1
 
 
 @pytest.mark.parametrize(

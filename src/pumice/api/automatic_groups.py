@@ -11,6 +11,8 @@ from pumice.api.pod import Pod
 from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION
 from pumice.api.store import Store
 
+TOPOLOGY_MODE, HIGHEST_TIER = "volcano.sh/network-topology-mode", "volcano.sh/network-topology-highest-tier"
+
 OWNER_KINDS: Mapping[tuple[str, str], Kind[Any]] = {
     (kind.api_version, kind.name): kind for kind in (REPLICA_SET, STATEFUL_SET, BATCH_JOB)
 }
@@ -19,6 +21,10 @@ OWNER_KINDS: Mapping[tuple[str, str], Kind[Any]] = {
 
 def has_group(pod: Pod) -> bool:
     return bool(pod.native_group or pod.annotations.get(GROUP_ANNOTATION) or pod.labels.get(COSCHEDULING_LABEL))
+
+
+def has_topology(pod: Pod) -> bool:
+    return TOPOLOGY_MODE in pod.annotations or HIGHEST_TIER in pod.annotations
 
 
 def min_member(owner: Object | None) -> int:
@@ -40,4 +46,5 @@ def awaits_group(store: Store, pod: Pod) -> bool:
         return False
     if store.expected and any(owner.uid in store.expected for owner in pod.owners):
         return True
-    return min_member(owner_of(store, pod)) > 1
+    owner = owner_of(store, pod)
+    return owner is not None and (min_member(owner) > 1 or has_topology(pod))

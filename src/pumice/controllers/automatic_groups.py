@@ -13,7 +13,15 @@ from typing import Any
 import msgspec
 
 from pumice.api import kinds
-from pumice.api.automatic_groups import OWNER_KINDS, has_group, min_member
+from pumice.api.automatic_groups import (
+    HIGHEST_TIER,
+    OWNER_KINDS,
+    TOPOLOGY_MODE,
+    has_group,
+    has_topology,
+    min_member,
+    owner_of,
+)
 from pumice.api.demand import Demand, spell_terms
 from pumice.api.effects import Create, Delete, Effect, Patch
 from pumice.api.objects import Object
@@ -28,7 +36,6 @@ _PREFIX = "podgroup-"
 _INHERITED_LABELS = ("volcano.sh/preemptable", "volcano.sh/cooldown-time")
 _INHERITED_ANNOTATIONS = (*_INHERITED_LABELS, "volcano.sh/revocable-zone")
 _DISRUPTION_BUDGETS = ("volcano.sh/jdb-min-available", "volcano.sh/jdb-max-unavailable")
-_TOPOLOGY_MODE, _HIGHEST_TIER = "volcano.sh/network-topology-mode", "volcano.sh/network-topology-highest-tier"
 _MOST_JOINS = 50  # in one plan, for a group that is not a gang
 
 
@@ -48,7 +55,7 @@ def group_manifest(pod: Pod, owner: Object | None) -> Json:
     spec = _minimums(pod, owner) | {"queue": queue}
     if pod.spec.priority_class:
         spec["priorityClassName"] = pod.spec.priority_class
-    if _TOPOLOGY_MODE in pod.annotations or _HIGHEST_TIER in pod.annotations:
+    if has_topology(pod):
         spec["networkTopology"] = _topology(pod.annotations)
     kind = kinds.POD_GROUP
     return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec}
@@ -86,17 +93,21 @@ class _Groups:
 
 
 class GangGroupController(_Groups):
-    """For owners that ask, or have asked, for a minimum above 1. While there are none, pods cost it one test."""
+    """For owners that ask, or have asked, for a minimum above 1, and those whose pods ask for a network topology."""
 
     wants_unowned_pods = False
 
     def __init__(self, serves: frozenset[str] | None) -> None:
         super().__init__(serves)
         self._needy: dict[str, dict[str, Pod] | None] = {}  # None until the owner's pods have been looked through
+        self._asking: dict[str, Pod] = {}  # for a topology, while their owners have yet to be looked up
 
     def changed(self, old: Any, new: Any) -> list[str]:
         obj = new or old
         if obj.kind is kinds.POD:
+            if new and new.annotations and has_topology(new) and (key := _key_of(new)) not in self._owners:
+                self._asking[key] = new
+                return [key, *self._follow(old, new)]
             return self._follow(old, new) if self._owners else []
         if obj.kind is kinds.POD_GROUP:
             return [obj.key] if obj.key in self._owners else []
@@ -111,6 +122,8 @@ class GangGroupController(_Groups):
         return []
 
     def reconcile(self, view: View, key: str, now: float) -> Plan:
+        if (asking := self._asking.pop(key, None)) and (owner := owner_of(view.store, asking)):
+            self._owners[key], self._needy[key] = owner, None
         if key not in self._owners:
             return Plan()
         if (needy := self._needy[key]) is None:
@@ -197,7 +210,7 @@ def _annotations(given: Mapping[str, str], owner: Object | None) -> Iterator[tup
 
 
 def _topology(annotations: Mapping[str, str]) -> Json:
-    mode = "soft" if annotations.get(_TOPOLOGY_MODE, "").lower() == "soft" else "hard"
-    tier = annotations.get(_HIGHEST_TIER, "")
+    mode = "soft" if annotations.get(TOPOLOGY_MODE, "").lower() == "soft" else "hard"
+    tier = annotations.get(HIGHEST_TIER, "")
     readable = tier.isascii() and tier.isdigit() and len(tier) < 10
     return {"mode": mode, "highestTierAllowed": int(tier)} if readable else {"mode": mode}

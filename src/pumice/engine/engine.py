@@ -116,7 +116,7 @@ class Engine:
             self.scheduler.changed(obj.kind, old, None)
             for reconciler in filter(None, (self._reconciler, self._groups)):
                 reconciler.changed(old, None)
-            if min_member(old) > 1:
+            if old.kind in _OWNER_KINDS:
                 self._file_again(old.uid)
 
     def written(self, effect: Effect, result: Object | None) -> None:
