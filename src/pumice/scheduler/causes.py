@@ -84,7 +84,8 @@ class Causes:
         ahead: defaultdict[Account, Counter[str]] = defaultdict(Counter)
         promised = self._scheduler.cluster.promises.by_uid
         for turn in turns:
-            if self._shared(turn).kind != "nodes" or turn.pods[0].uid in promised:
+            promise = promised.get(turn.pods[0].uid)
+            if self._shared(turn).kind != "nodes" or (promise is not None and promise.accounts):
                 continue
             amounts = self._scheduler.asker(turn).amounts
             for pod in turn.pods[:1] if isinstance(turn.owner, Gang) else self._scheduler.filing.pods_of(turn):

@@ -97,9 +97,10 @@ class Chooser:
 
     def is_kept_from(self, pod: Pod, row: int) -> bool:
         """Whether the whole of a node is kept for another. It gives way to a DaemonSet, and to who could evict it."""
-        for promise in self._promises.on_node.get(self.cluster.nodes.names[row], {}).values():
+        promises = self._promises.on_node.get(self.cluster.nodes.names[row], {})
+        for promise in promises.values() if pod.uid not in promises else ():
             user = promise.sole_user
-            if user is None or user == pod.uid or pod.is_daemon or user is self.cluster.gang_of(pod):
+            if user is None or pod.is_daemon or user is self.cluster.gang_of(pod):
                 continue
             if self.overrules is None or not self.overrules(Placement(promise.pod, row, None, (), promise.job)):
                 return True

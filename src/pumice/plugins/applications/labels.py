@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta
@@ -21,6 +21,8 @@ from pumice.api.selectors import whole_number
 from pumice.api.wire import Json, Wire, read
 from pumice.cluster.intake import Role
 from pumice.plugins.applications.config import Quota, User
+
+T = TypeVar("T")
 
 PREFIX = "yunikorn.apache.org/"
 TASK_GROUPS, TASK_GROUP_NAME = PREFIX + "task-groups", PREFIX + "task-group-name"
@@ -67,7 +69,7 @@ def user_of(obj: Object) -> User:
 def _user(text: str) -> User:
     """A user with no groups is in one of the same name."""
     try:
-        info = read(text.encode(), _UserInfo)
+        info = _read(text, _UserInfo)
     except FieldError:
         return _NOBODY
     return User(info.user, info.groups or (info.user,)) if info.user else _NOBODY
@@ -86,7 +88,7 @@ def task_groups(first: Pod) -> tuple[Role, ...]:
     """Raises `FieldError` if they cannot be read."""
     if not (text := first.annotations.get(TASK_GROUPS)):
         return ()
-    groups = read(text.encode(), tuple[_TaskGroup, ...])
+    groups = _read(text, tuple[_TaskGroup, ...])
     if len({group.name for group in groups}) < len(groups):
         raise FieldError("", "two task groups have one name")
     if sum(group.min_member for group in groups) > _MOST_MEMBERS:
@@ -137,8 +139,15 @@ def with_namespace(quota: Quota, namespace: Object | None) -> Quota:
     )
 
 
+def _read(text: str, schema: type[T]) -> T:
+    try:
+        return read(text.encode(), schema)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise FieldError("", f"expected JSON: {error}") from None
+
+
 def _amounts(text: str) -> dict[str, int]:
     try:
-        return dict(read_amounts(read(text.encode(), dict[str, Quantity]), ""))
+        return dict(read_amounts(_read(text, dict[str, Quantity]), ""))
     except FieldError:
         return {}

@@ -1,0 +1,170 @@
+import random
+
+import pytest
+
+from tests.support.manifests import HOST, node, priority_class
+from tests.support.yunikorn import Played, Y, app, queue, queues_yaml, task_groups
+
+N1 = node("n1")
+HIGH = priority_class("high", 100)
+OWED = queue("owed", guaranteed=2)
+FENCE = {"priority.policy": "fence"}
+
+
+@pytest.mark.parametrize(
+    ("hog", "of_hog", "owed", "of_owed", "evicted"),
+    [
+        pytest.param(queue("hog"), {}, OWED, {}, 2, id="up to the guarantee"),
+        pytest.param(queue("hog", guaranteed=3), {}, OWED, {}, 1, id="not below the victim's"),
+        pytest.param(queue("hog"), {}, queue("owed"), {"priorityClassName": "high"}, 0, id="no guarantee"),
+        pytest.param(queue("hog"), {}, OWED, {"preemptionPolicy": "Never", "priorityClassName": "meek"}, 0, id="never"),
+        pytest.param(queue("hog", properties={"preemption.policy": "disabled"}), {}, OWED, {}, 0, id="disabled"),
+        pytest.param(queue("hog"), {"priorityClassName": "high"}, OWED, {}, 0, id="a higher priority"),
+        pytest.param(queue("hog", properties={"priority.offset": "1"}), {}, OWED, {}, 0, id="a higher offset"),
+        pytest.param(queue("hog", properties=FENCE), {"priorityClassName": "high"}, OWED, {}, 2, id="behind a fence"),
+    ],
+)
+def test_the_laws(hog, of_hog, owed, of_owed, evicted):
+    meek = priority_class("meek", 0, preemptionPolicy="Never")
+
+    played = Played(
+        queues_yaml(hog, owed), N1, HIGH, meek, app("hog", "hog", 4, **of_hog), app("owed", "owed", 3, at=10, **of_owed)
+    )
+
+    assert list(played.times("Evicted").values()) == [40] * evicted
+    assert played.running("owed") == evicted
+
+
+def test_preemption_can_be_turned_off():
+    config = queues_yaml(queue("hog"), OWED, preemption={"enabled": False})
+
+    assert not Played(config, N1, app("hog", "hog", 4), app("owed", "owed", at=10)).times("Evicted")
+
+
+def test_a_full_parent_is_a_fence():
+    config = queues_yaml(queue("p", queue("hog"), OWED, max=2), queue("other"))
+    pods = app("hog", "root.p.hog", 2), app("other", "other", 2, at=1), app("owed", "root.p.owed", at=10)
+
+    played = Played(config, node("n1", 64), *pods)
+
+    assert (played.times("Evicted"), played.times(prefix="owed")) == ({"hog-1": 40}, {"owed-0": 40})
+
+
+def test_siblings_under_one_guarantee_leave_each_other_alone():
+    config = queues_yaml(queue("p", queue("a"), queue("b"), guaranteed=8))
+
+    assert not Played(config, N1, app("a", "root.p.a", 4), app("b", "root.p.b", at=10)).times("Evicted")
+
+
+def test_victims_that_opt_out_go_last_and_first_pods_before_them():
+    precious = priority_class("precious", 0, annotations={Y + "allow-preemption": "false"})
+    pods = app("old", "hog", 2), app("young", "hog", at=1), app("shy", "hog", at=2, priorityClassName="precious")
+    askers = [app("owed", "owed", at=10 * (index + 1), first=index) for index in range(4)]
+
+    played = Played(queues_yaml(queue("hog"), queue("owed", guaranteed=4)), N1, precious, *pods, *askers)
+
+    assert list(played.times("Evicted")) == ["old-1", "young-0", "old-0", "shy-0"]
+
+
+def test_a_lenders_backlog_does_not_reserve_a_guarantee_away():
+    played = Played(queues_yaml(queue("hog"), OWED), N1, app("hog", "hog", 9), app("owed", "owed", 2, at=10))
+
+    assert played.times(prefix="owed") == {"owed-0": 40, "owed-1": 40}
+
+
+def daemon(name, **keywords):
+    [pod] = app(name, "system", nodeSelector={HOST: "n1"}, **keywords)
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d", "controller": True}
+    pod["metadata"]["ownerReferences"] = [owner]
+    return pod
+
+
+def test_a_daemon_clears_its_node_and_is_never_a_victim():
+    config = queues_yaml(queue("system"), queue("owed", guaranteed=4))
+
+    played = Played(config, N1, app("owed", "owed", 5), daemon("agent", at=10))
+
+    assert (played.times(prefix="agent"), played.times("Evicted")) == ({"agent-0": 10}, {"owed-3": 10})
+
+
+def test_a_gang_is_evicted_whole():
+    members = app("gang", "hog", 4, notes=task_groups("w", w=(4, 1)))
+
+    assert len(Played(queues_yaml(queue("hog"), OWED), N1, members, app("owed", "owed", at=10)).times("Evicted")) == 4
+
+
+@pytest.mark.parametrize(("members", "evicted"), [(2, 2), (3, 0)])
+def test_a_gang_evicts_only_if_all_of_it_then_starts(members, evicted):
+    pods = app("gang", "owed", members, at=10, notes=task_groups("w", w=(members, 1)))
+
+    played = Played(queues_yaml(queue("hog"), OWED), N1, app("hog", "hog", 4, terminationGracePeriodSeconds=5), pods)
+
+    assert (len(played.times("Evicted")), list(played.times(prefix="gang").values())) == (evicted, [45] * evicted)
+
+
+@pytest.mark.parametrize(("enabled", "delay", "evicted"), [(True, "20s", 2), (False, "20s", 0), (True, "0s", 0)])
+def test_a_queue_above_its_max_is_brought_down_after_the_delay(enabled, delay, evicted):
+    lowered = queue("q", max=2, properties={"quota.preemption.delay": delay})
+    config = queues_yaml(lowered, preemption={"quotapreemptionenabled": enabled})
+
+    played = Played(config, N1, app("a", "q", 4, nodeName="n1"))
+
+    assert list(played.times("Evicted").values()) == [20] * evicted
+
+
+def test_the_node_that_is_closest_to_fitting_is_reserved_and_takes_no_other_pod():
+    bound = app("x", "q", 1, 3, nodeName="n1"), app("y", "q", 1, 2, nodeName="n2"), app("z", "q", nodeName="small")
+    late = app("late", "q", 4, at=5, priorityClassName="high")
+
+    played = Played(
+        queues_yaml(queue("q")), N1, node("n2"), node("small", 1), HIGH, *bound, app("big", "q", 1, 4), late
+    )
+
+    assert played.why("big-0")[1] == "Room is kept for it on node n2, where it waits for pods to end."
+    assert (played.node("late-0"), played.running("late")) == ("n1", 1)
+    assert "1 node(s) were reserved" in played.why("late-3")[1]
+
+
+@pytest.mark.parametrize(("cpu", "most"), [pytest.param(5, 9, id="too large"), pytest.param(4, 4, id="over quota")])
+def test_a_pod_that_waiting_would_not_help_reserves_nothing(cpu, most):
+    config = queues_yaml(queue("q", max=most))
+
+    assert Played(config, N1, app("a", "q"), app("big", "q", 1, cpu, at=1), app("late", "q", at=9)).running("late")
+
+
+def test_a_reservation_ends_when_quota_no_longer_has_room():
+    config = queues_yaml(queue("q", max=4), queue("other"))
+    bound = app("x", "other", 1, 3, nodeName="n1"), app("y", "other", 1, 4, nodeName="n2", run=9)
+    pods = app("big", "q", 2, 4), app("late", "other", at=20)
+
+    assert Played(config, N1, node("n2"), *bound, *pods).times() == {"big-1": 9, "late-0": 20}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_whatever_arrives_all_that_is_not_evicted_runs_to_its_end(seed):
+    pick = random.Random(seed)
+    limits = [{"users": ["*"], "maxresources": {"vcore": 6}, "maxapplications": 2}]
+    leaves = queue("a", guaranteed=pick.randint(0, 3)), queue("b", guaranteed=pick.randint(0, 3), limits=limits)
+    resting = queue("c", guaranteed=2, maxapplications=2, properties={"application.unschedasks.backoff": "2"})
+    config = queues_yaml(queue("p", *leaves, max=8), resting, placementrules=[{"name": "provided", "create": True}])
+    pods = []
+    for index in range(14):
+        size, cpu, timeout = pick.randint(1, 3), pick.randint(1, 2), pick.choice([20, 300])
+        members = task_groups("w", f"placeholderTimeoutInSeconds={timeout}", w=(size, cpu))
+        pods += app(
+            f"app{index}",
+            pick.choice(["root.p.a", "root.p.b", "c", "root.new.d"]),
+            pick.randint(1, 4),
+            cpu,
+            at=pick.randint(0, 90),
+            run=pick.randint(10, 150),
+            user=pick.choice(["ann", "bob"]),
+            notes=pick.choice([members, None]),
+            terminationGracePeriodSeconds=pick.choice([0, 7]),
+            priorityClassName=pick.choice(["", "", "high"]),
+        )
+    flaky = node("n3", 2) | {"metadata": {"name": "n3", "annotations": {"sim.pumice/fail-binds": "2"}}}
+
+    played = Played(config, N1, node("n2"), flaky, HIGH, pods)
+
+    assert len(played.times("Succeeded") | played.times("Evicted")) == len(pods)
