@@ -109,7 +109,7 @@ def books_follow_the_placements(engine):
             books[account, "leaving"].update(dict(placement.amounts) if placement.pod.deleted is not None else {})
     for promise in cluster.promises.by_uid.values():
         for account in promise.accounts:
-            books[account, "promised"].update(dict(promise.pod.spec.requests.charge))
+            books[account, "promised"].update(dict(promise.granted or promise.pod.spec.requests.charge))
     for account in {*cluster.queues.by_name.values(), *(account for account, _ in books)}:
         for name in ("used", "leaving", "promised"):
             kept = {resource: amount for resource, amount in getattr(account, name).items() if amount}

@@ -306,7 +306,7 @@ class Cluster:
         for claim in pod.spec.claims:
             self.claimants.setdefault(claim.key, {})[pod.uid] = pod
         if pod.status.nominated_node or self.promises.by_uid or self.promises.withdrawn:
-            self.promises.follow(pod, job)
+            self.promises.follow(pod, job, usage and with_usage(pod.spec.requests.charge, usage))
 
     def _count_out(self, pod: Pod) -> None:
         if (waited := self.waiting.pop(pod.uid, None)) is not None:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
 from pumice.cluster.changes import Log, News, Reads
 from pumice.cluster.jobs import Job
 from pumice.cluster.node_table import NodeTable
@@ -23,6 +24,11 @@ class Promise(Struct, frozen=True, gc=False, eq=False):
     is_firm: bool = False  # it holds against any priority
     serial: int = 0  # higher for one that was made later; unknown after a restart
     sole_user: object = None  # the pod's UID, or its gang, if nobody else may use the node meanwhile
+    granted: Amounts = ()  # what it will be charged, if cards or devices make that other than its requests
+
+    @property
+    def amounts(self) -> Amounts:
+        return self.granted or self.pod.spec.requests.charge
 
     @property
     def accounts(self) -> tuple[Account, ...]:
@@ -31,7 +37,7 @@ class Promise(Struct, frozen=True, gc=False, eq=False):
 
     def count(self, sign: int) -> None:
         for account in self.accounts:
-            post(account.promised, self.pod.spec.requests.charge, sign)
+            post(account.promised, self.amounts, sign)
 
 
 class Promises:
@@ -47,7 +53,7 @@ class Promises:
         self._news = news
         self._placed = placed
 
-    def follow(self, pod: Pod, job: Job) -> None:
+    def follow(self, pod: Pod, job: Job, granted: Amounts) -> None:
         """Takes in a waiting pod as it now is."""
         node, current = pod.status.nominated_node, self.by_uid.get(pod.uid)
         if current is not None and current.is_ours:
@@ -55,13 +61,13 @@ class Promises:
         elif not node:
             self.drop(pod.uid)
         elif node != self.withdrawn.get(pod.uid):
-            self.make(Promise(pod, job, node))
+            self.make(Promise(pod, job, node, granted=granted))
 
     def make(self, promise: Promise) -> None:
         pod, old = promise.pod, self.by_uid.get(promise.pod.uid)
         if old is not None and old.node == promise.node:
             self._count(old, -1)
-            before, after = ((each.pod.spec, each.pod.labels, each.sole_user) for each in (old, promise))
+            before, after = ((each.pod.spec, each.pod.labels, each.sole_user, each.granted) for each in (old, promise))
             if not promise.job.is_charged_like(old.job) or before != after:
                 self._announce(old)
         else:

@@ -112,3 +112,17 @@ def test_a_queue_reclaims_its_share_of_card_memory(plugin, cards, resources, mem
 
     assert [name[0] for name in times(result, "Evicted")] == ["a", "a"]
     assert [name[0] for name, time in times(result, "Bound").items() if time] == ["b", "b"]
+
+
+@pytest.mark.parametrize("wanted", [vgpu(percent=90), vgpu(45, count=2)])
+def test_the_quota_that_is_kept_for_a_preemptor_is_the_sum_over_its_cards(wanted):
+    objects = [
+        vgpu_node("n", 100, 100, 100),
+        queue("default", capability={"volcano.sh/vgpu-memory": "100"}),
+        device_pod("low", vgpu(80), **LOW),
+        at("10s", device_pod("urgent", wanted, priorityClassName="high")),
+        at("15s", device_pod("small", vgpu(20), **LOW)),
+    ]
+    config = deviceshare("capacity", actions="enqueue, allocate, preempt", VGPUEnable=True)
+
+    assert times(simulate([*CLASSES, *objects], config=config), "Bound") == {"low": 0, "urgent": 40}

@@ -194,7 +194,8 @@ class Evictor:
                 self._withdraw([each for each in promises.on_node[node].values() if each.sole_user is not None])
             user = (asker.gang if asker.gang and not asker.gang.is_ready else pod.uid) if keeping else None
             promise = Promise(pod, asker.job, node, is_ours=True, is_reservation=reserving, is_firm=is_firm)
-            promises.make(replace(promise, serial=serial, sole_user=user))
+            granted = placement.amounts if placement.grants else ()
+            promises.make(replace(promise, serial=serial, sole_user=user, granted=granted))
             if not reserving:
                 effects.append(Nominate(pod, node))
         if victims:
