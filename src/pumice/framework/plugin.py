@@ -91,6 +91,10 @@ class Granter(Filter[Ask]):
         """What a bound pod has, by the objects alone."""
         return None
 
+    def shortfall(self, ask: Ask, row: int) -> Amounts:
+        """The least `Grant.usage` that a node's pods must give up for this one to fit. It guides preemption."""
+        return ()
+
     def is_clearing(self, ask: Ask, row: int) -> bool:
         """Whether pods that have left a node still hold something there, which will be freed with no eviction."""
         return False

@@ -20,12 +20,13 @@ from tests.support.devices import (
     hami_node,
     mindcluster_node,
     npu_pod,
+    tenant,
     vgpu,
     vgpu_node,
 )
 from tests.support.manifests import GROUP_ANNOTATION, manifest, pod_group, priority_class
 
-CLASSES = [priority_class("low", 1), priority_class("high", 100)]
+CLASSES = [priority_class("low", 1), priority_class("mid", 10), priority_class("high", 100)]
 LOW = {"priorityClassName": "low", "terminationGracePeriodSeconds": 30}
 
 
@@ -126,3 +127,21 @@ def test_the_quota_that_is_kept_for_a_preemptor_is_the_sum_over_its_cards(wanted
     config = deviceshare("capacity", actions="enqueue, allocate, preempt", VGPUEnable=True)
 
     assert times(simulate([*CLASSES, *objects], config=config), "Bound") == {"low": 0, "urgent": 40}
+
+
+@pytest.mark.parametrize(
+    ("usual", "last", "victims"),
+    [
+        pytest.param([(10, "low"), (80, "mid")], [(10, "low"), (80, "low")], ["n119-1"], id="the lowest priority"),
+        pytest.param([(30, "low")] * 3, [(90, "low")], ["n119-0"], id="the fewest"),
+    ],
+)
+def test_the_best_victims_are_found_among_more_nodes_than_are_tried(usual, last, victims):
+    objects = [*CLASSES, device_pod("urgent", hami(80), priorityClassName="high")]
+    for number in range(120):
+        objects.append(hami_node(name := f"n{number:03}", 100))
+        for index, (memory, rank) in enumerate(last if number == 119 else usual):
+            cards = f"{name}-0,NVIDIA,{memory},0:;"
+            objects.append(tenant(f"{name}-{index}", name, cards, hami(memory), key=HAMI_CARDS, priorityClassName=rank))
+
+    assert list(times(simulate(objects), "Evicted")) == victims

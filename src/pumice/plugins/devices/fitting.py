@@ -100,6 +100,19 @@ def shortfalls(adapter: Adapter, demand: Demand, rooms: Sequence[Room]) -> Itera
         picks, now = picks + chosen, _after(now, chosen)
 
 
+def least_to_free(demand: Demand, rooms: Sequence[Room]) -> tuple[int, int]:
+    """The memory and the cores that other pods must give up, at the least. Cards that are cut count as lacking none."""
+    usable = [room for room in rooms if not room.card.fault and (demand.only is None or demand.only.takes(room.card))]
+    uncut = [room for room in usable if room.card.partitions is None]
+    memory = cores = 0
+    for want in demand.wants:
+        count = max(want.count - (len(usable) - len(uncut)), 0)
+        memories = sorted(max(want.memory_of(room.total_memory) - room.memory, 0) for room in uncut)
+        memory = max(memory, sum(memories[:count]))
+        cores = max(cores, sum(sorted(max(want.cores - room.cores, 0) for room in uncut)[:count]))
+    return memory, cores
+
+
 class _Search:
     def __init__(self, adapter: Adapter, demand: Demand, rooms: Sequence[Room], ranking: Ranking | None) -> None:
         self._adapter = adapter

@@ -6,17 +6,18 @@ from collections.abc import Callable
 
 from pumice.api.effects import Patch
 from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import Granter
 from pumice.framework.steps import Binding, Step
-from pumice.plugins.devices.fitting import fits, shortfalls
+from pumice.plugins.devices.fitting import fits, least_to_free, shortfalls
 from pumice.plugins.devices.handover import Handover
 from pumice.plugins.devices.inventory import DEVICE_CONFIGURATION, Inventory
 from pumice.plugins.devices.leftovers import leftovers
-from pumice.plugins.devices.model import Demand, Holding
+from pumice.plugins.devices.model import Demand, Holding, Share
 from pumice.plugins.devices.packing.packer import Packer, request_of
 from pumice.plugins.devices.pool import REGISTRATION
 from pumice.plugins.devices.settings import DeviceSettings
@@ -74,6 +75,13 @@ class Devices(Granter[Demand]):
         if ask.refusal or row not in pool.cards:
             return ()
         return tuple(shortfalls(pool.adapter, ask, pool.rooms(row))) or ("its registration lists no usable card",)
+
+    def shortfall(self, ask: Demand, row: int) -> Amounts:
+        if (pool := self._inventory.pools.get(ask.pool)) is None:
+            return ()
+        pool.catch_up()
+        memory, cores = least_to_free(ask, pool.rooms(row))
+        return pool.adapter.usage([Share(pool=ask.pool, card="", memory=memory, cores=cores)])
 
     def grant(self, ask: Demand, pod: Pod, row: int) -> Holding | None:
         pool = self._inventory.pools[ask.pool]

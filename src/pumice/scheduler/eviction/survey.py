@@ -1,6 +1,6 @@
 """Finding the node that costs least without a trial on each.
 
-A survey holds an estimate for every node, made by arithmetic on resources alone, and redoes only the nodes that change.
+A survey holds an estimate for every node, made by arithmetic on nodes and cards, and redoes only the nodes that change.
 A search tries nodes in that order, for real, until no estimate is lower than the best that it has found.
 """
 
@@ -15,7 +15,7 @@ import numpy as np
 from pumice.api.pod import Pod
 from pumice.cluster.changes import NEVER
 from pumice.cluster.gangs import Gang
-from pumice.cluster.placements import Placement
+from pumice.cluster.placements import Grant, Placement
 from pumice.framework.needs import Needs
 from pumice.scheduler.eviction.victims import FREE, Choice, Cost, Victims
 
@@ -23,6 +23,8 @@ Estimate = tuple[Cost, str, int]
 
 CANDIDATES = 100
 """kube-scheduler, too, looks no further than this many nodes that would do, in a cluster of up to 1,000."""
+
+_GRANTED = "granted "  # before a resource's name: what cards lack of it, which is apart from what the node lacks
 
 
 class Survey:
@@ -89,11 +91,13 @@ class Survey:
         cluster, needs = victims.cluster, self._needs
         table = cluster.nodes
         short = {name: amount - table.resource(name).free_at[row] for name, amount in needs.amounts}
+        for plugin, ask in needs.granting:
+            short |= {_GRANTED + name: amount for name, amount in plugin.shortfall(ask, row)}
         candidates, has_leaving = [], False
         for resident in cluster.placements.on_row[row].values():
             if resident.pod.deleted is not None and victims.is_free(resident):
                 has_leaving = True
-                _count(short, resident.pod, -1)
+                _count(short, resident.pod, -1, resident.grants)
             elif victims.covers(resident):
                 if resident.gang is not None and resident.gang.members > 1 and victims.is_essential(resident):
                     self._at_minimum.setdefault(resident.gang, set()).add(row)
@@ -121,14 +125,14 @@ class Survey:
 
 def _enough(ranked: list[tuple[Cost, Placement]], short: dict[str, int]) -> list[tuple[Cost, Placement]]:
     """Takes the least important until nothing is short, then spares whichever of them it can."""
-    requests = ranked[0][1].pod.spec.requests if ranked else None
+    requests = ranked[0][1].pod.spec.requests if ranked and not ranked[0][1].grants else None
     if requests is not None and all(pair[1].pod.spec.requests is requests for pair in ranked):  # as on most GPU nodes
         each = dict(requests.charge)
         count = max(-(-amount // each[name]) if name in each else len(ranked) + 1 for name, amount in short.items())
         return ranked[: int(count)] if count <= len(ranked) else []
     taken = []
     for pair in ranked:
-        _count(short, pair[1].pod, -1)
+        _count(short, pair[1].pod, -1, pair[1].grants)
         taken.append(pair)
         if max(short.values()) <= 0:
             break
@@ -136,17 +140,21 @@ def _enough(ranked: list[tuple[Cost, Placement]], short: dict[str, int]) -> list
         return []
     needed = [taken.pop()]
     for pair in reversed(taken):
-        _count(short, pair[1].pod, 1)
+        _count(short, pair[1].pod, 1, pair[1].grants)
         if max(short.values()) > 0:
-            _count(short, pair[1].pod, -1)
+            _count(short, pair[1].pod, -1, pair[1].grants)
             needed.append(pair)
     return needed
 
 
-def _count(short: dict[str, int], pod: Pod, sign: int) -> None:
+def _count(short: dict[str, int], pod: Pod, sign: int, grants: tuple[Grant, ...] = ()) -> None:
     for name, amount in pod.spec.requests.charge:
         if name in short:
             short[name] += sign * amount
+    for grant in grants:
+        for name, amount in grant.usage:
+            if _GRANTED + name in short:
+                short[_GRANTED + name] += sign * amount
 
 
 class Search:
