@@ -8,7 +8,8 @@ from benchmarks.workloads import WORKLOADS, generate
 from testbed.binaries import SetupError
 
 _MOST_CLAIMS = 1000  # at 5,000 nodes kube-scheduler takes minutes over this many
-_ROW = "{:<9}{:>16}{:>10}{:>8}{:>18}{:>9}"
+_MOST_PEER_DISKS = 20  # it takes seconds for each pod: it reads every free volume for every node
+_ROW = "{:<9}{:>16}{:>10}{:>10}{:>18}{:>9}"
 _LEGEND = "\b\nWorkloads:\n" + "\n".join(f"  {name:<8}{about}" for name, about in WORKLOADS.items())
 
 
@@ -21,19 +22,20 @@ def race(workloads: tuple[str, ...], nodes: int, pods: int) -> None:
     if pods > 30 * nodes:
         raise click.UsageError("more than 30 pods a node may not fit")
     click.echo(f"{nodes:,} nodes, {pods:,} pods")
-    click.echo(f"{'':9}{'decisions per second':>34}{'seconds, start to end':>27}")
+    click.echo(f"{'':9}{'decisions per second':>36}{'seconds, start to end':>27}")
     click.echo(_ROW.format("workload", "kube-scheduler", "pumice", "ratio", "kube-scheduler", "pumice"))
     faults = []
     for workload in workloads or WORKLOADS:
         objects = generate(workload, nodes, min(pods, _MOST_CLAIMS) if workload in ("claims", "disks") else pods)
+        sample = generate(workload, nodes, min(pods, _MOST_PEER_DISKS)) if workload == "disks" else objects
         try:
-            peer, ours = kube_scheduler(objects), simulate(objects)
+            peer, ours = kube_scheduler(sample), simulate(objects)
         except SetupError as error:
             raise click.ClickException(str(error)) from None
-        for name, result in (("kube-scheduler", peer), ("pumice", ours)):
-            faults += [f"{workload}, {name}: {fault}" for fault in audit(objects, result.node_of)[:3]]
+        for name, given, result in (("kube-scheduler", sample, peer), ("pumice", objects, ours)):
+            faults += [f"{workload}, {name}: {fault}" for fault in audit(given, result.node_of)[:3]]
         theirs, own = peer.decisions_per_second, ours.decisions_per_second
-        rates = f"{theirs:,.0f}", f"{own:,.0f}", f"{own / theirs:.1f}x" if theirs else "-"
+        rates = f"{theirs:,.{0 if theirs >= 10 else 2}f}", f"{own:,.0f}", f"{own / theirs:.1f}x" if theirs else "-"
         click.echo(_ROW.format(workload, *rates, f"{peer.wall_seconds:.1f}", f"{ours.wall_seconds:.1f}"))
     if faults:
         raise click.ClickException("wrong placements\n" + "\n".join(faults))
