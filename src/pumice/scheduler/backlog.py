@@ -148,6 +148,11 @@ class Backlog:
             del lanes[lane]
         return None
 
+    def before_all_queues(self) -> list[Turn]:
+        """The turns that are awake and wait for no queue, in order."""
+        entries = sorted(entry for entry in self._awake.get(None, ()) if entry[-1].entry is entry)
+        return [entry[-1].head() for entry in entries]
+
     def give_way(self, line: Line) -> None:
         """Sets a line aside until no other is left to try."""
         line.entry = None

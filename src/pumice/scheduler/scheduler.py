@@ -31,6 +31,7 @@ from pumice.scheduler.eviction.vigil import Vigil
 from pumice.scheduler.extenders.consultant import Consultant
 from pumice.scheduler.extenders.dialogue import Caller
 from pumice.scheduler.filing import Filing
+from pumice.scheduler.mending import Mender
 from pumice.scheduler.order import Order
 from pumice.scheduler.queue_gate import QueueGate
 from pumice.scheduler.setbacks import Setbacks
@@ -58,6 +59,7 @@ class Scheduler:
         self.touched: dict[Gang, None] = {}  # the gangs whose status may be out of date
         self.now = 0.0
         self.node_selector = policy.node_selector
+        self._mender = Mender(self.chooser, self.backlog)
         self._vigil = Vigil(self.backlog, self.evictor)
         self._shuffler = Shuffler(self.chooser, policy, self.evictor) if policy.routines else None
         self._queues_have_changed = True
@@ -209,6 +211,8 @@ class Scheduler:
             placed = Arrangement(self.chooser, gang, limits_met).place(turn.pods, whole=turn.owner is gang)
             for placement in placed if turn.owner is not gang else ():
                 self.filing.drop_pod(placement.pod.uid)
+        elif turn.owner is gang and gang is not None and gang.is_broken and not self.consultant:
+            placed = self._mender.place(gang, turn.pods, limits_met)
         elif isinstance(turn.owner, Gang):
             placed = place_gang(self.chooser, turn.owner, turn.pods, limits_met)
         else:

@@ -1,0 +1,41 @@
+"""A crash leaves any part of the bindings that were in flight."""
+
+import random
+
+import pytest
+
+from tests.support.driver import Driver
+from tests.support.manifests import gang, member, node, pod_group
+
+
+def half_bound(name, cpu, on):
+    return pod_group(name, 2), member(name, f"{name}-0", 1, nodeName=on), member(name, f"{name}-1", cpu)
+
+
+def test_a_small_member_leaves_the_only_large_room_to_another_gang():
+    driver = Driver(node("n1", cpu=5), node("n2", cpu=3), *half_bound("a", 2, "n1"), *half_bound("b", 4, "n2"))
+
+    assert driver.settle() == {"a-1": "n2", "b-1": "n1"}
+
+
+def test_a_gang_that_cannot_be_completed_does_not_spoil_it_for_the_rest():
+    gangs = *half_bound("a", 2, "n1"), *half_bound("b", 4, "n2"), *half_bound("c", 9, "n1")
+
+    assert Driver(node("n1", cpu=6), node("n2", cpu=3), *gangs).settle() == {"a-1": "n2", "b-1": "n1"}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_gang_stays_partly_bound_on_a_full_cluster(seed):
+    draw = random.Random(seed)
+    nodes = [node(f"n{index}", cpu=8) for index in range(draw.randint(2, 6))]
+    gangs = [gang(f"g{index}", draw.randint(2, 4), draw.choice([1, 2, 3, 4, 8])) for index in range(12)]
+    objects = [each for parts in gangs for each in parts]
+    landed = {pod: on for pod, on in Driver(*nodes, *objects).settle().items() if draw.random() < 0.5}
+    for each in objects:
+        if on := landed.get(each["metadata"]["name"]):
+            each["spec"]["nodeName"] = on
+
+    bound = landed | Driver(*nodes, *objects).settle()
+
+    for parts in gangs:
+        assert len({each["metadata"]["name"] in bound for each in parts if each["kind"] == "Pod"}) == 1
