@@ -6,7 +6,7 @@ from pumice.api import kinds
 from pumice.api.admission import Invalid, prepare
 from pumice.install.crds import definitions
 from testbed.control_plane import ApiError
-from tests.support.job_cluster import job, on, task
+from tests.support.job_cluster import AS_GO_WRITES_IT, AS_WRITTEN, job, on, task
 from tests.support.manifests import manifest, pod_group
 
 BATCH, FLOW = "batch.volcano.sh/v1alpha1", "flow.volcano.sh/v1alpha1"
@@ -206,9 +206,15 @@ def test_an_update_may_change_only_sizes_and_priority(cluster):
         {"plugins": None},
         {"volumes": [CLAIM | {"mountPath": "/b"}]},
         {"tasks": [task(replicas=5, container={"image": "other"})]},
-        {"tasks": [task(replicas=5, pod={"hostname": "other"})]},
+        {"tasks": [task(replicas=5, maxRetry=9)]},
     ):
         assert fixed in refusal(**change), change
+
+
+def test_a_client_with_gos_types_may_scale_a_job(cluster):
+    cluster.create(job(**AS_WRITTEN))
+
+    assert cluster.patch("Job", "train", {"spec": AS_GO_WRITES_IT})["spec"]["tasks"][0]["replicas"] == 3
 
 
 def test_the_largest_job_stays_within_the_budget_of_an_update(cluster):

@@ -32,6 +32,24 @@ def task(name="worker", replicas=2, *, pod=None, container=None, metadata=None, 
     return {"name": name, "replicas": replicas, "template": template} | fields
 
 
+def _spelt(replicas, *, cpu, minute, storage, metadata=None, **container):
+    containers = [{"name": "main", "image": "busybox", "resources": {"limits": {"cpu": cpu}}}]
+    containers.append({"name": "logs", "image": "busybox"} | container)
+    policies = [{"event": "PodFailed", "action": "RestartJob", "timeout": minute}]
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": storage}}}
+    return {
+        "tasks": [task(replicas=replicas, pod={"containers": containers}, metadata=metadata, policies=policies)],
+        "policies": policies,
+        "runningEstimate": minute,
+        "volumes": [{"mountPath": "/a", "volumeClaim": claim}],
+    }
+
+
+AS_WRITTEN = _spelt(2, cpu=1, minute="1m", storage="1024Mi", tty=False)
+AS_GO_WRITES_IT = _spelt(3, cpu="1", minute="1m0s", storage="1Gi", metadata={"creationTimestamp": None}, resources={})
+"""The same spec, scaled up by a client with Go's types."""
+
+
 def job(*tasks, name="train", metadata=None, **spec):
     return {
         "apiVersion": "batch.volcano.sh/v1alpha1",

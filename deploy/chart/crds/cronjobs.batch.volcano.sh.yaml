@@ -167,6 +167,11 @@ spec:
                                       items:
                                         type: object
                                         x-kubernetes-preserve-unknown-fields: true
+                                        properties:
+                                          image:
+                                            type: string
+                                            maxLength: 4096
+                                      maxItems: 64
                                     initContainers:
                                       type: array
                                       items:
@@ -210,6 +215,7 @@ spec:
                                     description: Delays the action.
                                     type: string
                                     pattern: "^([+-]?(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|\u03BCs|ms|s|m|h))+))?$"
+                                    format: duration
                                 required:
                                 - action
                                 x-kubernetes-validations:
@@ -387,6 +393,7 @@ spec:
                               description: Delays the action.
                               type: string
                               pattern: "^([+-]?(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|\u03BCs|ms|s|m|h))+))?$"
+                              format: duration
                           required:
                           - action
                           x-kubernetes-validations:

@@ -124,6 +124,11 @@ spec:
                               items:
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  image:
+                                    type: string
+                                    maxLength: 4096
+                              maxItems: 64
                             initContainers:
                               type: array
                               items:
@@ -167,6 +172,7 @@ spec:
                             description: Delays the action.
                             type: string
                             pattern: "^([+-]?(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|\u03BCs|ms|s|m|h))+))?$"
+                            format: duration
                         required:
                         - action
                         x-kubernetes-validations:
@@ -344,6 +350,7 @@ spec:
                       description: Delays the action.
                       type: string
                       pattern: "^([+-]?(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|\u03BCs|ms|s|m|h))+))?$"
+                      format: duration
                   required:
                   - action
                   x-kubernetes-validations:
@@ -432,7 +439,7 @@ spec:
             - rule: '!has(self.tasks) || !has(self.plugins) || !(''mpi'' in self.plugins) || self.plugins.mpi != [] || self.tasks.exists(t, has(t.name) && t.name == ''master'')'
               message: 'The specified mpi master task was not found: ''master'''
               fieldPath: .plugins
-            - rule: 'has(self.tasks) && size(self.tasks) > 0 ? has(oldSelf.tasks) && size(oldSelf.tasks) > 0 && (size(self.tasks) != size(oldSelf.tasks) || self.tasks == oldSelf.tasks || self.tasks.map(it, it.?name) == oldSelf.tasks.map(it, it.?name) && self.tasks.map(it, it.?maxRetry) == oldSelf.tasks.map(it, it.?maxRetry) && self.tasks.map(it, it.?template) == oldSelf.tasks.map(it, it.?template) && self.tasks.map(it, it.?policies) == oldSelf.tasks.map(it, it.?policies) && self.tasks.map(it, it.?dependsOn) == oldSelf.tasks.map(it, it.?dependsOn) && self.tasks.map(it, it.?partitionPolicy) == oldSelf.tasks.map(it, it.?partitionPolicy) && self.tasks.map(it, it.?topologyPolicy) == oldSelf.tasks.map(it, it.?topologyPolicy)) : !(has(oldSelf.tasks) && size(oldSelf.tasks) > 0)'
+            - rule: 'has(self.tasks) && size(self.tasks) > 0 ? has(oldSelf.tasks) && size(oldSelf.tasks) > 0 && (size(self.tasks) != size(oldSelf.tasks) || self.tasks == oldSelf.tasks || self.tasks.map(it, it.?name) == oldSelf.tasks.map(it, it.?name) && self.tasks.map(it, it.?maxRetry) == oldSelf.tasks.map(it, it.?maxRetry) && self.tasks.map(it, it.?policies) == oldSelf.tasks.map(it, it.?policies) && self.tasks.map(it, it.?dependsOn) == oldSelf.tasks.map(it, it.?dependsOn) && self.tasks.map(it, it.?partitionPolicy) == oldSelf.tasks.map(it, it.?partitionPolicy) && self.tasks.map(it, it.?topologyPolicy) == oldSelf.tasks.map(it, it.?topologyPolicy) && self.tasks.map(it, (it.?template.?spec.?containers.hasValue() ? it.template.spec.containers.map(c, c.?image) : [])) == oldSelf.tasks.map(it, (it.?template.?spec.?containers.hasValue() ? it.template.spec.containers.map(c, c.?image) : []))) : !(has(oldSelf.tasks) && size(oldSelf.tasks) > 0)'
               message: job updates may not change fields other than minAvailable, priorityClassName, tasks[*].replicas and tasks[*].minAvailable
               fieldPath: .tasks
             - rule: 'has(self.queue) ? has(oldSelf.queue) && (self.queue == oldSelf.queue) : !(has(oldSelf.queue))'
@@ -450,16 +457,13 @@ spec:
             - rule: 'has(self.ttlSecondsAfterFinished) ? has(oldSelf.ttlSecondsAfterFinished) && (self.ttlSecondsAfterFinished == oldSelf.ttlSecondsAfterFinished) : !(has(oldSelf.ttlSecondsAfterFinished))'
               message: job updates may not change fields other than minAvailable, priorityClassName, tasks[*].replicas and tasks[*].minAvailable
               fieldPath: .ttlSecondsAfterFinished
-            - rule: 'has(self.runningEstimate) ? has(oldSelf.runningEstimate) && (self.runningEstimate == oldSelf.runningEstimate) : !(has(oldSelf.runningEstimate))'
-              message: job updates may not change fields other than minAvailable, priorityClassName, tasks[*].replicas and tasks[*].minAvailable
-              fieldPath: .runningEstimate
             - rule: 'has(self.policies) && size(self.policies) > 0 ? has(oldSelf.policies) && size(oldSelf.policies) > 0 && (self.policies == oldSelf.policies) : !(has(oldSelf.policies) && size(oldSelf.policies) > 0)'
               message: job updates may not change fields other than minAvailable, priorityClassName, tasks[*].replicas and tasks[*].minAvailable
               fieldPath: .policies
             - rule: 'has(self.plugins) && size(self.plugins) > 0 ? has(oldSelf.plugins) && size(oldSelf.plugins) > 0 && (self.plugins == oldSelf.plugins) : !(has(oldSelf.plugins) && size(oldSelf.plugins) > 0)'
               message: job updates may not change fields other than minAvailable, priorityClassName, tasks[*].replicas and tasks[*].minAvailable
               fieldPath: .plugins
-            - rule: 'has(self.volumes) && size(self.volumes) > 0 ? has(oldSelf.volumes) && size(oldSelf.volumes) > 0 && (self.volumes == oldSelf.volumes || self.volumes.map(it, it.mountPath) == oldSelf.volumes.map(it, it.mountPath) && self.volumes.map(it, it.?volumeClaim) == oldSelf.volumes.map(it, it.?volumeClaim) && self.volumes.map(it, has(it.volumeClaim) ? '''' : it.?volumeClaimName.orValue('''')) == oldSelf.volumes.map(it, has(it.volumeClaim) ? '''' : it.?volumeClaimName.orValue(''''))) : !(has(oldSelf.volumes) && size(oldSelf.volumes) > 0)'
+            - rule: 'has(self.volumes) && size(self.volumes) > 0 ? has(oldSelf.volumes) && size(oldSelf.volumes) > 0 && (self.volumes == oldSelf.volumes || self.volumes.map(it, it.mountPath) == oldSelf.volumes.map(it, it.mountPath) && self.volumes.map(it, has(it.volumeClaim)) == oldSelf.volumes.map(it, has(it.volumeClaim)) && self.volumes.map(it, has(it.volumeClaim) ? '''' : it.?volumeClaimName.orValue('''')) == oldSelf.volumes.map(it, has(it.volumeClaim) ? '''' : it.?volumeClaimName.orValue(''''))) : !(has(oldSelf.volumes) && size(oldSelf.volumes) > 0)'
               message: job updates may not change fields other than minAvailable, priorityClassName, tasks[*].replicas and tasks[*].minAvailable
               fieldPath: .volumes
             - rule: 'has(self.networkTopology) ? has(oldSelf.networkTopology) && (self.networkTopology == oldSelf.networkTopology) : !(has(oldSelf.networkTopology))'

@@ -94,6 +94,11 @@ spec:
                               items:
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
+                                properties:
+                                  image:
+                                    type: string
+                                    maxLength: 4096
+                              maxItems: 64
                             initContainers:
                               type: array
                               items:
@@ -137,6 +142,7 @@ spec:
                             description: Delays the action.
                             type: string
                             pattern: "^([+-]?(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|\u03BCs|ms|s|m|h))+))?$"
+                            format: duration
                         required:
                         - action
                         x-kubernetes-validations:
@@ -314,6 +320,7 @@ spec:
                       description: Delays the action.
                       type: string
                       pattern: "^([+-]?(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|\u03BCs|ms|s|m|h))+))?$"
+                      format: duration
                   required:
                   - action
                   x-kubernetes-validations:

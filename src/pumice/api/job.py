@@ -12,6 +12,7 @@ from msgspec import Raw
 
 from pumice.api.objects import Resource
 from pumice.api.pod_group import Count, NetworkTopology
+from pumice.api.respelling import meaning
 from pumice.api.wire import Json, Wire
 
 MOST_PODS = 150_000
@@ -224,7 +225,7 @@ def pod_name(job: str, task: str, index: int) -> str:
 
 
 def frozen_fields(spec: JobSpec) -> Json:
-    """All that an update may not change, as plain data."""
+    """All that an update may not change, as plain data that is the same however it was spelt."""
     fields: Json = msgspec.json.decode(msgspec.json.encode(spec))
     for name in ("minAvailable", "priorityClassName"):
         fields.pop(name, None)
@@ -234,4 +235,5 @@ def frozen_fields(spec: JobSpec) -> Json:
     for volume in fields.get("volumes", ()):
         if "volumeClaim" in volume:
             volume.pop("volumeClaimName", None)  # the controller fills it in
-    return fields
+    meant: Json = meaning(fields)
+    return meant

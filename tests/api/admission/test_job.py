@@ -102,6 +102,10 @@ def test_refusals_name_the_field(manifest, field, text):
         pytest.param(job(task(replicas=5, minAvailable=1), priorityClassName="high"), [], id="sizes and priority"),
         pytest.param(job(queue="other"), ["spec.queue"], id="the queue"),
         pytest.param(job(task(container={"image": "other"})), ["spec.tasks[0].template"], id="a template"),
+        pytest.param(job(task(pod={"hostname": "other"})), ["spec.tasks[0].template"], id="a pod's field"),
+        pytest.param(job(task(metadata={"labels": {"a": ""}})), ["spec.tasks[0].template"], id="an empty label"),
+        pytest.param(job(plugins={"env": []}), ["spec.plugins"], id="a plugin with no flags"),
+        pytest.param(job(ttlSecondsAfterFinished=0), ["spec.ttlSecondsAfterFinished"], id="a count of nought"),
         pytest.param(job(task(), task("ps")), ["spec.tasks"], id="a new task"),
     ],
 )

@@ -1,7 +1,7 @@
 """With no webhook in the way, a Job that cannot go on says why."""
 
 from pumice.api import kinds
-from tests.support.job_cluster import Cluster, job, running, task
+from tests.support.job_cluster import AS_GO_WRITES_IT, AS_WRITTEN, Cluster, job, running, task
 
 
 def core(kind, name, **fields):
@@ -26,6 +26,12 @@ def test_a_forbidden_update_holds_the_job_as_it_is_until_it_is_undone():
     assert cluster.pods == {"worker-1": "Running"}
 
     assert cluster.edit(tasks=[task()]).status.running == 2
+
+
+def test_a_client_with_gos_types_may_scale_a_job():
+    cluster = running(**AS_WRITTEN).edit(**AS_GO_WRITES_IT)
+
+    assert cluster.status.running == 3
 
 
 def test_a_missing_claim_keeps_the_job_out_of_its_queue_until_it_comes():

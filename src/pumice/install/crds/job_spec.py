@@ -33,8 +33,10 @@ from pumice.install.crds.schema import (
 _MOST_TASKS = 256
 _MOST_POLICIES = 32
 _MOST_VOLUMES = 64
+_MOST_CONTAINERS = 64
 
 _REPLICAS = "self.tasks.map(t, t.replicas).sum()"
+_IMAGES = "(it.?template.?spec.?containers.hasValue() ? it.template.spec.containers.map(c, c.?image) : [])"
 _HAS_EVENTS = "(self.?event.orValue('') != '' || has(self.events) && size(self.events) > 0)"
 
 
@@ -55,7 +57,7 @@ _POLICY = checked(
         event=_EVENT,
         events=list_of(_EVENT, most=2 * len(Event)),
         exitCode=about(checked(INT32, rule("self != 0", "0 is not a valid error code")), "Of the first container."),
-        timeout=about(DURATION, "Delays the action."),
+        timeout=about(DURATION | {"format": "duration"}, "Delays the action."),
     ),
     rule(f"!({_HAS_EVENTS} && has(self.exitCode))", "must not specify event and exitCode simultaneously"),
     rule(f"{_HAS_EVENTS} || has(self.exitCode)", "either event and exitCode should be specified"),
@@ -83,7 +85,9 @@ _POLICIES = checked(
 # A pod's spec is kept whole, so that a field of a later Kubernetes is not lost. The controller checks it.
 _POD_TEMPLATE = open_record(
     metadata=about(EMBEDDED_METADATA, "Labels and annotations for the task's pods."),
-    spec=open_record(containers=list_of(ANY_OBJECT), initContainers=list_of(ANY_OBJECT)),
+    spec=open_record(
+        containers=list_of(open_record(image=text(4096)), most=_MOST_CONTAINERS), initContainers=list_of(ANY_OBJECT)
+    ),
 )
 _TASK = checked(
     record(
@@ -204,10 +208,16 @@ JOB_SPEC = checked(
 
 
 def update_rules() -> list[Json]:
-    """For the spec of a Job itself. Whatever is not named as free to change is held fixed."""
-    fixed = [name for name in JOB_SPEC["properties"] if name not in ("minAvailable", "priorityClassName")]
-    task_parts = [f"it.?{name}" for name in _TASK["properties"] if name not in ("replicas", "minAvailable")]
-    volume_parts = ["it.mountPath", "it.?volumeClaim", "has(it.volumeClaim) ? '' : it.?volumeClaimName.orValue('')"]
+    """For the spec of a Job itself. Whatever is not named as free to change is held fixed.
+
+    CEL compares spellings, which a client with Go's types changes: it adds `resources: {}`, and turns 1 into "1". So
+    templates, but for their images, and the like are left to the controller, which compares meanings.
+    """
+    free = ("minAvailable", "priorityClassName", "runningEstimate")
+    fixed = [name for name in JOB_SPEC["properties"] if name not in free]
+    task_parts = [f"it.?{name}" for name in _TASK["properties"] if name not in ("replicas", "minAvailable", "template")]
+    task_parts.append(_IMAGES)
+    volume_parts = ["it.mountPath", "has(it.volumeClaim)", "has(it.volumeClaim) ? '' : it.?volumeClaimName.orValue('')"]
     alike = {name: f"self.{name} == oldSelf.{name}" for name in fixed} | {
         "tasks": f"size(self.tasks) != size(oldSelf.tasks) || {_items_alike('tasks', task_parts)}",
         "volumes": _items_alike("volumes", volume_parts),
