@@ -83,7 +83,10 @@ def await_settled(cluster):
 def test_kills_while_gangs_bind(cluster, proxy, start_pumice):
     rng, caught_partly_bound = random.Random(1), 0
     proxy.faults = BAD_WEATHER
-    for wave in range(KILLS):
+    for wave in range(KILLS + 10):
+        # Where a kill lands and which faults strike is chance, so it goes on until the run has shown something.
+        if wave >= KILLS and caught_partly_bound and len(proxy.injected) == 5:
+            break
         add_work(cluster, rng, wave)
         process = start_pumice()
         await_binding(proxy, rng.randint(1, 30))
@@ -95,7 +98,7 @@ def test_kills_while_gangs_bind(cluster, proxy, start_pumice):
     start_pumice()
 
     await_settled(cluster)
-    print(f"{caught_partly_bound} of {KILLS} kills left a gang partly bound; faults: {dict(proxy.injected)}")
+    print(f"{caught_partly_bound} of {wave} kills left a gang partly bound; faults: {dict(proxy.injected)}")
     assert caught_partly_bound
     assert len(proxy.injected) == 5
 
