@@ -217,7 +217,7 @@ def test_evictions_stop_where_a_budget_says(terms, lost):
     # The pod that never fits has the budget looked at before any of its own pods is there.
     olds = [pod(f"web-{index}", 1, "low", labels=WEB, at="10s") for index in range(4)]
     urgents = [pod(f"urgent-{index}", 1, "high", at=f"{index + 1}m") for index in range(4)]
-    first = pod("first", 1, "low", run_for="5s"), pod("huge", 9, "high")
+    first = pod("first", 1, "low", run_for="5s"), pod("huge", 9, "high", at="1s")
 
     result = play(node("n1"), budget("web", WEB, **terms), *first, *olds, *urgents, config=tiers("preempt", ["pdb"]))
 

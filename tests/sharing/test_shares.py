@@ -92,6 +92,12 @@ def test_an_idle_guarantee_is_kept(plugin):
     assert running(play(plugin, queue("a"), queue("b", deserved=5, guarantee=5), *hungry("a"))) == {"a": 7}
 
 
+def test_a_queue_may_use_its_guarantee_when_the_cluster_has_shrunk_below_all_guarantees():
+    queues = queue("a", deserved=2, guarantee=2), queue("b", deserved=20, guarantee=20)
+
+    assert running(play("capacity", *queues, *hungry("a"))) == {"a": 2}
+
+
 def test_pods_on_a_cordoned_node_do_not_count_against_a_guarantee():
     drained = node("n2", 8, unschedulable=True), pod("old", 8, on="n2", queue="a")
 

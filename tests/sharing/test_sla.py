@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.cli import simulate
 from tests.support.manifests import node
-from tests.support.sharing import CLASSES, evicted, job, pod, running, starts, tiers
+from tests.support.sharing import CLASSES, evicted, job, pod, queue, running, starts, tiers
 from tests.support.timelines import final
 
 SLA = tiers("backfill", ["sla"], ["overcommit"])
@@ -70,3 +70,22 @@ def test_a_reservation_does_not_take_room_for_which_another_pod_was_evicted():
     waiting = pod("overdue", 2, "low", at="1s", notes=FIVE_MINUTES), pod("urgent", 2, "mid", at="1m")
 
     assert running(play(node("n1"), *olds, *waiting, config=tiers("preempt", ["sla"]))) == {"stayer": 1, "urgent": 1}
+
+
+def test_a_reservation_beside_the_promise_of_a_lower_priority_comes_to_rest():
+    olds = pod("victim", 2, "low", grace=600), pod("stayer", 2, "high", run_for="20m")
+    waiting = pod("modest", 2, "mid", at="1s"), pod("overdue", 4, "high", at="2s", notes=FIVE_MINUTES)
+
+    assert starts(play(node("n1"), *olds, *waiting, config=tiers("preempt", ["sla"])))["overdue"] == 1200
+
+
+def test_a_reservation_under_the_same_limit_does_not_void_a_promise():
+    olds = pod("victim", 2, "low", on="n1", queue="lab", grace=600), pod("stayer", 2, "mid", on="n2", queue="lab")
+    overdue = pod("overdue", 2, "low", at="1s", queue="lab", notes=FIVE_MINUTES)
+    objects = node("n1", 2), node("n2", 2), queue("lab", capability=4), *olds, overdue
+
+    result = play(
+        *objects, pod("urgent", 2, "high", at="1m", queue="lab"), config=tiers("preempt", ["sla"], ["capacity"])
+    )
+
+    assert (starts(result)["urgent"], evicted(result)) == (660, ["victim"])

@@ -45,7 +45,8 @@ class Outlook(Enum):
 
     ACTUAL = auto()  # as they are: for a pod whose room was promised
     SETTLED = auto()  # as if those that are leaving had gone, and those with a promise had come
-    CAUTIOUS = auto()  # the worse of the two: for any other pod
+    CLEARED = auto()  # as if those that are leaving had gone: for telling whether a promise can still be kept
+    CAUTIOUS = auto()  # the worse of the first two: for any other pod
 
 
 class Excess(NamedTuple):
@@ -82,8 +83,10 @@ class Account:
     def held(self, resource: str, outlook: Outlook = Outlook.SETTLED) -> int:
         used = self.used[resource]
         settled = used - self.leaving[resource] + self.promised[resource]
-        if settled == used or outlook is Outlook.SETTLED:
+        if outlook is Outlook.SETTLED:
             return settled
+        if outlook is Outlook.CLEARED:
+            return used - self.leaving[resource]
         return used if outlook is Outlook.ACTUAL else max(used, settled)
 
     def excess(self, amounts: Amounts, outlook: Outlook) -> Excess | None:
@@ -153,9 +156,9 @@ class Queue(Account):
         is_settled = not parent.leaving[resource] and not parent.promised[resource]
         if is_settled or outlook is Outlook.ACTUAL:
             kept = parent.kept[resource] - self._idle_guarantee(resource)
-        elif outlook is Outlook.SETTLED:
+        elif outlook is not Outlook.CAUTIOUS:
             siblings = (each for each in parent.children if each is not self and resource in each.spec.guarantee)
-            kept = sum(max(0, each.spec.guarantee[resource] - each.held(resource)) for each in siblings)
+            kept = sum(max(0, each.spec.guarantee[resource] - each.held(resource, outlook)) for each in siblings)
         else:
             found = self._encroachment(resource, amount, Outlook.ACTUAL)
             return found or self._encroachment(resource, amount, Outlook.SETTLED)

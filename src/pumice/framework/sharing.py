@@ -15,7 +15,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.placements import Placement
-from pumice.cluster.queues import Queue, QueueSpec
+from pumice.cluster.queues import Outlook, Queue, QueueSpec
 
 
 class Rule:
@@ -95,6 +95,7 @@ class Ground(Rule, ABC):
     evicts: ClassVar[bool] = True  # otherwise the room is reserved, and its holders are waited for
     is_firm: ClassVar[bool] = False  # whether the room is kept even from higher priorities in the asker's queue
     keeps_whole_nodes: ClassVar[bool] = False  # and then no other pod may use those nodes meanwhile
+    outlook: ClassVar[Outlook] = Outlook.SETTLED  # in which its plans are held to limits
     spares_gangs = False  # only what a gang holds above its minimum may be taken
     shares: Shares
 

@@ -170,7 +170,7 @@ class Admission:
             claims, elastic = self._claims[each], self._elastic[each]
             for name, amount in minimum:
                 guaranteed = each.parent is not None and each.parent.kept.get(name)
-                limit = each.ceiling(name) if guaranteed else each.limit.get(name)
+                limit = max(each.ceiling(name), each.spec.guarantee.get(name, 0)) if guaranteed else each.limit.get(name)
                 held = each.held(name, Outlook.SETTLED) + claims[name] - elastic[name]
                 if limit is not None and held + amount > limit:
                     excess = Excess(each, name, held, max(limit, 0), limit != each.limit.get(name))

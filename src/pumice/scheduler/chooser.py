@@ -72,7 +72,7 @@ class Chooser:
 
         A higher priority takes the room of a lower in its own queue, unless the promise is firm. Otherwise, of two
         promises on one node the earlier comes first, or each pod could wait for the other. Reservations come last: no
-        pod was evicted for them.
+        pod was evicted for them. Getting a promise must add no rival, or it would be withdrawn and made for ever.
         """
         promises = self._promises.on_node.get(self.cluster.nodes.names[row])
         if not promises:
@@ -85,10 +85,10 @@ class Chooser:
             lead = promise.job.priority - job.priority if promise.job.queue is job.queue else 0
             if own is None:
                 is_rival = lead >= 0 or promise.is_firm
-            elif own.is_reservation != promise.is_reservation:
-                is_rival = own.is_reservation
             elif lead and not (own if lead > 0 else promise).is_firm:
                 is_rival = lead > 0
+            elif own.is_reservation != promise.is_reservation:
+                is_rival = own.is_reservation
             else:
                 is_rival = (promise.serial, promise.pod.created, promise.pod.key) < (own.serial, pod.created, pod.key)
             if is_rival:

@@ -14,6 +14,7 @@ from pumice.api.pod import Pod
 from pumice.cluster.jobs import Job
 from pumice.cluster.placements import Placement
 from pumice.cluster.promises import Promise
+from pumice.cluster.queues import Outlook
 from pumice.framework.cached import Recent
 from pumice.framework.needs import Needs
 from pumice.framework.policy import Policy
@@ -34,6 +35,7 @@ class _AlreadyLeaving(Ground):
     """Takes nobody: a plan on this ground rests on the pods that are terminating anyway."""
 
     name = reason = ""
+    outlook = Outlook.CLEARED  # later promises and reservations must not void this one
 
     def opening(self, asker: Asker) -> Hashable:
         return True
