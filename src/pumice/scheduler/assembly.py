@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
+from pumice.api.kinds import PERSISTENT_VOLUME_CLAIM
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.api.requests import Requests
+from pumice.api.storage import claimed_size, is_bound
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang, role_of
 from pumice.cluster.network import Domain
@@ -16,7 +18,7 @@ from pumice.framework.needs import Needs
 from pumice.plugins.claims.demand import least_devices
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.room import Room, Want, lacking
-from pumice.scheduler.search import find_seats, pinned, zones_to_gather_in
+from pumice.scheduler.search import find_seats, nodes_to_share_on, pinned, zones_to_gather_in
 
 Place = Callable[[Pod, Needs], Placement | None]
 """Places one pod in the trial that is open, if it can."""
@@ -56,19 +58,28 @@ def place_by_search(
 ) -> list[Placement]:
     """For after placing pods one by one has failed."""
     domain = domain or chooser.cluster.network.tree.top
+    sharers, nodes = nodes_to_share_on(chooser, want, domain)
+    if any(_gather_in(dict.fromkeys(sharers, node), domain, chooser, gang, want, place) for node in nodes):
+        return _placed(gang, want)
     for zone in zones_to_gather_in(chooser, want, domain):
-        if _gather_in(zone, chooser, gang, want, place) or _seat_in(zone, chooser, gang, want, place):
+        drawn = {pod.uid: zone for pod in want.pods if pod.spec.terms and pod.spec.terms.near}
+        if _gather_in(drawn, domain, chooser, gang, want, place) or _seat_in(zone, chooser, gang, want, place):
             break
     else:
         _seat_in(domain, chooser, gang, want, place)
+    return _placed(gang, want)
+
+
+def _placed(gang: Gang, want: Want) -> list[Placement]:
     return [gang.placements[pod.uid] for pod in want.pods if pod.uid in gang.placements]
 
 
-def _gather_in(zone: Domain, chooser: Chooser, gang: Gang, want: Want, place: Place) -> bool:
+def _gather_in(drawn: dict[str, Domain], outer: Domain, chooser: Chooser, gang: Gang, want: Want, place: Place) -> bool:
+    """`drawn` says, by UID, in which part of `outer` some of the pods must be."""
     room = chooser.cluster.shared(Room)
 
     def place_inside(pod: Pod, needs: Needs) -> Placement | None:
-        return place(pod, room.confine(needs, zone) if pod.spec.terms and pod.spec.terms.near else needs)
+        return place(pod, room.confine(needs, drawn.get(pod.uid, outer)))
 
     with chooser.cluster.trial() as trial:
         if fits := fill_want(chooser, gang, want, want.pods, place_inside):
@@ -143,7 +154,19 @@ def orders_to_try(cluster: Cluster, pods: list[Pod]) -> Iterator[list[Pod]]:
         shares = {each: sorted((size / totals[name] for name, size in each.amounts), reverse=True) for each in sizes}
         largest_first = sorted(pods, key=lambda pod: shares[pod.spec.requests], reverse=True)
         if largest_first != pods:
+            yield (pods := largest_first)
+    if any(pod.spec.claims or pod.spec.volumes for pod in pods):
+        largest_first = sorted(pods, key=lambda pod: _claimed(cluster, pod), reverse=True)
+        if largest_first != pods:
             yield largest_first
+
+
+def _claimed(cluster: Cluster, pod: Pod) -> tuple[int, list[int]]:
+    """How many devices a pod has yet to be given, and volumes of which sizes."""
+    uses = pod.spec.volumes.claims if pod.spec.volumes else ()
+    claims = (cluster.store.get(PERSISTENT_VOLUME_CLAIM, use.key) for use in uses)
+    sizes = [claimed_size(claim) for claim in claims if claim is not None and not is_bound(claim)]
+    return sum(count for _, count in least_devices(cluster, [pod])), sorted(sizes, reverse=True)
 
 
 def fill_minimum(chooser: Chooser, gang: Gang, pods: list[Pod], place: Place) -> list[Placement]:

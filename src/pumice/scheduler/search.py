@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from heapq import nsmallest
 from itertools import accumulate
 from operator import sub
 from typing import NamedTuple
@@ -16,11 +17,15 @@ from typing import NamedTuple
 import numpy as np
 
 from pumice.api.constraints import Term
+from pumice.api.kinds import PERSISTENT_VOLUME_CLAIM, RESOURCE_CLAIM
 from pumice.api.pod import Pod
+from pumice.api.storage import is_bound
+from pumice.api.store import Store
 from pumice.cluster.columns import Vector
 from pumice.cluster.gangs import role_of
 from pumice.cluster.network import Domain, Tier
-from pumice.framework.needs import Needs
+from pumice.cluster.nodes import Nodes
+from pumice.framework.needs import Needs, rejected
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.room import Room, Want
 
@@ -86,6 +91,34 @@ def zones_to_gather_in(chooser: Chooser, want: Want, domain: Domain) -> list[Dom
     least = max(1, want.least - len(want.pods) + len(drawn))
     roomiest = np.argsort(-sums, kind="stable")[:_MOST_ZONES].tolist()
     return [Domain("one zone", 0, rows[codes == code]) for code in roomiest if sums[code] >= least]
+
+
+def nodes_to_share_on(chooser: Chooser, want: Want, domain: Domain) -> tuple[set[str], list[Domain]]:
+    """So does the first of some pods that share a claim. These are their UIDs, and the roomiest nodes for them all."""
+    users: dict[tuple[str, str], list[Pod]] = {}
+    for pod in want.pods:
+        for claim in _open_claims(chooser.cluster.store, pod) if pod.spec.claims or pod.spec.volumes else ():
+            users.setdefault(claim, []).append(pod)
+    if len(sharers := max(users.values(), key=len, default=[])) < 2:
+        return set(), []
+    table, room = chooser.cluster.nodes, chooser.cluster.shared(Room)
+    classes = Counter([chooser.judge(pod).needs(pod) for pod in sharers])
+    slots = np.add.reduce([room.slots(needs) for needs in classes])
+    if (unfit := rejected(next(iter(classes)).wide, Nodes(table))) is not None:
+        slots = slots * ~unfit
+    rows = domain.rows[slots[domain.rows] >= max(1, want.least - len(want.pods) + len(sharers))].tolist()
+    roomiest = nsmallest(_MOST_ZONES, rows, key=lambda row: (-slots[row], table.names[row]))
+    return {pod.uid for pod in sharers}, [pinned(row) for row in roomiest]
+
+
+def _open_claims(store: Store, pod: Pod) -> Iterator[tuple[str, str]]:
+    """The kinds and keys of a pod's claims that have no volume or devices yet."""
+    for key in dict.fromkeys(use.key for use in pod.spec.volumes.claims) if pod.spec.volumes else ():
+        if (storage := store.get(PERSISTENT_VOLUME_CLAIM, key)) is not None and not is_bound(storage):
+            yield PERSISTENT_VOLUME_CLAIM.name, key
+    for key in dict.fromkeys(entry.key for entry in pod.spec.claims):
+        if (devices := store.get(RESOURCE_CLAIM, key)) is not None and devices.body.status.allocation is None:
+            yield RESOURCE_CLAIM.name, key
 
 
 def _amounts(pod: Pod, needs: Needs) -> Resources:

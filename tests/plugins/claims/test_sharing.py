@@ -5,7 +5,7 @@ import pytest
 from tests.support.claims import GPU_CLASS, claim, gpu_node, template, using, using_template
 from tests.support.cli import explain, simulate
 from tests.support.driver import Driver
-from tests.support.manifests import gang, manifest, pod, priority_class
+from tests.support.manifests import gang, manifest, member, pod, pod_group, priority_class
 from tests.support.timelines import clock_annotations, history, times
 
 GPUS = "deviceclass/gpu"
@@ -107,3 +107,17 @@ def test_no_second_victim_is_sought_while_the_claim_of_the_first_is_being_freed(
 def is_leaving(driver, name):
     found = driver.objects.get(("Pod", name))
     return found is None or "deletionTimestamp" in found["metadata"]
+
+
+def test_a_gang_is_tried_again_with_its_largest_claims_first():
+    members = [member("g", name, **using(name)) for name in "ab"]
+
+    result = simulate([*cluster(4, 1), claim("a", 1), claim("b", 4), pod_group("g", 2), *members])
+
+    assert times(result, "Bound") == [0, 0]
+
+
+def test_members_that_share_a_claim_go_where_there_is_room_for_them_all():
+    nodes = [*gpu_node("n1", 1, cpu=2), *gpu_node("n2", 1, cpu=8), pod("old", 5, nodeName="n2")]
+
+    assert times(simulate([GPU_CLASS, *nodes, claim("c"), *gang("g", 3, **using("c"))]), "Bound") == [0, 0, 0]

@@ -256,3 +256,21 @@ def test_bad_input_is_named(words):
     done = run("simulate", objects=[node("n1"), BAD[words]])
 
     assert (done.status, words in done.stderr) == (2, True), done.stderr
+
+
+def test_a_gang_is_tried_again_with_its_largest_claims_first():
+    disks = [volume("large", "100Gi", nodeAffinity=on("n1")), volume("small", "2Gi", nodeAffinity=on("n2"))]
+    members = [member("g", name, volumes=using(name)) for name in "ab"]
+
+    nodes, _ = outcome(*NODES, *disks, claim("a", "1Gi"), claim("b", "50Gi"), pod_group("g", 2), *members)
+
+    assert nodes == {"a": "n2", "b": "n1"}
+
+
+def test_members_that_share_a_claim_go_where_there_is_a_volume_and_room_for_them_all():
+    diskless = [node(f"large-{index}", 64) for index in range(5)]
+    nodes = [*diskless, node("n1", 2), node("n2", 8), pod("old", 5, nodeName="n2")]
+    disks = [volume(name, nodeAffinity=on(name)) for name in ("n1", "n2")]
+    members = [member("g", name, volumes=using("shared")) for name in "abc"]
+
+    assert outcome(*nodes, *disks, claim("shared"), pod_group("g", 3), *members)[1] == {"shared": "n2"}
