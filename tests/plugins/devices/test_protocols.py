@@ -365,3 +365,13 @@ def test_bad_settings_are_refused(config, words):
     done = run("simulate", objects=[node("n1")], config=config)
 
     assert (done.status, words in done.stderr) == (2, True), done.stderr
+
+
+def test_the_pods_of_a_deployment_are_one_pod_group_to_spread_over_cards():
+    metadata = {"labels": {"app": "d"}, "annotations": {"volcano.sh/vgpu-podgroup-policy": "spread"}}
+    template = {"metadata": metadata, "spec": device_pod("any", vgpu(10))["spec"]}
+    spec = {"replicas": 3, "selector": {"matchLabels": {"app": "d"}}, "template": template}
+
+    result = simulate([vgpu_node("n", 100, 100), manifest("apps/v1", "Deployment", "d", spec=spec)])
+
+    assert set(given(result).values()) == {"n-0,NVIDIA,10,0:", "n-1,NVIDIA,10,0:", None}

@@ -130,7 +130,7 @@ class Vgpu(Adapter):
     def _tags(self, pod: Pod, with_group: bool) -> frozenset[Hashable]:
         rules = self._settings.exclusive_rules
         tags: list[Hashable] = [rule for rule in rules if all(pod.labels.get(key) == value for key, value in rule)]
-        if with_group and (group := gang_key(pod)) is not None:
+        if with_group and (group := _group(pod)) is not None:
             tags.append(group)
         return frozenset(tags)
 
@@ -170,6 +170,12 @@ def _card_filter(pod: Pod) -> CardFilter | None:
         not_ids=listed(annotations, "volcano.sh/vgpu-nouse-gpuuuid"),
     )
     return base.unless_empty(only)
+
+
+def _group(pod: Pod) -> Hashable:
+    """A controller's pods get a PodGroup that is named after its UID, but may be placed before they have joined it."""
+    key, owner = gang_key(pod), pod.controller
+    return owner.uid if owner is not None and (key is None or key[1].endswith(owner.uid)) else key
 
 
 def _first_container(pod: Pod) -> int:
