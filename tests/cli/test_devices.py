@@ -2,6 +2,7 @@ from tests.support.cli import explain, run
 from tests.support.devices import (
     VGPU_REGISTER,
     annotated,
+    device_config,
     device_pod,
     gpushare_node,
     mindcluster_node,
@@ -82,3 +83,9 @@ def test_explain_says_which_card_lacks_what():
         "n1-3 is unhealthy",
     ]
     assert "On n1, n1-1 has 20 of the 30 cores needed." in run("explain", objects=objects).stdout
+
+
+def test_a_config_map_that_cannot_be_read_is_warned_of():
+    warnings = run("devices", objects=[vgpu_node("n1", 16000), device_config(nvidia={"gpuMemoryFactor": "x"})]).stderr
+
+    assert "volcano-vgpu-device-config cannot be read: device-config.yaml: nvidia.gpuMemoryFactor" in warnings

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pumice.api.kinds import POD
 from pumice.api.pod import Pod
 from pumice.cluster.cluster import Cluster
+from pumice.plugins.devices.adapters.config import config_keys, read_config
 from pumice.plugins.devices.fitting import lack
 from pumice.plugins.devices.inventory import Inventory
 from pumice.plugins.devices.model import Card, Demand, Room, Share, by_card, charge
@@ -55,7 +56,11 @@ def card_uses(cluster: Cluster) -> Iterator[CardUse]:
 
 
 def doubts(cluster: Cluster) -> Iterator[str]:
-    """The nodes that run a device plugin and yet have no cards to show."""
+    """The device ConfigMaps that cannot be read, and the nodes that run a device plugin and yet have no cards."""
+    settings = cluster.shared(Inventory).settings
+    for key in config_keys(settings) if settings else ():
+        if (config := read_config(cluster.store, [key])) is not None and config.fault:
+            yield config.fault
     for pool in cluster.shared(Inventory).in_use():
         for name in sorted(cluster.nodes.names[row] for row, cards in pool.cards.items() if not cards):
             yield f"Node {name}: its registration for {pool.adapter.title} lists no card that can be read"
