@@ -23,6 +23,6 @@ def test_a_queues_yaml_places_holds_and_rejects(cluster, start_pumice, tmp_path)
         "It needs 1 cpu, and queue root.q is at 3 of 3 cpu.",
     )
 
-    cluster.create(*app("gang", "q", first=1))
+    cluster.create(*app("gang", "q", first=1, notes=task_groups("w", w=(3, 1))))
     eventually(lambda: node_of(cluster, "gang-1"))
     assert not node_of(cluster, "other-0")

@@ -23,6 +23,8 @@ from pumice.cluster.placements import Placement
 from pumice.cluster.queues import Outlook
 from pumice.scheduler.chooser import Chooser
 
+_SECONDS_BETWEEN_FAILURES = 10  # for one controller's pods: a ReplicaSet replaces each at once, without end
+
 
 @dataclass(slots=True)
 class _Gathering:
@@ -54,6 +56,7 @@ class Steward:
         self._gatherings: dict[Gang, _Gathering] = {}
         self._rests: dict[Gang, _Rest] = {}
         self._failing: dict[Gang, dict[str, str]] = {}  # by UID: the version of each pod that a write is out for
+        self._quiet_until: dict[str, float] = {}  # by a controller's UID, the earliest first
         self._timers: list[tuple[float, Gang]] = []
         self._writes: list[Effect] = []
 
@@ -64,7 +67,7 @@ class Steward:
     @property
     def next_wake(self) -> float | None:
         timers = self._timers
-        while timers and not (timers[0][1].holds or timers[0][1].is_resting):
+        while timers and not _has_use_for_timers(timers[0][1]):
             heappop(timers)
         return timers[0][0] if timers else None
 
@@ -182,7 +185,7 @@ class Steward:
         if gang.terms is not None and gang.terms.roles and not gang.refusal:
             self._follow_gathering(gang, gang.terms, now)
         if refusal := gang.refusal:
-            self._fail(gang, refusal)
+            self._fail(gang, refusal, now)
 
     def _follow_gathering(self, gang: Gang, terms: Terms, now: float) -> None:
         gathering = self._gatherings.get(gang)
@@ -250,12 +253,25 @@ class Steward:
         del gang.holds[hold.uid], gathering.holds[hold.annotations[gathering.terms.role_key]][hold.uid]
         self._intake.changed.setdefault(gang, False)
 
-    def _fail(self, gang: Gang, refusal: Refusal) -> None:
-        before = self._failing.get(gang, {})
-        self._failing[gang] = {uid: pod.resource_version for uid, pod in gang.waiting.items()}
+    def _fail(self, gang: Gang, refusal: Refusal, now: float) -> None:
+        quiet, before = self._quiet_until, self._failing.get(gang, {})
+        while quiet and quiet[first := next(iter(quiet))] <= now:
+            del quiet[first]
         status = {"status": {"phase": "Failed", "reason": refusal.reason, "message": refusal.message}}
-        self._writes += [
-            Patch(pod, status, status=True, if_unchanged=True)
-            for uid, pod in gang.waiting.items()
-            if before.get(uid) != pod.resource_version
-        ]
+        failing = self._failing[gang] = {}
+        owners, later = [], set()
+        for uid, pod in gang.waiting.items():
+            if before.get(uid) != pod.resource_version:
+                if (owner := pod.controller) is not None and owner.uid in quiet:
+                    later.add(quiet[owner.uid])
+                    continue
+                owners += [owner.uid] if owner else []
+                self._writes.append(Patch(pod, status, status=True, if_unchanged=True))
+            failing[uid] = pod.resource_version
+        quiet |= dict.fromkeys(owners, now + _SECONDS_BETWEEN_FAILURES)
+        for time in later:
+            heappush(self._timers, (time, gang))
+
+
+def _has_use_for_timers(gang: Gang) -> bool:
+    return bool(gang.holds or gang.is_resting or (gang.waiting and gang.refusal))

@@ -99,6 +99,8 @@ class Simulation:
         for effect in effects:
             if type(effect) is Create:
                 self._watchdog.attempted(effect)
+            elif type(effect) is Patch and effect.status:
+                self._watchdog.patched(effect)
             elif type(effect) is Evict:
                 self._watchdog.evicted(effect, self.world.server.now)
             try:

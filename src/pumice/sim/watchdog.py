@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
-from pumice.api.effects import Create, Evict
+from pumice.api.effects import Create, Evict, Patch
+from pumice.api.kinds import POD
 from pumice.api.objects import Object
 from pumice.sim.cues import RUN_FOR
 
@@ -31,6 +32,7 @@ class Watchdog:
         self._recurrences: Counter[str] = Counter()  # in how many rounds each CronJob or ReplicaSet has made more
         self._recurred: set[str] = set()  # in this round
         self._swept: defaultdict[str, set[float]] = defaultdict(set)  # by owner: the days on which it lost pods
+        self._rejected: defaultdict[str, set[float]] = defaultdict(set)  # by owner: when its failed pods were made
         self._remade = ""
         self._failure = ""
         self._progress = -1
@@ -42,6 +44,7 @@ class Watchdog:
         self._made.clear()
         self._recurrences.clear()
         self._swept.clear()
+        self._rejected.clear()
         self._progress = -1
 
     def attempted(self, effect: Create) -> None:
@@ -64,6 +67,15 @@ class Watchdog:
             self._swept[name].add(now // _DAY_SECONDS)
             if len(self._swept[name]) >= _MOST_RECURRENCES:
                 self._remade = f"{name} has had pods evicted on {_MOST_RECURRENCES} days; set an end with --until"
+
+    def patched(self, effect: Patch) -> None:
+        """The scheduler may fail every pod that a controller makes."""
+        owner = effect.target.controller
+        if effect.target.kind is POD and owner is not None and effect.patch.get("status", {}).get("phase") == "Failed":
+            name = f"{owner.kind} {effect.target.namespace}/{owner.name}"
+            self._rejected[name].add(effect.target.created)
+            if len(self._rejected[name]) >= _MOST_RECURRENCES:
+                self._remade = f"{name} keeps making pods that are failed: {effect.patch['status']['message']}"
 
     def failed(self, message: str) -> None:
         self._failure = message

@@ -83,6 +83,19 @@ def test_a_rejected_pod_fails_and_says_why():
     )
 
 
+def test_a_deployment_that_is_rejected_stalls_nobody_and_ends_the_run():
+    [member] = app("web", "gone")
+    template = {"metadata": {"labels": member["metadata"]["labels"]}, "spec": member["spec"]}
+    spec = {"selector": {"matchLabels": {"applicationId": "web"}}, "template": template}
+    objects = [BIG, manifest("apps/v1", "Deployment", "web", spec=spec), *app("a", "leaf", at=5)]
+
+    played = Played(queues_yaml(*QUEUES), objects, until="25s")
+
+    assert (list(played.times("Failed").values()), played.times()) == ([0, 10, 20], {"a-0": 5})
+    done = run("simulate", objects=objects, config=queues_yaml(*QUEUES))
+    assert "keeps making pods that are failed" in done.stdout + done.stderr
+
+
 def test_explain_says_why_a_pod_would_be_rejected():
     done = run("explain", objects=[BIG, *app("a", "gone")], config=queues_yaml(*QUEUES))
 

@@ -56,6 +56,12 @@ def test_siblings_under_one_guarantee_leave_each_other_alone():
     assert not Played(config, N1, app("a", "root.p.a", 4), app("b", "root.p.b", at=10)).times("Evicted")
 
 
+def test_a_leaf_may_lean_on_its_parents_guarantee_against_a_sibling_above_its_own():
+    config = queues_yaml(queue("p", queue("a", guaranteed=3), queue("b"), guaranteed=8))
+
+    assert Played(config, N1, app("a", "root.p.a", 4), app("b", "root.p.b", 2, at=10)).times("Evicted") == {"a-3": 40}
+
+
 def test_victims_that_opt_out_go_last_and_first_pods_before_them():
     precious = priority_class("precious", 0, annotations={Y + "allow-preemption": "false"})
     pods = app("old", "hog", 2), app("young", "hog", at=1), app("shy", "hog", at=2, priorityClassName="precious")

@@ -1,7 +1,7 @@
 """The grounds on which an application may have room that others hold.
 
 Preemption cannot loop. A pod comes by it only while its queue stays within its guarantee, and goes by it only from
-outside that queue, and only while its own stays at or above its guarantee.
+under another guarantee or none, and only while its own queue stays at or above that.
 """
 
 from __future__ import annotations
@@ -31,13 +31,16 @@ class _Taking(Ground):
     def reluctance(self, asker: Asker, victim: Placement) -> int:
         """Pods whose class opts out go last, and before them an application's first pod, which may be its driver."""
         its_class = self.cluster.store.get(PRIORITY_CLASS, victim.pod.spec.priority_class)
-        opts_out = its_class is not None and its_class.annotations.get(ALLOW_PREEMPTION, "").lower() == "false"
+        notes = victim.pod.annotations
+        if its_class is not None and ALLOW_PREEMPTION not in notes:  # YuniKorn's webhook copies it to the pod
+            notes = its_class.annotations
+        opts_out = notes.get(ALLOW_PREEMPTION, "").lower() == "false"
         return 2 * opts_out + self._applications.is_first_pod(victim.pod, victim.gang)
 
 
 class _Claim(NamedTuple):
-    claimant: Queue  # the nearest queue with a guarantee: victims are outside it
-    fence: Queue  # and inside this one
+    claimant: Queue  # the nearest queue with a guarantee: no victim comes under it too
+    fence: Queue  # victims are inside it
     lenders: frozenset[Queue]
 
 
@@ -68,7 +71,7 @@ class Guarantee(_Taking):
             return None
         fence = next(each for each in job.queue.path if self._is_fence(each, amounts))
         lenders = self._survey()
-        is_any = any(claimant not in each.path and fence in each.path for each in lenders)
+        is_any = any(fence in each.path and _stands_apart(each, claimant) for each in lenders)
         return _Claim(claimant, fence, lenders) if is_any else None
 
     def covers(self, asker: Asker) -> Callable[[Placement], bool]:
@@ -91,7 +94,7 @@ class Guarantee(_Taking):
         return _keep_their_guarantees(unshared, victims)
 
     def _yields(self, asker: Asker, claim: _Claim, queue: Queue, priority: int) -> bool:
-        if not queue.spec.reclaimable or claim.claimant in queue.path or claim.fence not in queue.path:
+        if not queue.spec.reclaimable or claim.fence not in queue.path or not _stands_apart(queue, claim.claimant):
             return False
         own = asker.job.queue.path
         return self._lifted(priority, queue.path, own) <= self._lifted(asker.job.priority, own, queue.path)
@@ -181,6 +184,11 @@ class Reservation(Ground):
 def _stays_within(queue: Queue, amounts: Amounts) -> bool:
     guaranteed = queue.spec.deserved
     return all(queue.held(name) + amount <= guaranteed[name] for name, amount in amounts if name in guaranteed)
+
+
+def _stands_apart(leaf: Queue, claimant: Queue) -> bool:
+    """Two leaves that lean on one guarantee would each have a claim on the other."""
+    return next((each for each in leaf.path if each.spec.deserved), None) is not claimant
 
 
 def _may_lend(queue: Queue) -> bool:
