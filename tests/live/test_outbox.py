@@ -1,6 +1,6 @@
 import asyncio
 
-from pumice.api.effects import Announce, Bind, Delete, MarkWaiting
+from pumice.api.effects import Announce, Bind, Delete, Evict, MarkWaiting, Nominate
 from pumice.live.outbox import Outbox
 from pumice.live.writes import Again, Done
 from tests.support.driver import decoded
@@ -49,6 +49,31 @@ def test_only_the_last_word_on_a_pod_is_sent():
     last, bind = MarkWaiting(waiting, "R", "new"), Bind(bound, "n1")
 
     assert sent([MarkWaiting(waiting, "R", "old"), MarkWaiting(bound, "R", "old"), last, bind]) == [bind, last]
+
+
+def test_only_the_last_nomination_of_a_pod_is_sent():
+    cleared = Nominate(named("a"), "")
+
+    assert sent([Nominate(named("a"), "n1"), cleared]) == [cleared]
+
+
+def test_a_stop_finishes_bindings_and_evictions_alone():
+    bind, evictions = Bind(named("a"), "n1"), [Evict(named(f"v{index}"), "n1", "Preempted") for index in range(40)]
+    ended = []
+
+    async def attempt(_):
+        await asyncio.sleep(0)
+        return Done()
+
+    async def stop_at_once():
+        outbox = Outbox(attempt, lambda effect, _: ended.append(effect))
+        for effect in (bind, Delete(named("b")), *evictions):
+            outbox.add(effect)
+        outbox.send()
+        return await outbox.close(60)
+
+    assert asyncio.run(stop_at_once())
+    assert ended == [bind, *evictions]
 
 
 def test_a_binding_that_keeps_failing_holds_nothing_up():

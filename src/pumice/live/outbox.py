@@ -14,7 +14,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
 
-from pumice.api.effects import Announce, Bind, Call, Effect, Failure, MarkWaiting
+from pumice.api.effects import Announce, Bind, Call, Effect, Evict, Failure, MarkWaiting, Nominate
 from pumice.live.writes import Again, Done, Failed, Write
 
 _log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ class Lane:
 
 
 class Outbox:
-    """Each effect that is added is given to `ended` once, unless it is dropped: only an Event or a mark can be."""
+    """Each effect that is added is given to `ended` once, unless it is dropped: an Event, a mark or a nomination."""
 
     def __init__(
         self,
@@ -74,6 +74,8 @@ class Outbox:
             lane = self.calls
         elif isinstance(effect, MarkWaiting):
             lane, key = self.status, effect.pod.uid
+        elif isinstance(effect, Nominate):  # side by side, the earlier could land last
+            lane, key = self.actions, effect.pod.uid
         elif isinstance(effect, Announce):
             lane, key = self.events, (effect.target.uid, effect.reason)
             if len(lane.queue) >= _MOST_EVENTS:
@@ -107,15 +109,17 @@ class Outbox:
         self.status.queue.clear()
 
     async def close(self, seconds: float) -> bool:
-        """Finishes the bindings, so that no gang is left partly bound. Returns whether nothing is left under way."""
+        """Finishes bindings and evictions, so that no gang is left in part. Returns whether nothing is under way."""
+        evictions = {key: write for key, write in self.actions.queue.items() if isinstance(write.effect, Evict)}
         self._closed |= {self.actions, self.status, self.events, self.calls}
         for lane in self._closed:
             lane.queue.clear()
+        self.actions.queue.update(evictions)
         deadline = time.monotonic() + seconds
-        while (self.bindings.unfinished or self._tasks) and time.monotonic() < deadline:
+        while (self.bindings.unfinished or self.actions.queue or self._tasks) and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
         finished = not (self.bindings.unfinished or self._tasks)
-        for lane in (self.bindings, self.handed_over):
+        for lane in (self.bindings, self.actions, self.handed_over):
             self._closed.add(lane)
             lane.queue.clear()
         for task in self._tasks:
