@@ -193,6 +193,7 @@ def test_the_server_must_prove_its_name(client_for, body):
         asyncio.run(call(client_for(tls_server_name="other.test")))
 
     assert not raised.value.in_doubt
+    assert "SSLContext" not in str(raised.value)
     assert who(client_for(tls_server_name="other.test", insecure_skip_tls_verify=True)) == "admin"
 
 

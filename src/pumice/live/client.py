@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import random
+import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple, Self
@@ -229,7 +230,8 @@ class Client:
         return ApiError(status, message or f"HTTP {status}", retry_after=float(wait) if wait.isdecimal() else None)
 
     def _silence(self, error: Exception, *, sent: bool) -> ApiError:
-        return ApiError(0, f"no answer from {self._address}: {str(error) or type(error).__name__}", sent=sent)
+        cause = re.sub(r" ssl:<[^>]*>", "", str(error))  # aiohttp shows where in memory its TLS settings are
+        return ApiError(0, f"no answer from {self._address}: {cause or type(error).__name__}", sent=sent)
 
 
 def _proxy_from_environment(address: str) -> str | None:
