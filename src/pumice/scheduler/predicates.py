@@ -44,7 +44,7 @@ def objections(chooser: Chooser, pod: Pod, row: int, *, reserving: bool) -> list
     with _unplaced(chooser, pod) as trial:
         node, judge = Nodes(chooser.cluster.nodes, np.array([row])), chooser.judge(pod)
         if reserving:
-            return rejections(_for_reservation(judge.needs(pod)), node)
+            return rejections(for_reservation(judge.needs(pod)), node)
         alone = rejections(judge.needs(pod), node)
         if not (rivals := chooser.rivals(pod, row)):
             return alone
@@ -96,7 +96,7 @@ def _unplaced(chooser: Chooser, pod: Pod) -> Iterator[Trial]:
         yield trial
 
 
-def _for_reservation(needs: Needs) -> Needs:
+def for_reservation(needs: Needs) -> Needs:
     def kept(questions: Sequence[Question]) -> tuple[Question, ...]:
         return tuple(question for question in questions if _waiting_cannot_cure(question))
 

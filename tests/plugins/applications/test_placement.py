@@ -1,5 +1,6 @@
 import pytest
 
+from pumice.api.effects import Failure
 from tests.support.cli import explain, run
 from tests.support.configs import policy_of
 from tests.support.driver import Driver
@@ -94,6 +95,16 @@ def test_a_deployment_that_is_rejected_stalls_nobody_and_ends_the_run():
     assert (list(played.times("Failed").values()), played.times()) == ([0, 10, 20], {"a-0": 5})
     done = run("simulate", objects=objects, config=queues_yaml(*QUEUES))
     assert "keeps making pods that are failed" in done.stdout + done.stderr
+
+
+def test_a_failure_that_could_not_be_written_is_written_again():
+    engine = Driver(BIG, *app("a", "gone"), policy=policy_of(queues_yaml(*QUEUES))).engine
+    [write] = engine.run(0)
+    assert engine.run(1) == []
+
+    engine.failed(write, Failure.UNAVAILABLE, "timed out", 2)
+
+    assert [each.patch for each in engine.run(2)] == [write.patch]
 
 
 def test_explain_says_why_a_pod_would_be_rejected():

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tests.support.manifests import HOST, node, priority_class
+from tests.support.manifests import HOST, container, node, priority_class
 from tests.support.yunikorn import Played, Y, app, queue, queues_yaml, task_groups
 
 N1 = node("n1")
@@ -136,6 +136,13 @@ def test_a_pod_that_waiting_would_not_help_reserves_nothing(cpu, most):
     config = queues_yaml(queue("q", max=most))
 
     assert Played(config, N1, app("a", "q"), app("big", "q", 1, cpu, at=1), app("late", "q", at=9)).running("late")
+
+
+def test_a_node_whose_port_is_taken_is_not_worth_the_wait():
+    server = {"containers": [container(requests={"cpu": 1}, ports=[{"containerPort": 80, "hostPort": 80}])]}
+    pods = app("a", "q", **server), app("b", "q", at=1, **server), app("late", "q", at=9)
+
+    assert Played(queues_yaml(queue("q")), N1, *pods).times() == {"a-0": 0, "late-0": 9}
 
 
 def test_a_reservation_ends_when_quota_no_longer_has_room():

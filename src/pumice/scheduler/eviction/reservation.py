@@ -11,11 +11,11 @@ from pumice.cluster.nodes import Nodes
 from pumice.cluster.placements import Placement
 from pumice.framework.needs import Needs, rejected
 from pumice.framework.sharing import Asker
-from pumice.plugins.nodes.ports import NodePorts
 from pumice.scheduler.assembly import fill_minimum, orders_to_try
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.eviction.plan import Plan
 from pumice.scheduler.eviction.survey import CANDIDATES
+from pumice.scheduler.predicates import for_reservation
 
 
 def reserve_nodes(chooser: Chooser, asker: Asker, pods: list[Pod], *, whole: bool) -> Plan | None:
@@ -70,7 +70,8 @@ class _Sites:
             self._unreserved | Nodes(table).among(each.row for each in self._own.values())
         )
         # Waiting cures a lack of room. A clash with the pods that are there makes a node not worth the wait.
-        clashes = rejected([*needs.wide, *(each for each in needs.local if type(each[0]) is NodePorts)], Nodes(table))
+        lasting = for_reservation(needs)
+        clashes = rejected((*lasting.local, *lasting.wide), Nodes(table))
         if clashes is not None:
             open_to_it &= ~clashes
         shortfall = np.zeros(len(table))
