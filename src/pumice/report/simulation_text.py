@@ -34,6 +34,7 @@ def describe_run(page: Page, outcome: Outcome, skipped: Mapping[str, int], *, su
         _ran(page, outcome, bindings, waits)
         _evicted(page, outcome)
         _waiting(page, outcome, waiting, arrivals)
+        _turned_away(page, outcome)
         _refused(page, outcome)
     _use(page, outcome)
     _waits(page, sorted(waits.values()))
@@ -69,6 +70,13 @@ def _not_started_here(journal: Sequence[Event]) -> Iterator[str]:
     deleted = (event.subject for event in journal if event.type == DELETED)
     if gave_up := sum(isinstance(pod, Pod) and not pod.node_name and not pod.status.ended for pod in deleted):
         yield f"{counted(gave_up, 'pod')} {'was' if gave_up == 1 else 'were'} deleted while waiting."
+    if failed := len(_failed_unbound(journal)):
+        yield f"{counted(failed, 'pod')} failed without starting."
+
+
+def _failed_unbound(journal: Sequence[Event]) -> list[Pod]:
+    failed = (event.subject for event in journal if event.type == FAILED)
+    return [pod for pod in failed if isinstance(pod, Pod) and not pod.node_name]
 
 
 def _heads(waiting: Collection[Waiting]) -> str:
@@ -139,6 +147,18 @@ def _waiting(page: Page, outcome: Outcome, waiting: Mapping[str, Waiting], arriv
         page.sentences(reason, indent=4)
     if rest := list(waiting.values())[_MOST_REASONS:]:
         page.line((f"and {_heads(rest)}, for {counted(len(rest), 'other reason')}", "dim"))
+
+
+def _turned_away(page: Page, outcome: Outcome) -> None:
+    by_reason: defaultdict[str, list[Pod]] = defaultdict(list)
+    for pod in _failed_unbound(outcome.journal):
+        by_reason[(pod.json().get("status") or {}).get("message") or ""].append(pod)
+    if by_reason:
+        page.heading("Failed without starting")
+        for reason, pods in list(by_reason.items())[:_MOST_REASONS]:
+            page.line((some_of(list(by_workload(pods))), "red"), f": {counted(len(pods), 'pod')}")
+            page.sentences(reason, indent=4)
+        _more(page, len(by_reason) - _MOST_REASONS, "more reason")
 
 
 def _refused(page: Page, outcome: Outcome) -> None:

@@ -107,10 +107,11 @@ def test_a_failure_that_could_not_be_written_is_written_again():
     assert [each.patch for each in engine.run(2)] == [write.patch]
 
 
-def test_explain_says_why_a_pod_would_be_rejected():
-    done = run("explain", objects=[BIG, *app("a", "gone")], config=queues_yaml(*QUEUES))
+@pytest.mark.parametrize("command", ["explain", "simulate"])
+def test_the_tables_say_why_a_pod_is_rejected(command):
+    done = run(command, objects=[BIG, *app("a", "gone")], config=queues_yaml(*QUEUES))
 
-    assert "queue root.gone does not exist" in done.stdout
+    assert "queue root.gone does not exist" in " ".join(done.stdout.split())
 
 
 def test_the_first_pod_places_the_whole_application():
