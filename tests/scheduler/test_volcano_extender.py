@@ -1,7 +1,12 @@
+import json
+from types import SimpleNamespace
+
 import pytest
 
+from pumice.api.effects import Answer, Call
 from tests.support.cli import run
-from tests.support.configs import complaints, volcano
+from tests.support.configs import policy_of, volcano
+from tests.support.driver import Driver
 from tests.support.extender import extender
 from tests.support.manifests import GPU, gang, manifest, node, pod, priority_class
 
@@ -85,8 +90,168 @@ def test_it_vets_victims(verb, status, evicted):
         assert events(objects, configured(server, "allocate, preempt, reclaim"), "Evicted") == evicted
 
 
-def test_a_verb_that_is_never_called_is_named():
-    with extender(predicate=not_on_n1) as server:
-        _, lines = complaints(configured(server, jobReadyVerb="ready"))
+ENQUEUE = "enqueue, allocate"
 
-    assert "extender.jobReadyVerb: is not supported" in lines[0]
+
+def job(name, **keywords):
+    group, *pods = gang(name, 2, **keywords)
+    group["spec"]["minResources"] = {"cpu": 2}
+    return [group, *pods]
+
+
+def told(server, *verbs):
+    return [(verb, each["task"]["Name"], each["task"]["NodeName"]) for verb, each in server.requests if verb in verbs]
+
+
+def test_it_votes_on_each_job_and_is_told_of_those_admitted():
+    votes = {"a": -1, "b": 1, "c": 0}
+    with extender(jobEnqueueable=lambda r: {"status": votes[r["job"]["Name"]]}, jobEnqueued=lambda _: {}) as server:
+        objects, config = [*NODES, *job("a"), *job("b"), *job("c")], configured(server, ENQUEUE)
+        assert events(objects, config).keys() == {"b-0", "b-1", "c-0", "c-1"}
+        assert [each["job"]["UID"] for verb, each in server.requests if verb == "jobEnqueued"] == [
+            "default/b",
+            "default/c",
+        ]
+
+        answer = run("explain", "-o", "json", "--call-extenders", "job/default/a", objects=objects, config=config)
+        assert answer.json()["jobs"][0]["blockedBy"] == ["admission"]
+
+
+def test_a_job_that_was_turned_down_is_asked_about_again_when_a_pod_leaves():
+    votes = iter([-1, 1])
+    short = pod("short", nodeName="n1", annotations={"sim.pumice/run-for": "1m"})
+    with extender(jobEnqueueable=lambda _: {"status": next(votes)}) as server:
+        assert events([*NODES, short, *job("a")], configured(server, ENQUEUE)).keys() == {"a-0", "a-1"}
+
+
+@pytest.mark.parametrize("verb", ["jobEnqueueable", "jobReady", "queueOverused", "allocateFunc"])
+def test_a_failed_call_holds_only_the_jobs_that_it_manages(verb):
+    objects = [*NODES, *job("web"), *job("one", gpus=1), *job("two", gpus=1)]
+    with extender(**{verb: lambda _: 500}) as server:
+        assert events(objects, configured(server, ENQUEUE, managedResources=[GPU])).keys() == {"web-0", "web-1"}
+        assert len(events(objects, configured(server, ENQUEUE, ignorable=True))) == 6
+
+
+def test_an_overused_queue_starts_nothing():
+    queue = manifest("scheduling.volcano.sh/v1beta1", "Queue", "other", spec={"weight": 1})
+    objects = [*NODES, queue, pod("a", annotations={"scheduling.volcano.sh/queue-name": "other"}), pod("b")]
+    with extender(queueOverused=lambda request: {"overused": request["queue"]["Name"] == "other"}) as server:
+        assert events(objects, configured(server)).keys() == {"b"}
+
+
+@pytest.mark.parametrize(
+    ("verb", "answer"), [("queueOverused", {"overused": True}), ("jobReady", {"status": False})], ids=str
+)
+def test_nothing_is_evicted_for_a_job_that_it_would_hold(verb, answer):
+    objects = [NODES[0], priority_class("up", 10), pod("low", 4, nodeName="n1"), pod("high", 4, priorityClassName="up")]
+    with extender(**{verb: lambda _: answer}) as server:
+        assert events(objects, configured(server), "Evicted") == {}
+        server.verbs[verb] = lambda _: {"status": True}
+        assert events(objects, configured(server), "Evicted") == {"low": "n1"}
+
+
+def test_a_job_that_is_not_ready_gives_back_what_it_was_allocated():
+    def ready(request):
+        return {"status": request["job"]["Name"] == "b" and len(request["job"]["TaskStatusIndex"]["2"]) == 2}
+
+    with extender(jobReady=ready, allocateFunc=lambda _: {}, deallocateFunc=lambda _: {}) as server:
+        placed = events([*NODES, *gang("a", 2), *gang("b", 3, min_member=2)], configured(server))
+
+    assert placed.keys() == {"b-0", "b-1", "b-2"}
+    ledger = {}
+    for verb, name, where in told(server, "allocateFunc", "deallocateFunc"):
+        assert ledger.pop(name, None) == (where if verb == "deallocateFunc" else None)
+        ledger |= {name: where} if verb == "allocateFunc" else {}
+    assert ledger == placed
+
+
+def test_one_refused_allocation_holds_the_whole_gang():
+    def allocate(request):
+        return {"errorMessage": "no licence" if request["task"]["Name"] == "g-1" else ""}
+
+    with extender(allocateFunc=allocate, deallocateFunc=lambda _: {}) as server:
+        objects = [*NODES, *gang("g", 2)]
+        result = run("simulate", "-o", "json", "--call-extenders", objects=objects, config=configured(server)).json()
+
+    assert result["summary"]["bound"] == 0
+    assert told(server, "deallocateFunc") == [("deallocateFunc", "g-0", "n1")]
+    [condition] = next(each for each in result["objects"] if each["kind"] == "Pod")["status"]["conditions"]
+    assert (condition["reason"], condition["message"]) == ("Unschedulable", f"extender {server.url}: no licence")
+
+
+def test_an_eviction_and_a_failed_binding_are_deallocated():
+    flaky = node("n1")
+    flaky["metadata"]["annotations"] = {"sim.pumice/fail-binds": "1"}
+    objects = [flaky, priority_class("up", 10), pod("low", 4, nodeName="n1"), pod("high", 4, priorityClassName="up")]
+    with extender(allocateFunc=lambda _: {}, deallocateFunc=lambda _: {}) as server:
+        assert events(objects, configured(server)) == {"high": "n1"}
+
+    assert [(verb, name) for verb, name, _ in told(server, "allocateFunc", "deallocateFunc")] == [
+        ("deallocateFunc", "low"),
+        ("allocateFunc", "high"),
+        ("deallocateFunc", "high"),
+        ("allocateFunc", "high"),
+    ]
+
+
+def test_a_session_shows_the_cluster_before_the_questions_and_closes_after():
+    def on_the_last_node(request):
+        return {"status": "" if request["node"]["Name"] == server.requests[0][1]["NodeList"][-1] else "no"}
+
+    with extender(onSessionOpen=lambda _: {}, predicate=on_the_last_node, onSessionClose=lambda _: {}) as server:
+        assert events([*NODES, *gang("g", 1)], configured(server)) == {"g-0": "n3"}
+
+    assert [verb for verb, _ in server.requests] == ["onSessionOpen", *["predicate"] * 3, "onSessionClose"]
+    assert server.requests[0][1]["Jobs"]["default/g"]["MinAvailable"] == 1
+
+
+class Switchboard(Driver):
+    """Calls are effects, as on a cluster, and wait until the test lets them be answered."""
+
+    def __init__(self, objects, verbs, **more):
+        self.verbs, self.calls, self.heard = verbs, [], []
+        config = configured(SimpleNamespace(url="http://127.0.0.1:1", verbs=verbs), ENQUEUE, **more)
+        super().__init__(*objects, policy=policy_of(config))
+
+    def perform(self, effects):
+        self.calls += [each for each in effects if isinstance(each, Call)]
+        super().perform([each for each in effects if not isinstance(each, Call)])
+
+    def answer(self):
+        call = self.calls.pop(0)
+        self.heard.append(call.verb)
+        self.engine.answered(call, Answer(json.dumps(self.verbs[call.verb]).encode()))
+        return self.settle()
+
+    def converse(self, after=0):
+        placed = self.settle(after)
+        while self.calls:
+            placed |= self.answer()
+        return placed
+
+
+def test_on_a_cluster_others_go_ahead_while_it_is_asked_and_it_is_asked_again():
+    verbs = {verb: {} for verb in ("onSessionOpen", "jobEnqueued", "queueOverused", "allocateFunc", "onSessionClose")}
+    verbs |= {"jobEnqueueable": {"status": -1}, "jobReady": {"status": True}}
+    driver = Switchboard([*NODES, *job("web"), *job("train", gpus=1)], verbs, managedResources=[GPU])
+
+    assert driver.settle().keys() == {"web-0", "web-1"}
+    assert driver.converse() == {}
+    verbs["jobEnqueueable"], driver.heard = {"status": 1}, []
+    assert driver.converse(after=9) == {}
+    assert driver.converse(after=1).keys() == {"train-0", "train-1"}
+    assert driver.heard == [
+        *("onSessionOpen", "jobEnqueueable", "jobEnqueued", "queueOverused"),
+        *("allocateFunc", "allocateFunc", "jobReady", "onSessionClose"),
+    ]
+    assert driver.engine.next_wake is None
+
+
+def test_a_pod_whose_room_is_taken_during_its_allocation_is_deallocated_and_goes_elsewhere():
+    verbs = {"allocateFunc": {}, "deallocateFunc": {}}
+    driver = Switchboard([*NODES, pod("train", 3, gpus=1)], verbs, managedResources=[GPU])
+    driver.settle()
+    driver.apply(pod("intruder", 3, nodeName="n1"))
+
+    assert driver.converse() | driver.converse(after=1) == {"train": "n2"}
+    assert driver.heard == ["allocateFunc", "deallocateFunc", "allocateFunc"]

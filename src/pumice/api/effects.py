@@ -23,7 +23,7 @@ class Call(Effect, frozen=True):
 
     service: Service
     verb: str
-    pod: Pod
+    pod: Pod | None
     body: Json
 
 

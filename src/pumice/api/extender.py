@@ -44,6 +44,16 @@ class Extender:
     ignorable: bool = False
     resources: frozenset[str] = frozenset()  # with none, it manages every pod
 
+    @property
+    def advises(self) -> bool:
+        """Whether a pod that it manages waits for it before it is placed."""
+        return bool(self.filter_verb or self.prioritize_verb)
+
+    @property
+    def vets(self) -> bool:
+        """The same, before others are evicted for the pod."""
+        return bool(self.preempt_verb)
+
     def manages(self, pod: Pod) -> bool:
         return not self.resources or any(not self.resources.isdisjoint(each.requests) for each in pod.spec.containers)
 
@@ -54,3 +64,24 @@ class VolcanoExtender(Extender):
 
     preemptable_verb: str = ""
     reclaimable_verb: str = ""
+    enqueueable_verb: str = ""
+    enqueued_verb: str = ""
+    ready_verb: str = ""
+    overused_verb: str = ""
+    allocate_verb: str = ""
+    deallocate_verb: str = ""
+    open_verb: str = ""
+    close_verb: str = ""
+
+    @property
+    def books(self) -> bool:
+        """Whether it must know where a pod will go, before the pod goes there."""
+        return bool(self.allocate_verb or self.deallocate_verb or self.ready_verb)
+
+    @property
+    def advises(self) -> bool:
+        return super().advises or self.books or bool(self.overused_verb or self.open_verb or self.close_verb)
+
+    @property
+    def vets(self) -> bool:
+        return super().vets or bool(self.overused_verb or self.ready_verb)

@@ -27,6 +27,7 @@ class Advice:
     scores: Mapping[str, int] = field(default_factory=dict)  # weighted, by node
     victims: Mapping[str, tuple[frozenset[str], int]] | None = None  # by node: UIDs, and how many break a budget
     error: str = ""
+    is_refusal: bool = False  # the error is the extender's answer, and no fault
 
 
 class Advices(dict[str, Advice]):

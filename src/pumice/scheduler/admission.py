@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable
 from heapq import heapify, heappop, heappush
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from pumice.api.quantity import Amounts, spell
 from pumice.api.requests import is_extended
@@ -27,6 +27,14 @@ class Objection(NamedTuple):
     message: str
 
 
+class Veto(Protocol):
+    """An outsider, who is asked last, and about each group by itself."""
+
+    def judges(self, gang: Gang) -> bool: ...
+    def objection(self, gang: Gang) -> str: ...
+    def admitted(self, gang: Gang) -> None: ...
+
+
 class _Standing(NamedTuple):
     """What a group adds to the books."""
 
@@ -40,6 +48,7 @@ class _Standing(NamedTuple):
 class Admission:
     def __init__(self, cluster: Cluster, policy: Policy, order: Order, shares: Shares, evictor: Evictor) -> None:
         self.is_due = False  # whether a group that is held back might now be admitted
+        self.veto: Veto | None = None
         self._chance: float | None = None  # when time alone might let one in
         self._cluster = cluster
         self._rules = policy.admission
@@ -154,7 +163,9 @@ class Admission:
         found = self._over_limit(queue, minimum) if self._rules.by_limits else None
         found = found or self._overcommitted(minimum)
         if found and not any(amount > each.limit.get(name, amount) for each in queue.path for name, amount in minimum):
-            return None if any(self._evictor.openings(Asker(gang.job, gang, minimum), now)) else found
+            found = None if any(self._evictor.openings(Asker(gang.job, gang, minimum), now)) else found
+        if self.veto and not found and self.veto.judges(gang) and (message := self.veto.objection(gang)):
+            return Objection("admission", message)
         return found
 
     def _next_chance(self, gang: Gang, now: float) -> float | None:
@@ -170,7 +181,8 @@ class Admission:
             claims, elastic = self._claims[each], self._elastic[each]
             for name, amount in minimum:
                 guaranteed = each.parent is not None and each.parent.kept.get(name)
-                limit = max(each.ceiling(name), each.spec.guarantee.get(name, 0)) if guaranteed else each.limit.get(name)
+                own = each.spec.guarantee.get(name, 0)
+                limit = max(each.ceiling(name), own) if guaranteed else each.limit.get(name)
                 held = each.held(name, Outlook.SETTLED) + claims[name] - elastic[name]
                 if limit is not None and held + amount > limit:
                     excess = Excess(each, name, held, max(limit, 0), limit != each.limit.get(name))
@@ -200,12 +212,15 @@ class Admission:
         assert gang.group is not None
         self._held.pop(gang, None)
         self._admitted[gang] = gang.group.uid
+        if self.veto and self._rules and gang.group.body.status.phase in ("", "Pending") and not gang.standing:
+            self.veto.admitted(gang)
 
     def _hold(self, gang: Gang) -> None:
         assert gang.job is not None
         job = gang.job
         quota = self._gates and (job.obj.namespace, repr(gang.group and gang.group.body.spec.min_resources))
-        likeness = job.queue, job.priority, gang.minimum.resources, self._evictor.likeness(job), quota or None
+        own = gang if self.veto and self.veto.judges(gang) else quota or None
+        likeness = job.queue, job.priority, gang.minimum.resources, self._evictor.likeness(job), own
         place = self._order.of_job(job, gang), likeness
         if self._held.get(gang) != place:
             self._held[gang] = place

@@ -52,7 +52,8 @@ class Scheduler:
         self.setbacks = Setbacks(self.chooser, self.filing)
         self.binder = Binder(self.chooser, self._give_up, self.bind_failed, gangs=policy.gangs)
         self.tidier = self.binder.tidier
-        self.consultant = Consultant(self.chooser, self.filing, self.evictor, call) if policy.extenders else None
+        parts = self.chooser, self.filing, self.evictor, self.admission
+        self.consultant = Consultant(policy.extenders, *parts, call) if policy.extenders else None
         self.steward = cluster.intake and Steward(self.chooser, cluster.intake, self._pod_changed, self._gang_changed)
         overdraft = policy.overdraft
         self._overdrafts = overdraft and Overdrafts(self.evictor, overdraft.plugin(cluster, overdraft.args))

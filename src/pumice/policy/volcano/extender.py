@@ -9,7 +9,6 @@ from pumice.api.wire import show
 from pumice.framework.policy import Use
 from pumice.plugins.extenders import ExtenderFilter, ExtenderScore
 from pumice.policy.kube.extenders import is_http
-from pumice.policy.settings import NOT_SUPPORTED
 from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.options import Options
 
@@ -18,24 +17,24 @@ _SWITCH_OF = {
     "prioritize": "enableNodeOrder",
     "preemptable": "enablePreemptable",
     "reclaimable": "enableReclaimable",
+    "jobEnqueueable": "enableJobEnqueued",
+    "jobEnqueued": "enableJobEnqueued",
+    "jobReady": "enableJobReady",
+    "queueOverused": "enabledOverused",
 }
-_OTHER_VERBS = (
-    *("jobEnqueueable", "jobEnqueued", "jobReady", "queueOverused"),
-    *("allocateFunc", "deallocateFunc", "onSessionOpen", "onSessionClose"),
-)
+_UNSWITCHED = ("allocateFunc", "deallocateFunc", "onSessionOpen", "onSessionClose")
 _TIMEOUT_SECONDS = 1.0
 
 
 def extender(options: Options, draft: Draft) -> None:
-    for name in _OTHER_VERBS:
-        options.dismiss(f"extender.{name}Verb", f"{NOT_SUPPORTED}: it is never called")
     verbs = {name: options.text(f"extender.{name}Verb") for name in _SWITCH_OF}
     verbs = {name: verb if options.switch(_SWITCH_OF[name]) else "" for name, verb in verbs.items()}
+    verbs |= {name: options.text(f"extender.{name}Verb") for name in _UNSWITCHED}
     url = options.text("extender.urlPrefix")
     service = Service(url.rstrip("/"), _timeout(options))
     ignorable, resources = options.flag("extender.ignorable", False), _managed(options)
     if not any(verbs.values()):
-        options.setting["name"].warn("has no verb that pumice calls, so it has no effect")
+        options.setting["name"].warn("has no verb that is switched on, so it has no effect")
         return
     if not is_http(url):
         options.argument("extender.urlPrefix").error(
@@ -51,6 +50,14 @@ def extender(options: Options, draft: Draft) -> None:
             resources=resources,
             preemptable_verb=verbs["preemptable"],
             reclaimable_verb=verbs["reclaimable"],
+            enqueueable_verb=verbs["jobEnqueueable"],
+            enqueued_verb=verbs["jobEnqueued"],
+            ready_verb=verbs["jobReady"],
+            overused_verb=verbs["queueOverused"],
+            allocate_verb=verbs["allocateFunc"],
+            deallocate_verb=verbs["deallocateFunc"],
+            open_verb=verbs["onSessionOpen"],
+            close_verb=verbs["onSessionClose"],
         ),
     )
     draft.filters.append(Use(ExtenderFilter, origin=options.setting.origin))

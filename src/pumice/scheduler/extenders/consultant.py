@@ -11,13 +11,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from heapq import heappop, heappush
 from itertools import count
 
 import numpy as np
 from msgspec.structs import replace
 
-from pumice.api.effects import Answer, Bind, Call, Effect, MarkWaiting
+from pumice.api.effects import Answer, Bind, Call, Effect, Evict, MarkWaiting
 from pumice.api.extender import Extender, VolcanoExtender
 from pumice.api.kinds import POD
 from pumice.api.pod import Pod, PodCondition
@@ -27,6 +28,7 @@ from pumice.cluster.placements import Placement
 from pumice.framework.needs import rejected
 from pumice.framework.sharing import Asker
 from pumice.plugins.extenders import Advice, Advices
+from pumice.scheduler.admission import Admission
 from pumice.scheduler.arrangement import Arrangement
 from pumice.scheduler.assembly import place_gang
 from pumice.scheduler.backlog import Turn
@@ -36,12 +38,17 @@ from pumice.scheduler.eviction.evictor import Evictor
 from pumice.scheduler.eviction.plan import Plan
 from pumice.scheduler.extenders import kube, volcano
 from pumice.scheduler.extenders.dialogue import Caller, Dialogue, hold
+from pumice.scheduler.extenders.doorman import Doorman
+from pumice.scheduler.extenders.liaison import Liaison
 from pumice.scheduler.filing import Filing
 
 _BACKOFF_SECONDS = (1, 2, 4, 8, 10)
 _LONGEST_TRUST_SECONDS = 60  # an extender may change its mind for reasons that do not show in the cluster
 
+_UNSCHEDULABLE = "Unschedulable"
 _NO_ADVICE = Advice()
+_LEFT_OUT = Advice(frozenset())  # for a member that was not among those booked
+_PLAN_IS_OFF = Advice(error="its room was taken while the extender was asked", is_refusal=True)
 
 _Panel = tuple[Extender, ...]
 
@@ -49,7 +56,15 @@ _Panel = tuple[Extender, ...]
 class Consultant:
     """With `call` it asks on the spot. Without, `run` returns the calls and `answered` takes their answers."""
 
-    def __init__(self, chooser: Chooser, filing: Filing, evictor: Evictor, call: Caller | None) -> None:
+    def __init__(
+        self,
+        extenders: Sequence[Extender],
+        chooser: Chooser,
+        filing: Filing,
+        evictor: Evictor,
+        admission: Admission,
+        call: Caller | None,
+    ) -> None:
         self.now = 0.0
         self._evictor = evictor
         self._chooser = chooser
@@ -69,14 +84,29 @@ class Consultant:
         self._attempts: dict[str, int] = {}
         self._expiry: dict[str, float] = {}
         self._timers: list[tuple[float, str, str]] = []  # a heap of when, and a pod's UID and key
+        self._liaison: Liaison | None = None
+        self._doorman: Doorman | None = None
+        for each in extenders:
+            if isinstance(each, VolcanoExtender):  # a policy has at most one
+                self._liaison = Liaison(self._cluster, each)
+                if each.enqueueable_verb or each.enqueued_verb:
+                    submit = partial(self._submit, (each,))
+                    admission.veto = self._doorman = Doorman(self._cluster, self._liaison, admission, filing, submit)
 
     @property
     def busy(self) -> bool:
         has_changed = self._unchanged and self._changes_seen != self._changes
+        if self._liaison and self._liaison.has_last_words and (self._liaison.extender,) not in self._queues:
+            return True
         return bool(self._effects or self._spent or has_changed or self._queues.keys() - self._asked.keys())
 
     @property
     def next_wake(self) -> float | None:
+        times = self._next_expiry, self._doorman.next_wake if self._doorman else None
+        return min((time for time in times if time is not None), default=None)
+
+    @property
+    def _next_expiry(self) -> float | None:
         while self._timers and self._expiry.get(self._timers[0][1]) != self._timers[0][0]:
             heappop(self._timers)
         return self._timers[0][0] if self._timers else None
@@ -90,7 +120,10 @@ class Consultant:
         """Whether a turn has been set aside. If not, it must be taken now."""
         managed = [pod for pod in turn.pods if self._advisers(pod)]
         advices = [self._advices.get(pod.uid) for pod in managed]
-        if any(each is None or each.allowed is None for each in advices) and self._could_succeed(turn):
+        is_unasked = any(each is None or each.allowed is None for each in advices)
+        if managed and (liaison := self._liaison_of(managed[0])) and liaison.extender.books:
+            is_unasked = not self._keeps_bookings(liaison, turn, managed, is_unasked=is_unasked)
+        if is_unasked and self._trial(turn):
             self._set_aside(turn, managed, self._advisers, self._before_placing(turn, managed))
             return True
         if self._advices:
@@ -113,6 +146,8 @@ class Consultant:
     def run(self, now: float, effects: list[Effect]) -> list[Effect]:
         """Follows a cycle. Returns its effects, with the bindings that are an extender's to make, and its own."""
         self._review(now)
+        if self._liaison:
+            self._liaise(self._liaison, now, effects)
         for panel in [panel for panel in self._queues if panel not in self._asked]:
             while self._queues[panel] and panel not in self._asked:
                 self._continue(panel, heappop(self._queues[panel])[2], None)
@@ -131,8 +166,12 @@ class Consultant:
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is None:
             return
+        if self._liaison:
+            self._liaison.pod_changed(old, new)
         if old.node_name and not old.status.ended and (new is None or new.status.ended):
             self._departures += 1
+            if self._doorman and self._call is not None:
+                self._doorman.forget_all()
         if new is None or new.node_name:
             self._attempts.pop(old.uid, None)
             self._filing.resting.discard(old.uid)
@@ -144,14 +183,46 @@ class Consultant:
         new = [pod for pod in pods if self._advisers(pod)]
         try:
             if self._call is not None:
-                hold(self._advise(new, together=asker is None), self._call)
+                if new:
+                    hold(self._in_session(self._advise(new, together=asker is None), self._liaison), self._call)
                 if asker is not None and self._vetters(pod := pods[0]) and not self._is_allowed_a_node(pod):
                     self._note(pod, Advice(rejected=self._advices.get(pod.uid, _NO_ADVICE).rejected))
-                    hold(self._vet(pod, self._proposal(asker, pod)), self._call)
+                    hold(self._in_session(self._vet(pod, self._proposal(asker, pod)), self._liaison), self._call)
             yield
         finally:
             for pod in pods if self._call else ():
                 self._forget(pod.uid)
+            if self._liaison and self._call:
+                hold(self._liaison.wind_up(self.now), self._call)
+
+    def _liaison_of(self, pod: Pod) -> Liaison | None:
+        liaison = self._liaison
+        return liaison if liaison and liaison.extender in self._chooser.judge(pod).profile.extenders else None
+
+    def _liaise(self, liaison: Liaison, now: float, effects: list[Effect]) -> None:
+        for each in effects if liaison.extender.deallocate_verb else ():
+            if isinstance(each, Evict):
+                liaison.evicted(each.pod, each.node)
+        if self._call is not None:
+            hold(liaison.wind_up(now), self._call)
+            return
+        if self._doorman:
+            self._doorman.age(now)
+        panel = (liaison.extender,)
+        if liaison.has_last_words and panel not in self._asked and not self._queues.get(panel):
+            self._queues[panel] = [(0, next(self._tickets), liaison.wind_up(now))]
+
+    def _keeps_bookings(self, liaison: Liaison, turn: Turn, managed: list[Pod], *, is_unasked: bool) -> bool:
+        """Whether the turn would put its pods where they are booked. If not, their bookings are cancelled."""
+        plan = [] if is_unasked or not all(map(self._is_waiting, turn.pods)) else self._trial(turn)
+        names = self._cluster.nodes.names
+        planned = {each.pod.uid: names[each.row] for each in plan}
+        if plan and all(liaison.booked_node(pod.uid) == planned.get(pod.uid) for pod in managed):
+            return True
+        for pod in managed:
+            if liaison.cancel(pod.uid) or self._advices.get(pod.uid) is _LEFT_OUT:
+                self._forget(pod.uid)
+        return False
 
     def _is_allowed_a_node(self, pod: Pod) -> bool:
         needs = self._chooser.judge(pod).needs(pod)
@@ -159,20 +230,22 @@ class Consultant:
 
     def _advisers(self, pod: Pod) -> list[Extender]:
         extenders = self._chooser.judge(pod).profile.extenders
-        return [each for each in extenders if (each.filter_verb or each.prioritize_verb) and each.manages(pod)]
+        return [each for each in extenders if each.advises and each.manages(pod)]
 
     def _vetters(self, pod: Pod) -> list[Extender]:
-        return [each for each in self._chooser.judge(pod).profile.extenders if each.preempt_verb and each.manages(pod)]
+        return [each for each in self._chooser.judge(pod).profile.extenders if each.vets and each.manages(pod)]
 
-    def _could_succeed(self, turn: Turn) -> bool:
+    def _trial(self, turn: Turn) -> list[Placement]:
+        """Where its pods would go."""
         chooser, pod = self._chooser, turn.pods[0]
         if turn.gang is not None and turn.gang.layout is not None:
             with self._cluster.trial():
-                return bool(Arrangement(chooser, turn.gang, []).place(turn.pods, whole=turn.owner is turn.gang))
+                return Arrangement(chooser, turn.gang, []).place(turn.pods, whole=turn.owner is turn.gang)
         if not isinstance(turn.owner, Gang):
-            return isinstance(chooser.placement(pod, chooser.judge(pod).needs(pod), turn.job, turn.gang), Placement)
+            found = chooser.placement(pod, chooser.judge(pod).needs(pod), turn.job, turn.gang)
+            return [found] if isinstance(found, Placement) else []
         with self._cluster.trial():
-            return bool(place_gang(chooser, turn.owner, turn.pods, []))
+            return place_gang(chooser, turn.owner, turn.pods, [])
 
     def _plan(self, turn: Turn, asker: Asker) -> Plan | None:
         return self._evictor.would_start(asker, turn.pods, self.now, whole=isinstance(turn.owner, Gang))
@@ -184,16 +257,39 @@ class Consultant:
         for pod in managed:
             self._filing.resting.add(pod.uid)
             self._stop_watching(pod.uid)
-        dialogue = self._consult(turn, managed, questions)
+        panel = tuple(dict.fromkeys(each for pod in managed for each in asked(pod)))
+        self._submit(panel, turn.job.priority, self._consult(turn, managed, questions))
+
+    def _submit(self, panel: _Panel, priority: int, dialogue: Dialogue[None]) -> None:
+        dialogue = self._in_session(dialogue, self._liaison if isinstance(panel[0], VolcanoExtender) else None)
         if self._call is not None:
             hold(dialogue, self._call)
-            return
-        panel = tuple(dict.fromkeys(each for pod in managed for each in asked(pod)))
-        heappush(self._queues.setdefault(panel, []), (-turn.job.priority, next(self._tickets), dialogue))
+        else:
+            heappush(self._queues.setdefault(panel, []), (-priority, next(self._tickets), dialogue))
+
+    def _in_session(self, dialogue: Dialogue[None], liaison: Liaison | None) -> Dialogue[None]:
+        yield from liaison.in_session(dialogue, self.now) if liaison else dialogue
 
     def _before_placing(self, turn: Turn, managed: list[Pod]) -> Dialogue[None]:
-        if self._could_succeed(turn):  # its room may have gone while it stood in the queue
-            yield from self._advise(managed, together=isinstance(turn.owner, Gang))
+        if not self._trial(turn):  # its room may have gone while it stood in the queue
+            return
+        yield from self._advise(managed, together=isinstance(turn.owner, Gang))
+        if not (liaison := self._liaison_of(managed[0])) or not liaison.extender.books:
+            return
+        if not all(map(self._is_waiting, turn.pods)) or not (plan := self._trial(turn)):
+            return
+        if self._is_refused(managed[0], (yield from liaison.book(plan))):
+            return
+        for pod in managed:
+            self._note(pod, Advice(frozenset([node])) if (node := liaison.booked_node(pod.uid)) else _LEFT_OUT)
+        if not self._keeps_bookings(liaison, turn, managed, is_unasked=False):
+            self._is_refused(managed[0], _PLAN_IS_OFF)
+
+    def _is_refused(self, pod: Pod, objection: Advice | None) -> bool:
+        if objection is not None:
+            self._note(pod, objection)
+            self._as_of[pod.uid] = self._changes
+        return objection is not None
 
     def _before_evicting(self, turn: Turn, asker: Asker, managed: list[Pod]) -> Dialogue[None]:
         if (plan := self._plan(turn, asker)) is None:
@@ -204,6 +300,12 @@ class Consultant:
             victims = [each.pod for each in plan.victims if each.row == placement.row]
             if victims and placement.pod.uid in proposals:
                 proposals[placement.pod.uid][names[placement.row]] = kube.Victims(victims, 0)
+        if (liaison := self._liaison_of(managed[0])) is not None:
+            objection = (yield from liaison.queue_objection(managed[0])) or (
+                yield from liaison.job_objection(plan.placements)
+            )
+            if self._is_refused(managed[0], objection):
+                return
         for pod in managed:
             yield from self._vet(pod, proposals[pod.uid])
             if self._advices[pod.uid].error:
@@ -234,19 +336,22 @@ class Consultant:
     def _consult(self, turn: Turn, managed: list[Pod], questions: Dialogue[None]) -> Dialogue[None]:
         if all(self._is_waiting(pod) for pod in turn.pods):
             yield from questions
-        errors = [advice.error for pod in managed if (advice := self._advices.get(pod.uid)) and advice.error]
+        errors = [advice for pod in managed if (advice := self._advices.get(pod.uid)) and advice.error]
         for pod in managed:
             if not self._is_waiting(pod):
                 self._forget(pod.uid)
             elif errors:
                 self._spent[pod.uid] = current = self._cluster.store.of(POD)[pod.key]
-                if current.status.scheduled != PodCondition("False", SCHEDULER_ERROR, errors[0]):
-                    self._effects.append(MarkWaiting(current, SCHEDULER_ERROR, errors[0]))
+                reason = _UNSCHEDULABLE if errors[0].is_refusal else SCHEDULER_ERROR
+                if current.status.scheduled != PodCondition("False", reason, errors[0].error):
+                    self._effects.append(MarkWaiting(current, reason, errors[0].error))
                 continue
             self._release(pod.uid, pod.key)
 
     def _advise(self, pods: Sequence[Pod], *, together: bool) -> Dialogue[None]:
-        table = self._cluster.nodes
+        table, liaison = self._cluster.nodes, self._liaison_of(pods[0])
+        if liaison and self._is_refused(pods[0], (yield from liaison.queue_objection(pods[0]))):
+            return
         for pod in pods:
             self._forget(pod.uid)
             needs, as_of = self._chooser.judge(pod).needs(pod), self._changes
@@ -291,7 +396,7 @@ class Consultant:
                 self._unchanged[uid] = pod
                 if is_live:
                     self._expire_at(pod, now + _LONGEST_TRUST_SECONDS)
-        while (time := self.next_wake) is not None and time <= now:
+        while (time := self._next_expiry) is not None and time <= now:
             _, uid, key = heappop(self._timers)
             self._forget(uid)
             self._release(uid, key)

@@ -1,25 +1,24 @@
-"""Volcano's extender protocol. Tasks and nodes are sent under the names of the fields of its Go types."""
+"""Volcano's extender protocol."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from pumice.api.effects import Call
 from pumice.api.extender import VolcanoExtender
-from pumice.api.kinds import POD
 from pumice.api.node import Node
 from pumice.api.pod import Pod
 from pumice.api.wire import Json, printable
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.gangs import gang_key, task_priority
 from pumice.cluster.queues import Queue
 from pumice.plugins.extenders import Advice
 from pumice.scheduler.extenders.dialogue import Dialogue
 from pumice.scheduler.extenders.kube import ExtenderError, Victims
+from pumice.scheduler.extenders.volcano_types import describe_node, describe_task
 
 T = TypeVar("T")
 
@@ -42,25 +41,39 @@ class _Task(Struct, rename="upper"):
     uid: str
 
 
-class _Vote(Struct):
+class Vote(Struct):
     status: int = _ABSTAIN
     victims: list[_Task] | None = None
 
 
+class Usage(Struct):
+    overused: bool = False
+
+
+class Readiness(Struct):
+    status: bool = False
+
+
+class Receipt(Struct, rename="camel"):
+    error_message: str | None = None
+
+
 def advise(cluster: Cluster, extender: VolcanoExtender, pod: Pod, nodes: Sequence[Node]) -> Dialogue[Advice]:
     """It is asked about each node by itself, and then scores those that it let through."""
-    task, described = _task(cluster, pod), {node.name: _node(cluster, node) for node in nodes}
+    if not extender.filter_verb and not extender.prioritize_verb:
+        return Advice(frozenset(node.name for node in nodes))
+    task, described = describe_task(cluster, pod), {node.name: describe_node(cluster, node) for node in nodes}
     rejected: dict[str, list[str]] = {}
     scores: dict[str, float] = {}
     try:
         for name, node in list(described.items()) if extender.filter_verb else ():
-            verdict = yield from _ask(extender, extender.filter_verb, pod, {"task": task, "node": node}, _Verdict)
+            verdict = yield from ask(extender, extender.filter_verb, pod, {"task": task, "node": node}, _Verdict)
             if verdict.status:
                 rejected.setdefault(printable(verdict.status[:_LONGEST_REASON]), []).append(name)
                 del described[name]
         if extender.prioritize_verb and len(described) > 1:
             body = {"task": task, "nodes": list(described.values())}
-            answer = yield from _ask(extender, extender.prioritize_verb, pod, body, _Scores)
+            answer = yield from ask(extender, extender.prioritize_verb, pod, body, _Scores)
             if answer.error_message:
                 raise ExtenderError(extender, answer.error_message)
             scores = {name: (answer.node_score or {}).get(name, 0) for name in described}
@@ -83,9 +96,9 @@ def vet_victims(
     by_verb.pop("", None)
     spared: set[str] = set()
     for verb, victims in by_verb.items():
-        body = {"evictor": _task(cluster, pod), "evictees": [_task(cluster, each) for each in victims]}
+        body = {"evictor": describe_task(cluster, pod), "evictees": [describe_task(cluster, each) for each in victims]}
         try:
-            vote = yield from _ask(extender, verb, pod, body, _Vote)
+            vote = yield from ask(extender, verb, pod, body, Vote)
         except ExtenderError:
             if extender.ignorable:
                 continue
@@ -96,7 +109,7 @@ def vet_victims(
     return {name: each for name, each in candidates.items() if spared.isdisjoint(victim.uid for victim in each.pods)}
 
 
-def _ask(extender: VolcanoExtender, verb: str, pod: Pod, body: Json, schema: type[T]) -> Dialogue[T]:
+def ask(extender: VolcanoExtender, verb: str, pod: Pod | None, body: Json, schema: type[T]) -> Dialogue[T]:
     answer = yield Call(extender.service, verb, pod, body)
     if answer.error:
         raise ExtenderError(extender, answer.error)
@@ -110,50 +123,3 @@ def _ask(extender: VolcanoExtender, verb: str, pod: Pod, body: Json, schema: typ
 
 def _queue(cluster: Cluster, pod: Pod) -> Queue:
     return cluster.job_of(pod, cluster.gang_of(pod)).queue
-
-
-def _task(cluster: Cluster, pod: Pod) -> Json:
-    placement, group = cluster.placements.by_uid.get(pod.uid), gang_key(pod)
-    return {
-        "UID": pod.uid,
-        "Job": group[1] if group else "",
-        "Name": pod.name,
-        "Namespace": pod.namespace,
-        "Resreq": _resource(_requests([pod])),
-        "NodeName": cluster.nodes.names[placement.row] if placement else "",
-        "Priority": task_priority(pod),
-        "Pod": (cluster.store.get(POD, pod.key) or pod).json(),
-    }
-
-
-def _node(cluster: Cluster, node: Node) -> Raw:
-    """Encoded at once, since it is sent twice and holds every pod of the node."""
-    pods = [each.pod for each in cluster.placements.on_row[cluster.nodes.row_of[node.name]].values()]
-    allocatable, used = dict(node.allocatable), _requests(pods)
-    described = {
-        "Name": node.name,
-        "Node": node.json(),
-        "Idle": _resource({name: amount - used.get(name, 0) for name, amount in allocatable.items()}),
-        "Used": _resource(used),
-        "Allocatable": _resource(allocatable),
-        "Releasing": _resource(_requests(pod for pod in pods if pod.deleted is not None)),
-        "Tasks": {pod.key: _task(cluster, pod) for pod in pods},
-    }
-    return Raw(msgspec.json.encode(described))
-
-
-def _requests(pods: Iterable[Pod]) -> dict[str, int]:
-    total: dict[str, int] = {}
-    for pod in pods:
-        for name, amount in (("pods", 1), *pod.spec.requests.amounts):
-            total[name] = total.get(name, 0) + amount
-    return total
-
-
-def _resource(amounts: Mapping[str, int]) -> dict[str, Any]:
-    scalars = {name: size * (1 if name == "pods" else 1000) for name, size in amounts.items()}
-    return {
-        "MilliCPU": amounts.get("cpu", 0),
-        "Memory": amounts.get("memory", 0),
-        "ScalarResources": {name: size for name, size in scalars.items() if name not in ("cpu", "memory")},
-    }
