@@ -1,6 +1,7 @@
 """What holds in any shared cluster. PUMICE_SEEDS=1000 runs the long version."""
 
 import os
+import random
 from itertools import count
 
 import pytest
@@ -29,6 +30,17 @@ def livelock_fails(monkeypatch):
 
     monkeypatch.setattr(Engine, "run", counted(Engine.run))
     monkeypatch.setattr(Backlog, "first", counted(Backlog.first))
+
+
+@pytest.mark.parametrize("seed", [4091, 4221, 4339])
+def test_reservations_that_get_in_each_others_way_come_to_rest(seed):
+    cluster, rng = shared_cluster(seed), random.Random(seed)
+    if {"name": "sla"} not in (plugins := cluster.config["tiers"][0]["plugins"]):
+        plugins.append({"name": "sla"})
+    for job in cluster.jobs.values():
+        job.waiting_time = rng.choice([None, 20, 100, 100])
+
+    assert "stopped" not in simulate(cluster.manifests(), config=cluster.config)["summary"]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -62,6 +62,7 @@ class Placements:
         self.on_row: defaultdict[int, dict[str, Placement]] = defaultdict(dict)
         self.log: Log[Change] = Log()
         self.rows: Log[int] = Log()  # the same changes, as numpy can take them
+        self.commits = 0  # advances whenever a change is for good
         self.with_terms = 0  # how many placed pods have affinity or anti-affinity to others
         self.promises = Promises(table, news, self.by_uid)
         self._table = table
@@ -102,6 +103,7 @@ class Placements:
         log.end = rows.end = log.end + 1
 
     def _publish(self) -> None:
+        self.commits += len(self._journal)
         for placement, sign in self._journal:
             self._news.pods.append(placement.pod)
             if sign < 0:
@@ -116,6 +118,7 @@ class Placements:
         if self._depth:
             self._journal.append((placement, 1))
         else:
+            self.commits += 1
             self._news.pods.append(placement.pod)
 
     def trim_logs(self) -> None:

@@ -23,6 +23,7 @@ from pumice.plugins.victims.budgets import Budgets
 from pumice.plugins.victims.protections import OptedOut, Undeletable
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.eviction.clearing import Clearing
+from pumice.scheduler.eviction.damper import Damper
 from pumice.scheduler.eviction.plan import Plan, make_plan
 from pumice.scheduler.eviction.reservation import reserve_nodes
 from pumice.scheduler.eviction.survey import CANDIDATES, Search, Survey
@@ -54,6 +55,7 @@ class Evictor:
         self.attempts = 0  # at a plan that may evict
         self.decisions: Counter[str] = Counter()  # to evict, by the ground's name
         self.latest_victims = 0
+        self._damper = Damper(cluster)
         self._refused = Undeletable(cluster)
         self.protections = [
             OptedOut(cluster),
@@ -91,8 +93,14 @@ class Evictor:
 
     def make_room(self, asker: Asker, pods: list[Pod], now: float, *, whole: bool) -> list[Effect] | None:
         """Evicts and promises whatever lets the pods start. None if that changes nothing."""
-        if not self.grounds:
+        uid = asker.job.obj.uid if whole else pods[0].uid
+        if not self.grounds or self._damper.is_holding(uid):
             return None
+        if (effects := self._make_room(asker, pods, now, whole)) is not None:
+            self._damper.note_change(uid)
+        return effects
+
+    def _make_room(self, asker: Asker, pods: list[Pod], now: float, whole: bool) -> list[Effect] | None:
         promises = self._cluster.promises
         held = [promise for pod in pods if (promise := promises.by_uid.get(pod.uid))] if promises.by_uid else []
         effects: list[Effect] | None = None

@@ -10,7 +10,7 @@ from pumice.cluster.gangs import Gang
 from pumice.cluster.layout import Layout
 from pumice.cluster.network import Domain
 from pumice.cluster.placements import Placement, Trial
-from pumice.cluster.queues import Excess
+from pumice.cluster.queues import Excess, Outlook
 from pumice.framework.needs import Needs
 from pumice.scheduler.assembly import fill_minimum, orders_to_try
 from pumice.scheduler.eviction.survey import Search, Survey
@@ -150,7 +150,9 @@ class Planner:
 
     def _excess(self) -> Excess | None:
         names = {name: 0 for on_row in self._placed.values() for each in on_row for name, _ in each.amounts}
-        return self._asker.job.excess(tuple(names.items()), self._victims.ground.outlook)
+        job, amounts = self._asker.job, tuple(names.items())
+        # A sibling's reservation can hide its idle guarantee, which still counts when the pods come to be bound.
+        return job.excess(amounts, self._victims.ground.outlook) or job.excess(amounts, Outlook.CLEARED)
 
     def _evict_for(self, excess: Excess) -> bool:
         """Makes room under a limit. Victims may be on any node."""
