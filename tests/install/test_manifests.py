@@ -125,6 +125,14 @@ def test_what_the_account_may_do(session_cluster, question, answer):
     assert session_cluster.plane.kubectl("auth", "can-i", account, *question.split()).stdout.strip() == answer
 
 
+@pytest.mark.parametrize(("metric", "reason"), [("node_cpu_usage_avg", "NotFound"), ("other", "Forbidden")])
+def test_the_account_may_ask_for_loads_though_no_adapter_answers(session_cluster, metric, reason):
+    account = f"--as=system:serviceaccount:{NAMESPACE}:pumice"
+    path = f"/apis/custom.metrics.k8s.io/v1beta1/nodes/*/{metric}"
+
+    assert reason in session_cluster.plane.kubectl("get", account, "--raw", path).stderr
+
+
 def test_the_deployments_own_flags_lead_schedule_and_answer_its_probes(cluster, start_pumice):
     def answers(probe):
         try:

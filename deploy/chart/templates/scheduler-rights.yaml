@@ -74,6 +74,13 @@ rules:
   - list
   - watch
 - apiGroups:
+  - custom.metrics.k8s.io
+  resources:
+  - nodes/node_cpu_usage_avg
+  - nodes/node_memory_usage_avg
+  verbs:
+  - get
+- apiGroups:
   - events.k8s.io
   resources:
   - events

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+STALE_SECONDS = 300
+
 
 class Load(NamedTuple):
     """Each from 0 to 1."""
@@ -23,7 +25,7 @@ class Measurement:
 
 @dataclass(frozen=True)
 class LoadSource:
-    """A Prometheus server that has node_exporter's series."""
+    """A Prometheus server that has node_exporter's series or, with no `url`, the cluster's custom metrics API."""
 
     url: str = field(repr=False)  # it may hold a password
     periods_seconds: tuple[int, ...]

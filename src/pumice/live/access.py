@@ -13,6 +13,10 @@ from pumice.api.objects import Kind
 
 EVENT: Kind[Any] = Kind("events.k8s.io", "v1", "Event", "events", status_subresource=False, body=Opaque)
 LEASE: Kind[Any] = Kind("coordination.k8s.io", "v1", "Lease", "leases", status_subresource=False, body=Opaque)
+NODE_METRICS: Kind[Any] = Kind(
+    "custom.metrics.k8s.io", "v1beta1", "MetricValue", "nodes", namespaced=False, body=Opaque
+)
+LOAD_METRICS = ("node_cpu_usage_avg", "node_memory_usage_avg")
 DEFINITION: Kind[Any] = Kind(
     "apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False, body=Opaque
 )
@@ -76,6 +80,7 @@ SCHEDULER = (
         dict.fromkeys(("status", "binding"), ("patch",)),
     ),
     Access(EVENT, Detail.NONE, ("create", "patch")),
+    Access(NODE_METRICS, Detail.NONE, (), dict.fromkeys(LOAD_METRICS, ("get",))),  # for prometheus_adaptor
 )
 
 # An owner reference that blocks its owner's deletion takes "update" on the owner's finalizers.

@@ -53,7 +53,7 @@ class Driver:
         self.tally = Tally()
         self.is_leading = False
         self.outbox = Outbox(self._attempt, self._ended)
-        self.loads = LoadPoller(self._measured)
+        self.loads = LoadPoller(client, self._measured)
         self.supervisor = Supervisor(lambda: self.loads.informed(make_engine()), self._objects, self.announce)
         self.mirrors = [
             Mirror(client, kind, detail, self.supervisor.changed, self._stir)

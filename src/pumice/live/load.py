@@ -1,4 +1,4 @@
-"""Polling Prometheus for the load of the nodes. Nothing ever waits for it."""
+"""Polling Prometheus, or its adapter, for the load of the nodes. Nothing ever waits for it."""
 
 from __future__ import annotations
 
@@ -13,8 +13,11 @@ from typing import NoReturn
 import aiohttp
 import msgspec
 
+from pumice.api.errors import FieldError
 from pumice.api.load import Load, LoadSource, Measurement
 from pumice.engine import Engine
+from pumice.live.client import ApiError, Client
+from pumice.live.custom_metrics import node_loads
 from pumice.live.logs import about
 
 _log = logging.getLogger(__name__)
@@ -45,9 +48,10 @@ class _Answer(msgspec.Struct):
 
 
 class LoadPoller:
-    """It polls the source that the latest engine names, if any, and sends it no credential of the cluster's."""
+    """It polls the source that the latest engine names, if any, and sends Prometheus no credential of the cluster's."""
 
-    def __init__(self, deliver: Callable[[Measurement], None]) -> None:
+    def __init__(self, client: Client, deliver: Callable[[Measurement], None]) -> None:
+        self._client = client
         self._deliver = deliver
         self._source: LoadSource | None = None
         self._latest: dict[int, Measurement] = {}
@@ -75,17 +79,23 @@ class LoadPoller:
     async def _poll(self, source: LoadSource) -> str:
         """Returns what went wrong."""
         try:
+            # The adapter's rules fix one period, which has to do for all.
+            taken, adapted = time.time(), {} if source.url else await node_loads(self._client)
             for period in source.periods_seconds:
-                measurement = await measure(source, period)
+                measurement = await measure(source, period) if source.url else Measurement(taken, period, adapted)
                 if source != self._source:
                     return ""
                 self._latest[period] = measurement
                 self._deliver(measurement)
                 if not measurement.by_node:
-                    return "it has no current series of node_exporter's"
+                    return (
+                        "it has no current series of node_exporter's"
+                        if source.url
+                        else "its adapter has no current load"
+                    )
         except aiohttp.InvalidURL:
             return "its address is not valid"
-        except (aiohttp.ClientError, OSError, ValueError, msgspec.DecodeError) as error:
+        except (aiohttp.ClientError, ApiError, FieldError, OSError, ValueError, msgspec.DecodeError) as error:
             return str(error) or type(error).__name__
         return ""
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pumice.api.kinds import POD
-from pumice.api.load import Load, Measurement
+from pumice.api.load import STALE_SECONDS, Load, Measurement
 from pumice.api.pod import Pod
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
@@ -19,7 +19,6 @@ from pumice.framework.plugin import MAX_SCORE, Filter, Scorer
 from pumice.framework.routines import Routine
 
 PERIOD_SECONDS = 600
-_FRESH_SECONDS = 300
 _WARM_UP_SECONDS = 300  # until a pod shows in the average
 _SLACK = 1e-9  # so that exactly 29 in 100, which float64 makes 28.999..., is not rounded down
 
@@ -64,12 +63,12 @@ class Expiry(Routine):
     def advance(self, now: float) -> None:
         loads = self.cluster.shared(Loads)
         for period, measurement in list(loads.latest.items()):
-            if measurement.taken + _FRESH_SECONDS <= now:
+            if measurement.taken + STALE_SECONDS <= now:
                 loads.replace(period, None)
 
     @property
     def next_wake(self) -> float | None:
-        return min((each.taken + _FRESH_SECONDS for each in self.cluster.shared(Loads).latest.values()), default=None)
+        return min((each.taken + STALE_SECONDS for each in self.cluster.shared(Loads).latest.values()), default=None)
 
 
 class UsageFilter(Filter[bool]):

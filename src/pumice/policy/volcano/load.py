@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from pumice.api.errors import FieldError
-from pumice.api.load import Load, LoadSource
+from pumice.api.load import STALE_SECONDS, Load, LoadSource
 from pumice.api.quantity import Quantity, read_amounts
 from pumice.api.times import parse_duration
 from pumice.api.wire import Wire, show
@@ -20,7 +20,7 @@ from pumice.policy.volcano.options import Options
 
 _Percent = Annotated[float, Meta(ge=0, le=100)]
 _Ratio = Annotated[float, Meta(ge=0, le=1)]
-_SLOWEST_INTERVAL_SECONDS = 300
+_ADAPTOR = "prometheus_adaptor"
 
 
 class _Thresholds(Wire, frozen=True):
@@ -64,19 +64,26 @@ def metrics(setting: Setting, draft: Draft) -> None:
         setting.warn("has no effect without the usage or rescheduling plugin")
     elif not isinstance(setting.value, dict):
         return  # which has been reported
-    elif (kind := setting["type"].value or "prometheus") != "prometheus":
-        setting["type"].warn(f"{show(kind)} {NOT_SUPPORTED}: only prometheus is, so no node's load is known")
+    elif (kind := setting["type"].value or "prometheus") not in ("prometheus", _ADAPTOR):
+        only = f"only prometheus and {_ADAPTOR} are"
+        setting["type"].warn(f"{show(kind)} {NOT_SUPPORTED}: {only}, so no node's load is known")
     elif given := setting.parse(_Metrics):
         interval = seconds(setting["interval"], LoadSource.interval_seconds)
-        if interval >= _SLOWEST_INTERVAL_SECONDS:
+        if interval >= STALE_SECONDS:
             setting["interval"].warn("a load is stale after 5m, so for some of the time none will be known")
-        if not given.address:
+        periods = tuple(sorted(draft.load_periods))
+        if kind == _ADAPTOR:
+            for key in filter(lambda key: setting[key].given, ("address", "tls.insecureSkipVerify")):
+                setting[key].warn(f"has no effect: {_ADAPTOR} is reached through the API server")
+            draft.load_source = LoadSource("", periods, interval)
+        elif not given.address:
             setting["address"].warn("is missing, so no node's load is known")
         elif not is_http(given.address):
             setting["address"].error("expected a URL that starts with http:// or https://")
         else:
-            periods, insecure = tuple(sorted(draft.load_periods)), given.insecure in (True, "true")
+            insecure = given.insecure in (True, "true")
             draft.load_source = LoadSource(given.address.rstrip("/"), periods, interval, insecure)
+        if draft.load_source is not None:
             draft.routines.insert(0, Use(Expiry, origin=setting.origin))
 
 
