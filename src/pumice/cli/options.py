@@ -52,5 +52,5 @@ output = click.option(
 call_extenders = click.option(
     "--call-extenders",
     is_flag=True,
-    help="Ask the configuration's extenders to filter, score and choose victims. They are never asked to bind.",
+    help="Call the configuration's extenders, which may act on what they hear. They are never asked to bind.",
 )
