@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
 from pumice.api.hyper_node import HyperNode, HyperNodeSpec, MemberSelector
+from pumice.api.patterns import compile_pattern
 from pumice.api.selectors import compile_selector
 
 Labels = Mapping[str, str]
@@ -87,8 +88,8 @@ def _compile(selector: MemberSelector) -> tuple[list[_Clue], Callable[[str, Labe
         return [("", selector.exact_match.name)], _always
     if selector.regex_match is not None:
         try:
-            search = re.compile(selector.regex_match.pattern).search
-        except (re.error, OverflowError, RecursionError):  # no webhook has judged it; its controller says so
+            search = compile_pattern(selector.regex_match.pattern).search
+        except re.error:  # no webhook has judged it; its controller says so
             return [], _always
         return [None], lambda name, _: search(name)
     compiled = compile_selector(selector.label_match)

@@ -54,6 +54,7 @@ def queue_given(config, *objects):
         pytest.param([rule("user", filter={"groups": ["dev"]})], None, "sue dev", "root.sue", id="allowed by group"),
         pytest.param([rule("user", filter={"users": ["su"]})], None, "sue", None, id="a name is matched whole"),
         pytest.param([rule("user", filter={"users": ["^s.*"]})], None, "sue", "root.sue", id="a regular expression"),
+        pytest.param([rule("user", filter={"users": ["^[[:lower:]]+$"]})], None, "sue", "root.sue", id="as in Go"),
         pytest.param([rule("user", filter={"type": "deny", "users": ["sue"]})], None, "sue", None, id="denied"),
     ],
 )

@@ -13,6 +13,7 @@ from pumice.api.admission.placement_checks import check_selector
 from pumice.api.admission.spelling import fields
 from pumice.api.errors import FieldError
 from pumice.api.hyper_node import HyperNodeBody, MemberSelector
+from pumice.api.patterns import compile_pattern
 from pumice.api.pod_group import NetworkTopology, PodGroupSpec
 from pumice.api.wire import Json, read, show
 
@@ -62,7 +63,7 @@ def _check_selector(selector: MemberSelector, field: str) -> Iterator[FieldError
         if not pattern:
             yield FieldError(place, "is required: expected a regular expression")
         try:
-            re.compile(pattern)
-        except (re.error, OverflowError, RecursionError) as error:
+            compile_pattern(pattern)
+        except re.error as error:
             yield FieldError(place, f"expected a regular expression, got {show(pattern)}: {error}")
     yield from check_selector(selector.label_match, f"{field}.labelMatch")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
+from pumice.api.patterns import compile_pattern
 from pumice.api.queue import ROOT_QUEUE
 from pumice.api.wire import one_of, show
 from pumice.plugins.applications.config import QUEUE_NAME, PlacementRule, QueueConfig, RuleFilter
@@ -55,8 +56,8 @@ def _patterns(setting: Setting) -> tuple[re.Pattern[str], ...]:
     if len(names) != 1 or not _SPECIAL.search(names[0]):
         return tuple(re.compile(rf"\A{re.escape(name)}\Z") for name in names)
     try:
-        return (re.compile(names[0]),)
-    except (re.error, OverflowError) as error:
+        return (compile_pattern(names[0]),)
+    except re.error as error:
         setting.error(f"expected a name or a regular expression, got {show(names[0])}: {error}")
         return ()
 
