@@ -64,6 +64,23 @@ def test_a_config_map_that_does_not_count_makes_none(config_map):
     assert counts(simulate([config_map, wired("n1", "s", "1")])) == []
 
 
+@pytest.mark.parametrize("broken", ["a1", "a2"])
+def test_a_failed_binding_moves_to_another_rack_within_the_limit(broken):
+    nodes = [wired(name, "s", name[0]) for name in ("a1", "a2", "b1")]
+    nodes[broken == "a2"]["metadata"]["annotations"] = {"sim.pumice/fail-binds": "always"}
+    train = job("train", 2)
+    train["spec"]["networkTopology"] = hard(2)
+
+    assert bound(simulate([discovery(), *nodes, train])) == sorted({"a1", "a2", "b1"} - {broken})
+
+
+@pytest.mark.parametrize("pattern", [r"^gpu-[[:digit:]]+$", r"^[[:alpha:]-]+\d\z", r"^\Qgpu-\E[^[:lower:]]"])
+def test_a_pattern_is_read_as_go_reads_it(pattern):
+    rack = hyper_node("rack", 1, selectors=[{"regexMatch": {"pattern": pattern}}])
+
+    assert counts(simulate([rack, node("gpu-1"), node("gpu-2"), node("gpu-x")])) == [(1, None, 2)]
+
+
 def test_partitions_of_a_job_each_get_a_rack():
     train = job("train", 4)
     train["spec"]["tasks"][0]["partitionPolicy"] = {

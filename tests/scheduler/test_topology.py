@@ -74,6 +74,13 @@ def test_a_domain_that_holds_the_surplus_too_is_preferred():
     assert racks(driver.settle()) == {"a": 3}
 
 
+@pytest.mark.parametrize("topology", [hard(2), SOFT], ids=["hard", "soft"])
+def test_a_job_starts_under_the_spine_that_holds_its_surplus(topology):
+    driver = Driver(*network({"a": 2, "b": 1}, {"c": 2, "d": 2}), *close_gang("job", 4, topology, min_member=2))
+
+    assert racks(driver.settle()) == {"c": 2, "d": 2}
+
+
 @pytest.mark.parametrize("min_member", [0, 1, 2])
 def test_surplus_pods_stay_in_the_domain(min_member):
     driver = Driver(*network({"a": 2, "b": 2}), *close_gang("job", 4, hard(1), min_member=min_member))
@@ -222,6 +229,40 @@ def test_a_large_pod_outside_the_subgroups_is_not_crowded_out():
     driver = Driver(node("large", 8), node("small", 2), *objects, member("job", "launcher-9", 8))
 
     assert driver.settle() == {"launcher-9": "large", "job-0-0": "small", "job-0-1": "small"}
+
+
+@pytest.mark.parametrize("residents", [(), ("b1", "b2", "b3", "b4")], ids=["idle", "by preemption"])
+def test_small_subgroups_do_not_break_up_the_rack_that_a_large_one_needs(residents):
+    policies = [
+        {"name": key, "matchLabelKeys": [key], "subGroupSize": size, "networkTopology": hard(1)}
+        for key, size in (("pair", 2), ("triple", 3))
+    ]
+    labels = [{"pair": "0"}] * 2 + [{"pair": "1"}] * 2 + [{"triple": "0"}] * 3
+    pods = [member("job", f"job-{index}", labels=each, priority=100) for index, each in enumerate(labels)]
+    driver = Driver(priority_class("urgent", 100), *network({"a": 3, "b": 4}), *busy(*residents))
+    driver.apply(pod_group("job", 7, subGroupPolicy=policies, **URGENT), *pods)
+    for _ in range(3):
+        vacate(driver, evicted(driver))
+    driver.settle()
+
+    assert "".join(driver.objects["Pod", f"job-{index}"]["spec"]["nodeName"][0] for index in range(7)) == "bbbbaaa"
+
+
+def test_a_pod_outside_the_subgroups_does_not_break_up_their_only_rack():
+    objects = parted_gang("job", 1, 2, hard(1), least=0, min_member=3)
+    binds = Driver(*network({"a": 2, "b": 1}), member("job", "driver-0"), *objects).settle()
+
+    assert (racks(binds, "job"), racks(binds, "driver")) == ({"a": 2}, {"b": 1})
+
+
+def test_a_failed_trial_in_one_tier_does_not_hide_the_room_in_the_next(tmp_path):
+    objects = parted_gang("job", 3, 2, hard(1), job=hard(3), least=0, min_member=6)
+    driver = Driver(*network({"a": 3, "b": 3}, {"c": 2, "d": 1}), policy=configured(tmp_path, "{name: gang}"))
+    driver.apply(*close_gang("earlier", 1, hard(1)))
+    assert racks(driver.settle()) == {"d": 1}
+    driver.apply(*objects)
+
+    assert racks(driver.settle()) == {"a": 2, "b": 2, "c": 2}
 
 
 def test_a_policy_without_keys_matches_nothing():

@@ -82,6 +82,18 @@ def fill_parts(gang: Gang, want: Want, place: Callable[[Want], bool], *, loose_f
     return gang.is_ready
 
 
+def _unless_shunned(chooser: Chooser, place: Place) -> Place:
+    def place_elsewhere(pod: Pod, needs: Needs) -> Placement | None:
+        with chooser.cluster.trial() as trial:
+            found = place(pod, needs)
+            if found is None or chooser.cluster.nodes.names[found.row] in chooser.shunned.get(pod.uid, ()):
+                return None
+            trial.keep()
+            return found
+
+    return place_elsewhere
+
+
 class Arrangement:
     """One turn of one gang. The limits that stand in its way are added to `limits_met`; with None, none does."""
 
@@ -97,7 +109,17 @@ class Arrangement:
 
     def place(self, pods: list[Pod], *, whole: bool) -> list[Placement]:
         """The placements that the turn is for, or none."""
-        gang, want = self._gang, job_want(self._chooser, self._gang, pods, whole=whole)
+        want, shunned = job_want(self._chooser, self._gang, pods, whole=whole), self._chooser.shunned
+        # A pod goes back to a node that it failed to bind to only if no allowed domain has another.
+        if shunned and any(pod.uid in shunned for pod in pods):
+            place, self._place = self._place, _unless_shunned(self._chooser, self._place)
+            placed, self._place = self._meet(want), place
+            if placed:
+                return placed
+        return self._meet(want)
+
+    def _meet(self, want: Want) -> list[Placement]:
+        gang, pods = self._gang, want.pods
         for domain in self.domains.with_room(want, self.domains.tree.top, for_job=True):
             for order, loose_first in self._orders_of_parts(want):
                 with self._cluster.trial() as trial:
@@ -129,6 +151,7 @@ class Arrangement:
         if self._layout.policies and want.is_minimum and len(self.domains.classes(want.pods)) > 1:
             *_, largest_first = orders_to_try(self._cluster, want.pods)
             yield largest_first, True
+        yield from ((order, False) for order in self.domains.hardest_first(want))
 
     def _place_together(self, want: Want, domain: Domain) -> bool:
         promised = self._cluster.promises.by_uid

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class Domains:
         return lowest if lowest is not None and lowest.tier <= self.tree.limit(want.topology) else None
 
     def with_room(self, want: Want, outer: Domain, *, for_job: bool = False) -> Iterator[Domain]:
-        """By tier; then those that hold the job's surplus too, the fullest, and those with most of its pods."""
+        """By tier; then those nearest to room for the surplus, the fullest, and those with most of its pods."""
         if want.topology is None:
             yield outer
             return
@@ -69,8 +69,8 @@ class Domains:
                 enough &= self._could_hold_subgroups(tier, want.pods)
             order = np.flatnonzero(enough)
             if len(order) > 1:
-                is_short = most < (len(self._gang.waiting) if for_job else len(want.pods))
-                keys = -tier.sum(self._own_pods()), -self._fill(tier, want), is_short
+                surplus = self._tier_for_all(want, tier, capacity) if for_job else most < len(want.pods)
+                keys = -tier.sum(self._own_pods()), -self._fill(tier, want), surplus
                 order = order[np.lexsort([key[order] for key in keys])]
             yield from (each for index in order.tolist() if (each := tier.domains[index]) is not promised)
 
@@ -89,6 +89,29 @@ class Domains:
                     break
             else:
                 return outer
+
+    def hardest_first(self, want: Want) -> Iterator[list[Pod]]:
+        """One more order to try, if it is another: the subgroups with the lowest limit first, and of those the largest.
+
+        A small subgroup, or a pod outside any, may break up the only domain that holds a large one.
+        """
+        layout = self._layout
+        if layout.policies and want.is_minimum:
+            grouped = layout.by_subgroup(want.pods)
+            order = sorted(grouped, key=lambda each: (self.tree.limit(layout.topology_of(each)), -layout.lacks(each)))
+            if order != list(grouped):
+                yield [pod for each in order for pod in grouped[each]]
+
+    def _tier_for_all(self, want: Want, tier: Tier, capacity: Callable[[Tier], Vector]) -> Vector:
+        """For each domain, how far up a job that starts in it must go to find room for its surplus too."""
+        limit = min(self.tree.limit(want.topology), self.tree.top.tier - 1)
+        lowest = np.full(len(tier.domains), limit + 1)
+        for above in reversed(self.tree.tiers) if len(self._gang.waiting) > want.least else ():
+            if tier.number <= above.number <= limit:
+                roomy = np.zeros(len(self.tree.top.rows), bool)
+                roomy[above.rows] = np.repeat(capacity(above) >= len(self._gang.waiting), above.sizes)
+                lowest[tier.sum(roomy) == tier.sizes] = above.number
+        return lowest
 
     def _could_hold_subgroups(self, tier: Tier, pods: list[Pod]) -> Mask:
         """Room that is scattered over domains too small for a subgroup is of no use to it."""

@@ -91,7 +91,7 @@ class Room:
 
     def capacity(self, classes: Counter[Needs]) -> Callable[[Tier], Vector]:
         """For pods of these classes, as things stand: the most of them that each domain of a tier could take."""
-        slots = {needs: self.slots(needs) for needs in classes}
+        slots = {needs: self.slots(needs).copy() for needs in classes}  # a trial would write to the cache's own
         if len(slots) == 1:
             [only] = slots.values()
             return lambda tier: tier.sum(only)

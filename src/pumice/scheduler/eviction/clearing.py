@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -65,11 +66,12 @@ class Clearing:
         return None if best is None else best[1]
 
     def _plan_in(self, want: Want, domain: Domain) -> tuple[Plan, list[Placement]] | None:
-        for retry, order in enumerate(orders_to_try(self._cluster, want.pods)):
+        by_size = ((order, bool(retry)) for retry, order in enumerate(orders_to_try(self._cluster, want.pods)))
+        for order, loose_first in chain(by_size, ((order, False) for order in self._domains.hardest_first(want))):
             with self._cluster.trial() as trial:
                 planner = Planner(self._victims, self._survey_for, trial)
                 place = partial(self._place_part, planner, domain, want.least)
-                starts = fill_parts(self._gang, want._replace(pods=order), place, loose_first=bool(retry))
+                starts = fill_parts(self._gang, want._replace(pods=order), place, loose_first=loose_first)
                 if starts and (plan := planner.finish()):
                     return plan, plan.victims
         return None
@@ -112,7 +114,7 @@ class Clearing:
         prospects = {needs: self._prospect(needs, pods[0]) for needs, pods in classes.items()}
         main = max(classes, key=lambda needs: len(classes[needs]))
         costs, slots, more = prospects[main]
-        ranked = []
+        ranked: list[tuple[Cost, int, int, Domain]] = []
         for tier in self._domains.allowed(want, outer):
             most = [np.minimum(tier.sum(now + extra), len(classes[of])) for of, (_, now, extra) in prospects.items()]
             missing = min(want.least, len(classes[main])) - tier.sum(slots)
