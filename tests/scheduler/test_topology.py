@@ -265,6 +265,14 @@ def test_a_failed_trial_in_one_tier_does_not_hide_the_room_in_the_next(tmp_path)
     assert racks(driver.settle()) == {"a": 2, "b": 2, "c": 2}
 
 
+def test_a_subgroup_that_no_rack_holds_whole_starts_in_the_roomiest():
+    policy = {"name": "workers", "matchLabelKeys": [PART], "networkTopology": hard(1)}
+    pods = [member("job", f"job-{index}", labels={PART: "0"}) for index in range(3)]
+    driver = Driver(*network({"a": 2, "b": 1}), pod_group("job", 2, subGroupPolicy=[policy]), *pods)
+
+    assert racks(driver.settle()) == {"a": 2}
+
+
 def test_a_policy_without_keys_matches_nothing():
     group = pod_group("job", 1, subGroupPolicy=[{"name": "all", "subGroupSize": 2}])
 

@@ -69,7 +69,7 @@ class Domains:
                 enough &= self._could_hold_subgroups(tier, want.pods)
             order = np.flatnonzero(enough)
             if len(order) > 1:
-                surplus = self._tier_for_all(want, tier, capacity) if for_job else most < len(want.pods)
+                surplus = self._tier_for_all(want, tier, capacity) if for_job else np.maximum(len(want.pods) - most, 0)
                 keys = -tier.sum(self._own_pods()), -self._fill(tier, want), surplus
                 order = order[np.lexsort([key[order] for key in keys])]
             yield from (each for index in order.tolist() if (each := tier.domains[index]) is not promised)
