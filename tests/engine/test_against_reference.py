@@ -98,6 +98,9 @@ class Duel:
                 if chosen:
                     return chosen
             elif not chosen:
+                # Where one pod at a time fails, the engine searches. Whatever it finds must be a real placement.
+                if upcoming and upcoming[0][0] in _names(turn.pods):
+                    return self.reference.verify(turn, upcoming)
                 self._failed_gangs.add(_shape(turn))
             elif _shape(turn) not in self._failed_gangs or (upcoming and upcoming[0][0] in _names(turn.pods)):
                 return chosen

@@ -32,6 +32,8 @@ class NodeTable:
         self.count = 0
         self.log: Log[tuple[int, int]] = Log()  # a row, and the `Reads` that changed there
         self.layout = 0  # advances when arrays are replaced: whatever holds on to one must start afresh
+        self.has_padding = False
+        self.is_wide = False  # cpu or memory has met an amount too large for float64
         self._resources: dict[str, ResourceColumn] = {}
         self._coded: dict[Hashable, CodedColumn[Any]] = {}
         self._spare_rows: list[int] = []
@@ -47,7 +49,9 @@ class NodeTable:
         column = self._resources.get(name)
         if column is None:
             column = self._resources[name] = ResourceColumn(len(self))
-            self.layout += name in PADDING_OF.values()
+            if name in PADDING_OF.values():
+                self.has_padding = True
+                self.layout += 1
         return column
 
     def provides(self, resource: str) -> bool:
@@ -128,6 +132,7 @@ class NodeTable:
         column = self._resources.get(name) or self.resource(name)
         if amount > LARGEST_FLOAT_AMOUNT and not column.is_wide:
             column.widen()
+            self.is_wide |= name in PADDING_OF
             self.layout += 1
         return column
 

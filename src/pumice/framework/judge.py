@@ -235,8 +235,12 @@ class Judge:
 
     def _new_ranking(self, gate: NodeVector, needs: Needs, scorings: list[Scoring]) -> NodeVector:
         local = needs.local
+        shortcut = local[0][0].shortcut(local[0][1], scorings) if len(local) == 1 else None
 
         def compute(nodes: Nodes) -> Vector:
+            if shortcut is not None and (ranked := shortcut(nodes.rows)) is not None:
+                ranked |= gate.current()[nodes.rows]
+                return ranked
             total: Vector | None = None
             for plugin, ask, weight in scorings:
                 score = plugin.score(ask, nodes).astype(np.int32, copy=False)

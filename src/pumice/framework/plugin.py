@@ -7,7 +7,7 @@ are cached, so a key cannot miss a field; `reads` and `kinds` say which changes 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 from pumice.api.effects import Patch
@@ -16,7 +16,7 @@ from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.columns import Mask, Vector
+from pumice.cluster.columns import Mask, Rows, Vector
 from pumice.cluster.nodes import Nodes
 from pumice.cluster.placements import Grant
 from pumice.framework.steps import READY, Binding, Step
@@ -24,6 +24,9 @@ from pumice.framework.steps import READY, Binding, Step
 Ask = TypeVar("Ask", bound=Hashable)
 
 MAX_SCORE = 100
+
+Shortcut = Callable[[Rows], Vector | None]
+"""The total score of each row, or -1 if it does not fit. None if, as things stand, the plugins must be asked."""
 
 
 class Plugin(ABC, Generic[Ask]):
@@ -58,6 +61,10 @@ class Filter(Plugin[Ask]):
     def amounts(self, ask: Ask) -> Amounts:
         """The resources that it insists a node has free. Knowing them spares trials when victims are sought."""
         return ()
+
+    def shortcut(self, ask: Ask, scorings: Sequence[tuple[Scorer[Any], Any, int]]) -> Shortcut | None:
+        """A speed-up for a filter that is a class's only one to read `NODE_PODS`: it and these scores at once."""
+        return None
 
     def row_test(self, ask: Ask) -> Callable[[int], bool] | None:
         """Whether one row passes, without numpy: a speed-up for a filter that reads `NODE_PODS`."""

@@ -66,6 +66,18 @@ class Reference:
             return {turn.pods[0]: node} if node else {}
         return self._assemble(turn.group, turn.pods) or self._assemble(turn.group, self._largest_first(turn.pods))
 
+    def verify(self, turn, binds):
+        """The first of the bindings that make a gang ready. Each must fit, beside those before it."""
+        chosen = {}
+        for name, node in binds:
+            pod = self.pods[name]
+            assert pod in turn.pods, f"{turn.group.name} was bound in part"
+            assert node in self.judge(pod, self.placed | chosen)[1], f"{name} does not fit on {node}"
+            chosen[pod] = node
+            if self._is_ready(turn.group, self.placed | chosen):
+                return chosen
+        raise AssertionError(f"{turn.group.name} was bound in part")
+
     def judge(self, pod, placed):
         """The scores of the nodes that fit, and the names of those that still fit beside the pods promised room."""
         snapshot = Snapshot(self.nodes, placed, *self._context)

@@ -46,6 +46,7 @@ class Allocation(Scorer[Amounts]):
         self._columns = [
             (name, cluster.nodes.resource(name), weight, name in ALWAYS_SCORED) for name, weight in strategy.weights
         ]
+        self.is_default = strategy == Strategy()
         self._by_room_left = strategy.type == "LeastAllocated"
         self._curve = _curve(strategy.shape) if strategy.type == "RequestedToCapacityRatio" else None
 

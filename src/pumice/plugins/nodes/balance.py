@@ -69,6 +69,12 @@ class BalancedAllocation(Scorer[Amounts]):
 
         return score
 
+    def weighs_only_cpu_and_memory(self, ask: Amounts) -> bool:
+        if self._resources == ("cpu", "memory"):
+            return True
+        asked = dict(ask)
+        return [name for name, _, always in self._columns if always or name in asked] == ["cpu", "memory"]
+
     def _terms(self, ask: Amounts) -> list[tuple[ResourceColumn, int]]:
         amounts = dict(ask)
         return [(column, amounts.get(name, 0)) for name, column, always in self._columns if always or name in amounts]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask
 from pumice.cluster.nodes import Nodes
-from pumice.framework.plugin import Filter
+from pumice.framework.plugin import Filter, Scorer, Shortcut
+from pumice.plugins.nodes.usual import usual_ranking
 
 _ONE = np.array(1.0)  # numpy would convert a Python number anew in every call
 
@@ -52,6 +54,9 @@ class ResourceFit(Filter[Amounts]):
 
     def amounts(self, ask: Amounts) -> Amounts:
         return (*self._advertised(ask), ("pods", 1))
+
+    def shortcut(self, ask: Amounts, scorings: Sequence[tuple[Scorer[Any], Any, int]]) -> Shortcut | None:
+        return usual_ranking(self.cluster.nodes, ask, scorings) if self._advertised(ask) is ask else None
 
     def row_test(self, ask: Amounts) -> Callable[[int], bool]:
         wanted = [(self.cluster.nodes.resource(name).free_at, amount) for name, amount in self.amounts(ask)]
