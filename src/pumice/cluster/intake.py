@@ -46,6 +46,7 @@ class Intake(ABC):
 
     def __init__(self) -> None:
         self.changed: dict[Gang, bool] = {}  # for the scheduler to review; True if its job or terms are new
+        self.doubts: list[tuple[Pod, str]] = []  # for the scheduler to announce, each on a pod that it bears on
 
     @abstractmethod
     def key(self, pod: Pod) -> GangKey:

@@ -13,7 +13,7 @@ from heapq import heappop, heappush
 
 from msgspec.structs import replace
 
-from pumice.api.effects import Effect, Evict, Nominate, Patch
+from pumice.api.effects import Announce, Effect, Evict, Nominate, Patch
 from pumice.api.kinds import POD
 from pumice.api.pod import Pod
 from pumice.cluster.gangs import Gang, Minimum
@@ -62,7 +62,7 @@ class Steward:
 
     @property
     def is_due(self) -> bool:
-        return bool(self._intake.changed or self._writes)
+        return bool(self._intake.changed or self._intake.doubts or self._writes)
 
     @property
     def next_wake(self) -> float | None:
@@ -73,7 +73,8 @@ class Steward:
 
     def take_writes(self) -> list[Effect]:
         writes, self._writes = self._writes, []
-        return writes
+        doubts, self._intake.doubts = self._intake.doubts, []
+        return [*writes, *(Announce(pod, "Doubtful", message, warning=True) for pod, message in doubts)]
 
     def review(self, now: float) -> None:
         changed = self._intake.changed

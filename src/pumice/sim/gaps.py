@@ -10,6 +10,7 @@ from pumice.api.node import Node
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.wire import printable
+from pumice.plugins.applications.labels import illegible
 
 _VGPU_MEMORY, _VGPU_NUMBER = "volcano.sh/vgpu-memory", "volcano.sh/vgpu-number"
 
@@ -33,6 +34,16 @@ def gaps(manifests: Manifests) -> Iterator[Problem]:
     if blind := [pod for pod in pods if _has_vgpu_memory_alone(pod)]:
         message = f"has {_VGPU_MEMORY} but no {_VGPU_NUMBER}: it is given a card, but will see no GPU"
         yield _told_once(manifests, blind, "spec.containers", message)
+
+
+def illegible_annotations(manifests: Manifests) -> Iterator[Problem]:
+    """YuniKorn's, which mean something only beside a `queues.yaml`."""
+    alike: dict[tuple[str, str], list[Object]] = {}
+    for obj in manifests.objects:
+        for fault in illegible(obj) if obj.annotations else ():
+            alike.setdefault(fault, []).append(obj)
+    for (key, message), objects in alike.items():
+        yield _told_once(manifests, objects, f"metadata.annotations[{key}]", message)
 
 
 def _has_vgpu_memory_alone(pod: Pod) -> bool:

@@ -123,6 +123,8 @@ class Inquiry:
             parts = name.split("/")
             if len(parts) == 3 and parts[0] == "job" and (job := self._job(object_key(*parts[1:]))):
                 jobs.append(job)
+            elif len(parts) == 3 and parts[0] == "job" and (members := self._of_application(*parts[1:])):
+                pods += members
             elif pod := self.store.get(POD, name if len(parts) > 1 else object_key("default", name)):
                 pods.append(pod)
             else:
@@ -211,6 +213,17 @@ class Inquiry:
 
     def _job(self, key: str) -> Job | None:
         return next((job for kind in _JOB_KINDS if (job := self.store.get(kind, key))), None)
+
+    def _of_application(self, namespace: str, name: str) -> list[Pod]:
+        """One of each template among its waiting pods or, if none waits, among all."""
+        if (intake := self.cluster.intake) is None:
+            return []
+        ungrouped = self._members.get(None, ())
+        members = [pod for pod in ungrouped if pod.namespace == namespace and intake.key(pod)[1] == name]
+        samples: dict[tuple[int, int], Pod] = {}
+        for pod in list(filter(is_pending, members)) or members:
+            samples.setdefault((id(pod.spec), pod.priority), pod)
+        return list(samples.values())
 
     def _owning_job(self, group: Job) -> Job | None:
         owner = group.controller

@@ -1,6 +1,6 @@
 import pytest
 
-from pumice.api.effects import Failure
+from pumice.api.effects import Announce, Failure
 from tests.support.cli import explain, run
 from tests.support.configs import policy_of
 from tests.support.driver import Driver
@@ -192,3 +192,43 @@ def test_a_pod_group_is_placed_by_the_rules_and_stays_a_gang():
     assert Played(config, objects).times().keys() == {"small-0", "small-1"}
     [job] = explain(objects, "job/default/large", config=config)["jobs"]
     assert (job["queue"], job["blockedBy"]) == ("root.default", ["queue"])
+
+
+@pytest.mark.parametrize(
+    ("key", "text"),
+    [
+        ("user.info", "sue"),
+        ("user.info", '{"name": "sue"}'),
+        ("schedulingPolicyParameters", "gangSchedulingStyle=hard"),
+        ("schedulingPolicyParameters", "placeholderTimeoutInSeconds=1m"),
+        ("namespace.quota", "cpu=2"),
+        ("namespace.guaranteed", '{"cpu": "two"}'),
+        ("namespace.maxApps", "-1"),
+        ("namespace.max.memory", "4 gigs"),
+    ],
+)
+def test_an_annotation_that_cannot_be_read_is_named_and_ignored(key, text):
+    config = queues_yaml(placementrules=[rule("tag", "namespace", create=True)])
+    on_space, on_pods = ({Y + key: text}, {}) if key.startswith("namespace") else ({}, {Y + key: text})
+    objects = [BIG, manifest("v1", "Namespace", "x", annotations=on_space), *app("x/a", count=2, notes=on_pods)]
+
+    done = run("simulate", "-o", "json", objects=objects, config=config)
+    assert done.json()["summary"]["bound"] == 2
+    assert done.stderr.count(f"metadata.annotations[{Y}{key}]") == 1
+
+    driver = Driver(*objects, policy=policy_of(config))
+    [doubt] = [
+        each for each in driver.engine.run(driver.now) if isinstance(each, Announce) and each.reason == "Doubtful"
+    ]
+    assert Y + key in doubt.message
+
+
+def test_an_application_is_explained_by_its_name():
+    config = queues_yaml(queue("leaf", max=1))
+    objects = [BIG, *app("a", "leaf", nodeName="n1"), *app("a", "leaf", 3, first=1), *app("b", "leaf")]
+
+    [told] = explain(objects, "job/default/a", config=config)["pods"]
+
+    assert told["name"] == "a-1"
+    assert "root.leaf" in told["queueMessage"]
+    assert run("explain", "job/elsewhere/a", objects=objects, config=config).status == 2

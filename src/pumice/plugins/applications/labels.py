@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Annotated, Any, TypeVar
@@ -12,13 +12,13 @@ from msgspec import Meta
 
 from pumice.api.decoding import decode
 from pumice.api.errors import FieldError
-from pumice.api.kinds import POD
+from pumice.api.kinds import NAMESPACE, POD
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION
 from pumice.api.quantity import Quantity, read_amounts
 from pumice.api.selectors import whole_number
-from pumice.api.wire import Json, Wire, read
+from pumice.api.wire import Json, Wire, read, show
 from pumice.cluster.intake import Role
 from pumice.plugins.applications.config import Quota, User
 
@@ -29,6 +29,7 @@ TASK_GROUPS, TASK_GROUP_NAME = PREFIX + "task-groups", PREFIX + "task-group-name
 ALLOW_PREEMPTION, PARENT_QUEUE = PREFIX + "allow-preemption", PREFIX + "parentqueue"
 
 _APP_ID, _QUEUE, _USER = PREFIX + "app-id", PREFIX + "queue", PREFIX + "user.info"
+_PARAMETERS, _NAMESPACE = PREFIX + "schedulingPolicyParameters", PREFIX + "namespace."
 _NOBODY = User("nobody", ("nobody",))
 _DEFAULT_TIMEOUT_SECONDS = 900
 _MOST_MEMBERS = 100_000  # each costs memory, and an annotation may ask for billions
@@ -62,26 +63,27 @@ def queue_of(obj: Object) -> str:
 
 
 def user_of(obj: Object) -> User:
-    return _user(obj.annotations[_USER]) if _USER in obj.annotations else _NOBODY
+    return _legible(obj.annotations, _USER, _user) or _NOBODY
 
 
 @lru_cache(maxsize=1024)
 def _user(text: str) -> User:
     """A user with no groups is in one of the same name."""
-    try:
-        info = _read(text, _UserInfo)
-    except FieldError:
-        return _NOBODY
-    return User(info.user, info.groups or (info.user,)) if info.user else _NOBODY
+    info = _read(text, _UserInfo)
+    if not info.user:
+        raise FieldError("user", "is required")
+    return User(info.user, info.groups or (info.user,))
 
 
 def gang_parameters(pod: Pod) -> tuple[int, bool]:
     """The timeout in seconds, and whether the style is Hard."""
-    given = dict(
-        each.partition("=")[::2] for each in pod.annotations.get(PREFIX + "schedulingPolicyParameters", "").split()
-    )
+    given = _parameters(pod.annotations.get(_PARAMETERS, ""))
     timeout = whole_number(given.get("placeholderTimeoutInSeconds", "")) or 0
     return timeout if timeout > 0 else _DEFAULT_TIMEOUT_SECONDS, given.get("gangSchedulingStyle") == "Hard"
+
+
+def _parameters(text: str) -> dict[str, str]:
+    return dict(each.partition("=")[::2] for each in text.split())
 
 
 def task_groups(first: Pod) -> tuple[Role, ...]:
@@ -128,15 +130,40 @@ def _ungrouped(given: Mapping[str, str] | None) -> dict[str, str]:
 def with_namespace(quota: Quota, namespace: Object | None) -> Quota:
     """A created queue's quota, with whatever a Namespace legibly says in place of the template's."""
     notes = namespace.annotations if namespace else {}
-    old = {name: notes[key] for name in ("cpu", "memory") if (key := f"{PREFIX}namespace.max.{name}") in notes}
-    most = _amounts(notes.get(PREFIX + "namespace.quota") or msgspec.json.encode(old).decode())
-    applications = whole_number(notes.get(PREFIX + "namespace.maxApps", "")) or 0
+    said = {name: _legible(notes, _NAMESPACE + name, reader) for name, reader in _OF_NAMESPACES.items()}
     return replace(
         quota,
-        max=most or quota.max,
-        guaranteed=_amounts(notes.get(PREFIX + "namespace.guaranteed", "{}")) or quota.guaranteed,
-        applications=applications if applications > 0 else quota.applications,
+        max=said["quota"] or (said["max.cpu"] or {}) | (said["max.memory"] or {}) or quota.max,
+        guaranteed=said["guaranteed"] or quota.guaranteed,
+        applications=said["maxApps"] or quota.applications,
     )
+
+
+def illegible(obj: Object) -> Iterator[tuple[str, str]]:
+    """The annotations that are ignored because they cannot be read, each with what is wrong."""
+    notes = obj.annotations
+    if obj.kind is NAMESPACE:
+        readers = {_NAMESPACE + name: reader for name, reader in _OF_NAMESPACES.items()}
+    else:
+        readers = {_USER: _user}
+    for key, reader in readers.items():
+        try:
+            if notes.get(key):
+                reader(notes[key])
+        except FieldError as error:
+            yield key, f"is ignored{', so the user is nobody' if key == _USER else ''}: {error}"
+    for name, value in _parameters(notes.get(_PARAMETERS, "")).items():
+        is_timeout = name == "placeholderTimeoutInSeconds" and (whole_number(value) or 0) > 0
+        if not is_timeout and not (name == "gangSchedulingStyle" and value in ("Soft", "Hard")):
+            wanted = "placeholderTimeoutInSeconds=N above 0, or gangSchedulingStyle=Soft or Hard, with spaces between"
+            yield _PARAMETERS, f"has {show(f'{name}={value}')}, which is ignored: expected {wanted}"
+
+
+def _legible(notes: Mapping[str, str], key: str, reader: Callable[[str], T]) -> T | None:
+    try:
+        return reader(notes[key]) if notes.get(key) else None
+    except FieldError:
+        return None
 
 
 def _read(text: str, schema: type[T]) -> T:
@@ -147,7 +174,19 @@ def _read(text: str, schema: type[T]) -> T:
 
 
 def _amounts(text: str) -> dict[str, int]:
-    try:
-        return dict(read_amounts(_read(text, dict[str, Quantity]), ""))
-    except FieldError:
-        return {}
+    return dict(read_amounts(_read(text, dict[str, Quantity]), ""))
+
+
+def _count(text: str) -> int:
+    if (count := whole_number(text)) is None or count < 0:
+        raise FieldError("", f"expected a whole number, 0 or more, got {show(text)}")
+    return count
+
+
+_OF_NAMESPACES: Mapping[str, Callable[[str], Any]] = {
+    "quota": _amounts,
+    "guaranteed": _amounts,
+    "maxApps": _count,
+    "max.cpu": lambda text: dict(read_amounts({"cpu": text}, "")),
+    "max.memory": lambda text: dict(read_amounts({"memory": text}, "")),
+}

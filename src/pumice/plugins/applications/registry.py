@@ -122,6 +122,11 @@ class Applications(Intake):
         tags = {"namespace": source.namespace}
         tags["namespace.parentqueue"] = namespace.annotations.get(labels.PARENT_QUEUE, "") if namespace else ""
         applicant = Applicant(user, labels.queue_of(source) or application.group_queue or "", tags)
+        if (first := application.first) is not None and not first.node_name:
+            for each in filter(None, (first, namespace)):
+                self.doubts += [
+                    (first, f"The annotation {key} of {each!r} {why}.") for key, why in labels.illegible(each)
+                ]
         queue, terms = None, Terms()
         try:
             queue = self.tree.enter(place(applicant, self._rules, self.tree.configs), namespace)
