@@ -133,7 +133,8 @@ def _verdict(explanation: PodExplanation) -> Span:
     if not fitting:
         return f"fits none of {counted(nodes, 'node')}" if nodes else "fits nowhere: there are no nodes", "red"
     if explanation.queue_message:
-        return f"fits {fitting:,} of {counted(nodes, 'node')}, but its queue holds it back", "red"
+        obstacle = "its gang cannot start" if explanation.awaits_gang else "its queue holds it back"
+        return f"fits {fitting:,} of {counted(nodes, 'node')}, but {obstacle}", "red"
     return f"fits {fitting:,} of {counted(nodes, 'node')}, and would go to {explanation.best}", "green"
 
 

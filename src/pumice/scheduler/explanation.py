@@ -53,6 +53,7 @@ class PodExplanation:
     gates: tuple[str, ...]
     preemption: Preemption | None = None
     queue_message: str = ""  # what its queue has against it, whatever the nodes
+    awaits_gang: bool = False  # its application's task groups cannot all start, and `queue_message` says why
 
 
 @dataclass(frozen=True)
@@ -101,8 +102,7 @@ def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
         preemption = Preemption(choice.node, sorted(victim.pod.key for victim in choice.victims)) if choice else None
         if queue_message := queue_objection(asker):
             preemption = _preemption(scheduler, asker, [pod], whole=False)
-    if gang is not None and gang.holds and not gang.is_ready:
-        queue_message = explain_gang(scheduler, gang).message or queue_message
+    of_gang = explain_gang(scheduler, gang).message if gang is not None and gang.holds and not gang.is_ready else ""
     nodes = dict(sorted((table.names[row], verdict) for row, verdict in verdicts.items()))
     return PodExplanation(
         pod,
@@ -112,7 +112,8 @@ def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
         nodes,
         pod.spec.gates,
         preemption,
-        queue_message,
+        of_gang or queue_message,
+        bool(of_gang),
     )
 
 

@@ -105,3 +105,12 @@ def test_after_a_restart_a_gang_with_time_left_gets_its_holds_back(age, is_held)
 
     assert ("other-0" not in driver.settle()) == is_held
     assert ("other-0" in driver.settle(after=10)) == is_held
+
+
+def test_explain_does_not_blame_the_queue_for_a_gang_that_lacks_nodes():
+    objects = [node("n1", 2), *app("a", "leaf", notes=task_groups("w", w=(4, 1)))]
+
+    told = run("explain", "a-0", objects=objects, config=queues_yaml(queue("leaf"))).stdout
+
+    assert "but its gang cannot start" in told
+    assert "room for 2 of the 4" in told
