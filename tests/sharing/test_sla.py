@@ -72,11 +72,13 @@ def test_a_reservation_does_not_take_room_for_which_another_pod_was_evicted():
     assert running(play(node("n1"), *olds, *waiting, config=tiers("preempt", ["sla"]))) == {"stayer": 1, "urgent": 1}
 
 
-def test_a_reservation_beside_the_promise_of_a_lower_priority_comes_to_rest():
+def test_a_later_reservation_leaves_a_preemptor_its_room_whatever_the_priorities():
     olds = pod("victim", 2, "low", grace=600), pod("stayer", 2, "high", run_for="20m")
     waiting = pod("modest", 2, "mid", at="1s"), pod("overdue", 4, "high", at="2s", notes=FIVE_MINUTES)
 
-    assert starts(play(node("n1"), *olds, *waiting, config=tiers("preempt", ["sla"])))["overdue"] == 1200
+    started = starts(play(node("n1"), *olds, *waiting, config=tiers("preempt", ["sla"])))
+
+    assert (started["modest"], started["overdue"]) == (601, 1200)
 
 
 def test_a_reservation_under_the_same_limit_does_not_void_a_promise():

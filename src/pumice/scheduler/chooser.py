@@ -85,10 +85,12 @@ class Chooser:
             lead = promise.job.priority - job.priority if promise.job.queue is job.queue else 0
             if own is None:
                 is_rival = lead >= 0 or promise.is_firm
+            elif promise.is_reservation and not own.is_reservation:
+                is_rival = False
             elif lead and not (own if lead > 0 else promise).is_firm:
                 is_rival = lead > 0
-            elif own.is_reservation != promise.is_reservation:
-                is_rival = own.is_reservation
+            elif own.is_reservation and not promise.is_reservation:
+                is_rival = True
             else:
                 is_rival = (promise.serial, promise.pod.created, promise.pod.key) < (own.serial, pod.created, pod.key)
             if is_rival:
