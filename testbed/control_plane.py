@@ -49,6 +49,7 @@ class ControlPlane:
     """A context manager. Every process that it started ends with the block, and its folder is removed."""
 
     def __init__(self, *apiserver_flags: str) -> None:
+        self.is_ready = False  # until then the API server may not have read its roles, and refuses everyone
         self._flags = apiserver_flags
         self._token = secrets.token_hex(16)
         self._processes: list[subprocess.Popen[bytes]] = []
@@ -107,9 +108,11 @@ class ControlPlane:
         )
         paths = ("/readyz", "/api/v1/namespaces/default")
         self._await(self._api_server, lambda: all(self.request("GET", path) for path in paths))
+        self.is_ready = True
 
     def stop_api_server(self) -> None:
         """As a crash would. etcd keeps the objects."""
+        self.is_ready = False
         self.end(self._api_server)
         self._thread = threading.local()
 

@@ -176,14 +176,17 @@ class _Exchange(BaseHTTPRequestHandler):
         if proxy._strikes("server_error", call, dice):
             return self._refuse(dice.choice((500, 503)))
         headers = {name: value for name, value in self.headers.items() if name.lower() not in _PER_HOP}
+        knows_its_roles = proxy._plane.is_ready
         self._upstream.request(self.command, self.path, body or None, headers)
         response = self._upstream.getresponse()
         passed_on = [(name, value) for name, value in response.getheaders() if name.lower() not in _PER_HOP]
         if call.verb == "watch" and response.status == 200:
             return self._stream(call, response, passed_on, dice)
         content = response.read()
-        if response.status == 403 and any(
-            words in content for words in (b"cannot " + call.verb.encode(), b"cannot set")
+        if (
+            response.status == 403
+            and knows_its_roles
+            and any(words in content for words in (b"cannot " + call.verb.encode(), b"cannot set"))
         ):
             proxy.forbidden.append(call)
         if call.is_write and proxy._strikes("lost_reply", call, dice):

@@ -36,12 +36,10 @@ def as_recorded(explained):
 
 
 def at_rest(objects):
-    """No controller ran during the recording. Here they do, so each must want just the pods that it has."""
-    owned = Counter(owner["uid"] for each in objects for owner in each["metadata"].get("ownerReferences", ()))
+    """No controller ran during the recording. Here they do, but one leaves alone what is being deleted."""
+    going = {"deletionTimestamp": "2100-01-01T00:00:00Z", "finalizers": ["example.com/hold"]}
     return [
-        each | {"spec": each["spec"] | {"replicas": owned[each["metadata"]["uid"]]}}
-        if each["kind"] in ("ReplicaSet", "StatefulSet")
-        else each
+        each | {"metadata": each["metadata"] | going} if each["kind"] in ("ReplicaSet", "StatefulSet") else each
         for each in objects
     ]
 

@@ -91,4 +91,5 @@ class DomainPacking(RelativeScorer[Amounts]):
             )
             fill[-1] = 1  # a pod on a node that is in no domain breaks none up
             total += (fill * (MAX_SCORE * share / sum(shares))).take(usage.domain_of[feasible.rows])
-        return np.floor(total)
+        np.floor(total, out=total)
+        return total
