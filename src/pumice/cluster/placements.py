@@ -11,6 +11,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from pumice.api.constraints import PodTerms
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.cluster.changes import NEVER, Log, News, Reads
@@ -65,6 +66,7 @@ class Placements:
         self.commits = 0  # advances whenever a change is for good
         self.with_terms = 0  # how many placed pods have affinity or anti-affinity to others
         self.promises = Promises(table, news, self.by_uid)
+        self._bearers: dict[PodTerms, int] = {}
         self._table = table
         self._news = news
         self._journal: list[Change] = []
@@ -93,14 +95,22 @@ class Placements:
         if pod.uid in self.promises.by_uid:
             self.promises.by_uid[pod.uid].count(-sign)
         if pod.spec.terms is not None:
-            self.with_terms += sign
-            self._news.context += 1
+            self._count_terms(pod.spec.terms, sign)
         if pod.spec.claims:  # it may share one, which has devices or not according to this pod
             self._news.context += 1
         log, rows = self.log, self.rows  # `Log.append`, unrolled for the hottest path there is
         log.entries.append(change)
         rows.entries.append(row)
         log.end = rows.end = log.end + 1
+
+    def _count_terms(self, terms: PodTerms, sign: int) -> None:
+        """What is asked of other pods depends on which terms are borne, not on how many pods bear them."""
+        self.with_terms += sign
+        before = self._bearers.pop(terms, 0)
+        if before + sign:
+            self._bearers[terms] = before + sign
+        if not before or not before + sign:
+            self._news.context += 1
 
     def _publish(self) -> None:
         self.commits += len(self._journal)

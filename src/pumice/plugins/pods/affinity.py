@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,17 +60,19 @@ class PodAffinityFilter(Filter[Rules]):
 
     def reject(self, ask: Rules, nodes: Nodes) -> dict[str, Mask]:
         census = self._census
-        far = self._too_far(ask, nodes)
-        crowded, repelling = nodes.none(), nodes.none()
-        for term in ask.apart:
-            crowded |= census.matching(Query((term,), Topology(term.topology_key))).at(nodes) > 0
-        for borne in ask.repelled_by:
-            repelling |= census.bearers(borne).at(nodes) > 0
-        return {
-            "node(s) didn't match pod affinity rules": far,
-            "node(s) didn't match pod anti-affinity rules": crowded & ~far,
-            "node(s) didn't satisfy existing pods anti-affinity rules": repelling & ~(crowded | far),
-        }
+        crowded = [census.matching(Query((term,), Topology(term.topology_key))) for term in ask.apart]
+        repelling = [census.bearers(borne) for borne in ask.repelled_by]
+        found = {"node(s) didn't match pod affinity rules": self._too_far(ask, nodes)} if ask.near else {}
+        for reason, tallies in (
+            ("node(s) didn't match pod anti-affinity rules", crowded),
+            ("node(s) didn't satisfy existing pods anti-affinity rules", repelling),
+        ):
+            if occupied := [tally.at(nodes) > 0 for tally in tallies if tally.total]:
+                mask = reduce(or_, occupied)
+                for earlier in found.values():  # a node is given the first reason only
+                    mask &= ~earlier
+                found[reason] = mask
+        return found
 
     def concerns(self, ask: Rules, pod: Pod) -> bool:
         selected = any(self._census.selects(term, pod) for term in ask.near + ask.apart)
