@@ -26,7 +26,7 @@ class ResourceColumn:
     own integers from then on: slower, but exact at any size.
     """
 
-    __slots__ = ("allocatable", "allocatable_at", "divisor", "free", "free_at", "providers", "zeros")
+    __slots__ = ("_divisor_at", "allocatable", "allocatable_at", "divisor", "free", "free_at", "providers", "zeros")
 
     def __init__(self, size: int) -> None:
         self.providers = 0  # how many nodes have any
@@ -41,7 +41,7 @@ class ResourceColumn:
         self.providers += (amount > 0) - (before > 0)
         self.free_at[row] += amount - before
         self.allocatable_at[row] = amount
-        self.divisor[row] = amount or 1
+        self._divisor_at[row] = amount or 1
 
     def grow(self, size: int) -> None:
         more = np.zeros(size - len(self.free), self.free.dtype)
@@ -56,6 +56,7 @@ class ResourceColumn:
         self.zeros = np.zeros_like(free)  # numpy compares with an array twice as fast as with a number
         # A memoryview reads and writes one cell several times faster than its array does.
         self.allocatable_at: Any = allocatable if self.is_wide else allocatable.data
+        self._divisor_at: Any = self.divisor if self.is_wide else self.divisor.data
         self.free_at: Any = free if self.is_wide else free.data
 
 

@@ -180,8 +180,8 @@ class Gang:
                 self.layout.count(dict(labels), None, count)
 
     def count_member(self, pod: Pod, sign: int) -> None:
-        if sign > 0:
-            self.lowest_task_priority = min(self.lowest_task_priority, task_priority(pod))
+        if sign > 0 and (priority := task_priority(pod)) < self.lowest_task_priority:
+            self.lowest_task_priority = priority
         if count := self.pod_priorities.get(pod.priority, 0) + sign:
             self.pod_priorities[pod.priority] = count
         else:

@@ -138,7 +138,7 @@ class NodeTable:
 
     def _grow(self) -> None:
         # Every spare row is paid for in each pass over the nodes, so there are few.
-        old_size, more = len(self), len(self) // 64 + 8
+        old_size, more = len(self), len(self) // 32 + 32
         self.names += [""] * more
         self.objects += [None] * more
         self.present = np.concatenate((self.present, np.zeros(more, bool)))

@@ -59,7 +59,7 @@ class Judge:
         self.stagers = {each.staged: each for each in self.filters if isinstance(each, Granter) and each.staged}
         self._news = cluster.news
         # Pods mostly come in runs from one template, and then the plugins need to see only the first.
-        self._in_runs = all(plugin.by_template for plugin in plugins)
+        self.asks_by_template = all(plugin.by_template for plugin in plugins)
         self._last_needs: tuple[Pod, int, Needs] | None = None
         self._last_class: tuple[Pod, int, Needs, NodeVector, list[Weighing]] | None = None
         self._needs: Recent[tuple[Hashable, ...], Needs] = Recent(_MOST_NEEDS)
@@ -71,7 +71,7 @@ class Judge:
             return last[2]
         asks = tuple([ask(pod) for ask in self._askers])
         needs = self._needs.get(asks) or self._needs.put(asks, self._sort_out(asks))
-        if self._in_runs and not pod.node_name:
+        if self.asks_by_template and not pod.node_name:
             self._last_needs = pod, context, needs
         return needs
 
@@ -142,7 +142,7 @@ class Judge:
 
     def _classify(self, pod: Pod, needs: Needs) -> tuple[Pod, int, Needs, NodeVector, list[Weighing]]:
         found = pod, self._news.context, needs, self._ranking(needs, pod), self._weighings(pod)
-        if self._in_runs:
+        if self.asks_by_template:
             self._last_class = found
         return found
 
@@ -238,7 +238,7 @@ class Judge:
         shortcut = local[0][0].shortcut(local[0][1], scorings) if len(local) == 1 else None
 
         def compute(nodes: Nodes) -> Vector:
-            if shortcut is not None and (ranked := shortcut(nodes.rows)) is not None:
+            if shortcut is not None and (ranked := shortcut.rank(nodes.rows)) is not None:
                 ranked |= gate.current()[nodes.rows]
                 return ranked
             total: Vector | None = None
@@ -252,7 +252,10 @@ class Judge:
                 values[unfit] = UNFIT
             return values
 
-        return NodeVector(self.cluster, self._ranking_reads, compute, lambda: _row_ranking(gate, local, scorings))
+        def compile_row() -> RowFunction | None:
+            return (shortcut and shortcut.row_ranking(gate.cells)) or _row_ranking(gate, local, scorings)
+
+        return NodeVector(self.cluster, self._ranking_reads, compute, compile_row)
 
 
 def _row_ranking(gate: NodeVector, local: tuple[Question, ...], scorings: list[Scoring]) -> RowFunction | None:

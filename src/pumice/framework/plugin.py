@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from pumice.api.effects import Patch
 from pumice.api.objects import Kind
@@ -25,8 +25,14 @@ Ask = TypeVar("Ask", bound=Hashable)
 
 MAX_SCORE = 100
 
-Shortcut = Callable[[Rows], Vector | None]
-"""The total score of each row, or -1 if it does not fit. None if, as things stand, the plugins must be asked."""
+
+class Shortcut(Protocol):
+    """A filter and some scores at once: each row's total, or -1. None if the plugins must be asked after all."""
+
+    def rank(self, rows: Rows) -> Vector | None: ...
+
+    def row_ranking(self, vetoes: Sequence[int]) -> Callable[[int], int] | None:
+        """The same for one row, without numpy. A row whose veto is not 0 does not fit."""
 
 
 class Plugin(ABC, Generic[Ask]):

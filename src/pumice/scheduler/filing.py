@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from heapq import heappop, heappush
 from itertools import groupby
+from typing import Any
 
 from pumice.api.automatic_groups import awaits_group
-from pumice.api.pod import Pod
+from pumice.api.pod import Pod, same_template
 from pumice.cluster.gangs import Gang, role_of, task_priority
 from pumice.cluster.jobs import Job
 from pumice.cluster.layout import Subgroup
@@ -125,13 +126,21 @@ class Filing:
             outranks = turn.gang is not None and task_priority(turn.pods[0]) > turn.gang.lowest_task_priority
             return (member, standing, turn.gang if outranks else turn.gang is None), member[:1]
         roles = gang.minimum.roles
-        members = ((*self._as_member(pod), role_of(pod) if roles else "") for pod in turn.pods)
-        runs = tuple([(member, len(list(run))) for member, run in groupby(members)])
+        runs = self._runs(turn.pods, by_role=bool(roles))
         all_needs = tuple({member[0]: None for member, _ in runs})
         lacking = gang.minimum.members - gang.standing, tuple([(role, gang.lacks(role)) for role in roles])
         # Members with wide needs bear on each other in ways that the needs alone do not show.
         is_unique = gang.is_broken or gang.holds or any(needs.wide for needs in all_needs)
         return (runs, lacking, standing, gang if is_unique else None), all_needs
+
+    def _runs(self, pods: list[Pod], *, by_role: bool) -> tuple[tuple[tuple[Any, ...], int], ...]:
+        """The members in order, with how many like ones follow each other."""
+        first = pods[0]
+        is_plain = self._chooser.judge(first).asks_by_template and not self._cluster.promises.by_uid
+        if is_plain and all(same_template(first, pod) for pod in pods):
+            return (((*self._as_member(first), role_of(first) if by_role else ""), len(pods)),)
+        members = ((*self._as_member(pod), role_of(pod) if by_role else "") for pod in pods)
+        return tuple([(member, len(list(run))) for member, run in groupby(members)])
 
     def _as_laid_out(self, gang: Gang, turn: Turn) -> Hashable:
         """The members that a gang has placed say where the rest may go, so then it is like no other."""

@@ -335,11 +335,12 @@ class Scheduler:
                 self.filing.drop_pod(old.uid)
         self._demand_has_changed = True
         if new is not None:
-            self._member_changed(cluster.update_pod(old, new))
+            self._member_changed(gang := cluster.update_pod(old, new))
             if new.annotations or new.labels:
                 self.tidier.see(new)
             if new.uid in cluster.waiting:
-                self.filing.pods[new.uid] = new
+                if gang is None or old is not None or self.filing.is_growing(gang):  # or its gang's turn is its own
+                    self.filing.pods[new.uid] = new
             elif old is not None:
                 self.filing.drop_pod(new.uid)
 

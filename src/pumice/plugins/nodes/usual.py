@@ -7,7 +7,7 @@ definition, and any other pod, profile or state of the cluster is left to them.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,17 +36,26 @@ def usual_ranking(table: NodeTable, ask: Amounts, scorings: Sequence[tuple[Score
         return None
     if ask[0][1] > LARGEST_FLOAT_AMOUNT or ask[1][1] > LARGEST_FLOAT_AMOUNT:
         return None
-    cpu, memory, pods = table.resource("cpu"), table.resource("memory"), table.resource("pods")
-    cpu_amount, memory_amount, others = float(ask[0][1]), float(ask[1][1]), ask[2:]
+    return _Usual(table, ask)
 
-    def rank(rows: Rows) -> Vector | None:
+
+class _Usual:
+    __slots__ = ("_ask", "_table")
+
+    def __init__(self, table: NodeTable, ask: Amounts) -> None:
+        self._table = table
+        self._ask = ask
+
+    def rank(self, rows: Rows) -> Vector | None:
+        table, ask = self._table, self._ask
         if table.is_wide:
             return None
-        cpu_left, memory_left = cpu.free[rows] - cpu_amount, memory.free[rows] - memory_amount
+        cpu, memory = table.resource("cpu"), table.resource("memory")
+        cpu_left, memory_left = cpu.free[rows] - float(ask[0][1]), memory.free[rows] - float(ask[1][1])
         cpu_whole, memory_whole = cpu.divisor[rows], memory.divisor[rows]
         unfit = np.minimum(cpu_left, memory_left) < _ZERO
-        unfit |= pods.free[rows] < _ONE
-        for name, amount in others:
+        unfit |= table.resource("pods").free[rows] < _ONE
+        for name, amount in ask[2:]:
             unfit |= table.resource(name).free[rows] < amount
 
         gap, memory_used = cpu_whole - cpu_left, memory_whole - memory_left
@@ -72,4 +81,30 @@ def usual_ranking(table: NodeTable, ask: Amounts, scorings: Sequence[tuple[Score
         ranking: Vector = total.astype(np.int32)  # which rounds the mean down
         return ranking
 
-    return rank
+    def row_ranking(self, vetoes: Sequence[int]) -> Callable[[int], int] | None:
+        table, ask = self._table, self._ask
+        if table.is_wide:
+            return None
+        cpu, memory, pods_free = table.resource("cpu"), table.resource("memory"), table.resource("pods").free_at
+        cpu_free, cpu_all, cpu_amount = cpu.free_at, cpu.allocatable_at, float(ask[0][1])
+        memory_free, memory_all, memory_amount = memory.free_at, memory.allocatable_at, float(ask[1][1])
+        others = [(table.resource(name).free_at, amount) for name, amount in ask[2:]]
+        cpu_padding, memory_padding = table.padding("cpu"), table.padding("memory")
+
+        def of_row(row: int) -> int:
+            cpu_left, memory_left = cpu_free[row] - cpu_amount, memory_free[row] - memory_amount
+            if vetoes[row] or cpu_left < 0.0 or memory_left < 0.0 or pods_free[row] < 1.0:
+                return -1
+            for free, amount in others:
+                if free[row] < amount:
+                    return -1
+            cpu_whole, memory_whole = cpu_all[row], memory_all[row]
+            gap = (cpu_whole - cpu_left) / cpu_whole - (memory_whole - memory_left) / memory_whole
+            if cpu_padding is not None:
+                cpu_left = max(cpu_left + cpu_padding.free_at[row], 0.0)
+            if memory_padding is not None:
+                memory_left = max(memory_left + memory_padding.free_at[row], 0.0)
+            least = int(cpu_left * 100.0 / cpu_whole) + int(memory_left * 100.0 / memory_whole)
+            return least // 2 + int((2.0 - abs(gap)) * 50.0)
+
+        return of_row
