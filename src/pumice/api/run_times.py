@@ -1,0 +1,69 @@
+"""What a pod, its PodGroup or its Job declares of its run time. The scheduler knows nothing else about it."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from typing import Any
+
+from pumice.api.errors import FieldError
+from pumice.api.kinds import BATCH_JOB, JOB
+from pumice.api.objects import Kind, Object, Resource, object_key
+from pumice.api.pod import Pod
+from pumice.api.store import Store
+from pumice.api.times import parse_duration, parse_time
+
+EXPECTED_RUN_TIME = "scheduling.pumice/expected-run-time"
+
+UNKNOWN = math.inf
+"""The run time, or the end, of a pod that declares nothing. It is in time for nothing."""
+
+
+def run_time(pod: Pod, group: Object | None, store: Store) -> float:
+    """For how many seconds a pod will run, at most. `group` is its PodGroup, and `store` has its Job."""
+    job = _job_of(pod, store)
+    deadlines = pod.spec.deadline_seconds, _deadline_of(job)
+    return min([_estimate(pod, group, job), *(each for each in deadlines if each is not None)])
+
+
+def end_time(pod: Pod, group: Object | None, store: Store, started: float) -> float:
+    """When a pod that started then will have ended. A time in the past means that it has overrun."""
+    end = started + run_time(pod, group, store)
+    job = _job_of(pod, store)
+    # A batch/v1 Job's deadline counts from the Job's own start, which may be long before its pod's.
+    if job is not None and (deadline := _deadline_of(job)) is not None:
+        with suppress(FieldError):
+            end = min(end, parse_time(job.body.status.start_time) + deadline)
+    return end
+
+
+def _estimate(pod: Pod, group: Object | None, job: Resource[Any] | None) -> float:
+    """The nearest word counts: the pod's, then its group's, then its Job's."""
+    for holder in (pod, group, job):
+        if holder is not None and (seconds := _seconds(holder.annotations.get(EXPECTED_RUN_TIME))) < UNKNOWN:
+            return seconds
+    if job is not None and job.kind is JOB:
+        return _seconds(job.body.spec.running_estimate)
+    return UNKNOWN
+
+
+def _seconds(text: str | None) -> float:
+    """A bad duration declares nothing. In a file it is an error, but a cluster's objects are taken as they are."""
+    try:
+        return seconds if text and (seconds := parse_duration(text)) > 0 else UNKNOWN
+    except FieldError:
+        return UNKNOWN
+
+
+def _job_of(pod: Pod, store: Store) -> Resource[Any] | None:
+    for owner in pod.owners:
+        if owner.kind == "Job":
+            kind: Kind[Any] = JOB if owner.api_version == JOB.api_version else BATCH_JOB
+            job: Resource[Any] | None = store.get(kind, object_key(pod.namespace, owner.name))
+            if job is not None and job.uid == owner.uid:
+                return job
+    return None
+
+
+def _deadline_of(job: Resource[Any] | None) -> int | None:
+    return job.body.spec.active_deadline_seconds if job is not None and job.kind is BATCH_JOB else None
