@@ -59,6 +59,7 @@ class PodStatus(Struct, frozen=True, gc=False, kw_only=True):
     ready: bool = False  # every container is
     restarts: int = 0  # summed over the containers
     exit_code: int | None = None  # of the first container
+    disruption: str = ""  # the reason of the condition DisruptionTarget, while that is true
 
 
 class Pod(Object, frozen=True, kw_only=True):

@@ -21,6 +21,8 @@ from pumice.api.wire import Wire, read
 
 ANY_ADDRESS = "0.0.0.0"
 
+_DISRUPTED = ("DisruptionTarget", "True")
+
 
 class _Named(Wire, frozen=True):
     name: str = ""
@@ -200,6 +202,7 @@ def _decode_status(data: bytes) -> tuple[PodStatus, WirePodStatus]:
     containers = given.container_statuses
     ending = containers[0].state.terminated if containers else None
     scheduled = next((each for each in given.conditions if each.type == "PodScheduled"), None)
+    disruptions = (each.reason for each in given.conditions if (each.type, each.status) == _DISRUPTED)
     status = PodStatus(
         phase=given.phase or "Pending",
         ended=given.phase in ("Succeeded", "Failed"),
@@ -209,5 +212,6 @@ def _decode_status(data: bytes) -> tuple[PodStatus, WirePodStatus]:
         ready=given.phase == "Running" and all(each.ready for each in containers),
         restarts=sum(each.restart_count for each in containers + given.init_container_statuses),
         exit_code=ending.exit_code if ending else None,
+        disruption=next(disruptions, ""),
     )
     return status, given

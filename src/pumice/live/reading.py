@@ -94,7 +94,7 @@ def _remains(pod: Json) -> Object | None:
     for section, field, value in _parts(pod):
         trial = kept | {section: kept[section] | {field: value}}
         with suppress(Exception):
-            result, kept = replace(decode(POD, msgspec.json.encode(trial)), raw=b""), trial
+            result, kept = decode(POD, msgspec.json.encode(trial)), trial
     return result
 
 

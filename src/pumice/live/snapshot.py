@@ -5,8 +5,6 @@ from __future__ import annotations
 import asyncio
 from typing import Any
 
-from msgspec.structs import replace
-
 from pumice.api import kinds
 from pumice.api.errors import Problem
 from pumice.api.manifests import Manifests
@@ -15,7 +13,7 @@ from pumice.live.access import Detail, watched
 from pumice.live.client import ApiError, Client
 from pumice.live.reading import Unreadable, keep
 
-_FOR_ADMISSION = (kinds.LIMIT_RANGE, kinds.RUNTIME_CLASS)
+_FOR_ADMISSION = (kinds.LIMIT_RANGE, kinds.RUNTIME_CLASS, kinds.CLAIM_TEMPLATE)
 _INDISPENSABLE = (kinds.NODE, kinds.POD)
 
 
@@ -43,7 +41,7 @@ async def _read_kind(client: Client, kind: Kind[Any]) -> tuple[list[Object], lis
             obj = keep(kind, Detail.OURS if kind is kinds.CONFIG_MAP else Detail.WHOLE, raw)
             if isinstance(obj, Unreadable):
                 warnings.append(Problem(f"cannot be understood: {obj.problem}", subject=repr(obj)))
-                objects += [replace(obj.remains, raw=raw)] if obj.remains else []
+                objects += [obj.remains] if obj.remains else []
             elif obj.raw:  # a ConfigMap that is of no concern has only its name
                 objects.append(obj)
     except ApiError as error:

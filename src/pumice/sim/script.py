@@ -37,7 +37,7 @@ class Script:
         self.errors: list[Problem] = []
         self._left_out: set[str] = set()
         objects = manifests.objects
-        self.start = max((obj.created for obj in objects if obj.created), default=_DEFAULT_START)
+        self.start = manifests.start or max((obj.created for obj in objects if obj.created), default=_DEFAULT_START)
         # Seeded by the UIDs that are given, so that the objects of one run can go into the next without a clash.
         self.seed = sha256("".join(sorted(obj.uid for obj in objects if obj.uid)).encode()).digest()
 

@@ -51,6 +51,8 @@ class ApiServer:
         self.store = Store()
         self.now = self._start = now
         self.version = 0
+        # A cluster stamps whole seconds, and so orders the arrivals of one second by name. A replay must do the same.
+        self.is_replaying = False
         self._changes: list[Object | Removed] = []
         self._on_removed = on_removed
         self._admission = Admission(self.store)
@@ -92,7 +94,7 @@ class ApiServer:
             uid=obj.uid or self._uid_prefix + version.zfill(12),
             resource_version=version,
             generation=obj.generation or 1,
-            created=(obj.created or now) if now == self._start else now,
+            created=(obj.created or now) if now == self._start or (self.is_replaying and obj.uid) else now,
         )
 
     def create(self, obj: Object) -> Object:

@@ -29,6 +29,7 @@ class World:
         self.journal: list[Event] = []
         self.errors: list[Problem] = []  # documents that admission refused for what they say
         self.server = ApiServer(script.start, script.seed, self._clear_up_after)
+        self.server.is_replaying = script.manifests.start is not None
         self.kubelets = Kubelets(self.server, self.journal)
         self.claims = None if ClaimController.needed_for.isdisjoint(script.kinds) else ClaimController(self.server)
         self._script = script

@@ -18,6 +18,7 @@ from pumice.api import kinds
 from pumice.api.admission import Invalid
 from pumice.api.admission.preparing import prepare_json
 from pumice.api.errors import FieldError, InputError, Problem
+from pumice.api.formats import HEADER_GROUP, read_header, without_torn_line
 from pumice.api.manifests.documents import Document, scan
 from pumice.api.manifests.files import display_name, list_files, read_utf8
 from pumice.api.manifests.places import TOO_DEEP
@@ -52,6 +53,7 @@ class Manifests:
         self.errors: list[Problem] = []  # the documents that they speak of are not among `objects`
         self.warnings: list[Problem] = []
         self.skipped: Counter[str] = Counter()
+        self.start: float | None = None  # when the earliest recording among them began
         self._origins: list[_Origin] = []
 
     def problem(self, obj: Object, field: str, message: str) -> Problem:
@@ -83,7 +85,8 @@ def salvage_manifests(paths: Sequence[str | Document]) -> Manifests:
     reader = _Reader()
     for path in paths:
         if isinstance(path, Document):
-            reader.add_document(path)
+            with reader.noting_errors():
+                reader.add_document(path)
         else:
             reader.add_path(path)
     return reader.finish()
@@ -99,10 +102,10 @@ class _Reader:
 
     def add_path(self, path: str) -> None:
         before = self._count()
-        with self._noting_errors():
+        with self.noting_errors():
             for file in list_files(path):
-                with self._noting_errors():
-                    for found in scan(read_utf8(file), display_name(file)):
+                with self.noting_errors():
+                    for found in scan(self._read(file), display_name(file)):
                         if isinstance(found, Problem):
                             self._errors.append(found)
                         else:
@@ -120,11 +123,19 @@ class _Reader:
             self._manifests.warnings.append(replace(warning, message=message))
         return self._manifests
 
+    def _read(self, file: str) -> bytes:
+        data = read_utf8(file)
+        whole = without_torn_line(data)
+        if whole is not data:
+            message = "is cut short, as when a recording is killed, so this last line is left out"
+            self._manifests.warnings.append(Problem(message, display_name(file), whole.count(b"\n") + 1))
+        return whole
+
     def _count(self) -> int:
-        return len(self._manifests.objects) + self._manifests.skipped.total()
+        return len(self._manifests.objects) + self._manifests.skipped.total() + len(self._errors)
 
     @contextmanager
-    def _noting_errors(self) -> Iterator[None]:
+    def noting_errors(self) -> Iterator[None]:
         try:
             yield
         except InputError as error:
@@ -139,6 +150,8 @@ class _Reader:
             version, name = header.api_version or implied_version, header.kind or implied_kind
             if name.endswith("List") and (header.items or name == "List"):
                 self._add_items(header, origin)
+            elif version.startswith(HEADER_GROUP):
+                self._take_header(name, raw, origin)
             elif kind := find_kind(version, name):
                 self._add_object(kind, raw if header.kind and header.api_version else _typed(kind, raw), origin)
             else:
@@ -152,6 +165,14 @@ class _Reader:
             self._errors.append(origin.problem(printable(name), "", TOO_DEEP))
         except msgspec.DecodeError as error:  # such as a number too large for any type
             self._errors.append(origin.problem(_subject(name, raw), "", str(error)))
+
+    def _take_header(self, name: str, raw: bytes, origin: _Origin) -> None:
+        try:
+            start = read_header(raw)
+        except FieldError as error:  # the rest of the file is given up, since its errors would only mislead
+            raise InputError([origin.problem(printable(name), error.field, error.message)]) from None
+        if start is not None:
+            self._manifests.start = min(start, self._manifests.start or start)
 
     def _add_items(self, header: _Header, origin: _Origin) -> None:
         name = header.kind.removesuffix("List")

@@ -1,0 +1,66 @@
+"""Traces and snapshots. Both are ordinary manifests, after a header that says in which version of the format."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any, Literal
+
+import msgspec
+
+from pumice.api.errors import FieldError
+from pumice.api.times import format_time, parse_time
+from pumice.api.wire import Json, Wire, read, show
+
+FORMAT_VERSION = 1
+HEADER_GROUP = "sim.pumice/"
+
+_API_VERSION = f"{HEADER_GROUP}v1"
+_TRACE_HEADER = re.compile(rb'\{"apiVersion":"sim\.pumice/[^"]*","kind":"Trace"')
+
+
+class _Versioned(Wire, frozen=True):
+    api_version: str
+    format_version: Any = None
+
+
+class _Header(Wire, frozen=True):
+    start: str = ""
+
+
+def header(kind: Literal["Trace", "Snapshot"], start: float | None = None) -> Json:
+    """`start` is time 0 of a recording, whose objects keep the `creationTimestamp`s that the cluster gave them."""
+    fields = {"apiVersion": _API_VERSION, "kind": kind, "formatVersion": FORMAT_VERSION}
+    return fields if start is None else fields | {"start": format_time(start)}
+
+
+def read_header(raw: bytes) -> float | None:
+    """Its `start`. Raises `FieldError` for a version that is not ours."""
+    given = read(raw, _Versioned)
+    version = given.format_version
+    if type(version) is not int or version < 1:
+        raise FieldError("formatVersion", f"expected a whole number such as {FORMAT_VERSION}, got {show(version)}")
+    if version > FORMAT_VERSION:
+        raise FieldError("formatVersion", f"is {version}, and this pumice reads up to {FORMAT_VERSION}: upgrade pumice")
+    if given.api_version != _API_VERSION:
+        raise FieldError("apiVersion", f"expected {_API_VERSION}, got {show(given.api_version)}: upgrade pumice")
+    try:
+        return parse_time(start) if (start := read(raw, _Header).start) else None
+    except FieldError as error:
+        raise error.under("start") from None
+
+
+def line_of(document: Json) -> bytes:
+    """In ASCII, so that a terminal acts on none of it, and a line that is cut short is still text."""
+    return json.dumps(document, separators=(",", ":")).encode()
+
+
+def without_torn_line(data: bytes) -> bytes:
+    """A trace less a last line that its writer did not live to finish. Any other file comes back as it is."""
+    if data.endswith(b"\n") or not _TRACE_HEADER.match(data) or not (end := data.rfind(b"\n") + 1):
+        return data
+    try:
+        msgspec.json.decode(data[end:], type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return data[:end]
+    return data
