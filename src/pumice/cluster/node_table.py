@@ -57,10 +57,6 @@ class NodeTable:
     def provides(self, resource: str) -> bool:
         return resource in self._resources and self._resources[resource].providers > 0
 
-    def resource_names(self) -> list[str]:
-        """The resources that some node has."""
-        return sorted(name for name, column in self._resources.items() if column.providers)
-
     def padding(self, resource: str) -> ResourceColumn | None:
         """The column of a resource's padding, which exists only once a pod has needed some."""
         return self._resources.get(PADDING_OF.get(resource, ""))

@@ -3,8 +3,6 @@
 A turn whose pods an extender manages, and which would succeed without it, is set aside while the extender is asked.
 The other turns go on meanwhile. An extender is asked about one pod at a time, by priority, because many
 of them keep a ledger of their own. The members of a gang are asked about one by one and then placed together.
-
-Advice serves one attempt. If that fails it stays, to say why the pod waits, until there is reason to ask again.
 """
 
 from __future__ import annotations
@@ -27,7 +25,7 @@ from pumice.cluster.nodes import Nodes
 from pumice.cluster.placements import Placement
 from pumice.framework.needs import rejected
 from pumice.framework.sharing import Asker
-from pumice.plugins.extenders import Advice, Advices
+from pumice.plugins.extenders import Advice
 from pumice.scheduler.admission import Admission
 from pumice.scheduler.arrangement import Arrangement
 from pumice.scheduler.assembly import place_gang
@@ -37,13 +35,11 @@ from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.eviction.evictor import Evictor
 from pumice.scheduler.eviction.plan import Plan
 from pumice.scheduler.extenders import kube, volcano
+from pumice.scheduler.extenders.advice_book import AdviceBook
 from pumice.scheduler.extenders.dialogue import Caller, Dialogue, hold
 from pumice.scheduler.extenders.doorman import Doorman
 from pumice.scheduler.extenders.liaison import Liaison
 from pumice.scheduler.filing import Filing
-
-_BACKOFF_SECONDS = (1, 2, 4, 8, 10)
-_LONGEST_TRUST_SECONDS = 60  # an extender may change its mind for reasons that do not show in the cluster
 
 _UNSCHEDULABLE = "Unschedulable"
 _NO_ADVICE = Advice()
@@ -71,19 +67,12 @@ class Consultant:
         self._cluster = chooser.cluster
         self._filing = filing
         self._call = call
-        self._advices = chooser.cluster.shared(Advices)
+        self._book = AdviceBook(chooser.cluster, filing.resting, is_live=call is None)
+        self._advices = self._book.advices
         self._queues: dict[_Panel, list[tuple[int, int, Dialogue[None]]]] = {}  # heaps; a panel is here while at work
         self._asked: dict[_Panel, tuple[Call, Dialogue[None]]] = {}
         self._tickets = count()
         self._effects: list[Effect] = []
-        self._departures = 0
-        self._spent: dict[str, Pod] = {}  # by UID, as are the rest: pods whose advice has had its attempt
-        self._as_of: dict[str, int] = {}  # the `_changes` when the advice was sought
-        self._unchanged: dict[str, Pod] = {}  # pods that failed, and for which nothing has changed since
-        self._changes_seen = 0
-        self._attempts: dict[str, int] = {}
-        self._expiry: dict[str, float] = {}
-        self._timers: list[tuple[float, str, str]] = []  # a heap of when, and a pod's UID and key
         self._liaison: Liaison | None = None
         self._doorman: Doorman | None = None
         for each in extenders:
@@ -95,26 +84,14 @@ class Consultant:
 
     @property
     def busy(self) -> bool:
-        has_changed = self._unchanged and self._changes_seen != self._changes
         if self._liaison and self._liaison.has_last_words and (self._liaison.extender,) not in self._queues:
             return True
-        return bool(self._effects or self._spent or has_changed or self._queues.keys() - self._asked.keys())
+        return bool(self._effects or self._book.is_due or self._queues.keys() - self._asked.keys())
 
     @property
     def next_wake(self) -> float | None:
-        times = self._next_expiry, self._doorman.next_wake if self._doorman else None
+        times = self._book.next_expiry, self._doorman.next_wake if self._doorman else None
         return min((time for time in times if time is not None), default=None)
-
-    @property
-    def _next_expiry(self) -> float | None:
-        while self._timers and self._expiry.get(self._timers[0][1]) != self._timers[0][0]:
-            heappop(self._timers)
-        return self._timers[0][0] if self._timers else None
-
-    @property
-    def _changes(self) -> int:
-        """Advances with whatever could make an extender take a pod that it has turned down."""
-        return self._departures + self._cluster.nodes.log.end
 
     def holds(self, turn: Turn) -> bool:
         """Whether a turn has been set aside. If not, it must be taken now."""
@@ -127,14 +104,14 @@ class Consultant:
             self._set_aside(turn, managed, self._advisers, self._before_placing(turn, managed))
             return True
         if self._advices:
-            self._spent.update({pod.uid: pod for pod in turn.pods if pod.uid in self._advices})
+            self._book.spent.update({pod.uid: pod for pod in turn.pods if pod.uid in self._advices})
         return False
 
     def holds_eviction(self, turn: Turn, asker: Asker) -> bool:
         """The same, for a turn that has found no room."""
         for pod in turn.pods:
             if (advice := self._advices.get(pod.uid)) is not None and advice.allowed is not None:
-                self._note(pod, Advice(rejected=advice.rejected))  # the nodes that were full are worth making room on
+                self._book.note(pod, Advice(rejected=advice.rejected))  # full nodes are worth making room on
         managed = [pod for pod in turn.pods if self._vetters(pod)]
         if all(self._advices.get(pod.uid, _NO_ADVICE).victims is not None for pod in managed):
             return False
@@ -145,7 +122,7 @@ class Consultant:
 
     def run(self, now: float, effects: list[Effect]) -> list[Effect]:
         """Follows a cycle. Returns its effects, with the bindings that are an extender's to make, and its own."""
-        self._review(now)
+        self._book.review(now)
         if self._liaison:
             self._liaise(self._liaison, now, effects)
         for panel in [panel for panel in self._queues if panel not in self._asked]:
@@ -169,13 +146,11 @@ class Consultant:
         if self._liaison:
             self._liaison.pod_changed(old, new)
         if old.node_name and not old.status.ended and (new is None or new.status.ended):
-            self._departures += 1
+            self._book.departures += 1
             if self._doorman and self._call is not None:
                 self._doorman.forget_all()
         if new is None or new.node_name:
-            self._attempts.pop(old.uid, None)
-            self._filing.resting.discard(old.uid)
-            self._forget(old.uid)
+            self._book.close(old.uid)
 
     @contextmanager
     def advising(self, pods: Sequence[Pod], asker: Asker | None = None) -> Iterator[None]:
@@ -186,12 +161,12 @@ class Consultant:
                 if new:
                     hold(self._in_session(self._advise(new, together=asker is None), self._liaison), self._call)
                 if asker is not None and self._vetters(pod := pods[0]) and not self._is_allowed_a_node(pod):
-                    self._note(pod, Advice(rejected=self._advices.get(pod.uid, _NO_ADVICE).rejected))
+                    self._book.note(pod, Advice(rejected=self._advices.get(pod.uid, _NO_ADVICE).rejected))
                     hold(self._in_session(self._vet(pod, self._proposal(asker, pod)), self._liaison), self._call)
             yield
         finally:
             for pod in pods if self._call else ():
-                self._forget(pod.uid)
+                self._book.forget(pod.uid)
             if self._liaison and self._call:
                 hold(self._liaison.wind_up(self.now), self._call)
 
@@ -214,14 +189,14 @@ class Consultant:
 
     def _keeps_bookings(self, liaison: Liaison, turn: Turn, managed: list[Pod], *, is_unasked: bool) -> bool:
         """Whether the turn would put its pods where they are booked. If not, their bookings are cancelled."""
-        plan = [] if is_unasked or not all(map(self._is_waiting, turn.pods)) else self._trial(turn)
+        plan = [] if is_unasked or not all(map(self._book.is_waiting, turn.pods)) else self._trial(turn)
         names = self._cluster.nodes.names
         planned = {each.pod.uid: names[each.row] for each in plan}
         if plan and all(liaison.booked_node(pod.uid) == planned.get(pod.uid) for pod in managed):
             return True
         for pod in managed:
             if liaison.cancel(pod.uid) or self._advices.get(pod.uid) is _LEFT_OUT:
-                self._forget(pod.uid)
+                self._book.forget(pod.uid)
         return False
 
     def _is_allowed_a_node(self, pod: Pod) -> bool:
@@ -255,8 +230,7 @@ class Consultant:
     ) -> None:
         self._filing.drop(turn)
         for pod in managed:
-            self._filing.resting.add(pod.uid)
-            self._stop_watching(pod.uid)
+            self._book.set_aside(pod.uid)
         panel = tuple(dict.fromkeys(each for pod in managed for each in asked(pod)))
         self._submit(panel, turn.job.priority, self._consult(turn, managed, questions))
 
@@ -276,19 +250,19 @@ class Consultant:
         yield from self._advise(managed, together=isinstance(turn.owner, Gang))
         if not (liaison := self._liaison_of(managed[0])) or not liaison.extender.books:
             return
-        if not all(map(self._is_waiting, turn.pods)) or not (plan := self._trial(turn)):
+        if not all(map(self._book.is_waiting, turn.pods)) or not (plan := self._trial(turn)):
             return
         if self._is_refused(managed[0], (yield from liaison.book(plan))):
             return
         for pod in managed:
-            self._note(pod, Advice(frozenset([node])) if (node := liaison.booked_node(pod.uid)) else _LEFT_OUT)
+            self._book.note(pod, Advice(frozenset([node])) if (node := liaison.booked_node(pod.uid)) else _LEFT_OUT)
         if not self._keeps_bookings(liaison, turn, managed, is_unasked=False):
             self._is_refused(managed[0], _PLAN_IS_OFF)
 
     def _is_refused(self, pod: Pod, objection: Advice | None) -> bool:
         if objection is not None:
-            self._note(pod, objection)
-            self._as_of[pod.uid] = self._changes
+            self._book.note(pod, objection)
+            self._book.as_of[pod.uid] = self._book.changes
         return objection is not None
 
     def _before_evicting(self, turn: Turn, asker: Asker, managed: list[Pod]) -> Dialogue[None]:
@@ -320,7 +294,7 @@ class Consultant:
         on_node = {
             name: [each.pod for each in on_row[row_of[name]].values()] if name in row_of else [] for name in proposal
         }
-        self._as_of.setdefault(pod.uid, self._changes)
+        self._book.as_of.setdefault(pod.uid, self._book.changes)
         try:
             match self._vetters(pod):
                 case [VolcanoExtender() as extender]:
@@ -328,33 +302,33 @@ class Consultant:
                 case extenders:
                     vetted = yield from kube.vet_victims(extenders, pod, proposal, on_node)
         except kube.ExtenderError as error:
-            self._note(pod, Advice(error=str(error)))
+            self._book.note(pod, Advice(error=str(error)))
             return
         victims = {name: (frozenset(each.uid for each in pods), broken) for name, (pods, broken) in vetted.items()}
-        self._note(pod, Advice(rejected=self._advices.get(pod.uid, _NO_ADVICE).rejected, victims=victims))
+        self._book.note(pod, Advice(rejected=self._advices.get(pod.uid, _NO_ADVICE).rejected, victims=victims))
 
     def _consult(self, turn: Turn, managed: list[Pod], questions: Dialogue[None]) -> Dialogue[None]:
-        if all(self._is_waiting(pod) for pod in turn.pods):
+        if all(self._book.is_waiting(pod) for pod in turn.pods):
             yield from questions
         errors = [advice for pod in managed if (advice := self._advices.get(pod.uid)) and advice.error]
         for pod in managed:
-            if not self._is_waiting(pod):
-                self._forget(pod.uid)
+            if not self._book.is_waiting(pod):
+                self._book.forget(pod.uid)
             elif errors:
-                self._spent[pod.uid] = current = self._cluster.store.of(POD)[pod.key]
+                self._book.spent[pod.uid] = current = self._cluster.store.of(POD)[pod.key]
                 reason = _UNSCHEDULABLE if errors[0].is_refusal else SCHEDULER_ERROR
                 if current.status.scheduled != PodCondition("False", reason, errors[0].error):
                     self._effects.append(MarkWaiting(current, reason, errors[0].error))
                 continue
-            self._release(pod.uid, pod.key)
+            self._book.release(pod.uid, pod.key)
 
     def _advise(self, pods: Sequence[Pod], *, together: bool) -> Dialogue[None]:
         table, liaison = self._cluster.nodes, self._liaison_of(pods[0])
         if liaison and self._is_refused(pods[0], (yield from liaison.queue_objection(pods[0]))):
             return
         for pod in pods:
-            self._forget(pod.uid)
-            needs, as_of = self._chooser.judge(pod).needs(pod), self._changes
+            self._book.forget(pod.uid)
+            needs, as_of = self._chooser.judge(pod).needs(pod), self._book.changes
             # One member may make a node fit for another, so a gang is offered more than fits each of them now.
             unfit = rejected(needs.steady + needs.local + (() if together else needs.wide), Nodes(table))
             fitting = table.present if unfit is None else table.present & ~unfit
@@ -365,8 +339,8 @@ class Consultant:
                     advice = yield from volcano.advise(self._cluster, extender, pod, nodes)
                 case extenders:
                     advice = yield from kube.advise(extenders, pod, nodes)
-            self._note(pod, advice)
-            self._as_of[pod.uid] = as_of
+            self._book.note(pod, advice)
+            self._book.as_of[pod.uid] = as_of
             if advice.error:
                 return
 
@@ -377,58 +351,6 @@ class Consultant:
             return
         self._asked[panel] = call, dialogue
         self._effects.append(call)
-
-    def _review(self, now: float) -> None:
-        if self._changes_seen != self._changes:
-            self._changes_seen, unchanged, self._unchanged = self._changes, self._unchanged, {}
-            for pod in unchanged.values():
-                self._back_off(pod, now)
-        spent, self._spent = self._spent, {}
-        for uid, pod in spent.items():
-            if not self._is_waiting(pod):
-                self._forget(uid)
-            elif uid not in self._expiry and uid not in self._unchanged:
-                self._attempts[uid] = self._attempts.get(uid, 0) + 1
-                is_live, has_erred = self._call is None, uid in self._filing.resting
-                if (has_erred and is_live) or self._as_of.get(uid, self._changes) != self._changes:
-                    self._back_off(pod, now)
-                    continue
-                self._unchanged[uid] = pod
-                if is_live:
-                    self._expire_at(pod, now + _LONGEST_TRUST_SECONDS)
-        while (time := self._next_expiry) is not None and time <= now:
-            _, uid, key = heappop(self._timers)
-            self._forget(uid)
-            self._release(uid, key)
-
-    def _back_off(self, pod: Pod, now: float) -> None:
-        self._expire_at(pod, now + _BACKOFF_SECONDS[min(self._attempts[pod.uid], len(_BACKOFF_SECONDS)) - 1])
-
-    def _expire_at(self, pod: Pod, time: float) -> None:
-        self._expiry[pod.uid] = time
-        heappush(self._timers, (time, pod.uid, pod.key))
-
-    def _note(self, pod: Pod, advice: Advice) -> None:
-        self._advices[pod.uid] = advice
-        self._cluster.news.context += 1
-
-    def _forget(self, uid: str) -> None:
-        if self._advices.pop(uid, None) is not None:
-            self._cluster.news.context += 1
-        self._as_of.pop(uid, None)
-        self._stop_watching(uid)
-
-    def _stop_watching(self, uid: str) -> None:
-        for kept in (self._spent, self._unchanged, self._expiry):
-            kept.pop(uid, None)
-
-    def _release(self, uid: str, key: str) -> None:
-        self._filing.resting.discard(uid)
-        self._cluster.news.stirred[key] = None
-
-    def _is_waiting(self, pod: Pod) -> bool:
-        current = self._cluster.store.get(POD, pod.key)
-        return current is not None and current.uid == pod.uid and self._cluster.is_waiting(current)
 
     def _routed(self, bind: Bind) -> Bind:
         # An extender's binding carries no annotations, and without them a pod would get the wrong devices.
