@@ -56,4 +56,4 @@ def test_without_the_extra_a_pod_says_what_to_install(monkeypatch):
     plain, wanting = explain([GPU_CLASS, *gpu_node("n1", 1), claim("c"), pod("a"), pod("b", **using("c"))])["pods"]
 
     assert plain["feasible"] == ["n1"]
-    assert "pip install 'pumice[dra]'" in wanting["message"]
+    assert "pumice[dra]" in wanting["message"]

@@ -11,7 +11,7 @@ from pumice.api.cel import values
 from pumice.api.claims import Attribute, Device, spellings
 
 _MOST_REMEMBERED = 4096
-_NEEDS_EXTRA = "CEL selectors need an extra: pip install 'pumice[dra]'"
+_NEEDS_EXTRA = "CEL selectors need the extra pumice[dra]: install it, or pip install cel-expr-python"
 
 _TEXT = r"""//[^\n]*|[rR](?:\"\"\".*?\"\"\"|'''.*?'''|"[^"]*"|'[^']*')|(?P<quote>\"\"\"|'''|"|')(?:\\.|.)*?(?P=quote)"""
 _BRACKETS = re.compile(rf"{_TEXT}|(?P<domain>\.\s*(?:attributes|capacity)\s*\[(?!\s*\?))|\[|\]", re.DOTALL)
