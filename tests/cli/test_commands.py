@@ -23,7 +23,7 @@ def test_the_summary_counts():
 
     assert result["summary"].pop("schedulingSeconds") > 0
     counts = {"nodes": 1, "pods": 3, "bound": 2, "pending": 1, "evicted": 0, "simulatedSeconds": 60}
-    assert result == {"summary": counts | {"skipped": {"Widget": 1}}}
+    assert result == {"formatVersion": 1, "summary": counts | {"skipped": {"Widget": 1}}}
 
 
 def test_an_event_has_the_pods_node_and_labels():

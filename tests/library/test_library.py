@@ -40,7 +40,7 @@ def test_it_answers_as_the_commands_do_however_often_it_is_asked():
         assert cluster.explain() == explained
         result = cluster.simulate()
         assert (result["events"], result["objects"]) == (simulated["events"], simulated["objects"])
-    assert cluster.simulate(summary=True).keys() == {"summary"}
+    assert cluster.simulate(summary=True).keys() == {"formatVersion", "summary"}
 
 
 def test_warnings_are_kept_and_not_printed(capsys):

@@ -20,6 +20,7 @@ from pumice.live.client import Client
 from pumice.live.load import LoadPoller
 from pumice.live.logs import about
 from pumice.live.mirror import Mirror
+from pumice.live.onlooker import Onlooker
 from pumice.live.outbox import Outbox
 from pumice.live.supervisor import Supervisor, unreadable_event
 from pumice.live.tally import Tally
@@ -49,6 +50,7 @@ class Driver:
         controllers: bool,
         dry_run: bool,
         seconds_to_write: Callable[[], float],
+        onlooker: Onlooker | None = None,
     ) -> None:
         self.tally = Tally()
         self.is_leading = False
@@ -56,11 +58,12 @@ class Driver:
         self.loads = LoadPoller(client, self._measured)
         self.supervisor = Supervisor(lambda: self.loads.informed(make_engine()), self._objects, self.announce)
         self.mirrors = [
-            Mirror(client, kind, detail, self.supervisor.changed, self._stir)
+            Mirror(client, kind, detail, self._changed if onlooker else self.supervisor.changed, self._stir)
             for kind, detail in watched(controllers=controllers).items()
         ]
         self._writer = Writer(client, identity)
         self._dry_run = dry_run
+        self._onlooker = onlooker
         self._seconds_to_write = seconds_to_write
         self._following: list[asyncio.Task[NoReturn]] = []
         self._stirred = asyncio.Event()
@@ -202,10 +205,17 @@ class Driver:
             _log.log(level, "a write will be repeated", extra=about(**_described(effect), error=outcome.message))
         return outcome
 
+    def _changed(self, old: Object | None, new: Object | None) -> None:
+        self.supervisor.changed(old, new)
+        if self._onlooker:
+            self._onlooker.changed(old, new)
+
     def _ended(self, effect: Effect, outcome: Done | Failed) -> None:
         self.tally.count(effect, outcome.failure if isinstance(outcome, Failed) else None)
         if not isinstance(effect, Announce):
             self.supervisor.ended(effect, outcome)
+        if self._onlooker and isinstance(outcome, Done):
+            self._onlooker.wrote(effect)
         if event := _event_about(effect, outcome):
             self.outbox.add(event)
         if isinstance(outcome, Failed):

@@ -20,6 +20,7 @@ from pumice.live.driver import Driver
 from pumice.live.kubeconfig import Endpoint
 from pumice.live.lease import Elector, Timing
 from pumice.live.logs import about
+from pumice.live.onlooker import Onlooker
 from pumice.live.time_zone import local_time_zone
 
 _log = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ class Settings:
     timing: Timing = field(default_factory=Timing)
 
 
-async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event) -> None:
+async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, onlooker: Onlooker | None = None) -> None:
     """Schedules until `stop` is set. Raises `InputError`, `CredentialsError` or `LeaseLostError`."""
     identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
     client = Client(endpoint)
@@ -70,6 +71,7 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event) -> 
         controllers=settings.controllers,
         dry_run=settings.dry_run,
         seconds_to_write=elector.seconds_to_write if elector else lambda: math.inf,
+        onlooker=onlooker,
     )
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(client)
@@ -77,6 +79,8 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event) -> 
             from pumice.live.endpoints import serving
 
             await stack.enter_async_context(serving(*settings.listen, driver, configuration))
+        if onlooker:
+            await stack.enter_async_context(onlooker.attend(driver))
         serves = ",".join(sorted(names()))
         _log.info("starting", extra=about(server=endpoint.server.server, serves=serves, id=identity))
         if settings.controllers:

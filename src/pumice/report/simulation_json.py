@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pumice.api import kinds
 from pumice.api.pod import Pod
 from pumice.api.wire import Json
-from pumice.report.streaming import json_document
+from pumice.report.streaming import FORMAT_VERSION, json_document
 from pumice.sim.journal import EVICTED, REFUSED, UNLISTED, Event
 from pumice.sim.listing import list_objects
 from pumice.sim.simulation import Outcome
@@ -18,7 +18,7 @@ def simulation_json(outcome: Outcome, skipped: Mapping[str, int], *, summary_onl
     events = (_event(event, outcome.start) for event in outcome.journal if event.type not in UNLISTED)
     objects = list_objects(outcome.store)
     lists = {} if summary_only else {"events": events, "objects": objects}
-    return json_document({"summary": _summary(outcome, skipped)}, lists)
+    return json_document({"formatVersion": FORMAT_VERSION, "summary": _summary(outcome, skipped)}, lists)
 
 
 def _summary(outcome: Outcome, skipped: Mapping[str, int]) -> Json:

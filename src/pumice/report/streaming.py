@@ -7,6 +7,9 @@ from typing import Any
 
 import msgspec
 
+FORMAT_VERSION = 1
+"""Of saved results. It advances when a field is removed or changes its meaning, and not when one is added."""
+
 _PIECE_BYTES = 2**16
 
 

@@ -55,17 +55,21 @@ def still_waiting(store: Store) -> dict[str, Waiting]:
     """By reason, the most common first."""
     by_reason: defaultdict[str, Waiting] = defaultdict(Waiting)
     for job in store.of(JOB).values():
-        state = job.body.status.state
-        if state.phase in ("", "Pending") and not store.owned(POD, job.uid):
-            groups = store.owned(POD_GROUP, job.uid).values()
-            said = [each.message for group in groups for each in group.body.status.conditions if each.message]
-            by_reason[" ".join(said) or state.message or "It has not been admitted."].jobs.append(job)
+        if job.body.status.state.phase in ("", "Pending") and not store.owned(POD, job.uid):
+            by_reason[why_job_waits(store, job)].jobs.append(job)
     for pod in filter(is_pending, store.of(POD).values()):
-        by_reason[_why(pod)].pods.append(pod)
+        by_reason[why_pod_waits(pod)].pods.append(pod)
     return dict(sorted(by_reason.items(), key=lambda each: -len(each[1].members)))
 
 
-def _why(pod: Pod) -> str:
+def why_job_waits(store: Store, job: Job) -> str:
+    """Of a Job or a PodGroup that has no pods yet."""
+    groups = store.owned(POD_GROUP, job.uid).values() if job.kind is JOB else [job]
+    said = " ".join(each.message for group in groups for each in group.body.status.conditions if each.message)
+    return said or (job.kind is JOB and job.body.status.state.message) or "It has not been admitted."
+
+
+def why_pod_waits(pod: Pod) -> str:
     if pod.spec.gates:
         return f"Held by scheduling gates: {', '.join(pod.spec.gates)}."
     condition = pod.status.scheduled

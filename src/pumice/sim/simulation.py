@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pumice.api.effects import Create, Delete, Effect, Evict, Patch
 from pumice.api.errors import InputError
+from pumice.api.objects import Object
 from pumice.api.store import Store
+from pumice.cluster.cluster import Cluster
 from pumice.engine import Engine
 from pumice.framework.policy import Policy
 from pumice.scheduler.extenders.dialogue import Caller
@@ -20,6 +23,9 @@ from pumice.sim.watchdog import Endless, Watchdog
 from pumice.sim.world import World
 
 _ANSWERED = frozenset({Create, Patch, Delete})
+
+Witness = Callable[[Cluster, Sequence[Object | Removed]], None]
+"""Hears of each batch of changes, once the scheduler has."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +44,7 @@ class Simulation:
 
     def __init__(self, script: Script, policy: Policy, until: float | None = None, call: Caller | None = None) -> None:
         self.world = World(script)
+        self.witness: Witness | None = None
         self._policy = policy
         self._call = call
         self._kinds = script.kinds
@@ -88,11 +95,14 @@ class Simulation:
     def _deliver(self, engine: Engine) -> None:
         observe = engine.observe
         changes, claims = self.world.server.take_changes(), self.world.claims
-        for change in claims.follow(changes) if claims else changes:
+        changes = claims.follow(changes) if claims else changes
+        for change in changes:
             if isinstance(change, Removed):
                 engine.forget(change.last)
             else:
                 observe(change)
+        if self.witness:
+            self.witness(engine.cluster, changes)
 
     def _write(self, engine: Engine, effects: list[Effect]) -> None:
         perform = self.world.perform
