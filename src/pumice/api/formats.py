@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import msgspec
@@ -53,6 +54,14 @@ def read_header(raw: bytes) -> float | None:
 def line_of(document: Json) -> bytes:
     """In ASCII, so that a terminal acts on none of it, and a line that is cut short is still text."""
     return json.dumps(document, separators=(",", ":")).encode()
+
+
+def as_list(first: Json, documents: Iterable[Json]) -> Iterator[bytes]:
+    """One JSON document, with a line for each object."""
+    yield b'{"apiVersion":"v1","kind":"List","items":[\n' + line_of(first)
+    for document in documents:
+        yield b",\n" + line_of(document)
+    yield b"\n]}\n"
 
 
 def without_torn_line(data: bytes) -> bytes:

@@ -12,6 +12,7 @@ from pumice.cli.job import job
 from pumice.cli.manifests import manifests
 from pumice.cli.queue import queue
 from pumice.cli.run import run
+from pumice.cli.saving import record, snapshot
 from pumice.cli.simulate import simulate
 from pumice.cli.validate import validate
 
@@ -28,6 +29,8 @@ main.add_command(explain)
 main.add_command(job)
 main.add_command(manifests)
 main.add_command(queue)
+main.add_command(record)
 main.add_command(run)
 main.add_command(simulate)
+main.add_command(snapshot)
 main.add_command(validate)

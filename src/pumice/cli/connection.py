@@ -89,6 +89,16 @@ def names_of(kind_name: str) -> Callable[[click.Context, click.Parameter, str], 
     return complete
 
 
+def duration(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    from pumice.api.errors import FieldError
+    from pumice.sim.cues import seconds
+
+    try:
+        return None if text is None else seconds(text)
+    except FieldError as error:
+        raise click.BadParameter(error.message) from None
+
+
 def flags(command: Function) -> Function:
     where = "By default $KUBECONFIG, ~/.kube/config or the pod's own account."
     kubeconfig = click.option("--kubeconfig", type=click.Path(), metavar="FILE", help=where)
@@ -113,7 +123,7 @@ timeout = click.option(
     metavar="DURATION",
     default="30s",
     show_default=True,
-    callback=lambda _context, _option, text: _seconds(text),
+    callback=duration,
     help="How long to wait for a controller to take the order; 0 not to wait.",
 )
 
@@ -127,13 +137,3 @@ def print_document(document: Json, output: str) -> None:
         import msgspec
 
         click.echo(msgspec.json.format(msgspec.json.encode(document)))
-
-
-def _seconds(text: str) -> float:
-    from pumice.api.errors import FieldError
-    from pumice.sim.cues import seconds
-
-    try:
-        return seconds(text)
-    except FieldError as error:
-        raise click.BadParameter(error.message) from None

@@ -14,7 +14,8 @@ from pumice.live.client import ApiError, Client
 from pumice.live.reading import Unreadable, keep
 
 _FOR_ADMISSION = (kinds.LIMIT_RANGE, kinds.RUNTIME_CLASS, kinds.CLAIM_TEMPLATE)
-_INDISPENSABLE = (kinds.NODE, kinds.POD)
+INDISPENSABLE = (kinds.NODE, kinds.POD)
+SAVED_KINDS = tuple(dict.fromkeys((*watched(controllers=False), kinds.JOB, *_FOR_ADMISSION)))
 
 
 async def read_cluster(client: Client) -> Manifests:
@@ -23,8 +24,7 @@ async def read_cluster(client: Client) -> Manifests:
     What cannot be understood or may not be listed is left out with a warning. Raises `ApiError` for any other
     failure, and if the nodes or the pods are not to be had.
     """
-    wanted = dict.fromkeys((*watched(controllers=False), kinds.JOB, *_FOR_ADMISSION))
-    parts = await asyncio.gather(*(_read_kind(client, kind) for kind in wanted), return_exceptions=True)
+    parts = await asyncio.gather(*(_read_kind(client, kind) for kind in SAVED_KINDS), return_exceptions=True)
     manifests = Manifests()
     for part in parts:
         if isinstance(part, BaseException):
@@ -45,7 +45,7 @@ async def _read_kind(client: Client, kind: Kind[Any]) -> tuple[list[Object], lis
             elif obj.raw:  # a ConfigMap that is of no concern has only its name
                 objects.append(obj)
     except ApiError as error:
-        if error.status not in (403, 404) or kind in _INDISPENSABLE:
+        if error.status not in (403, 404) or kind in INDISPENSABLE:
             raise
         if error.status == 403:
             warnings.append(Problem(f"left out, as you may not list them: {kind.plural} of {kind.api_version}"))

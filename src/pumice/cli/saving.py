@@ -1,0 +1,87 @@
+"""`pumice snapshot` and `pumice record`."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from pumice.cli import connection
+
+if TYPE_CHECKING:
+    from pumice.live.client import Client
+
+
+def _prefixes(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
+    for text in texts:
+        if "kubectl.kubernetes.io/last-applied-configuration".startswith(text):
+            raise click.BadParameter(f"{text!r} would keep kubectl's copy of each manifest, environment and all")
+    return texts
+
+
+_keep_annotations = click.option(
+    "--keep-annotation",
+    "prefixes",
+    metavar="PREFIX",
+    multiple=True,
+    callback=_prefixes,
+    help="Also keep the annotations whose keys begin so, such as those that your own plugins read. Repeatable.",
+)
+
+
+@click.command()
+@connection.flags
+@_keep_annotations
+def snapshot(kubeconfig: str | None, context: str | None, prefixes: tuple[str, ...]) -> None:
+    """Print what scheduling reads from a cluster.
+
+    It has no Secrets, environment values or commands, and any command that takes -f reads it:
+
+    \b
+        pumice snapshot > cluster.json
+        pumice explain -f cluster.json
+    """
+    from pumice.api.formats import as_list, header
+    from pumice.cli.failures import tell
+    from pumice.live.redaction import Redactor
+    from pumice.live.snapshot import read_cluster
+
+    manifests = connection.talk(kubeconfig, context, read_cluster)
+    tell("warning", manifests.warnings)
+    documents = filter(None, map(Redactor(prefixes).document, manifests.objects))
+    sys.stdout.buffer.writelines(as_list(header("Snapshot"), documents))
+    sys.stdout.buffer.flush()
+
+
+@click.command()
+@connection.flags
+@click.option("--for", "seconds", metavar="DURATION", callback=connection.duration, help="Stop after this long.")
+@_keep_annotations
+def record(kubeconfig: str | None, context: str | None, seconds: float | None, prefixes: tuple[str, ...]) -> None:
+    """Print a cluster's arrivals and run times as a trace, until stopped.
+
+    It only reads, keeps back what `snapshot` does, and can be killed at any time:
+
+    \b
+        pumice record --for 24h > day.json
+        pumice simulate -f day.json
+    """
+    import asyncio
+    import logging
+    import signal
+
+    from pumice.live.logs import about, log_to_standard_error
+    from pumice.live.recorder import Recorder
+    from pumice.live.redaction import Redactor
+
+    async def until_signalled(client: Client) -> None:
+        recorder = Recorder(client, Redactor(prefixes), sys.stdout.buffer)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, recorder.stop)
+        pods = await recorder.record(seconds)
+        unfinished = pods["arrived"] - pods["ended"]
+        logging.getLogger(__name__).info("stopped", extra=about(pods=pods["arrived"], unfinished=unfinished))
+
+    log_to_standard_error(as_json=False, verbose=False)
+    connection.talk(kubeconfig, context, until_signalled)
