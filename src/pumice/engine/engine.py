@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, tzinfo
 
 from pumice.api.automatic_groups import OWNER_KINDS, min_member
@@ -87,6 +87,11 @@ class Engine:
         parts = self.scheduler, self._pacer, self._reconciler, self._late_owners, self._consultant
         times = (part.next_wake for part in parts if part)
         return min((time for time in (*times, self._groups_due) if time is not None), default=None)
+
+    def start_controllers(self, controllers: Sequence[Controller]) -> Reconciler:
+        """For an offline engine that was built with none. Of what is already there, they know what the caller tells."""
+        self._reconciler = Reconciler(self.store, 0, controllers)
+        return self._reconciler
 
     def observe(self, obj: Object) -> None:
         """An object was added or has changed."""
@@ -209,17 +214,23 @@ class Engine:
 
     def explain_group(self, group: PodGroup, planned: Sequence[Pod] = ()) -> GroupExplanation:
         """Judges a group, which need not exist yet, with its waiting pods and any that are `planned`."""
+        with (
+            self.supposing(group) as gang,
+            self._consultant.advising([*gang.waiting.values(), *planned]) if self._consultant else nullcontext(),
+        ):
+            return explain_gang_with_victims(self.scheduler, gang, planned)
+
+    @contextmanager
+    def supposing(self, group: PodGroup) -> Iterator[Gang]:
+        """The gang of a group, which need not exist yet."""
         gang = self.cluster.gangs.get((group.kind, group.key))
         if gang is None or gang.group is None:
             gang = Gang((group.kind, group.key))
             gang.group, gang.minimum = group, Minimum.of(group)
             gang.lay_out(group)
             gang.job = self.cluster.job_of_group(group, gang)
-        with (
-            self.cluster.supposing(gang),
-            self._consultant.advising([*gang.waiting.values(), *planned]) if self._consultant else nullcontext(),
-        ):
-            return explain_gang_with_victims(self.scheduler, gang, planned)
+        with self.cluster.supposing(gang):
+            yield gang
 
     def _file_again(self, owner_uid: str) -> None:
         """Whether an owner's pods must wait for their group may have changed."""

@@ -38,7 +38,7 @@ class Kubelets:
         for key in self.timers.due(now):
             pod = self._pods[key]
             if pod.deleted is None:
-                self._end(pod)
+                self.end(pod)
             else:
                 self._server.remove(pod)
 
@@ -51,8 +51,8 @@ class Kubelets:
         if effect.annotations:
             pod = self._served(pod)
         self._journal.append(Event(running.since, BOUND, pod))
-        if RUN_FOR in pod.annotations or pod.spec.deadline_seconds is not None:
-            self.timers.set(pod.key, min(_endings(pod)))
+        if self._is_finite(pod):
+            self.timers.set(pod.key, min(self._endings(pod)))
         if self._ever_on is not None:
             self._ever_on[node].append(pod.key)
 
@@ -81,13 +81,13 @@ class Kubelets:
                 ending = SUCCEEDED if pod.status.phase == "Succeeded" else FAILED
                 self._journal.append(Event(now, ending, pod, (pod.json().get("status") or {}).get("reason") or ""))
         elif pod.node_name:
-            finite = RUN_FOR in pod.annotations or pod.spec.deadline_seconds is not None
+            finite = self._is_finite(pod)
             if pod.status.phase == "Pending":
                 pod = self._served(pod)
             if pod.status.phase == "Pending" or (finite and pod.status.started is None):
                 pod = self._server.update(pod, status=self._running)
             if finite:
-                self.timers.set(pod.key, max(now, min(_endings(pod))))
+                self.timers.set(pod.key, max(now, min(self._endings(pod))))
 
     def stop(self, pod: Pod, *, at_once: bool = False, eviction: Evict | None = None) -> None:
         """Deletes a pod. It holds its room through its grace period, unless it ends sooner of itself."""
@@ -101,7 +101,25 @@ class Kubelets:
         elif pod.deleted is None:
             gone = after(now, grace)
             self._server.update(pod, deleted=min(gone, END_OF_TIME))
-            self.timers.set(pod.key, min(gone, *_endings(pod)))
+            self.timers.set(pod.key, min(gone, *self._endings(pod)))
+
+    def end(self, pod: Pod) -> None:
+        finish, deadline = self._endings(pod)
+        late = deadline < finish
+        code = _KILLED if late else self._exit_code(pod)
+        status = NewStatus(
+            phase="Failed" if code else "Succeeded",
+            ended=True,
+            started=pod.status.started,
+            scheduled=_SCHEDULED,
+            restarts=pod.status.restarts,
+            exit_code=code,
+            since=self._server.now,
+            reason="DeadlineExceeded" if late else "",
+            message=_PAST_DEADLINE if late else "",
+        )
+        pod = self._server.update(pod, status=status)
+        self._journal.append(Event(status.since, FAILED if code else SUCCEEDED, pod, status.reason))
 
     def forget_pod(self, pod: Pod) -> None:
         self.timers.cancel(pod.key)
@@ -131,38 +149,25 @@ class Kubelets:
             self.faults_met += wanted < NEVER or not failed
             raise WriteError(Failure.UNAVAILABLE, f"the binding to {node} failed, as its {FAIL_BINDS} asks")
 
-    def _end(self, pod: Pod) -> None:
-        finish, deadline = _endings(pod)
-        late = deadline < finish
-        code = _KILLED if late else cues.exit_code(pod.annotations.get(EXIT_CODE, "0"))
-        status = NewStatus(
-            phase="Failed" if code else "Succeeded",
-            ended=True,
-            started=pod.status.started,
-            scheduled=_SCHEDULED,
-            restarts=pod.status.restarts,
-            exit_code=code,
-            since=self._server.now,
-            reason="DeadlineExceeded" if late else "",
-            message=_PAST_DEADLINE if late else "",
+    def _is_finite(self, pod: Pod) -> bool:
+        return RUN_FOR in pod.annotations or pod.spec.deadline_seconds is not None
+
+    def _endings(self, pod: Pod) -> tuple[float, float]:
+        """When the pod's work is done, and when its `activeDeadlineSeconds` is up."""
+        started, run_for, deadline = pod.status.started, pod.annotations.get(RUN_FOR), pod.spec.deadline_seconds
+        if started is None:
+            return NEVER, NEVER
+        return (
+            NEVER if run_for is None else after(started, cues.seconds(run_for)),
+            NEVER if deadline is None else after(started, deadline),
         )
-        pod = self._server.update(pod, status=status)
-        self._journal.append(Event(status.since, FAILED if code else SUCCEEDED, pod, status.reason))
+
+    def _exit_code(self, pod: Pod) -> int:
+        return cues.exit_code(pod.annotations.get(EXIT_CODE, "0"))
 
 
 def _running_since(now: float) -> NewStatus:
     return NewStatus(phase="Running", started=now, scheduled=_SCHEDULED, ready=True, since=now)
-
-
-def _endings(pod: Pod) -> tuple[float, float]:
-    """When the pod's work is done, and when its `activeDeadlineSeconds` is up."""
-    started, run_for, deadline = pod.status.started, pod.annotations.get(RUN_FOR), pod.spec.deadline_seconds
-    if started is None:
-        return NEVER, NEVER
-    return (
-        NEVER if run_for is None else after(started, cues.seconds(run_for)),
-        NEVER if deadline is None else after(started, deadline),
-    )
 
 
 def _grace_seconds(pod: Pod) -> int:

@@ -10,7 +10,7 @@ from pumice.api.objects import Object
 from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
 from pumice.api.wire import printable
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.queues import Account, Queue, QueueSpec
+from pumice.cluster.queues import JOBS, Account, Queue, QueueSpec
 from pumice.plugins.applications.config import ANYONE, Allowance, Partition, Properties, QueueConfig, User
 from pumice.plugins.applications.labels import with_namespace
 from pumice.plugins.applications.placement import RECOVERY_QUEUE
@@ -62,6 +62,18 @@ class Tree:
         quota = with_namespace(config.template if has_changed else config.quota, namespace)
         if quota != config.quota:
             self._cluster.news.accounts.add(self._put(replace(config, quota=quota)))
+
+    def set_limit(self, title: str, resource: str, amount: int) -> None:
+        """Changes one limit of the queue, user or group that has this `Account.title`, as a new configuration would."""
+        for config in [each for each in self.configs.values() if self._queues.get(each.path).title == title]:
+            quota = config.quota
+            most = {"applications": amount} if resource == JOBS else {"max": {**quota.max, resource: amount}}
+            self._put(replace(config, quota=replace(quota, **most)))  # type: ignore[arg-type]
+        for account in (each for each in self._accounts.values() if each.title == title):
+            if resource == JOBS:
+                account.most_jobs = amount
+            else:
+                account.limit = {**account.limit, resource: amount}
 
     def accounts(self, queue: Queue, user: User) -> tuple[Account, ...]:
         """Those of the user, and of the one group that the application counts to, at each queue that limits them."""
