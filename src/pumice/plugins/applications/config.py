@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pumice.api.patterns import Pattern
+
 ANYONE = "*"
 QUEUE_NAME = re.compile(r"[a-zA-Z0-9_:#/@-]{1,64}")
 
@@ -78,15 +80,18 @@ class QueueConfig:
 @dataclass(frozen=True)
 class RuleFilter:
     allows: bool = True
-    users: tuple[re.Pattern[str], ...] = ()
-    groups: tuple[re.Pattern[str], ...] = ()
+    users: frozenset[str] | Pattern = frozenset()
+    groups: frozenset[str] | Pattern = frozenset()
 
     def passes(self, user: User) -> bool:
         if not self.users and not self.groups:
             return self.allows
-        is_listed = any(each.search(user.name) for each in self.users)
-        is_listed = is_listed or any(each.search(group) for each in self.groups for group in user.groups)
+        is_listed = _lists(self.users, user.name) or any(_lists(self.groups, group) for group in user.groups)
         return is_listed == self.allows
+
+
+def _lists(names: frozenset[str] | Pattern, name: str) -> bool:
+    return names.search(name) if isinstance(names, Pattern) else name in names
 
 
 @dataclass(frozen=True)

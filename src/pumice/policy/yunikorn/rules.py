@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from pumice.api.patterns import compile_pattern
+from pumice.api.patterns import Pattern, compile_pattern
 from pumice.api.queue import ROOT_QUEUE
 from pumice.api.wire import one_of, show
 from pumice.plugins.applications.config import QUEUE_NAME, PlacementRule, QueueConfig, RuleFilter
@@ -51,15 +51,15 @@ def _filter(setting: Setting) -> RuleFilter:
     return RuleFilter(kind != "deny", _patterns(setting["users"]), _patterns(setting["groups"]))
 
 
-def _patterns(setting: Setting) -> tuple[re.Pattern[str], ...]:
+def _patterns(setting: Setting) -> frozenset[str] | Pattern:
     names = [values.text(item) for item in values.items(setting)]
     if len(names) != 1 or not _SPECIAL.search(names[0]):
-        return tuple(re.compile(rf"\A{re.escape(name)}\Z") for name in names)
+        return frozenset(names)
     try:
-        return (compile_pattern(names[0]),)
+        return compile_pattern(names[0])
     except re.error as error:
         setting.error(f"expected a name or a regular expression, got {show(names[0])}: {error}")
-        return ()
+        return frozenset()
 
 
 def _check_fixed_path(setting: Setting, rule: PlacementRule, queues: Mapping[str, QueueConfig]) -> None:
