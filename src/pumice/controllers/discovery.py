@@ -12,13 +12,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
-import yaml
 
 from pumice.api import kinds
 from pumice.api.config_map import CONTROLLER_CONFIG_MAPS
 from pumice.api.effects import Announce, Create, Delete, Effect, Patch
-from pumice.api.errors import FieldError
+from pumice.api.errors import FieldError, InputError
 from pumice.api.hyper_node import HyperNodeSpec
+from pumice.api.manifests import parse_documents
 from pumice.api.selectors import EVERYTHING, LabelSelector, Selector, compile_selector
 from pumice.api.store import Store
 from pumice.api.wire import Json, Wire, read, show
@@ -158,9 +158,10 @@ def undiscovered(store: Store) -> list[Json]:
 def _read_settings(text: str) -> tuple[list[_Topology], str]:
     """The topologies of the label source, and a complaint about any other."""
     try:
-        document = msgspec.json.encode(yaml.safe_load(text) or {})
-    except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
-        raise FieldError("", f"is not valid YAML: {' '.join(str(error).split())}") from None
+        documents = parse_documents(text, "", configuration=True)
+    except InputError as error:
+        raise FieldError("", f"line {error.problems[0].line or 1} {error.problems[0].message}") from None
+    document = documents[0].json if documents else b"{}"
     topologies, problem = [], ""
     for source in (each for each in read(document, _Settings).network_topology_discovery if each.enabled):
         if source.source != _SOURCE:

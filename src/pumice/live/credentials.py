@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import codecs
 import logging
 import math
 import os
@@ -14,11 +15,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 
-from pumice.api.errors import FieldError
+from pumice.api.errors import FieldError, InputError
+from pumice.api.manifests.files import read_utf8
 from pumice.api.times import parse_time
 from pumice.api.wire import Json, Wire, read
 from pumice.live.kubeconfig import Endpoint, Plugin, Server, User
@@ -31,6 +32,7 @@ _RETRY_SECONDS = 5
 _EXPIRY_MARGIN_SECONDS = 10
 _SHORTEST_LIFE_SECONDS = 1  # so that a server that refuses everything does not have a plugin run for each request
 _PLUGIN_SECONDS = 120
+_LARGEST_FILE_MIB = 16
 
 
 class CredentialsError(Exception):
@@ -170,7 +172,9 @@ def _cluster_info(server: Server) -> Json:
 
 
 def tls_context(authority: bytes, certificate: bytes, key: bytes, *, verify: bool) -> ssl.SSLContext:
-    context = ssl.create_default_context(cadata=authority.decode() or None)
+    # `ssl` takes PEM only as ASCII, and a bundle may name its authorities in any script between the certificates.
+    pem = authority.removeprefix(codecs.BOM_UTF8).decode("ascii", "replace").replace("\ufffd", "?")
+    context = ssl.create_default_context(cadata=pem or None)
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many clusters' certificates lack optional extensions
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as in Go, an intermediate may be the one that is trusted
     if not verify:
@@ -192,4 +196,7 @@ def _as_file(data: bytes) -> Iterator[str]:
 
 
 def _contents(path: str) -> bytes:
-    return Path(path).read_bytes() if path else b""
+    try:
+        return read_utf8(path, _LARGEST_FILE_MIB) if path else b""
+    except InputError as error:
+        raise ValueError(str(error)) from None

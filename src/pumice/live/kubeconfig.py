@@ -169,6 +169,8 @@ class _Merged:
             others = ", ".join(show(each) for kind, each in self._entries if kind == sort) or "none"
             _fail(self._origin, "", f"{sort}s", f"has no {sort} {show(name)} (it has {others})")
         path, value = self._entries[sort, name]
+        # `base64` wraps its lines, and a paste may add spaces.
+        value = value | {key: "".join(str(value[key] or "").split()) for key in value if key.endswith("-data")}
         return path, _typed(value, schema, path, f"{sort} {show(name)}")
 
 
@@ -176,6 +178,8 @@ def _typed(value: Any, schema: type[T], path: str, subject: str) -> T:
     try:
         return read(msgspec.json.encode(value), schema)
     except FieldError as error:
+        if field := error.message.partition("base64 encoded string - at `$.")[2].rstrip("`"):
+            _fail(path, subject, field, "expected base64, of the whole PEM file")
         _fail(path, subject, error.field, error.message.partition(", got ")[0])  # the value may be a secret
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,11 +10,15 @@ from typing import Any
 import msgspec
 
 from pumice.api.errors import InputError, Problem
+from pumice.api.manifests.chatter import failure_in, without_chatter
 from pumice.api.manifests.files import display_name, read_utf8
 from pumice.api.manifests.json_text import looks_like_json, split_json
 from pumice.api.manifests.places import Place, Unreadable
-from pumice.api.manifests.yaml_text import configuration_to_json, split_yaml, yaml_to_json
+from pumice.api.manifests.yaml_exact import Reading
+from pumice.api.manifests.yaml_text import split_yaml, yaml_to_json
+from pumice.api.wire import printable
 
+_LARGEST_SETTINGS_MIB = 64  # a configuration may come inside an installer's whole manifest
 _LARGEST_HANDWRITTEN = 2**20  # bytes. A larger file that fails as JSON is not worth a slow second try as YAML.
 
 
@@ -37,19 +41,20 @@ class Document:
 
 
 def read_documents(path: str, *, configuration: bool = False) -> list[Document]:
-    """The documents of a file, or of standard input for `-`, less the empty ones. Raises `InputError`."""
-    return _all_or_error(read_utf8(path), display_name(path), configuration)
+    """The documents of a small file, or of standard input for `-`, less the empty ones. Raises `InputError`."""
+    return _all_or_error(read_utf8(path, _LARGEST_SETTINGS_MIB), display_name(path), configuration)
 
 
 def parse_documents(text: str, file: str, *, configuration: bool = False) -> list[Document]:
     return _all_or_error(text.encode(errors="replace"), file, configuration)
 
 
-def scan(
-    data: bytes, file: str, to_json: Callable[[str, int], tuple[bytes, Place]] = yaml_to_json
-) -> Iterator[Document | Problem]:
+def scan(data: bytes, file: str, *, configuration: bool = False) -> Iterator[Document | Problem]:
     """Every document, and a problem in place of each that is malformed."""
-    json_fault = None
+    data, json_fault, reading = without_chatter(data), None, Reading(configuration)
+    if failure := failure_in(data):
+        yield Problem(f"holds the message of a command that failed: {printable(failure)}", file)
+        return
     if looks_like_json(data):
         try:
             yield from [Document(file, *found) for found in split_json(data)]
@@ -63,7 +68,7 @@ def scan(
         return
     for text, line in split_yaml(data.decode()):
         try:
-            json, place = to_json(text, line)
+            json, place = yaml_to_json(text, line, reading)
         except Unreadable as fault:
             if json_fault and meant_json:
                 yield json_fault
@@ -75,7 +80,7 @@ def scan(
 
 
 def _all_or_error(data: bytes, file: str, configuration: bool) -> list[Document]:
-    found = list(scan(data, file, configuration_to_json if configuration else yaml_to_json))
+    found = list(scan(data, file, configuration=configuration))
     if problems := [each for each in found if isinstance(each, Problem)]:
         raise InputError(problems)
     return [each for each in found if isinstance(each, Document)]

@@ -8,13 +8,11 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Raw
 
-from pumice.api.manifests.places import MAX_DEPTH, TOO_DEEP, Place, Unreadable, json_place
+from pumice.api.manifests.places import Place, Unreadable, json_place
+from pumice.api.nesting import TOO_DEEP, nests_deeply
 
 _CONTENT = re.compile(rb"\S")
-_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
 _FAULT = re.compile(r"(?:JSON is malformed: )?(.*?)(?: \(byte (\d+)\))?", re.DOTALL)
-_BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
 def looks_like_json(data: bytes) -> bool:
@@ -30,8 +28,7 @@ def split_json(data: bytes) -> Iterator[tuple[bytes, Place]]:
         line += data.count(b"\n", counted, start)
         counted, end = start, start + _value_length(memoryview(data)[start:], line)
         value = data[start:end]
-        # The first test is quick, and the second clears text whose brackets are inside strings.
-        if _nests_deeply(value) and _nests_deeply(_STRING.sub(b"", value)):
+        if nests_deeply(value):
             raise Unreadable(TOO_DEEP, line)
         yield value, json_place(value, line)
 
@@ -49,7 +46,3 @@ def _value_length(rest: memoryview, line: int) -> int:
         before = bytes(rest[: int(match[2])]) if match[2] else bytes(rest).rstrip()
         raise Unreadable(f"is not valid JSON: {match[1].lower()}", line + before.count(b"\n")) from None
     return len(rest)
-
-
-def _nests_deeply(value: bytes) -> bool:
-    return b"[" * (MAX_DEPTH + 1) in value.translate(_BRACES_AS_BRACKETS, _NOT_BRACKETS)

@@ -9,9 +9,6 @@ from functools import cached_property, partial
 import msgspec
 from msgspec import Raw
 
-MAX_DEPTH = 100
-TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
-
 _STEP_END = re.compile(r"[.\[]|$")
 
 

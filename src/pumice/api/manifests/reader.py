@@ -21,8 +21,8 @@ from pumice.api.errors import FieldError, InputError, Problem
 from pumice.api.formats import HEADER_GROUP, read_header, without_torn_line
 from pumice.api.manifests.documents import Document, scan
 from pumice.api.manifests.files import display_name, list_files, read_utf8
-from pumice.api.manifests.places import TOO_DEEP
 from pumice.api.manifests.versions import find_kind, misspelt_kind
+from pumice.api.nesting import TOO_DEEP
 from pumice.api.objects import Kind, Object, object_key
 from pumice.api.wire import Wire, printable, read, show
 

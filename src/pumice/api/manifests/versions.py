@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 from typing import Any
+from unicodedata import normalize
 
 from pumice.api import kinds
 from pumice.api.admission.spelling import nearest
@@ -42,7 +43,7 @@ def misspelt_kind(api_version: str, name: str) -> FieldError | None:
     if (group, name) in _LOOKALIKES:
         return None
     names = [kind.name for kind in kinds.ALL if kind.group == group]
-    if meant := nearest(name, [*names, *(f"{each}List" for each in names), "List"]):
+    if meant := nearest(normalize("NFKC", name), [*names, *(f"{each}List" for each in names), "List"]):
         return FieldError("kind", f"unknown kind {show(name)}, so it is skipped; did you mean {meant}?")
     if meant := nearest(api_version, [kind.api_version for kind in kinds.ALL if kind.name == name]):
         return FieldError("apiVersion", f"unknown version {show(api_version)}, so it is skipped; did you mean {meant}?")

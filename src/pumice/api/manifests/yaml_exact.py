@@ -11,21 +11,39 @@ import binascii
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import yaml
 
-from pumice.api.manifests.places import MAX_DEPTH, TOO_DEEP, Place, Unreadable
+from pumice.api.manifests.places import Place, Unreadable
+from pumice.api.nesting import MAX_DEPTH, TOO_DEEP
 from pumice.api.wire import show
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
 _TAG_TYPES = {"bool": (bool,), "int": (int,), "float": (int, float), "null": (type(None),)}
 
-# Aliases may add this many bytes, roughly, and so many more for each character that is written.
-_ALIAS_ALLOWANCE, _ALIAS_GROWTH = 4_000_000, 100
+_ALIAS_GROWTH = 100  # roughly how many bytes a document may expand to, for each character that is written
 _VALUE_OVERHEAD = 8
+_FOREIGN_LINES = {
+    r"\s*```": "has a Markdown fence: take out the lines with ```",
+    r"\s*/[/*]": "has a comment that neither JSON nor YAML allows: take it out",
+    r"<{7} |={7}$|>{7} ": "has the marks of a merge conflict",
+}
+
+
+@dataclass
+class Reading:
+    """What the documents of one file share.
+
+    `09` is no octal number, so YAML 1.1 writers leave that string unquoted, while kubectl reads it as 9. A
+    configuration never passes through kubectl, and no number in one is padded, so there it is text.
+    """
+
+    is_configuration: bool = False
+    spare_bytes: int = 4_000_000  # that aliases may add beyond each document's own growth
 
 
 def _spellings(*words: str) -> list[str]:
@@ -44,18 +62,16 @@ _FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?"
 _PADDED = re.compile(r"0[0-7]*[89][0-9]*")
 
 
-def load_exact(text: str, line: int, *, padded_is_text: bool = False) -> Any:
-    """The value of the one document in `text`, which starts on `line` of its file.
-
-    `09` is no octal number, so YAML 1.1 writers leave that string unquoted, while kubectl reads it as 9.
-    """
+def load_exact(text: str, line: int, reading: Reading | None = None) -> Any:
+    """The value of the one document in `text`, which starts on `line` of its file."""
     try:
-        return _Builder(text, line, padded_is_text).document()
+        return _Builder(text, line, reading or Reading()).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, line) from None
     except yaml.reader.ReaderError as error:
         at = line + text.encode().count(b"\n", 0, error.position)
-        raise Unreadable(f"is not valid YAML: {error.reason}", at) from None
+        coloured = "has a terminal's colour codes: turn colour off in the command that wrote it"
+        raise Unreadable(coloured if "\x1b[" in text else f"is not valid YAML: {error.reason}", at) from None
 
 
 def outline(text: str, line: int) -> Place:
@@ -104,14 +120,15 @@ def _resolve_unless_padded(text: str) -> Any:
 
 
 class _Builder:
-    def __init__(self, text: str, line: int, padded_is_text: bool) -> None:
-        self._resolve = _resolve_unless_padded if padded_is_text else _resolve
+    def __init__(self, text: str, line: int, reading: Reading) -> None:
+        self._resolve = _resolve_unless_padded if reading.is_configuration else _resolve
         self._next = _Loader(text).get_event
         self._line = line
         self._anchors: dict[str, tuple[Any, int, int]] = {}  # the value, its size and its height
         self._size = 0
         self._deepest = 0
-        self._largest = _ALIAS_ALLOWANCE + _ALIAS_GROWTH * len(text)
+        self._reading = reading
+        self._largest = reading.spare_bytes + _ALIAS_GROWTH * len(text)
 
     def document(self) -> Any:
         self._next()
@@ -121,6 +138,7 @@ class _Builder:
         self._next()
         if not isinstance(event := self._next(), yaml.StreamEndEvent):
             raise self._fault(event, "expected a line of --- before another document")
+        self._reading.spare_bytes = max(min(self._reading.spare_bytes, self._largest - self._size), 0)
         return value
 
     def _value(self, event: Any, depth: int) -> Any:
@@ -174,6 +192,7 @@ class _Builder:
         self._descend(event, depth + height)
         self._size += size
         if self._size > self._largest:
+            self._reading.spare_bytes = 0
             raise self._fault(event, f"aliases expand this document to more than {_ALIAS_GROWTH} times its size")
         return value
 
@@ -209,6 +228,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, first_line: int) -> Un
     message = f"is not valid YAML: {error.problem}"
     if "nesting depth" in message:  # some versions of the parser look ahead, and stop first
         message = TOO_DEEP
+    elif foreign := _foreign_line(lines, index):
+        index, message = foreign
     elif re.match(r"[ -]*\t", lines[index]):
         message = "is indented with a tab: YAML allows only spaces"
     elif blank := [at for at in range(max(index - 1, 0), index + 1) if re.search(r"(?:^|:) *\xa0", lines[at])]:
@@ -219,3 +240,11 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, first_line: int) -> Un
     elif error.context and error.context_mark and error.context_mark.line != index:
         message += f" ({error.context} that starts on line {first_line + error.context_mark.line})"
     return Unreadable(message, first_line + index)
+
+
+def _foreign_line(lines: list[str], index: int) -> tuple[int, str] | None:
+    """The parser may read such a line as a word, and stumble only a little later."""
+    nearby = range(index, max(index - 3, -1), -1)
+    return next(
+        ((at, told) for at in nearby for form, told in _FOREIGN_LINES.items() if re.match(form, lines[at])), None
+    )

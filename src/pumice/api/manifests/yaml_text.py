@@ -14,8 +14,9 @@ from typing import Any
 import msgspec
 import yaml_rs
 
-from pumice.api.manifests.places import MAX_DEPTH, Place, Unreadable
-from pumice.api.manifests.yaml_exact import load_exact, outline
+from pumice.api.manifests.places import Place, Unreadable
+from pumice.api.manifests.yaml_exact import Reading, load_exact, outline
+from pumice.api.nesting import MAX_DEPTH
 
 _SEPARATOR = re.compile(r"\n\ufeff?---(?=[ \t\n#])")
 _PREAMBLE = re.compile(r"(?:[ \t]*(?:#.*)?\n|%.*\n)*+")
@@ -48,7 +49,8 @@ _ONE_LINE_FLOW = re.compile(r"""(?:[\w./ ,\[\]{}-]|(?<=[\w"]):(?=[ ])|"[^"\\\n]*
 def split_yaml(text: str) -> Iterator[tuple[str, int]]:
     """The text of each document that is not empty, with the line on which it starts."""
     line = 0
-    for chunk in _SEPARATOR.split("\n" + text.replace("\r\n", "\n").removesuffix("\n") + "\n--- "):
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    for chunk in _SEPARATOR.split("\n" + text.removesuffix("\n") + "\n--- "):
         chunk += "\n"
         preamble = _PREAMBLE.match(chunk)
         assert preamble
@@ -57,12 +59,12 @@ def split_yaml(text: str) -> Iterator[tuple[str, int]]:
         line += chunk.count("\n")
 
 
-def yaml_to_json(text: str, line: int) -> tuple[bytes, Place]:
-    if items := _ITEMS.search(text):
+def yaml_to_json(text: str, line: int, reading: Reading) -> tuple[bytes, Place]:
+    if not reading.is_configuration and (items := _ITEMS.search(text)):
         # If the pieces do not stand alone, because of an alias or a fault, the whole is read instead.
         with suppress(Unreadable):
-            return _list_to_json(text, items.start(), items.end(), line)
-    return _to_json(text, line), _lazy_place(text, line)
+            return _list_to_json(text, items.start(), items.end(), line, reading)
+    return _to_json(text, line, reading), _lazy_place(text, line)
 
 
 def load_fast(text: str) -> bytes | None:
@@ -78,8 +80,9 @@ def load_fast(text: str) -> bytes | None:
         return None
 
 
-def _to_json(text: str, line: int) -> bytes:
-    return load_fast(text) or msgspec.json.encode(load_exact(text, line))
+def _to_json(text: str, line: int, reading: Reading) -> bytes:
+    fast = None if reading.is_configuration else load_fast(text)
+    return fast or msgspec.json.encode(load_exact(text, line, reading))
 
 
 def _lazy_place(text: str, line: int) -> Place:
@@ -101,25 +104,20 @@ def _flows_are_simple(text: str) -> bool:
     return True
 
 
-def _list_to_json(text: str, key: int, first: int, line: int) -> tuple[bytes, Place]:
+def _list_to_json(text: str, key: int, first: int, line: int, reading: Reading) -> tuple[bytes, Place]:
     """A list as kubectl writes it, an item at a time: that bounds memory, and one odd item slows only itself."""
     end = _ITEMS_END.search(text, first)
     assert end
     frame = f"{text[:key]}items: 0\n{text[end.end() :]}"
-    header = load_exact(frame, line)
+    header = load_exact(frame, line, reading)
     if not isinstance(header, dict) or header.get("items") != 0 or "*" in frame:
         raise Unreadable("is not a plain list", line)
     items, places = [], {}
     item_line = line + text.count("\n", 0, first)
     for index, piece in enumerate(_ITEM_START.split(text[first : end.start()])):
         item = f" {piece[1:]}\n"
-        items.append(msgspec.Raw(_to_json(item, item_line)))
+        items.append(msgspec.Raw(_to_json(item, item_line, reading)))
         places[str(index)] = _lazy_place(item, item_line)
         item_line += item.count("\n")
     members = {"items": Place(line + text.count("\n", 0, key), lambda: places)}
     return msgspec.json.encode(header | {"items": items}), Place(line, lambda: members)
-
-
-def configuration_to_json(text: str, line: int) -> tuple[bytes, Place]:
-    """A configuration never passes through kubectl, and no number in one is padded, so there `09` is a string."""
-    return msgspec.json.encode(load_exact(text, line, padded_is_text=True)), _lazy_place(text, line)
