@@ -1,0 +1,267 @@
+"""Holds a cluster to pumice's promises, from the API server's documents alone. It imports nothing from pumice.
+
+Safety is checked at each change, whatever the faults. `at_rest` and `all_done` are for after they have stopped.
+"""
+
+import json
+import math
+from collections import Counter, defaultdict
+
+LONGEST_LAG = 20  # seconds; a limit that was lowered more recently than this may be unknown to the scheduler
+CARD_MEMORY = 1000
+CARD_KEYS = "volcano.sh/vgpu-ids-new", "hami.io/vgpu-devices-allocated"
+CARD_REQUESTS = "volcano.sh/vgpu-memory", "nvidia.com/gpumem"
+_YUNIKORN = "yunikorn.apache.org/"
+_VOLCANO_GROUP = "scheduling.volcano.sh/v1beta1"
+_COUNTED = "cpu", "nvidia.com/gpu"
+
+
+class Broken(AssertionError):
+    """The first argument names the promise."""
+
+    def __str__(self):
+        return ": ".join(self.args)
+
+
+class Checker:
+    KINDS = frozenset(
+        {"Pod", "Node", "PodGroup", "Queue", "Job", "PersistentVolume", "PersistentVolumeClaim", "ResourceClaim"}
+    )
+
+    def __init__(self):
+        self.now = 0
+        self._objects = defaultdict(dict)  # by kind and name
+        self._pods, self._groups = self._objects["Pod"], self._objects["PodGroup"]
+        self._limits = defaultdict(list)  # by ("Node" or "Queue", name): since when, and what
+        self._born = {}  # by a pod's UID
+        self._racks = {}
+        self._excused = set()
+        self._all_are_excused = False
+
+    def see(self, document, *, is_gone=False, by_pumice=False):
+        kind, name = document["kind"], document["metadata"]["name"]
+        old = self._objects[kind].pop(name, None)
+        if not is_gone:
+            self._objects[kind][name] = document
+        if kind == "Pod":
+            self._see_pod(old, document, is_gone, by_pumice)
+        elif kind == "Node":
+            self._racks[name] = document["metadata"]["labels"]["rack"]
+            is_closed = is_gone or document["spec"].get("unschedulable")
+            amounts = _amounts(document["status"]["allocatable"])
+            self.limit("Node", name, dict.fromkeys(_COUNTED, 0) | ({} if is_closed else amounts))
+        elif kind == "Queue":
+            self.limit("Queue", name, _amounts(document["spec"].get("capability", {})))
+            self._all_are_excused |= document.get("status", {}).get("state", "Open") != "Open"
+        elif kind == "PersistentVolume" and old and not is_gone:
+            before, after = (each["spec"].get("claimRef", {}).get("name") for each in (old, document))
+            _require(not before or not after or before == after, "volume", f"{name} went from {before} to {after}")
+        elif kind == "ResourceClaim":
+            given = Counter(device for claim in self._objects[kind].values() for device in _devices(claim))
+            _require(max(given.values(), default=0) < 2, "claim", f"{name} was given another claim's device")
+
+    def limit(self, kind, name, amounts):
+        history = self._limits[kind, name]
+        if history and any(amount < history[-1][1].get(resource, math.inf) for resource, amount in amounts.items()):
+            self._all_are_excused = True
+        history.append((self.now, amounts))
+
+    def excuse(self, pod_name):
+        """Its gang may stay in part until there is room again, for a reason that pumice cannot help."""
+        if pod := self._pods.get(pod_name):
+            self._excused.add(_gang_of(pod))
+
+    def at_rest(self):
+        for gang, pods in self._gangs().items():
+            if not self._all_are_excused and gang not in self._excused:
+                running = sorted(_name(pod) for pod in pods if _is_running(pod))
+                _require(not running or self._is_whole(gang, pods), "gang", f"{gang} stays in part, with {running}")
+
+    def all_done(self):
+        """Each workload fits the cluster alone, and whatever could run has been let finish. So nothing may be left."""
+        left = sorted(name for name, pod in self._pods.items() if not _has_ended(pod))
+        _require(not left, "progress", f"{left} never ran to an end")
+        for name, job in self._objects["Job"].items():
+            phase = job.get("status", {}).get("state", {}).get("phase")
+            if job["apiVersion"] != "batch/v1":
+                _require(phase in ("Completed", "Failed"), "progress", f"Job {name} stays {phase}")
+
+    def working(self):
+        """The pods that can do their work, and so may finish."""
+        gangs = self._gangs()
+        idle = {gang for gang, pods in gangs.items() if not self._is_whole(gang, pods)}
+        return [name for name, pod in self._pods.items() if _is_running(pod) and _gang_of(pod) not in idle]
+
+    def hopeless(self):
+        """The pods of gangs that have too few left, and no controller to make more."""
+        return [
+            _name(pod)
+            for gang, pods in self._gangs().items()
+            if not self._is_whole(gang, pods, counts=lambda pod: pod["status"]["phase"] != "Failed")
+            for pod in pods
+            if not _has_ended(pod) and not pod["metadata"].get("ownerReferences")
+        ]
+
+    def deserted(self):
+        """Hand-made PodGroups whose pods have been evicted. As in Volcano, they hold quota for pods that may come."""
+        gangs = self._gangs()
+        return [
+            name
+            for name, group in self._groups.items()
+            if "minResources" in group["spec"]
+            and not group["metadata"].get("ownerReferences")
+            and not self._is_whole(name, gangs[name])
+            and all(map(_has_ended, gangs[name]))
+        ]
+
+    def _see_pod(self, old, pod, is_gone, by_pumice):
+        self._born.setdefault(pod["metadata"]["uid"], self.now)
+        is_lost = is_gone or _is_leaving(pod) or pod["status"]["phase"] == "Failed"
+        if is_lost and not by_pumice and old and not _is_leaving(old) and not _has_ended(old):
+            self._excused.add(_gang_of(pod))
+        if not _node(pod):
+            _require(not _cards(pod), "assignment", f"{_name(pod)} has cards and no node")
+        elif old and not _node(old):
+            self._check_binding(pod)
+
+    def _check_binding(self, pod):
+        name, node = _name(pod), _node(pod)
+        holders = [each for each in self._pods.values() if _node(each) and not _has_ended(each)]
+        neighbours = [each for each in holders if _node(each) == node]
+        self._check_limit("Node", node, pod, neighbours)
+        if queue := self._queue_of(pod):
+            self._check_limit("Queue", queue, pod, [each for each in holders if self._queue_of(each) == queue])
+
+        asked = sum(int(_requests(pod).get(resource, 0)) for resource in CARD_REQUESTS)
+        _require(sum(_cards(pod).values()) == asked, "card", f"{name} asked for {asked} and has {_cards(pod)}")
+        for card in _cards(pod):
+            used = sum(_cards(each)[card] for each in neighbours)
+            _require(card.startswith(node) and used <= CARD_MEMORY, "card", f"{name} brings {card} to {used}")
+
+        for mount in pod["spec"].get("volumes", ()):
+            if "persistentVolumeClaim" in mount:
+                self._check_volume(pod, mount["persistentVolumeClaim"]["claimName"])
+        for entry in (*pod["spec"].get("resourceClaims", ()), *pod["status"].get("resourceClaimStatuses", ())):
+            if "resourceClaimName" in entry:
+                self._check_claim(pod, entry["resourceClaimName"])
+
+        group = self._groups.get(_gang_of(pod))
+        if group and group["spec"].get("networkTopology", {}).get("mode") == "hard":
+            self._check_rack(pod, [each for each in holders if _gang_of(each) == _gang_of(pod)])
+
+    def _check_limit(self, kind, name, pod, holders):
+        """The pod was placed after it was made, so the scheduler knew of any limit set well before that."""
+        history, since = self._limits[kind, name], self._born[pod["metadata"]["uid"]] - LONGEST_LAG - 1
+        first = max((index for index, (time, _) in enumerate(history) if time <= since), default=0)
+        for resource in _COUNTED:
+            if resource in _requests(pod) and history:
+                most = max(amounts.get(resource, math.inf) for _, amounts in history[first:])
+                used = sum(int(_requests(each).get(resource, 0)) for each in holders)
+                _require(used <= most, kind.lower(), f"{_name(pod)} brings {name} to {used} {resource} of {most}")
+
+    def _check_volume(self, pod, claim_name):
+        volume_name = self._objects["PersistentVolumeClaim"][claim_name]["spec"].get("volumeName")
+        _require(volume_name, "volume", f"{_name(pod)} was bound before {claim_name} had a volume")
+        spec = self._objects["PersistentVolume"][volume_name]["spec"]
+        _require(spec["claimRef"]["name"] == claim_name, "volume", f"{volume_name} is not {claim_name}'s")
+        for term in spec.get("nodeAffinity", {}).get("required", {}).get("nodeSelectorTerms", ()):
+            nodes = term["matchExpressions"][0]["values"]
+            _require(_node(pod) in nodes, "volume", f"{_name(pod)} cannot reach {volume_name}")
+
+    def _check_claim(self, pod, claim_name):
+        claim = self._objects["ResourceClaim"][claim_name]
+        users = [user["uid"] for user in claim.get("status", {}).get("reservedFor", ())]
+        _require(pod["metadata"]["uid"] in users, "claim", f"{claim_name} is not reserved for {_name(pod)}")
+        pools = {pool for pool, _ in _devices(claim)}
+        _require(pools == {_node(pod)}, "claim", f"{_name(pod)} is on {_node(pod)}, and its devices on {pools}")
+
+    def _check_rack(self, pod, members):
+        # A member whose node is gone is in no rack.
+        nodes = [_node(each) for each in members if _is_running(each) and _node(each) in self._objects["Node"]]
+        racks = {self._racks[node] for node in nodes}
+        _require(len(racks) < 2, "topology", f"{_name(pod)} spreads its gang over {sorted(racks)}")
+
+    def _queue_of(self, pod):
+        metadata, group = pod["metadata"], self._groups.get(_gang_of(pod))
+        if queue := metadata.get("labels", {}).get("queue"):
+            return queue
+        if group and group["apiVersion"] == _VOLCANO_GROUP:
+            return group["spec"].get("queue")
+        return None if _gang_of(pod) else metadata.get("annotations", {}).get("scheduling.volcano.sh/queue-name")
+
+    def _gangs(self):
+        gangs = defaultdict(list)
+        for pod in self._pods.values():
+            if gang := _gang_of(pod):
+                gangs[gang].append(pod)
+        return gangs
+
+    def _is_whole(self, gang, pods, counts=lambda pod: _is_running(pod) or pod["status"]["phase"] == "Succeeded"):
+        standing = list(filter(counts, pods))
+        if gang not in self._groups:
+            task_groups = json.loads(pods[0]["metadata"]["annotations"].get(_YUNIKORN + "task-groups", "[]"))
+            return len(standing) >= sum(each["minMember"] for each in task_groups)
+        spec = self._groups[gang]["spec"]
+        for policy in spec.get("subGroupPolicy", ()):
+            sizes = Counter(pod["metadata"]["labels"][policy["matchLabelKeys"][0]] for pod in standing)
+            if sum(size >= policy["subGroupSize"] for size in sizes.values()) < policy["minSubGroups"]:
+                return False
+        return len(standing) >= (spec.get("minMember") or spec["schedulingPolicy"]["gang"]["minCount"])
+
+
+def _require(condition, promise, complaint):
+    if not condition:
+        raise Broken(promise, complaint)
+
+
+def _name(document):
+    return document["metadata"]["name"]
+
+
+def _node(pod):
+    return pod["spec"].get("nodeName")
+
+
+def _has_ended(pod):
+    return pod["status"]["phase"] in ("Succeeded", "Failed")
+
+
+def _is_leaving(pod):
+    return "deletionTimestamp" in pod["metadata"]
+
+
+def _is_running(pod):
+    return bool(_node(pod)) and not _has_ended(pod) and not _is_leaving(pod)
+
+
+def _gang_of(pod):
+    labels, annotations = pod["metadata"].get("labels", {}), pod["metadata"].get("annotations", {})
+    return (
+        pod["spec"].get("schedulingGroup", {}).get("podGroupName")
+        or annotations.get("scheduling.k8s.io/group-name")
+        or labels.get("scheduling.x-k8s.io/pod-group")
+        or (labels["applicationId"] if _YUNIKORN + "task-groups" in annotations else None)
+    )
+
+
+def _requests(pod):
+    return pod["spec"]["containers"][0]["resources"]["requests"]
+
+
+def _amounts(quantities):
+    return {resource: int(quantities[resource]) for resource in _COUNTED if resource in quantities}
+
+
+def _cards(pod):
+    """The memory that it has of each card."""
+    annotations, memory = pod["metadata"].get("annotations", {}), Counter()
+    for key in CARD_KEYS:
+        for share in filter(None, annotations.get(key, "").replace(";", ":").split(":")):
+            card, _, size, _ = share.split(",")
+            memory[card] += int(size)
+    return memory
+
+
+def _devices(claim):
+    results = claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ())
+    return [(result["pool"], result["device"]) for result in results]

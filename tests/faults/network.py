@@ -1,0 +1,89 @@
+"""Requests on their way to the in-memory API server, and what can go wrong with them."""
+
+from collections import Counter
+
+import msgspec
+
+from pumice.api.effects import Create, Evict, Failure, Patch
+from pumice.live.client import ApiError
+from pumice.sim.documents import document_of
+from pumice.sim.server import WriteError
+
+MISHAPS = "delayed", "throttled", "refused", "lost", "reply lost", "reply delayed", "lands after its error"
+_STATUSES = {Failure.GONE: 404, Failure.CONFLICT: 409, Failure.REFUSED: 422, Failure.UNAVAILABLE: 503}
+_LONGEST_DELAY = 8
+
+
+class Network:
+    """`landed` is told of each write that the server has made, and `refused` of each that a webhook would not let by."""
+
+    def __init__(self, timeline, world, rng, landed, refused):
+        self.mishaps = rng.sample(MISHAPS, rng.randint(0, 4))
+        self.rate = rng.choice([0.05, 0.15, 0.4]) if self.mishaps else 0
+        self.met = Counter()
+        self._timeline, self._world, self._rng = timeline, world, rng
+        self._landed, self._refused = landed, refused
+        self._delayed = {}
+
+    def listed(self, kind):
+        return self._world.server.store.of(kind)
+
+    def queueing(self, effect):
+        """For how long a write waits behind others before it starts."""
+        return self._rng.uniform(0, 2) if self.rate and self._rng.random() < self.rate / 2 else 0
+
+    def send(self, method, effect, answered):
+        rng, after = self._rng, self._timeline.after
+        if not self.rate or rng.random() >= self.rate:
+            after(0, answered, self._serve(method, effect))
+            return
+        mishap, delay = rng.choice(self.mishaps), rng.uniform(0, _LONGEST_DELAY)
+        self.met[mishap] += 1
+        self._timeline.tell(f"FAULT {mishap}:", method, effect)
+        silence = ApiError(0, "no answer")
+        if mishap == "delayed":
+            self._delay(delay, lambda: after(0, answered, self._serve(method, effect)))
+        elif mishap == "throttled":
+            after(0, answered, ApiError(429, "too many requests", retry_after=1))
+        elif mishap == "refused":
+            self._refused(effect)
+            after(0, answered, ApiError(403, "a webhook said no"))
+        elif mishap == "lost":
+            after(delay, answered, silence)
+        elif mishap == "lands after its error":
+            after(0, answered, silence)
+            self._delay(delay, lambda: self._serve(method, effect))
+        else:
+            answer = self._serve(method, effect)
+            after(delay, answered, silence if mishap == "reply lost" else answer)
+
+    def abandon(self):
+        """Each request of a dead leader lands now or never: the lease runs out no sooner than they do."""
+        delayed, self._delayed = self._delayed, {}
+        for land in delayed:
+            if self._rng.random() < 0.5:
+                land()
+
+    def _delay(self, seconds, land):
+        self._delayed[land] = True
+        self._timeline.after(seconds, lambda: self._delayed.pop(land, False) and land())
+
+    def _serve(self, method, effect):
+        world = self._world
+        try:
+            if method == "GET":
+                return _encoded(world.server.current(effect.pod))
+            if method == "PATCH" and isinstance(effect, Evict):  # its condition, which nothing here reads
+                world.server.current(effect.pod)
+                return b""
+            result = world.perform(effect)
+        except WriteError as error:
+            self._timeline.tell("pumice:", effect, "->", str(error))
+            return ApiError(_STATUSES[error.failure], str(error))
+        self._timeline.tell("pumice:", effect)
+        self._landed(effect)
+        return _encoded(result) if isinstance(effect, Create | Patch) else b""
+
+
+def _encoded(obj):
+    return msgspec.json.encode(document_of(obj))

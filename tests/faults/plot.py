@@ -1,0 +1,232 @@
+"""What users do in one seed: a small cluster with a few of the features, work that comes, and changes.
+
+Every workload fits the cluster as it is at first, if it has it to itself. That is what lets the checker require that
+all of them run in the end.
+"""
+
+import json
+from functools import cache
+from typing import NamedTuple
+
+from pumice.api.manifests import parse_documents
+from pumice.policy import load_policy
+from pumice.policy.presets import PRESETS
+from tests.faults.checker import CARD_MEMORY
+from tests.support import claims, configs, devices, manifests, sharing, storage, topology, yunikorn
+from tests.support.manifests import GPU, HOST, manifest
+
+SECONDS = 40  # for which work comes and faults strike
+NODES = {"n0": "a", "n1": "a", "n2": "b", "n3": "b"}  # with their racks
+QUEUES = "q0", "q1"
+FEATURES = "gpus", "vgpu", "hami", "volumes", "dra", "topology", "affinity"
+_NODE_CPUS = 4
+_MOST_CPUS = 8  # of a gang's minimum: a rack holds it, and so does any queue
+
+
+class Configuration(NamedTuple):
+    text: str
+    limits: dict  # of YuniKorn's queues
+
+    @property
+    def policy(self):
+        return _compiled(self.text)
+
+    @property
+    def keeps_room_in_memory(self):
+        """If it does, a restart may rightly come to other decisions."""
+        return any(word in self.text for word in ("partitions", '"sla"', "short-waits"))
+
+
+class Act(NamedTuple):
+    verb: str  # create, patch, delete, configure or lose (a running pod)
+    what: object
+    patch: dict | None = None
+
+
+@cache
+def _compiled(text):
+    documents = [each for part in json.loads(text) for each in parse_documents(json.dumps(part), "config")]
+    return load_policy(documents)[0]
+
+
+class Plot:
+    def __init__(self, rng):
+        self._rng = rng
+        self.dialect = rng.choice(["default", "kube", "volcano", "volcano", "volcano", "yunikorn", "yunikorn"])
+        self.features = sorted(rng.sample(FEATURES, rng.choice([0, 1, 1, 2])), key=FEATURES.index)
+        for cards in [each for each in self.features if each in ("gpus", "vgpu", "hami")][1:]:
+            self.features.remove(cards)
+        if "vgpu" in self.features and self.dialect == "yunikorn":
+            self.dialect = "volcano"
+        self.configuration = self._configuration()
+        self.setting = [*sharing.CLASSES, *self._queues(), *map(self._node, NODES), *self._furniture()]
+        self.acts = []  # with their times
+        self.repairs = []  # which undo the changes
+        for index in range(rng.randint(4, 6)):
+            time = rng.uniform(0, SECONDS - 5) if index > 1 else 0
+            objects = self._workload(f"w{index}", is_early=index < 2)
+            self.acts += [(time, Act("create", each)) for each in objects]
+        for _ in range(rng.choice([0, 0, 1, 3])):
+            self._change(rng.uniform(1, SECONDS))
+        if rng.random() < 0.3:
+            self.acts.append((rng.uniform(1, SECONDS), Act("configure", self._configuration())))
+
+    def _configuration(self):
+        rng, parts, limits = self._rng, [], {}
+        if self.dialect == "kube":
+            scoring = {"type": rng.choice(["MostAllocated", "LeastAllocated"])}
+            parts = [configs.kube(configs.configured("NodeResourcesFit", scoringStrategy=scoring))]
+        elif self.dialect == "volcano":
+            actions = rng.choice(["preempt, reclaim", "reclaim, preempt", "gangpreempt, gangreclaim"])
+            second = [rng.choice(["proportion", "capacity"]), rng.choice(["nodeorder", "binpack"])]
+            if "vgpu" in self.features:
+                switches = {"deviceshare.VGPUEnable": True, "deviceshare.NodeLockEnable": rng.random() < 0.6}
+                second.append({"name": "deviceshare", "arguments": switches})
+            first = [{"name": "sla", "arguments": {"sla-waiting-time": "10s"}}] * (rng.random() < 0.2)
+            parts = [sharing.tiers(actions, first, second)]
+        elif self.dialect == "yunikorn":
+            limits = {f"root.{name}": {"cpu": rng.choice([_MOST_CPUS, 16])} for name in QUEUES}
+            soon = {"preemption.delay": "2s"}
+            leaves = [yunikorn.queue(n, max=limits[f"root.{n}"]["cpu"], guaranteed=8, properties=soon) for n in QUEUES]
+            parts = [yunikorn.queues_yaml(*leaves)]
+        if rng.random() < 0.25:
+            parts.append({"presets": [rng.choice(sorted(PRESETS))]})
+        return Configuration(json.dumps(parts), limits)
+
+    def _queues(self):
+        for name in QUEUES if self.dialect != "yunikorn" else ():
+            yield sharing.queue(name, deserved=8, capability=self._rng.choice([_MOST_CPUS, 16, 16]), state="Open")
+
+    def _node(self, name):
+        if "vgpu" in self.features:
+            node = devices.vgpu_node(name, CARD_MEMORY, CARD_MEMORY)
+        elif "hami" in self.features:
+            node = devices.hami_node(name, CARD_MEMORY, CARD_MEMORY)
+        else:
+            node = manifests.node(name, gpus=2 if "gpus" in self.features else None)
+        node["metadata"]["labels"]["rack"] = NODES[name]
+        node["status"]["allocatable"]["cpu"] = node["status"]["capacity"]["cpu"] = str(_NODE_CPUS)
+        return node
+
+    def _furniture(self):
+        if "volumes" in self.features:
+            yield storage.storage_class("local")
+            yield storage.storage_class("made", storage.DRIVER)
+        if "dra" in self.features:
+            yield from (claims.GPU_CLASS, claims.template("gpu"))
+            yield from (claims.device_slice(name, 2, nodeName=name) for name in NODES)
+        if "topology" in self.features:
+            for rack in "ab":
+                yield topology.hyper_node(rack, 1, nodes=[name for name in NODES if NODES[name] == rack])
+            yield topology.hyper_node("spine", 2, children="ab")
+
+    def _workload(self, name, *, is_early):
+        """The first two fill the cluster at a low priority, so that the rest have someone to evict."""
+        rng = self._rng
+        shapes = ["job", "job", "gang", "gang", "coscheduled", "native", "pods", "replicas"]
+        shape = rng.choice(["gang", "pods", "task groups"] if self.dialect == "yunikorn" else shapes)
+        size, cpu = rng.choice([(2, 4), (4, 2), (3, 2)] if is_early else [(1, 4), (2, 2), (2, 4), (3, 1), (3, 2)])
+        least = size if rng.random() < 0.7 or shape == "task groups" else rng.randint(1, size)
+        queue = QUEUES[0] if is_early and rng.random() < 0.7 else rng.choice(QUEUES)
+        priority = "low" if is_early else rng.choice(list(sharing.PRIORITIES))
+        feature = rng.choice(self.features) if self.features and rng.random() < 0.8 else None
+        template = self._template(name, cpu, queue, priority, feature, size)
+        group = {"queue": queue, "priorityClassName": priority}
+        if feature == "topology":
+            group["networkTopology"] = rng.choice([topology.hard(1), topology.hard(1), topology.SOFT])
+
+        if shape == "job":
+            task = {"name": "w", "replicas": size, "minAvailable": least, "template": template}
+            spec = group | {"minAvailable": least, "tasks": [task], "schedulerName": "volcano", "maxRetry": 50}
+            if rng.random() < 0.3:
+                spec["policies"] = [{"event": "PodEvicted", "action": "RestartJob"}]
+            if rng.random() < 0.2:
+                spec["plugins"] = {"svc": [], "env": []}
+            return [manifest("batch.volcano.sh/v1alpha1", "Job", name, spec=spec)]
+        if shape == "replicas":
+            template["metadata"]["annotations"].pop("sim.pumice/run-for", None)  # or it would never be at rest
+            spec = {"replicas": size, "selector": {"matchLabels": {"app": name}}, "template": template}
+            return [manifest("apps/v1", "ReplicaSet", name, spec=spec)]
+
+        metadata, objects = template["metadata"], []
+        if shape == "gang":
+            metadata["annotations"][manifests.GROUP_ANNOTATION] = name
+            if rng.random() < 0.3:
+                group["minResources"] = {"cpu": str(least * cpu)}
+            if feature == "topology" and size == least == 4:
+                parts = {"name": "parts", "subGroupSize": 2, "minSubGroups": 2, "matchLabelKeys": [topology.PART]}
+                group["subGroupPolicy"] = [parts]
+            objects = [manifests.pod_group(name, least, **group)]
+        elif shape == "coscheduled":
+            metadata["labels"][manifests.COSCHEDULING_LABEL] = name
+            objects = [manifest("scheduling.x-k8s.io/v1alpha1", "PodGroup", name, spec={"minMember": least})]
+        elif shape == "native":
+            template["spec"]["schedulingGroup"] = {"podGroupName": name}
+            spec = {"schedulingPolicy": {"gang": {"minCount": least}}}
+            objects = [manifest("scheduling.k8s.io/v1alpha2", "PodGroup", name, spec=spec)]
+        elif shape == "task groups":
+            patient = "placeholderTimeoutInSeconds=100000 gangSchedulingStyle=Hard"
+            metadata["annotations"] |= yunikorn.task_groups("all", patient, all=(size, cpu))
+        for index in range(size):
+            labels = metadata["labels"] | {topology.PART: str(index // 2)}
+            pod = manifest("v1", "Pod", f"{name}-{index}", labels=labels, annotations=metadata["annotations"])
+            own = self._storage(f"{name}-{index}", index, objects) if feature == "volumes" else {}
+            objects.append(pod | {"spec": template["spec"] | own})
+        return objects
+
+    def _template(self, name, cpu, queue, priority, feature, size):
+        rng, labels, notes, requests = self._rng, {"app": name}, {}, {"cpu": cpu}
+        spec = {"priorityClassName": priority, "terminationGracePeriodSeconds": rng.choice([0, 0, 3, 15])}
+        if self.dialect == "yunikorn":
+            labels |= {"applicationId": name, "queue": f"root.{queue}"}
+        else:
+            notes[sharing.QUEUE] = queue
+        spec["schedulerName"] = "yunikorn" if self.dialect == "yunikorn" else "volcano"
+        if rng.random() < 0.25:
+            seconds = f"{rng.randint(3, 30)}s"
+            notes |= {"sim.pumice/run-for": seconds, "scheduling.pumice/expected-run-time": seconds}
+        if feature == "gpus":
+            requests[GPU] = 1
+        elif feature in ("vgpu", "hami"):
+            requests |= getattr(devices, feature)(rng.choice([400, 600, CARD_MEMORY]))
+        elif feature == "dra":
+            spec |= claims.using_template("gpu")
+        elif feature == "affinity" and rng.random() < 0.5:
+            spec["affinity"] = manifests.apart(manifests.term({"app": name}, HOST))
+        elif feature == "affinity" and size > 1:
+            spec["topologySpreadConstraints"] = [manifests.spread({"app": name}, "rack")]
+        spec["containers"] = [manifests.container(requests=requests)]
+        return {"metadata": {"labels": labels, "annotations": notes}, "spec": spec}
+
+    def _storage(self, name, index, objects):
+        """A claim for one pod. Local volumes are all alike, so gangs compete for them."""
+        kind = self._rng.choice(["local", "made"])
+        objects.append(storage.claim(name, of=kind))
+        if kind == "local":
+            rack = [node for node in NODES if NODES[node] == "ab"[index % 2]]
+            reach = rack if "topology" not in self.features else list(NODES)
+            objects.append(storage.volume(f"pv-{name}", nodeAffinity=storage.on(*reach)))
+        return {"volumes": storage.using(name)}
+
+    def _change(self, time):
+        rng = self._rng
+        node = next(each for each in self.setting if each["metadata"]["name"] == f"n{int(time) % len(NODES)}")
+        queues = [each for each in self.setting if each["kind"] == "Queue"]
+        what = rng.choice(["cordon", "shrink", "remove", "lose", *(["cap", "weigh"] if queues else [])])
+        if what == "lose":
+            self.acts.append((time, Act("lose", rng.random())))
+            return
+        if what == "remove":
+            self.acts.append((time, Act("delete", node)))
+            self.acts += [(time + rng.uniform(0, 9), Act("create", node))] * (rng.random() < 0.5)
+            self.repairs.insert(0, Act("create", node))
+            return
+        queue = rng.choice(queues) if queues else None
+        target, change, repair = {
+            "cordon": (node, {"spec": {"unschedulable": True}}, {"spec": {"unschedulable": None}}),
+            "shrink": (node, {"status": {"allocatable": {"cpu": "2"}}}, {"status": node["status"]}),
+            "cap": (queue, {"spec": {"capability": {"cpu": "4"}, "deserved": {"cpu": "4"}}}, None),
+            "weigh": (queue, {"spec": {"weight": 3, "deserved": {"cpu": "2"}}}, None),
+        }[what]
+        self.acts.append((time, Act("patch", target, change)))
+        self.repairs.append(Act("patch", target, repair or {"spec": target["spec"]}))

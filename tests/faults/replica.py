@@ -1,0 +1,207 @@
+"""One `pumice run`, over a network that fails.
+
+The `Supervisor` and the `Writer` are the real ones, so a reply, or the lack of one, means here what it means live.
+The rest follows `live.driver`, `live.outbox` and `live.mirror` without their event loop. Writes that are under way
+together may land in any order.
+"""
+
+import math
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from types import coroutine
+
+from msgspec.structs import replace
+
+from pumice.api.effects import Announce, Bind, MarkWaiting, Nominate, Patch
+from pumice.engine import Engine
+from pumice.live.access import Detail, watched
+from pumice.live.client import ApiError
+from pumice.live.supervisor import Supervisor
+from pumice.live.writes import LONGEST_WRITE_SECONDS, Again, Write, Writer
+from pumice.sim.server import Removed
+from tests.faults.timeline import TICK
+
+WATCHED = watched(controllers=True)
+_SERVES = frozenset({"volcano", "yunikorn"})
+
+
+class _Supervisor(Supervisor):
+    def _fault(self, error, arriving=None):
+        raise error  # live it would carry on without the object, but here it is a finding
+
+
+class _Client:
+    @coroutine
+    def attempt(self, method, *_, **__):
+        return (yield method)
+
+
+@dataclass
+class _Mirror:
+    objects: dict = field(default_factory=dict)
+    on_its_way: deque = field(default_factory=deque)  # when each change arrives, and the change
+    stalled_until: float = 0
+
+
+class Replica:
+    def __init__(self, timeline, network, configuration, rng):
+        self.is_alive, self.is_leading = True, False
+        self.configuration = configuration
+        self.mirrors = defaultdict(_Mirror)
+        self.supervisor = _Supervisor(self._make_engine, self._objects, lambda _: None)
+        self._timeline, self._network, self._rng = timeline, network, rng
+        self._writer = Writer(_Client(), "replica")
+        self._queued = {}
+        self._cut = set()  # the kinds whose watch is down
+        self._turns = rng.choice([1, 8, 8])
+        self._report_at = math.inf
+        self._list_all()
+
+    @property
+    def next_wake(self):
+        if not self.is_leading or self._cut:
+            return math.inf
+        engine, soon = self.supervisor.engine, self._timeline.now + TICK
+        wake = soon if engine.busy else engine.next_wake
+        return max(soon, min(self._report_at, math.inf if wake is None else wake))
+
+    def lead(self):
+        self._list_all()
+        self.is_leading = True
+        self._stir()
+
+    def configure(self, configuration):
+        self.configuration = configuration
+        self._queued = {key: write for key, write in self._queued.items() if isinstance(write.effect, Bind)}
+        self.supervisor.rebuild()
+        self._stir()
+
+    def step(self):
+        if not self.is_leading or self._cut:
+            return
+        supervisor, now = self.supervisor, self._timeline.now
+        wake = supervisor.engine.next_wake
+        if supervisor.engine.busy or (wake is not None and wake <= now):
+            self._submit(supervisor.run(now, self._turns))
+            self._stir()
+        if self._report_at <= now:
+            self._report_at = math.inf
+            self._submit(supervisor.report(now))
+
+    def hear(self, kind, change):
+        mirror, now = self.mirrors[kind], self._timeline.now
+        arrival = max(now + TICK, mirror.stalled_until)
+        if not mirror.on_its_way or mirror.on_its_way[-1][0] < arrival:
+            self._timeline.after(arrival - now, self._deliver, kind)
+        mirror.on_its_way.append((arrival, change))
+
+    def stall(self, kind, seconds):
+        mirror = self.mirrors[kind]
+        mirror.stalled_until = max(mirror.stalled_until, self._timeline.now + seconds)
+
+    def cut(self, kind, seconds, *, must_list):
+        if kind not in self._cut:
+            self._cut.add(kind)
+            self._timeline.after(seconds, self._reconnect, kind, must_list)
+
+    def _make_engine(self):
+        return Engine(self.configuration.policy, serves=_SERVES, seed=None)
+
+    def _objects(self):
+        return [obj for kind in WATCHED if kind in self.mirrors for obj in self.mirrors[kind].objects.values()]
+
+    def _stir(self):
+        self._report_at = min(self._report_at, self._timeline.now + 1)
+
+    def _reconnect(self, kind, must_list):
+        self._cut.discard(kind)
+        if self.is_alive:
+            (self._list if must_list else self._deliver)(kind)
+
+    def _list_all(self):
+        kinds = [kind for kind in WATCHED if self._network.listed(kind) or kind in self.mirrors]
+        for kind in self._rng.sample(kinds, len(kinds)):
+            self._list(kind)
+
+    def _list(self, kind):
+        mirror, listed = self.mirrors[kind], self._network.listed(kind)
+        mirror.on_its_way.clear()
+        for key in sorted(listed):
+            old, new = mirror.objects.get(key), listed[key]
+            if old is None or (old.uid, old.resource_version) != (new.uid, new.resource_version):
+                self._put(mirror, new)
+        for key in sorted(mirror.objects.keys() - listed.keys()):
+            self._remove(mirror, key)
+
+    def _deliver(self, kind):
+        mirror = self.mirrors[kind]
+        changes = mirror.on_its_way
+        while self.is_alive and kind not in self._cut and changes and changes[0][0] <= self._timeline.now:
+            change = changes.popleft()[1]
+            if isinstance(change, Removed):
+                self._remove(mirror, change.last.key)
+            else:
+                self._put(mirror, change)
+
+    def _put(self, mirror, new):
+        if WATCHED[new.kind] in (Detail.FIELDS, Detail.NAME):
+            new = replace(new, raw=b"")
+        if (old := mirror.objects.get(new.key)) is not None and old.uid != new.uid:
+            self._remove(mirror, old.key)
+            old = None
+        mirror.objects[new.key] = new
+        self.supervisor.changed(old, new)
+        self._stir()
+
+    def _remove(self, mirror, key):
+        if (old := mirror.objects.pop(key, None)) is not None:
+            self.supervisor.changed(old, None)
+            self._stir()
+
+    def _submit(self, effects):
+        for effect in effects:
+            if isinstance(effect, Announce):
+                continue
+            if isinstance(effect, Bind):
+                self._queued.pop((MarkWaiting, effect.pod.uid), None)
+            key = (type(effect), effect.pod.uid) if isinstance(effect, MarkWaiting | Nominate) else id(effect)
+            self._queued[key] = write = Write(effect)
+            self._timeline.after(self._network.queueing(effect), self._start, key, write)
+
+    def _resume(self, key, write):
+        if self._queued.setdefault(key, write) is write:
+            self._start(key, write)
+
+    def _start(self, key, write):
+        if not self.is_alive or self._queued.get(key) is not write:
+            return
+        del self._queued[key]
+        effect = write.effect
+        condition = effect.pod if isinstance(effect, MarkWaiting) else None
+        if isinstance(effect, Patch) and effect.if_unchanged:
+            condition = effect.target
+        if self._cut and not isinstance(effect, Bind):
+            self._end(key, write, Again(1, "a watch is down"))
+        elif condition is not None and (conflict := self.supervisor.is_outdated(condition)):
+            self._end(key, write, conflict)
+        else:
+            self._advance(key, write, self._writer.attempt(write, LONGEST_WRITE_SECONDS), None)
+
+    def _advance(self, key, write, attempt, answer):
+        """Runs the writer until it makes a request or has an outcome."""
+        if not self.is_alive:
+            attempt.close()
+            return
+        try:
+            method = attempt.throw(answer) if isinstance(answer, ApiError) else attempt.send(answer)
+        except StopIteration as stop:
+            self._end(key, write, stop.value)
+        else:
+            self._network.send(method, write.effect, lambda answer: self._advance(key, write, attempt, answer))
+
+    def _end(self, key, write, outcome):
+        if isinstance(outcome, Again):
+            self._timeline.after(outcome.seconds, self._resume, key, write)
+        else:
+            self.supervisor.ended(write.effect, outcome)
+            self._stir()
