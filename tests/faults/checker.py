@@ -30,6 +30,7 @@ class Checker:
 
     def __init__(self):
         self.now = 0
+        self.victims = set()  # the UIDs of pods whose eviction has been asked for
         self._objects = defaultdict(dict)  # by kind and name
         self._pods, self._groups = self._objects["Pod"], self._objects["PodGroup"]
         self._limits = defaultdict(list)  # by ("Node" or "Queue", name): since when, and what
@@ -176,7 +177,8 @@ class Checker:
         _require(pools == {_node(pod)}, "claim", f"{_name(pod)} is on {_node(pod)}, and its devices on {pools}")
 
     def _check_rack(self, pod, members):
-        # A member whose node is gone is in no rack.
+        # Neither a victim nor a member whose node is gone holds the others to a rack.
+        members = [each for each in members if each["metadata"]["uid"] not in self.victims]
         nodes = [_node(each) for each in members if _is_running(each) and _node(each) in self._objects["Node"]]
         racks = {self._racks[node] for node in nodes}
         _require(len(racks) < 2, "topology", f"{_name(pod)} spreads its gang over {sorted(racks)}")

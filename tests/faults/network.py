@@ -15,14 +15,14 @@ _LONGEST_DELAY = 8
 
 
 class Network:
-    """`landed` is told of each write that the server has made, and `refused` of each that a webhook would not let by."""
+    """`landed` is told of each write that the server has made, and `sent` of each request, with its mishap."""
 
-    def __init__(self, timeline, world, rng, landed, refused):
+    def __init__(self, timeline, world, rng, landed, sent):
         self.mishaps = rng.sample(MISHAPS, rng.randint(0, 4))
         self.rate = rng.choice([0.05, 0.15, 0.4]) if self.mishaps else 0
         self.met = Counter()
         self._timeline, self._world, self._rng = timeline, world, rng
-        self._landed, self._refused = landed, refused
+        self._landed, self._sent = landed, sent
         self._delayed = {}
 
     def listed(self, kind):
@@ -34,10 +34,12 @@ class Network:
 
     def send(self, method, effect, answered):
         rng, after = self._rng, self._timeline.after
-        if not self.rate or rng.random() >= self.rate:
+        mishap = rng.choice(self.mishaps) if self.rate and rng.random() < self.rate else None
+        self._sent(effect, mishap)
+        if mishap is None:
             after(0, answered, self._serve(method, effect))
             return
-        mishap, delay = rng.choice(self.mishaps), rng.uniform(0, _LONGEST_DELAY)
+        delay = rng.uniform(0, _LONGEST_DELAY)
         self.met[mishap] += 1
         self._timeline.tell(f"FAULT {mishap}:", method, effect)
         silence = ApiError(0, "no answer")
@@ -46,7 +48,6 @@ class Network:
         elif mishap == "throttled":
             after(0, answered, ApiError(429, "too many requests", retry_after=1))
         elif mishap == "refused":
-            self._refused(effect)
             after(0, answered, ApiError(403, "a webhook said no"))
         elif mishap == "lost":
             after(delay, answered, silence)

@@ -43,7 +43,7 @@ class Ordeal:
         self._store = self._world.server.store
         self._timeline = Timeline(script.start, rng)
         self._checker = Checker()
-        self._network = Network(self._timeline, self._world, rng, self._landed, self._refused)
+        self._network = Network(self._timeline, self._world, rng, self._landed, self._sent)
         self._others_store = Store()
         controllers = stand_ins(script.kinds)
         self._others = Reconciler(self._others_store, 0, controllers) if controllers else None
@@ -52,6 +52,7 @@ class Ordeal:
         self._has_standby = rng.random() < 0.2
         self._fuses = []  # pumice dies once so many more writes of a sort have landed
         self._last_change = script.start
+        self._has_reclaimed = False  # who came by reclaim is known only to the process that did it
 
     def run(self):
         """Raises `Broken`, or whatever pumice raised."""
@@ -122,7 +123,7 @@ class Ordeal:
     def _compare_with_a_restart(self):
         """If what was kept step by step is what the objects say, a new process finds nothing to do."""
         self._check_state()
-        if self._configuration.keeps_room_in_memory:
+        if self._configuration.keeps_room_in_memory or self._has_reclaimed:
             return
         self._timeline.tell("A RESTART, WHICH SHOULD FIND NOTHING TO DO")
         before = self.tally.copy()
@@ -223,9 +224,12 @@ class Ordeal:
         with suppress(WriteError):
             self._write("kubernetes:", Delete(pod))
 
-    def _refused(self, effect):
+    def _sent(self, effect, mishap):
         if isinstance(effect, Evict):
-            self._checker.excuse(effect.pod.name)
+            self._checker.victims.add(effect.pod.uid)
+            self._has_reclaimed |= effect.reason == "Reclaimed"
+        elif mishap == "refused" and isinstance(effect, Patch) and effect.target.kind is POD:
+            self._checker.excuse(effect.target.name)  # it may have been the mark that outlasts a crash
 
     def _disturb_a_watch(self):
         rng = self._rng

@@ -130,6 +130,7 @@ class Plot:
         queue = QUEUES[0] if is_early and rng.random() < 0.7 else rng.choice(QUEUES)
         priority = "low" if is_early else rng.choice(list(sharing.PRIORITIES))
         feature = rng.choice(self.features) if self.features and rng.random() < 0.8 else None
+        feature = None if shape == "task groups" else feature  # their holds would have to spell it too
         template = self._template(name, cpu, queue, priority, feature, size)
         group = {"queue": queue, "priorityClassName": priority}
         if feature == "topology":

@@ -21,6 +21,8 @@ from pumice.controllers.protocol import Controller
 from pumice.controllers.registry import standard_controllers
 from pumice.engine.owners import LateOwners
 from pumice.engine.reconciler import Reconciler
+from pumice.engine.refusals import RefusedPatches
+from pumice.engine.victims import VictimMarks
 from pumice.framework.policy import Policy
 from pumice.framework.sharing import Asker
 from pumice.plugins.nodes.usage import Loads
@@ -41,7 +43,8 @@ class Engine:
 
     Only on a real cluster does it make the PodGroups that nothing waits for and, unless `builtin_queues` is off, the
     Queues `root` and `default`: the simulator provides both at less cost. `stand_ins` run beside the controllers.
-    Calls to extenders are effects, unless there is a `call` to make them on the spot.
+    Calls to extenders are effects, unless there is a `call` to make them on the spot. A driver that may die between
+    two writes asks that it `marks_victims`.
     """
 
     def __init__(
@@ -55,6 +58,7 @@ class Engine:
         stand_ins: Sequence[Controller] = (),
         call: Caller | None = None,
         time_zone: tzinfo = UTC,
+        marks_victims: bool = False,
     ) -> None:
         self.store = Store()
         self.cluster = Cluster(self.store, serves)
@@ -74,18 +78,19 @@ class Engine:
         self._groups = Reconciler(self.store, seed, [PlainGroupController(serves)]) if groups else None
         self._groups_due: float | None = None  # when to wake the driver, so that it asks for another report
         self._late_owners = LateOwners(self.store) if live else None
+        self._refused = RefusedPatches() if live else None  # offline, a refusal is for good
+        self._marks = VictimMarks(self.scheduler) if marks_victims else None
 
     @property
     def busy(self) -> bool:
         is_due = self.scheduler.touched or self._pacer.due or (self._reconciler and self._reconciler.busy)
-        return self.scheduler.busy or bool(
-            is_due or self.scheduler.tidier.due or (self._consultant and self._consultant.busy)
-        )
+        is_waited_on = (self._consultant and self._consultant.busy) or (self._marks and self._marks.busy)
+        return self.scheduler.busy or bool(is_due or self.scheduler.tidier.due or is_waited_on)
 
     @property
     def next_wake(self) -> float | None:
         parts = self.scheduler, self._pacer, self._reconciler, self._late_owners, self._consultant
-        times = (part.next_wake for part in parts if part)
+        times = (part.next_wake for part in (*parts, self._refused, self._marks) if part)
         return min((time for time in (*times, self._groups_due) if time is not None), default=None)
 
     def start_controllers(self, controllers: Sequence[Controller]) -> Reconciler:
@@ -108,6 +113,8 @@ class Engine:
                 self._late_owners.expect_owner_of(obj)
             if self._groups is not None:
                 self._groups.changed(old, obj)
+        if self._marks is not None and obj.annotations and isinstance(obj, Pod):
+            self._marks.see(obj)
         if obj.kind in _OWNER_KINDS:
             waited_for = self._late_owners is not None and self._late_owners.arrived(obj.uid)
             if waited_for or min_member(old) != min_member(obj):
@@ -121,6 +128,8 @@ class Engine:
             self.scheduler.changed(obj.kind, old, None)
             for reconciler in filter(None, (self._reconciler, self._groups)):
                 reconciler.changed(old, None)
+            if self._marks is not None:
+                self._marks.forget(old.uid)
             if old.kind in _OWNER_KINDS:
                 self._file_again(old.uid)
 
@@ -130,6 +139,8 @@ class Engine:
             self._reporter.write_ended(effect)
         elif isinstance(effect, Patch) and self._pacer.is_writing(effect):
             self._pacer.written(effect, result)
+        elif isinstance(effect, Patch) and self._marks and self._marks.is_writing(effect):
+            self._marks.write_ended(effect)
         elif self._reconciler and not isinstance(effect, Bind | MarkWaiting | Evict | Nominate):
             self._reconciler.written(effect, result)
             if self._groups:
@@ -144,6 +155,12 @@ class Engine:
         self.cluster.shared(Loads).replace(measurement.period_seconds, measurement)
 
     def failed(self, effect: Effect, failure: Failure, message: str, now: float) -> None:
+        if isinstance(effect, Patch) and self._marks and self._marks.is_writing(effect):
+            self._marks.write_ended(effect, failure)
+            return
+        if failure is Failure.REFUSED and self._refused and isinstance(effect, Patch) and not self._is_paced(effect):
+            self._refused.add(effect, now)
+            return
         if failure is Failure.UNAVAILABLE and isinstance(effect, Patch) and isinstance(effect.target, Pod):
             self.scheduler.tidier.see(effect.target)
             if self.scheduler.steward:
@@ -152,6 +169,8 @@ class Engine:
             self.scheduler.bind_failed(effect, now, message)
         elif isinstance(effect, Evict):
             self.scheduler.evict_failed(effect, failure, now)
+            if self._marks and failure is Failure.REFUSED:
+                self._marks.eviction_refused(effect.pod, now)
         elif isinstance(effect, Nominate):
             return  # the room is kept all the same; only a restart would forget it
         elif isinstance(effect, MarkWaiting):
@@ -185,7 +204,12 @@ class Engine:
             self._file_again(uid)
         if self._consultant:
             self._consultant.now = now
+        for patch in self._refused.rested(now) if self._refused else ():
+            self.failed(patch, Failure.UNAVAILABLE, "", now)
         self.scheduler.admit(now)
+        if self._marks and (unfinished := self._marks.resume(now)):
+            effects += unfinished
+            self.scheduler.admit(now)
         if (gate := self.scheduler.gate).pods or gate.noted:
             effects += gate.lift(self.scheduler.touched, now)
         effects += self._reporter.urgent(now)
@@ -193,6 +217,8 @@ class Engine:
             effects += self.scheduler.allocate(limit)
             effects += self._reporter.urgent(now)
         effects += self.scheduler.binder.run(now) + self.scheduler.tidier.take()
+        if self._marks:
+            effects = self._marks.screen(effects)
         return self._consultant.run(now, effects) if self._consultant else effects
 
     def report(self, now: float) -> list[Effect]:
@@ -231,6 +257,10 @@ class Engine:
             gang.job = self.cluster.job_of_group(group, gang)
         with self.cluster.supposing(gang):
             yield gang
+
+    def _is_paced(self, patch: Patch) -> bool:
+        """Whether the part that asked for it tries again by itself."""
+        return any(part.is_writing(patch) for part in (self._pacer, self._reconciler, self._groups) if part)
 
     def _file_again(self, owner_uid: str) -> None:
         """Whether an owner's pods must wait for their group may have changed."""

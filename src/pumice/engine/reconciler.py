@@ -130,6 +130,9 @@ class Reconciler:
                 break
         return effects
 
+    def is_writing(self, effect: Effect) -> bool:
+        return id(effect) in self._unanswered
+
     def written(self, effect: Effect, result: Object | None) -> None:
         if (write := self._unanswered.pop(id(effect), None)) is None:
             return

@@ -61,8 +61,14 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, onl
 
     def make_engine() -> Engine:
         policy = replace(configuration.policy, node_selector=settings.node_selector)
-        # No seed: generated ssh keys must not be predictable.
-        return Engine(policy, serves=names(), controllers=settings.controllers, seed=None, time_zone=local_time_zone())
+        return Engine(
+            policy,
+            serves=names(),
+            controllers=settings.controllers,
+            seed=None,  # generated ssh keys must not be predictable
+            time_zone=local_time_zone(),
+            marks_victims=not settings.dry_run,  # there the evictions would wait for ever for their marks
+        )
 
     driver = Driver(
         client,
