@@ -11,5 +11,13 @@ def cpu_seconds(pid: int) -> float:
 
 
 def peak_mebibytes(pid: int) -> float:
-    [kibibytes] = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return _mebibytes(pid, "VmHWM")
+
+
+def resident_mebibytes(pid: int) -> float:
+    return _mebibytes(pid, "VmRSS")
+
+
+def _mebibytes(pid: int, field: str) -> float:
+    [kibibytes] = re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
     return int(kibibytes) / 1024

@@ -43,9 +43,10 @@ def queue(name: str) -> Json:
     return manifest(VOLCANO, "Queue", name, spec={"weight": 1})
 
 
-def job(name: str, queue_name: str, *, pods: int = 1, gpus: int = 1, node: str = "", **spec: str) -> Iterator[Json]:
+def job(name: str, queue_name: str, *, pods: int = 1, gpus: int = 1, node: str = "", **spec: Any) -> Iterator[Json]:
     yield manifest(VOLCANO, "PodGroup", name, spec={"minMember": pods, "queue": queue_name, **spec})
-    containers = [{"name": "main", "resources": {"requests": {"cpu": 1, "memory": "4Gi", GPU: gpus}}}]
+    asks = {"cpu": 1, "memory": "4Gi", GPU: gpus}
+    containers = [{"name": "main", "image": "work", "resources": {"limits": asks, "requests": asks}}]
     for index in range(pods):
         joined = {"scheduling.k8s.io/group-name": name}
         yield manifest("v1", "Pod", f"{name}-{index}", joined, spec={"nodeName": node, "containers": containers})

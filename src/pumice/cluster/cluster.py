@@ -66,6 +66,7 @@ class Cluster:
         self._watchers: dict[Kind[Any], list[Callable[[Any, Any], bool | None]]] = {}
         self.watch(HYPER_NODE, self.network.set_hyper_node)
         self._serves = serves
+        self._departures = 0  # of pods, groups and other objects, since the last sweep
         self._evicted: dict[str, float] = {}  # by UID: when
         self._object_logs: dict[Kind[Any], Log[ObjectChange]] = {}
         self._shared: dict[Callable[[Cluster], Any], Any] = {}
@@ -108,6 +109,19 @@ class Cluster:
         for placement in list(self.placements.by_uid.values()):
             if (pod := self.store.get(POD, placement.pod.key)) is not None and pod.node_name:
                 self._follow_placement(placement, pod, placement.gang)
+
+    def sweep_if_due(self) -> None:
+        """Forgets the names of queues, resources and labels that went with their objects. Not for within a trial.
+
+        It looks at all that waits and at every node, so it is done only once as many objects have gone.
+        """
+        if self._departures < len(self.gangs) + len(self.waiting) + len(self.queues.by_name) + self.nodes.count:
+            return
+        self._departures = 0
+        jobs = [*(job for job, _ in self.waiting.values()), *(gang.job for gang in self.gangs.values())]
+        self.queues.sweep({job.queue for job in jobs if job is not None})
+        self.nodes.sweep({name for queue in self.queues.by_name.values() for name in queue.wanted})
+        self.totals.sweep()
 
     def serves(self, pod: Pod) -> bool:
         return self._serves is None or pod.spec.scheduler_name in self._serves
@@ -172,9 +186,11 @@ class Cluster:
             if changed & _NODE_LABELS:
                 self.network.set_node(name, node)
         if node is None:
+            self._departures += 1
             self._release_if_unused(row)
 
     def update_object(self, kind: Kind[Any], old: Object | None, new: Object | None) -> None:
+        self._departures += new is None
         for watcher in self._watchers.get(kind, ()):
             self.news.context += watcher(old, new) is not False
         if (log := self._object_logs.get(kind)) is not None:
@@ -189,6 +205,7 @@ class Cluster:
     def update_group(self, key: GangKey, group: PodGroup | None) -> Gang:
         gang = self._gang(key)
         if group is None:
+            self._departures += 1
             gang.minimum = Minimum()
             gang.lay_out(None)
         elif gang.group is None or gang.group.body.spec != group.body.spec:
@@ -257,6 +274,7 @@ class Cluster:
         return placement
 
     def remove_pod(self, old: Pod) -> None:
+        self._departures += 1
         self._replace(self.placements.by_uid.get(old.uid), None)
         self._leave(old)
         for watcher in self.volume_watchers if old.spec.volumes is not None else ():

@@ -26,7 +26,17 @@ class ResourceColumn:
     own integers from then on: slower, but exact at any size.
     """
 
-    __slots__ = ("_divisor_at", "allocatable", "allocatable_at", "divisor", "free", "free_at", "providers", "zeros")
+    __slots__ = (
+        "__weakref__",
+        "_divisor_at",
+        "allocatable",
+        "allocatable_at",
+        "divisor",
+        "free",
+        "free_at",
+        "providers",
+        "zeros",
+    )
 
     def __init__(self, size: int) -> None:
         self.providers = 0  # how many nodes have any

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 from functools import reduce
 from operator import or_
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ from pumice.cluster.columns import LARGEST_FLOAT_AMOUNT, CodedColumn, Mask, Reso
 _EVERYTHING = int(reduce(or_, Reads))
 _ALLOCATABLE = Reads.NODE_ALLOCATABLE.value
 _MOST_CODED_COLUMNS = 512
+_SPECIAL = frozenset({*PADDING_OF, *PADDING_OF.values()})
 
 
 class NodeTable:
@@ -35,6 +37,7 @@ class NodeTable:
         self.has_padding = False
         self.is_wide = False  # cpu or memory has met an amount too large for float64
         self._resources: dict[str, ResourceColumn] = {}
+        self._swept: WeakValueDictionary[str, ResourceColumn] = WeakValueDictionary()  # while a plugin holds on to one
         self._coded: dict[Hashable, CodedColumn[Any]] = {}
         self._spare_rows: list[int] = []
         self._name_order: NDArray[np.intp] | None = None
@@ -48,7 +51,7 @@ class NodeTable:
     def resource(self, name: str) -> ResourceColumn:
         column = self._resources.get(name)
         if column is None:
-            column = self._resources[name] = ResourceColumn(len(self))
+            column = self._resources[name] = self._swept.get(name) or ResourceColumn(len(self))
             if name in PADDING_OF.values():
                 self.has_padding = True
                 self.layout += 1
@@ -124,6 +127,14 @@ class NodeTable:
                 column = self._column_for(name, amount)
             column.free_at[row] -= sign * amount
 
+    def sweep(self, wanted: Container[str]) -> None:
+        """Drops the columns of resources that no node has and no pod holds, unless they are `wanted`."""
+        for name, column in list(self._resources.items()):
+            if not column.providers and name not in wanted and name not in _SPECIAL and not column.free.any():
+                self._swept[name] = self._resources.pop(name)
+                self.layout += 1
+        self._drop_stale_codes()
+
     def _column_for(self, name: str, amount: int) -> ResourceColumn:
         column = self._resources.get(name) or self.resource(name)
         if amount > LARGEST_FLOAT_AMOUNT and not column.is_wide:
@@ -139,7 +150,7 @@ class NodeTable:
         self.objects += [None] * more
         self.present = np.concatenate((self.present, np.zeros(more, bool)))
         self._spare_rows += reversed(range(old_size, len(self)))
-        for column in self._resources.values():
+        for column in {*self._resources.values(), *self._swept.values()}:
             column.grow(len(self))
         self._coded.clear()
         self.layout += 1

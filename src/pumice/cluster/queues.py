@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -20,6 +20,11 @@ JOBS = "applications"
 def post(book: Book, amounts: Amounts, sign: int) -> None:
     for name, amount in amounts:
         book[name] += sign * amount
+
+
+def _drop_zeros(book: Book) -> None:
+    for name in [name for name, amount in book.items() if not amount]:
+        del book[name]
 
 
 @dataclass(frozen=True)
@@ -113,6 +118,8 @@ class Queue(Account):
         self.guaranteed_to_children: Book = defaultdict(int)
         self.kept: Book = defaultdict(int)  # the idle part of that
         self.wanted: Book = defaultdict(int)  # by its own waiting pods, and by groups that have no pods yet
+        self.claimed: Book = defaultdict(int)  # by admitted groups, for pods that are yet to be tried
+        self.elastic: Book = defaultdict(int)  # what groups hold above their minimum
         self.priorities: dict[int, int] = {}  # how many of its own placed pods have each job priority
 
     def charge(self, amounts: Amounts, priority: int, sign: int) -> None:
@@ -237,6 +244,15 @@ class QueueTree:
         self.policed.pop(queue, None)
         if self._specs.pop(queue.name, None) and queue.parent is not None:
             queue.parent.children.remove(queue)
+
+    def sweep(self, named: Container[Queue]) -> None:
+        """Forgets the resources that a queue has none of, and the queues that are not defined, in use or `named`."""
+        for queue in list(self.by_name.values()):
+            books = queue.used, queue.leaving, queue.promised, queue.wanted, queue.claimed, queue.elastic
+            for book in (*books, queue.kept, queue.guaranteed_to_children):
+                _drop_zeros(book)
+            if queue.name not in self._specs and queue not in named and not queue.priorities and not any(books):
+                del self.by_name[queue.name]
 
     def _follow_spec(self, queue: Queue) -> None:
         queue.most_jobs = queue.spec.most_jobs

@@ -32,6 +32,9 @@ class Totals:
             self._allocatable[resource] = total
         return total
 
+    def sweep(self) -> None:
+        self._allocatable.clear()
+
     def free(self, resource: str) -> int:
         if not self.allocatable(resource):
             return 0

@@ -35,7 +35,7 @@ class _Selection:
             return set()
         for key, by_value in self._having.items():
             if key in old:
-                by_value[old[key]].discard(name)
+                _discard(by_value, old[key], name)
             if labels and key in labels:
                 by_value[labels[key]].add(name)
         before, now = self.selectors_of.pop(name, set()), set[str]()
@@ -55,8 +55,8 @@ class _Selection:
             if not self._tests[clue]:
                 del self._tests[clue]
         for name in self.selected.pop(owner, ()):
-            self.selectors_of[name].discard(owner)
-        if not self.selected:
+            _discard(self.selectors_of, name, owner)
+        if not self.selected or len(self._having) > len(self._tests):  # some must then be no clue any more
             self._having.clear()
         if not selectors:
             return
@@ -96,6 +96,12 @@ def _compile(selector: MemberSelector) -> tuple[list[_Clue], Callable[[str, Labe
     anchor = compiled.anchor()
     clues: list[_Clue] = [None] if anchor is None else [(anchor.key, value) for value in anchor.values]
     return clues, lambda _, labels: compiled.matches(labels)
+
+
+def _discard(sets: defaultdict[str, set[str]], key: str, member: str) -> None:
+    sets[key].discard(member)
+    if not sets[key]:
+        del sets[key]
 
 
 def _always(name: str, labels: Labels) -> bool:

@@ -34,7 +34,10 @@ class QueueController:
         if old and new and _standing(old) == _standing(new):
             return []  # the scheduler writes `status.allocated` often
         if old:
-            self._children[parent_of(old)].pop(old.name, None)
+            siblings = self._children[parent_of(old)]
+            siblings.pop(old.name, None)
+            if not siblings:
+                del self._children[parent_of(old)]
         if new:
             self._children[parent_of(new)][new.name] = None
         return [obj.name, *self._children.get(obj.name, ())]
@@ -61,8 +64,9 @@ class QueueController:
         """Returns the queue if this was its first group, or its last."""
         if not queue:
             return []
-        self._groups[queue] += sign
-        return [queue] if self._groups[queue] == max(sign, 0) else []
+        if count := self._groups.pop(queue, 0) + sign:
+            self._groups[queue] = count
+        return [queue] if count == max(sign, 0) else []
 
 
 def enter(queue: Queue, state: str) -> Patch:

@@ -60,9 +60,7 @@ class Admission:
         self._untried: dict[Gang, None] = {}
         self._stalled: set[Gang] = set()
         self._standings: dict[Gang, _Standing] = {}
-        self._awaiting_pods: defaultdict[str, dict[Gang, None]] = defaultdict(dict)  # by namespace
-        self._claims: defaultdict[Queue, Book] = defaultdict(lambda: defaultdict(int))
-        self._elastic: defaultdict[Queue, Book] = defaultdict(lambda: defaultdict(int))
+        self._awaiting_pods: dict[str, dict[Gang, None]] = {}  # by namespace
         self._unplaced: Book = defaultdict(int)
 
     @property
@@ -140,11 +138,14 @@ class Admission:
             self._post(new, 1)
             self.is_due |= bool(self._held)
         if self._gates:
-            awaiting = self._awaiting_pods[gang.key[1].partition("/")[0]]
-            if gang in self._admitted and not gang.members:
+            namespace = gang.key[1].partition("/")[0]
+            awaiting = self._awaiting_pods.setdefault(namespace, {})
+            if self.has_admitted(gang) and not gang.members:
                 awaiting[gang] = None
             else:
                 awaiting.pop(gang, None)
+            if not awaiting:
+                del self._awaiting_pods[namespace]
 
     def recount_all(self) -> None:
         for gang in list(self._standings):
@@ -158,7 +159,7 @@ class Admission:
         if self._rules is None or not minimum:
             return None
         for gate in self._gates:
-            if message := gate.objection(gang, self._awaiting_pods[gang.job.obj.namespace]):
+            if message := gate.objection(gang, self._awaiting_pods.get(gang.job.obj.namespace, {})):
                 return Objection("quota", message)
         found = self._over_limit(queue, minimum) if self._rules.by_limits else None
         found = found or self._overcommitted(minimum)
@@ -178,12 +179,11 @@ class Admission:
 
     def _over_limit(self, queue: Queue, minimum: Amounts) -> Objection | None:
         for each in queue.path if queue.is_bounded else ():
-            claims, elastic = self._claims[each], self._elastic[each]
             for name, amount in minimum:
                 guaranteed = each.parent is not None and each.parent.kept.get(name)
                 own = each.spec.guarantee.get(name, 0)
                 limit = max(each.ceiling(name), own) if guaranteed else each.limit.get(name)
-                held = each.held(name, Outlook.SETTLED) + claims[name] - elastic[name]
+                held = each.held(name, Outlook.SETTLED) + each.claimed[name] - each.elastic[name]
                 if limit is not None and held + amount > limit:
                     excess = Excess(each, name, held, max(limit, 0), limit != each.limit.get(name))
                     return Objection("queue", f"It needs {spell(name, amount)} {name}, and {excess}.")
@@ -191,7 +191,7 @@ class Admission:
 
     def _overcommitted(self, minimum: Amounts) -> Objection | None:
         assert self._rules is not None
-        factor, totals, claims = self._rules.overcommit, self._cluster.totals, self._claims[self._cluster.queues.root]
+        factor, totals, claims = self._rules.overcommit, self._cluster.totals, self._cluster.queues.root.claimed
         if factor is None:
             return None
         # An extended resource that no node lists may be a device's parameter, or one that an autoscaler would add.
@@ -203,7 +203,7 @@ class Admission:
         short = [
             f"{spell(name, amount)} {name} ({spell(name, free)} free)"
             for name, amount, free in wanted
-            if amount + self._unplaced[name] > free + (factor - 1) * totals.allocatable(name)
+            if amount + self._unplaced.get(name, 0) > free + (factor - 1) * totals.allocatable(name)
         ]
         message = f"Its minResources are more than the cluster has free: {', '.join(short)}."
         return Objection("admission", message) if short else None
@@ -267,9 +267,12 @@ class Admission:
         if standing is not None:
             post(standing.path[0].wanted, standing.wanted, sign)
             post(self._unplaced, standing.unplaced, sign)
+            for name, _ in standing.unplaced:
+                if not self._unplaced[name]:
+                    del self._unplaced[name]
             for queue in standing.path:
-                post(self._claims[queue], standing.claim, sign)
-                post(self._elastic[queue], standing.elastic, sign)
+                post(queue.claimed, standing.claim, sign)
+                post(queue.elastic, standing.elastic, sign)
 
 
 def _is_parameter(resource: str, cluster: Cluster) -> bool:

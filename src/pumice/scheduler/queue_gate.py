@@ -49,7 +49,7 @@ class QueueGate:
         self._heaps: dict[Hashable, list[tuple[Rank, str]]] = {}  # by likeness: if one is refused, so are the rest
         self._in_heaps: set[tuple[Hashable, Rank, str]] = set()
         self._growing: dict[Gang, Job] = {}  # ready gangs, whose pods are filed singly as they come, with that job
-        self._through: dict[str, tuple[Book, Amounts]] = {}
+        self._through: dict[str, tuple[Job, Amounts]] = {}
         self._books: defaultdict[Queue, dict[int, Book]] = defaultdict(dict)  # what those want, by priority
 
     def see(self, old: Pod | None, new: Pod | None) -> None:
@@ -77,6 +77,8 @@ class QueueGate:
                 gangs[gang] = None
         for gang in gangs:
             self._file_gang(gang)
+        if not self.pods:  # it hears of no gang's end until the next one comes
+            self._growing.clear()
         heads = [head for likeness in list(self._heaps) if (head := self._head(likeness))]
         heapify(heads)
         effects: list[Effect] = []
@@ -95,9 +97,9 @@ class QueueGate:
         job, wanted = asker.job, defaultdict[str, int](int, asker.amounts)
         if job.queue.problem:
             return False
-        for priority, book in self._books[job.queue].items():
+        for priority, book in self._books.get(job.queue, {}).items():
             for name in wanted if priority >= job.priority else ():
-                wanted[name] += book[name]
+                wanted[name] += book.get(name, 0)
         amounts = tuple(wanted.items())
         if job.excess(amounts, Outlook.SETTLED) is None:
             return True
@@ -112,7 +114,7 @@ class QueueGate:
     def _file_pod(self, uid: str) -> Gang | None:
         """Returns its gang, by which it has yet to be filed."""
         if counted := self._through.pop(uid, None):
-            post(*counted, -1)
+            self._post(*counted, -1)
         self._parties.pop(uid, None)
         pod, waiting = self.pods.get(uid), self._cluster.waiting.get(uid)
         if pod is None or not pod.spec.gates:
@@ -121,14 +123,21 @@ class QueueGate:
             return None
         job, gang = waiting
         if not pod.spec.gates or uid in self._lifting:
-            book = self._books[job.queue].setdefault(job.priority, defaultdict(int))
-            self._through[uid] = book, charge_of(self._cluster, pod)
-            post(*self._through[uid], 1)
+            self._through[uid] = job, charge_of(self._cluster, pod)
+            self._post(*self._through[uid], 1)
         elif gang is None and self._is_held(pod) and not awaits_group(self._cluster.store, pod):
             self._add(self._order.of_job(job, None), [pod], job, None)
         elif gang in self._growing and self._is_held(pod):
             self._add(self._order.of_job(job, gang) + self._order.of_member(pod), [pod], job, gang)
         return gang
+
+    def _post(self, job: Job, amounts: Amounts, sign: int) -> None:
+        books = self._books[job.queue]
+        post(book := books.setdefault(job.priority, defaultdict(int)), amounts, sign)
+        if not any(book.values()):
+            del books[job.priority]
+        if not books:
+            del self._books[job.queue]
 
     def _file_gang(self, gang: Gang) -> None:
         job = self._growing.pop(gang, None)

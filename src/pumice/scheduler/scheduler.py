@@ -183,6 +183,7 @@ class Scheduler:
             effects.append(evict)
             self._member_changed(self.cluster.gang_of(evict.pod))
         self.cluster.placements.trim_logs()
+        self.cluster.sweep_if_due()
         return effects
 
     def asker(self, turn: Turn) -> Asker:

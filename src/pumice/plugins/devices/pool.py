@@ -75,7 +75,9 @@ class Pool(Follower):
             node = self._table.objects[row]
             cards = None if node is None else self.adapter.cards(node)
             if cards != self.cards.get(row):
-                self.memories.subtract(card.memory for card in self.cards.get(row, ()))
+                for card in self.cards.get(row, ()):
+                    if left := self.memories.pop(card.memory) - 1:
+                        self.memories[card.memory] = left
                 self.memories.update(card.memory for card in cards or ())
                 if cards is None:
                     del self.cards[row]

@@ -13,7 +13,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.placements import Placement
 from pumice.cluster.queues import Queue
 
-_FEWEST_TO_PRUNE = 1024
+_FEWEST_TO_PRUNE = 4
 
 
 class Footholds:
@@ -28,10 +28,13 @@ class Footholds:
         lenders = frozenset(victim.job.queue for victim in victims if victim.job is not None)
         self._taken |= {each.pod.uid: (each.pod.key, lenders) for each in placed}
         if len(self._taken) > self._prune_at:
-            self._taken = {uid: taken for uid, taken in self._taken.items() if taken[0] in self._pods}
+            self._taken = {uid: taken for uid, taken in self._taken.items() if self._exists(uid, taken[0])}
             self._prune_at = max(_FEWEST_TO_PRUNE, 2 * len(self._taken))
 
     def is_contested(self, placement: Placement) -> bool:
         """Whether it came by reclaim from a queue that still waits for room."""
         taken = self._taken.get(placement.pod.uid)
         return taken is not None and any(any(lender.wanted.values()) for lender in taken[1])
+
+    def _exists(self, uid: str, key: str) -> bool:
+        return key in self._pods and self._pods[key].uid == uid

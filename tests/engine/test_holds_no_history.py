@@ -1,0 +1,92 @@
+"""What the engine holds depends on what is in the cluster, not on what has been."""
+
+from collections import Counter
+
+import pytest
+
+from benchmarks import traffic
+from benchmarks.census import census, growing
+from pumice.cluster import changes, node_table
+from pumice.engine import Engine
+from pumice.framework.cached import Recent
+from pumice.sim import simulation
+from tests.support.cli import simulate
+from tests.support.manifests import manifest
+from tests.support.yunikorn import queues_yaml
+
+WARM_UP, SHIFTS = 2, 11
+QUEUES_YAML = queues_yaml(placementrules=[{"name": "tag", "value": "namespace", "create": True}])
+
+
+def timed(obj, **seconds):
+    cues = {f"sim.pumice/{name.replace('_', '-')}": f"{time}s" for name, time in seconds.items()}
+    return obj | {"metadata": obj["metadata"] | {"annotations": obj["metadata"].get("annotations", {}) | cues}}
+
+
+def shifts():
+    """After each shift, and a pause for every timer to run out, a ConfigMap comes and goes."""
+    objects, now = traffic.standing(), 1
+    for number in range(SHIFTS):
+        for obj, comes, goes in traffic.shift(number, 10):
+            objects.append(timed(obj, submit_at=now + 10 * comes, delete_at=now + 10 * goes))
+        now += 10 * traffic.STEPS
+        objects.append(timed(manifest("v1", "ConfigMap", "census"), submit_at=now + 3600, delete_at=now + 3601))
+        now += 3602
+    return objects
+
+
+@pytest.fixture
+def censuses(monkeypatch):
+    """Of an engine that reports as on a real cluster, and whose capped caches and logs are full at once."""
+    taken = []
+
+    class Counted(Engine):
+        def __init__(self, policy, **options):
+            super().__init__(policy, **options | {"seed": None})
+            self.stand_ins = options["stand_ins"]
+
+        def run(self, now, limit=None):
+            return super().run(now, limit) + self.report(now)
+
+        def forget(self, obj):
+            super().forget(obj)
+            if obj.name == "census":
+                taken.append(census([self], but=self.stand_ins))
+
+    build = Recent.__init__
+    monkeypatch.setattr(Recent, "__init__", lambda self, _, on_drop=None: build(self, 2, on_drop))
+    monkeypatch.setattr(node_table, "_MOST_CODED_COLUMNS", 1)
+    monkeypatch.setattr(changes, "_KEPT_ENTRIES", 1)
+    monkeypatch.setattr(simulation, "Engine", Counted)
+    return taken
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        pytest.param(None, id="the default"),
+        pytest.param(traffic.CONFIGURATION, id="Volcano's tiers"),
+        pytest.param(QUEUES_YAML, id="a queues.yaml"),
+        pytest.param("presets: [gpu-packing]", id="gpu-packing"),
+    ],
+)
+def test_work_that_has_gone_leaves_nothing_behind(censuses, config):
+    result = simulate(shifts(), config=config)
+
+    events = Counter(event["type"] for event in result["events"])
+    assert events["Bound"] >= 9 * SHIFTS
+    assert len(censuses) == SHIFTS
+    assert growing(censuses[WARM_UP:]) == {}
+
+
+def test_the_census_names_what_grows(censuses, monkeypatch):
+    observe = Engine.observe
+
+    def observe_and_remember(engine, obj):
+        vars(engine.cluster).setdefault("namespaces_seen", set()).add(obj.namespace)
+        observe(engine, obj)
+
+    monkeypatch.setattr(Engine, "observe", observe_and_remember)
+    simulate(shifts())
+
+    assert list(growing(censuses[WARM_UP:])) == ["Cluster.namespaces_seen"]
