@@ -13,7 +13,7 @@ from tests.support.cli import run
 from tests.support.job_cluster import job, task
 from tests.support.live import eventually
 from tests.support.manifests import container, manifest, node, priority_class
-from tests.support.observing import await_log, gang, node_of, placements, pod, why_waiting
+from tests.support.observing import await_log, gang, placements, pod, why_waiting
 
 SECRET = "hunter2"
 LEAKY = {
@@ -93,6 +93,13 @@ def lasting(seconds):
     return {"sim.pumice/run-for": f"{seconds}s"}
 
 
+def lasting_gang(name, seconds):
+    group, *members = gang(name, 2)
+    for each in members:
+        each["metadata"]["annotations"] |= lasting(seconds)
+    return [group, *members]
+
+
 def test_a_snapshot_holds_no_secret(cluster):
     apply_leaky_objects(cluster)
 
@@ -107,10 +114,9 @@ def test_a_snapshot_holds_no_secret(cluster):
 
 
 def test_a_snapshot_answers_as_the_cluster_does(cluster, kubelets, start_pumice):
-    cluster.create(node("n1", 2), node("n2", 2), pod("web", 2), *gang("train", 3), pod("huge", 3))
+    cluster.create(node("n1", 2), node("n2", 2), pod("web", 2, nodeName="n1"), *gang("train", 3), pod("huge", 3))
     start_pumice()
     said = why_waiting(cluster, "huge")
-    eventually(lambda: node_of(cluster, "web"))
 
     saved = run("snapshot", "--kubeconfig", cluster.plane.kubeconfig).stdout
 
@@ -150,7 +156,7 @@ def test_a_recorded_workload_replays_in_the_same_start_order(cluster, kubelets, 
     eventually(lambda: cluster.get("Pod", "before")["status"]["phase"] == "Running")
     recorder = start_recorder()
     # Every job takes the whole node, so the order of bindings is the order of starts. Names run against arrival.
-    cluster.create(pod("z", 2, annotations=lasting(0.4)), *gang("y", 2, annotations=lasting(0.6)))
+    cluster.create(pod("z", 2, annotations=lasting(0.4)), *lasting_gang("y", 0.6))
     cluster.create(job("x", tasks=worker(0.3)), pod("w", 2, annotations=lasting(0.2)), pod("cancelled", 2))
     time.sleep(1)
     cluster.create(pod("a", 2, annotations=lasting(0.3)))

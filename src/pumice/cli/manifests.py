@@ -14,6 +14,7 @@ from pumice.cli import options
 @click.option("--image", metavar="IMAGE", help="The image to run.  [default: pumice:VERSION]")
 @options.config
 @click.option("--no-controllers", is_flag=True, help="Only schedule, and leave Jobs to an existing Volcano.")
+@click.option("--shadow", is_flag=True, help="A dry run beside the scheduler in charge, with read-only rights.")
 @click.pass_context
 def manifests(
     ctx: click.Context,
@@ -22,6 +23,7 @@ def manifests(
     image: str | None,
     configs: tuple[str, ...],
     no_controllers: bool,
+    shadow: bool,
 ) -> None:
     """Print what installs pumice in a cluster.
 
@@ -30,7 +32,7 @@ def manifests(
     \b
         pumice manifests --image IMAGE | kubectl apply -f -
 
-    With --no-controllers the CRDs are left out, since they are Volcano's to manage.
+    With --no-controllers or --shadow the CRDs are left out, since they are Volcano's to manage.
     """
     from pumice.install.crds import definitions
     from pumice.install.rendering import render
@@ -53,6 +55,7 @@ def manifests(
         raise click.BadParameter(f"expected a name such as example.com/pumice:1, got {image!r}", param_hint="--image")
     data, warnings = config_map_data(configs)
     tell("warning", warnings)
-    installation = Installation(namespace, image or default_image(), data, controllers=not no_controllers)
-    first = definitions() if crds is None and not no_controllers else []
+    controllers = not (no_controllers or shadow)
+    installation = Installation(namespace, image or default_image(), data, controllers=controllers, shadow=shadow)
+    first = definitions() if crds is None and controllers else []
     click.echo(render([*first, *installation.objects()]), nl=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -29,9 +29,16 @@ class Installation:
     image: str
     configuration: Mapping[str, str] = field(default_factory=dict)
     controllers: bool = True
+    shadow: bool = False  # a dry run with read-only rights, which can stand beside a real installation
+
+    @property
+    def name(self) -> str:
+        return f"{NAME}-shadow" if self.shadow else NAME
 
     def objects(self) -> list[Json]:
         namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}
+        if self.shadow:
+            return [namespace, *self._read_only_rights(), self.config_map(), self.deployment()]
         for_controllers = self.controller_rights() if self.controllers else []
         return [namespace, *self.scheduler_rights(), *for_controllers, self.config_map(), self.deployment()]
 
@@ -52,17 +59,29 @@ class Installation:
     def controller_rights(self) -> list[Json]:
         return self._role("ClusterRole", f"{NAME}-controllers", rules(access.CONTROLLERS))
 
+    def _read_only_rights(self) -> list[Json]:
+        reads = [
+            {"apiGroups": rule["apiGroups"], "resources": rule["resources"], "verbs": verbs}
+            for rule in rules(replace(each, writes=()) for each in access.SCHEDULER)
+            if (verbs := [verb for verb in rule["verbs"] if verb in ("get", "list", "watch")])
+        ]
+        return [
+            _object("v1", "ServiceAccount", self.name, self.namespace),
+            *self._role("ClusterRole", self.name, reads),
+        ]
+
     def config_map(self) -> Json:
         # Without `data`, applying the manifests again leaves a configuration that was edited in place.
         data = {"data": dict(self.configuration)} if self.configuration else {}
-        return _object("v1", "ConfigMap", NAME, self.namespace, **data)
+        return _object("v1", "ConfigMap", self.name, self.namespace, **data)
 
     def deployment(self) -> Json:
-        selector = {"matchLabels": _LABELS}
+        labels = dict.fromkeys(_LABELS, self.name)
+        selector = {"matchLabels": labels}
         apart = {"weight": 100, "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": selector}}
         pod = {
-            "serviceAccountName": NAME,
-            "priorityClassName": NAME,
+            "serviceAccountName": self.name,
+            **({} if self.shadow else {"priorityClassName": NAME}),
             "securityContext": {
                 "runAsNonRoot": True,
                 "runAsUser": USER_ID,
@@ -73,12 +92,13 @@ class Installation:
             "containers": [self._container()],
         }
         annotations = {"prometheus.io/scrape": "true", "prometheus.io/port": str(_PORT)}
-        template = {"metadata": {"labels": _LABELS, "annotations": annotations}, "spec": pod}
-        spec = {"replicas": 2, "selector": selector, "template": template}
-        return _object("apps/v1", "Deployment", NAME, self.namespace, spec=spec)
+        template = {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod}
+        spec = {"replicas": 1 if self.shadow else 2, "selector": selector, "template": template}
+        return _object("apps/v1", "Deployment", self.name, self.namespace, spec=spec)
 
     def _container(self) -> Json:
-        arguments = ["run", "--leader-elect", f"--listen=:{_PORT}", f"--config-map={self.namespace}/{NAME}"]
+        manner = "--dry-run" if self.shadow else "--leader-elect"
+        arguments = ["run", manner, f"--listen=:{_PORT}", f"--config-map={self.namespace}/{self.name}"]
         return {
             "name": NAME,
             "image": self.image,
@@ -97,7 +117,7 @@ class Installation:
 
     def _role(self, kind: str, name: str, allowed: list[Json], namespace: str = "") -> list[Json]:
         role = {"apiGroup": _RBAC, "kind": kind, "name": name}
-        account = {"kind": "ServiceAccount", "name": NAME, "namespace": self.namespace}
+        account = {"kind": "ServiceAccount", "name": self.name, "namespace": self.namespace}
         return [
             _object(f"{_RBAC}/v1", kind, name, namespace, rules=allowed),
             _object(f"{_RBAC}/v1", f"{kind}Binding", name, namespace, roleRef=role, subjects=[account]),

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from pumice.api.effects import Announce, Bind, Create, Effect, Evict, Failure, MarkWaiting, Patch
-from pumice.api.kinds import NODE, POD
+from pumice.api.kinds import NODE, POD, SECRET
 from pumice.api.load import Measurement
 from pumice.api.objects import Object
 from pumice.engine import Engine
@@ -22,6 +22,7 @@ from pumice.live.logs import about
 from pumice.live.mirror import Mirror
 from pumice.live.onlooker import Onlooker
 from pumice.live.outbox import Outbox
+from pumice.live.shadow import Shadow
 from pumice.live.supervisor import Supervisor, unreadable_event
 from pumice.live.tally import Tally
 from pumice.live.writes import LONGEST_WRITE_SECONDS, Again, Done, Failed, Write, Writer
@@ -51,6 +52,7 @@ class Driver:
         dry_run: bool,
         seconds_to_write: Callable[[], float],
         onlooker: Onlooker | None = None,
+        shadow: Shadow | None = None,
     ) -> None:
         self.tally = Tally()
         self.is_leading = False
@@ -58,11 +60,13 @@ class Driver:
         self.loads = LoadPoller(client, self._measured)
         self.supervisor = Supervisor(lambda: self.loads.informed(make_engine()), self._objects, self.announce)
         self.mirrors = [
-            Mirror(client, kind, detail, self._changed if onlooker else self.supervisor.changed, self._stir)
+            Mirror(client, kind, detail, self._changed if onlooker or shadow else self.supervisor.changed, self._stir)
             for kind, detail in watched(controllers=controllers).items()
+            if not (dry_run and kind is SECRET)  # read-only rights do not reach to them
         ]
         self._writer = Writer(client, identity)
         self._dry_run = dry_run
+        self.shadow = shadow
         self._onlooker = onlooker
         self._seconds_to_write = seconds_to_write
         self._following: list[asyncio.Task[NoReturn]] = []
@@ -140,6 +144,8 @@ class Driver:
             self._decide()
         report_in = self._report() if supervisor.is_sound else 0
         self.outbox.send()
+        if self.shadow:
+            self.shadow.review(supervisor, time.time())
         if not supervisor.is_sound:
             return 0
         self._is_held_up = engine.busy and not self._can_bind(_ENOUGH_QUEUED)
@@ -180,6 +186,8 @@ class Driver:
         elif not isinstance(effect, Announce):
             # No outcome comes back, so a pod keeps the room that it would have had, and nothing is asked for twice.
             _log.info("would write", extra=about(**_described(effect)))
+            if self.shadow:
+                self.shadow.decided(effect)
 
     def announce(self, event: Announce) -> None:
         if self.is_leading:
@@ -206,7 +214,10 @@ class Driver:
         return outcome
 
     def _changed(self, old: Object | None, new: Object | None) -> None:
-        self.supervisor.changed(old, new)
+        if self.shadow:
+            self.shadow.changed(self.supervisor, old, new, time.time())
+        else:
+            self.supervisor.changed(old, new)
         if self._onlooker:
             self._onlooker.changed(old, new)
 

@@ -94,6 +94,12 @@ _METRICS = (
         "Objects that cannot be understood, or were set aside after a fault.",
         lambda d: len(d.supervisor.unreadable) + len(d.supervisor.set_aside),
     ),
+    _Metric(
+        "pumice_disagreements_total",
+        "In a dry run, the jobs that pumice would have treated otherwise.",
+        lambda d: d.shadow.counts if d.shadow else {},
+        ("type",),
+    ),
     _Metric("pumice_faults_total", "Exceptions in the engine.", lambda d: d.supervisor.faults),
 )
 

@@ -21,6 +21,7 @@ from pumice.live.kubeconfig import Endpoint
 from pumice.live.lease import Elector, Timing
 from pumice.live.logs import about
 from pumice.live.onlooker import Onlooker
+from pumice.live.shadow import Shadow
 from pumice.live.time_zone import local_time_zone
 
 _log = logging.getLogger(__name__)
@@ -44,6 +45,7 @@ class Settings:
     dry_run: bool = False
     node_selector: frozenset[tuple[str, str]] = frozenset()
     timing: Timing = field(default_factory=Timing)
+    shadow: Shadow | None = None  # of a dry run
 
 
 async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, onlooker: Onlooker | None = None) -> None:
@@ -78,6 +80,7 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, onl
         dry_run=settings.dry_run,
         seconds_to_write=elector.seconds_to_write if elector else lambda: math.inf,
         onlooker=onlooker,
+        shadow=settings.shadow,
     )
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(client)

@@ -1,0 +1,194 @@
+"""`pumice run --dry-run` beside the scheduler in charge: where the two disagree in ways that matter.
+
+The engine decides as if it were in charge, and none of its writes is made. So a pod keeps the room that it would have
+had until the cluster shows it bound, wherever that is, and a difference of node settles itself. What does not settle
+is a disagreement.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from pumice.api.effects import Effect, Evict
+from pumice.api.kinds import POD, POD_GROUP
+from pumice.api.objects import Object
+from pumice.api.pod import Pod
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.jobs import Job
+from pumice.live.supervisor import Supervisor
+
+_PREEMPTED = "PreemptionByScheduler"  # kube-scheduler's reason, and Volcano's for reclaim too
+_REVIEW_SECONDS = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Disagreement:
+    """What pumice would have done with a job. `late` follows `start` when the job has started after all."""
+
+    type: Literal["start", "admit", "spare", "late"]
+    job: str
+    queue: str
+    since: float
+    pods: list[str] = field(default_factory=list)
+    victims: list[str] = field(default_factory=list)  # whom a start would have taken
+
+
+class Shadow:
+    """The other scheduler has `patience` seconds to come to the same decision."""
+
+    def __init__(self, patience: float, tell: Callable[[Disagreement, float], None]) -> None:
+        self.counts: Counter[str] = Counter()
+        self._patience = patience
+        self._tell = tell
+        self._held: deque[tuple[Object | None, Object | None]] = deque()
+        self._waiting: dict[str, Object] = {}  # by UID: unbound pods, and groups that have not been admitted
+        self._ours: dict[str, Evict] = {}  # by the victim's UID: those that have not happened
+        self._open: dict[str, Disagreement] = {}  # by the job's UID, as are the next two
+        self._told: dict[str, Disagreement] = {}
+        self._spared: dict[str, Disagreement] = {}
+        self._is_stale = False
+        self._reviewed_at = 0.0
+
+    @property
+    def undecided(self) -> list[Disagreement]:
+        """Those for which the patience has not run out."""
+        return [each for uid, each in self._open.items() if uid not in self._told]
+
+    def changed(self, supervisor: Supervisor, old: Object | None, new: Object | None, now: float) -> None:
+        """Passes a change on, at once or in its turn."""
+        self._held.append((old, new))
+        self._release(supervisor, now)
+
+    def decided(self, effect: Effect) -> None:
+        self._is_stale = True
+        if isinstance(effect, Evict) and effect.pod.node_name:  # otherwise it runs only in our picture
+            self._ours[effect.pod.uid] = effect
+
+    def review(self, supervisor: Supervisor, now: float) -> None:
+        self._release(supervisor, now)
+        if not supervisor.is_sound or now < self._reviewed_at + min(_REVIEW_SECONDS, self._patience):
+            return
+        self._reviewed_at = now
+        if self._is_stale:
+            self._is_stale = False
+            found = self._starts(supervisor.engine.cluster, now) | dict(self._admissions(supervisor, now))
+            self._open = {uid: replace(each, since=self._open.get(uid, each).since) for uid, each in found.items()}
+        for uid, each in self._open.items():
+            if uid not in self._told and each.since + self._patience <= now:
+                self._told[uid] = each
+                self._report(each, now)
+        self.report_spared(now, older_than=_REVIEW_SECONDS)  # a gang's pods are evicted one by one
+
+    def report_spared(self, now: float, *, older_than: float = 0) -> None:
+        for uid in [uid for uid, each in self._spared.items() if each.since + older_than <= now]:
+            self._report(self._spared.pop(uid), now)
+
+    def _report(self, disagreement: Disagreement, now: float) -> None:
+        self.counts[disagreement.type] += 1
+        self._tell(disagreement, now)
+
+    def _release(self, supervisor: Supervisor, now: float) -> None:
+        while self._held:
+            old, new = self._held[0]
+            pod = old if isinstance(old, Pod) and supervisor.is_sound else None
+            # An engine that saw the victim leave would have no need to evict, and so would seem to have spared it.
+            if pod and _is_evicted(pod, new) and supervisor.engine.busy:
+                return
+            self._held.popleft()
+            if pod and _is_evicted(pod, new):
+                self._judge_eviction(supervisor.engine.cluster, pod, now)
+            elif pod and isinstance(new, Pod) and new.node_name and not pod.node_name:
+                self._note_start(supervisor.engine.cluster, pod, now)
+            self._follow(old, new)
+            supervisor.changed(old, new)
+
+    def _follow(self, old: Object | None, new: Any) -> None:
+        self._is_stale = True
+        if old is not None:
+            self._waiting.pop(old.uid, None)
+            if new is None or new.deleted is not None or (isinstance(new, Pod) and new.status.ended):
+                self._ours.pop(old.uid, None)
+                self._told.pop(old.uid, None)
+        if _waits(new):
+            self._waiting[new.uid] = new
+
+    def _note_start(self, cluster: Cluster, pod: Pod, now: float) -> None:
+        uid = _job_of(cluster, pod).obj.uid
+        self._open.pop(uid, None)  # if more of its pods are to come, the patience begins again
+        if (told := self._told.pop(uid, None)) and told.type == "start":
+            self._report(replace(told, type="late", victims=[]), now)
+
+    def _judge_eviction(self, cluster: Cluster, victim: Pod, now: float) -> None:
+        if not cluster.serves(victim) or victim.uid in self._ours:
+            return
+        likeness = _likeness(cluster, victim)
+        if ours := next((each for each in self._ours.values() if _likeness(cluster, each.pod) == likeness), None):
+            self._take_back(cluster, ours)  # its like on another node
+            return
+        job = _job_of(cluster, victim)
+        self._spared.setdefault(job.obj.uid, _about(job, "spare", now)).pods.append(victim.key)
+
+    def _starts(self, cluster: Cluster, now: float) -> dict[str, Disagreement]:
+        placed, promised = cluster.placements.by_uid, cluster.promises.by_uid
+        victims: dict[str, list[Evict]] = {}
+        for eviction in self._ours.values():
+            if eviction.beneficiary is not None:
+                victims.setdefault(eviction.beneficiary.uid, []).append(eviction)
+        found: dict[str, Disagreement] = {}
+        for uid, pod in self._waiting.items():
+            if isinstance(pod, Pod) and (uid in placed or uid in promised):
+                job = _job_of(cluster, pod)
+                if uid in placed or job.obj.uid in victims:
+                    found.setdefault(job.obj.uid, _about(job, "start", now)).pods.append(pod.key)
+        for uid, evictions in victims.items():
+            for eviction in evictions:
+                if uid in found:
+                    found[uid].victims.append(eviction.pod.key)
+                else:  # the job has started without them, or has gone
+                    self._take_back(cluster, eviction)
+        return found
+
+    def _admissions(self, supervisor: Supervisor, now: float) -> Iterator[tuple[str, Disagreement]]:
+        """A Volcano Job gets no pods until it is admitted, so there is nothing to place."""
+        engine = supervisor.engine
+        for uid, group in self._waiting.items():
+            gang = engine.cluster.gangs.get((POD_GROUP, group.key)) if group.kind is POD_GROUP else None
+            if gang and gang.job and not gang.members and engine.scheduler.admission.has_admitted(gang):
+                yield uid, _about(gang.job, "admit", now)
+
+    def _take_back(self, cluster: Cluster, eviction: Evict) -> None:
+        del self._ours[eviction.pod.uid]
+        if cluster.store.get(POD, eviction.pod.key) is not None:
+            cluster.mark_evicted(eviction.pod, None)
+
+
+def _waits(obj: Any) -> bool:
+    if isinstance(obj, Pod):
+        return not obj.node_name and obj.deleted is None and not obj.status.ended
+    return hasattr(obj, "body") and obj.kind is POD_GROUP and obj.body.status.phase in ("", "Pending")
+
+
+def _is_evicted(old: Pod, new: Object | None) -> bool:
+    last = new if isinstance(new, Pod) else old
+    return old.deleted is None and (new is None or new.deleted is not None) and last.status.disruption == _PREEMPTED
+
+
+def _job_of(cluster: Cluster, pod: Pod) -> Job:
+    return cluster.job_of(pod, cluster.gang_of(pod))
+
+
+def _likeness(cluster: Cluster, pod: Pod) -> Hashable:
+    job = _job_of(cluster, pod)
+    return job.queue.name, job.priority, pod.spec.requests.amounts
+
+
+def _about(job: Job, verdict: Literal["start", "admit", "spare"], now: float) -> Disagreement:
+    obj = job.obj
+    # A Volcano Job's group has the Job's name and UID, and people know it by the first.
+    name = (
+        obj.controller.name if obj.kind is POD_GROUP and obj.controller and obj.controller.kind == "Job" else obj.name
+    )
+    return Disagreement(verdict, f"{'pod' if obj.kind is POD else 'job'}/{obj.namespace}/{name}", job.queue.name, now)
