@@ -1,4 +1,4 @@
-"""Where etcd, kube-apiserver, kube-scheduler, kube-controller-manager, kubectl, helm and Prometheus come from.
+"""Where etcd, the programs of Kubernetes, helm, Prometheus and Firefox come from.
 
 They are taken from the folder in KUBE_BIN. Without that, they are installed from conda-forge into the user's cache.
 """
@@ -11,7 +11,12 @@ from pathlib import Path
 
 KUBERNETES = "1.34.3"
 _PACKAGES = (f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={KUBERNETES}", "etcd")
-_APART = {"helm": ("kubernetes-helm", "4.2.0"), "prometheus": ("prometheus", "2.34.0")}  # since few tests need them
+_FIREFOX_LIBRARIES = ("gtk3", "alsa-lib", "dbus") if sys.platform == "linux" else ()
+_APART = {  # since few tests need them. Each has a package, its version, and what must go with it
+    "helm": ("kubernetes-helm", "4.2.0"),
+    "prometheus": ("prometheus", "2.34.0"),
+    "geckodriver": ("geckodriver", "0.37.1", "firefox==157.0", *_FIREFOX_LIBRARIES),
+}
 
 
 class SetupError(Exception):
@@ -25,8 +30,8 @@ class Unavailable(SetupError):
 def binary(name: str) -> str:
     given = os.environ.get("KUBE_BIN")
     if name in _APART and not (given and Path(given, name).exists()):
-        package, version = _APART[name]
-        folder = _installed(f"{name}-{version}", (f"{package}=={version}",))
+        package, version, *others = _APART[name]
+        folder = _installed(f"{name}-{version}", (f"{package}=={version}", *others))
     else:
         folder = Path(given).resolve() if given else _installed(f"kubernetes-{KUBERNETES}", _PACKAGES)
     path = folder / name

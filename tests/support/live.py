@@ -46,7 +46,9 @@ def program(name):
 def pytest_terminal_summary(terminalreporter):
     reasons = [report.longrepr[2] for report in terminalreporter.stats.get("skipped", ())]
     if missed := [reason.removeprefix("Skipped: ") for reason in reasons if _UNAVAILABLE in reason]:
-        terminalreporter.write_line(f"{len(missed)} live tests DID NOT RUN, since {missed[0]}", yellow=True, bold=True)
+        terminalreporter.write_line(
+            f"{len(missed)} live or browser tests DID NOT RUN, since {missed[0]}", yellow=True, bold=True
+        )
 
 
 @pytest.fixture(scope="session")

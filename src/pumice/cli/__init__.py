@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from pumice.cli.compare import compare
 from pumice.cli.completion import completion
 from pumice.cli.devices import devices
 from pumice.cli.explain import explain
@@ -23,6 +24,7 @@ def main() -> None:
     """A Kubernetes scheduler for batch and AI work."""
 
 
+main.add_command(compare)
 main.add_command(completion)
 main.add_command(devices)
 main.add_command(explain)

@@ -10,6 +10,8 @@ from dataclasses import replace
 
 from pumice.api.errors import InputError, Problem
 from pumice.api.kinds import NODE
+from pumice.api.manifests import Document
+from pumice.api.manifests.files import display_name
 from pumice.cli.failures import tell
 from pumice.cli.options import NodeSelector
 from pumice.framework.policy import Policy
@@ -20,11 +22,19 @@ from pumice.sim.script import Script
 
 
 def load(
-    paths: Sequence[str], configs: Sequence[str], node_selector: NodeSelector = frozenset()
+    paths: Sequence[str | Document],
+    configs: Sequence[str | Document],
+    node_selector: NodeSelector = frozenset(),
+    told: set[Problem] | None = None,
 ) -> tuple[Script, Policy]:
-    """Prints the warnings. Raises `InputError` with the problems of both the configurations and the manifests."""
+    """Prints the warnings that are not yet in `told`, and adds them.
+
+    Raises `InputError` with the problems of both the configurations and the manifests.
+    """
     script, policy, errors, warnings = examine(paths, configs, admit=False)
-    tell("warning", warnings)
+    told = set() if told is None else told
+    tell("warning", [each for each in warnings if each not in told])
+    told.update(warnings)
     if errors or policy is None:
         raise InputError(errors)
     nodes = (obj for obj in script.manifests.objects if obj.kind is NODE)
@@ -64,3 +74,12 @@ def collector_paused() -> Iterator[None]:
 def write(chunks: Iterable[bytes]) -> None:
     sys.stdout.buffer.writelines(chunks)
     sys.stdout.buffer.flush()
+
+
+def save(path: str, chunks: Iterable[bytes]) -> None:
+    with open(path, "wb") as file:
+        file.writelines(chunks)
+
+
+def configured_by(configs: Sequence[str]) -> str:
+    return " + ".join(map(display_name, configs)) or "the default configuration"

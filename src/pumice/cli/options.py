@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 import click
@@ -16,6 +17,29 @@ def _node_labels(_context: click.Context, _option: click.Parameter, texts: tuple
             raise click.BadParameter(f"expected KEY:VALUE, such as example.com/pool:train, got {label!r}")
         labels.add((match[1], match[2]))
     return frozenset(labels)
+
+
+def _duration(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    from pumice.api.errors import FieldError
+    from pumice.sim.cues import seconds
+
+    try:
+        return None if text is None else seconds(text)
+    except FieldError as error:
+        raise click.BadParameter(error.message) from None
+
+
+def _new_file(_context: click.Context, _option: click.Parameter, path: str | None) -> str | None:
+    """Checked before a run that may be long, and not after it."""
+    if path is None:
+        return None
+    if path in ("", "-") or os.path.isdir(path):
+        raise click.BadParameter(f"expected the name of a file, got {path!r}")
+    if not os.path.isdir(folder := os.path.dirname(path) or "."):
+        raise click.BadParameter(f"there is no folder {folder!r}")
+    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        raise click.BadParameter(f"{path!r} cannot be written")
+    return path
 
 
 files = click.option(
@@ -48,6 +72,12 @@ output = click.option(
     default="table",
     show_default=True,
     help="A table for people, or one JSON document.",
+)
+until = click.option(
+    "--until", metavar="DURATION", callback=_duration, help="Stop at this simulated time, such as 1h30m."
+)
+html = click.option(
+    "--html", metavar="FILE", callback=_new_file, help="Also write a page of pictures, which needs no network."
 )
 call_extenders = click.option(
     "--call-extenders",

@@ -18,6 +18,12 @@ def _address(_context: click.Context, _option: click.Parameter, text: str | None
     return match[1] or match[2], int(match[3])
 
 
+def _own_address(context: click.Context, option: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    """On loopback, unless it names an address."""
+    address = _address(context, option, f":{text}" if text and text.isdigit() else text)
+    return address and (address[0] or "127.0.0.1", address[1])
+
+
 def _object_name(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[str, str] | None:
     if text is None:
         return None
@@ -42,6 +48,13 @@ def _object_name(_context: click.Context, _option: click.Parameter, text: str | 
 @click.option("--controllers/--no-controllers", default=True, help="Turn off to leave Jobs to Volcano's controllers.")
 @click.option("--leader-elect", is_flag=True, help="Take turns with other replicas, by the Lease named pumice.")
 @click.option("--listen", metavar="ADDRESS:PORT", callback=_address, help="Serve /healthz, /readyz and /metrics.")
+@click.option(
+    "--dashboard",
+    metavar="[ADDRESS:]PORT",
+    callback=_own_address,
+    help="Serve read-only pictures of the cluster: on loopback, unless an address is given.",
+)
+@click.option("--dashboard-host", "hosts", metavar="NAME", multiple=True, help="A name that it answers to. Repeatable.")
 @click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 @click.option("-v", "--verbose", is_flag=True, help="Log every write.")
 @click.option("--dry-run", is_flag=True, help="Log what would be written, and write nothing.")
@@ -55,6 +68,8 @@ def run(
     controllers: bool,
     leader_elect: bool,
     listen: tuple[str, int] | None,
+    dashboard: tuple[str, int] | None,
+    hosts: tuple[str, ...],
     log_format: str,
     verbose: bool,
     dry_run: bool,
@@ -70,15 +85,22 @@ def run(
 
     if "-" in configs:
         raise click.BadParameter("standard input cannot be read again: give a file", param_hint="--config")
+    if hosts and not dashboard:
+        raise click.UsageError("--dashboard-host has no effect without --dashboard")
     endpoint = find_endpoint(kubeconfig, context)
     settings = Settings(names, configs, config_map, controllers, leader_elect, listen, dry_run, node_selector)
     log_to_standard_error(as_json=log_format == "json", verbose=verbose)
+    onlooker = None
+    if dashboard:
+        from pumice.report.html.dashboard import Dashboard
+
+        onlooker = Dashboard(*dashboard, hosts, endpoint.server.server)
 
     async def until_signalled() -> None:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await serve(endpoint, settings, stop)
+        await serve(endpoint, settings, stop, onlooker)
 
     try:
         asyncio.run(until_signalled())

@@ -9,22 +9,13 @@ import click
 from pumice.cli import options
 
 
-def _duration(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
-    from pumice.api.errors import FieldError
-    from pumice.sim.cues import seconds
-
-    try:
-        return None if text is None else seconds(text)
-    except FieldError as error:
-        raise click.BadParameter(error.message) from None
-
-
 @click.command()
 @options.files
 @options.config
 @options.node_selector
-@click.option("--until", metavar="DURATION", callback=_duration, help="Stop at this simulated time, such as 1h30m.")
+@options.until
 @click.option("--summary", is_flag=True, help="Print the totals only.")
+@options.html
 @options.call_extenders
 @options.output
 def simulate(
@@ -33,6 +24,7 @@ def simulate(
     node_selector: options.NodeSelector,
     until: float | None,
     summary: bool,
+    html: str | None,
     call_extenders: bool,
     output: str,
 ) -> None:
@@ -51,10 +43,18 @@ def simulate(
         script, policy = offline.load(paths, configs, node_selector)
         with offline.extenders(policy, may_call=call_extenders) as (policy, call):
             simulation = Simulation(script, policy, until, call)
+            if html:
+                from pumice.report.history.simulated import Recording
+
+                recording = Recording(simulation)
             with progress(sys.stderr, simulation.world, script, until):
                 outcome = simulation.run()
         if outcome.endless:
             tell("warning", [Problem(f"stopped a run that would never end: {outcome.endless}")])
+        if html:
+            from pumice.report.html.document import simulation_page
+
+            offline.save(html, simulation_page(recording.finish(offline.configured_by(configs), outcome)))
         if output == "json":
             from pumice.report.simulation_json import simulation_json
 

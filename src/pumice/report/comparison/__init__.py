@@ -1,0 +1,1 @@
+"""Two runs of one input, side by side."""

@@ -1,0 +1,206 @@
+"""The figures by which two runs are compared."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pumice.report.history.records import SIZES, WAITING, Eviction, History, JobRow, Machine, Stint
+from pumice.report.words import duration
+
+NEVER = math.inf
+"""The wait of a job that never starts. It ranks above every other, so leaving a job out cannot shorten the waits."""
+
+_HOUR = 3600
+
+
+class Metric(NamedTuple):
+    name: str  # on the command line and in CSV
+    field: str  # in JSON
+    title: str
+    unit: str  # share, seconds, hours or count
+    better: int  # 1 if more is, -1 if less is, and otherwise 0
+
+    def say(self, value: float | None) -> str:
+        if value is None:
+            return "-"
+        if self.unit == "seconds":
+            return "never" if value == NEVER else duration(value)
+        return {"share": f"{value:.1%}", "hours": f"{value:,.1f}", "count": f"{value:,.0f}"}[self.unit]
+
+    def say_change(self, before: float | None, after: float | None) -> str:
+        """Empty if there is none to speak of."""
+        if before is None or after is None or before == after:
+            return ""
+        if NEVER in (before, after):
+            return "worse" if after == NEVER else "better"
+        size = f"{100 * abs(after - before):.1f} pt" if self.unit == "share" else self.say(abs(after - before))
+        return ("+" if after > before else "-") + size if size.strip("0. pts") else ""
+
+    def verdict(self, before: float | None, after: float | None) -> int:
+        """1 if the change is for the better, -1 if for the worse."""
+        if before is None or after is None or not self.say_change(before, after):
+            return 0
+        return self.better if after > before else -self.better
+
+
+METRICS = {
+    each.name: each
+    for each in (
+        Metric("gpu-use", "gpuUse", "GPU use", "share", 1),
+        Metric("gpu-hours", "gpuHours", "GPU-hours used", "hours", 0),
+        Metric("median-wait", "medianWaitSeconds", "Median wait", "seconds", -1),
+        Metric("p95-wait", "p95WaitSeconds", "p95 wait", "seconds", -1),
+        Metric("jobs", "jobs", "Jobs", "count", 0),
+        Metric("never-started", "neverStarted", "Never started", "count", -1),
+        Metric("evicted-pods", "evictedPods", "Pods evicted", "count", -1),
+        Metric("lost-gpu-hours", "lostGpuHours", "GPU-hours lost", "hours", -1),
+        Metric("nodes", "nodes", "Nodes", "count", 0),
+        Metric("gpus", "gpus", "GPUs", "count", 0),
+        Metric("run-length", "simulatedSeconds", "Run length", "seconds", 0),
+    )
+}
+
+Figures = Mapping[str, float | None]
+"""By a metric's name. None where there is nothing to measure."""
+
+
+class Feud(NamedTuple):
+    """One job that was evicted for another, however often."""
+
+    job: str
+    queue: str
+    for_job: str
+    for_queue: str
+
+
+@dataclass(frozen=True)
+class Side:
+    label: str
+    total: Figures
+    queues: Mapping[str, Figures]
+    sizes: Mapping[str, Figures]
+    feuds: Mapping[Feud, Figures]
+    cut_short: bool
+
+
+class Pair(NamedTuple):
+    before: Figures
+    after: Figures
+
+
+@dataclass(frozen=True)
+class Comparison:
+    baseline: Side
+    candidate: Side
+
+    @property
+    def total(self) -> Pair:
+        return Pair(self.baseline.total, self.candidate.total)
+
+    @property
+    def queues(self) -> dict[str, Pair]:
+        before, after = self.baseline.queues, self.candidate.queues
+        return {name: Pair(before.get(name, _NO_JOBS), after.get(name, _NO_JOBS)) for name in sorted({*before, *after})}
+
+    @property
+    def sizes(self) -> dict[str, Pair]:
+        before, after = self.baseline.sizes, self.candidate.sizes
+        names = [name for name, _ in SIZES if name in before or name in after]
+        return {name: Pair(before.get(name, _NO_WAITS), after.get(name, _NO_WAITS)) for name in names}
+
+    @property
+    def feuds(self) -> dict[Feud, Pair]:
+        """The costliest first."""
+        before, after = self.baseline.feuds, self.candidate.feuds
+        pairs = {feud: Pair(before.get(feud, _NO_LOSS), after.get(feud, _NO_LOSS)) for feud in {*before, *after}}
+        order = sorted(pairs, key=lambda feud: (-max(side["lost-gpu-hours"] or 0 for side in pairs[feud]), feud))
+        return {feud: pairs[feud] for feud in order}
+
+
+@dataclass
+class _Account:
+    jobs: list[JobRow] = field(default_factory=list)
+    stints: list[Stint] = field(default_factory=list)
+    evictions: list[Eviction] = field(default_factory=list)
+
+
+def measure(history: History, label: str, *, cut_short: bool) -> Side:
+    whole = _Account(list(history.jobs.rows), list(history.stints.rows), list(history.evictions.rows))
+    queues: defaultdict[str, _Account] = defaultdict(_Account)
+    sizes: defaultdict[str, list[JobRow]] = defaultdict(list)
+    feuds: defaultdict[Feud, list[Eviction]] = defaultdict(list)
+    account_of = {job.id: queues[job.queue] for job in whole.jobs}
+    for job in whole.jobs:
+        account_of[job.id].jobs.append(job)
+        if _wait(job) is not None:
+            sizes[job.size].append(job)
+    for stint in whole.stints:
+        account_of[stint.job].stints.append(stint)
+    for each in whole.evictions:
+        queues[each.queue].evictions.append(each)
+        feuds[Feud(each.job, each.queue, each.for_job, each.for_queue)].append(each)
+
+    machines, end = list(history.machines.rows), history.now
+    last = [machine for machine in machines if machine.end is None]
+    use = _use_of(machines, end)
+
+    def figures(account: _Account) -> dict[str, float | None]:
+        return {**use(account.stints), **_waits(account.jobs), **_losses(account.evictions)}
+
+    fleet = {"nodes": sum(each.is_node for each in last), "gpus": round(sum(each.gpus for each in last), 6)}
+    return Side(
+        label,
+        figures(whole) | fleet | {"run-length": end},
+        {name: figures(account) for name, account in queues.items()},
+        {name: _waits(jobs) for name, jobs in sizes.items()},
+        {feud: _losses(evictions) for feud, evictions in feuds.items()},
+        cut_short,
+    )
+
+
+def _use_of(machines: Sequence[Machine], end: float) -> Callable[[Sequence[Stint]], Figures]:
+    def amount(rows: Iterable[Stint | Machine]) -> float:
+        """GPU-seconds or, if the run took no time, GPUs."""
+        if not end:
+            return math.fsum(row.gpus for row in rows if row.end is None)
+        return math.fsum(row.gpus * ((end if row.end is None else row.end) - row.start) for row in rows)
+
+    offered = amount(machines)
+
+    def use(stints: Sequence[Stint]) -> Figures:
+        held = amount(stints)
+        return {"gpu-use": round(held / offered, 6) if offered else None, "gpu-hours": round(end and held / _HOUR, 6)}
+
+    return use
+
+
+def of_the_started(name: str) -> str:
+    """The key of a wait that leaves out the jobs that never start. It only settles a tie of never against never."""
+    return f"{name} of those that started"
+
+
+def _wait(job: JobRow) -> float | None:
+    return NEVER if job.started is None or job.state == WAITING else job.waited
+
+
+def _waits(jobs: Iterable[JobRow]) -> Figures:
+    waits = sorted(wait for job in jobs if (wait := _wait(job)) is not None)
+    never = waits.count(NEVER)
+    figures: dict[str, float | None] = {"jobs": len(waits), "never-started": never}
+    for name, percent in ("median-wait", 50), ("p95-wait", 95):
+        for key, count in (name, len(waits)), (of_the_started(name), len(waits) - never):
+            figures[key] = waits[math.ceil(percent * count / 100) - 1] if count else None
+    return figures
+
+
+def _losses(evictions: Sequence[Eviction]) -> Figures:
+    lost = math.fsum(each.lost for each in evictions) / _HOUR
+    return {"evicted-pods": sum(each.pods for each in evictions), "lost-gpu-hours": round(lost, 6)}
+
+
+_NO_WAITS, _NO_LOSS = _waits(()), _losses(())
+_NO_JOBS: Figures = {"gpu-use": 0, "gpu-hours": 0, **_NO_WAITS, **_NO_LOSS}

@@ -1,0 +1,85 @@
+"""A comparison, for people."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from pumice.report.comparison.figures import METRICS, Comparison, Feud, Pair
+from pumice.report.comparison.thresholds import Verdict
+from pumice.report.page import Page, Span
+from pumice.report.words import counted
+
+_MOST_ROWS = 20
+_STYLES = {1: "green", -1: "red", 0: ""}
+_WAITS = ("jobs", "never-started", "median-wait", "p95-wait")
+_LOSSES = ("evicted-pods", "lost-gpu-hours")
+
+
+class Section(NamedTuple):
+    """A table that both the terminal and the page show."""
+
+    title: str
+    headers: list[str]  # as `Page.table` takes them
+    rows: list[list[Span]]
+
+
+def describe_comparison(page: Page, comparison: Comparison, verdicts: Sequence[Verdict]) -> None:
+    page.line(("Baseline:  ", "bold"), comparison.baseline.label, indent=0)
+    page.line(("Candidate: ", "bold"), comparison.candidate.label, indent=0)
+    for title, headers, rows in sections(comparison):
+        page.heading(title)
+        page.table(headers, islice(rows, _MOST_ROWS))
+        if len(rows) > _MOST_ROWS:
+            page.line((f"and {counted(len(rows) - _MOST_ROWS, 'more row')}: -o json and -o csv have them all", "dim"))
+    if notes := list(caveats(comparison)):
+        page.gap()
+        for note in notes:
+            page.line((note, "dim"), indent=0)
+    if verdicts:
+        page.heading("Thresholds")
+        for verdict in verdicts:
+            page.line(("FAILED ", "bold red") if verdict.is_crossed else ("passed ", "green"), str(verdict))
+
+
+def sections(comparison: Comparison) -> Iterator[Section]:
+    total: list[list[Span]] = []
+    for name, metric in METRICS.items():
+        before, after = (side[name] for side in comparison.total)
+        change = metric.say_change(before, after), _STYLES[metric.verdict(before, after)]
+        total.append([metric.title, metric.say(before), metric.say(after), change])
+    yield Section("Overall", ["", ">Baseline", ">Candidate", ">Change"], total)
+    if queues := comparison.queues:
+        yield _breakdown("By queue", "Queue", queues, (*_WAITS, "gpu-use"))
+    if sizes := comparison.sizes:
+        yield _breakdown("By job size", "Size", sizes, _WAITS)
+    if feuds := comparison.feuds:
+        rows = [[*_parties(feud), *(_cell(name, pair) for name in _LOSSES)] for feud, pair in feuds.items()]
+        yield Section("Evicted", ["Job", "Queue", "For", "Queue", *_headers(_LOSSES)], rows)
+
+
+def caveats(comparison: Comparison) -> Iterator[str]:
+    if any(side["never-started"] for side in comparison.total):
+        yield "A job that never starts counts as the longest wait of all."
+    if comparison.baseline.cut_short or comparison.candidate.cut_short:
+        yield "The clock was stopped with more to come, so some of the jobs that wait might yet have started."
+
+
+def _breakdown(title: str, noun: str, pairs: Mapping[str, Pair], names: Sequence[str]) -> Section:
+    rows: list[list[Span]] = [[key, *(_cell(name, pair) for name in names)] for key, pair in pairs.items()]
+    return Section(title, [noun, *_headers(names)], rows)
+
+
+def _headers(names: Sequence[str]) -> list[str]:
+    return [f">{METRICS[name].title}" for name in names]
+
+
+def _parties(feud: Feud) -> list[Span]:
+    return [feud.job, feud.queue, feud.for_job or "-", feud.for_queue or "-"]
+
+
+def _cell(name: str, pair: Pair) -> Span:
+    metric, before, after = METRICS[name], pair.before[name], pair.after[name]
+    first, second = metric.say(before), metric.say(after)
+    return first if first == second else (f"{first} → {second}", _STYLES[metric.verdict(before, after)])

@@ -1,0 +1,1 @@
+"""What ran where and who waited, kept as a run goes. Comparisons and pages are both made from it."""

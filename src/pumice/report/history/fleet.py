@@ -1,0 +1,65 @@
+"""The part of a history that says what there was to run on."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from pumice.api.claims import SliceBody
+from pumice.api.objects import Resource
+from pumice.cluster.cluster import Cluster
+from pumice.report.history import gpus
+from pumice.report.history.records import History, Machine
+
+_Place = tuple[str, bool]
+"""A name, and whether it is a node's."""
+
+
+class Fleet:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._current: dict[_Place, Machine] = {}
+        self._devices: defaultdict[_Place, dict[str, list[str]]] = defaultdict(dict)  # by the slice's name
+        self._place_of_slice: dict[str, _Place] = {}
+        self._stale: dict[_Place, None] = {}
+
+    def node_changed(self, name: str) -> None:
+        self._stale[name, True] = None
+
+    def slice_changed(self, name: str, now: Resource[SliceBody] | None) -> None:
+        if before := self._place_of_slice.pop(name, None):
+            del self._devices[before][name]
+            self._stale[before] = None
+        if now and (devices := gpus.published(spec := now.body.spec)):
+            place = self._place_of_slice[name] = spec.node_name or spec.pool.name, bool(spec.node_name)
+            self._devices[place][name] = devices
+            self._stale[place] = None
+
+    def catch_up(self, cluster: Cluster) -> None:
+        history = self._history
+        for place in self._stale:
+            old, new = self._current.get(place), self._survey(cluster, place)
+            if not self._devices[place]:
+                del self._devices[place]
+            if old and new and _offer(old) == _offer(new):
+                continue
+            if old:
+                self._current.pop(place).end = history.now
+                history.retire(history.machines, old)
+            if new:
+                self._current[place] = history.machines.add(new)
+        self._stale.clear()
+
+    def _survey(self, cluster: Cluster, place: _Place) -> Machine | None:
+        (name, is_node), now = place, self._history.now
+        devices = tuple(dict.fromkeys(device for each in self._devices[place].values() for device in each))
+        if not is_node:
+            return Machine(name, len(devices), 0, 0, devices, False, now) if devices else None
+        row = cluster.nodes.row_of.get(name)
+        if row is None or (node := cluster.nodes.objects[row]) is None:
+            return None
+        sizes, cards = gpus.offered(cluster, node)
+        return Machine(name, sizes.whole + len(cards + devices), sizes.cpu, sizes.memory, cards + devices, True, now)
+
+
+def _offer(machine: Machine) -> tuple[object, ...]:
+    return machine.gpus, machine.cpu, machine.memory, machine.cards

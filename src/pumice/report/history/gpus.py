@@ -1,0 +1,142 @@
+"""One count of GPUs, however they are handed out: whole by a device plugin, in shares of a card, or through claims.
+
+Other accelerators, such as NPUs and TPUs, count as GPUs.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from pumice.api.claims import Option, PodClaim, Result, SliceSpec, WirePodClaim, pod_claims
+from pumice.api.demand import Demand
+from pumice.api.errors import FieldError
+from pumice.api.job import Job
+from pumice.api.kinds import CLAIM_TEMPLATE, DEVICE_CLASS, RESOURCE_CLAIM
+from pumice.api.node import Node
+from pumice.api.quantity import Amounts
+from pumice.api.store import Store
+from pumice.api.wire import Wire, read
+from pumice.cluster.cluster import Cluster
+from pumice.plugins.claims.ledger import Share
+from pumice.plugins.devices.inventory import Inventory
+from pumice.plugins.devices.model import Holding, by_card, charge
+from pumice.report.history.records import Cards
+
+_WHOLE = re.compile(
+    r"[^/]+/(gpu|npu|tpu|dcu|gaudi|neuron|neurondevice|Ascend\d+[A-Z0-9]*)|gpu\.intel\.com/(i915|xe)", re.ASCII
+)
+_MIG = re.compile(r"nvidia\.com/mig-([1-7])g\..*")
+_MIG_SLICES = 7
+_CARD_COUNT = re.compile(r"volcano\.sh/v?gpu-number")
+_CARD_PART = re.compile(r"[^/]+/(v?gpu-?mem.*|npu-core)")
+_ACCELERATOR = re.compile(r"(?<![a-z])v?([gnt]pu|ascend|gaudi|neuron)", re.IGNORECASE)
+
+
+class Sizes(NamedTuple):
+    """What some requests or some allocatable amounts come to."""
+
+    whole: float  # GPUs under an ordinary device plugin's names
+    asked: float  # those, or the cards of which a share is wanted
+    cpu: int
+    memory: int
+
+
+@lru_cache(maxsize=4096)
+def sizes(amounts: Amounts) -> Sizes:
+    whole, cards, parts = 0.0, 0, False
+    for name, size in amounts:
+        if _WHOLE.fullmatch(name):
+            whole += size
+        elif slices := _MIG.fullmatch(name):
+            whole += size * int(slices[1]) / _MIG_SLICES
+        elif _CARD_COUNT.fullmatch(name):
+            cards += size
+        elif _CARD_PART.fullmatch(name):
+            parts = True
+    named = dict(amounts)
+    return Sizes(whole, whole + cards or float(parts), named.get("cpu", 0), named.get("memory", 0))
+
+
+def offered(cluster: Cluster, node: Node) -> tuple[Sizes, tuple[str, ...]]:
+    """What a node has, and the cards that it registers for sharing. Their plugin's counts are of slots, not GPUs."""
+    row, cards, counted_in_slots = cluster.nodes.row_of[node.name], list[str](), set[str]()
+    for pool in cluster.shared(Inventory).pools.values():
+        pool.follow_nodes()
+        if own := pool.cards.get(row):
+            cards += [card.id for card in own]
+            counted_in_slots |= pool.adapter.resources
+    amounts = tuple(each for each in node.allocatable if each[0] not in counted_in_slots)
+    return sizes(amounts), tuple(dict.fromkeys(cards))
+
+
+def parts_held(cluster: Cluster, row: int, holding: Holding) -> Cards:
+    """By memory or, for a card that has none counted, by cores."""
+    held = []
+    for name, shares in by_card(holding.shares).items():
+        if (pool := cluster.shared(Inventory).pools.get(shares[0].pool)) is None:
+            continue
+        pool.follow_nodes()
+        if card := next((each for each in pool.cards.get(row, ()) if each.id == name), None):
+            memory, cores, _ = charge(shares, card)
+            part = memory / card.memory if card.memory else cores / card.cores if card.cores else 1
+            held.append((name, round(min(part, 1), 6)))
+    return tuple(held)
+
+
+def published(spec: SliceSpec) -> list[str]:
+    """The GPUs among a ResourceSlice's devices."""
+    devices = spec.devices if _ACCELERATOR.search(spec.driver) else ()
+    return [f"{spec.pool.name}/{device.name}" for device in devices if device.is_offered]
+
+
+def claimed(share: Share) -> Iterator[tuple[str, float]]:
+    return ((f"{each.pool}/{each.device}", 1.0) for each in share.allocation.devices.results if _takes_gpu(each))
+
+
+def _takes_gpu(result: Result) -> bool:
+    return not result.admin_access and bool(_ACCELERATOR.search(result.driver))
+
+
+def asked_by_claims(store: Store, namespace: str, claims: Iterable[PodClaim]) -> int:
+    """By each request's first choice. One for all of a node's devices counts as one."""
+    total = 0
+    for entry in claims:
+        if claim := store.get(RESOURCE_CLAIM, entry.key):
+            requests = claim.body.spec.devices.requests
+        elif template := store.get(CLAIM_TEMPLATE, f"{namespace}/{entry.template}"):
+            requests = template.body.spec.spec.devices.requests
+        else:
+            continue
+        firsts = (next(iter(request.options().values()), None) for request in requests)
+        total += sum(option.count or 1 for option in firsts if option and _is_for_gpus(store, option))
+    return total
+
+
+def _is_for_gpus(store: Store, option: Option) -> bool:
+    found = store.get(DEVICE_CLASS, option.device_class_name)
+    texts = [option.device_class_name, *(each.cel.expression for each in (found.body.spec.selectors if found else ()))]
+    return not option.admin_access and any(map(_ACCELERATOR.search, texts))
+
+
+class _ClaimingSpec(Wire, frozen=True):
+    resource_claims: tuple[WirePodClaim, ...] = ()
+
+
+class _Template(Wire, frozen=True):
+    spec: _ClaimingSpec = _ClaimingSpec()
+
+
+def asked_by_job(store: Store, job: Job) -> float:
+    """By its spec, since a Job that is not admitted has no pods."""
+    total = 0.0
+    for task in job.body.spec.tasks:
+        try:
+            amounts = tuple(each for each in Demand.of(task).amounts.items() if not each[0].startswith("requests."))
+            claims = pod_claims(job.namespace, read(task.template, _Template).spec.resource_claims, ())
+        except FieldError:
+            continue  # the controller says what is wrong with it
+        total += task.replicas * (sizes(amounts).asked + asked_by_claims(store, job.namespace, claims))
+    return total

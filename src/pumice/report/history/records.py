@@ -1,0 +1,157 @@
+"""The rows of a history. Times are seconds since it began, and an `end` of None is yet to come.
+
+Pages get the rows as they are, as JSON arrays, and learn the order of the fields from the classes.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from itertools import count
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from msgspec import Struct
+
+WAITING, RUNNING = "waiting", "running"
+
+SIZES = (
+    ("no GPU", 0),
+    ("up to 1 GPU", 1),
+    ("2-4 GPUs", 4),
+    ("5-8 GPUs", 8),
+    ("9-32 GPUs", 32),
+    ("over 32 GPUs", None),
+)
+"""The classes of job, each with the most GPUs that it asks for."""
+
+Cards = tuple[tuple[str, float], ...]
+"""Cards by name, with the part of each that is held."""
+
+
+class Row(Struct, array_like=True, gc=False, eq=False):
+    """It is known by its identity."""
+
+
+class JobRow(Row):
+    """A Volcano Job, a gang, or a pod on its own."""
+
+    id: int
+    name: str
+    queue: str
+    arrived: float
+    gpus: float = 0  # that it asks for; a part of a card counts as one
+    pods: int = 0
+    state: str = WAITING  # or running, or how its last pod ended
+    started: float | None = None
+    end: float | None = None
+    waited: float | None = 0  # in its `Wait`s that are over; None if it came running and has never had to
+
+    @property
+    def size(self) -> str:
+        return next(name for name, most in SIZES if most is None or self.gpus <= most)
+
+
+class Wait(Row):
+    """A time in which a job wanted to run and had no pod on a node."""
+
+    job: int
+    start: float
+    end: float | None = None
+
+
+class Stint(Row):
+    """A pod's time on a node."""
+
+    job: int
+    node: str
+    gpus: float  # `cards` included
+    cpu: int
+    memory: int
+    cards: Cards
+    start: float
+    end: float | None = None
+
+
+class Machine(Row):
+    """A node, for as long as it offered the same."""
+
+    name: str
+    gpus: float  # `cards` included
+    cpu: int
+    memory: int
+    cards: tuple[str, ...]  # those that have names
+    is_node: bool  # otherwise a pool of devices that many nodes reach
+    start: float
+    end: float | None = None
+
+
+class Eviction(Row):
+    """What one job lost for one other."""
+
+    time: float
+    job: str
+    queue: str
+    for_job: str  # empty if it was for nobody
+    for_queue: str
+    reason: str
+    pods: int = 0
+    lost: float = 0  # the GPU-seconds that those pods had had, and the pods that their Job stopped because of it
+
+
+class Reason(Row):
+    """Why a job, or some of its pods, waits at the end."""
+
+    job: int
+    pods: int
+    message: str
+
+
+RowT = TypeVar("RowT", bound=Row)
+
+
+class Table(Generic[RowT]):
+    def __init__(self, row_type: type[RowT]) -> None:
+        self.fields = row_type.__struct_fields__
+        self.rows: dict[RowT, None] = {}
+
+    def add(self, row: RowT) -> RowT:
+        self.rows[row] = None
+        return row
+
+
+class History:
+    """It is whole from `horizon` to `now`."""
+
+    def __init__(self, origin: float) -> None:
+        self.origin = origin  # time 0, as Unix time
+        self.horizon = self.now = 0.0
+        self.jobs = Table(JobRow)
+        self.waits = Table(Wait)
+        self.stints = Table(Stint)
+        self.machines = Table(Machine)
+        self.evictions = Table(Eviction)
+        self.job_ids = count()
+        self._past: deque[tuple[float, Table[Any], Row]] = deque()
+
+    @property
+    def tables(self) -> dict[str, Table[Any]]:
+        return {name: getattr(self, name) for name in ("jobs", "waits", "stints", "machines", "evictions")}
+
+    def retire(self, table: Table[RowT], row: RowT) -> None:
+        """The row is of the past, and may be forgotten."""
+        self._past.append((self.now, table, row))
+
+    def forget(self, *, most_rows: int, most_seconds: float) -> None:
+        """Drops the oldest of the past. What still runs or waits stays, however old."""
+        past = self._past
+        self.horizon = max(self.horizon, self.now - most_seconds)
+        while past and (len(past) > most_rows or past[0][0] < self.horizon):
+            time, table, row = past.popleft()
+            del table.rows[row]
+            self.horizon = max(self.horizon, time)
+
+
+class Run(NamedTuple):
+    label: str
+    history: History
+    reasons: list[Reason]
+    cut_short: bool = False  # more would have happened

@@ -1,0 +1,44 @@
+"""The history of a simulation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pumice.api.objects import Object
+from pumice.cluster.cluster import Cluster
+from pumice.report.history.chronicler import Chronicler
+from pumice.report.history.records import Run
+from pumice.sim.journal import EVICTED, REFUSED
+from pumice.sim.server import Removed
+from pumice.sim.simulation import Outcome, Simulation
+
+
+class Recording:
+    """Make it before the simulation runs."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        self._world = simulation.world
+        self._chronicler = Chronicler(self._world.server.now)
+        self._cluster: Cluster | None = None
+        self._position = 0  # in the journal
+        simulation.witness = self._hear
+
+    def finish(self, label: str, outcome: Outcome) -> Run:
+        assert self._cluster is not None
+        # The scheduler never hears its own last report, so the reasons are in the server's objects only.
+        reasons = [each for each in self._chronicler.reasons(self._cluster, outcome.store) if each.message]
+        return Run(label, self._chronicler.history, reasons, outcome.cut_short)
+
+    def _hear(self, cluster: Cluster, changes: Sequence[Object | Removed]) -> None:
+        chronicler, journal, self._cluster = self._chronicler, self._world.journal, cluster
+        chronicler.advance(self._world.server.now)
+        for event in journal[self._position :]:
+            if event.type == EVICTED:
+                chronicler.evicted(event.subject, event.reason, event.beneficiary)
+            elif event.type == REFUSED:
+                chronicler.refused(cluster, event.subject)
+        self._position = len(journal)
+        if changes:
+            chronicler.see(
+                cluster, ((each.last, True) if isinstance(each, Removed) else (each, False) for each in changes)
+            )

@@ -1,0 +1,1 @@
+"""Pages: one document that holds its style, its script and its data, or that fetches the data from `run`."""

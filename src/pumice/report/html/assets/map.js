@@ -1,0 +1,171 @@
+// The nodes at one moment: a tile for each, and in it a cell for each GPU, filled by those who hold it.
+
+const MOST_CELLS = 128;
+const MOST_TENANTS_LISTED = 40;
+const MARGIN = 4;
+
+const map = { machines: [], stintsOn: new Map(), pooled: new Map(), chosen: null, layout: null };
+
+/** Tiles are as large as lets them all be seen at once, and have names while those can be read. */
+function layOut(count, width) {
+  const sized = (cell) => {
+    const gap = cell >= 10 ? 2 : 1;
+    const [wide, high, label] = [4 * cell + 3 * gap, 2 * cell + gap, cell >= 16 ? 17 : 0];
+    const apart = Math.max(2, Math.round(cell * 0.6));
+    const columns = Math.max(1, Math.floor((width - 2 * MARGIN + apart) / (wide + apart)));
+    const [across, down] = [wide + apart, high + label + apart];
+    return { cell, gap, wide, high, label, columns, across, down, height: Math.ceil(count / columns) * down + 2 * MARGIN };
+  };
+  return [22, 16, 10, 7, 5, 4].map(sized).find(({ height }) => height <= 600) ?? sized(3);
+}
+
+/** For each GPU, its name if it has one, and who holds how much of it. Whole GPUs have no names, and fill in order. */
+function cellsOf(machine) {
+  const stints = map.stintsOn.get(machine.name) ?? [];
+  const cells = new Map(machine.cards.map((name) => [name, { name, parts: machine.is_node ? [] : map.pooled.get(name) ?? [] }]));
+  const plain = Array.from({ length: Math.min(MOST_CELLS, Math.ceil(machine.gpus - cells.size)) }, () => ({ parts: [] }));
+  let filled = 0;
+  for (const stint of machine.is_node ? stints : []) {
+    for (const [name, part] of stint.cards) cells.get(name)?.parts.push([stint, part]);
+    const until = Math.min(plain.length, filled + stint.gpus - sum(stint.cards, ([, part]) => part));
+    while (until - filled > 1e-4) {
+      const index = Math.floor(filled + 1e-9);
+      const next = Math.min(until, index + 1);
+      plain[index].parts.push([stint, next - filled]);
+      filled = next;
+    }
+  }
+  return [...cells.values(), ...plain].slice(0, MOST_CELLS);
+}
+
+function surveyMap() {
+  const time = moment();
+  const wanted = byId("node-filter").value.trim().toLowerCase();
+  const stints = state.run.stints.filter((stint) => holdsAt(stint, time));
+  map.machines = state.run.machines.filter((each) => holdsAt(each, time) && each.name.toLowerCase().includes(wanted));
+  map.stintsOn = grouped(stints, (stint) => stint.node);
+  const shares = map.machines.every((each) => each.is_node) ? [] : stints;
+  map.pooled = new Map(shares.flatMap((stint) => stint.cards.map(([name, part]) => [name, [[stint, part]]])));
+}
+
+function drawMap() {
+  const { machines } = map;
+  const canvas = byId("map");
+  const width = byId("map-frame").clientWidth - 8;
+  const layout = (map.layout = layOut(machines.length, width));
+  const scale = window.devicePixelRatio;
+  Object.assign(canvas, { width: width * scale, height: layout.height * scale });
+  Object.assign(canvas.style, { width: `${width}px`, height: `${layout.height}px` });
+  const pen = canvas.getContext("2d");
+  pen.scale(scale, scale);
+  const style = getComputedStyle(canvas);
+  const inks = new Map(["--free", "--dim", "--ink", ...queueColours.values()].map((name) => [name, style.getPropertyValue(name)]));
+  pen.font = `11px ${style.fontFamily}`;
+
+  const paint = (parts, x, y, wide, high) => {
+    let level = 0;
+    const box = (colour, top, size) => {
+      pen.fillStyle = inks.get(colour);
+      pen.fillRect(x, top, wide, size);
+    };
+    box("--free", y, high);
+    for (const [{ job }, part] of parts) {
+      const size = Math.min(part * high, high - level);
+      pen.globalAlpha = isShown(job) && (state.job === null || state.job === job.id) ? 1 : 0.22;
+      // A hairline tells two tenants of one queue apart.
+      box(colourOf(job.queue), y + high - level - size, level && size > 3 ? size - 1 : size);
+      level += size;
+    }
+    pen.globalAlpha = 1;
+  };
+  const chosen = chosenMachine();
+  machines.forEach((machine, index) => {
+    const { gap, wide, high, label } = layout;
+    const x = MARGIN + (index % layout.columns) * layout.across;
+    const y = MARGIN + Math.floor(index / layout.columns) * layout.down + label;
+    if (state.resource === "gpus" && machine.gpus) {
+      const cells = cellsOf(machine);
+      const columns = Math.max(4, Math.ceil(Math.sqrt(2 * cells.length)));
+      const rows = Math.max(2, Math.ceil(cells.length / columns));
+      const between = cells.length > 8 ? gap / 2 : gap;
+      const [across, down] = [(wide + between) / columns, (high + between) / rows];
+      cells.forEach(({ parts }, at) =>
+        paint(parts, x + (at % columns) * across, y + Math.floor(at / columns) * down, across - between, down - between));
+    } else {
+      const resource = state.resource === "gpus" ? "cpu" : state.resource;
+      const stints = machine[resource] ? map.stintsOn.get(machine.name) ?? [] : [];
+      paint(stints.map((stint) => [stint, stint[resource] / machine[resource]]), x, y, wide, high);
+    }
+    if (label) {
+      pen.fillStyle = inks.get(index === chosen ? "--ink" : "--dim");
+      pen.fillText(fitted(pen, visible(machine.name), wide), x, y - 5);
+    }
+    if (index === chosen) {
+      Object.assign(pen, { strokeStyle: inks.get("--ink"), lineWidth: 1.5 });
+      pen.strokeRect(x - 2, y - 2, wide + 4, high + 4);
+    }
+  });
+  fill("map-when", `at ${timeText(moment())}`);
+  describeMachine(machines[chosen]);
+}
+
+/** The end of a node's name is what tells it from its neighbours. */
+function fitted(pen, text, width) {
+  let kept = Math.min(text.length, 40);
+  const cut = () => (kept === text.length ? text : `…${text.slice(-kept)}`);
+  while (kept > 1 && pen.measureText(cut()).width > width) kept--;
+  return cut();
+}
+
+const chosenMachine = () => Math.max(0, map.machines.findIndex((machine) => machine.name === map.chosen));
+
+function describeMachine(machine) {
+  if (!machine) return fill("node", hint("No nodes."));
+  const stints = machine.is_node ? map.stintsOn.get(machine.name) ?? [] : [];
+  const cells = cellsOf(machine);
+  const heldOf = (resource) => (machine.is_node ? sum(stints, (stint) => stint[resource]) : sum(cells, (cell) => cell.parts.length));
+  const totals = Object.entries({ gpus: "GPUs", cpu: "CPU", memory: "memory" })
+    .filter(([resource]) => machine[resource])
+    .map(([resource, noun]) => `${amount(resource, heldOf(resource))} of ${amount(resource, machine[resource])} ${noun}`);
+  const line = (job, held) => element("li", {}, swatch(colourOf(job.queue)), job.name, " ", hint(held));
+  const card = ({ name, parts }) => [
+    element("li", {}, element("b", {}, name), parts.length ? [] : [" ", hint("free")]),
+    ...parts.map(([{ job }, part]) => line(job, `${Math.round(100 * part)}%`)),
+  ];
+  const job = ([each, own]) => {
+    const gpus = sum(own, (stint) => stint.gpus);
+    return line(each, gpus ? counted(gpus, "GPU") : `${amount("cpu", sum(own, (stint) => stint.cpu))} CPU`);
+  };
+  const others = [...grouped(stints.filter((stint) => !stint.cards.length), (stint) => stint.job)];
+  const lines = [...cells.filter((cell) => cell.name).flatMap(card), ...others.map(job)];
+  const rest = lines.length - MOST_TENANTS_LISTED;
+  fill(
+    "node",
+    element("h3", {}, machine.name),
+    hint(totals.join(", ")),
+    element("ul", {}, lines.slice(0, MOST_TENANTS_LISTED)),
+    rest > 0 ? hint(`and ${number(rest)} more`) : [],
+  );
+}
+
+function chooseMachine(index) {
+  if (map.machines[index] === undefined) return;
+  map.chosen = map.machines[index].name;
+  drawMap();
+}
+
+function mapClick({ offsetX, offsetY }) {
+  const { columns, across, down } = map.layout;
+  const column = Math.min(columns - 1, Math.max(0, Math.floor((offsetX - MARGIN) / across)));
+  chooseMachine(column + columns * Math.max(0, Math.floor((offsetY - MARGIN) / down)));
+}
+
+function mapKey(event) {
+  const { columns, down } = map.layout;
+  const index = moved(event.key, chosenMachine(), map.machines.length, columns, 10 * columns);
+  if (index === undefined) return;
+  event.preventDefault();
+  const [frame, top] = [byId("map-frame"), Math.floor(index / columns) * down];
+  frame.scrollTop = Math.min(top, Math.max(frame.scrollTop, top + down + 4 * MARGIN - frame.clientHeight));
+  chooseMachine(index);
+}

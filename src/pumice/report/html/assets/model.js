@@ -1,0 +1,100 @@
+// The histories, and what the reader has chosen to see of them.
+
+const COLOURS = 10;
+const REST = "--rest";
+
+const state = {
+  data: null,
+  runs: [],
+  run: null,
+  resource: "gpus",
+  queue: null, // the only one to show
+  job: null, // an ID
+  zoom: null, // [from, to]
+  moment: null, // null follows the end
+};
+
+/** The custom property that holds each queue's colour. A queue keeps its colour for as long as it is in the history. */
+const queueColours = new Map();
+const colourOf = (queue) => queueColours.get(queue) ?? REST;
+const isShown = (job) => state.queue === null || job.queue === state.queue;
+const holdsAt = (row, time) => row.start <= time && (row.end === null || time < row.end);
+
+function objects({ fields, rows }) {
+  return rows.map((row) => {
+    const made = {};
+    for (let index = 0; index < fields.length; index++) made[fields[index]] = row[index];
+    return made;
+  });
+}
+
+function grouped(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    const group = groups.get(key);
+    if (group) group.push(item);
+    else groups.set(key, [item]);
+  }
+  return groups;
+}
+
+const sum = (items, valueOf) => items.reduce((total, item) => total + valueOf(item), 0);
+
+function readRun(given) {
+  const run = { ...given };
+  for (const name of ["jobs", "waits", "stints", "machines", "evictions", "reasons"]) run[name] = objects(given[name]);
+  const jobs = new Map();
+  for (const job of run.jobs) {
+    job.waits = [];
+    job.stints = [];
+    job.reason = null;
+    // A job that has not started ranks above every wait that is over, as in `pumice compare`.
+    job.wait = job.started === null || job.state === "waiting" ? Infinity : job.waited;
+    jobs.set(job.id, job);
+  }
+  for (const name of ["waits", "stints"]) {
+    for (const row of run[name]) (row.job = jobs.get(row.job))[name].push(row);
+  }
+  for (const reason of run.reasons) (reason.job = jobs.get(reason.job)).reason = reason;
+  run.jobs = run.jobs.filter((job) => job.end === null || job.end >= run.horizon);
+  const order = new Intl.Collator("en", { numeric: true });
+  run.machines.sort((first, second) => order.compare(first.name, second.name));
+  run.blows = grouped(run.evictions, (eviction) => eviction.job);
+  return run;
+}
+
+function colourQueues(runs) {
+  const weights = new Map();
+  for (const run of runs) {
+    for (const job of run.jobs) {
+      const used = sum(job.stints, (stint) => (stint.gpus + stint.cpu / 1e6) * (1 + lasted(run, stint)));
+      weights.set(job.queue, (weights.get(job.queue) ?? 0) + used);
+    }
+  }
+  for (const queue of queueColours.keys()) if (!weights.has(queue)) queueColours.delete(queue);
+  const taken = new Set(queueColours.values());
+  const spare = Array.from({ length: COLOURS }, (_, index) => `--q${index}`).filter((each) => !taken.has(each));
+  for (const [queue] of [...weights].sort((first, second) => second[1] - first[1])) {
+    if (!queueColours.has(queue)) queueColours.set(queue, spare.shift() ?? REST);
+  }
+}
+
+const lasted = (run, row) => Math.max(0, (row.end ?? run.now) - Math.max(row.start, run.horizon));
+
+function averageUse(run, resource) {
+  const weigh = (row) => row[resource] * (run.now > run.horizon ? lasted(run, row) : row.end === null);
+  const offered = sum(run.machines, weigh);
+  return offered ? sum(run.stints, weigh) / offered : null;
+}
+
+/** The time that all the runs cover. */
+const wholeSpan = () => [state.runs[0].horizon, Math.max(...state.runs.map((run) => run.now))];
+const moment = () => Math.max(state.moment ?? wholeSpan()[1], wholeSpan()[0]);
+
+function span() {
+  const [from, to] = state.zoom ?? wholeSpan();
+  return [from, to > from ? to : from + 1];
+}
+
+const queueCell = (queue) => (queue ? [swatch(colourOf(queue)), queue] : "-");
