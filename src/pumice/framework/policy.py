@@ -67,6 +67,8 @@ class Policy:
     gangs: bool = True  # otherwise a group's pods are placed one by one
     grounds: tuple[Use[Ground], ...] = ()  # tried in this order for a job that finds no room
     protections: tuple[Use[Protection], ...] = ()
+    patience: float | None = None  # if given, room is held for a blocked job, so long for a pod whose end is unknown
+    half_life: float | None = None  # if given, a queue's past use lowers its rank, and fades by half in so many seconds
     routines: tuple[Use[Routine], ...] = ()
     load_source: LoadSource | None = None
     overdraft: Use[Ground] | None = None  # who may be evicted from a queue that holds more than its limit

@@ -49,6 +49,7 @@ class Shares(Rule, ABC):
     """What the queues are, what each deserves, and which is served next."""
 
     orders_queues = True
+    past_share: Callable[[Queue], float] | None = None  # if a queue's past use counts against it
 
     @abstractmethod
     def specs(self) -> Iterable[QueueSpec]: ...
@@ -66,9 +67,13 @@ class Shares(Rule, ABC):
                 most = share
         return most
 
+    def burden(self, queue: Queue) -> float:
+        """Its share, as its rank counts it."""
+        return self.share(queue) + (self.past_share(queue) if self.past_share else 0)
+
     def rank(self, queue: Queue) -> tuple[Any, ...]:
         """Among siblings, lower goes first. It must not fall as the queue is given pods."""
-        return -queue.spec.priority, self.share(queue), not self.deserved(queue), queue.spec.created, queue.name
+        return -queue.spec.priority, self.burden(queue), not self.deserved(queue), queue.spec.created, queue.name
 
     def is_short(self) -> bool:
         """False if no queue could have to yield."""

@@ -5,27 +5,38 @@ One is named in place of a file or, where there are only files, as in a ConfigMa
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from typing import Any, NamedTuple
 
+from pumice.api.errors import FieldError
+from pumice.api.times import parse_duration
 from pumice.api.wire import Wire, one_of, show
 from pumice.framework.policy import Policy, Profile, Use
-from pumice.plugins.applications.orders import NodeSort
+from pumice.plugins.applications.orders import NodeSort, NodeSorting
 from pumice.plugins.devices.packing.score import GpuPacking
 from pumice.plugins.devices.plugin import Devices
 from pumice.plugins.devices.score import DeviceScore
 from pumice.plugins.devices.settings import DeviceSettings
-from pumice.plugins.nodes.allocation import Allocation
+from pumice.plugins.nodes.allocation import Allocation, Strategy
 from pumice.plugins.nodes.balance import BalancedAllocation
 from pumice.plugins.nodes.binpack import Binpack
+from pumice.plugins.waits.order import LargeAndShortFirst
+from pumice.plugins.waits.scores import AlreadyBusy, FullestNode
 from pumice.policy.devices import map_profiles
 from pumice.policy.settings import Setting
 
+_SHORT_WAITS, _FAIR_SHARE = "short-waits", "fair-share"
 _PACKING_WEIGHT = 3
 _BY_RESOURCES = (Allocation, BalancedAllocation, Binpack, DeviceScore, NodeSort)
 
 
-def _gpu_packing(policy: Policy, setting: Setting) -> Policy:
+class Tuning(NamedTuple):
+    half_life: float
+    patience: float
+
+
+def _gpu_packing(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
     """It takes the place of the scores that go by resources. Those of affinity, taints, spread and images stay."""
 
     def pack(profile: Profile) -> Profile:
@@ -45,11 +56,48 @@ def _gpu_packing(policy: Policy, setting: Setting) -> Policy:
     return map_profiles(policy, pack)
 
 
-PRESETS: Mapping[str, Callable[[Policy, Setting], Policy]] = {GpuPacking.name: _gpu_packing}
+def _short_waits(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
+    """It takes the place of the scores that spread pods by resources, since a large job needs nodes that are empty."""
+
+    def pack(profile: Profile) -> Profile:
+        kept = [use for use in profile.scorers if not _spreads(use)]
+        for use in profile.scorers:
+            if use not in kept and use.plugin is Allocation and use.args not in (None, Strategy()):
+                setting.warn(f"takes the place of the score {use.plugin.name} ({use.origin})")
+        if not any(issubclass(use.plugin, (Allocation, Binpack, GpuPacking, NodeSort)) for use in kept):
+            kept.append(Use(FullestNode))
+        return replace(profile, scorers=(*kept, Use(AlreadyBusy)))
+
+    # A job that admission keeps out has no pods, so no room could be held for it, and smaller ones would pass it.
+    admission = policy.admission and replace(policy.admission, overcommit=None)
+    job_order = *policy.job_order, Use(LargeAndShortFirst, policy.gangs)
+    changed = replace(policy, admission=admission, job_order=job_order, patience=tuning.patience)
+    return replace(map_profiles(changed, pack), half_life=tuning.half_life or None)
+
+
+def _spreads(use: Use[Any]) -> bool:
+    if use.plugin is Allocation:
+        return not isinstance(use.args, Strategy) or use.args.type == "LeastAllocated"
+    return use.plugin is BalancedAllocation or (isinstance(use.args, NodeSorting) and not use.args.packs)
+
+
+def _fair_share(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
+    if not policy.shares.plugin.orders_queues:
+        setting.warn("has no effect without a plugin that orders queues, such as proportion or capacity")
+    return replace(policy, half_life=tuning.half_life or None)
+
+
+PRESETS: Mapping[str, Callable[[Policy, Setting, Tuning], Policy]] = {
+    GpuPacking.name: _gpu_packing,
+    _SHORT_WAITS: _short_waits,
+    _FAIR_SHARE: _fair_share,
+}
 
 
 class _Presets(Wire, frozen=True):
     presets: tuple[str, ...] = ()
+    half_life: str = ""
+    patience: str = ""
 
 
 def apply_presets(policy: Policy, settings: list[Setting]) -> Policy:
@@ -61,7 +109,31 @@ def apply_presets(policy: Policy, settings: list[Setting]) -> Policy:
             named.setdefault(name, item)
             if name not in PRESETS:
                 item.error(f"expected {one_of(PRESETS)}, got {show(name)}")
+    tuning = Tuning(
+        half_life=_duration(settings, "halfLife", named, (_SHORT_WAITS, _FAIR_SHARE), default=24 * 3600, least=0),
+        patience=_duration(settings, "patience", named, (_SHORT_WAITS,), default=12 * 3600, least=1),
+    )
     for name, preset in PRESETS.items():
         if name in named:
-            policy = preset(policy, named[name])
+            policy = preset(policy, named[name], tuning)
     return policy
+
+
+def _duration(
+    settings: list[Setting], key: str, named: Collection[str], users: tuple[str, ...], *, default: float, least: float
+) -> float:
+    found: list[tuple[float, Setting]] = []
+    for setting in (each[key] for each in settings if isinstance(each[key].value, str)):
+        try:
+            seconds = parse_duration(setting.value)
+        except FieldError as error:
+            setting.error(error.message)
+            continue
+        if seconds < least:
+            setting.error(f"expected at least {least}s, got {show(setting.value)}")
+        elif found and seconds != found[0][0]:
+            setting.error(f"contradicts {found[0][1].origin}")
+        elif not any(name in named for name in users):
+            setting.warn(f"has no effect without the preset {' or '.join(users)}")
+        found.append((seconds, setting))
+    return found[0][0] if found else default

@@ -24,8 +24,8 @@ Place = Callable[[Pod, Needs], Placement | None]
 """Places one pod in the trial that is open, if it can."""
 
 
-def place_gang(chooser: Chooser, gang: Gang, pods: list[Pod], limits_met: list[Excess]) -> list[Placement]:
-    """The placements that make the gang ready, or none. The limits that stood in the way are added to `limits_met`."""
+def place_gang(chooser: Chooser, gang: Gang, pods: list[Pod], limits_met: list[Excess] | None) -> list[Placement]:
+    """The placements that make the gang ready, or none. `limits_met` is as for `placer`."""
     place, any_fit = placer(chooser, gang, limits_met), False
     for order in orders_to_try(chooser.cluster, pods):
         with chooser.cluster.trial() as trial:

@@ -6,11 +6,12 @@ whole line sleeps at the cost of one attempt. It wakes only for news that could 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import Any
 
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
+from pumice.api.run_times import UNKNOWN
 from pumice.cluster.changes import News, Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang
@@ -31,7 +32,7 @@ _CHANGES_TOTALS = (Reads.NODE_ALLOCATABLE | Reads.NODE_CORDON).value
 class Turn:
     """One decision: a single pod, or the minimum of a gang, which is chosen from `pods`."""
 
-    __slots__ = ("context", "gang", "job", "line", "owner", "pods", "rank")
+    __slots__ = ("context", "gang", "job", "line", "owner", "pods", "rank", "run_time")
 
     def __init__(
         self, owner: str | Gang, rank: Rank, pods: list[Pod], job: Job, gang: Gang | None, context: int
@@ -43,6 +44,7 @@ class Turn:
         self.gang = gang
         self.context = context  # the `News.context` in which its needs were worked out
         self.line: Line | None = None
+        self.run_time = UNKNOWN  # of the longest of its pods; worked out only where there is backfill
 
     def __lt__(self, other: Turn) -> bool:
         return False  # two turns have one rank only when the later replaced the earlier
@@ -96,6 +98,10 @@ class Backlog:
         self._promised_on: dict[int, dict[Line, None]] = {}  # the others, by row
         self._failed_wide: dict[Line, None] = {}
         self._failed_on_limits: dict[Line, frozenset[Account]] = {}
+
+    @property
+    def lines(self) -> Collection[Line]:
+        return self._lines.values()
 
     @property
     def is_awake(self) -> bool:
@@ -176,6 +182,14 @@ class Backlog:
             self._unblock(line)
             if line.entry is None:
                 self._enqueue(line)
+
+    def is_at_a_limit(self, line: Line) -> bool:
+        return line in self._failed_on_limits
+
+    def tell_again(self, turn: Turn) -> None:
+        """Why it waits may have changed."""
+        if turn.line in self.failed and turn.line and (untold := self.untold.setdefault(turn.line, {})) is not None:
+            untold[turn] = None
 
     def hear(self, news: News) -> None:
         """Wakes the lines that the news could help."""

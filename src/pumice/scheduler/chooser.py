@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from pumice.api.pod import Pod
 from pumice.cluster.cluster import Cluster
@@ -14,6 +15,9 @@ from pumice.framework.judge import Judge
 from pumice.framework.needs import Needs
 from pumice.framework.policy import Policy
 
+if TYPE_CHECKING:
+    from pumice.scheduler.backfill.hold import Hold
+
 
 class Chooser:
     def __init__(self, cluster: Cluster, policy: Policy) -> None:
@@ -22,6 +26,7 @@ class Chooser:
         self.domain_choice = policy.domain_choice
         self.shunned: dict[str, set[str]] = {}  # by a pod's UID: the nodes to which binding it has failed
         self.overrules: Callable[[Placement], bool] | None = None  # while victims are sought: who could be one
+        self.hold: Hold | None = None
         self._promises = cluster.promises
         self.default = Judge(cluster, policy.default_profile)
         self._judges = {
@@ -56,7 +61,7 @@ class Chooser:
 
     def choose(self, pod: Pod, needs: Needs) -> int | None:
         """The row of the best node for a pod whose needs, as of now, are `needs`."""
-        if not self._promises.by_uid and not self.shunned:
+        if not self._promises.by_uid and not self.shunned and self.hold is None:
             return needs.judge.best_row(pod, needs)
         row_of = self.cluster.nodes.row_of
         shunned = {row_of[name] for name in self.shunned.get(pod.uid, ()) if name in row_of}
@@ -98,7 +103,9 @@ class Chooser:
         return rivals
 
     def is_kept_from(self, pod: Pod, row: int) -> bool:
-        """Whether the whole of a node is kept for another. It gives way to a DaemonSet, and to who could evict it."""
+        """Whether a node is kept or held for another. That gives way to a DaemonSet, and to who could evict it."""
+        if self.hold is not None and self.hold.bars(pod, row):
+            return True
         promises = self._promises.on_node.get(self.cluster.nodes.names[row], {})
         for promise in promises.values() if pod.uid not in promises else ():
             user = promise.sole_user
@@ -119,6 +126,8 @@ class Chooser:
         row = needs.judge.best_row(pod, needs, avoid)
         if row is None or self._leaves_promises(pod, needs, row):
             return row
+        if self.hold is not None:
+            avoid = avoid | self.hold.surely_barred(pod)
         rows = needs.judge.ranked_rows(pod, needs)
         return next((row for row in rows if row not in avoid and self._leaves_promises(pod, needs, row)), None)
 

@@ -48,6 +48,7 @@ class Filing:
         self.pods: dict[str, Pod] = {}  # noted, by UID
         self.gangs: dict[Gang, None] = {}  # noted
         self.resting: set[str] = set()  # the UIDs of pods that are not to be tried for now
+        self.on_filed: Callable[[Turn], None] | None = None
         self._cluster = chooser.cluster
         self._chooser = chooser
         self._order = order
@@ -252,6 +253,8 @@ class Filing:
         # Only now, or a line of one would be forgotten, and with it that there is no use in trying.
         if replaced is not None:
             self.backlog.remove(replaced)
+        if self.on_filed:
+            self.on_filed(turn)
 
     def _drop_turn(self, owner: str | Gang) -> None:
         if (turn := self._turns.pop(owner, None)) is not None:

@@ -18,12 +18,15 @@ from pumice.cluster.promises import Promise
 from pumice.cluster.queues import Excess
 from pumice.framework.policy import Policy
 from pumice.framework.sharing import Asker
+from pumice.plugins.waits.past_use import PastUse
 from pumice.scheduler.admission import Admission
 from pumice.scheduler.arrangement import Arrangement, least_charge
 from pumice.scheduler.assembly import charge_of, least_needed, place_gang
+from pumice.scheduler.backfill.keeper import Keeper
 from pumice.scheduler.backlog import Line, Turn
 from pumice.scheduler.binding import Binder
 from pumice.scheduler.chooser import Chooser
+from pumice.scheduler.chronicle import Chronicle
 from pumice.scheduler.eviction.evictor import Evictor
 from pumice.scheduler.eviction.overdrafts import Overdrafts
 from pumice.scheduler.eviction.shuffle import Shuffler
@@ -48,6 +51,10 @@ class Scheduler:
         self.admission = Admission(cluster, policy, self.order, self.shares, self.evictor)
         self.filing = Filing(self.chooser, self.order, self.admission, self.shares, self.evictor.likeness)
         self.backlog = self.filing.backlog
+        self.keeper = Keeper(self.chooser, self.filing, self.shares, policy.patience) if policy.patience else None
+        self._past = PastUse(cluster, policy.half_life) if policy.half_life else None
+        self.chronicle = self._past and Chronicle(cluster.store, self._past)
+        self.shares.past_share = self._past.share if self._past else None
         self.gate = QueueGate(cluster, self.order, self.admission, self.evictor)
         self.setbacks = Setbacks(self.chooser, self.filing)
         self.binder = Binder(self.chooser, self._give_up, self.bind_failed, gangs=policy.gangs)
@@ -73,12 +80,12 @@ class Scheduler:
         news, filing = self.cluster.news, self.filing
         is_noted = filing.is_due or self._demand_has_changed or self._queues_have_changed or self.admission.is_due
         has_news = news.nodes or news.pods or news.kinds or news.stirred or news.supplied
-        is_noted = is_noted or bool(self.steward and self.steward.is_due)
+        is_noted = is_noted or bool(self.steward and self.steward.is_due) or bool(self.keeper and self.keeper.is_due)
         return bool(is_noted or has_news or self.gate.noted or self.backlog.is_awake)
 
     @property
     def next_wake(self) -> float | None:
-        parts = self.setbacks, self._vigil, self.admission, self.steward, self._overdrafts, self._shuffler
+        parts = self.setbacks, self._vigil, self.admission, self.steward, self._overdrafts, self._shuffler, self.keeper
         times = [part.next_wake for part in parts if part]
         return min((time for time in times if time is not None), default=None)
 
@@ -99,6 +106,8 @@ class Scheduler:
             gang = self.cluster.update_group((kind, (new or old).key), new)
             self.touched[gang] = None
             is_same = old and new and old.body.spec == new.body.spec and old.annotations == new.annotations
+            if self.keeper and not is_same:
+                self.keeper.declarations_changed(gang)
             if not is_same or not self.admission.has_admitted(gang):
                 self._gang_changed(gang)
         else:
@@ -135,6 +144,12 @@ class Scheduler:
             self._pod_changed(pod, pod)
         if self._queues_have_changed:
             self._define_queues()
+        if self.keeper:
+            self.keeper.advance(now)
+        if self._past and self.chronicle:
+            self.chronicle.read()
+            self._past.advance(now)
+            self.backlog.rota.expire()
         if self.steward:
             self.steward.review(now)
         if self._network_version != self.cluster.network.version:
@@ -167,13 +182,13 @@ class Scheduler:
                 steward.review(self.now)
                 filing.file_noted()
             effects += steward.take_writes()
-        taken = 0
-        while taken != limit and (turn := backlog.first() or self._after_the_last_turn()) is not None:
+        taken, next_turn = 0, self.keeper.next_turn if self.keeper else backlog.first
+        while taken != limit and (turn := next_turn() or self._after_the_last_turn()) is not None:
             taken += 1
             effects += self._take(turn)
             if steward and steward.is_due:
                 steward.review(self.now)
-            if news.nodes or news.stirred or backlog.minds_every_pod:
+            if news.nodes or news.stirred or backlog.minds_every_pod or self.keeper:
                 self._hear_news()
             else:
                 news.pods.clear()
@@ -182,6 +197,8 @@ class Scheduler:
         for evict in self._shuffler.evictions() if self._shuffler and limit != 0 else ():
             effects.append(evict)
             self._member_changed(self.cluster.gang_of(evict.pod))
+        if self._past and taken:
+            self._past.advance(self.now)
         self.cluster.placements.trim_logs()
         self.cluster.sweep_if_due()
         return effects
@@ -276,6 +293,8 @@ class Scheduler:
         held = self._block(turn, line, limits_met)
         if not held or held[0].is_reservation:
             self._vigil.watch(line, asker, self.now)
+        if self.keeper:
+            self.keeper.failed(turn, line)
         return [write for needs in line.needs for write in needs.unblocking()]
 
     def _await_victims(self, turn: Turn, evictions: list[Evict]) -> None:
@@ -366,6 +385,8 @@ class Scheduler:
             if (pod := self.cluster.store.get(POD, news.stirred.popitem()[0])) and self.cluster.is_waiting(pod):
                 self._pod_changed(pod, pod)
         self.backlog.hear(news)
+        if self.keeper:
+            self.keeper.hear(news)
         news.supplied = False
         news.nodes.clear()
         news.pods.clear()

@@ -41,8 +41,8 @@ class ConfiguredQueues(Shares):
         properties = self._applications.tree.properties
         priority = properties(queue).lift(self._applications.pending_priority(queue))
         if queue.parent is None or properties(queue.parent).sorts_by_priority:
-            return -priority, self.share(queue), queue.name
-        return self.share(queue), -priority, queue.name
+            return -priority, self.burden(queue), queue.name
+        return self.burden(queue), -priority, queue.name
 
 
 class BySortPolicy(JobOrder):
