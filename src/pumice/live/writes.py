@@ -162,6 +162,9 @@ def _again(write: Write, error: ApiError) -> Again:
 
 
 def _failed(error: ApiError) -> Failed:
+    # To the server, a patch that names the UID of an earlier object of the name is an attempt to change the UID.
+    if error.status == 422 and "metadata.uid: Invalid value" in str(error):
+        return Failed(Failure.GONE, str(error))
     return Failed(_FAILURES.get(error.status, Failure.REFUSED), str(error))
 
 
