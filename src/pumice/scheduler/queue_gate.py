@@ -122,6 +122,8 @@ class QueueGate:
         if pod is None or waiting is None:
             return None
         job, gang = waiting
+        if gang is not None and gang.group is not None and not self._admission.has_admitted(gang):
+            return gang  # it may wait for the claim of a gang that is gated, which must not wait for it in turn
         if not pod.spec.gates or uid in self._lifting:
             self._through[uid] = job, charge_of(self._cluster, pod)
             self._post(*self._through[uid], 1)

@@ -147,7 +147,9 @@ class DynamicResources(Granter[Wants]):
             if claim is None or claim.deleted is not None:
                 return Step(failure=f"claim {share.key} got deleted in the meantime")
             written = claim.body.status.allocation
-            if written is None and any(map(ledger.inventory.is_contested, share.allocation.devices.results)):
+            # An allocation that was given up may still land, beside another of the same device. The watch shows them
+            # in order, so whoever would use the later one sees both here.
+            if self._is_contested(share.allocation) and not any(pod.node_name for pod in ledger.placed_users(claim)):
                 return Step(failure=f"a device of claim {share.key} got allocated to another in the meantime")
             if written is not None and written.devices != share.allocation.devices:
                 return Step(failure=f"claim {share.key} got allocated elsewhere in the meantime")
@@ -162,9 +164,10 @@ class DynamicResources(Granter[Wants]):
 
     def release(self, grant: ClaimGrant, binding: Binding) -> Step:
         ledger, pod, patches = self._ledger, binding.pod, []
+        ledger.catch_up()
         # If another scheduler has bound the pod, it runs on what the claims say.
         for claim in filter(None, map(ledger.claim_of, () if pod.node_name else grant.shares)):
-            if _is_reserved(claim, pod):
+            if _is_reserved(claim, pod) or (self._is_contested(claim.body.status.allocation) and self._is_idle(claim)):
                 users = claim.body.status.reserved_for
                 others = [user for user in users if user.uid != pod.uid and not ledger.is_waiting(claim, user)]
                 patches.append(self._keep_only(claim, others))
@@ -202,6 +205,9 @@ class DynamicResources(Granter[Wants]):
     def _demands(self, claims: list[Claim]) -> tuple[Demand, ...]:
         wanted = (claim.body.spec.devices for claim in claims if self._ledger.allocation(claim) is None)
         return tuple([(each.requests, each.constraints) for each in wanted])
+
+    def _is_contested(self, allocation: Allocation | None) -> bool:
+        return allocation is not None and any(map(self._ledger.inventory.is_contested, allocation.devices.results))
 
     def _is_idle(self, claim: Claim) -> bool:
         """Whether deallocating it would harm no one, and would let its pod choose again or give devices back."""

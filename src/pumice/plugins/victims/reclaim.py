@@ -51,7 +51,9 @@ class Reclaim(Ground):
         if claimant is None:
             return None
         self._lenders = {queue: None for queue in self._lenders if self._may_be_above(queue)}
-        lenders = frozenset(queue for queue in self._lenders if claimant not in queue.path)
+        # With their shares: a lender that comes to deserve less has more to give.
+        deserved = self.shares.deserved
+        lenders = frozenset((each, *deserved(each).items()) for each in self._lenders if claimant not in each.path)
         return (claimant, lenders) if lenders else None
 
     def covers(self, asker: Asker) -> Callable[[Placement], bool]:

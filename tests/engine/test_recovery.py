@@ -1,0 +1,150 @@
+"""What a live engine does about writes that were cut short, refused, or made too late."""
+
+import pytest
+
+from pumice.api.effects import Evict, Failure, Patch
+from pumice.api.kinds import POD
+from pumice.engine import Engine
+from pumice.engine.victims import MARK
+from tests.support import claims, sharing
+from tests.support.configs import policy_of
+from tests.support.driver import Driver, decoded
+from tests.support.manifests import GROUP_ANNOTATION, gang, member, node, pod, pod_group
+
+PREEMPTING = policy_of(sharing.tiers("preempt, reclaim", second=["proportion"]))
+GATE = "scheduling.volcano.sh/queue-allocation-gate"
+RUNNING = {"status": {"phase": "Running"}}
+
+
+def start(driver, policy=PREEMPTING):
+    """As a new process would, from the objects alone."""
+    for each in list(driver.engine.store.of(POD).values()):  # the dead one must not be held to what it never saw done
+        driver.engine.forget(each)
+    driver.engine = Engine(policy, controllers=False, seed=None, marks_victims=True)
+    for manifest in driver.objects.values():
+        driver.engine.observe(decoded(manifest))
+    return driver
+
+
+def of_type(sort, effects):
+    return [effect for effect in effects if isinstance(effect, sort)]
+
+
+def marked(driver):
+    pods = (each["metadata"] for (kind, _), each in driver.objects.items() if kind == "Pod")
+    return sorted(each["name"] for each in pods if MARK in each.get("annotations", {}))
+
+
+@pytest.fixture
+def contested():
+    """One pod needs the room of one member, and so the whole gang must go."""
+    return start(Driver(node("n1", 3), *gang("low", 3, nodeName="n1", **RUNNING), pod("high", priority=9)))
+
+
+def test_no_member_is_deleted_until_all_are_marked(contested):
+    first = contested.engine.run(contested.now)
+    *some, last = of_type(Patch, first)
+    contested.perform(some)
+    contested.engine.failed(last, Failure.UNAVAILABLE, "", contested.now)
+    again = contested.engine.run(contested.now)
+    contested.perform(again)
+
+    assert of_type(Evict, first + again) == []
+    assert marked(contested) == ["low-0", "low-1", "low-2"]
+    contested.settle()
+    assert sorted(contested.evicted) == ["low-0", "low-1", "low-2"]
+
+
+@pytest.mark.parametrize(("marks", "deletions"), [(1, 0), (3, 0), (3, 1), (3, 2)])
+def test_a_new_leader_finishes_the_eviction_of_a_gang(contested, marks, deletions):
+    contested.perform(of_type(Patch, contested.engine.run(contested.now))[:marks])
+    contested.perform(of_type(Evict, contested.engine.run(contested.now))[:deletions])
+    contested.delete("Pod", *contested.evicted)
+
+    start(contested).settle()
+
+    assert sorted(contested.evicted) == ["low-0", "low-1", "low-2"]
+
+
+def test_a_mark_that_was_copied_from_another_pod_means_nothing():
+    driver = Driver(node("n1", 3), *gang("low", 3, nodeName="n1", **RUNNING))
+    driver.patch("Pod", "low-0", metadata={"annotations": {MARK: "another-uid"}})
+
+    start(driver).settle()
+
+    assert driver.evicted == []
+
+
+@pytest.mark.parametrize(
+    ("refusals", "evicted"),
+    [
+        pytest.param(1, 3, id="a gang that is left in part is evicted later"),
+        pytest.param(3, 0, id="one that is left whole loses its marks"),
+    ],
+)
+def test_refused_deletions(contested, refusals, evicted):
+    contested.step()
+    evictions = of_type(Evict, contested.engine.run(contested.now))
+    contested.perform(evictions[refusals:])
+    for evict in evictions[:refusals]:
+        contested.engine.failed(evict, Failure.REFUSED, "no", contested.now)
+    contested.delete("Pod", "high")
+
+    contested.settle(after=30)
+
+    assert (len(contested.evicted), len(marked(contested))) == (evicted, evicted)
+
+
+@pytest.mark.parametrize(
+    "awaited",
+    [
+        pytest.param(pod_group("g", 1), id="a group's phase"),
+        pytest.param(pod("p", schedulingGates=[{"name": GATE}]), id="the lifting of a gate"),
+    ],
+)
+def test_a_refused_patch_is_made_again_after_a_rest(awaited):
+    driver = start(Driver(node("n1"), sharing.queue("default"), awaited))
+    [refused] = driver.engine.run(driver.now)
+    driver.engine.failed(refused, Failure.REFUSED, "a webhook said no", driver.now)
+
+    assert driver.engine.run(driver.now + 29) == []
+    assert driver.engine.next_wake == driver.now + 30
+    assert [each.patch for each in driver.engine.run(driver.now + 30)] == [refused.patch]
+
+
+def test_an_allocation_that_lands_late_does_not_put_two_pods_on_a_device():
+    objects = claims.GPU_CLASS, *claims.gpu_node("n1", 1), claims.claim("first"), claims.claim("late")
+    driver = Driver(*objects, pod("a", **claims.using("first")))
+    assert driver.settle() == {"a": "n1"}
+    allocation = driver.objects["ResourceClaim", "first"]["status"]["allocation"]
+
+    driver.patch("ResourceClaim", "late", status={"allocation": allocation})
+    driver.apply(pod("b", **claims.using("late")))
+
+    assert driver.settle() | driver.settle(after=60) == {}
+    assert claims.devices_of(driver.objects["ResourceClaim", "late"]) == []
+
+
+def test_a_gated_gang_does_not_wait_for_pods_that_wait_for_its_claim():
+    in_team = {"queue": "team", "minResources": {"cpu": "2"}}
+    admitted = pod_group("first", 1, **in_team) | {"status": {"phase": "Inqueue"}}
+    let_through = pod("b", 2, annotations={GATE: "true", GROUP_ANNOTATION: "second"})
+    gated = member("first", "a", 2, schedulingGates=[{"name": GATE}])
+    objects = node("n1"), sharing.queue("team", capability=2), admitted, pod_group("second", 1, **in_team)
+
+    assert Driver(*objects, let_through, gated).settle() == {"a": "n1"}
+
+
+def test_reclaim_is_tried_again_when_a_lender_comes_to_deserve_less():
+    hosts = "n1", "n1", "n2"
+    loans = [sharing.pod(f"loan-{index}", 2, queue="lender", on=on, **RUNNING) for index, on in enumerate(hosts)]
+    queues = sharing.queue("lender"), sharing.queue("owner", weight=10), sharing.queue("third", weight=10)
+    nodes = node("n1", 4), node("n2", 2), node("n3", 2)
+    driver = Driver(*nodes, *queues, *loans, sharing.pod("big", 4, queue="owner"), policy=PREEMPTING)
+    driver.settle()
+    assert driver.evicted == []
+
+    driver.apply(sharing.pod("unplaceable", 2, queue="third", nodeSelector={"no": "where"}))
+    driver.settle()
+
+    assert sorted(driver.evicted) == ["loan-0", "loan-1"]
