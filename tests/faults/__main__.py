@@ -1,6 +1,7 @@
 """`python -m tests.faults 0 1000` runs those seeds, and `python -m tests.faults 17` tells the story of one."""
 
 import argparse
+import gc
 import sys
 import time
 import traceback
@@ -20,6 +21,7 @@ def tell(seed):
 
 def sweep(seeds):
     tally, failures = Counter(), Counter()
+    gc.freeze()
     for seed in seeds:
         ordeal = Ordeal(seed)
         try:

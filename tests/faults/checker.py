@@ -57,9 +57,6 @@ class Checker:
         elif kind == "PersistentVolume" and old and not is_gone:
             before, after = (each["spec"].get("claimRef", {}).get("name") for each in (old, document))
             _require(not before or not after or before == after, "volume", f"{name} went from {before} to {after}")
-        elif kind == "ResourceClaim":
-            given = Counter(device for claim in self._objects[kind].values() for device in _devices(claim))
-            _require(max(given.values(), default=0) < 2, "claim", f"{name} was given another claim's device")
 
     def limit(self, kind, name, amounts):
         history = self._limits[kind, name]
@@ -73,6 +70,8 @@ class Checker:
             self._excused.add(_gang_of(pod))
 
     def at_rest(self):
+        given = Counter(device for claim in self._objects["ResourceClaim"].values() for device in _devices(claim))
+        _require(max(given.values(), default=0) < 2, "claim", f"a device stays with two claims: {given}")
         for gang, pods in self._gangs().items():
             if not self._all_are_excused and gang not in self._excused:
                 running = sorted(_name(pod) for pod in pods if _is_running(pod))
@@ -142,9 +141,8 @@ class Checker:
         for mount in pod["spec"].get("volumes", ()):
             if "persistentVolumeClaim" in mount:
                 self._check_volume(pod, mount["persistentVolumeClaim"]["claimName"])
-        for entry in (*pod["spec"].get("resourceClaims", ()), *pod["status"].get("resourceClaimStatuses", ())):
-            if "resourceClaimName" in entry:
-                self._check_claim(pod, entry["resourceClaimName"])
+        for claim_name in _claims(pod):
+            self._check_claim(pod, claim_name, {other for each in neighbours for other in _claims(each)})
 
         group = self._groups.get(_gang_of(pod))
         if group and group["spec"].get("networkTopology", {}).get("mode") == "hard":
@@ -169,8 +167,11 @@ class Checker:
             nodes = term["matchExpressions"][0]["values"]
             _require(_node(pod) in nodes, "volume", f"{_name(pod)} cannot reach {volume_name}")
 
-    def _check_claim(self, pod, claim_name):
+    def _check_claim(self, pod, claim_name, in_use):
         claim = self._objects["ResourceClaim"][claim_name]
+        for other in in_use - {claim_name}:
+            theirs = _devices(self._objects["ResourceClaim"][other])
+            _require(set(theirs).isdisjoint(_devices(claim)), "claim", f"{_name(pod)} has a device of {other}")
         users = [user["uid"] for user in claim.get("status", {}).get("reservedFor", ())]
         _require(pod["metadata"]["uid"] in users, "claim", f"{claim_name} is not reserved for {_name(pod)}")
         pools = {pool for pool, _ in _devices(claim)}
@@ -262,6 +263,11 @@ def _cards(pod):
             card, _, size, _ = share.split(",")
             memory[card] += int(size)
     return memory
+
+
+def _claims(pod):
+    entries = *pod["spec"].get("resourceClaims", ()), *pod["status"].get("resourceClaimStatuses", ())
+    return [entry["resourceClaimName"] for entry in entries if "resourceClaimName" in entry]
 
 
 def _devices(claim):

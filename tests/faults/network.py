@@ -37,14 +37,14 @@ class Network:
         mishap = rng.choice(self.mishaps) if self.rate and rng.random() < self.rate else None
         self._sent(effect, mishap)
         if mishap is None:
-            after(0, answered, self._serve(method, effect))
+            after(0, answered, self.serve(method, effect))
             return
         delay = rng.uniform(0, _LONGEST_DELAY)
         self.met[mishap] += 1
         self._timeline.tell(f"FAULT {mishap}:", method, effect)
         silence = ApiError(0, "no answer")
         if mishap == "delayed":
-            self._delay(delay, lambda: after(0, answered, self._serve(method, effect)))
+            self._delay(delay, lambda: after(0, answered, self.serve(method, effect)))
         elif mishap == "throttled":
             after(0, answered, ApiError(429, "too many requests", retry_after=1))
         elif mishap == "refused":
@@ -53,9 +53,9 @@ class Network:
             after(delay, answered, silence)
         elif mishap == "lands after its error":
             after(0, answered, silence)
-            self._delay(delay, lambda: self._serve(method, effect))
+            self._delay(delay, lambda: self.serve(method, effect))
         else:
-            answer = self._serve(method, effect)
+            answer = self.serve(method, effect)
             after(delay, answered, silence if mishap == "reply lost" else answer)
 
     def abandon(self):
@@ -69,7 +69,7 @@ class Network:
         self._delayed[land] = True
         self._timeline.after(seconds, lambda: self._delayed.pop(land, False) and land())
 
-    def _serve(self, method, effect):
+    def serve(self, method, effect):
         world = self._world
         try:
             if method == "GET":

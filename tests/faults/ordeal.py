@@ -149,7 +149,7 @@ class Ordeal:
                 if pod.controller and pod.controller.kind == "ReplicaSet":
                     useless.append(find(kinds.REPLICA_SET, pod.controller.name))
                 else:
-                    self._write("kubelet:", Patch(pod, {"status": {"phase": "Succeeded"}}, status=True))
+                    self._write("kubelet:", _ending(pod, "Succeeded"))
             for obj in useless:
                 with suppress(WriteError):
                     self._write("user:", Delete(obj))
@@ -162,10 +162,11 @@ class Ordeal:
             self.tally["reload"] += 1
             for replica in self._replicas:
                 replica.configure(act.what)
-        elif act.verb == "lose":
-            if running := [pod for pod in self._store.of(POD).values() if pod.node_name]:
-                self._write("user:", Delete(running[int(act.what * len(running))]))
-        elif found := self._store.get(_kind(act.what), act.what["metadata"]["name"]):
+        elif act.verb in ("lose", "fail"):
+            if running := [pod for pod in self._store.of(POD).values() if pod.status.phase == "Running"]:
+                pod = running[int(act.what * len(running))]
+                self._write("kubelet:", Delete(pod) if act.verb == "lose" else _ending(pod, "Failed"))
+        elif found := self._store.get(_kind(act.what), _key(act.what)):
             if act.verb == "delete":
                 self._write("user:", Delete(found))
             elif act.verb == "patch":
@@ -266,6 +267,14 @@ class Ordeal:
 
 def _kind(manifest):
     return kinds.find(manifest["apiVersion"], manifest["kind"])
+
+
+def _key(manifest):
+    return "default/" * _kind(manifest).namespaced + manifest["metadata"]["name"]
+
+
+def _ending(pod, phase):
+    return Patch(pod, {"status": {"phase": phase}}, status=True)
 
 
 def _spell(word):

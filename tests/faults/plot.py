@@ -9,16 +9,17 @@ from functools import cache
 from typing import NamedTuple
 
 from pumice.api.manifests import parse_documents
+from pumice.api.queue import QUEUE_GATE
 from pumice.policy import load_policy
 from pumice.policy.presets import PRESETS
 from tests.faults.checker import CARD_MEMORY
-from tests.support import claims, configs, devices, manifests, sharing, storage, topology, yunikorn
+from tests.support import claims, configs, devices, manifests, sharing, storage, topology, volcano, yunikorn
 from tests.support.manifests import GPU, HOST, manifest
 
 SECONDS = 40  # for which work comes and faults strike
 NODES = {"n0": "a", "n1": "a", "n2": "b", "n3": "b"}  # with their racks
 QUEUES = "q0", "q1"
-FEATURES = "gpus", "vgpu", "hami", "volumes", "dra", "topology", "affinity"
+FEATURES = "gpus", "vgpu", "hami", "volumes", "dra", "topology", "affinity", "gates"
 _NODE_CPUS = 4
 _MOST_CPUS = 8  # of a gang's minimum: a rack holds it, and so does any queue
 
@@ -38,7 +39,7 @@ class Configuration(NamedTuple):
 
 
 class Act(NamedTuple):
-    verb: str  # create, patch, delete, configure or lose (a running pod)
+    verb: str  # create, patch, delete, configure; or lose or fail, of a running pod
     what: object
     patch: dict | None = None
 
@@ -62,7 +63,7 @@ class Plot:
         self.setting = [*sharing.CLASSES, *self._queues(), *map(self._node, NODES), *self._furniture()]
         self.acts = []  # with their times
         self.repairs = []  # which undo the changes
-        for index in range(rng.randint(4, 6)):
+        for index in range(rng.randint(3, 5)):
             time = rng.uniform(0, SECONDS - 5) if index > 1 else 0
             objects = self._workload(f"w{index}", is_early=index < 2)
             self.acts += [(time, Act("create", each)) for each in objects]
@@ -113,7 +114,7 @@ class Plot:
             yield storage.storage_class("local")
             yield storage.storage_class("made", storage.DRIVER)
         if "dra" in self.features:
-            yield from (claims.GPU_CLASS, claims.template("gpu"))
+            yield from (claims.GPU_CLASS, claims.template("gpu"), claims.claim("shared"))
             yield from (claims.device_slice(name, 2, nodeName=name) for name in NODES)
         if "topology" in self.features:
             for rack in "ab":
@@ -139,8 +140,8 @@ class Plot:
         if shape == "job":
             task = {"name": "w", "replicas": size, "minAvailable": least, "template": template}
             spec = group | {"minAvailable": least, "tasks": [task], "schedulerName": "volcano", "maxRetry": 50}
-            if rng.random() < 0.3:
-                spec["policies"] = [{"event": "PodEvicted", "action": "RestartJob"}]
+            events = ["PodFailed", "PodEvicted"] if rng.random() < 0.3 else ["PodFailed"]
+            spec["policies"] = [{"events": events, "action": "RestartJob"}]
             if rng.random() < 0.2:
                 spec["plugins"] = {"svc": [], "env": []}
             return [manifest("batch.volcano.sh/v1alpha1", "Job", name, spec=spec)]
@@ -190,8 +191,13 @@ class Plot:
             requests[GPU] = 1
         elif feature in ("vgpu", "hami"):
             requests |= getattr(devices, feature)(rng.choice([400, 600, CARD_MEMORY]))
+        elif feature == "dra" and size * cpu <= _NODE_CPUS and rng.random() < 0.6:
+            spec |= claims.using("shared")
         elif feature == "dra":
             spec |= claims.using_template("gpu")
+        elif feature == "gates":
+            notes[QUEUE_GATE] = "true"
+            spec["schedulingGates"] = [{"name": QUEUE_GATE}]
         elif feature == "affinity" and rng.random() < 0.5:
             spec["affinity"] = manifests.apart(manifests.term({"app": name}, HOST))
         elif feature == "affinity" and size > 1:
@@ -213,9 +219,16 @@ class Plot:
         rng = self._rng
         node = next(each for each in self.setting if each["metadata"]["name"] == f"n{int(time) % len(NODES)}")
         queues = [each for each in self.setting if each["kind"] == "Queue"]
-        what = rng.choice(["cordon", "shrink", "remove", "lose", *(["cap", "weigh"] if queues else [])])
-        if what == "lose":
-            self.acts.append((time, Act("lose", rng.random())))
+        what = rng.choice(
+            ["cordon", "shrink", "remove", "lose", "fail", *(["cap", "weigh", "close"] if queues else [])]
+        )
+        if what in ("lose", "fail"):
+            self.acts.append((time, Act(what, rng.random())))
+            return
+        if what == "close":  # after the last arrival, which admission would refuse
+            name = rng.choice(QUEUES)
+            self.acts.append((SECONDS - time / 10, Act("create", volcano.command("CloseQueue", name))))
+            self.repairs.append(Act("create", volcano.command("OpenQueue", name)))
             return
         if what == "remove":
             self.acts.append((time, Act("delete", node)))
