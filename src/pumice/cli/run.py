@@ -94,7 +94,7 @@ def run(
     if dashboard:
         from pumice.report.html.dashboard import Dashboard
 
-        onlooker = Dashboard(*dashboard, hosts, endpoint.server.server)
+        onlooker = Dashboard(*dashboard, hosts, endpoint.server.server.rpartition("@")[2])
 
     async def until_signalled() -> None:
         stop = asyncio.Event()
