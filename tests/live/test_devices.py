@@ -163,7 +163,7 @@ def test_a_refused_binding_leaves_no_lock_and_its_pod_gets_another_nodes_cards(
 def test_a_dry_run_takes_no_lock_and_removes_nothing(cluster, proxy, start_pumice):
     cluster.create(hami_node("n1", 600), *(device_pod(name, hami(200), annotations=STALE, **OURS) for name in "ab"))
 
-    process = start_pumice("--dry-run")
+    process = start_pumice("--dry-run", "--verbose")
 
     eventually(lambda: "default/b" in process.log.read_text())
     assert not proxy.writes

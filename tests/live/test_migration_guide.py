@@ -64,9 +64,10 @@ def test_every_command_works(plane, tmp_path):
     assert done.returncode == 0, done.stderr
     assert "train" in done.stdout
 
-    with (tmp_path / "log").open("w") as log, subprocess.Popen(shlex.split(shadow), **where, stderr=log) as process:
+    impatient = [*shlex.split(shadow), "--patience=0"]
+    with (tmp_path / "log").open("w") as log, subprocess.Popen(impatient, **where, stdout=log) as process:
         try:
-            eventually(lambda: "gpu-1" in (tmp_path / "log").read_text())
+            eventually(lambda: "job/default/train" in (tmp_path / "log").read_text())
         finally:
             process.send_signal(signal.SIGTERM)
     assert get("pods", "-o", "jsonpath={..nodeName}") == []

@@ -48,7 +48,7 @@ def leaky_objects():
         manifest("v1", "PersistentVolume", "disk", spec=volume),
         manifest("storage.k8s.io/v1", "StorageClass", "fast", provisioner="d", parameters={"key": SECRET}),
         manifest("resource.k8s.io/v1", "DeviceClass", "card", spec={"config": [opaque]}),
-        job(tasks=[leaky_task], plugins={"ssh": [f"--ssh-private-key={SECRET}"]}),
+        job(leaky_task, plugins={"ssh": [f"--ssh-private-key={SECRET}"]}),
     ]
 
 
@@ -148,7 +148,7 @@ def test_a_recording_holds_no_secret(cluster, start_recorder):
 
 def test_a_recorded_workload_replays_in_the_same_start_order(cluster, kubelets, start_pumice, start_recorder):
     def worker(seconds):
-        return [task(replicas=2, metadata={"annotations": lasting(seconds)})]
+        return task(replicas=2, metadata={"annotations": lasting(seconds)})
 
     cluster.create(node("n1", 2), priority_class("high", 10), priority_class("urgent", 20))
     cluster.create(pod("before", 2, annotations=lasting(600), priorityClassName="high"))
@@ -157,7 +157,7 @@ def test_a_recorded_workload_replays_in_the_same_start_order(cluster, kubelets, 
     recorder = start_recorder()
     # Every job takes the whole node, so the order of bindings is the order of starts. Names run against arrival.
     cluster.create(pod("z", 2, annotations=lasting(0.4)), *lasting_gang("y", 0.6))
-    cluster.create(job("x", tasks=worker(0.3)), pod("w", 2, annotations=lasting(0.2)), pod("cancelled", 2))
+    cluster.create(job(worker(0.3), name="x"), pod("w", 2, annotations=lasting(0.2)), pod("cancelled", 2))
     time.sleep(1)
     cluster.create(pod("a", 2, annotations=lasting(0.3)))
     cluster.create(pod("b", 2, annotations=lasting(0.5), priorityClassName="high"))

@@ -73,3 +73,8 @@ def without_torn_line(data: bytes) -> bytes:
     except (msgspec.DecodeError, RecursionError):
         return data[:end]
     return data
+
+
+def cue_duration(seconds: float) -> str:
+    """For a `sim.pumice/*` annotation, to the millisecond."""
+    return f"{seconds:.3f}".rstrip("0").removesuffix(".") + "s"

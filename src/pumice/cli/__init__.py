@@ -15,6 +15,7 @@ from pumice.cli.queue import queue
 from pumice.cli.run import run
 from pumice.cli.saving import record, snapshot
 from pumice.cli.simulate import simulate
+from pumice.cli.trace import trace
 from pumice.cli.validate import validate
 
 
@@ -35,4 +36,5 @@ main.add_command(record)
 main.add_command(run)
 main.add_command(simulate)
 main.add_command(snapshot)
+main.add_command(trace)
 main.add_command(validate)

@@ -6,7 +6,7 @@ import re
 
 import click
 
-from pumice.cli import options
+from pumice.cli import connection, options
 
 
 def _address(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[str, int] | None:
@@ -56,8 +56,14 @@ def _object_name(_context: click.Context, _option: click.Parameter, text: str | 
 )
 @click.option("--dashboard-host", "hosts", metavar="NAME", multiple=True, help="A name that it answers to. Repeatable.")
 @click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
-@click.option("-v", "--verbose", is_flag=True, help="Log every write.")
-@click.option("--dry-run", is_flag=True, help="Log what would be written, and write nothing.")
+@click.option("-v", "--verbose", is_flag=True, help="Log every write; in a dry run, every one that would be made.")
+@click.option("--dry-run", is_flag=True, help="Write nothing, and list where the scheduler in charge does otherwise.")
+@click.option(
+    "--patience",
+    metavar="DURATION",
+    callback=connection.duration,
+    help="How long a dry run gives the other scheduler to come to the same decision.  [default: 10s]",
+)
 def run(
     kubeconfig: str | None,
     context: str | None,
@@ -73,23 +79,37 @@ def run(
     log_format: str,
     verbose: bool,
     dry_run: bool,
+    patience: float | None,
 ) -> None:
     """Schedule a real cluster's pods, and run its Jobs."""
     import asyncio
     import signal
+    import time
 
     from pumice.live.credentials import CredentialsError
     from pumice.live.kubeconfig import find_endpoint
     from pumice.live.logs import log_to_standard_error
     from pumice.live.service import LeaseLostError, Settings, serve
+    from pumice.live.shadow import Disagreement, Shadow
+    from pumice.report.shadow import closing_line, disagreement_line
 
     if "-" in configs:
         raise click.BadParameter("standard input cannot be read again: give a file", param_hint="--config")
     if hosts and not dashboard:
         raise click.UsageError("--dashboard-host has no effect without --dashboard")
+    if patience is not None and not dry_run:
+        raise click.UsageError("--patience has no effect without --dry-run")
+    as_json = log_format == "json"
+
+    def tell(disagreement: Disagreement, now: float) -> None:
+        click.echo(disagreement_line(disagreement, now, as_json=as_json))
+
+    shadow = Shadow(10 if patience is None else patience, tell) if dry_run else None
     endpoint = find_endpoint(kubeconfig, context)
-    settings = Settings(names, configs, config_map, controllers, leader_elect, listen, dry_run, node_selector)
-    log_to_standard_error(as_json=log_format == "json", verbose=verbose)
+    settings = Settings(
+        names, configs, config_map, controllers, leader_elect, listen, dry_run, node_selector, shadow=shadow
+    )
+    log_to_standard_error(as_json=as_json, verbose=verbose)
     onlooker = None
     if dashboard:
         from pumice.report.html.dashboard import Dashboard
@@ -106,3 +126,6 @@ def run(
         asyncio.run(until_signalled())
     except (CredentialsError, LeaseLostError) as error:
         raise OSError(str(error)) from None
+    if shadow:
+        shadow.report_spared(time.time())
+        click.echo(closing_line(shadow, time.time(), as_json=as_json))

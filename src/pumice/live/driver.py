@@ -185,7 +185,7 @@ class Driver:
             self.outbox.add(effect, urgent=urgent)
         elif not isinstance(effect, Announce):
             # No outcome comes back, so a pod keeps the room that it would have had, and nothing is asked for twice.
-            _log.info("would write", extra=about(**_described(effect)))
+            _log.debug("would write", extra=about(**_described(effect)))
             if self.shadow:
                 self.shadow.decided(effect)
 

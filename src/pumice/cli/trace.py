@@ -1,0 +1,129 @@
+"""`pumice trace`."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from pumice.traces.jobs import JobReader, LoggedJob
+    from pumice.traces.manifests import Size
+    from pumice.traces.table import Table
+
+
+def _columns(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    from pumice.traces.columns import FIELDS
+
+    for text in texts:
+        if "=" not in text or text.partition("=")[0] not in FIELDS:
+            raise click.BadParameter(f"expected FIELD=TITLE with one of {', '.join(FIELDS)}, got {text!r}")
+    return dict(text.split("=", 1) for text in texts)
+
+
+def _mebibytes(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+    from pumice.api.errors import FieldError
+    from pumice.traces.values import Spelling
+
+    if text is None:
+        return None
+    try:
+        size = Spelling(".", "", is_slurm=False).size(text, "b")
+    except FieldError:
+        size = 0
+    if not 2**20 <= size < 2**60:
+        raise click.BadParameter(f"expected a size such as 768Gi, got {text!r}")
+    return round(size / 2**20)
+
+
+@click.group()
+def trace() -> None:
+    """Make traces from other systems' job logs."""
+
+
+@trace.command("import")
+@click.argument("path", metavar="FILE", type=click.Path(readable=False, allow_dash=True))
+@click.option("--nodes", metavar="N", type=click.IntRange(1, 10**5), help="Add this many nodes to play it on.")
+@click.option("--node-gpus", metavar="N", type=click.IntRange(0, 1024), help="[default: the largest pod's, or 8]")
+@click.option("--node-cpus", metavar="N", type=click.IntRange(1, 10**5), help="[default: 96, or the largest pod's]")
+@click.option("--node-memory", metavar="SIZE", callback=_mebibytes, help="[default: 768Gi, or the largest pod's]")
+@click.option(
+    "--column",
+    "chosen",
+    metavar="FIELD=TITLE",
+    multiple=True,
+    callback=_columns,
+    help="Read a field from this column, as in queue=Partition; with no title, do without it. Repeatable.",
+)
+@click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="For dates such as 01/02/2026.")
+@click.option("--decimal", type=click.Choice(["point", "comma"]), help="For numbers such as 1.234.")
+def import_log(
+    path: str,
+    nodes: int | None,
+    node_gpus: int | None,
+    node_cpus: int | None,
+    node_memory: int | None,
+    chosen: dict[str, str],
+    date_order: str | None,
+    decimal: str | None,
+) -> None:
+    """Print the output of Slurm's sacct, or a CSV of jobs, as a trace.
+
+    A CSV needs a column each for the time of submission, the run time, and GPUs or CPUs. FILE may be packed by gzip,
+    or be - for standard input.
+
+    \b
+        pumice trace import jobs.csv --nodes 16 > trace.json
+        pumice simulate -f trace.json
+    """
+    from pumice.api.formats import as_list, header
+    from pumice.api.manifests.files import display_name
+    from pumice.traces.jobs import JobReader
+    from pumice.traces.manifests import node_for, trace_objects
+    from pumice.traces.slurm_json import read_slurm_json
+    from pumice.traces.table import read_table
+    from pumice.traces.text import read_text
+
+    text, file = read_text(path), display_name(path)
+    is_json = text.lstrip().startswith("{")
+    table = read_slurm_json(text, file, chosen) if is_json else read_table(text, file, chosen)
+    reader = JobReader(table, file, {"point": ".", "comma": ","}.get(decimal or "", ""), date_order or "")
+    jobs = reader.read()
+    node = node_for(jobs, node_gpus, node_cpus and 1000 * node_cpus, node_memory)
+    sys.stdout.buffer.writelines(as_list(header("Trace"), trace_objects(jobs, nodes or 0, node)))
+    sys.stdout.buffer.flush()
+    _describe(table, reader, jobs, nodes, node)
+
+
+def _describe(table: Table, reader: JobReader, jobs: list[LoggedJob], nodes: int | None, node: Size) -> None:
+    """Says how the log was understood, so that a wrong column is noticed."""
+    from pumice.api.errors import Problem
+    from pumice.cli.failures import tell
+    from pumice.report.words import counted, duration, escaped, some_of
+    from pumice.traces.jobs import NEVER_RAN, REPEATED, STILL_RUNNING
+    from pumice.traces.manifests import nodes_at_peak, pods_of
+
+    queues, gpu_hours = len({job.queue for job in jobs}), sum(job.gpus * job.duration for job in jobs) / 3600
+    read = ", ".join(field if each.title == field else f"{field}={each.title}" for field, each in table.columns.items())
+    size = " ".join(f"{name}={amount}" for name, amount in node.quantities().items())
+    lines = [
+        f"{counted(len(jobs), 'job')} in {counted(queues, 'queue')}, submitted over {duration(jobs[-1].submit)}: "
+        f"{gpu_hours:,.1f} GPU-hours.",
+        f"Columns read: {read}." + (f" Not read: {some_of(table.unread, 8)}." if table.unread else ""),
+        f"With no waiting, the peak would fill {counted(nodes_at_peak(jobs, node), 'node')} of {size}. "
+        + (f"The trace has {nodes:,}." if nodes else "The trace has none: add --nodes N, or give simulate your own."),
+    ]
+    for line in lines:
+        click.echo(escaped(line), err=True)
+    odd = reader.oddities
+    too_large = sum(not all(node.holds(each) for _, each in pods_of(job, node.gpus)) for job in jobs) if nodes else 0
+    warnings = {
+        "left out, as the log has no run time for them": odd[NEVER_RAN],
+        "left out, as they repeat an earlier row": odd[REPEATED],
+        "still running, and given the time that they have run so far": odd[STILL_RUNNING],
+        "that will never start, as a pod is larger than a node": too_large,
+    }
+    problems = [Problem(f"jobs {what}: {count:,}") for what, count in warnings.items() if count]
+    problems += [Problem(f"{title} is cut short, so queues may have merged: give sacct -P") for title in reader.clipped]
+    tell("warning", problems)

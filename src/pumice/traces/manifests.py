@@ -1,0 +1,144 @@
+"""From logged jobs to the objects of a trace. Each becomes a Volcano Job, so that it comes back if it is evicted."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from pumice.api import kinds
+from pumice.api.formats import cue_duration
+from pumice.api.objects import Kind
+from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
+from pumice.api.run_times import EXPECTED_RUN_TIME
+from pumice.api.wire import Json
+from pumice.traces.jobs import LoggedJob
+
+_GPU = "nvidia.com/gpu"
+_MIB = 2**20
+_LONGEST_NAME = 42  # a pod's name, of 63 at most, adds a number for repeats, a task's name and an index
+
+
+class Size(NamedTuple):
+    gpus: int
+    millicpus: int
+    mebibytes: int
+
+    def quantities(self) -> dict[str, str]:
+        cpu = f"{self.millicpus}m" if self.millicpus % 1000 else str(self.millicpus // 1000)
+        memory = f"{self.mebibytes}Mi" if self.mebibytes % 1024 else f"{self.mebibytes // 1024}Gi"
+        spelt = {_GPU: str(self.gpus), "cpu": cpu, "memory": memory}
+        return {name: text for (name, text), amount in zip(spelt.items(), self, strict=True) if amount}
+
+    def holds(self, other: Size) -> bool:
+        return all(mine >= theirs for mine, theirs in zip(self, other, strict=True))
+
+
+USUAL_NODE = Size(8, 96_000, 768 * 1024)
+
+
+def pods_of(job: LoggedJob, node_gpus: int) -> list[tuple[int, Size]]:
+    """How many pods of each size: one on each of its nodes or, if those are not known, as few as will hold its GPUs."""
+    if job.nodes:
+        each, larger = divmod(job.gpus, job.nodes)
+        split = [(larger, each + 1, 1 / job.nodes), (job.nodes - larger, each, 1 / job.nodes)]
+    elif job.gpus > node_gpus > 0:
+        whole, rest = divmod(job.gpus, node_gpus)
+        split = [(whole, node_gpus, node_gpus / job.gpus), (int(rest > 0), rest, rest / job.gpus)]
+    else:
+        split = [(1, job.gpus, 1)]
+    return [
+        (count, Size(gpus, round(1000 * job.cpus * share), round(job.memory * share / _MIB)))
+        for count, gpus, share in split
+        if count
+    ]
+
+
+def node_for(jobs: Sequence[LoggedJob], gpus: int | None, millicpus: int | None, mebibytes: int | None) -> Size:
+    """What is not given is as in the largest pod if the log counts nodes, and otherwise no less than is usual."""
+    sizes = [size for job in jobs for _, size in pods_of(job, gpus or USUAL_NODE.gpus)]
+    least = Size(0, 0, 0) if all(job.nodes for job in jobs) else USUAL_NODE
+    largest = Size(*map(max, zip(least, *sizes, strict=True)))
+    return Size(
+        largest.gpus if gpus is None else gpus,
+        millicpus or max(largest.millicpus, USUAL_NODE.millicpus),
+        mebibytes or max(largest.mebibytes, USUAL_NODE.mebibytes),
+    )
+
+
+def nodes_at_peak(jobs: Sequence[LoggedJob], node: Size) -> int:
+    """The fewest nodes that have the resources for every job to start as it arrives."""
+    peaks = [1.0]
+    for index, each_node in enumerate(node):
+        amounts = [(job.gpus, 1000 * job.cpus, job.memory / _MIB)[index] for job in jobs]
+        steps = [(job.submit, amount) for job, amount in zip(jobs, amounts, strict=True)]
+        steps += [(job.submit + job.duration, -amount) for job, amount in zip(jobs, amounts, strict=True)]
+        peaks.append(max(accumulate(amount for _, amount in sorted(steps))) / (each_node or math.inf))
+    return math.ceil(round(max(peaks), 6))
+
+
+def trace_objects(jobs: Sequence[LoggedJob], nodes: int, node: Size) -> Iterator[Json]:
+    capacity = node.quantities() | {"pods": "110"}
+    for index in range(nodes):
+        name = f"node-{index:0{len(str(nodes - 1))}}"
+        labels = {"kubernetes.io/hostname": name}
+        yield _object(kinds.NODE, name, {"labels": labels}, status={"capacity": capacity, "allocatable": capacity})
+    queue_names = _Names("queue", taken=(ROOT_QUEUE,))
+    queues = {given: queue_names.new(given or DEFAULT_QUEUE) for given in sorted({job.queue for job in jobs})}
+    for name in queues.values():
+        yield _object(kinds.QUEUE, name, {}, spec={"weight": 1})
+    for priority in sorted({job.priority for job in jobs} - {0}):
+        yield _object(kinds.PRIORITY_CLASS, _class_name(priority), {}, value=priority)
+    names = _Names("job")
+    for number, job in enumerate(jobs, 1):
+        yield _job(job, names.new(job.name or str(number)), queues[job.queue], node.gpus)
+
+
+def _job(job: LoggedJob, name: str, queue: str, node_gpus: int) -> Json:
+    metadata: Json = {"annotations": {"sim.pumice/submit-at": cue_duration(job.submit)}}
+    if job.limit:
+        metadata["annotations"][EXPECTED_RUN_TIME] = cue_duration(job.limit)
+    if user := _slug(job.user):
+        metadata["labels"] = {"user": user}
+    ranked = {"priorityClassName": _class_name(job.priority)} if job.priority else {}
+    lasting = {"annotations": {"sim.pumice/run-for": cue_duration(job.duration)}}
+    tasks = []
+    for task, (count, size) in zip(("main", "rest"), pods_of(job, node_gpus), strict=False):
+        container = {"name": "main", "image": "imported", "resources": {"limits": size.quantities()}}
+        spec = {"restartPolicy": "Never", **ranked, "containers": [container]}
+        tasks.append({"name": task, "replicas": count, "template": {"metadata": lasting, "spec": spec}})
+    return _object(kinds.JOB, name, metadata, spec={"queue": queue, **ranked, "tasks": tasks})
+
+
+class _Names:
+    """Makes valid names of any text, each unlike those before."""
+
+    def __init__(self, prefix: str, taken: Sequence[str] = ()) -> None:
+        self._prefix = prefix
+        self._uses = Counter(taken)
+
+    def new(self, text: str) -> str:
+        slug = _slug(text)
+        stem = name = slug if slug[:1].isalpha() else f"{self._prefix}-{slug}"[:_LONGEST_NAME].rstrip("-")
+        while self._uses[name]:
+            self._uses[stem] += 1
+            name = f"{stem}-{self._uses[stem]}"
+        self._uses[name] = 1
+        return name
+
+
+def _slug(text: str) -> str:
+    unaccented = "".join(each for each in unicodedata.normalize("NFKD", text) if not unicodedata.combining(each))
+    return "-".join(re.findall(r"[a-z0-9]+", unaccented.casefold()))[:_LONGEST_NAME].rstrip("-")
+
+
+def _class_name(priority: int) -> str:
+    return f"priority-{priority}".replace("--", "-minus-")
+
+
+def _object(kind: Kind[Any], name: str, metadata: Json, **body: Any) -> Json:
+    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": name} | metadata, **body}

@@ -1,0 +1,87 @@
+"""`sacct --json`, as the table that `sacct -P` would have printed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from pumice.api.errors import FieldError, InputError, Problem
+from pumice.api.wire import read
+from pumice.traces.table import Row, Table, checked_columns
+
+_NAMES = ("JobID", "JobName", "User", "Account", "Partition")
+_TITLES = (*_NAMES, "Submit", "Start", "ElapsedRaw", "TimelimitRaw", "AllocTRES", "State")
+_NO_VALUE = 2**32 - 2  # Slurm's, and one more is its infinity
+
+
+class _Optional(Struct, frozen=True):
+    """How numbers are written since Slurm 23.02."""
+
+    number: int = 0
+    set: bool = True
+    infinite: bool = False
+
+
+class _Times(Struct, frozen=True):
+    submission: int | _Optional
+    start: int | _Optional = 0
+    elapsed: int = 0
+    limit: int | _Optional = 0
+
+
+class _Resource(Struct, frozen=True):
+    type: str
+    name: str = ""
+    count: int = 0
+
+
+class _Resources(Struct, frozen=True):
+    allocated: tuple[_Resource, ...] = ()
+    requested: tuple[_Resource, ...] = ()
+
+
+class _State(Struct, frozen=True):
+    current: str | tuple[str, ...] = ""
+
+
+class _Job(Struct, frozen=True):
+    job_id: int
+    time: _Times
+    name: str = ""
+    user: str = ""
+    account: str = ""
+    partition: str = ""
+    state: _State = _State()
+    tres: _Resources = _Resources()
+
+
+class _Report(Struct, frozen=True):
+    jobs: tuple[_Job, ...]
+
+
+def read_slurm_json(text: str, file: str, chosen: Mapping[str, str]) -> Table:
+    try:
+        report = read(text.encode(), _Report)
+    except (FieldError, ValueError, RecursionError) as error:
+        raise InputError([Problem(f"is not the output of sacct --json: {error}", file)]) from None
+    columns = checked_columns(_TITLES, chosen, Problem("", file), is_slurm=True)
+    rows = (_cells(job) for job in report.jobs)
+    by_field = [{field: str(cells[each.position]) for field, each in columns.items()} for cells in rows]
+    return Table(columns, [Row(None, cells) for cells in by_field], is_slurm=True)
+
+
+def _cells(job: _Job) -> tuple[Any, ...]:
+    resources = ",".join(
+        f"{each.type}{each.name and '/'}{each.name}={each.count}{'M' if each.type == 'mem' else ''}"
+        for each in job.tres.allocated or job.tres.requested
+    )
+    time, state = job.time, job.state.current
+    times = _number(time.submission), _number(time.start) or "None", time.elapsed, _number(time.limit)
+    return job.job_id, job.name, job.user, job.account, job.partition, *times, resources, "".join(state)
+
+
+def _number(given: int | _Optional) -> int | str:
+    number = given if isinstance(given, int) else given.number if given.set and not given.infinite else 0
+    return number if 0 < number < _NO_VALUE else ""

@@ -1,0 +1,185 @@
+"""Numbers, sizes, durations and dates as people write them. What could mean two things is an error, not a guess."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from pumice.api.errors import FieldError
+from pumice.api.wire import show
+from pumice.traces.columns import BYTES_IN, SECONDS_IN
+
+LONGEST_VALUE = 1000  # characters
+
+_NOTHING = {"", "-", "--", "n/a", "na", "#n/a", "nan", "nat", "nil", "null", "none", "unknown", "\\n"}
+_GAPS = "'’ \u00a0\u202f"  # between thousands
+_NUMBER = rf"[0-9][0-9.,{_GAPS}]*+(?:e[+-]?[0-9]{{1,2}})?+|[.,][0-9]++"
+_MEASURE = re.compile(rf"\+?({_NUMBER}) ?([a-z]*+)[ ,]*+")
+_MEASURES = re.compile(rf"(?:{_MEASURE.pattern})++")
+_IN_DOUBT = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+_GROUPED = {
+    point: re.compile(rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{other}{_GAPS}][0-9]{{3}})+)(?:[{point}][0-9]*)?(?:e.*)?")
+    for point, other in (".,", ",.")
+}
+_CLOCK = re.compile(r"(?:([0-9]{1,5})(?:-|\.| days?,? |d ?))?([0-9]{1,7}):([0-5]?[0-9]):([0-5]?[0-9](?:[.,][0-9]+)?)")
+_SHORT_CLOCK = re.compile(r"([0-9]{1,7}):([0-5][0-9](?:\.[0-9]+)?)")
+_TIME_OF_DAY = re.compile(
+    r"(?:^|[ T,_-]+)(?:at )?([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}(?:[.,][0-9]+)?))? ?(?:([ap])\.?m\.?)?"
+    r" ?(Z|UTC|GMT)? ?(?:([+-][0-9]{2}):?([0-9]{2})?)?(?= |$)",
+    re.IGNORECASE,
+)
+_DAY_OR_MONTH_FIRST = re.compile(r"([0-9]{1,2})([/.-])([0-9]{1,2})\2([0-9]{4}|[0-9]{2})(?![0-9])")
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {name[:end]: number for number, name in enumerate(_MONTHS.split(), 1) for end in (3, 4, 9)}
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*")
+_A_DATE = "a time such as 2026-01-31 14:30:00"
+
+
+def is_nothing(text: str) -> bool:
+    return text.lower() in _NOTHING
+
+
+def decimal_mark(texts: Iterable[str]) -> str:
+    """`.` or `,` if the numbers show which it is; otherwise empty."""
+    shown: set[str] = set()
+    for text in texts:
+        if ("," in text or "." in text) and (match := _MEASURE.fullmatch(text[:LONGEST_VALUE].lower())):
+            fitting = [point for point, pattern in _GROUPED.items() if pattern.fullmatch(match[1].strip())]
+            shown.update(fitting if len(fitting) == 1 else ())
+    return shown.pop() if len(shown) == 1 else ""
+
+
+def date_order(texts: Iterable[str]) -> str:
+    """`dmy` or `mdy` if the dates show which it is; otherwise empty. Nobody writes the month first with dots."""
+    shown = set()
+    for match in filter(None, map(_DAY_OR_MONTH_FIRST.match, texts)):
+        if int(match[3]) > 12:
+            shown.add("mdy")
+        elif int(match[1]) > 12 or match[2] == ".":
+            shown.add("dmy")
+    return shown.pop() if len(shown) == 1 else ""
+
+
+@dataclass(frozen=True, slots=True)
+class Spelling:
+    """How one file writes its values. Each method raises `FieldError`."""
+
+    decimal: str
+    date_order: str
+    is_slurm: bool
+
+    def number(self, text: str) -> float:
+        if not (match := _MEASURE.fullmatch(text.lower())) or match[2]:
+            raise _expected("a number, 0 or more", text)
+        return self._number(match[1], text)
+
+    def count(self, text: str) -> int:
+        if (number := self.number(text)) % 1:
+            raise _expected("a whole number", text)
+        return int(number)
+
+    def cpus(self, text: str) -> float:
+        return self.number(text[:-1]) / 1000 if re.fullmatch(r"[0-9]+m", text) else self.number(text)
+
+    def size(self, text: str, unit: str) -> float:
+        """In bytes."""
+        match = _MEASURE.fullmatch(text.lower())
+        if not match or (match[2] and match[2] not in BYTES_IN):
+            raise _expected("a size such as 16G", text)
+        number = self._number(match[1], text)
+        if number and not (match[2] or unit):
+            raise FieldError("", f"{show(text)} has no unit: write 16G, or put one in the column's title: mem_gb")
+        return number * BYTES_IN[match[2] or unit or "b"]
+
+    def duration(self, text: str, unit: str) -> float:
+        """In seconds. With no `unit`, a bare number is an error."""
+        lowered = text.lower()
+        if clock := _CLOCK.fullmatch(lowered):
+            days, hours, minutes, seconds = (float(part.replace(",", ".")) for part in clock.groups("0"))
+            return 86400 * days + 3600 * hours + 60 * minutes + seconds
+        if clock := _SHORT_CLOCK.fullmatch(lowered):
+            if not self.is_slurm:
+                raise FieldError("", f"{show(text)} could be hours or minutes: write it as H:MM:SS")
+            return 60 * float(clock[1]) + float(clock[2])
+        if re.fullmatch(r"p([0-9.]+d)?(t.+)?", lowered):  # ISO 8601, less years and months
+            lowered = lowered[1:].replace("t", "")
+        parts = _MEASURE.findall(lowered) if _MEASURES.fullmatch(lowered) else []
+        if len(parts) == 1 and not parts[0][1]:
+            if not unit:
+                raise FieldError(
+                    "", f"{show(text)} has no unit: write 90m, or put one in the column's title: limit_min"
+                )
+            parts = [(parts[0][0], unit)]
+        if not parts or any(name not in SECONDS_IN for _, name in parts):
+            raise _expected("a duration such as 90, 1h30m or 1-12:00:00", text)
+        return sum(self._number(number, text) * SECONDS_IN[name] for number, name in parts)
+
+    def moment(self, text: str) -> datetime | None:
+        """None if it is no date, but may be a number or a duration."""
+        if _MEASURES.fullmatch(lowered := text.lower()) and not _looks_like_a_date(lowered):
+            return None
+        try:
+            return datetime.fromisoformat(text)
+        except ValueError:
+            pass
+        if _CLOCK.fullmatch(lowered):
+            return None
+        clock = _TIME_OF_DAY.search(text)
+        try:
+            day = self._day(f"{text[: clock.start()]} {text[clock.end() :]}" if clock else text, text)
+            return datetime.fromisoformat(f"{day}T{_time_of_day(clock)}" if clock else day)
+        except (ValueError, KeyError):
+            raise _expected(_A_DATE, text) from None
+
+    def _day(self, text: str, whole: str) -> str:
+        parts = re.findall(r"[a-z]+|[0-9]+", re.sub(r"(?<=[0-9])(st|nd|rd|th)", "", _WEEKDAY.sub("", text.lower())))
+        first, second, year = parts
+        if len(first) == 4 and first.isdigit():
+            year, month, day = parts
+        elif first.isalpha() or second.isalpha():
+            month, day = (first, second) if first.isalpha() else (second, first)
+        elif self.date_order or int(first) == int(second):
+            month, day = (first, second) if self.date_order == "mdy" else (second, first)
+        else:
+            advice = "give --date-order dmy or --date-order mdy"
+            raise FieldError("", f"{show(whole)} could have the day or the month first: {advice}")
+        number = _MONTH_NUMBERS[month] if month.isalpha() else int(month)
+        return f"{'20' + year if len(year) == 2 else year}-{number:02}-{int(day):02}"
+
+    def _number(self, digits: str, whole: str) -> float:
+        digits = digits.strip()
+        if not digits.isdigit():
+            if not self.decimal and _IN_DOUBT.fullmatch(digits):
+                advice = "give --decimal point or --decimal comma"
+                raise FieldError("", f"{show(whole)} could be a fraction or thousands: {advice}")
+            marks = [mark for mark in self.decimal or ".," if _GROUPED[mark].fullmatch(digits)]
+            if not marks:
+                raise _expected(f"a number such as 1234{self.decimal or '.'}5", whole)
+            digits = re.sub(rf"[^0-9e+{marks[0]}-]", "", digits).replace(",", ".")
+        if (number := float(digits)) >= 1e19:
+            raise _expected("a smaller number", whole)
+        return number
+
+
+def epoch_seconds(moment: datetime) -> float:
+    """A time with no zone is taken as it reads."""
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _looks_like_a_date(lowered: str) -> bool:
+    return bool(re.match(r"[0-9]+\.[0-9]{1,2}\.|[0-9]{8}t|20[0-9]{2}[01][0-9][0-3][0-9]$", lowered)) or any(
+        word in _MONTH_NUMBERS for word in re.findall(r"[a-z]{3,}", lowered)
+    )
+
+
+def _time_of_day(clock: re.Match[str]) -> str:
+    hour, minute, second, half, utc, zone_hours, zone_minutes = clock.groups("")
+    hours = int(hour) % 12 + 12 * (half.lower() == "p") if half else int(hour)
+    zone = f"{zone_hours}:{zone_minutes or '00'}" if zone_hours else "Z" if utc else ""
+    return f"{hours:02}:{minute}:{second or '00'}{zone}"
+
+
+def _expected(what: str, text: str) -> FieldError:
+    return FieldError("", f"expected {what}, got {show(text)}")
