@@ -12,6 +12,7 @@ from tests.support.driver import Driver, decoded
 from tests.support.manifests import GROUP_ANNOTATION, gang, member, node, pod, pod_group
 
 PREEMPTING = policy_of(sharing.tiers("preempt, reclaim", second=["proportion"]))
+RECLAIMING = policy_of(sharing.tiers("preempt, reclaim", second=["capacity"]))
 GATE = "scheduling.volcano.sh/queue-allocation-gate"
 RUNNING = {"status": {"phase": "Running"}}
 
@@ -112,6 +113,29 @@ def test_a_refused_patch_is_made_again_after_a_rest(awaited):
     assert [each.patch for each in driver.engine.run(driver.now + 30)] == [refused.patch]
 
 
+@pytest.mark.parametrize(
+    ("victims_queue", "winner"),
+    [
+        pytest.param("lender", "nominee", id="reclaimed room is kept against any priority"),
+        pytest.param("owner", "urgent", id="preempted room goes to a higher priority"),
+    ],
+)
+def test_promised_room_after_a_restart(victims_queue, winner):
+    victim = sharing.pod("victim", 2, queue=victims_queue, on="n1", **RUNNING)
+    nominee = pod("nominee", 2, annotations={sharing.QUEUE: "owner"}, priority=1)
+    driver = start(Driver(node("n1", 2), sharing.queue("lender"), sharing.queue("owner", deserved=2)), RECLAIMING)
+    driver.apply(victim, nominee)
+    driver.settle()
+    assert driver.evicted == ["victim"]
+
+    start(driver, RECLAIMING).apply(pod("urgent", 2, annotations={sharing.QUEUE: "owner"}, priority=9))
+    driver.settle()
+    driver.delete("Pod", "victim")
+
+    assert driver.step() == [(winner, "n1")]
+    driver.settle()
+
+
 def test_an_allocation_that_lands_late_does_not_put_two_pods_on_a_device():
     objects = claims.GPU_CLASS, *claims.gpu_node("n1", 1), claims.claim("first"), claims.claim("late")
     driver = Driver(*objects, pod("a", **claims.using("first")))
@@ -133,6 +157,20 @@ def test_a_gated_gang_does_not_wait_for_pods_that_wait_for_its_claim():
     objects = node("n1"), sharing.queue("team", capability=2), admitted, pod_group("second", 1, **in_team)
 
     assert Driver(*objects, let_through, gated).settle() == {"a": "n1"}
+
+
+def test_a_pod_that_joins_a_group_while_its_victim_leaves_is_not_held_back_by_its_own_promise():
+    victim, in_team = sharing.pod("victim", 2, queue="team", on="n1", **RUNNING), {sharing.QUEUE: "team"}
+    objects = node("n1", 2), sharing.queue("team", capability=2), victim, pod("p", 2, annotations=in_team, priority=9)
+    driver = Driver(*objects, policy=PREEMPTING)
+    driver.settle()
+
+    driver.apply(pod_group("automatic", 1, queue="team", minResources={"cpu": "2"}))
+    driver.patch("Pod", "p", metadata={"annotations": {GROUP_ANNOTATION: "automatic"}})
+    driver.settle()
+    driver.delete("Pod", "victim")
+
+    assert driver.settle() == {"p": "n1"}
 
 
 def test_reclaim_is_tried_again_when_a_lender_comes_to_deserve_less():

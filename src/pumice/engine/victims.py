@@ -34,6 +34,7 @@ class VictimMarks:
         self._scheduler = scheduler
         self._cluster = scheduler.cluster
         self._writing: dict[Patch, _Batch] = {}
+        self._is_new = True
         self._ready: list[Effect] = []
         self._found: dict[str, Pod] = {}  # by UID: marked pods that are yet to be looked at
         self._handled: set[str] = set()  # the UIDs whose marks are no news
@@ -72,6 +73,9 @@ class VictimMarks:
 
     def resume(self, now: float) -> list[Effect]:
         """The evictions that were left unfinished: by an earlier leader, or for a refusal that broke a gang."""
+        if self._is_new:  # the room that they were for is taken up too
+            self._is_new = False
+            self._scheduler.evictor.inherit_promises()
         found, self._found = self._found, {}
         while self._refused and self._refused[0][0] <= now:
             pod = self._refused.popleft()[1]

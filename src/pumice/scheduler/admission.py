@@ -175,7 +175,9 @@ class Admission:
 
     def _needs_no_vote(self, gang: Gang) -> bool:
         assert gang.job is not None
-        return not gang.job.queue.problem and (self._rules is None or not gang.minimum.resources)
+        # A lone pod may be promised room before its group is made, and the promise would count against the group.
+        is_promised = (promised := self._cluster.promises.by_uid) and not promised.keys().isdisjoint(gang.waiting)
+        return not gang.job.queue.problem and bool(self._rules is None or not gang.minimum.resources or is_promised)
 
     def _over_limit(self, queue: Queue, minimum: Amounts) -> Objection | None:
         for each in queue.path if queue.is_bounded else ():

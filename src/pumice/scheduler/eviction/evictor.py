@@ -120,6 +120,21 @@ class Evictor:
     def victims(self, asker: Asker, ground: Ground, now: float) -> Victims:
         return Victims(self._chooser, asker, ground, self.protections, now)
 
+    def inherit_promises(self) -> None:
+        """A nomination does not say on what ground it was made. It is firm unless its own queue's pods make way."""
+        cluster = self._cluster
+        promises = list(cluster.promises.by_uid.values()) if any(each.is_firm for each in self.grounds) else []
+        preemptors = {
+            promise.job.obj.uid
+            for promise in promises
+            if (row := cluster.nodes.row_of.get(promise.node)) is not None
+            for each in cluster.placements.on_row[row].values()
+            if each.pod.deleted is not None and each.job is not None and each.job.queue is promise.job.queue
+        }
+        for promise in promises:
+            if promise.job.obj.uid not in preemptors:
+                cluster.promises.make(replace(promise, is_ours=True, is_firm=True))
+
     def spare(self, pod: Pod, now: float) -> None:
         """Takes back an eviction that the API server refused, so that other victims can be sought."""
         self._refused.note(pod, now)
