@@ -4,10 +4,11 @@ from collections import Counter
 
 import msgspec
 
-from pumice.api.effects import Create, Evict, Failure, Patch
+from pumice.api.effects import Bind, Create, Evict, Failure, Patch
 from pumice.live.client import ApiError
 from pumice.sim.documents import document_of
 from pumice.sim.server import WriteError
+from tests.faults.plot import NODES
 
 MISHAPS = "delayed", "throttled", "refused", "lost", "reply lost", "reply delayed", "lands after its error"
 _STATUSES = {Failure.GONE: 404, Failure.CONFLICT: 409, Failure.REFUSED: 422, Failure.UNAVAILABLE: 503}
@@ -20,10 +21,14 @@ class Network:
     def __init__(self, timeline, world, rng, landed, sent):
         self.mishaps = rng.sample(MISHAPS, rng.randint(0, 4))
         self.rate = rng.choice([0.05, 0.15, 0.4]) if self.mishaps else 0
+        self.refusing_node = rng.choice(list(NODES)) if rng.random() < 0.1 else None
         self.met = Counter()
         self._timeline, self._world, self._rng = timeline, world, rng
         self._landed, self._sent = landed, sent
         self._delayed = {}
+
+    def calm(self):
+        self.rate, self.refusing_node = 0, None
 
     def listed(self, kind):
         return self._world.server.store.of(kind)
@@ -35,6 +40,8 @@ class Network:
     def send(self, method, effect, answered):
         rng, after = self._rng, self._timeline.after
         mishap = rng.choice(self.mishaps) if self.rate and rng.random() < self.rate else None
+        if method == "POST" and isinstance(effect, Bind) and effect.node == self.refusing_node:
+            mishap = "refused"
         self._sent(effect, mishap)
         if mishap is None:
             after(0, answered, self.serve(method, effect))

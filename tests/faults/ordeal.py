@@ -61,7 +61,8 @@ class Ordeal:
             self._begin()
             self._play(lambda: timeline.start + SECONDS)
             timeline.tell("THE FAULTS STOP")
-            self._network.rate, self._fuses = 0, []
+            self._network.calm()
+            self._fuses.clear()
             self._come_to_rest()
             self._checker.at_rest()
             self._compare_with_a_restart()
