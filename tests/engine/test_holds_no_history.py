@@ -6,9 +6,7 @@ import pytest
 
 from benchmarks import traffic
 from benchmarks.census import census, growing
-from pumice.cluster import changes, node_table
-from pumice.engine import Engine
-from pumice.framework.cached import Recent
+from pumice.engine import Engine, caches
 from pumice.sim import simulation
 from tests.support.cli import simulate
 from tests.support.manifests import manifest
@@ -37,7 +35,7 @@ def shifts():
 
 @pytest.fixture
 def censuses(monkeypatch):
-    """Of an engine that reports as on a real cluster, and whose capped caches and logs are full at once."""
+    """Of an engine that runs as on a real cluster. What the simulator keeps is left out."""
     taken = []
 
     class Counted(Engine):
@@ -53,10 +51,7 @@ def censuses(monkeypatch):
             if obj.name == "census":
                 taken.append(census([self], but=self.stand_ins))
 
-    build = Recent.__init__
-    monkeypatch.setattr(Recent, "__init__", lambda self, _, on_drop=None: build(self, 2, on_drop))
-    monkeypatch.setattr(node_table, "_MOST_CODED_COLUMNS", 1)
-    monkeypatch.setattr(changes, "_KEPT_ENTRIES", 1)
+    monkeypatch.setattr(caches, "_FEWEST_DEPARTURES", 1)
     monkeypatch.setattr(simulation, "Engine", Counted)
     return taken
 

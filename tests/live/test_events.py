@@ -5,7 +5,7 @@ from pumice.live.client import Client
 from pumice.live.events import EventRecorder
 from pumice.live.kubeconfig import find_endpoint
 from tests.support.driver import decoded
-from tests.support.manifests import node
+from tests.support.manifests import namespace, node
 from tests.support.observing import events, pod
 
 
@@ -34,3 +34,13 @@ def test_the_longest_name_and_a_long_note_on_an_object_with_no_namespace(cluster
     record(pumice_kubeconfig, [Announce(target, "Odd", "€" * 1000, warning=True)])
 
     assert [each["note"] for each in events(cluster, name, "Odd")] == ["€" * 341]
+
+
+def test_an_event_in_a_namespace_that_is_going_is_dropped_quietly(cluster, pumice_kubeconfig):
+    cluster.create(namespace("going"))
+    web = decoded(*cluster.create(pod("going/web")))
+    cluster.delete("Namespace", "going")
+
+    record(pumice_kubeconfig, [Announce(web, "Waiting", "still")])
+
+    assert cluster.all("Event", "going") == []

@@ -55,6 +55,10 @@ class Log(Generic[T]):
         start = len(self.entries) - (self.end - position)
         return self.entries[start:] if start >= 0 else None
 
+    def clear(self) -> None:
+        """Keeps only the last entry, which a follower that is one behind reads without asking."""
+        del self.entries[:-1]
+
     def trim(self, rebuild_cost: int) -> None:
         """Keeps enough that rebuilding a follower, at a cost of so many entries, stays rare."""
         kept = max(_KEPT_ENTRIES, rebuild_cost // 8)

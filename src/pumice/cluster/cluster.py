@@ -66,7 +66,8 @@ class Cluster:
         self._watchers: dict[Kind[Any], list[Callable[[Any, Any], bool | None]]] = {}
         self.watch(HYPER_NODE, self.network.set_hyper_node)
         self._serves = serves
-        self._departures = 0  # of pods, groups and other objects, since the last sweep
+        self.departures = 0  # how many objects have been deleted
+        self._swept_at = 0  # in departures
         self._evicted: dict[str, float] = {}  # by UID: when
         self._object_logs: dict[Kind[Any], Log[ObjectChange]] = {}
         self._shared: dict[Callable[[Cluster], Any], Any] = {}
@@ -80,6 +81,15 @@ class Cluster:
             self._shared[make] = make(self)
         made: T = self._shared[make]
         return made
+
+    @property
+    def indexes(self) -> Iterable[object]:
+        """All that is `shared`."""
+        return self._shared.values()
+
+    @property
+    def object_logs(self) -> Iterable[Log[ObjectChange]]:
+        return self._object_logs.values()
 
     def object_log(self, kind: Kind[Any]) -> Log[ObjectChange]:
         return self._object_logs.setdefault(kind, Log())
@@ -115,9 +125,10 @@ class Cluster:
 
         It looks at all that waits and at every node, so it is done only once as many objects have gone.
         """
-        if self._departures < len(self.gangs) + len(self.waiting) + len(self.queues.by_name) + self.nodes.count:
+        cost = len(self.gangs) + len(self.waiting) + len(self.queues.by_name) + self.nodes.count
+        if self.departures - self._swept_at < cost:
             return
-        self._departures = 0
+        self._swept_at = self.departures
         jobs = [*(job for job, _ in self.waiting.values()), *(gang.job for gang in self.gangs.values())]
         self.queues.sweep({job.queue for job in jobs if job is not None})
         self.nodes.sweep({name for queue in self.queues.by_name.values() for name in queue.wanted})
@@ -186,11 +197,11 @@ class Cluster:
             if changed & _NODE_LABELS:
                 self.network.set_node(name, node)
         if node is None:
-            self._departures += 1
+            self.departures += 1
             self._release_if_unused(row)
 
     def update_object(self, kind: Kind[Any], old: Object | None, new: Object | None) -> None:
-        self._departures += new is None
+        self.departures += new is None
         for watcher in self._watchers.get(kind, ()):
             self.news.context += watcher(old, new) is not False
         if (log := self._object_logs.get(kind)) is not None:
@@ -205,7 +216,7 @@ class Cluster:
     def update_group(self, key: GangKey, group: PodGroup | None) -> Gang:
         gang = self._gang(key)
         if group is None:
-            self._departures += 1
+            self.departures += 1
             gang.minimum = Minimum()
             gang.lay_out(None)
         elif gang.group is None or gang.group.body.spec != group.body.spec:
@@ -274,7 +285,7 @@ class Cluster:
         return placement
 
     def remove_pod(self, old: Pod) -> None:
-        self._departures += 1
+        self.departures += 1
         self._replace(self.placements.by_uid.get(old.uid), None)
         self._leave(old)
         for watcher in self.volume_watchers if old.spec.volumes is not None else ():

@@ -135,6 +135,10 @@ class NodeTable:
                 self.layout += 1
         self._drop_stale_codes()
 
+    def forget_codes(self) -> None:
+        self._coded.clear()
+        self.layout += 1
+
     def _column_for(self, name: str, amount: int) -> ResourceColumn:
         column = self._resources.get(name) or self.resource(name)
         if amount > LARGEST_FLOAT_AMOUNT and not column.is_wide:
@@ -159,8 +163,7 @@ class NodeTable:
         """Codes are never reused, so under churn a column would grow with history."""
         stale = any(len(column.values) > 2 * len(self) for column in self._coded.values())
         if stale or len(self._coded) > _MOST_CODED_COLUMNS:
-            self._coded.clear()
-            self.layout += 1
+            self.forget_codes()
 
 
 def _differences(old: Node | None, new: Node | None) -> int:

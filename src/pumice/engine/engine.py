@@ -19,6 +19,7 @@ from pumice.cluster.gangs import Gang, Minimum
 from pumice.controllers.automatic_groups import PlainGroupController
 from pumice.controllers.protocol import Controller
 from pumice.controllers.registry import standard_controllers
+from pumice.engine.caches import Caches
 from pumice.engine.owners import LateOwners
 from pumice.engine.reconciler import Reconciler
 from pumice.engine.refusals import RefusedPatches
@@ -78,6 +79,7 @@ class Engine:
         self._groups = Reconciler(self.store, seed, [PlainGroupController(serves)]) if groups else None
         self._groups_due: float | None = None  # when to wake the driver, so that it asks for another report
         self._late_owners = LateOwners(self.store) if live else None
+        self._caches = Caches(self.scheduler) if live else None
         self._refused = RefusedPatches() if live else None  # offline, a refusal is for good
         self._marks = VictimMarks(self.scheduler) if marks_victims else None
 
@@ -227,6 +229,8 @@ class Engine:
         if (groups := self._groups) is not None:
             effects += groups.run(now, _GROUP_WRITES_PER_REPORT)
             self._groups_due = now if groups.busy else groups.next_wake
+        if self._caches is not None:
+            self._caches.empty_if_due()
         return effects
 
     def explain_pod(self, pod: Pod) -> PodExplanation:

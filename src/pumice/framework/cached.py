@@ -44,6 +44,12 @@ class Recent(Generic[K, T]):
                 self._on_drop(dropped)
         return value
 
+    def clear(self) -> None:
+        if self._on_drop:
+            for dropped in self._values.values():
+                self._on_drop(dropped)
+        self._values.clear()
+
 
 def vectors_to_keep(cluster: Cluster) -> int:
     """How many vectors over the nodes one cache may hold."""

@@ -74,5 +74,6 @@ class EventRecorder:
         try:
             await self._client.attempt("POST", path_of(EVENT, target.namespace or "default"), body)
         except ApiError as error:
-            if error.status != 409:
+            is_too_late = error.status == 404 or (error.status == 403 and "being terminated" in str(error))
+            if error.status != 409 and not is_too_late:  # its namespace is going, and would take it along
                 raise
