@@ -216,7 +216,8 @@ class Evictor:
             old = promises.by_uid.get(pod.uid)
             serial = old.serial if old and (old.node, old.is_reservation) == (node, reserving) else promises.log.end + 1
             if not reserving and self._chooser.is_kept_from(pod, placement.row):
-                self._withdraw([each for each in promises.on_node[node].values() if each.sole_user is not None])
+                keepers = promises.on_node.get(node, {}).values()  # none, if the node is only held
+                self._withdraw([each for each in keepers if each.sole_user is not None])
             user = (asker.gang if asker.gang and not asker.gang.is_ready else pod.uid) if keeping else None
             promise = Promise(pod, asker.job, node, is_ours=True, is_reservation=reserving, is_firm=is_firm)
             granted = placement.amounts if placement.grants else ()
