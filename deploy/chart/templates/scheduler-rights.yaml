@@ -153,7 +153,9 @@ rules:
   resources:
   - queues
   verbs:
+  - create
   - list
+  - patch
   - watch
 - apiGroups:
   - scheduling.volcano.sh

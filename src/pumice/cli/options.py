@@ -56,7 +56,8 @@ config = click.option(
     "configs",
     metavar="FILE",
     multiple=True,
-    help="A scheduler configuration, a ConfigMap that holds one, or the preset gpu-packing. Repeatable.",
+    help="A scheduler configuration, a ConfigMap that holds one, "
+    "or a preset: gpu-packing, short-waits or fair-share. Repeatable.",
 )
 node_selector = click.option(
     "--node-selector",

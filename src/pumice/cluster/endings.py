@@ -68,14 +68,17 @@ class Endings(Follower):
         self._refresh()
         return self._in_order[: bisect_left(self._in_order, (math.inf,))]
 
+    def on_row(self, row: int) -> list[Ending]:
+        self._refresh()
+        return [self._by_uid[uid] for uid in self._placements.on_row[row]]
+
     def latest(self) -> Vector:
         """For each node, when the last of its pods has declared that it ends. Read-only."""
         self._refresh()
         if missing := len(self._cluster.nodes) - len(self._latest):
             self._latest = np.concatenate((self._latest, np.zeros(missing)))
         for row in self._changed_rows:
-            endings = map(self._by_uid.__getitem__, self._placements.on_row[row])
-            ends = [each.declared for each in endings if each.assumed < math.inf]
+            ends = [each.declared for each in self.on_row(row) if each.assumed < math.inf]
             self._latest[row] = max(ends, default=0)
         self._changed_rows.clear()
         return self._latest

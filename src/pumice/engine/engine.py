@@ -71,7 +71,7 @@ class Engine:
         self._pacer = self.scheduler.binder.pacer
         beside_volcano = not controllers and serves is not None and "volcano" not in serves
         self._reporter = Reporter(self.scheduler, beside_volcano=beside_volcano)
-        live = seed is None
+        live = self._is_live = seed is None
         builtin_queues = builtin_queues and not policy.defines_queues
         urgent = [*standard_controllers(serves, builtin_queues=live and builtin_queues), *stand_ins]
         self._reconciler = Reconciler(self.store, seed, urgent) if controllers else None
@@ -137,6 +137,8 @@ class Engine:
 
     def written(self, effect: Effect, result: Object | None) -> None:
         """A Create, Patch or Delete went through, and left `result`."""
+        if self.scheduler.chronicle and self.scheduler.chronicle.is_writing(effect):
+            return
         if isinstance(effect, Patch) and self._reporter.is_writing(effect):
             self._reporter.write_ended(effect)
         elif isinstance(effect, Patch) and self._pacer.is_writing(effect):
@@ -157,6 +159,9 @@ class Engine:
         self.cluster.shared(Loads).replace(measurement.period_seconds, measurement)
 
     def failed(self, effect: Effect, failure: Failure, message: str, now: float) -> None:
+        if self.scheduler.chronicle and self.scheduler.chronicle.is_writing(effect):
+            self.scheduler.chronicle.write_failed(now)
+            return
         if isinstance(effect, Patch) and self._marks and self._marks.is_writing(effect):
             self._marks.write_ended(effect, failure)
             return
@@ -226,6 +231,8 @@ class Engine:
     def report(self, now: float) -> list[Effect]:
         """The writes that nothing waits for: why pods wait, the status of groups, and some automatic PodGroups."""
         effects = self._reporter.report(now)
+        if self.scheduler.chronicle:
+            effects += self.scheduler.chronicle.report(now, may_create=self._is_live)
         if (groups := self._groups) is not None:
             effects += groups.run(now, _GROUP_WRITES_PER_REPORT)
             self._groups_due = now if groups.busy else groups.next_wake
@@ -234,6 +241,8 @@ class Engine:
         return effects
 
     def explain_pod(self, pod: Pod) -> PodExplanation:
+        if self.scheduler.keeper:
+            self.scheduler.keeper.foresee()
         if not self._consultant:
             return explain_pod(self.scheduler, pod)
         gang = self.cluster.gang_of(pod)
@@ -253,6 +262,8 @@ class Engine:
     @contextmanager
     def supposing(self, group: PodGroup) -> Iterator[Gang]:
         """The gang of a group, which need not exist yet."""
+        if self.scheduler.keeper:
+            self.scheduler.keeper.foresee()
         gang = self.cluster.gangs.get((group.kind, group.key))
         if gang is None or gang.group is None:
             gang = Gang((group.kind, group.key))

@@ -66,7 +66,7 @@ SCHEDULER = (
     Access(kinds.CSI_DRIVER, Detail.FIELDS),
     Access(kinds.CSI_STORAGE_CAPACITY, Detail.FIELDS),
     Access(kinds.VOLUME_ATTACHMENT, Detail.FIELDS),
-    Access(kinds.QUEUE, Detail.FIELDS, (), {"status": ("patch",)}),
+    Access(kinds.QUEUE, Detail.FIELDS, ("create", "patch"), {"status": ("patch",)}),  # `root` records past use
     Access(kinds.NUMA_TOPOLOGY, Detail.FIELDS),
     Access(kinds.HYPER_NODE, Detail.FIELDS),
     Access(kinds.DISRUPTION_BUDGET, Detail.FIELDS),

@@ -13,6 +13,7 @@ from pumice.api.errors import FieldError
 from pumice.api.times import parse_duration
 from pumice.api.wire import Wire, one_of, show
 from pumice.framework.policy import Policy, Profile, Use
+from pumice.plugins.applications.grounds import Reservation
 from pumice.plugins.applications.orders import NodeSort, NodeSorting
 from pumice.plugins.devices.packing.score import GpuPacking
 from pumice.plugins.devices.plugin import Devices
@@ -71,7 +72,8 @@ def _short_waits(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
     # A job that admission keeps out has no pods, so no room could be held for it, and smaller ones would pass it.
     admission = policy.admission and replace(policy.admission, overcommit=None)
     job_order = *policy.job_order, Use(LargeAndShortFirst, policy.gangs)
-    changed = replace(policy, admission=admission, job_order=job_order, patience=tuning.patience)
+    grounds = tuple(use for use in policy.grounds if use.plugin is not Reservation)  # it lets nothing be backfilled
+    changed = replace(policy, admission=admission, job_order=job_order, grounds=grounds, patience=tuning.patience)
     return replace(map_profiles(changed, pack), half_life=tuning.half_life or None)
 
 

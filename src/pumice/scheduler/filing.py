@@ -13,6 +13,7 @@ from typing import Any
 
 from pumice.api.automatic_groups import awaits_group
 from pumice.api.pod import Pod, same_template
+from pumice.cluster.endings import declared_run_time
 from pumice.cluster.gangs import Gang, role_of, task_priority
 from pumice.cluster.jobs import Job
 from pumice.cluster.layout import Subgroup
@@ -206,7 +207,8 @@ class Filing:
 
     def _join_batch(self, pod: Pod, gang: Gang) -> None:
         subgroup = None if gang.layout is None else gang.layout.subgroup_of(pod.labels)
-        batches, likeness = self._growing[gang], (self._as_member(pod), subgroup)
+        run_time = declared_run_time(self._cluster, pod) if self.on_filed else None  # backfill tells them apart by it
+        batches, likeness = self._growing[gang], (self._as_member(pod), subgroup, run_time)
         batch = batches.get(likeness) or batches.setdefault(likeness, _Batch(gang, likeness, subgroup))
         if self._batch_of.get(pod.uid) is not batch:
             self._leave_batch(pod.uid)

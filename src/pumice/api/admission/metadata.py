@@ -10,6 +10,7 @@ from functools import lru_cache
 from pumice.api.admission.spelling import VOLCANO_DURATIONS, nearest
 from pumice.api.errors import FieldError
 from pumice.api.pod_group import GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION
+from pumice.api.run_times import EXPECTED_RUN_TIME
 from pumice.api.times import parse_duration
 from pumice.api.wire import one_of, printable, show
 
@@ -17,7 +18,7 @@ _LARGEST_ANNOTATIONS = 256 * 1024
 _DURATIONS = ("sim.pumice/submit-at", "sim.pumice/delete-at", "sim.pumice/run-for")
 _SIMULATOR = (*_DURATIONS, "sim.pumice/exit-code", "sim.pumice/fail-binds")
 _SHARING = (*VOLCANO_DURATIONS, "volcano.sh/preemptable", "volcano.sh/task-priority")
-_ANNOTATIONS = (*_SIMULATOR, *_SHARING, GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION, "scheduling.pumice/expected-run-time")
+_ANNOTATIONS = (*_SIMULATOR, *_SHARING, GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION, EXPECTED_RUN_TIME)
 
 _PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _WORD = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"
@@ -63,7 +64,7 @@ def check_annotations(annotations: Mapping[str, str], field: str) -> Iterator[Fi
     for key, value in annotations.items():
         size += len(key) + len(value.encode())
         yield from _check_annotation_key(key, field)
-        if key in _DURATIONS:
+        if key in _DURATIONS or key == EXPECTED_RUN_TIME:
             try:
                 parse_duration(value)
             except FieldError as error:

@@ -83,11 +83,12 @@ class Hold:
         return self._too_full[requests]
 
     def _leaves_room(self, pod: Pod, row: int) -> bool:
+        residents = self._endings.on_row(row)
         with self._cluster.trial() as trial:
             self._put(trial, pod, row)
-            for resident in list(self._cluster.placements.on_row[row].values()):
-                if resident.pod.uid in self._leaving:
-                    trial.remove(resident)
+            for resident in residents:
+                if resident.uid in self._leaving or self._endings.now <= resident.declared <= self.start:
+                    trial.remove(resident.placement)
             return all(self._put(trial, each, row) for each in self.seats[row])
 
     def _put(self, trial: Trial, pod: Pod, row: int) -> bool:

@@ -48,6 +48,7 @@ class Keeper:
         self._hopeless_as_of: Hashable = None
         self._deputies: dict[Line, list[Turn]] = {}  # who is tried in place of a head that the hold bars, last first
         self._gives_up_at = math.inf
+        self._is_foreseen = False  # the hold, if any, is only for explaining, and goes with the next cycle
         filing.on_filed = self._filed
 
     @property
@@ -60,6 +61,9 @@ class Keeper:
 
     def advance(self, now: float) -> None:
         self._endings.now = now
+        if self._is_foreseen:
+            self._is_foreseen = False
+            self._set(None)
         self._is_stale |= self.hold is not None and self._gives_up_at <= now
 
     def declarations_changed(self, gang: Gang) -> None:
@@ -116,8 +120,10 @@ class Keeper:
 
     def foresee(self) -> None:
         """For explaining a cluster in which no turn has been taken: gives the hold to who would get it first."""
-        self._review()
-        heads = [] if self.hold else [line.head() for line in self._backlog.lines]
+        if self.hold or self._is_foreseen or not self._backlog.is_awake:
+            return
+        self._is_foreseen = True
+        heads = [line.head() for line in self._backlog.lines]
         for turn in sorted(filter(self._may_hold, heads), key=self._standing):
             if (hold := self._plan(turn)) and hold.awaited:
                 self._set(hold)
@@ -257,7 +263,9 @@ class Keeper:
         holder, gang = self.hold.turn, self._cluster.gang_of(pod)
         if holder.owner in (pod.uid, gang) or pod.is_daemon or pod.uid in self._cluster.promises.by_uid:
             return True
-        turn = self._filing.turn_of(gang) if gang else None
+        turn = (gang and self._filing.turn_of(gang)) or self._filing.turn_of(pod.uid)
+        if self._is_foreseen and turn and self._standing(turn) < self._standing(holder):
+            return True  # its turn comes before there is any hold
         return self._goes_before(self._cluster.job_of(pod, gang), turn, holder, [pod])
 
     def _goes_before(self, job: Job, turn: Turn | None, holder: Turn, pods: list[Pod]) -> bool:
