@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from pumice.api.objects import Resource
 from pumice.api.quantity import Quantity
@@ -59,7 +59,7 @@ class Option(Wire, frozen=True):
     name: str = ""
     selectors: tuple[DeviceSelector, ...] = ()
     allocation_mode: Literal["ExactCount", "All"] = "ExactCount"
-    count: int = 0
+    count: Annotated[int, Meta(ge=0)] = 0
     admin_access: bool = False
 
 

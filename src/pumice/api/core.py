@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Literal
 
+from msgspec import to_builtins
+
 from pumice.api.constraints import Toleration
-from pumice.api.quantity import Quantity
+from pumice.api.quantity import Quantity, read_millis
 from pumice.api.wire import Wire
 
 
@@ -43,6 +45,9 @@ class RuntimeClassBody(Wire, frozen=True):
     overhead: _Overhead = _Overhead()
     scheduling: _RuntimeScheduling = _RuntimeScheduling()
 
+    def check_quantities(self) -> None:
+        read_millis(self.overhead.pod_fixed, "overhead.podFixed")
+
 
 class Limit(Wire, frozen=True):
     type: str
@@ -59,3 +64,9 @@ class _LimitRangeSpec(Wire, frozen=True):
 
 class LimitRangeBody(Wire, frozen=True):
     spec: _LimitRangeSpec = _LimitRangeSpec()
+
+    def check_quantities(self) -> None:
+        for index, limit in enumerate(self.spec.limits):
+            for name, given in to_builtins(limit).items():
+                if name != "type":
+                    read_millis(given, f"spec.limits[{index}].{name}")

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from msgspec import Raw
 
+from pumice.api.core import LimitRangeBody, RuntimeClassBody
 from pumice.api.errors import FieldError
 from pumice.api.kinds import NODE, POD
 from pumice.api.native_group import NativeGroupBody
@@ -55,7 +56,7 @@ def decode(kind: Kind[ObjectT_co], raw: bytes) -> ObjectT_co:
         body = read_body(kind, raw)
         if isinstance(body, PodGroupBody):
             read_amounts(body.spec.min_resources, "spec.minResources")
-        elif isinstance(body, ClaimBody | VolumeBody | CapacityBody):
+        elif isinstance(body, ClaimBody | VolumeBody | CapacityBody | LimitRangeBody | RuntimeClassBody):
             body.check_quantities()
         decoded = Resource(body=body, **_common(kind, meta, raw))
     return cast(ObjectT_co, decoded)

@@ -10,13 +10,23 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from pumice.api.errors import FieldError
 from pumice.api.objects import Resource
 from pumice.api.pod_group import Count, NetworkTopology
 from pumice.api.respelling import meaning
-from pumice.api.wire import Json, Wire
+from pumice.api.wire import Json, Wire, read
 
 MOST_PODS = 150_000
 """As many as Kubernetes supports in a whole cluster."""
+
+MOST_POD_BYTES = 2**31
+"""Of all the manifests that one workload makes."""
+
+# The CRD's rules that compare every item with every other fit the API server's budget only up to these.
+MOST_TASKS = 256
+MOST_POLICIES = 32
+MOST_VOLUMES = 64
+MOST_CONTAINERS = 64
 
 
 class Phase(StrEnum):
@@ -97,6 +107,15 @@ class Task(Wire, frozen=True):
         if partitions and partitions.min_partitions:
             return partitions.min_partitions * partitions.partition_size
         return self.replicas
+
+
+class _Containers(Wire, frozen=True):
+    containers: tuple[Raw, ...] = ()
+    init_containers: tuple[Raw, ...] = ()
+
+
+class _Template(Wire, frozen=True):
+    spec: _Containers = _Containers()
 
 
 class Volume(Wire, frozen=True):
@@ -222,6 +241,21 @@ def read_flags(plugin: str, arguments: Sequence[str] | None) -> tuple[dict[str, 
 
 def pod_name(job: str, task: str, index: int) -> str:
     return f"{job}-{task}-{index}"
+
+
+def pod_bytes(spec: JobSpec, task: Task) -> int:
+    """Roughly. Plugins tell each container of every task, or of every pod, so a small Job can make huge pods."""
+    added = 100 * len(spec.volumes) + 250 * len(spec.tasks) * ("svc" in spec.plugins)
+    added += 30 * spec.replicas if "tensorflow" in spec.plugins else 0
+    return len(task.template) + (added and added * _containers(task))
+
+
+def _containers(task: Task) -> int:
+    try:
+        pod = read(task.template, _Template).spec
+    except FieldError:
+        return 0  # it makes no pods
+    return len(pod.containers) + len(pod.init_containers)
 
 
 def frozen_fields(spec: JobSpec) -> Json:

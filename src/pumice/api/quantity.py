@@ -9,6 +9,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 from pumice.api.errors import FieldError
+from pumice.api.wire import show
 
 Quantity = str | int | float
 """A quantity as a manifest spells it."""
@@ -29,7 +30,7 @@ def millis(quantity: Quantity) -> int:
     text = str(quantity).strip()
     match = _SPELLING.fullmatch(text) if len(text) <= _LONGEST_SPELLING else None
     if match is None:
-        raise FieldError("", f"expected a quantity such as 2, 500m or 4Gi, got {quantity!r}")
+        raise FieldError("", f"expected a quantity such as 2, 500m or 4Gi, got {show(quantity)}")
     number, exponent, suffix = match.groups("")
     scale = 2 ** _BINARY[suffix] if suffix in _BINARY else Fraction(10) ** int(exponent or _DECIMAL[suffix])
     exact = Fraction(number) * scale * 1000
@@ -46,7 +47,7 @@ def read_millis(quantities: Mapping[str, Quantity], field: str) -> dict[str, int
         except FieldError as error:
             raise error.under(f"{field}[{name}]") from None
         if read[name] < 0:
-            raise FieldError(f"{field}[{name}]", f"expected a quantity of 0 or more, got {quantity!r}")
+            raise FieldError(f"{field}[{name}]", f"expected a quantity of 0 or more, got {show(quantity)}")
     return read
 
 

@@ -8,6 +8,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 from pumice.api.errors import FieldError
+from pumice.api.wire import show
 
 _UNIT_NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
 _UNIT_NANOSECONDS |= {"m": 60 * 10**9, "h": 3600 * 10**9}
@@ -22,7 +23,7 @@ def parse_time(text: str) -> float:
     except ValueError:
         moment = None
     if moment is None or moment.tzinfo is None:
-        raise FieldError("", f"expected a time such as 2026-01-02T15:04:05Z, got {text!r}")
+        raise FieldError("", f"expected a time such as 2026-01-02T15:04:05Z, got {show(text)}")
     return moment.timestamp()
 
 
@@ -36,11 +37,11 @@ def parse_duration(text: str) -> float:
     """Seconds, from a duration as Go writes it."""
     if not _DURATION.fullmatch(text):
         advice = ": write days as hours, such as 48h" if re.match(r"[0-9.]+ ?[dw]", text) else ""
-        raise FieldError("", f"expected a duration such as 90s or 1h30m, got {text!r}{advice}")
+        raise FieldError("", f"expected a duration such as 90s or 1h30m, got {show(text)}{advice}")
     nanoseconds = sum(
         (int(number) if number.isdigit() else Fraction(number)) * _UNIT_NANOSECONDS[unit]
         for number, unit in re.findall(_PART, text)
     )
     if nanoseconds >= 2**63:
-        raise FieldError("", f"expected a duration of under 292 years, got {text!r}")
+        raise FieldError("", f"expected a duration of under 292 years, got {show(text)}")
     return float((-nanoseconds if text.startswith("-") else nanoseconds) / 10**9)

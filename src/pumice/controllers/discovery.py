@@ -16,17 +16,17 @@ import msgspec
 from pumice.api import kinds
 from pumice.api.config_map import CONTROLLER_CONFIG_MAPS
 from pumice.api.effects import Announce, Create, Delete, Effect, Patch
-from pumice.api.errors import FieldError, InputError
+from pumice.api.errors import FieldError
 from pumice.api.hyper_node import HyperNodeSpec
-from pumice.api.manifests import parse_documents
+from pumice.api.manifests import read_embedded
 from pumice.api.selectors import EVERYTHING, LabelSelector, Selector, compile_selector
 from pumice.api.store import Store
-from pumice.api.wire import Json, Wire, read, show
+from pumice.api.wire import Json, Wire, show
 from pumice.controllers.protocol import Plan, View
 from pumice.controllers.writes import merge_patch
 
 SOURCE_LABEL = "volcano.sh/network-topology-source"
-_DATA_KEY = "volcano-controller.conf"
+SETTINGS_KEY = "volcano-controller.conf"
 _HOST = "kubernetes.io/hostname"
 _SOURCE = "label"
 _HYPER_NODES, _COMPLAINT = "hypernodes", "complaint"  # the two keys
@@ -126,16 +126,16 @@ class DiscoveryController:
         return effects
 
     def _configure(self, key: str, config_map: Any) -> list[str]:
-        text = config_map.body.data.get(_DATA_KEY) if config_map else None
+        text = config_map.body.data.get(SETTINGS_KEY) if config_map else None
         if text == self._texts.get(key):
             return []
         self._texts.pop(key, None)
         if text is not None:
             self._texts[key] = text
         try:
-            self._topologies, self._problem = _read_settings(self._texts[min(self._texts)]) if self._texts else ([], "")
+            self._topologies, self._problem = read_settings(self._texts[min(self._texts)]) if self._texts else ([], "")
         except FieldError as error:
-            self._topologies, self._problem = [], f"{_DATA_KEY}: {error}"
+            self._topologies, self._problem = [], f"{SETTINGS_KEY}: {error}"
         self._paths = Counter(path for labels in self._labels.values() for path in self._paths_of(labels))
         return [_HYPER_NODES, _COMPLAINT]
 
@@ -155,17 +155,13 @@ def undiscovered(store: Store) -> list[Json]:
     return [effect.manifest for effect in controller.writes(store) if isinstance(effect, Create)]
 
 
-def _read_settings(text: str) -> tuple[list[_Topology], str]:
+def read_settings(text: str) -> tuple[list[_Topology], str]:
     """The topologies of the label source, and a complaint about any other."""
-    try:
-        documents = parse_documents(text, "", configuration=True)
-    except InputError as error:
-        raise FieldError("", f"line {error.problems[0].line or 1} {error.problems[0].message}") from None
-    document = documents[0].json if documents else b"{}"
+    settings = read_embedded(text, _Settings, configuration=True)
     topologies, problem = [], ""
-    for source in (each for each in read(document, _Settings).network_topology_discovery if each.enabled):
+    for source in (each for each in settings.network_topology_discovery if each.enabled):
         if source.source != _SOURCE:
-            problem = f"{_DATA_KEY}: the source {show(source.source)} is not supported: only {_SOURCE} is"
+            problem = f"{SETTINGS_KEY}: the source {show(source.source)} is not supported: only {_SOURCE} is"
             continue
         for name, given in source.config.network_topology_types.items():
             profile = given if isinstance(given, _Profile) else _Profile(given)

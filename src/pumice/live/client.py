@@ -10,9 +10,9 @@ from __future__ import annotations
 import asyncio
 import random
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
@@ -21,11 +21,14 @@ import msgspec
 from msgspec import Raw
 from yarl import URL
 
+from pumice.api.nesting import pruned
 from pumice.api.objects import Kind
 from pumice.api.wire import Json, Wire
 from pumice.live.credentials import Credentials, Proof
 from pumice.live.direct import CONNECT_SECONDS, Answer, DirectConnections, NotSentError
 from pumice.live.kubeconfig import Endpoint
+
+_T = TypeVar("_T")
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -35,6 +38,7 @@ _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
 _PAGE_SIZE = 500
 _REQUEST_SECONDS = 70.0  # the server gives up after 60
 _MOST_RETRIES = 10
+_LONGEST_PAUSE_SECONDS = 300.0  # whatever Retry-After says
 _WATCH_SECONDS = (300, 600)
 _SILENCE_SECONDS = 90.0  # a dead connection says nothing, while a live watch has a bookmark every minute
 
@@ -169,7 +173,7 @@ class Client:
         while True:
             path = f"{path_of(kind, namespace)}?{urlencode({**query, 'limit': _PAGE_SIZE, **more})}"
             try:
-                page = _LISTS.decode(await self.request("GET", path, accept=accept))
+                page = _decoded(_LISTS.decode, await self.request("GET", path, accept=accept))
             except msgspec.DecodeError as error:
                 raise ApiError(0, f"{self._address} did not answer with a list: {error}") from None
             yield Page(page.items or (), page.metadata.resource_version)
@@ -192,7 +196,7 @@ class Client:
             async for chunk in response.content.iter_any():
                 lines, _, rest = (rest + chunk).rpartition(b"\n")
                 if lines:
-                    yield _WATCH_EVENTS.decode_lines(lines)
+                    yield _decoded(_WATCH_EVENTS.decode_lines, lines)
 
     @asynccontextmanager
     async def _response(
@@ -225,13 +229,22 @@ class Client:
             self._credentials.refused(proof)
         try:
             message = msgspec.json.decode(body, type=Status).message
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             message = body[:200].decode(errors="replace").strip()
-        return ApiError(status, message or f"HTTP {status}", retry_after=float(wait) if wait.isdecimal() else None)
+        pause = min(float(wait), _LONGEST_PAUSE_SECONDS) if wait.isdecimal() else None
+        return ApiError(status, message or f"HTTP {status}", retry_after=pause)
 
     def _silence(self, error: Exception, *, sent: bool) -> ApiError:
         cause = re.sub(r" ssl:<[^>]*>", "", str(error))  # aiohttp shows where in memory its TLS settings are
         return ApiError(0, f"no answer from {self._address}: {cause or type(error).__name__}", sent=sent)
+
+
+def _decoded(decode: Callable[[bytes], _T], data: bytes) -> _T:
+    """One object that nests too deeply to decode must not hide the others of its kind."""
+    try:
+        return decode(data)
+    except RecursionError:
+        return decode(pruned(data))
 
 
 def _proxy_from_environment(address: str) -> str | None:

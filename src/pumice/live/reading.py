@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from pumice.api.config_map import CONTROLLER_CONFIG_MAPS, DEVICE_CONFIG_KEY, DEVICE_REPORT_PREFIXES
 from pumice.api.decoding import Metadata, decode
 from pumice.api.errors import FieldError
-from pumice.api.kinds import CONFIG_MAP, POD
+from pumice.api.kinds import CONFIG_MAP, NODE, POD
+from pumice.api.nesting import TOO_DEEP, nests_deeply, pruned
 from pumice.api.objects import Kind, Object, Owner, object_key
 from pumice.api.quantity import read_millis
 from pumice.api.times import parse_time
@@ -42,6 +43,8 @@ def header(raw: bytes | Raw) -> Metadata:
 def keep(kind: Kind[Any], detail: Detail, raw: bytes | Raw) -> Object:
     """The object in that much detail, or an `Unreadable`. It holds no reference to `raw`."""
     try:
+        if kind is not POD and kind is not NODE and nests_deeply(bytes(raw)):  # those two have no free-form fields
+            raise FieldError("", f"it {TOO_DEEP}")
         if detail is Detail.FIELDS:
             return replace(cast(Object, decode(kind, raw)), raw=b"")
         if detail is not Detail.WHOLE:
@@ -53,6 +56,7 @@ def keep(kind: Kind[Any], detail: Detail, raw: bytes | Raw) -> Object:
         return cast(Object, decode(kind, bytes(raw)))
     except Exception as error:  # whatever the fault, it must stay with this object
         problem = str(error) if isinstance(error, FieldError) else f"{type(error).__name__}: {error}"
+        raw = pruned(bytes(raw))
         remains = _remains(msgspec.json.decode(raw)) if kind is POD else None
         return Unreadable(problem=problem, remains=remains, **_named(kind, header(raw)))
 

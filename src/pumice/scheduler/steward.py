@@ -14,6 +14,7 @@ from heapq import heappop, heappush
 from msgspec.structs import replace
 
 from pumice.api.effects import Announce, Effect, Evict, Nominate, Patch
+from pumice.api.job import MOST_PODS
 from pumice.api.kinds import POD
 from pumice.api.pod import Pod
 from pumice.cluster.gangs import Gang, Minimum
@@ -31,6 +32,7 @@ class _Gathering:
     terms: Terms
     holds: dict[str, dict[str, Pod]] = field(default_factory=dict)  # by role and UID
     deadline: float | None = None
+    podless: int = 0  # how many of its members had no pod when it began, for as long as it has holds
     is_over: bool = False  # all were placed, or the time is up
 
 
@@ -54,6 +56,7 @@ class Steward:
         self._intake = intake
         self._pod_changed, self._gang_changed = pod_changed, gang_changed
         self._gatherings: dict[Gang, _Gathering] = {}
+        self._podless: Counter[str] = Counter()  # by namespace
         self._rests: dict[Gang, _Rest] = {}
         self._failing: dict[Gang, dict[str, str]] = {}  # by UID: the version of each pod that a write is out for
         self._quiet_until: dict[str, float] = {}  # by a controller's UID, the earliest first
@@ -218,7 +221,9 @@ class Steward:
         if bound:
             self._start_timer(gang, min(pod.status.started or pod.created for pod in bound))
         present = Counter(pod.annotations.get(terms.role_key) for pod in bound)
-        for role in terms.roles if gathering.deadline is None or gathering.deadline > now else ():
+        wanted = sum(role.members for role in terms.roles)
+        is_in_time = gathering.deadline is None or gathering.deadline > now
+        for role in terms.roles if is_in_time and self._afford(gang, wanted - len(bound) - len(gang.waiting)) else ():
             for index in range(present[role.name], role.members):
                 name = f"{role.template.name} {index}"  # no real pod has a space in its name
                 key = f"{role.template.namespace}/{name}"
@@ -227,9 +232,22 @@ class Steward:
                 self._cluster.store.put(hold)
                 self._pod_changed(None, hold)
         gathering.is_over = not gang.holds
-        wanted = sum(role.members for role in terms.roles)
         gang.minimum = Minimum(gang.standing + len(gang.holds) if gang.holds else min(wanted, gang.standing))
         self._gang_changed(gang)
+
+    def _afford(self, gang: Gang, podless: int) -> bool:
+        """A hold costs as much as a pod, yet no quota counts it, and one pod's annotation may ask for thousands."""
+        gathering = self._gatherings[gang]
+        namespace = gathering.terms.roles[0].template.namespace
+        if self._podless[namespace] + podless > MOST_PODS:
+            if not gang.placed:
+                message = f"The task groups in its namespace would have over {MOST_PODS:,} members that have no pod."
+                gang.doom = Refusal("ApplicationRejected", message)
+            return False
+        if podless > 0:
+            gathering.podless = podless
+            self._podless[namespace] += podless
+        return True
 
     def _start_timer(self, gang: Gang, since: float) -> None:
         if (gathering := self._gatherings[gang]).deadline is None:
@@ -252,6 +270,8 @@ class Steward:
         self._cluster.store.remove(POD, hold.key)
         self._pod_changed(hold, None)
         del gang.holds[hold.uid], gathering.holds[hold.annotations[gathering.terms.role_key]][hold.uid]
+        if gathering.podless and not gang.holds:
+            self._podless -= Counter({hold.namespace: gathering.podless})
         self._intake.changed.setdefault(gang, False)
 
     def _fail(self, gang: Gang, refusal: Refusal, now: float) -> None:

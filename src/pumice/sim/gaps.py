@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import product
+from typing import Any
 
-from pumice.api.errors import Problem
-from pumice.api.manifests import Manifests
+from pumice.api.config_map import DEVICE_CONFIG_KEY
+from pumice.api.errors import FieldError, Problem
+from pumice.api.kinds import CONFIG_MAP
+from pumice.api.manifests import Manifests, read_embedded
 from pumice.api.node import Node
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.wire import printable
+from pumice.controllers.discovery import SETTINGS_KEY, read_settings
 from pumice.plugins.applications.labels import illegible
+from pumice.plugins.devices.adapters.config import DeviceConfig
 
 _VGPU_MEMORY, _VGPU_NUMBER = "volcano.sh/vgpu-memory", "volcano.sh/vgpu-number"
 
@@ -44,6 +51,20 @@ def illegible_annotations(manifests: Manifests) -> Iterator[Problem]:
             alike.setdefault(fault, []).append(obj)
     for (key, message), objects in alike.items():
         yield _told_once(manifests, objects, f"metadata.annotations[{key}]", message)
+
+
+def illegible_settings(manifests: Manifests) -> Iterator[Problem]:
+    """Those in ConfigMaps. A run goes on without them, as it must on a cluster, so only a check calls them errors."""
+    readers: dict[str, Callable[[str], object]] = {
+        DEVICE_CONFIG_KEY: partial(read_embedded, schema=DeviceConfig),
+        SETTINGS_KEY: read_settings,
+    }
+    config_maps: list[Any] = [obj for obj in manifests.objects if obj.kind is CONFIG_MAP]
+    for config_map, key in product(config_maps, readers):
+        try:
+            readers[key](config_map.body.data.get(key, ""))
+        except FieldError as error:
+            yield manifests.problem(config_map, f"data[{key}]", str(error))
 
 
 def _has_vgpu_memory_alone(pod: Pod) -> bool:

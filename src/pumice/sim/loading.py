@@ -9,7 +9,8 @@ from pumice.api.errors import InputError, Problem
 from pumice.api.manifests import Document, salvage_manifests
 from pumice.framework.policy import Policy
 from pumice.policy import load_policy
-from pumice.sim.gaps import gaps, illegible_annotations
+from pumice.sim.bounds import excesses
+from pumice.sim.gaps import gaps, illegible_annotations, illegible_settings
 from pumice.sim.script import Script
 from pumice.sim.vetting import vet
 
@@ -41,4 +42,6 @@ def examine(paths: Sequence[str | Document], configs: Sequence[str | Document], 
         faults, refusals = vet(script)
         errors += faults
         warnings += refusals if admit else ()
+    if admit:
+        errors += [*illegible_settings(manifests), *excesses(manifests)]
     return Examined(script, policy, errors, warnings)

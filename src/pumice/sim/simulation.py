@@ -14,6 +14,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.engine import Engine
 from pumice.framework.policy import Policy
 from pumice.scheduler.extenders.dialogue import Caller
+from pumice.sim.bounds import excesses
 from pumice.sim.journal import Event
 from pumice.sim.script import Script
 from pumice.sim.server import Removed, WriteError
@@ -43,6 +44,8 @@ class Simulation:
     """One run. Another thread may read `world` while it goes on, to show progress."""
 
     def __init__(self, script: Script, policy: Policy, until: float | None = None, call: Caller | None = None) -> None:
+        if too_large := list(excesses(script.manifests)):
+            raise InputError(too_large)
         self.world = World(script)
         self.witness: Witness | None = None
         self._policy = policy

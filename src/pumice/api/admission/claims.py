@@ -152,8 +152,6 @@ def _check_option(option: Option, field: str) -> Iterator[FieldError]:
     yield from DNS_NAME.check(option.device_class_name, f"{field}.deviceClassName")
     if option.allocation_mode == "All" and option.count:
         yield FieldError(f"{field}.count", f"expected none with the allocationMode All, got {option.count}")
-    elif option.count < 0:
-        yield FieldError(f"{field}.count", f"expected 1 or more, got {option.count}")
     yield from _check_selectors(option.selectors, f"{field}.selectors")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 
@@ -16,7 +16,12 @@ from pumice.api.admission.pod_checks import check_pod_template
 from pumice.api.admission.spelling import fields
 from pumice.api.errors import FieldError
 from pumice.api.job import (
+    MOST_CONTAINERS,
+    MOST_POD_BYTES,
     MOST_PODS,
+    MOST_POLICIES,
+    MOST_TASKS,
+    MOST_VOLUMES,
     PLUGIN_FLAGS,
     Action,
     Event,
@@ -26,6 +31,7 @@ from pumice.api.job import (
     Task,
     Volume,
     frozen_fields,
+    pod_bytes,
     pod_name,
     read_flags,
 )
@@ -125,6 +131,11 @@ def check_job(manifest: Json) -> Iterator[FieldError]:
     if not spec.tasks:
         yield FieldError("spec.tasks", "No task specified in job spec")
         return
+    if faults := _too_many(spec.tasks, MOST_TASKS, "spec.tasks") + _too_many(
+        spec.volumes, MOST_VOLUMES, "spec.volumes"
+    ):
+        yield from faults
+        return
     yield from _check_names(str((manifest.get("metadata") or {}).get("name") or ""), spec)
     yield from _check_limits(spec)
     yield from _check_policies(spec.policies, "spec.policies")
@@ -182,11 +193,22 @@ def _check_limits(spec: JobSpec) -> Iterator[FieldError]:
         yield FieldError("spec.minAvailable", f"{rule}: {spec.min_available} > {spec.replicas}")
     if spec.replicas > MOST_PODS:
         yield FieldError("spec.tasks", f"expected {MOST_PODS} replicas at most in all, got {spec.replicas}")
+    elif (size := sum(task.replicas * pod_bytes(spec, task) for task in spec.tasks)) > MOST_POD_BYTES:
+        yield FieldError("spec.tasks", too_heavy(size))
     if spec.min_success == 0:
         yield FieldError("spec.minSuccess", "expected 1 or more, got 0")
 
 
+def too_heavy(size: int) -> str:
+    return f"expected pods whose manifests come to {MOST_POD_BYTES >> 20:,} MiB at most, got about {size >> 20:,} MiB"
+
+
+def _too_many(items: Sized, most: int, field: str) -> list[FieldError]:
+    return [FieldError(field, f"expected {most} at most, got {len(items)}")] if len(items) > most else []
+
+
 def _check_policies(policies: Sequence[Policy], path: str) -> Iterator[FieldError]:
+    yield from _too_many(policies, MOST_POLICIES, path)
     events: set[str] = set()
     codes: set[int] = set()
     for position, policy in enumerate(policies):
@@ -305,9 +327,13 @@ def _check_template(template: bytes, *, pinned: bool) -> tuple[FieldError, ...]:
         spec = read(template, _Template, "template").spec
     except FieldError as error:
         return (error,)
-    return tuple(
+    groups = {"containers": spec.containers, "initContainers": spec.init_containers or ()}
+    crowded = (
+        fault for field in groups for fault in _too_many(groups[field], MOST_CONTAINERS, f"template.spec.{field}")
+    )
+    return tuple(crowded) + tuple(
         FieldError(f"template.spec.{field}[{position}].resources", "the cpu request isn't an integer")
-        for field, containers in (("containers", spec.containers), ("initContainers", spec.init_containers or ()))
+        for field, containers in groups.items()
         for position, container in enumerate(containers)
         if pinned and not _has_whole_cpus(container.resources or WireResources())
     )

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 import msgspec
 
+from pumice.api.admission.job import too_heavy
 from pumice.api.admission.placement_checks import check_selector
 from pumice.api.admission.pod_checks import check_pod_template
 from pumice.api.errors import FieldError
-from pumice.api.job import MOST_PODS
+from pumice.api.job import MOST_POD_BYTES, MOST_PODS
 from pumice.api.pod_group import MIN_MEMBER_ANNOTATION
 from pumice.api.quantity import read_millis
 from pumice.api.quota import QuotaBody
@@ -41,7 +42,8 @@ def check_set(manifest: Json) -> Iterator[FieldError]:
         elif not faults and not compile_selector(spec.selector).matches(_labels(template)):
             faults.append(FieldError("spec.template.metadata.labels", "`selector` does not match template `labels`"))
     yield from faults
-    yield from _check_size(manifest, "spec.replicas", spec.replicas)
+    yield from check_size(manifest, "spec.replicas", spec.replicas)
+    yield from _check_minimum(manifest)
 
 
 def check_deployment(manifest: Json) -> Iterator[FieldError]:
@@ -69,7 +71,10 @@ def check_batch_job(manifest: Json) -> Iterator[FieldError]:
     yield from check_pod_template((manifest.get("spec") or {}).get("template") or {}, "spec.template")
     if spec.completion_mode == "Indexed" and spec.completions is None:
         yield FieldError("spec.completions", "is required when completionMode is Indexed")
-    yield from _check_size(manifest, "spec.parallelism", spec.parallelism)
+    yield from check_size(manifest, "spec.parallelism", spec.parallelism)
+    if spec.completion_mode == "Indexed":
+        yield from check_size(manifest, "spec.completions", spec.completions or 0)
+    yield from _check_minimum(manifest)
 
 
 def check_quota(manifest: Json) -> Iterator[FieldError]:
@@ -97,9 +102,14 @@ def _labels(template: Json) -> dict[str, str]:
     return (template.get("metadata") or {}).get("labels") or {}
 
 
-def _check_size(manifest: Json, field: str, pods: int) -> Iterator[FieldError]:
+def check_size(manifest: Json, field: str, pods: int) -> Iterator[FieldError]:
     if pods > MOST_PODS:
         yield FieldError(field, f"expected {MOST_PODS} at most, got {pods}")
+    elif (size := pods * len(msgspec.json.encode((manifest.get("spec") or {}).get("template")))) > MOST_POD_BYTES:
+        yield FieldError(field, too_heavy(size))
+
+
+def _check_minimum(manifest: Json) -> Iterator[FieldError]:
     annotations = (manifest.get("metadata") or {}).get("annotations")
     minimum = annotations.get(MIN_MEMBER_ANNOTATION) if isinstance(annotations, dict) else None
     if isinstance(minimum, str) and not re.fullmatch("[0-9]{1,9}", minimum):

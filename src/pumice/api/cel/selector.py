@@ -8,12 +8,15 @@ from functools import lru_cache
 from typing import Any
 
 from pumice.api.cel import values
+from pumice.api.cel.cost import is_affordable
 from pumice.api.claims import Attribute, Device, spellings
 
 _MOST_REMEMBERED = 4096
 _NEEDS_EXTRA = "CEL selectors need the extra pumice[dra]: install it, or pip install cel-expr-python"
 
-_TEXT = r"""//[^\n]*|[rR](?:\"\"\".*?\"\"\"|'''.*?'''|"[^"]*"|'[^']*')|(?P<quote>\"\"\"|'''|"|')(?:\\.|.)*?(?P=quote)"""
+_TEXT = (
+    r"""//[^\n]*|[rR](?:\"\"\".*?\"\"\"|'''.*?'''|"[^"]*"|'[^']*')|(?P<quote>\"\"\"|'''|"|')(?:\\.|[^\\])*?(?P=quote)"""
+)
 _BRACKETS = re.compile(rf"{_TEXT}|(?P<domain>\.\s*(?:attributes|capacity)\s*\[(?!\s*\?))|\[|\]", re.DOTALL)
 _READS = re.compile(
     rf"{_TEXT}|(?P<device>\bdevice\b)(?:(?P<driver>\.driver\b)|\.(?P<table>attributes|capacity)"
@@ -42,6 +45,8 @@ class Selector:
             raise SelectorError(f"CEL compile error: {message}", is_malformed="Syntax error" in message) from None
         if result not in ("BOOL", "DYN"):
             raise SelectorError(f"CEL compile error: must evaluate to bool, not {result.lower()}", is_malformed=True)
+        if not is_affordable(self._program.serialize()):
+            raise SelectorError("CEL compile error: too complex, cost limit exceeded")
         self._reads = _reads(expression)
         self._verdicts: dict[Hashable, bool | str] = {}
 

@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
-from pumice.api.errors import InputError, Problem
+from pumice.api.errors import FieldError, InputError, Problem
 from pumice.api.manifests.chatter import failure_in, without_chatter
 from pumice.api.manifests.files import display_name, read_utf8
 from pumice.api.manifests.json_text import looks_like_json, split_json
 from pumice.api.manifests.places import Place, Unreadable
 from pumice.api.manifests.yaml_exact import Reading
 from pumice.api.manifests.yaml_text import split_yaml, yaml_to_json
-from pumice.api.wire import printable
+from pumice.api.wire import printable, read
+
+_T = TypeVar("_T")
 
 _LARGEST_SETTINGS_MIB = 64  # a configuration may come inside an installer's whole manifest
 _LARGEST_HANDWRITTEN = 2**20  # bytes. A larger file that fails as JSON is not worth a slow second try as YAML.
@@ -47,6 +49,14 @@ def read_documents(path: str, *, configuration: bool = False) -> list[Document]:
 
 def parse_documents(text: str, file: str, *, configuration: bool = False) -> list[Document]:
     return _all_or_error(text.encode(errors="replace"), file, configuration)
+
+
+def read_embedded(text: str, schema: type[_T], *, configuration: bool = False) -> _T:
+    """The first document in a value of a ConfigMap. Raises `FieldError`."""
+    found = next(scan(text.encode(errors="replace"), "", configuration=configuration), None)
+    if isinstance(found, Problem):
+        raise FieldError(f"line {found.line or 1}", found.message)
+    return read(found.json if found else b"{}", schema)
 
 
 def scan(data: bytes, file: str, *, configuration: bool = False) -> Iterator[Document | Problem]:

@@ -9,6 +9,7 @@ from functools import cached_property, partial
 import msgspec
 from msgspec import Raw
 
+_LONGEST_KEY = 400
 _STEP_END = re.compile(r"[.\[]|$")
 
 
@@ -38,7 +39,8 @@ class Place:
             key, _, rest = field[1:].partition("]")
             steps = [(key, rest)]
         else:  # a key may hold dots of its own
-            steps = [(field[: end.start()], field[end.start() :]) for end in _STEP_END.finditer(field) if field]
+            ends = _STEP_END.finditer(field[:_LONGEST_KEY]) if field else ()
+            steps = [(field[: end.start()], field[end.start() :]) for end in ends]
         for key, rest in reversed(steps):
             if key in self.members:
                 return self.members[key].nearest(rest.removeprefix("."))

@@ -9,7 +9,7 @@ from pumice.api import kinds
 from pumice.api.admission.job import UPDATE_RULE
 from pumice.api.effects import Announce, Create, Delete, Effect
 from pumice.api.errors import FieldError
-from pumice.api.job import Action, Job, Phase, pod_name
+from pumice.api.job import Action, Job, Phase, pod_bytes, pod_name
 from pumice.api.objects import Object, Owner, object_key
 from pumice.api.pod import Pod
 from pumice.api.times import parse_time
@@ -22,6 +22,8 @@ from pumice.controllers.job.status import ACTIVE, FINAL, STOPPED, Draft
 from pumice.controllers.protocol import Plan, Ref, View
 
 _MOST_REFUSALS = 15
+# For one pass. Writes go out in order, so other Jobs wait behind no more than this of a huge one.
+_MOST_CREATIONS, _MOST_CREATION_BYTES = 128, 2**23
 _REFUSAL_REASONS = {
     kinds.POD: "FailedCreate",
     kinds.POD_GROUP: "PodGroupError",
@@ -178,13 +180,18 @@ class _Pass:
         return effects
 
     def _creations(self, released: list[str], provided: supports.Supports) -> Iterator[Effect]:
-        job = self.job
+        job, allowance = self.job, _MOST_CREATION_BYTES
         for name in released:
             task = self.blueprint.tasks[name]
-            for index in indexes(first(task.replicas) & ~self.roster[name].present):
+            if not (lacking := first(task.replicas) & ~self.roster[name].present):
+                continue
+            cost = max(pod_bytes(self.blueprint.spec, task), _MOST_CREATION_BYTES // _MOST_CREATIONS + 1)
+            for index in indexes(lacking):
                 key = object_key(job.namespace, pod_name(job.name, name, index))
                 if self.view.store.get(kinds.POD, key) is None:
                     yield Create(kinds.POD, pod_manifest(job, self.blueprint, task, index, provided.group))
+                    if (allowance := allowance - cost) <= 0:
+                        return  # the arrival of these pods brings the next pass
                 else:
                     self.awaits.append((kinds.POD, key))
                     provided.obstacle = provided.obstacle or ("FailedCreate", f"the pod {key} is not this Job's")

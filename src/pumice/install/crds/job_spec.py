@@ -3,7 +3,16 @@
 from __future__ import annotations
 
 from pumice.api.admission.job import UPDATE_RULE
-from pumice.api.job import MOST_PODS, PLUGIN_FLAGS, Action, Event
+from pumice.api.job import (
+    MOST_CONTAINERS,
+    MOST_PODS,
+    MOST_POLICIES,
+    MOST_TASKS,
+    MOST_VOLUMES,
+    PLUGIN_FLAGS,
+    Action,
+    Event,
+)
 from pumice.api.wire import Json
 from pumice.install.crds.schema import (
     ANY_OBJECT,
@@ -28,12 +37,6 @@ from pumice.install.crds.schema import (
     rule,
     text,
 )
-
-# Rules that compare every item with every other fit the API server's budget only up to these.
-_MOST_TASKS = 256
-_MOST_POLICIES = 32
-_MOST_VOLUMES = 64
-_MOST_CONTAINERS = 64
 
 _REPLICAS = "self.tasks.map(t, t.replicas).sum()"
 _IMAGES = "(it.?template.?spec.?containers.hasValue() ? it.template.spec.containers.map(c, c.?image) : [])"
@@ -65,7 +68,7 @@ _POLICY = checked(
 _REPEATED_EVENTS = f"{cel_list(Event)}.filter(e, size(self.filter(p, {_answers('e')})) > 1)"
 _STAR = f"'{Event.ANY}'"
 _POLICIES = checked(
-    about(list_of(_POLICY, most=_MOST_POLICIES), "What to do on an event or an exit code. The first match wins."),
+    about(list_of(_POLICY, most=MOST_POLICIES), "What to do on an event or an exit code. The first match wins."),
     rule(
         f"size(self) < 2 || size({_REPEATED_EVENTS}) == 0",
         "duplicate event %s across different policy",
@@ -86,7 +89,7 @@ _POLICIES = checked(
 _POD_TEMPLATE = open_record(
     metadata=about(EMBEDDED_METADATA, "Labels and annotations for the task's pods."),
     spec=open_record(
-        containers=list_of(open_record(image=text(4096)), most=_MOST_CONTAINERS), initContainers=list_of(ANY_OBJECT)
+        containers=list_of(open_record(image=text(4096)), most=MOST_CONTAINERS), initContainers=list_of(ANY_OBJECT)
     ),
 )
 _TASK = checked(
@@ -98,7 +101,7 @@ _TASK = checked(
         template=_POD_TEMPLATE,
         policies=_POLICIES,
         dependsOn=about(
-            record(name=list_of(text(63), most=_MOST_TASKS), iteration=one_of("", "any", "all")),
+            record(name=list_of(text(63), most=MOST_TASKS), iteration=one_of("", "any", "all")),
             "Tasks that must be ready before this one's pods are made.",
         ),
         partitionPolicy=record(
@@ -138,7 +141,7 @@ _TASK = checked(
 # The names are taken out once: reaching into a task is slow, and every write of a Job's status runs these rules.
 _REPEATED_TASKS = "[self.map(t, has(t.name), t.name)].map(all, all.filter(n, all.indexOf(n) != all.lastIndexOf(n)))[0]"
 _TASKS = checked(
-    about(list_of(_TASK, most=_MOST_TASKS), "The Job's kinds of pod."),
+    about(list_of(_TASK, most=MOST_TASKS), "The Job's kinds of pod."),
     rule(f"size({_REPEATED_TASKS}) == 0", "duplicated task name %s", f"{_REPEATED_TASKS}[0]"),
     rule(f"self.map(t, t.replicas).sum() <= {MOST_PODS}", f"expected {MOST_PODS} replicas at most in all"),
 )
@@ -161,7 +164,7 @@ _VOLUME = checked(
     ),
 )
 _VOLUMES = checked(
-    about(list_of(_VOLUME, most=_MOST_VOLUMES), "Mounted in every ordinary container."),
+    about(list_of(_VOLUME, most=MOST_VOLUMES), "Mounted in every ordinary container."),
     rule("self.all(v, self.exists_one(w, w.mountPath == v.mountPath))", "duplicated mountPath"),
 )
 _PLUGINS = checked(

@@ -32,7 +32,7 @@ _APP_ID, _QUEUE, _USER = PREFIX + "app-id", PREFIX + "queue", PREFIX + "user.inf
 _PARAMETERS, _NAMESPACE = PREFIX + "schedulingPolicyParameters", PREFIX + "namespace."
 _NOBODY = User("nobody", ("nobody",))
 _DEFAULT_TIMEOUT_SECONDS = 900
-_MOST_MEMBERS = 100_000  # each costs memory, and an annotation may ask for billions
+_MOST_MEMBERS = 20_000  # each costs memory, and an annotation may ask for billions
 
 
 class _UserInfo(Wire, frozen=True):

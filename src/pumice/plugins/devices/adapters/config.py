@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Annotated
 
-import msgspec
 from msgspec import Meta, field
 
 from pumice.api.config_map import DEVICE_CONFIG_KEY
-from pumice.api.errors import FieldError, InputError
+from pumice.api.errors import FieldError
 from pumice.api.kinds import CONFIG_MAP
-from pumice.api.manifests import parse_documents
+from pumice.api.manifests import read_embedded
 from pumice.api.store import Store
-from pumice.api.wire import Wire, read
+from pumice.api.wire import Wire
 from pumice.plugins.devices.settings import DeviceSettings
 
 HAMI_KEYS = ("kube-system/hami-scheduler-device", "hami-system/hami-scheduler-device")
@@ -103,11 +102,7 @@ def read_config(store: Store, keys: Iterable[str]) -> DeviceConfig | None:
     for key in keys:
         if (config_map := store.get(CONFIG_MAP, key)) and (text := config_map.body.data.get(DEVICE_CONFIG_KEY)):
             try:
-                documents = parse_documents(text, DEVICE_CONFIG_KEY)
-                return read(msgspec.json.encode(documents[0].value if documents else {}), DeviceConfig)
-            except InputError as error:
-                return DeviceConfig(fault=f"ConfigMap {key} cannot be read: {error.problems[0]}")
+                return read_embedded(text, DeviceConfig)
             except FieldError as error:
-                where = ": ".join(filter(None, (DEVICE_CONFIG_KEY, error.field, error.message)))
-                return DeviceConfig(fault=f"ConfigMap {key} cannot be read: {where}")
+                return DeviceConfig(fault=f"ConfigMap {key} cannot be read: {DEVICE_CONFIG_KEY}: {error}")
     return None
