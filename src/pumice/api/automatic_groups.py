@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pumice.api.kinds import BATCH_JOB, REPLICA_SET, STATEFUL_SET
-from pumice.api.objects import Kind, Object
+from pumice.api.objects import Kind, Object, Owner
 from pumice.api.pod import Pod
 from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION
 from pumice.api.store import Store
@@ -21,6 +21,12 @@ OWNER_KINDS: Mapping[tuple[str, str], Kind[Any]] = {
 
 def has_group(pod: Pod) -> bool:
     return bool(pod.native_group or pod.annotations.get(GROUP_ANNOTATION) or pod.labels.get(COSCHEDULING_LABEL))
+
+
+def lone_pod(group: Object) -> Owner | None:
+    """The pod with no controller for which this group was made, if it is such a group. It never gets another."""
+    owner = group.owners[0] if group.owners else None
+    return owner if owner and owner.kind == "Pod" and group.name == f"podgroup-{owner.uid}" else None
 
 
 def has_topology(pod: Pod) -> bool:

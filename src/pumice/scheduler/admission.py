@@ -11,6 +11,7 @@ from collections.abc import Hashable
 from heapq import heapify, heappop, heappush
 from typing import NamedTuple, Protocol
 
+from pumice.api.automatic_groups import lone_pod
 from pumice.api.quantity import Amounts, spell
 from pumice.api.requests import is_extended
 from pumice.cluster.cluster import Cluster
@@ -247,7 +248,7 @@ class Admission:
     def _standing(self, gang: Gang) -> _Standing | None:
         # One that runs on without a failed pod, as Spark does without an executor, will replace it.
         is_ending = gang.phases["Succeeded"] or (gang.phases["Failed"] and not (gang.is_ready and gang.placed))
-        if gang.job is None or gang.group is None or is_ending:
+        if gang.job is None or gang.group is None or is_ending or (not gang.members and lone_pod(gang.group)):
             self._stalled.discard(gang)
             return None
         if gang.is_ready:

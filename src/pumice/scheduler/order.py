@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from pumice.api.automatic_groups import lone_pod
 from pumice.api.pod import Pod
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang, task_priority
@@ -26,11 +27,14 @@ class Order:
     def of_job(self, job: Job, gang: Gang | None) -> Rank:
         """By the policy's orders, then by arrival."""
         obj = job.obj
+        if gang is not None and (owner := lone_pod(obj)):
+            # Its group is made later and has a random name, which must not cost the pod its place in line.
+            obj = gang.waiting.get(owner.uid, obj)
         rank = []
         for key in self._keys:
             rank.append(key(job, gang))
         # Stem, length and then text put job-9 before job-10. The UID keeps a pod and a group of one name apart.
-        return *rank, obj.created, obj.key.rstrip(_DIGITS), len(obj.key), obj.key, obj.uid
+        return *rank, obj.created, obj.key.rstrip(_DIGITS), len(obj.key), obj.key, job.obj.uid
 
     def of_member(self, pod: Pod) -> Rank:
         """Within a gang: by priority, then by the number that ends the name, so that tasks take turns."""
