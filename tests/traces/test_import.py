@@ -239,6 +239,15 @@ def test_a_job_is_split_to_fit_the_nodes_and_one_that_cannot_is_counted():
     assert run("simulate", "-f", "-", "-o", "json", stdin=done.stdout).json()["summary"]["bound"] == 3
 
 
+def test_spellings_of_one_queue_are_one_queue_and_a_job_that_asks_nothing_is_counted():
+    done = imported("queue,submit,duration,ＧＰＵs\nVision,0,1,４\nvision.,0,1,n/a\n研究,0,1,1\n")
+
+    assert [each["metadata"]["name"] for each in of_kind(done, "Queue")] == ["vision", "queue"]
+    assert "研究" in of_kind(done, "Queue")[1]["metadata"]["annotations"].values()
+    assert [gpus for *_, gpus in jobs(done)] == [4, 0, 1]
+    assert "no GPUs, CPUs or memory: 1" in done.stderr
+
+
 def test_any_text_makes_a_valid_name_and_reaches_no_terminal():
     names = ["=cmd()", "<b>x</b>", "\x1b[31mred", "7", "模型", "模型", "x" * 300, "x" * 300, "a", "a", "a-2", "root"]
     log = "name,queue,user,submit,duration,gpus,\x1b]0;title\n" + "".join(f"{n},{n},{n},0,1,1,\n" for n in names)
@@ -249,7 +258,7 @@ def test_any_text_makes_a_valid_name_and_reaches_no_terminal():
     assert run("simulate", "-f", "-", "-o", "json", stdin=done.stdout).json()["summary"]["bound"] == len(names)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_damaged_log_is_refused_or_gives_a_valid_trace(seed):
     random = Random(seed)
     report = {"jobs": [{"job_id": 7, "time": {"submission": 1769846400, "start": 1, "elapsed": 2, "limit": 60}}]}

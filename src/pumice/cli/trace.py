@@ -101,7 +101,6 @@ def _describe(table: Table, reader: JobReader, jobs: list[LoggedJob], nodes: int
     from pumice.api.errors import Problem
     from pumice.cli.failures import tell
     from pumice.report.words import counted, duration, escaped, some_of
-    from pumice.traces.jobs import NEVER_RAN, REPEATED, STILL_RUNNING
     from pumice.traces.manifests import nodes_at_peak, pods_of
 
     queues, gpu_hours = len({job.queue for job in jobs}), sum(job.gpus * job.duration for job in jobs) / 3600
@@ -116,14 +115,8 @@ def _describe(table: Table, reader: JobReader, jobs: list[LoggedJob], nodes: int
     ]
     for line in lines:
         click.echo(escaped(line), err=True)
-    odd = reader.oddities
     too_large = sum(not all(node.holds(each) for _, each in pods_of(job, node.gpus)) for job in jobs) if nodes else 0
-    warnings = {
-        "left out, as the log has no run time for them": odd[NEVER_RAN],
-        "left out, as they repeat an earlier row": odd[REPEATED],
-        "still running, and given the time that they have run so far": odd[STILL_RUNNING],
-        "that will never start, as a pod is larger than a node": too_large,
-    }
+    warnings = {**reader.oddities, "that will never start, as a pod is larger than a node": too_large}
     problems = [Problem(f"jobs {what}: {count:,}") for what, count in warnings.items() if count]
     problems += [Problem(f"{title} is cut short, so queues may have merged: give sacct -P") for title in reader.clipped]
     tell("warning", problems)

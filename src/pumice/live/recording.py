@@ -10,7 +10,7 @@ Pods are recorded, and not the Jobs or ReplicaSets that make them, so that the p
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from hashlib import blake2b
@@ -19,6 +19,7 @@ from typing import Any
 import msgspec
 
 from pumice.api import kinds
+from pumice.api.automatic_groups import lone_pod
 from pumice.api.config_map import DEVICE_REPORT_PREFIXES
 from pumice.api.errors import FieldError
 from pumice.api.formats import cue_duration, header
@@ -48,6 +49,7 @@ _WRITTEN_ONCE = (
 # The simulator's own cues, device plugins' locks and heartbeats, and where the scheduler put a gang.
 _NOT_REPLAYED = re.compile(r"sim\.pumice/.*|.*handshake.*|.*/mutex\.lock|gpu|hamivgpu|.*/job-allocated-hypernode")
 _AUTOMATIC_GROUP = re.compile(r"podgroup-[0-9a-f-]{36}")
+_PROMPT_SECONDS = 0.25  # a binding within this time of its cause follows from it
 _KUBELET_LAG_SECONDS = 1  # a pod's room is free when its kubelet says so
 
 
@@ -66,6 +68,7 @@ class _Entry:
     leaving: float | None = None
     # Of a group:
     has_started: bool = False
+    admitted: float | None = None
     has_finished_pods: bool = False
 
 
@@ -80,6 +83,7 @@ class Recording:
         self._members: defaultdict[GangKey, dict[str, _Entry]] = defaultdict(dict)
         self._jobs = Store()
         self._names = _UsedNames()
+        self._turns: deque[_Entry] = deque(maxlen=256)  # the latest pods to start after a wait
 
     def begin(self, objects: Iterable[Object]) -> None:
         """Writes the cluster as it stands."""
@@ -120,7 +124,8 @@ class Recording:
             if after_gap or was_gated:
                 document["spec"].pop("nodeName", None)
             # A Volcano Job gets no pods until it is admitted. That wait is the scheduler's doing, and not an arrival.
-            if group and not group.has_started and any(".volcano.sh/" in each.api_version for each in pod.owners):
+            is_jobs = any(".volcano.sh/" in each.api_version for each in pod.owners)
+            if group and is_jobs and not group.has_started and not self._was_overtaken(group, now):
                 at = min(at, group.at)
         if pod.owners and (declared := run_time(pod, None, self._jobs)) not in (UNKNOWN, pod.spec.deadline_seconds):
             document["metadata"]["annotations"].setdefault(EXPECTED_RUN_TIME, cue_duration(declared))
@@ -135,6 +140,11 @@ class Recording:
             self._entries[pod.uid] = entry
             self.counts["arrived"] += 1
 
+    def _was_overtaken(self, group: _Entry, now: float) -> bool:
+        """Whether a later job took the room while this one's pods were being made. A replay must lose that race too."""
+        since = (group.admitted or now) - _PROMPT_SECONDS
+        return any(each.at > group.at and (each.started or 0) > since for each in self._turns)
+
     def _follow_pod(self, entry: _Entry, pod: Pod, now: float, *, is_gone: bool) -> None:
         if gang_key(pod) != entry.gang:  # as when a controller gives a ReplicaSet's pods their group
             before = entry.group_name
@@ -144,6 +154,8 @@ class Recording:
         group = self._groups.get(entry.gang) if entry.gang else None
         if pod.node_name and entry.started is None:
             entry.started = max(entry.at, self._moment(now, _bound_at(pod)))
+            if entry.started > entry.at + _PROMPT_SECONDS:
+                self._turns.append(entry)
         if pod.node_name and group:
             group.has_started = True
         if pod.deleted is not None and entry.leaving is None:
@@ -191,13 +203,15 @@ class Recording:
             if not self._members[entry.gang]:
                 del self._members[entry.gang]
 
-    def _object_came(self, obj: Object, now: float) -> None:
+    def _object_came(self, obj: Any, now: float) -> None:
         is_initial, is_group = now == self._start, obj.kind in GROUP_KINDS
         if (document := self._document(obj)) is None or _is_made_in_a_replay(obj, is_initial):
             return
         _drop_outcomes(obj.kind, document, is_initial)
         encoded = msgspec.json.encode(document)
         if entry := self._entries.get(obj.uid):
+            if is_group and entry.admitted is None and obj.body.status.phase not in ("", "Pending"):
+                entry.admitted = now
             if _settings(msgspec.json.decode(entry.document)) != _settings(document):
                 entry.document, entry.at = encoded, now
                 self._put(entry)
@@ -270,8 +284,8 @@ def _is_gated(pod: Pod) -> bool:
 
 
 def _is_made_in_a_replay(obj: Any, is_initial: bool) -> bool:
-    if obj.kind is kinds.POD_GROUP and _AUTOMATIC_GROUP.fullmatch(obj.name):
-        return obj.body.spec.min_member <= 1 and obj.body.spec.network_topology is None
+    if lone_pod(obj):
+        return True
     if is_initial:
         return False
     if obj.kind is kinds.PERSISTENT_VOLUME:

@@ -12,9 +12,10 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from pumice.api.automatic_groups import lone_pod
 from pumice.api.effects import Effect, Evict
 from pumice.api.kinds import POD, POD_GROUP
-from pumice.api.objects import Object
+from pumice.api.objects import Object, Resource
 from pumice.api.pod import Pod
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.jobs import Job
@@ -116,7 +117,7 @@ class Shadow:
             self._waiting[new.uid] = new
 
     def _note_start(self, cluster: Cluster, pod: Pod, now: float) -> None:
-        uid = _job_of(cluster, pod).obj.uid
+        uid = _uid(_job_of(cluster, pod).obj)
         self._open.pop(uid, None)  # if more of its pods are to come, the patience begins again
         if (told := self._told.pop(uid, None)) and told.type == "start":
             self._report(replace(told, type="late", victims=[]), now)
@@ -129,20 +130,20 @@ class Shadow:
             self._take_back(cluster, ours)  # its like on another node
             return
         job = _job_of(cluster, victim)
-        self._spared.setdefault(job.obj.uid, _about(job, "spare", now)).pods.append(victim.key)
+        self._spared.setdefault(_uid(job.obj), _about(job, "spare", now)).pods.append(victim.key)
 
     def _starts(self, cluster: Cluster, now: float) -> dict[str, Disagreement]:
         placed, promised = cluster.placements.by_uid, cluster.promises.by_uid
         victims: dict[str, list[Evict]] = {}
         for eviction in self._ours.values():
             if eviction.beneficiary is not None:
-                victims.setdefault(eviction.beneficiary.uid, []).append(eviction)
+                victims.setdefault(_uid(eviction.beneficiary), []).append(eviction)
         found: dict[str, Disagreement] = {}
         for uid, pod in self._waiting.items():
             if isinstance(pod, Pod) and (uid in placed or uid in promised):
                 job = _job_of(cluster, pod)
-                if uid in placed or job.obj.uid in victims:
-                    found.setdefault(job.obj.uid, _about(job, "start", now)).pods.append(pod.key)
+                if uid in placed or _uid(job.obj) in victims:
+                    found.setdefault(_uid(job.obj), _about(job, "start", now)).pods.append(pod.key)
         for uid, evictions in victims.items():
             for eviction in evictions:
                 if uid in found:
@@ -168,7 +169,8 @@ class Shadow:
 def _waits(obj: Any) -> bool:
     if isinstance(obj, Pod):
         return not obj.node_name and obj.deleted is None and not obj.status.ended
-    return hasattr(obj, "body") and obj.kind is POD_GROUP and obj.body.status.phase in ("", "Pending")
+    is_group = isinstance(obj, Resource) and obj.kind is POD_GROUP and not lone_pod(obj)
+    return is_group and obj.body.status.phase in ("", "Pending")
 
 
 def _is_evicted(old: Pod, new: Object | None) -> bool:
@@ -185,10 +187,14 @@ def _likeness(cluster: Cluster, pod: Pod) -> Hashable:
     return job.queue.name, job.priority, pod.spec.requests.amounts
 
 
+def _uid(job: Object) -> str:
+    """A lone pod is the same job before and after it is given a group."""
+    return (lone_pod(job) or job).uid
+
+
 def _about(job: Job, verdict: Literal["start", "admit", "spare"], now: float) -> Disagreement:
-    obj = job.obj
-    # A Volcano Job's group has the Job's name and UID, and people know it by the first.
-    name = (
-        obj.controller.name if obj.kind is POD_GROUP and obj.controller and obj.controller.kind == "Job" else obj.name
-    )
-    return Disagreement(verdict, f"{'pod' if obj.kind is POD else 'job'}/{obj.namespace}/{name}", job.queue.name, now)
+    """A group that was made for a pod or a workload goes by that one's name."""
+    obj, owner = job.obj, job.obj.controller
+    named = owner if owner and obj.kind is POD_GROUP and obj.name.endswith(owner.uid) else obj
+    sort = "pod" if obj.kind is POD or lone_pod(obj) else "job"
+    return Disagreement(verdict, f"{sort}/{obj.namespace}/{named.name}", job.queue.name, now)

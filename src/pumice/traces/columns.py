@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -86,5 +87,5 @@ def _units(field: str) -> Mapping[str, float]:
 
 
 def _words(title: str) -> list[str]:
-    apart = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", title[:100])
+    apart = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", unicodedata.normalize("NFKC", title[:100]))
     return re.findall(r"[^\W_]+", apart.casefold())

@@ -26,7 +26,10 @@ _GRES = re.compile(r"(?:gres[/:])?gpu(?::[^:,=]*)??[:=]([0-9]{1,9})(?:\(.*\))?")
 _SPREADSHEET_DAYS = (36526, 55000)  # 2000 to 2050
 _EPOCH_FROM = 10**8  # a smaller number counts from the start of the log
 
-NEVER_RAN, STILL_RUNNING, REPEATED = "never ran", "still running", "repeated"
+NEVER_RAN = "left out, as the log has no run time for them"
+REPEATED = "left out, as they repeat an earlier row"
+STILL_RUNNING = "still running, and given the time that they have run so far"
+ASKS_NOTHING = "that ask for no GPUs, CPUs or memory"
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +51,7 @@ class JobReader:
     """`decimal` and `order` settle what the table's own values leave open; either may be empty."""
 
     def __init__(self, table: Table, file: str, decimal: str, order: str) -> None:
-        self.oddities: Counter[str] = Counter()
+        self.oddities: Counter[str] = Counter()  # how many jobs there are of each sort
         self.clipped: set[str] = set()  # the titles of columns in which names were cut short
         self._table = table
         self._file = file
@@ -117,10 +120,11 @@ class JobReader:
             return None
         self.oddities[STILL_RUNNING] += state in ("RUNNING", "R", "SUSPENDED")
         gpus, cpus, memory, nodes = self._resources(cells)
+        self.oddities[ASKS_NOTHING] += not (gpus or cpus or memory)
         names = [self._name(cells, field) for field in ("name", "id")]
         return LoggedJob(
             name="-".join(filter(None, [names[0][:30], names[1]])) if self._table.is_slurm else names[0] or names[1],
-            queue=self._name(cells, "queue"),
+            queue=self._name(cells, "queue").casefold().rstrip("."),
             user=self._name(cells, "user"),
             submit=submit,
             duration=duration,

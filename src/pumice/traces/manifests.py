@@ -89,8 +89,8 @@ def trace_objects(jobs: Sequence[LoggedJob], nodes: int, node: Size) -> Iterator
         yield _object(kinds.NODE, name, {"labels": labels}, status={"capacity": capacity, "allocatable": capacity})
     queue_names = _Names("queue", taken=(ROOT_QUEUE,))
     queues = {given: queue_names.new(given or DEFAULT_QUEUE) for given in sorted({job.queue for job in jobs})}
-    for name in queues.values():
-        yield _object(kinds.QUEUE, name, {}, spec={"weight": 1})
+    for given, name in queues.items():
+        yield _object(kinds.QUEUE, name, {"annotations": _original(given)}, spec={"weight": 1})
     for priority in sorted({job.priority for job in jobs} - {0}):
         yield _object(kinds.PRIORITY_CLASS, _class_name(priority), {}, value=priority)
     names = _Names("job")
@@ -99,7 +99,7 @@ def trace_objects(jobs: Sequence[LoggedJob], nodes: int, node: Size) -> Iterator
 
 
 def _job(job: LoggedJob, name: str, queue: str, node_gpus: int) -> Json:
-    metadata: Json = {"annotations": {"sim.pumice/submit-at": cue_duration(job.submit)}}
+    metadata: Json = {"annotations": {"sim.pumice/submit-at": cue_duration(job.submit)} | _original(job.name)}
     if job.limit:
         metadata["annotations"][EXPECTED_RUN_TIME] = cue_duration(job.limit)
     if user := _slug(job.user):
@@ -134,6 +134,11 @@ class _Names:
 def _slug(text: str) -> str:
     unaccented = "".join(each for each in unicodedata.normalize("NFKD", text) if not unicodedata.combining(each))
     return "-".join(re.findall(r"[a-z0-9]+", unaccented.casefold()))[:_LONGEST_NAME].rstrip("-")
+
+
+def _original(text: str) -> dict[str, str]:
+    """A name in another script leaves nothing in its slug by which to know it."""
+    return {} if text.isascii() else {"kubernetes.io/description": text}
 
 
 def _class_name(priority: int) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -68,7 +69,7 @@ def read_table(text: str, file: str, chosen: Mapping[str, str]) -> Table:
             message = f"expected {width} values as in the header, got {len(cells)}: {show(lines[first + number])}"
             advice = "; quote any that hold the separator" if len(cells) > width else ""
             raise InputError([Problem(message + advice, file, first + number + 1)])
-        rows.append(Row(first + number + 1, {field: cells[each.position] for field, each in columns.items()}))
+        rows.append(Row(first + number + 1, {field: _plain(cells[each.position]) for field, each in columns.items()}))
     unread = [title for position, title in enumerate(titles) if title and position not in used]
     return Table(columns, rows, unread, is_slurm, not layout.separator, is_slurm or layout.separator in ",")
 
@@ -124,9 +125,14 @@ def _fixed_width(spans: Sequence[tuple[int, int]], lines: Sequence[str]) -> _Lin
             yield number, [line]
 
 
+def _plain(cell: str) -> str:
+    """Full-width digits and the like, in their usual form."""
+    return cell if cell.isascii() else unicodedata.normalize("NFKC", cell)
+
+
 def _is_no_job(cells: Sequence[str], titles: Sequence[str], submit: int) -> bool:
     """A blank line, a ruler, a comment, the header again, or a total."""
-    first = next((cell for cell in cells if cell.strip("-=: ")), "")
+    first = next((cell for cell in cells if cell.strip("-=: ") and not cell.startswith("```")), "")
     if not first or cells == titles:
         return True
     if first.startswith("#") and len(cells) != len(titles):
