@@ -103,7 +103,7 @@ def test_a_job_with_no_pods_is_listed_as_waiting_with_its_reason():
     page = text("simulate", objects=[node("n"), job("big", 2)])
 
     assert "1 job still waiting" in page
-    assert "default/big: 1 job with no pods yet\n    Its minResources" in page
+    assert "default/big: 1 job with no pods yet\n    Needs " in page
 
 
 @pytest.mark.parametrize("command", ["simulate", "explain"])
@@ -159,7 +159,7 @@ def test_explain_goes_on_from_a_pod_that_fits_to_its_gang():
     page = text("explain", "default/g-0", objects=[node("n"), *gang("g", 2)])
 
     assert "would go to n" in page
-    assert "Its job default/g cannot start." in page
+    assert "Its job default/g cannot start: needs 2 " in page
 
 
 @pytest.mark.parametrize(

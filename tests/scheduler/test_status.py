@@ -68,7 +68,7 @@ def test_a_group_without_pods_is_admitted_without_waiting_for_a_report():
 @pytest.mark.parametrize(
     ("objects", "group_reason", "pod_reason", "words"),
     [
-        pytest.param(gang("train", 5), "NotEnoughResources", "Unschedulable", "room for 4 of the 5", id="no room"),
+        pytest.param(gang("train", 5), "NotEnoughResources", "Unschedulable", "1 Insufficient cpu", id="no room"),
         pytest.param(gang("train", 2, min_member=3), "NotEnoughTasks", "WaitingForGang", "2 of the 3", id="too few"),
         pytest.param(
             [*gang("train", 2), gang("train", 2, schedulingGates=GATE)[2]],
@@ -86,7 +86,18 @@ def test_a_waiting_gang_and_its_pods_say_why(objects, group_reason, pod_reason, 
 
     assert condition["reason"] == group_reason
     assert words in condition["message"]
-    assert driver.why_waiting("train-0") == (pod_reason, condition["message"])
+    reason, message = driver.why_waiting("train-0")
+    assert reason == pod_reason
+    assert words in message
+
+
+def test_a_groups_condition_leads_with_the_short_form():
+    driver = Driver(node("n1"), *gang("train", 5))
+
+    [condition] = driver.status("PodGroup", "train")["conditions"]
+
+    assert condition["message"].startswith("Needs 5 pods of 1 CPU, there is room for 4. For the next, 0/1 nodes")
+    assert driver.why_waiting("train-0")[1].startswith("There is room for 4 of the 5 pods that must start together.")
 
 
 def test_a_pod_says_that_its_group_is_missing():

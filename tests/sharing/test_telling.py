@@ -46,7 +46,7 @@ def test_explain_says_whom_a_pod_would_evict():
     ("size", "preemption", "verdict"),
     [
         pytest.param(2, {"victims": ["default/old-1", "default/old-2"]}, "can start by evicting 2 pods", id="enough"),
-        pytest.param(3, None, "cannot start", id="too large even then"),
+        pytest.param(3, None, "cannot start: needs 3 whole nodes, none is free", id="too large even then"),
     ],
 )
 def test_explain_says_whom_a_job_with_no_pods_yet_would_evict(size, preemption, verdict):

@@ -26,6 +26,10 @@ class Done:
         return json.loads(self.stdout)
 
 
+class Preset(str):
+    """As a `config`, the name of a preset."""
+
+
 def run(*arguments, objects=None, config=None, stdin=None):
     """`objects` go to `-f` as cluster.json. `config` is YAML text or a dictionary, or a list of those."""
     arguments = [str(argument) for argument in arguments]
@@ -38,7 +42,7 @@ def run(*arguments, objects=None, config=None, stdin=None):
         for index, each in enumerate(config if isinstance(config, list) else [config] if config else []):
             path = Path(folder, f"config{index}.yaml")
             path.write_text(each if isinstance(each, str) else json.dumps(each))
-            arguments += ["--config", str(path)]
+            arguments += ["--config", each if isinstance(each, Preset) else str(path)]
         result = CliRunner().invoke(main, arguments, input=stdin, env={"PUMICE_DEBUG": "1"}, catch_exceptions=False)
     return Done(result.exit_code, result.stdout, result.stderr.replace(f"{folder}/", ""))
 

@@ -3,46 +3,76 @@
 from __future__ import annotations
 
 import sys
+import time
+from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import click
 
-from pumice.cli import options
+from pumice.cli import connection, live_cluster, options
+
+if TYPE_CHECKING:
+    from pumice.framework.policy import Policy
+    from pumice.sim.script import Script
 
 
 @click.command()
-@options.files
+@click.option(
+    "-f",
+    "--filename",
+    "paths",
+    metavar="PATH",
+    multiple=True,
+    help="Manifests in YAML or JSON, in place of a cluster: a file, a folder, or - for standard input. Repeatable.",
+)
 @options.config
+@live_cluster.config_map
 @options.node_selector
 @options.call_extenders
 @options.output
+@connection.flags
 @click.argument("names", nargs=-1, metavar="[NAMESPACE/POD | job/NAMESPACE/NAME]...")
 def explain(
     paths: tuple[str, ...],
     configs: tuple[str, ...],
+    config_map: str | None,
     node_selector: options.NodeSelector,
     call_extenders: bool,
     output: str,
+    kubeconfig: str | None,
+    context: str | None,
     names: tuple[str, ...],
 ) -> None:
-    """Say where a pod or job fits, or why it waits.
+    """Say why a job waits, what would start it, and when.
 
-    Each is judged alone against the cluster as given, and nothing is placed. With no names, every pending pod and
-    job is judged. A job is a Volcano Job or a PodGroup, with or without pods.
+    With no -f, it reads the cluster of your kubeconfig, and writes nothing to it. With no names, every pending pod
+    and job is judged. A job is a Volcano Job or a PodGroup, with or without pods.
     """
     from pumice.cli import offline
     from pumice.cli.failures import tell
     from pumice.sim.inquiry import Inquiry
 
+    if paths and (config_map or kubeconfig or context):
+        raise click.UsageError("--kubeconfig, --context and --config-map have no effect with -f")
     with offline.collector_paused(), ExitStack() as stack:
-        script, policy = offline.load(paths, configs, node_selector)
-        inquiry = Inquiry(script, *stack.enter_context(offline.extenders(policy, may_call=call_extenders)))
+        if paths:
+            script, policy = offline.load(paths, configs, node_selector)
+        else:
+            script, policy = _of_cluster(kubeconfig, context, configs, config_map)
+            policy = replace(policy, node_selector=node_selector)
+        policy, call = stack.enter_context(offline.extenders(policy, may_call=call_extenders))
+        inquiry = Inquiry(script, policy, call, advises=True)
         tell("warning", inquiry.warnings)
         pods, jobs = inquiry.named(names) if names else inquiry.pending()
+        if not paths and not names:
+            pods, jobs, problems = inquiry.without_refused(pods, jobs)
+            tell("warning", problems)
         if output == "json":
             from pumice.report.explanation_json import explanation_json
 
-            offline.write(explanation_json(inquiry, pods, jobs))
+            offline.write(explanation_json(inquiry, pods, jobs, named=bool(names)))
         else:
             from pumice.report.explanation_text import answer
             from pumice.report.page import Page
@@ -50,3 +80,19 @@ def explain(
             page = Page(sys.stdout)
             answer(page, inquiry, pods, jobs, named=bool(names))
             offline.write([page.render()])
+
+
+def _of_cluster(
+    kubeconfig: str | None, context: str | None, configs: Sequence[str], config_map: str | None
+) -> tuple[Script, Policy]:
+    from pumice.api.kinds import QUEUE
+    from pumice.cli.failures import tell
+    from pumice.sim.script import Script
+
+    manifests, policy = live_cluster.read(kubeconfig, context, configs, config_map)
+    if policy.defines_queues:
+        manifests.objects = [obj for obj in manifests.objects if obj.kind is not QUEUE]
+    manifests.start = float(int(time.time()))
+    script = Script(manifests, builtin_queues=not policy.defines_queues)
+    tell("warning", script.errors)  # one tenant's bad annotation must not keep the others from an answer
+    return script, policy

@@ -9,14 +9,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from pumice.cli import connection, options
+from pumice.cli import connection, live_cluster, options
 
 if TYPE_CHECKING:
-    from pumice.api.manifests import Document, Manifests
     from pumice.live.client import Client
     from pumice.scheduler.scheduler import Scheduler
-
-_INSTALLED_CONFIG_MAP = "pumice-system/pumice"
 
 _names = click.argument(
     "names", nargs=-1, required=True, metavar="NAME...", shell_complete=connection.names_of("QUEUE")
@@ -31,11 +28,7 @@ def queue() -> None:
 @queue.command("list")
 @click.option("-f", "--filename", "paths", type=click.Path(), multiple=True, help="Manifests, in place of a cluster.")
 @options.config
-@click.option(
-    "--config-map",
-    metavar="NAMESPACE/NAME",
-    help=f"The cluster's configuration.  [default: {_INSTALLED_CONFIG_MAP}, unless --config is given]",
-)
+@live_cluster.config_map
 @click.option("--scheduler-name", "names", metavar="NAME", multiple=True, help="As given to pumice run. Repeatable.")
 @connection.output
 @connection.flags
@@ -58,8 +51,6 @@ def list_queues(
 
     if paths and (config_map or names or kubeconfig or context):
         raise click.UsageError("--kubeconfig, --context, --config-map and --scheduler-name have no effect with -f")
-    if config_map is not None and not all(config_map.partition("/")):
-        raise click.BadParameter(f"expected NAMESPACE/NAME, got {config_map!r}", param_hint="--config-map")
     with offline.collector_paused():
         scheduler = _of_files(paths, configs) if paths else _of_cluster(kubeconfig, context, configs, config_map, names)
         if output == "table":
@@ -132,18 +123,9 @@ def _of_cluster(
     kubeconfig: str | None, context: str | None, configs: Sequence[str], config_map: str | None, names: Sequence[str]
 ) -> Scheduler:
     from pumice.api.kinds import QUEUE
-    from pumice.cli.failures import tell
     from pumice.engine import Engine
-    from pumice.live.snapshot import read_cluster
-    from pumice.policy import load_policy
 
-    async def read(client: Client) -> tuple[list[Document], Manifests]:
-        held = [] if configs and not config_map else await _configuration(client, config_map)
-        return held, await read_cluster(client)
-
-    held, manifests = connection.talk(kubeconfig, context, read)
-    policy, warnings = load_policy([*configs, *held])
-    tell("warning", warnings + manifests.warnings)
+    manifests, policy = live_cluster.read(kubeconfig, context, configs, config_map)
     engine = Engine(
         policy, serves=frozenset(names or ("volcano", "pumice", *policy.scheduler_names)), controllers=False
     )
@@ -152,25 +134,3 @@ def _of_cluster(
             engine.observe(obj)
     engine.run(time.time(), limit=0)
     return engine.scheduler
-
-
-async def _configuration(client: Client, named: str | None) -> list[Document]:
-    import msgspec
-
-    from pumice.api.errors import Problem
-    from pumice.api.kinds import CONFIG_MAP
-    from pumice.api.manifests import parse_documents
-    from pumice.cli.failures import tell
-    from pumice.live.client import ApiError
-    from pumice.live.errands import fetch
-
-    key = named or _INSTALLED_CONFIG_MAP
-    try:
-        data = (await fetch(client, CONFIG_MAP, *key.split("/", 1))).get("data")
-    except ApiError as error:
-        if named or error.status not in (403, 404):
-            raise
-        tell("warning", [Problem(f"shares are by the default configuration, as the ConfigMap {key} cannot be read")])
-        return []
-    text = msgspec.json.encode({"kind": "ConfigMap", "data": data}).decode()
-    return parse_documents(text, f"ConfigMap {key}") if data else []

@@ -46,16 +46,16 @@ class Cluster:
 
     def explain(self, *names: str) -> dict[str, Any]:
         """What `pumice explain -o json` prints for `NAMESPACE/POD` or `job/NAMESPACE/NAME`, or for all that wait."""
-        inquiry = self._inquiry
-        return _decoded(explanation_json(inquiry, *(inquiry.named(names) if names else inquiry.pending())))
+        pods, jobs = self._inquiry.named(names) if names else self._inquiry.pending()
+        return _decoded(explanation_json(self._inquiry, pods, jobs, named=bool(names)))
 
     @cached_property
     def predicates(self) -> PredicateManager:
-        return PredicateManager(self._inquiry.scheduler.chooser)
+        return PredicateManager(Inquiry(self._script, self._policy).scheduler.chooser)
 
     @cached_property
     def _inquiry(self) -> Inquiry:
-        return Inquiry(self._script, self._policy)
+        return Inquiry(self._script, self._policy, advises=True)
 
 
 def load(*sources: Source | Iterable[Source], config: Source | Iterable[Source] = ()) -> Cluster:

@@ -4,17 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.wire import Json
+from pumice.report.advice import OUTRUN, advice_json
 from pumice.report.streaming import json_document
 from pumice.scheduler.explanation import NodeVerdict
-from pumice.sim.inquiry import Inquiry, Job, is_pending, standing
+from pumice.sim.inquiry import Inquiry, standing
+from pumice.sim.stage import Job, is_pending
 
 
-def explanation_json(inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job]) -> Iterator[bytes]:
-    judged = [_job(inquiry, job) for job in jobs]  # before any output, since a Job can still prove to be bad input
+def explanation_json(inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> Iterator[bytes]:
+    adviser = inquiry.adviser(pods, jobs, named=named)
+
+    def advice(asked: Object) -> Json:
+        if adviser is None or (waiting := inquiry.what_must_start(asked)) is None:
+            return {}
+        if not named and isinstance(asked, Pod):  # there may be thousands, and their jobs speak for them
+            return advice_json(adviser, inquiry.case(asked), with_remedies=False) if waiting is asked else {}
+        return advice_json(adviser, inquiry.case(waiting))
+
+    # Before any output, since a Job can still prove to be bad input.
+    judged = [_job(inquiry, job) | advice(job) for job in jobs]
+    for job, told in zip(jobs, judged, strict=True):
+        if adviser and "start" in told and not told["blockedBy"] and adviser.is_outrun(inquiry.case(job)):
+            told["summary"] = OUTRUN
     skipped = {"skipped": dict(sorted(inquiry.skipped.items()))} if inquiry.skipped else {}
-    return json_document(skipped, {"pods": (_pod(inquiry, pod) for pod in pods), "jobs": judged})
+    return json_document(skipped, {"pods": (_pod(inquiry, pod) | advice(pod) for pod in pods), "jobs": judged})
 
 
 def _pod(inquiry: Inquiry, pod: Pod) -> Json:
@@ -49,6 +65,7 @@ def _job(inquiry: Inquiry, job: Job) -> Json:
         "needs": explanation.needs,
         "fits": explanation.fits,
         "blockedBy": explanation.blocked_by,
+        "summary": explanation.summary,
         "message": explanation.message,
         "preemption": {"victims": explanation.victims} if explanation.victims else None,
     }

@@ -6,12 +6,16 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 from pumice.api.kinds import JOB, NODE
+from pumice.api.objects import Object
 from pumice.api.pod import Pod
+from pumice.report.advice import OUTRUN, advice_text
 from pumice.report.page import Page, Span
 from pumice.report.words import amount, counted, skipped_kinds, some_of
 from pumice.report.workloads import requests_of
 from pumice.scheduler.explanation import GroupExplanation, PodExplanation
-from pumice.sim.inquiry import Inquiry, Job, group_key, is_pending, phase_of, standing
+from pumice.sim.inquiry import Inquiry, group_key, phase_of, standing
+from pumice.sim.stage import Job, is_pending
+from pumice.sim.whatif.adviser import Adviser
 
 _MOST_UNASKED = 8  # answers of each sort, when no names were given
 _MOST_JUDGED = 100  # among this many, those that are stuck are shown first
@@ -24,10 +28,11 @@ _BEST_NODES = 3
 
 def answer(page: Page, inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> None:
     if named:
+        adviser = inquiry.adviser(pods, jobs, named=True)
         for job in jobs:
-            _named_job(page, inquiry, job)
+            _named_job(page, inquiry, adviser, job)
         for pod in pods:
-            _named_pod(page, inquiry, pod)
+            _named_pod(page, inquiry, adviser, pod)
     elif pods or jobs:
         _survey(page, inquiry, pods, jobs)
     else:
@@ -39,12 +44,15 @@ def answer(page: Page, inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job
 
 def _survey(page: Page, inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job]) -> None:
     judged = [(job, inquiry.explain_job(job)) for job in jobs[:_MOST_JUDGED]]
-    for job, found in sorted(judged, key=lambda each: not each[1].blocked_by)[:_MOST_UNASKED]:
-        _job(page, inquiry, job, found)
+    stuck_first = [job for job, found in sorted(judged, key=lambda each: not each[1].blocked_by)[:_MOST_UNASKED]]
     groups = _alike(inquiry, (pod for pod in pods if inquiry.job_of(pod) is None))
     shown = sorted(groups[:_MOST_JUDGED], key=lambda group: _can_start(inquiry, group[0]))
+    adviser = inquiry.adviser([group[0] for group in shown[:_MOST_UNASKED]], stuck_first, named=False)
+    for job in stuck_first:
+        _job(page, inquiry, adviser, job)
     for group in shown[:_MOST_UNASKED]:
         _pods(page, inquiry, group, named=False)
+        _advice(page, inquiry, adviser, group[0])
     left = {"job": len(jobs[_MOST_UNASKED:]), "pod": sum(map(len, shown[_MOST_UNASKED:] + groups[_MOST_JUDGED:]))}
     if others := [counted(count, f"more pending {noun}") for noun, count in left.items() if count]:
         page.heading(f"Not shown: {' and '.join(others)}.")
@@ -59,27 +67,43 @@ def _can_start(inquiry: Inquiry, pod: Pod) -> bool:
     return bool(explanation.feasible) and not explanation.queue_message
 
 
-def _named_job(page: Page, inquiry: Inquiry, job: Job) -> None:
+def _named_job(page: Page, inquiry: Inquiry, adviser: Adviser | None, job: Job) -> None:
     if inquiry.waits(job):
-        _job(page, inquiry, job, inquiry.explain_job(job))
+        _job(page, inquiry, adviser, job)
     else:
         phase = phase_of(job)
         page.heading(f"Job {job.key} is not pending: ", f"it is {phase}." if phase else "none of its pods waits.")
 
 
-def _named_pod(page: Page, inquiry: Inquiry, pod: Pod) -> None:
+def _named_pod(page: Page, inquiry: Inquiry, adviser: Adviser | None, pod: Pod) -> None:
     if not is_pending(pod):
         page.heading(f"Pod {pod.key} is not pending: it {standing(pod)}.")
         return
     _pods(page, inquiry, [pod], named=True)
     if job := inquiry.job_of(pod):
-        _job_verdict(page, f"Its job {job.key}", inquiry.explain_job(job))
+        _job_verdict(page, f"Its job {job.key}", found := inquiry.explain_job(job))
+        if found.blocked_by:
+            page.sentences(found.message)
+    _advice(page, inquiry, adviser, pod)
 
 
-def _job(page: Page, inquiry: Inquiry, job: Job, found: GroupExplanation) -> None:
-    _job_verdict(page, f"Job {job.key}", found)
+def _advice(page: Page, inquiry: Inquiry, adviser: Adviser | None, asked: Object) -> None:
+    if adviser is not None and (waiting := inquiry.what_must_start(asked)) is not None:
+        advice_text(page, adviser, inquiry.case(waiting))
+
+
+def _job(page: Page, inquiry: Inquiry, adviser: Adviser | None, job: Job) -> None:
+    found = inquiry.explain_job(job)
+    waiting = inquiry.what_must_start(job) if adviser and not found.blocked_by else None
+    if adviser and waiting and adviser.is_outrun(inquiry.case(waiting)):
+        page.heading(f"Job {job.key} ", ("must wait its turn", "yellow"), f": {OUTRUN}.")
+    else:
+        _job_verdict(page, f"Job {job.key}", found)
+    _advice(page, inquiry, adviser, job)
     if not found.blocked_by:
         return
+    page.gap()
+    page.sentences(found.message)
     planned = inquiry.plan(job)[1] if job.kind is JOB else []
     groups = _alike(inquiry, [*filter(is_pending, inquiry.members(job)), *planned])
     for group in groups[:_MOST_TASKS]:
@@ -94,11 +118,9 @@ def _job(page: Page, inquiry: Inquiry, job: Job, found: GroupExplanation) -> Non
 def _job_verdict(page: Page, subject: str, found: GroupExplanation) -> None:
     if found.victims:
         page.heading(f"{subject} ", (f"can start by evicting {counted(len(found.victims), 'pod')}", "yellow"), ".")
-        page.sentences(found.message)
         page.line(f"It would evict {some_of(found.victims, _MOST_VICTIMS)}.")
     elif found.blocked_by:
-        page.heading(f"{subject} ", ("cannot start", "red"), ".")
-        page.sentences(found.message)
+        page.heading(f"{subject} ", ("cannot start", "red"), f": {found.summary}.")
     else:
         room = f": there is room for the {counted(found.needs, 'pod')} that it needs" if found.needs else ""
         page.heading(f"{subject} ", ("can start", "green"), f"{room}.")

@@ -24,6 +24,7 @@ from pumice.scheduler.scheduler import Scheduler
 class Cause(NamedTuple):
     kind: str  # "nodes", "queue" or "error"
     message: str
+    short_form: str = ""  # for a gang's group, if it has one of its own
 
 
 class Causes:
@@ -73,7 +74,8 @@ class Causes:
             return Cause("nodes", f"Room is kept for it on {where}, where it waits for pods to {leaving}.")
         if isinstance(turn.owner, Gang):
             explanation = explain_gang(scheduler, turn.owner)
-            return Cause("queue" if "queue" in explanation.blocked_by else "nodes", explanation.message)
+            kind = "queue" if "queue" in explanation.blocked_by else "nodes"
+            return Cause(kind, explanation.message, explanation.short_form)
         if message := queue_objection(scheduler.asker(turn)):
             return Cause("queue", message)
         if turn.gang and turn.gang.layout and (message := why_no_domain(scheduler.chooser, turn.gang, turn.pods)):

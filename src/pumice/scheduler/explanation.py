@@ -25,6 +25,7 @@ from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.room import Room, lacking
 from pumice.scheduler.scheduler import Scheduler
 from pumice.scheduler.shortfall import bounds, shortfall
+from pumice.scheduler.summary import summarise
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,8 @@ class GroupExplanation:
     blocked_by: tuple[str, ...]  # of "group", "queue", "quota", "admission", "pods", "gates" and "nodes"
     message: str
     victims: tuple[str, ...] = ()  # NAMESPACE/NAME: the pods that would be evicted so that it can start
+    summary: str = ""  # the message in one line
+    short_form: str = ""  # for a condition: the summary, and what kube-scheduler would say of the next pod
 
 
 def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
@@ -181,9 +184,12 @@ def explain_gang(scheduler: Scheduler, gang: Gang, planned: Sequence[Pod] = ()) 
     fits, lack_of_room = _room_for(scheduler.chooser, gang, pods)
     obstacles = obstacles_before_nodes(scheduler, gang, pods) | ({"nodes": lack_of_room} if lack_of_room else {})
     queue = gang.job.queue.name if gang.job else "default"
-    return GroupExplanation(
+    summary = summarise(scheduler.chooser, gang, pods, fits, obstacles)
+    short_form = summary and f"{sentence(summary)} {lack_of_room.removeprefix(_room(fits, needs))}".rstrip()
+    found = GroupExplanation(
         namespace, name, queue, needs, min(fits, needs), tuple(obstacles), " ".join(obstacles.values())
     )
+    return replace(found, summary=summary, short_form=short_form)
 
 
 def explain_gang_with_victims(scheduler: Scheduler, gang: Gang, planned: Sequence[Pod] = ()) -> GroupExplanation:
@@ -241,6 +247,10 @@ def _too_few(gang: Gang, pods: list[Pod]) -> str:
     return f"Task {role} has only {count} of the {gang.minimum.roles[role]} pods that it needs."
 
 
+def _room(fits: int, needs: int) -> str:
+    return f"There is room for {fits} of the {needs} pods that must start together. " if needs > 1 else ""
+
+
 def _room_for(chooser: Chooser, gang: Gang, pods: list[Pod]) -> tuple[int, str]:
     """How much of the minimum there is room for, and if not for all of it that exists, why."""
     if gang.layout is not None:
@@ -256,8 +266,7 @@ def _room_for(chooser: Chooser, gang: Gang, pods: list[Pod]) -> tuple[int, str]:
             if not wanted:
                 return fits, ""
             if fits > best[0]:
-                room = f"There is room for {fits} of the {needs} pods that must start together. " if needs > 1 else ""
-                best = fits, room + ("For the next, " if fits else "") + why_no_node(chooser, wanted[0])
+                best = fits, _room(fits, needs) + ("For the next, " if fits else "") + why_no_node(chooser, wanted[0])
     with chooser.cluster.trial():
         if best[0] and place_by_search(chooser, gang, lacking(gang, pods), place):
             return gang.minimum.members, ""

@@ -15,10 +15,12 @@ from pumice.api.requests import PADDING_OF
 from pumice.api.times import format_time
 from pumice.api.wire import Json
 from pumice.cluster.gangs import Gang
+from pumice.scheduler.admission import sentence
 from pumice.scheduler.causes import Causes
 from pumice.scheduler.explanation import obstacles_before_nodes
 from pumice.scheduler.native_status import native_status
 from pumice.scheduler.scheduler import Scheduler
+from pumice.scheduler.summary import summarise_untried
 
 UNSCHEDULABLE = "Unschedulable"
 """The one reason for which autoscalers add nodes."""
@@ -82,7 +84,7 @@ class Reporter:
             if isinstance(turn.owner, Gang):
                 gangs.setdefault(turn.owner, now)
             else:
-                for pod, (cause, message) in causes.of_single(turn):
+                for pod, (cause, message, _) in causes.of_single(turn):
                     effects += _marks([pod], _REASONS[cause][1], message)
         for gang, since in gangs.items():
             effects += self._report_gang(gang, since, causes)
@@ -105,8 +107,8 @@ class Reporter:
             if turn.line is None or turn.line.hints is None:
                 self._unreported[gang] = since  # it has yet to be tried
                 return
-            cause, message = causes.of_gang(turn)
-            condition = PodGroupCondition(UNSCHEDULABLE, "True", _REASONS[cause][0], message)
+            cause, message, short_form = causes.of_gang(turn)
+            condition = PodGroupCondition(UNSCHEDULABLE, "True", _REASONS[cause][0], short_form or message)
             real = [pod for pod in gang.waiting.values() if pod.uid not in gang.holds] if gang.holds else turn.pods
             yield from _marks(real, _REASONS[cause][1], message)
         elif gang.terms is not None:
@@ -117,7 +119,8 @@ class Reporter:
             condition = _SCHEDULED
         elif obstacles := obstacles_before_nodes(scheduler, gang, list(gang.waiting.values())):
             cause, message = next(iter(obstacles.items()))
-            condition = PodGroupCondition(UNSCHEDULABLE, "True", _REASONS[cause][0], message)
+            short_form = sentence(summarise_untried(scheduler.chooser, gang, obstacles))
+            condition = PodGroupCondition(UNSCHEDULABLE, "True", _REASONS[cause][0], short_form)
             yield from _marks(scheduler.filing.candidates(gang), _REASONS[cause][1], message)
         group = gang.group
         if group is None or group.uid in self._writing:

@@ -4,39 +4,33 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any
 
-from pumice.api.admission import Invalid, Refused, prepare
+from pumice.api.admission import Invalid, Refused
 from pumice.api.errors import FieldError, InputError, Problem
-from pumice.api.kinds import HYPER_NODE, JOB, POD, POD_GROUP
+from pumice.api.kinds import JOB, POD, RESOURCE_QUOTA
 from pumice.api.node import Node
-from pumice.api.objects import Kind, Resource, object_key
+from pumice.api.objects import Kind, Object, Resource, object_key
 from pumice.api.pod import Pod
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import GROUP_KINDS, GangKey, gang_key
-from pumice.controllers.discovery import undiscovered
-from pumice.controllers.job import planned
-from pumice.engine import Engine
 from pumice.framework.policy import Policy
 from pumice.scheduler.explanation import GroupExplanation, PodExplanation
 from pumice.scheduler.extenders.dialogue import Caller
 from pumice.scheduler.scheduler import Scheduler
-from pumice.sim.claims import ClaimController
+from pumice.scheduler.summary import in_words
 from pumice.sim.script import Script
-from pumice.sim.server import ApiServer, Removed
+from pumice.sim.stage import Job, Stage, is_pending, manifests_of
 from pumice.sim.stand_ins.volumes import make_claims
-
-Job = Resource[Any]
-"""A Volcano Job, or a PodGroup of any spelling."""
+from pumice.sim.whatif.adviser import Adviser
+from pumice.sim.whatif.case import Case
+from pumice.sim.whatif.copies import copies_of
+from pumice.sim.whatif.limits import limits_on
 
 _JOB_KINDS: tuple[Kind[Job], ...] = (JOB, *GROUP_KINDS)
 _WAITING_PHASES = ("", "Pending", "Inqueue", "Restarting", "Scheduling", "Unknown")
-
-
-def is_pending(pod: Pod) -> bool:
-    return not pod.node_name and not pod.status.ended and pod.deleted is None
 
 
 def standing(pod: Pod) -> str:
@@ -57,39 +51,18 @@ def group_key(pod: Pod) -> str:
 
 
 class Inquiry:
-    """Raises `InputError` with every document that admission refuses for what it says."""
+    """Raises `InputError` with every document that admission refuses for what it says.
 
-    def __init__(self, script: Script, policy: Policy, call: Caller | None = None) -> None:
-        self.warnings: list[Problem] = []
-        self.skipped = script.manifests.skipped
-        self._server = ApiServer(script.start, script.seed)
-        self.store = self._server.store
-        errors: list[Problem] = []
-        for document in script.all_at_once():
-            try:
-                self._server.create(document)
-            except Refused as refusal:
-                if faults := script.foreseeable(refusal):
-                    errors += script.problems(document, faults)
-                else:
-                    message = f"left out, as it is refused: {refusal}"
-                    self.warnings.append(script.manifests.problem(document, "", message))
-            except Invalid as refusal:
-                errors += script.problems(document, refusal)
-        if errors:
-            raise InputError(errors)
-        for job in self.store.of(JOB).values():
-            # A dump may hold a Job and its pods, but not the PodGroup that makes them a gang. It had been admitted.
-            if self.store.owned(POD, job.uid) and not self.store.owned(POD_GROUP, job.uid):
-                group = self._server.create(self.plan(job)[0])
-                self._server.patch(group, {"status": {"phase": "Inqueue"}}, status=True)
-        for manifest in undiscovered(self.store):
-            self._server.create(prepare(HYPER_NODE, manifest))
-        self._engine = Engine(policy, controllers=False, call=call)
-        self._claims = ClaimController(self._server)
-        for pod in [pod for pod in self.store.of(POD).values() if pod.spec.claims and is_pending(pod)]:
-            self._server.update(self._claims.furnish(pod))
-        self._show_engine()
+    Only one that `advises` can give an `adviser`. Extenders may act on what they hear, so they are told no what-ifs.
+    """
+
+    def __init__(self, script: Script, policy: Policy, call: Caller | None = None, *, advises: bool = False) -> None:
+        self._stage = stage = Stage(script, policy, call)
+        self.warnings, self.store, self.skipped = stage.warnings, stage.store, script.manifests.skipped
+        self._server, self._engine = stage.server, stage.engine
+        self._copies = copies_of(stage) if advises and call is None else None
+        self._makeups: dict[str, tuple[Job, list[Pod]]] = {}
+        self._explanations: dict[str, GroupExplanation] = {}
         self._engine.run(script.start, limit=0)  # no turns: it only learns which groups stand admitted
 
     @property
@@ -133,6 +106,21 @@ class Inquiry:
             raise InputError(missing)
         return pods, jobs
 
+    def without_refused(self, pods: list[Pod], jobs: list[Job]) -> tuple[list[Pod], list[Job], list[Problem]]:
+        """Leaves out the Jobs that could make no pods, and tells why. No webhook keeps those out of a cluster."""
+        problems: dict[str, list[Problem]] = {}
+        for job in jobs:
+            try:
+                self._makeup(job)
+            except InputError as error:
+                problems[job.uid] = list(error.problems)
+        sound = [pod for pod in pods if not any(owner.uid in problems for owner in pod.owners)]
+        return (
+            sound,
+            [job for job in jobs if job.uid not in problems],
+            [each for of in problems.values() for each in of],
+        )
+
     def waits(self, job: Job) -> bool:
         if members := self.members(job):
             return any(map(is_pending, members))
@@ -152,34 +140,56 @@ class Inquiry:
 
     def explain_job(self, job: Job) -> GroupExplanation:
         """Raises `InputError` if admission would refuse what the Job makes."""
-        if job.kind is not JOB:
-            return self._engine.explain_group(job)
-        group, pods = self.plan(job)
-        try:
-            make_claims(self._server, job, pods)
-        except (Invalid, Refused, FieldError) as refusal:
-            raise InputError(
-                [Problem(f"a claim that it makes would be refused: {refusal}", subject=repr(job))]
-            ) from None
-        pods = [self._claims.furnish(pod) for pod in pods]
-        self._show_engine()
-        return self._engine.explain_group(group, pods)
+        if job.uid not in self._explanations:
+            found = self._explanations[job.uid] = self._engine.explain_group(*self._makeup(job))
+            if self.store.of(RESOURCE_QUOTA) and "quota" not in found.blocked_by:
+                self._explanations[job.uid] = self._with_quotas(job, found)
+        return self._explanations[job.uid]
+
+    def adviser(self, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> Adviser | None:
+        asked = [each for each in map(self.what_must_start, (*jobs, *pods)) if each is not None]
+        return Adviser(self._stage, self._copies, asked, named=named) if self._copies else None
+
+    def what_must_start(self, asked: Object) -> Object | None:
+        """For a pod, its job, unless that has started. None if nothing waits to start."""
+        if not isinstance(asked, Pod):
+            assert isinstance(asked, Resource)
+            if not self.waits(asked):
+                return None
+            group = self._makeup(asked)[0]
+            gang = self.cluster.gangs.get((group.kind, group.key))
+            return None if gang and gang.standing and gang.is_ready else asked
+        if not is_pending(asked):
+            return None
+        job, gang = self.job_of(asked), self.cluster.gang_of(asked)
+        return job if job and gang and not gang.is_ready else asked
+
+    def case(self, obj: Object) -> Case:
+        """`obj` is what `what_must_start` returned."""
+        chooser = self.scheduler.chooser
+        if isinstance(obj, Pod):
+            job = self.cluster.job_of(obj, self.cluster.gang_of(obj))
+            return Case(
+                obj, chooser, job, None, [obj], 0, int(chooser.choose(obj, chooser.judge(obj).needs(obj)) is None)
+            )
+        assert isinstance(obj, Resource)
+        found, (group, unmade) = self.explain_job(obj), self._makeup(obj)
+        with self._engine.supposing(group) as gang:
+            assert gang.job is not None
+            order = self.scheduler.order.of_member
+            pods = [*sorted(gang.founders, key=order), *sorted(unmade, key=order)]
+            case = Case(obj, chooser, gang.job, gang, pods, len(unmade), found.needs - found.fits if pods else 0)
+            _ = case.shapes  # what a pod needs may depend on its gang's queue
+        return case
 
     def plan(self, job: Job) -> tuple[Job, list[Pod]]:
         """A Job's PodGroup, and the pods that it has not made yet, as they would be admitted."""
-        group_manifest, pod_manifests = planned(job)
-        try:
-            group: Any = next(iter(self.store.owned(POD_GROUP, job.uid).values()), None)
-            group = group or self.store.get(POD_GROUP, object_key(job.namespace, group_manifest["metadata"]["name"]))
-            group = group or self._server.admit(prepare(POD_GROUP, group_manifest))
-            pods: list[Any] = [
-                self._server.admit(prepare(POD, manifest))
-                for manifest in pod_manifests
-                if self.store.get(POD, object_key(job.namespace, manifest["metadata"]["name"])) is None
-            ]
-        except (Invalid, Refused, FieldError) as refusal:
-            raise InputError([Problem(f"what it makes would be refused: {refusal}", subject=repr(job))]) from None
-        return group, pods
+        unmade = (
+            manifest
+            for manifest in manifests_of(job)[1]
+            if self.store.get(POD, object_key(job.namespace, manifest["metadata"]["name"])) is None
+        )
+        return self._stage.group_of(job), [self._stage.as_admitted(job, POD, manifest) for manifest in unmade]
 
     def free(self, node: Node, resource: str) -> int:
         return dict(node.allocatable).get(resource, 0) - self._held[node.name, resource]
@@ -204,12 +214,35 @@ class Inquiry:
             members[gang_key(pod)].append(pod)
         return members
 
-    def _show_engine(self) -> None:
-        for change in self._server.take_changes():
-            if isinstance(change, Removed):
-                self._engine.forget(change.last)
-            else:
-                self._engine.observe(change)
+    def _makeup(self, job: Job) -> tuple[Job, list[Pod]]:
+        """Its group, and the pods that are yet to be made, with the claims that they would have."""
+        if job.kind is not JOB:
+            return job, []
+        if job.uid not in self._makeups:
+            group, pods = self.plan(job)
+            try:
+                make_claims(self._server, job, pods)
+            except (Invalid, Refused, FieldError) as refusal:
+                message = f"a claim that it makes would be refused: {refusal}"
+                raise InputError([Problem(message, subject=repr(job))]) from None
+            self._makeups[job.uid] = group, [self._stage.claims.furnish(pod) for pod in pods]
+            self._stage.show(self._server.take_changes())
+        return self._makeups[job.uid]
+
+    def _with_quotas(self, job: Job, found: GroupExplanation) -> GroupExplanation:
+        """Whatever the scheduler's configuration, the API server refuses the pods for which a quota has no room."""
+        case = self.case(job)
+        for limit in limits_on(case) if case.pods else ():
+            if limit.is_sure_quota and limit.excess > 0:
+                needs = f"needs {in_words(limit.resource, limit.wanted)}"
+                return replace(
+                    found,
+                    blocked_by=(*found.blocked_by, "quota"),
+                    message=f"{found.message} It {needs}, and {limit}.".lstrip(),
+                    summary=f"{found.summary or needs}; {limit}",
+                    victims=(),
+                )
+        return found
 
     def _job(self, key: str) -> Job | None:
         return next((job for kind in _JOB_KINDS if (job := self.store.get(kind, key))), None)

@@ -68,7 +68,7 @@ class Tree:
         for config in [each for each in self.configs.values() if self._queues.get(each.path).title == title]:
             quota = config.quota
             most = {"applications": amount} if resource == JOBS else {"max": {**quota.max, resource: amount}}
-            self._put(replace(config, quota=replace(quota, **most)))  # type: ignore[arg-type]
+            self._put(replace(config, quota=replace(quota, **most)))
         for account in (each for each in self._accounts.values() if each.title == title):
             if resource == JOBS:
                 account.most_jobs = amount

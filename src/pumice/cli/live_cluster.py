@@ -1,0 +1,71 @@
+"""Reading a cluster and its configuration once, for a command that can also take files."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from pumice.cli import connection
+
+if TYPE_CHECKING:
+    from pumice.api.manifests import Document, Manifests
+    from pumice.framework.policy import Policy
+    from pumice.live.client import Client
+
+_INSTALLED_CONFIG_MAP = "pumice-system/pumice"
+
+
+def _checked(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
+    if text is not None and not all(text.partition("/")):
+        raise click.BadParameter(f"expected NAMESPACE/NAME, got {text!r}")
+    return text
+
+
+config_map = click.option(
+    "--config-map",
+    metavar="NAMESPACE/NAME",
+    callback=_checked,
+    help=f"The cluster's configuration.  [default: {_INSTALLED_CONFIG_MAP}, unless --config is given]",
+)
+
+
+def read(
+    kubeconfig: str | None, context: str | None, configs: Sequence[str], config_map: str | None
+) -> tuple[Manifests, Policy]:
+    """Prints the warnings."""
+    from pumice.cli.failures import tell
+    from pumice.live.snapshot import read_cluster
+    from pumice.policy import load_policy
+
+    async def read_both(client: Client) -> tuple[list[Document], Manifests]:
+        held = [] if configs and not config_map else await _configuration(client, config_map)
+        return held, await read_cluster(client)
+
+    held, manifests = connection.talk(kubeconfig, context, read_both)
+    policy, warnings = load_policy([*configs, *held])
+    tell("warning", warnings + manifests.warnings)
+    return manifests, policy
+
+
+async def _configuration(client: Client, named: str | None) -> list[Document]:
+    import msgspec
+
+    from pumice.api.errors import Problem
+    from pumice.api.kinds import CONFIG_MAP
+    from pumice.api.manifests import parse_documents
+    from pumice.cli.failures import tell
+    from pumice.live.client import ApiError
+    from pumice.live.errands import fetch
+
+    key = named or _INSTALLED_CONFIG_MAP
+    try:
+        data = (await fetch(client, CONFIG_MAP, *key.split("/", 1))).get("data")
+    except ApiError as error:
+        if named or error.status not in (403, 404):
+            raise
+        tell("warning", [Problem(f"the default configuration is used, as the ConfigMap {key} cannot be read")])
+        return []
+    text = msgspec.json.encode({"kind": "ConfigMap", "data": data}).decode()
+    return parse_documents(text, f"ConfigMap {key}") if data else []

@@ -1,0 +1,105 @@
+"""Why a gang waits, in one line and in its owner's words, such as "needs 32 whole nodes, 29 are free"."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts, spell
+from pumice.api.requests import is_extended
+from pumice.cluster.gangs import Gang
+from pumice.cluster.queues import JOBS, Excess, Outlook
+from pumice.scheduler.assembly import least_needed
+from pumice.scheduler.chooser import Chooser
+from pumice.scheduler.room import Room, copies
+
+
+def in_words(resource: str, amount: int | str) -> str:
+    """Such as `8 GPUs`, `64 CPUs` or `512Gi of memory`."""
+    text = spell(resource, amount) if isinstance(amount, int) else amount
+    if resource == "cpu" or resource.endswith("/gpu"):
+        return f"{text} {'CPU' if resource == 'cpu' else 'GPU'}{'' if text == '1' else 's'}"
+    return f"{text} of {resource}" if resource in ("memory", "ephemeral-storage") else f"{text} {resource}"
+
+
+def scarcest_first(amounts: Amounts) -> Amounts:
+    """People count a job in GPUs, if it has any."""
+    return tuple(sorted(amounts, key=lambda each: (not is_extended(each[0]), each[0] == "pods", each[0])))
+
+
+def summarise(chooser: Chooser, gang: Gang, pods: Sequence[Pod], fits: int, obstacles: Mapping[str, str]) -> str:
+    """`obstacles` has a sentence for each cause. `fits` matters only if "nodes" is one."""
+    if not obstacles:
+        return ""
+    cluster = chooser.cluster
+    wanted = scarcest_first((least_needed(cluster, gang, list(pods)) if pods else ()) or gang.minimum.resources)
+    clauses = {cause: _clause(text) for cause, text in obstacles.items() if cause not in ("nodes", "admission")}
+    first = ""
+    if "nodes" in obstacles:
+        first = _lack_of_nodes(chooser, gang, pods, fits)
+    elif "admission" in obstacles:
+        short = [(name, size, free) for name, size in wanted if 0 <= (free := cluster.totals.free(name)) < size]
+        first = _clause(obstacles["admission"])
+        for name, size, free in [each for each in short if cluster.nodes.provides(each[0])][:1]:
+            first = f"needs {in_words(name, size)}, {_are_free(spell(name, free))}"
+    if gang.job and not gang.job.queue.problem and (excess := gang.job.excess(wanted, Outlook.CAUTIOUS)):
+        clauses["queue"] = _at_limit(excess)
+        if not first and excess.resource != JOBS:
+            first = f"needs {in_words(excess.resource, dict(wanted)[excess.resource])}"
+    if first and not pods:
+        clauses.pop("pods", None)  # they are made once it is admitted
+    return "; ".join(filter(None, (first, *clauses.values())))
+
+
+def summarise_untried(chooser: Chooser, gang: Gang, obstacles: Mapping[str, str]) -> str:
+    """For a gang that is held back. There may be thousands, so its room is counted, not tried."""
+    pods, fits = list(gang.waiting.values()), 0
+    if pods and gang.layout is None and "pods" not in obstacles and all(pod.spec is pods[0].spec for pod in pods):
+        slots = chooser.cluster.shared(Room).slots(chooser.judge(pods[0]).needs(pods[0]))
+        if (fits := gang.standing + int(slots.sum(dtype=np.int64))) < gang.minimum.members:
+            obstacles = {**obstacles, "nodes": ""}
+    return summarise(chooser, gang, pods, fits, obstacles)
+
+
+def _lack_of_nodes(chooser: Chooser, gang: Gang, pods: Sequence[Pod], fits: int) -> str:
+    needs, requests = max(gang.minimum.members, 1), {pod.spec.requests.amounts for pod in pods}
+    where = " in one network domain" if gang.layout and gang.layout.topology and gang.layout.topology.is_hard else ""
+    count = "1 pod" if needs == 1 else f"{needs:,} pods"
+    if gang.layout is not None and fits >= needs:
+        return "has no room for its subgroups"
+    if len(requests) == 1 and not gang.standing and (amounts := requests.pop()):
+        if _takes_whole_nodes(chooser, pods[0]):
+            return (
+                f"needs {'a whole node' if needs == 1 else f'{needs:,} whole nodes'}{where}, {_are_free(f'{fits:,}')}"
+            )
+        count += f" of {in_words(*scarcest_first(amounts)[0])}"
+    return f"needs {count}{where}, there is room for {f'{fits:,}' if fits else 'none'}"
+
+
+def _takes_whole_nodes(chooser: Chooser, pod: Pod) -> bool:
+    """Whether it asks for all that there is of something, on every node that it could have."""
+    table, needs = chooser.cluster.nodes, chooser.judge(pod).needs(pod)
+    amounts = {name: size for name, size in needs.amounts if name != "pods"}
+    large_enough = copies(amounts, lambda name: table.resource(name).allocatable, len(table)) > 0
+    rows = np.flatnonzero(large_enough & needs.judge.steady_fit(needs))
+    return bool(len(rows)) and any(
+        (table.resource(name).allocatable[rows] == size).all() for name, size in amounts.items()
+    )
+
+
+def _are_free(count: str) -> str:
+    return {"0": "none is free", "1": "1 is free"}.get(count, f"{count} are free")
+
+
+def _at_limit(excess: Excess) -> str:
+    held, limit = spell(excess.resource, excess.held), in_words(excess.resource, excess.limit)
+    if excess.for_guarantees:
+        return f"{excess.account.title} is at {held} of the {limit} that guarantees to others leave"
+    return f"{excess.account.title} is at {held} of {limit}"
+
+
+def _clause(sentence: str) -> str:
+    start = sentence[:1] if sentence.startswith(("PodGroup", "ResourceQuota")) else sentence[:1].lower()
+    return start + sentence[1:].removesuffix(".")

@@ -1,0 +1,154 @@
+"""Making a change to a stage, as an administrator or the job's owner would."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import msgspec
+
+from pumice.api import kinds
+from pumice.api.decoding import decode
+from pumice.api.objects import Kind, Object
+from pumice.api.pod import Pod
+from pumice.api.quantity import millis, read_amounts, spell
+from pumice.api.wire import Json
+from pumice.cluster.gangs import GROUP_KINDS, gang_key
+from pumice.plugins.applications.registry import applications_of
+from pumice.sim.documents import document_of
+from pumice.sim.stage import Stage
+from pumice.sim.whatif import changes
+from pumice.sim.whatif.changes import Change
+
+CORDON_TAINT = "node.kubernetes.io/unschedulable"
+_HOST_LABEL = "kubernetes.io/hostname"
+
+
+class Subject(NamedTuple):
+    """The job or the pod that is asked about, in terms that mean the same in every copy of a stage."""
+
+    api_version: str
+    kind_name: str
+    key: str
+    uid: str
+    only_admitted: bool = False  # it is a group that has no pods yet, so being admitted is as far as it can get
+
+    @property
+    def kind(self) -> Kind[Any]:
+        kind = kinds.find(self.api_version, self.kind_name)
+        assert kind is not None
+        return kind
+
+
+def apply(stage: Stage, subject: Subject, change: Change) -> None:
+    store = stage.store
+    match change:
+        case changes.RaiseLimit():
+            _raise_limit(stage, change)
+        case changes.OpenQueue(name):
+            stage.server.patch(store.of(kinds.QUEUE)[name], {"status": {"state": "Open"}}, status=True)
+        case changes.Finish(pods):
+            for key in pods:
+                stage.world.kubelets.end(store.of(kinds.POD)[key])
+        case changes.AddNodes(like, count):
+            _add_nodes(stage, like, count)
+        case changes.Uncordon(nodes):
+            for name in nodes:
+                with _editing(stage, store.of(kinds.NODE)[name]) as node:
+                    taints = [each for each in node["spec"].get("taints") or () if each["key"] != CORDON_TAINT]
+                    node["spec"] |= {"unschedulable": False, "taints": taints}
+        case changes.Tolerate(toleration):
+            added = msgspec.to_builtins(toleration)
+            _edit_specs(stage, subject, lambda spec: spec.update(tolerations=[*(spec.get("tolerations") or ()), added]))
+        case changes.DropNodeSelector(key):
+            _edit_specs(stage, subject, lambda spec: (spec.get("nodeSelector") or {}).pop(key, None))
+        case changes.LiftGates():
+            _edit_specs(stage, subject, lambda spec: spec.pop("schedulingGates", None))
+        case changes.Shrink():
+            _patch(stage, store.of(subject.kind)[subject.key], change.patch)
+        case changes.AskLess():
+            _edit_specs(stage, subject, lambda spec: _ask_less(spec, change))
+            if subject.kind in GROUP_KINDS:
+                _lower_min_resources(stage, subject, change)
+
+
+@contextmanager
+def _editing(stage: Stage, old: Object) -> Iterator[Json]:
+    """With no admission, as if the object had been written so in the first place. It keeps its place in line."""
+    document = document_of(old)
+    yield document
+    stage.server.update(decode(old.kind, msgspec.json.encode(document)), created=old.created)
+
+
+def _patch(stage: Stage, obj: Object, operations: tuple[changes.Operation, ...]) -> None:
+    with _editing(stage, obj) as document:
+        for operation in operations:
+            *parents, last = (step.replace("~1", "/").replace("~0", "~") for step in operation.path.split("/")[1:])
+            place: Any = document
+            for step in parents:
+                place = place[int(step) if isinstance(place, list) else step]
+            place[last] = operation.value
+
+
+def _raise_limit(stage: Stage, change: changes.RaiseLimit) -> None:
+    if change.kind == "queues.yaml":
+        title = f"{change.holder} in queue {change.name}" if change.holder else f"queue {change.name}"
+        [(_, amount)] = read_amounts({change.resource: change.after}, "")
+        applications_of(stage.engine.cluster).tree.set_limit(title, change.resource, amount)
+    else:
+        kind: Kind[Any] = kinds.QUEUE if change.kind == kinds.QUEUE.name else kinds.RESOURCE_QUOTA
+        with _editing(stage, stage.store.of(kind)[change.name]) as document:
+            document["spec"]["capability" if kind is kinds.QUEUE else "hard"][change.resource] = change.after
+
+
+def _add_nodes(stage: Stage, like: str, count: int) -> None:
+    """A new node gets the pods of the DaemonSets too, and they take their share of it."""
+    cluster, server = stage.engine.cluster, stage.server
+    model = stage.store.of(kinds.NODE)[like]
+    daemons = [
+        each.pod for each in cluster.placements.on_row[cluster.nodes.row_of[like]].values() if each.pod.is_daemon
+    ]
+    for index in range(count):
+        name = f"{like}-new-{index}"
+        labels = {**model.labels, _HOST_LABEL: name} if _HOST_LABEL in model.labels else model.labels
+        server.create(msgspec.structs.replace(model, name=name, key=name, uid=f"{model.uid}-{index}", labels=labels))
+        for pod in daemons:
+            names = {field: f"{getattr(pod, field)}-new-{index}" for field in ("name", "key", "uid")}
+            server.create(msgspec.structs.replace(pod, node_name=name, **names))
+
+
+def _waiting_pods(stage: Stage, subject: Subject) -> list[Pod]:
+    def is_its_own(pod: Pod) -> bool:
+        is_owned = any(owner.uid == subject.uid for owner in pod.owners)
+        return pod.uid == subject.uid or is_owned or gang_key(pod) == own_key
+
+    own_key = subject.kind, subject.key
+    return [stage.store.of(kinds.POD)[pod.key] for pod in stage.pending if is_its_own(pod)]
+
+
+def _edit_specs(stage: Stage, subject: Subject, edit: Callable[[Json], object]) -> None:
+    """Those of the subject's waiting pods, and of its templates."""
+    for pod in _waiting_pods(stage, subject):
+        with _editing(stage, pod) as document:
+            edit(document["spec"])
+    if subject.kind is kinds.JOB:
+        with _editing(stage, stage.store.of(kinds.JOB)[subject.key]) as document:
+            for task in document["spec"]["tasks"]:
+                edit(task["template"]["spec"])
+
+
+def _ask_less(spec: Json, change: changes.AskLess) -> None:
+    for container in spec["containers"]:
+        for side in ("requests", "limits"):
+            amounts = (container.get("resources") or {}).get(side) or {}
+            if millis(amounts.get(change.resource, 0)) == millis(change.before):
+                amounts[change.resource] = change.after
+
+
+def _lower_min_resources(stage: Stage, subject: Subject, change: changes.AskLess) -> None:
+    with _editing(stage, stage.store.of(subject.kind)[subject.key]) as document:
+        minimum = document["spec"].get("minResources") or {}
+        if change.resource in minimum:
+            [(name, amount)] = read_amounts({change.resource: minimum[change.resource]}, "")
+            minimum[name] = spell(name, amount * millis(change.after) // millis(change.before))

@@ -1,0 +1,77 @@
+"""What a remedy is made of. Each is printed by `explain -o json` just as it stands here."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from pumice.api.constraints import Toleration
+
+
+class _Change(Struct, frozen=True, tag_field="type", rename="camel", omit_defaults=True):
+    pass
+
+
+class RaiseLimit(_Change, frozen=True, tag="raiseLimit"):
+    kind: str  # "Queue", "ResourceQuota", or "queues.yaml" for whatever a YuniKorn configuration limits
+    name: str  # of a ResourceQuota, NAMESPACE/NAME
+    resource: str
+    before: str
+    after: str
+    holder: str = ""  # such as "user sue", if the limit is on one part of the queue
+
+
+class OpenQueue(_Change, frozen=True, tag="openQueue"):
+    name: str
+
+
+class Finish(_Change, frozen=True, tag="finish"):
+    pods: tuple[str, ...]
+
+
+class AddNodes(_Change, frozen=True, tag="addNodes"):
+    like: str
+    count: int
+
+
+class Uncordon(_Change, frozen=True, tag="uncordon"):
+    nodes: tuple[str, ...]
+
+
+class Tolerate(_Change, frozen=True, tag="tolerate"):
+    toleration: Toleration
+
+
+class DropNodeSelector(_Change, frozen=True, tag="dropNodeSelector"):
+    key: str
+
+
+class LiftGates(_Change, frozen=True, tag="liftGates"):
+    gates: tuple[str, ...]
+
+
+class Operation(Struct, frozen=True):
+    """One step of a JSON Patch (RFC 6902)."""
+
+    op: str
+    path: str
+    value: int | str
+
+
+class Shrink(_Change, frozen=True, tag="shrink"):
+    before: int
+    after: int
+    patch: tuple[Operation, ...]  # to the Job or the PodGroup
+
+
+class AskLess(_Change, frozen=True, tag="askLess"):
+    resource: str
+    before: str
+    after: str
+
+
+Change = (
+    RaiseLimit | OpenQueue | Finish | AddNodes | Uncordon | Tolerate | DropNodeSelector | LiftGates | Shrink | AskLess
+)
+
+Remedy = tuple[Change, ...]
+"""Changes that together start a job."""

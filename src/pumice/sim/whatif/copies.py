@@ -1,0 +1,113 @@
+"""A fresh copy of a stage for each rehearsal.
+
+A small one is simply built again. Building a large one takes seconds, so a process is forked while the stage is still
+untouched, and it forks again for each rehearsal. That costs only the memory that the rehearsal writes to.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+import traceback
+import warnings
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, NoReturn, Protocol, TypeVar
+
+from pumice.sim.stage import Stage
+from pumice.sim.whatif.rehearsal import Rehearsal
+
+T = TypeVar("T")
+
+FORKED_FROM = 2000
+"""The number of objects at which forking is quicker than building."""
+
+
+class Copies(Protocol):
+    def run(self, errand: Callable[[Rehearsal], T]) -> T:
+        """The errand and its result must be such as can be pickled."""
+
+
+def copies_of(stage: Stage) -> Copies:
+    """Call it before anything more is done to the stage."""
+    # A fork has only the thread that made it, and so would wait for ever on a lock that another held.
+    can_fork = hasattr(os, "fork") and threading.active_count() == 1
+    return _Forked(stage) if can_fork and len(stage.script.manifests.objects) >= FORKED_FROM else _Rebuilt(stage)
+
+
+class _Rebuilt:
+    def __init__(self, stage: Stage) -> None:
+        self._script, self._policy = stage.script, stage.policy
+
+    def run(self, errand: Callable[[Rehearsal], T]) -> T:
+        return errand(Rehearsal(Stage(self._script, self._policy)))
+
+
+class _Forked:
+    def __init__(self, stage: Stage) -> None:
+        self._pipe, far_end = Pipe()
+        if not (keeper := _fork()):
+            self._pipe.close()
+            _keep(stage, far_end)
+        far_end.close()
+        weakref.finalize(self, _dismiss, keeper, self._pipe, os.getpid())
+
+    def run(self, errand: Callable[[Rehearsal], T]) -> T:
+        try:
+            self._pipe.send(errand)
+            failure, result = self._pipe.recv()
+        except (EOFError, BrokenPipeError):
+            raise OSError("a trial's process has died; it may have run out of memory") from None
+        if failure:
+            raise RuntimeError(f"a trial failed: {failure}")
+        answer: T = result
+        return answer
+
+
+def _fork() -> int:
+    with warnings.catch_warnings():  # numpy's idle threads count as threads
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return os.fork()
+
+
+def _keep(stage: Stage, pipe: Connection[Any, Any]) -> NoReturn:
+    """Runs one errand after another, each in a process of its own, until the pipe is closed."""
+    try:
+        os.setpgid(0, 0)
+        rehearsal = Rehearsal(stage)
+        while True:
+            if not (child := _fork()):  # ahead of the errand, so that nobody waits for the fork
+                _serve(rehearsal, pipe)
+            if os.waitpid(child, 0)[1]:
+                break
+    except Exception:
+        pipe.send((traceback.format_exc(), None))
+    finally:
+        os._exit(0)
+
+
+def _serve(rehearsal: Rehearsal, pipe: Connection[Any, Any]) -> NoReturn:
+    status = 1
+    try:
+        errand = pipe.recv()
+        try:
+            answer = "", errand(rehearsal)
+        except Exception:
+            answer = traceback.format_exc(), None
+        pipe.send(answer)
+        status = 0
+    finally:
+        os._exit(status)
+
+
+def _dismiss(keeper: int, pipe: Connection[Any, Any], owner: int) -> None:
+    if os.getpid() == owner:  # and not a later fork, which has its own copy of this
+        pipe.close()
+        for end in (os.killpg, os.kill):
+            with suppress(ProcessLookupError, PermissionError):
+                end(keeper, signal.SIGKILL)
+        with suppress(ChildProcessError):
+            os.waitpid(keeper, 0)

@@ -1,0 +1,66 @@
+"""A world that knows only what a real cluster would. It reads no `sim.pumice/*` annotation."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from pumice.api.kinds import POD
+from pumice.api.objects import Object
+from pumice.api.pod import Pod
+from pumice.api.run_times import end_time
+from pumice.cluster.gangs import gang_key
+from pumice.sim.kubelets import Kubelets
+from pumice.sim.script import Script
+from pumice.sim.timers import NEVER, after
+from pumice.sim.world import World
+
+
+class DeclaredKubelets(Kubelets):
+    """No pod ends of itself until `keep_time` is called. Then each runs for as long as it declares, and succeeds."""
+
+    _keeps_time = False
+
+    def keep_time(self) -> None:
+        self._keeps_time = True
+        # Pods of one template share these values, so most of a large cluster is settled by a look-up.
+        known: dict[Hashable, float] = {}
+        for pod in self._server.store.of(POD).values():
+            if pod.node_name and pod.deleted is None and not pod.status.ended:
+                key = id(pod.annotations), id(pod.labels), id(pod.owners), id(pod.spec), pod.native_group
+                if (end := known.get(like := (key, pod.namespace, pod.status.started))) is None:
+                    end = known[like] = self.declared_end(pod)
+                if end < NEVER:
+                    self.timers.set(pod.key, end)
+
+    def declared_end(self, pod: Pod) -> float:
+        """There is no telling when a pod that has overrun will end, unless it has a deadline too."""
+        now, store, deadline = self._server.now, self._server.store, pod.spec.deadline_seconds
+        started = now if pod.status.started is None else pod.status.started
+        end = end_time(pod, store.get(*key) if (key := gang_key(pod)) else None, store, started)
+        if end < now:
+            end = NEVER if deadline is None else max(now, started + deadline)
+        return end if end == NEVER else after(end, 0)
+
+    def see_node(self, node: Object) -> None:
+        pass
+
+    def _is_finite(self, pod: Pod) -> bool:
+        return self._keeps_time and self.declared_end(pod) < NEVER
+
+    def _endings(self, pod: Pod) -> tuple[float, float]:
+        return self.declared_end(pod) if self._keeps_time else NEVER, NEVER
+
+    def _exit_code(self, pod: Pod) -> int:
+        return 0
+
+
+class DeclaredWorld(World):
+    kubelets: DeclaredKubelets
+
+    def __init__(self, script: Script) -> None:
+        super().__init__(script)
+        self.kubelets = DeclaredKubelets(self.server, self.journal)
+        self._arrivals.clear()
+
+    def _deletion_time(self, obj: Object) -> float:
+        return NEVER

@@ -1,0 +1,147 @@
+"""Which running pods a job is best off waiting for, in order: those on the nodes that are nearest to having room."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from heapq import heapify, heappop, heappush, nsmallest
+
+import numpy as np
+
+from pumice.cluster.placements import Placement
+from pumice.cluster.queues import JOBS
+from pumice.sim.whatif.case import Case, Shape
+from pumice.sim.whatif.limits import Limit
+from pumice.sim.whatif.room import best_domain
+
+_SPARE_NODES = 64
+_MOST_PODS = 1000
+
+
+def in_its_way(case: Case, limits: Sequence[Limit], others: int) -> tuple[list[str], int]:
+    """The pods, and how many of the first would do if nothing else waited."""
+    limits = [each for each in limits if each.excess > 0]
+    rows = [_nearest_rows(case, shape, min(others, _MOST_PODS)) for shape in case.shapes]
+    chosen: dict[str, Placement] = {}
+    clearings = [_clearings(case, shape, own, limits, chosen) for shape, own in zip(case.shapes, rows, strict=True)]
+    for shape, own, clearing in zip(case.shapes, rows, clearings, strict=True):
+        lack = shape.count - int(np.sum(shape.room[shape.open_but_for()], dtype=np.int64))
+        lack = max(lack, case.lack if shape is case.shapes[0] else 0)
+        while lack > 0 and own and (step := next(clearing, None)):
+            lack -= step
+    for limit in limits:
+        _relieve(case, limit, chosen, limit.excess)
+    guess = len(chosen)
+    # Others may be ahead of it, and what is in its way may be no resource at all, but a port or a pod that it shuns.
+    for limit in limits:
+        _relieve(case, limit, chosen, limit.held)
+    for clearing in clearings:
+        while len(chosen) < _MOST_PODS and next(clearing, None):
+            pass
+    for row in (row for own in rows for row in own if len(chosen) < _MOST_PODS):
+        chosen |= {each.pod.key: each for each in _mortal(case, row)}
+    return list(chosen)[: max(guess, _MOST_PODS)], guess
+
+
+def _nearest_rows(case: Case, shape: Shape, others: int) -> list[int]:
+    table = case.cluster.nodes
+    is_open = shape.open_but_for() & (shape.per_node > 0)
+    shortfall = np.zeros(len(table))
+    for name, size in shape.amounts.items():
+        after_those_that_fit = table.resource(name).free.astype(float) - shape.room * float(size)
+        shortfall += np.maximum(size - after_those_that_fit, 0) / max(size, 1)
+    worth = (np.minimum(shape.per_node, case.size) * 1e3 + np.minimum(shape.room, case.size) * 10 - shortfall) * is_open
+    rows = np.flatnonzero(is_open & best_domain(case, worth)).tolist()
+    busy = [row for row in rows if case.cluster.placements.on_row.get(row)]
+    lacks: list[float] = shortfall.tolist()
+    # Room that is made where its own queue has pods gives quota back as well.
+    own = set(_rows_of_queue(case))
+    count = 2 * case.size + others + _SPARE_NODES
+    nearest = nsmallest(count, busy, key=lambda row: (lacks[row], table.names[row]))
+    return list(dict.fromkeys([*nearest, *[row for row in busy if row in own][:count]]))
+
+
+def _rows_of_queue(case: Case) -> Iterator[int]:
+    queue = case.job.queue
+    for gang in case.cluster.gangs.values() if queue.is_bounded else ():
+        if gang.job is not None and gang.job.queue is queue:
+            yield from (each.row for each in gang.placements.values())
+
+
+def _clearings(
+    case: Case, shape: Shape, rows: list[int], limits: Sequence[Limit], chosen: dict[str, Placement]
+) -> Iterator[int]:
+    """Adds to `chosen` the fewest pods whose going makes room for one more, again and again."""
+    table, amounts = case.cluster.nodes, shape.amounts
+
+    def offer(row: int, slots: int) -> tuple[int, int, str, int, int, list[Placement]] | None:
+        residents = _mortal(case, row)
+        short = Counter({name: size * slots - int(table.resource(name).free[row]) for name, size in amounts.items()})
+        for each in residents:
+            short.subtract(dict(each.pod.spec.requests.charge) if each.pod.key in chosen else {})
+        left, going = [each for each in residents if each.pod.key not in chosen], []
+        while short := +short:
+            best = max(left, key=lambda each: (_eases(each, short), _frees(case, each, limits)), default=None)
+            if best is None or not _eases(best, short):
+                return None
+            left.remove(best)
+            going.append(best)
+            short.subtract(dict(best.pod.spec.requests.charge))
+        return len(going), -sum(_frees(case, each, limits) for each in going), table.names[row], row, slots, going
+
+    offers = [found for row in rows if (found := offer(row, int(shape.room[row]) + 1))]
+    heapify(offers)
+    while offers:
+        *_, row, slots, going = heappop(offers)
+        chosen |= {each.pod.key: each for each in going}
+        yield 1
+        if slots < case.size + _MOST_PODS and (following := offer(row, slots + 1)):
+            heappush(offers, following)
+
+
+def _eases(placement: Placement, short: Counter[str]) -> float:
+    return sum(min(size / short[name], 1) for name, size in placement.pod.spec.requests.charge if name in short)
+
+
+def _frees(case: Case, placement: Placement, limits: Sequence[Limit]) -> int:
+    return sum(_share(case, placement, limit) > 0 for limit in limits)
+
+
+def _share(case: Case, placement: Placement, limit: Limit) -> int:
+    """How much of a limit a pod takes up."""
+    if limit.account is None:
+        if placement.pod.namespace != case.obj.namespace:
+            return 0
+    elif placement.job is None or limit.account not in placement.job.all_accounts():
+        return 0
+    return 1 if limit.term in (JOBS, "count/pods") else dict(placement.amounts).get(limit.resource, 0)
+
+
+def _relieve(case: Case, limit: Limit, chosen: dict[str, Placement], excess: int) -> None:
+    """Adds the largest pods that count towards a limit, until they come to so much."""
+    excess -= sum(_share(case, each, limit) for each in chosen.values())
+    placed = list(case.cluster.placements.by_uid.values()) if excess > 0 and limit.held else []
+    if limit.account is not None:
+        queue, is_queue = limit.account, limit.account in case.job.queue.path
+        placed = [each for each in placed if each.job and (not is_queue or queue in each.job.queue.path)]
+    holders = [(size, each) for each in placed if (size := _share(case, each, limit)) and _is_mortal(case, each)]
+    if limit.term == JOBS:  # an application gives up its place only with its last pod
+        assert limit.account is not None
+        sizes = {uid: (count, uid) for uid, count in limit.account.jobs.items()}
+        going = set(nsmallest(excess, sizes, key=sizes.__getitem__))
+        chosen |= {each.pod.key: each for _, each in holders if each.job and each.job.obj.uid in going}
+        return
+    for size, each in nsmallest(_MOST_PODS, holders, key=lambda each: (-each[0], each[1].pod.key)):
+        if excess > 0 and each.pod.key not in chosen:
+            chosen[each.pod.key], excess = each, excess - size
+
+
+def _mortal(case: Case, row: int) -> list[Placement]:
+    return [each for each in case.cluster.placements.on_row[row].values() if _is_mortal(case, each)]
+
+
+def _is_mortal(case: Case, placement: Placement) -> bool:
+    """A pod that belongs to its node never finishes, one that is leaving will anyway, and its own are no obstacle."""
+    pod = placement.pod
+    is_of_node = any(owner.kind in ("DaemonSet", "Node") for owner in pod.owners)
+    return not is_of_node and pod.deleted is None and (case.gang is None or placement.gang is not case.gang)

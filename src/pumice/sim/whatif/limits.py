@@ -1,0 +1,139 @@
+"""The limits that may stand in a job's way, as levers: its queues', and its namespace's ResourceQuotas."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from math import gcd
+from typing import NamedTuple
+
+from pumice.api.demand import Demand, spell_term
+from pumice.api.kinds import JOB, POD, QUEUE, RESOURCE_QUOTA
+from pumice.api.quantity import read_amounts, spell
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.queues import JOBS, Account, Queue
+from pumice.scheduler.summary import in_words
+from pumice.sim.whatif.case import Case
+from pumice.sim.whatif.changes import LiftGates, OpenQueue, RaiseLimit
+from pumice.sim.whatif.search import Lever, switch
+
+
+class Backlog:
+    """All that waits, summed up: a bound on what others could take of any change."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    @cached_property
+    def terms(self) -> Counter[str]:
+        """As a ResourceQuota counts them."""
+        total: Counter[str] = Counter()
+        for amounts, count in self._waiting:
+            total.update({term: size * count for term, size in amounts.items()})
+        return total
+
+    def step(self, term: str) -> int:
+        """An amount of which every pod asks for a multiple, so that nothing between two multiples can matter."""
+        return gcd(*(each.get(term, 0) for each in (*self._placed, *(amounts for amounts, _ in self._waiting))))
+
+    @cached_property
+    def _waiting(self) -> list[tuple[dict[str, int], int]]:
+        store, waiting = self._cluster.store, self._cluster.waiting
+        pods = [pod for pod in store.of(POD).values() if not pod.node_name and pod.uid in waiting]
+        specs, counts = {id(pod.spec): pod.spec for pod in pods}, Counter(id(pod.spec) for pod in pods)
+        found = [(dict(Demand.of_fields(spec)), counts[key]) for key, spec in specs.items()]
+        for job in store.of(JOB).values():
+            if job.body.status.state.phase in ("", "Pending", "Restarting") and not store.owned(POD, job.uid):
+                found += [(Demand.of(task).amounts, task.replicas) for task in job.body.spec.tasks]
+        return found
+
+    @cached_property
+    def _placed(self) -> list[dict[str, int]]:
+        specs = {id(each.pod.spec): each.pod.spec for each in self._cluster.placements.by_uid.values()}
+        return [dict(amounts) for amounts in {each.requests.amounts for each in specs.values()}]
+
+
+class Limit(NamedTuple):
+    change: Callable[..., RaiseLimit]  # takes `before` and `after`
+    title: str
+    term: str
+    held: int
+    wanted: int
+    limit: int
+    account: Account | None  # None for a ResourceQuota
+    is_sure_quota: bool = False  # whether a scoped one takes in the job's pods is left to the trials
+
+    @property
+    def excess(self) -> int:
+        return self.held + self.wanted - self.limit
+
+    @property
+    def resource(self) -> str:
+        return self.term.removeprefix("requests.").removeprefix("limits.")
+
+    def __str__(self) -> str:
+        return f"{self.title} is at {spell(self.resource, self.held)} of {in_words(self.resource, self.limit)}"
+
+    def lever(self, backlog: Backlog, *, once_empty: bool = False) -> Lever:
+        step = 1 if self.term == JOBS else gcd(backlog.step(self.term), self.held, self.wanted) or 1
+        base, others = self.limit // step, backlog.terms["pods" if self.term == JOBS else self.term]
+
+        def raised(steps: int) -> RaiseLimit:
+            return self.change(
+                before=spell_term(self.term, self.limit), after=spell_term(self.term, (base + steps) * step)
+            )
+
+        if once_empty:
+            return Lever(raised, *[max(self.wanted // step - base, 0)] * 2)
+        needed = (self.held + self.wanted) // step - base
+        return Lever(raised, max(needed, 0), max(needed + others // step, 0))
+
+
+def limits_on(case: Case) -> list[Limit]:
+    return [*_of_accounts(case), *_of_quotas(case)]
+
+
+def locks_on(case: Case) -> list[Lever]:
+    """What must be undone whatever else is done."""
+    queues = case.cluster.store.of(QUEUE)
+    closed = [each.name for each in reversed(case.job.queue.path) if not each.spec.is_open and each.name in queues]
+    gates = tuple(sorted({gate for pod in case.pods for gate in pod.spec.gates}))
+    return [*(switch(OpenQueue(name)) for name in closed), *([switch(LiftGates(gates))] if gates else [])]
+
+
+def _of_accounts(case: Case) -> Iterator[Limit]:
+    job, kind = case.job, "queues.yaml" if case.cluster.intake else QUEUE.name
+    for account in job.all_accounts():
+        holder, _, name = (
+            ("", "", account.name) if isinstance(account, Queue) else account.title.rpartition(" in queue ")
+        )
+        change = partial(RaiseLimit, kind=kind, name=name, holder=holder)
+        if account.most_jobs and job.needs_slot:
+            of_jobs = partial(change, resource=JOBS)
+            yield Limit(of_jobs, account.title, JOBS, len(account.jobs), 1, account.most_jobs, account)
+        for resource, amount in case.wanted:
+            if (limit := account.limit.get(resource)) is not None:
+                of_resource = partial(change, resource=resource)
+                yield Limit(of_resource, account.title, resource, account.held(resource), amount, limit, account)
+
+
+def _of_quotas(case: Case) -> Iterator[Limit]:
+    """A quota has let in the pods that exist, and has no more say over them."""
+    quotas = [each for each in case.cluster.store.of(RESOURCE_QUOTA).values() if each.namespace == case.obj.namespace]
+    wanted: Counter[str] = Counter()
+    if not case.pods and case.gang and case.gang.group:
+        for name, amount in read_amounts(case.gang.group.body.spec.min_resources, ""):
+            wanted[name] = wanted[f"requests.{name}"] = amount
+    for pod in case.pods[len(case.pods) - case.unmade : case.size] if quotas else ():
+        wanted.update(dict(Demand.of_fields(pod.spec)))
+    for quota in quotas:
+        spec, used = quota.body.spec, quota.body.status.used
+        for term in sorted(spec.hard.keys() & wanted.keys(), key=lambda term: ("/" not in term, term)):
+            if "/" not in term or term.startswith(("requests.", "count/")):
+                name = term.rpartition(".")[2] if term.endswith("cpu") else term
+                held, most = (read_amounts({name: each}, "")[0][1] for each in (used.get(term, 0), spec.hard[term]))
+                change = partial(RaiseLimit, kind=RESOURCE_QUOTA.name, name=quota.key, resource=term)
+                yield Limit(
+                    change, f"ResourceQuota {quota.name}", term, held, wanted[term], most, None, not spec.requirements
+                )

@@ -1,0 +1,122 @@
+"""Ways to more room for a job, as levers: more nodes, or leave to use some that are there."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from functools import partial
+
+import numpy as np
+
+from pumice.api.constraints import Toleration
+from pumice.api.node import Node, Taint
+from pumice.cluster.columns import Mask, Vector
+from pumice.cluster.nodes import Nodes
+from pumice.scheduler.arrangement import job_want
+from pumice.scheduler.domains import Domains
+from pumice.sim.whatif.applying import CORDON_TAINT
+from pumice.sim.whatif.case import Case, Shape
+from pumice.sim.whatif.changes import AddNodes, DropNodeSelector, Tolerate, Uncordon
+from pumice.sim.whatif.search import Lever, switch
+
+_TAINTS, _CORDONS, _AFFINITY = "TaintToleration", "NodeUnschedulable", "NodeAffinity"
+_MOST_OF_A_SORT = 2
+_MOST_NEW_NODES = 2000
+# They mark a node that is broken, on its way out or the control plane's. Tolerating one is no advice to give.
+_NOT_TO_TOLERATE = (
+    "node.kubernetes.io/",
+    "node-role.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/",
+)
+
+
+def best_domain(case: Case, worth: Vector) -> Mask:
+    """Of the widest domains that the job may have, the one whose nodes are worth most together."""
+    gang, nodes = case.gang, Nodes(case.cluster.nodes)
+    if gang is not None and gang.layout is not None and gang.layout.topology and gang.layout.topology.is_hard:
+        domains = Domains(case.chooser, gang)
+        for tier in domains.allowed(job_want(case.chooser, gang, case.pods, whole=True), domains.tree.top)[-1:]:
+            return nodes.among(tier.domains[int(np.argmax(tier.sum(worth)))].rows.tolist())
+    return ~nodes.none()
+
+
+def more_nodes(case: Case, others: int) -> Iterator[list[Lever]]:
+    """One for each of the commonest kinds of node that could hold its pods. `others` is how many other pods wait."""
+    shape, table = case.shapes[0], case.cluster.nodes
+    is_open = shape.open_but_for() & (shape.per_node > 0)
+    if not is_open.any():
+        is_open = shape.open_but_for(_TAINTS) & (shape.per_node > 0)
+    is_open &= best_domain(case, (np.minimum(shape.room, case.size) + 1e-3) * is_open)
+    kinds: dict[Hashable, list[Node]] = {}
+    for node in _nodes(case, is_open):
+        if _untolerated(case, node) is not None:
+            # Like machines differ by a few pages of memory.
+            size = tuple((name, amount >> 30 if amount >> 30 else amount) for name, amount in node.allocatable)
+            kinds.setdefault((size, node.taints), []).append(node)
+    for nodes in sorted(kinds.values(), key=len, reverse=True)[:_MOST_OF_A_SORT]:
+        model = min(nodes, key=lambda node: node.name)
+        guess = -(-case.lack // int(shape.per_node[table.row_of[model.name]])) or 1
+        most = max(guess, min(case.size + others, _MOST_NEW_NODES))
+        yield [Lever(partial(AddNodes, model.name), guess, most), *_tolerating(_untolerated(case, model) or ())]
+
+
+def other_nodes(case: Case) -> Iterator[list[Lever]]:
+    """Nodes that have room for its pods, and are shut to them for one reason."""
+    tolerations = list(_tolerations(case))
+    cordons = list(_uncordoning(case))
+    yield from (_tolerating(taints) for taints in tolerations)
+    yield from ([lever] for lever in cordons)
+    if len(tolerations) + len(cordons) > 1:
+        yield [*cordons, *_tolerating(tuple({taint: None for taints in tolerations for taint in taints}))]
+    for shape in case.shapes[:1]:
+        keys = shape.pod.json()["spec"].get("nodeSelector") or {}
+        if keys and _gained(shape, _AFFINITY).any():
+            yield [switch(DropNodeSelector(key)) for key in sorted(keys)]
+
+
+def _tolerations(case: Case) -> Iterator[tuple[Taint, ...]]:
+    room: Counter[tuple[Taint, ...]] = Counter()
+    for shape in case.shapes:
+        for node in _nodes(case, _gained(shape, _TAINTS)):
+            if taints := _untolerated(case, node):
+                room[taints] += min(int(shape.room[case.cluster.nodes.row_of[node.name]]), shape.count)
+    return (taints for taints, _ in room.most_common(_MOST_OF_A_SORT))
+
+
+def _uncordoning(case: Case) -> Iterator[Lever]:
+    shape, row_of = case.shapes[0], case.cluster.nodes.row_of
+    cordoned = [node for node in _nodes(case, _gained(shape, _TAINTS, _CORDONS)) if node.unschedulable and node.ready]
+    usable = [node.name for node in cordoned if _untolerated(case, node) == ()]
+    names = sorted(usable, key=lambda name: (-shape.room[row_of[name]], name))
+    if names:
+        slots = np.cumsum([shape.room[row_of[name]] for name in names])
+        guess = min(int(np.searchsorted(slots, case.lack)) + 1, len(names))
+        yield Lever(lambda count: Uncordon(tuple(names[:count])), guess, len(names))
+
+
+def _gained(shape: Shape, *plugins: str) -> Mask:
+    gained: Mask = shape.open_but_for(*plugins) & ~shape.open_but_for() & (shape.room > 0)
+    return gained
+
+
+def _untolerated(case: Case, node: Node) -> tuple[Taint, ...] | None:
+    """The taints that keep some of its pods off a node, a cordon apart. None if one should go on doing so."""
+    taints = tuple(
+        taint
+        for taint in node.taints
+        if taint.effect != "PreferNoSchedule"
+        and not (taint.key == CORDON_TAINT and node.unschedulable)
+        and not all(shape.pod.spec.tolerations.tolerate(taint) for shape in case.shapes)
+    )
+    return None if any(taint.key.startswith(_NOT_TO_TOLERATE) for taint in taints) else taints
+
+
+def _tolerating(taints: tuple[Taint, ...]) -> list[Lever]:
+    return [switch(Tolerate(Toleration(each.key, "Equal", each.value, each.effect))) for each in taints]
+
+
+def _nodes(case: Case, mask: Mask) -> list[Node]:
+    objects = case.cluster.nodes.objects
+    return [node for row in np.flatnonzero(mask).tolist() if (node := objects[row]) is not None]
