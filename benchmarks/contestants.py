@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
-from itertools import cycle, islice
+from itertools import cycle
 from math import nan
 from pathlib import Path
 
@@ -28,6 +28,9 @@ _PATHS |= claims.PATHS | volumes.PATHS
 _VOLUMES = _PATHS["PersistentVolume"]
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _PATIENCE_SECONDS = 900
+_VERSION = re.compile(rb'"resourceVersion":"(\d+)"')
+_PLACEHOLDER = b'/placeholder":"true"'
+CLIENT_QPS = 5000  # more than the API server can take
 
 Process = subprocess.Popen[bytes]
 Start = Callable[[], Process | None]
@@ -66,7 +69,7 @@ def kube_scheduler(objects: list[Json]) -> Result:
     with ControlPlane() as plane:
         load(plane, [each for each in objects if each["kind"] != "PodGroup"])
         [port] = free_ports(1)
-        result = _measure(plane, objects, lambda: _start_kube_scheduler(plane, port))
+        result = measure(plane, objects, lambda: _start_kube_scheduler(plane, port))
         deciding = _metric(plane, port, "scheduler_scheduling_algorithm_duration_seconds_sum")
         return replace(result, deciding_seconds=deciding)
 
@@ -76,7 +79,7 @@ def pumice(objects: list[Json]) -> Result:
     with ControlPlane() as plane:
         kubeconfig = Cluster(plane).pumice_kubeconfig()
         load(plane, objects)
-        return _measure(plane, objects, lambda: start_pumice(plane, kubeconfig))
+        return measure(plane, objects, lambda: start_pumice(plane, kubeconfig))
 
 
 def ceiling(objects: list[Json]) -> Result:
@@ -91,7 +94,7 @@ def ceiling(objects: list[Json]) -> Result:
         def send() -> None:
             pool.map(bind, pods, cycle(nodes))
 
-        return _measure(plane, objects, send)
+        return measure(plane, objects, send)
 
 
 def load(plane: ControlPlane, objects: list[Json]) -> None:
@@ -117,15 +120,15 @@ def pods_version(plane: ControlPlane) -> str:
 
 def watch_bindings(plane: ControlPlane, version: str) -> Iterator[float]:
     """When each binding after `version` is seen."""
-    query = f"watch=1&resourceVersion={version}&fieldSelector=spec.nodeName%21%3D&timeoutSeconds={_PATIENCE_SECONDS}"
-    with plane.stream(f"{PODS}?{query}", timeout=_PATIENCE_SECONDS + 30, accept=_METADATA_ONLY) as watch:
-        yield from (time.monotonic() for line in watch if line.startswith(b'{"type":"ADDED"'))
+    return (time.monotonic() for _ in _bound_pods(plane, version, _PATIENCE_SECONDS))
 
 
-def await_bindings(plane: ControlPlane, count: int, start: Start) -> tuple[Process | None, list[float]]:
-    """Starts a scheduler, and returns it with the times of its first bindings."""
+def await_bindings(
+    plane: ControlPlane, count: int, start: Start, seconds: int = _PATIENCE_SECONDS
+) -> tuple[Process | None, float]:
+    """Starts a scheduler, and returns it with its pods a second, once it has bound `count` or had its time."""
     watcher = ThreadPoolExecutor(1)
-    watching = watcher.submit(list, islice(watch_bindings(plane, pods_version(plane)), count))
+    watching = watcher.submit(_rate, _bound_pods(plane, pods_version(plane), seconds), count)
     watcher.shutdown(wait=False)  # after a failure, the watch ends with the API server
     process = start()
     while not wait([watching], timeout=1).done:
@@ -135,24 +138,48 @@ def await_bindings(plane: ControlPlane, count: int, start: Start) -> tuple[Proce
     return process, watching.result()
 
 
-def _measure(plane: ControlPlane, objects: list[Json], start: Start) -> Result:
-    count = sum(each["kind"] == "Pod" for each in objects)
+def measure(plane: ControlPlane, objects: list[Json], start: Start, seconds: int = _PATIENCE_SECONDS) -> Result:
+    names = {each["metadata"]["name"] for each in objects if each["kind"] == "Pod"}
     started = time.monotonic()
-    process, seen = await_bindings(plane, count, start)
+    process, rate = await_bindings(plane, len(names), start, seconds)
     wall = time.monotonic() - started
     cost = (
         (cpu_seconds(process.pid), peak_mebibytes(process.pid)) if process and sys.platform == "linux" else (nan, nan)
     )
     pods = plane.request("GET", PODS)["items"]
-    node_of = {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in pods if "nodeName" in pod["spec"]}
-    return Result(node_of, nan, wall, len(seen) / (seen[-1] - seen[0]) if len(seen) > 1 else nan, *cost)
+    node_of = {pod["metadata"]["name"]: pod["spec"].get("nodeName") for pod in pods}
+    return Result({name: node for name, node in node_of.items() if node and name in names}, nan, wall, rate, *cost)
+
+
+def _bound_pods(plane: ControlPlane, version: str, seconds: int) -> Iterator[bytes]:
+    deadline = time.monotonic() + seconds
+    while (left := round(deadline - time.monotonic())) > 0:  # the server ends a watch that falls behind
+        query = f"watch=1&resourceVersion={version}&fieldSelector=spec.nodeName%21%3D&timeoutSeconds={left}"
+        with plane.stream(f"{PODS}?{query}", timeout=left + 30, accept=_METADATA_ONLY) as watch:
+            for line in watch:
+                if not (found := _VERSION.search(line)):
+                    raise SetupError(f"the watch on pods has failed: {line.decode()}")
+                version = found[1].decode()
+                if line.startswith(b'{"type":"ADDED"'):
+                    yield line
+
+
+def _rate(bound_pods: Iterator[bytes], count: int) -> float:
+    """One of YuniKorn's placeholders starts the clock, since it is a gang's first step, but is not counted."""
+    first, seen = None, 0
+    for pod in bound_pods:
+        first = first or time.monotonic()
+        seen += _PLACEHOLDER not in pod
+        if seen == count:
+            break
+    return seen / (time.monotonic() - first) if first and seen > 1 else 0
 
 
 def _start_kube_scheduler(plane: ControlPlane, port: int) -> Process:
     configuration = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
-        "clientConnection": {"kubeconfig": str(plane.kubeconfig), "qps": 5000, "burst": 5000},
+        "clientConnection": {"kubeconfig": str(plane.kubeconfig), "qps": CLIENT_QPS, "burst": CLIENT_QPS},
         "leaderElection": {"leaderElect": False},
         "profiles": [{"schedulerName": "volcano"}],
     }

@@ -4,10 +4,12 @@ import statistics
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 
 import click
 
-from benchmarks import contestants
+from benchmarks import contestants, peers
 from benchmarks.audit import audit
 from benchmarks.contestants import NODES, PODS, await_bindings, load, pods_version, start_pumice, watch_bindings
 from benchmarks.jobs import job
@@ -24,7 +26,8 @@ _CONTESTANTS = {
     "pumice": contestants.pumice,
     "ceiling": contestants.ceiling,
 }
-_ROW = "{:<9}{:<16}{:>8}{:>16}{:>10}"
+_ROW = "{:<9}{:<16}{:>8}{:>9}{:>8}{:>16}{:>10}"
+_PROGRAM = click.Path(exists=True, dir_okay=False, executable=True, resolve_path=True, path_type=Path)
 _HEARTBEAT_SECONDS = 300
 _QUIET_SECONDS = 5
 
@@ -40,25 +43,46 @@ def main() -> None:
 @main.command()
 @click.argument("workloads", nargs=-1, type=click.Choice(list(WORKLOADS)))
 @click.option("--only", multiple=True, type=click.Choice(list(_CONTESTANTS)), help="A contestant. Repeatable.")
+@click.option("--volcano", type=_PROGRAM, help="Volcano's scheduler, to race as well.")
+@click.option("--yunikorn", type=_PROGRAM, help="YuniKorn's scheduler, to race as well. It opens port 9080 to all.")
+@click.option(
+    "--peer-seconds", type=click.IntRange(1), default=75, show_default=True, help="Then those two are stopped."
+)
 @_nodes
 @_pods
-def race(workloads: tuple[str, ...], only: tuple[str, ...], nodes: int, pods: int) -> None:
+def race(
+    *,
+    workloads: tuple[str, ...],
+    only: tuple[str, ...],
+    volcano: Path | None,
+    yunikorn: Path | None,
+    peer_seconds: int,
+    nodes: int,
+    pods: int,
+) -> None:
     """How fast a backlog is bound: on basic, mixed and gang, unless workloads are named."""
     if pods > 30 * nodes:
         raise click.UsageError("more than 30 pods a node may not fit")
-    click.echo(_ROW.format("workload", "contestant", "pods/s", "CPU ms a pod", "peak MiB"))
+    brought = {"volcano": (peers.volcano, volcano), "yunikorn": (peers.yunikorn, yunikorn)}
+    field = {name: partial(run, program, peer_seconds) for name, (run, program) in brought.items() if program}
+    field |= {name: _CONTESTANTS[name] for name in only or _CONTESTANTS}
+    click.echo(_ROW.format("workload", "contestant", "bound", "seconds", "pods/s", "CPU ms a pod", "peak MiB"))
     faults = []
     for workload in workloads or ("basic", "mixed", "gang"):
         objects = generate(workload, nodes, pods)
-        for name in only or _CONTESTANTS:
-            result = _CONTESTANTS[name](objects)
-            cost = ("-", "-")
-            if name != "ceiling":
-                cost = f"{1000 * result.cpu_seconds / pods:.2f}", f"{result.peak_mebibytes:.0f}"
-                faults += [f"{workload}, {name}: {fault}" for fault in audit(objects, result.node_of)[:3]]
-            click.echo(_ROW.format(workload, name, f"{result.bindings_per_second:,.0f}", *cost))
+        for name, run in field.items():
+            result = run(objects)
+            bound, cost = len(result.node_of), ("-", "-")
+            if not bound:
+                faults.append(f"{workload}, {name}: it bound nothing in its time")
+            elif name != "ceiling":
+                cost = f"{1000 * result.cpu_seconds / bound:.2f}", f"{result.peak_mebibytes:.0f}"
+                judged = _reached(objects, result.node_of) if name in brought else objects
+                faults += [f"{workload}, {name}: {fault}" for fault in audit(judged, result.node_of)[:3]]
+            speed = f"{bound:,}", f"{result.wall_seconds:.1f}", f"{result.bindings_per_second:,.0f}"
+            click.echo(_ROW.format(workload, name, *speed, *cost))
     if faults:
-        raise click.ClickException("wrong placements\n" + "\n".join(faults))
+        raise click.ClickException("the race does not count\n" + "\n".join(faults))
 
 
 @main.command()
@@ -133,6 +157,11 @@ def jobs(count: int) -> None:
     click.echo(f"{count:,} Jobs: {count / (ended - began):.1f} a second, {before / pods:.2f} writes a pod")
     for (verb, resource), writes in proxy.writes.most_common():
         click.echo(f"  {writes / pods:5.2f}  {verb} {resource}")
+
+
+def _reached(objects: list[Json], node_of: dict[str, str]) -> list[Json]:
+    """Without the pods that a peer had no time for."""
+    return [each for each in objects if each["kind"] != "Pod" or each["metadata"]["name"] in node_of]
 
 
 @contextmanager

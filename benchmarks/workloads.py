@@ -80,6 +80,15 @@ def pod(workload: str, index: int, rng: random.Random) -> Json:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
 
 
+def pod_group(name: str, minimum: int) -> Json:
+    return {
+        "apiVersion": "scheduling.volcano.sh/v1beta1",
+        "kind": "PodGroup",
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": {"minMember": minimum, "queue": "default"},
+    }
+
+
 def generate(workload: str, nodes: int, pods: int, seed: int = 1) -> list[Json]:
     rng = random.Random(seed)
     made = [pod(workload, index, rng) for index in range(pods)]
@@ -89,13 +98,5 @@ def generate(workload: str, nodes: int, pods: int, seed: int = 1) -> list[Json]:
         cluster = [*map(node, range(nodes))]
         return [*cluster, *volumes.objects(workload, cluster, pods), *made]
     sizes = Counter(p["metadata"]["annotations"][GROUP] for p in made) if workload == "gang" else Counter()
-    groups = [
-        {
-            "apiVersion": "scheduling.volcano.sh/v1beta1",
-            "kind": "PodGroup",
-            "metadata": {"name": name, "namespace": "default"},
-            "spec": {"minMember": size, "queue": "default"},
-        }
-        for name, size in sizes.items()
-    ]
+    groups = [pod_group(name, size) for name, size in sizes.items()]
     return [*(node(index) for index in range(nodes)), *groups, *made]
