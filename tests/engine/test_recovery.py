@@ -1,11 +1,15 @@
 """What a live engine does about writes that were cut short, refused, or made too late."""
 
+import json
+
 import pytest
 
 from pumice.api.effects import Evict, Failure, Patch
 from pumice.api.kinds import POD
+from pumice.api.manifests import parse_documents
 from pumice.engine import Engine
 from pumice.engine.victims import MARK
+from pumice.policy import load_policy
 from tests.support import claims, sharing
 from tests.support.configs import policy_of
 from tests.support.driver import Driver, decoded
@@ -171,6 +175,20 @@ def test_a_pod_that_joins_a_group_while_its_victim_leaves_is_not_held_back_by_it
     driver.delete("Pod", "victim")
 
     assert driver.settle() == {"p": "n1"}
+
+
+def test_a_pod_reclaims_on_a_node_that_is_held_for_the_lender():
+    config = json.dumps(sharing.tiers("reclaim", second=["capacity"])) + '\n---\n{"presets": ["short-waits"]}'
+    queues = sharing.queue("lender", deserved=1, priority=1), sharing.queue("owner", deserved=3)
+    loans = [sharing.pod(f"loan-{index}", 2, queue="lender", on="n1", **RUNNING) for index in range(2)]
+    policy = load_policy(parse_documents(config, "config"))[0]
+    driver = Driver(node("n1", 4), *queues, *loans, sharing.pod("large", 4, queue="lender"), policy=policy)
+    driver.settle()
+
+    driver.apply(sharing.pod("owed", 2, queue="owner"))
+    driver.settle()
+
+    assert len(driver.evicted) == 1
 
 
 def test_reclaim_is_tried_again_when_a_lender_comes_to_deserve_less():

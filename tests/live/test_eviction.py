@@ -4,10 +4,11 @@ import json
 
 import pytest
 
+from pumice.engine.victims import MARK
 from testbed.proxy import Faults
 from tests.support import sharing
 from tests.support.live import eventually
-from tests.support.manifests import GPU, node
+from tests.support.manifests import GPU, GROUP_ANNOTATION, HOST, node, pod_group
 from tests.support.observing import OURS, events, metrics, node_of, placements, why_waiting
 from tests.support.sharing import CLASSES, queue, tiers
 
@@ -53,6 +54,26 @@ def test_a_preemptor_keeps_its_room_through_a_grace_period_and_a_kill(cluster, s
     see_out(cluster, victims[1])
     assert eventually(lambda: node_of(cluster, "urgent")) == target
     assert (terminating(cluster), node_of(cluster, "filler")) == ([], None)
+
+
+def test_a_gang_is_marked_and_evicted_whole_and_a_new_leader_finishes_what_was_begun(cluster, start_pumice, tmp_path):
+    def members(gang, host):
+        return [pod(f"{gang}-{index}", 2, "low", on=host, notes={GROUP_ANNOTATION: gang}) for index in range(2)]
+
+    def marks():
+        return [each["metadata"].get("annotations", {}).get(MARK) for each in cluster.all("Pod")]
+
+    cluster.create(*CLASSES, node("n1"), node("n2"), pod_group("begun", 2), pod_group("whole", 2))
+    begun, *_ = cluster.create(*members("begun", "n1"), *members("whole", "n2"))
+    cluster.patch("Pod", "begun-0", {"metadata": {"annotations": {MARK: begun["metadata"]["uid"]}}})
+    (config := tmp_path / "volcano.yaml").write_text(json.dumps(tiers("preempt")))
+    start_pumice("--config", config)
+    eventually(lambda: terminating(cluster) == ["begun-0", "begun-1"])
+
+    cluster.create(pod("urgent", 2, "high", nodeSelector={HOST: "n2"}))
+
+    eventually(lambda: len(terminating(cluster)) == 4)
+    assert sum(map(bool, marks())) == 4
 
 
 @pytest.fixture
