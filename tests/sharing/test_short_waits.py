@@ -1,16 +1,19 @@
 """The `short-waits` preset: room is held for a blocked job, and others use it only if they end in time."""
 
+import os
 import random
 
 import pytest
 
 from tests.support import sharing, yunikorn
-from tests.support.cli import run, simulate
+from tests.support.cli import explain, run, simulate
 from tests.support.configs import complaints, kube, policy_of, volcano
 from tests.support.devices import annotated, device_pod, hami, hami_node
 from tests.support.driver import Driver
 from tests.support.manifests import GROUP_ANNOTATION, apart, node, pod, taint, term
+from tests.support.shared_clusters import shared_cluster
 from tests.support.sharing import CLASSES, queue
+from tests.support.sharing_audit import Audit
 from tests.support.timelines import clock_annotations, final, workload
 from tests.support.topology import hard, network
 from tests.support.waits import EXPECTED, HOUR, SHORT_WAITS, group, nodes, starts, stream, task
@@ -177,6 +180,25 @@ def test_a_borrower_holds_no_room_against_a_queue_within_what_it_deserves():
     assert (started["small0"], started["small1"] > 100) == (20, True)
 
 
+@pytest.mark.parametrize("spelling", ["PodGroup", "Job"])
+def test_quota_is_held_within_a_queue_and_other_queues_keep_the_nodes(spelling):
+    job = sharing.job("big", 2, 2, queue="q", at="10s", run_for="50s")
+    big = [job] if spelling == "Job" else group("big", 2, 2, 50, at=10, spec={"queue": "q"})
+    own = (
+        task("first", 2, 100, queue="q"),
+        task("long", 1, 500, at=20, queue="q"),
+        task("short", 1, 9, at=30, queue="q"),
+    )
+    objects = [*nodes(3), queue("q", capability=4), *own, *big, *stream(2, 4, 500, every=0, first=20, name="other")]
+    assert starts(objects) == {"first": 0, "other0": 20, "other1": 20, "short": 30, "big": 100, "long": 150}
+
+
+def test_quota_is_not_held_for_a_job_that_no_node_could_take():
+    big = task("big", 5, 50, at=10, queue="q")
+    objects = [*nodes(2), queue("q", capability=5), task("first", 2, 100, queue="q"), big]
+    assert starts([*objects, task("long", 1, 500, at=20, queue="q")]) == {"first": 0, "long": 20}
+
+
 def test_only_nodes_that_the_holder_could_use_are_held():
     other = node("n0", taints=[taint("other")])
     tolerant = task("long", 4, 500, at=20, tolerations=[{"operator": "Exists"}])
@@ -205,6 +227,37 @@ def test_a_card_is_held_for_a_pod_that_needs_all_of_it():
 def test_of_jobs_that_wait_the_short_and_the_large_go_first():
     jobs = task("tiny", 1, 10), task("long", 4, 900), task("short", 4, 10)
     assert starts([*nodes(1), *jobs]) == {"short": 0, "long": 10, "tiny": 910}
+
+
+def test_both_sides_are_told_why_they_wait():
+    result = simulate([*blocked(), task("long", 1, 500, at=20)], config=SHORT_WAITS, until="30s")
+    told = {name: each["status"]["conditions"][0].get("message") for name, each in final(result, "Pod").items()}
+    assert told["long"] == (
+        "0/2 nodes are available: 1 Insufficient cpu, 1 node(s) were held for PodGroup default/big "
+        "and the pod does not declare that it ends by 2026-01-01T00:01:40Z."
+    )
+    notice = "Room is held for it on 2 nodes, whose pods have declared that they end by 2026-01-01T00:01:40Z."
+    assert notice in told["big-0"]
+    assert notice in final(result, "PodGroup")["big"]["status"]["conditions"][0]["message"]
+
+
+def test_explain_knows_of_the_hold():
+    objects = [*nodes(2), task("first", 4, 100, on="n1"), *group("big", 2, 4, 50), *group("long", 1, 1, 500)]
+    found = explain([*objects, task("short", 1, 30)], config=SHORT_WAITS)
+    pods, jobs = ({each["name"]: each for each in found[part]} for part in ("pods", "jobs"))
+    assert (pods["short"]["feasible"], pods["long-0"]["feasible"]) == (["n2"], [])
+    assert pods["long-0"]["nodes"]["n2"]["plugin"] == "short-waits"
+    assert "held for PodGroup default/big" in jobs["long"]["message"]
+    assert "Room is held for it on 2 nodes" in jobs["big"]["message"]
+
+
+def test_a_job_is_told_for_whom_its_queues_quota_is_held():
+    own = task("first", 2, 100, queue="q", on="n1"), task("big", 4, 50, queue="q"), task("long", 1, 500, queue="q")
+    objects = [*nodes(3), queue("q", capability=4), *own]
+    words = "Of the limit of queue q, 4 cpu is held for Pod default/big and the pod does not declare that it ends by"
+    [condition] = final(simulate(objects, config=SHORT_WAITS, until="1s"), "Pod")["long"]["status"]["conditions"]
+    assert (condition["reason"], condition["message"].startswith(words)) == ("WaitingForQueue", True)
+    assert words in " ".join(run("explain", "default/long", objects=objects, config=SHORT_WAITS).stdout.split())
 
 
 def test_the_hold_follows_a_change_to_what_a_running_job_declares():
@@ -249,6 +302,23 @@ def test_with_true_run_times_the_one_large_job_starts_as_if_nothing_came_after_i
     started = starts([*before, *after])
     assert started["big"] == starts(before)["big"]
     assert len(started) == 46
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PUMICE_SEEDS", "15"))))
+def test_in_a_random_shared_cluster_no_hold_outlasts_its_use(seed):
+    cluster, draw = shared_cluster(seed), random.Random(seed)
+    objects = cluster.manifests()
+    for each in objects:
+        if each["kind"] in ("Job", "Pod") and (says := draw.choice([None, 30, 200, 1000])):
+            each["metadata"]["annotations"][EXPECTED] = f"{says}s"
+
+    result = simulate(objects, config=[cluster.config, SHORT_WAITS | {"patience": "5m"}])
+
+    assert "stopped" not in result["summary"]
+    audit = Audit(cluster, result)
+    audit.no_limit_is_passed()
+    audit.no_gang_is_left_in_part()
+    audit.nothing_waits_beside_idle_room(at=[HOUR + result["summary"]["simulatedSeconds"]])
 
 
 @pytest.mark.parametrize(

@@ -86,10 +86,10 @@ class Audit:
                 standing = sum(each.job is job for each in staying)
                 assert not standing or standing + self._succeeded(job, last) >= job.minimum, f"{job.name} at {time}"
 
-    def nothing_waits_beside_idle_room(self):
+    def nothing_waits_beside_idle_room(self, at=None):
         times = {event["time"] for event in self.events} | {stay.freed for stay in self.stays} - {math.inf}
         times |= {job.arrives for job in self.cluster.jobs.values()} | {n.added for n in self.cluster.nodes.values()}
-        for time in sorted(times):
+        for time in at or sorted(times):
             if self._is_unsettled(time) or self._is_reserving(time):
                 continue
             present = [stay for stay in self.stays if stay.start <= time < stay.freed]

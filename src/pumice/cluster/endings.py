@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -63,10 +64,19 @@ class Endings(Follower):
             self._drop(self._by_uid[uid])
             self._changed[uid] = None
 
-    def in_order(self) -> list[Ending]:
-        """Those that can be expected to end at all, the soonest first."""
+    def counted_on_by(self, arrival: float) -> list[Ending]:
+        """Those that a job which came then still waits for, the soonest first."""
         self._refresh()
-        return self._in_order[: bisect_left(self._in_order, (math.inf,))]
+        endings = self._in_order
+        due, never = bisect_right(endings, self.now, key=itemgetter(0)), bisect_left(endings, (math.inf,))
+        return [each for each in endings[:due] if self.now < self.patience_ends(each, arrival)] + endings[due:never]
+
+    def patience_ends(self, ending: Ending, arrival: float) -> float:
+        """The longer a job had waited when a pod started, the longer it waits for that pod.
+
+        So it gives up on a pod that never ends, but no stream of pods that do can outlast it for ever.
+        """
+        return ending.doubtful_from + max(self.patience, ending.started - arrival)
 
     def on_row(self, row: int) -> list[Ending]:
         self._refresh()

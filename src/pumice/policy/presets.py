@@ -70,7 +70,7 @@ def _short_waits(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
         return replace(profile, scorers=(*kept, Use(AlreadyBusy)))
 
     # A job that admission keeps out has no pods, so no room could be held for it, and smaller ones would pass it.
-    admission = policy.admission and replace(policy.admission, overcommit=None)
+    admission = policy.admission and replace(policy.admission, by_limits=False, overcommit=None)
     job_order = *policy.job_order, Use(LargeAndShortFirst, policy.gangs)
     grounds = tuple(use for use in policy.grounds if use.plugin is not Reservation)  # it lets nothing be backfilled
     changed = replace(policy, admission=admission, job_order=job_order, grounds=grounds, patience=tuning.patience)

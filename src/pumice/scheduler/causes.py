@@ -17,7 +17,7 @@ from pumice.cluster.jobs import Job
 from pumice.cluster.queues import Account
 from pumice.plugins.custom.adapters import failure_among
 from pumice.scheduler.backlog import Line, Turn
-from pumice.scheduler.explanation import explain_gang, queue_objection, why_no_domain, why_no_node
+from pumice.scheduler.explanation import explain_gang, held_for, held_quota, queue_objection, why_no_domain, why_no_node
 from pumice.scheduler.scheduler import Scheduler
 
 
@@ -55,11 +55,15 @@ class Causes:
         return self._beyond.get(turn.pods[0].uid) or self._shared(turn)
 
     def of_single(self, turn: Turn) -> Iterator[tuple[Pod, Cause]]:
+        shared = self._shared(turn)
         for pod in self._scheduler.filing.pods_of(turn):
-            yield pod, self._beyond.get(pod.uid) or self._shared(turn)
+            yield pod, self._beyond.get(pod.uid) or shared
 
     def _shared(self, turn: Turn) -> Cause:
         assert turn.line is not None
+        chooser = self._scheduler.chooser
+        if any(hold and hold.turn is turn for hold in (chooser.hold, chooser.quota_holds.get(turn.job.queue))):
+            return self._find(turn)  # what is held for it keeps the rest of its line out
         if turn.line not in self._of_line:
             self._of_line[turn.line] = self._find(turn)
         return self._of_line[turn.line]
@@ -76,11 +80,12 @@ class Causes:
             explanation = explain_gang(scheduler, turn.owner)
             kind = "queue" if "queue" in explanation.blocked_by else "nodes"
             return Cause(kind, explanation.message, explanation.short_form)
-        if message := queue_objection(scheduler.asker(turn)):
+        asker = scheduler.asker(turn)
+        if message := queue_objection(asker) or held_quota(scheduler.chooser, asker):
             return Cause("queue", message)
         if turn.gang and turn.gang.layout and (message := why_no_domain(scheduler.chooser, turn.gang, turn.pods)):
             return Cause("nodes", message)
-        return Cause("nodes", why_no_node(scheduler.chooser, first))
+        return Cause("nodes", why_no_node(scheduler.chooser, first) + held_for(scheduler.chooser, turn.owner))
 
     def _spend_headroom(self, turns: list[Turn]) -> None:
         ahead: defaultdict[Account, Counter[str]] = defaultdict(Counter)

@@ -10,13 +10,13 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.placements import Placement, Trial
-from pumice.cluster.queues import Excess, Outlook
+from pumice.cluster.queues import Excess, Outlook, Queue
 from pumice.framework.judge import Judge
 from pumice.framework.needs import Needs
 from pumice.framework.policy import Policy
 
 if TYPE_CHECKING:
-    from pumice.scheduler.backfill.hold import Hold
+    from pumice.scheduler.backfill.hold import NodeHold, QuotaHold
 
 
 class Chooser:
@@ -26,7 +26,8 @@ class Chooser:
         self.domain_choice = policy.domain_choice
         self.shunned: dict[str, set[str]] = {}  # by a pod's UID: the nodes to which binding it has failed
         self.overrules: Callable[[Placement], bool] | None = None  # while victims are sought: who could be one
-        self.hold: Hold | None = None
+        self.hold: NodeHold | None = None
+        self.quota_holds: dict[Queue, QuotaHold] = {}
         self._promises = cluster.promises
         self.default = Judge(cluster, policy.default_profile)
         self._judges = {
@@ -49,6 +50,8 @@ class Chooser:
         promise = self._promises.by_uid.get(pod.uid)
         outlook = Outlook.ACTUAL if promise is not None and promise.sole_user is None else Outlook.CAUTIOUS
         if excess := job.excess(pod.spec.requests.charge, outlook):
+            return excess
+        if (held := self.quota_holds.get(job.queue)) and (excess := held.excess(pod, pod.spec.requests.charge)):
             return excess
         placement = self.placement_past_limits(pod, needs, job, gang)
         return (placement and placement.grants and job.excess(placement.amounts, outlook)) or placement

@@ -103,7 +103,7 @@ def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
         if choice and domain and choice.row not in domain.row_set:
             choice = None
         preemption = Preemption(choice.node, sorted(victim.pod.key for victim in choice.victims)) if choice else None
-        if queue_message := queue_objection(asker):
+        if queue_message := queue_objection(asker) or held_quota(chooser, asker):
             preemption = _preemption(scheduler, asker, [pod], whole=False)
     of_gang = explain_gang(scheduler, gang).message if gang is not None and gang.holds and not gang.is_ready else ""
     nodes = dict(sorted((table.names[row], verdict) for row, verdict in verdicts.items()))
@@ -111,7 +111,7 @@ def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
         pod,
         [name for name, verdict in nodes.items() if verdict.fits],
         None if best is None else table.names[best],
-        "" if len(rows) else unavailable_message(needs, found, table.count),
+        "" if len(rows) else unavailable_message(needs, found, table.count) + held_for(chooser, pod.uid),
         nodes,
         pod.spec.gates,
         preemption,
@@ -133,6 +133,17 @@ def queue_objection(asker: Asker) -> str:
             f"It needs {spell(excess.resource, dict(asker.amounts)[excess.resource])} {excess.resource}, and {excess}."
         )
     return ""
+
+
+def held_quota(chooser: Chooser, asker: Asker) -> str:
+    """Why a job that is within its queue's limit may not have the rest of it."""
+    hold = chooser.quota_holds.get(asker.job.queue)
+    return hold.objection(asker.pod, asker.amounts) if hold and asker.pod else ""
+
+
+def held_for(chooser: Chooser, owner: str | Gang) -> str:
+    """A sentence to add for the pod, by UID, or the gang for which nodes are held."""
+    return f" {chooser.hold.notice}" if chooser.hold and chooser.hold.turn.owner == owner else ""
 
 
 def why_no_node(chooser: Chooser, pod: Pod, domain: Domain | None = None) -> str:
@@ -168,6 +179,10 @@ def _rejections(chooser: Chooser, pod: Pod, domain: Domain | None) -> list[Rejec
             only_row = Nodes(table).among([row])
             found = [Rejection(each.plugin, each.reason, each.nodes & ~only_row) for each in found]
             found += [Rejection(each.plugin, each.reason, only_row) for each in with_rivals]
+    if (hold := chooser.hold) is not None:
+        turned_away = np.logical_or.reduce([Nodes(table).none(), *(each.nodes for each in found)])
+        barred = [row for row in hold.seats if not turned_away[row] and hold.bars(pod, row)]
+        found.append(Rejection("short-waits", hold.reason, Nodes(table).among(barred)))
     if kept:
         reserved = Nodes(table).among(kept)
         for each in found:
@@ -182,6 +197,7 @@ def explain_gang(scheduler: Scheduler, gang: Gang, planned: Sequence[Pod] = ()) 
     needs = gang.minimum.members
     pods = sorted([*gang.founders, *planned], key=scheduler.order.of_member)
     fits, lack_of_room = _room_for(scheduler.chooser, gang, pods)
+    lack_of_room = lack_of_room and lack_of_room + held_for(scheduler.chooser, gang)
     obstacles = obstacles_before_nodes(scheduler, gang, pods) | ({"nodes": lack_of_room} if lack_of_room else {})
     queue = gang.job.queue.name if gang.job else "default"
     summary = summarise(scheduler.chooser, gang, pods, fits, obstacles)
@@ -222,10 +238,11 @@ def obstacles_before_nodes(scheduler: Scheduler, gang: Gang, pods: list[Pod]) ->
     obstacles = {}
     if not scheduler.admission.has_admitted(gang) and (objection := scheduler.admission.objection(gang, scheduler.now)):
         obstacles[objection.cause] = objection.message
-    elif not gang.is_ready and (
-        message := queue_objection(Asker(gang.job, gang, least_needed(scheduler.cluster, gang, pods)))
-    ):
-        obstacles["queue"] = message
+    elif not gang.is_ready:
+        asker = Asker(gang.job, gang, least_needed(scheduler.cluster, gang, pods))
+        first = Asker(gang.job, gang, asker.amounts, pods[0] if pods else None)
+        if message := queue_objection(asker) or held_quota(scheduler.chooser, first):
+            obstacles["queue"] = message
     gated = [pod for pod in pods if pod.spec.gates]
     if not gang.could_start_with(pods):
         obstacles["pods"] = _too_few(gang, pods)

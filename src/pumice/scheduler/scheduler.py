@@ -330,6 +330,8 @@ class Scheduler:
         if self.cluster.queues.define(self.shares.specs()):
             self._demand_has_changed = True
             self.admission.recount_all()
+            if self.keeper:
+                self.keeper.start_afresh()
             self.touched |= dict.fromkeys(self.admission.held_back)
             for line in list(self.backlog.failed):
                 self.backlog.wake(line)

@@ -1,50 +1,72 @@
-"""Room that is held for one turn, and whom it keeps out."""
+"""What is held for one turn, and whom that keeps out."""
 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Callable
+from collections import Counter, defaultdict
 
 from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts, spell
 from pumice.api.requests import Requests
 from pumice.api.run_times import UNKNOWN
 from pumice.api.times import format_time
-from pumice.cluster.endings import Endings, declared_run_time
+from pumice.cluster.endings import Ending, Endings, declared_run_time
 from pumice.cluster.placements import Placement, Trial
+from pumice.cluster.queues import Excess
 from pumice.scheduler.backfill.outlook import Opening
+from pumice.scheduler.backfill.rights import Rights
 from pumice.scheduler.backlog import Turn
 from pumice.scheduler.chooser import Chooser
 
 
 class Hold:
-    """A pod may use a held node if it will have ended by `start`, or if the holder would still fit beside it."""
+    """A pod may use what is held if it will have ended by `start`, or if the holder would still fit beside it."""
 
-    def __init__(self, chooser: Chooser, turn: Turn, opening: Opening, is_exempt: Callable[[Pod], bool]) -> None:
+    def __init__(self, chooser: Chooser, rights: Rights, turn: Turn, awaited: list[Ending], start: float) -> None:
         self.turn = turn
-        self.seats: defaultdict[int, list[Pod]] = defaultdict(list)
-        for seat in opening.seats:
-            self.seats[seat.row].append(seat.pod)
-        self.awaited = [each for each in opening.awaited if each.placement.row in self.seats]
-        last = opening.awaited[-1].declared if opening.awaited else UNKNOWN
-        self.start = -math.inf if last == UNKNOWN else last  # if it is unknown, it may be at any moment
-        self._chooser, self._cluster = chooser, chooser.cluster
+        self.awaited = awaited
+        self.start = start
+        self._chooser, self._cluster, self._rights = chooser, chooser.cluster, rights
         self._endings = chooser.cluster.shared(Endings)
-        self._is_exempt = is_exempt
-        self._leaving = {each.uid for each in self.awaited}
-        self._too_full: dict[Requests, set[int]] = {}
+        arrival = turn.job.obj.created
+        self.lapses = min([self._endings.patience_ends(each, arrival) for each in awaited], default=math.inf)
 
     @property
     def seconds_left(self) -> float:
         return self.start - self._endings.now
 
+    def binds(self, pod: Pod) -> bool:
+        if declared_run_time(self._cluster, pod) <= self.seconds_left or self._rights.is_exempt(pod, self.turn):
+            return False
+        overrules, turn = self._chooser.overrules, self.turn
+        return overrules is None or not overrules(Placement(turn.pods[0], 0, None, (), turn.job))
+
+    def _for_whom(self) -> str:
+        if self.seconds_left <= 0:
+            return f"{self.turn.job.obj!r} which may start at any moment"
+        return f"{self.turn.job.obj!r} and the pod does not declare that it ends by {format_time(self.start)}"
+
+
+def start_after(endings: list[Ending]) -> float:
+    """If the last that is waited for declares nothing, the start may be at any moment."""
+    return -math.inf if not endings or endings[-1].declared == UNKNOWN else endings[-1].declared
+
+
+class NodeHold(Hold):
+    def __init__(self, chooser: Chooser, rights: Rights, turn: Turn, opening: Opening) -> None:
+        self.seats: defaultdict[int, list[Pod]] = defaultdict(list)
+        for seat in opening.seats:
+            self.seats[seat.row].append(seat.pod)
+        # The last may be on another node, if it is in the way of a term that spans a zone.
+        awaited = [each for each in opening.awaited[:-1] if each.placement.row in self.seats] + opening.awaited[-1:]
+        super().__init__(chooser, rights, turn, awaited, start_after(awaited))
+        self._leaving = {each.uid for each in awaited}
+        self._too_full: dict[Requests, set[int]] = {}
+
     @property
     def reason(self) -> str:
         """As a filter would give it."""
-        held = f"node(s) were held for {self.turn.job.obj!r}"
-        if self.seconds_left <= 0:
-            return f"{held} which may start at any moment"
-        return f"{held} and the pod does not declare that it ends by {format_time(self.start)}"
+        return f"node(s) were held for {self._for_whom()}"
 
     @property
     def notice(self) -> str:
@@ -53,12 +75,6 @@ class Hold:
         if self.seconds_left <= 0 or any(each.declared == UNKNOWN for each in self.awaited):
             return f"{held}, where it waits for pods that have overrun or declare no run time."
         return f"{held}, whose pods have declared that they end by {format_time(self.start)}."
-
-    def binds(self, pod: Pod) -> bool:
-        if declared_run_time(self._cluster, pod) <= self.seconds_left or self._is_exempt(pod):
-            return False
-        overrules, turn = self._chooser.overrules, self.turn
-        return overrules is None or not overrules(Placement(turn.pods[0], next(iter(self.seats)), None, (), turn.job))
 
     def bars(self, pod: Pod, row: int) -> bool:
         if row not in self.seats or not self.binds(pod):
@@ -97,3 +113,31 @@ class Hold:
         fits = needs.judge.fits(needs, row)
         trial.place(Placement(pod, row, None, needs.grants(pod, row) if fits and needs.granting else ()))
         return fits
+
+
+class QuotaHold(Hold):
+    """Part of a queue's own limit, held against the other jobs of that queue."""
+
+    def __init__(self, chooser: Chooser, rights: Rights, turn: Turn, awaited: list[Ending], nodes_start: float) -> None:
+        super().__init__(chooser, rights, turn, awaited, max(start_after(awaited), nodes_start))
+        self.nodes_start = nodes_start
+        self._queue = turn.job.queue
+        self._claimed = {name: amount for name, amount in rights.amounts(turn) if name in self._queue.limit}
+        self._leaving: Counter[str] = Counter()
+        for ending in awaited:
+            self._leaving.update(dict(ending.placement.amounts))
+
+    def excess(self, pod: Pod, amounts: Amounts) -> Excess | None:
+        queue = self._queue
+        for name, amount in amounts:
+            if name in self._claimed and name in queue.limit:
+                then = queue.used[name] - self._leaving[name] + self._claimed[name]
+                if then + amount > queue.limit[name] and self.binds(pod):
+                    return Excess(queue, name, then, queue.limit[name])
+        return None
+
+    def objection(self, pod: Pod, amounts: Amounts) -> str:
+        if (excess := self.excess(pod, amounts)) is None:
+            return ""
+        held = f"{spell(excess.resource, self._claimed[excess.resource])} {excess.resource}"
+        return f"Of the limit of {self._queue.title}, {held} is held for {self._for_whom()}."
