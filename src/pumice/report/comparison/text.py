@@ -11,7 +11,7 @@ from pumice.report.comparison.thresholds import Verdict
 from pumice.report.page import Page, Span
 from pumice.report.words import counted
 
-_MOST_ROWS = 20
+_MOST_ROWS = 30
 _STYLES = {1: "green", -1: "red", 0: ""}
 _WAITS = ("jobs", "never-started", "median-wait", "p95-wait")
 _LOSSES = ("evicted-pods", "lost-gpu-hours")
@@ -62,6 +62,8 @@ def sections(comparison: Comparison) -> Iterator[Section]:
 def caveats(comparison: Comparison) -> Iterator[str]:
     if any(side["never-started"] for side in comparison.total):
         yield "A job that never starts counts as the longest wait of all."
+    if any(side["lost-gpu-hours"] for side in comparison.total):
+        yield "GPU use includes the hours that were lost."
     if comparison.baseline.cut_short or comparison.candidate.cut_short:
         yield "The clock was stopped with more to come, so some of the jobs that wait might yet have started."
 
@@ -82,4 +84,5 @@ def _parties(feud: Feud) -> list[Span]:
 def _cell(name: str, pair: Pair) -> Span:
     metric, before, after = METRICS[name], pair.before[name], pair.after[name]
     first, second = metric.say(before), metric.say(after)
-    return first if first == second else (f"{first} → {second}", _STYLES[metric.verdict(before, after)])
+    verdict = 0 if metric.unit == "share" else metric.verdict(before, after)  # one queue's gain is another's loss
+    return first if first == second else (f"{first} → {second}", _STYLES[verdict])

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from pumice.api.kinds import JOB, NODE, POD, RESOURCE_SLICE
 from pumice.api.objects import Object, Resource
@@ -31,8 +32,7 @@ KINDS = (NODE, RESOURCE_SLICE, POD, JOB, *GROUP_KINDS)
 _MOST_DEPARTED = 4096
 
 
-@dataclass(slots=True, eq=False)
-class _Member:
+class _Member(Struct, eq=False, gc=False):
     pod: Pod
     entry: Entry
     asked: float
@@ -87,7 +87,7 @@ class Chronicler:
         cause = (*self._named(beneficiary), reason)
         if (blow := entry.blow) is None or (blow.for_job, blow.for_queue, blow.reason) != cause:
             blow = entry.blow = history.evictions.add(Eviction(history.now, entry.row.name, entry.row.queue, *cause))
-            history.retire(history.evictions, blow)
+            history.retire(blow)
         blow.pods += 1
         self._lose(member, blow)
         if pod.uid in self._departed and entry.row.end is not None:
@@ -172,7 +172,7 @@ class Chronicler:
         if (stint := member.stint) is not None:
             stint.end, member.stint = self.history.now, None
             member.spent += stint.gpus * (stint.end - stint.start)
-            self.history.retire(self.history.stints, stint)
+            self.history.retire(stint)
 
     def _dismiss(self, cluster: Cluster, member: _Member) -> None:
         pod, entry = member.pod, member.entry

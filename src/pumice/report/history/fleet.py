@@ -44,7 +44,7 @@ class Fleet:
                 continue
             if old:
                 self._current.pop(place).end = history.now
-                history.retire(history.machines, old)
+                history.retire(old)
             if new:
                 self._current[place] = history.machines.add(new)
         self._stale.clear()

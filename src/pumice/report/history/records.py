@@ -110,7 +110,7 @@ RowT = TypeVar("RowT", bound=Row)
 
 class Table(Generic[RowT]):
     def __init__(self, row_type: type[RowT]) -> None:
-        self.fields = row_type.__struct_fields__
+        self.row_type = row_type
         self.rows: dict[RowT, None] = {}
 
     def add(self, row: RowT) -> RowT:
@@ -130,23 +130,24 @@ class History:
         self.machines = Table(Machine)
         self.evictions = Table(Eviction)
         self.job_ids = count()
-        self._past: deque[tuple[float, Table[Any], Row]] = deque()
+        self._past: deque[tuple[float, Row]] = deque()
+        self._table_of = {table.row_type: table for table in self.tables.values()}
 
     @property
     def tables(self) -> dict[str, Table[Any]]:
         return {name: getattr(self, name) for name in ("jobs", "waits", "stints", "machines", "evictions")}
 
-    def retire(self, table: Table[RowT], row: RowT) -> None:
+    def retire(self, row: Row) -> None:
         """The row is of the past, and may be forgotten."""
-        self._past.append((self.now, table, row))
+        self._past.append((self.now, row))
 
     def forget(self, *, most_rows: int, most_seconds: float) -> None:
         """Drops the oldest of the past. What still runs or waits stays, however old."""
         past = self._past
         self.horizon = max(self.horizon, self.now - most_seconds)
         while past and (len(past) > most_rows or past[0][0] < self.horizon):
-            time, table, row = past.popleft()
-            del table.rows[row]
+            time, row = past.popleft()
+            del self._table_of[type(row)].rows[row]
             self.horizon = max(self.horizon, time)
 
 

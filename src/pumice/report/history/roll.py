@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from pumice.api.automatic_groups import awaits_group
 from pumice.api.kinds import JOB, POD, POD_GROUP
@@ -27,14 +28,13 @@ _GROUP_WAITS = ("", "Pending", "Inqueue")
 _Key = tuple[Kind[Any], str]
 
 
-@dataclass(slots=True, eq=False)
-class Entry:
+class Entry(Struct, eq=False, gc=False):
     """A job that may yet change. It lasts while it has pods, or an object of its own."""
 
     row: JobRow
     key: _Key
     subject: str  # the key of that object
-    pending: dict[str, Pod] = field(default_factory=dict)  # by UID
+    pending: dict[str, Pod] = {}  # by UID
     running: int = 0
     asked: float = 0  # GPUs, by the pods that are pending or running
     came_running: bool = False
@@ -90,7 +90,7 @@ class Roll:
             queue, pods, size = obj.annotations.get(QUEUE_ANNOTATION), 1, gpus.sizes(obj.spec.requests.amounts).asked
         row = JobRow(next(history.job_ids), obj.key, queue or DEFAULT_QUEUE, history.now, size, pods, "refused")
         row.end = history.now
-        history.retire(history.jobs, history.jobs.add(row))
+        history.retire(history.jobs.add(row))
 
     def is_stopped(self, cluster: Cluster, entry: Entry) -> bool:
         """Whether it is a Job whose controller is taking its pods down."""
@@ -119,7 +119,7 @@ class Roll:
                     row.state, row.end = entry.ending, history.now
                 if subject is None:
                     del self.entries[entry.key]
-                    history.retire(history.jobs, row)
+                    history.retire(row)
         self.stale.clear()
 
     def why(self, cluster: Cluster, entry: Entry, store: Store) -> str:
@@ -145,7 +145,7 @@ class Roll:
             del history.waits.rows[wait]
         elif wait is not None:
             wait.end, entry.row.waited = history.now, round((entry.row.waited or 0) + history.now - wait.start, 6)
-            history.retire(history.waits, wait)
+            history.retire(wait)
 
 
 def name_queue(cluster: Cluster, entry: Entry, pod: Pod) -> None:

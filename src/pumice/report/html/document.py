@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
-from typing import Any
 
 import msgspec
 
@@ -15,7 +14,7 @@ from pumice.api.wire import Json
 from pumice.report.comparison.figures import Comparison
 from pumice.report.comparison.text import caveats, sections
 from pumice.report.comparison.thresholds import Verdict
-from pumice.report.history.records import SIZES, Reason, Run
+from pumice.report.history.records import SIZES, Reason, Row, Run
 from pumice.report.streaming import FORMAT_VERSION
 
 # They make one module, in this order.
@@ -49,9 +48,9 @@ def data(runs: Sequence[Run], more: Json) -> Iterator[bytes]:
         times = {"origin": history.origin, "horizon": history.horizon, "now": history.now}
         yield b"," * bool(index) + _open({"label": label, "cutShort": cut_short, **times})
         for name, table in history.tables.items():
-            yield from _table(name, table.fields, list(table.rows))
+            yield from _table(name, table.row_type, list(table.rows))
             yield b","
-        yield from _table("reasons", Reason.__struct_fields__, reasons)
+        yield from _table("reasons", Reason, reasons)
         yield b"}"
     yield b"]}"
 
@@ -60,8 +59,8 @@ def _open(fields: Json) -> bytes:
     return msgspec.json.encode(fields)[:-1] + b","
 
 
-def _table(name: str, fields: Sequence[str], rows: Sequence[Any]) -> Iterator[bytes]:
-    yield b'\n"%s":%s"rows":[' % (name.encode(), _open({"fields": fields}))
+def _table(name: str, row_type: type[Row], rows: Sequence[Row]) -> Iterator[bytes]:
+    yield b'\n"%s":%s"rows":[' % (name.encode(), _open({"fields": row_type.__struct_fields__}))
     for first in range(0, len(rows), _ROWS_IN_A_PIECE):
         yield b",\n" * bool(first) + msgspec.json.encode(rows[first : first + _ROWS_IN_A_PIECE])[1:-1]
     yield b"]}"

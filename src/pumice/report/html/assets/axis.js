@@ -11,6 +11,12 @@ function roundStep(least) {
   return [1, 2, 4, 5, 10].map((each) => each * power).find((step) => step >= least);
 }
 
+/** To the second or the minute, if that moves it by less than `slack`. */
+function rounded(time, slack) {
+  const unit = [60, 1].find((each) => each <= slack);
+  return unit ? Math.round(time / unit) * unit : time;
+}
+
 function timeTicks(width) {
   if (wholeSpan()[1] === 0) return [0];
   const [from, to] = span();

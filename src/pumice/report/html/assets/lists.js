@@ -21,7 +21,7 @@ function drawTiles() {
     tile("Not started", number(unstarted), `of ${counted(jobs.length, "job")}`),
     tile("Median wait", waitText(median), "of all jobs"),
     tile("p95 wait", waitText(high), "of all jobs"),
-    tile("GPU-hours lost", number(Math.round(sum(run.evictions, (each) => each.lost) / 360) / 10),
+    tile("GPU-hours lost", hours(sum(run.evictions, (each) => each.lost)),
       `${counted(sum(run.evictions, (each) => each.pods), "pod")} evicted`),
   );
 }
@@ -51,7 +51,7 @@ function drawEvictions() {
   const headers = [">At", "Job", "Queue", "For", "Queue", "Why", ">Pods", ">GPU-hours lost"];
   const cells = (each) => [
     timeText(each.time), each.job, queueCell(each.queue), each.for_job || "-", queueCell(each.for_queue), each.reason,
-    number(each.pods), number(each.lost / 3600),
+    number(each.pods), hours(each.lost),
   ];
   fill("evictions", evictions.length ? table("Evictions", headers, evictions, cells, { titled: false }) : hint("Nobody."));
 }

@@ -49,7 +49,8 @@ function drawToolbar() {
 
 function slide({ target }) {
   const [from, to] = span();
-  const time = target.value === target.max ? to : from + (target.value / target.max) * (to - from);
+  const step = (to - from) / target.max;
+  const time = target.value === target.max ? to : rounded(from + target.value * step, step);
   choose({ moment: time >= wholeSpan()[1] ? null : time });
 }
 

@@ -86,7 +86,7 @@ function drawMap() {
     if (state.resource === "gpus" && machine.gpus) {
       const cells = cellsOf(machine);
       const columns = Math.max(4, Math.ceil(Math.sqrt(2 * cells.length)));
-      const rows = Math.max(2, Math.ceil(cells.length / columns));
+      const rows = Math.max(machine.cards.length ? 1 : 2, Math.ceil(cells.length / columns)); // shares need height
       const between = cells.length > 8 ? gap / 2 : gap;
       const [across, down] = [(wide + between) / columns, (high + between) / rows];
       cells.forEach(({ parts }, at) =>
@@ -105,6 +105,9 @@ function drawMap() {
       pen.strokeRect(x - 2, y - 2, wide + 4, high + 4);
     }
   });
+  const isPlain = machines.some((machine) => !machine.gpus);
+  const cellsKey = `A cell is a GPU.${isPlain ? " A node that has none shows its CPU." : ""}`;
+  fill("map-key", state.resource === "gpus" ? cellsKey : `A node fills with the ${NOUNS[state.resource]} that is requested.`);
   fill("map-when", `at ${timeText(moment())}`);
   describeMachine(machines[chosen]);
 }
@@ -124,7 +127,7 @@ function describeMachine(machine) {
   const stints = machine.is_node ? map.stintsOn.get(machine.name) ?? [] : [];
   const cells = cellsOf(machine);
   const heldOf = (resource) => (machine.is_node ? sum(stints, (stint) => stint[resource]) : sum(cells, (cell) => cell.parts.length));
-  const totals = Object.entries({ gpus: "GPUs", cpu: "CPU", memory: "memory" })
+  const totals = Object.entries(NOUNS)
     .filter(([resource]) => machine[resource])
     .map(([resource, noun]) => `${amount(resource, heldOf(resource))} of ${amount(resource, machine[resource])} ${noun}`);
   const line = (job, held) => element("li", {}, swatch(colourOf(job.queue)), job.name, " ", hint(held));
@@ -142,7 +145,7 @@ function describeMachine(machine) {
   fill(
     "node",
     element("h3", {}, machine.name),
-    hint(totals.join(", ")),
+    totals.map((total) => element("div", { class: "hint" }, total)),
     element("ul", {}, lines.slice(0, MOST_TENANTS_LISTED)),
     rest > 0 ? hint(`and ${number(rest)} more`) : [],
   );

@@ -43,7 +43,8 @@ function busiestMoment(run) {
   const levels = binned(run.stints, (stint) => stint[state.resource], 200);
   const [from, to] = wholeSpan();
   const most = Math.max(...levels);
-  return Math.round(from + ((levels.findIndex((level) => level >= most * 0.9999) + 0.5) / 200) * (to - from));
+  const middle = from + ((levels.findIndex((level) => level >= most * 0.9999) + 0.5) / 200) * (to - from);
+  return rounded(middle, (to - from) / 200);
 }
 
 function chart(label, resource, { stack, capacity }, most, width, height) {
@@ -97,7 +98,7 @@ function followPointer(svg, width, height) {
     if (pressed === null) return;
     const ends = [pressed, place(event)].sort((first, second) => first - second);
     if (ends[1] - ends[0] > 4) zoomTo(...ends.map(time));
-    else choose({ moment: Math.min(time(ends[0]), wholeSpan()[1]) });
+    else choose({ moment: Math.min(rounded(time(ends[0]), (to - from) / width), wholeSpan()[1]) });
   });
 }
 
@@ -115,14 +116,14 @@ function drawUse() {
   // Two runs share their scales, or a taller picture might be of less.
   const top = (all) => Math.max(0, ...all.flatMap((each) => [...(each.stack.at(-1)?.levels ?? []), ...(each.capacity ?? [])]));
   const titled = (noun, index, ...rest) => {
-    const title = runs.length > 1 ? `${index ? "Candidate" : "Baseline"}: ${noun}` : noun;
+    const title = runs.length > 1 ? `${index ? "Candidate" : "Baseline"}: ${noun}` : noun[0].toUpperCase() + noun.slice(1);
     return [element("h3", {}, title), chart(`${title}, by queue, over time`, ...rest)];
   };
   const height = runs.length > 1 ? 140 : 210;
   fill(
     "use",
     uses.flatMap((use, index) => titled(`${NOUNS[resource]} held`, index, resource, use, top(uses), width, height)),
-    top(lines) ? lines.flatMap((line, index) => titled("Jobs waiting", index, "jobs", line, top(lines), width, 64)) : [],
+    top(lines) ? lines.flatMap((line, index) => titled("jobs waiting", index, "jobs", line, top(lines), width, 64)) : [],
   );
 }
 

@@ -3,10 +3,12 @@
 const TIME_UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
 const BYTE_UNITS = [["Pi", 2 ** 50], ["Ti", 2 ** 40], ["Gi", 2 ** 30], ["Mi", 2 ** 20], ["Ki", 2 ** 10], ["", 1]];
 const NUMBERS = new Intl.NumberFormat("en-US", { maximumFractionDigits: 2 });
-const NOUNS = { gpus: "GPUs", cpu: "CPU", memory: "Memory" };
+const TENTHS = new Intl.NumberFormat("en-US", { minimumFractionDigits: 1, maximumFractionDigits: 1 });
+const NOUNS = { gpus: "GPUs", cpu: "CPU", memory: "memory" };
 
 const number = (value) => NUMBERS.format(value >= 100 ? Math.round(value * 10) / 10 : value);
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+const hours = (seconds) => TENTHS.format(seconds / 3600);
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 
 function duration(seconds, units = 2) {

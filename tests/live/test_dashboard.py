@@ -1,0 +1,90 @@
+import http.client
+import json
+import socket
+
+import pytest
+
+from tests.support.cli import run
+from tests.support.live import eventually
+from tests.support.manifests import gang, node, pod, priority_class
+from tests.support.pages import Tab
+
+
+def ask(port, path="/history.json", *, host=None, method="GET"):
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
+    try:
+        connection.request(method, path, headers={"Host": host} if host else {})
+        response = connection.getresponse()
+        return response.status, response.headers, response.read()
+    except ConnectionRefusedError:
+        return None, {}, b""
+    finally:
+        connection.close()
+
+
+def rows(port, name):
+    table = json.loads(ask(port)[2])["runs"][0][name]
+    return [dict(zip(table["fields"], row, strict=True)) for row in table["rows"]]
+
+
+@pytest.fixture
+def start_dashboard(start_pumice):
+    def start(*flags):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        process = start_pumice("--dashboard", port, *flags)
+        eventually(lambda: ask(port)[0] == 200)
+        return port, process
+
+    return start
+
+
+def test_the_page_follows_the_cluster(cluster, kubelets, start_dashboard, browser):
+    ours = {"schedulerName": "pumice", "gpus": 4, "terminationGracePeriodSeconds": 0}
+    cluster.create(node("n1", gpus=8), priority_class("high", 100), pod("foreign", nodeName="n1"))
+    port, process = start_dashboard()
+    tab = Tab(browser, f"http://127.0.0.1:{port}/")
+    assert tab.texts("#legend .name") == ["(other schedulers)"]
+
+    cluster.create(*gang("train", 2, **ours))
+    eventually(lambda: sum(stint["gpus"] for stint in rows(port, "stints")) == 8)
+    cluster.create(pod("urgent", priorityClassName="high", **ours), pod("huge", 99, schedulerName="pumice"))
+
+    eventually(lambda: "default/urgent 4 GPUs" in tab.text("#node") and "default/huge" in tab.text("#waiting"))
+    eventually(lambda: "cpu" in tab.table("What waits")[0][3])
+    ((_, victim, _, beneficiary, _, reason, pods, _),) = tab.table("Evictions")
+    assert (victim, beneficiary, reason, pods) == ("default/train", "default/urgent", "Preempted", "2")
+    states = {job["name"].removeprefix("default/"): job["state"] for job in rows(port, "jobs")}
+    assert states == {"foreign": "running", "train": "evicted", "urgent": "running", "huge": "waiting"}
+
+    process.terminate()
+    assert process.wait(30) == 0
+    eventually(lambda: "does not answer" in tab.text("#notice"))
+    assert not tab.faults
+    assert "fault" not in process.log.read_text().replace("default", "")
+
+
+def test_it_is_read_only_on_loopback_and_answers_only_to_its_own_names(cluster, start_dashboard):
+    port, process = start_dashboard("--dry-run", "--dashboard-host", "Pumice.Example.test")
+
+    ours = ["localhost:9999", f"127.0.0.1:{port}", "[::1]:80", "pumice.example.test."]
+    theirs = ["other.test", f"127.0.0.1.other.test:{port}", "localhost.other.test", "[::1"]
+    assert [ask(port, host=host)[0] for host in ours] == [200] * 4
+    assert {ask(port, path, host=host)[0] for host in theirs for path in ("/", "/history.json")} <= {400, 403}
+    assert {ask(port, method=method)[0] for method in ("POST", "PUT", "DELETE")} == {405}
+    assert ask(port, "/assets/page.css")[0] == 404
+    headers = ask(port, "/")[1]
+    assert headers["Content-Security-Policy"].startswith("default-src 'none'")
+    assert "Access-Control-Allow-Origin" not in headers
+    assert f"url=http://127.0.0.1:{port}" in process.log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [(("--dashboard", "here"), "expected an address and a port"), (("--dashboard-host", "x"), "has no effect")],
+)
+def test_bad_flags_are_told(tmp_path, flags, message):
+    done = run("run", "--kubeconfig", tmp_path / "none", *flags)
+
+    assert done.status == 2
+    assert message in done.stderr

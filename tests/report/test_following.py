@@ -1,0 +1,123 @@
+"""The history of a running scheduler: its bounds, and that it never holds the scheduler up."""
+
+import asyncio
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from pumice.api.admission import prepare
+from pumice.api.effects import Evict
+from pumice.api.kinds import NODE, POD
+from pumice.engine import Engine
+from pumice.policy.defaults import DEFAULT_POLICY
+from pumice.report.history import following
+from pumice.report.history.chronicler import Chronicler
+from pumice.report.html.document import data
+from tests.support.manifests import node, pod
+
+
+class Watched:
+    """An engine that is followed as the live driver's is, on a clock that the test sets."""
+
+    def __init__(self, monkeypatch):
+        self.now, self.engine, self.following = 1000.0, Engine(DEFAULT_POLICY), following.Following()
+        self.driver = SimpleNamespace(is_current=True, supervisor=SimpleNamespace(engine=self.engine, is_sound=True))
+        monkeypatch.setattr(following, "time", SimpleNamespace(time=lambda: self.now, monotonic=lambda: 0))
+        monkeypatch.setattr(following, "_REST_SECONDS", 0)
+
+    def add(self, kind, manifest):
+        manifest["metadata"]["uid"] = manifest["metadata"]["name"]
+        self.engine.observe(obj := prepare(kind, manifest))
+        self.following.changed(None, obj)
+        return obj
+
+    def remove(self, obj):
+        self.engine.forget(obj)
+        self.following.changed(obj, None)
+
+    async def look(self):
+        writing = asyncio.create_task(self.following.keep_up(self.driver))
+        for _ in range(5):
+            await asyncio.sleep(0)
+        async with self.following.held_still(self.driver, "") as run:
+            writing.cancel()
+            return run and json.loads(b"".join(data([run], {})))["runs"][0]
+
+
+@pytest.fixture
+def watched(monkeypatch):
+    made = Watched(monkeypatch)
+    made.add(NODE, node("n", gpus=8))
+    made.add(POD, pod("lasting", nodeName="n"))
+    asyncio.run(made.look())
+    return made
+
+
+def names(run):
+    return [row[1] for row in run["jobs"]["rows"]]
+
+
+def come_and_go(watched, count, seconds):
+    for index in range(count):
+        obj = watched.add(POD, pod(f"p{index}", nodeName="n"))
+        watched.now += seconds
+        watched.remove(obj)
+
+
+def test_only_so_many_rows_of_the_past_are_kept(watched, monkeypatch):
+    monkeypatch.setattr(following, "MOST_ROWS", 4)
+    come_and_go(watched, 50, 1)
+
+    run = asyncio.run(watched.look())
+
+    assert names(run) == ["default/lasting", "default/p48", "default/p49"]
+    assert (run["horizon"], run["now"], len(run["stints"]["rows"])) == (48, 50, 3)
+
+
+def test_only_a_day_is_kept(watched):
+    come_and_go(watched, 4, 10 * 3600)
+
+    run = asyncio.run(watched.look())
+
+    assert names(run) == ["default/lasting", "default/p1", "default/p2", "default/p3"]
+    assert run["now"] - run["horizon"] == 24 * 3600
+
+
+def test_a_burst_is_worked_off_in_slices(watched, monkeypatch):
+    come_and_go(watched, 50, 1)
+    turns, seen, see = [0], [], Chronicler.see
+    monkeypatch.setattr(following.time, "monotonic", lambda: len(seen) / 1000)  # each change takes a millisecond
+    monkeypatch.setattr(Chronicler, "see", lambda *arguments: seen.append(turns[0]) or see(*arguments))
+
+    async def schedule_beside():
+        looking = asyncio.create_task(watched.look())
+        while not looking.done():
+            turns[0] += 1
+            await asyncio.sleep(0)
+
+    asyncio.run(schedule_beside())
+
+    assert len(seen) == 100
+    assert max(map(seen.count, seen)) <= 3
+
+
+def test_an_eviction_counts_though_the_pod_is_seen_to_go_first(watched):
+    victim = watched.add(POD, pod("victim", gpus=2, nodeName="n"))
+    watched.now += 60
+    watched.remove(victim)
+    watched.following.wrote(Evict(victim, "n", "Preempted"))
+
+    run = asyncio.run(watched.look())
+
+    assert run["evictions"]["rows"] == [[60, "default/victim", "default", "", "", "Preempted", 1, 120]]
+
+
+def test_a_fault_stays_with_the_history_which_starts_again(watched, monkeypatch, caplog):
+    come_and_go(watched, 1, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Chronicler, "see", lambda *_: 1 / 0)
+        assert asyncio.run(watched.look()) is None
+
+    assert "a fault in the dashboard" in caplog.text
+    assert names(asyncio.run(watched.look())) == ["default/lasting"]
