@@ -36,7 +36,10 @@ def test_a_gang_waits_whole_and_then_starts_whole():
     early, late = simulate(objects, until="30s"), simulate(objects)
 
     assert (history(early), conditions(early, "train")) == ([], [("PodGroupScheduled", "False", "Unschedulable")])
-    assert "Needs 3 pods of 1 CPU, there is room for 2" in final(early, "PodGroup")["train"]["status"]["conditions"][0]["message"]
+    assert (
+        "Needs 3 pods of 1 CPU, there is room for 2"
+        in final(early, "PodGroup")["train"]["status"]["conditions"][0]["message"]
+    )
     assert history(late) == [(60, "Bound", f"train-{index}") for index in range(3)]
     assert conditions(late, "train") == [("PodGroupScheduled", "True", "Scheduled")]
     assert list(final(late, "PodGroup")) == ["train"]

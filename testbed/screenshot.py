@@ -1,0 +1,33 @@
+"""Takes the picture of a page that the docs show."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from selenium.webdriver.support.select import Select
+
+from testbed.browser import firefox
+
+_ROOT = Path(__file__).parents[1]
+_EXAMPLE = "-f", "examples/busy-day/cluster", "--config", "examples/busy-day/reclaim.yaml"
+_CROP = """
+document.getElementById("timeline").style.maxHeight = `${8 * 22 + 2}px`;
+for (const id of ["waits", "waiting", "evictions"]) document.getElementById(id).parentElement.hidden = true;
+document.body.style.paddingBottom = "8px";
+document.activeElement.blur();
+"""
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder, firefox(Path(folder, "log")) as browser:
+        page = Path(folder, "page.html")
+        subprocess.run([sys.executable, "-m", "pumice", "simulate", *_EXAMPLE, "--html", page], cwd=_ROOT, check=True)
+        browser.get(page.as_uri())
+        Select(browser.find_element("id", "job-order")).select_by_value("wait")
+        browser.execute_script(_CROP)
+        browser.find_element("tag name", "body").screenshot(str(_ROOT / "docs" / "page.png"))
+
+
+if __name__ == "__main__":
+    main()
