@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 
 from testbed.browser import firefox
@@ -16,6 +17,7 @@ document.getElementById("timeline").style.maxHeight = `${8 * 22 + 2}px`;
 for (const id of ["waits", "waiting", "evictions"]) document.getElementById(id).parentElement.hidden = true;
 document.body.style.paddingBottom = "8px";
 document.activeElement.blur();
+scrollTo(0, 0);
 """
 
 
@@ -25,8 +27,9 @@ def main() -> None:
         subprocess.run([sys.executable, "-m", "pumice", "simulate", *_EXAMPLE, "--html", page], cwd=_ROOT, check=True)
         browser.get(page.as_uri())
         Select(browser.find_element("id", "job-order")).select_by_value("wait")
+        browser.find_element("id", "map").send_keys(Keys.END, Keys.LEFT)
         browser.execute_script(_CROP)
-        browser.find_element("tag name", "body").screenshot(str(_ROOT / "docs" / "page.png"))
+        browser.save_full_page_screenshot(str(_ROOT / "docs" / "page.png"))
 
 
 if __name__ == "__main__":

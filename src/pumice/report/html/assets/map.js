@@ -98,7 +98,7 @@ function drawMap() {
     }
     if (label) {
       pen.fillStyle = inks.get(index === chosen ? "--ink" : "--dim");
-      pen.fillText(fitted(pen, visible(machine.name), wide), x, y - 5);
+      pen.fillText(fitted(pen, visible(machine.name), wide), x, y - 6);
     }
     if (index === chosen) {
       Object.assign(pen, { strokeStyle: inks.get("--ink"), lineWidth: 1.5 });
