@@ -113,6 +113,8 @@ def test_the_example_plays_on_the_nodes_that_are_asked_for():
             'b,"February 1st, 2026 15:30 +01:00",0 days 01:00:00,gpu:a100:12',
             id="months by name, and zones",
         ),
+        pytest.param("name,date,time,duration,gpus\na,2026/1/31,8:00,90.5,1\nb,2026/2/1,14:30,1h,12", id="date apart"),
+        pytest.param("name,submit,duration,gpus\na,20260131080000,90.5,1\nb,20260201143000,1h,12", id="digits only"),
         pytest.param("name,submit,duration,gpus\na,1769846400000,90.5,1\nb,1769956200000,1h,12", id="since 1970"),
         pytest.param('name,submit,duration,gpus\na,0,90.5,1\nb,"109,800","3,600",12', id="thousands, from zero"),
         pytest.param("name,submit (days),duration,gpus\na,46053.25,90.5,1\nb,46054.52083333,3600,12", id="serial days"),
@@ -169,6 +171,7 @@ def test_flags_settle_what_the_file_leaves_open():
     [
         pytest.param(parsable(SACCT), id="-P"),
         pytest.param(parsable(SACCT, "|"), id="-p"),
+        pytest.param("\n".join(map(",".join, SACCT)), id="--delimiter=,"),
         pytest.param(b"$ sacct -a\n" + fixed_width(SACCT), id="fixed widths"),
         pytest.param(parsable(SACCT + SACCT[:2]), id="two periods that overlap"),
     ],

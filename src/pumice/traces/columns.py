@@ -11,10 +11,11 @@ from typing import NamedTuple
 _NAMES = {
     "id": "jobid id jobidraw jobnumber jobno uid",
     "name": "name jobname job workload",
-    "submit": "submit submittime submitted submittedat submittedtime submitat submitdate submission submissiontime "
-    "submissiondate submittimestamp arrival arrivaltime arrived arrivedat created createdat creationtime "
-    "creationtimestamp queued queuedat eligible timestamp date",
-    "duration": "elapsedraw elapsed duration runtime runfor elapsedtime executiontime jobduration length",
+    "submit": "submit submittime submitted submittedat submittedtime submitat submission submissiontime "
+    "submittimestamp arrival arrivaltime arrived arrivedat created createdat creationtime "
+    "creationtimestamp queued queuedat eligible timestamp time",
+    "date": "submitdate submissiondate date",  # for a `submit` that has only the time of day
+    "duration": "elapsedraw elapsed duration runtime runfor elapsedtime executiontime jobduration length walltime",
     "start": "start starttime started startedat startdate",
     "end": "end endtime ended endedat enddate finish finishtime finished finishedat completedat completiontime",
     "limit": "expectedruntime expectedduration expected estimate estimatedruntime timelimitraw timelimit limit "
@@ -72,6 +73,8 @@ def find_columns(titles: Sequence[str], chosen: Mapping[str, str]) -> dict[str, 
             if (rank < 0 or field not in chosen) and (field not in ranked or rank < ranked[field][0]):
                 unit = words[-1] if words[-1] in _units(field) else _OWN_UNITS.get("".join(words), "")
                 ranked[field] = rank, Column(position, title, unit)
+    if "submit" not in ranked and "date" in ranked:
+        ranked["submit"] = ranked.pop("date")
     return {field: ranked[field][1] for field in FIELDS if field in ranked}
 
 

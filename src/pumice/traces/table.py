@@ -18,7 +18,12 @@ SACCT_COMMAND = "sacct -a -X -P -S START -o JobID,JobName,User,Account,Submit,St
 
 _MOST_TITLE_LINES = 100
 _SEPARATORS = ",;\t| "
+_SLURM_TITLES = (
+    *({title} for title in ("JobIDRaw", "ElapsedRaw", "AllocTRES", "ReqTRES", "AllocCPUS")),
+    *({"JobID", title} for title in ("Elapsed", "NCPUS", "ReqCPUS", "NNodes")),
+)
 _RULER = re.compile(r"-+(?: +-+)+ *")
+_TIME_ALONE = re.compile(r"[0-9]{1,2}:[0-9:.,]+ ?[A-Za-z]*")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|average|mean)\b.*", re.IGNORECASE)
 
 
@@ -54,22 +59,27 @@ def read_table(text: str, file: str, chosen: Mapping[str, str]) -> Table:
         message = "has no header that names its columns: expected a line such as submit,duration,gpus (sacct: drop -n)"
         raise InputError([Problem(message, file)])
     titles = layout.titles
-    is_slurm = not {"JobID", "JobIDRaw", "AllocTRES", "ReqTRES", "AllocCPUS"}.isdisjoint(titles)
+    is_slurm = any(each <= set(titles) for each in _SLURM_TITLES)
     columns = checked_columns(titles, chosen, Problem("", file, layout.header + 1), is_slurm=is_slurm)
     used = {each.position for each in columns.values()}
     rows, first = [], layout.header + 1
     width = max(position for position, title in enumerate(titles) if title) + 1
+    # sacct quotes nothing, not even a value that holds its separator.
+    unquoted = columns.get({"|": "name", ",": "tres"}.get(layout.separator, "")) if is_slurm else None
     for number, cells in layout.split(lines[first:]):
         if _is_no_job(cells, titles, columns["submit"].position):
             continue
-        if is_slurm and layout.separator == "|" and "name" in columns and (extra := len(cells) - len(titles)) > 0:
-            name = slice(columns["name"].position, columns["name"].position + extra + 1)  # sacct does not quote
-            cells[name] = ["|".join(cells[name])]
+        if unquoted and (extra := len(cells) - len(titles)) > 0:
+            parts = slice(unquoted.position, unquoted.position + extra + 1)
+            cells[parts] = [layout.separator.join(cells[parts])]
         if len(cells) <= max(used) or any(cells[max(width, len(titles)) :]):
             message = f"expected {width} values as in the header, got {len(cells)}: {show(lines[first + number])}"
             advice = "; quote any that hold the separator" if len(cells) > width else ""
             raise InputError([Problem(message + advice, file, first + number + 1)])
-        rows.append(Row(first + number + 1, {field: _plain(cells[each.position]) for field, each in columns.items()}))
+        by_field = {field: _plain(cells[each.position]) for field, each in columns.items()}
+        if "date" in by_field and _TIME_ALONE.fullmatch(by_field["submit"]):
+            by_field["submit"] = f"{by_field['date']} {by_field['submit']}"
+        rows.append(Row(first + number + 1, by_field))
     unread = [title for position, title in enumerate(titles) if title and position not in used]
     return Table(columns, rows, unread, is_slurm, not layout.separator, is_slurm or layout.separator in ",")
 

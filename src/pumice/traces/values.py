@@ -118,6 +118,8 @@ class Spelling:
 
     def moment(self, text: str) -> datetime | None:
         """None if it is no date, but may be a number or a duration."""
+        if len(text) == 14 and text.isdigit() and text.startswith("20"):  # too many digits for milliseconds
+            text = f"{text[:8]}T{text[8:]}"
         if _MEASURES.fullmatch(lowered := text.lower()) and not _looks_like_a_date(lowered):
             return None
         try:
