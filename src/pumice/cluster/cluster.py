@@ -388,6 +388,9 @@ class Cluster:
         return tuple([grant for holding in self.holders.values() if (grant := holding(pod)) is not None])
 
     def _replace(self, old: Placement | None, new: Placement | None) -> None:
+        if old is None and new is not None:  # as for every pod that is running when the cluster is first read
+            self.placements.settle(new)
+            return
         with self.trial() as trial:
             if old is not None:
                 trial.remove(old)

@@ -161,6 +161,20 @@ class Reconciler:
         self._settle(write)
         self._limit_wait(write.item, work)
 
+    def skip_retries(self, until: float) -> None:
+        """For a driver that knows that nothing changes before then, so that a refused write would be refused again.
+
+        Those that are repeated at the longest interval move on by whole intervals, and so keep their rhythm.
+        """
+        for item, work in self._work.items():
+            for setback in work.setbacks.values():
+                is_steady = _FIRST_BACKOFF_SECONDS * 2 ** min(setback.attempts, 16) >= _LONGEST_BACKOFF_SECONDS
+                skipped = int((until - setback.until) // _LONGEST_BACKOFF_SECONDS)
+                if is_steady and skipped > 0 and setback.failure is Failure.REFUSED and work.wake_at == setback.until:
+                    setback.attempts += skipped
+                    work.wake_at = setback.until = setback.until + skipped * _LONGEST_BACKOFF_SECONDS
+                    self._timers.set(item, work.wake_at)
+
     def _reconcile(self, item: _Item, now: float) -> Sequence[Effect]:
         work = self._work.pop(item, None) or _Work()
         view = self._view

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import replace
+
 from pumice.api.admission import Invalid, Refused, prepare
+from pumice.api.admission.verdicts import QueueRefused
 from pumice.api.errors import FieldError, InputError, Problem
 from pumice.api.kinds import HYPER_NODE, JOB, POD, POD_GROUP
 from pumice.api.objects import Object, Resource, object_key
@@ -92,7 +95,11 @@ class Stage:
 
     def as_admitted(self, maker: Job, kind: Any, manifest: Json) -> Any:
         try:
-            return self.server.admit(prepare(kind, manifest))
+            obj = prepare(kind, manifest)
+            try:
+                return self.server.admit(obj)
+            except QueueRefused:  # a Job in a cluster waits for its queue, and that is what there is to explain
+                return self.server.admit(replace(obj, uid=f"{maker.uid} {obj.name}"))
         except (Invalid, Refused, FieldError) as refusal:
             raise InputError([Problem(f"what it makes would be refused: {refusal}", subject=repr(maker))]) from None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 from msgspec import Raw
@@ -22,6 +23,11 @@ def looks_like_json(data: bytes) -> bool:
 
 def split_json(data: bytes) -> Iterator[tuple[bytes, Place]]:
     """Each of the values that stand one after another in `data`."""
+    if (compact := _without_indentation(data)) is not None:
+        if nests_deeply(compact):
+            raise Unreadable(TOO_DEEP, 1)
+        yield compact, json_place(data, 1)
+        return
     line, counted, end = 1, 0, 0
     while content := _CONTENT.search(data, end):
         start = content.start()
@@ -31,6 +37,14 @@ def split_json(data: bytes) -> Iterator[tuple[bytes, Place]]:
         if nests_deeply(value):
             raise Unreadable(TOO_DEEP, line)
         yield value, json_place(value, line)
+
+
+def _without_indentation(data: bytes) -> bytes | None:
+    """Most of what kubectl writes is spaces, which each later pass would go over. None unless it is one value."""
+    if data.startswith((b"{\n", b"{\r\n")):
+        with suppress(msgspec.DecodeError, RecursionError):
+            return msgspec.json.format(data, indent=-1)
+    return None
 
 
 def _value_length(rest: memoryview, line: int) -> int:

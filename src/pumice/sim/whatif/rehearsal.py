@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from pumice.api import kinds
 from pumice.api.effects import Create, Delete, Effect, Patch
-from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.cluster.gangs import Gang
 from pumice.controllers.cron_job import CronJobController
@@ -25,7 +24,7 @@ from pumice.sim.whatif.applying import Subject, apply
 from pumice.sim.whatif.changes import Remedy
 from pumice.sim.whatif.rousing import Rouser
 
-_MOST_IDLE_ROUNDS = 200  # with no pod left to end, so many rounds in which nothing starts are only retries
+_MOST_IDLE_ROUNDS = 50  # with no pod left to end, so many rounds in which nothing starts are only retries
 _WORK_OF_A_ROUND = 4
 
 
@@ -47,11 +46,11 @@ class Rehearsal:
     def __init__(self, stage: Stage) -> None:
         self._stage, self._world, self._engine = stage, stage.world, stage.engine
         self._starts: dict[str, float] = {}
-        self._work = 0
+        self._work = self._told = 0
         # What a CronJob makes is a new arrival.
         controllers = [each for each in standard_controllers() if not isinstance(each, CronJobController)]
-        reconciler = self._engine.start_controllers([*controllers, *stand_ins(stage.script.kinds)])
-        self._rouser = Rouser(self._engine.store, reconciler, stage.pending)
+        self._reconciler = self._engine.start_controllers([*controllers, *stand_ins(stage.script.kinds)])
+        self._rouser = Rouser(self._engine.store, self._reconciler, stage.pending)
         pods = stage.store.of(kinds.POD).values()
         for pod in [
             pod for pod in pods if pod.deleted is not None or (pod.status.phase == "Pending" and pod.node_name)
@@ -84,10 +83,13 @@ class Rehearsal:
         while (following := self._round()) < END_OF_TIME and self._work <= most_work:
             while waiting and waiting[-1] in self._starts:
                 waiting.pop()
-            is_idle = len(journal) == progress and kubelets.timers.earliest() == NEVER and following > server.now
-            idle_rounds, progress = idle_rounds + 1 if is_idle else 0, len(journal)
-            if not waiting or idle_rounds > _MOST_IDLE_ROUNDS:
+            if following > server.now:
+                idle_rounds, progress = idle_rounds + 1 if len(journal) == progress else 0, len(journal)
+            ending = kubelets.timers.earliest()
+            if not waiting or (idle_rounds > _MOST_IDLE_ROUNDS and ending == NEVER):
                 break
+            if idle_rounds and following > server.now and ending < NEVER:
+                self._reconciler.skip_retries(min(ending, self._engine.scheduler.next_wake or NEVER))
             server.now = following
         starts = {uid: self._starts[uid] for uid in uids if uid in self._starts}
         running = self._engine.cluster.placements.by_uid.values() if len(starts) < len(uids) else ()
@@ -96,28 +98,31 @@ class Rehearsal:
     def _round(self) -> float:
         """Does what is due, and returns when there will be more."""
         world, engine, now = self._world, self._engine, self._stage.server.now
-        told, placed = len(world.journal), engine.cluster.placements.log.end
+        placed = engine.cluster.placements.log.end
         world.advance(now)
         self._deliver()
         self._write(engine.run(now))
         self._deliver()
-        self._note_starts([event.subject for event in world.journal[told:] if event.type == BOUND], now)
         self._work += _WORK_OF_A_ROUND + engine.cluster.placements.log.end - placed
         if engine.busy:
             return now
+        self._note_starts(now)
         wake = engine.next_wake
         return min(world.kubelets.timers.earliest(), NEVER if wake is None else wake)
 
-    def _note_starts(self, bound: list[Object], now: float) -> None:
+    def _note_starts(self, now: float) -> None:
+        """Once the engine is at rest, since a pod that is bound and evicted at one instant has not started."""
+        journal, pods = self._world.journal, self._stage.store.of(kinds.POD)
+        bound, self._told = [each.subject for each in journal[self._told :] if each.type == BOUND], len(journal)
         gangs: dict[Gang, Pod] = {}
-        for pod in bound:
-            assert isinstance(pod, Pod)
+        for each in bound:
+            if (pod := pods.get(each.key)) is None or pod.uid != each.uid or pod.deleted is not None:
+                continue
             self._starts.setdefault(pod.uid, now)
             if (gang := self._engine.cluster.gang_of(pod)) is not None and gang.group is not None:
                 gangs[gang] = pod
-        pods = self._stage.store.of(kinds.POD)
         for gang, member in gangs.items():
-            unbound = sum(not pods[each.pod.key].node_name for each in gang.placements.values())
+            unbound = sum(not pods[placed.pod.key].node_name for placed in gang.placements.values())
             if gang.group is not None and gang.is_ready and gang.standing - unbound >= gang.minimum.members:
                 for uid in (gang.group.uid, *(owner.uid for owner in member.owners)):
                     self._starts.setdefault(uid, now)
