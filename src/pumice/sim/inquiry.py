@@ -122,6 +122,8 @@ class Inquiry:
         )
 
     def waits(self, job: Job) -> bool:
+        if job.uid in self._stage.invalid:
+            return False
         if members := self.members(job):
             return any(map(is_pending, members))
         return job.deleted is None and phase_of(job) in _WAITING_PHASES
@@ -261,7 +263,7 @@ class Inquiry:
     def _owning_job(self, group: Job) -> Job | None:
         owner = group.controller
         job = owner and self.store.get(JOB, object_key(group.namespace, owner.name))
-        return job if owner and job and job.uid == owner.uid else None
+        return job if owner and job and job.uid == owner.uid and job.uid not in self._stage.invalid else None
 
     def _not_found(self, name: str) -> str:
         known = [*self.store.of(POD), *(f"job/{key}" for kind in _JOB_KINDS for key in self.store.of(kind))]

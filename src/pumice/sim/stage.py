@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -56,13 +57,15 @@ class Stage:
         self.server = server = self.world.server
         self.store = store = server.store
         self._create_all()
+        self.invalid = set(self._invalid_jobs())  # their UIDs
         for job in store.of(JOB).values():
             # A dump may hold a Job and its pods, but not the PodGroup that makes them a gang. It had been admitted.
-            is_over = job.body.status.state.phase in STOPPED
+            is_over = job.body.status.state.phase in STOPPED or job.uid in self.invalid
             if not is_over and store.owned(POD, job.uid) and not store.owned(POD_GROUP, job.uid):
                 server.patch(server.create(self.group_of(job)), {"status": {"phase": "Inqueue"}}, status=True)
         for manifest in undiscovered(store):
-            server.create(prepare(HYPER_NODE, manifest))
+            with suppress(Invalid):  # as the controller's write would be refused
+                server.create(prepare(HYPER_NODE, manifest))
         self.claims = ClaimController(server)
         self.pending = [pod for pod in store.of(POD).values() if not pod.node_name and is_pending(pod)]
         for pod in self.pending:
@@ -118,6 +121,15 @@ class Stage:
                 errors += script.problems(document, refusal)
         if errors:
             raise InputError(errors)
+
+    def _invalid_jobs(self) -> Iterator[str]:
+        """One tenant's Job in a dump must not keep every other question from an answer."""
+        manifests = self.script.manifests
+        dumped: list[Any] = [obj for obj in manifests.objects if obj.kind is JOB and obj.uid]
+        for job in dumped:
+            if job.body.status.state.phase not in STOPPED and (fault := Blueprint(job).fault):
+                self.warnings.append(manifests.problem(job, "", f"gets no pods, as it is invalid: {fault}"))
+                yield job.uid
 
     def _sorted_out(self, changes: list[Object | Removed]) -> tuple[list[Object | Removed], list[Object | Removed]]:
         """The changes to what has started, and those to what waits."""

@@ -21,8 +21,7 @@ _MAY_CHANGE = "only images, activeDeadlineSeconds, added tolerations and removed
 def update_pod(old: Pod, new: Pod) -> Pod:
     """`new`, with what admission and scheduling had given `old`. Raises `Invalid` if it changes what may not change."""
     document = msgspec.json.decode(new.raw)
-    document["spec"] = document.get("spec") or {}
-    _carry_over(old.json().get("spec") or {}, document["spec"])
+    _carry_over(old.json()["spec"], document["spec"])
     merged = decode(POD, msgspec.json.encode(document))
     require_none(_check_changes(old, merged))
     return merged

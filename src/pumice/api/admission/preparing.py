@@ -78,6 +78,8 @@ def _prepare_sound_pod(raw: bytes, doubting: bool) -> tuple[Pod, Doubts] | None:
     meta, spec = given.metadata, bytes(given.spec)
     annotations = bytes(meta.annotations)
     if meta.uid:
+        if not spec.startswith(b"{"):
+            return None
         doubts = _annotation_doubts(annotations) if b"pumice/" in annotations else ()
         return assemble_pod(meta, spec, bytes(given.status), raw), doubts
     labels = bytes(meta.labels)
@@ -128,6 +130,8 @@ def _prepare_any(kind: Kind[Any], raw: bytes, doubting: bool) -> tuple[Object, D
         manifest = msgspec.json.decode(raw)
         raise Invalid(_with_slips(_all_faults(kind, rules, manifest, error), manifest, rules)) from None
     if given.uid:
+        if kind is POD and not bytes(read(raw, Envelope).spec).startswith(b"{"):
+            raise Invalid([FieldError("spec", "is required: expected a mapping with containers")])
         annotated = any("pumice/" in key for key in given.annotations)
         return given, _annotation_doubts(msgspec.json.encode(given.annotations)) if annotated else ()
     manifest = msgspec.json.decode(raw)
