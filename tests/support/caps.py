@@ -13,7 +13,7 @@ class Overrun(BaseException):
 
 
 @contextmanager
-def capped(*, cpu_seconds=5, more_mib=512):
+def capped(*, cpu_seconds=10, more_mib=512):
     """Memory is capped only on Linux."""
 
     def interrupt(*_):

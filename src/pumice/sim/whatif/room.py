@@ -22,6 +22,7 @@ from pumice.sim.whatif.search import Lever, switch
 _TAINTS, _CORDONS, _AFFINITY = "TaintToleration", "NodeUnschedulable", "NodeAffinity"
 _MOST_OF_A_SORT = 2
 _MOST_NEW_NODES = 2000
+_LARGEST_GUESS = 10_000  # a rehearsal makes each new node, and a minimum may be in the billions
 # They mark a node that is broken, on its way out or the control plane's. Tolerating one is no advice to give.
 _NOT_TO_TOLERATE = (
     "node.kubernetes.io/",
@@ -58,6 +59,8 @@ def more_nodes(case: Case, others: int) -> Iterator[list[Lever]]:
     for nodes in sorted(kinds.values(), key=len, reverse=True)[:_MOST_OF_A_SORT]:
         model = min(nodes, key=lambda node: node.name)
         guess = -(-case.lack // int(shape.per_node[table.row_of[model.name]])) or 1
+        if guess > _LARGEST_GUESS:
+            continue
         most = max(guess, min(case.size + others, _MOST_NEW_NODES))
         yield [Lever(partial(AddNodes, model.name), guess, most), *_tolerating(_untolerated(case, model) or ())]
 
