@@ -12,7 +12,7 @@ from pumice.live.shadow import Disagreement
 from pumice.report.shadow import disagreement_line
 from tests.support.cli import run
 from tests.support.live import eventually
-from tests.support.manifests import node, pod_group, priority_class
+from tests.support.manifests import member, node, pod_group, priority_class
 from tests.support.observing import await_log, gang, pod
 
 PREEMPTED = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
@@ -77,6 +77,10 @@ def test_it_lists_the_jobs_that_it_would_have_started(cluster, start_shadow):
     eventually(lambda: len(told(shadow)) == 4)
     assert told(shadow)["start", "pod/default/urgent"]["victims"] == ["default/low"]
     assert {("late", "job/default/train"), ("admit", "job/default/podless")} < told(shadow).keys()
+
+    cluster.create(node("n3"), member("podless", "podless-0", schedulerName="volcano"))
+
+    eventually(lambda: ("start", "job/default/podless") in told(shadow))
 
 
 def test_it_lists_an_eviction_that_it_would_have_spared_but_no_difference_of_node(cluster, start_shadow):

@@ -85,6 +85,15 @@ def test_the_example_plays_on_the_nodes_that_are_asked_for():
     ] * 40
 
 
+def test_pod_groups_start_when_their_jobs_would():
+    def starts(*flags):
+        trace = imported("name,submit,duration,gpus\na,0,50,4\na-0,1,5,12\na,2,5,16", "--nodes", 2, *flags).stdout
+        events = run("simulate", "-f", "-", "-o", "json", stdin=trace).json()["events"]
+        return [each["time"] for each in events if each["type"] == "Bound"]
+
+    assert starts("--pod-groups") == starts() == [0, 1, 1, 50, 50]
+
+
 @pytest.mark.parametrize(
     "log",
     [

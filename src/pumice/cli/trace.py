@@ -58,6 +58,7 @@ def trace() -> None:
 )
 @click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="For dates such as 01/02/2026.")
 @click.option("--decimal", type=click.Choice(["point", "comma"]), help="For numbers such as 1.234.")
+@click.option("--pod-groups", "bare", is_flag=True, help="In place of Jobs: quicker, but what is evicted stays gone.")
 def import_log(
     path: str,
     nodes: int | None,
@@ -67,6 +68,7 @@ def import_log(
     chosen: dict[str, str],
     date_order: str | None,
     decimal: str | None,
+    bare: bool,
 ) -> None:
     """Print the output of Slurm's sacct, or a CSV of jobs, as a trace.
 
@@ -91,7 +93,7 @@ def import_log(
     reader = JobReader(table, file, {"point": ".", "comma": ","}.get(decimal or "", ""), date_order or "")
     jobs = reader.read()
     node = node_for(jobs, node_gpus, node_cpus and 1000 * node_cpus, node_memory)
-    sys.stdout.buffer.writelines(as_list(header("Trace"), trace_objects(jobs, nodes or 0, node)))
+    sys.stdout.buffer.writelines(as_list(header("Trace"), trace_objects(jobs, nodes or 0, node, bare=bare)))
     sys.stdout.buffer.flush()
     _describe(table, reader, jobs, nodes, node)
 

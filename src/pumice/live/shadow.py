@@ -76,7 +76,12 @@ class Shadow:
         if self._is_stale:
             self._is_stale = False
             found = self._starts(supervisor.engine.cluster, now) | dict(self._admissions(supervisor, now))
-            self._open = {uid: replace(each, since=self._open.get(uid, each).since) for uid, each in found.items()}
+            for uid, each in found.items():
+                if (known := self._open.get(uid)) and known.type == each.type:
+                    found[uid] = replace(each, since=known.since)
+                elif uid in self._told and self._told[uid].type != each.type:  # it was admitted, and now waits anew
+                    del self._told[uid]
+            self._open = found
         for uid, each in self._open.items():
             if uid not in self._told and each.since + self._patience <= now:
                 self._told[uid] = each

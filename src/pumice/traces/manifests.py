@@ -13,12 +13,14 @@ from typing import Any, NamedTuple
 from pumice.api import kinds
 from pumice.api.formats import cue_duration
 from pumice.api.objects import Kind
+from pumice.api.pod_group import GROUP_ANNOTATION
 from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
 from pumice.api.run_times import EXPECTED_RUN_TIME
 from pumice.api.wire import Json
 from pumice.traces.jobs import LoggedJob
 
 _GPU = "nvidia.com/gpu"
+_SUBMIT_AT = "sim.pumice/submit-at"
 _MIB = 2**20
 _LONGEST_NAME = 42  # a pod's name, of 63 at most, adds a number for repeats, a task's name and an index
 
@@ -81,7 +83,7 @@ def nodes_at_peak(jobs: Sequence[LoggedJob], node: Size) -> int:
     return math.ceil(round(max(peaks), 6))
 
 
-def trace_objects(jobs: Sequence[LoggedJob], nodes: int, node: Size) -> Iterator[Json]:
+def trace_objects(jobs: Sequence[LoggedJob], nodes: int, node: Size, *, bare: bool) -> Iterator[Json]:
     capacity = node.quantities() | {"pods": "110"}
     for index in range(nodes):
         name = f"node-{index:0{len(str(nodes - 1))}}"
@@ -95,11 +97,12 @@ def trace_objects(jobs: Sequence[LoggedJob], nodes: int, node: Size) -> Iterator
         yield _object(kinds.PRIORITY_CLASS, _class_name(priority), {}, value=priority)
     names = _Names("job")
     for number, job in enumerate(jobs, 1):
-        yield _job(job, names.new(job.name or str(number)), queues[job.queue], node.gpus)
+        made = _job(job, names.new(job.name or str(number)), queues[job.queue], node.gpus)
+        yield from _group_and_pods(made) if bare else [made]
 
 
 def _job(job: LoggedJob, name: str, queue: str, node_gpus: int) -> Json:
-    metadata: Json = {"annotations": {"sim.pumice/submit-at": cue_duration(job.submit)} | _original(job.name)}
+    metadata: Json = {"annotations": {_SUBMIT_AT: cue_duration(job.submit)} | _original(job.name)}
     if job.limit:
         metadata["annotations"][EXPECTED_RUN_TIME] = cue_duration(job.limit)
     if user := _slug(job.user):
@@ -112,6 +115,17 @@ def _job(job: LoggedJob, name: str, queue: str, node_gpus: int) -> Json:
         spec = {"restartPolicy": "Never", **ranked, "containers": [container]}
         tasks.append({"name": task, "replicas": count, "template": {"metadata": lasting, "spec": spec}})
     return _object(kinds.JOB, name, metadata, spec={"queue": queue, **ranked, "tasks": tasks})
+
+
+def _group_and_pods(job: Json) -> Iterator[Json]:
+    metadata, spec = job["metadata"], dict(job["spec"])
+    name, tasks = metadata["name"], spec.pop("tasks")
+    templates = [task["template"] for task in tasks for _ in range(task["replicas"])]
+    yield _object(kinds.POD_GROUP, name, metadata, spec=spec | {"minMember": len(templates)})
+    joining = {GROUP_ANNOTATION: name, _SUBMIT_AT: metadata["annotations"][_SUBMIT_AT]}
+    for index, each in enumerate(templates):
+        notes = {"annotations": each["metadata"]["annotations"] | joining}
+        yield _object(kinds.POD, f"{name}-{index}", notes, spec=each["spec"])
 
 
 class _Names:
