@@ -193,6 +193,28 @@ def test_quota_is_held_within_a_queue_and_other_queues_keep_the_nodes(spelling):
     assert starts(objects) == {"first": 0, "other0": 20, "other1": 20, "short": 30, "big": 100, "long": 150}
 
 
+def test_like_jobs_that_two_holds_keep_out_in_turn_come_to_rest():
+    """The nodes are held against the claimant of the quota, and the quota against the one that is in time for them."""
+    own = task("claimant", 2, 50, at=20, says=None, queue="q"), task("brief", 2, 30, at=8 * HOUR, queue="q")
+    objects = [*blocked(runs=9 * HOUR), queue("q", capability=2), *own]
+    assert starts(objects)["big"] == 9 * HOUR
+
+
+def test_two_jobs_with_different_rights_do_not_take_the_hold_from_each_other_for_ever():
+    running = task("full", 4, 100, on="n1"), task("nearly", 3, 100, on="n2")
+    urgent = group("urgent", 3, 1, 10, at=10, spec={"priorityClassName": "high"})
+    objects = [*CLASSES, *nodes(2), *running, *group("big", 8, 1, 50, at=5), *urgent]
+    started = starts(objects, volcano("gang", "predicates"))
+    assert (started["urgent"], started["big"]) == (100, 110)
+
+
+def test_a_preemptor_evicts_on_a_held_node():
+    running = task("first", 4, 100, priority="high", on="n1"), task("meek", 4, 90, priority="low", on="n2")
+    big = group("big", 2, 4, 50, at=10, priority="mid", spec={"priorityClassName": "mid"})
+    started = starts([*CLASSES, *nodes(2), *running, *big, task("urgent", 4, 200, at=20, priority="high")])
+    assert (started["urgent"], started["big"]) == (20, 220)
+
+
 def test_quota_is_not_held_for_a_job_that_no_node_could_take():
     big = task("big", 5, 50, at=10, queue="q")
     objects = [*nodes(2), queue("q", capability=5), task("first", 2, 100, queue="q"), big]
@@ -335,6 +357,13 @@ def test_in_a_random_shared_cluster_no_hold_outlasts_its_use(seed):
 def test_a_bad_setting_is_named(config, status, words):
     found, lines = complaints(config)
     assert (found, any(words in line for line in lines)) == (status, True), lines
+
+
+def test_a_running_estimate_that_cannot_be_read_is_bad_input():
+    job = sharing.job("odd", 1)
+    job["spec"]["runningEstimate"] = "2 days"
+    done = run("simulate", objects=[*nodes(1), job])
+    assert (done.status, "spec.runningEstimate: expected a duration" in done.stderr) == (2, True)
 
 
 def test_a_run_time_that_cannot_be_read_is_bad_input():

@@ -188,6 +188,10 @@ def _check_names(job: str, spec: JobSpec) -> Iterator[FieldError]:
 
 
 def _check_limits(spec: JobSpec) -> Iterator[FieldError]:
+    try:
+        parse_duration(spec.running_estimate or "0")
+    except FieldError as error:
+        yield error.under("spec.runningEstimate")
     if spec.min_available > spec.replicas:
         rule = "job 'minAvailable' should not be greater than total replicas in tasks"
         yield FieldError("spec.minAvailable", f"{rule}: {spec.min_available} > {spec.replicas}")

@@ -8,7 +8,7 @@ Nothing is stored: after a restart the turns are taken in the same order, and th
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from pumice.cluster.changes import News, Reads
 from pumice.cluster.endings import Ending, Endings, declared_run_time
@@ -42,6 +42,8 @@ class Keeper:
         self._hopeless: set[Line] = set()  # no ending would make room for them
         self._hopeless_as_of: Hashable = None
         self._deputies: dict[Line, list[Turn]] = {}  # who is tried in place of a head that a hold bars, last first
+        self._takers: set[tuple[Turn, type[Hold]]] = set()
+        self._takers_as_of = 0
         filing.on_filed = self._filed
 
     @property
@@ -113,16 +115,21 @@ class Keeper:
 
     def failed(self, turn: Turn, line: Line) -> None:
         """A turn has found no room, and its line has gone to sleep."""
-        self._deputies.pop(line, None)
+        untried = self._deputies.pop(line, [])
         if any(needs.wide for needs in line.needs):  # any pod's coming may have given it hope
             self._hopeless.discard(line)
         self._offer_quota(turn)
         if (hold := self._chooser.hold) and turn is hold.turn:
             if not hold.awaited:  # it has all the room that it wants, so something else keeps it waiting
                 self._despair_of(line)
-        elif (hold is None or self._rights.displaces(turn, hold.turn)) and self._may_hold_nodes(turn):
-            self._hold_nodes(turn)
-        if line.hints is not None and (deputies := self._deputies_of(turn, line)):
+        elif self._may_hold_nodes(turn) and self._may_take(turn, hold) and (opening := self._opening(turn)):
+            if opening.awaited or hold is not None:
+                self._replace_node_hold(NodeHold(self._chooser, self._rights, turn, opening))
+            else:
+                self._despair_of(line)
+        # A deputy that fails leaves only those after it, or two holds could have two turns stand in for each other.
+        others = line if turn is line.head() else untried
+        if line.hints is not None and (deputies := self._deputies_of(turn, line, others)):
             self._deputies[line] = deputies
             self._backlog.wake(line)
 
@@ -154,11 +161,11 @@ class Keeper:
         hold = self._chooser.hold
         return [hold] if hold and any(map(line.has_room_on, hold.seats)) else []
 
-    def _deputies_of(self, turn: Turn, line: Line) -> list[Turn]:
+    def _deputies_of(self, turn: Turn, line: Line, others: Iterable[Turn]) -> list[Turn]:
         for hold in self._in_way(line) if line.size > 1 else ():
             if any(map(hold.binds, turn.pods)):
                 seconds = hold.seconds_left
-                in_time = [each for each in line if each.run_time <= seconds or each is hold.turn]
+                in_time = [each for each in others if each.run_time <= seconds or each is hold.turn]
                 return sorted(in_time, key=lambda each: (each is not hold.turn, each.rank), reverse=True)
         return []
 
@@ -185,6 +192,17 @@ class Keeper:
             best = self._next_in_line = min(heads, key=self._rights.standing, default=None)
         self._is_on_offer = best is not None
         return best
+
+    def _may_take(self, turn: Turn, hold: Hold | None) -> bool:
+        """Rights of several sorts can form a circle, so each turn gets one go while nothing starts or ends."""
+        if hold is None:
+            return True
+        if self._takers_as_of != self._cluster.placements.commits:
+            self._takers, self._takers_as_of = set(), self._cluster.placements.commits
+        if (taker := (turn, type(hold))) in self._takers or not self._rights.displaces(turn, hold.turn):
+            return False
+        self._takers.add(taker)
+        return True
 
     def _may_hold(self, turn: Turn) -> bool:
         is_promised = turn.pods[0].uid in self._cluster.promises.by_uid
@@ -220,16 +238,12 @@ class Keeper:
 
     def _offer_quota(self, turn: Turn) -> None:
         queue = turn.job.queue
-        if queue.limit and self._may_hold(turn) and needs_much(queue, self._rights.amounts(turn)):
-            held = self._chooser.quota_holds.get(queue)
-            is_due = held is None or self._rights.displaces(turn, held.turn)
-            if (
-                is_due
-                and (opening := self._opening(turn))
-                and self._hold_quota(turn, start_after(opening.awaited))
-                and held
-            ):
-                self._backlog.hear(News(accounts={queue}))
+        if not (queue.limit and self._may_hold(turn) and needs_much(queue, self._rights.amounts(turn))):
+            return
+        held = self._chooser.quota_holds.get(queue)
+        opening = self._opening(turn) if self._may_take(turn, held) else None
+        if opening and self._hold_quota(turn, start_after(opening.awaited)) and held:
+            self._backlog.hear(News(accounts={queue}))
 
     def _hold_quota(self, turn: Turn, nodes_start: float) -> bool:
         queue, chooser = turn.job.queue, self._chooser

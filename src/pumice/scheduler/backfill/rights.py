@@ -34,7 +34,7 @@ class Rights:
         return lane is not None, queues, turn.rank
 
     def displaces(self, turn: Turn, holder: Turn) -> bool:
-        if turn is holder:
+        if turn is holder or self._overrides(holder.job, _mends(holder), self.amounts(holder), turn):
             return False
         if self._overrides(turn.job, _mends(turn), self.amounts(turn), holder):
             return True
