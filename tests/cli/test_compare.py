@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from pumice.api.formats import header, line_of
+from pumice.api.pod_group import MIN_MEMBER_ANNOTATION
 from tests.support import claims, devices, manifests, yunikorn
 from tests.support.cli import run, simulate
 from tests.support.devices import annotated
@@ -172,6 +174,9 @@ def sharing_a_claim(name, run_for):
             id="HAMi's slots are not GPUs",
         ),
         pytest.param(
+            [*devices.mindcluster_node("n", 2), devices.npu_pod("a", 4)], 2, 0.5, id="half an NPU, by its cores"
+        ),
+        pytest.param(
             [*claims.gpu_node("n", 4), claims.template("t", 3), pod("a", **claims.using_template("t"))],
             4,
             3,
@@ -240,6 +245,38 @@ def test_input_that_can_be_read_only_once_serves_both_sides():
 
     os.close(reading)
     assert both(done.json(), "evictedPods") == (2, 0)
+
+
+def test_a_piped_trace_may_be_cut_short():
+    trace = b"\n".join(map(line_of, [header("Trace"), *one_at_a_time(), pod("torn")]))[:-20]
+
+    done = run("compare", "-f", "-", "--add-nodes", "n=3", "-o", "json", stdin=trace)
+
+    assert both(done.json(), "p95WaitSeconds") == (3 * 3600, 0)
+    assert done.stderr.count("is cut short") == 1
+
+
+def test_replicas_are_one_job_only_if_they_must_start_together():
+    def replica_set(name, **notes):
+        template = {"metadata": {"labels": {"app": name}}, "spec": pod("x", gpus=1)["spec"]}
+        spec = {"replicas": 3, "selector": {"matchLabels": {"app": name}}, "template": template}
+        return manifests.manifest("apps/v1", "ReplicaSet", name, annotations=notes, spec=spec)
+
+    objects = [node("n", cpu=8, gpus=8), replica_set("loose"), replica_set("tight", **{MIN_MEMBER_ANNOTATION: "3"})]
+
+    result = compare(objects, "--add-nodes", "n=1")
+
+    assert {row["size"]: row["baseline"]["jobs"] for row in result["sizes"]} == {"up to 1 GPU": 3, "2-4 GPUs": 1}
+
+
+def test_an_operators_group_waits_before_it_has_pods():
+    group = manifests.pod_group("llm", 2, minResources={GPU: "16"})
+    owner = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "name": "llm", "uid": "u", "controller": True}
+    group["metadata"]["ownerReferences"] = [owner]
+
+    result = compare([node("n", gpus=8), group], "--add-nodes", "n=1")
+
+    assert [(row["size"], row["baseline"]["neverStarted"]) for row in result["sizes"]] == [("9-32 GPUs", 1)]
 
 
 def test_a_warning_is_given_once():

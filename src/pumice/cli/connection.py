@@ -42,12 +42,13 @@ def talk_for_each(
     from pumice.api.errors import Problem
     from pumice.cli.failures import tell
     from pumice.live.client import ApiError
+    from pumice.report.words import escaped
 
     async def all_succeed(client: Client) -> bool:
         failures = 0
         for name in dict.fromkeys(names):
             try:
-                click.echo(await errand(client, name))
+                click.echo(escaped(await errand(client, name)))
             except (ApiError, OSError) as error:
                 tell("error", [Problem(str(error))])
                 failures += 1

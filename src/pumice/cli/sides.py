@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from pumice.api.errors import InputError, Problem
+from pumice.api.formats import without_torn_line
 from pumice.api.manifests import Document, read_documents, read_manifests
-from pumice.api.manifests.files import display_name
+from pumice.api.manifests.documents import scan
+from pumice.api.manifests.files import display_name, read_utf8
 from pumice.cli import offline
 from pumice.cli.failures import tell
 from pumice.cli.options import NodeSelector
@@ -44,11 +47,11 @@ def load_sides(
     """Prints the warnings, each once. Raises `InputError` before either side has run."""
     if [*paths, *configs, *change.paths, *change.configs].count("-") > 1:
         raise InputError([Problem("standard input can be read only once, but - is given twice")])
-    files, settings = _rereadable(paths), _rereadable(configs, configuration=True)
+    files, settings = _rereadable(paths, _manifests), _rereadable(configs, partial(read_documents, configuration=True))
     told: set[Problem] = set()
     script, policy = offline.load(files, settings, node_selector, told)
 
-    more = _rereadable(change.paths)
+    more = _rereadable(change.paths, _manifests)
     if change.additions:
         more += nodes_like(script.manifests.objects + read_manifests(more).objects, change.additions, "--add-nodes")
     other_script, other_policy = offline.load([*files, *more], change.configs or settings, node_selector, told)
@@ -78,13 +81,23 @@ def play(side: Input, until: float | None, *, call_extenders: bool) -> Run:
     return recording.finish(side.label, outcome)
 
 
-def _rereadable(paths: Sequence[str], *, configuration: bool = False) -> list[str | Document]:
+def _rereadable(paths: Sequence[str], read: Callable[[str], list[Document]]) -> list[str | Document]:
     """Standard input and pipes have nothing left for a second reading, so their documents are kept."""
     sources: list[str | Document] = []
     for path in paths:
         is_pipe = path == "-" or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path))
-        documents = read_documents(path, configuration=configuration) if is_pipe else [path]
+        documents = read(path) if is_pipe else [path]
         if not documents:
             raise InputError([Problem("holds nothing", display_name(path))])
         sources += documents
     return sources
+
+
+def _manifests(path: str) -> list[Document]:
+    data = read_utf8(path)
+    if (whole := without_torn_line(data)) is not data:
+        tell("warning", [Problem("is cut short, so its last line is left out", display_name(path))])
+    found = list(scan(whole, display_name(path)))
+    if problems := [each for each in found if isinstance(each, Problem)]:
+        raise InputError(problems)
+    return [each for each in found if isinstance(each, Document)]

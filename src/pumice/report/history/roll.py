@@ -13,7 +13,7 @@ from pumice.api.pod import Pod
 from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION
 from pumice.api.store import Store
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.gangs import gang_key
+from pumice.cluster.gangs import Minimum, gang_key
 from pumice.controllers.automatic_groups import group_name
 from pumice.report.history import gpus
 from pumice.report.history.records import RUNNING, WAITING, Eviction, History, JobRow, Wait
@@ -76,6 +76,9 @@ class Roll:
         if entry is None and not is_gone and _waits_for_pods(obj):
             entry = self._entry((obj.kind, obj.uid if obj.kind is JOB else obj.key), obj.key, obj)
             entry.row.queue = obj.body.spec.queue or DEFAULT_QUEUE
+            if obj.kind is not JOB:
+                least = Minimum.of(obj)
+                entry.row.pods, entry.row.gpus = least.members, gpus.sizes(least.resources).asked
         if entry is not None:
             self.stale[entry] = None
             if obj.kind is JOB and not is_gone and not entry.row.pods:

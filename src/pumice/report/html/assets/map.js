@@ -9,7 +9,7 @@ const map = { machines: [], stintsOn: new Map(), pooled: new Map(), chosen: null
 /** Tiles are as large as lets them all be seen at once, and have names while those can be read. */
 function layOut(count, width) {
   const sized = (cell) => {
-    const gap = cell >= 10 ? 2 : 1;
+    const gap = cell >= 10 ? 2 : cell >= 5 ? 1 : 0;
     const [wide, high, label] = [4 * cell + 3 * gap, 2 * cell + gap, cell >= 16 ? 17 : 0];
     const apart = Math.max(2, Math.round(cell * 0.6));
     const columns = Math.max(1, Math.floor((width - 2 * MARGIN + apart) / (wide + apart)));
@@ -59,30 +59,26 @@ function drawMap() {
   const pen = canvas.getContext("2d");
   pen.scale(scale, scale);
   const style = getComputedStyle(canvas);
-  const inks = new Map(["--free", "--dim", "--ink", ...queueColours.values()].map((name) => [name, style.getPropertyValue(name)]));
+  const inks = new Map(["--free", "--dim", ...queueColours.values()].map((name) => [name, style.getPropertyValue(name)]));
   pen.font = `11px ${style.fontFamily}`;
 
+  const isPicking = state.job !== null && [...map.stintsOn.values()].flat().some(({ job }) => job.id === state.job);
+  const boxes = new Map([...inks.keys()].map((colour) => [colour, { strong: [], faint: [] }]));
   const paint = (parts, x, y, wide, high) => {
     let level = 0;
-    const box = (colour, top, size) => {
-      pen.fillStyle = inks.get(colour);
-      pen.fillRect(x, top, wide, size);
-    };
-    box("--free", y, high);
     for (const [{ job }, part] of parts) {
       const size = Math.min(part * high, high - level);
-      pen.globalAlpha = isShown(job) && (state.job === null || state.job === job.id) ? 1 : 0.22;
+      const tone = isShown(job) && (!isPicking || state.job === job.id) ? "strong" : "faint";
       // A hairline tells two tenants of one queue apart.
-      box(colourOf(job.queue), y + high - level - size, level && size > 3 ? size - 1 : size);
+      boxes.get(colourOf(job.queue))[tone].push(x, y + high - level - size, wide, level && size > 3 ? size - 1 : size);
       level += size;
     }
-    pen.globalAlpha = 1;
+    if (level < high) boxes.get("--free").strong.push(x, y, wide, high - level);
   };
-  const chosen = chosenMachine();
+  pen.fillStyle = inks.get("--dim");
   machines.forEach((machine, index) => {
     const { gap, wide, high, label } = layout;
-    const x = MARGIN + (index % layout.columns) * layout.across;
-    const y = MARGIN + Math.floor(index / layout.columns) * layout.down + label;
+    const [x, y] = cornerOf(index);
     if (state.resource === "gpus" && machine.gpus) {
       const cells = cellsOf(machine);
       const columns = Math.max(4, Math.ceil(Math.sqrt(2 * cells.length)));
@@ -96,20 +92,35 @@ function drawMap() {
       const stints = machine[resource] ? map.stintsOn.get(machine.name) ?? [] : [];
       paint(stints.map((stint) => [stint, stint[resource] / machine[resource]]), x, y, wide, high);
     }
-    if (label) {
-      pen.fillStyle = inks.get(index === chosen ? "--ink" : "--dim");
-      pen.fillText(fitted(pen, visible(machine.name), wide), x, y - 6);
-    }
-    if (index === chosen) {
-      Object.assign(pen, { strokeStyle: inks.get("--ink"), lineWidth: 1.5 });
-      pen.strokeRect(x - 2, y - 2, wide + 4, high + 4);
-    }
+    if (label) pen.fillText(fitted(pen, visible(machine.name), wide), x, y - 6);
   });
+  // A colour at a time, since changing the pen costs more than drawing.
+  for (const [colour, { strong, faint }] of boxes) {
+    for (const [own, alpha] of [[strong, 1], [faint, 0.22]]) {
+      Object.assign(pen, { fillStyle: inks.get(colour), globalAlpha: alpha });
+      for (let at = 0; at < own.length; at += 4) pen.fillRect(own[at], own[at + 1], own[at + 2], own[at + 3]);
+    }
+  }
   const isPlain = machines.some((machine) => !machine.gpus);
   const cellsKey = `A cell is a GPU.${isPlain ? " A node that has none shows its CPU." : ""}`;
   fill("map-key", state.resource === "gpus" ? cellsKey : `A node fills with the ${NOUNS[state.resource]} that is requested.`);
   fill("map-when", `at ${timeText(moment())}`);
-  describeMachine(machines[chosen]);
+  drawChoice();
+}
+
+function cornerOf(index) {
+  const { columns, across, down, label } = map.layout;
+  return [MARGIN + (index % columns) * across, MARGIN + Math.floor(index / columns) * down + label];
+}
+
+/** The frame is no part of the canvas, so moving it draws nothing else again. */
+function drawChoice() {
+  const index = chosenMachine();
+  const [x, y] = cornerOf(index);
+  const { wide, high } = map.layout;
+  Object.assign(byId("map-choice").style, { left: `${x}px`, top: `${y}px`, width: `${wide}px`, height: `${high}px` });
+  byId("map-choice").hidden = !map.machines.length;
+  describeMachine(map.machines[index]);
 }
 
 /** The end of a node's name is what tells it from its neighbours. */
@@ -154,7 +165,7 @@ function describeMachine(machine) {
 function chooseMachine(index) {
   if (map.machines[index] === undefined) return;
   map.chosen = map.machines[index].name;
-  drawMap();
+  drawChoice();
 }
 
 function mapClick({ offsetX, offsetY }) {
