@@ -13,6 +13,7 @@ import pytest
 
 from pumice.install.crds import definitions
 from testbed.control_plane import ControlPlane
+from tests.support.job_cluster import job
 from tests.support.live import eventually, program
 from tests.support.manifests import manifest, namespace, node
 from tests.support.observing import gang
@@ -79,6 +80,9 @@ def test_every_command_works(plane, tmp_path):
     assert not {"--no-controllers", "--scheduler-name=pumice"} & set(get(*flags))
     assert get("mutatingwebhookconfigurations", "-o", "name") == []
 
+    plane.kubectl("create", "-f", "-", stdin="\n".join(json.dumps(job(name=name)) for name in ("seen", "unseen")))
+    plane.kubectl("patch", "vcjob/seen", "--subresource=status", "--type=merge", "-p", '{"status":{"minAvailable":2}}')
     assert (done := shell(back)).returncode == 0, done.stderr
+    assert get("vcjob", "-o", "jsonpath={..spec.minAvailable}") == ["2"]
     assert len(get("mutatingwebhookconfigurations,podgroups", "-o", "name")) == 2
     assert get("deployments", "-A", "-o", "jsonpath={..spec.replicas}") == ["1", "1", "1"]
