@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
 from typing import Literal
 
@@ -21,6 +22,8 @@ from pumice.api.wire import Wire, read
 
 ANY_ADDRESS = "0.0.0.0"
 
+_NODE_NAME = re.compile(rb'"nodeName":"([a-z0-9.-]+)"')
+_TOKEN_NAME = re.compile(rb'"name":"kube-api-access-[a-z0-9]{5}"')
 _DISRUPTED = ("DisruptionTarget", "True")
 
 
@@ -89,11 +92,14 @@ class WirePodStatus(Wire, frozen=True):
     resource_claim_statuses: tuple[WirePodClaim, ...] = ()
 
 
+_Decoded = tuple[PodSpec, WirePodSpec, str, str, tuple[WireVolume, ...]]
+
+
 def decode_pod_parts(
     spec_json: bytes, status_json: bytes, namespace: str, name: str
 ) -> tuple[PodSpec, str, str, int, PodStatus]:
     """The spec, the node's name, the native PodGroup's name, the priority and the status."""
-    spec, given, node_name, group, ephemeral = _decode_spec(spec_json, namespace)
+    spec, given, node_name, group, ephemeral = _decode_as_template(spec_json, namespace)
     if ephemeral:  # their claims are named after the pod
         spec = replace(spec, volumes=pod_volumes(ephemeral, namespace, name))
     status, given_status = _decode_status(status_json)
@@ -104,8 +110,18 @@ def decode_pod_parts(
     return spec, node_name, group, given.priority, status
 
 
+def _decode_as_template(data: bytes, namespace: str) -> _Decoded:
+    """Blanks out what sets a bound pod apart from its siblings, its node and its token, so that the cache knows it."""
+    if node := _NODE_NAME.search(data):
+        blanked = _TOKEN_NAME.sub(b'"name":"kube-api-access"', data.replace(node[0], b'"nodeName":"?"', 1))
+        spec, given, node_name, group, ephemeral = _decode_spec(blanked, namespace)
+        if node_name == "?" and not ephemeral:  # or else the text that was found meant something else
+            return spec, given, node[1].decode(), group, ephemeral
+    return _decode_spec(data, namespace)
+
+
 @lru_cache(maxsize=4096)
-def _decode_spec(data: bytes, namespace: str) -> tuple[PodSpec, WirePodSpec, str, str, tuple[WireVolume, ...]]:
+def _decode_spec(data: bytes, namespace: str) -> _Decoded:
     """The last part is the pod's volumes if one of them is ephemeral, and the spec is then without them."""
     given = read(data, WirePodSpec, "spec")
     # Pods of one template differ in their node, their group and undecoded fields. Without those, they share.
@@ -170,7 +186,6 @@ def _requests(containers: tuple[Container, ...], given: WirePodSpec) -> Requests
 
 def _resized(spec: PodSpec, given: WirePodSpec, status: WirePodStatus) -> PodSpec:
     """While a pod is resized in place, it takes the larger of what it asks and what it has been given."""
-    resize = next((each.reason for each in status.conditions if each.type == "PodResizePending"), "")
     reported = {
         each.name: largest(
             read_millis(each.resources.requests, f"status.{name}[{index}].resources.requests"),
@@ -183,6 +198,9 @@ def _resized(spec: PodSpec, given: WirePodSpec, status: WirePodStatus) -> PodSpe
         for index, each in enumerate(statuses)
         if each.resources is not None
     }
+    if not reported:
+        return spec
+    resize = next((each.reason for each in status.conditions if each.type == "PodResizePending"), "")
     containers = tuple(
         replace(each, requests=largest(reported[each.name], {} if resize == "Infeasible" else each.requests))
         if each.lasting and each.name in reported

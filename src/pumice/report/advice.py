@@ -37,7 +37,7 @@ def advice_text(page: Page, adviser: Adviser, case: Case) -> None:
         for remedy in found:
             page.line(f"- {_sentence(remedy)}", indent=4)
     if is_cut_short:
-        page.line(("The search for remedies was cut short; naming this job alone gives it more time.", "dim"))
+        page.line(("The search for remedies was cut short. It goes furthest for a job that is named.", "dim"))
     elif not found and estimate.seconds is None and case.pods:
         page.line("None of the changes that were tried would start it.")
     page.line(("Estimated start: ", "bold"), _when(adviser.now, estimate))

@@ -105,7 +105,7 @@ def _job(page: Page, inquiry: Inquiry, adviser: Adviser | None, job: Job) -> Non
     page.gap()
     page.sentences(found.message)
     planned = inquiry.plan(job)[1] if job.kind is JOB else []
-    groups = _alike(inquiry, [*filter(is_pending, inquiry.members(job)), *planned])
+    groups = _alike(inquiry, [*inquiry.pending_members(job), *planned])
     for group in groups[:_MOST_TASKS]:
         explanation = inquiry.explain_pod(group[0])
         page.gap()

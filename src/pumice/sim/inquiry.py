@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
@@ -76,7 +76,7 @@ class Inquiry:
     def unfold_jobs(self) -> None:
         """Makes the PodGroup and the pods of each Job that is yet to start, so that they count as waiting."""
         for job in list(self.store.of(JOB).values()):
-            if self.waits(job) and not self.members(job):
+            if self.waits(job) and not self._has_members(job):
                 group, pods = self.plan(job)
                 for each in (group, *pods):
                     self._engine.observe(each)
@@ -124,18 +124,18 @@ class Inquiry:
     def waits(self, job: Job) -> bool:
         if job.uid in self._stage.invalid:
             return False
-        if members := self.members(job):
-            return any(map(is_pending, members))
-        return job.deleted is None and phase_of(job) in _WAITING_PHASES
+        if self.pending_members(job):
+            return True
+        return not self._has_members(job) and job.deleted is None and phase_of(job) in _WAITING_PHASES
 
     def job_of(self, pod: Pod) -> Job | None:
         group: Job | None = self.store.get(*key) if (key := gang_key(pod)) else None
         return group and (self._owning_job(group) or group)
 
-    def members(self, job: Job) -> Sequence[Pod]:
+    def pending_members(self, job: Job) -> Sequence[Pod]:
         if job.kind is JOB:
-            return list(self.store.owned(POD, job.uid).values())
-        return self._members.get((job.kind, job.key), ())
+            return list(filter(is_pending, self.store.owned(POD, job.uid).values()))
+        return self._pending_members.get((job.kind, job.key), ())
 
     def explain_pod(self, pod: Pod) -> PodExplanation:
         return self._engine.explain_pod(pod)
@@ -194,27 +194,25 @@ class Inquiry:
         return self._stage.group_of(job), [self._stage.as_admitted(job, POD, manifest) for manifest in unmade]
 
     def free(self, node: Node, resource: str) -> int:
-        return dict(node.allocatable).get(resource, 0) - self._held[node.name, resource]
+        table = self.cluster.nodes
+        return int(table.resource(resource).free[table.row_of[node.name]])
 
     @cached_property
     def has_pod_affinity(self) -> bool:
         return any(pod.spec.terms for pod in self.store.of(POD).values())
 
     @cached_property
-    def _held(self) -> Counter[tuple[str, str]]:
-        held: Counter[tuple[str, str]] = Counter()
-        for pod in self.store.of(POD).values():
-            if pod.node_name and not pod.status.ended:
-                for resource, amount in pod.spec.requests.charge:
-                    held[pod.node_name, resource] += amount
-        return held
-
-    @cached_property
-    def _members(self) -> dict[GangKey | None, list[Pod]]:
-        members = defaultdict(list)
-        for pod in self.store.of(POD).values():
-            members[gang_key(pod)].append(pod)
+    def _pending_members(self) -> dict[GangKey | None, list[Pod]]:
+        members, pods = defaultdict(list), self.store.of(POD)
+        for pod in self._stage.pending:
+            members[gang_key(pod)].append(pods[pod.key])
         return members
+
+    def _has_members(self, job: Job) -> bool:
+        if job.kind is JOB:
+            return bool(self.store.owned(POD, job.uid))
+        gang = self.cluster.gangs.get((job.kind, job.key))
+        return gang is not None and gang.members > 0
 
     def _makeup(self, job: Job) -> tuple[Job, list[Pod]]:
         """Its group, and the pods that are yet to be made, with the claims that they would have."""
@@ -253,8 +251,8 @@ class Inquiry:
         """One of each template among its waiting pods or, if none waits, among all."""
         if (intake := self.cluster.intake) is None:
             return []
-        ungrouped = self._members.get(None, ())
-        members = [pod for pod in ungrouped if pod.namespace == namespace and intake.key(pod)[1] == name]
+        ungrouped = (pod for pod in self.store.of(POD).values() if pod.namespace == namespace and not gang_key(pod))
+        members = [pod for pod in ungrouped if intake.key(pod)[1] == name]
         samples: dict[tuple[int, int], Pod] = {}
         for pod in list(filter(is_pending, members)) or members:
             samples.setdefault((id(pod.spec), pod.priority), pod)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from heapq import heapify, heappop, heappush, nsmallest
 
 import numpy as np
 
 from pumice.cluster.placements import Placement
-from pumice.cluster.queues import JOBS
+from pumice.cluster.queues import JOBS, Queue
 from pumice.sim.whatif.case import Case, Shape
 from pumice.sim.whatif.limits import Limit
 from pumice.sim.whatif.room import best_domain
@@ -29,12 +29,13 @@ def in_its_way(case: Case, limits: Sequence[Limit], others: int) -> tuple[list[s
         lack = max(lack, case.lack if shape is case.shapes[0] else 0)
         while lack > 0 and own and (step := next(clearing, None)):
             lack -= step
-    for limit in limits:
-        _relieve(case, limit, chosen, limit.excess)
+    holders = [_holders(case, limit) for limit in limits]
+    for limit, held in zip(limits, holders, strict=True):
+        _relieve(case, limit, held, chosen, limit.excess)
     guess = len(chosen)
     # Others may be ahead of it, and what is in its way may be no resource at all, but a port or a pod that it shuns.
-    for limit in limits:
-        _relieve(case, limit, chosen, limit.held)
+    for limit, held in zip(limits, holders, strict=True):
+        _relieve(case, limit, held, chosen, limit.held)
     for clearing in clearings:
         while len(chosen) < _MOST_PODS and next(clearing, None):
             pass
@@ -117,14 +118,19 @@ def _share(case: Case, placement: Placement, limit: Limit) -> int:
     return 1 if limit.term in (JOBS, "count/pods") else dict(placement.amounts).get(limit.resource, 0)
 
 
-def _relieve(case: Case, limit: Limit, chosen: dict[str, Placement], excess: int) -> None:
-    """Adds the largest pods that count towards a limit, until they come to so much."""
+def _holders(case: Case, limit: Limit) -> list[tuple[int, Placement]]:
+    """The pods that count towards a limit, each with how much."""
+    placed: Iterable[Placement] = case.cluster.placements.by_uid.values() if limit.held else ()
+    if isinstance(limit.account, Queue):
+        placed = [each for each in placed if each.job and limit.account in each.job.queue.path]
+    return [(size, each) for each in placed if (size := _share(case, each, limit)) and _is_mortal(case, each)]
+
+
+def _relieve(
+    case: Case, limit: Limit, holders: list[tuple[int, Placement]], chosen: dict[str, Placement], excess: int
+) -> None:
+    """Adds the largest of the holders to `chosen`, until those come to so much."""
     excess -= sum(_share(case, each, limit) for each in chosen.values())
-    placed = list(case.cluster.placements.by_uid.values()) if excess > 0 and limit.held else []
-    if limit.account is not None:
-        queue, is_queue = limit.account, limit.account in case.job.queue.path
-        placed = [each for each in placed if each.job and (not is_queue or queue in each.job.queue.path)]
-    holders = [(size, each) for each in placed if (size := _share(case, each, limit)) and _is_mortal(case, each)]
     if limit.term == JOBS:  # an application gives up its place only with its last pod
         assert limit.account is not None
         sizes = {uid: (count, uid) for uid, count in limit.account.jobs.items()}
