@@ -36,7 +36,9 @@ def test_a_scenario_goes_on_as_it_would_have(path):
     assert answers(redacted(cluster), case.get("config")) == answers(cluster, case.get("config"))
 
 
-@pytest.mark.parametrize("template", ["hunter2", {"spec": "hunter2"}, {"spec": {"volumes": "hunter2"}}, ["hunter2"]])
+@pytest.mark.parametrize(
+    "template", ["hunter2", {"spec": "hunter2"}, {"spec": {"volumes": [["hunter2"]]}}, ["hunter2"]]
+)
 def test_a_template_of_any_shape_is_cut_down(template):
     job = {"apiVersion": kinds.JOB.api_version, "kind": "Job", "spec": {"tasks": [{"template": template}]}}
 

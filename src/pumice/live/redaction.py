@@ -80,7 +80,7 @@ def _beyond_the_types(metadata: Shape) -> dict[Kind[Any], Shape]:
         | {"volumes": {"ephemeral": {"volumeClaimTemplate": claim}}},
     )
     volume = spec["volumes"]
-    spec["volumes"] = lambda given: [each for each in _cut(given, volume) if each.keys() - {"name"}]
+    spec["volumes"] = lambda given: [each for each in _cut(given, volume) if each and list(each) != ["name"]]
     status = _merged(_fields_of(WirePodStatus), {"conditions": _all("lastTransitionTime")})
     template: dict[str, Shape] = {"template": lambda given: _cut(given, {"metadata": metadata, "spec": spec})}
     job: Shape = {"tasks": template, "plugins": _plugin_flags, "volumes": {"volumeClaim": claim["spec"]}}
