@@ -1,5 +1,6 @@
 """Files as people save them give the result of a clean one, or a message that names the cause."""
 
+import asyncio
 import base64
 import json
 import subprocess
@@ -9,7 +10,8 @@ import pytest
 import yaml
 
 from pumice.api.errors import InputError
-from pumice.live.kubeconfig import find_endpoint
+from pumice.live.credentials import Credentials
+from pumice.live.kubeconfig import Endpoint, Server, User, find_endpoint
 from tests.support.cli import run
 from tests.support.live import program
 from tests.support.manifests import node, pod
@@ -108,6 +110,13 @@ def test_all_that_helm_prints_can_be_piped_in(tmp_path):
     assert b"NOTES:" in noisy
     assert clean.stdout.startswith("Valid: 3 objects")
     assert run("validate", "-f", "-", stdin=noisy) == clean
+
+
+def test_a_token_file_may_come_from_powershell(tmp_path):
+    (tmp_path / "token").write_text("secret\r\n", encoding="utf-16")
+    endpoint = Endpoint(Server(), User(token_file=str(tmp_path / "token")), "default", "test")
+
+    assert asyncio.run(Credentials(endpoint).current()).headers == (("Authorization", "Bearer secret"),)
 
 
 def test_a_kubeconfig_may_wrap_its_base64(tmp_path):
