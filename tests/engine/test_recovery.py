@@ -10,7 +10,7 @@ from pumice.api.manifests import parse_documents
 from pumice.engine import Engine
 from pumice.engine.victims import MARK
 from pumice.policy import load_policy
-from tests.support import claims, sharing
+from tests.support import claims, sharing, yunikorn
 from tests.support.configs import policy_of
 from tests.support.driver import Driver, decoded
 from tests.support.manifests import GROUP_ANNOTATION, gang, member, node, pod, pod_group
@@ -175,6 +175,60 @@ def test_a_pod_that_joins_a_group_while_its_victim_leaves_is_not_held_back_by_it
     driver.delete("Pod", "victim")
 
     assert driver.settle() == {"p": "n1"}
+
+
+def test_reclaim_is_tried_again_when_a_lender_takes_more():
+    def loan(name, **keywords):
+        return sharing.pod(name, 2, queue="lender", **keywords)
+
+    queues = sharing.queue("lender", deserved=2), sharing.queue("owner", deserved=4)
+    loans = [loan(name, on="n1", **RUNNING) for name in "ab"]
+    objects = node("n1", 4), node("n2", 2), *queues, *loans, sharing.pod("big", 4, queue="owner")
+    driver = Driver(*objects, policy=RECLAIMING)
+    driver.settle()
+    assert driver.evicted == []
+
+    driver.apply(loan("c"))
+    driver.settle()
+
+    assert sorted(driver.evicted) == ["a", "b"]
+
+
+def test_a_pod_preempts_one_that_came_after_it_once_that_would_do():
+    driver = Driver(node("n1", 4), pod("peer", 2, priority=5, nodeName="n1", **RUNNING), pod("big", 4, priority=5))
+    driver.settle()
+    driver.apply(pod("small", 2))
+    assert driver.settle() == {"small": "n1"}
+
+    driver.delete("Pod", "peer")
+    driver.settle()
+
+    assert driver.evicted == ["small"]
+
+
+def test_a_reservation_does_not_take_the_room_of_a_member_whose_binding_failed():
+    sla = {"name": "sla", "arguments": {"sla-waiting-time": "1s"}}
+    driver = Driver(node("n1", 2), node("n2", 2), *gang("g", 2, 2), policy=policy_of(sharing.tiers("backfill", [sla])))
+    driver.refusing = {"n2"}
+    driver.settle()
+    driver.apply(*gang("overdue", 2, 2))
+    driver.settle(after=2)
+
+    driver.refusing = set()
+
+    assert driver.settle(after=10) == {"g-1": "n2"}
+
+
+def test_a_task_group_keeps_its_minimum_when_a_binding_fails():
+    members = yunikorn.app("app", "root.q", 2, 2, notes=yunikorn.task_groups("all", all=(2, 2)))
+    driver = Driver(node("n1", 2), node("n2", 2), *members, policy=policy_of(yunikorn.queues_yaml(yunikorn.queue("q"))))
+    driver.refusing = {"n2"}
+    driver.settle()
+    driver.apply(*yunikorn.app("rival", "root.q", 1, 2, priority=9))
+
+    driver.refusing = set()
+
+    assert driver.settle(after=1) == {"app-1": "n2"}
 
 
 def test_a_pod_reclaims_on_a_node_that_is_held_for_the_lender():

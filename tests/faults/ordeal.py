@@ -13,6 +13,7 @@ from pumice.api.kinds import NODE, POD
 from pumice.api.manifests import Manifests
 from pumice.api.store import Store
 from pumice.engine.reconciler import Reconciler
+from pumice.engine.victims import MARK
 from pumice.live import supervisor, writes
 from pumice.sim.documents import document_of
 from pumice.sim.script import Script
@@ -230,8 +231,11 @@ class Ordeal:
         if isinstance(effect, Evict):
             self._checker.victims.add(effect.pod.uid)
             self._has_reclaimed |= effect.reason == "Reclaimed"
-        elif mishap == "refused" and isinstance(effect, Patch) and effect.target.kind is POD:
-            self._checker.excuse(effect.target.name)  # it may have been the mark that outlasts a crash
+        elif isinstance(effect, Patch) and MARK in (notes := effect.patch.get("metadata", {}).get("annotations", {})):
+            # With no mark, an eviction does not outlast a crash; and a victim that was never bound is then spared.
+            is_spared = notes[MARK] is None and not effect.target.node_name
+            if mishap == "refused" or is_spared:
+                self._checker.excuse(effect.target.name)
 
     def _disturb_a_watch(self):
         rng = self._rng

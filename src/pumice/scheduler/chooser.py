@@ -86,9 +86,9 @@ class Chooser:
         if not promises:
             return []
         job, placed = self.cluster.job_of(pod, self.cluster.gang_of(pod)), self.cluster.placements.by_uid
-        rivals, own = [], promises.get(pod.uid)
+        rivals, own, is_owed = [], promises.get(pod.uid), self._is_owed_room(pod)
         for uid, promise in promises.items():
-            if uid == pod.uid or uid in placed or promise.sole_user is not None:
+            if uid == pod.uid or uid in placed or promise.sole_user is not None or (is_owed and promise.is_reservation):
                 continue
             lead = promise.job.priority - job.priority if promise.job.queue is job.queue else 0
             if own is None:
@@ -107,6 +107,8 @@ class Chooser:
 
     def is_kept_from(self, pod: Pod, row: int) -> bool:
         """Whether a node is kept or held for another. That gives way to a DaemonSet, and to who could evict it."""
+        if self._is_owed_room(pod):
+            return False
         if self.hold is not None and self.hold.bars(pod, row):
             return True
         promises = self._promises.on_node.get(self.cluster.nodes.names[row], {})
@@ -117,6 +119,10 @@ class Chooser:
             if self.overrules is None or not self.overrules(Placement(promise.pod, row, None, (), promise.job)):
                 return True
         return False
+
+    def _is_owed_room(self, pod: Pod) -> bool:
+        """A member whose binding failed gave its room up only to choose again, so that room did not come free."""
+        return pod.uid in self.shunned and (gang := self.cluster.gang_of(pod)) is not None and gang.is_broken
 
     def suppose(self, trial: Trial, pods: list[Pod], row: int) -> None:
         """Puts pods that have promises on their node, whether or not they fit yet."""

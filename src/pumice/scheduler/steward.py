@@ -210,9 +210,15 @@ class Steward:
             if gang.minimum.members != gang.standing + len(gang.holds):  # a member that it counted on has gone
                 gang.minimum = Minimum(gang.standing + len(gang.holds))
                 self._gang_changed(gang)
-        elif not gang.is_ready:
-            gang.minimum = Minimum(gang.standing)  # what is left of it is evicted whole, but waits for nobody
+        elif gang.minimum.members and gang.minimum.members != (least := self._least_of(gang, terms)):
+            gang.minimum = Minimum(least)
             self._gang_changed(gang)
+
+    def _least_of(self, gang: Gang, terms: Terms) -> int:
+        """What is left of a gang is evicted whole, but waits for nobody: only for a member whose binding failed."""
+        shunned = self._chooser.shunned
+        returning = sum(uid in shunned for uid in gang.waiting) if shunned and not gang.holds else 0
+        return min(sum(role.members for role in terms.roles), gang.standing + returning)
 
     def _gather(self, gang: Gang, terms: Terms, now: float) -> None:
         """Members that are already bound, as after a restart, need no hold and have started the timer."""

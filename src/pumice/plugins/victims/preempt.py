@@ -33,8 +33,8 @@ class Preempt(Ground):
         self._share_sought = 0.0  # by the asker for which `covers` was last called
 
     def could_apply(self, asker: Asker) -> bool:
-        # A pod of lower priority that is placed later takes only room that was free, so its going would not help.
-        # That is not so of one to which room is promised.
+        # A pod of lower priority that is placed later takes only room that was free, so its going would not help
+        # until more comes free, which the vigil sees to. That is not so of one to which room is promised.
         is_expecting = any(asker.job.queue.promised.values())
         return not self._rules.by_priority or is_expecting or self.opening(asker) is not None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from heapq import heappop, heappush
 
+from pumice.cluster.queues import Queue
 from pumice.framework.sharing import Asker
 from pumice.scheduler.backlog import Backlog, Line
 from pumice.scheduler.eviction.evictor import Evictor
@@ -15,6 +16,7 @@ class Vigil:
         self._backlog = backlog
         self._evictor = evictor
         self._watched: dict[Line, tuple[Asker, Hashable]] = {}  # with the chances that each had when it failed
+        self._unopposed: dict[Queue, int] = {}  # the highest priority that failed with no lower one to evict
         self._times: list[tuple[float, Line]] = []
         self._time_of: dict[Line, float] = {}
 
@@ -29,6 +31,9 @@ class Vigil:
 
     def watch(self, line: Line, asker: Asker, now: float) -> None:
         if not self._evictor.applicable(asker):
+            queue, priority = asker.job.queue, asker.job.priority
+            if self._evictor.grounds and min(queue.priorities, default=priority) >= priority:
+                self._unopposed[queue] = max(priority, self._unopposed.get(queue, priority))
             return
         self._watched[line] = asker, self._chances(asker, now, self._evictor.shields(now))
         if (time := self._evictor.next_chance(asker, now)) is not None and self._time_of.get(line) != time:
@@ -40,6 +45,9 @@ class Vigil:
             line = heappop(self._times)[1]
             del self._time_of[line]
             self._backlog.wake(line)
+        for queue, priority in list(self._unopposed.items()):
+            if min(queue.priorities, default=priority) < priority or not any(queue.wanted.values()):
+                self._wake_those_unopposed(queue)
         shields = self._evictor.shields(now) if self._watched else None
         for line, (asker, before) in list(self._watched.items()):
             if line.hints is not None and line.size:
@@ -52,6 +60,13 @@ class Vigil:
                     continue
                 self._backlog.wake(line)
             del self._watched[line]
+
+    def _wake_those_unopposed(self, queue: Queue) -> None:
+        """They fail again, and are watched from then on if the queue has come to hold a lower priority."""
+        del self._unopposed[queue]
+        for line in list(self._backlog.failed) if any(queue.wanted.values()) else ():
+            if line.size and line not in self._watched and line.head().job.queue is queue:
+                self._backlog.wake(line)
 
     def _could_evict(self, asker: Asker, now: float) -> bool:
         return not all(ground.keeps_whole_nodes for ground, _ in self._evictor.openings(asker, now))
