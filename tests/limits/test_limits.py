@@ -9,7 +9,7 @@ from tests.support.caps import capped
 from tests.support.claims import GPU_CLASS, claim, gpu_node, using
 from tests.support.cli import explain, run, simulate
 from tests.support.devices import device_config, device_pod, hami, hami_node, vgpu, vgpu_node
-from tests.support.manifests import container, manifest, member, node, pod, pod_group
+from tests.support.manifests import PREFERRED, container, manifest, member, node, pod, pod_group
 from tests.support.topology import hyper_node
 
 BILLION = 10**9
@@ -106,11 +106,12 @@ def test_an_object_that_asks_too_much_is_refused(command, case):
     ("obj", "told"),
     [
         (manifest("v1", "Pod", "p"), "spec: is required"),
+        (pod("p", affinity={"nodeAffinity": {PREFERRED: [{"weight": 2**63, "preference": {}}]}}), "to 2147483647"),
         (claim("c", -1), "count: expected a whole number, 0 or more"),
         (manifest("v1", "LimitRange", "l", spec={"limits": [{"type": "Pod", "max": {"cpu": "."}}]}), "max[cpu]"),
         (manifest("node.k8s.io/v1", "RuntimeClass", "r", overhead={"podFixed": {"cpu": "."}}), "podFixed[cpu]"),
     ],
-    ids=["Pod", "ResourceClaim", "LimitRange", "RuntimeClass"],
+    ids=["no spec", "a weight", "ResourceClaim", "LimitRange", "RuntimeClass"],
 )
 def test_a_uid_does_not_excuse_what_no_cluster_could_hold(obj, told):
     assert told in refusal("simulate", objects=[node("n1"), dumped(obj)])

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from pumice.api.node import Taint
 from pumice.api.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, Selector, compile_selector
-from pumice.api.wire import Wire
+from pumice.api.wire import Int32, Wire
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -36,7 +36,7 @@ class Tolerations(Struct, frozen=True, gc=False, cache_hash=True):
 
 
 class PreferredNodes(Wire, frozen=True):
-    weight: int
+    weight: Int32
     preference: NodeSelectorTerm = NodeSelectorTerm()
 
 
@@ -60,7 +60,7 @@ class WireTerm(Wire, frozen=True):
 
 
 class WireWeightedTerm(Wire, frozen=True):
-    weight: int
+    weight: Int32
     pod_affinity_term: WireTerm
 
 
@@ -113,11 +113,11 @@ class PodTerms(Struct, frozen=True, gc=False, cache_hash=True):
 
 
 class WireSpread(Wire, frozen=True):
-    max_skew: int
+    max_skew: Int32
     topology_key: str
     when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]
     label_selector: LabelSelector | None = None
-    min_domains: int = 1
+    min_domains: Int32 = 1
     node_affinity_policy: Literal["Honor", "Ignore"] = "Honor"
     node_taints_policy: Literal["Honor", "Ignore"] = "Ignore"
     match_label_keys: tuple[str, ...] = ()

@@ -8,7 +8,7 @@ from msgspec import to_builtins
 
 from pumice.api.constraints import Toleration
 from pumice.api.quantity import Quantity, read_millis
-from pumice.api.wire import Wire
+from pumice.api.wire import Int32, Wire
 
 
 class Opaque(Wire, frozen=True):
@@ -26,7 +26,7 @@ class PlainSelecting(Wire, frozen=True):
 
 
 class PriorityClassBody(Wire, frozen=True):
-    value: int = 0
+    value: Int32 = 0
     global_default: bool = False
     preemption_policy: Literal["PreemptLowerPriority", "Never"] = "PreemptLowerPriority"
 

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from pumice.api.pod_group import NetworkTopology, PodGroupBody, PodGroupSpec, PodGroupStatus
 from pumice.api.queue import QUEUE_ANNOTATION
-from pumice.api.wire import Wire
+from pumice.api.wire import Int32, Wire
 
 SCHEDULED_CONDITION = "PodGroupScheduled"
 
@@ -52,7 +52,7 @@ class _Spec(Wire, frozen=True):
     scheduling_constraints: _Constraints = _Constraints()
     disruption_mode: Literal["Pod", "PodGroup"] = "Pod"
     priority_class_name: str = ""
-    priority: int | None = None
+    priority: Int32 | None = None
 
 
 class _Metadata(Wire, frozen=True):

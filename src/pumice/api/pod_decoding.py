@@ -18,7 +18,7 @@ from pumice.api.quantity import Quantity, read_millis
 from pumice.api.requests import Container, Requests, WireContainer, WireResources, largest
 from pumice.api.selectors import Selector
 from pumice.api.times import parse_time
-from pumice.api.wire import Wire, read
+from pumice.api.wire import Int32, Wire, read
 
 ANY_ADDRESS = "0.0.0.0"
 
@@ -37,7 +37,7 @@ class _GroupName(Wire, frozen=True):
 
 class WirePodSpec(Wire, frozen=True):
     node_name: str = ""
-    priority: int = 0
+    priority: Int32 = 0
     scheduler_name: str = ""
     priority_class_name: str = ""
     runtime_class_name: str = ""

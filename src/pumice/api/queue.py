@@ -6,7 +6,7 @@ from msgspec import field
 
 from pumice.api.objects import Resource
 from pumice.api.quantity import Quantity
-from pumice.api.wire import Json, Wire
+from pumice.api.wire import Int32, Json, Wire
 
 ROOT_QUEUE = "root"
 DEFAULT_QUEUE = "default"
@@ -29,9 +29,9 @@ class QueueAffinity(Wire, frozen=True):
 
 
 class QueueSpec(Wire, frozen=True):
-    weight: int = 1
+    weight: Int32 = 1
     reclaimable: bool = True
-    priority: int = 0
+    priority: Int32 = 0
     parent: str = ""
     capability: dict[str, Quantity] = {}
     deserved: dict[str, Quantity] = {}

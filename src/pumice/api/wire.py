@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import inspect
@@ -13,6 +13,8 @@ from pumice.api.errors import FieldError
 
 Json = dict[str, Any]
 T = TypeVar("T")
+Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
+"""No API server holds more in such a field, and more would overflow the arrays."""
 
 _LONGEST_SHOWN = 60
 _SEQUENCES = (inspect.ListType, inspect.VarTupleType, inspect.SetType, inspect.FrozenSetType)
