@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from mmap import mmap
 
 import msgspec
 from msgspec import Raw
@@ -23,7 +24,7 @@ def looks_like_json(data: bytes) -> bool:
 
 def split_json(data: bytes) -> Iterator[tuple[bytes, Place]]:
     """Each of the values that stand one after another in `data`."""
-    if (compact := _without_indentation(data)) is not None:
+    if (compact := without_indentation(data)) is not None:
         if nests_deeply(compact):
             raise Unreadable(TOO_DEEP, 1)
         yield compact, json_place(data, 1)
@@ -39,9 +40,9 @@ def split_json(data: bytes) -> Iterator[tuple[bytes, Place]]:
         yield value, json_place(value, line)
 
 
-def _without_indentation(data: bytes) -> bytes | None:
+def without_indentation(data: bytes | mmap) -> bytes | None:
     """Most of what kubectl writes is spaces, which each later pass would go over. None unless it is one value."""
-    if data.startswith((b"{\n", b"{\r\n")):
+    if data[:3].startswith((b"{\n", b"{\r\n")):
         with suppress(msgspec.DecodeError, RecursionError):
             return msgspec.json.format(data, indent=-1)
     return None

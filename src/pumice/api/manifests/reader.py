@@ -20,6 +20,7 @@ from pumice.api.admission.preparing import prepare_json
 from pumice.api.errors import FieldError, InputError, Problem
 from pumice.api.formats import HEADER_GROUP, read_header, without_torn_line
 from pumice.api.manifests.documents import Document, scan
+from pumice.api.manifests.dumps import read_dump
 from pumice.api.manifests.files import display_name, list_files, read_utf8
 from pumice.api.manifests.versions import find_kind, misspelt_kind
 from pumice.api.nesting import TOO_DEEP
@@ -105,7 +106,8 @@ class _Reader:
         with self.noting_errors():
             for file in list_files(path):
                 with self.noting_errors():
-                    for found in scan(self._read(file), display_name(file)):
+                    dump = read_dump(file)
+                    for found in [dump] if dump else scan(self._read(file), display_name(file)):
                         if isinstance(found, Problem):
                             self._errors.append(found)
                         else:
