@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -64,6 +65,8 @@ def collector_paused() -> Iterator[None]:
     """Nearly all that a run allocates lives to its end, so the cycle collector would only scan it over and over."""
     was_enabled = gc.isenabled()
     gc.disable()
+    atexit.unregister(gc.freeze)
+    atexit.register(gc.freeze)  # or the interpreter scans it all, and frees it piece by piece, on its way out
     try:
         yield
     finally:
