@@ -171,6 +171,7 @@ HARMLESS = {
         YUNIKORN % f"{{name: user, create: true, filter: {{type: deny, users: ['{SLOW_IN_PYTHON}']}}}}",
     ),
     "a Job from a cluster": ([dumped(job(BILLION))], None),
+    "a malformed template": ([dumped(job(task={"template": {"spec": {"containers": 1}}})), pod("p", 99)], None),
     "a minimum": ([pod_group("g", BILLION, minTaskMember={"a": BILLION}), member("g", "p")], None),
     "subgroups": (
         [pod_group("g", 1, subGroupPolicy=[{"name": "s", "minSubGroups": BILLION}]), member("g", "p")],

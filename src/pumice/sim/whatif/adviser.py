@@ -48,7 +48,7 @@ class Adviser:
     def __init__(self, stage: Stage, copies: Copies, asked: Sequence[Object], *, named: bool) -> None:
         self.now = stage.script.start
         self._stage, self._copies, self._asked, self._is_named = stage, copies, asked, named
-        self._backlog = Backlog(stage.engine.cluster)
+        self._backlog = Backlog(stage.engine.cluster, stage.invalid)
         self._allowance = _FOR_ALL_UNNAMED
         self._overhead = _FOR_A_COPY + len(stage.script.manifests.objects) // _OBJECTS_COPIED_IN_A_UNIT
         self._remedies: dict[str, Remedies] = {}

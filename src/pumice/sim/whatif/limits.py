@@ -22,8 +22,9 @@ from pumice.sim.whatif.search import Lever, switch
 class Backlog:
     """All that waits, summed up: a bound on what others could take of any change."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, invalid_jobs: set[str]) -> None:
         self._cluster = cluster
+        self._invalid_jobs = invalid_jobs  # by UID: they will never have pods
 
     @cached_property
     def terms(self) -> Counter[str]:
@@ -43,7 +44,7 @@ class Backlog:
         pods = [pod for pod in store.of(POD).values() if not pod.node_name and pod.uid in waiting]
         specs, counts = {id(pod.spec): pod.spec for pod in pods}, Counter(id(pod.spec) for pod in pods)
         found = [(dict(Demand.of_fields(spec)), counts[key]) for key, spec in specs.items()]
-        for job in store.of(JOB).values():
+        for job in (each for each in store.of(JOB).values() if each.uid not in self._invalid_jobs):
             if job.body.status.state.phase in ("", "Pending", "Restarting") and not store.owned(POD, job.uid):
                 found += [(Demand.of(task).amounts, task.replicas) for task in job.body.spec.tasks]
         return found
