@@ -124,6 +124,10 @@ class Ground(Rule, ABC):
     def covers(self, asker: Asker) -> Callable[[Placement], bool]:
         """Tells which placed pods are possible victims."""
 
+    def leeway(self) -> Hashable:
+        """Asked after an `opening`. It changes when `allows` may have come to let more go."""
+        return None
+
     def allows(self, asker: Asker, victims: Sequence[Placement]) -> bool:
         """Whether a pod, followed by any that would fall with it, may go too, in the trial as it stands."""
         return True

@@ -51,8 +51,13 @@ class Reclaim(Ground):
         if claimant is None:
             return None
         self._lenders = {queue: None for queue in self._lenders if self._may_be_above(queue)}
-        lenders = frozenset((each, self._to_give(each)) for each in self._lenders if claimant not in each.path)
+        lenders = frozenset(queue for queue in self._lenders if claimant not in queue.path)
         return (claimant, lenders) if lenders else None
+
+    def leeway(self) -> Hashable:
+        """A lender that takes more, or comes to deserve less, can spare more pods."""
+        deserved = self.shares.deserved
+        return tuple([each.held(name) - amount for each in self._lenders for name, amount in deserved(each).items()])
 
     def covers(self, asker: Asker) -> Callable[[Placement], bool]:
         claimant = self._claimant(asker.job.queue, asker.amounts, adding=True)
@@ -95,10 +100,6 @@ class Reclaim(Ground):
         judged = [each for each in amounts if each[0] in deserved]
         judged = [each for each in judged if each[0] in self._scarce] or judged
         return bool(judged) and all(queue.held(name) + adding * size <= deserved[name] for name, size in judged)
-
-    def _to_give(self, queue: Queue) -> Hashable:
-        """It is part of an opening, since a lender that takes more, or comes to deserve less, can spare more pods."""
-        return tuple([queue.held(name) - amount for name, amount in self.shares.deserved(queue).items()])
 
     def _may_be_above(self, queue: Queue) -> bool:
         deserved = self.shares.deserved(queue)

@@ -72,5 +72,5 @@ class Vigil:
         return not all(ground.keeps_whole_nodes for ground, _ in self._evictor.openings(asker, now))
 
     def _chances(self, asker: Asker, now: float, shields: Hashable) -> Hashable:
-        openings = tuple(self._evictor.openings(asker, now))
+        openings = tuple([(*each, each[0].leeway()) for each in self._evictor.openings(asker, now)])
         return (openings, shields) if openings else None
