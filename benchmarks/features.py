@@ -167,6 +167,7 @@ SCENARIOS: dict[str, Callable[[int], Scenario]] = {
     **{name: partial(_workload, name) for name in ("basic", "gang", "mixed", "unique", "spread", "anti")},
     "jobs": _jobs,
     "backlog": _backlog,
+    "short-waits": partial(_backlog, config="short-waits"),
     "queues": _queues,
     "preemption": _preemption,
     "reclaim": _reclaim,

@@ -62,7 +62,7 @@ def censuses(monkeypatch):
         pytest.param(None, id="the default"),
         pytest.param(traffic.CONFIGURATION, id="Volcano's tiers"),
         pytest.param(QUEUES_YAML, id="a queues.yaml"),
-        pytest.param("presets: [gpu-packing]", id="gpu-packing"),
+        pytest.param("presets: [gpu-packing, short-waits]", id="the presets"),
     ],
 )
 def test_work_that_has_gone_leaves_nothing_behind(censuses, config):

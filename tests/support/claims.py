@@ -94,7 +94,7 @@ def devices_follow_the_claims(engine):
     ledger.catch_up()
     for row in cluster.nodes.row_of.values():
         stock = ledger.inventory.stock(row)
-        bits = [1 << index for index, (shelf, each) in enumerate(stock.devices) if (*shelf.pool, each.name) in held]
+        bits = [1 << index for index, (shelf, each) in enumerate(stock) if (*shelf.pool, each.name) in held]
         assert stock.taken() == sum(bits), cluster.nodes.names[row]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pumice.api.queue import ROOT_QUEUE, Queue
 from pumice.api.wire import printable
@@ -16,20 +16,40 @@ def is_open(queue: Queue) -> bool:
     return queue.body.status.state in ("", "Open")
 
 
+class Queues(dict[str, Queue]):
+    """Queues by name, as a store keeps them. Only assignment and `pop` keep `children` true."""
+
+    def __init__(self, queues: Iterable[Queue] = ()) -> None:
+        super().__init__()
+        self.children: dict[str, dict[str, Queue]] = {}
+        for queue in queues:
+            self[queue.name] = queue
+
+    def __setitem__(self, name: str, queue: Queue) -> None:
+        if name in self and parent_of(self[name]) != parent_of(queue):
+            self._disown(self[name])
+        super().__setitem__(name, queue)
+        self.children.setdefault(parent_of(queue), {})[name] = queue
+
+    def pop(self, name: str, default: None = None) -> Queue | None:  # type: ignore[override]
+        if name in self:
+            self._disown(self[name])
+        return super().pop(name, default)
+
+    def _disown(self, queue: Queue) -> None:
+        del self.children[parent_of(queue)][queue.name]
+        if not self.children[parent_of(queue)]:
+            del self.children[parent_of(queue)]
+
+
 class QueueTree:
-    """It follows the mapping that it is given, which may hold cycles and name parents that are missing."""
+    """It follows a store's queues, and copies any others. They may hold cycles and name parents that are missing."""
 
     def __init__(self, queues: Mapping[str, Queue]) -> None:
-        self.queues = queues
-        self._indexed: dict[str, Queue] = {}
-        self._children: dict[str, list[Queue]] = {}
+        self.queues = queues if isinstance(queues, Queues) else Queues(queues.values())
 
     def children(self, name: str) -> Sequence[Queue]:
-        if self._indexed != self.queues:
-            self._indexed, self._children = dict(self.queues), {}
-            for queue in self._indexed.values():
-                self._children.setdefault(parent_of(queue), []).append(queue)
-        return self._children.get(name, ())
+        return list(self.queues.children.get(name, {}).values())
 
     def ancestors(self, queue: Queue) -> Iterator[Queue]:
         """Nearest first."""

@@ -6,12 +6,14 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from pumice.api.kinds import QUEUE
 from pumice.api.objects import Kind, Object, ObjectT_co
+from pumice.api.queue_tree import Queues
 
 
 class Store:
     def __init__(self) -> None:
-        self._objects: defaultdict[Kind[Any], dict[str, Any]] = defaultdict(dict)
+        self._objects: defaultdict[Kind[Any], dict[str, Any]] = defaultdict(dict, {QUEUE: Queues()})
         self._owned: dict[tuple[Kind[Any], str], dict[str, Any]] = {}
         self.expected: set[str] = set()  # the UIDs of owners that a lagging watch is likely to bring soon
 

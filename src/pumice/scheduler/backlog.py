@@ -84,6 +84,10 @@ class Line:
         return any(needs.judge.fits_locally(needs, row) for needs in self.needs)
 
 
+_ByNeeds = dict[tuple[Needs, ...], dict[Line, None]]
+"""Lines that differ only in their queue, say, have room on the same nodes."""
+
+
 class Backlog:
     def __init__(self, cluster: Cluster, shares: Shares) -> None:
         self.untold: dict[Line, dict[Turn, None] | None] = {}  # failed lines, with who has yet to hear why; None: all
@@ -94,8 +98,9 @@ class Backlog:
         self._awake: dict[Queue | None, Ranked] = {}  # by lane
         self._yielded: list[Line] = []
         self._all_have_had_their_due = False
-        self._unpromised: dict[Line, None] = {}  # the failed lines that have no room promised
-        self._promised_on: dict[int, dict[Line, None]] = {}  # the others, by row
+        self._unpromised: _ByNeeds = {}  # the failed lines that have no room promised
+        self._promised: _ByNeeds = {}  # the others
+        self._promised_on: dict[int, dict[Line, None]] = {}  # the same, by row
         self._failed_wide: dict[Line, None] = {}
         self._failed_on_limits: dict[Line, frozenset[Account]] = {}
 
@@ -168,9 +173,9 @@ class Backlog:
         if line.hints is not None:
             self._unblock(line)
         line.hints, line.entry, line.promised_rows = set(), None, promised_rows
-        self.failed[line] = self.untold[line] = self._unpromised[line] = None
+        self.failed[line] = self.untold[line] = None
+        (self._promised if promised_rows else self._unpromised).setdefault(line.needs, {})[line] = None
         for row in promised_rows or ():
-            self._unpromised.pop(line, None)
             self._promised_on.setdefault(row, {})[line] = None
         if any(needs.wide for needs in line.needs):
             self._failed_wide[line] = None
@@ -208,8 +213,7 @@ class Backlog:
                 if changed & _CHANGES_TOTALS or any(account in news.accounts for account in accounts):
                     self.wake(line)
         if news.nodes:
-            for line in list(self._unpromised):
-                self._hint(line, news.nodes)
+            self._hint(self._unpromised, news.nodes)
             if self._promised_on:
                 self._hear_for_promised(news.nodes)
 
@@ -254,26 +258,32 @@ class Backlog:
                 self.wake(line)
         names, promised = self._cluster.nodes.names, self._cluster.promises.on_node
         if elsewhere := {row: changed for row, changed in changes.items() if names[row] not in promised}:
-            for line in [line for line in self.failed if line.promised_rows]:
-                self._hint(line, elsewhere)
+            self._hint(self._promised, elsewhere)
 
-    def _hint(self, line: Line, changes: dict[int, int]) -> None:
-        assert line.hints is not None
-        reads = _NODE_NAME
-        for needs in line.needs:
-            reads |= needs.reads
-        rows = [row for row, changed in changes.items() if changed & reads]
-        if len(rows) + len(line.hints) > _MOST_HINTS:
-            self.wake(line)
-        elif rows:
-            line.hints.update(filter(line.has_room_on, rows))
-            if line.hints and line.entry is None:
-                self._enqueue(line)
+    def _hint(self, failed: _ByNeeds, changes: dict[int, int]) -> None:
+        for all_needs, lines in list(failed.items()):
+            reads = _NODE_NAME
+            for needs in all_needs:
+                reads |= needs.reads
+            rows = [row for row, changed in changes.items() if changed & reads]
+            if len(rows) <= _MOST_HINTS:
+                rows = list(filter(next(iter(lines)).has_room_on, rows))
+            for line in list(lines) if rows else ():
+                assert line.hints is not None
+                if len(rows) + len(line.hints) > _MOST_HINTS:
+                    self.wake(line)
+                else:
+                    line.hints.update(rows)
+                    if line.entry is None:
+                        self._enqueue(line)
 
     def _unblock(self, line: Line) -> None:
         line.hints = None
         del self.failed[line]
-        self._unpromised.pop(line, None)
+        failed = self._promised if line.promised_rows else self._unpromised
+        del failed[line.needs][line]
+        if not failed[line.needs]:
+            del failed[line.needs]
         for row in line.promised_rows or ():
             del self._promised_on[row][line]
             if not self._promised_on[row]:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import groupby
+from operator import itemgetter
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
@@ -25,7 +28,7 @@ _MOST_SELECTIONS = 64
 class Shelf:
     """One ResourceSlice."""
 
-    __slots__ = ("_selections", "bit_of", "devices", "name", "pool", "spec", "taken")
+    __slots__ = ("_selections", "bit_of", "commons", "devices", "name", "pool", "spec", "taken")
 
     def __init__(self, given: Slice) -> None:
         self.name = given.name
@@ -34,7 +37,15 @@ class Shelf:
         self.devices = [device for device in spec.devices if device.is_offered]
         self.bit_of = {device.name: 1 << index for index, device in enumerate(self.devices)}
         self.taken = 0
+        # Those that it is part of, with the position of its first device in each.
+        self.commons: WeakKeyDictionary[Commons, int] | None = None if spec.node_name else WeakKeyDictionary()
         self._selections: dict[tuple[Selector, ...], Selection] = {}
+
+    def mark(self, bit: int, *, taken: bool) -> None:
+        if bool(self.taken & bit) != taken:
+            self.taken ^= bit
+            for commons, offset in self.commons.items() if self.commons else ():
+                commons.taken ^= bit << offset
 
     def select(self, selectors: tuple[Selector, ...]) -> Selection:
         selection = self._selections.get(selectors)
@@ -57,23 +68,52 @@ class Shelf:
         return selected, erring, error
 
 
+Shelves = tuple[tuple[Shelf, int], ...]
+"""Each with the position of its first device."""
+
+
+class Commons:
+    """The part of a stock that is no one node's. Nodes that reach the same share one, so a taking is noted once."""
+
+    __slots__ = ("__weakref__", "taken")
+
+    def __init__(self, shelves: Shelves) -> None:
+        self.taken = _taken(shelves)
+        for shelf, offset in shelves:
+            assert shelf.commons is not None
+            shelf.commons[self] = offset
+
+
 class Stock:
     """The devices that one node can reach, in the order in which they are tried."""
 
-    __slots__ = ("devices", "incomplete", "invalid", "shelves")
+    __slots__ = ("__weakref__", "_own", "_size", "commons", "incomplete", "invalid", "shelves")
 
-    def __init__(self, reachable: Iterable[Shelf]) -> None:
-        self.shelves: list[tuple[Shelf, int]] = []  # each with the position of its first device
-        self.devices: list[tuple[Shelf, Device]] = []
+    def __init__(self, reachable: Iterable[Shelf], all_commons: WeakValueDictionary[Shelves, Commons]) -> None:
+        self.shelves: list[tuple[Shelf, int]] = []
+        self._size = 0
         self.incomplete = self.invalid = False  # some pool is
         for _, pool in groupby(sorted(reachable, key=lambda each: (each.pool, each.name)), lambda each: each.pool):
             self._add_pool(list(pool))
+        self._own = tuple([each for each in self.shelves if each[0].spec.node_name])
+        shared = tuple([each for each in self.shelves if not each[0].spec.node_name])
+        self.commons = all_commons.get(shared) or all_commons.setdefault(shared, Commons(shared))
+
+    def __iter__(self) -> Iterator[tuple[Shelf, Device]]:
+        return ((shelf, device) for shelf, _ in self.shelves for device in shelf.devices)
+
+    def among(self, devices: int) -> Iterator[tuple[Shelf, Device]]:
+        while devices:
+            position = (devices & -devices).bit_length() - 1
+            shelf, offset = self.shelves[bisect_right(self.shelves, position, key=itemgetter(1)) - 1]
+            yield shelf, shelf.devices[position - offset]
+            devices ^= 1 << position
 
     def taken(self) -> int:
-        taken = 0
-        for shelf, offset in self.shelves:
-            taken |= shelf.taken << offset
-        return taken
+        return _taken(self._own) | self.commons.taken
+
+    def own_taken(self) -> int:
+        return _taken(self._own)
 
     def select(self, selectors: tuple[Selector, ...]) -> Selection:
         selected, erring, error = 0, 0, ""
@@ -86,33 +126,35 @@ class Stock:
         newest = max(shelf.spec.pool.generation for shelf in shelves)
         shelves = [shelf for shelf in shelves if shelf.spec.pool.generation == newest]
         self.incomplete |= len(shelves) != shelves[0].spec.pool.resource_slice_count
-        if len({name for shelf in shelves for name in shelf.bit_of}) < sum(len(shelf.devices) for shelf in shelves):
+        names = shelves[0].bit_of if len(shelves) == 1 else set().union(*(shelf.bit_of for shelf in shelves))
+        if len(names) < sum(len(shelf.devices) for shelf in shelves):
             self.invalid = True
             return
         for shelf in shelves:
-            self.shelves.append((shelf, len(self.devices)))
-            self.devices += [(shelf, device) for device in shelf.devices]
+            self.shelves.append((shelf, self._size))
+            self._size += len(shelf.devices)
 
 
 class Inventory:
     def __init__(self, table: NodeTable) -> None:
         self.remote: dict[str, Shelf] = {}  # by name: the shelves that belong to no one node
         self.remote_changes = 0  # counts those that come or go
-        self.remote_takings = 0  # counts each of their devices that is taken or freed
         self._table = table
         self._local: dict[str, dict[str, Shelf]] = {}  # by node and name
         self._pools: dict[tuple[str, str], dict[str, Shelf]] = {}
         self._holders: Counter[tuple[str, str, str]] = Counter()  # the API server takes one device in two claims
-        self._stocks: dict[int, tuple[Node | None, list[Shelf], Stock]] = {}  # by row
+        self._stocks: dict[int, tuple[Node | None, Stock]] = {}  # by row
+        self._stock_of: WeakValueDictionary[tuple[Shelf, ...], Stock] = WeakValueDictionary()
+        self._commons: WeakValueDictionary[Shelves, Commons] = WeakValueDictionary()
 
     def stock(self, row: int) -> Stock:
         node = self._table.objects[row]
         known = self._stocks.get(row)
         if known is None or known[0] is not node:
-            shelves = self._shelves_of(node) if node else []
-            stock = known[2] if known and known[1] == shelves else Stock(shelves)
-            known = self._stocks[row] = node, shelves, stock
-        return known[2]
+            shelves = self._reached_from(node) if node else ()
+            stock = self._stock_of.get(shelves) or self._stock_of.setdefault(shelves, Stock(shelves, self._commons))
+            known = self._stocks[row] = node, stock
+        return known[1]
 
     def replace(self, old: Slice | None, new: Slice | None) -> set[int]:
         """Follows a change to a slice. Returns the rows that it concerns."""
@@ -120,7 +162,7 @@ class Inventory:
             return set()
         shelves = [*([self._remove(old)] if old else ()), *([self._add(new)] if new else ())]
         self.remote_changes += any(not shelf.spec.node_name for shelf in shelves)
-        rows = self._rows_reaching(shelves)
+        rows = self.rows_reaching(shelves)
         for row in rows:
             self._stocks.pop(row, None)
         return rows
@@ -135,21 +177,23 @@ class Inventory:
                 del self._holders[device]
             for shelf in self._pools.get(device[:2], {}).values():
                 if bit := shelf.bit_of.get(result.device):
-                    shelf.taken = shelf.taken | bit if device in self._holders else shelf.taken & ~bit
-                    self.remote_takings += not shelf.spec.node_name
+                    shelf.mark(bit, taken=device in self._holders)
 
     def is_contested(self, result: Result) -> bool:
         return not result.admin_access and self._holders[result.driver, result.pool, result.device] > 1
 
-    def rows_of(self, results: Iterable[Result]) -> set[int]:
-        return self._rows_reaching(
-            {
-                shelf
-                for result in results
-                for shelf in self._pools.get((result.driver, result.pool), {}).values()
-                if result.device in shelf.bit_of
-            }
-        )
+    def shelves_of(self, results: Iterable[Result]) -> set[Shelf]:
+        return {
+            shelf
+            for result in results
+            for shelf in self._pools.get((result.driver, result.pool), {}).values()
+            if result.device in shelf.bit_of
+        }
+
+    def reaches(self, row: int, results: Iterable[Result]) -> bool:
+        """Whether a node could use any of these devices."""
+        node = self._table.objects[row]
+        return node is not None and any(_reaches(shelf, node) for shelf in self.shelves_of(results))
 
     def _add(self, given: Slice) -> Shelf:
         shelf = Shelf(given)
@@ -168,11 +212,11 @@ class Inventory:
             del self._local[node_name]
         return shelf
 
-    def _shelves_of(self, node: Node) -> list[Shelf]:
+    def _reached_from(self, node: Node) -> tuple[Shelf, ...]:
         remote = (shelf for shelf in self.remote.values() if _reaches(shelf, node))
-        return [*self._local.get(node.name, {}).values(), *remote]
+        return *self._local.get(node.name, {}).values(), *remote
 
-    def _rows_reaching(self, shelves: Iterable[Shelf]) -> set[int]:
+    def rows_reaching(self, shelves: Iterable[Shelf]) -> set[int]:
         table, rows = self._table, set()
         for spec in (shelf.spec for shelf in shelves):
             if spec.node_name in table.row_of:
@@ -184,7 +228,16 @@ class Inventory:
         return rows
 
 
+def _taken(shelves: Shelves) -> int:
+    taken = 0
+    for shelf, offset in shelves:
+        taken |= shelf.taken << offset
+    return taken
+
+
 def _reaches(shelf: Shelf, node: Node) -> bool:
+    if shelf.spec.node_name:
+        return shelf.spec.node_name == node.name
     selector = shelf.spec.node_selector
     if selector is None:
         return shelf.spec.all_nodes

@@ -102,7 +102,7 @@ class Ledger(Follower):
         """Whether a node has devices whose pods are done, which the claim controller is about to free."""
         self.catch_up()
         return any(
-            row in self.inventory.rows_of(claim.body.status.allocation.devices.results)
+            self.inventory.reaches(row, claim.body.status.allocation.devices.results)
             for claim in self._unused.values()
             if claim.body.status.allocation and all(pod is None or pod.status.ended for pod in self._pods_of(claim))
         )
@@ -148,7 +148,10 @@ class Ledger(Follower):
         self.catch_up()
         if (after := self._counted.get(claim.uid)) != before:
             results = [result for each in (before, after) if each for result in each.devices.results]
-            cluster.touch_rows(self.inventory.rows_of(results), Reads.NODE_DEVICES)
+            shelves = self.inventory.shelves_of(results)
+            local = [shelf for shelf in shelves if shelf.spec.node_name]
+            cluster.touch_rows(self.inventory.rows_reaching(local), Reads.NODE_DEVICES)
+            cluster.news.supplied |= len(local) < len(shelves)  # whoever could take those is judged afresh each time
 
     def _slice_changed(self, old: Slice | None, new: Slice | None) -> None:
         self._cluster.touch_rows(self.inventory.replace(old, new), Reads.NODE_DEVICES)

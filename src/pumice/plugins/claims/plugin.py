@@ -16,18 +16,18 @@ from pumice.api.selectors import NodeSelector
 from pumice.api.wire import printable
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.columns import Mask, Vector
+from pumice.cluster.columns import Mask
 from pumice.cluster.gangs import gang_key
 from pumice.cluster.nodes import Nodes
-from pumice.framework.cached import NodeVector, Recent
+from pumice.framework.cached import Recent
 from pumice.framework.plugin import Granter
 from pumice.framework.steps import Binding, Step
 from pumice.plugins.claims import writes
 from pumice.plugins.claims.ledger import ClaimGrant, Ledger, Share, usage_of
-from pumice.plugins.claims.search import Demand, Search, Unmeetable
+from pumice.plugins.claims.search import Demand, Unmeetable
+from pumice.plugins.claims.verdicts import READS, Verdicts
 
 _MOST_SEARCHES = 256
-_FEW_NODES = 16
 
 
 class Wants(NamedTuple):
@@ -45,7 +45,7 @@ class DynamicResources(Granter[Wants]):
     """Claims and slices are not among its `kinds`: the ledger wakes only the pods that a change to one concerns."""
 
     name = "DynamicResources"
-    reads = Reads.NODE_LABELS | Reads.NODE_DEVICES | Reads.NODE_PODS
+    reads = READS
     kinds = (DEVICE_CLASS,)
     by_template = True
     staged = ClaimGrant
@@ -56,7 +56,7 @@ class DynamicResources(Granter[Wants]):
         self._claims = cluster.store.of(RESOURCE_CLAIM)
         self._classes = cluster.object_log(DEVICE_CLASS)
         self._classes_seen = self._classes.end
-        self._verdicts: Recent[tuple[Demand, ...], _Verdicts] = Recent(_MOST_SEARCHES)
+        self._verdicts: Recent[tuple[Demand, ...], Verdicts] = Recent(_MOST_SEARCHES)
         cluster.watch(
             DEVICE_CLASS, lambda old, new: cluster.touch_rows(cluster.nodes.row_of.values(), Reads.NODE_DEVICES)
         )
@@ -216,46 +216,10 @@ class DynamicResources(Granter[Wants]):
             return False
         return not ledger.placed_users(claim) and all(ledger.is_waiting(claim, user) for user in status.reserved_for)
 
-    def _verdicts_on(self, demands: tuple[Demand, ...]) -> _Verdicts:
+    def _verdicts_on(self, demands: tuple[Demand, ...]) -> Verdicts:
         if self._classes_seen != self._classes.end:
             self._classes_seen, self._verdicts = self._classes.end, Recent(_MOST_SEARCHES)
-        return self._verdicts.get(demands) or self._verdicts.put(demands, _Verdicts(self.cluster, demands))
-
-
-class _Verdicts:
-    """One search's answer on every node, as 0 or the number of a reason. Every class of pod that asks shares it."""
-
-    def __init__(self, cluster: Cluster, demands: tuple[Demand, ...]) -> None:
-        self._cluster = cluster
-        self._ledger = cluster.shared(Ledger)
-        self.search = Search(demands, cluster.store, self._ledger.inventory)
-        self._numbers: dict[str, int] = {}
-        self._vector: NodeVector | None = None
-        self._remote_takings = 0
-
-    def of_row(self, row: int) -> int:
-        self._ledger.catch_up()
-        return self._number(row)
-
-    def reject(self, nodes: Nodes) -> dict[str, Mask]:
-        self._ledger.catch_up()
-        numbers = self._compute(nodes) if len(nodes) <= _FEW_NODES else self._current()[nodes.rows]
-        return {reason: numbers == number for reason, number in self._numbers.items()}
-
-    def _current(self) -> Vector:
-        takings = self._ledger.inventory.remote_takings
-        if self._vector is None or (takings != self._remote_takings and self.search.may_take_remote()):
-            self._vector = NodeVector(self._cluster, DynamicResources.reads.value, self._compute, lambda: self._number)
-        self._remote_takings = takings
-        return self._vector.current()
-
-    def _compute(self, nodes: Nodes) -> Vector:
-        rows = range(len(nodes)) if isinstance(nodes.rows, slice) else nodes.rows.tolist()
-        return np.fromiter(map(self._number, rows), np.int32, len(rows))
-
-    def _number(self, row: int) -> int:
-        answer = self.search.solve(row)
-        return self._numbers.setdefault(answer, len(self._numbers) + 1) if isinstance(answer, str) else 0
+        return self._verdicts.get(demands) or self._verdicts.put(demands, Verdicts(self.cluster, demands))
 
 
 def _is_reserved(claim: Claim, pod: Pod) -> bool:

@@ -56,14 +56,14 @@ class Puzzle:
         self._constraints = constraints
         self._answers: dict[int, Answer | str] = {}
         self._may_slip = any(choice.count is None for slot in slots for choice in slot.choices[1:])
-        self._matters = 0
+        self.matters = 0  # the devices that bear on the answer
         for slot in slots:
             for choice in slot.choices:
-                self._matters |= choice.selected | choice.erring
+                self.matters |= choice.selected | choice.erring
 
     def solve(self, taken: int) -> Answer | str:
         """The answer, or the reason why there is none."""
-        taken &= self._matters
+        taken &= self.matters
         answer = self._answers.get(taken)
         if answer is None:
             if len(self._answers) >= _MOST_ANSWERS:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from pumice.api.cel import Selector, SelectorError, compile_selector
 from pumice.api.claims import (
@@ -22,7 +23,7 @@ from pumice.api.kinds import DEVICE_CLASS
 from pumice.api.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from pumice.api.store import Store
 from pumice.api.wire import printable
-from pumice.plugins.claims.inventory import Inventory, Shelf, Stock
+from pumice.plugins.claims.inventory import Commons, Inventory, Shelf, Stock
 from pumice.plugins.claims.puzzle import NO_DEVICES, Answer, Choice, Groups, Puzzle, Slot
 
 Demand = tuple[tuple[Request, ...], tuple[Constraint, ...]]
@@ -44,6 +45,21 @@ class _Way(NamedTuple):
     constraints: tuple[int, ...]
 
 
+class Situation(NamedTuple):
+    """All that an answer depends on, but for which of the shared devices are taken. Many nodes have the same."""
+
+    puzzle: Puzzle | str
+    own_taken: int
+    commons: Commons
+    is_invalid: bool
+
+    def solve(self) -> Answer | str:
+        """The answer as things are now, or the reason why there is none."""
+        puzzle = self.puzzle
+        answer = puzzle if isinstance(puzzle, str) else puzzle.solve(self.own_taken | self.commons.taken)
+        return _POOL_IS_INVALID if self.is_invalid and answer == NO_DEVICES else answer
+
+
 class Search:
     """Shared by all pods with equal demands, until a DeviceClass changes. Raises `Unmeetable`."""
 
@@ -53,7 +69,8 @@ class Search:
         self._attributes: list[str] = []  # of every claim's constraints
         self._requests: list[tuple[int, list[_Way]]] = []  # each with the position of its claim
         self._on_row: dict[int, tuple[Stock, Puzzle | str]] = {}
-        self._puzzles: dict[tuple[tuple[Slot, ...], tuple[Groups, ...]], Puzzle] = {}
+        self._posed: WeakKeyDictionary[Stock, Puzzle | str] = WeakKeyDictionary()
+        self._puzzles: WeakValueDictionary[tuple[tuple[Slot, ...], tuple[Groups, ...]], Puzzle] = WeakValueDictionary()
         self._remote = -1, False
         for claim, (requests, constraints) in enumerate(demands):
             numbered = list(enumerate(constraints, len(self._attributes)))
@@ -75,26 +92,28 @@ class Search:
             self._remote = inventory.remote_changes, found
         return self._remote[1]
 
-    def solve(self, row: int) -> Answer | str:
-        """The answer on a node as it is now, or the reason why there is none."""
+    def situation(self, row: int) -> Situation:
         stock = self._inventory.stock(row)
         known = self._on_row.get(row)
         if known is None or known[0] is not stock:
-            known = self._on_row[row] = stock, self._pose(stock)
+            known = self._on_row[row] = (
+                stock,
+                self._posed.get(stock) or self._posed.setdefault(stock, self._pose(stock)),
+            )
         puzzle = known[1]
-        answer = puzzle if isinstance(puzzle, str) else puzzle.solve(stock.taken())
-        return _POOL_IS_INVALID if stock.invalid and answer == NO_DEVICES else answer
+        own_taken = 0 if isinstance(puzzle, str) else stock.own_taken() & puzzle.matters
+        return Situation(puzzle, own_taken, stock.commons, stock.invalid)
 
     def allocate(self, row: int, node_name: str) -> list[Allocation] | None:
         """What each claim would get."""
-        if isinstance(answer := self.solve(row), str):
+        if isinstance(answer := self.situation(row).solve(), str):
             return None
-        devices = self._inventory.stock(row).devices
+        stock = self._inventory.stock(row)
         given: list[list[tuple[Shelf, Result]]] = [[] for _ in range(self._claims)]
         for slot, position, chosen in answer:
             claim, ways = self._requests[slot]
             way = ways[position]
-            for shelf, device in (devices[index] for index in range(chosen.bit_length()) if chosen >> index & 1):
+            for shelf, device in stock.among(chosen):
                 given[claim].append((shelf, Result(way.name, *shelf.pool, device.name, way.option.admin_access)))
         return [
             Allocation(Results(tuple(result for _, result in each)), _reach([shelf for shelf, _ in each], node_name))
@@ -145,7 +164,7 @@ def _choice(way: _Way, stock: Stock) -> Choice:
 def _groups(attribute: str, stock: Stock) -> Groups:
     domain, _, name = attribute.rpartition("/")
     by_value: defaultdict[Attribute, int] = defaultdict(int)
-    for index, (shelf, device) in enumerate(stock.devices):
+    for index, (shelf, device) in enumerate(stock):
         qualified, short = spellings(domain, name, shelf.spec.driver)
         if value := device.attributes.get(qualified) or device.attributes.get(short):
             by_value[value] |= 1 << index

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from itertools import islice
-
 import numpy as np
 
 from pumice.api.pod import Pod
+from pumice.cluster.changes import NEVER
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Mask
 from pumice.cluster.nodes import Nodes
 from pumice.cluster.placements import Placement
 from pumice.framework.needs import Needs, rejected
@@ -38,17 +39,36 @@ def reserve_nodes(chooser: Chooser, asker: Asker, pods: list[Pod], *, whole: boo
     return None
 
 
+class _Unreserved:
+    """The nodes on which nothing is promised."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._table, self._promises = cluster.nodes, cluster.promises
+        self._position = NEVER
+        self._rows_as_of = NEVER, 0
+        self._mask: Mask
+
+    def current(self) -> Mask:
+        table, promises = self._table, self._promises
+        names = promises.log.since(self._position)
+        if names is None or self._rows_as_of != (table.log.end, len(table)):
+            self._mask = ~Nodes(table).named(promises.on_node)
+        else:
+            for name in filter(table.row_of.__contains__, names):
+                self._mask[table.row_of[name]] = name not in promises.on_node
+        self._position, self._rows_as_of = promises.log.end, (table.log.end, len(table))
+        return self._mask
+
+
 class _Sites:
     def __init__(self, chooser: Chooser, asker: Asker) -> None:
         self._chooser, self._cluster, self._asker = chooser, chooser.cluster, asker
         self._own: dict[str, Placement] = {}
-        self._unreserved: np.ndarray | None = None
 
     def take(self, pod: Pod, needs: Needs) -> Placement | None:
         row = self._as_before(pod, needs)
         if row is None and (row := self._chooser.choose(pod, needs)) is None:
-            nearest = islice(self._nearest_first(pod, needs), CANDIDATES)
-            row = next((row for row in nearest if self._fits_once_empty(pod, row)), None)
+            row = next((row for row in self._nearest_first(pod, needs) if self._fits_once_empty(pod, row)), None)
         if row is None:
             return None
         self._own[pod.uid] = Placement(pod, row, self._asker.gang, (), self._asker.job)
@@ -64,10 +84,8 @@ class _Sites:
         if needs.refusal:
             return []
         table = self._cluster.nodes
-        if self._unreserved is None:
-            self._unreserved = ~Nodes(table).named(self._cluster.promises.on_node)
         open_to_it = needs.judge.steady_fit(needs) & (
-            self._unreserved | Nodes(table).among(each.row for each in self._own.values())
+            self._cluster.shared(_Unreserved).current() | Nodes(table).among(each.row for each in self._own.values())
         )
         # Waiting cures a lack of room. A clash with the pods that are there makes a node not worth the wait.
         lasting = for_reservation(needs)
@@ -82,11 +100,12 @@ class _Sites:
                 allocatable[each.row] -= dict(each.amounts).get(name, 0)
             open_to_it &= allocatable >= amount
             shortfall += np.maximum(amount - column.free.astype(float), 0) / max(amount, 1)
-        rows = np.flatnonzero(open_to_it)
+        order = table.name_order()
+        rows = np.flatnonzero(open_to_it) if order is None else order[open_to_it[order]]
         if len(rows) > CANDIDATES:
             rows = rows[shortfall[rows] <= np.partition(shortfall[rows], CANDIDATES)[CANDIDATES]]
-        lacking = dict(zip(rows.tolist(), shortfall[rows].tolist(), strict=True))
-        return sorted(lacking, key=lambda row: (lacking[row], table.names[row]))
+        nearest: list[int] = rows[np.argsort(shortfall[rows], kind="stable")[:CANDIDATES]].tolist()
+        return nearest
 
     def _fits_once_empty(self, pod: Pod, row: int) -> bool:
         """A DaemonSet's pods never end, and nor do those of a gang that is waiting for the rest."""
