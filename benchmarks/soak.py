@@ -72,8 +72,9 @@ def _faults(samples: list[Sample], shifts: int) -> Iterator[str]:
         yield "too few pods were bound or evicted"
     if last.metrics["pumice_faults_total"]:
         yield "the engine met a fault"
-    first, most = warm[0].mebibytes, max(each.mebibytes for each in warm)
-    click.echo(f"after warm-up, memory went from {first:.1f} to at most {most:.1f} MiB: {most / first - 1:+.1%}")
+    third = len(warm) // 3  # caches fill and are emptied, so only peaks compare
+    first, most = (max(each.mebibytes for each in part) for part in (warm[:third], warm[third:]))
+    click.echo(f"after warm-up, peak memory went from {first:.1f} to {most:.1f} MiB: {most / first - 1:+.1%}")
     if most > first * (1 + _MOST_GROWTH):
         yield f"memory grew by over {_MOST_GROWTH:.0%}"
     series = [Counter(name.partition("{")[0] for name in each.metrics) for each in warm]

@@ -24,6 +24,12 @@ def _own_address(context: click.Context, option: click.Parameter, text: str | No
     return address and (address[0] or "127.0.0.1", address[1])
 
 
+def _name(_context: click.Context, _option: click.Parameter, text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", text):
+        raise click.BadParameter(f"expected up to 63 lower-case letters, digits and dashes, got {text!r}")
+    return text
+
+
 def _object_name(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[str, str] | None:
     if text is None:
         return None
@@ -46,7 +52,8 @@ def _object_name(_context: click.Context, _option: click.Parameter, text: str | 
 @click.option("--config-map", metavar="NAMESPACE/NAME", callback=_object_name, help="A ConfigMap with a configuration.")
 @options.node_selector
 @click.option("--controllers/--no-controllers", default=True, help="Turn off to leave Jobs to Volcano's controllers.")
-@click.option("--leader-elect", is_flag=True, help="Take turns with other replicas, by the Lease named pumice.")
+@click.option("--leader-elect", is_flag=True, help="Take turns with other replicas, by a Lease.")
+@click.option("--lease-name", metavar="NAME", default="pumice", callback=_name, help="That Lease, if not pumice.")
 @click.option("--listen", metavar="ADDRESS:PORT", callback=_address, help="Serve /healthz, /readyz and /metrics.")
 @click.option(
     "--dashboard",
@@ -73,6 +80,7 @@ def run(
     node_selector: options.NodeSelector,
     controllers: bool,
     leader_elect: bool,
+    lease_name: str,
     listen: tuple[str, int] | None,
     dashboard: tuple[str, int] | None,
     hosts: tuple[str, ...],
@@ -107,7 +115,7 @@ def run(
     shadow = Shadow(10 if patience is None else patience, tell) if dry_run else None
     endpoint = find_endpoint(kubeconfig, context)
     settings = Settings(
-        names, configs, config_map, controllers, leader_elect, listen, dry_run, node_selector, shadow=shadow
+        names, configs, config_map, controllers, leader_elect, listen, dry_run, node_selector, lease_name, shadow=shadow
     )
     log_to_standard_error(as_json=as_json, verbose=verbose)
     onlooker = None

@@ -137,6 +137,9 @@ class Cluster:
     def serves(self, pod: Pod) -> bool:
         return self._serves is None or pod.spec.scheduler_name in self._serves
 
+    def serves_name(self, scheduler_name: str) -> bool:
+        return self._serves is None or scheduler_name in self._serves
+
     def namespace_labels(self, name: str) -> Mapping[str, str]:
         namespace = self.store.get(NAMESPACE, name)
         return {"kubernetes.io/metadata.name": name, **(namespace.labels if namespace else {})}

@@ -7,6 +7,7 @@ whenever as many objects have gone as there are.
 
 from __future__ import annotations
 
+import gc
 import sys
 
 from pumice.api import kinds
@@ -31,6 +32,7 @@ class Caches:
             cluster.nodes.forget_codes()
             _empty_within(self._scheduler)
             _empty_memos()
+            gc.collect()  # much of it is in cycles, and old: the collector would let several such lots pile up
 
 
 def _empty_within(scheduler: Scheduler) -> None:

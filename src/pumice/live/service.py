@@ -20,13 +20,13 @@ from pumice.live.driver import Driver
 from pumice.live.kubeconfig import Endpoint
 from pumice.live.lease import Elector, Timing
 from pumice.live.logs import about
+from pumice.live.memory import keep_trimming
 from pumice.live.onlooker import Onlooker
 from pumice.live.shadow import Shadow
 from pumice.live.time_zone import local_time_zone
 
 _log = logging.getLogger(__name__)
 
-_LEASE_NAME = "pumice"
 _DRAIN_SECONDS = 15.0  # a pod is killed 30 s after SIGTERM
 
 
@@ -44,6 +44,7 @@ class Settings:
     listen: tuple[str, int] | None = None
     dry_run: bool = False
     node_selector: frozenset[tuple[str, str]] = frozenset()
+    lease_name: str = "pumice"
     timing: Timing = field(default_factory=Timing)
     shadow: Shadow | None = None  # of a dry run
 
@@ -59,7 +60,7 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, onl
 
     elector = None
     if settings.leader_elect and not settings.dry_run:
-        elector = Elector(endpoint, endpoint.namespace, _LEASE_NAME, identity, settings.timing)
+        elector = Elector(endpoint, endpoint.namespace, settings.lease_name, identity, settings.timing)
 
     def make_engine() -> Engine:
         policy = replace(configuration.policy, node_selector=settings.node_selector)
@@ -92,6 +93,7 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, onl
             await stack.enter_async_context(onlooker.attend(driver))
         serves = ",".join(sorted(names()))
         _log.info("starting", extra=about(server=endpoint.server.server, serves=serves, id=identity))
+        stack.callback(asyncio.create_task(keep_trimming()).cancel)
         if settings.controllers:
             stack.callback(asyncio.create_task(warn_of_pruning(client)).cancel)
         try:

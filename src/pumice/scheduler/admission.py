@@ -12,6 +12,7 @@ from heapq import heapify, heappop, heappush
 from typing import NamedTuple, Protocol
 
 from pumice.api.automatic_groups import lone_pod
+from pumice.api.kinds import JOB
 from pumice.api.quantity import Amounts, spell
 from pumice.api.requests import is_extended
 from pumice.cluster.cluster import Cluster
@@ -178,7 +179,17 @@ class Admission:
         assert gang.job is not None
         # A lone pod may be promised room before its group is made, and the promise would count against the group.
         is_promised = (promised := self._cluster.promises.by_uid) and not promised.keys().isdisjoint(gang.waiting)
-        return not gang.job.queue.problem and bool(self._rules is None or not gang.minimum.resources or is_promised)
+        is_moot = self._rules is None or not gang.minimum.resources or bool(is_promised) or self._is_anothers(gang)
+        return is_moot and not gang.job.queue.problem
+
+    def _is_anothers(self, gang: Gang) -> bool:
+        """Whether its pods are, or will be, another scheduler's. Room on our nodes then has no bearing on it."""
+        if gang.members or gang.group is None or (owner := gang.group.controller) is None:
+            return gang.members == gang.strangers > 0
+        job = self._cluster.store.get(JOB, f"{gang.group.namespace}/{owner.name}")
+        if job is None or job.uid != owner.uid or not (name := job.body.spec.scheduler_name):
+            return False
+        return not self._cluster.serves_name(name)
 
     def _over_limit(self, queue: Queue, minimum: Amounts) -> Objection | None:
         for each in queue.path if queue.is_bounded else ():
@@ -250,6 +261,8 @@ class Admission:
         is_ending = gang.phases["Succeeded"] or (gang.phases["Failed"] and not (gang.is_ready and gang.placed))
         if gang.job is None or gang.group is None or is_ending or (not gang.members and lone_pod(gang.group)):
             self._stalled.discard(gang)
+            return None
+        if self._is_anothers(gang):
             return None
         if gang.is_ready:
             self._stalled.discard(gang)
