@@ -1,6 +1,7 @@
 """On seeded clusters, `explain` is held to what `simulate` then does. Set PUMICE_SEEDS to try more of them."""
 
 import os
+from itertools import product
 from random import Random
 
 import pytest
@@ -12,6 +13,10 @@ from tests.support.manifests import GPU, GROUP_ANNOTATION, manifest, node, pod, 
 from tests.support.remedies import EXPECTED, RUN_FOR, one_unit_less, starts, starts_at_once
 
 SEEDS = range(int(os.environ.get("PUMICE_SEEDS", "3")))
+ONCE_FAILED = [
+    pytest.param(14, "default", id="a gang is bound and evicted at one instant"),
+    pytest.param(16, "default", id="smaller pods need finer steps of quota"),
+]
 QUEUES = ("a", "b")
 CONFIGS = {
     "default": None,
@@ -91,8 +96,7 @@ class Scene:
         return explain(self.objects, *(f"job/jobs/{name}" for name in self.waiting), config=self.config)["jobs"]
 
 
-@pytest.mark.parametrize("flavour", CONFIGS)
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("seed", "flavour"), [*product(SEEDS, CONFIGS), *ONCE_FAILED])
 def test_each_remedy_starts_the_job_and_one_unit_less_does_not(seed, flavour):
     scene = Scene(seed, flavour)
 

@@ -76,8 +76,9 @@ class Limit(NamedTuple):
     def __str__(self) -> str:
         return f"{self.title} is at {spell(self.resource, self.held)} of {in_words(self.resource, self.limit)}"
 
-    def lever(self, backlog: Backlog, *, once_empty: bool = False) -> Lever:
-        step = 1 if self.term == JOBS else gcd(backlog.step(self.term), self.held, self.wanted) or 1
+    def lever(self, backlog: Backlog, *, once_empty: bool = False, grain: int = 0) -> Lever:
+        """`grain` is the step by which another lever changes what pods ask for, if one does."""
+        step = 1 if self.term == JOBS else gcd(backlog.step(self.term), self.held, self.wanted, grain) or 1
         base, others = self.limit // step, backlog.terms["pods" if self.term == JOBS else self.term]
 
         def raised(steps: int) -> RaiseLimit:

@@ -30,7 +30,8 @@ def find_remedies(case: Case, backlog: Backlog, starts: Starts, can_afford: Call
     for levers in smaller.fewer_pods(case, limits):
         yield from proved(*levers, *locks)
     for levers in smaller.smaller_pods(case) if case.pods else ():
-        yield from proved(*levers, *quota, *locks)
+        finer = [lever for each in limits if (lever := each.lever(backlog, grain=smaller.grain(each.resource))).most]
+        yield from proved(*levers, *finer, *locks)
 
     pods, guess = in_its_way(case, limits, others)
     rest = [*(lever for each in limits if (lever := each.lever(backlog, once_empty=True)).most), *locks]

@@ -67,6 +67,11 @@ def smaller_pods(case: Case) -> Iterator[list[Lever]]:
         yield levers
 
 
+def grain(resource: str) -> int:
+    """The finest step in which a request is lowered."""
+    return _STEPS.get(resource, (1,))[-1]
+
+
 def _asking(resource: str, size: int, top: int, step: int, fewer: int) -> AskLess:
     return AskLess(resource, spell(resource, size), spell(resource, (top - fewer) * step))
 
