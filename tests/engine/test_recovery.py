@@ -11,6 +11,7 @@ from pumice.engine import Engine
 from pumice.engine.victims import MARK
 from pumice.policy import load_policy
 from tests.support import claims, sharing, yunikorn
+from tests.support.cli import simulate
 from tests.support.configs import policy_of
 from tests.support.driver import Driver, decoded
 from tests.support.manifests import GROUP_ANNOTATION, gang, member, node, pod, pod_group
@@ -229,6 +230,15 @@ def test_a_task_group_keeps_its_minimum_when_a_binding_fails():
     driver.refusing = set()
 
     assert driver.settle(after=1) == {"app-1": "n2"}
+
+
+def test_the_queue_that_keeps_past_use_under_yunikorn_holds_no_job_back():
+    config = yunikorn.queues_yaml(yunikorn.queue("q"))
+    root = sharing.queue("root", state="Open")
+
+    result = simulate([node("n1"), root, sharing.job("j", 1, queue="root.q")], config=config)
+
+    assert sharing.running(result) == {"j": 1}
 
 
 def test_a_pod_reclaims_on_a_node_that_is_held_for_the_lender():

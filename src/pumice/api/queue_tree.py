@@ -65,8 +65,9 @@ class QueueTree:
         """Why a queue takes no new job; empty if it does."""
         queue, shown = self.queues.get(name), printable(name)
         if queue is None:
-            # With no root, the tree is defined by something other than Queue objects.
-            return f"unable to find job queue `{shown}`" if ROOT_QUEUE in self.queues else ""
+            # With no root, or a lone one that only keeps the record of past use, something else defines the tree.
+            is_the_tree = ROOT_QUEUE in self.queues and len(self.queues) > 1
+            return f"unable to find job queue `{shown}`" if is_the_tree else ""
         if closed := self.closed_ancestor(queue) if is_open(queue) else queue:
             state = f"queue `{closed.name}` status is `{printable(closed.body.status.state)}`"
             return f"can only submit job to queue with state `Open`, {state}"
