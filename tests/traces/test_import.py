@@ -122,6 +122,11 @@ def test_pod_groups_start_when_their_jobs_would():
             'b,"February 1st, 2026 15:30 +01:00",0 days 01:00:00,gpu:a100:12',
             id="months by name, and zones",
         ),
+        pytest.param(
+            "name,submit,start,end,walltime,gpus\na,0,10,100.5,24:00:00,1\nb,109800,109800,113400,24:00:00,12",
+            id="the wall time that was asked for",
+        ),
+        pytest.param("name,submit,duration,gpu,num_gpus\na,0,90.5,A100,1\nb,109800,1h,T4,12", id="a model and a count"),
         pytest.param("name,date,time,duration,gpus\na,2026/1/31,8:00,90.5,1\nb,2026/2/1,14:30,1h,12", id="date apart"),
         pytest.param("name,submit,duration,gpus\na,20260131080000,90.5,1\nb,20260201143000,1h,12", id="digits only"),
         pytest.param("name,submit,duration,gpus\na,1769846400000,90.5,1\nb,1769956200000,1h,12", id="since 1970"),
@@ -219,6 +224,44 @@ def test_an_older_sacct_gives_memory_for_each_cpu_or_node():
         [(2, {GPU: "2", "cpu": "4", "memory": "8Gi"})],
         [(2, {"cpu": "4", "memory": "2Gi"})],
     ]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_job_that_ran_on_into_the_next_period_gets_its_whole_run_time(order):
+    periods = ["JobID|Submit|Elapsed|NCPUS|State\n1|0|" + end for end in ("01:00|4|RUNNING\n", "09:00|4|COMPLETED\n")]
+
+    done = imported("".join(periods[::order]))
+
+    assert jobs(done) == [("job-1", 0, 540, 0)]
+    assert "still running" not in done.stderr
+
+
+def test_sacct_shortens_large_counts():
+    done = imported("JobID|Submit|Elapsed|NCPUS|NNodes\n1|0|01:00|6K|1.50K")
+
+    assert pods(of_kind(done)[0]) == [(1536, {"cpu": "4"})]
+
+
+@pytest.mark.parametrize(
+    ("log", "doubt"),
+    [
+        ("submit,duration,gpus,vc,queue\n0,5,1,a,0\n0,5,1,a,600", "queue holds only numbers"),
+        ("submit,duration,gpus,workers\n0,5,1,4", "give --column gpus-per-node=gpus"),
+        ("submit,duration_min,gpus\n30,5,1", "submit is read as seconds, unlike duration_min"),
+        (fixed_width([SACCT[0], [*SACCT[1][:3], "a-long-account", *SACCT[1][4:]]]), "Account is cut short"),
+    ],
+)
+def test_a_column_that_may_mean_something_else_gets_a_warning(log, doubt):
+    done = imported(log)
+
+    assert done.status == 0
+    assert doubt in done.stderr
+
+
+def test_jobs_with_no_queue_share_the_default_one():
+    done = imported("queue,submit,duration,gpus\n,0,1,1\nDefault,0,1,1\n")
+
+    assert [job["spec"]["queue"] for job in of_kind(done)] == ["default", "default"]
 
 
 def test_resources_that_sacct_cut_short_are_refused():

@@ -120,5 +120,5 @@ def _describe(table: Table, reader: JobReader, jobs: list[LoggedJob], nodes: int
     too_large = sum(not all(node.holds(each) for _, each in pods_of(job, node.gpus)) for job in jobs) if nodes else 0
     warnings = {**reader.oddities, "that will never start, as a pod is larger than a node": too_large}
     problems = [Problem(f"jobs {what}: {count:,}") for what, count in warnings.items() if count]
-    problems += [Problem(f"{title} is cut short, so queues may have merged: give sacct -P") for title in reader.clipped]
+    problems += [Problem(escaped(doubt)) for doubt in reader.doubts(jobs)]
     tell("warning", problems)

@@ -20,10 +20,10 @@ _NAMES = {
     "end": "end endtime ended endedat enddate finish finishtime finished finishedat completedat completiontime",
     "limit": "expectedruntime expectedduration expected estimate estimatedruntime timelimitraw timelimit limit "
     "requestedtime maxruntime walltimelimit",
-    "gpus": "gpus gpu numgpus numgpu ngpus ngpu gpucount gpunum totalgpus numberofgpus gpusrequested requestedgpus "
-    "nvidiacomgpu allocgres gres",
+    "gpus": "gpus numgpus numgpu ngpus ngpu gpucount gpunum totalgpus numberofgpus gpusrequested requestedgpus "
+    "nvidiacomgpu allocgres gres gpu",  # beside a count, `gpu` is the model
     "gpus-per-node": "gpuspernode gpusperpod gpusperworker gpusperreplica reqgres",
-    "cpus": "alloccpus ncpus cpus cpu cores numcpus numcpu cpucount cpunum cpucores totalcpus vcpus reqcpus",
+    "cpus": "alloccpus ncpus cpus cores numcpus numcpu cpucount cpunum cpucores totalcpus vcpus reqcpus cpu",
     "memory": "memory mem ram reqmem",
     "nodes": "allocnodes nnodes nodes numnodes nodecount nodenum reqnodes workers numworkers replicas pods",
     "tres": "alloctres tres",
@@ -75,6 +75,9 @@ def find_columns(titles: Sequence[str], chosen: Mapping[str, str]) -> dict[str, 
                 ranked[field] = rank, Column(position, title, unit)
     if "submit" not in ranked and "date" in ranked:
         ranked["submit"] = ranked.pop("date")
+    # A wall time is as often what was asked for as what was used, and a length need not be a time at all.
+    if {"duration", "start", "end"} <= ranked.keys() and ranked["duration"][0] >= _RANKS["length"][1]:
+        del ranked["duration"]
     return {field: ranked[field][1] for field in FIELDS if field in ranked}
 
 

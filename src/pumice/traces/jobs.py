@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from pumice.api.errors import FieldError, InputError, Problem
 from pumice.api.job import MOST_PODS
+from pumice.api.queue import DEFAULT_QUEUE
 from pumice.api.wire import printable, show
-from pumice.traces.table import Table
+from pumice.traces.columns import SECONDS_IN
+from pumice.traces.table import Row, Table
 from pumice.traces.values import LONGEST_VALUE, Spelling, date_order, decimal_mark, epoch_seconds, is_nothing
 
 T = TypeVar("T")
@@ -27,7 +29,7 @@ _SPREADSHEET_DAYS = (36526, 55000)  # 2000 to 2050
 _EPOCH_FROM = 10**8  # a smaller number counts from the start of the log
 
 NEVER_RAN = "left out, as the log has no run time for them"
-REPEATED = "left out, as they repeat an earlier row"
+REPEATED = "left out, as they repeat another row"
 STILL_RUNNING = "still running, and given the time that they have run so far"
 ASKS_NOTHING = "that ask for no GPUs, CPUs or memory"
 
@@ -52,10 +54,10 @@ class JobReader:
 
     def __init__(self, table: Table, file: str, decimal: str, order: str) -> None:
         self.oddities: Counter[str] = Counter()  # how many jobs there are of each sort
-        self.clipped: set[str] = set()  # the titles of columns in which names were cut short
         self._table = table
         self._file = file
         self._units = {field: column.unit for field, column in table.columns.items()}
+        self._duration_unit = self._units.get("duration", "")
         shown = decimal_mark(self._all(*_MEASURES, *_MOMENTS))
         if not shown and table.has_decimal_points and not any("," in each for each in self._all(*_MEASURES)):
             shown = "."
@@ -64,25 +66,49 @@ class JobReader:
 
     def read(self) -> list[LoggedJob]:
         """In order of submission. Raises `InputError` with the first few faults."""
-        errors, seen = list[Problem](), set[tuple[str, ...]]()
+        errors: list[Problem] = []
         read: list[LoggedJob] = []
-        rows = [row for row in self._table.rows if not self._is_step(row.cells)]
-        for row in rows:
-            identity = tuple(row.cells.get(field, "") for field in ("id", *_MOMENTS[:2]))
-            if self._table.is_slurm and identity[0] and not identity[0].endswith("+") and identity in seen:
-                self.oddities[REPEATED] += 1  # as when the output for two months is joined
-                continue
-            seen.add(identity)
+        for row in self._slurm_jobs() if self._table.is_slurm else self._table.rows:
             try:
                 read += filter(None, [self._job(row.cells)])
             except FieldError as error:
                 subject = "" if row.line else f"job {printable(row.cells['id'])}"
                 errors.append(Problem(error.message, self._file, row.line, subject, printable(error.field)))
-                if len(errors) == _MOST_ERRORS or "--d" in error.message:  # one flag mends them all
+                if len(errors) == _MOST_ERRORS or ": give --" in error.message:  # one flag mends them all
                     break
         if errors or not read:
             raise InputError(errors or [Problem("holds no job that ran", self._file)])
         return self._from_zero(read)
+
+    def doubts(self, jobs: Sequence[LoggedJob]) -> Iterator[str]:
+        """About columns that were read in the usual way, but look as if they mean something else."""
+        titles = {field: column.title for field, column in self._table.columns.items()}
+        queues = {job.queue for job in jobs}
+        if self._table.is_clipped and any(each.endswith("+") for each in queues):
+            yield f"{titles['queue']} is cut short, so queues may have merged: give sacct -P"
+        if self._table.is_slurm:
+            return
+        if len(queues) > 1 and all(re.fullmatch(r"[0-9.,:]+", each) for each in queues - {DEFAULT_QUEUE}):
+            yield f"{titles['queue']} holds only numbers: if they are not queues, give --column queue=TITLE"
+        if "gpus" in titles and any(0 < job.gpus < job.nodes for job in jobs):
+            advice = f"if it counts those of each, give --column gpus-per-node={titles['gpus']}"
+            yield f"{titles['gpus']} is read as a job's total, and is less than its {titles['nodes']}: {advice}"
+        is_bare = all(each.replace(".", "").isdigit() and len(each) < 9 for each in self._all("submit"))
+        if is_bare and jobs[-1].submit and not self._units["submit"] and SECONDS_IN.get(self._duration_unit, 1) != 1:
+            yield f"{titles['submit']} is read as seconds, unlike {titles['duration']}: put its unit in its title"
+
+    def _slurm_jobs(self) -> list[Row]:
+        """When the output for two periods is joined, a job that spans them is in both, and may have ended in one."""
+        kept: dict[object, Row] = {}
+        for row in self._table.rows:
+            if self._is_step(row.cells):
+                continue
+            identity = tuple(row.cells.get(field, "") for field in ("id", *_MOMENTS[:2]))
+            key = identity if identity[0] and not identity[0].endswith("+") else len(kept)
+            self.oddities[REPEATED] += key in kept
+            if key not in kept or not _is_running(row.cells) or _is_running(kept[key].cells):
+                kept[key] = row
+        return list(kept.values())
 
     def _from_zero(self, jobs: list[LoggedJob]) -> list[LoggedJob]:
         jobs.sort(key=lambda job: job.submit)
@@ -99,8 +125,6 @@ class JobReader:
 
     def _is_step(self, cells: Mapping[str, str]) -> bool:
         """A step's resources are its job's. sacct leaves these fields blank for one, whose ID may be cut short."""
-        if not self._table.is_slurm:
-            return False
         identity = cells.get("id", "+")
         blank = [not cells[field] for field in ("user", "limit", "requested-tres") if field in cells]
         looks_so = cells.get("name") in ("batch", "extern") or (bool(blank) and all(blank))
@@ -118,14 +142,14 @@ class JobReader:
         if duration is None or (not duration and state.startswith("CANCEL")):
             self.oddities[NEVER_RAN] += 1
             return None
-        self.oddities[STILL_RUNNING] += state in ("RUNNING", "R", "SUSPENDED")
+        self.oddities[STILL_RUNNING] += _is_running(cells)
         gpus, cpus, memory, nodes = self._resources(cells)
         self.oddities[ASKS_NOTHING] += not (gpus or cpus or memory)
-        names = [self._name(cells, field) for field in ("name", "id")]
+        name, number, queue, user = (cells.get(field, "")[:LONGEST_VALUE] for field in ("name", "id", "queue", "user"))
         return LoggedJob(
-            name="-".join(filter(None, [names[0][:30], names[1]])) if self._table.is_slurm else names[0] or names[1],
-            queue=self._name(cells, "queue").casefold().rstrip("."),
-            user=self._name(cells, "user"),
+            name="-".join(filter(None, [name[:30], number])) if self._table.is_slurm else name or number,
+            queue=queue.casefold().rstrip(".") or DEFAULT_QUEUE,
+            user=user,
             submit=submit,
             duration=duration,
             limit=self._read(cells, "limit", self._limit) or None,
@@ -185,12 +209,6 @@ class JobReader:
     def _fault(self, field: str, message: str) -> FieldError:
         return FieldError(self._table.columns[field].title, message)
 
-    def _name(self, cells: Mapping[str, str], field: str) -> str:
-        text = cells.get(field, "")[:LONGEST_VALUE]
-        if field == "queue" and self._table.is_clipped and text.endswith("+"):
-            self.clipped.add(self._table.columns[field].title)
-        return text
-
     def _moment(self, text: str, unit: str) -> float:
         if moment := self._spelling.moment(text):
             clock, seconds = f"a date with {'a' if moment.tzinfo else 'no'} time zone", epoch_seconds(moment)
@@ -209,7 +227,7 @@ class JobReader:
         if text.endswith("+"):  # of 100 days or more, less the last digits of its seconds
             text = text.rpartition(":")[0] + ":00"
         # Where run times are in another unit, seconds would be a guess.
-        return min(self._spelling.duration(text, unit or ("s" if self._units.get("duration", "") == "" else "")), 1e9)
+        return min(self._spelling.duration(text, unit or ("" if self._duration_unit else "s")), 1e9)
 
     def _gpus(self, text: str, _unit: str) -> int:
         if ":" not in text and "=" not in text:
@@ -238,3 +256,7 @@ class JobReader:
     def _all(self, *fields: str) -> Iterator[str]:
         present = [field for field in fields if field in self._table.columns]
         return (row.cells[field] for row in self._table.rows for field in present)
+
+
+def _is_running(cells: Mapping[str, str]) -> bool:
+    return cells.get("state", "").upper() in ("RUNNING", "R", "SUSPENDED")

@@ -14,7 +14,7 @@ from pumice.api import kinds
 from pumice.api.formats import cue_duration
 from pumice.api.objects import Kind
 from pumice.api.pod_group import GROUP_ANNOTATION
-from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
+from pumice.api.queue import ROOT_QUEUE
 from pumice.api.run_times import EXPECTED_RUN_TIME
 from pumice.api.wire import Json
 from pumice.traces.jobs import LoggedJob
@@ -90,7 +90,7 @@ def trace_objects(jobs: Sequence[LoggedJob], nodes: int, node: Size, *, bare: bo
         labels = {"kubernetes.io/hostname": name}
         yield _object(kinds.NODE, name, {"labels": labels}, status={"capacity": capacity, "allocatable": capacity})
     queue_names = _Names("queue", taken=(ROOT_QUEUE,))
-    queues = {given: queue_names.new(given or DEFAULT_QUEUE) for given in sorted({job.queue for job in jobs})}
+    queues = {given: queue_names.new(given) for given in sorted({job.queue for job in jobs})}
     for given, name in queues.items():
         yield _object(kinds.QUEUE, name, {"annotations": _original(given)}, spec={"weight": 1})
     for priority in sorted({job.priority for job in jobs} - {0}):

@@ -71,6 +71,8 @@ class Spelling:
     is_slurm: bool
 
     def number(self, text: str) -> float:
+        if self.is_slurm and re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,6})?K", text):  # as sacct shortens 1,024 or more
+            return round(1024 * float(text[:-1]))
         if not (match := _MEASURE.fullmatch(text.lower())) or match[2]:
             raise _expected("a number, 0 or more", text)
         return self._number(match[1], text)
