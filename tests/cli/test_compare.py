@@ -351,6 +351,10 @@ def test_a_job_that_starts_on_neither_side_does_not_blind_a_threshold(saved, cha
         ((*SPARE, "--fail-if", "visoin:p95-wait>1h"), "no job is in a queue 'visoin'; those with jobs are default"),
         ((*SPARE, "--fail-if", "gpu-use<60%"), "there are no GPUs"),
         ((*SPARE, "--html", "no/such/folder.html"), "there is no folder"),
+        ((*SPARE, "--html", "day.json"), "expected a name such as page.html"),
+        (("--with", "short-waits"), "give --with-config"),
+        (("--with", EXAMPLE / "reclaim.yaml"), "give --with-config"),
+        (("--with", EXAMPLE.parent / "traces" / "jobs.csv"), "`pumice trace import` reads a log of jobs"),
     ],
 )
 def test_bad_usage_is_told(flags, message):
@@ -358,6 +362,42 @@ def test_bad_usage_is_told(flags, message):
 
     assert (done.status, done.stdout) == (2, "")
     assert message in done.stderr
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"},
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}, "data": {"a.conf": "actions: allocate"}},
+    ],
+)
+def test_a_configuration_among_the_manifests_does_not_pass_for_no_change(saved, document):
+    done = run("compare", "--with", saved(document), objects=one_at_a_time())
+
+    assert (done.status, done.stdout) == (2, "")
+    assert "give --with-config" in done.stderr
+
+
+def test_kinds_that_are_not_read_are_told(saved):
+    kueues = {"apiVersion": "kueue.x-k8s.io/v1beta1", "kind": "ClusterQueue", "metadata": {"name": "a"}}
+
+    assert "these kinds: 1 ClusterQueue" in run("compare", "--with", saved(kueues), objects=one_at_a_time()).stderr
+
+
+@pytest.mark.parametrize(("condition", "status"), [("p95-wait>+10%", 2), ("evicted-pods>0", 2), ("never-started>0", 1)])
+def test_no_threshold_passes_because_nothing_ran(condition, status):
+    done = run("compare", "--with-config", "gpu-packing", "--fail-if", condition, objects=[pod("a")])
+
+    assert done.status == status
+    assert "the input has no nodes" in done.stderr
+    assert ("no job ran on either side" in done.stderr) == (status == 2)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_page_that_cannot_be_written_is_named():
+    done = run("compare", "--add-nodes", "n=1", "--html", "/dev/full", objects=one_at_a_time())
+
+    assert (done.status, done.stderr) == (1, "error: /dev/full: cannot be written: no space left on device\n")
 
 
 def test_the_table_and_the_csv_say_the_same(saved):

@@ -80,8 +80,11 @@ def write(chunks: Iterable[bytes]) -> None:
 
 
 def save(path: str, chunks: Iterable[bytes]) -> None:
-    with open(path, "wb") as file:
-        file.writelines(chunks)
+    try:
+        with open(path, "wb") as file:
+            file.writelines(chunks)
+    except OSError as error:
+        raise OSError(f"{path}: cannot be written: {(error.strerror or str(error)).lower()}") from None
 
 
 def configured_by(configs: Sequence[str]) -> str:

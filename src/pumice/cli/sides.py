@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from pumice.api.errors import InputError, Problem
 from pumice.api.formats import without_torn_line
+from pumice.api.kinds import NODE
 from pumice.api.manifests import Document, read_documents, read_manifests
 from pumice.api.manifests.documents import scan
 from pumice.api.manifests.files import display_name, read_utf8
@@ -17,10 +18,12 @@ from pumice.cli import offline
 from pumice.cli.failures import tell
 from pumice.cli.options import NodeSelector
 from pumice.framework.policy import Policy
+from pumice.policy.settings import Findings
+from pumice.policy.sources import configurations
 from pumice.report.history.records import Run
 from pumice.report.history.simulated import Recording
 from pumice.report.progress import progress
-from pumice.report.words import counted, duration
+from pumice.report.words import counted, duration, skipped_kinds
 from pumice.sim.more_nodes import nodes_like
 from pumice.sim.script import Script
 from pumice.sim.simulation import Simulation
@@ -52,12 +55,18 @@ def load_sides(
     script, policy = offline.load(files, settings, node_selector, told)
 
     more = _rereadable(change.paths, _manifests)
+    if not change.configs:
+        _refuse_configurations(more)
     if change.additions:
         more += nodes_like(script.manifests.objects + read_manifests(more).objects, change.additions, "--add-nodes")
     other_script, other_policy = offline.load([*files, *more], change.configs or settings, node_selector, told)
     if later := other_script.start - script.start:
         message = f"a creationTimestamp in --with moves the candidate's time 0 by {duration(abs(later))}: remove it"
         tell("warning", [Problem(message)])
+    if skipped := other_script.manifests.skipped:
+        tell("warning", [Problem(skipped_kinds(skipped))])
+    if not any(obj.kind is NODE for obj in other_script.manifests.objects):
+        tell("warning", [Problem("the input has no nodes: give them with another -f, or `trace import --nodes`")])
 
     differences = [
         offline.configured_by(change.configs or configs),
@@ -79,6 +88,14 @@ def play(side: Input, until: float | None, *, call_extenders: bool) -> Run:
     if outcome.endless:
         tell("warning", [Problem(f"stopped the {side.role}, which would never end: {outcome.endless}")])
     return recording.finish(side.label, outcome)
+
+
+def _refuse_configurations(sources: Sequence[str | Document]) -> None:
+    """Among manifests one would be passed over, and the change would seem to make no difference."""
+    for source in sources:
+        if not (isinstance(source, str) and os.path.isdir(source)) and configurations(source, Findings()):
+            file = display_name(source) if isinstance(source, str) else source.file
+            raise InputError([Problem("holds a configuration, which --with does not read: give --with-config", file)])
 
 
 def _rereadable(paths: Sequence[str], read: Callable[[str], list[Document]]) -> list[str | Document]:

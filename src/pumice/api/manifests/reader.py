@@ -147,7 +147,9 @@ class _Reader:
         name = implied_kind
         try:
             if not raw.startswith(b"{"):
-                raise FieldError("", f"expected an object with apiVersion and kind, got {show(_value(raw))}")
+                is_log = origin.document.file.lower().endswith((".csv", ".tsv", ".txt"))
+                advice = "; `pumice trace import` reads a log of jobs" if is_log else ""
+                raise FieldError("", f"expected an object with apiVersion and kind, got {show(_value(raw))}{advice}")
             header = read(raw, _Header)
             version, name = header.api_version or implied_version, header.kind or implied_kind
             if name.endswith("List") and (header.items or name == "List"):

@@ -85,6 +85,7 @@ class Side:
     sizes: Mapping[str, Figures]
     feuds: Mapping[Feud, Figures]
     cut_short: bool
+    is_idle: bool  # no pod ever ran
 
 
 class Pair(NamedTuple):
@@ -159,6 +160,7 @@ def measure(history: History, label: str, *, cut_short: bool) -> Side:
         {name: _waits(jobs) for name, jobs in sizes.items()},
         {feud: _losses(evictions) for feud, evictions in feuds.items()},
         cut_short,
+        not whole.stints,
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,7 +17,8 @@ from pumice.report.words import some_of
 
 _FORM = re.compile(r"\s*(?:(.+):)?\s*([\w-]+)\s*([<>]=?)\s*([+-]?)\s*([^\s%+-]+)\s*(%?)\s*")
 _SIGNS = {">": operator.gt, "<": operator.lt, ">=": operator.ge, "<=": operator.le}
-_OF_THE_WHOLE = ("nodes", "gpus", "run-length")
+_OF_THE_NODES = ("nodes", "gpus")
+_OF_THE_WHOLE = (*_OF_THE_NODES, "run-length")
 _EVERY_QUEUE = "*"
 
 
@@ -84,7 +85,7 @@ def judge(comparison: Comparison, thresholds: Sequence[Threshold]) -> list[Verdi
     return [verdict for threshold in thresholds for verdict in _verdicts(comparison, threshold)]
 
 
-def _verdicts(comparison: Comparison, threshold: Threshold) -> Iterator[Verdict]:
+def _verdicts(comparison: Comparison, threshold: Threshold) -> list[Verdict]:
     queues, queue = comparison.queues, threshold.queue
     if not queue:
         pairs = {"": comparison.total}
@@ -98,8 +99,11 @@ def _verdicts(comparison: Comparison, threshold: Threshold) -> Iterator[Verdict]
         )
     if all(side[threshold.metric.name] is None for pair in pairs.values() for side in pair):
         raise _idle(threshold, "there are no GPUs" if threshold.metric.unit == "share" else "no job had to be placed")
-    for name, pair in pairs.items():
-        yield threshold.judge(name, pair)
+    verdicts = [threshold.judge(name, pair) for name, pair in pairs.items()]
+    is_idle = comparison.baseline.is_idle and comparison.candidate.is_idle
+    if is_idle and threshold.metric.name not in _OF_THE_NODES and not any(each.is_crossed for each in verdicts):
+        raise _idle(threshold, "no job ran on either side")
+    return verdicts
 
 
 def _idle(threshold: Threshold, why: str) -> InputError:
