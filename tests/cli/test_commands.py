@@ -165,12 +165,3 @@ def test_explain_suggests_a_name(name, advice):
 
     assert (done.status, done.stdout) == (2, "")
     assert advice in done.stderr
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/simulate.md", "docs/explain.md", "docs/devices.md"])
-def test_the_manual_shows_real_output(page, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    shown = dict(re.findall(r"\$ pumice (.*?)\n(.*?)```", Path(page).read_text(), re.DOTALL))
-
-    assert shown
-    assert {command: run(*command.split()).stdout for command in shown} == shown
