@@ -378,6 +378,17 @@ def test_a_configuration_among_the_manifests_does_not_pass_for_no_change(saved, 
     assert "give --with-config" in done.stderr
 
 
+def test_the_table_says_when_a_figure_misleads():
+    urgent = pod("urgent", priority="high", gpus=8, run_for="10h", at="1h")
+    objects = [*CLASSES, node("n", gpus=8), pod("lone", gpus=8, run_for="2h"), urgent]
+
+    told = run("compare", "--add-nodes", "n=1", objects=objects).stdout
+
+    assert "In the baseline, 1 evicted job never came back" in told
+    assert "In the candidate" not in told
+    assert "No job arrives after 1h" in told
+
+
 def test_kinds_that_are_not_read_are_told(saved):
     kueues = {"apiVersion": "kueue.x-k8s.io/v1beta1", "kind": "ClusterQueue", "metadata": {"name": "a"}}
 

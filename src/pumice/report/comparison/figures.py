@@ -86,6 +86,8 @@ class Side:
     feuds: Mapping[Feud, Figures]
     cut_short: bool
     is_idle: bool  # no pod ever ran
+    last_arrival: float
+    evicted_for_good: int  # jobs whose pods nothing made again
 
 
 class Pair(NamedTuple):
@@ -161,6 +163,8 @@ def measure(history: History, label: str, *, cut_short: bool) -> Side:
         {feud: _losses(evictions) for feud, evictions in feuds.items()},
         cut_short,
         not whole.stints,
+        max((job.arrived for job in whole.jobs), default=0),
+        sum(job.state == "evicted" for job in whole.jobs),
     )
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pumice.report.comparison.figures import METRICS, Comparison, Feud, Pair
 from pumice.report.comparison.thresholds import Verdict
 from pumice.report.page import Page, Span
-from pumice.report.words import counted
+from pumice.report.words import counted, duration
 
 _MOST_ROWS = 30
 _STYLES = {1: "green", -1: "red", 0: ""}
@@ -64,6 +64,12 @@ def caveats(comparison: Comparison) -> Iterator[str]:
         yield "A job that never starts counts as the longest wait of all."
     if any(side["lost-gpu-hours"] for side in comparison.total):
         yield "GPU use includes the hours that were lost."
+    for role, side in ("baseline", comparison.baseline), ("candidate", comparison.candidate):
+        if gone := side.evicted_for_good:
+            yield f"In the {role}, {counted(gone, 'evicted job')} never came back, which leaves it less work to do."
+    last, shortest = comparison.baseline.last_arrival, min(side["run-length"] or 0 for side in comparison.total)
+    if comparison.baseline.total["gpu-use"] and 0 < 2 * last < shortest:
+        yield f"No job arrives after {duration(last)}, so GPU use is mostly that of a cluster that is emptying."
     if comparison.baseline.cut_short or comparison.candidate.cut_short:
         yield "The clock was stopped with more to come, so some of the jobs that wait might yet have started."
 
