@@ -100,6 +100,12 @@ def test_a_workload_that_comes_back_every_night_is_stopped():
     assert "has had pods evicted on 100 days" in done.stdout + done.stderr
 
 
+def test_a_pod_that_is_submitted_again_every_night_is_stopped():
+    done = run("simulate", objects=[LENT, marked("web", resubmit="true")], config=tdm())
+
+    assert "has had pods evicted on 100 days" in done.stdout + done.stderr
+
+
 def test_jobs_that_are_not_preemptable_go_first():
     assert history(simulate([node("n1"), marked("a"), pod("b")], config=tdm())) == [(0, "Bound", "b")]
 

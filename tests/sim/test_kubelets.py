@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.cli import simulate
-from tests.support.timelines import final, history, node, pod
+from tests.support.timelines import final, history, node, pod, times
 
 ON_N = {"nodeName": "n"}
 SLOW = {"terminationGracePeriodSeconds": 30}
@@ -111,3 +111,21 @@ def test_a_failed_binding_goes_to_another_node():
     (event,) = simulate([node("big", cpu=8, fail_binds="always"), node("small"), pod("a")])["events"]
 
     assert event["node"] == "small"
+
+
+@pytest.mark.parametrize(
+    ("given", "bound"),
+    [
+        pytest.param(pod("a", run_for="1m", resubmit="true"), [0, 10], id="it starts over, and once only"),
+        pytest.param(pod("a", resubmit="false"), [0], id="unless it says not to"),
+        pytest.param(pod("a", resubmit="true", delete_at="5s"), [0], id="its own deletion is for good"),
+        pytest.param(pod("a", resubmit="true", delete_at="20s"), [0, 10], id="and still comes"),
+        pytest.param(pod("a", resubmit="true", run_for="5s"), [0], id="one that has ended is done"),
+        pytest.param(pod("a", resubmit="true", spec=ON_N), [], id="one that came bound has nowhere to go"),
+    ],
+)
+def test_a_pod_that_loses_its_node_may_be_submitted_again(given, bound):
+    result = simulate([node("n", delete_at="10s"), node("other", submit_at="10s"), given])
+
+    assert times(result, "Bound") == bound
+    assert result["summary"]["pending"] == 0

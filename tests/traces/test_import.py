@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from itertools import groupby
 from pathlib import Path
 from random import Random
 
@@ -32,29 +33,38 @@ def imported(log, *flags):
     return run("trace", "import", "-", *flags, stdin=log)
 
 
-def of_kind(done, kind="Job"):
+def of_kind(done, kind="PodGroup"):
     return [each for each in done.json()["items"] if each["kind"] == kind]
 
 
-def pods(job):
-    tasks = job["spec"]["tasks"]
-    return [(each["replicas"], each["template"]["spec"]["containers"][0]["resources"]["limits"]) for each in tasks]
+def members(done):
+    """The pods of each job."""
+    found = {}
+    for each in of_kind(done, "Pod"):
+        found.setdefault(each["metadata"]["annotations"]["scheduling.k8s.io/group-name"], []).append(each)
+    return list(found.values())
+
+
+def pods(done):
+    """For each job, how many pods of each size."""
+    sizes = ([each["spec"]["containers"][0]["resources"]["limits"] for each in job] for job in members(done))
+    return [[(len(list(alike)), size) for size, alike in groupby(job)] for job in sizes]
 
 
 def jobs(done):
     """The name, time of submission, run time and GPUs of each."""
 
-    def cue(metadata, name):
-        return float(metadata["annotations"][f"sim.pumice/{name}"].removesuffix("s"))
+    def cue(obj, name):
+        return float(obj["metadata"]["annotations"][f"sim.pumice/{name}"].removesuffix("s"))
 
     return [
         (
-            job["metadata"]["name"],
-            cue(job["metadata"], "submit-at"),
-            cue(job["spec"]["tasks"][0]["template"]["metadata"], "run-for"),
-            sum(count * int(size.get(GPU, 0)) for count, size in pods(job)),
+            group["metadata"]["name"],
+            cue(group, "submit-at"),
+            cue(first, "run-for"),
+            sum(count * int(size.get(GPU, 0)) for count, size in sizes),
         )
-        for job in of_kind(done)
+        for group, (first, *_), sizes in zip(of_kind(done), members(done), pods(done), strict=True)
     ]
 
 
@@ -80,18 +90,29 @@ def test_the_example_plays_on_the_nodes_that_are_asked_for():
 
     assert "40 jobs in 3 queues" in trace.stderr
     assert "warning" not in trace.stderr + played.stderr
-    assert [each["status"]["state"]["phase"] for each in played.json()["objects"] if each["kind"] == "Job"] == [
-        "Completed"
-    ] * 40
+    phases = [each["status"]["phase"] for each in played.json()["objects"] if each["kind"] == "Pod"]
+    assert phases == ["Succeeded"] * len(of_kind(trace, "Pod"))
 
 
-def test_pod_groups_start_when_their_jobs_would():
-    def starts(*flags):
-        trace = imported("name,submit,duration,gpus\na,0,50,4\na-0,1,5,12\na,2,5,16", "--nodes", 2, *flags).stdout
-        events = run("simulate", "-f", "-", "-o", "json", stdin=trace).json()["events"]
-        return [each["time"] for each in events if each["type"] == "Bound"]
+def starts(log):
+    trace = imported(log, "--nodes", 2).stdout
+    events = run("simulate", "-f", "-", "-o", "json", stdin=trace).json()["events"]
+    return [each["time"] for each in events if each["type"] == "Bound"]
 
-    assert starts("--pod-groups") == starts() == [0, 1, 1, 50, 50]
+
+def test_a_job_starts_whole():
+    assert starts("name,submit,duration,gpus\na,0,50,4\na-0,1,5,12\na,2,5,16") == [0, 1, 1, 50, 50]
+
+
+def test_a_job_that_is_evicted_starts_again():
+    assert starts("submit,duration,gpus,priority\n0,100,16,0\n10,5,8,1") == [0, 0, 10, 15, 15]
+
+
+def test_a_few_lines_cannot_ask_for_a_huge_trace():
+    done = imported("submit,duration,cpus,nodes\n" + "0,1,1,150000\n" * 40)
+
+    assert (done.status, done.stdout) == (2, "")
+    assert "comes to 6,000,000 pods" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -195,7 +216,7 @@ def test_sacct_gives_the_jobs_that_ran_without_their_steps(log):
 
     assert jobs(done) == SACCT_JOBS
     large, small = of_kind(done)
-    assert pods(large) == [(2, {GPU: "3", "cpu": "16", "memory": "768Gi"})]
+    assert pods(done)[0] == [(2, {GPU: "3", "cpu": "16", "memory": "768Gi"})]
     assert large["metadata"]["annotations"]["scheduling.pumice/expected-run-time"] == "172800s"
     assert "scheduling.pumice/expected-run-time" not in small["metadata"]["annotations"]
     assert (large["spec"]["queue"], small["spec"]["queue"]) == ("root-2", "lab")
@@ -213,14 +234,14 @@ def test_sacct_json_is_read_in_its_old_and_new_forms(number):
     done = imported(json.dumps({"jobs": [ran, waits]}))
 
     assert jobs(done) == [("fit-7", 0, 217, 4)]
-    assert pods(of_kind(done)[0]) == [(1, {GPU: "4", "memory": "2Gi"})]
+    assert pods(done)[0] == [(1, {GPU: "4", "memory": "2Gi"})]
     assert of_kind(done)[0]["metadata"]["annotations"]["scheduling.pumice/expected-run-time"] == "3600s"
 
 
 def test_an_older_sacct_gives_memory_for_each_cpu_or_node():
     log = "JobID|Submit|ElapsedRaw|NCPUS|NNodes|ReqMem|ReqGRES\n1|0|5|8|2|2Gc|gpu:k80:2\n2|0|5|8|2|2Gn|"
 
-    assert [pods(job) for job in of_kind(imported(log))] == [
+    assert pods(imported(log)) == [
         [(2, {GPU: "2", "cpu": "4", "memory": "8Gi"})],
         [(2, {"cpu": "4", "memory": "2Gi"})],
     ]
@@ -239,7 +260,7 @@ def test_a_job_that_ran_on_into_the_next_period_gets_its_whole_run_time(order):
 def test_sacct_shortens_large_counts():
     done = imported("JobID|Submit|Elapsed|NCPUS|NNodes\n1|0|01:00|6K|1.50K")
 
-    assert pods(of_kind(done)[0]) == [(1536, {"cpu": "4"})]
+    assert pods(done)[0] == [(1536, {"cpu": "4"})]
 
 
 @pytest.mark.parametrize(
@@ -289,7 +310,7 @@ def test_a_job_is_split_to_fit_the_nodes_and_one_that_cannot_is_counted():
 
     done = imported(log, "--nodes", 3, "--node-gpus", 4, "--node-cpus", 32)
 
-    assert pods(of_kind(done)[0]) == [(2, {GPU: "4", "cpu": "8"}), (1, {GPU: "2", "cpu": "4"})]
+    assert pods(done)[0] == [(2, {GPU: "4", "cpu": "8"}), (1, {GPU: "2", "cpu": "4"})]
     assert "larger than a node: 1" in done.stderr
     assert run("simulate", "-f", "-", "-o", "json", stdin=done.stdout).json()["summary"]["bound"] == 3
 

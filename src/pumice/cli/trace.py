@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from pumice.traces.manifests import Size
     from pumice.traces.table import Table
 
+_MOST_PODS = 5_000_000  # about 2 GB of trace, which a few lines of a log could ask for
+
 
 def _columns(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
     from pumice.traces.columns import FIELDS
@@ -58,7 +60,6 @@ def trace() -> None:
 )
 @click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="For dates such as 01/02/2026.")
 @click.option("--decimal", type=click.Choice(["point", "comma"]), help="For numbers such as 1.234.")
-@click.option("--pod-groups", "bare", is_flag=True, help="In place of Jobs: quicker, but what is evicted stays gone.")
 def import_log(
     path: str,
     nodes: int | None,
@@ -68,7 +69,6 @@ def import_log(
     chosen: dict[str, str],
     date_order: str | None,
     decimal: str | None,
-    bare: bool,
 ) -> None:
     """Print the output of Slurm's sacct, or a CSV of jobs, as a trace.
 
@@ -79,10 +79,11 @@ def import_log(
         pumice trace import jobs.csv --nodes 16 > trace.json
         pumice simulate -f trace.json
     """
+    from pumice.api.errors import InputError, Problem
     from pumice.api.formats import as_list, header
     from pumice.api.manifests.files import display_name
     from pumice.traces.jobs import JobReader
-    from pumice.traces.manifests import node_for, trace_objects
+    from pumice.traces.manifests import node_for, pod_count, trace_objects
     from pumice.traces.slurm_json import read_slurm_json
     from pumice.traces.table import read_table
     from pumice.traces.text import read_text
@@ -93,7 +94,9 @@ def import_log(
     reader = JobReader(table, file, {"point": ".", "comma": ","}.get(decimal or "", ""), date_order or "")
     jobs = reader.read()
     node = node_for(jobs, node_gpus, node_cpus and 1000 * node_cpus, node_memory)
-    sys.stdout.buffer.writelines(as_list(header("Trace"), trace_objects(jobs, nodes or 0, node, bare=bare)))
+    if (pods := pod_count(jobs, node.gpus)) > _MOST_PODS:
+        raise InputError([Problem(f"comes to {pods:,} pods, over {_MOST_PODS:,}: import a shorter period", file)])
+    sys.stdout.buffer.writelines(as_list(header("Trace"), trace_objects(jobs, nodes or 0, node)))
     sys.stdout.buffer.flush()
     _describe(table, reader, jobs, nodes, node)
 

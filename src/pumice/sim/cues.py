@@ -13,9 +13,10 @@ SUBMIT_AT = "sim.pumice/submit-at"
 DELETE_AT = "sim.pumice/delete-at"
 RUN_FOR = "sim.pumice/run-for"
 EXIT_CODE = "sim.pumice/exit-code"
+RESUBMIT = "sim.pumice/resubmit"
 FAIL_BINDS = "sim.pumice/fail-binds"
 
-ONLY_ON = {RUN_FOR: "Pod", EXIT_CODE: "Pod", FAIL_BINDS: "Node"}
+ONLY_ON = {RUN_FOR: "Pod", EXIT_CODE: "Pod", RESUBMIT: "Pod", FAIL_BINDS: "Node"}
 
 
 def seconds(text: str) -> float:
@@ -37,6 +38,16 @@ def bind_failures(text: str) -> float:
     return math.inf if text == "always" else int(text)
 
 
+def is_resubmitted(annotations: Mapping[str, str]) -> bool:
+    return annotations.get(RESUBMIT) == "true"
+
+
+def _switch(text: str) -> bool:
+    if text not in ("true", "false"):
+        raise FieldError("", f"expected 'true' or 'false', got {text!r}")
+    return text == "true"
+
+
 def _is_count(text: str) -> bool:
     return text.isascii() and text.isdigit() and len(text) < 19
 
@@ -46,6 +57,7 @@ READERS: Mapping[str, Callable[[str], float]] = {
     DELETE_AT: seconds,
     RUN_FOR: seconds,
     EXIT_CODE: exit_code,
+    RESUBMIT: _switch,
     FAIL_BINDS: bind_failures,
 }
 

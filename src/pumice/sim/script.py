@@ -112,7 +112,7 @@ class Script:
     def _check_templates(self, obj: Object) -> None:
         for field, given in cues.of_templates(obj.json().get("spec"), "spec"):
             for name in self._read(obj, field, given):
-                if name in (SUBMIT_AT, cues.FAIL_BINDS):
+                if name in (SUBMIT_AT, cues.RESUBMIT, cues.FAIL_BINDS):
                     self.warnings.append(self.manifests.problem(obj, f"{field}[{name}]", "has no effect in a template"))
 
     def _read(self, obj: Object, field: str, given: Mapping[str, Any]) -> dict[str, float]:

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from pumice.api.effects import Create, Evict, Patch
 from pumice.api.kinds import POD
 from pumice.api.objects import Object
-from pumice.sim.cues import RUN_FOR
+from pumice.sim.cues import RUN_FOR, is_resubmitted
 
 _MOST_REMAKES = 1000
 _MOST_RECURRENCES = 100
@@ -62,8 +62,11 @@ class Watchdog:
 
     def evicted(self, evict: Evict, now: float) -> None:
         """A workload that never ends may be evicted from a revocable zone every night, and come back every morning."""
-        if evict.beneficiary is None and (owner := evict.pod.controller) is not None:
-            name = f"{owner.kind} {evict.pod.namespace}/{owner.name}"
+        pod, owner = evict.pod, evict.pod.controller
+        if comes_back := is_resubmitted(pod.annotations):
+            self.created(pod)
+        if evict.beneficiary is None and (owner or comes_back):
+            name = f"{owner.kind} {pod.namespace}/{owner.name}" if owner else repr(pod)
             self._swept[name].add(now // _DAY_SECONDS)
             if len(self._swept[name]) >= _MOST_RECURRENCES:
                 self._remade = f"{name} has had pods evicted on {_MOST_RECURRENCES} days; set an end with --until"

@@ -170,7 +170,7 @@ class World:
 
     def _clear_up_after(self, gone: Object) -> None:
         self._deletions.cancel((gone.kind, gone.key))
-        self._last_applied.pop(gone.uid, None)
+        document = self._last_applied.pop(gone.uid, None)
         self._departing.pop(gone.uid, None)
         if isinstance(gone, Pod):
             self.kubelets.forget_pod(gone)
@@ -185,6 +185,16 @@ class World:
             # An orphan may have gone with one before it.
             if current := self.server.store.get(orphan.kind, orphan.key):
                 self._delete(current)
+        if isinstance(gone, Pod) and isinstance(document, Pod) and self._comes_back(gone, document):
+            self._submit([document])
+
+    def _comes_back(self, gone: Pod, document: Pod) -> bool:
+        """One that came bound or from a cluster has no document that could be scheduled afresh."""
+        if not cues.is_resubmitted(document.annotations) or document.uid or document.node_name:
+            return False
+        is_due = DELETE_AT in document.annotations and self._deletion_time(document) <= self.server.now
+        has_home = self.server.store.get(NAMESPACE, gone.namespace) is not None
+        return bool(gone.node_name) and not gone.status.ended and not gone.owners and has_home and not is_due
 
     def _orphans_of(self, gone: Object) -> list[Object]:
         store = self.server.store

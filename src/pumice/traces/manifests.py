@@ -1,4 +1,8 @@
-"""From logged jobs to the objects of a trace. Each becomes a Volcano Job, so that it comes back if it is evicted."""
+"""From logged jobs to the objects of a trace.
+
+Each job becomes a PodGroup and its pods, which are submitted again if they are evicted. A Volcano Job would come back
+too, but its controller's writes take several times as long to play as the scheduling does.
+"""
 
 from __future__ import annotations
 
@@ -20,9 +24,8 @@ from pumice.api.wire import Json
 from pumice.traces.jobs import LoggedJob
 
 _GPU = "nvidia.com/gpu"
-_SUBMIT_AT = "sim.pumice/submit-at"
 _MIB = 2**20
-_LONGEST_NAME = 42  # a pod's name, of 63 at most, adds a number for repeats, a task's name and an index
+_LONGEST_NAME = 48  # a pod's name, of 63 at most, adds a number for repeats and an index
 
 
 class Size(NamedTuple):
@@ -72,6 +75,10 @@ def node_for(jobs: Sequence[LoggedJob], gpus: int | None, millicpus: int | None,
     )
 
 
+def pod_count(jobs: Sequence[LoggedJob], node_gpus: int) -> int:
+    return sum(count for job in jobs for count, _ in pods_of(job, node_gpus))
+
+
 def nodes_at_peak(jobs: Sequence[LoggedJob], node: Size) -> int:
     """The fewest nodes that have the resources for every job to start as it arrives."""
     peaks = [1.0]
@@ -83,7 +90,7 @@ def nodes_at_peak(jobs: Sequence[LoggedJob], node: Size) -> int:
     return math.ceil(round(max(peaks), 6))
 
 
-def trace_objects(jobs: Sequence[LoggedJob], nodes: int, node: Size, *, bare: bool) -> Iterator[Json]:
+def trace_objects(jobs: Sequence[LoggedJob], nodes: int, node: Size) -> Iterator[Json]:
     capacity = node.quantities() | {"pods": "110"}
     for index in range(nodes):
         name = f"node-{index:0{len(str(nodes - 1))}}"
@@ -97,35 +104,23 @@ def trace_objects(jobs: Sequence[LoggedJob], nodes: int, node: Size, *, bare: bo
         yield _object(kinds.PRIORITY_CLASS, _class_name(priority), {}, value=priority)
     names = _Names("job")
     for number, job in enumerate(jobs, 1):
-        made = _job(job, names.new(job.name or str(number)), queues[job.queue], node.gpus)
-        yield from _group_and_pods(made) if bare else [made]
+        yield from _group_and_pods(job, names.new(job.name or str(number)), queues[job.queue], node.gpus)
 
 
-def _job(job: LoggedJob, name: str, queue: str, node_gpus: int) -> Json:
-    metadata: Json = {"annotations": {_SUBMIT_AT: cue_duration(job.submit)} | _original(job.name)}
-    if job.limit:
-        metadata["annotations"][EXPECTED_RUN_TIME] = cue_duration(job.limit)
-    if user := _slug(job.user):
-        metadata["labels"] = {"user": user}
+def _group_and_pods(job: LoggedJob, name: str, queue: str, node_gpus: int) -> Iterator[Json]:
+    sizes = [size for count, size in pods_of(job, node_gpus) for _ in range(count)]
+    arrival = {"sim.pumice/submit-at": cue_duration(job.submit)}
+    declared = {EXPECTED_RUN_TIME: cue_duration(job.limit)} if job.limit else {}
+    labelled = {"labels": {"user": user}} if (user := _slug(job.user)) else {}
     ranked = {"priorityClassName": _class_name(job.priority)} if job.priority else {}
-    lasting = {"annotations": {"sim.pumice/run-for": cue_duration(job.duration)}}
-    tasks = []
-    for task, (count, size) in zip(("main", "rest"), pods_of(job, node_gpus), strict=False):
+    metadata = {"annotations": arrival | declared | _original(job.name), **labelled}
+    yield _object(kinds.POD_GROUP, name, metadata, spec={"queue": queue, **ranked, "minMember": len(sizes)})
+    cues = {"sim.pumice/run-for": cue_duration(job.duration), "sim.pumice/resubmit": "true"}
+    metadata = {"annotations": {GROUP_ANNOTATION: name} | arrival | cues, **labelled}
+    for index, size in enumerate(sizes):
         container = {"name": "main", "image": "imported", "resources": {"limits": size.quantities()}}
         spec = {"restartPolicy": "Never", **ranked, "containers": [container]}
-        tasks.append({"name": task, "replicas": count, "template": {"metadata": lasting, "spec": spec}})
-    return _object(kinds.JOB, name, metadata, spec={"queue": queue, **ranked, "tasks": tasks})
-
-
-def _group_and_pods(job: Json) -> Iterator[Json]:
-    metadata, spec = job["metadata"], dict(job["spec"])
-    name, tasks = metadata["name"], spec.pop("tasks")
-    templates = [task["template"] for task in tasks for _ in range(task["replicas"])]
-    yield _object(kinds.POD_GROUP, name, metadata, spec=spec | {"minMember": len(templates)})
-    joining = {GROUP_ANNOTATION: name, _SUBMIT_AT: metadata["annotations"][_SUBMIT_AT]}
-    for index, each in enumerate(templates):
-        notes = {"annotations": each["metadata"]["annotations"] | joining}
-        yield _object(kinds.POD, f"{name}-{index}", notes, spec=each["spec"])
+        yield _object(kinds.POD, f"{name}-{index}", metadata, spec=spec)
 
 
 class _Names:

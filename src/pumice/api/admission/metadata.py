@@ -16,7 +16,7 @@ from pumice.api.wire import one_of, printable, show
 
 _LARGEST_ANNOTATIONS = 256 * 1024
 _DURATIONS = ("sim.pumice/submit-at", "sim.pumice/delete-at", "sim.pumice/run-for")
-_SIMULATOR = (*_DURATIONS, "sim.pumice/exit-code", "sim.pumice/fail-binds")
+_SIMULATOR = (*_DURATIONS, "sim.pumice/exit-code", "sim.pumice/resubmit", "sim.pumice/fail-binds")
 _SHARING = (*VOLCANO_DURATIONS, "volcano.sh/preemptable", "volcano.sh/task-priority")
 _ANNOTATIONS = (*_SIMULATOR, *_SHARING, GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION, EXPECTED_RUN_TIME)
 
