@@ -6,7 +6,7 @@ from pumice.api.effects import Bind  # noqa: E402
 from pumice.engine import Engine  # noqa: E402
 from tests.support.promises import check_decisions, check_promises  # noqa: E402
 
-pytest_plugins = ["tests.support.live", "tests.support.pages"]
+pytest_plugins = ["tests.support.libraries", "tests.support.live", "tests.support.pages"]
 
 
 @pytest.fixture(autouse=True)

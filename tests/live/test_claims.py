@@ -2,8 +2,11 @@
 
 from testbed.proxy import Faults
 from tests.support.claims import DRIVER, GPU_CLASS, devices_of, gpu_node, template, using_template
+from tests.support.libraries import needs_cel
 from tests.support.live import eventually
 from tests.support.manifests import gang
+
+pytestmark = needs_cel
 
 MEMBER = {"schedulerName": "pumice", **using_template("t")}
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from benchmarks.exact import compare
 from pumice.scheduler import search
 from tests.support.driver import Driver, decoded
+from tests.support.libraries import HAS_EVERY_LIBRARY
 from tests.support.manifests import ZONE, gang, member, near, node, pod, pod_group, term
 
 
@@ -14,6 +14,10 @@ def mixed(*sizes):
 
 @pytest.mark.parametrize("kind", ["identical", "mixed"])
 def test_it_agrees_with_an_exact_solver(kind):
+    if not HAS_EVERY_LIBRARY:
+        pytest.skip("ortools is not built for this Python")
+    from benchmarks.exact import compare
+
     counts = compare(kind, range(40))
 
     assert 20 < counts["possible"] < 40
