@@ -26,7 +26,8 @@ def start_shadow(cluster, proxy, tmp_path):
     assert {verb for rule in rules for verb in rule["verbs"]} == {"get", "list", "watch"}
     assert "secrets" not in {name for rule in rules for name in rule["resources"]}
     [container] = installed[-1]["spec"]["template"]["spec"]["containers"]
-    arguments = [each for each in container["args"] if not each.startswith("--listen")]
+    # A plain --dry-run, as people type it, must do with these rights too.
+    arguments = [each for each in container["args"] if not each.startswith(("--listen", "--no-controllers"))]
     kubeconfig = cluster.plane.account_kubeconfig("pumice-system", "pumice-shadow", port=proxy.port)
     processes = []
 

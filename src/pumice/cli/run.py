@@ -51,7 +51,11 @@ def _object_name(_context: click.Context, _option: click.Parameter, text: str | 
 @options.config
 @click.option("--config-map", metavar="NAMESPACE/NAME", callback=_object_name, help="A ConfigMap with a configuration.")
 @options.node_selector
-@click.option("--controllers/--no-controllers", default=True, help="Turn off to leave Jobs to Volcano's controllers.")
+@click.option(
+    "--controllers/--no-controllers",
+    default=None,
+    help="Turn off to leave Jobs to Volcano's controllers.  [default: on, but off in a dry run]",
+)
 @click.option("--leader-elect", is_flag=True, help="Take turns with other replicas, by a Lease.")
 @click.option("--lease-name", metavar="NAME", default="pumice", callback=_name, help="That Lease, if not pumice.")
 @click.option("--listen", metavar="ADDRESS:PORT", callback=_address, help="Serve /healthz, /readyz and /metrics.")
@@ -78,7 +82,7 @@ def run(
     configs: tuple[str, ...],
     config_map: tuple[str, str] | None,
     node_selector: options.NodeSelector,
-    controllers: bool,
+    controllers: bool | None,
     leader_elect: bool,
     lease_name: str,
     listen: tuple[str, int] | None,
@@ -107,6 +111,8 @@ def run(
         raise click.UsageError("--dashboard-host has no effect without --dashboard")
     if patience is not None and not dry_run:
         raise click.UsageError("--patience has no effect without --dry-run")
+    if controllers is None:
+        controllers = not dry_run  # they list Secrets, which read-only rights seldom allow
     as_json = log_format == "json"
 
     def tell(disagreement: Disagreement, now: float) -> None:
