@@ -104,7 +104,7 @@ def test_without_controllers_jobs_are_left_alone(cluster, proxy, start_pumice):
 def test_a_dry_run_writes_nothing(cluster, proxy, start_pumice):
     cluster.create(node("n1", 1), pod("a"), pod("b"), job())
 
-    process = start_pumice("--dry-run", "--verbose", "--leader-elect", "--log-format", "json")
+    process = start_pumice("--dry-run", "--controllers", "--verbose", "--leader-elect", "--log-format", "json")
 
     await_log(process, "MarkWaiting")
     process.terminate()
