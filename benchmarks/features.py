@@ -87,15 +87,18 @@ def _yunikorn(pods: int) -> Scenario:
     return Scenario([*sharing.nodes(pods // PODS_PER_NODE), *made], len(made), config=config)
 
 
-def _yunikorn_reclaim(pods: int) -> Scenario:
-    """The same as `reclaim`, in YuniKorn's spelling."""
+def _yunikorn_reclaim(pods: int, *, one_application: bool = False) -> Scenario:
+    """The same as `reclaim`, in YuniKorn's spelling. An application is one pod, or all those of its queue."""
     nodes = pods // (2 * _GPUS)
     made, half = [], nodes * _GPUS // 2
     for queue in ("lent", "owed"):
         for index in range(2 * half):
             name, node = f"{queue}-{index}", f"node-{index // _GPUS:05}" if queue == "lent" else ""
             made.append(_pod(name, {"cpu": 1, "memory": "4Gi", GPU: 1}, nodeName=node))
-            made[-1]["metadata"]["labels"] = {"applicationId": name, "queue": f"root.{queue}"}
+            made[-1]["metadata"]["labels"] = {
+                "applicationId": queue if one_application else name,
+                "queue": f"root.{queue}",
+            }
     queues = [{"name": name, "resources": {"guaranteed": {GPU: half}}} for name in ("lent", "owed")]
     return Scenario([*sharing.nodes(nodes), *made], 2 * half, evicted=half, config=_queues_yaml(queues))
 
@@ -173,6 +176,7 @@ SCENARIOS: dict[str, Callable[[int], Scenario]] = {
     "reclaim": _reclaim,
     "yunikorn": _yunikorn,
     "yunikorn-reclaim": _yunikorn_reclaim,
+    "large-application": partial(_yunikorn_reclaim, one_application=True),
     "shared-gpus": _shared_gpus,
     "gpu-packing": partial(_shared_gpus, config="gpu-packing"),
     "bound-volumes": partial(_workload, "local"),

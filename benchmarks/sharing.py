@@ -59,7 +59,7 @@ def full_cluster(node_count: int, queue_name: str, per_node: int) -> Iterator[Js
 
 
 def decide(standing: list[Json], arriving: list[Json]) -> tuple[float, list[Effect]]:
-    """The least time, of a few runs, from the arrivals to the last decision."""
+    """The least CPU time, of a few runs, from the arrivals to the last decision."""
     uids = count()
 
     def decoded(each: Json) -> Any:
@@ -78,12 +78,12 @@ def decide(standing: list[Json], arriving: list[Json]) -> tuple[float, list[Effe
         engine.run(0)
         gc.collect()
         gc.disable()  # as `simulate` does
-        began = time.perf_counter()
+        began = time.process_time()
         for obj in after:
             engine.observe(obj)
         while engine.busy:
             effects += engine.run(1)
-        times.append(time.perf_counter() - began)
+        times.append(time.process_time() - began)
         gc.enable()
     return min(times), effects
 

@@ -130,6 +130,15 @@ class Admission:
                 self.recount(gang)
 
     def recount(self, gang: Gang) -> None:
+        if self._gates:
+            namespace = gang.key[1].partition("/")[0]
+            awaiting = self._awaiting_pods.setdefault(namespace, {})
+            if gang.minimum.resources and self.has_admitted(gang) and not gang.members:
+                awaiting[gang] = None
+            else:
+                awaiting.pop(gang, None)
+            if not awaiting:
+                del self._awaiting_pods[namespace]
         if not gang.minimum.resources and gang not in self._standings:
             return
         old, new = self._standings.pop(gang, None), self._standing(gang)
@@ -139,15 +148,6 @@ class Admission:
             self._post(old, -1)
             self._post(new, 1)
             self.is_due |= bool(self._held)
-        if self._gates:
-            namespace = gang.key[1].partition("/")[0]
-            awaiting = self._awaiting_pods.setdefault(namespace, {})
-            if self.has_admitted(gang) and not gang.members:
-                awaiting[gang] = None
-            else:
-                awaiting.pop(gang, None)
-            if not awaiting:
-                del self._awaiting_pods[namespace]
 
     def recount_all(self) -> None:
         for gang in list(self._standings):

@@ -24,6 +24,8 @@ from pumice.scheduler.backlog import Backlog, Turn
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.order import Order, Rank
 
+_FEW_BATCHES = 16
+
 
 class _Batch:
     """Like members of a growing gang. Only the first has a turn, so a change of the gang's rank moves few turns."""
@@ -58,6 +60,7 @@ class Filing:
         self._shared_lane = None if shares.orders_queues else chooser.cluster.queues.root
         self._turns: dict[str | Gang, Turn] = {}
         self._growing: dict[Gang, dict[Hashable, _Batch]] = {}
+        self._unpromised: dict[Gang, dict[_Batch, None]] = {}  # the batches whose first pod has no room promised
         self._batch_of: dict[str, _Batch] = {}
         self._unsettled: dict[_Batch, None] = {}
 
@@ -108,6 +111,7 @@ class Filing:
             subgroups: dict[Gang, dict[Subgroup | None, list[Pod]]] = {}
             for batch in batches:
                 self._file_batch(batch, self._mates(batch, subgroups) if batch.subgroup else ())
+                self._note_promise(batch)
 
     def candidates(self, gang: Gang) -> list[Pod]:
         """The members that may be placed, in order. Those that were promised room go first."""
@@ -194,7 +198,7 @@ class Filing:
             if self._growing.pop(gang, None) is None:
                 self._growing[gang] = {}
         elif grows:
-            self._unsettled |= dict.fromkeys(self._growing[gang].values())
+            self._unsettled |= dict.fromkeys(self._moving_with(gang))
         pods = []
         if admitted and not grows and gang.standing + len(gang.waiting) >= gang.minimum.members:
             pods = self.candidates(gang)
@@ -204,6 +208,20 @@ class Filing:
             self._admission.has_turn(gang)
         else:
             self._drop_turn(gang)
+
+    def _moving_with(self, gang: Gang) -> Iterable[_Batch]:
+        """A promised pod is a batch of its own, and a gang may have thousands. Each has its room whatever its rank."""
+        batches = self._growing[gang]
+        return batches.values() if len(batches) <= _FEW_BATCHES or gang.layout else self._unpromised.get(gang, ())
+
+    def _note_promise(self, batch: _Batch) -> None:
+        unpromised = self._unpromised.setdefault(batch.gang, {})
+        if batch.pods and batch.head not in self._cluster.promises.by_uid:
+            unpromised[batch] = None
+        else:
+            unpromised.pop(batch, None)
+        if not unpromised:
+            del self._unpromised[batch.gang]
 
     def _join_batch(self, pod: Pod, gang: Gang) -> None:
         subgroup = None if gang.layout is None else gang.layout.subgroup_of(pod.labels)

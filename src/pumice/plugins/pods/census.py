@@ -151,7 +151,8 @@ class Census(Follower):
 
     def _refresh(self) -> None:
         table = self._cluster.nodes
-        if self._layout != table.layout or self._namespace_position != self._namespace_log.end:
+        is_laid_out_anew = self._layout != table.layout
+        if is_laid_out_anew or self._namespace_position != self._namespace_log.end:
             self._drop_tallies()
         elif self._node_position != table.log.end:
             changes = table.log.since(self._node_position)
@@ -159,6 +160,8 @@ class Census(Follower):
                 self._drop_tallies()
         self._node_position = table.log.end
         self.catch_up()
+        if is_laid_out_anew:  # which is rare, but comes round: no pod may ever have these keys again
+            self._by_label = {key: values for key, values in self._by_label.items() if values}
 
     def _drop_tallies(self) -> None:
         self._layout, self._namespace_position = self._cluster.nodes.layout, self._namespace_log.end

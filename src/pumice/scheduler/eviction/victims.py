@@ -169,8 +169,9 @@ class Victims:
                         break
             if not taken or not fits():
                 return None
+            wanted = dict(needs.amounts)
             for spared in filter(taken.__contains__, reversed(candidates)):
-                if len(taken) > 1:
+                if len(taken) > 1 and self._leaves_room(spared, wanted):
                     trial.place(spared)
                     if fits():
                         taken.remove(spared)
@@ -180,6 +181,15 @@ class Victims:
             falling = self.falling_with(victims)
             cost = self.cost([*map(ranks.__getitem__, victims), *map(self.importance, falling)], len(violating & taken))
             return Choice(cost, name, row, victims)
+
+    def _leaves_room(self, removed: Placement, wanted: dict[str, int]) -> bool:
+        """Whether so much would still be free were it put back. Where not, that saves a trial."""
+        column = self.cluster.nodes.resource
+        return all(
+            column(name).free_at[removed.row] - amount >= wanted[name]
+            for name, amount in removed.pod.spec.requests.charge
+            if name in wanted
+        )
 
     def _as_extenders_say(
         self, trial: Trial, fits: Callable[[], bool], row: int, uids: frozenset[str], violations: int
