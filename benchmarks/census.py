@@ -67,7 +67,7 @@ def _parts(obj: object, holder: str) -> Iterator[tuple[object, str]]:
             *getattr(obj, "__dict__", ()),
             *(name for each in kind.__mro__ for name in vars(each).get("__slots__", ())),
         }
-        yield from ((getattr(obj, name, None), f"{kind.__name__}.{name}") for name in sorted(names))
+        yield from ((getattr(obj, name, None), f"{kind.__name__}.{name}") for name in sorted(names - {"__weakref__"}))
     else:
         yield from ((part, holder) for part in gc.get_referents(obj))
 

@@ -62,7 +62,7 @@ def censuses(monkeypatch):
         pytest.param(None, id="the default"),
         pytest.param(traffic.CONFIGURATION, id="Volcano's tiers"),
         pytest.param(QUEUES_YAML, id="a queues.yaml"),
-        pytest.param("presets: [gpu-packing, short-waits]", id="the presets"),
+        pytest.param({"presets": ["gpu-packing", "short-waits"], "halfLife": "1m"}, id="the presets"),
     ],
 )
 def test_work_that_has_gone_leaves_nothing_behind(censuses, config):
@@ -71,7 +71,8 @@ def test_work_that_has_gone_leaves_nothing_behind(censuses, config):
     events = Counter(event["type"] for event in result["events"])
     assert events["Bound"] >= 9 * SHIFTS
     assert len(censuses) == SHIFTS
-    assert growing(censuses[WARM_UP:]) == {}
+    grown = growing(censuses[WARM_UP:])
+    assert not grown, str(grown)
 
 
 def test_the_census_names_what_grows(censuses, monkeypatch):

@@ -46,14 +46,14 @@ class Endings(Follower):
         self._cluster = cluster
         self._by_uid: dict[str, Ending] = {}
         self._in_order: list[Ending] = []
-        self._starts: dict[str, float] = {}  # they outlast a trial, since a pod's status may never give one
+        self._starts: dict[str, tuple[Pod, float]] = {}  # they outlast a trial, since a status may never give one
         self._changed: dict[str, None] = {}
         self._latest = np.zeros(0)
         self._changed_rows: set[int] = set()
         self._surprises = 0
 
     def clear(self) -> None:
-        self._changed |= dict.fromkeys(self._by_uid)
+        self._changed |= dict.fromkeys(self._starts)
 
     def count(self, placement: Placement, sign: int) -> None:
         self._changed[placement.pod.uid] = None
@@ -110,10 +110,11 @@ class Endings(Follower):
                     continue
                 self._drop(old)
                 if placement is None and not self._is_running(old.placement.pod):
-                    del self._starts[uid]
                     self._surprises += old.assumed == math.inf or old.doubtful_from + self.patience <= self.now
             if placement is not None:
                 added.append(self._read(placement))
+            elif uid in self._starts and not self._is_running(self._starts[uid][0]):
+                del self._starts[uid]
         self._add(added)
 
     def _add(self, endings: list[Ending]) -> None:
@@ -137,7 +138,8 @@ class Endings(Follower):
         store, gang = self._cluster.store, placement.gang
         pod = store.get(POD, placement.pod.key) or placement.pod
         uid = placement.pod.uid
-        started = self._starts[uid] = pod.status.started or self._starts.get(uid, self.now)
+        started = pod.status.started or (self._starts[uid][1] if uid in self._starts else self.now)
+        self._starts[uid] = placement.pod, started
         assumed = declared = end_time(pod, gang.group if gang else None, store, started)
         if placement.pod.deleted is not None:
             assumed = declared = min(declared, placement.pod.deleted)
