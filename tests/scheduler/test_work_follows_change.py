@@ -2,6 +2,10 @@
 
 import pytest
 
+from benchmarks.features import SCENARIOS
+from pumice.plugins.claims.puzzle import Puzzle
+from pumice.scheduler.backlog import Backlog
+from tests.support.cli import simulate
 from tests.support.driver import Driver
 from tests.support.manifests import ZONE, apart, gang, near, node, pod, service, spread, taint, term
 from tests.support.spies import AttemptSpy, with_spy
@@ -161,3 +165,26 @@ def test_a_spread_pod_wakes_when_the_emptiest_zone_stops_counting(change):
     change(driver)
 
     assert driver.settle() == {"web-1": "roomy"}
+
+
+def test_the_promised_pods_of_one_application_are_not_filed_again_for_each_other(monkeypatch):
+    filings, add = [], Backlog.add
+    monkeypatch.setattr(Backlog, "add", lambda *arguments: filings.append(add(*arguments)))
+
+    def filings_for(pods):
+        scenario = SCENARIOS["large-application"](pods)
+        filings.clear()
+        assert simulate(scenario.objects, config=scenario.config)["summary"]["evicted"] == scenario.evicted
+        return len(filings)
+
+    assert filings_for(384) < 2.5 * filings_for(192)
+
+
+def test_a_device_that_every_node_reaches_is_not_sought_once_for_each(monkeypatch):
+    attempts, solve = [], Puzzle.solve
+    monkeypatch.setattr(Puzzle, "solve", lambda puzzle, taken: attempts.append(taken) or solve(puzzle, taken))
+    scenario = SCENARIOS["dra-pooled"](20)
+    nodes = [node(f"n{index}") for index in range(50)]
+
+    assert simulate([*scenario.objects, *nodes])["summary"]["bound"] == 20
+    assert len(attempts) < 5 * 20
