@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-import sys
 from typing import TYPE_CHECKING
 
 import click
 
-from pumice.cli import options
+from pumice.cli import options, printing
 
 if TYPE_CHECKING:
     from pumice.report.comparison.thresholds import Threshold
@@ -101,7 +100,6 @@ def compare(
     from pumice.report.comparison.text import describe_comparison
     from pumice.report.comparison.thresholds import judge
     from pumice.report.html.document import comparison_page
-    from pumice.report.page import Page
 
     if not (other_configs or other_paths or additions):
         raise click.UsageError("say what to change, with --with-config, --with or --add-nodes")
@@ -111,15 +109,14 @@ def compare(
         comparison = Comparison(*(measure(run.history, run.label, cut_short=run.cut_short) for run in runs))
         verdicts = judge(comparison, thresholds)
         if html:
-            offline.save(html, comparison_page(runs, comparison, verdicts))
+            printing.save(html, comparison_page(runs, comparison, verdicts))
         if output == "json":
-            offline.write(comparison_json(comparison, verdicts))
+            printing.write(comparison_json(comparison, verdicts))
         elif output == "csv":
-            offline.write([comparison_csv(comparison)])
+            printing.write([comparison_csv(comparison)])
         else:
-            page = Page(sys.stdout)
-            describe_comparison(page, comparison, verdicts)
-            offline.write([page.render()])
+            with printing.page() as page:
+                describe_comparison(page, comparison, verdicts)
     if crossed := [Problem(f"--fail-if {verdict}") for verdict in verdicts if verdict.is_crossed]:
         tell("error", crossed)
         raise click.exceptions.Exit(1)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from pumice.cli import options
+
 if TYPE_CHECKING:
     from pumice.api.wire import Json
     from pumice.live.client import Client
@@ -58,6 +60,15 @@ def talk_for_each(
         raise click.exceptions.Exit(1)
 
 
+def on_stop_signal(stop: Callable[[], object]) -> None:
+    """From within the event loop."""
+    import asyncio
+    import signal
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+
+
 def checked_name(name: str) -> str:
     """An empty name, as from a variable that is not set, would address every object of its kind."""
     from pumice.api.admission.metadata import DNS_NAME
@@ -90,16 +101,6 @@ def names_of(kind_name: str) -> Callable[[click.Context, click.Parameter, str], 
     return complete
 
 
-def duration(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
-    from pumice.api.errors import FieldError
-    from pumice.sim.cues import seconds
-
-    try:
-        return None if text is None else seconds(text)
-    except FieldError as error:
-        raise click.BadParameter(error.message) from None
-
-
 def flags(command: Function) -> Function:
     where = "By default $KUBECONFIG, ~/.kube/config or the pod's own account."
     kubeconfig = click.option("--kubeconfig", type=click.Path(), metavar="FILE", help=where)
@@ -124,17 +125,6 @@ timeout = click.option(
     metavar="DURATION",
     default="30s",
     show_default=True,
-    callback=duration,
+    callback=options.duration,
     help="How long to wait for a controller to take the order; 0 not to wait.",
 )
-
-
-def print_document(document: Json, output: str) -> None:
-    if output == "yaml":
-        from pumice.install.rendering import render
-
-        click.echo(render([document]).removeprefix("---\n"), nl=False)
-    else:
-        import msgspec
-
-        click.echo(msgspec.json.format(msgspec.json.encode(document)))

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import sys
-
 import click
 
-from pumice.cli import options
+from pumice.cli import options, printing
 
 
 @click.command()
@@ -25,7 +23,6 @@ def devices(paths: tuple[str, ...], configs: tuple[str, ...], output: str, nodes
     from pumice.cli.failures import tell
     from pumice.plugins.devices.survey import Stranding, card_uses, doubts
     from pumice.report.devices import devices_json, devices_text
-    from pumice.report.page import Page
     from pumice.sim.inquiry import Inquiry
 
     with offline.collector_paused():
@@ -37,8 +34,7 @@ def devices(paths: tuple[str, ...], configs: tuple[str, ...], output: str, nodes
             raise InputError(Problem(f"the input has no node {name}") for name in missing)
         uses = [use for use in card_uses(cluster) if not nodes or use.node in nodes]
         if output == "json":
-            offline.write(devices_json(uses, Stranding(cluster)))
+            printing.write(devices_json(uses, Stranding(cluster)))
         else:
-            page = Page(sys.stdout)
-            devices_text(page, uses, Stranding(cluster))
-            offline.write([page.render()])
+            with printing.page() as page:
+                devices_text(page, uses, Stranding(cluster))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from pumice.cli import connection, live_cluster, options
+from pumice.cli import connection, live_cluster, options, printing
 
 if TYPE_CHECKING:
     from pumice.framework.policy import Policy
@@ -37,7 +36,7 @@ if TYPE_CHECKING:
 def explain(
     paths: tuple[str, ...],
     configs: tuple[str, ...],
-    config_map: str | None,
+    config_map: tuple[str, str] | None,
     node_selector: options.NodeSelector,
     call_extenders: bool,
     output: str,
@@ -72,26 +71,21 @@ def explain(
         if output == "json":
             from pumice.report.explanation_json import explanation_json
 
-            offline.write(explanation_json(inquiry, pods, jobs, named=bool(names)))
+            printing.write(explanation_json(inquiry, pods, jobs, named=bool(names)))
         else:
             from pumice.report.explanation_text import answer
-            from pumice.report.page import Page
 
-            page = Page(sys.stdout)
-            answer(page, inquiry, pods, jobs, named=bool(names))
-            offline.write([page.render()])
+            with printing.page() as page:
+                answer(page, inquiry, pods, jobs, named=bool(names))
 
 
 def _of_cluster(
-    kubeconfig: str | None, context: str | None, configs: Sequence[str], config_map: str | None
+    kubeconfig: str | None, context: str | None, configs: Sequence[str], config_map: tuple[str, str] | None
 ) -> tuple[Script, Policy]:
-    from pumice.api.kinds import QUEUE
     from pumice.cli.failures import tell
     from pumice.sim.script import Script
 
     manifests, policy = live_cluster.read(kubeconfig, context, configs, config_map)
-    if policy.defines_queues:
-        manifests.objects = [obj for obj in manifests.objects if obj.kind is not QUEUE]
     manifests.start = float(int(time.time()))
     script = Script(manifests, builtin_queues=not policy.defines_queues)
     tell("warning", script.errors)  # one tenant's bad annotation must not keep the others from an answer

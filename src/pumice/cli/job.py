@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 from click.core import ParameterSource
 
-from pumice.cli import connection
+from pumice.cli import connection, printing
 
 if TYPE_CHECKING:
     from pumice.api.wire import Json
@@ -89,7 +88,7 @@ def submit(
 
     stored = connection.talk(kubeconfig, context, create)
     if output != "table":
-        connection.print_document(stored[0] if len(stored) == 1 else _listed(stored), output)
+        printing.document(stored[0] if len(stored) == 1 else _listed(stored), output)
 
 
 @job.command("list")
@@ -112,7 +111,6 @@ def list_jobs(
     from pumice.api.kinds import JOB
     from pumice.live.errands import fetch_all
     from pumice.report.jobs import jobs_text, queue_of
-    from pumice.report.page import Page
 
     async def read(client: Client) -> tuple[str, list[Json]]:
         scope = "" if all_namespaces else namespace or client.endpoint.namespace
@@ -121,13 +119,12 @@ def list_jobs(
     scope, found = connection.talk(kubeconfig, context, read)
     jobs = [each for each in found if queue in (None, queue_of(each))]
     if output != "table":
-        connection.print_document(_listed(jobs), output)
+        printing.document(_listed(jobs), output)
     elif not jobs:
         click.echo(f"No jobs found in namespace {scope}." if scope else "No jobs found.", err=True)
     else:
-        page = Page(sys.stdout)
-        jobs_text(page, jobs, time.time(), with_namespace=all_namespaces)
-        click.echo(page.render(), nl=False)
+        with printing.page() as page:
+            jobs_text(page, jobs, time.time(), with_namespace=all_namespaces)
 
 
 @job.command()
@@ -139,17 +136,15 @@ def describe(name: str, namespace: str | None, output: str, kubeconfig: str | No
     """Show a Job's tasks, pods and events, and why it waits."""
     from pumice.live.errands import job_dossier
     from pumice.report.jobs import job_text
-    from pumice.report.page import Page
 
     dossier = connection.talk(
         kubeconfig, context, lambda client: job_dossier(client, *_locate(client, namespace, name))
     )
     if output != "table":
-        connection.print_document(dossier, output)
+        printing.document(dossier, output)
     else:
-        page = Page(sys.stdout)
-        job_text(page, dossier, time.time())
-        click.echo(page.render(), nl=False)
+        with printing.page() as page:
+            job_text(page, dossier, time.time())
 
 
 @job.command()

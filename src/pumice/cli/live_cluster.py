@@ -7,34 +7,29 @@ from typing import TYPE_CHECKING
 
 import click
 
-from pumice.cli import connection
+from pumice.cli import connection, options
 
 if TYPE_CHECKING:
     from pumice.api.manifests import Document, Manifests
     from pumice.framework.policy import Policy
     from pumice.live.client import Client
 
-_INSTALLED_CONFIG_MAP = "pumice-system/pumice"
-
-
-def _checked(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
-    if text is not None and not all(text.partition("/")):
-        raise click.BadParameter(f"expected NAMESPACE/NAME, got {text!r}")
-    return text
+_INSTALLED_CONFIG_MAP = ("pumice-system", "pumice")
 
 
 config_map = click.option(
     "--config-map",
     metavar="NAMESPACE/NAME",
-    callback=_checked,
-    help=f"The cluster's configuration.  [default: {_INSTALLED_CONFIG_MAP}, unless --config is given]",
+    callback=options.object_name,
+    help=f"The cluster's configuration.  [default: {'/'.join(_INSTALLED_CONFIG_MAP)}, unless --config is given]",
 )
 
 
 def read(
-    kubeconfig: str | None, context: str | None, configs: Sequence[str], config_map: str | None
+    kubeconfig: str | None, context: str | None, configs: Sequence[str], config_map: tuple[str, str] | None
 ) -> tuple[Manifests, Policy]:
-    """Prints the warnings."""
+    """Prints the warnings. Queue objects are left out if the configuration defines the tree."""
+    from pumice.api.kinds import QUEUE
     from pumice.cli.failures import tell
     from pumice.live.snapshot import read_cluster
     from pumice.policy import load_policy
@@ -46,10 +41,12 @@ def read(
     held, manifests = connection.talk(kubeconfig, context, read_both)
     policy, warnings = load_policy([*configs, *held])
     tell("warning", warnings + manifests.warnings)
+    if policy.defines_queues:
+        manifests.objects = [obj for obj in manifests.objects if obj.kind is not QUEUE]
     return manifests, policy
 
 
-async def _configuration(client: Client, named: str | None) -> list[Document]:
+async def _configuration(client: Client, named: tuple[str, str] | None) -> list[Document]:
     import msgspec
 
     from pumice.api.errors import Problem
@@ -59,13 +56,14 @@ async def _configuration(client: Client, named: str | None) -> list[Document]:
     from pumice.live.client import ApiError
     from pumice.live.errands import fetch
 
-    key = named or _INSTALLED_CONFIG_MAP
+    namespace, name = named or _INSTALLED_CONFIG_MAP
+    subject = f"ConfigMap {namespace}/{name}"
     try:
-        data = (await fetch(client, CONFIG_MAP, *key.split("/", 1))).get("data")
+        data = (await fetch(client, CONFIG_MAP, namespace, name)).get("data")
     except ApiError as error:
         if named or error.status not in (403, 404):
             raise
-        tell("warning", [Problem(f"the default configuration is used, as the ConfigMap {key} cannot be read")])
+        tell("warning", [Problem(f"the default configuration is used, as the {subject} cannot be read")])
         return []
     text = msgspec.json.encode({"kind": "ConfigMap", "data": data}).decode()
-    return parse_documents(text, f"ConfigMap {key}") if data else []
+    return parse_documents(text, subject) if data else []

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import atexit
 import gc
-import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -72,19 +71,6 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def write(chunks: Iterable[bytes]) -> None:
-    sys.stdout.buffer.writelines(chunks)
-    sys.stdout.buffer.flush()
-
-
-def save(path: str, chunks: Iterable[bytes]) -> None:
-    try:
-        with open(path, "wb") as file:
-            file.writelines(chunks)
-    except OSError as error:
-        raise OSError(f"{path}: cannot be written: {(error.strerror or str(error)).lower()}") from None
 
 
 def configured_by(configs: Sequence[str]) -> str:

@@ -19,7 +19,7 @@ def _node_labels(_context: click.Context, _option: click.Parameter, texts: tuple
     return frozenset(labels)
 
 
-def _duration(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+def duration(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
     from pumice.api.errors import FieldError
     from pumice.sim.cues import seconds
 
@@ -27,6 +27,14 @@ def _duration(_context: click.Context, _option: click.Parameter, text: str | Non
         return None if text is None else seconds(text)
     except FieldError as error:
         raise click.BadParameter(error.message) from None
+
+
+def object_name(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[str, str] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([a-z0-9-]+)/([a-z0-9.-]+)", text)):
+        raise click.BadParameter(f"expected NAMESPACE/NAME, got {text!r}")
+    return match[1], match[2]
 
 
 def _new_file(_context: click.Context, _option: click.Parameter, path: str | None) -> str | None:
@@ -77,7 +85,7 @@ output = click.option(
     help="A table for people, or one JSON document.",
 )
 until = click.option(
-    "--until", metavar="DURATION", callback=_duration, help="Stop at this simulated time, such as 1h30m."
+    "--until", metavar="DURATION", callback=duration, help="Stop at this simulated time, such as 1h30m."
 )
 html = click.option(
     "--html", metavar="FILE", callback=_new_file, help="Also write a page of pictures, which needs no network."

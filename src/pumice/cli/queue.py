@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
 
-from pumice.cli import connection, live_cluster, options
+from pumice.cli import connection, live_cluster, options, printing
 
 if TYPE_CHECKING:
     from pumice.live.client import Client
@@ -35,7 +34,7 @@ def queue() -> None:
 def list_queues(
     paths: tuple[str, ...],
     configs: tuple[str, ...],
-    config_map: str | None,
+    config_map: tuple[str, str] | None,
     names: tuple[str, ...],
     output: str,
     kubeconfig: str | None,
@@ -46,7 +45,6 @@ def list_queues(
     The figures are the scheduler's own, for the cluster or the files as they are now. Nothing is placed.
     """
     from pumice.cli import offline
-    from pumice.report.page import Page
     from pumice.report.queues import queues_json, queues_text, standings
 
     if paths and (config_map or names or kubeconfig or context):
@@ -54,11 +52,10 @@ def list_queues(
     with offline.collector_paused():
         scheduler = _of_files(paths, configs) if paths else _of_cluster(kubeconfig, context, configs, config_map, names)
         if output == "table":
-            page = Page(sys.stdout)
-            queues_text(page, standings(scheduler))
-            click.echo(page.render(), nl=False)
+            with printing.page() as page:
+                queues_text(page, standings(scheduler))
         else:
-            connection.print_document(queues_json(standings(scheduler)), output)
+            printing.document(queues_json(standings(scheduler)), output)
 
 
 @queue.command("open")
@@ -120,17 +117,17 @@ def _of_files(paths: Sequence[str], configs: Sequence[str]) -> Scheduler:
 
 
 def _of_cluster(
-    kubeconfig: str | None, context: str | None, configs: Sequence[str], config_map: str | None, names: Sequence[str]
+    kubeconfig: str | None,
+    context: str | None,
+    configs: Sequence[str],
+    config_map: tuple[str, str] | None,
+    names: Sequence[str],
 ) -> Scheduler:
-    from pumice.api.kinds import QUEUE
     from pumice.engine import Engine
 
     manifests, policy = live_cluster.read(kubeconfig, context, configs, config_map)
-    engine = Engine(
-        policy, serves=frozenset(names or ("volcano", "pumice", *policy.scheduler_names)), controllers=False
-    )
+    engine = Engine(policy, serves=policy.served_names(names), controllers=False)
     for obj in manifests.objects:
-        if obj.kind is not QUEUE or not policy.defines_queues:
-            engine.observe(obj)
+        engine.observe(obj)
     engine.run(time.time(), limit=0)
     return engine.scheduler

@@ -30,17 +30,8 @@ def _name(_context: click.Context, _option: click.Parameter, text: str) -> str:
     return text
 
 
-def _object_name(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[str, str] | None:
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"([a-z0-9-]+)/([a-z0-9.-]+)", text)):
-        raise click.BadParameter(f"expected NAMESPACE/NAME, got {text!r}")
-    return match[1], match[2]
-
-
 @click.command()
-@click.option("--kubeconfig", metavar="FILE", help="By default $KUBECONFIG, ~/.kube/config or the pod's own account.")
-@click.option("--context", metavar="NAME", help="The kubeconfig's context, if not its current one.")
+@connection.flags
 @click.option(
     "--scheduler-name",
     "names",
@@ -49,7 +40,9 @@ def _object_name(_context: click.Context, _option: click.Parameter, text: str | 
     help="Schedule the pods with this schedulerName, in place of volcano and pumice. Repeatable.",
 )
 @options.config
-@click.option("--config-map", metavar="NAMESPACE/NAME", callback=_object_name, help="A ConfigMap with a configuration.")
+@click.option(
+    "--config-map", metavar="NAMESPACE/NAME", callback=options.object_name, help="A ConfigMap with a configuration."
+)
 @options.node_selector
 @click.option(
     "--controllers/--no-controllers",
@@ -72,7 +65,7 @@ def _object_name(_context: click.Context, _option: click.Parameter, text: str | 
 @click.option(
     "--patience",
     metavar="DURATION",
-    callback=connection.duration,
+    callback=options.duration,
     help="How long a dry run gives the other scheduler to come to the same decision.  [default: 10s]",
 )
 def run(
@@ -95,7 +88,6 @@ def run(
 ) -> None:
     """Schedule a real cluster's pods, and run its Jobs."""
     import asyncio
-    import signal
     import time
 
     from pumice.live.credentials import CredentialsError
@@ -132,8 +124,7 @@ def run(
 
     async def until_signalled() -> None:
         stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        connection.on_stop_signal(stop.set)
         await serve(endpoint, settings, stop, onlooker)
 
     try:

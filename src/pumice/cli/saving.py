@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from pumice.cli import connection
+from pumice.cli import connection, options, printing
 
 if TYPE_CHECKING:
     from pumice.live.client import Client
@@ -50,13 +50,12 @@ def snapshot(kubeconfig: str | None, context: str | None, prefixes: tuple[str, .
     manifests = connection.talk(kubeconfig, context, read_cluster)
     tell("warning", manifests.warnings)
     documents = filter(None, map(Redactor(prefixes).document, manifests.objects))
-    sys.stdout.buffer.writelines(as_list(header("Snapshot"), documents))
-    sys.stdout.buffer.flush()
+    printing.write(as_list(header("Snapshot"), documents))
 
 
 @click.command()
 @connection.flags
-@click.option("--for", "seconds", metavar="DURATION", callback=connection.duration, help="Stop after this long.")
+@click.option("--for", "seconds", metavar="DURATION", callback=options.duration, help="Stop after this long.")
 @_keep_annotations
 def record(kubeconfig: str | None, context: str | None, seconds: float | None, prefixes: tuple[str, ...]) -> None:
     """Print a cluster's arrivals and run times as a trace, until stopped.
@@ -67,9 +66,7 @@ def record(kubeconfig: str | None, context: str | None, seconds: float | None, p
         pumice record --for 24h > day.json
         pumice simulate -f day.json
     """
-    import asyncio
     import logging
-    import signal
 
     from pumice.live.logs import about, log_to_standard_error
     from pumice.live.recorder import Recorder
@@ -77,8 +74,7 @@ def record(kubeconfig: str | None, context: str | None, seconds: float | None, p
 
     async def until_signalled(client: Client) -> None:
         recorder = Recorder(client, Redactor(prefixes), sys.stdout.buffer)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, recorder.stop)
+        connection.on_stop_signal(recorder.stop)
         pods = await recorder.record(seconds)
         unfinished = pods["arrived"] - pods["ended"]
         logging.getLogger(__name__).info("stopped", extra=about(pods=pods["arrived"], unfinished=unfinished))

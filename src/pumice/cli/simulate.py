@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from pumice.cli import options
+from pumice.cli import options, printing
 
 
 @click.command()
@@ -54,15 +54,13 @@ def simulate(
         if html:
             from pumice.report.html.document import simulation_page
 
-            offline.save(html, simulation_page(recording.finish(offline.configured_by(configs), outcome)))
+            printing.save(html, simulation_page(recording.finish(offline.configured_by(configs), outcome)))
         if output == "json":
             from pumice.report.simulation_json import simulation_json
 
-            offline.write(simulation_json(outcome, script.manifests.skipped, summary_only=summary))
+            printing.write(simulation_json(outcome, script.manifests.skipped, summary_only=summary))
         else:
-            from pumice.report.page import Page
             from pumice.report.simulation_text import describe_run
 
-            page = Page(sys.stdout)
-            describe_run(page, outcome, script.manifests.skipped, summary_only=summary)
-            offline.write([page.render()])
+            with printing.page() as page:
+                describe_run(page, outcome, script.manifests.skipped, summary_only=summary)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING
 
 import click
+
+from pumice.cli import printing
 
 if TYPE_CHECKING:
     from pumice.traces.jobs import JobReader, LoggedJob
@@ -96,8 +97,7 @@ def import_log(
     node = node_for(jobs, node_gpus, node_cpus and 1000 * node_cpus, node_memory)
     if (pods := pod_count(jobs, node.gpus)) > _MOST_PODS:
         raise InputError([Problem(f"comes to {pods:,} pods, over {_MOST_PODS:,}: import a shorter period", file)])
-    sys.stdout.buffer.writelines(as_list(header("Trace"), trace_objects(jobs, nodes or 0, node)))
-    sys.stdout.buffer.flush()
+    printing.write(as_list(header("Trace"), trace_objects(jobs, nodes or 0, node)))
     _describe(table, reader, jobs, nodes, node)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from pumice.cli import options
+from pumice.cli import options, printing
 
 
 @click.command()
@@ -36,7 +36,7 @@ def validate(
         errors, warnings = errors + warnings, []
     if output == "json":
         summary = {"valid": not errors, "objects": len(manifests.objects), "skipped": dict(manifests.skipped)}
-        offline.write(json_document(summary, {"errors": map(asdict, errors), "warnings": map(asdict, warnings)}))
+        printing.write(json_document(summary, {"errors": map(asdict, errors), "warnings": map(asdict, warnings)}))
     else:
         tell("warning", warnings)
     tell("error", errors)

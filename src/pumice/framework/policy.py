@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -76,6 +76,10 @@ class Policy:
     scheduler_names: tuple[str, ...] = ()  # served by default, besides pumice's own
     domain_choice: DomainChoice = DomainChoice()
     node_selector: frozenset[tuple[str, str]] = frozenset()  # if any, a node with none of these labels does not exist
+
+    def served_names(self, chosen: Sequence[str]) -> frozenset[str]:
+        """The scheduler names to answer to on a cluster: those of `--scheduler-name`, if there are any."""
+        return frozenset(chosen or ("volcano", "pumice", *self.scheduler_names))
 
     @property
     def extenders(self) -> list[Extender]:

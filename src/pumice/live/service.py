@@ -56,7 +56,7 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, onl
     configuration = Configuration(client, settings.config_files, settings.config_map)
 
     def names() -> frozenset[str]:
-        return frozenset(settings.scheduler_names or ("volcano", "pumice", *configuration.policy.scheduler_names))
+        return configuration.policy.served_names(settings.scheduler_names)
 
     elector = None
     if settings.leader_elect and not settings.dry_run:
