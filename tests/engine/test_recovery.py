@@ -232,6 +232,19 @@ def test_a_task_group_keeps_its_minimum_when_a_binding_fails():
     assert driver.settle(after=1) == {"app-1": "n2"}
 
 
+def test_a_member_whose_binding_failed_goes_before_a_pod_that_has_reserved_its_node():
+    members = yunikorn.app("app", "root.q", 2, 2, notes=yunikorn.task_groups("all", all=(2, 2)))
+    driver = Driver(node("n1", 2), node("n2", 2), *members, policy=policy_of(yunikorn.queues_yaml(yunikorn.queue("q"))))
+    driver.refusing = {"n2"}
+    driver.settle()
+    driver.apply(*yunikorn.app("rival", "root.q", 1, 2, priority=9))
+    driver.settle(after=3)
+
+    driver.refusing = set()
+
+    assert driver.settle(after=10) == {"app-1": "n2"}
+
+
 def test_the_queue_that_keeps_past_use_under_yunikorn_holds_no_job_back():
     config = yunikorn.queues_yaml(yunikorn.queue("q"))
     root = sharing.queue("root", state="Open")

@@ -144,7 +144,10 @@ class Checker:
         for claim_name in _claims(pod):
             self._check_claim(pod, claim_name, {other for each in neighbours for other in _claims(each)})
 
-        group = self._groups.get(_gang_of(pod))
+        gang = _gang_of(pod)
+        group = self._groups.get(gang)
+        if gang and not group and not self._is_whole(gang, self._gangs()[gang], lambda each: not _is_leaving(each)):
+            self._excused.add(gang)  # a task group starts with room held for the pods that it lacks
         if group and group["spec"].get("networkTopology", {}).get("mode") == "hard":
             self._check_rack(pod, [each for each in holders if _gang_of(each) == _gang_of(pod)])
 

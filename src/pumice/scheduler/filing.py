@@ -261,13 +261,15 @@ class Filing:
             self._drop_turn(former)
 
     def _add(self, owner: str | Gang, rank: Rank, pods: list[Pod], job: Job, gang: Gang | None) -> None:
+        # A gang that lost a member is first in line for room, whatever its queue.
+        goes_first = gang is not None and owner is gang and gang.is_broken
+        if self._cluster.intake is not None:  # before even those who keep a node from others, as only applications do
+            rank = not goes_first, *rank
         turn = Turn(owner, rank, pods, job, gang, self._cluster.news.context)
         replaced = self._turns.get(owner)
         self._turns[owner] = turn
         shape, needs = self.shape(turn)
-        # A gang that lost a member is first in line for room, whatever its queue.
-        goes_first = gang is not None and owner is gang and gang.is_broken
-        if promise := self._cluster.promises.by_uid.get(pods[0].uid):  # and so is whoever keeps a node from others
+        if promise := self._cluster.promises.by_uid.get(pods[0].uid):  # they too wait for no queue
             goes_first |= promise.sole_user is not None
         self.backlog.add(turn, shape, needs, None if goes_first else self._shared_lane or job.queue)
         # Only now, or a line of one would be forgotten, and with it that there is no use in trying.

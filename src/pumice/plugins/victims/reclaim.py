@@ -56,8 +56,8 @@ class Reclaim(Ground):
 
     def leeway(self) -> Hashable:
         """A lender that takes more, or comes to deserve less, can spare more pods."""
-        deserved = self.shares.deserved
-        return tuple([each.held(name) - amount for each in self._lenders for name, amount in deserved(each).items()])
+        shares = {each: self.shares.deserved(each) for each in self._lenders}
+        return tuple([each.held(name) - due.get(name, 0) for each, due in shares.items() for name in list(each.used)])
 
     def covers(self, asker: Asker) -> Callable[[Placement], bool]:
         claimant = self._claimant(asker.job.queue, asker.amounts, adding=True)
