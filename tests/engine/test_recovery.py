@@ -207,6 +207,20 @@ def test_a_pod_preempts_one_that_came_after_it_once_that_would_do():
     assert driver.evicted == ["small"]
 
 
+def test_a_pod_reclaims_from_one_that_was_promised_room_once_it_is_placed():
+    queues = sharing.queue("lender", deserved=1), sharing.queue("owner", deserved=2)
+    pods = (
+        sharing.pod("victim", 2, "low", queue="lender", on="n1", grace=10),
+        sharing.pod("loan", 2, "high", queue="lender", at="1s"),
+        sharing.pod("owed", 2, queue="owner", at="2s"),
+    )
+    config = sharing.tiers("preempt, reclaim", second=["capacity"])
+
+    result = simulate([node("n1", 2), *sharing.CLASSES, *queues, *pods], config=config)
+
+    assert sharing.running(result) == {"owed": 1}
+
+
 def test_a_reservation_does_not_take_the_room_of_a_member_whose_binding_failed():
     sla = {"name": "sla", "arguments": {"sla-waiting-time": "1s"}}
     driver = Driver(node("n1", 2), node("n2", 2), *gang("g", 2, 2), policy=policy_of(sharing.tiers("backfill", [sla])))

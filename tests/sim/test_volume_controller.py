@@ -76,3 +76,13 @@ def test_explain_judges_a_job_with_the_claims_that_would_be_made_for_it():
 
     fits = [explain([node("n1"), storage_class(), *disks[:count], job])["jobs"][0]["fits"] for count in (2, 3)]
     assert fits == [1, 2]
+
+
+def test_a_second_volume_that_was_set_aside_for_a_claim_is_freed():
+    aside = {"pv.kubernetes.io/bound-by-controller": "yes"}
+    disks = [annotated(volume(name, claimRef={"namespace": "default", "name": "a"}), aside) for name in ("one", "two")]
+
+    _, claims, volumes = after(storage_class(), *disks, claim("a", volumeName="one"))
+
+    assert claims["a"]["status"]["phase"] == "Bound"
+    assert "claimRef" not in volumes["two"]["spec"]

@@ -67,6 +67,10 @@ class Evictor:
         self._surveys: Recent[Hashable, Survey] = Recent(_MOST_SURVEYS)
         self._discerning = [each for each in self.grounds if type(each).likeness is not Ground.likeness]
 
+    @property
+    def promises(self) -> int:
+        return len(self._cluster.promises.by_uid)
+
     def likeness(self, job: Job) -> Hashable:
         return tuple([ground.likeness(job) for ground in self._discerning]) if self._discerning else None
 

@@ -17,6 +17,7 @@ class Vigil:
         self._evictor = evictor
         self._watched: dict[Line, tuple[Asker, Hashable]] = {}  # with the chances that each had when it failed
         self._unopposed: dict[Queue, int] = {}  # the highest priority that failed with no lower one to evict
+        self._promises = 0  # the most that there were since the last look
         self._times: list[tuple[float, Line]] = []
         self._time_of: dict[Line, float] = {}
 
@@ -35,6 +36,7 @@ class Vigil:
             if self._evictor.grounds and min(queue.priorities, default=priority) >= priority:
                 self._unopposed[queue] = max(priority, self._unopposed.get(queue, priority))
             return
+        self._promises = max(self._promises, self._evictor.promises)
         self._watched[line] = asker, self._chances(asker, now, self._evictor.shields(now))
         if (time := self._evictor.next_chance(asker, now)) is not None and self._time_of.get(line) != time:
             self._time_of[line] = time
@@ -48,6 +50,9 @@ class Vigil:
         for queue, priority in list(self._unopposed.items()):
             if min(queue.priorities, default=priority) < priority or not any(queue.wanted.values()):
                 self._wake_those_unopposed(queue)
+        # A pod that takes up its promise was in the way already, and only now can be evicted.
+        room_has_changed |= self._evictor.promises < self._promises
+        self._promises = self._evictor.promises
         shields = self._evictor.shields(now) if self._watched else None
         for line, (asker, before) in list(self._watched.items()):
             if line.hints is not None and line.size:

@@ -80,7 +80,7 @@ class VolumeController:
         volume = view.store.get(PERSISTENT_VOLUME, name)
         if volume is not None and (is_kept_for(volume, claim) or (is_free(volume) and _suits(volume, claim))):
             self._take(volume)
-            return Plan(_bind(volume, claim))
+            return Plan([*_bind(volume, claim), *self._free_the_spares(view.store, claim)])
         is_lost = volume is None and is_bound(claim) and claim.body.status.phase != "Lost"
         return Plan([_set_phase(claim, "Lost")] if is_lost else (), awaits=[(PERSISTENT_VOLUME, name)])
 
@@ -100,6 +100,15 @@ class VolumeController:
             return [new.name]
         insort(self._free[class_name(new)], (volume_size(new), new.name))
         return list(self._unserved.pop(class_name(new), ()))
+
+    def _free_the_spares(self, store: Store, claim: Claim) -> Iterator[Effect]:
+        """A scheduler may have set a second volume aside for a claim, with a write that came late."""
+        for name in self._kept.get(claim.key, ()):
+            volume = store.of(PERSISTENT_VOLUME)[name]
+            is_spare = name != claim.body.spec.volume_name and volume.body.status.phase == "Available"
+            if is_spare and BOUND_BY_CONTROLLER in volume.annotations and is_kept_for(volume, claim):
+                undo = {"metadata": {"annotations": {BOUND_BY_CONTROLLER: None}}, "spec": {"claimRef": None}}
+                yield Patch(volume, undo)
 
     def _take(self, volume: Volume) -> None:
         """Done as soon as a volume is chosen, so that the other claims of the same instant pass it over."""
