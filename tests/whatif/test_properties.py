@@ -129,7 +129,7 @@ def test_forked_copies_give_the_answers_of_rebuilt_ones(flavour, monkeypatch):
     scene = Scene(2, flavour)
     rebuilt = scene.explained()
     monkeypatch.setattr(copies, "FORKED_FROM", 0)
-    monkeypatch.setattr(copies.threading, "active_count", lambda: 1)  # other tests' idle threads hold no lock
+    monkeypatch.setattr(copies, "can_fork", lambda: True)  # other tests' idle threads hold no lock
     monkeypatch.delattr(copies, "_Rebuilt")
 
     assert scene.explained() == rebuilt

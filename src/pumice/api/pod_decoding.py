@@ -23,8 +23,7 @@ from pumice.api.wire import Int32, Wire, read
 ANY_ADDRESS = "0.0.0.0"
 
 _NODE_NAME = re.compile(rb'"nodeName":"([a-z0-9.-]+)"')
-_TOKEN_NAME = re.compile(rb'"name":"kube-api-access-[a-z0-9]{5}"')
-_DISRUPTED = ("DisruptionTarget", "True")
+_TOKEN_NAME = re.compile(rb'kube-api-access-(?<="name":"kube-api-access-)[a-z0-9]{5}"')  # a rare first letter is quick
 
 
 class _Named(Wire, frozen=True):
@@ -103,7 +102,7 @@ def decode_pod_parts(
     if ephemeral:  # their claims are named after the pod
         spec = replace(spec, volumes=pod_volumes(ephemeral, namespace, name))
     status, given_status = _decode_status(status_json)
-    if given_status.container_statuses or given_status.init_container_statuses:
+    if b'"resources"' in status_json:
         spec = _resized(spec, given, given_status)
     if given.resource_claims:
         spec = replace(spec, claims=pod_claims(namespace, given.resource_claims, given_status.resource_claim_statuses))
@@ -113,7 +112,9 @@ def decode_pod_parts(
 def _decode_as_template(data: bytes, namespace: str) -> _Decoded:
     """Blanks out what sets a bound pod apart from its siblings, its node and its token, so that the cache knows it."""
     if node := _NODE_NAME.search(data):
-        blanked = _TOKEN_NAME.sub(b'"name":"kube-api-access"', data.replace(node[0], b'"nodeName":"?"', 1))
+        blanked = data.replace(node[0], b'"nodeName":"?"', 1)
+        if token := _TOKEN_NAME.search(blanked):
+            blanked = blanked.replace(b'"name":"' + token[0], b'"name":"kube-api-access"')
         spec, given, node_name, group, ephemeral = _decode_spec(blanked, namespace)
         if node_name == "?" and not ephemeral:  # or else the text that was found meant something else
             return spec, given, node[1].decode(), group, ephemeral
@@ -219,17 +220,26 @@ def _decode_status(data: bytes) -> tuple[PodStatus, WirePodStatus]:
         raise error.under("status.startTime") from None
     containers = given.container_statuses
     ending = containers[0].state.terminated if containers else None
-    scheduled = next((each for each in given.conditions if each.type == "PodScheduled"), None)
-    disruptions = (each.reason for each in given.conditions if (each.type, each.status) == _DISRUPTED)
+    # Plain loops, since no two running pods have the same status and so each of them comes this way.
+    scheduled, disruption, ready, restarts = None, "", given.phase == "Running", 0
+    for condition in reversed(given.conditions):
+        if condition.type == "PodScheduled":
+            scheduled = PodCondition(condition.status, condition.reason, condition.message)
+        elif condition.type == "DisruptionTarget" and condition.status == "True":
+            disruption = condition.reason
+    for each in containers:
+        ready, restarts = ready and each.ready, restarts + each.restart_count
+    for each in given.init_container_statuses:
+        restarts += each.restart_count
     status = PodStatus(
         phase=given.phase or "Pending",
         ended=given.phase in ("Succeeded", "Failed"),
         started=started,
         nominated_node=given.nominated_node_name,
-        scheduled=PodCondition(scheduled.status, scheduled.reason, scheduled.message) if scheduled else None,
-        ready=given.phase == "Running" and all(each.ready for each in containers),
-        restarts=sum(each.restart_count for each in containers + given.init_container_statuses),
+        scheduled=scheduled,
+        ready=ready,
+        restarts=restarts,
         exit_code=ending.exit_code if ending else None,
-        disruption=next(disruptions, ""),
+        disruption=disruption,
     )
     return status, given

@@ -58,6 +58,8 @@ class Script:
 
     def all_at_once(self) -> list[Object]:
         """The last document of every object, with no regard to the clock."""
+        if len(self.arrivals) == 1:
+            return self.arrivals[0][1]
         return _in_dependency_order(obj for _, objects in self.arrivals for obj in objects)
 
     def problems(self, document: Object, refusal: Invalid | FieldError) -> list[Problem]:

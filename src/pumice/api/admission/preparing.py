@@ -44,8 +44,8 @@ class _KnownPod(Wire, frozen=True, forbid_unknown_fields=True):
     metadata: _KnownMetadata
     spec: Raw
     status: Raw = Raw()
-    api_version: Raw = Raw()
-    kind: Raw = Raw()
+    api_version: str = ""
+    kind: str = ""
 
 
 class _TypedMetadata(Metadata, frozen=True):
@@ -71,6 +71,20 @@ def prepare_json(kind: Kind[Any], raw: bytes, *, doubting: bool = True) -> tuple
         except (FieldError, msgspec.ValidationError):
             pass
     return _prepare_any(kind, raw, doubting)
+
+
+def stored_pod(raw: bytes) -> Pod | None:
+    """A pod that came from a cluster and raises no doubt, as most of a dump does. None for anything else."""
+    try:
+        given = _decode_known_pod(raw)
+        meta, spec = given.metadata, bytes(given.spec)
+        if given.kind != "Pod" or given.api_version != "v1" or not (meta.uid and meta.name and spec.startswith(b"{")):
+            return None
+        if meta.annotations and b"pumice/" in (notes := bytes(meta.annotations)) and _annotation_doubts(notes):
+            return None
+        return assemble_pod(meta, spec, bytes(given.status), raw)
+    except (FieldError, msgspec.DecodeError):
+        return None
 
 
 def _prepare_sound_pod(raw: bytes, doubting: bool) -> tuple[Pod, Doubts] | None:
@@ -107,6 +121,7 @@ def _judge_annotations(annotations: bytes) -> Doubts:
     return _annotation_doubts(annotations)
 
 
+@lru_cache(maxsize=4096)
 def _annotation_doubts(annotations: bytes) -> Doubts:
     return tuple(unknown_fields({"annotations": read_texts(annotations, _ANNOTATIONS)}, METADATA, "metadata"))
 

@@ -20,7 +20,7 @@ from pumice.api.admission.preparing import prepare_json
 from pumice.api.errors import FieldError, InputError, Problem
 from pumice.api.formats import HEADER_GROUP, read_header, without_torn_line
 from pumice.api.manifests.documents import Document, scan
-from pumice.api.manifests.dumps import read_dump
+from pumice.api.manifests.dumps import Dump, read_dump
 from pumice.api.manifests.files import display_name, list_files, read_utf8
 from pumice.api.manifests.versions import find_kind, misspelt_kind
 from pumice.api.nesting import TOO_DEEP
@@ -106,8 +106,10 @@ class _Reader:
         with self.noting_errors():
             for file in list_files(path):
                 with self.noting_errors():
-                    dump = read_dump(file)
-                    for found in [dump] if dump else scan(self._read(file), display_name(file)):
+                    if dump := read_dump(file):
+                        self._add_dump(dump)
+                        continue
+                    for found in scan(self._read(file), display_name(file)):
                         if isinstance(found, Problem):
                             self._errors.append(found)
                         else:
@@ -142,6 +144,16 @@ class _Reader:
             yield
         except InputError as error:
             self._errors += error.problems
+
+    def _add_dump(self, dump: Dump) -> None:
+        objects, origins = self._manifests.objects, self._manifests._origins
+        for index, item in enumerate(dump.items):
+            origin = _Origin(dump.frame, (index,))
+            if isinstance(item, bytes):
+                self._add(item, origin, "", "")
+            else:
+                objects.append(item)
+                origins.append(origin)
 
     def _add(self, raw: bytes, origin: _Origin, implied_version: str, implied_kind: str) -> None:
         name = implied_kind

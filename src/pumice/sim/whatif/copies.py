@@ -8,15 +8,14 @@ from __future__ import annotations
 
 import os
 import signal
-import threading
 import traceback
-import warnings
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn, Protocol, TypeVar
 
+from pumice.api.forks import can_fork, fork
 from pumice.sim.stage import Stage
 from pumice.sim.whatif.rehearsal import Rehearsal
 
@@ -33,9 +32,7 @@ class Copies(Protocol):
 
 def copies_of(stage: Stage) -> Copies:
     """Call it before anything more is done to the stage."""
-    # A fork has only the thread that made it, and so would wait for ever on a lock that another held.
-    can_fork = hasattr(os, "fork") and threading.active_count() == 1
-    return _Forked(stage) if can_fork and len(stage.script.manifests.objects) >= FORKED_FROM else _Rebuilt(stage)
+    return _Forked(stage) if can_fork() and len(stage.script.manifests.objects) >= FORKED_FROM else _Rebuilt(stage)
 
 
 class _Rebuilt:
@@ -49,7 +46,7 @@ class _Rebuilt:
 class _Forked:
     def __init__(self, stage: Stage) -> None:
         self._pipe, far_end = Pipe()
-        if not (keeper := _fork()):
+        if not (keeper := fork()):
             self._pipe.close()
             _keep(stage, far_end)
         far_end.close()
@@ -67,32 +64,35 @@ class _Forked:
         return answer
 
 
-def _fork() -> int:
-    with warnings.catch_warnings():  # numpy's idle threads count as threads
-        warnings.simplefilter("ignore", DeprecationWarning)
-        return os.fork()
-
-
 def _keep(stage: Stage, pipe: Connection[Any, Any]) -> NoReturn:
-    """Runs one errand after another, each in a process of its own, until the pipe is closed."""
+    """Runs one errand after another, each in a process of its own, until the pipe is closed.
+
+    Forking and exiting take as long as a trial does, so the next process is forked as soon as one has its errand.
+    """
     try:
         os.setpgid(0, 0)
-        rehearsal = Rehearsal(stage)
+        rehearsal, previous = Rehearsal(stage), 0
         while True:
-            if not (child := _fork()):  # ahead of the errand, so that nobody waits for the fork
-                _serve(rehearsal, pipe)
-            if os.waitpid(child, 0)[1]:
+            heard, tell = os.pipe()
+            if not (child := fork()):
+                _serve(rehearsal, pipe, tell)
+            os.close(tell)
+            if (previous and os.waitpid(previous, 0)[1]) or not os.read(heard, 1):
                 break
+            os.close(heard)
+            previous = child
+        os.kill(child, signal.SIGKILL)
     except Exception:
         pipe.send((traceback.format_exc(), None))
     finally:
         os._exit(0)
 
 
-def _serve(rehearsal: Rehearsal, pipe: Connection[Any, Any]) -> NoReturn:
+def _serve(rehearsal: Rehearsal, pipe: Connection[Any, Any], tell: int) -> NoReturn:
     status = 1
     try:
         errand = pipe.recv()
+        os.write(tell, b".")
         try:
             answer = "", errand(rehearsal)
         except Exception:
