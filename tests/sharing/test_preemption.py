@@ -270,3 +270,14 @@ def test_room_is_let_go_when_its_preemptor_is_deleted():
     result = play(node("n1"), pod("old", 2, "low", grace=300), gone, pod("small", 2, "low", at="70s"))
 
     assert starts(result)["small"] == 80
+
+
+def test_a_pod_is_not_bound_only_to_be_evicted_for_a_job_that_gave_way_to_other_queues():
+    lesser = pod("lesser", 1, "low", queue="a")
+    above_its_share = job("greater", 2, 4, "high", queue="a", run_for="1m")
+    fits_no_node = pod("other", 5, queue="b")
+
+    result = play(node("n1"), node("n2"), queue("a"), queue("b"), above_its_share, lesser, fits_no_node, config=None)
+
+    assert evicted(result) == []
+    assert starts(result) == {"greater": 0, "lesser": 60}

@@ -182,6 +182,7 @@ class Scheduler:
                 steward.review(self.now)
                 filing.file_noted()
             effects += steward.take_writes()
+        attempts = self.evictor.attempts
         taken, next_turn = 0, self.keeper.next_turn if self.keeper else backlog.first
         while taken != limit and (turn := next_turn() or self._after_the_last_turn()) is not None:
             taken += 1
@@ -194,6 +195,10 @@ class Scheduler:
                 news.pods.clear()
             if filing.is_due:
                 filing.file_noted()
+        if self.evictor.attempts != attempts and not steward:
+            effects, spared = self.setbacks.without_needless_bindings(effects, self.now)
+            for pod in spared:
+                self._pod_changed(pod, pod)
         for evict in self._shuffler.evictions() if self._shuffler and limit != 0 else ():
             effects.append(evict)
             self._member_changed(self.cluster.gang_of(evict.pod))

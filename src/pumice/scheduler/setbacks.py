@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
 
-from pumice.api.effects import Bind, Evict
+from pumice.api.effects import Bind, Effect, Evict
 from pumice.api.kinds import POD
 from pumice.api.pod import Pod
 from pumice.scheduler.chooser import Chooser
@@ -21,6 +21,7 @@ class Setbacks:
         self._chooser, self._cluster, self._filing = chooser, chooser.cluster, filing
         self._retries: list[tuple[float, str, str]] = []  # a heap of when, and a pod's key and UID
         self._evictions: list[tuple[float, str, Evict]] = []
+        self._recalled: tuple[float, set[str]] = 0.0, set()  # an instant, and the UIDs whose bindings were called off
 
     @property
     def next_wake(self) -> float | None:
@@ -47,6 +48,24 @@ class Setbacks:
         for pod in unbound:
             self._rest(pod)
         return unbound
+
+    def without_needless_bindings(self, effects: list[Effect], now: float) -> tuple[list[Effect], list[Pod]]:
+        """A pod that one cycle has both placed and evicted goes back to waiting, and neither write is made.
+
+        That comes about when a job gives way to other queues, and a lesser one of its own queue need not. A pod is
+        spared once in an instant: after that its eviction is made, so that a loop ends or comes to light.
+        """
+        if self._recalled[0] != now:
+            self._recalled = now, set()
+        victims, gang_of = [each.pod for each in effects if isinstance(each, Evict)], self._cluster.gang_of
+        unsent = {each.pod.uid for each in effects if isinstance(each, Bind)} - self._recalled[1] if victims else ()
+        falling = {gang_of(pod) for pod in victims if pod.uid not in unsent} - {None}  # a gang that ran goes whole
+        spared = {pod.uid: pod for pod in victims if pod.uid in unsent and gang_of(pod) not in falling}
+        self._recalled[1].update(spared)
+        pods = [self._cluster.mark_evicted(pod, None) for pod in spared.values()]
+        for pod in pods:
+            self._cluster.take_back(pod)
+        return [each for each in effects if not (isinstance(each, Bind | Evict) and each.pod.uid in spared)], pods
 
     def eviction_failed(self, evict: Evict, now: float) -> None:
         heappush(self._evictions, (now + _BACKOFF_SECONDS[0], evict.pod.uid, evict))
