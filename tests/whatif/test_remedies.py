@@ -5,7 +5,7 @@ import pytest
 import pumice
 from pumice.sim.whatif import adviser
 from tests.support import sharing, yunikorn
-from tests.support.cli import explain, run
+from tests.support.cli import Preset, explain, run
 from tests.support.manifests import GPU, ZONE, apart, container, gang, manifest, node, pod, pod_group, taint, term
 from tests.support.remedies import EXPECTED, RUN_FOR, starts
 
@@ -233,3 +233,52 @@ def test_the_python_api_gives_the_same_answer_each_time_that_it_is_asked():
 
     for names in (["job/default/train"], [], ["job/default/train"]):
         assert cluster.explain(*names) == explain(objects, *names)
+
+
+MISSING_CLAIM = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+
+
+@pytest.mark.parametrize(
+    ("waiting", "summary"),
+    [
+        pytest.param(train(2, nodeSelector={"pool": "x"}), "needs 2 pods of 8 GPUs, but no node is open to it"),
+        pytest.param(train(1, gpus=9), "needs 1 pod of 9 GPUs, but no node that is open to it is so large"),
+        pytest.param(train(3, gpus=1, cpu=40), "needs 3 pods of 40 CPUs, there is room for 2"),
+        pytest.param(
+            train(2, volumes=MISSING_CLAIM), 'needs 2 pods of 8 GPUs, but persistentvolumeclaim "data" not found'
+        ),
+    ],
+)
+def test_the_short_form_names_what_is_really_lacking(waiting, summary):
+    assert answer(*NODES, waiting)["summary"] == summary
+
+
+def test_the_short_form_says_for_whom_free_room_is_held():
+    objects = [*NODES, busy("old", "n1", 4, **{EXPECTED: "1h"}), *gang("large", 2, gpus=8), train(1, gpus=1)]
+
+    found = answer(*objects, config=Preset("short-waits"))
+
+    assert found["summary"] == "needs 1 pod of 1 GPU, there is room for none; room is held for PodGroup default/large"
+
+
+@pytest.mark.parametrize(
+    ("objects", "reason"),
+    [
+        pytest.param([train(1, volumes=MISSING_CLAIM)], '"data" not found', id="a missing claim"),
+        pytest.param(
+            [train(3, gpus=1, labels={"app": "x"}, affinity=apart(term({"app": "x"})))],
+            "it still waits after",
+            id="its own anti-affinity",
+        ),
+        pytest.param(
+            [train(1), manifest("v1", "ResourceQuota", "default/gpus", spec={"hard": {f"requests.{GPU}": "4"}})],
+            "more than the limit of ResourceQuota",
+            id="a quota below its size",
+        ),
+    ],
+)
+def test_a_service_that_is_not_in_the_way_is_not_blamed_for_an_unknown_start(objects, reason):
+    start = answer(*NODES, pod("service", nodeName="n1"), *objects)["start"]
+
+    assert start["inSeconds"] is None
+    assert reason in start["reason"]

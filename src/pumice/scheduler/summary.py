@@ -11,6 +11,7 @@ from pumice.api.quantity import Amounts, spell
 from pumice.api.requests import is_extended
 from pumice.cluster.gangs import Gang
 from pumice.cluster.queues import JOBS, Excess, Outlook
+from pumice.framework.needs import Needs
 from pumice.scheduler.assembly import least_needed
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.room import Room, copies
@@ -69,13 +70,49 @@ def _lack_of_nodes(chooser: Chooser, gang: Gang, pods: Sequence[Pod], fits: int)
     count = "1 pod" if needs == 1 else f"{needs:,} pods"
     if gang.layout is not None and fits >= needs:
         return "has no room for its subgroups"
-    if len(requests) == 1 and not gang.standing and (amounts := requests.pop()):
-        if _takes_whole_nodes(chooser, pods[0]):
-            return (
-                f"needs {'a whole node' if needs == 1 else f'{needs:,} whole nodes'}{where}, {_are_free(f'{fits:,}')}"
-            )
-        count += f" of {in_words(*scarcest_first(amounts)[0])}"
-    return f"needs {count}{where}, there is room for {f'{fits:,}' if fits else 'none'}"
+    room = f"there is room for {f'{fits:,}' if fits else 'none'}"
+    if len(requests) != 1 or gang.standing or not (amounts := requests.pop()):
+        return f"needs {count}{where}, {room}"
+    asked = chooser.judge(pods[0]).needs(pods[0])
+    count += f" of {in_words(*_telling_amount(asked, amounts, needs))}"
+    if not fits and (reason := _why_nowhere(asked)):
+        return f"needs {count}, but {reason}"
+    if _takes_whole_nodes(chooser, pods[0]):
+        count, room = "a whole node" if needs == 1 else f"{needs:,} whole nodes", _are_free(f"{fits:,}")
+    return f"needs {count}{where}, {room}{_held_for_another(chooser, gang, asked)}"
+
+
+def _telling_amount(needs: Needs, amounts: Amounts, count: int) -> tuple[str, int]:
+    """The first of which the nodes lack enough, so that a job that is short of memory is not told of its GPUs."""
+    room, is_open, counted = needs.judge.cluster.shared(Room), needs.judge.steady_fit(needs), dict(needs.amounts)
+    ordered = scarcest_first(amounts)
+    for name, size in ordered:
+        if name in counted and room.by_resources({name: size}, slice(None))[is_open].sum(dtype=np.int64) < count:
+            return name, size
+    return ordered[0]
+
+
+def _why_nowhere(needs: Needs) -> str:
+    """What is wrong, if it is nothing that free room would mend."""
+    table, is_open = needs.judge.cluster.nodes, needs.judge.steady_fit(needs)
+    if not table.count:
+        return "there are no nodes"
+    if needs.refusal:
+        return needs.refusal[1]
+    if not is_open.any():
+        return "no node is open to it"
+    if not copies(dict(needs.amounts), lambda name: table.resource(name).allocatable, len(table))[is_open].any():
+        return "no node that is open to it is so large"
+    return ""
+
+
+def _held_for_another(chooser: Chooser, gang: Gang, needs: Needs) -> str:
+    """Only if that is what it lacks."""
+    if (hold := chooser.hold) is None or hold.turn.owner is gang:
+        return ""
+    slots = chooser.cluster.shared(Room).slots(needs)
+    is_in_way = slots[list(hold.seats)].any() and slots.sum(dtype=np.int64) >= gang.minimum.members
+    return f"; room is held for {hold.turn.job.obj!r}" if is_in_way else ""
 
 
 def _takes_whole_nodes(chooser: Chooser, pod: Pod) -> bool:

@@ -77,6 +77,8 @@ class Adviser:
             return Estimate(round(start - self.now, 6))
         if forecast.is_cut_short:
             return Estimate(None, f"too much happens first; it is at least {forecast.until - self.now:.0f} s away")
+        if refusal := next((each.needs.refusal for each in case.shapes if each.needs.refusal), None):
+            return Estimate(None, f"no node will take it for now: {refusal[1]}")
         if not forecast.lingering:
             return Estimate(None, "waiting will not start it, as it stays pending after all others have ended")
         return Estimate(None, self._undeclared(case))
@@ -112,7 +114,8 @@ class Adviser:
         pods, kubelets = self._stage.store.of(POD), self._stage.world.kubelets
         if endless := [key for key in keys if kubelets.declared_end(pods[key]) == NEVER]:
             return f"it waits for pods that declare no run time or have overrun it, such as {endless[0]}"
-        return "it waits for pods that declare no run time or have overrun it"
+        # Some pods run for ever in every cluster, and nothing has shown that they are what is in its way.
+        return "it still waits after all pods that keep to a declared run time have ended"
 
 
 def _never(case: Case) -> str:
@@ -125,7 +128,7 @@ def _never(case: Case) -> str:
         return "there is no telling when its scheduling gates will be lifted"
     if len(case.shapes) == 1:
         for limit in limits_on(case):
-            if limit.account is not None and limit.wanted > limit.limit:
+            if (limit.account is not None or limit.is_sure_quota) and limit.wanted > limit.limit:
                 return f"waiting will not start it, as it needs more than the limit of {limit.title}"
         [shape] = case.shapes
         if shape.per_node[shape.open_but_for()].sum(dtype=float) < case.size and not shape.pod.spec.volumes:

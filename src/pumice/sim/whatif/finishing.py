@@ -8,6 +8,7 @@ from heapq import heapify, heappop, heappush, nsmallest
 
 import numpy as np
 
+from pumice.api.quantity import Amounts
 from pumice.cluster.placements import Placement
 from pumice.cluster.queues import JOBS, Queue
 from pumice.sim.whatif.case import Case, Shape
@@ -78,16 +79,20 @@ def _clearings(
     def offer(row: int, slots: int) -> tuple[int, int, str, int, int, list[Placement]] | None:
         residents = _mortal(case, row)
         short = Counter({name: size * slots - int(table.resource(name).free[row]) for name, size in amounts.items()})
+        alike: dict[tuple[Amounts, int], list[Placement]] = {}  # by their charge, and how many limits they relieve
         for each in residents:
-            short.subtract(dict(each.pod.spec.requests.charge) if each.pod.key in chosen else {})
-        left, going = [each for each in residents if each.pod.key not in chosen], []
+            if each.pod.key in chosen:
+                short.subtract(dict(each.pod.spec.requests.charge))
+            else:
+                alike.setdefault((each.pod.spec.requests.charge, _frees(case, each, limits)), []).append(each)
+        going = []
         while short := +short:
-            best = max(left, key=lambda each: (_eases(each, short), _frees(case, each, limits)), default=None)
-            if best is None or not _eases(best, short):
+            left = (kind for kind, pods in alike.items() if pods)
+            best = max(left, key=lambda kind: (_eases(kind[0], short), kind[1]), default=None)
+            if best is None or not _eases(best[0], short):
                 return None
-            left.remove(best)
-            going.append(best)
-            short.subtract(dict(best.pod.spec.requests.charge))
+            going.append(alike[best].pop(0))
+            short.subtract(dict(best[0]))
         return len(going), -sum(_frees(case, each, limits) for each in going), table.names[row], row, slots, going
 
     offers = [found for row in rows if (found := offer(row, int(shape.room[row]) + 1))]
@@ -100,8 +105,8 @@ def _clearings(
             heappush(offers, following)
 
 
-def _eases(placement: Placement, short: Counter[str]) -> float:
-    return sum(min(size / short[name], 1) for name, size in placement.pod.spec.requests.charge if name in short)
+def _eases(charge: Amounts, short: Counter[str]) -> float:
+    return sum(min(size / short[name], 1) for name, size in charge if name in short)
 
 
 def _frees(case: Case, placement: Placement, limits: Sequence[Limit]) -> int:
