@@ -72,7 +72,14 @@ def _thresholds(_context: click.Context, _option: click.Parameter, texts: tuple[
 )
 @options.html
 @options.call_extenders
-@click.option("-o", "--output", type=click.Choice(["table", "json", "csv"]), default="table", show_default=True)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["table", "json", "csv"]),
+    default="table",
+    show_default=True,
+    help="A table for people, one JSON document, or a row for each figure.",
+)
 def compare(
     paths: tuple[str, ...],
     configs: tuple[str, ...],

@@ -32,7 +32,13 @@ def job() -> None:
 @click.option("--image", metavar="IMAGE", help="In place of -f: the image of a Job with one task.")
 @click.option("--replicas", type=click.IntRange(1), default=1, help="Its pods, which start together.")
 @click.option("--requests", metavar="LIST", default="", help="For each pod, such as cpu=8,nvidia.com/gpu=1.")
-@click.option("--queue", metavar="NAME", default="default", shell_complete=connection.names_of("QUEUE"))
+@click.option(
+    "--queue",
+    metavar="NAME",
+    default="default",
+    shell_complete=connection.names_of("QUEUE"),
+    help="Its queue, if not default.",
+)
 @click.option("--dry-run", is_flag=True, help="Have the server check it, and store nothing.")
 @connection.namespace
 @connection.output

@@ -59,7 +59,13 @@ def _name(_context: click.Context, _option: click.Parameter, text: str) -> str:
     help="Serve read-only pictures of the cluster: on loopback, unless an address is given.",
 )
 @click.option("--dashboard-host", "hosts", metavar="NAME", multiple=True, help="A name that it answers to. Repeatable.")
-@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    show_default=True,
+    help="Of the log, and of a dry run's report.",
+)
 @click.option("-v", "--verbose", is_flag=True, help="Log every write; in a dry run, every one that would be made.")
 @click.option("--dry-run", is_flag=True, help="Write nothing, and list where the scheduler in charge does otherwise.")
 @click.option(

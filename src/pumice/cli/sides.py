@@ -21,7 +21,7 @@ from pumice.framework.policy import Policy
 from pumice.policy.settings import Findings
 from pumice.policy.sources import configurations
 from pumice.report.history.records import Run
-from pumice.report.history.simulated import Recording
+from pumice.report.history.simulated import SimulatedHistory
 from pumice.report.progress import progress
 from pumice.report.words import counted, duration, skipped_kinds
 from pumice.sim.more_nodes import nodes_like
@@ -82,12 +82,12 @@ def load_sides(
 def play(side: Input, until: float | None, *, call_extenders: bool) -> Run:
     with offline.extenders(side.policy, may_call=call_extenders) as (policy, call):
         simulation = Simulation(side.script, policy, until, call)
-        recording = Recording(simulation)
+        history = SimulatedHistory(simulation)
         with progress(sys.stderr, simulation.world, side.script, until):
             outcome = simulation.run()
     if outcome.endless:
         tell("warning", [Problem(f"stopped the {side.role}, which would never end: {outcome.endless}")])
-    return recording.finish(side.label, outcome)
+    return history.finish(side.label, outcome)
 
 
 def _refuse_configurations(sources: Sequence[str | Document]) -> None:

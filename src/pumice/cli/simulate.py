@@ -44,9 +44,9 @@ def simulate(
         with offline.extenders(policy, may_call=call_extenders) as (policy, call):
             simulation = Simulation(script, policy, until, call)
             if html:
-                from pumice.report.history.simulated import Recording
+                from pumice.report.history.simulated import SimulatedHistory
 
-                recording = Recording(simulation)
+                history = SimulatedHistory(simulation)
             with progress(sys.stderr, simulation.world, script, until):
                 outcome = simulation.run()
         if outcome.endless:
@@ -54,7 +54,7 @@ def simulate(
         if html:
             from pumice.report.html.document import simulation_page
 
-            printing.save(html, simulation_page(recording.finish(offline.configured_by(configs), outcome)))
+            printing.save(html, simulation_page(history.finish(offline.configured_by(configs), outcome)))
         if output == "json":
             from pumice.report.simulation_json import simulation_json
 

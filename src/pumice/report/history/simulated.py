@@ -13,7 +13,7 @@ from pumice.sim.server import Removed
 from pumice.sim.simulation import Outcome, Simulation
 
 
-class Recording:
+class SimulatedHistory:
     """Make it before the simulation runs."""
 
     def __init__(self, simulation: Simulation) -> None:
