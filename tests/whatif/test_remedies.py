@@ -282,3 +282,12 @@ def test_a_service_that_is_not_in_the_way_is_not_blamed_for_an_unknown_start(obj
 
     assert start["inSeconds"] is None
     assert reason in start["reason"]
+
+
+@pytest.mark.parametrize(("count", "searched"), [(8, True), (9, False)])
+def test_a_long_list_of_pods_gets_estimates_but_no_search_for_each(count, searched):
+    names = [f"p{index}" for index in range(count)]
+
+    pods = explain([node("n", cpu=1), *(pod(name, cpu=2) for name in names)], *names)["pods"]
+
+    assert [("remedies" in each, "start" in each) for each in pods] == [(searched, True)] * count

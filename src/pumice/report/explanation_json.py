@@ -20,7 +20,7 @@ def explanation_json(inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job],
     def advice(asked: Object) -> Json:
         if adviser is None or (waiting := inquiry.what_must_start(asked)) is None:
             return {}
-        if not named and isinstance(asked, Pod):  # there may be thousands, and their jobs speak for them
+        if not adviser.is_thorough and isinstance(asked, Pod):  # there may be thousands, and their jobs speak for them
             return advice_json(adviser, inquiry.case(asked), with_remedies=False) if waiting is asked else {}
         return advice_json(adviser, inquiry.case(waiting))
 

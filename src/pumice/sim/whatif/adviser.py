@@ -25,6 +25,7 @@ _FOR_ALL_UNNAMED = 150_000
 _FOR_A_DETAIL = 30_000
 _FOR_A_COPY = 100
 _OBJECTS_COPIED_IN_A_UNIT = 100
+_MOST_NAMED = 8  # a script may name hundreds, and each search may take seconds
 
 
 class Estimate(NamedTuple):
@@ -47,7 +48,8 @@ class Adviser:
 
     def __init__(self, stage: Stage, copies: Copies, asked: Sequence[Object], *, named: bool) -> None:
         self.now = stage.script.start
-        self._stage, self._copies, self._asked, self._is_named = stage, copies, asked, named
+        self.is_thorough = named and len({obj.uid for obj in asked}) <= _MOST_NAMED
+        self._stage, self._copies, self._asked = stage, copies, asked
         self._backlog = Backlog(stage.engine.cluster, stage.invalid)
         self._allowance = _FOR_ALL_UNNAMED
         self._overhead = _FOR_A_COPY + len(stage.script.manifests.objects) // _OBJECTS_COPIED_IN_A_UNIT
@@ -57,7 +59,7 @@ class Adviser:
     def remedies(self, case: Case) -> Remedies:
         """None are needed, or found, if it starts as things are."""
         if case.obj.uid not in self._remedies:
-            if self._is_named:
+            if self.is_thorough:
                 self._allowance = _FOR_A_NAMED_JOB
             self._remedies[case.obj.uid] = self._search(case)
         return self._remedies[case.obj.uid]
