@@ -128,3 +128,22 @@ def test_a_kubeconfig_may_wrap_its_base64(tmp_path):
     path.write_text(KUBECONFIG.replace("aGVsbG8gdGhlcmU=", "DATA+OMITTED!"))
     with pytest.raises(InputError, match="certificate-authority-data: expected base64"):
         find_endpoint(str(path))
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        pytest.param(
+            "".join(f"apiVersion: v1\nkind: Namespace\nmetadata: {{name: {name}}}\n" for name in "ab"),
+            ":5: a second `kind` replaces the first; is a `---` missing",
+            id="two manifests with no line between",
+        ),
+        pytest.param(
+            "apiVersion: v1\nkind: Namespace\nmetadata:\n\xa0\xa0name: a\n",
+            ":4: is indented with no-break spaces",
+            id="pasted from a web page",
+        ),
+    ],
+)
+def test_valid_yaml_that_hides_a_slip_gets_a_warning(text, said):
+    assert said in run("simulate", "-f", "-", stdin=text).stderr

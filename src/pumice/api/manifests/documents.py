@@ -15,7 +15,7 @@ from pumice.api.manifests.files import display_name, read_utf8
 from pumice.api.manifests.json_text import looks_like_json, split_json
 from pumice.api.manifests.places import Place, Unreadable
 from pumice.api.manifests.yaml_exact import Reading
-from pumice.api.manifests.yaml_text import split_yaml, yaml_to_json
+from pumice.api.manifests.yaml_text import likely_slips, split_yaml, yaml_to_json
 from pumice.api.wire import printable, read
 
 _T = TypeVar("_T")
@@ -29,6 +29,7 @@ class Document:
     file: str
     json: bytes
     place: Place
+    warnings: tuple[Problem, ...] = ()
 
     @cached_property
     def value(self) -> Any:
@@ -86,7 +87,8 @@ def scan(data: bytes, file: str, *, configuration: bool = False) -> Iterator[Doc
             yield Problem(fault.message, file, fault.line)
         else:
             if json != b"null":
-                yield Document(file, json, place)
+                warnings = tuple(Problem(message, file, at) for message, at in likely_slips(text, line))
+                yield Document(file, json, place, warnings)
 
 
 def _all_or_error(data: bytes, file: str, configuration: bool) -> list[Document]:

@@ -118,6 +118,7 @@ class _Reader:
             self._manifests.warnings.append(Problem("holds no objects", display_name(path)))
 
     def add_document(self, document: Document) -> None:
+        self._manifests.warnings += document.warnings
         self._add(document.json, _Origin(document, ()), "", "")
 
     def finish(self) -> Manifests:

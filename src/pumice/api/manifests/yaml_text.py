@@ -23,6 +23,7 @@ _PREAMBLE = re.compile(r"(?:[ \t]*(?:#.*)?\n|%.*\n)*+")
 _ITEMS = re.compile(r"^items:\n(?=- )", re.MULTILINE)
 _ITEMS_END = re.compile(r"\n(?![ \n#]|- )")
 _ITEM_START = re.compile(r"\n(?=- )")
+_NO_BREAK_INDENT = re.compile(r"\n *\xa0")
 
 _ODD_CHARACTER = re.compile(r"[^\n -~\xa0-\u2027\u202a-\ud7ff]")
 _ORDINARY_BYTES = bytes([ord("\n"), *range(0x20, 0x7F)])
@@ -57,6 +58,16 @@ def split_yaml(text: str) -> Iterator[tuple[str, int]]:
         if preamble.end() < len(chunk):
             yield chunk[preamble.end() :], line + preamble[0].count("\n")
         line += chunk.count("\n")
+
+
+def likely_slips(text: str, line: int) -> Iterator[tuple[str, int]]:
+    """What is valid, and read as kubectl reads it, but hardly what was meant. Each comes with its line."""
+    first = 0 if text.startswith("kind:") else text.find("\nkind:") + 1
+    if (second := text.find("\nkind:", first)) >= 0:
+        yield "a second `kind` replaces the first; is a `---` missing above it?", line + text.count("\n", 0, second) + 1
+    if "\xa0" in text and (found := _NO_BREAK_INDENT.search(text)):
+        at = line + text.count("\n", 0, found.end())
+        yield "is indented with no-break spaces, as text from a web page is; YAML needs plain ones", at
 
 
 def yaml_to_json(text: str, line: int, reading: Reading) -> tuple[bytes, Place]:
