@@ -1,9 +1,11 @@
 """What `explain` says would start a job, and when it will start."""
 
+import os
+
 import pytest
 
 import pumice
-from pumice.sim.whatif import adviser
+from pumice.sim.whatif import adviser, copies
 from tests.support import sharing, yunikorn
 from tests.support.cli import Preset, explain, run
 from tests.support.manifests import GPU, ZONE, apart, container, gang, manifest, node, pod, pod_group, taint, term
@@ -291,3 +293,12 @@ def test_a_long_list_of_pods_gets_estimates_but_no_search_for_each(count, search
     pods = explain([node("n", cpu=1), *(pod(name, cpu=2) for name in names)], *names)["pods"]
 
     assert [("remedies" in each, "start" in each) for each in pods] == [(searched, True)] * count
+
+
+def test_a_trial_whose_process_dies_is_an_error_and_not_a_hang(monkeypatch):
+    monkeypatch.setattr(copies, "FORKED_FROM", 0)
+    monkeypatch.setattr(copies, "can_fork", lambda: True)
+    monkeypatch.setattr(copies.Rehearsal, "forecast", lambda *_: os._exit(9))
+
+    with pytest.raises(OSError, match="a trial's process has died"):
+        pumice.load(*NODES, busy("old", "n1"), train(2)).explain("job/default/train")
