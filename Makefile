@@ -34,8 +34,10 @@ format: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.race $(ARGS)
 
+# pip compiles no editable install, and with PYTHONDONTWRITEBYTECODE set nothing else would.
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 # A half-made environment would pass for a whole one the next time.
