@@ -133,7 +133,8 @@ def test_promised_room_after_a_restart(victims_queue, winner):
     driver.settle()
     assert driver.evicted == ["victim"]
 
-    start(driver, RECLAIMING).apply(pod("urgent", 2, annotations={sharing.QUEUE: "owner"}, priority=9))
+    urgent = pod("urgent", 2, annotations={sharing.QUEUE: "owner"}, priority=9, preemptionPolicy="Never")
+    start(driver, RECLAIMING).apply(urgent)
     driver.settle()
     driver.delete("Pod", "victim")
 
@@ -208,15 +209,16 @@ def test_a_pod_preempts_one_that_came_after_it_once_that_would_do():
 
 
 def test_a_pod_reclaims_from_one_that_was_promised_room_once_it_is_placed():
-    queues = sharing.queue("lender", deserved=1), sharing.queue("owner", deserved=2)
+    queues = sharing.queue("lender", deserved=1), sharing.queue("owner", deserved=4)
     pods = (
+        sharing.pod("other", 2, "high", queue="lender", on="n1"),
         sharing.pod("victim", 2, "low", queue="lender", on="n1", grace=10),
         sharing.pod("loan", 2, "high", queue="lender", at="1s"),
-        sharing.pod("owed", 2, queue="owner", at="2s"),
+        sharing.pod("owed", 4, queue="owner", at="2s"),
     )
     config = sharing.tiers("preempt, reclaim", second=["capacity"])
 
-    result = simulate([node("n1", 2), *sharing.CLASSES, *queues, *pods], config=config)
+    result = simulate([node("n1", 4), *sharing.CLASSES, *queues, *pods], config=config)
 
     assert sharing.running(result) == {"owed": 1}
 
@@ -257,6 +259,22 @@ def test_a_member_whose_binding_failed_goes_before_a_pod_that_has_reserved_its_n
     driver.refusing = set()
 
     assert driver.settle(after=10) == {"app-1": "n2"}
+
+
+def test_the_last_member_of_a_task_group_is_evicted_again_after_a_refusal():
+    members = yunikorn.app("app", "root.q", 2, notes=yunikorn.task_groups("all", all=(2, 1)), nodeName="n1", **RUNNING)
+    driver = Driver(node("n1"), *members)
+    uid = driver.objects["Pod", "app-0"]["metadata"]["uid"]
+    driver.patch("Pod", "app-0", metadata={"annotations": {MARK: uid}})
+    start(driver, policy_of(yunikorn.queues_yaml(yunikorn.queue("q")))).step()
+    done, refused = of_type(Evict, driver.engine.run(driver.now))
+    driver.perform([done])
+    driver.engine.failed(refused, Failure.REFUSED, "no", driver.now)
+    driver.settle()
+
+    driver.settle(after=30)
+
+    assert sorted(driver.evicted) == ["app-0", "app-1"]
 
 
 def test_the_queue_that_keeps_past_use_under_yunikorn_holds_no_job_back():

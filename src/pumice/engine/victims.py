@@ -79,7 +79,7 @@ class VictimMarks:
         found, self._found = self._found, {}
         while self._refused and self._refused[0][0] <= now:
             pod = self._refused.popleft()[1]
-            if (placement := self._standing(pod)) and placement.gang and placement.gang.is_broken:
+            if (placement := self._standing(pod)) and placement.gang and _is_in_part(placement.gang):
                 found[pod.uid] = pod
             elif placement:
                 self._write(pod, None, _Batch())
@@ -132,6 +132,12 @@ class VictimMarks:
         self._writing[patch] = batch
         batch.unanswered += 1
         self._ready.append(patch)
+
+
+def _is_in_part(gang: Gang) -> bool:
+    """An application's minimum shrinks to what is left of it, so its task groups must say."""
+    real = gang.standing - len(gang.holds.keys() & gang.placements.keys())
+    return gang.is_broken or (gang.terms is not None and real < sum(role.members for role in gang.terms.roles))
 
 
 def _falls_with(gone: Placement, other: Placement, gang: Gang) -> bool:
