@@ -3,6 +3,7 @@
 `python -m benchmarks.census FILE ARGUMENT...` is the `pumice` command, but that SIGUSR1 has it write a census to FILE.
 """
 
+import asyncio
 import gc
 import json
 import os
@@ -23,7 +24,7 @@ _UNCHANGING = (type, ModuleType, CodeType)
 
 
 def census(roots: Iterable[object], *, sets_caps_apart: bool = False, but: Iterable[object] = ()) -> Counter[str]:
-    """How many references each attribute of pumice's classes leads to, short of the next such class.
+    """How many references each attribute of pumice's classes, or of the event loop, leads to, short of the next.
 
     With `sets_caps_apart`, what only a cache or log of limited size holds is counted under a name that says so.
     """
@@ -32,6 +33,8 @@ def census(roots: Iterable[object], *, sets_caps_apart: bool = False, but: Itera
     due, capped = [(root, "", "") for root in roots], []
     while due or capped:
         obj, holder, cap = (due or capped).pop()
+        if sets_caps_apart and isinstance(obj, asyncio.TimerHandle) and obj.cancelled():
+            cap = f"{CAPPED}cancelled timers"  # asyncio sweeps them once they are half of 100 or more
         counts[cap or holder] += 1
         if id(obj) in seen or isinstance(obj, _UNCHANGING):
             continue
@@ -62,7 +65,9 @@ def _parts(obj: object, holder: str) -> Iterator[tuple[object, str]]:
         yield from ((cell, holder) for cell in obj.__closure__ or ())
     elif isinstance(obj, dict):  # the collector leaves out keys that are strings
         yield from ((part, holder) for pair in dict.items(obj) for part in pair)
-    elif kind.__module__.startswith("pumice.") and not isinstance(obj, tuple):
+    elif isinstance(obj, asyncio.BaseEventLoop) or (
+        kind.__module__.startswith("pumice.") and not isinstance(obj, tuple)
+    ):
         names = {
             *getattr(obj, "__dict__", ()),
             *(name for each in kind.__mro__ for name in vars(each).get("__slots__", ())),

@@ -1,9 +1,11 @@
+import asyncio
 import json
 
 import pytest
 
 from pumice.api.errors import InputError
-from pumice.live.kubeconfig import find_endpoint, in_cluster
+from pumice.live import credentials
+from pumice.live.kubeconfig import Endpoint, Server, User, find_endpoint, in_cluster
 
 
 def write(path, *, current="main", cluster=None, user=None, namespace=None):
@@ -69,3 +71,19 @@ def test_a_fault_is_named_and_no_secret_is_shown(tmp_path, fields, context, comp
 
     assert str(raised.value).startswith(f"{path}: {complaint}")
     assert "123456" not in str(raised.value)
+
+
+def test_credentials_that_are_read_again_stay_the_same_object_until_they_change(tmp_path, monkeypatch):
+    monkeypatch.setattr(credentials, "_REREAD_SECONDS", 0)
+    monkeypatch.setattr(credentials, "_SHORTEST_LIFE_SECONDS", 0)
+    token = tmp_path / "token"
+    source = credentials.Credentials(Endpoint(Server(), User(token_file=str(token)), "default", "test"))
+
+    async def proof_of(text):
+        token.write_text(text)
+        return await source.current()
+
+    first, again, rotated = (asyncio.run(proof_of(text)) for text in ("a", "a", "b"))
+
+    assert first is again
+    assert rotated.headers == (("Authorization", "Bearer b"),)

@@ -82,12 +82,15 @@ class Credentials:
 
     async def _renew(self) -> float:
         try:
-            self._proof, life = await asyncio.to_thread(self._load)
+            proof, life = await asyncio.to_thread(self._load)
         except CredentialsError as error:
             if self._proof is None:
                 raise
             _log.warning("the credentials cannot be renewed, and the old ones stay", extra=about(error=str(error)))
             return _RETRY_SECONDS
+        # Each watch holds the proof that it began with, and a new one makes the writers drop their busy connections.
+        if self._proof is None or proof.headers != self._proof.headers or proof.tls is not self._proof.tls:
+            self._proof = proof
         return life
 
     def _load(self) -> tuple[Proof, float]:
