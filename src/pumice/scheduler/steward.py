@@ -160,7 +160,8 @@ class Steward:
         return real
 
     def _swap(self, gang: Gang, hold: Pod, place: Callable[[int], Placement | None]) -> Placement | None:
-        held = self._cluster.placements.by_uid[hold.uid]
+        if (held := self._cluster.placements.by_uid.get(hold.uid)) is None:
+            return None  # it has found no room itself
         with self._cluster.trial() as trial:
             trial.remove(held)
             if (placement := place(held.row)) is None:
