@@ -313,3 +313,41 @@ def test_reclaim_is_tried_again_when_a_lender_comes_to_deserve_less():
     driver.settle()
 
     assert sorted(driver.evicted) == ["loan-0", "loan-1"]
+
+
+def test_a_reservation_does_not_take_the_quota_of_a_member_whose_binding_failed():
+    sla = {"name": "sla", "arguments": {"sla-waiting-time": "1s"}}
+    objects = node("n1", 2), node("n2", 2), sharing.queue("default", capability=4), *gang("g", 2, 2)
+    driver = Driver(*objects, policy=policy_of(sharing.tiers("backfill", [sla], ["capacity"])))
+    driver.refusing = {"n2"}
+    driver.settle()
+    driver.apply(*gang("overdue", 2, 2))
+    driver.settle(after=2)
+
+    driver.refusing = set()
+
+    assert driver.settle(after=10) == {"g-1": "n2"}
+
+
+def test_a_group_that_is_held_back_is_admitted_once_another_queue_borrows():
+    queues = sharing.queue("default", deserved=1), sharing.queue("owner", deserved=4)
+    held = pod_group("held", 1, queue="owner", minResources={"cpu": "2"})
+    claim = pod_group("claim", 1, queue="owner", minResources={"cpu": "4"}) | {"status": {"phase": "Inqueue"}}
+    queues[1]["spec"]["capability"] = {"cpu": "4"}
+    driver = Driver(node("n1", 8), *queues, claim, held, policy=RECLAIMING)
+    assert driver.status("PodGroup", "held")["phase"] == "Pending"
+
+    driver.apply(pod("loan", 2))
+
+    assert driver.status("PodGroup", "held")["phase"] == "Inqueue"
+
+
+def test_a_promised_pod_that_is_reclaimed_before_it_is_bound_lets_its_room_go():
+    queues = sharing.queue("lender", deserved=1), sharing.queue("owner", deserved=4)
+    loan = sharing.pod("loan", 4, queue="lender", status={"nominatedNodeName": "n1"})
+    driver = Driver(node("n1", 4), *queues, loan, policy=RECLAIMING)
+    driver.apply(sharing.pod("owed", 4, queue="owner"))
+
+    binds = driver.settle()
+
+    assert (binds, driver.evicted) == ({"owed": "n1"}, [])

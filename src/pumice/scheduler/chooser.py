@@ -48,10 +48,12 @@ class Chooser:
         if not job.queue.is_bounded and not job.accounts and not job.slots:
             return self.placement_past_limits(pod, needs, job, gang)
         promise = self._promises.by_uid.get(pod.uid)
-        outlook = Outlook.ACTUAL if promise is not None and promise.sole_user is None else Outlook.CAUTIOUS
+        is_owed = pod.uid in self.shunned and self._is_owed_room(pod)
+        outlook = Outlook.ACTUAL if is_owed or (promise is not None and promise.sole_user is None) else Outlook.CAUTIOUS
         if excess := job.excess(pod.spec.requests.charge, outlook):
             return excess
-        if (held := self.quota_holds.get(job.queue)) and (excess := held.excess(pod, pod.spec.requests.charge)):
+        held = None if is_owed else self.quota_holds.get(job.queue)
+        if held and (excess := held.excess(pod, pod.spec.requests.charge)):
             return excess
         placement = self.placement_past_limits(pod, needs, job, gang)
         return (placement and placement.grants and job.excess(placement.amounts, outlook)) or placement

@@ -326,6 +326,7 @@ class Scheduler:
             self._has_unwatched_placements = False
             self.cluster.news.round += 1
             self._vigil.look(self.now, room_has_changed=False)
+            self.admission.is_due |= self.admission.holds_any and bool(self.evictor.grounds)
         if (turn := self.backlog.first()) is None:
             self.admission.all_were_tried()
         return turn

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from heapq import heappop, heappush
 
-from pumice.api.effects import Bind, Effect, Evict
+from pumice.api.effects import Bind, Effect, Evict, Nominate
 from pumice.api.kinds import POD
 from pumice.api.pod import Pod
 from pumice.scheduler.chooser import Chooser
@@ -63,9 +63,13 @@ class Setbacks:
         spared = {pod.uid: pod for pod in victims if pod.uid in unsent and gang_of(pod) not in falling}
         self._recalled[1].update(spared)
         pods = [self._cluster.mark_evicted(pod, None) for pod in spared.values()]
+        effects = [each for each in effects if not (isinstance(each, Bind | Evict) and each.pod.uid in spared)]
         for pod in pods:
             self._cluster.take_back(pod)
-        return [each for each in effects if not (isinstance(each, Bind | Evict) and each.pod.uid in spared)], pods
+            if pod.uid in self._cluster.promises.by_uid:  # or it would take the room again, ahead of the preemptor
+                self._cluster.promises.withdraw(pod.uid)
+                effects.append(Nominate(pod, ""))
+        return effects, pods
 
     def eviction_failed(self, evict: Evict, now: float) -> None:
         heappush(self._evictions, (now + _BACKOFF_SECONDS[0], evict.pod.uid, evict))
