@@ -3,7 +3,7 @@
 import gc
 import json
 import tracemalloc
-from itertools import count
+from itertools import count, pairwise
 
 import pytest
 
@@ -187,12 +187,14 @@ def test_memory_does_not_grow_with_history():
         for each in gc.get_objects():  # they are bounded, but far from full
             if type(each) is type(format_time):
                 each.cache_clear()
+        gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
     try:
-        before, after = held_after(range(1, 300)), held_after(range(300, 600))
+        held = [held_after(range(first, first + 300)) for first in range(1, 1200, 300)]
     finally:
         tracemalloc.stop()
 
-    assert after - before < 300 * 30
+    # A leak shows in every stretch. A table of the interpreter's that other tests have filled grows in one.
+    assert min(after - before for before, after in pairwise(held)) < 300 * 30
