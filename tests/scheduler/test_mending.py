@@ -39,3 +39,18 @@ def test_no_gang_stays_partly_bound_on_a_full_cluster(seed):
 
     for parts in gangs:
         assert len({each["metadata"]["name"] in bound for each in parts if each["kind"] == "Pod"}) == 1
+
+
+def test_a_gang_whose_members_repel_each_other_is_left_a_node_for_each():
+    term = {"labelSelector": {"matchLabels": {"app": "b"}}, "topologyKey": "kubernetes.io/hostname"}
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    together = [member("a", f"a-{index}", 2, nodeName=on) for index, on in enumerate(["n1", "n2", "", ""])]
+    apart = [
+        member("b", f"b-{index}", 2, nodeName=on, labels={"app": "b"}, affinity=affinity)
+        for index, on in enumerate(["", "", "n2", "n3"])
+    ]
+    nodes = [node(f"n{index}", cpu=4, labels={"kubernetes.io/hostname": f"n{index}"}) for index in range(4)]
+
+    bound = Driver(*nodes, pod_group("a", 4), pod_group("b", 4), *together, *apart).settle()
+
+    assert bound.keys() == {"a-2", "a-3", "b-0", "b-1"}

@@ -21,6 +21,7 @@ from pumice.api.kinds import PERSISTENT_VOLUME_CLAIM, RESOURCE_CLAIM
 from pumice.api.pod import Pod
 from pumice.api.storage import is_bound
 from pumice.api.store import Store
+from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
 from pumice.cluster.gangs import role_of
 from pumice.cluster.network import Domain, Tier
@@ -58,11 +59,11 @@ def find_seats(chooser: Chooser, want: Want, domain: Domain) -> list[tuple[Pod, 
         counts[needs] += len(pods)
     if len(grouped) < 2 or len(grouped) > _MOST_CLASSES:  # pods that are all alike fit in any order, or in none
         return []
-    room = cluster.shared(Room)
-    if room.capacity(counts)(Tier([domain]))[0] < want.least:
+    if cluster.shared(Room).capacity(counts)(Tier([domain]))[0] < want.least:
         return []
     classes = [
-        _Class(pods, role, _amounts(pods[0], needs), room.slots(needs)) for (needs, role), pods in grouped.items()
+        _Class(pods, role, _amounts(pods[0], needs), _slots(cluster, pods[0], needs))
+        for (needs, role), pods in grouped.items()
     ]
     classes.sort(key=lambda each: int(each.slots[domain.rows].sum()) / len(each.pods))
     rows = _rows_worth_trying(chooser, classes, domain, len(want.pods))
@@ -124,6 +125,15 @@ def _open_claims(store: Store, pod: Pod) -> Iterator[tuple[str, str]]:
 def _amounts(pod: Pod, needs: Needs) -> Resources:
     terms = () if pod.spec.terms is None else pod.spec.terms.apart
     return dict([*needs.amounts, *((term, 1) for term in terms if term.selector.matches(pod.labels))])
+
+
+def _slots(cluster: Cluster, pod: Pod, needs: Needs) -> Vector:
+    """Pods that are already placed may bar a node. Only affinity and spread can be won over by placing more."""
+    slots = cluster.shared(Room).slots(needs)
+    if pod.spec.hard_spread or (pod.spec.terms is not None and pod.spec.terms.near):
+        return slots
+    unfit = rejected(needs.wide, Nodes(cluster.nodes))
+    return slots if unfit is None else slots * ~unfit
 
 
 def _rows_worth_trying(chooser: Chooser, classes: list[_Class], domain: Domain, pods: int) -> list[int]:
