@@ -12,7 +12,7 @@ from types import coroutine
 
 from msgspec.structs import replace
 
-from pumice.api.effects import Announce, Bind, MarkWaiting, Nominate, Patch
+from pumice.api.effects import Announce, Bind, Evict, MarkWaiting, Nominate, Patch
 from pumice.engine import Engine
 from pumice.live.access import Detail, watched
 from pumice.live.client import ApiError
@@ -65,6 +65,10 @@ class Replica:
         wake = soon if engine.busy else engine.next_wake
         return max(soon, min(self._report_at, math.inf if wake is None else wake))
 
+    @property
+    def decisions(self):
+        return self.supervisor.engine.scheduler.evictor.decisions
+
     def lead(self):
         self._list_all()
         self.is_leading = True
@@ -72,7 +76,7 @@ class Replica:
 
     def configure(self, configuration):
         self.configuration = configuration
-        self._queued = {key: write for key, write in self._queued.items() if isinstance(write.effect, Bind)}
+        self._queued = {key: write for key, write in self._queued.items() if isinstance(write.effect, Bind | Evict)}
         self.supervisor.rebuild()
         self._stir()
 

@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from pumice.api.effects import Bind, Failure
+from pumice.api.effects import Bind, Evict, Failure
 from pumice.engine import Engine
 from pumice.live.supervisor import Supervisor
 from pumice.live.writes import Failed
@@ -45,12 +45,15 @@ class Bench:
         self.supervisor.changed(old, self.objects[uid])
 
     def binds(self):
+        return self.decisions(Bind)
+
+    def decisions(self, sort):
         effects = []
         for _ in range(10):
             if not self.supervisor.is_sound:
                 self.supervisor.rebuild()
             effects += self.supervisor.run(0, 100)
-        return {effect.pod.name: effect for effect in effects if isinstance(effect, Bind)}
+        return {effect.pod.name: effect for effect in effects if isinstance(effect, sort)}
 
 
 def test_a_new_engine_holds_the_room_of_a_binding_until_it_fails():
@@ -66,6 +69,17 @@ def test_a_new_engine_holds_the_room_of_a_binding_until_it_fails():
     assert bench.binds().keys() == {"urgent"}
     bench.put(node("n2", 1))
     assert bench.binds()["first"].pod.labels == {"edited": "meanwhile"}
+
+
+def test_a_new_engine_counts_on_an_eviction_until_it_fails():
+    bench = Bench(node("n1", 1), pod("victim", nodeName="n1"), pod("urgent", priority=10))
+    in_flight = bench.decisions(Evict)["victim"]
+
+    bench.supervisor.rebuild()
+    assert not bench.decisions(Evict)
+
+    bench.supervisor.ended(in_flight, Failed(Failure.UNAVAILABLE, ""))
+    assert bench.decisions(Evict).keys() == {"victim"}
 
 
 @pytest.mark.parametrize("is_gang", [False, True], ids=["lone pods", "a gang"])

@@ -134,7 +134,7 @@ class Driver:
             # A fault that no object can be blamed for would otherwise have us do nothing but rebuild.
             if (pause := self._rebuilt_at + 1 - time.monotonic()) > 0:
                 return pause
-            self.outbox.drop_all_but_bindings()
+            self.outbox.keep_only_decisions()
             supervisor.rebuild()
             self._wants_rebuild, self._rebuilt_at = False, time.monotonic()
             return 0

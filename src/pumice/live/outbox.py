@@ -103,18 +103,18 @@ class Outbox:
                 self._timer.cancel()
             self._timer = self._loop.call_at(wake_at, self._wake)
 
-    def drop_all_but_bindings(self) -> None:
-        """For when the engine that asked for them is gone. The next works them out afresh."""
-        self.actions.queue.clear()
+    def keep_only_decisions(self) -> None:
+        """For when the engine is gone. The next is told of bindings and evictions, and works out the rest afresh."""
+        for key in [key for key, write in self.actions.queue.items() if not isinstance(write.effect, Evict)]:
+            del self.actions.queue[key]
         self.status.queue.clear()
 
     async def close(self, seconds: float) -> bool:
         """Finishes bindings and evictions, so that no gang is left in part. Returns whether nothing is under way."""
-        evictions = {key: write for key, write in self.actions.queue.items() if isinstance(write.effect, Evict)}
+        self.keep_only_decisions()
         self._closed |= {self.actions, self.status, self.events, self.calls}
-        for lane in self._closed:
+        for lane in self._closed - {self.actions}:
             lane.queue.clear()
-        self.actions.queue.update(evictions)
         deadline = time.monotonic() + seconds
         while (self.bindings.unfinished or self.actions.queue or self._tasks) and time.monotonic() < deadline:
             await asyncio.sleep(0.02)

@@ -1,8 +1,8 @@
 """Keeps an engine in step with the objects, and replaces it when the policy changes or it fails.
 
 An engine that has raised may be in any state, so it is not repaired: another is built from the objects, less the one
-that it was working on. The bindings that the old one decided and the watch has yet to show are passed on as if they
-had landed, so their room is never free in between.
+that it was working on. The bindings and evictions that the old one decided and the watch has yet to show are passed on
+as if they had landed, so no room is free in between, and no victim counts as running.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from traceback import walk_tb
 
 from msgspec.structs import replace
 
-from pumice.api.effects import Announce, Answer, Bind, Call, Effect, Failure
+from pumice.api.effects import Announce, Answer, Bind, Call, Effect, Evict, Failure
 from pumice.api.kinds import NODE, POD
 from pumice.api.objects import Object
 from pumice.api.pod import Pod, same_template
@@ -46,12 +46,17 @@ class Supervisor:
         self._announce = announce
         self._unseen: dict[str, Bind] = {}
         self._inherited: dict[str, Pod] = {}  # the pods of those that an earlier engine decided, as they really are
+        self._unseen_victims: dict[str, Evict] = {}
+        self._inherited_victims: dict[str, Pod] = {}
 
     def changed(self, old: Object | None, new: Object | None) -> None:
         if old is not None:
             if new is None or (isinstance(new, Pod) and new.node_name):
                 self._unseen.pop(old.uid, None)
                 self._inherited.pop(old.uid, None)
+            if self._unseen_victims and (new is None or (isinstance(new, Pod) and new.deleted is not None)):
+                self._unseen_victims.pop(old.uid, None)
+                self._inherited_victims.pop(old.uid, None)
             self.set_aside.pop(old.uid, None)
             self.unreadable.pop(old.uid, None)
         if isinstance(new, Unreadable):
@@ -77,6 +82,8 @@ class Supervisor:
         for effect in effects:
             if isinstance(effect, Bind):
                 self._unseen[effect.pod.uid] = effect
+            elif isinstance(effect, Evict):
+                self._unseen_victims[effect.pod.uid] = effect
         return effects
 
     def report(self, now: float) -> list[Effect]:
@@ -91,12 +98,16 @@ class Supervisor:
         if isinstance(outcome, Failed) and isinstance(effect, Bind):
             self._unseen.pop(effect.pod.uid, None)
             inherited = self._inherited.pop(effect.pod.uid, None)
+        elif isinstance(outcome, Failed) and isinstance(effect, Evict) and outcome.failure is not Failure.GONE:
+            self._unseen_victims.pop(effect.pod.uid, None)
+            inherited = self._inherited_victims.pop(effect.pod.uid, None)
         if not self.is_sound:
             return
         try:
             if inherited is not None:
                 self.engine.forget(inherited)
-                self.engine.observe(inherited)
+                if (shown := self._as_shown(inherited)) is not None:
+                    self.engine.observe(shown)
             elif isinstance(effect, Call):
                 answer = outcome.answer if isinstance(outcome, Done) else Answer(error=outcome.message)
                 self.engine.answered(effect, answer or Answer())
@@ -117,6 +128,7 @@ class Supervisor:
     def rebuild(self) -> None:
         self.engine, self.is_sound = self._make_engine(), True
         self._inherited = {uid: bind.pod for uid, bind in self._unseen.items()}
+        self._inherited_victims = {uid: evict.pod for uid, evict in self._unseen_victims.items()}
         for obj in self._objects():
             try:
                 if (shown := self._as_shown(obj)) is not None:
@@ -132,10 +144,17 @@ class Supervisor:
             return None  # the room that the pod takes is not counted, so nothing more may go there
         if isinstance(obj, Unreadable):
             return obj.remains
-        if obj.uid in self._inherited and isinstance(obj, Pod):
-            self._inherited[obj.uid], bind = obj, self._unseen[obj.uid]
-            return replace(obj, node_name=bind.node, annotations={**obj.annotations, **(bind.annotations or {})})
-        return obj
+        return self._as_decided(obj) if isinstance(obj, Pod) else obj
+
+    def _as_decided(self, real: Pod) -> Pod:
+        pod = real
+        if real.uid in self._inherited:
+            self._inherited[real.uid], bind = real, self._unseen[real.uid]
+            pod = replace(pod, node_name=bind.node, annotations={**pod.annotations, **(bind.annotations or {})})
+        if real.uid in self._inherited_victims:
+            self._inherited_victims[real.uid] = real
+            pod = replace(pod, deleted=time.time())
+        return pod
 
     def _fault(self, error: Exception, arriving: Object | None = None) -> None:
         self.is_sound = False
