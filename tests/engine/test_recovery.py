@@ -351,3 +351,20 @@ def test_a_promised_pod_that_is_reclaimed_before_it_is_bound_lets_its_room_go():
     binds = driver.settle()
 
     assert (binds, driver.evicted) == ({"owed": "n1"}, [])
+
+
+def test_a_gated_member_is_let_through_beside_one_that_is_promised_room():
+    promised = pod("a", 2, annotations={GATE: "true", GROUP_ANNOTATION: "g"}, status={"nominatedNodeName": "n1"})
+    gated = member("g", "b", 2, schedulingGates=[{"name": GATE}])
+    objects = node("n1", 4), sharing.queue("team", capability=4), pod_group("g", 2, queue="team"), promised, gated
+
+    assert Driver(*objects, policy=PREEMPTING).settle() == {"a": "n1", "b": "n1"}
+
+
+def test_after_a_restart_a_partly_bound_gang_has_its_quota_before_a_nominee():
+    members = member("g", "g-0", 2, nodeName="n1", **RUNNING), member("g", "g-1", 2)
+    nominee = pod("nominee", 2, status={"nominatedNodeName": "n2"})
+    driver = Driver(node("n1", 4), node("n2", 2), sharing.queue("default", capability=4), pod_group("g", 2))
+    driver.apply(*members, nominee)
+
+    assert start(driver, RECLAIMING).settle() == {"g-1": "n1"}

@@ -25,6 +25,7 @@ class Chooser:
         self.places_gangs_whole = policy.gangs
         self.domain_choice = policy.domain_choice
         self.shunned: dict[str, set[str]] = {}  # by a pod's UID: the nodes to which binding it has failed
+        self.cut_short: set[str] = set()  # the UIDs that partly bound gangs lacked at the start, until each is tried
         self.overrules: Callable[[Placement], bool] | None = None  # while victims are sought: who could be one
         self.hold: NodeHold | None = None
         self.quota_holds: dict[Queue, QuotaHold] = {}
@@ -48,7 +49,7 @@ class Chooser:
         if not job.queue.is_bounded and not job.accounts and not job.slots:
             return self.placement_past_limits(pod, needs, job, gang)
         promise = self._promises.by_uid.get(pod.uid)
-        is_owed = pod.uid in self.shunned and self._is_owed_room(pod)
+        is_owed = bool(self.shunned or self.cut_short) and self._is_owed_room(pod)
         outlook = Outlook.ACTUAL if is_owed or (promise is not None and promise.sole_user is None) else Outlook.CAUTIOUS
         if excess := job.excess(pod.spec.requests.charge, outlook):
             return excess
@@ -123,8 +124,9 @@ class Chooser:
         return False
 
     def _is_owed_room(self, pod: Pod) -> bool:
-        """A member whose binding failed gave its room up only to choose again, so that room did not come free."""
-        return pod.uid in self.shunned and (gang := self.cluster.gang_of(pod)) is not None and gang.is_broken
+        """A member whose binding failed or was never made had room of its own, so that room did not come free."""
+        was_placed = pod.uid in self.shunned or pod.uid in self.cut_short
+        return was_placed and (gang := self.cluster.gang_of(pod)) is not None and gang.is_broken
 
     def suppose(self, trial: Trial, pods: list[Pod], row: int) -> None:
         """Puts pods that have promises on their node, whether or not they fit yet."""

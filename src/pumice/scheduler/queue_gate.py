@@ -7,7 +7,7 @@ the same room would let any number through. Its annotation shows that it was, so
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
@@ -100,12 +100,23 @@ class QueueGate:
         for priority, book in self._books.get(job.queue, {}).items():
             for name in wanted if priority >= job.priority else ():
                 wanted[name] += book.get(name, 0)
+        for counted in self._also_promised(job):
+            for name, size in counted:
+                if name in wanted:
+                    wanted[name] -= size
         amounts = tuple(wanted.items())
         if job.excess(amounts, Outlook.SETTLED) is None:
             return True
         # A gated pod evicts nobody, so one that might make room by eviction must be let through to try.
         is_possible = all(size <= each.limit.get(name, size) for each in job.all_accounts() for name, size in amounts)
         return is_possible and any(self._evictor.openings(asker, now))
+
+    def _also_promised(self, job: Job) -> Iterator[Amounts]:
+        """What is counted here against a job, though its queue counts it already for a promise."""
+        for uid, promise in self._cluster.promises.by_uid.items():
+            other, amounts = self._through.get(uid, (None, ()))
+            if other is not None and other.queue is job.queue and other.priority >= job.priority and promise.accounts:
+                yield amounts
 
     def _is_held(self, pod: Pod) -> bool:
         """Another's gate may hold a pod for long, so ours is the last to go."""

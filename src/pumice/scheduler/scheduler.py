@@ -329,6 +329,7 @@ class Scheduler:
             self.admission.is_due |= self.admission.holds_any and bool(self.evictor.grounds)
         if (turn := self.backlog.first()) is None:
             self.admission.all_were_tried()
+            self.chooser.cut_short.clear()
         return turn
 
     def _define_queues(self) -> None:

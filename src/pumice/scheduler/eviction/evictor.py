@@ -127,6 +127,8 @@ class Evictor:
     def inherit_promises(self) -> None:
         """A nomination does not say on what ground it was made. It is firm unless its own queue's pods make way."""
         cluster = self._cluster
+        if cluster.promises.by_uid:
+            self._chooser.cut_short = {uid for gang in cluster.gangs.values() if gang.is_broken for uid in gang.waiting}
         promises = list(cluster.promises.by_uid.values()) if any(each.is_firm for each in self.grounds) else []
         preemptors = {
             promise.job.obj.uid
