@@ -116,6 +116,8 @@ class Ordeal:
             self._run_other_controllers()
             for replica in self._replicas:
                 replica.step()
+                # Its victims may all have been unbound, so that no eviction shows it.
+                self._has_reclaimed |= any("reclaim" in ground for ground in replica.decisions)
         raise Broken("rest", f"pumice is still at work after {_MOST_STEPS} steps")
 
     def _come_to_rest(self):
@@ -230,7 +232,6 @@ class Ordeal:
     def _sent(self, effect, mishap):
         if isinstance(effect, Evict):
             self._checker.victims.add(effect.pod.uid)
-            self._has_reclaimed |= effect.reason == "Reclaimed"
         elif isinstance(effect, Patch) and MARK in (notes := effect.patch.get("metadata", {}).get("annotations", {})):
             # With no mark, an eviction does not outlast a crash; and a victim that was never bound is then spared.
             is_spared = notes[MARK] is None and not effect.target.node_name
