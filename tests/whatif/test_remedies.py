@@ -99,6 +99,11 @@ def test_two_obstacles_are_told_in_one_line_and_a_remedy_has_a_part_for_each():
             id="new nodes run the DaemonSets too",
         ),
         pytest.param(
+            [NODES[0], node("n1-new-0", 64, gpus=8), train(3)],
+            "Add 1 node like n1.",
+            id="a new node never takes the place of one that is there",
+        ),
+        pytest.param(
             [*NODES, busy("a", "n1"), busy("b", "n2"), sharing.job("ahead", 2, gpus=8), train(2)],
             "Add 4 nodes like n1.",
             id="a job that is ahead takes the first new nodes",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -105,11 +106,13 @@ def _raise_limit(stage: Stage, change: changes.RaiseLimit) -> None:
 def _add_nodes(stage: Stage, like: str, count: int) -> None:
     """A new node gets the pods of the DaemonSets too, and they take their share of it."""
     cluster, server = stage.engine.cluster, stage.server
-    model = stage.store.of(kinds.NODE)[like]
+    nodes = stage.store.of(kinds.NODE)
+    model = nodes[like]
     daemons = [
         each.pod for each in cluster.placements.on_row[cluster.nodes.row_of[like]].values() if each.pod.is_daemon
     ]
-    for index in range(count):
+    unused = (index for index in itertools.count() if f"{like}-new-{index}" not in nodes)
+    for index in itertools.islice(unused, count):
         name = f"{like}-new-{index}"
         labels = {**model.labels, _HOST_LABEL: name} if _HOST_LABEL in model.labels else model.labels
         server.create(msgspec.structs.replace(model, name=name, key=name, uid=f"{model.uid}-{index}", labels=labels))
