@@ -13,7 +13,7 @@ from pumice.api.times import format_time
 from pumice.cluster.endings import Ending, Endings, declared_run_time
 from pumice.cluster.placements import Placement, Trial
 from pumice.cluster.queues import Excess
-from pumice.scheduler.backfill.outlook import Opening
+from pumice.scheduler.backfill.opening import Opening
 from pumice.scheduler.backfill.rights import Rights
 from pumice.scheduler.backlog import Turn
 from pumice.scheduler.chooser import Chooser

@@ -16,7 +16,7 @@ from pumice.cluster.gangs import Gang
 from pumice.cluster.queues import Outlook, Queue
 from pumice.framework.sharing import Shares
 from pumice.scheduler.backfill.hold import Hold, NodeHold, QuotaHold, start_after
-from pumice.scheduler.backfill.outlook import Opening, earliest_opening
+from pumice.scheduler.backfill.opening import Opening, earliest_opening
 from pumice.scheduler.backfill.quotas import endings_for_quota, needs_much
 from pumice.scheduler.backfill.rights import Rights, entitlement
 from pumice.scheduler.backlog import Line, Turn
