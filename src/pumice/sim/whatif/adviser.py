@@ -57,7 +57,7 @@ class Adviser:
         self._forecast: Forecast | None = None
 
     def remedies(self, case: Case) -> Remedies:
-        """None are needed, or found, if it starts as things are."""
+        """A job that starts as things are needs no remedy, and gets none."""
         if case.obj.uid not in self._remedies:
             if self.is_thorough:
                 self._allowance = _FOR_A_NAMED_JOB
@@ -65,7 +65,7 @@ class Adviser:
         return self._remedies[case.obj.uid]
 
     def is_outrun(self, case: Case) -> bool:
-        """For a job that nothing blocks when it is judged alone."""
+        """Whether others that wait go first. Ask it only of a job that nothing blocks when it is judged alone."""
         return self.remedies(case).are_needed
 
     def estimate(self, case: Case) -> Estimate:

@@ -63,7 +63,7 @@ class Limit(NamedTuple):
     wanted: int
     limit: int
     account: Account | None  # None for a ResourceQuota
-    is_sure_quota: bool = False  # whether a scoped one takes in the job's pods is left to the trials
+    is_sure_quota: bool = False  # a ResourceQuota with no scopes; whether a scoped one applies is left to the trials
 
     @property
     def excess(self) -> int:

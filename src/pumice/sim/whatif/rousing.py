@@ -25,7 +25,7 @@ class Rouser:
         self._store, self._reconciler = store, reconciler
         self._workloads = {obj.uid: obj for kind in _WORKLOADS for obj in store.of(kind).values()}
         self._kinds = [kind for kind in kinds.ALL if store.of(kind)]
-        self._roused: set[str] = set()  # the UIDs of owners, which need not exist
+        self._roused: set[str] = set()  # the UIDs of workloads that have been shown with all that they own
         self._shown: set[str] = set()
         for kind in self._kinds:
             for obj in store.of(kind).values() if kind is not kinds.POD else ():
