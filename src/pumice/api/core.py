@@ -31,6 +31,12 @@ class PriorityClassBody(Wire, frozen=True):
     preemption_policy: Literal["PreemptLowerPriority", "Never"] = "PreemptLowerPriority"
 
 
+SYSTEM_CLASSES = {
+    "system-cluster-critical": PriorityClassBody(2_000_000_000),
+    "system-node-critical": PriorityClassBody(2_000_001_000),
+}
+
+
 class _Overhead(Wire, frozen=True):
     pod_fixed: dict[str, Quantity] = {}
 

@@ -8,6 +8,9 @@ from pumice.api.objects import Object
 from pumice.api.quantity import Amounts, Quantity
 from pumice.api.wire import Wire
 
+HOST_LABEL = "kubernetes.io/hostname"
+CORDON_TAINT = "node.kubernetes.io/unschedulable"
+
 
 class Taint(Wire, frozen=True):
     key: str

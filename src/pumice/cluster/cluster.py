@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from pumice.api.core import SYSTEM_CLASSES
 from pumice.api.kinds import HYPER_NODE, NAMESPACE, POD, POD_GROUP, PRIORITY_CLASS
 from pumice.api.native_group import NativeSpec
 from pumice.api.node import Node
@@ -34,7 +35,6 @@ ObjectChange = tuple[Any, Any]
 """An object before and after; None where it did not exist."""
 
 _NODE_LABELS = Reads.NODE_LABELS.value
-_SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 
 class Cluster:
@@ -412,7 +412,7 @@ class Cluster:
         if named := classes.get(name):
             return named.body.value
         defaults = [each.body.value for each in classes.values() if each.body.global_default]
-        return _SYSTEM_PRIORITIES.get(name) or min(defaults, default=0)
+        return SYSTEM_CLASSES[name].value if name in SYSTEM_CLASSES else min(defaults, default=0)
 
     def _gang(self, key: GangKey) -> Gang:
         gang = self.gangs.get(key)

@@ -19,6 +19,7 @@ from pumice.api.effects import Announce, Create, Delete, Effect, Patch
 from pumice.api.errors import FieldError
 from pumice.api.hyper_node import HyperNodeSpec
 from pumice.api.manifests import read_embedded
+from pumice.api.node import HOST_LABEL
 from pumice.api.selectors import EVERYTHING, LabelSelector, Selector, compile_selector
 from pumice.api.store import Store
 from pumice.api.wire import Json, Wire, show
@@ -27,7 +28,6 @@ from pumice.controllers.writes import merge_patch
 
 SOURCE_LABEL = "volcano.sh/network-topology-source"
 SETTINGS_KEY = "volcano-controller.conf"
-_HOST = "kubernetes.io/hostname"
 _SOURCE = "label"
 _HYPER_NODES, _COMPLAINT = "hypernodes", "complaint"  # the two keys
 
@@ -166,7 +166,7 @@ def read_settings(text: str) -> tuple[list[_Topology], str]:
         for name, given in source.config.network_topology_types.items():
             profile = given if isinstance(given, _Profile) else _Profile(given)
             selector = EVERYTHING if profile.node_selector is None else compile_selector(profile.node_selector)
-            if levels := tuple(level for level in profile.levels if level.node_label != _HOST):
+            if levels := tuple(level for level in profile.levels if level.node_label != HOST_LABEL):
                 topologies.append(_Topology(name, selector, levels))
     return topologies, problem
 

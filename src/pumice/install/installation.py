@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from typing import Any
 
+from pumice.api.node import HOST_LABEL
 from pumice.api.wire import Json
 from pumice.install.rbac import rules
 from pumice.live import access
@@ -78,7 +79,7 @@ class Installation:
     def deployment(self) -> Json:
         labels = dict.fromkeys(_LABELS, self.name)
         selector = {"matchLabels": labels}
-        apart = {"weight": 100, "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": selector}}
+        apart = {"weight": 100, "podAffinityTerm": {"topologyKey": HOST_LABEL, "labelSelector": selector}}
         pod = {
             "serviceAccountName": self.name,
             **({} if self.shadow else {"priorityClassName": NAME}),

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from pumice.api import kinds
 from pumice.api.formats import cue_duration
+from pumice.api.node import HOST_LABEL
 from pumice.api.objects import Kind
 from pumice.api.pod_group import GROUP_ANNOTATION
 from pumice.api.queue import ROOT_QUEUE
@@ -94,7 +95,7 @@ def trace_objects(jobs: Sequence[LoggedJob], nodes: int, node: Size) -> Iterator
     capacity = node.quantities() | {"pods": "110"}
     for index in range(nodes):
         name = f"node-{index:0{len(str(nodes - 1))}}"
-        labels = {"kubernetes.io/hostname": name}
+        labels = {HOST_LABEL: name}
         yield _object(kinds.NODE, name, {"labels": labels}, status={"capacity": capacity, "allocatable": capacity})
     queue_names = _Names("queue", taken=(ROOT_QUEUE,))
     queues = {given: queue_names.new(given) for given in sorted({job.queue for job in jobs})}

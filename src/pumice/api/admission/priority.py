@@ -10,16 +10,12 @@ from msgspec.structs import replace
 
 from pumice.api.admission.spelling import nearest
 from pumice.api.admission.verdicts import Invalid, Missing
-from pumice.api.core import PriorityClassBody
+from pumice.api.core import SYSTEM_CLASSES, PriorityClassBody
 from pumice.api.errors import FieldError
 from pumice.api.objects import Resource
 from pumice.api.pod import Pod, PodSpec
 from pumice.api.wire import Json, one_of, show
 
-SYSTEM_CLASSES: Mapping[str, PriorityClassBody] = {
-    "system-cluster-critical": PriorityClassBody(2_000_000_000),
-    "system-node-critical": PriorityClassBody(2_000_001_000),
-}
 _LOWEST, _HIGHEST_FOR_USERS = -(2**31), 1_000_000_000
 _NO_CLASS = PriorityClassBody()
 _REMEMBERED_SPECS = 4096

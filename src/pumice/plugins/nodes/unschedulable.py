@@ -5,14 +5,14 @@ from __future__ import annotations
 from functools import lru_cache
 
 from pumice.api.constraints import Tolerations
-from pumice.api.node import Taint
+from pumice.api.node import CORDON_TAINT, Taint
 from pumice.api.pod import Pod
 from pumice.cluster.changes import Reads
 from pumice.cluster.columns import Mask
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import Filter
 
-_CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+_CORDON = Taint(CORDON_TAINT, "NoSchedule")
 
 
 class NodeUnschedulable(Filter[bool]):

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from pumice.api.constraints import RequiredNodes, Spread, Term, Tolerations
+from pumice.api.node import HOST_LABEL
 from pumice.api.pod import Pod
 from pumice.api.selectors import EVERYTHING, NOTHING, Selector
 from pumice.cluster.changes import Reads
@@ -22,7 +23,6 @@ from pumice.plugins.pods.census import Census, Query
 from pumice.plugins.pods.domains import Tally, Topology
 from pumice.plugins.pods.siblings import SIBLING_KINDS, Siblings
 
-_HOSTNAME = "kubernetes.io/hostname"
 _SKEWED = "node(s) didn't match pod topology spread constraints"
 
 
@@ -31,7 +31,7 @@ class DefaultSpread:
     """The constraints of a pod that has none. Their selectors are replaced by that of the pod's siblings."""
 
     hard: tuple[Spread, ...] = ()
-    soft: tuple[Spread, ...] = (Spread(_HOSTNAME, 3, NOTHING), Spread("topology.kubernetes.io/zone", 5, NOTHING))
+    soft: tuple[Spread, ...] = (Spread(HOST_LABEL, 3, NOTHING), Spread("topology.kubernetes.io/zone", 5, NOTHING))
     is_system: bool = True  # kube-scheduler's own, under which a node may lack some of the labels
 
 
@@ -123,7 +123,7 @@ class SpreadScore(RelativeScorer[Constraints]):
         for constraint in constraints:
             tally = self._census.matching(constraint.query)
             domain_count = len(nodes)
-            if constraint.key != _HOSTNAME:
+            if constraint.key != HOST_LABEL:
                 domain_count = int(np.count_nonzero(np.bincount(tally.domains.grouping[nodes.rows])))
             # With many domains each holds few pods, so each pod weighs more.
             cost = tally.at(nodes) * math.log(domain_count + 2) + (constraint.max_skew - 1)
@@ -147,7 +147,7 @@ def _constraints(pod: Pod, spreads: tuple[Spread, ...], *, scoring: bool, lenien
         if spread.match_label_keys:
             own = {key: pod.labels[key] for key in spread.match_label_keys if key in pod.labels}
             selector = Selector(selector.requirements + Selector.of(own).requirements)
-        if scoring and spread.topology_key == _HOSTNAME:
+        if scoring and spread.topology_key == HOST_LABEL:
             topology = Topology(None, needed_keys)  # by node, even where two nodes carry the same hostname
         else:
             required: RequiredNodes | None = pod.spec.required_nodes if spread.honors_affinity else None

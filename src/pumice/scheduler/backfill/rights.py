@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from pumice.api.core import SYSTEM_CLASSES
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.cluster.cluster import Cluster
@@ -17,7 +18,7 @@ from pumice.scheduler.backlog import Turn
 from pumice.scheduler.filing import Filing
 from pumice.scheduler.order import Rank
 
-_SYSTEM_PRIORITY = 2_000_000_000
+_SYSTEM_PRIORITY = min(each.value for each in SYSTEM_CLASSES.values())
 
 
 class Rights:

@@ -11,6 +11,7 @@ import msgspec
 
 from pumice.api import kinds
 from pumice.api.decoding import decode
+from pumice.api.node import CORDON_TAINT, HOST_LABEL
 from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod
 from pumice.api.quantity import millis, read_amounts, spell
@@ -21,9 +22,6 @@ from pumice.sim.documents import document_of
 from pumice.sim.stage import Stage
 from pumice.sim.whatif import changes
 from pumice.sim.whatif.changes import Change
-
-CORDON_TAINT = "node.kubernetes.io/unschedulable"
-_HOST_LABEL = "kubernetes.io/hostname"
 
 
 class Subject(NamedTuple):
@@ -114,7 +112,7 @@ def _add_nodes(stage: Stage, like: str, count: int) -> None:
     unused = (index for index in itertools.count() if f"{like}-new-{index}" not in nodes)
     for index in itertools.islice(unused, count):
         name = f"{like}-new-{index}"
-        labels = {**model.labels, _HOST_LABEL: name} if _HOST_LABEL in model.labels else model.labels
+        labels = {**model.labels, HOST_LABEL: name} if HOST_LABEL in model.labels else model.labels
         server.create(msgspec.structs.replace(model, name=name, key=name, uid=f"{model.uid}-{index}", labels=labels))
         for pod in daemons:
             names = {field: f"{getattr(pod, field)}-new-{index}" for field in ("name", "key", "uid")}

@@ -9,12 +9,11 @@ from functools import partial
 import numpy as np
 
 from pumice.api.constraints import Toleration
-from pumice.api.node import Node, Taint
+from pumice.api.node import CORDON_TAINT, Node, Taint
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
 from pumice.scheduler.arrangement import job_want
 from pumice.scheduler.domains import Domains
-from pumice.sim.whatif.applying import CORDON_TAINT
 from pumice.sim.whatif.case import Case, Shape
 from pumice.sim.whatif.changes import AddNodes, DropNodeSelector, Tolerate, Uncordon
 from pumice.sim.whatif.search import Lever, switch
