@@ -190,11 +190,12 @@ def test_memory_does_not_grow_with_history():
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
+    gc.unfreeze()  # a driver that ran in this process has hidden the caches from `get_objects`
     tracemalloc.start()
     try:
         held = [held_after(range(first, first + 300)) for first in range(1, 1200, 300)]
     finally:
         tracemalloc.stop()
 
-    # A leak shows in every stretch. A table of the interpreter's that other tests have filled grows in one.
+    # A leak shows in every stretch. The decoder's table of recent strings fills in the first.
     assert min(after - before for before, after in pairwise(held)) < 300 * 30
