@@ -368,3 +368,12 @@ def test_after_a_restart_a_partly_bound_gang_has_its_quota_before_a_nominee():
     driver.apply(*members, nominee)
 
     assert start(driver, RECLAIMING).settle() == {"g-1": "n1"}
+
+
+def test_after_a_restart_a_nominee_whose_victim_still_runs_leaves_a_partly_bound_gang_its_node():
+    members = member("g", "g-0", 2, nodeName="n1", priority=5, **RUNNING), member("g", "g-1", 2, priority=5)
+    nominee = pod("nominee", 2, priority=5, status={"nominatedNodeName": "n2"})
+    driver = Driver(node("n1", 2), node("n2", 4), pod_group("g", 2), pod("victim", 2, nodeName="n2", **RUNNING))
+    driver.apply(*members, nominee)
+
+    assert (start(driver).settle(), driver.evicted) == ({"g-1": "n2"}, ["victim"])

@@ -76,7 +76,12 @@ class Chooser:
         if promised is not None and promised not in shunned and self._fits(pod, needs, promised):
             return promised
         row = self._best_unpromised(pod, needs, set(shunned))
-        return self._best_unpromised(pod, needs, set()) if row is None and shunned else row
+        if row is None and shunned:
+            row = self._best_unpromised(pod, needs, set())
+        if row is None and pod.uid in self.cut_short and self._is_owed_room(pod):
+            # A nomination can outlive a crash that its evictions did not, and then seems to claim this pod's room.
+            return needs.judge.best_row(pod, needs)
+        return row
 
     def rivals(self, pod: Pod, row: int) -> list[Pod]:
         """The pods whose promised room on a node this one must leave them.
