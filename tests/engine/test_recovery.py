@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pumice.api.effects import Evict, Failure, Patch
+from pumice.api.effects import Bind, Evict, Failure, Patch
 from pumice.api.kinds import POD
 from pumice.api.manifests import parse_documents
 from pumice.engine import Engine
@@ -70,6 +70,33 @@ def test_a_new_leader_finishes_the_eviction_of_a_gang(contested, marks, deletion
     start(contested).settle()
 
     assert sorted(contested.evicted) == ["low-0", "low-1", "low-2"]
+
+
+def test_a_standby_does_not_act_on_a_mark_that_was_taken_back():
+    standby = start(Driver(node("n1", 3), *gang("low", 3, nodeName="n1", **RUNNING)))
+    uid = standby.objects["Pod", "low-0"]["metadata"]["uid"]
+    standby.patch("Pod", "low-0", metadata={"annotations": {MARK: uid}})
+    standby.patch("Pod", "low-0", metadata={"annotations": {MARK: None}})
+
+    standby.settle()
+
+    assert standby.evicted == []
+
+
+def test_a_victim_that_was_neither_bound_nor_deleted_loses_its_mark():
+    driver = start(Driver(node("n1", 2), *gang("low", 2)))
+    binds = of_type(Bind, driver.engine.run(driver.now))
+    driver.apply(pod("high", 2, priority=9))
+    driver.perform(driver.engine.run(driver.now))
+    effects = driver.engine.run(driver.now)
+    assert marked(driver) == ["low-0", "low-1"]
+    for refused in (*of_type(Evict, effects), *binds):
+        driver.engine.failed(refused, Failure.REFUSED, "no", driver.now)
+    driver.settle(after=1)
+
+    driver.settle(after=30)
+
+    assert (marked(driver), driver.evicted) == ([], [])
 
 
 def test_a_mark_that_was_copied_from_another_pod_means_nothing():

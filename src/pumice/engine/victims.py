@@ -49,11 +49,12 @@ class VictimMarks:
         return self._refused[0][0] if self._refused else None
 
     def see(self, pod: Pod) -> None:
-        if pod.annotations.get(MARK) == pod.uid and pod.uid not in self._handled:
+        if _is_marked(pod) and pod.uid not in self._handled:
             self._found[pod.uid] = pod
 
     def forget(self, uid: str) -> None:
         self._handled.discard(uid)
+        self._found.pop(uid, None)
 
     def is_writing(self, patch: Patch) -> bool:
         return patch in self._writing
@@ -76,12 +77,14 @@ class VictimMarks:
         if self._is_new:  # the room that they were for is taken up too
             self._is_new = False
             self._scheduler.evictor.inherit_promises()
-        found, self._found = self._found, {}
+        # A standby may have seen a mark long ago, which the leader has since taken back.
+        pods = self._cluster.store.of(POD)
+        found, self._found = {uid: pod for uid, pod in self._found.items() if _is_marked(pods[pod.key])}, {}
         while self._refused and self._refused[0][0] <= now:
             pod = self._refused.popleft()[1]
             if (placement := self._standing(pod)) and placement.gang and _is_in_part(placement.gang):
                 found[pod.uid] = pod
-            elif placement:
+            elif placement or pod.uid in self._cluster.waiting:
                 self._write(pod, None, _Batch())
         effects: list[Effect] = []
         for pod in found.values():
@@ -132,6 +135,10 @@ class VictimMarks:
         self._writing[patch] = batch
         batch.unanswered += 1
         self._ready.append(patch)
+
+
+def _is_marked(pod: Pod) -> bool:
+    return pod.annotations.get(MARK) == pod.uid
 
 
 def _is_in_part(gang: Gang) -> bool:
