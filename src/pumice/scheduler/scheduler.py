@@ -53,7 +53,7 @@ class Scheduler:
         self.backlog = self.filing.backlog
         self.keeper = Keeper(self.chooser, self.filing, self.shares, policy.patience) if policy.patience else None
         self._past = PastUse(cluster, policy.half_life) if policy.half_life else None
-        self.chronicle = self._past and Chronicle(cluster.store, self._past)
+        self.chronicle = Chronicle(cluster.store, self._past) if self._past else None
         self.shares.past_share = self._past.share if self._past else None
         self.gate = QueueGate(cluster, self.order, self.admission, self.evictor)
         self.setbacks = Setbacks(self.chooser, self.filing)
@@ -61,7 +61,8 @@ class Scheduler:
         self.tidier = self.binder.tidier
         parts = self.chooser, self.filing, self.evictor, self.admission
         self.consultant = Consultant(policy.extenders, *parts, call) if policy.extenders else None
-        self.steward = cluster.intake and Steward(self.chooser, cluster.intake, self._pod_changed, self._gang_changed)
+        intake = cluster.intake
+        self.steward = Steward(self.chooser, intake, self._pod_changed, self._gang_changed) if intake else None
         overdraft = policy.overdraft
         self._overdrafts = overdraft and Overdrafts(self.evictor, overdraft.plugin(cluster, overdraft.args))
         self.touched: dict[Gang, None] = {}  # the gangs whose status may be out of date
