@@ -3,12 +3,14 @@
 PUMICE_KILLS=20 runs the long version.
 """
 
+import json
 import os
 import random
 import signal
 import time
 from collections import Counter, defaultdict
 
+from benchmarks import census
 from testbed.proxy import Faults
 from tests.support.live import eventually
 from tests.support.manifests import GROUP_ANNOTATION, node
@@ -149,6 +151,28 @@ def test_a_standby_finishes_what_a_killed_leader_began(cluster, proxy, start_pum
     proxy.faults = BAD_WEATHER
 
     await_settled(cluster)
+
+
+def test_a_standby_does_not_keep_the_pods_that_have_gone(cluster, start_pumice, tmp_path):
+    cluster.create(node("n1"))
+    await_log(start_pumice("--leader-elect"), "scheduling")
+    counts = tmp_path / "census.json"
+    standby = start_pumice("--leader-elect", program=(census.__file__, counts))
+    await_log(standby, "standing by")
+
+    def remembered():
+        counts.unlink(missing_ok=True)
+        standby.send_signal(signal.SIGUSR1)
+        eventually(counts.exists)
+        return json.loads(counts.read_text()).get("Pod.uid", 0)
+
+    cluster.create(pod("stays", nodeName="n1"))
+    eventually(remembered)
+    for index in range(450):
+        cluster.create(pod(f"p{index}", nodeName="n1"))
+        cluster.delete("Pod", f"p{index}", gracePeriodSeconds=0)
+
+    assert remembered() < 300
 
 
 def test_a_new_leader_does_not_trust_its_watch(cluster, proxy, start_pumice):

@@ -98,9 +98,9 @@ def start_pumice(pumice_kubeconfig, tmp_path):
     """Starts `pumice run` with more flags. All that it prints is in the file `process.log`, and shown on failure."""
     processes = []
 
-    def start(*flags):
+    def start(*flags, program=("-m", "pumice")):
         log = tmp_path / f"pumice-{len(processes)}.log"
-        command = [sys.executable, "-m", "pumice", "run", "--kubeconfig", pumice_kubeconfig, *flags]
+        command = [sys.executable, *program, "run", "--kubeconfig", pumice_kubeconfig, *flags]
         with log.open("wb") as output:
             process = subprocess.Popen([str(part) for part in command], stdout=output, stderr=output)
         process.log = log

@@ -12,6 +12,7 @@ import sys
 
 from pumice.api import kinds
 from pumice.cluster.changes import Log
+from pumice.cluster.cluster import Cluster
 from pumice.framework.cached import Recent
 from pumice.scheduler.scheduler import Scheduler
 
@@ -26,13 +27,18 @@ class Caches:
     def empty_if_due(self) -> None:
         """Not for within a trial."""
         cluster = self._scheduler.cluster
-        gone = cluster.departures - self._emptied_at
-        if gone >= _FEWEST_DEPARTURES and gone >= sum(len(cluster.store.of(kind)) for kind in kinds.ALL):
+        if has_turned_over(cluster, since=self._emptied_at):
             self._emptied_at = cluster.departures
             cluster.nodes.forget_codes()
             _empty_within(self._scheduler)
             _empty_memos()
             gc.collect()  # much of it is in cycles, and old: the collector would let several such lots pile up
+
+
+def has_turned_over(cluster: Cluster, since: int = 0) -> bool:
+    """Whether as many objects have gone, since so many had, as there are."""
+    gone = cluster.departures - since
+    return gone >= _FEWEST_DEPARTURES and gone >= sum(len(cluster.store.of(kind)) for kind in kinds.ALL)
 
 
 def _empty_within(scheduler: Scheduler) -> None:

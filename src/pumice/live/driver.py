@@ -15,6 +15,7 @@ from pumice.api.kinds import NODE, POD, SECRET
 from pumice.api.load import Measurement
 from pumice.api.objects import Object
 from pumice.engine import Engine
+from pumice.engine.caches import has_turned_over
 from pumice.live.access import watched
 from pumice.live.client import Client
 from pumice.live.load import LoadPoller
@@ -98,6 +99,14 @@ class Driver:
             self._stirred.set()
         else:
             self.supervisor.rebuild()
+
+    async def stand_by(self) -> NoReturn:
+        """An engine that never runs keeps all its news for the first cycle, so it is replaced from time to time."""
+        while True:
+            await self._rest(None)
+            if has_turned_over(self.supervisor.engine.cluster):
+                self.supervisor.rebuild()
+                gc.collect()
 
     async def lead(self) -> NoReturn:
         # A standby's watch may lag, and nothing tells by how much. Only a list is sure to show all that the last leader

@@ -118,7 +118,7 @@ async def _lead(driver: Driver, elector: Elector | None) -> None:
     if elector is None:
         await driver.lead()
     await driver.follow()
-    await elector.win()
+    await _first_of(driver.stand_by(), elector.win())
     _log.info("leading")
     await _first_of(driver.lead(), elector.lose())
     raise LeaseLostError("the lease was not renewed in time, so this replica has stopped writing")
