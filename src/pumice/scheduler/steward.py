@@ -155,6 +155,7 @@ class Steward:
                 if effect.pod.uid in gang.holds:
                     if isinstance(effect, Evict):
                         self._release(gang, gang.holds[effect.pod.uid])
+                        self._intake.changed[gang] |= not gang.placed  # or the pods that wait would start singly
                     continue
             real.append(effect)
         return real

@@ -114,3 +114,17 @@ def test_explain_does_not_blame_the_queue_for_a_gang_that_lacks_nodes():
 
     assert "but its gang cannot start" in told
     assert "room for 2 of the 4" in told
+
+
+def test_a_task_group_whose_holds_are_preempted_before_its_pods_take_them_gathers_anew():
+    quick = {"preemption.delay": "2s"}
+    config = queues_yaml(queue("lent", guaranteed=8), queue("owed", max=8, guaranteed=8, properties=quick))
+    running = app("first", "root.owed", 3, 2, run=21), app("base", "root.lent", 2, 4, notes=task_groups("a", a=(2, 4)))
+    waiting = (
+        app("rival", "root.owed", 1, 4, at=6),
+        app("late", "root.lent", 3, 2, at=15, notes=task_groups("a", a=(3, 2))),
+    )
+
+    played = Played(config, [node(f"n{index}", 4) for index in range(4)], *running, *waiting, until="60s")
+
+    assert (played.running("rival"), played.running("late")) == (1, 0)
