@@ -128,6 +128,21 @@ def test_refused_deletions(contested, refusals, evicted):
     assert (len(contested.evicted), len(marked(contested))) == (evicted, evicted)
 
 
+def test_a_mark_is_taken_back_though_that_is_refused_at_first(contested):
+    contested.step()
+    for evict in of_type(Evict, contested.engine.run(contested.now)):
+        contested.engine.failed(evict, Failure.REFUSED, "no", contested.now)
+    contested.delete("Pod", "high")
+    contested.settle()
+    contested.now += 30
+    for patch in of_type(Patch, contested.engine.run(contested.now)):
+        contested.engine.failed(patch, Failure.REFUSED, "no", contested.now)
+
+    contested.settle(after=30)
+
+    assert (marked(contested), contested.evicted) == ([], [])
+
+
 @pytest.mark.parametrize(
     "awaited",
     [

@@ -163,6 +163,8 @@ class Engine:
             self.scheduler.chronicle.write_failed(now)
             return
         if isinstance(effect, Patch) and self._marks and self._marks.is_writing(effect):
+            if failure is Failure.REFUSED:
+                self._marks.write_refused(effect, now)
             self._marks.write_ended(effect, failure)
             return
         if failure is Failure.REFUSED and self._refused and isinstance(effect, Patch) and not self._is_paced(effect):

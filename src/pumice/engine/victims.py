@@ -59,6 +59,11 @@ class VictimMarks:
     def is_writing(self, patch: Patch) -> bool:
         return patch in self._writing
 
+    def write_refused(self, patch: Patch, now: float) -> None:
+        """A mark that is left on a running gang would have the next leader evict it."""
+        if not self._writing[patch].evictions and isinstance(patch.target, Pod):
+            self.eviction_refused(patch.target, now)
+
     def write_ended(self, patch: Patch, failure: Failure | None = None) -> None:
         if failure is Failure.UNAVAILABLE:
             self._ready.append(patch)
