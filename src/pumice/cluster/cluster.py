@@ -265,6 +265,8 @@ class Cluster:
         current = self.placements.by_uid.get(new.uid)
         if current is not None or new.node_name:
             self._follow_placement(current, new, gang)
+            if current is not None and new.spec.claims and new.node_name and not (old and old.node_name):
+                self.touch_rows([current.row], Reads.NODE_DEVICES)  # only from now would evicting it free its devices
         if self.is_waiting(new):
             self._start_waiting(new, gang)
         elif old is not None:

@@ -121,6 +121,21 @@ def test_a_pod_is_not_bound_while_its_claim_may_yet_be_deallocated():
     assert restarted.settle() == {"a": "n1"}
 
 
+def test_a_preemptor_that_came_while_its_victim_was_being_bound_is_tried_again():
+    driver = one_gpu()
+    driver.step()  # the finalizer
+    driver.step()  # the reservation
+    [in_flight] = driver.engine.run(driver.now)
+    driver.apply(pod("urgent", priority=10, **using("d")))
+    driver.settle()
+    assert driver.evicted == []
+
+    driver.perform([in_flight])
+    driver.settle()
+
+    assert driver.evicted == ["a"]
+
+
 def test_the_work_of_a_backlog_grows_in_step_with_it(monkeypatch):
     asked, ask = Counter(), DynamicResources.ask
     monkeypatch.setattr(DynamicResources, "ask", lambda self, each: asked.update([size]) or ask(self, each))
