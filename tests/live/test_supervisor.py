@@ -4,10 +4,12 @@ from itertools import count
 
 import pytest
 
+from pumice.api.claims import DELETE_PROTECTION
 from pumice.api.effects import Bind, Evict, Failure
 from pumice.engine import Engine
 from pumice.live.supervisor import Supervisor
-from pumice.live.writes import Failed
+from pumice.live.writes import Done, Failed
+from tests.support.claims import GPU_CLASS, claim, gpu_node, using
 from tests.support.driver import decoded
 from tests.support.manifests import gang, node, pod
 from tests.support.spies import AttemptSpy, with_spy
@@ -80,6 +82,26 @@ def test_a_new_engine_counts_on_an_eviction_until_it_fails():
 
     bench.supervisor.ended(in_flight, Failed(Failure.UNAVAILABLE, ""))
     assert bench.decisions(Evict).keys() == {"victim"}
+
+
+def test_a_new_engine_binds_no_pod_on_a_reservation_that_the_old_one_is_taking_back():
+    unreserved = claim("gpu")
+    unreserved["metadata"]["finalizers"] = [DELETE_PROTECTION]
+    bench = Bench(GPU_CLASS, *gpu_node("n1", 1), unreserved, pod("a", **using("gpu")))
+    [reserve] = bench.supervisor.run(0, 100)
+    bench.put(unreserved | reserve.patch)
+    bench.supervisor.ended(reserve, Done(bench.objects["ResourceClaim-gpu"]))
+    bench.supervisor.ended(bench.binds()["a"], Failed(Failure.REFUSED, ""))
+    [in_flight] = bench.supervisor.run(0, 100)
+    assert in_flight.patch["status"]["reservedFor"] is None
+
+    bench.supervisor.rebuild()
+    assert not bench.binds()
+
+    bench.put(unreserved)
+    bench.supervisor.ended(in_flight, Done(bench.objects["ResourceClaim-gpu"]))
+    bench.supervisor.rebuild()
+    assert [effect.patch for effect in bench.supervisor.run(0, 100)] == [reserve.patch]
 
 
 @pytest.mark.parametrize("is_gang", [False, True], ids=["lone pods", "a gang"])

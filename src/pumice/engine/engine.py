@@ -26,6 +26,7 @@ from pumice.engine.refusals import RefusedPatches
 from pumice.engine.victims import VictimMarks
 from pumice.framework.policy import Policy
 from pumice.framework.sharing import Asker
+from pumice.plugins.claims.ledger import Ledger
 from pumice.plugins.nodes.usage import Loads
 from pumice.scheduler.explanation import GroupExplanation, PodExplanation, explain_gang_with_victims, explain_pod
 from pumice.scheduler.extenders.dialogue import Caller
@@ -99,6 +100,12 @@ class Engine:
         """For an offline engine that was built with none. Of what is already there, they know what the caller tells."""
         self._reconciler = Reconciler(self.store, 0, controllers)
         return self._reconciler
+
+    def follow(self, earlier: Engine) -> None:
+        """Before it observes anything: learns which reservations the engine that it replaces may yet take back."""
+        for index in earlier.cluster.indexes:
+            if isinstance(index, Ledger) and index.dropping:
+                self.cluster.shared(Ledger).dropping |= index.dropping
 
     def observe(self, obj: Object) -> None:
         """An object was added or has changed."""

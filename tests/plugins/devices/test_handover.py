@@ -47,6 +47,14 @@ def test_a_lock_whose_reply_was_lost_is_known_for_our_own():
     assert driver.settle() == {"a": "n1"}
 
 
+def test_a_lock_from_an_earlier_engine_is_taken_anew_so_that_a_late_unlocking_conflicts():
+    locked = annotated(hami_node("n1", 16000), {HAMI_LOCK: f"{format_time(START - 2)},default,a"})
+    driver = Driver(locked, device_pod("a", hami(1)))
+
+    assert driver.settle() == {"a": "n1"}
+    assert annotations_of(driver, "Node", "n1")[HAMI_LOCK] == f"{format_time(START)},default,a"
+
+
 @pytest.mark.parametrize(("scheduler", "seconds"), [("pumice", 5), ("hami-scheduler", 300)])
 def test_a_lock_of_an_unbound_pod_is_broken_soon_only_if_the_pod_is_ours(scheduler, seconds):
     locked = annotated(hami_node("n1", 16000), {HAMI_LOCK: f"{format_time(START)},default,stuck"})

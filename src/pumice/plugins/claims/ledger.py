@@ -136,8 +136,9 @@ class Ledger(Follower):
     def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
         claim = new or old
         assert claim is not None
-        if old is None or new is None or old.resource_version != new.resource_version:
-            self.dropping.pop(claim.uid, None)
+        drop = self.dropping.get(claim.uid)
+        if drop is not None and (new is None or new.resource_version != drop.target.resource_version):
+            del self.dropping[claim.uid]
         # What a bound pod holds is read from its claims, which may be seen after it.
         cluster = self._cluster
         for user in {user.uid: user for each in (old, new) if each for user in each.body.status.reserved_for}.values():

@@ -84,15 +84,15 @@ class Handover:
             taken, holder = _read_lock(value)
             if row in self._last_locks and self._last_locks[row][:2] == (lock, value):
                 holder = self._last_locks[row][2]
-            if holder == pod.key and binding.now < taken + LOCK_SECONDS:
-                self._last_locks[row] = lock, value, holder
-                return None
+                if holder == pod.key and binding.now < taken + LOCK_SECONDS:
+                    return None
             until = min(taken, binding.since) + LOCK_SECONDS  # its time may come from a clock that is ahead
             awaits: list[Ref] = [(NODE, node.name)]
             if holder:
                 until = min(until, self._needed_until(self._store.get(POD, holder), taken, binding))
                 awaits.append((POD, holder))
-            if binding.now < until:
+            # One that an earlier engine took for this pod is taken anew, since that engine's unlocking may yet land.
+            if binding.now < until and holder != pod.key:
                 return Step(awaits=awaits, wake_at=until)
         value = format_time(int(binding.now)) + (f",{pod.namespace},{pod.name}" if lock.names_pod else "")
         self._last_locks[row] = lock, value, pod.key
