@@ -3,6 +3,7 @@ import random
 import pytest
 
 from tests.support.manifests import HOST, container, node, priority_class
+from tests.support.topology import close_gang, hard, network, parted_gang
 from tests.support.yunikorn import Played, Y, app, queue, queues_yaml, task_groups
 
 N1 = node("n1")
@@ -136,6 +137,27 @@ def test_a_pod_that_waiting_would_not_help_reserves_nothing(cpu, most):
     config = queues_yaml(queue("q", max=most))
 
     assert Played(config, N1, app("a", "q"), app("big", "q", 1, cpu, at=1), app("late", "q", at=9)).running("late")
+
+
+def crosswise(*gangs):
+    """Each rack has a node that is nearly free and one that is not, until all are at 60 s."""
+    used = {"a1": 1, "a2": 3, "b1": 1, "b2": 3}
+    bound = [app(f"on-{name}", "q", 1, cpu, nodeName=name, run=60) for name, cpu in used.items()]
+    return Played(queues_yaml(queue("default"), queue("q")), network({"a": 2, "b": 2}, cpu=4), *bound, *gangs)
+
+
+def test_a_gang_with_a_hard_topology_reserves_nodes_that_it_can_use_together():
+    gangs = [close_gang(name, 2, hard(1), cpu=4) for name in ("g", "h")]
+
+    played = crosswise(*gangs, app("late", "q", at=10))
+
+    assert played.times() == dict.fromkeys(["g-0", "g-1", "h-0", "h-1"], 60)
+
+
+def test_gangs_whose_subgroups_have_hard_limits_do_not_block_each_other_with_reservations():
+    played = crosswise(*[parted_gang(name, 1, 2, hard(1), cpu=4) for name in ("g", "h")])
+
+    assert played.times() == dict.fromkeys(["g-0-0", "g-0-1", "h-0-0", "h-0-1"], 60)
 
 
 def test_a_node_whose_port_is_taken_is_not_worth_the_wait():

@@ -2,28 +2,37 @@
 
 from __future__ import annotations
 
+from heapq import nlargest
+from operator import itemgetter
+
 import numpy as np
 
 from pumice.api.pod import Pod
 from pumice.cluster.changes import NEVER
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask
+from pumice.cluster.gangs import Gang
+from pumice.cluster.network import Domain
 from pumice.cluster.nodes import Nodes
 from pumice.cluster.placements import Placement
 from pumice.framework.needs import Needs, rejected
 from pumice.framework.sharing import Asker
+from pumice.scheduler.arrangement import job_want
 from pumice.scheduler.assembly import fill_minimum, orders_to_try
 from pumice.scheduler.chooser import Chooser
+from pumice.scheduler.domains import Domains
 from pumice.scheduler.eviction.plan import Plan
 from pumice.scheduler.eviction.survey import CANDIDATES
 from pumice.scheduler.predicates import for_reservation
+from pumice.scheduler.room import Room, copies
 
 
 def reserve_nodes(chooser: Chooser, asker: Asker, pods: list[Pod], *, whole: bool) -> Plan | None:
     cluster, gang = chooser.cluster, asker.gang
-    for order in orders_to_try(cluster, pods):
+    domains = [None] if gang is None or gang.layout is None else _domains_to_try(chooser, gang, pods, whole)
+    for domain, order in ((domain, order) for domain in domains for order in orders_to_try(cluster, pods)):
         with cluster.trial() as trial:
-            sites = _Sites(chooser, asker)
+            sites = _Sites(chooser, asker, domain)
 
             def place(pod: Pod, needs: Needs, sites: _Sites = sites) -> Placement | None:
                 if placement := sites.take(pod, needs):
@@ -37,6 +46,30 @@ def reserve_nodes(chooser: Chooser, asker: Asker, pods: list[Pod], *, whole: boo
             elif placement := place(pods[0], chooser.judge(pods[0]).needs(pods[0])):
                 return Plan([placement], [])
     return None
+
+
+def _domains_to_try(chooser: Chooser, gang: Gang, pods: list[Pod], whole: bool) -> list[Domain | None]:
+    """Nodes that its hard limits would not let a gang use together must not be kept: two such gangs would deadlock."""
+    assert gang.layout is not None
+    domains, table = Domains(chooser, gang), chooser.cluster.nodes
+    tree = domains.tree
+    if any(tree.limit(policy.network_topology) < tree.top.tier for policy in gang.layout.policies):
+        return []
+    want = job_want(chooser, gang, pods, whole=whole)
+    if tree.limit(want.topology) >= tree.top.tier:
+        return [None]
+    [(needs, count)] = domains.classes(pods).most_common(1)
+    if_empty = copies(dict(needs.amounts), lambda name: table.resource(name).allocatable, len(table))
+    if_empty *= needs.judge.steady_fit(needs) & chooser.cluster.shared(_Unreserved).current()
+    slots = domains.room.slots(needs)
+    large_enough = [
+        (free, domain)
+        for tier in domains.allowed(want, tree.top)
+        for domain, most, free in zip(tier.domains, tier.sum(if_empty), tier.sum(slots), strict=True)
+        if most >= min(want.least, count)
+    ]
+    roomiest = [domain for _, domain in nlargest(chooser.domain_choice.eviction_trials, large_enough, itemgetter(0))]
+    return list(filter(None, [domains.promised(want, tree.top), *roomiest]))
 
 
 class _Unreserved:
@@ -61,13 +94,15 @@ class _Unreserved:
 
 
 class _Sites:
-    def __init__(self, chooser: Chooser, asker: Asker) -> None:
+    def __init__(self, chooser: Chooser, asker: Asker, domain: Domain | None) -> None:
         self._chooser, self._cluster, self._asker = chooser, chooser.cluster, asker
+        self._domain = domain
         self._own: dict[str, Placement] = {}
 
     def take(self, pod: Pod, needs: Needs) -> Placement | None:
         row = self._as_before(pod, needs)
-        if row is None and (row := self._chooser.choose(pod, needs)) is None:
+        confined = needs if self._domain is None else self._cluster.shared(Room).confine(needs, self._domain)
+        if row is None and (row := self._chooser.choose(pod, confined)) is None:
             row = next((row for row in self._nearest_first(pod, needs) if self._fits_once_empty(pod, row)), None)
         if row is None:
             return None
@@ -78,7 +113,9 @@ class _Sites:
         """What has come free on a node would be lost by moving to another."""
         promise = self._cluster.promises.by_uid.get(pod.uid)
         row = None if promise is None else self._cluster.nodes.row_of.get(promise.node)
-        return row if row is not None and self._fits_once_empty(pod, row) else None
+        if row is None or (self._domain is not None and row not in self._domain.row_set):
+            return None
+        return row if self._fits_once_empty(pod, row) else None
 
     def _nearest_first(self, pod: Pod, needs: Needs) -> list[int]:
         if needs.refusal:
@@ -87,6 +124,8 @@ class _Sites:
         open_to_it = needs.judge.steady_fit(needs) & (
             self._cluster.shared(_Unreserved).current() | Nodes(table).among(each.row for each in self._own.values())
         )
+        if self._domain is not None:
+            open_to_it &= Nodes(table).among(self._domain.row_set)
         # Waiting cures a lack of room. A clash with the pods that are there makes a node not worth the wait.
         lasting = for_reservation(needs)
         clashes = rejected((*lasting.local, *lasting.wide), Nodes(table))
