@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
@@ -7,6 +9,12 @@ from pumice.engine import Engine  # noqa: E402
 from tests.support.promises import check_decisions, check_promises  # noqa: E402
 
 pytest_plugins = ["tests.support.libraries", "tests.support.live", "tests.support.pages"]
+
+
+def pytest_runtest_logstart():
+    """What earlier tests keep alive grows large, and every full collection would scan it again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
