@@ -126,9 +126,9 @@ class Supervisor:
         return None
 
     def rebuild(self) -> None:
-        earlier, self.engine, self.is_sound = self.engine, self._make_engine(), True
-        self.engine.follow(earlier)
-        del earlier  # or two whole engines would be in memory at once
+        engine = self._make_engine()
+        engine.follow(self.engine)
+        self.engine, self.is_sound = engine, True
         self._inherited = {uid: bind.pod for uid, bind in self._unseen.items()}
         self._inherited_victims = {uid: evict.pod for uid, evict in self._unseen_victims.items()}
         for obj in self._objects():

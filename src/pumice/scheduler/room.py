@@ -89,6 +89,10 @@ class Room:
         table = self._cluster.nodes
         return copies(amounts, lambda name: table.resource(name).free[rows], len(Nodes(table, rows)))
 
+    def if_empty(self, amounts: Mapping[str, int], rows: Rows) -> Vector:
+        table = self._cluster.nodes
+        return copies(amounts, lambda name: table.resource(name).allocatable[rows], len(Nodes(table, rows)))
+
     def capacity(self, classes: Counter[Needs]) -> Callable[[Tier], Vector]:
         """For pods of these classes, as things stand: the most of them that each domain of a tier could take."""
         slots = {needs: self.slots(needs).copy() for needs in classes}  # a trial would write to the cache's own

@@ -24,13 +24,19 @@ from pumice.scheduler.domains import Domains
 from pumice.scheduler.eviction.plan import Plan
 from pumice.scheduler.eviction.survey import CANDIDATES
 from pumice.scheduler.predicates import for_reservation
-from pumice.scheduler.room import Room, copies
+from pumice.scheduler.room import Room
 
 
 def reserve_nodes(chooser: Chooser, asker: Asker, pods: list[Pod], *, whole: bool) -> Plan | None:
+    for domain in _domains_to_try(chooser, asker.gang, pods, whole):
+        if plan := _reserve_in(domain, chooser, asker, pods, whole):
+            return plan
+    return None
+
+
+def _reserve_in(domain: Domain | None, chooser: Chooser, asker: Asker, pods: list[Pod], whole: bool) -> Plan | None:
     cluster, gang = chooser.cluster, asker.gang
-    domains = [None] if gang is None or gang.layout is None else _domains_to_try(chooser, gang, pods, whole)
-    for domain, order in ((domain, order) for domain in domains for order in orders_to_try(cluster, pods)):
+    for order in orders_to_try(cluster, pods):
         with cluster.trial() as trial:
             sites = _Sites(chooser, asker, domain)
 
@@ -48,10 +54,11 @@ def reserve_nodes(chooser: Chooser, asker: Asker, pods: list[Pod], *, whole: boo
     return None
 
 
-def _domains_to_try(chooser: Chooser, gang: Gang, pods: list[Pod], whole: bool) -> list[Domain | None]:
+def _domains_to_try(chooser: Chooser, gang: Gang | None, pods: list[Pod], whole: bool) -> list[Domain | None]:
     """Nodes that its hard limits would not let a gang use together must not be kept: two such gangs would deadlock."""
-    assert gang.layout is not None
-    domains, table = Domains(chooser, gang), chooser.cluster.nodes
+    if gang is None or gang.layout is None:
+        return [None]
+    domains = Domains(chooser, gang)
     tree = domains.tree
     if any(tree.limit(policy.network_topology) < tree.top.tier for policy in gang.layout.policies):
         return []
@@ -59,7 +66,7 @@ def _domains_to_try(chooser: Chooser, gang: Gang, pods: list[Pod], whole: bool) 
     if tree.limit(want.topology) >= tree.top.tier:
         return [None]
     [(needs, count)] = domains.classes(pods).most_common(1)
-    if_empty = copies(dict(needs.amounts), lambda name: table.resource(name).allocatable, len(table))
+    if_empty = domains.room.if_empty(dict(needs.amounts), slice(None))
     if_empty *= needs.judge.steady_fit(needs) & chooser.cluster.shared(_Unreserved).current()
     slots = domains.room.slots(needs)
     large_enough = [
