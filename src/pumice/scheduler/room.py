@@ -16,6 +16,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Rows, Vector
 from pumice.cluster.gangs import Gang
 from pumice.cluster.network import Domain, Tier
+from pumice.cluster.node_table import NodeTable
 from pumice.cluster.nodes import Nodes
 from pumice.framework.cached import NodeVector, Recent
 from pumice.framework.needs import Needs, rejected
@@ -55,6 +56,10 @@ def copies(amounts: Mapping[str, int], have: Callable[[str], Vector], size: int)
     return np.maximum(count, 0).astype(np.int32)
 
 
+def copies_if_empty(amounts: Mapping[str, int], table: NodeTable, rows: Rows = slice(None)) -> Vector:
+    return copies(amounts, lambda name: table.resource(name).allocatable[rows], len(Nodes(table, rows)))
+
+
 class Room:
     """No count is ever too low. It is exact where resources and a node's own properties are all that matter."""
 
@@ -88,10 +93,6 @@ class Room:
     def by_resources(self, amounts: Mapping[str, int], rows: Rows) -> Vector:
         table = self._cluster.nodes
         return copies(amounts, lambda name: table.resource(name).free[rows], len(Nodes(table, rows)))
-
-    def if_empty(self, amounts: Mapping[str, int], rows: Rows) -> Vector:
-        table = self._cluster.nodes
-        return copies(amounts, lambda name: table.resource(name).allocatable[rows], len(Nodes(table, rows)))
 
     def capacity(self, classes: Counter[Needs]) -> Callable[[Tier], Vector]:
         """For pods of these classes, as things stand: the most of them that each domain of a tier could take."""

@@ -14,7 +14,7 @@ from pumice.cluster.queues import JOBS, Excess, Outlook
 from pumice.framework.needs import Needs
 from pumice.scheduler.assembly import least_needed
 from pumice.scheduler.chooser import Chooser
-from pumice.scheduler.room import Room, copies
+from pumice.scheduler.room import Room, copies_if_empty
 
 
 def in_words(resource: str, amount: int | str) -> str:
@@ -101,7 +101,7 @@ def _why_nowhere(needs: Needs) -> str:
         return needs.refusal[1]
     if not is_open.any():
         return "no node is open to it"
-    if not copies(dict(needs.amounts), lambda name: table.resource(name).allocatable, len(table))[is_open].any():
+    if not copies_if_empty(dict(needs.amounts), table)[is_open].any():
         return "no node that is open to it is so large"
     return ""
 
@@ -119,7 +119,7 @@ def _takes_whole_nodes(chooser: Chooser, pod: Pod) -> bool:
     """Whether it asks for all that there is of something, on every node that it could have."""
     table, needs = chooser.cluster.nodes, chooser.judge(pod).needs(pod)
     amounts = {name: size for name, size in needs.amounts if name != "pods"}
-    large_enough = copies(amounts, lambda name: table.resource(name).allocatable, len(table)) > 0
+    large_enough = copies_if_empty(amounts, table) > 0
     rows = np.flatnonzero(large_enough & needs.judge.steady_fit(needs))
     return bool(len(rows)) and any(
         (table.resource(name).allocatable[rows] == size).all() for name, size in amounts.items()

@@ -18,7 +18,7 @@ from pumice.scheduler.arrangement import Arrangement
 from pumice.scheduler.assembly import place_gang
 from pumice.scheduler.backlog import Turn
 from pumice.scheduler.chooser import Chooser
-from pumice.scheduler.room import Room, copies, lacking
+from pumice.scheduler.room import Room, copies_if_empty, lacking
 
 
 class Opening(NamedTuple):
@@ -89,7 +89,7 @@ class _Tally:
         self._count = count
 
     def could_ever_fit(self) -> bool:
-        most = copies(self._amounts, lambda name: self._table.resource(name).allocatable, len(self._table))
+        most = copies_if_empty(self._amounts, self._table)
         return int(most[self._is_open].sum()) >= self._count
 
     def endings_needed(self, endings: list[Ending]) -> int | None:

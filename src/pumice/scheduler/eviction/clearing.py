@@ -24,7 +24,7 @@ from pumice.scheduler.domains import Domains
 from pumice.scheduler.eviction.plan import Plan, Planner
 from pumice.scheduler.eviction.survey import Survey
 from pumice.scheduler.eviction.victims import FREE, Cost, Victims
-from pumice.scheduler.room import Want
+from pumice.scheduler.room import Want, copies_if_empty
 
 T = TypeVar("T")
 
@@ -129,7 +129,7 @@ class Clearing:
         survey.catch_up(self._victims, pod)
         costs, slots = survey.costs(), self._domains.room.slots(needs).copy()
         rows, more = np.fromiter(costs, np.intp, len(costs)), np.zeros(len(table), np.int32)
-        if_empty = self._domains.room.if_empty(dict(needs.amounts), rows)
+        if_empty = copies_if_empty(dict(needs.amounts), table, rows)
         more[rows] = np.maximum(if_empty - slots[rows], 0)
         return costs, slots, more
 

@@ -24,7 +24,7 @@ from pumice.scheduler.domains import Domains
 from pumice.scheduler.eviction.plan import Plan
 from pumice.scheduler.eviction.survey import CANDIDATES
 from pumice.scheduler.predicates import for_reservation
-from pumice.scheduler.room import Room
+from pumice.scheduler.room import Room, copies_if_empty
 
 
 def reserve_nodes(chooser: Chooser, asker: Asker, pods: list[Pod], *, whole: bool) -> Plan | None:
@@ -66,7 +66,7 @@ def _domains_to_try(chooser: Chooser, gang: Gang | None, pods: list[Pod], whole:
     if tree.limit(want.topology) >= tree.top.tier:
         return [None]
     [(needs, count)] = domains.classes(pods).most_common(1)
-    if_empty = domains.room.if_empty(dict(needs.amounts), slice(None))
+    if_empty = copies_if_empty(dict(needs.amounts), chooser.cluster.nodes)
     if_empty *= needs.judge.steady_fit(needs) & chooser.cluster.shared(_Unreserved).current()
     slots = domains.room.slots(needs)
     large_enough = [

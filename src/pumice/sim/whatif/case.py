@@ -19,7 +19,7 @@ from pumice.cluster.nodes import Nodes
 from pumice.framework.needs import Needs, rejected
 from pumice.scheduler.assembly import charge_of, least_needed
 from pumice.scheduler.chooser import Chooser
-from pumice.scheduler.room import copies
+from pumice.scheduler.room import copies, copies_if_empty
 from pumice.scheduler.summary import scarcest_first
 from pumice.sim.whatif.applying import Subject
 
@@ -42,7 +42,7 @@ class Shape:
     def per_node(self) -> Vector:
         """How many of them each node would hold if it were empty, and open to them."""
         table = self.needs.judge.cluster.nodes
-        return copies(self.amounts, lambda name: table.resource(name).allocatable, len(table)) * table.present
+        return copies_if_empty(self.amounts, table) * table.present
 
     @cached_property
     def room(self) -> Vector:
