@@ -59,6 +59,8 @@ def play(cluster, folder, by_name, start):
         nodes = [eventually(lambda: node_of(cluster, "first"))]
         cluster.create(pod("second", 3, priorityClassName="high", **OURS))
         nodes.append(eventually(lambda: node_of(cluster, "second")))
+        # One victim makes room enough, so the binding may overtake the other's deletion.
+        eventually(lambda: not any(cluster.get("Pod", name) for name in ("on-n2-0", "on-n2-1")))
         stop()
     victims = uid.keys() - {each["metadata"]["name"] for each in cluster.all("Pod")}
     firsts = dict(reversed(server.requests))
