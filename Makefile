@@ -17,8 +17,9 @@ chart: $(INSTALLED)
 	rm -rf deploy/chart
 	$(BIN)/python -m pumice.install.chart deploy/chart
 
+# Tests go out one at a time, or one worker is left with a long row of live tests while the other has ended.
 test: lint
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --maxschedchunk 1
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import gc
+import os
 
 import pytest
 
@@ -9,6 +10,8 @@ from pumice.engine import Engine  # noqa: E402
 from tests.support.promises import check_decisions, check_promises  # noqa: E402
 
 pytest_plugins = ["tests.support.libraries", "tests.support.live", "tests.support.pages"]
+
+os.environ.setdefault("GOGC", "300")  # etcd and Kubernetes then use less of the CPU that tests wait for
 
 
 def pytest_runtest_logstart():

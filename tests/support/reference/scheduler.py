@@ -19,17 +19,18 @@ class Turn(NamedTuple):
 
 
 class Reference:
-    """`look` takes in the objects. All that it remembers between looks is which bindings were refused."""
+    """`look` takes in the objects. All that carries over into a decision is which bindings were refused."""
 
     def __init__(self, strategy):
         self._strategy = strategy
         self._refusals = defaultdict(list)  # by UID: the nodes
         self._pauses = {}  # by UID: until when, and on which node
+        self._versions = {}  # by resourceVersion, since reading is slow
 
     def look(self, manifests, now):
         of = defaultdict(list)
         for manifest in manifests:
-            of[manifest["kind"]].append({"Node": Node, "Pod": Pod}.get(manifest["kind"], Object)(manifest))
+            of[manifest["kind"]].append(self._read(manifest))
         self.now = now
         self.nodes = {node.name: node for node in sorted(of["Node"], key=lambda node: node.name)}
         self.pods = {pod.name: pod for pod in of["Pod"]}
@@ -99,6 +100,12 @@ class Reference:
         if pod.nominated in untried:
             return pod.nominated
         return max(untried or names, key=lambda name: sum(scores[name].values()), default=None)
+
+    def _read(self, manifest):
+        version = manifest["metadata"]["resourceVersion"]
+        if version not in self._versions:
+            self._versions[version] = {"Node": Node, "Pod": Pod}.get(manifest["kind"], Object)(manifest)
+        return self._versions[version]
 
     def _goes_before(self, nominee, pod):
         """Jobs' priorities decide. Of equals that were promised one node, the older pod has the right."""
