@@ -1,3 +1,5 @@
+import pytest
+
 from pumice.api import kinds
 from pumice.api.admission import prepare
 from pumice.api.effects import Bind, Create
@@ -6,6 +8,7 @@ from pumice.policy.defaults import DEFAULT_POLICY
 from pumice.sim.server import ApiServer
 from tests.support.cli import simulate
 from tests.support.manifests import GROUP_ANNOTATION
+from tests.support.sharing import job
 from tests.support.timelines import final, gang, node, pod, times, workload
 
 GANG_OF_3 = {"annotations": {"scheduling.volcano.sh/group-min-member": "3"}}
@@ -41,6 +44,27 @@ def test_the_result_of_a_run_can_be_run_again():
     second = simulate(first["objects"])
 
     assert (second["events"], final(second, "PodGroup").keys()) == ([], final(first, "PodGroup").keys())
+
+
+def why_pods_wait(result):
+    return [each["status"]["conditions"][0]["message"] for each in final(result, "Pod").values()]
+
+
+@pytest.mark.parametrize("waiting", [pod("lone"), workload("Deployment", "web", {"replicas": 1})])
+def test_a_pod_is_told_the_same_once_it_has_joined_its_group(waiting):
+    before = simulate([node("n", "500m"), waiting])
+
+    after = simulate(before["objects"])
+
+    assert why_pods_wait(after) == why_pods_wait(before) == ["0/1 nodes are available: 1 Insufficient cpu."]
+
+
+def test_the_group_of_a_pod_that_waits_keeps_no_job_from_being_admitted():
+    dump = simulate([node("n", 10), pod("huge", 99)])["objects"]
+
+    result = simulate([*dump, job("first", 1, 6), job("second", 1, 6)], until="0s")
+
+    assert final(result, "Pod").keys() == {"huge", "first-w-0", "second-w-0"}
 
 
 def test_an_owner_that_asks_for_a_minimum_is_a_gang():

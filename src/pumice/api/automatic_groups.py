@@ -29,6 +29,10 @@ def lone_pod(group: Object) -> Owner | None:
     return owner if owner and owner.kind == "Pod" and group.name == f"podgroup-{owner.uid}" else None
 
 
+def is_automatic(group: Object) -> bool:
+    return group.name.startswith("podgroup-") and any(group.name == f"podgroup-{owner.uid}" for owner in group.owners)
+
+
 def has_topology(pod: Pod) -> bool:
     return TOPOLOGY_MODE in pod.annotations or HIGHEST_TIER in pod.annotations
 

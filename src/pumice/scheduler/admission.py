@@ -11,7 +11,7 @@ from collections.abc import Hashable
 from heapq import heapify, heappop, heappush
 from typing import NamedTuple, Protocol
 
-from pumice.api.automatic_groups import lone_pod
+from pumice.api.automatic_groups import is_automatic, lone_pod
 from pumice.api.kinds import JOB
 from pumice.api.quantity import Amounts, spell
 from pumice.api.requests import is_extended
@@ -177,10 +177,10 @@ class Admission:
 
     def _needs_no_vote(self, gang: Gang) -> bool:
         assert gang.job is not None
-        # A lone pod may be promised room before its group is made, and the promise would count against the group.
+        # Room may be promised before the group's phase is written, and the promise would count against the group.
         is_promised = (promised := self._cluster.promises.by_uid) and not promised.keys().isdisjoint(gang.waiting)
         is_moot = self._rules is None or not gang.minimum.resources or bool(is_promised) or self._is_anothers(gang)
-        return is_moot and not gang.job.queue.problem
+        return (is_moot or _only_informs(gang)) and not gang.job.queue.problem
 
     def _is_anothers(self, gang: Gang) -> bool:
         """Whether its pods are, or will be, another scheduler's. Room on our nodes then has no bearing on it."""
@@ -268,7 +268,7 @@ class Admission:
             self._stalled.discard(gang)
         gaps = [(name, amount - gang.used[name]) for name, amount in gang.minimum.resources]
         missing = tuple([gap for gap in gaps if gap[1] > 0])
-        unplaced = missing if gang in self._admitted else ()
+        unplaced = missing if missing and gang in self._admitted and not _only_informs(gang) else ()
         if gated := gang.gated:  # whoever holds those pods may be waiting for other jobs to end
             unplaced = tuple([(name, amount - gated[name]) for name, amount in unplaced if amount > gated[name]])
         return _Standing(
@@ -289,6 +289,11 @@ class Admission:
             for queue in standing.path:
                 post(queue.claimed, standing.claim, sign)
                 post(queue.elastic, standing.elastic, sign)
+
+
+def _only_informs(gang: Gang) -> bool:
+    """Its pods were tried with no admission before they joined it, and joining must change nothing for anyone."""
+    return gang.minimum.members <= 1 and bool(gang.members) and gang.group is not None and is_automatic(gang.group)
 
 
 def _is_parameter(resource: str, cluster: Cluster) -> bool:
