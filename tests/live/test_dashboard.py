@@ -52,10 +52,12 @@ def test_the_page_follows_the_cluster(cluster, kubelets, start_dashboard, browse
 
     eventually(lambda: "default/urgent 4 GPUs" in tab.text("#node") and "default/huge" in tab.text("#waiting"))
     eventually(lambda: "cpu" in tab.table("What waits")[0][3])
-    ((_, victim, _, beneficiary, _, reason, pods, _),) = tab.table("Evictions")
-    assert (victim, beneficiary, reason, pods) == ("default/train", "default/urgent", "Preempted", "2")
-    states = {job["name"].removeprefix("default/"): job["state"] for job in rows(port, "jobs")}
-    assert states == {"foreign": "running", "train": "evicted", "urgent": "running", "huge": "waiting"}
+    # The room of one victim is enough for a start, so the other may still be on its way out.
+    eventually(lambda: [row[6] for row in tab.table("Evictions")] == ["2"])
+    ((_, victim, _, beneficiary, _, reason, _, _),) = tab.table("Evictions")
+    assert (victim, beneficiary, reason) == ("default/train", "default/urgent", "Preempted")
+    states = {"foreign": "running", "train": "evicted", "urgent": "running", "huge": "waiting"}
+    eventually(lambda: {job["name"].removeprefix("default/"): job["state"] for job in rows(port, "jobs")} == states)
 
     process.terminate()
     assert process.wait(30) == 0

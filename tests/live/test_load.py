@@ -33,8 +33,7 @@ def test_usage_follows_a_real_prometheus_and_outlives_it(cluster, start_pumice, 
     cluster.create(*(node(name) for name in loads))
     with ExitStack() as stack:
         url = stack.enter_context(prometheus(loads))
-        eventually(lambda: len(measured := loads_at(url)) == 3 and measured["quiet"].cpu < 0.05)
-        assert loads_at(url) == {name: pytest.approx(load, abs=0.05) for name, load in loads.items()}
+        eventually(lambda: loads_at(url) == {name: pytest.approx(load, abs=0.05) for name, load in loads.items()})
 
         config = volcano("predicates", "usage", metrics={"address": url, "interval": "1s"})
         process = start_pumice(*configured(tmp_path, config))
