@@ -102,11 +102,11 @@ def test_a_job_that_is_submitted_again_is_another_job(order):
 
 
 def held_job(tape):
-    """A Volcano Job that comes at 2, while the only node is taken until 10."""
+    """A Volcano Job that comes at 2.5, while the only node is taken until 10."""
     tape.create(1, pod("first"))
     tape.patch(1, "first", RUNNING)
-    tape.create(2, owner := job(name="owner", runningEstimate="1h"))
-    tape.create(2, owned_by(owner, pod_group("held", 1, minResources={"cpu": "1"})))
+    tape.create(2.5, owner := job(name="owner", runningEstimate="1h"))
+    tape.create(2.5, owned_by(owner, pod_group("held", 1, minResources={"cpu": "1"})))
     return owned_by(owner, member("held", "held-0"))
 
 
@@ -116,20 +116,23 @@ def test_a_jobs_wait_for_admission_is_no_part_of_the_workload():
     tape.patch(10, "first", DONE)
     tape.create(10.1, its_pod)
 
-    assert (2, "Bound", "held-0") in tape.play(node("n2"))
+    assert (2.5, "Bound", "held-0") in tape.play(node("n2"))
     assert json.loads(tape.lines[-1])["metadata"]["annotations"]["scheduling.pumice/expected-run-time"] == "3600s"
 
 
-def test_a_job_that_was_overtaken_while_its_pods_were_made_is_overtaken_again():
+@pytest.mark.parametrize(
+    ("at", "priority"), [(3, 0), (2.1, 0), (1.5, -1)], ids=["a later pod", "one of the same second", "a lesser one"]
+)
+def test_a_job_that_was_overtaken_while_its_pods_were_made_is_overtaken_again(at, priority):
     tape = Tape(node("n1", 1))
     its_pod = held_job(tape)
-    tape.create(3, pod("later"))
+    tape.create(at, pod("rival", priority=priority))
     tape.patch(10, "first", DONE)
-    tape.patch(10.01, "later", RUNNING)
+    tape.patch(10.01, "rival", RUNNING)
     tape.create(10.1, its_pod)
-    tape.patch(20.01, "later", DONE)
+    tape.patch(20.01, "rival", DONE)
 
-    assert [name for _, kind, name in tape.play() if kind == "Bound"] == ["first", "later", "held-0"]
+    assert [name for _, kind, name in tape.play() if kind == "Bound"] == ["first", "rival", "held-0"]
 
 
 def test_a_gated_pod_arrives_when_it_is_let_in():

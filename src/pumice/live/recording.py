@@ -60,8 +60,10 @@ class _Entry:
     document: bytes  # as last written, less what is kept beside it here
     name: str  # in the trace
     at: float
+    created: float  # the cluster's stamp, by which jobs are ordered
     cues: dict[str, str] = field(default_factory=dict)
     # Of a pod:
+    priority: int = 0
     gang: GangKey | None = None
     group_name: str = ""  # in the trace
     started: float | None = None
@@ -125,11 +127,11 @@ class Recording:
                 document["spec"].pop("nodeName", None)
             # A Volcano Job gets no pods until it is admitted. That wait is the scheduler's doing, and not an arrival.
             is_jobs = any(".volcano.sh/" in each.api_version for each in pod.owners)
-            if group and is_jobs and not group.has_started and not self._was_overtaken(group, now):
+            if group and is_jobs and not group.has_started and not self._was_overtaken(group, pod, now):
                 at = min(at, group.at)
         if pod.owners and (declared := run_time(pod, None, self._jobs)) not in (UNKNOWN, pod.spec.deadline_seconds):
             document["metadata"]["annotations"].setdefault(EXPECTED_RUN_TIME, cue_duration(declared))
-        entry = _Entry(msgspec.json.encode(document), self._names.claim(pod), at)
+        entry = _Entry(msgspec.json.encode(document), self._names.claim(pod), at, pod.created, priority=pod.priority)
         if is_initial and pod.node_name:
             entry.started = now if pod.status.phase == "Pending" or pod.status.started is None else pod.status.started
         self._join(entry, pod)
@@ -140,10 +142,11 @@ class Recording:
             self._entries[pod.uid] = entry
             self.counts["arrived"] += 1
 
-    def _was_overtaken(self, group: _Entry, now: float) -> bool:
-        """Whether a later job took the room while this one's pods were being made. A replay must lose that race too."""
+    def _was_overtaken(self, group: _Entry, pod: Pod, now: float) -> bool:
+        """Whether a job that may rank behind took the room while this one's pods were made. A replay must lose too."""
         since = (group.admitted or now) - _PROMPT_SECONDS
-        return any(each.at > group.at and (each.started or 0) > since for each in self._turns)
+        started = (each for each in self._turns if (each.started or 0) > since)
+        return any(each.created >= group.created or each.priority < pod.priority for each in started)
 
     def _follow_pod(self, entry: _Entry, pod: Pod, now: float, *, is_gone: bool) -> None:
         if gang_key(pod) != entry.gang:  # as when a controller gives a ReplicaSet's pods their group
@@ -217,7 +220,8 @@ class Recording:
                 self._put(entry)
             return
         at = self._moment(now, obj.created) if is_group and not is_initial else now
-        entry = self._entries[obj.uid] = _Entry(encoded, self._names.claim(obj) if is_group else obj.name, at)
+        name = self._names.claim(obj) if is_group else obj.name
+        entry = self._entries[obj.uid] = _Entry(encoded, name, at, obj.created)
         self._put(entry)
         if is_group:
             self._groups[obj.kind, obj.key] = entry
