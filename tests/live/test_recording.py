@@ -120,6 +120,17 @@ def test_a_jobs_wait_for_admission_is_no_part_of_the_workload():
     assert json.loads(tape.lines[-1])["metadata"]["annotations"]["scheduling.pumice/expected-run-time"] == "3600s"
 
 
+def test_a_job_that_ranks_ahead_and_starts_meanwhile_has_not_overtaken_it():
+    tape = Tape(node("n1", 1))
+    its_pod = held_job(tape)
+    tape.create(2.9, pod("ahead"))
+    tape.patch(10, "first", DONE)
+    tape.patch(10.01, "ahead", RUNNING)
+    tape.create(10.1, its_pod)
+
+    assert (2.5, "Bound", "held-0") in tape.play(node("n2"))
+
+
 @pytest.mark.parametrize(
     ("at", "priority"), [(3, 0), (2.1, 0), (1.5, -1)], ids=["a later pod", "one of the same second", "a lesser one"]
 )

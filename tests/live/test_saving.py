@@ -150,7 +150,9 @@ def test_a_recorded_workload_replays_in_the_same_start_order(cluster, kubelets, 
     def worker(seconds):
         return task(replicas=2, metadata={"annotations": lasting(seconds)})
 
-    cluster.create(node("n1", 2), priority_class("high", 10), priority_class("urgent", 20))
+    # The spare node gets the Job admitted at once. Else making its pods would race with jobs that end in a moment.
+    spare = node("spare", 64, taints=[{"key": "spare", "effect": "NoSchedule"}])
+    cluster.create(node("n1", 2), spare, priority_class("high", 10), priority_class("urgent", 20))
     cluster.create(pod("before", 2, annotations=lasting(600), priorityClassName="high"))
     start_pumice()
     eventually(lambda: cluster.get("Pod", "before")["status"]["phase"] == "Running")
@@ -158,6 +160,7 @@ def test_a_recorded_workload_replays_in_the_same_start_order(cluster, kubelets, 
     # Every job takes the whole node, so the order of bindings is the order of starts. Names run against arrival.
     cluster.create(pod("z", 2, annotations=lasting(0.4)), *lasting_gang("y", 0.6))
     cluster.create(job(worker(0.3), name="x"), pod("w", 2, annotations=lasting(0.2)), pod("cancelled", 2))
+    eventually(lambda: sum(each["metadata"]["name"].startswith("x-") for each in cluster.all("Pod")) == 2)
     time.sleep(1)
     cluster.create(pod("a", 2, annotations=lasting(0.3)))
     cluster.create(pod("b", 2, annotations=lasting(0.5), priorityClassName="high"))

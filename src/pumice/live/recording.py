@@ -34,6 +34,7 @@ from pumice.api.times import parse_time
 from pumice.api.wire import Json
 from pumice.cluster.gangs import GROUP_KINDS, GangKey, gang_key
 from pumice.live.redaction import Redactor
+from pumice.scheduler.order import Rank, by_arrival
 
 JOB_KINDS = (kinds.JOB, kinds.BATCH_JOB)
 """They are not written, but what they declare of their run time is, on their pods."""
@@ -60,7 +61,7 @@ class _Entry:
     document: bytes  # as last written, less what is kept beside it here
     name: str  # in the trace
     at: float
-    created: float  # the cluster's stamp, by which jobs are ordered
+    arrival: Rank  # that of its job
     cues: dict[str, str] = field(default_factory=dict)
     # Of a pod:
     priority: int = 0
@@ -131,7 +132,8 @@ class Recording:
                 at = min(at, group.at)
         if pod.owners and (declared := run_time(pod, None, self._jobs)) not in (UNKNOWN, pod.spec.deadline_seconds):
             document["metadata"]["annotations"].setdefault(EXPECTED_RUN_TIME, cue_duration(declared))
-        entry = _Entry(msgspec.json.encode(document), self._names.claim(pod), at, pod.created, priority=pod.priority)
+        arrival = group.arrival if group else by_arrival(pod)
+        entry = _Entry(msgspec.json.encode(document), self._names.claim(pod), at, arrival, priority=pod.priority)
         if is_initial and pod.node_name:
             entry.started = now if pod.status.phase == "Pending" or pod.status.started is None else pod.status.started
         self._join(entry, pod)
@@ -146,7 +148,7 @@ class Recording:
         """Whether a job that may rank behind took the room while this one's pods were made. A replay must lose too."""
         since = (group.admitted or now) - _PROMPT_SECONDS
         started = (each for each in self._turns if (each.started or 0) > since)
-        return any(each.created >= group.created or each.priority < pod.priority for each in started)
+        return any(each.arrival > group.arrival or each.priority < pod.priority for each in started)
 
     def _follow_pod(self, entry: _Entry, pod: Pod, now: float, *, is_gone: bool) -> None:
         if gang_key(pod) != entry.gang:  # as when a controller gives a ReplicaSet's pods their group
@@ -221,7 +223,7 @@ class Recording:
             return
         at = self._moment(now, obj.created) if is_group and not is_initial else now
         name = self._names.claim(obj) if is_group else obj.name
-        entry = self._entries[obj.uid] = _Entry(encoded, name, at, obj.created)
+        entry = self._entries[obj.uid] = _Entry(encoded, name, at, by_arrival(obj))
         self._put(entry)
         if is_group:
             self._groups[obj.kind, obj.key] = entry

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pumice.api.automatic_groups import lone_pod
+from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang, task_priority
@@ -15,6 +16,11 @@ Rank = tuple[Any, ...]
 """Lower goes first."""
 
 _DIGITS = "0123456789"
+
+
+def by_arrival(obj: Object) -> Rank:
+    """Stamps are whole seconds, so names settle ties. Stem, length and then text put job-9 before job-10."""
+    return obj.created, obj.key.rstrip(_DIGITS), len(obj.key), obj.key
 
 
 class Order:
@@ -33,8 +39,7 @@ class Order:
         rank = []
         for key in self._keys:
             rank.append(key(job, gang))
-        # Stem, length and then text put job-9 before job-10. The UID keeps a pod and a group of one name apart.
-        return *rank, obj.created, obj.key.rstrip(_DIGITS), len(obj.key), obj.key, job.obj.uid
+        return *rank, *by_arrival(obj), job.obj.uid  # the UID keeps a pod and a group of one name apart
 
     def of_member(self, pod: Pod) -> Rank:
         """Within a gang: by priority, then by the number that ends the name, so that tasks take turns."""
