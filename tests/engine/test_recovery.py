@@ -72,6 +72,26 @@ def test_a_new_leader_finishes_the_eviction_of_a_gang(contested, marks, deletion
     assert sorted(contested.evicted) == ["low-0", "low-1", "low-2"]
 
 
+@pytest.mark.parametrize("mishap", ["a crash", "a refusal"])
+@pytest.mark.parametrize("size", [3, 4])
+def test_a_surplus_member_whose_eviction_is_under_way_is_not_left_behind_by_its_gang(size, mishap):
+    members = gang("low", size, min_member=size - 1, nodeName="n1", **RUNNING)
+    driver = start(Driver(node("n1", size), *members, pod("high", priority=9)))
+    [under_way] = of_type(Evict, driver.engine.run(driver.now))
+    driver.apply(pod("as-high", priority=9))
+    driver.settle()
+    driver.delete("Pod", *driver.evicted)
+
+    if mishap == "a crash":
+        start(driver)
+    else:
+        driver.engine.failed(under_way, Failure.REFUSED, "no", driver.now)
+    driver.settle()
+    driver.settle(after=30)
+
+    assert len(driver.evicted) == size
+
+
 def test_a_standby_does_not_act_on_a_mark_that_was_taken_back():
     standby = start(Driver(node("n1", 3), *gang("low", 3, nodeName="n1", **RUNNING)))
     uid = standby.objects["Pod", "low-0"]["metadata"]["uid"]

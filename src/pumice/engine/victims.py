@@ -38,6 +38,7 @@ class VictimMarks:
         self._ready: list[Effect] = []
         self._found: dict[str, Pod] = {}  # by UID: marked pods that are yet to be looked at
         self._handled: set[str] = set()  # the UIDs whose marks are no news
+        self._surplus: dict[str, Pod] = {}  # by UID: victims that their gang could do without, which get no mark
         self._refused: deque[tuple[float, Pod]] = deque()  # with when to look again
 
     @property
@@ -55,6 +56,7 @@ class VictimMarks:
     def forget(self, uid: str) -> None:
         self._handled.discard(uid)
         self._found.pop(uid, None)
+        self._surplus.pop(uid, None)
 
     def is_writing(self, patch: Patch) -> bool:
         return patch in self._writing
@@ -106,14 +108,29 @@ class VictimMarks:
             if isinstance(effect, Evict) and (gang := self._cluster.gang_of(effect.pod)) is not None:
                 by_gang.setdefault(gang, []).append(effect)
         held: set[Effect] = set()
+        earlier = self._unconfirmed() if by_gang else {}
         for gang, evictions in by_gang.items():
-            if len(evictions) > 1 and (not gang.is_ready or not gang.placed or gang.layout is not None):
+            falls = not gang.is_ready or not gang.placed
+            victims = {evict.pod.uid: evict.pod for evict in evictions} | (earlier.get(gang, {}) if falls else {})
+            if len(victims) > 1 and (falls or gang.layout is not None):
                 batch = _Batch(evictions)
                 held.update(evictions)
-                for evict in evictions:
-                    self._write(evict.pod, evict.pod.uid, batch)
+                for uid, pod in victims.items():
+                    self._write(pod, uid, batch)
+            elif not falls:
+                self._surplus |= victims
         ready, self._ready = self._ready, []
         return ([effect for effect in effects if effect not in held] if held else effects) + ready
+
+    def _unconfirmed(self) -> dict[Gang | None, dict[str, Pod]]:
+        """Surplus victims whose deletion has not been seen. Should it fail, they could be all that is left."""
+        stored, placements = self._cluster.store.of(POD), self._cluster.placements.by_uid
+        self._surplus = {uid: pod for uid, pod in self._surplus.items() if stored[pod.key].deleted is None}
+        by_gang: dict[Gang | None, dict[str, Pod]] = {}
+        for uid, pod in self._surplus.items():
+            if uid in placements and not self._standing(pod):
+                by_gang.setdefault(self._cluster.gang_of(pod), {})[uid] = pod
+        return by_gang
 
     def _standing(self, pod: Pod) -> Placement | None:
         placement = self._cluster.placements.by_uid.get(pod.uid)
@@ -136,6 +153,7 @@ class VictimMarks:
 
     def _write(self, pod: Pod, value: str | None, batch: _Batch) -> None:
         self._handled.add(pod.uid)
+        self._surplus.pop(pod.uid, None)
         patch = Patch(pod, {"metadata": {"annotations": {MARK: value}}})
         self._writing[patch] = batch
         batch.unanswered += 1
