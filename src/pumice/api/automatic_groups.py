@@ -11,6 +11,7 @@ from pumice.api.pod import Pod
 from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION
 from pumice.api.store import Store
 
+GROUP_PREFIX = "podgroup-"
 TOPOLOGY_MODE, HIGHEST_TIER = "volcano.sh/network-topology-mode", "volcano.sh/network-topology-highest-tier"
 
 OWNER_KINDS: Mapping[tuple[str, str], Kind[Any]] = {
@@ -26,11 +27,11 @@ def has_group(pod: Pod) -> bool:
 def lone_pod(group: Object) -> Owner | None:
     """The pod with no controller for which this group was made, if it is such a group. It never gets another."""
     owner = group.owners[0] if group.owners else None
-    return owner if owner and owner.kind == "Pod" and group.name == f"podgroup-{owner.uid}" else None
+    return owner if owner and owner.kind == "Pod" and group.name == GROUP_PREFIX + owner.uid else None
 
 
 def is_automatic(group: Object) -> bool:
-    return group.name.startswith("podgroup-") and any(group.name == f"podgroup-{owner.uid}" for owner in group.owners)
+    return any(group.name == GROUP_PREFIX + owner.uid for owner in group.owners)
 
 
 def has_topology(pod: Pod) -> bool:

@@ -14,6 +14,7 @@ import msgspec
 
 from pumice.api import kinds
 from pumice.api.automatic_groups import (
+    GROUP_PREFIX,
     HIGHEST_TIER,
     OWNER_KINDS,
     TOPOLOGY_MODE,
@@ -32,7 +33,6 @@ from pumice.api.wire import Json
 from pumice.controllers.protocol import Plan, View
 from pumice.controllers.writes import merge_patch, reference_to
 
-_PREFIX = "podgroup-"
 _INHERITED_LABELS = ("volcano.sh/preemptable", "volcano.sh/cooldown-time")
 _INHERITED_ANNOTATIONS = (*_INHERITED_LABELS, "volcano.sh/revocable-zone")
 _DISRUPTION_BUDGETS = ("volcano.sh/jdb-min-available", "volcano.sh/jdb-max-unavailable")
@@ -40,7 +40,7 @@ _MOST_JOINS = 50  # in one plan, for a group that is not a gang
 
 
 def group_name(pod: Pod) -> str:
-    return _PREFIX + ((pod.controller if pod.owners else None) or pod).uid
+    return GROUP_PREFIX + ((pod.controller if pod.owners else None) or pod).uid
 
 
 def group_manifest(pod: Pod, owner: Object | None) -> Json:
@@ -185,7 +185,7 @@ def _key_of(pod: Pod) -> str:
 
 
 def _key_for(owner: Object) -> str:
-    return f"{owner.namespace}/{_PREFIX}{owner.uid}"
+    return f"{owner.namespace}/{GROUP_PREFIX}{owner.uid}"
 
 
 def _minimums(pod: Pod, owner: Object | None) -> Json:

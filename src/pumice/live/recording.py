@@ -19,7 +19,7 @@ from typing import Any
 import msgspec
 
 from pumice.api import kinds
-from pumice.api.automatic_groups import lone_pod
+from pumice.api.automatic_groups import GROUP_PREFIX, lone_pod
 from pumice.api.config_map import DEVICE_REPORT_PREFIXES
 from pumice.api.errors import FieldError
 from pumice.api.formats import cue_duration, header
@@ -49,7 +49,7 @@ _WRITTEN_ONCE = (
 )
 # The simulator's own cues, device plugins' locks and heartbeats, and where the scheduler put a gang.
 _NOT_REPLAYED = re.compile(r"sim\.pumice/.*|.*handshake.*|.*/mutex\.lock|gpu|hamivgpu|.*/job-allocated-hypernode")
-_AUTOMATIC_GROUP = re.compile(r"podgroup-[0-9a-f-]{36}")
+_AUTOMATIC_GROUP = re.compile(GROUP_PREFIX + "[0-9a-f-]{36}")
 _PROMPT_SECONDS = 0.25  # a binding within this time of its cause follows from it
 _KUBELET_LAG_SECONDS = 1  # a pod's room is free when its kubelet says so
 
