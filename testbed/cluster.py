@@ -46,7 +46,8 @@ class Cluster:
         self._resources: dict[str, _Resource] = {}
         self._discover()
         # The Deployment is left out: no kubelet here could run it.
-        shipped = Installation(NAMESPACE, default_image()).objects()
+        installation = Installation(NAMESPACE, default_image())
+        shipped = [installation.namespace_object(), *installation.objects(), installation.config_map()]
         self._installed = [*definitions(), *(each for each in shipped if each["kind"] != "Deployment")]
         self.create(*self._installed)
         self._baseline = {path: _stamp(found) for path, found in self._everything()}

@@ -12,7 +12,7 @@ replicas: 2
 # False leaves Jobs to an existing Volcano.
 controllers: true
 
-# Each configuration's text, by file name.
+# Each configuration's text, by file name. With none, the ConfigMap stays as it is.
 config: {}
 
 # More flags for `pumice run`.

@@ -30,7 +30,7 @@ def helm(tmp_path):
 
 
 def by_name(text):
-    """Less the Namespace, which Helm makes, and the empty values that the chart spells out."""
+    """Less the Namespace, which Helm makes, and the empty values and the empty ConfigMap that the chart spells out."""
 
     def trimmed(value):
         if isinstance(value, dict):
@@ -38,7 +38,9 @@ def by_name(text):
         return [trimmed(each) for each in value] if isinstance(value, list) else value
 
     objects = [each for each in yaml.load_all(text, yaml.CSafeLoader) if each and each["kind"] != "Namespace"]
-    return {(each["kind"], each["metadata"]["name"]): trimmed(each) for each in objects}
+    for each in objects:
+        each["metadata"].get("annotations", {}).pop("helm.sh/resource-policy", None)
+    return {(each["kind"], each["metadata"]["name"]): trimmed(each) for each in objects if each.get("data") != {}}
 
 
 def test_the_chart_is_in_step_with_its_source():

@@ -39,11 +39,11 @@ def container(objects):
     return only("Deployment", objects)["spec"]["template"]["spec"]["containers"][0]
 
 
-def test_the_crds_and_the_rest_make_the_whole():
+def test_the_crds_the_namespace_and_the_rest_make_the_whole():
     crds = printed("--crds")
 
     assert {each["kind"] for each in crds} == {"CustomResourceDefinition"}
-    assert crds + printed("--no-crds") == printed()
+    assert [*crds, only("Namespace", printed()), *printed("--no-crds")] == printed()
 
 
 def test_the_namespace_and_the_image_reach_everything():

@@ -41,6 +41,10 @@ def test_a_good_change_is_taken_up_and_a_bad_one_is_not(cluster, start_pumice, t
     if source == "ConfigMap":
         assert "Tightest" in eventually(lambda: events(cluster, "pumice", "InvalidConfiguration"))[0]["note"]
 
+        cluster.patch("ConfigMap", "pumice", {"data": None}, "pumice-system")
+        await_log(process, "the ConfigMap has been emptied")
+        assert chosen_for(cluster, "packed-as-before") == "small"
+
 
 def test_it_does_not_start_on_a_bad_config_map(cluster, start_pumice):
     put_in_config_map(cluster, BAD)

@@ -153,6 +153,12 @@ rules:
   - hypernodes/status
   verbs:
   - patch
+- apiGroups:
+  - scheduling.pumice
+  resources:
+  - userinfo
+  verbs:
+  - set
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -168,4 +174,20 @@ subjects:
 - kind: ServiceAccount
   name: pumice
   namespace: '{{ .Release.Namespace }}'
+{{- else }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: pumice-set-any-user-volcano
+  labels:
+    app.kubernetes.io/name: pumice
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: pumice-set-any-user
+subjects:
+- kind: ServiceAccount
+  name: volcano-controllers
+  namespace: volcano-system
 {{- end }}

@@ -7,10 +7,12 @@ from click.core import ParameterSource
 
 from pumice.cli import options
 
+_OWN_NAMESPACE = "pumice-system"
+
 
 @click.command()
-@click.option("--crds/--no-crds", default=None, help="Print the CRDs alone, or all but the CRDs.")
-@click.option("-n", "--namespace", metavar="NAME", default="pumice-system", show_default=True, help="Where it runs.")
+@click.option("--crds/--no-crds", default=None, help="Print the CRDs alone, or all but the CRDs and the Namespace.")
+@click.option("-n", "--namespace", metavar="NAME", default=_OWN_NAMESPACE, show_default=True, help="Where it runs.")
 @click.option("--image", metavar="IMAGE", help="The image to run.  [default: pumice:VERSION]")
 @options.config
 @click.option("--no-controllers", is_flag=True, help="Only schedule, and leave Jobs to an existing Volcano.")
@@ -27,12 +29,17 @@ def manifests(
 ) -> None:
     """Print what installs pumice in a cluster.
 
-    That is the CRDs, access rights, a FlowSchema, the configuration and a Deployment:
+    That is the CRDs, access rights, admission policies, FlowSchemas and a Deployment:
 
     \b
         pumice manifests --image IMAGE | kubectl apply -f -
 
     With --no-controllers or --shadow the CRDs are left out, since they are Volcano's to manage.
+    Without --config the cluster's configuration stays as it is. A namespace other than the default must exist.
+    To remove pumice and keep all else:
+
+    \b
+        pumice manifests --no-crds | kubectl delete --ignore-not-found -f -
     """
     from pumice.install.crds import definitions
     from pumice.install.rendering import render
@@ -58,4 +65,7 @@ def manifests(
     controllers = not (no_controllers or shadow)
     installation = Installation(namespace, image or default_image(), data, controllers=controllers, shadow=shadow)
     first = definitions() if crds is None and controllers else []
+    # Deleting a Namespace deletes all that is in it, and applying one removes the labels that its owner applied.
+    if crds is None and namespace == _OWN_NAMESPACE:
+        first.append(installation.namespace_object())
     click.echo(render([*first, *installation.objects()]), nl=False)

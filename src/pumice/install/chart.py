@@ -26,6 +26,14 @@ _MORE_ARGUMENTS = """\
 - {{ toJson . }}
 {{- end }}
 """
+# `helm upgrade --set ...` forgets the values that it is not given again, so no `config` means "as it is now". Helm
+# refuses to take over a ConfigMap that it did not make, so such a one is left out.
+_CONFIG_MAP = """\
+{{- $stored := lookup "v1" "ConfigMap" .Release.Namespace "NAME" }}
+{{- $release := dig "metadata" "annotations" "meta.helm.sh/release-name" "" $stored }}
+{{- if or .Values.config (not $stored) (eq $release .Release.Name) }}
+MANIFEST{{- end }}
+"""
 _OBJECT: Json = {"type": "object"}
 _OBJECTS: Json = {"type": "array", "items": _OBJECT}
 _VALUES: dict[str, tuple[str, Json]] = {
@@ -33,7 +41,10 @@ _VALUES: dict[str, tuple[str, Json]] = {
     "imagePullSecrets": ("As in a pod.", _OBJECTS),
     "replicas": ("One leads, and the others stand by.", {"type": "integer", "minimum": 0}),
     "controllers": ("False leaves Jobs to an existing Volcano.", {"type": "boolean"}),
-    "config": ("Each configuration's text, by file name.", _OBJECT | {"additionalProperties": {"type": "string"}}),
+    "config": (
+        "Each configuration's text, by file name. With none, the ConfigMap stays as it is.",
+        {"type": ["object", "null"], "additionalProperties": {"type": "string"}},
+    ),
     "extraArgs": ("More flags for `pumice run`.", {"type": "array", "items": {"type": "string"}}),
     "resources": ("As in a container.", _OBJECT),
     "nodeSelector": ("As in a pod.", _OBJECT),
@@ -43,16 +54,15 @@ _VALUES: dict[str, tuple[str, Json]] = {
 
 def chart_files() -> dict[str, str]:
     installation = Installation("{{ .Release.Namespace }}", default_image())
-    values: Json = {"controllers": True, "extraArgs": []}
+    values: Json = {"controllers": True, "config": {}, "extraArgs": []}
 
-    def expose(parent: Json, field: str, absent: object = None, *, name: str = "") -> None:
-        values[name or field] = parent.get(field, absent)
-        parent[field] = f"VALUE({name or field})"
+    def expose(parent: Json, field: str, absent: object = None) -> None:
+        values[field] = parent.get(field, absent)
+        parent[field] = f"VALUE({field})"
 
-    config_map, deployment = installation.config_map(), installation.deployment()
+    deployment = installation.deployment()
     pod = deployment["spec"]["template"]["spec"]
     [container] = pod["containers"]
-    expose(config_map, "data", {}, name="config")
     expose(deployment["spec"], "replicas")
     expose(container, "image")
     expose(container, "resources")
@@ -61,17 +71,27 @@ def chart_files() -> dict[str, str]:
     expose(pod, "tolerations", [])
     container["args"].append("MORE_ARGUMENTS")
 
-    controller_rights = render(installation.controller_rights())
+    ours, volcanos = render(installation.controller_rights()), render(installation.volcano_rights())
+    controller_rights = "{{- if .Values.controllers }}\n" + ours + "{{- else }}\n" + volcanos + "{{- end }}\n"
     files = {
         "Chart.yaml": _document(_description()),
         "values.yaml": "".join(f"\n# {why}\n{_document({name: values[name]})}" for name, (why, _) in _VALUES.items()),
         "templates/scheduler-rights.yaml": render(installation.scheduler_rights()),
-        "templates/controller-rights.yaml": f"{{{{- if .Values.controllers }}}}\n{controller_rights}{{{{- end }}}}\n",
-        "templates/config-map.yaml": _template(config_map),
+        "templates/controller-rights.yaml": controller_rights,
+        "templates/user-roles.yaml": render(installation.user_roles()),
+        "templates/admission.yaml": render(installation.admission()),
+        "templates/config-map.yaml": _config_map_template(installation.config_map()),
         "templates/deployment.yaml": _template(deployment),
         **{f"crds/{each['metadata']['name']}.yaml": _document(each) for each in definitions()},
     }
     return {name: _HEADER + text for name, text in files.items()} | {"values.schema.json": _values_schema()}
+
+
+def _config_map_template(config_map: Json) -> str:
+    config_map["metadata"]["annotations"] = {"helm.sh/resource-policy": "keep"}  # through `helm uninstall`
+    data = "{{ toJson (.Values.config | default $stored.data | default dict) }}"
+    manifest = _document(config_map | {"data": "DATA"}).replace("DATA", data)
+    return _CONFIG_MAP.replace("NAME", NAME).replace("MANIFEST", manifest)
 
 
 def _description() -> Json:
@@ -82,7 +102,7 @@ def _description() -> Json:
         "description": package["Summary"],
         "version": package["Version"],
         "appVersion": package["Version"],
-        "kubeVersion": ">=1.30.0-0",  # for CEL's optional fields and `format`
+        "kubeVersion": ">=1.30.0-0",  # for ValidatingAdmissionPolicy, and CEL's optional fields and `format`
     }
 
 

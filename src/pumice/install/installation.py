@@ -9,15 +9,19 @@ from typing import Any
 
 from pumice.api.node import HOST_LABEL
 from pumice.api.wire import Json
-from pumice.install.rbac import rules
+from pumice.install.admission_policies import SET_ANY_USER, admission_policies
+from pumice.install.rbac import EDITORS, VIEWERS, rules
 from pumice.live import access
 
 NAME = "pumice"
 USER_ID = 65532
 _PORT = 8080
 _RBAC = "rbac.authorization.k8s.io"
+_ADMISSION = "admissionregistration.k8s.io/v1"
 _LABELS = {"app.kubernetes.io/name": NAME}
 _HIGHEST_USER_PRIORITY = 1_000_000_000
+_SET_ANY_USER = f"{NAME}-set-any-user"
+_WORKLOAD_CONTROLLERS = ("cronjob", "daemon-set", "deployment", "job", "replicaset", "replication", "statefulset")
 
 
 def default_image() -> str:
@@ -26,6 +30,8 @@ def default_image() -> str:
 
 @dataclass(frozen=True)
 class Installation:
+    """One pumice in one namespace, and the choices that its objects depend on."""
+
     namespace: str
     image: str
     configuration: Mapping[str, str] = field(default_factory=dict)
@@ -37,11 +43,18 @@ class Installation:
         return f"{NAME}-shadow" if self.shadow else NAME
 
     def objects(self) -> list[Json]:
-        namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}
+        """What an upgrade may apply and a removal may delete, without loss. So the Namespace is not among them."""
+        # `kubectl apply` removes each key that the last apply had and this one lacks, so even a ConfigMap with no
+        # `data` would empty the configuration.
+        configuration = [self.config_map()] if self.configuration else []
         if self.shadow:
-            return [namespace, *self._read_only_rights(), self.config_map(), self.deployment()]
-        for_controllers = self.controller_rights() if self.controllers else []
-        return [namespace, *self.scheduler_rights(), *for_controllers, self.config_map(), self.deployment()]
+            return [*self._read_only_rights(), *configuration, self.deployment()]
+        for_controllers = self.controller_rights() if self.controllers else self.volcano_rights()
+        rights = [*self.scheduler_rights(), *for_controllers, *self.user_roles()]
+        return [*rights, *self.admission(), *configuration, self.deployment()]
+
+    def namespace_object(self) -> Json:
+        return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}}
 
     def scheduler_rights(self) -> list[Json]:
         leases = {"apiGroups": [access.LEASE.group], "resources": [access.LEASE.plural], "namespaces": [self.namespace]}
@@ -58,7 +71,42 @@ class Installation:
         ]
 
     def controller_rights(self) -> list[Json]:
-        return self._role("ClusterRole", f"{NAME}-controllers", rules(access.CONTROLLERS))
+        return self._role("ClusterRole", f"{NAME}-controllers", [*rules(access.CONTROLLERS), SET_ANY_USER])
+
+    def volcano_rights(self) -> list[Json]:
+        """For a stock Volcano's controllers, where they make the Jobs' pods."""
+        account = _account("volcano-system", "volcano-controllers")
+        return [_binding("ClusterRole", _SET_ANY_USER, [account], name=f"{_SET_ANY_USER}-volcano")]
+
+    def user_roles(self) -> list[Json]:
+        """Kubernetes adds these to its own roles."""
+
+        def aggregated(name: str, allowed: list[Json], *into: str) -> Json:
+            role = _object(f"{_RBAC}/v1", "ClusterRole", f"{NAME}-{name}", rules=allowed)
+            role["metadata"]["labels"] = _LABELS | {f"{_RBAC}/aggregate-to-{each}": "true" for each in into}
+            return role
+
+        return [
+            aggregated("view", rules(VIEWERS), "view", "edit", "admin"),
+            aggregated("edit", rules(EDITORS), "edit", "admin"),
+        ]
+
+    def admission(self) -> list[Json]:
+        """The policies, after the right that Kubernetes' own controllers need to pass them."""
+        controllers = [
+            {"apiGroup": _RBAC, "kind": "User", "name": "system:kube-controller-manager"},
+            *(_account("kube-system", f"{each}-controller") for each in _WORKLOAD_CONTROLLERS),
+        ]
+        objects = [
+            _object(f"{_RBAC}/v1", "ClusterRole", _SET_ANY_USER, rules=[SET_ANY_USER]),
+            _binding("ClusterRole", _SET_ANY_USER, controllers),
+        ]
+        for policy in admission_policies():
+            name = f"{NAME}-{policy.name}"
+            binding = {"policyName": name, "validationActions": ["Deny"]}
+            objects.append(_object(_ADMISSION, "ValidatingAdmissionPolicy", name, spec=policy.spec()))
+            objects.append(_object(_ADMISSION, "ValidatingAdmissionPolicyBinding", name, spec=binding))
+        return objects
 
     def _read_only_rights(self) -> list[Json]:
         reads = [
@@ -72,9 +120,7 @@ class Installation:
         ]
 
     def config_map(self) -> Json:
-        # Without `data`, applying the manifests again leaves a configuration that was edited in place.
-        data = {"data": dict(self.configuration)} if self.configuration else {}
-        return _object("v1", "ConfigMap", self.name, self.namespace, **data)
+        return _object("v1", "ConfigMap", self.name, self.namespace, data=dict(self.configuration))
 
     def deployment(self) -> Json:
         labels = dict.fromkeys(_LABELS, self.name)
@@ -117,11 +163,9 @@ class Installation:
         }
 
     def _role(self, kind: str, name: str, allowed: list[Json], namespace: str = "") -> list[Json]:
-        role = {"apiGroup": _RBAC, "kind": kind, "name": name}
-        account = {"kind": "ServiceAccount", "name": self.name, "namespace": self.namespace}
         return [
             _object(f"{_RBAC}/v1", kind, name, namespace, rules=allowed),
-            _object(f"{_RBAC}/v1", f"{kind}Binding", name, namespace, roleRef=role, subjects=[account]),
+            _binding(kind, name, [_account(self.namespace, self.name)], namespace),
         ]
 
     def _flow_schema(self, name: str, level: str, precedence: int, resources: Json) -> Json:
@@ -138,6 +182,15 @@ class Installation:
 def _object(api_version: str, kind: str, name: str, namespace: str = "", **body: Any) -> Json:
     metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata | {"labels": _LABELS}, **body}
+
+
+def _account(namespace: str, name: str) -> Json:
+    return {"kind": "ServiceAccount", "name": name, "namespace": namespace}
+
+
+def _binding(kind: str, role: str, subjects: list[Json], namespace: str = "", *, name: str = "") -> Json:
+    reference = {"apiGroup": _RBAC, "kind": kind, "name": role}
+    return _object(f"{_RBAC}/v1", f"{kind}Binding", name or role, namespace, roleRef=reference, subjects=subjects)
 
 
 def _probe(path: str) -> Json:

@@ -1,11 +1,19 @@
-"""RBAC rules from the tables of what `pumice run` reads and writes."""
+"""RBAC rules: for `pumice run`, from the tables of what it reads and writes, and for a namespace's users."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
+from pumice.api import kinds
 from pumice.api.wire import Json
-from pumice.live.access import Access
+from pumice.live.access import Access, Detail
+
+_WORKLOADS = (kinds.JOB, kinds.CRON_JOB, kinds.JOB_FLOW, kinds.JOB_TEMPLATE, kinds.POD_GROUP, kinds.COMMAND)
+VIEWERS = tuple(Access(kind, Detail.NONE, ("get", "list", "watch")) for kind in (*_WORKLOADS, kinds.QUEUE))
+# No status, where the controllers keep their state, and no Queue, even for one who may edit in every namespace.
+EDITORS = tuple(
+    Access(kind, Detail.NONE, ("create", "update", "patch", "delete", "deletecollection")) for kind in _WORKLOADS
+)
 
 
 def rules(table: Iterable[Access]) -> list[Json]:

@@ -28,12 +28,13 @@ _POLL_SECONDS = 2.0
 
 
 class Configuration:
-    """Raises `InputError` if the files are bad from the start."""
+    """The last good policy from files and a ConfigMap. Raises `InputError` if the files are bad from the start."""
 
     def __init__(self, client: Client, files: Sequence[str], config_map: tuple[str, str] | None) -> None:
         self.is_valid = True
         self._files = files
         self._config_map = config_map
+        self._uses_config_map = False  # whether the policy in force took anything from it
         self._stirred = asyncio.Event()
         self.mirror = config_map and Mirror(
             client, CONFIG_MAP, Detail.WHOLE, lambda *_: None, self._stirred.set, only=config_map
@@ -62,6 +63,8 @@ class Configuration:
             try:
                 if held is None and before[1] is not None:
                     raise InputError([Problem("the ConfigMap has been deleted")])
+                if self._uses_config_map and not self._contents[1]:  # far more often a slip than a wish
+                    raise InputError([Problem("the ConfigMap has been emptied: restart pumice to run without it")])
                 self.policy, self.is_valid = self._load(), True
             except Exception as error:  # whatever is wrong with it, the old one still works
                 self.is_valid = False
@@ -86,6 +89,7 @@ class Configuration:
             text = msgspec.json.encode({"kind": "ConfigMap", "data": data}).decode()
             sources += parse_documents(text, f"ConfigMap {'/'.join(self._config_map)}", configuration=True)
         policy, warnings = load_policy(sources)
+        self._uses_config_map = bool(self._contents[1])
         for warning in warnings:
             _log.warning("a doubtful setting", extra=about(problem=str(warning)))
         return policy

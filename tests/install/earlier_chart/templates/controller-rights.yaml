@@ -1,0 +1,171 @@
+# As the first release shipped it, for the tests of upgrading. Do not bring it up to date.
+{{- if .Values.controllers }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pumice-controllers
+  labels:
+    app.kubernetes.io/name: pumice
+rules:
+- apiGroups:
+  - ''
+  resources:
+  - configmaps
+  - pods
+  verbs:
+  - create
+  - delete
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - persistentvolumeclaims
+  verbs:
+  - create
+  - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - secrets
+  - services
+  verbs:
+  - create
+  - delete
+  - list
+  - watch
+- apiGroups:
+  - apiextensions.k8s.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - get
+- apiGroups:
+  - batch.volcano.sh
+  resources:
+  - cronjobs
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - batch.volcano.sh
+  resources:
+  - cronjobs/finalizers
+  - jobs/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - batch.volcano.sh
+  resources:
+  - cronjobs/status
+  - jobs/status
+  verbs:
+  - patch
+- apiGroups:
+  - batch.volcano.sh
+  resources:
+  - jobs
+  verbs:
+  - create
+  - delete
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - bus.volcano.sh
+  resources:
+  - commands
+  verbs:
+  - delete
+  - list
+  - watch
+- apiGroups:
+  - flow.volcano.sh
+  resources:
+  - jobflows
+  - jobtemplates
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - flow.volcano.sh
+  resources:
+  - jobflows/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - flow.volcano.sh
+  resources:
+  - jobflows/status
+  - jobtemplates/status
+  verbs:
+  - patch
+- apiGroups:
+  - networking.k8s.io
+  resources:
+  - networkpolicies
+  verbs:
+  - create
+  - delete
+  - list
+  - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - podgroups
+  verbs:
+  - create
+  - delete
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - create
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - queues/status
+  verbs:
+  - patch
+- apiGroups:
+  - topology.volcano.sh
+  resources:
+  - hypernodes
+  verbs:
+  - create
+  - delete
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - topology.volcano.sh
+  resources:
+  - hypernodes/status
+  verbs:
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: pumice-controllers
+  labels:
+    app.kubernetes.io/name: pumice
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: pumice-controllers
+subjects:
+- kind: ServiceAccount
+  name: pumice
+  namespace: '{{ .Release.Namespace }}'
+{{- end }}
