@@ -6,7 +6,7 @@ from tests.support.manifests import node, pod
 
 
 def give_group(driver, name):
-    group = group_manifest(decoded(driver.objects["Pod", name]), None)
+    group = group_manifest(driver.engine.store, decoded(driver.objects["Pod", name]), None)
     driver.apply(group)
     driver.patch("Pod", name, metadata={"annotations": {"scheduling.k8s.io/group-name": group["metadata"]["name"]}})
 

@@ -27,6 +27,15 @@ def queue(name, *, deserved=None, capability=None, guarantee=None, state=None, n
     return volcano_queue(name, spec, state=state, meta=notes and {"annotations": notes}, **_given(submit_at=at))
 
 
+def queue_policy(name, *namespaces):
+    return manifests.manifest("scheduling.pumice/v1alpha1", "QueuePolicy", name, spec={"namespaces": list(namespaces)})
+
+
+def team(name, own_queue):
+    """A Namespace that names its queue."""
+    return manifests.manifest("v1", "Namespace", name, annotations={QUEUE: own_queue})
+
+
 def pod(name, cpu=1, priority=None, *, queue=None, on=None, grace=None, at=None, run_for=None, notes=None, **keywords):
     annotations = clock_annotations(**_given(submit_at=at, run_for=run_for)) | _given(**{QUEUE: queue}) | (notes or {})
     spec = _given(priorityClassName=priority, nodeName=on, terminationGracePeriodSeconds=grace)

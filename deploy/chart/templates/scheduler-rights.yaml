@@ -141,6 +141,13 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - scheduling.pumice
+  resources:
+  - queuepolicies
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - scheduling.volcano.sh
   resources:
   - podgroups

@@ -21,6 +21,7 @@ from pumice.api.objects import Kind, Resource
 from pumice.api.pod import Pod
 from pumice.api.pod_group import PodGroupBody
 from pumice.api.queue import QueueBody
+from pumice.api.queue_policy import QueuePolicyBody
 from pumice.api.quota import QuotaBody
 from pumice.api.wire import Wire
 from pumice.api.workloads import BatchJobBody, DeploymentBody, ReplicaSetBody, StatefulSetBody
@@ -81,6 +82,9 @@ DISRUPTION_BUDGET = _kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudg
 
 POD_GROUP = _kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", PodGroupBody, status=False)
 QUEUE = _kind("scheduling.volcano.sh/v1beta1", "Queue", "queues", QueueBody, namespaced=False)
+QUEUE_POLICY = _kind(
+    "scheduling.pumice/v1alpha1", "QueuePolicy", "queuepolicies", QueuePolicyBody, namespaced=False, status=False
+)
 NUMA_TOPOLOGY = _kind(
     "nodeinfo.volcano.sh/v1alpha1", "Numatopology", "numatopologies", NumatopologyBody, namespaced=False, status=False
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec import field
 
-from pumice.api.objects import Resource
+from pumice.api.objects import Object, Resource
 from pumice.api.quantity import Quantity
 from pumice.api.wire import Int32, Json, Wire
 
@@ -50,6 +50,11 @@ class QueueBody(Wire, frozen=True):
 
 
 Queue = Resource[QueueBody]
+
+
+def own_queue(namespace: Object | None) -> str:
+    """The queue for a Namespace's work that names none."""
+    return (namespace.annotations.get(QUEUE_ANNOTATION) if namespace else "") or DEFAULT_QUEUE
 
 
 def builtin_queue(name: str) -> Json:

@@ -48,6 +48,11 @@ class QueueTree:
     def __init__(self, queues: Mapping[str, Queue]) -> None:
         self.queues = queues if isinstance(queues, Queues) else Queues(queues.values())
 
+    @property
+    def is_in_use(self) -> bool:
+        """With no root, or a lone one that only keeps the record of past use, something else defines the tree."""
+        return ROOT_QUEUE in self.queues and len(self.queues) > 1
+
     def children(self, name: str) -> Sequence[Queue]:
         return list(self.queues.children.get(name, {}).values())
 
@@ -65,9 +70,7 @@ class QueueTree:
         """Why a queue takes no new job; empty if it does."""
         queue, shown = self.queues.get(name), printable(name)
         if queue is None:
-            # With no root, or a lone one that only keeps the record of past use, something else defines the tree.
-            is_the_tree = ROOT_QUEUE in self.queues and len(self.queues) > 1
-            return f"unable to find job queue `{shown}`" if is_the_tree else ""
+            return f"unable to find job queue `{shown}`" if self.is_in_use else ""
         if closed := self.closed_ancestor(queue) if is_open(queue) else queue:
             state = f"queue `{closed.name}` status is `{printable(closed.body.status.state)}`"
             return f"can only submit job to queue with state `Open`, {state}"

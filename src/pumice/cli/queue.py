@@ -58,15 +58,24 @@ def list_queues(
             printing.document(queues_json(standings(scheduler)), output)
 
 
+_command_namespace = click.option(
+    "-n",
+    "--namespace",
+    metavar="NAME",
+    default="default",
+    help="Where the Command goes: default, unless you give pumice's own namespace. It counts in no other.",
+)
+
+
 @queue.command("open")
 @_names
-@connection.namespace
+@_command_namespace
 @connection.timeout
 @connection.flags
 def open_queues(
-    names: tuple[str, ...], namespace: str | None, patience: float, kubeconfig: str | None, context: str | None
+    names: tuple[str, ...], namespace: str, patience: float, kubeconfig: str | None, context: str | None
 ) -> None:
-    """Let queues take jobs again. The namespace is where the Command goes."""
+    """Let queues take jobs again."""
     connection.talk_for_each(
         kubeconfig, context, names, lambda client, name: _order(client, name, namespace, patience, opening=True)
     )
@@ -74,11 +83,11 @@ def open_queues(
 
 @queue.command("close")
 @_names
-@connection.namespace
+@_command_namespace
 @connection.timeout
 @connection.flags
 def close_queues(
-    names: tuple[str, ...], namespace: str | None, patience: float, kubeconfig: str | None, context: str | None
+    names: tuple[str, ...], namespace: str, patience: float, kubeconfig: str | None, context: str | None
 ) -> None:
     """Stop queues, and those below them, from taking jobs. Running pods stay."""
     connection.talk_for_each(
@@ -86,7 +95,7 @@ def close_queues(
     )
 
 
-async def _order(client: Client, name: str, namespace: str | None, patience: float, *, opening: bool) -> str:
+async def _order(client: Client, name: str, namespace: str, patience: float, *, opening: bool) -> str:
     from pumice.api.command import CLOSE_QUEUE, OPEN_QUEUE
     from pumice.api.kinds import QUEUE
     from pumice.api.queue import ROOT_QUEUE
@@ -101,7 +110,7 @@ async def _order(client: Client, name: str, namespace: str | None, patience: flo
     elif name == ROOT_QUEUE:
         raise OSError("the root queue cannot be closed")
     action, done = (OPEN_QUEUE, "opened") if opening else (CLOSE_QUEUE, "closed")
-    await errands.send_command(client, action, target, namespace or client.endpoint.namespace, patience)
+    await errands.send_command(client, action, target, namespace, patience)
     return f"queue/{name} {done if patience else f'will be {done}'}"
 
 

@@ -10,14 +10,15 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from pumice.api.core import SYSTEM_CLASSES
-from pumice.api.kinds import HYPER_NODE, NAMESPACE, POD, POD_GROUP, PRIORITY_CLASS
+from pumice.api.kinds import HYPER_NODE, NAMESPACE, POD, POD_GROUP, PRIORITY_CLASS, QUEUE_POLICY
 from pumice.api.native_group import NativeSpec
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod, same_template
 from pumice.api.pod_group import PodGroup
 from pumice.api.quantity import Amounts
-from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION
+from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION, own_queue
+from pumice.api.queue_choice import queue_for
 from pumice.api.store import Store
 from pumice.cluster.changes import Log, News, Reads
 from pumice.cluster.gangs import Gang, GangKey, Minimum, gang_key
@@ -25,8 +26,10 @@ from pumice.cluster.intake import Intake
 from pumice.cluster.jobs import Job
 from pumice.cluster.network import Network
 from pumice.cluster.node_table import NodeTable
+from pumice.cluster.other_pools import OtherPools, is_in_a_queue
 from pumice.cluster.placements import Grant, Placement, Placements, Trial, with_usage
-from pumice.cluster.queues import QueueTree, post
+from pumice.cluster.queue_access import BarredQueue, QueueAccess
+from pumice.cluster.queues import Queue, QueueTree, post
 from pumice.cluster.totals import Totals
 
 T = TypeVar("T")
@@ -44,7 +47,7 @@ class Cluster:
     terminating from the moment that it is chosen as a victim. Other schedulers' pods take room, but have no job.
     """
 
-    def __init__(self, store: Store, serves: frozenset[str] | None = None) -> None:
+    def __init__(self, store: Store, serves: frozenset[str] | None = None, *, is_one_pool: bool = False) -> None:
         self.store = store
         self.time_zone: tzinfo = UTC  # of the hours that a configuration gives
         self.news = News()
@@ -52,6 +55,10 @@ class Cluster:
         self.network = Network(self.nodes)
         self.totals = Totals(self.nodes)
         self.queues = QueueTree(self.totals.allocatable, self.totals.stranded)
+        self.must_reassign = False  # whether jobs may belong in other queues than they are in
+        self._access = QueueAccess(store, self.queues)
+        self._moved_namespaces: set[str] = set()  # those whose own queue has changed since `reassign`
+        self._other_pools = OtherPools(self.news) if is_one_pool else None
         self.placements = Placements(self.nodes, self.news)
         self.promises = self.placements.promises
         self.gangs: dict[GangKey, Gang] = {}
@@ -131,6 +138,7 @@ class Cluster:
         self._swept_at = self.departures
         jobs = [*(job for job, _ in self.waiting.values()), *(gang.job for gang in self.gangs.values())]
         self.queues.sweep({job.queue for job in jobs if job is not None})
+        self._access.sweep()
         self.nodes.sweep({name for queue in self.queues.by_name.values() for name in queue.wanted})
         self.totals.sweep()
 
@@ -166,14 +174,14 @@ class Cluster:
         """A pod with no group, or whose group is missing, is a job of its own."""
         if gang is not None:
             if self.intake is not None:
-                return self.intake.job_of(pod, gang)
+                return self._if_allowed(self.intake.job_of(pod, gang), pod.namespace)
             if gang.job is not None:
                 return gang.job
-        return Job(pod, self.queues.get(pod.annotations.get(QUEUE_ANNOTATION) or DEFAULT_QUEUE), pod.priority)
+        return Job(pod, self._queue_for(pod.namespace, pod.annotations.get(QUEUE_ANNOTATION)), pod.priority)
 
     def job_of_group(self, group: PodGroup, gang: Gang) -> Job:
         if self.intake is not None and (job := self.intake.job_of_gang(gang)):
-            return job
+            return self._if_allowed(job, group.namespace)
         spec = group.body.spec
         if isinstance(spec, NativeSpec) and spec.priority is not None:
             priority = spec.priority
@@ -181,7 +189,7 @@ class Cluster:
             priority = self._priority_of_class(spec.priority_class_name)
         else:
             priority = max(gang.pod_priorities, default=0)
-        return Job(group, self.queues.get(spec.queue or DEFAULT_QUEUE), priority)
+        return Job(group, self._queue_for(group.namespace, spec.queue), priority)
 
     def is_waiting(self, pod: Pod) -> bool:
         return (
@@ -205,6 +213,9 @@ class Cluster:
 
     def update_object(self, kind: Kind[Any], old: Object | None, new: Object | None) -> None:
         self.departures += new is None
+        if kind is NAMESPACE and own_queue(old) != own_queue(new):
+            self._moved_namespaces.update(each.name for each in (old, new) if each)
+        self.must_reassign |= kind is QUEUE_POLICY or bool(self._moved_namespaces)
         for watcher in self._watchers.get(kind, ()):
             self.news.context += watcher(old, new) is not False
         if (log := self._object_logs.get(kind)) is not None:
@@ -235,7 +246,8 @@ class Cluster:
         """Works out a gang's job again. If its queue or priority has changed, moves its pods' charges and says so."""
         old = gang.job
         if self.intake is not None:
-            gang.job = self.intake.job_of_gang(gang)
+            job = self.intake.job_of_gang(gang)
+            gang.job = job and self._if_allowed(job, job.obj.namespace)
         else:
             gang.job = None if gang.group is None else self.job_of_group(gang.group, gang)
         if (old is None and gang.job is None) or (old is not None and old.is_charged_like(gang.job)):
@@ -248,6 +260,25 @@ class Cluster:
             self._start_waiting(pod, gang)
         self.news.context += bool(gang.members)
         return True
+
+    def reassign(self) -> tuple[list[Gang], list[Pod]]:
+        """Follows changes to QueuePolicies, to Namespaces' own queues and to the tree, many in one pass over the pods.
+
+        Returns the gangs whose queue has changed, and the waiting pods that must be taken in again for a new one.
+        """
+        moved, self._moved_namespaces, self.must_reassign = self._moved_namespaces, set(), False
+        is_for_all = self._access.refresh()
+        if not is_for_all and not moved:
+            return [], []
+        gangs = [gang for gang in list(self.gangs.values()) if self.reconsider(gang)]
+        waiting = []
+        for pod in (pod for pod in self.store.of(POD).values() if is_for_all or pod.namespace in moved):
+            if (placement := self.placements.by_uid.get(pod.uid)) is not None:
+                self._follow_placement(placement, pod, self.gang_of(pod))
+            elif (filed := self.waiting.get(pod.uid)) and filed[0].queue is not self.job_of(pod, filed[1]).queue:
+                waiting.append(pod)
+        self.news.context += 1
+        return gangs, waiting
 
     def update_pod(self, old: Pod | None, new: Pod) -> Gang | None:
         """Takes in a new pod, or a change to `old`, which has the same UID. Returns the pod's gang."""
@@ -292,6 +323,8 @@ class Cluster:
     def remove_pod(self, old: Pod) -> None:
         self.departures += 1
         self._replace(self.placements.by_uid.get(old.uid), None)
+        if self._other_pools is not None:
+            self._follow_other_pool(self._other_pools, old, holds_room=False)
         self._leave(old)
         for watcher in self.volume_watchers if old.spec.volumes is not None else ():
             watcher(old, -1)
@@ -341,6 +374,8 @@ class Cluster:
             self.claimants.setdefault(claim.key, {})[pod.uid] = pod
         if pod.status.nominated_node or self.promises.by_uid or self.promises.withdrawn:
             self.promises.follow(pod, job, usage and with_usage(pod.spec.requests.charge, usage))
+            if isinstance(job.queue, BarredQueue) and pod.uid in self.promises.by_uid:
+                self.promises.withdraw(pod.uid)
 
     def _count_out(self, pod: Pod) -> None:
         if (waited := self.waiting.pop(pod.uid, None)) is not None:
@@ -369,12 +404,44 @@ class Cluster:
         if self.intake is not None and pod.uid not in gang.holds and self.serves(pod):
             self.intake.count_member(pod, gang, sign)
 
+    def _queue_for(self, namespace: str, named: str | None) -> Queue:
+        queue = self.queues.get(queue_for(self.store, namespace, named))
+        return (self._access.allowed and self._access.barred(queue, namespace)) or queue
+
+    def _if_allowed(self, job: Job, namespace: str) -> Job:
+        barred = self._access.allowed and self._access.barred(job.queue, namespace)
+        return replace(job, queue=barred) if barred else job
+
+    def _charged_job(self, pod: Pod, gang: Gang | None) -> Job:
+        """A pod may come to run in a queue that it may not use: by naming its node, or by naming the queue afterwards.
+
+        It is then charged as if it named none, so that it neither uses up that queue nor escapes its own.
+        """
+        if self.intake is not None and gang is not None:  # placement rules leave no other queue to charge
+            return self.intake.job_of(pod, gang)
+        job = self.job_of(pod, gang)
+        if not isinstance(job.queue, BarredQueue):
+            return job
+        own = self._queue_for(pod.namespace, None)
+        return replace(job, queue=self.queues.get(DEFAULT_QUEUE) if isinstance(own, BarredQueue) else own)
+
+    def _follow_other_pool(self, pools: OtherPools, pod: Pod, *, holds_room: bool) -> None:
+        former, intake = pools.release(pod), self.intake
+        if holds_room and not self.serves(pod) and is_in_a_queue(pod):
+            job = intake.enter_from_other_pool(pod) if intake else self._charged_job(pod, self.gang_of(pod))
+            if job is not None:
+                pools.charge(pod, job, with_usage(pod.spec.requests.charge, self.expected_usage(pod)))
+        if former is not None and intake is not None:
+            intake.leave_from_other_pool(former)
+
     def _follow_placement(self, current: Placement | None, pod: Pod, gang: Gang | None) -> None:
+        if self._other_pools is not None:
+            self._follow_other_pool(self._other_pools, pod, holds_room=not pod.status.ended)
         if pod.status.ended:
             self._replace(current, None)
             return
         row = current.row if current is not None and not pod.node_name else self.nodes.row_for(pod.node_name)
-        job = self.job_of(pod, gang) if self.serves(pod) else None
+        job = self._charged_job(pod, gang) if self.serves(pod) else None
         if pod.deleted is None and pod.uid in self._evicted:
             pod = replace(pod, deleted=self._evicted[pod.uid])
         if pod.deleted is not None:

@@ -66,6 +66,13 @@ class Intake(ABC):
     def job_of_gang(self, gang: Gang) -> Job | None: ...
 
     @abstractmethod
+    def enter_from_other_pool(self, pod: Pod) -> Job | None:
+        """What a pod of another node pool is charged to. Its queue lasts until `leave_from_other_pool`."""
+
+    @abstractmethod
+    def leave_from_other_pool(self, job: Job) -> None: ...
+
+    @abstractmethod
     def is_over(self, gang: Gang) -> bool: ...
 
     @abstractmethod

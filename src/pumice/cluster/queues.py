@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -81,6 +81,7 @@ class Account:
         self.used: Book = defaultdict(int)
         self.leaving: Book = defaultdict(int)  # the part of `used` that terminating pods hold
         self.promised: Book = defaultdict(int)  # to pods that still wait
+        self.elsewhere: Book = defaultdict(int)  # what pods hold in other node pools; it is no part of `used`
 
     def __repr__(self) -> str:
         return self.title
@@ -94,10 +95,13 @@ class Account:
             return used - self.leaving[resource]
         return used if outlook is Outlook.ACTUAL else max(used, settled)
 
+    def used_in_all_pools(self) -> Mapping[str, int]:
+        return Counter(self.used) + Counter(self.elsewhere) if self.elsewhere else self.used
+
     def excess(self, amounts: Amounts, outlook: Outlook) -> Excess | None:
         for name, amount in amounts:
             limit = self.limit.get(name)
-            if limit is not None and (held := self.held(name, outlook)) + amount > limit:
+            if limit is not None and (held := self.held(name, outlook) + self.elsewhere.get(name, 0)) + amount > limit:
                 return Excess(self, name, held, limit)
         return None
 
@@ -121,6 +125,10 @@ class Queue(Account):
         self.claimed: Book = defaultdict(int)  # by admitted groups, for pods that are yet to be tried
         self.elastic: Book = defaultdict(int)  # what groups hold above their minimum
         self.priorities: dict[int, int] = {}  # how many of its own placed pods have each job priority
+
+    def __lt__(self, other: Queue) -> bool:
+        """Breaks a tie in rank, which only a queue and what stands for it can have."""
+        return (self.name, self.problem) < (other.name, other.problem)
 
     def charge(self, amounts: Amounts, priority: int, sign: int) -> None:
         if count := self.priorities.get(priority, 0) + sign:
@@ -248,7 +256,8 @@ class QueueTree:
     def sweep(self, named: Container[Queue]) -> None:
         """Forgets the resources that a queue has none of, and the queues that are not defined, in use or `named`."""
         for queue in list(self.by_name.values()):
-            books = queue.used, queue.leaving, queue.promised, queue.wanted, queue.claimed, queue.elastic
+            held = queue.used, queue.leaving, queue.promised, queue.elsewhere
+            books = *held, queue.wanted, queue.claimed, queue.elastic
             for book in (*books, queue.kept, queue.guaranteed_to_children):
                 _drop_zeros(book)
             if queue.name not in self._specs and queue not in named and not queue.priorities and not any(books):
@@ -270,6 +279,7 @@ def _carry_up(queues: list[Queue], sign: int) -> None:
             post(parent.used, tuple(queue.used.items()), sign)
             post(parent.leaving, tuple(queue.leaving.items()), sign)
             post(parent.promised, tuple(queue.promised.items()), sign)
+            post(parent.elsewhere, tuple(queue.elsewhere.items()), sign)
 
 
 def _ancestors(name: str, specs: Mapping[str, QueueSpec]) -> tuple[list[str], str]:

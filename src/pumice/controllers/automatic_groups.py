@@ -28,7 +28,9 @@ from pumice.api.effects import Create, Delete, Effect, Patch
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.pod_group import GROUP_ANNOTATION, PodGroup
-from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION
+from pumice.api.queue import QUEUE_ANNOTATION
+from pumice.api.queue_choice import queue_for
+from pumice.api.store import Store
 from pumice.api.wire import Json
 from pumice.controllers.protocol import Plan, View
 from pumice.controllers.writes import merge_patch, reference_to
@@ -43,7 +45,7 @@ def group_name(pod: Pod) -> str:
     return GROUP_PREFIX + ((pod.controller if pod.owners else None) or pod).uid
 
 
-def group_manifest(pod: Pod, owner: Object | None) -> Json:
+def group_manifest(store: Store, pod: Pod, owner: Object | None) -> Json:
     """The group of a pod and its siblings. `owner` is the pod's controller, if that is of a kind that is read."""
     references = [msgspec.to_builtins(each) for each in pod.owners] or [reference_to(pod) | {"controller": True}]
     metadata: Json = {"name": group_name(pod), "namespace": pod.namespace, "ownerReferences": references}
@@ -51,7 +53,7 @@ def group_manifest(pod: Pod, owner: Object | None) -> Json:
         metadata["labels"] = labels
     if (owner or pod.annotations) and (annotations := dict(_annotations(pod.annotations, owner))):
         metadata["annotations"] = annotations
-    queue = pod.annotations.get(QUEUE_ANNOTATION) or DEFAULT_QUEUE
+    queue = queue_for(store, pod.namespace, pod.annotations.get(QUEUE_ANNOTATION))
     spec = _minimums(pod, owner) | {"queue": queue}
     if pod.spec.priority_class:
         spec["priorityClassName"] = pod.spec.priority_class
@@ -84,7 +86,7 @@ class _Groups:
             return Plan([Delete(group)] if group and group.deleted is None else ())
         if group is None:
             first = next(iter(needy.values()), None)
-            return Plan([Create(kinds.POD_GROUP, group_manifest(first, owner))] if first else ())
+            return Plan([Create(kinds.POD_GROUP, group_manifest(view.store, first, owner))] if first else ())
         if owner is not None and (resize := _resize(view, group, owner)):
             return Plan([resize])
         joining = {"metadata": {"annotations": {GROUP_ANNOTATION: group.name}}}

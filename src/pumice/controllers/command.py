@@ -8,7 +8,7 @@ import msgspec
 
 from pumice.api import kinds
 from pumice.api.admission.job_makers import check_command
-from pumice.api.command import OPEN_QUEUE, Command
+from pumice.api.command import INSTALL_NAMESPACE, OPEN_QUEUE, QUEUE_COMMAND_NAMESPACE, Command
 from pumice.api.effects import Announce, Delete, Effect
 from pumice.api.job import Action, Job
 from pumice.api.objects import object_key
@@ -23,24 +23,27 @@ _PATIENCE_SECONDS = 10  # one watch may bring a Command before another brings it
 
 
 class CommandController:
+    """A Queue belongs to no namespace, so a Command for one counts only in `default` and in pumice's own."""
+
     watches = (kinds.COMMAND, kinds.JOB, kinds.QUEUE)
     wants_unowned_pods = False
     first_keys = ()
 
-    def __init__(self) -> None:
+    def __init__(self, own_namespace: str = INSTALL_NAMESPACE) -> None:
+        self._trusted = QUEUE_COMMAND_NAMESPACE, own_namespace
         self._commands: dict[str, dict[str, Command]] = {}  # by target, then by key
 
     def changed(self, old: Any, new: Any) -> list[str]:
         obj = old or new
         if obj.kind is not kinds.COMMAND:
             return [key] if self._commands and (key := _key((obj.kind, obj.key))) in self._commands else []
-        if old and (others := self._commands.get(was := _key(_target(old)))) is not None:
+        if old and (others := self._commands.get(was := self._key_of(old))) is not None:
             others.pop(old.key, None)
             if not others:
                 del self._commands[was]
         if new and new.deleted is None:
-            self._commands.setdefault(_key(_target(new)), {})[new.key] = new
-        return [_key(_target(each)) for each in (old, new) if each]
+            self._commands.setdefault(self._key_of(new), {})[new.key] = new
+        return [self._key_of(each) for each in (old, new) if each]
 
     def reconcile(self, view: View, key: str, now: float) -> Plan:
         if key not in self._commands:
@@ -49,12 +52,22 @@ class CommandController:
         command = min(self._commands[key].values(), key=lambda each: (each.created, each.resource_version.zfill(32)))
         if faults := list(check_command(msgspec.json.decode(command.raw))):
             return Plan(_refuse(command, "; ".join(map(str, faults))))
+        if self._is_misplaced(command):
+            where = " or ".join(self._trusted)
+            return Plan(_refuse(command, f"a Command for a Queue counts only in the namespace {where}"))
         target: Any = view.store.get(*_target(command))
         if target is None:
             if now < (deadline := command.created + _PATIENCE_SECONDS):
                 return Plan(wake_at=deadline)
             return Plan(_refuse(command, f"there is no {command.body.target.kind} {command.body.target.name}"))
         return Plan(_for_job(command, target, now) if target.kind is kinds.JOB else _for_queue(view, command, target))
+
+    def _is_misplaced(self, command: Command) -> bool:
+        return _target(command)[0] is kinds.QUEUE and command.namespace not in self._trusted
+
+    def _key_of(self, command: Command) -> str:
+        """A misplaced one is in a line of its own, so that it cannot hold up those that count."""
+        return _key((kinds.COMMAND, command.key) if self._is_misplaced(command) else _target(command))
 
 
 def _target(command: Command) -> Ref:

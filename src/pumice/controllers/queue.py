@@ -10,7 +10,8 @@ import msgspec
 from pumice.api import kinds
 from pumice.api.admission.queue import check_place, check_queue
 from pumice.api.effects import Announce, Create, Effect, Patch
-from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE, Queue, builtin_queue
+from pumice.api.pod_group import PodGroup
+from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE, Queue, builtin_queue, own_queue
 from pumice.api.queue_tree import is_open, parent_of
 from pumice.controllers.protocol import Plan, View
 
@@ -18,19 +19,28 @@ CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
 
 
 class QueueController:
-    watches = (kinds.QUEUE, kinds.POD_GROUP)
+    watches = (kinds.QUEUE, kinds.POD_GROUP, kinds.NAMESPACE)
     wants_unowned_pods = False
 
     def __init__(self, *, builtin: bool) -> None:
         self.first_keys = (ROOT_QUEUE, DEFAULT_QUEUE) if builtin else ()
         self._groups: Counter[str] = Counter()  # by queue
+        self._unnamed: Counter[str] = Counter()  # by namespace: the groups that follow its queue
+        self._own_queues: dict[str, str] = {}  # by namespace
         self._children: defaultdict[str, dict[str, None]] = defaultdict(dict)
 
     def changed(self, old: Any, new: Any) -> list[str]:
         obj = old or new
         if obj.kind is kinds.POD_GROUP:
-            was, now = (group and (group.body.spec.queue or DEFAULT_QUEUE) for group in (old, new))
-            return [] if was == now else self._count(was, -1) + self._count(now, 1)
+            if old and new and old.body.spec.queue == new.body.spec.queue:
+                return []
+            return self._count_group(old, -1) + self._count_group(new, 1)
+        if obj.kind is kinds.NAMESPACE:
+            was, now = self._own_queues.pop(obj.name, DEFAULT_QUEUE), own_queue(new)
+            if now != DEFAULT_QUEUE:
+                self._own_queues[obj.name] = now
+            moving = self._unnamed[obj.name]
+            return self._count(was, -moving) + self._count(now, moving) if moving and was != now else []
         if old and new and _standing(old) == _standing(new):
             return []  # the scheduler writes `status.allocated` often
         if old:
@@ -60,13 +70,20 @@ class QueueController:
             return Plan()
         return Plan([enter(queue, state), *([] if queue.body.status.state else _faults(view, queue))])
 
-    def _count(self, queue: str | None, sign: int) -> list[str]:
-        """Returns the queue if this was its first group, or its last."""
-        if not queue:
+    def _count_group(self, group: PodGroup | None, sign: int) -> list[str]:
+        if group is None:
             return []
-        if count := self._groups.pop(queue, 0) + sign:
+        if group.body.spec.queue not in ("", DEFAULT_QUEUE):
+            return self._count(group.body.spec.queue, sign)
+        if count := self._unnamed.pop(group.namespace, 0) + sign:
+            self._unnamed[group.namespace] = count
+        return self._count(self._own_queues.get(group.namespace, DEFAULT_QUEUE), sign)
+
+    def _count(self, queue: str, change: int) -> list[str]:
+        """Returns the queue if these were its first groups, or its last."""
+        if count := self._groups.pop(queue, 0) + change:
             self._groups[queue] = count
-        return [queue] if count == max(sign, 0) else []
+        return [queue] if count == max(change, 0) else []
 
 
 def enter(queue: Queue, state: str) -> Patch:

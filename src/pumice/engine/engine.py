@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 from datetime import UTC, tzinfo
 
 from pumice.api.automatic_groups import OWNER_KINDS, min_member
+from pumice.api.command import INSTALL_NAMESPACE
 from pumice.api.effects import Answer, Bind, Call, Effect, Evict, Failure, MarkWaiting, Nominate, Patch
 from pumice.api.kinds import POD, RESOURCE_CLAIM
 from pumice.api.load import Measurement
@@ -61,9 +62,10 @@ class Engine:
         call: Caller | None = None,
         time_zone: tzinfo = UTC,
         marks_victims: bool = False,
+        own_namespace: str = INSTALL_NAMESPACE,
     ) -> None:
         self.store = Store()
-        self.cluster = Cluster(self.store, serves)
+        self.cluster = Cluster(self.store, serves, is_one_pool=bool(policy.node_selector))
         self.cluster.time_zone = time_zone
         self.load_source = policy.load_source
         self.scheduler = Scheduler(self.cluster, policy, call)
@@ -74,7 +76,8 @@ class Engine:
         self._reporter = Reporter(self.scheduler, beside_volcano=beside_volcano)
         live = self._is_live = seed is None
         builtin_queues = builtin_queues and not policy.defines_queues
-        urgent = [*standard_controllers(serves, builtin_queues=live and builtin_queues), *stand_ins]
+        standard = standard_controllers(serves, builtin_queues=live and builtin_queues, own_namespace=own_namespace)
+        urgent = [*standard, *stand_ins]
         self._reconciler = Reconciler(self.store, seed, urgent) if controllers else None
         groups = live and controllers and builtin_queues
         self._groups = Reconciler(self.store, seed, [PlainGroupController(serves)]) if groups else None

@@ -14,6 +14,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from pumice.api.kinds import POD_GROUP
+from pumice.api.queue_choice import queue_for
 from pumice.live.configuration import Configuration
 from pumice.live.device_metrics import device_metrics
 from pumice.live.driver import Driver
@@ -54,8 +55,10 @@ def _evictor(driver: Driver) -> Evictor:
 def _groups_in(phase: str) -> Callable[[Driver], Mapping[str, float]]:
     def count(driver: Driver) -> Mapping[str, float]:
         counts: Counter[str] = Counter()
-        for group in driver.supervisor.engine.store.of(POD_GROUP).values():
-            counts[group.body.spec.queue or "default"] += (group.body.status.phase or "Pending") == phase
+        store = driver.supervisor.engine.store
+        for group in store.of(POD_GROUP).values():
+            queue = queue_for(store, group.namespace, group.body.spec.queue)
+            counts[queue] += (group.body.status.phase or "Pending") == phase
         return counts
 
     return count

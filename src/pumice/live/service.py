@@ -12,6 +12,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pumice.api.command import INSTALL_NAMESPACE
 from pumice.engine import Engine
 from pumice.live.client import Client
 from pumice.live.configuration import Configuration
@@ -71,6 +72,7 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, onl
             seed=None,  # generated ssh keys must not be predictable
             time_zone=local_time_zone(),
             marks_victims=not settings.dry_run,  # there the evictions would wait for ever for their marks
+            own_namespace=INSTALL_NAMESPACE if endpoint.namespace == "default" else endpoint.namespace,
         )
 
     driver = Driver(

@@ -6,6 +6,7 @@ fit, so that a job that cannot be placed holds no quota. And a group that evicti
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable
 from heapq import heapify, heappop, heappush
@@ -17,6 +18,7 @@ from pumice.api.quantity import Amounts, spell
 from pumice.api.requests import is_extended
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang
+from pumice.cluster.queue_access import BarredQueue
 from pumice.cluster.queues import Book, Excess, Outlook, Queue, post
 from pumice.framework.policy import Policy
 from pumice.framework.sharing import Asker, Shares
@@ -198,6 +200,8 @@ class Admission:
                 own = each.spec.guarantee.get(name, 0)
                 limit = max(each.ceiling(name), own) if guaranteed else each.limit.get(name)
                 held = each.held(name, Outlook.SETTLED) + each.claimed[name] - each.elastic[name]
+                if (away := each.elsewhere.get(name)) and held + away + amount > each.limit.get(name, math.inf):
+                    held, limit = held + away, each.limit[name]
                 if limit is not None and held + amount > limit:
                     excess = Excess(each, name, held, max(limit, 0), limit != each.limit.get(name))
                     return Objection("queue", f"It needs {spell(name, amount)} {name}, and {excess}.")
@@ -262,7 +266,7 @@ class Admission:
         if gang.job is None or gang.group is None or is_ending or (not gang.members and lone_pod(gang.group)):
             self._stalled.discard(gang)
             return None
-        if self._is_anothers(gang):
+        if self._is_anothers(gang) or isinstance(gang.job.queue, BarredQueue):
             return None
         if gang.is_ready:
             self._stalled.discard(gang)

@@ -111,7 +111,8 @@ def _beyond_headroom(job: Job, amounts: Amounts, ahead: dict[Account, Counter[st
     for account in _limited(job):
         for name, amount in amounts:
             limit = account.limit.get(name)
-            if limit is not None and account.held(name) + ahead[account][name] + amount > limit:
+            held = account.held(name) + account.elsewhere.get(name, 0)
+            if limit is not None and held + ahead[account][name] + amount > limit:
                 limited_to = f"{spell(name, limit)} {name}"
                 return Cause("queue", f"The pods that wait before it would bring {account.title} to its {limited_to}.")
     return None

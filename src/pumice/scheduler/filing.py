@@ -226,7 +226,8 @@ class Filing:
     def _join_batch(self, pod: Pod, gang: Gang) -> None:
         subgroup = None if gang.layout is None else gang.layout.subgroup_of(pod.labels)
         run_time = declared_run_time(self._cluster, pod) if self.on_filed else None  # backfill tells them apart by it
-        batches, likeness = self._growing[gang], (self._as_member(pod), subgroup, run_time)
+        queue = self._cluster.waiting[pod.uid][0].queue  # an application may have pods of a namespace that is barred
+        batches, likeness = self._growing[gang], (self._as_member(pod), subgroup, run_time, queue)
         batch = batches.get(likeness) or batches.setdefault(likeness, _Batch(gang, likeness, subgroup))
         if self._batch_of.get(pod.uid) is not batch:
             self._leave_batch(pod.uid)

@@ -113,7 +113,7 @@ class Scheduler:
                 self._gang_changed(gang)
         else:
             self.cluster.update_object(kind, old, new)
-            self._queues_have_changed |= kind is QUEUE
+            self._queues_have_changed |= kind is QUEUE or self.cluster.must_reassign
             self._demand_has_changed |= kind is HYPER_NODE and self._network_version != self.cluster.network.version
             if kind is RESOURCE_CLAIM:
                 for pod in list(self.cluster.claimants.get((new or old).key, {}).values()):
@@ -343,6 +343,11 @@ class Scheduler:
             self.touched |= dict.fromkeys(self.admission.held_back)
             for line in list(self.backlog.failed):
                 self.backlog.wake(line)
+        gangs, pods = self.cluster.reassign()
+        for gang in gangs:
+            self._gang_changed(gang)
+        for pod in pods:
+            self.changed(POD, pod, pod)
 
     def _give_up(self, pods: Sequence[Pod], blamed: Bind | None, now: float) -> None:
         for pod in self.setbacks.give_up(pods, blamed, now):

@@ -151,7 +151,7 @@ class Reporter:
     def _report_queues(self) -> Iterator[Effect]:
         cluster = self._scheduler.cluster
         for obj in () if self._beside_volcano else cluster.store.of(QUEUE).values():
-            used = cluster.queues.get(obj.name).used
+            used = cluster.queues.get(obj.name).used_in_all_pools()
             allocated = {
                 name: spell(name, size) for name, size in used.items() if size and name not in PADDING_OF.values()
             }

@@ -9,15 +9,20 @@ from typing import Any
 
 from pumice.api.config_map import DEVICE_CONFIG_KEY
 from pumice.api.errors import FieldError, Problem
-from pumice.api.kinds import CONFIG_MAP
+from pumice.api.kinds import CONFIG_MAP, QUEUE, QUEUE_POLICY
 from pumice.api.manifests import Manifests, read_embedded
 from pumice.api.node import Node
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
+from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
+from pumice.api.queue_policy import policy_names
 from pumice.api.wire import printable
 from pumice.controllers.discovery import SETTINGS_KEY, read_settings
+from pumice.framework.policy import Policy
+from pumice.plugins.applications.config import Partition
 from pumice.plugins.applications.labels import illegible
 from pumice.plugins.devices.adapters.config import DeviceConfig
+from pumice.plugins.queues.proportion import inner_queues
 
 _VGPU_MEMORY, _VGPU_NUMBER = "volcano.sh/vgpu-memory", "volcano.sh/vgpu-number"
 
@@ -41,6 +46,22 @@ def gaps(manifests: Manifests) -> Iterator[Problem]:
     if blind := [pod for pod in pods if _has_vgpu_memory_alone(pod)]:
         message = f"has {_VGPU_MEMORY} but no {_VGPU_NUMBER}: it is given a card, but will see no GPU"
         yield _told_once(manifests, blind, "spec.containers", message)
+
+
+def idle_queue_policies(manifests: Manifests, policy: Policy) -> Iterator[Problem]:
+    """One with a misspelt name would leave its queue open to all."""
+    if not (given := [obj for obj in manifests.objects if obj.kind is QUEUE_POLICY]):
+        return
+    if isinstance(partition := policy.shares.args, Partition):
+        names, paths = set[str](), [config.path for config in partition.queues]
+    else:
+        queues = [obj for obj in manifests.objects if obj.kind is QUEUE]
+        names = {ROOT_QUEUE, DEFAULT_QUEUE, *(queue.name for queue in queues)}
+        paths = [path for queue in queues for path in inner_queues(queue.annotations)]
+    names.update(*map(policy_names, paths))
+    for obj in given:
+        if obj.name not in names:
+            yield manifests.problem(obj, "metadata.name", "names no queue, so it has no effect until there is one")
 
 
 def illegible_annotations(manifests: Manifests) -> Iterator[Problem]:

@@ -13,7 +13,8 @@ from pumice.api import kinds
 from pumice.api.automatic_groups import has_group, owner_of
 from pumice.api.pod import Pod
 from pumice.api.pod_group import GROUP_ANNOTATION
-from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION, ROOT_QUEUE
+from pumice.api.queue import QUEUE_ANNOTATION, ROOT_QUEUE
+from pumice.api.queue_choice import queue_for
 from pumice.api.store import Store
 from pumice.api.times import format_time
 from pumice.api.wire import Json
@@ -31,7 +32,7 @@ def list_objects(store: Store) -> Iterator[Json]:
             document["metadata"]["annotations"] = {**pod.annotations, GROUP_ANNOTATION: name}
             joining.setdefault(f"{pod.namespace}/{name}", []).append(pod)
         yield document
-    in_use = {pods[0].annotations.get(QUEUE_ANNOTATION) or DEFAULT_QUEUE for pods in joining.values()}
+    in_use = {queue_for(store, pod.namespace, pod.annotations.get(QUEUE_ANNOTATION)) for pod, *_ in joining.values()}
     for kind in kinds.ALL:
         for obj in store.of(kind).values() if kind is not kinds.POD else ():
             document = document_of(obj)
@@ -48,7 +49,7 @@ def list_objects(store: Store) -> Iterator[Json]:
 
 def _group(store: Store, pods: Sequence[Pod]) -> Json:
     first = pods[0]
-    group = group_manifest(first, owner_of(store, first) if first.owners else None)
+    group = group_manifest(store, first, owner_of(store, first) if first.owners else None)
     digits = sha256(f"{first.namespace}/{group['metadata']['name']}".encode()).hexdigest()
     uid = f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:32]}"
     stamps = {

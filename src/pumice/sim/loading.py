@@ -10,7 +10,7 @@ from pumice.api.manifests import Document, salvage_manifests
 from pumice.framework.policy import Policy
 from pumice.policy import load_policy
 from pumice.sim.bounds import excesses
-from pumice.sim.gaps import gaps, illegible_annotations, illegible_settings
+from pumice.sim.gaps import gaps, idle_queue_policies, illegible_annotations, illegible_settings
 from pumice.sim.script import Script
 from pumice.sim.vetting import vet
 
@@ -36,6 +36,8 @@ def examine(paths: Sequence[str | Document], configs: Sequence[str | Document], 
     warnings += manifests.warnings + script.warnings
     if not manifests.errors:  # or a node that could not be read would pass for a missing one
         warnings += gaps(manifests)
+    if policy is not None and not manifests.errors:
+        warnings += idle_queue_policies(manifests, policy)
     if policy is not None and policy.defines_queues:
         warnings += illegible_annotations(manifests)
     if admit or errors:

@@ -40,7 +40,8 @@ from pumice.api.kinds import (
 )
 from pumice.api.objects import Object, Resource
 from pumice.api.pod import Pod
-from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
+from pumice.api.queue import ROOT_QUEUE
+from pumice.api.queue_choice import queue_for
 from pumice.api.queue_tree import QueueTree, parent_of
 from pumice.api.storage import Claim
 from pumice.api.store import Store
@@ -56,6 +57,7 @@ class Admission:
     """Admits prepared objects to a store, as it is at the time of each call. It never writes to the store."""
 
     def __init__(self, store: Store) -> None:
+        self._store = store
         self.queues = QueueTree(store.of(QUEUE))
         self._namespaces = store.of(NAMESPACE)
         self._groups = store.of(POD_GROUP)
@@ -110,7 +112,7 @@ class Admission:
         return new
 
     def _check_queue_of(self, job: Any) -> None:
-        name = job.body.spec.queue or DEFAULT_QUEUE
+        name = queue_for(self._store, job.namespace, job.body.spec.queue)
         if refusal := self.queues.refusal(name):
             raise QueueRefused(name, refusal)
 
@@ -120,7 +122,8 @@ class Admission:
         if parent in ("", ROOT_QUEUE) or self.queues.children(parent):
             return
         for group in self._groups.values():
-            if (group.body.spec.queue or DEFAULT_QUEUE) == parent and group.body.status.phase not in ("", "Pending"):
+            is_admitted = group.body.status.phase not in ("", "Pending")
+            if is_admitted and queue_for(self._store, group.namespace, group.body.spec.queue) == parent:
                 raise Refused(f"the queue `{parent}` has pods, so it cannot become a parent")
 
     def _check_only_default(self, obj: Any) -> None:

@@ -9,7 +9,17 @@ from typing import Any, TypeVar
 import msgspec
 
 from pumice.api import kinds
-from pumice.api.admission import claims, job_makers, known_fields, native_group, queue, storage, topology, workloads
+from pumice.api.admission import (
+    claims,
+    job_makers,
+    known_fields,
+    native_group,
+    queue,
+    queue_policy,
+    storage,
+    topology,
+    workloads,
+)
 from pumice.api.admission.disruption import BUDGET_FIELDS, check_budget
 from pumice.api.admission.job import JOB_FIELDS, check_job, check_job_update, default_job
 from pumice.api.admission.limit_range import check_limit_range, default_limit_range
@@ -171,6 +181,7 @@ RULES: Mapping[Kind[Any], Rules] = {
         check=queue.check_queue,
         check_update=queue.check_queue_update,
     ),
+    kinds.QUEUE_POLICY: Rules(fields=queue_policy.FIELDS, check=queue_policy.check),
     kinds.HYPER_NODE: Rules(fields=topology.HYPER_NODE_FIELDS, check=topology.check_hyper_node),
     kinds.DISRUPTION_BUDGET: Rules(fields=BUDGET_FIELDS, check=check_budget),
     kinds.NUMA_TOPOLOGY: Rules(check=lambda manifest: unreadable_sets(_typed(manifest, NumatopologyBody).spec)),

@@ -225,7 +225,8 @@ class _Pass:
         elif draft.phase == Phase.RUNNING:
             draft.say("PodsStarted", f"the Job has started the {spec.min_available} pods that it needs")
         elif not admitted:
-            draft.say("PodGroupPending", f"waiting for the queue {spec.queue} to admit the Job")
+            queue = supports.queue_of(self.view, self.job, self.blueprint)
+            draft.say("PodGroupPending", f"waiting for the queue {queue} to admit the Job")
         elif later := [name for name in self.blueprint.tasks if name not in released]:
             draft.say("DependenciesPending", f"task {later[0]} waits for the tasks that it depends on")
         else:

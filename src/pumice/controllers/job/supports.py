@@ -13,6 +13,7 @@ from pumice.api.job import Job
 from pumice.api.objects import Kind, Object, object_key
 from pumice.api.pod_group import PodGroup
 from pumice.api.quantity import read_millis
+from pumice.api.queue_choice import queue_for
 from pumice.api.store import Store
 from pumice.api.wire import Json
 from pumice.controllers.job.blueprint import Blueprint
@@ -54,30 +55,38 @@ def find_group(store: Store, job: Job) -> PodGroup | None:
 def provide(view: View, job: Job, blueprint: Blueprint, released: list[str], *, has_pods: bool) -> Supports:
     supports = Supports()
     _provide_claims(supports, view.store, job, blueprint)
+    queue = queue_of(view, job, blueprint)
     if not has_pods and find_group(view.store, job) is None:
-        _check_queue(supports, view, blueprint.spec.queue)
+        _check_queue(supports, view, job, queue)
     if supports.obstacle is None:  # a Job that cannot start should hold no place in its queue
-        _provide_group(supports, view.store, job, blueprint, released)
+        _provide_group(supports, view.store, job, blueprint.group_spec(released, view.store) | {"queue": queue})
     _provide_attachments(supports, view, job, blueprint, has_pods)
     return supports
+
+
+def queue_of(view: View, job: Job, blueprint: Blueprint) -> str:
+    """Once a Job has its PodGroup, a change to its Namespace's queue does not rewrite that."""
+    group = find_group(view.store, job)
+    queue = queue_for(view.store, job.namespace, group.body.spec.queue if group else blueprint.spec.queue)
+    return queue if queue in view.queues.queues or view.queues.is_in_use else blueprint.spec.queue
 
 
 def withdraw(store: Store, job: Job) -> list[Effect]:
     return [Delete(each) for kind in DISPOSABLE for each in store.owned(kind, job.uid).values() if each.deleted is None]
 
 
-def _check_queue(supports: Supports, view: View, name: str) -> None:
+def _check_queue(supports: Supports, view: View, job: Job, name: str) -> None:
     """No webhook has kept the Job out of a queue that takes none, so it waits until the queue does."""
     if refusal := view.queues.refusal(name):
         supports.obstacle = "QueueUnavailable", refusal
         queue = view.queues.queues.get(name)
         others = [*view.queues.ancestors(queue), *view.queues.children(name)[:1]] if queue else []
         supports.awaits += [(kinds.QUEUE, each) for each in (name, *(other.name for other in others))]
+        supports.awaits.append((kinds.NAMESPACE, job.namespace))
 
 
-def _provide_group(supports: Supports, store: Store, job: Job, blueprint: Blueprint, released: list[str]) -> None:
+def _provide_group(supports: Supports, store: Store, job: Job, wanted: Json) -> None:
     group = find_group(store, job)
-    wanted = blueprint.group_spec(released, store)
     if group is None:
         supports.effects.append(Create(kinds.POD_GROUP, group_manifest(job, wanted)))
         return

@@ -1,4 +1,7 @@
-"""The definitions of Volcano's kinds. They accept what Volcano's do, and stand in for its webhooks where CEL can."""
+"""The definitions of Volcano's kinds, and of pumice's own.
+
+The former accept what Volcano's do, and stand in for its webhooks where CEL can.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,7 @@ def definitions() -> list[Json]:
         workloads.command(),
         scheduling.pod_group(),
         scheduling.queue(),
+        scheduling.queue_policy(),
         topology.hyper_node(),
         topology.numa_topology(),
     ]

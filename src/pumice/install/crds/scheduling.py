@@ -1,14 +1,18 @@
-"""PodGroup and Queue."""
+"""PodGroup, Queue and QueuePolicy."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
+from pumice.api.kinds import QUEUE_POLICY
+from pumice.api.queue_policy import UNSUPPORTED_FIELDS
 from pumice.api.wire import Json
 from pumice.install.crds.schema import (
     AGE,
     AMOUNTS,
+    ANY_OBJECT,
     COUNT,
+    DNS_LABEL,
     DNS_NAME,
     FLAG,
     INT32,
@@ -116,6 +120,28 @@ def queue() -> Json:
     short_names = ["q", "queue-v1beta1"]
     return definition(
         _SCHEDULING, "Queue", "queues", schema, short_names=short_names, columns=columns, namespaced=False
+    )
+
+
+def queue_policy() -> Json:
+    # A field that the schema left out would be dropped in silence for any client that does not ask for strictness.
+    spec = checked(
+        record(
+            namespaces=about(list_of(DNS_LABEL), "Only their work may use the queue. Left out, any namespace's may."),
+            flavors=about(list_of(ANY_OBJECT), "Not supported yet."),
+            maxRunTime=about(TEXT, "Not supported yet."),
+            budget=about(ANY_OBJECT, "Not supported yet."),
+        ),
+        *(rule(f"!has(self.{name})", "is not supported yet: remove it", at=name) for name in UNSUPPORTED_FIELDS),
+    )
+    return definition(
+        QUEUE_POLICY.api_version,
+        QUEUE_POLICY.name,
+        QUEUE_POLICY.plural,
+        about(record(spec=spec), "Rules for the queue of the same name, and for the queues below it."),
+        columns=[column("Namespaces", "spec.namespaces"), AGE],
+        namespaced=False,
+        status_subresource=False,
     )
 
 

@@ -102,6 +102,19 @@ class Applications(Intake):
                 self._take_in(gang, application)
         return self._applications[gang].job if gang in self._applications else None
 
+    def enter_from_other_pool(self, pod: Pod) -> Job | None:
+        gang = self._cluster.gang_of(pod)
+        namespace = self._cluster.store.get(NAMESPACE, pod.namespace)
+        applicant = _applicant(pod, namespace, gang.group.body.spec.queue if gang and gang.group else None)
+        try:
+            queue = self.tree.enter(place(applicant, self._rules, self.tree.configs), namespace)
+        except NoQueueError:
+            return None
+        return Job(pod, queue, pod.priority, self.tree.accounts(queue, applicant.user))
+
+    def leave_from_other_pool(self, job: Job) -> None:
+        self.tree.leave(job.queue.name)
+
     def is_first_pod(self, pod: Pod, gang: Gang | None) -> bool:
         application = gang and self._applications.get(gang)
         return bool(application and application.first and application.first.uid == pod.uid)
@@ -119,9 +132,7 @@ class Applications(Intake):
         assert source is not None
         name, is_group = gang.key[1], gang.key[0] is not APPLICATION
         namespace, user = self._cluster.store.get(NAMESPACE, source.namespace), labels.user_of(source)
-        tags = {"namespace": source.namespace}
-        tags["namespace.parentqueue"] = namespace.annotations.get(labels.PARENT_QUEUE, "") if namespace else ""
-        applicant = Applicant(user, labels.queue_of(source) or application.group_queue or "", tags)
+        applicant = _applicant(source, namespace, application.group_queue)
         if (first := application.first) is not None and not first.node_name:
             for each in filter(None, (first, namespace)):
                 self.doubts += [
@@ -232,6 +243,12 @@ class Applications(Intake):
             del counts[priority]
             if not counts:
                 del self._pending[of]
+
+
+def _applicant(source: Object, namespace: Object | None, group_queue: str | None) -> Applicant:
+    tags = {"namespace": source.namespace}
+    tags["namespace.parentqueue"] = namespace.annotations.get(labels.PARENT_QUEUE, "") if namespace else ""
+    return Applicant(labels.user_of(source), labels.queue_of(source) or group_queue or "", tags)
 
 
 def applications_of(cluster: Cluster) -> Applications:

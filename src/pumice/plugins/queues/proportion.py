@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import accumulate
 from typing import NamedTuple
 
 from pumice.api.kinds import QUEUE
@@ -87,7 +88,8 @@ class _Claim(NamedTuple):
     @staticmethod
     def of(queue: Queue, resource: str, demand: int) -> _Claim:
         least = queue.spec.guarantee.get(resource, 0)
-        return _Claim(queue.spec.weight, least, max(least, min(demand, queue.limit.get(resource, demand))))
+        room = queue.limit[resource] - queue.elsewhere.get(resource, 0) if resource in queue.limit else demand
+        return _Claim(queue.spec.weight, least, max(least, min(demand, room)))
 
 
 def _fill(whole: float, claims: list[_Claim]) -> list[float]:
@@ -120,6 +122,11 @@ def _demand(queue: Queue, demands: dict[Queue, Counter[str]]) -> Counter[str]:
             if amount > 0 and name != "pods":
                 demand[name] = amount
     return demand
+
+
+def inner_queues(annotations: Mapping[str, str]) -> Iterator[str]:
+    """The names of the levels above a Queue that exist only in its annotations."""
+    return accumulate((name for name, _ in _levels(annotations)[:-1]), "{}/{}".format, initial=ROOT_QUEUE)
 
 
 def _levels(annotations: Mapping[str, str]) -> list[tuple[str, float]]:

@@ -11,6 +11,7 @@ from pumice.api.kinds import JOB, POD, POD_GROUP
 from pumice.api.objects import Kind, Object, object_key
 from pumice.api.pod import Pod
 from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION
+from pumice.api.queue_choice import queue_for
 from pumice.api.store import Store
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Minimum, gang_key
@@ -75,7 +76,7 @@ class Roll:
         entry = self.entry_of(obj)
         if entry is None and not is_gone and _waits_for_pods(obj):
             entry = self._entry((obj.kind, obj.uid if obj.kind is JOB else obj.key), obj.key, obj)
-            entry.row.queue = obj.body.spec.queue or DEFAULT_QUEUE
+            entry.row.queue = queue_for(cluster.store, obj.namespace, obj.body.spec.queue)
             if obj.kind is not JOB:
                 least = Minimum.of(obj)
                 entry.row.pods, entry.row.gpus = least.members, gpus.sizes(least.resources).asked
@@ -91,7 +92,8 @@ class Roll:
             queue, pods, size = obj.body.spec.queue, obj.body.spec.replicas, gpus.asked_by_job(cluster.store, obj)
         else:
             queue, pods, size = obj.annotations.get(QUEUE_ANNOTATION), 1, gpus.sizes(obj.spec.requests.amounts).asked
-        row = JobRow(next(history.job_ids), obj.key, queue or DEFAULT_QUEUE, history.now, size, pods, "refused")
+        queue = queue_for(cluster.store, obj.namespace, queue)
+        row = JobRow(next(history.job_ids), obj.key, queue, history.now, size, pods, "refused")
         row.end = history.now
         history.retire(history.jobs.add(row))
 

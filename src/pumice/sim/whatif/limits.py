@@ -117,7 +117,8 @@ def _of_accounts(case: Case) -> Iterator[Limit]:
         for resource, amount in case.wanted:
             if (limit := account.limit.get(resource)) is not None:
                 of_resource = partial(change, resource=resource)
-                yield Limit(of_resource, account.title, resource, account.held(resource), amount, limit, account)
+                held = account.held(resource) + account.elsewhere.get(resource, 0)
+                yield Limit(of_resource, account.title, resource, held, amount, limit, account)
 
 
 def _of_quotas(case: Case) -> Iterator[Limit]:

@@ -1,0 +1,23 @@
+"""The rules of QueuePolicies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pumice.api.admission.known_fields import top_level
+from pumice.api.admission.metadata import DNS_LABEL
+from pumice.api.admission.spelling import fields
+from pumice.api.errors import FieldError
+from pumice.api.queue_policy import UNSUPPORTED_FIELDS
+from pumice.api.wire import Json
+
+FIELDS = top_level(spec=fields(" ".join(("namespaces", *UNSUPPORTED_FIELDS))))
+
+
+def check(manifest: Json) -> Iterator[FieldError]:
+    spec = manifest.get("spec") or {}
+    for index, name in enumerate(spec.get("namespaces") or ()):
+        yield from DNS_LABEL.check(name, f"spec.namespaces[{index}]")
+    for field in UNSUPPORTED_FIELDS:
+        if spec.get(field) is not None:
+            yield FieldError(f"spec.{field}", "is not supported yet, and would not be enforced: remove it")

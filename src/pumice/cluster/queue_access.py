@@ -1,0 +1,69 @@
+"""Which namespaces may use which queues, as QueuePolicies say."""
+
+from __future__ import annotations
+
+from weakref import WeakValueDictionary
+
+from pumice.api import queue_tree
+from pumice.api.kinds import QUEUE, QUEUE_POLICY
+from pumice.api.queue_policy import policy_names
+from pumice.api.store import Store
+from pumice.cluster.queues import Queue, QueueTree
+
+
+class BarredQueue(Queue):
+    """Stands for a queue in the jobs that may not use it.
+
+    Like a queue that does not exist, it is outside the tree and has a `problem`. So those jobs wait and are told why,
+    and what they want counts in no share of the real queue.
+    """
+
+    def __init__(self, queue: Queue, policy: str) -> None:
+        super().__init__(queue.name, queue.tree)
+        self.problem = f"its namespace may not use queue {queue.name}: QueuePolicy {policy} does not list it"
+        self.parent, self.path = queue.tree.root, (self, queue.tree.root)
+
+
+class QueueAccess:
+    """Its answers change only at `refresh`, so that all jobs can be worked out again at that one moment."""
+
+    def __init__(self, store: Store, tree: QueueTree) -> None:
+        self.allowed: dict[str, frozenset[str]] = {}  # by policy: the namespaces
+        self._objects = queue_tree.QueueTree(store.of(QUEUE))
+        self._policies = store.of(QUEUE_POLICY)
+        self._tree = tree
+        self._binding: dict[str, tuple[str, ...]] = {}  # by queue: the policies that bind it, nearest first
+        self._barred: WeakValueDictionary[tuple[str, str], BarredQueue] = WeakValueDictionary()
+
+    def refresh(self) -> bool:
+        """Takes in the policies and the tree as they now are. Tells whether an answer may have changed."""
+        before = self.allowed, self._binding
+        specs = ((name, policy.body.spec) for name, policy in self._policies.items())
+        self.allowed = {name: spec.namespaces for name, spec in specs if spec.namespaces is not None}
+        queues = self._tree.by_name
+        self._binding = {name: self._policies_of(queues[name]) for name in self._binding if name in queues}
+        return before != (self.allowed, self._binding)
+
+    def sweep(self) -> None:
+        self._binding = {name: found for name, found in self._binding.items() if name in self._tree.by_name}
+
+    def barred(self, queue: Queue, namespace: str) -> BarredQueue | None:
+        """What stands for the queue, if the namespace may not use it."""
+        if not queue.name:  # that of an application which no rule could place
+            return None
+        if (policies := self._binding.get(queue.name)) is None:
+            policies = self._binding[queue.name] = self._policies_of(queue)
+        for policy in policies:
+            if namespace not in self.allowed[policy]:
+                key = queue.name, policy
+                return self._barred.get(key) or self._barred.setdefault(key, BarredQueue(queue, policy))
+        return None
+
+    def _policies_of(self, queue: Queue) -> tuple[str, ...]:
+        objects, names = self._objects.queues, list[str]()
+        # A Queue's `spec.parent` counts even under a configuration that shares the cluster as if the tree were flat.
+        if (obj := objects.get(queue.name)) is not None:
+            names += [each.name for each in (obj, *self._objects.ancestors(obj))]
+        for each in queue.path:
+            names += (each.name,) if each.name in objects else policy_names(each.name)
+        return tuple(name for name in dict.fromkeys(names) if name in self.allowed)
