@@ -2,6 +2,9 @@
 
 A bound pod runs at once. It ends after its `sim.pumice/run-for`, with its `sim.pumice/exit-code`. A deleted pod is
 seen out after its grace period; with the default of 30 s it goes at once, as it does in the simulator.
+
+What they write has the shape of a real kubelet's: a node lists its huge pages though it has none, and a pod's
+containers are reported in order of name, with the resources that each was given.
 """
 
 import heapq
@@ -18,9 +21,12 @@ from pumice.api.errors import FieldError
 from pumice.api.times import format_time, parse_duration
 from testbed.control_plane import REQUEST_ERRORS, ApiError, ControlPlane
 
-Pod = dict[str, Any]
+Json = Pod = dict[str, Any]
 
 _BOUND_PODS = "/api/v1/pods?fieldSelector=spec.nodeName%21%3D"
+_NODES = "/api/v1/nodes?fieldSelector="
+_HUGE_PAGES = "hugepages-1Gi", "hugepages-2Mi"
+_MERGE = "application/strategic-merge-patch+json"
 _DEFAULT_GRACE_SECONDS = 30
 _RETRY_SECONDS = 0.2
 _SIGTERM_EXIT_CODE = 143
@@ -31,16 +37,19 @@ class Kubelets:
     """A context manager. It outlasts a restart of the API server."""
 
     def __init__(self, plane: ControlPlane) -> None:
+        self.refusing: dict[str, str] = {}  # by node: the reason, such as OutOfcpu, for which it admits no pod
         self._plane = plane
         self._changed = threading.Condition()
         self._due: list[tuple[float, int, Callable[[], None]]] = []
         self._order = itertools.count()
         self._stopping = threading.Event()
-        self._watch: socket.socket | None = None
+        self._watches: dict[str, socket.socket] = {}
         self._started: set[str] = set()  # these three hold UIDs
         self._ended: set[str] = set()
         self._leaving: set[str] = set()
-        self._threads = [threading.Thread(target=work, daemon=True) for work in (self._follow_pods, self._do_chores)]
+        watches = (_BOUND_PODS, self._notice), (_NODES, self._notice_node)
+        self._threads = [threading.Thread(target=self._follow, args=each, daemon=True) for each in watches]
+        self._threads.append(threading.Thread(target=self._do_chores, daemon=True))
 
     def __enter__(self) -> Self:
         for thread in self._threads:
@@ -53,9 +62,9 @@ class Kubelets:
             self._changed.notify()
         for thread in self._threads:
             while thread.is_alive():
-                if self._watch:
+                for watch in list(self._watches.values()):
                     with suppress(OSError):
-                        self._watch.shutdown(socket.SHUT_RDWR)
+                        watch.shutdown(socket.SHUT_RDWR)
                 thread.join(0.05)
 
     def finish(self, pod: Pod, exit_code: int = 0) -> None:
@@ -65,21 +74,29 @@ class Kubelets:
             self._report(pod, "Failed" if exit_code else "Succeeded", {"terminated": ending})
             self._ended.add(pod["metadata"]["uid"])
 
-    def _follow_pods(self) -> None:
+    def _follow(self, collection: str, notice: Callable[[Json], None]) -> None:
         while not self._stopping.is_set():
             with suppress(*REQUEST_ERRORS, json.JSONDecodeError):
-                listed = self._plane.request("GET", _BOUND_PODS)
-                for pod in listed["items"]:
-                    self._notice(pod)
-                path = f"{_BOUND_PODS}&watch=1&resourceVersion={listed['metadata']['resourceVersion']}"
+                listed = self._plane.request("GET", collection)
+                for each in listed["items"]:
+                    notice(each)
+                path = f"{collection}&watch=1&resourceVersion={listed['metadata']['resourceVersion']}"
                 with (
                     self._plane.stream(path, timeout=600) as events,
-                    socket.fromfd(events.fileno(), socket.AF_INET, socket.SOCK_STREAM) as self._watch,
+                    socket.fromfd(events.fileno(), socket.AF_INET, socket.SOCK_STREAM) as self._watches[collection],
                 ):
                     for event in map(json.loads, events):
                         if event["type"] in ("ADDED", "MODIFIED"):
-                            self._notice(event["object"])
+                            notice(event["object"])
             self._stopping.wait(_RETRY_SECONDS)
+
+    def _notice_node(self, node: Json) -> None:
+        listed = node["status"].get("capacity", {})
+        if missing := {name: "0" for name in _HUGE_PAGES if listed and name not in listed}:
+            metadata = {"resourceVersion": node["metadata"]["resourceVersion"]}
+            patch = {"metadata": metadata, "status": {"capacity": missing, "allocatable": missing}}
+            path = f"/api/v1/nodes/{node['metadata']['name']}/status"
+            self._after(0, lambda: self._plane.request("PATCH", path, patch, _MERGE))
 
     def _notice(self, pod: Pod) -> None:
         metadata, phase = pod["metadata"], pod["status"]["phase"]
@@ -97,6 +114,10 @@ class Kubelets:
 
     def _start(self, pod: Pod) -> None:
         if pod["status"]["phase"] == "Pending" and pod["metadata"]["uid"] not in self._ended:
+            if reason := self.refusing.get(pod["spec"]["nodeName"]):
+                self._write_status(pod, {"phase": "Failed", "reason": reason, "message": f"Pod was rejected: {reason}"})
+                self._ended.add(pod["metadata"]["uid"])
+                return
             self._report(pod, "Running", {"running": {"startedAt": _now()}})
         annotations = pod["metadata"].get("annotations", {})
         if "sim.pumice/run-for" in annotations:
@@ -114,18 +135,27 @@ class Kubelets:
 
     def _report(self, pod: Pod, phase: str, state: dict[str, Any]) -> None:
         running = phase == "Running"
-        common = {"imageID": "", "ready": running, "started": running, "restartCount": 0, "state": state}
+        conditions = dict.fromkeys(("PodReadyToStartContainers", "Ready", "ContainersReady"), running)
+        conditions["Initialized"] = True
+        done = {"terminated": {"exitCode": 0, "reason": "Completed", "finishedAt": _now()}}
         status = {
             "phase": phase,
-            "conditions": [{"type": name, "status": str(running)} for name in ("Ready", "ContainersReady")],
+            "conditions": [{"type": name, "status": str(it)} for name, it in conditions.items()],
+            "initContainerStatuses": [
+                _container_status(it, state if it.get("restartPolicy") == "Always" else done)
+                for it in pod["spec"].get("initContainers", ())
+            ],
             "containerStatuses": [
-                {"name": it["name"], "image": it["image"]} | common for it in pod["spec"]["containers"]
+                _container_status(it, state) for it in sorted(pod["spec"]["containers"], key=lambda it: it["name"])
             ],
         }
         if running:
             status["startTime"] = _now()
+        self._write_status(pod, status)
+
+    def _write_status(self, pod: Pod, status: Json) -> None:
         patch = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status}
-        self._plane.request("PATCH", f"{_path(pod)}/status", patch, "application/strategic-merge-patch+json")
+        self._plane.request("PATCH", f"{_path(pod)}/status", patch, _MERGE)
 
     def _after(self, seconds: float, chore: Callable[[], None]) -> None:
         with self._changed:
@@ -148,6 +178,13 @@ class Kubelets:
                     return heapq.heappop(self._due)[2]
                 self._changed.wait(wait)
         return None
+
+
+def _container_status(container: Json, state: Json) -> Json:
+    running, resources = "running" in state, container.get("resources", {})
+    status = {"name": container["name"], "image": container["image"], "imageID": "", "restartCount": 0, "state": state}
+    given = {"resources": resources, "allocatedResources": resources.get("requests", {})}
+    return status | given | {"ready": running, "started": running}
 
 
 def _path(pod: Pod) -> str:

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.driver import Driver
-from tests.support.manifests import node, pod
+from tests.support.manifests import GPU, container, node, pod
 
 
 def test_ties_go_to_the_first_name_in_whatever_order_nodes_came():
@@ -30,6 +30,21 @@ def test_a_new_node_inherits_nothing_from_one_that_left():
     driver.apply(node("new"), pod("gpu", gpus=1), pod("ssd", nodeSelector={"disk": "ssd"}), pod("whole", cpu=4))
 
     assert driver.settle() == {"whole": "new"}
+
+
+@pytest.mark.parametrize("gpus", [None, 0], ids=["huge pages", "a device plugin that has gone"])
+def test_a_node_that_lists_none_of_a_resource_can_change_after_pods_have_come_and_gone(gpus):
+    driver = Driver(node("grows", 1, gpus=gpus), node("goes", 1, gpus=gpus))
+    for index in range(20):
+        driver.apply(pod(f"brief-{index}"))
+        driver.settle()
+        driver.delete("Pod", f"brief-{index}")
+
+    driver.delete("Node", "goes")
+    driver.apply(node("grows", 8, gpus=1, resources={"hugepages-2Mi": "1Gi"}))
+    driver.apply(pod("large", containers=[container(requests={"cpu": 8, GPU: 1, "hugepages-2Mi": "1Gi"})]))
+
+    assert driver.settle() == {"large": "grows"}
 
 
 @pytest.mark.parametrize("size", [2**46, 2**53, 2**62])

@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from random import Random
 from unittest.mock import patch
 
@@ -58,9 +58,8 @@ class Ordeal:
     def run(self):
         """Raises `Broken`, or whatever pumice raised."""
         timeline = self._timeline
-        with patch.multiple(writes, time=timeline, random=self._rng), patch.object(supervisor, "time", timeline):
-            self._begin()
-            self._play(lambda: timeline.start + SECONDS)
+        self.run_the_faults()
+        with self._virtual_time():
             timeline.tell("THE FAULTS STOP")
             self._network.calm()
             self._fuses.clear()
@@ -73,7 +72,19 @@ class Ordeal:
             self._finish_the_work()
             self._checker.all_done()
             self._check_state()
+            self._scale_down()
         self.tally += self._network.met
+
+    def run_the_faults(self):
+        with self._virtual_time():
+            self._begin()
+            self._play(lambda: self._timeline.start + SECONDS)
+
+    @contextmanager
+    def _virtual_time(self):
+        timeline = self._timeline
+        with patch.multiple(writes, time=timeline, random=self._rng), patch.object(supervisor, "time", timeline):
+            yield
 
     def story(self):
         plot = self.plot
@@ -157,6 +168,16 @@ class Ordeal:
             for obj in useless:
                 with suppress(WriteError):
                     self._write("user:", Delete(obj))
+
+    def _scale_down(self):
+        """Nodes go last, when the engine has had the chance to forget what the work used."""
+        self._timeline.tell("THE PODS ARE CLEANED UP, AND THEN THE NODES")
+        for kind in (POD, NODE):
+            for obj in list(self._store.of(kind).values()):
+                with suppress(WriteError):
+                    self._write("user:", Delete(obj))
+            self._come_to_rest()
+        self._check_state()
 
     def _act(self, act):
         if act.verb == "configure":

@@ -173,7 +173,7 @@ class Plot:
             labels = metadata["labels"] | {topology.PART: str(index // 2)}
             pod = manifest("v1", "Pod", f"{name}-{index}", labels=labels, annotations=metadata["annotations"])
             own = self._storage(f"{name}-{index}", index, objects) if feature == "volumes" else {}
-            objects.append(pod | {"spec": template["spec"] | own})
+            objects.append(pod | {"spec": manifests.with_token(f"{name}-{index}", template["spec"] | own)})
         return objects
 
     def _template(self, name, cpu, queue, priority, feature, size):

@@ -51,7 +51,12 @@ def test_amounts_are_sent_as_volcano_sends_them():
     [(_, request)] = server.requests
     assert request["task"]["Resreq"] == {"MilliCPU": 2000, "Memory": 1024, "ScalarResources": {"pods": 1, GPU: 2000}}
     assert request["task"]["Pod"]["metadata"]["name"] == "new"
-    assert request["node"]["Idle"]["ScalarResources"] == {"pods": 109, GPU: 7000}
+    assert request["node"]["Idle"]["ScalarResources"] == {
+        "pods": 109,
+        GPU: 7000,
+        "hugepages-1Gi": 0,
+        "hugepages-2Mi": 0,
+    }
     assert request["node"]["Tasks"]["default/old"]["NodeName"] == "n1"
 
 

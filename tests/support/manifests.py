@@ -1,10 +1,17 @@
-"""Builders of manifests, as plain dictionaries. A name may be given as NAMESPACE/NAME."""
+"""Builders of manifests, as plain dictionaries. A name may be given as NAMESPACE/NAME.
+
+Nodes and pods carry what a real cluster adds to every one, whether or not a test cares about it.
+"""
+
+from zlib import crc32
 
 HOST, ZONE, GPU = "kubernetes.io/hostname", "topology.kubernetes.io/zone", "nvidia.com/gpu"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 GROUP_ANNOTATION, COSCHEDULING_LABEL = "scheduling.k8s.io/group-name", "scheduling.x-k8s.io/pod-group"
 TASK = "volcano.sh/task-spec"
+NO_HUGE_PAGES = {"hugepages-1Gi": "0", "hugepages-2Mi": "0"}
+_HEALTHY = {"MemoryPressure": "False", "DiskPressure": "False", "PIDPressure": "False", "Ready": "True"}
 
 
 def manifest(api_version, kind, name, *, labels=None, annotations=None, **fields):
@@ -15,8 +22,9 @@ def manifest(api_version, kind, name, *, labels=None, annotations=None, **fields
 
 def node(name, cpu=4, memory="16Gi", *, gpus=None, pods=110, resources=None, labels=None, images=None, **spec):
     """Other keywords go to the spec: `taints=[...]`, `unschedulable=True`."""
-    amounts = _quantities({"cpu": cpu, "memory": memory, GPU: gpus, "pods": pods} | (resources or {}))
-    status = _given(allocatable=amounts, capacity=dict(amounts), images=images)
+    amounts = _quantities({"cpu": cpu, "memory": memory, GPU: gpus, "pods": pods} | NO_HUGE_PAGES | (resources or {}))
+    conditions = [{"type": each, "status": status} for each, status in _HEALTHY.items()]
+    status = _given(allocatable=amounts, capacity=dict(amounts), conditions=conditions, images=images)
     return manifest("v1", "Node", name, labels={HOST: name} | (labels or {}), spec=spec, status=status)
 
 
@@ -29,7 +37,15 @@ def container(name="main", requests=None, *, image="work:1", **fields):
 def pod(name, cpu=1, memory=None, *, gpus=None, labels=None, annotations=None, status=None, **spec):
     """Other keywords go to the spec: `nodeName="n1"`, `priority=5`."""
     spec = {"containers": [container(requests={"cpu": cpu, "memory": memory, GPU: gpus})]} | spec
+    spec = with_token(name, spec)
     return manifest("v1", "Pod", name, labels=labels, annotations=annotations, spec=spec, **_given(status=status))
+
+
+def with_token(name, spec):
+    """Admission gives each pod a volume for its ServiceAccount's token, under a name that no other pod has."""
+    sources = [{"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}}]
+    token = {"name": f"kube-api-access-{crc32(name.encode()) % 16**5:05x}", "projected": {"sources": sources}}
+    return {"serviceAccountName": "default"} | spec | {"volumes": [*spec.get("volumes", ()), token]}
 
 
 def pod_group(name, min_member, **spec):

@@ -12,7 +12,7 @@ from testbed.cluster import NAMESPACE
 from testbed.proxy import Call, FaultProxy, Faults
 from tests.support import live
 from tests.support.live import eventually
-from tests.support.manifests import node
+from tests.support.manifests import NO_HUGE_PAGES, container, manifest, node
 
 MAPS = "/api/v1/namespaces/default/configmaps"
 
@@ -122,6 +122,20 @@ def test_kubelets_run_pods_and_see_them_out_across_a_restart(cluster, kubelets):
     cluster.delete("Pod", "slow")
     eventually(lambda: cluster.get("Pod", "slow") is None)
     assert time.monotonic() - before >= 1
+
+
+def test_kubelets_write_nodes_and_pods_as_real_ones_do(cluster, kubelets):
+    kubelets.refusing["n2"] = "UnexpectedAdmissionError"
+    containers = [container("zebra", {"cpu": 2}), container("ant", {"cpu": 1})]
+    cluster.create(manifest("v1", "Node", "n1", status={"capacity": {"cpu": "4"}}))
+    cluster.create(bound_pod("two", containers=containers), bound_pod("refused", nodeName="n2"))
+
+    statuses = eventually(lambda: cluster.get("Pod", "two")["status"].get("containerStatuses"))
+    assert [(it["name"], it["allocatedResources"]["cpu"]) for it in statuses] == [("ant", "1"), ("zebra", "2")]
+    eventually(lambda: cluster.get("Node", "n1")["status"]["allocatable"] == {"cpu": "4"} | NO_HUGE_PAGES)
+    eventually(lambda: cluster.get("Pod", "refused")["status"]["phase"] == "Failed")
+    refused = cluster.get("Pod", "refused")["status"]
+    assert (refused["reason"], refused.get("containerStatuses")) == ("UnexpectedAdmissionError", None)
 
 
 def test_the_controller_manager_collects_what_a_custom_resource_owned(cluster, controller_manager):

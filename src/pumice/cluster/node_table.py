@@ -107,9 +107,9 @@ class NodeTable:
         self.present[row] = node is not None
         self.count += (node is not None) - (old is not None)
         if changed & _ALLOCATABLE:
-            for name, _ in old.allocatable if old else ():
-                self._resources[name].set_allocatable(row, 0)
-            for name, amount in node.allocatable if node else ():
+            for name, _ in _offered(old):
+                self.resource(name).set_allocatable(row, 0)
+            for name, amount in _offered(node):
                 self._column_for(name, amount).set_allocatable(row, amount)
         if self._coded:
             for column in self._coded.values():
@@ -164,6 +164,11 @@ class NodeTable:
         stale = any(len(column.values) > 2 * len(self) for column in self._coded.values())
         if stale or len(self._coded) > _MOST_CODED_COLUMNS:
             self.forget_codes()
+
+
+def _offered(node: Node | None) -> Amounts:
+    """A kubelet also lists what its node has none of: huge pages, and devices whose plugin has gone."""
+    return tuple([each for each in node.allocatable if each[1]]) if node else ()
 
 
 def _differences(old: Node | None, new: Node | None) -> int:

@@ -57,6 +57,8 @@ def _spelt_out(status: NewStatus, spec: Json, given: Json) -> Json:
                     | _container(each, status, started, init=listed == "initContainers")
                     for each in spec[listed]
                 ]
+        if "containerStatuses" in fields:  # as a kubelet does; those of init containers keep the spec's order
+            fields["containerStatuses"].sort(key=lambda each: each["name"])
     if scheduled := status.scheduled:
         set_condition("PodScheduled", scheduled.status, started, reason=scheduled.reason, message=scheduled.message)
     fields["conditions"] = list(conditions.values())
