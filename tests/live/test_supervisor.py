@@ -1,14 +1,17 @@
 """An engine is replaced, after a fault or for a new policy, without freeing room that a binding may yet take."""
 
-from itertools import count
+import time
+from itertools import count, pairwise
 
 import pytest
 
 from pumice.api.claims import DELETE_PROTECTION
 from pumice.api.effects import Bind, Evict, Failure
 from pumice.engine import Engine
+from pumice.live import supervisor
 from pumice.live.supervisor import Supervisor
 from pumice.live.writes import Done, Failed
+from tests.faults.timeline import Timeline
 from tests.support.claims import GPU_CLASS, claim, gpu_node, using
 from tests.support.driver import decoded
 from tests.support.manifests import gang, node, pod
@@ -131,3 +134,54 @@ def test_nothing_goes_to_a_node_with_a_pod_that_cannot_be_counted(break_on_poiso
     bench.put(pod("b"))
 
     assert not bench.binds()
+
+
+@pytest.mark.parametrize("comes_back", ["by a retry", "by changing"])
+def test_a_node_comes_back_with_the_pod_that_could_not_be_counted(comes_back):
+    odd = pod("odd", nodeName="n1")
+    bench = Bench(node("n1", 2))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Engine, "observe", lambda *_: 1 / 0)
+        bench.put(odd)
+    bench.put(pod("a"))
+    bench.put(pod("b"))
+    assert not bench.binds()
+
+    bench.put(odd) if comes_back == "by changing" else bench.supervisor.retry(time.time() + 2)
+
+    assert bench.binds().keys() == {"a"}
+    assert not bench.supervisor.set_aside
+
+
+def test_an_object_that_goes_on_failing_is_tried_less_and_less_often(break_on_poison, monkeypatch):
+    break_on_poison(AttemptSpy, "ask")
+    clock = Timeline(0, None)
+    monkeypatch.setattr(supervisor, "time", clock)
+    bench, faults = Bench(node("n1"), pod("odd", labels={"kind": "poison"})), {}
+
+    for clock.now in range(1200):
+        bench.supervisor.retry(clock.now)
+        bench.binds()
+        faults.setdefault(bench.supervisor.faults, clock.now)
+
+    pauses = [later - earlier for earlier, later in pairwise(faults.values())]
+    assert pauses == [2, 4, 8, 16, 32, 64, 128, 256, 300, 300]
+
+
+def test_many_failing_objects_leave_a_large_cluster_most_of_its_time(break_on_poison, monkeypatch):
+    break_on_poison(Engine, "observe")
+    clock = Timeline(0, None)
+    monkeypatch.setattr(supervisor, "time", clock)
+    monkeypatch.setattr(Engine, "follow", lambda *_: setattr(clock, "now", clock.now + 10))  # a slow rebuild
+    bench = Bench(*(node(f"n{index}", labels={"kind": "poison"}) for index in range(30)))
+
+    sound_seconds = 0
+    while clock.now < 12_000:
+        bench.supervisor.retry(clock.now)
+        if bench.supervisor.is_sound:
+            sound_seconds, clock.now = sound_seconds + 1, clock.now + 1
+        else:
+            bench.supervisor.rebuild()
+
+    assert bench.supervisor.faults > 60
+    assert sound_seconds > 0.8 * 12_000

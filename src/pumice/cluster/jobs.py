@@ -9,7 +9,7 @@ from pumice.api.quantity import Amounts
 from pumice.cluster.queues import JOBS, Account, Excess, Outlook, Queue
 
 
-class Job(Struct, frozen=True, gc=False, eq=False):
+class Job(Struct, frozen=True, eq=False):
     obj: Object  # the PodGroup, or the pod
     queue: Queue
     priority: int

@@ -31,7 +31,7 @@ class Grant(Struct, frozen=True, gc=False, kw_only=True):
     usage: Amounts = ()  # what the pod's queue is charged for these resources, in place of the pod's requests
 
 
-class Placement(Struct, frozen=True, gc=False, eq=False):
+class Placement(Struct, frozen=True, eq=False):
     """Everything that a pod is given. `pod` is as it was when it was placed: its status may have moved on."""
 
     pod: Pod

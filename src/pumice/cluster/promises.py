@@ -15,7 +15,7 @@ from pumice.cluster.node_table import NodeTable
 from pumice.cluster.queues import Account, post
 
 
-class Promise(Struct, frozen=True, gc=False, eq=False):
+class Promise(Struct, frozen=True, eq=False):
     pod: Pod
     job: Job
     node: str

@@ -84,7 +84,7 @@ class Shares(Rule, ABC):
         return False
 
 
-class Asker(Struct, frozen=True, gc=False):
+class Asker(Struct, frozen=True):
     """A job that needs room."""
 
     job: Job

@@ -98,15 +98,14 @@ class Driver:
             self._wants_rebuild = True
             self._stirred.set()
         else:
-            self.supervisor.rebuild()
+            self._replace_engine()
 
     async def stand_by(self) -> NoReturn:
         """An engine that never runs keeps all its news for the first cycle, so it is replaced from time to time."""
         while True:
             await self._rest(None)
             if has_turned_over(self.supervisor.engine.cluster):
-                self.supervisor.rebuild()
-                gc.collect()
+                self._replace_engine()
 
     async def lead(self) -> NoReturn:
         # A standby's watch may lag, and nothing tells by how much. Only a list is sure to show all that the last leader
@@ -139,12 +138,13 @@ class Driver:
     def _step(self) -> float:
         """Does a slice of work, and returns how long to rest if nothing happens."""
         supervisor = self.supervisor
+        supervisor.retry(time.time())
         if self._wants_rebuild or not supervisor.is_sound:
             # A fault that no object can be blamed for would otherwise have us do nothing but rebuild.
             if (pause := self._rebuilt_at + 1 - time.monotonic()) > 0:
                 return pause
             self.outbox.keep_only_decisions()
-            supervisor.rebuild()
+            self._replace_engine()
             self._wants_rebuild, self._rebuilt_at = False, time.monotonic()
             return 0
         engine = supervisor.engine
@@ -162,6 +162,14 @@ class Driver:
             return _HELD_UP_SECONDS if self._is_held_up else 0
         wake = engine.next_wake
         return report_in if wake is None else min(report_in, wake - time.time())
+
+    def _replace_engine(self) -> None:
+        """An engine is made of cycles, so only the collector can free the old one, and not while that is frozen."""
+        self.supervisor.rebuild()
+        gc.unfreeze()
+        gc.collect()
+        if self.is_leading:
+            gc.freeze()
 
     def _decide(self) -> None:
         supervisor, began = self.supervisor, time.monotonic()

@@ -3,6 +3,9 @@
 An engine that has raised may be in any state, so it is not repaired: another is built from the objects, less the one
 that it was working on. The bindings and evictions that the old one decided and the watch has yet to show are passed on
 as if they had landed, so no room is free in between, and no victim counts as running.
+
+The fault may have been in the old engine's state and not in the object, so the object is soon tried again. Each failure
+costs a rebuild, so the pause doubles for one that goes on failing.
 """
 
 from __future__ import annotations
@@ -11,6 +14,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from traceback import walk_tb
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -26,6 +30,16 @@ from pumice.live.writes import Done, Failed
 
 _log = logging.getLogger(__name__)
 
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2, 300
+_MOST_TIME_REBUILDING = 0.1  # as a share; beyond it, objects that have failed twice wait longer
+
+
+class _Retry(NamedTuple):
+    """When an object that was set aside is to be tried again, and after how long a pause."""
+
+    due: float
+    pause_seconds: int
+
 
 class Supervisor:
     """`objects` gives all that is known of the cluster, and `announce` takes the Events about what is left out."""
@@ -40,7 +54,9 @@ class Supervisor:
         self.is_sound = True  # otherwise the engine is of no use until `rebuild`
         self.faults = 0
         self.unreadable: dict[str, Unreadable] = {}  # by UID, as are the rest
-        self.set_aside: dict[str, Object] = {}  # what the engine failed on, until it changes
+        self.set_aside: dict[str, Object] = {}  # what the engine failed on, until it changes or is tried again
+        self._retries: dict[str, _Retry] = {}  # the last of each, kept so that the next pause can be longer
+        self._no_repeats_until = 0.0
         self._make_engine = make_engine
         self._objects = objects
         self._announce = announce
@@ -50,14 +66,17 @@ class Supervisor:
         self._inherited_victims: dict[str, Pod] = {}
 
     def changed(self, old: Object | None, new: Object | None) -> None:
+        restored = None
         if old is not None:
+            if new is None:
+                self._retries.pop(old.uid, None)
             if new is None or (isinstance(new, Pod) and new.node_name):
                 self._unseen.pop(old.uid, None)
                 self._inherited.pop(old.uid, None)
             if self._unseen_victims and (new is None or (isinstance(new, Pod) and new.deleted is not None)):
                 self._unseen_victims.pop(old.uid, None)
                 self._inherited_victims.pop(old.uid, None)
-            self.set_aside.pop(old.uid, None)
+            restored = self.set_aside.pop(old.uid, None)
             self.unreadable.pop(old.uid, None)
         if isinstance(new, Unreadable):
             self.unreadable[new.uid] = new
@@ -72,6 +91,20 @@ class Supervisor:
                     self.engine.forget(old)
             except Exception as error:
                 self._fault(error, new)
+        if restored is not None:
+            self._show_nodes_of([restored])
+
+    def retry(self, now: float) -> None:
+        """Gives the engine the objects that have been set aside for long enough."""
+        due = {uid for uid in self.set_aside if self._is_due(self._retries[uid], now)}
+        if not due or not self.is_sound:
+            return
+        restored = [self.set_aside.pop(uid) for uid in due]
+        current = [obj for obj in self._objects() if obj.uid in due]
+        for uid in due - {obj.uid for obj in current}:
+            del self._retries[uid]
+        self._show(current)
+        self._show_nodes_of(restored)
 
     def run(self, now: float, limit: int) -> list[Effect]:
         try:
@@ -126,18 +159,30 @@ class Supervisor:
         return None
 
     def rebuild(self) -> None:
-        engine = self._make_engine()
+        began, engine = time.time(), self._make_engine()
         engine.follow(self.engine)
         self.engine, self.is_sound = engine, True
         self._inherited = {uid: bind.pod for uid, bind in self._unseen.items()}
         self._inherited_victims = {uid: evict.pod for uid, evict in self._unseen_victims.items()}
-        for obj in self._objects():
+        self._show(self._objects())
+        self._no_repeats_until = max(self._no_repeats_until, began) + (time.time() - began) / _MOST_TIME_REBUILDING
+
+    def _is_due(self, retry: _Retry, now: float) -> bool:
+        return retry.due <= now and (retry.pause_seconds == _FIRST_PAUSE_SECONDS or self._no_repeats_until <= now)
+
+    def _show(self, objects: Iterable[Object]) -> None:
+        for obj in objects if self.is_sound else ():
             try:
                 if (shown := self._as_shown(obj)) is not None:
                     self.engine.observe(shown)
             except Exception as error:
                 self._fault(error, obj)
                 return
+
+    def _show_nodes_of(self, restored: list[Object]) -> None:
+        """A node is left out along with a pod of its own, and may not change again for minutes."""
+        if names := {getattr(obj, "node_name", "") for obj in restored} - {""}:
+            self._show([obj for obj in self._objects() if obj.kind is NODE and obj.name in names])
 
     def _as_shown(self, obj: Object) -> Object | None:
         if obj.uid in self.set_aside:
@@ -169,10 +214,17 @@ class Supervisor:
         if isinstance(culprit, Pod) and not culprit.node_name:
             pods = (each for each in self._objects() if isinstance(each, Pod) and self._can_spare(each))
             culprits = [pod for pod in pods if same_template(pod, culprit)] or culprits
+        retry = self._next_retry(culprit.uid, time.time())
+        message = f"pumice has set this aside, and will try it again, after a fault: {type(error).__name__}: {error}"
         for each in culprits:
-            self.set_aside[each.uid] = each
-            message = f"pumice has set this aside until it changes, after a fault: {type(error).__name__}: {error}"
+            self.set_aside[each.uid], self._retries[each.uid] = each, retry
             self._announce(Announce(each, "SchedulerError", message, warning=True))
+
+    def _next_retry(self, uid: str, now: float) -> _Retry:
+        pause = _FIRST_PAUSE_SECONDS
+        if (last := self._retries.get(uid)) and now < max(last.due, self._no_repeats_until) + _LONGEST_PAUSE_SECONDS:
+            pause = min(2 * last.pause_seconds, _LONGEST_PAUSE_SECONDS)
+        return _Retry(now + pause, pause)
 
     def _can_spare(self, obj: Object) -> bool:
         """Whether leaving it out frees no room."""

@@ -32,7 +32,7 @@ KINDS = (NODE, RESOURCE_SLICE, POD, JOB, *GROUP_KINDS)
 _MOST_DEPARTED = 4096
 
 
-class _Member(Struct, eq=False, gc=False):
+class _Member(Struct, eq=False):
     pod: Pod
     entry: Entry
     asked: float

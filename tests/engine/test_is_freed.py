@@ -1,0 +1,34 @@
+"""A replaced engine is freed. The collector cannot see a cycle that passes through a `gc=False` struct."""
+
+import gc
+from collections import Counter
+
+import pytest
+
+from tests.faults.ordeal import Ordeal
+from tests.faults.plot import FEATURES
+
+STATE = {"Engine", "Cluster", "NodeTable", "Gang", "Queue", "Account", "Placement", "Job", "Promise"}
+
+
+@pytest.fixture(autouse=True)
+def promises_are_kept():
+    """Takes the place of the fixture that holds on to every engine."""
+
+
+def state_in_memory():
+    gc.collect()
+    return Counter(type(each).__name__ for each in gc.get_objects() if type(each).__module__.startswith("pumice."))
+
+
+def test_nothing_is_left_of_engines_that_were_dropped_in_the_middle_of_their_work():
+    before, features = state_in_memory(), set()
+    for seed in range(40):
+        ordeal = Ordeal(seed)
+        ordeal.run_the_faults()
+        features.update(ordeal.plot.features)
+    del ordeal
+
+    left = state_in_memory() - before
+    assert features == set(FEATURES)
+    assert not {name: count for name, count in left.items() if name in STATE}
