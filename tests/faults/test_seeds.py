@@ -41,6 +41,13 @@ def test_the_promises_hold_under_every_fault_and_with_every_feature():
     assert {*faults, *FEATURES, "default", "kube", "volcano", "yunikorn", "Evict"} <= met.keys()
 
 
+def test_gangs_that_block_each_other_under_a_lowered_limit_come_to_an_end():
+    ordeal = Ordeal(18180)
+    ordeal.run()
+
+    assert "GangBroken" in ordeal.story()
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_seed_tells_the_same_story_again(seed):
     first, second = Ordeal(seed), Ordeal(seed)

@@ -27,6 +27,7 @@ from pumice.scheduler.backlog import Line, Turn
 from pumice.scheduler.binding import Binder
 from pumice.scheduler.chooser import Chooser
 from pumice.scheduler.chronicle import Chronicle
+from pumice.scheduler.eviction.deadlocks import Deadlocks
 from pumice.scheduler.eviction.evictor import Evictor
 from pumice.scheduler.eviction.overdrafts import Overdrafts
 from pumice.scheduler.eviction.shuffle import Shuffler
@@ -69,6 +70,7 @@ class Scheduler:
         self.now = 0.0
         self.node_selector = policy.node_selector
         self._mender = Mender(self.chooser, self.backlog)
+        self._deadlocks = Deadlocks(self.chooser, self.evictor, self.filing, self.asker)
         self._vigil = Vigil(self.backlog, self.evictor)
         self._shuffler = Shuffler(self.chooser, policy, self.evictor) if policy.routines else None
         self._queues_have_changed = True
@@ -87,7 +89,7 @@ class Scheduler:
     @property
     def next_wake(self) -> float | None:
         parts = self.setbacks, self._vigil, self.admission, self.steward, self._overdrafts, self._shuffler, self.keeper
-        times = [part.next_wake for part in parts if part]
+        times = [part.next_wake for part in (*parts, self._deadlocks) if part]
         return min((time for time in times if time is not None), default=None)
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
@@ -196,6 +198,8 @@ class Scheduler:
                 news.pods.clear()
             if filing.is_due:
                 filing.file_noted()
+        if released := self._deadlocks.release(self.now):
+            effects += self._follow_plan(*released)
         if self.evictor.attempts != attempts and not steward:
             effects, spared = self.setbacks.without_needless_bindings(effects, self.now)
             for pod in spared:
@@ -243,6 +247,8 @@ class Scheduler:
         else:
             placed = self._place_single(turn, line, limits_met)
         if not placed:
+            if isinstance(turn.owner, Gang) and turn.owner.is_broken:
+                self._deadlocks.failed(turn.owner, self.now)
             if self.steward and gang is not None and gang.terms is not None:
                 if turn.owner is gang and gang.holds:
                     self.steward.not_gathered(gang, job, self.now)
@@ -287,10 +293,7 @@ class Scheduler:
         effects = self.evictor.make_room(asker, turn.pods, self.now, whole=isinstance(turn.owner, Gang))
         self.cluster.placements.trim_logs()
         if effects is not None:
-            self.filing.note_again(turn, alone=True)
-            if evictions := [effect for effect in effects if isinstance(effect, Evict)]:
-                self._await_victims(turn, evictions)
-            return self.steward.screen(effects) if self.steward else effects
+            return self._follow_plan(turn, effects)
         # A line stands for what its turns needed when they were filed. If this one's needs have changed since, its
         # failure says nothing about the others.
         if not is_current and self.filing.shape(turn)[0] != line.shape:
@@ -302,6 +305,12 @@ class Scheduler:
         if self.keeper:
             self.keeper.failed(turn, line)
         return [write for needs in line.needs for write in needs.unblocking()]
+
+    def _follow_plan(self, turn: Turn, effects: list[Effect]) -> list[Effect]:
+        self.filing.note_again(turn, alone=True)
+        if evictions := [effect for effect in effects if isinstance(effect, Evict)]:
+            self._await_victims(turn, evictions)
+        return self.steward.screen(effects) if self.steward else effects
 
     def _await_victims(self, turn: Turn, evictions: list[Evict]) -> None:
         for evict in evictions:

@@ -121,6 +121,15 @@ class Evictor:
                 return done if effects is None else effects + (done or [])
         return self._withdraw(held) if held else effects
 
+    def evict_on(self, ground: Ground, asker: Asker, pods: list[Pod], now: float) -> list[Effect] | None:
+        """Makes room for a gang's minimum on a ground that is not the policy's. None unless that takes victims."""
+        self.attempts += 1
+        plan = self._plan(asker, ground, ground.opening(asker), pods, now, whole=True)
+        if plan is None or not plan.victims:
+            return None
+        held = [promise for pod in pods if (promise := self._cluster.promises.by_uid.get(pod.uid))]
+        return self._carry_out(plan, asker, ground, held, now)
+
     def victims(self, asker: Asker, ground: Ground, now: float) -> Victims:
         return Victims(self._chooser, asker, ground, self.protections, now)
 
