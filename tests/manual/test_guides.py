@@ -35,7 +35,7 @@ NOT_RUN = re.compile(
     r"^(make|pip|\. \.venv)"  # these set up what runs the tests
     r"|^(docker|sacct) "  # programs that the test bed lacks
     r"| (rollout status|logs) deployment/"  # no kubelet here runs a container
-    r"|^helm install"  # the migration guide's test does, on a cluster that has none of the chart's objects
+    r"|^helm (install|upgrade|uninstall)"  # other tests do, on a cluster that has none of the chart's objects
 )
 ENDLESS = re.compile(r"pumice (run|record)\b")
 
@@ -159,6 +159,5 @@ def test_every_command_of_every_guide_works(tmp_path):
         finally:
             stop(scheduler)
 
-        plane.start_controller_manager()  # which empties the namespace that the last step deletes
         for line in commands(PAGES["install.md"]):
             reader.type(line)
