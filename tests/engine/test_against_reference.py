@@ -58,6 +58,7 @@ class Duel:
     def play(self, rounds):
         for _ in range(rounds):
             for _ in range(self.rng.choice((1, 1, 1, 4))):
+                self.reference.look(self.driver.objects.values(), self.driver.now)  # a gang may be about to change
                 self.churn.happen()
             if self.rng.random() < 0.2:
                 self._compare_cycle(limit=self.rng.randint(1, 4))  # events come in the middle of a live cycle

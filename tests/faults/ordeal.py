@@ -32,9 +32,11 @@ _MOST_STEPS = 1500
 
 
 class Ordeal:
+    plot_type = Plot
+
     def __init__(self, seed):
         self.seed = seed
-        self.plot = Plot(Random(f"plot {seed}"))
+        self.plot = self.plot_type(Random(f"plot {seed}"))
         self.tally = Counter()  # of faults, and of the writes that landed
         self._rng = rng = Random(f"faults {seed}")
         script = Script(Manifests(), builtin_queues=not self.plot.configuration.policy.defines_queues)

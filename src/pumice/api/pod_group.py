@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from pumice.api.objects import Resource
+from pumice.api.objects import Object, Resource
 from pumice.api.quantity import Quantity
 from pumice.api.selectors import LabelSelector
 from pumice.api.wire import Wire
@@ -16,6 +16,9 @@ COSCHEDULING_LABEL = "scheduling.x-k8s.io/pod-group"
 MIN_MEMBER_ANNOTATION = "scheduling.volcano.sh/group-min-member"
 TASK_KEY = "volcano.sh/task-spec"
 TASK_PRIORITY_ANNOTATION = "volcano.sh/task-priority"
+
+_PREEMPTABLE = "volcano.sh/preemptable"
+_TRUE = frozenset(("1", "t", "T", "true", "True", "TRUE"))
 
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 
@@ -70,3 +73,9 @@ class PodGroupBody(Wire, frozen=True):
 
 
 PodGroup = Resource[PodGroupBody]
+
+
+def says_preemptable(obj: Object) -> bool | None:
+    """Of a pod or a group. None if it says nothing. What cannot be read is a no."""
+    said = obj.annotations.get(_PREEMPTABLE) or obj.labels.get(_PREEMPTABLE)
+    return None if said is None else said in _TRUE

@@ -9,9 +9,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from pumice.api.core import SYSTEM_CLASSES
-from pumice.api.kinds import HYPER_NODE, NAMESPACE, POD, POD_GROUP, PRIORITY_CLASS, QUEUE_POLICY
-from pumice.api.native_group import NativeSpec
+from pumice.api.kinds import HYPER_NODE, NAMESPACE, POD, POD_GROUP, PRIORITY_CLASS, QUEUE_POLICY, RESOURCE_QUOTA
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod, same_template
@@ -28,6 +26,8 @@ from pumice.cluster.network import Network
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.other_pools import OtherPools, is_in_a_queue
 from pumice.cluster.placements import Grant, Placement, Placements, Trial, with_usage
+from pumice.cluster.priorities import GroupPriorities
+from pumice.cluster.protection import ProtectedWork
 from pumice.cluster.queue_access import BarredQueue, QueueAccess
 from pumice.cluster.queues import Queue, QueueTree, post
 from pumice.cluster.totals import Totals
@@ -62,6 +62,8 @@ class Cluster:
         self.placements = Placements(self.nodes, self.news)
         self.promises = self.placements.promises
         self.gangs: dict[GangKey, Gang] = {}
+        self.priorities = GroupPriorities(store)
+        self.protected = ProtectedWork(self.queues)
         self.intake: Intake | None = None
         self.waiting: dict[str, tuple[Job, Gang | None]] = {}  # by UID
         self.holders: dict[str, Callable[[Pod], Grant | None]] = {}  # by plugin: what a bound pod was granted
@@ -72,6 +74,7 @@ class Cluster:
         self._expected: dict[str, Amounts] = {}  # by UID: what such a pod is in `wanted` for
         self._watchers: dict[Kind[Any], list[Callable[[Any, Any], bool | None]]] = {}
         self.watch(HYPER_NODE, self.network.set_hyper_node)
+        self.watch(RESOURCE_QUOTA, self.priorities.quota_changed)
         self._serves = serves
         self.departures = 0  # how many objects have been deleted
         self._swept_at = 0  # in departures
@@ -171,6 +174,9 @@ class Cluster:
                 self.gangs[gang.key] = real
 
     def job_of(self, pod: Pod, gang: Gang | None) -> Job:
+        return self.protected.charged(self._plain_job_of(pod, gang), pod, gang)
+
+    def _plain_job_of(self, pod: Pod, gang: Gang | None) -> Job:
         """A pod with no group, or whose group is missing, is a job of its own."""
         if gang is not None:
             if self.intake is not None:
@@ -181,15 +187,20 @@ class Cluster:
 
     def job_of_group(self, group: PodGroup, gang: Gang) -> Job:
         if self.intake is not None and (job := self.intake.job_of_gang(gang)):
-            return self._if_allowed(job, group.namespace)
-        spec = group.body.spec
-        if isinstance(spec, NativeSpec) and spec.priority is not None:
-            priority = spec.priority
-        elif group.kind is POD_GROUP or (isinstance(spec, NativeSpec) and spec.priority_class_name):
-            priority = self._priority_of_class(spec.priority_class_name)
+            job = self._if_allowed(job, group.namespace)
         else:
-            priority = max(gang.pod_priorities, default=0)
-        return Job(group, self._queue_for(group.namespace, spec.queue), priority)
+            job = Job(group, self._queue_for(group.namespace, group.body.spec.queue), self.priorities.of(group, gang))
+        return self.protected.charged_for_minimum(job, gang)
+
+    def planned_job(self, group: PodGroup, pods: Iterable[Pod]) -> Job:
+        """The job that a group would be with pods that are yet to be made."""
+        gang = Gang((group.kind, group.key))
+        gang.group = group
+        for pod in pods:
+            gang.count_member(pod, 1)
+        job = self.job_of_group(group, gang)
+        self.priorities.forget(gang)
+        return job
 
     def is_waiting(self, pod: Pod) -> bool:
         return (
@@ -229,8 +240,11 @@ class Cluster:
 
     def update_group(self, key: GangKey, group: PodGroup | None) -> Gang:
         gang = self._gang(key)
+        if gang.group is not None and (group is None or gang.group.body.spec != group.body.spec):
+            gang.remember_size(afresh=True)
         if group is None:
             self.departures += 1
+            self.priorities.forget(gang)
             gang.minimum = Minimum()
             gang.lay_out(None)
         elif gang.group is None or gang.group.body.spec != group.body.spec:
@@ -247,7 +261,7 @@ class Cluster:
         old = gang.job
         if self.intake is not None:
             job = self.intake.job_of_gang(gang)
-            gang.job = job and self._if_allowed(job, job.obj.namespace)
+            gang.job = job and self.protected.charged_for_minimum(self._if_allowed(job, job.obj.namespace), gang)
         else:
             gang.job = None if gang.group is None else self.job_of_group(gang.group, gang)
         if (old is None and gang.job is None) or (old is not None and old.is_charged_like(gang.job)):
@@ -280,6 +294,14 @@ class Cluster:
         self.news.context += 1
         return gangs, waiting
 
+    def reconsider_priorities(self, kind: Kind[Any], changed: Object) -> list[Gang]:
+        """The gangs whose priority a change to a PriorityClass or a ResourceQuota has altered."""
+        if kind is PRIORITY_CLASS:
+            return list(filter(self.reconsider, self.gangs.values()))
+        doubtful = self.priorities.above_their_pods if kind is RESOURCE_QUOTA else ()
+        nearby = [gang for gang in doubtful if gang.group is not None and gang.group.namespace == changed.namespace]
+        return [gang for gang in nearby if self.gangs.get(gang.key) is gang and self.reconsider(gang)]
+
     def update_pod(self, old: Pod | None, new: Pod) -> Gang | None:
         """Takes in a new pod, or a change to `old`, which has the same UID. Returns the pod's gang."""
         key = gang_key(new) if self.intake is None else self._gang_key(new, self.intake)
@@ -288,6 +310,8 @@ class Cluster:
             gang.count_member(new, 1)
             self._tell_intake(new, gang, 1)
             gang.strangers += not self.serves(new)
+            if gang.had is None and old is not None and old.node_name and self.gang_of(old) is not gang:
+                gang.had = {}  # a running pod that joins a gang is no sign that the gang has run
         if old is not None:
             self._leave(old)
         elif new.spec.volumes is not None:
@@ -302,7 +326,7 @@ class Cluster:
             self._start_waiting(new, gang)
         elif old is not None:
             self.promises.drop(new.uid)
-        if gang is not None and (gang.key[0] is not POD_GROUP or self.intake is not None):
+        if gang is not None and (self.intake is not None or self._depends_on_members(gang)):
             self.reconsider(gang)
         return gang
 
@@ -322,7 +346,10 @@ class Cluster:
 
     def remove_pod(self, old: Pod) -> None:
         self.departures += 1
+        if old.status.ended and (gang := self.gang_of(old)) is not None:  # it may count towards the minimum
+            gang.remember_size()
         self._replace(self.placements.by_uid.get(old.uid), None)
+        self.protected.forget(old, self.gang_of(old))
         if self._other_pools is not None:
             self._follow_other_pool(self._other_pools, old, holds_room=False)
         self._leave(old)
@@ -330,8 +357,15 @@ class Cluster:
             watcher(old, -1)
         self.promises.drop(old.uid)
         self._evicted.pop(old.uid, None)
-        if (gang := self.gang_of(old)) is not None and gang.key[0] is not POD_GROUP:
+        if (gang := self.gang_of(old)) is not None and self._depends_on_members(gang):
             self.reconsider(gang)
+
+    def _depends_on_members(self, gang: Gang) -> bool:
+        """Whether its job may have changed with a pod. Most Volcano PodGroups say all there is to say themselves."""
+        if gang.key[0] is not POD_GROUP or (job := gang.job) is None:
+            return gang.key[0] is not POD_GROUP
+        is_above_pods = job.priority > max(gang.pod_priorities, default=job.priority)
+        return is_above_pods or gang in self.priorities.above_their_pods or bool(gang.opting_out or job.accounts)
 
     def take_back(self, pod: Pod) -> None:
         """Frees the room of a pod whose binding was refused."""
@@ -418,12 +452,13 @@ class Cluster:
         It is then charged as if it named none, so that it neither uses up that queue nor escapes its own.
         """
         if self.intake is not None and gang is not None:  # placement rules leave no other queue to charge
-            return self.intake.job_of(pod, gang)
+            return self.protected.charged(self.intake.job_of(pod, gang), pod, gang)
         job = self.job_of(pod, gang)
         if not isinstance(job.queue, BarredQueue):
             return job
         own = self._queue_for(pod.namespace, None)
-        return replace(job, queue=self.queues.get(DEFAULT_QUEUE) if isinstance(own, BarredQueue) else own)
+        job = Job(job.obj, self.queues.get(DEFAULT_QUEUE) if isinstance(own, BarredQueue) else own, job.priority)
+        return self.protected.charged(job, pod, gang)
 
     def _follow_other_pool(self, pools: OtherPools, pod: Pod, *, holds_room: bool) -> None:
         former, intake = pools.release(pod), self.intake
@@ -442,6 +477,8 @@ class Cluster:
             return
         row = current.row if current is not None and not pod.node_name else self.nodes.row_for(pod.node_name)
         job = self._charged_job(pod, gang) if self.serves(pod) else None
+        if job is not None and job.accounts and current is not None:
+            job = self.protected.recharged(current, job)
         if pod.deleted is None and pod.uid in self._evicted:
             pod = replace(pod, deleted=self._evicted[pod.uid])
         if pod.deleted is not None:
@@ -463,6 +500,8 @@ class Cluster:
         if old is None and new is not None:  # as for every pod that is running when the cluster is first read
             self.placements.settle(new)
             return
+        if old is not None and old.gang is not None:
+            old.gang.remember_size()
         with self.trial() as trial:
             if old is not None:
                 trial.remove(old)
@@ -475,13 +514,6 @@ class Cluster:
     def _release_if_unused(self, row: int) -> None:
         if self.nodes.objects[row] is None and not self.placements.on_row[row]:
             self.nodes.release(row)
-
-    def _priority_of_class(self, name: str) -> int:
-        classes = self.store.of(PRIORITY_CLASS)
-        if named := classes.get(name):
-            return named.body.value
-        defaults = [each.body.value for each in classes.values() if each.body.global_default]
-        return SYSTEM_CLASSES[name].value if name in SYSTEM_CLASSES else min(defaults, default=0)
 
     def _gang(self, key: GangKey) -> Gang:
         gang = self.gangs.get(key)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from heapq import nlargest
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -13,9 +14,17 @@ from pumice.api.kinds import COSCHEDULING_GROUP, NATIVE_GROUP, POD_GROUP
 from pumice.api.native_group import NativeSpec
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
-from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION, TASK_KEY, TASK_PRIORITY_ANNOTATION, PodGroup
+from pumice.api.pod_group import (
+    COSCHEDULING_LABEL,
+    GROUP_ANNOTATION,
+    TASK_KEY,
+    TASK_PRIORITY_ANNOTATION,
+    PodGroup,
+    says_preemptable,
+)
 from pumice.api.quantity import Amounts, read_amounts
 from pumice.api.queue import QUEUE_GATE
+from pumice.api.requests import largest
 from pumice.api.selectors import whole_number
 from pumice.cluster.intake import Refusal, Terms
 from pumice.cluster.jobs import Job
@@ -83,6 +92,7 @@ class Gang:
         "doom",
         "gated",
         "group",
+        "had",
         "holds",
         "is_resting",
         "job",
@@ -91,9 +101,12 @@ class Gang:
         "lowest_task_priority",
         "members",
         "minimum",
+        "opting_out",
         "phases",
         "placements",
+        "pod_classes",
         "pod_priorities",
+        "requested",
         "standing",
         "standing_by_role",
         "strangers",
@@ -119,6 +132,10 @@ class Gang:
         self.waiting: dict[str, Pod] = {}  # by UID: the members that are ours to place
         self.job: Job | None = None  # while it has a group
         self.pod_priorities: dict[int, int] = {}  # how many members have each
+        self.pod_classes: dict[str, int] = {}  # the same, by the name of the PriorityClass
+        self.opting_out = 0  # the members that say that they are not preemptable
+        self.requested: Book = defaultdict(int)  # by all its members
+        self.had: dict[str, int] | None = None  # the most that it held while ready; None if it was not seen to be
         self.lowest_task_priority = math.inf
         self.placements: dict[str, Placement] = {}  # by UID, less those that are terminating
         self.used: Book = defaultdict(int)
@@ -157,6 +174,40 @@ class Gang:
         """Whether it holds room that is of no use until more members are placed."""
         return bool(self.placements) and not self.is_ready
 
+    @property
+    def has_lost_members(self) -> bool:
+        """Whether it is broken, and would be whole again with no more than it had. One that grows is not.
+
+        A gang that was never seen ready was found in part, as a crash between two bindings leaves it.
+        """
+        if not self.is_broken or self.had is None:
+            return self.is_broken
+        lacking = self._most_lacking()
+        return all(self.used[name] + amount <= self.had.get(name, 0) for name, amount in lacking.items())
+
+    def remember_size(self, *, afresh: bool = False) -> None:
+        """Called before it loses a member or, `afresh`, before its minimum changes. Not for within a trial."""
+        if self.group is not None and self.placements and self.is_ready:
+            self.had = largest({} if afresh else self.had or {}, self.used)
+
+    def _most_lacking(self) -> dict[str, int]:
+        """The most of each resource that making up its minimum could take, whichever waiting members do so."""
+        sizes: defaultdict[str, defaultdict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for pod in self.waiting.values():
+            for name, amount in pod.spec.requests.amounts:
+                sizes[name][role_of(pod)].append(amount)
+        for_roles = sum(map(self.lacks, self.minimum.roles))
+        others = max(self.minimum.members - self.standing, for_roles, 1) - for_roles
+        most = {}
+        for name, by_role in sizes.items():
+            total, spare = 0, []
+            for role, amounts in by_role.items():
+                amounts.sort(reverse=True)
+                total += sum(amounts[: self.lacks(role)])
+                spare += amounts[self.lacks(role) :]
+            most[name] = total + sum(nlargest(others, spare))
+        return {name: amount for name, amount in most.items() if amount}
+
     def lacks(self, role: str) -> int:
         return max(0, self.minimum.roles.get(role, 0) - self.standing_by_role[role])
 
@@ -186,6 +237,11 @@ class Gang:
             self.pod_priorities[pod.priority] = count
         else:
             del self.pod_priorities[pod.priority]
+        if count := self.pod_classes.pop(pod.spec.priority_class, 0) + sign:
+            self.pod_classes[pod.spec.priority_class] = count
+        if says_preemptable(pod) is False:
+            self.opting_out += sign
+        post(self.requested, pod.spec.requests.charge, sign)
         if pod.spec.gates and pod.spec.gates != (QUEUE_GATE,):
             self.gated = self.gated or defaultdict(int)
             post(self.gated, pod.spec.requests.amounts, sign)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pumice.api.objects import Object
 from pumice.api.quantity import Amounts
@@ -20,6 +21,16 @@ class Job(Struct, frozen=True, eq=False):
         if other is None or self.queue is not other.queue:
             return False
         return self.priority == other.priority and self.accounts == other.accounts and self.slots == other.slots
+
+    @property
+    def is_protected(self) -> bool:
+        """Whether it is charged as work that cannot be evicted."""
+        return self.queue.protected in self.accounts
+
+    def charged_as(self, *, protected: bool) -> Job:
+        if protected == self.is_protected:
+            return self
+        return replace(self, accounts=(*self.accounts, self.queue.protected) if protected else self.accounts[:-1])
 
     @property
     def needs_slot(self) -> bool:

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import pairwise
 from typing import NamedTuple
 
 from pumice.api.quantity import Amounts, spell
@@ -125,6 +126,13 @@ class Queue(Account):
         self.claimed: Book = defaultdict(int)  # by admitted groups, for pods that are yet to be tried
         self.elastic: Book = defaultdict(int)  # what groups hold above their minimum
         self.priorities: dict[int, int] = {}  # how many of its own placed pods have each job priority
+        self.protected = Account(f"the work in queue {name} that is not preemptable, and so may not borrow,")
+        self.deserved_below: set[str] = set()  # the resources of which some descendant deserves a stated amount
+
+    def borrows(self, amounts: Amounts) -> bool:
+        """Whether it holds more of any of these resources than it is stated to deserve."""
+        own = self.protected.limit if self.tree.reclaims else {}
+        return any(name in own and self.held(name) > own[name] for name, _ in amounts)
 
     def __lt__(self, other: Queue) -> bool:
         """Breaks a tie in rank, which only a queue and what stands for it can have."""
@@ -199,6 +207,7 @@ class QueueTree:
         self.by_name = {ROOT_QUEUE: self.root}
         self.builtin: tuple[str, ...] = (ROOT_QUEUE, DEFAULT_QUEUE)  # they exist whether or not they are defined
         self.policed: dict[Queue, None] = {}  # those with `overdraft_seconds`
+        self.reclaims = False  # whether the policy takes back what a queue has borrowed
         self._specs: dict[str, QueueSpec] = {}
         self.define(())
 
@@ -224,6 +233,7 @@ class QueueTree:
             queue.path = (queue, *map(self.by_name.__getitem__, ancestors))
             queue.parent = queue.path[1] if ancestors else None
             queue.kept.clear()
+            queue.deserved_below.clear()
             queue.guaranteed_to_children.clear()
         _carry_up(sorted(queues, key=lambda queue: -len(queue.path)), 1)
         for queue in queues:
@@ -231,6 +241,8 @@ class QueueTree:
                 queue.parent.children.append(queue)
                 post(queue.parent.guaranteed_to_children, tuple(queue.spec.guarantee.items()), 1)
                 queue._count_idle_guarantee(1)
+                for ancestor in queue.path[1:]:
+                    ancestor.deserved_below.update(queue.spec.deserved)
         for queue in queues:
             queue.problem = queue.problem or _closed(queue)
             self._follow_spec(queue)
@@ -258,18 +270,30 @@ class QueueTree:
         for queue in list(self.by_name.values()):
             held = queue.used, queue.leaving, queue.promised, queue.elsewhere
             books = *held, queue.wanted, queue.claimed, queue.elastic
-            for book in (*books, queue.kept, queue.guaranteed_to_children):
+            protected = queue.protected.used, queue.protected.leaving, queue.protected.promised
+            for book in (*books, *protected, queue.kept, queue.guaranteed_to_children):
                 _drop_zeros(book)
             if queue.name not in self._specs and queue not in named and not queue.priorities and not any(books):
                 del self.by_name[queue.name]
 
     def _follow_spec(self, queue: Queue) -> None:
         queue.most_jobs = queue.spec.most_jobs
+        queue.protected.limit = _stated_share(queue)
         queue.is_bounded = any(each.limit or each.guaranteed_to_children for each in queue.path)
         if queue.spec.overdraft_seconds and queue.limit:
             self.policed[queue] = None
         else:
             self.policed.pop(queue, None)
+
+
+def _stated_share(queue: Queue) -> Mapping[str, int]:
+    """What it deserves. One that states nothing has its parent's share, or none of what its relatives deserve."""
+    for each, parent in pairwise(queue.path):
+        if each.spec.deserved:
+            return each.spec.deserved
+        if parent.deserved_below:
+            return dict.fromkeys(parent.deserved_below, 0)
+    return {}
 
 
 def _carry_up(queues: list[Queue], sign: int) -> None:

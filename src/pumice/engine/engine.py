@@ -243,6 +243,7 @@ class Engine:
     def report(self, now: float) -> list[Effect]:
         """The writes that nothing waits for: why pods wait, the status of groups, and some automatic PodGroups."""
         effects = self._reporter.report(now)
+        effects += self.cluster.priorities.take_events()
         if self.scheduler.chronicle:
             effects += self.scheduler.chronicle.report(now, may_create=self._is_live)
         if (groups := self._groups) is not None:
@@ -266,13 +267,13 @@ class Engine:
     def explain_group(self, group: PodGroup, planned: Sequence[Pod] = ()) -> GroupExplanation:
         """Judges a group, which need not exist yet, with its waiting pods and any that are `planned`."""
         with (
-            self.supposing(group) as gang,
+            self.supposing(group, planned) as gang,
             self._consultant.advising([*gang.waiting.values(), *planned]) if self._consultant else nullcontext(),
         ):
             return explain_gang_with_victims(self.scheduler, gang, planned)
 
     @contextmanager
-    def supposing(self, group: PodGroup) -> Iterator[Gang]:
+    def supposing(self, group: PodGroup, planned: Sequence[Pod] = ()) -> Iterator[Gang]:
         """The gang of a group, which need not exist yet."""
         if self.scheduler.keeper:
             self.scheduler.keeper.foresee()
@@ -281,7 +282,8 @@ class Engine:
             gang = Gang((group.kind, group.key))
             gang.group, gang.minimum = group, Minimum.of(group)
             gang.lay_out(group)
-            gang.job = self.cluster.job_of_group(group, gang)
+            is_plain = self.cluster.intake is None  # otherwise the intake files the job under this very gang
+            gang.job = self.cluster.planned_job(group, planned) if is_plain else self.cluster.job_of_group(group, gang)
         with self.cluster.supposing(gang):
             yield gang
 

@@ -263,7 +263,7 @@ class Filing:
 
     def _add(self, owner: str | Gang, rank: Rank, pods: list[Pod], job: Job, gang: Gang | None) -> None:
         # A gang that lost a member is first in line for room, whatever its queue.
-        goes_first = gang is not None and owner is gang and gang.is_broken
+        goes_first = gang is not None and owner is gang and gang.has_lost_members
         if self._cluster.intake is not None:  # before even those who keep a node from others, as only applications do
             rank = not goes_first, *rank
         turn = Turn(owner, rank, pods, job, gang, self._cluster.news.context)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pumice.api.effects import Bind, Effect, Evict, Failure
-from pumice.api.kinds import HYPER_NODE, NODE, POD, PRIORITY_CLASS, QUEUE, RESOURCE_CLAIM
+from pumice.api.kinds import HYPER_NODE, NODE, POD, QUEUE, RESOURCE_CLAIM
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.api.queue import QUEUE_GATE
@@ -120,9 +120,8 @@ class Scheduler:
             if kind is RESOURCE_CLAIM:
                 for pod in list(self.cluster.claimants.get((new or old).key, {}).values()):
                     self._pod_changed(pod, pod)
-            if kind is PRIORITY_CLASS:
-                for gang in filter(self.cluster.reconsider, self.cluster.gangs.values()):
-                    self._gang_changed(gang)
+            for gang in self.cluster.reconsider_priorities(kind, new or old):
+                self._gang_changed(gang)
 
     def bind_failed(self, bind: Bind, now: float, message: str = "") -> None:
         self.binder.refused(bind)
@@ -269,7 +268,7 @@ class Scheduler:
         return self.binder.bind(placed)
 
     def _must_yield(self, turn: Turn) -> bool:
-        if turn.pods[0].uid in self.cluster.promises.by_uid or (turn.gang is not None and turn.gang.is_broken):
+        if turn.pods[0].uid in self.cluster.promises.by_uid or (turn.gang is not None and turn.gang.has_lost_members):
             return False
         return self.shares.must_yield(turn.job.queue, self.asker(turn).amounts)
 

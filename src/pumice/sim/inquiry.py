@@ -252,7 +252,7 @@ class Inquiry:
         if (intake := self.cluster.intake) is None:
             return []
         ungrouped = (pod for pod in self.store.of(POD).values() if pod.namespace == namespace and not gang_key(pod))
-        members = [pod for pod in ungrouped if intake.key(pod)[1] == name]
+        members = [pod for pod in ungrouped if intake.key(pod)[1] == object_key(namespace, name)]
         samples: dict[tuple[int, int], Pod] = {}
         for pod in list(filter(is_pending, members)) or members:
             samples.setdefault((id(pod.spec), pod.priority), pod)

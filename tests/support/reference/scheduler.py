@@ -19,12 +19,14 @@ class Turn(NamedTuple):
 
 
 class Reference:
-    """`look` takes in the objects. All that carries over into a decision is which bindings were refused."""
+    """`look` takes in the objects. All that carries over is which bindings were refused, and what each gang had."""
 
     def __init__(self, strategy):
         self._strategy = strategy
         self._refusals = defaultdict(list)  # by UID: the nodes
         self._pauses = {}  # by UID: until when, and on which node
+        self._had = {}  # by a group's name: the most that it held while ready, since its spec last changed
+        self._last_seen = {}  # by a group's name: its spec, and what it held if it was ready
         self._versions = {}  # by resourceVersion, since reading is slow
 
     def look(self, manifests, now):
@@ -40,6 +42,41 @@ class Reference:
         self._pauses = {uid: pause for uid, pause in self._pauses.items() if pause[0] > now}
         self._alive = [pod for pod in of["Pod"] if pod.phase not in ("Succeeded", "Failed")]
         self.placed = {pod: node for pod in self._alive if (node := pod.spec.get("nodeName") or self._kept_room(pod))}
+        self._note_sizes()
+
+    def _note_sizes(self):
+        for name, (spec, held) in self._last_seen.items():
+            if held:
+                is_same = name in self._groups and self._groups[name].spec == spec
+                self._had[name] = held | self._had.get(name, Counter()) if is_same else held
+        self._last_seen = {
+            name: (group.spec, self._is_ready(group, self.placed) and self._held(group))
+            for name, group in self._groups.items()
+        }
+
+    def _held(self, group):
+        return sum((pod.requests for pod in self._standing(group, self.placed) if pod in self.placed), Counter())
+
+    def _has_lost_members(self, group, waiting):
+        """Whether it is in part, and no choice of waiting pods would make it whole with more than it had."""
+        held, had = self._held(group), self._had.get(group.name)
+        if not held or self._is_ready(group, self.placed):
+            return False
+        for resource in {each for pod in waiting for each in pod.requests} - {"pods"} if had else ():
+            lacking = self._lacking(group, self.placed)
+            count = group.spec["minMember"] - len(self._standing(group, self.placed))
+            others, needed = max(count - lacking.total(), 0), 0
+            for pod in sorted(waiting, key=lambda pod: -pod.requests[resource]):
+                if lacking[task := pod.annotations.get(TASK)]:
+                    lacking[task] -= 1
+                elif others:
+                    others -= 1
+                else:
+                    continue
+                needed += pod.requests[resource]
+            if needed and held[resource] + needed > had[resource]:
+                return False
+        return True
 
     def refused(self, pod, node):
         self._refusals[pod.uid].append(node)
@@ -55,8 +92,8 @@ class Reference:
         for group in (self._groups[name] for name in members if name in self._groups):
             pods = sorted(members[group.name], key=lambda pod: (not pod.nominated, _member_order(pod)))
             ready = self._is_ready(group, self.placed)
-            broken = not ready and any(pod in self.placed for pod in self._standing(group, self.placed))
-            rank = (not broken, -self._priority(group), ready, *_arrival(group))
+            waiting = [pod for pod in self._waiting(self.placed) if _group_name(pod) == group.name]
+            rank = (not self._has_lost_members(group, waiting), -self._priority(group), ready, *_arrival(group))
             turns += [Turn(rank + _member_order(pod), [pod]) for pod in pods] if ready else [Turn(rank, pods, group)]
         return sorted(turns, key=lambda turn: turn.rank)
 

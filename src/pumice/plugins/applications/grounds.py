@@ -50,6 +50,7 @@ class Guarantee(_Taking):
 
     def __init__(self, cluster: Cluster, args: Any = None) -> None:
         super().__init__(cluster)
+        cluster.queues.reclaims = True
         self._lenders: frozenset[Queue] = frozenset()
         self._surveyed_in = -1
 

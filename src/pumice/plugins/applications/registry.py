@@ -53,7 +53,8 @@ class Applications(Intake):
         cluster.watch(NAMESPACE, self._namespace_changed)
 
     def key(self, pod: Pod) -> GangKey:
-        return APPLICATION, labels.application_of(pod)
+        """With its namespace, or a pod could join another team's application, and run in its queue as its user."""
+        return APPLICATION, f"{pod.namespace}/{labels.application_of(pod)}"
 
     def count_member(self, pod: Pod, gang: Gang, sign: int) -> None:
         if gang.refusal or (gang.terms and gang.terms.roles):
@@ -130,7 +131,7 @@ class Applications(Intake):
     def _take_in(self, gang: Gang, application: _Application) -> None:
         source, former = application.first or gang.group, application.job
         assert source is not None
-        name, is_group = gang.key[1], gang.key[0] is not APPLICATION
+        name, is_group = gang.key[1].partition("/")[2], gang.key[0] is not APPLICATION
         namespace, user = self._cluster.store.get(NAMESPACE, source.namespace), labels.user_of(source)
         applicant = _applicant(source, namespace, application.group_queue)
         if (first := application.first) is not None and not first.node_name:

@@ -14,6 +14,7 @@ import numpy as np
 from pumice.api.kinds import POD
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
+from pumice.api.pod_group import says_preemptable
 from pumice.api.selectors import whole_number
 from pumice.cluster.changes import NEVER, Reads
 from pumice.cluster.cluster import Cluster
@@ -26,7 +27,6 @@ from pumice.framework.plugin import MAX_SCORE, Filter, Scorer
 from pumice.framework.routines import Routine, Sweep, Sweeper
 from pumice.framework.sharing import Asker, JobOrder
 from pumice.plugins.victims.preempt import Preempt
-from pumice.plugins.victims.protections import says_preemptable
 
 _ZONE = "volcano.sh/revocable-zone"
 _MIN_AVAILABLE, _MAX_UNAVAILABLE = "volcano.sh/jdb-min-available", "volcano.sh/jdb-max-unavailable"

@@ -8,23 +8,16 @@ from typing import Any
 
 from pumice.api.errors import FieldError
 from pumice.api.kinds import POD
-from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.times import parse_duration
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.placements import Placement
 from pumice.framework.sharing import Protection
 
-_PREEMPTABLE, _COOLDOWN = "volcano.sh/preemptable", "volcano.sh/cooldown-time"
-_TRUE = frozenset(("1", "t", "T", "true", "True", "TRUE"))
+_COOLDOWN = "volcano.sh/cooldown-time"
+_LONGEST_COOLDOWN_ON_BORROWED_ROOM = 3600
 _PASSED_OVER_SECONDS = 300
 _CRITICAL = ("system-cluster-critical", "system-node-critical")
-
-
-def says_preemptable(obj: Object) -> bool | None:
-    """None if it says nothing. What cannot be read is a no."""
-    said = obj.annotations.get(_PREEMPTABLE) or obj.labels.get(_PREEMPTABLE)
-    return None if said is None else said in _TRUE
 
 
 class OptedOut(Protection):
@@ -33,10 +26,7 @@ class OptedOut(Protection):
     name = "preemptable"
 
     def shields(self, victim: Placement, now: float) -> bool:
-        said = says_preemptable(victim.pod)
-        if said is None and victim.gang is not None and (group := victim.gang.group) is not None:
-            said = says_preemptable(group)
-        return said is False
+        return self.cluster.protected.covers(victim.pod, victim.gang)
 
 
 class Critical(Protection):
@@ -47,7 +37,7 @@ class Critical(Protection):
 
 
 class Cooldown(Protection):
-    """A pod is left alone for a stated time after it starts."""
+    """A pod is left alone for a stated time after it starts, but cannot keep borrowed room for long that way."""
 
     name = "cdp"
 
@@ -64,9 +54,12 @@ class Cooldown(Protection):
             return False
         started = self._pods.get(victim.pod.key, victim.pod).status.started
         try:
-            lapse = (now if started is None else started) + parse_duration(said)
+            seconds = parse_duration(said)
         except FieldError:
             return False
+        if victim.job is not None and victim.job.queue.borrows(victim.amounts):
+            seconds = min(seconds, _LONGEST_COOLDOWN_ON_BORROWED_ROOM)
+        lapse = (now if started is None else started) + seconds
         if lapse > now and lapse not in self._known:
             self._known.add(lapse)
             heappush(self._lapses, lapse)

@@ -33,6 +33,7 @@ class Reclaim(Ground):
 
     def __init__(self, cluster: Cluster, args: Reclamation | None = None) -> None:
         super().__init__(cluster)
+        cluster.queues.reclaims = True
         rules = args or Reclamation()
         self.spares_gangs = rules.spares_gangs
         self._levels = rules.ancestor_levels

@@ -13,7 +13,7 @@ from pumice.plugins.queues.orders import ByDeadline, ByDominantShare, ByPriority
 from pumice.plugins.queues.proportion import Proportion
 from pumice.plugins.queues.resource_quota import WithinQuota
 from pumice.plugins.queues.volcano_queues import Capacity, QueueSettings
-from pumice.plugins.victims.overdue import Overdue
+from pumice.plugins.victims.overdue import Overdue, OverdueByRequest
 from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.options import Options
 
@@ -85,7 +85,8 @@ def sla(options: Options, draft: Draft) -> None:
     if options.switch("enableJobOrder"):
         draft.job_order.append(Use(ByDeadline, waiting_time, origin=options.setting.origin))
     if options.switch("enableJobPipelined") | options.switch("enableJobEnqueued"):
-        draft.reservations.append(Use(Overdue, waiting_time, origin=options.setting.origin))
+        for ground in (Overdue, OverdueByRequest):
+            draft.reservations.append(Use(ground, waiting_time, origin=options.setting.origin))
 
 
 def _order(options: Options, draft: Draft, order: type[JobOrder]) -> None:
