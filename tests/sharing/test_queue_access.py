@@ -57,6 +57,13 @@ def test_the_groups_that_pumice_makes_name_the_namespaces_queue():
     assert [group["spec"]["queue"] for group in found(result, "PodGroup").values()] == ["small", "small"]
 
 
+def test_a_missing_queue_is_traced_to_the_namespace_that_names_it():
+    done = run("simulate", objects=[node("n1"), team("ml", "gone"), inside("ml", job("train", 1))])
+
+    assert done.status == 2
+    assert "Job ml/train: spec.queue: unable to find job queue `gone` (the queue of Namespace ml)" in done.stderr
+
+
 def test_work_follows_a_namespace_that_is_seen_late_or_changes():
     driver = Driver(node("n1", 8), queue("small", capability=2), pod("first", 2))
     assert driver.settle() == {"first": "n1"}

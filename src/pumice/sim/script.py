@@ -72,7 +72,7 @@ class Script:
     def foreseeable(self, refusal: Refused) -> FieldError | None:
         """A refusal by a queue is a fault of the input if the queues refuse even as they are first given."""
         if isinstance(refusal, QueueRefused) and (message := self._first_queues.refusal(refusal.queue)):
-            return Missing("spec.queue", message, refusal.queue)
+            return Missing("spec.queue", message + refusal.origin, refusal.queue)
         return None
 
     def _is_lost(self, name: str) -> bool:

@@ -40,7 +40,7 @@ from pumice.api.kinds import (
 )
 from pumice.api.objects import Object, Resource
 from pumice.api.pod import Pod
-from pumice.api.queue import ROOT_QUEUE
+from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
 from pumice.api.queue_choice import queue_for
 from pumice.api.queue_tree import QueueTree, parent_of
 from pumice.api.storage import Claim
@@ -114,7 +114,8 @@ class Admission:
     def _check_queue_of(self, job: Any) -> None:
         name = queue_for(self._store, job.namespace, job.body.spec.queue)
         if refusal := self.queues.refusal(name):
-            raise QueueRefused(name, refusal)
+            is_named = name in (job.body.spec.queue, DEFAULT_QUEUE)
+            raise QueueRefused(name, refusal, "" if is_named else f" (the queue of Namespace {job.namespace})")
 
     def _check_place(self, queue: Any) -> None:
         require_none(check_place(self.queues, queue))

@@ -26,9 +26,10 @@ class Refused(Exception):
 class QueueRefused(Refused):
     """The state of a queue is against a job. Whether that is bad input depends on how the queue came to be so."""
 
-    def __init__(self, queue: str, message: str) -> None:
-        super().__init__(message)
+    def __init__(self, queue: str, message: str, origin: str = "") -> None:
+        super().__init__(message + origin)
         self.queue = queue
+        self.origin = origin  # the end of a message, if the object does not name the queue itself
 
 
 class Missing(FieldError):
