@@ -56,6 +56,12 @@ def starts_in_order(cluster):
     return "Completed", 0, {"launcher-0": 1, "worker-0": 1, "worker-1": 1}
 
 
+def loses_a_pod_that_succeeded(cluster):
+    cluster.add(job(task(replicas=3), policies=[on("PodEvicted", "RestartPod")]))
+    cluster.end("worker-0").evict("worker-0", "worker-1").end("worker-1", "worker-2")
+    return "Completed", 1, {"worker-0": 1, "worker-1": 2, "worker-2": 1}
+
+
 def outcome(cluster):
     status = cluster.status
     left = {kind.name: len(cluster.all(kind)) for kind in kinds.ALL}
@@ -72,6 +78,7 @@ def outcome(cluster):
         scales,
         is_suspended_and_resumed,
         starts_in_order,
+        loses_a_pod_that_succeeded,
     ],
 )
 @pytest.mark.parametrize("seed", range(3))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Mapping
 from functools import cached_property
 
 import msgspec
@@ -14,16 +15,17 @@ from pumice.api.job import Job, JobSpec, frozen_fields, read_flags
 from pumice.api.kinds import PRIORITY_CLASS
 from pumice.api.store import Store
 from pumice.api.wire import Json, read
-from pumice.controllers.job.gang import group_spec
+from pumice.controllers.job.gang import group_spec, without_pods
 from pumice.controllers.job.plugins import PLUGINS
 from pumice.controllers.job.plugins.base import Attachment, JobPlugin
+from pumice.controllers.job.roster import PodSet
 
 
 class Blueprint:
     def __init__(self, job: Job) -> None:
         self._uid = job.uid
         self._given = job.body.spec
-        self._last_group: tuple[list[str], dict[str, int], Json] | None = None
+        self._last_group: tuple[list[str], dict[str, int], Mapping[str, PodSet], Json] | None = None
         manifest: Json = {"metadata": {"name": job.name}, "spec": msgspec.json.decode(job.raw).get("spec") or {}}
         default_job(manifest)
         spec = read(msgspec.json.encode(manifest["spec"]), JobSpec)
@@ -51,14 +53,16 @@ class Blueprint:
     def describes(self, job: Job) -> bool:
         return job.uid == self._uid and job.body.spec == self._given
 
-    def group_spec(self, released: list[str], store: Store) -> Json:
+    def group_spec(self, released: list[str], store: Store, cleared: Mapping[str, PodSet]) -> Json:
+        """`cleared` has, by task, the pods that succeeded and are gone."""
         priorities = {
             task: found.body.value if (found := store.get(PRIORITY_CLASS, name)) else 0
             for task, name in self._priority_classes.items()
         }
-        if self._last_group is None or self._last_group[:2] != (released, priorities):
-            self._last_group = released, priorities, group_spec(self.spec, released, priorities)
-        return self._last_group[2]
+        if self._last_group is None or self._last_group[:3] != (released, priorities, cleared):
+            spec = without_pods(self.spec, cleared) if cleared else self.spec
+            self._last_group = released, priorities, cleared, group_spec(spec, released, priorities)
+        return self._last_group[3]
 
     @cached_property
     def _priority_classes(self) -> dict[str, str]:

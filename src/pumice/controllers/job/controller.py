@@ -9,7 +9,7 @@ from pumice.api import kinds
 from pumice.api.admission.job import UPDATE_RULE
 from pumice.api.effects import Announce, Create, Delete, Effect
 from pumice.api.errors import FieldError
-from pumice.api.job import Action, Job, Phase, pod_bytes, pod_name
+from pumice.api.job import Action, Phase, pod_bytes, pod_name
 from pumice.api.objects import Object, Owner, object_key
 from pumice.api.pod import Pod
 from pumice.api.times import parse_time
@@ -19,6 +19,7 @@ from pumice.controllers.job.manifests import pod_manifest
 from pumice.controllers.job.policies import PARTIAL_RESTARTS, triggers
 from pumice.controllers.job.roster import Roster, first, indexes
 from pumice.controllers.job.status import ACTIVE, FINAL, STOPPED, Draft
+from pumice.controllers.job.successes import Successes
 from pumice.controllers.protocol import Plan, Ref, View
 
 _MOST_REFUSALS = 15
@@ -39,6 +40,7 @@ class JobController:
     def __init__(self) -> None:
         self._rosters: dict[str, Roster] = {}  # by the Job's UID
         self._blueprints: dict[str, Blueprint] = {}  # by its key
+        self._successes = Successes()
 
     def changed(self, old: Object | None, new: Object | None) -> Sequence[str]:
         obj = old if new is None else new
@@ -51,6 +53,8 @@ class JobController:
         if obj.kind is kinds.POD:
             if was and was != now:
                 self._follow(was, cast(Pod, old), None)
+            if was:
+                self._successes.follow(was, cast(Pod, old), cast(Pod | None, new))
             if now:
                 self._follow(now, cast(Pod | None, old), cast(Pod, new))
         return [object_key(obj.namespace, owner.name) for owner in (was, now) if owner]
@@ -58,11 +62,14 @@ class JobController:
     def reconcile(self, view: View, key: str, now: float) -> Plan:
         job = view.store.get(kinds.JOB, key)
         if job is None or job.deleted is not None:
+            self._successes.forget(key)
             return Plan()  # the garbage collector does the rest
         blueprint = self._blueprints.get(key)
         if blueprint is None or not blueprint.describes(job):
             blueprint = self._blueprints[key] = Blueprint(job)
-        return _Pass(view, job, blueprint, self._rosters.get(job.uid) or Roster(), now).plan()
+        draft, roster = Draft(job, now), self._rosters.get(job.uid) or Roster()
+        self._successes.record(draft, blueprint, roster)
+        return _Pass(view, draft, blueprint, roster).plan()
 
     def _follow(self, job: Owner, old: Pod | None, new: Pod | None) -> None:
         if (roster := self._rosters.get(job.uid)) is None:
@@ -82,9 +89,9 @@ def _job_of(obj: Object) -> Owner | None:
 class _Pass:
     """One reconcile of one Job."""
 
-    def __init__(self, view: View, job: Job, blueprint: Blueprint, roster: Roster, now: float) -> None:
-        self.view, self.job, self.blueprint, self.roster, self.now = view, job, blueprint, roster, now
-        self.draft = Draft(job, now)
+    def __init__(self, view: View, draft: Draft, blueprint: Blueprint, roster: Roster) -> None:
+        self.view, self.draft, self.blueprint, self.roster = view, draft, blueprint, roster
+        self.job, self.now = draft.job, draft.now
         self.fault = blueprint.fault or self._forbidden_update()
         self.notices: list[Effect] = []  # they go out with the status that they speak of
         self.awaits: list[Ref] = []
@@ -159,12 +166,19 @@ class _Pass:
         group = supports.find_group(self.view.store, self.job)
         # A gang that grows as its tasks are released is short for a while, and nothing is wrong.
         growing = self.blueprint.has_dependencies and not self.draft.has_been(Phase.RUNNING)
-        return group is not None and group.body.status.phase == "Unknown" and not self.draft.version and not growing
+        if group is None or group.body.status.phase != "Unknown" or self.draft.version or growing:
+            return False
+        # So is one whose succeeded pods have been cleared away, until the scheduler has seen its lower minimum.
+        tasks = self.roster.values()
+        standing = sum((pods.succeeded | pods.phases["Running"]).bit_count() for pods in tasks)
+        return not any(pods.cleared for pods in tasks) or standing < self.blueprint.spec.min_available
 
     def _build(self, released: list[str], decisive: bool) -> list[Effect]:
         """The writes that bring a Pending or Running Job up to its spec. It also says how the Job stands."""
         has_pods = any(pods.unfinished for pods in self.roster.values())
-        provided = supports.provide(self.view, self.job, self.blueprint, released, has_pods=has_pods)
+        cleared = {name: pods.cleared for name, pods in self.roster.items() if pods.cleared}
+        group_spec = self.blueprint.group_spec(released, self.view.store, cleared)
+        provided = supports.provide(self.view, self.job, self.blueprint, group_spec, has_pods=has_pods)
         self.awaits += provided.awaits
         effects = provided.effects
         if provided.ready and not decisive:
@@ -183,7 +197,7 @@ class _Pass:
         job, allowance = self.job, _MOST_CREATION_BYTES
         for name in released:
             task = self.blueprint.tasks[name]
-            if not (lacking := first(task.replicas) & ~self.roster[name].present):
+            if not (lacking := first(task.replicas) & ~self.roster[name].present & ~self.roster[name].cleared):
                 continue
             cost = max(pod_bytes(self.blueprint.spec, task), _MOST_CREATION_BYTES // _MOST_CREATIONS + 1)
             for index in indexes(lacking):

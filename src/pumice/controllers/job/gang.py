@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
 import msgspec
+from msgspec.structs import replace
 
 from pumice.api.demand import Demand, spell_term
 from pumice.api.job import JobSpec, Task
 from pumice.api.pod_group import TASK_KEY
 from pumice.api.wire import Json
+from pumice.controllers.job.roster import PodSet, indexes
 
 PARTITION_LABEL = "volcano.sh/partition-id"
 
@@ -36,6 +38,26 @@ def group_spec(spec: JobSpec, released: Collection[str], priorities: Mapping[str
     if policies := list(_sub_group_policies(tasks)):
         group["subGroupPolicy"] = policies
     return group
+
+
+def without_pods(spec: JobSpec, cleared: Mapping[str, PodSet]) -> JobSpec:
+    """What is left of a Job when some pods have succeeded and gone.
+
+    The scheduler counts a succeeded pod towards the minimum only while it exists. Were the minimum to stay, the gang
+    would seem to have lost a member, and no other could be replaced.
+    """
+    tasks = tuple(_task_without(task, cleared.get(task.name, 0)) for task in spec.tasks)
+    count = sum(pods.bit_count() for pods in cleared.values())
+    return replace(spec, tasks=tasks, min_available=max(spec.min_available - count, 0))
+
+
+def _task_without(task: Task, cleared: PodSet) -> Task:
+    count = cleared.bit_count()
+    if partitions := task.partition_policy:
+        incomplete = {index // partitions.partition_size for index in indexes(cleared)}
+        partitions = replace(partitions, min_partitions=max(partitions.min_partitions - len(incomplete), 0))
+    minimum = max(task.minimum - count, 0)
+    return replace(task, replicas=task.replicas - count, min_available=minimum, partition_policy=partitions)
 
 
 def _sub_group_policies(tasks: list[Task]) -> Iterator[Json]:

@@ -38,6 +38,7 @@ class Ledger:
     command: str = ""  # the UID of the last Command that was carried out
     seen: dict[str, PodSet] = field(default_factory=dict)  # by task: one of these that is missing was evicted
     restarting: dict[str, PodSet] = field(default_factory=dict)  # by task: to be deleted, even if they have ended
+    succeeded: dict[str, PodSet] = field(default_factory=dict)  # by task: not to be made again, though they go
     delays: dict[Occurrence, Delay] = field(default_factory=dict)
     resources: dict[str, str] = field(default_factory=dict)  # the entries that Volcano writes too
 
@@ -56,13 +57,15 @@ class Ledger:
                 ledger.seen[rest] = read_set(value)
             elif topic == "restarting":
                 ledger.restarting[rest] = read_set(value)
+            elif topic == "succeeded":
+                ledger.succeeded[rest] = read_set(value)
             elif topic == "delay" and (what := _OCCURRENCE.fullmatch(rest)) and (when := _DELAY.fullmatch(value)):
                 ledger.delays[Occurrence(what[1], what[2], int(what[3]))] = Delay(Action(when[1]), float(when[2]))
         return ledger
 
     def entries(self) -> dict[str, str]:
         ours = {"spec": self.spec, "command": self.command}
-        for topic, sets in (("seen", self.seen), ("restarting", self.restarting)):
+        for topic, sets in (("seen", self.seen), ("restarting", self.restarting), ("succeeded", self.succeeded)):
             for task, pods in sets.items():
                 ours[f"{topic}.{task}"] = spell_set(pods)
         for (event, task, pod), (action, due) in self.delays.items():

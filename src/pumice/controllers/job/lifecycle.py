@@ -120,13 +120,14 @@ def released_tasks(blueprint: Blueprint, roster: Roster) -> list[str]:
 
     def started(name: str) -> bool:
         pods = roster[name]
-        return (pods.ready | pods.phases["Succeeded"]).bit_count() >= blueprint.tasks[name].minimum
+        return (pods.ready | pods.succeeded).bit_count() >= blueprint.tasks[name].minimum
 
     return [
         task.name
         for task in blueprint.spec.tasks
         if not task.depends_on.name
         or roster[task.name].present & ~roster[task.name].terminating
+        or roster[task.name].cleared
         or (any if task.depends_on.iteration == "any" else all)(map(started, task.depends_on.name))
     ]
 
@@ -136,7 +137,7 @@ def follow_pods(draft: Draft, blueprint: Blueprint, roster: Roster, released: li
     spec = blueprint.spec
 
     def count(phase: str) -> int:
-        return sum((roster[task.name].phases[phase] & first(task.replicas)).bit_count() for task in spec.tasks)
+        return sum((roster[task.name].in_phase(phase) & first(task.replicas)).bit_count() for task in spec.tasks)
 
     succeeded, total = count("Succeeded"), spec.replicas
     ended = succeeded + count("Failed")
@@ -162,7 +163,7 @@ def _shortfall(blueprint: Blueprint, roster: Roster, released: list[str], succee
             return "DependencyFailed", f"task {task.name} cannot start: too few pods that it depends on succeeded"
     if spec.min_available >= sum(task.minimum for task in spec.tasks):
         for task in spec.tasks:
-            if (done := roster[task.name].phases["Succeeded"].bit_count()) < task.minimum:
+            if (done := roster[task.name].succeeded.bit_count()) < task.minimum:
                 return "PodsFailed", f"{done} pods of task {task.name} succeeded, and it needs {task.minimum}"
     needed = max(spec.min_available, spec.min_success or 0)
     return ("PodsFailed", f"{succeeded} pods succeeded, and the Job needs {needed}") if succeeded < needed else None

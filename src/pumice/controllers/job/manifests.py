@@ -11,8 +11,9 @@ from pumice.api.store import Store
 from pumice.api.wire import Json
 from pumice.controllers.job.blueprint import Blueprint
 from pumice.controllers.job.gang import PARTITION_LABEL
+from pumice.controllers.job.ledger import Ledger
 from pumice.controllers.job.plugins.base import JOB_NAME_KEY, JOB_NAMESPACE_KEY, append, mount
-from pumice.controllers.job.roster import VERSION_ANNOTATION
+from pumice.controllers.job.roster import VERSION_ANNOTATION, first, indexes
 from pumice.controllers.writes import owned_manifest
 
 _INHERITED_LABELS = ("volcano.sh/preemptable", "volcano.sh/cooldown-time")
@@ -23,13 +24,14 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def planned(job: Job, store: Store | None = None) -> tuple[Json, list[Json]]:
-    """The PodGroup and all the pods that a valid Job would get. `store` has the PriorityClasses."""
+    """The PodGroup of a valid Job, and its pods that have yet to succeed. `store` has the PriorityClasses."""
     blueprint = Blueprint(job)
-    spec = blueprint.group_spec(list(blueprint.tasks), store or Store())
+    spec = blueprint.group_spec(list(blueprint.tasks), store or Store(), {})
+    succeeded = Ledger.read(job.body.status.controlled_resources).succeeded
     pods = [
         pod_manifest(job, blueprint, task, index, group_name(job))
         for task in blueprint.spec.tasks
-        for index in range(task.replicas)
+        for index in indexes(first(task.replicas) & ~succeeded.get(task.name, 0))
     ]
     return group_manifest(job, spec), pods
 

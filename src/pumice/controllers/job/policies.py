@@ -56,7 +56,7 @@ def _matches(
         if failed & answerable and (policy := _policy(policies, Event.POD_FAILED, code)):
             for index in indexes(failed & answerable) if policy.timeout else [lowest(failed & answerable)]:
                 yield Occurrence(Event.POD_FAILED, task.name, index), policy
-    if (evicted := seen & wanted & ~pods.present) and (policy := _policy(policies, Event.POD_EVICTED)):
+    if (evicted := seen & wanted & ~pods.present & ~pods.cleared) and (policy := _policy(policies, Event.POD_EVICTED)):
         for index in indexes(evicted):
             yield Occurrence(Event.POD_EVICTED, task.name, index), policy
     if pods.restarts >= task.max_retry and (policy := _policy(policies, Event.TASK_FAILED)):
@@ -64,7 +64,9 @@ def _matches(
         worst = max(suspects, key=lambda index: pods.pods[index].status.restarts, default=None)
         if worst is not None:
             yield Occurrence(Event.TASK_FAILED, task.name, worst), policy
-    if current and not wanted & ~pods.phases["Succeeded"] and (policy := _policy(policies, Event.TASK_COMPLETED)):
+    # Nothing says in which version a pod that is gone succeeded, so after an action it raises nothing by itself.
+    recent = current & ~pods.cleared if version else current
+    if recent and not wanted & ~pods.succeeded and (policy := _policy(policies, Event.TASK_COMPLETED)):
         yield Occurrence(Event.TASK_COMPLETED, task.name, task.replicas - 1), policy
 
 
@@ -91,6 +93,6 @@ def _recovered(cause: Occurrence, blueprint: Blueprint, roster: Roster) -> bool:
     task = blueprint.tasks.get(cause.task)
     if task is None or cause.pod >= task.replicas:
         return True
-    phases = roster[cause.task].phases
-    runs_again = (phases["Running"] | phases["Succeeded"]) >> cause.pod & 1
+    pods = roster[cause.task]
+    runs_again = (pods.phases["Running"] | pods.succeeded) >> cause.pod & 1
     return bool(runs_again) and cause.event in (Event.POD_FAILED, Event.POD_EVICTED)

@@ -32,6 +32,14 @@ class TaskPods:
     by_version: dict[int, PodSet] = field(default_factory=dict)
     failed_by_code: dict[int | None, PodSet] = field(default_factory=dict)  # terminating ones too
     restarts: int = 0  # of containers, in the pods that are still at work
+    cleared: PodSet = 0  # they succeeded, and are terminating or gone. Each reconcile sets it from the ledger
+
+    @property
+    def succeeded(self) -> PodSet:
+        return self.phases["Succeeded"] | self.cleared
+
+    def in_phase(self, phase: str) -> PodSet:
+        return self.succeeded if phase == "Succeeded" else self.phases[phase]
 
     @property
     def ended(self) -> PodSet:
@@ -84,17 +92,23 @@ class Roster(defaultdict[str, TaskPods]):
     def follow(self, job: str, old: Pod | None, new: Pod | None) -> None:
         pod = old if new is None else new
         assert pod is not None
-        prefix, _, suffix = pod.name.rpartition("-")
-        index = _number(suffix)
-        if index is None or index >= MOST_PODS or not prefix.startswith(f"{job}-"):
+        if (place := task_and_index(job, pod)) is None:
             return
-        task = self[prefix[len(job) + 1 :]]
+        task, index = self[place[0]], place[1]
         if index in task.pods:
             task.remove(index)
             self.size -= 1
         if new is not None:
             task.add(index, new)
             self.size += 1
+
+
+def task_and_index(job: str, pod: Pod) -> tuple[str, int] | None:
+    prefix, _, suffix = pod.name.rpartition("-")
+    index = _number(suffix)
+    if index is None or index >= MOST_PODS or not prefix.startswith(f"{job}-"):
+        return None
+    return prefix[len(job) + 1 :], index
 
 
 def first(count: int) -> PodSet:

@@ -77,7 +77,7 @@ class Draft:
 def _counted(status: JobStatus, roster: Roster, *, keep_ended: bool) -> JobStatus:
     """With `keep_ended`, the outcome of a finished Job stays on record when its pods are cleared away."""
     counts = {
-        task: {phase: members.bit_count() for phase, members in pods.phases.items() if members}
+        task: {phase: count for phase in (*pods.phases, "Succeeded") if (count := pods.in_phase(phase).bit_count())}
         for task, pods in sorted(roster.items())
     }
     if keep_ended:

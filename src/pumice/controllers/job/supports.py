@@ -52,14 +52,14 @@ def find_group(store: Store, job: Job) -> PodGroup | None:
     return named if named and (named.controller is None or _owns(job, named)) else None
 
 
-def provide(view: View, job: Job, blueprint: Blueprint, released: list[str], *, has_pods: bool) -> Supports:
+def provide(view: View, job: Job, blueprint: Blueprint, group_spec: Json, *, has_pods: bool) -> Supports:
     supports = Supports()
     _provide_claims(supports, view.store, job, blueprint)
     queue = queue_of(view, job, blueprint)
     if not has_pods and find_group(view.store, job) is None:
         _check_queue(supports, view, job, queue)
     if supports.obstacle is None:  # a Job that cannot start should hold no place in its queue
-        _provide_group(supports, view.store, job, blueprint.group_spec(released, view.store) | {"queue": queue})
+        _provide_group(supports, view.store, job, group_spec | {"queue": queue})
     _provide_attachments(supports, view, job, blueprint, has_pods)
     return supports
 
@@ -101,9 +101,11 @@ def _provide_group(supports: Supports, store: Store, job: Job, wanted: Json) -> 
 def _differs(group: PodGroup, wanted: Json) -> bool:
     """Only these fields change in a Job's life. Another writer may spell the amounts in its own way."""
     spec = group.body.spec
+    policies = zip(spec.sub_group_policy, wanted.get("subGroupPolicy", ()), strict=False)
     return (
         spec.min_member != wanted["minMember"]
         or spec.min_task_member != wanted["minTaskMember"]
+        or any(have.min_sub_groups != want["minSubGroups"] for have, want in policies)
         or spec.priority_class_name != wanted.get("priorityClassName", "")
         or (
             spec.min_resources != wanted["minResources"]
