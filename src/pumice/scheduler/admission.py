@@ -1,7 +1,8 @@
 """Admission: the pods of a group that states `minResources` are not tried, or even made, until there is room for that.
 
 An admitted group has a claim on its queue until its pods are placed. The claim ends early if they are tried and do not
-fit, so that a job that cannot be placed holds no quota. And a group that eviction could start is let in regardless.
+fit, so that a job that cannot be placed holds no quota, or if they can no longer be expected: see `awaited_pods`. And
+a group that eviction could start is let in regardless.
 """
 
 from __future__ import annotations
@@ -13,7 +14,8 @@ from heapq import heapify, heappop, heappush
 from typing import NamedTuple, Protocol
 
 from pumice.api.automatic_groups import is_automatic, lone_pod
-from pumice.api.kinds import JOB
+from pumice.api.job import Job
+from pumice.api.kinds import POD_GROUP
 from pumice.api.quantity import Amounts, spell
 from pumice.api.requests import is_extended
 from pumice.cluster.cluster import Cluster
@@ -22,6 +24,7 @@ from pumice.cluster.queue_access import BarredQueue
 from pumice.cluster.queues import Book, Excess, Outlook, Queue, post
 from pumice.framework.policy import Policy
 from pumice.framework.sharing import Asker, Shares
+from pumice.scheduler.awaited_pods import AwaitedPods, makes_no_pods, owning_job
 from pumice.scheduler.eviction.evictor import Evictor
 from pumice.scheduler.order import Order, Rank
 
@@ -66,10 +69,12 @@ class Admission:
         self._standings: dict[Gang, _Standing] = {}
         self._awaiting_pods: dict[str, dict[Gang, None]] = {}  # by namespace
         self._unplaced: Book = defaultdict(int)
+        self._awaited = AwaitedPods(cluster.store)
 
     @property
     def next_wake(self) -> float | None:
-        return self._chance if self._held else None
+        times = self._chance if self._held else None, self._awaited.next_wake
+        return min((time for time in times if time is not None), default=None)
 
     @property
     def holds_any(self) -> bool:
@@ -83,6 +88,21 @@ class Admission:
         if gang.terms is not None:
             return gang.job is not None and not gang.is_resting and not gang.refusal
         return gang.group is not None and self._admitted.get(gang) == gang.group.uid
+
+    def has_run(self, gang: Gang) -> bool:
+        """Known only of a group that states `minResources`."""
+        return self._awaited.has_run(gang)
+
+    def advance(self, now: float) -> list[Gang]:
+        """Returns the gangs whose pods have not come in time. They must be recounted."""
+        return self._awaited.advance(now)
+
+    def job_changed(self, old: Job | None, new: Job | None) -> list[Gang]:
+        """Returns the gangs of a Job that can no longer make its pods, or now can. They must be recounted."""
+        if new is None or makes_no_pods(old) == makes_no_pods(new):
+            return []
+        keys = [(POD_GROUP, group.key) for group in self._cluster.store.owned(POD_GROUP, new.uid).values()]
+        return [self._cluster.gangs[key] for key in keys]
 
     def review(self, gang: Gang) -> bool:
         """Whether a gang is admitted. That is never taken back, and the group's phase carries it over a restart."""
@@ -132,18 +152,20 @@ class Admission:
                 self.recount(gang)
 
     def recount(self, gang: Gang) -> None:
+        expects_pods = self._awaited.review(gang, is_admitted=gang in self._admitted)
         if self._gates:
             namespace = gang.key[1].partition("/")[0]
             awaiting = self._awaiting_pods.setdefault(namespace, {})
-            if gang.minimum.resources and self.has_admitted(gang) and not gang.members:
+            if expects_pods and self.has_admitted(gang) and not gang.members:
                 awaiting[gang] = None
-            else:
-                awaiting.pop(gang, None)
+            elif gang in awaiting:
+                del awaiting[gang]
+                self.is_due |= bool(self._held)
             if not awaiting:
                 del self._awaiting_pods[namespace]
         if not gang.minimum.resources and gang not in self._standings:
             return
-        old, new = self._standings.pop(gang, None), self._standing(gang)
+        old, new = self._standings.pop(gang, None), self._standing(gang, expects_pods=expects_pods)
         if new is not None:
             self._standings[gang] = new
         if old != new:
@@ -186,10 +208,10 @@ class Admission:
 
     def _is_anothers(self, gang: Gang) -> bool:
         """Whether its pods are, or will be, another scheduler's. Room on our nodes then has no bearing on it."""
-        if gang.members or gang.group is None or (owner := gang.group.controller) is None:
+        if gang.members or gang.group is None:
             return gang.members == gang.strangers > 0
-        job = self._cluster.store.get(JOB, f"{gang.group.namespace}/{owner.name}")
-        if job is None or job.uid != owner.uid or not (name := job.body.spec.scheduler_name):
+        job = owning_job(self._cluster.store, gang.group)
+        if job is None or not (name := job.body.spec.scheduler_name):
             return False
         return not self._cluster.serves_name(name)
 
@@ -260,7 +282,7 @@ class Admission:
             ranks[queue] = tuple(map(self._shares.rank, queue.path[-2::-1])) if is_contested else ()
         return ranks[queue], rank, gang
 
-    def _standing(self, gang: Gang) -> _Standing | None:
+    def _standing(self, gang: Gang, *, expects_pods: bool) -> _Standing | None:
         # One that runs on without a failed pod, as Spark does without an executor, will replace it.
         is_ending = gang.phases["Succeeded"] or (gang.phases["Failed"] and not (gang.is_ready and gang.placed))
         if gang.job is None or gang.group is None or is_ending or (not gang.members and lone_pod(gang.group)):
@@ -271,7 +293,7 @@ class Admission:
         if gang.is_ready:
             self._stalled.discard(gang)
         gaps = [(name, amount - gang.used[name]) for name, amount in gang.minimum.resources]
-        missing = tuple([gap for gap in gaps if gap[1] > 0])
+        missing = tuple([gap for gap in gaps if gap[1] > 0]) if expects_pods else ()
         unplaced = missing if missing and gang in self._admitted and not _only_informs(gang) else ()
         if gated := gang.gated:  # whoever holds those pods may be waiting for other jobs to end
             unplaced = tuple([(name, amount - gated[name]) for name, amount in unplaced if amount > gated[name]])

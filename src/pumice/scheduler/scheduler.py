@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pumice.api.effects import Bind, Effect, Evict, Failure
-from pumice.api.kinds import HYPER_NODE, NODE, POD, QUEUE, RESOURCE_CLAIM
+from pumice.api.kinds import HYPER_NODE, JOB, NODE, POD, QUEUE, RESOURCE_CLAIM
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.api.queue import QUEUE_GATE
@@ -117,6 +117,8 @@ class Scheduler:
             self.cluster.update_object(kind, old, new)
             self._queues_have_changed |= kind is QUEUE or self.cluster.must_reassign
             self._demand_has_changed |= kind is HYPER_NODE and self._network_version != self.cluster.network.version
+            if kind is JOB:
+                self._claims_changed(self.admission.job_changed(old, new))
             if kind is RESOURCE_CLAIM:
                 for pod in list(self.cluster.claimants.get((new or old).key, {}).values()):
                     self._pod_changed(pod, pod)
@@ -140,6 +142,7 @@ class Scheduler:
     def admit(self, now: float) -> None:
         """The first half of a cycle: brings the queues, admission and the backlog up to date."""
         self.now, news = now, self.cluster.news
+        self._claims_changed(self.admission.advance(now))
         if self._shuffler:
             self._shuffler.advance(now)
         for pod in self.setbacks.rested(now):
@@ -397,6 +400,11 @@ class Scheduler:
         self.filing.gangs[gang] = None
         self.filing.pods |= gang.waiting
         self._demand_has_changed = True
+
+    def _claims_changed(self, gangs: list[Gang]) -> None:
+        for gang in gangs:
+            self.touched[gang] = None
+            self._demand_has_changed = True
 
     def _hear_news(self) -> None:
         news = self.cluster.news

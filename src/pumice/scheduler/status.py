@@ -16,6 +16,7 @@ from pumice.api.times import format_time
 from pumice.api.wire import Json
 from pumice.cluster.gangs import Gang
 from pumice.scheduler.admission import sentence
+from pumice.scheduler.awaited_pods import PODS_DELETED, TOO_FEW_PODS
 from pumice.scheduler.causes import Causes
 from pumice.scheduler.explanation import obstacles_before_nodes
 from pumice.scheduler.native_status import native_status
@@ -36,7 +37,7 @@ _REASONS = {  # for each cause: the group's, and its pods'
     "queue": ("QueueLimit", WAITING_FOR_QUEUE),
     "quota": ("QuotaLimit", WAITING_FOR_QUEUE),
     "group": ("", WAITING_FOR_GANG),
-    "pods": ("NotEnoughTasks", WAITING_FOR_GANG),
+    "pods": (TOO_FEW_PODS, WAITING_FOR_GANG),
     "error": (SCHEDULER_ERROR, SCHEDULER_ERROR),
     "gates": ("SchedulingGated", WAITING_FOR_GANG),
 }
@@ -78,7 +79,7 @@ class Reporter:
 
     def report(self, now: float) -> list[Effect]:
         effects = self.urgent(now)
-        gangs, self._unreported, self._phases = self._unreported, {}, {}
+        gangs, self._unreported = self._unreported, {}
         causes = Causes(self._scheduler)
         for turn in causes.untold_turns():
             if isinstance(turn.owner, Gang):
@@ -88,6 +89,7 @@ class Reporter:
                     effects += _marks([pod], _REASONS[cause][1], message)
         for gang, since in gangs.items():
             effects += self._report_gang(gang, since, causes)
+        self._phases = {}
         return [*effects, *self._report_setbacks(), *self._report_queues()]
 
     def is_writing(self, patch: Patch) -> bool:
@@ -120,7 +122,8 @@ class Reporter:
         elif obstacles := obstacles_before_nodes(scheduler, gang, list(gang.waiting.values())):
             cause, message = next(iter(obstacles.items()))
             short_form = sentence(summarise_untried(scheduler.chooser, gang, obstacles))
-            condition = PodGroupCondition(UNSCHEDULABLE, "True", _REASONS[cause][0], short_form)
+            reason = PODS_DELETED if not gang.members and scheduler.admission.has_run(gang) else _REASONS[cause][0]
+            condition = PodGroupCondition(UNSCHEDULABLE, "True", reason, short_form)
             yield from _marks(scheduler.filing.candidates(gang), _REASONS[cause][1], message)
         group = gang.group
         if group is None or group.uid in self._writing:
@@ -190,17 +193,29 @@ class Reporter:
     def _phase(self, gang: Gang) -> str:
         needed, failed, succeeded = gang.minimum.members, gang.phases["Failed"], gang.phases["Succeeded"]
         admitted = self._scheduler.admission.has_admitted(gang)
+        have_all_ended = gang.members == failed + succeeded
+        if have_all_ended and (last := self._last_phase(gang)) in ("Completed", "Finished"):
+            return last  # clearing its pods away does not undo its work
         if gang.key[0] is not POD_GROUP:
-            if succeeded and succeeded >= needed:
+            if succeeded and succeeded >= needed and have_all_ended:
                 return "Finished"
             if gang.standing + failed >= max(needed, 1):
                 return "Failed" if failed else "Running"
             return "Scheduling" if admitted and gang.members >= needed else "Pending"
         if gang.standing + failed >= max(needed, 1):
-            return "Running" if gang.placed else "Completed"
+            if have_all_ended:
+                return "Completed"
+            if gang.placed or gang.is_ready:
+                return "Running"
         if gang.phases["Running"] and gang.placed:
             return "Unknown"
         return "Inqueue" if admitted else "Pending"
+
+    def _last_phase(self, gang: Gang) -> str:
+        if gang.group is None or gang.group.kind is NATIVE_GROUP:
+            return ""
+        last: str = self._phases.get(gang) or gang.group.body.status.phase
+        return last
 
 
 def _marks(pods: Iterable[Pod], reason: str, message: str) -> list[Effect]:

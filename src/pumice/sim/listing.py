@@ -67,7 +67,7 @@ def _status(pods: Sequence[Pod], minimum: int, uid: str) -> Json:
     status: Json = {phase.lower(): phases[phase] for phase in ("Running", "Succeeded", "Failed") if phase in phases}
     placed = [pod for pod in pods if pod.node_name or pod.status.ended]
     if len(placed) >= max(minimum, 1):
-        status["phase"] = "Completed" if all(pod.status.ended for pod in placed) else "Running"
+        status["phase"] = "Completed" if all(pod.status.ended for pod in pods) else "Running"
         condition = {"type": "Scheduled", "reason": "tasks in gang are ready to be scheduled"}
         since = placed[0].status.started or placed[0].created
     else:
