@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from functools import reduce
 from operator import or_
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
 from pumice.framework.cached import NodeVector, Recent, RowFunction, vectors_to_keep
 from pumice.framework.needs import Needs, Question, Scope, rejected, row_test
-from pumice.framework.plugin import Granter, Plugin, RelativeScorer, Scorer
+from pumice.framework.plugin import Granter, OverridingScorer, Plugin, RelativeScorer, Scorer
 from pumice.framework.policy import Profile
 
 UNFIT = -1
@@ -32,6 +32,20 @@ Scoring = tuple[Scorer[Any], Hashable, int]
 Weighing = tuple[RelativeScorer[Any], Hashable, int]
 
 _MOST_NEEDS = 2**16
+
+
+class _Scorers(NamedTuple):
+    """Scores with their weights: all of them, and by how they are cached."""
+
+    every: list[tuple[Scorer[Any] | RelativeScorer[Any], int]]
+    own: list[tuple[Scorer[Any], int]]
+    relative: list[tuple[RelativeScorer[Any], int]]
+
+    @staticmethod
+    def of(scorers: list[tuple[Scorer[Any] | RelativeScorer[Any], int]]) -> _Scorers:
+        own = [(plugin, weight) for plugin, weight in scorers if isinstance(plugin, Scorer)]
+        relative = [(plugin, weight) for plugin, weight in scorers if isinstance(plugin, RelativeScorer)]
+        return _Scorers(scorers, own, relative)
 
 
 class Judge:
@@ -42,13 +56,16 @@ class Judge:
         self.profile = profile
         self.filters = [use.plugin(cluster, use.args) for use in profile.filters]
         self.scorers = [(use.plugin(cluster, use.args), use.weight) for use in profile.scorers]
-        self._own_scorers = [(plugin, weight) for plugin, weight in self.scorers if isinstance(plugin, Scorer)]
-        self._relative = [(plugin, weight) for plugin, weight in self.scorers if isinstance(plugin, RelativeScorer)]
+        self._overrider = next((plugin for plugin, _ in self.scorers if isinstance(plugin, OverridingScorer)), None)
+        overridden = self._overrider.overrides if self._overrider else ()
+        self._all_scorers = _Scorers.of(self.scorers)
+        self._remaining_scorers = _Scorers.of([each for each in self.scorers if not isinstance(each[0], overridden)])
+        self._was_active = False
         self._askers = [plugin.ask for plugin in self.filters]
         scopes = list(Scope)
         self._traits = [(plugin, scopes.index(Scope.of(plugin)), plugin.reads.value) for plugin in self.filters]
         self._ranking_reads = _reads_of(
-            [plugin for plugin, _ in self._own_scorers] + [p for p in self.filters if Scope.of(p) is not Scope.WIDE]
+            [plugin for plugin, _ in self._all_scorers.own] + [p for p in self.filters if Scope.of(p) is not Scope.WIDE]
         )
         plugins = [*self.filters, *(plugin for plugin, _ in self.scorers)]
         for kind in {kind for plugin in plugins for kind in plugin.kinds}:
@@ -75,6 +92,10 @@ class Judge:
             self._last_needs = pod, context, needs
         return needs
 
+    def scorers_for(self, pod: Pod) -> _Scorers:
+        is_overridden = self._overrider is not None and self._overrider.ask(pod) is not None
+        return self._remaining_scorers if is_overridden else self._all_scorers
+
     def best_row(self, pod: Pod, needs: Needs, avoid: Iterable[int] | None = None) -> int | None:
         """The row of the node that fits and scores highest; of equals, the first by name."""
         if needs.within is not None and not avoid:
@@ -99,9 +120,7 @@ class Judge:
         table = self.cluster.nodes
         if needs.refusal or not table.count:
             return np.full(len(table), UNFIT, np.int32)
-        last, context = self._last_class, self._news.context
-        if last is None or last[2] is not needs or last[1] != context or not same_template(last[0], pod):
-            last = self._classify(pod, needs)
+        last = self._classify(pod, needs)
         values = last[3].current()
         if needs.wide:
             values = _without(values, rejected(needs.wide, Nodes(table)))
@@ -141,7 +160,13 @@ class Judge:
         return unfit is None or not unfit[0]
 
     def _classify(self, pod: Pod, needs: Needs) -> tuple[Pod, int, Needs, NodeVector, list[Weighing]]:
-        found = pod, self._news.context, needs, self._ranking(needs, pod), self._weighings(pod)
+        if self._overrider is not None and self._overrider.is_active() != self._was_active:
+            self._was_active, self._last_class = not self._was_active, None
+        last, context = self._last_class, self._news.context
+        if last is not None and last[2] is needs and last[1] == context and same_template(last[0], pod):
+            return last
+        scorers = self.scorers_for(pod)
+        found = pod, context, needs, self._ranking(needs, pod, scorers.own), _weighings(pod, scorers.relative)
         if self.asks_by_template:
             self._last_class = found
         return found
@@ -150,9 +175,7 @@ class Judge:
         """`best_row` of a few rows that are in name order. All domains share the class's one ranking."""
         if needs.refusal:
             return None
-        last, table = self._last_class, self.cluster.nodes
-        if last is None or last[2] is not needs or last[1] != self._news.context or not same_template(last[0], pod):
-            last = self._classify(pod, needs)
+        last, table = self._classify(pod, needs), self.cluster.nodes
         values = last[3].current().take(rows)
         if needs.wide:
             values = _without(values, rejected(needs.wide, Nodes(table, rows)))
@@ -207,24 +230,15 @@ class Judge:
         reads = _reads_of(plugin for plugin, _ in questions)
         return self._gates.put(questions, NodeVector(self.cluster, reads, compute))
 
-    def _weighings(self, pod: Pod) -> list[Weighing]:
-        return [
-            (plugin, ask, weight)
-            for plugin, weight in self._relative
-            if (ask := plugin.ask(pod)) is not None and not plugin.is_flat(ask)
-        ]
-
-    def _ranking(self, needs: Needs, pod: Pod) -> NodeVector:
-        asks = tuple([plugin.ask(pod) for plugin, _ in self._own_scorers])
+    def _ranking(self, needs: Needs, pod: Pod, scorers: list[tuple[Scorer[Any], int]]) -> NodeVector:
+        asks = tuple([plugin.ask(pod) for plugin, _ in scorers])
         if self._layout != self.cluster.nodes.layout:
             self._reset_vectors()
-        key = (needs.steady, needs.local, asks)
+        key = (needs.steady, needs.local, asks)  # with fewer scorers there are fewer asks, so keys cannot clash
         ranking = self._rankings.get(key)
         if ranking is None:
             scorings = [
-                (plugin, ask, weight)
-                for (plugin, weight), ask in zip(self._own_scorers, asks, strict=True)
-                if ask is not None
+                (plugin, ask, weight) for (plugin, weight), ask in zip(scorers, asks, strict=True) if ask is not None
             ]
             ranking = self._new_ranking(self._gate(needs.steady), needs, scorings)
             # A class that is seen once would only push the node columns out of the processor's cache.
@@ -256,6 +270,14 @@ class Judge:
             return (shortcut and shortcut.row_ranking(gate.cells)) or _row_ranking(gate, local, scorings)
 
         return NodeVector(self.cluster, self._ranking_reads, compute, compile_row)
+
+
+def _weighings(pod: Pod, scorers: list[tuple[RelativeScorer[Any], int]]) -> list[Weighing]:
+    return [
+        (plugin, ask, weight)
+        for plugin, weight in scorers
+        if (ask := plugin.ask(pod)) is not None and not plugin.is_flat(ask)
+    ]
 
 
 def _row_ranking(gate: NodeVector, local: tuple[Question, ...], scorings: list[Scoring]) -> RowFunction | None:

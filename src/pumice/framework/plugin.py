@@ -158,3 +158,13 @@ class RelativeScorer(Plugin[Ask]):
         It is asked again only when `News.context` has advanced.
         """
         return False
+
+
+class OverridingScorer(RelativeScorer[Ask]):
+    """Takes the place of some other scores for each pod that it has an ask for. A profile has at most one."""
+
+    overrides: ClassVar[tuple[type[Plugin[Any]], ...]]
+
+    @abstractmethod
+    def is_active(self) -> bool:
+        """All of the cluster's state that `ask` depends on. It is called for every pod, so it must be quick."""

@@ -55,7 +55,7 @@ def unavailable_message(needs: Needs, found: list[Rejection], node_count: int) -
 
 
 def weighted_scores(judge: Judge, pod: Pod, feasible: Nodes) -> dict[str, Vector]:
-    asks = [(plugin, plugin.ask(pod), weight) for plugin, weight in judge.scorers] if len(feasible) else []
+    asks = [(plugin, plugin.ask(pod), weight) for plugin, weight in judge.scorers_for(pod).every if len(feasible)]
     return {
         plugin.name: plugin.score(ask, feasible).astype(np.int64) * weight
         for plugin, ask, weight in asks

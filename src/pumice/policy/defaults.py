@@ -1,11 +1,13 @@
 """The policy with no configuration.
 
 Nodes are judged as kube-scheduler does by default, and jobs and queues as Volcano does. Priority preempts in a queue.
+A configuration builds on `DEFAULT_POLICY`. `DEFAULT_PRESETS` adjust it only when there is none at all.
 """
 
 from __future__ import annotations
 
 from pumice.framework.policy import AdmissionRules, Policy, Profile, Use
+from pumice.plugins.devices.packing.score import GpuPacking
 from pumice.plugins.devices.settings import DeviceSettings
 from pumice.plugins.queues.orders import ByDominantShare, ByPriority, UnreadyFirst
 from pumice.plugins.queues.proportion import Proportion
@@ -14,6 +16,7 @@ from pumice.plugins.victims.protections import Critical
 from pumice.policy.devices import with_devices
 from pumice.policy.kube.registry import PLUGINS
 
+DEFAULT_PRESETS = (GpuPacking.name,)
 DEFAULT_PROFILE = Profile(
     filters=tuple(Use(each.filter) for each in PLUGINS.values() if each.filter),
     scorers=tuple(Use(each.scorer, weight=each.weight) for each in PLUGINS.values() if each.scorer),

@@ -16,7 +16,7 @@ from pumice.api.wire import show
 from pumice.framework.policy import Policy
 from pumice.plugins.devices.settings import DeviceSettings
 from pumice.policy.custom import with_custom_orders
-from pumice.policy.defaults import DEFAULT_POLICY
+from pumice.policy.defaults import DEFAULT_POLICY, DEFAULT_PRESETS
 from pumice.policy.devices import with_devices
 from pumice.policy.kube.compiler import NamedProfile, compile_kube
 from pumice.policy.presets import apply_presets
@@ -31,7 +31,7 @@ def load_policy(sources: Sequence[str | Document]) -> tuple[Policy, list[Problem
     """The policy that some `--config` values spell, and the warnings. Raises `InputError` with every error."""
     findings = Findings()
     given: dict[Spelling, list[Setting]] = {spelling: [] for spelling in Spelling}
-    for source in sources:
+    for source in sources or DEFAULT_PRESETS:
         for spelling, setting in configurations(source, findings):
             if all(setting.value != earlier.value for earlier in given[spelling]):
                 given[spelling].append(setting)

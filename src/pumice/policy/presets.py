@@ -17,7 +17,6 @@ from pumice.plugins.applications.grounds import Reservation
 from pumice.plugins.applications.orders import NodeSort, NodeSorting
 from pumice.plugins.devices.packing.score import GpuPacking
 from pumice.plugins.devices.plugin import Devices
-from pumice.plugins.devices.score import DeviceScore
 from pumice.plugins.devices.settings import DeviceSettings
 from pumice.plugins.nodes.allocation import Allocation, Strategy
 from pumice.plugins.nodes.balance import BalancedAllocation
@@ -29,7 +28,6 @@ from pumice.policy.settings import Setting
 
 _SHORT_WAITS, _FAIR_SHARE = "short-waits", "fair-share"
 _PACKING_WEIGHT = 3
-_BY_RESOURCES = (Allocation, BalancedAllocation, Binpack, DeviceScore, NodeSort)
 
 
 class Tuning(NamedTuple):
@@ -51,8 +49,8 @@ def _gpu_packing(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
         for scorer in profile.scorers:
             if scorer.plugin is Binpack or (issubclass(scorer.plugin, Allocation) and scorer.args is not None):
                 setting.warn(f"takes the place of the score {scorer.plugin.name} ({scorer.origin})")
-        kept = [use for use in profile.scorers if not issubclass(use.plugin, _BY_RESOURCES)]
-        return replace(profile, filters=tuple(filters), scorers=(*kept, Use(GpuPacking, weight=_PACKING_WEIGHT)))
+        scorers = *profile.scorers, Use(GpuPacking, weight=_PACKING_WEIGHT)
+        return replace(profile, filters=tuple(filters), scorers=scorers)
 
     return map_profiles(policy, pack)
 
@@ -65,7 +63,7 @@ def _short_waits(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
         for use in profile.scorers:
             if use not in kept and use.plugin is Allocation and use.args not in (None, Strategy()):
                 setting.warn(f"takes the place of the score {use.plugin.name} ({use.origin})")
-        if not any(issubclass(use.plugin, (Allocation, Binpack, GpuPacking, NodeSort)) for use in kept):
+        if not any(issubclass(use.plugin, (Allocation, Binpack, NodeSort)) for use in kept):
             kept.append(Use(FullestNode))
         return replace(profile, scorers=(*kept, Use(AlreadyBusy)))
 

@@ -241,7 +241,9 @@ def test_13_an_unhealthy_card_gets_no_new_pod_even_one_that_had_been_given_it():
 
 @pytest.mark.parametrize(("percent", "sizes"), [(None, (50, 24001)), (50, (25, 12000)), (1, (1, 240))])
 def test_14_percentages_are_worked_out_for_each_card_and_never_come_to_nothing(percent, sizes):
-    result = simulate([vgpu_node("n1", 50, 24001), device_pod("p", vgpu(count=2, percent=percent))])
+    result = simulate(
+        [vgpu_node("n1", 50, 24001), device_pod("p", vgpu(count=2, percent=percent))], config={"presets": []}
+    )
 
     assert given(result)["p"] == f"n1-1,NVIDIA,{sizes[1]},0:n1-0,NVIDIA,{sizes[0]},0:"
 

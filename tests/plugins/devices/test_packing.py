@@ -6,7 +6,19 @@ from benchmarks import openb_trace
 from benchmarks.openb_trace import Host, Shape
 from pumice.plugins.devices.packing.worth import worth_of_gaps
 from tests.support.cli import run, simulate
-from tests.support.devices import at, device_pod, deviceshare, given, pods_of, tenant, vgpu, vgpu_node
+from tests.support.devices import (
+    HAMI_CARDS,
+    at,
+    device_pod,
+    deviceshare,
+    given,
+    hami,
+    hami_node,
+    pods_of,
+    tenant,
+    vgpu,
+    vgpu_node,
+)
 from tests.support.manifests import node, pod
 
 PACKING = ("--config", "gpu-packing")
@@ -71,10 +83,27 @@ def test_what_comes_later_changes_no_earlier_choice():
     assert all(first[f"pod-{index}"] == second[f"pod-{index}"] for index in range(60))
 
 
+@pytest.mark.parametrize(
+    ("annotations", "card"),
+    [
+        ({}, "n1-0"),
+        ({"hami.io/gpu-scheduler-policy": "spread"}, "n1-1"),
+        ({"hami.io/node-scheduler-policy": "spread"}, "n2-0"),
+    ],
+)
+def test_a_pod_that_names_its_own_policy_keeps_it(annotations, card):
+    old = tenant("old", "n1", "n1-0,NVIDIA,4000,0:;", key=HAMI_CARDS)
+    work = device_pod("p", hami(4000), annotations=annotations)
+
+    result = simulate([hami_node("n1", 16000, 16000), hami_node("n2", 16000, 16000), old, work])
+
+    assert given(result, HAMI_CARDS)["p"].startswith(card)
+
+
 def test_the_preset_can_be_listed_in_a_file_and_says_what_it_replaces():
     config = [deviceshare("binpack", VGPUEnable=True), {"presets": ["gpu-packing"]}]
 
-    done = run("explain", "-o", "json", objects=[node("n1"), pod("p")], config=config)
+    done = run("explain", "-o", "json", objects=[node("n1", gpus=1), pod("p", gpus=1)], config=config)
 
     assert list(done.json()["pods"][0]["nodes"]["n1"]["scores"]) == ["gpu-packing"]
     assert "presets[0]: takes the place of the score binpack" in done.stderr

@@ -206,6 +206,9 @@ class TestGpuShare:
         ) == {"p": index}
 
 
+UNPACKED = {"presets": []}  # the protocol's own choice of node and card
+
+
 class TestHami:
     @pytest.mark.parametrize(
         ("annotations", "count", "cards"),
@@ -226,7 +229,9 @@ class TestHami:
         linked = annotated(hami_node("n1", *({"numa": i % 2} for i in range(4))), {"hami.io/node-nvidia-score": links})
         old = tenant("old", "n1", ",,0,0:;n1-0,NVIDIA,1,0:;", key=HAMI_CARDS)
 
-        result = simulate([linked, old, device_pod("p", hami(1, count=count), annotations=annotations)])
+        result = simulate(
+            [linked, old, device_pod("p", hami(1, count=count), annotations=annotations)], config=UNPACKED
+        )
 
         assert "".join(entry[3] for entry in (given(result, HAMI_CARDS)["p"] or "").split(":")[:-1]) == cards
 
@@ -235,7 +240,9 @@ class TestHami:
         old = tenant("old", "n2", "n2-0,NVIDIA,2000,0:;", key=HAMI_CARDS, cpu=16)
         work = device_pod("p", hami(1), annotations={"hami.io/node-scheduler-policy": policy})
 
-        assert nodes_of(simulate([hami_node("n1", 16000), hami_node("n2", 16000), old, work]))["p"] == chosen
+        result = simulate([hami_node("n1", 16000), hami_node("n2", 16000), old, work], config=UNPACKED)
+
+        assert nodes_of(result)["p"] == chosen
 
     def test_the_old_registration_and_the_config_maps_defaults_are_read(self):
         old = annotated(

@@ -128,6 +128,7 @@ class Demand(Struct, frozen=True, gc=False, kw_only=True, cache_hash=True):
     grouping: Callable[[list[Room], int], Iterable[tuple[Room, ...]]] | None = None  # the sets to try, best first
     card_points: Callable[[Any, Any], Any] | None = None  # for the node, given a chosen room and the memory taken
     node_points: Measure | None = None  # for the node, given all its rooms
+    keeps_own_policy: bool = False  # its order and points hold under `gpu-packing` too
     detail: Hashable = None  # for the adapter's own rules, which take every node one by one
 
 

@@ -88,7 +88,8 @@ class Devices(Granter[Demand]):
         pool.catch_up()
         if row not in pool.cards:
             return None
-        packed = self._packer and self._inventory.offer(ask, row, self._packer.ranking(request_of(pod, ask), row))
+        packer = None if ask.keeps_own_policy else self._packer
+        packed = packer and self._inventory.offer(ask, row, packer.ranking(request_of(pod, ask), row))
         holding = packed or self._inventory.offer(ask, row)
         assert holding is not None, "cards are granted only on a node that fits"
         return holding

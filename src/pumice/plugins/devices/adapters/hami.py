@@ -112,6 +112,7 @@ class Hami(HamiAdapter):
             order=preferences.most_loaded if "binpack" in policies else preferences.least_loaded,
             grouping=grouping,
             node_points=preferences.least_loaded_node if spreads else preferences.most_loaded_node,
+            keeps_own_policy=spreads or "binpack" in policies or "spread" in policies,
         )
 
     def shares(self, pod: Pod) -> Iterator[Share]:

@@ -118,6 +118,7 @@ class MindCluster(Adapter):
             order=preferences.fewest_free_cores,
             card_points=preferences.idleness if len(templates) > 1 else None,
             node_points=preferences.fewest_free_cores_node,
+            keeps_own_policy=True,  # chips are cut by templates, of which the packer knows nothing
             detail=(cores, templates),
         )
 

@@ -24,6 +24,7 @@ from pumice.cluster.changes import NEVER
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
 from pumice.cluster.nodes import Nodes
+from pumice.framework.cached import Recent
 from pumice.plugins.devices.fitting import Ranking
 from pumice.plugins.devices.inventory import Inventory
 from pumice.plugins.devices.model import MOST_CARDS, Demand, Room, Want
@@ -47,6 +48,7 @@ _SCARCE = Weights(2.2, 0.3, 0.6, 1.4, -3.5, 5, 3.5)
 _SCARCE_FROM, _SCARCE_AT = 0.85, 1.0  # the share of the CPU or memory that a full load of the usual pods would take
 _PRESSURE, _MOST_PRESSURE = 0.045, 2
 _MOST_CONFINEMENTS = 16
+_MOST_REQUESTS = 64  # whose costs are kept
 _NO_GAP = 1e5  # for a node that fits by memory and by cores, but on cards whose smaller share seems too small
 
 
@@ -86,18 +88,24 @@ class Packer:
         self._card_sizes = np.zeros((3, 0))  # by row: how many cards, and the memory and cores of one
         self._sums = np.zeros((len(_Sums._fields), 0))
         self._losses = np.zeros(0)
+        self._versions = np.zeros(0, np.int64)  # by row: it rises whenever the node's loss is worked out anew
+        self._known: Recent[Request, tuple[Vector, Vector]] = Recent(
+            _MOST_REQUESTS
+        )  # by row: costs, and their versions
         self._confinements: list[tuple[RequiredNodes, Vector]] = []
         self._last_weighed: tuple[Request, Vector, Vector] | None = None  # a card is chosen right after its node
         self._layout = self._node_position = self._pod_position = NEVER
 
     def costs(self, request: Request, rows: Vector) -> Vector:
-        """For each of these nodes, on its best card."""
+        """For each of these nodes, on its best card. Only nodes that changed since a like request are weighed again."""
         self._catch_up()
-        weights, free = self._weights, self._sums[0].take(rows)
-        after = self._after(request, rows)
-        self._last_weighed = request, rows, after
-        costs: Vector = after.min(axis=0) - self._losses.take(rows)
-        costs += (weights.emptiness_without_gpu if request.want is None else weights.emptiness) / CARD * free
+        size = len(self._versions)
+        known, versions = self._known.get(request) or self._known.put(
+            request, (np.zeros(size), np.zeros(size, np.int64))
+        )
+        if len(stale := rows[(versions != self._versions).take(rows)]):
+            known[stale], versions[stale] = self._weigh(request, stale), self._versions.take(stale)
+        costs: Vector = known.take(rows)
         if request.want is not None and self._confinements:
             costs += _PRESSURE * request.want.count * self._size(request.want, rows) * self._pressure().take(rows)
         return costs
@@ -115,6 +123,15 @@ class Packer:
             return -losses[gaps.index(gaps[room.index])] if len(losses) > 1 else 0
 
         return rank
+
+    def _weigh(self, request: Request, rows: Vector) -> Vector:
+        """The part of the costs that depends on no other node."""
+        weights, free = self._weights, self._sums[0].take(rows)
+        after = self._after(request, rows)
+        self._last_weighed = request, rows, after
+        costs: Vector = after.min(axis=0) - self._losses.take(rows)
+        costs += (weights.emptiness_without_gpu if request.want is None else weights.emptiness) / CARD * free
+        return costs
 
     def _after_on(self, request: Request, row: int) -> list[float]:
         last = self._last_weighed
@@ -188,6 +205,8 @@ class Packer:
             self._layout, size = table.layout, len(table)
             self._gaps, self._card_sizes = np.zeros((1, size), np.intp), np.ones((3, size))
             self._sums, self._losses = np.zeros((len(_Sums._fields), size)), np.zeros(size)
+            self._versions = np.zeros(size, np.int64)
+            self._known.clear()
             self._read(set(range(size)))
         else:
             changed = {*pods, *(row for row, _ in nodes)}
@@ -216,6 +235,7 @@ class Packer:
 
     def _sum_up(self, rows: Vector) -> None:
         self._last_weighed = None
+        self._versions[rows] += 1
         mix, gaps = self._mix, self._gaps.take(rows, axis=1)
         cpu, memory = self._free("cpu", rows), self._free("memory", rows)
         sums = self._sums[:, rows] = mix.by_gap.take(gaps, axis=1).sum(axis=1)
