@@ -21,9 +21,10 @@ The cluster is up. Its pods run nothing: each ends after its annotation sim.pumi
 
     export KUBECONFIG={kubeconfig} PATH={programs}:$PATH
     kubectl apply -f {jobs}
-    kubectl get vcjob,pods -A -o wide
+    kubectl get vcjob,pods -A -o wide          # finetune runs; pretrain and validate wait
+    kubectl delete vcjob -n vision finetune    # validate starts
     kubectl uncordon gpu-4
-    kubectl delete vcjob -n vision finetune
+    kubectl delete vcjob -n vision validate    # pretrain starts
 
 Ctrl-C stops it and removes all its data.
 """

@@ -1,3 +1,5 @@
+# A real cluster knows no sim.pumice/submit-at, and takes the jobs of one second by name: here, in the same order.
+#
 # Two whole nodes for two hours. It starts at once.
 apiVersion: batch.volcano.sh/v1alpha1
 kind: Job
@@ -7,6 +9,7 @@ metadata:
 spec:
   schedulerName: volcano
   minAvailable: 2
+  runningEstimate: 2h  # what the scheduler is told, and so what `explain` goes by
   tasks:
     - name: worker
       replicas: 2
@@ -50,20 +53,20 @@ spec:
                 requests: {cpu: "64", memory: 512Gi}
                 limits: {nvidia.com/gpu: "8"}
 ---
-# Twelve GPUs at once, when eight are free. It starts when finetune ends.
+# Sixteen GPUs at once, when eight are free. It starts when finetune ends.
 apiVersion: batch.volcano.sh/v1alpha1
 kind: Job
 metadata:
-  name: evaluate
+  name: validate
   namespace: vision
   annotations:
     sim.pumice/submit-at: 30m
 spec:
   schedulerName: volcano
-  minAvailable: 3
+  minAvailable: 4
   tasks:
     - name: worker
-      replicas: 3
+      replicas: 4
       template:
         metadata:
           annotations:
@@ -72,7 +75,7 @@ spec:
           restartPolicy: Never
           containers:
             - name: main
-              image: example.com/vision/evaluate:1
+              image: example.com/vision/validate:1
               resources:
                 requests: {cpu: "16", memory: 128Gi}
                 limits: {nvidia.com/gpu: "4"}

@@ -110,7 +110,7 @@ class ApiServer:
         self._changes.append(obj)
         return obj
 
-    def post(self, kind: Kind[Any], manifest: Json) -> Object:
+    def post(self, kind: Kind[Any], manifest: Json, *, created: float = 0) -> Object:
         """Adds an object from a manifest that has had no defaults yet."""
         metadata = manifest.get("metadata", {})
         if not metadata.get("name") and (prefix := metadata.get("generateName")):
@@ -119,7 +119,7 @@ class ApiServer:
         obj = prepare(kind, manifest)
         if self.store.get(kind, obj.key) is not None:
             raise WriteError(Failure.CONFLICT, f"{obj!r} already exists")
-        return self.create(obj)
+        return self.create(replace(obj, created=created) if created else obj)
 
     def apply(self, old: Object, new: Object, last: Object | None) -> Object:
         """Updates `old` as `kubectl apply` of the document `new` would, after that of `last`.

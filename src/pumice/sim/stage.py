@@ -107,7 +107,7 @@ class Stage:
             raise InputError([Problem(f"what it makes would be refused: {refusal}", subject=repr(maker))]) from None
 
     def _create_all(self) -> None:
-        script, create, errors = self.script, self.server.create, list[Problem]()
+        script, create, errors = self.script, self.world.add, list[Problem]()
         for document in script.all_at_once():
             try:
                 create(document)

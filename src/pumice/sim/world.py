@@ -107,7 +107,7 @@ class World:
 
     def _create(self, effect: Create) -> Object:
         try:
-            new = self.server.post(effect.kind, effect.manifest)
+            new = self._post(effect)
         except (Invalid, Refused) as refusal:
             subject = _named(effect)
             if self._refusals.get((subject.kind, subject.key)) != str(refusal):
@@ -120,6 +120,9 @@ class World:
             self._deletions.set((new.kind, new.key), time)
         self._notice(new, None)
         return new
+
+    def _post(self, effect: Create) -> Object:
+        return self.server.post(effect.kind, effect.manifest)
 
     def _patch(self, effect: Patch) -> Object:
         old = self.server.current(effect.target)

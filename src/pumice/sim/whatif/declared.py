@@ -1,9 +1,12 @@
-"""A world that knows only what a real cluster would. It reads no `sim.pumice/*` annotation."""
+"""A world that knows only what a real cluster would. Of `sim.pumice/*`, only the order of submission counts."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
 
+from msgspec.structs import replace
+
+from pumice.api.effects import Create
 from pumice.api.kinds import POD
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
@@ -13,6 +16,8 @@ from pumice.sim.kubelets import Kubelets
 from pumice.sim.script import Script
 from pumice.sim.timers import NEVER, after
 from pumice.sim.world import World
+
+_SECONDS_BETWEEN_ARRIVALS = 1e-6  # enough to order them, and too little to show in any answer
 
 
 class DeclaredKubelets(Kubelets):
@@ -55,12 +60,36 @@ class DeclaredKubelets(Kubelets):
 
 
 class DeclaredWorld(World):
+    """Everything is there from the start. What a simulation would submit later is a moment younger, so it waits."""
+
     kubelets: DeclaredKubelets
 
     def __init__(self, script: Script) -> None:
         super().__init__(script)
         self.kubelets = DeclaredKubelets(self.server, self.journal)
         self._arrivals.clear()
+        self._late: dict[str, float] = {}  # by UID: the creation times of those, which pass to what they own
+        self._arrival_order: dict[Hashable, int] = {}
+        for position, (_, documents) in enumerate(script.arrivals if len(script.arrivals) > 1 else ()):
+            for document in documents:
+                self._arrival_order.setdefault((document.kind, document.key), position)
+
+    def add(self, document: Object) -> None:
+        """Creates one of the input's objects."""
+        position = self._arrival_order.get((document.kind, document.key))
+        if not position or (document.uid and self.server.is_replaying):
+            self.server.create(document)
+            return
+        created = self._script.start + position * _SECONDS_BETWEEN_ARRIVALS
+        self._late[self.server.create(replace(document, created=created)).uid] = created
+
+    def _post(self, effect: Create) -> Object:
+        owners = effect.manifest["metadata"].get("ownerReferences", ()) if self._late else ()
+        created = max((self._late.get(owner["uid"], 0) for owner in owners), default=0)
+        new = self.server.post(effect.kind, effect.manifest, created=created)
+        if created:
+            self._late[new.uid] = created
+        return new
 
     def _deletion_time(self, obj: Object) -> float:
         return NEVER
