@@ -11,8 +11,8 @@ from pumice.cluster.cluster import Cluster
 
 build, update_node, faults, serials = Cluster.__init__, Cluster.update_node, ["a bug"], iter(range(1, 1000))
 
-def build_and_follow(cluster, *arguments):
-    build(cluster, *arguments)
+def build_and_follow(cluster, *arguments, **options):
+    build(cluster, *arguments, **options)
     cluster.serial = next(serials)
     weakref.finalize(cluster, print, f"freed {cluster.serial}.", flush=True)
 
