@@ -130,20 +130,73 @@ def test_a_kubeconfig_may_wrap_its_base64(tmp_path):
         find_endpoint(str(path))
 
 
+def test_yaml_pasted_from_a_web_page_gets_a_warning():
+    text = "apiVersion: v1\nkind: Namespace\nmetadata:\n\xa0\xa0name: a\n"
+
+    assert ":4: is indented with no-break spaces" in run("simulate", "-f", "-", stdin=text).stderr
+
+
+NAMESPACE = "apiVersion: v1\nkind: Namespace\nmetadata:\n  name: a\n"
+LIST = f"apiVersion: v1\nitems:\n- {textwrap.indent(NAMESPACE, '  ').lstrip()}kind: List\n"
+VOLCANO = "actions: allocate\ntiers:\n- plugins:\n  - name: gang\n"
+KUBE = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n"
+YUNIKORN = "partitions:\n- name: default\n  queues:\n  - name: root\n"
+
+
+def held(text):
+    return f"apiVersion: v1\nkind: ConfigMap\ndata:\n  a.conf: |\n{textwrap.indent(text, '    ')}"
+
+
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "line", "advice"),
     [
+        pytest.param(NAMESPACE * 2, 5, "---", id="plain"),
+        pytest.param(NAMESPACE + NAMESPACE.replace("name: a", "name: &anchor b"), 5, "---", id="with an anchor"),
+        pytest.param(NAMESPACE + NAMESPACE.replace("kind", '"kind"'), 5, "---", id="with a quoted key"),
+        pytest.param(textwrap.indent(NAMESPACE * 2, "  "), 5, "---", id="indented"),
+        pytest.param(LIST * 2, 8, "---", id="two dumps"),
+        pytest.param(LIST + NAMESPACE, 8, "---", id="a dump and a manifest"),
         pytest.param(
-            "".join(f"apiVersion: v1\nkind: Namespace\nmetadata: {{name: {name}}}\n" for name in "ab"),
-            ":5: a second `kind` replaces the first; is a `---` missing",
-            id="two manifests with no line between",
-        ),
-        pytest.param(
-            "apiVersion: v1\nkind: Namespace\nmetadata:\n\xa0\xa0name: a\n",
-            ":4: is indented with no-break spaces",
-            id="pasted from a web page",
+            LIST.replace("kind: List", f"{textwrap.indent(NAMESPACE, '  ')}kind: List"), 7, "dash", id="items"
         ),
     ],
 )
-def test_valid_yaml_that_hides_a_slip_gets_a_warning(text, said):
-    assert said in run("simulate", "-f", "-", stdin=text).stderr
+def test_two_manifests_with_nothing_between_them_are_refused(text, line, advice):
+    done = run("simulate", "-f", "-", stdin=text)
+
+    assert done.status == 2
+    assert f":{line}: 'apiVersion' is given twice" in done.stderr
+    assert advice in done.stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        VOLCANO * 2,
+        KUBE * 2,
+        YUNIKORN * 2,
+        VOLCANO + KUBE,
+        KUBE + YUNIKORN,
+        VOLCANO + "presets: [short-waits]\n",
+        held(VOLCANO) * 2,
+        held(VOLCANO * 2),
+        held(VOLCANO + KUBE),
+        held(KUBE) + VOLCANO,
+    ],
+)
+def test_two_configurations_with_nothing_between_them_are_refused(text, tmp_path):
+    (tmp_path / "config.yaml").write_text(text)
+
+    done = run("simulate", "-f", "-", "--config", tmp_path / "config.yaml", stdin=NAMESPACE)
+
+    assert done.status == 2
+    assert "config.yaml" in done.stderr
+    assert "put a line of ---" in done.stderr
+
+
+def test_a_key_given_twice_within_one_manifest_is_read_as_kubectl_reads_it():
+    text = "<<: {kind: Pod}\n" + NAMESPACE + "metadata:\n  name: b\n"
+
+    objects = run("simulate", "-f", "-", "-o", "json", stdin=text).json()["objects"]
+
+    assert [each["metadata"]["name"] for each in objects if each["kind"] == "Namespace"] == ["b"]

@@ -60,6 +60,7 @@ def _spelling(part: Setting) -> Spelling | None:
 
 
 def _unpack(part: Setting) -> Iterator[Setting]:
+    _refuse_joined(part)
     kind = part["kind"].value
     if kind in ("List", "ConfigMapList"):
         for item in part["items"].items():
@@ -86,4 +87,16 @@ def _held_by(config_map: Setting) -> list[Setting]:
         except InputError:
             if key.endswith(_CONFIGURATION_SUFFIXES):  # other keys need not hold YAML
                 raise
+    for each in held:
+        _refuse_joined(each)
     return [each for each in held if _spelling(each)] or [config_map]
+
+
+def _refuse_joined(part: Setting) -> None:
+    """Configurations for different schedulers share no key, so the parser cannot see that a `---` is missing."""
+    marks = [("actions", "tiers"), ("partitions",), ("presets",), ("profiles",)]
+    if part["kind"].value in ("KubeSchedulerConfiguration", "ConfigMap"):
+        marks[-1] = ("kind",)
+    found = [key for keys in marks if (key := next((each for each in keys if part[each].given), None))]
+    if len(found) > 1:
+        part[found[0]].error(f"cannot share a document with {found[1]}: put a line of --- between the two")

@@ -2,6 +2,7 @@
 
 kubectl follows neither YAML 1.1 nor 1.2: `y` and `on` are booleans and `0644` is octal, but `1e3` is a number while
 `1:30` and dates are strings. The last of two equal keys wins, even over a merge that comes before it.
+But where that would drop a whole manifest or configuration, because a `---` is missing, the document is refused.
 """
 
 from __future__ import annotations
@@ -168,6 +169,8 @@ class _Builder:
 
     def _mapping(self, depth: int) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
+        written: set[str] = set()  # a key may override a merged one
+        repeated: dict[str, Any] = {}
         for event in self._until(yaml.MappingEndEvent):
             key = self._value(event, depth)
             value = self._value(self._next(), depth)
@@ -177,13 +180,28 @@ class _Builder:
                         raise self._fault(event, f"expected a mapping or a list of them after <<, got {show(merged)}")
                     mapping |= merged
             elif isinstance(key, str):
+                if key in written:
+                    repeated.setdefault(key, event)
+                written.add(key)
                 mapping[key] = value
             elif isinstance(key, int | float):
                 mapping[str(key).lower()] = value
             else:
                 advice = ": if this is a template, render it first" if isinstance(key, dict) else ""
                 raise self._fault(event, f"expected a string as a key, got {show(key)}{advice}")
+        if repeated:
+            self._refuse_joined(repeated, depth)
         return mapping
+
+    def _refuse_joined(self, repeated: dict[str, Any], depth: int) -> None:
+        """`repeated` has the event at which each key of a mapping is written for the second time."""
+        key, event = next(iter(repeated.items()))
+        if depth == 1 and ("kind" in repeated or self._reading.is_configuration):
+            advice = "if another document starts here, put a line of --- above it"
+            raise self._fault(event, f"{show(key)} is given twice, so the first would be lost: {advice}")
+        if "kind" in repeated and "metadata" in repeated:
+            advice = "if another item of a list starts here, begin it with a dash"
+            raise self._fault(event, f"{show(key)} is given twice, so the first would be lost: {advice}")
 
     def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:

@@ -1,7 +1,8 @@
 """Splitting YAML text into documents, and turning each into JSON by the quickest way that keeps its meaning.
 
 yaml-rs is several times faster than the exact path, but reads YAML 1.2. It gets only text in which nothing could mean
-something else to kubectl, and whatever it refuses goes to the exact path, which has the last word.
+something else to kubectl, and whatever it refuses, such as a key given twice, goes to the exact path, which has the
+last word.
 """
 
 from __future__ import annotations
@@ -62,9 +63,6 @@ def split_yaml(text: str) -> Iterator[tuple[str, int]]:
 
 def likely_slips(text: str, line: int) -> Iterator[tuple[str, int]]:
     """What is valid, and read as kubectl reads it, but hardly what was meant. Each comes with its line."""
-    first = 0 if text.startswith("kind:") else text.find("\nkind:") + 1
-    if (second := text.find("\nkind:", first)) >= 0:
-        yield "a second `kind` replaces the first; is a `---` missing above it?", line + text.count("\n", 0, second) + 1
     if "\xa0" in text and (found := _NO_BREAK_INDENT.search(text)):
         at = line + text.count("\n", 0, found.end())
         yield "is indented with no-break spaces, as text from a web page is; YAML needs plain ones", at
