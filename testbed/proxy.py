@@ -68,6 +68,7 @@ class Faults:
 
     throttle: float = 0  # 429 with Retry-After; nothing was done
     server_error: float = 0  # 500 or 503; nothing was done
+    not_found: float = 0  # 404, as from an ingress whose back end is away; nothing was done
     late_error: float = 0  # 500 or 504, though the write went through
     lost_reply: float = 0  # the connection closes, though the write went through
     cut_watch: float = 0  # for each event: the connection closes in the middle of it
@@ -108,8 +109,11 @@ class FaultProxy:
 
     @property
     def writes(self) -> Counter[tuple[str, str]]:
+        """All but the renewals of a Lease, which go on for as long as a process leads."""
         with self._lock:
-            return Counter({key: count for key, count in self.calls.items() if key[0] in _VERBS.values()})
+            writes = Counter({key: count for key, count in self.calls.items() if key[0] in _VERBS.values()})
+        del writes["update", "leases"]
+        return writes
 
     def cut_watches(self) -> None:
         """Closes every open watch without its proper end."""
@@ -175,6 +179,8 @@ class _Exchange(BaseHTTPRequestHandler):
             return self._refuse(429, ("Retry-After", str(proxy.faults.retry_after)))
         if proxy._strikes("server_error", call, dice):
             return self._refuse(dice.choice((500, 503)))
+        if proxy.faults.not_found and proxy._strikes("not_found", call, dice):
+            return self._refuse(404)
         headers = {name: value for name, value in self.headers.items() if name.lower() not in _PER_HOP}
         knows_its_roles = proxy._plane.is_ready
         self._upstream.request(self.command, self.path, body or None, headers)

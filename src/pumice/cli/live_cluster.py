@@ -35,7 +35,7 @@ def read(
     from pumice.policy import load_policy
 
     async def read_both(client: Client) -> tuple[list[Document], Manifests]:
-        held = [] if configs and not config_map else await _configuration(client, config_map)
+        held = [] if configs and not config_map else await configuration(client, config_map)
         return held, await read_cluster(client)
 
     held, manifests = connection.talk(kubeconfig, context, read_both)
@@ -46,7 +46,8 @@ def read(
     return manifests, policy
 
 
-async def _configuration(client: Client, named: tuple[str, str] | None) -> list[Document]:
+async def configuration(client: Client, named: tuple[str, str] | None, *, warn: bool = True) -> list[Document]:
+    """What that ConfigMap holds or, if none is named, the one that is installed with pumice."""
     import msgspec
 
     from pumice.api.errors import Problem
@@ -61,9 +62,10 @@ async def _configuration(client: Client, named: tuple[str, str] | None) -> list[
     try:
         data = (await fetch(client, CONFIG_MAP, namespace, name)).get("data")
     except ApiError as error:
-        if named or error.status not in (403, 404):
+        if named or not (error.missing or error.status == 403):
             raise
-        tell("warning", [Problem(f"the default configuration is used, as the {subject} cannot be read")])
+        if warn:
+            tell("warning", [Problem(f"the default configuration is used, as the {subject} cannot be read")])
         return []
     text = msgspec.json.encode({"kind": "ConfigMap", "data": data}).decode()
     return parse_documents(text, subject) if data else []

@@ -44,23 +44,35 @@ _SILENCE_SECONDS = 90.0  # a dead connection says nothing, while a live watch ha
 
 
 class ApiError(Exception):
-    """A request failed. The status is 0 if there was no answer."""
+    """A request failed. The status is 0 if there was no answer.
 
-    def __init__(self, status: int, message: str, *, retry_after: float | None = None, sent: bool = True) -> None:
+    `missing` is the resource, such as `pods`, of an object that the API server says does not exist. A 404 without it
+    says nothing about any object: it is for a path that is not served, or from a proxy whose back end is away.
+    """
+
+    def __init__(
+        self, status: int, message: str, *, retry_after: float | None = None, sent: bool = True, missing: str = ""
+    ) -> None:
         super().__init__(message)
         self.status = status
+        self.missing = missing
         self.retry_after = retry_after
         self.in_doubt = sent and (status in (0, 408) or status >= 500)  # the server may have acted on it all the same
 
     @property
     def is_passing(self) -> bool:
         """Whether the same request could succeed later."""
-        return self.status in (0, 401, 408, 429) or self.status >= 500
+        return self.status in (0, 401, 408, 429) or self.status >= 500 or (self.status == 404 and not self.missing)
+
+
+class _Details(Wire, frozen=True):
+    kind: str = ""
 
 
 class Status(Wire, frozen=True):
     code: int = 0
     message: str = ""
+    details: _Details | None = None
 
 
 class WatchEvent(Wire, frozen=True):
@@ -228,11 +240,12 @@ class Client:
         if status == 401:
             self._credentials.refused(proof)
         try:
-            message = msgspec.json.decode(body, type=Status).message
+            said = msgspec.json.decode(body, type=Status)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            message = body[:200].decode(errors="replace").strip()
+            said = Status(message=body[:200].decode(errors="replace").strip())
         pause = min(float(wait), _LONGEST_PAUSE_SECONDS) if wait.isdecimal() else None
-        return ApiError(status, message or f"HTTP {status}", retry_after=pause)
+        missing = said.details.kind if status == 404 and said.details else ""
+        return ApiError(status, said.message or f"HTTP {status}", retry_after=pause, missing=missing)
 
     def _silence(self, error: Exception, *, sent: bool) -> ApiError:
         cause = re.sub(r" ssl:<[^>]*>", "", str(error))  # aiohttp shows where in memory its TLS settings are

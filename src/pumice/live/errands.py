@@ -16,6 +16,7 @@ from pumice.api.wire import Json
 from pumice.controllers.job.plugins.base import JOB_NAME_KEY
 from pumice.live.access import EVENT
 from pumice.live.client import ApiError, Client, path_of
+from pumice.live.discovery import is_not_installed
 
 _POLL_SECONDS = 0.1
 
@@ -30,7 +31,7 @@ async def fetch_all(client: Client, kind: Kind[Any], namespace: str = "", **quer
     try:
         return [header | msgspec.json.decode(raw) async for raw in client.list(kind, namespace, **query)]
     except ApiError as error:
-        raise _with_advice(error, kind) from None
+        raise await _with_advice(client, error, kind) from None
 
 
 async def create(client: Client, kind: Kind[Any], manifest: Json, *, dry_run: bool = False) -> Json:
@@ -38,7 +39,7 @@ async def create(client: Client, kind: Kind[Any], manifest: Json, *, dry_run: bo
     try:
         stored: Json = msgspec.json.decode(await client.request("POST", path, manifest))
     except ApiError as error:
-        raise _with_advice(error, kind) from None
+        raise await _with_advice(client, error, kind) from None
     return stored
 
 
@@ -83,7 +84,7 @@ async def _exists(client: Client, kind: Kind[Any], namespace: str, name: str) ->
     try:
         await fetch(client, kind, namespace, name)
     except ApiError as error:
-        if error.status != 404:
+        if not error.missing:
             raise
         return False
     return True
@@ -93,7 +94,7 @@ async def _if_allowed(client: Client, kind: Kind[Any], namespace: str, **query: 
     try:
         return await fetch_all(client, kind, namespace, **query)
     except ApiError as error:
-        if error.status not in (403, 404):
+        if error.status != 403 and not await is_not_installed(client, kind, error):
             raise
         return []
 
@@ -111,8 +112,8 @@ def _is_owned(obj: Json, uid: str) -> bool:
     return any(owner["uid"] == uid for owner in obj["metadata"].get("ownerReferences", ()))
 
 
-def _with_advice(error: ApiError, kind: Kind[Any]) -> ApiError:
-    if error.status != 404 or "namespaces" in str(error):
+async def _with_advice(client: Client, error: ApiError, kind: Kind[Any]) -> ApiError:
+    if not await is_not_installed(client, kind, error):
         return error
     advice = "install the CRDs with: pumice manifests --crds | kubectl apply -f -"
     return ApiError(404, f"this cluster has no {kind.plural}.{kind.group}; {advice}")

@@ -13,6 +13,7 @@ from pumice.api.objects import Kind, Object, object_key
 from pumice.api.wire import read
 from pumice.live.access import Detail
 from pumice.live.client import ApiError, Client, Status, WatchEvent
+from pumice.live.discovery import is_not_installed
 from pumice.live.logs import about
 from pumice.live.reading import header, keep
 
@@ -21,6 +22,9 @@ _log = logging.getLogger(__name__)
 _FIRST_BACKOFF_SECONDS = 0.1
 _LONGEST_BACKOFF_SECONDS = 10.0  # nothing is scheduled meanwhile
 _MISSING_KIND_SECONDS = 10.0
+# Deleting a CRD deletes its objects first, and the watch shows that. A kind that goes with its objects still there is
+# more likely unknown to one API server of several, or to one that is starting.
+_DOUBT_SECONDS = 30.0
 
 Listener = Callable[[Object | None, Object | None], None]
 """Hears of an object before and after a change; None where it did not exist."""
@@ -50,6 +54,7 @@ class Mirror:
         self._query: Mapping[str, str] = {"fieldSelector": f"metadata.name={only[1]}"} if only else {}
         self._version = ""
         self._is_missing = False
+        self._unlisted_since: float | None = None  # since when discovery has left the kind out
         self._lacks_documents = False
 
     def keep_whole(self) -> bool:
@@ -68,18 +73,13 @@ class Mirror:
         while True:
             began, version = time.monotonic(), self._version
             try:
-                if not self._version:
-                    await self._list()
-                await self._watch()
-            except ApiError as error:
-                if error.status == 404 and self.kind.group:
+                if not await self._list_and_watch():
                     await self._do_without()
                     continue
+            except ApiError as error:
                 if error.status in (410, 504):  # our version is too old, or newer than a restored server's
                     self._version = ""
-                level = (
-                    logging.WARNING if backoff > 1 or (not error.is_passing and error.status != 410) else logging.DEBUG
-                )
+                level = logging.DEBUG if backoff <= 1 and (error.is_passing or error.status == 410) else logging.WARNING
                 _log.log(level, "cannot follow a kind", extra=about(kind=repr(self.kind), error=str(error)))
             except Exception:
                 self._version = ""
@@ -89,6 +89,27 @@ class Mirror:
             self.is_current = False
             await asyncio.sleep(backoff * random.uniform(0.5, 1))
 
+    async def _list_and_watch(self) -> bool:
+        """Until the watch ends. Returns False if the kind is not installed."""
+        try:
+            if not self._version:
+                await self._list()
+            await self._watch()
+        except ApiError as error:
+            if error.status == 404 and not self._is_missing:
+                self.is_current = False  # discovery takes time, and nothing may be decided meanwhile
+            if not await self._is_gone(error):
+                raise
+            return False
+        return True
+
+    async def _is_gone(self, error: ApiError) -> bool:
+        since, self._unlisted_since = self._unlisted_since, None
+        if not await is_not_installed(self._client, self.kind, error):
+            return False
+        self._unlisted_since = time.monotonic() if since is None else since
+        return not self.objects or time.monotonic() - self._unlisted_since >= _DOUBT_SECONDS
+
     async def _list(self) -> None:
         objects, unseen, version = self.objects, set(self.objects), ""
         pages = self._client.pages(self.kind, self._namespace, self._query, metadata_only=self._detail is Detail.NAME)
@@ -96,7 +117,7 @@ class Mirror:
             if self._is_missing:
                 self._is_missing = self.is_current = False
                 _log.info("a kind has been installed", extra=about(kind=repr(self.kind)))
-            version = page.version
+            version, self._unlisted_since = page.version, None
             for raw in page.items:
                 if unseen:
                     meta = header(raw)
@@ -119,7 +140,7 @@ class Mirror:
         )
         async for events in batches:
             self._apply(events)
-            self.is_current = True
+            self.is_current, self._unlisted_since = True, None
             self._stirred()
 
     def _apply(self, events: Sequence[WatchEvent]) -> None:
@@ -139,7 +160,8 @@ class Mirror:
     async def _do_without(self) -> None:
         """The kind's CRD is not installed, so there are none of it."""
         if not self._is_missing:
-            _log.info("a kind is not installed", extra=about(kind=repr(self.kind)))
+            level = logging.WARNING if self.objects else logging.INFO
+            _log.log(level, "a kind is not installed", extra=about(kind=repr(self.kind)))
         for key in list(self.objects):
             self._remove(key)
         self._version, self._is_missing, self.is_current = "", True, True

@@ -66,11 +66,11 @@ class Recorder:
         try:
             await self._client.request("GET", f"{path_of(kind)}?limit=1")
         except ApiError as error:
-            if error.status not in (403, 404) or kind in INDISPENSABLE:
-                raise
-            if error.status == 403:
+            if error.status == 403 and kind not in INDISPENSABLE:
                 _log.warning("a kind is left out, as you may not list it", extra=about(kind=repr(kind)))
                 return False
+            if error.status != 404 or kind in INDISPENSABLE:  # its mirror finds out what a 404 means
+                raise
         return True
 
     def _begin(self, seconds: float | None) -> None:

@@ -11,6 +11,7 @@ from pumice.api.manifests import Manifests
 from pumice.api.objects import Kind, Object
 from pumice.live.access import Detail, watched
 from pumice.live.client import ApiError, Client
+from pumice.live.discovery import is_not_installed
 from pumice.live.reading import Unreadable, keep
 
 _FOR_ADMISSION = (kinds.LIMIT_RANGE, kinds.RUNTIME_CLASS, kinds.CLAIM_TEMPLATE)
@@ -45,8 +46,8 @@ async def _read_kind(client: Client, kind: Kind[Any]) -> tuple[list[Object], lis
             elif obj.raw:  # a ConfigMap that is of no concern has only its name
                 objects.append(obj)
     except ApiError as error:
-        if error.status not in (403, 404) or kind in INDISPENSABLE:
-            raise
-        if error.status == 403:
+        if error.status == 403 and kind not in INDISPENSABLE:
             warnings.append(Problem(f"left out, as you may not list them: {kind.plural} of {kind.api_version}"))
+        elif not await is_not_installed(client, kind, error):
+            raise
     return objects, warnings

@@ -31,6 +31,7 @@ from pumice.live import finalizers
 from pumice.live.access import Detail
 from pumice.live.calling import Switchboard
 from pumice.live.client import JSON, MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client, path_of
+from pumice.live.discovery import is_not_installed
 from pumice.live.events import EventRecorder
 from pumice.live.reading import header, keep
 from pumice.scheduler.extenders.kube import binding_error
@@ -120,12 +121,18 @@ class Writer:
                 write.doubt_until = began + seconds + _ANSWER_MARGIN_SECONDS
             if isinstance(effect, Bind):
                 return await self._settle(write, effect, error)
-            if error.is_passing:
+            if error.is_passing and not (isinstance(effect, Create) and await self._lacks(effect.kind, error)):
                 return (
                     _again(write, error) if write.attempts < _MOST_ATTEMPTS else Failed(Failure.UNAVAILABLE, str(error))
                 )
             return _failed(error)
         return Done(keep(kind, Detail.FIELDS, answer) if kind else None)
+
+    async def _lacks(self, kind: Kind[Any], error: ApiError) -> bool:
+        try:
+            return await is_not_installed(self._client, kind, error)
+        except ApiError:
+            return False
 
     async def _bind_through(self, write: Write, bind: Bind, call: Call) -> Done | Failed | Again:
         if not (problem := binding_error(await self.switchboard.call(call))):
@@ -147,7 +154,7 @@ class Writer:
         try:
             pod = await self._client.attempt("GET", path_of(POD, bind.pod.namespace, bind.pod.name))
         except ApiError as unread:
-            return _failed(unread) if unread.status == 404 else _again(write, unread)
+            return _failed(unread) if unread.missing else _again(write, unread)
         if header(pod).uid != bind.pod.uid:
             return Failed(Failure.GONE, str(error))
         if node := read(pod, _BoundPod).spec.node_name:
