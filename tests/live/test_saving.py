@@ -24,6 +24,7 @@ LEAKY = {
     "lifecycle": {"postStart": {"exec": {"command": [SECRET]}}},
 }
 NOTES = {"example.com/token": SECRET}
+DEVICES = {"device-config.yaml": "nvidia: {}"}
 
 
 def leaky_objects():
@@ -40,7 +41,13 @@ def leaky_objects():
         pod("leaky", annotations=NOTES, **spec),
         manifest("v1", "Secret", "key", stringData={"key": SECRET}),
         manifest("v1", "ConfigMap", "settings", data={"key": SECRET}),
-        manifest("v1", "ConfigMap", "devices", data={"device-config.yaml": "nvidia: {}", "key": SECRET}),
+        manifest("v1", "ConfigMap", "devices", data={"device-config.yaml": f"password: {SECRET}"}),
+        manifest("v1", "ConfigMap", "hami-scheduler-device", data={"device-config.yaml": f"password: {SECRET}"}),
+        manifest("v1", "Namespace", "hami-system"),
+        manifest("v1", "ConfigMap", "hami-system/hami-scheduler-device", data=DEVICES | {"key": SECRET}),
+        manifest("v1", "Namespace", "mindx-dl"),
+        manifest("v1", "ConfigMap", "mindx-dl/mindx-dl-deviceinfo-n1", data={"DeviceInfoCfg": "{}", "key": SECRET}),
+        manifest("v1", "ConfigMap", "mindx-dl/mindx-dl-login", data={"key": SECRET}),
         manifest("apps/v1", "ReplicaSet", "set", spec=owning),
         manifest("apps/v1", "StatefulSet", "stateful", spec=owning),
         manifest("batch/v1", "Job", "once", spec=once),
@@ -107,10 +114,33 @@ def test_a_snapshot_holds_no_secret(cluster):
 
     saved = {(each["kind"], each.get("metadata", {}).get("name")) for each in done.json()["items"]}
     given = {(each["kind"], each["metadata"]["name"]) for each in leaky_objects()}
-    assert given - saved == {("Secret", "key"), ("ConfigMap", "settings")}
+    left_out = {("Secret", "key"), *(("ConfigMap", name) for name in ("settings", "devices", "mindx-dl-login"))}
+    assert given - saved == left_out
     assert SECRET not in done.stdout + done.stderr
     assert "managedFields" not in done.stdout
     assert run("simulate", "-f", "-", stdin=done.stdout).status == 0
+
+
+def test_the_device_settings_that_the_configuration_names_are_saved(cluster, start_recorder, tmp_path):
+    arguments = {"deviceshare.KnownGeometriesCMName": "ours", "deviceshare.KnownGeometriesCMNamespace": "default"}
+    config = json.dumps(
+        {"actions": "allocate", "tiers": [{"plugins": [{"name": "deviceshare", "arguments": arguments}]}]}
+    )
+    (tmp_path / "config.json").write_text(config)
+    cluster.create(*(manifest("v1", "ConfigMap", name, data=DEVICES) for name in ("ours", "theirs")))
+
+    def saved(*flags):
+        items = run("snapshot", "--kubeconfig", cluster.plane.kubeconfig, *flags).json()["items"]
+        return [each["metadata"]["name"] for each in items if each["kind"] == "ConfigMap"]
+
+    assert saved() == []
+    assert saved("--config", tmp_path / "config.json") == ["ours"]
+    cluster.patch("ConfigMap", "pumice", {"data": {"scheduler.conf": config}}, "pumice-system")
+    assert saved() == ["ours"]
+    trace = start_recorder().trace.read_text()
+    assert ('"ours"' in trace, '"theirs"' in trace) == (True, False)
+    cluster.patch("ConfigMap", "pumice", {"data": {"scheduler.conf": "actions: ["}}, "pumice-system")
+    assert saved() == []
 
 
 def test_a_snapshot_answers_as_the_cluster_does(cluster, kubelets, start_pumice):

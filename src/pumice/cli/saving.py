@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from pumice.cli import connection, options, printing
+from pumice.cli import connection, live_cluster, options, printing
 
 if TYPE_CHECKING:
+    from pumice.api.manifests import Manifests
     from pumice.live.client import Client
+    from pumice.live.redaction import Redactor
 
 
 def _prefixes(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
@@ -30,10 +32,38 @@ _keep_annotations = click.option(
 )
 
 
+async def _redactor(
+    client: Client, prefixes: tuple[str, ...], configs: tuple[str, ...], config_map: tuple[str, str] | None
+) -> Redactor:
+    """The scheduler's configuration is read only because it may name a ConfigMap of device settings."""
+    from pumice.api.errors import InputError, Problem
+    from pumice.cli.failures import tell
+    from pumice.live.redaction import Redactor
+    from pumice.policy import load_policy
+
+    held = [] if configs and not config_map else await live_cluster.configuration(client, config_map, warn=False)
+    try:
+        policy, _ = load_policy([*configs, *held])
+    except InputError:
+        if configs or config_map:
+            raise
+        tell("warning", [Problem("the installed configuration is not valid, so a ConfigMap that it names is left out")])
+        policy = None
+    return Redactor(prefixes, policy)
+
+
 @click.command()
 @connection.flags
+@options.config
+@live_cluster.config_map
 @_keep_annotations
-def snapshot(kubeconfig: str | None, context: str | None, prefixes: tuple[str, ...]) -> None:
+def snapshot(
+    kubeconfig: str | None,
+    context: str | None,
+    configs: tuple[str, ...],
+    config_map: tuple[str, str] | None,
+    prefixes: tuple[str, ...],
+) -> None:
     """Print what scheduling reads from a cluster.
 
     It has no Secrets, environment values or commands, and any command that takes -f reads it:
@@ -44,20 +74,31 @@ def snapshot(kubeconfig: str | None, context: str | None, prefixes: tuple[str, .
     """
     from pumice.api.formats import as_list, header
     from pumice.cli.failures import tell
-    from pumice.live.redaction import Redactor
     from pumice.live.snapshot import read_cluster
 
-    manifests = connection.talk(kubeconfig, context, read_cluster)
+    async def read(client: Client) -> tuple[Redactor, Manifests]:
+        return await _redactor(client, prefixes, configs, config_map), await read_cluster(client)
+
+    redactor, manifests = connection.talk(kubeconfig, context, read)
     tell("warning", manifests.warnings)
-    documents = filter(None, map(Redactor(prefixes).document, manifests.objects))
+    documents = filter(None, map(redactor.document, manifests.objects))
     printing.write(as_list(header("Snapshot"), documents))
 
 
 @click.command()
 @connection.flags
 @click.option("--for", "seconds", metavar="DURATION", callback=options.duration, help="Stop after this long.")
+@options.config
+@live_cluster.config_map
 @_keep_annotations
-def record(kubeconfig: str | None, context: str | None, seconds: float | None, prefixes: tuple[str, ...]) -> None:
+def record(
+    kubeconfig: str | None,
+    context: str | None,
+    seconds: float | None,
+    configs: tuple[str, ...],
+    config_map: tuple[str, str] | None,
+    prefixes: tuple[str, ...],
+) -> None:
     """Print a cluster's arrivals and run times as a trace, until stopped.
 
     It only reads, keeps back what `snapshot` does, and can be killed at any time:
@@ -70,10 +111,9 @@ def record(kubeconfig: str | None, context: str | None, seconds: float | None, p
 
     from pumice.live.logs import about, log_to_standard_error
     from pumice.live.recorder import Recorder
-    from pumice.live.redaction import Redactor
 
     async def until_signalled(client: Client) -> None:
-        recorder = Recorder(client, Redactor(prefixes), sys.stdout.buffer)
+        recorder = Recorder(client, await _redactor(client, prefixes, configs, config_map), sys.stdout.buffer)
         connection.on_stop_signal(recorder.stop)
         pods = await recorder.record(seconds)
         unfinished = pods["arrived"] - pods["ended"]

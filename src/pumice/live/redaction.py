@@ -8,7 +8,7 @@ and to the few more that the simulator takes from the JSON. What is free-form am
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from msgspec import inspect
@@ -21,6 +21,9 @@ from pumice.api.objects import Kind, Object
 from pumice.api.pod_decoding import WirePodSpec, WirePodStatus
 from pumice.api.storage import ClaimSpec
 from pumice.api.wire import Json
+from pumice.framework.policy import Policy
+from pumice.plugins.devices.adapters.config import config_keys
+from pumice.plugins.devices.settings import DeviceSettings
 
 Shape = Mapping[str, "Shape"] | Callable[[Any], Any]
 """The fields to keep of a mapping, or of each mapping in a list; or a function that gives what to keep of a value."""
@@ -39,9 +42,16 @@ _IDENTITY = ("name", "namespace", "uid", "generation", "creationTimestamp", "del
 
 
 class Redactor:
-    """`annotations` are the beginnings of more keys to keep, such as those that a site's own plugins read."""
+    """Cuts objects down to what may be saved.
 
-    def __init__(self, annotations: Sequence[str] = ()) -> None:
+    `annotations` are the beginnings of more keys to keep, such as those that a site's own plugins read. The policy may
+    name a ConfigMap of device settings, besides those that the device plugins install.
+    """
+
+    def __init__(self, annotations: Sequence[str] = (), policy: Policy | None = None) -> None:
+        named = [use.args for use in policy.default_profile.filters] if policy else []
+        settings = [DeviceSettings(), *(each for each in named if isinstance(each, DeviceSettings))]
+        self._device_config_maps = {key for each in settings for key in config_keys(each)}
         self._prefixes = tuple(annotations)
         self._metadata = _all(*_IDENTITY, "labels", "ownerReferences", "finalizers") | {"annotations": self._notes}
         self._more = _beyond_the_types(self._metadata)
@@ -57,10 +67,22 @@ class Redactor:
             top = _all("apiVersion", "kind") | {"metadata": self._metadata}
             self._shapes[kind] = _merged(_merged(typed, top), self._more.get(kind, {}))
         document: Json = _cut(obj.json(), self._shapes[kind])
-        if kind is kinds.CONFIG_MAP and not obj.key.startswith(DEVICE_REPORT_PREFIXES):
-            text = (document.get("data") or {}).get(DEVICE_CONFIG_KEY)
-            return None if text is None else document | {"data": {DEVICE_CONFIG_KEY: text}}
+        if kind is kinds.CONFIG_MAP:
+            obeyed = self._obeyed_keys(obj)
+            data = {key: text for key, text in (document.get("data") or {}).items() if key in obeyed}
+            return document | {"data": data} if data else None
         return document
+
+    def _obeyed_keys(self, config_map: Object) -> Collection[str]:
+        """It goes by where a ConfigMap is, as the scheduler does: anyone may use the same keys in one of their own."""
+        if config_map.key in self._device_config_maps:
+            return (DEVICE_CONFIG_KEY,)
+        if config_map.key.startswith(DEVICE_REPORT_PREFIXES):
+            if config_map.name.startswith(("cluster-info-device", "cluster-info-node")):
+                return (config_map.name,)
+            if config_map.name.startswith(("mindx-dl-deviceinfo-", "mindx-dl-nodeinfo-")):
+                return ("DeviceInfoCfg", "NodeInfo")
+        return ()
 
     def _notes(self, given: Any) -> Json:
         return {
