@@ -147,7 +147,7 @@ def jobs(count: int) -> None:
         cluster.create(*(job(index, None) for index in range(count)))
         bindings = watch_bindings(cluster.plane, pods_version(cluster.plane))
         start_pumice(cluster.plane, cluster.pumice_kubeconfig(proxy.port))
-        while not proxy.writes.total():
+        while not proxy.writes.total() - proxy.writes["create", "leases"]:
             time.sleep(0.01)
         began = time.monotonic()
         ended = max(next(bindings) for _ in range(pods))

@@ -106,7 +106,7 @@ def test_without_controllers_jobs_are_left_alone(cluster, proxy, start_pumice):
 def test_a_dry_run_writes_nothing(cluster, proxy, start_pumice):
     cluster.create(node("n1", 1), pod("a"), pod("b"), job())
 
-    process = start_pumice("--dry-run", "--controllers", "--verbose", "--leader-elect", "--log-format", "json")
+    process = start_pumice("--dry-run", "--controllers", "--verbose", "--log-format", "json")
 
     await_log(process, "MarkWaiting")
     process.terminate()
@@ -121,7 +121,7 @@ def test_a_dry_run_writes_nothing(cluster, proxy, start_pumice):
 def test_a_stop_finishes_the_gang_that_is_being_bound(cluster, proxy, start_pumice):
     cluster.create(node("n1"), *gang("train", 4))
     proxy.faults = Faults(throttle=1, only=lambda call: call.name == "train-3")
-    process = start_pumice("--leader-elect")
+    process = start_pumice()
     eventually(lambda: proxy.injected["throttle"])
 
     process.terminate()

@@ -94,11 +94,22 @@ def controller_manager(cluster):
 
 
 @pytest.fixture
-def start_pumice(pumice_kubeconfig, tmp_path):
-    """Starts `pumice run` with more flags. All that it prints is in the file `process.log`, and shown on failure."""
+def start_pumice(cluster, pumice_kubeconfig, tmp_path):
+    """Starts `pumice run` with more flags. All that it prints is in the file `process.log`, and shown on failure.
+
+    A Lease that a killed process left is released first, which spares the test the 15 s that it takes to run out.
+    """
     processes = []
 
+    def release_leases_of_the_dead():
+        logs = [process.log.read_text() for process in processes if process.poll() is not None]
+        for lease in cluster.all("Lease") if logs else ():
+            holder, metadata = lease["spec"].get("holderIdentity"), lease["metadata"]
+            if holder and any(f"id={holder}" in log or f'"id":"{holder}"' in log for log in logs):
+                cluster.patch("Lease", metadata["name"], {"spec": {"holderIdentity": ""}}, metadata["namespace"])
+
     def start(*flags, program=("-m", "pumice")):
+        release_leases_of_the_dead()
         log = tmp_path / f"pumice-{len(processes)}.log"
         command = [sys.executable, *program, "run", "--kubeconfig", pumice_kubeconfig, *flags]
         with log.open("wb") as output:

@@ -24,8 +24,8 @@ def _own_address(context: click.Context, option: click.Parameter, text: str | No
     return address and (address[0] or "127.0.0.1", address[1])
 
 
-def _name(_context: click.Context, _option: click.Parameter, text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", text):
+def _name(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
+    if text is not None and not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", text):
         raise click.BadParameter(f"expected up to 63 lower-case letters, digits and dashes, got {text!r}")
     return text
 
@@ -49,8 +49,17 @@ def _name(_context: click.Context, _option: click.Parameter, text: str) -> str:
     default=None,
     help="Turn off to leave Jobs to Volcano's controllers.  [default: on, but off in a dry run]",
 )
-@click.option("--leader-elect", is_flag=True, help="Take turns with other replicas, by a Lease.")
-@click.option("--lease-name", metavar="NAME", default="pumice", callback=_name, help="That Lease, if not pumice.")
+@click.option(
+    "--leader-elect/--no-leader-elect",
+    default=None,
+    help="Take turns with other replicas, by a Lease.  [default: on]",
+)
+@click.option(
+    "--lease-name",
+    metavar="NAME",
+    callback=_name,
+    help="That Lease.  [default: pumice with --leader-elect, else one for these scheduler names and nodes]",
+)
 @click.option("--listen", metavar="ADDRESS:PORT", callback=_address, help="Serve /healthz, /readyz and /metrics.")
 @click.option(
     "--dashboard",
@@ -82,8 +91,8 @@ def run(
     config_map: tuple[str, str] | None,
     node_selector: options.NodeSelector,
     controllers: bool | None,
-    leader_elect: bool,
-    lease_name: str,
+    leader_elect: bool | None,
+    lease_name: str | None,
     listen: tuple[str, int] | None,
     dashboard: tuple[str, int] | None,
     hosts: tuple[str, ...],
@@ -98,6 +107,7 @@ def run(
 
     from pumice.live.credentials import CredentialsError
     from pumice.live.kubeconfig import find_endpoint
+    from pumice.live.lease import DEFAULT_LEASE
     from pumice.live.logs import log_to_standard_error
     from pumice.live.service import LeaseLostError, Settings, serve
     from pumice.live.shadow import Disagreement, Shadow
@@ -109,6 +119,12 @@ def run(
         raise click.UsageError("--dashboard-host has no effect without --dashboard")
     if patience is not None and not dry_run:
         raise click.UsageError("--patience has no effect without --dry-run")
+    if lease_name and leader_elect is False:
+        raise click.UsageError("--lease-name has no effect with --no-leader-elect")
+    if leader_elect:
+        # A Deployment gives the flag. Its replicas must take turns even while a rollout changes their other flags.
+        lease_name = lease_name or DEFAULT_LEASE
+    leader_elect = leader_elect is not False
     if controllers is None:
         controllers = not dry_run  # they list Secrets, which read-only rights seldom allow
     as_json = log_format == "json"

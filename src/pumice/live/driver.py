@@ -81,6 +81,10 @@ class Driver:
     def is_current(self) -> bool:
         return all(mirror.is_current for mirror in self.mirrors)
 
+    @property
+    def may_write(self) -> bool:
+        return self.is_leading and self._seconds_to_write() > 0
+
     async def follow(self) -> None:
         """Lists everything afresh, and watches from there."""
         await self.stop_following()

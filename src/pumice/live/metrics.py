@@ -81,7 +81,7 @@ _METRICS = (
     _Metric("volcano_total_preemption_attempts", "Searches for victims.", lambda d: _evictor(d).attempts),
     _Metric("volcano_pod_preemption_victims", "Victims of the latest decision.", lambda d: _evictor(d).latest_victims),
     _Metric("volcano_eviction_transactions_total", "Decisions to evict.", lambda d: _evictor(d).decisions, ("action",)),
-    _Metric("pumice_leader", "1 if this replica schedules.", lambda d: d.is_leading),
+    _Metric("pumice_leader", "1 if this replica schedules.", lambda d: d.may_write),
     _Metric("pumice_writes_total", "Writes, by how they ended.", lambda d: d.tally.writes, ("write", "outcome")),
     _Metric(
         "pumice_unfinished_writes",

@@ -19,7 +19,7 @@ from pumice.live.configuration import Configuration
 from pumice.live.crd_check import warn_of_pruning
 from pumice.live.driver import Driver
 from pumice.live.kubeconfig import Endpoint
-from pumice.live.lease import Elector, Timing
+from pumice.live.lease import Elector, Timing, lease_for
 from pumice.live.logs import about
 from pumice.live.memory import keep_trimming
 from pumice.live.onlooker import Onlooker
@@ -41,11 +41,11 @@ class Settings:
     config_files: tuple[str, ...] = ()
     config_map: tuple[str, str] | None = None
     controllers: bool = True
-    leader_elect: bool = False
+    leader_elect: bool = True
     listen: tuple[str, int] | None = None
     dry_run: bool = False
     node_selector: frozenset[tuple[str, str]] = frozenset()
-    lease_name: str = "pumice"
+    lease_name: str | None = None  # by default it follows from the scheduler names and the node selector
     timing: Timing = field(default_factory=Timing)
     shadow: Shadow | None = None  # of a dry run
 
@@ -61,7 +61,8 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, onl
 
     elector = None
     if settings.leader_elect and not settings.dry_run:
-        elector = Elector(endpoint, endpoint.namespace, settings.lease_name, identity, settings.timing)
+        lease_name = settings.lease_name or lease_for(settings.scheduler_names, settings.node_selector)
+        elector = Elector(endpoint, endpoint.namespace, lease_name, identity, settings.timing)
 
     def make_engine() -> Engine:
         policy = replace(configuration.policy, node_selector=settings.node_selector)
@@ -122,7 +123,7 @@ async def _lead(driver: Driver, elector: Elector | None) -> None:
     await driver.follow()
     await _first_of(driver.stand_by(), elector.win())
     _log.info("leading")
-    await _first_of(driver.lead(), elector.lose())
+    await _first_of(driver.lead(), elector.lose(lambda: driver.is_current))
     raise LeaseLostError("the lease was not renewed in time, so this replica has stopped writing")
 
 
