@@ -63,6 +63,7 @@ class Elector:
         self._identity = identity
         self._timing = timing
         self._renewed = -math.inf  # when the last renewal that succeeded was begun
+        self._has_tried = False
         self._is_lost = False
         self._record: Json | None = None
         self._record_since = 0.0
@@ -75,10 +76,16 @@ class Elector:
         age = time.monotonic() - self._renewed
         return self._timing.lease - age if age < self._timing.deadline and not self._is_lost else 0
 
-    async def win(self) -> None:
+    async def start(self) -> bool:
+        """Returns whether the first attempt took the Lease. If not, the attempts go on."""
         self._thread.start()
+        while not self._has_tried and self._thread.is_alive():
+            await asyncio.sleep(0.005)
+        return self.seconds_to_write() > 0
+
+    async def win(self) -> None:
         while self._renewed == -math.inf and self._thread.is_alive():
-            await asyncio.sleep(0.01 if not self._record else 0.1)
+            await asyncio.sleep(0.1)
 
     async def lose(self, is_server_up: Callable[[], bool]) -> None:
         """Returns when another has taken the Lease, or when it cannot be renewed although the server is up."""
@@ -117,6 +124,7 @@ class Elector:
                     details = about(lease=f"{self._namespace}/{self._name}", error=str(error))
                     _log.log(level, "cannot take or renew the lease", extra=details)
                     pause /= 4 if self.seconds_to_write() else 1
+                self._has_tried = True
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._stopping.wait(), pause)
             if self._release and self._renewed != -math.inf and not self._is_lost:

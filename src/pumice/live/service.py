@@ -120,8 +120,9 @@ async def _operate(driver: Driver, configuration: Configuration, elector: Electo
 async def _lead(driver: Driver, elector: Elector | None) -> None:
     if elector is None:
         await driver.lead()
-    await driver.follow()
-    await _first_of(driver.stand_by(), elector.win())
+    if not await elector.start():
+        await driver.follow()
+        await _first_of(driver.stand_by(), elector.win())
     _log.info("leading")
     await _first_of(driver.lead(), elector.lose(lambda: driver.is_current))
     raise LeaseLostError("the lease was not renewed in time, so this replica has stopped writing")
