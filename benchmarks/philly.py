@@ -86,14 +86,16 @@ def audited_waits(jobs, events):
     return [starts[job.name][0] - job.arrives for job in jobs]
 
 
-def measure(jobs, nodes, configs):
+def measure(jobs, nodes, presets):
     """The figures of `GOALS`, in seconds."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "philly.json")
         path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": list(manifests(jobs, nodes))}))
-        command = [sys.executable, "-m", "pumice", "simulate", "-f", str(path), "-o", "json"]
+        config = Path(folder, "presets.json")  # even an empty list turns the default presets off
+        config.write_text(json.dumps({"presets": presets}))
+        command = [sys.executable, "-m", "pumice", "simulate", "-f", str(path), f"--config={config}", "-o", "json"]
         began = time.perf_counter()
-        done = subprocess.run([*command, *(f"--config={each}" for each in configs)], stdout=subprocess.PIPE, check=True)
+        done = subprocess.run(command, stdout=subprocess.PIPE, check=True)
         seconds = time.perf_counter() - began
     waits = audited_waits(jobs, json.loads(done.stdout)["events"])
     large = [wait for job, wait in zip(jobs, waits, strict=True) if len(job.pods) > 1] or [0]
