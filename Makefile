@@ -12,7 +12,7 @@ demo: $(INSTALLED)
 demo-live: $(INSTALLED)
 	@exec $(BIN)/python -m testbed.demo $(ARGS)
 
-# After a change to src/pumice/install or to src/pumice/live/access.py.
+# After a change to src/pumice/install or to src/pumice/live/permissions.py.
 chart: $(INSTALLED)
 	rm -rf deploy/chart
 	$(BIN)/python -m pumice.install.chart deploy/chart

@@ -16,7 +16,7 @@ from types import CodeType, FunctionType, ModuleType
 
 from pumice.cli import main
 from pumice.cluster.changes import Log
-from pumice.framework.cached import Recent
+from pumice.framework.cached import LruCache
 
 CAPPED = "capped: "
 _OTHER_CAPS = ("NodeTable._coded", "EventRecorder._recent")
@@ -39,7 +39,7 @@ def census(roots: Iterable[object], *, sets_caps_apart: bool = False, but: Itera
         if id(obj) in seen or isinstance(obj, _UNCHANGING):
             continue
         seen[id(obj)] = obj
-        is_cache = isinstance(obj, Recent | Log) or hasattr(type(obj), "cache_info")
+        is_cache = isinstance(obj, LruCache | Log) or hasattr(type(obj), "cache_info")
         if sets_caps_apart and not cap and (is_cache or holder in _OTHER_CAPS):
             cap = CAPPED + (holder or getattr(obj, "__qualname__", ""))
         parts = ((part, holder) for part in gc.get_referents(obj)) if is_cache else _parts(obj, holder)

@@ -32,7 +32,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Puzzle:
+class DeviceAllocator:
     nodes: list[Node]
     pods: list[tuple[tuple[int, ...], str]]  # what each asks for, and the only model of node that it takes, if any
     least: int
@@ -41,7 +41,7 @@ class Puzzle:
     affinity: str  # "apart" for a node each, "near" for one spine, or empty
 
 
-def make_puzzle(seed: int, kind: str) -> Puzzle:
+def make_puzzle(seed: int, kind: str) -> DeviceAllocator:
     rng = random.Random(f"{kind} {seed}")
 
     def shape() -> tuple[tuple[int, ...], str]:
@@ -71,20 +71,20 @@ def make_puzzle(seed: int, kind: str) -> Puzzle:
     if twist == "subgroups":
         size = rng.randint(2, min(4, len(pods)))
         pods = pods[: max(1, len(pods) // size - rng.randint(0, 1)) * size]
-        return Puzzle(nodes, pods, len(pods), limit, size, "")
+        return DeviceAllocator(nodes, pods, len(pods), limit, size, "")
     if twist in ("apart", "near"):
         pods = pods[: max(2, min(len(pods), len(left)) * 2 // 3)]
-        return Puzzle(nodes, pods, len(pods), limit, 0, twist)
-    return Puzzle(nodes, pods, len(pods) - (twist == "surplus"), limit, 0, "")
+        return DeviceAllocator(nodes, pods, len(pods), limit, 0, twist)
+    return DeviceAllocator(nodes, pods, len(pods) - (twist == "surplus"), limit, 0, "")
 
 
-def lowest_tier(puzzle: Puzzle, given: dict[int, str] | None = None) -> int | None:
+def lowest_tier(puzzle: DeviceAllocator, given: dict[int, str] | None = None) -> int | None:
     """The lowest tier in which the gang fits; with `given`, when its pods must be on exactly those nodes."""
     tiers = range(1, puzzle.limit + 1) if puzzle.limit else [TOP]
     return next((tier for tier in tiers if _is_solvable(puzzle, tier, given)), None)
 
 
-def _is_solvable(puzzle: Puzzle, tier: int, given: dict[int, str] | None) -> bool:
+def _is_solvable(puzzle: DeviceAllocator, tier: int, given: dict[int, str] | None) -> bool:
     model, everyone = cp_model.CpModel(), range(len(puzzle.pods))
     seats = {
         (index, each): model.new_bool_var("")
@@ -123,7 +123,7 @@ def _is_solvable(puzzle: Puzzle, tier: int, given: dict[int, str] | None) -> boo
     return bool(status == cp_model.OPTIMAL)
 
 
-def place(puzzle: Puzzle) -> dict[int, str]:
+def place(puzzle: DeviceAllocator) -> dict[int, str]:
     """The node that pumice gives to each pod."""
     objects, whole = [], (64, 128, 8)
     for each in puzzle.nodes:

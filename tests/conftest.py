@@ -7,7 +7,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from pumice.api.effects import Bind  # noqa: E402
 from pumice.engine import Engine  # noqa: E402
-from tests.support.promises import check_decisions, check_promises  # noqa: E402
+from tests.support.invariants import check_decisions, check_invariants  # noqa: E402
 
 pytest_plugins = ["tests.support.libraries", "tests.support.live", "tests.support.pages"]
 
@@ -21,7 +21,7 @@ def pytest_runtest_logstart():
 
 
 @pytest.fixture(autouse=True)
-def promises_are_kept():
+def invariants_hold():
     """Holds every engine that a test builds, by whatever route, to the promises."""
     policies = {}
     build, run = Engine.__init__, Engine.run
@@ -41,4 +41,4 @@ def promises_are_kept():
         patch.setattr(Engine, "run", run_and_check)
         yield
     for engine in policies:
-        check_promises(engine)
+        check_invariants(engine)

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from pumice.api.errors import InputError
-from pumice.live.credentials import Credentials
-from pumice.live.kubeconfig import Endpoint, Server, User, find_endpoint
+from pumice.live.kube.auth import Credentials
+from pumice.live.kube.kubeconfig import Endpoint, Server, User, find_endpoint
 from tests.support.cli import run
 from tests.support.live import program
 from tests.support.manifests import node, pod

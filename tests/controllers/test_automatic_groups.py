@@ -5,7 +5,7 @@ from pumice.api.admission import prepare
 from pumice.api.effects import Bind, Create
 from pumice.engine import Engine
 from pumice.policy.defaults import DEFAULT_POLICY
-from pumice.sim.server import ApiServer
+from pumice.sim.cluster.server import ApiServer
 from tests.support.cli import simulate
 from tests.support.manifests import GROUP_ANNOTATION
 from tests.support.sharing import job

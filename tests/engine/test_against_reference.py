@@ -11,17 +11,17 @@ from dataclasses import replace
 import pytest
 
 from pumice.cluster import changes
-from pumice.framework.cached import Recent
-from pumice.plugins.nodes.allocation import Allocation, Strategy
+from pumice.framework.cached import LruCache
+from pumice.plugins.nodes.allocation import ResourceAllocation, Strategy
 from pumice.policy.defaults import DEFAULT_POLICY, DEFAULT_PROFILE
 from tests.support.churn import FEATURES, Churn
 from tests.support.driver import Driver
+from tests.support.invariants import check_invariants
 from tests.support.manifests import GPU
-from tests.support.promises import check_promises
 from tests.support.reference.scheduler import Reference
 
 SEEDS = int(os.environ.get("PUMICE_SEEDS", "8"))
-BY_PRIORITY_ALONE = replace(DEFAULT_POLICY, job_order=DEFAULT_POLICY.job_order[:2], grounds=())
+BY_PRIORITY_ALONE = replace(DEFAULT_POLICY, job_order=DEFAULT_POLICY.job_order[:2], preemption_rules=())
 STRATEGIES = (
     Strategy(),
     Strategy(),
@@ -47,7 +47,9 @@ class Duel:
     def __init__(self, seed, features, node_count):
         self.rng = random.Random(f"{seed} {features}")
         strategy = self.rng.choice(STRATEGIES)
-        scorers = [replace(use, args=strategy) if use.plugin is Allocation else use for use in DEFAULT_PROFILE.scorers]
+        scorers = [
+            replace(use, args=strategy) if use.plugin is ResourceAllocation else use for use in DEFAULT_PROFILE.scorers
+        ]
         profile = replace(DEFAULT_PROFILE, scorers=tuple(scorers))
         self.driver = Driver(policy=replace(BY_PRIORITY_ALONE, default_profile=profile))
         self.churn = Churn(self.driver, self.rng, features, node_count)
@@ -69,7 +71,7 @@ class Duel:
             if self.rng.random() < 0.3:
                 self._compare_explanation()
                 self.driver.report()
-                check_promises(self.driver.engine)
+                check_invariants(self.driver.engine)
         assert self.placements, "nothing was compared"
 
     def _compare_cycle(self, limit=None):
@@ -112,7 +114,7 @@ class Duel:
         name = "probe"
         self.driver.apply(self.churn.probe(name))
         reference.look(self.driver.objects.values(), self.driver.now)
-        scores, feasible = reference.judge(reference.pods[name], reference.placed)
+        scores, feasible = reference.framework(reference.pods[name], reference.placed)
         explanation = self.driver.explain(name)
         self.driver.delete("Pod", name)
 
@@ -148,8 +150,8 @@ def _depends_on_luck(turn):
 @pytest.fixture
 def short_memory(monkeypatch):
     """Logs are trimmed and caches overflow in a small cluster, as they do in a large one."""
-    build = Recent.__init__
-    monkeypatch.setattr(Recent, "__init__", lambda cache, limit, *more: build(cache, min(limit, 3), *more))
+    build = LruCache.__init__
+    monkeypatch.setattr(LruCache, "__init__", lambda cache, limit, *more: build(cache, min(limit, 3), *more))
     monkeypatch.setattr(changes, "_KEPT_ENTRIES", 2)
 
 

@@ -12,7 +12,7 @@ STATE = {"Engine", "Cluster", "NodeTable", "Gang", "Queue", "Account", "Placemen
 
 
 @pytest.fixture(autouse=True)
-def promises_are_kept():
+def invariants_hold():
     """Takes the place of the fixture that holds on to every engine."""
 
 

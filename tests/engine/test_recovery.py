@@ -8,7 +8,7 @@ from pumice.api.effects import Bind, Evict, Failure, Patch
 from pumice.api.kinds import POD
 from pumice.api.manifests import parse_documents
 from pumice.engine import Engine
-from pumice.engine.victims import MARK
+from pumice.engine.eviction_marks import MARK
 from pumice.policy import load_policy
 from tests.support import claims, sharing, yunikorn
 from tests.support.cli import simulate

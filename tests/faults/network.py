@@ -5,9 +5,9 @@ from collections import Counter
 import msgspec
 
 from pumice.api.effects import Bind, Create, Evict, Failure, Patch
-from pumice.live.client import ApiError
-from pumice.sim.documents import document_of
-from pumice.sim.server import WriteError
+from pumice.live.kube.client import ApiError
+from pumice.sim.cluster.documents import document_of
+from pumice.sim.cluster.server import WriteError
 from tests.faults.plot import NODES
 
 MISHAPS = "delayed", "throttled", "refused", "lost", "reply lost", "reply delayed", "lands after its error"

@@ -8,24 +8,25 @@ from random import Random
 from unittest.mock import patch
 
 from pumice.api import kinds
-from pumice.api.effects import Bind, Create, Delete, Effect, Evict, MarkWaiting, Nominate, Patch
+from pumice.api.effects import Bind, Create, Delete, Effect, Evict, MarkUnschedulable, Nominate, Patch
 from pumice.api.kinds import NODE, POD
 from pumice.api.manifests import Manifests
 from pumice.api.store import Store
+from pumice.engine.eviction_marks import MARK
 from pumice.engine.reconciler import Reconciler
-from pumice.engine.victims import MARK
-from pumice.live import supervisor, writes
-from pumice.sim.documents import document_of
-from pumice.sim.script import Script
-from pumice.sim.server import Removed, WriteError
-from pumice.sim.stand_ins import stand_ins
-from pumice.sim.world import World
+from pumice.live import supervisor
+from pumice.live.writing import writer as writes
+from pumice.sim.cluster.controllers import stand_ins
+from pumice.sim.cluster.documents import document_of
+from pumice.sim.cluster.fake_cluster import FakeCluster
+from pumice.sim.cluster.server import Removed, WriteError
+from pumice.sim.input.script import Script
 from tests.faults.checker import LONGEST_LAG, Broken, Checker
 from tests.faults.network import Network
 from tests.faults.plot import SECONDS, Act, Plot
 from tests.faults.replica import WATCHED, Replica
 from tests.faults.timeline import TICK, Timeline
-from tests.support.promises import check_promises
+from tests.support.invariants import check_invariants
 
 _QUIET_SECONDS = 700  # longer than any of pumice's timeouts
 _MOST_STEPS = 1500
@@ -42,7 +43,7 @@ class Ordeal:
         script = Script(Manifests(), builtin_queues=not self.plot.configuration.policy.defines_queues)
         script.kinds |= {_kind(each) for each in self.plot.setting}
         script.kinds |= {_kind(act.what) for _, act in self.plot.acts if act.verb == "create"}
-        self._world = World(script)
+        self._world = FakeCluster(script)
         self._store = self._world.server.store
         self._timeline = Timeline(script.start, rng)
         self._checker = Checker()
@@ -130,7 +131,7 @@ class Ordeal:
             for replica in self._replicas:
                 replica.step()
                 # Its victims may all have been unbound, so that no eviction shows it.
-                self._has_reclaimed |= any("reclaim" in ground for ground in replica.decisions)
+                self._has_reclaimed |= any("reclaim" in rule for rule in replica.decisions)
         raise Broken("rest", f"pumice is still at work after {_MOST_STEPS} steps")
 
     def _come_to_rest(self):
@@ -151,7 +152,7 @@ class Ordeal:
             raise Broken("restart", f"a restart found work that was left undone: {done}")
 
     def _check_state(self):
-        check_promises(self._replicas[0].supervisor.engine)
+        check_invariants(self._replicas[0].supervisor.engine)
 
     def _finish_the_work(self):
         checker, find = self._checker, lambda kind, name: self._store.get(kind, f"default/{name}")
@@ -314,7 +315,7 @@ def _spell(word):
             return f"evict {pod.name}: {word.message}"
         case Nominate(pod, node):
             return f"nominate {pod.name} for {node or 'no node'}"
-        case MarkWaiting(pod, reason, message):
+        case MarkUnschedulable(pod, reason, message):
             return f"mark {pod.name} {reason}: {message}"
         case Create(kind, manifest):
             return f"create {kind.name} {manifest['metadata']['name']} {json.dumps(manifest.get('spec', ''))}"

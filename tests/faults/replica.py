@@ -12,13 +12,13 @@ from types import coroutine
 
 from msgspec.structs import replace
 
-from pumice.api.effects import Announce, Bind, Evict, MarkWaiting, Nominate, Patch
+from pumice.api.effects import Bind, Evict, MarkUnschedulable, Nominate, Patch, RecordEvent
 from pumice.engine import Engine
-from pumice.live.access import Detail, watched
-from pumice.live.client import ApiError
+from pumice.live.kube.client import ApiError
+from pumice.live.permissions import Detail, watched
 from pumice.live.supervisor import Supervisor
-from pumice.live.writes import LONGEST_WRITE_SECONDS, Again, Write, Writer
-from pumice.sim.server import Removed
+from pumice.live.writing.writer import LONGEST_WRITE_SECONDS, Again, Write, Writer
+from pumice.sim.cluster.server import Removed
 from tests.faults.timeline import TICK
 
 WATCHED = watched(controllers=True)
@@ -37,7 +37,7 @@ class _Client:
 
 
 @dataclass
-class _Mirror:
+class _Informer:
     objects: dict = field(default_factory=dict)
     on_its_way: deque = field(default_factory=deque)  # when each change arrives, and the change
     stalled_until: float = 0
@@ -47,7 +47,7 @@ class Replica:
     def __init__(self, timeline, network, configuration, rng):
         self.is_alive, self.is_leading = True, False
         self.configuration = configuration
-        self.mirrors = defaultdict(_Mirror)
+        self.mirrors = defaultdict(_Informer)
         self.supervisor = _Supervisor(self._make_engine, self._objects, lambda _: None)
         self._timeline, self._network, self._rng = timeline, network, rng
         self._writer = Writer(_Client(), "replica")
@@ -67,7 +67,7 @@ class Replica:
 
     @property
     def decisions(self):
-        return self.supervisor.engine.scheduler.evictor.decisions
+        return self.supervisor.engine.scheduler.preemptor.decisions
 
     def lead(self):
         self._list_all()
@@ -164,11 +164,11 @@ class Replica:
 
     def _submit(self, effects):
         for effect in effects:
-            if isinstance(effect, Announce):
+            if isinstance(effect, RecordEvent):
                 continue
             if isinstance(effect, Bind):
-                self._queued.pop((MarkWaiting, effect.pod.uid), None)
-            key = (type(effect), effect.pod.uid) if isinstance(effect, MarkWaiting | Nominate) else id(effect)
+                self._queued.pop((MarkUnschedulable, effect.pod.uid), None)
+            key = (type(effect), effect.pod.uid) if isinstance(effect, MarkUnschedulable | Nominate) else id(effect)
             self._queued[key] = write = Write(effect)
             self._timeline.after(self._network.queueing(effect), self._start, key, write)
 
@@ -181,7 +181,7 @@ class Replica:
             return
         del self._queued[key]
         effect = write.effect
-        condition = effect.pod if isinstance(effect, MarkWaiting) else None
+        condition = effect.pod if isinstance(effect, MarkUnschedulable) else None
         if isinstance(effect, Patch) and effect.if_unchanged:
             condition = effect.target
         if self._cut and not isinstance(effect, Bind):

@@ -12,7 +12,7 @@ from pumice.api.effects import Evict
 from pumice.api.kinds import POD
 from pumice.cluster.jobs import Job
 from pumice.cluster.priorities import GroupPriorities
-from pumice.plugins.victims import protections
+from pumice.plugins.preemption import protections
 from tests.faults.checker import Broken
 from tests.faults.ordeal import Ordeal
 from tests.faults.plot import NODES, QUEUES, SECONDS, Act, Configuration, Plot
@@ -103,7 +103,7 @@ class CarelessOrdeal(Ordeal):
 
 
 @pytest.fixture(autouse=True)
-def promises_are_kept():
+def invariants_hold():
     """Takes the place of the fixture that looks inside every engine, as in `test_seeds.py`."""
 
 

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Minimum
 from pumice.cluster.jobs import Job
-from pumice.engine.victims import VictimMarks
-from pumice.scheduler.setbacks import Setbacks
+from pumice.engine.eviction_marks import EvictionMarks
+from pumice.scheduler.binding.backoff import BindBackoff
 from tests.faults import checker
 from tests.faults.network import MISHAPS
 from tests.faults.ordeal import Ordeal
@@ -22,7 +22,7 @@ _MOST_SEEDS_TO_CATCH = 1000
 
 
 @pytest.fixture(autouse=True)
-def promises_are_kept():
+def invariants_hold():
     """Takes the place of the fixture that looks inside every engine: here the checker must find faults by itself."""
 
 
@@ -91,11 +91,11 @@ def the_cards_of_bound_pods_are_forgotten(patch):
 
 
 def a_refused_binding_is_never_tried_again(patch):
-    patch.setattr(Setbacks, "_try_again", lambda *_: None)
+    patch.setattr(BindBackoff, "_try_again", lambda *_: None)
 
 
 def a_new_leader_does_not_finish_an_eviction(patch):
-    patch.setattr(VictimMarks, "see", lambda *_: None)
+    patch.setattr(EvictionMarks, "see", lambda *_: None)
 
 
 @pytest.mark.parametrize(

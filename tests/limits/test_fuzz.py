@@ -20,10 +20,10 @@ from pumice.api.nesting import MAX_DEPTH, nests_deeply, pruned
 from pumice.api.quantity import millis, spell
 from pumice.api.schedules import read_schedule
 from pumice.api.times import format_time, parse_duration, parse_time
-from pumice.live.client import ApiError, Client
-from pumice.live.credentials import Credentials, CredentialsError
-from pumice.live.kubeconfig import Endpoint, Server, User, find_endpoint
-from pumice.live.load import LoadPoller
+from pumice.live.kube.auth import Credentials, CredentialsError
+from pumice.live.kube.client import ApiError, Client
+from pumice.live.kube.kubeconfig import Endpoint, Server, User, find_endpoint
+from pumice.live.metrics.node_usage import LoadPoller
 from pumice.policy import load_policy
 from tests.support import claims, devices
 from tests.support.caps import capped

@@ -239,7 +239,7 @@ def test_a_selector_that_could_run_away_is_not_evaluated(selector, is_too_costly
 
 
 def test_members_without_pods_are_limited_in_each_namespace(monkeypatch):
-    monkeypatch.setattr("pumice.scheduler.steward.MOST_PODS", 100)
+    monkeypatch.setattr("pumice.scheduler.placeholders.MOST_PODS", 100)
     gone, late = driver("a/p1", 61), driver("a/p4", 61)
     gone["metadata"]["annotations"]["sim.pumice/delete-at"] = "5s"
     late["metadata"]["annotations"]["sim.pumice/submit-at"] = "10s"

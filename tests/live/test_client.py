@@ -13,9 +13,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from pumice.api.kinds import CONFIG_MAP, NODE
-from pumice.live.client import ApiError, Client, path_of
-from pumice.live.credentials import CredentialsError
-from pumice.live.kubeconfig import find_endpoint
+from pumice.live.kube.auth import CredentialsError
+from pumice.live.kube.client import ApiError, Client, path_of
+from pumice.live.kube.kubeconfig import find_endpoint
 from testbed.control_plane import ControlPlane, free_ports
 from testbed.proxy import FaultProxy, Faults
 from tests.support.live import program

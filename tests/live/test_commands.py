@@ -9,12 +9,12 @@ from click.shell_completion import ShellComplete
 
 from pumice.api.queue import QUEUE_ANNOTATION
 from pumice.cli import main
-from pumice.live.client import Client
-from pumice.live.kubeconfig import find_endpoint
-from pumice.live.snapshot import read_cluster
+from pumice.live.kube.client import Client
+from pumice.live.kube.kubeconfig import find_endpoint
+from pumice.live.recording.snapshot import read_cluster
 from pumice.policy import load_policy
-from pumice.sim.inquiry import Inquiry
-from pumice.sim.script import Script
+from pumice.sim.explain import Explainer
+from pumice.sim.input.script import Script
 from tests.support.cli import run
 from tests.support.configs import volcano
 from tests.support.job_cluster import job, task
@@ -154,7 +154,7 @@ def test_a_cluster_that_was_read_can_be_judged_offline(cluster):
             return await read_cluster(client)
 
     manifests = asyncio.run(read())
-    inquiry = Inquiry(Script(manifests), load_policy([])[0])
+    inquiry = Explainer(Script(manifests), load_policy([])[0])
 
     assert "1 Insufficient cpu" in inquiry.explain_pod(*inquiry.pending()[0]).message
     assert "private" not in [each.name for each in manifests.objects]

@@ -8,9 +8,9 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Loopback
 
 from pumice.api.times import format_time
-from pumice.live.client import Client
-from pumice.live.kubeconfig import Endpoint, Server, User
-from pumice.live.load import LoadPoller
+from pumice.live.kube.client import Client
+from pumice.live.kube.kubeconfig import Endpoint, Server, User
+from pumice.live.metrics.node_usage import LoadPoller
 from tests.support.configs import policy_of, volcano
 from tests.support.driver import Driver
 from tests.support.manifests import node, pod
@@ -50,7 +50,7 @@ def placed_after_a_poll(caplog, cpu, memory, version="v1beta1"):
                 await asyncio.sleep(0.01)
             assert following.cancel()
 
-    caplog.set_level("INFO", "pumice.live.load")
+    caplog.set_level("INFO", "pumice.live.metrics.node_usage")
     asyncio.run(poll())
     driver.apply(pod("p"))
     return driver.settle()["p"]

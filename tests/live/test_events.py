@@ -1,9 +1,9 @@
 import asyncio
 
-from pumice.api.effects import Announce
-from pumice.live.client import Client
-from pumice.live.events import EventRecorder
-from pumice.live.kubeconfig import find_endpoint
+from pumice.api.effects import RecordEvent
+from pumice.live.kube.client import Client
+from pumice.live.kube.kubeconfig import find_endpoint
+from pumice.live.writing.events import EventRecorder
 from tests.support.driver import decoded
 from tests.support.manifests import namespace, node
 from tests.support.observing import events, pod
@@ -22,7 +22,7 @@ def record(kubeconfig, announcements):
 def test_repeats_fold_into_a_series(cluster, pumice_kubeconfig):
     web = decoded(*cluster.create(pod("web")))
 
-    record(pumice_kubeconfig, [Announce(web, "Waiting", "still")] * 3)
+    record(pumice_kubeconfig, [RecordEvent(web, "Waiting", "still")] * 3)
 
     assert [each["series"]["count"] for each in events(cluster, "web", "Waiting")] == [3]
 
@@ -31,7 +31,7 @@ def test_the_longest_name_and_a_long_note_on_an_object_with_no_namespace(cluster
     name = "a." * 126 + "a"
     target = decoded(*cluster.create(node(name, labels={"kubernetes.io/hostname": "a"})))
 
-    record(pumice_kubeconfig, [Announce(target, "Odd", "€" * 1000, warning=True)])
+    record(pumice_kubeconfig, [RecordEvent(target, "Odd", "€" * 1000, warning=True)])
 
     assert [each["note"] for each in events(cluster, name, "Odd")] == ["€" * 341]
 
@@ -41,6 +41,6 @@ def test_an_event_in_a_namespace_that_is_going_is_dropped_quietly(cluster, pumic
     web = decoded(*cluster.create(pod("going/web")))
     cluster.delete("Namespace", "going")
 
-    record(pumice_kubeconfig, [Announce(web, "Waiting", "still")])
+    record(pumice_kubeconfig, [RecordEvent(web, "Waiting", "still")])
 
     assert cluster.all("Event", "going") == []

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pumice.engine.victims import MARK
+from pumice.engine.eviction_marks import MARK
 from testbed.proxy import Faults
 from tests.support import sharing
 from tests.support.live import eventually

@@ -4,8 +4,8 @@ import json
 import pytest
 
 from pumice.api.errors import InputError
-from pumice.live import credentials
-from pumice.live.kubeconfig import Endpoint, Server, User, find_endpoint, in_cluster
+from pumice.live.kube import auth as credentials
+from pumice.live.kube.kubeconfig import Endpoint, Server, User, find_endpoint, in_cluster
 
 
 def write(path, *, current="main", cluster=None, user=None, namespace=None):

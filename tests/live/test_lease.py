@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from pumice.live.kubeconfig import find_endpoint
-from pumice.live.lease import Timing
+from pumice.live.kube.kubeconfig import find_endpoint
+from pumice.live.kube.lease import Timing
 from pumice.live.service import LeaseLostError, Settings, serve
 from testbed.proxy import Faults
 from tests.support.live import eventually

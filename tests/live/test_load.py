@@ -7,7 +7,7 @@ import aiohttp
 import pytest
 
 from pumice.api.load import LoadSource
-from pumice.live.load import measure
+from pumice.live.metrics.node_usage import measure
 from testbed.prometheus import prometheus
 from tests.support.configs import volcano
 from tests.support.live import eventually, program

@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from pumice.api.kinds import QUEUE
-from pumice.live import mirror
-from pumice.live.access import Detail
-from pumice.live.client import Client
-from pumice.live.kubeconfig import find_endpoint
+from pumice.live.kube import informer as mirror
+from pumice.live.kube.client import Client
+from pumice.live.kube.kubeconfig import find_endpoint
+from pumice.live.permissions import Detail
 from testbed.proxy import Faults
 from tests.support.cli import run
 from tests.support.live import eventually
@@ -81,7 +81,7 @@ def test_a_kind_that_had_objects_goes_only_after_discovery_has_long_left_it_out(
 
     async def follow():
         async with Client(find_endpoint(str(pumice_kubeconfig))) as client:
-            queues = mirror.Mirror(client, QUEUE, Detail.FIELDS, lambda *_: None, lambda: None)
+            queues = mirror.Informer(client, QUEUE, Detail.FIELDS, lambda *_: None, lambda: None)
             following = asyncio.create_task(queues.follow())
             await asyncio.to_thread(eventually, lambda: queues.is_current)
             proxy.faults = NO_QUEUES

@@ -1,8 +1,8 @@
 import json
 
 from pumice.api.kinds import CONFIG_MAP, SECRET
-from pumice.live.access import watched
-from pumice.live.reading import keep
+from pumice.live.kube.decoding import keep
+from pumice.live.permissions import watched
 from tests.support.manifests import manifest
 
 

@@ -9,9 +9,9 @@ import pytest
 
 from pumice.api.formats import line_of
 from pumice.api.times import format_time
-from pumice.live.recording import Recording
-from pumice.live.redaction import Redactor
-from pumice.sim.patches import merged
+from pumice.live.recording.recording import Recording
+from pumice.live.recording.redaction import Redactor
+from pumice.sim.cluster.patches import merged
 from tests.support.cli import run
 from tests.support.driver import START, decoded
 from tests.support.job_cluster import job

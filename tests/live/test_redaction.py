@@ -8,7 +8,7 @@ import yaml
 
 from pumice.api import kinds
 from pumice.api.decoding import decode
-from pumice.live.redaction import Redactor
+from pumice.live.recording.redaction import Redactor
 from tests.support.cli import run
 
 ROOT = Path(__file__).parents[2]

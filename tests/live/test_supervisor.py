@@ -10,7 +10,7 @@ from pumice.api.effects import Bind, Evict, Failure
 from pumice.engine import Engine
 from pumice.live import supervisor
 from pumice.live.supervisor import Supervisor
-from pumice.live.writes import Done, Failed
+from pumice.live.writing.writer import Done, Failed
 from tests.faults.timeline import Timeline
 from tests.support.claims import GPU_CLASS, claim, gpu_node, using
 from tests.support.driver import decoded

@@ -11,8 +11,8 @@ from pumice.api.effects import Evict
 from pumice.api.kinds import NODE, POD
 from pumice.engine import Engine
 from pumice.policy.defaults import DEFAULT_POLICY
-from pumice.report.history import following
-from pumice.report.history.chronicler import Chronicler
+from pumice.report.history import live as following
+from pumice.report.history.builder import HistoryBuilder
 from pumice.report.html.document import data
 from tests.support.manifests import node, pod
 
@@ -86,9 +86,9 @@ def test_only_a_day_is_kept(watched):
 
 def test_a_burst_is_worked_off_in_slices(watched, monkeypatch):
     come_and_go(watched, 50, 1)
-    turns, seen, see = [0], [], Chronicler.see
+    turns, seen, see = [0], [], HistoryBuilder.see
     monkeypatch.setattr(following.time, "monotonic", lambda: len(seen) / 1000)  # each change takes a millisecond
-    monkeypatch.setattr(Chronicler, "see", lambda *arguments: seen.append(turns[0]) or see(*arguments))
+    monkeypatch.setattr(HistoryBuilder, "see", lambda *arguments: seen.append(turns[0]) or see(*arguments))
 
     async def schedule_beside():
         looking = asyncio.create_task(watched.look())
@@ -116,7 +116,7 @@ def test_an_eviction_counts_though_the_pod_is_seen_to_go_first(watched):
 def test_a_fault_stays_with_the_history_which_starts_again(watched, monkeypatch, caplog):
     come_and_go(watched, 1, 1)
     with monkeypatch.context() as patch:
-        patch.setattr(Chronicler, "see", lambda *_: 1 / 0)
+        patch.setattr(HistoryBuilder, "see", lambda *_: 1 / 0)
         assert asyncio.run(watched.look()) is None
 
     assert "a fault in the dashboard" in caplog.text

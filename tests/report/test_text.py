@@ -9,9 +9,9 @@ from pumice.report.page import Page
 from pumice.report.progress import progress
 from pumice.report.simulation_text import describe_run
 from pumice.report.words import amount, duration
-from pumice.sim.script import Script
+from pumice.sim.cluster.fake_cluster import FakeCluster
+from pumice.sim.input.script import Script
 from pumice.sim.simulation import Simulation
-from pumice.sim.world import World
 from tests.support.cli import explain, run, simulate
 from tests.support.timelines import gang, job, node, pod, timed
 
@@ -194,7 +194,7 @@ def test_progress_shows_on_a_terminal_only(monkeypatch):
     terminal, pipe = Terminal(), io.StringIO()
 
     for stream in (terminal, pipe):
-        with progress(stream, World(script), script, 3600):
+        with progress(stream, FakeCluster(script), script, 3600):
             pass
 
     assert "Simulating: 0s of 1h (0%)" in terminal.getvalue()

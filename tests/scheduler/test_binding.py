@@ -8,9 +8,9 @@ from msgspec import structs
 from pumice.api.effects import Bind, Failure, Patch
 from pumice.api.kinds import CONFIG_MAP, POD
 from pumice.cluster.changes import Reads
-from pumice.cluster.placements import Grant
-from pumice.framework.plugin import Granter
-from pumice.framework.policy import Use
+from pumice.cluster.placements import Allocation
+from pumice.framework.plugin import Allocator
+from pumice.framework.policy import PluginConfig
 from pumice.framework.steps import READY, Step
 from pumice.policy.defaults import DEFAULT_POLICY, DEFAULT_PROFILE
 from tests.support.driver import Driver
@@ -19,11 +19,11 @@ from tests.support.manifests import manifest, member, node, pod, pod_group
 TIMEOUT = 100
 
 
-class Ticket(Grant, frozen=True):
+class Ticket(Allocation, frozen=True):
     key: str
 
 
-class Tickets(Granter):
+class Tickets(Allocator):
     """A pod with the label `ticket` writes `wanted` to that ConfigMap, and is ready once it says `answer: ok`."""
 
     name = "Tickets"
@@ -40,20 +40,20 @@ class Tickets(Granter):
     def reject(self, ask, nodes):
         return {}
 
-    def grant(self, ask, pod, row):
+    def allocate(self, ask, pod, row):
         return Ticket(f"default/{ask}")
 
-    def prepare(self, grant, binding):
+    def prepare(self, allocation, binding):
         self._note(binding.pod.name)
-        ticket, deadline = self.cluster.store.get(CONFIG_MAP, grant.key), binding.since + TIMEOUT
+        ticket, deadline = self.cluster.store.get(CONFIG_MAP, allocation.key), binding.since + TIMEOUT
         if "wanted" not in ticket.labels:
             return Step(writes=[Patch(ticket, {"metadata": {"labels": {"wanted": "yes"}}})])
         if ticket.labels.get("answer") == "no" or binding.now >= deadline:
             return Step(failure="no ticket")
-        return Step(ready=ticket.labels.get("answer") == "ok", awaits=[(CONFIG_MAP, grant.key)], wake_at=deadline)
+        return Step(ready=ticket.labels.get("answer") == "ok", awaits=[(CONFIG_MAP, allocation.key)], wake_at=deadline)
 
-    def release(self, grant, binding):
-        ticket = self.cluster.store.get(CONFIG_MAP, grant.key)
+    def release(self, allocation, binding):
+        ticket = self.cluster.store.get(CONFIG_MAP, allocation.key)
         if "wanted" not in ticket.labels:
             return READY
         return Step(writes=[Patch(ticket, {"metadata": {"labels": {"wanted": None, "answer": None}}})])
@@ -64,7 +64,7 @@ class OneAtATime(Tickets):
 
     takes_turns = True
 
-    def hand_over(self, grant, binding):
+    def hand_over(self, allocation, binding):
         pods = self.cluster.store.of(POD).values()
         starting = [(POD, each.key) for each in pods if each.node_name == binding.node and not each.status.ready]
         return Step(ready=not starting, awaits=starting, annotations={"at": str(binding.now)})
@@ -72,7 +72,7 @@ class OneAtATime(Tickets):
 
 def cluster(*manifests, plugin=Tickets, tickets="ab"):
     asked = []
-    profile = replace(DEFAULT_PROFILE, filters=(*DEFAULT_PROFILE.filters, Use(plugin, asked.append)))
+    profile = replace(DEFAULT_PROFILE, filters=(*DEFAULT_PROFILE.filters, PluginConfig(plugin, asked.append)))
     maps = [manifest("v1", "ConfigMap", name) for name in tickets]
     driver = Driver(*maps, *manifests, policy=replace(DEFAULT_POLICY, default_profile=profile))
     driver.asked = asked

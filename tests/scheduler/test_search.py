@@ -2,7 +2,7 @@
 
 import pytest
 
-from pumice.scheduler import search
+from pumice.scheduler.placement import search
 from tests.support.driver import Driver, decoded
 from tests.support.libraries import HAS_EVERY_LIBRARY
 from tests.support.manifests import ZONE, gang, member, near, node, pod, pod_group, term
@@ -48,7 +48,7 @@ def test_pods_that_must_be_near_each_other_find_the_zone_that_holds_them():
 
 def test_a_gang_that_plainly_cannot_fit_is_not_searched_for(monkeypatch):
     searches = []
-    monkeypatch.setattr(search._Search, "run", lambda self: searches.append(self) or [])
+    monkeypatch.setattr(search._Backtracking, "run", lambda self: searches.append(self) or [])
     driver = Driver(node("n1", 6), node("n2", 1), *mixed(3, 3, 2, 2, 2))
     assert (driver.settle(), searches) == ({}, [])
 

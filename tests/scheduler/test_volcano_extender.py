@@ -210,7 +210,7 @@ def test_a_session_shows_the_cluster_before_the_questions_and_closes_after():
     assert server.requests[0][1]["Jobs"]["default/g"]["MinAvailable"] == 1
 
 
-class Switchboard(Driver):
+class ExtenderClient(Driver):
     """Calls are effects, as on a cluster, and wait until the test lets them be answered."""
 
     def __init__(self, objects, verbs, **more):
@@ -238,7 +238,7 @@ class Switchboard(Driver):
 def test_on_a_cluster_others_go_ahead_while_it_is_asked_and_it_is_asked_again():
     verbs = {verb: {} for verb in ("onSessionOpen", "jobEnqueued", "queueOverused", "allocateFunc", "onSessionClose")}
     verbs |= {"jobEnqueueable": {"status": -1}, "jobReady": {"status": True}}
-    driver = Switchboard([*NODES, *job("web"), *job("train", gpus=1)], verbs, managedResources=[GPU])
+    driver = ExtenderClient([*NODES, *job("web"), *job("train", gpus=1)], verbs, managedResources=[GPU])
 
     assert driver.settle().keys() == {"web-0", "web-1"}
     assert driver.converse() == {}
@@ -254,7 +254,7 @@ def test_on_a_cluster_others_go_ahead_while_it_is_asked_and_it_is_asked_again():
 
 def test_a_pod_whose_room_is_taken_during_its_allocation_is_deallocated_and_goes_elsewhere():
     verbs = {"allocateFunc": {}, "deallocateFunc": {}}
-    driver = Switchboard([*NODES, pod("train", 3, gpus=1)], verbs, managedResources=[GPU])
+    driver = ExtenderClient([*NODES, pod("train", 3, gpus=1)], verbs, managedResources=[GPU])
     driver.settle()
     driver.apply(pod("intruder", 3, nodeName="n1"))
 

@@ -3,8 +3,8 @@
 import pytest
 
 from benchmarks.features import SCENARIOS
-from pumice.plugins.claims.puzzle import Puzzle
-from pumice.scheduler.backlog import Backlog
+from pumice.plugins.dra.allocator import DeviceAllocator
+from pumice.scheduler.backlog.backlog import Backlog
 from tests.support.cli import simulate
 from tests.support.driver import Driver
 from tests.support.manifests import ZONE, apart, gang, near, node, pod, service, spread, taint, term
@@ -181,8 +181,8 @@ def test_the_promised_pods_of_one_application_are_not_filed_again_for_each_other
 
 
 def test_a_device_that_every_node_reaches_is_not_sought_once_for_each(monkeypatch):
-    attempts, solve = [], Puzzle.solve
-    monkeypatch.setattr(Puzzle, "solve", lambda puzzle, taken: attempts.append(taken) or solve(puzzle, taken))
+    attempts, solve = [], DeviceAllocator.solve
+    monkeypatch.setattr(DeviceAllocator, "solve", lambda puzzle, taken: attempts.append(taken) or solve(puzzle, taken))
     scenario = SCENARIOS["dra-pooled"](20)
     nodes = [node(f"n{index}") for index in range(50)]
 

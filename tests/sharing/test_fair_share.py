@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pumice.api.effects import Announce, Failure, Patch
+from pumice.api.effects import Failure, Patch, RecordEvent
 from tests.support import sharing, yunikorn
 from tests.support.cli import simulate
 from tests.support.configs import policy_of, volcano
@@ -126,5 +126,5 @@ def test_a_write_that_failed_is_made_again():
 def test_a_record_that_cannot_be_read_is_reported_and_not_used(text):
     driver = started_afresh(queue("root", notes={PAST_USE: text}), queue("a"), queue("b"), *contest(0))
     assert list(driver.settle()) == ["a"]
-    [event] = [each for each in driver.engine.report(driver.now) if isinstance(each, Announce)]
+    [event] = [each for each in driver.engine.report(driver.now) if isinstance(each, RecordEvent)]
     assert (event.target.name, event.reason) == ("root", "InvalidPastUse")

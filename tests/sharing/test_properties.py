@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from pumice.engine import Engine
-from pumice.scheduler.backlog import Backlog
+from pumice.scheduler.backlog.backlog import Backlog
 from tests.support.cli import simulate
 from tests.support.shared_clusters import shared_cluster
 from tests.support.sharing_audit import Audit

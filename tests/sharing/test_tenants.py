@@ -2,7 +2,7 @@
 
 import pytest
 
-from pumice.api.effects import Announce
+from pumice.api.effects import RecordEvent
 from tests.support import manifests, yunikorn
 from tests.support.cli import explain, simulate
 from tests.support.driver import Driver
@@ -83,7 +83,7 @@ class TestGroupPriority:
 
         def events():
             driver.settle()
-            return [each.message for each in driver.engine.report(driver.now) if isinstance(each, Announce)]
+            return [each.message for each in driver.engine.report(driver.now) if isinstance(each, RecordEvent)]
 
         assert events() == [
             "It ranks as its highest pod, not at priority 1000: "

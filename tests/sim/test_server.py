@@ -5,7 +5,7 @@ import pytest
 from pumice.api.effects import Failure
 from pumice.api.kinds import NODE, POD, POD_GROUP
 from pumice.api.pod import PodStatus
-from pumice.sim.server import ApiServer, WriteError
+from pumice.sim.cluster.server import ApiServer, WriteError
 from tests.support.timelines import gang, node, pod
 
 RUNNING = PodStatus(phase="Running")

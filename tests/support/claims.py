@@ -3,7 +3,7 @@
 from collections import Counter
 
 from pumice.api.kinds import POD, RESOURCE_CLAIM
-from pumice.plugins.claims.ledger import ClaimGrant, Ledger
+from pumice.plugins.dra.ledger import ClaimAllocation, Ledger
 from tests.support.manifests import manifest, node
 
 API, DRIVER = "resource.k8s.io/v1", "gpu.example.com"
@@ -84,7 +84,7 @@ def devices_follow_the_claims(engine):
     allocations = {}
     for placement in cluster.placements.by_uid.values():
         pod = engine.store.get(POD, placement.pod.key)
-        grant = next((each for each in placement.grants if isinstance(each, ClaimGrant)), None)
+        grant = next((each for each in placement.allocations if isinstance(each, ClaimAllocation)), None)
         assert not pod.node_name or grant == cluster.holders["DynamicResources"](pod), pod
         allocations |= {share.uid: share.allocation for share in (grant.shares if grant else ())}
     written = engine.store.of(RESOURCE_CLAIM).values()

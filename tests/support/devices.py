@@ -194,7 +194,7 @@ def _use(room):
 
 
 def _shares(placement):
-    return next((grant.shares for grant in placement.grants if isinstance(grant, Holding)), ())
+    return next((allocation.shares for allocation in placement.allocations if isinstance(allocation, Holding)), ())
 
 
 def _most_at_once(shares, field):

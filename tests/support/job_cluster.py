@@ -12,14 +12,14 @@ import msgspec
 from pumice.api import kinds
 from pumice.api.admission import Invalid
 from pumice.api.decoding import decode
-from pumice.api.effects import Announce, Create, Failure, Patch
+from pumice.api.effects import Create, Failure, Patch, RecordEvent
 from pumice.api.job import Action
 from pumice.api.pod import PodStatus
 from pumice.api.store import Store
 from pumice.controllers.job import command
 from pumice.controllers.registry import standard_controllers
 from pumice.engine.reconciler import Reconciler
-from pumice.sim.server import ApiServer, Removed, WriteError
+from pumice.sim.cluster.server import ApiServer, Removed, WriteError
 
 START = 1_767_225_600.0
 
@@ -204,7 +204,7 @@ class Cluster:
 
     def _write(self):
         effect = self._take(self._requests)
-        if isinstance(effect, Announce):
+        if isinstance(effect, RecordEvent):
             self.events.append((effect.reason, effect.message))
             return
         self.writes.append(effect)

@@ -6,13 +6,13 @@ import numpy as np
 
 from pumice.cluster.changes import Reads
 from pumice.framework.plugin import Filter, RelativeScorer
-from pumice.framework.policy import Use
+from pumice.framework.policy import PluginConfig
 from pumice.policy.defaults import DEFAULT_POLICY, DEFAULT_PROFILE
 
 
 def with_spy(spy, notes):
     side = "filters" if issubclass(spy, Filter) else "scorers"
-    uses = (*getattr(DEFAULT_PROFILE, side), Use(spy, notes.append))
+    uses = (*getattr(DEFAULT_PROFILE, side), PluginConfig(spy, notes.append))
     return replace(DEFAULT_POLICY, default_profile=replace(DEFAULT_PROFILE, **{side: uses}))
 
 

@@ -303,7 +303,7 @@ def test_a_long_list_of_pods_gets_estimates_but_no_search_for_each(count, search
 def test_a_trial_whose_process_dies_is_an_error_and_not_a_hang(monkeypatch):
     monkeypatch.setattr(copies, "FORKED_FROM", 0)
     monkeypatch.setattr(copies, "can_fork", lambda: True)
-    monkeypatch.setattr(copies.Rehearsal, "forecast", lambda *_: os._exit(9))
+    monkeypatch.setattr(copies.DryRun, "forecast", lambda *_: os._exit(9))
 
     with pytest.raises(OSError, match="a trial's process has died"):
         pumice.load(*NODES, busy("old", "n1"), train(2)).explain("job/default/train")

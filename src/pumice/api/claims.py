@@ -107,7 +107,7 @@ class Results(Wire, frozen=True):
     results: tuple[Result, ...] = ()
 
 
-class Allocation(Wire, frozen=True):
+class AllocationResult(Wire, frozen=True):
     devices: Results = Results()
     node_selector: NodeSelector | None = None
 
@@ -120,7 +120,7 @@ class User(Wire, frozen=True):
 
 
 class ClaimStatus(Wire, frozen=True):
-    allocation: Allocation | None = None
+    allocation: AllocationResult | None = None
     reserved_for: tuple[User, ...] = ()
 
 

@@ -39,7 +39,7 @@ class Bind(Effect, frozen=True):
     through: Call | None = None  # an extender binds it instead
 
 
-class MarkWaiting(Effect, frozen=True):
+class MarkUnschedulable(Effect, frozen=True):
     """Sets the condition `PodScheduled=False`, unless the pod has changed since."""
 
     pod: Pod
@@ -87,7 +87,7 @@ class Delete(Effect, frozen=True):
     propagation: Literal["Background", "Foreground"] = "Background"  # in the foreground, what it owns goes first
 
 
-class Announce(Effect, frozen=True):
+class RecordEvent(Effect, frozen=True):
     """A Kubernetes Event. It may be dropped, and no outcome comes back."""
 
     target: Object

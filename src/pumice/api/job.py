@@ -11,9 +11,9 @@ import msgspec
 from msgspec import Raw
 
 from pumice.api.errors import FieldError
+from pumice.api.normalize import meaning
 from pumice.api.objects import Resource
 from pumice.api.pod_group import Count, NetworkTopology
-from pumice.api.respelling import meaning
 from pumice.api.wire import Json, Wire, read
 
 MOST_PODS = 150_000

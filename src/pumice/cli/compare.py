@@ -100,8 +100,8 @@ def compare(
     """
     from pumice.api.errors import Problem
     from pumice.cli import offline
+    from pumice.cli.compare_inputs import Change, load_sides, play
     from pumice.cli.failures import tell
-    from pumice.cli.sides import Change, load_sides, play
     from pumice.report.comparison.figures import Comparison, measure
     from pumice.report.comparison.saved import comparison_csv, comparison_json
     from pumice.report.comparison.text import describe_comparison

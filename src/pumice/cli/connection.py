@@ -11,7 +11,7 @@ from pumice.cli import options
 
 if TYPE_CHECKING:
     from pumice.api.wire import Json
-    from pumice.live.client import Client
+    from pumice.live.kube.client import Client
 
 T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -23,9 +23,9 @@ def talk(kubeconfig: str | None, context: str | None, errand: Callable[[Client],
     """Runs an errand with a client. Whatever the server refuses ends the command with status 1."""
     import asyncio
 
-    from pumice.live.client import ApiError, Client
-    from pumice.live.credentials import CredentialsError
-    from pumice.live.kubeconfig import find_endpoint
+    from pumice.live.kube.auth import CredentialsError
+    from pumice.live.kube.client import ApiError, Client
+    from pumice.live.kube.kubeconfig import find_endpoint
 
     async def with_client() -> T:
         async with Client(find_endpoint(kubeconfig, context)) as client:
@@ -43,7 +43,7 @@ def talk_for_each(
     """Prints what came of each name. As with kubectl, one that fails does not keep the others from their turn."""
     from pumice.api.errors import Problem
     from pumice.cli.failures import tell
-    from pumice.live.client import ApiError
+    from pumice.live.kube.client import ApiError
     from pumice.report.words import escaped
 
     async def all_succeed(client: Client) -> bool:
@@ -86,7 +86,7 @@ def names_of(kind_name: str) -> Callable[[click.Context, click.Parameter, str], 
 
         from pumice.api import kinds
         from pumice.api.errors import InputError
-        from pumice.live.errands import fetch_all
+        from pumice.live.commands import fetch_all
 
         async def listed(client: Client) -> list[Json]:
             namespace = ctx.params.get("namespace") or client.endpoint.namespace

@@ -21,12 +21,12 @@ def devices(paths: tuple[str, ...], configs: tuple[str, ...], output: str, nodes
     from pumice.api.wire import printable
     from pumice.cli import offline
     from pumice.cli.failures import tell
-    from pumice.plugins.devices.survey import Stranding, card_uses, doubts
+    from pumice.plugins.devices.usage import Stranding, card_uses, doubts
     from pumice.report.devices import devices_json, devices_text
-    from pumice.sim.inquiry import Inquiry
+    from pumice.sim.explain import Explainer
 
     with offline.collector_paused():
-        inquiry = Inquiry(*offline.load(paths, configs))
+        inquiry = Explainer(*offline.load(paths, configs))
         tell("warning", inquiry.warnings)
         cluster = inquiry.cluster
         tell("warning", [Problem(printable(doubt)) for doubt in doubts(cluster)])

@@ -14,7 +14,7 @@ from pumice.cli import connection, live_cluster, options, printing
 
 if TYPE_CHECKING:
     from pumice.framework.policy import Policy
-    from pumice.sim.script import Script
+    from pumice.sim.input.script import Script
 
 
 @click.command()
@@ -51,7 +51,7 @@ def explain(
     """
     from pumice.cli import offline
     from pumice.cli.failures import tell
-    from pumice.sim.inquiry import Inquiry
+    from pumice.sim.explain import Explainer
 
     if paths and (config_map or kubeconfig or context):
         raise click.UsageError("--kubeconfig, --context and --config-map have no effect with -f")
@@ -62,7 +62,7 @@ def explain(
             script, policy = _of_cluster(kubeconfig, context, configs, config_map)
             policy = replace(policy, node_selector=node_selector)
         policy, call = stack.enter_context(offline.extenders(policy, may_call=call_extenders))
-        inquiry = Inquiry(script, policy, call, advises=True)
+        inquiry = Explainer(script, policy, call, advises=True)
         tell("warning", inquiry.warnings)
         pods, jobs = inquiry.named(names) if names else inquiry.pending()
         if not paths and not names:
@@ -83,7 +83,7 @@ def _of_cluster(
     kubeconfig: str | None, context: str | None, configs: Sequence[str], config_map: tuple[str, str] | None
 ) -> tuple[Script, Policy]:
     from pumice.cli.failures import tell
-    from pumice.sim.script import Script
+    from pumice.sim.input.script import Script
 
     manifests, policy = live_cluster.read(kubeconfig, context, configs, config_map)
     manifests.start = float(int(time.time()))

@@ -13,7 +13,7 @@ from pumice.cli import connection, printing
 
 if TYPE_CHECKING:
     from pumice.api.wire import Json
-    from pumice.live.client import Client
+    from pumice.live.kube.client import Client
 
 _SUSPENDED = ("Aborting", "Aborted")
 _ENDED = ("Completing", "Completed", "Terminating", "Terminated", "Failed")
@@ -69,7 +69,7 @@ def submit(
     from pumice.api.queue import DEFAULT_QUEUE
     from pumice.cli import submission
     from pumice.cli.failures import tell
-    from pumice.live import errands
+    from pumice.live import commands as errands
 
     shaping = ("image", "replicas", "requests", "queue")
     if paths and not words and all(ctx.get_parameter_source(name) is ParameterSource.DEFAULT for name in shaping):
@@ -115,7 +115,7 @@ def list_jobs(
 ) -> None:
     """List Jobs, with their state and their pods."""
     from pumice.api.kinds import JOB
-    from pumice.live.errands import fetch_all
+    from pumice.live.commands import fetch_all
     from pumice.report.jobs import jobs_text, queue_of
 
     async def read(client: Client) -> tuple[str, list[Json]]:
@@ -140,7 +140,7 @@ def list_jobs(
 @connection.flags
 def describe(name: str, namespace: str | None, output: str, kubeconfig: str | None, context: str | None) -> None:
     """Show a Job's tasks, pods and events, and why it waits."""
-    from pumice.live.errands import job_dossier
+    from pumice.live.commands import job_dossier
     from pumice.report.jobs import job_text
 
     dossier = connection.talk(
@@ -184,7 +184,7 @@ def resume(
 def delete(names: tuple[str, ...], namespace: str | None, kubeconfig: str | None, context: str | None) -> None:
     """Delete Jobs, and with them their pods."""
     from pumice.api.kinds import JOB
-    from pumice.live.client import path_of
+    from pumice.live.kube.client import path_of
 
     async def remove(client: Client, namespace: str, name: str) -> str:
         await client.request("DELETE", path_of(JOB, namespace, name), {"propagationPolicy": "Background"})
@@ -196,7 +196,7 @@ def delete(names: tuple[str, ...], namespace: str | None, kubeconfig: str | None
 def _order(patience: float, *, suspending: bool) -> Callable[[Client, str, str], Awaitable[str]]:
     from pumice.api.job import Action
     from pumice.api.kinds import JOB
-    from pumice.live.errands import fetch, send_command
+    from pumice.live.commands import fetch, send_command
     from pumice.report.jobs import phase_of
 
     action, done = (Action.ABORT_JOB, "suspended") if suspending else (Action.RESUME_JOB, "resumed")

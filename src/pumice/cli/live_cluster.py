@@ -12,7 +12,7 @@ from pumice.cli import connection, options
 if TYPE_CHECKING:
     from pumice.api.manifests import Document, Manifests
     from pumice.framework.policy import Policy
-    from pumice.live.client import Client
+    from pumice.live.kube.client import Client
 
 _INSTALLED_CONFIG_MAP = ("pumice-system", "pumice")
 
@@ -31,7 +31,7 @@ def read(
     """Prints the warnings. Queue objects are left out if the configuration defines the tree."""
     from pumice.api.kinds import QUEUE
     from pumice.cli.failures import tell
-    from pumice.live.snapshot import read_cluster
+    from pumice.live.recording.snapshot import read_cluster
     from pumice.policy import load_policy
 
     async def read_both(client: Client) -> tuple[list[Document], Manifests]:
@@ -54,8 +54,8 @@ async def configuration(client: Client, named: tuple[str, str] | None, *, warn: 
     from pumice.api.kinds import CONFIG_MAP
     from pumice.api.manifests import parse_documents
     from pumice.cli.failures import tell
-    from pumice.live.client import ApiError
-    from pumice.live.errands import fetch
+    from pumice.live.commands import fetch
+    from pumice.live.kube.client import ApiError
 
     namespace, name = named or _INSTALLED_CONFIG_MAP
     subject = f"ConfigMap {namespace}/{name}"

@@ -16,9 +16,9 @@ from pumice.cli.failures import tell
 from pumice.cli.options import NodeSelector
 from pumice.framework.policy import Policy
 from pumice.policy.devices import map_profiles
-from pumice.scheduler.extenders.dialogue import Caller
-from pumice.sim.loading import examine
-from pumice.sim.script import Script
+from pumice.scheduler.extenders.calls import Caller
+from pumice.sim.input.loading import examine
+from pumice.sim.input.script import Script
 
 
 def load(
@@ -49,7 +49,7 @@ def extenders(policy: Policy, *, may_call: bool) -> Iterator[tuple[Policy, Calle
     if not policy.extenders:
         yield policy, None
     elif may_call:
-        from pumice.live.calling import blocking_calls
+        from pumice.live.writing.extenders import blocking_calls
 
         with blocking_calls() as call:
             yield policy, call

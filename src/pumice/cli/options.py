@@ -21,7 +21,7 @@ def _node_labels(_context: click.Context, _option: click.Parameter, texts: tuple
 
 def duration(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
     from pumice.api.errors import FieldError
-    from pumice.sim.cues import seconds
+    from pumice.sim.input.annotations import seconds
 
     try:
         return None if text is None else seconds(text)

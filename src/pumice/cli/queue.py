@@ -11,8 +11,8 @@ import click
 from pumice.cli import connection, live_cluster, options, printing
 
 if TYPE_CHECKING:
-    from pumice.live.client import Client
-    from pumice.scheduler.scheduler import Scheduler
+    from pumice.live.kube.client import Client
+    from pumice.scheduler.cycle import Scheduler
 
 _names = click.argument(
     "names", nargs=-1, required=True, metavar="NAME...", shell_complete=connection.names_of("QUEUE")
@@ -99,7 +99,7 @@ async def _order(client: Client, name: str, namespace: str, patience: float, *, 
     from pumice.api.command import CLOSE_QUEUE, OPEN_QUEUE
     from pumice.api.kinds import QUEUE
     from pumice.api.queue import ROOT_QUEUE
-    from pumice.live import errands
+    from pumice.live import commands as errands
 
     name = connection.checked_name(name.removeprefix("queue/"))
     target = await errands.fetch(client, QUEUE, "", name)
@@ -117,9 +117,9 @@ async def _order(client: Client, name: str, namespace: str, patience: float, *, 
 def _of_files(paths: Sequence[str], configs: Sequence[str]) -> Scheduler:
     from pumice.cli import offline
     from pumice.cli.failures import tell
-    from pumice.sim.inquiry import Inquiry
+    from pumice.sim.explain import Explainer
 
-    inquiry = Inquiry(*offline.load(paths, configs))
+    inquiry = Explainer(*offline.load(paths, configs))
     tell("warning", inquiry.warnings)
     inquiry.unfold_jobs()
     return inquiry.scheduler

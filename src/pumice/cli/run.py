@@ -105,9 +105,9 @@ def run(
     import asyncio
     import time
 
-    from pumice.live.credentials import CredentialsError
-    from pumice.live.kubeconfig import find_endpoint
-    from pumice.live.lease import DEFAULT_LEASE
+    from pumice.live.kube.auth import CredentialsError
+    from pumice.live.kube.kubeconfig import find_endpoint
+    from pumice.live.kube.lease import DEFAULT_LEASE
     from pumice.live.logs import log_to_standard_error
     from pumice.live.service import LeaseLostError, Settings, serve
     from pumice.live.shadow import Disagreement, Shadow

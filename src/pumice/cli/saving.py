@@ -11,8 +11,8 @@ from pumice.cli import connection, live_cluster, options, printing
 
 if TYPE_CHECKING:
     from pumice.api.manifests import Manifests
-    from pumice.live.client import Client
-    from pumice.live.redaction import Redactor
+    from pumice.live.kube.client import Client
+    from pumice.live.recording.redaction import Redactor
 
 
 def _prefixes(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
@@ -38,7 +38,7 @@ async def _redactor(
     """The scheduler's configuration is read only because it may name a ConfigMap of device settings."""
     from pumice.api.errors import InputError, Problem
     from pumice.cli.failures import tell
-    from pumice.live.redaction import Redactor
+    from pumice.live.recording.redaction import Redactor
     from pumice.policy import load_policy
 
     held = [] if configs and not config_map else await live_cluster.configuration(client, config_map, warn=False)
@@ -74,7 +74,7 @@ def snapshot(
     """
     from pumice.api.formats import as_list, header
     from pumice.cli.failures import tell
-    from pumice.live.snapshot import read_cluster
+    from pumice.live.recording.snapshot import read_cluster
 
     async def read(client: Client) -> tuple[Redactor, Manifests]:
         return await _redactor(client, prefixes, configs, config_map), await read_cluster(client)
@@ -110,7 +110,7 @@ def record(
     import logging
 
     from pumice.live.logs import about, log_to_standard_error
-    from pumice.live.recorder import Recorder
+    from pumice.live.recording.recorder import Recorder
 
     async def until_signalled(client: Client) -> None:
         recorder = Recorder(client, await _redactor(client, prefixes, configs, config_map), sys.stdout.buffer)

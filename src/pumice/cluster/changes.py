@@ -67,17 +67,17 @@ class Log(Generic[T]):
 
 
 @dataclass(slots=True)
-class News:
+class Changes:
     """What has changed for good, outside any trial, and so might help a pod that waits."""
 
     nodes: dict[int, int] = field(default_factory=dict)  # row -> the `Reads` that changed
     pods: list[Pod] = field(default_factory=list)  # those that came to a node or left one
     kinds: set[Kind[Any]] = field(default_factory=set)
-    stirred: dict[str, Any] = field(default_factory=dict)  # by key: pods of which a plugin might ask something else
+    requeue: dict[str, Any] = field(default_factory=dict)  # by key: pods of which a plugin might ask something else
     supplied: bool = False  # there is more of something that is no one node's
     accounts: set[Account] = field(default_factory=set)  # those that were given something back
     round: int = 0  # advances between turns, whenever what queues deserve may have changed
-    context: int = 0  # advances, in trials too, whenever a plugin might ask something else of an unchanged pod
+    generation: int = 0  # advances, in trials too, whenever a plugin might ask something else of an unchanged pod
 
     def touch(self, row: int, changed: int) -> None:
         self.nodes[row] = self.nodes.get(row, 0) | changed

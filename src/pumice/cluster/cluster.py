@@ -18,14 +18,14 @@ from pumice.api.quantity import Amounts
 from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION, own_queue
 from pumice.api.queue_choice import queue_for
 from pumice.api.store import Store
-from pumice.cluster.changes import Log, News, Reads
+from pumice.cluster.applications import ApplicationRules
+from pumice.cluster.changes import Changes, Log, Reads
 from pumice.cluster.gangs import Gang, GangKey, Minimum, gang_key
-from pumice.cluster.intake import Intake
 from pumice.cluster.jobs import Job
 from pumice.cluster.network import Network
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.other_pools import OtherPools, is_in_a_queue
-from pumice.cluster.placements import Grant, Placement, Placements, Trial, with_usage
+from pumice.cluster.placements import Allocation, Placement, Placements, Trial, with_usage
 from pumice.cluster.priorities import GroupPriorities
 from pumice.cluster.protection import ProtectedWork
 from pumice.cluster.queue_access import BarredQueue, QueueAccess
@@ -50,7 +50,7 @@ class Cluster:
     def __init__(self, store: Store, serves: frozenset[str] | None = None, *, is_one_pool: bool = False) -> None:
         self.store = store
         self.time_zone: tzinfo = UTC  # of the hours that a configuration gives
-        self.news = News()
+        self.changes = Changes()
         self.nodes = NodeTable()
         self.network = Network(self.nodes)
         self.totals = Totals(self.nodes)
@@ -58,19 +58,21 @@ class Cluster:
         self.must_reassign = False  # whether jobs may belong in other queues than they are in
         self._access = QueueAccess(store, self.queues)
         self._moved_namespaces: set[str] = set()  # those whose own queue has changed since `reassign`
-        self._other_pools = OtherPools(self.news) if is_one_pool else None
-        self.placements = Placements(self.nodes, self.news)
-        self.promises = self.placements.promises
+        self._other_pools = OtherPools(self.changes) if is_one_pool else None
+        self.placements = Placements(self.nodes, self.changes)
+        self.reservations = self.placements.reservations
         self.gangs: dict[GangKey, Gang] = {}
         self.priorities = GroupPriorities(store)
         self.protected = ProtectedWork(self.queues)
-        self.intake: Intake | None = None
+        self.applications: ApplicationRules | None = None
         self.waiting: dict[str, tuple[Job, Gang | None]] = {}  # by UID
-        self.holders: dict[str, Callable[[Pod], Grant | None]] = {}  # by plugin: what a bound pod was granted
+        self.holders: dict[str, Callable[[Pod], Allocation | None]] = {}  # by plugin: what a bound pod was granted
         self.claimants: dict[str, dict[str, Pod]] = {}  # by a ResourceClaim's key and UID: waiting pods that name it
         self.volume_watchers: list[Callable[[Pod, int], None]] = []  # told as a pod with volumes comes (1) or goes (-1)
         self.parameters: frozenset[str] = frozenset()  # resources that size a share of a device, and that no node has
-        self.expected_usage: Callable[[Pod], Amounts] = lambda _: ()  # a waiting pod's likely `Grant.usage` of cards
+        self.expected_usage: Callable[[Pod], Amounts] = (
+            lambda _: ()
+        )  # a waiting pod's likely `Allocation.usage` of cards
         self._expected: dict[str, Amounts] = {}  # by UID: what such a pod is in `wanted` for
         self._watchers: dict[Kind[Any], list[Callable[[Any, Any], bool | None]]] = {}
         self.watch(HYPER_NODE, self.network.set_hyper_node)
@@ -119,12 +121,12 @@ class Cluster:
         """Something other than a Node or a placement has changed the answers about these rows."""
         for row in rows:
             self.nodes.log.append((row, changed.value))
-            self.news.touch(row, changed.value)
+            self.changes.touch(row, changed.value)
         self.nodes.log.trim(0)
 
     def start_afresh(self) -> None:
         """A plugin reads objects differently from now on, so no answer stands, and nor does what a bound pod holds."""
-        self.nodes.layout += 1
+        self.nodes.epoch += 1
         self.touch_rows(self.nodes.row_of.values(), Reads.NODE_NAME)
         for placement in list(self.placements.by_uid.values()):
             if (pod := self.store.get(POD, placement.pod.key)) is not None and pod.node_name:
@@ -156,18 +158,18 @@ class Cluster:
         return {"kubernetes.io/metadata.name": name, **(namespace.labels if namespace else {})}
 
     def gang_of(self, pod: Pod) -> Gang | None:
-        key = gang_key(pod) if self.intake is None else self._gang_key(pod, self.intake)
+        key = gang_key(pod) if self.applications is None else self._gang_key(pod, self.applications)
         return None if key is None else self.gangs.get(key)
 
     @contextmanager
     def supposing(self, gang: Gang) -> Iterator[None]:
         """Within the block, pods find this gang, and so their queue, though its group may be yet to be made."""
         real, self.gangs[gang.key] = self.gangs.get(gang.key), gang
-        self.news.context += real is not gang
+        self.changes.generation += real is not gang
         try:
             yield
         finally:
-            self.news.context += real is not gang
+            self.changes.generation += real is not gang
             if real is None:
                 del self.gangs[gang.key]
             else:
@@ -179,14 +181,14 @@ class Cluster:
     def _plain_job_of(self, pod: Pod, gang: Gang | None) -> Job:
         """A pod with no group, or whose group is missing, is a job of its own."""
         if gang is not None:
-            if self.intake is not None:
-                return self._if_allowed(self.intake.job_of(pod, gang), pod.namespace)
+            if self.applications is not None:
+                return self._if_allowed(self.applications.job_of(pod, gang), pod.namespace)
             if gang.job is not None:
                 return gang.job
         return Job(pod, self._queue_for(pod.namespace, pod.annotations.get(QUEUE_ANNOTATION)), pod.priority)
 
     def job_of_group(self, group: PodGroup, gang: Gang) -> Job:
-        if self.intake is not None and (job := self.intake.job_of_gang(gang)):
+        if self.applications is not None and (job := self.applications.job_of_gang(gang)):
             job = self._if_allowed(job, group.namespace)
         else:
             job = Job(group, self._queue_for(group.namespace, group.body.spec.queue), self.priorities.of(group, gang))
@@ -214,8 +216,8 @@ class Cluster:
     def update_node(self, name: str, node: Node | None) -> None:
         row = self.nodes.row_for(name)
         if changed := self.nodes.set(row, node):
-            self.news.touch(row, changed)
-            self.news.context += 1
+            self.changes.touch(row, changed)
+            self.changes.generation += 1
             if changed & _NODE_LABELS:
                 self.network.set_node(name, node)
         if node is None:
@@ -228,15 +230,15 @@ class Cluster:
             self._moved_namespaces.update(each.name for each in (old, new) if each)
         self.must_reassign |= kind is QUEUE_POLICY or bool(self._moved_namespaces)
         for watcher in self._watchers.get(kind, ()):
-            self.news.context += watcher(old, new) is not False
+            self.changes.generation += watcher(old, new) is not False
         if (log := self._object_logs.get(kind)) is not None:
             log.append((old, new))
             log.trim(len(self.store.of(kind)))
-            self.news.kinds.add(kind)
-            if kind is NAMESPACE and self.promises.repelling:  # whom their terms select may have changed
-                for name in self.promises.on_node.keys() & self.nodes.row_of.keys():
-                    self.news.touch(self.nodes.row_of[name], Reads.NODE_PODS.value)
-            self.news.context += 1
+            self.changes.kinds.add(kind)
+            if kind is NAMESPACE and self.reservations.repelling:  # whom their terms select may have changed
+                for name in self.reservations.on_node.keys() & self.nodes.row_of.keys():
+                    self.changes.touch(self.nodes.row_of[name], Reads.NODE_PODS.value)
+            self.changes.generation += 1
 
     def update_group(self, key: GangKey, group: PodGroup | None) -> Gang:
         gang = self._gang(key)
@@ -250,7 +252,7 @@ class Cluster:
         elif gang.group is None or gang.group.body.spec != group.body.spec:
             gang.minimum = Minimum.of(group)
             gang.lay_out(group)
-            self.news.context += gang.layout is not None
+            self.changes.generation += gang.layout is not None
         gang.group = group
         self.reconsider(gang)
         self._forget_if_empty(gang)
@@ -259,8 +261,8 @@ class Cluster:
     def reconsider(self, gang: Gang) -> bool:
         """Works out a gang's job again. If its queue or priority has changed, moves its pods' charges and says so."""
         old = gang.job
-        if self.intake is not None:
-            job = self.intake.job_of_gang(gang)
+        if self.applications is not None:
+            job = self.applications.job_of_gang(gang)
             gang.job = job and self.protected.charged_for_minimum(self._if_allowed(job, job.obj.namespace), gang)
         else:
             gang.job = None if gang.group is None else self.job_of_group(gang.group, gang)
@@ -272,7 +274,7 @@ class Cluster:
         for pod in list(gang.waiting.values()):
             self._count_out(pod)
             self._start_waiting(pod, gang)
-        self.news.context += bool(gang.members)
+        self.changes.generation += bool(gang.members)
         return True
 
     def reassign(self) -> tuple[list[Gang], list[Pod]]:
@@ -291,7 +293,7 @@ class Cluster:
                 self._follow_placement(placement, pod, self.gang_of(pod))
             elif (filed := self.waiting.get(pod.uid)) and filed[0].queue is not self.job_of(pod, filed[1]).queue:
                 waiting.append(pod)
-        self.news.context += 1
+        self.changes.generation += 1
         return gangs, waiting
 
     def reconsider_priorities(self, kind: Kind[Any], changed: Object) -> list[Gang]:
@@ -304,12 +306,12 @@ class Cluster:
 
     def update_pod(self, old: Pod | None, new: Pod) -> Gang | None:
         """Takes in a new pod, or a change to `old`, which has the same UID. Returns the pod's gang."""
-        key = gang_key(new) if self.intake is None else self._gang_key(new, self.intake)
+        key = gang_key(new) if self.applications is None else self._gang_key(new, self.applications)
         gang = None if key is None else self._gang(key)
         if gang is not None:
             gang.count_member(new, 1)
-            self._tell_intake(new, gang, 1)
-            gang.strangers += not self.serves(new)
+            self._tell_applications(new, gang, 1)
+            gang.foreign += not self.serves(new)
             if gang.had is None and old is not None and old.node_name and self.gang_of(old) is not gang:
                 gang.had = {}  # a running pod that joins a gang is no sign that the gang has run
         if old is not None:
@@ -325,8 +327,8 @@ class Cluster:
         if self.is_waiting(new):
             self._start_waiting(new, gang)
         elif old is not None:
-            self.promises.drop(new.uid)
-        if gang is not None and (self.intake is not None or self._depends_on_members(gang)):
+            self.reservations.drop(new.uid)
+        if gang is not None and (self.applications is not None or self._depends_on_members(gang)):
             self.reconsider(gang)
         return gang
 
@@ -337,7 +339,7 @@ class Cluster:
             return None
         if new.node_name != self.nodes.names[placement.row] or not same_template(old, new):
             return None
-        if placement.grants and not old.node_name:
+        if placement.allocations and not old.node_name:
             return None
         if (gang := placement.gang) is not None:
             gang.phases[old.status.phase] -= 1
@@ -355,7 +357,7 @@ class Cluster:
         self._leave(old)
         for watcher in self.volume_watchers if old.spec.volumes is not None else ():
             watcher(old, -1)
-        self.promises.drop(old.uid)
+        self.reservations.drop(old.uid)
         self._evicted.pop(old.uid, None)
         if (gang := self.gang_of(old)) is not None and self._depends_on_members(gang):
             self.reconsider(gang)
@@ -381,17 +383,17 @@ class Cluster:
         else:
             self._evicted[pod.uid] = since
         if (current := self.placements.by_uid.get(pod.uid)) is not None:
-            was_news = current.row in self.news.nodes
+            was_changed = current.row in self.changes.nodes
             self._follow_placement(current, pod, self.gang_of(pod))
-            if since is not None and not was_news:  # it holds its room as before
-                self.news.nodes.pop(current.row, None)
+            if since is not None and not was_changed:  # it holds its room as before
+                self.changes.nodes.pop(current.row, None)
         return pod
 
     def stop_waiting(self, pod: Pod) -> None:
         """For a pod that has been placed."""
         self._count_out(pod)
-        if self.promises.by_uid or self.promises.withdrawn:
-            self.promises.drop(pod.uid)
+        if self.reservations.by_uid or self.reservations.withdrawn:
+            self.reservations.drop(pod.uid)
 
     def _start_waiting(self, pod: Pod, gang: Gang | None) -> None:
         job = self.job_of(pod, gang)
@@ -402,14 +404,14 @@ class Cluster:
         post(job.queue.wanted, amounts, 1)
         if gang is not None:
             gang.waiting[pod.uid] = pod
-            if self.intake is not None:
-                self.intake.count_waiting(pod, job, gang, 1)
+            if self.applications is not None:
+                self.applications.count_waiting(pod, job, gang, 1)
         for claim in pod.spec.claims:
             self.claimants.setdefault(claim.key, {})[pod.uid] = pod
-        if pod.status.nominated_node or self.promises.by_uid or self.promises.withdrawn:
-            self.promises.follow(pod, job, usage and with_usage(pod.spec.requests.charge, usage))
-            if isinstance(job.queue, BarredQueue) and pod.uid in self.promises.by_uid:
-                self.promises.withdraw(pod.uid)
+        if pod.status.nominated_node or self.reservations.by_uid or self.reservations.withdrawn:
+            self.reservations.follow(pod, job, usage and with_usage(pod.spec.requests.charge, usage))
+            if isinstance(job.queue, BarredQueue) and pod.uid in self.reservations.by_uid:
+                self.reservations.withdraw(pod.uid)
 
     def _count_out(self, pod: Pod) -> None:
         if (waited := self.waiting.pop(pod.uid, None)) is not None:
@@ -417,8 +419,8 @@ class Cluster:
             post(job.queue.wanted, self._expected.pop(pod.uid, pod.spec.requests.amounts), -1)
             if gang is not None:
                 del gang.waiting[pod.uid]
-                if self.intake is not None:
-                    self.intake.count_waiting(pod, job, gang, -1)
+                if self.applications is not None:
+                    self.applications.count_waiting(pod, job, gang, -1)
             for claim in pod.spec.claims:
                 if self.claimants.get(claim.key, {}).pop(pod.uid, None) and not self.claimants[claim.key]:
                     del self.claimants[claim.key]
@@ -427,16 +429,16 @@ class Cluster:
         self._count_out(old)
         if (gang := self.gang_of(old)) is not None:
             gang.count_member(old, -1)
-            gang.strangers -= not self.serves(old)
-            self._tell_intake(old, gang, -1)
+            gang.foreign -= not self.serves(old)
+            self._tell_applications(old, gang, -1)
             self._forget_if_empty(gang)
 
-    def _gang_key(self, pod: Pod, intake: Intake) -> GangKey | None:
-        return gang_key(pod) or (intake.key(pod) if self.serves(pod) else None)
+    def _gang_key(self, pod: Pod, applications: ApplicationRules) -> GangKey | None:
+        return gang_key(pod) or (applications.key(pod) if self.serves(pod) else None)
 
-    def _tell_intake(self, pod: Pod, gang: Gang, sign: int) -> None:
-        if self.intake is not None and pod.uid not in gang.holds and self.serves(pod):
-            self.intake.count_member(pod, gang, sign)
+    def _tell_applications(self, pod: Pod, gang: Gang, sign: int) -> None:
+        if self.applications is not None and pod.uid not in gang.placeholders and self.serves(pod):
+            self.applications.count_member(pod, gang, sign)
 
     def _queue_for(self, namespace: str, named: str | None) -> Queue:
         queue = self.queues.get(queue_for(self.store, namespace, named))
@@ -451,8 +453,8 @@ class Cluster:
 
         It is then charged as if it named none, so that it neither uses up that queue nor escapes its own.
         """
-        if self.intake is not None and gang is not None:  # placement rules leave no other queue to charge
-            return self.protected.charged(self.intake.job_of(pod, gang), pod, gang)
+        if self.applications is not None and gang is not None:  # placement rules leave no other queue to charge
+            return self.protected.charged(self.applications.job_of(pod, gang), pod, gang)
         job = self.job_of(pod, gang)
         if not isinstance(job.queue, BarredQueue):
             return job
@@ -461,13 +463,13 @@ class Cluster:
         return self.protected.charged(job, pod, gang)
 
     def _follow_other_pool(self, pools: OtherPools, pod: Pod, *, holds_room: bool) -> None:
-        former, intake = pools.release(pod), self.intake
+        former, applications = pools.release(pod), self.applications
         if holds_room and not self.serves(pod) and is_in_a_queue(pod):
-            job = intake.enter_from_other_pool(pod) if intake else self._charged_job(pod, self.gang_of(pod))
+            job = applications.enter_from_other_pool(pod) if applications else self._charged_job(pod, self.gang_of(pod))
             if job is not None:
                 pools.charge(pod, job, with_usage(pod.spec.requests.charge, self.expected_usage(pod)))
-        if former is not None and intake is not None:
-            intake.leave_from_other_pool(former)
+        if former is not None and applications is not None:
+            applications.leave_from_other_pool(former)
 
     def _follow_placement(self, current: Placement | None, pod: Pod, gang: Gang | None) -> None:
         if self._other_pools is not None:
@@ -484,17 +486,17 @@ class Cluster:
         if pod.deleted is not None:
             gang = None  # it holds its room, but its gang cannot count on it
         # Once a pod is bound the objects say what it holds, as they would after a restart.
-        grants = current.grants if current is not None and not pod.node_name else self._holdings(pod)
+        allocations = current.allocations if current is not None and not pod.node_name else self._holdings(pod)
         if (
             current is None
-            or (current.row, current.gang, current.grants) != (row, gang, grants)
+            or (current.row, current.gang, current.allocations) != (row, gang, allocations)
             or (job is not None and not job.is_charged_like(current.job))
             or _weighs_differently(current.pod, pod)
         ):
-            self._replace(current, Placement(pod, row, gang, grants, job))
+            self._replace(current, Placement(pod, row, gang, allocations, job))
 
-    def _holdings(self, pod: Pod) -> tuple[Grant, ...]:
-        return tuple([grant for holding in self.holders.values() if (grant := holding(pod)) is not None])
+    def _holdings(self, pod: Pod) -> tuple[Allocation, ...]:
+        return tuple([allocation for holding in self.holders.values() if (allocation := holding(pod)) is not None])
 
     def _replace(self, old: Placement | None, new: Placement | None) -> None:
         if old is None and new is not None:  # as for every pod that is running when the cluster is first read

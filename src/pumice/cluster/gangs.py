@@ -26,10 +26,10 @@ from pumice.api.quantity import Amounts, read_amounts
 from pumice.api.queue import QUEUE_GATE
 from pumice.api.requests import largest
 from pumice.api.selectors import whole_number
-from pumice.cluster.intake import Refusal, Terms
+from pumice.cluster.applications import ApplicationSpec, Refusal
 from pumice.cluster.jobs import Job
-from pumice.cluster.layout import Layout
-from pumice.cluster.queues import Book, post
+from pumice.cluster.queues import ResourceTotals, post
+from pumice.cluster.subgroups import GangLayout
 
 if TYPE_CHECKING:
     from pumice.cluster.placements import Placement
@@ -89,11 +89,12 @@ class Gang:
     """A PodGroup and its pods, of which either may come first; or an application, which has `terms` and no group."""
 
     __slots__ = (
-        "doom",
+        "application",
+        "failure",
+        "foreign",
         "gated",
         "group",
         "had",
-        "holds",
         "is_resting",
         "job",
         "key",
@@ -103,15 +104,14 @@ class Gang:
         "minimum",
         "opting_out",
         "phases",
+        "placeholders",
         "placements",
         "pod_classes",
         "pod_priorities",
+        "ready_by_role",
+        "ready_count",
         "requested",
-        "standing",
-        "standing_by_role",
-        "strangers",
         "succeeded",
-        "terms",
         "used",
         "waiting",
     )
@@ -119,29 +119,29 @@ class Gang:
     def __init__(self, key: GangKey) -> None:
         self.key = key
         self.group: PodGroup | None = None
-        self.terms: Terms | None = None
-        self.doom: Refusal | None = None  # it lasts for as long as any of its pods does
+        self.application: ApplicationSpec | None = None
+        self.failure: Refusal | None = None  # it lasts for as long as any of its pods does
         self.is_resting = False
-        self.holds: dict[str, Pod] = {}  # by UID: members that stand in for real pods, and exist only in memory
+        self.placeholders: dict[str, Pod] = {}  # by UID: members that stand in for real pods, and exist only in memory
         self.minimum = Minimum()
-        self.layout: Layout | None = None  # if it has subgroups or a network topology
+        self.layout: GangLayout | None = None  # if it has subgroups or a network topology
         self.succeeded: dict[frozenset[tuple[str, str]], int] = {}  # how many such members have each set of labels
         self.members = 0
-        self.strangers = 0  # the members that are another scheduler's
+        self.foreign = 0  # the members that are another scheduler's
         self.phases: defaultdict[str, int] = defaultdict(int)
         self.waiting: dict[str, Pod] = {}  # by UID: the members that are ours to place
         self.job: Job | None = None  # while it has a group
         self.pod_priorities: dict[int, int] = {}  # how many members have each
         self.pod_classes: dict[str, int] = {}  # the same, by the name of the PriorityClass
         self.opting_out = 0  # the members that say that they are not preemptable
-        self.requested: Book = defaultdict(int)  # by all its members
+        self.requested: ResourceTotals = defaultdict(int)  # by all its members
         self.had: dict[str, int] | None = None  # the most that it held while ready; None if it was not seen to be
         self.lowest_task_priority = math.inf
         self.placements: dict[str, Placement] = {}  # by UID, less those that are terminating
-        self.used: Book = defaultdict(int)
-        self.gated: Book | None = None  # what its members ask for that others' scheduling gates hold
-        self.standing = 0  # the members that count towards the minimum: placed, or succeeded
-        self.standing_by_role: defaultdict[str, int] = defaultdict(int)
+        self.used: ResourceTotals = defaultdict(int)
+        self.gated: ResourceTotals | None = None  # what its members ask for that others' scheduling gates hold
+        self.ready_count = 0  # the members that count towards the minimum: placed, or succeeded
+        self.ready_by_role: defaultdict[str, int] = defaultdict(int)
 
     def __lt__(self, other: Gang) -> bool:
         return False  # in a heap, two have one rank only when they are the same
@@ -151,12 +151,12 @@ class Gang:
 
     @property
     def refusal(self) -> Refusal | None:
-        return self.doom or (self.terms.refusal if self.terms else None)
+        return self.failure or (self.application.refusal if self.application else None)
 
     @property
-    def founders(self) -> list[Pod]:
+    def candidates(self) -> list[Pod]:
         """The waiting members from which its minimum is made up."""
-        return [pod for pod in self.waiting.values() if pod.uid in self.holds or not self.holds]
+        return [pod for pod in self.waiting.values() if pod.uid in self.placeholders or not self.placeholders]
 
     @property
     def placed(self) -> int:
@@ -165,7 +165,7 @@ class Gang:
     @property
     def is_ready(self) -> bool:
         minimum = self.minimum
-        if self.standing < minimum.members or (minimum.roles and any(map(self.lacks, minimum.roles))):
+        if self.ready_count < minimum.members or (minimum.roles and any(map(self.lacks, minimum.roles))):
             return False
         return self.layout is None or self.layout.is_met
 
@@ -197,7 +197,7 @@ class Gang:
             for name, amount in pod.spec.requests.amounts:
                 sizes[name][role_of(pod)].append(amount)
         for_roles = sum(map(self.lacks, self.minimum.roles))
-        others = max(self.minimum.members - self.standing, for_roles, 1) - for_roles
+        others = max(self.minimum.members - self.ready_count, for_roles, 1) - for_roles
         most = {}
         for name, by_role in sizes.items():
             total, spare = 0, []
@@ -209,11 +209,11 @@ class Gang:
         return {name: amount for name, amount in most.items() if amount}
 
     def lacks(self, role: str) -> int:
-        return max(0, self.minimum.roles.get(role, 0) - self.standing_by_role[role])
+        return max(0, self.minimum.roles.get(role, 0) - self.ready_by_role[role])
 
     def could_start_with(self, pods: Sequence[Pod]) -> bool:
         """Whether it would be ready if all these were placed."""
-        if self.standing + len(pods) < self.minimum.members or (self.layout and self.layout.shortfall(pods)):
+        if self.ready_count + len(pods) < self.minimum.members or (self.layout and self.layout.shortfall(pods)):
             return False
         roles = Counter(map(role_of, pods)) if self.minimum.roles else {}
         return all(roles[role] >= self.lacks(role) for role in self.minimum.roles)
@@ -224,7 +224,7 @@ class Gang:
         if group is None or group.kind is COSCHEDULING_GROUP:
             return
         if (spec := group.body.spec).sub_group_policy or spec.network_topology is not None:
-            self.layout = Layout(spec)
+            self.layout = GangLayout(spec)
             for placement in self.placements.values():
                 self.layout.count(placement.pod.labels, placement.row, 1)
             for labels, count in self.succeeded.items():
@@ -253,8 +253,8 @@ class Gang:
                 self.succeeded[labels] = count
             if self.layout is not None:
                 self.layout.count(pod.labels, None, sign)
-            self.standing += sign
-            self.standing_by_role[role_of(pod)] += sign
+            self.ready_count += sign
+            self.ready_by_role[role_of(pod)] += sign
 
     def count_placed(self, placement: Placement, amounts: Amounts, sign: int) -> None:
         pod = placement.pod
@@ -265,5 +265,5 @@ class Gang:
         post(self.used, amounts, sign)
         if self.layout is not None:
             self.layout.count(pod.labels, placement.row, sign)
-        self.standing += sign
-        self.standing_by_role[role_of(pod)] += sign
+        self.ready_count += sign
+        self.ready_by_role[role_of(pod)] += sign

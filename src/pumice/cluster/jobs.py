@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from pumice.api.objects import Object
 from pumice.api.quantity import Amounts
-from pumice.cluster.queues import JOBS, Account, Excess, Outlook, Queue
+from pumice.cluster.queues import JOBS, Account, OverLimit, Queue, UsageView
 
 
 class Job(Struct, frozen=True, eq=False):
@@ -46,13 +46,13 @@ class Job(Struct, frozen=True, eq=False):
     def all_accounts(self) -> tuple[Account, ...]:
         return self.queue.path + self.accounts
 
-    def excess(self, amounts: Amounts, outlook: Outlook) -> Excess | None:
+    def excess(self, amounts: Amounts, view: UsageView) -> OverLimit | None:
         """The first limit that it would pass by taking so much more."""
         if self.slots and self.needs_slot:
             for account in self.slots:
                 if 0 < account.most_jobs <= len(account.jobs):
-                    return Excess(account, JOBS, len(account.jobs), account.most_jobs)
-        found = self.queue.excess(amounts, outlook) if self.queue.is_bounded else None
+                    return OverLimit(account, JOBS, len(account.jobs), account.most_jobs)
+        found = self.queue.excess(amounts, view) if self.queue.is_bounded else None
         for account in self.accounts:
-            found = found or account.excess(amounts, outlook)
+            found = found or account.excess(amounts, view)
         return found

@@ -15,8 +15,8 @@ from pumice.api.native_group import SameLabel
 from pumice.api.node import Node
 from pumice.api.pod_group import NetworkTopology
 from pumice.cluster.columns import Vector
+from pumice.cluster.hyper_nodes import HyperNodeIndex
 from pumice.cluster.node_table import NodeTable
-from pumice.cluster.wiring import Wiring
 
 
 class Domain:
@@ -61,7 +61,7 @@ class Tier:
 class Tree:
     """The domains at one moment, under an implied top one that holds every row and is one tier above them all."""
 
-    def __init__(self, domains: list[Domain], wiring: Wiring, size: int) -> None:
+    def __init__(self, domains: list[Domain], wiring: HyperNodeIndex, size: int) -> None:
         specs = wiring.specs
         self.domains = sorted(domains, key=lambda domain: (domain.tier, domain.name))
         self.top = Domain("", max((spec.tier for spec in specs.values()), default=0) + 1, np.arange(size))
@@ -122,7 +122,7 @@ class Network:
     def __init__(self, table: NodeTable) -> None:
         self.version = 0  # advances when any HyperNode's nodes or tier change
         self._table = table
-        self._wiring = Wiring()
+        self._wiring = HyperNodeIndex()
         self._domains: dict[str, Domain] = {}
         self._stale: set[str] = set()
         self._tree: Tree | None = None
@@ -170,7 +170,7 @@ class Network:
             for name, value in sorted(self._label_values[key].items()):
                 rows.setdefault(value, []).append(table.row_of[name])
             domains: list[Domain] = [_Labelled(f"{key}={value}", 0, np.array(rows[value], np.intp)) for value in rows]
-            self._label_trees[key] = Tree(domains, Wiring(), len(table))
+            self._label_trees[key] = Tree(domains, HyperNodeIndex(), len(table))
         return self._label_trees[key]
 
     def _outdate(self, names: set[str]) -> None:

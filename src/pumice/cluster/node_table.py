@@ -33,7 +33,7 @@ class NodeTable:
         self.present: Mask = np.zeros(0, bool)
         self.count = 0
         self.log: Log[tuple[int, int]] = Log()  # a row, and the `Reads` that changed there
-        self.layout = 0  # advances when arrays are replaced: whatever holds on to one must start afresh
+        self.epoch = 0  # advances when arrays are replaced: whatever holds on to one must start afresh
         self.has_padding = False
         self.is_wide = False  # cpu or memory has met an amount too large for float64
         self._resources: dict[str, ResourceColumn] = {}
@@ -54,7 +54,7 @@ class NodeTable:
             column = self._resources[name] = self._swept.get(name) or ResourceColumn(len(self))
             if name in PADDING_OF.values():
                 self.has_padding = True
-                self.layout += 1
+                self.epoch += 1
         return column
 
     def provides(self, resource: str) -> bool:
@@ -132,19 +132,19 @@ class NodeTable:
         for name, column in list(self._resources.items()):
             if not column.providers and name not in wanted and name not in _SPECIAL and not column.free.any():
                 self._swept[name] = self._resources.pop(name)
-                self.layout += 1
+                self.epoch += 1
         self._drop_stale_codes()
 
     def forget_codes(self) -> None:
         self._coded.clear()
-        self.layout += 1
+        self.epoch += 1
 
     def _column_for(self, name: str, amount: int) -> ResourceColumn:
         column = self._resources.get(name) or self.resource(name)
         if amount > LARGEST_FLOAT_AMOUNT and not column.is_wide:
             column.widen()
             self.is_wide |= name in PADDING_OF
-            self.layout += 1
+            self.epoch += 1
         return column
 
     def _grow(self) -> None:
@@ -157,7 +157,7 @@ class NodeTable:
         for column in {*self._resources.values(), *self._swept.values()}:
             column.grow(len(self))
         self._coded.clear()
-        self.layout += 1
+        self.epoch += 1
 
     def _drop_stale_codes(self) -> None:
         """Codes are never reused, so under churn a column would grow with history."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.api.queue import QUEUE_ANNOTATION
-from pumice.cluster.changes import News
+from pumice.cluster.changes import Changes
 from pumice.cluster.gangs import gang_key
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import post
@@ -23,8 +23,8 @@ def is_in_a_queue(pod: Pod) -> bool:
 class OtherPools:
     """Keeps `Account.elsewhere`. These pods are never victims here, so no trial has to undo it."""
 
-    def __init__(self, news: News) -> None:
-        self._news = news
+    def __init__(self, changes: Changes) -> None:
+        self._changes = changes
         self._charges: dict[str, tuple[Job, Amounts]] = {}  # by UID
 
     def charge(self, pod: Pod, job: Job, amounts: Amounts) -> None:
@@ -40,5 +40,5 @@ class OtherPools:
         for account in job.all_accounts():
             post(account.elsewhere, amounts, -1)
             if account.limit:
-                self._news.accounts.add(account)
+                self._changes.accounts.add(account)
         return job

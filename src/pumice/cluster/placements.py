@@ -14,17 +14,17 @@ from msgspec import Struct
 from pumice.api.constraints import PodTerms
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
-from pumice.cluster.changes import NEVER, Log, News, Reads
+from pumice.cluster.changes import NEVER, Changes, Log, Reads
 from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.node_table import NodeTable
-from pumice.cluster.promises import Promises
 from pumice.cluster.queues import post
+from pumice.cluster.reservations import Reservations
 
 _NODE_PODS = Reads.NODE_PODS.value
 
 
-class Grant(Struct, frozen=True, gc=False, kw_only=True):
+class Allocation(Struct, frozen=True, gc=False, kw_only=True):
     """Something that a pod is given along with its node, such as cards or volumes. Each plugin has its own subclass."""
 
     annotations: Mapping[str, str] = {}  # they travel in the binding
@@ -37,16 +37,18 @@ class Placement(Struct, frozen=True, eq=False):
     pod: Pod
     row: int
     gang: Gang | None = None
-    grants: tuple[Grant, ...] = ()
+    allocations: tuple[Allocation, ...] = ()
     job: Job | None = None  # another scheduler's pod has none
 
     @property
     def amounts(self) -> Amounts:
         """What its accounts are charged."""
         charge = self.pod.spec.requests.charge
-        if not self.grants:
+        if not self.allocations:
             return charge
-        return tuple((dict(charge) | {name: size for grant in self.grants for name, size in grant.usage}).items())
+        return tuple(
+            (dict(charge) | {name: size for allocation in self.allocations for name, size in allocation.usage}).items()
+        )
 
 
 def with_usage(requested: Amounts, usage: Amounts) -> Amounts:
@@ -58,17 +60,17 @@ Change = tuple[Placement, int]
 
 
 class Placements:
-    def __init__(self, table: NodeTable, news: News) -> None:
+    def __init__(self, table: NodeTable, changes: Changes) -> None:
         self.by_uid: dict[str, Placement] = {}
         self.on_row: defaultdict[int, dict[str, Placement]] = defaultdict(dict)
         self.log: Log[Change] = Log()
         self.rows: Log[int] = Log()  # the same changes, as numpy can take them
         self.commits = 0  # advances whenever a change is for good
         self.with_terms = 0  # how many placed pods have affinity or anti-affinity to others
-        self.promises = Promises(table, news, self.by_uid)
+        self.reservations = Reservations(table, changes, self.by_uid)
         self._bearers: dict[PodTerms, int] = {}
         self._table = table
-        self._news = news
+        self._changes = changes
         self._journal: list[Change] = []
         self._depth = 0
 
@@ -80,7 +82,7 @@ class Placements:
         else:
             del self.by_uid[pod.uid], self.on_row[row][pod.uid]
         self._table.charge(row, pod.spec.requests.charge, sign)
-        amounts = placement.amounts if placement.grants else pod.spec.requests.charge
+        amounts = placement.amounts if placement.allocations else pod.spec.requests.charge
         if placement.gang is not None:
             placement.gang.count_placed(placement, amounts, sign)
         if (job := placement.job) is not None:
@@ -92,12 +94,12 @@ class Placements:
             if pod.deleted is not None:
                 for account in job.all_accounts():
                     post(account.leaving, amounts, sign)
-        if pod.uid in self.promises.by_uid:
-            self.promises.by_uid[pod.uid].count(-sign)
+        if pod.uid in self.reservations.by_uid:
+            self.reservations.by_uid[pod.uid].count(-sign)
         if pod.spec.terms is not None:
             self._count_terms(pod.spec.terms, sign)
         if pod.spec.claims:  # it may share one, which has devices or not according to this pod
-            self._news.context += 1
+            self._changes.generation += 1
         log, rows = self.log, self.rows  # `Log.append`, unrolled for the hottest path there is
         log.entries.append(change)
         rows.entries.append(row)
@@ -110,16 +112,16 @@ class Placements:
         if before + sign:
             self._bearers[terms] = before + sign
         if not before or not before + sign:
-            self._news.context += 1
+            self._changes.generation += 1
 
     def _publish(self) -> None:
         self.commits += len(self._journal)
         for placement, sign in self._journal:
-            self._news.pods.append(placement.pod)
+            self._changes.pods.append(placement.pod)
             if sign < 0:
-                self._news.touch(placement.row, _NODE_PODS)
+                self._changes.touch(placement.row, _NODE_PODS)
                 if placement.job is not None:
-                    self._news.accounts.update(placement.job.all_accounts())
+                    self._changes.accounts.update(placement.job.all_accounts())
         self._journal.clear()
 
     def settle(self, placement: Placement) -> None:
@@ -129,7 +131,7 @@ class Placements:
             self._journal.append((placement, 1))
         else:
             self.commits += 1
-            self._news.pods.append(placement.pod)
+            self._changes.pods.append(placement.pod)
 
     def trim_logs(self) -> None:
         self.log.trim(len(self.by_uid))
@@ -175,7 +177,7 @@ class Trial:
         self._kept = True
 
 
-class Follower(ABC):
+class PlacementIndex(ABC):
     """State derived from the placements. It costs nothing until `catch_up` is called, and needs no undo code."""
 
     def __init__(self, placements: Placements) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from pumice.api.core import SYSTEM_CLASSES
-from pumice.api.effects import Announce
+from pumice.api.effects import RecordEvent
 from pumice.api.errors import FieldError
 from pumice.api.kinds import POD_GROUP, PRIORITY_CLASS
 from pumice.api.native_group import NativeSpec
@@ -29,7 +29,7 @@ class GroupPriorities:
         self.above_their_pods: dict[Gang, str] = {}  # each with why it is refused, or nothing if it is not
         self._classes = store.of(PRIORITY_CLASS)
         self._quotas: dict[str, dict[str, ResourceQuota]] = {}  # by namespace and name: those scoped by class
-        self._untold: dict[Gang, Announce] = {}
+        self._untold: dict[Gang, RecordEvent] = {}
 
     def quota_changed(self, old: ResourceQuota | None, new: ResourceQuota | None) -> bool:
         """A watcher for `Cluster.watch`."""
@@ -52,7 +52,7 @@ class GroupPriorities:
             self._untold.pop(gang, None)
         elif refusal != self.above_their_pods.get(gang):
             message = f"It ranks as its highest pod, not at priority {stated}: {refusal}."
-            self._untold[gang] = Announce(group, "PriorityNotAllowed", message, warning=True)
+            self._untold[gang] = RecordEvent(group, "PriorityNotAllowed", message, warning=True)
         self.above_their_pods[gang] = refusal
         return highest if refusal else stated
 
@@ -60,7 +60,7 @@ class GroupPriorities:
         if self.above_their_pods.pop(gang, None):
             self._untold.pop(gang, None)
 
-    def take_events(self) -> list[Announce]:
+    def take_events(self) -> list[RecordEvent]:
         untold, self._untold = self._untold, {}
         return list(untold.values())
 

@@ -11,7 +11,7 @@ from pumice.api.pod_group import says_preemptable
 from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.placements import Placement
-from pumice.cluster.queues import Outlook, QueueTree
+from pumice.cluster.queues import QueueTree, UsageView
 
 
 class ProtectedWork:
@@ -32,8 +32,8 @@ class ProtectedWork:
         """The job, as one of its pods is charged to it. Of members that fall together, one protects all."""
         if not self._queues.reclaims:
             return job
-        is_shielded = gang is not None and gang.opting_out > 0 and _falls_together(gang)
-        return job.charged_as(protected=self._is_in_time(pod, gang) if is_shielded else self.covers(pod, gang))
+        is_protected = gang is not None and gang.opting_out > 0 and _falls_together(gang)
+        return job.charged_as(protected=self._is_in_time(pod, gang) if is_protected else self.covers(pod, gang))
 
     def charged_for_minimum(self, job: Job, gang: Gang) -> Job:
         if not self._queues.reclaims:
@@ -53,7 +53,7 @@ class ProtectedWork:
             if any(each.job is not None and each.job.is_protected for each in reversed(gang.placements.values())):
                 return job
             unit, amounts = gang, tuple([(name, amount) for name, amount in gang.used.items() if amount])
-        if job.queue.protected.excess(amounts, Outlook.CLEARED) is None:
+        if job.queue.protected.excess(amounts, UsageView.CLEARED) is None:
             return job
         self._too_late.add(unit)
         return job.charged_as(protected=False)

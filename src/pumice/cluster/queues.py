@@ -12,18 +12,18 @@ from typing import NamedTuple
 from pumice.api.quantity import Amounts, spell
 from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
 
-Book = defaultdict[str, int]
+ResourceTotals = defaultdict[str, int]
 
 JOBS = "applications"
-"""Stands for a resource in an `Excess` of jobs."""
+"""Stands for a resource in an `OverLimit` of jobs."""
 
 
-def post(book: Book, amounts: Amounts, sign: int) -> None:
+def post(book: ResourceTotals, amounts: Amounts, sign: int) -> None:
     for name, amount in amounts:
         book[name] += sign * amount
 
 
-def _drop_zeros(book: Book) -> None:
+def _drop_zeros(book: ResourceTotals) -> None:
     for name in [name for name, amount in book.items() if not amount]:
         del book[name]
 
@@ -43,10 +43,10 @@ class QueueSpec:
     reclaimable: bool = True
     is_open: bool = True
     most_jobs: int = 0  # that hold room at once; 0 for any number
-    overdraft_seconds: float = 0  # for which it may hold more than its limit before pods are evicted; 0 for ever
+    over_quota_seconds: float = 0  # for which it may hold more than its limit before pods are evicted; 0 for ever
 
 
-class Outlook(Enum):
+class UsageView(Enum):
     """How to count pods that are on their way out or in."""
 
     ACTUAL = auto()  # as they are: for a pod whose room was promised
@@ -55,7 +55,7 @@ class Outlook(Enum):
     CAUTIOUS = auto()  # the worse of the first two: for any other pod
 
 
-class Excess(NamedTuple):
+class OverLimit(NamedTuple):
     """A limit that a pod would pass."""
 
     account: Account
@@ -79,31 +79,31 @@ class Account:
         self.limit = limit or {}
         self.most_jobs = most_jobs
         self.jobs: dict[str, int] = {}  # by UID, for jobs with a slot here: how many placed pods each has
-        self.used: Book = defaultdict(int)
-        self.leaving: Book = defaultdict(int)  # the part of `used` that terminating pods hold
-        self.promised: Book = defaultdict(int)  # to pods that still wait
-        self.elsewhere: Book = defaultdict(int)  # what pods hold in other node pools; it is no part of `used`
+        self.used: ResourceTotals = defaultdict(int)
+        self.leaving: ResourceTotals = defaultdict(int)  # the part of `used` that terminating pods hold
+        self.reserved: ResourceTotals = defaultdict(int)  # to pods that still wait
+        self.elsewhere: ResourceTotals = defaultdict(int)  # what pods hold in other node pools; it is no part of `used`
 
     def __repr__(self) -> str:
         return self.title
 
-    def held(self, resource: str, outlook: Outlook = Outlook.SETTLED) -> int:
+    def held(self, resource: str, view: UsageView = UsageView.SETTLED) -> int:
         used = self.used[resource]
-        settled = used - self.leaving[resource] + self.promised[resource]
-        if outlook is Outlook.SETTLED:
+        settled = used - self.leaving[resource] + self.reserved[resource]
+        if view is UsageView.SETTLED:
             return settled
-        if outlook is Outlook.CLEARED:
+        if view is UsageView.CLEARED:
             return used - self.leaving[resource]
-        return used if outlook is Outlook.ACTUAL else max(used, settled)
+        return used if view is UsageView.ACTUAL else max(used, settled)
 
     def used_in_all_pools(self) -> Mapping[str, int]:
         return Counter(self.used) + Counter(self.elsewhere) if self.elsewhere else self.used
 
-    def excess(self, amounts: Amounts, outlook: Outlook) -> Excess | None:
+    def excess(self, amounts: Amounts, view: UsageView) -> OverLimit | None:
         for name, amount in amounts:
             limit = self.limit.get(name)
-            if limit is not None and (held := self.held(name, outlook) + self.elsewhere.get(name, 0)) + amount > limit:
-                return Excess(self, name, held, limit)
+            if limit is not None and (held := self.held(name, view) + self.elsewhere.get(name, 0)) + amount > limit:
+                return OverLimit(self, name, held, limit)
         return None
 
 
@@ -120,11 +120,11 @@ class Queue(Account):
         self.children: list[Queue] = []
         self.path: tuple[Queue, ...] = (self,)  # from itself up to the root
         self.is_bounded = False  # whether anything on its path could refuse a pod
-        self.guaranteed_to_children: Book = defaultdict(int)
-        self.kept: Book = defaultdict(int)  # the idle part of that
-        self.wanted: Book = defaultdict(int)  # by its own waiting pods, and by groups that have no pods yet
-        self.claimed: Book = defaultdict(int)  # by admitted groups, for pods that are yet to be tried
-        self.elastic: Book = defaultdict(int)  # what groups hold above their minimum
+        self.guaranteed_to_children: ResourceTotals = defaultdict(int)
+        self.kept: ResourceTotals = defaultdict(int)  # the idle part of that
+        self.wanted: ResourceTotals = defaultdict(int)  # by its own waiting pods, and by groups that have no pods yet
+        self.claimed: ResourceTotals = defaultdict(int)  # by admitted groups, for pods that are yet to be tried
+        self.elastic: ResourceTotals = defaultdict(int)  # what groups hold above their minimum
         self.priorities: dict[int, int] = {}  # how many of its own placed pods have each job priority
         self.protected = Account(f"the work in queue {name} that is not preemptable, and so may not borrow,")
         self.deserved_below: set[str] = set()  # the resources of which some descendant deserves a stated amount
@@ -153,15 +153,15 @@ class Queue(Account):
             if guaranteed:
                 queue._count_idle_guarantee(1)
 
-    def excess(self, amounts: Amounts, outlook: Outlook) -> Excess | None:
-        if found := super().excess(amounts, outlook):
+    def excess(self, amounts: Amounts, view: UsageView) -> OverLimit | None:
+        if found := super().excess(amounts, view):
             return found
         if (parent := self.parent) is None:
             return None
         for name, amount in amounts:
-            if parent.guaranteed_to_children.get(name) and (found := self._encroachment(name, amount, outlook)):
+            if parent.guaranteed_to_children.get(name) and (found := self._encroachment(name, amount, view)):
                 return found
-        return parent.excess(amounts, outlook)
+        return parent.excess(amounts, view)
 
     def ceiling(self, resource: str) -> int:
         """The most that it could hold."""
@@ -172,23 +172,23 @@ class Queue(Account):
             room = self.parent.ceiling(resource) - to_others
         return min(room, self.limit.get(resource, room))
 
-    def _encroachment(self, resource: str, amount: int, outlook: Outlook) -> Excess | None:
+    def _encroachment(self, resource: str, amount: int, view: UsageView) -> OverLimit | None:
         """On what is guaranteed to its siblings and idle."""
         parent = self.parent
         assert parent is not None
-        is_settled = not parent.leaving[resource] and not parent.promised[resource]
-        if is_settled or outlook is Outlook.ACTUAL:
+        is_settled = not parent.leaving[resource] and not parent.reserved[resource]
+        if is_settled or view is UsageView.ACTUAL:
             kept = parent.kept[resource] - self._idle_guarantee(resource)
-        elif outlook is not Outlook.CAUTIOUS:
+        elif view is not UsageView.CAUTIOUS:
             siblings = (each for each in parent.children if each is not self and resource in each.spec.guarantee)
-            kept = sum(max(0, each.spec.guarantee[resource] - each.held(resource, outlook)) for each in siblings)
+            kept = sum(max(0, each.spec.guarantee[resource] - each.held(resource, view)) for each in siblings)
         else:
-            found = self._encroachment(resource, amount, Outlook.ACTUAL)
-            return found or self._encroachment(resource, amount, Outlook.SETTLED)
-        if not kept or self.held(resource, outlook) + amount <= self.spec.guarantee.get(resource, 0):
+            found = self._encroachment(resource, amount, UsageView.ACTUAL)
+            return found or self._encroachment(resource, amount, UsageView.SETTLED)
+        if not kept or self.held(resource, view) + amount <= self.spec.guarantee.get(resource, 0):
             return None
-        held, left = parent.held(resource, outlook), parent.ceiling(resource) - kept
-        return Excess(parent, resource, held, max(left, 0), for_guarantees=True) if held + amount > left else None
+        held, left = parent.held(resource, view), parent.ceiling(resource) - kept
+        return OverLimit(parent, resource, held, max(left, 0), for_guarantees=True) if held + amount > left else None
 
     def _idle_guarantee(self, resource: str) -> int:
         return max(0, self.spec.guarantee.get(resource, 0) - self.used[resource])
@@ -206,7 +206,7 @@ class QueueTree:
         self.root = Queue(ROOT_QUEUE, self)
         self.by_name = {ROOT_QUEUE: self.root}
         self.builtin: tuple[str, ...] = (ROOT_QUEUE, DEFAULT_QUEUE)  # they exist whether or not they are defined
-        self.policed: dict[Queue, None] = {}  # those with `overdraft_seconds`
+        self.evicting_over_quota: dict[Queue, None] = {}  # those with `over_quota_seconds`
         self.reclaims = False  # whether the policy takes back what a queue has borrowed
         self._specs: dict[str, QueueSpec] = {}
         self.define(())
@@ -261,16 +261,16 @@ class QueueTree:
 
     def drop_leaf(self, queue: Queue) -> None:
         del self.by_name[queue.name]
-        self.policed.pop(queue, None)
+        self.evicting_over_quota.pop(queue, None)
         if self._specs.pop(queue.name, None) and queue.parent is not None:
             queue.parent.children.remove(queue)
 
     def sweep(self, named: Container[Queue]) -> None:
         """Forgets the resources that a queue has none of, and the queues that are not defined, in use or `named`."""
         for queue in list(self.by_name.values()):
-            held = queue.used, queue.leaving, queue.promised, queue.elsewhere
+            held = queue.used, queue.leaving, queue.reserved, queue.elsewhere
             books = *held, queue.wanted, queue.claimed, queue.elastic
-            protected = queue.protected.used, queue.protected.leaving, queue.protected.promised
+            protected = queue.protected.used, queue.protected.leaving, queue.protected.reserved
             for book in (*books, *protected, queue.kept, queue.guaranteed_to_children):
                 _drop_zeros(book)
             if queue.name not in self._specs and queue not in named and not queue.priorities and not any(books):
@@ -280,10 +280,10 @@ class QueueTree:
         queue.most_jobs = queue.spec.most_jobs
         queue.protected.limit = _stated_share(queue)
         queue.is_bounded = any(each.limit or each.guaranteed_to_children for each in queue.path)
-        if queue.spec.overdraft_seconds and queue.limit:
-            self.policed[queue] = None
+        if queue.spec.over_quota_seconds and queue.limit:
+            self.evicting_over_quota[queue] = None
         else:
-            self.policed.pop(queue, None)
+            self.evicting_over_quota.pop(queue, None)
 
 
 def _stated_share(queue: Queue) -> Mapping[str, int]:
@@ -302,7 +302,7 @@ def _carry_up(queues: list[Queue], sign: int) -> None:
         if (parent := queue.parent) is not None:
             post(parent.used, tuple(queue.used.items()), sign)
             post(parent.leaving, tuple(queue.leaving.items()), sign)
-            post(parent.promised, tuple(queue.promised.items()), sign)
+            post(parent.reserved, tuple(queue.reserved.items()), sign)
             post(parent.elsewhere, tuple(queue.elsewhere.items()), sign)
 
 

@@ -9,13 +9,13 @@ import msgspec
 from pumice.api import kinds
 from pumice.api.admission.job_makers import check_command
 from pumice.api.command import INSTALL_NAMESPACE, OPEN_QUEUE, QUEUE_COMMAND_NAMESPACE, Command
-from pumice.api.effects import Announce, Delete, Effect
+from pumice.api.effects import Delete, Effect, RecordEvent
 from pumice.api.job import Action, Job
 from pumice.api.objects import object_key
 from pumice.api.queue import ROOT_QUEUE, Queue
 from pumice.api.queue_tree import is_open
 from pumice.controllers import job as jobs
-from pumice.controllers.job.ledger import Ledger
+from pumice.controllers.job.saved_state import Ledger
 from pumice.controllers.protocol import Plan, Ref, View
 from pumice.controllers.queue import CLOSED_BY_PARENT, enter, mark
 
@@ -88,9 +88,9 @@ def _for_job(command: Command, job: Job, now: float) -> list[Effect]:
     if patch := jobs.command(job, Action(action), command.uid, now):
         return [patch]
     if Ledger.read(job.body.status.controlled_resources).command == command.uid:
-        return [Delete(command), Announce(job, "CommandIssued", f"{action}, by the Command {command.name}")]
+        return [Delete(command), RecordEvent(job, "CommandIssued", f"{action}, by the Command {command.name}")]
     message = f"the Command {action} does not apply to a Job that is {job.body.status.state.phase or 'new'}"
-    return [Delete(command), Announce(job, "CommandIgnored", message, warning=True)]
+    return [Delete(command), RecordEvent(job, "CommandIgnored", message, warning=True)]
 
 
 def _for_queue(view: View, command: Command, queue: Queue) -> list[Effect]:
@@ -107,4 +107,4 @@ def _for_queue(view: View, command: Command, queue: Queue) -> list[Effect]:
 
 
 def _refuse(command: Command, message: str) -> list[Effect]:
-    return [Delete(command), Announce(command, "CommandIgnored", message, warning=True)]
+    return [Delete(command), RecordEvent(command, "CommandIgnored", message, warning=True)]

@@ -13,7 +13,7 @@ import msgspec
 from pumice.api import kinds
 from pumice.api.admission.job_makers import check_cron_job
 from pumice.api.cron_job import CronJob
-from pumice.api.effects import Announce, Create, Delete, Effect
+from pumice.api.effects import Create, Delete, Effect, RecordEvent
 from pumice.api.errors import FieldError
 from pumice.api.job import Job, Phase
 from pumice.api.objects import Object, object_key
@@ -63,7 +63,7 @@ class CronJobController:
 def _next_run(view: View, cron: CronJob, active: list[Job], since: float, now: float) -> Plan:
     spec, document = cron.body.spec, msgspec.json.decode(cron.raw)
     if faults := list(check_cron_job(document)):
-        return Plan([Announce(cron, "InvalidSpec", "; ".join(map(str, faults)), warning=True)])
+        return Plan([RecordEvent(cron, "InvalidSpec", "; ".join(map(str, faults)), warning=True)])
     if active and spec.concurrency_policy == "Forbid":
         return Plan()  # the Job's end brings it up again
     schedule = read_schedule(spec.schedule, spec.time_zone)

@@ -15,7 +15,7 @@ import msgspec
 
 from pumice.api import kinds
 from pumice.api.config_map import CONTROLLER_CONFIG_MAPS
-from pumice.api.effects import Announce, Create, Delete, Effect, Patch
+from pumice.api.effects import Create, Delete, Effect, Patch, RecordEvent
 from pumice.api.errors import FieldError
 from pumice.api.hyper_node import HyperNodeSpec
 from pumice.api.manifests import read_embedded
@@ -106,7 +106,7 @@ class DiscoveryController:
     def reconcile(self, view: View, key: str, now: float) -> Plan:
         if key == _COMPLAINT:
             target = view.store.get(kinds.CONFIG_MAP, min(self._texts)) if self._problem else None
-            return Plan([Announce(target, "InvalidConfiguration", self._problem, warning=True)] if target else ())
+            return Plan([RecordEvent(target, "InvalidConfiguration", self._problem, warning=True)] if target else ())
         return Plan(self.writes(view.store))
 
     def writes(self, store: Store) -> list[Effect]:

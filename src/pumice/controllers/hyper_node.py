@@ -8,8 +8,8 @@ import msgspec
 
 from pumice.api import kinds
 from pumice.api.admission.topology import check_hyper_node
-from pumice.api.effects import Announce, Effect, Patch
-from pumice.cluster.wiring import Wiring
+from pumice.api.effects import Effect, Patch, RecordEvent
+from pumice.cluster.hyper_nodes import HyperNodeIndex
 from pumice.controllers.protocol import Plan, View
 
 
@@ -19,7 +19,7 @@ class HyperNodeController:
     first_keys = ()
 
     def __init__(self) -> None:
-        self._wiring = Wiring()
+        self._wiring = HyperNodeIndex()
 
     def changed(self, old: Any, new: Any) -> list[str]:
         obj = new or old
@@ -35,5 +35,5 @@ class HyperNodeController:
             return Plan()
         effects: list[Effect] = [Patch(hyper_node, {"status": {"nodeCount": count}}, status=True, if_unchanged=True)]
         if faults := list(check_hyper_node(msgspec.json.decode(hyper_node.raw))):  # no webhook has judged it
-            effects.append(Announce(hyper_node, "InvalidSpec", "; ".join(map(str, faults)), warning=True))
+            effects.append(RecordEvent(hyper_node, "InvalidSpec", "; ".join(map(str, faults)), warning=True))
         return Plan(effects)

@@ -10,7 +10,7 @@ import msgspec
 from pumice.api import kinds
 from pumice.api.admission.job_makers import check_job_flow
 from pumice.api.admission.metadata import LABEL_VALUE
-from pumice.api.effects import Announce, Create, Delete, Effect
+from pumice.api.effects import Create, Delete, Effect, RecordEvent
 from pumice.api.job import Job, Phase
 from pumice.api.job_flow import JobFlow, JobTemplate
 from pumice.api.objects import Object, object_key
@@ -57,7 +57,7 @@ class JobFlowController:
         if phase in ("Succeed", "Failed"):
             return Plan()
         if faults := list(check_job_flow(msgspec.json.decode(flow.raw))):
-            return Plan([Announce(flow, "InvalidSpec", "; ".join(map(str, faults)), warning=True)])
+            return Plan([RecordEvent(flow, "InvalidSpec", "; ".join(map(str, faults)), warning=True)])
         return _next_jobs(view, flow, status["conditions"])
 
 
@@ -105,10 +105,10 @@ def _next_jobs(view: View, flow: JobFlow, conditions: Mapping[str, Json]) -> Pla
         template = view.store.get(kinds.JOB_TEMPLATE, template_key)
         if template is None:
             awaits.append((kinds.JOB_TEMPLATE, template_key))
-            effects.append(Announce(flow, "FailedCreate", f"there is no JobTemplate {step.name}", warning=True))
+            effects.append(RecordEvent(flow, "FailedCreate", f"there is no JobTemplate {step.name}", warning=True))
         elif view.store.get(kinds.JOB, job_key) is not None:
             awaits.append((kinds.JOB, job_key))
-            effects.append(Announce(flow, "FailedCreate", f"the Job {name} is not this JobFlow's", warning=True))
+            effects.append(RecordEvent(flow, "FailedCreate", f"the Job {name} is not this JobFlow's", warning=True))
         else:
             effects.append(_make(flow, template, name))
     return Plan(effects, awaits=awaits)

@@ -9,7 +9,7 @@ import msgspec
 
 from pumice.api import kinds
 from pumice.api.admission.queue import check_place, check_queue
-from pumice.api.effects import Announce, Create, Effect, Patch
+from pumice.api.effects import Create, Effect, Patch, RecordEvent
 from pumice.api.pod_group import PodGroup
 from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE, Queue, builtin_queue, own_queue
 from pumice.api.queue_tree import is_open, parent_of
@@ -105,4 +105,4 @@ def _standing(queue: Queue) -> tuple[str, str, str, str | None]:
 def _faults(view: View, queue: Queue) -> list[Effect]:
     """No webhook has judged a new queue."""
     faults = [*check_queue(msgspec.json.decode(queue.raw)), *check_place(view.queues, queue)]
-    return [Announce(queue, "InvalidSpec", "; ".join(map(str, faults)), warning=True)] if faults else []
+    return [RecordEvent(queue, "InvalidSpec", "; ".join(map(str, faults)), warning=True)] if faults else []

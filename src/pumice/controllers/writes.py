@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from pumice.api.effects import Announce, Create, Effect, Patch
+from pumice.api.effects import Create, Effect, Patch, RecordEvent
 from pumice.api.objects import Kind, Object
 from pumice.api.wire import Json
 from pumice.controllers.protocol import View
@@ -51,7 +51,9 @@ def set_status(target: Object, fields: Json) -> list[Effect]:
 def tell_refusals(view: View, target: Object) -> list[Effect]:
     """A warning for each creation that has just begun to be refused."""
     return [
-        Announce(target, "FailedCreate", f"{effect.manifest['metadata']['name']} was refused: {message}", warning=True)
+        RecordEvent(
+            target, "FailedCreate", f"{effect.manifest['metadata']['name']} was refused: {message}", warning=True
+        )
         for effect, message, attempts in view.refusals
         if isinstance(effect, Create) and attempts == 1
     ]

@@ -13,8 +13,8 @@ import sys
 from pumice.api import kinds
 from pumice.cluster.changes import Log
 from pumice.cluster.cluster import Cluster
-from pumice.framework.cached import Recent
-from pumice.scheduler.scheduler import Scheduler
+from pumice.framework.cached import LruCache
+from pumice.scheduler.cycle import Scheduler
 
 _FEWEST_DEPARTURES = 200
 
@@ -43,14 +43,26 @@ def has_turned_over(cluster: Cluster, since: int = 0) -> bool:
 
 def _empty_within(scheduler: Scheduler) -> None:
     """Finds them by looking, so that a plugin need not declare its own."""
-    cluster, judges = scheduler.cluster, scheduler.chooser.judges
-    plugins = [plugin for judge in judges for plugin in (*judge.filters, *(scorer for scorer, _ in judge.scorers))]
-    due = [cluster.nodes, cluster.placements, cluster.promises, scheduler.evictor, *judges, *plugins, *cluster.indexes]
+    cluster, frameworks = scheduler.cluster, scheduler.picker.frameworks
+    plugins = [
+        plugin
+        for framework in frameworks
+        for plugin in (*framework.filters, *(scorer for scorer, _ in framework.scorers))
+    ]
+    due = [
+        cluster.nodes,
+        cluster.placements,
+        cluster.reservations,
+        scheduler.preemptor,
+        *frameworks,
+        *plugins,
+        *cluster.indexes,
+    ]
     seen = set(map(id, due))
     while due:
         for value in getattr(due.pop(), "__dict__", {}).values():
             for part in value.values() if isinstance(value, dict) else (value,):
-                if isinstance(part, Recent | Log):
+                if isinstance(part, LruCache | Log):
                     part.clear()
                 elif type(part).__module__.startswith("pumice.plugins.") and id(part) not in seen:
                     seen.add(id(part))

@@ -8,7 +8,7 @@ from datetime import UTC, tzinfo
 
 from pumice.api.automatic_groups import OWNER_KINDS, min_member
 from pumice.api.command import INSTALL_NAMESPACE
-from pumice.api.effects import Answer, Bind, Call, Effect, Evict, Failure, MarkWaiting, Nominate, Patch
+from pumice.api.effects import Answer, Bind, Call, Effect, Evict, Failure, MarkUnschedulable, Nominate, Patch
 from pumice.api.kinds import POD, RESOURCE_CLAIM
 from pumice.api.load import Measurement
 from pumice.api.objects import Object
@@ -21,18 +21,23 @@ from pumice.controllers.automatic_groups import PlainGroupController
 from pumice.controllers.protocol import Controller
 from pumice.controllers.registry import standard_controllers
 from pumice.engine.caches import Caches
-from pumice.engine.owners import LateOwners
+from pumice.engine.eviction_marks import EvictionMarks
+from pumice.engine.late_owners import LateOwners
 from pumice.engine.reconciler import Reconciler
 from pumice.engine.refusals import RefusedPatches
-from pumice.engine.victims import VictimMarks
 from pumice.framework.policy import Policy
 from pumice.framework.sharing import Asker
-from pumice.plugins.claims.ledger import Ledger
+from pumice.plugins.dra.ledger import Ledger
 from pumice.plugins.nodes.usage import Loads
-from pumice.scheduler.explanation import GroupExplanation, PodExplanation, explain_gang_with_victims, explain_pod
-from pumice.scheduler.extenders.dialogue import Caller
-from pumice.scheduler.scheduler import Scheduler
-from pumice.scheduler.status import Reporter
+from pumice.scheduler.cycle import Scheduler
+from pumice.scheduler.explain.explanation import (
+    GroupExplanation,
+    PodExplanation,
+    explain_gang_with_victims,
+    explain_pod,
+)
+from pumice.scheduler.explain.status import Reporter
+from pumice.scheduler.extenders.calls import Caller
 
 _GROUP_WRITES_PER_REPORT = 100
 _OWNER_KINDS = frozenset(OWNER_KINDS.values())
@@ -69,7 +74,7 @@ class Engine:
         self.cluster.time_zone = time_zone
         self.load_source = policy.load_source
         self.scheduler = Scheduler(self.cluster, policy, call)
-        self._consultant = self.scheduler.consultant
+        self._extender_calls = self.scheduler.extender_calls
         self.extenders = policy.extenders
         self._pacer = self.scheduler.binder.pacer
         beside_volcano = not controllers and serves is not None and "volcano" not in serves
@@ -85,17 +90,17 @@ class Engine:
         self._late_owners = LateOwners(self.store) if live else None
         self._caches = Caches(self.scheduler) if live else None
         self._refused = RefusedPatches() if live else None  # offline, a refusal is for good
-        self._marks = VictimMarks(self.scheduler) if marks_victims else None
+        self._marks = EvictionMarks(self.scheduler) if marks_victims else None
 
     @property
     def busy(self) -> bool:
         is_due = self.scheduler.touched or self._pacer.due or (self._reconciler and self._reconciler.busy)
-        is_waited_on = (self._consultant and self._consultant.busy) or (self._marks and self._marks.busy)
-        return self.scheduler.busy or bool(is_due or self.scheduler.tidier.due or is_waited_on)
+        is_waited_on = (self._extender_calls and self._extender_calls.busy) or (self._marks and self._marks.busy)
+        return self.scheduler.busy or bool(is_due or self.scheduler.cleanup.due or is_waited_on)
 
     @property
     def next_wake(self) -> float | None:
-        parts = self.scheduler, self._pacer, self._reconciler, self._late_owners, self._consultant
+        parts = self.scheduler, self._pacer, self._reconciler, self._late_owners, self._extender_calls
         times = (part.next_wake for part in (*parts, self._refused, self._marks) if part)
         return min((time for time in (*times, self._groups_due) if time is not None), default=None)
 
@@ -147,7 +152,7 @@ class Engine:
 
     def written(self, effect: Effect, result: Object | None) -> None:
         """A Create, Patch or Delete went through, and left `result`."""
-        if self.scheduler.chronicle and self.scheduler.chronicle.is_writing(effect):
+        if self.scheduler.checkpoint and self.scheduler.checkpoint.is_writing(effect):
             return
         if isinstance(effect, Patch) and self._reporter.is_writing(effect):
             self._reporter.write_ended(effect)
@@ -155,22 +160,22 @@ class Engine:
             self._pacer.written(effect, result)
         elif isinstance(effect, Patch) and self._marks and self._marks.is_writing(effect):
             self._marks.write_ended(effect)
-        elif self._reconciler and not isinstance(effect, Bind | MarkWaiting | Evict | Nominate):
+        elif self._reconciler and not isinstance(effect, Bind | MarkUnschedulable | Evict | Nominate):
             self._reconciler.written(effect, result)
             if self._groups:
                 self._groups.written(effect, result)
 
     def answered(self, call: Call, answer: Answer) -> None:
-        if self._consultant:
-            self._consultant.answered(call, answer)
+        if self._extender_calls:
+            self._extender_calls.answered(call, answer)
 
     def measured(self, measurement: Measurement) -> None:
         """The `load_source` has answered."""
         self.cluster.shared(Loads).replace(measurement.period_seconds, measurement)
 
     def failed(self, effect: Effect, failure: Failure, message: str, now: float) -> None:
-        if self.scheduler.chronicle and self.scheduler.chronicle.is_writing(effect):
-            self.scheduler.chronicle.write_failed(now)
+        if self.scheduler.checkpoint and self.scheduler.checkpoint.is_writing(effect):
+            self.scheduler.checkpoint.write_failed(now)
             return
         if isinstance(effect, Patch) and self._marks and self._marks.is_writing(effect):
             if failure is Failure.REFUSED:
@@ -181,9 +186,9 @@ class Engine:
             self._refused.add(effect, now)
             return
         if failure is Failure.UNAVAILABLE and isinstance(effect, Patch) and isinstance(effect.target, Pod):
-            self.scheduler.tidier.see(effect.target)
-            if self.scheduler.steward:
-                self.scheduler.steward.write_failed(effect.target)
+            self.scheduler.cleanup.see(effect.target)
+            if self.scheduler.placeholders:
+                self.scheduler.placeholders.write_failed(effect.target)
         if isinstance(effect, Bind):
             self.scheduler.bind_failed(effect, now, message)
         elif isinstance(effect, Evict):
@@ -192,7 +197,7 @@ class Engine:
                 self._marks.eviction_refused(effect.pod, now)
         elif isinstance(effect, Nominate):
             return  # the room is kept all the same; only a restart would forget it
-        elif isinstance(effect, MarkWaiting):
+        elif isinstance(effect, MarkUnschedulable):
             if failure is Failure.UNAVAILABLE and (pod := self.store.get(POD, effect.pod.key)):
                 self.scheduler.changed(POD, pod, pod)
         elif isinstance(effect, Patch) and self._reporter.is_writing(effect):
@@ -204,7 +209,7 @@ class Engine:
                 self.scheduler.gate.try_again(effect.target.uid)
         elif isinstance(effect, Patch) and effect.target.kind is RESOURCE_CLAIM:
             if failure is Failure.UNAVAILABLE:  # it was to unblock a pod, which nothing else would wake
-                self.scheduler.tidier.due[effect.target.uid] = effect
+                self.scheduler.cleanup.due[effect.target.uid] = effect
         elif self._reconciler:
             self._reconciler.failed(effect, failure, message, now)
             if self._groups:
@@ -221,8 +226,8 @@ class Engine:
             self._groups_due = None
         for uid in self._late_owners.given_up(now) if self._late_owners else ():
             self._file_again(uid)
-        if self._consultant:
-            self._consultant.now = now
+        if self._extender_calls:
+            self._extender_calls.now = now
         for patch in self._refused.rested(now) if self._refused else ():
             self.failed(patch, Failure.UNAVAILABLE, "", now)
         self.scheduler.admit(now)
@@ -235,17 +240,17 @@ class Engine:
         if limit is not None or not effects:
             effects += self.scheduler.allocate(limit)
             effects += self._reporter.urgent(now)
-        effects += self.scheduler.binder.run(now) + self.scheduler.tidier.take()
+        effects += self.scheduler.binder.run(now) + self.scheduler.cleanup.take()
         if self._marks:
             effects = self._marks.screen(effects)
-        return self._consultant.run(now, effects) if self._consultant else effects
+        return self._extender_calls.run(now, effects) if self._extender_calls else effects
 
     def report(self, now: float) -> list[Effect]:
         """The writes that nothing waits for: why pods wait, the status of groups, and some automatic PodGroups."""
         effects = self._reporter.report(now)
         effects += self.cluster.priorities.take_events()
-        if self.scheduler.chronicle:
-            effects += self.scheduler.chronicle.report(now, may_create=self._is_live)
+        if self.scheduler.checkpoint:
+            effects += self.scheduler.checkpoint.report(now, may_create=self._is_live)
         if (groups := self._groups) is not None:
             effects += groups.run(now, _GROUP_WRITES_PER_REPORT)
             self._groups_due = now if groups.busy else groups.next_wake
@@ -254,12 +259,12 @@ class Engine:
         return effects
 
     def explain_pod(self, pod: Pod) -> PodExplanation:
-        if self.scheduler.keeper:
-            self.scheduler.keeper.foresee()
-        if not self._consultant:
+        if self.scheduler.backfill:
+            self.scheduler.backfill.foresee()
+        if not self._extender_calls:
             return explain_pod(self.scheduler, pod)
         gang = self.cluster.gang_of(pod)
-        with self._consultant.advising(
+        with self._extender_calls.advising(
             [pod], Asker(self.cluster.job_of(pod, gang), gang, pod.spec.requests.charge, pod)
         ):
             return explain_pod(self.scheduler, pod)
@@ -268,21 +273,23 @@ class Engine:
         """Judges a group, which need not exist yet, with its waiting pods and any that are `planned`."""
         with (
             self.supposing(group, planned) as gang,
-            self._consultant.advising([*gang.waiting.values(), *planned]) if self._consultant else nullcontext(),
+            self._extender_calls.advising([*gang.waiting.values(), *planned])
+            if self._extender_calls
+            else nullcontext(),
         ):
             return explain_gang_with_victims(self.scheduler, gang, planned)
 
     @contextmanager
     def supposing(self, group: PodGroup, planned: Sequence[Pod] = ()) -> Iterator[Gang]:
         """The gang of a group, which need not exist yet."""
-        if self.scheduler.keeper:
-            self.scheduler.keeper.foresee()
+        if self.scheduler.backfill:
+            self.scheduler.backfill.foresee()
         gang = self.cluster.gangs.get((group.kind, group.key))
         if gang is None or gang.group is None:
             gang = Gang((group.kind, group.key))
             gang.group, gang.minimum = group, Minimum.of(group)
             gang.lay_out(group)
-            is_plain = self.cluster.intake is None  # otherwise the intake files the job under this very gang
+            is_plain = self.cluster.applications is None  # otherwise the intake files the job under this very gang
             gang.job = self.cluster.planned_job(group, planned) if is_plain else self.cluster.job_of_group(group, gang)
         with self.cluster.supposing(gang):
             yield gang

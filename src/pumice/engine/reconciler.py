@@ -58,7 +58,7 @@ class _Work:
     unanswered: int = 0
     dirty: bool = False
     wake_at: float | None = None  # set as a timer once the writes have settled
-    setbacks: dict[_Sort, _Setback] = field(default_factory=dict)
+    backoff: dict[_Sort, _Setback] = field(default_factory=dict)
     awaits: Sequence[Ref] = ()
 
 
@@ -140,8 +140,8 @@ class Reconciler:
         work.unanswered -= 1
         write.done, write.result = True, result
         sort = type(effect), write.ref[0]
-        if (setback := work.setbacks.get(sort)) and setback.until <= self._now:
-            del work.setbacks[sort]
+        if (setback := work.backoff.get(sort)) and setback.until <= self._now:
+            del work.backoff[sort]
         if self._shows(write):
             self._settle(write)
         self._limit_wait(write.item, work)
@@ -153,11 +153,11 @@ class Reconciler:
         work.unanswered -= 1
         work.dirty = True
         sort = type(effect), write.ref[0]
-        last = work.setbacks.get(sort)
+        last = work.backoff.get(sort)
         if last is None or last.until <= now:  # a batch that fails together is one attempt
             attempts = last.attempts if last and last.failure is failure else 0
             delay = min(_FIRST_BACKOFF_SECONDS * 2 ** min(attempts, 16), _LONGEST_BACKOFF_SECONDS)
-            work.setbacks[sort] = _Setback(effect, failure, message, attempts + 1, now + delay)
+            work.backoff[sort] = _Setback(effect, failure, message, attempts + 1, now + delay)
         self._settle(write)
         self._limit_wait(write.item, work)
 
@@ -167,7 +167,7 @@ class Reconciler:
         Those that are repeated at the longest interval move on by whole intervals, and so keep their rhythm.
         """
         for item, work in self._work.items():
-            for setback in work.setbacks.values():
+            for setback in work.backoff.values():
                 is_steady = _FIRST_BACKOFF_SECONDS * 2 ** min(setback.attempts, 16) >= _LONGEST_BACKOFF_SECONDS
                 skipped = int((until - setback.until) // _LONGEST_BACKOFF_SECONDS)
                 if is_steady and skipped > 0 and setback.failure is Failure.REFUSED and work.wake_at == setback.until:
@@ -178,11 +178,11 @@ class Reconciler:
     def _reconcile(self, item: _Item, now: float) -> Sequence[Effect]:
         work = self._work.pop(item, None) or _Work()
         view = self._view
-        if work.setbacks:
-            refused = [each for each in work.setbacks.values() if each.failure is Failure.REFUSED]
+        if work.backoff:
+            refused = [each for each in work.backoff.values() if each.failure is Failure.REFUSED]
             view = view._replace(refusals=[Refusal(each.effect, each.message, each.attempts) for each in refused])
         plan = self._controllers[item[0]].reconcile(view, item[1], now)
-        if work.setbacks:
+        if work.backoff:
             plan = self._held_back(plan, work, now)
         work.dirty = False
         for effect in plan.effects:
@@ -193,7 +193,7 @@ class Reconciler:
         work.unanswered = len(work.writes)
         if work.awaits or plan.awaits:
             self._await(item, work, plan.awaits)
-        if work.writes or work.setbacks or work.awaits:
+        if work.writes or work.backoff or work.awaits:
             self._work[item] = work
         work.wake_at = plan.wake_at
         self._timers.set(item, None if work.writes else plan.wake_at)
@@ -205,15 +205,15 @@ class Reconciler:
         held: dict[_Sort, list[Effect]] = {}
         for effect in plan.effects:
             ref = _ref(effect)
-            setback = work.setbacks.get((type(effect), ref[0])) if ref else None
+            setback = work.backoff.get((type(effect), ref[0])) if ref else None
             if ref and setback and not self._outdated(setback):
                 held.setdefault((type(effect), ref[0]), []).append(effect)
             else:
                 effects.append(effect)
-        work.setbacks = {sort: work.setbacks[sort] for sort in held}
+        work.backoff = {sort: work.backoff[sort] for sort in held}
         wake_at = plan.wake_at
         for sort, waiting in held.items():
-            setback = work.setbacks[sort]
+            setback = work.backoff[sort]
             if setback.until <= now:
                 # They take turns, so that one that can never succeed does not hold up the rest.
                 effects.append(waiting[(setback.attempts - 1) % len(waiting)])
@@ -259,7 +259,7 @@ class Reconciler:
         self._timers.set(write.item, work.wake_at)
         if work.dirty:
             self._ready[write.item] = None
-        if not work.setbacks and not work.awaits:
+        if not work.backoff and not work.awaits:
             del self._work[write.item]
 
     def _limit_wait(self, item: _Item, work: _Work) -> None:

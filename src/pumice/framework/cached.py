@@ -22,7 +22,7 @@ _NODE_NAME, _NODE_PODS = Reads.NODE_NAME.value, Reads.NODE_PODS.value
 _CACHE_CELLS = 2**23
 
 
-class Recent(Generic[K, T]):
+class LruCache(Generic[K, T]):
     """The most recently used values. `on_drop` is told of each that has to go."""
 
     def __init__(self, limit: int, on_drop: Callable[[T], None] | None = None) -> None:
@@ -62,7 +62,7 @@ class NodeVector:
     __slots__ = (
         "_compile",
         "_compute",
-        "_layout",
+        "_epoch",
         "_node_position",
         "_of_row",
         "_pod_position",
@@ -86,14 +86,14 @@ class NodeVector:
         self._compute = compute
         self._compile = compile_row
         self._of_row: RowFunction | None = None
-        self._layout = self._node_position = self._pod_position = NEVER
+        self._epoch = self._node_position = self._pod_position = NEVER
         self._values: Vector
         self.cells: Any  # the values as of the last `current`, quick to read one by one
 
     def current(self) -> Vector:
         """The values now. They are the cache's own: do not write to them."""
         table, pod_rows = self._table, self._pod_rows
-        if self._layout != table.layout:
+        if self._epoch != table.epoch:
             self._start_afresh()
         elif self._node_position != table.log.end:
             self._follow_nodes()
@@ -107,7 +107,7 @@ class NodeVector:
         return self._values
 
     def _start_afresh(self) -> None:
-        self._layout, self._node_position, self._of_row = self._table.layout, self._table.log.end, None
+        self._epoch, self._node_position, self._of_row = self._table.epoch, self._table.log.end, None
         if self._pod_rows is not None:
             self._pod_position = self._pod_rows.end
         self._values = self._compute(Nodes(self._table)).astype(np.int32, copy=False)

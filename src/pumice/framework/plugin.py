@@ -18,7 +18,7 @@ from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Rows, Vector
 from pumice.cluster.nodes import Nodes
-from pumice.cluster.placements import Grant
+from pumice.cluster.placements import Allocation
 from pumice.framework.steps import READY, Binding, Step
 
 Ask = TypeVar("Ask", bound=Hashable)
@@ -50,7 +50,7 @@ class Plugin(ABC, Generic[Ask]):
 
 
 class Filter(Plugin[Ask]):
-    grants: ClassVar[bool] = False  # it is a `Granter`; isinstance is slow for abstract classes
+    is_allocator: ClassVar[bool] = False  # it is a `Allocator`; isinstance is slow for abstract classes
 
     @abstractmethod
     def reject(self, ask: Ask, nodes: Nodes) -> dict[str, Mask]:
@@ -89,23 +89,25 @@ class Filter(Plugin[Ask]):
         return True
 
 
-class Granter(Filter[Ask]):
-    """A filter that hands something out. Its ledger is a `Follower` of the placements' grants."""
+class Allocator(Filter[Ask]):
+    """A filter that hands something out. Its ledger is a `PlacementIndex` of the placements' grants."""
 
-    grants = True
-    staged: ClassVar[type[Grant] | None] = None  # grants of exactly this class take the steps below before a binding
+    is_allocator = True
+    staged: ClassVar[type[Allocation] | None] = (
+        None  # grants of exactly this class take the steps below before a binding
+    )
     takes_turns: ClassVar[bool] = False  # and are handed over to a node one at a time
 
     @abstractmethod
-    def grant(self, ask: Ask, pod: Pod, row: int) -> Grant | None:
+    def allocate(self, ask: Ask, pod: Pod, row: int) -> Allocation | None:
         """What the pod would get on a node that passed the filter. Choosing it changes nothing."""
 
-    def holding(self, pod: Pod) -> Grant | None:
+    def holding(self, pod: Pod) -> Allocation | None:
         """What a bound pod has, by the objects alone."""
         return None
 
     def shortfall(self, ask: Ask, row: int) -> Amounts:
-        """The least `Grant.usage` that a node's pods must give up for this one to fit. It guides preemption."""
+        """The least `Allocation.usage` that a node's pods must give up for this one to fit. It guides preemption."""
         return ()
 
     def is_clearing(self, ask: Ask, row: int) -> bool:
@@ -120,15 +122,15 @@ class Granter(Filter[Ask]):
         """For a pod that is not bound or has ended: the removal of what an earlier grant has left on it."""
         return None
 
-    def prepare(self, grant: Any, binding: Binding) -> Step:
+    def prepare(self, allocation: Any, binding: Binding) -> Step:
         """What must be done before any pod of the decision is bound."""
         return READY
 
-    def hand_over(self, grant: Any, binding: Binding) -> Step:
+    def hand_over(self, allocation: Any, binding: Binding) -> Step:
         """What must be done right before this pod is bound."""
         return READY
 
-    def release(self, grant: Any, binding: Binding) -> Step:
+    def release(self, allocation: Any, binding: Binding) -> Step:
         """What must be undone, since the pod was not bound after all. It may be gone, and so may its node."""
         return READY
 
@@ -155,7 +157,7 @@ class RelativeScorer(Plugin[Ask]):
     def is_flat(self, ask: Ask) -> bool:
         """True if all nodes are sure to score alike, so that choosing among them can do without this plugin.
 
-        It is asked again only when `News.context` has advanced.
+        It is asked again only when `Changes.generation` has advanced.
         """
         return False
 

@@ -8,9 +8,9 @@ from typing import Any, Generic, TypeVar
 
 from pumice.api.extender import Extender
 from pumice.api.load import LoadSource
+from pumice.framework.periodic import Periodic
 from pumice.framework.plugin import Filter, Plugin, RelativeScorer, Scorer
-from pumice.framework.routines import Routine
-from pumice.framework.sharing import Gate, Ground, JobOrder, MemberOrder, Protection, Rule, Shares
+from pumice.framework.sharing import Gate, JobOrder, MemberOrder, PreemptionRule, Protection, Rule, Shares
 
 PluginT_co = TypeVar("PluginT_co", bound=Plugin[Any] | Rule, covariant=True)
 
@@ -19,7 +19,7 @@ MAX_TOTAL_WEIGHT = 20_000_000
 
 
 @dataclass(frozen=True)
-class Use(Generic[PluginT_co]):
+class PluginConfig(Generic[PluginT_co]):
     """A plugin as a profile uses it."""
 
     plugin: type[PluginT_co]
@@ -32,8 +32,8 @@ class Use(Generic[PluginT_co]):
 class Profile:
     """How nodes are judged for the pods of one scheduler name."""
 
-    filters: tuple[Use[Filter[Any]], ...]  # in the order in which their reasons are given
-    scorers: tuple[Use[Scorer[Any] | RelativeScorer[Any]], ...]
+    filters: tuple[PluginConfig[Filter[Any]], ...]  # in the order in which their reasons are given
+    scorers: tuple[PluginConfig[Scorer[Any] | RelativeScorer[Any]], ...]
     extenders: tuple[Extender, ...] = ()
     preempts: bool = True  # whether anything is evicted for its pods
 
@@ -44,7 +44,7 @@ class AdmissionRules:
 
     by_limits: bool = False  # those of its queue
     overcommit: float | None = None  # the cluster, times this
-    gates: tuple[Use[Gate], ...] = ()
+    gates: tuple[PluginConfig[Gate], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,19 +59,21 @@ class DomainChoice:
 class Policy:
     default_profile: Profile  # for a pod whose scheduler name has none of its own
     profiles: Mapping[str, Profile] = field(default_factory=dict)
-    shares: Use[Shares]
+    shares: PluginConfig[Shares]
     admission: AdmissionRules | None = None  # with none, every group in an open queue is admitted
-    job_order: tuple[Use[JobOrder], ...] = ()
+    job_order: tuple[PluginConfig[JobOrder], ...] = ()
     pods_by_priority: bool = True
-    member_order: Use[MemberOrder] | None = None
+    member_order: PluginConfig[MemberOrder] | None = None
     gangs: bool = True  # otherwise a group's pods are placed one by one
-    grounds: tuple[Use[Ground], ...] = ()  # tried in this order for a job that finds no room
-    protections: tuple[Use[Protection], ...] = ()
+    preemption_rules: tuple[PluginConfig[PreemptionRule], ...] = ()  # tried in this order for a job that finds no room
+    protections: tuple[PluginConfig[Protection], ...] = ()
     patience: float | None = None  # if given, room is held for a blocked job, so long for a pod whose end is unknown
     half_life: float | None = None  # if given, a queue's past use lowers its rank, and fades by half in so many seconds
-    routines: tuple[Use[Routine], ...] = ()
+    periodics: tuple[PluginConfig[Periodic], ...] = ()
     load_source: LoadSource | None = None
-    overdraft: Use[Ground] | None = None  # who may be evicted from a queue that holds more than its limit
+    over_quota_rule: PluginConfig[PreemptionRule] | None = (
+        None  # who may be evicted from a queue that holds more than its limit
+    )
     defines_queues: bool = False  # the tree comes from the configuration, and no Queue object is needed
     scheduler_names: tuple[str, ...] = ()  # served by default, besides pumice's own
     domain_choice: DomainChoice = DomainChoice()

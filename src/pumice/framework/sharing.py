@@ -15,7 +15,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.placements import Placement
-from pumice.cluster.queues import Outlook, Queue, QueueSpec
+from pumice.cluster.queues import Queue, QueueSpec, UsageView
 
 
 class Rule:
@@ -55,7 +55,7 @@ class Shares(Rule, ABC):
     def specs(self) -> Iterable[QueueSpec]: ...
 
     def deserved(self, queue: Queue) -> Mapping[str, float]:
-        """It may change from one `News.round` to the next, and not within one."""
+        """It may change from one `Changes.round` to the next, and not within one."""
         return queue.spec.deserved
 
     def share(self, queue: Queue) -> float:
@@ -93,14 +93,14 @@ class Asker(Struct, frozen=True):
     pod: Pod | None = None  # the first that it would place, unless its pods are yet to be made
 
 
-class Ground(Rule, ABC):
+class PreemptionRule(Rule, ABC):
     """A ground on which a job may have the room that others hold."""
 
     reason: ClassVar[str]  # as events give it
     evicts: ClassVar[bool] = True  # otherwise the room is reserved, and its holders are waited for
     is_firm: ClassVar[bool] = False  # whether the room is kept even from higher priorities in the asker's queue
     keeps_whole_nodes: ClassVar[bool] = False  # and then no other pod may use those nodes meanwhile
-    outlook: ClassVar[Outlook] = Outlook.SETTLED  # in which its plans are held to limits
+    view: ClassVar[UsageView] = UsageView.SETTLED  # in which its plans are held to limits
     spares_gangs = False  # only what a gang holds above its minimum may be taken
     shares: Shares
 
@@ -112,20 +112,20 @@ class Ground(Rule, ABC):
         """The time from which it applies."""
         return 0
 
-    def likeness(self, job: Job) -> Hashable:
+    def signature(self, job: Job) -> Hashable:
         """What, besides queue and priority, two jobs must share for the first in order to speak for both."""
         return None
 
     @abstractmethod
-    def opening(self, asker: Asker) -> Hashable | None:
+    def eligibility(self, asker: Asker) -> Hashable | None:
         """None if the asker has no claim now. Otherwise a value that is equal for as long as `covers` is."""
 
     @abstractmethod
     def covers(self, asker: Asker) -> Callable[[Placement], bool]:
         """Tells which placed pods are possible victims."""
 
-    def leeway(self) -> Hashable:
-        """Asked after an `opening`. It changes when `allows` may have come to let more go."""
+    def slack(self) -> Hashable:
+        """Asked after an `eligibility`. It changes when `allows` may have come to let more go."""
         return None
 
     def allows(self, asker: Asker, victims: Sequence[Placement]) -> bool:
@@ -136,14 +136,14 @@ class Ground(Rule, ABC):
         """The last word, in the trial in which the victims have gone and the asker's pods are placed."""
         return True
 
-    def regrets(self, asker: Asker, placed: Sequence[Placement], victims: Sequence[Placement]) -> bool:
+    def would_loop(self, asker: Asker, placed: Sequence[Placement], victims: Sequence[Placement]) -> bool:
         """In the same trial: whether taking these very victims would only set off more evictions."""
         return False
 
     def note_taken(self, placed: Sequence[Placement], victims: Sequence[Placement]) -> None:
         """A plan on this ground is being carried out."""
 
-    def reluctance(self, asker: Asker, victim: Placement) -> int:
+    def victim_tier(self, asker: Asker, victim: Placement) -> int:
         """Victims with a lower number are taken first, whatever their priority."""
         return 0
 
@@ -152,14 +152,14 @@ class Protection(Rule, ABC):
     """Keeps some pods from being evicted, on any ground."""
 
     @abstractmethod
-    def shields(self, victim: Placement, now: float) -> bool: ...
+    def protects(self, victim: Placement, now: float) -> bool: ...
 
     def is_idle(self) -> bool:
         """True if it is sure to shield nobody for now, so that it need not be asked about each pod."""
         return False
 
-    def shields_together(self, victims: Iterable[Placement], now: float) -> bool:
-        return any(self.shields(victim, now) for victim in victims)
+    def protects_together(self, victims: Iterable[Placement], now: float) -> bool:
+        return any(self.protects(victim, now) for victim in victims)
 
     def version(self, now: float) -> Hashable:
         """Changes whenever a pod that was shielded may have ceased to be."""

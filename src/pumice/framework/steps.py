@@ -1,4 +1,4 @@
-"""What a `Granter` sees and answers on the way from a placement to a binding. `scheduler.binding` tells the story."""
+"""What a `Allocator` sees and answers on the way from a placement to a binding. `scheduler.binding` tells the story."""
 
 from __future__ import annotations
 

@@ -10,8 +10,8 @@ import numpy as np
 from pumice.api.pod import Pod
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
-from pumice.framework.judge import Judge
-from pumice.framework.needs import Needs
+from pumice.framework.pod_class import PodClass
+from pumice.framework.runtime import Framework
 
 
 @dataclass(frozen=True)
@@ -22,20 +22,20 @@ class Rejection:
     by_narrowing: bool = False
 
 
-def rejections(needs: Needs, nodes: Nodes) -> list[Rejection]:
+def rejections(pod_class: PodClass, nodes: Nodes) -> list[Rejection]:
     """The reasons of the first plugin that rejects each node."""
     undecided = nodes.table.present[nodes.rows].copy()
-    if needs.refusal:
-        return [Rejection(*needs.refusal, undecided)]
+    if pod_class.refusal:
+        return [Rejection(*pod_class.refusal, undecided)]
     found = []
-    narrowing = {plugin.name: names for plugin, ask in needs.questions if (names := plugin.narrow(ask)) is not None}
+    narrowing = {plugin.name: names for plugin, ask in pod_class.questions if (names := plugin.narrow(ask)) is not None}
     if narrowing:
         plugins = sorted(narrowing)
         outside = undecided & ~nodes.named(frozenset.intersection(*narrowing.values()))
         reason = f"node(s) didn't satisfy plugin(s) [{' '.join(plugins)}]"
         found.append(Rejection(plugins[0], reason, outside, by_narrowing=True))
         undecided &= ~outside
-    for plugin, ask in needs.questions:
+    for plugin, ask in pod_class.questions:
         own = [Rejection(plugin.name, reason, mask & undecided) for reason, mask in plugin.reject(ask, nodes).items()]
         for rejection in own:
             undecided &= ~rejection.nodes
@@ -43,19 +43,19 @@ def rejections(needs: Needs, nodes: Nodes) -> list[Rejection]:
     return [rejection for rejection in found if rejection.nodes.any()]
 
 
-def unavailable_message(needs: Needs, found: list[Rejection], node_count: int) -> str:
+def unavailable_message(pod_class: PodClass, found: list[Rejection], node_count: int) -> str:
     if not node_count:
         return "no nodes available to schedule pods"
-    if needs.refusal:
-        return f"0/{node_count} nodes are available: {needs.refusal[1]}."
+    if pod_class.refusal:
+        return f"0/{node_count} nodes are available: {pod_class.refusal[1]}."
     counts: Counter[str] = Counter()
     for rejection in found:
         counts[rejection.reason] += int(np.count_nonzero(rejection.nodes))
     return f"0/{node_count} nodes are available: {', '.join(sorted(f'{n} {why}' for why, n in counts.items()))}."
 
 
-def weighted_scores(judge: Judge, pod: Pod, feasible: Nodes) -> dict[str, Vector]:
-    asks = [(plugin, plugin.ask(pod), weight) for plugin, weight in judge.scorers_for(pod).every if len(feasible)]
+def weighted_scores(framework: Framework, pod: Pod, feasible: Nodes) -> dict[str, Vector]:
+    asks = [(plugin, plugin.ask(pod), weight) for plugin, weight in framework.scorers_for(pod).every if len(feasible)]
     return {
         plugin.name: plugin.score(ask, feasible).astype(np.int64) * weight
         for plugin, ask, weight in asks

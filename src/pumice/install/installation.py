@@ -11,7 +11,7 @@ from pumice.api.node import HOST_LABEL
 from pumice.api.wire import Json
 from pumice.install.admission_policies import SET_ANY_USER, admission_policies
 from pumice.install.rbac import EDITORS, VIEWERS, rules
-from pumice.live import access
+from pumice.live import permissions as access
 
 NAME = "pumice"
 USER_ID = 65532

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from pumice.api import kinds
 from pumice.api.wire import Json
-from pumice.live.access import Access, Detail
+from pumice.live.permissions import Access, Detail
 
 _WORKLOADS = (kinds.JOB, kinds.CRON_JOB, kinds.JOB_FLOW, kinds.JOB_TEMPLATE, kinds.POD_GROUP, kinds.COMMAND)
 VIEWERS = tuple(Access(kind, Detail.NONE, ("get", "list", "watch")) for kind in (*_WORKLOADS, kinds.QUEUE))

@@ -18,10 +18,10 @@ from pumice.library.predicates import PredicateManager
 from pumice.policy.devices import map_profiles
 from pumice.report.explanation_json import explanation_json
 from pumice.report.simulation_json import simulation_json
-from pumice.sim.cues import seconds
-from pumice.sim.inquiry import Inquiry
-from pumice.sim.loading import examine
-from pumice.sim.script import Script
+from pumice.sim.explain import Explainer
+from pumice.sim.input.annotations import seconds
+from pumice.sim.input.loading import examine
+from pumice.sim.input.script import Script
 from pumice.sim.simulation import Simulation
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
@@ -51,11 +51,11 @@ class Cluster:
 
     @cached_property
     def predicates(self) -> PredicateManager:
-        return PredicateManager(Inquiry(self._script, self._policy).scheduler.chooser)
+        return PredicateManager(Explainer(self._script, self._policy).scheduler.picker)
 
     @cached_property
-    def _inquiry(self) -> Inquiry:
-        return Inquiry(self._script, self._policy, advises=True)
+    def _inquiry(self) -> Explainer:
+        return Explainer(self._script, self._policy, advises=True)
 
 
 def load(*sources: Source | Iterable[Source], config: Source | Iterable[Source] = ()) -> Cluster:

@@ -13,7 +13,7 @@ from pumice.api.pod import Pod
 from pumice.framework.verdicts import Rejection
 from pumice.plugins.custom.adapters import is_failure
 from pumice.scheduler import predicates
-from pumice.scheduler.chooser import Chooser
+from pumice.scheduler.placement.nodes import NodePicker
 
 _NOT_ELIGIBLE = "node not eligible"
 
@@ -47,15 +47,15 @@ class Event(NamedTuple):
 class PredicateManager:
     """A pod is named as `NAMESPACE/NAME`, or `NAME` in `default`. No question changes the cluster."""
 
-    def __init__(self, chooser: Chooser) -> None:
-        self._chooser = chooser
+    def __init__(self, picker: NodePicker) -> None:
+        self._picker = picker
 
     def check(self, pod: str, node: str, phase: Literal["allocation", "reservation"] = "allocation") -> Verdict:
         """Whether the pod can run on the node now or, for a reservation, whether that is worth waiting for."""
         if phase not in ("allocation", "reservation"):
             raise ValueError(f"expected the phase allocation or reservation, got {phase!r}")
         asker, row = self._find(pod, node)
-        found = predicates.objections(self._chooser, asker, row, reserving=phase == "reservation")
+        found = predicates.objections(self._picker, asker, row, reserving=phase == "reservation")
         if not found:
             return Verdict(True)
         _raise_any_failure(found)
@@ -70,17 +70,17 @@ class PredicateManager:
         if isinstance(victims, str):
             raise TypeError("expected a list of victims, got one name")
         asker, row = self._find(pod, node)
-        index, found = predicates.first_fit(self._chooser, asker, row, [_key(each) for each in victims], start)
+        index, found = predicates.first_fit(self._picker, asker, row, [_key(each) for each in victims], start)
         _raise_any_failure(found)
         return index
 
     def events(self, hint: Any = None) -> list[Event]:
         """The changes after which a rejected pod is worth another try, by resource. Each carries the caller's hint."""
-        merged = predicates.waking_events(self._chooser)
+        merged = predicates.waking_events(self._picker)
         return [Event(resource, tuple(sorted(actions)), hint) for resource, actions in merged.items()]
 
     def _find(self, pod: str, node: str) -> tuple[Pod, int]:
-        cluster = self._chooser.cluster
+        cluster = self._picker.cluster
         found = cluster.store.get(POD, _key(pod))
         if found is None or cluster.store.get(NODE, node) is None:
             raise InputError([Problem(f"the input has no {f'node {node}' if found else f'pod {_key(pod)}'}")])

@@ -10,16 +10,16 @@ from typing import NoReturn
 
 import msgspec
 
-from pumice.api.effects import Announce
+from pumice.api.effects import RecordEvent
 from pumice.api.errors import InputError, Problem
 from pumice.api.kinds import CONFIG_MAP
 from pumice.api.manifests import Document, parse_documents
 from pumice.api.objects import Object
 from pumice.framework.policy import Policy
-from pumice.live.access import Detail
-from pumice.live.client import Client
+from pumice.live.kube.client import Client
+from pumice.live.kube.informer import Informer
 from pumice.live.logs import about
-from pumice.live.mirror import Mirror
+from pumice.live.permissions import Detail
 from pumice.policy import load_policy
 
 _log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ class Configuration:
         self._config_map = config_map
         self._uses_config_map = False  # whether the policy in force took anything from it
         self._stirred = asyncio.Event()
-        self.mirror = config_map and Mirror(
+        self.mirror = config_map and Informer(
             client, CONFIG_MAP, Detail.WHOLE, lambda *_: None, self._stirred.set, only=config_map
         )
         self._contents = self._read()
@@ -52,7 +52,7 @@ class Configuration:
         self._contents = self._read()
         self.policy = self._load()
 
-    async def follow(self, changed: Callable[[], None], announce: Callable[[Announce], None]) -> NoReturn:
+    async def follow(self, changed: Callable[[], None], announce: Callable[[RecordEvent], None]) -> NoReturn:
         while True:
             # Contents are compared, not times: a kubelet updates a mounted ConfigMap by swapping a link.
             await asyncio.sleep(_POLL_SECONDS)
@@ -71,7 +71,7 @@ class Configuration:
                 _log.error("the configuration is refused, and the last good one stays", extra=about(error=str(error)))
                 if held is not None:
                     message = f"the last good configuration stays in force: {error}"
-                    announce(Announce(held, "InvalidConfiguration", message, warning=True))
+                    announce(RecordEvent(held, "InvalidConfiguration", message, warning=True))
             else:
                 _log.info("the configuration is reloaded")
                 changed()

@@ -15,9 +15,9 @@ import msgspec
 from pumice.api import kinds
 from pumice.api.objects import Kind
 from pumice.api.wire import Json
-from pumice.live.access import DEFINITION
-from pumice.live.client import ApiError, Client, path_of
+from pumice.live.kube.client import ApiError, Client, path_of
 from pumice.live.logs import about
+from pumice.live.permissions import DEFINITION
 
 _log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ import msgspec
 
 from pumice.api.objects import Kind
 from pumice.api.wire import Wire
-from pumice.live.client import ApiError, Client
+from pumice.live.kube.client import ApiError, Client
 
 _T = TypeVar("_T")
 

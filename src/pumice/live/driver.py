@@ -10,23 +10,23 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
-from pumice.api.effects import Announce, Bind, Create, Effect, Evict, Failure, MarkWaiting, Patch
+from pumice.api.effects import Bind, Create, Effect, Evict, Failure, MarkUnschedulable, Patch, RecordEvent
 from pumice.api.kinds import NODE, POD, SECRET
 from pumice.api.load import Measurement
 from pumice.api.objects import Object
 from pumice.engine import Engine
 from pumice.engine.caches import has_turned_over
-from pumice.live.access import watched
-from pumice.live.client import Client
-from pumice.live.load import LoadPoller
+from pumice.live.kube.client import Client
+from pumice.live.kube.informer import Informer
 from pumice.live.logs import about
-from pumice.live.mirror import Mirror
-from pumice.live.onlooker import Onlooker
-from pumice.live.outbox import Outbox
+from pumice.live.metrics.counters import Tally
+from pumice.live.metrics.node_usage import LoadPoller
+from pumice.live.observer import Observer
+from pumice.live.permissions import watched
 from pumice.live.shadow import Shadow
 from pumice.live.supervisor import Supervisor, unreadable_event
-from pumice.live.tally import Tally
-from pumice.live.writes import LONGEST_WRITE_SECONDS, Again, Done, Failed, Write, Writer
+from pumice.live.writing.outbox import Outbox
+from pumice.live.writing.writer import LONGEST_WRITE_SECONDS, Again, Done, Failed, Write, Writer
 
 _log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class Driver:
         controllers: bool,
         dry_run: bool,
         seconds_to_write: Callable[[], float],
-        onlooker: Onlooker | None = None,
+        onlooker: Observer | None = None,
         shadow: Shadow | None = None,
     ) -> None:
         self.tally = Tally()
@@ -61,7 +61,7 @@ class Driver:
         self.loads = LoadPoller(client, self._measured)
         self.supervisor = Supervisor(lambda: self.loads.informed(make_engine()), self._objects, self.announce)
         self.mirrors = [
-            Mirror(client, kind, detail, self._changed if onlooker or shadow else self.supervisor.changed, self._stir)
+            Informer(client, kind, detail, self._changed if onlooker or shadow else self.supervisor.changed, self._stir)
             for kind, detail in watched(controllers=controllers).items()
             if not (dry_run and kind is SECRET)  # read-only rights do not reach to them
         ]
@@ -204,13 +204,13 @@ class Driver:
     def _submit(self, effect: Effect, *, urgent: bool = True) -> None:
         if not self._dry_run:
             self.outbox.add(effect, urgent=urgent)
-        elif not isinstance(effect, Announce):
+        elif not isinstance(effect, RecordEvent):
             # No outcome comes back, so a pod keeps the room that it would have had, and nothing is asked for twice.
             _log.debug("would write", extra=about(**_described(effect)))
             if self.shadow:
                 self.shadow.decided(effect)
 
-    def announce(self, event: Announce) -> None:
+    def announce(self, event: RecordEvent) -> None:
         if self.is_leading:
             self._submit(event)
             self.outbox.send()
@@ -222,7 +222,7 @@ class Driver:
         if not isinstance(effect, Bind) and not self.is_current:
             # A server that is starting refuses everything for a moment, and a refusal would be taken as final.
             return Again(_HELD_UP_SECONDS, "a watch is down")
-        condition: Object | None = effect.pod if isinstance(effect, MarkWaiting) else None
+        condition: Object | None = effect.pod if isinstance(effect, MarkUnschedulable) else None
         if isinstance(effect, Patch) and effect.if_unchanged:
             condition = effect.target
         if condition is not None and (conflict := self.supervisor.is_outdated(condition)):
@@ -244,7 +244,7 @@ class Driver:
 
     def _ended(self, effect: Effect, outcome: Done | Failed) -> None:
         self.tally.count(effect, outcome.failure if isinstance(outcome, Failed) else None)
-        if not isinstance(effect, Announce):
+        if not isinstance(effect, RecordEvent):
             self.supervisor.ended(effect, outcome)
         if self._onlooker and isinstance(outcome, Done):
             self._onlooker.wrote(effect)
@@ -282,16 +282,16 @@ class Driver:
             yield from mirror.objects.values()
 
 
-def _event_about(effect: Effect, outcome: Done | Failed) -> Announce | None:
+def _event_about(effect: Effect, outcome: Done | Failed) -> RecordEvent | None:
     if isinstance(effect, Bind):
         if isinstance(outcome, Done):
-            return Announce(effect.pod, "Scheduled", f"Successfully assigned {effect.pod.key} to {effect.node}")
+            return RecordEvent(effect.pod, "Scheduled", f"Successfully assigned {effect.pod.key} to {effect.node}")
         if outcome.failure is Failure.REFUSED:
-            return Announce(effect.pod, "FailedScheduling", f"Binding rejected: {outcome.message}", warning=True)
+            return RecordEvent(effect.pod, "FailedScheduling", f"Binding rejected: {outcome.message}", warning=True)
     elif isinstance(effect, Evict) and isinstance(outcome, Done):
-        return Announce(effect.pod, effect.reason, effect.message)
-    elif isinstance(effect, MarkWaiting) and isinstance(outcome, Done):
-        return Announce(effect.pod, "FailedScheduling", effect.message, warning=True)
+        return RecordEvent(effect.pod, effect.reason, effect.message)
+    elif isinstance(effect, MarkUnschedulable) and isinstance(outcome, Done):
+        return RecordEvent(effect.pod, "FailedScheduling", effect.message, warning=True)
     return None
 
 

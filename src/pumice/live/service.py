@@ -14,15 +14,15 @@ from typing import Any
 
 from pumice.api.command import INSTALL_NAMESPACE
 from pumice.engine import Engine
-from pumice.live.client import Client
 from pumice.live.configuration import Configuration
 from pumice.live.crd_check import warn_of_pruning
 from pumice.live.driver import Driver
-from pumice.live.kubeconfig import Endpoint
-from pumice.live.lease import Elector, Timing, lease_for
+from pumice.live.kube.client import Client
+from pumice.live.kube.kubeconfig import Endpoint
+from pumice.live.kube.lease import Elector, Timing, lease_for
 from pumice.live.logs import about
 from pumice.live.memory import keep_trimming
-from pumice.live.onlooker import Onlooker
+from pumice.live.observer import Observer
 from pumice.live.shadow import Shadow
 from pumice.live.time_zone import local_time_zone
 
@@ -50,7 +50,7 @@ class Settings:
     shadow: Shadow | None = None  # of a dry run
 
 
-async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, onlooker: Onlooker | None = None) -> None:
+async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, onlooker: Observer | None = None) -> None:
     """Schedules until `stop` is set. Raises `InputError`, `CredentialsError` or `LeaseLostError`."""
     identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
     client = Client(endpoint)

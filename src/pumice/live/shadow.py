@@ -138,14 +138,14 @@ class Shadow:
         self._spared.setdefault(_uid(job.obj), _about(job, "spare", now)).pods.append(victim.key)
 
     def _starts(self, cluster: Cluster, now: float) -> dict[str, Disagreement]:
-        placed, promised = cluster.placements.by_uid, cluster.promises.by_uid
+        placed, reserved = cluster.placements.by_uid, cluster.reservations.by_uid
         victims: dict[str, list[Evict]] = {}
         for eviction in self._ours.values():
             if eviction.beneficiary is not None:
                 victims.setdefault(_uid(eviction.beneficiary), []).append(eviction)
         found: dict[str, Disagreement] = {}
         for uid, pod in self._waiting.items():
-            if isinstance(pod, Pod) and (uid in placed or uid in promised):
+            if isinstance(pod, Pod) and (uid in placed or uid in reserved):
                 job = _job_of(cluster, pod)
                 if uid in placed or _uid(job.obj) in victims:
                     found.setdefault(_uid(job.obj), _about(job, "start", now)).pods.append(pod.key)

@@ -18,15 +18,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pumice.api.effects import Announce, Answer, Bind, Call, Effect, Evict, Failure
+from pumice.api.effects import Answer, Bind, Call, Effect, Evict, Failure, RecordEvent
 from pumice.api.kinds import NODE, POD
 from pumice.api.objects import Object
 from pumice.api.pod import Pod, same_template
 from pumice.cluster.gangs import Gang
 from pumice.engine import Engine
+from pumice.live.kube.decoding import Unreadable
 from pumice.live.logs import about
-from pumice.live.reading import Unreadable
-from pumice.live.writes import Done, Failed
+from pumice.live.writing.writer import Done, Failed
 
 _log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Supervisor:
         self,
         make_engine: Callable[[], Engine],
         objects: Callable[[], Iterable[Object]],
-        announce: Callable[[Announce], None],
+        announce: Callable[[RecordEvent], None],
     ) -> None:
         self.engine = make_engine()
         self.is_sound = True  # otherwise the engine is of no use until `rebuild`
@@ -218,7 +218,7 @@ class Supervisor:
         message = f"pumice has set this aside, and will try it again, after a fault: {type(error).__name__}: {error}"
         for each in culprits:
             self.set_aside[each.uid], self._retries[each.uid] = each, retry
-            self._announce(Announce(each, "SchedulerError", message, warning=True))
+            self._announce(RecordEvent(each, "SchedulerError", message, warning=True))
 
     def _next_retry(self, uid: str, now: float) -> _Retry:
         pause = _FIRST_PAUSE_SECONDS
@@ -233,8 +233,8 @@ class Supervisor:
         return obj.kind not in (NODE, POD)
 
 
-def unreadable_event(obj: Unreadable) -> Announce:
-    return Announce(obj, "Unreadable", f"pumice cannot understand this {obj.kind.name}: {obj.problem}", warning=True)
+def unreadable_event(obj: Unreadable) -> RecordEvent:
+    return RecordEvent(obj, "Unreadable", f"pumice cannot understand this {obj.kind.name}: {obj.problem}", warning=True)
 
 
 def _objects_in_hand(error: Exception) -> Iterator[Object]:

@@ -19,7 +19,7 @@ _NOT_OFFERED = "node(s) had not been offered to the extenders"
 
 
 @dataclass(frozen=True, eq=False)
-class Advice:
+class ExtenderResult:
     """It holds for one attempt at one pod."""
 
     allowed: frozenset[str] | None = None  # with None, a node that they have not rejected may yet be offered
@@ -30,28 +30,28 @@ class Advice:
     is_refusal: bool = False  # the error is the extender's answer, and no fault
 
 
-class Advices(dict[str, Advice]):
+class ResultsByPod(dict[str, ExtenderResult]):
     """By the pod's UID."""
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__()
 
 
-class ExtenderFilter(Filter[Advice]):
+class ExtenderFilter(Filter[ExtenderResult]):
     name = "Extenders"
     reads = Reads.NODE_NAME
 
     def __init__(self, cluster: Cluster, args: Any = None) -> None:
         super().__init__(cluster)
-        self._advices = cluster.shared(Advices)
+        self._results = cluster.shared(ResultsByPod)
 
-    def ask(self, pod: Pod) -> Advice | None:
-        return self._advices.get(pod.uid)
+    def ask(self, pod: Pod) -> ExtenderResult | None:
+        return self._results.get(pod.uid)
 
-    def refuse(self, ask: Advice) -> str | None:
+    def refuse(self, ask: ExtenderResult) -> str | None:
         return ask.error or None
 
-    def reject(self, ask: Advice, nodes: Nodes) -> dict[str, Mask]:
+    def reject(self, ask: ExtenderResult, nodes: Nodes) -> dict[str, Mask]:
         reasons = {reason: nodes.named(names) for reason, names in ask.rejected.items()}
         if ask.allowed is None:
             return reasons
@@ -59,7 +59,7 @@ class ExtenderFilter(Filter[Advice]):
         return reasons | {_NOT_OFFERED: ~nodes.named(offered)}
 
 
-class ExtenderScore(RelativeScorer[Advice]):
+class ExtenderScore(RelativeScorer[ExtenderResult]):
     """Its scores carry each extender's own weight, so they may pass `MAX_SCORE`."""
 
     name = "Extenders"
@@ -67,12 +67,12 @@ class ExtenderScore(RelativeScorer[Advice]):
 
     def __init__(self, cluster: Cluster, args: Any = None) -> None:
         super().__init__(cluster)
-        self._advices = cluster.shared(Advices)
+        self._results = cluster.shared(ResultsByPod)
 
-    def ask(self, pod: Pod) -> Advice | None:
-        advice = self._advices.get(pod.uid)
+    def ask(self, pod: Pod) -> ExtenderResult | None:
+        advice = self._results.get(pod.uid)
         return advice if advice is not None and advice.scores else None
 
-    def score(self, ask: Advice, feasible: Nodes) -> Vector:
+    def score(self, ask: ExtenderResult, feasible: Nodes) -> Vector:
         scores = np.fromiter((ask.scores.get(name, 0) for name in feasible.table.names), np.int64)
         return scores[feasible.rows]

@@ -10,7 +10,7 @@ import msgspec
 from pumice.api.wire import Json
 from pumice.cluster.changes import Reads
 from pumice.framework.plugin import Filter, RelativeScorer
-from pumice.framework.policy import Policy, Profile, Use
+from pumice.framework.policy import PluginConfig, Policy, Profile
 from pumice.framework.sharing import JobOrder
 from pumice.plugins.custom import interface
 from pumice.plugins.custom.adapters import CustomFilter, CustomOrder, CustomScore, OrderCheck, ScoreCheck, adapted
@@ -50,25 +50,27 @@ def load_custom(name: str, arguments: Json, setting: Setting) -> Custom | None:
     return None
 
 
-def as_filter(custom: Custom, origin: str) -> Use[Filter[Any]]:
-    return Use(adapted(CustomFilter, custom), custom, origin=origin)
+def as_filter(custom: Custom, origin: str) -> PluginConfig[Filter[Any]]:
+    return PluginConfig(adapted(CustomFilter, custom), custom, origin=origin)
 
 
-def as_score(custom: Custom, weight: int, origin: str) -> tuple[Use[Filter[Any]], Use[RelativeScorer[Any]]]:
-    check = Use(adapted(ScoreCheck, custom), custom, origin=origin)
-    return check, Use(adapted(CustomScore, custom), custom, weight, origin)
+def as_score(
+    custom: Custom, weight: int, origin: str
+) -> tuple[PluginConfig[Filter[Any]], PluginConfig[RelativeScorer[Any]]]:
+    check = PluginConfig(adapted(ScoreCheck, custom), custom, origin=origin)
+    return check, PluginConfig(adapted(CustomScore, custom), custom, weight, origin)
 
 
-def as_order(custom: Custom, origin: str) -> tuple[Use[Filter[Any]], Use[JobOrder]]:
-    check = Use(adapted(OrderCheck, custom), custom, origin=origin)
-    return check, Use(adapted(CustomOrder, custom), custom, origin=origin)
+def as_order(custom: Custom, origin: str) -> tuple[PluginConfig[Filter[Any]], PluginConfig[JobOrder]]:
+    check = PluginConfig(adapted(OrderCheck, custom), custom, origin=origin)
+    return check, PluginConfig(adapted(CustomOrder, custom), custom, origin=origin)
 
 
 def with_custom_orders(policy: Policy) -> Policy:
     """Jobs have one order, whatever their profiles. One that a profile names goes first, and all must check each."""
     profiles = policy.default_profile, *policy.profiles.values()
     named = [use for profile in profiles for use in profile.filters if issubclass(use.plugin, OrderCheck)]
-    uses: list[Use[Any]] = [*named, *policy.job_order]
+    uses: list[PluginConfig[Any]] = [*named, *policy.job_order]
     pairs = [as_order(use.args, use.origin) for use in uses if isinstance(use.args, Custom)]
     if not pairs:
         return policy

@@ -6,27 +6,27 @@ A configuration builds on `DEFAULT_POLICY`. `DEFAULT_PRESETS` adjust it only whe
 
 from __future__ import annotations
 
-from pumice.framework.policy import AdmissionRules, Policy, Profile, Use
+from pumice.framework.policy import AdmissionRules, PluginConfig, Policy, Profile
 from pumice.plugins.devices.packing.score import GpuPacking
 from pumice.plugins.devices.settings import DeviceSettings
+from pumice.plugins.preemption.preempt import Preempt
+from pumice.plugins.preemption.protections import Critical
 from pumice.plugins.queues.orders import ByDominantShare, ByPriority, UnreadyFirst
 from pumice.plugins.queues.proportion import Proportion
-from pumice.plugins.victims.preempt import Preempt
-from pumice.plugins.victims.protections import Critical
 from pumice.policy.devices import with_devices
 from pumice.policy.kube.registry import PLUGINS
 
 DEFAULT_PRESETS = (GpuPacking.name,)
 DEFAULT_PROFILE = Profile(
-    filters=tuple(Use(each.filter) for each in PLUGINS.values() if each.filter),
-    scorers=tuple(Use(each.scorer, weight=each.weight) for each in PLUGINS.values() if each.scorer),
+    filters=tuple(PluginConfig(each.filter) for each in PLUGINS.values() if each.filter),
+    scorers=tuple(PluginConfig(each.scorer, weight=each.weight) for each in PLUGINS.values() if each.scorer),
 )
 _WITHOUT_DEVICES = Policy(
     default_profile=DEFAULT_PROFILE,
-    shares=Use(Proportion),
+    shares=PluginConfig(Proportion),
     admission=AdmissionRules(by_limits=True, overcommit=1.2),
-    job_order=(Use(ByPriority), Use(UnreadyFirst), Use(ByDominantShare)),
-    grounds=(Use(Preempt),),
-    protections=(Use(Critical),),
+    job_order=(PluginConfig(ByPriority), PluginConfig(UnreadyFirst), PluginConfig(ByDominantShare)),
+    preemption_rules=(PluginConfig(Preempt),),
+    protections=(PluginConfig(Critical),),
 )
 DEFAULT_POLICY = with_devices(_WITHOUT_DEVICES, DeviceSettings())

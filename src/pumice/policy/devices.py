@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from pumice.framework.policy import Policy, Profile, Use
+from pumice.framework.policy import PluginConfig, Policy, Profile
 from pumice.plugins.devices.plugin import Devices
 from pumice.plugins.devices.quota import DeviceQuota
 from pumice.plugins.devices.score import DeviceScore
@@ -15,11 +15,11 @@ from pumice.plugins.devices.settings import DeviceSettings
 def with_devices(policy: Policy, settings: DeviceSettings) -> Policy:
     """In place of any that it has."""
 
-    added = Use(Devices, settings), Use(DeviceQuota)
+    added = PluginConfig(Devices, settings), PluginConfig(DeviceQuota)
 
     def extend(profile: Profile) -> Profile:
         filters = (*(use for use in profile.filters if use.plugin not in (Devices, DeviceQuota)), *added)
-        scorers = (*(use for use in profile.scorers if use.plugin is not DeviceScore), Use(DeviceScore))
+        scorers = (*(use for use in profile.scorers if use.plugin is not DeviceScore), PluginConfig(DeviceScore))
         return replace(profile, filters=filters, scorers=scorers)
 
     return map_profiles(policy, extend)

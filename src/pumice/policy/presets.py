@@ -12,17 +12,17 @@ from typing import Any, NamedTuple
 from pumice.api.errors import FieldError
 from pumice.api.times import parse_duration
 from pumice.api.wire import Wire, one_of, show
-from pumice.framework.policy import Policy, Profile, Use
-from pumice.plugins.applications.grounds import Reservation
-from pumice.plugins.applications.orders import NodeSort, NodeSorting
+from pumice.framework.policy import PluginConfig, Policy, Profile
 from pumice.plugins.devices.packing.score import GpuPacking
 from pumice.plugins.devices.plugin import Devices
 from pumice.plugins.devices.settings import DeviceSettings
-from pumice.plugins.nodes.allocation import Allocation, Strategy
+from pumice.plugins.nodes.allocation import ResourceAllocation, Strategy
 from pumice.plugins.nodes.balance import BalancedAllocation
 from pumice.plugins.nodes.binpack import Binpack
-from pumice.plugins.waits.order import LargeAndShortFirst
-from pumice.plugins.waits.scores import AlreadyBusy, FullestNode
+from pumice.plugins.short_waits.order import LargeAndShortFirst
+from pumice.plugins.short_waits.scores import AlreadyBusy, FullestNode
+from pumice.plugins.yunikorn.orders import NodeSort, NodeSorting
+from pumice.plugins.yunikorn.preemption import Reservation
 from pumice.policy.devices import map_profiles
 from pumice.policy.settings import Setting
 
@@ -47,9 +47,9 @@ def _gpu_packing(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
                 use = replace(use, args=replace(use.args, packing=True))
             filters.append(use)
         for scorer in profile.scorers:
-            if scorer.plugin is Binpack or (issubclass(scorer.plugin, Allocation) and scorer.args is not None):
+            if scorer.plugin is Binpack or (issubclass(scorer.plugin, ResourceAllocation) and scorer.args is not None):
                 setting.warn(f"takes the place of the score {scorer.plugin.name} ({scorer.origin})")
-        scorers = *profile.scorers, Use(GpuPacking, weight=_PACKING_WEIGHT)
+        scorers = *profile.scorers, PluginConfig(GpuPacking, weight=_PACKING_WEIGHT)
         return replace(profile, filters=tuple(filters), scorers=scorers)
 
     return map_profiles(policy, pack)
@@ -61,22 +61,26 @@ def _short_waits(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
     def pack(profile: Profile) -> Profile:
         kept = [use for use in profile.scorers if not _spreads(use)]
         for use in profile.scorers:
-            if use not in kept and use.plugin is Allocation and use.args not in (None, Strategy()):
+            if use not in kept and use.plugin is ResourceAllocation and use.args not in (None, Strategy()):
                 setting.warn(f"takes the place of the score {use.plugin.name} ({use.origin})")
-        if not any(issubclass(use.plugin, (Allocation, Binpack, NodeSort)) for use in kept):
-            kept.append(Use(FullestNode))
-        return replace(profile, scorers=(*kept, Use(AlreadyBusy)))
+        if not any(issubclass(use.plugin, (ResourceAllocation, Binpack, NodeSort)) for use in kept):
+            kept.append(PluginConfig(FullestNode))
+        return replace(profile, scorers=(*kept, PluginConfig(AlreadyBusy)))
 
     # A job that admission keeps out has no pods, so no room could be held for it, and smaller ones would pass it.
     admission = policy.admission and replace(policy.admission, by_limits=False, overcommit=None)
-    job_order = *policy.job_order, Use(LargeAndShortFirst, policy.gangs)
-    grounds = tuple(use for use in policy.grounds if use.plugin is not Reservation)  # it lets nothing be backfilled
-    changed = replace(policy, admission=admission, job_order=job_order, grounds=grounds, patience=tuning.patience)
+    job_order = *policy.job_order, PluginConfig(LargeAndShortFirst, policy.gangs)
+    preemption_rules = tuple(
+        use for use in policy.preemption_rules if use.plugin is not Reservation
+    )  # it lets nothing be backfilled
+    changed = replace(
+        policy, admission=admission, job_order=job_order, preemption_rules=preemption_rules, patience=tuning.patience
+    )
     return replace(map_profiles(changed, pack), half_life=tuning.half_life or None)
 
 
-def _spreads(use: Use[Any]) -> bool:
-    if use.plugin is Allocation:
+def _spreads(use: PluginConfig[Any]) -> bool:
+    if use.plugin is ResourceAllocation:
         return not isinstance(use.args, Strategy) or use.args.type == "LeastAllocated"
     return use.plugin is BalancedAllocation or (isinstance(use.args, NodeSorting) and not use.args.packs)
 

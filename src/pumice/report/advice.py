@@ -6,16 +6,16 @@ from pumice.api.times import format_time
 from pumice.api.wire import Json
 from pumice.report.page import Page
 from pumice.report.words import counted, duration, some_of
-from pumice.scheduler.summary import in_words
+from pumice.scheduler.explain.summary import in_words
 from pumice.sim.whatif import changes
 from pumice.sim.whatif.adviser import Adviser, Estimate
-from pumice.sim.whatif.case import Case
 from pumice.sim.whatif.changes import Change, Remedy
+from pumice.sim.whatif.waiting_job import WaitingJob
 
 OUTRUN = "it would fit alone, but others that wait go first"
 
 
-def advice_json(adviser: Adviser, case: Case, *, with_remedies: bool = True) -> Json:
+def advice_json(adviser: Adviser, case: WaitingJob, *, with_remedies: bool = True) -> Json:
     fields: Json = {}
     if with_remedies:
         found, is_cut_short, _ = adviser.remedies(case)
@@ -26,7 +26,7 @@ def advice_json(adviser: Adviser, case: Case, *, with_remedies: bool = True) -> 
     return fields | {"start": {"inSeconds": seconds, "time": time, "reason": reason}}
 
 
-def advice_text(page: Page, adviser: Adviser, case: Case) -> None:
+def advice_text(page: Page, adviser: Adviser, case: WaitingJob) -> None:
     found, is_cut_short, _ = adviser.remedies(case)
     estimate = adviser.estimate(case)
     if estimate.seconds == 0:

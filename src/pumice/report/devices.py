@@ -7,7 +7,7 @@ from itertools import groupby
 
 from pumice.api.wire import Json
 from pumice.plugins.devices.model import UNLIMITED, Share
-from pumice.plugins.devices.survey import CardUse, Stranding, Tenancy
+from pumice.plugins.devices.usage import CardUse, Stranding, Tenancy
 from pumice.report.page import Page, Span
 from pumice.report.streaming import json_document
 from pumice.report.words import counted

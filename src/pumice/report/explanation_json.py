@@ -9,12 +9,12 @@ from pumice.api.pod import Pod
 from pumice.api.wire import Json
 from pumice.report.advice import OUTRUN, advice_json
 from pumice.report.streaming import json_document
-from pumice.scheduler.explanation import NodeVerdict
-from pumice.sim.inquiry import Inquiry, standing
-from pumice.sim.stage import Job, is_pending
+from pumice.scheduler.explain.explanation import NodeVerdict
+from pumice.sim.explain import Explainer, standing
+from pumice.sim.whatif.snapshot import Job, is_pending
 
 
-def explanation_json(inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> Iterator[bytes]:
+def explanation_json(inquiry: Explainer, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> Iterator[bytes]:
     adviser = inquiry.adviser(pods, jobs, named=named)
 
     def advice(asked: Object) -> Json:
@@ -33,7 +33,7 @@ def explanation_json(inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job],
     return json_document(skipped, {"pods": (_pod(inquiry, pod) | advice(pod) for pod in pods), "jobs": judged})
 
 
-def _pod(inquiry: Inquiry, pod: Pod) -> Json:
+def _pod(inquiry: Explainer, pod: Pod) -> Json:
     identity = {"namespace": pod.namespace, "name": pod.name}
     if not is_pending(pod):
         return identity | {"feasible": [], "message": f"the pod {standing(pod)}", "nodes": {}, "preemption": None}
@@ -56,7 +56,7 @@ def _verdict(verdict: NodeVerdict) -> Json:
     return {"fits": False, "plugin": verdict.plugin, "reasons": verdict.reasons, **details}
 
 
-def _job(inquiry: Inquiry, job: Job) -> Json:
+def _job(inquiry: Explainer, job: Job) -> Json:
     explanation = inquiry.explain_job(job)
     return {
         "namespace": job.namespace,

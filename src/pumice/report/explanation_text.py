@@ -12,10 +12,10 @@ from pumice.report.advice import OUTRUN, advice_text
 from pumice.report.page import Page, Span
 from pumice.report.words import amount, counted, skipped_kinds, some_of
 from pumice.report.workloads import requests_of
-from pumice.scheduler.explanation import GroupExplanation, PodExplanation
-from pumice.sim.inquiry import Inquiry, group_key, phase_of, standing
-from pumice.sim.stage import Job, is_pending
+from pumice.scheduler.explain.explanation import GroupExplanation, PodExplanation
+from pumice.sim.explain import Explainer, group_key, phase_of, standing
 from pumice.sim.whatif.adviser import Adviser
+from pumice.sim.whatif.snapshot import Job, is_pending
 
 _MOST_UNASKED = 8  # answers of each sort, when no names were given
 _MOST_JUDGED = 100  # among this many, those that are stuck are shown first
@@ -26,7 +26,7 @@ _MOST_VICTIMS = 8
 _BEST_NODES = 3
 
 
-def answer(page: Page, inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> None:
+def answer(page: Page, inquiry: Explainer, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> None:
     if named:
         adviser = inquiry.adviser(pods, jobs, named=True)
         for job in jobs:
@@ -42,7 +42,7 @@ def answer(page: Page, inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job
         page.line((skipped_kinds(inquiry.skipped), "dim"), indent=0)
 
 
-def _survey(page: Page, inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Job]) -> None:
+def _survey(page: Page, inquiry: Explainer, pods: Sequence[Pod], jobs: Sequence[Job]) -> None:
     judged = [(job, inquiry.explain_job(job)) for job in jobs[:_MOST_JUDGED]]
     stuck_first = [job for job, found in sorted(judged, key=lambda each: not each[1].blocked_by)[:_MOST_UNASKED]]
     groups = _alike(inquiry, (pod for pod in pods if inquiry.job_of(pod) is None))
@@ -59,7 +59,7 @@ def _survey(page: Page, inquiry: Inquiry, pods: Sequence[Pod], jobs: Sequence[Jo
         page.line("Name those that you want, or use -o json for all.")
 
 
-def _can_start(inquiry: Inquiry, pod: Pod) -> bool:
+def _can_start(inquiry: Explainer, pod: Pod) -> bool:
     """For a pod of no known job, so any PodGroup that it names is missing."""
     if pod.spec.gates or group_key(pod):
         return False
@@ -67,7 +67,7 @@ def _can_start(inquiry: Inquiry, pod: Pod) -> bool:
     return bool(explanation.feasible) and not explanation.queue_message
 
 
-def _named_job(page: Page, inquiry: Inquiry, adviser: Adviser | None, job: Job) -> None:
+def _named_job(page: Page, inquiry: Explainer, adviser: Adviser | None, job: Job) -> None:
     if inquiry.waits(job):
         _job(page, inquiry, adviser, job)
     else:
@@ -75,7 +75,7 @@ def _named_job(page: Page, inquiry: Inquiry, adviser: Adviser | None, job: Job) 
         page.heading(f"Job {job.key} is not pending: ", f"it is {phase}." if phase else "none of its pods waits.")
 
 
-def _named_pod(page: Page, inquiry: Inquiry, adviser: Adviser | None, pod: Pod) -> None:
+def _named_pod(page: Page, inquiry: Explainer, adviser: Adviser | None, pod: Pod) -> None:
     if not is_pending(pod):
         page.heading(f"Pod {pod.key} is not pending: it {standing(pod)}.")
         return
@@ -87,12 +87,12 @@ def _named_pod(page: Page, inquiry: Inquiry, adviser: Adviser | None, pod: Pod) 
     _advice(page, inquiry, adviser, pod)
 
 
-def _advice(page: Page, inquiry: Inquiry, adviser: Adviser | None, asked: Object) -> None:
+def _advice(page: Page, inquiry: Explainer, adviser: Adviser | None, asked: Object) -> None:
     if adviser is not None and (waiting := inquiry.what_must_start(asked)) is not None:
         advice_text(page, adviser, inquiry.case(waiting))
 
 
-def _job(page: Page, inquiry: Inquiry, adviser: Adviser | None, job: Job) -> None:
+def _job(page: Page, inquiry: Explainer, adviser: Adviser | None, job: Job) -> None:
     found = inquiry.explain_job(job)
     waiting = inquiry.what_must_start(job) if adviser and not found.blocked_by else None
     if adviser and waiting and adviser.is_outrun(inquiry.case(waiting)):
@@ -126,7 +126,7 @@ def _job_verdict(page: Page, subject: str, found: GroupExplanation) -> None:
         page.heading(f"{subject} ", ("can start", "green"), f"{room}.")
 
 
-def _pods(page: Page, inquiry: Inquiry, group: Sequence[Pod], *, named: bool) -> None:
+def _pods(page: Page, inquiry: Explainer, group: Sequence[Pod], *, named: bool) -> None:
     explanation = inquiry.explain_pod(group[0])
     page.heading(f"{_subject(group, group[0].key)} ", _verdict(explanation), ".")
     if (key := group_key(group[0])) and inquiry.job_of(group[0]) is None:
@@ -139,7 +139,7 @@ def _pods(page: Page, inquiry: Inquiry, group: Sequence[Pod], *, named: bool) ->
         _scores(page, explanation)
 
 
-def _stands_alone(inquiry: Inquiry, pod: Pod) -> bool:
+def _stands_alone(inquiry: Explainer, pod: Pod) -> bool:
     gang = inquiry.cluster.gang_of(pod)
     return gang is not None and gang.is_ready
 
@@ -160,7 +160,7 @@ def _verdict(explanation: PodExplanation) -> Span:
     return f"fits {fitting:,} of {counted(nodes, 'node')}, and would go to {explanation.best}", "green"
 
 
-def _details(page: Page, inquiry: Inquiry, explanation: PodExplanation, indent: int) -> None:
+def _details(page: Page, inquiry: Explainer, explanation: PodExplanation, indent: int) -> None:
     if explanation.gates:
         page.line(f"It is not scheduled until these are removed: {', '.join(explanation.gates)}.", indent=indent)
     page.line(f"It asks for {requests_of(explanation.pod)}.", indent=indent)
@@ -188,7 +188,7 @@ def _details(page: Page, inquiry: Inquiry, explanation: PodExplanation, indent: 
         page.line((f"-o json has the same for {counted(rest, 'other node')}.", "dim"), indent=indent)
 
 
-def _nearest_miss(inquiry: Inquiry, reason: str, nodes: Sequence[str]) -> str:
+def _nearest_miss(inquiry: Explainer, reason: str, nodes: Sequence[str]) -> str:
     resource = reason.removeprefix("Insufficient ")
     if resource == reason:
         return ""
@@ -211,7 +211,7 @@ def _scores(page: Page, explanation: PodExplanation) -> None:
     page.table(["Best scores", *(f">{name}" for name in best)], rows)
 
 
-def _alike(inquiry: Inquiry, pods: Iterable[Pod]) -> list[list[Pod]]:
+def _alike(inquiry: Explainer, pods: Iterable[Pod]) -> list[list[Pod]]:
     """Pods of one template, the largest group first."""
     groups: defaultdict[Hashable, list[Pod]] = defaultdict(list)
     for pod in pods:

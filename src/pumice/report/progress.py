@@ -6,11 +6,11 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TextIO
 
 from pumice.report.words import counted, duration
-from pumice.sim.script import Script
-from pumice.sim.world import World
+from pumice.sim.cluster.fake_cluster import FakeCluster
+from pumice.sim.input.script import Script
 
 
-def progress(stream: TextIO, world: World, script: Script, until: float | None) -> AbstractContextManager[object]:
+def progress(stream: TextIO, world: FakeCluster, script: Script, until: float | None) -> AbstractContextManager[object]:
     if not stream.isatty():
         return nullcontext()
     from rich.console import Console

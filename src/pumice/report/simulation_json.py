@@ -9,7 +9,7 @@ from pumice.api import kinds
 from pumice.api.pod import Pod
 from pumice.api.wire import Json
 from pumice.report.streaming import FORMAT_VERSION, json_document
-from pumice.sim.journal import EVICTED, REFUSED, UNLISTED, Event
+from pumice.sim.cluster.journal import EVICTED, REFUSED, UNLISTED, Event
 from pumice.sim.listing import list_objects
 from pumice.sim.simulation import Outcome
 

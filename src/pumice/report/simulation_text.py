@@ -14,7 +14,7 @@ from pumice.report.usage import usage
 from pumice.report.waits import Arrivals, Waiting, still_waiting
 from pumice.report.words import amount, counted, duration, skipped_kinds, some_of
 from pumice.report.workloads import by_workload, requests_of, resource_order
-from pumice.sim.journal import APPEARED, BOUND, DELETED, EVICTED, FAILED, REFUSED, SUCCEEDED, Event
+from pumice.sim.cluster.journal import APPEARED, BOUND, DELETED, EVICTED, FAILED, REFUSED, SUCCEEDED, Event
 from pumice.sim.simulation import Outcome
 
 _MOST_ROWS = 20

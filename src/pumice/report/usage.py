@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pumice.api.node import Node
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
-from pumice.sim.journal import APPEARED, BOUND, FAILED, GONE, SUCCEEDED, Event
+from pumice.sim.cluster.journal import APPEARED, BOUND, FAILED, GONE, SUCCEEDED, Event
 
 _TAKING = frozenset({APPEARED, BOUND})
 _GIVING_BACK = frozenset({SUCCEEDED, FAILED, GONE})

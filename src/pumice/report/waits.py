@@ -10,9 +10,9 @@ from pumice.api.kinds import JOB, POD, POD_GROUP
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.store import Store
-from pumice.sim.journal import APPEARED, BOUND
+from pumice.sim.cluster.journal import APPEARED, BOUND
 from pumice.sim.simulation import Outcome
-from pumice.sim.stage import Job, is_pending
+from pumice.sim.whatif.snapshot import Job, is_pending
 
 
 class Arrivals:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pumice.api.objects import object_key
 from pumice.api.pod import Pod
 from pumice.api.quantity import spell
-from pumice.sim.inquiry import group_key
+from pumice.sim.explain import group_key
 
 
 def by_workload(pods: Iterable[Pod]) -> dict[str, list[Pod]]:

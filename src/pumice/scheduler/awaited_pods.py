@@ -73,8 +73,8 @@ class AwaitedPods:
         progress = self._progress.get(gang)
         if progress is None or progress.uid != group.uid:
             progress = self._progress[gang] = self._recall(gang, group)
-        before, progress.pods = progress.pods, gang.standing + len(gang.waiting)
-        progress.has_run |= bool(gang.standing or gang.phases["Failed"])
+        before, progress.pods = progress.pods, gang.ready_count + len(gang.waiting)
+        progress.has_run |= bool(gang.ready_count or gang.phases["Failed"])
         job = owning_job(self._store, group)
         is_deserted = not gang.members and (group.kind is not POD_GROUP or (progress.has_run and job is None))
         if is_deserted or makes_no_pods(job):
@@ -96,7 +96,7 @@ class AwaitedPods:
             group.kind is POD_GROUP
             and any(each.type == "Scheduled" or each.reason == PODS_DELETED for each in status.conditions)
         )
-        progress = _Progress(group.uid, has_run, gang.standing + len(gang.waiting))
+        progress = _Progress(group.uid, has_run, gang.ready_count + len(gang.waiting))
         is_new = group.kind is POD_GROUP and status.phase in ("", "Pending")
         if not is_new and not _has_enough_pods(gang):
             since = max(group.created, _short_since(group), *(pod.created for pod in gang.waiting.values()))
@@ -125,7 +125,7 @@ def _has_enough_pods(gang: Gang) -> bool:
     """One that runs may go on to make more, as a Spark driver does."""
     if gang.placed and gang.is_ready:
         return True
-    may_start = gang.waiting and gang.standing + len(gang.waiting) >= gang.minimum.members
+    may_start = gang.waiting and gang.ready_count + len(gang.waiting) >= gang.minimum.members
     return bool(may_start) and gang.could_start_with(list(gang.waiting.values()))
 
 

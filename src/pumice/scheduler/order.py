@@ -27,7 +27,7 @@ class Order:
     def __init__(self, cluster: Cluster, policy: Policy) -> None:
         self._keys = [use.plugin(cluster, use.args).key for use in policy.job_order]
         self._pods_by_priority = policy.pods_by_priority
-        self._by_arrival = cluster.intake is not None  # an application may be all the pods of a namespace
+        self._by_arrival = cluster.applications is not None  # an application may be all the pods of a namespace
         self._members = policy.member_order and policy.member_order.plugin(cluster, policy.member_order.args)
 
     def of_job(self, job: Job, gang: Gang | None) -> Rank:

@@ -13,12 +13,12 @@ from pumice.api.pod import Pod
 from pumice.cluster.changes import Reads
 from pumice.cluster.nodes import Nodes
 from pumice.cluster.placements import Trial
-from pumice.framework.needs import Needs, Question, Scope
+from pumice.framework.pod_class import PodClass, Question, Scope
 from pumice.framework.verdicts import Rejection, rejections
 from pumice.plugins.custom.adapters import CustomCheck
 from pumice.plugins.custom.interface import EVERYTHING
 from pumice.policy.kube.registry import PLUGINS
-from pumice.scheduler.chooser import Chooser
+from pumice.scheduler.placement.nodes import NodePicker
 
 _WILDCARD, _ALL = "*", "All"
 
@@ -39,35 +39,37 @@ _EVENTS: dict[Reads, dict[str, tuple[str, ...]]] = {  # by kube-scheduler's name
 }
 
 
-def objections(chooser: Chooser, pod: Pod, row: int, *, reserving: bool) -> list[Rejection]:
+def objections(picker: NodePicker, pod: Pod, row: int, *, reserving: bool) -> list[Rejection]:
     """Those of the first plugin that rejects the node. A pod that is placed is judged as if it were not."""
-    with _unplaced(chooser, pod) as trial:
-        node, judge = Nodes(chooser.cluster.nodes, np.array([row])), chooser.judge(pod)
+    with _unplaced(picker, pod) as trial:
+        node, framework = Nodes(picker.cluster.nodes, np.array([row])), picker.framework(pod)
         if reserving:
-            return rejections(for_reservation(judge.needs(pod)), node)
-        alone = rejections(judge.needs(pod), node)
-        if not (rivals := chooser.rivals(pod, row)):
+            return rejections(for_reservation(framework.pod_class(pod)), node)
+        alone = rejections(framework.pod_class(pod), node)
+        if not (nominated_ahead := picker.nominated_ahead(pod, row)):
             return alone
-        chooser.suppose(trial, rivals, row)
-        return rejections(judge.needs(pod), node) or alone
+        picker.suppose(trial, nominated_ahead, row)
+        return rejections(framework.pod_class(pod), node) or alone
 
 
-def first_fit(chooser: Chooser, pod: Pod, row: int, victims: Sequence[str], start: int) -> tuple[int, list[Rejection]]:
+def first_fit(
+    picker: NodePicker, pod: Pod, row: int, victims: Sequence[str], start: int
+) -> tuple[int, list[Rejection]]:
     """The first index from `start` up to which the victims must go for the pod to fit; else -1, and what is left."""
     found: list[Rejection] = []
-    with _unplaced(chooser, pod) as trial:
-        residents = {each.pod.key: each for each in chooser.cluster.placements.on_row[row].values()}
+    with _unplaced(picker, pod) as trial:
+        residents = {each.pod.key: each for each in picker.cluster.placements.on_row[row].values()}
         for index, key in enumerate(victims):
             if (victim := residents.pop(key, None)) is not None:
                 trial.remove(victim)
-            if index >= start and not (found := objections(chooser, pod, row, reserving=False)):
+            if index >= start and not (found := objections(picker, pod, row, reserving=False)):
                 return index, []
     return -1, found
 
 
-def waking_events(chooser: Chooser) -> dict[str, set[str]]:
+def waking_events(picker: NodePicker) -> dict[str, set[str]]:
     """For each resource, the actions that could turn some filter's rejection into a fit."""
-    filters = [plugin for judge in chooser.judges for plugin in judge.filters]
+    filters = [plugin for framework in picker.frameworks for plugin in framework.filters]
     if any(plugin.reads == EVERYTHING for plugin in filters):
         return {_WILDCARD: {_ALL}}
     events: defaultdict[str, set[str]] = defaultdict(set)
@@ -76,7 +78,7 @@ def waking_events(chooser: Chooser) -> dict[str, set[str]]:
             for resource, actions in _EVENTS.get(aspect, {"Node": ("Update",)}).items():
                 events[resource].update(actions)
     # A plugin may go by a kind of its own making, which it derives from one that it watches.
-    for kind in (*chooser.cluster.watched_kinds, *(kind for plugin in filters for kind in plugin.kinds)):
+    for kind in (*picker.cluster.watched_kinds, *(kind for plugin in filters for kind in plugin.kinds)):
         if kind in kinds.ALL:
             events[repr(kind)].add(_ALL)
     return {resource: _merged(events[resource]) for resource in sorted(events)}
@@ -89,19 +91,19 @@ def _merged(actions: set[str]) -> set[str]:
 
 
 @contextmanager
-def _unplaced(chooser: Chooser, pod: Pod) -> Iterator[Trial]:
-    with chooser.cluster.trial() as trial:
-        if (own := chooser.cluster.placements.by_uid.get(pod.uid)) is not None:
+def _unplaced(picker: NodePicker, pod: Pod) -> Iterator[Trial]:
+    with picker.cluster.trial() as trial:
+        if (own := picker.cluster.placements.by_uid.get(pod.uid)) is not None:
             trial.remove(own)
         yield trial
 
 
-def for_reservation(needs: Needs) -> Needs:
+def for_reservation(pod_class: PodClass) -> PodClass:
     def kept(questions: Sequence[Question]) -> tuple[Question, ...]:
         return tuple(question for question in questions if _waiting_cannot_cure(question))
 
-    scopes = kept(needs.steady), kept(needs.local), kept(needs.wide)
-    return Needs(needs.judge, list(kept(needs.questions)), scopes, needs.reads)
+    scopes = kept(pod_class.steady), kept(pod_class.local), kept(pod_class.wide)
+    return PodClass(pod_class.framework, list(kept(pod_class.questions)), scopes, pod_class.reads)
 
 
 def _waiting_cannot_cure(question: Question) -> bool:

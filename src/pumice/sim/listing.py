@@ -19,7 +19,7 @@ from pumice.api.store import Store
 from pumice.api.times import format_time
 from pumice.api.wire import Json
 from pumice.controllers.automatic_groups import group_manifest, group_name
-from pumice.sim.documents import document_of
+from pumice.sim.cluster.documents import document_of
 
 
 def list_objects(store: Store) -> Iterator[Json]:

@@ -13,15 +13,15 @@ from pumice.api.store import Store
 from pumice.cluster.cluster import Cluster
 from pumice.engine import Engine
 from pumice.framework.policy import Policy
-from pumice.scheduler.extenders.dialogue import Caller
-from pumice.sim.bounds import excesses
-from pumice.sim.journal import Event
-from pumice.sim.script import Script
-from pumice.sim.server import Removed, WriteError
-from pumice.sim.stand_ins import stand_ins
+from pumice.scheduler.extenders.calls import Caller
+from pumice.sim.cluster.controllers import stand_ins
+from pumice.sim.cluster.fake_cluster import FakeCluster
+from pumice.sim.cluster.journal import Event
+from pumice.sim.cluster.server import Removed, WriteError
+from pumice.sim.input.limits import excesses
+from pumice.sim.input.script import Script
 from pumice.sim.timers import END_OF_TIME, NEVER, after
 from pumice.sim.watchdog import Endless, Watchdog
-from pumice.sim.world import World
 
 _ANSWERED = frozenset({Create, Patch, Delete})
 
@@ -46,7 +46,7 @@ class Simulation:
     def __init__(self, script: Script, policy: Policy, until: float | None = None, call: Caller | None = None) -> None:
         if too_large := list(excesses(script.manifests)):
             raise InputError(too_large)
-        self.world = World(script)
+        self.world = FakeCluster(script)
         self.witness: Witness | None = None
         self._policy = policy
         self._call = call

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from pumice.api.effects import Create, Evict, Patch
 from pumice.api.kinds import POD
 from pumice.api.objects import Object
-from pumice.sim.cues import RUN_FOR, is_resubmitted
+from pumice.sim.input.annotations import RUN_FOR, is_resubmitted
 
 _MOST_REMAKES = 1000
 _MOST_RECURRENCES = 100

@@ -110,9 +110,9 @@ def test_nodes_fit_as_a_search_of_every_choice_says(protocol, policy, seed):
 
 
 def _check_rows_and_scores(driver, pod, expected):
-    cluster, judge = driver.engine.cluster, driver.engine.scheduler.chooser.judge(pod)
+    cluster, framework = driver.engine.cluster, driver.engine.scheduler.picker.framework(pod)
     rows = cluster.nodes.row_of
-    assert [name for name in sorted(rows) if judge.fits(judge.needs(pod), rows[name])] == expected
+    assert [name for name in sorted(rows) if framework.fits(framework.pod_class(pod), rows[name])] == expected
     scorer = DeviceScore(cluster)
     if (demand := scorer.ask(pod)).card_points is not None:
         pool, scores = cluster.shared(Inventory).pools[demand.pool], scorer.score(demand, Nodes(cluster.nodes))

@@ -5,7 +5,7 @@ import pytest
 from pumice.api.effects import Bind, Patch
 from pumice.api.kinds import NODE
 from pumice.api.times import format_time
-from pumice.live.device_metrics import device_metrics
+from pumice.live.metrics.devices import device_metrics
 from tests.support.cli import run, simulate
 from tests.support.devices import (
     A30_LAYOUTS,

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks import openb_trace
 from benchmarks.openb_trace import Host, Shape
-from pumice.plugins.devices.packing.worth import worth_of_gaps
+from pumice.plugins.devices.packing.fragmentation import worth_of_gaps
 from tests.support.cli import run, simulate
 from tests.support.devices import (
     HAMI_CARDS,

@@ -12,7 +12,7 @@ from tests.support.reference.scores import weighted_scores
 _BACKOFF = (1, 2, 4, 8, 10)
 
 
-class Turn(NamedTuple):
+class PendingUnit(NamedTuple):
     rank: tuple
     pods: list
     group: Object | None = None  # given when the pods must make up its minimum together
@@ -88,13 +88,17 @@ class Reference:
         for pod in self._waiting(self.placed):
             if not pod.spec.get("schedulingGates") and pod.uid not in self._pauses:
                 members[_group_name(pod)].append(pod)
-        turns += [Turn((1, -pod.priority, False, *_arrival(pod)), [pod]) for pod in members.pop(None, [])]
+        turns += [PendingUnit((1, -pod.priority, False, *_arrival(pod)), [pod]) for pod in members.pop(None, [])]
         for group in (self._groups[name] for name in members if name in self._groups):
             pods = sorted(members[group.name], key=lambda pod: (not pod.nominated, _member_order(pod)))
             ready = self._is_ready(group, self.placed)
             waiting = [pod for pod in self._waiting(self.placed) if _group_name(pod) == group.name]
             rank = (not self._has_lost_members(group, waiting), -self._priority(group), ready, *_arrival(group))
-            turns += [Turn(rank + _member_order(pod), [pod]) for pod in pods] if ready else [Turn(rank, pods, group)]
+            turns += (
+                [PendingUnit(rank + _member_order(pod), [pod]) for pod in pods]
+                if ready
+                else [PendingUnit(rank, pods, group)]
+            )
         return sorted(turns, key=lambda turn: turn.rank)
 
     def attempt(self, turn):
@@ -110,29 +114,30 @@ class Reference:
         for name, node in binds:
             pod = self.pods[name]
             assert pod in turn.pods, f"{turn.group.name} was bound in part"
-            assert node in self.judge(pod, self.placed | chosen)[1], f"{name} does not fit on {node}"
+            assert node in self.framework(pod, self.placed | chosen)[1], f"{name} does not fit on {node}"
             chosen[pod] = node
             if self._is_ready(turn.group, self.placed | chosen):
                 return chosen
         raise AssertionError(f"{turn.group.name} was bound in part")
 
-    def judge(self, pod, placed):
+    def framework(self, pod, placed):
         """The scores of the nodes that fit, and the names of those that still fit beside the pods promised room."""
         snapshot = Snapshot(self.nodes, placed, *self._context)
         nodes = feasible_nodes(snapshot, pod)
-        rivals = defaultdict(list)
+        nominated_ahead = defaultdict(list)
         for other in self._waiting(placed) if nodes else ():
             if other.nominated and other is not pod and self._goes_before(other, pod):
-                rivals[other.nominated].append(other)
+                nominated_ahead[other.nominated].append(other)
         open_names = [
             node.name
             for node in nodes
-            if node.name not in rivals or feasible_nodes(snapshot.with_pods(rivals[node.name], node), pod, [node])
+            if node.name not in nominated_ahead
+            or feasible_nodes(snapshot.with_pods(nominated_ahead[node.name], node), pod, [node])
         ]
         return weighted_scores(snapshot, pod, nodes, self._strategy) if nodes else {}, open_names
 
     def choose(self, pod, placed):
-        scores, names = self.judge(pod, placed)
+        scores, names = self.framework(pod, placed)
         untried = [name for name in names if name not in self._refusals[pod.uid]]
         if pod.nominated in untried:
             return pod.nominated

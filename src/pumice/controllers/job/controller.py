@@ -7,17 +7,18 @@ from typing import cast
 
 from pumice.api import kinds
 from pumice.api.admission.job import UPDATE_RULE
-from pumice.api.effects import Announce, Create, Delete, Effect
+from pumice.api.effects import Create, Delete, Effect, RecordEvent
 from pumice.api.errors import FieldError
 from pumice.api.job import Action, Phase, pod_bytes, pod_name
 from pumice.api.objects import Object, Owner, object_key
 from pumice.api.pod import Pod
 from pumice.api.times import parse_time
-from pumice.controllers.job import lifecycle, supports
-from pumice.controllers.job.blueprint import Blueprint
+from pumice.controllers.job import dependencies as supports
+from pumice.controllers.job import lifecycle
 from pumice.controllers.job.manifests import pod_manifest
+from pumice.controllers.job.pods import Roster, first, indexes
 from pumice.controllers.job.policies import PARTIAL_RESTARTS, triggers
-from pumice.controllers.job.roster import Roster, first, indexes
+from pumice.controllers.job.spec import Blueprint
 from pumice.controllers.job.status import ACTIVE, FINAL, STOPPED, Draft
 from pumice.controllers.job.successes import Successes
 from pumice.controllers.protocol import Plan, Ref, View
@@ -101,7 +102,9 @@ class _Pass:
         draft = self.draft
         if not draft.phase:
             draft.enter(Phase.PENDING)
-            self.notices += [Announce(self.job, "PluginError", text, warning=True) for text in self.blueprint.bad_flags]
+            self.notices += [
+                RecordEvent(self.job, "PluginError", text, warning=True) for text in self.blueprint.bad_flags
+            ]
         if not self.fault and draft.phase not in FINAL:
             self._note_spec()
         lifecycle.finish_action(draft, self.blueprint, self.roster)
@@ -153,7 +156,7 @@ class _Pass:
             # An action on the whole Job covers any other. Partial restarts come one by one, and each costs a retry.
             trigger = min(due, key=lambda each: each.action in PARTIAL_RESTARTS)
             lifecycle.answer(draft, blueprint, trigger.action, trigger.cause)
-            self.notices.append(Announce(self.job, "ExecuteAction", draft.message))
+            self.notices.append(RecordEvent(self.job, "ExecuteAction", draft.message))
             return
         self.wake_at = found[0].due if found else None
         for task in blueprint.spec.tasks:
@@ -250,7 +253,7 @@ class _Pass:
         self.draft.say(reason, message)
         state = self.draft.stored.state
         if (state.reason, state.message) != (reason, self.draft.message):
-            self.notices.append(Announce(self.job, reason, self.draft.message, warning=True))
+            self.notices.append(RecordEvent(self.job, reason, self.draft.message, warning=True))
 
     def _expire(self) -> list[Effect]:
         ttl = self.job.body.spec.ttl_seconds_after_finished

@@ -12,7 +12,7 @@ from pumice.api.demand import Demand, spell_term
 from pumice.api.job import JobSpec, Task
 from pumice.api.pod_group import TASK_KEY
 from pumice.api.wire import Json
-from pumice.controllers.job.roster import PodSet, indexes
+from pumice.controllers.job.pods import PodSet, indexes
 
 PARTITION_LABEL = "volcano.sh/partition-id"
 

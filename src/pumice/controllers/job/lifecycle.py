@@ -14,10 +14,10 @@ from __future__ import annotations
 
 from pumice.api.effects import Patch
 from pumice.api.job import Action, Job, Phase, Task, pod_name
-from pumice.controllers.job.blueprint import Blueprint
-from pumice.controllers.job.ledger import Occurrence
+from pumice.controllers.job.pods import PodSet, Roster, TaskPods, first
 from pumice.controllers.job.policies import PARTIAL_RESTARTS
-from pumice.controllers.job.roster import PodSet, Roster, TaskPods, first
+from pumice.controllers.job.saved_state import Occurrence
+from pumice.controllers.job.spec import Blueprint
 from pumice.controllers.job.status import ACTIVE, Draft
 
 _STOPS = {

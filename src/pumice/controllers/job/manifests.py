@@ -9,11 +9,11 @@ from pumice.api.job import Job, Task, pod_name
 from pumice.api.pod_group import GROUP_ANNOTATION, TASK_KEY
 from pumice.api.store import Store
 from pumice.api.wire import Json
-from pumice.controllers.job.blueprint import Blueprint
 from pumice.controllers.job.gang import PARTITION_LABEL
-from pumice.controllers.job.ledger import Ledger
 from pumice.controllers.job.plugins.base import JOB_NAME_KEY, JOB_NAMESPACE_KEY, append, mount
-from pumice.controllers.job.roster import VERSION_ANNOTATION, first, indexes
+from pumice.controllers.job.pods import VERSION_ANNOTATION, first, indexes
+from pumice.controllers.job.saved_state import Ledger
+from pumice.controllers.job.spec import Blueprint
 from pumice.controllers.writes import owned_manifest
 
 _INHERITED_LABELS = ("volcano.sh/preemptable", "volcano.sh/cooldown-time")

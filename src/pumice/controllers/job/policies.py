@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from pumice.api.job import Action, Event, Policy, Task
 from pumice.api.times import parse_duration
-from pumice.controllers.job.blueprint import Blueprint
-from pumice.controllers.job.ledger import Delay, Ledger, Occurrence
-from pumice.controllers.job.roster import Roster, TaskPods, first, indexes, lowest
+from pumice.controllers.job.pods import Roster, TaskPods, first, indexes, lowest
+from pumice.controllers.job.saved_state import Delay, Ledger, Occurrence
+from pumice.controllers.job.spec import Blueprint
 
 PARTIAL_RESTARTS = (Action.RESTART_TASK, Action.RESTART_PARTITION, Action.RESTART_POD)
 

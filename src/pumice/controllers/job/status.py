@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from pumice.api.effects import Patch
 from pumice.api.job import Job, JobCondition, JobState, JobStatus, Phase, TaskCounts
 from pumice.api.times import format_time
-from pumice.controllers.job.ledger import Ledger
-from pumice.controllers.job.roster import Roster
+from pumice.controllers.job.pods import Roster
+from pumice.controllers.job.saved_state import Ledger
 from pumice.controllers.writes import merge_patch
 
 ACTIVE = (Phase.PENDING, Phase.RUNNING)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pumice.api.objects import Owner, object_key
 from pumice.api.pod import Pod
-from pumice.controllers.job.blueprint import Blueprint
-from pumice.controllers.job.roster import PodSet, Roster, first, task_and_index
+from pumice.controllers.job.pods import PodSet, Roster, first, task_and_index
+from pumice.controllers.job.spec import Blueprint
 from pumice.controllers.job.status import FINAL, Draft
 
 

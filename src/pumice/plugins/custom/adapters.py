@@ -20,8 +20,8 @@ from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.nodes import Nodes
-from pumice.framework.needs import Needs
 from pumice.framework.plugin import Filter, RelativeScorer
+from pumice.framework.pod_class import PodClass
 from pumice.framework.sharing import JobOrder
 from pumice.plugins.custom.guard import Custom, Fault, Guards
 
@@ -43,9 +43,9 @@ def is_failure(plugin: str, reason: str) -> bool:
     return reason.startswith(_failure(plugin, Fault("")))
 
 
-def failure_among(all_needs: Iterable[Needs]) -> str:
+def failure_among(pod_classes: Iterable[PodClass]) -> str:
     """What a plugin has failed with for any of these pods; empty if none has."""
-    for plugin, ask in (question for needs in all_needs for question in needs.questions):
+    for plugin, ask in (question for pod_class in pod_classes for question in pod_class.questions):
         if isinstance(plugin, CustomCheck) and isinstance(verdict := plugin.verdict(ask), Fault):
             return _failure(plugin.name, verdict)
     return ""

@@ -26,7 +26,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.jobs import Job
 from pumice.cluster.nodes import Nodes
-from pumice.framework.cached import Recent
+from pumice.framework.cached import LruCache
 from pumice.framework.plugin import MAX_SCORE
 from pumice.plugins.custom import interface
 
@@ -86,18 +86,18 @@ class Guard:
         self._plugin: Any = guarded(custom.make)
         self._reads: Reads = getattr(custom.plugin, "reads", Reads.NODE_NAME)
         self.reads_pods = bool(self._reads & (Reads.NODE_PODS | Reads.ALL_PODS))
-        self._answers: Recent[Hashable, Any] = Recent(_ANSWERS_KEPT)
+        self._answers: LruCache[Hashable, Any] = LruCache(_ANSWERS_KEPT)
         self._version = 0
         self._layout = self._node_position = NEVER
 
     def version(self) -> int:
         """Advances when a node changes in a way that the plugin reads."""
         table = self._cluster.nodes
-        if self._layout != table.layout or self._node_position != table.log.end:
+        if self._layout != table.epoch or self._node_position != table.log.end:
             changes, aspects = table.log.since(self._node_position), (self._reads | Reads.NODE_NAME).value
-            if self._layout != table.layout or changes is None or any(changed & aspects for _, changed in changes):
+            if self._layout != table.epoch or changes is None or any(changed & aspects for _, changed in changes):
                 self._version += 1
-            self._layout, self._node_position = table.layout, table.log.end
+            self._layout, self._node_position = table.epoch, table.log.end
         return self._version
 
     def ask(self, pod: Pod) -> Hashable | Fault | None:

@@ -21,9 +21,9 @@ from pumice.cluster.cluster import Cluster
 from pumice.framework.steps import READY, Binding, Ref, Step
 from pumice.plugins.devices.adapters.base import Adapter, Lock
 from pumice.plugins.devices.inventory import Inventory
-from pumice.plugins.devices.leftovers import leftovers
 from pumice.plugins.devices.model import Holding
 from pumice.plugins.devices.pool import Pool
+from pumice.plugins.devices.stale_annotations import leftovers
 
 LOCK_SECONDS = 300
 PATIENCE_SECONDS = 5

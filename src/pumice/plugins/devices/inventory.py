@@ -152,7 +152,7 @@ class Inventory:
         if changed.key in config_keys(self.settings):
             self._build()
             cluster.start_afresh()
-            cluster.news.kinds.add(DEVICE_CONFIGURATION)
+            cluster.changes.kinds.add(DEVICE_CONFIGURATION)
             return True
         if (pool := self.pools.get(mindcluster.NAME)) is not None:
             assert isinstance(pool.adapter, mindcluster.MindCluster)

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from pumice.api.pod import Pod
-from pumice.cluster.placements import Grant
+from pumice.cluster.placements import Allocation
 
 ALL_CORES = 100
 UNLIMITED = 2**31
@@ -66,7 +66,7 @@ class Share(Struct, frozen=True, gc=False, kw_only=True):
     group: int | None = None  # the part of an NPU that its plugin put it in; -1 while it has yet to say
 
 
-class Holding(Grant, frozen=True, kw_only=True):
+class Holding(Allocation, frozen=True, kw_only=True):
     shares: tuple[Share, ...]
 
 

@@ -11,20 +11,20 @@ from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask
 from pumice.cluster.nodes import Nodes
-from pumice.framework.plugin import Granter
+from pumice.framework.plugin import Allocator
 from pumice.framework.steps import Binding, Step
+from pumice.plugins.devices.filter import rejections
 from pumice.plugins.devices.fitting import fits, least_to_free, shortfalls
 from pumice.plugins.devices.handover import Handover
 from pumice.plugins.devices.inventory import DEVICE_CONFIGURATION, Inventory
-from pumice.plugins.devices.leftovers import leftovers
 from pumice.plugins.devices.model import Demand, Holding, Share
 from pumice.plugins.devices.packing.packer import Packer, request_of
 from pumice.plugins.devices.pool import REGISTRATION
 from pumice.plugins.devices.settings import DeviceSettings
-from pumice.plugins.devices.sieve import rejections
+from pumice.plugins.devices.stale_annotations import leftovers
 
 
-class Devices(Granter[Demand]):
+class Devices(Allocator[Demand]):
     name = "deviceshare"
     reads = REGISTRATION | Reads.NODE_PODS
     kinds = (DEVICE_CONFIGURATION,)
@@ -83,7 +83,7 @@ class Devices(Granter[Demand]):
         memory, cores = least_to_free(ask, pool.rooms(row))
         return pool.adapter.usage([Share(pool=ask.pool, card="", memory=memory, cores=cores)])
 
-    def grant(self, ask: Demand, pod: Pod, row: int) -> Holding | None:
+    def allocate(self, ask: Demand, pod: Pod, row: int) -> Holding | None:
         pool = self._inventory.pools[ask.pool]
         pool.catch_up()
         if row not in pool.cards:
@@ -97,8 +97,8 @@ class Devices(Granter[Demand]):
     def tidy(self, pod: Pod) -> Patch | None:
         return leftovers(self._inventory, pod)
 
-    def hand_over(self, grant: Holding, binding: Binding) -> Step:
-        return self._handover.step(grant, binding)
+    def hand_over(self, allocation: Holding, binding: Binding) -> Step:
+        return self._handover.step(allocation, binding)
 
-    def release(self, grant: Holding, binding: Binding) -> Step:
+    def release(self, allocation: Holding, binding: Binding) -> Step:
         return self._handover.release(binding)

@@ -15,7 +15,7 @@ import numpy as np
 from pumice.cluster.changes import NEVER, Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Rows, Vector
-from pumice.cluster.placements import Follower, Placement
+from pumice.cluster.placements import Placement, PlacementIndex
 from pumice.plugins.devices.adapters.base import Adapter
 from pumice.plugins.devices.model import Card, Holding, Room, Tenant, by_card
 
@@ -43,7 +43,7 @@ class Rooms(NamedTuple):
         return Rooms(*(field.sum(axis=0) for field in self))
 
 
-class Pool(Follower):
+class Pool(PlacementIndex):
     """Call `catch_up` before reading an attribute."""
 
     def __init__(self, cluster: Cluster, adapter: Adapter) -> None:
@@ -96,8 +96,10 @@ class Pool(Follower):
         self.tagged.clear()
 
     def count(self, placement: Placement, sign: int) -> None:
-        for grant in placement.grants:
-            if isinstance(grant, Holding) and (shares := [s for s in grant.shares if s.pool == self.adapter.name]):
+        for allocation in placement.allocations:
+            if isinstance(allocation, Holding) and (
+                shares := [s for s in allocation.shares if s.pool == self.adapter.name]
+            ):
                 pod, row = placement.pod, placement.row
                 if sign > 0:
                     tenant = self.tenants[row][pod.uid] = Tenant(pod, tuple(shares), self.adapter.tags(pod))

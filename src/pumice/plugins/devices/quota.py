@@ -19,13 +19,13 @@ from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask
 from pumice.cluster.nodes import Nodes
-from pumice.cluster.placements import Follower, Placement
+from pumice.cluster.placements import Placement, PlacementIndex
 from pumice.framework.plugin import Filter
 from pumice.plugins.devices.adapters import hami
+from pumice.plugins.devices.filter import one_by_one
 from pumice.plugins.devices.inventory import DEVICE_CONFIGURATION, Inventory
 from pumice.plugins.devices.model import Demand, Holding
 from pumice.plugins.devices.pool import REGISTRATION
-from pumice.plugins.devices.sieve import one_by_one
 
 _PREFIX = "limits."
 
@@ -79,21 +79,21 @@ class DeviceQuota(Filter[Charge]):
         return found
 
 
-class _Quotas(Follower):
+class _Quotas(PlacementIndex):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster.placements)
         self.limits: dict[str, dict[str, Amounts]] = {}  # by namespace and quota: those on extended resources
         self.used: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._news = cluster.news
+        self._changes = cluster.changes
         cluster.watch(RESOURCE_QUOTA, self._changed)
 
     def clear(self) -> None:
         self.used.clear()
 
     def count(self, placement: Placement, sign: int) -> None:
-        for grant in placement.grants:
-            if isinstance(grant, Holding):
-                for name, amount in grant.usage:
+        for allocation in placement.allocations:
+            if isinstance(allocation, Holding):
+                for name, amount in allocation.usage:
                     self.used[placement.pod.namespace][name] += sign * amount
 
     def _changed(self, old: Any, new: Any) -> bool:
@@ -108,5 +108,5 @@ class _Quotas(Follower):
         own[quota.name] = limits
         if not any(own.values()):
             del self.limits[quota.namespace]
-        self._news.kinds.add(DEVICE_CONFIGURATION)
+        self._changes.kinds.add(DEVICE_CONFIGURATION)
         return True

@@ -10,11 +10,11 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import Scorer
+from pumice.plugins.devices.filter import fitting_cards, memory_of, one_by_one, unsettled
 from pumice.plugins.devices.fitting import choose
 from pumice.plugins.devices.inventory import DEVICE_CONFIGURATION, Inventory
 from pumice.plugins.devices.model import Demand
 from pumice.plugins.devices.pool import REGISTRATION, Pool, Rooms
-from pumice.plugins.devices.sieve import fitting_cards, memory_of, one_by_one, unsettled
 
 _MOST_POINTS = 100_000_000
 _SLACK = 1e-6  # so that a whole number is not rounded down for the error of a sum

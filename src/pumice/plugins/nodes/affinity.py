@@ -11,7 +11,7 @@ from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
-from pumice.framework.cached import NodeVector, Recent
+from pumice.framework.cached import LruCache, NodeVector
 from pumice.framework.plugin import Filter, RelativeScorer
 from pumice.plugins.normalizing import against_highest
 
@@ -80,7 +80,7 @@ class NodeAffinityScore(RelativeScorer[Preferences]):
     def __init__(self, cluster: Cluster, args: NodeAffinity | None = None) -> None:
         super().__init__(cluster)
         self._added = args.preferred if args else ()
-        self._sums: Recent[Preferences, NodeVector] = Recent(256)
+        self._sums: LruCache[Preferences, NodeVector] = LruCache(256)
 
     def ask(self, pod: Pod) -> Preferences | None:
         return pod.spec.preferred_nodes + self._added or None

@@ -35,7 +35,7 @@ ALWAYS_SCORED = ("cpu", "memory", "ephemeral-storage")
 """A pod is scored by any other resource, such as GPUs, only if it asks for some."""
 
 
-class Allocation(Scorer[Amounts]):
+class ResourceAllocation(Scorer[Amounts]):
     name = "NodeResourcesFit"
     reads = Reads.NODE_ALLOCATABLE | Reads.NODE_PODS
     by_template = True

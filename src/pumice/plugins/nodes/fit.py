@@ -16,7 +16,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import Filter, Scorer, Shortcut
-from pumice.plugins.nodes.usual import usual_ranking
+from pumice.plugins.nodes.fast_default import usual_ranking
 
 _ONE = np.array(1.0)  # numpy would convert a Python number anew in every call
 

@@ -12,7 +12,7 @@ from pumice.cluster.changes import NEVER, Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
 from pumice.cluster.nodes import Nodes
-from pumice.framework.cached import Recent
+from pumice.framework.cached import LruCache
 from pumice.framework.plugin import MAX_SCORE, RelativeScorer
 
 _LEAST_BYTES = 23 * 2**20
@@ -31,7 +31,7 @@ class ImageLocality(RelativeScorer[Images]):
         self._position = NEVER
         self._listed: dict[int, tuple[Image, ...]] = {}
         self._sizes: dict[str, dict[int, int]] = {}  # by image name and row
-        self._scores: Recent[Images, Vector] = Recent(256)
+        self._scores: LruCache[Images, Vector] = LruCache(256)
 
     def ask(self, pod: Pod) -> Images:
         return pod.spec.images
@@ -68,7 +68,7 @@ class ImageLocality(RelativeScorer[Images]):
         self._position = table.log.end
         rows = range(len(table)) if changes is None else {row for row, changed in changes if changed & self.reads.value}
         if rows:
-            self._scores = Recent(256)
+            self._scores = LruCache(256)
         for row in rows:
             for name in {name for image in self._listed.pop(row, ()) for name in image.names}:
                 del self._sizes[name][row]

@@ -22,7 +22,7 @@ from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
-from pumice.framework.cached import NodeVector, Recent, vectors_to_keep
+from pumice.framework.cached import LruCache, NodeVector, vectors_to_keep
 from pumice.framework.plugin import MAX_SCORE, Filter, RelativeScorer
 from pumice.plugins.normalizing import against_highest
 
@@ -137,7 +137,7 @@ class _Machines:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._by_name: dict[str, _Machine] = {}
-        self._spans: Recent[_Wish, NodeVector] = Recent(vectors_to_keep(cluster))
+        self._spans: LruCache[_Wish, NodeVector] = LruCache(vectors_to_keep(cluster))
         cluster.watch(NUMA_TOPOLOGY, self._changed)
 
     def spans(self, wish: _Wish) -> NodeVector:

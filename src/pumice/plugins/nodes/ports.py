@@ -11,7 +11,7 @@ from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask
 from pumice.cluster.nodes import Nodes
-from pumice.cluster.placements import Follower, Placement
+from pumice.cluster.placements import Placement, PlacementIndex
 from pumice.framework.plugin import Filter
 
 Ports = tuple[HostPort, ...]
@@ -35,7 +35,7 @@ class NodePorts(Filter[Ports]):
         return lambda row: not any(row in rows for rows in in_use.clashing(ask))
 
 
-class _PortUsers(Follower):
+class _PortUsers(PlacementIndex):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster.placements)
         self._rows: dict[tuple[str, int], dict[str, Counter[int]]] = {}  # by protocol and port, then by address

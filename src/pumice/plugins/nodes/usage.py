@@ -15,8 +15,8 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
 from pumice.framework.cached import NodeVector
+from pumice.framework.periodic import Periodic
 from pumice.framework.plugin import MAX_SCORE, Filter, Scorer
-from pumice.framework.routines import Routine
 
 PERIOD_SECONDS = 600
 _WARM_UP_SECONDS = 300  # until a pod shows in the average
@@ -55,7 +55,7 @@ class Loads:
         self._cluster.touch_rows([table.row_of[name] for name in relieved], Reads.NODE_STATE)
 
 
-class Expiry(Routine):
+class Expiry(Periodic):
     """Forgets a measurement once it is stale."""
 
     name = "metrics"

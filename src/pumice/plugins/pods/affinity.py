@@ -19,8 +19,8 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import MAX_SCORE, Filter, RelativeScorer
-from pumice.plugins.pods.census import Bearing, Borne, Census, Query, borne_by
 from pumice.plugins.pods.domains import Topology
+from pumice.plugins.pods.topology_counts import Bearing, Borne, Query, TopologyCounts, borne_by
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class PodAffinityFilter(Filter[Rules]):
 
     def __init__(self, cluster: Cluster, args: Any = None) -> None:
         super().__init__(cluster)
-        self._census = cluster.shared(Census)
+        self._census = cluster.shared(TopologyCounts)
 
     def ask(self, pod: Pod) -> Rules | None:
         terms = pod.spec.terms
@@ -102,7 +102,7 @@ class PodAffinityScore(RelativeScorer[Leanings]):
     def __init__(self, cluster: Cluster, args: AffinityWeights | None = None) -> None:
         super().__init__(cluster)
         self._weights = args or AffinityWeights()
-        self._census = cluster.shared(Census)
+        self._census = cluster.shared(TopologyCounts)
 
     def ask(self, pod: Pod) -> Leanings | None:
         if not self.cluster.placements.with_terms and pod.spec.terms is None:

@@ -19,9 +19,9 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import MAX_SCORE, Filter, RelativeScorer
-from pumice.plugins.pods.census import Census, Query
 from pumice.plugins.pods.domains import Tally, Topology
 from pumice.plugins.pods.siblings import SIBLING_KINDS, Siblings
+from pumice.plugins.pods.topology_counts import Query, TopologyCounts
 
 _SKEWED = "node(s) didn't match pod topology spread constraints"
 
@@ -54,7 +54,7 @@ class SpreadFilter(Filter[Constraints]):
     def __init__(self, cluster: Cluster, args: DefaultSpread | None = None) -> None:
         super().__init__(cluster)
         self._defaults = (args or DefaultSpread()).hard
-        self._census = cluster.shared(Census)
+        self._census = cluster.shared(TopologyCounts)
         if self._defaults:
             self.kinds = SIBLING_KINDS
 
@@ -97,7 +97,7 @@ class SpreadScore(RelativeScorer[Constraints]):
     def __init__(self, cluster: Cluster, args: DefaultSpread | None = None) -> None:
         super().__init__(cluster)
         self._defaults = args or DefaultSpread()
-        self._census = cluster.shared(Census)
+        self._census = cluster.shared(TopologyCounts)
         self._siblings = cluster.shared(Siblings)
 
     def ask(self, pod: Pod) -> Constraints | None:

@@ -21,8 +21,8 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
 from pumice.cluster.gangs import Gang, role_of
 from pumice.cluster.nodes import Nodes
-from pumice.cluster.placements import Follower, Placement
-from pumice.framework.cached import Recent
+from pumice.cluster.placements import Placement, PlacementIndex
+from pumice.framework.cached import LruCache
 from pumice.framework.plugin import MAX_SCORE, RelativeScorer
 from pumice.framework.sharing import MemberOrder
 
@@ -61,7 +61,7 @@ class _Bucket:
     rows: Counter[int] = field(default_factory=Counter)
 
 
-class _Layout(Follower):
+class _Layout(PlacementIndex):
     """The buckets of one gang, and where their pods are."""
 
     def __init__(self, cluster: Cluster, gang: Gang, annotations: Mapping[str, str]) -> None:
@@ -125,7 +125,7 @@ class _Layout(Follower):
 class _Layouts:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._recent: Recent[Gang, _Layout] = Recent(_MOST_LAYOUTS)
+        self._recent: LruCache[Gang, _Layout] = LruCache(_MOST_LAYOUTS)
 
     def holding(self, pod: Pod) -> _Layout | None:
         """The layout in which a waiting pod has a bucket."""

@@ -20,8 +20,8 @@ from pumice.cluster.changes import NEVER, Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
-from pumice.cluster.placements import Follower, Placement
-from pumice.cluster.queues import Book, post
+from pumice.cluster.placements import Placement, PlacementIndex
+from pumice.cluster.queues import ResourceTotals, post
 from pumice.framework.plugin import MAX_SCORE, Filter, Scorer
 
 _LABEL = "volcano.sh/nodegroup-name"
@@ -80,7 +80,7 @@ class _Rulebook:
         if _bearing(old) == _bearing(new):
             return False
         self._rules.clear()
-        self._cluster.news.kinds.add(_RULES)
+        self._cluster.changes.kinds.add(_RULES)
         return True
 
 
@@ -88,7 +88,7 @@ def _bearing(queue: Queue | None) -> object:
     return queue and (queue.body.spec.affinity, queue.body.spec.parent, queue.annotations.get(_LIMITS))
 
 
-class _Usage(Follower):
+class _Usage(PlacementIndex):
     """What each queue's own pods hold in each group."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -97,7 +97,7 @@ class _Usage(Follower):
         self._node_position = NEVER
         self.clear()
 
-    def of(self, queue: str, group: str) -> Book:
+    def of(self, queue: str, group: str) -> ResourceTotals:
         log, counted = self._table.log, self._counted_in
         changes, self._node_position = log.since(self._node_position), log.end
         if changes is None or any(row in counted and counted[row] != self._group(row) for row, _ in changes):
@@ -106,7 +106,7 @@ class _Usage(Follower):
         return self._books[queue, group]
 
     def clear(self) -> None:
-        self._books: defaultdict[tuple[str, str | None], Book] = defaultdict(lambda: defaultdict(int))
+        self._books: defaultdict[tuple[str, str | None], ResourceTotals] = defaultdict(lambda: defaultdict(int))
         self._counted_in: dict[int, str | None] = {}  # by row
 
     def count(self, placement: Placement, sign: int) -> None:
@@ -143,7 +143,7 @@ class NodeGroupFilter(Filter[_Wish]):
 
     def concerns(self, ask: _Wish, pod: Pod) -> bool:
         # A pod that has left may have taken its PodGroup along, so only the news can tell whose it was.
-        return self.cluster.queues.get(ask.rules.queue) in self.cluster.news.accounts
+        return self.cluster.queues.get(ask.rules.queue) in self.cluster.changes.accounts
 
     def reject(self, ask: _Wish, nodes: Nodes) -> dict[str, Mask]:
         queue, affinity = ask.rules.queue, ask.rules.affinity
@@ -151,8 +151,8 @@ class NodeGroupFilter(Filter[_Wish]):
         if affinity == _NO_AFFINITY:
             unnamed = {f"node(s) were in a node group, and queue {queue} names none": grouped}
             return unnamed | ({"node(s) were in no node group": ~grouped} if self._settings.strict else {})
-        liked, shunned = affinity.node_group_affinity, affinity.node_group_anti_affinity
-        groups = {*liked.required, *liked.preferred}.difference(shunned.required).union(shunned.preferred)
+        liked, failed_nodes = affinity.node_group_affinity, affinity.node_group_anti_affinity
+        groups = {*liked.required, *liked.preferred}.difference(failed_nodes.required).union(failed_nodes.preferred)
         allowed = column.among(list(groups), nodes.rows)
         reasons = {
             "node(s) were in no node group": ~grouped,
@@ -190,7 +190,7 @@ class NodeGroupScore(Scorer[QueueAffinity]):
         for position, group in enumerate(preferred):
             left = len(preferred) - position if self._settings.ordered else len(preferred)
             scores[group] = scores.get(group, 0) + MAX_SCORE // 2 * left // len(preferred)
-        shunned = ask.node_group_anti_affinity.preferred
-        scores |= dict.fromkeys(shunned, -1)
-        lift = 1 if shunned else 0  # no score may be negative, and only differences count
+        failed_nodes = ask.node_group_anti_affinity.preferred
+        scores |= dict.fromkeys(failed_nodes, -1)
+        lift = 1 if failed_nodes else 0  # no score may be negative, and only differences count
         return nodes.table.label(_LABEL).map(lambda group: scores.get(group, 0) + lift, nodes.rows, np.int32)

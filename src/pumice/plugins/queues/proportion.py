@@ -44,8 +44,8 @@ class Proportion(VolcanoShares):
             yield replace(spec, parent=parent, weight=levels[-1][1] if levels else spec.weight)
 
     def deserved(self, queue: Queue) -> Mapping[str, float]:
-        if self._round != self.cluster.news.round:
-            self._round = self.cluster.news.round
+        if self._round != self.cluster.changes.round:
+            self._round = self.cluster.changes.round
             tree = self.cluster.queues
             demands: dict[Queue, Counter[str]] = {}
             whole = {name: float(total) for name in _demand(tree.root, demands) if (total := tree.total(name))}

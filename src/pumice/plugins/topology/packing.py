@@ -13,7 +13,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
 from pumice.cluster.network import Tier, Tree
 from pumice.cluster.nodes import Nodes
-from pumice.cluster.placements import Follower, Placement
+from pumice.cluster.placements import Placement, PlacementIndex
 from pumice.framework.plugin import MAX_SCORE, RelativeScorer
 
 _SLACK = 1e-9  # so that a score that is exactly whole is not rounded down
@@ -25,7 +25,7 @@ class Packing:
     fading: float  # what a tier counts for, against the one below
 
 
-class _Usage(Follower):
+class _Usage(PlacementIndex):
     """What the domains of one tier have and use. The last entry stands for the nodes that are in none of them."""
 
     def __init__(self, cluster: Cluster, tier: Tier, resources: list[str]) -> None:

@@ -9,8 +9,8 @@ from pumice.cluster.changes import Reads
 from pumice.cluster.columns import Mask
 from pumice.cluster.network import Domain
 from pumice.cluster.nodes import Nodes
-from pumice.framework.needs import Needs
 from pumice.framework.plugin import Filter
+from pumice.framework.pod_class import PodClass
 
 
 class WithinDomain(Filter[Domain]):
@@ -27,9 +27,9 @@ class WithinDomain(Filter[Domain]):
         outside[ask.rows] = False
         return {"node(s) were outside the job's network domain": outside[nodes.rows]}
 
-    def confine(self, needs: Needs, domain: Domain) -> Needs:
+    def confine(self, pod_class: PodClass, domain: Domain) -> PodClass:
         question = self, domain
-        scopes = (*needs.steady, question), needs.local, needs.wide
-        confined = Needs(needs.judge, [question, *needs.questions], scopes, needs.reads)
-        confined.within = needs, domain
+        scopes = (*pod_class.steady, question), pod_class.local, pod_class.wide
+        confined = PodClass(pod_class.framework, [question, *pod_class.questions], scopes, pod_class.reads)
+        confined.within = pod_class, domain
         return confined

@@ -21,7 +21,7 @@ from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask
 from pumice.cluster.nodes import Nodes
-from pumice.framework.plugin import Granter
+from pumice.framework.plugin import Allocator
 from pumice.framework.steps import Binding, Step
 from pumice.plugins.volumes.migration import EVERYWHERE, Reach, reach_of
 from pumice.plugins.volumes.pool import Want
@@ -64,7 +64,7 @@ class Claims(NamedTuple):
     refusal: str = ""
 
 
-class VolumeBinding(Granter[Claims]):
+class VolumeBinding(Allocator[Claims]):
     name = "VolumeBinding"
     reads = Reads.NODE_LABELS
     kinds = (STORAGE_CLASS, CSI_DRIVER)
@@ -118,7 +118,7 @@ class VolumeBinding(Granter[Claims]):
             reasons[_LOST] = ~out_of_reach
         return reasons
 
-    def grant(self, ask: Claims, pod: Pod, row: int) -> Volumes | None:
+    def allocate(self, ask: Claims, pod: Pod, row: int) -> Volumes | None:
         if not ask.unbound:
             return None
         node, claims = self.cluster.nodes.objects[row], [claim for _, claim in self._demands(pod)]
@@ -135,8 +135,8 @@ class VolumeBinding(Granter[Claims]):
         ]
         return Volumes(tuple(choices))
 
-    def prepare(self, grant: Volumes, binding: Binding) -> Step:
-        return prepare_volumes(self.cluster, grant, binding, self._timeout_seconds)
+    def prepare(self, allocation: Volumes, binding: Binding) -> Step:
+        return prepare_volumes(self.cluster, allocation, binding, self._timeout_seconds)
 
     def _demands(self, pod: Pod) -> list[tuple[_Demand, Claim]]:
         assert pod.spec.volumes is not None

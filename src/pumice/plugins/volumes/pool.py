@@ -24,7 +24,7 @@ from pumice.api.storage import (
 )
 from pumice.cluster.columns import Vector
 from pumice.cluster.node_table import NodeTable
-from pumice.framework.cached import Recent
+from pumice.framework.cached import LruCache
 from pumice.plugins.volumes.sites import Label, Site, Sites, SiteVector
 
 _MOST_VECTORS = 256
@@ -71,7 +71,7 @@ class Want(NamedTuple):
         return [(anchor.key, value) for value in anchor.values] if anchor else [None]
 
 
-class _Shelf:
+class _SliceDevices:
     __slots__ = ("bins", "sorts")
 
     def __init__(self) -> None:
@@ -81,12 +81,12 @@ class _Shelf:
 
 class Pool:
     def __init__(self, table: NodeTable) -> None:
-        self._sites = Sites(table, _Shelf)
-        self._free: dict[str, tuple[Site[_Shelf], Sort]] = {}
-        self._sites_with: dict[Label | None, dict[Site[_Shelf], None]] = {}
+        self._sites = Sites(table, _SliceDevices)
+        self._free: dict[str, tuple[Site[_SliceDevices], Sort]] = {}
+        self._sites_with: dict[Label | None, dict[Site[_SliceDevices], None]] = {}
         self._size_counts: Counter[int] = Counter()
         self._sizes: list[int] = []
-        self._vectors: Recent[tuple[Want, ...], SiteVector[_Shelf]] = Recent(_MOST_VECTORS)
+        self._vectors: LruCache[tuple[Want, ...], SiteVector[_SliceDevices]] = LruCache(_MOST_VECTORS)
 
     def __len__(self) -> int:
         return len(self._free)
@@ -130,7 +130,7 @@ class Pool:
         vector = self._vectors.get(wants)
         if vector is None:
 
-            def compute(sites: tuple[Site[_Shelf], ...]) -> list[bool]:
+            def compute(sites: tuple[Site[_SliceDevices], ...]) -> list[bool]:
                 return [bool(name) for name in _match(wants, sites)]
 
             def candidates() -> Iterable[int]:
@@ -158,7 +158,7 @@ class Pool:
             del self._size_counts[size], self._sizes[bisect_left(self._sizes, size)]
 
 
-def _match(wants: tuple[Want, ...], sites: tuple[Site[_Shelf], ...]) -> list[str]:
+def _match(wants: tuple[Want, ...], sites: tuple[Site[_SliceDevices], ...]) -> list[str]:
     chosen: list[str] = []
     for want in wants:
         offers = [offer for site in sites for label in want.anchors() if (offer := _offer(site, label, want, chosen))]
@@ -166,7 +166,9 @@ def _match(wants: tuple[Want, ...], sites: tuple[Site[_Shelf], ...]) -> list[str
     return chosen
 
 
-def _offer(site: Site[_Shelf], label: Label | None, want: Want, chosen: list[str]) -> tuple[Sort, int, str] | None:
+def _offer(
+    site: Site[_SliceDevices], label: Label | None, want: Want, chosen: list[str]
+) -> tuple[Sort, int, str] | None:
     """A site's best volume for a want. Of equal volumes, the one that fewer other nodes could use is better."""
     sorts = site.stock.sorts.get(label, [])
     for index in range(bisect_left(sorts, (want.size,)), len(sorts)):

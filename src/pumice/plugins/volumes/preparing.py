@@ -18,12 +18,12 @@ from pumice.plugins.volumes.storage import Choice, Storage, Volumes
 _WAITING = Step()
 
 
-def prepare_volumes(cluster: Cluster, grant: Volumes, binding: Binding, timeout_seconds: int) -> Step:
+def prepare_volumes(cluster: Cluster, allocation: Volumes, binding: Binding, timeout_seconds: int) -> Step:
     storage = cluster.shared(Storage)
     writes: list[Patch] = []
     awaits: list[Ref] = []
     unbound = ""
-    for choice in grant.choices:
+    for choice in allocation.choices:
         claim = storage.claims.get(choice.claim)
         if claim is None or claim.uid != choice.uid or claim.deleted is not None:
             return _failure(f"PersistentVolumeClaim {choice.claim} was deleted")

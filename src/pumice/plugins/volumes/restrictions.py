@@ -12,7 +12,7 @@ from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask
 from pumice.cluster.nodes import Nodes
-from pumice.cluster.placements import Follower, Placement
+from pumice.cluster.placements import Placement, PlacementIndex
 from pumice.framework.plugin import Filter
 from pumice.plugins.volumes.storage import Storage
 
@@ -69,7 +69,7 @@ class VolumeRestrictions(Filter[Exclusive]):
         return any(use.key in ask.claims for use in volumes.claims) or bool(ask.disks and volumes.disks)
 
 
-class _Users(Follower):
+class _Users(PlacementIndex):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster.placements)
         self.rows: dict[Hashable, Counter[int]] = {}  # by a claim's key, or by the use of a disk

@@ -29,7 +29,7 @@ from pumice.api.storage import (
 )
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.placements import Follower, Grant, Placement
+from pumice.cluster.placements import Allocation, Placement, PlacementIndex
 from pumice.plugins.volumes.migration import driver_of, migrated_plugins
 from pumice.plugins.volumes.pool import Capacities, Pool
 
@@ -41,7 +41,7 @@ class Choice(NamedTuple):
     was_written: bool = False  # the objects already said so
 
 
-class Volumes(Grant, frozen=True):
+class Volumes(Allocation, frozen=True):
     """What a pod's unbound claims are to get."""
 
     choices: tuple[Choice, ...]
@@ -59,7 +59,7 @@ class _Index(dict[str, dict[str, Any]]):
             del self[under]
 
 
-class Storage(Follower):
+class Storage(PlacementIndex):
     """`promised` and the pools hold as of the last `catch_up`. The rest is always current."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -112,8 +112,8 @@ class Storage(Follower):
             self._shelve(self.volumes.get(name))
 
     def count(self, placement: Placement, sign: int) -> None:
-        for grant in placement.grants:
-            for choice in grant.choices if isinstance(grant, Volumes) else ():
+        for allocation in placement.allocations:
+            for choice in allocation.choices if isinstance(allocation, Volumes) else ():
                 promises = self.promised.setdefault(choice.claim, {})
                 if sign > 0:
                     promises[placement.pod.uid] = choice, placement.row
@@ -142,12 +142,12 @@ class Storage(Follower):
 
     def _pod_changed(self, pod: Pod, sign: int) -> None:
         assert pod.spec.volumes is not None
-        self._cluster.news.context += 1
+        self._cluster.changes.generation += 1
         for claim in {each.key for each in pod.spec.volumes.claims}:
             if sign < 0:
                 self.users.drop(claim, pod.key)
             if len(self.users.get(claim, ())) == 1:  # it becomes private, or stops being so
-                self._cluster.news.stirred |= self.users[claim]
+                self._cluster.changes.requeue |= self.users[claim]
             if sign > 0:
                 self.users.put(claim, pod.key, pod.uid)
         self._count_spellings(pod.spec.volumes.inline, sign)
@@ -173,7 +173,7 @@ class Storage(Follower):
                 claims[ref.key] = None
                 (self.kept.put if sign > 0 else self.kept.drop)(ref.key, volume.name)
         self._shelve(new)
-        self._cluster.news.supplied |= new is not None and is_free(new)
+        self._cluster.changes.supplied |= new is not None and is_free(new)
         self._reconsider(claims)
 
     def _class_changed(self, *_: object) -> None:
@@ -202,7 +202,7 @@ class Storage(Follower):
                 self.capacities[old.body.storage_class_name].replace(old.key, old.body, None)
             if new is not None:
                 self.capacities[new.body.storage_class_name].replace(new.key, None, new.body)
-        self._cluster.news.supplied |= new is not None
+        self._cluster.changes.supplied |= new is not None
 
     def _attachment_changed(self, old: Resource[AttachmentBody] | None, new: Resource[AttachmentBody] | None) -> None:
         if old is not None and new is not None and old.body == new.body:
@@ -220,7 +220,7 @@ class Storage(Follower):
         for claim in claims:
             self._attachables.pop(claim, None)
             if users := self.users.get(claim):
-                self._cluster.news.stirred |= users
+                self._cluster.changes.requeue |= users
                 if self.limits:
                     self._touch({names[placed[uid].row] for uid in users.values() if uid in placed})
 

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from pumice.api.wire import Json, Wire, show
 from pumice.framework.plugin import Filter
-from pumice.framework.policy import Profile, Use
+from pumice.framework.policy import PluginConfig, Profile
 from pumice.policy.kube.arguments import Arguments
 from pumice.policy.kube.custom import with_custom_plugins
 from pumice.policy.kube.extenders import read_extenders
@@ -94,9 +94,9 @@ def _profile(setting: Setting) -> Profile:
     arguments = dict.fromkeys(PLUGINS, Arguments()) | _arguments(setting["pluginConfig"], lineup)
     origin = setting.origin
     profile = Profile(
-        filters=tuple(Use(plugin, arguments[name].filter, origin=origin) for name, plugin in _filters(lineup)),
+        filters=tuple(PluginConfig(plugin, arguments[name].filter, origin=origin) for name, plugin in _filters(lineup)),
         scorers=tuple(
-            Use(scorer, arguments[name].scorer, lineup.weights[name], origin)
+            PluginConfig(scorer, arguments[name].scorer, lineup.weights[name], origin)
             for name, plugin in PLUGINS.items()
             if (scorer := plugin.scorer) and name in lineup.at["score"]
         ),

@@ -14,7 +14,7 @@ from pumice.api.extender import Extender, Service, Tls
 from pumice.api.requests import is_extended
 from pumice.api.times import parse_duration
 from pumice.api.wire import Wire, show
-from pumice.framework.policy import Profile, Use
+from pumice.framework.policy import PluginConfig, Profile
 from pumice.plugins.extenders import ExtenderFilter, ExtenderScore
 from pumice.plugins.nodes.fit import IgnoredResources, ResourceFit
 from pumice.policy.settings import Setting
@@ -67,8 +67,8 @@ class Extensions(NamedTuple):
         ]
         return replace(
             profile,
-            filters=(*filters, Use(ExtenderFilter)),
-            scorers=(*profile.scorers, Use(ExtenderScore)),
+            filters=(*filters, PluginConfig(ExtenderFilter)),
+            scorers=(*profile.scorers, PluginConfig(ExtenderScore)),
             extenders=self.extenders,
         )
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pumice.framework.plugin import Filter, RelativeScorer, Scorer
-from pumice.plugins.claims.plugin import DynamicResources
+from pumice.plugins.dra.plugin import DynamicResources
 from pumice.plugins.nodes.affinity import NarrowingOnly, NodeAffinityFilter, NodeAffinityScore, UnnarrowedAffinityFilter
-from pumice.plugins.nodes.allocation import Allocation
+from pumice.plugins.nodes.allocation import ResourceAllocation
 from pumice.plugins.nodes.balance import BalancedAllocation
 from pumice.plugins.nodes.fit import ResourceFit
 from pumice.plugins.nodes.images import ImageLocality
@@ -64,7 +64,7 @@ PLUGINS: Mapping[str, KubePlugin] = {
         pre_filter_alone=NarrowingOnly,
     ),
     "NodePorts": KubePlugin(_FILTERS, NodePorts),
-    "NodeResourcesFit": KubePlugin(_FILTERS + _SCORES, ResourceFit, Allocation, 1, arguments.fit_arguments),
+    "NodeResourcesFit": KubePlugin(_FILTERS + _SCORES, ResourceFit, ResourceAllocation, 1, arguments.fit_arguments),
     "VolumeRestrictions": KubePlugin(_FILTERS, VolumeRestrictions),
     "NodeVolumeLimits": KubePlugin(_FILTERS, NodeVolumeLimits),
     "VolumeBinding": KubePlugin(

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from pumice.api.wire import Json, Wire, one_of, show
-from pumice.framework.routines import Sweeper
+from pumice.framework.periodic import PeriodicEvictor
 from pumice.policy.custom import is_installed
 from pumice.policy.settings import NOT_SUPPORTED, Setting, suggestion
 from pumice.policy.volcano.custom import custom_plugin
@@ -51,9 +51,9 @@ def compile_volcano(setting: Setting) -> Draft:
         _compile_actions(setting, draft)
     _compile_plugins(setting["tiers"], draft)
     for name in draft.actions:
-        if (needed := _NEEDED_BY.get(name)) and not any(draft.grounds(name)):
+        if (needed := _NEEDED_BY.get(name)) and not any(draft.preemption_rules(name)):
             setting["actions"].warn(f"{name} has no effect without {needed}")
-    if "shuffle" in draft.actions and not any(issubclass(use.plugin, Sweeper) for use in draft.routines):
+    if "shuffle" in draft.actions and not any(issubclass(use.plugin, PeriodicEvictor) for use in draft.periodics):
         setting["actions"].warn("shuffle has no effect without the tdm or rescheduling plugin")
     if draft.has_metrics:
         metrics(setting["metrics"], draft)

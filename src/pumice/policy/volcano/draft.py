@@ -8,17 +8,17 @@ from typing import Any
 
 from pumice.api.extender import Extender
 from pumice.api.load import LoadSource
+from pumice.framework.periodic import Periodic
 from pumice.framework.plugin import Filter, RelativeScorer, Scorer
-from pumice.framework.policy import AdmissionRules, DomainChoice, Policy, Profile, Use
-from pumice.framework.routines import Routine
-from pumice.framework.sharing import Ground, JobOrder, MemberOrder, Protection, Shares
+from pumice.framework.policy import AdmissionRules, DomainChoice, PluginConfig, Policy, Profile
+from pumice.framework.sharing import JobOrder, MemberOrder, PreemptionRule, Protection, Shares
 from pumice.plugins.devices.settings import HAMI_ONLY, DeviceSettings
 from pumice.plugins.nodes.fit import ResourceFit
 from pumice.plugins.nodes.node_name import NodeName
-from pumice.plugins.nodes.zones import PreemptOutsideZones
+from pumice.plugins.nodes.tdm import PreemptOutsideZones
+from pumice.plugins.preemption.preempt import Preempt, Preemption, PreemptWithinJob
+from pumice.plugins.preemption.reclaim import Reclaim, Reclamation
 from pumice.plugins.queues.volcano_queues import Unshared
-from pumice.plugins.victims.preempt import Preempt, Preemption, PreemptWithinJob
-from pumice.plugins.victims.reclaim import Reclaim, Reclamation
 from pumice.policy.kube.registry import PLUGINS
 from pumice.policy.settings import Setting
 
@@ -30,26 +30,28 @@ class Draft:
     """It starts as a configuration with no plugins would leave it."""
 
     actions: list[str] = field(default_factory=list)
-    filters: list[Use[Filter[Any]]] = field(default_factory=lambda: [Use(NodeName), Use(ResourceFit)])
-    scorers: list[Use[Scorer[Any] | RelativeScorer[Any]]] = field(default_factory=list)
+    filters: list[PluginConfig[Filter[Any]]] = field(
+        default_factory=lambda: [PluginConfig(NodeName), PluginConfig(ResourceFit)]
+    )
+    scorers: list[PluginConfig[Scorer[Any] | RelativeScorer[Any]]] = field(default_factory=list)
     node_tuning: list[Setting] = field(default_factory=list)  # where it departs from kube-scheduler's view of nodes
     extenders: tuple[Extender, ...] = ()
     devices: DeviceSettings = HAMI_ONLY
     gangs: bool = False
-    shares: Use[Shares] | None = None
+    shares: PluginConfig[Shares] | None = None
     admission: AdmissionRules = field(default_factory=AdmissionRules)
-    job_order: list[Use[JobOrder]] = field(default_factory=list)
+    job_order: list[PluginConfig[JobOrder]] = field(default_factory=list)
     pods_by_priority: bool = False
-    member_order: Use[MemberOrder] | None = None
+    member_order: PluginConfig[MemberOrder] | None = None
     victim_voters: dict[str, int] = field(default_factory=dict)  # the tier of each plugin that votes on preemption
     preempt_spares_gangs: bool = False
     reclaim_spares_gangs: bool = False
     takes_whole_gangs: set[str] = field(default_factory=set)  # the gang actions that may
     ancestor_levels: int = 0
     domain_choice: DomainChoice = field(default_factory=DomainChoice)
-    reservations: list[Use[Ground]] = field(default_factory=list)
-    protections: list[Use[Protection]] = field(default_factory=list)
-    routines: list[Use[Routine]] = field(default_factory=list)
+    reservations: list[PluginConfig[PreemptionRule]] = field(default_factory=list)
+    protections: list[PluginConfig[Protection]] = field(default_factory=list)
+    periodics: list[PluginConfig[Periodic]] = field(default_factory=list)
     has_metrics: bool = False
     load_periods: set[int] = field(default_factory=set)  # the seconds over which plugins want loads averaged
     load_source: LoadSource | None = None
@@ -59,20 +61,23 @@ class Draft:
         filters = sorted(self.filters, key=lambda use: _KUBE_ORDER.get(use.plugin.name, len(_KUBE_ORDER)))
         return Policy(
             default_profile=Profile(tuple(filters), tuple(self.scorers), self.extenders),
-            shares=self.shares or Use(Unshared),
+            shares=self.shares or PluginConfig(Unshared),
             admission=self.admission if "enqueue" in self.actions else None,
             job_order=tuple(self.job_order),
             pods_by_priority=self.pods_by_priority,
             member_order=self.member_order,
             gangs=self.gangs,
             domain_choice=self.domain_choice,
-            grounds=(*dict.fromkeys(use for name in self.actions for use in self.grounds(name)), *self.reservations),
+            preemption_rules=(
+                *dict.fromkeys(use for name in self.actions for use in self.preemption_rules(name)),
+                *self.reservations,
+            ),
             protections=tuple(self.protections),
-            routines=tuple(self.routines),
+            periodics=tuple(self.periodics),
             load_source=self.load_source,
         )
 
-    def grounds(self, action: str) -> Iterator[Use[Ground]]:
+    def preemption_rules(self, action: str) -> Iterator[PluginConfig[PreemptionRule]]:
         """What an action may take. The gang actions go by priority and share, whatever the plugins' switches."""
         spares_gangs = action not in self.takes_whole_gangs
         if action == "preempt":
@@ -80,13 +85,13 @@ class Draft:
             for tier in sorted(set(self.victim_voters.values())):
                 voters = {name for name, own in self.victim_voters.items() if own == tier}
                 rules = Preemption("priority" in voters, "drf" in voters, self.preempt_spares_gangs, like_for_like=True)
-                yield Use(PreemptOutsideZones if "tdm" in voters else Preempt, rules)
+                yield PluginConfig(PreemptOutsideZones if "tdm" in voters else Preempt, rules)
                 if "tdm" in voters:
                     break
                 if "priority" in voters:
-                    yield Use(PreemptWithinJob)
+                    yield PluginConfig(PreemptWithinJob)
         elif action == "gangpreempt":
-            yield Use(Preempt, Preemption(spares_gangs=spares_gangs))
+            yield PluginConfig(Preempt, Preemption(spares_gangs=spares_gangs))
         elif action in ("reclaim", "gangreclaim") and self.shares is not None:
             spares_gangs = self.reclaim_spares_gangs if action == "reclaim" else spares_gangs
-            yield Use(Reclaim, Reclamation(spares_gangs, self.ancestor_levels))
+            yield PluginConfig(Reclaim, Reclamation(spares_gangs, self.ancestor_levels))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pumice.framework.policy import Use
+from pumice.framework.policy import PluginConfig
 from pumice.framework.sharing import Protection
 from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.options import Options
@@ -41,7 +41,7 @@ def protection(plugin: type[Protection]) -> Callable[[Options, Draft], None]:
     def compile_plugin(options: Options, draft: Draft) -> None:
         switches = {name: options.switch(name) for name in ("enablePreemptable", "enableReclaimable")}
         if any(switches.values()):
-            draft.protections.append(Use(plugin, origin=options.setting.origin))
+            draft.protections.append(PluginConfig(plugin, origin=options.setting.origin))
             for name in (name for name, is_on in switches.items() if not is_on):
                 options.setting[name].warn("has no effect alone: it protects from every action unless both are off")
 

@@ -6,7 +6,7 @@ from pumice.api.errors import FieldError
 from pumice.api.extender import Service, VolcanoExtender
 from pumice.api.times import parse_duration
 from pumice.api.wire import show
-from pumice.framework.policy import Use
+from pumice.framework.policy import PluginConfig
 from pumice.plugins.extenders import ExtenderFilter, ExtenderScore
 from pumice.policy.kube.extenders import is_http
 from pumice.policy.volcano.draft import Draft
@@ -60,8 +60,8 @@ def extender(options: Options, draft: Draft) -> None:
             close_verb=verbs["onSessionClose"],
         ),
     )
-    draft.filters.append(Use(ExtenderFilter, origin=options.setting.origin))
-    draft.scorers.append(Use(ExtenderScore, origin=options.setting.origin))
+    draft.filters.append(PluginConfig(ExtenderFilter, origin=options.setting.origin))
+    draft.scorers.append(PluginConfig(ExtenderScore, origin=options.setting.origin))
     draft.node_tuning.append(options.setting)
 
 

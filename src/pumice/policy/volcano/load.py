@@ -11,7 +11,7 @@ from pumice.api.load import STALE_SECONDS, Load, LoadSource
 from pumice.api.quantity import Quantity, read_amounts
 from pumice.api.times import parse_duration
 from pumice.api.wire import Wire, show
-from pumice.framework.policy import Use
+from pumice.framework.policy import PluginConfig
 from pumice.plugins.nodes.usage import PERIOD_SECONDS, Expiry, Scoring, UsageFilter, UsageScore
 from pumice.policy.kube.extenders import is_http
 from pumice.policy.settings import NOT_SUPPORTED, Setting
@@ -50,9 +50,9 @@ def usage(options: Options, draft: Draft) -> None:
     most = options.argument("thresholds").parse(_Thresholds) or _Thresholds()
     scoring = _scoring(options.argument("estimator"), weights)
     if options.switch("enablePredicate"):
-        draft.filters.append(Use(UsageFilter, Load(most.cpu / 100, most.mem / 100), origin=origin))
+        draft.filters.append(PluginConfig(UsageFilter, Load(most.cpu / 100, most.mem / 100), origin=origin))
     if options.switch("enableNodeOrder") and weight and any(weights):
-        draft.scorers.append(Use(UsageScore, scoring, weight, origin))
+        draft.scorers.append(PluginConfig(UsageScore, scoring, weight, origin))
     if not draft.has_metrics:
         options.setting["name"].warn("has no effect without metrics.address")
     draft.load_periods.add(PERIOD_SECONDS)
@@ -84,7 +84,7 @@ def metrics(setting: Setting, draft: Draft) -> None:
             insecure = given.insecure in (True, "true")
             draft.load_source = LoadSource(given.address.rstrip("/"), periods, interval, insecure)
         if draft.load_source is not None:
-            draft.routines.insert(0, Use(Expiry, origin=setting.origin))
+            draft.periodics.insert(0, PluginConfig(Expiry, origin=setting.origin))
 
 
 def seconds(setting: Setting, default: float) -> float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pumice.framework.policy import Use
+from pumice.framework.policy import PluginConfig
 from pumice.plugins.nodes.numa import NumaFilter, NumaScore
 from pumice.plugins.pods.tasks import ByBucket, TaskTopology
 from pumice.policy.volcano.draft import Draft
@@ -12,16 +12,16 @@ from pumice.policy.volcano.options import Options
 def task_topology(options: Options, draft: Draft) -> None:
     weight, origin = options.weight("task-topology.weight", 1), options.setting.origin
     if options.switch("enableTaskOrder"):
-        draft.member_order = Use(ByBucket, origin=origin)
+        draft.member_order = PluginConfig(ByBucket, origin=origin)
     if options.switch("enableNodeOrder") and weight:
-        draft.scorers.append(Use(TaskTopology, None, weight, origin))
+        draft.scorers.append(PluginConfig(TaskTopology, None, weight, origin))
     draft.node_tuning.append(options.setting)
 
 
 def numa_aware(options: Options, draft: Draft) -> None:
     weight, origin = options.weight("weight", 1), options.setting.origin
     if options.switch("enablePredicate"):
-        draft.filters.append(Use(NumaFilter, origin=origin))
+        draft.filters.append(PluginConfig(NumaFilter, origin=origin))
     if options.switch("enableNodeOrder") and weight:
-        draft.scorers.append(Use(NumaScore, None, weight, origin))
+        draft.scorers.append(PluginConfig(NumaScore, None, weight, origin))
     draft.node_tuning.append(options.setting)

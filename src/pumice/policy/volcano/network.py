@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pumice.api.admission.spelling import doubt_resource
 from pumice.api.wire import show
-from pumice.framework.policy import DomainChoice, Use
+from pumice.framework.policy import DomainChoice, PluginConfig
 from pumice.plugins.topology.packing import DomainPacking, Packing
 from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.options import Options
@@ -27,7 +27,7 @@ def network_topology_aware(options: Options, draft: Draft) -> None:
     weight, packing = options.weight("weight", 1), Packing(weights, _fading(options))
     packs = options.flag(f"{_BINPACK}.normal-pod.enable", True)
     if options.switch("enableNodeOrder") and packs and weight:
-        draft.scorers.append(Use(DomainPacking, packing, weight, options.setting.origin))
+        draft.scorers.append(PluginConfig(DomainPacking, packing, weight, options.setting.origin))
 
 
 def _fading(options: Options) -> float:

@@ -7,10 +7,10 @@ from typing import Any
 
 from pumice.api.admission.spelling import doubt_resource
 from pumice.framework.plugin import Filter, RelativeScorer, Scorer
-from pumice.framework.policy import Use
-from pumice.plugins.claims.plugin import DynamicResources
+from pumice.framework.policy import PluginConfig
+from pumice.plugins.dra.plugin import DynamicResources
 from pumice.plugins.nodes.affinity import NodeAffinityFilter, NodeAffinityScore
-from pumice.plugins.nodes.allocation import Allocation, Strategy
+from pumice.plugins.nodes.allocation import ResourceAllocation, Strategy
 from pumice.plugins.nodes.balance import BalancedAllocation
 from pumice.plugins.nodes.binpack import Binpack
 from pumice.plugins.nodes.images import ImageLocality
@@ -29,7 +29,7 @@ from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.options import Options
 
 
-class _MostAllocated(Allocation):
+class _MostAllocated(ResourceAllocation):
     """`leastrequested` may be on as well, and each score needs a name of its own."""
 
     name = "NodeResourcesMostAllocated"
@@ -49,7 +49,7 @@ _PREDICATES: dict[str, type[Filter[Any]]] = {
 _SCORES: dict[str, tuple[type[Scorer[Any] | RelativeScorer[Any]], Hashable, int]] = {
     "tainttoleration.weight": (TaintScore, None, 3),
     "nodeaffinity.weight": (NodeAffinityScore, None, 2),
-    "leastrequested.weight": (Allocation, None, 1),
+    "leastrequested.weight": (ResourceAllocation, None, 1),
     "mostrequested.weight": (_MostAllocated, Strategy("MostAllocated"), 0),
     "podtopologyspread.weight": (SpreadScore, None, 2),
     "podaffinity.weight": (PodAffinityScore, None, 2),
@@ -69,14 +69,16 @@ def predicates(options: Options, draft: Draft) -> None:
     options.dismiss("dynamicresources.filterTimeoutSeconds", NO_FILTER_TIMEOUT)
     options.dismiss("predicate.CacheEnable", "has no effect: pumice's cache never changes an answer")
     if options.switch("enablePredicate"):
-        draft.filters += [Use(plugin, args.get(plugin.name), origin=options.setting.origin) for plugin in filters]
+        draft.filters += [
+            PluginConfig(plugin, args.get(plugin.name), origin=options.setting.origin) for plugin in filters
+        ]
     if options.is_tuned:
         draft.node_tuning.append(options.setting)
 
 
 def nodeorder(options: Options, draft: Draft) -> None:
     scorers = [
-        Use(plugin, args, weight, options.setting.origin)
+        PluginConfig(plugin, args, weight, options.setting.origin)
         for name, (plugin, args, default) in _SCORES.items()
         if (weight := options.weight(name, default))
     ]
@@ -98,7 +100,7 @@ def binpack(options: Options, draft: Draft) -> None:
     weights = tuple((name, weight) for name, key in keys.items() if (weight := _resource_weight(options, key)))
     weight = options.weight("binpack.weight", 1)
     if options.switch("enableNodeOrder") and weight:
-        draft.scorers.append(Use(Binpack, weights, weight, options.setting.origin))
+        draft.scorers.append(PluginConfig(Binpack, weights, weight, options.setting.origin))
         draft.node_tuning.append(options.setting)
 
 
@@ -106,9 +108,9 @@ def nodegroup(options: Options, draft: Draft) -> None:
     strict, ordered = options.flag("strict", True), options.flag("enablePreferredOrder", False)
     settings = NodeGroupSettings(strict, ordered, options.switch("enableHierarchy"))
     if options.switch("enablePredicate"):
-        draft.filters.append(Use(NodeGroupFilter, settings, origin=options.setting.origin))
+        draft.filters.append(PluginConfig(NodeGroupFilter, settings, origin=options.setting.origin))
     if options.switch("enableNodeOrder"):
-        draft.scorers.append(Use(NodeGroupScore, settings, origin=options.setting.origin))
+        draft.scorers.append(PluginConfig(NodeGroupScore, settings, origin=options.setting.origin))
     draft.node_tuning.append(options.setting)
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from pumice.plugins.victims.budgets import WithinBudget
-from pumice.plugins.victims.protections import Cooldown, Critical
+from pumice.plugins.preemption.budgets import WithinBudget
+from pumice.plugins.preemption.protections import Cooldown, Critical
 from pumice.policy.volcano import (
     devices,
     evictions,

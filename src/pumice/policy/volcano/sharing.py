@@ -7,13 +7,13 @@ from dataclasses import replace
 from pumice.api.errors import FieldError
 from pumice.api.times import parse_duration
 from pumice.api.wire import show
-from pumice.framework.policy import Use
+from pumice.framework.policy import PluginConfig
 from pumice.framework.sharing import JobOrder, Shares
+from pumice.plugins.preemption.sla import Overdue, OverdueByRequest
 from pumice.plugins.queues.orders import ByDeadline, ByDominantShare, ByPriority, UnreadyFirst
 from pumice.plugins.queues.proportion import Proportion
 from pumice.plugins.queues.resource_quota import WithinQuota
 from pumice.plugins.queues.volcano_queues import Capacity, QueueSettings
-from pumice.plugins.victims.overdue import Overdue, OverdueByRequest
 from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.options import Options
 
@@ -72,7 +72,7 @@ def overcommit(options: Options, draft: Draft) -> None:
 
 def resourcequota(options: Options, draft: Draft) -> None:
     if _votes_on_admission(options, draft):
-        draft.admission = replace(draft.admission, gates=(Use(WithinQuota, origin=options.setting.origin),))
+        draft.admission = replace(draft.admission, gates=(PluginConfig(WithinQuota, origin=options.setting.origin),))
 
 
 def sla(options: Options, draft: Draft) -> None:
@@ -83,15 +83,15 @@ def sla(options: Options, draft: Draft) -> None:
         except FieldError as error:
             options.argument("sla-waiting-time").warn(f"{error.message}: ignored, as Volcano does")
     if options.switch("enableJobOrder"):
-        draft.job_order.append(Use(ByDeadline, waiting_time, origin=options.setting.origin))
+        draft.job_order.append(PluginConfig(ByDeadline, waiting_time, origin=options.setting.origin))
     if options.switch("enableJobPipelined") | options.switch("enableJobEnqueued"):
-        for ground in (Overdue, OverdueByRequest):
-            draft.reservations.append(Use(ground, waiting_time, origin=options.setting.origin))
+        for rule in (Overdue, OverdueByRequest):
+            draft.reservations.append(PluginConfig(rule, waiting_time, origin=options.setting.origin))
 
 
 def _order(options: Options, draft: Draft, order: type[JobOrder]) -> None:
     if options.switch("enableJobOrder"):
-        draft.job_order.append(Use(order, origin=options.setting.origin))
+        draft.job_order.append(PluginConfig(order, origin=options.setting.origin))
 
 
 def _votes_on_admission(options: Options, draft: Draft) -> bool:
@@ -110,6 +110,6 @@ def _queue_settings(options: Options, draft: Draft) -> QueueSettings:
 
 def _share_by(options: Options, draft: Draft, plugin: type[Shares], settings: QueueSettings) -> None:
     if draft.shares is None:
-        draft.shares = Use(plugin, settings, origin=options.setting.origin)
+        draft.shares = PluginConfig(plugin, settings, origin=options.setting.origin)
     else:
         options.setting["name"].warn(f"does not share the cluster: the plugin at {draft.shares.origin} already does")

@@ -9,9 +9,9 @@ from typing import Annotated
 from msgspec import Meta
 
 from pumice.api.wire import Json, Wire, show
-from pumice.framework.policy import Use
-from pumice.plugins.nodes.zones import PreemptableLast, Revocation, Timetable, Window, ZoneFilter, ZoneScore
-from pumice.plugins.victims.rebalancing import Balance, Rebalancing
+from pumice.framework.policy import PluginConfig
+from pumice.plugins.nodes.tdm import PreemptableLast, Revocation, Timetable, Window, ZoneFilter, ZoneScore
+from pumice.plugins.preemption.rebalancing import Balance, Rebalancing
 from pumice.policy.settings import Setting
 from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.load import seconds
@@ -47,15 +47,15 @@ def tdm(options: Options, draft: Draft) -> None:
     keys = [key for key in options.setting["arguments"].value or () if key.startswith(_ZONE_PREFIX)]
     windows = [(key.removeprefix(_ZONE_PREFIX), window) for key in keys if (window := _window(options.argument(key)))]
     period = seconds(options.argument("tdm.evict.period"), 60)
-    draft.routines.append(Use(Timetable, tuple(windows), origin=origin))
+    draft.periodics.append(PluginConfig(Timetable, tuple(windows), origin=origin))
     if _evicts(options, draft, "without the shuffle action, pods stay in a zone that has closed"):
-        draft.routines.append(Use(Revocation, period, origin=origin))
+        draft.periodics.append(PluginConfig(Revocation, period, origin=origin))
     if options.switch("enablePredicate"):
-        draft.filters.append(Use(ZoneFilter, origin=origin))
+        draft.filters.append(PluginConfig(ZoneFilter, origin=origin))
     if options.switch("enableNodeOrder"):
-        draft.scorers.append(Use(ZoneScore, origin=origin))
+        draft.scorers.append(PluginConfig(ZoneScore, origin=origin))
     if options.switch("enableJobOrder"):
-        draft.job_order.append(Use(PreemptableLast, origin=origin))
+        draft.job_order.append(PluginConfig(PreemptableLast, origin=origin))
     if options.switch("enablePreemptable"):
         draft.victim_voters["tdm"] = options.tier
     draft.node_tuning.append(options.setting)
@@ -77,7 +77,7 @@ def rescheduling(options: Options, draft: Draft) -> None:
         queues,
         labels,
     )
-    draft.routines.append(Use(Rebalancing, balance, origin=options.setting.origin))
+    draft.periodics.append(PluginConfig(Rebalancing, balance, origin=options.setting.origin))
     draft.load_periods.add(period)
 
 

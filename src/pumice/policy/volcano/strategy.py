@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from pumice.api.admission.spelling import doubt_resource
 from pumice.api.wire import Wire
-from pumice.framework.policy import Use
+from pumice.framework.policy import PluginConfig
 from pumice.plugins.nodes.strategy import MOST, Proportional, Reserve, ScarceAvoidance, Strategy, StrategyFit
 from pumice.policy.settings import Setting
 from pumice.policy.volcano.draft import Draft
@@ -44,11 +44,11 @@ def resource_strategy_fit(options: Options, draft: Draft) -> None:
     reserves = _reserves(options.argument("proportional"))
     if options.switch("enableNodeOrder"):
         if weight:
-            draft.scorers.append(Use(StrategyFit, strategies, weight, origin))
+            draft.scorers.append(PluginConfig(StrategyFit, strategies, weight, origin))
         if scarce_weight and scarce:
-            draft.scorers.append(Use(ScarceAvoidance, scarce, scarce_weight, origin))
+            draft.scorers.append(PluginConfig(ScarceAvoidance, scarce, scarce_weight, origin))
     if options.switch("enablePredicate") and reserves:
-        draft.filters.append(Use(Proportional, reserves, origin=origin))
+        draft.filters.append(PluginConfig(Proportional, reserves, origin=origin))
     draft.node_tuning.append(options.setting)
 
 

@@ -6,11 +6,11 @@ import math
 from dataclasses import replace
 
 from pumice.api.wire import show
-from pumice.framework.policy import Policy, Use
-from pumice.framework.sharing import Ground
-from pumice.plugins.applications.config import Partition
-from pumice.plugins.applications.grounds import Guarantee, OverQuota, OwnNode, Reservation
-from pumice.plugins.applications.orders import BySortPolicy, ConfiguredQueues, NodeSort, NodeSorting
+from pumice.framework.policy import PluginConfig, Policy
+from pumice.framework.sharing import PreemptionRule
+from pumice.plugins.yunikorn.config import Partition
+from pumice.plugins.yunikorn.orders import BySortPolicy, ConfiguredQueues, NodeSort, NodeSorting
+from pumice.plugins.yunikorn.preemption import Guarantee, OverQuota, OwnNode, Reservation
 from pumice.policy.defaults import DEFAULT_PROFILE
 from pumice.policy.settings import NOT_SUPPORTED, Setting
 from pumice.policy.yunikorn import values
@@ -45,14 +45,18 @@ def _compile_partition(setting: Setting) -> Policy:
     preemption = setting["preemption"]
     values.keys(preemption, "enabled", "quotapreemptionenabled")
     for_quota = values.switch(preemption["quotapreemptionenabled"])
-    for_guarantees: list[Use[Ground]] = [Use(Guarantee)] if values.switch(preemption["enabled"], default=True) else []
-    node_sort = Use(NodeSort, _node_sorting(setting["nodesortpolicy"]), origin=setting["nodesortpolicy"].origin)
+    for_guarantees: list[PluginConfig[PreemptionRule]] = (
+        [PluginConfig(Guarantee)] if values.switch(preemption["enabled"], default=True) else []
+    )
+    node_sort = PluginConfig(
+        NodeSort, _node_sorting(setting["nodesortpolicy"]), origin=setting["nodesortpolicy"].origin
+    )
     return Policy(
         default_profile=replace(DEFAULT_PROFILE, scorers=(node_sort,)),
-        shares=Use(ConfiguredQueues, Partition(tuple(queues), rules, for_quota)),
-        job_order=(Use(BySortPolicy),),
-        grounds=(Use(OwnNode), *for_guarantees, Use(Reservation)),
-        overdraft=Use(OverQuota) if for_quota else None,
+        shares=PluginConfig(ConfiguredQueues, Partition(tuple(queues), rules, for_quota)),
+        job_order=(PluginConfig(BySortPolicy),),
+        preemption_rules=(PluginConfig(OwnNode), *for_guarantees, PluginConfig(Reservation)),
+        over_quota_rule=PluginConfig(OverQuota) if for_quota else None,
         defines_queues=True,
         scheduler_names=("yunikorn",),
     )

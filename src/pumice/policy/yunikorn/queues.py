@@ -9,7 +9,7 @@ from dataclasses import replace
 from pumice.api.quantity import spell
 from pumice.api.queue import ROOT_QUEUE
 from pumice.api.wire import show
-from pumice.plugins.applications.config import ANYONE, QUEUE_NAME, Acl, Allowance, Properties, QueueConfig, Quota
+from pumice.plugins.yunikorn.config import ANYONE, QUEUE_NAME, Acl, Allowance, Properties, QueueConfig, Quota
 from pumice.policy.settings import Setting
 from pumice.policy.yunikorn import values
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pumice.api.patterns import Pattern, compile_pattern
 from pumice.api.queue import ROOT_QUEUE
 from pumice.api.wire import one_of, show
-from pumice.plugins.applications.config import QUEUE_NAME, PlacementRule, QueueConfig, RuleFilter
-from pumice.plugins.applications.placement import is_qualified
+from pumice.plugins.yunikorn.config import QUEUE_NAME, PlacementRule, QueueConfig, RuleFilter
+from pumice.plugins.yunikorn.placement import is_qualified
 from pumice.policy.settings import Setting
 from pumice.policy.yunikorn import values
 

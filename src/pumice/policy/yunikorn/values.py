@@ -11,7 +11,7 @@ from pumice.api.errors import FieldError
 from pumice.api.quantity import millis
 from pumice.api.times import parse_duration
 from pumice.api.wire import one_of, show
-from pumice.plugins.applications.config import Properties
+from pumice.plugins.yunikorn.config import Properties
 from pumice.policy.settings import Setting, suggestion
 
 _AMOUNT = re.compile(r"([0-9]{1,19})\s*(m|[kMGTPE]|[KMGTPE]i)?")

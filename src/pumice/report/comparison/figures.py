@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pumice.report.history.records import SIZES, WAITING, Eviction, History, JobRow, Machine, Stint
+from pumice.report.history.records import SIZES, WAITING, Eviction, History, JobRow, Machine, PodRun
 from pumice.report.words import duration
 
 NEVER = math.inf
@@ -68,7 +68,7 @@ Figures = Mapping[str, float | None]
 """By a metric's name. None where there is nothing to measure."""
 
 
-class Feud(NamedTuple):
+class EvictionPair(NamedTuple):
     """One job that was evicted for another, however often."""
 
     job: str
@@ -83,7 +83,7 @@ class Side:
     total: Figures
     queues: Mapping[str, Figures]
     sizes: Mapping[str, Figures]
-    feuds: Mapping[Feud, Figures]
+    feuds: Mapping[EvictionPair, Figures]
     cut_short: bool
     is_idle: bool  # no pod ever ran
     last_arrival: float
@@ -116,7 +116,7 @@ class Comparison:
         return {name: Pair(before.get(name, _NO_WAITS), after.get(name, _NO_WAITS)) for name in names}
 
     @property
-    def feuds(self) -> dict[Feud, Pair]:
+    def feuds(self) -> dict[EvictionPair, Pair]:
         """The costliest first."""
         before, after = self.baseline.feuds, self.candidate.feuds
         pairs = {feud: Pair(before.get(feud, _NO_LOSS), after.get(feud, _NO_LOSS)) for feud in {*before, *after}}
@@ -127,7 +127,7 @@ class Comparison:
 @dataclass
 class _Account:
     jobs: list[JobRow] = field(default_factory=list)
-    stints: list[Stint] = field(default_factory=list)
+    stints: list[PodRun] = field(default_factory=list)
     evictions: list[Eviction] = field(default_factory=list)
 
 
@@ -135,7 +135,7 @@ def measure(history: History, label: str, *, cut_short: bool) -> Side:
     whole = _Account(list(history.jobs.rows), list(history.stints.rows), list(history.evictions.rows))
     queues: defaultdict[str, _Account] = defaultdict(_Account)
     sizes: defaultdict[str, list[JobRow]] = defaultdict(list)
-    feuds: defaultdict[Feud, list[Eviction]] = defaultdict(list)
+    feuds: defaultdict[EvictionPair, list[Eviction]] = defaultdict(list)
     account_of = {job.id: queues[job.queue] for job in whole.jobs}
     for job in whole.jobs:
         account_of[job.id].jobs.append(job)
@@ -145,7 +145,7 @@ def measure(history: History, label: str, *, cut_short: bool) -> Side:
         account_of[stint.job].stints.append(stint)
     for each in whole.evictions:
         queues[each.queue].evictions.append(each)
-        feuds[Feud(each.job, each.queue, each.for_job, each.for_queue)].append(each)
+        feuds[EvictionPair(each.job, each.queue, each.for_job, each.for_queue)].append(each)
 
     machines, end = list(history.machines.rows), history.now
     last = [machine for machine in machines if machine.end is None]
@@ -168,8 +168,8 @@ def measure(history: History, label: str, *, cut_short: bool) -> Side:
     )
 
 
-def _use_of(machines: Sequence[Machine], end: float) -> Callable[[Sequence[Stint]], Figures]:
-    def amount(rows: Iterable[Stint | Machine]) -> float:
+def _use_of(machines: Sequence[Machine], end: float) -> Callable[[Sequence[PodRun]], Figures]:
+    def amount(rows: Iterable[PodRun | Machine]) -> float:
         """GPU-seconds or, if the run took no time, GPUs."""
         if not end:
             return math.fsum(row.gpus for row in rows if row.end is None)
@@ -177,7 +177,7 @@ def _use_of(machines: Sequence[Machine], end: float) -> Callable[[Sequence[Stint
 
     offered = amount(machines)
 
-    def use(stints: Sequence[Stint]) -> Figures:
+    def use(stints: Sequence[PodRun]) -> Figures:
         held = amount(stints)
         return {"gpu-use": round(held / offered, 6) if offered else None, "gpu-hours": round(end and held / _HOUR, 6)}
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from pumice.report.comparison.figures import METRICS, Comparison, Feud, Pair
+from pumice.report.comparison.figures import METRICS, Comparison, EvictionPair, Pair
 from pumice.report.comparison.thresholds import Verdict
 from pumice.report.page import Page, Span
 from pumice.report.words import counted, duration
@@ -83,7 +83,7 @@ def _headers(names: Sequence[str]) -> list[str]:
     return [f">{METRICS[name].title}" for name in names]
 
 
-def _parties(feud: Feud) -> list[Span]:
+def _parties(feud: EvictionPair) -> list[Span]:
     return [feud.job, feud.queue, feud.for_job or "-", feud.for_queue or "-"]
 
 

@@ -20,9 +20,9 @@ from pumice.api.quantity import Amounts
 from pumice.api.store import Store
 from pumice.api.wire import Wire, read
 from pumice.cluster.cluster import Cluster
-from pumice.plugins.claims.ledger import Share
 from pumice.plugins.devices.inventory import Inventory
 from pumice.plugins.devices.model import Holding, by_card, charge
+from pumice.plugins.dra.ledger import Share
 from pumice.report.history.records import Cards
 
 _WHOLE = re.compile(

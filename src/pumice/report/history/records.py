@@ -58,7 +58,7 @@ class Wait(Row):
     end: float | None = None
 
 
-class Stint(Row):
+class PodRun(Row):
     """A pod's time on a node."""
 
     job: int
@@ -126,7 +126,7 @@ class History:
         self.horizon = self.now = 0.0
         self.jobs = Table(JobRow)
         self.waits = Table(Wait)
-        self.stints = Table(Stint)
+        self.stints = Table(PodRun)
         self.machines = Table(Machine)
         self.evictions = Table(Eviction)
         self.job_ids = count()

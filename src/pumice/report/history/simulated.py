@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from pumice.api.objects import Object
 from pumice.cluster.cluster import Cluster
-from pumice.report.history.chronicler import Chronicler
+from pumice.report.history.builder import HistoryBuilder
 from pumice.report.history.records import Run
-from pumice.sim.journal import EVICTED, REFUSED
-from pumice.sim.server import Removed
+from pumice.sim.cluster.journal import EVICTED, REFUSED
+from pumice.sim.cluster.server import Removed
 from pumice.sim.simulation import Outcome, Simulation
 
 
@@ -18,7 +18,7 @@ class SimulatedHistory:
 
     def __init__(self, simulation: Simulation) -> None:
         self._world = simulation.world
-        self._chronicler = Chronicler(self._world.server.now)
+        self._chronicler = HistoryBuilder(self._world.server.now)
         self._cluster: Cluster | None = None
         self._position = 0  # in the journal
         simulation.witness = self._hear

@@ -14,7 +14,7 @@ from aiohttp import web
 
 from pumice.live.driver import Driver
 from pumice.live.logs import about
-from pumice.report.history.following import Following, in_slices
+from pumice.report.history.live import Following, in_slices
 from pumice.report.html.document import data, live_page
 
 _log = logging.getLogger(__name__)

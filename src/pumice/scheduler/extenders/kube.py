@@ -13,8 +13,8 @@ from pumice.api.extender import Extender
 from pumice.api.node import Node
 from pumice.api.pod import Pod
 from pumice.api.wire import Json, printable, show
-from pumice.plugins.extenders import Advice
-from pumice.scheduler.extenders.dialogue import Dialogue
+from pumice.plugins.extenders import ExtenderResult
+from pumice.scheduler.extenders.calls import Exchange
 
 _POINTS_PER_SCORE = 10  # an extender scores from 0 to 10, and a plugin to 100
 _HIGHEST_TOTAL = 10**8  # totals have 32 bits, and an extender's scores are taken as they come
@@ -31,7 +31,7 @@ class Victims(NamedTuple):
     budget_violations: int
 
 
-def advise(extenders: Sequence[Extender], pod: Pod, nodes: Sequence[Node]) -> Dialogue[Advice]:
+def advise(extenders: Sequence[Extender], pod: Pod, nodes: Sequence[Node]) -> Exchange[ExtenderResult]:
     """Each extender filters what those before it let through, and then all score the rest."""
     offered = {node.name: node for node in nodes}
     rejected: dict[str, list[str]] = {}
@@ -44,7 +44,7 @@ def advise(extenders: Sequence[Extender], pod: Pod, nodes: Sequence[Node]) -> Di
         except ExtenderError as error:
             if extender.ignorable:
                 continue
-            return Advice(error=str(error))
+            return ExtenderResult(error=str(error))
         for name in sorted(offered.keys() - passed):
             reason = reasons.get(name) or f"node(s) were left out by extender {extender.service.url}"
             rejected.setdefault(printable(str(reason)[:_LONGEST_REASON]), []).append(name)
@@ -58,12 +58,12 @@ def advise(extenders: Sequence[Extender], pod: Pod, nodes: Sequence[Node]) -> Di
                     totals[name] += score * extender.weight * _POINTS_PER_SCORE
     lowest = min(0, *totals.values()) if totals else 0  # a total below 0 would read as a node that does not fit
     scores = {name: min(total - lowest, _HIGHEST_TOTAL) for name, total in totals.items() if total != lowest}
-    return Advice(frozenset(offered), rejected, scores)
+    return ExtenderResult(frozenset(offered), rejected, scores)
 
 
 def vet_victims(
     extenders: Sequence[Extender], pod: Pod, candidates: Mapping[str, Victims], on_node: Mapping[str, Sequence[Pod]]
-) -> Dialogue[Mapping[str, Victims]]:
+) -> Exchange[Mapping[str, Victims]]:
     """The nodes on which the extenders allow preemption, and the victims that they want. Raises `ExtenderError`."""
     for extender in extenders:
         if not extender.preempt_verb or not candidates:

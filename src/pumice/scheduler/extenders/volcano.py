@@ -15,8 +15,8 @@ from pumice.api.pod import Pod
 from pumice.api.wire import Json, printable
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.queues import Queue
-from pumice.plugins.extenders import Advice
-from pumice.scheduler.extenders.dialogue import Dialogue
+from pumice.plugins.extenders import ExtenderResult
+from pumice.scheduler.extenders.calls import Exchange
 from pumice.scheduler.extenders.kube import ExtenderError, Victims
 from pumice.scheduler.extenders.volcano_types import describe_node, describe_task
 
@@ -58,10 +58,10 @@ class Receipt(Struct, rename="camel"):
     error_message: str | None = None
 
 
-def advise(cluster: Cluster, extender: VolcanoExtender, pod: Pod, nodes: Sequence[Node]) -> Dialogue[Advice]:
+def advise(cluster: Cluster, extender: VolcanoExtender, pod: Pod, nodes: Sequence[Node]) -> Exchange[ExtenderResult]:
     """It is asked about each node by itself, and then scores those that it let through."""
     if not extender.filter_verb and not extender.prioritize_verb:
-        return Advice(frozenset(node.name for node in nodes))
+        return ExtenderResult(frozenset(node.name for node in nodes))
     task, described = describe_task(cluster, pod), {node.name: describe_node(cluster, node) for node in nodes}
     rejected: dict[str, list[str]] = {}
     scores: dict[str, float] = {}
@@ -79,15 +79,15 @@ def advise(cluster: Cluster, extender: VolcanoExtender, pod: Pod, nodes: Sequenc
             scores = {name: (answer.node_score or {}).get(name, 0) for name in described}
     except ExtenderError as error:
         if not extender.ignorable:
-            return Advice(error=str(error))
+            return ExtenderResult(error=str(error))
     lowest = min([0, *scores.values()])  # a total below 0 would read as a node that does not fit
     points = {name: round(min(score - lowest, _HIGHEST_SCORE)) for name, score in scores.items()}
-    return Advice(frozenset(described), rejected, points)
+    return ExtenderResult(frozenset(described), rejected, points)
 
 
 def vet_victims(
     cluster: Cluster, extender: VolcanoExtender, pod: Pod, candidates: Mapping[str, Victims]
-) -> Dialogue[Mapping[str, Victims]]:
+) -> Exchange[Mapping[str, Victims]]:
     """The nodes on which it allows every victim. Raises `ExtenderError`."""
     queue, by_verb = _queue(cluster, pod), dict[str, list[Pod]]()
     for victim in (victim for each in candidates.values() for victim in each.pods):
@@ -109,7 +109,7 @@ def vet_victims(
     return {name: each for name, each in candidates.items() if spared.isdisjoint(victim.uid for victim in each.pods)}
 
 
-def ask(extender: VolcanoExtender, verb: str, pod: Pod | None, body: Json, schema: type[T]) -> Dialogue[T]:
+def ask(extender: VolcanoExtender, verb: str, pod: Pod | None, body: Json, schema: type[T]) -> Exchange[T]:
     answer = yield Call(extender.service, verb, pod, body)
     if answer.error:
         raise ExtenderError(extender, answer.error)

@@ -9,14 +9,14 @@ from typing import NamedTuple
 from pumice.api.kinds import POD
 from pumice.api.objects import Object
 from pumice.api.queue import QUEUE_GATE
-from pumice.sim.stage import Stage
 from pumice.sim.timers import NEVER
-from pumice.sim.whatif.case import Case
 from pumice.sim.whatif.changes import Finish, Remedy
 from pumice.sim.whatif.copies import Copies
+from pumice.sim.whatif.dry_run import Forecast, Trial
 from pumice.sim.whatif.limits import Backlog, limits_on, locks_on
-from pumice.sim.whatif.rehearsal import Forecast, Trial
 from pumice.sim.whatif.remedies import find_remedies
+from pumice.sim.whatif.snapshot import Snapshot
+from pumice.sim.whatif.waiting_job import WaitingJob
 
 # In a rehearsal's units of work, of which about 40,000 take a second.
 _FOR_A_FORECAST = 1_000_000
@@ -46,7 +46,7 @@ class _Spent(Exception):
 class Adviser:
     """`asked` are the waiting jobs and pods of the question. One forecast serves them all."""
 
-    def __init__(self, stage: Stage, copies: Copies, asked: Sequence[Object], *, named: bool) -> None:
+    def __init__(self, stage: Snapshot, copies: Copies, asked: Sequence[Object], *, named: bool) -> None:
         self.now = stage.script.start
         self.is_thorough = named and len({obj.uid for obj in asked}) <= _MOST_NAMED
         self._stage, self._copies, self._asked = stage, copies, asked
@@ -56,7 +56,7 @@ class Adviser:
         self._remedies: dict[str, Remedies] = {}
         self._forecast: Forecast | None = None
 
-    def remedies(self, case: Case) -> Remedies:
+    def remedies(self, case: WaitingJob) -> Remedies:
         """A job that starts as things are needs no remedy, and gets none."""
         if case.obj.uid not in self._remedies:
             if self.is_thorough:
@@ -64,11 +64,11 @@ class Adviser:
             self._remedies[case.obj.uid] = self._search(case)
         return self._remedies[case.obj.uid]
 
-    def is_outrun(self, case: Case) -> bool:
+    def is_outrun(self, case: WaitingJob) -> bool:
         """Whether others that wait go first. Ask it only of a job that nothing blocks when it is judged alone."""
         return self.remedies(case).are_needed
 
-    def estimate(self, case: Case) -> Estimate:
+    def estimate(self, case: WaitingJob) -> Estimate:
         if reason := _never(case):
             return Estimate(None, reason)
         if self._forecast is None:
@@ -85,7 +85,7 @@ class Adviser:
             return Estimate(None, "waiting will not start it, as it stays pending after all others have ended")
         return Estimate(None, self._undeclared(case))
 
-    def _search(self, case: Case) -> Remedies:
+    def _search(self, case: WaitingJob) -> Remedies:
         outcomes: dict[Remedy, bool] = {}
         cost = 0
 
@@ -110,7 +110,7 @@ class Adviser:
             is_cut_short = True
         return Remedies(sorted(found, key=len), is_cut_short, are_needed=outcomes.get(()) is False)
 
-    def _undeclared(self, case: Case) -> str:
+    def _undeclared(self, case: WaitingJob) -> str:
         remedies = self._remedies.get(case.obj.uid, Remedies([], is_cut_short=True))
         keys = [key for each in remedies.found for part in each if isinstance(part, Finish) for key in part.pods]
         pods, kubelets = self._stage.store.of(POD), self._stage.world.kubelets
@@ -120,7 +120,7 @@ class Adviser:
         return "it still waits after all pods that keep to a declared run time have ended"
 
 
-def _never(case: Case) -> str:
+def _never(case: WaitingJob) -> str:
     """Why no amount of waiting will do, if that is plain without playing anything."""
     if (case.gang is not None and not case.gang.could_start_with(case.pods)) or not case.pods:
         return "there is no telling when its pods will be made"

@@ -17,11 +17,11 @@ from pumice.api.pod import Pod
 from pumice.api.quantity import millis, read_amounts, spell
 from pumice.api.wire import Json
 from pumice.cluster.gangs import GROUP_KINDS, gang_key
-from pumice.plugins.applications.registry import applications_of
-from pumice.sim.documents import document_of
-from pumice.sim.stage import Stage
+from pumice.plugins.yunikorn.registry import applications_of
+from pumice.sim.cluster.documents import document_of
 from pumice.sim.whatif import changes
 from pumice.sim.whatif.changes import Change
+from pumice.sim.whatif.snapshot import Snapshot
 
 
 class Subject(NamedTuple):
@@ -40,7 +40,7 @@ class Subject(NamedTuple):
         return kind
 
 
-def apply(stage: Stage, subject: Subject, change: Change) -> None:
+def apply(stage: Snapshot, subject: Subject, change: Change) -> None:
     store = stage.store
     match change:
         case changes.RaiseLimit():
@@ -73,14 +73,14 @@ def apply(stage: Stage, subject: Subject, change: Change) -> None:
 
 
 @contextmanager
-def _editing(stage: Stage, old: Object) -> Iterator[Json]:
+def _editing(stage: Snapshot, old: Object) -> Iterator[Json]:
     """With no admission, as if the object had been written so in the first place. It keeps its place in line."""
     document = document_of(old)
     yield document
     stage.server.update(decode(old.kind, msgspec.json.encode(document)), created=old.created)
 
 
-def _patch(stage: Stage, obj: Object, operations: tuple[changes.Operation, ...]) -> None:
+def _patch(stage: Snapshot, obj: Object, operations: tuple[changes.Operation, ...]) -> None:
     with _editing(stage, obj) as document:
         for operation in operations:
             *parents, last = (step.replace("~1", "/").replace("~0", "~") for step in operation.path.split("/")[1:])
@@ -90,7 +90,7 @@ def _patch(stage: Stage, obj: Object, operations: tuple[changes.Operation, ...])
             place[last] = operation.value
 
 
-def _raise_limit(stage: Stage, change: changes.RaiseLimit) -> None:
+def _raise_limit(stage: Snapshot, change: changes.RaiseLimit) -> None:
     if change.kind == "queues.yaml":
         title = f"{change.holder} in queue {change.name}" if change.holder else f"queue {change.name}"
         [(_, amount)] = read_amounts({change.resource: change.after}, "")
@@ -101,7 +101,7 @@ def _raise_limit(stage: Stage, change: changes.RaiseLimit) -> None:
             document["spec"]["capability" if kind is kinds.QUEUE else "hard"][change.resource] = change.after
 
 
-def _add_nodes(stage: Stage, like: str, count: int) -> None:
+def _add_nodes(stage: Snapshot, like: str, count: int) -> None:
     """A new node gets the pods of the DaemonSets too, and they take their share of it."""
     cluster, server = stage.engine.cluster, stage.server
     nodes = stage.store.of(kinds.NODE)
@@ -119,7 +119,7 @@ def _add_nodes(stage: Stage, like: str, count: int) -> None:
             server.create(msgspec.structs.replace(pod, node_name=name, **names))
 
 
-def _waiting_pods(stage: Stage, subject: Subject) -> list[Pod]:
+def _waiting_pods(stage: Snapshot, subject: Subject) -> list[Pod]:
     def is_its_own(pod: Pod) -> bool:
         is_owned = any(owner.uid == subject.uid for owner in pod.owners)
         return pod.uid == subject.uid or is_owned or gang_key(pod) == own_key
@@ -128,7 +128,7 @@ def _waiting_pods(stage: Stage, subject: Subject) -> list[Pod]:
     return [stage.store.of(kinds.POD)[pod.key] for pod in stage.pending if is_its_own(pod)]
 
 
-def _edit_specs(stage: Stage, subject: Subject, edit: Callable[[Json], object]) -> None:
+def _edit_specs(stage: Snapshot, subject: Subject, edit: Callable[[Json], object]) -> None:
     """Those of the subject's waiting pods, and of its templates."""
     for pod in _waiting_pods(stage, subject):
         with _editing(stage, pod) as document:
@@ -147,7 +147,7 @@ def _ask_less(spec: Json, change: changes.AskLess) -> None:
                 amounts[change.resource] = change.after
 
 
-def _lower_min_resources(stage: Stage, subject: Subject, change: changes.AskLess) -> None:
+def _lower_min_resources(stage: Snapshot, subject: Subject, change: changes.AskLess) -> None:
     with _editing(stage, stage.store.of(subject.kind)[subject.key]) as document:
         minimum = document["spec"].get("minResources") or {}
         if change.resource in minimum:

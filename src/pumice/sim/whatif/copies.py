@@ -16,8 +16,8 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from pumice.api.forks import can_fork, fork
-from pumice.sim.stage import Stage
-from pumice.sim.whatif.rehearsal import Rehearsal
+from pumice.sim.whatif.dry_run import DryRun
+from pumice.sim.whatif.snapshot import Snapshot
 
 T = TypeVar("T")
 
@@ -26,33 +26,33 @@ FORKED_FROM = 2000
 
 
 class Copies(Protocol):
-    def run(self, errand: Callable[[Rehearsal], T]) -> T:
+    def run(self, errand: Callable[[DryRun], T]) -> T:
         """The errand and its result must be such as can be pickled."""
 
 
-def copies_of(stage: Stage) -> Copies:
+def copies_of(stage: Snapshot) -> Copies:
     """Call it before anything more is done to the stage."""
     return _Forked(stage) if can_fork() and len(stage.script.manifests.objects) >= FORKED_FROM else _Rebuilt(stage)
 
 
 class _Rebuilt:
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Snapshot) -> None:
         self._script, self._policy = stage.script, stage.policy
 
-    def run(self, errand: Callable[[Rehearsal], T]) -> T:
-        return errand(Rehearsal(Stage(self._script, self._policy)))
+    def run(self, errand: Callable[[DryRun], T]) -> T:
+        return errand(DryRun(Snapshot(self._script, self._policy)))
 
 
 class _Forked:
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Snapshot) -> None:
         self._pipe, far_end = Pipe()
-        if not (keeper := fork()):
+        if not (backfill := fork()):
             self._pipe.close()
             _keep(stage, far_end)
         far_end.close()
-        weakref.finalize(self, _dismiss, keeper, self._pipe, os.getpid())
+        weakref.finalize(self, _dismiss, backfill, self._pipe, os.getpid())
 
-    def run(self, errand: Callable[[Rehearsal], T]) -> T:
+    def run(self, errand: Callable[[DryRun], T]) -> T:
         try:
             self._pipe.send(errand)
             failure, result = self._pipe.recv()
@@ -64,14 +64,14 @@ class _Forked:
         return answer
 
 
-def _keep(stage: Stage, pipe: Connection[Any, Any]) -> NoReturn:
+def _keep(stage: Snapshot, pipe: Connection[Any, Any]) -> NoReturn:
     """Runs one errand after another, each in a process of its own, until the pipe is closed.
 
     Forking and exiting take as long as a trial does, so the next process is forked as soon as one has its errand.
     """
     try:
         os.setpgid(0, 0)
-        rehearsal, previous = Rehearsal(stage), 0
+        rehearsal, previous = DryRun(stage), 0
         while True:
             heard, tell = os.pipe()
             if not (child := fork()):
@@ -88,7 +88,7 @@ def _keep(stage: Stage, pipe: Connection[Any, Any]) -> NoReturn:
         os._exit(0)
 
 
-def _serve(rehearsal: Rehearsal, pipe: Connection[Any, Any], tell: int) -> NoReturn:
+def _serve(rehearsal: DryRun, pipe: Connection[Any, Any], tell: int) -> NoReturn:
     status = 1
     try:
         errand = pipe.recv()
@@ -103,11 +103,11 @@ def _serve(rehearsal: Rehearsal, pipe: Connection[Any, Any], tell: int) -> NoRet
         os._exit(status)
 
 
-def _dismiss(keeper: int, pipe: Connection[Any, Any], owner: int) -> None:
+def _dismiss(backfill: int, pipe: Connection[Any, Any], owner: int) -> None:
     if os.getpid() == owner:  # and not a later fork, which has its own copy of this
         pipe.close()
         for end in (os.killpg, os.kill):
             with suppress(ProcessLookupError, PermissionError):
-                end(keeper, signal.SIGKILL)
+                end(backfill, signal.SIGKILL)
         with suppress(ChildProcessError):
-            os.waitpid(keeper, 0)
+            os.waitpid(backfill, 0)

@@ -12,10 +12,10 @@ from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.run_times import end_time
 from pumice.cluster.gangs import gang_key
-from pumice.sim.kubelets import Kubelets
-from pumice.sim.script import Script
+from pumice.sim.cluster.fake_cluster import FakeCluster
+from pumice.sim.cluster.kubelets import Kubelets
+from pumice.sim.input.script import Script
 from pumice.sim.timers import NEVER, after
-from pumice.sim.world import World
 
 _SECONDS_BETWEEN_ARRIVALS = 1e-6  # enough to order them, and too little to show in any answer
 
@@ -59,7 +59,7 @@ class DeclaredKubelets(Kubelets):
         return 0
 
 
-class DeclaredWorld(World):
+class DeclaredCluster(FakeCluster):
     """Everything is there from the start. What a simulation would submit later is a moment younger, so it waits."""
 
     kubelets: DeclaredKubelets

@@ -11,15 +11,15 @@ import numpy as np
 from pumice.api.quantity import Amounts
 from pumice.cluster.placements import Placement
 from pumice.cluster.queues import JOBS, Queue
-from pumice.sim.whatif.case import Case, Shape
 from pumice.sim.whatif.limits import Limit
 from pumice.sim.whatif.room import best_domain
+from pumice.sim.whatif.waiting_job import Shape, WaitingJob
 
 _SPARE_NODES = 64
 _MOST_PODS = 1000
 
 
-def in_its_way(case: Case, limits: Sequence[Limit], others: int) -> tuple[list[str], int]:
+def in_its_way(case: WaitingJob, limits: Sequence[Limit], others: int) -> tuple[list[str], int]:
     """The pods, and how many of the first would do if nothing else waited."""
     limits = [each for each in limits if each.excess > 0]
     rows = [_nearest_rows(case, shape, min(others, _MOST_PODS)) for shape in case.shapes]
@@ -45,7 +45,7 @@ def in_its_way(case: Case, limits: Sequence[Limit], others: int) -> tuple[list[s
     return list(chosen)[: max(guess, _MOST_PODS)], guess
 
 
-def _nearest_rows(case: Case, shape: Shape, others: int) -> list[int]:
+def _nearest_rows(case: WaitingJob, shape: Shape, others: int) -> list[int]:
     table = case.cluster.nodes
     is_open = shape.open_but_for() & (shape.per_node > 0)
     shortfall = np.zeros(len(table))
@@ -63,7 +63,7 @@ def _nearest_rows(case: Case, shape: Shape, others: int) -> list[int]:
     return list(dict.fromkeys([*nearest, *[row for row in busy if row in own][:count]]))
 
 
-def _rows_of_queue(case: Case) -> Iterator[int]:
+def _rows_of_queue(case: WaitingJob) -> Iterator[int]:
     queue = case.job.queue
     for gang in case.cluster.gangs.values() if queue.is_bounded else ():
         if gang.job is not None and gang.job.queue is queue:
@@ -71,7 +71,7 @@ def _rows_of_queue(case: Case) -> Iterator[int]:
 
 
 def _clearings(
-    case: Case, shape: Shape, rows: list[int], limits: Sequence[Limit], chosen: dict[str, Placement]
+    case: WaitingJob, shape: Shape, rows: list[int], limits: Sequence[Limit], chosen: dict[str, Placement]
 ) -> Iterator[int]:
     """Adds to `chosen` the fewest pods whose going makes room for one more, again and again."""
     table, amounts = case.cluster.nodes, shape.amounts
@@ -109,11 +109,11 @@ def _eases(charge: Amounts, short: Counter[str]) -> float:
     return sum(min(size / short[name], 1) for name, size in charge if name in short)
 
 
-def _frees(case: Case, placement: Placement, limits: Sequence[Limit]) -> int:
+def _frees(case: WaitingJob, placement: Placement, limits: Sequence[Limit]) -> int:
     return sum(_share(case, placement, limit) > 0 for limit in limits)
 
 
-def _share(case: Case, placement: Placement, limit: Limit) -> int:
+def _share(case: WaitingJob, placement: Placement, limit: Limit) -> int:
     """How much of a limit a pod takes up."""
     if limit.account is None:
         if placement.pod.namespace != case.obj.namespace:
@@ -123,7 +123,7 @@ def _share(case: Case, placement: Placement, limit: Limit) -> int:
     return 1 if limit.term in (JOBS, "count/pods") else dict(placement.amounts).get(limit.resource, 0)
 
 
-def _holders(case: Case, limit: Limit) -> list[tuple[int, Placement]]:
+def _holders(case: WaitingJob, limit: Limit) -> list[tuple[int, Placement]]:
     """The pods that count towards a limit, each with how much."""
     placed: Iterable[Placement] = case.cluster.placements.by_uid.values() if limit.held else ()
     if isinstance(limit.account, Queue):
@@ -132,7 +132,7 @@ def _holders(case: Case, limit: Limit) -> list[tuple[int, Placement]]:
 
 
 def _relieve(
-    case: Case, limit: Limit, holders: list[tuple[int, Placement]], chosen: dict[str, Placement], excess: int
+    case: WaitingJob, limit: Limit, holders: list[tuple[int, Placement]], chosen: dict[str, Placement], excess: int
 ) -> None:
     """Adds the largest of the holders to `chosen`, until those come to so much."""
     excess -= sum(_share(case, each, limit) for each in chosen.values())
@@ -147,11 +147,11 @@ def _relieve(
             chosen[each.pod.key], excess = each, excess - size
 
 
-def _mortal(case: Case, row: int) -> list[Placement]:
+def _mortal(case: WaitingJob, row: int) -> list[Placement]:
     return [each for each in case.cluster.placements.on_row[row].values() if _is_mortal(case, each)]
 
 
-def _is_mortal(case: Case, placement: Placement) -> bool:
+def _is_mortal(case: WaitingJob, placement: Placement) -> bool:
     """A pod that belongs to its node never finishes, one that is leaving will anyway, and its own are no obstacle."""
     pod = placement.pod
     is_of_node = any(owner.kind in ("DaemonSet", "Node") for owner in pod.owners)

@@ -13,10 +13,10 @@ from pumice.api.kinds import JOB, POD, QUEUE, RESOURCE_QUOTA
 from pumice.api.quantity import read_amounts, spell
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.queues import JOBS, Account, Queue
-from pumice.scheduler.summary import in_words
-from pumice.sim.whatif.case import Case
+from pumice.scheduler.explain.summary import in_words
 from pumice.sim.whatif.changes import LiftGates, OpenQueue, RaiseLimit
-from pumice.sim.whatif.search import Lever, switch
+from pumice.sim.whatif.search import Adjustment, switch
+from pumice.sim.whatif.waiting_job import WaitingJob
 
 
 class Backlog:
@@ -76,7 +76,7 @@ class Limit(NamedTuple):
     def __str__(self) -> str:
         return f"{self.title} is at {spell(self.resource, self.held)} of {in_words(self.resource, self.limit)}"
 
-    def lever(self, backlog: Backlog, *, once_empty: bool = False, grain: int = 0) -> Lever:
+    def lever(self, backlog: Backlog, *, once_empty: bool = False, grain: int = 0) -> Adjustment:
         """`grain` is the step by which another lever changes what pods ask for, if one does."""
         step = 1 if self.term == JOBS else gcd(backlog.step(self.term), self.held, self.wanted, grain) or 1
         base, others = self.limit // step, backlog.terms["pods" if self.term == JOBS else self.term]
@@ -87,16 +87,16 @@ class Limit(NamedTuple):
             )
 
         if once_empty:
-            return Lever(raised, *[max(self.wanted // step - base, 0)] * 2)
+            return Adjustment(raised, *[max(self.wanted // step - base, 0)] * 2)
         needed = (self.held + self.wanted) // step - base
-        return Lever(raised, max(needed, 0), max(needed + others // step, 0))
+        return Adjustment(raised, max(needed, 0), max(needed + others // step, 0))
 
 
-def limits_on(case: Case) -> list[Limit]:
+def limits_on(case: WaitingJob) -> list[Limit]:
     return [*_of_accounts(case), *_of_quotas(case)]
 
 
-def locks_on(case: Case) -> list[Lever]:
+def locks_on(case: WaitingJob) -> list[Adjustment]:
     """What must be undone whatever else is done."""
     queues = case.cluster.store.of(QUEUE)
     closed = [each.name for each in reversed(case.job.queue.path) if not each.spec.is_open and each.name in queues]
@@ -104,8 +104,8 @@ def locks_on(case: Case) -> list[Lever]:
     return [*(switch(OpenQueue(name)) for name in closed), *([switch(LiftGates(gates))] if gates else [])]
 
 
-def _of_accounts(case: Case) -> Iterator[Limit]:
-    job, kind = case.job, "queues.yaml" if case.cluster.intake else QUEUE.name
+def _of_accounts(case: WaitingJob) -> Iterator[Limit]:
+    job, kind = case.job, "queues.yaml" if case.cluster.applications else QUEUE.name
     for account in job.all_accounts():
         holder, _, name = (
             ("", "", account.name) if isinstance(account, Queue) else account.title.rpartition(" in queue ")
@@ -121,7 +121,7 @@ def _of_accounts(case: Case) -> Iterator[Limit]:
                 yield Limit(of_resource, account.title, resource, held, amount, limit, account)
 
 
-def _of_quotas(case: Case) -> Iterator[Limit]:
+def _of_quotas(case: WaitingJob) -> Iterator[Limit]:
     """A quota has let in the pods that exist, and has no more say over them."""
     quotas = [each for each in case.cluster.store.of(RESOURCE_QUOTA).values() if each.namespace == case.obj.namespace]
     wanted: Counter[str] = Counter()

@@ -5,20 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from pumice.sim.whatif import room, smaller
-from pumice.sim.whatif.case import Case
 from pumice.sim.whatif.changes import Finish, Remedy
 from pumice.sim.whatif.finishing import in_its_way
 from pumice.sim.whatif.limits import Backlog, limits_on, locks_on
-from pumice.sim.whatif.search import Lever, Starts, least, remedy, switch
+from pumice.sim.whatif.search import Adjustment, Starts, least, remedy, switch
+from pumice.sim.whatif.waiting_job import WaitingJob
 
 
-def find_remedies(case: Case, backlog: Backlog, starts: Starts, can_afford: Callable[[int], bool]) -> Iterator[Remedy]:
+def find_remedies(
+    case: WaitingJob, backlog: Backlog, starts: Starts, can_afford: Callable[[int], bool]
+) -> Iterator[Remedy]:
     """For a job that does not start as things are. `can_afford` says whether so many trials may go on one detail."""
     locks, limits = locks_on(case), limits_on(case)
     others = max(backlog.terms["pods"] - len(case.pods), 0)
     quota = [lever for each in limits if (lever := each.lever(backlog)).most]
 
-    def proved(*levers: Lever, only_the_guess: bool = False) -> list[Remedy]:
+    def proved(*levers: Adjustment, only_the_guess: bool = False) -> list[Remedy]:
         steps = least(levers, starts, only_the_guess=only_the_guess)
         return [] if steps is None else [remedy(levers, steps)]
 
@@ -39,7 +41,7 @@ def find_remedies(case: Case, backlog: Backlog, starts: Starts, can_afford: Call
         besides, pods = remedy(rest, steps[1:]), pods[: steps[0]]
         if can_afford(len(pods)):
             pods = _needed(pods, lambda fewer: starts((Finish(tuple(fewer)), *besides)))
-        eased = [Lever(lever.change, count, count) for lever, count in zip(rest, steps[1:], strict=True)]
+        eased = [Adjustment(lever.change, count, count) for lever, count in zip(rest, steps[1:], strict=True)]
         if len(pods) == steps[0] or not besides:
             yield Finish(tuple(pods)), *besides
         else:
@@ -49,8 +51,8 @@ def find_remedies(case: Case, backlog: Backlog, starts: Starts, can_afford: Call
         yield from proved(*levers, *quota, *locks)
 
 
-def _finishing(pods: Sequence[str], guess: int) -> Lever:
-    return Lever(lambda count: Finish(tuple(pods[:count])), max(guess, 1), len(pods))
+def _finishing(pods: Sequence[str], guess: int) -> Adjustment:
+    return Adjustment(lambda count: Finish(tuple(pods[:count])), max(guess, 1), len(pods))
 
 
 def _needed(pods: list[str], works: Callable[[list[str]], bool]) -> list[str]:

@@ -12,11 +12,11 @@ from pumice.api.constraints import Toleration
 from pumice.api.node import CORDON_TAINT, Node, Taint
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
-from pumice.scheduler.arrangement import job_want
-from pumice.scheduler.domains import Domains
-from pumice.sim.whatif.case import Case, Shape
+from pumice.scheduler.placement.domains import Domains
+from pumice.scheduler.placement.subgroups import pod_set_of
 from pumice.sim.whatif.changes import AddNodes, DropNodeSelector, Tolerate, Uncordon
-from pumice.sim.whatif.search import Lever, switch
+from pumice.sim.whatif.search import Adjustment, switch
+from pumice.sim.whatif.waiting_job import Shape, WaitingJob
 
 _TAINTS, _CORDONS, _AFFINITY = "TaintToleration", "NodeUnschedulable", "NodeAffinity"
 _MOST_OF_A_SORT = 2
@@ -32,17 +32,17 @@ _NOT_TO_TOLERATE = (
 )
 
 
-def best_domain(case: Case, worth: Vector) -> Mask:
+def best_domain(case: WaitingJob, worth: Vector) -> Mask:
     """Of the widest domains that the job may have, the one whose nodes are worth most together."""
     gang, nodes = case.gang, Nodes(case.cluster.nodes)
     if gang is not None and gang.layout is not None and gang.layout.topology and gang.layout.topology.is_hard:
-        domains = Domains(case.chooser, gang)
-        for tier in domains.allowed(job_want(case.chooser, gang, case.pods, whole=True), domains.tree.top)[-1:]:
+        domains = Domains(case.picker, gang)
+        for tier in domains.allowed(pod_set_of(case.picker, gang, case.pods, whole=True), domains.tree.top)[-1:]:
             return nodes.among(tier.domains[int(np.argmax(tier.sum(worth)))].rows.tolist())
     return ~nodes.none()
 
 
-def more_nodes(case: Case, others: int) -> Iterator[list[Lever]]:
+def more_nodes(case: WaitingJob, others: int) -> Iterator[list[Adjustment]]:
     """One for each of the commonest kinds of node that could hold its pods. `others` is how many other pods wait."""
     shape, table = case.shapes[0], case.cluster.nodes
     is_open = shape.open_but_for() & (shape.per_node > 0)
@@ -61,10 +61,10 @@ def more_nodes(case: Case, others: int) -> Iterator[list[Lever]]:
         if guess > _LARGEST_GUESS:
             continue
         most = max(guess, min(case.size + others, _MOST_NEW_NODES))
-        yield [Lever(partial(AddNodes, model.name), guess, most), *_tolerating(_untolerated(case, model) or ())]
+        yield [Adjustment(partial(AddNodes, model.name), guess, most), *_tolerating(_untolerated(case, model) or ())]
 
 
-def other_nodes(case: Case) -> Iterator[list[Lever]]:
+def other_nodes(case: WaitingJob) -> Iterator[list[Adjustment]]:
     """Nodes that have room for its pods, and are shut to them for one reason."""
     tolerations = list(_tolerations(case))
     cordons = list(_uncordoning(case))
@@ -78,7 +78,7 @@ def other_nodes(case: Case) -> Iterator[list[Lever]]:
             yield [switch(DropNodeSelector(key)) for key in sorted(keys)]
 
 
-def _tolerations(case: Case) -> Iterator[tuple[Taint, ...]]:
+def _tolerations(case: WaitingJob) -> Iterator[tuple[Taint, ...]]:
     room: Counter[tuple[Taint, ...]] = Counter()
     for shape in case.shapes:
         for node in _nodes(case, _gained(shape, _TAINTS)):
@@ -87,7 +87,7 @@ def _tolerations(case: Case) -> Iterator[tuple[Taint, ...]]:
     return (taints for taints, _ in room.most_common(_MOST_OF_A_SORT))
 
 
-def _uncordoning(case: Case) -> Iterator[Lever]:
+def _uncordoning(case: WaitingJob) -> Iterator[Adjustment]:
     shape, row_of = case.shapes[0], case.cluster.nodes.row_of
     cordoned = [node for node in _nodes(case, _gained(shape, _TAINTS, _CORDONS)) if node.unschedulable and node.ready]
     usable = [node.name for node in cordoned if _untolerated(case, node) == ()]
@@ -95,7 +95,7 @@ def _uncordoning(case: Case) -> Iterator[Lever]:
     if names:
         slots = np.cumsum([shape.room[row_of[name]] for name in names])
         guess = min(int(np.searchsorted(slots, case.lack)) + 1, len(names))
-        yield Lever(lambda count: Uncordon(tuple(names[:count])), guess, len(names))
+        yield Adjustment(lambda count: Uncordon(tuple(names[:count])), guess, len(names))
 
 
 def _gained(shape: Shape, *plugins: str) -> Mask:
@@ -103,7 +103,7 @@ def _gained(shape: Shape, *plugins: str) -> Mask:
     return gained
 
 
-def _untolerated(case: Case, node: Node) -> tuple[Taint, ...] | None:
+def _untolerated(case: WaitingJob, node: Node) -> tuple[Taint, ...] | None:
     """The taints that keep some of its pods off a node, a cordon apart. None if one should go on doing so."""
     taints = tuple(
         taint
@@ -115,10 +115,10 @@ def _untolerated(case: Case, node: Node) -> tuple[Taint, ...] | None:
     return None if any(taint.key.startswith(_NOT_TO_TOLERATE) for taint in taints) else taints
 
 
-def _tolerating(taints: tuple[Taint, ...]) -> list[Lever]:
+def _tolerating(taints: tuple[Taint, ...]) -> list[Adjustment]:
     return [switch(Tolerate(Toleration(each.key, "Equal", each.value, each.effect))) for each in taints]
 
 
-def _nodes(case: Case, mask: Mask) -> list[Node]:
+def _nodes(case: WaitingJob, mask: Mask) -> list[Node]:
     objects = case.cluster.nodes.objects
     return [node for row in np.flatnonzero(mask).tolist() if (node := objects[row]) is not None]

@@ -16,7 +16,7 @@ Starts = Callable[[Remedy], bool]
 _REACHES = (0, 1 / 64, 1 / 8, 1)  # how far from the guess towards the most
 
 
-class Lever(NamedTuple):
+class Adjustment(NamedTuple):
     """A change that comes in steps. No steps are no change."""
 
     change: Callable[[int], Change]
@@ -24,11 +24,11 @@ class Lever(NamedTuple):
     most: int = 1  # enough for all that waits
 
 
-def switch(change: Change) -> Lever:
-    return Lever(lambda _: change)
+def switch(change: Change) -> Adjustment:
+    return Adjustment(lambda _: change)
 
 
-def least(levers: Sequence[Lever], starts: Starts, *, only_the_guess: bool = False) -> list[int] | None:
+def least(levers: Sequence[Adjustment], starts: Starts, *, only_the_guess: bool = False) -> list[int] | None:
     """How many steps of each lever start the job; None if no setting that was tried does."""
     for reach in _REACHES[:1] if only_the_guess else _REACHES:
         steps = [each.guess + int(reach * max(each.most - each.guess, 0)) for each in levers]
@@ -37,11 +37,11 @@ def least(levers: Sequence[Lever], starts: Starts, *, only_the_guess: bool = Fal
     return None
 
 
-def remedy(levers: Sequence[Lever], steps: Sequence[int]) -> Remedy:
+def remedy(levers: Sequence[Adjustment], steps: Sequence[int]) -> Remedy:
     return tuple(lever.change(count) for lever, count in zip(levers, steps, strict=True) if count)
 
 
-def _eased(levers: Sequence[Lever], steps: list[int], starts: Starts) -> list[int]:
+def _eased(levers: Sequence[Adjustment], steps: list[int], starts: Starts) -> list[int]:
     before: list[int] = []
     while steps != before:  # easing one may leave slack in another
         before = steps.copy()

@@ -14,16 +14,16 @@ from pumice.api.kinds import JOB, NATIVE_GROUP
 from pumice.api.pod_group import PodGroupSpec
 from pumice.api.quantity import millis, spell
 from pumice.cluster.gangs import role_of
-from pumice.controllers.job.blueprint import Blueprint
-from pumice.sim.whatif.case import Case
+from pumice.controllers.job.spec import Blueprint
 from pumice.sim.whatif.changes import AskLess, Operation, Shrink
 from pumice.sim.whatif.limits import Limit
-from pumice.sim.whatif.search import Lever
+from pumice.sim.whatif.search import Adjustment
+from pumice.sim.whatif.waiting_job import WaitingJob
 
 _STEPS = {"cpu": (1000, 100), "memory": (2**30, 2**20), "ephemeral-storage": (2**30, 2**20)}  # the largest that suits
 
 
-def fewer_pods(case: Case, limits: Sequence[Limit]) -> Iterator[list[Lever]]:
+def fewer_pods(case: WaitingJob, limits: Sequence[Limit]) -> Iterator[list[Adjustment]]:
     obj: Any = case.obj
     if case.gang is None or (before := case.gang.minimum.members) < 2:
         return
@@ -39,11 +39,13 @@ def fewer_pods(case: Case, limits: Sequence[Limit]) -> Iterator[list[Lever]]:
     guess = max([case.lack, 1, *(-(-each.excess * case.size // each.wanted) for each in limits if each.wanted)])
     if most > 0 and guess < before:
         yield [
-            Lever(lambda fewer: Shrink(before, before - fewer, tuple(patch(before - fewer))), min(guess, most), most)
+            Adjustment(
+                lambda fewer: Shrink(before, before - fewer, tuple(patch(before - fewer))), min(guess, most), most
+            )
         ]
 
 
-def smaller_pods(case: Case) -> Iterator[list[Lever]]:
+def smaller_pods(case: WaitingJob) -> Iterator[list[Adjustment]]:
     """For pods of which no node has room for even one: what the node that comes nearest would take."""
     shape, table = case.shapes[0], case.cluster.nodes
     rows = np.flatnonzero(shape.open_but_for())
@@ -62,7 +64,7 @@ def smaller_pods(case: Case) -> Iterator[list[Lever]]:
             if not asks_alone or column[nth] < max(step, size / 4):
                 return
             guess = top - int(column[nth] // step)
-            levers.append(Lever(partial(_asking, name, size, top, step), guess, top - max(top // 4, 1)))
+            levers.append(Adjustment(partial(_asking, name, size, top, step), guess, top - max(top // 4, 1)))
     if levers:
         yield levers
 
@@ -88,7 +90,7 @@ def _of_job(spec: JobSpec, after: int) -> Iterator[Operation]:
                 yield _set("/spec/minSuccess", spec.replicas - fewer)
 
 
-def _of_group(case: Case, spec: PodGroupSpec, after: int) -> Iterator[Operation]:
+def _of_group(case: WaitingJob, spec: PodGroupSpec, after: int) -> Iterator[Operation]:
     assert case.gang is not None
     if case.obj.kind is NATIVE_GROUP:
         yield _set("/spec/schedulingPolicy/gang/minCount", after)

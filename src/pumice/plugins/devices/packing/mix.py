@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pumice.cluster.columns import Vector
-from pumice.plugins.devices.packing.worth import CARD, worth_of_gaps
+from pumice.plugins.devices.packing.fragmentation import CARD, worth_of_gaps
 
 MOST_IDLE = 16
 """More idle cards than this on one node are of no more use to a single pod."""

@@ -24,13 +24,13 @@ from pumice.cluster.changes import NEVER
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
 from pumice.cluster.nodes import Nodes
-from pumice.framework.cached import Recent
+from pumice.framework.cached import LruCache
 from pumice.plugins.devices.fitting import Ranking
 from pumice.plugins.devices.inventory import Inventory
 from pumice.plugins.devices.model import MOST_CARDS, Demand, Room, Want
-from pumice.plugins.devices.packing.census import WHOLE_GPU, Census, gap_of
+from pumice.plugins.devices.packing.fragmentation import CARD
 from pumice.plugins.devices.packing.mix import MOST_IDLE, Mix
-from pumice.plugins.devices.packing.worth import CARD
+from pumice.plugins.devices.packing.request_counts import WHOLE_GPU, RequestCounts, gap_of
 
 
 class Weights(NamedTuple):
@@ -81,7 +81,7 @@ class Packer:
         self._cluster = cluster
         self._table = cluster.nodes
         self._inventory = cluster.shared(Inventory)
-        self._census = Census(cluster)
+        self._census = RequestCounts(cluster)
         self._mix = Mix({})
         self._weights, self._headrooms = _SPARE, (_SPARE.headroom, _SPARE.headroom)
         self._gaps = np.zeros((1, 0), np.intp)  # by card and row
@@ -89,7 +89,7 @@ class Packer:
         self._sums = np.zeros((len(_Sums._fields), 0))
         self._losses = np.zeros(0)
         self._versions = np.zeros(0, np.int64)  # by row: it rises whenever the node's loss is worked out anew
-        self._known: Recent[Request, tuple[Vector, Vector]] = Recent(
+        self._known: LruCache[Request, tuple[Vector, Vector]] = LruCache(
             _MOST_REQUESTS
         )  # by row: costs, and their versions
         self._confinements: list[tuple[RequiredNodes, Vector]] = []
@@ -201,8 +201,8 @@ class Packer:
         mix = self._census.mix()
         nodes, pods = table.log.since(self._node_position), pod_rows.since(self._pod_position)
         self._node_position, self._pod_position = table.log.end, pod_rows.end
-        if nodes is None or pods is None or self._layout != table.layout:
-            self._layout, size = table.layout, len(table)
+        if nodes is None or pods is None or self._layout != table.epoch:
+            self._layout, size = table.epoch, len(table)
             self._gaps, self._card_sizes = np.zeros((1, size), np.intp), np.ones((3, size))
             self._sums, self._losses = np.zeros((len(_Sums._fields), size)), np.zeros(size)
             self._versions = np.zeros(size, np.int64)

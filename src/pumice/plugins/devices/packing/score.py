@@ -10,15 +10,15 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import MAX_SCORE, OverridingScorer
-from pumice.plugins.applications.orders import NodeSort
 from pumice.plugins.devices.inventory import Inventory
-from pumice.plugins.devices.packing.census import WHOLE_GPU
 from pumice.plugins.devices.packing.packer import Packer, Request, request_of
+from pumice.plugins.devices.packing.request_counts import WHOLE_GPU
 from pumice.plugins.devices.pool import REGISTRATION
 from pumice.plugins.devices.score import DeviceScore
-from pumice.plugins.nodes.allocation import Allocation
+from pumice.plugins.nodes.allocation import ResourceAllocation
 from pumice.plugins.nodes.balance import BalancedAllocation
 from pumice.plugins.nodes.binpack import Binpack
+from pumice.plugins.yunikorn.orders import NodeSort
 
 _COST_OF_A_POINT = 20
 _ROUNDING = 1e-6  # nodes that are alike must tie, whatever the order in which their cards were summed
@@ -34,7 +34,7 @@ class GpuPacking(OverridingScorer[Request]):
     name = "gpu-packing"
     reads = REGISTRATION | Reads.NODE_PODS | Reads.ALL_PODS
     by_template = True
-    overrides = (Allocation, BalancedAllocation, Binpack, DeviceScore, NodeSort)
+    overrides = (ResourceAllocation, BalancedAllocation, Binpack, DeviceScore, NodeSort)
 
     def __init__(self, cluster: Cluster, args: None = None) -> None:
         super().__init__(cluster)

@@ -1,0 +1,80 @@
+"""Applications: gangs that have no group object, and that a configuration's rules assign to a queue."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
+
+from pumice.api.pod import Pod
+from pumice.cluster.jobs import Job
+
+if TYPE_CHECKING:
+    from pumice.cluster.gangs import Gang, GangKey
+
+
+class Refusal(NamedTuple):
+    """Why an application's waiting pods are failed, as their status will say."""
+
+    reason: str
+    message: str
+
+
+class Role(NamedTuple):
+    """Members for whom room is held, whether or not their pods exist yet."""
+
+    name: str
+    members: int
+    template: Pod  # it must belong to the application
+
+
+class ApplicationSpec(Struct, frozen=True, eq=False, kw_only=True):
+    """What an application was taken in on."""
+
+    refusal: Refusal | None = None
+    roles: tuple[Role, ...] = ()
+    role_key: str = ""  # the annotation in which a pod names its role
+    timeout: float = 0  # for which room is held, from when the first member could be placed
+    on_timeout: Refusal | None = None  # if not all could be by then; with none, its pods go singly
+    patience: int = 0  # it rests once so many of its pods have found no node; 0 for never
+    rest_seconds: float = 0
+
+
+class ApplicationRules(ABC):
+    """Decides, in place of groups and Volcano's annotations, which gang a pod is in and what it is charged to."""
+
+    def __init__(self) -> None:
+        self.changed: dict[Gang, bool] = {}  # for the scheduler to review; True if its job or terms are new
+        self.doubts: list[tuple[Pod, str]] = []  # for the scheduler to announce, each on a pod that it bears on
+
+    @abstractmethod
+    def key(self, pod: Pod) -> GangKey:
+        """The application of a pod that names no group."""
+
+    @abstractmethod
+    def count_member(self, pod: Pod, gang: Gang, sign: int) -> None:
+        """A pod comes or goes. The first gives an application its `Gang.application`."""
+
+    @abstractmethod
+    def count_waiting(self, pod: Pod, job: Job, gang: Gang, sign: int) -> None: ...
+
+    @abstractmethod
+    def job_of(self, pod: Pod, gang: Gang) -> Job: ...
+
+    @abstractmethod
+    def job_of_gang(self, gang: Gang) -> Job | None: ...
+
+    @abstractmethod
+    def enter_from_other_pool(self, pod: Pod) -> Job | None:
+        """What a pod of another node pool is charged to. Its queue lasts until `leave_from_other_pool`."""
+
+    @abstractmethod
+    def leave_from_other_pool(self, job: Job) -> None: ...
+
+    @abstractmethod
+    def is_over(self, gang: Gang) -> bool: ...
+
+    @abstractmethod
+    def retire(self, gang: Gang) -> None:
+        """Forgets a gang that is over. A later pod of the same name starts afresh."""

@@ -1,0 +1,148 @@
+"""When the placed pods will end, by what they declare."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left, bisect_right, insort
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from pumice.api.kinds import POD
+from pumice.api.pod import Pod
+from pumice.api.run_times import UNKNOWN, end_time, run_time
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Vector
+from pumice.cluster.gangs import Gang
+from pumice.cluster.placements import Placement, PlacementIndex
+
+_OWNERS_OF_SERVICES = frozenset({"DaemonSet", "Node", "ReplicaSet", "ReplicationController", "StatefulSet"})
+
+
+class EndTime(NamedTuple):
+    assumed: float  # `declared`, or failing that when patience with it runs out; never, for a service
+    uid: str
+    started: float
+    declared: float
+    placement: Placement
+
+    @property
+    def doubtful_from(self) -> float:
+        """From when nobody can tell how much longer it will run."""
+        return self.started if self.declared == UNKNOWN else self.declared
+
+
+def declared_run_time(cluster: Cluster, pod: Pod) -> float:
+    gang = cluster.gang_of(pod)
+    return run_time(pod, gang.group if gang else None, cluster.store)
+
+
+class EndTimes(PlacementIndex):
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster.placements)
+        self.now = 0.0
+        self.patience = 0.0  # with a pod that declares nothing, or overruns; set before the first question
+        self._cluster = cluster
+        self._by_uid: dict[str, EndTime] = {}
+        self._in_order: list[EndTime] = []
+        self._starts: dict[str, tuple[Pod, float]] = {}  # they outlast a trial, since a status may never give one
+        self._changed: dict[str, None] = {}
+        self._latest = np.zeros(0)
+        self._changed_rows: set[int] = set()
+        self._surprises = 0
+
+    def clear(self) -> None:
+        self._changed |= dict.fromkeys(self._starts)
+
+    def count(self, placement: Placement, sign: int) -> None:
+        self._changed[placement.pod.uid] = None
+
+    def read_again(self, gang: Gang) -> None:
+        """What its members declare may have changed."""
+        for uid in gang.placements.keys() & self._by_uid.keys():
+            self._drop(self._by_uid[uid])
+            self._changed[uid] = None
+
+    def counted_on_by(self, arrival: float) -> list[EndTime]:
+        """Those that a job which came then still waits for, the soonest first."""
+        self._refresh()
+        end_times = self._in_order
+        due, never = bisect_right(end_times, self.now, key=itemgetter(0)), bisect_left(end_times, (math.inf,))
+        return [each for each in end_times[:due] if self.now < self.patience_ends(each, arrival)] + end_times[due:never]
+
+    def patience_ends(self, end: EndTime, arrival: float) -> float:
+        """The longer a job had waited when a pod started, the longer it waits for that pod.
+
+        So it gives up on a pod that never ends, but no stream of pods that do can outlast it for ever.
+        """
+        return end.doubtful_from + max(self.patience, end.started - arrival)
+
+    def on_row(self, row: int) -> list[EndTime]:
+        self._refresh()
+        return [self._by_uid[uid] for uid in self._placements.on_row[row]]
+
+    def latest(self) -> Vector:
+        """For each node, when the last of its pods has declared that it ends. Read-only."""
+        self._refresh()
+        if missing := len(self._cluster.nodes) - len(self._latest):
+            self._latest = np.concatenate((self._latest, np.zeros(missing)))
+        for row in self._changed_rows:
+            ends = [each.declared for each in self.on_row(row) if each.assumed < math.inf]
+            self._latest[row] = max(ends, default=0)
+        self._changed_rows.clear()
+        return self._latest
+
+    def surprises(self) -> int:
+        """Advances when a pod has gone that was not, or no longer, expected to."""
+        self._refresh()
+        return self._surprises
+
+    def _refresh(self) -> None:
+        self.catch_up()
+        if not self._changed:
+            return
+        changed, self._changed, added = self._changed, {}, []
+        for uid in changed:
+            old, placement = self._by_uid.get(uid), self._placements.by_uid.get(uid)
+            if old is not None:
+                if old.placement is placement:
+                    continue
+                self._drop(old)
+                if placement is None and not self._is_running(old.placement.pod):
+                    self._surprises += old.assumed == math.inf or old.doubtful_from + self.patience <= self.now
+            if placement is not None:
+                added.append(self._read(placement))
+            elif uid in self._starts and not self._is_running(self._starts[uid][0]):
+                del self._starts[uid]
+        self._add(added)
+
+    def _add(self, end_times: list[EndTime]) -> None:
+        self._by_uid |= {each.uid: each for each in end_times}
+        self._changed_rows.update(each.placement.row for each in end_times)
+        if 16 * len(end_times) > len(self._in_order):
+            self._in_order = sorted(self._in_order + end_times)
+        else:
+            for end in end_times:
+                insort(self._in_order, end)
+
+    def _drop(self, end: EndTime) -> None:
+        del self._by_uid[end.uid], self._in_order[bisect_left(self._in_order, end[:2])]
+        self._changed_rows.add(end.placement.row)
+
+    def _is_running(self, pod: Pod) -> bool:
+        current = self._cluster.store.get(POD, pod.key)
+        return current is not None and current.uid == pod.uid and bool(current.node_name) and not current.status.ended
+
+    def _read(self, placement: Placement) -> EndTime:
+        store, gang = self._cluster.store, placement.gang
+        pod = store.get(POD, placement.pod.key) or placement.pod
+        uid = placement.pod.uid
+        started = pod.status.started or (self._starts[uid][1] if uid in self._starts else self.now)
+        self._starts[uid] = placement.pod, started
+        assumed = declared = end_time(pod, gang.group if gang else None, store, started)
+        if placement.pod.deleted is not None:
+            assumed = declared = min(declared, placement.pod.deleted)
+        if declared == UNKNOWN and not any(owner.kind in _OWNERS_OF_SERVICES for owner in pod.owners):
+            assumed = started + self.patience
+        return EndTime(assumed, uid, started, declared, placement)

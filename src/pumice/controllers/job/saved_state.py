@@ -1,0 +1,73 @@
+"""What the controller must remember about a Job and cannot read from its pods.
+
+It is kept in `status.controlledResources`, the one open map in Volcano's schema for the status. There it changes in
+the same write as the phase and the retry count, so no crash can part them.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pumice.api.job import Action
+from pumice.controllers.job.pods import PodSet, read_set, spell_set
+
+_PREFIX = "pumice/"
+_DELAY = re.compile(rf"({'|'.join(Action)}) at ([0-9]{{1,12}}(?:\.[0-9]+)?)")
+_OCCURRENCE = re.compile(r"(\w+)\.([-a-z0-9]*)\.([0-9]{1,6})")
+
+
+class Occurrence(NamedTuple):
+    """An event, and the pod that raised it. An event of the whole Job has no task."""
+
+    event: str
+    task: str = ""
+    pod: int = 0
+
+
+class Delay(NamedTuple):
+    action: Action
+    due: float
+
+
+@dataclass(slots=True)
+class Ledger:
+    spec: str = ""  # GENERATION:DIGEST of the fields that may not change
+    command: str = ""  # the UID of the last Command that was carried out
+    seen: dict[str, PodSet] = field(default_factory=dict)  # by task: one of these that is missing was evicted
+    restarting: dict[str, PodSet] = field(default_factory=dict)  # by task: to be deleted, even if they have ended
+    succeeded: dict[str, PodSet] = field(default_factory=dict)  # by task: not to be made again, though they go
+    delays: dict[Occurrence, Delay] = field(default_factory=dict)
+    resources: dict[str, str] = field(default_factory=dict)  # the entries that Volcano writes too
+
+    @staticmethod
+    def read(entries: Mapping[str, str]) -> Ledger:
+        ledger = Ledger()
+        for key, value in entries.items():
+            topic, _, rest = key.removeprefix(_PREFIX).partition(".")
+            if not key.startswith(_PREFIX):
+                ledger.resources[key] = value
+            elif topic == "spec":
+                ledger.spec = value
+            elif topic == "command":
+                ledger.command = value
+            elif topic == "seen":
+                ledger.seen[rest] = read_set(value)
+            elif topic == "restarting":
+                ledger.restarting[rest] = read_set(value)
+            elif topic == "succeeded":
+                ledger.succeeded[rest] = read_set(value)
+            elif topic == "delay" and (what := _OCCURRENCE.fullmatch(rest)) and (when := _DELAY.fullmatch(value)):
+                ledger.delays[Occurrence(what[1], what[2], int(what[3]))] = Delay(Action(when[1]), float(when[2]))
+        return ledger
+
+    def entries(self) -> dict[str, str]:
+        ours = {"spec": self.spec, "command": self.command}
+        for topic, sets in (("seen", self.seen), ("restarting", self.restarting), ("succeeded", self.succeeded)):
+            for task, pods in sets.items():
+                ours[f"{topic}.{task}"] = spell_set(pods)
+        for (event, task, pod), (action, due) in self.delays.items():
+            ours[f"delay.{event}.{task}.{pod}"] = f"{action} at {due:.3f}"
+        return self.resources | {_PREFIX + key: value for key, value in ours.items() if value}

@@ -1,0 +1,270 @@
+"""A thin client of the API server. It hands on bytes, so that callers decode only what they read.
+
+async with Client(find_endpoint(kubeconfig, context)) as client:
+    nodes = [decode(NODE, raw) async for raw in client.list(NODE)]
+    await client.request("PATCH", path_of(QUEUE, name="ml"), {"spec": {"weight": 2}}, MERGE_PATCH)
+"""
+
+from __future__ import annotations
+
+import asyncio
+import random
+import re
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple, Self, TypeVar
+from urllib.parse import quote, urlencode, urlsplit
+from urllib.request import getproxies_environment, proxy_bypass
+
+import aiohttp
+import msgspec
+from msgspec import Raw
+from yarl import URL
+
+from pumice.api.nesting import pruned
+from pumice.api.objects import Kind
+from pumice.api.wire import Json, Wire
+from pumice.live.kube.auth import Credentials, Proof
+from pumice.live.kube.direct import CONNECT_SECONDS, Answer, DirectConnections, NotSentError
+from pumice.live.kube.kubeconfig import Endpoint
+
+_T = TypeVar("_T")
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+
+_METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
+_PAGE_SIZE = 500
+_REQUEST_SECONDS = 70.0  # the server gives up after 60
+_MOST_RETRIES = 10
+_LONGEST_PAUSE_SECONDS = 300.0  # whatever Retry-After says
+_WATCH_SECONDS = (300, 600)
+_SILENCE_SECONDS = 90.0  # a dead connection says nothing, while a live watch has a bookmark every minute
+
+
+class ApiError(Exception):
+    """A request failed. The status is 0 if there was no answer.
+
+    `missing` is the resource, such as `pods`, of an object that the API server says does not exist. A 404 without it
+    says nothing about any object: it is for a path that is not served, or from a proxy whose back end is away.
+    """
+
+    def __init__(
+        self, status: int, message: str, *, retry_after: float | None = None, sent: bool = True, missing: str = ""
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.missing = missing
+        self.retry_after = retry_after
+        self.in_doubt = sent and (status in (0, 408) or status >= 500)  # the server may have acted on it all the same
+
+    @property
+    def is_passing(self) -> bool:
+        """Whether the same request could succeed later."""
+        return self.status in (0, 401, 408, 429) or self.status >= 500 or (self.status == 404 and not self.missing)
+
+
+class _Details(Wire, frozen=True):
+    kind: str = ""
+
+
+class Status(Wire, frozen=True):
+    code: int = 0
+    message: str = ""
+    details: _Details | None = None
+
+
+class WatchEvent(Wire, frozen=True):
+    type: str
+    object: Raw
+
+
+class Page(NamedTuple):
+    items: Sequence[Raw]  # each keeps the whole page in memory
+    version: str
+
+
+class _ListMetadata(Wire, frozen=True):
+    resource_version: str = ""
+    more: str = msgspec.field(default="", name="continue")
+
+
+class _List(Wire, frozen=True):
+    metadata: _ListMetadata
+    items: list[Raw] | None = None
+
+
+_LISTS = msgspec.json.Decoder(_List)
+_WATCH_EVENTS = msgspec.json.Decoder(WatchEvent)
+
+
+def path_of(kind: Kind[Any], namespace: str = "", name: str = "", subresource: str = "") -> str:
+    path = f"/apis/{kind.api_version}" if kind.group else "/api/v1"
+    if namespace and kind.namespaced:
+        path += f"/namespaces/{quote(namespace, safe='')}"
+    path += f"/{kind.plural}/{quote(name, safe='')}" if name else f"/{kind.plural}"
+    return f"{path}/{subresource}" if subresource else path
+
+
+class Client:
+    """An async context manager, for one event loop. Every failure of a request is an `ApiError`."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self._credentials = Credentials(endpoint)
+        self._address = endpoint.server.server
+        self._proxy = endpoint.server.proxy_url or _proxy_from_environment(self._address)
+        self._direct = DirectConnections(endpoint.server)
+
+    async def __aenter__(self) -> Self:
+        """Raises `CredentialsError` if there are none to start with."""
+        await self._credentials.current()
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": "pumice", "Accept-Encoding": "identity"},
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._direct.close()
+        await self._session.close()
+
+    async def request(
+        self, method: str, path: str, body: Json | None = None, content_type: str = JSON, *, accept: str = JSON
+    ) -> bytes:
+        """Waits and tries again for as long as the server asks for that, up to a point."""
+        for _ in range(_MOST_RETRIES):
+            try:
+                return await self.attempt(method, path, body, content_type, accept=accept)
+            except ApiError as error:
+                if error.retry_after is None or (error.in_doubt and method != "GET"):
+                    raise
+                await asyncio.sleep(error.retry_after)
+        return await self.attempt(method, path, body, content_type, accept=accept)
+
+    async def attempt(
+        self,
+        method: str,
+        path: str,
+        body: Json | bytes | None = None,
+        content_type: str = JSON,
+        *,
+        accept: str = JSON,
+        seconds: float = _REQUEST_SECONDS,
+    ) -> bytes:
+        """One request, which is not repeated."""
+        data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
+        if data is not None and self._proxy is None and accept == JSON:
+            proof = await self._credentials.current()
+            try:
+                answer = await self._direct.send(proof, method, path, content_type, data, seconds)
+            except OSError as error:
+                raise self._silence(error, sent=not isinstance(error, NotSentError)) from None
+            if answer.status >= 300:
+                raise self._refusal(proof, answer)
+            return answer.body
+        headers = {"Accept": accept} if body is None else {"Accept": accept, "Content-Type": content_type}
+        timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=CONNECT_SECONDS)
+        async with self._response(method, path, data, headers, timeout) as response:
+            return await response.read()
+
+    async def list(self, kind: Kind[Any], namespace: str = "", **query: str) -> AsyncIterator[bytes]:
+        """The JSON of each object. The query may hold a `labelSelector` or a `fieldSelector`."""
+        async for page in self.pages(kind, namespace, query):
+            for item in page.items:
+                yield bytes(item)
+
+    async def pages(
+        self, kind: Kind[Any], namespace: str, query: Mapping[str, str], *, metadata_only: bool = False
+    ) -> AsyncIterator[Page]:
+        """A list of what is there now. It is never served from a stale cache, as one at version 0 could be."""
+        accept = _METADATA.format("List") if metadata_only else JSON
+        more: dict[str, str] = {}
+        while True:
+            path = f"{path_of(kind, namespace)}?{urlencode({**query, 'limit': _PAGE_SIZE, **more})}"
+            try:
+                page = _decoded(_LISTS.decode, await self.request("GET", path, accept=accept))
+            except msgspec.DecodeError as error:
+                raise ApiError(0, f"{self._address} did not answer with a list: {error}") from None
+            yield Page(page.items or (), page.metadata.resource_version)
+            if not page.metadata.more:
+                return
+            more = {"continue": page.metadata.more}
+
+    async def watch(
+        self, kind: Kind[Any], namespace: str, query: Mapping[str, str], version: str, *, metadata_only: bool = False
+    ) -> AsyncIterator[Sequence[WatchEvent]]:
+        """The changes after `version` in batches, until the server ends the watch. The first batch is empty."""
+        seconds = random.randint(*_WATCH_SECONDS)
+        options = {"watch": 1, "resourceVersion": version, "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
+        path = f"{path_of(kind, namespace)}?{urlencode({**query, **options})}"
+        headers = {"Accept": _METADATA.format("") if metadata_only else JSON}
+        timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=_SILENCE_SECONDS)
+        async with self._response("GET", path, None, headers, timeout) as response:
+            yield ()
+            rest = b""
+            async for chunk in response.content.iter_any():
+                lines, _, rest = (rest + chunk).rpartition(b"\n")
+                if lines:
+                    yield _decoded(_WATCH_EVENTS.decode_lines, lines)
+
+    @asynccontextmanager
+    async def _response(
+        self, method: str, path: str, data: bytes | None, headers: Mapping[str, str], timeout: aiohttp.ClientTimeout
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        proof = await self._credentials.current()
+        try:
+            async with self._session.request(
+                method,
+                URL(self._address + path, encoded=True),
+                data=data,
+                headers=(*proof.headers, *headers.items()),
+                ssl=proof.tls,
+                server_hostname=self.endpoint.server.tls_server_name or None,
+                proxy=self._proxy,
+                timeout=timeout,
+                allow_redirects=False,
+            ) as response:
+                if response.status >= 300:
+                    wait = response.headers.get("Retry-After", "")
+                    raise self._refusal(proof, Answer(response.status, wait, await response.read()))
+                yield response
+        except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
+            unsent = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+            raise self._silence(error, sent=not unsent) from None
+
+    def _refusal(self, proof: Proof, answer: Answer) -> ApiError:
+        status, wait, body = answer
+        if status == 401:
+            self._credentials.refused(proof)
+        try:
+            said = msgspec.json.decode(body, type=Status)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            said = Status(message=body[:200].decode(errors="replace").strip())
+        pause = min(float(wait), _LONGEST_PAUSE_SECONDS) if wait.isdecimal() else None
+        missing = said.details.kind if status == 404 and said.details else ""
+        return ApiError(status, said.message or f"HTTP {status}", retry_after=pause, missing=missing)
+
+    def _silence(self, error: Exception, *, sent: bool) -> ApiError:
+        cause = re.sub(r" ssl:<[^>]*>", "", str(error))  # aiohttp shows where in memory its TLS settings are
+        return ApiError(0, f"no answer from {self._address}: {cause or type(error).__name__}", sent=sent)
+
+
+def _decoded(decode: Callable[[bytes], _T], data: bytes) -> _T:
+    """One object that nests too deeply to decode must not hide the others of its kind."""
+    try:
+        return decode(data)
+    except RecursionError:
+        return decode(pruned(data))
+
+
+def _proxy_from_environment(address: str) -> str | None:
+    """HTTPS_PROXY and NO_PROXY. As in Go, loopback never goes through a proxy."""
+    parts = urlsplit(address)
+    host = parts.hostname or ""
+    if host in ("localhost", "::1") or host.startswith("127.") or proxy_bypass(host):
+        return None
+    proxy = getproxies_environment().get(parts.scheme)
+    return proxy if proxy is None or "://" in proxy else f"http://{proxy}"

@@ -1,0 +1,181 @@
+"""Keeping a copy of one kind: a list, then a watch from the list's version, and a list again when that is too old."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+from pumice.api.objects import Kind, Object, object_key
+from pumice.api.wire import read
+from pumice.live.discovery import is_not_installed
+from pumice.live.kube.client import ApiError, Client, Status, WatchEvent
+from pumice.live.kube.decoding import header, keep
+from pumice.live.logs import about
+from pumice.live.permissions import Detail
+
+_log = logging.getLogger(__name__)
+
+_FIRST_BACKOFF_SECONDS = 0.1
+_LONGEST_BACKOFF_SECONDS = 10.0  # nothing is scheduled meanwhile
+_MISSING_KIND_SECONDS = 10.0
+# Deleting a CRD deletes its objects first, and the watch shows that. A kind that goes with its objects still there is
+# more likely unknown to one API server of several, or to one that is starting.
+_DOUBT_SECONDS = 30.0
+
+Listener = Callable[[Object | None, Object | None], None]
+"""Hears of an object before and after a change; None where it did not exist."""
+
+
+class Informer:
+    """`stirred` is called after each batch of changes, and when the copy becomes current."""
+
+    def __init__(
+        self,
+        client: Client,
+        kind: Kind[Any],
+        detail: Detail,
+        listener: Listener,
+        stirred: Callable[[], None],
+        *,
+        only: tuple[str, str] | None = None,
+    ) -> None:
+        self.kind = kind
+        self.objects: dict[str, Object] = {}
+        self.is_current = False  # listed, and followed since without a gap
+        self._client = client
+        self._detail = detail
+        self._listener = listener
+        self._stirred = stirred
+        self._namespace = only[0] if only else ""
+        self._query: Mapping[str, str] = {"fieldSelector": f"metadata.name={only[1]}"} if only else {}
+        self._version = ""
+        self._is_missing = False
+        self._unlisted_since: float | None = None  # since when discovery has left the kind out
+        self._lacks_documents = False
+
+    def keep_whole(self) -> bool:
+        """From the next list on. Returns whether that is a change."""
+        if self._detail is Detail.WHOLE:
+            return False
+        self._detail, self._lacks_documents = Detail.WHOLE, True
+        return True
+
+    def distrust(self) -> None:
+        """Has the next `follow` begin with a list."""
+        self._version, self.is_current = "", False
+
+    async def follow(self) -> NoReturn:
+        backoff = 0.0
+        while True:
+            began, version = time.monotonic(), self._version
+            try:
+                if not await self._list_and_watch():
+                    await self._do_without()
+                    continue
+            except ApiError as error:
+                if error.status in (410, 504):  # our version is too old, or newer than a restored server's
+                    self._version = ""
+                level = logging.DEBUG if backoff <= 1 and (error.is_passing or error.status == 410) else logging.WARNING
+                _log.log(level, "cannot follow a kind", extra=about(kind=repr(self.kind), error=str(error)))
+            except Exception:
+                self._version = ""
+                _log.exception("a fault while following a kind", extra=about(kind=repr(self.kind)))
+            went_well = self.is_current and (time.monotonic() - began > 1 or "" != version != self._version)
+            backoff = 0 if went_well else min(max(2 * backoff, _FIRST_BACKOFF_SECONDS), _LONGEST_BACKOFF_SECONDS)
+            self.is_current = False
+            await asyncio.sleep(backoff * random.uniform(0.5, 1))
+
+    async def _list_and_watch(self) -> bool:
+        """Until the watch ends. Returns False if the kind is not installed."""
+        try:
+            if not self._version:
+                await self._list()
+            await self._watch()
+        except ApiError as error:
+            if error.status == 404 and not self._is_missing:
+                self.is_current = False  # discovery takes time, and nothing may be decided meanwhile
+            if not await self._is_gone(error):
+                raise
+            return False
+        return True
+
+    async def _is_gone(self, error: ApiError) -> bool:
+        since, self._unlisted_since = self._unlisted_since, None
+        if not await is_not_installed(self._client, self.kind, error):
+            return False
+        self._unlisted_since = time.monotonic() if since is None else since
+        return not self.objects or time.monotonic() - self._unlisted_since >= _DOUBT_SECONDS
+
+    async def _list(self) -> None:
+        objects, unseen, version = self.objects, set(self.objects), ""
+        pages = self._client.pages(self.kind, self._namespace, self._query, metadata_only=self._detail is Detail.NAME)
+        async for page in pages:
+            if self._is_missing:
+                self._is_missing = self.is_current = False
+                _log.info("a kind has been installed", extra=about(kind=repr(self.kind)))
+            version, self._unlisted_since = page.version, None
+            for raw in page.items:
+                if unseen:
+                    meta = header(raw)
+                    unseen.discard(key := object_key(meta.namespace, meta.name))
+                    old = None if self._lacks_documents else objects.get(key)
+                    if old and (old.uid, old.resource_version) == (
+                        meta.uid,
+                        meta.resource_version,
+                    ):
+                        continue
+                self._put(keep(self.kind, self._detail, raw))
+        for key in sorted(unseen):
+            self._remove(key)
+        self._version, self._lacks_documents = version, False
+
+    async def _watch(self) -> None:
+        metadata_only = self._detail is Detail.NAME
+        batches = self._client.watch(
+            self.kind, self._namespace, self._query, self._version, metadata_only=metadata_only
+        )
+        async for events in batches:
+            self._apply(events)
+            self.is_current, self._unlisted_since = True, None
+            self._stirred()
+
+    def _apply(self, events: Sequence[WatchEvent]) -> None:
+        for event in events:
+            if event.type in ("ADDED", "MODIFIED"):
+                self._put(obj := keep(self.kind, self._detail, event.object))
+                self._version = obj.resource_version
+            elif event.type == "ERROR":
+                status = read(event.object, Status)
+                raise ApiError(status.code, status.message)
+            else:
+                meta = header(event.object)
+                if event.type == "DELETED":
+                    self._remove(object_key(meta.namespace, meta.name))
+                self._version = meta.resource_version
+
+    async def _do_without(self) -> None:
+        """The kind's CRD is not installed, so there are none of it."""
+        if not self._is_missing:
+            level = logging.WARNING if self.objects else logging.INFO
+            _log.log(level, "a kind is not installed", extra=about(kind=repr(self.kind)))
+        for key in list(self.objects):
+            self._remove(key)
+        self._version, self._is_missing, self.is_current = "", True, True
+        self._stirred()
+        await asyncio.sleep(_MISSING_KIND_SECONDS)
+
+    def _put(self, new: Object) -> None:
+        old = self.objects.get(new.key)
+        if old is not None and old.uid != new.uid:
+            self._remove(old.key)
+            old = None
+        self.objects[new.key] = new
+        self._listener(old, new)
+
+    def _remove(self, key: str) -> None:
+        if (old := self.objects.pop(key, None)) is not None:
+            self._listener(old, None)

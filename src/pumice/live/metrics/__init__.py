@@ -1,0 +1,1 @@
+"""The metrics that pumice serves, and the node usage that it reads."""

@@ -1,0 +1,1 @@
+"""Saving a cluster: snapshots and recordings."""

@@ -1,0 +1,1 @@
+"""Sending the engine's effects to the API server and to extenders."""

@@ -1,0 +1,173 @@
+"""Which claims have which devices: by the objects, and by the placements whose writes are yet to come."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from pumice.api.claims import AllocationResult, Claim, User
+from pumice.api.effects import Patch
+from pumice.api.kinds import POD, RESOURCE_CLAIM, RESOURCE_SLICE
+from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
+from pumice.cluster.changes import Reads
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.placements import Allocation, Placement, PlacementIndex
+from pumice.plugins.dra.inventory import Inventory, Slice
+
+CLASS_PREFIX = "deviceclass/"
+
+
+class Share(Struct, frozen=True, gc=False):
+    """A pod's use of one claim."""
+
+    key: str
+    uid: str
+    allocation: AllocationResult
+
+
+class ClaimAllocation(Allocation, frozen=True, kw_only=True):
+    shares: tuple[Share, ...]
+
+
+class Ledger(PlacementIndex):
+    """A device stays taken until its claim is deallocated, even after its pods have gone.
+
+    The one exception is a claim whose users are all bound but not placed, which happens only inside a trial: it counts
+    as deallocated, as it would be once they were evicted.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster.placements)
+        self.inventory = Inventory(cluster.nodes)
+        self.dropping: dict[str, Patch] = {}  # by a claim's UID: a write that drops users from its present version
+        self._cluster = cluster
+        self._claims = cluster.store.of(RESOURCE_CLAIM)
+        self._users: dict[str, dict[str, tuple[Pod, Share]]] = {}  # by the UIDs of the claim and the placed pod
+        self._counted: dict[str, AllocationResult] = {}  # by the claim's UID
+        self._unused: dict[str, Claim] = {}  # by UID: those that are reserved, but for no placed pod
+        self._stale: dict[str, str] = {}  # the keys of claims, by UID
+        cluster.watch(RESOURCE_CLAIM, self._claim_changed)
+        cluster.watch(RESOURCE_SLICE, self._slice_changed)
+
+    def catch_up(self) -> None:
+        super().catch_up()
+        while self._stale:
+            self._recount(*self._stale.popitem())
+
+    def clear(self) -> None:
+        self._stale |= {uid: share.key for uid, users in self._users.items() for _, share in users.values()}
+        self._stale |= {claim.uid: key for key, claim in self._claims.items()}
+        self._users.clear()
+
+    def count(self, placement: Placement, sign: int) -> None:
+        pod = placement.pod
+        for share in (
+            share for grant in placement.allocations if type(grant) is ClaimAllocation for share in grant.shares
+        ):
+            self._stale[share.uid] = share.key
+            if sign > 0:
+                self._users.setdefault(share.uid, {})[pod.uid] = pod, share
+            elif len(self._users[share.uid]) > 1:
+                del self._users[share.uid][pod.uid]
+            else:
+                del self._users[share.uid]
+
+    def allocation(self, claim: Claim) -> AllocationResult | None:
+        return self._counted.get(claim.uid)
+
+    def placed_users(self, claim: Claim) -> list[Pod]:
+        return [pod for pod, _ in self._users.get(claim.uid, {}).values()]
+
+    def user_uids(self, claim: Claim) -> list[str]:
+        """Those for whom it is reserved or is about to be, oldest first."""
+        return list(
+            dict.fromkeys([*(user.uid for user in claim.body.status.reserved_for), *self._users.get(claim.uid, ())])
+        )
+
+    def claim_of(self, share: Share) -> Claim | None:
+        claim = self._claims.get(share.key)
+        return claim if claim is not None and claim.uid == share.uid else None
+
+    def pod_of(self, claim: Claim, user: User) -> Pod | None:
+        pod = self._cluster.store.get(POD, f"{claim.namespace}/{user.name}")
+        return pod if pod is not None and pod.uid == user.uid else None
+
+    def is_waiting(self, claim: Claim, user: User) -> bool:
+        """Whether a reservation is left from an attempt to bind a pod that has no node now."""
+        pod = self.pod_of(claim, user)
+        return pod is not None and self._cluster.is_waiting(pod)
+
+    def is_clearing(self, row: int) -> bool:
+        """Whether a node has devices whose pods are done, which the claim controller is about to free."""
+        self.catch_up()
+        return any(
+            self.inventory.reaches(row, claim.body.status.allocation.devices.results)
+            for claim in self._unused.values()
+            if claim.body.status.allocation and all(pod is None or pod.status.ended for pod in self._pods_of(claim))
+        )
+
+    def _pods_of(self, claim: Claim) -> list[Pod | None]:
+        return [self.pod_of(claim, user) for user in claim.body.status.reserved_for]
+
+    def _recount(self, uid: str, key: str) -> None:
+        claim, users = self._claims.get(key), self._users.get(uid)
+        now = None
+        self._unused.pop(uid, None)
+        if claim is not None and claim.uid == uid and claim.body.status.allocation is not None:
+            now = claim.body.status.allocation if users or not self._is_vacated(claim) else None
+            if not users and claim.body.status.reserved_for:
+                self._unused[uid] = claim
+        elif users:
+            now = next(iter(users.values()))[1].allocation
+        if now != (before := self._counted.pop(uid, None)):
+            self.inventory.count(before.devices.results if before else (), -1)
+            self.inventory.count(now.devices.results if now else (), 1)
+        if now is not None:
+            self._counted[uid] = now
+
+    def _is_vacated(self, claim: Claim) -> bool:
+        pods = self._pods_of(claim)
+        placed = self._placements.by_uid
+        return bool(pods) and all(
+            pod and pod.node_name and not pod.status.ended and pod.uid not in placed for pod in pods
+        )
+
+    def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
+        claim = new or old
+        assert claim is not None
+        drop = self.dropping.get(claim.uid)
+        if drop is not None and (new is None or new.resource_version != drop.target.resource_version):
+            del self.dropping[claim.uid]
+        # What a bound pod holds is read from its claims, which may be seen after it.
+        cluster = self._cluster
+        for user in {user.uid: user for each in (old, new) if each for user in each.body.status.reserved_for}.values():
+            if (pod := self.pod_of(claim, user)) is not None and pod.node_name:
+                cluster.update_pod(pod, pod)
+        before = self._counted.get(claim.uid)
+        self._stale[claim.uid] = claim.key
+        self.catch_up()
+        if (after := self._counted.get(claim.uid)) != before:
+            results = [result for each in (before, after) if each for result in each.devices.results]
+            shelves = self.inventory.shelves_of(results)
+            local = [shelf for shelf in shelves if shelf.spec.node_name]
+            cluster.touch_rows(self.inventory.rows_reaching(local), Reads.NODE_DEVICES)
+            cluster.changes.supplied |= len(local) < len(shelves)  # whoever could take those is judged afresh each time
+
+    def _slice_changed(self, old: Slice | None, new: Slice | None) -> None:
+        self._cluster.touch_rows(self.inventory.replace(old, new), Reads.NODE_DEVICES)
+
+
+def usage_of(paid_for: Iterable[tuple[Claim, AllocationResult]]) -> Amounts:
+    """How many devices of each class some claims keep from others."""
+    counts: Counter[str] = Counter()
+    for claim, allocation in paid_for:
+        options = {
+            name: each for request in claim.body.spec.devices.requests for name, each in request.options().items()
+        }
+        for result in allocation.devices.results:
+            if not result.admin_access and result.request in options:
+                counts[CLASS_PREFIX + options[result.request].device_class_name] += 1
+    return tuple(sorted(counts.items()))

@@ -1,0 +1,234 @@
+"""DynamicResources."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from pumice.api.claims import DELETE_PROTECTION, MOST_USERS, AllocationResult, Claim, User
+from pumice.api.effects import Patch
+from pumice.api.kinds import DEVICE_CLASS, RESOURCE_CLAIM
+from pumice.api.pod import Pod
+from pumice.api.selectors import NodeSelector
+from pumice.api.wire import printable
+from pumice.cluster.changes import Reads
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Mask
+from pumice.cluster.gangs import gang_key
+from pumice.cluster.nodes import Nodes
+from pumice.framework.cached import LruCache
+from pumice.framework.plugin import Allocator
+from pumice.framework.steps import Binding, Step
+from pumice.plugins.dra import writes
+from pumice.plugins.dra.ledger import ClaimAllocation, Ledger, Share, usage_of
+from pumice.plugins.dra.search import Demand, Unmeetable
+from pumice.plugins.dra.verdicts import READS, Verdicts
+
+_MOST_SEARCHES = 256
+
+
+class Wants(NamedTuple):
+    """It names no claim that it need not, so that pods whose claims have equal specs share their answers."""
+
+    refusal: str = ""
+    demands: tuple[Demand, ...] = ()  # of the claims that have no devices yet
+    pins: tuple[NodeSelector, ...] = ()  # where the devices of the others can be used
+    is_wide: bool = False
+    idle: tuple[str, ...] = ()  # the keys of claims whose devices no placed pod has
+    in_common: tuple[str, ...] = ()  # those that a gang's members may share: the gang then needs fewer devices
+
+
+class DynamicResources(Allocator[Wants]):
+    """Claims and slices are not among its `kinds`: the ledger wakes only the pods that a change to one concerns."""
+
+    name = "DynamicResources"
+    reads = READS
+    kinds = (DEVICE_CLASS,)
+    by_template = True
+    staged = ClaimAllocation
+
+    def __init__(self, cluster: Cluster, args: Any = None) -> None:
+        super().__init__(cluster)
+        self._ledger = cluster.shared(Ledger)
+        self._claims = cluster.store.of(RESOURCE_CLAIM)
+        self._classes = cluster.object_log(DEVICE_CLASS)
+        self._classes_seen = self._classes.end
+        self._verdicts: LruCache[tuple[Demand, ...], Verdicts] = LruCache(_MOST_SEARCHES)
+        cluster.watch(
+            DEVICE_CLASS, lambda old, new: cluster.touch_rows(cluster.nodes.row_of.values(), Reads.NODE_DEVICES)
+        )
+
+    def ask(self, pod: Pod) -> Wants | None:
+        if not pod.spec.claims:
+            return None
+        ledger = self._ledger
+        ledger.catch_up()
+        try:
+            claims = self._claims_of(pod)
+            demands = self._demands(claims)
+            is_wide = bool(demands) and self._verdicts_on(demands).search.may_take_remote()
+        except Unmeetable as refusal:
+            return Wants(str(refusal))
+        allocated = [(claim, allocation) for claim in claims if (allocation := ledger.allocation(claim))]
+        return Wants(
+            demands=demands,
+            pins=tuple([allocation.node_selector for _, allocation in allocated if allocation.node_selector]),
+            is_wide=is_wide,
+            idle=tuple([claim.key for claim, _ in allocated if self._is_idle(claim)]),
+            in_common=tuple([each.key for each in pod.spec.claims if not each.template and gang_key(pod)]),
+        )
+
+    def refuse(self, ask: Wants) -> str | None:
+        return ask.refusal or None
+
+    def is_wide(self, ask: Wants) -> bool:
+        return ask.is_wide
+
+    def concerns(self, ask: Wants, pod: Pod) -> bool:
+        return bool(pod.spec.claims)
+
+    def reject(self, ask: Wants, nodes: Nodes) -> dict[str, Mask]:
+        try:
+            found = self._verdicts_on(ask.demands).reject(nodes) if ask.demands else {}
+        except Unmeetable as refusal:  # its class has gone since the pod was asked
+            return {str(refusal): ~nodes.none()}
+        if ask.pins:
+            elsewhere = np.logical_or.reduce([~nodes.matching_any(pin) for pin in ask.pins])
+            for mask in found.values():
+                elsewhere &= ~mask
+            found["resourceclaim not available on the node"] = elsewhere
+        return found
+
+    def row_test(self, ask: Wants) -> Callable[[int], bool] | None:
+        if ask.pins or not ask.demands:
+            return None
+
+        def fits(row: int) -> bool:
+            try:
+                return not self._verdicts_on(ask.demands).of_row(row)
+            except Unmeetable:
+                return False
+
+        return fits
+
+    def allocate(self, ask: Wants, pod: Pod, row: int) -> ClaimAllocation | None:
+        ledger = self._ledger
+        ledger.catch_up()
+        try:
+            claims = self._claims_of(pod)
+            demands = self._demands(claims)
+            found = self._verdicts_on(demands).search.allocate(row, self.cluster.nodes.names[row]) if demands else []
+        except Unmeetable:
+            found = None
+        if found is None:  # a trial has changed the pod's claims since it was asked
+            return None
+        fresh = iter(found)
+        given = [(claim, ledger.allocation(claim) or next(fresh)) for claim in claims]
+        return _grant(given, lambda claim: next(iter(ledger.user_uids(claim)), pod.uid) == pod.uid)
+
+    def holding(self, pod: Pod) -> ClaimAllocation | None:
+        if not pod.spec.claims:
+            return None
+        held = [
+            (claim, claim.body.status.allocation)
+            for claim in filter(None, map(self._claims.get, dict.fromkeys(entry.key for entry in pod.spec.claims)))
+            if claim.body.status.allocation is not None and _is_reserved(claim, pod)
+        ]
+        return _grant(held, lambda claim: claim.body.status.reserved_for[0].uid == pod.uid) if held else None
+
+    def prepare(self, grant: ClaimAllocation, binding: Binding) -> Step:
+        ledger, patches = self._ledger, []
+        ledger.catch_up()
+        for share in grant.shares:
+            claim = ledger.claim_of(share)
+            if claim is None or claim.deleted is not None:
+                return Step(failure=f"claim {share.key} got deleted in the meantime")
+            written = claim.body.status.allocation
+            # An allocation that was given up may still land, beside another of the same device. The watch shows them
+            # in order, so whoever would use the later one sees both here.
+            if self._is_contested(share.allocation) and not any(pod.node_name for pod in ledger.placed_users(claim)):
+                return Step(failure=f"a device of claim {share.key} got allocated to another in the meantime")
+            if written is not None and written.devices != share.allocation.devices:
+                return Step(failure=f"claim {share.key} got allocated elsewhere in the meantime")
+            if claim.uid in ledger.dropping:  # that write may still land, so it must before anything rests on the claim
+                patches.append(replace(ledger.dropping[claim.uid]))
+            elif written is None and DELETE_PROTECTION not in claim.body.metadata.finalizers:
+                patches.append(writes.protect(claim))
+            elif written is None or not _is_reserved(claim, binding.pod):
+                # All at once, or the members of a gang would take as many rounds of conflicts as there are of them.
+                patches.append(writes.reserve(claim, share.allocation, ledger.placed_users(claim), self.cluster.store))
+        return Step(ready=not patches, writes=patches, awaits=[(RESOURCE_CLAIM, share.key) for share in grant.shares])
+
+    def release(self, grant: ClaimAllocation, binding: Binding) -> Step:
+        ledger, pod, patches = self._ledger, binding.pod, []
+        ledger.catch_up()
+        # If another scheduler has bound the pod, it runs on what the claims say.
+        for claim in filter(None, map(ledger.claim_of, () if pod.node_name else grant.shares)):
+            if _is_reserved(claim, pod) or (self._is_contested(claim.body.status.allocation) and self._is_idle(claim)):
+                users = claim.body.status.reserved_for
+                others = [user for user in users if user.uid != pod.uid and not ledger.is_waiting(claim, user)]
+                patches.append(self._keep_only(claim, others))
+        return Step(ready=not patches, writes=patches)
+
+    def is_clearing(self, ask: Wants, row: int) -> bool:
+        return bool(ask.demands) and self._ledger.is_clearing(row)
+
+    def unblock(self, ask: Wants) -> list[Patch]:
+        self._ledger.catch_up()
+        return [
+            self._keep_only(claim, []) for claim in map(self._claims.get, ask.idle) if claim and self._is_idle(claim)
+        ]
+
+    def _keep_only(self, claim: Claim, users: list[User]) -> Patch:
+        patch = self._ledger.dropping[claim.uid] = writes.keep_only(claim, users)
+        return patch
+
+    def _claims_of(self, pod: Pod) -> list[Claim]:
+        claims: dict[str, Claim] = {}
+        for entry in pod.spec.claims:
+            if not entry.key:
+                raise Unmeetable(f'ResourceClaim not created yet from template "{printable(entry.template)}"')
+            if (claim := self._claims.get(entry.key)) is None:
+                raise Unmeetable(f'could not find ResourceClaim "{printable(entry.key)}"')
+            if claim.deleted is not None:
+                raise Unmeetable(f'resourceclaim "{claim.name}" is being deleted')
+            if entry.template and not any(owner.controller and owner.uid == pod.uid for owner in claim.owners):
+                raise Unmeetable(f"ResourceClaim {claim.key} was not created for pod {pod.key} (pod is not owner)")
+            if len(users := self._ledger.user_uids(claim)) >= MOST_USERS and pod.uid not in users:
+                raise Unmeetable("resourceclaim in use")
+            claims[claim.key] = claim
+        return list(claims.values())
+
+    def _demands(self, claims: list[Claim]) -> tuple[Demand, ...]:
+        wanted = (claim.body.spec.devices for claim in claims if self._ledger.allocation(claim) is None)
+        return tuple([(each.requests, each.constraints) for each in wanted])
+
+    def _is_contested(self, allocation: AllocationResult | None) -> bool:
+        return allocation is not None and any(map(self._ledger.inventory.is_contested, allocation.devices.results))
+
+    def _is_idle(self, claim: Claim) -> bool:
+        """Whether deallocating it would harm no one, and would let its pod choose again or give devices back."""
+        ledger, status = self._ledger, claim.body.status
+        if status.allocation is None or not (status.allocation.node_selector or status.reserved_for):
+            return False
+        return not ledger.placed_users(claim) and all(ledger.is_waiting(claim, user) for user in status.reserved_for)
+
+    def _verdicts_on(self, demands: tuple[Demand, ...]) -> Verdicts:
+        if self._classes_seen != self._classes.end:
+            self._classes_seen, self._verdicts = self._classes.end, LruCache(_MOST_SEARCHES)
+        return self._verdicts.get(demands) or self._verdicts.put(demands, Verdicts(self.cluster, demands))
+
+
+def _is_reserved(claim: Claim, pod: Pod) -> bool:
+    return any(user.uid == pod.uid for user in claim.body.status.reserved_for)
+
+
+def _grant(given: list[tuple[Claim, AllocationResult]], is_first_user: Callable[[Claim], bool]) -> ClaimAllocation:
+    """A shared claim is charged to the queue of its first user."""
+    return ClaimAllocation(
+        shares=tuple([Share(claim.key, claim.uid, allocation) for claim, allocation in given]),
+        usage=usage_of(each for each in given if is_first_user(each[0])),
+    )

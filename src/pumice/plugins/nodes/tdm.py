@@ -1,0 +1,260 @@
+"""Volcano's tdm: nodes that are lent for some hours of each day, to pods that can bear to be evicted."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from datetime import datetime, time, timedelta, tzinfo
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from pumice.api.kinds import POD
+from pumice.api.objects import Object
+from pumice.api.pod import Pod
+from pumice.api.pod_group import says_preemptable
+from pumice.api.selectors import whole_number
+from pumice.cluster.changes import NEVER, Reads
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Mask, Vector
+from pumice.cluster.gangs import Gang, task_priority
+from pumice.cluster.jobs import Job
+from pumice.cluster.nodes import Nodes
+from pumice.cluster.placements import Placement, PlacementIndex
+from pumice.framework.periodic import EvictionRound, Periodic, PeriodicEvictor
+from pumice.framework.plugin import MAX_SCORE, Filter, Scorer
+from pumice.framework.sharing import Asker, JobOrder
+from pumice.plugins.preemption.preempt import Preempt
+
+_ZONE = "volcano.sh/revocable-zone"
+_MIN_AVAILABLE, _MAX_UNAVAILABLE = "volcano.sh/jdb-min-available", "volcano.sh/jdb-max-unavailable"
+_LONGEST_DAY_SECONDS = 25 * 3600
+
+
+class Window(NamedTuple):
+    """It runs into the next day if it ends no later than it starts."""
+
+    start: time
+    end: time
+
+    def at(self, now: float, time_zone: tzinfo) -> tuple[bool, float]:
+        """Whether it is open, and until when that holds."""
+        day = datetime.fromtimestamp(now, time_zone).date() - timedelta(days=1)
+        while True:
+            last_day = day + timedelta(days=self.end <= self.start)
+            opens = datetime.combine(day, self.start, time_zone).timestamp()
+            closes = datetime.combine(last_day, self.end, time_zone).timestamp()
+            if now < closes and opens < closes:  # summer time may skip it
+                return (False, opens) if now < opens else (True, closes)
+            day += timedelta(days=1)
+
+
+class _Standing(Enum):
+    REVOCABLE = auto()
+    ORDINARY = auto()
+    FIRM = auto()  # it may preempt, so it must not wait in one line with pods that may not
+
+    @staticmethod
+    def of(obj: Object) -> _Standing:
+        zone, preemptable = obj.annotations.get(_ZONE), says_preemptable(obj)
+        if zone == "*" or (zone is None and preemptable):
+            return _Standing.REVOCABLE
+        return _Standing.FIRM if preemptable is False else _Standing.ORDINARY
+
+
+class _Zones(PlacementIndex):
+    """Which zones are open, and the revocable pods in each."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster.placements)
+        self.is_open: dict[str, bool] = {}  # of those that have a window
+        self.next_change: dict[str, float] = {}
+        self._table = cluster.nodes
+        self._node_position = NEVER
+        self._guests: defaultdict[str, dict[str, Placement]] = defaultdict(dict)
+
+    def of_row(self, row: int) -> str:
+        node = self._table.objects[row]
+        return "" if node is None else node.labels.get(_ZONE, "")
+
+    def guests(self, zone: str) -> dict[str, Placement]:
+        changes = self._table.log.since(self._node_position)
+        self._node_position = self._table.log.end
+        if changes is None or any(changed & Reads.NODE_LABELS.value for _, changed in changes):
+            self._position = NEVER
+        self.catch_up()
+        return self._guests[zone]
+
+    def clear(self) -> None:
+        self._guests.clear()
+
+    def count(self, placement: Placement, sign: int) -> None:
+        pod = placement.pod
+        if zone := self.of_row(placement.row):
+            if sign < 0:
+                self._guests[zone].pop(pod.uid, None)
+            elif placement.job is not None and pod.deleted is None and _Standing.of(pod) is _Standing.REVOCABLE:
+                self._guests[zone][pod.uid] = placement
+
+
+class ZoneFilter(Filter[_Standing]):
+    name = "tdm"
+    reads = Reads.NODE_LABELS | Reads.NODE_STATE
+    by_template = True
+
+    def ask(self, pod: Pod) -> _Standing:
+        return _Standing.of(pod)
+
+    def reject(self, ask: _Standing, nodes: Nodes) -> dict[str, Mask]:
+        zones, is_open = nodes.table.label(_ZONE), self.cluster.shared(_Zones).is_open
+        if ask is not _Standing.REVOCABLE:
+            return {"node(s) were in a revocable zone, which takes only preemptable pods": zones.map(bool, nodes.rows)}
+        closed = zones.map(lambda zone: bool(zone and not is_open.get(zone)), nodes.rows)
+        return {"node(s) were in a revocable zone that is closed": closed}
+
+
+class ZoneScore(Scorer[bool]):
+    name = "tdm"
+    reads = Reads.NODE_LABELS | Reads.NODE_STATE
+    by_template = True
+
+    def ask(self, pod: Pod) -> bool | None:
+        return _Standing.of(pod) is _Standing.REVOCABLE or None
+
+    def score(self, ask: bool, nodes: Nodes) -> Vector:
+        return nodes.table.label(_ZONE).map(self._points, nodes.rows, np.int32)
+
+    def row_score(self, ask: bool) -> Callable[[int], float]:
+        zones = self.cluster.shared(_Zones)
+        return lambda row: self._points(zones.of_row(row))
+
+    def _points(self, zone: str | None) -> int:
+        return MAX_SCORE if zone and self.cluster.shared(_Zones).is_open.get(zone) else 0
+
+
+class PreemptableLast(JobOrder):
+    name = "tdm"
+
+    def key(self, job: Job, gang: Gang | None) -> bool:
+        return bool(says_preemptable(job.obj))
+
+
+class PreemptOutsideZones(Preempt):
+    """Only a pod that says it is not preemptable may preempt, and only on ordinary nodes."""
+
+    def could_apply(self, asker: Asker) -> bool:
+        return _Standing.of(asker.pod or asker.job.obj) is _Standing.FIRM and super().could_apply(asker)
+
+    def covers(self, asker: Asker) -> Callable[[Placement], bool]:
+        covered, zones = super().covers(asker), self.cluster.shared(_Zones)
+        return lambda victim: covered(victim) and not zones.of_row(victim.row)
+
+
+class Timetable(Periodic):
+    """Opens and closes the zones. Its argument is their windows."""
+
+    name = "tdm"
+
+    def __init__(self, cluster: Cluster, args: tuple[tuple[str, Window], ...]) -> None:
+        super().__init__(cluster)
+        self._windows = args
+        self._zones = cluster.shared(_Zones)
+        self._changed_at = self._stirred_at = -math.inf
+        self._demand: Hashable = None
+
+    def advance(self, now: float) -> None:
+        zones, table = self._zones, self.cluster.nodes
+        for zone, window in self._windows:
+            if zones.next_change.get(zone, now) > now:
+                continue
+            if zones.next_change.get(zone) == now:
+                self._changed_at = now
+            is_open, zones.next_change[zone] = window.at(now, self.cluster.time_zone)
+            if zones.is_open.get(zone) != is_open:
+                zones.is_open[zone] = is_open
+                rows = np.flatnonzero(table.label(_ZONE).among((zone,), slice(None))).tolist()
+                self.cluster.touch_rows(rows, Reads.NODE_STATE)
+        waiting = self.cluster.waiting
+        demand = len(waiting), next(reversed(waiting), None), len(self.cluster.placements.by_uid), table.count
+        if now != self._changed_at or demand != self._demand:
+            self._stirred_at, self._demand = now, demand
+
+    @property
+    def next_wake(self) -> float | None:
+        # After a day in which only the zones have changed, every pod that waits has been tried in each of them.
+        horizon, zones = self._stirred_at + _LONGEST_DAY_SECONDS, self._zones
+        times = [
+            change
+            for zone, change in zones.next_change.items()
+            if self.cluster.waiting and not zones.is_open[zone] and change <= horizon
+        ]
+        return min(times, default=None)
+
+
+class Revocation(PeriodicEvictor):
+    """Empties the zones that have closed. Its argument is the time between rounds."""
+
+    name = "tdm"
+    reason = "Revoked"
+
+    def __init__(self, cluster: Cluster, args: float) -> None:
+        super().__init__(cluster)
+        self.period_seconds = args
+        self._zones = cluster.shared(_Zones)
+
+    def advance(self, now: float) -> None:
+        """The timetable has done all that there is to do."""
+
+    @property
+    def next_wake(self) -> float | None:
+        zones = self._zones
+        return min((zones.next_change[zone] for zone in self._occupied(is_open=True)), default=None)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._occupied(is_open=False))
+
+    def sweep(self, sweep: EvictionRound) -> None:
+        by_job: defaultdict[Hashable, list[Placement]] = defaultdict(list)
+        for zone in self._occupied(is_open=False):
+            for guest in self._zones.guests(zone).values():
+                owner = guest.pod.controller
+                by_job[guest.gang or (owner.uid if owner else guest.pod.uid)].append(guest)
+        for guests in by_job.values():
+            guests.sort(key=lambda each: (-task_priority(each.pod), len(each.pod.name), each.pod.name), reverse=True)
+            allowed = self._allowance(guests)
+            for guest in guests:
+                if allowed > 0 and (eviction_group := sweep.eviction_group(guest)):
+                    sweep.evict(eviction_group)
+                    allowed -= len(eviction_group)
+
+    def _occupied(self, *, is_open: bool) -> list[str]:
+        zones = self._zones
+        return [zone for zone, state in zones.is_open.items() if state is is_open and zones.guests(zone)]
+
+    def _allowance(self, guests: list[Placement]) -> int:
+        """How many pods their job may lose in this round."""
+        first, pods = guests[0], self.cluster.store.of(POD)
+        if first.gang is not None:
+            members = [pods[each.pod.key] for each in first.gang.placements.values()]
+            size = first.gang.members
+            expected = size - first.gang.phases["Succeeded"] - first.gang.phases["Failed"]
+        else:
+            owner = first.pod.controller
+            members = list(self.cluster.store.owned(POD, owner.uid).values()) if owner else [pods[first.pod.key]]
+            size, expected = len(members), sum(not pod.status.ended for pod in members)
+        running = sum(pod.status.phase == "Running" and pod.deleted is None for pod in members)
+        assert first.job is not None
+        budget = {**first.pod.annotations, **first.job.obj.annotations}
+        if (most := _pods(budget.get(_MAX_UNAVAILABLE), size)) is not None:
+            return most - (expected - running)
+        least = _pods(budget.get(_MIN_AVAILABLE), size)
+        return running - least if least is not None and running >= least else 1
+
+
+def _pods(text: str | None, size: int) -> int | None:
+    """A number of pods, or a percentage of a job's."""
+    number = None if text is None else whole_number(text.removesuffix("%"))
+    return math.ceil(size * number / 100) if text and number and text.endswith("%") else number

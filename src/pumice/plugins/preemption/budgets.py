@@ -1,0 +1,112 @@
+"""PodDisruptionBudgets: eviction always avoids breaking them, and with `pdb` it never does."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+
+from pumice.api.constraints import Term
+from pumice.api.disruption import Budget
+from pumice.api.kinds import DISRUPTION_BUDGET
+from pumice.api.pod import Pod
+from pumice.api.selectors import EVERYTHING, compile_selector
+from pumice.cluster.changes import NEVER
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.placements import Placement
+from pumice.framework.sharing import Protection
+from pumice.plugins.pods.domains import Topology
+from pumice.plugins.pods.selector_index import SelectorIndex
+from pumice.plugins.pods.topology_counts import Query, TopologyCounts
+
+
+@dataclass(eq=False)
+class _Watched:
+    budget: Budget
+    query: Query
+    most: int = 0  # the most pods that this version of it has been seen to have
+    allowed: int = 0  # when it was last looked at
+
+
+class Budgets:
+    """A status lags behind evictions, and offline nothing writes one. So what a budget allows follows its pods."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.objects = cluster.store.of(DISRUPTION_BUDGET)
+        self.log = cluster.object_log(DISRUPTION_BUDGET)
+        self.easings = 0  # how often a budget has come to allow more
+        self._census = cluster.shared(TopologyCounts)
+        self._position = NEVER
+        self._watched: dict[str, _Watched] = {}
+        self._index: SelectorIndex[_Watched] = SelectorIndex()
+
+    def catch_up(self) -> None:
+        """To be called before a trial, since it counts pods."""
+        changes = self.log.since(self._position)
+        self._position = self.log.end
+        keys = self._watched.keys() | self.objects.keys() if changes is None else {(a or b).key for a, b in changes}
+        for key in sorted(keys):
+            if old := self._watched.pop(key, None):
+                self._index.remove(old.query.terms[0].selector, old)
+            budget = self.objects.get(key)
+            # As in kube-scheduler, an empty selector selects nothing here.
+            if budget is not None and (selector := compile_selector(budget.body.spec.selector)) != EVERYTHING:
+                term = Term("", selector, frozenset((budget.namespace,)), None)
+                query = Query((term,), Topology(None), with_terminating=False)
+                self._watched[key] = _Watched(budget, query)
+                self._index.add(selector, self._watched[key])
+        for watched in self._watched.values():
+            watched.most = max(watched.most, self._census.matching(watched.query).total)
+            before, watched.allowed = watched.allowed, self._allowed(watched)
+            self.easings += watched.allowed > before
+
+    def violating(self, victims: Iterable[Placement]) -> set[Placement]:
+        """Those whose budgets would have run out if all went, in this order."""
+        spent: Counter[_Watched] = Counter()
+        found = set()
+        for victim in victims if self._watched else ():
+            for watched in self._covering(victim.pod):
+                spent[watched] += 1
+                if spent[watched] > self._allowed(watched):
+                    found.add(victim)
+        return found
+
+    def _covering(self, pod: Pod) -> list[_Watched]:
+        return [
+            watched
+            for watched in (self._index.candidates(pod.labels) if pod.labels else ())
+            if self._census.selects(watched.query.terms[0], pod)
+            and pod.name not in watched.budget.body.status.disrupted_pods
+        ]
+
+    def _allowed(self, watched: _Watched) -> int:
+        count, spec = self._census.matching(watched.query).total, watched.budget.body.spec
+        expected = max(count, watched.most)
+        if (stated := watched.budget.body.status.disruptions_allowed) is not None:
+            return stated - (expected - count)
+        if spec.max_unavailable is not None:
+            return _pods(spec.max_unavailable, expected) - (expected - count)
+        return count - _pods(spec.min_available or 0, expected)
+
+
+class WithinBudget(Protection):
+    name = "pdb"
+
+    def protects(self, victim: Placement, now: float) -> bool:
+        return bool(self.cluster.shared(Budgets).violating((victim,)))
+
+    def protects_together(self, victims: Iterable[Placement], now: float) -> bool:
+        return bool(self.cluster.shared(Budgets).violating(victims))
+
+    def version(self, now: float) -> Hashable:
+        budgets = self.cluster.shared(Budgets)
+        budgets.catch_up()
+        return budgets.log.end, budgets.easings
+
+
+def _pods(amount: int | str, expected: int) -> int:
+    if isinstance(amount, int):
+        return amount
+    percent = amount.removesuffix("%")
+    return math.ceil(expected * int(percent) / 100) if percent.isascii() and percent.isdigit() else expected

@@ -1,0 +1,198 @@
+"""The part of a history that says which jobs there were, and when each waited and ran."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Struct
+
+from pumice.api.automatic_groups import awaits_group
+from pumice.api.kinds import JOB, POD, POD_GROUP
+from pumice.api.objects import Kind, Object, object_key
+from pumice.api.pod import Pod
+from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION
+from pumice.api.queue_choice import queue_for
+from pumice.api.store import Store
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.gangs import Minimum, gang_key
+from pumice.controllers.automatic_groups import group_name
+from pumice.report.history import gpus
+from pumice.report.history.records import RUNNING, WAITING, Eviction, History, JobRow, Wait
+from pumice.report.waits import why_job_waits, why_pod_waits
+
+OTHER_SCHEDULERS = "(other schedulers)"
+
+_JOB_WAITS = ("", "Pending", "Restarting")
+_JOB_IS_STOPPED = ("Restarting", "Aborting", "Aborted", "Terminating", "Terminated", "Failed")
+_GROUP_WAITS = ("", "Pending", "Inqueue")
+
+_Key = tuple[Kind[Any], str]
+
+
+class Entry(Struct, eq=False, gc=False):
+    """A job that may yet change. It lasts while it has pods, or an object of its own."""
+
+    row: JobRow
+    key: _Key
+    subject: str  # the key of that object
+    pending: dict[str, Pod] = {}  # by UID
+    running: int = 0
+    asked: float = 0  # GPUs, by the pods that are pending or running
+    came_running: bool = False
+    ending: str = "deleted"
+    wait: Wait | None = None
+    blow: Eviction | None = None  # the last, until it is next given a node
+
+
+class Roll:
+    """With `backdate`, what is there at the start has waited since it was made, and not since time 0."""
+
+    def __init__(self, history: History, *, backdate: bool) -> None:
+        self.entries: dict[_Key, Entry] = {}
+        self.stale: dict[Entry, None] = {}
+        self._history = history
+        self._backdate = backdate
+
+    def entry_of_pod(self, cluster: Cluster, pod: Pod) -> Entry:
+        owner = pod.controller if pod.owners else None
+        if owner and _is_job(owner.api_version, owner.kind):
+            return self._entry((JOB, owner.uid), object_key(pod.namespace, owner.name), pod)
+        if (key := _gang_of(cluster, pod)) is None:
+            return self._entry((POD, pod.uid), pod.key, pod)
+        entry = self._entry(key, key[1], pod)
+        if owner and key[1].endswith(group_name(pod)):  # a UID says nothing to people
+            entry.row.name = object_key(pod.namespace, owner.name)
+        return entry
+
+    def entry_of(self, obj: Object) -> Entry | None:
+        """Of a Job or a PodGroup."""
+        owner = obj.controller
+        if owner and obj.kind is POD_GROUP and _is_job(owner.api_version, owner.kind):
+            return self.entries.get((JOB, owner.uid))
+        return self.entries.get((obj.kind, obj.uid if obj.kind is JOB else obj.key))
+
+    def see(self, cluster: Cluster, obj: Any, *, is_gone: bool) -> None:
+        """A Job or a PodGroup has changed."""
+        entry = self.entry_of(obj)
+        if entry is None and not is_gone and _waits_for_pods(obj):
+            entry = self._entry((obj.kind, obj.uid if obj.kind is JOB else obj.key), obj.key, obj)
+            entry.row.queue = queue_for(cluster.store, obj.namespace, obj.body.spec.queue)
+            if obj.kind is not JOB:
+                least = Minimum.of(obj)
+                entry.row.pods, entry.row.gpus = least.members, gpus.sizes(least.resources).asked
+        if entry is not None:
+            self.stale[entry] = None
+            if obj.kind is JOB and not is_gone and not entry.row.pods:
+                entry.row.pods, entry.row.gpus = obj.body.spec.replicas, gpus.asked_by_job(cluster.store, obj)
+
+    def refuse(self, cluster: Cluster, obj: Any) -> None:
+        """A Job or a pod was kept out by the state of the cluster, and so never starts."""
+        history = self._history
+        if obj.kind is JOB:
+            queue, pods, size = obj.body.spec.queue, obj.body.spec.replicas, gpus.asked_by_job(cluster.store, obj)
+        else:
+            queue, pods, size = obj.annotations.get(QUEUE_ANNOTATION), 1, gpus.sizes(obj.spec.requests.amounts).asked
+        queue = queue_for(cluster.store, obj.namespace, queue)
+        row = JobRow(next(history.job_ids), obj.key, queue, history.now, size, pods, "refused")
+        row.end = history.now
+        history.retire(history.jobs.add(row))
+
+    def is_stopped(self, cluster: Cluster, entry: Entry) -> bool:
+        """Whether it is a Job whose controller is taking its pods down."""
+        job = _subject(cluster, entry) if entry.key[0] is JOB else None
+        return job is not None and job.body.status.state.phase in _JOB_IS_STOPPED
+
+    def catch_up(self, cluster: Cluster) -> None:
+        history = self._history
+        for entry in self.stale:
+            row, subject = entry.row, _subject(cluster, entry)
+            row.pods, row.gpus = max(row.pods, entry.running + len(entry.pending)), max(row.gpus, entry.asked)
+            wants_pods = subject and (subject.kind is JOB or row.started is None) and _waits_for_pods(subject)
+            if entry.running:
+                self._end_wait(entry)
+                if row.started is None:
+                    row.started, row.waited = history.now, None if entry.came_running and not row.waited else row.waited
+                row.state, row.end = RUNNING, None
+            elif entry.pending or wants_pods:
+                if entry.wait is None:
+                    is_first = row.started is None and row.end is None
+                    entry.wait = history.waits.add(Wait(row.id, row.arrived if is_first else history.now))
+                row.state, row.end = WAITING, None
+            else:
+                self._end_wait(entry)
+                if row.end is None:
+                    row.state, row.end = entry.ending, history.now
+                if subject is None:
+                    del self.entries[entry.key]
+                    history.retire(row)
+        self.stale.clear()
+
+    def why(self, cluster: Cluster, entry: Entry, store: Store) -> str:
+        """What keeps it or some of its pods waiting, as the objects in `store` say; empty if nothing does."""
+        if pod := next(iter(entry.pending.values()), None):
+            name_queue(cluster, entry, pod)
+            return why_pod_waits(store.get(POD, pod.key) or pod)
+        subject = store.get(entry.key[0], entry.subject) if entry.wait else None
+        return why_job_waits(store, subject) if subject else ""
+
+    def _entry(self, key: _Key, subject: str, first: Object) -> Entry:
+        if (entry := self.entries.get(key)) is None:
+            history = self._history
+            made = round(first.created - history.origin, 6)
+            arrived = made if self._backdate and first.created and made < -1 else history.now
+            row = history.jobs.add(JobRow(next(history.job_ids), subject, DEFAULT_QUEUE, arrived))
+            entry = self.entries[key] = Entry(row, key, subject)
+        return entry
+
+    def _end_wait(self, entry: Entry) -> None:
+        history, wait, entry.wait = self._history, entry.wait, None
+        if wait is not None and wait.start == history.now:
+            del history.waits.rows[wait]
+        elif wait is not None:
+            wait.end, entry.row.waited = history.now, round((entry.row.waited or 0) + history.now - wait.start, 6)
+            history.retire(wait)
+
+
+def name_queue(cluster: Cluster, entry: Entry, pod: Pod) -> None:
+    """The scheduler has the last word, since a configuration's rules may choose the queue."""
+    if (placement := cluster.placements.by_uid.get(pod.uid)) and placement.job:
+        entry.row.queue = placement.job.queue.name
+    elif waiting := cluster.waiting.get(pod.uid):
+        entry.row.queue = waiting[0].queue.name
+    elif not cluster.serves(pod):
+        entry.row.queue = OTHER_SCHEDULERS
+    elif (
+        cluster.applications is None and not entry.row.pods
+    ):  # it has come and gone since the change that is being read
+        entry.row.queue = cluster.job_of(pod, cluster.gang_of(pod)).queue.name
+
+
+def _is_job(api_version: str, kind: str) -> bool:
+    return kind == JOB.name and api_version == JOB.api_version
+
+
+def _gang_of(cluster: Cluster, pod: Pod) -> _Key | None:
+    """None for pods that start one by one, though they be in an automatic group or in an application."""
+    if awaits_group(cluster.store, pod):
+        return POD_GROUP, object_key(pod.namespace, group_name(pod))
+    key, gang = gang_key(pod), cluster.gang_of(pod)
+    if key is None:
+        return gang.key if gang and gang.application and gang.application.roles else None
+    return None if key[1].endswith(group_name(pod)) and (not gang or gang.minimum.members <= 1) else key
+
+
+def _subject(cluster: Cluster, entry: Entry) -> Any:
+    kind, identity = entry.key
+    found = None if kind is POD else cluster.store.get(kind, entry.subject)
+    return found if found is not None and (kind is not JOB or found.uid == identity) else None
+
+
+def _waits_for_pods(obj: Any) -> bool:
+    """A Job gets no pods until it is admitted, and nor does the PodGroup of an operator."""
+    if obj.deleted is not None:
+        return False
+    if obj.kind is JOB:
+        return obj.body.status.state.phase in _JOB_WAITS
+    owner = obj.controller if obj.kind is POD_GROUP else None
+    is_operators = owner and not _is_job(owner.api_version, owner.kind) and not obj.name.endswith(owner.uid)
+    return bool(is_operators) and obj.body.status.phase in _GROUP_WAITS

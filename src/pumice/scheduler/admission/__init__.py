@@ -1,0 +1,1 @@
+"""Which groups and gated pods may be tried at all."""

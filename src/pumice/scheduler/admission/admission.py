@@ -1,0 +1,330 @@
+"""Admission: the pods of a group that states `minResources` are not tried, or even made, until there is room for that.
+
+An admitted group has a claim on its queue until its pods are placed. The claim ends early if they are tried and do not
+fit, so that a job that cannot be placed holds no quota, or if they can no longer be expected: see `awaited_pods`. And
+a group that eviction could start is let in regardless.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable
+from heapq import heapify, heappop, heappush
+from typing import NamedTuple, Protocol
+
+from pumice.api.automatic_groups import is_automatic, lone_pod
+from pumice.api.job import Job
+from pumice.api.kinds import POD_GROUP
+from pumice.api.quantity import Amounts, spell
+from pumice.api.requests import is_extended
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.gangs import Gang
+from pumice.cluster.queue_access import BarredQueue
+from pumice.cluster.queues import OverLimit, Queue, ResourceTotals, UsageView, post
+from pumice.framework.policy import Policy
+from pumice.framework.sharing import Asker, Shares
+from pumice.scheduler.awaited_pods import AwaitedPods, makes_no_pods, owning_job
+from pumice.scheduler.order import Order, Rank
+from pumice.scheduler.preemption.preemptor import Preemptor
+
+
+class Objection(NamedTuple):
+    cause: str  # "queue", "quota" or "admission"
+    message: str
+
+
+class Veto(Protocol):
+    """An outsider, who is asked last, and about each group by itself."""
+
+    def applies_to(self, gang: Gang) -> bool: ...
+    def objection(self, gang: Gang) -> str: ...
+    def admitted(self, gang: Gang) -> None: ...
+
+
+class _Standing(NamedTuple):
+    """What a group adds to the books."""
+
+    path: tuple[Queue, ...]
+    wanted: Amounts  # demand that no pod shows yet
+    claim: Amounts  # the part of its minimum that is not placed, unless that has been tried
+    unplaced: Amounts  # the same, tried or not
+    elastic: Amounts  # what it holds above its minimum
+
+
+class Admission:
+    def __init__(self, cluster: Cluster, policy: Policy, order: Order, shares: Shares, preemptor: Preemptor) -> None:
+        self.is_due = False  # whether a group that is held back might now be admitted
+        self.veto: Veto | None = None
+        self._chance: float | None = None  # when time alone might let one in
+        self._cluster = cluster
+        self._rules = policy.admission
+        self._gates = [use.plugin(cluster, use.args) for use in policy.admission.gates] if policy.admission else []
+        self._order, self._shares, self._preemptor = order, shares, preemptor
+        self._admitted: dict[Gang, str] = {}  # with the UID of the group that was
+        self._held: dict[Gang, tuple[Rank, Hashable]] = {}
+        self._alike: dict[Hashable, list[tuple[Rank, Gang]]] = {}  # heaps of the held: if one fails, so do the rest
+        self._untried: dict[Gang, None] = {}
+        self._stalled: set[Gang] = set()
+        self._standings: dict[Gang, _Standing] = {}
+        self._awaiting_pods: dict[str, dict[Gang, None]] = {}  # by namespace
+        self._unplaced: ResourceTotals = defaultdict(int)
+        self._awaited = AwaitedPods(cluster.store)
+
+    @property
+    def next_wake(self) -> float | None:
+        times = self._chance if self._held else None, self._awaited.next_wake
+        return min((time for time in times if time is not None), default=None)
+
+    @property
+    def holds_any(self) -> bool:
+        return bool(self._held)
+
+    @property
+    def held_back(self) -> list[Gang]:
+        return list(self._held)
+
+    def has_admitted(self, gang: Gang) -> bool:
+        if gang.application is not None:
+            return gang.job is not None and not gang.is_resting and not gang.refusal
+        return gang.group is not None and self._admitted.get(gang) == gang.group.uid
+
+    def has_run(self, gang: Gang) -> bool:
+        """Known only of a group that states `minResources`."""
+        return self._awaited.has_run(gang)
+
+    def advance(self, now: float) -> list[Gang]:
+        """Returns the gangs whose pods have not come in time. They must be recounted."""
+        return self._awaited.advance(now)
+
+    def job_changed(self, old: Job | None, new: Job | None) -> list[Gang]:
+        """Returns the gangs of a Job that can no longer make its pods, or now can. They must be recounted."""
+        if new is None or makes_no_pods(old) == makes_no_pods(new):
+            return []
+        keys = [(POD_GROUP, group.key) for group in self._cluster.store.owned(POD_GROUP, new.uid).values()]
+        return [self._cluster.gangs[key] for key in keys]
+
+    def review(self, gang: Gang) -> bool:
+        """Whether a gang is admitted. That is never taken back, and the group's phase carries it over a restart."""
+        if gang.application is not None:
+            return self.has_admitted(gang)
+        if not self.has_admitted(gang):
+            self._admitted.pop(gang, None)
+            self._stalled.discard(gang)
+            if gang.group is None or gang.job is None:
+                self._held.pop(gang, None)
+            elif gang.group.body.status.phase not in ("", "Pending") or gang.ready_count or self._needs_no_vote(gang):
+                self._admit(gang)
+            else:
+                self._hold(gang)
+        self.recount(gang)
+        return gang in self._admitted
+
+    def admit_held(self, now: float) -> list[Gang]:
+        """Goes through the groups that are held back, in order. A refusal does not block those behind it."""
+        self.is_due, self._chance = False, None
+        ranks: dict[Queue, Rank] = {}
+        heads = [head for signature in list(self._alike) if (head := self._head(signature, ranks))]
+        heapify(heads)
+        admitted = []
+        while heads:
+            gang = heappop(heads)[-1]
+            signature = self._held[gang][1]
+            if self.objection(gang, now) is None:
+                self._admit(gang)
+                self.recount(gang)
+                admitted.append(gang)
+                if head := self._head(signature, ranks):
+                    heappush(heads, head)
+            elif chance := self._next_chance(gang, now):
+                self._chance = min(chance, self._chance or chance)
+        return admitted
+
+    def has_unit(self, gang: Gang) -> None:
+        if gang in self._standings and gang not in self._stalled:
+            self._untried[gang] = None
+
+    def all_were_tried(self) -> None:
+        untried, self._untried = self._untried, {}
+        for gang in untried:
+            if not gang.is_ready and self.has_admitted(gang):
+                self._stalled.add(gang)
+                self.recount(gang)
+
+    def recount(self, gang: Gang) -> None:
+        expects_pods = self._awaited.review(gang, is_admitted=gang in self._admitted)
+        if self._gates:
+            namespace = gang.key[1].partition("/")[0]
+            awaiting = self._awaiting_pods.setdefault(namespace, {})
+            if expects_pods and self.has_admitted(gang) and not gang.members:
+                awaiting[gang] = None
+            elif gang in awaiting:
+                del awaiting[gang]
+                self.is_due |= bool(self._held)
+            if not awaiting:
+                del self._awaiting_pods[namespace]
+        if not gang.minimum.resources and gang not in self._standings:
+            return
+        old, new = self._standings.pop(gang, None), self._standing(gang, expects_pods=expects_pods)
+        if new is not None:
+            self._standings[gang] = new
+        if old != new:
+            self._post(old, -1)
+            self._post(new, 1)
+            self.is_due |= bool(self._held)
+
+    def recount_all(self) -> None:
+        for gang in list(self._standings):
+            self.recount(gang)
+
+    def objection(self, gang: Gang, now: float) -> Objection | None:
+        assert gang.job is not None
+        queue, minimum = gang.job.queue, gang.minimum.resources
+        if queue.problem:
+            return Objection("queue", sentence(queue.problem))
+        if self._rules is None or not minimum:
+            return None
+        for gate in self._gates:
+            if message := gate.objection(gang, self._awaiting_pods.get(gang.job.obj.namespace, {})):
+                return Objection("quota", message)
+        found = self._over_limit(queue, minimum) if self._rules.by_limits else None
+        found = found or self._overcommitted(minimum)
+        if found and not any(amount > each.limit.get(name, amount) for each in queue.path for name, amount in minimum):
+            found = None if any(self._preemptor.eligible_rules(Asker(gang.job, gang, minimum), now)) else found
+        if self.veto and not found and self.veto.applies_to(gang) and (message := self.veto.objection(gang)):
+            return Objection("admission", message)
+        return found
+
+    def _next_chance(self, gang: Gang, now: float) -> float | None:
+        assert gang.job is not None
+        return self._preemptor.next_chance(Asker(gang.job, gang, gang.minimum.resources), now)
+
+    def _needs_no_vote(self, gang: Gang) -> bool:
+        assert gang.job is not None
+        # Room may be promised before the group's phase is written, and the promise would count against the group.
+        is_promised = (reserved := self._cluster.reservations.by_uid) and not reserved.keys().isdisjoint(gang.waiting)
+        is_moot = self._rules is None or not gang.minimum.resources or bool(is_promised) or self._is_anothers(gang)
+        return (is_moot or _only_informs(gang)) and not gang.job.queue.problem
+
+    def _is_anothers(self, gang: Gang) -> bool:
+        """Whether its pods are, or will be, another scheduler's. Room on our nodes then has no bearing on it."""
+        if gang.members or gang.group is None:
+            return gang.members == gang.foreign > 0
+        job = owning_job(self._cluster.store, gang.group)
+        if job is None or not (name := job.body.spec.scheduler_name):
+            return False
+        return not self._cluster.serves_name(name)
+
+    def _over_limit(self, queue: Queue, minimum: Amounts) -> Objection | None:
+        for each in queue.path if queue.is_bounded else ():
+            for name, amount in minimum:
+                guaranteed = each.parent is not None and each.parent.kept.get(name)
+                own = each.spec.guarantee.get(name, 0)
+                limit = max(each.ceiling(name), own) if guaranteed else each.limit.get(name)
+                held = each.held(name, UsageView.SETTLED) + each.claimed[name] - each.elastic[name]
+                if (away := each.elsewhere.get(name)) and held + away + amount > each.limit.get(name, math.inf):
+                    held, limit = held + away, each.limit[name]
+                if limit is not None and held + amount > limit:
+                    excess = OverLimit(each, name, held, max(limit, 0), limit != each.limit.get(name))
+                    return Objection("queue", f"It needs {spell(name, amount)} {name}, and {excess}.")
+        return None
+
+    def _overcommitted(self, minimum: Amounts) -> Objection | None:
+        assert self._rules is not None
+        factor, totals, claims = self._rules.overcommit, self._cluster.totals, self._cluster.queues.root.claimed
+        if factor is None:
+            return None
+        # An extended resource that no node lists may be a device's parameter, or one that an autoscaler would add.
+        wanted = [
+            (name, amount, totals.free(name)) for name, amount in minimum if not _is_parameter(name, self._cluster)
+        ]
+        if all(amount + claims[name] <= free for name, amount, free in wanted):
+            return None
+        short = [
+            f"{spell(name, amount)} {name} ({spell(name, free)} free)"
+            for name, amount, free in wanted
+            if amount + self._unplaced.get(name, 0) > free + (factor - 1) * totals.allocatable(name)
+        ]
+        message = f"Its minResources are more than the cluster has free: {', '.join(short)}."
+        return Objection("admission", message) if short else None
+
+    def _admit(self, gang: Gang) -> None:
+        assert gang.group is not None
+        self._held.pop(gang, None)
+        self._admitted[gang] = gang.group.uid
+        if self.veto and self._rules and gang.group.body.status.phase in ("", "Pending") and not gang.ready_count:
+            self.veto.admitted(gang)
+
+    def _hold(self, gang: Gang) -> None:
+        assert gang.job is not None
+        job = gang.job
+        quota = self._gates and (job.obj.namespace, repr(gang.group and gang.group.body.spec.min_resources))
+        own = gang if self.veto and self.veto.applies_to(gang) else quota or None
+        signature = job.queue, job.priority, gang.minimum.resources, self._preemptor.signature(job), own
+        place = self._order.of_job(job, gang), signature
+        if self._held.get(gang) != place:
+            self._held[gang] = place
+            heappush(self._alike.setdefault(signature, []), (place[0], gang))
+            self.is_due = True
+
+    def _head(self, signature: Hashable, ranks: dict[Queue, Rank]) -> tuple[Rank, Rank, Gang] | None:
+        heap = self._alike[signature]
+        while heap and self._held.get(heap[0][1]) != (heap[0][0], signature):
+            heappop(heap)
+        if not heap:
+            del self._alike[signature]
+            return None
+        rank, gang = heap[0]
+        assert gang.job is not None
+        queue = gang.job.queue
+        if queue not in ranks:
+            is_contested = self._shares.orders_queues and len(self._cluster.queues.by_name) > 2
+            ranks[queue] = tuple(map(self._shares.rank, queue.path[-2::-1])) if is_contested else ()
+        return ranks[queue], rank, gang
+
+    def _standing(self, gang: Gang, *, expects_pods: bool) -> _Standing | None:
+        # One that runs on without a failed pod, as Spark does without an executor, will replace it.
+        is_ending = gang.phases["Succeeded"] or (gang.phases["Failed"] and not (gang.is_ready and gang.placed))
+        if gang.job is None or gang.group is None or is_ending or (not gang.members and lone_pod(gang.group)):
+            self._stalled.discard(gang)
+            return None
+        if self._is_anothers(gang) or isinstance(gang.job.queue, BarredQueue):
+            return None
+        if gang.is_ready:
+            self._stalled.discard(gang)
+        gaps = [(name, amount - gang.used[name]) for name, amount in gang.minimum.resources]
+        missing = tuple([gap for gap in gaps if gap[1] > 0]) if expects_pods else ()
+        unplaced = missing if missing and gang in self._admitted and not _only_informs(gang) else ()
+        if gated := gang.gated:  # whoever holds those pods may be waiting for other jobs to end
+            unplaced = tuple([(name, amount - gated[name]) for name, amount in unplaced if amount > gated[name]])
+        return _Standing(
+            gang.job.queue.path,
+            () if gang.waiting else missing,
+            () if gang in self._stalled else unplaced,
+            unplaced,
+            tuple([(name, -gap) for name, gap in gaps if gap < 0]),
+        )
+
+    def _post(self, standing: _Standing | None, sign: int) -> None:
+        if standing is not None:
+            post(standing.path[0].wanted, standing.wanted, sign)
+            post(self._unplaced, standing.unplaced, sign)
+            for name, _ in standing.unplaced:
+                if not self._unplaced[name]:
+                    del self._unplaced[name]
+            for queue in standing.path:
+                post(queue.claimed, standing.claim, sign)
+                post(queue.elastic, standing.elastic, sign)
+
+
+def _only_informs(gang: Gang) -> bool:
+    """Its pods were tried with no admission before they joined it, and joining must change nothing for anyone."""
+    return gang.minimum.members <= 1 and bool(gang.members) and gang.group is not None and is_automatic(gang.group)
+
+
+def _is_parameter(resource: str, cluster: Cluster) -> bool:
+    return resource in cluster.parameters or (is_extended(resource) and not cluster.nodes.provides(resource))
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."

@@ -1,0 +1,213 @@
+"""Volcano's queue allocation gate: a scheduling gate that is lifted once the pod's queue has room for it.
+
+Autoscalers pass over gated pods. A pod that has been let through counts against its queue while it waits for a node, or
+the same room would let any number through. Its annotation shows that it was, so a restart forgets nothing.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from heapq import heapify, heappop, heappush
+from typing import NamedTuple
+
+from pumice.api.automatic_groups import awaits_group
+from pumice.api.effects import Effect, Patch
+from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
+from pumice.api.queue import QUEUE_GATE
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.gangs import Gang, role_of
+from pumice.cluster.jobs import Job
+from pumice.cluster.queues import Queue, ResourceTotals, UsageView, post
+from pumice.framework.sharing import Asker
+from pumice.scheduler.admission.admission import Admission
+from pumice.scheduler.order import Order, Rank
+from pumice.scheduler.placement.gang import charge_of
+from pumice.scheduler.preemption.preemptor import Preemptor
+
+_LIFT = {"metadata": {"annotations": {QUEUE_GATE: "true"}}, "spec": {"schedulingGates": None}}
+
+
+class _Party(NamedTuple):
+    """Pods that go through together: one, or those that their gang cannot start without."""
+
+    rank: Rank
+    signature: Hashable
+    pods: list[Pod]
+    asker: Asker
+
+
+class QueueGate:
+    def __init__(self, cluster: Cluster, order: Order, admission: Admission, preemptor: Preemptor) -> None:
+        self.pods: dict[str, Pod] = {}  # by UID: those that wait with the gate or the annotation
+        self.noted: dict[str, None] = {}  # the UIDs of those that have changed
+        self._cluster, self._order, self._admission, self._preemptor = cluster, order, admission, preemptor
+        self._round = -1
+        self._lifting: dict[str, Patch] = {}
+        self._parties: dict[str, _Party] = {}  # by the UID of the first pod
+        self._heaps: dict[Hashable, list[tuple[Rank, str]]] = {}  # by likeness: if one is refused, so are the rest
+        self._in_heaps: set[tuple[Hashable, Rank, str]] = set()
+        self._growing: dict[Gang, Job] = {}  # ready gangs, whose pods are filed singly as they come, with that job
+        self._through: dict[str, tuple[Job, Amounts]] = {}
+        self._books: defaultdict[Queue, dict[int, ResourceTotals]] = defaultdict(dict)  # what those want, by priority
+
+    def see(self, old: Pod | None, new: Pod | None) -> None:
+        if new and not new.node_name and (QUEUE_GATE in new.spec.gates or new.annotations.get(QUEUE_GATE) == "true"):
+            self.pods[new.uid], self.noted[new.uid] = new, None
+        elif old and self.pods.pop(old.uid, None):
+            self.noted[old.uid] = None
+
+    def is_lifting(self, patch: Patch) -> bool:
+        return self._lifting.get(patch.target.uid) is patch
+
+    def try_again(self, uid: str) -> None:
+        del self._lifting[uid]
+        self.noted[uid] = None
+
+    def lift(self, changed: Iterable[Gang], now: float) -> list[Effect]:
+        """The writes that let through, in order, all for whom there is room."""
+        gangs = dict.fromkeys(changed)
+        if not (self.noted or gangs) and self._round == self._cluster.changes.round:
+            return []
+        self._round = self._cluster.changes.round
+        noted, self.noted = self.noted, {}
+        for uid in noted:
+            if gang := self._file_pod(uid):
+                gangs[gang] = None
+        for gang in gangs:
+            self._file_gang(gang)
+        if not self.pods:  # it hears of no gang's end until the next one comes
+            self._growing.clear()
+        heads = [head for signature in list(self._heaps) if (head := self._head(signature))]
+        heapify(heads)
+        effects: list[Effect] = []
+        while heads:
+            party = self._parties[heappop(heads)[1]]
+            if self._has_room(party.asker, now):
+                for pod in party.pods:
+                    self._lifting[pod.uid] = Patch(pod, _LIFT)
+                    effects.append(self._lifting[pod.uid])
+                    self._file_pod(pod.uid)
+                if head := self._head(party.signature):
+                    heappush(heads, head)
+        return effects
+
+    def _has_room(self, asker: Asker, now: float) -> bool:
+        job, wanted = asker.job, defaultdict[str, int](int, asker.amounts)
+        if job.queue.problem:
+            return False
+        for priority, book in self._books.get(job.queue, {}).items():
+            for name in wanted if priority >= job.priority else ():
+                wanted[name] += book.get(name, 0)
+        for counted in self._also_promised(job):
+            for name, size in counted:
+                if name in wanted:
+                    wanted[name] -= size
+        amounts = tuple(wanted.items())
+        if job.excess(amounts, UsageView.SETTLED) is None:
+            return True
+        # A gated pod evicts nobody, so one that might make room by eviction must be let through to try.
+        is_possible = all(size <= each.limit.get(name, size) for each in job.all_accounts() for name, size in amounts)
+        return is_possible and any(self._preemptor.eligible_rules(asker, now))
+
+    def _also_promised(self, job: Job) -> Iterator[Amounts]:
+        """What is counted here against a job, though its queue counts it already for a promise."""
+        for uid, reservation in self._cluster.reservations.by_uid.items():
+            other, amounts = self._through.get(uid, (None, ()))
+            if (
+                other is not None
+                and other.queue is job.queue
+                and other.priority >= job.priority
+                and reservation.accounts
+            ):
+                yield amounts
+
+    def _is_held(self, pod: Pod) -> bool:
+        """Another's gate may hold a pod for long, so ours is the last to go."""
+        return pod.spec.gates == (QUEUE_GATE,) and pod.uid not in self._lifting
+
+    def _file_pod(self, uid: str) -> Gang | None:
+        """Returns its gang, by which it has yet to be filed."""
+        if counted := self._through.pop(uid, None):
+            self._post(*counted, -1)
+        self._parties.pop(uid, None)
+        pod, waiting = self.pods.get(uid), self._cluster.waiting.get(uid)
+        if pod is None or not pod.spec.gates:
+            self._lifting.pop(uid, None)
+        if pod is None or waiting is None:
+            return None
+        job, gang = waiting
+        if gang is not None and gang.group is not None and not self._admission.has_admitted(gang):
+            return gang  # it may wait for the claim of a gang that is gated, which must not wait for it in turn
+        if not pod.spec.gates or uid in self._lifting:
+            self._through[uid] = job, charge_of(self._cluster, pod)
+            self._post(*self._through[uid], 1)
+        elif gang is None and self._is_held(pod) and not awaits_group(self._cluster.store, pod):
+            self._add(self._order.of_job(job, None), [pod], job, None)
+        elif gang in self._growing and self._is_held(pod):
+            self._add(self._order.of_job(job, gang) + self._order.of_member(pod), [pod], job, gang)
+        return gang
+
+    def _post(self, job: Job, amounts: Amounts, sign: int) -> None:
+        books = self._books[job.queue]
+        post(book := books.setdefault(job.priority, defaultdict(int)), amounts, sign)
+        if not any(book.values()):
+            del books[job.priority]
+        if not books:
+            del self._books[job.queue]
+
+    def _file_gang(self, gang: Gang) -> None:
+        job = self._growing.pop(gang, None)
+        if gang.job is not None and gang.waiting and gang.is_ready and self._admission.has_admitted(gang):
+            self._growing[gang] = gang.job
+            if gang.job.is_charged_like(job):
+                return
+        for uid in gang.waiting:
+            if uid in self.pods:
+                self._file_pod(uid)
+        held = sorted(filter(self._is_held, gang.waiting.values()), key=self._order.of_member)
+        if not held or gang in self._growing or gang.job is None or not self._admission.has_admitted(gang):
+            return
+        free = [pod for pod in gang.waiting.values() if not pod.spec.gates or pod.uid in self._lifting]
+        rank = self._order.of_job(gang.job, gang)
+        if gang.could_start_with(free):
+            for pod in held:
+                self._add(rank + self._order.of_member(pod), [pod], gang.job, gang)
+        elif gang.could_start_with(free + held):
+            self._add(rank, _fewest_needed(gang, free, held), gang.job, gang)
+
+    def _add(self, rank: Rank, pods: list[Pod], job: Job, gang: Gang | None) -> None:
+        total: ResourceTotals = defaultdict(int)
+        for pod in pods:
+            post(total, charge_of(self._cluster, pod), 1)
+        asker = Asker(job, gang, tuple(total.items()), pods[0])
+        precedence = self._preemptor.signature(job), pods[0].spec.may_preempt, gang is not None and gang.is_ready
+        signature = job.queue, job.priority, job.accounts, asker.amounts, precedence
+        self._parties[uid := pods[0].uid] = _Party(rank, signature, pods, asker)
+        if (signature, rank, uid) not in self._in_heaps:
+            self._in_heaps.add((signature, rank, uid))
+            heappush(self._heaps.setdefault(signature, []), (rank, uid))
+
+    def _head(self, signature: Hashable) -> tuple[Rank, str] | None:
+        heap = self._heaps[signature]
+        while heap:
+            party = self._parties.get(heap[0][1])
+            if party and (party.rank, party.signature) == (heap[0][0], signature):
+                return heap[0]
+            self._in_heaps.remove((signature, *heappop(heap)))
+        del self._heaps[signature]
+        return None
+
+
+def _fewest_needed(gang: Gang, free: list[Pod], held: list[Pod]) -> list[Pod]:
+    lacks = {role: gang.lacks(role) - sum(role_of(pod) == role for pod in free) for role in gang.minimum.roles}
+    chosen, spare = [], []
+    for pod in held:
+        if lacks.get(role := role_of(pod), 0) > 0:
+            lacks[role] -= 1
+            chosen.append(pod)
+        else:
+            spare.append(pod)
+    chosen += spare[: max(0, gang.minimum.members - gang.ready_count - len(free) - len(chosen))]
+    return chosen if gang.could_start_with(free + chosen) else held  # subgroups can take more than a count shows

@@ -1,0 +1,95 @@
+"""Which of two turns has the better right to room."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from pumice.api.core import SYSTEM_CLASSES
+from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.gangs import Gang
+from pumice.cluster.jobs import Job
+from pumice.cluster.queues import Queue
+from pumice.framework.sharing import Shares
+from pumice.plugins.short_waits.order import Sizes, first_to_start, size_class
+from pumice.scheduler.backlog.backlog import PendingUnit
+from pumice.scheduler.backlog.updates import BacklogUpdates
+from pumice.scheduler.order import Rank
+from pumice.scheduler.placement.gang import charge_of, least_needed
+
+_SYSTEM_PRIORITY = min(each.value for each in SYSTEM_CLASSES.values())
+
+
+class Precedence:
+    def __init__(self, cluster: Cluster, updates: BacklogUpdates, shares: Shares) -> None:
+        self.is_before_any_attempt = (
+            False  # holds are only foreseen, so whoever is ahead of a holder would never meet it
+        )
+        self._cluster, self._updates, self._shares = cluster, updates, shares
+        self._sizes = cluster.shared(Sizes)
+
+    def standing(self, unit: PendingUnit) -> Rank:
+        """Its place in the order in which turns are taken."""
+        queue = unit.bucket.queue if unit.bucket else None
+        is_contested = len(self._cluster.queues.by_name) > 2
+        queues = tuple(map(self._shares.rank, queue.path[-2::-1])) if queue and is_contested else ()
+        return queue is not None, queues, unit.rank
+
+    def displaces(self, unit: PendingUnit, holder: PendingUnit) -> bool:
+        if unit is holder or self._overrides(holder.job, _mends(holder), self.amounts(holder), unit):
+            return False
+        if self._overrides(unit.job, _mends(unit), self.amounts(unit), holder):
+            return True
+        return self._class_of(unit) > self._class_of(holder) and self.standing(unit) < self.standing(holder)
+
+    def is_exempt(self, pod: Pod, holder: PendingUnit) -> bool:
+        cluster, gang = self._cluster, self._cluster.gang_of(pod)
+        if holder.owner in (pod.uid, gang) or pod.is_daemon or pod.uid in cluster.reservations.by_uid:
+            return True
+        unit = (gang and self._updates.unit_of(gang)) or self._updates.unit_of(pod.uid)
+        if self.is_before_any_attempt and unit and self.standing(unit) < self.standing(holder):
+            return True
+        return self._overrides(cluster.job_of(pod, gang), bool(unit and _mends(unit)), charge_of(cluster, pod), holder)
+
+    def amounts(self, unit: PendingUnit) -> Amounts:
+        if isinstance(unit.owner, Gang):
+            return least_needed(self._cluster, unit.owner, unit.pods)
+        return charge_of(self._cluster, unit.pods[0])
+
+    def _overrides(self, job: Job, mends: bool, amounts: Amounts, holder: PendingUnit) -> bool:
+        """Whether a job goes before the holder, however long that has waited."""
+        if mends or _mends(holder):
+            return not _mends(holder)
+        queue, other = job.queue, holder.job.queue
+        if queue is other or not self._shares.orders_queues or job.priority >= _SYSTEM_PRIORITY:
+            return job.priority > holder.job.priority
+        if lead := _lead(queue, other):
+            return lead > 0
+        return _is_entitled(queue, amounts) and not _is_entitled(other, self.amounts(holder))
+
+    def _class_of(self, unit: PendingUnit) -> int:
+        pods = first_to_start(unit.owner, unit.pods, whole=True) if isinstance(unit.owner, Gang) else unit.pods[:1]
+        return size_class(self._sizes.of(pods))
+
+
+def entitlement(queue: Queue) -> Mapping[str, int]:
+    return queue.spec.deserved or queue.spec.guarantee
+
+
+def _is_entitled(queue: Queue, amounts: Amounts) -> bool:
+    """Whether so much more is within what was set aside for it."""
+    own = entitlement(queue)
+    named = [(name, amount) for name, amount in amounts if name in own]
+    return bool(named) and all(queue.held(name) + amount <= own[name] for name, amount in named)
+
+
+def _mends(unit: PendingUnit) -> bool:
+    """Whether it is a gang's that has lost a member."""
+    return unit.bucket is not None and unit.bucket.queue is None
+
+
+def _lead(queue: Queue, other: Queue) -> int:
+    """By how much its priority is higher, where their paths from the root part."""
+    pairs = zip(reversed(queue.path), reversed(other.path), strict=False)
+    return next((own.spec.priority - nominee.spec.priority for own, nominee in pairs if own is not nominee), 0)

@@ -1,0 +1,154 @@
+"""What is held for one turn, and whom that keeps out."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+
+from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts, spell
+from pumice.api.requests import Requests
+from pumice.api.run_times import UNKNOWN
+from pumice.api.times import format_time
+from pumice.cluster.end_times import EndTime, EndTimes, declared_run_time
+from pumice.cluster.placements import Placement, Trial
+from pumice.cluster.queues import OverLimit
+from pumice.scheduler.backfill.earliest_start import EarliestStart
+from pumice.scheduler.backfill.precedence import Precedence
+from pumice.scheduler.backlog.backlog import PendingUnit
+from pumice.scheduler.placement.nodes import NodePicker
+
+
+class Hold:
+    """A pod may use what is held if it will have ended by `start`, or if the holder would still fit beside it."""
+
+    def __init__(
+        self, picker: NodePicker, precedence: Precedence, unit: PendingUnit, awaited: list[EndTime], start: float
+    ) -> None:
+        self.unit = unit
+        self.awaited = awaited
+        self.start = start
+        self._picker, self._cluster, self._precedence = picker, picker.cluster, precedence
+        self._end_times = picker.cluster.shared(EndTimes)
+        arrival = unit.job.obj.created
+        self.lapses = min([self._end_times.patience_ends(each, arrival) for each in awaited], default=math.inf)
+
+    @property
+    def seconds_left(self) -> float:
+        return self.start - self._end_times.now
+
+    def binds(self, pod: Pod) -> bool:
+        if declared_run_time(self._cluster, pod) <= self.seconds_left or self._precedence.is_exempt(pod, self.unit):
+            return False
+        overrules, unit = self._picker.overrules, self.unit
+        return overrules is None or not overrules(Placement(unit.pods[0], 0, None, (), unit.job))
+
+    def _for_whom(self) -> str:
+        if self.seconds_left <= 0:
+            return f"{self.unit.job.obj!r} which may start at any moment"
+        return f"{self.unit.job.obj!r} and the pod does not declare that it ends by {format_time(self.start)}"
+
+
+def start_after(end_times: list[EndTime]) -> float:
+    """If the last that is waited for declares nothing, the start may be at any moment."""
+    return -math.inf if not end_times or end_times[-1].declared == UNKNOWN else end_times[-1].declared
+
+
+class NodeHold(Hold):
+    def __init__(
+        self, picker: NodePicker, precedence: Precedence, unit: PendingUnit, start_plan: EarliestStart
+    ) -> None:
+        self.assignments: defaultdict[int, list[Pod]] = defaultdict(list)
+        for assignment in start_plan.assignments:
+            self.assignments[assignment.row].append(assignment.pod)
+        # The last may be on another node, if it is in the way of a term that spans a zone.
+        awaited = [
+            each for each in start_plan.awaited[:-1] if each.placement.row in self.assignments
+        ] + start_plan.awaited[-1:]
+        super().__init__(picker, precedence, unit, awaited, start_after(awaited))
+        self._leaving = {each.uid for each in awaited}
+        self._too_full: dict[Requests, set[int]] = {}
+
+    @property
+    def reason(self) -> str:
+        """As a filter would give it."""
+        return f"node(s) were held for {self._for_whom()}"
+
+    @property
+    def notice(self) -> str:
+        """For the holder."""
+        held = f"Room is held for it on {len(self.assignments)} node{'s' * (len(self.assignments) != 1)}"
+        if self.seconds_left <= 0 or any(each.declared == UNKNOWN for each in self.awaited):
+            return f"{held}, where it waits for pods that have overrun or declare no run time."
+        return f"{held}, whose pods have declared that they end by {format_time(self.start)}."
+
+    def bars(self, pod: Pod, row: int) -> bool:
+        if row not in self.assignments or not self.binds(pod):
+            return False
+        return row in self._rows_too_full_for(pod) or not self._leaves_room(pod, row)
+
+    def surely_barred(self, pod: Pod) -> set[int]:
+        """Some of the rows that it `bars`, at little cost."""
+        return self._rows_too_full_for(pod) if self.binds(pod) else set()
+
+    def _rows_too_full_for(self, pod: Pod) -> set[int]:
+        """Those on which it would not fit beside the holder alone."""
+        requests = pod.spec.requests
+        if requests not in self._too_full:
+            table, rows = self._cluster.nodes, set()
+            for name, amount in self._picker.framework(pod).pod_class(pod).amounts:
+                allocatable = table.resource(name).allocatable_at
+                for row, assigned in self.assignments.items():
+                    if (
+                        allocatable[row] - sum(dict(each.spec.requests.charge).get(name, 0) for each in assigned)
+                        < amount
+                    ):
+                        rows.add(row)
+            self._too_full[requests] = rows
+        return self._too_full[requests]
+
+    def _leaves_room(self, pod: Pod, row: int) -> bool:
+        residents = self._end_times.on_row(row)
+        with self._cluster.trial() as trial:
+            self._put(trial, pod, row)
+            for resident in residents:
+                if resident.uid in self._leaving or self._end_times.now <= resident.declared <= self.start:
+                    trial.remove(resident.placement)
+            return all(self._put(trial, each, row) for each in self.assignments[row])
+
+    def _put(self, trial: Trial, pod: Pod, row: int) -> bool:
+        """Places it whether or not it fits, and says which."""
+        pod_class = self._picker.framework(pod).pod_class(pod)
+        fits = pod_class.framework.fits(pod_class, row)
+        trial.place(Placement(pod, row, None, pod_class.allocate(pod, row) if fits and pod_class.allocators else ()))
+        return fits
+
+
+class QuotaHold(Hold):
+    """Part of a queue's own limit, held against the other jobs of that queue."""
+
+    def __init__(
+        self, picker: NodePicker, precedence: Precedence, unit: PendingUnit, awaited: list[EndTime], nodes_start: float
+    ) -> None:
+        super().__init__(picker, precedence, unit, awaited, max(start_after(awaited), nodes_start))
+        self.nodes_start = nodes_start
+        self._queue = unit.job.queue
+        self._claimed = {name: amount for name, amount in precedence.amounts(unit) if name in self._queue.limit}
+        self._leaving: Counter[str] = Counter()
+        for end in awaited:
+            self._leaving.update(dict(end.placement.amounts))
+
+    def excess(self, pod: Pod, amounts: Amounts) -> OverLimit | None:
+        queue = self._queue
+        for name, amount in amounts:
+            if name in self._claimed and name in queue.limit:
+                then = queue.used[name] - self._leaving[name] + self._claimed[name]
+                if then + amount > queue.limit[name] and self.binds(pod):
+                    return OverLimit(queue, name, then, queue.limit[name])
+        return None
+
+    def objection(self, pod: Pod, amounts: Amounts) -> str:
+        if (excess := self.excess(pod, amounts)) is None:
+            return ""
+        held = f"{spell(excess.resource, self._claimed[excess.resource])} {excess.resource}"
+        return f"Of the limit of {self._queue.title}, {held} is held for {self._for_whom()}."

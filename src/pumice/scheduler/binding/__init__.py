@@ -1,0 +1,1 @@
+"""From placements to bindings, and what happens when a binding fails."""

@@ -1,0 +1,1 @@
+"""Why pods and gangs wait: explanations, conditions and status."""

@@ -1,0 +1,123 @@
+"""How near a gang with a network topology or subgroups comes to starting, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pumice.api.native_group import SameLabel
+from pumice.api.pod import Pod
+from pumice.api.pod_group import NetworkTopology
+from pumice.api.wire import printable, show
+from pumice.cluster.gangs import Gang
+from pumice.cluster.network import Domain, Tree
+from pumice.scheduler.placement.capacity import PodSet
+from pumice.scheduler.placement.domains import Domains
+from pumice.scheduler.placement.gang import fill_pod_set
+from pumice.scheduler.placement.nodes import NodePicker
+from pumice.scheduler.placement.subgroups import TopologyPlacer, pod_set_of
+
+_DOMAINS_TRIED = 3
+
+WhyNoNode = Callable[[Pod, Domain], str]
+
+
+def shortfall(picker: NodePicker, gang: Gang, pods: list[Pod], why: WhyNoNode, *, whole: bool) -> tuple[int, str]:
+    """How many members the best domain would have standing, and if that is too few, why."""
+    layout, cluster = gang.layout, picker.cluster
+    assert layout is not None
+    if not pods or (whole and gang.is_ready):
+        return gang.ready_count, ""
+    placer, pod_set = TopologyPlacer(picker, gang, None), pod_set_of(picker, gang, pods, whole=whole)
+    domains = placer.domains
+    with cluster.trial():
+        if placer.place(pods, whole=whole):
+            return gang.ready_count, ""
+    best = -1, _no_domain(domains.tree, pod_set, "Its pods")
+    for domain in _roomiest(domains, pod_set, domains.tree.top):
+        with cluster.trial():
+            if layout.policies:
+                placer.fill(pod_set, domain)
+            else:
+                fill_pod_set(picker, gang, pod_set, pods, placer.inside(domain))
+            if gang.ready_count <= best[0]:
+                continue
+            left = [pod for pod in pods if pod.uid not in gang.placements]
+            room = f"room for {gang.ready_count} of the {_needed(gang, pod_set)} pods that must start together"
+            where = f"{_rule(pod_set.topology, 'Its pods')} " if domain.name else ""
+            if whole:
+                where += f"The best, {domain!r}, has {room}. " if domain.name else f"There is {room}. "
+            best = gang.ready_count, (where + _next(picker, gang, placer, left, domain, why)) if left else ""
+    return (gang.ready_count, best[1]) if best[0] < 0 else best
+
+
+def bounds(picker: NodePicker, gang: Gang, pod: Pod) -> Domain | None:
+    """The widest domain that is open to a pod, if the members that are already placed hold it to one."""
+    layout, domains, widest = gang.layout, Domains(picker, gang), None
+    assert layout is not None
+    subgroup = layout.subgroup_of(pod.labels)
+    for key, topology in ((None, layout.topology), (subgroup, layout.topology_of(subgroup))):
+        if topology is not None and key in layout.rows:
+            allowed = domains.allowed(PodSet([pod], 1, {}, topology, layout.rows[key]), widest or domains.tree.top)
+            widest = allowed[-1].domains[0] if allowed else widest
+    return widest
+
+
+def _needed(gang: Gang, pod_set: PodSet) -> int:
+    return max(gang.minimum.members, sum(pod_set.anchors.values()) + pod_set.least)
+
+
+def _next(
+    picker: NodePicker, gang: Gang, placer: TopologyPlacer, left: list[Pod], outer: Domain, why: WhyNoNode
+) -> str:
+    """What stops the next pod, or the next subgroup."""
+    layout, domains = gang.layout, placer.domains
+    assert layout is not None
+    grouped = layout.by_subgroup(left)
+    subgroup = min(grouped, key=lambda each: (not (each and layout.lacks_subgroups(each[0])), -len(grouped[each])))
+    if subgroup is None:
+        return f"For the next, {why(grouped[None][0], outer)}"
+    pods, lacks = grouped[subgroup], max(1, layout.lacks(subgroup) * picker.places_gangs_whole)
+    name = printable("/".join((layout.policies[subgroup[0]].name, *subgroup[1])))
+    if len(pods) < lacks:
+        return f"Subgroup {name} has only {len(pods)} of the {lacks} pods that must start together."
+    pod_set = PodSet(pods, lacks, {}, layout.topology_of(subgroup), dict(layout.rows.get(subgroup, {})))
+    for domain in _roomiest(domains, pod_set, outer)[:1]:
+        with picker.cluster.trial():
+            fill_pod_set(picker, gang, pod_set, pods, placer.inside(domain))
+            missed = [pod for pod in pods if pod.uid not in gang.placements]
+            room = f"Subgroup {name} has room for {len(pods) - len(missed)} of its {lacks} pods in {domain!r}, at best."
+            return f"{room} For the next, {why(missed[0], domain)}" if missed else room
+    return _no_domain(domains.tree, pod_set, f"The pods of subgroup {name}")
+
+
+def _roomiest(domains: Domains, pod_set: PodSet, outer: Domain) -> list[Domain]:
+    capacity = domains.room.capacity(domains.classes(pod_set.pods))
+    found = []
+    for tier in domains.allowed(pod_set, outer):
+        most = capacity(tier)
+        best = np.argsort(-most, kind="stable")[:_DOMAINS_TRIED].tolist()
+        found += [(float(most[index]), tier.domains[index]) for index in best]
+    # Of equals, the widest: it is where the pods may go, and so where the reasons are worth knowing.
+    return [domain for _, domain in sorted(found, key=lambda each: (-each[0], -each[1].tier))[:_DOMAINS_TRIED]]
+
+
+def _rule(topology: NetworkTopology | None, subject: str) -> str:
+    if isinstance(topology, SameLabel):
+        return f"{subject} must share a value of the node label {printable(topology.key)}."
+    if topology is not None and topology.highest_tier_name:
+        return f"{subject} must share a HyperNode of tier {show(topology.highest_tier_name)} or lower."
+    if topology is not None and topology.highest_tier_allowed is not None:
+        return f"{subject} must share a HyperNode of tier {topology.highest_tier_allowed} or lower."
+    return f"{subject} must share a HyperNode."
+
+
+def _no_domain(tree: Tree, pod_set: PodSet, subject: str) -> str:
+    if not tree.domains:
+        fact = "No node has it." if isinstance(pod_set.topology, SameLabel) else "No HyperNode holds any node."
+    elif tree.limit(pod_set.topology) < 0:
+        fact = "No HyperNode has that tierName."
+    else:
+        fact = "None holds all of those that are already placed." if pod_set.anchors else "There is none."
+    return f"{_rule(pod_set.topology, subject)} {fact}"

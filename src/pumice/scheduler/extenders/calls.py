@@ -1,0 +1,24 @@
+"""A dialogue is a generator that yields calls and is sent their answers, so a protocol reads as if it could block."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from typing import TypeVar
+
+from pumice.api.effects import Answer, Call
+
+T = TypeVar("T")
+
+Exchange = Generator[Call, Answer, T]
+Caller = Callable[[Call], Answer]
+"""Makes a call and waits for it, which only an offline command can afford."""
+
+
+def hold(exchange: Exchange[T], call: Caller) -> T:
+    try:
+        asked = next(exchange)
+        while True:
+            asked = exchange.send(call(asked))
+    except StopIteration as end:
+        result: T = end.value
+        return result

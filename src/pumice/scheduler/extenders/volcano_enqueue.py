@@ -1,0 +1,111 @@
+"""The say that an extender in Volcano's protocol has in admission."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.gangs import Gang
+from pumice.scheduler.admission.admission import Admission, sentence
+from pumice.scheduler.backlog.updates import BacklogUpdates
+from pumice.scheduler.extenders import volcano
+from pumice.scheduler.extenders.calls import Exchange
+from pumice.scheduler.extenders.kube import ExtenderError
+from pumice.scheduler.extenders.volcano_hooks import VolcanoHooks
+from pumice.scheduler.extenders.volcano_types import describe_job
+
+_TRUST_SECONDS = 10
+
+
+class _Verdict(NamedTuple):
+    group_uid: str
+    objection: str
+
+
+class VolcanoEnqueue:
+    """`submit` takes a priority and a dialogue, which it holds at once or in its turn."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        hooks: VolcanoHooks,
+        admission: Admission,
+        updates: BacklogUpdates,
+        submit: Callable[[int, Exchange[None]], None],
+    ) -> None:
+        self._cluster, self._hooks, self._admission, self._updates = cluster, hooks, admission, updates
+        self._extender = hooks.extender
+        self._submit = submit
+        self._verdicts: dict[Gang, _Verdict] = {}
+        self._fresh: list[Gang] = []  # answered, and yet to be given an expiry
+        self._expiry: dict[Gang, float] = {}  # soonest first
+
+    @property
+    def next_wake(self) -> float | None:
+        return next(iter(self._expiry.values()), None)
+
+    def applies_to(self, gang: Gang) -> bool:
+        return bool(self._extender.enqueueable_verb) and self._manages(gang)
+
+    def objection(self, gang: Gang) -> str:
+        assert gang.group is not None
+        if gang not in self._verdicts or self._verdicts[gang].group_uid != gang.group.uid:
+            self._verdicts[gang] = _Verdict(gang.group.uid, self._says("it has yet to answer"))
+            self._ask(gang)
+        return self._verdicts[gang].objection
+
+    def admitted(self, gang: Gang) -> None:
+        self._verdicts.pop(gang, None)
+        self._expiry.pop(gang, None)
+        if (verb := self._extender.enqueued_verb) and self._manages(gang):
+            self._hooks.tell(verb, None, {"job": describe_job(self._cluster, gang)})
+
+    def age(self, now: float) -> None:
+        """Asks again about the groups that it turned down a while ago, and forgets a leave that was not used."""
+        fresh, self._fresh = self._fresh, []
+        for gang in fresh:
+            self._expiry.pop(gang, None)
+            if gang in self._verdicts:
+                self._expiry[gang] = now + _TRUST_SECONDS
+        while (self.next_wake or math.inf) <= now:
+            del self._expiry[gang := next(iter(self._expiry))]
+            if gang in self._verdicts and self._verdicts[gang].objection:
+                self._ask(gang)
+            else:
+                self._verdicts.pop(gang, None)
+
+    def forget_all(self) -> None:
+        self._admission.is_due |= bool(self._verdicts)
+        self._verdicts.clear()
+        self._fresh.clear()
+
+    def _manages(self, gang: Gang) -> bool:
+        resources = self._extender.resources
+        if not resources or any(name in resources for name, _ in gang.minimum.resources):
+            return True
+        return any(map(self._extender.manages, gang.waiting.values()))
+
+    def _ask(self, gang: Gang) -> None:
+        self._submit(gang.job.priority if gang.job else 0, self._vote(gang))
+
+    def _vote(self, gang: Gang) -> Exchange[None]:
+        if gang.group is None or gang.job is None or self._admission.has_admitted(gang):
+            self._verdicts.pop(gang, None)
+            return
+        extender, uid, body = self._extender, gang.group.uid, {"job": describe_job(self._cluster, gang)}
+        try:
+            vote = yield from volcano.ask(extender, extender.enqueueable_verb, None, body, volcano.Vote)
+            objection = self._says("it does not admit the job") if vote.status < 0 else ""
+        except ExtenderError as error:
+            objection = "" if extender.ignorable else sentence(str(error))
+        self._fresh.append(gang)
+        if self._verdicts.get(gang) != (verdict := _Verdict(uid, objection)):
+            self._verdicts[gang] = verdict
+            self._admission.is_due |= not objection
+            if self._cluster.gangs.get(gang.key) is gang:
+                self._updates.gangs[gang] = None  # so that its status is brought up to date
+
+    def _says(self, clause: str) -> str:
+        return sentence(str(ExtenderError(self._extender, clause)))

@@ -1,0 +1,1 @@
+"""Finding nodes for a pod, a subgroup or a gang's minimum."""

@@ -1,0 +1,128 @@
+"""How many pods each node, and so each domain, could take: arithmetic that spares most trials."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from pumice.api.pod import Pod
+from pumice.api.pod_group import NetworkTopology
+from pumice.cluster.changes import Reads
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Rows, Vector
+from pumice.cluster.gangs import Gang
+from pumice.cluster.network import Domain, Tier
+from pumice.cluster.node_table import NodeTable
+from pumice.cluster.nodes import Nodes
+from pumice.framework.cached import LruCache, NodeVector
+from pumice.framework.pod_class import PodClass, rejected
+from pumice.plugins.topology.within import WithinDomain
+
+_MOST_SLOTS = 2**20
+_MOST_VECTORS = 64
+_MOST_CONFINED = 1024
+_READS = (Reads.NODE_ALLOCATABLE | Reads.NODE_PODS).value
+
+
+class PodSet(NamedTuple):
+    """So many of these pods, to be placed together."""
+
+    pods: list[Pod]
+    least: int
+    roles: Mapping[str, int] = {}  # how many of them must be of each task
+    topology: NetworkTopology | None = None
+    anchors: Mapping[int, int] = {}  # the rows of the pods with which they must share a domain
+    is_minimum: bool = False  # they are what their gang lacks in order to start
+
+
+def lacking(gang: Gang, pods: list[Pod]) -> PodSet:
+    roles = {role: lacks for role in gang.minimum.roles if (lacks := gang.lacks(role))}
+    return PodSet(pods, max(gang.minimum.members - gang.ready_count, sum(roles.values())), roles, is_minimum=True)
+
+
+def copies(amounts: Mapping[str, int], have: Callable[[str], Vector], size: int) -> Vector:
+    """How many times the amounts go into what each node has."""
+    count: Vector = np.full(size, float(_MOST_SLOTS))
+    for name, amount in amounts.items():
+        if amount > 0:
+            column = have(name)
+            np.minimum(
+                count, (column // amount).astype(float) if column.dtype == object else column / amount, out=count
+            )
+    return np.maximum(count, 0).astype(np.int32)
+
+
+def copies_if_empty(amounts: Mapping[str, int], table: NodeTable, rows: Rows = slice(None)) -> Vector:
+    return copies(amounts, lambda name: table.resource(name).allocatable[rows], len(Nodes(table, rows)))
+
+
+class Capacity:
+    """No count is ever too low. It is exact where resources and a node's own properties are all that matter."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._slots: LruCache[PodClass, NodeVector] = LruCache(_MOST_VECTORS)
+        self._confined: LruCache[tuple[PodClass, Domain], PodClass] = LruCache(_MOST_CONFINED)
+        self._within = WithinDomain(cluster)
+
+    def confine(self, pod_class: PodClass, domain: Domain) -> PodClass:
+        """The same needs, of which being inside a domain is one."""
+        if not domain.name:
+            return pod_class
+        key = pod_class, domain
+        return self._confined.get(key) or self._confined.put(key, self._within.confine(pod_class, domain))
+
+    def slots(self, pod_class: PodClass) -> Vector:
+        """How many such pods each node could take. Read-only."""
+
+        def compute(nodes: Nodes) -> Vector:
+            count = (
+                self.by_resources(dict(pod_class.amounts), nodes.rows)
+                * pod_class.framework.static_fit(pod_class)[nodes.rows]
+            )
+            if (unfit := rejected(pod_class.local, nodes)) is not None:
+                count[unfit] = 0
+            return count
+
+        vector = self._slots.get(pod_class) or self._slots.put(
+            pod_class, NodeVector(self._cluster, pod_class.reads | _READS, compute)
+        )
+        return vector.current()
+
+    def by_resources(self, amounts: Mapping[str, int], rows: Rows) -> Vector:
+        table = self._cluster.nodes
+        return copies(amounts, lambda name: table.resource(name).free[rows], len(Nodes(table, rows)))
+
+    def capacity(self, classes: Counter[PodClass]) -> Callable[[Tier], Vector]:
+        """For pods of these classes, as things stand: the most of them that each domain of a tier could take."""
+        slots = {
+            pod_class: self.slots(pod_class).copy() for pod_class in classes
+        }  # a trial would write to the cache's own
+        if len(slots) == 1:
+            [only] = slots.values()
+            return lambda tier: tier.sum(only)
+        # Classes compete for the same room, so no node takes more pods than it would of the least that any asks.
+        asks = [dict(pod_class.amounts) for pod_class in classes]
+        least = {name: min(ask.get(name, 0) for ask in asks) for name in asks[0]}
+        together = np.minimum(self.by_resources(least, slice(None)), reduce(np.add, slots.values()))
+
+        def of_tier(tier: Tier) -> Vector:
+            apart = [np.minimum(tier.sum(slots[pod_class]), count) for pod_class, count in classes.items()]
+            most: Vector = np.minimum(tier.sum(together), np.add.reduce(apart))
+            return most
+
+        return of_tier
+
+    def fill(self, tier: Tier, weights: Mapping[str, int], more: Mapping[str, int]) -> Vector:
+        """How full each domain would be with so much more: a weighted sum over the resources."""
+        total = np.zeros(len(tier.domains))
+        for name, weight in weights.items():
+            if name in more:
+                column = self._cluster.nodes.resource(name)
+                whole = np.maximum(tier.sum(column.allocatable), 1)
+                total += weight * (1 - (tier.sum(column.free) - more[name]) / whole)
+        return total

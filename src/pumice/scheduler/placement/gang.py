@@ -1,0 +1,204 @@
+"""Placing a gang's minimum: all of it or none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from pumice.api.kinds import PERSISTENT_VOLUME_CLAIM
+from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
+from pumice.api.requests import Requests
+from pumice.api.storage import claimed_size, is_bound
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.gangs import Gang, role_of
+from pumice.cluster.network import Domain
+from pumice.cluster.placements import Placement, with_usage
+from pumice.cluster.queues import OverLimit
+from pumice.framework.pod_class import PodClass
+from pumice.plugins.dra.demand import least_devices
+from pumice.scheduler.placement.capacity import Capacity, PodSet, lacking
+from pumice.scheduler.placement.nodes import NodePicker
+from pumice.scheduler.placement.search import find_assignments, nodes_to_share_on, pinned, zones_to_gather_in
+
+Place = Callable[[Pod, PodClass], Placement | None]
+"""Places one pod in the trial that is open, if it can."""
+
+
+def place_gang(picker: NodePicker, gang: Gang, pods: list[Pod], limits_met: list[OverLimit] | None) -> list[Placement]:
+    """The placements that make the gang ready, or none. `limits_met` is as for `pod_placer`."""
+    place, any_fit = pod_placer(picker, gang, limits_met), False
+    for order in orders_to_try(picker.cluster, pods):
+        with picker.cluster.trial() as trial:
+            placed = fill_minimum(picker, gang, order, place)
+            if gang.is_ready:
+                trial.keep()
+                return placed
+            any_fit |= bool(placed)
+    return place_by_search(picker, gang, lacking(gang, pods), place) if any_fit and not limits_met else []
+
+
+def pod_placer(picker: NodePicker, gang: Gang, limits_met: list[OverLimit] | None) -> Place:
+    """Places a gang's pods, and notes the limits that stand in their way. With None, it heeds no limit."""
+    cluster, choose = picker.cluster, picker.placement_past_limits if limits_met is None else picker.placement
+
+    def place(pod: Pod, pod_class: PodClass) -> Placement | None:
+        found = choose(pod, pod_class, gang.job or cluster.job_of(pod, gang), gang)
+        if isinstance(found, Placement):
+            cluster.placements.settle(found)
+            return found
+        if found is not None and limits_met is not None:
+            limits_met.append(found)
+        return None
+
+    return place
+
+
+def place_by_search(
+    picker: NodePicker, gang: Gang, pod_set: PodSet, place: Place, domain: Domain | None = None
+) -> list[Placement]:
+    """For after placing pods one by one has failed."""
+    domain = domain or picker.cluster.network.tree.top
+    sharers, nodes = nodes_to_share_on(picker, pod_set, domain)
+    if any(_gather_in(dict.fromkeys(sharers, node), domain, picker, gang, pod_set, place) for node in nodes):
+        return _placed(gang, pod_set)
+    for zone in zones_to_gather_in(picker, pod_set, domain):
+        drawn = {pod.uid: zone for pod in pod_set.pods if pod.spec.terms and pod.spec.terms.near}
+        if _gather_in(drawn, domain, picker, gang, pod_set, place) or _assign_in(zone, picker, gang, pod_set, place):
+            break
+    else:
+        _assign_in(domain, picker, gang, pod_set, place)
+    return _placed(gang, pod_set)
+
+
+def _placed(gang: Gang, pod_set: PodSet) -> list[Placement]:
+    return [gang.placements[pod.uid] for pod in pod_set.pods if pod.uid in gang.placements]
+
+
+def _gather_in(
+    drawn: dict[str, Domain], outer: Domain, picker: NodePicker, gang: Gang, pod_set: PodSet, place: Place
+) -> bool:
+    """`drawn` says, by UID, in which part of `outer` some of the pods must be."""
+    room = picker.cluster.shared(Capacity)
+
+    def place_inside(pod: Pod, pod_class: PodClass) -> Placement | None:
+        return place(pod, room.confine(pod_class, drawn.get(pod.uid, outer)))
+
+    with picker.cluster.trial() as trial:
+        if fits := fill_pod_set(picker, gang, pod_set, pod_set.pods, place_inside):
+            trial.keep()
+        return fits
+
+
+def _assign_in(domain: Domain, picker: NodePicker, gang: Gang, pod_set: PodSet, place: Place) -> bool:
+    """Every filter still has its say on each seat that is found."""
+    assignments, room, left = find_assignments(picker, pod_set, domain), picker.cluster.shared(Capacity), pod_set.least
+    with picker.cluster.trial() as trial:
+        for pod, row in assignments:
+            pod_class = picker.framework(pod).pod_class(pod)
+            left -= bool(
+                place(pod, room.confine(pod_class, pinned(row))) or place(pod, room.confine(pod_class, domain))
+            )
+            if gang.is_ready if pod_set.is_minimum else not left:
+                trial.keep()
+                return True
+    return False
+
+
+def fill_pod_set(picker: NodePicker, gang: Gang, pod_set: PodSet, pods: list[Pod], place: Place) -> bool:
+    """Places enough of the pods, in the order given, or as many as fit."""
+    if pod_set.is_minimum:
+        fill_minimum(picker, gang, pods, place)
+        return gang.is_ready
+    left = pod_set.least
+    while True:  # a pod that must be near another may come before it
+        missed = []
+        for pod in pods:
+            if place(pod, picker.framework(pod).pod_class(pod)) is None:
+                missed.append(pod)
+            elif not (left := left - 1):
+                return True
+        if len(missed) in (0, len(pods)):
+            return False
+        pods = missed
+
+
+def charge_of(cluster: Cluster, pod: Pod) -> Amounts:
+    """The least that a waiting pod's queue would be charged."""
+    charge = with_usage(pod.spec.requests.charge, cluster.expected_usage(pod))
+    return charge + (least_devices(cluster, [pod]) if pod.spec.claims else ())
+
+
+def least_needed(cluster: Cluster, gang: Gang, pods: list[Pod], at_least: int = 0) -> Amounts:
+    """What the gang's minimum would take, if it were made up of the first pods that would do."""
+    lacks = {role: gang.lacks(role) for role in gang.minimum.roles}
+    chosen, spare = [], []
+    for pod in pods:
+        if lacks and lacks.get(role := role_of(pod)):
+            lacks[role] -= 1
+            chosen.append(pod)
+        else:
+            spare.append(pod)
+    total: dict[str, int] = {}
+    chosen += spare[: max(0, max(at_least, gang.minimum.members - gang.ready_count) - len(chosen))]
+    for pod in chosen:
+        for name, amount in with_usage(pod.spec.requests.charge, cluster.expected_usage(pod)):
+            total[name] = total.get(name, 0) + amount
+    return tuple(total.items()) + least_devices(cluster, chosen)
+
+
+def orders_to_try(cluster: Cluster, pods: list[Pod]) -> Iterator[list[Pod]]:
+    """A small pod may take the only node that holds a large one, so a mixed gang gets a second try, largest first."""
+    yield pods
+    sizes = {pod.spec.requests for pod in pods}
+    if len(sizes) > 1:
+        totals = {
+            name: float(cluster.nodes.resource(name).allocatable.sum()) or 1.0
+            for name in {name for requests in sizes for name, _ in requests.amounts}
+        }
+        shares = {each: sorted((size / totals[name] for name, size in each.amounts), reverse=True) for each in sizes}
+        largest_first = sorted(pods, key=lambda pod: shares[pod.spec.requests], reverse=True)
+        if largest_first != pods:
+            yield (pods := largest_first)
+    if any(pod.spec.claims or pod.spec.volumes for pod in pods):
+        largest_first = sorted(pods, key=lambda pod: _claimed(cluster, pod), reverse=True)
+        if largest_first != pods:
+            yield largest_first
+
+
+def _claimed(cluster: Cluster, pod: Pod) -> tuple[int, list[int]]:
+    """How many devices a pod has yet to be given, and volumes of which sizes."""
+    uses = pod.spec.volumes.claims if pod.spec.volumes else ()
+    claims = (cluster.store.get(PERSISTENT_VOLUME_CLAIM, use.key) for use in uses)
+    sizes = [claimed_size(claim) for claim in claims if claim is not None and not is_bound(claim)]
+    return sum(count for _, count in least_devices(cluster, [pod])), sorted(sizes, reverse=True)
+
+
+def fill_minimum(picker: NodePicker, gang: Gang, pods: list[Pod], place: Place) -> list[Placement]:
+    """Places pods until the gang is ready or no more fit, starting with the tasks that have a minimum of their own."""
+    placed: dict[str, Placement] = {}
+    hopeless: set[tuple[PodClass, Requests]] = set()
+
+    def attempt(pod: Pod) -> None:
+        pod_class = picker.framework(pod).pod_class(pod)
+        if (
+            hopeless
+            and (pod_class, pod.spec.requests) in hopeless
+            and pod.uid not in picker.cluster.reservations.by_uid
+        ):
+            return
+        if (placement := place(pod, pod_class)) is not None:
+            placed[pod.uid] = placement
+        elif not pod_class.wide and not picker.cluster.reservations.repelling:
+            hopeless.add((pod_class, pod.spec.requests))
+
+    # A pod that must be near another member may come before it, so go round again for as long as that helps.
+    placed_before = -1
+    while len(placed) > placed_before and not gang.is_ready:
+        placed_before = len(placed)
+        for pod in pods if gang.minimum.roles else ():
+            if pod.uid not in placed and gang.lacks(role_of(pod)):
+                attempt(pod)
+        for pod in pods:
+            if pod.uid not in placed and gang.ready_count < gang.minimum.members:
+                attempt(pod)
+    return list(placed.values())

@@ -1,0 +1,193 @@
+"""Finding the node that costs least without a trial on each.
+
+A survey holds an estimate for every node, made by arithmetic on nodes and cards, and redoes only the nodes that change.
+A search tries nodes in that order, for real, until no estimate is lower than the best that it has found.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from heapq import heapify, heappop, heappush
+from operator import itemgetter
+
+import numpy as np
+
+from pumice.api.pod import Pod
+from pumice.cluster.changes import NEVER
+from pumice.cluster.gangs import Gang
+from pumice.cluster.placements import Allocation, Placement
+from pumice.framework.pod_class import PodClass
+from pumice.scheduler.preemption.victims import FREE, Choice, Cost, Victims
+
+Estimate = tuple[Cost, str, int]
+
+CANDIDATES = 100
+"""kube-scheduler, too, looks no further than this many nodes that would do, in a cluster of up to 1,000."""
+
+_GRANTED = "granted "  # before a resource's name: what cards lack of it, which is apart from what the node lacks
+
+
+class CostEstimates:
+    def __init__(self, pod_class: PodClass) -> None:
+        self._pod_class = pod_class
+        self._heap: list[Estimate] = []
+        self._current: dict[int, Estimate] = {}
+        self._at_minimum: dict[Gang, set[int]] = {}  # with the rows whose estimates assumed so
+        self._position = self._promise_position = NEVER
+
+    def catch_up(self, victims: Victims, pod: Pod) -> None:
+        cluster = victims.cluster
+        changes = cluster.placements.log.since(self._position)
+        reserved = cluster.reservations.log.since(self._promise_position)
+        is_open = self._pod_class.framework.static_fit(self._pod_class)
+        rows: Iterable[int]
+        if changes is None or reserved is None or len(self._heap) > 4 * len(cluster.nodes):
+            self._heap, self._current, self._at_minimum = [], {}, {}
+            rows = np.flatnonzero(is_open).tolist()
+        else:
+            changed = {placement.row for placement, _ in changes}
+            changed.update(cluster.nodes.row_of[name] for name in reserved if name in cluster.nodes.row_of)
+            for gang in self._at_minimum.keys() & {placement.gang for placement, _ in changes}:
+                if gang.ready_count > gang.minimum.members or not gang.placed:
+                    changed |= self._at_minimum.pop(gang)
+            rows = (row for row in changed if is_open[row])
+        fresh = []
+        for row in rows:
+            if (cost := self._estimate(victims, pod, row)) is None:
+                self._current.pop(row, None)
+            else:
+                self._current[row] = cost, cluster.nodes.names[row], row
+                fresh.append(self._current[row])
+        self.put_back(fresh)
+        self.ignore_changes(victims)
+
+    def ignore_changes(self, victims: Victims) -> None:
+        """For after trials that were all rolled back."""
+        self._position = victims.cluster.placements.log.end
+        self._promise_position = victims.cluster.reservations.log.end
+
+    def costs(self) -> dict[int, Cost]:
+        """The estimate for each row that has one."""
+        return {row: estimate[0] for row, estimate in self._current.items()}
+
+    def lowest(self) -> Estimate | None:
+        heap = self._heap
+        while heap and self._current.get(heap[0][2]) is not heap[0]:
+            heappop(heap)
+        return heap[0] if heap else None
+
+    def take_lowest(self) -> Estimate:
+        return heappop(self._heap)
+
+    def put_back(self, estimates: list[Estimate]) -> None:
+        if len(estimates) > len(self._heap):
+            self._heap += estimates
+            heapify(self._heap)
+        else:
+            for estimate in estimates:
+                heappush(self._heap, estimate)
+
+    def _estimate(self, victims: Victims, pod: Pod, row: int) -> Cost | None:
+        cluster, pod_class = victims.cluster, self._pod_class
+        table = cluster.nodes
+        short = {name: amount - table.resource(name).free_at[row] for name, amount in pod_class.amounts}
+        for plugin, ask in pod_class.allocators:
+            short |= {_GRANTED + name: amount for name, amount in plugin.shortfall(ask, row)}
+        candidates, has_leaving = [], False
+        for resident in cluster.placements.on_row[row].values():
+            if resident.pod.deleted is not None and victims.is_free(resident):
+                has_leaving = True
+                _count(short, resident.pod, -1, resident.allocations)
+            elif victims.covers(resident):
+                if resident.gang is not None and resident.gang.members > 1 and victims.is_essential(resident):
+                    self._at_minimum.setdefault(resident.gang, set()).add(row)
+                if not victims.is_protected(resident):
+                    candidates.append(resident)
+        if not candidates and not has_leaving:
+            return None
+        if table.count <= CANDIDATES and (pod_class.wide or len(pod_class.local) > 1 or victims.budgets.objects):
+            return FREE  # the estimate could be too high, and there are few enough nodes to try them all
+        for nominee in victims.picker.nominated_ahead(pod, row):
+            _count(short, nominee, 1)
+        short = {name: amount for name, amount in short.items() if amount > 0}
+        if not short and has_leaving:
+            return FREE
+        ranked = sorted([(victims.importance(each), each) for each in candidates], key=itemgetter(0))
+        taken = _enough(ranked, short) if short else ranked[:1]
+        if not taken:
+            return None
+        if all(rank[2] == 1 for rank, _ in taken):
+            return victims.cost([rank for rank, _ in taken])
+        # The third part of an importance is how many fall with the pod.
+        falling = {each.gang if rank[2] > 1 else each: rank for rank, each in taken}
+        return victims.cost([rank for rank in falling.values() for _ in range(rank[2])])
+
+
+def _enough(ranked: list[tuple[Cost, Placement]], short: dict[str, int]) -> list[tuple[Cost, Placement]]:
+    """Takes the least important until nothing is short, then spares whichever of them it can."""
+    requests = ranked[0][1].pod.spec.requests if ranked and not ranked[0][1].allocations else None
+    if requests is not None and all(pair[1].pod.spec.requests is requests for pair in ranked):  # as on most GPU nodes
+        each = dict(requests.charge)
+        count = max(-(-amount // each[name]) if name in each else len(ranked) + 1 for name, amount in short.items())
+        return ranked[: int(count)] if count <= len(ranked) else []
+    taken = []
+    for pair in ranked:
+        _count(short, pair[1].pod, -1, pair[1].allocations)
+        taken.append(pair)
+        if max(short.values()) <= 0:
+            break
+    else:
+        return []
+    needed = [taken.pop()]
+    for pair in reversed(taken):
+        _count(short, pair[1].pod, 1, pair[1].allocations)
+        if max(short.values()) > 0:
+            _count(short, pair[1].pod, -1, pair[1].allocations)
+            needed.append(pair)
+    return needed
+
+
+def _count(short: dict[str, int], pod: Pod, sign: int, allocations: tuple[Allocation, ...] = ()) -> None:
+    for name, amount in pod.spec.requests.charge:
+        if name in short:
+            short[name] += sign * amount
+    for allocation in allocations:
+        for name, amount in allocation.usage:
+            if _GRANTED + name in short:
+                short[_GRANTED + name] += sign * amount
+
+
+class NodeSearch:
+    """One asker's use of a survey, for as many pods as it has to place. `close` must follow."""
+
+    def __init__(self, estimates: CostEstimates, victims: Victims) -> None:
+        self._estimates = estimates
+        self._victims = victims
+        self._taken: list[Estimate] = []
+        self._found: list[tuple[Cost, str, int, int, Choice]] = []  # a heap; the third is the pod that it was tried for
+        self._pods = 0
+
+    def cheapest(self, pod: Pod) -> Choice | None:
+        estimates, found = self._estimates, self._found
+        estimates.catch_up(self._victims, pod)
+        self._pods += 1
+        best = None
+        while best is None and ((estimate := estimates.lowest()) or found):
+            if estimate is not None and not (found and (found[0][:2] <= estimate[:2] or len(found) >= CANDIDATES)):
+                self._taken.append(estimates.take_lowest())
+                self._try(pod, estimate[2])
+                continue
+            _, _, tried_for, _, choice = heappop(found)
+            if tried_for == self._pods:
+                best = choice
+            else:
+                self._try(pod, choice.row)  # the victims of earlier pods may have used up what allowed these
+        estimates.ignore_changes(self._victims)
+        return best
+
+    def close(self) -> None:
+        self._estimates.put_back(self._taken)
+
+    def _try(self, pod: Pod, row: int) -> None:
+        if (choice := self._victims.on_node(pod, row)) is not None:
+            heappush(self._found, (choice.cost, choice.node, self._pods, id(choice), choice))

@@ -1,0 +1,215 @@
+"""One trial in which a pod, or the minimum of a gang, is placed with victims gone. It is always rolled back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pumice.api.pod import Pod
+from pumice.cluster.gangs import Gang
+from pumice.cluster.network import Domain
+from pumice.cluster.placements import Placement, Trial
+from pumice.cluster.queues import OverLimit, UsageView
+from pumice.cluster.subgroups import GangLayout
+from pumice.framework.pod_class import PodClass
+from pumice.scheduler.placement.capacity import Capacity
+from pumice.scheduler.placement.gang import fill_minimum, orders_to_try
+from pumice.scheduler.preemption.estimates import CostEstimates, NodeSearch
+from pumice.scheduler.preemption.victims import Choice, Victims
+
+
+class Plan(NamedTuple):
+    placements: list[Placement]
+    victims: list[Placement]
+
+
+def make_plan(
+    victims: Victims, estimates_for: Callable[[PodClass], CostEstimates], pods: list[Pod], *, whole: bool
+) -> Plan | None:
+    gang = victims.asker.gang
+    for order in orders_to_try(victims.cluster, pods):
+        with victims.cluster.trial() as trial:
+            planner = Planner(victims, estimates_for, trial)
+            try:
+                if whole and gang is not None:
+                    fill_minimum(victims.picker, gang, order, planner.place)
+                    starts = gang.is_ready
+                else:
+                    starts = planner.place(pods[0], victims.picker.framework(pods[0]).pod_class(pods[0])) is not None
+            finally:
+                planner.close()
+            if starts and (plan := planner.finish()):
+                return plan
+    return None
+
+
+class Planner:
+    def __init__(self, victims: Victims, estimates_for: Callable[[PodClass], CostEstimates], trial: Trial) -> None:
+        self._victims = victims
+        self._picker, self._cluster, self._asker = victims.picker, victims.cluster, victims.asker
+        self._estimates_for = estimates_for
+        self._trial = trial
+        self._searches: dict[PodClass, NodeSearch] = {}
+        self._placed: dict[int, list[Placement]] = {}  # by row
+        self._eviction_groups: dict[Placement | Gang, list[Placement]] = {}  # victims that go, or stay, together
+        self._taken_from: dict[Gang | None, list[Placement]] = {}
+        self._is_wide = False
+        self._domains: dict[str, Domain] = {}  # by UID: where a pod must stay if it is moved
+        self._is_tangled = False  # whether a victim may have become needless since it was chosen
+        self._latest: tuple[PodClass, int] | None = None  # of the last pod that was placed, unless it is the only one
+
+    def place(self, pod: Pod, pod_class: PodClass) -> Placement | None:
+        self._is_wide |= bool(pod_class.wide)
+        choice = self._as_promised(pod)
+        if pod_class.within is not None:
+            domain = self._domains[pod.uid] = pod_class.within[1]
+            choice = choice if choice and choice.row in domain.row_set else None
+        row = choice.row if choice else self._picker.choose(pod, pod_class)
+        if row is None:
+            if pod_class not in self._searches:
+                self._is_tangled |= bool(self._searches or self._eviction_groups)
+                self._searches[pod_class] = NodeSearch(self._estimates_for(pod_class), self._victims)
+            if (choice := self._searches[pod_class].cheapest(pod)) is None:
+                return None
+            row = choice.row
+        if choice is not None:
+            self._is_tangled |= row in self._placed and bool(choice.victims)
+            for leaving in list(filter(self._victims.is_free, self._cluster.placements.on_row[row].values())):
+                self._trial.remove(leaving)
+            self._evict(choice.victims)
+        self._latest = (pod_class, row) if self._placed else None
+        return self._put(self._trial, self._placed, pod, pod_class, row)
+
+    def close(self) -> None:
+        for search in self._searches.values():
+            search.close()
+        self._searches.clear()
+
+    @property
+    def evicted(self) -> list[Placement]:
+        return [victim for eviction_group in self._eviction_groups.values() for victim in eviction_group]
+
+    def finish(self) -> Plan | None:
+        rule = self._victims.rule
+        if self._latest is not None:  # its victims may have left room for an earlier pod too
+            pod_class, row = self._latest
+            self._is_tangled |= pod_class.framework.fits_locally(pod_class, row)
+        while excess := self._excess():
+            if not rule.evicts or not self._evict_for(excess):
+                return None
+        results = [self._victims.results.get(each.pod.uid) for on_row in self._placed.values() for each in on_row]
+        is_dictated = any(advice and advice.victims is not None for advice in results)
+        if rule.evicts and (self._is_tangled or self._is_wide) and len(self._eviction_groups) > 1 and not is_dictated:
+            for key in sorted(self._eviction_groups, key=self._weight, reverse=True):
+                self._try_to_spare(key)
+        placements = [placement for on_row in self._placed.values() for placement in on_row]
+        victims = self.evicted
+        if not rule.approves(self._asker, placements) or rule.would_loop(self._asker, placements, victims):
+            return None
+        return Plan(placements, victims)
+
+    def _as_promised(self, pod: Pod) -> Choice | None:
+        """The node that the pod was promised, if that needs no new victim."""
+        reservation = self._cluster.reservations.by_uid.get(pod.uid)
+        row = None if reservation is None else self._cluster.nodes.row_of.get(reservation.node)
+        choice = None if row is None else self._victims.on_node(pod, row)
+        return choice if choice and not (choice.victims and self._victims.rule.evicts) else None
+
+    def _put(
+        self, trial: Trial, placed: dict[int, list[Placement]], pod: Pod, pod_class: PodClass, row: int
+    ) -> Placement:
+        placement = Placement(pod, row, self._asker.gang, pod_class.allocate(pod, row), self._asker.job)
+        trial.place(placement)
+        placed.setdefault(row, []).append(placement)
+        return placement
+
+    def _evict(self, chosen: tuple[Placement, ...]) -> None:
+        for victim in chosen:
+            self._trial.remove(victim)
+            self._eviction_groups[victim] = [victim]
+            self._taken_from.setdefault(victim.gang, []).append(victim)
+        for victim in chosen:
+            if victim.gang is not None and victim.gang.layout is not None and victim in self._eviction_groups:
+                self._evict_subgroup(victim, victim.gang.layout)
+        for gang in self._victims.broken_by(chosen):
+            rest = list(gang.placements.values())
+            for member in rest:
+                self._trial.remove(member)
+            earlier = self._taken_from.pop(gang)
+            self._eviction_groups[gang] = [
+                member for key in earlier for member in self._eviction_groups.pop(key)
+            ] + rest
+            self._is_tangled |= bool(rest)
+
+    def _evict_subgroup(self, victim: Placement, layout: GangLayout) -> None:
+        """If the victim's subgroup is now too small, all of it becomes one unit."""
+        if not layout.lacks(own := layout.subgroup_of(victim.pod.labels)):
+            return
+        eviction_group, taken = self._eviction_groups[victim], self._taken_from[victim.gang]
+        for other in [each for each in taken if each is not victim and layout.subgroup_of(each.pod.labels) == own]:
+            taken.remove(other)
+            eviction_group += self._eviction_groups.pop(other)
+        for member in self._victims.stranded_by(victim):
+            self._trial.remove(member)
+            eviction_group.append(member)
+        self._is_tangled = True
+
+    def _excess(self) -> OverLimit | None:
+        names = {name: 0 for on_row in self._placed.values() for each in on_row for name, _ in each.amounts}
+        job, amounts = self._asker.job, tuple(names.items())
+        # A sibling's reservation can hide its idle guarantee, which still counts when the pods come to be bound.
+        return job.excess(amounts, self._victims.rule.view) or job.excess(amounts, UsageView.CLEARED)
+
+    def _evict_for(self, excess: OverLimit) -> bool:
+        """Makes room under a limit. Victims may be on any node."""
+        victims, resource = self._victims, excess.resource
+        candidates = [
+            each
+            for each in self._cluster.placements.by_uid.values()
+            if each.job is not None
+            and each.pod.deleted is None
+            and victims.covers(each)
+            and excess.account in each.job.all_accounts()
+            and resource in dict(each.amounts)
+        ]
+        candidates.sort(key=lambda each: (len(each.pod.key), each.pod.key), reverse=True)
+        self._is_tangled = True
+        for victim in sorted(candidates, key=victims.importance):
+            if victim.pod.uid in self._cluster.placements.by_uid and victims.eviction_group(victim) is not None:
+                self._evict((victim,))
+                if (left := self._excess()) is None or left[:2] != excess[:2]:
+                    return True
+        return False
+
+    def _weight(self, key: Placement | Gang) -> tuple[object, ...]:
+        eviction_group = self._eviction_groups[key]
+        return *self._victims.importance(eviction_group[0])[:2], len(eviction_group)
+
+    def _try_to_spare(self, key: Placement | Gang) -> None:
+        eviction_group = self._eviction_groups[key]
+        rows = (
+            list(self._placed) if self._is_wide else sorted({each.row for each in eviction_group} & self._placed.keys())
+        )
+        before = self._placed
+        with self._cluster.trial() as trial:
+            displaced = [placement for row in rows for placement in before[row]]
+            for placement in displaced:
+                trial.remove(placement)
+            for victim in eviction_group:
+                trial.place(victim)
+            moved: dict[int, list[Placement]] = {}
+            for pod in (placement.pod for placement in displaced):
+                pod_class = self._picker.framework(pod).pod_class(pod)
+                if pod.uid in self._domains:
+                    pod_class = self._cluster.shared(Capacity).confine(pod_class, self._domains[pod.uid])
+                if (row := self._picker.choose(pod, pod_class)) is None:
+                    return
+                self._put(trial, moved, pod, pod_class, row)
+            self._placed = {row: on_row for row, on_row in before.items() if row not in rows}
+            for row, on_row in moved.items():
+                self._placed[row] = self._placed.get(row, []) + on_row
+            if self._excess():
+                self._placed = before
+                return
+            trial.keep()
+            del self._eviction_groups[key]

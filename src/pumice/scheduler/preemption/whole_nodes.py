@@ -1,0 +1,168 @@
+"""Choosing whole nodes to keep for a pod, or for the minimum of a gang, until enough of their pods have ended."""
+
+from __future__ import annotations
+
+from heapq import nlargest
+from operator import itemgetter
+
+import numpy as np
+
+from pumice.api.pod import Pod
+from pumice.cluster.changes import NEVER
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Mask
+from pumice.cluster.gangs import Gang
+from pumice.cluster.network import Domain
+from pumice.cluster.nodes import Nodes
+from pumice.cluster.placements import Placement
+from pumice.framework.pod_class import PodClass, rejected
+from pumice.framework.sharing import Asker
+from pumice.scheduler.placement.capacity import Capacity, copies_if_empty
+from pumice.scheduler.placement.domains import Domains
+from pumice.scheduler.placement.gang import fill_minimum, orders_to_try
+from pumice.scheduler.placement.nodes import NodePicker
+from pumice.scheduler.placement.subgroups import pod_set_of
+from pumice.scheduler.predicates import for_reservation
+from pumice.scheduler.preemption.estimates import CANDIDATES
+from pumice.scheduler.preemption.plan import Plan
+
+
+def reserve_nodes(picker: NodePicker, asker: Asker, pods: list[Pod], *, whole: bool) -> Plan | None:
+    for domain in _domains_to_try(picker, asker.gang, pods, whole):
+        if plan := _reserve_in(domain, picker, asker, pods, whole):
+            return plan
+    return None
+
+
+def _reserve_in(domain: Domain | None, picker: NodePicker, asker: Asker, pods: list[Pod], whole: bool) -> Plan | None:
+    cluster, gang = picker.cluster, asker.gang
+    for order in orders_to_try(cluster, pods):
+        with cluster.trial() as trial:
+            sites = _Sites(picker, asker, domain)
+
+            def place(pod: Pod, pod_class: PodClass, sites: _Sites = sites) -> Placement | None:
+                if placement := sites.take(pod, pod_class):
+                    trial.place(placement)
+                return placement
+
+            if whole and gang is not None:
+                placed = fill_minimum(picker, gang, order, place)
+                if gang.is_ready:
+                    return Plan(placed, [])
+            elif placement := place(pods[0], picker.framework(pods[0]).pod_class(pods[0])):
+                return Plan([placement], [])
+    return None
+
+
+def _domains_to_try(picker: NodePicker, gang: Gang | None, pods: list[Pod], whole: bool) -> list[Domain | None]:
+    """Nodes that its hard limits would not let a gang use together must not be kept: two such gangs would deadlock."""
+    if gang is None or gang.layout is None:
+        return [None]
+    domains = Domains(picker, gang)
+    tree = domains.tree
+    if any(tree.limit(policy.network_topology) < tree.top.tier for policy in gang.layout.policies):
+        return []
+    pod_set = pod_set_of(picker, gang, pods, whole=whole)
+    if tree.limit(pod_set.topology) >= tree.top.tier:
+        return [None]
+    [(pod_class, count)] = domains.classes(pods).most_common(1)
+    if_empty = copies_if_empty(dict(pod_class.amounts), picker.cluster.nodes)
+    if_empty *= pod_class.framework.static_fit(pod_class) & picker.cluster.shared(_Unreserved).current()
+    slots = domains.room.slots(pod_class)
+    large_enough = [
+        (free, domain)
+        for tier in domains.allowed(pod_set, tree.top)
+        for domain, most, free in zip(tier.domains, tier.sum(if_empty), tier.sum(slots), strict=True)
+        if most >= min(pod_set.least, count)
+    ]
+    roomiest = [domain for _, domain in nlargest(picker.domain_choice.eviction_trials, large_enough, itemgetter(0))]
+    return list(filter(None, [domains.reserved(pod_set, tree.top), *roomiest]))
+
+
+class _Unreserved:
+    """The nodes on which nothing is promised."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._table, self._reservations = cluster.nodes, cluster.reservations
+        self._position = NEVER
+        self._rows_as_of = NEVER, 0
+        self._mask: Mask
+
+    def current(self) -> Mask:
+        table, reservations = self._table, self._reservations
+        names = reservations.log.since(self._position)
+        if names is None or self._rows_as_of != (table.log.end, len(table)):
+            self._mask = ~Nodes(table).named(reservations.on_node)
+        else:
+            for name in filter(table.row_of.__contains__, names):
+                self._mask[table.row_of[name]] = name not in reservations.on_node
+        self._position, self._rows_as_of = reservations.log.end, (table.log.end, len(table))
+        return self._mask
+
+
+class _Sites:
+    def __init__(self, picker: NodePicker, asker: Asker, domain: Domain | None) -> None:
+        self._picker, self._cluster, self._asker = picker, picker.cluster, asker
+        self._domain = domain
+        self._own: dict[str, Placement] = {}
+
+    def take(self, pod: Pod, pod_class: PodClass) -> Placement | None:
+        row = self._as_before(pod, pod_class)
+        confined = (
+            pod_class if self._domain is None else self._cluster.shared(Capacity).confine(pod_class, self._domain)
+        )
+        if row is None and (row := self._picker.choose(pod, confined)) is None:
+            row = next((row for row in self._nearest_first(pod, pod_class) if self._fits_once_empty(pod, row)), None)
+        if row is None:
+            return None
+        self._own[pod.uid] = Placement(pod, row, self._asker.gang, (), self._asker.job)
+        return self._own[pod.uid]
+
+    def _as_before(self, pod: Pod, pod_class: PodClass) -> int | None:
+        """What has come free on a node would be lost by moving to another."""
+        reservation = self._cluster.reservations.by_uid.get(pod.uid)
+        row = None if reservation is None else self._cluster.nodes.row_of.get(reservation.node)
+        if row is None or (self._domain is not None and row not in self._domain.row_set):
+            return None
+        return row if self._fits_once_empty(pod, row) else None
+
+    def _nearest_first(self, pod: Pod, pod_class: PodClass) -> list[int]:
+        if pod_class.refusal:
+            return []
+        table = self._cluster.nodes
+        open_to_it = pod_class.framework.static_fit(pod_class) & (
+            self._cluster.shared(_Unreserved).current() | Nodes(table).among(each.row for each in self._own.values())
+        )
+        if self._domain is not None:
+            open_to_it &= Nodes(table).among(self._domain.row_set)
+        # Waiting cures a lack of room. A clash with the pods that are there makes a node not worth the wait.
+        lasting = for_reservation(pod_class)
+        clashes = rejected((*lasting.local, *lasting.wide), Nodes(table))
+        if clashes is not None:
+            open_to_it &= ~clashes
+        shortfall = np.zeros(len(table))
+        for name, amount in pod_class.amounts:
+            column = table.resource(name)
+            allocatable = column.allocatable.astype(float)
+            for each in self._own.values():
+                allocatable[each.row] -= dict(each.amounts).get(name, 0)
+            open_to_it &= allocatable >= amount
+            shortfall += np.maximum(amount - column.free.astype(float), 0) / max(amount, 1)
+        order = table.name_order()
+        rows = np.flatnonzero(open_to_it) if order is None else order[open_to_it[order]]
+        if len(rows) > CANDIDATES:
+            rows = rows[shortfall[rows] <= np.partition(shortfall[rows], CANDIDATES)[CANDIDATES]]
+        nearest: list[int] = rows[np.argsort(shortfall[rows], kind="stable")[:CANDIDATES]].tolist()
+        return nearest
+
+    def _fits_once_empty(self, pod: Pod, row: int) -> bool:
+        """A DaemonSet's pods never end, and nor do those of a gang that is waiting for the rest."""
+        framework = self._picker.framework(pod)
+        pod_class, own = framework.pod_class(pod), self._asker.gang if self._own else None
+        if not framework.static_fit(pod_class)[row]:
+            return False
+        with self._cluster.trial() as trial:
+            for resident in list(self._cluster.placements.on_row[row].values()):
+                if not resident.pod.is_daemon and (own is None or resident.gang is not own):
+                    trial.remove(resident)
+            return framework.fits_locally(pod_class, row)

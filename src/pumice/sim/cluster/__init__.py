@@ -1,0 +1,1 @@
+"""A cluster in memory: the API server, kubelets and Kubernetes' own controllers."""

@@ -1,0 +1,251 @@
+"""All of a cluster but pumice: the API server, the kubelets, the garbage collector, and users who follow a script."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from pumice.api import kinds
+from pumice.api.admission import Invalid, Refused
+from pumice.api.admission.queue import deletion_refusal
+from pumice.api.effects import (
+    Bind,
+    Create,
+    Delete,
+    Effect,
+    Evict,
+    Failure,
+    MarkUnschedulable,
+    Nominate,
+    Patch,
+    RecordEvent,
+)
+from pumice.api.errors import FieldError, Problem
+from pumice.api.kinds import JOB, NAMESPACE, NODE, QUEUE
+from pumice.api.objects import Kind, Object, Owner, object_key
+from pumice.api.pod import Pod, PodCondition
+from pumice.sim.cluster.claims import ClaimController
+from pumice.sim.cluster.documents import NewStatus
+from pumice.sim.cluster.journal import APPEARED, GONE, REFUSED, Event
+from pumice.sim.cluster.kubelets import Kubelets
+from pumice.sim.cluster.server import ApiServer, WriteError
+from pumice.sim.input import annotations as cues
+from pumice.sim.input.annotations import DELETE_AT
+from pumice.sim.input.script import Script
+from pumice.sim.timers import NEVER, Timers, after
+
+
+class FakeCluster:
+    def __init__(self, script: Script) -> None:
+        self.journal: list[Event] = []
+        self.errors: list[Problem] = []  # documents that admission refused for what they say
+        self.server = ApiServer(script.start, script.seed, self._clear_up_after)
+        self.server.is_replaying = script.manifests.start is not None
+        self.kubelets = Kubelets(self.server, self.journal)
+        self.claims = None if ClaimController.needed_for.isdisjoint(script.kinds) else ClaimController(self.server)
+        self._script = script
+        self._arrivals = deque(script.arrivals)
+        self._deletions: Timers[tuple[Kind[Any], str]] = Timers()
+        self._last_applied: dict[str, Object] = {}  # by UID
+        self._departing: dict[str, Object] = {}  # by UID: owners that go with their last pod
+        self._refusals: dict[tuple[Kind[Any], str], str] = {}  # a controller's retries make one event, not many
+
+    def next_scripted(self) -> float:
+        """When a user next submits or deletes something."""
+        return min(self._arrivals[0][0] if self._arrivals else NEVER, self._deletions.earliest())
+
+    def advance(self, now: float) -> None:
+        """Does all that is due. Departures come first, so that a name can be freed and taken at one instant."""
+        self.server.now = now
+        self.kubelets.advance(now)
+        self._delete_due()
+        if self._arrivals and self._arrivals[0][0] <= now:
+            self._submit(self._arrivals.popleft()[1])
+            self._delete_due()
+            self.kubelets.advance(now)
+
+    def perform(self, effect: Effect) -> Object | None:
+        """Makes one of pumice's writes and returns what the server would, or raises `WriteError`."""
+        if isinstance(effect, Bind):
+            self.kubelets.bind(effect)
+        elif isinstance(effect, Patch):
+            return self._patch(effect)
+        elif isinstance(effect, Create):
+            return self._create(effect)
+        elif isinstance(effect, Delete):
+            target = self.server.current(effect.target)
+            (self._delete_last if effect.propagation == "Foreground" else self._delete)(target)
+        elif isinstance(effect, Evict):
+            self.kubelets.stop(self.server.current(effect.pod), eviction=effect)
+        elif isinstance(effect, Nominate):
+            pod = self.server.current(effect.pod)
+            status = NewStatus(scheduled=pod.status.scheduled, nominated_node=effect.node, since=self.server.now)
+            if not pod.node_name:
+                self.server.update(pod, status=status)
+        elif isinstance(effect, MarkUnschedulable):
+            pod = self.server.current(effect.pod, if_unchanged=True)
+            waiting = PodCondition("False", effect.reason, effect.message)
+            status = NewStatus(scheduled=waiting, nominated_node=pod.status.nominated_node, since=self.server.now)
+            self.server.update(pod, status=status)
+        else:
+            assert isinstance(effect, RecordEvent), effect
+        return None
+
+    def _submit(self, documents: list[Object]) -> None:
+        server, last_applied = self.server, self._last_applied
+        find, create = server.store.get, server.create
+        for document in documents:
+            old = find(document.kind, document.key)
+            try:
+                if old is None:
+                    new = create(document)
+                elif old.deleted is None:
+                    new = server.apply(old, document, last_applied.get(old.uid))
+                else:
+                    raise Refused("an earlier object of this name is still terminating")
+            except Refused as refusal:
+                if faults := self._script.foreseeable(refusal):
+                    self.errors += self._script.problems(document, faults)
+                else:
+                    self.journal.append(Event(server.now, REFUSED, document, str(refusal)))
+            except (Invalid, FieldError) as error:
+                self.errors += self._script.problems(document, error)
+            else:
+                last_applied[new.uid] = document
+                if DELETE_AT in document.annotations:
+                    self._deletions.set((new.kind, new.key), self._deletion_time(document))
+                self._notice(new, old)
+
+    def _create(self, effect: Create) -> Object:
+        try:
+            new = self._post(effect)
+        except (Invalid, Refused) as refusal:
+            subject = _named(effect)
+            if self._refusals.get((subject.kind, subject.key)) != str(refusal):
+                self._refusals[subject.kind, subject.key] = str(refusal)
+                self.journal.append(Event(self.server.now, REFUSED, subject, str(refusal)))
+            raise WriteError(Failure.REFUSED, str(refusal)) from None
+        self._refusals.pop((new.kind, new.key), None)
+        # What replaces a deleted pod comes from the same template, and must not be deleted for the same annotation.
+        if DELETE_AT in new.annotations and (time := self._deletion_time(new)) > self.server.now:
+            self._deletions.set((new.kind, new.key), time)
+        self._notice(new, None)
+        return new
+
+    def _post(self, effect: Create) -> Object:
+        return self.server.post(effect.kind, effect.manifest)
+
+    def _patch(self, effect: Patch) -> Object:
+        old = self.server.current(effect.target)
+        try:
+            new = self.server.patch(effect.target, effect.patch, status=effect.status, if_unchanged=effect.if_unchanged)
+        except (Invalid, Refused, FieldError) as refusal:
+            raise WriteError(Failure.REFUSED, str(refusal)) from None
+        self._notice(new, old)
+        return new
+
+    def _notice(self, new: Object, old: Any) -> None:
+        if isinstance(new, Pod):
+            if new.node_name or old is not None or new.deleted is not None:
+                self.kubelets.see_pod(new, old)
+        elif new.kind is NODE:
+            self.kubelets.see_node(new)
+        elif new.kind is JOB and old is None:
+            self.journal.append(Event(self.server.now, APPEARED, new))
+
+    def _deletion_time(self, obj: Object) -> float:
+        return after(self._script.start, cues.seconds(obj.annotations[DELETE_AT]))
+
+    def _delete_due(self) -> None:
+        for kind, key in self._deletions.due(self.server.now):
+            obj = self.server.store.of(kind)[key]
+            if kind is QUEUE and (refusal := deletion_refusal(self.server.queues, key)):
+                self.journal.append(Event(self.server.now, REFUSED, obj, refusal))
+            else:
+                self._delete(obj)
+
+    def _delete_last(self, owner: Object) -> None:
+        """Deletes in the foreground: the owner stays, terminating, until its pods have gone."""
+        store = self.server.store
+        for pod in list(store.owned(kinds.POD, owner.uid).values()):
+            self._delete(pod)
+        if store.owned(kinds.POD, owner.uid):
+            self._departing[owner.uid] = self.server.update(owner, deleted=self.server.now)
+        else:
+            self._delete(owner)
+
+    def _delete(self, obj: Object) -> None:
+        if isinstance(obj, Pod):
+            self.kubelets.stop(obj)
+        elif self.claims and obj.kind is kinds.RESOURCE_CLAIM:
+            self.claims.delete(obj)
+        else:
+            self.server.remove(obj)
+
+    def _clear_up_after(self, gone: Object) -> None:
+        self._deletions.cancel((gone.kind, gone.key))
+        document = self._last_applied.pop(gone.uid, None)
+        self._departing.pop(gone.uid, None)
+        if isinstance(gone, Pod):
+            self.kubelets.forget_pod(gone)
+            self.journal.append(Event(self.server.now, GONE, gone))
+            for owner in gone.owners:
+                if owner.uid in self._departing and not self.server.store.owned(kinds.POD, owner.uid):
+                    self._delete(self.server.current(self._departing[owner.uid]))
+        elif gone.kind is NODE:
+            self.kubelets.lose_node(gone.name)
+            self.journal.append(Event(self.server.now, GONE, gone))
+        for orphan in self._orphans_of(gone):
+            # An orphan may have gone with one before it.
+            if current := self.server.store.get(orphan.kind, orphan.key):
+                self._delete(current)
+        if isinstance(gone, Pod) and isinstance(document, Pod) and self._comes_back(gone, document):
+            self._submit([document])
+
+    def _comes_back(self, gone: Pod, document: Pod) -> bool:
+        """One that came bound or from a cluster has no document that could be scheduled afresh."""
+        if not cues.is_resubmitted(document.annotations) or document.uid or document.node_name:
+            return False
+        is_due = DELETE_AT in document.annotations and self._deletion_time(document) <= self.server.now
+        has_home = self.server.store.get(NAMESPACE, gone.namespace) is not None
+        return bool(gone.node_name) and not gone.status.ended and not gone.owners and has_home and not is_due
+
+    def _orphans_of(self, gone: Object) -> list[Object]:
+        store = self.server.store
+        if gone.kind is NAMESPACE:
+            return [obj for kind in kinds.ALL for obj in store.of(kind).values() if obj.namespace == gone.name]
+        return [
+            obj
+            for kind in kinds.ALL
+            for obj in store.owned(kind, gone.uid).values()
+            if not any(owner.uid != gone.uid and self._exists(owner, obj.namespace) for owner in obj.owners)
+        ]
+
+    def _exists(self, owner: Owner, namespace: str) -> bool:
+        kind = kinds.find(owner.api_version, owner.kind)
+        if kind is None:
+            return True  # it was skipped when the input was read, so nothing can have deleted it
+        found = self.server.store.get(kind, object_key(namespace if kind.namespaced else "", owner.name))
+        return found is not None and found.uid == owner.uid
+
+
+def _named(effect: Create) -> Object:
+    """Stands in the journal for a manifest that may not even decode."""
+    metadata = effect.manifest.get("metadata", {})
+    name = metadata.get("name") or metadata.get("generateName", "")
+    namespace = metadata.get("namespace", "default") if effect.kind.namespaced else ""
+    return Object(
+        kind=effect.kind,
+        key=object_key(namespace, name),
+        namespace=namespace,
+        name=name,
+        uid="",
+        resource_version="",
+        generation=0,
+        created=0.0,
+        deleted=None,
+        labels=metadata.get("labels") or {},
+        annotations={},
+        owners=(),
+        raw=b"{}",
+    )

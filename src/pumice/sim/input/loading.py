@@ -1,0 +1,49 @@
+"""From manifests and configurations to what an offline run needs, with all that is wrong in either."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pumice.api.errors import InputError, Problem
+from pumice.api.manifests import Document, salvage_manifests
+from pumice.framework.policy import Policy
+from pumice.policy import load_policy
+from pumice.sim.input.limits import excesses
+from pumice.sim.input.script import Script
+from pumice.sim.input.warnings import gaps, idle_queue_policies, illegible_annotations, illegible_settings
+from pumice.sim.validation import vet
+
+
+class Examined(NamedTuple):
+    script: Script
+    policy: Policy | None
+    errors: list[Problem]
+    warnings: list[Problem]
+
+
+def examine(paths: Sequence[str | Document], configs: Sequence[str | Document], *, admit: bool) -> Examined:
+    """Without `admit`, admission is left to the run that follows, unless there are errors and so will be none."""
+    policy, errors, warnings = None, list[Problem](), list[Problem]()
+    try:
+        policy, doubts = load_policy(configs)
+        warnings += doubts
+    except InputError as error:
+        errors += error.problems
+    manifests = salvage_manifests(paths)
+    script = Script(manifests, builtin_queues=policy is None or not policy.defines_queues)
+    errors += manifests.errors + script.errors
+    warnings += manifests.warnings + script.warnings
+    if not manifests.errors:  # or a node that could not be read would pass for a missing one
+        warnings += gaps(manifests)
+    if policy is not None and not manifests.errors:
+        warnings += idle_queue_policies(manifests, policy)
+    if policy is not None and policy.defines_queues:
+        warnings += illegible_annotations(manifests)
+    if admit or errors:
+        faults, refusals = vet(script)
+        errors += faults
+        warnings += refusals if admit else ()
+    if admit:
+        errors += [*illegible_settings(manifests), *excesses(manifests)]
+    return Examined(script, policy, errors, warnings)

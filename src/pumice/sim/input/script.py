@@ -1,0 +1,151 @@
+"""The input, checked and put in the order in which it happens."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from hashlib import sha256
+from itertools import takewhile
+from typing import Any
+
+from pumice.api.admission import Invalid, Refused, prepare
+from pumice.api.admission.verdicts import Missing, QueueRefused
+from pumice.api.errors import FieldError, Problem
+from pumice.api.kinds import JOB_FLOW, JOB_TEMPLATE, NODE, POD, QUEUE, RESOURCE_QUOTA
+from pumice.api.manifests import Manifests
+from pumice.api.objects import Object
+from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE, builtin_queue
+from pumice.api.queue_tree import QueueTree
+from pumice.api.times import parse_time
+from pumice.sim.input import annotations as cues
+from pumice.sim.input.annotations import DELETE_AT, ONLY_ON, READERS, SUBMIT_AT
+from pumice.sim.timers import after
+
+_DEFAULT_START = parse_time("2026-01-01T00:00:00Z")
+
+
+class Script:
+    """It must not be run if it has `errors`: annotations that cannot be understood.
+
+    It adds the Queues `root` and `default`, unless `builtin_queues` is off because a configuration defines the tree.
+    """
+
+    def __init__(self, manifests: Manifests, *, builtin_queues: bool = True) -> None:
+        self.manifests = manifests
+        self.warnings: list[Problem] = []
+        self.errors: list[Problem] = []
+        self._left_out: set[str] = set()
+        objects = manifests.objects
+        self.start = manifests.start or max((obj.created for obj in objects if obj.created), default=_DEFAULT_START)
+        # Seeded by the UIDs that are given, so that the objects of one run can go into the next without a clash.
+        self.seed = sha256("".join(sorted(obj.uid for obj in objects if obj.uid)).encode()).digest()
+
+        due: defaultdict[float, list[Object]] = defaultdict(list)
+        for obj in objects:
+            if not obj.annotations:
+                due[self.start].append(obj)
+            elif (time := self._arrival(obj)) is not None:
+                due[time].append(obj)
+            if obj.kind is not POD and b'emplate"' in obj.raw and b"sim.pumice" in obj.raw:
+                self._check_templates(obj)
+        self.kinds: set[object] = {obj.kind for obj in objects}
+        if builtin_queues:  # first, so that a document of the same name wins
+            due[self.start][:0] = [prepare(QUEUE, builtin_queue(name)) for name in (ROOT_QUEUE, DEFAULT_QUEUE)]
+        self.arrivals = [(time, _in_dependency_order(due[time])) for time in sorted(due)]
+        if JOB_FLOW in self.kinds:
+            self._check_flows()
+
+    def all_at_once(self) -> list[Object]:
+        """The last document of every object, with no regard to the clock."""
+        if len(self.arrivals) == 1:
+            return self.arrivals[0][1]
+        return _in_dependency_order(obj for _, objects in self.arrivals for obj in objects)
+
+    def problems(self, document: Object, refusal: Invalid | FieldError) -> list[Problem]:
+        """What admission said of one of the documents, with its file and line."""
+        errors = refusal.errors if isinstance(refusal, Invalid) else [refusal]
+        # An object that could not be read has its own error, and is not missing as well.
+        told = (each for each in errors if not (isinstance(each, Missing) and self._is_lost(each.name)))
+        return [self.manifests.problem(document, error.field, error.message) for error in told]
+
+    def foreseeable(self, refusal: Refused) -> FieldError | None:
+        """A refusal by a queue is a fault of the input if the queues refuse even as they are first given."""
+        if isinstance(refusal, QueueRefused) and (message := self._first_queues.refusal(refusal.queue)):
+            return Missing("spec.queue", message + refusal.origin, refusal.queue)
+        return None
+
+    def _is_lost(self, name: str) -> bool:
+        return name in self._left_out or self.manifests.may_have_lost(name)
+
+    @cached_property
+    def _first_queues(self) -> QueueTree:
+        queues: list[Any] = [obj for _, objects in reversed(self.arrivals) for obj in objects if obj.kind is QUEUE]
+        return QueueTree({queue.name: queue for queue in queues})
+
+    def _check_flows(self) -> None:
+        objects: list[Any] = self.manifests.objects
+        templates = {obj.key for obj in objects if obj.kind is JOB_TEMPLATE}
+        for flow in (obj for obj in objects if obj.kind is JOB_FLOW):
+            for position, step in enumerate(flow.body.spec.flows):
+                if f"{flow.namespace}/{step.name}" not in templates and not self.manifests.may_have_lost(step.name):
+                    message = f"there is no JobTemplate {step.name!r} in the input, so the flow waits there"
+                    self.warnings.append(self.manifests.problem(flow, f"spec.flows[{position}].name", message))
+
+    def _arrival(self, obj: Object) -> float | None:
+        """None if its annotations cannot be followed."""
+        errors = len(self.errors)
+        values = self._read(obj, "metadata.annotations", obj.annotations)
+        for name in values:
+            if (kind := ONLY_ON.get(name, obj.kind.name)) != obj.kind.name:
+                place = "a Pod or a pod template" if kind == "Pod" else f"a {kind}"
+                message = f"has no effect here; it belongs on {place}"
+                self.warnings.append(self.manifests.problem(obj, f"metadata.annotations[{name}]", message))
+        submitted = values.get(SUBMIT_AT, 0)
+        if values.get(DELETE_AT, submitted) < submitted:
+            wanted, got = obj.annotations[SUBMIT_AT], obj.annotations[DELETE_AT]
+            message = f"expected a time no earlier than its submit-at of {wanted}, got {got!r}"
+            self.errors.append(self.manifests.problem(obj, f"metadata.annotations[{DELETE_AT}]", message))
+        if len(self.errors) > errors:
+            self._left_out.add(obj.name)
+            return None
+        return after(self.start, submitted) if submitted else self.start
+
+    def _check_templates(self, obj: Object) -> None:
+        for field, given in cues.of_templates(obj.json().get("spec"), "spec"):
+            for name in self._read(obj, field, given):
+                if name in (SUBMIT_AT, cues.RESUBMIT, cues.FAIL_BINDS):
+                    self.warnings.append(self.manifests.problem(obj, f"{field}[{name}]", "has no effect in a template"))
+
+    def _read(self, obj: Object, field: str, given: Mapping[str, Any]) -> dict[str, float]:
+        values = {}
+        for name, text in given.items():
+            if name in READERS:
+                try:
+                    values[name] = READERS[name](str(text))
+                except FieldError as error:
+                    self.errors.append(self.manifests.problem(obj, f"{field}[{name}]", error.message))
+        if cues.EXIT_CODE in values and cues.RUN_FOR not in given and (obj.kind is POD or field.startswith("spec")):
+            message = f"has no effect without {cues.RUN_FOR}: the pod runs for ever"
+            self.warnings.append(self.manifests.problem(obj, f"{field}[{cues.EXIT_CODE}]", message))
+        return values
+
+
+def _in_dependency_order(objects: Iterable[Object]) -> list[Object]:
+    """One document for each object, the later of two, each after whatever its admission looks up."""
+    ordered: list[Any] = sorted({(obj.kind, obj.key): obj for obj in objects}.values(), key=_rank)
+    queues = list(takewhile(lambda obj: obj.kind is QUEUE, ordered))
+    tree = QueueTree({queue.name: queue for queue in queues})
+    ordered[: len(queues)] = sorted(queues, key=lambda queue: sum(1 for _ in tree.ancestors(queue)))
+    return ordered
+
+
+def _rank(obj: Object) -> tuple[int, str]:
+    kind = obj.kind
+    if kind is POD:
+        return 4, ""
+    if kind is NODE:
+        return 1, obj.name
+    if not kind.namespaced:
+        return -1 if kind is QUEUE else 0, ""
+    return (3, "") if kind.name == "Job" else (2, "" if kind is RESOURCE_QUOTA else "after the quotas")

@@ -1,0 +1,97 @@
+"""What a valid input lacks, so that its answers would be true of it and yet mislead."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import product
+from typing import Any
+
+from pumice.api.config_map import DEVICE_CONFIG_KEY
+from pumice.api.errors import FieldError, Problem
+from pumice.api.kinds import CONFIG_MAP, QUEUE, QUEUE_POLICY
+from pumice.api.manifests import Manifests, read_embedded
+from pumice.api.node import Node
+from pumice.api.objects import Object
+from pumice.api.pod import Pod
+from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
+from pumice.api.queue_policy import policy_names
+from pumice.api.wire import printable
+from pumice.controllers.discovery import SETTINGS_KEY, read_settings
+from pumice.framework.policy import Policy
+from pumice.plugins.devices.adapters.config import DeviceConfig
+from pumice.plugins.queues.proportion import inner_queues
+from pumice.plugins.yunikorn.config import Partition
+from pumice.plugins.yunikorn.labels import illegible
+
+_VGPU_MEMORY, _VGPU_NUMBER = "volcano.sh/vgpu-memory", "volcano.sh/vgpu-number"
+
+
+def gaps(manifests: Manifests) -> Iterator[Problem]:
+    nodes = [obj for obj in manifests.objects if isinstance(obj, Node)]
+    # By name, since an update need not repeat the status.
+    roomy = {node.name for node in nodes if "pods" in dict(node.allocatable)}
+    if bare := [node for node in nodes if node.name not in roomy]:
+        message = "is missing, so no pod fits this node: a kubelet reports 110 by default"
+        yield _told_once(manifests, bare, "status.allocatable[pods]", message)
+
+    known = {node.name for node in nodes}
+    bound = (obj for obj in manifests.objects if isinstance(obj, Pod) and obj.node_name)
+    if strays := [pod for pod in bound if pod.node_name not in known and not pod.status.ended]:
+        message = f"the input has no node {printable(strays[0].node_name)}, so the pod takes no room"
+        yield _told_once(manifests, strays, "spec.nodeName", message)
+
+    has_vgpus = any(name == _VGPU_MEMORY for node in nodes for name, _ in node.allocatable)
+    pods = (obj for obj in manifests.objects if isinstance(obj, Pod)) if has_vgpus else ()
+    if blind := [pod for pod in pods if _has_vgpu_memory_alone(pod)]:
+        message = f"has {_VGPU_MEMORY} but no {_VGPU_NUMBER}: it is given a card, but will see no GPU"
+        yield _told_once(manifests, blind, "spec.containers", message)
+
+
+def idle_queue_policies(manifests: Manifests, policy: Policy) -> Iterator[Problem]:
+    """One with a misspelt name would leave its queue open to all."""
+    if not (given := [obj for obj in manifests.objects if obj.kind is QUEUE_POLICY]):
+        return
+    if isinstance(partition := policy.shares.args, Partition):
+        names, paths = set[str](), [config.path for config in partition.queues]
+    else:
+        queues = [obj for obj in manifests.objects if obj.kind is QUEUE]
+        names = {ROOT_QUEUE, DEFAULT_QUEUE, *(queue.name for queue in queues)}
+        paths = [path for queue in queues for path in inner_queues(queue.annotations)]
+    names.update(*map(policy_names, paths))
+    for obj in given:
+        if obj.name not in names:
+            yield manifests.problem(obj, "metadata.name", "names no queue, so it has no effect until there is one")
+
+
+def illegible_annotations(manifests: Manifests) -> Iterator[Problem]:
+    """YuniKorn's, which mean something only beside a `queues.yaml`."""
+    alike: dict[tuple[str, str], list[Object]] = {}
+    for obj in manifests.objects:
+        for fault in illegible(obj) if obj.annotations else ():
+            alike.setdefault(fault, []).append(obj)
+    for (key, message), objects in alike.items():
+        yield _told_once(manifests, objects, f"metadata.annotations[{key}]", message)
+
+
+def illegible_settings(manifests: Manifests) -> Iterator[Problem]:
+    """Those in ConfigMaps. A run goes on without them, as it must on a cluster, so only a check calls them errors."""
+    readers: dict[str, Callable[[str], object]] = {
+        DEVICE_CONFIG_KEY: partial(read_embedded, schema=DeviceConfig),
+        SETTINGS_KEY: read_settings,
+    }
+    config_maps: list[Any] = [obj for obj in manifests.objects if obj.kind is CONFIG_MAP]
+    for config_map, key in product(config_maps, readers):
+        try:
+            readers[key](config_map.body.data.get(key, ""))
+        except FieldError as error:
+            yield manifests.problem(config_map, f"data[{key}]", str(error))
+
+
+def _has_vgpu_memory_alone(pod: Pod) -> bool:
+    return any(_VGPU_MEMORY in each.limits and _VGPU_NUMBER not in each.limits for each in pod.spec.containers)
+
+
+def _told_once(manifests: Manifests, objects: Sequence[Object], field: str, message: str) -> Problem:
+    others = len({obj.key for obj in objects}) - 1
+    return manifests.problem(objects[0], field, message + (f" (and in {others:,} more)" if others else ""))

@@ -1,0 +1,147 @@
+"""Playing a stage forward with the real controllers and the real scheduler, to see who starts and when.
+
+All else that waits takes part, so room that a change makes may go to a job that is further ahead. A rehearsal uses up
+its stage: `copies` gives each a fresh one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from pumice.api import kinds
+from pumice.api.effects import Create, Delete, Effect, Patch
+from pumice.api.pod import Pod
+from pumice.cluster.gangs import Gang
+from pumice.controllers.cron_job import CronJobController
+from pumice.controllers.registry import standard_controllers
+from pumice.sim.cluster.controllers import stand_ins
+from pumice.sim.cluster.journal import BOUND
+from pumice.sim.cluster.server import Removed, WriteError
+from pumice.sim.timers import END_OF_TIME, NEVER
+from pumice.sim.whatif.applying import Subject, apply
+from pumice.sim.whatif.changes import Remedy
+from pumice.sim.whatif.lazy_controllers import LazyControllers
+from pumice.sim.whatif.snapshot import Snapshot
+
+_MOST_IDLE_ROUNDS = 50  # with no pod left to end, so many rounds in which nothing starts are only retries
+_WORK_OF_A_ROUND = 4
+
+
+class Trial(NamedTuple):
+    starts: bool
+    work: int
+
+
+class Forecast(NamedTuple):
+    starts: dict[str, float]  # by UID
+    until: float  # how far it was played
+    is_cut_short: bool
+    lingering: int  # pods that were still running at the end, DaemonSets' apart
+
+
+class DryRun:
+    """Work is counted in changes, writes and placements, so that a limit on it gives the same answer every time."""
+
+    def __init__(self, stage: Snapshot) -> None:
+        self._stage, self._world, self._engine = stage, stage.world, stage.engine
+        self._starts: dict[str, float] = {}
+        self._work = self._told = 0
+        # What a CronJob makes is a new arrival.
+        controllers = [each for each in standard_controllers() if not isinstance(each, CronJobController)]
+        self._reconciler = self._engine.start_controllers([*controllers, *stand_ins(stage.script.kinds)])
+        self._rouser = LazyControllers(self._engine.store, self._reconciler, stage.pending)
+        pods = stage.store.of(kinds.POD).values()
+        for pod in [
+            pod for pod in pods if pod.deleted is not None or (pod.status.phase == "Pending" and pod.node_name)
+        ]:
+            self._world.kubelets.see_pod(pod, None)
+        self._write(stage.unwritten)
+        self._deliver()
+
+    def trial(self, subject: Subject, remedy: Remedy, most_work: int) -> Trial:
+        """Whether the subject starts without any other pod having to end, but those that are evicted or leaving."""
+        for change in remedy:
+            apply(self._stage, subject, change)
+        pacer, timers = self._engine.scheduler.binder.pacer, self._world.kubelets.timers
+        self._work = len(self._stage.pending)
+        while (following := self._round()) < NEVER and subject.uid not in self._starts:
+            is_at_rest = not self._engine.busy and timers.earliest() == NEVER and pacer.next_wake is None
+            if is_at_rest or self._work > most_work:
+                break
+            self._stage.server.now = following
+        if subject.only_admitted:
+            gang = self._engine.cluster.gangs[subject.kind, subject.key]
+            return Trial(self._engine.scheduler.admission.has_admitted(gang), self._work)
+        return Trial(subject.uid in self._starts, self._work)
+
+    def forecast(self, uids: Collection[str], most_work: int) -> Forecast:
+        """Plays on declared run times until all of these jobs and pods have started, or nothing more can happen."""
+        server, journal, kubelets = self._stage.server, self._world.journal, self._world.kubelets
+        kubelets.keep_time()
+        waiting, idle_rounds, progress = list(uids), 0, 0
+        while (following := self._round()) < END_OF_TIME and self._work <= most_work:
+            while waiting and waiting[-1] in self._starts:
+                waiting.pop()
+            if following > server.now:
+                idle_rounds, progress = idle_rounds + 1 if len(journal) == progress else 0, len(journal)
+            ending = kubelets.timers.earliest()
+            if not waiting or (idle_rounds > _MOST_IDLE_ROUNDS and ending == NEVER):
+                break
+            if idle_rounds and following > server.now and ending < NEVER:
+                self._reconciler.skip_retries(min(ending, self._engine.scheduler.next_wake or NEVER))
+            server.now = following
+        starts = {uid: self._starts[uid] for uid in uids if uid in self._starts}
+        running = self._engine.cluster.placements.by_uid.values() if len(starts) < len(uids) else ()
+        return Forecast(starts, server.now, self._work > most_work, sum(not each.pod.is_daemon for each in running))
+
+    def _round(self) -> float:
+        """Does what is due, and returns when there will be more."""
+        world, engine, now = self._world, self._engine, self._stage.server.now
+        placed = engine.cluster.placements.log.end
+        world.advance(now)
+        self._deliver()
+        self._write(engine.run(now))
+        self._deliver()
+        self._work += _WORK_OF_A_ROUND + engine.cluster.placements.log.end - placed
+        if engine.busy:
+            return now
+        self._note_starts(now)
+        wake = engine.next_wake
+        return min(world.kubelets.timers.earliest(), NEVER if wake is None else wake)
+
+    def _note_starts(self, now: float) -> None:
+        """Once the engine is at rest, since a pod that is bound and evicted at one instant has not started."""
+        journal, pods = self._world.journal, self._stage.store.of(kinds.POD)
+        bound, self._told = [each.subject for each in journal[self._told :] if each.type == BOUND], len(journal)
+        gangs: dict[Gang, Pod] = {}
+        for each in bound:
+            if (pod := pods.get(each.key)) is None or pod.uid != each.uid or pod.deleted is not None:
+                continue
+            self._starts.setdefault(pod.uid, now)
+            if (gang := self._engine.cluster.gang_of(pod)) is not None and gang.group is not None:
+                gangs[gang] = pod
+        for gang, member in gangs.items():
+            unbound = sum(not pods[placed.pod.key].node_name for placed in gang.placements.values())
+            if gang.group is not None and gang.is_ready and gang.ready_count - unbound >= gang.minimum.members:
+                for uid in (gang.group.uid, *(owner.uid for owner in member.owners)):
+                    self._starts.setdefault(uid, now)
+
+    def _deliver(self) -> None:
+        changes, claims = self._stage.server.take_changes(), self._world.claims
+        changes = claims.follow(changes) if claims else changes
+        for change in changes:
+            self._rouser.before(change.last if isinstance(change, Removed) else change)
+        self._stage.show(changes)
+        self._work += len(changes)
+
+    def _write(self, effects: list[Effect]) -> None:
+        self._work += len(effects)
+        for effect in effects:
+            try:
+                result = self._world.perform(effect)
+            except WriteError as error:
+                self._engine.failed(effect, error.failure, str(error), self._stage.server.now)
+            else:
+                if isinstance(effect, Create | Patch | Delete):
+                    self._engine.written(effect, result)

@@ -1,0 +1,102 @@
+"""One waiting job, as the search for its remedies sees it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pumice.api.objects import Object
+from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Mask, Vector
+from pumice.cluster.gangs import Gang
+from pumice.cluster.jobs import Job
+from pumice.cluster.nodes import Nodes
+from pumice.framework.pod_class import PodClass, rejected
+from pumice.scheduler.explain.summary import scarcest_first
+from pumice.scheduler.placement.capacity import copies, copies_if_empty
+from pumice.scheduler.placement.gang import charge_of, least_needed
+from pumice.scheduler.placement.nodes import NodePicker
+from pumice.sim.whatif.applying import Subject
+
+_MOST_SHAPES = 4
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Like pods of a job."""
+
+    pod: Pod
+    count: int
+    needs: PodClass
+
+    @property
+    def amounts(self) -> dict[str, int]:
+        return dict(self.needs.amounts)
+
+    @cached_property
+    def per_node(self) -> Vector:
+        """How many of them each node would hold if it were empty, and open to them."""
+        table = self.needs.framework.cluster.nodes
+        return copies_if_empty(self.amounts, table) * table.present
+
+    @cached_property
+    def room(self) -> Vector:
+        """The same, as the nodes are now."""
+        table = self.needs.framework.cluster.nodes
+        return copies(self.amounts, lambda name: table.resource(name).free, len(table)) * table.present
+
+    def open_but_for(self, *plugins: str) -> Mask:
+        """The nodes that are open to them, whatever runs there, if these filters have no say."""
+        table = self.needs.framework.cluster.nodes
+        shut = rejected([each for each in self.needs.steady if each[0].name not in plugins], Nodes(table))
+        is_open: Mask = (table.present.copy() if shut is None else table.present & ~shut) & (self.needs.refusal is None)
+        return is_open
+
+
+@dataclass(frozen=True)
+class WaitingJob:
+    obj: Object  # a Job, a PodGroup or a pod
+    picker: NodePicker
+    job: Job
+    gang: Gang | None  # None if it is one pod that is asked about
+    pods: list[Pod]  # those that wait or are yet to be made, in the order in which they are tried
+    unmade: int  # how many of them are yet to be made
+    lack: int  # for how many of its minimum the nodes have no room
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.picker.cluster
+
+    @property
+    def subject(self) -> Subject:
+        obj = self.obj
+        return Subject(obj.kind.api_version, obj.kind.name, obj.key, obj.uid, only_admitted=not self.pods)
+
+    @property
+    def size(self) -> int:
+        """How many pods must still be placed for it to start."""
+        return max(self.gang.minimum.members - self.gang.ready_count, 1) if self.gang else 1
+
+    @cached_property
+    def wanted(self) -> Amounts:
+        """What its queue must have room for."""
+        if self.gang is None:
+            return scarcest_first(charge_of(self.cluster, self.pods[0]))
+        declared = Counter(dict(self.gang.minimum.resources) if not self.gang.ready_count else {})
+        needed = Counter(dict(least_needed(self.cluster, self.gang, self.pods, at_least=1)))
+        return scarcest_first(tuple((declared | needed).items()))
+
+    @cached_property
+    def shapes(self) -> list[Shape]:
+        """The hardest to place first."""
+        alike: dict[PodClass, list[Pod]] = {}
+        for pod in self.pods:
+            alike.setdefault(self.picker.framework(pod).pod_class(pod), []).append(pod)
+        shapes = [Shape(pods[0], min(len(pods), self.size), needs) for needs, pods in alike.items()][: 4 * _MOST_SHAPES]
+        shapes.sort(key=lambda each: int(np.sum(each.room[each.open_but_for()], dtype=np.int64)) - each.count)
+        return shapes[:_MOST_SHAPES]
