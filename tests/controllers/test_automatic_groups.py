@@ -89,7 +89,7 @@ class Live:
     """An engine as it runs on a real cluster. Nothing that it writes is answered."""
 
     def __init__(self):
-        self.engine, self.server = Engine(DEFAULT_POLICY, seed=None), ApiServer(0.0, b"")
+        self.engine, self.server = Engine(DEFAULT_POLICY, live=True), ApiServer(0.0, b"")
         self.see(node("n", 500))
 
     def make(self, manifest):

@@ -40,7 +40,7 @@ def censuses(monkeypatch):
 
     class Counted(Engine):
         def __init__(self, policy, **options):
-            super().__init__(policy, **options | {"seed": None})
+            super().__init__(policy, **options | {"live": True})
             self.stand_ins = options["stand_ins"]
 
         def run(self, now, limit=None):

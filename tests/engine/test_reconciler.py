@@ -6,7 +6,7 @@ from pumice.api.effects import Create, Delete, Failure, Patch
 from pumice.api.kinds import CONFIG_MAP, SECRET
 from pumice.api.store import Store
 from pumice.controllers.protocol import Plan
-from pumice.engine.reconciler import Reconciler
+from tests.support.controllers import Controllers
 
 
 def config_map(name="a", version=1):
@@ -28,7 +28,7 @@ class Rig:
     def __init__(self, plan):
         self.plan, self.calls = plan, 0
         self.store = Store()
-        self.reconciler = Reconciler(self.store, 0, [self])
+        self.reconciler = Controllers(self.store, 0, [self])
         self.see(config_map())
 
     def changed(self, old, new):

@@ -26,7 +26,7 @@ def start(driver, policy=PREEMPTING):
     """As a new process would, from the objects alone."""
     for each in list(driver.engine.store.of(POD).values()):  # the dead one must not be held to what it never saw done
         driver.engine.forget(each)
-    driver.engine = Engine(policy, controllers=False, seed=None, marks_victims=True)
+    driver.engine = Engine(policy, controllers=False, live=True, marks_victims=True)
     for manifest in driver.objects.values():
         driver.engine.observe(decoded(manifest))
     return driver
@@ -52,6 +52,7 @@ def test_no_member_is_deleted_until_all_are_marked(contested):
     *some, last = of_type(Patch, first)
     contested.perform(some)
     contested.engine.failed(last, Failure.UNAVAILABLE, "", contested.now)
+    contested.now += 1
     again = contested.engine.run(contested.now)
     contested.perform(again)
 
@@ -170,14 +171,20 @@ def test_a_mark_is_taken_back_though_that_is_refused_at_first(contested):
         pytest.param(pod("p", schedulingGates=[{"name": GATE}]), id="the lifting of a gate"),
     ],
 )
-def test_a_refused_patch_is_made_again_after_a_rest(awaited):
+def test_a_refused_patch_is_made_again_after_longer_and_longer_waits(awaited):
     driver = start(Driver(node("n1"), sharing.queue("default"), awaited))
     [refused] = driver.engine.run(driver.now)
-    driver.engine.failed(refused, Failure.REFUSED, "a webhook said no", driver.now)
+    first, waits = refused.patch, []
 
-    assert driver.engine.run(driver.now + 29) == []
-    assert driver.engine.next_wake == driver.now + 30
-    assert [each.patch for each in driver.engine.run(driver.now + 30)] == [refused.patch]
+    for _ in range(8):
+        driver.engine.failed(refused, Failure.REFUSED, "a webhook said no", driver.now)
+        waits.append(driver.engine.next_wake - driver.now)
+        driver.now += waits[-1]
+        assert driver.engine.run(driver.now - 0.5) == []
+        [refused] = driver.engine.run(driver.now)
+        assert refused.patch == first
+
+    assert waits == [1, 2, 4, 8, 16, 32, 60, 60]
 
 
 @pytest.mark.parametrize(

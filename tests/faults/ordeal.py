@@ -13,7 +13,6 @@ from pumice.api.kinds import NODE, POD
 from pumice.api.manifests import Manifests
 from pumice.api.store import Store
 from pumice.engine.eviction_marks import MARK
-from pumice.engine.reconciler import Reconciler
 from pumice.live import supervisor
 from pumice.live.writing import writer as writes
 from pumice.sim.cluster.controllers import stand_ins
@@ -26,6 +25,7 @@ from tests.faults.network import Network
 from tests.faults.plot import SECONDS, Act, Plot
 from tests.faults.replica import WATCHED, Replica
 from tests.faults.timeline import TICK, Timeline
+from tests.support.controllers import Controllers
 from tests.support.invariants import check_invariants
 
 _QUIET_SECONDS = 700  # longer than any of pumice's timeouts
@@ -50,7 +50,7 @@ class Ordeal:
         self._network = Network(self._timeline, self._world, rng, self._landed, self._sent)
         self._others_store = Store()
         controllers = stand_ins(script.kinds)
-        self._others = Reconciler(self._others_store, 0, controllers) if controllers else None
+        self._others = Controllers(self._others_store, 0, controllers) if controllers else None
         self._configuration = self.plot.configuration
         self._replicas = []  # the leader first
         self._has_standby = rng.random() < 0.2

@@ -109,7 +109,7 @@ class Replica:
             self._timeline.after(seconds, self._reconnect, kind, must_list)
 
     def _make_engine(self):
-        return Engine(self.configuration.policy, serves=_SERVES, seed=None, marks_victims=True)
+        return Engine(self.configuration.policy, serves=_SERVES, live=True, marks_victims=True)
 
     def _objects(self):
         return [obj for kind in WATCHED if kind in self.mirrors for obj in self.mirrors[kind].objects.values()]

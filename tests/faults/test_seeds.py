@@ -95,7 +95,7 @@ def a_refused_binding_is_never_tried_again(patch):
 
 
 def a_new_leader_does_not_finish_an_eviction(patch):
-    patch.setattr(EvictionMarks, "see", lambda *_: None)
+    patch.setattr(EvictionMarks, "changed", lambda *_: None)
 
 
 @pytest.mark.parametrize(

@@ -103,5 +103,5 @@ def test_a_write_that_is_lost_is_made_again():
 
     driver.engine.failed(lift, Failure.UNAVAILABLE, "timed out", driver.now)
 
-    assert driver.engine.busy
-    assert driver.settle() == {"p": "n1"}
+    assert driver.engine.next_wake == driver.now + 1
+    assert driver.settle(after=1) == {"p": "n1"}

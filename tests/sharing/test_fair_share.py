@@ -107,11 +107,10 @@ def test_a_write_that_failed_is_made_again():
     driver = started_afresh(queue("root"), queue("a"), sharing.pod("past", 3, queue="a"))
     driver.settle()
     [write] = records(driver.engine.report(driver.now))
-    driver.engine.failed(write, Failure.REFUSED, "no", driver.now)
-    assert (
-        len(records(driver.engine.report(driver.now + 1))),
-        len(records(driver.engine.report(driver.now + 60))),
-    ) == (0, 1)
+    driver.engine.failed(write, Failure.UNAVAILABLE, "timed out", driver.now)
+    assert records(driver.report()) == []
+    driver.settle(after=1)
+    assert len(records(driver.report())) == 1
 
 
 @pytest.mark.parametrize(

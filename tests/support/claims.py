@@ -83,7 +83,7 @@ def devices_follow_the_claims(engine):
         return
     allocations = {}
     for placement in cluster.placements.by_uid.values():
-        pod = engine.store.get(POD, placement.pod.key)
+        pod = engine.cluster.latest(placement.pod)
         grant = next((each for each in placement.allocations if isinstance(each, ClaimAllocation)), None)
         assert not pod.node_name or grant == cluster.holders["DynamicResources"](pod), pod
         allocations |= {share.uid: share.allocation for share in (grant.shares if grant else ())}

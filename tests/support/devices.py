@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 
-from pumice.api.kinds import POD
 from pumice.api.manifests import parse_documents
 from pumice.plugins.devices.inventory import Inventory
 from pumice.plugins.devices.model import Holding
@@ -172,7 +171,7 @@ def check_binding(engine, bind):
 def cards_follow_the_pods(engine):
     cluster, inventory = engine.cluster, engine.cluster.shared(Inventory)
     for placement in cluster.placements.by_uid.values():
-        if (current := engine.store.get(POD, placement.pod.key)).node_name:
+        if (current := engine.cluster.latest(placement.pod)).node_name:
             holding = inventory.holding(current)
             assert _shares(placement) == (holding.shares if holding else ()), current
     for pool in inventory.in_use():

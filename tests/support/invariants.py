@@ -16,6 +16,10 @@ from tests.support import claims, devices
 _SAMPLED_PODS = 3
 
 
+def _pods(engine):
+    return [*engine.store.of(POD).values(), *engine.cluster.placeholders.values()]
+
+
 def check_invariants(engine):
     for reservation in INVARIANTS:
         reservation(engine)
@@ -45,7 +49,7 @@ def check_decisions(engine, policy, binds):
 
 def placements_follow_the_pods(engine):
     cluster = engine.cluster
-    pods = {pod.uid: pod for pod in engine.store.of(POD).values() if not pod.status.ended}
+    pods = {pod.uid: pod for pod in _pods(engine) if not pod.status.ended}
     placed = {uid: cluster.nodes.names[each.row] for uid, each in cluster.placements.by_uid.items()}
     assert placed.keys() <= pods.keys(), "a pod that has ended or gone still holds room"
     bound = {uid: pod.node_name for uid, pod in pods.items() if pod.node_name}
@@ -57,13 +61,13 @@ def placements_follow_the_pods(engine):
 
 def columns_follow_the_objects(engine):
     table, nodes = engine.cluster.nodes, engine.store.of(NODE)
-    if selector := engine.scheduler.node_selector:
+    if selector := engine.scheduler.policy.node_selector:
         nodes = {name: node for name, node in nodes.items() if selector & node.labels.items()}
     assert {name for name, row in table.row_of.items() if table.present[row]} == nodes.keys()
     assert table.count == len(nodes)
     used = defaultdict(Counter)
     for placement in engine.cluster.placements.by_uid.values():
-        used[placement.row].update(dict(engine.store.get(POD, placement.pod.key).spec.requests.charge))
+        used[placement.row].update(dict(engine.cluster.latest(placement.pod).spec.requests.charge))
     has = {table.row_of[name]: dict(node.allocatable) for name, node in nodes.items()}
     for resource in {resource for amounts in (*has.values(), *used.values()) for resource in amounts}:
         allocatable = [has.get(row, {}).get(resource, 0) for row in range(len(table))]
@@ -75,7 +79,7 @@ def columns_follow_the_objects(engine):
 def gangs_follow_the_objects(engine):
     cluster = engine.cluster
     members = {(kind, key): [] for kind in GROUP_KINDS for key in engine.store.of(kind)}
-    for pod in engine.store.of(POD).values():
+    for pod in _pods(engine):
         if key := gang_key(pod) or (cluster.applications and cluster.serves(pod) and cluster.applications.key(pod)):
             members.setdefault(key, []).append(pod)
     assert cluster.gangs.keys() == members.keys()
@@ -91,7 +95,7 @@ def gangs_follow_the_objects(engine):
 
 def promised_room_follows_the_pods(engine):
     cluster, reservations = engine.cluster, engine.cluster.reservations
-    waiting = {pod.uid: pod for pod in engine.store.of(POD).values() if cluster.is_waiting(pod)}
+    waiting = {pod.uid: pod for pod in _pods(engine) if cluster.is_waiting(pod)}
     assert cluster.waiting.keys() == waiting.keys()
     expected = {uid: pod.status.nominated_node for uid, pod in waiting.items() if pod.status.nominated_node}
     expected = {uid: node for uid, node in expected.items() if reservations.withdrawn.get(uid) != node}
@@ -109,7 +113,7 @@ def books_follow_the_placements(engine):
             books[account, "leaving"].update(dict(placement.amounts) if placement.pod.deleted is not None else {})
     for reservation in cluster.reservations.by_uid.values():
         for account in reservation.accounts:
-            books[account, "reserved"].update(dict(reservation.granted or reservation.pod.spec.requests.charge))
+            books[account, "reserved"].update(dict(reservation.charge or reservation.pod.spec.requests.charge))
     for account in {*cluster.queues.by_name.values(), *(account for account, _ in books)}:
         for name in ("used", "leaving", "reserved"):
             kept = {resource: amount for resource, amount in getattr(account, name).items() if amount}
@@ -137,13 +141,13 @@ def no_volume_is_given_twice(engine):
             class_name(each) for each in storage.volumes.values() if is_free(each) and each.name not in taken
         )
         assert {name: len(pool) for name, pool in storage.pools.items() if len(pool)} == free
-        pods = [pod for pod in engine.store.of(POD).values() if pod.spec.volumes]
+        pods = [pod for pod in _pods(engine) if pod.spec.volumes]
         users = {(use.key, pod.uid) for pod in pods for use in pod.spec.volumes.claims}
         assert {(claim, uid) for claim, uids in storage.users.items() for uid in uids.values()} == users
 
 
 def cached_answers_equal_fresh_ones(engine):
-    pods = list(engine.store.of(POD).values())
+    pods = list(_pods(engine))
     table = engine.cluster.nodes
     for pod in pods[-_SAMPLED_PODS:]:
         framework = engine.scheduler.picker.framework(pod)

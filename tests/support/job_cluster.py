@@ -18,8 +18,8 @@ from pumice.api.pod import PodStatus
 from pumice.api.store import Store
 from pumice.controllers.job import command
 from pumice.controllers.registry import standard_controllers
-from pumice.engine.reconciler import Reconciler
 from pumice.sim.cluster.server import ApiServer, Removed, WriteError
+from tests.support.controllers import Controllers
 
 START = 1_767_225_600.0
 
@@ -82,7 +82,7 @@ class Cluster:
     def restart(self):
         self.server.take_changes()
         self._store = Store()
-        self.reconciler = Reconciler(self._store, self._key_seed, self._controllers())
+        self.reconciler = Controllers(self._store, self._key_seed, self._controllers())
         self._watches, self._requests, self._replies = defaultdict(deque), [], []
         listed = [obj for kind in kinds.ALL for obj in self.server.store.of(kind).values()]
         self._random.shuffle(listed)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from pumice.api.kinds import QUEUE
 from pumice.api.objects import Kind, Object, ObjectT_co
 from pumice.api.queue_tree import Queues
+
+ObjectT = TypeVar("ObjectT", bound=Object)
 
 
 class Store:
@@ -19,6 +21,11 @@ class Store:
 
     def get(self, kind: Kind[ObjectT_co], key: str) -> ObjectT_co | None:
         return self._objects[kind].get(key)
+
+    def current(self, obj: ObjectT) -> ObjectT | None:
+        """The latest version of an object, which is never a later object of the same name."""
+        found: ObjectT | None = self._objects[obj.kind].get(obj.key)
+        return found if found is not None and found.uid == obj.uid else None
 
     def of(self, kind: Kind[ObjectT_co]) -> Mapping[str, ObjectT_co]:
         """Every object of a kind, by key. The mapping is live: it follows later changes."""

@@ -12,7 +12,7 @@ from pumice.cli import connection, live_cluster, options, printing
 
 if TYPE_CHECKING:
     from pumice.live.kube.client import Client
-    from pumice.scheduler.cycle import Scheduler
+    from pumice.scheduler.scheduler import Scheduler
 
 _names = click.argument(
     "names", nargs=-1, required=True, metavar="NAME...", shell_complete=connection.names_of("QUEUE")

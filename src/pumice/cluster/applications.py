@@ -48,6 +48,9 @@ class ApplicationRules(ABC):
         self.changed: dict[Gang, bool] = {}  # for the scheduler to review; True if its job or terms are new
         self.doubts: list[tuple[Pod, str]] = []  # for the scheduler to announce, each on a pod that it bears on
 
+    def note(self, gang: Gang, *, is_new: bool = False) -> None:
+        self.changed[gang] = self.changed.get(gang, False) or is_new
+
     @abstractmethod
     def key(self, pod: Pod) -> GangKey:
         """The application of a pod that names no group."""

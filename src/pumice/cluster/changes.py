@@ -76,8 +76,18 @@ class Changes:
     requeue: dict[str, Any] = field(default_factory=dict)  # by key: pods of which a plugin might ask something else
     supplied: bool = False  # there is more of something that is no one node's
     accounts: set[Account] = field(default_factory=set)  # those that were given something back
+    queue_tree: bool = False  # its shape or its settings
+    demand: bool = False  # what queues ask for, since this `round` began
     round: int = 0  # advances between turns, whenever what queues deserve may have changed
     generation: int = 0  # advances, in trials too, whenever a plugin might ask something else of an unchanged pod
 
     def touch(self, row: int, changed: int) -> None:
         self.nodes[row] = self.nodes.get(row, 0) | changed
+
+    def clear(self) -> None:
+        """For when all that waits has heard of them."""
+        self.supplied = self.queue_tree = False
+        self.nodes.clear()
+        self.pods.clear()
+        self.kinds.clear()
+        self.accounts.clear()

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from pumice.api.effects import Evict
 from pumice.api.kinds import HYPER_NODE, NAMESPACE, POD, POD_GROUP, PRIORITY_CLASS, QUEUE_POLICY, RESOURCE_QUOTA
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Object
@@ -47,8 +48,17 @@ class Cluster:
     terminating from the moment that it is chosen as a victim. Other schedulers' pods take room, but have no job.
     """
 
-    def __init__(self, store: Store, serves: frozenset[str] | None = None, *, is_one_pool: bool = False) -> None:
+    def __init__(
+        self,
+        store: Store,
+        serves: frozenset[str] | None = None,
+        *,
+        is_one_pool: bool = False,
+        places_gangs_whole: bool = True,
+    ) -> None:
         self.store = store
+        self.places_gangs_whole = places_gangs_whole
+        self.now = 0.0  # as of the latest cycle
         self.time_zone: tzinfo = UTC  # of the hours that a configuration gives
         self.changes = Changes()
         self.nodes = NodeTable()
@@ -65,6 +75,7 @@ class Cluster:
         self.priorities = GroupPriorities(store)
         self.protected = ProtectedWork(self.queues)
         self.applications: ApplicationRules | None = None
+        self.placeholders: dict[str, Pod] = {}  # by key: pods that hold room for real ones, and exist only here
         self.waiting: dict[str, tuple[Job, Gang | None]] = {}  # by UID
         self.holders: dict[str, Callable[[Pod], Allocation | None]] = {}  # by plugin: what a bound pod was granted
         self.claimants: dict[str, dict[str, Pod]] = {}  # by a ResourceClaim's key and UID: waiting pods that name it
@@ -73,6 +84,7 @@ class Cluster:
         self.expected_usage: Callable[[Pod], Amounts] = (
             lambda _: ()
         )  # a waiting pod's likely `Allocation.usage` of cards
+        self.expected_devices: Callable[[Iterable[Pod]], Amounts] = lambda _: ()  # the least that claims will take
         self._expected: dict[str, Amounts] = {}  # by UID: what such a pod is in `wanted` for
         self._watchers: dict[Kind[Any], list[Callable[[Any, Any], bool | None]]] = {}
         self.watch(HYPER_NODE, self.network.set_hyper_node)
@@ -152,6 +164,19 @@ class Cluster:
 
     def serves_name(self, scheduler_name: str) -> bool:
         return self._serves is None or scheduler_name in self._serves
+
+    def find_pod(self, key: str) -> Pod | None:
+        """A real pod, or a placeholder."""
+        return self.store.get(POD, key) or self.placeholders.get(key)
+
+    def latest(self, pod: Pod) -> Pod:
+        """A placed or waiting pod as it now is."""
+        return self.store.get(POD, pod.key) or self.placeholders[pod.key]
+
+    @property
+    def has_victims(self) -> bool:
+        """Whether any pod that pumice has evicted is still there."""
+        return bool(self._evicted)
 
     def namespace_labels(self, name: str) -> Mapping[str, str]:
         namespace = self.store.get(NAMESPACE, name)
@@ -268,9 +293,8 @@ class Cluster:
             gang.job = None if gang.group is None else self.job_of_group(gang.group, gang)
         if (old is None and gang.job is None) or (old is not None and old.is_charged_like(gang.job)):
             return False
-        pods = self.store.of(POD)
         for placement in list(gang.placements.values()):
-            self._follow_placement(placement, pods[placement.pod.key], gang)
+            self._follow_placement(placement, self.latest(placement.pod), gang)
         for pod in list(gang.waiting.values()):
             self._count_out(pod)
             self._start_waiting(pod, gang)
@@ -375,9 +399,13 @@ class Cluster:
         if self.is_waiting(pod) and pod.uid not in self.waiting:
             self._start_waiting(pod, self.gang_of(pod))
 
+    def evict(self, victim: Placement, reason: str, beneficiary: Object | None = None) -> Evict:
+        """Counts a pod as terminating from now on, and returns the write that will make it so."""
+        return Evict(self.mark_evicted(victim.pod, self.now), self.nodes.names[victim.row], reason, beneficiary)
+
     def mark_evicted(self, pod: Pod, since: float | None) -> Pod:
         """Counts a placed pod as terminating before the API server does; with None, no longer. Returns the pod."""
-        pod = self.store.of(POD)[pod.key]
+        pod = self.latest(pod)
         if since is None:
             self._evicted.pop(pod.uid, None)
         else:
@@ -409,7 +437,7 @@ class Cluster:
         for claim in pod.spec.claims:
             self.claimants.setdefault(claim.key, {})[pod.uid] = pod
         if pod.status.nominated_node or self.reservations.by_uid or self.reservations.withdrawn:
-            self.reservations.follow(pod, job, usage and with_usage(pod.spec.requests.charge, usage))
+            self.reservations.follow(pod, job, gang, usage and with_usage(pod.spec.requests.charge, usage))
             if isinstance(job.queue, BarredQueue) and pod.uid in self.reservations.by_uid:
                 self.reservations.withdraw(pod.uid)
 

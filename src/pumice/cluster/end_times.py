@@ -41,7 +41,6 @@ def declared_run_time(cluster: Cluster, pod: Pod) -> float:
 class EndTimes(PlacementIndex):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster.placements)
-        self.now = 0.0
         self.patience = 0.0  # with a pod that declares nothing, or overruns; set before the first question
         self._cluster = cluster
         self._by_uid: dict[str, EndTime] = {}
@@ -68,8 +67,10 @@ class EndTimes(PlacementIndex):
         """Those that a job which came then still waits for, the soonest first."""
         self._refresh()
         end_times = self._in_order
-        due, never = bisect_right(end_times, self.now, key=itemgetter(0)), bisect_left(end_times, (math.inf,))
-        return [each for each in end_times[:due] if self.now < self.patience_ends(each, arrival)] + end_times[due:never]
+        due, never = bisect_right(end_times, self._cluster.now, key=itemgetter(0)), bisect_left(end_times, (math.inf,))
+        return [each for each in end_times[:due] if self._cluster.now < self.patience_ends(each, arrival)] + end_times[
+            due:never
+        ]
 
     def patience_ends(self, end: EndTime, arrival: float) -> float:
         """The longer a job had waited when a pod started, the longer it waits for that pod.
@@ -110,7 +111,7 @@ class EndTimes(PlacementIndex):
                     continue
                 self._drop(old)
                 if placement is None and not self._is_running(old.placement.pod):
-                    self._surprises += old.assumed == math.inf or old.doubtful_from + self.patience <= self.now
+                    self._surprises += old.assumed == math.inf or old.doubtful_from + self.patience <= self._cluster.now
             if placement is not None:
                 added.append(self._read(placement))
             elif uid in self._starts and not self._is_running(self._starts[uid][0]):
@@ -138,7 +139,7 @@ class EndTimes(PlacementIndex):
         store, gang = self._cluster.store, placement.gang
         pod = store.get(POD, placement.pod.key) or placement.pod
         uid = placement.pod.uid
-        started = pod.status.started or (self._starts[uid][1] if uid in self._starts else self.now)
+        started = pod.status.started or (self._starts[uid][1] if uid in self._starts else self._cluster.now)
         self._starts[uid] = placement.pod, started
         assumed = declared = end_time(pod, gang.group if gang else None, store, started)
         if placement.pod.deleted is not None:

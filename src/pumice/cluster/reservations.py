@@ -1,59 +1,192 @@
-"""Room that is promised to waiting pods: by an eviction, by a reservation, or by a `nominatedNodeName` in a status."""
+"""The one table of room that is kept. Nothing else keeps a pod off room that it fits in.
+
+A `PodReservation` keeps room for one pod on one node, and others may have what is left beside it. A `Hold` covers many
+nodes, or part of a queue's limit, and has a rule of its own for who may use them meanwhile.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Container
-
-from msgspec import Struct
-from msgspec.structs import replace
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from dataclasses import dataclass, replace
+from enum import IntEnum, auto
+from typing import ClassVar
 
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.cluster.changes import Changes, Log, Reads
+from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.node_table import NodeTable
-from pumice.cluster.queues import Account, post
+from pumice.cluster.queues import Account, OverLimit, Queue, post
 
 
-class PodReservation(Struct, frozen=True, eq=False):
-    pod: Pod
+class ReservationKind(IntEnum):
+    """Each gives way to those after it."""
+
+    BACKFILL = auto()  # nodes or quota that `short-waits` holds for a large job
+    WHOLE_NODE = auto()  # YuniKorn's: a node that is left to empty for a pod that has found none
+    SLA = auto()  # for a job that is past its `sla-waiting-time`
+    NOMINATION = auto()  # room that victims are leaving. The pod's `nominatedNodeName` shows it
+
+
+@dataclass(eq=False, kw_only=True)
+class Reservation(ABC):
+    """Room that is kept for an owner."""
+
+    plugin: ClassVar[str] = "Reservation"  # under which name its rejections are given
+
+    owner: Gang | str  # a gang, or the UID of a pod
+    kind: ReservationKind
     job: Job
+    pod: Pod  # one of those that it is for
+    end: float = math.inf
+
+    @property
+    @abstractmethod
+    def reason(self) -> str:
+        """For the pods that it keeps out, as a filter would give it."""
+
+    @property
+    @abstractmethod
+    def notice(self) -> str:
+        """A sentence for its owner."""
+
+
+@dataclass(eq=False, kw_only=True)
+class PodReservation(Reservation):
+    """Room for one pod on one node. It counts in the pod's accounts for as long as the pod is not placed."""
+
     node: str
     is_ours: bool = False  # it was made here, so the pod's status may not show it yet
-    is_reservation: bool = False  # it waits for pods to end, and is written nowhere
     is_firm: bool = False  # it holds against any priority
     serial: int = 0  # higher for one that was made later; unknown after a restart
-    sole_user: object = None  # the pod's UID, or its gang, if nobody else may use the node meanwhile
-    granted: Amounts = ()  # what it will be charged, if cards or devices make that other than its requests
+    charge: Amounts = ()  # what the pod will be charged, if cards or devices make that other than its requests
+
+    @property
+    def is_nomination(self) -> bool:
+        return self.kind is ReservationKind.NOMINATION
+
+    @property
+    def is_whole_node(self) -> bool:
+        return self.kind is ReservationKind.WHOLE_NODE
 
     @property
     def amounts(self) -> Amounts:
-        return self.granted or self.pod.spec.requests.charge
+        return self.charge or self.pod.spec.requests.charge
 
     @property
     def accounts(self) -> tuple[Account, ...]:
         """One that keeps a whole node holds no quota."""
-        return self.job.all_accounts() if self.sole_user is None else ()
+        return () if self.is_whole_node else self.job.all_accounts()
+
+    @property
+    def reason(self) -> str:
+        return "node(s) were reserved for a pod that has waited longer"
+
+    @property
+    def notice(self) -> str:
+        where = "its nodes" if isinstance(self.owner, Gang) else f"node {self.node}"
+        leaving = "terminate" if self.is_nomination else "end"
+        return f"Room is kept for it on {where}, where it waits for pods to {leaving}."
 
     def count(self, sign: int) -> None:
         for account in self.accounts:
             post(account.reserved, self.amounts, sign)
 
 
+class Hold(Reservation):
+    """Nodes, or part of a queue's limit, that others may use only on the hold's terms."""
+
+    rows: Collection[int] = ()
+    queue: Queue | None = None  # if it holds part of this queue's limit
+    amounts: Mapping[str, int] = {}  # and that part
+
+    def blocks(self, pod: Pod, row: int) -> bool:
+        return False
+
+    def surely_blocks(self, pod: Pod) -> set[int]:
+        """Some of the rows that it `blocks`, at little cost."""
+        return set()
+
+    def excess(self, pod: Pod, amounts: Amounts) -> OverLimit | None:
+        """The limit that the pod would pass, given what is held of it."""
+        return None
+
+
 class Reservations:
-    """A promise counts in its accounts for as long as its pod is not placed."""
+    """The table, by pod, by node and by queue."""
 
     def __init__(self, table: NodeTable, changes: Changes, placed: Container[str]) -> None:
         self.by_uid: dict[str, PodReservation] = {}
         self.on_node: dict[str, dict[str, PodReservation]] = {}  # by node name and UID
-        self.repelling = 0  # how many are to pods with required anti-affinity
-        self.log: Log[str] = Log()  # the nodes on which they changed
+        self.node_holds: list[Hold] = []
+        self.quota_holds: dict[Queue, Hold] = {}
+        self.repelling = 0  # how many are for pods with required anti-affinity
+        self.log: Log[str] = Log()  # the nodes on which pods' reservations changed
         self.withdrawn: dict[str, str] = {}  # by UID: a node that the pod's status may still name
         self._table = table
         self._changes = changes
         self._placed = placed
 
-    def follow(self, pod: Pod, job: Job, granted: Amounts) -> None:
+    def __iter__(self) -> Iterator[Reservation]:
+        yield from (*self.by_uid.values(), *self.node_holds, *self.quota_holds.values())
+
+    def blocking(
+        self, pod: Pod, gang: Gang | None, row: int, gives_way: Callable[[Reservation], bool]
+    ) -> Reservation | None:
+        """The reservation that keeps a pod off a node altogether. One that `gives_way` does not."""
+        for hold in self.node_holds:
+            if row in hold.rows and not gives_way(hold) and hold.blocks(pod, row):
+                return hold
+        here = self.on_node.get(self._table.names[row])
+        if here and pod.uid not in here and not pod.is_daemon:
+            for each in here.values():
+                if each.is_whole_node and each.owner is not gang and not gives_way(each):
+                    return each
+        return None
+
+    def ahead_of(self, pod: Pod, job: Job, node: str, weakest: ReservationKind) -> list[PodReservation]:
+        """The reservations on a node, of the kind `weakest` or stronger, that the pod must leave room for.
+
+        A higher priority takes the room of a lower in its own queue, unless the reservation is firm. Otherwise the
+        stronger kind comes first, and then the earlier, or each pod could wait for the other. Getting a reservation
+        must put none ahead of a pod, or it would be withdrawn and made for ever.
+        """
+        here = self.on_node[node]
+        ahead, own = [], here.get(pod.uid)
+        for uid, other in here.items():
+            if other is own or uid in self._placed or other.is_whole_node or other.kind < weakest:
+                continue
+            lead = other.job.priority - job.priority if other.job.queue is job.queue else 0
+            if own is None:
+                is_ahead = lead >= 0 or other.is_firm
+            elif other.kind < own.kind:
+                is_ahead = False
+            elif lead and not (own if lead > 0 else other).is_firm:
+                is_ahead = lead > 0
+            else:
+                is_earlier = (other.serial, other.pod.created, other.pod.key) < (own.serial, pod.created, pod.key)
+                is_ahead = other.kind > own.kind or is_earlier
+            if is_ahead:
+                ahead.append(other)
+        return ahead
+
+    def add_hold(self, hold: Hold) -> None:
+        """A hold on a queue's limit takes the place of the one that the queue had."""
+        if hold.queue is None:
+            self.node_holds.append(hold)
+        else:
+            self.quota_holds[hold.queue] = hold
+
+    def remove_hold(self, hold: Hold) -> None:
+        if hold.queue is None:
+            self.node_holds.remove(hold)
+        else:
+            del self.quota_holds[hold.queue]
+
+    def follow(self, pod: Pod, job: Job, gang: Gang | None, charge: Amounts) -> None:
         """Takes in a waiting pod as it now is."""
         node, current = pod.status.nominated_node, self.by_uid.get(pod.uid)
         if current is not None and current.is_ours:
@@ -61,39 +194,39 @@ class Reservations:
         elif not node:
             self.drop(pod.uid)
         elif node != self.withdrawn.get(pod.uid):
-            self.make(PodReservation(pod, job, node, granted=granted))
+            owner, kind = gang if gang and not gang.is_ready else pod.uid, ReservationKind.NOMINATION
+            self.make(PodReservation(owner=owner, kind=kind, job=job, pod=pod, node=node, charge=charge))
 
-    def make(self, reservation: PodReservation) -> None:
-        pod, old = reservation.pod, self.by_uid.get(reservation.pod.uid)
-        if old is not None and old.node == reservation.node:
+    def make(self, new: PodReservation) -> None:
+        pod, old = new.pod, self.by_uid.get(new.pod.uid)
+        if old is not None and old.node == new.node:
             self._count(old, -1)
-            before, after = (
-                (each.pod.spec, each.pod.labels, each.sole_user, each.granted) for each in (old, reservation)
-            )
-            if not reservation.job.is_charged_like(old.job) or before != after:
-                self._announce(old)
+            before, after = ((each.pod.spec, each.pod.labels, each.is_whole_node, each.charge) for each in (old, new))
+            if not new.job.is_charged_like(old.job) or before != after:
+                self._note_freed(old)
         else:
             self.drop(pod.uid)
-            self.log.append(reservation.node)
-        self.by_uid[pod.uid] = self.on_node.setdefault(reservation.node, {})[pod.uid] = reservation
-        self._count(reservation, 1)
+            self.log.append(new.node)
+        self.by_uid[pod.uid] = self.on_node.setdefault(new.node, {})[pod.uid] = new
+        self._count(new, 1)
 
     def withdraw(self, uid: str) -> None:
+        """Drops a pod's reservation, though its status may go on naming the node for a while."""
         node = self.by_uid[uid].node
         self.drop(uid)
         self.withdrawn[uid] = node
 
     def drop(self, uid: str) -> None:
         self.withdrawn.pop(uid, None)
-        if (reservation := self.by_uid.pop(uid, None)) is None:
+        if (gone := self.by_uid.pop(uid, None)) is None:
             return
-        del self.on_node[reservation.node][uid]
-        if not self.on_node[reservation.node]:
-            del self.on_node[reservation.node]
-        self._count(reservation, -1)
-        self._announce(reservation)
+        del self.on_node[gone.node][uid]
+        if not self.on_node[gone.node]:
+            del self.on_node[gone.node]
+        self._count(gone, -1)
+        self._note_freed(gone)
 
-    def _announce(self, gone: PodReservation) -> None:
+    def _note_freed(self, gone: PodReservation) -> None:
         self.log.append(gone.node)
         self.log.trim(0)
         self._changes.accounts.update(gone.job.all_accounts())

@@ -60,6 +60,14 @@ class GangLayout:
     def lacks_subgroups(self, policy: int) -> int:
         return max(0, self.policies[policy].min_sub_groups - self._complete[policy])
 
+    def least_pods(self, pods: Iterable[Pod]) -> int:
+        """The fewest of these that could complete the subgroups that the gang lacks."""
+        subgroups = [each for each in self.by_subgroup(pods) if each and self.lacks(each)] if self.policies else []
+        return sum(
+            sum(sorted(self.lacks(each) for each in subgroups if each[0] == index)[: self.lacks_subgroups(index)])
+            for index in range(len(self.policies))
+        )
+
     def shortfall(self, pods: Iterable[Pod]) -> tuple[str, int, int] | None:
         """A policy that these pods could not satisfy, how many whole subgroups it would have, and how many it needs."""
         if self.is_met:

@@ -14,7 +14,7 @@ from pumice.api import kinds
 from pumice.cluster.changes import Log
 from pumice.cluster.cluster import Cluster
 from pumice.framework.cached import LruCache
-from pumice.scheduler.cycle import Scheduler
+from pumice.scheduler.scheduler import Scheduler
 
 _FEWEST_DEPARTURES = 200
 

@@ -6,107 +6,86 @@ left, and finishes the eviction.
 
 from __future__ import annotations
 
-from collections import deque
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 from pumice.api.effects import Effect, Evict, Failure, Patch
 from pumice.api.kinds import POD
+from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.cluster.gangs import Gang
 from pumice.cluster.placements import Placement
-from pumice.scheduler.cycle import Scheduler
+from pumice.framework.extension import Extension
+from pumice.framework.writes import Write
+from pumice.scheduler.preemption.evicted_with import evicted_with
+from pumice.scheduler.scheduler import Scheduler
 
 MARK = "scheduling.pumice/evicted-with-gang"
 """Its value is the pod's UID, so that it means nothing on a copy of the pod."""
 
 _REASON = "EvictedWithGang"
 _SECONDS_AFTER_REFUSAL = 30
+_FINAL = frozenset(Failure) - {Failure.UNAVAILABLE}
 
 
 @dataclass(slots=True)
 class _Batch:
+    """The evictions that wait for some marks to be written."""
+
     evictions: list[Evict] = field(default_factory=list)
     unanswered: int = 0
 
 
-class EvictionMarks:
+class EvictionMarks(Extension):
+    """Marks victims before they are deleted, and finishes the evictions that it finds marked."""
+
     def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
-        self._cluster = scheduler.cluster
-        self._writing: dict[Patch, _Batch] = {}
+        self._scheduler, self._cluster, self._writes = scheduler, scheduler.cluster, scheduler.writes
         self._is_new = True
-        self._ready: list[Effect] = []
         self._found: dict[str, Pod] = {}  # by UID: marked pods that are yet to be looked at
-        self._handled: set[str] = set()  # the UIDs whose marks are no news
+        self._handled: set[str] = set()  # the UIDs whose marks are known
         self._surplus: dict[str, Pod] = {}  # by UID: victims that their gang could do without, which get no mark
-        self._refused: deque[tuple[float, Pod]] = deque()  # with when to look again
+        self._cleared: set[Effect] = set()  # evictions that have been sent again now that their marks are written
+        self._writes.on_failure(Evict, self._eviction_failed)
 
     @property
-    def busy(self) -> bool:
-        return bool(self._ready or self._found)
+    def is_due(self) -> bool:
+        return bool(self._found)
 
-    @property
-    def next_wake(self) -> float | None:
-        return self._refused[0][0] if self._refused else None
+    def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        if kind is POD and new is None:
+            self._handled.discard(old.uid)
+            self._found.pop(old.uid, None)
+            self._surplus.pop(old.uid, None)
+        elif kind is POD and _is_marked(new) and new.uid not in self._handled:
+            self._found[new.uid] = new
 
-    def see(self, pod: Pod) -> None:
-        if _is_marked(pod) and pod.uid not in self._handled:
-            self._found[pod.uid] = pod
-
-    def forget(self, uid: str) -> None:
-        self._handled.discard(uid)
-        self._found.pop(uid, None)
-        self._surplus.pop(uid, None)
-
-    def is_writing(self, patch: Patch) -> bool:
-        return patch in self._writing
-
-    def write_refused(self, patch: Patch, now: float) -> None:
-        """A mark that is left on a running gang would have the next leader evict it."""
-        if not self._writing[patch].evictions and isinstance(patch.target, Pod):
-            self.eviction_refused(patch.target, now)
-
-    def write_ended(self, patch: Patch, failure: Failure | None = None) -> None:
-        if failure is Failure.UNAVAILABLE:
-            self._ready.append(patch)
-            return
-        batch = self._writing.pop(patch)
-        batch.unanswered -= 1
-        if not batch.unanswered:
-            self._ready += batch.evictions
-
-    def eviction_refused(self, pod: Pod, now: float) -> None:
-        if pod.uid in self._handled:
-            self._refused.append((now + _SECONDS_AFTER_REFUSAL, pod))
-
-    def resume(self, now: float) -> list[Effect]:
-        """The evictions that were left unfinished: by an earlier leader, or for a refusal that broke a gang."""
+    def before_cycle(self, now: float) -> None:
+        """Finishes the evictions that an earlier leader left unfinished."""
         if self._is_new:  # the room that they were for is taken up too
             self._is_new = False
             self._scheduler.preemptor.inherit_nominations()
-        # A standby may have seen a mark long ago, which the leader has since taken back.
-        pods = self._cluster.store.of(POD)
-        found, self._found = {uid: pod for uid, pod in self._found.items() if _is_marked(pods[pod.key])}, {}
-        while self._refused and self._refused[0][0] <= now:
-            pod = self._refused.popleft()[1]
-            if (placement := self._standing(pod)) and placement.gang and _is_in_part(placement.gang):
-                found[pod.uid] = pod
-            elif placement or pod.uid in self._cluster.waiting:
-                self._write(pod, None, _Batch())
-        effects: list[Effect] = []
-        for pod in found.values():
+        found, self._found = self._found, {}
+        for pod in map(self._cluster.latest, found.values()):
+            if not _is_marked(pod):  # a standby may have seen it long ago, and the leader has since taken it back
+                continue
             if (placement := self._standing(pod)) is not None:
-                effects += self._evict(placement, now)
+                self._evict(placement)
             elif pod.uid in self._cluster.waiting:  # it was never bound, so it may as well stay
                 self._write(pod, None, _Batch())
-        return effects
 
-    def screen(self, effects: list[Effect]) -> list[Effect]:
-        """Holds back the evictions that must not be left half done, and adds the writes that are due."""
+    def before_writing(self, effects: list[Effect]) -> list[Effect]:
+        """Holds back the evictions that must not be left half done."""
         by_gang: dict[Gang, list[Evict]] = {}
         for effect in effects:
-            if isinstance(effect, Evict) and (gang := self._cluster.gang_of(effect.pod)) is not None:
+            if (
+                isinstance(effect, Evict)
+                and effect not in self._cleared
+                and (gang := self._cluster.gang_of(effect.pod)) is not None
+            ):
                 by_gang.setdefault(gang, []).append(effect)
+        self._cleared.clear()
         held: set[Effect] = set()
         earlier = self._unconfirmed() if by_gang else {}
         for gang, evictions in by_gang.items():
@@ -119,8 +98,7 @@ class EvictionMarks:
                     self._write(pod, uid, batch)
             elif not falls:
                 self._surplus |= victims
-        ready, self._ready = self._ready, []
-        return ([effect for effect in effects if effect not in held] if held else effects) + ready
+        return [effect for effect in effects if effect not in held] if held else effects
 
     def _unconfirmed(self) -> dict[Gang | None, dict[str, Pod]]:
         """Surplus victims whose deletion has not been seen. Should it fail, they could be all that is left."""
@@ -136,28 +114,51 @@ class EvictionMarks:
         placement = self._cluster.placements.by_uid.get(pod.uid)
         return placement if placement and placement.job and placement.pod.deleted is None else None
 
-    def _evict(self, victim: Placement, now: float) -> list[Evict]:
+    def _evict(self, victim: Placement) -> None:
         """With all that it leaves of no use, since the marking too may have been cut short."""
-        gang, evictions = victim.gang, [self._evict_one(victim, now)]
-        if gang is not None and self._scheduler.picker.places_gangs_whole:
-            others = [each for uid, each in gang.placements.items() if each.job and uid not in gang.placeholders]
-            rest = [each for each in others if _falls_with(victim, each, gang)]
-            evictions += [self._evict_one(each, now) for each in rest]
-        return evictions
-
-    def _evict_one(self, victim: Placement, now: float) -> Evict:
-        pod = self._cluster.mark_evicted(victim.pod, now)
-        self._scheduler.changed(POD, pod, pod)
-        self._handled.add(pod.uid)
-        return Evict(pod, self._cluster.nodes.names[victim.row], _REASON)
+        cluster = self._cluster
+        others = [
+            each for each in evicted_with(cluster, victim) if each.job and each.pod.key not in cluster.placeholders
+        ]
+        for each in (victim, *others):
+            evict = cluster.evict(each, _REASON)
+            self._scheduler.updates.pod_changed(evict.pod, evict.pod)
+            self._handled.add(evict.pod.uid)
+            self._writes.send(evict)
 
     def _write(self, pod: Pod, value: str | None, batch: _Batch) -> None:
         self._handled.add(pod.uid)
         self._surplus.pop(pod.uid, None)
-        patch = Patch(pod, {"metadata": {"annotations": {MARK: value}}})
-        self._writing[patch] = batch
         batch.unanswered += 1
-        self._ready.append(patch)
+        self._send(pod, Patch(pod, {"metadata": {"annotations": {MARK: value}}}), batch)
+
+    def _send(self, pod: Pod, patch: Patch, batch: _Batch) -> None:
+        self._writes.send(patch, partial(self._write_ended, pod, patch, batch), told_at_once=_FINAL)
+
+    def _write_ended(self, pod: Pod, patch: Patch, batch: _Batch, write: Write) -> None:
+        if write.failure is Failure.UNAVAILABLE:
+            self._send(pod, patch, batch)
+            return
+        if write.failure is Failure.REFUSED and not batch.evictions:
+            self._review_later(pod, write.failed_at)  # the next leader would evict a running gang that is left marked
+        batch.unanswered -= 1
+        if not batch.unanswered:
+            self._cleared.update(batch.evictions)
+            self._writes.send_all(batch.evictions)
+
+    def _eviction_failed(self, evict: Evict, failure: Failure, message: str, now: float) -> None:
+        if failure is Failure.REFUSED and evict.pod.uid in self._handled:
+            self._review_later(evict.pod, now)
+
+    def _review_later(self, pod: Pod, now: float) -> None:
+        self._scheduler.timers.set((self, pod.uid), now + _SECONDS_AFTER_REFUSAL, partial(self._review, pod))
+
+    def _review(self, pod: Pod) -> None:
+        """After a refusal: evicts it again if its gang was broken, and otherwise takes the mark back."""
+        if (placement := self._standing(pod)) and placement.gang and _is_in_part(placement.gang):
+            self._evict(placement)
+        elif placement or pod.uid in self._cluster.waiting:
+            self._write(pod, None, _Batch())
 
 
 def _is_marked(pod: Pod) -> bool:
@@ -170,12 +171,3 @@ def _is_in_part(gang: Gang) -> bool:
     return gang.is_broken or (
         gang.application is not None and real < sum(role.members for role in gang.application.roles)
     )
-
-
-def _falls_with(gone: Placement, other: Placement, gang: Gang) -> bool:
-    if not gang.is_ready or gang.minimum.is_indivisible:
-        return True
-    if gang.layout is None:
-        return False
-    subgroup = gang.layout.subgroup_of(gone.pod.labels)
-    return bool(gang.layout.lacks(subgroup)) and gang.layout.subgroup_of(other.pod.labels) == subgroup

@@ -5,22 +5,23 @@ Such a pod is held back until its owner comes, or for a moment if that never doe
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from pumice.api.automatic_groups import OWNER_KINDS, has_group, owner_of
 from pumice.api.pod import Pod
 from pumice.api.store import Store
+from pumice.framework.timers import Timers
 
 _PATIENCE_SECONDS = 2.0
 
 
 class LateOwners:
-    def __init__(self, store: Store) -> None:
-        self._fresh: list[str] = []  # the UIDs whose wait begins at the next call of `given_up`
-        self._store = store
-        self._deadlines: dict[str, float] = {}  # earliest first
+    """The owners that pods wait for. `give_up` is told the UID of one that has not come in time."""
 
-    @property
-    def next_wake(self) -> float | None:
-        return next(iter(self._deadlines.values()), None)
+    def __init__(self, store: Store, timers: Timers, give_up: Callable[[str], None]) -> None:
+        self._store, self._timers, self._give_up = store, timers, give_up
+        self._fresh: list[str] = []  # the UIDs whose wait begins with the next cycle
 
     def expect_owner_of(self, pod: Pod) -> None:
         owner, expected = pod.controller, self._store.expected
@@ -34,14 +35,14 @@ class LateOwners:
         """Returns whether pods were waiting for it."""
         waited = uid in self._store.expected
         self._store.expected.discard(uid)
-        self._deadlines.pop(uid, None)
+        self._timers.cancel((self, uid))
         return waited
 
-    def given_up(self, now: float) -> list[str]:
-        self._deadlines |= {uid: now + _PATIENCE_SECONDS for uid in self._fresh if uid in self._store.expected}
+    def start_waiting(self, now: float) -> None:
+        for uid in filter(self._store.expected.__contains__, self._fresh):
+            self._timers.set((self, uid), now + _PATIENCE_SECONDS, partial(self._time_out, uid))
         self._fresh.clear()
-        overdue = []
-        while (deadline := self.next_wake) is not None and deadline <= now:
-            overdue.append(next(iter(self._deadlines)))
-            self.arrived(overdue[-1])
-        return overdue
+
+    def _time_out(self, uid: str) -> None:
+        self.arrived(uid)
+        self._give_up(uid)

@@ -31,7 +31,7 @@ class Periodic(Rule, ABC):
         """Called before each cycle."""
 
     @property
-    def next_wake(self) -> float | None:
+    def due_at(self) -> float | None:
         """When `advance` will have something to do that cannot wait for the next cycle."""
         return None
 

@@ -74,6 +74,7 @@ class Policy:
     over_quota_rule: PluginConfig[PreemptionRule] | None = (
         None  # who may be evicted from a queue that holds more than its limit
     )
+    placeholders: bool = False  # room is held for the task groups of applications
     defines_queues: bool = False  # the tree comes from the configuration, and no Queue object is needed
     scheduler_names: tuple[str, ...] = ()  # served by default, besides pumice's own
     domain_choice: DomainChoice = DomainChoice()

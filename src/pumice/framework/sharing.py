@@ -6,8 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from msgspec import Struct
-
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
@@ -16,6 +14,8 @@ from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.placements import Placement
 from pumice.cluster.queues import Queue, QueueSpec, UsageView
+from pumice.cluster.reservations import ReservationKind
+from pumice.framework.unit import PendingUnit
 
 
 class Rule:
@@ -49,7 +49,11 @@ class Shares(Rule, ABC):
     """What the queues are, what each deserves, and which is served next."""
 
     orders_queues = True
-    past_share: Callable[[Queue], float] | None = None  # if a queue's past use counts against it
+    _past_share: Callable[[Queue], float] | None = None
+
+    def count_past_use(self, past_share: Callable[[Queue], float]) -> None:
+        """From now on a queue's past use counts against it in its rank."""
+        self._past_share = past_share
 
     @abstractmethod
     def specs(self) -> Iterable[QueueSpec]: ...
@@ -69,7 +73,7 @@ class Shares(Rule, ABC):
 
     def burden(self, queue: Queue) -> float:
         """Its share, as its rank counts it."""
-        return self.share(queue) + (self.past_share(queue) if self.past_share else 0)
+        return self.share(queue) + (self._past_share(queue) if self._past_share else 0)
 
     def rank(self, queue: Queue) -> tuple[Any, ...]:
         """Among siblings, lower goes first. It must not fall as the queue is given pods."""
@@ -84,31 +88,22 @@ class Shares(Rule, ABC):
         return False
 
 
-class Asker(Struct, frozen=True):
-    """A job that needs room."""
-
-    job: Job
-    gang: Gang | None
-    amounts: Amounts  # the least that is of use to it
-    pod: Pod | None = None  # the first that it would place, unless its pods are yet to be made
-
-
 class PreemptionRule(Rule, ABC):
     """A ground on which a job may have the room that others hold."""
 
     reason: ClassVar[str]  # as events give it
     evicts: ClassVar[bool] = True  # otherwise the room is reserved, and its holders are waited for
-    is_firm: ClassVar[bool] = False  # whether the room is kept even from higher priorities in the asker's queue
-    keeps_whole_nodes: ClassVar[bool] = False  # and then no other pod may use those nodes meanwhile
+    is_firm: ClassVar[bool] = False  # whether the room is kept even from higher priorities in the unit's queue
+    reserves: ClassVar[ReservationKind] = ReservationKind.NOMINATION  # how the room is kept for the unit
     view: ClassVar[UsageView] = UsageView.SETTLED  # in which its plans are held to limits
     spares_gangs = False  # only what a gang holds above its minimum may be taken
     shares: Shares
 
-    def could_apply(self, asker: Asker) -> bool:
-        """False if only a change to the queue tree, or to the asker, could open the ground."""
+    def could_apply(self, unit: PendingUnit) -> bool:
+        """False if only a change to the queue tree, or to the unit, could open the ground."""
         return True
 
-    def due(self, asker: Asker) -> float:
+    def due(self, unit: PendingUnit) -> float:
         """The time from which it applies."""
         return 0
 
@@ -117,33 +112,33 @@ class PreemptionRule(Rule, ABC):
         return None
 
     @abstractmethod
-    def eligibility(self, asker: Asker) -> Hashable | None:
-        """None if the asker has no claim now. Otherwise a value that is equal for as long as `covers` is."""
+    def eligibility(self, unit: PendingUnit) -> Hashable | None:
+        """None if the unit has no claim now. Otherwise a value that is equal for as long as `covers` is."""
 
     @abstractmethod
-    def covers(self, asker: Asker) -> Callable[[Placement], bool]:
+    def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
         """Tells which placed pods are possible victims."""
 
     def slack(self) -> Hashable:
         """Asked after an `eligibility`. It changes when `allows` may have come to let more go."""
         return None
 
-    def allows(self, asker: Asker, victims: Sequence[Placement]) -> bool:
+    def allows(self, unit: PendingUnit, victims: Sequence[Placement]) -> bool:
         """Whether a pod, followed by any that would fall with it, may go too, in the trial as it stands."""
         return True
 
-    def approves(self, asker: Asker, placed: Sequence[Placement]) -> bool:
-        """The last word, in the trial in which the victims have gone and the asker's pods are placed."""
+    def approves(self, unit: PendingUnit, placed: Sequence[Placement]) -> bool:
+        """The last word, in the trial in which the victims have gone and the unit's pods are placed."""
         return True
 
-    def would_loop(self, asker: Asker, placed: Sequence[Placement], victims: Sequence[Placement]) -> bool:
+    def would_loop(self, unit: PendingUnit, placed: Sequence[Placement], victims: Sequence[Placement]) -> bool:
         """In the same trial: whether taking these very victims would only set off more evictions."""
         return False
 
     def note_taken(self, placed: Sequence[Placement], victims: Sequence[Placement]) -> None:
         """A plan on this ground is being carried out."""
 
-    def victim_tier(self, asker: Asker, victim: Placement) -> int:
+    def victim_tier(self, unit: PendingUnit, victim: Placement) -> int:
         """Victims with a lower number are taken first, whatever their priority."""
         return 0
 

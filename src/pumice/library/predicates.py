@@ -11,8 +11,8 @@ from pumice.api.kinds import NODE, POD
 from pumice.api.objects import object_key
 from pumice.api.pod import Pod
 from pumice.framework.verdicts import Rejection
+from pumice.library import queries
 from pumice.plugins.custom.adapters import is_failure
-from pumice.scheduler import predicates
 from pumice.scheduler.placement.nodes import NodePicker
 
 _NOT_ELIGIBLE = "node not eligible"
@@ -55,7 +55,7 @@ class PredicateManager:
         if phase not in ("allocation", "reservation"):
             raise ValueError(f"expected the phase allocation or reservation, got {phase!r}")
         asker, row = self._find(pod, node)
-        found = predicates.objections(self._picker, asker, row, reserving=phase == "reservation")
+        found = queries.objections(self._picker, asker, row, reserving=phase == "reservation")
         if not found:
             return Verdict(True)
         _raise_any_failure(found)
@@ -70,13 +70,13 @@ class PredicateManager:
         if isinstance(victims, str):
             raise TypeError("expected a list of victims, got one name")
         asker, row = self._find(pod, node)
-        index, found = predicates.first_fit(self._picker, asker, row, [_key(each) for each in victims], start)
+        index, found = queries.first_fit(self._picker, asker, row, [_key(each) for each in victims], start)
         _raise_any_failure(found)
         return index
 
     def events(self, hint: Any = None) -> list[Event]:
         """The changes after which a rejected pod is worth another try, by resource. Each carries the caller's hint."""
-        merged = predicates.waking_events(self._picker)
+        merged = queries.waking_events(self._picker)
         return [Event(resource, tuple(sorted(actions)), hint) for resource, actions in merged.items()]
 
     def _find(self, pod: str, node: str) -> tuple[Pod, int]:

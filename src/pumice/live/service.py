@@ -70,7 +70,7 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, onl
             policy,
             serves=names(),
             controllers=settings.controllers,
-            seed=None,  # generated ssh keys must not be predictable
+            live=True,
             time_zone=local_time_zone(),
             marks_victims=not settings.dry_run,  # there the evictions would wait for ever for their marks
             own_namespace=INSTALL_NAMESPACE if endpoint.namespace == "default" else endpoint.namespace,

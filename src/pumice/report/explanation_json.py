@@ -9,7 +9,7 @@ from pumice.api.pod import Pod
 from pumice.api.wire import Json
 from pumice.report.advice import OUTRUN, advice_json
 from pumice.report.streaming import json_document
-from pumice.scheduler.explain.explanation import NodeVerdict
+from pumice.scheduler.explain.pods import NodeVerdict
 from pumice.sim.explain import Explainer, standing
 from pumice.sim.whatif.snapshot import Job, is_pending
 

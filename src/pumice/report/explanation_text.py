@@ -12,7 +12,8 @@ from pumice.report.advice import OUTRUN, advice_text
 from pumice.report.page import Page, Span
 from pumice.report.words import amount, counted, skipped_kinds, some_of
 from pumice.report.workloads import requests_of
-from pumice.scheduler.explain.explanation import GroupExplanation, PodExplanation
+from pumice.scheduler.explain.gangs import GroupExplanation
+from pumice.scheduler.explain.pods import PodExplanation
 from pumice.sim.explain import Explainer, group_key, phase_of, standing
 from pumice.sim.whatif.adviser import Adviser
 from pumice.sim.whatif.snapshot import Job, is_pending

@@ -14,7 +14,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.queues import Queue
 from pumice.report.page import Page, Span
 from pumice.report.words import amount
-from pumice.scheduler.cycle import Scheduler
+from pumice.scheduler.scheduler import Scheduler
 
 _BOOKS = ("used", "deserved", "guarantee", "limit", "wanted")
 _UNSHARED = ("pods", *PADDING_OF.values())

@@ -6,9 +6,10 @@ and again from each pod that it gains. A new process reads that time from the ob
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from heapq import heappop, heappush
+from functools import partial
 
 from pumice.api.errors import FieldError
 from pumice.api.job import Job
@@ -16,7 +17,9 @@ from pumice.api.kinds import JOB, POD_GROUP
 from pumice.api.pod_group import PodGroup
 from pumice.api.store import Store
 from pumice.api.times import parse_time
+from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang
+from pumice.framework.timers import Timers
 
 TOO_FEW_PODS, PODS_DELETED = "NotEnoughTasks", "PodDeleted"
 """Reasons in a PodGroup's condition. They carry the start of its minute, and that it has run, over a restart."""
@@ -39,27 +42,9 @@ class _Progress:
 class AwaitedPods:
     """Follows the groups that state `minResources`, and times those that have too few pods to start."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._now = 0.0
+    def __init__(self, cluster: Cluster, timers: Timers, time_is_up: Callable[[Gang], None]) -> None:
+        self._cluster, self._timers, self._time_is_up = cluster, timers, time_is_up
         self._progress: dict[Gang, _Progress] = {}
-        self._deadlines: list[tuple[float, Gang]] = []  # a heap, which may hold some that no longer apply
-
-    @property
-    def next_wake(self) -> float | None:
-        while self._deadlines:
-            deadline, gang = self._deadlines[0]
-            if (progress := self._progress.get(gang)) and progress.deadline == deadline:
-                return deadline
-            heappop(self._deadlines)
-        return None
-
-    def advance(self, now: float) -> list[Gang]:
-        """Returns the gangs whose time has run out."""
-        self._now, expired = now, []
-        while (deadline := self.next_wake) is not None and deadline <= now:
-            expired.append(heappop(self._deadlines)[1])
-        return expired
 
     def has_run(self, gang: Gang) -> bool:
         return gang in self._progress and self._progress[gang].has_run
@@ -68,26 +53,27 @@ class AwaitedPods:
         """Takes note of how a gang stands, and returns whether it has its pods or can still get them."""
         group = gang.group
         if group is None or not gang.minimum.resources:
-            self._progress.pop(gang, None)
+            if self._progress and (progress := self._progress.pop(gang, None)):
+                self._stop_timer(gang, progress)
             return False
         progress = self._progress.get(gang)
         if progress is None or progress.uid != group.uid:
             progress = self._progress[gang] = self._recall(gang, group)
         before, progress.pods = progress.pods, gang.ready_count + len(gang.waiting)
         progress.has_run |= bool(gang.ready_count or gang.phases["Failed"])
-        job = owning_job(self._store, group)
+        job = owning_job(self._cluster.store, group)
         is_deserted = not gang.members and (group.kind is not POD_GROUP or (progress.has_run and job is None))
         if is_deserted or makes_no_pods(job):
-            progress.deadline = None
+            self._stop_timer(gang, progress)
             return False
         if not is_admitted:
             return True
         if _has_enough_pods(gang):
-            progress.deadline = None
+            self._stop_timer(gang, progress)
             return True
         if progress.deadline is None or progress.pods > before:
-            progress.deadline = self._start_timer(gang, self._now)
-        return self._now < progress.deadline
+            progress.deadline = self._start_timer(gang, self._cluster.now)
+        return self._cluster.now < progress.deadline
 
     def _recall(self, gang: Gang, group: PodGroup) -> _Progress:
         """For a group that is seen for the first time: what an earlier process knew of it."""
@@ -100,13 +86,17 @@ class AwaitedPods:
         is_new = group.kind is POD_GROUP and status.phase in ("", "Pending")
         if not is_new and not _has_enough_pods(gang):
             since = max(group.created, _short_since(group), *(pod.created for pod in gang.waiting.values()))
-            progress.deadline = self._start_timer(gang, min(since, self._now))
+            progress.deadline = self._start_timer(gang, min(since, self._cluster.now))
         return progress
 
     def _start_timer(self, gang: Gang, since: float) -> float:
-        if (deadline := since + _GRACE_SECONDS) > self._now:
-            heappush(self._deadlines, (deadline, gang))
+        if (deadline := since + _GRACE_SECONDS) > self._cluster.now:
+            self._timers.set((self, gang), deadline, partial(self._time_is_up, gang))
         return deadline
+
+    def _stop_timer(self, gang: Gang, progress: _Progress) -> None:
+        progress.deadline = None
+        self._timers.cancel((self, gang))
 
 
 def owning_job(store: Store, group: PodGroup) -> Job | None:

@@ -6,19 +6,18 @@ once. Any other wait may end without that, so the gangs first keep their nodes f
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 
-from pumice.api.effects import Effect
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang
 from pumice.cluster.placements import Placement
 from pumice.cluster.queues import Account, UsageView
-from pumice.framework.sharing import Asker, PreemptionRule
-from pumice.scheduler.backlog.backlog import PendingUnit
-from pumice.scheduler.backlog.updates import BacklogUpdates
-from pumice.scheduler.placement.nodes import NodePicker
-from pumice.scheduler.preemption.preemptor import Preemptor
+from pumice.framework.extension import Extension
+from pumice.framework.sharing import PreemptionRule
+from pumice.framework.unit import Blocked, PendingUnit
+from pumice.scheduler.scheduler import Scheduler
 
 _CHECK_SECONDS = 10  # from a change to the check that it causes, which bounds the cost on a busy cluster
 _KEEP_SECONDS = 600
@@ -35,97 +34,80 @@ class _GangBroken(PreemptionRule):
         super().__init__(cluster)
         self._gangs = gangs
 
-    def eligibility(self, asker: Asker) -> Hashable:
+    def eligibility(self, unit: PendingUnit) -> Hashable:
         return self._gangs
 
-    def covers(self, asker: Asker) -> Callable[[Placement], bool]:
+    def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
         return lambda placement: placement.gang in self._gangs and placement.job is not None
 
 
-class Deadlocks:
+class Deadlocks(Extension):
     """Follows the partly bound gangs that could not be completed. It does nothing until there are two."""
 
-    def __init__(
-        self, picker: NodePicker, preemptor: Preemptor, updates: BacklogUpdates, asker: Callable[[PendingUnit], Asker]
-    ) -> None:
-        self.next_wake: float | None = None
-        self._picker, self._cluster = picker, picker.cluster
-        self._preemptor = preemptor
-        self._updates = updates
-        self._asker = asker
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler, self._cluster, self._preemptor = scheduler, scheduler.cluster, scheduler.preemptor
         self._blocked_since: dict[Gang, float] = {}
         self._checked: Hashable = None  # the state of the cluster at the last check
+        self._next_check = math.inf
 
-    def failed(self, gang: Gang, now: float) -> None:
-        self._blocked_since.setdefault(gang, now)
-        self._checked = None
+    def before_preemption(self, unit: PendingUnit, why: Blocked) -> None:
+        if isinstance(gang := unit.owner, Gang) and gang.is_broken:
+            self._blocked_since.setdefault(gang, self._cluster.now)
+            self._checked = None
 
-    def release(self, now: float) -> tuple[PendingUnit, list[Effect]] | None:
-        """If it is time to: the turn of one gang, and the evictions and nominations that will complete it."""
+    def after_cycle(self, now: float) -> None:
         if not self._blocked_since:
-            return None
+            return
         self._blocked_since = {gang: since for gang, since in self._blocked_since.items() if gang.is_broken}
-        if len(self._blocked_since) < 2:
-            self.next_wake = None
-            return None
         state = self._cluster.placements.commits, self._cluster.nodes.log.end, self._preemptor.protects(now)
-        if self.next_wake is None or now < self.next_wake:
-            if state != self._checked:
-                self.next_wake = min(now + _CHECK_SECONDS, self.next_wake or now + _CHECK_SECONDS)
-            return None
-        released = next(self._releases(now), None)
-        times = [since + _KEEP_SECONDS for since in self._blocked_since.values()]
-        times += [lapse for each in self._preemptor.protections if (lapse := each.next_lapse())]
-        self._checked, self.next_wake = state, min((time for time in times if time > now), default=None)
-        return released
+        if len(self._blocked_since) < 2:
+            self._next_check = math.inf
+        elif self._next_check <= now:
+            self._release_one(now)
+            times = [since + _KEEP_SECONDS for since in self._blocked_since.values()]
+            times += [lapse for each in self._preemptor.protections if (lapse := each.next_lapse())]
+            self._checked, self._next_check = state, min((time for time in times if time > now), default=math.inf)
+        elif state != self._checked:
+            self._next_check = min(now + _CHECK_SECONDS, self._next_check)
+        self._scheduler.timers.set(self, self._next_check)
 
-    def _releases(self, now: float) -> Iterator[tuple[PendingUnit, list[Effect]]]:
+    def _release_one(self, now: float) -> None:
         """The gang that is first in line is the first to be completed."""
-        units = {
-            gang: unit
+        scheduler = self._scheduler
+        blocked = [
+            (gang, queued)
             for gang in self._blocked_since
-            if (unit := self._updates.unit_of(gang))
-            and unit.bucket in self._updates.backlog.failed
-            and not unit.job.queue.problem
-            and not self._awaits_victims(unit)
-        }
-        askers = {gang: self._asker(units[gang]) for gang in sorted(units, key=lambda gang: units[gang].rank)}
-        deadlocked = _over_a_limit_together(askers)
-        overdue = {gang for gang in askers if self._blocked_since[gang] + _KEEP_SECONDS <= now}
-        for gang, asker in askers.items():
+            if (queued := scheduler.updates.unit_of(gang))
+            and queued.bucket in scheduler.backlog.failed
+            and not queued.job.queue.problem
+            and not any(each.is_nomination for each in self._preemptor.reservations_of(queued))
+        ]
+        units: dict[Gang, PendingUnit] = dict(sorted(blocked, key=lambda pair: pair[1].rank))
+        deadlocked = _over_a_limit_together(units)
+        overdue = {gang for gang in units if self._blocked_since[gang] + _KEEP_SECONDS <= now}
+        for gang, unit in units.items():
             overdue.discard(gang)  # short of a certain deadlock, a gang gives way only to one that is ahead of it
             if victims := overdue | (deadlocked - {gang} if gang in deadlocked else set()):
+                # The gang is owed its room, so the reservations that the others have made do not count against it.
                 rule = _GangBroken(self._cluster, frozenset(victims))
-                if effects := self._make_room(asker, rule, units[gang], now):
-                    yield units[gang], effects
-
-    def _make_room(self, asker: Asker, rule: PreemptionRule, unit: PendingUnit, now: float) -> list[Effect] | None:
-        """The gang is owed its room, so the reservations that the others have made do not count against it."""
-        before = self._picker.unbound_at_start
-        self._picker.unbound_at_start = before | {pod.uid for pod in unit.pods}
-        try:
-            return self._preemptor.evict_on(rule, asker, unit.pods, now)
-        finally:
-            self._picker.unbound_at_start = before
-
-    def _awaits_victims(self, unit: PendingUnit) -> bool:
-        reservations = self._cluster.reservations.by_uid
-        return any(pod.uid in reservations and not reservations[pod.uid].is_reservation for pod in unit.pods)
+                if effects := self._preemptor.evict_by(rule, unit, now, scheduler.picker.owing_room()):
+                    scheduler.carry_out(unit, effects)
+                    return
 
 
-def _over_a_limit_together(askers: dict[Gang, Asker]) -> set[Gang]:
+def _over_a_limit_together(units: dict[Gang, PendingUnit]) -> set[Gang]:
     """The gangs of which none would be within its limits even if they were all that ran."""
-    gangs = set(askers)
+    gangs = set(units)
     while True:
         held: defaultdict[Account, Counter[str]] = defaultdict(Counter)
         for gang in gangs:
-            for account in askers[gang].job.all_accounts():
+            for account in units[gang].job.all_accounts():
                 held[account].update(gang.used)
         over = {
             gang
             for gang in gangs
-            for account in askers[gang].job.all_accounts()
-            for resource, amount in askers[gang].amounts
+            for account in units[gang].job.all_accounts()
+            for resource, amount in units[gang].demand
             if resource in account.limit and held[account][resource] + amount > account.limit[resource]
         }
         if over == gangs:

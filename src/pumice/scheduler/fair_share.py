@@ -1,4 +1,4 @@
-"""Keeping the queues' past use over a restart, in one annotation on the Queue `root`.
+"""Fair share over time: a queue's past use counts against it, and is kept over a restart on the Queue `root`.
 
 An annotation is kept under anybody's CRD, and one on `root` is out of the tenants' reach. The record says what each
 queue holds as well as its average, so it stays true, and needs no write, for as long as that does not change.
@@ -16,14 +16,16 @@ from pumice.api.effects import Create, Effect, Patch, RecordEvent
 from pumice.api.errors import FieldError
 from pumice.api.kinds import QUEUE
 from pumice.api.queue import ROOT_QUEUE, builtin_queue
-from pumice.api.store import Store
 from pumice.api.times import format_time, parse_time
+from pumice.framework.extension import Extension
+from pumice.framework.policy import Policy
+from pumice.framework.writes import Write
 from pumice.plugins.short_waits.past_use import PastUse, QueueUse
+from pumice.scheduler.scheduler import Scheduler
 
 PAST_USE = "scheduling.pumice/past-use"
 
 _WRITES_PER_HALF_LIFE = 288  # one in five minutes, if it is a day
-_RETRY_SECONDS = 30.0
 _MOST_QUEUES = 2000  # an object's annotations must fit in 256 KiB
 _Part = Annotated[float, Meta(ge=0, le=1e6)]
 
@@ -34,19 +36,48 @@ class _Record(msgspec.Struct):
     queues: dict[str, tuple[_Part, _Part]]  # the average, and what it holds
 
 
-class UsageCheckpoint:
-    def __init__(self, store: Store, past: PastUse) -> None:
-        self._store = store
-        self._past = past
-        self._text: str | None = None  # as it was last read
-        self._complaint: list[Effect] = []
-        self._has_written = False
-        self._writing: Effect | None = None
-        self._recorded: set[str] = set()
-        self._version = past.version
-        self._written_at = self._failed_at = -math.inf
+class FairShare(Extension):
+    """Follows what each queue has held, and writes a checkpoint of that now and then."""
 
-    def read(self) -> None:
+    @staticmethod
+    def is_enabled(policy: Policy) -> bool:
+        return bool(policy.half_life)
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler, self._store = scheduler, scheduler.cluster.store
+        self._past = PastUse(scheduler.cluster, scheduler.policy.half_life or 0)
+        self._text: str | None = None  # as it was last read
+        self._complaints: list[Effect] = []
+        self._has_written = self._is_writing = False
+        self._recorded: set[str] = set()
+        self._version = self._past.version
+        self._written_at = -math.inf
+        scheduler.shares.count_past_use(self._past.share)
+
+    def before_cycle(self, now: float) -> None:
+        self._read()
+        self._past.advance(now)
+        self._scheduler.backlog.queue_order.expire()
+
+    def after_cycle(self, now: float) -> None:
+        self._past.advance(now)
+
+    def report(self, now: float) -> None:
+        self._scheduler.writes.send_all(self._complaints)
+        self._complaints = []
+        root = self._store.get(QUEUE, ROOT_QUEUE)
+        if not self._must_write(now) or (root is None and not self._scheduler.is_live):
+            return
+        metadata = {"annotations": {PAST_USE: self._record(now)}}
+        if root is None:  # a queues.yaml needs no Queue objects
+            effect: Effect = Create(QUEUE, builtin_queue(ROOT_QUEUE) | {"metadata": {"name": ROOT_QUEUE, **metadata}})
+        else:
+            effect = Patch(root, {"metadata": metadata})
+        self._scheduler.writes.send(effect, self._write_ended)
+        self._has_written = self._is_writing = True
+        self._written_at, self._version = now, self._past.version
+
+    def _read(self) -> None:
         """Until this engine has written the record, whoever did knows better."""
         root = None if self._has_written else self._store.get(QUEUE, ROOT_QUEUE)
         if root is None or (text := root.annotations.get(PAST_USE)) in (None, self._text):
@@ -57,37 +88,22 @@ class UsageCheckpoint:
             since = parse_time(record.time)
         except (msgspec.MsgspecError, FieldError) as error:
             message = f"metadata.annotations[{PAST_USE}] cannot be read, so past use starts from nothing: {error}"
-            self._complaint = [RecordEvent(root, "InvalidPastUse", message, warning=True)]
+            self._complaints = [RecordEvent(root, "InvalidPastUse", message, warning=True)]
             return
         self._past.restore({name: QueueUse(since, *parts) for name, parts in record.queues.items()})
         self._recorded = set(record.queues)
 
-    def report(self, now: float, *, may_create: bool) -> list[Effect]:
-        effects, self._complaint = self._complaint, []
-        root = self._store.get(QUEUE, ROOT_QUEUE)
-        if not self._is_due(now) or (root is None and not may_create):
-            return effects
-        metadata = {"annotations": {PAST_USE: self._record(now)}}
-        if root is None:  # a queues.yaml needs no Queue objects
-            self._writing = Create(QUEUE, builtin_queue(ROOT_QUEUE) | {"metadata": {"name": ROOT_QUEUE, **metadata}})
-        else:
-            self._writing = Patch(root, {"metadata": metadata})
-        self._has_written, self._written_at, self._version = True, now, self._past.version
-        return [*effects, self._writing]
+    def _write_ended(self, write: Write) -> None:
+        self._is_writing = False
+        if write.failure is not None:
+            self._written_at, self._version = -math.inf, -1
 
-    def is_writing(self, effect: Effect) -> bool:
-        return effect is self._writing
-
-    def write_failed(self, now: float) -> None:
-        self._failed_at, self._written_at, self._version = now, -math.inf, -1
-
-    def _is_due(self, now: float) -> bool:
+    def _must_write(self, now: float) -> bool:
         past = self._past
-        if self._version == past.version or now < self._failed_at + _RETRY_SECONDS:
+        if self._version == past.version or self._is_writing:
             return False
-        return now >= self._written_at + past.half_life / _WRITES_PER_HALF_LIFE or not self._recorded.issuperset(
-            past.uses
-        )
+        has_new_queues = not self._recorded.issuperset(past.uses)
+        return has_new_queues or now >= self._written_at + past.half_life / _WRITES_PER_HALF_LIFE
 
     def _record(self, now: float) -> str:
         past = self._past

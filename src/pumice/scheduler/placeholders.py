@@ -1,6 +1,6 @@
-"""The life of an application: room held for its members, its timeout, its rests, and its failure.
+"""The life of a YuniKorn application: placeholders for its members, its timeout, its backoff, and its failure.
 
-A hold is a pod that exists only in the engine's store. It waits, is placed and is charged as any other, so filters,
+A placeholder is a pod that exists only in the engine. It waits, is placed and is charged as any other, so filters,
 limits, reservations and eviction need know nothing of it. It is never bound, and no write about it leaves the engine.
 """
 
@@ -9,30 +9,35 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from heapq import heappop, heappush
+from functools import partial
 
 from msgspec.structs import replace
 
 from pumice.api.effects import Effect, Evict, Nominate, Patch, RecordEvent
 from pumice.api.job import MOST_PODS
-from pumice.api.kinds import POD
 from pumice.api.pod import Pod
-from pumice.cluster.applications import ApplicationRules, ApplicationSpec, Refusal
+from pumice.cluster.applications import ApplicationSpec, Refusal
+from pumice.cluster.changes import Changes
 from pumice.cluster.gangs import Gang, Minimum
 from pumice.cluster.jobs import Job
 from pumice.cluster.placements import Placement
 from pumice.cluster.queues import UsageView
-from pumice.scheduler.placement.nodes import NodePicker
+from pumice.framework.extension import DEFERRED, Deferred, Extension
+from pumice.framework.policy import Policy
+from pumice.framework.unit import Blocked, PendingUnit, Placed
+from pumice.framework.writes import Write
+from pumice.scheduler.scheduler import Scheduler
 
+_TIMERS = ("timeout", "backoff", "failing")  # that an application may have
 _SECONDS_BETWEEN_FAILURES = 10  # for one controller's pods: a ReplicaSet replaces each at once, without end
 
 
 @dataclass(slots=True)
 class _Gathering:
     terms: ApplicationSpec
-    holds: dict[str, dict[str, Pod]] = field(default_factory=dict)  # by role and UID
+    placeholders: dict[str, dict[str, Pod]] = field(default_factory=dict)  # by role and UID
     deadline: float | None = None
-    podless: int = 0  # how many of its members had no pod when it began, for as long as it has holds
+    podless: int = 0  # how many of its members had no pod when it began, for as long as it has placeholders
     is_over: bool = False  # all were placed, or the time is up
 
 
@@ -43,90 +48,107 @@ class _Rest:
     until: float = 0
 
 
-class Placeholders:
-    def __init__(
-        self,
-        picker: NodePicker,
-        applications: ApplicationRules,
-        pod_changed: Callable[[Pod | None, Pod | None], None],
-        gang_changed: Callable[[Gang], None],
-    ) -> None:
-        self._picker = picker
-        self._cluster = picker.cluster
-        self._applications = applications
-        self._pod_changed, self._gang_changed = pod_changed, gang_changed
+class Placeholders(Extension):
+    """Makes an application's placeholders, and gives their room to its real pods."""
+
+    @staticmethod
+    def is_enabled(policy: Policy) -> bool:
+        return policy.placeholders
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        assert scheduler.cluster.applications is not None
+        self._picker, self._cluster, self._updates = scheduler.picker, scheduler.cluster, scheduler.updates
+        self._timers, self._writes = scheduler.timers, scheduler.writes
+        self._applications = scheduler.cluster.applications
         self._gatherings: dict[Gang, _Gathering] = {}
         self._podless: Counter[str] = Counter()  # by namespace
         self._rests: dict[Gang, _Rest] = {}
         self._failing: dict[Gang, dict[str, str]] = {}  # by UID: the version of each pod that a write is out for
         self._quiet_until: dict[str, float] = {}  # by a controller's UID, the earliest first
-        self._timers: list[tuple[float, Gang]] = []
-        self._writes: list[Effect] = []
 
     @property
     def is_due(self) -> bool:
-        return bool(self._applications.changed or self._applications.doubts or self._writes)
+        return bool(self._applications.changed or self._applications.doubts)
 
-    @property
-    def next_wake(self) -> float | None:
-        timers = self._timers
-        while timers and not _has_use_for_timers(timers[0][1]):
-            heappop(timers)
-        return timers[0][0] if timers else None
+    def before_cycle(self, now: float) -> None:
+        self._review_changed(now)
 
-    def take_writes(self) -> list[Effect]:
-        writes, self._writes = self._writes, []
-        doubts, self._applications.doubts = self._applications.doubts, []
-        return [*writes, *(RecordEvent(pod, "Doubtful", message, warning=True) for pod, message in doubts)]
+    def cluster_changed(self, changes: Changes) -> None:
+        self._review_changed(self._cluster.now)
 
-    def review(self, now: float) -> None:
+    def place(self, unit: PendingUnit) -> Placed | Deferred | None:
+        if (gang := unit.gang) is None:
+            return None
+        # A backoff begins only when there is something to try, so an application that stays stuck sets no timers.
+        if (rest := self._rests.get(gang)) is not None and rest.since < self._cluster.now < rest.until:
+            gang.is_resting = True
+            self._review_at(gang, "backoff", rest.until)
+            self._updates.gang_changed(gang)
+            return DEFERRED
+        if gang.placeholders and not unit.is_minimum and gang.layout is None:
+            return Placed([taken]) if (taken := self._take_over(unit.pods[0], unit.job, gang)) else None
+        return None
+
+    def placed(self, unit: PendingUnit, placements: list[Placement]) -> None:
+        if (gang := unit.gang) is not None and placements[0].pod.uid in gang.placeholders:
+            self._start_timer(gang, self._cluster.now)
+            self._gatherings[gang].is_over = True
+
+    def before_preemption(self, unit: PendingUnit, why: Blocked) -> None:
+        if (gang := unit.gang) is None or gang.application is None:
+            return
+        if unit.is_minimum and gang.placeholders:
+            self._start_timer_if_any_fits(gang, unit.job)
+        elif gang.application.patience and not why.limits:
+            now = self._cluster.now
+            if (rest := self._rests.get(gang)) is None or rest.since != now:
+                rest = self._rests[gang] = _Rest(now)
+            rest.failed[unit.pods[0].uid] = sum(1 for _ in self._updates.pods_of(unit))
+            if sum(rest.failed.values()) >= gang.application.patience:
+                rest.until = now + gang.application.rest_seconds
+
+    def before_evicting(self, effects: list[Effect]) -> list[Effect]:
+        """Does at once what is meant for placeholders, and returns the rest."""
+        real = []
+        for effect in effects:
+            if isinstance(effect, Evict | Nominate) and (gang := self._cluster.gang_of(effect.pod)) is not None:
+                self._applications.note(gang)
+                if effect.pod.uid in gang.placeholders:
+                    if isinstance(effect, Evict):
+                        self._release(gang, gang.placeholders[effect.pod.uid])
+                        self._applications.note(gang, is_new=not gang.placed)  # or its pods would start singly
+                    continue
+            real.append(effect)
+        return real
+
+    def _review_changed(self, now: float) -> None:
         changed = self._applications.changed
-        while self._timers and self._timers[0][0] <= now:
-            changed.setdefault(heappop(self._timers)[1], False)
         while changed:
             for gang in list(changed):
                 self._review(gang, now, is_new=changed.pop(gang))
+                if not (gang.placeholders or gang.is_resting or (gang.waiting and gang.refusal)):
+                    for purpose in _TIMERS:
+                        self._timers.cancel((gang, purpose))
+        while self._applications.doubts:
+            pod, message = self._applications.doubts.pop(0)
+            self._writes.send(RecordEvent(pod, "Doubtful", message, warning=True))
 
-    def write_failed(self, pod: Pod) -> None:
-        if (gang := self._cluster.gang_of(pod)) is not None and pod.uid in self._failing.get(gang, ()):
-            del self._failing[gang][pod.uid]
-            self._applications.changed.setdefault(gang, False)
+    def _review_at(self, gang: Gang, purpose: str, time: float) -> None:
+        self._timers.set((gang, purpose), time, partial(self._applications.note, gang))
 
-    def sends_to_rest(self, gang: Gang, now: float) -> bool:
-        """A rest begins only when there is something to try, so an application that stays stuck sets no timers."""
-        rest = self._rests.get(gang)
-        if rest is None or not rest.since < now < rest.until:
-            return False
-        gang.is_resting = True
-        heappush(self._timers, (rest.until, gang))
-        self._gang_changed(gang)
-        return True
-
-    def found_no_node(self, gang: Gang, uid: str, count: int, now: float) -> None:
-        assert gang.application is not None
-        if (rest := self._rests.get(gang)) is None or rest.since != now:
-            rest = self._rests[gang] = _Rest(now)
-        rest.failed[uid] = count
-        if sum(rest.failed.values()) >= gang.application.patience:
-            rest.until = now + gang.application.rest_seconds
-
-    def gathered(self, gang: Gang, now: float) -> None:
-        self._start_timer(gang, now)
-        self._gatherings[gang].is_over = True
-
-    def not_gathered(self, gang: Gang, job: Job, now: float) -> None:
+    def _start_timer_if_any_fits(self, gang: Gang, job: Job) -> None:
         gathering, picker = self._gatherings[gang], self._picker
-        for holds in gathering.holds.values() if gathering.deadline is None else ():
-            pod = next(iter(holds.values()))
-            if isinstance(picker.placement(pod, picker.framework(pod).pod_class(pod), job, gang), Placement):
-                self._start_timer(gang, now)
+        for placeholders in gathering.placeholders.values() if gathering.deadline is None else ():
+            pod = next(iter(placeholders.values()))
+            if isinstance(picker.placement(pod, picker.pod_class(pod), job, gang), Placement):
+                self._start_timer(gang, self._cluster.now)
 
-    def take_over(self, pod: Pod, job: Job, gang: Gang) -> Placement | None:
+    def _take_over(self, pod: Pod, job: Job, gang: Gang) -> Placement | None:
         """Places a pod in the stead of a hold of its role: on that node if it passes there, else on any."""
         gathering, framework = self._gatherings[gang], self._picker.framework(pod)
-        if not (holds := gathering.holds.get(pod.annotations.get(gathering.terms.role_key, ""))):
+        if not (placeholders := gathering.placeholders.get(pod.annotations.get(gathering.terms.role_key, ""))):
             return None
-        first = next(iter(holds.values()))
+        first = next(iter(placeholders.values()))
         held = dict(first.spec.requests.amounts)
         is_larger = any(amount > held.get(name, 0) for name, amount in pod.spec.requests.amounts)
 
@@ -140,30 +162,18 @@ class Placeholders:
             found = self._picker.placement(pod, framework.pod_class(pod), job, gang)
             return found if isinstance(found, Placement) else None
 
-        for hold in () if is_larger else holds.values():
-            if placement := self._swap(gang, hold, on_its_node):
+        for placeholder in () if is_larger else placeholders.values():
+            if placement := self._swap(gang, placeholder, on_its_node):
                 return placement
         if (placement := self._swap(gang, first, on_any)) is None and is_larger:
-            for hold in list(holds.values()):  # they are too small for the role's pods, and only in their way
-                self._release(gang, hold)
+            for placeholder in list(
+                placeholders.values()
+            ):  # they are too small for the role's pods, and only in their way
+                self._release(gang, placeholder)
         return placement
 
-    def screen(self, effects: list[Effect]) -> list[Effect]:
-        """Does at once what is meant for holds, and returns the rest."""
-        real = []
-        for effect in effects:
-            if isinstance(effect, Evict | Nominate) and (gang := self._cluster.gang_of(effect.pod)) is not None:
-                self._applications.changed.setdefault(gang, False)
-                if effect.pod.uid in gang.placeholders:
-                    if isinstance(effect, Evict):
-                        self._release(gang, gang.placeholders[effect.pod.uid])
-                        self._applications.changed[gang] |= not gang.placed  # or the pods that wait would start singly
-                    continue
-            real.append(effect)
-        return real
-
-    def _swap(self, gang: Gang, hold: Pod, place: Callable[[int], Placement | None]) -> Placement | None:
-        if (held := self._cluster.placements.by_uid.get(hold.uid)) is None:
+    def _swap(self, gang: Gang, placeholder: Pod, place: Callable[[int], Placement | None]) -> Placement | None:
+        if (held := self._cluster.placements.by_uid.get(placeholder.uid)) is None:
             return None  # it has found no room itself
         with self._cluster.trial() as trial:
             trial.remove(held)
@@ -173,7 +183,7 @@ class Placeholders:
                 return None
             trial.place(placement)
             trial.keep()
-        self._release(gang, hold)
+        self._release(gang, placeholder)
         return placement
 
     def _review(self, gang: Gang, now: float, *, is_new: bool) -> None:
@@ -186,10 +196,10 @@ class Placeholders:
             return
         if is_new:
             self._disband(gang)
-            self._gang_changed(gang)
+            self._updates.gang_changed(gang)
         if gang.is_resting and self._rests[gang].until <= now:
             gang.is_resting = False
-            self._gang_changed(gang)
+            self._updates.gang_changed(gang)
         if gang.application is not None and gang.application.roles and not gang.refusal:
             self._follow_gathering(gang, gang.application, now)
         if refusal := gang.refusal:
@@ -215,10 +225,10 @@ class Placeholders:
                 gang.placeholders
             ):  # a member that it counted on has gone
                 gang.minimum = Minimum(gang.ready_count + len(gang.placeholders))
-                self._gang_changed(gang)
+                self._updates.gang_changed(gang)
         elif gang.minimum.members and gang.minimum.members != (least := self._least_of(gang, terms)):
             gang.minimum = Minimum(least)
-            self._gang_changed(gang)
+            self._updates.gang_changed(gang)
 
     def _least_of(self, gang: Gang, terms: ApplicationSpec) -> int:
         """What is left of a gang is evicted whole, but waits for nobody: only for a member whose binding failed."""
@@ -239,18 +249,18 @@ class Placeholders:
             for index in range(present[role.name], role.members):
                 name = f"{role.template.name} {index}"  # no real pod has a space in its name
                 key = f"{role.template.namespace}/{name}"
-                hold = replace(role.template, name=name, key=key, uid=key)
-                gang.placeholders[key] = gathering.holds.setdefault(role.name, {})[key] = hold
-                self._cluster.store.put(hold)
-                self._pod_changed(None, hold)
+                placeholder = replace(role.template, name=name, key=key, uid=key)
+                gang.placeholders[key] = gathering.placeholders.setdefault(role.name, {})[key] = placeholder
+                self._cluster.placeholders[key] = placeholder
+                self._updates.pod_changed(None, placeholder)
         gathering.is_over = not gang.placeholders
         gang.minimum = Minimum(
             gang.ready_count + len(gang.placeholders) if gang.placeholders else min(wanted, gang.ready_count)
         )
-        self._gang_changed(gang)
+        self._updates.gang_changed(gang)
 
     def _afford(self, gang: Gang, podless: int) -> bool:
-        """A hold costs as much as a pod, yet no quota counts it, and one pod's annotation may ask for thousands."""
+        """No quota counts a placeholder, and one pod's annotation may ask for thousands."""
         gathering = self._gatherings[gang]
         namespace = gathering.terms.roles[0].template.namespace
         if self._podless[namespace] + podless > MOST_PODS:
@@ -266,7 +276,7 @@ class Placeholders:
     def _start_timer(self, gang: Gang, since: float) -> None:
         if (gathering := self._gatherings[gang]).deadline is None:
             gathering.deadline = since + gathering.terms.timeout
-            heappush(self._timers, (gathering.deadline, gang))
+            self._review_at(gang, "timeout", gathering.deadline)
 
     def _disband(self, gang: Gang) -> None:
         if gang in self._gatherings:
@@ -275,18 +285,21 @@ class Placeholders:
             del self._gatherings[gang]
 
     def _release_all(self, gang: Gang) -> None:
-        for hold in list(gang.placeholders.values()):
-            self._release(gang, hold)
-        self._gang_changed(gang)
+        for placeholder in list(gang.placeholders.values()):
+            self._release(gang, placeholder)
+        self._updates.gang_changed(gang)
 
-    def _release(self, gang: Gang, hold: Pod) -> None:
+    def _release(self, gang: Gang, placeholder: Pod) -> None:
         gathering = self._gatherings[gang]
-        self._cluster.store.remove(POD, hold.key)
-        self._pod_changed(hold, None)
-        del gang.placeholders[hold.uid], gathering.holds[hold.annotations[gathering.terms.role_key]][hold.uid]
+        del self._cluster.placeholders[placeholder.key]
+        self._updates.pod_changed(placeholder, None)
+        del (
+            gang.placeholders[placeholder.uid],
+            gathering.placeholders[placeholder.annotations[gathering.terms.role_key]][placeholder.uid],
+        )
         if gathering.podless and not gang.placeholders:
-            self._podless -= Counter({hold.namespace: gathering.podless})
-        self._applications.changed.setdefault(gang, False)
+            self._podless -= Counter({placeholder.namespace: gathering.podless})
+        self._applications.note(gang)
 
     def _fail(self, gang: Gang, refusal: Refusal, now: float) -> None:
         quiet, before = self._quiet_until, self._failing.get(gang, {})
@@ -301,12 +314,13 @@ class Placeholders:
                     later.add(quiet[owner.uid])
                     continue
                 owners += [owner.uid] if owner else []
-                self._writes.append(Patch(pod, status, status=True, if_unchanged=True))
+                patch = Patch(pod, status, status=True, if_unchanged=True)
+                self._writes.send(patch, partial(self._write_ended, gang, uid))
             failing[uid] = pod.resource_version
         quiet |= dict.fromkeys(owners, now + _SECONDS_BETWEEN_FAILURES)
-        for time in later:
-            heappush(self._timers, (time, gang))
+        if later:
+            self._review_at(gang, "failing", min(later))
 
-
-def _has_use_for_timers(gang: Gang) -> bool:
-    return bool(gang.placeholders or gang.is_resting or (gang.waiting and gang.refusal))
+    def _write_ended(self, gang: Gang, uid: str, write: Write) -> None:
+        if write.is_worth_repeating and self._failing.get(gang, {}).pop(uid, None) is not None:
+            self._applications.note(gang)

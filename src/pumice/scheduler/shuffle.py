@@ -1,4 +1,4 @@
-"""Running the routines, and evicting the pods that they name.
+"""Running the periodic plugins, and evicting the pods that they name.
 
 A round that found nothing to evict is not repeated until something changes, so an idle cluster sets no timer.
 """
@@ -10,61 +10,59 @@ from collections.abc import Hashable, Sequence
 
 from msgspec.structs import replace
 
-from pumice.api.effects import Evict
-from pumice.api.kinds import POD
-from pumice.cluster.gangs import Gang
 from pumice.cluster.placements import Placement, Trial
+from pumice.framework.extension import Extension
 from pumice.framework.periodic import EvictionRound, PeriodicEvictor
 from pumice.framework.policy import Policy
 from pumice.framework.sharing import Protection
 from pumice.scheduler.placement.nodes import NodePicker
-from pumice.scheduler.preemption.preemptor import Preemptor
+from pumice.scheduler.preemption.evicted_with import evicted_with
+from pumice.scheduler.scheduler import Scheduler
 
 
-class Shuffle:
-    def __init__(self, picker: NodePicker, policy: Policy, preemptor: Preemptor) -> None:
-        self._picker = picker
-        self._cluster = picker.cluster
-        self._preemptor = preemptor
-        self._periodics = [use.plugin(self._cluster, use.args) for use in policy.periodics]
-        self._now = -math.inf
-        self._rested = {each: -math.inf for each in self._periodics if isinstance(each, PeriodicEvictor)}
+class Shuffle(Extension):
+    """Volcano's `shuffle` action, and the clock of the plugins that act as time passes."""
+
+    @staticmethod
+    def is_enabled(policy: Policy) -> bool:
+        return bool(policy.periodics)
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler, self._cluster, self._preemptor = scheduler, scheduler.cluster, scheduler.preemptor
+        self._periodics = [config.plugin(self._cluster, config.args) for config in scheduler.policy.periodics]
+        self._next_allowed = {each: -math.inf for each in self._periodics if isinstance(each, PeriodicEvictor)}
         self._fruitless: dict[PeriodicEvictor, Hashable] = {}  # the `_state` in which a round found nothing
 
-    @property
-    def next_wake(self) -> float | None:
-        times = [*(each.next_wake for each in self._periodics), *map(self._next_round, self._rested)]
-        return min((time for time in times if time is not None), default=None)
-
-    @property
-    def _state(self) -> Hashable:
-        return self._now, self._cluster.placements.log.end, self._cluster.nodes.log.end
-
-    def advance(self, now: float) -> None:
-        self._now = now
+    def before_cycle(self, now: float) -> None:
         for periodic in self._periodics:
             periodic.advance(now)
+        self._set_timer()
 
-    def evictions(self) -> list[Evict]:
-        cluster, now, effects = self._cluster, self._now, []
-        for evictor in self._rested:
+    def after_cycle(self, now: float) -> None:
+        cluster = self._cluster
+        for evictor in self._next_allowed:
             if (due := self._next_round(evictor)) is None or due > now:
                 continue
             self._preemptor.protects(now)  # which brings the protections up to date
             with cluster.trial() as trial:
-                evictor.sweep(sweep := _EvictionRound(self._picker, self._preemptor.protections, trial, now))
-            for victim in sweep.victims:
-                effects.append(
-                    Evict(cluster.mark_evicted(victim.pod, now), cluster.nodes.names[victim.row], evictor.reason)
-                )
-            self._rested[evictor] = now + evictor.period_seconds
+                evictor.sweep(sweep := _EvictionRound(self._scheduler.picker, self._preemptor.protections, trial, now))
+            self._scheduler.evict([cluster.evict(victim, evictor.reason) for victim in sweep.victims])
+            self._next_allowed[evictor] = now + evictor.period_seconds
             self._fruitless[evictor] = None if sweep.victims else self._state
-        return effects
+        self._set_timer()
+
+    @property
+    def _state(self) -> Hashable:
+        return self._cluster.now, self._cluster.placements.log.end, self._cluster.nodes.log.end
+
+    def _set_timer(self) -> None:
+        times = [*(each.due_at for each in self._periodics), *map(self._next_round, self._next_allowed)]
+        self._scheduler.timers.set(self, min((time for time in times if time is not None), default=None))
 
     def _next_round(self, evictor: PeriodicEvictor) -> float | None:
         if not evictor.has_work:
             return None
-        earliest = max(self._rested[evictor], self._now)
+        earliest = max(self._next_allowed[evictor], self._cluster.now)
         if self._fruitless.get(evictor) != self._state:
             return earliest
         lapses = [lapse for each in self._preemptor.protections if (lapse := each.next_lapse())]
@@ -72,6 +70,8 @@ class Shuffle:
 
 
 class _EvictionRound(EvictionRound):
+    """One round, in a trial that is thrown away once its victims are known."""
+
     def __init__(self, picker: NodePicker, protections: Sequence[Protection], trial: Trial, now: float) -> None:
         self.victims: list[Placement] = []
         self._picker = picker
@@ -81,26 +81,22 @@ class _EvictionRound(EvictionRound):
         self._now = now
 
     def eviction_group(self, victim: Placement) -> list[Placement]:
-        cluster, pod, eviction_group = self._cluster, victim.pod, [victim]
+        cluster, pod = self._cluster, victim.pod
         if victim.job is None or pod.deleted is not None or cluster.placements.by_uid.get(pod.uid) is not victim:
             return []
-        if not cluster.store.of(POD)[pod.key].node_name:
+        if not cluster.latest(pod).node_name:
             return []  # its binding is still on its way
-        if victim.gang is not None and self._picker.places_gangs_whole:
-            eviction_group += self._falling_with(victim, victim.gang)
-        return (
-            []
-            if any(each.protects_together(eviction_group, self._now) for each in self._protections)
-            else eviction_group
-        )
+        group = [victim, *evicted_with(cluster, victim)]
+        return [] if any(each.protects_together(group, self._now) for each in self._protections) else group
 
     def destination(self, victim: Placement) -> Placement | None:
         assert victim.job is not None
         pod = replace(victim.pod, node_name="")
         with self._cluster.trial() as trial:
             trial.remove(victim)
-            pod_class = self._picker.framework(pod).pod_class(pod)
-            return self._picker.placement_past_limits(pod, pod_class, victim.job, victim.gang)
+            pod_class = self._picker.pod_class(pod)
+            found = self._picker.past_limits().placement(pod, pod_class, victim.job, victim.gang)
+            return found if isinstance(found, Placement) else None
 
     def evict(self, eviction_group: list[Placement], replacement: Placement | None = None) -> None:
         self.victims += eviction_group
@@ -109,14 +105,3 @@ class _EvictionRound(EvictionRound):
         if replacement is not None:
             # It is no member yet, so it counts for no gang, and for no disruption budget.
             self._trial.place(replace(replacement, pod=replace(replacement.pod, deleted=self._now), gang=None))
-
-    def _falling_with(self, victim: Placement, gang: Gang) -> list[Placement]:
-        subgroup = []
-        if (layout := gang.layout) is not None and (broken := layout.would_break([victim.pod])):
-            others = (each for each in gang.placements.values() if each is not victim)
-            subgroup = [each for each in others if layout.subgroup_of(each.pod.labels) in broken]
-        with self._cluster.trial() as trial:
-            for each in (victim, *subgroup):
-                trial.remove(each)
-            stands = gang.is_ready and not gang.minimum.is_indivisible
-            return subgroup if stands else [*subgroup, *gang.placements.values()]

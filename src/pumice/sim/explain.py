@@ -17,10 +17,11 @@ from pumice.api.pod import Pod
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import GROUP_KINDS, GangKey, gang_key
 from pumice.framework.policy import Policy
-from pumice.scheduler.cycle import Scheduler
-from pumice.scheduler.explain.explanation import GroupExplanation, PodExplanation
+from pumice.scheduler.explain.gangs import GroupExplanation
+from pumice.scheduler.explain.pods import PodExplanation
 from pumice.scheduler.explain.summary import in_words
 from pumice.scheduler.extenders.calls import Caller
+from pumice.scheduler.scheduler import Scheduler
 from pumice.sim.cluster.controllers.volumes import make_claims
 from pumice.sim.input.script import Script
 from pumice.sim.whatif.adviser import Adviser
@@ -171,9 +172,7 @@ class Explainer:
         picker = self.scheduler.picker
         if isinstance(obj, Pod):
             job = self.cluster.job_of(obj, self.cluster.gang_of(obj))
-            return WaitingJob(
-                obj, picker, job, None, [obj], 0, int(picker.choose(obj, picker.framework(obj).pod_class(obj)) is None)
-            )
+            return WaitingJob(obj, picker, job, None, [obj], 0, int(picker.choose(obj, picker.pod_class(obj)) is None))
         assert isinstance(obj, Resource)
         found, (group, unmade) = self.explain_job(obj), self._makeup(obj)
         with self._engine.supposing(group) as gang:

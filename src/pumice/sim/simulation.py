@@ -14,13 +14,13 @@ from pumice.cluster.cluster import Cluster
 from pumice.engine import Engine
 from pumice.framework.policy import Policy
 from pumice.scheduler.extenders.calls import Caller
+from pumice.sim.clock import END_OF_TIME, NEVER, after
 from pumice.sim.cluster.controllers import stand_ins
 from pumice.sim.cluster.fake_cluster import FakeCluster
 from pumice.sim.cluster.journal import Event
 from pumice.sim.cluster.server import Removed, WriteError
 from pumice.sim.input.limits import excesses
 from pumice.sim.input.script import Script
-from pumice.sim.timers import END_OF_TIME, NEVER, after
 from pumice.sim.watchdog import Endless, Watchdog
 
 _ANSWERED = frozenset({Create, Patch, Delete})

@@ -105,7 +105,7 @@ def test_a_failure_that_could_not_be_written_is_written_again():
 
     engine.failed(write, Failure.UNAVAILABLE, "timed out", 2)
 
-    assert [each.patch for each in engine.run(2)] == [write.patch]
+    assert [each.patch for each in engine.run(3)] == [write.patch]
 
 
 @pytest.mark.parametrize("command", ["explain", "simulate"])

@@ -9,7 +9,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from pumice.api.requests import PADDING_OF
 from pumice.cluster.queues import Queue
-from pumice.scheduler.cycle import Scheduler
+from pumice.scheduler.scheduler import Scheduler
 
 _OWN_SERIES = {"cpu": "milli_cpu", "memory": "memory_bytes"}
 _UNSHARED = ("pods", *PADDING_OF.values())

@@ -15,7 +15,7 @@ from pumice.plugins.dra.ledger import CLASS_PREFIX, Ledger
 def least_devices(cluster: Cluster, pods: Iterable[Pod]) -> Amounts:
     """A claim that has a user is paid for. A request with options in several classes is sure to take from none."""
     keys = dict.fromkeys(entry.key for pod in pods for entry in pod.spec.claims)
-    if not keys or "DynamicResources" not in cluster.holders:
+    if not keys:
         return ()
     ledger = cluster.shared(Ledger)
     ledger.catch_up()

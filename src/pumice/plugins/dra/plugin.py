@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from pumice.framework.cached import LruCache
 from pumice.framework.plugin import Allocator
 from pumice.framework.steps import Binding, Step
 from pumice.plugins.dra import writes
+from pumice.plugins.dra.demand import least_devices
 from pumice.plugins.dra.ledger import ClaimAllocation, Ledger, Share, usage_of
 from pumice.plugins.dra.search import Demand, Unmeetable
 from pumice.plugins.dra.verdicts import READS, Verdicts
@@ -52,6 +54,7 @@ class DynamicResources(Allocator[Wants]):
 
     def __init__(self, cluster: Cluster, args: Any = None) -> None:
         super().__init__(cluster)
+        cluster.expected_devices = partial(least_devices, cluster)
         self._ledger = cluster.shared(Ledger)
         self._claims = cluster.store.of(RESOURCE_CLAIM)
         self._classes = cluster.object_log(DEVICE_CLASS)

@@ -25,7 +25,8 @@ from pumice.cluster.nodes import Nodes
 from pumice.cluster.placements import Placement, PlacementIndex
 from pumice.framework.periodic import EvictionRound, Periodic, PeriodicEvictor
 from pumice.framework.plugin import MAX_SCORE, Filter, Scorer
-from pumice.framework.sharing import Asker, JobOrder
+from pumice.framework.sharing import JobOrder
+from pumice.framework.unit import PendingUnit
 from pumice.plugins.preemption.preempt import Preempt
 
 _ZONE = "volcano.sh/revocable-zone"
@@ -144,11 +145,11 @@ class PreemptableLast(JobOrder):
 class PreemptOutsideZones(Preempt):
     """Only a pod that says it is not preemptable may preempt, and only on ordinary nodes."""
 
-    def could_apply(self, asker: Asker) -> bool:
-        return _Standing.of(asker.pod or asker.job.obj) is _Standing.FIRM and super().could_apply(asker)
+    def could_apply(self, unit: PendingUnit) -> bool:
+        return _Standing.of(unit.pod or unit.job.obj) is _Standing.FIRM and super().could_apply(unit)
 
-    def covers(self, asker: Asker) -> Callable[[Placement], bool]:
-        covered, zones = super().covers(asker), self.cluster.shared(_Zones)
+    def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
+        covered, zones = super().covers(unit), self.cluster.shared(_Zones)
         return lambda victim: covered(victim) and not zones.of_row(victim.row)
 
 
@@ -182,7 +183,7 @@ class Timetable(Periodic):
             self._stirred_at, self._demand = now, demand
 
     @property
-    def next_wake(self) -> float | None:
+    def due_at(self) -> float | None:
         # After a day in which only the zones have changed, every pod that waits has been tried in each of them.
         horizon, zones = self._stirred_at + _LONGEST_DAY_SECONDS, self._zones
         times = [
@@ -208,7 +209,7 @@ class Revocation(PeriodicEvictor):
         """The timetable has done all that there is to do."""
 
     @property
-    def next_wake(self) -> float | None:
+    def due_at(self) -> float | None:
         zones = self._zones
         return min((zones.next_change[zone] for zone in self._occupied(is_open=True)), default=None)
 

@@ -67,7 +67,7 @@ class Expiry(Periodic):
                 loads.replace(period, None)
 
     @property
-    def next_wake(self) -> float | None:
+    def due_at(self) -> float | None:
         return min((each.taken + STALE_SECONDS for each in self.cluster.shared(Loads).latest.values()), default=None)
 
 

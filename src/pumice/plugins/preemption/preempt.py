@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import task_priority
 from pumice.cluster.placements import Placement
-from pumice.framework.sharing import Asker, PreemptionRule
+from pumice.framework.sharing import PreemptionRule
+from pumice.framework.unit import PendingUnit
 from pumice.plugins.preemption.reclaim_guard import ReclaimGuard
 from pumice.plugins.queues.orders import dominant_share
 
@@ -30,25 +31,25 @@ class Preempt(PreemptionRule):
         super().__init__(cluster)
         self._rules = args or Preemption()
         self.spares_gangs = self._rules.spares_gangs
-        self._share_sought = 0.0  # by the asker for which `covers` was last called
+        self._share_sought = 0.0  # by the unit for which `covers` was last called
 
-    def could_apply(self, asker: Asker) -> bool:
+    def could_apply(self, unit: PendingUnit) -> bool:
         # A pod of lower priority that is placed later takes only room that was free, so its going would not help
         # until more comes free, which the vigil sees to. That is not so of one to which room is promised.
-        is_expecting = any(asker.job.queue.reserved.values())
-        return not self._rules.by_priority or is_expecting or self.eligibility(asker) is not None
+        is_expecting = any(unit.job.queue.reserved.values())
+        return not self._rules.by_priority or is_expecting or self.eligibility(unit) is not None
 
-    def eligibility(self, asker: Asker) -> Hashable | None:
-        job = asker.job
-        if not job.queue.priorities or min(job.queue.priorities) >= self._below(asker):
+    def eligibility(self, unit: PendingUnit) -> Hashable | None:
+        job = unit.job
+        if not job.queue.priorities or min(job.queue.priorities) >= self._below(unit):
             return None
-        return job.queue, job.priority, asker.gang if asker.gang is not None and asker.gang.placed else None
+        return job.queue, job.priority, unit.gang if unit.gang is not None and unit.gang.placed else None
 
-    def covers(self, asker: Asker) -> Callable[[Placement], bool]:
-        queue, below, own = asker.job.queue, self._below(asker), asker.gang
-        is_modest = self._rules.like_for_like and asker.pod is not None and not asker.pod.spec.requests.amounts
+    def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
+        queue, below, own = unit.job.queue, self._below(unit), unit.gang
+        is_modest = self._rules.like_for_like and unit.pod is not None and not unit.pod.spec.requests.amounts
         if by_share := self._rules.by_share:
-            self._share_sought = self._share_with(asker)
+            self._share_sought = self._share_with(unit)
 
         def covered(victim: Placement) -> bool:
             job = victim.job
@@ -63,7 +64,7 @@ class Preempt(PreemptionRule):
 
         return covered
 
-    def allows(self, asker: Asker, victims: Sequence[Placement]) -> bool:
+    def allows(self, unit: PendingUnit, victims: Sequence[Placement]) -> bool:
         if not self._rules.by_share:
             return True
         gang = victims[0].gang
@@ -74,7 +75,7 @@ class Preempt(PreemptionRule):
             kept[name] -= amount
         return dominant_share(self.cluster, kept.items()) >= self._share_sought
 
-    def would_loop(self, asker: Asker, placed: Sequence[Placement], victims: Sequence[Placement]) -> bool:
+    def would_loop(self, unit: PendingUnit, placed: Sequence[Placement], victims: Sequence[Placement]) -> bool:
         if not any(map(self.cluster.shared(ReclaimGuard).is_contested, victims)):
             return False
         growth: Counter[str] = Counter()
@@ -82,40 +83,40 @@ class Preempt(PreemptionRule):
             growth.update(dict(each.amounts))
         for each in victims:
             growth.subtract(dict(each.amounts))
-        queue, deserved = asker.job.queue, self.shares.deserved(asker.job.queue)
+        queue, deserved = unit.job.queue, self.shares.deserved(unit.job.queue)
         return any(growth[name] > 0 and queue.held(name) > amount for name, amount in deserved.items())
 
-    def _share_with(self, asker: Asker) -> float:
+    def _share_with(self, unit: PendingUnit) -> float:
         """Its dominant share once it has what it asks for, and what it was promised before."""
-        gained, gang = Counter(dict(asker.amounts)), asker.gang
+        gained, gang = Counter(dict(unit.demand)), unit.gang
         if gang is not None:
             gained.update(gang.used)
             for uid in gang.waiting.keys() & self.cluster.reservations.by_uid.keys() if gang.is_ready else ():
                 gained.update(dict(gang.waiting[uid].spec.requests.charge))
         return dominant_share(self.cluster, gained.items())
 
-    def _below(self, asker: Asker) -> int:
+    def _below(self, unit: PendingUnit) -> int:
         # By share alone, equals may be taken from. Never those of higher priority, which would take it back.
-        return asker.job.priority + (not self._rules.by_priority)
+        return unit.job.priority + (not self._rules.by_priority)
 
 
 class PreemptWithinJob(PreemptionRule):
     name = "preempt"
     reason = "Preempted"
 
-    def could_apply(self, asker: Asker) -> bool:
-        return self.eligibility(asker) is not None
+    def could_apply(self, unit: PendingUnit) -> bool:
+        return self.eligibility(unit) is not None
 
-    def eligibility(self, asker: Asker) -> Hashable | None:
-        gang, pod = asker.gang, asker.pod
+    def eligibility(self, unit: PendingUnit) -> Hashable | None:
+        gang, pod = unit.gang, unit.pod
         if gang is None or pod is None or not gang.is_ready or task_priority(pod) <= gang.lowest_task_priority:
             return None
         return gang, task_priority(pod)
 
-    def covers(self, asker: Asker) -> Callable[[Placement], bool]:
-        assert asker.pod is not None
-        priority = task_priority(asker.pod)
-        return lambda victim: victim.gang is asker.gang and task_priority(victim.pod) < priority
+    def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
+        assert unit.pod is not None
+        priority = task_priority(unit.pod)
+        return lambda victim: victim.gang is unit.gang and task_priority(victim.pod) < priority
 
-    def approves(self, asker: Asker, placed: Sequence[Placement]) -> bool:
-        return asker.gang is not None and asker.gang.is_ready
+    def approves(self, unit: PendingUnit, placed: Sequence[Placement]) -> bool:
+        return unit.gang is not None and unit.gang.is_ready

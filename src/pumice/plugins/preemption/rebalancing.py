@@ -52,7 +52,7 @@ class Rebalancing(PeriodicEvictor):
         self._has_begun = now >= self._first_round
 
     @property
-    def next_wake(self) -> float | None:
+    def due_at(self) -> float | None:
         return None if self._has_begun or self._first_round == math.inf else self._first_round
 
     @property

@@ -14,7 +14,8 @@ from pumice.api.quantity import Amounts
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.placements import Placement
 from pumice.cluster.queues import Queue
-from pumice.framework.sharing import Asker, PreemptionRule
+from pumice.framework.sharing import PreemptionRule
+from pumice.framework.unit import PendingUnit
 from pumice.plugins.preemption.reclaim_guard import ReclaimGuard
 
 _PRIORITY_RANGE = 2**32
@@ -41,14 +42,14 @@ class Reclaim(PreemptionRule):
         self._lenders: dict[Queue, None] = {}
         self._surveyed_in = -1
 
-    def could_apply(self, asker: Asker) -> bool:
+    def could_apply(self, unit: PendingUnit) -> bool:
         return len(self.cluster.queues.by_name) > 2
 
-    def eligibility(self, asker: Asker) -> Hashable | None:
-        if not self.could_apply(asker):
+    def eligibility(self, unit: PendingUnit) -> Hashable | None:
+        if not self.could_apply(unit):
             return None
         self._survey()
-        claimant = self._claimant(asker.job.queue, asker.amounts, adding=True)
+        claimant = self._claimant(unit.job.queue, unit.demand, adding=True)
         if claimant is None:
             return None
         self._lenders = {queue: None for queue in self._lenders if self._may_be_above(queue)}
@@ -60,15 +61,15 @@ class Reclaim(PreemptionRule):
         shares = {each: self.shares.deserved(each) for each in self._lenders}
         return tuple([each.held(name) - due.get(name, 0) for each, due in shares.items() for name in list(each.used)])
 
-    def covers(self, asker: Asker) -> Callable[[Placement], bool]:
-        claimant = self._claimant(asker.job.queue, asker.amounts, adding=True)
+    def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
+        claimant = self._claimant(unit.job.queue, unit.demand, adding=True)
         lenders = {queue for queue in self._lenders if claimant not in queue.path}
         return lambda victim: victim.job is not None and victim.job.queue in lenders
 
-    def allows(self, asker: Asker, victims: Sequence[Placement]) -> bool:
+    def allows(self, unit: PendingUnit, victims: Sequence[Placement]) -> bool:
         assert victims[0].job is not None
         queue = victims[0].job.queue
-        unshared = [each for each in queue.path[: self._levels + 1] if each not in asker.job.queue.path]
+        unshared = [each for each in queue.path[: self._levels + 1] if each not in unit.job.queue.path]
         if any(self._is_within(each, victims[0].amounts, adding=False) for each in unshared):
             return False
         return all(
@@ -77,18 +78,18 @@ class Reclaim(PreemptionRule):
             if (taken := sum(amount for victim in victims for used, amount in victim.amounts if used == name))
         )
 
-    def approves(self, asker: Asker, placed: Sequence[Placement]) -> bool:
+    def approves(self, unit: PendingUnit, placed: Sequence[Placement]) -> bool:
         kinds = {placement.amounts for placement in placed}
-        return all(self._claimant(asker.job.queue, amounts, adding=False) for amounts in kinds)
+        return all(self._claimant(unit.job.queue, amounts, adding=False) for amounts in kinds)
 
     def note_taken(self, placed: Sequence[Placement], victims: Sequence[Placement]) -> None:
         self.cluster.shared(ReclaimGuard).note(placed, victims)
 
-    def victim_tier(self, asker: Asker, victim: Placement) -> int:
+    def victim_tier(self, unit: PendingUnit, victim: Placement) -> int:
         """The nearest relatives give first, and of those the queues of lowest priority."""
         assert victim.job is not None
         queue = victim.job.queue
-        return sum(each not in queue.path for each in asker.job.queue.path) * _PRIORITY_RANGE + queue.spec.priority
+        return sum(each not in queue.path for each in unit.job.queue.path) * _PRIORITY_RANGE + queue.spec.priority
 
     def _claimant(self, queue: Queue, amounts: Amounts, *, adding: bool) -> Queue | None:
         """The queue, or the nearest ancestor allowed to stand in for it, that is within its share."""

@@ -10,7 +10,9 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.jobs import Job
 from pumice.cluster.placements import Placement
 from pumice.cluster.queues import Queue, UsageView
-from pumice.framework.sharing import Asker, PreemptionRule
+from pumice.cluster.reservations import ReservationKind
+from pumice.framework.sharing import PreemptionRule
+from pumice.framework.unit import PendingUnit
 from pumice.plugins.queues.orders import waiting_time
 
 
@@ -20,6 +22,7 @@ class Overdue(PreemptionRule):
     name = "sla"
     reason = "Overdue"
     evicts = False
+    reserves = ReservationKind.SLA
     is_firm = True
 
     def __init__(self, cluster: Cluster, args: float | None = None) -> None:
@@ -29,18 +32,18 @@ class Overdue(PreemptionRule):
     def signature(self, job: Job) -> float:
         return max(waiting_time(job, self._default), self._default or math.inf)
 
-    def could_apply(self, asker: Asker) -> bool:
-        has_started = asker.gang is not None and asker.gang.is_ready and asker.gang.ready_count > 0
-        return not has_started and self.signature(asker.job) < math.inf
+    def could_apply(self, unit: PendingUnit) -> bool:
+        has_started = unit.gang is not None and unit.gang.is_ready and unit.gang.ready_count > 0
+        return not has_started and self.signature(unit.job) < math.inf
 
-    def due(self, asker: Asker) -> float:
-        return asker.job.obj.created + self.signature(asker.job)
+    def due(self, unit: PendingUnit) -> float:
+        return unit.job.obj.created + self.signature(unit.job)
 
-    def eligibility(self, asker: Asker) -> Hashable | None:
+    def eligibility(self, unit: PendingUnit) -> Hashable | None:
         return True
 
-    def covers(self, asker: Asker) -> Callable[[Placement], bool]:
-        return lambda holder: asker.gang is None or holder.gang is not asker.gang
+    def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
+        return lambda holder: unit.gang is None or holder.gang is not unit.gang
 
 
 class OverdueByRequest(Overdue):
@@ -50,10 +53,10 @@ class OverdueByRequest(Overdue):
         stated = waiting_time(job, None)
         return stated if stated < (self._default or math.inf) else math.inf
 
-    def eligibility(self, asker: Asker) -> Hashable | None:
-        queue, own = asker.job.queue, self._promised_to(asker)
+    def eligibility(self, unit: PendingUnit) -> Hashable | None:
+        queue, own = unit.job.queue, self._reserved_for(unit)
         deserved = self.shares.deserved(queue)
-        borrowed = [name for name, size in asker.amounts if queue.held(name) - own[name] + size > deserved.get(name, 0)]
+        borrowed = [name for name, size in unit.demand if queue.held(name) - own[name] + size > deserved.get(name, 0)]
         others = (each for each in self.cluster.queues.by_name.values() if each is not queue and not each.problem)
         return None if any(self._is_owed(each, name) for each in others for name in borrowed) else True
 
@@ -61,9 +64,9 @@ class OverdueByRequest(Overdue):
         waits = queue.wanted.get(resource, 0) > 0
         return waits and queue.held(resource, UsageView.CLEARED) < self.shares.deserved(queue).get(resource, 0)
 
-    def _promised_to(self, asker: Asker) -> Counter[str]:
+    def _reserved_for(self, unit: PendingUnit) -> Counter[str]:
         reservations, total = self.cluster.reservations.by_uid, Counter[str]()
-        uids = asker.gang.waiting if asker.gang is not None else [asker.job.obj.uid]
+        uids = unit.gang.waiting if unit.gang is not None else [unit.job.obj.uid]
         for uid in filter(reservations.__contains__, uids):
             total.update(dict(reservations[uid].amounts))
         return total

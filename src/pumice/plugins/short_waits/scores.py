@@ -44,5 +44,5 @@ class AlreadyBusy(RelativeScorer[float]):
         return None if seconds == UNKNOWN else seconds
 
     def score(self, ask: float, feasible: Nodes) -> Vector:
-        is_busy: Vector = self._end_times.latest()[feasible.rows] >= self._end_times.now + ask
+        is_busy: Vector = self._end_times.latest()[feasible.rows] >= self.cluster.now + ask
         return is_busy * (MAX_SCORE // 2)

@@ -15,7 +15,9 @@ from pumice.api.quantity import Amounts
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.placements import Placement
 from pumice.cluster.queues import Queue, UsageView
-from pumice.framework.sharing import Asker, PreemptionRule
+from pumice.cluster.reservations import ReservationKind
+from pumice.framework.sharing import PreemptionRule
+from pumice.framework.unit import PendingUnit
 from pumice.plugins.yunikorn.labels import ALLOW_PREEMPTION
 from pumice.plugins.yunikorn.registry import applications_of
 
@@ -28,7 +30,7 @@ class _Taking(PreemptionRule):
         self._applications = applications_of(cluster)
         self._properties = self._applications.tree.properties
 
-    def victim_tier(self, asker: Asker, victim: Placement) -> int:
+    def victim_tier(self, unit: PendingUnit, victim: Placement) -> int:
         """Pods whose class opts out go last, and before them an application's first pod, which may be its driver."""
         its_class = self.cluster.store.get(PRIORITY_CLASS, victim.pod.spec.priority_class)
         notes = victim.pod.annotations
@@ -54,15 +56,15 @@ class Guarantee(_Taking):
         self._lenders: frozenset[Queue] = frozenset()
         self._surveyed_in = -1
 
-    def could_apply(self, asker: Asker) -> bool:
-        return asker.pod is not None and any(each.spec.deserved for each in asker.job.queue.path)
+    def could_apply(self, unit: PendingUnit) -> bool:
+        return unit.pod is not None and any(each.spec.deserved for each in unit.job.queue.path)
 
-    def due(self, asker: Asker) -> float:
-        assert asker.pod is not None
-        return asker.pod.created + self._properties(asker.job.queue).preemption_delay
+    def due(self, unit: PendingUnit) -> float:
+        assert unit.pod is not None
+        return unit.pod.created + self._properties(unit.job.queue).preemption_delay
 
-    def eligibility(self, asker: Asker) -> _Claim | None:
-        job, amounts = asker.job, asker.amounts
+    def eligibility(self, unit: PendingUnit) -> _Claim | None:
+        job, amounts = unit.job, unit.demand
         claimant = next(each for each in job.queue.path if each.spec.deserved)
         if not any(name in claimant.spec.deserved for name, _ in amounts) or not _stays_within(claimant, amounts):
             return None
@@ -75,8 +77,8 @@ class Guarantee(_Taking):
         is_any = any(fence in each.path and _stands_apart(each, claimant) for each in lenders)
         return _Claim(claimant, fence, lenders) if is_any else None
 
-    def covers(self, asker: Asker) -> Callable[[Placement], bool]:
-        claim = self.eligibility(asker) if self.could_apply(asker) else None
+    def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
+        claim = self.eligibility(unit) if self.could_apply(unit) else None
         verdicts: dict[tuple[Queue, int], bool] = {}
 
         def covered(victim: Placement) -> bool:
@@ -84,21 +86,21 @@ class Guarantee(_Taking):
                 return False
             key = victim.job.queue, victim.pod.priority
             if key not in verdicts:
-                verdicts[key] = self._yields(asker, claim, *key)
+                verdicts[key] = self._yields(unit, claim, *key)
             return verdicts[key]
 
         return covered
 
-    def allows(self, asker: Asker, victims: Sequence[Placement]) -> bool:
+    def allows(self, unit: PendingUnit, victims: Sequence[Placement]) -> bool:
         assert victims[0].job is not None
-        unshared = (each for each in victims[0].job.queue.path if each not in asker.job.queue.path)
+        unshared = (each for each in victims[0].job.queue.path if each not in unit.job.queue.path)
         return _keep_their_guarantees(unshared, victims)
 
-    def _yields(self, asker: Asker, claim: _Claim, queue: Queue, priority: int) -> bool:
+    def _yields(self, unit: PendingUnit, claim: _Claim, queue: Queue, priority: int) -> bool:
         if not queue.spec.reclaimable or claim.fence not in queue.path or not _stands_apart(queue, claim.claimant):
             return False
-        own = asker.job.queue.path
-        return self._lifted(priority, queue.path, own) <= self._lifted(asker.job.priority, own, queue.path)
+        own = unit.job.queue.path
+        return self._lifted(priority, queue.path, own) <= self._lifted(unit.job.priority, own, queue.path)
 
     def _lifted(self, priority: int, path: Sequence[Queue], other: Sequence[Queue]) -> int:
         """A priority as it stands where two paths meet."""
@@ -128,57 +130,57 @@ class OwnNode(_Taking):
     name = "daemonset"
     reason = "Preempted"
 
-    def could_apply(self, asker: Asker) -> bool:
-        return asker.pod is not None and asker.pod.is_daemon and asker.pod.spec.required_nodes is not None
+    def could_apply(self, unit: PendingUnit) -> bool:
+        return unit.pod is not None and unit.pod.is_daemon and unit.pod.spec.required_nodes is not None
 
-    def eligibility(self, asker: Asker) -> Hashable | None:
-        return None if asker.job.excess(asker.amounts, UsageView.SETTLED) else self.name
+    def eligibility(self, unit: PendingUnit) -> Hashable | None:
+        return None if unit.job.excess(unit.demand, UsageView.SETTLED) else self.name
 
-    def covers(self, asker: Asker) -> Callable[[Placement], bool]:
-        highest = asker.job.priority
+    def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
+        highest = unit.job.priority
         return lambda victim: victim.job is not None and not victim.pod.is_daemon and victim.pod.priority <= highest
 
 
 class OverQuota(_Taking):
-    """The asker is the queue that holds more than its max."""
+    """The unit is the queue that holds more than its max."""
 
     name = "quota preemption"
     reason = "OverQuota"
 
-    def eligibility(self, asker: Asker) -> Hashable:
+    def eligibility(self, unit: PendingUnit) -> Hashable:
         return True
 
-    def covers(self, asker: Asker) -> Callable[[Placement], bool]:
+    def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
         def covered(victim: Placement) -> bool:
             if victim.job is None or victim.pod.is_daemon:
                 return False
-            return victim.job.queue.spec.reclaimable and asker.job.queue in victim.job.queue.path
+            return victim.job.queue.spec.reclaimable and unit.job.queue in victim.job.queue.path
 
         return covered
 
-    def allows(self, asker: Asker, victims: Sequence[Placement]) -> bool:
+    def allows(self, unit: PendingUnit, victims: Sequence[Placement]) -> bool:
         assert victims[0].job is not None
         path = victims[0].job.queue.path
-        return _keep_their_guarantees(path[: path.index(asker.job.queue) + 1], victims)
+        return _keep_their_guarantees(path[: path.index(unit.job.queue) + 1], victims)
 
 
 class Reservation(PreemptionRule):
     name = "reservation"
     reason = "Reserved"
     evicts = False
-    keeps_whole_nodes = True
+    reserves = ReservationKind.WHOLE_NODE
 
-    def could_apply(self, asker: Asker) -> bool:
-        return asker.pod is not None and not asker.job.queue.problem
+    def could_apply(self, unit: PendingUnit) -> bool:
+        return unit.pod is not None and not unit.job.queue.problem
 
-    def due(self, asker: Asker) -> float:
-        assert asker.pod is not None
-        return asker.pod.created + _RESERVATION_DELAY_SECONDS
+    def due(self, unit: PendingUnit) -> float:
+        assert unit.pod is not None
+        return unit.pod.created + _RESERVATION_DELAY_SECONDS
 
-    def eligibility(self, asker: Asker) -> Hashable | None:
-        return None if asker.job.excess(asker.amounts, UsageView.SETTLED) else True
+    def eligibility(self, unit: PendingUnit) -> Hashable | None:
+        return None if unit.job.excess(unit.demand, UsageView.SETTLED) else True
 
-    def covers(self, asker: Asker) -> Callable[[Placement], bool]:
+    def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
         return lambda _: False
 
 

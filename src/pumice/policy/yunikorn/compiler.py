@@ -57,6 +57,7 @@ def _compile_partition(setting: Setting) -> Policy:
         job_order=(PluginConfig(BySortPolicy),),
         preemption_rules=(PluginConfig(OwnNode), *for_guarantees, PluginConfig(Reservation)),
         over_quota_rule=PluginConfig(OverQuota) if for_quota else None,
+        placeholders=True,
         defines_queues=True,
         scheduler_names=("yunikorn",),
     )

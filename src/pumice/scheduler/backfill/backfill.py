@@ -1,177 +1,200 @@
 """Who has room held for it, and who may go ahead meanwhile.
 
-The first turn in order that finds no room gets the hold, and keeps it until it starts. Only a better right, or a job of
-a larger class that is also ahead in order, takes it away. There is one hold on nodes, and one on each queue's limit.
-Nothing is stored: after a restart the turns are taken in the same order, and the first that fails gets the hold again.
+The first unit in order that finds no room gets the hold, and keeps it until it starts. Only a unit that takes
+precedence, or a job of a larger class that is also ahead in order, takes it away. There is one hold on nodes, and one
+on each queue's limit. Nothing is stored: after a restart the units are tried in the same order, and the first that
+fails gets the hold again.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
 
+from pumice.api.objects import Kind
+from pumice.api.pod import Pod
 from pumice.cluster.changes import Changes, Reads
-from pumice.cluster.end_times import EndTime, EndTimes, declared_run_time
-from pumice.cluster.gangs import Gang
+from pumice.cluster.end_times import EndTime, EndTimes
+from pumice.cluster.gangs import GROUP_KINDS
 from pumice.cluster.queues import Queue, UsageView
-from pumice.framework.sharing import Shares
+from pumice.framework.extension import Extension
+from pumice.framework.policy import Policy
+from pumice.framework.unit import Blocked, PendingUnit
 from pumice.scheduler.backfill.earliest_start import EarliestStart, earliest_start
 from pumice.scheduler.backfill.precedence import Precedence, entitlement
 from pumice.scheduler.backfill.quotas import endings_for_quota, needs_much
-from pumice.scheduler.backfill.reservation import Hold, NodeHold, QuotaHold, start_after
-from pumice.scheduler.backlog.backlog import Bucket, PendingUnit
-from pumice.scheduler.backlog.updates import BacklogUpdates
-from pumice.scheduler.placement.nodes import NodePicker
+from pumice.scheduler.backfill.reservation import BackfillHold, NodeHold, QuotaHold, start_after
+from pumice.scheduler.backlog.backlog import Bucket, QueuedUnit
+from pumice.scheduler.scheduler import Scheduler
 
 _NODE_PODS = Reads.NODE_PODS.value
 
 
-class Backfill:
-    """The holds themselves are the chooser's, which is where they take effect."""
+class Backfill(Extension):
+    """Slurm's backfill: holds room for a blocked job, and lends it to whatever will end in time."""
 
-    def __init__(self, picker: NodePicker, updates: BacklogUpdates, shares: Shares, patience: float) -> None:
-        self._picker, self._cluster = picker, picker.cluster
-        self._updates, self._backlog = updates, updates.backlog
-        self._precedence = Precedence(self._cluster, updates, shares)
+    @staticmethod
+    def is_enabled(policy: Policy) -> bool:
+        return bool(policy.patience)
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._picker, self._cluster, self._timers = scheduler.picker, scheduler.cluster, scheduler.timers
+        self._updates, self._backlog = scheduler.updates, scheduler.backlog
+        self._precedence = Precedence(self._cluster, self._updates, scheduler.shares)
         self._end_times = self._cluster.shared(EndTimes)
-        self._end_times.patience = patience
+        self._end_times.patience = scheduler.policy.patience or 0
+        self._node_hold: NodeHold | None = None
+        self._quota_holds: dict[Queue, QuotaHold] = {}
         self._is_stale = False
         self._stale_queues: dict[Queue, None] = {}
-        self._is_on_offer = False  # nobody holds nodes, and a line that sleeps may be due them
-        self._next_in_line: PendingUnit | None = None  # the best of those, once it has been sought
-        self._hopeless: set[Bucket] = set()  # no ending would make room for them
+        self._is_on_offer = False  # nobody holds nodes, and a blocked bucket may be due them
+        self._next_in_line: QueuedUnit | None = None  # the best of those, once it has been sought
+        self._hopeless: set[Bucket] = set()  # no pod's end would make room for them
         self._hopeless_as_of: Hashable = None
-        self._alternates: dict[
-            Bucket, list[PendingUnit]
-        ] = {}  # who is tried in place of a head that a hold bars, last first
-        self._takers: set[tuple[PendingUnit, type[Hold]]] = set()
+        self._takers: set[tuple[QueuedUnit, type[BackfillHold]]] = set()
         self._takers_as_of = 0
-        updates.on_filed = self._filed
-
-    @property
-    def next_wake(self) -> float | None:
-        holds: list[Hold | None] = [self._picker.hold, *self._picker.quota_holds.values()]
-        return min([each.lapses for each in holds if each and each.lapses < math.inf], default=None)
 
     @property
     def is_due(self) -> bool:
         return self._is_stale or self._is_on_offer or bool(self._stale_queues)
 
-    def advance(self, now: float) -> None:
-        self._end_times.now, picker = now, self._picker
-        if self._precedence.is_before_any_attempt:
-            self._precedence.is_before_any_attempt, picker.hold, picker.quota_holds = False, None, {}
-        self._is_stale |= picker.hold is not None and picker.hold.lapses <= now
-        for queue, hold in picker.quota_holds.items():
-            if hold.lapses <= now:
-                self._stale_queues[queue] = None
-
-    def declarations_changed(self, gang: Gang) -> None:
-        if gang.placements:
+    def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        """What a running group declares may have changed."""
+        gang = self._cluster.gangs.get((kind, (new or old).key)) if kind in GROUP_KINDS else None
+        if (
+            gang is not None
+            and gang.placements
+            and not (old and new and old.body.spec == new.body.spec and old.annotations == new.annotations)
+        ):
             self._end_times.read_again(gang)
-            self.start_afresh()
+            self._start_afresh()
 
-    def start_afresh(self) -> None:
-        """Anything that a hold rests on may have changed."""
-        self._hopeless.clear()
-        self._stale_queues |= dict.fromkeys(self._picker.quota_holds)
-        self._is_stale, self._is_on_offer = self._picker.hold is not None, self._picker.hold is None
+    def before_cycle(self, now: float) -> None:
+        if self._precedence.is_before_any_attempt:
+            self._precedence.is_before_any_attempt = False
+            self._set_node_hold(None)
+            for queue in list(self._quota_holds):
+                self._set_quota_hold(queue, None)
 
-    def hear(self, changes: Changes) -> None:
-        hold = self._picker.hold
+    def cluster_changed(self, changes: Changes) -> None:
+        hold = self._node_hold
+        if changes.queue_tree:
+            self._start_afresh()
         if self._hopeless and self._hopeless_as_of != self._circumstances():
             self._hopeless.clear()
             self._is_on_offer = hold is None
         if changes.nodes:
-            self._alternates.clear()
+            self._backlog.alternates.clear()
         if changes.accounts:
-            self._stale_queues |= {queue: None for queue in self._picker.quota_holds if queue in changes.accounts}
+            self._stale_queues |= {queue: None for queue in self._quota_holds if queue in changes.accounts}
             self._is_on_offer |= hold is None and bool(self._backlog.failed)
         if hold is not None:
             self._is_stale = self._is_stale or self._bears_on(hold, changes)
             for bucket in list(self._backlog.failed) if changes.accounts else ():
-                if (
-                    bucket.queue and bucket.queue in changes.accounts and entitlement(bucket.queue)
-                ):  # it may be within that now
-                    self._backlog.wake(bucket)
+                if bucket.queue and bucket.queue in changes.accounts and entitlement(bucket.queue):
+                    self._backlog.wake(bucket)  # it may be within that now
 
-    def next_unit(self) -> PendingUnit | None:
-        """`Backlog.first`, once the holds are up to date."""
+    def queued(self, unit: PendingUnit) -> None:
+        """The units of one bucket differ in how long they run, so a newcomer may get in where the rest could not."""
+        assert isinstance(unit, QueuedUnit)
+        bucket = unit.bucket
+        in_way = self._in_way(bucket) if bucket and bucket.hints is not None else []
+        if bucket and any(unit.run_time <= hold.seconds_left for hold in in_way):
+            self._backlog.wake(bucket)
+
+    def before_next_unit(self) -> None:
+        """Brings the holds up to date."""
         self._review_nodes()
-        for queue, hold in self._picker.quota_holds.items():
+        for queue, hold in self._quota_holds.items():
             if not self._may_hold(hold.unit):
                 self._stale_queues[queue] = None
         while self._stale_queues:
             self._review_quota(self._stale_queues.popitem()[0])
-        unit = self._backlog.first()
+        standing = self._precedence.standing
         while self._is_on_offer and (best := self._best_asleep()):
-            if unit is not None and self._precedence.standing(unit) <= self._precedence.standing(best):
+            first = self._backlog.first()
+            if first and first.bucket and standing(first.bucket.head()) <= standing(best):
                 break
             self._hold_nodes(best)
-            unit = self._backlog.first()
-        if unit is None or unit.bucket is None:
-            return None
-        alternates = self._alternates.get(unit.bucket)
-        while alternates:
-            if (alternate := alternates.pop()).bucket is unit.bucket:
-                return alternate
-        return unit
 
-    def failed(self, unit: PendingUnit, bucket: Bucket) -> None:
-        """A turn has found no room, and its line has gone to sleep."""
-        untried = self._alternates.pop(bucket, [])
-        if any(pod_class.wide for pod_class in bucket.pod_classes):  # any pod's coming may have given it hope
+    def blocked(self, unit: PendingUnit, why: Blocked) -> None:
+        assert isinstance(unit, QueuedUnit)
+        bucket = unit.bucket
+        assert bucket is not None
+        untried = [each for each in self._backlog.alternates.pop(bucket, ()) if each is not unit]
+        if any(pod_class.wide for pod_class in bucket.pod_classes):  # any pod's coming may have made room possible
             self._hopeless.discard(bucket)
         self._offer_quota(unit)
-        if (hold := self._picker.hold) and unit is hold.unit:
+        if (hold := self._node_hold) and unit is hold.unit:
             if not hold.awaited:  # it has all the room that it wants, so something else keeps it waiting
                 self._mark_hopeless(bucket)
-        elif self._may_hold_nodes(unit) and self._may_take(unit, hold) and (start_plan := self._start_plan(unit)):
-            if start_plan.awaited or hold is not None:
-                self._replace_node_hold(NodeHold(self._picker, self._precedence, unit, start_plan))
+        elif self._may_hold_nodes(unit) and self._may_take(unit, hold) and (plan := self._start_plan(unit)):
+            if plan.awaited or hold is not None:
+                self._replace_node_hold(NodeHold(self._picker, self._precedence, unit, plan))
             else:
                 self._mark_hopeless(bucket)
-        # A deputy that fails leaves only those after it, or two holds could have two turns stand in for each other.
+        # An alternate that fails leaves only those after it, or two holds could have two units stand in for each other.
         others = bucket if unit is bucket.head() else untried
         if bucket.hints is not None and (alternates := self._alternates_of(unit, bucket, others)):
-            self._alternates[bucket] = alternates
-            self._backlog.wake(bucket)
+            self._backlog.try_instead(bucket, alternates)
 
-    def foresee(self) -> None:
-        """For explaining a cluster in which no turn has been taken: holds that last until the next cycle."""
-        picker, precedence = self._picker, self._precedence
-        if picker.hold or picker.quota_holds or precedence.is_before_any_attempt or not self._backlog.is_awake:
-            return
-        precedence.is_before_any_attempt = True
-        for unit in sorted([bucket.head() for bucket in self._backlog.buckets], key=precedence.standing):
-            start_plan = self._start_plan(unit) if picker.hold is None and self._may_hold_nodes(unit) else None
-            if start_plan and start_plan.awaited:
-                picker.hold = NodeHold(picker, precedence, unit, start_plan)
-            if not start_plan or start_plan.awaited:
-                self._offer_quota(unit)
+    def explaining(self, pods: Sequence[Pod], unit: PendingUnit | None) -> AbstractContextManager[object]:
+        """Where no unit has been tried yet, makes the holds that a cycle would. They last until the next one."""
+        precedence = self._precedence
+        if self._backlog.is_awake and not (self._node_hold or self._quota_holds or precedence.is_before_any_attempt):
+            precedence.is_before_any_attempt = True
+            for head in sorted([bucket.head() for bucket in self._backlog.buckets], key=precedence.standing):
+                plan = self._start_plan(head) if self._node_hold is None and self._may_hold_nodes(head) else None
+                if plan and plan.awaited:
+                    self._set_node_hold(NodeHold(self._picker, precedence, head, plan))
+                if not plan or plan.awaited:
+                    self._offer_quota(head)
+        return nullcontext()
 
-    def _filed(self, unit: PendingUnit) -> None:
-        """Turns of one line differ in how long they run, so a newcomer may get in where the rest could not."""
-        bucket = unit.bucket
-        unit.run_time = max([declared_run_time(self._cluster, pod) for pod in unit.pods])
-        if (
-            bucket
-            and bucket.hints is not None
-            and any(unit.run_time <= each.seconds_left for each in self._in_way(bucket))
-        ):
-            self._backlog.wake(bucket)
+    def _start_afresh(self) -> None:
+        """Anything that a hold rests on may have changed."""
+        self._hopeless.clear()
+        self._stale_queues |= dict.fromkeys(self._quota_holds)
+        self._is_stale, self._is_on_offer = self._node_hold is not None, self._node_hold is None
 
-    def _in_way(self, bucket: Bucket) -> list[Hold]:
+    def _set_node_hold(self, new: NodeHold | None) -> None:
+        self._swap(self._node_hold, new)
+        self._node_hold = new
+
+    def _set_quota_hold(self, queue: Queue, new: QuotaHold | None) -> None:
+        self._swap(self._quota_holds.get(queue), new)
+        if new is None:
+            self._quota_holds.pop(queue, None)
+        else:
+            self._quota_holds[queue] = new
+
+    def _swap(self, old: BackfillHold | None, new: BackfillHold | None) -> None:
+        if old is not None:
+            self._cluster.reservations.remove_hold(old)
+            self._timers.cancel(old)
+        if new is not None:
+            self._cluster.reservations.add_hold(new)
+            self._timers.set(new, new.end, partial(self._expire, new))
+
+    def _expire(self, hold: BackfillHold) -> None:
+        if hold.queue is None:
+            self._is_stale = True
+        else:
+            self._stale_queues[hold.queue] = None
+
+    def _in_way(self, bucket: Bucket) -> list[BackfillHold]:
         """The holds that may be what keeps a line waiting."""
         if self._backlog.is_at_a_limit(bucket):
-            quota = self._picker.quota_holds.get(bucket.head().job.queue)
+            quota = self._quota_holds.get(bucket.head().job.queue)
             return [quota] if quota else []
-        hold = self._picker.hold
+        hold = self._node_hold
         return [hold] if hold and any(map(bucket.has_room_on, hold.assignments)) else []
 
-    def _alternates_of(self, unit: PendingUnit, bucket: Bucket, others: Iterable[PendingUnit]) -> list[PendingUnit]:
+    def _alternates_of(self, unit: QueuedUnit, bucket: Bucket, others: Iterable[QueuedUnit]) -> list[QueuedUnit]:
         for hold in self._in_way(bucket) if bucket.size > 1 else ():
-            if any(map(hold.binds, unit.pods)):
+            if any(map(hold.applies_to, unit.pods)):
                 seconds = hold.seconds_left
                 in_time = [each for each in others if each.run_time <= seconds or each is hold.unit]
                 return sorted(in_time, key=lambda each: (each is not hold.unit, each.rank), reverse=True)
@@ -189,13 +212,13 @@ class Backfill:
         return any(each.job is None or self._precedence.is_exempt(each.pod, hold.unit) for each in intruders)
 
     def _review_nodes(self) -> None:
-        if (hold := self._picker.hold) is not None:
+        if (hold := self._node_hold) is not None:
             unit = self._updates.unit_of(hold.unit.owner)
             needs_plan = self._is_stale or unit is not hold.unit
             if unit is None or not self._may_hold_nodes(unit) or (needs_plan and not self._hold_nodes(unit)):
                 self._replace_node_hold(None)
 
-    def _best_asleep(self) -> PendingUnit | None:
+    def _best_asleep(self) -> QueuedUnit | None:
         best = self._next_in_line
         if best is None or not self._may_hold_nodes(best):
             heads = filter(self._may_hold_nodes, (bucket.head() for bucket in self._backlog.failed))
@@ -203,7 +226,7 @@ class Backfill:
         self._is_on_offer = best is not None
         return best
 
-    def _may_take(self, unit: PendingUnit, hold: Hold | None) -> bool:
+    def _may_take(self, unit: QueuedUnit, hold: BackfillHold | None) -> bool:
         """Rights of several sorts can form a circle, so each turn gets one go while nothing starts or ends."""
         if hold is None:
             return True
@@ -214,76 +237,74 @@ class Backfill:
         self._takers.add(taker)
         return True
 
-    def _may_hold(self, unit: PendingUnit) -> bool:
+    def _may_hold(self, unit: QueuedUnit) -> bool:
         is_promised = unit.pods[0].uid in self._cluster.reservations.by_uid
         return not (unit.bucket is None or unit.bucket in self._hopeless or unit.job.queue.problem or is_promised)
 
-    def _may_hold_nodes(self, unit: PendingUnit) -> bool:
+    def _may_hold_nodes(self, unit: QueuedUnit) -> bool:
         """Not while more nodes would be of no use to it."""
         job = unit.job
         if not self._may_hold(unit) or (unit.bucket and self._backlog.is_at_a_limit(unit.bucket)):
             return False
         is_limited = job.queue.is_bounded or job.accounts or job.slots
-        return not is_limited or not job.excess(self._precedence.amounts(unit), UsageView.CAUTIOUS)
+        return not is_limited or not job.excess(unit.demand, UsageView.CAUTIOUS)
 
-    def _hold_nodes(self, unit: PendingUnit) -> bool:
+    def _hold_nodes(self, unit: QueuedUnit) -> bool:
         if start_plan := self._start_plan(unit):
             self._replace_node_hold(NodeHold(self._picker, self._precedence, unit, start_plan))
         return start_plan is not None
 
     def _replace_node_hold(self, new: NodeHold | None) -> None:
-        old, self._picker.hold = self._picker.hold, new
+        old = self._node_hold
+        self._set_node_hold(new)
         self._is_stale, self._is_on_offer, self._next_in_line = False, new is None, None
-        self._alternates.clear()
+        self._backlog.alternates.clear()
         if new is not None and not new.awaited and new.unit.bucket:
             self._backlog.wake(new.unit.bucket)
         if old and new and old.unit is new.unit and (old.start, old.assignments) == (new.start, new.assignments):
             return
         for hold in filter(None, (old, new)):
             self._backlog.report_again(hold.unit)
-            if hold.unit.job.queue in self._picker.quota_holds:
+            if hold.unit.job.queue in self._quota_holds:
                 self._stale_queues[hold.unit.job.queue] = None
         if old is not None:
-            self._backlog.hear(Changes(nodes=dict.fromkeys(old.assignments, _NODE_PODS)))
+            self._backlog.wake_for(Changes(nodes=dict.fromkeys(old.assignments, _NODE_PODS)))
 
-    def _offer_quota(self, unit: PendingUnit) -> None:
+    def _offer_quota(self, unit: QueuedUnit) -> None:
         queue = unit.job.queue
-        if not (queue.limit and self._may_hold(unit) and needs_much(queue, self._precedence.amounts(unit))):
+        if not (queue.limit and self._may_hold(unit) and needs_much(queue, unit.demand)):
             return
-        held = self._picker.quota_holds.get(queue)
+        held = self._quota_holds.get(queue)
         start_plan = self._start_plan(unit) if self._may_take(unit, held) else None
         if start_plan and self._hold_quota(unit, start_after(start_plan.awaited)) and held:
-            self._backlog.hear(Changes(accounts={queue}))
+            self._backlog.wake_for(Changes(accounts={queue}))
 
-    def _hold_quota(self, unit: PendingUnit, nodes_start: float) -> bool:
-        queue, picker = unit.job.queue, self._picker
-        awaited = endings_for_quota(queue, self._precedence.amounts(unit), self._to_wait_for(unit), nodes_start)
+    def _hold_quota(self, unit: QueuedUnit, nodes_start: float) -> bool:
+        queue = unit.job.queue
+        awaited = endings_for_quota(queue, unit.demand, self._to_wait_for(unit), nodes_start)
         if awaited is not None:
-            picker.quota_holds[queue] = QuotaHold(picker, self._precedence, unit, awaited, nodes_start)
+            self._set_quota_hold(queue, QuotaHold(self._picker, self._precedence, unit, awaited, nodes_start))
         elif unit.bucket:
             self._mark_hopeless(unit.bucket)
         return awaited is not None
 
     def _review_quota(self, queue: Queue) -> None:
-        if (old := self._picker.quota_holds.pop(queue, None)) is None:
+        if (old := self._quota_holds.get(queue)) is None:
             return
-        unit, nodes = self._updates.unit_of(old.unit.owner), self._picker.hold
-        if unit is not None and self._may_hold(unit) and needs_much(queue, self._precedence.amounts(unit)):
+        self._set_quota_hold(queue, None)
+        unit, nodes = self._updates.unit_of(old.unit.owner), self._node_hold
+        if unit is not None and self._may_hold(unit) and needs_much(queue, unit.demand):
             self._hold_quota(unit, nodes.start if nodes and nodes.unit is unit else old.nodes_start)
-        self._alternates.clear()
-        self._backlog.hear(Changes(accounts={queue}))
+        self._backlog.alternates.clear()
+        self._backlog.wake_for(Changes(accounts={queue}))
 
-    def _start_plan(self, unit: PendingUnit) -> EarliestStart | None:
-        hold, self._picker.hold = self._picker.hold, None
-        try:
-            start_plan = earliest_start(self._picker, unit, lambda: self._to_wait_for(unit))
-        finally:
-            self._picker.hold = hold
-        if start_plan is None and unit.bucket:
+    def _start_plan(self, unit: QueuedUnit) -> EarliestStart | None:
+        plan = earliest_start(self._picker, unit, lambda: self._to_wait_for(unit))
+        if plan is None and unit.bucket:
             self._mark_hopeless(unit.bucket)
-        return start_plan
+        return plan
 
-    def _to_wait_for(self, unit: PendingUnit) -> list[EndTime]:
+    def _to_wait_for(self, unit: QueuedUnit) -> list[EndTime]:
         end_times = self._end_times.counted_on_by(unit.job.obj.created)
         if unit.gang is not None and unit.gang.placements:
             return [each for each in end_times if each.placement.gang is not unit.gang]

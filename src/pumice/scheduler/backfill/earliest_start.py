@@ -11,14 +11,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pumice.cluster.end_times import EndTime
-from pumice.cluster.gangs import Gang
 from pumice.cluster.placements import Placement
+from pumice.cluster.reservations import ReservationKind
 from pumice.framework.pod_class import PodClass
-from pumice.scheduler.backlog.backlog import PendingUnit
-from pumice.scheduler.placement.capacity import Capacity, copies_if_empty, lacking
-from pumice.scheduler.placement.gang import place_gang
+from pumice.framework.unit import PendingUnit
+from pumice.scheduler.placement.capacity import Capacity, copies_if_empty
 from pumice.scheduler.placement.nodes import NodePicker
-from pumice.scheduler.placement.subgroups import TopologyPlacer
+from pumice.scheduler.placement.place import would_place
 
 
 class EarliestStart(NamedTuple):
@@ -30,8 +29,9 @@ def earliest_start(
     picker: NodePicker, unit: PendingUnit, end_times: Callable[[], list[EndTime]]
 ) -> EarliestStart | None:
     """None if it would not fit even when all of the `end_times` have come."""
-    classes = Counter(picker.framework(pod).pod_class(pod) for pod in unit.pods)
-    optional = len(unit.pods) - (lacking(unit.owner, unit.pods).least if isinstance(unit.owner, Gang) else 1)
+    picker = picker.past_limits().overruling(lambda reservation: reservation.kind is ReservationKind.BACKFILL)
+    classes = Counter(picker.pod_class(pod) for pod in unit.pods)
+    optional = len(unit.pods) - unit.size
     tallies = [_Tally(picker, pod_class, count - optional) for pod_class, count in classes.items() if count > optional]
     if not all(tally.could_ever_fit() for tally in tallies):
         return None
@@ -45,7 +45,7 @@ def earliest_start(
     with picker.cluster.trial() as trial:
         for end in likely:
             trial.remove(end.placement)
-        if assignments := _try_out(picker, unit):
+        if assignments := would_place(picker, unit):
             return EarliestStart(assignments, likely)
     return _search(picker, unit, ahead, least)
 
@@ -59,24 +59,13 @@ def _search(picker: NodePicker, unit: PendingUnit, end_times: list[EndTime], lea
             with picker.cluster.trial() as trial:
                 for end in end_times[gone:count]:
                     trial.remove(end.placement)
-                if assignments := _try_out(picker, unit):
+                if assignments := would_place(picker, unit):
                     found = EarliestStart(assignments, end_times[:count])
                 else:
                     trial.keep()
                     too_few = gone = count
             count = (too_few + len(found.awaited)) // 2 if found else min(2 * count, len(end_times))
     return found
-
-
-def _try_out(picker: NodePicker, unit: PendingUnit) -> list[Placement]:
-    gang, pod = unit.gang, unit.pods[0]
-    with picker.cluster.trial():
-        if gang is not None and gang.layout is not None:
-            return TopologyPlacer(picker, gang, None).place(unit.pods, whole=unit.owner is gang)
-        if isinstance(unit.owner, Gang):
-            return place_gang(picker, unit.owner, unit.pods, None)
-        assignment = picker.placement_past_limits(pod, picker.framework(pod).pod_class(pod), unit.job, gang)
-        return [assignment] if assignment else []
 
 
 class _Tally:

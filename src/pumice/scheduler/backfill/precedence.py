@@ -12,11 +12,11 @@ from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import Queue
 from pumice.framework.sharing import Shares
+from pumice.framework.unit import pod_demand
 from pumice.plugins.short_waits.order import Sizes, first_to_start, size_class
-from pumice.scheduler.backlog.backlog import PendingUnit
+from pumice.scheduler.backlog.backlog import QueuedUnit
 from pumice.scheduler.backlog.updates import BacklogUpdates
 from pumice.scheduler.order import Rank
-from pumice.scheduler.placement.gang import charge_of, least_needed
 
 _SYSTEM_PRIORITY = min(each.value for each in SYSTEM_CLASSES.values())
 
@@ -29,35 +29,30 @@ class Precedence:
         self._cluster, self._updates, self._shares = cluster, updates, shares
         self._sizes = cluster.shared(Sizes)
 
-    def standing(self, unit: PendingUnit) -> Rank:
+    def standing(self, unit: QueuedUnit) -> Rank:
         """Its place in the order in which turns are taken."""
         queue = unit.bucket.queue if unit.bucket else None
         is_contested = len(self._cluster.queues.by_name) > 2
         queues = tuple(map(self._shares.rank, queue.path[-2::-1])) if queue and is_contested else ()
         return queue is not None, queues, unit.rank
 
-    def displaces(self, unit: PendingUnit, holder: PendingUnit) -> bool:
-        if unit is holder or self._overrides(holder.job, _mends(holder), self.amounts(holder), unit):
+    def displaces(self, unit: QueuedUnit, holder: QueuedUnit) -> bool:
+        if unit is holder or self._overrides(holder.job, _mends(holder), holder.demand, unit):
             return False
-        if self._overrides(unit.job, _mends(unit), self.amounts(unit), holder):
+        if self._overrides(unit.job, _mends(unit), unit.demand, holder):
             return True
         return self._class_of(unit) > self._class_of(holder) and self.standing(unit) < self.standing(holder)
 
-    def is_exempt(self, pod: Pod, holder: PendingUnit) -> bool:
+    def is_exempt(self, pod: Pod, holder: QueuedUnit) -> bool:
         cluster, gang = self._cluster, self._cluster.gang_of(pod)
         if holder.owner in (pod.uid, gang) or pod.is_daemon or pod.uid in cluster.reservations.by_uid:
             return True
         unit = (gang and self._updates.unit_of(gang)) or self._updates.unit_of(pod.uid)
         if self.is_before_any_attempt and unit and self.standing(unit) < self.standing(holder):
             return True
-        return self._overrides(cluster.job_of(pod, gang), bool(unit and _mends(unit)), charge_of(cluster, pod), holder)
+        return self._overrides(cluster.job_of(pod, gang), bool(unit and _mends(unit)), pod_demand(cluster, pod), holder)
 
-    def amounts(self, unit: PendingUnit) -> Amounts:
-        if isinstance(unit.owner, Gang):
-            return least_needed(self._cluster, unit.owner, unit.pods)
-        return charge_of(self._cluster, unit.pods[0])
-
-    def _overrides(self, job: Job, mends: bool, amounts: Amounts, holder: PendingUnit) -> bool:
+    def _overrides(self, job: Job, mends: bool, amounts: Amounts, holder: QueuedUnit) -> bool:
         """Whether a job goes before the holder, however long that has waited."""
         if mends or _mends(holder):
             return not _mends(holder)
@@ -66,9 +61,9 @@ class Precedence:
             return job.priority > holder.job.priority
         if lead := _lead(queue, other):
             return lead > 0
-        return _is_entitled(queue, amounts) and not _is_entitled(other, self.amounts(holder))
+        return _is_entitled(queue, amounts) and not _is_entitled(other, holder.demand)
 
-    def _class_of(self, unit: PendingUnit) -> int:
+    def _class_of(self, unit: QueuedUnit) -> int:
         pods = first_to_start(unit.owner, unit.pods, whole=True) if isinstance(unit.owner, Gang) else unit.pods[:1]
         return size_class(self._sizes.of(pods))
 
@@ -84,7 +79,7 @@ def _is_entitled(queue: Queue, amounts: Amounts) -> bool:
     return bool(named) and all(queue.held(name) + amount <= own[name] for name, amount in named)
 
 
-def _mends(unit: PendingUnit) -> bool:
+def _mends(unit: QueuedUnit) -> bool:
     """Whether it is a gang's that has lost a member."""
     return unit.bucket is not None and unit.bucket.queue is None
 

@@ -6,42 +6,44 @@ import math
 from collections import Counter, defaultdict
 
 from pumice.api.pod import Pod
-from pumice.api.quantity import Amounts, spell
+from pumice.api.quantity import Amounts
 from pumice.api.requests import Requests
 from pumice.api.run_times import UNKNOWN
 from pumice.api.times import format_time
 from pumice.cluster.end_times import EndTime, EndTimes, declared_run_time
 from pumice.cluster.placements import Placement, Trial
 from pumice.cluster.queues import OverLimit
+from pumice.cluster.reservations import Hold, ReservationKind
 from pumice.scheduler.backfill.earliest_start import EarliestStart
 from pumice.scheduler.backfill.precedence import Precedence
-from pumice.scheduler.backlog.backlog import PendingUnit
+from pumice.scheduler.backlog.backlog import QueuedUnit
 from pumice.scheduler.placement.nodes import NodePicker
 
 
-class Hold:
+class BackfillHold(Hold):
     """A pod may use what is held if it will have ended by `start`, or if the holder would still fit beside it."""
 
+    plugin = "short-waits"
+
     def __init__(
-        self, picker: NodePicker, precedence: Precedence, unit: PendingUnit, awaited: list[EndTime], start: float
+        self, picker: NodePicker, precedence: Precedence, unit: QueuedUnit, awaited: list[EndTime], start: float
     ) -> None:
+        super().__init__(owner=unit.owner, kind=ReservationKind.BACKFILL, job=unit.job, pod=unit.pods[0])
         self.unit = unit
         self.awaited = awaited
         self.start = start
         self._picker, self._cluster, self._precedence = picker, picker.cluster, precedence
         self._end_times = picker.cluster.shared(EndTimes)
         arrival = unit.job.obj.created
-        self.lapses = min([self._end_times.patience_ends(each, arrival) for each in awaited], default=math.inf)
+        self.end = min([self._end_times.patience_ends(each, arrival) for each in awaited], default=math.inf)
 
     @property
     def seconds_left(self) -> float:
-        return self.start - self._end_times.now
+        return self.start - self._cluster.now
 
-    def binds(self, pod: Pod) -> bool:
-        if declared_run_time(self._cluster, pod) <= self.seconds_left or self._precedence.is_exempt(pod, self.unit):
-            return False
-        overrules, unit = self._picker.overrules, self.unit
-        return overrules is None or not overrules(Placement(unit.pods[0], 0, None, (), unit.job))
+    def applies_to(self, pod: Pod) -> bool:
+        ends_in_time = declared_run_time(self._cluster, pod) <= self.seconds_left
+        return not ends_in_time and not self._precedence.is_exempt(pod, self.unit)
 
     def _for_whom(self) -> str:
         if self.seconds_left <= 0:
@@ -54,10 +56,10 @@ def start_after(end_times: list[EndTime]) -> float:
     return -math.inf if not end_times or end_times[-1].declared == UNKNOWN else end_times[-1].declared
 
 
-class NodeHold(Hold):
-    def __init__(
-        self, picker: NodePicker, precedence: Precedence, unit: PendingUnit, start_plan: EarliestStart
-    ) -> None:
+class NodeHold(BackfillHold):
+    """The nodes on which a unit could start the soonest."""
+
+    def __init__(self, picker: NodePicker, precedence: Precedence, unit: QueuedUnit, start_plan: EarliestStart) -> None:
         self.assignments: defaultdict[int, list[Pod]] = defaultdict(list)
         for assignment in start_plan.assignments:
             self.assignments[assignment.row].append(assignment.pod)
@@ -66,6 +68,7 @@ class NodeHold(Hold):
             each for each in start_plan.awaited[:-1] if each.placement.row in self.assignments
         ] + start_plan.awaited[-1:]
         super().__init__(picker, precedence, unit, awaited, start_after(awaited))
+        self.rows = self.assignments.keys()
         self._leaving = {each.uid for each in awaited}
         self._too_full: dict[Requests, set[int]] = {}
 
@@ -82,21 +85,21 @@ class NodeHold(Hold):
             return f"{held}, where it waits for pods that have overrun or declare no run time."
         return f"{held}, whose pods have declared that they end by {format_time(self.start)}."
 
-    def bars(self, pod: Pod, row: int) -> bool:
-        if row not in self.assignments or not self.binds(pod):
+    def blocks(self, pod: Pod, row: int) -> bool:
+        if row not in self.assignments or not self.applies_to(pod):
             return False
         return row in self._rows_too_full_for(pod) or not self._leaves_room(pod, row)
 
-    def surely_barred(self, pod: Pod) -> set[int]:
-        """Some of the rows that it `bars`, at little cost."""
-        return self._rows_too_full_for(pod) if self.binds(pod) else set()
+    def surely_blocks(self, pod: Pod) -> set[int]:
+        """Some of the rows that it `blocks`, at little cost."""
+        return self._rows_too_full_for(pod) if self.applies_to(pod) else set()
 
     def _rows_too_full_for(self, pod: Pod) -> set[int]:
         """Those on which it would not fit beside the holder alone."""
         requests = pod.spec.requests
         if requests not in self._too_full:
             table, rows = self._cluster.nodes, set()
-            for name, amount in self._picker.framework(pod).pod_class(pod).amounts:
+            for name, amount in self._picker.pod_class(pod).amounts:
                 allocatable = table.resource(name).allocatable_at
                 for row, assigned in self.assignments.items():
                     if (
@@ -112,28 +115,28 @@ class NodeHold(Hold):
         with self._cluster.trial() as trial:
             self._put(trial, pod, row)
             for resident in residents:
-                if resident.uid in self._leaving or self._end_times.now <= resident.declared <= self.start:
+                if resident.uid in self._leaving or self._cluster.now <= resident.declared <= self.start:
                     trial.remove(resident.placement)
             return all(self._put(trial, each, row) for each in self.assignments[row])
 
     def _put(self, trial: Trial, pod: Pod, row: int) -> bool:
         """Places it whether or not it fits, and says which."""
-        pod_class = self._picker.framework(pod).pod_class(pod)
+        pod_class = self._picker.pod_class(pod)
         fits = pod_class.framework.fits(pod_class, row)
         trial.place(Placement(pod, row, None, pod_class.allocate(pod, row) if fits and pod_class.allocators else ()))
         return fits
 
 
-class QuotaHold(Hold):
+class QuotaHold(BackfillHold):
     """Part of a queue's own limit, held against the other jobs of that queue."""
 
     def __init__(
-        self, picker: NodePicker, precedence: Precedence, unit: PendingUnit, awaited: list[EndTime], nodes_start: float
+        self, picker: NodePicker, precedence: Precedence, unit: QueuedUnit, awaited: list[EndTime], nodes_start: float
     ) -> None:
         super().__init__(picker, precedence, unit, awaited, max(start_after(awaited), nodes_start))
         self.nodes_start = nodes_start
-        self._queue = unit.job.queue
-        self._claimed = {name: amount for name, amount in precedence.amounts(unit) if name in self._queue.limit}
+        self.queue = self._queue = unit.job.queue
+        self.amounts = {name: amount for name, amount in unit.demand if name in self._queue.limit}
         self._leaving: Counter[str] = Counter()
         for end in awaited:
             self._leaving.update(dict(end.placement.amounts))
@@ -141,14 +144,16 @@ class QuotaHold(Hold):
     def excess(self, pod: Pod, amounts: Amounts) -> OverLimit | None:
         queue = self._queue
         for name, amount in amounts:
-            if name in self._claimed and name in queue.limit:
-                then = queue.used[name] - self._leaving[name] + self._claimed[name]
-                if then + amount > queue.limit[name] and self.binds(pod):
+            if name in self.amounts and name in queue.limit:
+                then = queue.used[name] - self._leaving[name] + self.amounts[name]
+                if then + amount > queue.limit[name] and self.applies_to(pod):
                     return OverLimit(queue, name, then, queue.limit[name])
         return None
 
-    def objection(self, pod: Pod, amounts: Amounts) -> str:
-        if (excess := self.excess(pod, amounts)) is None:
-            return ""
-        held = f"{spell(excess.resource, self._claimed[excess.resource])} {excess.resource}"
-        return f"Of the limit of {self._queue.title}, {held} is held for {self._for_whom()}."
+    @property
+    def reason(self) -> str:
+        return f"is held for {self._for_whom()}"
+
+    @property
+    def notice(self) -> str:
+        return f"Part of the limit of {self._queue.title} is held for it."

@@ -1,24 +1,23 @@
 """What waits, in order, and what is worth trying again.
 
-Turns that need the same stand in one line. If the first of a line cannot be placed, none of the others can, so the
-whole line sleeps at the cost of one attempt. It wakes only for news that could help it.
+Units with one signature share a bucket. If the first of a bucket cannot be placed, none of the others can, so the whole
+bucket is blocked at the cost of one attempt. It wakes only for a change that could help it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from pumice.api.objects import Kind
-from pumice.api.pod import Pod
-from pumice.api.run_times import UNKNOWN
 from pumice.cluster.changes import Changes, Reads
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.gangs import Gang
-from pumice.cluster.jobs import Job
-from pumice.cluster.queues import Account, Queue
+from pumice.cluster.queues import Account, OverLimit, Queue
 from pumice.framework.pod_class import PodClass
 from pumice.framework.sharing import Shares
+from pumice.framework.timers import Timers
+from pumice.framework.unit import PendingUnit
 from pumice.scheduler.backlog.heap import Entry, Heap
 from pumice.scheduler.backlog.queue_order import QueueOrder
 from pumice.scheduler.order import Rank
@@ -29,29 +28,22 @@ _RESHAPES_DOMAINS = (Reads.NODE_NAME | Reads.NODE_LABELS | Reads.NODE_TAINTS).va
 _CHANGES_TOTALS = (Reads.NODE_ALLOCATABLE | Reads.NODE_CORDON).value
 
 
-class PendingUnit:
-    """One decision: a single pod, or the minimum of a gang, which is chosen from `pods`."""
+class QueuedUnit(PendingUnit):
+    """A unit with its place in the backlog."""
 
-    __slots__ = ("bucket", "gang", "generation", "job", "owner", "pods", "rank", "run_time")
+    __slots__ = ("bucket", "rank")
 
-    def __init__(
-        self, owner: str | Gang, rank: Rank, pods: list[Pod], job: Job, gang: Gang | None, generation: int
-    ) -> None:
-        self.owner = owner  # the single pod's UID, or the gang
-        self.rank = rank
-        self.pods = pods
-        self.job = job
-        self.gang = gang
-        self.generation = generation  # the `Changes.generation` in which its needs were worked out
-        self.bucket: Bucket | None = None
-        self.run_time = UNKNOWN  # of the longest of its pods; worked out only where there is backfill
+    bucket: Bucket | None  # none once it has left
+    rank: Rank
 
-    def __lt__(self, other: PendingUnit) -> bool:
-        return False  # two turns have one rank only when the later replaced the earlier
+    def __lt__(self, other: QueuedUnit) -> bool:
+        return False  # two units have one rank only when the later replaced the earlier
 
 
 class Bucket:
-    __slots__ = ("entry", "hints", "pod_classes", "promised_rows", "queue", "ranked_as", "signature", "size", "units")
+    """Units that would all fail if the first did, in order."""
+
+    __slots__ = ("entry", "hints", "pod_classes", "queue", "ranked_as", "reserved_rows", "signature", "size", "units")
 
     def __init__(self, signature: Hashable, pod_classes: tuple[PodClass, ...], queue: Queue | None) -> None:
         self.signature = signature
@@ -60,7 +52,7 @@ class Bucket:
         self.units = Heap()  # ranks, each with its turn appended, which may have since left
         self.size = 0
         self.hints: set[int] | None = None  # after a failure: the only rows that can have become of use
-        self.promised_rows: frozenset[int] | None = None
+        self.reserved_rows: frozenset[int] | None = None
         self.ranked_as: Rank = ()
         self.entry: Entry | None = None  # its place among the lines that are awake
 
@@ -69,12 +61,12 @@ class Bucket:
 
     __gt__ = __lt__
 
-    def __iter__(self) -> Iterator[PendingUnit]:
+    def __iter__(self) -> Iterator[QueuedUnit]:
         return (entry[-1] for entry in self.units if entry[-1].bucket is self)
 
-    def head(self) -> PendingUnit:
+    def head(self) -> QueuedUnit:
         while (entry := self.units.first()) is not None:
-            unit: PendingUnit = entry[-1]
+            unit: QueuedUnit = entry[-1]
             if unit.bucket is self:
                 return unit
             self.units.drop_first(entry)
@@ -89,20 +81,25 @@ _ByClasses = dict[tuple[PodClass, ...], dict[Bucket, None]]
 
 
 class Backlog:
-    def __init__(self, cluster: Cluster, shares: Shares) -> None:
+    """The buckets: those that are worth an attempt, and the blocked ones with what could wake each."""
+
+    def __init__(self, cluster: Cluster, shares: Shares, timers: Timers, *, preempts: bool) -> None:
         self.unreported: dict[
-            Bucket, dict[PendingUnit, None] | None
+            Bucket, dict[QueuedUnit, None] | None
         ] = {}  # failed lines, with who has yet to hear why; None: all
         self.failed: dict[Bucket, None] = {}
         self.queue_order = QueueOrder(shares)
+        self.alternates: dict[Bucket, list[QueuedUnit]] = {}  # who is tried in place of a bucket's head, last first
+        self.shares, self.timers = shares, timers
         self._cluster = cluster
+        self._preempts = preempts
         self._buckets: dict[Hashable, Bucket] = {}
         self._awake: dict[Queue | None, Heap] = {}  # by lane
         self._yielded: list[Bucket] = []
         self._all_have_had_their_due = False
-        self._unpromised: _ByClasses = {}  # the failed lines that have no room promised
+        self._unreserved: _ByClasses = {}  # the failed lines that have no room promised
         self._reserved: _ByClasses = {}  # the others
-        self._promised_on: dict[int, dict[Bucket, None]] = {}  # the same, by row
+        self._reserved_on: dict[int, dict[Bucket, None]] = {}  # the same, by row
         self._failed_wide: dict[Bucket, None] = {}
         self._failed_on_limits: dict[Bucket, frozenset[Account]] = {}
 
@@ -114,22 +111,10 @@ class Backlog:
     def is_awake(self) -> bool:
         return bool(self._awake or self._yielded)
 
-    @property
-    def minds_every_pod(self) -> bool:
-        """Whether a pod's being placed could help another."""
-        return bool(self._failed_wide)
-
-    @property
-    def is_contested(self) -> bool:
-        """Whether other queues than the first turn's may still have a claim."""
-        return (len(self._awake) > 1 or bool(self._yielded)) and not self._all_have_had_their_due
-
-    def add(
-        self, unit: PendingUnit, signature: Hashable, pod_classes: tuple[PodClass, ...], queue: Queue | None
-    ) -> None:
+    def add(self, unit: QueuedUnit, signature: Hashable, queue: Queue | None) -> None:
         bucket = self._buckets.get(signature)
         if bucket is None:
-            bucket = self._buckets[signature] = Bucket(signature, pod_classes, queue)
+            bucket = self._buckets[signature] = Bucket(signature, unit.pod_classes, queue)
         unit.bucket = bucket
         bucket.size += 1
         bucket.units.push((*unit.rank, unit))
@@ -138,7 +123,7 @@ class Backlog:
         if (bucket.hints is None or bucket.hints) and (bucket.entry is None or unit.rank < bucket.ranked_as):
             self._enqueue(bucket)
 
-    def remove(self, unit: PendingUnit) -> None:
+    def remove(self, unit: QueuedUnit) -> None:
         bucket, unit.bucket = unit.bucket, None
         if bucket is None:
             return
@@ -147,13 +132,15 @@ class Backlog:
             unreported.pop(unit, None)
         if not bucket.size:
             del self._buckets[bucket.signature]
+            self.timers.cancel(bucket)
+            self.alternates.pop(bucket, None)
             bucket.entry = None
             if bucket.hints is not None:
                 self._unblock(bucket)
         elif len(bucket.units) > 4 * bucket.size + 16:
             bucket.units = Heap(entry for entry in bucket.units if entry[-1].bucket is bucket)
 
-    def first(self) -> PendingUnit | None:
+    def first(self) -> QueuedUnit | None:
         """The first turn that is worth an attempt. It stays first until it is removed, or its line blocks or yields."""
         queues = self._awake
         while queues or self._recall_yielded():
@@ -161,33 +148,46 @@ class Backlog:
                 next(iter(queues)) if len(queues) == 1 else None if None in queues else self.queue_order.first(queues)
             )
             if (unit := self._first_in(queues[queue])) is not None:
-                return unit
+                return self._alternate_for(unit) if self.alternates else unit
             del queues[queue]
         return None
 
-    def before_all_queues(self) -> list[PendingUnit]:
+    def before_all_queues(self) -> list[QueuedUnit]:
         """The turns that are awake and wait for no queue, in order."""
         entries = sorted(entry for entry in self._awake.get(None, ()) if entry[-1].entry is entry)
         return [entry[-1].head() for entry in entries]
 
-    def give_way(self, bucket: Bucket) -> None:
-        """Sets a line aside until no other is left to try."""
-        bucket.entry = None
-        self._yielded.append(bucket)
+    def gives_way(self, unit: QueuedUnit) -> bool:
+        """Sets its bucket aside until no other is left to try, if other queues must have their share first."""
+        is_contested = (len(self._awake) > 1 or self._yielded) and not self._all_have_had_their_due
+        if not is_contested or not self.shares.is_short():
+            return False
+        if unit.pods[0].uid in self._cluster.reservations.by_uid or (
+            unit.gang is not None and unit.gang.has_lost_members
+        ):
+            return False
+        if unit.bucket is None or not self.shares.must_yield(unit.job.queue, unit.demand):
+            return False
+        unit.bucket.entry = None
+        self._yielded.append(unit.bucket)
+        return True
 
-    def block(
-        self, bucket: Bucket, limits: Iterable[Account] = (), promised_rows: frozenset[int] | None = None
-    ) -> None:
+    def block(self, unit: QueuedUnit, limits: Iterable[OverLimit] = ()) -> None:
+        """Blocks the bucket of a unit that has failed, at these limits or for lack of nodes."""
+        bucket, reserved, row_of = unit.bucket, self._cluster.reservations.by_uid, self._cluster.nodes.row_of
+        assert bucket is not None
         if bucket.hints is not None:
             self._unblock(bucket)
-        bucket.hints, bucket.entry, bucket.promised_rows = set(), None, promised_rows
+        pods = unit.pods if reserved and self._preempts else ()
+        rows = frozenset(row_of.get(reserved[pod.uid].node, -1) for pod in pods if pod.uid in reserved) or None
+        bucket.hints, bucket.entry, bucket.reserved_rows = set(), None, rows
         self.failed[bucket] = self.unreported[bucket] = None
-        (self._reserved if promised_rows else self._unpromised).setdefault(bucket.pod_classes, {})[bucket] = None
-        for row in promised_rows or ():
-            self._promised_on.setdefault(row, {})[bucket] = None
+        (self._reserved if rows else self._unreserved).setdefault(bucket.pod_classes, {})[bucket] = None
+        for row in rows or ():
+            self._reserved_on.setdefault(row, {})[bucket] = None
         if any(pod_class.wide for pod_class in bucket.pod_classes):
             self._failed_wide[bucket] = None
-        if accounts := frozenset(limits):
+        if accounts := frozenset(limit.account for limit in limits):
             self._failed_on_limits[bucket] = accounts
 
     def wake(self, bucket: Bucket) -> None:
@@ -196,10 +196,28 @@ class Backlog:
             if bucket.entry is None:
                 self._enqueue(bucket)
 
+    def wake_at(self, bucket: Bucket, time: float) -> None:
+        self.timers.set(bucket, time, partial(self.wake, bucket))
+
+    def wake_all(self) -> None:
+        for bucket in list(self.failed):
+            self.wake(bucket)
+
+    def try_instead(self, bucket: Bucket, units: list[QueuedUnit]) -> None:
+        """Wakes a bucket so that these are tried, the last one first, in place of its head."""
+        self.alternates[bucket] = units
+        self.wake(bucket)
+
+    def take_unreported(self) -> list[QueuedUnit]:
+        """The blocked units that have yet to be told why they wait."""
+        unreported, self.unreported = self.unreported, {}
+        told = ((bucket, bucket if newcomers is None else newcomers) for bucket, newcomers in unreported.items())
+        return [unit for bucket, units in told for unit in units if unit.bucket is bucket]
+
     def is_at_a_limit(self, bucket: Bucket) -> bool:
         return bucket in self._failed_on_limits
 
-    def report_again(self, unit: PendingUnit) -> None:
+    def report_again(self, unit: QueuedUnit) -> None:
         """Why it waits may have changed."""
         if (
             unit.bucket in self.failed
@@ -208,7 +226,7 @@ class Backlog:
         ):
             unreported[unit] = None
 
-    def hear(self, changes: Changes) -> None:
+    def wake_for(self, changes: Changes) -> None:
         """Wakes the lines that the news could help."""
         if not self.failed:
             return
@@ -225,11 +243,11 @@ class Backlog:
                 if changed & _CHANGES_TOTALS or any(account in changes.accounts for account in accounts):
                     self.wake(bucket)
         if changes.nodes:
-            self._hint(self._unpromised, changes.nodes)
-            if self._promised_on:
-                self._hear_for_promised(changes.nodes)
+            self._hint(self._unreserved, changes.nodes)
+            if self._reserved_on:
+                self._wake_reserved(changes.nodes)
 
-    def blocked_units_reading(self, kinds: set[Kind[Any]]) -> list[PendingUnit]:
+    def blocked_units_reading(self, kinds: set[Kind[Any]]) -> list[QueuedUnit]:
         """The turns of failed lines whose needs may have changed with objects of these kinds."""
         return [
             unit
@@ -243,7 +261,7 @@ class Backlog:
             for unit in bucket
         ]
 
-    def _first_in(self, awake: Heap) -> PendingUnit | None:
+    def _first_in(self, awake: Heap) -> QueuedUnit | None:
         while (entry := awake.first()) is not None:
             bucket: Bucket = entry[-1]
             if bucket.entry is not entry:
@@ -260,6 +278,13 @@ class Backlog:
             bucket.entry = None
         return None
 
+    def _alternate_for(self, head: QueuedUnit) -> QueuedUnit:
+        assert head.bucket is not None
+        alternates = self.alternates.get(head.bucket, [])
+        while alternates and alternates[-1].bucket is not head.bucket:
+            alternates.pop()
+        return alternates[-1] if alternates else head
+
     def _recall_yielded(self) -> bool:
         yielded, self._yielded = self._yielded, []
         for bucket in yielded:
@@ -268,10 +293,10 @@ class Backlog:
         self._all_have_had_their_due = bool(self._awake)
         return bool(self._awake)
 
-    def _hear_for_promised(self, changes: dict[int, int]) -> None:
+    def _wake_reserved(self, changes: dict[int, int]) -> None:
         """They mind their own nodes and those promised to nobody, or each victim's going would wake them all."""
         for row in changes:
-            for bucket in list(self._promised_on.get(row, ())):
+            for bucket in list(self._reserved_on.get(row, ())):
                 self.wake(bucket)
         names, reserved = self._cluster.nodes.names, self._cluster.reservations.on_node
         if elsewhere := {row: changed for row, changed in changes.items() if names[row] not in reserved}:
@@ -297,14 +322,14 @@ class Backlog:
     def _unblock(self, bucket: Bucket) -> None:
         bucket.hints = None
         del self.failed[bucket]
-        failed = self._reserved if bucket.promised_rows else self._unpromised
+        failed = self._reserved if bucket.reserved_rows else self._unreserved
         del failed[bucket.pod_classes][bucket]
         if not failed[bucket.pod_classes]:
             del failed[bucket.pod_classes]
-        for row in bucket.promised_rows or ():
-            del self._promised_on[row][bucket]
-            if not self._promised_on[row]:
-                del self._promised_on[row]
+        for row in bucket.reserved_rows or ():
+            del self._reserved_on[row][bucket]
+            if not self._reserved_on[row]:
+                del self._reserved_on[row]
         self._failed_wide.pop(bucket, None)
         self._failed_on_limits.pop(bucket, None)
         self.unreported.pop(bucket, None)

@@ -1,12 +1,13 @@
 """Keeping the backlog true to the pods and gangs that wait.
 
-A change is only noted when it comes. All that was touched is filed at once before the next decision, so a gang whose
-thousand pods arrive together is filed one time.
+A change is only noted when it comes. All that was noted is applied at once before the next decision, so a gang whose
+thousand pods arrive together is queued one time.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
+from functools import partial
 from heapq import heappop, heappush
 from itertools import groupby
 from typing import Any
@@ -16,13 +17,16 @@ from pumice.api.pod import Pod, same_template
 from pumice.cluster.end_times import declared_run_time
 from pumice.cluster.gangs import Gang, role_of, task_priority
 from pumice.cluster.jobs import Job
+from pumice.cluster.placements import Placement
 from pumice.cluster.subgroups import Subgroup
+from pumice.framework.extension import Hooks, Wait
 from pumice.framework.pod_class import PodClass
-from pumice.framework.sharing import Shares
-from pumice.scheduler.admission.admission import Admission
-from pumice.scheduler.backlog.backlog import Backlog, PendingUnit
+from pumice.framework.unit import PendingUnit
+from pumice.scheduler.admission import Admission
+from pumice.scheduler.backlog.backlog import Backlog, QueuedUnit
 from pumice.scheduler.order import Order, Rank
 from pumice.scheduler.placement.nodes import NodePicker
+from pumice.scheduler.preemption.preemptor import Preemptor
 
 _FEW_BATCHES = 16
 
@@ -46,26 +50,30 @@ class BacklogUpdates:
 
     def __init__(
         self,
+        backlog: Backlog,
         picker: NodePicker,
         order: Order,
         admission: Admission,
-        shares: Shares,
-        signature: Callable[[Job], Hashable],
+        preemptor: Preemptor,
+        hooks: Hooks,
     ) -> None:
-        self.backlog = Backlog(picker.cluster, shares)
         self.pods: dict[str, Pod] = {}  # noted, by UID
         self.gangs: dict[Gang, None] = {}  # noted
-        self.resting: set[str] = set()  # the UIDs of pods that are not to be tried for now
-        self.on_filed: Callable[[PendingUnit], None] | None = None
+        self.touched: dict[Gang, None] = {}  # the gangs whose status may be out of date
+        self.held_back: dict[str | Gang, tuple[QueuedUnit, Wait]] = {}  # by owner: units that an extension makes wait
+        self._backlog = backlog
         self._cluster = picker.cluster
         self._picker = picker
         self._order = order
         self._admission = admission
-        self._signature = signature
-        self._shared_queue = None if shares.orders_queues else picker.cluster.queues.root
-        self._units: dict[str | Gang, PendingUnit] = {}
+        self._signature = preemptor.signature
+        self._queued = hooks.queued
+        self._shared_queue = None if backlog.shares.orders_queues else picker.cluster.queues.root
+        self._set_aside: set[str] = set()  # the UIDs of pods that are not to be tried for now
+        self._unreported: dict[str | Gang, None] = {}  # of `held_back`
+        self._units: dict[str | Gang, QueuedUnit] = {}
         self._growing: dict[Gang, dict[Hashable, _Batch]] = {}
-        self._unpromised: dict[Gang, dict[_Batch, None]] = {}  # the batches whose first pod has no room promised
+        self._unreserved: dict[Gang, dict[_Batch, None]] = {}  # the batches whose first pod has no room promised
         self._batch_of: dict[str, _Batch] = {}
         self._unsettled: dict[_Batch, None] = {}
 
@@ -73,16 +81,106 @@ class BacklogUpdates:
     def is_due(self) -> bool:
         return bool(self.pods or self.gangs or self._unsettled)
 
-    def is_growing(self, gang: Gang) -> bool:
-        return gang in self._growing
-
-    def unit_of(self, owner: str | Gang) -> PendingUnit | None:
+    def unit_of(self, owner: str | Gang) -> QueuedUnit | None:
         return self._units.get(owner)
 
     def pods_of(self, unit: PendingUnit) -> Iterable[Pod]:
         """All for whom a turn stands."""
         batch = None if isinstance(unit.owner, Gang) else self._batch_of.get(unit.owner)
         return unit.pods if batch is None else batch.pods.values()
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        """Brings the cluster up to date with a pod. If there are both versions, they have one UID."""
+        cluster = self._cluster
+        if old is not None:
+            if new is not None and (placement := cluster.confirms(old, new)) is not None:
+                if placement.gang is not None:
+                    self.touched[placement.gang] = None
+                return
+            self.member_changed(cluster.gang_of(old))
+            if new is None:
+                cluster.remove_pod(old)
+                self.drop_pod(old.uid)
+        cluster.changes.demand = True
+        if new is not None:
+            self.member_changed(gang := cluster.update_pod(old, new))
+            if new.uid in cluster.waiting:
+                if gang is None or old is not None or gang in self._growing:  # or it is part of its gang's unit
+                    self.pods[new.uid] = new
+            elif old is not None:
+                self.drop_pod(new.uid)
+
+    def member_changed(self, gang: Gang | None) -> None:
+        if gang is not None:
+            self.touched[gang] = None
+            if gang.waiting or gang in self._growing:
+                self.gangs[gang] = None
+
+    def gang_changed(self, gang: Gang) -> None:
+        """Its minimum, queue or priority may be different."""
+        self.gangs[gang] = None
+        self.pods |= gang.waiting
+        self._cluster.changes.demand = True
+
+    def review(self, gang: Gang) -> None:
+        """Whether it is admitted, or why it is not, may be different."""
+        self.touched[gang] = self.gangs[gang] = None
+
+    def status_changed(self, gang: Gang) -> None:
+        self.touched[gang] = None
+
+    def take_touched(self) -> dict[Gang, None]:
+        touched, self.touched = self.touched, {}
+        return touched
+
+    def placed(self, unit: QueuedUnit, placements: list[Placement]) -> None:
+        gang = unit.gang
+        self.drop(unit)
+        for placement in placements:
+            if gang is not None and gang.layout is not None and not unit.is_minimum:  # each had a place of its own
+                self.drop_pod(placement.pod.uid)
+            self._cluster.stop_waiting(placement.pod)
+        if gang is not None:
+            self._admission.recount(gang)
+            self.member_changed(gang)
+
+    def await_victims(self, unit: PendingUnit) -> None:
+        """Blocks a unit for which pods have just been evicted, since another attempt would only fail."""
+        self._backlog.queue_order.expire()
+        if unit.job.queue.is_bounded or unit.job.accounts or (unit.gang and unit.gang.application):
+            return  # only an attempt can tell which limits it must wait for
+        self.apply()
+        if (successor := self._units.get(unit.owner)) and successor.bucket:
+            self._backlog.block(successor)
+
+    def set_aside(self, uid: str) -> None:
+        """Keeps a pod, and any minimum that it is part of, from being queued."""
+        self._set_aside.add(uid)
+
+    def bring_back(self, uid: str) -> None:
+        self._set_aside.discard(uid)
+
+    def is_set_aside(self, uid: str) -> bool:
+        return uid in self._set_aside
+
+    def hold_back(self, unit: QueuedUnit, wait: Wait) -> None:
+        self.drop(unit)
+        self.held_back[unit.owner], self._unreported[unit.owner] = (unit, wait), None
+        self._backlog.timers.set((self, unit.owner), wait.until, partial(self._release, unit.owner))
+
+    def retry_held_back(self) -> None:
+        """For an extension whose answers to `before_attempt` may have changed."""
+        for owner in list(self.held_back):
+            self._release(owner)
+
+    def take_unreported(self) -> list[tuple[QueuedUnit, Wait]]:
+        """Those held back that have yet to be told why."""
+        owners, self._unreported = self._unreported, {}
+        return [self.held_back[owner] for owner in owners]
+
+    def is_in_its_bucket(self, unit: QueuedUnit) -> bool:
+        """Whether it still has the signature that it was queued with."""
+        return unit.bucket is not None and self._describe(unit)[0] == unit.bucket.signature
 
     def drop_pod(self, uid: str) -> None:
         self.pods.pop(uid, None)
@@ -95,7 +193,7 @@ class BacklogUpdates:
         if unit.gang is not None and isinstance(unit.owner, str):
             self._leave_batch(unit.owner)
 
-    def note_again(self, unit: PendingUnit, *, alone: bool = False) -> None:
+    def requeue(self, unit: PendingUnit, *, alone: bool = False) -> None:
         """Takes a turn out of its line, to be filed by what it needs now; with those behind it, unless `alone`."""
         if isinstance(unit.owner, Gang):
             self.gangs[unit.owner] = None
@@ -104,19 +202,19 @@ class BacklogUpdates:
                 self.pods.setdefault(pod.uid, pod)  # one that is already noted is newer
         self.drop(unit)
 
-    def file_noted(self) -> None:
+    def apply(self) -> None:
         gangs, self.gangs = self.gangs, {}
         for gang in gangs:
-            self._file_gang(gang)
+            self._queue_gang(gang)
         pods, self.pods = self.pods, {}
         for pod in pods.values():
-            self._file_pod(pod)
+            self._queue_pod(pod)
         if self._unsettled:
             batches, self._unsettled = self._unsettled, {}
             subgroups: dict[Gang, dict[Subgroup | None, list[Pod]]] = {}
             for batch in batches:
-                self._file_batch(batch, self._mates(batch, subgroups) if batch.subgroup else ())
-                self._note_promise(batch)
+                self._queue_batch(batch, self._mates(batch, subgroups) if batch.subgroup else ())
+                self._note_reservation(batch)
 
     def candidates(self, gang: Gang) -> list[Pod]:
         """The members that may be placed, in order. Those that were promised room go first."""
@@ -125,7 +223,7 @@ class BacklogUpdates:
             pods.sort(key=lambda pod: pod.uid not in reserved)
         return pods
 
-    def signature(self, unit: PendingUnit) -> tuple[Hashable, tuple[PodClass, ...]]:
+    def _describe(self, unit: QueuedUnit) -> tuple[Hashable, tuple[PodClass, ...]]:
         """What a turn has in common with those that would fail as it does, and the needs of its pods."""
         job = unit.job
         standing: Hashable = job.queue, job.priority, job.accounts, job.slots and job.needs_slot, self._signature(job)
@@ -153,7 +251,7 @@ class BacklogUpdates:
         members = ((*self._as_member(pod), role_of(pod) if by_role else "") for pod in pods)
         return tuple([(member, len(list(run))) for member, run in groupby(members)])
 
-    def _as_laid_out(self, gang: Gang, unit: PendingUnit) -> Hashable:
+    def _as_laid_out(self, gang: Gang, unit: QueuedUnit) -> Hashable:
         """The members that a gang has placed say where the rest may go, so then it is like no other."""
         assert gang.layout is not None
         subgroups = tuple([gang.layout.subgroup_of(pod.labels) for pod in unit.pods]) if gang.layout.policies else ()
@@ -163,7 +261,9 @@ class BacklogUpdates:
     def _mates(self, batch: _Batch, known: dict[Gang, dict[Subgroup | None, list[Pod]]]) -> list[Pod]:
         """The pods of a subgroup that has yet to start, for all of whom each of its turns stands."""
         gang = batch.gang
-        if not (gang.layout and self._picker.places_gangs_whole and batch.pods and gang.layout.lacks(batch.subgroup)):
+        if not (
+            gang.layout and self._picker.cluster.places_gangs_whole and batch.pods and gang.layout.lacks(batch.subgroup)
+        ):
             return []
         if gang not in known:
             known[gang] = {}
@@ -186,12 +286,12 @@ class BacklogUpdates:
             and gang.application
         ):
             own = own, gang, pod.annotations.get(gang.application.role_key)  # room may be held for it
-        return self._picker.framework(pod).pod_class(pod), pod.spec.requests, pod.spec.may_preempt, own
+        return self._picker.pod_class(pod), pod.spec.requests, pod.spec.may_preempt, own
 
-    def _file_pod(self, pod: Pod) -> None:
+    def _queue_pod(self, pod: Pod) -> None:
         job, gang = self._cluster.waiting[pod.uid]
         is_held = awaits_group(self._cluster.store, pod) if gang is None else gang not in self._growing
-        if is_held or pod.spec.gates or pod.uid in self.resting:
+        if is_held or pod.spec.gates or pod.uid in self._set_aside:
             self.drop_pod(pod.uid)
         elif gang is None:
             if self._batch_of:
@@ -200,9 +300,9 @@ class BacklogUpdates:
         else:
             self._join_batch(pod, gang)
 
-    def _file_gang(self, gang: Gang) -> None:
+    def _queue_gang(self, gang: Gang) -> None:
         admitted = self._admission.review(gang)
-        grows = admitted and gang.waiting and (gang.is_ready or not self._picker.places_gangs_whole)
+        grows = admitted and gang.waiting and (gang.is_ready or not self._picker.cluster.places_gangs_whole)
         if bool(grows) != (gang in self._growing):
             self.pods |= gang.waiting
             if self._growing.pop(gang, None) is None:
@@ -212,7 +312,7 @@ class BacklogUpdates:
         pods = []
         if admitted and not grows and gang.ready_count + len(gang.waiting) >= gang.minimum.members:
             pods = self.candidates(gang)
-        if pods and gang.could_start_with(pods) and (not self.resting or self.resting.isdisjoint(gang.waiting)):
+        if pods and gang.could_start_with(pods) and (not self._set_aside or self._set_aside.isdisjoint(gang.waiting)):
             assert gang.job is not None
             self._add(gang, self._order.of_job(gang.job, gang), pods, gang.job, gang)
             self._admission.has_unit(gang)
@@ -222,20 +322,20 @@ class BacklogUpdates:
     def _moving_with(self, gang: Gang) -> Iterable[_Batch]:
         """A promised pod is a batch of its own, and a gang may have thousands. Each has its room whatever its rank."""
         batches = self._growing[gang]
-        return batches.values() if len(batches) <= _FEW_BATCHES or gang.layout else self._unpromised.get(gang, ())
+        return batches.values() if len(batches) <= _FEW_BATCHES or gang.layout else self._unreserved.get(gang, ())
 
-    def _note_promise(self, batch: _Batch) -> None:
-        unpromised = self._unpromised.setdefault(batch.gang, {})
+    def _note_reservation(self, batch: _Batch) -> None:
+        unreserved = self._unreserved.setdefault(batch.gang, {})
         if batch.pods and batch.head not in self._cluster.reservations.by_uid:
-            unpromised[batch] = None
+            unreserved[batch] = None
         else:
-            unpromised.pop(batch, None)
-        if not unpromised:
-            del self._unpromised[batch.gang]
+            unreserved.pop(batch, None)
+        if not unreserved:
+            del self._unreserved[batch.gang]
 
     def _join_batch(self, pod: Pod, gang: Gang) -> None:
         subgroup = None if gang.layout is None else gang.layout.subgroup_of(pod.labels)
-        run_time = declared_run_time(self._cluster, pod) if self.on_filed else None  # backfill tells them apart by it
+        run_time = declared_run_time(self._cluster, pod) if self._queued else None  # extensions may go by it
         queue = self._cluster.waiting[pod.uid][0].queue  # an application may have pods of a namespace that is barred
         batches, signature = self._growing[gang], (self._as_member(pod), subgroup, run_time, queue)
         batch = batches.get(signature) or batches.setdefault(signature, _Batch(gang, signature, subgroup))
@@ -254,7 +354,7 @@ class BacklogUpdates:
             if batch.head == uid:
                 batch.head = ""
 
-    def _file_batch(self, batch: _Batch, mates: Iterable[Pod]) -> None:
+    def _queue_batch(self, batch: _Batch, mates: Iterable[Pod]) -> None:
         gang, former = batch.gang, batch.head
         if not batch.pods:
             if self._growing.get(gang, {}).get(batch.signature) is batch:
@@ -272,25 +372,36 @@ class BacklogUpdates:
             self._drop_unit(former)
 
     def _add(self, owner: str | Gang, rank: Rank, pods: list[Pod], job: Job, gang: Gang | None) -> None:
+        cluster = self._cluster
+        unit = QueuedUnit(cluster, job, gang, pods, owner is gang)
         # A gang that lost a member is first in line for room, whatever its queue.
         goes_first = gang is not None and owner is gang and gang.has_lost_members
-        if (
-            self._cluster.applications is not None
-        ):  # before even those who keep a node from others, as only applications do
-            rank = not goes_first, *rank
-        unit = PendingUnit(owner, rank, pods, job, gang, self._cluster.changes.generation)
-        replaced = self._units.get(owner)
-        self._units[owner] = unit
-        signature, pod_classes = self.signature(unit)
-        if reservation := self._cluster.reservations.by_uid.get(pods[0].uid):  # they too wait for no queue
-            goes_first |= reservation.sole_user is not None
-        self.backlog.add(unit, signature, pod_classes, None if goes_first else self._shared_queue or job.queue)
-        # Only now, or a line of one would be forgotten, and with it that there is no use in trying.
+        # So are the pods that keep a node from others, as only applications do, but after those gangs.
+        unit.rank = rank if cluster.applications is None else (not goes_first, *rank)
+        unit.generation = cluster.changes.generation
+        signature, unit.pod_classes = self._describe(unit)
+        if reservation := cluster.reservations.by_uid.get(pods[0].uid):
+            goes_first |= reservation.is_whole_node
+        if self.held_back:
+            self._forget_wait(owner)
+        replaced, self._units[owner] = self._units.get(owner), unit
+        self._backlog.add(unit, signature, None if goes_first else self._shared_queue or job.queue)
+        # Only now, or a bucket of one would be forgotten, and with it that there is no use in trying.
         if replaced is not None:
-            self.backlog.remove(replaced)
-        if self.on_filed:
-            self.on_filed(unit)
+            self._backlog.remove(replaced)
+        for hook in self._queued:
+            hook(unit)
 
     def _drop_unit(self, owner: str | Gang) -> None:
         if (unit := self._units.pop(owner, None)) is not None:
-            self.backlog.remove(unit)
+            self._backlog.remove(unit)
+        elif self.held_back:
+            self._forget_wait(owner)
+
+    def _release(self, owner: str | Gang) -> None:
+        self.requeue(self.held_back[owner][0], alone=True)
+
+    def _forget_wait(self, owner: str | Gang) -> None:
+        if self.held_back.pop(owner, None):
+            self._unreported.pop(owner, None)
+            self._backlog.timers.cancel((self, owner))

@@ -19,26 +19,27 @@ way is simply still to be done.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from typing import Any
 
-from pumice.api.effects import Bind, Effect, MarkUnschedulable, RecordEvent
+from pumice.api.effects import Bind, Failure, MarkUnschedulable, RecordEvent
 from pumice.api.kinds import NODE, POD
 from pumice.api.objects import Kind
-from pumice.api.pod import Pod, PodCondition
+from pumice.api.pod import PodCondition
 from pumice.cluster.gangs import Gang, role_of
 from pumice.cluster.placements import Allocation, Placement
 from pumice.framework.plugin import Allocator
 from pumice.framework.steps import Binding, Step
+from pumice.framework.timers import Timers
+from pumice.framework.writes import Writes
+from pumice.scheduler.backlog.updates import BacklogUpdates
+from pumice.scheduler.binding.backoff import BindBackoff
 from pumice.scheduler.binding.cleanup import Cleanup
-from pumice.scheduler.binding.pacing import Paced, Pacer
+from pumice.scheduler.binding.steps import Stepper, StepWaits
 from pumice.scheduler.placement.nodes import NodePicker
 
 SCHEDULER_ERROR = "SchedulerError"
-
-GiveUp = Callable[[Sequence[Pod], Bind | None, float], None]
-"""Takes back the pods of a decision, given the binding that was to blame, if any was, and the time."""
 
 _RELEASE_SECONDS = 60.0
 
@@ -53,6 +54,8 @@ class _Stage(Enum):
 
 
 class _GangBinding:
+    """The bindings of one unit, while they are being prepared."""
+
     __slots__ = ("bindings", "followers", "founds", "leader", "unready")
 
     def __init__(self, leader: _GangBinding | None) -> None:
@@ -63,7 +66,7 @@ class _GangBinding:
         self.followers: list[_GangBinding] = []
 
 
-class _PodBinding(Paced):
+class _PodBinding(Stepper):
     """One pod's way through the stages."""
 
     __slots__ = ("after", "allocations", "batch", "node", "pod", "since", "stage", "staged", "successor")
@@ -84,73 +87,94 @@ class _PodBinding(Paced):
 
 
 class Binder:
-    def __init__(
-        self, picker: NodePicker, give_up: GiveUp, bind_failed: Callable[[Bind, float], None], *, gangs: bool
-    ) -> None:
-        self.pacer: Pacer[_PodBinding] = Pacer(picker.cluster.store)
+    """Binds what has been placed."""
+
+    def __init__(self, picker: NodePicker, updates: BacklogUpdates, timers: Timers, writes: Writes) -> None:
         self.bindings: dict[str, _PodBinding] = {}  # by the pod's UID: its latest
-        self.cleanup = Cleanup(picker.cluster, picker.default)
+        self.backoff = BindBackoff(picker, updates, timers)
+        self._cleanup = Cleanup(picker.cluster, picker.default, writes)
+        self._waits: StepWaits[_PodBinding] = StepWaits(timers, writes)
+        self._writes = writes
         self._picker = picker
         self._cluster = picker.cluster
         self._names = picker.cluster.nodes.names
-        self._places_gangs_whole = gangs
-        self._give_up = give_up
-        self._bind_failed = bind_failed
         self._founding: dict[Gang, _GangBinding] = {}
         self._turns: dict[str, dict[_PodBinding, None]] = {}  # by node, in order
         self._bound_for: dict[str, dict[_PodBinding, None]] = {}  # by node
+        writes.on_failure(Bind, self._bind_failed)
 
-    def bind(self, placements: list[Placement]) -> list[Effect]:
-        """Takes the placements of one decision: a single pod, or a gang's minimum. `run` sends those that must wait."""
-        effects: list[Effect] = []
-        for placement in placements:
-            annotations = None
-            if placement.allocations:
-                if self._staged(placement):
-                    return self._begin(placements)
-                annotations = _annotations(placement.allocations)
-            effects.append(Bind(placement.pod, self._names[placement.row], annotations))
-        if self.bindings and (placements[0].gang in self._founding or self._any_releasing(placements)):
-            return self._begin(placements)
-        if (untidy := self.cleanup.untidy) and any(placement.pod.uid in untidy for placement in placements):
-            return self._begin(placements)
-        return effects
+    @property
+    def is_due(self) -> bool:
+        return bool(self._waits.due or self._cleanup.due)
 
-    def run(self, now: float) -> list[Effect]:
+    def bind(self, placements: list[Placement]) -> None:
+        """Takes the placements of one unit. `run` sends those that must wait."""
+        if self._cluster.placeholders and placements[0].pod.key in self._cluster.placeholders:
+            return
+        if self._must_wait(placements):
+            self._begin(placements)
+            return
+        for each in placements:
+            annotations = _annotations(each.allocations) if each.allocations else None
+            self._writes.unsent.append(Bind(each.pod, self._names[each.row], annotations))
+
+    def cancel_evicted(self, now: float) -> None:
+        """Drops the bindings of pods that the same cycle has evicted. An application's pods are left as they are."""
+        if self._cluster.has_victims and self._cluster.applications is None:
+            self._writes.send_all(self.backoff.without_needless_bindings(self._writes.take(), now))
+
+    def run(self, now: float) -> None:
         """Takes every step that is due."""
-        effects: list[Effect] = []
-        pacer = self.pacer
-        pacer.ring(now)
-        while pacer.due:
-            due, pacer.due = pacer.due, {}
+        while due := self._waits.take_due():
             for binding in due:
-                effects += self._check(binding, now)
-            # Failures first: a decision that falls must write nothing more.
+                self._check(binding, now)
+            # Failures first: a unit that is taken back must write nothing more.
             asked = [(binding, binding.stage, self._ask(binding, now)) for binding in due if self._can_step(binding)]
             for binding, stage, steps in asked:
                 if binding.stage is stage and (failure := binding.refusal or _failure(steps)):
-                    effects += self._fail(binding, failure, now)
+                    self._fail(binding, failure, now)
             for binding, stage, steps in asked:
                 if binding.stage is stage:
-                    effects += self._take(binding, steps)
+                    self._take(binding, steps)
             for batch in dict.fromkeys(binding.batch for binding in due):
                 self._finish_preparing(batch)
-        return effects
+        self._cleanup.send_due()
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         """Takes note of a change that is in the store."""
-        obj = new or old
-        self.pacer.changed((kind, obj.key))
+        if self.bindings:
+            self._wake_bindings(kind, new or old, is_gone=new is None)
+        if kind is not POD:
+            return
+        if old is not None:
+            if self.backoff.failures and (new is None or new.node_name):
+                self.backoff.forget(old.uid)
+            if self._cleanup.untidy:
+                self._cleanup.forget(old)
+        if new is not None and (not new.node_name or new.status.ended) and (new.annotations or new.labels):
+            self._cleanup.see(new)
+
+    def _wake_bindings(self, kind: Kind[Any], obj: Any, *, is_gone: bool) -> None:
+        self._waits.changed((kind, obj.key))
         if kind is POD and (binding := self.bindings.get(obj.uid)) is not None:
             binding.pod = obj
-            if new is None or new.node_name or new.deleted is not None or new.status.ended:
-                self.pacer.due[binding] = None
-        elif kind is NODE and new is None:
-            self.pacer.due |= self._bound_for.get(obj.name, {})
+            if is_gone or obj.node_name or obj.deleted is not None or obj.status.ended:
+                self._waits.wake(binding)
+        elif kind is NODE and is_gone:
+            for each in self._bound_for.get(obj.name, ()):
+                self._waits.wake(each)
 
-    def refused(self, bind: Bind) -> None:
+    def _bind_failed(self, bind: Bind, failure: Failure, message: str, now: float) -> None:
         if (binding := self.bindings.get(bind.pod.uid)) is not None and binding.stage is _Stage.SENT:
             self._enter(binding, _Stage.RELEASING)
+        self.backoff.binding_failed(bind, now, message)
+
+    def _must_wait(self, placements: list[Placement]) -> bool:
+        untidy = self._cleanup.untidy
+        for each in placements:
+            if (each.allocations and self._staged(each)) or each.pod.uid in untidy or each.pod.uid in self.bindings:
+                return True
+        return bool(self._founding) and placements[0].gang in self._founding
 
     def _staged(self, placement: Placement) -> list[tuple[Allocator[Any], Allocation]]:
         stagers = self._picker.framework(placement.pod).stagers
@@ -160,30 +184,27 @@ class Binder:
             if type(allocation) in stagers
         ]
 
-    def _any_releasing(self, placements: list[Placement]) -> bool:
-        return any(placement.pod.uid in self.bindings for placement in placements)
-
-    def _begin(self, placements: list[Placement]) -> list[Effect]:
+    def _begin(self, placements: list[Placement]) -> None:
         gang = placements[0].gang
         batch = _GangBinding(None if gang is None else self._founding.get(gang))
         if batch.leader is not None:
             batch.leader.followers.append(batch)
-        elif gang is not None and self._places_gangs_whole and _cannot_spare(gang, placements):
+        elif gang is not None and self._cluster.places_gangs_whole and _cannot_spare(gang, placements):
             batch.founds, self._founding[gang] = gang, batch
         for placement in placements:
             binding = _PodBinding(placement, self._names[placement.row], self._staged(placement), batch)
             if (last := self.bindings.get(binding.pod.uid)) is not None:
                 binding.after, last.successor = last, binding
             self.bindings[binding.pod.uid] = binding
-            self._bound_for.setdefault(binding.node, {})[binding] = self.pacer.due[binding] = None
+            self._bound_for.setdefault(binding.node, {})[binding] = None
+            self._waits.wake(binding)
             batch.bindings.append(binding)
         batch.unready.update(batch.bindings)
-        return []
 
-    def _check(self, binding: _PodBinding, now: float) -> list[Effect]:
+    def _check(self, binding: _PodBinding, now: float) -> None:
         """Ends an errand whose pod or node has been taken out of its hands."""
         if binding.stage in (_Stage.RELEASING, _Stage.OVER):
-            return []
+            return
         pod = binding.pod
         placement = self._cluster.placements.by_uid.get(pod.uid)
         if pod.node_name:
@@ -195,8 +216,7 @@ class Binder:
         elif placement is None or pod.deleted is not None:
             self._drop(binding, None, now)
         elif self._cluster.store.get(NODE, binding.node) is None:
-            return self._fail(binding, f'node "{binding.node}" was deleted', now)
-        return []
+            self._fail(binding, f'node "{binding.node}" was deleted', now)
 
     def _can_step(self, binding: _PodBinding) -> bool:
         is_active = binding.stage in (_Stage.PREPARING, _Stage.HANDING_OVER, _Stage.RELEASING)
@@ -208,7 +228,7 @@ class Binder:
         state = Binding(binding.pod, binding.node, binding.since, now, binding.wrote)
         if binding.stage is _Stage.PREPARING:
             steps = [allocator.prepare(allocation, state) for allocator, allocation in binding.staged]
-            return [*steps, self.cleanup.step(binding.pod)] if binding.pod.uid in self.cleanup.untidy else steps
+            return [*steps, self._cleanup.step(binding.pod)] if binding.pod.uid in self._cleanup.untidy else steps
         if binding.stage is _Stage.HANDING_OVER:
             return [allocator.hand_over(allocation, state) for allocator, allocation in binding.staged]
         deadline = binding.since + _RELEASE_SECONDS
@@ -219,21 +239,22 @@ class Binder:
             Step(ready=True, wake_at=deadline),
         ]
 
-    def _take(self, binding: _PodBinding, steps: list[Step]) -> list[Effect]:
+    def _take(self, binding: _PodBinding, steps: list[Step]) -> None:
         is_ready = all(step.ready and not step.writes for step in steps)
         if binding.stage is _Stage.PREPARING:
             # One that is ready stays watched: what it found may be undone while the others are being prepared.
             (binding.batch.unready.discard if is_ready else binding.batch.unready.add)(binding)
         elif is_ready and binding.stage is _Stage.RELEASING:
             self._enter(binding, _Stage.OVER)
-            return []
+            return
         elif is_ready:
             self._enter(binding, _Stage.SENT)
-            warnings = [
-                RecordEvent(binding.pod, "Doubtful", step.warning, warning=True) for step in steps if step.warning
-            ]
-            return [Bind(binding.pod, binding.node, _annotations([*binding.allocations, *steps]) or None), *warnings]
-        return self.pacer.follow(binding, steps)
+            annotations = _annotations([*binding.allocations, *steps]) or None
+            self._writes.send(Bind(binding.pod, binding.node, annotations))
+            for warning in filter(None, (step.warning for step in steps)):
+                self._writes.send(RecordEvent(binding.pod, "Doubtful", warning, warning=True))
+            return
+        self._waits.follow(binding, steps)
 
     def _finish_preparing(self, batch: _GangBinding) -> None:
         if batch.unready or batch.leader is not None:
@@ -259,32 +280,32 @@ class Binder:
             follower.leader = None
         return [binding for binding in bindings if binding.stage is _Stage.PREPARING], followers
 
-    def _fail(self, binding: _PodBinding, why: str, now: float) -> list[Effect]:
+    def _fail(self, binding: _PodBinding, why: str, now: float) -> None:
         if binding.stage is _Stage.RELEASING:
             self._enter(binding, _Stage.OVER)
-            return []
+            return
         self._drop(binding, Bind(binding.pod, binding.node), now)
-        is_told = binding.pod.status.scheduled == PodCondition("False", SCHEDULER_ERROR, why)
-        return [] if is_told else [MarkUnschedulable(binding.pod, SCHEDULER_ERROR, why)]
+        if binding.pod.status.scheduled != PodCondition("False", SCHEDULER_ERROR, why):
+            self._writes.send(MarkUnschedulable(binding.pod, SCHEDULER_ERROR, why))
 
     def _drop(self, binding: _PodBinding, blamed: Bind | None, now: float) -> None:
         if binding.stage is not _Stage.PREPARING:  # others of its decision may be bound by now
             self._enter(binding, _Stage.RELEASING)
             if blamed is not None:
-                self._bind_failed(blamed, now)
+                self.backoff.binding_failed(blamed, now)
             return
         bindings, followers = self._dissolve(binding.batch)
         for follower in followers:
             bindings += self._dissolve(follower)[0]
         for each in bindings:
             self._enter(each, _Stage.RELEASING)
-        self._give_up([each.pod for each in bindings], blamed, now)
+        self.backoff.give_up([each.pod for each in bindings], blamed, now)
 
     def _enter(self, binding: _PodBinding, stage: _Stage) -> None:
         binding.stage, binding.since, binding.refusal = stage, None, ""
-        self.pacer.follow(binding, ())
+        self._waits.follow(binding, ())
         if stage in (_Stage.HANDING_OVER, _Stage.RELEASING):
-            self.pacer.due[binding] = None
+            self._waits.wake(binding)
         if stage is _Stage.OVER:
             self._forget(binding)
 
@@ -298,7 +319,7 @@ class Binder:
             binding.after.successor = binding.successor
         if binding.successor is not None:
             binding.successor.after = binding.after
-            self.pacer.due[binding.successor] = None
+            self._waits.wake(binding.successor)
         elif binding.after is not None:
             self.bindings[binding.pod.uid] = binding.after
         else:

@@ -16,16 +16,11 @@ from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import Account
 from pumice.plugins.custom.adapters import failure_among
-from pumice.scheduler.backlog.backlog import Bucket, PendingUnit
-from pumice.scheduler.cycle import Scheduler
-from pumice.scheduler.explain.explanation import (
-    explain_gang,
-    held_for,
-    held_quota,
-    queue_objection,
-    why_no_domain,
-    why_no_node,
-)
+from pumice.scheduler.backlog.backlog import Bucket, QueuedUnit
+from pumice.scheduler.explain.gangs import explain_gang
+from pumice.scheduler.explain.obstacles import held_for, queue_objection, why_no_node
+from pumice.scheduler.explain.topology import shortfall
+from pumice.scheduler.scheduler import Scheduler
 
 
 class Reason(NamedTuple):
@@ -42,15 +37,9 @@ class Reasons:
         self._of_bucket: dict[Bucket, Reason] = {}
         self._beyond: dict[str, Reason] = {}  # by the UID of a turn's pod
 
-    def unreported_units(self) -> list[PendingUnit]:
+    def unreported_units(self) -> list[QueuedUnit]:
         backlog = self._scheduler.backlog
-        unreported, backlog.unreported = backlog.unreported, {}
-        units = {
-            unit: None
-            for bucket, newcomers in unreported.items()
-            for unit in (bucket if newcomers is None else newcomers)
-            if unit.bucket is bucket
-        }
+        units = dict.fromkeys(backlog.take_unreported())
         if limited := {account for unit in units for account in _limited(unit.job)}:
             buckets = (bucket for bucket in backlog.failed if not limited.isdisjoint(_limited(bucket.head().job)))
             sharing = sorted((unit for bucket in buckets for unit in bucket), key=lambda unit: unit.rank)
@@ -58,50 +47,48 @@ class Reasons:
             units |= dict.fromkeys(sharing)
         return list(units)
 
-    def of_gang(self, unit: PendingUnit) -> Reason:
+    def of_gang(self, unit: QueuedUnit) -> Reason:
         return self._beyond.get(unit.pods[0].uid) or self._shared(unit)
 
-    def of_single(self, unit: PendingUnit) -> Iterator[tuple[Pod, Reason]]:
+    def of_single(self, unit: QueuedUnit) -> Iterator[tuple[Pod, Reason]]:
         shared = self._shared(unit)
         for pod in self._scheduler.updates.pods_of(unit):
             yield pod, self._beyond.get(pod.uid) or shared
 
-    def _shared(self, unit: PendingUnit) -> Reason:
+    def _shared(self, unit: QueuedUnit) -> Reason:
         assert unit.bucket is not None
-        picker = self._scheduler.picker
-        if any(hold and hold.unit is unit for hold in (picker.hold, picker.quota_holds.get(unit.job.queue))):
+        reservations = self._scheduler.cluster.reservations
+        holds = *reservations.node_holds, reservations.quota_holds.get(unit.job.queue)
+        if any(hold and hold.owner == unit.owner for hold in holds):
             return self._find(unit)  # what is held for it keeps the rest of its line out
         if unit.bucket not in self._of_bucket:
             self._of_bucket[unit.bucket] = self._find(unit)
         return self._of_bucket[unit.bucket]
 
-    def _find(self, unit: PendingUnit) -> Reason:
+    def _find(self, unit: QueuedUnit) -> Reason:
         scheduler, first = self._scheduler, unit.pods[0]
         if failure := failure_among(unit.bucket.pod_classes if unit.bucket else ()):
             return Reason("error", failure)
         if reservation := scheduler.cluster.reservations.by_uid.get(first.uid):
-            where = "its nodes" if isinstance(unit.owner, Gang) else f"node {reservation.node}"
-            leaving = "end" if reservation.is_reservation else "terminate"
-            return Reason("nodes", f"Room is kept for it on {where}, where it waits for pods to {leaving}.")
+            return Reason("nodes", reservation.notice)
         if isinstance(unit.owner, Gang):
             explanation = explain_gang(scheduler, unit.owner)
             kind = "queue" if "queue" in explanation.blocked_by else "nodes"
             return Reason(kind, explanation.message, explanation.short_form)
-        asker = scheduler.asker(unit)
-        if message := queue_objection(asker) or held_quota(scheduler.picker, asker):
+        if message := queue_objection(unit):
             return Reason("queue", message)
-        if unit.gang and unit.gang.layout and (message := why_no_domain(scheduler.picker, unit.gang, unit.pods)):
+        if unit.gang and unit.gang.layout and (message := shortfall(scheduler.picker, unit)[1]):
             return Reason("nodes", message)
-        return Reason("nodes", why_no_node(scheduler.picker, first) + held_for(scheduler.picker, unit.owner))
+        return Reason("nodes", why_no_node(scheduler.picker, first) + held_for(scheduler.cluster, unit.owner))
 
-    def _spend_headroom(self, units: list[PendingUnit]) -> None:
+    def _spend_headroom(self, units: list[QueuedUnit]) -> None:
         ahead: defaultdict[Account, Counter[str]] = defaultdict(Counter)
         reserved = self._scheduler.cluster.reservations.by_uid
         for unit in units:
             reservation = reserved.get(unit.pods[0].uid)
             if self._shared(unit).kind != "nodes" or (reservation is not None and reservation.accounts):
                 continue
-            amounts = self._scheduler.asker(unit).amounts
+            amounts = unit.demand
             for pod in unit.pods[:1] if isinstance(unit.owner, Gang) else self._scheduler.updates.pods_of(unit):
                 if cause := _beyond_headroom(unit.job, amounts, ahead):
                     self._beyond[pod.uid] = cause

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from functools import partial
 
-from pumice.api.effects import Effect, MarkUnschedulable, Patch
+from pumice.api.effects import MarkUnschedulable, Patch
 from pumice.api.hyper_node import ALLOCATED_ANNOTATION
 from pumice.api.kinds import NATIVE_GROUP, POD_GROUP, QUEUE
 from pumice.api.objects import Object
@@ -15,13 +16,14 @@ from pumice.api.requests import PADDING_OF
 from pumice.api.times import format_time
 from pumice.api.wire import Json
 from pumice.cluster.gangs import Gang
-from pumice.scheduler.admission.admission import sentence
+from pumice.framework.writes import Write
+from pumice.scheduler.admission import sentence
 from pumice.scheduler.awaited_pods import PODS_DELETED, TOO_FEW_PODS
-from pumice.scheduler.cycle import Scheduler
-from pumice.scheduler.explain.explanation import obstacles_before_nodes
+from pumice.scheduler.explain.gangs import obstacles_before_nodes
 from pumice.scheduler.explain.native_status import native_status
 from pumice.scheduler.explain.reasons import Reasons
 from pumice.scheduler.explain.summary import summarise_untried
+from pumice.scheduler.scheduler import Scheduler
 
 UNSCHEDULABLE = "Unschedulable"
 """The one reason for which autoscalers add nodes."""
@@ -38,6 +40,7 @@ _REASONS = {  # for each cause: the group's, and its pods'
     "quota": ("QuotaLimit", WAITING_FOR_QUEUE),
     "group": ("", WAITING_FOR_GANG),
     "pods": (TOO_FEW_PODS, WAITING_FOR_GANG),
+    "wait": ("Waiting", WAITING_FOR_QUEUE),
     "error": (SCHEDULER_ERROR, SCHEDULER_ERROR),
     "gates": ("SchedulingGated", WAITING_FOR_GANG),
 }
@@ -55,12 +58,10 @@ class Reporter:
         self._scheduler = scheduler
         self._unreported: dict[Gang, float] = {}  # with when its phase last changed
         self._phases: dict[Gang, str] = {}  # as last worked out, for those
-        self._writing: dict[str, Patch] = {}  # by the group's UID: writes in flight
+        self._writing: set[str] = set()  # the UIDs of the objects whose status is being written
 
-    def urgent(self, now: float) -> list[Effect]:
-        effects: list[Effect] = []
-        touched, self._scheduler.touched = self._scheduler.touched, {}
-        for gang in touched:
+    def write_phases(self, now: float) -> None:
+        for gang in self._scheduler.updates.take_touched():
             group = gang.group
             if gang.members == gang.foreign and (gang.members or group is None or self._beside_volcano):
                 self._unreported.pop(gang, None)
@@ -74,11 +75,10 @@ class Reporter:
             if group.kind is NATIVE_GROUP:  # it has no phase
                 continue
             if phase != (group.body.status.phase or "Pending") and phase not in ("Running", "Completed", "Finished"):
-                effects.append(self._write(group, {"phase": phase}))
-        return effects
+                self._write(group, {"phase": phase})
 
-    def report(self, now: float) -> list[Effect]:
-        effects = self.urgent(now)
+    def report(self, now: float) -> None:
+        self.write_phases(now)
         gangs, self._unreported = self._unreported, {}
         causes = Reasons(self._scheduler)
         for unit in causes.unreported_units():
@@ -86,23 +86,21 @@ class Reporter:
                 gangs.setdefault(unit.owner, now)
             else:
                 for pod, (cause, message, _) in causes.of_single(unit):
-                    effects += _marks([pod], _REASONS[cause][1], message)
+                    self._mark([pod], _REASONS[cause][1], message)
+        for unit, wait in self._scheduler.updates.take_unreported():
+            if isinstance(unit.owner, Gang):
+                gangs.setdefault(unit.owner, now)
+            else:
+                self._mark(unit.pods, _REASONS["wait"][1], wait.message)
         for gang, since in gangs.items():
-            effects += self._report_gang(gang, since, causes)
+            self._report_gang(gang, since, causes)
         self._phases = {}
-        return [*effects, *self._report_setbacks(), *self._report_queues()]
+        self._scheduler.writes.send_all(self._scheduler.cluster.priorities.take_events())
+        for pod, message in self._scheduler.binder.backoff.take_unreported():
+            self._mark([pod], SCHEDULER_ERROR, message)
+        self._report_queues()
 
-    def is_writing(self, patch: Patch) -> bool:
-        return self._writing.get(patch.target.uid) is patch
-
-    def write_ended(self, patch: Patch, *, worth_repeating: bool = False) -> None:
-        del self._writing[patch.target.uid]
-        gang = self._scheduler.cluster.gangs.get((patch.target.kind, patch.target.key))
-        # While the watch has yet to show a newer group, its coming will bring the gang up again.
-        if gang is not None and (worth_repeating or gang.group is not patch.target):
-            self._scheduler.touched[gang] = None
-
-    def _report_gang(self, gang: Gang, since: float, causes: Reasons) -> Iterator[Effect]:
+    def _report_gang(self, gang: Gang, since: float, causes: Reasons) -> None:
         scheduler, condition = self._scheduler, None
         unit = scheduler.updates.unit_of(gang)
         if unit is not None:
@@ -116,7 +114,7 @@ class Reporter:
                 if gang.placeholders
                 else unit.pods
             )
-            yield from _marks(real, _REASONS[cause][1], message)
+            self._mark(real, _REASONS[cause][1], message)
         elif gang.application is not None:
             return  # an application has no status, and its single pods are told with their lines
         elif scheduler.admission.has_admitted(gang) and gang.is_ready:
@@ -128,7 +126,7 @@ class Reporter:
             short_form = sentence(summarise_untried(scheduler.picker, gang, obstacles))
             reason = PODS_DELETED if not gang.members and scheduler.admission.has_run(gang) else _REASONS[cause][0]
             condition = PodGroupCondition(UNSCHEDULABLE, "True", reason, short_form)
-            yield from _marks(scheduler.updates.candidates(gang), _REASONS[cause][1], message)
+            self._mark(scheduler.updates.candidates(gang), _REASONS[cause][1], message)
         group = gang.group
         if group is None or group.uid in self._writing:
             return
@@ -138,24 +136,30 @@ class Reporter:
             if domain != group.annotations.get(ALLOCATED_ANNOTATION):
                 # A PodGroup has no status subresource, so one write does for both.
                 changes = {"metadata": {"annotations": {ALLOCATED_ANNOTATION: domain}}, "status": status}
-                yield self._writing.setdefault(group.uid, Patch(group, changes, if_unchanged=True))
+                self._send(Patch(group, changes, if_unchanged=True))
                 return
         if status:
-            yield self._write(group, status)
+            self._write(group, status)
 
-    def _write(self, group: Object, status: Json) -> Patch:
+    def _write(self, obj: Object, status: Json) -> None:
         # Conditional, because it is worked out against this version: a lagging watch must not make it twice.
-        patch = self._writing[group.uid] = Patch(group, {"status": status}, status=True, if_unchanged=True)
-        return patch
+        self._send(Patch(obj, {"status": status}, status=True, if_unchanged=True))
 
-    def _report_setbacks(self) -> Iterator[Effect]:
-        backoff = self._scheduler.backoff
-        unreported, backoff.unreported = backoff.unreported, {}
-        for uid, (key, message) in unreported.items():
-            if pod := backoff.still_unbound(key, uid):
-                yield from _marks([pod], SCHEDULER_ERROR, message)
+    def _send(self, patch: Patch) -> None:
+        self._writing.add(patch.target.uid)
+        self._scheduler.writes.send(patch, partial(self._write_ended, patch.target.uid))
 
-    def _report_queues(self) -> Iterator[Effect]:
+    def _write_ended(self, uid: str, write: Write) -> None:
+        self._writing.remove(uid)
+        if (gang := self._scheduler.cluster.gangs.get(write.ref)) is not None:
+            self._scheduler.updates.status_changed(gang)
+
+    def _mark(self, pods: Iterable[Pod], reason: str, message: str) -> None:
+        wanted = PodCondition("False", reason, message)
+        marks = (MarkUnschedulable(pod, reason, message) for pod in pods if pod.status.scheduled != wanted)
+        self._scheduler.writes.send_all(marks)
+
+    def _report_queues(self) -> None:
         cluster = self._scheduler.cluster
         for obj in () if self._beside_volcano else cluster.store.of(QUEUE).values():
             used = cluster.queues.get(obj.name).used_in_all_pools()
@@ -164,7 +168,7 @@ class Reporter:
             }
             was = obj.body.status.allocated
             if allocated != was and obj.uid not in self._writing:
-                yield self._write(obj, {"allocated": dict.fromkeys(was) | dict(sorted(allocated.items()))})
+                self._write(obj, {"allocated": dict.fromkeys(was) | dict(sorted(allocated.items()))})
 
     def _status_changes(self, gang: Gang, condition: PodGroupCondition | None, since: float) -> Json:
         assert gang.group is not None
@@ -220,8 +224,3 @@ class Reporter:
             return ""
         last: str = self._phases.get(gang) or gang.group.body.status.phase
         return last
-
-
-def _marks(pods: Iterable[Pod], reason: str, message: str) -> list[Effect]:
-    wanted = PodCondition("False", reason, message)
-    return [MarkUnschedulable(pod, reason, message) for pod in pods if pod.status.scheduled != wanted]

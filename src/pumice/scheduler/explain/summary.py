@@ -12,8 +12,8 @@ from pumice.api.requests import is_extended
 from pumice.cluster.gangs import Gang
 from pumice.cluster.queues import JOBS, OverLimit, UsageView
 from pumice.framework.pod_class import PodClass
+from pumice.framework.unit import PendingUnit
 from pumice.scheduler.placement.capacity import Capacity, copies_if_empty
-from pumice.scheduler.placement.gang import least_needed
 from pumice.scheduler.placement.nodes import NodePicker
 
 
@@ -35,7 +35,9 @@ def summarise(picker: NodePicker, gang: Gang, pods: Sequence[Pod], fits: int, ob
     if not obstacles:
         return ""
     cluster = picker.cluster
-    wanted = scarcest_first((least_needed(cluster, gang, list(pods)) if pods else ()) or gang.minimum.resources)
+    wanted = scarcest_first(
+        (PendingUnit.of_gang(cluster, gang, list(pods)).demand if pods else ()) or gang.minimum.resources
+    )
     clauses = {cause: _clause(text) for cause, text in obstacles.items() if cause not in ("nodes", "admission")}
     first = ""
     if "nodes" in obstacles:
@@ -58,7 +60,7 @@ def summarise_untried(picker: NodePicker, gang: Gang, obstacles: Mapping[str, st
     """For a gang that is held back. There may be thousands, so its room is counted, not tried."""
     pods, fits = list(gang.waiting.values()), 0
     if pods and gang.layout is None and "pods" not in obstacles and all(pod.spec is pods[0].spec for pod in pods):
-        slots = picker.cluster.shared(Capacity).slots(picker.framework(pods[0]).pod_class(pods[0]))
+        slots = picker.cluster.shared(Capacity).slots(picker.pod_class(pods[0]))
         if (fits := gang.ready_count + int(slots.sum(dtype=np.int64))) < gang.minimum.members:
             obstacles = {**obstacles, "nodes": ""}
     return summarise(picker, gang, pods, fits, obstacles)
@@ -73,7 +75,7 @@ def _lack_of_nodes(picker: NodePicker, gang: Gang, pods: Sequence[Pod], fits: in
     room = f"there is room for {f'{fits:,}' if fits else 'none'}"
     if len(requests) != 1 or gang.ready_count or not (amounts := requests.pop()):
         return f"needs {count}{where}, {room}"
-    asked = picker.framework(pods[0]).pod_class(pods[0])
+    asked = picker.pod_class(pods[0])
     count += f" of {in_words(*_telling_amount(asked, amounts, needs))}"
     if not fits and (reason := _why_nowhere(asked)):
         return f"needs {count}, but {reason}"
@@ -82,12 +84,12 @@ def _lack_of_nodes(picker: NodePicker, gang: Gang, pods: Sequence[Pod], fits: in
     return f"needs {count}{where}, {room}{_held_for_another(picker, gang, asked)}"
 
 
-def _telling_amount(needs: PodClass, amounts: Amounts, count: int) -> tuple[str, int]:
+def _telling_amount(pod_class: PodClass, amounts: Amounts, count: int) -> tuple[str, int]:
     """The first of which the nodes lack enough, so that a job that is short of memory is not told of its GPUs."""
     room, is_open, counted = (
-        needs.framework.cluster.shared(Capacity),
-        needs.framework.static_fit(needs),
-        dict(needs.amounts),
+        pod_class.framework.cluster.shared(Capacity),
+        pod_class.framework.static_fit(pod_class),
+        dict(pod_class.amounts),
     )
     ordered = scarcest_first(amounts)
     for name, size in ordered:
@@ -96,35 +98,39 @@ def _telling_amount(needs: PodClass, amounts: Amounts, count: int) -> tuple[str,
     return ordered[0]
 
 
-def _why_nowhere(needs: PodClass) -> str:
+def _why_nowhere(pod_class: PodClass) -> str:
     """What is wrong, if it is nothing that free room would mend."""
-    table, is_open = needs.framework.cluster.nodes, needs.framework.static_fit(needs)
+    table, is_open = pod_class.framework.cluster.nodes, pod_class.framework.static_fit(pod_class)
     if not table.count:
         return "there are no nodes"
-    if needs.refusal:
-        return needs.refusal[1]
+    if pod_class.refusal:
+        return pod_class.refusal[1]
     if not is_open.any():
         return "no node is open to it"
-    if not copies_if_empty(dict(needs.amounts), table)[is_open].any():
+    if not copies_if_empty(dict(pod_class.amounts), table)[is_open].any():
         return "no node that is open to it is so large"
     return ""
 
 
-def _held_for_another(picker: NodePicker, gang: Gang, needs: PodClass) -> str:
+def _held_for_another(picker: NodePicker, gang: Gang, pod_class: PodClass) -> str:
     """Only if that is what it lacks."""
-    if (hold := picker.hold) is None or hold.unit.owner is gang:
-        return ""
-    slots = picker.cluster.shared(Capacity).slots(needs)
-    is_in_way = slots[list(hold.assignments)].any() and slots.sum(dtype=np.int64) >= gang.minimum.members
-    return f"; room is held for {hold.unit.job.obj!r}" if is_in_way else ""
+    for hold in picker.cluster.reservations.node_holds:
+        slots = picker.cluster.shared(Capacity).slots(pod_class)
+        if (
+            hold.owner is not gang
+            and slots[list(hold.rows)].any()
+            and slots.sum(dtype=np.int64) >= gang.minimum.members
+        ):
+            return f"; room is held for {hold.job.obj!r}"
+    return ""
 
 
 def _takes_whole_nodes(picker: NodePicker, pod: Pod) -> bool:
     """Whether it asks for all that there is of something, on every node that it could have."""
-    table, needs = picker.cluster.nodes, picker.framework(pod).pod_class(pod)
-    amounts = {name: size for name, size in needs.amounts if name != "pods"}
+    table, pod_class = picker.cluster.nodes, picker.pod_class(pod)
+    amounts = {name: size for name, size in pod_class.amounts if name != "pods"}
     large_enough = copies_if_empty(amounts, table) > 0
-    rows = np.flatnonzero(large_enough & needs.framework.static_fit(needs))
+    rows = np.flatnonzero(large_enough & pod_class.framework.static_fit(pod_class))
     return bool(len(rows)) and any(
         (table.resource(name).allocatable[rows] == size).all() for name, size in amounts.items()
     )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from pumice.api.native_group import SameLabel
@@ -12,27 +10,30 @@ from pumice.api.pod_group import NetworkTopology
 from pumice.api.wire import printable, show
 from pumice.cluster.gangs import Gang
 from pumice.cluster.network import Domain, Tree
+from pumice.framework.unit import PendingUnit
+from pumice.scheduler.explain.obstacles import why_no_node
 from pumice.scheduler.placement.capacity import PodSet
 from pumice.scheduler.placement.domains import Domains
 from pumice.scheduler.placement.gang import fill_pod_set
 from pumice.scheduler.placement.nodes import NodePicker
-from pumice.scheduler.placement.subgroups import TopologyPlacer, pod_set_of
+from pumice.scheduler.placement.place import place
+from pumice.scheduler.placement.subgroups import TopologyPlacer
 
 _DOMAINS_TRIED = 3
 
-WhyNoNode = Callable[[Pod, Domain], str]
 
-
-def shortfall(picker: NodePicker, gang: Gang, pods: list[Pod], why: WhyNoNode, *, whole: bool) -> tuple[int, str]:
+def shortfall(picker: NodePicker, unit: PendingUnit) -> tuple[int, str]:
     """How many members the best domain would have standing, and if that is too few, why."""
-    layout, cluster = gang.layout, picker.cluster
+    gang, pods, cluster, picker = unit.gang, unit.pods, picker.cluster, picker.past_limits()
+    assert gang is not None
+    layout = gang.layout
     assert layout is not None
-    if not pods or (whole and gang.is_ready):
+    if unit.is_minimum and gang.is_ready:
         return gang.ready_count, ""
-    placer, pod_set = TopologyPlacer(picker, gang, None), pod_set_of(picker, gang, pods, whole=whole)
+    placer, pod_set = TopologyPlacer(picker, gang), PodSet.of(unit)
     domains = placer.domains
     with cluster.trial():
-        if placer.place(pods, whole=whole):
+        if place(picker, unit).placements:
             return gang.ready_count, ""
     best = -1, _no_domain(domains.tree, pod_set, "Its pods")
     for domain in _roomiest(domains, pod_set, domains.tree.top):
@@ -46,9 +47,9 @@ def shortfall(picker: NodePicker, gang: Gang, pods: list[Pod], why: WhyNoNode, *
             left = [pod for pod in pods if pod.uid not in gang.placements]
             room = f"room for {gang.ready_count} of the {_needed(gang, pod_set)} pods that must start together"
             where = f"{_rule(pod_set.topology, 'Its pods')} " if domain.name else ""
-            if whole:
+            if unit.is_minimum:
                 where += f"The best, {domain!r}, has {room}. " if domain.name else f"There is {room}. "
-            best = gang.ready_count, (where + _next(picker, gang, placer, left, domain, why)) if left else ""
+            best = gang.ready_count, (where + _next(picker, gang, placer, left, domain)) if left else ""
     return (gang.ready_count, best[1]) if best[0] < 0 else best
 
 
@@ -68,17 +69,15 @@ def _needed(gang: Gang, pod_set: PodSet) -> int:
     return max(gang.minimum.members, sum(pod_set.anchors.values()) + pod_set.least)
 
 
-def _next(
-    picker: NodePicker, gang: Gang, placer: TopologyPlacer, left: list[Pod], outer: Domain, why: WhyNoNode
-) -> str:
+def _next(picker: NodePicker, gang: Gang, placer: TopologyPlacer, left: list[Pod], outer: Domain) -> str:
     """What stops the next pod, or the next subgroup."""
     layout, domains = gang.layout, placer.domains
     assert layout is not None
     grouped = layout.by_subgroup(left)
     subgroup = min(grouped, key=lambda each: (not (each and layout.lacks_subgroups(each[0])), -len(grouped[each])))
     if subgroup is None:
-        return f"For the next, {why(grouped[None][0], outer)}"
-    pods, lacks = grouped[subgroup], max(1, layout.lacks(subgroup) * picker.places_gangs_whole)
+        return f"For the next, {why_no_node(picker, grouped[None][0], outer)}"
+    pods, lacks = grouped[subgroup], max(1, layout.lacks(subgroup) * picker.cluster.places_gangs_whole)
     name = printable("/".join((layout.policies[subgroup[0]].name, *subgroup[1])))
     if len(pods) < lacks:
         return f"Subgroup {name} has only {len(pods)} of the {lacks} pods that must start together."
@@ -88,7 +87,7 @@ def _next(
             fill_pod_set(picker, gang, pod_set, pods, placer.inside(domain))
             missed = [pod for pod in pods if pod.uid not in gang.placements]
             room = f"Subgroup {name} has room for {len(pods) - len(missed)} of its {lacks} pods in {domain!r}, at best."
-            return f"{room} For the next, {why(missed[0], domain)}" if missed else room
+            return f"{room} For the next, {why_no_node(picker, missed[0], domain)}" if missed else room
     return _no_domain(domains.tree, pod_set, f"The pods of subgroup {name}")
 
 

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
-from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang
-from pumice.scheduler.admission.admission import Admission, sentence
-from pumice.scheduler.backlog.updates import BacklogUpdates
+from pumice.scheduler.admission import sentence
 from pumice.scheduler.extenders import volcano
 from pumice.scheduler.extenders.calls import Exchange
 from pumice.scheduler.extenders.kube import ExtenderError
 from pumice.scheduler.extenders.volcano_hooks import VolcanoHooks
 from pumice.scheduler.extenders.volcano_types import describe_job
+from pumice.scheduler.scheduler import Scheduler
 
 _TRUST_SECONDS = 10
 
@@ -28,23 +27,14 @@ class VolcanoEnqueue:
     """`submit` takes a priority and a dialogue, which it holds at once or in its turn."""
 
     def __init__(
-        self,
-        cluster: Cluster,
-        hooks: VolcanoHooks,
-        admission: Admission,
-        updates: BacklogUpdates,
-        submit: Callable[[int, Exchange[None]], None],
+        self, scheduler: Scheduler, hooks: VolcanoHooks, submit: Callable[[int, Exchange[None]], None]
     ) -> None:
-        self._cluster, self._hooks, self._admission, self._updates = cluster, hooks, admission, updates
+        self._scheduler, self._cluster, self._admission = scheduler, scheduler.cluster, scheduler.admission
+        self._hooks = hooks
         self._extender = hooks.extender
         self._submit = submit
         self._verdicts: dict[Gang, _Verdict] = {}
         self._fresh: list[Gang] = []  # answered, and yet to be given an expiry
-        self._expiry: dict[Gang, float] = {}  # soonest first
-
-    @property
-    def next_wake(self) -> float | None:
-        return next(iter(self._expiry.values()), None)
 
     def applies_to(self, gang: Gang) -> bool:
         return bool(self._extender.enqueueable_verb) and self._manages(gang)
@@ -58,26 +48,26 @@ class VolcanoEnqueue:
 
     def admitted(self, gang: Gang) -> None:
         self._verdicts.pop(gang, None)
-        self._expiry.pop(gang, None)
+        self._scheduler.timers.cancel((self, gang))
         if (verb := self._extender.enqueued_verb) and self._manages(gang):
             self._hooks.tell(verb, None, {"job": describe_job(self._cluster, gang)})
 
-    def age(self, now: float) -> None:
-        """Asks again about the groups that it turned down a while ago, and forgets a leave that was not used."""
+    def set_expiries(self, now: float) -> None:
         fresh, self._fresh = self._fresh, []
         for gang in fresh:
-            self._expiry.pop(gang, None)
-            if gang in self._verdicts:
-                self._expiry[gang] = now + _TRUST_SECONDS
-        while (self.next_wake or math.inf) <= now:
-            del self._expiry[gang := next(iter(self._expiry))]
-            if gang in self._verdicts and self._verdicts[gang].objection:
-                self._ask(gang)
-            else:
-                self._verdicts.pop(gang, None)
+            expiry = now + _TRUST_SECONDS if gang in self._verdicts else None
+            self._scheduler.timers.set((self, gang), expiry, partial(self._expire, gang))
+
+    def _expire(self, gang: Gang) -> None:
+        """Asks again about a group that it turned down, and forgets a permission that was not used."""
+        if gang in self._verdicts and self._verdicts[gang].objection:
+            self._ask(gang)
+        else:
+            self._verdicts.pop(gang, None)
 
     def forget_all(self) -> None:
-        self._admission.is_due |= bool(self._verdicts)
+        if self._verdicts:
+            self._admission.retry()
         self._verdicts.clear()
         self._fresh.clear()
 
@@ -103,9 +93,10 @@ class VolcanoEnqueue:
         self._fresh.append(gang)
         if self._verdicts.get(gang) != (verdict := _Verdict(uid, objection)):
             self._verdicts[gang] = verdict
-            self._admission.is_due |= not objection
+            if not objection:
+                self._admission.retry()
             if self._cluster.gangs.get(gang.key) is gang:
-                self._updates.gangs[gang] = None  # so that its status is brought up to date
+                self._scheduler.updates.review(gang)
 
     def _says(self, clause: str) -> str:
         return sentence(str(ExtenderError(self._extender, clause)))

@@ -14,12 +14,12 @@ from pumice.api.pod_group import NetworkTopology
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Rows, Vector
-from pumice.cluster.gangs import Gang
 from pumice.cluster.network import Domain, Tier
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.nodes import Nodes
 from pumice.framework.cached import LruCache, NodeVector
 from pumice.framework.pod_class import PodClass, rejected
+from pumice.framework.unit import PendingUnit
 from pumice.plugins.topology.within import WithinDomain
 
 _MOST_SLOTS = 2**20
@@ -38,10 +38,15 @@ class PodSet(NamedTuple):
     anchors: Mapping[int, int] = {}  # the rows of the pods with which they must share a domain
     is_minimum: bool = False  # they are what their gang lacks in order to start
 
-
-def lacking(gang: Gang, pods: list[Pod]) -> PodSet:
-    roles = {role: lacks for role in gang.minimum.roles if (lacks := gang.lacks(role))}
-    return PodSet(pods, max(gang.minimum.members - gang.ready_count, sum(roles.values())), roles, is_minimum=True)
+    @staticmethod
+    def of(unit: PendingUnit) -> PodSet:
+        """The least that a gang's unit could place, wherever its subgroups go."""
+        gang = unit.gang
+        assert gang is not None
+        roles = {role: lacks for role in gang.minimum.roles if (lacks := gang.lacks(role))} if unit.is_minimum else {}
+        if (layout := gang.layout) is None:
+            return PodSet(unit.pods, unit.size, roles, is_minimum=unit.is_minimum)
+        return PodSet(unit.pods, unit.size, roles, layout.topology, dict(layout.rows.get(None, {})), unit.is_minimum)
 
 
 def copies(amounts: Mapping[str, int], have: Callable[[str], Vector], size: int) -> Vector:

@@ -29,7 +29,7 @@ class Domains:
         self._layout = gang.layout
 
     def classes(self, pods: list[Pod]) -> Counter[PodClass]:
-        return Counter([self._picker.framework(pod).pod_class(pod) for pod in pods])
+        return Counter([self._picker.pod_class(pod) for pod in pods])
 
     def allowed(self, pod_set: PodSet, outer: Domain) -> list[Tier]:
         """The domains that the pods may have inside `outer`, lowest first."""

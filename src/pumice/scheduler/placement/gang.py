@@ -6,17 +6,16 @@ from collections.abc import Callable, Iterator
 
 from pumice.api.kinds import PERSISTENT_VOLUME_CLAIM
 from pumice.api.pod import Pod
-from pumice.api.quantity import Amounts
 from pumice.api.requests import Requests
 from pumice.api.storage import claimed_size, is_bound
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang, role_of
 from pumice.cluster.network import Domain
-from pumice.cluster.placements import Placement, with_usage
+from pumice.cluster.placements import Placement
 from pumice.cluster.queues import OverLimit
 from pumice.framework.pod_class import PodClass
-from pumice.plugins.dra.demand import least_devices
-from pumice.scheduler.placement.capacity import Capacity, PodSet, lacking
+from pumice.framework.unit import Blocked, PendingUnit, Placed
+from pumice.scheduler.placement.capacity import Capacity, PodSet
 from pumice.scheduler.placement.nodes import NodePicker
 from pumice.scheduler.placement.search import find_assignments, nodes_to_share_on, pinned, zones_to_gather_in
 
@@ -24,29 +23,31 @@ Place = Callable[[Pod, PodClass], Placement | None]
 """Places one pod in the trial that is open, if it can."""
 
 
-def place_gang(picker: NodePicker, gang: Gang, pods: list[Pod], limits_met: list[OverLimit] | None) -> list[Placement]:
-    """The placements that make the gang ready, or none. `limits_met` is as for `pod_placer`."""
+def place_minimum(picker: NodePicker, gang: Gang, unit: PendingUnit) -> Placed | Blocked:
+    limits_met: list[OverLimit] = []
     place, any_fit = pod_placer(picker, gang, limits_met), False
-    for order in orders_to_try(picker.cluster, pods):
+    for order in orders_to_try(picker.cluster, unit.pods):
         with picker.cluster.trial() as trial:
             placed = fill_minimum(picker, gang, order, place)
             if gang.is_ready:
                 trial.keep()
-                return placed
+                return Placed(placed)
             any_fit |= bool(placed)
-    return place_by_search(picker, gang, lacking(gang, pods), place) if any_fit and not limits_met else []
+    if any_fit and not limits_met and (placed := place_by_search(picker, gang, PodSet.of(unit), place)):
+        return Placed(placed)
+    return Blocked(limits_met)
 
 
-def pod_placer(picker: NodePicker, gang: Gang, limits_met: list[OverLimit] | None) -> Place:
-    """Places a gang's pods, and notes the limits that stand in their way. With None, it heeds no limit."""
-    cluster, choose = picker.cluster, picker.placement_past_limits if limits_met is None else picker.placement
+def pod_placer(picker: NodePicker, gang: Gang, limits_met: list[OverLimit]) -> Place:
+    """Places a gang's pods, and notes the limits that stand in their way."""
+    cluster = picker.cluster
 
     def place(pod: Pod, pod_class: PodClass) -> Placement | None:
-        found = choose(pod, pod_class, gang.job or cluster.job_of(pod, gang), gang)
+        found = picker.placement(pod, pod_class, gang.job or cluster.job_of(pod, gang), gang)
         if isinstance(found, Placement):
             cluster.placements.settle(found)
             return found
-        if found is not None and limits_met is not None:
+        if found is not None:
             limits_met.append(found)
         return None
 
@@ -94,7 +95,7 @@ def _assign_in(domain: Domain, picker: NodePicker, gang: Gang, pod_set: PodSet, 
     assignments, room, left = find_assignments(picker, pod_set, domain), picker.cluster.shared(Capacity), pod_set.least
     with picker.cluster.trial() as trial:
         for pod, row in assignments:
-            pod_class = picker.framework(pod).pod_class(pod)
+            pod_class = picker.pod_class(pod)
             left -= bool(
                 place(pod, room.confine(pod_class, pinned(row))) or place(pod, room.confine(pod_class, domain))
             )
@@ -113,37 +114,13 @@ def fill_pod_set(picker: NodePicker, gang: Gang, pod_set: PodSet, pods: list[Pod
     while True:  # a pod that must be near another may come before it
         missed = []
         for pod in pods:
-            if place(pod, picker.framework(pod).pod_class(pod)) is None:
+            if place(pod, picker.pod_class(pod)) is None:
                 missed.append(pod)
             elif not (left := left - 1):
                 return True
         if len(missed) in (0, len(pods)):
             return False
         pods = missed
-
-
-def charge_of(cluster: Cluster, pod: Pod) -> Amounts:
-    """The least that a waiting pod's queue would be charged."""
-    charge = with_usage(pod.spec.requests.charge, cluster.expected_usage(pod))
-    return charge + (least_devices(cluster, [pod]) if pod.spec.claims else ())
-
-
-def least_needed(cluster: Cluster, gang: Gang, pods: list[Pod], at_least: int = 0) -> Amounts:
-    """What the gang's minimum would take, if it were made up of the first pods that would do."""
-    lacks = {role: gang.lacks(role) for role in gang.minimum.roles}
-    chosen, spare = [], []
-    for pod in pods:
-        if lacks and lacks.get(role := role_of(pod)):
-            lacks[role] -= 1
-            chosen.append(pod)
-        else:
-            spare.append(pod)
-    total: dict[str, int] = {}
-    chosen += spare[: max(0, max(at_least, gang.minimum.members - gang.ready_count) - len(chosen))]
-    for pod in chosen:
-        for name, amount in with_usage(pod.spec.requests.charge, cluster.expected_usage(pod)):
-            total[name] = total.get(name, 0) + amount
-    return tuple(total.items()) + least_devices(cluster, chosen)
 
 
 def orders_to_try(cluster: Cluster, pods: list[Pod]) -> Iterator[list[Pod]]:
@@ -170,7 +147,7 @@ def _claimed(cluster: Cluster, pod: Pod) -> tuple[int, list[int]]:
     uses = pod.spec.volumes.claims if pod.spec.volumes else ()
     claims = (cluster.store.get(PERSISTENT_VOLUME_CLAIM, use.key) for use in uses)
     sizes = [claimed_size(claim) for claim in claims if claim is not None and not is_bound(claim)]
-    return sum(count for _, count in least_devices(cluster, [pod])), sorted(sizes, reverse=True)
+    return sum(count for _, count in cluster.expected_devices([pod])), sorted(sizes, reverse=True)
 
 
 def fill_minimum(picker: NodePicker, gang: Gang, pods: list[Pod], place: Place) -> list[Placement]:
@@ -179,7 +156,7 @@ def fill_minimum(picker: NodePicker, gang: Gang, pods: list[Pod], place: Place) 
     hopeless: set[tuple[PodClass, Requests]] = set()
 
     def attempt(pod: Pod) -> None:
-        pod_class = picker.framework(pod).pod_class(pod)
+        pod_class = picker.pod_class(pod)
         if (
             hopeless
             and (pod_class, pod.spec.requests) in hopeless

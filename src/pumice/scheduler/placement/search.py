@@ -53,9 +53,7 @@ def find_assignments(picker: NodePicker, pod_set: PodSet, domain: Domain) -> lis
     cluster = picker.cluster
     grouped: dict[tuple[PodClass, str], list[Pod]] = {}
     for pod in pod_set.pods:
-        grouped.setdefault((picker.framework(pod).pod_class(pod), role_of(pod) if pod_set.roles else ""), []).append(
-            pod
-        )
+        grouped.setdefault((picker.pod_class(pod), role_of(pod) if pod_set.roles else ""), []).append(pod)
     counts: Counter[PodClass] = Counter()
     for (pod_class, _), pods in grouped.items():
         counts[pod_class] += len(pods)
@@ -88,7 +86,7 @@ def zones_to_gather_in(picker: NodePicker, pod_set: PodSet, domain: Domain) -> l
     table, room = picker.cluster.nodes, picker.cluster.shared(Capacity)
     rows = domain.rows if domain.name else np.array([table.row_of[name] for name in sorted(table.row_of)], np.intp)
     codes = table.label(drawn[0].spec.terms.near[0].topology_key).codes[rows]
-    classes = Counter([picker.framework(pod).pod_class(pod) for pod in drawn])
+    classes = Counter([picker.pod_class(pod) for pod in drawn])
     slots = np.add.reduce([room.slots(pod_class)[rows] for pod_class in classes])
     sums = np.bincount(codes, slots * (codes != 0))
     least = max(1, pod_set.least - len(pod_set.pods) + len(drawn))
@@ -105,7 +103,7 @@ def nodes_to_share_on(picker: NodePicker, pod_set: PodSet, domain: Domain) -> tu
     if len(sharers := max(users.values(), key=len, default=[])) < 2:
         return set(), []
     table, room = picker.cluster.nodes, picker.cluster.shared(Capacity)
-    classes = Counter([picker.framework(pod).pod_class(pod) for pod in sharers])
+    classes = Counter([picker.pod_class(pod) for pod in sharers])
     slots = np.add.reduce([room.slots(pod_class) for pod_class in classes])
     if (unfit := rejected(next(iter(classes)).wide, Nodes(table))) is not None:
         slots = slots * ~unfit
@@ -152,9 +150,9 @@ def _free(picker: NodePicker, classes: list[_Class], pod_set: PodSet, row: int) 
     table = picker.cluster.nodes
     names = {name for each in classes for name in each.amounts}
     free = {name: max(0, int(table.resource(name).free_at[row])) if isinstance(name, str) else 1 for name in names}
-    nominated_ahead = picker.nominated_ahead(pod_set.pods[0], row)
-    own = {pod.uid for pod in pod_set.pods} if nominated_ahead else set()
-    for nominee in (each for each in nominated_ahead if each.uid not in own):
+    ahead = picker.reserved_ahead(pod_set.pods[0], row)
+    own = {pod.uid for pod in pod_set.pods} if ahead else set()
+    for nominee in (each.pod for each in ahead if each.pod.uid not in own):
         for name, amount in nominee.spec.requests.charge:
             if name in free:
                 free[name] = max(0, free[name] - amount)

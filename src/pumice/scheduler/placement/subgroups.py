@@ -9,46 +9,23 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from pumice.api.pod import Pod
-from pumice.api.quantity import Amounts
 from pumice.cluster.gangs import Gang, role_of
 from pumice.cluster.network import Domain
 from pumice.cluster.placements import Placement
 from pumice.cluster.queues import OverLimit
 from pumice.cluster.subgroups import Subgroup
 from pumice.framework.pod_class import PodClass
-from pumice.scheduler.placement.capacity import PodSet, lacking
+from pumice.framework.unit import Blocked, PendingUnit, Placed
+from pumice.scheduler.placement.capacity import PodSet
 from pumice.scheduler.placement.domains import Domains
 from pumice.scheduler.placement.gang import (
     Place,
     fill_pod_set,
-    least_needed,
     orders_to_try,
     place_by_search,
     pod_placer,
 )
 from pumice.scheduler.placement.nodes import NodePicker
-
-
-def pod_set_of(picker: NodePicker, gang: Gang, pods: list[Pod], *, whole: bool) -> PodSet:
-    """The least that a turn could place, wherever its subgroups go."""
-    layout = gang.layout
-    assert layout is not None
-    if whole:
-        pod_set = lacking(gang, pods)
-        subgroups = [each for each in layout.by_subgroup(pods) if each and layout.lacks(each)]
-        in_subgroups = sum(
-            sum(sorted(layout.lacks(each) for each in subgroups if each[0] == index)[: layout.lacks_subgroups(index)])
-            for index in range(len(layout.policies))
-        )
-        pod_set = pod_set._replace(least=max(pod_set.least, in_subgroups))
-    else:
-        pod_set = PodSet(pods, max(1, layout.lacks(layout.subgroup_of(pods[0].labels)) * picker.places_gangs_whole))
-    return pod_set._replace(topology=layout.topology, anchors=dict(layout.rows.get(None, {})))
-
-
-def least_charge(picker: NodePicker, gang: Gang, pods: list[Pod], *, whole: bool) -> Amounts:
-    """What a turn would take, if it were made up of the first pods that would do."""
-    return least_needed(picker.cluster, gang, pods, pod_set_of(picker, gang, pods, whole=whole).least)
 
 
 def fill_parts(gang: Gang, pod_set: PodSet, place: Callable[[PodSet], bool], *, loose_first: bool = False) -> bool:
@@ -102,28 +79,26 @@ def _avoiding_failed_nodes(picker: NodePicker, place: Place) -> Place:
 
 
 class TopologyPlacer:
-    """One turn of one gang. The limits that stand in its way are added to `limits_met`; with None, none does."""
+    """Places one unit of a gang that has a network topology or subgroups."""
 
-    def __init__(self, picker: NodePicker, gang: Gang, limits_met: list[OverLimit] | None) -> None:
+    def __init__(self, picker: NodePicker, gang: Gang, *, avoids_failed_nodes: bool = False) -> None:
         assert gang.layout is not None
         self.domains = Domains(picker, gang)
         self._picker = picker
         self._cluster = picker.cluster
         self._gang = gang
         self._layout = gang.layout
-        self._limits_met = limits_met
-        self._place = pod_placer(picker, gang, limits_met)
+        self._limits_met: list[OverLimit] = []
+        place = pod_placer(picker, gang, self._limits_met)
+        self._place = _avoiding_failed_nodes(picker, place) if avoids_failed_nodes else place
 
-    def place(self, pods: list[Pod], *, whole: bool) -> list[Placement]:
-        """The placements that the turn is for, or none."""
-        pod_set, failed_nodes = pod_set_of(self._picker, self._gang, pods, whole=whole), self._picker.failed_nodes
+    def place(self, unit: PendingUnit) -> Placed | Blocked:
+        pod_set, failed_nodes, placed = PodSet.of(unit), self._picker.failed_nodes, []
         # A pod goes back to a node that it failed to bind to only if no allowed domain has another.
-        if failed_nodes and any(pod.uid in failed_nodes for pod in pods):
-            place, self._place = self._place, _avoiding_failed_nodes(self._picker, self._place)
-            placed, self._place = self._meet(pod_set), place
-            if placed:
-                return placed
-        return self._meet(pod_set)
+        if failed_nodes and any(pod.uid in failed_nodes for pod in unit.pods):
+            placed = TopologyPlacer(self._picker, self._gang, avoids_failed_nodes=True)._meet(pod_set)
+        placed = placed or self._meet(pod_set)
+        return Placed(placed) if placed else Blocked(self._limits_met)
 
     def _meet(self, pod_set: PodSet) -> list[Placement]:
         gang, pods = self._gang, pod_set.pods

@@ -107,8 +107,8 @@ class CostEstimates:
             return None
         if table.count <= CANDIDATES and (pod_class.wide or len(pod_class.local) > 1 or victims.budgets.objects):
             return FREE  # the estimate could be too high, and there are few enough nodes to try them all
-        for nominee in victims.picker.nominated_ahead(pod, row):
-            _count(short, nominee, 1)
+        for reservation in victims.picker.reserved_ahead(pod, row):
+            _count(short, reservation.pod, 1)
         short = {name: amount for name, amount in short.items() if amount > 0}
         if not short and has_leaving:
             return FREE
@@ -158,7 +158,7 @@ def _count(short: dict[str, int], pod: Pod, sign: int, allocations: tuple[Alloca
 
 
 class NodeSearch:
-    """One asker's use of a survey, for as many pods as it has to place. `close` must follow."""
+    """One unit's use of a survey, for as many pods as it has to place. `close` must follow."""
 
     def __init__(self, estimates: CostEstimates, victims: Victims) -> None:
         self._estimates = estimates

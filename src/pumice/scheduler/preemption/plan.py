@@ -23,19 +23,17 @@ class Plan(NamedTuple):
     victims: list[Placement]
 
 
-def make_plan(
-    victims: Victims, estimates_for: Callable[[PodClass], CostEstimates], pods: list[Pod], *, whole: bool
-) -> Plan | None:
-    gang = victims.asker.gang
+def make_plan(victims: Victims, estimates_for: Callable[[PodClass], CostEstimates]) -> Plan | None:
+    gang, pods = victims.unit.gang, victims.unit.pods
     for order in orders_to_try(victims.cluster, pods):
         with victims.cluster.trial() as trial:
             planner = Planner(victims, estimates_for, trial)
             try:
-                if whole and gang is not None:
+                if victims.unit.is_minimum and gang is not None:
                     fill_minimum(victims.picker, gang, order, planner.place)
                     starts = gang.is_ready
                 else:
-                    starts = planner.place(pods[0], victims.picker.framework(pods[0]).pod_class(pods[0])) is not None
+                    starts = planner.place(pods[0], victims.picker.pod_class(pods[0])) is not None
             finally:
                 planner.close()
             if starts and (plan := planner.finish()):
@@ -46,7 +44,7 @@ def make_plan(
 class Planner:
     def __init__(self, victims: Victims, estimates_for: Callable[[PodClass], CostEstimates], trial: Trial) -> None:
         self._victims = victims
-        self._picker, self._cluster, self._asker = victims.picker, victims.cluster, victims.asker
+        self._picker, self._cluster, self._unit = victims.picker, victims.cluster, victims.unit
         self._estimates_for = estimates_for
         self._trial = trial
         self._searches: dict[PodClass, NodeSearch] = {}
@@ -104,7 +102,7 @@ class Planner:
                 self._try_to_spare(key)
         placements = [placement for on_row in self._placed.values() for placement in on_row]
         victims = self.evicted
-        if not rule.approves(self._asker, placements) or rule.would_loop(self._asker, placements, victims):
+        if not rule.approves(self._unit, placements) or rule.would_loop(self._unit, placements, victims):
             return None
         return Plan(placements, victims)
 
@@ -118,7 +116,7 @@ class Planner:
     def _put(
         self, trial: Trial, placed: dict[int, list[Placement]], pod: Pod, pod_class: PodClass, row: int
     ) -> Placement:
-        placement = Placement(pod, row, self._asker.gang, pod_class.allocate(pod, row), self._asker.job)
+        placement = Placement(pod, row, self._unit.gang, pod_class.allocate(pod, row), self._unit.job)
         trial.place(placement)
         placed.setdefault(row, []).append(placement)
         return placement
@@ -156,7 +154,7 @@ class Planner:
 
     def _excess(self) -> OverLimit | None:
         names = {name: 0 for on_row in self._placed.values() for each in on_row for name, _ in each.amounts}
-        job, amounts = self._asker.job, tuple(names.items())
+        job, amounts = self._unit.job, tuple(names.items())
         # A sibling's reservation can hide its idle guarantee, which still counts when the pods come to be bound.
         return job.excess(amounts, self._victims.rule.view) or job.excess(amounts, UsageView.CLEARED)
 
@@ -199,7 +197,7 @@ class Planner:
                 trial.place(victim)
             moved: dict[int, list[Placement]] = {}
             for pod in (placement.pod for placement in displaced):
-                pod_class = self._picker.framework(pod).pod_class(pod)
+                pod_class = self._picker.pod_class(pod)
                 if pod.uid in self._domains:
                     pod_class = self._cluster.shared(Capacity).confine(pod_class, self._domains[pod.uid])
                 if (row := self._picker.choose(pod, pod_class)) is None:

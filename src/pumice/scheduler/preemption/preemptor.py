@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
-from msgspec.structs import replace
-
-from pumice.api.effects import Effect, Evict, Nominate
+from pumice.api.effects import Effect, Nominate
 from pumice.api.pod import Pod
 from pumice.cluster.jobs import Job
 from pumice.cluster.placements import Placement
 from pumice.cluster.queues import UsageView
-from pumice.cluster.reservations import PodReservation
+from pumice.cluster.reservations import PodReservation, Reservation, ReservationKind
 from pumice.framework.cached import LruCache
 from pumice.framework.pod_class import PodClass
 from pumice.framework.policy import Policy
-from pumice.framework.sharing import Asker, PreemptionRule, Shares
+from pumice.framework.sharing import PreemptionRule, Shares
+from pumice.framework.unit import PendingUnit
 from pumice.plugins.preemption.budgets import Budgets
 from pumice.plugins.preemption.protections import OptedOut, Undeletable
 from pumice.scheduler.placement.nodes import NodePicker
@@ -38,19 +38,21 @@ class _AlreadyLeaving(PreemptionRule):
     name = reason = ""
     view = UsageView.CLEARED  # later promises and reservations must not void this one
 
-    def eligibility(self, asker: Asker) -> Hashable:
+    def eligibility(self, unit: PendingUnit) -> Hashable:
         return True
 
-    def covers(self, asker: Asker) -> Callable[[Placement], bool]:
+    def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
         return lambda _: False
 
 
 class Preemptor:
+    """Makes room for units that do not fit, by the first of the policy's rules that lets them start."""
+
     def __init__(self, picker: NodePicker, policy: Policy, shares: Shares) -> None:
         self._picker = picker
         self._cluster = cluster = picker.cluster
-        self.preemption_rules = [use.plugin(cluster, use.args) for use in policy.preemption_rules]
-        for rule in self.preemption_rules:
+        self.rules = [use.plugin(cluster, use.args) for use in policy.preemption_rules]
+        for rule in self.rules:
             rule.shares = shares
         self.attempts = 0  # at a plan that may evict
         self.decisions: Counter[str] = Counter()  # to evict, by the ground's name
@@ -65,90 +67,82 @@ class Preemptor:
         self._already_leaving = _AlreadyLeaving(cluster)
         self._budgets = cluster.shared(Budgets)
         self._estimates_by_key: LruCache[Hashable, CostEstimates] = LruCache(_MOST_ESTIMATES)
-        self._discerning = [
-            each for each in self.preemption_rules if type(each).signature is not PreemptionRule.signature
-        ]
+        self._discerning = [each for each in self.rules if type(each).signature is not PreemptionRule.signature]
 
     @property
-    def reservations(self) -> int:
+    def reserved_count(self) -> int:
         return len(self._cluster.reservations.by_uid)
 
     def signature(self, job: Job) -> Hashable:
         return tuple([rule.signature(job) for rule in self._discerning]) if self._discerning else None
 
-    def applicable(self, asker: Asker) -> list[PreemptionRule]:
-        """The grounds that are open to an asker, or may come to be."""
-        pod = asker.pod
+    def applicable(self, unit: PendingUnit) -> list[PreemptionRule]:
+        """The grounds that are open to an unit, or may come to be."""
+        pod = unit.pod
         may_evict = pod is None or (pod.spec.may_preempt and self._picker.framework(pod).profile.preempts)
-        return [each for each in self.preemption_rules if (may_evict or not each.evicts) and each.could_apply(asker)]
+        return [each for each in self.rules if (may_evict or not each.evicts) and each.could_apply(unit)]
 
-    def eligible_rules(self, asker: Asker, now: float) -> Iterator[tuple[PreemptionRule, Hashable]]:
-        for rule in self.applicable(asker):
-            if rule.due(asker) <= now and (eligibility := rule.eligibility(asker)) is not None:
+    def eligible_rules(self, unit: PendingUnit, now: float) -> Iterator[tuple[PreemptionRule, Hashable]]:
+        for rule in self.applicable(unit):
+            if rule.due(unit) <= now and (eligibility := rule.eligibility(unit)) is not None:
                 yield rule, eligibility
 
     def protects(self, now: float) -> Hashable:
         return tuple([protection.version(now) for protection in self.protections])
 
-    def next_chance(self, asker: Asker, now: float) -> float | None:
+    def next_chance(self, unit: PendingUnit, now: float) -> float | None:
         """When time alone might next open a way."""
-        preemption_rules = self.applicable(asker)
-        times = [rule.due(asker) for rule in preemption_rules]
+        preemption_rules = self.applicable(unit)
+        times = [rule.due(unit) for rule in preemption_rules]
         times += [lapse for each in self.protections if preemption_rules and (lapse := each.next_lapse())]
         return min((time for time in times if time > now), default=None)
 
-    def make_room(self, asker: Asker, pods: list[Pod], now: float, *, whole: bool) -> list[Effect] | None:
-        """Evicts and promises whatever lets the pods start. None if that changes nothing."""
-        uid = asker.job.obj.uid if whole else pods[0].uid
-        if not self.preemption_rules or self._replan_limit.is_holding(uid):
+    def reservations_of(self, unit: PendingUnit) -> list[PodReservation]:
+        reserved = self._cluster.reservations.by_uid
+        return [reserved[pod.uid] for pod in unit.pods if pod.uid in reserved] if reserved else []
+
+    def make_room(self, unit: PendingUnit, now: float) -> list[Effect] | None:
+        """Evicts and reserves whatever lets the unit start. None if that changes nothing."""
+        uid = unit.job.obj.uid if unit.is_minimum else unit.pods[0].uid
+        if not self.rules or self._replan_limit.is_holding(uid):
             return None
-        if (effects := self._make_room(asker, pods, now, whole)) is not None:
+        if (effects := self._make_room(unit, now)) is not None:
             self._replan_limit.note_change(uid)
         return effects
 
-    def _make_room(self, asker: Asker, pods: list[Pod], now: float, whole: bool) -> list[Effect] | None:
-        reservations = self._cluster.reservations
-        held = (
-            [reservation for pod in pods if (reservation := reservations.by_uid.get(pod.uid))]
-            if reservations.by_uid
-            else []
-        )
+    def _make_room(self, unit: PendingUnit, now: float) -> list[Effect] | None:
+        held = self.reservations_of(unit)
         effects: list[Effect] | None = None
-        if held and not held[0].is_reservation:
-            if plan := self._plan(asker, self._already_leaving, True, pods, now, whole):
-                return self._carry_out(plan, asker, self._already_leaving, held, now)
+        if held and held[0].is_nomination:
+            if plan := self._plan(unit, self._already_leaving, True, now):
+                return self._carry_out(plan, unit, self._already_leaving, held, now)
             if any(map(self._is_clearing, held)):
                 return None
             effects, held = self._withdraw(held), []
-        for rule, eligibility in self.eligible_rules(asker, now):
+        for rule, eligibility in self.eligible_rules(unit, now):
             self.attempts += rule.evicts
-            if plan := self._plan(asker, rule, eligibility, pods, now, whole):
-                done = self._carry_out(plan, asker, rule, held, now)
+            if plan := self._plan(unit, rule, eligibility, now):
+                done = self._carry_out(plan, unit, rule, held, now)
                 return done if effects is None else effects + (done or [])
         return self._withdraw(held) if held else effects
 
-    def evict_on(self, rule: PreemptionRule, asker: Asker, pods: list[Pod], now: float) -> list[Effect] | None:
-        """Makes room for a gang's minimum on a ground that is not the policy's. None unless that takes victims."""
+    def evict_by(self, rule: PreemptionRule, unit: PendingUnit, now: float, picker: NodePicker) -> list[Effect] | None:
+        """Makes room by a rule that is not the policy's. None unless that takes victims."""
         self.attempts += 1
-        plan = self._plan(asker, rule, rule.eligibility(asker), pods, now, whole=True)
-        if plan is None or not plan.victims:
-            return None
-        held = [reservation for pod in pods if (reservation := self._cluster.reservations.by_uid.get(pod.uid))]
-        return self._carry_out(plan, asker, rule, held, now)
+        plan = self._plan(unit, rule, rule.eligibility(unit), now, picker)
+        return self._carry_out(plan, unit, rule, self.reservations_of(unit), now) if plan and plan.victims else None
 
-    def victims(self, asker: Asker, rule: PreemptionRule, now: float) -> Victims:
-        return Victims(self._picker, asker, rule, self.protections, now)
+    def victims(self, unit: PendingUnit, rule: PreemptionRule, now: float, picker: NodePicker | None = None) -> Victims:
+        return Victims(picker or self._picker, unit, rule, self.protections, now)
 
     def inherit_nominations(self) -> None:
         """A nomination does not say on what ground it was made. It is firm unless its own queue's pods make way."""
         cluster = self._cluster
         if cluster.reservations.by_uid:
-            self._picker.unbound_at_start = {
-                uid for gang in cluster.gangs.values() if gang.is_broken for uid in gang.waiting
-            }
-        reservations = (
-            list(cluster.reservations.by_uid.values()) if any(each.is_firm for each in self.preemption_rules) else []
-        )
+            self._picker.unbound_at_start.update(
+                {uid for gang in cluster.gangs.values() if gang.is_broken for uid in gang.waiting}
+            )
+        reservations = list(cluster.reservations.by_uid.values()) if any(each.is_firm for each in self.rules) else []
         preemptors = {
             reservation.job.obj.uid
             for reservation in reservations
@@ -165,34 +159,34 @@ class Preemptor:
         self._refused.note(pod, now)
         self._cluster.mark_evicted(pod, None)
 
-    def would_start(self, asker: Asker, pods: list[Pod], now: float, *, whole: bool) -> Plan | None:
+    def would_start(self, unit: PendingUnit, now: float) -> Plan | None:
         """The plan that eviction would follow. Nothing is changed."""
-        for rule, eligibility in self.eligible_rules(asker, now):
-            if rule.evicts and (plan := self._plan(asker, rule, eligibility, pods, now, whole)):
+        for rule, eligibility in self.eligible_rules(unit, now):
+            if rule.evicts and (plan := self._plan(unit, rule, eligibility, now)):
                 return plan
         return None
 
-    def candidates(self, asker: Asker, pod: Pod, now: float) -> list[Choice]:
+    def candidates(self, unit: PendingUnit, pod: Pod, now: float) -> list[Choice]:
         """The cheapest nodes for one pod alone, with their victims, on the first ground that has any."""
         self._budgets.catch_up()
-        pod_class = self._picker.framework(pod).pod_class(pod)
-        for rule in (rule for rule, _ in self.eligible_rules(asker, now) if rule.evicts):
-            search = NodeSearch(CostEstimates(pod_class), Victims(self._picker, asker, rule, self.protections, now))
+        pod_class = self._picker.pod_class(pod)
+        for rule in (rule for rule, _ in self.eligible_rules(unit, now) if rule.evicts):
+            search = NodeSearch(CostEstimates(pod_class), Victims(self._picker, unit, rule, self.protections, now))
             choices = islice(iter(partial(search.cheapest, pod), None), CANDIDATES)
             if found := [choice for choice in choices if choice.victims]:
                 return found
         return []
 
-    def as_kube_scheduler(self, asker: Asker, now: float) -> Choice | None:
+    def as_kube_scheduler(self, unit: PendingUnit, now: float) -> Choice | None:
         """The node and victims for one pod alone. As there, a pod that is already terminating may be among them."""
-        assert asker.pod is not None
+        assert unit.pod is not None
         self._budgets.catch_up()
-        pod_class = self._picker.framework(asker.pod).pod_class(asker.pod)
-        for rule, _ in self.eligible_rules(asker, now):
-            victims = Victims(self._picker, asker, rule, self.protections, now, leaving_are_free=False)
+        pod_class = self._picker.pod_class(unit.pod)
+        for rule, _ in self.eligible_rules(unit, now):
+            victims = Victims(self._picker, unit, rule, self.protections, now, leaving_are_free=False)
             if (
                 rule.evicts
-                and (choice := NodeSearch(CostEstimates(pod_class), victims).cheapest(asker.pod))
+                and (choice := NodeSearch(CostEstimates(pod_class), victims).cheapest(unit.pod))
                 and choice.victims
             ):
                 with self._cluster.trial() as trial:
@@ -203,38 +197,45 @@ class Preemptor:
         return None
 
     def _plan(
-        self, asker: Asker, rule: PreemptionRule, eligibility: Hashable, pods: list[Pod], now: float, whole: bool
+        self,
+        unit: PendingUnit,
+        rule: PreemptionRule,
+        eligibility: Hashable,
+        now: float,
+        picker: NodePicker | None = None,
     ) -> Plan | None:
-        if rule.keeps_whole_nodes:
-            return reserve_nodes(self._picker, asker, pods, whole=whole)
+        if rule.reserves is ReservationKind.WHOLE_NODE:
+            return reserve_nodes(self._picker, unit)
         self._budgets.catch_up()
-        job, table = asker.job, self._cluster.nodes
-        # Promised pods see fewer rivals than others do, so they do not share estimates.
-        reservation = self._cluster.reservations.by_uid.get(pods[0].uid)
-        reserved = pods[0].uid if reservation is not None and reservation.sole_user is None else None
-        own_gang = asker.gang if not rule.evicts else None
+        job, table, first = unit.job, self._cluster.nodes, unit.pods[0].uid
+        # Fewer reservations are ahead of a pod that has one itself, so it shares no estimates.
+        own = self._cluster.reservations.by_uid.get(first)
+        reserved = first if own is not None and not own.is_whole_node else None
+        own_gang = unit.gang if not rule.evicts else None
         context = rule, eligibility, job.queue, job.priority, reserved, own_gang, self.protects(now)
 
         def estimates_for(pod_class: PodClass) -> CostEstimates:
             key = pod_class, context, table.log.end, table.epoch
             return self._estimates_by_key.get(key) or self._estimates_by_key.put(key, CostEstimates(pod_class))
 
-        victims = self.victims(asker, rule, now)
-        self._picker.overrules = victims.covers
-        try:
-            if asker.gang is not None and asker.gang.layout is not None:
-                return TopologyPreemption(victims, estimates_for, asker.gang).plan(pods, whole=whole)
-            return make_plan(victims, estimates_for, pods, whole=whole)
-        finally:
-            self._picker.overrules = None
+        covers = rule.covers(unit)
+
+        def gives_way(reservation: Reservation) -> bool:
+            """Room that is kept for a job that the unit could evict is not kept from the unit."""
+            return covers(Placement(reservation.pod, 0, None, (), reservation.job))
+
+        victims = self.victims(unit, rule, now, (picker or self._picker).overruling(gives_way))
+        if unit.gang is not None and unit.gang.layout is not None:
+            return TopologyPreemption(victims, estimates_for, unit.gang).plan()
+        return make_plan(victims, estimates_for)
 
     def _carry_out(
-        self, plan: Plan, asker: Asker, rule: PreemptionRule, held: list[PodReservation], now: float
+        self, plan: Plan, unit: PendingUnit, rule: PreemptionRule, held: list[PodReservation], now: float
     ) -> list[Effect] | None:
-        reservations, names, reserving = self._cluster.reservations, self._cluster.nodes.names, not rule.evicts
-        wanted = {each.pod.uid: (names[each.row], reserving) for each in plan.placements}
-        victims, keeping = [] if reserving else plan.victims, rule.keeps_whole_nodes
-        if not victims and wanted == {each.pod.uid: (each.node, each.is_reservation) for each in held}:
+        reservations, names, kind = self._cluster.reservations, self._cluster.nodes.names, rule.reserves
+        wanted = {each.pod.uid: (names[each.row], kind) for each in plan.placements}
+        victims = plan.victims if rule.evicts else []
+        if not victims and wanted == {each.pod.uid: (each.node, each.kind) for each in held}:
             return None
         # Nominations go first, so that after a crash no pod has been evicted for a claim that is forgotten.
         effects = self._withdraw([each for each in held if each.pod.uid not in wanted])
@@ -243,35 +244,36 @@ class Preemptor:
         for placement in plan.placements:
             pod, node = placement.pod, names[placement.row]
             old = reservations.by_uid.get(pod.uid)
-            serial = (
-                old.serial if old and (old.node, old.is_reservation) == (node, reserving) else reservations.log.end + 1
+            serial = old.serial if old and (old.node, old.kind) == (node, kind) else reservations.log.end + 1
+            if rule.evicts and self._picker.blocking(pod, placement.row):
+                self._withdraw([each for each in reservations.on_node.get(node, {}).values() if each.is_whole_node])
+            reservation = PodReservation(
+                owner=unit.gang if unit.gang and not unit.gang.is_ready else pod.uid,
+                kind=kind,
+                job=unit.job,
+                pod=pod,
+                node=node,
+                is_ours=True,
+                is_firm=is_firm,
+                serial=serial,
+                charge=placement.amounts if placement.allocations else (),
             )
-            if not reserving and self._picker.is_kept_from(pod, placement.row):
-                keepers = reservations.on_node.get(node, {}).values()  # none, if the node is only held
-                self._withdraw([each for each in keepers if each.sole_user is not None])
-            user = (asker.gang if asker.gang and not asker.gang.is_ready else pod.uid) if keeping else None
-            reservation = PodReservation(pod, asker.job, node, is_ours=True, is_reservation=reserving, is_firm=is_firm)
-            granted = placement.amounts if placement.allocations else ()
-            reservations.make(replace(reservation, serial=serial, sole_user=user, granted=granted))
-            if not reserving:
+            reservations.make(reservation)
+            if rule.evicts:
                 effects.append(Nominate(pod, node))
         if victims:
             self.decisions[rule.name] += 1
             self.latest_victims = len(victims)
-        for victim in victims:
-            effects.append(
-                Evict(self._cluster.mark_evicted(victim.pod, now), names[victim.row], rule.reason, asker.job.obj)
-            )
-        return effects
+        return effects + [self._cluster.evict(victim, rule.reason, unit.job.obj) for victim in victims]
 
     def _is_clearing(self, reservation: PodReservation) -> bool:
         row, pod_class = (
             self._cluster.nodes.row_of.get(reservation.node),
-            self._picker.framework(reservation.pod).pod_class(reservation.pod),
+            self._picker.pod_class(reservation.pod),
         )
         return row is not None and any(plugin.is_clearing(ask, row) for plugin, ask in pod_class.allocators)
 
     def _withdraw(self, held: list[PodReservation]) -> list[Effect]:
         for reservation in held:
             self._cluster.reservations.withdraw(reservation.pod.uid)
-        return [Nominate(reservation.pod, "") for reservation in held if not reservation.is_reservation]
+        return [Nominate(reservation.pod, "") for reservation in held if reservation.is_nomination]

@@ -21,7 +21,7 @@ from pumice.framework.pod_class import PodClass
 from pumice.scheduler.placement.capacity import PodSet, copies_if_empty
 from pumice.scheduler.placement.domains import Domains
 from pumice.scheduler.placement.gang import fill_pod_set, orders_to_try
-from pumice.scheduler.placement.subgroups import fill_parts, pod_set_of
+from pumice.scheduler.placement.subgroups import fill_parts
 from pumice.scheduler.preemption.estimates import CostEstimates
 from pumice.scheduler.preemption.plan import Plan, Planner
 from pumice.scheduler.preemption.victims import FREE, Cost, Victims
@@ -39,8 +39,8 @@ class TopologyPreemption:
         self._gang = gang
         self._domains = Domains(victims.picker, gang)
 
-    def plan(self, pods: list[Pod], *, whole: bool) -> Plan | None:
-        pod_set = pod_set_of(self._picker, self._gang, pods, whole=whole)
+    def plan(self) -> Plan | None:
+        pod_set = PodSet.of(self._victims.unit)
         trials = self._picker.domain_choice.eviction_trials
         return self._cheapest(pod_set, self._domains.tree.top, partial(self._plan_in, pod_set), trials)
 
@@ -110,7 +110,7 @@ class TopologyPreemption:
             return
         classes: dict[PodClass, list[Pod]] = {}
         for pod in pod_set.pods:
-            classes.setdefault(self._picker.framework(pod).pod_class(pod), []).append(pod)
+            classes.setdefault(self._picker.pod_class(pod), []).append(pod)
         prospects = {pod_class: self._prospect(pod_class, pods[0]) for pod_class, pods in classes.items()}
         main = max(classes, key=lambda pod_class: len(classes[pod_class]))
         costs, slots, more = prospects[main]

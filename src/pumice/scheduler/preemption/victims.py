@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 
 from pumice.api.kinds import POD
 from pumice.api.pod import Pod
-from pumice.cluster.gangs import Gang, role_of, task_priority
+from pumice.cluster.gangs import Gang, task_priority
 from pumice.cluster.placements import Placement, Trial
 from pumice.framework.pod_class import PodClass
-from pumice.framework.sharing import Asker, PreemptionRule, Protection
+from pumice.framework.sharing import PreemptionRule, Protection
+from pumice.framework.unit import PendingUnit
 from pumice.plugins.extenders import ResultsByPod
 from pumice.plugins.pods.topology_counts import TopologyCounts
 from pumice.plugins.preemption.budgets import Budgets
 from pumice.scheduler.placement.nodes import NodePicker
+from pumice.scheduler.preemption.evicted_with import evicted_with, is_essential, rest_of_subgroup
 
 Cost = tuple[Any, ...]
 """Lower is better: budgets broken, reluctance, the highest priority, the sum of priorities, how many, how new."""
@@ -32,12 +34,12 @@ class Choice(NamedTuple):
 
 
 class Victims:
-    """The pods that one asker may take on one ground."""
+    """The pods that one unit may take on one ground."""
 
     def __init__(
         self,
         picker: NodePicker,
-        asker: Asker,
+        unit: PendingUnit,
         rule: PreemptionRule,
         protections: Sequence[Protection],
         now: float,
@@ -46,12 +48,12 @@ class Victims:
     ) -> None:
         self.picker = picker
         self.cluster = cluster = picker.cluster
-        self.asker = asker
+        self.unit = unit
         self.rule = rule
-        self.covers: Callable[[Placement], bool] = rule.covers(asker)
+        self.covers: Callable[[Placement], bool] = rule.covers(unit)
         self.budgets = cluster.shared(Budgets)
         self._protections = [each for each in protections if rule.evicts and not each.is_idle()]
-        self._gangs_fall_whole = picker.places_gangs_whole and rule.evicts
+        self._gangs_fall_whole = picker.cluster.places_gangs_whole and rule.evicts
         self._now = now
         self._pods = cluster.store.of(POD)
         self._leaving_are_free = leaving_are_free
@@ -68,34 +70,21 @@ class Victims:
 
     def is_essential(self, victim: Placement) -> bool:
         """Whether its gang would be below its minimum without it."""
-        gang = victim.gang
-        if gang is None or not self._gangs_fall_whole or gang is self.asker.gang:
-            return False
-        if gang.minimum.is_indivisible:
-            return True
-        loss, is_needed = (1, False) if gang.layout is None else gang.layout.falls_with(victim.pod)
-        if is_needed:
-            return True
-        roles = gang.minimum.roles
-        return gang.ready_count - loss < gang.minimum.members or (
-            bool(roles)
-            and (gang.ready_by_role[role := role_of(victim.pod)] - loss < roles.get(role, 0) or not gang.is_ready)
-        )
+        return self.rule.evicts and victim.gang is not self.unit.gang and is_essential(self.cluster, victim)
 
     def eviction_group(self, victim: Placement) -> list[Placement] | None:
-        """A pod with all that would fall with it, if they may go as things stand."""
+        """A pod with all that would be evicted with it, if they may go as things stand."""
         if self.is_protected(victim):
             return None
-        eviction_group = [victim]
-        if victim.gang is not None and self.is_essential(victim):
-            eviction_group += (each for each in victim.gang.placements.values() if each is not victim)
-        elif victim.gang is not None and victim.gang.layout and victim.gang.layout.would_break([victim.pod]):
-            eviction_group += self._in_subgroup_with(victim)
-        if len(eviction_group) > 1 and any(
-            each.protects_together(eviction_group, self._now) for each in self._protections
-        ):
+        group = [victim]
+        if self.rule.evicts and (gang := victim.gang) is not None:
+            if gang is not self.unit.gang:
+                group += evicted_with(self.cluster, victim)
+            elif self._gangs_fall_whole and gang.layout and gang.layout.would_break([victim.pod]):
+                group += rest_of_subgroup(victim)
+        if len(group) > 1 and any(each.protects_together(group, self._now) for each in self._protections):
             return None
-        return eviction_group if self.rule.allows(self.asker, eviction_group) else None
+        return group if self.rule.allows(self.unit, group) else None
 
     def importance(self, victim: Placement) -> tuple[Any, ...]:
         """Lower goes first. Of equals, the pod that started last has done the least."""
@@ -105,7 +94,7 @@ class Victims:
         started = self._pods.get(pod.key, pod).status.started
         has_fellows = gang is not None and gang.members > 1
         return (
-            self.rule.victim_tier(self.asker, victim),
+            self.rule.victim_tier(self.unit, victim),
             pod.priority if victim.job is None else victim.job.priority,
             gang.placed if gang is not None and has_fellows and self.is_essential(victim) else 1,
             task_priority(pod) if has_fellows else pod.priority,
@@ -140,14 +129,14 @@ class Victims:
 
     def _on_node(self, pod: Pod, row: int) -> Choice | None:
         picker, cluster, framework = self.picker, self.cluster, self.picker.framework(pod)
-        if picker.is_kept_from(pod, row):
+        if picker.blocking(pod, row):
             return None
         name = cluster.nodes.names[row]
         residents = list(cluster.placements.on_row[row].values())
         with cluster.trial() as trial:
             for leaving in filter(self.is_free, residents):
                 trial.remove(leaving)
-            picker.suppose(trial, picker.nominated_ahead(pod, row), row)
+            picker.assume(trial, picker.reserved_ahead(pod, row), row)
             pod_class = framework.pod_class(pod)
             fits = framework.repeated_fit(pod_class, row)
             if fits():
@@ -213,25 +202,17 @@ class Victims:
         gang = victim.gang
         if gang is None or gang.layout is None or not gang.layout.lacks(gang.layout.subgroup_of(victim.pod.labels)):
             return []
-        return self._in_subgroup_with(victim) if gang.is_ready else []
+        return rest_of_subgroup(victim) if gang.is_ready and self._gangs_fall_whole else []
 
     def falling_with(self, gone: Sequence[Placement]) -> list[Placement]:
         """The pods that must follow these, which have been removed."""
         whole_gangs = [each for gang in self.broken_by(gone) for each in gang.placements.values()]
         return list(dict.fromkeys([*whole_gangs, *(each for victim in gone for each in self.stranded_by(victim))]))
 
-    def _in_subgroup_with(self, victim: Placement) -> list[Placement]:
-        gang = victim.gang
-        if gang is None or gang.layout is None or not self._gangs_fall_whole:
-            return []
-        subgroup_of = gang.layout.subgroup_of
-        own = subgroup_of(victim.pod.labels)
-        return [each for each in gang.placements.values() if each is not victim and subgroup_of(each.pod.labels) == own]
-
     def broken_by(self, gone: Sequence[Placement]) -> list[Gang]:
         """The gangs that are below their minimum now that these pods have been removed."""
         gangs = dict.fromkeys(each.gang for each in gone) if self._gangs_fall_whole else {}
-        others = (gang for gang in gangs if gang is not None and gang is not self.asker.gang)
+        others = (gang for gang in gangs if gang is not None and gang is not self.unit.gang)
         return [gang for gang in others if not gang.is_ready or gang.minimum.is_indivisible]
 
     def _useful_first(self, candidates: list[Placement], pod: Pod, pod_class: PodClass, row: int) -> list[Placement]:

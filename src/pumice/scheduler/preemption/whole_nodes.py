@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from heapq import nlargest
 from operator import itemgetter
 
@@ -11,61 +12,65 @@ from pumice.api.pod import Pod
 from pumice.cluster.changes import NEVER
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask
-from pumice.cluster.gangs import Gang
 from pumice.cluster.network import Domain
 from pumice.cluster.nodes import Nodes
 from pumice.cluster.placements import Placement
-from pumice.framework.pod_class import PodClass, rejected
-from pumice.framework.sharing import Asker
-from pumice.scheduler.placement.capacity import Capacity, copies_if_empty
+from pumice.framework.pod_class import PodClass, Question, Scope, rejected
+from pumice.framework.unit import PendingUnit
+from pumice.plugins.custom.adapters import CustomCheck
+from pumice.policy.kube.registry import PLUGINS
+from pumice.scheduler.placement.capacity import Capacity, PodSet, copies_if_empty
 from pumice.scheduler.placement.domains import Domains
 from pumice.scheduler.placement.gang import fill_minimum, orders_to_try
 from pumice.scheduler.placement.nodes import NodePicker
-from pumice.scheduler.placement.subgroups import pod_set_of
-from pumice.scheduler.predicates import for_reservation
 from pumice.scheduler.preemption.estimates import CANDIDATES
 from pumice.scheduler.preemption.plan import Plan
 
+_FOR_RESERVATIONS = (
+    *("NodeUnschedulable", "NodeName", "TaintToleration", "NodeAffinity", "NodePorts"),
+    *("PodTopologySpread", "InterPodAffinity"),
+)
 
-def reserve_nodes(picker: NodePicker, asker: Asker, pods: list[Pod], *, whole: bool) -> Plan | None:
-    for domain in _domains_to_try(picker, asker.gang, pods, whole):
-        if plan := _reserve_in(domain, picker, asker, pods, whole):
+
+def reserve_nodes(picker: NodePicker, unit: PendingUnit) -> Plan | None:
+    for domain in _domains_to_try(picker, unit):
+        if plan := _reserve_in(domain, picker, unit):
             return plan
     return None
 
 
-def _reserve_in(domain: Domain | None, picker: NodePicker, asker: Asker, pods: list[Pod], whole: bool) -> Plan | None:
-    cluster, gang = picker.cluster, asker.gang
+def _reserve_in(domain: Domain | None, picker: NodePicker, unit: PendingUnit) -> Plan | None:
+    cluster, gang, pods = picker.cluster, unit.gang, unit.pods
     for order in orders_to_try(cluster, pods):
         with cluster.trial() as trial:
-            sites = _Sites(picker, asker, domain)
+            sites = _Sites(picker, unit, domain)
 
             def place(pod: Pod, pod_class: PodClass, sites: _Sites = sites) -> Placement | None:
                 if placement := sites.take(pod, pod_class):
                     trial.place(placement)
                 return placement
 
-            if whole and gang is not None:
+            if unit.is_minimum and gang is not None:
                 placed = fill_minimum(picker, gang, order, place)
                 if gang.is_ready:
                     return Plan(placed, [])
-            elif placement := place(pods[0], picker.framework(pods[0]).pod_class(pods[0])):
+            elif placement := place(pods[0], picker.pod_class(pods[0])):
                 return Plan([placement], [])
     return None
 
 
-def _domains_to_try(picker: NodePicker, gang: Gang | None, pods: list[Pod], whole: bool) -> list[Domain | None]:
+def _domains_to_try(picker: NodePicker, unit: PendingUnit) -> list[Domain | None]:
     """Nodes that its hard limits would not let a gang use together must not be kept: two such gangs would deadlock."""
-    if gang is None or gang.layout is None:
+    if (gang := unit.gang) is None or gang.layout is None:
         return [None]
     domains = Domains(picker, gang)
     tree = domains.tree
     if any(tree.limit(policy.network_topology) < tree.top.tier for policy in gang.layout.policies):
         return []
-    pod_set = pod_set_of(picker, gang, pods, whole=whole)
+    pod_set = PodSet.of(unit)
     if tree.limit(pod_set.topology) >= tree.top.tier:
         return [None]
-    [(pod_class, count)] = domains.classes(pods).most_common(1)
+    [(pod_class, count)] = domains.classes(unit.pods).most_common(1)
     if_empty = copies_if_empty(dict(pod_class.amounts), picker.cluster.nodes)
     if_empty *= pod_class.framework.static_fit(pod_class) & picker.cluster.shared(_Unreserved).current()
     slots = domains.room.slots(pod_class)
@@ -101,8 +106,8 @@ class _Unreserved:
 
 
 class _Sites:
-    def __init__(self, picker: NodePicker, asker: Asker, domain: Domain | None) -> None:
-        self._picker, self._cluster, self._asker = picker, picker.cluster, asker
+    def __init__(self, picker: NodePicker, unit: PendingUnit, domain: Domain | None) -> None:
+        self._picker, self._cluster, self._unit = picker, picker.cluster, unit
         self._domain = domain
         self._own: dict[str, Placement] = {}
 
@@ -115,7 +120,7 @@ class _Sites:
             row = next((row for row in self._nearest_first(pod, pod_class) if self._fits_once_empty(pod, row)), None)
         if row is None:
             return None
-        self._own[pod.uid] = Placement(pod, row, self._asker.gang, (), self._asker.job)
+        self._own[pod.uid] = Placement(pod, row, self._unit.gang, (), self._unit.job)
         return self._own[pod.uid]
 
     def _as_before(self, pod: Pod, pod_class: PodClass) -> int | None:
@@ -158,7 +163,7 @@ class _Sites:
     def _fits_once_empty(self, pod: Pod, row: int) -> bool:
         """A DaemonSet's pods never end, and nor do those of a gang that is waiting for the rest."""
         framework = self._picker.framework(pod)
-        pod_class, own = framework.pod_class(pod), self._asker.gang if self._own else None
+        pod_class, own = framework.pod_class(pod), self._unit.gang if self._own else None
         if not framework.static_fit(pod_class)[row]:
             return False
         with self._cluster.trial() as trial:
@@ -166,3 +171,19 @@ class _Sites:
                 if not resident.pod.is_daemon and (own is None or resident.gang is not own):
                     trial.remove(resident)
             return framework.fits_locally(pod_class, row)
+
+
+def for_reservation(pod_class: PodClass) -> PodClass:
+    def kept(questions: Sequence[Question]) -> tuple[Question, ...]:
+        return tuple(question for question in questions if _waiting_cannot_cure(question))
+
+    scopes = kept(pod_class.steady), kept(pod_class.local), kept(pod_class.wide)
+    return PodClass(pod_class.framework, list(kept(pod_class.questions)), scopes, pod_class.reads)
+
+
+def _waiting_cannot_cure(question: Question) -> bool:
+    """For kube-scheduler's filters that is YuniKorn's list. For the rest, it is that no pod's going has any bearing."""
+    plugin, ask = question
+    if plugin.name in PLUGINS:
+        return plugin.name in _FOR_RESERVATIONS
+    return Scope.of(plugin) is Scope.STEADY and (isinstance(plugin, CustomCheck) or not plugin.is_wide(ask))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from functools import partial
 from typing import Any
 
 from pumice.api import kinds
@@ -24,6 +25,8 @@ from pumice.api.errors import FieldError, Problem
 from pumice.api.kinds import JOB, NAMESPACE, NODE, QUEUE
 from pumice.api.objects import Kind, Object, Owner, object_key
 from pumice.api.pod import Pod, PodCondition
+from pumice.framework.timers import Timers
+from pumice.sim.clock import NEVER, after
 from pumice.sim.cluster.claims import ClaimController
 from pumice.sim.cluster.documents import NewStatus
 from pumice.sim.cluster.journal import APPEARED, GONE, REFUSED, Event
@@ -32,7 +35,6 @@ from pumice.sim.cluster.server import ApiServer, WriteError
 from pumice.sim.input import annotations as cues
 from pumice.sim.input.annotations import DELETE_AT
 from pumice.sim.input.script import Script
-from pumice.sim.timers import NEVER, Timers, after
 
 
 class FakeCluster:
@@ -45,7 +47,7 @@ class FakeCluster:
         self.claims = None if ClaimController.needed_for.isdisjoint(script.kinds) else ClaimController(self.server)
         self._script = script
         self._arrivals = deque(script.arrivals)
-        self._deletions: Timers[tuple[Kind[Any], str]] = Timers()
+        self._deletions = Timers()
         self._last_applied: dict[str, Object] = {}  # by UID
         self._departing: dict[str, Object] = {}  # by UID: owners that go with their last pod
         self._refusals: dict[tuple[Kind[Any], str], str] = {}  # a controller's retries make one event, not many
@@ -58,10 +60,10 @@ class FakeCluster:
         """Does all that is due. Departures come first, so that a name can be freed and taken at one instant."""
         self.server.now = now
         self.kubelets.advance(now)
-        self._delete_due()
+        self._deletions.fire(now)
         if self._arrivals and self._arrivals[0][0] <= now:
             self._submit(self._arrivals.popleft()[1])
-            self._delete_due()
+            self._deletions.fire(now)
             self.kubelets.advance(now)
 
     def perform(self, effect: Effect) -> Object | None:
@@ -113,7 +115,7 @@ class FakeCluster:
             else:
                 last_applied[new.uid] = document
                 if DELETE_AT in document.annotations:
-                    self._deletions.set((new.kind, new.key), self._deletion_time(document))
+                    self._delete_at(new, self._deletion_time(document))
                 self._notice(new, old)
 
     def _create(self, effect: Create) -> Object:
@@ -128,7 +130,7 @@ class FakeCluster:
         self._refusals.pop((new.kind, new.key), None)
         # What replaces a deleted pod comes from the same template, and must not be deleted for the same annotation.
         if DELETE_AT in new.annotations and (time := self._deletion_time(new)) > self.server.now:
-            self._deletions.set((new.kind, new.key), time)
+            self._delete_at(new, time)
         self._notice(new, None)
         return new
 
@@ -156,13 +158,15 @@ class FakeCluster:
     def _deletion_time(self, obj: Object) -> float:
         return after(self._script.start, cues.seconds(obj.annotations[DELETE_AT]))
 
-    def _delete_due(self) -> None:
-        for kind, key in self._deletions.due(self.server.now):
-            obj = self.server.store.of(kind)[key]
-            if kind is QUEUE and (refusal := deletion_refusal(self.server.queues, key)):
-                self.journal.append(Event(self.server.now, REFUSED, obj, refusal))
-            else:
-                self._delete(obj)
+    def _delete_at(self, obj: Object, time: float) -> None:
+        self._deletions.set((obj.kind, obj.key), time, partial(self._delete_by_name, obj.kind, obj.key))
+
+    def _delete_by_name(self, kind: Kind[Any], key: str) -> None:
+        obj = self.server.store.of(kind)[key]
+        if kind is QUEUE and (refusal := deletion_refusal(self.server.queues, key)):
+            self.journal.append(Event(self.server.now, REFUSED, obj, refusal))
+        else:
+            self._delete(obj)
 
     def _delete_last(self, owner: Object) -> None:
         """Deletes in the foreground: the owner stays, terminating, until its pods have gone."""

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from functools import partial
 
 from pumice.api.effects import Bind, Evict, Failure
 from pumice.api.kinds import POD
 from pumice.api.objects import Object
 from pumice.api.pod import Pod, PodCondition
+from pumice.framework.timers import Timers
+from pumice.sim.clock import END_OF_TIME, NEVER, after
 from pumice.sim.cluster import device_plugins
 from pumice.sim.cluster.documents import NewStatus
 from pumice.sim.cluster.journal import APPEARED, BOUND, DELETED, EVICTED, FAILED, SUCCEEDED, Event
 from pumice.sim.cluster.server import ApiServer, WriteError
 from pumice.sim.input import annotations as cues
 from pumice.sim.input.annotations import EXIT_CODE, FAIL_BINDS, RUN_FOR
-from pumice.sim.timers import END_OF_TIME, NEVER, Timers, after
 
 _SCHEDULED = PodCondition("True")
 _KILLED = 137
@@ -23,7 +25,7 @@ _PAST_DEADLINE = "Pod was active on the node longer than the specified deadline"
 
 class Kubelets:
     def __init__(self, server: ApiServer, journal: list[Event]) -> None:
-        self.timers: Timers[str] = Timers()  # when each pod ends or, if it is terminating, goes
+        self.timers = Timers()  # when each pod ends or, if it is terminating, goes
         self.faults_met = 0  # failed bindings, less the repeats on nodes that always fail
         self._server = server
         self._journal = journal
@@ -36,12 +38,17 @@ class Kubelets:
 
     def advance(self, now: float) -> None:
         self._running = _running_since(now)
-        for key in self.timers.due(now):
-            pod = self._pods[key]
-            if pod.deleted is None:
-                self.end(pod)
-            else:
-                self._server.remove(pod)
+        self.timers.fire(now)
+
+    def stop_at(self, pod: Pod, time: float) -> None:
+        """The pod then ends or, if it is terminating, goes."""
+        self.timers.set(pod.key, time, partial(self._time_is_up, pod.key))
+
+    def _time_is_up(self, key: str) -> None:
+        if (pod := self._pods[key]).deleted is None:
+            self.end(pod)
+        else:
+            self._server.remove(pod)
 
     def bind(self, effect: Bind) -> None:
         node = effect.node
@@ -53,7 +60,7 @@ class Kubelets:
             pod = self._served(pod)
         self._journal.append(Event(running.since, BOUND, pod))
         if self._is_finite(pod):
-            self.timers.set(pod.key, min(self._endings(pod)))
+            self.stop_at(pod, min(self._endings(pod)))
         if self._ever_on is not None:
             self._ever_on[node].append(pod.key)
 
@@ -74,7 +81,7 @@ class Kubelets:
         if pod.deleted is not None:
             if old is None:
                 self._came_terminating.add(pod.key)
-                self.timers.set(pod.key, after(now, _grace_seconds(pod)))
+                self.stop_at(pod, after(now, _grace_seconds(pod)))
             return
         self.timers.cancel(pod.key)
         if pod.status.ended:
@@ -88,7 +95,7 @@ class Kubelets:
             if pod.status.phase == "Pending" or (finite and pod.status.started is None):
                 pod = self._server.update(pod, status=self._running)
             if finite:
-                self.timers.set(pod.key, max(now, min(self._endings(pod))))
+                self.stop_at(pod, max(now, min(self._endings(pod))))
 
     def stop(self, pod: Pod, *, at_once: bool = False, eviction: Evict | None = None) -> None:
         """Deletes a pod. It holds its room through its grace period, unless it ends sooner of itself."""
@@ -102,7 +109,7 @@ class Kubelets:
         elif pod.deleted is None:
             gone = after(now, grace)
             self._server.update(pod, deleted=min(gone, END_OF_TIME))
-            self.timers.set(pod.key, min(gone, *self._endings(pod)))
+            self.stop_at(pod, min(gone, *self._endings(pod)))
 
     def end(self, pod: Pod) -> None:
         finish, deadline = self._endings(pod)

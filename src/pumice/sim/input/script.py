@@ -18,9 +18,9 @@ from pumice.api.objects import Object
 from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE, builtin_queue
 from pumice.api.queue_tree import QueueTree
 from pumice.api.times import parse_time
+from pumice.sim.clock import after
 from pumice.sim.input import annotations as cues
 from pumice.sim.input.annotations import DELETE_AT, ONLY_ON, READERS, SUBMIT_AT
-from pumice.sim.timers import after
 
 _DEFAULT_START = parse_time("2026-01-01T00:00:00Z")
 

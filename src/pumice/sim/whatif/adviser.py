@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pumice.api.kinds import POD
 from pumice.api.objects import Object
 from pumice.api.queue import QUEUE_GATE
-from pumice.sim.timers import NEVER
+from pumice.sim.clock import NEVER
 from pumice.sim.whatif.changes import Finish, Remedy
 from pumice.sim.whatif.copies import Copies
 from pumice.sim.whatif.dry_run import Forecast, Trial

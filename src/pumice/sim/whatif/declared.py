@@ -12,10 +12,10 @@ from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.run_times import end_time
 from pumice.cluster.gangs import gang_key
+from pumice.sim.clock import NEVER, after
 from pumice.sim.cluster.fake_cluster import FakeCluster
 from pumice.sim.cluster.kubelets import Kubelets
 from pumice.sim.input.script import Script
-from pumice.sim.timers import NEVER, after
 
 _SECONDS_BETWEEN_ARRIVALS = 1e-6  # enough to order them, and too little to show in any answer
 
@@ -35,7 +35,7 @@ class DeclaredKubelets(Kubelets):
                 if (end := known.get(like := (key, pod.namespace, pod.status.started))) is None:
                     end = known[like] = self.declared_end(pod)
                 if end < NEVER:
-                    self.timers.set(pod.key, end)
+                    self.stop_at(pod, end)
 
     def declared_end(self, pod: Pod) -> float:
         """There is no telling when a pod that has overrun will end, unless it has a deadline too."""

@@ -15,10 +15,10 @@ from pumice.api.pod import Pod
 from pumice.cluster.gangs import Gang
 from pumice.controllers.cron_job import CronJobController
 from pumice.controllers.registry import standard_controllers
+from pumice.sim.clock import END_OF_TIME, NEVER
 from pumice.sim.cluster.controllers import stand_ins
 from pumice.sim.cluster.journal import BOUND
 from pumice.sim.cluster.server import Removed, WriteError
-from pumice.sim.timers import END_OF_TIME, NEVER
 from pumice.sim.whatif.applying import Subject, apply
 from pumice.sim.whatif.changes import Remedy
 from pumice.sim.whatif.lazy_controllers import LazyControllers
@@ -63,10 +63,10 @@ class DryRun:
         """Whether the subject starts without any other pod having to end, but those that are evicted or leaving."""
         for change in remedy:
             apply(self._stage, subject, change)
-        pacer, timers = self._engine.scheduler.binder.pacer, self._world.kubelets.timers
+        binder, timers = self._engine.scheduler.binder, self._world.kubelets.timers
         self._work = len(self._stage.pending)
         while (following := self._round()) < NEVER and subject.uid not in self._starts:
-            is_at_rest = not self._engine.busy and timers.earliest() == NEVER and pacer.next_wake is None
+            is_at_rest = not self._engine.busy and timers.earliest() == NEVER and not binder.bindings
             if is_at_rest or self._work > most_work:
                 break
             self._stage.server.now = following
@@ -89,7 +89,7 @@ class DryRun:
             if not waiting or (idle_rounds > _MOST_IDLE_ROUNDS and ending == NEVER):
                 break
             if idle_rounds and following > server.now and ending < NEVER:
-                self._reconciler.skip_retries(min(ending, self._engine.scheduler.next_wake or NEVER))
+                self._reconciler.skip_retries(ending)
             server.now = following
         starts = {uid: self._starts[uid] for uid in uids if uid in self._starts}
         running = self._engine.cluster.placements.by_uid.values() if len(starts) < len(uids) else ()

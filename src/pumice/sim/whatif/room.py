@@ -12,8 +12,9 @@ from pumice.api.constraints import Toleration
 from pumice.api.node import CORDON_TAINT, Node, Taint
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
+from pumice.framework.unit import PendingUnit
+from pumice.scheduler.placement.capacity import PodSet
 from pumice.scheduler.placement.domains import Domains
-from pumice.scheduler.placement.subgroups import pod_set_of
 from pumice.sim.whatif.changes import AddNodes, DropNodeSelector, Tolerate, Uncordon
 from pumice.sim.whatif.search import Adjustment, switch
 from pumice.sim.whatif.waiting_job import Shape, WaitingJob
@@ -37,7 +38,9 @@ def best_domain(case: WaitingJob, worth: Vector) -> Mask:
     gang, nodes = case.gang, Nodes(case.cluster.nodes)
     if gang is not None and gang.layout is not None and gang.layout.topology and gang.layout.topology.is_hard:
         domains = Domains(case.picker, gang)
-        for tier in domains.allowed(pod_set_of(case.picker, gang, case.pods, whole=True), domains.tree.top)[-1:]:
+        for tier in domains.allowed(PodSet.of(PendingUnit.of_gang(case.cluster, gang, case.pods)), domains.tree.top)[
+            -1:
+        ]:
             return nodes.among(tier.domains[int(np.argmax(tier.sum(worth)))].rows.tolist())
     return ~nodes.none()
 

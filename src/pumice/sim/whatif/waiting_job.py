@@ -17,9 +17,9 @@ from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.nodes import Nodes
 from pumice.framework.pod_class import PodClass, rejected
+from pumice.framework.unit import PendingUnit, pod_demand
 from pumice.scheduler.explain.summary import scarcest_first
 from pumice.scheduler.placement.capacity import copies, copies_if_empty
-from pumice.scheduler.placement.gang import charge_of, least_needed
 from pumice.scheduler.placement.nodes import NodePicker
 from pumice.sim.whatif.applying import Subject
 
@@ -86,9 +86,10 @@ class WaitingJob:
     def wanted(self) -> Amounts:
         """What its queue must have room for."""
         if self.gang is None:
-            return scarcest_first(charge_of(self.cluster, self.pods[0]))
+            return scarcest_first(pod_demand(self.cluster, self.pods[0]))
         declared = Counter(dict(self.gang.minimum.resources) if not self.gang.ready_count else {})
-        needed = Counter(dict(least_needed(self.cluster, self.gang, self.pods, at_least=1)))
+        unit = PendingUnit.of_gang(self.cluster, self.gang, self.pods) if self.pods else None
+        needed = Counter(dict(unit.demand or pod_demand(self.cluster, self.pods[0])) if unit else {})
         return scarcest_first(tuple((declared | needed).items()))
 
     @cached_property
@@ -96,7 +97,7 @@ class WaitingJob:
         """The hardest to place first."""
         alike: dict[PodClass, list[Pod]] = {}
         for pod in self.pods:
-            alike.setdefault(self.picker.framework(pod).pod_class(pod), []).append(pod)
+            alike.setdefault(self.picker.pod_class(pod), []).append(pod)
         shapes = [Shape(pods[0], min(len(pods), self.size), needs) for needs, pods in alike.items()][: 4 * _MOST_SHAPES]
         shapes.sort(key=lambda each: int(np.sum(each.room[each.open_but_for()], dtype=np.int64)) - each.count)
         return shapes[:_MOST_SHAPES]

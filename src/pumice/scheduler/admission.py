@@ -23,7 +23,9 @@ from pumice.cluster.gangs import Gang
 from pumice.cluster.queue_access import BarredQueue
 from pumice.cluster.queues import OverLimit, Queue, ResourceTotals, UsageView, post
 from pumice.framework.policy import Policy
-from pumice.framework.sharing import Asker, Shares
+from pumice.framework.sharing import Shares
+from pumice.framework.timers import Timers
+from pumice.framework.unit import PendingUnit
 from pumice.scheduler.awaited_pods import AwaitedPods, makes_no_pods, owning_job
 from pumice.scheduler.order import Order, Rank
 from pumice.scheduler.preemption.preemptor import Preemptor
@@ -53,10 +55,12 @@ class _Standing(NamedTuple):
 
 
 class Admission:
-    def __init__(self, cluster: Cluster, policy: Policy, order: Order, shares: Shares, preemptor: Preemptor) -> None:
+    def __init__(
+        self, cluster: Cluster, policy: Policy, order: Order, shares: Shares, preemptor: Preemptor, timers: Timers
+    ) -> None:
         self.is_due = False  # whether a group that is held back might now be admitted
-        self.veto: Veto | None = None
-        self._chance: float | None = None  # when time alone might let one in
+        self._veto: Veto | None = None
+        self._timers = timers
         self._cluster = cluster
         self._rules = policy.admission
         self._gates = [use.plugin(cluster, use.args) for use in policy.admission.gates] if policy.admission else []
@@ -69,16 +73,15 @@ class Admission:
         self._standings: dict[Gang, _Standing] = {}
         self._awaiting_pods: dict[str, dict[Gang, None]] = {}  # by namespace
         self._unplaced: ResourceTotals = defaultdict(int)
-        self._awaited = AwaitedPods(cluster.store)
+        self._to_recount: dict[Gang, None] = {}
+        self._awaited = AwaitedPods(cluster, timers, self._claim_changed)
 
-    @property
-    def next_wake(self) -> float | None:
-        times = self._chance if self._held else None, self._awaited.next_wake
-        return min((time for time in times if time is not None), default=None)
+    def retry(self) -> None:
+        """Something has changed that may let a group in."""
+        self.is_due |= bool(self._held)
 
-    @property
-    def holds_any(self) -> bool:
-        return bool(self._held)
+    def add_veto(self, veto: Veto) -> None:
+        self._veto = veto
 
     @property
     def held_back(self) -> list[Gang]:
@@ -93,16 +96,11 @@ class Admission:
         """Known only of a group that states `minResources`."""
         return self._awaited.has_run(gang)
 
-    def advance(self, now: float) -> list[Gang]:
-        """Returns the gangs whose pods have not come in time. They must be recounted."""
-        return self._awaited.advance(now)
-
-    def job_changed(self, old: Job | None, new: Job | None) -> list[Gang]:
-        """Returns the gangs of a Job that can no longer make its pods, or now can. They must be recounted."""
-        if new is None or makes_no_pods(old) == makes_no_pods(new):
-            return []
-        keys = [(POD_GROUP, group.key) for group in self._cluster.store.owned(POD_GROUP, new.uid).values()]
-        return [self._cluster.gangs[key] for key in keys]
+    def job_changed(self, old: Job | None, new: Job | None) -> None:
+        """The Job may no longer be able to make its pods, or now can."""
+        if new is not None and makes_no_pods(old) != makes_no_pods(new):
+            for group in self._cluster.store.owned(POD_GROUP, new.uid).values():
+                self._claim_changed(self._cluster.gangs[POD_GROUP, group.key])
 
     def review(self, gang: Gang) -> bool:
         """Whether a gang is admitted. That is never taken back, and the group's phase carries it over a restart."""
@@ -112,7 +110,7 @@ class Admission:
             self._admitted.pop(gang, None)
             self._stalled.discard(gang)
             if gang.group is None or gang.job is None:
-                self._held.pop(gang, None)
+                self._stop_holding(gang)
             elif gang.group.body.status.phase not in ("", "Pending") or gang.ready_count or self._needs_no_vote(gang):
                 self._admit(gang)
             else:
@@ -122,7 +120,7 @@ class Admission:
 
     def admit_held(self, now: float) -> list[Gang]:
         """Goes through the groups that are held back, in order. A refusal does not block those behind it."""
-        self.is_due, self._chance = False, None
+        self.is_due, soonest = False, math.inf
         ranks: dict[Queue, Rank] = {}
         heads = [head for signature in list(self._alike) if (head := self._head(signature, ranks))]
         heapify(heads)
@@ -136,8 +134,9 @@ class Admission:
                 admitted.append(gang)
                 if head := self._head(signature, ranks):
                     heappush(heads, head)
-            elif chance := self._next_chance(gang, now):
-                self._chance = min(chance, self._chance or chance)
+            elif chance := self._preemptor.next_chance(self._unit_of(gang), now):
+                soonest = min(soonest, chance)
+        self._timers.set(self, soonest, self.retry)  # for when time alone might let one in
         return admitted
 
     def has_unit(self, gang: Gang) -> None:
@@ -177,6 +176,11 @@ class Admission:
         for gang in list(self._standings):
             self.recount(gang)
 
+    def take_changed_claims(self) -> dict[Gang, None]:
+        """The gangs whose pods have come to be expected, or ceased to be. They must be recounted."""
+        gangs, self._to_recount = self._to_recount, {}
+        return gangs
+
     def objection(self, gang: Gang, now: float) -> Objection | None:
         assert gang.job is not None
         queue, minimum = gang.job.queue, gang.minimum.resources
@@ -190,14 +194,14 @@ class Admission:
         found = self._over_limit(queue, minimum) if self._rules.by_limits else None
         found = found or self._overcommitted(minimum)
         if found and not any(amount > each.limit.get(name, amount) for each in queue.path for name, amount in minimum):
-            found = None if any(self._preemptor.eligible_rules(Asker(gang.job, gang, minimum), now)) else found
-        if self.veto and not found and self.veto.applies_to(gang) and (message := self.veto.objection(gang)):
+            found = None if any(self._preemptor.eligible_rules(self._unit_of(gang), now)) else found
+        if self._veto and not found and self._veto.applies_to(gang) and (message := self._veto.objection(gang)):
             return Objection("admission", message)
         return found
 
-    def _next_chance(self, gang: Gang, now: float) -> float | None:
+    def _unit_of(self, gang: Gang) -> PendingUnit:
         assert gang.job is not None
-        return self._preemptor.next_chance(Asker(gang.job, gang, gang.minimum.resources), now)
+        return PendingUnit(self._cluster, gang.job, gang, [], is_minimum=True, demand=gang.minimum.resources)
 
     def _needs_no_vote(self, gang: Gang) -> bool:
         assert gang.job is not None
@@ -250,22 +254,30 @@ class Admission:
 
     def _admit(self, gang: Gang) -> None:
         assert gang.group is not None
-        self._held.pop(gang, None)
+        self._stop_holding(gang)
         self._admitted[gang] = gang.group.uid
-        if self.veto and self._rules and gang.group.body.status.phase in ("", "Pending") and not gang.ready_count:
-            self.veto.admitted(gang)
+        if self._veto and self._rules and gang.group.body.status.phase in ("", "Pending") and not gang.ready_count:
+            self._veto.admitted(gang)
 
     def _hold(self, gang: Gang) -> None:
         assert gang.job is not None
         job = gang.job
         quota = self._gates and (job.obj.namespace, repr(gang.group and gang.group.body.spec.min_resources))
-        own = gang if self.veto and self.veto.applies_to(gang) else quota or None
+        own = gang if self._veto and self._veto.applies_to(gang) else quota or None
         signature = job.queue, job.priority, gang.minimum.resources, self._preemptor.signature(job), own
         place = self._order.of_job(job, gang), signature
         if self._held.get(gang) != place:
             self._held[gang] = place
             heappush(self._alike.setdefault(signature, []), (place[0], gang))
             self.is_due = True
+
+    def _stop_holding(self, gang: Gang) -> None:
+        if self._held.pop(gang, None) and not self._held:
+            self._timers.cancel(self)
+
+    def _claim_changed(self, gang: Gang) -> None:
+        self._to_recount[gang] = None
+        self._cluster.changes.demand = True
 
     def _head(self, signature: Hashable, ranks: dict[Queue, Rank]) -> tuple[Rank, Rank, Gang] | None:
         heap = self._alike[signature]

@@ -7,24 +7,26 @@ the same room would let any number through. Its annotation shows that it was, so
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
+from functools import partial
 from heapq import heapify, heappop, heappush
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pumice.api.automatic_groups import awaits_group
-from pumice.api.effects import Effect, Patch
+from pumice.api.effects import Patch
+from pumice.api.kinds import POD
+from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.api.queue import QUEUE_GATE
-from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang, role_of
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import Queue, ResourceTotals, UsageView, post
-from pumice.framework.sharing import Asker
-from pumice.scheduler.admission.admission import Admission
-from pumice.scheduler.order import Order, Rank
-from pumice.scheduler.placement.gang import charge_of
-from pumice.scheduler.preemption.preemptor import Preemptor
+from pumice.framework.extension import Extension
+from pumice.framework.unit import PendingUnit, pod_demand
+from pumice.framework.writes import Write
+from pumice.scheduler.order import Rank
+from pumice.scheduler.scheduler import Scheduler
 
 _LIFT = {"metadata": {"annotations": {QUEUE_GATE: "true"}}, "spec": {"schedulingGates": None}}
 
@@ -35,16 +37,19 @@ class _Party(NamedTuple):
     rank: Rank
     signature: Hashable
     pods: list[Pod]
-    asker: Asker
+    unit: PendingUnit
 
 
-class QueueGate:
-    def __init__(self, cluster: Cluster, order: Order, admission: Admission, preemptor: Preemptor) -> None:
-        self.pods: dict[str, Pod] = {}  # by UID: those that wait with the gate or the annotation
-        self.noted: dict[str, None] = {}  # the UIDs of those that have changed
-        self._cluster, self._order, self._admission, self._preemptor = cluster, order, admission, preemptor
+class QueueGate(Extension):
+    """Lifts the gates, in order, of the pods for which their queues have room."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._pods: dict[str, Pod] = {}  # by UID: those that wait with the gate or the annotation
+        self._noted: dict[str, None] = {}  # the UIDs of those that have changed
+        self._scheduler, self._cluster, self._order = scheduler, scheduler.cluster, scheduler.order
+        self._admission, self._preemptor = scheduler.admission, scheduler.preemptor
         self._round = -1
-        self._lifting: dict[str, Patch] = {}
+        self._lifting: set[str] = set()  # the UIDs whose gates are being lifted
         self._parties: dict[str, _Party] = {}  # by the UID of the first pod
         self._heaps: dict[Hashable, list[tuple[Rank, str]]] = {}  # by likeness: if one is refused, so are the rest
         self._in_heaps: set[tuple[Hashable, Rank, str]] = set()
@@ -52,49 +57,52 @@ class QueueGate:
         self._through: dict[str, tuple[Job, Amounts]] = {}
         self._books: defaultdict[Queue, dict[int, ResourceTotals]] = defaultdict(dict)  # what those want, by priority
 
-    def see(self, old: Pod | None, new: Pod | None) -> None:
+    @property
+    def is_due(self) -> bool:
+        return bool(self._noted)
+
+    def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        if kind is not POD:
+            return
         if new and not new.node_name and (QUEUE_GATE in new.spec.gates or new.annotations.get(QUEUE_GATE) == "true"):
-            self.pods[new.uid], self.noted[new.uid] = new, None
-        elif old and self.pods.pop(old.uid, None):
-            self.noted[old.uid] = None
+            self._pods[new.uid], self._noted[new.uid] = new, None
+        elif self._pods and old and self._pods.pop(old.uid, None):
+            self._noted[old.uid] = None
 
-    def is_lifting(self, patch: Patch) -> bool:
-        return self._lifting.get(patch.target.uid) is patch
-
-    def try_again(self, uid: str) -> None:
-        del self._lifting[uid]
-        self.noted[uid] = None
-
-    def lift(self, changed: Iterable[Gang], now: float) -> list[Effect]:
-        """The writes that let through, in order, all for whom there is room."""
-        gangs = dict.fromkeys(changed)
-        if not (self.noted or gangs) and self._round == self._cluster.changes.round:
-            return []
+    def after_admission(self, now: float) -> None:
+        if not self._pods and not self._noted:
+            return
+        gangs = dict(self._scheduler.updates.touched)
+        if not (self._noted or gangs) and self._round == self._cluster.changes.round:
+            return
         self._round = self._cluster.changes.round
-        noted, self.noted = self.noted, {}
+        noted, self._noted = self._noted, {}
         for uid in noted:
             if gang := self._file_pod(uid):
                 gangs[gang] = None
         for gang in gangs:
             self._file_gang(gang)
-        if not self.pods:  # it hears of no gang's end until the next one comes
+        if not self._pods:  # it hears of no gang's end until the next one comes
             self._growing.clear()
         heads = [head for signature in list(self._heaps) if (head := self._head(signature))]
         heapify(heads)
-        effects: list[Effect] = []
         while heads:
             party = self._parties[heappop(heads)[1]]
-            if self._has_room(party.asker, now):
+            if self._has_room(party.unit, now):
                 for pod in party.pods:
-                    self._lifting[pod.uid] = Patch(pod, _LIFT)
-                    effects.append(self._lifting[pod.uid])
+                    self._lifting.add(pod.uid)
+                    self._scheduler.writes.send(Patch(pod, _LIFT), partial(self._write_ended, pod.uid))
                     self._file_pod(pod.uid)
                 if head := self._head(party.signature):
                     heappush(heads, head)
-        return effects
 
-    def _has_room(self, asker: Asker, now: float) -> bool:
-        job, wanted = asker.job, defaultdict[str, int](int, asker.amounts)
+    def _write_ended(self, uid: str, write: Write) -> None:
+        if write.is_worth_repeating and uid in self._lifting:
+            self._lifting.remove(uid)
+            self._noted[uid] = None
+
+    def _has_room(self, unit: PendingUnit, now: float) -> bool:
+        job, wanted = unit.job, defaultdict[str, int](int, unit.demand)
         if job.queue.problem:
             return False
         for priority, book in self._books.get(job.queue, {}).items():
@@ -109,7 +117,7 @@ class QueueGate:
             return True
         # A gated pod evicts nobody, so one that might make room by eviction must be let through to try.
         is_possible = all(size <= each.limit.get(name, size) for each in job.all_accounts() for name, size in amounts)
-        return is_possible and any(self._preemptor.eligible_rules(asker, now))
+        return is_possible and any(self._preemptor.eligible_rules(unit, now))
 
     def _also_promised(self, job: Job) -> Iterator[Amounts]:
         """What is counted here against a job, though its queue counts it already for a promise."""
@@ -132,16 +140,16 @@ class QueueGate:
         if counted := self._through.pop(uid, None):
             self._post(*counted, -1)
         self._parties.pop(uid, None)
-        pod, waiting = self.pods.get(uid), self._cluster.waiting.get(uid)
+        pod, waiting = self._pods.get(uid), self._cluster.waiting.get(uid)
         if pod is None or not pod.spec.gates:
-            self._lifting.pop(uid, None)
+            self._lifting.discard(uid)
         if pod is None or waiting is None:
             return None
         job, gang = waiting
         if gang is not None and gang.group is not None and not self._admission.has_admitted(gang):
             return gang  # it may wait for the claim of a gang that is gated, which must not wait for it in turn
         if not pod.spec.gates or uid in self._lifting:
-            self._through[uid] = job, charge_of(self._cluster, pod)
+            self._through[uid] = job, pod_demand(self._cluster, pod)
             self._post(*self._through[uid], 1)
         elif gang is None and self._is_held(pod) and not awaits_group(self._cluster.store, pod):
             self._add(self._order.of_job(job, None), [pod], job, None)
@@ -164,7 +172,7 @@ class QueueGate:
             if gang.job.is_charged_like(job):
                 return
         for uid in gang.waiting:
-            if uid in self.pods:
+            if uid in self._pods:
                 self._file_pod(uid)
         held = sorted(filter(self._is_held, gang.waiting.values()), key=self._order.of_member)
         if not held or gang in self._growing or gang.job is None or not self._admission.has_admitted(gang):
@@ -180,11 +188,11 @@ class QueueGate:
     def _add(self, rank: Rank, pods: list[Pod], job: Job, gang: Gang | None) -> None:
         total: ResourceTotals = defaultdict(int)
         for pod in pods:
-            post(total, charge_of(self._cluster, pod), 1)
-        asker = Asker(job, gang, tuple(total.items()), pods[0])
+            post(total, pod_demand(self._cluster, pod), 1)
+        unit = PendingUnit(self._cluster, job, gang, pods, demand=tuple(total.items()))
         precedence = self._preemptor.signature(job), pods[0].spec.may_preempt, gang is not None and gang.is_ready
-        signature = job.queue, job.priority, job.accounts, asker.amounts, precedence
-        self._parties[uid := pods[0].uid] = _Party(rank, signature, pods, asker)
+        signature = job.queue, job.priority, job.accounts, unit.demand, precedence
+        self._parties[uid := pods[0].uid] = _Party(rank, signature, pods, unit)
         if (signature, rank, uid) not in self._in_heaps:
             self._in_heaps.add((signature, rank, uid))
             heappush(self._heaps.setdefault(signature, []), (rank, uid))

@@ -13,19 +13,13 @@ from pumice.api.pod import Pod
 from pumice.cluster.changes import Reads
 from pumice.cluster.nodes import Nodes
 from pumice.cluster.placements import Trial
-from pumice.framework.pod_class import PodClass, Question, Scope
 from pumice.framework.verdicts import Rejection, rejections
-from pumice.plugins.custom.adapters import CustomCheck
 from pumice.plugins.custom.interface import EVERYTHING
-from pumice.policy.kube.registry import PLUGINS
 from pumice.scheduler.placement.nodes import NodePicker
+from pumice.scheduler.preemption.whole_nodes import for_reservation
 
 _WILDCARD, _ALL = "*", "All"
 
-_FOR_RESERVATIONS = (
-    *("NodeUnschedulable", "NodeName", "TaintToleration", "NodeAffinity", "NodePorts"),
-    *("PodTopologySpread", "InterPodAffinity"),
-)
 _EVENTS: dict[Reads, dict[str, tuple[str, ...]]] = {  # by kube-scheduler's names, where it has a finer one than Update
     Reads.NODE_NAME: {"Node": ("Add",)},
     Reads.NODE_LABELS: {"Node": ("UpdateNodeLabel",)},
@@ -46,9 +40,9 @@ def objections(picker: NodePicker, pod: Pod, row: int, *, reserving: bool) -> li
         if reserving:
             return rejections(for_reservation(framework.pod_class(pod)), node)
         alone = rejections(framework.pod_class(pod), node)
-        if not (nominated_ahead := picker.nominated_ahead(pod, row)):
+        if not (ahead := picker.reserved_ahead(pod, row)):
             return alone
-        picker.suppose(trial, nominated_ahead, row)
+        picker.assume(trial, ahead, row)
         return rejections(framework.pod_class(pod), node) or alone
 
 
@@ -96,19 +90,3 @@ def _unplaced(picker: NodePicker, pod: Pod) -> Iterator[Trial]:
         if (own := picker.cluster.placements.by_uid.get(pod.uid)) is not None:
             trial.remove(own)
         yield trial
-
-
-def for_reservation(pod_class: PodClass) -> PodClass:
-    def kept(questions: Sequence[Question]) -> tuple[Question, ...]:
-        return tuple(question for question in questions if _waiting_cannot_cure(question))
-
-    scopes = kept(pod_class.steady), kept(pod_class.local), kept(pod_class.wide)
-    return PodClass(pod_class.framework, list(kept(pod_class.questions)), scopes, pod_class.reads)
-
-
-def _waiting_cannot_cure(question: Question) -> bool:
-    """For kube-scheduler's filters that is YuniKorn's list. For the rest, it is that no pod's going has any bearing."""
-    plugin, ask = question
-    if plugin.name in PLUGINS:
-        return plugin.name in _FOR_RESERVATIONS
-    return Scope.of(plugin) is Scope.STEADY and (isinstance(plugin, CustomCheck) or not plugin.is_wide(ask))

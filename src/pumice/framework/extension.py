@@ -1,0 +1,127 @@
+"""Optional parts of the scheduling cycle. `docs/architecture.md` shows how to add one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from enum import Enum
+from typing import Any, NamedTuple
+
+from pumice.api.effects import Effect
+from pumice.api.objects import Kind
+from pumice.api.pod import Pod
+from pumice.cluster.changes import Changes
+from pumice.cluster.placements import Placement
+from pumice.framework.policy import Policy
+from pumice.framework.unit import Blocked, PendingUnit, Placed
+
+
+class Wait(NamedTuple):
+    """Keeps a unit out of the backlog, until a time or until it changes."""
+
+    message: str  # a sentence for its pods' conditions, and for `explain`
+    until: float = math.inf
+
+
+class Deferred(Enum):
+    """The extension has taken the unit out of the backlog, and will put it back itself."""
+
+    DEFERRED = "deferred"
+
+
+DEFERRED = Deferred.DEFERRED
+
+
+class Extension:
+    """Hooks into the cycle, in the order in which they are called. One that is not overridden costs nothing."""
+
+    @staticmethod
+    def is_enabled(policy: Policy) -> bool:
+        return True
+
+    @property
+    def is_due(self) -> bool:
+        """Whether it needs another cycle, though nothing changes and no timer fires."""
+        return False
+
+    def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        """An object was added, changed or deleted. The store holds the change, and the cluster does not yet."""
+
+    def before_cycle(self, now: float) -> None: ...
+
+    def cluster_changed(self, changes: Changes) -> None:
+        """Before the backlog hears of these changes: at the start of a cycle, and after each attempt."""
+
+    def queued(self, unit: PendingUnit) -> None:
+        """A unit has joined the backlog."""
+
+    def after_admission(self, now: float) -> None: ...
+
+    def before_next_unit(self) -> None:
+        """The backlog is up to date, and is about to be asked for its first unit."""
+
+    def before_attempt(self, unit: PendingUnit) -> Wait | None:
+        """Whether the unit must wait. `explain` asks too, so this must change nothing."""
+        return None
+
+    def place(self, unit: PendingUnit) -> Placed | Blocked | Deferred | None:
+        """Places the unit in place of the scheduler. None leaves it to the next extension, and at last to that."""
+        return None
+
+    def placed(self, unit: PendingUnit, placements: list[Placement]) -> None: ...
+
+    def before_preemption(self, unit: PendingUnit, why: Blocked) -> Deferred | None:
+        return None
+
+    def before_evicting(self, effects: list[Effect]) -> list[Effect]:
+        """Returns those of one decision's evictions and nominations that are to be written."""
+        return effects
+
+    def blocked(self, unit: PendingUnit, why: Blocked) -> None:
+        """The unit found no room and could make none. It is not tried again until something changes."""
+
+    def after_cycle(self, now: float) -> None: ...
+
+    def before_writing(self, effects: list[Effect]) -> list[Effect]:
+        """Returns what the driver is to get in place of a cycle's effects."""
+        return effects
+
+    def report(self, now: float) -> None:
+        """The time for writes that nothing waits for."""
+
+    def explaining(self, pods: Sequence[Pod], unit: PendingUnit | None) -> AbstractContextManager[object]:
+        """Surrounds an explanation: of a gang with these pods, or of the single pod that is `unit`."""
+        return nullcontext()
+
+
+class Hooks:
+    """The extensions of one scheduler. Each hook is a list of the methods that override it."""
+
+    def __init__(self) -> None:
+        self.extensions: list[Extension] = []
+        self.changed: list[Callable[[Kind[Any], Any, Any], None]] = []
+        self.before_cycle: list[Callable[[float], None]] = []
+        self.cluster_changed: list[Callable[[Changes], None]] = []
+        self.queued: list[Callable[[PendingUnit], None]] = []
+        self.after_admission: list[Callable[[float], None]] = []
+        self.before_next_unit: list[Callable[[], None]] = []
+        self.before_attempt: list[Callable[[PendingUnit], Wait | None]] = []
+        self.place: list[Callable[[PendingUnit], Placed | Blocked | Deferred | None]] = []
+        self.placed: list[Callable[[PendingUnit, list[Placement]], None]] = []
+        self.before_preemption: list[Callable[[PendingUnit, Blocked], Deferred | None]] = []
+        self.before_evicting: list[Callable[[list[Effect]], list[Effect]]] = []
+        self.blocked: list[Callable[[PendingUnit, Blocked], None]] = []
+        self.after_cycle: list[Callable[[float], None]] = []
+        self.before_writing: list[Callable[[list[Effect]], list[Effect]]] = []
+        self.report: list[Callable[[float], None]] = []
+        self.explaining: list[Callable[[Sequence[Pod], PendingUnit | None], AbstractContextManager[object]]] = []
+
+    def add(self, extension: Extension) -> None:
+        self.extensions.append(extension)
+        for name, methods in vars(self).items():
+            if methods is not self.extensions and getattr(type(extension), name) is not getattr(Extension, name):
+                methods.append(getattr(extension, name))
+
+    def wait_for(self, unit: PendingUnit) -> Wait | None:
+        return next(filter(None, (hook(unit) for hook in self.before_attempt)), None)

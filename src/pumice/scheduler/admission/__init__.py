@@ -1,1 +1,0 @@
-"""Which groups and gated pods may be tried at all."""

@@ -1,0 +1,138 @@
+"""From changes to objects, to changes to the cluster and the backlog."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from pumice.api.effects import Evict, Failure, MarkUnschedulable
+from pumice.api.kinds import HYPER_NODE, JOB, NODE, POD, QUEUE, RESOURCE_CLAIM
+from pumice.api.objects import Kind
+from pumice.cluster.gangs import GROUP_KINDS
+from pumice.framework.timers import backoff_seconds
+from pumice.scheduler.scheduler import Scheduler
+
+
+class EventHandlers:
+    """A change is only noted when it comes. All that it bears on is brought up to date before the next decision."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._cluster = scheduler.cluster
+        self._updates = scheduler.updates
+        self._binder = scheduler.binder
+        self._hooks = scheduler.hooks
+        self._queues_have_changed = True
+        self._network_version = 0
+        scheduler.writes.on_failure(Evict, self._eviction_failed)
+        scheduler.writes.on_failure(MarkUnschedulable, self._condition_failed)
+
+    @property
+    def is_due(self) -> bool:
+        changes = self._cluster.changes
+        has_changes = changes.nodes or changes.pods or changes.kinds or changes.requeue or changes.supplied
+        return bool(has_changes or changes.demand or self._queues_have_changed or self._updates.is_due)
+
+    def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        """Takes in a change that is already in the store. If there are both objects, they have one UID."""
+        cluster, updates = self._cluster, self._updates
+        self._binder.changed(kind, old, new)
+        for hook in self._hooks.changed:
+            hook(kind, old, new)
+        if kind is POD:
+            updates.pod_changed(old, new)
+        elif kind is NODE:
+            selector = self._scheduler.policy.node_selector
+            is_ours = not selector or (new and not selector.isdisjoint(new.labels.items()))
+            cluster.update_node((new or old).name, new if is_ours else None)
+        elif kind in GROUP_KINDS:
+            gang = cluster.update_group((kind, (new or old).key), new)
+            updates.status_changed(gang)
+            is_same = old and new and old.body.spec == new.body.spec and old.annotations == new.annotations
+            if not is_same or not self._scheduler.admission.has_admitted(gang):
+                updates.gang_changed(gang)
+        else:
+            cluster.update_object(kind, old, new)
+            self._queues_have_changed |= kind is QUEUE or cluster.must_reassign
+            cluster.changes.demand |= kind is HYPER_NODE and self._network_version != cluster.network.version
+            if kind is RESOURCE_CLAIM:
+                for pod in list(cluster.claimants.get((new or old).key, {}).values()):
+                    updates.pod_changed(pod, pod)
+            if kind is JOB:
+                self._scheduler.admission.job_changed(old, new)
+            for gang in cluster.reconsider_priorities(kind, new or old):
+                updates.gang_changed(gang)
+
+    def update_queues(self) -> None:
+        if not self._queues_have_changed:
+            return
+        self._queues_have_changed = False
+        scheduler, cluster, updates = self._scheduler, self._cluster, self._updates
+        if cluster.queues.define(scheduler.shares.specs()):
+            cluster.changes.demand = cluster.changes.queue_tree = True
+            scheduler.admission.recount_all()
+            for gang in scheduler.admission.held_back:
+                updates.status_changed(gang)
+            scheduler.backlog.wake_all()
+        gangs, pods = cluster.reassign()
+        for gang in gangs:
+            updates.gang_changed(gang)
+        for pod in pods:
+            self.changed(POD, pod, pod)
+
+    def start_round(self) -> None:
+        """Applies all that has changed since the last cycle."""
+        scheduler, cluster, updates = self._scheduler, self._cluster, self._updates
+        changes = cluster.changes
+        if self._network_version != cluster.network.version:
+            self._network_version = cluster.network.version
+            for gang in cluster.gangs.values():
+                updates.member_changed(gang if gang.layout else None)
+        if changes.demand or changes.nodes or changes.kinds:
+            changes.demand = False
+            changes.round += 1
+            scheduler.backlog.queue_order.expire()
+            scheduler.admission.retry()
+        for gang in scheduler.admission.take_changed_claims():
+            updates.status_changed(gang)
+        for gang in updates.touched:
+            scheduler.admission.recount(gang)
+        for gang in updates.gangs:
+            updates.status_changed(gang)
+        scheduler.preemption_hints.look(cluster.now, room_has_changed=bool(changes.nodes))
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Wakes whatever the latest changes could help, and queues the pods and gangs that were touched."""
+        cluster, backlog, updates = self._cluster, self._scheduler.backlog, self._updates
+        changes = cluster.changes
+        for hook in self._hooks.cluster_changed:
+            hook(changes)
+        if changes.kinds:
+            for unit in backlog.blocked_units_reading(changes.kinds):
+                updates.requeue(unit)
+        while changes.requeue:
+            if (pod := cluster.find_pod(changes.requeue.popitem()[0])) and cluster.is_waiting(pod):
+                updates.pod_changed(pod, pod)
+        if backlog.failed:
+            backlog.wake_for(changes)
+        changes.clear()
+        if updates.is_due:
+            updates.apply()
+
+    def _condition_failed(self, effect: MarkUnschedulable, failure: Failure, message: str, now: float) -> None:
+        if failure is Failure.UNAVAILABLE and (pod := self._cluster.store.get(POD, effect.pod.key)):
+            self._updates.pod_changed(pod, pod)
+
+    def _eviction_failed(self, evict: Evict, failure: Failure, message: str, now: float) -> None:
+        if (pod := self._cluster.store.current(evict.pod)) is None or failure is Failure.GONE:
+            return
+        if failure is Failure.REFUSED:
+            self._scheduler.preemptor.spare(pod, now)
+            self._updates.member_changed(self._cluster.gang_of(pod))
+        else:
+            self._scheduler.timers.set(evict, now + backoff_seconds(1), partial(self._evict_again, evict))
+
+    def _evict_again(self, evict: Evict) -> None:
+        if (pod := self._cluster.store.current(evict.pod)) is not None and pod.deleted is None:
+            self._scheduler.writes.send(evict)

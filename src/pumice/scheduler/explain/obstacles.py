@@ -1,0 +1,95 @@
+"""What stands in a unit's way, in words: its queue, the nodes, and the room that is reserved for others."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pumice.api.pod import Pod
+from pumice.api.quantity import spell
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.gangs import Gang
+from pumice.cluster.network import Domain
+from pumice.cluster.nodes import Nodes
+from pumice.cluster.queues import JOBS, UsageView
+from pumice.framework.pod_class import PodClass
+from pumice.framework.unit import PendingUnit
+from pumice.framework.verdicts import Rejection, rejections, unavailable_message
+from pumice.scheduler.admission import sentence
+from pumice.scheduler.placement.capacity import Capacity
+from pumice.scheduler.placement.nodes import NodePicker
+from pumice.scheduler.scheduler import Scheduler
+
+
+@dataclass(frozen=True)
+class Preemption:
+    node: str
+    victims: list[str]  # NAMESPACE/NAME
+
+
+def queue_objection(unit: PendingUnit) -> str:
+    """What a job's queue, or another of its accounts, has against its taking so much more."""
+    job, pod = unit.job, unit.pod
+    if job.queue.problem:
+        return sentence(job.queue.problem)
+    view = UsageView.ACTUAL if pod is not None and pod.status.nominated_node else UsageView.CAUTIOUS
+    if excess := job.excess(unit.demand, view):
+        if excess.resource == JOBS:
+            return f"Its application has yet to start, and {excess}."
+        return f"It needs {spell(excess.resource, dict(unit.demand)[excess.resource])} {excess.resource}, and {excess}."
+    hold = unit.cluster.reservations.quota_holds.get(job.queue)
+    if hold and pod and (excess := hold.excess(pod, unit.demand)):
+        held = f"{spell(excess.resource, hold.amounts[excess.resource])} {excess.resource}"
+        return f"Of the limit of {job.queue.title}, {held} {hold.reason}."
+    return ""
+
+
+def held_for(cluster: Cluster, owner: str | Gang) -> str:
+    """A sentence to add for the pod, by UID, or the gang for which nodes are held."""
+    return "".join(f" {hold.notice}" for hold in cluster.reservations.node_holds if hold.owner == owner)
+
+
+def why_no_node(picker: NodePicker, pod: Pod, domain: Domain | None = None) -> str:
+    """kube-scheduler's line for a pod that fits nowhere."""
+    found = rejections_of(picker, pod, domain)
+    return unavailable_message(picker.pod_class(pod), found, picker.cluster.nodes.count)
+
+
+def pod_class_within(picker: NodePicker, pod: Pod, domain: Domain | None) -> PodClass:
+    pod_class = picker.pod_class(pod)
+    return pod_class if domain is None else picker.cluster.shared(Capacity).confine(pod_class, domain)
+
+
+def rejections_of(picker: NodePicker, pod: Pod, domain: Domain | None) -> list[Rejection]:
+    """The filters' reasons, and for the nodes that pass those, the reservations'."""
+    cluster, table = picker.cluster, picker.cluster.nodes
+    found = rejections(pod_class_within(picker, pod, domain), Nodes(table))
+    rows = [table.row_of[name] for name in cluster.reservations.on_node if name in table.row_of]
+    for row in rows:
+        if not (ahead := picker.reserved_ahead(pod, row)):
+            continue
+        # A node must do both with the pods that have room reserved on it and without them.
+        with cluster.trial() as trial:
+            picker.assume(trial, ahead, row)
+            with_reserved = rejections(pod_class_within(picker, pod, domain), Nodes(table, np.array([row])))
+        if with_reserved:
+            only_row = Nodes(table).among([row])
+            found = [Rejection(each.plugin, each.reason, each.nodes & ~only_row) for each in found]
+            found += [Rejection(each.plugin, each.reason, only_row) for each in with_reserved]
+    is_rejected = np.logical_or.reduce([Nodes(table).none(), *(each.nodes for each in found)])
+    kept: dict[tuple[str, str], list[int]] = {}
+    for row in {*rows, *(row for hold in cluster.reservations.node_holds for row in hold.rows)}:
+        if not is_rejected[row] and (reservation := picker.blocking(pod, row)):
+            kept.setdefault((reservation.plugin, reservation.reason), []).append(row)
+    found += [Rejection(*why, Nodes(table).among(kept[why])) for why in sorted(kept)]
+    return [rejection for rejection in found if rejection.nodes.any()]
+
+
+def would_evict(scheduler: Scheduler, unit: PendingUnit) -> Preemption | None:
+    """What the scheduler would do, limits included. The node is that of the first pod."""
+    plan = None if unit.job.queue.problem else scheduler.preemptor.would_start(unit, scheduler.cluster.now)
+    if plan is None or not plan.victims:
+        return None
+    node = scheduler.cluster.nodes.names[plan.placements[0].row]
+    return Preemption(node, sorted(victim.pod.key for victim in plan.victims))

@@ -1,0 +1,101 @@
+"""Why a pod can or cannot start, node by node. Its trials are thrown away."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pumice.api.pod import Pod
+from pumice.cluster.nodes import Nodes
+from pumice.framework.unit import PendingUnit
+from pumice.framework.verdicts import unavailable_message, weighted_scores
+from pumice.scheduler.explain.gangs import explain_gang
+from pumice.scheduler.explain.obstacles import (
+    Preemption,
+    held_for,
+    pod_class_within,
+    queue_objection,
+    rejections_of,
+    would_evict,
+)
+from pumice.scheduler.explain.topology import bounds
+from pumice.scheduler.scheduler import Scheduler
+
+
+@dataclass(frozen=True, slots=True)
+class NodeVerdict:
+    fits: bool
+    plugin: str = ""
+    reasons: tuple[str, ...] = ()
+    scores: dict[str, int] = field(default_factory=dict)
+    total: int = 0
+    details: tuple[str, ...] = ()  # such as what each card lacks
+
+
+@dataclass(frozen=True)
+class PodExplanation:
+    pod: Pod
+    feasible: list[str]
+    best: str | None
+    message: str
+    nodes: dict[str, NodeVerdict]
+    gates: tuple[str, ...]
+    preemption: Preemption | None = None
+    queue_message: str = ""  # what its queue has against it, whatever the nodes
+    awaits_gang: bool = False  # its application's task groups cannot all start, and `queue_message` says why
+
+
+def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
+    """Judges a pod alone. One that is already placed is judged as if it were not."""
+    picker, cluster, table = scheduler.picker, scheduler.cluster, scheduler.cluster.nodes
+    gang = cluster.gang_of(pod)
+    unit = PendingUnit.of_pod(cluster, pod)
+    with cluster.trial() as trial:
+        if (own := cluster.placements.by_uid.get(pod.uid)) is not None:
+            trial.remove(own)
+        domain = bounds(picker, gang, pod) if gang and gang.layout else None
+        found = rejections_of(picker, pod, domain)
+        fitting = table.present.copy()
+        verdicts: dict[int, NodeVerdict] = {}
+        questions = {each[0].name: each for each in picker.pod_class(pod).questions}
+        for rejection in found:
+            fitting &= ~rejection.nodes
+            plugin, ask = questions.get(rejection.plugin, (None, None))
+            for row in np.flatnonzero(rejection.nodes).tolist():
+                earlier = verdicts[row].reasons if row in verdicts else ()
+                details = plugin.details(ask, row) if plugin else ()
+                verdicts[row] = NodeVerdict(False, rejection.plugin, (*earlier, rejection.reason), details=details)
+        rows = np.flatnonzero(fitting)
+        framework = picker.framework(pod)
+        columns = {
+            name: values.tolist() for name, values in weighted_scores(framework, pod, Nodes(table, rows)).items()
+        }
+        for index, row in enumerate(rows.tolist()):
+            scores = {name: values[index] for name, values in columns.items()}
+            verdicts[row] = NodeVerdict(True, scores=scores, total=sum(scores.values()))
+        pod_class = pod_class_within(picker, pod, domain)
+        best = picker.choose(pod, pod_class)
+        choice = None if len(rows) else scheduler.preemptor.as_kube_scheduler(unit, scheduler.cluster.now)
+        if choice and domain and choice.row not in domain.row_set:
+            choice = None
+        preemption = Preemption(choice.node, sorted(victim.pod.key for victim in choice.victims)) if choice else None
+        if queue_message := queue_objection(unit):
+            preemption = would_evict(scheduler, unit)
+        elif wait := scheduler.hooks.wait_for(unit):
+            queue_message, preemption = wait.message, None
+    of_gang = (
+        explain_gang(scheduler, gang).message if gang is not None and gang.placeholders and not gang.is_ready else ""
+    )
+    nodes = dict(sorted((table.names[row], verdict) for row, verdict in verdicts.items()))
+    return PodExplanation(
+        pod,
+        [name for name, verdict in nodes.items() if verdict.fits],
+        None if best is None else table.names[best],
+        "" if len(rows) else unavailable_message(pod_class, found, table.count) + held_for(cluster, pod.uid),
+        nodes,
+        pod.spec.gates,
+        preemption,
+        of_gang or queue_message,
+        bool(of_gang),
+    )

@@ -1,0 +1,31 @@
+"""The extensions of the cycle. Each is made with the `Scheduler`, if its `is_enabled` says so of the policy."""
+
+from __future__ import annotations
+
+from pumice.framework.extension import Extension
+from pumice.scheduler.backfill.backfill import Backfill
+from pumice.scheduler.deadlocks import Deadlocks
+from pumice.scheduler.extenders.extenders import Extenders
+from pumice.scheduler.fair_share import FairShare
+from pumice.scheduler.over_quota import OverQuotaEviction
+from pumice.scheduler.placeholders import Placeholders
+from pumice.scheduler.queue_gate import QueueGate
+from pumice.scheduler.repair import GangRepair
+from pumice.scheduler.scheduler import Scheduler
+from pumice.scheduler.shuffle import Shuffle
+
+EXTENSIONS = (  # each hook is called in this order
+    Deadlocks,
+    Shuffle,
+    FairShare,
+    Extenders,
+    GangRepair,
+    Placeholders,
+    Backfill,
+    QueueGate,
+    OverQuotaEviction,
+)
+
+
+def extensions_for(scheduler: Scheduler) -> list[Extension]:
+    return [extension(scheduler) for extension in EXTENSIONS if extension.is_enabled(scheduler.policy)]
