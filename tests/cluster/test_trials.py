@@ -1,7 +1,7 @@
 import pytest
 
 from pumice.api.kinds import POD
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Placement
 from tests.support.driver import Driver
 from tests.support.manifests import gang, node, pod
 

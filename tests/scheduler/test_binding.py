@@ -8,9 +8,9 @@ from msgspec import structs
 from pumice.api.effects import Bind, Failure, Patch
 from pumice.api.kinds import CONFIG_MAP, POD
 from pumice.cluster.changes import Reads
-from pumice.cluster.placements import Allocation
+from pumice.cluster.gangs import Allocation
 from pumice.framework.plugin import Allocator
-from pumice.framework.policy import PluginConfig
+from pumice.framework.profile import PluginConfig
 from pumice.framework.steps import READY, Step
 from pumice.policy.defaults import DEFAULT_POLICY, DEFAULT_PROFILE
 from tests.support.driver import Driver

@@ -6,7 +6,7 @@ import numpy as np
 
 from pumice.cluster.changes import Reads
 from pumice.framework.plugin import Filter, RelativeScorer
-from pumice.framework.policy import PluginConfig
+from pumice.framework.profile import PluginConfig
 from pumice.policy.defaults import DEFAULT_POLICY, DEFAULT_PROFILE
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import Any, Literal
 
@@ -30,6 +30,10 @@ class Call(Effect, frozen=True):
 class Answer(Struct, frozen=True, gc=False):
     body: bytes = b""
     error: str = ""
+
+
+Caller = Callable[[Call], Answer]
+"""Makes a call and waits for it, which only an offline command can afford."""
 
 
 class Bind(Effect, frozen=True):

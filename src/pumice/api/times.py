@@ -45,3 +45,8 @@ def parse_duration(text: str) -> float:
     if nanoseconds >= 2**63:
         raise FieldError("", f"expected a duration of under 292 years, got {show(text)}")
     return float((-nanoseconds if text.startswith("-") else nanoseconds) / 10**9)
+
+
+def micro_time(seconds: float) -> str:
+    """The server takes exactly six decimals."""
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

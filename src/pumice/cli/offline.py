@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from pumice.api.effects import Caller
 from pumice.api.errors import InputError, Problem
 from pumice.api.kinds import NODE
 from pumice.api.manifests import Document
@@ -16,9 +17,8 @@ from pumice.cli.failures import tell
 from pumice.cli.options import NodeSelector
 from pumice.framework.policy import Policy
 from pumice.policy.devices import map_profiles
-from pumice.scheduler.extenders.calls import Caller
-from pumice.sim.input.loading import examine
 from pumice.sim.input.script import Script
+from pumice.sim.loading import examine
 
 
 def load(

@@ -27,7 +27,7 @@ def validate(
     from pumice.cli.failures import BAD_INPUT, tell
     from pumice.report.streaming import json_document
     from pumice.report.words import counted
-    from pumice.sim.input.loading import examine
+    from pumice.sim.loading import examine
 
     with offline.collector_paused():
         loaded = examine(paths, configs, admit=True)

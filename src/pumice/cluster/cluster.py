@@ -21,12 +21,12 @@ from pumice.api.queue_choice import queue_for
 from pumice.api.store import Store
 from pumice.cluster.applications import ApplicationRules
 from pumice.cluster.changes import Changes, Log, Reads
-from pumice.cluster.gangs import Gang, GangKey, Minimum, gang_key
+from pumice.cluster.gangs import Allocation, Gang, GangKey, Minimum, Placement, gang_key
 from pumice.cluster.jobs import Job
 from pumice.cluster.network import Network
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.other_pools import OtherPools, is_in_a_queue
-from pumice.cluster.placements import Allocation, Placement, Placements, Trial, with_usage
+from pumice.cluster.placements import Placements, Trial, with_usage
 from pumice.cluster.priorities import GroupPriorities
 from pumice.cluster.protection import ProtectedWork
 from pumice.cluster.queue_access import BarredQueue, QueueAccess

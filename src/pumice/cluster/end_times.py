@@ -14,8 +14,8 @@ from pumice.api.pod import Pod
 from pumice.api.run_times import UNKNOWN, end_time, run_time
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
-from pumice.cluster.gangs import Gang
-from pumice.cluster.placements import Placement, PlacementIndex
+from pumice.cluster.gangs import Gang, Placement
+from pumice.cluster.placements import PlacementIndex
 
 _OWNERS_OF_SERVICES = frozenset({"DaemonSet", "Node", "ReplicaSet", "ReplicationController", "StatefulSet"})
 

@@ -1,4 +1,4 @@
-"""Gangs: pods that start together or not at all, whichever way they were spelt."""
+"""Gangs, which are pods that start together or not at all, and placements. The two refer to each other."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from heapq import nlargest
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
@@ -26,13 +26,10 @@ from pumice.api.quantity import Amounts, read_amounts
 from pumice.api.queue import QUEUE_GATE
 from pumice.api.requests import largest
 from pumice.api.selectors import whole_number
-from pumice.cluster.applications import ApplicationSpec, Refusal
+from pumice.cluster.application_spec import ApplicationSpec, Refusal
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import ResourceTotals, post
 from pumice.cluster.subgroups import GangLayout
-
-if TYPE_CHECKING:
-    from pumice.cluster.placements import Placement
 
 GROUP_KINDS = (POD_GROUP, COSCHEDULING_GROUP, NATIVE_GROUP)
 
@@ -83,6 +80,33 @@ def _requested(quota_terms: Amounts) -> Amounts:
     """`minResources` is in a ResourceQuota's terms, of which only the plain names are requests."""
     others = ("requests.", "limits.", "count/")
     return tuple((name, size) for name, size in quota_terms if size and name != "pods" and not name.startswith(others))
+
+
+class Allocation(Struct, frozen=True, gc=False, kw_only=True):
+    """Something that a pod is given along with its node, such as cards or volumes. Each plugin has its own subclass."""
+
+    annotations: Mapping[str, str] = {}  # they travel in the binding
+    usage: Amounts = ()  # what the pod's queue is charged for these resources, in place of the pod's requests
+
+
+class Placement(Struct, frozen=True, eq=False):
+    """Everything that a pod is given. `pod` is as it was when it was placed: its status may have moved on."""
+
+    pod: Pod
+    row: int
+    gang: Gang | None = None
+    allocations: tuple[Allocation, ...] = ()
+    job: Job | None = None  # another scheduler's pod has none
+
+    @property
+    def amounts(self) -> Amounts:
+        """What its accounts are charged."""
+        charge = self.pod.spec.requests.charge
+        if not self.allocations:
+            return charge
+        return tuple(
+            (dict(charge) | {name: size for allocation in self.allocations for name, size in allocation.usage}).items()
+        )
 
 
 class Gang:

@@ -7,48 +7,16 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping
-
-from msgspec import Struct
 
 from pumice.api.constraints import PodTerms
-from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.cluster.changes import NEVER, Changes, Log, Reads
-from pumice.cluster.gangs import Gang
-from pumice.cluster.jobs import Job
+from pumice.cluster.gangs import Placement
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.queues import post
 from pumice.cluster.reservations import Reservations
 
 _NODE_PODS = Reads.NODE_PODS.value
-
-
-class Allocation(Struct, frozen=True, gc=False, kw_only=True):
-    """Something that a pod is given along with its node, such as cards or volumes. Each plugin has its own subclass."""
-
-    annotations: Mapping[str, str] = {}  # they travel in the binding
-    usage: Amounts = ()  # what the pod's queue is charged for these resources, in place of the pod's requests
-
-
-class Placement(Struct, frozen=True, eq=False):
-    """Everything that a pod is given. `pod` is as it was when it was placed: its status may have moved on."""
-
-    pod: Pod
-    row: int
-    gang: Gang | None = None
-    allocations: tuple[Allocation, ...] = ()
-    job: Job | None = None  # another scheduler's pod has none
-
-    @property
-    def amounts(self) -> Amounts:
-        """What its accounts are charged."""
-        charge = self.pod.spec.requests.charge
-        if not self.allocations:
-            return charge
-        return tuple(
-            (dict(charge) | {name: size for allocation in self.allocations for name, size in allocation.usage}).items()
-        )
 
 
 def with_usage(requested: Amounts, usage: Amounts) -> Amounts:

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from pumice.api.pod import Pod
 from pumice.api.pod_group import says_preemptable
-from pumice.cluster.gangs import Gang
+from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.jobs import Job
-from pumice.cluster.placements import Placement
 from pumice.cluster.queues import QueueTree, UsageView
 
 

@@ -9,7 +9,7 @@ from datetime import UTC, tzinfo
 
 from pumice.api.automatic_groups import OWNER_KINDS, min_member
 from pumice.api.command import INSTALL_NAMESPACE
-from pumice.api.effects import Answer, Call, Effect, Failure
+from pumice.api.effects import Answer, Call, Caller, Effect, Failure
 from pumice.api.kinds import POD
 from pumice.api.load import Measurement
 from pumice.api.objects import Object
@@ -35,7 +35,6 @@ from pumice.scheduler.cycle import Cycle
 from pumice.scheduler.explain.gangs import GroupExplanation, explain_gang_with_victims
 from pumice.scheduler.explain.pods import PodExplanation, explain_pod
 from pumice.scheduler.explain.status import Reporter
-from pumice.scheduler.extenders.calls import Caller
 from pumice.scheduler.registry import extensions_for
 from pumice.scheduler.scheduler import Scheduler
 

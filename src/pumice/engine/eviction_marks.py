@@ -14,8 +14,7 @@ from pumice.api.effects import Effect, Evict, Failure, Patch
 from pumice.api.kinds import POD
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
-from pumice.cluster.gangs import Gang
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Gang, Placement
 from pumice.framework.extension import Extension
 from pumice.framework.writes import Write
 from pumice.scheduler.preemption.evicted_with import evicted_with

@@ -12,7 +12,7 @@ from pumice.api.effects import Effect
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.cluster.changes import Changes
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Placement
 from pumice.framework.policy import Policy
 from pumice.framework.unit import Blocked, PendingUnit, Placed
 

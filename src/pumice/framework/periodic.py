@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Placement
 from pumice.framework.sharing import Rule
 
 

@@ -17,8 +17,8 @@ from pumice.api.quantity import Amounts
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Rows, Vector
+from pumice.cluster.gangs import Allocation
 from pumice.cluster.nodes import Nodes
-from pumice.cluster.placements import Allocation
 from pumice.framework.steps import READY, Binding, Step
 
 Ask = TypeVar("Ask", bound=Hashable)

@@ -2,40 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
 
 from pumice.api.extender import Extender
 from pumice.api.load import LoadSource
 from pumice.framework.periodic import Periodic
-from pumice.framework.plugin import Filter, Plugin, RelativeScorer, Scorer
-from pumice.framework.sharing import Gate, JobOrder, MemberOrder, PreemptionRule, Protection, Rule, Shares
-
-PluginT_co = TypeVar("PluginT_co", bound=Plugin[Any] | Rule, covariant=True)
+from pumice.framework.profile import PluginConfig, Profile
+from pumice.framework.sharing import Gate, JobOrder, MemberOrder, PreemptionRule, Protection, Shares
 
 MAX_TOTAL_WEIGHT = 20_000_000
 """Scores are summed in 32 bits."""
-
-
-@dataclass(frozen=True)
-class PluginConfig(Generic[PluginT_co]):
-    """A plugin as a profile uses it."""
-
-    plugin: type[PluginT_co]
-    args: Hashable = None
-    weight: int = 1
-    origin: str = field(default="the defaults", compare=False)  # where the setting came from, for messages
-
-
-@dataclass(frozen=True)
-class Profile:
-    """How nodes are judged for the pods of one scheduler name."""
-
-    filters: tuple[PluginConfig[Filter[Any]], ...]  # in the order in which their reasons are given
-    scorers: tuple[PluginConfig[Scorer[Any] | RelativeScorer[Any]], ...]
-    extenders: tuple[Extender, ...] = ()
-    preempts: bool = True  # whether anything is evicted for its pods
 
 
 @dataclass(frozen=True)

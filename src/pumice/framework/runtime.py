@@ -14,18 +14,21 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from functools import reduce
 from operator import or_
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from pumice.api.effects import Patch
 from pumice.api.pod import Pod, same_template
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
+from pumice.cluster.gangs import Allocation
+from pumice.cluster.network import Domain
 from pumice.cluster.nodes import Nodes
 from pumice.framework.cached import LruCache, NodeVector, RowFunction, vectors_to_keep
 from pumice.framework.plugin import Allocator, OverridingScorer, Plugin, RelativeScorer, Scorer
-from pumice.framework.pod_class import PodClass, Question, Scope, rejected, row_test
-from pumice.framework.policy import Profile
+from pumice.framework.profile import Profile
+from pumice.framework.questions import Question, Scope, rejected, row_test
 
 UNFIT = -1
 Scoring = tuple[Scorer[Any], Hashable, int]
@@ -46,6 +49,63 @@ class _Scorers(NamedTuple):
         own = [(plugin, weight) for plugin, weight in scorers if isinstance(plugin, Scorer)]
         relative = [(plugin, weight) for plugin, weight in scorers if isinstance(plugin, RelativeScorer)]
         return _Scorers(scorers, own, relative)
+
+
+class PodClass:
+    """What the filters asked of a pod. Pods of one class fit the same nodes."""
+
+    __slots__ = (
+        "allocators",
+        "framework",
+        "local",
+        "questions",
+        "reads",
+        "refusal",
+        "steady",
+        "was_ranked",
+        "wide",
+        "within",
+    )
+
+    def __init__(
+        self,
+        framework: Framework,
+        questions: list[Question],
+        scopes: tuple[tuple[Question, ...], tuple[Question, ...], tuple[Question, ...]],
+        reads: int,
+    ) -> None:
+        self.framework = framework
+        self.questions = questions
+        self.steady, self.local, self.wide = scopes
+        self.reads = reads
+        self.was_ranked = False
+        self.within: tuple[PodClass, Domain] | None = None  # if these are other needs, confined to a network domain
+        self.refusal: tuple[str, str] | None = None  # a plugin that will take no node at all, and why
+        self.allocators: tuple[tuple[Allocator[Any], Hashable], ...] = ()
+        for plugin, ask in questions:
+            if self.refusal is None and (reason := plugin.refuse(ask)):
+                self.refusal = plugin.name, reason
+            if plugin.is_allocator:
+                self.allocators += ((cast("Allocator[Any]", plugin), ask),)
+
+    @property
+    def amounts(self) -> list[tuple[str, int]]:
+        return [each for plugin, ask in self.local for each in plugin.amounts(ask)]
+
+    def allocate(self, pod: Pod, row: int) -> tuple[Allocation, ...]:
+        return tuple(
+            [
+                allocation
+                for plugin, ask in self.allocators
+                if (allocation := plugin.allocate(ask, pod, row)) is not None
+            ]
+        )
+
+    def unblocking(self) -> list[Patch]:
+        return [write for plugin, ask in self.allocators for write in plugin.unblock(ask)]
+
+    def concerned_by(self, pods: Iterable[Pod]) -> bool:
+        return any(plugin.concerns(ask, pod) for pod in pods for plugin, ask in self.wide)
 
 
 class Framework:

@@ -10,9 +10,8 @@ from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.gangs import Gang
+from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.jobs import Job
-from pumice.cluster.placements import Placement
 from pumice.cluster.queues import Queue, QueueSpec, UsageView
 from pumice.cluster.reservations import ReservationKind
 from pumice.framework.unit import PendingUnit

@@ -12,11 +12,11 @@ from pumice.api.quantity import Amounts
 from pumice.cluster.changes import NEVER
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.end_times import declared_run_time
-from pumice.cluster.gangs import Gang, role_of
+from pumice.cluster.gangs import Gang, Placement, role_of
 from pumice.cluster.jobs import Job
-from pumice.cluster.placements import Placement, with_usage
+from pumice.cluster.placements import with_usage
 from pumice.cluster.queues import OverLimit
-from pumice.framework.pod_class import PodClass
+from pumice.framework.runtime import PodClass
 
 
 class PendingUnit:

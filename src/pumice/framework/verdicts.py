@@ -10,8 +10,7 @@ import numpy as np
 from pumice.api.pod import Pod
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
-from pumice.framework.pod_class import PodClass
-from pumice.framework.runtime import Framework
+from pumice.framework.runtime import Framework, PodClass
 
 
 @dataclass(frozen=True)

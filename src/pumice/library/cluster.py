@@ -20,8 +20,8 @@ from pumice.report.explanation_json import explanation_json
 from pumice.report.simulation_json import simulation_json
 from pumice.sim.explain import Explainer
 from pumice.sim.input.annotations import seconds
-from pumice.sim.input.loading import examine
 from pumice.sim.input.script import Script
+from pumice.sim.loading import examine
 from pumice.sim.simulation import Simulation
 
 Source = str | os.PathLike[str] | Mapping[str, Any]

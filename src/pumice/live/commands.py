@@ -14,8 +14,8 @@ from pumice.api.objects import Kind
 from pumice.api.queue_tree import QueueTree
 from pumice.api.wire import Json
 from pumice.controllers.job.plugins.base import JOB_NAME_KEY
-from pumice.live.discovery import is_not_installed
 from pumice.live.kube.client import ApiError, Client, path_of
+from pumice.live.kube.discovery import is_not_installed
 from pumice.live.permissions import EVENT
 
 _POLL_SECONDS = 0.1

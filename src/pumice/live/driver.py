@@ -8,7 +8,8 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import NoReturn
+from contextlib import AbstractAsyncContextManager
+from typing import NoReturn, Protocol
 
 from pumice.api.effects import Bind, Create, Effect, Evict, Failure, MarkUnschedulable, Patch, RecordEvent
 from pumice.api.kinds import NODE, POD, SECRET
@@ -21,7 +22,6 @@ from pumice.live.kube.informer import Informer
 from pumice.live.logs import about
 from pumice.live.metrics.counters import Tally
 from pumice.live.metrics.node_usage import LoadPoller
-from pumice.live.observer import Observer
 from pumice.live.permissions import watched
 from pumice.live.shadow import Shadow
 from pumice.live.supervisor import Supervisor, unreadable_event
@@ -38,6 +38,17 @@ _MOST_UNSETTLED = 1024
 _HELD_UP_SECONDS = 0.25  # how often the controllers run while the bindings hold the scheduler up
 _REPORT_SECONDS = 1.0
 _BUSY_REPORT_SECONDS = 15.0
+
+
+class Observer(Protocol):
+    """It is told on the scheduler's own loop, so it must only take a note, and must not raise."""
+
+    def attend(self, driver: Driver) -> AbstractAsyncContextManager[None]:
+        """Entered before anything is listed, and left when the service stops."""
+
+    def changed(self, old: Object | None, new: Object | None) -> None: ...
+
+    def wrote(self, effect: Effect) -> None: ...
 
 
 class Driver:

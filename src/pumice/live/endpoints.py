@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 
 from pumice.live.configuration import Configuration
 from pumice.live.driver import Driver
-from pumice.live.metrics.scheduler import Metrics
+from pumice.live.exporter import Metrics
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

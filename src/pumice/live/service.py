@@ -16,13 +16,12 @@ from pumice.api.command import INSTALL_NAMESPACE
 from pumice.engine import Engine
 from pumice.live.configuration import Configuration
 from pumice.live.crd_check import warn_of_pruning
-from pumice.live.driver import Driver
+from pumice.live.driver import Driver, Observer
 from pumice.live.kube.client import Client
 from pumice.live.kube.kubeconfig import Endpoint
 from pumice.live.kube.lease import Elector, Timing, lease_for
 from pumice.live.logs import about
 from pumice.live.memory import keep_trimming
-from pumice.live.observer import Observer
 from pumice.live.shadow import Shadow
 from pumice.live.time_zone import local_time_zone
 

@@ -10,7 +10,8 @@ import msgspec
 from pumice.api.wire import Json
 from pumice.cluster.changes import Reads
 from pumice.framework.plugin import Filter, RelativeScorer
-from pumice.framework.policy import PluginConfig, Policy, Profile
+from pumice.framework.policy import Policy
+from pumice.framework.profile import PluginConfig, Profile
 from pumice.framework.sharing import JobOrder
 from pumice.plugins.custom import interface
 from pumice.plugins.custom.adapters import CustomFilter, CustomOrder, CustomScore, OrderCheck, ScoreCheck, adapted

@@ -6,7 +6,8 @@ A configuration builds on `DEFAULT_POLICY`. `DEFAULT_PRESETS` adjust it only whe
 
 from __future__ import annotations
 
-from pumice.framework.policy import AdmissionRules, PluginConfig, Policy, Profile
+from pumice.framework.policy import AdmissionRules, Policy
+from pumice.framework.profile import PluginConfig, Profile
 from pumice.plugins.devices.packing.score import GpuPacking
 from pumice.plugins.devices.settings import DeviceSettings
 from pumice.plugins.preemption.preempt import Preempt

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from pumice.framework.policy import PluginConfig, Policy, Profile
+from pumice.framework.policy import Policy
+from pumice.framework.profile import PluginConfig, Profile
 from pumice.plugins.devices.plugin import Devices
 from pumice.plugins.devices.quota import DeviceQuota
 from pumice.plugins.devices.score import DeviceScore

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from pumice.api.errors import FieldError
 from pumice.api.times import parse_duration
 from pumice.api.wire import Wire, one_of, show
-from pumice.framework.policy import PluginConfig, Policy, Profile
+from pumice.framework.policy import Policy
+from pumice.framework.profile import PluginConfig, Profile
 from pumice.plugins.devices.packing.score import GpuPacking
 from pumice.plugins.devices.plugin import Devices
 from pumice.plugins.devices.settings import DeviceSettings

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from pumice.framework.policy import MAX_TOTAL_WEIGHT, Profile
+from pumice.framework.policy import MAX_TOTAL_WEIGHT
+from pumice.framework.profile import Profile
 from pumice.policy.settings import Setting
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Placement
 from pumice.framework.extension import DEFERRED, Deferred
 from pumice.framework.unit import Blocked, Placed
 from pumice.scheduler.backlog.backlog import QueuedUnit

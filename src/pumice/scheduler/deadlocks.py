@@ -11,8 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.gangs import Gang
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.queues import Account, UsageView
 from pumice.framework.extension import Extension
 from pumice.framework.sharing import PreemptionRule

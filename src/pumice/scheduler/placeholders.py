@@ -16,11 +16,10 @@ from msgspec.structs import replace
 from pumice.api.effects import Effect, Evict, Nominate, Patch, RecordEvent
 from pumice.api.job import MOST_PODS
 from pumice.api.pod import Pod
-from pumice.cluster.applications import ApplicationSpec, Refusal
+from pumice.cluster.application_spec import ApplicationSpec, Refusal
 from pumice.cluster.changes import Changes
-from pumice.cluster.gangs import Gang, Minimum
+from pumice.cluster.gangs import Gang, Minimum, Placement
 from pumice.cluster.jobs import Job
-from pumice.cluster.placements import Placement
 from pumice.cluster.queues import UsageView
 from pumice.framework.extension import DEFERRED, Deferred, Extension
 from pumice.framework.policy import Policy

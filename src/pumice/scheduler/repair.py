@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from pumice.api.pod import Pod
-from pumice.cluster.gangs import Gang
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Gang, Placement
 from pumice.framework.extension import Extension
 from pumice.framework.policy import Policy
 from pumice.framework.unit import PendingUnit, Placed

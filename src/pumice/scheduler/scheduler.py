@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pumice.api.effects import Effect, Evict
+from pumice.api.effects import Caller, Effect, Evict
 from pumice.cluster.cluster import Cluster
 from pumice.framework.extension import Hooks
 from pumice.framework.policy import Policy
@@ -14,7 +14,6 @@ from pumice.scheduler.backlog.backlog import Backlog
 from pumice.scheduler.backlog.preemption_hints import PreemptionHints
 from pumice.scheduler.backlog.updates import BacklogUpdates
 from pumice.scheduler.binding.binder import Binder
-from pumice.scheduler.extenders.calls import Caller
 from pumice.scheduler.order import Order
 from pumice.scheduler.placement.nodes import NodePicker
 from pumice.scheduler.preemption.preemptor import Preemptor

@@ -10,7 +10,8 @@ from collections.abc import Hashable, Sequence
 
 from msgspec.structs import replace
 
-from pumice.cluster.placements import Placement, Trial
+from pumice.cluster.gangs import Placement
+from pumice.cluster.placements import Trial
 from pumice.framework.extension import Extension
 from pumice.framework.periodic import EvictionRound, PeriodicEvictor
 from pumice.framework.policy import Policy

@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from functools import cached_property
 
 from pumice.api.admission import Invalid, Refused
+from pumice.api.effects import Caller
 from pumice.api.errors import FieldError, InputError, Problem
 from pumice.api.kinds import JOB, POD, RESOURCE_QUOTA
 from pumice.api.node import Node
@@ -20,7 +21,6 @@ from pumice.framework.policy import Policy
 from pumice.scheduler.explain.gangs import GroupExplanation
 from pumice.scheduler.explain.pods import PodExplanation
 from pumice.scheduler.explain.summary import in_words
-from pumice.scheduler.extenders.calls import Caller
 from pumice.scheduler.scheduler import Scheduler
 from pumice.sim.cluster.controllers.volumes import make_claims
 from pumice.sim.input.script import Script

@@ -6,14 +6,13 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from pumice.api.effects import Create, Delete, Effect, Evict, Patch
+from pumice.api.effects import Caller, Create, Delete, Effect, Evict, Patch
 from pumice.api.errors import InputError
 from pumice.api.objects import Object
 from pumice.api.store import Store
 from pumice.cluster.cluster import Cluster
 from pumice.engine import Engine
 from pumice.framework.policy import Policy
-from pumice.scheduler.extenders.calls import Caller
 from pumice.sim.clock import END_OF_TIME, NEVER, after
 from pumice.sim.cluster.controllers import stand_ins
 from pumice.sim.cluster.fake_cluster import FakeCluster

@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 
 from pumice.api.objects import Kind, Object, object_key
 from pumice.api.wire import read
-from pumice.live.discovery import is_not_installed
 from pumice.live.kube.client import ApiError, Client, Status, WatchEvent
 from pumice.live.kube.decoding import header, keep
+from pumice.live.kube.discovery import is_not_installed
 from pumice.live.logs import about
 from pumice.live.permissions import Detail
 

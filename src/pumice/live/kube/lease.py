@@ -21,12 +21,12 @@ from typing import NamedTuple
 import msgspec
 
 from pumice.api.kinds import NAMESPACE
+from pumice.api.times import micro_time
 from pumice.api.wire import Json
 from pumice.live.kube.client import ApiError, Client, path_of
 from pumice.live.kube.kubeconfig import Endpoint
 from pumice.live.logs import about
 from pumice.live.permissions import LEASE
-from pumice.live.writing.events import micro_time
 
 _log = logging.getLogger(__name__)
 

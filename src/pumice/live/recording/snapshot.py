@@ -9,9 +9,9 @@ from pumice.api import kinds
 from pumice.api.errors import Problem
 from pumice.api.manifests import Manifests
 from pumice.api.objects import Kind, Object
-from pumice.live.discovery import is_not_installed
 from pumice.live.kube.client import ApiError, Client
 from pumice.live.kube.decoding import Unreadable, keep
+from pumice.live.kube.discovery import is_not_installed
 from pumice.live.permissions import Detail, watched
 
 _FOR_ADMISSION = (kinds.LIMIT_RANGE, kinds.RUNTIME_CLASS, kinds.CLAIM_TEMPLATE)

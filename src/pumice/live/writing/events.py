@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import time
 from collections import OrderedDict
-from datetime import UTC, datetime
 
 from pumice.api.effects import RecordEvent
+from pumice.api.times import micro_time
 from pumice.live.kube.client import MERGE_PATCH, ApiError, Client, path_of
 from pumice.live.permissions import EVENT
 
 _LONGEST_NOTE_BYTES = 1024
 _MOST_REMEMBERED = 4096
 _ACTIONS = {"Scheduled": "Binding", "FailedScheduling": "Scheduling", "Preempted": "Preempting"}
-
-
-def micro_time(seconds: float) -> str:
-    """The server takes exactly six decimals."""
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 class EventRecorder:

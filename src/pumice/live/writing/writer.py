@@ -27,9 +27,9 @@ from pumice.api.kinds import POD
 from pumice.api.objects import Kind, Object
 from pumice.api.times import format_time
 from pumice.api.wire import Json, Wire, read
-from pumice.live.discovery import is_not_installed
 from pumice.live.kube.client import JSON, MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client, path_of
 from pumice.live.kube.decoding import header, keep
+from pumice.live.kube.discovery import is_not_installed
 from pumice.live.permissions import Detail
 from pumice.live.writing import finalizers
 from pumice.live.writing.events import EventRecorder

@@ -21,7 +21,7 @@ from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import Filter, RelativeScorer
-from pumice.framework.pod_class import PodClass
+from pumice.framework.runtime import PodClass
 from pumice.framework.sharing import JobOrder
 from pumice.plugins.custom.guard import Custom, Fault, Guards
 

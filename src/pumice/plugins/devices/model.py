@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from pumice.api.pod import Pod
-from pumice.cluster.placements import Allocation
+from pumice.cluster.gangs import Allocation
 
 ALL_CORES = 100
 UNLIMITED = 2**31

@@ -15,7 +15,8 @@ import numpy as np
 from pumice.cluster.changes import NEVER, Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Rows, Vector
-from pumice.cluster.placements import Placement, PlacementIndex
+from pumice.cluster.gangs import Placement
+from pumice.cluster.placements import PlacementIndex
 from pumice.plugins.devices.adapters.base import Adapter
 from pumice.plugins.devices.model import Card, Holding, Room, Tenant, by_card
 

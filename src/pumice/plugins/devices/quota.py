@@ -18,8 +18,9 @@ from pumice.api.quantity import Amounts, read_amounts
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask
+from pumice.cluster.gangs import Placement
 from pumice.cluster.nodes import Nodes
-from pumice.cluster.placements import Placement, PlacementIndex
+from pumice.cluster.placements import PlacementIndex
 from pumice.framework.plugin import Filter
 from pumice.plugins.devices.adapters import hami
 from pumice.plugins.devices.filter import one_by_one

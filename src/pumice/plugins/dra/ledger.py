@@ -14,7 +14,8 @@ from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.placements import Allocation, Placement, PlacementIndex
+from pumice.cluster.gangs import Allocation, Placement
+from pumice.cluster.placements import PlacementIndex
 from pumice.plugins.dra.inventory import Inventory, Slice
 
 CLASS_PREFIX = "deviceclass/"

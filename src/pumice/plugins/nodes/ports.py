@@ -10,8 +10,9 @@ from pumice.api.pod_decoding import ANY_ADDRESS
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask
+from pumice.cluster.gangs import Placement
 from pumice.cluster.nodes import Nodes
-from pumice.cluster.placements import Placement, PlacementIndex
+from pumice.cluster.placements import PlacementIndex
 from pumice.framework.plugin import Filter
 
 Ports = tuple[HostPort, ...]

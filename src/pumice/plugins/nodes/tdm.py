@@ -19,10 +19,10 @@ from pumice.api.selectors import whole_number
 from pumice.cluster.changes import NEVER, Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
-from pumice.cluster.gangs import Gang, task_priority
+from pumice.cluster.gangs import Gang, Placement, task_priority
 from pumice.cluster.jobs import Job
 from pumice.cluster.nodes import Nodes
-from pumice.cluster.placements import Placement, PlacementIndex
+from pumice.cluster.placements import PlacementIndex
 from pumice.framework.periodic import EvictionRound, Periodic, PeriodicEvictor
 from pumice.framework.plugin import MAX_SCORE, Filter, Scorer
 from pumice.framework.sharing import JobOrder

@@ -19,9 +19,9 @@ from pumice.api.requests import Requests
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
-from pumice.cluster.gangs import Gang, role_of
+from pumice.cluster.gangs import Gang, Placement, role_of
 from pumice.cluster.nodes import Nodes
-from pumice.cluster.placements import Placement, PlacementIndex
+from pumice.cluster.placements import PlacementIndex
 from pumice.framework.cached import LruCache
 from pumice.framework.plugin import MAX_SCORE, RelativeScorer
 from pumice.framework.sharing import MemberOrder

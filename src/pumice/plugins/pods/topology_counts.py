@@ -12,7 +12,8 @@ from pumice.api.kinds import NAMESPACE
 from pumice.api.pod import Pod
 from pumice.cluster.changes import NEVER, Reads
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.placements import Placement, PlacementIndex
+from pumice.cluster.gangs import Placement
+from pumice.cluster.placements import PlacementIndex
 from pumice.framework.cached import LruCache, vectors_to_keep
 from pumice.plugins.pods.domains import Domains, Tally, Topology
 from pumice.plugins.pods.selector_index import SelectorIndex

@@ -14,7 +14,7 @@ from pumice.api.pod import Pod
 from pumice.api.selectors import EVERYTHING, compile_selector
 from pumice.cluster.changes import NEVER
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Placement
 from pumice.framework.sharing import Protection
 from pumice.plugins.pods.domains import Topology
 from pumice.plugins.pods.selector_index import SelectorIndex

@@ -7,8 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.gangs import task_priority
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Placement, task_priority
 from pumice.framework.sharing import PreemptionRule
 from pumice.framework.unit import PendingUnit
 from pumice.plugins.preemption.reclaim_guard import ReclaimGuard

@@ -11,7 +11,7 @@ from pumice.api.kinds import POD
 from pumice.api.pod import Pod
 from pumice.api.times import parse_duration
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Placement
 from pumice.framework.sharing import Protection
 
 _COOLDOWN = "volcano.sh/cooldown-time"

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from pumice.api.quantity import Amounts
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Placement
 from pumice.cluster.queues import Queue
 from pumice.framework.sharing import PreemptionRule
 from pumice.framework.unit import PendingUnit

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from pumice.api.kinds import POD
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Placement
 from pumice.cluster.queues import Queue
 
 _FEWEST_TO_PRUNE = 4

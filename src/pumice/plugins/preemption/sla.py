@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 
 from pumice.cluster.cluster import Cluster
+from pumice.cluster.gangs import Placement
 from pumice.cluster.jobs import Job
-from pumice.cluster.placements import Placement
 from pumice.cluster.queues import Queue, UsageView
 from pumice.cluster.reservations import ReservationKind
 from pumice.framework.sharing import PreemptionRule

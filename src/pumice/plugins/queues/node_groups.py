@@ -19,8 +19,9 @@ from pumice.api.wire import printable, read
 from pumice.cluster.changes import NEVER, Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
+from pumice.cluster.gangs import Placement
 from pumice.cluster.nodes import Nodes
-from pumice.cluster.placements import Placement, PlacementIndex
+from pumice.cluster.placements import PlacementIndex
 from pumice.cluster.queues import ResourceTotals, post
 from pumice.framework.plugin import MAX_SCORE, Filter, Scorer
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from pumice.cluster.changes import NEVER
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.placements import Placement, PlacementIndex
+from pumice.cluster.gangs import Placement
+from pumice.cluster.placements import PlacementIndex
 from pumice.cluster.queues import Queue
 from pumice.plugins.queues.orders import dominant_share
 

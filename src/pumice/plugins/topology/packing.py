@@ -11,9 +11,10 @@ from pumice.api.quantity import Amounts
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
+from pumice.cluster.gangs import Placement
 from pumice.cluster.network import Tier, Tree
 from pumice.cluster.nodes import Nodes
-from pumice.cluster.placements import Placement, PlacementIndex
+from pumice.cluster.placements import PlacementIndex
 from pumice.framework.plugin import MAX_SCORE, RelativeScorer
 
 _SLACK = 1e-9  # so that a score that is exactly whole is not rounded down

@@ -10,7 +10,7 @@ from pumice.cluster.columns import Mask
 from pumice.cluster.network import Domain
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import Filter
-from pumice.framework.pod_class import PodClass
+from pumice.framework.runtime import PodClass
 
 
 class WithinDomain(Filter[Domain]):

@@ -11,8 +11,9 @@ from pumice.api.pod_volumes import DiskUse
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask
+from pumice.cluster.gangs import Placement
 from pumice.cluster.nodes import Nodes
-from pumice.cluster.placements import Placement, PlacementIndex
+from pumice.cluster.placements import PlacementIndex
 from pumice.framework.plugin import Filter
 from pumice.plugins.volumes.storage import Storage
 

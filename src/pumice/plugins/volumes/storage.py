@@ -29,7 +29,8 @@ from pumice.api.storage import (
 )
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.placements import Allocation, Placement, PlacementIndex
+from pumice.cluster.gangs import Allocation, Placement
+from pumice.cluster.placements import PlacementIndex
 from pumice.plugins.volumes.migration import driver_of, migrated_plugins
 from pumice.plugins.volumes.pool import Capacities, Pool
 

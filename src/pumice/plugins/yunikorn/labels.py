@@ -19,7 +19,7 @@ from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION
 from pumice.api.quantity import Quantity, read_amounts
 from pumice.api.selectors import whole_number
 from pumice.api.wire import Json, Wire, read, show
-from pumice.cluster.applications import Role
+from pumice.cluster.application_spec import Role
 from pumice.plugins.yunikorn.config import Quota, User
 
 T = TypeVar("T")

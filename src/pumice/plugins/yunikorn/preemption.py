@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from pumice.api.kinds import PRIORITY_CLASS
 from pumice.api.quantity import Amounts
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Placement
 from pumice.cluster.queues import Queue, UsageView
 from pumice.cluster.reservations import ReservationKind
 from pumice.framework.sharing import PreemptionRule

@@ -15,7 +15,8 @@ from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod
 from pumice.api.quantity import spell
 from pumice.api.wire import printable
-from pumice.cluster.applications import ApplicationRules, ApplicationSpec, Refusal, Role
+from pumice.cluster.application_spec import ApplicationSpec, Refusal, Role
+from pumice.cluster.applications import ApplicationRules
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang, GangKey, Minimum
 from pumice.cluster.jobs import Job

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from pumice.api.wire import Json, Wire, show
 from pumice.framework.plugin import Filter
-from pumice.framework.policy import PluginConfig, Profile
+from pumice.framework.profile import PluginConfig, Profile
 from pumice.policy.kube.arguments import Arguments
 from pumice.policy.kube.custom import with_custom_plugins
 from pumice.policy.kube.extenders import read_extenders

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pumice.api.wire import one_of
-from pumice.framework.policy import Profile
+from pumice.framework.profile import Profile
 from pumice.plugins.custom import interface
 from pumice.plugins.custom.guard import Custom
 from pumice.policy.custom import as_filter, as_order, as_score, is_installed, load_custom

@@ -14,7 +14,7 @@ from pumice.api.extender import Extender, Service, Tls
 from pumice.api.requests import is_extended
 from pumice.api.times import parse_duration
 from pumice.api.wire import Wire, show
-from pumice.framework.policy import PluginConfig, Profile
+from pumice.framework.profile import PluginConfig, Profile
 from pumice.plugins.extenders import ExtenderFilter, ExtenderScore
 from pumice.plugins.nodes.fit import IgnoredResources, ResourceFit
 from pumice.policy.settings import Setting

@@ -10,7 +10,8 @@ from pumice.api.extender import Extender
 from pumice.api.load import LoadSource
 from pumice.framework.periodic import Periodic
 from pumice.framework.plugin import Filter, RelativeScorer, Scorer
-from pumice.framework.policy import AdmissionRules, DomainChoice, PluginConfig, Policy, Profile
+from pumice.framework.policy import AdmissionRules, DomainChoice, Policy
+from pumice.framework.profile import PluginConfig, Profile
 from pumice.framework.sharing import JobOrder, MemberOrder, PreemptionRule, Protection, Shares
 from pumice.plugins.devices.settings import HAMI_ONLY, DeviceSettings
 from pumice.plugins.nodes.fit import ResourceFit

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pumice.framework.policy import PluginConfig
+from pumice.framework.profile import PluginConfig
 from pumice.framework.sharing import Protection
 from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.options import Options

@@ -6,7 +6,7 @@ from pumice.api.errors import FieldError
 from pumice.api.extender import Service, VolcanoExtender
 from pumice.api.times import parse_duration
 from pumice.api.wire import show
-from pumice.framework.policy import PluginConfig
+from pumice.framework.profile import PluginConfig
 from pumice.plugins.extenders import ExtenderFilter, ExtenderScore
 from pumice.policy.kube.extenders import is_http
 from pumice.policy.volcano.draft import Draft

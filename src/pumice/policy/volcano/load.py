@@ -11,7 +11,7 @@ from pumice.api.load import STALE_SECONDS, Load, LoadSource
 from pumice.api.quantity import Quantity, read_amounts
 from pumice.api.times import parse_duration
 from pumice.api.wire import Wire, show
-from pumice.framework.policy import PluginConfig
+from pumice.framework.profile import PluginConfig
 from pumice.plugins.nodes.usage import PERIOD_SECONDS, Expiry, Scoring, UsageFilter, UsageScore
 from pumice.policy.kube.extenders import is_http
 from pumice.policy.settings import NOT_SUPPORTED, Setting

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pumice.framework.policy import PluginConfig
+from pumice.framework.profile import PluginConfig
 from pumice.plugins.nodes.numa import NumaFilter, NumaScore
 from pumice.plugins.pods.tasks import ByBucket, TaskTopology
 from pumice.policy.volcano.draft import Draft

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from pumice.api.admission.spelling import doubt_resource
 from pumice.api.wire import show
-from pumice.framework.policy import DomainChoice, PluginConfig
+from pumice.framework.policy import DomainChoice
+from pumice.framework.profile import PluginConfig
 from pumice.plugins.topology.packing import DomainPacking, Packing
 from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.options import Options

@@ -7,7 +7,7 @@ from typing import Any
 
 from pumice.api.admission.spelling import doubt_resource
 from pumice.framework.plugin import Filter, RelativeScorer, Scorer
-from pumice.framework.policy import PluginConfig
+from pumice.framework.profile import PluginConfig
 from pumice.plugins.dra.plugin import DynamicResources
 from pumice.plugins.nodes.affinity import NodeAffinityFilter, NodeAffinityScore
 from pumice.plugins.nodes.allocation import ResourceAllocation, Strategy

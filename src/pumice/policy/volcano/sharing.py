@@ -7,7 +7,7 @@ from dataclasses import replace
 from pumice.api.errors import FieldError
 from pumice.api.times import parse_duration
 from pumice.api.wire import show
-from pumice.framework.policy import PluginConfig
+from pumice.framework.profile import PluginConfig
 from pumice.framework.sharing import JobOrder, Shares
 from pumice.plugins.preemption.sla import Overdue, OverdueByRequest
 from pumice.plugins.queues.orders import ByDeadline, ByDominantShare, ByPriority, UnreadyFirst

@@ -9,9 +9,9 @@ from typing import Annotated
 from msgspec import Meta
 
 from pumice.api.wire import Json, Wire, show
-from pumice.framework.policy import PluginConfig
+from pumice.framework.profile import PluginConfig
+from pumice.plugins.nodes.rescheduling import Balance, Rebalancing
 from pumice.plugins.nodes.tdm import PreemptableLast, Revocation, Timetable, Window, ZoneFilter, ZoneScore
-from pumice.plugins.preemption.rebalancing import Balance, Rebalancing
 from pumice.policy.settings import Setting
 from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.load import seconds

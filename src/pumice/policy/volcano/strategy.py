@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from pumice.api.admission.spelling import doubt_resource
 from pumice.api.wire import Wire
-from pumice.framework.policy import PluginConfig
+from pumice.framework.profile import PluginConfig
 from pumice.plugins.nodes.strategy import MOST, Proportional, Reserve, ScarceAvoidance, Strategy, StrategyFit
 from pumice.policy.settings import Setting
 from pumice.policy.volcano.draft import Draft

@@ -6,7 +6,8 @@ import math
 from dataclasses import replace
 
 from pumice.api.wire import show
-from pumice.framework.policy import PluginConfig, Policy
+from pumice.framework.policy import Policy
+from pumice.framework.profile import PluginConfig
 from pumice.framework.sharing import PreemptionRule
 from pumice.plugins.yunikorn.config import Partition
 from pumice.plugins.yunikorn.orders import BySortPolicy, ConfiguredQueues, NodeSort, NodeSorting

@@ -17,8 +17,7 @@ from pumice.api.objects import Object, Resource
 from pumice.api.pod import Pod
 from pumice.api.store import Store
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.gangs import GROUP_KINDS
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import GROUP_KINDS, Placement
 from pumice.plugins.devices.model import Holding
 from pumice.plugins.dra.ledger import ClaimAllocation
 from pumice.report.history import gpus

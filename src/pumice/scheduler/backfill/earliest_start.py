@@ -11,9 +11,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pumice.cluster.end_times import EndTime
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Placement
 from pumice.cluster.reservations import ReservationKind
-from pumice.framework.pod_class import PodClass
+from pumice.framework.runtime import PodClass
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.placement.capacity import Capacity, copies_if_empty
 from pumice.scheduler.placement.nodes import NodePicker

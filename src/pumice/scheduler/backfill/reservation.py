@@ -11,7 +11,8 @@ from pumice.api.requests import Requests
 from pumice.api.run_times import UNKNOWN
 from pumice.api.times import format_time
 from pumice.cluster.end_times import EndTime, EndTimes, declared_run_time
-from pumice.cluster.placements import Placement, Trial
+from pumice.cluster.gangs import Placement
+from pumice.cluster.placements import Trial
 from pumice.cluster.queues import OverLimit
 from pumice.cluster.reservations import Hold, ReservationKind
 from pumice.scheduler.backfill.earliest_start import EarliestStart

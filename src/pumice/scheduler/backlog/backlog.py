@@ -14,7 +14,7 @@ from pumice.api.objects import Kind
 from pumice.cluster.changes import Changes, Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.queues import Account, OverLimit, Queue
-from pumice.framework.pod_class import PodClass
+from pumice.framework.runtime import PodClass
 from pumice.framework.sharing import Shares
 from pumice.framework.timers import Timers
 from pumice.framework.unit import PendingUnit

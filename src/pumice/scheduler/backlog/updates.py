@@ -15,12 +15,11 @@ from typing import Any
 from pumice.api.automatic_groups import awaits_group
 from pumice.api.pod import Pod, same_template
 from pumice.cluster.end_times import declared_run_time
-from pumice.cluster.gangs import Gang, role_of, task_priority
+from pumice.cluster.gangs import Gang, Placement, role_of, task_priority
 from pumice.cluster.jobs import Job
-from pumice.cluster.placements import Placement
 from pumice.cluster.subgroups import Subgroup
 from pumice.framework.extension import Hooks, Wait
-from pumice.framework.pod_class import PodClass
+from pumice.framework.runtime import PodClass
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.admission import Admission
 from pumice.scheduler.backlog.backlog import Backlog, QueuedUnit

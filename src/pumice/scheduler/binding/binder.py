@@ -27,8 +27,7 @@ from pumice.api.effects import Bind, Failure, MarkUnschedulable, RecordEvent
 from pumice.api.kinds import NODE, POD
 from pumice.api.objects import Kind
 from pumice.api.pod import PodCondition
-from pumice.cluster.gangs import Gang, role_of
-from pumice.cluster.placements import Allocation, Placement
+from pumice.cluster.gangs import Allocation, Gang, Placement, role_of
 from pumice.framework.plugin import Allocator
 from pumice.framework.steps import Binding, Step
 from pumice.framework.timers import Timers

@@ -13,7 +13,7 @@ from pumice.cluster.gangs import Gang
 from pumice.cluster.network import Domain
 from pumice.cluster.nodes import Nodes
 from pumice.cluster.queues import JOBS, UsageView
-from pumice.framework.pod_class import PodClass
+from pumice.framework.runtime import PodClass
 from pumice.framework.unit import PendingUnit
 from pumice.framework.verdicts import Rejection, rejections, unavailable_message
 from pumice.scheduler.admission import sentence

@@ -11,7 +11,7 @@ from pumice.api.quantity import Amounts, spell
 from pumice.api.requests import is_extended
 from pumice.cluster.gangs import Gang
 from pumice.cluster.queues import JOBS, OverLimit, UsageView
-from pumice.framework.pod_class import PodClass
+from pumice.framework.runtime import PodClass
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.placement.capacity import Capacity, copies_if_empty
 from pumice.scheduler.placement.nodes import NodePicker

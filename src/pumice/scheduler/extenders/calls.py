@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from typing import TypeVar
 
-from pumice.api.effects import Answer, Call
+from pumice.api.effects import Answer, Call, Caller
 
 T = TypeVar("T")
 
 Exchange = Generator[Call, Answer, T]
-Caller = Callable[[Call], Answer]
-"""Makes a call and waits for it, which only an offline command can afford."""
 
 
 def hold(exchange: Exchange[T], call: Caller) -> T:

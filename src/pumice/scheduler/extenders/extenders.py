@@ -24,8 +24,8 @@ from pumice.api.objects import Kind
 from pumice.api.pod import Pod, PodCondition
 from pumice.cluster.nodes import Nodes
 from pumice.framework.extension import DEFERRED, Deferred, Extension
-from pumice.framework.pod_class import rejected
 from pumice.framework.policy import Policy
+from pumice.framework.questions import rejected
 from pumice.framework.unit import Blocked, PendingUnit
 from pumice.plugins.extenders import ExtenderResult
 from pumice.scheduler.binding.binder import SCHEDULER_ERROR

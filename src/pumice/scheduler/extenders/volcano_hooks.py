@@ -10,7 +10,7 @@ from pumice.api.extender import VolcanoExtender
 from pumice.api.pod import Pod
 from pumice.api.wire import Json
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Placement
 from pumice.plugins.extenders import ExtenderResult
 from pumice.scheduler.extenders import volcano
 from pumice.scheduler.extenders.calls import Exchange

@@ -13,8 +13,7 @@ from pumice.api.node import Node
 from pumice.api.pod import Pod
 from pumice.api.wire import Json
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.gangs import Gang, gang_key, task_priority
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Gang, Placement, gang_key, task_priority
 from pumice.cluster.queues import Queue
 
 _PENDING, _ALLOCATED, _BOUND, _RUNNING = "1", "2", "16", "32"

@@ -18,7 +18,8 @@ from pumice.cluster.network import Domain, Tier
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.nodes import Nodes
 from pumice.framework.cached import LruCache, NodeVector
-from pumice.framework.pod_class import PodClass, rejected
+from pumice.framework.questions import rejected
+from pumice.framework.runtime import PodClass
 from pumice.framework.unit import PendingUnit
 from pumice.plugins.topology.within import WithinDomain
 

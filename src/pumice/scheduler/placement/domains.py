@@ -11,7 +11,7 @@ from pumice.api.pod import Pod
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.gangs import Gang
 from pumice.cluster.network import Domain, Tier
-from pumice.framework.pod_class import PodClass
+from pumice.framework.runtime import PodClass
 from pumice.scheduler.placement.capacity import Capacity, PodSet
 from pumice.scheduler.placement.nodes import NodePicker
 

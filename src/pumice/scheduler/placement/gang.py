@@ -9,11 +9,10 @@ from pumice.api.pod import Pod
 from pumice.api.requests import Requests
 from pumice.api.storage import claimed_size, is_bound
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.gangs import Gang, role_of
+from pumice.cluster.gangs import Gang, Placement, role_of
 from pumice.cluster.network import Domain
-from pumice.cluster.placements import Placement
 from pumice.cluster.queues import OverLimit
-from pumice.framework.pod_class import PodClass
+from pumice.framework.runtime import PodClass
 from pumice.framework.unit import Blocked, PendingUnit, Placed
 from pumice.scheduler.placement.capacity import Capacity, PodSet
 from pumice.scheduler.placement.nodes import NodePicker

@@ -7,14 +7,13 @@ from copy import copy
 
 from pumice.api.pod import Pod
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.gangs import Gang
+from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.jobs import Job
-from pumice.cluster.placements import Placement, Trial
+from pumice.cluster.placements import Trial
 from pumice.cluster.queues import OverLimit, UsageView
 from pumice.cluster.reservations import PodReservation, Reservation, ReservationKind
-from pumice.framework.pod_class import PodClass
 from pumice.framework.policy import Policy
-from pumice.framework.runtime import Framework
+from pumice.framework.runtime import Framework, PodClass
 
 _WEAKEST = min(ReservationKind)
 

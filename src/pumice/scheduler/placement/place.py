@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Placement
 from pumice.framework.unit import Blocked, PendingUnit, Placed
 from pumice.scheduler.placement.gang import place_minimum
 from pumice.scheduler.placement.nodes import NodePicker

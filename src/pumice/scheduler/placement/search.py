@@ -26,7 +26,8 @@ from pumice.cluster.columns import Vector
 from pumice.cluster.gangs import role_of
 from pumice.cluster.network import Domain, Tier
 from pumice.cluster.nodes import Nodes
-from pumice.framework.pod_class import PodClass, rejected
+from pumice.framework.questions import rejected
+from pumice.framework.runtime import PodClass
 from pumice.scheduler.placement.capacity import Capacity, PodSet
 from pumice.scheduler.placement.nodes import NodePicker
 

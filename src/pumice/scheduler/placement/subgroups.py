@@ -9,12 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from pumice.api.pod import Pod
-from pumice.cluster.gangs import Gang, role_of
+from pumice.cluster.gangs import Gang, Placement, role_of
 from pumice.cluster.network import Domain
-from pumice.cluster.placements import Placement
 from pumice.cluster.queues import OverLimit
 from pumice.cluster.subgroups import Subgroup
-from pumice.framework.pod_class import PodClass
+from pumice.framework.runtime import PodClass
 from pumice.framework.unit import Blocked, PendingUnit, Placed
 from pumice.scheduler.placement.capacity import PodSet
 from pumice.scheduler.placement.domains import Domains

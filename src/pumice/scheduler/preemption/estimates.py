@@ -14,9 +14,8 @@ import numpy as np
 
 from pumice.api.pod import Pod
 from pumice.cluster.changes import NEVER
-from pumice.cluster.gangs import Gang
-from pumice.cluster.placements import Allocation, Placement
-from pumice.framework.pod_class import PodClass
+from pumice.cluster.gangs import Allocation, Gang, Placement
+from pumice.framework.runtime import PodClass
 from pumice.scheduler.preemption.victims import FREE, Choice, Cost, Victims
 
 Estimate = tuple[Cost, str, int]

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.gangs import role_of
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Placement, role_of
 
 
 def evicted_with(cluster: Cluster, victim: Placement) -> list[Placement]:

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pumice.api.pod import Pod
-from pumice.cluster.gangs import Gang
+from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.network import Domain
-from pumice.cluster.placements import Placement, Trial
+from pumice.cluster.placements import Trial
 from pumice.cluster.queues import OverLimit, UsageView
 from pumice.cluster.subgroups import GangLayout
-from pumice.framework.pod_class import PodClass
+from pumice.framework.runtime import PodClass
 from pumice.scheduler.placement.capacity import Capacity
 from pumice.scheduler.placement.gang import fill_minimum, orders_to_try
 from pumice.scheduler.preemption.estimates import CostEstimates, NodeSearch

@@ -10,13 +10,13 @@ from itertools import islice
 
 from pumice.api.effects import Effect, Nominate
 from pumice.api.pod import Pod
+from pumice.cluster.gangs import Placement
 from pumice.cluster.jobs import Job
-from pumice.cluster.placements import Placement
 from pumice.cluster.queues import UsageView
 from pumice.cluster.reservations import PodReservation, Reservation, ReservationKind
 from pumice.framework.cached import LruCache
-from pumice.framework.pod_class import PodClass
 from pumice.framework.policy import Policy
+from pumice.framework.runtime import PodClass
 from pumice.framework.sharing import PreemptionRule, Shares
 from pumice.framework.unit import PendingUnit
 from pumice.plugins.preemption.budgets import Budgets

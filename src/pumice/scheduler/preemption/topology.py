@@ -14,10 +14,9 @@ import numpy as np
 
 from pumice.api.pod import Pod
 from pumice.cluster.columns import Vector
-from pumice.cluster.gangs import Gang
+from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.network import Domain
-from pumice.cluster.placements import Placement
-from pumice.framework.pod_class import PodClass
+from pumice.framework.runtime import PodClass
 from pumice.scheduler.placement.capacity import PodSet, copies_if_empty
 from pumice.scheduler.placement.domains import Domains
 from pumice.scheduler.placement.gang import fill_pod_set, orders_to_try

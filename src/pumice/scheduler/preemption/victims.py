@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from pumice.api.kinds import POD
 from pumice.api.pod import Pod
-from pumice.cluster.gangs import Gang, task_priority
-from pumice.cluster.placements import Placement, Trial
-from pumice.framework.pod_class import PodClass
+from pumice.cluster.gangs import Gang, Placement, task_priority
+from pumice.cluster.placements import Trial
+from pumice.framework.runtime import PodClass
 from pumice.framework.sharing import PreemptionRule, Protection
 from pumice.framework.unit import PendingUnit
 from pumice.plugins.extenders import ResultsByPod

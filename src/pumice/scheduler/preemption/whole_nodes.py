@@ -12,10 +12,11 @@ from pumice.api.pod import Pod
 from pumice.cluster.changes import NEVER
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask
+from pumice.cluster.gangs import Placement
 from pumice.cluster.network import Domain
 from pumice.cluster.nodes import Nodes
-from pumice.cluster.placements import Placement
-from pumice.framework.pod_class import PodClass, Question, Scope, rejected
+from pumice.framework.questions import Question, Scope, rejected
+from pumice.framework.runtime import PodClass
 from pumice.framework.unit import PendingUnit
 from pumice.plugins.custom.adapters import CustomCheck
 from pumice.policy.kube.registry import PLUGINS

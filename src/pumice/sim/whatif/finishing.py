@@ -9,7 +9,7 @@ from heapq import heapify, heappop, heappush, nsmallest
 import numpy as np
 
 from pumice.api.quantity import Amounts
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Placement
 from pumice.cluster.queues import JOBS, Queue
 from pumice.sim.whatif.limits import Limit
 from pumice.sim.whatif.room import best_domain

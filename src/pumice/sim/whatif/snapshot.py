@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from pumice.api.admission import Invalid, Refused, prepare
 from pumice.api.admission.verdicts import QueueRefused
+from pumice.api.effects import Caller
 from pumice.api.errors import FieldError, InputError, Problem
 from pumice.api.kinds import HYPER_NODE, JOB, POD, POD_GROUP
 from pumice.api.objects import Object, Resource, object_key
@@ -22,7 +23,6 @@ from pumice.controllers.job.spec import Blueprint
 from pumice.controllers.job.status import STOPPED
 from pumice.engine import Engine
 from pumice.framework.policy import Policy
-from pumice.scheduler.extenders.calls import Caller
 from pumice.sim.cluster.claims import ClaimController
 from pumice.sim.cluster.server import Removed
 from pumice.sim.input.script import Script

@@ -16,7 +16,8 @@ from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.nodes import Nodes
-from pumice.framework.pod_class import PodClass, rejected
+from pumice.framework.questions import rejected
+from pumice.framework.runtime import PodClass
 from pumice.framework.unit import PendingUnit, pod_demand
 from pumice.scheduler.explain.summary import scarcest_first
 from pumice.scheduler.placement.capacity import copies, copies_if_empty

@@ -6,7 +6,8 @@ from collections import Counter
 
 from pumice.api.constraints import RequiredNodes
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.placements import Placement, PlacementIndex
+from pumice.cluster.gangs import Placement
+from pumice.cluster.placements import PlacementIndex
 from pumice.plugins.devices.inventory import Inventory
 from pumice.plugins.devices.model import Holding, Room, by_card, charge
 from pumice.plugins.devices.packing.fragmentation import CARD

@@ -14,7 +14,7 @@ import numpy as np
 
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
-from pumice.cluster.placements import Placement
+from pumice.cluster.gangs import Placement
 from pumice.framework.periodic import EvictionRound, PeriodicEvictor
 from pumice.plugins.nodes.usage import Loads
 
