@@ -28,6 +28,7 @@ class ReservationKind(IntEnum):
     BACKFILL = auto()  # nodes or quota that `short-waits` holds for a large job
     WHOLE_NODE = auto()  # YuniKorn's: a node that is left to empty for a pod that has found none
     SLA = auto()  # for a job that is past its `sla-waiting-time`
+    RESTART = auto()  # the room that a gang had, while its pods are replaced
     NOMINATION = auto()  # room that victims are leaving. The pod's `nominatedNodeName` shows it
 
 
@@ -147,7 +148,9 @@ class Reservations:
                     return each
         return None
 
-    def ahead_of(self, pod: Pod, job: Job, node: str, weakest: ReservationKind) -> list[PodReservation]:
+    def ahead_of(
+        self, pod: Pod, job: Job, gang: Gang | None, node: str, weakest: ReservationKind
+    ) -> list[PodReservation]:
         """The reservations on a node, of the kind `weakest` or stronger, that the pod must leave room for.
 
         A higher priority takes the room of a lower in its own queue, unless the reservation is firm. Otherwise the
@@ -160,7 +163,9 @@ class Reservations:
             if other is own or uid in self._placed or other.is_whole_node or other.kind < weakest:
                 continue
             lead = other.job.priority - job.priority if other.job.queue is job.queue else 0
-            if own is None:
+            if other.kind is ReservationKind.RESTART:
+                is_ahead = other.owner is not gang and not (own and own.is_nomination)
+            elif own is None:
                 is_ahead = lead >= 0 or other.is_firm
             elif other.kind < own.kind:
                 is_ahead = False

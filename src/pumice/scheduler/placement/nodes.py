@@ -44,7 +44,7 @@ class NodePicker:
         return picker
 
     def overruling(self, gives_way: Callable[[Reservation], bool]) -> NodePicker:
-        """One that pays no heed to some holds and whole-node reservations."""
+        """One that pays no heed to some holds, and some reservations for whole nodes or restarts."""
         picker = copy(self)
         picker._gives_way = gives_way
         return picker
@@ -116,7 +116,9 @@ class NodePicker:
         if (node := cluster.nodes.names[row]) not in self._reservations.on_node:
             return []
         weakest = ReservationKind.NOMINATION if self._is_owed_room(pod) else _WEAKEST
-        return self._reservations.ahead_of(pod, cluster.job_of(pod, cluster.gang_of(pod)), node, weakest)
+        gang = cluster.gang_of(pod)
+        ahead = self._reservations.ahead_of(pod, cluster.job_of(pod, gang), gang, node, weakest)
+        return [each for each in ahead if each.kind is not ReservationKind.RESTART or not self._gives_way(each)]
 
     def assume(self, trial: Trial, reservations: list[PodReservation], row: int) -> None:
         """Puts the pods of some reservations on their node, whether or not they fit yet."""
