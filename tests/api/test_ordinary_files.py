@@ -90,6 +90,13 @@ def test_what_cannot_be_read_is_told_by_its_cause(tmp_path, text, cause):
     assert cause in done.stderr
 
 
+def test_an_old_code_page_is_refused_with_its_line(tmp_path):
+    done = explained(tmp_path, "kind: Pod\n# für später\n".encode("cp1252"))
+
+    assert done.status == 2
+    assert "in:2: is not text in UTF-8 (at the byte 0xFC): save it as UTF-8" in done.stderr
+
+
 def test_a_kind_in_wide_letters_is_not_skipped_in_silence(tmp_path):
     assert "did you mean Pod?" in explained(tmp_path, YAML.replace("Pod", "Ｐｏｄ").encode()).stderr
 

@@ -2,6 +2,8 @@
 
 Most of one is spaces. It is compacted a piece at a time, straight from the disk's cache, and by a second process if
 there is a core for one. Indentation only suggests where to cut: the whole is sound if the frame and every piece parse.
+
+Without it, `benchmarks.explain` takes about half as long again, and 2.5 times the memory.
 """
 
 from __future__ import annotations

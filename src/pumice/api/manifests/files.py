@@ -1,13 +1,12 @@
-"""From a path to text: folders, standard input and encodings."""
+"""From a path to text, for every reader: folders, standard input, and decoding."""
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import BinaryIO
 
 from pumice.api.errors import InputError, Problem
 from pumice.api.wire import printable
@@ -16,15 +15,8 @@ STANDARD_INPUT = "-"
 LARGEST_FILE_MIB = 16 * 1024  # kubectl's dump of a million pods
 
 _CHUNK_BYTES = 2**20
-_NOT_TEXT = "is not text: expected UTF-8 or UTF-16"
 _ARCHIVES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
 _SUFFIXES = (".yaml", ".yml", ".json")
-_MARKED_ENCODINGS = (  # UTF-32 comes first, since its little-endian mark begins with that of UTF-16
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def display_name(path: str) -> str:
@@ -40,61 +32,55 @@ def list_files(path: str) -> list[str]:
     except OSError as error:
         raise _unreadable(error.filename or path, error) from None
     if not found:
-        raise InputError([Problem("this folder has no .yaml, .yml or .json files", display_name(path))])
+        raise file_error(path, "this folder has no .yaml, .yml or .json files")
     return found
 
 
 def read_utf8(path: str, largest_mib: int = LARGEST_FILE_MIB) -> bytes:
-    """The text of a file, however it was encoded, with no byte order mark."""
-    name = display_name(path)
+    """The text of a file in UTF-8, with no byte order mark."""
+    data = read_bytes(path, largest_mib)
+    if data.startswith(_ARCHIVES):
+        raise file_error(path, "is compressed: unpack it first, or pipe it in through zcat")
+    # A dump may have gigabytes, so one that needs no decoding is not copied.
+    return data if data.isascii() and b"\0" not in data[:4] else decode_text(data, path).encode()
+
+
+def read_bytes(path: str, largest_mib: int, advice: str = "") -> bytes:
+    """The size of a file is known before it is read, and that of a pipe only as it is."""
     if path == STANDARD_INPUT and sys.stdin is None:
-        raise InputError([Problem("cannot be read: it is closed", name)])
+        raise file_error(path, "cannot be read: it is closed")
     try:
         with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as file:
-            head = file.read(_CHUNK_BYTES)
-            encoding = _encoding(head, name)
-            data = _whole(file, head, path, largest_mib)
+            if path == STANDARD_INPUT or not os.path.isfile(path):
+                chunks: list[bytes] = []
+                while len(chunks) <= largest_mib:
+                    if not (chunk := file.read(_CHUNK_BYTES)):
+                        return b"".join(chunks)
+                    if not chunks and chunk.startswith(bytes(4)):  # /dev/zero would fill the memory first
+                        raise file_error(path, "is not text: it has zero bytes")
+                    chunks.append(chunk)
+            elif os.path.getsize(path) <= largest_mib * _CHUNK_BYTES:
+                return file.read()
     except OSError as error:
         raise _unreadable(path, error) from None
-    if encoding == "utf-8" and data.isascii():
-        return data
+    raise file_error(path, f"is larger than the limit of {largest_mib:,} MiB for one file{advice}")
+
+
+def decode_text(data: bytes, path: str) -> str:
+    """UTF-8, or UTF-16 as PowerShell writes it. Another code page is refused, since nothing in a file says which."""
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        raise InputError([Problem(_NOT_TEXT, name, data.count(b"\n", 0, error.start) + 1)]) from None
-    # Files that were joined with `cat` each bring their own mark.
-    return text.lstrip("\ufeff").replace("\n\ufeff", "\n").encode() if "\ufeff" in text or encoding != "utf-8" else data
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        cause = f"is not text in {error.encoding.upper()} (at the byte 0x{error.object[error.start]:02X})"
+        raise file_error(path, f"{cause}: save it as UTF-8", line) from None
+    if "\0" in text:
+        raise file_error(path, "is not text: it has zero bytes")
+    return text.lstrip("\ufeff").replace("\n\ufeff", "\n")  # files joined with `cat` each bring their own mark
 
 
-def _encoding(head: bytes, name: str) -> str:
-    if head.startswith(_ARCHIVES):
-        raise InputError([Problem("is compressed: unpack it first, or pipe it in through zcat", name)])
-    if marked := next((encoding for mark, encoding in _MARKED_ENCODINGS if head.startswith(mark)), None):
-        return marked
-    # With no mark, the zeros beside the first characters tell, as YAML has it.
-    zeros = [byte == 0 for byte in head[:4]]
-    if zeros in ([False, True] * 2, [True, False] * 2):
-        return "utf-16-be" if zeros[0] else "utf-16-le"
-    if any(zeros):
-        raise InputError([Problem(_NOT_TEXT, name)])
-    return "utf-8"
-
-
-def _whole(file: BinaryIO, head: bytes, path: str, largest_mib: int) -> bytes:
-    """The size of a file is known before it is read, and that of a pipe only as it is."""
-    if len(head) < _CHUNK_BYTES:
-        return head
-    if path != STANDARD_INPUT and os.path.isfile(path):
-        if os.path.getsize(path) <= largest_mib * _CHUNK_BYTES:
-            file.seek(0)
-            return file.read()
-    else:
-        chunks = [head]
-        while len(chunks) <= largest_mib:
-            if not (chunk := file.read(_CHUNK_BYTES)):
-                return b"".join(chunks)
-            chunks.append(chunk)
-    raise InputError([Problem(f"is larger than the limit of {largest_mib:,} MiB for one file", display_name(path))])
+def file_error(path: str, message: str, line: int | None = None) -> InputError:
+    return InputError([Problem(message, display_name(path), line)])
 
 
 def _walk(folder: str, visited: set[str]) -> Iterator[str]:
@@ -113,4 +99,4 @@ def _walk(folder: str, visited: set[str]) -> Iterator[str]:
 
 
 def _unreadable(path: str, error: OSError) -> InputError:
-    return InputError([Problem(f"cannot be read: {(error.strerror or str(error)).lower()}", display_name(path))])
+    return file_error(path, f"cannot be read: {(error.strerror or str(error)).lower()}")
