@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.cli import simulate
-from tests.support.manifests import GPU, node
+from tests.support.manifests import GPU, HOST, node
 from tests.support.sharing import CLASSES, evicted, job, losses, pod, queue, running, starts, tiers
 
 CAPACITY = tiers("reclaim", second=["capacity"])
@@ -154,3 +154,79 @@ def test_an_earlier_promise_is_served_before_a_later_one_to_an_older_pod():
     )
 
     assert (starts(result)["owner"], starts(result)["older"]) == (90, 670)
+
+
+BRANCHES = queue("p", deserved=4), queue("p1", parent="p", deserved=1), queue("q", deserved=4)
+
+
+def test_a_branch_gives_only_what_it_has_borrowed_while_another_borrows():
+    queues = queue("p", deserved=3), *BRANCHES[1:], queue("r", deserved=2)
+    lent = elastic("branch", 4, "p1", "low"), elastic("other", 4, "r", "high")
+
+    result = play(*queues, *lent, pod("owner", 3, queue="q", at="1m"), config=tree())
+
+    assert losses(result) == {"branch": 1, "other": 2}
+
+
+@pytest.mark.parametrize(
+    ("borrower", "taker"),
+    [
+        pytest.param({"reclaimable": False}, {}, id="is not reclaimable"),
+        pytest.param({}, {"nodeSelector": {HOST: "n1"}}, id="is on other nodes"),
+    ],
+)
+def test_a_branch_within_its_share_gives_if_the_one_that_borrows(borrower, taker):
+    queues = queue("p", deserved=8), *BRANCHES[1:], queue("r", deserved=1, **borrower)
+    lent = elastic("branch", 8, "p1", nodeSelector={HOST: "n1"}), elastic("other", 4, "r", nodeSelector={HOST: "n2"})
+
+    result = play(node("n2", 4), *queues, *lent, pod("owner", queue="q", at="1m", **taker), config=tree())
+
+    assert losses(result) == {"branch": 1}
+
+
+def test_gpus_that_are_idle_in_small_pieces_do_not_stop_reclaim():
+    queues = [queue(name, deserved={"cpu": 1, GPU: 4}) for name in "ab"]
+    lent = [pod(f"lent-{n}", 1, gpus=6, queue="a", on=n) for n in ("n1", "n2")]
+
+    result = play(node("n2", 8, gpus=8), *queues, *lent, pod("owner", 4, gpus=4, queue="b", at="1m"))
+
+    assert running(result) == {"lent": 1, "owner": 1}
+
+
+def test_queues_that_find_different_resources_scarce_do_not_evict_each_other():
+    queues = queue("a", deserved={"cpu": 8, GPU: 1}), queue("b", deserved={"cpu": 1, GPU: 8})
+    idle = node("cpus", 64, labels={"b": "yes"}), node("gpus", 1, gpus=64, labels={"a": "yes"})
+    both = node("both", 8, gpus=8, labels={"a": "yes", "b": "yes"})
+    jobs = [
+        job(name, 1, 8, gpus=8, queue=name, nodeSelector={name: "yes"}, grace=30, at=at)
+        for name, at in (("a", "0s"), ("b", "1m"))
+    ]
+
+    result = simulate([both, *idle, *queues, *jobs], config=CAPACITY, until="1h")
+
+    assert (running(result), losses(result)) == ({"b": 1}, {"a": 1})
+
+
+TOLERANT = {"tolerations": [{"operator": "Exists"}]}
+DAEMON = {"ownerReferences": [{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "uid": "1"}]}
+
+
+@pytest.mark.parametrize(
+    ("third", "metadata", "taken"),
+    [
+        pytest.param({"nodeSelector": {HOST: "nowhere"}, **TOLERANT}, {}, 4, id="a pod that selects other nodes"),
+        pytest.param({"on": "n2", **TOLERANT}, DAEMON, 4, id="a DaemonSet"),
+        pytest.param({"on": "n2", "run_for": "30s", **TOLERANT}, {}, 4, id="a pod that has ended"),
+        pytest.param({"schedulingGates": [{"name": "wait"}], **TOLERANT}, {}, 0, id="a waiting pod that tolerates it"),
+        pytest.param({"on": "n2"}, {}, 0, id="a pod that ran there before the taint"),
+    ],
+)
+def test_whether_a_tainted_node_is_shared_out_for(third, metadata, taken):
+    tainted = node("n2", 8, taints=[{"key": "reserved", "effect": "NoSchedule"}])
+    other = pod("third", None, queue="a", **third)
+    other["metadata"] |= metadata
+    jobs = elastic("lent", 8, "a"), elastic("owner", 8, "b", at="1m")
+
+    result = play(tainted, other, queue("a"), queue("b"), *jobs, config=tiers("reclaim", second=["proportion"]))
+
+    assert running(result).get("owner", 0) == taken

@@ -32,6 +32,7 @@ from pumice.cluster.protection import ProtectedWork
 from pumice.cluster.queue_access import BarredQueue, QueueAccess
 from pumice.cluster.queues import Queue, QueueTree, post
 from pumice.cluster.totals import Totals
+from pumice.cluster.useful_nodes import UsefulNodes
 
 T = TypeVar("T")
 
@@ -63,13 +64,14 @@ class Cluster:
         self.changes = Changes()
         self.nodes = NodeTable()
         self.network = Network(self.nodes)
-        self.totals = Totals(self.nodes)
+        self.placements = Placements(self.nodes, self.changes)
+        self._useful_nodes = UsefulNodes(self.nodes, self.placements)
+        self.totals = Totals(self.nodes, self._useful_nodes)
         self.queues = QueueTree(self.totals.allocatable, self.totals.stranded)
         self.must_reassign = False  # whether jobs may belong in other queues than they are in
         self._access = QueueAccess(store, self.queues)
         self._moved_namespaces: set[str] = set()  # those whose own queue has changed since `reassign`
         self._other_pools = OtherPools(self.changes) if is_one_pool else None
-        self.placements = Placements(self.nodes, self.changes)
         self.reservations = self.placements.reservations
         self.gangs: dict[GangKey, Gang] = {}
         self.priorities = GroupPriorities(store)
@@ -332,6 +334,8 @@ class Cluster:
         """Takes in a new pod, or a change to `old`, which has the same UID. Returns the pod's gang."""
         key = gang_key(new) if self.applications is None else self._gang_key(new, self.applications)
         gang = None if key is None else self._gang(key)
+        if self.serves(new):
+            self._useful_nodes.count(new, 1)
         if gang is not None:
             gang.count_member(new, 1)
             self._tell_applications(new, gang, 1)
@@ -454,6 +458,8 @@ class Cluster:
                     del self.claimants[claim.key]
 
     def _leave(self, old: Pod) -> None:
+        if self.serves(old):
+            self._useful_nodes.count(old, -1)
         self._count_out(old)
         if (gang := self.gang_of(old)) is not None:
             gang.count_member(old, -1)

@@ -1,4 +1,4 @@
-"""The queue tree, and the books in which each queue's use is kept."""
+"""The queue tree, and each queue's usage."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ JOBS = "applications"
 """Stands for a resource in an `OverLimit` of jobs."""
 
 
-def post(book: ResourceTotals, amounts: Amounts, sign: int) -> None:
+def post(totals: ResourceTotals, amounts: Amounts, sign: int) -> None:
     for name, amount in amounts:
-        book[name] += sign * amount
+        totals[name] += sign * amount
 
 
-def _drop_zeros(book: ResourceTotals) -> None:
-    for name in [name for name, amount in book.items() if not amount]:
-        del book[name]
+def _drop_zeros(totals: ResourceTotals) -> None:
+    for name in [name for name, amount in totals.items() if not amount]:
+        del totals[name]
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,9 @@ class QueueSpec:
 class UsageView(Enum):
     """How to count pods that are on their way out or in."""
 
-    ACTUAL = auto()  # as they are: for a pod whose room was promised
-    SETTLED = auto()  # as if those that are leaving had gone, and those with a promise had come
-    CLEARED = auto()  # as if those that are leaving had gone: for telling whether a promise can still be kept
+    ACTUAL = auto()  # as they are: for a pod whose room is reserved
+    SETTLED = auto()  # as if those that are leaving had gone, and those with a reservation had come
+    CLEARED = auto()  # as if those that are leaving had gone: for telling whether a reservation can still be kept
     CAUTIOUS = auto()  # the worse of the first two: for any other pod
 
 
@@ -108,7 +108,7 @@ class Account:
 
 
 class Queue(Account):
-    """Its books include its descendants'. One that is only named has a `problem` that says so."""
+    """A node of the queue tree. Its usage includes its descendants'. One that is not defined has a `problem`."""
 
     def __init__(self, name: str, tree: QueueTree) -> None:
         super().__init__(f"queue {name}")
@@ -200,8 +200,10 @@ class Queue(Account):
 
 
 class QueueTree:
+    """All queues, by name and as a tree."""
+
     def __init__(self, total: Callable[[str], int], stranded: Callable[[str], int]) -> None:
-        self.total = total  # of a resource, over the nodes that are shared out
+        self.total = total  # of a resource, over the nodes that are ready and not cordoned
         self.stranded = stranded  # what pods hold on the others
         self.root = Queue(ROOT_QUEUE, self)
         self.by_name = {ROOT_QUEUE: self.root}
@@ -269,11 +271,11 @@ class QueueTree:
         """Forgets the resources that a queue has none of, and the queues that are not defined, in use or `named`."""
         for queue in list(self.by_name.values()):
             held = queue.used, queue.leaving, queue.reserved, queue.elsewhere
-            books = *held, queue.wanted, queue.claimed, queue.elastic
+            counters = *held, queue.wanted, queue.claimed, queue.elastic
             protected = queue.protected.used, queue.protected.leaving, queue.protected.reserved
-            for book in (*books, *protected, queue.kept, queue.guaranteed_to_children):
-                _drop_zeros(book)
-            if queue.name not in self._specs and queue not in named and not queue.priorities and not any(books):
+            for totals in (*counters, *protected, queue.kept, queue.guaranteed_to_children):
+                _drop_zeros(totals)
+            if queue.name not in self._specs and queue not in named and not queue.priorities and not any(counters):
                 del self.by_name[queue.name]
 
     def _follow_spec(self, queue: Queue) -> None:
@@ -297,7 +299,7 @@ def _stated_share(queue: Queue) -> Mapping[str, int]:
 
 
 def _carry_up(queues: list[Queue], sign: int) -> None:
-    """Takes each queue's books out of its parent's, from the top down, or adds them, from the bottom up."""
+    """Takes each queue's usage out of its parent's, from the top down, or adds them, from the bottom up."""
     for queue in queues:
         if (parent := queue.parent) is not None:
             post(parent.used, tuple(queue.used.items()), sign)

@@ -1,4 +1,4 @@
-"""How much the cluster has to share out. Nodes that are cordoned or not ready are left out."""
+"""How much the cluster has. Nodes that are cordoned or not ready are left out."""
 
 from __future__ import annotations
 
@@ -8,32 +8,49 @@ from operator import attrgetter
 import numpy as np
 
 from pumice.cluster.changes import NEVER
-from pumice.cluster.columns import Vector
+from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.nodes import Nodes
+from pumice.cluster.useful_nodes import UsefulNodes
 
 
 class Totals:
-    def __init__(self, table: NodeTable) -> None:
+    """The sums of each resource over the schedulable nodes, cached until a node changes."""
+
+    def __init__(self, table: NodeTable, useful_nodes: UsefulNodes) -> None:
         self.on_cards: Callable[[str, Vector], int] = lambda *_: 0  # of a resource that no node lists, in these rows
         self._table = table
         self._position = NEVER
         self._allocatable: dict[str, int] = {}
+        self._useful_nodes = useful_nodes
+        self._useless_rows: list[int] = []
+        self._shared: dict[str, int] = {}  # without those rows
 
     def allocatable(self, resource: str) -> int:
-        if self._position != self._table.log.end:
-            self._start_afresh()
+        self._catch_up()
         total = self._allocatable.get(resource)
         if total is None:
-            if self._table.provides(resource):
-                total = int(self._table.resource(resource).allocatable[self._usable].sum())
-            else:
-                total = self.on_cards(resource, self._usable)
-            self._allocatable[resource] = total
+            total = self._allocatable[resource] = self._sum(resource, self._usable)
         return total
+
+    def shared(self, resource: str) -> int:
+        """What queues divide among them: the part of `allocatable` on nodes that are of use to their pods."""
+        total, useless = self.allocatable(resource), self._useful_nodes.useless_rows()
+        if not useless:
+            return total
+        if useless is not self._useless_rows:
+            self._useless_rows, self._shared = useless, {}
+        if resource not in self._shared:
+            self._shared[resource] = self._sum(resource, np.setdiff1d(self._usable, useless, assume_unique=True))
+        return self._shared[resource]
+
+    def schedulable(self) -> Mask:
+        self._catch_up()
+        return self._is_usable
 
     def sweep(self) -> None:
         self._allocatable.clear()
+        self._shared.clear()
 
     def free(self, resource: str) -> int:
         if not self.allocatable(resource):
@@ -47,10 +64,17 @@ class Totals:
         column = self._table.resource(resource)
         return int((column.allocatable[self._left_out] - column.free[self._left_out]).sum())
 
-    def _start_afresh(self) -> None:
+    def _sum(self, resource: str, rows: Vector) -> int:
+        if self._table.provides(resource):
+            return int(self._table.resource(resource).allocatable[rows].sum())
+        return self.on_cards(resource, rows)
+
+    def _catch_up(self) -> None:
         table = self._table
-        self._position, self._allocatable = table.log.end, {}
+        if self._position == table.log.end and len(self._is_usable) == len(table):
+            return
+        self._position, self._allocatable, self._shared = table.log.end, {}, {}
         nodes = Nodes(table)
         ready = table.coded(("ready",), attrgetter("ready")).map(bool, nodes.rows)
-        is_usable = ready & ~nodes.cordoned()
-        self._usable, self._left_out = np.flatnonzero(is_usable), np.flatnonzero(~is_usable)
+        self._is_usable: Mask = ready & ~nodes.cordoned()
+        self._usable, self._left_out = np.flatnonzero(self._is_usable), np.flatnonzero(~self._is_usable)

@@ -1,33 +1,41 @@
 """Reclaim: a queue within its share takes back room from queues above theirs.
 
-One test decides both sides. A pod may be placed by reclaim only if its queue is then not above its share, and evicted
-only while its queue is. So a pod that came by reclaim cannot be sent away by it, nor its victim force its way back.
+A pod may be placed by reclaim only if its queue is then not above its share, and evicted only while its queue is.
+Shares are compared in the resources that are scarce, which may differ from one pod to the next, so a queue is also held
+to those over which it has lost pods. Thus a victim cannot force its way back.
 """
 
 from __future__ import annotations
 
-from collections import Counter
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from pumice.api.quantity import Amounts
+from pumice.api.requests import is_extended
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Placement
 from pumice.cluster.queues import Queue
 from pumice.framework.sharing import PreemptionRule
 from pumice.framework.unit import PendingUnit
 from pumice.plugins.preemption.reclaim_guard import ReclaimGuard
+from pumice.plugins.preemption.scarcity import Scarcity
 
 _PRIORITY_RANGE = 2**32
+_AFTER_ALL_BORROWERS = 2**48
 
 
 @dataclass(frozen=True)
 class Reclamation:
+    """The arguments of `Reclaim`."""
+
     spares_gangs: bool = False
     ancestor_levels: int = 0  # so many ancestors may stand in for a queue that is not within its own share
 
 
 class Reclaim(PreemptionRule):
+    """The rule by which a queue evicts the pods of other queues, its lenders."""
+
     name = "reclaim"
     reason = "Reclaimed"
     is_firm = True
@@ -38,9 +46,10 @@ class Reclaim(PreemptionRule):
         rules = args or Reclamation()
         self.spares_gangs = rules.spares_gangs
         self._levels = rules.ancestor_levels
-        self._scarce: frozenset[str] = frozenset()
+        self._guard = cluster.shared(ReclaimGuard)
+        self._scarcity = Scarcity(cluster)
         self._lenders: dict[Queue, None] = {}
-        self._surveyed_in = -1
+        self._round = -1
 
     def could_apply(self, unit: PendingUnit) -> bool:
         return len(self.cluster.queues.by_name) > 2
@@ -48,29 +57,34 @@ class Reclaim(PreemptionRule):
     def eligibility(self, unit: PendingUnit) -> Hashable | None:
         if not self.could_apply(unit):
             return None
-        self._survey()
-        claimant = self._claimant(unit.job.queue, unit.demand, adding=True)
+        self._find_lenders()
+        self._lenders = {queue: None for queue in self._lenders if self._may_be_above(queue)}
+        claimant = self._claimant(unit, unit.demand, adding=True) if self._lenders else None
         if claimant is None:
             return None
-        self._lenders = {queue: None for queue in self._lenders if self._may_be_above(queue)}
-        lenders = frozenset(queue for queue in self._lenders if claimant not in queue.path)
-        return (claimant, lenders) if lenders else None
+        lenders = frozenset(
+            (queue, self._branch_is_within(unit, queue, unit.demand))
+            for queue in self._lenders
+            if claimant not in queue.path
+        )
+        return (claimant, lenders, self._scarcity.for_unit(unit)) if lenders else None
 
     def slack(self) -> Hashable:
-        """A lender that takes more, or comes to deserve less, can spare more pods."""
-        shares = {each: self.shares.deserved(each) for each in self._lenders}
+        """A lender or a branch that takes more, or comes to deserve less, can spare more pods."""
+        shares = {each: self.shares.deserved(each) for lender in self._lenders for each in lender.path[:-1]}
         return tuple([each.held(name) - due.get(name, 0) for each, due in shares.items() for name in list(each.used)])
 
     def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
-        claimant = self._claimant(unit.job.queue, unit.demand, adding=True)
+        claimant = self._claimant(unit, unit.demand, adding=True)
         lenders = {queue for queue in self._lenders if claimant not in queue.path}
         return lambda victim: victim.job is not None and victim.job.queue in lenders
 
     def allows(self, unit: PendingUnit, victims: Sequence[Placement]) -> bool:
         assert victims[0].job is not None
-        queue = victims[0].job.queue
-        unshared = [each for each in queue.path[: self._levels + 1] if each not in unit.job.queue.path]
-        if any(self._is_within(each, victims[0].amounts, adding=False) for each in unshared):
+        queue, amounts = victims[0].job.queue, victims[0].amounts
+        if any(self._is_within(unit, each, amounts) for each in _branch(queue, unit)[: self._levels + 1]):
+            return False
+        if self._branch_is_within(unit, queue, amounts) and self._a_branch_borrows(unit, amounts):
             return False
         return all(
             queue.held(name) - taken >= guaranteed
@@ -80,45 +94,84 @@ class Reclaim(PreemptionRule):
 
     def approves(self, unit: PendingUnit, placed: Sequence[Placement]) -> bool:
         kinds = {placement.amounts for placement in placed}
-        return all(self._claimant(unit.job.queue, amounts, adding=False) for amounts in kinds)
+        return all(self._claimant(unit, amounts, adding=False) for amounts in kinds)
 
     def note_taken(self, placed: Sequence[Placement], victims: Sequence[Placement]) -> None:
-        self.cluster.shared(ReclaimGuard).note(placed, victims)
+        self._guard.note(placed, victims)
+        scarce = self._scarcity.for_pods([each.pod for each in placed])
+        for queue, amounts in {(victim.job.queue, victim.amounts) for victim in victims if victim.job is not None}:
+            deserved = self.shares.deserved(queue)
+            above = [name for name, _ in amounts if queue.held(name) > deserved.get(name, math.inf)]
+            self._guard.note_loss(queue, scarce.intersection(above) or above, placed[0].pod)
 
     def victim_tier(self, unit: PendingUnit, victim: Placement) -> int:
-        """The nearest relatives give first, and of those the queues of lowest priority."""
+        """Branches above their share give first. Then the nearest relatives, and then the queues of lowest priority."""
         assert victim.job is not None
         queue = victim.job.queue
-        return sum(each not in queue.path for each in unit.job.queue.path) * _PRIORITY_RANGE + queue.spec.priority
+        distance = sum(each not in queue.path for each in unit.job.queue.path)
+        is_within = self._branch_is_within(unit, queue, victim.amounts)
+        return is_within * _AFTER_ALL_BORROWERS + distance * _PRIORITY_RANGE + queue.spec.priority
 
-    def _claimant(self, queue: Queue, amounts: Amounts, *, adding: bool) -> Queue | None:
-        """The queue, or the nearest ancestor allowed to stand in for it, that is within its share."""
-        candidates = queue.path[:-1][: self._levels + 1]
-        return next((each for each in candidates if self._is_within(each, amounts, adding=adding)), None)
+    def _claimant(self, unit: PendingUnit, amounts: Amounts, *, adding: bool) -> Queue | None:
+        """The unit's queue, or the nearest ancestor allowed to stand in for it, that is within its share."""
+        lost = self._guard.lost_over(unit.job.queue)
+        for queue in unit.job.queue.path[:-1][: self._levels + 1]:
+            deserved = self.shares.deserved(queue)
+            compared = self._compared(unit, queue, amounts)
+            compared = [each for each in compared if each[0] in self._scarcity.everywhere] or compared
+            again = [each for each in amounts if each[0] in lost and each[0] in deserved]
+            if compared and all(queue.held(name) + adding * size <= deserved[name] for name, size in compared + again):
+                return queue
+        return None
 
-    def _is_within(self, queue: Queue, amounts: Amounts, *, adding: bool) -> bool:
-        """Judged by what a pod uses and the queue deserves, and of that by what is scarce, if anything is."""
+    def _compared(self, unit: PendingUnit, queue: Queue, amounts: Amounts) -> list[tuple[str, int]]:
+        """Of what a pod uses and the queue deserves: what is scarce, or else its devices, or else all."""
         deserved = self.shares.deserved(queue)
-        judged = [each for each in amounts if each[0] in deserved]
-        judged = [each for each in judged if each[0] in self._scarce] or judged
-        return bool(judged) and all(queue.held(name) + adding * size <= deserved[name] for name, size in judged)
+        stated = [each for each in amounts if each[0] in deserved]
+        if len(stated) < 2:
+            return stated
+        scarce = self._scarcity.for_unit(unit)
+        return (
+            [each for each in stated if each[0] in scarce]
+            or [each for each in stated if is_extended(each[0])]
+            or stated
+        )
+
+    def _is_within(self, unit: PendingUnit, queue: Queue, amounts: Amounts) -> bool:
+        deserved, compared = self.shares.deserved(queue), self._compared(unit, queue, amounts)
+        return bool(compared) and all(queue.held(name) <= deserved[name] for name, _ in compared)
+
+    def _branch_is_within(self, unit: PendingUnit, lender: Queue, amounts: Amounts) -> bool:
+        """Whether the lender has only borrowed from its relatives, and not from the unit's side of the tree."""
+        return len(lender.path) > 2 and any(self._is_within(unit, each, amounts) for each in _branch(lender, unit)[1:])
+
+    def _a_branch_borrows(self, unit: PendingUnit, amounts: Amounts) -> bool:
+        """Whether some lender is above its share all the way up, and holds room that the unit could use."""
+        return any(
+            lender is not unit.job.queue
+            and any(lender.held(name) for name, _ in self._compared(unit, unit.job.queue, amounts))
+            and not any(self._is_within(unit, each, amounts) for each in _branch(lender, unit))
+            and lender in self._scarcity.queues_in_the_way(unit)
+            for lender in self._lenders
+        )
 
     def _may_be_above(self, queue: Queue) -> bool:
         deserved = self.shares.deserved(queue)
         return any(queue.held(name) > deserved.get(name, 0) for name in list(queue.used) if name != "pods")
 
-    def _survey(self) -> None:
+    def _find_lenders(self) -> None:
         """Within a round queues only lose what they have too much of, so the lenders need finding only once."""
-        if self._surveyed_in == self.cluster.changes.round:
+        if self._round == self.cluster.changes.round:
             return
-        self._surveyed_in = self.cluster.changes.round
-        tree = self.cluster.queues
-        demand = Counter({name: used - tree.root.leaving[name] for name, used in tree.root.used.items()})
-        for queue in tree.by_name.values():
-            demand.update(queue.wanted)
-        self._scarce = frozenset(name for name, amount in demand.items() if amount > tree.total(name))
+        self._round = self.cluster.changes.round
+        self._scarcity.refresh()
         self._lenders = {
             queue: None
-            for queue in tree.by_name.values()
+            for queue in self.cluster.queues.by_name.values()
             if queue.priorities and queue.spec.reclaimable and self._may_be_above(queue)
         }
+
+
+def _branch(queue: Queue, unit: PendingUnit) -> list[Queue]:
+    """A queue and those of its ancestors that are not also the unit's."""
+    return [each for each in queue.path if each not in unit.job.queue.path]

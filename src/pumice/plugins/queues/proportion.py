@@ -24,7 +24,7 @@ _ROUNDING = 1 + 1e-9
 
 
 class Proportion(VolcanoShares):
-    """With `hierarchy` it is `drf`'s: a tree that Queues spell in annotations, shared by weight at each level."""
+    """Shares by weight. With `hierarchy` it is `drf`'s tree, given in annotations and shared level by level."""
 
     name = "proportion"
 
@@ -46,9 +46,9 @@ class Proportion(VolcanoShares):
     def deserved(self, queue: Queue) -> Mapping[str, float]:
         if self._round != self.cluster.changes.round:
             self._round = self.cluster.changes.round
-            tree = self.cluster.queues
+            tree, shared = self.cluster.queues, self.cluster.totals.shared
             demands: dict[Queue, Counter[str]] = {}
-            whole = {name: float(total) for name in _demand(tree.root, demands) if (total := tree.total(name))}
+            whole = {name: float(total) for name in _demand(tree.root, demands) if (total := shared(name))}
             self._deserved, self._is_short = {tree.root: whole}, False
             self._divide(tree.root, demands)
         return self._deserved.get(queue, {})
@@ -71,6 +71,8 @@ class Proportion(VolcanoShares):
         for name, whole in self._deserved[parent].items():
             wanting = [child for child in active if name in demands[child]]
             kept = sum(child.spec.guarantee.get(name, 0) for child in parent.children if name not in demands[child])
+            if kept and parent.parent is None:  # the nodes that are not shared out may be what an idle queue will use
+                kept = max(0, kept - (parent.tree.total(name) - int(whole)))
             claims = [_Claim.of(child, name, demands[child][name]) for child in wanting]
             self._is_short |= sum(claim.most for claim in claims) > whole - kept
             for child, amount in zip(wanting, _fill(whole - kept, claims), strict=True):
@@ -81,6 +83,8 @@ class Proportion(VolcanoShares):
 
 
 class _Claim(NamedTuple):
+    """A queue's weight, and the bounds of what it may deserve of one resource."""
+
     weight: float
     least: int
     most: int

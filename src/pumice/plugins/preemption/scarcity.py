@@ -1,0 +1,82 @@
+"""Which resources are scarce. Reclaim holds a queue to its share of those, and overlooks the plentiful ones."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from pumice.api.pod import Pod
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Vector
+from pumice.cluster.nodes import Nodes
+from pumice.cluster.queues import Queue
+from pumice.cluster.useful_nodes import NodeConstraints, allowed_by, node_constraints
+from pumice.framework.unit import PendingUnit
+
+
+class Scarcity:
+    """What is short in the whole cluster, or on the nodes that a unit may use.
+
+    An answer stands until `refresh`, so that it does not change as a trial removes victims.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.everywhere: frozenset[str] = frozenset()
+        self._by_unit: dict[tuple[str, int], frozenset[str]] = {}  # by its first pod's UID, and its number of pods
+        self._fits: dict[tuple[NodeConstraints, str, int], int] = {}
+        self._rows: dict[NodeConstraints, Vector] = {}
+        self._residents: dict[NodeConstraints, set[Queue]] = {}
+
+    def refresh(self) -> None:
+        tree = self._cluster.queues
+        demand = Counter({name: used - tree.root.leaving[name] for name, used in tree.root.used.items()})
+        for queue in tree.by_name.values():
+            demand.update(queue.wanted)
+        self.everywhere = frozenset(name for name, amount in demand.items() if amount > tree.total(name))
+        self._by_unit, self._fits, self._rows, self._residents = {}, {}, {}, {}
+
+    def for_unit(self, unit: PendingUnit) -> frozenset[str]:
+        if not unit.pods:
+            return self.everywhere
+        key = unit.pods[0].uid, len(unit.pods)
+        if key not in self._by_unit:
+            self._by_unit[key] = self.for_pods(unit.pods)
+        return self._by_unit[key]
+
+    def for_pods(self, pods: Sequence[Pod]) -> frozenset[str]:
+        """Room that is free in pieces too small for a pod is of no more use to it than room on a node it cannot use."""
+        scarce = set(self.everywhere)
+        alike = Counter((node_constraints(pod), pod.spec.requests.charge) for pod in pods)
+        for (constraints, amounts), count in alike.items():
+            for name, amount in amounts:
+                if amount and name not in scarce and self._fitting(constraints, name, amount) < count:
+                    scarce.add(name)
+        return frozenset(scarce)
+
+    def queues_in_the_way(self, unit: PendingUnit) -> set[Queue]:
+        """The queues that have pods on nodes that the unit may use."""
+        on_row, distinct = self._cluster.placements.on_row, set(map(node_constraints, unit.pods))
+        for constraints in distinct - self._residents.keys():
+            residents = (each for row in self._allowed_rows(constraints).tolist() for each in on_row[row].values())
+            self._residents[constraints] = {each.job.queue for each in residents if each.job is not None}
+        return {queue for constraints in distinct for queue in self._residents[constraints]}
+
+    def _fitting(self, constraints: NodeConstraints, resource: str, amount: int) -> float:
+        """For how many such pods there is enough of one resource."""
+        table, key = self._cluster.nodes, (constraints, resource, amount)
+        if not table.provides(resource):
+            return math.inf
+        if key not in self._fits:
+            free = table.resource(resource).free[self._allowed_rows(constraints)]
+            self._fits[key] = int(np.maximum(free // amount, 0).sum())
+        return self._fits[key]
+
+    def _allowed_rows(self, constraints: NodeConstraints) -> Vector:
+        if constraints not in self._rows:
+            allowed = self._cluster.totals.schedulable() & allowed_by(constraints, Nodes(self._cluster.nodes))
+            self._rows[constraints] = np.flatnonzero(allowed)
+        return self._rows[constraints]
