@@ -151,7 +151,9 @@ def _depends_on_luck(turn):
 def short_memory(monkeypatch):
     """Logs are trimmed and caches overflow in a small cluster, as they do in a large one."""
     build = LruCache.__init__
-    monkeypatch.setattr(LruCache, "__init__", lambda cache, limit, *more: build(cache, min(limit, 3), *more))
+    monkeypatch.setattr(
+        LruCache, "__init__", lambda cache, caches, limit, *more: build(cache, caches, min(limit, 3), *more)
+    )
     monkeypatch.setattr(changes, "_KEPT_ENTRIES", 2)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import traffic
 from benchmarks.census import census, growing
-from pumice.engine import Engine, caches
+from pumice.engine import Engine
 from pumice.sim import simulation
 from tests.support.cli import simulate
 from tests.support.manifests import manifest
@@ -51,7 +51,7 @@ def censuses(monkeypatch):
             if obj.name == "census":
                 taken.append(census([self], but=self.stand_ins))
 
-    monkeypatch.setattr(caches, "_FEWEST_DEPARTURES", 1)
+    monkeypatch.setattr("pumice.cluster.cluster._FEWEST_DEPARTURES", 1)
     monkeypatch.setattr(simulation, "Engine", Counted)
     return taken
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any, cast
 
 from msgspec import Raw
@@ -12,6 +11,7 @@ from msgspec import Raw
 from pumice.api.core import LimitRangeBody, RuntimeClassBody
 from pumice.api.errors import FieldError
 from pumice.api.kinds import NODE, POD
+from pumice.api.memos import memoized
 from pumice.api.native_group import NativeGroupBody
 from pumice.api.node import Node, WireNode
 from pumice.api.objects import Kind, Object, ObjectT_co, Owner, Resource, object_key
@@ -142,12 +142,12 @@ def _time(text: str, field: str) -> float:
         raise error.under(field) from None
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def read_texts(data: bytes, field: str) -> Mapping[str, str]:
     """Labels or annotations."""
     return {key: text or "" for key, text in read(_mapping(data), dict[str, str | None], field).items()}
 
 
-@lru_cache(maxsize=1024)
+@memoized(1024)
 def _owners(data: bytes) -> tuple[Owner, ...]:
     return read(data, tuple[Owner, ...], "metadata.ownerReferences") if data and data != b"null" else ()

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Raw
 from msgspec.structs import replace
 
 from pumice.api.job import Task
+from pumice.api.memos import memoized
 from pumice.api.pod import Pod, PodSpec
 from pumice.api.pod_decoding import WirePodSpec
 from pumice.api.quantity import Amounts, read_millis, spell, to_amounts
@@ -44,12 +44,12 @@ def spell_term(term: str, amount: int) -> str:
     return spell(term.removeprefix("requests.").removeprefix("limits."), amount)
 
 
-@lru_cache(maxsize=1024)
+@memoized(1024)
 def spell_terms(terms: Amounts, pods: int) -> dict[str, str]:
     return {term: spell_term(term, amount * pods) for term, amount in terms}
 
 
-@lru_cache(maxsize=1024)
+@memoized(1024)
 def _terms(requests: Requests, limits: tuple[tuple[Amounts, bool], ...]) -> Amounts:
     containers = tuple(Container("", dict(given), {}, not lasting, lasting) for given, lasting in limits)
     return tuple(sorted(_in_quota_terms(requests, Requests.of(containers, {}, {}), {}).items()))
@@ -63,7 +63,7 @@ def _in_quota_terms(requests: Requests, limits: Requests, overhead: dict[str, in
     return amounts | {f"limits.{name}": amount + overhead.get(name, 0) for name, amount in limited}
 
 
-@lru_cache(maxsize=256)
+@memoized(256)
 def _demand(spec: bytes) -> Demand:
     pod = read(spec, WirePodSpec)
     containers = [Container.of(each, "", init=True) for each in pod.init_containers]

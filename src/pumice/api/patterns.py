@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
+
+from pumice.api.memos import memoized
 
 _LONGEST_PATTERN = 100_000  # characters: a list of a few thousand names
 
@@ -19,7 +20,7 @@ class Pattern:
         return self._search(text.encode(errors="replace")) is not None
 
 
-@lru_cache(maxsize=64)
+@memoized(64)
 def compile_pattern(text: str) -> Pattern:
     """Raises `re.error` for one that is malformed, or too large."""
     import re2

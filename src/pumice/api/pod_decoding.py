@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
 from typing import Literal
 
 import msgspec
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 from pumice.api.claims import WirePodClaim, pod_claims
 from pumice.api.constraints import PodTerms, RequiredNodes, Spread, Toleration, Tolerations, WireAffinity, WireSpread
 from pumice.api.errors import FieldError
+from pumice.api.memos import memoized
 from pumice.api.pod import HostPort, PodCondition, PodSpec, PodStatus
 from pumice.api.pod_volumes import WireVolume, pod_volumes, that_matter
 from pumice.api.quantity import Quantity, read_millis
@@ -121,7 +121,7 @@ def _decode_as_template(data: bytes, namespace: str) -> _Decoded:
     return _decode_spec(data, namespace)
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def _decode_spec(data: bytes, namespace: str) -> _Decoded:
     """The last part is the pod's volumes if one of them is ephemeral, and the spec is then without them."""
     given = read(data, WirePodSpec, "spec")
@@ -134,13 +134,13 @@ def _decode_spec(data: bytes, namespace: str) -> _Decoded:
     return *_spec_with_volumes(shared, namespace, volumes), given.node_name, group, ()
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def _spec_with_volumes(data: bytes, namespace: str, volumes: tuple[WireVolume, ...]) -> tuple[PodSpec, WirePodSpec]:
     spec, given = _shared_spec(data, namespace)
     return replace(spec, volumes=pod_volumes(volumes, namespace, "")), given
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def _shared_spec(data: bytes, namespace: str) -> tuple[PodSpec, WirePodSpec]:
     given = read(data, WirePodSpec, "spec")
     containers = (
@@ -177,7 +177,7 @@ def _shared_spec(data: bytes, namespace: str) -> tuple[PodSpec, WirePodSpec]:
     return spec, given
 
 
-_shared_tolerations = lru_cache(maxsize=1024)(Tolerations)
+_shared_tolerations = memoized(1024)(Tolerations)
 
 
 def _requests(containers: tuple[Container, ...], given: WirePodSpec) -> Requests:
@@ -211,7 +211,7 @@ def _resized(spec: PodSpec, given: WirePodSpec, status: WirePodStatus) -> PodSpe
     return spec if containers == spec.containers else replace(spec, requests=_requests(containers, given))
 
 
-@lru_cache(maxsize=256)
+@memoized(256)
 def _decode_status(data: bytes) -> tuple[PodStatus, WirePodStatus]:
     given = read(data, WirePodStatus, "status")
     try:

@@ -6,9 +6,9 @@ import math
 import re
 from collections.abc import Mapping
 from fractions import Fraction
-from functools import lru_cache
 
 from pumice.api.errors import FieldError
+from pumice.api.memos import memoized
 from pumice.api.wire import show
 
 Quantity = str | int | float
@@ -24,7 +24,7 @@ _LARGEST_MILLIS = (2**63 - 1) * 1000
 _LONGEST_SPELLING = 100
 
 
-@lru_cache(maxsize=8192, typed=True)
+@memoized(8192, typed=True)
 def millis(quantity: Quantity) -> int:
     """The quantity in thousandths, rounded up as the API server rounds it."""
     text = str(quantity).strip()

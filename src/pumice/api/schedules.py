@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
-from functools import lru_cache
 
 from pumice.api.errors import FieldError
+from pumice.api.memos import memoized
 from pumice.api.times import parse_duration
 from pumice.api.wire import show
 
@@ -60,7 +60,7 @@ class Calendar:
         return found
 
 
-@lru_cache(maxsize=1024)
+@memoized(1024)
 def read_schedule(text: str, zone: str | None) -> Interval | Calendar:
     """Raises `FieldError` for `schedule` or `timeZone`. With no zone, times are in UTC."""
     from croniter import croniter

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from datetime import UTC, datetime
 from fractions import Fraction
-from functools import lru_cache
 
 from pumice.api.errors import FieldError
+from pumice.api.memos import memoized
 from pumice.api.wire import show
 
 _UNIT_NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
@@ -16,7 +16,7 @@ _PART = r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(ns|us|µs|μs|ms|s|m|h)"
 _DURATION = re.compile(rf"[+-]?(?:0|(?:{_PART})+)")
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def parse_time(text: str) -> float:
     try:
         moment = datetime.fromisoformat(text)
@@ -27,12 +27,12 @@ def parse_time(text: str) -> float:
     return moment.timestamp()
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def format_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds // 1, UTC).isoformat().replace("+00:00", "Z")
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def parse_duration(text: str) -> float:
     """Seconds, from a duration as Go writes it."""
     if not _DURATION.fullmatch(text):

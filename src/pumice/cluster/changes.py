@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import IntFlag, auto
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
+from weakref import WeakSet
 
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
@@ -38,12 +39,23 @@ class Reads(IntFlag):
     ALL_PODS = auto()  # the pods on other nodes too
 
 
+class Cache(Protocol):
+    """Anything that can be emptied between two cycles, at no cost but time. See `Cluster.empty_caches`."""
+
+    def clear(self) -> None: ...
+
+
+Caches = WeakSet[Cache]
+"""Those of one cluster. Each adds itself when it is made, and drops out when its owner lets go of it."""
+
+
 class Log(Generic[T]):
     """The most recent changes of one sort. A follower that has fallen off its start rebuilds itself."""
 
-    __slots__ = ("end", "entries")
+    __slots__ = ("__weakref__", "end", "entries")
 
-    def __init__(self) -> None:
+    def __init__(self, caches: Caches) -> None:
+        caches.add(self)
         self.entries: list[T] = []
         self.end = 0
 

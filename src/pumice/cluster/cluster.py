@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, tzinfo
@@ -10,7 +11,8 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from pumice.api.effects import Evict
-from pumice.api.kinds import HYPER_NODE, NAMESPACE, POD, POD_GROUP, PRIORITY_CLASS, QUEUE_POLICY, RESOURCE_QUOTA
+from pumice.api.kinds import ALL, HYPER_NODE, NAMESPACE, POD, POD_GROUP, PRIORITY_CLASS, QUEUE_POLICY, RESOURCE_QUOTA
+from pumice.api.memos import clear_memos
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod, same_template
@@ -20,7 +22,7 @@ from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION, own_queue
 from pumice.api.queue_choice import queue_for
 from pumice.api.store import Store
 from pumice.cluster.applications import ApplicationRules
-from pumice.cluster.changes import Changes, Log, Reads
+from pumice.cluster.changes import Caches, Changes, Log, Reads
 from pumice.cluster.gangs import Allocation, Gang, GangKey, Minimum, Placement, gang_key
 from pumice.cluster.jobs import Job
 from pumice.cluster.network import Network
@@ -40,6 +42,7 @@ ObjectChange = tuple[Any, Any]
 """An object before and after; None where it did not exist."""
 
 _NODE_LABELS = Reads.NODE_LABELS.value
+_FEWEST_DEPARTURES = 200
 
 
 class Cluster:
@@ -62,7 +65,8 @@ class Cluster:
         self.now = 0.0  # as of the latest cycle
         self.time_zone: tzinfo = UTC  # of the hours that a configuration gives
         self.changes = Changes()
-        self.nodes = NodeTable()
+        self.caches = Caches()
+        self.nodes = NodeTable(self.caches)
         self.network = Network(self.nodes)
         self.placements = Placements(self.nodes, self.changes)
         self._useful_nodes = UsefulNodes(self.nodes, self.placements)
@@ -93,7 +97,7 @@ class Cluster:
         self.watch(RESOURCE_QUOTA, self.priorities.quota_changed)
         self._serves = serves
         self.departures = 0  # how many objects have been deleted
-        self._swept_at = 0  # in departures
+        self._swept_at = self._emptied_at = 0  # in departures
         self._evicted: dict[str, float] = {}  # by UID: when
         self._object_logs: dict[Kind[Any], Log[ObjectChange]] = {}
         self._shared: dict[Callable[[Cluster], Any], Any] = {}
@@ -113,12 +117,10 @@ class Cluster:
         """All that is `shared`."""
         return self._shared.values()
 
-    @property
-    def object_logs(self) -> Iterable[Log[ObjectChange]]:
-        return self._object_logs.values()
-
     def object_log(self, kind: Kind[Any]) -> Log[ObjectChange]:
-        return self._object_logs.setdefault(kind, Log())
+        if kind not in self._object_logs:
+            self._object_logs[kind] = Log(self.caches)
+        return self._object_logs[kind]
 
     def watch(self, kind: Kind[Any], watcher: Callable[[Any, Any], bool | None]) -> None:
         """Tells of each change as it comes, for a plugin that works out for itself which rows it touches.
@@ -160,6 +162,25 @@ class Cluster:
         self._access.sweep()
         self.nodes.sweep({name for queue in self.queues.by_name.values() for name in queue.wanted})
         self.totals.sweep()
+
+    @property
+    def has_turned_over(self) -> bool:
+        """Whether as many objects have been deleted, since the caches were last emptied, as there now are."""
+        gone = self.departures - self._emptied_at
+        return gone >= _FEWEST_DEPARTURES and gone >= sum(len(self.store.of(kind)) for kind in ALL)
+
+    def empty_caches(self) -> None:
+        """For a process that runs for months. Not for within a trial.
+
+        Each cache has a limit, but one made for the largest cluster, so it would fill with pods that are long gone.
+        Refilling them costs about as much as reading the cluster, so wait until that `has_turned_over`.
+        """
+        self._emptied_at = self.departures
+        self.nodes.forget_codes()
+        for cache in list(self.caches):
+            cache.clear()
+        clear_memos()
+        gc.collect()  # much of it is in cycles, and old: the collector would let several such lots pile up
 
     def serves(self, pod: Pod) -> bool:
         return self._serves is None or pod.spec.scheduler_name in self._serves

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pumice.api.node import Node
 from pumice.api.quantity import Amounts
 from pumice.api.requests import PADDING_OF
-from pumice.cluster.changes import Log, Reads
+from pumice.cluster.changes import Caches, Log, Reads
 from pumice.cluster.columns import LARGEST_FLOAT_AMOUNT, CodedColumn, Mask, ResourceColumn, V
 
 _EVERYTHING = int(reduce(or_, Reads))
@@ -26,13 +26,14 @@ _SPECIAL = frozenset({*PADDING_OF, *PADDING_OF.values()})
 class NodeTable:
     """A node keeps its row for life. A row also stands for a node that pods name but that does not exist."""
 
-    def __init__(self) -> None:
+    def __init__(self, caches: Caches) -> None:
+        self.caches = caches
         self.row_of: dict[str, int] = {}
         self.names: list[str] = []
         self.objects: list[Node | None] = []
         self.present: Mask = np.zeros(0, bool)
         self.count = 0
-        self.log: Log[tuple[int, int]] = Log()  # a row, and the `Reads` that changed there
+        self.log: Log[tuple[int, int]] = Log(caches)  # a row, and the `Reads` that changed there
         self.epoch = 0  # advances when arrays are replaced: whatever holds on to one must start afresh
         self.has_padding = False
         self.is_wide = False  # cpu or memory has met an amount too large for float64

@@ -31,8 +31,8 @@ class Placements:
     def __init__(self, table: NodeTable, changes: Changes) -> None:
         self.by_uid: dict[str, Placement] = {}
         self.on_row: defaultdict[int, dict[str, Placement]] = defaultdict(dict)
-        self.log: Log[Change] = Log()
-        self.rows: Log[int] = Log()  # the same changes, as numpy can take them
+        self.log: Log[Change] = Log(table.caches)
+        self.rows: Log[int] = Log(table.caches)  # the same changes, as numpy can take them
         self.commits = 0  # advances whenever a change is for good
         self.with_terms = 0  # how many placed pods have affinity or anti-affinity to others
         self.reservations = Reservations(table, changes, self.by_uid)

@@ -125,7 +125,7 @@ class Reservations:
         self.node_holds: list[Hold] = []
         self.quota_holds: dict[Queue, Hold] = {}
         self.repelling = 0  # how many are for pods with required anti-affinity
-        self.log: Log[str] = Log()  # the nodes on which pods' reservations changed
+        self.log: Log[str] = Log(table.caches)  # the nodes on which pods' reservations changed
         self.withdrawn: dict[str, str] = {}  # by UID: a node that the pod's status may still name
         self._table = table
         self._changes = changes

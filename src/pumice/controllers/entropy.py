@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import random
-from functools import lru_cache
 from itertools import count
 from math import gcd, prod
 from typing import TYPE_CHECKING, NamedTuple
+
+from pumice.api.memos import memoized
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
@@ -33,7 +34,7 @@ class Entropy(NamedTuple):
         return _spell(rsa.generate_private_key(_EXPONENT, _BITS))
 
 
-@lru_cache(maxsize=8)
+@memoized(8)
 def _seeded_key(seed: int) -> KeyPair:
     """One key serves a whole simulation: it guards nothing, and finding primes costs more than a hundred Jobs do."""
     from cryptography.hazmat.primitives.asymmetric import rsa

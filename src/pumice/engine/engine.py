@@ -21,7 +21,6 @@ from pumice.cluster.gangs import Gang, Minimum
 from pumice.controllers.automatic_groups import PlainGroupController
 from pumice.controllers.protocol import Controller
 from pumice.controllers.registry import standard_controllers
-from pumice.engine.caches import Caches
 from pumice.engine.eviction_marks import EvictionMarks
 from pumice.engine.late_owners import LateOwners
 from pumice.engine.reconciler import Reconciler
@@ -93,7 +92,6 @@ class Engine:
             self.start_controllers([*standard, *stand_ins])
             self._groups = self._new_reconciler([PlainGroupController(serves)]) if makes_builtins else None
         self._late_owners = LateOwners(self.store, self._timers, self._requeue_pods_of) if live else None
-        self._caches = Caches(scheduler) if live else None
 
     @property
     def busy(self) -> bool:
@@ -180,8 +178,8 @@ class Engine:
         if (groups := self._groups) is not None:
             groups.run(now, _GROUP_WRITES_PER_REPORT)
             self._timers.set(groups, now if groups.busy else None)  # so that the driver asks for another report
-        if self._caches is not None:
-            self._caches.empty_if_due()
+        if self.scheduler.is_live and self.cluster.has_turned_over:
+            self.cluster.empty_caches()
         return self._take_effects()
 
     def explain_pod(self, pod: Pod) -> PodExplanation:

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from pumice.cluster.changes import NEVER, Reads
+from pumice.cluster.changes import NEVER, Caches, Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
 from pumice.cluster.nodes import Nodes
@@ -25,7 +25,8 @@ _CACHE_CELLS = 2**23
 class LruCache(Generic[K, T]):
     """The most recently used values. `on_drop` is told of each that has to go."""
 
-    def __init__(self, limit: int, on_drop: Callable[[T], None] | None = None) -> None:
+    def __init__(self, caches: Caches, limit: int, on_drop: Callable[[T], None] | None = None) -> None:
+        caches.add(self)
         self._limit = limit
         self._on_drop = on_drop
         self._values: OrderedDict[K, T] = OrderedDict()

@@ -139,7 +139,7 @@ class Framework:
         self.asks_by_template = all(plugin.by_template for plugin in plugins)
         self._last_pod_class: tuple[Pod, int, PodClass] | None = None
         self._last_class: tuple[Pod, int, PodClass, NodeVector, list[Weighing]] | None = None
-        self._pod_class: LruCache[tuple[Hashable, ...], PodClass] = LruCache(_MOST_CLASSES)
+        self._pod_class: LruCache[tuple[Hashable, ...], PodClass] = LruCache(cluster.caches, _MOST_CLASSES)
         self._reset_vectors()
 
     def pod_class(self, pod: Pod) -> PodClass:
@@ -271,9 +271,9 @@ class Framework:
     def _reset_vectors(self) -> None:
         limit = vectors_to_keep(self.cluster)
         self._epoch = self.cluster.nodes.epoch
-        self._vetoes: LruCache[Question, NodeVector] = LruCache(limit)
-        self._gates: LruCache[tuple[Question, ...], NodeVector] = LruCache(limit)
-        self._rankings: LruCache[Hashable, NodeVector] = LruCache(limit)
+        self._vetoes: LruCache[Question, NodeVector] = LruCache(self.cluster.caches, limit)
+        self._gates: LruCache[tuple[Question, ...], NodeVector] = LruCache(self.cluster.caches, limit)
+        self._rankings: LruCache[Hashable, NodeVector] = LruCache(self.cluster.caches, limit)
 
     def _veto(self, question: Question) -> NodeVector:
         def compute(nodes: Nodes) -> Vector:

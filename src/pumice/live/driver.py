@@ -16,7 +16,6 @@ from pumice.api.kinds import NODE, POD, SECRET
 from pumice.api.load import Measurement
 from pumice.api.objects import Object
 from pumice.engine import Engine
-from pumice.engine.caches import has_turned_over
 from pumice.live.kube.client import Client
 from pumice.live.kube.informer import Informer
 from pumice.live.logs import about
@@ -119,7 +118,7 @@ class Driver:
         """An engine that never runs keeps all its news for the first cycle, so it is replaced from time to time."""
         while True:
             await self._rest(None)
-            if has_turned_over(self.supervisor.engine.cluster):
+            if self.supervisor.engine.cluster.has_turned_over:
                 self._replace_engine()
 
     async def lead(self) -> NoReturn:

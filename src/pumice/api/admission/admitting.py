@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -38,6 +37,7 @@ from pumice.api.kinds import (
     RUNTIME_CLASS,
     STORAGE_CLASS,
 )
+from pumice.api.memos import memoized
 from pumice.api.objects import Object, Resource
 from pumice.api.pod import Pod
 from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
@@ -162,7 +162,7 @@ class Admission:
         raise Invalid([Missing("spec.runtimeClassName", f"there is no RuntimeClass {show(name)}{advice}", name)])
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def _shaped_spec(data: bytes, ranges: _LimitRanges, runtime: Resource[RuntimeClassBody] | None) -> bytes:
     """Objects are immutable and hash by identity, so a changed range or class is a new key."""
     spec = msgspec.json.decode(data)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence, Sized
-from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 
 import msgspec
@@ -35,6 +34,7 @@ from pumice.api.job import (
     pod_name,
     read_flags,
 )
+from pumice.api.memos import memoized
 from pumice.api.pod_group import NetworkTopology
 from pumice.api.quantity import millis
 from pumice.api.requests import WireResources
@@ -322,7 +322,7 @@ def _check_partitions(task: Task) -> Iterator[FieldError]:
     yield from _check_topology(policy.network_topology, "partitionPolicy.networkTopology")
 
 
-@lru_cache(maxsize=256)
+@memoized(256)
 def _check_template(template: bytes, *, pinned: bool) -> tuple[FieldError, ...]:
     """`pinned` says that a topologyPolicy ties the containers to whole CPUs."""
     if faults := tuple(check_pod_template(msgspec.json.decode(template) or {}, "template")):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 
 from pumice.api.admission.spelling import VOLCANO_DURATIONS, nearest
 from pumice.api.errors import FieldError
+from pumice.api.memos import memoized
 from pumice.api.pod_group import GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION
 from pumice.api.run_times import EXPECTED_RUN_TIME
 from pumice.api.times import parse_duration
@@ -53,7 +53,7 @@ def check_labels(labels: Mapping[str, str], field: str) -> Iterator[FieldError]:
         yield from _check_label(key, value, field)
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def _check_label(key: str, value: str, field: str) -> tuple[FieldError, ...]:
     place = f"{field}[{printable(key)}]"
     return LABEL_KEY.check(key, place) + LABEL_VALUE.check(value, place)
@@ -73,12 +73,12 @@ def check_annotations(annotations: Mapping[str, str], field: str) -> Iterator[Fi
         yield FieldError(field, f"expected at most {_LARGEST_ANNOTATIONS:,} bytes in all, got {size:,}")
 
 
-@lru_cache(maxsize=1024)
+@memoized(1024)
 def _check_annotation_key(key: str, field: str) -> tuple[FieldError, ...]:
     return LABEL_KEY.check(key.lower(), f"{field}[{printable(key)}]")
 
 
-@lru_cache(maxsize=1024)
+@memoized(1024)
 def doubt_annotation(key: str) -> str | None:
     if key in _ANNOTATIONS:
         return None

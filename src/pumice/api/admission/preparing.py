@@ -7,7 +7,6 @@ bytes. That path only ever says yes: a pod with any fault takes the general one,
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any, cast
 
 import msgspec
@@ -24,6 +23,7 @@ from pumice.api.admission.verdicts import Invalid, require_none
 from pumice.api.decoding import Envelope, Metadata, assemble_pod, decode, read_texts
 from pumice.api.errors import FieldError
 from pumice.api.kinds import NODE, POD
+from pumice.api.memos import memoized
 from pumice.api.node import WireNode
 from pumice.api.objects import Kind, Object, ObjectT_co
 from pumice.api.pod import Pod
@@ -108,25 +108,25 @@ def _prepare_sound_pod(raw: bytes, doubting: bool) -> tuple[Pod, Doubts] | None:
     return assemble_pod(meta, defaulted, bytes(given.status), b"".join((before, defaulted, after))), doubts
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def _sound_metadata(namespace: str, labels: bytes) -> bool:
     faults = check_labels(read_texts(labels, _LABELS), _LABELS)
     return not any(faults) and not DNS_LABEL.check(namespace or "default", "")
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def _judge_annotations(annotations: bytes) -> Doubts:
     for fault in check_annotations(read_texts(annotations, _ANNOTATIONS), _ANNOTATIONS):
         raise FieldError(fault.field, fault.message)
     return _annotation_doubts(annotations)
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def _annotation_doubts(annotations: bytes) -> Doubts:
     return tuple(unknown_fields({"annotations": read_texts(annotations, _ANNOTATIONS)}, METADATA, "metadata"))
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def _defaulted_spec(data: bytes, labels: bytes, doubting: bool) -> tuple[bytes, Doubts]:
     given = read(data, Spec, "spec")
     for fault in check_typed_spec(given, "spec", read_texts(labels, _LABELS)):

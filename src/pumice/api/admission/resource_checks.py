@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from typing import Literal
 
 from pumice.api.admission.metadata import LABEL_KEY
 from pumice.api.admission.pod_schema import Spec
 from pumice.api.admission.spelling import nearest_resource
 from pumice.api.errors import FieldError
+from pumice.api.memos import memoized
 from pumice.api.quantity import Quantity, millis, read_millis, spell
 from pumice.api.requests import Millis, WireResources, is_extended, largest
 from pumice.api.wire import printable, show
@@ -100,7 +100,7 @@ def check_pod_resources(spec: Spec, field: str) -> Iterator[FieldError]:
             yield FieldError(f"{field}.limits[{name}]", f"expected {expected}, got {show(limit)}")
 
 
-@lru_cache(maxsize=1024)
+@memoized(1024)
 def _name_fault(name: str) -> str | None:
     known = name in _STANDARD or is_huge_pages(name) or is_extended(name) or "kubernetes.io/" in name
     if known and LABEL_KEY.pattern.fullmatch(name):
@@ -110,7 +110,7 @@ def _name_fault(name: str) -> str | None:
     return f"expected cpu, memory, ephemeral-storage, hugepages-SIZE or a name such as example.com/device{advice}"
 
 
-@lru_cache(maxsize=8192, typed=True)
+@memoized(8192, typed=True)
 def _quantity_fault(name: str, quantity: Quantity) -> str | None:
     try:
         size = millis(quantity)

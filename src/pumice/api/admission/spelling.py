@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache
 from typing import Any, TypeAlias
 
 from pumice.api.errors import FieldError
+from pumice.api.memos import memoized
 from pumice.api.times import parse_duration
 from pumice.api.wire import printable, subfield
 
@@ -43,7 +43,7 @@ def unknown_fields(value: Any, known: Fields, field: str = "") -> Iterator[Field
                         yield FieldError(f"{subfield(field, name)}[{printable(key)}]", doubt)
 
 
-@lru_cache(maxsize=1024)
+@memoized(1024)
 def doubt_resource(name: str) -> str | None:
     meant = nearest_resource(name)
     return f"unknown resource; did you mean {meant}?" if meant else None
@@ -97,7 +97,7 @@ def _advice(name: str, known: Fields) -> str:
     return f"; did you mean {meant}?" if meant else ""
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def _distance(first: str, second: str) -> int:
     """How many letters must be added, dropped, changed or swapped with a neighbour."""
     before: list[int] = []

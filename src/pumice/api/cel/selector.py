@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable
-from functools import lru_cache
 from typing import Any
 
 from pumice.api.cel import values
 from pumice.api.cel.cost import is_affordable
 from pumice.api.claims import Attribute, Device, spellings
+from pumice.api.memos import memoized
 
 _MOST_REMEMBERED = 4096
 _NEEDS_EXTRA = "CEL selectors need the extra pumice[dra]: install it, or pip install cel-expr-python"
@@ -85,7 +85,7 @@ class Selector:
         return _plain(value) if kind == "ERROR" else f"expected a bool, got {kind.lower()}"
 
 
-compile_selector = lru_cache(maxsize=1024)(Selector)
+compile_selector = memoized(1024)(Selector)
 
 
 def _with_empty_domains(expression: str) -> str:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any
 from unicodedata import normalize
 
 from pumice.api import kinds
 from pumice.api.admission.spelling import nearest
 from pumice.api.errors import FieldError
+from pumice.api.memos import memoized
 from pumice.api.objects import Kind
 from pumice.api.wire import one_of, show
 
@@ -19,7 +19,7 @@ _BUILT_IN_GROUPS = {"", "core", "apps", "batch", "extensions", "policy", "node.k
 _LOOKALIKES = {("batch", "CronJob"), ("", "PodTemplate"), ("", "ServiceAccount")}
 
 
-@lru_cache(maxsize=256)
+@memoized(256)
 def find_kind(api_version: str, name: str) -> Kind[Any] | None:
     """None for a kind that is skipped. Raises `FieldError` for one that no API server would take."""
     if not name:
@@ -36,7 +36,7 @@ def find_kind(api_version: str, name: str) -> Kind[Any] | None:
     return None
 
 
-@lru_cache(maxsize=256)
+@memoized(256)
 def misspelt_kind(api_version: str, name: str) -> FieldError | None:
     """A warning for a skipped kind that is nearly one that would be read."""
     group = api_version.rpartition("/")[0]

@@ -13,12 +13,12 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import yaml
 
 from pumice.api.manifests.places import Place, Unreadable
+from pumice.api.memos import memoized
 from pumice.api.nesting import MAX_DEPTH, TOO_DEEP
 from pumice.api.wire import show
 
@@ -99,7 +99,7 @@ def _place(node: yaml.Node | None, line: int, first_line: int) -> Place:
     return Place(line, members)
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def _resolve(text: str) -> Any:
     """What a scalar without quotes means."""
     if text in _WORDS:

@@ -9,10 +9,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import TypeVar
 
 from pumice.api.job import MOST_PODS
+from pumice.api.memos import memoized
 from pumice.api.pod import Pod
 
 VERSION_ANNOTATION = "volcano.sh/job-version"
@@ -149,7 +149,7 @@ def _runs(pods: PodSet) -> Iterator[tuple[int, int]]:
         pods &= carried
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def _number(text: str) -> int | None:
     plain = text.isascii() and text.isdigit() and len(text) < 10 and (text[0] != "0" or text == "0")
     return int(text) if plain else None

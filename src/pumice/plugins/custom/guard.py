@@ -86,7 +86,7 @@ class Guard:
         self._plugin: Any = guarded(custom.make)
         self._reads: Reads = getattr(custom.plugin, "reads", Reads.NODE_NAME)
         self.reads_pods = bool(self._reads & (Reads.NODE_PODS | Reads.ALL_PODS))
-        self._answers: LruCache[Hashable, Any] = LruCache(_ANSWERS_KEPT)
+        self._answers: LruCache[Hashable, Any] = LruCache(cluster.caches, _ANSWERS_KEPT)
         self._version = 0
         self._layout = self._node_position = NEVER
 

@@ -59,7 +59,7 @@ class DynamicResources(Allocator[Wants]):
         self._claims = cluster.store.of(RESOURCE_CLAIM)
         self._classes = cluster.object_log(DEVICE_CLASS)
         self._classes_seen = self._classes.end
-        self._verdicts: LruCache[tuple[Demand, ...], Verdicts] = LruCache(_MOST_SEARCHES)
+        self._verdicts: LruCache[tuple[Demand, ...], Verdicts] = LruCache(cluster.caches, _MOST_SEARCHES)
         cluster.watch(
             DEVICE_CLASS, lambda old, new: cluster.touch_rows(cluster.nodes.row_of.values(), Reads.NODE_DEVICES)
         )
@@ -221,7 +221,7 @@ class DynamicResources(Allocator[Wants]):
 
     def _verdicts_on(self, demands: tuple[Demand, ...]) -> Verdicts:
         if self._classes_seen != self._classes.end:
-            self._classes_seen, self._verdicts = self._classes.end, LruCache(_MOST_SEARCHES)
+            self._classes_seen, self._verdicts = self._classes.end, LruCache(self.cluster.caches, _MOST_SEARCHES)
         return self._verdicts.get(demands) or self._verdicts.put(demands, Verdicts(self.cluster, demands))
 
 

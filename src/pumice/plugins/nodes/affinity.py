@@ -80,7 +80,7 @@ class NodeAffinityScore(RelativeScorer[Preferences]):
     def __init__(self, cluster: Cluster, args: NodeAffinity | None = None) -> None:
         super().__init__(cluster)
         self._added = args.preferred if args else ()
-        self._sums: LruCache[Preferences, NodeVector] = LruCache(256)
+        self._sums: LruCache[Preferences, NodeVector] = LruCache(cluster.caches, 256)
 
     def ask(self, pod: Pod) -> Preferences | None:
         return pod.spec.preferred_nodes + self._added or None

@@ -31,7 +31,7 @@ class ImageLocality(RelativeScorer[Images]):
         self._position = NEVER
         self._listed: dict[int, tuple[Image, ...]] = {}
         self._sizes: dict[str, dict[int, int]] = {}  # by image name and row
-        self._scores: LruCache[Images, Vector] = LruCache(256)
+        self._scores: LruCache[Images, Vector] = LruCache(cluster.caches, 256)
 
     def ask(self, pod: Pod) -> Images:
         return pod.spec.images
@@ -68,7 +68,7 @@ class ImageLocality(RelativeScorer[Images]):
         self._position = table.log.end
         rows = range(len(table)) if changes is None else {row for row, changed in changes if changed & self.reads.value}
         if rows:
-            self._scores = LruCache(256)
+            self._scores = LruCache(self.cluster.caches, 256)
         for row in rows:
             for name in {name for image in self._listed.pop(row, ()) for name in image.names}:
                 del self._sizes[name][row]

@@ -137,7 +137,7 @@ class _Machines:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._by_name: dict[str, _Machine] = {}
-        self._spans: LruCache[_Wish, NodeVector] = LruCache(vectors_to_keep(cluster))
+        self._spans: LruCache[_Wish, NodeVector] = LruCache(cluster.caches, vectors_to_keep(cluster))
         cluster.watch(NUMA_TOPOLOGY, self._changed)
 
     def spans(self, wish: _Wish) -> NodeVector:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
 
+from pumice.api.memos import memoized
 from pumice.api.pod import Pod
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
@@ -155,7 +155,7 @@ def _strategy_for(resource: str, strategies: Mapping[str, Strategy]) -> Strategy
     return strategies[max(patterns, key=len)] if patterns else None
 
 
-@lru_cache(maxsize=256)
+@memoized(256)
 def _own_strategies(scoring: str | None, weights: str | None) -> Mapping[str, Strategy]:
     """A pod's, which count only if both annotations can be read."""
     if scoring not in (MOST, LEAST) or weights is None:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
 from pumice.api.constraints import Tolerations
+from pumice.api.memos import memoized
 from pumice.api.node import CORDON_TAINT, Taint
 from pumice.api.pod import Pod
 from pumice.cluster.changes import Reads
@@ -29,6 +28,6 @@ class NodeUnschedulable(Filter[bool]):
         return {"node(s) were unschedulable": nodes.cordoned()}
 
 
-@lru_cache(maxsize=1024)
+@memoized(1024)
 def _minds_cordons(tolerations: Tolerations) -> bool:
     return not tolerations.tolerate(_CORDON)

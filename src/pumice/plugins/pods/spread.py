@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from pumice.api.constraints import RequiredNodes, Spread, Term, Tolerations
+from pumice.api.memos import memoized
 from pumice.api.node import HOST_LABEL
 from pumice.api.pod import Pod
 from pumice.api.selectors import EVERYTHING, NOTHING, Selector
@@ -159,7 +159,7 @@ def _constraints(pod: Pod, spreads: tuple[Spread, ...], *, scoring: bool, lenien
     return tuple(constraints)
 
 
-@lru_cache(maxsize=1024)
+@memoized(1024)
 def _term(selector: Selector, namespace: str) -> Term:
     # kube-scheduler counts no pod for an empty selector, although the pod itself matches it.
     return Term("", NOTHING if selector == EVERYTHING else selector, frozenset((namespace,)), None)

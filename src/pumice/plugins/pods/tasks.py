@@ -125,7 +125,7 @@ class _Layout(PlacementIndex):
 class _Layouts:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._recent: LruCache[Gang, _Layout] = LruCache(_MOST_LAYOUTS)
+        self._recent: LruCache[Gang, _Layout] = LruCache(cluster.caches, _MOST_LAYOUTS)
 
     def holding(self, pod: Pod) -> _Layout | None:
         """The layout in which a waiting pod has a bucket."""

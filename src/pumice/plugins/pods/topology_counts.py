@@ -170,7 +170,7 @@ class TopologyCounts(PlacementIndex):
         queries: SelectorIndex[tuple[Query, Tally]] = SelectorIndex()
         self._queries = queries
         self._tallies: LruCache[Query, tuple[Query, Tally]] = LruCache(
-            limit, lambda dropped: queries.remove(dropped[0].terms[0].selector, dropped)
+            self._cluster.caches, limit, lambda dropped: queries.remove(dropped[0].terms[0].selector, dropped)
         )
-        self._bearer_tallies: LruCache[Borne, Tally] = LruCache(limit)
-        self._domains: LruCache[Topology, Domains] = LruCache(limit // 4)
+        self._bearer_tallies: LruCache[Borne, Tally] = LruCache(self._cluster.caches, limit)
+        self._domains: LruCache[Topology, Domains] = LruCache(self._cluster.caches, limit // 4)

@@ -86,7 +86,7 @@ class Pool:
         self._sites_with: dict[Label | None, dict[Site[_SliceDevices], None]] = {}
         self._size_counts: Counter[int] = Counter()
         self._sizes: list[int] = []
-        self._vectors: LruCache[tuple[Want, ...], SiteVector[_SliceDevices]] = LruCache(_MOST_VECTORS)
+        self._vectors: LruCache[tuple[Want, ...], SiteVector[_SliceDevices]] = LruCache(table.caches, _MOST_VECTORS)
 
     def __len__(self) -> int:
         return len(self._free)

@@ -47,7 +47,9 @@ class Sites(Generic[T]):
         self.table = table
         self.by_selector: dict[NodeSelector | None, Site[T]] = {}
         self.on_row: dict[int, tuple[Site[T], ...]] = {}
-        self.log: Log[tuple[Collection[int], int]] = Log()  # rows, and at least how many of what changed are left
+        self.log: Log[tuple[Collection[int], int]] = Log(
+            table.caches
+        )  # rows, and at least how many of what changed are left
         self._new_stock = new_stock
         self._position = table.log.end
         self._unplaced: dict[Site[T], None] = {}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -13,6 +12,7 @@ from msgspec import Meta
 from pumice.api.decoding import decode
 from pumice.api.errors import FieldError
 from pumice.api.kinds import NAMESPACE, POD
+from pumice.api.memos import memoized
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION
@@ -66,7 +66,7 @@ def user_of(obj: Object) -> User:
     return _legible(obj.annotations, _USER, _user) or _NOBODY
 
 
-@lru_cache(maxsize=1024)
+@memoized(1024)
 def _user(text: str) -> User:
     """A user with no groups is in one of the same name."""
     info = _read(text, _UserInfo)

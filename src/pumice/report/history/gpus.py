@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 from pumice.api.claims import Option, PodClaim, Result, SliceSpec, WirePodClaim, pod_claims
@@ -15,6 +14,7 @@ from pumice.api.demand import Demand
 from pumice.api.errors import FieldError
 from pumice.api.job import Job
 from pumice.api.kinds import CLAIM_TEMPLATE, DEVICE_CLASS, RESOURCE_CLAIM
+from pumice.api.memos import memoized
 from pumice.api.node import Node
 from pumice.api.quantity import Amounts
 from pumice.api.store import Store
@@ -44,7 +44,7 @@ class Sizes(NamedTuple):
     memory: int
 
 
-@lru_cache(maxsize=4096)
+@memoized(4096)
 def sizes(amounts: Amounts) -> Sizes:
     whole, cards, parts = 0.0, 0, False
     for name, size in amounts:

@@ -71,8 +71,8 @@ class Capacity:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._slots: LruCache[PodClass, NodeVector] = LruCache(_MOST_VECTORS)
-        self._confined: LruCache[tuple[PodClass, Domain], PodClass] = LruCache(_MOST_CONFINED)
+        self._slots: LruCache[PodClass, NodeVector] = LruCache(cluster.caches, _MOST_VECTORS)
+        self._confined: LruCache[tuple[PodClass, Domain], PodClass] = LruCache(cluster.caches, _MOST_CONFINED)
         self._within = WithinDomain(cluster)
 
     def confine(self, pod_class: PodClass, domain: Domain) -> PodClass:

@@ -66,7 +66,7 @@ class Preemptor:
         ]
         self._already_leaving = _AlreadyLeaving(cluster)
         self._budgets = cluster.shared(Budgets)
-        self._estimates_by_key: LruCache[Hashable, CostEstimates] = LruCache(_MOST_ESTIMATES)
+        self._estimates_by_key: LruCache[Hashable, CostEstimates] = LruCache(cluster.caches, _MOST_ESTIMATES)
         self._discerning = [each for each in self.rules if type(each).signature is not PreemptionRule.signature]
 
     @property

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 
 import msgspec
 from msgspec import Struct, field
 
+from pumice.api.memos import memoized
 from pumice.api.node import Node
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
@@ -155,7 +155,7 @@ class Hami(HamiAdapter):
         return Want(container=index, count=count, memory=memory, percent=percent, cores=cores, alone=alone, brief=brief)
 
 
-@lru_cache(maxsize=64)
+@memoized(64)
 def _partitions(profiles: tuple[Profile, ...]) -> tuple[Partition, ...]:
     return tuple(
         Partition(Cut("", placement.start, placement.size, profile.name), profile.memory, profile.core)

@@ -90,7 +90,7 @@ class Packer:
         self._losses = np.zeros(0)
         self._versions = np.zeros(0, np.int64)  # by row: it rises whenever the node's loss is worked out anew
         self._known: LruCache[Request, tuple[Vector, Vector]] = LruCache(
-            _MOST_REQUESTS
+            cluster.caches, _MOST_REQUESTS
         )  # by row: costs, and their versions
         self._confinements: list[tuple[RequiredNodes, Vector]] = []
         self._last_weighed: tuple[Request, Vector, Vector] | None = None  # a card is chosen right after its node
