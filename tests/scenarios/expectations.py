@@ -19,10 +19,9 @@ def seconds(value: str | float) -> float:
     return sum(float(number) * UNITS[unit] for number, unit in re.findall(r"([\d.]+)(ms|s|m|h)", value))
 
 
-def within(actual: float, wanted: Any) -> bool:
-    if isinstance(wanted, dict):
-        return seconds(wanted.get("min", actual)) <= actual <= seconds(wanted.get("max", actual))
-    return actual == seconds(wanted)
+def within(actual: float, wanted: Any, slack: float = 0) -> bool:
+    bounds = wanted if isinstance(wanted, dict) else {"min": wanted, "max": wanted}
+    return seconds(bounds.get("min", actual)) <= actual <= seconds(bounds.get("max", actual)) + slack
 
 
 def lookup(value: Any, path: str) -> Any:
@@ -82,14 +81,14 @@ def running_at(time: float, selector: Json, given: list[Json], events: list[Json
     return list(placed.values())
 
 
-def pod_problems(entry: Json, given: list[Json], result: Json) -> Iterator[str]:
+def pod_problems(entry: Json, given: list[Json], result: Json, slack: float) -> Iterator[str]:
     if unknown := set(entry) - POD_KEYS:
         raise ValueError(f"unknown expectation keys {sorted(unknown)}")
     selector = entry["pods"]
     events = [e for e in result["events"] if e["type"] in EVENT_COUNTS.values() and selects(selector, e)]
     pods = [o for o in result["objects"] if o["kind"] == "Pod" and selects(selector, o["metadata"])]
     if "at" in entry:
-        nodes = running_at(seconds(entry["at"]), selector, given, events)
+        nodes = running_at(seconds(entry["at"]) + slack, selector, given, events)
     else:
         nodes = [
             p["spec"]["nodeName"]
@@ -113,7 +112,7 @@ def pod_problems(entry: Json, given: list[Json], result: Json) -> Iterator[str]:
             yield f"domains: wanted {entry['domains']}, got {sorted(map(str, domains))}"
     if "firstBound" in entry:
         first = next((e["time"] for e in events if e["type"] == "Bound"), None)
-        if first is None or not within(first, entry["firstBound"]):
+        if first is None or not within(first, entry["firstBound"], slack):
             yield f"firstBound: wanted {entry['firstBound']}, got {first}"
     if "fields" in entry:
         if not pods:
@@ -134,12 +133,13 @@ def object_problems(entry: Json, result: Json) -> Iterator[str]:
         yield from field_problems(obj, entry.get("fields", {}))
 
 
-def problems(case: Json, result: Json) -> list[str]:
+def problems(case: Json, result: Json, slack: float = 0) -> list[str]:
+    """`slack` is how many seconds late anything may happen."""
     found = []
     for entry in case["expect"]:
         if "pods" in entry:
             subject = f"pods {entry['pods']}" + (f" at {entry['at']}" if "at" in entry else "")
-            found += [f"{subject}: {text}" for text in pod_problems(entry, case["objects"], result)]
+            found += [f"{subject}: {text}" for text in pod_problems(entry, case["objects"], result, slack)]
         else:
             found += [f"{entry['object']}: {text}" for text in object_problems(entry, result)]
     return found

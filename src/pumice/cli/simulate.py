@@ -14,6 +14,13 @@ from pumice.cli import options, printing
 @options.config
 @options.node_selector
 @options.until
+@click.option(
+    "--delays",
+    metavar="DURATION",
+    callback=options.duration,
+    help="Let each write and watch event take up to this long.",
+)
+@click.option("--seed", type=int, default=0, metavar="N", help="From which the delays are drawn.")
 @click.option("--summary", is_flag=True, help="Print the totals only.")
 @options.html
 @options.call_extenders
@@ -23,6 +30,8 @@ def simulate(
     configs: tuple[str, ...],
     node_selector: options.NodeSelector,
     until: float | None,
+    delays: float | None,
+    seed: int,
     summary: bool,
     html: str | None,
     call_extenders: bool,
@@ -37,12 +46,13 @@ def simulate(
     from pumice.cli import offline
     from pumice.cli.failures import tell
     from pumice.report.progress import progress
+    from pumice.sim.delays import Delays
     from pumice.sim.simulation import Simulation
 
     with offline.collector_paused():
         script, policy = offline.load(paths, configs, node_selector)
         with offline.extenders(policy, may_call=call_extenders) as (policy, call):
-            simulation = Simulation(script, policy, until, call)
+            simulation = Simulation(script, policy, until, call, Delays(delays, seed) if delays else None)
             if html:
                 from pumice.report.history.simulated import SimulatedHistory
 

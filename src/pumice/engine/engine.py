@@ -10,7 +10,7 @@ from datetime import UTC, tzinfo
 from pumice.api.automatic_groups import OWNER_KINDS, min_member
 from pumice.api.command import INSTALL_NAMESPACE
 from pumice.api.effects import Answer, Call, Caller, Effect, Failure
-from pumice.api.kinds import POD
+from pumice.api.kinds import JOB, POD
 from pumice.api.load import Measurement
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
@@ -23,6 +23,7 @@ from pumice.controllers.protocol import Controller
 from pumice.controllers.registry import standard_controllers
 from pumice.engine.eviction_marks import EvictionMarks
 from pumice.engine.late_owners import LateOwners
+from pumice.engine.new_jobs import NewJobs
 from pumice.engine.reconciler import Reconciler
 from pumice.framework.policy import Policy
 from pumice.framework.timers import Timers
@@ -58,6 +59,7 @@ class Engine:
         policy: Policy,
         *,
         live: bool = False,
+        watches_lag: bool = False,
         serves: frozenset[str] | None = None,
         controllers: bool = True,
         builtin_queues: bool = True,
@@ -91,11 +93,14 @@ class Engine:
             standard = standard_controllers(serves, builtin_queues=makes_builtins, own_namespace=own_namespace)
             self.start_controllers([*standard, *stand_ins])
             self._groups = self._new_reconciler([PlainGroupController(serves)]) if makes_builtins else None
-        self._late_owners = LateOwners(self.store, self._timers, self._requeue_pods_of) if live else None
+        self._new_jobs = NewJobs(self._writes, self._timers) if live or watches_lag else None
+        self._late_owners = LateOwners(self.store, self._timers, self._requeue_pods_of) if live or watches_lag else None
 
     @property
     def busy(self) -> bool:
         is_due = self._writes.unsent or self.scheduler.updates.touched or (self._reconciler and self._reconciler.busy)
+        if self._new_jobs and self._new_jobs.are_awaited:
+            return bool(is_due) or self._cycle.events.is_due or self.scheduler.binder.is_due
         return bool(is_due) or self._cycle.is_due
 
     @property
@@ -123,6 +128,8 @@ class Engine:
         self._changed(obj, old, obj)
         if self._late_owners is not None and old is None and obj.owners and isinstance(obj, Pod):
             self._late_owners.expect_owner_of(obj)
+        if self._new_jobs is not None and old is None and obj.kind is JOB:
+            self._new_jobs.arrived()
         if obj.kind in _OWNER_KINDS:
             waited_for = self._late_owners is not None and self._late_owners.arrived(obj.uid)
             if waited_for or min_member(old) != min_member(obj):
@@ -154,7 +161,7 @@ class Engine:
         """The controllers, then a scheduling cycle of at most `limit` attempts.
 
         With no limit, nothing is placed until the controllers are at rest: a Job whose pods are about to be made must
-        not lose its room to a later one. A live driver cannot wait for that, and gives a limit.
+        not lose its room to a later one. A live driver gives a limit, and waits only a moment: see `new_jobs`.
         """
         self.cluster.now = now
         if self._late_owners:
@@ -164,8 +171,12 @@ class Engine:
             self._reconciler.run(now)
         self._cycle.admit(now)
         self._reporter.write_phases(now)
-        if limit is not None or not self._writes.unsent:
+        if new_jobs := self._new_jobs:
+            new_jobs.update(now)
+        if (limit is not None or not self._writes.unsent) and not (new_jobs and new_jobs.are_awaited):
             self._cycle.allocate(now, limit)
+            if new_jobs:
+                new_jobs.cycle_ended(is_idle=not self.scheduler.backlog.is_awake)
             self._reporter.write_phases(now)
         self.scheduler.binder.run(now)
         return self._take_effects()

@@ -24,6 +24,7 @@ from pumice.scheduler.explain.summary import in_words
 from pumice.scheduler.scheduler import Scheduler
 from pumice.sim.cluster.controllers.volumes import make_claims
 from pumice.sim.input.script import Script
+from pumice.sim.loop import show
 from pumice.sim.whatif.adviser import Adviser
 from pumice.sim.whatif.copies import copies_of
 from pumice.sim.whatif.limits import limits_on
@@ -225,7 +226,7 @@ class Explainer:
                 message = f"a claim that it makes would be refused: {refusal}"
                 raise InputError([Problem(message, subject=repr(job))]) from None
             self._makeups[job.uid] = group, [self._stage.claims.furnish(pod) for pod in pods]
-            self._stage.show(self._server.take_changes())
+            show(self._stage.engine, self._server.take_changes())
         return self._makeups[job.uid]
 
     def _with_quotas(self, job: Job, found: GroupExplanation) -> GroupExplanation:

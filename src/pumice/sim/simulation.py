@@ -1,4 +1,4 @@
-"""The offline driver: it passes the world's changes to the engine and the engine's writes to the world."""
+"""A run of `pumice simulate`: a script, played until nothing more can happen."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from pumice.api.effects import Caller, Create, Delete, Effect, Evict, Patch
+from pumice.api.effects import Caller
 from pumice.api.errors import InputError
-from pumice.api.objects import Object
 from pumice.api.store import Store
 from pumice.cluster.cluster import Cluster
 from pumice.engine import Engine
@@ -17,14 +16,14 @@ from pumice.sim.clock import END_OF_TIME, NEVER, after
 from pumice.sim.cluster.controllers import stand_ins
 from pumice.sim.cluster.fake_cluster import FakeCluster
 from pumice.sim.cluster.journal import Event
-from pumice.sim.cluster.server import Removed, WriteError
+from pumice.sim.cluster.server import Change
+from pumice.sim.delays import DelayedLoop, Delays
 from pumice.sim.input.limits import excesses
 from pumice.sim.input.script import Script
+from pumice.sim.loop import Listener, Loop
 from pumice.sim.watchdog import Endless, Watchdog
 
-_ANSWERED = frozenset({Create, Patch, Delete})
-
-Witness = Callable[[Cluster, Sequence[Object | Removed]], None]
+Witness = Callable[[Cluster, Sequence[Change]], None]
 """Hears of each batch of changes, once the scheduler has."""
 
 
@@ -39,89 +38,62 @@ class Outcome:
     endless: str  # what repeats, if the run was stopped for that
 
 
-class Simulation:
+class Simulation(Listener):
     """One run. Another thread may read `world` while it goes on, to show progress."""
 
-    def __init__(self, script: Script, policy: Policy, until: float | None = None, call: Caller | None = None) -> None:
+    def __init__(
+        self,
+        script: Script,
+        policy: Policy,
+        until: float | None = None,
+        call: Caller | None = None,
+        delays: Delays | None = None,
+    ) -> None:
         if too_large := list(excesses(script.manifests)):
             raise InputError(too_large)
         self.world = FakeCluster(script)
         self.witness: Witness | None = None
-        self._policy = policy
-        self._call = call
-        self._kinds = script.kinds
+        self._engine = engine = Engine(policy, watches_lag=bool(delays), stand_ins=stand_ins(script.kinds), call=call)
         self._start = script.start
         self._until = NEVER if until is None else after(script.start, until)
         self._watchdog = Watchdog()
+        listeners = self._watchdog, self
+        self._loop = (
+            DelayedLoop(self.world, engine, listeners, delays) if delays else Loop(self.world, engine, listeners)
+        )
 
     def run(self) -> Outcome:
         """Raises `InputError` with every document that admission refused for what it says."""
-        began = time.perf_counter()
-        engine, world = Engine(self._policy, stand_ins=stand_ins(self._kinds), call=self._call), self.world
+        began, world = time.perf_counter(), self.world
         try:
-            cut_short, endless = self._play(engine), ""
+            cut_short, endless = self._play(), ""
         except Endless as repeats:
             cut_short, endless = True, str(repeats)
         if world.errors:
             raise InputError(world.errors)
-        self._deliver(engine)
-        self._write(engine, engine.report(world.server.now))
+        self._loop.finish()
         spent = time.perf_counter() - began
         return Outcome(world.server.store, world.journal, self._start, world.server.now, spent, cut_short, endless)
 
-    def _play(self, engine: Engine) -> bool:
-        """Returns whether time ran out."""
-        world, server, kubelets, watchdog = self.world, self.world.server, self.world.kubelets, self._watchdog
-        now = self._start
-        while True:
-            world.advance(now)
-            self._deliver(engine)
-            self._write(engine, engine.run(now))
-            self._deliver(engine)
+    def delivered(self, changes: Sequence[Change]) -> None:
+        if self.witness:
+            self.witness(self._engine.cluster, changes)
 
-            scripted, ending, wake = world.next_scripted(), kubelets.timers.earliest(), engine.next_wake
-            following = now if engine.busy else min(scripted, ending, NEVER if wake is None else wake)
-            if following == NEVER:
-                return False
-            watchdog.round_over(now, len(world.journal) + kubelets.faults_met, waiting=ending < NEVER)
+    def _play(self) -> bool:
+        """Returns whether time ran out."""
+        world, kubelets, watchdog = self.world, self.world.kubelets, self._watchdog
+        now = self._start
+        while (following := self._loop.step(now)) < NEVER:
+            watchdog.round_over(
+                now, len(world.journal) + kubelets.faults_met, waiting=kubelets.timers.earliest() < NEVER
+            )
             if following > now:
                 if following > self._until:
-                    server.now = self._until
+                    world.server.now = self._until
                     return True
                 if following > END_OF_TIME:
                     raise Endless("the clock would pass the year 9999")
-                if scripted < NEVER or self._until < NEVER:
+                if world.next_scripted() < NEVER or self._until < NEVER:
                     watchdog.reset()
                 now = following
-
-    def _deliver(self, engine: Engine) -> None:
-        observe = engine.observe
-        changes, claims = self.world.server.take_changes(), self.world.claims
-        changes = claims.follow(changes) if claims else changes
-        for change in changes:
-            if isinstance(change, Removed):
-                engine.forget(change.last)
-            else:
-                observe(change)
-        if self.witness:
-            self.witness(engine.cluster, changes)
-
-    def _write(self, engine: Engine, effects: list[Effect]) -> None:
-        perform = self.world.perform
-        for effect in effects:
-            if type(effect) is Create:
-                self._watchdog.attempted(effect)
-            elif type(effect) is Patch and effect.status:
-                self._watchdog.patched(effect)
-            elif type(effect) is Evict:
-                self._watchdog.evicted(effect, self.world.server.now)
-            try:
-                result = perform(effect)
-            except WriteError as error:
-                engine.failed(effect, error.failure, str(error), self.world.server.now)
-                self._watchdog.failed(str(error))
-                continue
-            if type(effect) in _ANSWERED:
-                engine.written(effect, result)
-                if result is not None and type(effect) is Create:
-                    self._watchdog.created(result)
+        return False

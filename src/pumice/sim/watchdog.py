@@ -6,11 +6,13 @@ That cannot be known for sure, so the limits are far above what a finite workloa
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
-from pumice.api.effects import Create, Evict, Patch
+from pumice.api.effects import Create, Effect, Evict, Patch
 from pumice.api.kinds import POD
 from pumice.api.objects import Object
 from pumice.sim.input.annotations import RUN_FOR, is_resubmitted
+from pumice.sim.loop import Listener
 
 _MOST_REMAKES = 1000
 _MOST_RECURRENCES = 100
@@ -24,7 +26,7 @@ class Endless(Exception):
     """The run would go on for ever. The message says what repeats."""
 
 
-class Watchdog:
+class Watchdog(Listener):
     """Counts repeats since the last `reset`, which is due whenever something is sure to end them."""
 
     def __init__(self) -> None:
@@ -47,38 +49,19 @@ class Watchdog:
         self._rejected.clear()
         self._progress = -1
 
-    def attempted(self, effect: Create) -> None:
-        """CronJobs and ReplicaSets give a new name to each thing that they make, so their repeats count by owner."""
-        metadata = effect.manifest["metadata"]
-        for owner in metadata.get("ownerReferences", ()):
-            ends = owner["kind"] == "ReplicaSet" and RUN_FOR in metadata.get("annotations", ())
-            if ends or owner["kind"] == "CronJob":
-                self._recurred.add(f"{owner['kind']} {metadata['namespace']}/{owner['name']}")
+    def sending(self, effects: Sequence[Effect], now: float) -> None:
+        for effect in effects:
+            if type(effect) is Create:
+                self._creating(effect)
+            elif type(effect) is Patch and effect.status:
+                self._patching(effect)
+            elif type(effect) is Evict:
+                self._evicting(effect, now)
 
     def created(self, obj: Object) -> None:
         self._made[obj.kind.name, obj.key] += 1
         if self._made[obj.kind.name, obj.key] > _MOST_REMAKES:
             self._remade = f"{obj!r} was made again {_MOST_REMAKES:,} times"
-
-    def evicted(self, evict: Evict, now: float) -> None:
-        """A workload that never ends may be evicted from a revocable zone every night, and come back every morning."""
-        pod, owner = evict.pod, evict.pod.controller
-        if comes_back := is_resubmitted(pod.annotations):
-            self.created(pod)
-        if evict.beneficiary is None and (owner or comes_back):
-            name = f"{owner.kind} {pod.namespace}/{owner.name}" if owner else repr(pod)
-            self._swept[name].add(now // _DAY_SECONDS)
-            if len(self._swept[name]) >= _MOST_RECURRENCES:
-                self._remade = f"{name} has had pods evicted on {_MOST_RECURRENCES} days; set an end with --until"
-
-    def patched(self, effect: Patch) -> None:
-        """The scheduler may fail every pod that a controller makes."""
-        owner = effect.target.controller
-        if effect.target.kind is POD and owner is not None and effect.patch.get("status", {}).get("phase") == "Failed":
-            name = f"{owner.kind} {effect.target.namespace}/{owner.name}"
-            self._rejected[name].add(effect.target.created)
-            if len(self._rejected[name]) >= _MOST_RECURRENCES:
-                self._remade = f"{name} keeps making pods that are failed: {effect.patch['status']['message']}"
 
     def failed(self, message: str) -> None:
         self._failure = message
@@ -109,3 +92,31 @@ class Watchdog:
                 raise Endless(f"nothing happens but retries: {failure}")
         elif self._idle_rounds > _MOST_IDLE_ROUNDS:
             raise Endless("timers keep firing, and change nothing")
+
+    def _creating(self, effect: Create) -> None:
+        """CronJobs and ReplicaSets give a new name to each thing that they make, so their repeats count by owner."""
+        metadata = effect.manifest["metadata"]
+        for owner in metadata.get("ownerReferences", ()):
+            ends = owner["kind"] == "ReplicaSet" and RUN_FOR in metadata.get("annotations", ())
+            if ends or owner["kind"] == "CronJob":
+                self._recurred.add(f"{owner['kind']} {metadata['namespace']}/{owner['name']}")
+
+    def _evicting(self, evict: Evict, now: float) -> None:
+        """A workload that never ends may be evicted from a revocable zone every night, and come back every morning."""
+        pod, owner = evict.pod, evict.pod.controller
+        if comes_back := is_resubmitted(pod.annotations):
+            self.created(pod)
+        if evict.beneficiary is None and (owner or comes_back):
+            name = f"{owner.kind} {pod.namespace}/{owner.name}" if owner else repr(pod)
+            self._swept[name].add(now // _DAY_SECONDS)
+            if len(self._swept[name]) >= _MOST_RECURRENCES:
+                self._remade = f"{name} has had pods evicted on {_MOST_RECURRENCES} days; set an end with --until"
+
+    def _patching(self, effect: Patch) -> None:
+        """The scheduler may fail every pod that a controller makes."""
+        owner = effect.target.controller
+        if effect.target.kind is POD and owner is not None and effect.patch.get("status", {}).get("phase") == "Failed":
+            name = f"{owner.kind} {effect.target.namespace}/{owner.name}"
+            self._rejected[name].add(effect.target.created)
+            if len(self._rejected[name]) >= _MOST_RECURRENCES:
+                self._remade = f"{name} keeps making pods that are failed: {effect.patch['status']['message']}"

@@ -11,10 +11,9 @@ from msgspec.structs import replace
 from pumice.api.admission import Invalid, Refused
 from pumice.api.claims import DELETE_PROTECTION, Claim, PodClaim, User
 from pumice.api.kinds import CLAIM_TEMPLATE, POD, RESOURCE_CLAIM, RESOURCE_QUOTA
-from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.wire import Json
-from pumice.sim.cluster.server import ApiServer, Removed, WriteError
+from pumice.sim.cluster.server import ApiServer, Change, WriteError, object_of
 
 _ENTRY_ANNOTATION = "resource.kubernetes.io/pod-claim-name"
 
@@ -29,12 +28,12 @@ class ClaimController:
         self._claims = server.store.of(RESOURCE_CLAIM)
         self._unserved: dict[str, None] = {}  # the keys of pods whose claims could not be made
 
-    def follow(self, changes: list[Object | Removed]) -> list[Object | Removed]:
+    def follow(self, changes: list[Change]) -> list[Change]:
         """Acts on the changes, and returns them with those that it made."""
         batch = changes
         while batch:
             for change in batch:
-                obj = change.last if isinstance(change, Removed) else change
+                obj = object_of(change)
                 if isinstance(obj, Pod):
                     if obj.spec.claims:
                         self._see_pod(obj, is_gone=obj is not change)

@@ -31,7 +31,7 @@ from pumice.sim.cluster.claims import ClaimController
 from pumice.sim.cluster.documents import NewStatus
 from pumice.sim.cluster.journal import APPEARED, GONE, REFUSED, Event
 from pumice.sim.cluster.kubelets import Kubelets
-from pumice.sim.cluster.server import ApiServer, WriteError
+from pumice.sim.cluster.server import ApiServer, Change, WriteError
 from pumice.sim.input import annotations as cues
 from pumice.sim.input.annotations import DELETE_AT
 from pumice.sim.input.script import Script
@@ -65,6 +65,11 @@ class FakeCluster:
             self._submit(self._arrivals.popleft()[1])
             self._deletions.fire(now)
             self.kubelets.advance(now)
+
+    def take_changes(self) -> list[Change]:
+        """What the watches would have sent since the last call, with what the claim controller has made of it."""
+        changes = self.server.take_changes()
+        return self.claims.follow(changes) if self.claims else changes
 
     def perform(self, effect: Effect) -> Object | None:
         """Makes one of pumice's writes and returns what the server would, or raises `WriteError`."""

@@ -41,7 +41,17 @@ class WriteError(Exception):
 
 
 class Removed(Struct, frozen=True, gc=False):
+    """A watch event for an object that has gone."""
+
     last: Object
+
+
+Change = Object | Removed
+"""A watch event: an object as it now is, or one that has gone."""
+
+
+def object_of(change: Change) -> Object:
+    return change.last if isinstance(change, Removed) else change
 
 
 class ApiServer:
@@ -53,7 +63,7 @@ class ApiServer:
         self.version = 0
         # A cluster stamps whole seconds, and so orders the arrivals of one second by name. A replay must do the same.
         self.is_replaying = False
-        self._changes: list[Object | Removed] = []
+        self._changes: list[Change] = []
         self._on_removed = on_removed
         self._admission = Admission(self.store)
         self.queues = self._admission.queues
@@ -63,7 +73,7 @@ class ApiServer:
         self._pods = self.store.of(POD)
         self._namespaces = self.store.of(NAMESPACE)
 
-    def take_changes(self) -> list[Object | Removed]:
+    def take_changes(self) -> list[Change]:
         """What a watch would have sent since the last call."""
         for quota, status in self._quotas.take_statuses() if self._quotas else ():
             self._patch_status(quota, {"status": status})

@@ -6,11 +6,11 @@ its stage: `copies` gives each a fresh one.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from pumice.api import kinds
-from pumice.api.effects import Create, Delete, Effect, Patch
+from pumice.api.effects import Effect
 from pumice.api.pod import Pod
 from pumice.cluster.gangs import Gang
 from pumice.controllers.cron_job import CronJobController
@@ -18,7 +18,8 @@ from pumice.controllers.registry import standard_controllers
 from pumice.sim.clock import END_OF_TIME, NEVER
 from pumice.sim.cluster.controllers import stand_ins
 from pumice.sim.cluster.journal import BOUND
-from pumice.sim.cluster.server import Removed, WriteError
+from pumice.sim.cluster.server import Change, object_of
+from pumice.sim.loop import Listener, Loop
 from pumice.sim.whatif.applying import Subject, apply
 from pumice.sim.whatif.changes import Remedy
 from pumice.sim.whatif.lazy_controllers import LazyControllers
@@ -40,7 +41,7 @@ class Forecast(NamedTuple):
     lingering: int  # pods that were still running at the end, DaemonSets' apart
 
 
-class DryRun:
+class DryRun(Listener):
     """Work is counted in changes, writes and placements, so that a limit on it gives the same answer every time."""
 
     def __init__(self, stage: Snapshot) -> None:
@@ -56,8 +57,9 @@ class DryRun:
             pod for pod in pods if pod.deleted is not None or (pod.status.phase == "Pending" and pod.node_name)
         ]:
             self._world.kubelets.see_pod(pod, None)
-        self._write(stage.unwritten)
-        self._deliver()
+        self._loop = Loop(self._world, self._engine, [self])
+        self._loop.write(stage.unwritten)
+        self._loop.deliver()
 
     def trial(self, subject: Subject, remedy: Remedy, most_work: int) -> Trial:
         """Whether the subject starts without any other pod having to end, but those that are evicted or leaving."""
@@ -95,20 +97,23 @@ class DryRun:
         running = self._engine.cluster.placements.by_uid.values() if len(starts) < len(uids) else ()
         return Forecast(starts, server.now, self._work > most_work, sum(not each.pod.is_daemon for each in running))
 
+    def delivering(self, changes: Sequence[Change]) -> None:
+        for change in changes:
+            self._rouser.before(object_of(change))
+        self._work += len(changes)
+
+    def sending(self, effects: Sequence[Effect], now: float) -> None:
+        self._work += len(effects)
+
     def _round(self) -> float:
         """Does what is due, and returns when there will be more."""
-        world, engine, now = self._world, self._engine, self._stage.server.now
-        placed = engine.cluster.placements.log.end
-        world.advance(now)
-        self._deliver()
-        self._write(engine.run(now))
-        self._deliver()
-        self._work += _WORK_OF_A_ROUND + engine.cluster.placements.log.end - placed
-        if engine.busy:
-            return now
-        self._note_starts(now)
-        wake = engine.next_wake
-        return min(world.kubelets.timers.earliest(), NEVER if wake is None else wake)
+        log, now = self._engine.cluster.placements.log, self._stage.server.now
+        placed = log.end
+        following = self._loop.step(now)
+        self._work += _WORK_OF_A_ROUND + log.end - placed
+        if not self._engine.busy:
+            self._note_starts(now)
+        return following
 
     def _note_starts(self, now: float) -> None:
         """Once the engine is at rest, since a pod that is bound and evicted at one instant has not started."""
@@ -126,22 +131,3 @@ class DryRun:
             if gang.group is not None and gang.is_ready and gang.ready_count - unbound >= gang.minimum.members:
                 for uid in (gang.group.uid, *(owner.uid for owner in member.owners)):
                     self._starts.setdefault(uid, now)
-
-    def _deliver(self) -> None:
-        changes, claims = self._stage.server.take_changes(), self._world.claims
-        changes = claims.follow(changes) if claims else changes
-        for change in changes:
-            self._rouser.before(change.last if isinstance(change, Removed) else change)
-        self._stage.show(changes)
-        self._work += len(changes)
-
-    def _write(self, effects: list[Effect]) -> None:
-        self._work += len(effects)
-        for effect in effects:
-            try:
-                result = self._world.perform(effect)
-            except WriteError as error:
-                self._engine.failed(effect, error.failure, str(error), self._stage.server.now)
-            else:
-                if isinstance(effect, Create | Patch | Delete):
-                    self._engine.written(effect, result)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -24,8 +24,9 @@ from pumice.controllers.job.status import STOPPED
 from pumice.engine import Engine
 from pumice.framework.policy import Policy
 from pumice.sim.cluster.claims import ClaimController
-from pumice.sim.cluster.server import Removed
+from pumice.sim.cluster.server import Change
 from pumice.sim.input.script import Script
+from pumice.sim.loop import show
 from pumice.sim.whatif.declared import DeclaredCluster
 
 Job = Resource[Any]
@@ -74,17 +75,9 @@ class Snapshot:
 
         self.engine = Engine(policy, controllers=False, call=call)
         settled, waiting = self._sorted_out(server.take_changes())
-        self.show(settled)
+        show(self.engine, settled)
         self.unwritten = self.engine.run(script.start, limit=0)
-        self.show(waiting)
-
-    def show(self, changes: Iterable[Object | Removed]) -> None:
-        observe = self.engine.observe
-        for change in changes:
-            if isinstance(change, Removed):
-                self.engine.forget(change.last)
-            else:
-                observe(change)
+        show(self.engine, waiting)
 
     def group_of(self, job: Job) -> Job:
         """A Job's PodGroup, as it is or as it would be admitted."""
@@ -131,7 +124,7 @@ class Snapshot:
                 self.warnings.append(manifests.problem(job, "", f"gets no pods, as it is invalid: {fault}"))
                 yield job.uid
 
-    def _sorted_out(self, changes: list[Object | Removed]) -> tuple[list[Object | Removed], list[Object | Removed]]:
+    def _sorted_out(self, changes: list[Change]) -> tuple[list[Change], list[Change]]:
         """The changes to what has started, and those to what waits."""
         groups = {(kind, key): group for kind in GROUP_KINDS for key, group in self.store.of(kind).items()}
         unsure = {key for key, group in groups.items() if group.body.status.phase not in ("Running", "Completed")}
@@ -139,5 +132,5 @@ class Snapshot:
             unsure -= {gang_key(pod) for pod in self.store.of(POD).values() if pod.node_name}
         keys = unsure | {key for pod in self.pending if (key := gang_key(pod)) in groups}
         uids = {pod.uid for pod in self.pending} | {groups[key].uid for key in keys}
-        waiting: list[Object | Removed] = [each for each in changes if isinstance(each, Object) and each.uid in uids]
+        waiting: list[Change] = [each for each in changes if isinstance(each, Object) and each.uid in uids]
         return [each for each in changes if not isinstance(each, Object) or each.uid not in uids], waiting
