@@ -7,13 +7,16 @@ import pytest
 
 from tests.support.cli import explain, simulate
 
+KUBE_DEFAULTS = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
+
 
 def recorded_clusters():
     for path in sorted(Path(__file__).with_name("cases").glob("*.json.gz")):
         for case in json.loads(gzip.decompress(path.read_bytes()))["cases"]:
             for form in ("objects", "submitted"):
                 if form in case:
-                    yield pytest.param(case[form], case["config"], case["answers"], id=f"{case['name']}-{form}")
+                    config = case["config"] or KUBE_DEFAULTS
+                    yield pytest.param(case[form], config, case["answers"], id=f"{case['name']}-{form}")
 
 
 CLUSTERS = list(recorded_clusters())
