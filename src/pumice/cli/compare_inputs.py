@@ -83,7 +83,7 @@ def play(side: Input, until: float | None, *, call_extenders: bool) -> Run:
     with offline.extenders(side.policy, may_call=call_extenders) as (policy, call):
         simulation = Simulation(side.script, policy, until, call)
         history = SimulatedHistory(simulation)
-        with progress(sys.stderr, simulation.world, side.script, until):
+        with progress(sys.stderr, simulation.cluster, side.script, until):
             outcome = simulation.run()
     if outcome.endless:
         tell("warning", [Problem(f"stopped the {side.role}, which would never end: {outcome.endless}")])

@@ -18,7 +18,7 @@ from pumice.cli.options import NodeSelector
 from pumice.framework.policy import Policy
 from pumice.policy.devices import map_profiles
 from pumice.sim.input.script import Script
-from pumice.sim.loading import examine
+from pumice.sim.loading import load_input
 
 
 def load(
@@ -31,7 +31,7 @@ def load(
 
     Raises `InputError` with the problems of both the configurations and the manifests.
     """
-    script, policy, errors, warnings = examine(paths, configs, admit=False)
+    script, policy, errors, warnings = load_input(paths, configs, admit=False)
     told = set() if told is None else told
     tell("warning", [each for each in warnings if each not in told])
     told.update(warnings)

@@ -57,7 +57,7 @@ def simulate(
                 from pumice.report.history.simulated import SimulatedHistory
 
                 history = SimulatedHistory(simulation)
-            with progress(sys.stderr, simulation.world, script, until):
+            with progress(sys.stderr, simulation.cluster, script, until):
                 outcome = simulation.run()
         if outcome.endless:
             tell("warning", [Problem(f"stopped a run that would never end: {outcome.endless}")])

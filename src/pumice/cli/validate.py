@@ -27,10 +27,10 @@ def validate(
     from pumice.cli.failures import BAD_INPUT, tell
     from pumice.report.streaming import json_document
     from pumice.report.words import counted
-    from pumice.sim.loading import examine
+    from pumice.sim.loading import load_input
 
     with offline.collector_paused():
-        loaded = examine(paths, configs, admit=True)
+        loaded = load_input(paths, configs, admit=True)
     errors, warnings, manifests = loaded.errors, loaded.warnings, loaded.script.manifests
     if strict:
         errors, warnings = errors + warnings, []

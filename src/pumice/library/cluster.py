@@ -21,7 +21,7 @@ from pumice.report.simulation_json import simulation_json
 from pumice.sim.explain import Explainer
 from pumice.sim.input.annotations import seconds
 from pumice.sim.input.script import Script
-from pumice.sim.loading import examine
+from pumice.sim.loading import load_input
 from pumice.sim.simulation import Simulation
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
@@ -60,7 +60,7 @@ class Cluster:
 
 def load(*sources: Source | Iterable[Source], config: Source | Iterable[Source] = ()) -> Cluster:
     """Reads what `-f` and `--config` would, and dictionaries too. Raises `InputError` with all that is wrong."""
-    script, policy, errors, warnings = examine(_inputs(sources, "manifest"), _inputs([config], "config"), admit=True)
+    script, policy, errors, warnings = load_input(_inputs(sources, "manifest"), _inputs([config], "config"), admit=True)
     if errors or policy is None:
         raise InputError(errors)
     warnings += (Problem(f"the extender {each.service.url} is not called") for each in policy.extenders)

@@ -10,7 +10,7 @@ from pumice.api.wire import Json
 from pumice.report.advice import OUTRUN, advice_json
 from pumice.report.streaming import json_document
 from pumice.scheduler.explain.pods import NodeVerdict
-from pumice.sim.explain import Explainer, standing
+from pumice.sim.explain import Explainer, what_became_of
 from pumice.sim.whatif.snapshot import Job, is_pending
 
 
@@ -21,13 +21,13 @@ def explanation_json(inquiry: Explainer, pods: Sequence[Pod], jobs: Sequence[Job
         if adviser is None or (waiting := inquiry.what_must_start(asked)) is None:
             return {}
         if not adviser.is_thorough and isinstance(asked, Pod):  # there may be thousands, and their jobs speak for them
-            return advice_json(adviser, inquiry.case(asked), with_remedies=False) if waiting is asked else {}
-        return advice_json(adviser, inquiry.case(waiting))
+            return advice_json(adviser, inquiry.waiting_job(asked), with_remedies=False) if waiting is asked else {}
+        return advice_json(adviser, inquiry.waiting_job(waiting))
 
     # Before any output, since a Job can still prove to be bad input.
     judged = [_job(inquiry, job) | advice(job) for job in jobs]
     for job, told in zip(jobs, judged, strict=True):
-        if adviser and "start" in told and not told["blockedBy"] and adviser.is_outrun(inquiry.case(job)):
+        if adviser and "start" in told and not told["blockedBy"] and adviser.is_outrun(inquiry.waiting_job(job)):
             told["summary"] = OUTRUN
     skipped = {"skipped": dict(sorted(inquiry.skipped.items()))} if inquiry.skipped else {}
     return json_document(skipped, {"pods": (_pod(inquiry, pod) | advice(pod) for pod in pods), "jobs": judged})
@@ -36,7 +36,7 @@ def explanation_json(inquiry: Explainer, pods: Sequence[Pod], jobs: Sequence[Job
 def _pod(inquiry: Explainer, pod: Pod) -> Json:
     identity = {"namespace": pod.namespace, "name": pod.name}
     if not is_pending(pod):
-        return identity | {"feasible": [], "message": f"the pod {standing(pod)}", "nodes": {}, "preemption": None}
+        return identity | {"feasible": [], "message": f"the pod {what_became_of(pod)}", "nodes": {}, "preemption": None}
     explanation = inquiry.explain_pod(pod)
     return {
         **identity,

@@ -14,7 +14,7 @@ from pumice.report.words import amount, counted, skipped_kinds, some_of
 from pumice.report.workloads import requests_of
 from pumice.scheduler.explain.gangs import GroupExplanation
 from pumice.scheduler.explain.pods import PodExplanation
-from pumice.sim.explain import Explainer, group_key, phase_of, standing
+from pumice.sim.explain import Explainer, group_key, phase_of, what_became_of
 from pumice.sim.whatif.adviser import Adviser
 from pumice.sim.whatif.snapshot import Job, is_pending
 
@@ -78,7 +78,7 @@ def _named_job(page: Page, inquiry: Explainer, adviser: Adviser | None, job: Job
 
 def _named_pod(page: Page, inquiry: Explainer, adviser: Adviser | None, pod: Pod) -> None:
     if not is_pending(pod):
-        page.heading(f"Pod {pod.key} is not pending: it {standing(pod)}.")
+        page.heading(f"Pod {pod.key} is not pending: it {what_became_of(pod)}.")
         return
     _pods(page, inquiry, [pod], named=True)
     if job := inquiry.job_of(pod):
@@ -90,13 +90,13 @@ def _named_pod(page: Page, inquiry: Explainer, adviser: Adviser | None, pod: Pod
 
 def _advice(page: Page, inquiry: Explainer, adviser: Adviser | None, asked: Object) -> None:
     if adviser is not None and (waiting := inquiry.what_must_start(asked)) is not None:
-        advice_text(page, adviser, inquiry.case(waiting))
+        advice_text(page, adviser, inquiry.waiting_job(waiting))
 
 
 def _job(page: Page, inquiry: Explainer, adviser: Adviser | None, job: Job) -> None:
     found = inquiry.explain_job(job)
     waiting = inquiry.what_must_start(job) if adviser and not found.blocked_by else None
-    if adviser and waiting and adviser.is_outrun(inquiry.case(waiting)):
+    if adviser and waiting and adviser.is_outrun(inquiry.waiting_job(waiting)):
         page.heading(f"Job {job.key} ", ("must wait its turn", "yellow"), f": {OUTRUN}.")
     else:
         _job_verdict(page, f"Job {job.key}", found)

@@ -35,7 +35,7 @@ _JOB_KINDS: tuple[Kind[Job], ...] = (JOB, *GROUP_KINDS)
 _WAITING_PHASES = ("", "Pending", "Inqueue", "Restarting", "Scheduling", "Unknown")
 
 
-def standing(pod: Pod) -> str:
+def what_became_of(pod: Pod) -> str:
     """What became of a pod that is not pending."""
     if pod.status.ended:
         return f"has {pod.status.phase.lower()}"
@@ -53,19 +53,21 @@ def group_key(pod: Pod) -> str:
 
 
 class Explainer:
-    """Raises `InputError` with every document that admission refuses for what it says.
+    """A snapshot that answers questions about what waits in it.
+
+    Raises `InputError` with every document that admission refuses for what it says.
 
     Only one that `advises` can give an `adviser`. Extenders may act on what they hear, so they are told no what-ifs.
     """
 
     def __init__(self, script: Script, policy: Policy, call: Caller | None = None, *, advises: bool = False) -> None:
-        self._stage = stage = Snapshot(script, policy, call)
-        self.warnings, self.store, self.skipped = stage.warnings, stage.store, script.manifests.skipped
-        self._server, self._engine = stage.server, stage.engine
-        self._copies = copies_of(stage) if advises and call is None else None
-        self._makeups: dict[str, tuple[Job, list[Pod]]] = {}
+        self._snapshot = snapshot = Snapshot(script, policy, call)
+        self.warnings, self.store, self.skipped = snapshot.warnings, snapshot.store, script.manifests.skipped
+        self._server, self._engine = snapshot.server, snapshot.engine
+        self._copies = copies_of(snapshot) if advises and call is None else None
+        self._planned: dict[str, tuple[Job, list[Pod]]] = {}
         self._explanations: dict[str, GroupExplanation] = {}
-        self._engine.run(script.start, limit=0)  # no turns: it only learns which groups stand admitted
+        self._engine.run(script.start, limit=0)  # no attempts: it only learns which groups stand admitted
 
     @property
     def cluster(self) -> Cluster:
@@ -113,7 +115,7 @@ class Explainer:
         problems: dict[str, list[Problem]] = {}
         for job in jobs:
             try:
-                self._makeup(job)
+                self._group_and_pods(job)
             except InputError as error:
                 problems[job.uid] = list(error.problems)
         sound = [pod for pod in pods if not any(owner.uid in problems for owner in pod.owners)]
@@ -124,7 +126,7 @@ class Explainer:
         )
 
     def waits(self, job: Job) -> bool:
-        if job.uid in self._stage.invalid:
+        if job.uid in self._snapshot.invalid:
             return False
         if self.pending_members(job):
             return True
@@ -145,14 +147,14 @@ class Explainer:
     def explain_job(self, job: Job) -> GroupExplanation:
         """Raises `InputError` if admission would refuse what the Job makes."""
         if job.uid not in self._explanations:
-            found = self._explanations[job.uid] = self._engine.explain_group(*self._makeup(job))
+            found = self._explanations[job.uid] = self._engine.explain_group(*self._group_and_pods(job))
             if self.store.of(RESOURCE_QUOTA) and "quota" not in found.blocked_by:
                 self._explanations[job.uid] = self._with_quotas(job, found)
         return self._explanations[job.uid]
 
     def adviser(self, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> Adviser | None:
         asked = [each for each in map(self.what_must_start, (*jobs, *pods)) if each is not None]
-        return Adviser(self._stage, self._copies, asked, named=named) if self._copies else None
+        return Adviser(self._snapshot, self._copies, asked, named=named) if self._copies else None
 
     def what_must_start(self, asked: Object) -> Object | None:
         """For a pod, its job, unless that has started. None if nothing waits to start."""
@@ -160,7 +162,7 @@ class Explainer:
             assert isinstance(asked, Resource)
             if not self.waits(asked):
                 return None
-            group = self._makeup(asked)[0]
+            group = self._group_and_pods(asked)[0]
             gang = self.cluster.gangs.get((group.kind, group.key))
             return None if gang and gang.ready_count and gang.is_ready else asked
         if not is_pending(asked):
@@ -168,21 +170,23 @@ class Explainer:
         job, gang = self.job_of(asked), self.cluster.gang_of(asked)
         return job if job and gang and not gang.is_ready else asked
 
-    def case(self, obj: Object) -> WaitingJob:
+    def waiting_job(self, obj: Object) -> WaitingJob:
         """`obj` is what `what_must_start` returned."""
         picker = self.scheduler.picker
         if isinstance(obj, Pod):
             job = self.cluster.job_of(obj, self.cluster.gang_of(obj))
             return WaitingJob(obj, picker, job, None, [obj], 0, int(picker.choose(obj, picker.pod_class(obj)) is None))
         assert isinstance(obj, Resource)
-        found, (group, unmade) = self.explain_job(obj), self._makeup(obj)
+        found, (group, unmade) = self.explain_job(obj), self._group_and_pods(obj)
         with self._engine.supposing(group) as gang:
             assert gang.job is not None
             order = self.scheduler.order.of_member
             pods = [*sorted(gang.candidates, key=order), *sorted(unmade, key=order)]
-            case = WaitingJob(obj, picker, gang.job, gang, pods, len(unmade), found.needs - found.fits if pods else 0)
-            _ = case.shapes  # what a pod needs may depend on its gang's queue
-        return case
+            waiting = WaitingJob(
+                obj, picker, gang.job, gang, pods, len(unmade), found.needs - found.fits if pods else 0
+            )
+            _ = waiting.shapes  # what a pod needs may depend on its gang's queue
+        return waiting
 
     def plan(self, job: Job) -> tuple[Job, list[Pod]]:
         """A Job's PodGroup, and the pods that it has not made yet, as they would be admitted."""
@@ -191,7 +195,7 @@ class Explainer:
             for manifest in manifests_of(job)[1]
             if self.store.get(POD, object_key(job.namespace, manifest["metadata"]["name"])) is None
         )
-        return self._stage.group_of(job), [self._stage.as_admitted(job, POD, manifest) for manifest in unmade]
+        return self._snapshot.group_of(job), [self._snapshot.as_admitted(job, POD, manifest) for manifest in unmade]
 
     def free(self, node: Node, resource: str) -> int:
         table = self.cluster.nodes
@@ -204,7 +208,7 @@ class Explainer:
     @cached_property
     def _pending_members(self) -> dict[GangKey | None, list[Pod]]:
         members, pods = defaultdict(list), self.store.of(POD)
-        for pod in self._stage.pending:
+        for pod in self._snapshot.pending:
             members[gang_key(pod)].append(pods[pod.key])
         return members
 
@@ -214,25 +218,25 @@ class Explainer:
         gang = self.cluster.gangs.get((job.kind, job.key))
         return gang is not None and gang.members > 0
 
-    def _makeup(self, job: Job) -> tuple[Job, list[Pod]]:
+    def _group_and_pods(self, job: Job) -> tuple[Job, list[Pod]]:
         """Its group, and the pods that are yet to be made, with the claims that they would have."""
         if job.kind is not JOB:
             return job, []
-        if job.uid not in self._makeups:
+        if job.uid not in self._planned:
             group, pods = self.plan(job)
             try:
                 make_claims(self._server, job, pods)
             except (Invalid, Refused, FieldError) as refusal:
                 message = f"a claim that it makes would be refused: {refusal}"
                 raise InputError([Problem(message, subject=repr(job))]) from None
-            self._makeups[job.uid] = group, [self._stage.claims.furnish(pod) for pod in pods]
-            show(self._stage.engine, self._server.take_changes())
-        return self._makeups[job.uid]
+            self._planned[job.uid] = group, [self._snapshot.claims.furnish(pod) for pod in pods]
+            show(self._snapshot.engine, self._server.take_changes())
+        return self._planned[job.uid]
 
     def _with_quotas(self, job: Job, found: GroupExplanation) -> GroupExplanation:
         """Whatever the scheduler's configuration, the API server refuses the pods for which a quota has no room."""
-        case = self.case(job)
-        for limit in limits_on(case) if case.pods else ():
+        waiting = self.waiting_job(job)
+        for limit in limits_on(waiting) if waiting.pods else ():
             if limit.is_sure_quota and limit.excess > 0:
                 needs = f"needs {in_words(limit.resource, limit.wanted)}"
                 return replace(
@@ -261,7 +265,7 @@ class Explainer:
     def _owning_job(self, group: Job) -> Job | None:
         owner = group.controller
         job = owner and self.store.get(JOB, object_key(group.namespace, owner.name))
-        return job if owner and job and job.uid == owner.uid and job.uid not in self._stage.invalid else None
+        return job if owner and job and job.uid == owner.uid and job.uid not in self._snapshot.invalid else None
 
     def _not_found(self, name: str) -> str:
         known = [*self.store.of(POD), *(f"job/{key}" for kind in _JOB_KINDS for key in self.store.of(kind))]

@@ -11,23 +11,25 @@ from pumice.framework.policy import Policy
 from pumice.policy import load_policy
 from pumice.sim.input.limits import excesses
 from pumice.sim.input.script import Script
-from pumice.sim.input.warnings import gaps, idle_queue_policies, illegible_annotations, illegible_settings
-from pumice.sim.validation import vet
+from pumice.sim.input.warnings import idle_queue_policies, invalid_annotations, invalid_settings, omissions
+from pumice.sim.validation import validate
 
 
-class Examined(NamedTuple):
+class LoadedInput(NamedTuple):
+    """The script and the policy, as far as they could be read, with what is wrong in them."""
+
     script: Script
     policy: Policy | None
     errors: list[Problem]
     warnings: list[Problem]
 
 
-def examine(paths: Sequence[str | Document], configs: Sequence[str | Document], *, admit: bool) -> Examined:
+def load_input(paths: Sequence[str | Document], configs: Sequence[str | Document], *, admit: bool) -> LoadedInput:
     """Without `admit`, admission is left to the run that follows, unless there are errors and so will be none."""
     policy, errors, warnings = None, list[Problem](), list[Problem]()
     try:
-        policy, doubts = load_policy(configs)
-        warnings += doubts
+        policy, config_warnings = load_policy(configs)
+        warnings += config_warnings
     except InputError as error:
         errors += error.problems
     manifests = salvage_manifests(paths)
@@ -35,15 +37,15 @@ def examine(paths: Sequence[str | Document], configs: Sequence[str | Document], 
     errors += manifests.errors + script.errors
     warnings += manifests.warnings + script.warnings
     if not manifests.errors:  # or a node that could not be read would pass for a missing one
-        warnings += gaps(manifests)
+        warnings += omissions(manifests)
     if policy is not None and not manifests.errors:
         warnings += idle_queue_policies(manifests, policy)
     if policy is not None and policy.defines_queues:
-        warnings += illegible_annotations(manifests)
+        warnings += invalid_annotations(manifests)
     if admit or errors:
-        faults, refusals = vet(script)
+        faults, refusals = validate(script)
         errors += faults
         warnings += refusals if admit else ()
     if admit:
-        errors += [*illegible_settings(manifests), *excesses(manifests)]
-    return Examined(script, policy, errors, warnings)
+        errors += [*invalid_settings(manifests), *excesses(manifests)]
+    return LoadedInput(script, policy, errors, warnings)

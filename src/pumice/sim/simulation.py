@@ -23,12 +23,14 @@ from pumice.sim.input.script import Script
 from pumice.sim.loop import Listener, Loop
 from pumice.sim.watchdog import Endless, Watchdog
 
-Witness = Callable[[Cluster, Sequence[Change]], None]
+ChangeHandler = Callable[[Cluster, Sequence[Change]], None]
 """Hears of each batch of changes, once the scheduler has."""
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """How a run ended, and what happened in it."""
+
     store: Store  # every object at the end
     journal: list[Event]
     start: float
@@ -39,7 +41,7 @@ class Outcome:
 
 
 class Simulation(Listener):
-    """One run. Another thread may read `world` while it goes on, to show progress."""
+    """One run. Another thread may read `cluster` while it goes on, to show progress."""
 
     def __init__(
         self,
@@ -51,49 +53,51 @@ class Simulation(Listener):
     ) -> None:
         if too_large := list(excesses(script.manifests)):
             raise InputError(too_large)
-        self.world = FakeCluster(script)
-        self.witness: Witness | None = None
+        self.cluster = FakeCluster(script)
+        self.on_changes: ChangeHandler | None = None
         self._engine = engine = Engine(policy, watches_lag=bool(delays), stand_ins=stand_ins(script.kinds), call=call)
         self._start = script.start
         self._until = NEVER if until is None else after(script.start, until)
         self._watchdog = Watchdog()
         listeners = self._watchdog, self
         self._loop = (
-            DelayedLoop(self.world, engine, listeners, delays) if delays else Loop(self.world, engine, listeners)
+            DelayedLoop(self.cluster, engine, listeners, delays) if delays else Loop(self.cluster, engine, listeners)
         )
 
     def run(self) -> Outcome:
         """Raises `InputError` with every document that admission refused for what it says."""
-        began, world = time.perf_counter(), self.world
+        began, cluster = time.perf_counter(), self.cluster
         try:
             cut_short, endless = self._play(), ""
         except Endless as repeats:
             cut_short, endless = True, str(repeats)
-        if world.errors:
-            raise InputError(world.errors)
+        if cluster.errors:
+            raise InputError(cluster.errors)
         self._loop.finish()
         spent = time.perf_counter() - began
-        return Outcome(world.server.store, world.journal, self._start, world.server.now, spent, cut_short, endless)
+        return Outcome(
+            cluster.server.store, cluster.journal, self._start, cluster.server.now, spent, cut_short, endless
+        )
 
     def delivered(self, changes: Sequence[Change]) -> None:
-        if self.witness:
-            self.witness(self._engine.cluster, changes)
+        if self.on_changes:
+            self.on_changes(self._engine.cluster, changes)
 
     def _play(self) -> bool:
         """Returns whether time ran out."""
-        world, kubelets, watchdog = self.world, self.world.kubelets, self._watchdog
+        cluster, kubelets, watchdog = self.cluster, self.cluster.kubelets, self._watchdog
         now = self._start
         while (following := self._loop.step(now)) < NEVER:
             watchdog.round_over(
-                now, len(world.journal) + kubelets.faults_met, waiting=kubelets.timers.earliest() < NEVER
+                now, len(cluster.journal) + kubelets.faults_met, waiting=kubelets.timers.earliest() < NEVER
             )
             if following > now:
                 if following > self._until:
-                    world.server.now = self._until
+                    cluster.server.now = self._until
                     return True
                 if following > END_OF_TIME:
                     raise Endless("the clock would pass the year 9999")
-                if world.next_scripted() < NEVER or self._until < NEVER:
+                if cluster.next_scripted() < NEVER or self._until < NEVER:
                     watchdog.reset()
                 now = following
         return False

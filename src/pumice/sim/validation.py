@@ -8,11 +8,11 @@ from pumice.sim.cluster.journal import REFUSED
 from pumice.sim.input.script import Script
 
 
-def vet(script: Script) -> tuple[list[Problem], list[Problem]]:
+def validate(script: Script) -> tuple[list[Problem], list[Problem]]:
     """The errors, and a warning for each document that only the state of the cluster keeps out."""
-    world = FakeCluster(script)
+    cluster = FakeCluster(script)
     for time, _ in script.arrivals:
-        world.advance(time)
-    refusals = (event for event in world.journal if event.type == REFUSED)
+        cluster.advance(time)
+    refusals = (event for event in cluster.journal if event.type == REFUSED)
     warnings = [script.manifests.problem(each.subject, "", f"would be refused: {each.reason}") for each in refusals]
-    return world.errors, warnings
+    return cluster.errors, warnings

@@ -23,17 +23,17 @@ _LONGEST_FAILING_SECONDS = 1200
 
 
 class Endless(Exception):
-    """The run would go on for ever. The message says what repeats."""
+    """An error that stops a run which would go on for ever. The message says what repeats."""
 
 
 class Watchdog(Listener):
-    """Counts repeats since the last `reset`, which is due whenever something is sure to end them."""
+    """A count of what has repeated since the last `reset`, which is due whenever something is sure to end it."""
 
     def __init__(self) -> None:
         self._made: Counter[tuple[str, str]] = Counter()
         self._recurrences: Counter[str] = Counter()  # in how many rounds each CronJob or ReplicaSet has made more
         self._recurred: set[str] = set()  # in this round
-        self._swept: defaultdict[str, set[float]] = defaultdict(set)  # by owner: the days on which it lost pods
+        self._eviction_days: defaultdict[str, set[float]] = defaultdict(set)  # by owner: the days on which it lost pods
         self._rejected: defaultdict[str, set[float]] = defaultdict(set)  # by owner: when its failed pods were made
         self._remade = ""
         self._failure = ""
@@ -45,7 +45,7 @@ class Watchdog(Listener):
     def reset(self) -> None:
         self._made.clear()
         self._recurrences.clear()
-        self._swept.clear()
+        self._eviction_days.clear()
         self._rejected.clear()
         self._progress = -1
 
@@ -108,8 +108,8 @@ class Watchdog(Listener):
             self.created(pod)
         if evict.beneficiary is None and (owner or comes_back):
             name = f"{owner.kind} {pod.namespace}/{owner.name}" if owner else repr(pod)
-            self._swept[name].add(now // _DAY_SECONDS)
-            if len(self._swept[name]) >= _MOST_RECURRENCES:
+            self._eviction_days[name].add(now // _DAY_SECONDS)
+            if len(self._eviction_days[name]) >= _MOST_RECURRENCES:
                 self._remade = f"{name} has had pods evicted on {_MOST_RECURRENCES} days; set an end with --until"
 
     def _patching(self, effect: Patch) -> None:

@@ -17,11 +17,11 @@ class SimulatedHistory:
     """Make it before the simulation runs."""
 
     def __init__(self, simulation: Simulation) -> None:
-        self._world = simulation.world
+        self._world = simulation.cluster
         self._chronicler = HistoryBuilder(self._world.server.now)
         self._cluster: Cluster | None = None
         self._position = 0  # in the journal
-        simulation.witness = self._hear
+        simulation.on_changes = self._hear
 
     def finish(self, label: str, outcome: Outcome) -> Run:
         assert self._cluster is not None

@@ -19,7 +19,10 @@ _ENTRY_ANNOTATION = "resource.kubernetes.io/pod-claim-name"
 
 
 class ClaimController:
-    """It acts only on pods that it sees go, so a claim stays taken if the input leaves out the pod that uses it."""
+    """Kubernetes' controller of ResourceClaims.
+
+    It acts only on pods that it sees go, so a claim stays taken if the input leaves out the pod that uses it.
+    """
 
     needed_for = frozenset({RESOURCE_CLAIM, CLAIM_TEMPLATE})
 

@@ -23,12 +23,12 @@ def document_of(obj: Object) -> Json:
     document = obj.json()
     if isinstance(obj, Pod):
         given = document.get("status") or {}
-        new = _spelt_out(obj.status, document["spec"], given) if isinstance(obj.status, NewStatus) else {}
+        new = _status_json(obj.status, document["spec"], given) if isinstance(obj.status, NewStatus) else {}
         document["status"] = given | {"phase": obj.status.phase} | new
     return document
 
 
-def _spelt_out(status: NewStatus, spec: Json, given: Json) -> Json:
+def _status_json(status: NewStatus, spec: Json, given: Json) -> Json:
     since = format_time(status.since)
     started = since if status.started is None else format_time(status.started)
     conditions = {each.get("type"): each for each in given.get("conditions") or ()}

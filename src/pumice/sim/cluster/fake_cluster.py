@@ -32,12 +32,14 @@ from pumice.sim.cluster.documents import NewStatus
 from pumice.sim.cluster.journal import APPEARED, GONE, REFUSED, Event
 from pumice.sim.cluster.kubelets import Kubelets
 from pumice.sim.cluster.server import ApiServer, Change, WriteError
-from pumice.sim.input import annotations as cues
+from pumice.sim.input import annotations as sim_annotations
 from pumice.sim.input.annotations import DELETE_AT
 from pumice.sim.input.script import Script
 
 
 class FakeCluster:
+    """A cluster in memory, with a virtual clock, that takes the writes of an engine."""
+
     def __init__(self, script: Script) -> None:
         self.journal: list[Event] = []
         self.errors: list[Problem] = []  # documents that admission refused for what they say
@@ -161,7 +163,7 @@ class FakeCluster:
             self.journal.append(Event(self.server.now, APPEARED, new))
 
     def _deletion_time(self, obj: Object) -> float:
-        return after(self._script.start, cues.seconds(obj.annotations[DELETE_AT]))
+        return after(self._script.start, sim_annotations.seconds(obj.annotations[DELETE_AT]))
 
     def _delete_at(self, obj: Object, time: float) -> None:
         self._deletions.set((obj.kind, obj.key), time, partial(self._delete_by_name, obj.kind, obj.key))
@@ -213,7 +215,7 @@ class FakeCluster:
 
     def _comes_back(self, gone: Pod, document: Pod) -> bool:
         """One that came bound or from a cluster has no document that could be scheduled afresh."""
-        if not cues.is_resubmitted(document.annotations) or document.uid or document.node_name:
+        if not sim_annotations.is_resubmitted(document.annotations) or document.uid or document.node_name:
             return False
         is_due = DELETE_AT in document.annotations and self._deletion_time(document) <= self.server.now
         has_home = self.server.store.get(NAMESPACE, gone.namespace) is not None

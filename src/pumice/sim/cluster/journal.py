@@ -20,6 +20,8 @@ UNLISTED = frozenset({APPEARED, GONE})
 
 
 class Event(Struct, frozen=True, gc=False):
+    """One entry of the journal."""
+
     time: float
     type: str
     subject: Object

@@ -15,7 +15,7 @@ from pumice.sim.cluster import device_plugins
 from pumice.sim.cluster.documents import NewStatus
 from pumice.sim.cluster.journal import APPEARED, BOUND, DELETED, EVICTED, FAILED, SUCCEEDED, Event
 from pumice.sim.cluster.server import ApiServer, WriteError
-from pumice.sim.input import annotations as cues
+from pumice.sim.input import annotations as sim_annotations
 from pumice.sim.input.annotations import EXIT_CODE, FAIL_BINDS, RUN_FOR
 
 _SCHEDULED = PodCondition("True")
@@ -24,6 +24,8 @@ _PAST_DEADLINE = "Pod was active on the node longer than the specified deadline"
 
 
 class Kubelets:
+    """The life of every pod from its binding until it is gone."""
+
     def __init__(self, server: ApiServer, journal: list[Event]) -> None:
         self.timers = Timers()  # when each pod ends or, if it is terminating, goes
         self.faults_met = 0  # failed bindings, less the repeats on nodes that always fail
@@ -67,7 +69,7 @@ class Kubelets:
     def see_node(self, node: Object) -> None:
         self._journal.append(Event(self._server.now, APPEARED, node))
         if FAIL_BINDS in node.annotations:
-            self._binds_to_fail[node.name] = cues.bind_failures(node.annotations[FAIL_BINDS])
+            self._binds_to_fail[node.name] = sim_annotations.bind_failures(node.annotations[FAIL_BINDS])
         else:
             self._binds_to_fail.pop(node.name, None)
 
@@ -166,12 +168,12 @@ class Kubelets:
         if started is None:
             return NEVER, NEVER
         return (
-            NEVER if run_for is None else after(started, cues.seconds(run_for)),
+            NEVER if run_for is None else after(started, sim_annotations.seconds(run_for)),
             NEVER if deadline is None else after(started, deadline),
         )
 
     def _exit_code(self, pod: Pod) -> int:
-        return cues.exit_code(pod.annotations.get(EXIT_CODE, "0"))
+        return sim_annotations.exit_code(pod.annotations.get(EXIT_CODE, "0"))
 
 
 def _running_since(now: float) -> NewStatus:

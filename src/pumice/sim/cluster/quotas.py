@@ -27,6 +27,8 @@ _REQUIRED = ("cpu", "memory", "requests.cpu", "requests.memory", "limits.cpu", "
 
 @dataclass(slots=True)
 class _Account:
+    """One ResourceQuota, with what it has in use."""
+
     quota: ResourceQuota
     hard: dict[str, int]
     used: Counter[str] = field(default_factory=Counter)
@@ -38,6 +40,8 @@ class _Account:
 
 
 class QuotaLedger:
+    """The use of every ResourceQuota, kept up to date with the store."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._accounts: dict[str, dict[str, _Account]] = {}  # by namespace and key

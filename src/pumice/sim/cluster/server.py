@@ -35,6 +35,8 @@ _SERVERS_METADATA = ("uid", "resourceVersion", "generation", "creationTimestamp"
 
 
 class WriteError(Exception):
+    """A write that the server did not make."""
+
     def __init__(self, failure: Failure, message: str) -> None:
         super().__init__(message)
         self.failure = failure
@@ -55,7 +57,7 @@ def object_of(change: Change) -> Object:
 
 
 class ApiServer:
-    """Its writes raise `WriteError`, or admission's `Invalid` or `Refused`."""
+    """A store behind admission and quotas. Its writes raise `WriteError`, or admission's `Invalid` or `Refused`."""
 
     def __init__(self, now: float, seed: bytes, on_removed: Callable[[Object], None] = lambda _: None) -> None:
         self.store = Store()

@@ -1,4 +1,4 @@
-"""Cues: the `sim.pumice/*` annotations, which drive the clock. The scheduler never reads them."""
+"""The `sim.pumice/*` annotations, which drive the clock. The scheduler never reads them."""
 
 from __future__ import annotations
 

@@ -19,14 +19,16 @@ from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE, builtin_queue
 from pumice.api.queue_tree import QueueTree
 from pumice.api.times import parse_time
 from pumice.sim.clock import after
-from pumice.sim.input import annotations as cues
+from pumice.sim.input import annotations as sim_annotations
 from pumice.sim.input.annotations import DELETE_AT, ONLY_ON, READERS, SUBMIT_AT
 
 _DEFAULT_START = parse_time("2026-01-01T00:00:00Z")
 
 
 class Script:
-    """It must not be run if it has `errors`: annotations that cannot be understood.
+    """The documents of the input, by the time at which each is submitted.
+
+    It must not be run if it has `errors`: annotations that cannot be understood.
 
     It adds the Queues `root` and `default`, unless `builtin_queues` is off because a configuration defines the tree.
     """
@@ -112,9 +114,9 @@ class Script:
         return after(self.start, submitted) if submitted else self.start
 
     def _check_templates(self, obj: Object) -> None:
-        for field, given in cues.of_templates(obj.json().get("spec"), "spec"):
+        for field, given in sim_annotations.of_templates(obj.json().get("spec"), "spec"):
             for name in self._read(obj, field, given):
-                if name in (SUBMIT_AT, cues.RESUBMIT, cues.FAIL_BINDS):
+                if name in (SUBMIT_AT, sim_annotations.RESUBMIT, sim_annotations.FAIL_BINDS):
                     self.warnings.append(self.manifests.problem(obj, f"{field}[{name}]", "has no effect in a template"))
 
     def _read(self, obj: Object, field: str, given: Mapping[str, Any]) -> dict[str, float]:
@@ -125,9 +127,13 @@ class Script:
                     values[name] = READERS[name](str(text))
                 except FieldError as error:
                     self.errors.append(self.manifests.problem(obj, f"{field}[{name}]", error.message))
-        if cues.EXIT_CODE in values and cues.RUN_FOR not in given and (obj.kind is POD or field.startswith("spec")):
-            message = f"has no effect without {cues.RUN_FOR}: the pod runs for ever"
-            self.warnings.append(self.manifests.problem(obj, f"{field}[{cues.EXIT_CODE}]", message))
+        if (
+            sim_annotations.EXIT_CODE in values
+            and sim_annotations.RUN_FOR not in given
+            and (obj.kind is POD or field.startswith("spec"))
+        ):
+            message = f"has no effect without {sim_annotations.RUN_FOR}: the pod runs for ever"
+            self.warnings.append(self.manifests.problem(obj, f"{field}[{sim_annotations.EXIT_CODE}]", message))
         return values
 
 

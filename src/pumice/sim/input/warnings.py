@@ -27,7 +27,7 @@ from pumice.plugins.yunikorn.labels import illegible
 _VGPU_MEMORY, _VGPU_NUMBER = "volcano.sh/vgpu-memory", "volcano.sh/vgpu-number"
 
 
-def gaps(manifests: Manifests) -> Iterator[Problem]:
+def omissions(manifests: Manifests) -> Iterator[Problem]:
     nodes = [obj for obj in manifests.objects if isinstance(obj, Node)]
     # By name, since an update need not repeat the status.
     roomy = {node.name for node in nodes if "pods" in dict(node.allocatable)}
@@ -64,7 +64,7 @@ def idle_queue_policies(manifests: Manifests, policy: Policy) -> Iterator[Proble
             yield manifests.problem(obj, "metadata.name", "names no queue, so it has no effect until there is one")
 
 
-def illegible_annotations(manifests: Manifests) -> Iterator[Problem]:
+def invalid_annotations(manifests: Manifests) -> Iterator[Problem]:
     """YuniKorn's, which mean something only beside a `queues.yaml`."""
     alike: dict[tuple[str, str], list[Object]] = {}
     for obj in manifests.objects:
@@ -74,7 +74,7 @@ def illegible_annotations(manifests: Manifests) -> Iterator[Problem]:
         yield _told_once(manifests, objects, f"metadata.annotations[{key}]", message)
 
 
-def illegible_settings(manifests: Manifests) -> Iterator[Problem]:
+def invalid_settings(manifests: Manifests) -> Iterator[Problem]:
     """Those in ConfigMaps. A run goes on without them, as it must on a cluster, so only a check calls them errors."""
     readers: dict[str, Callable[[str], object]] = {
         DEVICE_CONFIG_KEY: partial(read_embedded, schema=DeviceConfig),

@@ -1,4 +1,4 @@
-"""Making a change to a stage, as an administrator or the job's owner would."""
+"""Making a change to a snapshot, as an administrator or the job's owner would."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from pumice.sim.whatif.snapshot import Snapshot
 
 
 class Subject(NamedTuple):
-    """The job or the pod that is asked about, in terms that mean the same in every copy of a stage."""
+    """The job or the pod that is asked about, in terms that mean the same in every copy of a snapshot."""
 
     api_version: str
     kind_name: str
@@ -40,48 +40,50 @@ class Subject(NamedTuple):
         return kind
 
 
-def apply(stage: Snapshot, subject: Subject, change: Change) -> None:
-    store = stage.store
+def apply(snapshot: Snapshot, subject: Subject, change: Change) -> None:
+    store = snapshot.store
     match change:
         case changes.RaiseLimit():
-            _raise_limit(stage, change)
+            _raise_limit(snapshot, change)
         case changes.OpenQueue(name):
-            stage.server.patch(store.of(kinds.QUEUE)[name], {"status": {"state": "Open"}}, status=True)
+            snapshot.server.patch(store.of(kinds.QUEUE)[name], {"status": {"state": "Open"}}, status=True)
         case changes.Finish(pods):
             for key in pods:
-                stage.world.kubelets.end(store.of(kinds.POD)[key])
+                snapshot.cluster.kubelets.end(store.of(kinds.POD)[key])
         case changes.AddNodes(like, count):
-            _add_nodes(stage, like, count)
+            _add_nodes(snapshot, like, count)
         case changes.Uncordon(nodes):
             for name in nodes:
-                with _editing(stage, store.of(kinds.NODE)[name]) as node:
+                with _editing(snapshot, store.of(kinds.NODE)[name]) as node:
                     taints = [each for each in node["spec"].get("taints") or () if each["key"] != CORDON_TAINT]
                     node["spec"] |= {"unschedulable": False, "taints": taints}
         case changes.Tolerate(toleration):
             added = msgspec.to_builtins(toleration)
-            _edit_specs(stage, subject, lambda spec: spec.update(tolerations=[*(spec.get("tolerations") or ()), added]))
+            _edit_specs(
+                snapshot, subject, lambda spec: spec.update(tolerations=[*(spec.get("tolerations") or ()), added])
+            )
         case changes.DropNodeSelector(key):
-            _edit_specs(stage, subject, lambda spec: (spec.get("nodeSelector") or {}).pop(key, None))
+            _edit_specs(snapshot, subject, lambda spec: (spec.get("nodeSelector") or {}).pop(key, None))
         case changes.LiftGates():
-            _edit_specs(stage, subject, lambda spec: spec.pop("schedulingGates", None))
+            _edit_specs(snapshot, subject, lambda spec: spec.pop("schedulingGates", None))
         case changes.Shrink():
-            _patch(stage, store.of(subject.kind)[subject.key], change.patch)
+            _patch(snapshot, store.of(subject.kind)[subject.key], change.patch)
         case changes.AskLess():
-            _edit_specs(stage, subject, lambda spec: _ask_less(spec, change))
+            _edit_specs(snapshot, subject, lambda spec: _ask_less(spec, change))
             if subject.kind in GROUP_KINDS:
-                _lower_min_resources(stage, subject, change)
+                _lower_min_resources(snapshot, subject, change)
 
 
 @contextmanager
-def _editing(stage: Snapshot, old: Object) -> Iterator[Json]:
+def _editing(snapshot: Snapshot, old: Object) -> Iterator[Json]:
     """With no admission, as if the object had been written so in the first place. It keeps its place in line."""
     document = document_of(old)
     yield document
-    stage.server.update(decode(old.kind, msgspec.json.encode(document)), created=old.created)
+    snapshot.server.update(decode(old.kind, msgspec.json.encode(document)), created=old.created)
 
 
-def _patch(stage: Snapshot, obj: Object, operations: tuple[changes.Operation, ...]) -> None:
-    with _editing(stage, obj) as document:
+def _patch(snapshot: Snapshot, obj: Object, operations: tuple[changes.Operation, ...]) -> None:
+    with _editing(snapshot, obj) as document:
         for operation in operations:
             *parents, last = (step.replace("~1", "/").replace("~0", "~") for step in operation.path.split("/")[1:])
             place: Any = document
@@ -90,21 +92,21 @@ def _patch(stage: Snapshot, obj: Object, operations: tuple[changes.Operation, ..
             place[last] = operation.value
 
 
-def _raise_limit(stage: Snapshot, change: changes.RaiseLimit) -> None:
+def _raise_limit(snapshot: Snapshot, change: changes.RaiseLimit) -> None:
     if change.kind == "queues.yaml":
         title = f"{change.holder} in queue {change.name}" if change.holder else f"queue {change.name}"
         [(_, amount)] = read_amounts({change.resource: change.after}, "")
-        applications_of(stage.engine.cluster).tree.set_limit(title, change.resource, amount)
+        applications_of(snapshot.engine.cluster).tree.set_limit(title, change.resource, amount)
     else:
         kind: Kind[Any] = kinds.QUEUE if change.kind == kinds.QUEUE.name else kinds.RESOURCE_QUOTA
-        with _editing(stage, stage.store.of(kind)[change.name]) as document:
+        with _editing(snapshot, snapshot.store.of(kind)[change.name]) as document:
             document["spec"]["capability" if kind is kinds.QUEUE else "hard"][change.resource] = change.after
 
 
-def _add_nodes(stage: Snapshot, like: str, count: int) -> None:
+def _add_nodes(snapshot: Snapshot, like: str, count: int) -> None:
     """A new node gets the pods of the DaemonSets too, and they take their share of it."""
-    cluster, server = stage.engine.cluster, stage.server
-    nodes = stage.store.of(kinds.NODE)
+    cluster, server = snapshot.engine.cluster, snapshot.server
+    nodes = snapshot.store.of(kinds.NODE)
     model = nodes[like]
     daemons = [
         each.pod for each in cluster.placements.on_row[cluster.nodes.row_of[like]].values() if each.pod.is_daemon
@@ -119,22 +121,22 @@ def _add_nodes(stage: Snapshot, like: str, count: int) -> None:
             server.create(msgspec.structs.replace(pod, node_name=name, **names))
 
 
-def _waiting_pods(stage: Snapshot, subject: Subject) -> list[Pod]:
+def _waiting_pods(snapshot: Snapshot, subject: Subject) -> list[Pod]:
     def is_its_own(pod: Pod) -> bool:
         is_owned = any(owner.uid == subject.uid for owner in pod.owners)
         return pod.uid == subject.uid or is_owned or gang_key(pod) == own_key
 
     own_key = subject.kind, subject.key
-    return [stage.store.of(kinds.POD)[pod.key] for pod in stage.pending if is_its_own(pod)]
+    return [snapshot.store.of(kinds.POD)[pod.key] for pod in snapshot.pending if is_its_own(pod)]
 
 
-def _edit_specs(stage: Snapshot, subject: Subject, edit: Callable[[Json], object]) -> None:
+def _edit_specs(snapshot: Snapshot, subject: Subject, edit: Callable[[Json], object]) -> None:
     """Those of the subject's waiting pods, and of its templates."""
-    for pod in _waiting_pods(stage, subject):
-        with _editing(stage, pod) as document:
+    for pod in _waiting_pods(snapshot, subject):
+        with _editing(snapshot, pod) as document:
             edit(document["spec"])
     if subject.kind is kinds.JOB:
-        with _editing(stage, stage.store.of(kinds.JOB)[subject.key]) as document:
+        with _editing(snapshot, snapshot.store.of(kinds.JOB)[subject.key]) as document:
             for task in document["spec"]["tasks"]:
                 edit(task["template"]["spec"])
 
@@ -147,8 +149,8 @@ def _ask_less(spec: Json, change: changes.AskLess) -> None:
                 amounts[change.resource] = change.after
 
 
-def _lower_min_resources(stage: Snapshot, subject: Subject, change: changes.AskLess) -> None:
-    with _editing(stage, stage.store.of(subject.kind)[subject.key]) as document:
+def _lower_min_resources(snapshot: Snapshot, subject: Subject, change: changes.AskLess) -> None:
+    with _editing(snapshot, snapshot.store.of(subject.kind)[subject.key]) as document:
         minimum = document["spec"].get("minResources") or {}
         if change.resource in minimum:
             [(name, amount)] = read_amounts({change.resource: minimum[change.resource]}, "")

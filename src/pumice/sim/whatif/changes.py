@@ -8,10 +8,12 @@ from pumice.api.constraints import Toleration
 
 
 class _Change(Struct, frozen=True, tag_field="type", rename="camel", omit_defaults=True):
-    pass
+    """A change to the cluster or to the job."""
 
 
 class RaiseLimit(_Change, frozen=True, tag="raiseLimit"):
+    """A higher limit for a queue or a ResourceQuota."""
+
     kind: str  # "Queue", "ResourceQuota", or "queues.yaml" for whatever a YuniKorn configuration limits
     name: str  # of a ResourceQuota, NAMESPACE/NAME
     resource: str
@@ -21,31 +23,45 @@ class RaiseLimit(_Change, frozen=True, tag="raiseLimit"):
 
 
 class OpenQueue(_Change, frozen=True, tag="openQueue"):
+    """A closed queue that is opened."""
+
     name: str
 
 
 class Finish(_Change, frozen=True, tag="finish"):
+    """Running pods that end."""
+
     pods: tuple[str, ...]
 
 
 class AddNodes(_Change, frozen=True, tag="addNodes"):
+    """More nodes like one that is there."""
+
     like: str
     count: int
 
 
 class Uncordon(_Change, frozen=True, tag="uncordon"):
+    """Cordoned nodes that take pods again."""
+
     nodes: tuple[str, ...]
 
 
 class Tolerate(_Change, frozen=True, tag="tolerate"):
+    """A toleration that is added to the job's pods."""
+
     toleration: Toleration
 
 
 class DropNodeSelector(_Change, frozen=True, tag="dropNodeSelector"):
+    """A key that is taken out of the pods' node selector."""
+
     key: str
 
 
 class LiftGates(_Change, frozen=True, tag="liftGates"):
+    """Scheduling gates that are removed."""
+
     gates: tuple[str, ...]
 
 
@@ -58,12 +74,16 @@ class Operation(Struct, frozen=True):
 
 
 class Shrink(_Change, frozen=True, tag="shrink"):
+    """A smaller minimum for the gang."""
+
     before: int
     after: int
     patch: tuple[Operation, ...]  # to the Job or the PodGroup
 
 
 class AskLess(_Change, frozen=True, tag="askLess"):
+    """A smaller request for each pod."""
+
     resource: str
     before: str
     after: str

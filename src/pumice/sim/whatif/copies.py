@@ -1,7 +1,7 @@
-"""A fresh copy of a stage for each rehearsal.
+"""A fresh copy of a snapshot for each dry run.
 
-A small one is simply built again. Building a large one takes seconds, so a process is forked while the stage is still
-untouched, and it forks again for each rehearsal. That costs only the memory that the rehearsal writes to.
+A small one is simply built again. Building a large one takes seconds, so a process is forked while the snapshot is
+still untouched, and it forks again for each dry run. That costs only the memory that the dry run writes to.
 """
 
 from __future__ import annotations
@@ -26,35 +26,45 @@ FORKED_FROM = 2000
 
 
 class Copies(Protocol):
-    def run(self, errand: Callable[[DryRun], T]) -> T:
-        """The errand and its result must be such as can be pickled."""
+    """A source of fresh dry runs from one snapshot."""
+
+    def run(self, task: Callable[[DryRun], T]) -> T:
+        """The task and its result must be such as can be pickled."""
 
 
-def copies_of(stage: Snapshot) -> Copies:
-    """Call it before anything more is done to the stage."""
-    return _Forked(stage) if can_fork() and len(stage.script.manifests.objects) >= FORKED_FROM else _Rebuilt(stage)
+def copies_of(snapshot: Snapshot) -> Copies:
+    """Call it before anything more is done to the snapshot."""
+    return (
+        _Forked(snapshot)
+        if can_fork() and len(snapshot.script.manifests.objects) >= FORKED_FROM
+        else _Rebuilt(snapshot)
+    )
 
 
 class _Rebuilt:
-    def __init__(self, stage: Snapshot) -> None:
-        self._script, self._policy = stage.script, stage.policy
+    """Copies that are built from the input."""
 
-    def run(self, errand: Callable[[DryRun], T]) -> T:
-        return errand(DryRun(Snapshot(self._script, self._policy)))
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._script, self._policy = snapshot.script, snapshot.policy
+
+    def run(self, task: Callable[[DryRun], T]) -> T:
+        return task(DryRun(Snapshot(self._script, self._policy)))
 
 
 class _Forked:
-    def __init__(self, stage: Snapshot) -> None:
-        self._pipe, far_end = Pipe()
-        if not (backfill := fork()):
-            self._pipe.close()
-            _keep(stage, far_end)
-        far_end.close()
-        weakref.finalize(self, _dismiss, backfill, self._pipe, os.getpid())
+    """Copies that are forked from a process which keeps the snapshot untouched."""
 
-    def run(self, errand: Callable[[DryRun], T]) -> T:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._pipe, far_end = Pipe()
+        if not (server_pid := fork()):
+            self._pipe.close()
+            _fork_for_each_task(snapshot, far_end)
+        far_end.close()
+        weakref.finalize(self, _stop_server, server_pid, self._pipe, os.getpid())
+
+    def run(self, task: Callable[[DryRun], T]) -> T:
         try:
-            self._pipe.send(errand)
+            self._pipe.send(task)
             failure, result = self._pipe.recv()
         except (EOFError, BrokenPipeError):
             raise OSError("a trial's process has died; it may have run out of memory") from None
@@ -64,18 +74,18 @@ class _Forked:
         return answer
 
 
-def _keep(stage: Snapshot, pipe: Connection[Any, Any]) -> NoReturn:
-    """Runs one errand after another, each in a process of its own, until the pipe is closed.
+def _fork_for_each_task(snapshot: Snapshot, pipe: Connection[Any, Any]) -> NoReturn:
+    """Runs one task after another, each in a process of its own, until the pipe is closed.
 
-    Forking and exiting take as long as a trial does, so the next process is forked as soon as one has its errand.
+    Forking and exiting take as long as a trial does, so the next process is forked as soon as one has its task.
     """
     try:
         os.setpgid(0, 0)
-        rehearsal, previous = DryRun(stage), 0
+        dry_run, previous = DryRun(snapshot), 0
         while True:
             heard, tell = os.pipe()
             if not (child := fork()):
-                _serve(rehearsal, pipe, tell)
+                _run_one_task(dry_run, pipe, tell)
             os.close(tell)
             if (previous and os.waitpid(previous, 0)[1]) or not os.read(heard, 1):
                 break
@@ -88,13 +98,13 @@ def _keep(stage: Snapshot, pipe: Connection[Any, Any]) -> NoReturn:
         os._exit(0)
 
 
-def _serve(rehearsal: DryRun, pipe: Connection[Any, Any], tell: int) -> NoReturn:
+def _run_one_task(dry_run: DryRun, pipe: Connection[Any, Any], tell: int) -> NoReturn:
     status = 1
     try:
-        errand = pipe.recv()
+        task = pipe.recv()
         os.write(tell, b".")
         try:
-            answer = "", errand(rehearsal)
+            answer = "", task(dry_run)
         except Exception:
             answer = traceback.format_exc(), None
         pipe.send(answer)
@@ -103,11 +113,11 @@ def _serve(rehearsal: DryRun, pipe: Connection[Any, Any], tell: int) -> NoReturn
         os._exit(status)
 
 
-def _dismiss(backfill: int, pipe: Connection[Any, Any], owner: int) -> None:
+def _stop_server(server_pid: int, pipe: Connection[Any, Any], owner: int) -> None:
     if os.getpid() == owner:  # and not a later fork, which has its own copy of this
         pipe.close()
         for end in (os.killpg, os.kill):
             with suppress(ProcessLookupError, PermissionError):
-                end(backfill, signal.SIGKILL)
+                end(server_pid, signal.SIGKILL)
         with suppress(ChildProcessError):
-            os.waitpid(backfill, 0)
+            os.waitpid(server_pid, 0)

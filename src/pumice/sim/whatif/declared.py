@@ -1,4 +1,4 @@
-"""A world that knows only what a real cluster would. Of `sim.pumice/*`, only the order of submission counts."""
+"""A fake cluster that knows only what a real one would. Of `sim.pumice/*`, only the order of submission counts."""
 
 from __future__ import annotations
 
@@ -21,12 +21,15 @@ _SECONDS_BETWEEN_ARRIVALS = 1e-6  # enough to order them, and too little to show
 
 
 class DeclaredKubelets(Kubelets):
-    """No pod ends of itself until `keep_time` is called. Then each runs for as long as it declares, and succeeds."""
+    """Kubelets that go by declared run times.
 
-    _keeps_time = False
+    No pod ends of itself until `honor_run_times` is called. Then each runs for as long as it declares, and succeeds.
+    """
 
-    def keep_time(self) -> None:
-        self._keeps_time = True
+    _honors_run_times = False
+
+    def honor_run_times(self) -> None:
+        self._honors_run_times = True
         # Pods of one template share these values, so most of a large cluster is settled by a look-up.
         known: dict[Hashable, float] = {}
         for pod in self._server.store.of(POD).values():
@@ -50,17 +53,20 @@ class DeclaredKubelets(Kubelets):
         pass
 
     def _is_finite(self, pod: Pod) -> bool:
-        return self._keeps_time and self.declared_end(pod) < NEVER
+        return self._honors_run_times and self.declared_end(pod) < NEVER
 
     def _endings(self, pod: Pod) -> tuple[float, float]:
-        return self.declared_end(pod) if self._keeps_time else NEVER, NEVER
+        return self.declared_end(pod) if self._honors_run_times else NEVER, NEVER
 
     def _exit_code(self, pod: Pod) -> int:
         return 0
 
 
 class DeclaredCluster(FakeCluster):
-    """Everything is there from the start. What a simulation would submit later is a moment younger, so it waits."""
+    """A fake cluster for dry runs.
+
+    Everything is there from the start. What a simulation would submit later is a moment younger, so it waits.
+    """
 
     kubelets: DeclaredKubelets
 

@@ -1,7 +1,7 @@
-"""Playing a stage forward with the real controllers and the real scheduler, to see who starts and when.
+"""Playing a snapshot forward with the real controllers and the real scheduler, to see who starts and when.
 
-All else that waits takes part, so room that a change makes may go to a job that is further ahead. A rehearsal uses up
-its stage: `copies` gives each a fresh one.
+All else that waits takes part, so room that a change makes may go to a job that is further ahead. A dry run uses up
+its snapshot: `copies` gives each a fresh one.
 """
 
 from __future__ import annotations
@@ -30,48 +30,55 @@ _WORK_OF_A_ROUND = 4
 
 
 class Trial(NamedTuple):
+    """Whether a remedy started the job, and the work that it took to find out."""
+
     starts: bool
     work: int
 
 
 class Forecast(NamedTuple):
+    """When the jobs that were asked about will start."""
+
     starts: dict[str, float]  # by UID
     until: float  # how far it was played
     is_cut_short: bool
-    lingering: int  # pods that were still running at the end, DaemonSets' apart
+    still_running: int  # pods that were still running at the end, DaemonSets' apart
 
 
 class DryRun(Listener):
-    """Work is counted in changes, writes and placements, so that a limit on it gives the same answer every time."""
+    """One run forward from a snapshot.
 
-    def __init__(self, stage: Snapshot) -> None:
-        self._stage, self._world, self._engine = stage, stage.world, stage.engine
+    Work is counted in changes, writes and placements, so that a limit on it gives the same answer every time.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._cluster, self._engine = snapshot, snapshot.cluster, snapshot.engine
         self._starts: dict[str, float] = {}
-        self._work = self._told = 0
+        self._work = self._journal_position = 0
         # What a CronJob makes is a new arrival.
         controllers = [each for each in standard_controllers() if not isinstance(each, CronJobController)]
-        self._reconciler = self._engine.start_controllers([*controllers, *stand_ins(stage.script.kinds)])
-        self._rouser = LazyControllers(self._engine.store, self._reconciler, stage.pending)
-        pods = stage.store.of(kinds.POD).values()
+        self._reconciler = self._engine.start_controllers([*controllers, *stand_ins(snapshot.script.kinds)])
+        self._lazy_controllers = LazyControllers(self._engine.store, self._reconciler, snapshot.pending)
+        pods = snapshot.store.of(kinds.POD).values()
         for pod in [
             pod for pod in pods if pod.deleted is not None or (pod.status.phase == "Pending" and pod.node_name)
         ]:
-            self._world.kubelets.see_pod(pod, None)
-        self._loop = Loop(self._world, self._engine, [self])
-        self._loop.write(stage.unwritten)
+            self._cluster.kubelets.see_pod(pod, None)
+        self._loop = Loop(self._cluster, self._engine, [self])
+        self._loop.write(snapshot.unwritten)
         self._loop.deliver()
 
     def trial(self, subject: Subject, remedy: Remedy, most_work: int) -> Trial:
         """Whether the subject starts without any other pod having to end, but those that are evicted or leaving."""
         for change in remedy:
-            apply(self._stage, subject, change)
-        binder, timers = self._engine.scheduler.binder, self._world.kubelets.timers
-        self._work = len(self._stage.pending)
+            apply(self._snapshot, subject, change)
+        binder, timers = self._engine.scheduler.binder, self._cluster.kubelets.timers
+        self._work = len(self._snapshot.pending)
         while (following := self._round()) < NEVER and subject.uid not in self._starts:
             is_at_rest = not self._engine.busy and timers.earliest() == NEVER and not binder.bindings
             if is_at_rest or self._work > most_work:
                 break
-            self._stage.server.now = following
+            self._snapshot.server.now = following
         if subject.only_admitted:
             gang = self._engine.cluster.gangs[subject.kind, subject.key]
             return Trial(self._engine.scheduler.admission.has_admitted(gang), self._work)
@@ -79,8 +86,8 @@ class DryRun(Listener):
 
     def forecast(self, uids: Collection[str], most_work: int) -> Forecast:
         """Plays on declared run times until all of these jobs and pods have started, or nothing more can happen."""
-        server, journal, kubelets = self._stage.server, self._world.journal, self._world.kubelets
-        kubelets.keep_time()
+        server, journal, kubelets = self._snapshot.server, self._cluster.journal, self._cluster.kubelets
+        kubelets.honor_run_times()
         waiting, idle_rounds, progress = list(uids), 0, 0
         while (following := self._round()) < END_OF_TIME and self._work <= most_work:
             while waiting and waiting[-1] in self._starts:
@@ -99,7 +106,7 @@ class DryRun(Listener):
 
     def delivering(self, changes: Sequence[Change]) -> None:
         for change in changes:
-            self._rouser.before(object_of(change))
+            self._lazy_controllers.before(object_of(change))
         self._work += len(changes)
 
     def sending(self, effects: Sequence[Effect], now: float) -> None:
@@ -107,7 +114,7 @@ class DryRun(Listener):
 
     def _round(self) -> float:
         """Does what is due, and returns when there will be more."""
-        log, now = self._engine.cluster.placements.log, self._stage.server.now
+        log, now = self._engine.cluster.placements.log, self._snapshot.server.now
         placed = log.end
         following = self._loop.step(now)
         self._work += _WORK_OF_A_ROUND + log.end - placed
@@ -117,8 +124,11 @@ class DryRun(Listener):
 
     def _note_starts(self, now: float) -> None:
         """Once the engine is at rest, since a pod that is bound and evicted at one instant has not started."""
-        journal, pods = self._world.journal, self._stage.store.of(kinds.POD)
-        bound, self._told = [each.subject for each in journal[self._told :] if each.type == BOUND], len(journal)
+        journal, pods = self._cluster.journal, self._snapshot.store.of(kinds.POD)
+        bound, self._journal_position = (
+            [each.subject for each in journal[self._journal_position :] if each.type == BOUND],
+            len(journal),
+        )
         gangs: dict[Gang, Pod] = {}
         for each in bound:
             if (pod := pods.get(each.key)) is None or pod.uid != each.uid or pod.deleted is not None:

@@ -19,72 +19,76 @@ _SPARE_NODES = 64
 _MOST_PODS = 1000
 
 
-def in_its_way(case: WaitingJob, limits: Sequence[Limit], others: int) -> tuple[list[str], int]:
+def in_its_way(waiting: WaitingJob, limits: Sequence[Limit], others: int) -> tuple[list[str], int]:
     """The pods, and how many of the first would do if nothing else waited."""
     limits = [each for each in limits if each.excess > 0]
-    rows = [_nearest_rows(case, shape, min(others, _MOST_PODS)) for shape in case.shapes]
+    rows = [_nearest_rows(waiting, shape, min(others, _MOST_PODS)) for shape in waiting.shapes]
     chosen: dict[str, Placement] = {}
-    clearings = [_clearings(case, shape, own, limits, chosen) for shape, own in zip(case.shapes, rows, strict=True)]
-    for shape, own, clearing in zip(case.shapes, rows, clearings, strict=True):
+    clearings = [
+        _clearings(waiting, shape, own, limits, chosen) for shape, own in zip(waiting.shapes, rows, strict=True)
+    ]
+    for shape, own, clearing in zip(waiting.shapes, rows, clearings, strict=True):
         lack = shape.count - int(np.sum(shape.room[shape.open_but_for()], dtype=np.int64))
-        lack = max(lack, case.lack if shape is case.shapes[0] else 0)
+        lack = max(lack, waiting.lack if shape is waiting.shapes[0] else 0)
         while lack > 0 and own and (step := next(clearing, None)):
             lack -= step
-    holders = [_holders(case, limit) for limit in limits]
+    holders = [_holders(waiting, limit) for limit in limits]
     for limit, held in zip(limits, holders, strict=True):
-        _relieve(case, limit, held, chosen, limit.excess)
+        _relieve(waiting, limit, held, chosen, limit.excess)
     guess = len(chosen)
     # Others may be ahead of it, and what is in its way may be no resource at all, but a port or a pod that it shuns.
     for limit, held in zip(limits, holders, strict=True):
-        _relieve(case, limit, held, chosen, limit.held)
+        _relieve(waiting, limit, held, chosen, limit.held)
     for clearing in clearings:
         while len(chosen) < _MOST_PODS and next(clearing, None):
             pass
     for row in (row for own in rows for row in own if len(chosen) < _MOST_PODS):
-        chosen |= {each.pod.key: each for each in _mortal(case, row)}
+        chosen |= {each.pod.key: each for each in _finishable(waiting, row)}
     return list(chosen)[: max(guess, _MOST_PODS)], guess
 
 
-def _nearest_rows(case: WaitingJob, shape: Shape, others: int) -> list[int]:
-    table = case.cluster.nodes
+def _nearest_rows(waiting: WaitingJob, shape: Shape, others: int) -> list[int]:
+    table = waiting.cluster.nodes
     is_open = shape.open_but_for() & (shape.per_node > 0)
     shortfall = np.zeros(len(table))
     for name, size in shape.amounts.items():
         after_those_that_fit = table.resource(name).free.astype(float) - shape.room * float(size)
         shortfall += np.maximum(size - after_those_that_fit, 0) / max(size, 1)
-    worth = (np.minimum(shape.per_node, case.size) * 1e3 + np.minimum(shape.room, case.size) * 10 - shortfall) * is_open
-    rows = np.flatnonzero(is_open & best_domain(case, worth)).tolist()
-    busy = [row for row in rows if case.cluster.placements.on_row.get(row)]
+    worth = (
+        np.minimum(shape.per_node, waiting.size) * 1e3 + np.minimum(shape.room, waiting.size) * 10 - shortfall
+    ) * is_open
+    rows = np.flatnonzero(is_open & best_domain(waiting, worth)).tolist()
+    busy = [row for row in rows if waiting.cluster.placements.on_row.get(row)]
     lacks: list[float] = shortfall.tolist()
     # Room that is made where its own queue has pods gives quota back as well.
-    own = set(_rows_of_queue(case))
-    count = 2 * case.size + others + _SPARE_NODES
+    own = set(_rows_of_queue(waiting))
+    count = 2 * waiting.size + others + _SPARE_NODES
     nearest = nsmallest(count, busy, key=lambda row: (lacks[row], table.names[row]))
     return list(dict.fromkeys([*nearest, *[row for row in busy if row in own][:count]]))
 
 
-def _rows_of_queue(case: WaitingJob) -> Iterator[int]:
-    queue = case.job.queue
-    for gang in case.cluster.gangs.values() if queue.is_bounded else ():
+def _rows_of_queue(waiting: WaitingJob) -> Iterator[int]:
+    queue = waiting.job.queue
+    for gang in waiting.cluster.gangs.values() if queue.is_bounded else ():
         if gang.job is not None and gang.job.queue is queue:
             yield from (each.row for each in gang.placements.values())
 
 
 def _clearings(
-    case: WaitingJob, shape: Shape, rows: list[int], limits: Sequence[Limit], chosen: dict[str, Placement]
+    waiting: WaitingJob, shape: Shape, rows: list[int], limits: Sequence[Limit], chosen: dict[str, Placement]
 ) -> Iterator[int]:
     """Adds to `chosen` the fewest pods whose going makes room for one more, again and again."""
-    table, amounts = case.cluster.nodes, shape.amounts
+    table, amounts = waiting.cluster.nodes, shape.amounts
 
     def offer(row: int, slots: int) -> tuple[int, int, str, int, int, list[Placement]] | None:
-        residents = _mortal(case, row)
+        residents = _finishable(waiting, row)
         short = Counter({name: size * slots - int(table.resource(name).free[row]) for name, size in amounts.items()})
         alike: dict[tuple[Amounts, int], list[Placement]] = {}  # by their charge, and how many limits they relieve
         for each in residents:
             if each.pod.key in chosen:
                 short.subtract(dict(each.pod.spec.requests.charge))
             else:
-                alike.setdefault((each.pod.spec.requests.charge, _frees(case, each, limits)), []).append(each)
+                alike.setdefault((each.pod.spec.requests.charge, _frees(waiting, each, limits)), []).append(each)
         going = []
         while short := +short:
             left = (kind for kind, pods in alike.items() if pods)
@@ -93,7 +97,7 @@ def _clearings(
                 return None
             going.append(alike[best].pop(0))
             short.subtract(dict(best[0]))
-        return len(going), -sum(_frees(case, each, limits) for each in going), table.names[row], row, slots, going
+        return len(going), -sum(_frees(waiting, each, limits) for each in going), table.names[row], row, slots, going
 
     offers = [found for row in rows if (found := offer(row, int(shape.room[row]) + 1))]
     heapify(offers)
@@ -101,7 +105,7 @@ def _clearings(
         *_, row, slots, going = heappop(offers)
         chosen |= {each.pod.key: each for each in going}
         yield 1
-        if slots < case.size + _MOST_PODS and (following := offer(row, slots + 1)):
+        if slots < waiting.size + _MOST_PODS and (following := offer(row, slots + 1)):
             heappush(offers, following)
 
 
@@ -109,33 +113,33 @@ def _eases(charge: Amounts, short: Counter[str]) -> float:
     return sum(min(size / short[name], 1) for name, size in charge if name in short)
 
 
-def _frees(case: WaitingJob, placement: Placement, limits: Sequence[Limit]) -> int:
-    return sum(_share(case, placement, limit) > 0 for limit in limits)
+def _frees(waiting: WaitingJob, placement: Placement, limits: Sequence[Limit]) -> int:
+    return sum(_share(waiting, placement, limit) > 0 for limit in limits)
 
 
-def _share(case: WaitingJob, placement: Placement, limit: Limit) -> int:
+def _share(waiting: WaitingJob, placement: Placement, limit: Limit) -> int:
     """How much of a limit a pod takes up."""
     if limit.account is None:
-        if placement.pod.namespace != case.obj.namespace:
+        if placement.pod.namespace != waiting.obj.namespace:
             return 0
     elif placement.job is None or limit.account not in placement.job.all_accounts():
         return 0
     return 1 if limit.term in (JOBS, "count/pods") else dict(placement.amounts).get(limit.resource, 0)
 
 
-def _holders(case: WaitingJob, limit: Limit) -> list[tuple[int, Placement]]:
+def _holders(waiting: WaitingJob, limit: Limit) -> list[tuple[int, Placement]]:
     """The pods that count towards a limit, each with how much."""
-    placed: Iterable[Placement] = case.cluster.placements.by_uid.values() if limit.held else ()
+    placed: Iterable[Placement] = waiting.cluster.placements.by_uid.values() if limit.held else ()
     if isinstance(limit.account, Queue):
         placed = [each for each in placed if each.job and limit.account in each.job.queue.path]
-    return [(size, each) for each in placed if (size := _share(case, each, limit)) and _is_mortal(case, each)]
+    return [(size, each) for each in placed if (size := _share(waiting, each, limit)) and _can_finish(waiting, each)]
 
 
 def _relieve(
-    case: WaitingJob, limit: Limit, holders: list[tuple[int, Placement]], chosen: dict[str, Placement], excess: int
+    waiting: WaitingJob, limit: Limit, holders: list[tuple[int, Placement]], chosen: dict[str, Placement], excess: int
 ) -> None:
     """Adds the largest of the holders to `chosen`, until those come to so much."""
-    excess -= sum(_share(case, each, limit) for each in chosen.values())
+    excess -= sum(_share(waiting, each, limit) for each in chosen.values())
     if limit.term == JOBS:  # an application gives up its place only with its last pod
         assert limit.account is not None
         sizes = {uid: (count, uid) for uid, count in limit.account.jobs.items()}
@@ -147,12 +151,12 @@ def _relieve(
             chosen[each.pod.key], excess = each, excess - size
 
 
-def _mortal(case: WaitingJob, row: int) -> list[Placement]:
-    return [each for each in case.cluster.placements.on_row[row].values() if _is_mortal(case, each)]
+def _finishable(waiting: WaitingJob, row: int) -> list[Placement]:
+    return [each for each in waiting.cluster.placements.on_row[row].values() if _can_finish(waiting, each)]
 
 
-def _is_mortal(case: WaitingJob, placement: Placement) -> bool:
+def _can_finish(waiting: WaitingJob, placement: Placement) -> bool:
     """A pod that belongs to its node never finishes, one that is leaving will anyway, and its own are no obstacle."""
     pod = placement.pod
     is_of_node = any(owner.kind in ("DaemonSet", "Node") for owner in pod.owners)
-    return not is_of_node and pod.deleted is None and (case.gang is None or placement.gang is not case.gang)
+    return not is_of_node and pod.deleted is None and (waiting.gang is None or placement.gang is not waiting.gang)

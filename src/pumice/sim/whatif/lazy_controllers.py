@@ -19,17 +19,20 @@ _WORKLOADS = (kinds.JOB, kinds.BATCH_JOB, kinds.DEPLOYMENT, kinds.REPLICA_SET, k
 
 
 class LazyControllers:
-    """A workload that has its pods, and none that waits, is left out until it or something that it owns changes."""
+    """What the controllers have been shown of the store.
+
+    A workload that has its pods, and none that waits, is left out until it or something that it owns changes.
+    """
 
     def __init__(self, store: Store, reconciler: Reconciler, pending: Iterable[Pod]) -> None:
         self._store, self._reconciler = store, reconciler
         self._workloads = {obj.uid: obj for kind in _WORKLOADS for obj in store.of(kind).values()}
         self._kinds = [kind for kind in kinds.ALL if store.of(kind)]
-        self._roused: set[str] = set()  # the UIDs of workloads that have been shown with all that they own
+        self._activated: set[str] = set()  # the UIDs of workloads that have been shown with all that they own
         self._shown: set[str] = set()
         for kind in self._kinds:
             for obj in store.of(kind).values() if kind is not kinds.POD else ():
-                if not self._rests(obj) if kind in _WORKLOADS else not self._is_of_a_workload(obj):
+                if not self._is_idle(obj) if kind in _WORKLOADS else not self._is_of_a_workload(obj):
                     self.before(obj)
         for pod in pending:
             self.before(pod)
@@ -41,13 +44,13 @@ class LazyControllers:
             if (old := self._store.get(changed.kind, changed.key)) is not None and old.uid == changed.uid:
                 self._reconciler.changed(None, old)
             if changed.uid in self._workloads:
-                self._rouse(changed.uid)
+                self._activate(changed.uid)
             for owner in changed.owners:
-                self._rouse(owner.uid)
+                self._activate(owner.uid)
 
-    def _rouse(self, uid: str) -> None:
-        if uid not in self._roused and (workload := self._workloads.get(uid)) is not None:
-            self._roused.add(uid)
+    def _activate(self, uid: str) -> None:
+        if uid not in self._activated and (workload := self._workloads.get(uid)) is not None:
+            self._activated.add(uid)
             self.before(workload)
             for kind in self._kinds:
                 for obj in self._store.owned(kind, uid).values():
@@ -56,7 +59,7 @@ class LazyControllers:
     def _is_of_a_workload(self, obj: Object) -> bool:
         return any(owner.uid in self._workloads for owner in obj.owners)
 
-    def _rests(self, workload: Object) -> bool:
+    def _is_idle(self, workload: Object) -> bool:
         owned = self._store.owned(kinds.REPLICA_SET if workload.kind is kinds.DEPLOYMENT else kinds.POD, workload.uid)
         if workload.kind is kinds.JOB and (job := self._store.get(kinds.JOB, workload.key)) is not None:
             phase = job.body.status.state.phase

@@ -1,4 +1,4 @@
-"""The limits that may stand in a job's way, as levers: its queues', and its namespace's ResourceQuotas."""
+"""The limits that may stand in a job's way, as adjustments: its queues', and its namespace's ResourceQuotas."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from pumice.sim.whatif.search import Adjustment, switch
 from pumice.sim.whatif.waiting_job import WaitingJob
 
 
-class Backlog:
+class WaitingDemand:
     """All that waits, summed up: a bound on what others could take of any change."""
 
     def __init__(self, cluster: Cluster, invalid_jobs: set[str]) -> None:
@@ -56,6 +56,8 @@ class Backlog:
 
 
 class Limit(NamedTuple):
+    """One limit on one resource, with what is held of it and what the job wants."""
+
     change: Callable[..., RaiseLimit]  # takes `before` and `after`
     title: str
     term: str
@@ -76,10 +78,10 @@ class Limit(NamedTuple):
     def __str__(self) -> str:
         return f"{self.title} is at {spell(self.resource, self.held)} of {in_words(self.resource, self.limit)}"
 
-    def lever(self, backlog: Backlog, *, once_empty: bool = False, grain: int = 0) -> Adjustment:
-        """`grain` is the step by which another lever changes what pods ask for, if one does."""
-        step = 1 if self.term == JOBS else gcd(backlog.step(self.term), self.held, self.wanted, grain) or 1
-        base, others = self.limit // step, backlog.terms["pods" if self.term == JOBS else self.term]
+    def adjustment(self, demand: WaitingDemand, *, once_empty: bool = False, grain: int = 0) -> Adjustment:
+        """`grain` is the step by which another adjustment changes what pods ask for, if one does."""
+        step = 1 if self.term == JOBS else gcd(demand.step(self.term), self.held, self.wanted, grain) or 1
+        base, others = self.limit // step, demand.terms["pods" if self.term == JOBS else self.term]
 
         def raised(steps: int) -> RaiseLimit:
             return self.change(
@@ -92,20 +94,20 @@ class Limit(NamedTuple):
         return Adjustment(raised, max(needed, 0), max(needed + others // step, 0))
 
 
-def limits_on(case: WaitingJob) -> list[Limit]:
-    return [*_of_accounts(case), *_of_quotas(case)]
+def limits_on(waiting: WaitingJob) -> list[Limit]:
+    return [*_of_accounts(waiting), *_of_quotas(waiting)]
 
 
-def locks_on(case: WaitingJob) -> list[Adjustment]:
+def prerequisites(waiting: WaitingJob) -> list[Adjustment]:
     """What must be undone whatever else is done."""
-    queues = case.cluster.store.of(QUEUE)
-    closed = [each.name for each in reversed(case.job.queue.path) if not each.spec.is_open and each.name in queues]
-    gates = tuple(sorted({gate for pod in case.pods for gate in pod.spec.gates}))
+    queues = waiting.cluster.store.of(QUEUE)
+    closed = [each.name for each in reversed(waiting.job.queue.path) if not each.spec.is_open and each.name in queues]
+    gates = tuple(sorted({gate for pod in waiting.pods for gate in pod.spec.gates}))
     return [*(switch(OpenQueue(name)) for name in closed), *([switch(LiftGates(gates))] if gates else [])]
 
 
-def _of_accounts(case: WaitingJob) -> Iterator[Limit]:
-    job, kind = case.job, "queues.yaml" if case.cluster.applications else QUEUE.name
+def _of_accounts(waiting: WaitingJob) -> Iterator[Limit]:
+    job, kind = waiting.job, "queues.yaml" if waiting.cluster.applications else QUEUE.name
     for account in job.all_accounts():
         holder, _, name = (
             ("", "", account.name) if isinstance(account, Queue) else account.title.rpartition(" in queue ")
@@ -114,21 +116,23 @@ def _of_accounts(case: WaitingJob) -> Iterator[Limit]:
         if account.most_jobs and job.needs_slot:
             of_jobs = partial(change, resource=JOBS)
             yield Limit(of_jobs, account.title, JOBS, len(account.jobs), 1, account.most_jobs, account)
-        for resource, amount in case.wanted:
+        for resource, amount in waiting.wanted:
             if (limit := account.limit.get(resource)) is not None:
                 of_resource = partial(change, resource=resource)
                 held = account.held(resource) + account.elsewhere.get(resource, 0)
                 yield Limit(of_resource, account.title, resource, held, amount, limit, account)
 
 
-def _of_quotas(case: WaitingJob) -> Iterator[Limit]:
+def _of_quotas(waiting: WaitingJob) -> Iterator[Limit]:
     """A quota has let in the pods that exist, and has no more say over them."""
-    quotas = [each for each in case.cluster.store.of(RESOURCE_QUOTA).values() if each.namespace == case.obj.namespace]
+    quotas = [
+        each for each in waiting.cluster.store.of(RESOURCE_QUOTA).values() if each.namespace == waiting.obj.namespace
+    ]
     wanted: Counter[str] = Counter()
-    if not case.pods and case.gang and case.gang.group:
-        for name, amount in read_amounts(case.gang.group.body.spec.min_resources, ""):
+    if not waiting.pods and waiting.gang and waiting.gang.group:
+        for name, amount in read_amounts(waiting.gang.group.body.spec.min_resources, ""):
             wanted[name] = wanted[f"requests.{name}"] = amount
-    for pod in case.pods[len(case.pods) - case.unmade : case.size] if quotas else ():
+    for pod in waiting.pods[len(waiting.pods) - waiting.unmade : waiting.size] if quotas else ():
         wanted.update(dict(Demand.of_fields(pod.spec)))
     for quota in quotas:
         spec, used = quota.body.spec, quota.body.status.used

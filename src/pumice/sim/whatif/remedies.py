@@ -1,4 +1,4 @@
-"""The smallest changes that would start a job, each proved by a rehearsal."""
+"""The smallest changes that would start a job, each proved by a dry run."""
 
 from __future__ import annotations
 
@@ -7,48 +7,55 @@ from collections.abc import Callable, Iterator, Sequence
 from pumice.sim.whatif import room, smaller
 from pumice.sim.whatif.changes import Finish, Remedy
 from pumice.sim.whatif.finishing import in_its_way
-from pumice.sim.whatif.limits import Backlog, limits_on, locks_on
+from pumice.sim.whatif.limits import WaitingDemand, limits_on, prerequisites
 from pumice.sim.whatif.search import Adjustment, Starts, least, remedy, switch
 from pumice.sim.whatif.waiting_job import WaitingJob
 
 
 def find_remedies(
-    case: WaitingJob, backlog: Backlog, starts: Starts, can_afford: Callable[[int], bool]
+    waiting: WaitingJob, demand: WaitingDemand, starts: Starts, can_afford: Callable[[int], bool]
 ) -> Iterator[Remedy]:
     """For a job that does not start as things are. `can_afford` says whether so many trials may go on one detail."""
-    locks, limits = locks_on(case), limits_on(case)
-    others = max(backlog.terms["pods"] - len(case.pods), 0)
-    quota = [lever for each in limits if (lever := each.lever(backlog)).most]
+    required, limits = prerequisites(waiting), limits_on(waiting)
+    others = max(demand.terms["pods"] - len(waiting.pods), 0)
+    quota = [adjustment for each in limits if (adjustment := each.adjustment(demand)).most]
 
-    def proved(*levers: Adjustment, only_the_guess: bool = False) -> list[Remedy]:
-        steps = least(levers, starts, only_the_guess=only_the_guess)
-        return [] if steps is None else [remedy(levers, steps)]
+    def proved(*adjustments: Adjustment, only_the_guess: bool = False) -> list[Remedy]:
+        steps = least(adjustments, starts, only_the_guess=only_the_guess)
+        return [] if steps is None else [remedy(adjustments, steps)]
 
     # With too few nodes, quota alone can help only by letting it in to evict.
-    found = proved(*quota, *locks, only_the_guess=case.lack > 0) if quota or locks else []
+    found = proved(*quota, *required, only_the_guess=waiting.lack > 0) if quota or required else []
     yield from found
-    for levers in room.other_nodes(case) if case.pods and not found else ():
-        yield from proved(*levers, *quota, *locks)
-    for levers in smaller.fewer_pods(case, limits):
-        yield from proved(*levers, *locks)
-    for levers in smaller.smaller_pods(case) if case.pods else ():
-        finer = [lever for each in limits if (lever := each.lever(backlog, grain=smaller.grain(each.resource))).most]
-        yield from proved(*levers, *finer, *locks)
+    for adjustments in room.other_nodes(waiting) if waiting.pods and not found else ():
+        yield from proved(*adjustments, *quota, *required)
+    for adjustments in smaller.fewer_pods(waiting, limits):
+        yield from proved(*adjustments, *required)
+    for adjustments in smaller.smaller_pods(waiting) if waiting.pods else ():
+        finer = [
+            adjustment
+            for each in limits
+            if (adjustment := each.adjustment(demand, grain=smaller.grain(each.resource))).most
+        ]
+        yield from proved(*adjustments, *finer, *required)
 
-    pods, guess = in_its_way(case, limits, others)
-    rest = [*(lever for each in limits if (lever := each.lever(backlog, once_empty=True)).most), *locks]
+    pods, guess = in_its_way(waiting, limits, others)
+    rest = [
+        *(adjustment for each in limits if (adjustment := each.adjustment(demand, once_empty=True)).most),
+        *required,
+    ]
     if pods and (steps := least([_finishing(pods, guess), *rest], starts)) and steps[0]:
         besides, pods = remedy(rest, steps[1:]), pods[: steps[0]]
         if can_afford(len(pods)):
             pods = _needed(pods, lambda fewer: starts((Finish(tuple(fewer)), *besides)))
-        eased = [Adjustment(lever.change, count, count) for lever, count in zip(rest, steps[1:], strict=True)]
+        fixed = [Adjustment(adjustment.change, count, count) for adjustment, count in zip(rest, steps[1:], strict=True)]
         if len(pods) == steps[0] or not besides:
             yield Finish(tuple(pods)), *besides
         else:
-            yield from proved(switch(Finish(tuple(pods))), *eased)
+            yield from proved(switch(Finish(tuple(pods))), *fixed)
 
-    for levers in room.more_nodes(case, others) if case.pods and not found else ():
-        yield from proved(*levers, *quota, *locks)
+    for adjustments in room.more_nodes(waiting, others) if waiting.pods and not found else ():
+        yield from proved(*adjustments, *quota, *required)
 
 
 def _finishing(pods: Sequence[str], guess: int) -> Adjustment:

@@ -1,4 +1,4 @@
-"""Ways to more room for a job, as levers: more nodes, or leave to use some that are there."""
+"""Ways to more room for a job, as adjustments: more nodes, or permission to use some that are there."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from pumice.sim.whatif.waiting_job import Shape, WaitingJob
 _TAINTS, _CORDONS, _AFFINITY = "TaintToleration", "NodeUnschedulable", "NodeAffinity"
 _MOST_OF_A_SORT = 2
 _MOST_NEW_NODES = 2000
-_LARGEST_GUESS = 10_000  # a rehearsal makes each new node, and a minimum may be in the billions
+_LARGEST_GUESS = 10_000  # a dry run makes each new node, and a minimum may be in the billions
 # They mark a node that is broken, on its way out or the control plane's. Tolerating one is no advice to give.
 _NOT_TO_TOLERATE = (
     "node.kubernetes.io/",
@@ -33,71 +33,73 @@ _NOT_TO_TOLERATE = (
 )
 
 
-def best_domain(case: WaitingJob, worth: Vector) -> Mask:
+def best_domain(waiting: WaitingJob, worth: Vector) -> Mask:
     """Of the widest domains that the job may have, the one whose nodes are worth most together."""
-    gang, nodes = case.gang, Nodes(case.cluster.nodes)
+    gang, nodes = waiting.gang, Nodes(waiting.cluster.nodes)
     if gang is not None and gang.layout is not None and gang.layout.topology and gang.layout.topology.is_hard:
-        domains = Domains(case.picker, gang)
-        for tier in domains.allowed(PodSet.of(PendingUnit.of_gang(case.cluster, gang, case.pods)), domains.tree.top)[
-            -1:
-        ]:
+        domains = Domains(waiting.picker, gang)
+        for tier in domains.allowed(
+            PodSet.of(PendingUnit.of_gang(waiting.cluster, gang, waiting.pods)), domains.tree.top
+        )[-1:]:
             return nodes.among(tier.domains[int(np.argmax(tier.sum(worth)))].rows.tolist())
     return ~nodes.none()
 
 
-def more_nodes(case: WaitingJob, others: int) -> Iterator[list[Adjustment]]:
+def more_nodes(waiting: WaitingJob, others: int) -> Iterator[list[Adjustment]]:
     """One for each of the commonest kinds of node that could hold its pods. `others` is how many other pods wait."""
-    shape, table = case.shapes[0], case.cluster.nodes
+    shape, table = waiting.shapes[0], waiting.cluster.nodes
     is_open = shape.open_but_for() & (shape.per_node > 0)
     if not is_open.any():
         is_open = shape.open_but_for(_TAINTS) & (shape.per_node > 0)
-    is_open &= best_domain(case, (np.minimum(shape.room, case.size) + 1e-3) * is_open)
+    is_open &= best_domain(waiting, (np.minimum(shape.room, waiting.size) + 1e-3) * is_open)
     kinds: dict[Hashable, list[Node]] = {}
-    for node in _nodes(case, is_open):
-        if _untolerated(case, node) is not None:
+    for node in _nodes(waiting, is_open):
+        if _untolerated(waiting, node) is not None:
             # Like machines differ by a few pages of memory.
             size = tuple((name, amount >> 30 if amount >> 30 else amount) for name, amount in node.allocatable)
             kinds.setdefault((size, node.taints), []).append(node)
     for nodes in sorted(kinds.values(), key=len, reverse=True)[:_MOST_OF_A_SORT]:
         model = min(nodes, key=lambda node: node.name)
-        guess = -(-case.lack // int(shape.per_node[table.row_of[model.name]])) or 1
+        guess = -(-waiting.lack // int(shape.per_node[table.row_of[model.name]])) or 1
         if guess > _LARGEST_GUESS:
             continue
-        most = max(guess, min(case.size + others, _MOST_NEW_NODES))
-        yield [Adjustment(partial(AddNodes, model.name), guess, most), *_tolerating(_untolerated(case, model) or ())]
+        most = max(guess, min(waiting.size + others, _MOST_NEW_NODES))
+        yield [Adjustment(partial(AddNodes, model.name), guess, most), *_tolerating(_untolerated(waiting, model) or ())]
 
 
-def other_nodes(case: WaitingJob) -> Iterator[list[Adjustment]]:
+def other_nodes(waiting: WaitingJob) -> Iterator[list[Adjustment]]:
     """Nodes that have room for its pods, and are shut to them for one reason."""
-    tolerations = list(_tolerations(case))
-    cordons = list(_uncordoning(case))
+    tolerations = list(_tolerations(waiting))
+    cordons = list(_uncordoning(waiting))
     yield from (_tolerating(taints) for taints in tolerations)
-    yield from ([lever] for lever in cordons)
+    yield from ([adjustment] for adjustment in cordons)
     if len(tolerations) + len(cordons) > 1:
         yield [*cordons, *_tolerating(tuple({taint: None for taints in tolerations for taint in taints}))]
-    for shape in case.shapes[:1]:
+    for shape in waiting.shapes[:1]:
         keys = shape.pod.json()["spec"].get("nodeSelector") or {}
         if keys and _gained(shape, _AFFINITY).any():
             yield [switch(DropNodeSelector(key)) for key in sorted(keys)]
 
 
-def _tolerations(case: WaitingJob) -> Iterator[tuple[Taint, ...]]:
+def _tolerations(waiting: WaitingJob) -> Iterator[tuple[Taint, ...]]:
     room: Counter[tuple[Taint, ...]] = Counter()
-    for shape in case.shapes:
-        for node in _nodes(case, _gained(shape, _TAINTS)):
-            if taints := _untolerated(case, node):
-                room[taints] += min(int(shape.room[case.cluster.nodes.row_of[node.name]]), shape.count)
+    for shape in waiting.shapes:
+        for node in _nodes(waiting, _gained(shape, _TAINTS)):
+            if taints := _untolerated(waiting, node):
+                room[taints] += min(int(shape.room[waiting.cluster.nodes.row_of[node.name]]), shape.count)
     return (taints for taints, _ in room.most_common(_MOST_OF_A_SORT))
 
 
-def _uncordoning(case: WaitingJob) -> Iterator[Adjustment]:
-    shape, row_of = case.shapes[0], case.cluster.nodes.row_of
-    cordoned = [node for node in _nodes(case, _gained(shape, _TAINTS, _CORDONS)) if node.unschedulable and node.ready]
-    usable = [node.name for node in cordoned if _untolerated(case, node) == ()]
+def _uncordoning(waiting: WaitingJob) -> Iterator[Adjustment]:
+    shape, row_of = waiting.shapes[0], waiting.cluster.nodes.row_of
+    cordoned = [
+        node for node in _nodes(waiting, _gained(shape, _TAINTS, _CORDONS)) if node.unschedulable and node.ready
+    ]
+    usable = [node.name for node in cordoned if _untolerated(waiting, node) == ()]
     names = sorted(usable, key=lambda name: (-shape.room[row_of[name]], name))
     if names:
         slots = np.cumsum([shape.room[row_of[name]] for name in names])
-        guess = min(int(np.searchsorted(slots, case.lack)) + 1, len(names))
+        guess = min(int(np.searchsorted(slots, waiting.lack)) + 1, len(names))
         yield Adjustment(lambda count: Uncordon(tuple(names[:count])), guess, len(names))
 
 
@@ -106,14 +108,14 @@ def _gained(shape: Shape, *plugins: str) -> Mask:
     return gained
 
 
-def _untolerated(case: WaitingJob, node: Node) -> tuple[Taint, ...] | None:
+def _untolerated(waiting: WaitingJob, node: Node) -> tuple[Taint, ...] | None:
     """The taints that keep some of its pods off a node, a cordon apart. None if one should go on doing so."""
     taints = tuple(
         taint
         for taint in node.taints
         if taint.effect != "PreferNoSchedule"
         and not (taint.key == CORDON_TAINT and node.unschedulable)
-        and not all(shape.pod.spec.tolerations.tolerate(taint) for shape in case.shapes)
+        and not all(shape.pod.spec.tolerations.tolerate(taint) for shape in waiting.shapes)
     )
     return None if any(taint.key.startswith(_NOT_TO_TOLERATE) for taint in taints) else taints
 
@@ -122,6 +124,6 @@ def _tolerating(taints: tuple[Taint, ...]) -> list[Adjustment]:
     return [switch(Tolerate(Toleration(each.key, "Equal", each.value, each.effect))) for each in taints]
 
 
-def _nodes(case: WaitingJob, mask: Mask) -> list[Node]:
-    objects = case.cluster.nodes.objects
+def _nodes(waiting: WaitingJob, mask: Mask) -> list[Node]:
+    objects = waiting.cluster.nodes.objects
     return [node for row in np.flatnonzero(mask).tolist() if (node := objects[row]) is not None]

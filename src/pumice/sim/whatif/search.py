@@ -28,29 +28,29 @@ def switch(change: Change) -> Adjustment:
     return Adjustment(lambda _: change)
 
 
-def least(levers: Sequence[Adjustment], starts: Starts, *, only_the_guess: bool = False) -> list[int] | None:
-    """How many steps of each lever start the job; None if no setting that was tried does."""
+def least(adjustments: Sequence[Adjustment], starts: Starts, *, only_the_guess: bool = False) -> list[int] | None:
+    """How many steps of each adjustment start the job; None if no setting that was tried does."""
     for reach in _REACHES[:1] if only_the_guess else _REACHES:
-        steps = [each.guess + int(reach * max(each.most - each.guess, 0)) for each in levers]
-        if starts(remedy(levers, steps)):
-            return _eased(levers, steps, starts)
+        steps = [each.guess + int(reach * max(each.most - each.guess, 0)) for each in adjustments]
+        if starts(remedy(adjustments, steps)):
+            return _minimized(adjustments, steps, starts)
     return None
 
 
-def remedy(levers: Sequence[Adjustment], steps: Sequence[int]) -> Remedy:
-    return tuple(lever.change(count) for lever, count in zip(levers, steps, strict=True) if count)
+def remedy(adjustments: Sequence[Adjustment], steps: Sequence[int]) -> Remedy:
+    return tuple(adjustment.change(count) for adjustment, count in zip(adjustments, steps, strict=True) if count)
 
 
-def _eased(levers: Sequence[Adjustment], steps: list[int], starts: Starts) -> list[int]:
+def _minimized(adjustments: Sequence[Adjustment], steps: list[int], starts: Starts) -> list[int]:
     before: list[int] = []
-    while steps != before:  # easing one may leave slack in another
+    while steps != before:  # lowering one may leave slack in another
         before = steps.copy()
-        for index, lever in enumerate(levers):
+        for index, adjustment in enumerate(adjustments):
 
             def works(count: int, index: int = index) -> bool:
-                return starts(remedy(levers, [*steps[:index], count, *steps[index + 1 :]]))
+                return starts(remedy(adjustments, [*steps[:index], count, *steps[index + 1 :]]))
 
-            steps[index] = _fewest(steps[index], lever.guess, works)
+            steps[index] = _fewest(steps[index], adjustment.guess, works)
     return steps
 
 

@@ -1,4 +1,4 @@
-"""A smaller job, as levers: fewer pods that must start together, or pods that ask for less."""
+"""A smaller job, as adjustments: fewer pods that must start together, or pods that ask for less."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ from pumice.sim.whatif.waiting_job import WaitingJob
 _STEPS = {"cpu": (1000, 100), "memory": (2**30, 2**20), "ephemeral-storage": (2**30, 2**20)}  # the largest that suits
 
 
-def fewer_pods(case: WaitingJob, limits: Sequence[Limit]) -> Iterator[list[Adjustment]]:
-    obj: Any = case.obj
-    if case.gang is None or (before := case.gang.minimum.members) < 2:
+def fewer_pods(waiting: WaitingJob, limits: Sequence[Limit]) -> Iterator[list[Adjustment]]:
+    obj: Any = waiting.obj
+    if waiting.gang is None or (before := waiting.gang.minimum.members) < 2:
         return
     if obj.kind is JOB:
         spec = Blueprint(obj).spec
@@ -33,10 +33,10 @@ def fewer_pods(case: WaitingJob, limits: Sequence[Limit]) -> Iterator[list[Adjus
             return
         patch, parts = partial(_of_job, spec), [task.minimum for task in spec.tasks]
     else:
-        patch, parts = partial(_of_group, case, obj.body.spec), list(case.gang.minimum.roles.values())
+        patch, parts = partial(_of_group, waiting, obj.body.spec), list(waiting.gang.minimum.roles.values())
     # Only the largest task gives up pods, and it keeps one.
     most = before - 1 if sum(parts) > before or not parts else min(before - sum(parts) + max(parts), before) - 1
-    guess = max([case.lack, 1, *(-(-each.excess * case.size // each.wanted) for each in limits if each.wanted)])
+    guess = max([waiting.lack, 1, *(-(-each.excess * waiting.size // each.wanted) for each in limits if each.wanted)])
     if most > 0 and guess < before:
         yield [
             Adjustment(
@@ -45,16 +45,16 @@ def fewer_pods(case: WaitingJob, limits: Sequence[Limit]) -> Iterator[list[Adjus
         ]
 
 
-def smaller_pods(case: WaitingJob) -> Iterator[list[Adjustment]]:
+def smaller_pods(waiting: WaitingJob) -> Iterator[list[Adjustment]]:
     """For pods of which no node has room for even one: what the node that comes nearest would take."""
-    shape, table = case.shapes[0], case.cluster.nodes
+    shape, table = waiting.shapes[0], waiting.cluster.nodes
     rows = np.flatnonzero(shape.open_but_for())
     if not len(rows) or shape.room[rows].any():
         return
     free = {name: table.resource(name).free[rows].astype(float) for name, size in shape.amounts.items() if size}
     shares = np.minimum.reduce([column / shape.amounts[name] for name, column in free.items()])
     nth = int(np.argsort(-shares, kind="stable")[min(shape.count, len(rows)) - 1])
-    levers = []
+    adjustments = []
     for name, column in free.items():
         if (size := shape.amounts[name]) > column[nth]:
             step = next((each for each in _STEPS.get(name, ()) if size >= 4 * each), 1)
@@ -64,9 +64,9 @@ def smaller_pods(case: WaitingJob) -> Iterator[list[Adjustment]]:
             if not asks_alone or column[nth] < max(step, size / 4):
                 return
             guess = top - int(column[nth] // step)
-            levers.append(Adjustment(partial(_asking, name, size, top, step), guess, top - max(top // 4, 1)))
-    if levers:
-        yield levers
+            adjustments.append(Adjustment(partial(_asking, name, size, top, step), guess, top - max(top // 4, 1)))
+    if adjustments:
+        yield adjustments
 
 
 def grain(resource: str) -> int:
@@ -90,17 +90,17 @@ def _of_job(spec: JobSpec, after: int) -> Iterator[Operation]:
                 yield _set("/spec/minSuccess", spec.replicas - fewer)
 
 
-def _of_group(case: WaitingJob, spec: PodGroupSpec, after: int) -> Iterator[Operation]:
-    assert case.gang is not None
-    if case.obj.kind is NATIVE_GROUP:
+def _of_group(waiting: WaitingJob, spec: PodGroupSpec, after: int) -> Iterator[Operation]:
+    assert waiting.gang is not None
+    if waiting.obj.kind is NATIVE_GROUP:
         yield _set("/spec/schedulingPolicy/gang/minCount", after)
         return
     yield _set("/spec/minMember", after)
-    roles, role = case.gang.minimum.roles, None
+    roles, role = waiting.gang.minimum.roles, None
     if (fewer := sum(roles.values()) - after) > 0:
         role = max(roles, key=roles.__getitem__)
         yield _set(f"/spec/minTaskMember/{_escaped(role)}", roles[role] - fewer)
-    spared = next((pod for pod in reversed(case.pods) if role in (None, role_of(pod))), None)
+    spared = next((pod for pod in reversed(waiting.pods) if role in (None, role_of(pod))), None)
     of_one = dict(Demand.of_fields(spared.spec)) if spared else {}
     for term, quantity in spec.min_resources.items():
         amount = millis(quantity) // (1 if term.rpartition(".")[2] == "cpu" else 1000)

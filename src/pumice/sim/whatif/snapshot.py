@@ -45,7 +45,9 @@ def manifests_of(job: Job) -> tuple[Json, list[Json]]:
 
 
 class Snapshot:
-    """The engine has come to rest on what runs. It has seen what waits, but has decided nothing about it.
+    """A fake cluster and an engine that hold the whole input.
+
+    The engine has come to rest on what runs. It has seen what waits, but has decided nothing about it.
 
     So whatever is tried from here costs what waits, not what runs. Raises `InputError` with every document that
     admission refuses for what it says.
@@ -54,8 +56,8 @@ class Snapshot:
     def __init__(self, script: Script, policy: Policy, call: Caller | None = None) -> None:
         self.script, self.policy = script, policy
         self.warnings: list[Problem] = []
-        self.world = DeclaredCluster(script)
-        self.server = server = self.world.server
+        self.cluster = DeclaredCluster(script)
+        self.server = server = self.cluster.server
         self.store = store = server.store
         self._create_all()
         self.invalid = set(self._invalid_jobs())  # their UIDs
@@ -74,7 +76,7 @@ class Snapshot:
                 server.update(self.claims.furnish(pod))
 
         self.engine = Engine(policy, controllers=False, call=call)
-        settled, waiting = self._sorted_out(server.take_changes())
+        settled, waiting = self._split_by_waiting(server.take_changes())
         show(self.engine, settled)
         self.unwritten = self.engine.run(script.start, limit=0)
         show(self.engine, waiting)
@@ -100,7 +102,7 @@ class Snapshot:
             raise InputError([Problem(f"what it makes would be refused: {refusal}", subject=repr(maker))]) from None
 
     def _create_all(self) -> None:
-        script, create, errors = self.script, self.world.add, list[Problem]()
+        script, create, errors = self.script, self.cluster.add, list[Problem]()
         for document in script.all_at_once():
             try:
                 create(document)
@@ -124,7 +126,7 @@ class Snapshot:
                 self.warnings.append(manifests.problem(job, "", f"gets no pods, as it is invalid: {fault}"))
                 yield job.uid
 
-    def _sorted_out(self, changes: list[Change]) -> tuple[list[Change], list[Change]]:
+    def _split_by_waiting(self, changes: list[Change]) -> tuple[list[Change], list[Change]]:
         """The changes to what has started, and those to what waits."""
         groups = {(kind, key): group for kind in GROUP_KINDS for key, group in self.store.of(kind).items()}
         unsure = {key for key, group in groups.items() if group.body.status.phase not in ("Running", "Completed")}

@@ -33,34 +33,38 @@ class Shape:
 
     pod: Pod
     count: int
-    needs: PodClass
+    pod_class: PodClass
 
     @property
     def amounts(self) -> dict[str, int]:
-        return dict(self.needs.amounts)
+        return dict(self.pod_class.amounts)
 
     @cached_property
     def per_node(self) -> Vector:
         """How many of them each node would hold if it were empty, and open to them."""
-        table = self.needs.framework.cluster.nodes
+        table = self.pod_class.framework.cluster.nodes
         return copies_if_empty(self.amounts, table) * table.present
 
     @cached_property
     def room(self) -> Vector:
         """The same, as the nodes are now."""
-        table = self.needs.framework.cluster.nodes
+        table = self.pod_class.framework.cluster.nodes
         return copies(self.amounts, lambda name: table.resource(name).free, len(table)) * table.present
 
     def open_but_for(self, *plugins: str) -> Mask:
         """The nodes that are open to them, whatever runs there, if these filters have no say."""
-        table = self.needs.framework.cluster.nodes
-        shut = rejected([each for each in self.needs.steady if each[0].name not in plugins], Nodes(table))
-        is_open: Mask = (table.present.copy() if shut is None else table.present & ~shut) & (self.needs.refusal is None)
+        table = self.pod_class.framework.cluster.nodes
+        shut = rejected([each for each in self.pod_class.steady if each[0].name not in plugins], Nodes(table))
+        is_open: Mask = (table.present.copy() if shut is None else table.present & ~shut) & (
+            self.pod_class.refusal is None
+        )
         return is_open
 
 
 @dataclass(frozen=True)
 class WaitingJob:
+    """A job or a lone pod that has yet to start, with its pods."""
+
     obj: Object  # a Job, a PodGroup or a pod
     picker: NodePicker
     job: Job
@@ -99,6 +103,8 @@ class WaitingJob:
         alike: dict[PodClass, list[Pod]] = {}
         for pod in self.pods:
             alike.setdefault(self.picker.pod_class(pod), []).append(pod)
-        shapes = [Shape(pods[0], min(len(pods), self.size), needs) for needs, pods in alike.items()][: 4 * _MOST_SHAPES]
+        shapes = [Shape(pods[0], min(len(pods), self.size), pod_class) for pod_class, pods in alike.items()][
+            : 4 * _MOST_SHAPES
+        ]
         shapes.sort(key=lambda each: int(np.sum(each.room[each.open_but_for()], dtype=np.int64)) - each.count)
         return shapes[:_MOST_SHAPES]

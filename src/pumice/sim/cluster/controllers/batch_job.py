@@ -33,7 +33,7 @@ _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 10, 600
 
 
 @dataclass(slots=True)
-class _Tally:
+class _Outcomes:
     """How the pods have ended. It stands in for the finalizers by which Kubernetes counts pods that have gone."""
 
     succeeded: int = 0
@@ -55,86 +55,91 @@ class _Tally:
 
 
 class BatchJobController(PodMaker):
+    """Kubernetes' Job controller."""
+
     kind = kinds.BATCH_JOB
     needed_for = (kinds.BATCH_JOB,)
 
     def __init__(self) -> None:
         super().__init__()
-        self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
+        self._outcomes: defaultdict[str, _Outcomes] = defaultdict(_Outcomes)
 
     def changed(self, old: Any, new: Any) -> list[str]:
         if (old or new).kind is self.kind:
             if new is None:
-                self._tallies.pop(old.key, None)
+                self._outcomes.pop(old.key, None)
         elif (key := controller_key(new, self.kind)) and new.status.ended and not (old and old.status.ended):
-            self._tallies[key].add(new)
+            self._outcomes[key].add(new)
         return super().changed(old, new)
 
     def reconcile(self, view: View, key: str, now: float) -> Plan:
         job = view.store.get(kinds.BATCH_JOB, key)
         if job is None or job.deleted is not None:
             return Plan()
-        spec, stored, crew, tally = job.body.spec, job.body.status, self.crews[key], self._tallies[key]
+        spec, stored, owned, outcomes = job.body.spec, job.body.status, self.owned_by[key], self._outcomes[key]
         for each in stored.conditions:
             if each.type in ("Complete", "Failed") and each.status == "True":
                 return _expire(job, _time(each.last_transition_time, now), now)
         # A dump may count pods that it no longer holds.
-        tally.succeeded, tally.failed = max(tally.succeeded, stored.succeeded), max(tally.failed, stored.failed)
-        tally.done |= read_set(stored.completed_indexes)
+        outcomes.succeeded, outcomes.failed = (
+            max(outcomes.succeeded, stored.succeeded),
+            max(outcomes.failed, stored.failed),
+        )
+        outcomes.done |= read_set(stored.completed_indexes)
         started = None if spec.suspend else _time(stored.start_time, now)
         limit = spec.active_deadline_seconds
         deadline = math.inf if started is None or limit is None else started + limit
         status: Json = {
-            "active": len(crew.active),
-            "ready": crew.ready,
-            "succeeded": tally.succeeded,
-            "failed": tally.failed,
-            "completedIndexes": spell_set(tally.done),
+            "active": len(owned.active),
+            "ready": owned.ready,
+            "succeeded": outcomes.succeeded,
+            "failed": outcomes.failed,
+            "completedIndexes": spell_set(outcomes.done),
             "startTime": started and format_time(started),
         }
-        ending = _ending(job, crew, tally, late=deadline <= now)
-        lacking = (0 if ending or spec.suspend else _wanted(job, crew, tally)) - len(crew.active)
+        ending = _ending(job, owned, outcomes, late=deadline <= now)
+        lacking = (0 if ending or spec.suspend else _wanted(job, owned, outcomes)) - len(owned.active)
         if lacking < 0:
-            return Plan([Delete(pod) for pod in least_needed(crew, -lacking)])
+            return Plan([Delete(pod) for pod in least_needed(owned, -lacking)])
         if ending:
             time = format_time(now)
             condition = {"type": ending[0], "status": "True", "reason": ending[1], "lastTransitionTime": time}
             status |= {"conditions": [condition], "completionTime": ending[0] == "Complete" and time}
-        resting = lacking and tally.not_before > now
-        made = _pods(view, job, crew, tally, lacking) if lacking and not resting else []
-        wake_at = min(deadline, tally.not_before if resting else math.inf)
+        resting = lacking and outcomes.not_before > now
+        made = _pods(view, job, owned, outcomes, lacking) if lacking and not resting else []
+        wake_at = min(deadline, outcomes.not_before if resting else math.inf)
         return Plan([*made, *set_status(job, status)], None if ending or wake_at == math.inf else wake_at)
 
 
-def _ending(job: BatchJob, crew: OwnedPods, tally: _Tally, *, late: bool) -> tuple[str, str] | None:
+def _ending(job: BatchJob, owned: OwnedPods, outcomes: _Outcomes, *, late: bool) -> tuple[str, str] | None:
     spec = job.body.spec
-    if tally.failed > spec.backoff_limit:
+    if outcomes.failed > spec.backoff_limit:
         return "Failed", "BackoffLimitExceeded"
-    if not crew.active and tally.succeeded >= (1 if spec.completions is None else spec.completions):
+    if not owned.active and outcomes.succeeded >= (1 if spec.completions is None else spec.completions):
         return "Complete", "CompletionsReached"
     return ("Failed", "DeadlineExceeded") if late else None
 
 
-def _wanted(job: BatchJob, crew: OwnedPods, tally: _Tally) -> int:
+def _wanted(job: BatchJob, owned: OwnedPods, outcomes: _Outcomes) -> int:
     spec = job.body.spec
     if spec.completions is None:  # a work queue: the first success means that no more work is left to take
-        return len(crew.active) if tally.succeeded else spec.parallelism
-    return max(min(spec.parallelism, spec.completions - tally.succeeded), 0)
+        return len(owned.active) if outcomes.succeeded else spec.parallelism
+    return max(min(spec.parallelism, spec.completions - outcomes.succeeded), 0)
 
 
-def _pods(view: View, job: BatchJob, crew: OwnedPods, tally: _Tally, count: int) -> list[Effect]:
+def _pods(view: View, job: BatchJob, owned: OwnedPods, outcomes: _Outcomes, count: int) -> list[Effect]:
     template, taken = template_of(job), view.store.of(kinds.POD)
     identity = {"job-name": job.name, "controller-uid": job.uid}
     labels = identity | {f"batch.kubernetes.io/{key}": value for key, value in identity.items()}
     if job.body.spec.completion_mode != "Indexed":
-        names = islice(fresh_names(job, f"{job.name}-", crew, taken), count)
+        names = islice(fresh_names(job, f"{job.name}-", owned, taken), count)
         return [make_pod(job, template, name, labels=labels) for name in names]
-    covered = tally.done
-    for pod in crew.active.values():
+    covered = outcomes.done
+    for pod in owned.active.values():
         covered |= _index_of(pod)
     effects: list[Effect] = []
     for index in islice(indexes(first(covered.bit_length() + count) & ~covered), count):
-        name, own = next(fresh_names(job, f"{job.name[:50]}-{index}-", crew, taken)), {_INDEX: str(index)}
+        name, own = next(fresh_names(job, f"{job.name[:50]}-{index}-", owned, taken)), {_INDEX: str(index)}
         effects.append(make_pod(job, template, name, labels=labels | own, annotations=own))
     return effects
 

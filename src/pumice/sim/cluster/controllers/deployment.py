@@ -20,6 +20,8 @@ _NOT_INHERITED = ("sim.pumice/", "kubectl.kubernetes.io/", "deployment.kubernete
 
 
 class DeploymentController:
+    """Kubernetes' Deployment controller."""
+
     watches = (kinds.DEPLOYMENT, kinds.REPLICA_SET)
     needed_for = (kinds.DEPLOYMENT,)
     wants_unowned_pods = False

@@ -32,7 +32,10 @@ class OwnedPods:
 
 
 class PodMaker:
-    """Pods go by their controller's name: in handwritten input, the UID that they give for it is made up."""
+    """A controller that makes pods.
+
+    Pods go by their controller's name: in handwritten input, the UID that they give for it is made up.
+    """
 
     kind: Kind[Any]
     wants_unowned_pods = False
@@ -40,20 +43,20 @@ class PodMaker:
 
     def __init__(self) -> None:
         self.watches = (self.kind, kinds.POD)
-        self.crews: defaultdict[str, OwnedPods] = defaultdict(OwnedPods)
+        self.owned_by: defaultdict[str, OwnedPods] = defaultdict(OwnedPods)
 
     def changed(self, old: Any, new: Any) -> list[str]:
         if (obj := old or new).kind is self.kind:
             return [obj.key]
         was, now = controller_key(old, self.kind), controller_key(new, self.kind)
-        if was and self.crews[was].active.pop(old.name, None) is not None:
-            self.crews[was].ready -= old.status.phase == "Running"
+        if was and self.owned_by[was].active.pop(old.name, None) is not None:
+            self.owned_by[was].ready -= old.status.phase == "Running"
         if now:
-            crew = self.crews[now]
-            crew.seen += not was
+            owned = self.owned_by[now]
+            owned.seen += not was
             if not new.status.ended and new.deleted is None:
-                crew.active[new.name] = new
-                crew.ready += new.status.phase == "Running"
+                owned.active[new.name] = new
+                owned.ready += new.status.phase == "Running"
         return [key for key in (was, now) if key]
 
 
@@ -74,17 +77,17 @@ def digest(value: object, length: int) -> str:
     return "".join([_LETTERS[byte % len(_LETTERS)] for byte in hashed[:length]])
 
 
-def fresh_names(owner: Object, prefix: str, crew: OwnedPods, pods: Container[str]) -> Iterator[str]:
+def fresh_names(owner: Object, prefix: str, owned: OwnedPods, pods: Container[str]) -> Iterator[str]:
     """Names such as the API server generates, and none that is taken. They stay the same until a pod is made."""
     given = set()
-    for serial in count(crew.seen):
+    for serial in count(owned.seen):
         name = prefix[:_LONGEST_PREFIX] + digest((owner.uid, prefix, serial), 5)
         if name not in given and f"{owner.namespace}/{name}" not in pods:
             given.add(name)
             yield name
 
 
-def least_needed(crew: OwnedPods, surplus: int) -> list[Pod]:
+def least_needed(owned: OwnedPods, surplus: int) -> list[Pod]:
     """Unplaced pods first, then the newest."""
-    newest_first = reversed(crew.active.values())
+    newest_first = reversed(owned.active.values())
     return sorted(newest_first, key=lambda pod: (bool(pod.node_name), -pod.created))[:surplus]

@@ -12,6 +12,8 @@ from pumice.sim.cluster.controllers.owned_pods import PodMaker, fresh_names, lea
 
 
 class ReplicaSetController(PodMaker):
+    """Kubernetes' ReplicaSet controller."""
+
     kind = kinds.REPLICA_SET
     needed_for = (kinds.REPLICA_SET, kinds.DEPLOYMENT)
 
@@ -19,10 +21,10 @@ class ReplicaSetController(PodMaker):
         owner = view.store.get(kinds.REPLICA_SET, key)
         if owner is None or owner.deleted is not None or not (template := template_of(owner)):
             return Plan()
-        crew = self.crews[key]
-        lacking = owner.body.spec.replicas - len(crew.active)
+        owned = self.owned_by[key]
+        lacking = owner.body.spec.replicas - len(owned.active)
         if lacking < 0:
-            return Plan([Delete(pod) for pod in least_needed(crew, -lacking)])
-        names = islice(fresh_names(owner, f"{owner.name}-", crew, view.store.of(kinds.POD)), lacking)
-        status = {"replicas": len(crew.active), "readyReplicas": crew.ready, "availableReplicas": crew.ready}
+            return Plan([Delete(pod) for pod in least_needed(owned, -lacking)])
+        names = islice(fresh_names(owner, f"{owner.name}-", owned, view.store.of(kinds.POD)), lacking)
+        status = {"replicas": len(owned.active), "readyReplicas": owned.ready, "availableReplicas": owned.ready}
         return Plan([*(make_pod(owner, template, name) for name in names), *set_status(owner, status)])

@@ -16,6 +16,8 @@ from pumice.sim.cluster.controllers.owned_pods import PodMaker, make_pod, templa
 
 
 class StatefulSetController(PodMaker):
+    """Kubernetes' StatefulSet controller."""
+
     kind = kinds.STATEFUL_SET
     needed_for = (kinds.STATEFUL_SET,)
 
@@ -36,7 +38,7 @@ class StatefulSetController(PodMaker):
         owner = view.store.get(kinds.STATEFUL_SET, key)
         if owner is None or owner.deleted is not None or not (template := template_of(owner)):
             return Plan()
-        spec, crew = owner.body.spec, self.crews[key]
+        spec, owned = owner.body.spec, self.owned_by[key]
         ordered = spec.pod_management_policy != "Parallel"
         ordinals = range(spec.ordinals.start, spec.ordinals.start + spec.replicas)
         effects: list[Effect] = []
@@ -51,14 +53,14 @@ class StatefulSetController(PodMaker):
                 awaits.append((kinds.POD, pod.key))
             elif pod.status.ended and pod.deleted is None:
                 effects.append(Delete(pod))
-            if ordered and (name not in crew.active or crew.active[name].status.phase != "Running"):
+            if ordered and (name not in owned.active or owned.active[name].status.phase != "Running"):
                 self._next[key] = ordinal
                 break
         else:
             wanted = {f"{owner.name}-{ordinal}" for ordinal in ordinals}
-            surplus = sorted(crew.active.keys() - wanted, key=lambda name: (len(name), name), reverse=True)
-            effects += [Delete(crew.active[name]) for name in surplus]
-        status = {"replicas": len(crew.active), "readyReplicas": crew.ready, "availableReplicas": crew.ready}
+            surplus = sorted(owned.active.keys() - wanted, key=lambda name: (len(name), name), reverse=True)
+            effects += [Delete(owned.active[name]) for name in surplus]
+        status = {"replicas": len(owned.active), "readyReplicas": owned.ready, "availableReplicas": owned.ready}
         return Plan([*effects, *set_status(owner, status)], awaits=awaits)
 
 
