@@ -59,3 +59,27 @@ def test_the_max_of_a_parent_in_a_queues_yaml_counts_other_pools(tmp_path):
 
     driver.delete("Pod", "away-0")
     assert driver.settle() == {"here-0": "a1"}
+
+
+@pytest.mark.parametrize(("other", "evicted"), [("pool-b", {"g-0", "g-1"}), ("west", set())])
+def test_of_two_pools_that_take_the_same_quota_the_one_whose_name_sorts_later_gives_it_back(other, evicted):
+    gang = [manifests.member("g", f"g-{index}", 1, **OURS) for index in range(2)]
+    driver = pool_a(queue("vision", capability=4), manifests.pod_group("g", 2, queue="vision"), *gang)
+    assert len(driver.settle()) == 2
+
+    driver.apply(pod("away", 3, queue="vision", schedulerName=other, nodeName="b1"))
+    driver.settle()
+
+    assert set(driver.evicted) == evicted
+
+
+@pytest.mark.parametrize(("cpu", "started"), [(2, None), (3, "2020-01-01T00:00:00Z")])
+def test_a_binding_in_another_pool_evicts_nothing_within_the_limit_and_nothing_that_has_long_run(cpu, started):
+    here = pod("here", 2, queue="vision", nodeName="a1", **OURS) | {"status": {"startTime": started}}
+    driver = pool_a(queue("vision", capability=4), here)
+    driver.settle()
+
+    driver.apply(pod("away", cpu, queue="vision", **THEIRS))
+    driver.settle()
+
+    assert set(driver.evicted) == set()

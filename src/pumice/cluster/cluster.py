@@ -75,7 +75,7 @@ class Cluster:
         self.must_reassign = False  # whether jobs may belong in other queues than they are in
         self._access = QueueAccess(store, self.queues)
         self._moved_namespaces: set[str] = set()  # those whose own queue has changed since `reassign`
-        self._other_pools = OtherPools(self.changes) if is_one_pool else None
+        self.other_pools = OtherPools(self.changes) if is_one_pool else None
         self.reservations = self.placements.reservations
         self.gangs: dict[GangKey, Gang] = {}
         self.priorities = GroupPriorities(store)
@@ -401,8 +401,8 @@ class Cluster:
             gang.remember_size()
         self._replace(self.placements.by_uid.get(old.uid), None)
         self.protected.forget(old, self.gang_of(old))
-        if self._other_pools is not None:
-            self._follow_other_pool(self._other_pools, old, holds_room=False)
+        if self.other_pools is not None:
+            self._follow_other_pool(self.other_pools, old, holds_room=False)
         self._leave(old)
         for watcher in self.volume_watchers if old.spec.volumes is not None else ():
             watcher(old, -1)
@@ -527,8 +527,8 @@ class Cluster:
             applications.leave_from_other_pool(former)
 
     def _follow_placement(self, current: Placement | None, pod: Pod, gang: Gang | None) -> None:
-        if self._other_pools is not None:
-            self._follow_other_pool(self._other_pools, pod, holds_room=not pod.status.ended)
+        if self.other_pools is not None:
+            self._follow_other_pool(self.other_pools, pod, holds_room=not pod.status.ended)
         if pod.status.ended:
             self._replace(current, None)
             return

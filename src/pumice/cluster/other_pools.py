@@ -8,7 +8,7 @@ from pumice.api.queue import QUEUE_ANNOTATION
 from pumice.cluster.changes import Changes
 from pumice.cluster.gangs import gang_key
 from pumice.cluster.jobs import Job
-from pumice.cluster.queues import post
+from pumice.cluster.queues import Account, post
 
 _KUBE_SCHEDULER = "default-scheduler"
 
@@ -31,6 +31,13 @@ class OtherPools:
         self._charges[pod.uid] = job, amounts
         for account in job.all_accounts():
             post(account.elsewhere, amounts, 1)
+
+    def limits_on(self, pod: Pod) -> list[tuple[Account, str]]:
+        """Each account and resource with a limit that the pod counts against."""
+        if pod.uid not in self._charges:
+            return []
+        job, amounts = self._charges[pod.uid]
+        return [(account, name) for account in job.all_accounts() for name, _ in amounts if name in account.limit]
 
     def release(self, pod: Pod) -> Job | None:
         """Returns the job that the pod was charged to, if it was."""

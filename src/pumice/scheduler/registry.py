@@ -9,6 +9,7 @@ from pumice.scheduler.extenders.extenders import Extenders
 from pumice.scheduler.fair_share import FairShare
 from pumice.scheduler.over_quota import OverQuotaEviction
 from pumice.scheduler.placeholders import Placeholders
+from pumice.scheduler.pool_conflicts import PoolConflicts
 from pumice.scheduler.queue_gate import QueueGate
 from pumice.scheduler.repair import GangRepair
 from pumice.scheduler.scheduler import Scheduler
@@ -24,6 +25,7 @@ EXTENSIONS = (  # each hook is called in this order
     Backfill,
     QueueGate,
     OverQuotaEviction,
+    PoolConflicts,
 )
 
 
