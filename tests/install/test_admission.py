@@ -132,7 +132,12 @@ def test_view_reads_and_edit_and_admin_write_work_but_no_status_and_no_queue(clu
         for user in writers:
             assert all(user.may(verb, resource) for verb in ("get", "create", "update", "patch", "delete"))
             assert not any(user.may(verb, resource, "status") for verb in ("update", "patch"))
-    for resource in ("queues.scheduling.volcano.sh", "hypernodes.topology.volcano.sh"):
+    assert viewer.may("list", "queuepolicies.scheduling.pumice")
+    for resource in (
+        "queues.scheduling.volcano.sh",
+        "queuepolicies.scheduling.pumice",
+        "hypernodes.topology.volcano.sh",
+    ):
         assert not any(user.may(verb, resource) for user in writers for verb in ("create", "update", "patch"))
 
 
@@ -162,6 +167,37 @@ def test_only_a_scheduler_writes_the_status_of_a_pod_group(cluster, sue):
     assert not scheduler.patch("pg/gang", {"status": {"phase": "Running", "running": 2, "failed": 0}})
     assert "only a scheduler" in sue.patch("pg/gang", {"status": {"succeeded": 2}})
     assert not sue.patch("pg/gang", {"spec": {"minMember": 3}, "status": {"failed": None}})
+
+
+@pytest.mark.parametrize("key", ["hami.io/vgpu-devices-allocated", "volcano.sh/vgpu-ids-new", "huawei.com/npu-core"])
+def test_only_a_scheduler_or_a_device_plugin_writes_a_pods_cards(cluster, sue, key):
+    name, refusal = key[:3], f"may set, change or remove these annotations: {key}"
+    rules = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "patch"]}]
+    cluster.create(manifest(RBAC, "ClusterRole", name, rules=rules), grant(name, name, "ClusterRoleBinding"))
+    plugin = User(cluster, name)
+
+    def annotate(user, **annotations):
+        return user.patch(f"pod/{name}", {"metadata": {"annotations": annotations}})
+
+    eventually(lambda: refusal in sue.tries(pod("p", annotations={key: "0"}, nodeName="n1")))
+    assert refusal in sue.tries(pod("p", annotations={key: "0"}, schedulerName="default-scheduler"))
+    assert not sue.tries(pod("copy", annotations={key: "0"}, schedulerName="volcano"))
+    assert not sue.create(pod(name, nodeName="n1"))
+    assert refusal in annotate(sue, **{key: "0"})
+    eventually(lambda: not annotate(plugin, **{key: "0"}))
+    assert refusal in annotate(sue, **{key: "1"})
+    assert refusal in annotate(sue, **{key: None})
+    assert not annotate(sue, note="mine")
+
+
+def test_a_tenants_pod_cannot_claim_to_be_a_daemon_sets(sue):
+    owners = {"ownerReferences": [{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "logs", "uid": "1"}]}
+    claiming = pod("claiming")
+    claiming["metadata"] |= owners
+
+    eventually(lambda: "only a controller" in sue.tries(claiming))
+    assert not sue.create(pod("plain"))
+    assert "only a controller" in sue.patch("pod/plain", {"metadata": owners})
 
 
 def test_user_info_must_be_the_callers_own(sue):

@@ -276,3 +276,91 @@ spec:
   policyName: pumice-user-info
   validationActions:
   - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pumice-device-annotations
+  labels:
+    app.kubernetes.io/name: pumice
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - pods
+      scope: '*'
+  variables:
+  - name: keys
+    expression: object.metadata.?annotations.orValue({}).filter(key, key.matches('^(hami[.]io/(.+-devices-(allocated|to-allocate)|vgpu-mig-allocations|vgpu-node|bind-phase)|volcano[.]sh/(vgpu-ids-new|devices-to-allocate|vgpu-node|bind-phase|gpu-index|gpu-assigned)|huawei[.]com/(npu-core|AscendReal))$'))
+  - name: keysBefore
+    expression: 'oldObject == null ? [] : oldObject.metadata.?annotations.orValue({}).filter(key, key.matches(''^(hami[.]io/(.+-devices-(allocated|to-allocate)|vgpu-mig-allocations|vgpu-node|bind-phase)|volcano[.]sh/(vgpu-ids-new|devices-to-allocate|vgpu-node|bind-phase|gpu-index|gpu-assigned)|huawei[.]com/(npu-core|AscendReal))$''))'
+  validations:
+  - expression: |-
+      (object.spec.?nodeName.orValue('') == '' && object.spec.schedulerName != 'default-scheduler')
+      || (size(variables.keys) == size(variables.keysBefore) && variables.keys.all(key,
+        key in variables.keysBefore && object.metadata.annotations[key] == oldObject.metadata.annotations[key]))
+      || (oldObject == null ? authorizer.group('').resource('nodes').check('create').allowed()
+        : authorizer.group('').resource('pods').check('patch').allowed() || authorizer.group('').resource('pods').check('update').allowed())
+    messageExpression: '''only a scheduler or a device plugin may set, change or remove these annotations: '' + (size(variables.keysBefore) > size(variables.keys) ? variables.keysBefore : variables.keys).join('', '')'
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pumice-device-annotations
+  labels:
+    app.kubernetes.io/name: pumice
+spec:
+  policyName: pumice-device-annotations
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: pumice-daemon-pods
+  labels:
+    app.kubernetes.io/name: pumice
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - pods
+      scope: '*'
+  variables:
+  - name: isDaemon
+    expression: object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'DaemonSet')
+  validations:
+  - expression: |-
+      !variables.isDaemon
+      || (oldObject != null && oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'DaemonSet'))
+      || authorizer.group('').resource('pods').check('create').allowed()
+    messageExpression: '''only a controller may name a DaemonSet as the owner of a pod: leave out ownerReferences'''
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: pumice-daemon-pods
+  labels:
+    app.kubernetes.io/name: pumice
+spec:
+  policyName: pumice-daemon-pods
+  validationActions:
+  - Deny

@@ -37,6 +37,14 @@ rules:
   - list
   - watch
 - apiGroups:
+  - scheduling.pumice
+  resources:
+  - queuepolicies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - scheduling.volcano.sh
   resources:
   - podgroups

@@ -11,6 +11,12 @@ from pumice.api.wire import Json
 USER_INFO = "yunikorn.apache.org/user.info"
 # No such resource is served. It is a name for RBAC to grant, as `users` is for impersonation.
 SET_ANY_USER: Json = {"apiGroups": ["scheduling.pumice"], "resources": ["userinfo"], "verbs": ["set"]}
+# What a scheduler and a device plugin tell each other about a pod's cards.
+DEVICE_ANNOTATIONS = (
+    "^(hami[.]io/(.+-devices-(allocated|to-allocate)|vgpu-mig-allocations|vgpu-node|bind-phase)"
+    "|volcano[.]sh/(vgpu-ids-new|devices-to-allocate|vgpu-node|bind-phase|gpu-index|gpu-assigned)"
+    "|huawei[.]com/(npu-core|AscendReal))$"
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class AdmissionPolicy:
 
 
 def admission_policies() -> list[AdmissionPolicy]:
-    return [_queue_commands(), _pod_group_status(), _user_info()]
+    return [_queue_commands(), _pod_group_status(), _user_info(), _device_annotations(), _daemon_pods()]
 
 
 def _queue_commands() -> AdmissionPolicy:
@@ -75,6 +81,50 @@ def _pod_group_status() -> AdmissionPolicy:
         ".check('create').allowed()",
         "'only a scheduler may write the status of a PodGroup: leave the status out'",
     )
+
+
+def _device_annotations() -> AdmissionPolicy:
+    """They are the only record of a pod's cards. Pumice clears them from a pod that it binds, but nobody else does.
+
+    Controllers copy a template's annotations and may patch any pod, so that right is not enough for a new pod.
+    """
+
+    def of(pod: str) -> str:
+        annotations = f"{pod}.metadata.?annotations.orValue({{}})"
+        return f"{annotations}.filter(key, key.matches('{DEVICE_ANNOTATIONS}'))"
+
+    return AdmissionPolicy(
+        "device-annotations",
+        {"": ("pods",)},
+        {"keys": of("object"), "keysBefore": f"oldObject == null ? [] : {of('oldObject')}"},
+        "(object.spec.?nodeName.orValue('') == '' && object.spec.schedulerName != 'default-scheduler')\n"
+        "|| (size(variables.keys) == size(variables.keysBefore) && variables.keys.all(key,\n"
+        "  key in variables.keysBefore && object.metadata.annotations[key] == oldObject.metadata.annotations[key]))\n"
+        f"|| (oldObject == null ? {_may_everywhere('create', 'nodes')}\n"
+        f"  : {_may_everywhere('patch', 'pods')} || {_may_everywhere('update', 'pods')})",
+        "'only a scheduler or a device plugin may set, change or remove these annotations: '"
+        " + (size(variables.keysBefore) > size(variables.keys) ? variables.keysBefore : variables.keys).join(', ')",
+    )
+
+
+def _daemon_pods() -> AdmissionPolicy:
+    """A DaemonSet's pod enters nodes that are held for others, and under a `queues.yaml` it may evict."""
+
+    def is_daemon(pod: str) -> str:
+        return f"{pod}.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'DaemonSet')"
+
+    return AdmissionPolicy(
+        "daemon-pods",
+        {"": ("pods",)},
+        {"isDaemon": is_daemon("object")},
+        f"!variables.isDaemon\n|| (oldObject != null && {is_daemon('oldObject')})\n"
+        f"|| {_may_everywhere('create', 'pods')}",
+        "'only a controller may name a DaemonSet as the owner of a pod: leave out ownerReferences'",
+    )
+
+
+def _may_everywhere(verb: str, resource: str) -> str:
+    return f"authorizer.group('').resource('{resource}').check('{verb}').allowed()"
 
 
 # CEL cannot parse JSON. So the text must have the one shape in which a regular expression finds the same user and

@@ -9,7 +9,9 @@ from pumice.api.wire import Json
 from pumice.live.permissions import Access, Detail
 
 _WORKLOADS = (kinds.JOB, kinds.CRON_JOB, kinds.JOB_FLOW, kinds.JOB_TEMPLATE, kinds.POD_GROUP, kinds.COMMAND)
-VIEWERS = tuple(Access(kind, Detail.NONE, ("get", "list", "watch")) for kind in (*_WORKLOADS, kinds.QUEUE))
+VIEWERS = tuple(
+    Access(kind, Detail.NONE, ("get", "list", "watch")) for kind in (*_WORKLOADS, kinds.QUEUE, kinds.QUEUE_POLICY)
+)
 # No status, where the controllers keep their state, and no Queue, even for one who may edit in every namespace.
 EDITORS = tuple(
     Access(kind, Detail.NONE, ("create", "update", "patch", "delete", "deletecollection")) for kind in _WORKLOADS
