@@ -112,9 +112,18 @@ def test_an_order_says_so_if_it_cannot_be_carried_out(cluster, pumice):
 
     assert done.status == 1
     assert "job/done is Completed, so it cannot be suspended" in done.stderr
-    assert "Is pumice running?" in done.stderr
+    assert "Is pumice running? It has been withdrawn" in done.stderr
     assert pumice("job", "resume", "idle", "--timeout", "0").stdout == "job/idle will be resumed\n"
-    assert [each["action"] for each in cluster.all("Command")] == ["AbortJob", "ResumeJob"]
+    assert [each["action"] for each in cluster.all("Command")] == ["ResumeJob"]
+
+
+def test_a_job_that_names_no_queue_is_shown_in_its_namespaces(cluster, pumice):
+    cluster.create(manifest("v1", "Namespace", "ml", annotations={QUEUE_ANNOTATION: "team"}))
+    cluster.create(queue("root"), queue("default"))
+
+    assert "team" in pumice("job", "submit", "train", "--image", "busybox", "-n", "ml").stderr
+    assert pumice("job", "list", "-A", "--queue", "team").stdout.splitlines()[1].split()[3] == "team"
+    assert "Queue: team." in pumice("job", "describe", "train", "-n", "ml").stdout
 
 
 def test_queues_are_listed_by_the_installed_configuration(cluster, pumice):

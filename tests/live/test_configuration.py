@@ -53,3 +53,10 @@ def test_it_does_not_start_on_a_bad_config_map(cluster, start_pumice):
 
     assert process.wait(60) == 2
     assert "ConfigMap pumice-system/pumice[config.yaml]" in process.log.read_text()
+
+
+def test_it_does_not_start_on_a_misspelt_config_map(cluster, start_pumice):
+    process = start_pumice("--config-map", "pumice-sytem/pumice")
+
+    assert process.wait(60) == 2
+    assert "ConfigMap pumice-sytem/pumice: does not exist" in process.log.read_text()

@@ -37,7 +37,7 @@ def job() -> None:
     metavar="NAME",
     default="default",
     shell_complete=connection.names_of("QUEUE"),
-    help="Its queue, if not default.",
+    help="Its queue, if not the namespace's.",
 )
 @click.option("--dry-run", is_flag=True, help="Have the server check it, and store nothing.")
 @connection.namespace
@@ -66,7 +66,6 @@ def submit(
     """
     from pumice.api.errors import Problem
     from pumice.api.kinds import JOB
-    from pumice.api.queue import DEFAULT_QUEUE
     from pumice.cli import submission
     from pumice.cli.failures import tell
     from pumice.live import commands as errands
@@ -86,7 +85,7 @@ def submit(
             metadata["namespace"] = metadata.get("namespace") or namespace or client.endpoint.namespace
             stored.append(await errands.create(client, JOB, manifest, dry_run=dry_run))
             name = stored[-1]["metadata"]["name"]
-            if refusal := queues.refusal(manifest["spec"].get("queue") or DEFAULT_QUEUE):
+            if refusal := queues.refusal(*await errands.queues_of(client, [manifest])):
                 tell("warning", [Problem(f"it will wait: {refusal}", subject=f"Job {name}", field="spec.queue")])
             if output == "table":
                 click.echo(f"job/{name} submitted{' (dry run)' if dry_run else ''}")
@@ -115,22 +114,25 @@ def list_jobs(
 ) -> None:
     """List Jobs, with their state and their pods."""
     from pumice.api.kinds import JOB
-    from pumice.live.commands import fetch_all
-    from pumice.report.jobs import jobs_text, queue_of
+    from pumice.live.commands import fetch_all, queues_of
+    from pumice.report.jobs import jobs_text
 
-    async def read(client: Client) -> tuple[str, list[Json]]:
+    async def read(client: Client) -> tuple[str, list[Json], list[str]]:
         scope = "" if all_namespaces else namespace or client.endpoint.namespace
-        return scope, await fetch_all(client, JOB, scope, labelSelector=selector)
+        found = await fetch_all(client, JOB, scope, labelSelector=selector)
+        return scope, found, await queues_of(client, found)
 
-    scope, found = connection.talk(kubeconfig, context, read)
-    jobs = [each for each in found if queue in (None, queue_of(each))]
+    scope, jobs, queues = connection.talk(kubeconfig, context, read)
+    if queue is not None:
+        jobs = [each for each, its_queue in zip(jobs, queues, strict=True) if its_queue == queue]
+        queues = [queue] * len(jobs)
     if output != "table":
         printing.document(_listed(jobs), output)
     elif not jobs:
         click.echo(f"No jobs found in namespace {scope}." if scope else "No jobs found.", err=True)
     else:
         with printing.page() as page:
-            jobs_text(page, jobs, time.time(), with_namespace=all_namespaces)
+            jobs_text(page, jobs, queues, time.time(), with_namespace=all_namespaces)
 
 
 @job.command()

@@ -64,7 +64,7 @@ async def configuration(client: Client, named: tuple[str, str] | None, *, warn: 
     except ApiError as error:
         if named or not (error.missing or error.status == 403):
             raise
-        if warn:
+        if warn and not error.missing:  # an installation with no configuration has no ConfigMap
             tell("warning", [Problem(f"the default configuration is used, as the {subject} cannot be read")])
         return []
     text = msgspec.json.encode({"kind": "ConfigMap", "data": data}).decode()

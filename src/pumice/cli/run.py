@@ -61,6 +61,7 @@ def _name(_context: click.Context, _option: click.Parameter, text: str | None) -
     help="That Lease.  [default: pumice with --leader-elect, else one for these scheduler names and nodes]",
 )
 @click.option("--listen", metavar="ADDRESS:PORT", callback=_address, help="Serve /healthz, /readyz and /metrics.")
+@click.option("--metrics-name-workloads", is_flag=True, help="Name jobs and pods in /metrics, even off loopback.")
 @click.option(
     "--dashboard",
     metavar="[ADDRESS:]PORT",
@@ -94,6 +95,7 @@ def run(
     leader_elect: bool | None,
     lease_name: str | None,
     listen: tuple[str, int] | None,
+    metrics_name_workloads: bool,
     dashboard: tuple[str, int] | None,
     hosts: tuple[str, ...],
     log_format: str,
@@ -135,7 +137,17 @@ def run(
     shadow = Shadow(10 if patience is None else patience, tell) if dry_run else None
     endpoint = find_endpoint(kubeconfig, context)
     settings = Settings(
-        names, configs, config_map, controllers, leader_elect, listen, dry_run, node_selector, lease_name, shadow=shadow
+        names,
+        configs,
+        config_map,
+        controllers,
+        leader_elect,
+        listen,
+        dry_run,
+        node_selector,
+        lease_name,
+        shadow=shadow,
+        metrics_name_workloads=metrics_name_workloads,
     )
     log_to_standard_error(as_json=as_json, verbose=verbose)
     onlooker = None

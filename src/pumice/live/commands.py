@@ -11,6 +11,7 @@ import msgspec
 from pumice.api import kinds
 from pumice.api.decoding import decode
 from pumice.api.objects import Kind
+from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION
 from pumice.api.queue_tree import QueueTree
 from pumice.api.wire import Json
 from pumice.controllers.job.plugins.base import JOB_NAME_KEY
@@ -50,6 +51,24 @@ async def queue_tree(client: Client) -> QueueTree:
     return QueueTree({queue.name: queue for queue in decoded})
 
 
+async def queues_of(client: Client, jobs: list[Json]) -> list[str]:
+    """The queue of each Job: the one that it names, else its Namespace's, if that may be read."""
+    own: dict[str, str] = {}
+    queues = []
+    for job in jobs:
+        namespace, named = job["metadata"]["namespace"], job.get("spec", {}).get("queue") or DEFAULT_QUEUE
+        if named == DEFAULT_QUEUE and namespace not in own:
+            try:
+                annotations = (await fetch(client, kinds.NAMESPACE, "", namespace))["metadata"].get("annotations", {})
+            except ApiError as error:
+                if error.status != 403 and not error.missing:
+                    raise
+                annotations = {}
+            own[namespace] = annotations.get(QUEUE_ANNOTATION) or DEFAULT_QUEUE
+        queues.append(own[namespace] if named == DEFAULT_QUEUE else named)
+    return queues
+
+
 async def job_dossier(client: Client, namespace: str, name: str) -> Json:
     """A Job with its PodGroup, its pods, and the Events of the first two."""
     job = await fetch(client, kinds.JOB, namespace, name)
@@ -60,11 +79,12 @@ async def job_dossier(client: Client, namespace: str, name: str) -> Json:
     for each in (job, *groups):
         events += await _if_allowed(client, EVENT, namespace, fieldSelector=f"regarding.uid={each['metadata']['uid']}")
     own_pods = [pod for pod in pods if _is_owned(pod, uid)]
-    return {"job": job, "podGroup": groups[0] if groups else None, "pods": own_pods, "events": events}
+    [queue] = await queues_of(client, [job])
+    return {"job": job, "queue": queue, "podGroup": groups[0] if groups else None, "pods": own_pods, "events": events}
 
 
 async def send_command(client: Client, action: str, target: Json, namespace: str, patience_seconds: float) -> None:
-    """Waits until a controller has taken the Command, unless the patience is 0. Raises `TimeoutError` if none does."""
+    """Waits until a controller has taken the Command, unless the patience is 0. If none does, withdraws it."""
     name = target["metadata"]["name"]
     owner = {"apiVersion": target["apiVersion"], "kind": target["kind"], "name": name, "uid": target["metadata"]["uid"]}
     metadata = {"generateName": f"{action.lower()}-", "namespace": namespace, "ownerReferences": [owner]}
@@ -73,9 +93,17 @@ async def send_command(client: Client, action: str, target: Json, namespace: str
     command_name, deadline = command["metadata"]["name"], time.monotonic() + patience_seconds
     while patience_seconds and await _exists(client, kinds.COMMAND, namespace, command_name):
         if time.monotonic() > deadline:
+            try:
+                await client.request("DELETE", path_of(kinds.COMMAND, namespace, command_name))
+            except ApiError as error:
+                if error.missing:  # it was taken at the last moment
+                    return
+                outcome = f"It stays, and will take effect, as it cannot be withdrawn: {error}"
+            else:
+                outcome = "It has been withdrawn"
             raise TimeoutError(
                 f"no controller has taken the Command {namespace}/{command_name} in {patience_seconds:g}s. "
-                "Is pumice running? The Command stays, and takes effect when it is"
+                f"Is pumice running? {outcome}"
             )
         await asyncio.sleep(_POLL_SECONDS)
 

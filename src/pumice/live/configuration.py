@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
+from itertools import product
 from pathlib import Path
 from typing import NoReturn
 
 import msgspec
 
+from pumice.api.command import INSTALL_NAMESPACE
 from pumice.api.effects import RecordEvent
 from pumice.api.errors import InputError, Problem
 from pumice.api.kinds import CONFIG_MAP
@@ -34,6 +36,8 @@ class Configuration:
         self.is_valid = True
         self._files = files
         self._config_map = config_map
+        # An installation names its ConfigMap before there is one. Any other that is missing may be misspelt.
+        self._installed = set(product((INSTALL_NAMESPACE, client.endpoint.namespace), ("pumice", "pumice-shadow")))
         self._uses_config_map = False  # whether the policy in force took anything from it
         self._stirred = asyncio.Event()
         self.mirror = config_map and Informer(
@@ -43,12 +47,12 @@ class Configuration:
         self.policy, _ = load_policy(files)
 
     async def settle(self) -> None:
-        """Waits for the ConfigMap. Raises `InputError` if it is bad, since there is no good one to fall back on."""
+        """Waits for the ConfigMap. Raises `InputError` if it is bad or missing, since no good one is in force."""
         while self.mirror and not self.mirror.is_current:
             self._stirred.clear()
             await self._stirred.wait()
-        if self._config_map and self._held() is None:
-            _log.warning("the ConfigMap does not exist yet", extra=about(configMap="/".join(self._config_map)))
+        if self._config_map and self._held() is None and self._config_map not in self._installed:
+            raise InputError([Problem("does not exist", subject=f"ConfigMap {'/'.join(self._config_map)}")])
         self._contents = self._read()
         self.policy = self._load()
 

@@ -16,9 +16,12 @@ _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 @asynccontextmanager
-async def serving(host: str, port: int, driver: Driver, configuration: Configuration) -> AsyncIterator[None]:
+async def serving(
+    host: str, port: int, driver: Driver, configuration: Configuration, *, names_workloads: bool
+) -> AsyncIterator[None]:
     registry = CollectorRegistry()
-    registry.register(Metrics(driver, configuration))
+    is_private = host in ("127.0.0.1", "::1", "localhost")  # any other address is open to every tenant's pods
+    registry.register(Metrics(driver, configuration, names_workloads=names_workloads or is_private))
     ProcessCollector(registry=registry)
 
     async def health(_: web.Request) -> web.Response:

@@ -22,6 +22,8 @@ from pumice.live.metrics.devices import device_metrics
 from pumice.live.metrics.queues import queue_metrics
 from pumice.scheduler.preemption.preemptor import Preemptor
 
+_WORKLOAD_LABELS = frozenset({"job_id", "pod", "podName"})
+
 
 class _Metric(NamedTuple):
     name: str  # a counter's ends in _total
@@ -112,11 +114,17 @@ _METRICS = (
 
 
 class Metrics(Collector):
-    def __init__(self, driver: Driver, configuration: Configuration) -> None:
+    def __init__(self, driver: Driver, configuration: Configuration, *, names_workloads: bool) -> None:
+        self._hidden_labels = frozenset() if names_workloads else _WORKLOAD_LABELS
         self._driver = driver
         self._configuration = configuration
 
     def collect(self) -> Iterator[Metric]:
+        for family in self._families():
+            family.samples = [each for each in family.samples if self._hidden_labels.isdisjoint(each.labels)]
+            yield family
+
+    def _families(self) -> Iterator[Metric]:
         meaning = "0 if the latest configuration was refused, so that an earlier one is in force."
         yield GaugeMetricFamily("pumice_configuration_valid", meaning, float(self._configuration.is_valid))
         yield from device_metrics(self._driver.supervisor.engine.cluster)

@@ -47,6 +47,7 @@ class Settings:
     lease_name: str | None = None  # by default it follows from the scheduler names and the node selector
     timing: Timing = field(default_factory=Timing)
     shadow: Shadow | None = None  # of a dry run
+    metrics_name_workloads: bool = False
 
 
 async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, onlooker: Observer | None = None) -> None:
@@ -90,7 +91,10 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, onl
         if settings.listen:
             from pumice.live.endpoints import serving
 
-            await stack.enter_async_context(serving(*settings.listen, driver, configuration))
+            endpoints = serving(
+                *settings.listen, driver, configuration, names_workloads=settings.metrics_name_workloads
+            )
+            await stack.enter_async_context(endpoints)
         if onlooker:
             await stack.enter_async_context(onlooker.attend(driver))
         serves = ",".join(sorted(names()))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from pumice.api.queue import DEFAULT_QUEUE
 from pumice.api.times import parse_time
 from pumice.api.wire import Json
 from pumice.report.page import Page, Span
@@ -21,15 +20,10 @@ def phase_of(job: Json) -> str:
     return phase
 
 
-def queue_of(job: Json) -> str:
-    queue: str = job.get("spec", {}).get("queue") or DEFAULT_QUEUE
-    return queue
-
-
-def jobs_text(page: Page, jobs: Sequence[Json], now: float, *, with_namespace: bool) -> None:
+def jobs_text(page: Page, jobs: Sequence[Json], queues: Sequence[str], now: float, *, with_namespace: bool) -> None:
     first = 0 if with_namespace else 1
     counts = [f">{name.upper()}" for name in ("pods", *_POD_PHASES, "retries", "age")]
-    rows = [_job_row(job, now)[first:] for job in jobs]
+    rows = [_job_row(job, queue, now)[first:] for job, queue in zip(jobs, queues, strict=True)]
     page.table(["NAMESPACE", "NAME", "STATE", "QUEUE", *counts][first:], rows, indent=0)
 
 
@@ -38,7 +32,7 @@ def job_text(page: Page, dossier: Json, now: float) -> None:
     metadata, status = job["metadata"], job.get("status", {})
     page.heading(f"Job {metadata['namespace']}/{metadata['name']} is ", _styled(phase_of(job)))
     retries = f"Retries: {status.get('retryCount', 0)}."
-    page.line(f"Queue: {queue_of(job)}. Age: {_age(metadata['creationTimestamp'], now)}. {retries}")
+    page.line(f"Queue: {dossier['queue']}. Age: {_age(metadata['creationTimestamp'], now)}. {retries}")
     for message in dict.fromkeys(filter(None, _messages(dossier))):
         page.sentences(message)
     page.heading("Tasks")
@@ -51,11 +45,11 @@ def job_text(page: Page, dossier: Json, now: float) -> None:
         page.table([">AGE", "TYPE", "REASON", "MESSAGE"], [_event_row(event, now) for event in events])
 
 
-def _job_row(job: Json, now: float) -> list[Span]:
+def _job_row(job: Json, queue: str, now: float) -> list[Span]:
     metadata, status = job["metadata"], job.get("status", {})
     replicas = sum(task.get("replicas", 0) for task in job.get("spec", {}).get("tasks", ()))
     counts = replicas, *(status.get(phase.lower(), 0) for phase in _POD_PHASES), status.get("retryCount", 0)
-    names = metadata["namespace"], metadata["name"], _styled(phase_of(job)), queue_of(job)
+    names = metadata["namespace"], metadata["name"], _styled(phase_of(job)), queue
     return [*names, *(f"{count:,}" for count in counts), _age(metadata["creationTimestamp"], now)]
 
 
