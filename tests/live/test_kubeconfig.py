@@ -1,11 +1,15 @@
 import asyncio
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
 from pumice.api.errors import InputError
 from pumice.live.kube import auth as credentials
 from pumice.live.kube.kubeconfig import Endpoint, Server, User, find_endpoint, in_cluster
+from pumice.live.kube.proxy import proxy_for
 
 
 def write(path, *, current="main", cluster=None, user=None, namespace=None):
@@ -87,3 +91,60 @@ def test_credentials_that_are_read_again_stay_the_same_object_until_they_change(
 
     assert first is again
     assert rotated.headers == (("Authorization", "Bearer b"),)
+
+
+@pytest.mark.parametrize(
+    ("server", "exempt", "not_exempt"),
+    [
+        ("10.96.0.1:443", "other.test, 10.96.0.0/12", "10.0.0.0/16,.0.1"),
+        ("10.96.0.1", "10.96.0.1:443", "10.96.0.1:80"),
+        ("[fd00::1]:6443", "fd00::/8", "fe00::/8"),
+        ("[fd00::1]:6443", "[fd00::1]:6443", "[fd00::1]:443"),
+        ("api.corp.test", "*.corp.test", "*.api.corp.test"),
+        ("api.corp.test", "CORP.test", "orp.test,,"),
+        ("corp.test:6443", "corp.test:6443", ".corp.test,corp.test:443"),
+        ("corp.test", "*", ""),
+    ],
+)
+def test_no_proxy_is_read_as_kubectl_reads_it(server, exempt, not_exempt):
+    environment = {"HTTPS_PROXY": "proxy.test:3128"}
+
+    assert proxy_for(f"https://{server}", environment | {"no_proxy": exempt}) is None
+    assert proxy_for(f"https://{server}", environment | {"NO_PROXY": not_exempt}) == "http://proxy.test:3128"
+
+
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.2", "[::1]"])
+def test_loopback_needs_no_proxy(host):
+    assert proxy_for(f"https://{host}:6443", {"HTTPS_PROXY": "proxy.test"}) is None
+
+
+ASKING_PLUGIN = """
+import json, os
+request = json.loads(os.environ["KUBERNETES_EXEC_INFO"])
+token = input() if request["spec"]["interactive"] else "unasked"
+print(json.dumps({"apiVersion": request["apiVersion"], "status": {"token": token}}))
+"""
+SIGN_IN = """
+import asyncio, sys
+from pumice.live.kube import auth, kubeconfig
+print(asyncio.run(auth.Credentials(kubeconfig.find_endpoint(sys.argv[1])).current()).headers)
+"""
+
+
+@pytest.mark.parametrize(
+    ("mode", "has_terminal", "outcome"),
+    [
+        ("IfAvailable", True, "Bearer typed"),
+        ("Never", True, "Bearer unasked"),
+        ("Always", False, "standard input is not a terminal"),
+    ],
+)
+def test_a_plugin_may_ask_at_the_terminal(tmp_path, mode, has_terminal, outcome):
+    plugin = {"apiVersion": "v1", "command": sys.executable, "args": ["-c", ASKING_PLUGIN], "interactiveMode": mode}
+    command = [sys.executable, "-c", SIGN_IN, write(tmp_path / "config", user={"exec": plugin})]
+    keyboard, terminal = os.openpty()
+    with open(keyboard, "wb", 0) as keys, open(terminal, "rb") as stdin:
+        keys.write(b"typed\n")
+        result = subprocess.run(command, stdin=stdin if has_terminal else subprocess.DEVNULL, capture_output=True)
+
+    assert outcome.encode() in result.stdout + result.stderr

@@ -133,7 +133,12 @@ def _headers(user: User, token: str) -> Iterator[tuple[str, str]]:
 
 def _run(plugin: Plugin, server: Server) -> tuple[_Issued, float]:
     """What the plugin issues, and for how many seconds it can be used."""
-    spec: Json = {"interactive": False} | ({"cluster": _cluster_info(server)} if plugin.provide_cluster_info else {})
+    is_interactive = plugin.interactive_mode != "Never" and os.isatty(0)
+    if plugin.interactive_mode == "Always" and not is_interactive:
+        raise ValueError(f"{plugin.command} has interactiveMode Always, and standard input is not a terminal")
+    spec: Json = {"interactive": is_interactive}
+    if plugin.provide_cluster_info:
+        spec["cluster"] = _cluster_info(server)
     request = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
     environment = os.environ | {each.name: each.value for each in plugin.env}
     environment["KUBERNETES_EXEC_INFO"] = msgspec.json.encode(request).decode()
@@ -142,7 +147,7 @@ def _run(plugin: Plugin, server: Server) -> tuple[_Issued, float]:
         output = subprocess.run(
             [plugin.command, *plugin.args],
             env=environment,
-            stdin=subprocess.DEVNULL,
+            stdin=None if is_interactive else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             timeout=_PLUGIN_SECONDS,
             check=True,

@@ -8,13 +8,13 @@ async with Client(find_endpoint(kubeconfig, context)) as client:
 from __future__ import annotations
 
 import asyncio
+import os
 import random
 import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple, Self, TypeVar
-from urllib.parse import quote, urlencode, urlsplit
-from urllib.request import getproxies_environment, proxy_bypass
+from urllib.parse import quote, urlencode
 
 import aiohttp
 import msgspec
@@ -27,6 +27,7 @@ from pumice.api.wire import Json, Wire
 from pumice.live.kube.auth import Credentials, Proof
 from pumice.live.kube.direct import CONNECT_SECONDS, Answer, DirectConnections, NotSentError
 from pumice.live.kube.kubeconfig import Endpoint
+from pumice.live.kube.proxy import proxy_for
 
 _T = TypeVar("_T")
 
@@ -114,7 +115,7 @@ class Client:
         self.endpoint = endpoint
         self._credentials = Credentials(endpoint)
         self._address = endpoint.server.server
-        self._proxy = endpoint.server.proxy_url or _proxy_from_environment(self._address)
+        self._proxy = endpoint.server.proxy_url or proxy_for(self._address, os.environ)
         self._direct = DirectConnections(endpoint.server)
 
     async def __aenter__(self) -> Self:
@@ -258,13 +259,3 @@ def _decoded(decode: Callable[[bytes], _T], data: bytes) -> _T:
         return decode(data)
     except RecursionError:
         return decode(pruned(data))
-
-
-def _proxy_from_environment(address: str) -> str | None:
-    """HTTPS_PROXY and NO_PROXY. As in Go, loopback never goes through a proxy."""
-    parts = urlsplit(address)
-    host = parts.hostname or ""
-    if host in ("localhost", "::1") or host.startswith("127.") or proxy_bypass(host):
-        return None
-    proxy = getproxies_environment().get(parts.scheme)
-    return proxy if proxy is None or "://" in proxy else f"http://{proxy}"

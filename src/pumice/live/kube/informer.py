@@ -71,7 +71,7 @@ class Informer:
     async def follow(self) -> NoReturn:
         backoff = 0.0
         while True:
-            began, version = time.monotonic(), self._version
+            began, version, retry_after = time.monotonic(), self._version, 0.0
             try:
                 if not await self._list_and_watch():
                     await self._do_without()
@@ -79,6 +79,7 @@ class Informer:
             except ApiError as error:
                 if error.status in (410, 504):  # our version is too old, or newer than a restored server's
                     self._version = ""
+                retry_after = min(error.retry_after or 0, _LONGEST_BACKOFF_SECONDS)
                 level = logging.DEBUG if backoff <= 1 and (error.is_passing or error.status == 410) else logging.WARNING
                 _log.log(level, "cannot follow a kind", extra=about(kind=repr(self.kind), error=str(error)))
             except Exception:
@@ -87,7 +88,7 @@ class Informer:
             went_well = self.is_current and (time.monotonic() - began > 1 or "" != version != self._version)
             backoff = 0 if went_well else min(max(2 * backoff, _FIRST_BACKOFF_SECONDS), _LONGEST_BACKOFF_SECONDS)
             self.is_current = False
-            await asyncio.sleep(backoff * random.uniform(0.5, 1))
+            await asyncio.sleep(max(retry_after, backoff * random.uniform(0.5, 1)))
 
     async def _list_and_watch(self) -> bool:
         """Until the watch ends. Returns False if the kind is not installed."""

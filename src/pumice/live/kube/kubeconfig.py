@@ -1,4 +1,8 @@
-"""Where the API server is and who we are to it: from kubeconfig files, or from the pod that we run in."""
+"""Where the API server is and who we are to it: from kubeconfig files, or from the pod that we run in.
+
+`kubernetes_asyncio.config` would not do. It ignores impersonation, does not read a kubeconfig's token file again, gives
+plugins no cluster information and writes keys to disk. Importing it also takes 40 MiB.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
@@ -52,6 +56,7 @@ class Plugin(Wire, frozen=True):
     env: tuple[_Variable, ...] = ()
     provide_cluster_info: bool = False
     install_hint: str = ""
+    interactive_mode: Literal["", "Never", "IfAvailable", "Always"] = ""  # unset is IfAvailable
 
 
 class User(Wire, frozen=True, rename="kebab"):
