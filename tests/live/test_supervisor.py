@@ -7,14 +7,17 @@ import pytest
 
 from pumice.api.claims import DELETE_PROTECTION
 from pumice.api.effects import Bind, Evict, Failure
+from pumice.controllers.job.controller import JobController
 from pumice.engine import Engine
 from pumice.live import supervisor
 from pumice.live.supervisor import Supervisor
 from pumice.live.writing.writer import Done, Failed
+from pumice.scheduler import cycle
 from tests.faults.timeline import Timeline
 from tests.support.claims import GPU_CLASS, claim, gpu_node, using
 from tests.support.driver import decoded
 from tests.support.manifests import gang, node, pod
+from tests.support.sharing import job
 from tests.support.spies import AttemptSpy, with_spy
 
 
@@ -123,6 +126,23 @@ def test_pods_that_make_the_engine_fail_are_set_aside_until_they_change(break_on
     for manifest in poison[-3:]:
         bench.put(manifest | {"metadata": manifest["metadata"] | {"labels": {}}})
     assert bench.binds().keys() == {"m-0", "m-1", "m-2"}
+
+
+def test_a_pod_is_set_aside_for_a_fault_in_placing_it(monkeypatch):
+    place = cycle.place
+    monkeypatch.setattr(cycle, "place", lambda picker, unit: 1 / 0 if unit.pod.name == "odd" else place(picker, unit))
+    bench = Bench(node("n1", 8), pod("odd", 2), pod("z"))
+
+    assert bench.binds().keys() == {"z"}
+    assert [each.target.name for each in bench.events] == ["odd"]
+
+
+def test_a_job_is_set_aside_for_a_fault_in_its_controller(monkeypatch):
+    monkeypatch.setattr(JobController, "reconcile", lambda *_: 1 / 0)
+    bench = Bench(node("n1"), job("odd", 1), pod("a"))
+
+    assert bench.binds().keys() == {"a"}
+    assert [each.target.name for each in bench.events] == ["odd"]
 
 
 def test_nothing_goes_to_a_node_with_a_pod_that_cannot_be_counted(break_on_poison):

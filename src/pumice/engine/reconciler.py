@@ -19,6 +19,7 @@ from pumice.api.queue_tree import QueueTree
 from pumice.api.store import Store
 from pumice.controllers.entropy import Entropy
 from pumice.controllers.protocol import Controller, Plan, Ref, Refusal, View
+from pumice.framework.faults import blame
 from pumice.framework.timers import LONGEST_BACKOFF_SECONDS, Timers, backoff_seconds
 from pumice.framework.writes import Write, Writes, is_outdated, ref_of
 
@@ -72,7 +73,7 @@ class Reconciler:
                 self._watchers.setdefault(kind, []).append((position, controller))
         self._wants_unowned_pods = any(controller.wants_unowned_pods for controller in controllers)
         self._now = 0.0
-        self._ready: dict[_Item, None] = {
+        self._ready: dict[_Item, Object | None] = {  # with the object whose change made it due, if one did
             _Item(position, key): None for position, each in enumerate(controllers) for key in each.first_keys
         }
         self._work: dict[_Item, _Work] = {}
@@ -96,14 +97,19 @@ class Reconciler:
         for position, controller in self._watchers.get(kind, ()):
             if controller.wants_unowned_pods or not unowned_pod:
                 for key in controller.changed(old, new):
-                    self._touch(_Item(position, key))
+                    self._touch(_Item(position, key), new)
 
     def run(self, now: float, limit: int | None = None) -> None:
         """With a `limit`, it stops once it has sent that many writes, and the keys that are left stay due."""
         self._now, sent = now, 0
         for item in list(islice(self._ready, None if limit is None else _KEYS_PER_WRITE * limit)):
-            del self._ready[item]
-            sent += self._reconcile(item, now)
+            cause = self._ready.pop(item)
+            try:
+                sent += self._reconcile(item, now)
+            except Exception as error:
+                named = (self._store.get(kind, item.key) for kind in self._controllers[item.controller].watches)
+                blame(error, *named, cause)
+                raise
             if limit is not None and sent >= limit:
                 break
 
@@ -188,12 +194,12 @@ class Reconciler:
         """Whether it failed for want of a change that has come since."""
         return not write.is_worth_repeating and is_outdated(write.effect, self._store)
 
-    def _touch(self, item: _Item) -> None:
+    def _touch(self, item: _Item, cause: Object | None = None) -> None:
         work = self._work.get(item)
         if work is not None and work.writes:
             work.is_dirty = True
         else:
-            self._ready[item] = None
+            self._ready[item] = cause
 
     def _wake_at(self, item: _Item, time: float | None) -> None:
         self._timers.set((self, item), time, partial(self._touch, item))

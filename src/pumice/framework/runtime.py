@@ -26,6 +26,7 @@ from pumice.cluster.gangs import Allocation
 from pumice.cluster.network import Domain
 from pumice.cluster.nodes import Nodes
 from pumice.framework.cached import LruCache, NodeVector, RowFunction, vectors_to_keep
+from pumice.framework.faults import blame
 from pumice.framework.plugin import Allocator, OverridingScorer, Plugin, RelativeScorer, Scorer
 from pumice.framework.profile import Profile
 from pumice.framework.questions import Question, Scope, rejected, row_test
@@ -146,8 +147,12 @@ class Framework:
         last, generation = self._last_pod_class, self._changes.generation
         if last is not None and same_template(last[0], pod) and last[1] == generation and not pod.node_name:
             return last[2]
-        asks = tuple([ask(pod) for ask in self._askers])
-        pod_class = self._pod_class.get(asks) or self._pod_class.put(asks, self._sort_out(asks))
+        try:
+            asks = tuple([ask(pod) for ask in self._askers])
+            pod_class = self._pod_class.get(asks) or self._pod_class.put(asks, self._sort_out(asks))
+        except Exception as error:
+            blame(error, pod)
+            raise
         if self.asks_by_template and not pod.node_name:
             self._last_pod_class = pod, generation, pod_class
         return pod_class
@@ -225,14 +230,13 @@ class Framework:
         last, generation = self._last_class, self._changes.generation
         if last is not None and last[2] is pod_class and last[1] == generation and same_template(last[0], pod):
             return last
-        scorers = self.scorers_for(pod)
-        found = (
-            pod,
-            generation,
-            pod_class,
-            self._ranking(pod_class, pod, scorers.own),
-            _weighings(pod, scorers.relative),
-        )
+        try:
+            scorers = self.scorers_for(pod)
+            ranking, weighings = self._ranking(pod_class, pod, scorers.own), _weighings(pod, scorers.relative)
+        except Exception as error:
+            blame(error, pod)
+            raise
+        found = pod, generation, pod_class, ranking, weighings
         if self.asks_by_template:
             self._last_class = found
         return found

@@ -12,8 +12,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
-from traceback import walk_tb
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -22,8 +21,8 @@ from pumice.api.effects import Answer, Bind, Call, Effect, Evict, Failure, Recor
 from pumice.api.kinds import NODE, POD
 from pumice.api.objects import Object
 from pumice.api.pod import Pod, same_template
-from pumice.cluster.gangs import Gang
 from pumice.engine import Engine
+from pumice.framework.faults import blame, suspects
 from pumice.live.kube.decoding import Unreadable
 from pumice.live.logs import about
 from pumice.live.writing.writer import Done, Failed
@@ -149,6 +148,7 @@ class Supervisor:
             else:
                 self.engine.failed(effect, outcome.failure, outcome.message, time.time())
         except Exception as error:
+            blame(error, getattr(effect, "pod", None), getattr(effect, "target", None))
             self._fault(error)
 
     def is_outdated(self, target: Object) -> Failed | None:
@@ -206,7 +206,7 @@ class Supervisor:
     def _fault(self, error: Exception, arriving: Object | None = None) -> None:
         self.is_sound = False
         self.faults += 1
-        culprit = arriving or next(filter(self._can_spare, _objects_in_hand(error)), None)
+        culprit = arriving or next(filter(self._can_spare, suspects(error)), None)
         _log.error("a fault in pumice", exc_info=error, extra=about(object=repr(culprit)))
         if culprit is None:
             return
@@ -235,11 +235,3 @@ class Supervisor:
 
 def unreadable_event(obj: Unreadable) -> RecordEvent:
     return RecordEvent(obj, "Unreadable", f"pumice cannot understand this {obj.kind.name}: {obj.problem}", warning=True)
-
-
-def _objects_in_hand(error: Exception) -> Iterator[Object]:
-    """What the failing calls were working on, innermost first. The traceback knows, at no cost while all is well."""
-    for frame, _ in reversed(list(walk_tb(error.__traceback__))):
-        for value in frame.f_locals.values():
-            if isinstance(obj := value.group if isinstance(value, Gang) else value, Object):
-                yield obj

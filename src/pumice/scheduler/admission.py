@@ -22,6 +22,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang
 from pumice.cluster.queue_access import BarredQueue
 from pumice.cluster.queues import OverLimit, Queue, ResourceTotals, UsageView, post
+from pumice.framework.faults import blame
 from pumice.framework.policy import Policy
 from pumice.framework.sharing import Shares
 from pumice.framework.timers import Timers
@@ -128,7 +129,12 @@ class Admission:
         while heads:
             gang = heappop(heads)[-1]
             signature = self._held[gang][1]
-            if self.objection(gang, now) is None:
+            try:
+                objection = self.objection(gang, now)
+            except Exception as error:
+                blame(error, gang)
+                raise
+            if objection is None:
                 self._admit(gang)
                 self.recount(gang)
                 admitted.append(gang)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pumice.cluster.gangs import Placement
 from pumice.framework.extension import DEFERRED, Deferred
+from pumice.framework.faults import blame
 from pumice.framework.unit import Blocked, Placed
 from pumice.scheduler.backlog.backlog import QueuedUnit
 from pumice.scheduler.events import EventHandlers
@@ -45,7 +46,11 @@ class Cycle:
         attempts = 0
         while attempts != limit and (unit := self._next_unit()) is not None:
             attempts += 1
-            self._attempt(unit)
+            try:
+                self._attempt(unit)
+            except Exception as error:
+                blame(error, *unit.pods, unit.gang)
+                raise
             self.events.catch_up()
         for hook in self._hooks.after_cycle if limit != 0 else ():
             hook(now)

@@ -19,6 +19,7 @@ from pumice.cluster.gangs import Gang, Placement, role_of, task_priority
 from pumice.cluster.jobs import Job
 from pumice.cluster.subgroups import Subgroup
 from pumice.framework.extension import Hooks, Wait
+from pumice.framework.faults import blame
 from pumice.framework.runtime import PodClass
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.admission import Admission
@@ -203,11 +204,19 @@ class BacklogUpdates:
 
     def apply(self) -> None:
         gangs, self.gangs = self.gangs, {}
-        for gang in gangs:
-            self._queue_gang(gang)
+        try:
+            for gang in gangs:
+                self._queue_gang(gang)
+        except Exception as error:
+            blame(error, gang)
+            raise
         pods, self.pods = self.pods, {}
-        for pod in pods.values():
-            self._queue_pod(pod)
+        try:
+            for pod in pods.values():
+                self._queue_pod(pod)
+        except Exception as error:
+            blame(error, pod)
+            raise
         if self._unsettled:
             batches, self._unsettled = self._unsettled, {}
             subgroups: dict[Gang, dict[Subgroup | None, list[Pod]]] = {}

@@ -15,6 +15,7 @@ from pumice.api.quantity import Amounts, spell
 from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import Account
+from pumice.framework.faults import blame
 from pumice.plugins.custom.adapters import failure_among
 from pumice.scheduler.backlog.backlog import Bucket, QueuedUnit
 from pumice.scheduler.explain.gangs import explain_gang
@@ -51,7 +52,11 @@ class Reasons:
         return self._beyond.get(unit.pods[0].uid) or self._shared(unit)
 
     def of_single(self, unit: QueuedUnit) -> Iterator[tuple[Pod, Reason]]:
-        shared = self._shared(unit)
+        try:
+            shared = self._shared(unit)
+        except Exception as error:
+            blame(error, *unit.pods)
+            raise
         for pod in self._scheduler.updates.pods_of(unit):
             yield pod, self._beyond.get(pod.uid) or shared
 

@@ -16,6 +16,7 @@ from pumice.api.requests import PADDING_OF
 from pumice.api.times import format_time
 from pumice.api.wire import Json
 from pumice.cluster.gangs import Gang
+from pumice.framework.faults import blame
 from pumice.framework.writes import Write
 from pumice.scheduler.admission import sentence
 from pumice.scheduler.awaited_pods import PODS_DELETED, TOO_FEW_PODS
@@ -93,7 +94,11 @@ class Reporter:
             else:
                 self._mark(unit.pods, _REASONS["wait"][1], wait.message)
         for gang, since in gangs.items():
-            self._report_gang(gang, since, causes)
+            try:
+                self._report_gang(gang, since, causes)
+            except Exception as error:
+                blame(error, gang)
+                raise
         self._phases = {}
         self._scheduler.writes.send_all(self._scheduler.cluster.priorities.take_events())
         for pod, message in self._scheduler.binder.backoff.take_unreported():
