@@ -21,7 +21,7 @@ class Watched:
     """An engine that is followed as the live driver's is, on a clock that the test sets."""
 
     def __init__(self, monkeypatch):
-        self.now, self.engine, self.following = 1000.0, Engine(DEFAULT_POLICY), following.Following()
+        self.now, self.engine, self.following = 1000.0, Engine(DEFAULT_POLICY), following.LiveHistory()
         self.driver = SimpleNamespace(is_current=True, supervisor=SimpleNamespace(engine=self.engine, is_sound=True))
         monkeypatch.setattr(following, "time", SimpleNamespace(time=lambda: self.now, monotonic=lambda: 0))
         monkeypatch.setattr(following, "_REST_SECONDS", 0)
@@ -37,10 +37,10 @@ class Watched:
         self.following.changed(obj, None)
 
     async def look(self):
-        writing = asyncio.create_task(self.following.keep_up(self.driver))
+        writing = asyncio.create_task(self.following.follow(self.driver))
         for _ in range(5):
             await asyncio.sleep(0)
-        async with self.following.held_still(self.driver, "") as run:
+        async with self.following.paused(self.driver, "") as run:
             writing.cancel()
             return run and json.loads(b"".join(data([run], {})))["runs"][0]
 

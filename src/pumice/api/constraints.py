@@ -10,8 +10,8 @@ from pumice.api.node import Taint
 from pumice.api.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, Selector, compile_selector
 from pumice.api.wire import Int32, Wire
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class Toleration(Wire, frozen=True):
@@ -29,6 +29,8 @@ class Toleration(Wire, frozen=True):
 
 
 class Tolerations(Struct, frozen=True, gc=False, cache_hash=True):
+    """A pod's tolerations, as one hashable value."""
+
     items: tuple[Toleration, ...] = ()
 
     def tolerate(self, taint: Taint) -> bool:
@@ -41,8 +43,8 @@ class PreferredNodes(Wire, frozen=True):
 
 
 class NodeAffinity(Wire, frozen=True):
-    required: NodeSelector | None = field(default=None, name=_REQUIRED)
-    preferred: tuple[PreferredNodes, ...] = field(default=(), name=_PREFERRED)
+    required: NodeSelector | None = field(default=None, name=REQUIRED)
+    preferred: tuple[PreferredNodes, ...] = field(default=(), name=PREFERRED)
 
 
 class RequiredNodes(Struct, frozen=True, gc=False, cache_hash=True):
@@ -65,8 +67,8 @@ class WireWeightedTerm(Wire, frozen=True):
 
 
 class WireTerms(Wire, frozen=True):
-    required: tuple[WireTerm, ...] = field(default=(), name=_REQUIRED)
-    preferred: tuple[WireWeightedTerm, ...] = field(default=(), name=_PREFERRED)
+    required: tuple[WireTerm, ...] = field(default=(), name=REQUIRED)
+    preferred: tuple[WireWeightedTerm, ...] = field(default=(), name=PREFERRED)
 
 
 class WireAffinity(Wire, frozen=True):

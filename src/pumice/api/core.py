@@ -12,7 +12,20 @@ from pumice.api.wire import Int32, Wire
 
 
 class Opaque(Wire, frozen=True):
-    """The body of a kind of which only the metadata is read."""
+    """A mapping of which no field is read, such as the body of a kind that matters only for its metadata."""
+
+
+class Named(Wire, frozen=True):
+    """An item of which only the name is read."""
+
+    name: str = ""
+
+
+class TemplateMetadata(Wire, frozen=True):
+    """What a template passes on to the objects that are made from it."""
+
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
 
 
 class _PlainSelectorSpec(Wire, frozen=True):

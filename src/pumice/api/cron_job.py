@@ -4,19 +4,15 @@ from __future__ import annotations
 
 from typing import Literal
 
+from pumice.api.core import TemplateMetadata
 from pumice.api.job import JobSpec
 from pumice.api.objects import Resource
 from pumice.api.pod_group import Count
 from pumice.api.wire import Json, Wire
 
 
-class _TemplateMetadata(Wire, frozen=True):
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
-
-
 class _JobTemplate(Wire, frozen=True):
-    metadata: _TemplateMetadata = _TemplateMetadata()
+    metadata: TemplateMetadata = TemplateMetadata()
     spec: JobSpec = JobSpec()
 
 

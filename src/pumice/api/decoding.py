@@ -9,7 +9,6 @@ from typing import Any, cast
 from msgspec import Raw
 
 from pumice.api.core import LimitRangeBody, RuntimeClassBody
-from pumice.api.errors import FieldError
 from pumice.api.kinds import NODE, POD
 from pumice.api.memos import memoized
 from pumice.api.native_group import NativeGroupBody
@@ -83,8 +82,8 @@ def assemble_pod(meta: Metadata, spec_json: bytes, status_json: bytes, raw: byte
         uid=meta.uid,
         resource_version=meta.resource_version,
         generation=meta.generation,
-        created=_time(created, "metadata.creationTimestamp") if created else 0.0,
-        deleted=_time(deleted, "metadata.deletionTimestamp") if deleted else None,
+        created=parse_time(created, "metadata.creationTimestamp") if created else 0.0,
+        deleted=parse_time(deleted, "metadata.deletionTimestamp") if deleted else None,
         labels=read_texts(bytes(meta.labels), "metadata.labels"),
         annotations=read_texts(bytes(meta.annotations), "metadata.annotations"),
         owners=_owners(bytes(meta.owner_references)),
@@ -108,8 +107,8 @@ def _common(kind: Kind[Any], meta: Metadata, raw: bytes) -> dict[str, Any]:
         "uid": meta.uid,
         "resource_version": meta.resource_version,
         "generation": meta.generation,
-        "created": _time(created, "metadata.creationTimestamp") if created else 0.0,
-        "deleted": _time(deleted, "metadata.deletionTimestamp") if deleted else None,
+        "created": parse_time(created, "metadata.creationTimestamp") if created else 0.0,
+        "deleted": parse_time(deleted, "metadata.deletionTimestamp") if deleted else None,
         "labels": read_texts(bytes(meta.labels), "metadata.labels"),
         "annotations": read_texts(bytes(meta.annotations), "metadata.annotations"),
         "owners": _owners(bytes(meta.owner_references)),
@@ -133,13 +132,6 @@ def _node(given: WireNode, common: dict[str, Any]) -> Node:
 
 def _mapping(data: bytes) -> bytes:
     return data if data and data != b"null" else b"{}"
-
-
-def _time(text: str, field: str) -> float:
-    try:
-        return parse_time(text)
-    except FieldError as error:
-        raise error.under(field) from None
 
 
 @memoized(4096)

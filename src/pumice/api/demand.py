@@ -23,6 +23,8 @@ class _Template(Wire, frozen=True):
 
 
 class Demand(NamedTuple):
+    """One pod's PriorityClass, and its amounts under the names that a ResourceQuota uses."""
+
     priority_class: str
     amounts: dict[str, int]
 

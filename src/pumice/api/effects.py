@@ -28,6 +28,8 @@ class Call(Effect, frozen=True):
 
 
 class Answer(Struct, frozen=True, gc=False):
+    """An extender's reply to a `Call`, or the error in its place."""
+
     body: bytes = b""
     error: str = ""
 
@@ -37,6 +39,8 @@ Caller = Callable[[Call], Answer]
 
 
 class Bind(Effect, frozen=True):
+    """Binds a pod to a node."""
+
     pod: Pod
     node: str
     annotations: Mapping[str, str] | None = None  # the API server writes them with the binding, or not at all
@@ -57,7 +61,7 @@ class Evict(Effect, frozen=True):
     pod: Pod
     node: str
     reason: str
-    beneficiary: Object | None = None  # a pod or a PodGroup; a routine evicts for nobody
+    beneficiary: Object | None = None  # a pod or a PodGroup; None for a periodic eviction, such as by shuffle
 
     @property
     def message(self) -> str:
@@ -73,6 +77,8 @@ class Nominate(Effect, frozen=True):
 
 
 class Create(Effect, frozen=True):
+    """Creates an object."""
+
     kind: Kind[Any]
     manifest: Json
 
@@ -87,6 +93,8 @@ class Patch(Effect, frozen=True):
 
 
 class Delete(Effect, frozen=True):
+    """Deletes an object."""
+
     target: Object
     propagation: Literal["Background", "Foreground"] = "Background"  # in the foreground, what it owns goes first
 

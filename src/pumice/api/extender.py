@@ -9,7 +9,7 @@ from pumice.api.pod import Pod
 
 @dataclass(frozen=True)
 class Tls:
-    """Data goes before a file. Files are read for each new connection pool, so they may appear after the start."""
+    """An extender's TLS settings. Data wins over a file. Files are read for each connection pool, so may come late."""
 
     insecure: bool = False
     server_name: str = ""
@@ -32,7 +32,7 @@ class Service:
 
 @dataclass(frozen=True)
 class Extender:
-    """One that speaks kube-scheduler's protocol. A verb is empty if it does not serve it."""
+    """An extender that speaks kube-scheduler's protocol. A verb is empty if it does not serve it."""
 
     service: Service
     filter_verb: str = ""
@@ -60,7 +60,7 @@ class Extender:
 
 @dataclass(frozen=True)
 class VolcanoExtender(Extender):
-    """One that speaks Volcano's protocol. Its `preempt_verb` is either of the two with which it vets victims."""
+    """An extender that speaks Volcano's protocol. Its `preempt_verb` is either of the two that filter victims."""
 
     preemptable_verb: str = ""
     reclaimable_verb: str = ""

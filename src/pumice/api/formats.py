@@ -45,10 +45,7 @@ def read_header(raw: bytes) -> float | None:
         raise FieldError("formatVersion", f"is {version}, and this pumice reads up to {FORMAT_VERSION}: upgrade pumice")
     if given.api_version != _API_VERSION:
         raise FieldError("apiVersion", f"expected {_API_VERSION}, got {show(given.api_version)}: upgrade pumice")
-    try:
-        return parse_time(start) if (start := read(raw, _Header).start) else None
-    except FieldError as error:
-        raise error.under("start") from None
+    return parse_time(start, "start") if (start := read(raw, _Header).start) else None
 
 
 def line_of(document: Json) -> bytes:
@@ -75,6 +72,6 @@ def without_torn_line(data: bytes) -> bytes:
     return data
 
 
-def cue_duration(seconds: float) -> str:
+def annotation_duration(seconds: float) -> str:
     """For a `sim.pumice/*` annotation, to the millisecond."""
     return f"{seconds:.3f}".rstrip("0").removesuffix(".") + "s"

@@ -30,6 +30,8 @@ MOST_CONTAINERS = 64
 
 
 class Phase(StrEnum):
+    """A Job's `status.state.phase`."""
+
     PENDING = "Pending"
     RUNNING = "Running"
     RESTARTING = "Restarting"
@@ -43,6 +45,8 @@ class Phase(StrEnum):
 
 
 class Event(StrEnum):
+    """What a Job's policy can react to."""
+
     ANY = "*"
     POD_FAILED = "PodFailed"
     POD_EVICTED = "PodEvicted"
@@ -54,6 +58,8 @@ class Event(StrEnum):
 
 
 class Action(StrEnum):
+    """What a policy or a Command can do to a Job."""
+
     RESTART_JOB = "RestartJob"
     RESTART_TASK = "RestartTask"
     RESTART_PARTITION = "RestartPartition"

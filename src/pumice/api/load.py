@@ -10,7 +10,7 @@ STALE_SECONDS = 300
 
 
 class Load(NamedTuple):
-    """Each from 0 to 1."""
+    """A node's measured use, each from 0 to 1."""
 
     cpu: float
     memory: float
@@ -18,6 +18,8 @@ class Load(NamedTuple):
 
 @dataclass(frozen=True)
 class Measurement:
+    """The loads of all nodes at one time."""
+
     taken: float
     period_seconds: int  # over which the loads are averaged
     by_node: Mapping[str, Load]

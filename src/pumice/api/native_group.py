@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from pumice.api.core import Opaque
 from pumice.api.pod_group import NetworkTopology, PodGroupBody, PodGroupSpec, PodGroupStatus
 from pumice.api.queue import QUEUE_ANNOTATION
 from pumice.api.wire import Int32, Wire
@@ -30,12 +31,8 @@ class _Gang(Wire, frozen=True):
     min_count: Annotated[int, Meta(ge=1, le=2**31 - 1)]
 
 
-class _Basic(Wire, frozen=True):
-    pass
-
-
 class _Policy(Wire, frozen=True):
-    basic: _Basic | None = None
+    basic: Opaque | None = None
     gang: _Gang | None = None
 
 

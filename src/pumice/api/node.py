@@ -46,6 +46,8 @@ class WireNode(Wire, frozen=True):
 
 
 class Node(Object, frozen=True, kw_only=True):
+    """A node, reduced to what scheduling reads."""
+
     unschedulable: bool
     taints: tuple[Taint, ...]
     allocatable: Amounts

@@ -39,6 +39,8 @@ class Kind(Generic[ObjectT_co]):
 
 
 class Owner(Wire, frozen=True):
+    """An entry of `ownerReferences`."""
+
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -51,6 +53,8 @@ def object_key(namespace: str, name: str) -> str:
 
 
 class Object(msgspec.Struct, frozen=True, gc=False, kw_only=True, eq=False):
+    """A Kubernetes object: its typed metadata, and its whole document as JSON."""
+
     kind: Kind[Any]
     key: str  # NAMESPACE/NAME, or NAME for a kind that has no namespace
     namespace: str

@@ -13,6 +13,8 @@ _LONGEST_PATTERN = 100_000  # characters: a list of a few thousand names
 
 @dataclass(frozen=True)
 class Pattern:
+    """A compiled regular expression, which compares by its text."""
+
     text: str
     _search: Callable[[bytes], object] = field(compare=False, repr=False)
 

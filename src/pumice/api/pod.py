@@ -15,6 +15,8 @@ from pumice.api.wire import Json
 
 
 class HostPort(NamedTuple):
+    """A port that a pod takes on its node."""
+
     protocol: str
     port: int
     address: str
@@ -45,12 +47,16 @@ class PodSpec(Struct, frozen=True, gc=False, kw_only=True):
 
 
 class PodCondition(Struct, frozen=True, gc=False):
+    """One condition in a pod's status."""
+
     status: str
     reason: str = ""
     message: str = ""
 
 
 class PodStatus(Struct, frozen=True, gc=False, kw_only=True):
+    """What scheduling and the controllers read of a pod's status."""
+
     phase: str = "Pending"
     ended: bool = False  # the phase is Succeeded or Failed
     started: float | None = None
@@ -63,6 +69,8 @@ class PodStatus(Struct, frozen=True, gc=False, kw_only=True):
 
 
 class Pod(Object, frozen=True, kw_only=True):
+    """A pod, with the fields that differ between pods of one template kept outside its `spec`."""
+
     spec: PodSpec
     node_name: str
     priority: int

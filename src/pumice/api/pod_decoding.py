@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from pumice.api.claims import WirePodClaim, pod_claims
 from pumice.api.constraints import PodTerms, RequiredNodes, Spread, Toleration, Tolerations, WireAffinity, WireSpread
-from pumice.api.errors import FieldError
+from pumice.api.core import Named
 from pumice.api.memos import memoized
 from pumice.api.pod import HostPort, PodCondition, PodSpec, PodStatus
-from pumice.api.pod_volumes import WireVolume, pod_volumes, that_matter
+from pumice.api.pod_volumes import WireVolume, pod_volumes, scheduling_volumes
 from pumice.api.quantity import Quantity, read_millis
 from pumice.api.requests import Container, Requests, WireContainer, WireResources, largest
 from pumice.api.selectors import Selector
@@ -24,10 +24,6 @@ ANY_ADDRESS = "0.0.0.0"
 
 _NODE_NAME = re.compile(rb'"nodeName":"([a-z0-9.-]+)"')
 _TOKEN_NAME = re.compile(rb'kube-api-access-(?<="name":"kube-api-access-)[a-z0-9]{5}"')  # a rare first letter is quick
-
-
-class _Named(Wire, frozen=True):
-    name: str = ""
 
 
 class _GroupName(Wire, frozen=True):
@@ -43,7 +39,7 @@ class WirePodSpec(Wire, frozen=True):
     preemption_policy: Literal["PreemptLowerPriority", "Never"] = "PreemptLowerPriority"
     termination_grace_period_seconds: int | None = None
     active_deadline_seconds: int | None = None
-    scheduling_gates: tuple[_Named, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
     init_containers: tuple[WireContainer, ...] = ()
     containers: tuple[WireContainer, ...] = ()
     resources: WireResources = WireResources()
@@ -128,7 +124,7 @@ def _decode_spec(data: bytes, namespace: str) -> _Decoded:
     # Pods of one template differ in their node, their group and undecoded fields. Without those, they share.
     shared = msgspec.json.encode(replace(given, node_name="", volumes=(), scheduling_group=None))
     group = given.scheduling_group.pod_group_name if given.scheduling_group else ""
-    volumes = given.volumes and that_matter(given.volumes)
+    volumes = given.volumes and scheduling_volumes(given.volumes)
     if not volumes or any(volume.ephemeral for volume in volumes):
         return *_shared_spec(shared, namespace), given.node_name, group, volumes
     return *_spec_with_volumes(shared, namespace, volumes), given.node_name, group, ()
@@ -214,10 +210,7 @@ def _resized(spec: PodSpec, given: WirePodSpec, status: WirePodStatus) -> PodSpe
 @memoized(256)
 def _decode_status(data: bytes) -> tuple[PodStatus, WirePodStatus]:
     given = read(data, WirePodStatus, "status")
-    try:
-        started = parse_time(given.start_time) if given.start_time else None
-    except FieldError as error:
-        raise error.under("status.startTime") from None
+    started = parse_time(given.start_time, "status.startTime") if given.start_time else None
     containers = given.container_statuses
     ending = containers[0].state.terminated if containers else None
     # Plain loops, since no two running pods have the same status and so each of them comes this way.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from pumice.api.core import Opaque
 from pumice.api.wire import Wire
 
 AWS_DRIVER = "ebs.csi.aws.com"
@@ -59,10 +60,6 @@ class _ClaimSource(Wire, frozen=True):
     claim_name: str = ""
 
 
-class _Ephemeral(Wire, frozen=True):
-    pass
-
-
 class _Iscsi(Wire, frozen=True):
     iqn: str = ""
     read_only: bool = False
@@ -78,12 +75,14 @@ class _Rbd(Wire, frozen=True):
 class WireVolume(InTreeSources, frozen=True):
     name: str = ""
     persistent_volume_claim: _ClaimSource | None = None
-    ephemeral: _Ephemeral | None = None
+    ephemeral: Opaque | None = None
     iscsi: _Iscsi | None = None
     rbd: _Rbd | None = None
 
 
 class ClaimUse(NamedTuple):
+    """A PersistentVolumeClaim that a pod mounts."""
+
     key: str
     name: str
     is_ephemeral: bool
@@ -97,12 +96,14 @@ class DiskUse(NamedTuple):
 
 
 class PodVolumes(Struct, frozen=True, gc=False):
+    """The claims, disks and inline volumes that limit where a pod can run."""
+
     claims: tuple[ClaimUse, ...]
     disks: tuple[DiskUse, ...]
     inline: tuple[Attachable, ...]
 
 
-def that_matter(volumes: tuple[WireVolume, ...]) -> tuple[WireVolume, ...]:
+def scheduling_volumes(volumes: tuple[WireVolume, ...]) -> tuple[WireVolume, ...]:
     """Leaves out secrets and the like, among them the token whose name differs from pod to pod."""
     return tuple([each for each in volumes if each != WireVolume(name=each.name)])
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 
-from pumice.api.objects import Resource
 from pumice.api.queue import ROOT_QUEUE
 from pumice.api.wire import Wire
 
@@ -18,9 +17,6 @@ class QueuePolicySpec(Wire, frozen=True):
 
 class QueuePolicyBody(Wire, frozen=True):
     spec: QueuePolicySpec = QueuePolicySpec()
-
-
-QueuePolicy = Resource[QueuePolicyBody]
 
 
 def policy_names(queue: str) -> tuple[str, str]:

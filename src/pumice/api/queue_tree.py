@@ -43,7 +43,10 @@ class Queues(dict[str, Queue]):
 
 
 class QueueTree:
-    """It follows a store's queues, and copies any others. They may hold cycles and name parents that are missing."""
+    """Queues with their parents and children. There may be cycles and missing parents.
+
+    A store's queues are followed as they change; any other mapping is copied.
+    """
 
     def __init__(self, queues: Mapping[str, Queue]) -> None:
         self.queues = queues if isinstance(queues, Queues) else Queues(queues.values())

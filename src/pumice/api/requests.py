@@ -38,6 +38,8 @@ class WireContainer(Wire, frozen=True):
 
 
 class Container(Struct, frozen=True, gc=False):
+    """A container's requests and limits, in thousandths."""
+
     name: str
     requests: Millis
     limits: Millis

@@ -16,7 +16,7 @@ from pumice.api.times import parse_duration, parse_time
 EXPECTED_RUN_TIME = "scheduling.pumice/expected-run-time"
 
 UNKNOWN = math.inf
-"""The run time, or the end, of a pod that declares nothing. It is in time for nothing."""
+"""The run time, or the end, of a pod that declares nothing. Such a pod ends before no deadline."""
 
 
 def run_time(pod: Pod, group: Object | None, store: Store) -> float:
@@ -38,7 +38,7 @@ def end_time(pod: Pod, group: Object | None, store: Store, started: float) -> fl
 
 
 def _estimate(pod: Pod, group: Object | None, job: Resource[Any] | None) -> float:
-    """The nearest word counts: the pod's, then its group's, then its Job's."""
+    """The most specific estimate counts: the pod's, then its group's, then its Job's."""
     for holder in (pod, group, job):
         if holder is not None and (seconds := _seconds(holder.annotations.get(EXPECTED_RUN_TIME))) < UNKNOWN:
             return seconds

@@ -34,6 +34,8 @@ class Interval:
 
 @dataclass(frozen=True, slots=True)
 class Calendar:
+    """A cron expression in a time zone."""
+
     expression: str
     zone: tzinfo
 
@@ -69,10 +71,7 @@ def read_schedule(text: str, zone: str | None) -> Interval | Calendar:
     if "TZ" in text:
         raise FieldError("schedule", "cannot use TZ or CRON_TZ in schedule: use timeZone")
     if text.startswith("@every "):
-        try:
-            return Interval(max(int(parse_duration(text.removeprefix("@every "))), 1))
-        except FieldError as error:
-            raise error.under("schedule") from None
+        return Interval(max(int(parse_duration(text.removeprefix("@every "), "schedule")), 1))
     parts = text.lower().split()
     plain = len(parts) == 5 and all(map(_FIELD.fullmatch, parts))
     expression = " ".join(parts).replace("?", "*")

@@ -226,7 +226,7 @@ def claim_reference(claim: Claim) -> Json:
     }
 
 
-def setting_aside(volume: Volume, claim: Claim) -> Json:
+def volume_binding_patch(volume: Volume, claim: Claim) -> Json:
     """The patch that gives a volume to a claim. The mark lets the controller undo it, so a user's choice gets none."""
     patch: Json = {"spec": {"claimRef": claim_reference(claim)}}
     return patch if is_kept_for(volume, claim) else patch | {"metadata": {"annotations": {BOUND_BY_CONTROLLER: "yes"}}}

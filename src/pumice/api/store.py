@@ -14,6 +14,8 @@ ObjectT = TypeVar("ObjectT", bound=Object)
 
 
 class Store:
+    """The latest version of each object, indexed by kind and key, and by owner."""
+
     def __init__(self) -> None:
         self._objects: defaultdict[Kind[Any], dict[str, Any]] = defaultdict(dict, {QUEUE: Queues()})
         self._owned: dict[tuple[Kind[Any], str], dict[str, Any]] = {}

@@ -17,13 +17,13 @@ _DURATION = re.compile(rf"[+-]?(?:0|(?:{_PART})+)")
 
 
 @memoized(4096)
-def parse_time(text: str) -> float:
+def parse_time(text: str, field: str = "") -> float:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
         moment = None
     if moment is None or moment.tzinfo is None:
-        raise FieldError("", f"expected a time such as 2026-01-02T15:04:05Z, got {show(text)}")
+        raise FieldError(field, f"expected a time such as 2026-01-02T15:04:05Z, got {show(text)}")
     return moment.timestamp()
 
 
@@ -33,17 +33,17 @@ def format_time(seconds: float) -> str:
 
 
 @memoized(4096)
-def parse_duration(text: str) -> float:
+def parse_duration(text: str, field: str = "") -> float:
     """Seconds, from a duration as Go writes it."""
     if not _DURATION.fullmatch(text):
         advice = ": write days as hours, such as 48h" if re.match(r"[0-9.]+ ?[dw]", text) else ""
-        raise FieldError("", f"expected a duration such as 90s or 1h30m, got {show(text)}{advice}")
+        raise FieldError(field, f"expected a duration such as 90s or 1h30m, got {show(text)}{advice}")
     nanoseconds = sum(
         (int(number) if number.isdigit() else Fraction(number)) * _UNIT_NANOSECONDS[unit]
         for number, unit in re.findall(_PART, text)
     )
     if nanoseconds >= 2**63:
-        raise FieldError("", f"expected a duration of under 292 years, got {show(text)}")
+        raise FieldError(field, f"expected a duration of under 292 years, got {show(text)}")
     return float((-nanoseconds if text.startswith("-") else nanoseconds) / 10**9)
 
 

@@ -54,6 +54,11 @@ def read(data: bytes | msgspec.Raw, schema: type[T], field: str = "") -> T:
     return decoded
 
 
+def read_value(value: Any, schema: type[T], field: str = "") -> T:
+    """As `read`, from plain data."""
+    return read(msgspec.json.encode(value), schema, field)
+
+
 def mismatches(value: Any, schema: Any, field: str = "") -> Iterator[FieldError]:
     """Every place where plain data does not have the types of a schema. Slow: for when `read` has failed."""
     return _mismatches(_tidy(value), _type_info(schema), field)

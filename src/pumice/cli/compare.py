@@ -72,14 +72,7 @@ def _thresholds(_context: click.Context, _option: click.Parameter, texts: tuple[
 )
 @options.html
 @options.call_extenders
-@click.option(
-    "-o",
-    "--output",
-    type=click.Choice(["table", "json", "csv"]),
-    default="table",
-    show_default=True,
-    help="A table for people, one JSON document, or a row for each figure.",
-)
+@options.output_option("A table for people, one JSON document, or a row for each figure.", "json", "csv")
 def compare(
     paths: tuple[str, ...],
     configs: tuple[str, ...],
@@ -105,7 +98,7 @@ def compare(
     from pumice.report.comparison.figures import Comparison, measure
     from pumice.report.comparison.saved import comparison_csv, comparison_json
     from pumice.report.comparison.text import describe_comparison
-    from pumice.report.comparison.thresholds import judge
+    from pumice.report.comparison.thresholds import evaluate
     from pumice.report.html.document import comparison_page
 
     if not (other_configs or other_paths or additions):
@@ -114,7 +107,7 @@ def compare(
         sides = load_sides(paths, configs, node_selector, Change(other_configs, other_paths, additions))
         runs = [play(side, until, call_extenders=call_extenders) for side in sides]
         comparison = Comparison(*(measure(run.history, run.label, cut_short=run.cut_short) for run in runs))
-        verdicts = judge(comparison, thresholds)
+        verdicts = evaluate(comparison, thresholds)
         if html:
             printing.save(html, comparison_page(runs, comparison, verdicts))
         if output == "json":

@@ -12,7 +12,7 @@ from pumice.api.errors import InputError, Problem
 from pumice.api.formats import without_torn_line
 from pumice.api.kinds import NODE
 from pumice.api.manifests import Document, read_documents, read_manifests
-from pumice.api.manifests.documents import scan
+from pumice.api.manifests.documents import documents_in
 from pumice.api.manifests.files import display_name, read_utf8
 from pumice.cli import offline
 from pumice.cli.failures import tell
@@ -38,6 +38,8 @@ class Change(NamedTuple):
 
 
 class Input(NamedTuple):
+    """What one side of a comparison simulates."""
+
     role: str
     label: str
     script: Script
@@ -114,7 +116,4 @@ def _manifests(path: str) -> list[Document]:
     data = read_utf8(path)
     if (whole := without_torn_line(data)) is not data:
         tell("warning", [Problem("is cut short, so its last line is left out", display_name(path))])
-    found = list(scan(whole, display_name(path)))
-    if problems := [each for each in found if isinstance(each, Problem)]:
-        raise InputError(problems)
-    return [each for each in found if isinstance(each, Document)]
+    return documents_in(whole, display_name(path))

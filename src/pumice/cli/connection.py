@@ -19,8 +19,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _COMPLETION_SECONDS = 3
 
 
-def talk(kubeconfig: str | None, context: str | None, errand: Callable[[Client], Awaitable[T]]) -> T:
-    """Runs an errand with a client. Whatever the server refuses ends the command with status 1."""
+def talk(kubeconfig: str | None, context: str | None, operation: Callable[[Client], Awaitable[T]]) -> T:
+    """Runs an operation with a client. Whatever the server refuses ends the command with status 1."""
     import asyncio
 
     from pumice.live.kube.auth import CredentialsError
@@ -29,7 +29,7 @@ def talk(kubeconfig: str | None, context: str | None, errand: Callable[[Client],
 
     async def with_client() -> T:
         async with Client(find_endpoint(kubeconfig, context)) as client:
-            return await errand(client)
+            return await operation(client)
 
     try:
         return asyncio.run(with_client())
@@ -38,9 +38,12 @@ def talk(kubeconfig: str | None, context: str | None, errand: Callable[[Client],
 
 
 def talk_for_each(
-    kubeconfig: str | None, context: str | None, names: Sequence[str], errand: Callable[[Client, str], Awaitable[str]]
+    kubeconfig: str | None,
+    context: str | None,
+    names: Sequence[str],
+    operation: Callable[[Client, str], Awaitable[str]],
 ) -> None:
-    """Prints what came of each name. As with kubectl, one that fails does not keep the others from their turn."""
+    """Prints what came of each name. As with kubectl, one that fails does not stop the others."""
     from pumice.api.errors import Problem
     from pumice.cli.failures import tell
     from pumice.live.kube.client import ApiError
@@ -50,7 +53,7 @@ def talk_for_each(
         failures = 0
         for name in dict.fromkeys(names):
             try:
-                click.echo(escaped(await errand(client, name)))
+                click.echo(escaped(await operation(client, name)))
             except (ApiError, OSError) as error:
                 tell("error", [Problem(str(error))])
                 failures += 1
@@ -111,14 +114,7 @@ def flags(command: Function) -> Function:
 namespace = click.option(
     "-n", "--namespace", metavar="NAME", shell_complete=names_of("NAMESPACE"), help="By default the context's."
 )
-output = click.option(
-    "-o",
-    "--output",
-    type=click.Choice(["table", "json", "yaml"]),
-    default="table",
-    show_default=True,
-    help="Text for people, or one document.",
-)
+output = options.output_option("Text for people, or one document.", "json", "yaml")
 timeout = click.option(
     "--timeout",
     "patience",

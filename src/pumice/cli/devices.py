@@ -26,9 +26,9 @@ def devices(paths: tuple[str, ...], configs: tuple[str, ...], output: str, nodes
     from pumice.sim.explain import Explainer
 
     with offline.collector_paused():
-        inquiry = Explainer(*offline.load(paths, configs))
-        tell("warning", inquiry.warnings)
-        cluster = inquiry.cluster
+        explainer = Explainer(*offline.load(paths, configs))
+        tell("warning", explainer.warnings)
+        cluster = explainer.cluster
         tell("warning", [Problem(printable(doubt)) for doubt in doubts(cluster)])
         if missing := [name for name in nodes if name not in cluster.nodes.row_of]:
             raise InputError(Problem(f"the input has no node {name}") for name in missing)

@@ -62,21 +62,21 @@ def explain(
             script, policy = _of_cluster(kubeconfig, context, configs, config_map)
             policy = replace(policy, node_selector=node_selector)
         policy, call = stack.enter_context(offline.extenders(policy, may_call=call_extenders))
-        inquiry = Explainer(script, policy, call, advises=True)
-        tell("warning", inquiry.warnings)
-        pods, jobs = inquiry.named(names) if names else inquiry.pending()
+        explainer = Explainer(script, policy, call, advises=True)
+        tell("warning", explainer.warnings)
+        pods, jobs = explainer.named(names) if names else explainer.pending()
         if not paths and not names:
-            pods, jobs, problems = inquiry.without_refused(pods, jobs)
+            pods, jobs, problems = explainer.without_refused(pods, jobs)
             tell("warning", problems)
         if output == "json":
             from pumice.report.explanation_json import explanation_json
 
-            printing.write(explanation_json(inquiry, pods, jobs, named=bool(names)))
+            printing.write(explanation_json(explainer, pods, jobs, named=bool(names)))
         else:
             from pumice.report.explanation_text import answer
 
             with printing.page() as page:
-                answer(page, inquiry, pods, jobs, named=bool(names))
+                answer(page, explainer, pods, jobs, named=bool(names))
 
 
 def _of_cluster(

@@ -17,6 +17,8 @@ _MOST_SHOWN = {"error": 100, "warning": 20}
 
 
 class GuardedGroup(click.Group):
+    """The root command, which turns every exception into a message and an exit status."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
+from typing import Any
 
 import click
 
@@ -52,6 +54,11 @@ def _new_file(_context: click.Context, _option: click.Parameter, path: str | Non
     return path
 
 
+def output_option(description: str, *formats: str) -> Callable[[Any], Any]:
+    choice = click.Choice(["table", *formats])
+    return click.option("-o", "--output", type=choice, default="table", show_default=True, help=description)
+
+
 files = click.option(
     "-f",
     "--filename",
@@ -76,14 +83,7 @@ node_selector = click.option(
     callback=_node_labels,
     help="Use only the nodes with this label. Repeatable: any one of the labels will do.",
 )
-output = click.option(
-    "-o",
-    "--output",
-    type=click.Choice(["table", "json"]),
-    default="table",
-    show_default=True,
-    help="A table for people, or one JSON document.",
-)
+output = output_option("A table for people, or one JSON document.", "json")
 until = click.option(
     "--until", metavar="DURATION", callback=duration, help="Stop at this simulated time, such as 1h30m."
 )

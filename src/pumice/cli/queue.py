@@ -45,7 +45,7 @@ def list_queues(
     The figures are the scheduler's own, for the cluster or the files as they are now. Nothing is placed.
     """
     from pumice.cli import offline
-    from pumice.report.queues import queues_json, queues_text, standings
+    from pumice.report.queues import queue_usage, queues_json, queues_text
 
     if paths and (config_map or names or kubeconfig or context):
         raise click.UsageError("--kubeconfig, --context, --config-map and --scheduler-name have no effect with -f")
@@ -53,9 +53,9 @@ def list_queues(
         scheduler = _of_files(paths, configs) if paths else _of_cluster(kubeconfig, context, configs, config_map, names)
         if output == "table":
             with printing.page() as page:
-                queues_text(page, standings(scheduler))
+                queues_text(page, queue_usage(scheduler))
         else:
-            printing.document(queues_json(standings(scheduler)), output)
+            printing.document(queues_json(queue_usage(scheduler)), output)
 
 
 _command_namespace = click.option(
@@ -99,18 +99,18 @@ async def _order(client: Client, name: str, namespace: str, patience: float, *, 
     from pumice.api.command import CLOSE_QUEUE, OPEN_QUEUE
     from pumice.api.kinds import QUEUE
     from pumice.api.queue import ROOT_QUEUE
-    from pumice.live import commands as errands
+    from pumice.live import commands
 
     name = connection.checked_name(name.removeprefix("queue/"))
-    target = await errands.fetch(client, QUEUE, "", name)
+    target = await commands.fetch(client, QUEUE, "", name)
     if opening:
-        tree = await errands.queue_tree(client)
+        tree = await commands.queue_tree(client)
         if name in tree.queues and (closed := tree.closed_ancestor(tree.queues[name])):
             raise OSError(f"queue/{name} cannot open while {closed.name}, above it, is closed")
     elif name == ROOT_QUEUE:
         raise OSError("the root queue cannot be closed")
     action, done = (OPEN_QUEUE, "opened") if opening else (CLOSE_QUEUE, "closed")
-    await errands.send_command(client, action, target, namespace, patience)
+    await commands.send_command(client, action, target, namespace, patience)
     return f"queue/{name} {done if patience else f'will be {done}'}"
 
 
@@ -119,10 +119,10 @@ def _of_files(paths: Sequence[str], configs: Sequence[str]) -> Scheduler:
     from pumice.cli.failures import tell
     from pumice.sim.explain import Explainer
 
-    inquiry = Explainer(*offline.load(paths, configs))
-    tell("warning", inquiry.warnings)
-    inquiry.unfold_jobs()
-    return inquiry.scheduler
+    explainer = Explainer(*offline.load(paths, configs))
+    tell("warning", explainer.warnings)
+    explainer.unfold_jobs()
+    return explainer.scheduler
 
 
 def _of_cluster(

@@ -27,12 +27,12 @@ def _columns(_context: click.Context, _option: click.Parameter, texts: tuple[str
 
 def _mebibytes(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
     from pumice.api.errors import FieldError
-    from pumice.traces.values import Spelling
+    from pumice.traces.values import ValueFormat
 
     if text is None:
         return None
     try:
-        size = Spelling(".", "", is_slurm=False).size(text, "b")
+        size = ValueFormat(".", "", is_slurm=False).size(text, "b")
     except FieldError:
         size = 0
     if not 2**20 <= size < 2**60:
@@ -121,7 +121,7 @@ def _describe(table: Table, reader: JobReader, jobs: list[LoggedJob], nodes: int
     for line in lines:
         click.echo(escaped(line), err=True)
     too_large = sum(not all(node.holds(each) for _, each in pods_of(job, node.gpus)) for job in jobs) if nodes else 0
-    warnings = {**reader.oddities, "that will never start, as a pod is larger than a node": too_large}
+    warnings = {**reader.warning_counts, "that will never start, as a pod is larger than a node": too_large}
     problems = [Problem(f"jobs {what}: {count:,}") for what, count in warnings.items() if count]
-    problems += [Problem(escaped(doubt)) for doubt in reader.doubts(jobs)]
+    problems += [Problem(escaped(warning)) for warning in reader.column_warnings(jobs)]
     tell("warning", problems)

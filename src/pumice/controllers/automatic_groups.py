@@ -64,7 +64,7 @@ def group_manifest(store: Store, pod: Pod, owner: Object | None) -> Json:
 
 
 class _Groups:
-    """Keys are those of the groups."""
+    """What the two controllers of automatic PodGroups share. Their keys are those of the groups."""
 
     watches = (kinds.POD, kinds.POD_GROUP, *OWNER_KINDS.values())
     first_keys = ()
@@ -80,28 +80,28 @@ class _Groups:
             return False
         return not has_group(pod) or (not pod.node_name and pod.annotations.get(GROUP_ANNOTATION) == group_name(pod))
 
-    def _plan(self, view: View, key: str, needy: Mapping[str, Pod], most_joins: int | None) -> Plan:
+    def _plan(self, view: View, key: str, ungrouped: Mapping[str, Pod], most_joins: int | None) -> Plan:
         group, owner = view.store.get(kinds.POD_GROUP, key), self._owners.get(key)
         if owner is not None and owner.kind is not kinds.BATCH_JOB and not owner.body.spec.replicas:
             return Plan([Delete(group)] if group and group.deleted is None else ())
         if group is None:
-            first = next(iter(needy.values()), None)
+            first = next(iter(ungrouped.values()), None)
             return Plan([Create(kinds.POD_GROUP, group_manifest(view.store, first, owner))] if first else ())
         if owner is not None and (resize := _resize(view, group, owner)):
             return Plan([resize])
         joining = {"metadata": {"annotations": {GROUP_ANNOTATION: group.name}}}
-        loose = (pod for pod in needy.values() if not has_group(pod))
+        loose = (pod for pod in ungrouped.values() if not has_group(pod))
         return Plan([Patch(pod, joining) for pod in islice(loose, most_joins)])
 
 
 class GangGroupController(_Groups):
-    """For owners that ask, or have asked, for a minimum above 1, and those whose pods ask for a network topology."""
+    """Makes the groups of owners that ask, or have asked, for a minimum above 1, or whose pods ask for a topology."""
 
     wants_unowned_pods = False
 
     def __init__(self, serves: frozenset[str] | None) -> None:
         super().__init__(serves)
-        self._needy: dict[str, dict[str, Pod] | None] = {}  # None until the owner's pods have been looked through
+        self._ungrouped: dict[str, dict[str, Pod] | None] = {}  # None until the owner's pods have been looked through
         self._asking: dict[str, Pod] = {}  # for a topology, while their owners have yet to be looked up
 
     def changed(self, old: Any, new: Any) -> list[str]:
@@ -116,50 +116,52 @@ class GangGroupController(_Groups):
         key = _key_for(obj)
         if new is None:
             self._owners.pop(key, None)
-            self._needy.pop(key, None)
+            self._ungrouped.pop(key, None)
         elif key in self._owners or min_member(new) > 1:
             self._owners[key] = new
-            self._needy.setdefault(key, None)
+            self._ungrouped.setdefault(key, None)
             return [key]
         return []
 
     def reconcile(self, view: View, key: str, now: float) -> Plan:
         if (asking := self._asking.pop(key, None)) and (owner := owner_of(view.store, asking)):
-            self._owners[key], self._needy[key] = owner, None
+            self._owners[key], self._ungrouped[key] = owner, None
         if key not in self._owners:
             return Plan()
-        if (needy := self._needy[key]) is None:
+        if (ungrouped := self._ungrouped[key]) is None:
             pods = view.store.owned(kinds.POD, self._owners[key].uid).values()
-            needy = self._needy[key] = {pod.key: pod for pod in pods if _key_of(pod) == key and self._needs_group(pod)}
-        return self._plan(view, key, needy, None)
+            ungrouped = self._ungrouped[key] = {
+                pod.key: pod for pod in pods if _key_of(pod) == key and self._needs_group(pod)
+            }
+        return self._plan(view, key, ungrouped, None)
 
     def _follow(self, old: Pod | None, new: Pod | None) -> list[str]:
         keys = []
         for pod in filter(None, (old, new)):
             if (key := _key_of(pod)) in self._owners:
                 keys.append(key)
-                if (needy := self._needy[key]) is None:
+                if (ungrouped := self._ungrouped[key]) is None:
                     continue
                 if pod is new and self._needs_group(pod):
-                    needy[pod.key] = pod
+                    ungrouped[pod.key] = pod
                 else:
-                    needy.pop(pod.key, None)
+                    ungrouped.pop(pod.key, None)
         return keys
 
 
 class PlainGroupController(_Groups):
-    """For all other pods."""
+    """Makes the groups of all other pods."""
 
     wants_unowned_pods = True
 
     def __init__(self, serves: frozenset[str] | None) -> None:
         super().__init__(serves)
-        self._needy: dict[str, dict[str, Pod]] = {}
+        self._ungrouped: dict[str, dict[str, Pod]] = {}
 
     def changed(self, old: Any, new: Any) -> list[str]:
         obj = new or old
         if obj.kind is kinds.POD_GROUP:
-            return [obj.key] if obj.key in self._needy or obj.key in self._owners else []
+            return [obj.key] if obj.key in self._ungrouped or obj.key in self._owners else []
         if obj.kind is not kinds.POD:
             key = _key_for(obj)
             self._owners[key] = new
@@ -167,19 +169,19 @@ class PlainGroupController(_Groups):
                 del self._owners[key]
             return [key]
         if old and self._needs_group(old):
-            needy = self._needy[key := _key_of(old)]
-            del needy[old.key]
-            if not needy:
-                del self._needy[key]
+            ungrouped = self._ungrouped[key := _key_of(old)]
+            del ungrouped[old.key]
+            if not ungrouped:
+                del self._ungrouped[key]
         if new and self._needs_group(new):
-            self._needy.setdefault(key := _key_of(new), {})[new.key] = new
+            self._ungrouped.setdefault(key := _key_of(new), {})[new.key] = new
             return [key]
-        return [key] if old and (key := _key_of(old)) in self._needy else []
+        return [key] if old and (key := _key_of(old)) in self._ungrouped else []
 
     def reconcile(self, view: View, key: str, now: float) -> Plan:
         if min_member(self._owners.get(key)) > 1:
             return Plan()
-        return self._plan(view, key, self._needy.get(key, {}), _MOST_JOINS)
+        return self._plan(view, key, self._ungrouped.get(key, {}), _MOST_JOINS)
 
 
 def _key_of(pod: Pod) -> str:

@@ -19,11 +19,11 @@ from pumice.controllers.job.saved_state import Ledger
 from pumice.controllers.protocol import Plan, Ref, View
 from pumice.controllers.queue import CLOSED_BY_PARENT, enter, mark
 
-_PATIENCE_SECONDS = 10  # one watch may bring a Command before another brings its target
+_TARGET_WAIT_SECONDS = 10  # one watch may bring a Command before another brings its target
 
 
 class CommandController:
-    """A Queue belongs to no namespace, so a Command for one counts only in `default` and in pumice's own."""
+    """Carries out Commands. A Queue has no namespace, so a Command for one counts only in `default` and pumice's."""
 
     watches = (kinds.COMMAND, kinds.JOB, kinds.QUEUE)
     wants_unowned_pods = False
@@ -57,7 +57,7 @@ class CommandController:
             return Plan(_refuse(command, f"a Command for a Queue counts only in the namespace {where}"))
         target: Any = view.store.get(*_target(command))
         if target is None:
-            if now < (deadline := command.created + _PATIENCE_SECONDS):
+            if now < (deadline := command.created + _TARGET_WAIT_SECONDS):
                 return Plan(wake_at=deadline)
             return Plan(_refuse(command, f"there is no {command.body.target.kind} {command.body.target.name}"))
         return Plan(_for_job(command, target, now) if target.kind is kinds.JOB else _for_queue(view, command, target))
@@ -66,7 +66,7 @@ class CommandController:
         return _target(command)[0] is kinds.QUEUE and command.namespace not in self._trusted
 
     def _key_of(self, command: Command) -> str:
-        """A misplaced one is in a line of its own, so that it cannot hold up those that count."""
+        """A misplaced one has a key of its own, so that it cannot hold up those that count."""
         return _key((kinds.COMMAND, command.key) if self._is_misplaced(command) else _target(command))
 
 

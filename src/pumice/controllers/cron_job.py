@@ -13,7 +13,7 @@ import msgspec
 from pumice.api import kinds
 from pumice.api.admission.job_makers import check_cron_job
 from pumice.api.cron_job import CronJob
-from pumice.api.effects import Create, Delete, Effect, RecordEvent
+from pumice.api.effects import Create, Delete, Effect
 from pumice.api.errors import FieldError
 from pumice.api.job import Job, Phase
 from pumice.api.objects import Object, object_key
@@ -21,12 +21,21 @@ from pumice.api.schedules import read_schedule
 from pumice.api.times import format_time, parse_time
 from pumice.controllers.job.status import FINAL
 from pumice.controllers.protocol import Plan, View
-from pumice.controllers.writes import controller_key, owned_manifest, reference_to, set_status, tell_refusals
+from pumice.controllers.writes import (
+    controller_key,
+    invalid_spec,
+    owned_manifest,
+    reference_to,
+    set_status,
+    tell_refusals,
+)
 
 _SCHEDULED_AT = "volcano.sh/cronjob-scheduled-timestamp"
 
 
 class CronJobController:
+    """Makes a CronJob's Jobs when they are due, and deletes the old ones."""
+
     watches = (kinds.CRON_JOB, kinds.JOB)
     wants_unowned_pods = False
     first_keys = ()
@@ -62,8 +71,8 @@ class CronJobController:
 
 def _next_run(view: View, cron: CronJob, active: list[Job], since: float, now: float) -> Plan:
     spec, document = cron.body.spec, msgspec.json.decode(cron.raw)
-    if faults := list(check_cron_job(document)):
-        return Plan([RecordEvent(cron, "InvalidSpec", "; ".join(map(str, faults)), warning=True)])
+    if warnings := invalid_spec(cron, check_cron_job(document)):
+        return Plan(warnings)
     if active and spec.concurrency_policy == "Forbid":
         return Plan()  # the Job's end brings it up again
     schedule = read_schedule(spec.schedule, spec.time_zone)

@@ -57,6 +57,8 @@ class _Settings(Wire, frozen=True):
 
 
 class _Topology(NamedTuple):
+    """One hierarchy of node labels, and the nodes that it covers."""
+
     name: str
     selector: Selector
     levels: tuple[_Level, ...]  # from the top down
@@ -67,7 +69,7 @@ _Path = tuple[_Topology, tuple[str, ...]]
 
 
 class DiscoveryController:
-    """With no label source enabled, or one that cannot be read, the HyperNodes are left as they are."""
+    """Keeps HyperNodes in step with node labels. It changes none unless a label source is enabled and valid."""
 
     watches = (kinds.CONFIG_MAP, kinds.NODE, kinds.HYPER_NODE)
     wants_unowned_pods = False
@@ -92,16 +94,16 @@ class DiscoveryController:
             self._labels[obj.name] = new.labels
         if not self._topologies or (new and before == new.labels):
             return []
-        is_news = False
+        domains_changed = False
         for path in self._paths_of(new.labels if new else {}):
             self._paths[path] += 1
-            is_news |= self._paths[path] == 1
+            domains_changed |= self._paths[path] == 1
         for path in self._paths_of(before or {}):
             self._paths[path] -= 1
             if not self._paths[path]:
                 del self._paths[path]
-                is_news = True
-        return [_HYPER_NODES] if is_news else []
+                domains_changed = True
+        return [_HYPER_NODES] if domains_changed else []
 
     def reconcile(self, view: View, key: str, now: float) -> Plan:
         if key == _COMPLAINT:

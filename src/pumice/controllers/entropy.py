@@ -17,12 +17,14 @@ _EXPONENT = 65537
 
 
 class KeyPair(NamedTuple):
+    """The SSH keys of one Job."""
+
     private: str  # PKCS#1 PEM
     public: str  # a line of authorized_keys
 
 
 class Entropy(NamedTuple):
-    """With a seed, all that comes of it is predictable, which suits only a simulation. None draws on the system."""
+    """A source of random keys: the system's, or with a seed a predictable one, which suits only a simulation."""
 
     seed: int | None
 

@@ -18,7 +18,7 @@ from pumice.api.times import format_time
 from pumice.api.wire import Json
 from pumice.controllers.job.status import FINAL
 from pumice.controllers.protocol import Plan, Ref, View
-from pumice.controllers.writes import controller_key, owned_manifest, set_status, tell_refusals
+from pumice.controllers.writes import controller_key, invalid_spec, owned_manifest, set_status, tell_refusals
 
 _BY_FLOW, _BY_TEMPLATE = "volcano.sh/createdByJobFlow", "volcano.sh/createdByJobTemplate"
 _LISTS: Mapping[str, str] = {
@@ -32,7 +32,7 @@ _OTHERS = "unKnowJobs"
 
 
 class JobFlowController:
-    """The status remembers how each Job ended, so one that is cleared away by its TTL does not run again."""
+    """Starts a JobFlow's Jobs. Its status keeps how each ended, so one that its TTL deletes does not run again."""
 
     watches = (kinds.JOB_FLOW, kinds.JOB)
     wants_unowned_pods = False
@@ -56,12 +56,14 @@ class JobFlowController:
             return Plan([Delete(job) for job in jobs.values() if job.deleted is None])
         if phase in ("Succeed", "Failed"):
             return Plan()
-        if faults := list(check_job_flow(msgspec.json.decode(flow.raw))):
-            return Plan([RecordEvent(flow, "InvalidSpec", "; ".join(map(str, faults)), warning=True)])
+        if warnings := invalid_spec(flow, check_job_flow(msgspec.json.decode(flow.raw))):
+            return Plan(warnings)
         return _next_jobs(view, flow, status["conditions"])
 
 
 class JobTemplateController:
+    """Lists in each JobTemplate's status the Jobs that were made from it."""
+
     watches = (kinds.JOB_TEMPLATE, kinds.JOB)
     wants_unowned_pods = False
     first_keys = ()

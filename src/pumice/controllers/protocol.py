@@ -29,6 +29,8 @@ class Refusal(NamedTuple):
 
 
 class View(NamedTuple):
+    """What a controller may read while it reconciles one key."""
+
     store: Store
     entropy: Entropy
     queues: QueueTree
@@ -36,12 +38,16 @@ class View(NamedTuple):
 
 
 class Plan(NamedTuple):
+    """The writes that one reconcile asks for, and when the key is next due."""
+
     effects: Sequence[Effect] = ()
     wake_at: float | None = None
     awaits: Sequence[Ref] = ()  # objects of any kind whose next change concerns this key
 
 
 class Controller(Protocol):
+    """What the engine needs of a controller."""
+
     @property
     def watches(self) -> Sequence[Kind[Any]]:
         """The kinds whose changes go to `changed`, among them every kind that it writes."""

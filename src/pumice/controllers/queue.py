@@ -9,16 +9,19 @@ import msgspec
 
 from pumice.api import kinds
 from pumice.api.admission.queue import check_place, check_queue
-from pumice.api.effects import Create, Effect, Patch, RecordEvent
+from pumice.api.effects import Create, Effect, Patch
 from pumice.api.pod_group import PodGroup
 from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE, Queue, builtin_queue, own_queue
 from pumice.api.queue_tree import is_open, parent_of
 from pumice.controllers.protocol import Plan, View
+from pumice.controllers.writes import invalid_spec
 
 CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
 
 
 class QueueController:
+    """Makes the built-in queues, and opens and closes each queue with its parent."""
+
     watches = (kinds.QUEUE, kinds.POD_GROUP, kinds.NAMESPACE)
     wants_unowned_pods = False
 
@@ -41,7 +44,7 @@ class QueueController:
                 self._own_queues[obj.name] = now
             moving = self._unnamed[obj.name]
             return self._count(was, -moving) + self._count(now, moving) if moving and was != now else []
-        if old and new and _standing(old) == _standing(new):
+        if old and new and _state_inputs(old) == _state_inputs(new):
             return []  # the scheduler writes `status.allocated` often
         if old:
             siblings = self._children[parent_of(old)]
@@ -68,7 +71,7 @@ class QueueController:
         state = "Open" if stays_open else "Closing" if self._groups[key] else "Closed"
         if state == queue.body.status.state:
             return Plan()
-        return Plan([enter(queue, state), *([] if queue.body.status.state else _faults(view, queue))])
+        return Plan([enter(queue, state), *([] if queue.body.status.state else _check_new(view, queue))])
 
     def _count_group(self, group: PodGroup | None, sign: int) -> list[str]:
         if group is None:
@@ -98,11 +101,9 @@ def mark(queue: Queue, *, closed_by_parent: bool) -> Patch:
     )
 
 
-def _standing(queue: Queue) -> tuple[str, str, str, str | None]:
+def _state_inputs(queue: Queue) -> tuple[str, str, str, str | None]:
     return queue.uid, queue.body.spec.parent, queue.body.status.state, queue.annotations.get(CLOSED_BY_PARENT)
 
 
-def _faults(view: View, queue: Queue) -> list[Effect]:
-    """No webhook has judged a new queue."""
-    faults = [*check_queue(msgspec.json.decode(queue.raw)), *check_place(view.queues, queue)]
-    return [RecordEvent(queue, "InvalidSpec", "; ".join(map(str, faults)), warning=True)] if faults else []
+def _check_new(view: View, queue: Queue) -> list[Effect]:
+    return invalid_spec(queue, [*check_queue(msgspec.json.decode(queue.raw)), *check_place(view.queues, queue)])

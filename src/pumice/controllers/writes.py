@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
 from pumice.api.effects import Create, Effect, Patch, RecordEvent
+from pumice.api.errors import FieldError
 from pumice.api.objects import Kind, Object
 from pumice.api.wire import Json
 from pumice.controllers.protocol import View
@@ -46,6 +48,12 @@ def set_status(target: Object, fields: Json) -> list[Effect]:
     old = {name: stored[name] for name in fields if stored.get(name)}
     changes = merge_patch(old, {name: value for name, value in fields.items() if value})
     return [Patch(target, {"status": changes}, status=True, if_unchanged=True)] if changes else []
+
+
+def invalid_spec(target: Object, faults: Iterable[FieldError]) -> list[Effect]:
+    """A warning, if there are faults. No webhook checks these kinds, so their controllers do."""
+    message = "; ".join(map(str, faults))
+    return [RecordEvent(target, "InvalidSpec", message, warning=True)] if message else []
 
 
 def tell_refusals(view: View, target: Object) -> list[Effect]:

@@ -12,6 +12,8 @@ _UNFOLDED = 2**20
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes repeated values in full, with no anchors."""
+
     def ignore_aliases(self, data: object) -> bool:
         return True
 

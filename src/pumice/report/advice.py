@@ -15,30 +15,30 @@ from pumice.sim.whatif.waiting_job import WaitingJob
 OUTRUN = "it would fit alone, but others that wait go first"
 
 
-def advice_json(adviser: Adviser, case: WaitingJob, *, with_remedies: bool = True) -> Json:
+def advice_json(adviser: Adviser, job: WaitingJob, *, with_remedies: bool = True) -> Json:
     fields: Json = {}
     if with_remedies:
-        found, is_cut_short, _ = adviser.remedies(case)
+        found, is_cut_short, _ = adviser.remedies(job)
         fields["remedies"] = [{"message": _sentence(each), "changes": each} for each in found]
         fields |= {"remediesCutShort": True} if is_cut_short else {}
-    seconds, reason = adviser.estimate(case)
+    seconds, reason = adviser.estimate(job)
     time = None if seconds is None else format_time(adviser.now + seconds)
     return fields | {"start": {"inSeconds": seconds, "time": time, "reason": reason}}
 
 
-def advice_text(page: Page, adviser: Adviser, case: WaitingJob) -> None:
-    found, is_cut_short, _ = adviser.remedies(case)
-    estimate = adviser.estimate(case)
+def advice_text(page: Page, adviser: Adviser, job: WaitingJob) -> None:
+    found, is_cut_short, _ = adviser.remedies(job)
+    estimate = adviser.estimate(job)
     if estimate.seconds == 0:
         return
     if found:
-        outcome = "start it now" if case.pods else "get it admitted"
+        outcome = "start it now" if job.pods else "get it admitted"
         page.line((f"{'This' if len(found) == 1 else 'Any one of these'} would {outcome}:", "bold"))
         for remedy in found:
             page.line(f"- {_sentence(remedy)}", indent=4)
     if is_cut_short:
         page.line(("The search for remedies was cut short. It goes furthest for a job that is named.", "dim"))
-    elif not found and estimate.seconds is None and case.pods:
+    elif not found and estimate.seconds is None and job.pods:
         page.line("None of the changes that were tried would start it.")
     page.line(("Estimated start: ", "bold"), _when(adviser.now, estimate))
 

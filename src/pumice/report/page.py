@@ -21,6 +21,8 @@ _WIDTH_OF_A_PIPE = 2**16
 
 
 class Page:
+    """Headings, lines and tables, gathered and then rendered for a terminal or a pipe."""
+
     def __init__(self, stream: TextIO) -> None:
         self._console = Console(file=stream, width=None if stream.isatty() else _WIDTH_OF_A_PIPE)
         self._parts: list[RenderableType] = []

@@ -10,7 +10,9 @@ from pumice.sim.cluster.fake_cluster import FakeCluster
 from pumice.sim.input.script import Script
 
 
-def progress(stream: TextIO, world: FakeCluster, script: Script, until: float | None) -> AbstractContextManager[object]:
+def progress(
+    stream: TextIO, cluster: FakeCluster, script: Script, until: float | None
+) -> AbstractContextManager[object]:
     if not stream.isatty():
         return nullcontext()
     from rich.console import Console
@@ -22,9 +24,9 @@ def progress(stream: TextIO, world: FakeCluster, script: Script, until: float | 
     horizon = script.arrivals[-1][0] - script.start if until is None and script.arrivals else until or 0
 
     def line() -> Spinner:
-        elapsed = world.server.now - script.start
+        elapsed = cluster.server.now - script.start
         share = f" of {duration(horizon)} ({elapsed / horizon:.0%})" if elapsed < horizon else ""
-        spinner.text = Text(f"Simulating: {duration(elapsed)}{share}, {counted(len(world.journal), 'change')}")
+        spinner.text = Text(f"Simulating: {duration(elapsed)}{share}, {counted(len(cluster.journal), 'change')}")
         return spinner
 
     console = Console(file=stream)

@@ -1,4 +1,4 @@
-"""The output of `queue list`: the scheduler's own books, whichever configuration has spelt the tree."""
+"""The output of `queue list`: the scheduler's own figures, whichever configuration defines the tree."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from pumice.report.page import Page, Span
 from pumice.report.words import amount
 from pumice.scheduler.scheduler import Scheduler
 
-_BOOKS = ("used", "deserved", "guarantee", "limit", "wanted")
+_COLUMNS = ("used", "deserved", "guarantee", "limit", "wanted")
 _UNSHARED = ("pods", *PADDING_OF.values())
 
 
 @dataclass
 class _Load:
-    """A queue's, with its descendants'."""
+    """The jobs and demand of a queue and its descendants."""
 
     running_jobs: int = 0
     waiting_jobs: int = 0
@@ -31,24 +31,26 @@ class _Load:
 
 
 @dataclass(frozen=True)
-class Standing:
+class QueueUsage:
+    """One queue's line in `queue list`."""
+
     queue: Queue
     branch: str  # the lines of the tree before its name
     state: str
     problem: str  # why it is not in the tree
     share: float | None
     load: _Load
-    books: Mapping[str, Mapping[str, int]]  # by the names of `_BOOKS`
+    amounts: Mapping[str, Mapping[str, int]]  # by the names of `_COLUMNS`
 
 
-def standings(scheduler: Scheduler) -> list[Standing]:
+def queue_usage(scheduler: Scheduler) -> list[QueueUsage]:
     """Each parent before its children. Last come those that pods or Queues name, but that do not hang in the tree."""
     cluster, shares = scheduler.cluster, scheduler.shares
     loads, objects = _loads(cluster), cluster.store.of(QUEUE)
     branches = dict(_branches(cluster.queues.root, "", ""))
-    strays = [each for name, each in sorted(cluster.queues.by_name.items()) if name in objects or each in loads]
+    detached = [each for name, each in sorted(cluster.queues.by_name.items()) if name in objects or each in loads]
     found = []
-    for queue in dict.fromkeys([*branches, *strays]):
+    for queue in dict.fromkeys([*branches, *detached]):
         if queue not in branches:
             state = "Invalid" if queue.name in objects else "Missing"
         else:
@@ -58,48 +60,59 @@ def standings(scheduler: Scheduler) -> list[Standing]:
         deserved = {name: int(size) for name, size in shares.deserved(queue).items()}
         used = {name: size for name, size in queue.used.items() if size and name not in _UNSHARED}
         wanted = {name: size for name, size in load.wanted.items() if size and name not in _UNSHARED}
-        books = dict(zip(_BOOKS, (used, deserved, queue.spec.guarantee, queue.limit, wanted), strict=True))
+        amounts = dict(zip(_COLUMNS, (used, deserved, queue.spec.guarantee, queue.limit, wanted), strict=True))
         share = round(shares.share(queue), 4) if deserved else None
         problem = "" if queue in branches else queue.problem
-        found.append(Standing(queue, branches.get(queue, ""), state, problem, share, load, books))
+        found.append(QueueUsage(queue, branches.get(queue, ""), state, problem, share, load, amounts))
     return found
 
 
-def queues_json(found: Sequence[Standing]) -> Json:
+def queues_json(found: Sequence[QueueUsage]) -> Json:
     return {"queues": [_queue_json(each) for each in found]}
 
 
-def queues_text(page: Page, found: Sequence[Standing]) -> None:
-    books = [name for name in _BOOKS if name in ("used", "wanted") or any(each.books[name] for each in found)]
+def queues_text(page: Page, found: Sequence[QueueUsage]) -> None:
+    amounts = [name for name in _COLUMNS if name in ("used", "wanted") or any(each.amounts[name] for each in found)]
     rows: list[list[Span]] = []
     for each in found:
         share = "-" if each.share is None else f"{each.share:.0%}"
         state = each.state if each.state == "Open" else (each.state, "yellow")
         jobs = f"{each.load.running_jobs:,}", f"{each.load.waiting_jobs:,}"
         lead: list[Span] = [each.branch + each.queue.name, state, share, *jobs]
-        for resource in sorted({name for book in each.books.values() for name in book}) or [""]:
-            sizes = [each.books[name].get(resource) for name in books]
+        for resource in sorted({name for column in each.amounts.values() for name in column}) or [""]:
+            sizes = [each.amounts[name].get(resource) for name in amounts]
             rows.append([*lead, resource, *("-" if size is None else amount(resource, size) for size in sizes)])
             lead = [_below(each.branch) + ("│" if each.queue.children else ""), "", "", "", ""]
-    headers = ["QUEUE", "STATE", ">SHARE", ">RUNNING", ">WAITING", "RESOURCE", *(f">{name.upper()}" for name in books)]
+    headers = [
+        "QUEUE",
+        "STATE",
+        ">SHARE",
+        ">RUNNING",
+        ">WAITING",
+        "RESOURCE",
+        *(f">{name.upper()}" for name in amounts),
+    ]
     page.table(headers, rows, indent=0)
     for each in found:
         if each.problem:
             page.line(f"{each.queue.name} takes no jobs: {each.problem}.", indent=0)
 
 
-def _queue_json(standing: Standing) -> Json:
-    queue, load = standing.queue, standing.load
+def _queue_json(usage: QueueUsage) -> Json:
+    queue, load = usage.queue, usage.load
     return {
         "name": queue.name,
-        "parent": queue.parent.name if queue.parent and not standing.problem else None,
-        "state": standing.state,
-        **({"problem": standing.problem} if standing.problem else {}),
-        "share": standing.share,
+        "parent": queue.parent.name if queue.parent and not usage.problem else None,
+        "state": usage.state,
+        **({"problem": usage.problem} if usage.problem else {}),
+        "share": usage.share,
         "runningJobs": load.running_jobs,
         "waitingJobs": load.waiting_jobs,
         "waitingPods": load.waiting_pods,
-        **{title: {name: spell(name, book[name]) for name in sorted(book)} for title, book in standing.books.items()},
+        **{
+            title: {name: spell(name, column[name]) for name in sorted(column)}
+            for title, column in usage.amounts.items()
+        },
     }
 
 

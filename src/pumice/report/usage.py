@@ -17,6 +17,8 @@ _GIVING_BACK = frozenset({SUCCEEDED, FAILED, GONE})
 
 @dataclass(slots=True)
 class Use:
+    """One resource's capacity and use over a run."""
+
     allocatable: int = 0  # this and `held` are as at the end
     held: int = 0
     peak_share: float = 0.0

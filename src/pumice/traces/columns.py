@@ -57,6 +57,8 @@ _OWN_UNITS = {"elapsedraw": "s", "timelimitraw": "min"}
 
 
 class Column(NamedTuple):
+    """A column of a job log that is read."""
+
     position: int
     title: str
     unit: str  # what its title says that bare numbers count, if anything

@@ -14,7 +14,7 @@ from pumice.api.queue import DEFAULT_QUEUE
 from pumice.api.wire import printable, show
 from pumice.traces.columns import SECONDS_IN
 from pumice.traces.table import Row, Table
-from pumice.traces.values import LONGEST_VALUE, Spelling, date_order, decimal_mark, epoch_seconds, is_nothing
+from pumice.traces.values import LONGEST_VALUE, ValueFormat, date_order, decimal_mark, epoch_seconds, is_nothing
 
 T = TypeVar("T")
 
@@ -36,6 +36,8 @@ ASKS_NOTHING = "that ask for no GPUs, CPUs or memory"
 
 @dataclass(frozen=True, slots=True)
 class LoggedJob:
+    """One job of a log."""
+
     name: str
     queue: str
     user: str
@@ -50,10 +52,10 @@ class LoggedJob:
 
 
 class JobReader:
-    """`decimal` and `order` settle what the table's own values leave open; either may be empty."""
+    """Turns a table into jobs. `decimal` and `order`, if given, settle what its values leave ambiguous."""
 
     def __init__(self, table: Table, file: str, decimal: str, order: str) -> None:
-        self.oddities: Counter[str] = Counter()  # how many jobs there are of each sort
+        self.warning_counts: Counter[str] = Counter()  # how many jobs there are of each sort
         self._table = table
         self._file = file
         self._units = {field: column.unit for field, column in table.columns.items()}
@@ -61,7 +63,7 @@ class JobReader:
         shown = decimal_mark(self._all(*_MEASURES, *_MOMENTS))
         if not shown and table.has_decimal_points and not any("," in each for each in self._all(*_MEASURES)):
             shown = "."
-        self._spelling = Spelling(decimal or shown, order or date_order(self._all(*_MOMENTS)), table.is_slurm)
+        self._format = ValueFormat(decimal or shown, order or date_order(self._all(*_MOMENTS)), table.is_slurm)
         self._first_clock = ""
 
     def read(self) -> list[LoggedJob]:
@@ -74,13 +76,13 @@ class JobReader:
             except FieldError as error:
                 subject = "" if row.line else f"job {printable(row.cells['id'])}"
                 errors.append(Problem(error.message, self._file, row.line, subject, printable(error.field)))
-                if len(errors) == _MOST_ERRORS or ": give --" in error.message:  # one flag mends them all
+                if len(errors) == _MOST_ERRORS or ": give --" in error.message:  # one flag fixes them all
                     break
         if errors or not read:
             raise InputError(errors or [Problem("holds no job that ran", self._file)])
         return self._from_zero(read)
 
-    def doubts(self, jobs: Sequence[LoggedJob]) -> Iterator[str]:
+    def column_warnings(self, jobs: Sequence[LoggedJob]) -> Iterator[str]:
         """About columns that were read in the usual way, but look as if they mean something else."""
         titles = {field: column.title for field, column in self._table.columns.items()}
         queues = {job.queue for job in jobs}
@@ -105,7 +107,7 @@ class JobReader:
                 continue
             identity = tuple(row.cells.get(field, "") for field in ("id", *_MOMENTS[:2]))
             key = identity if identity[0] and not identity[0].endswith("+") else len(kept)
-            self.oddities[REPEATED] += key in kept
+            self.warning_counts[REPEATED] += key in kept
             if key not in kept or not _is_running(row.cells) or _is_running(kept[key].cells):
                 kept[key] = row
         return list(kept.values())
@@ -133,18 +135,18 @@ class JobReader:
     def _job(self, cells: Mapping[str, str]) -> LoggedJob | None:
         state = cells.get("state", "").upper()
         if state in ("PENDING", "PD") or (self._table.is_slurm and is_nothing(cells.get("start", "known"))):
-            self.oddities[NEVER_RAN] += 1
+            self.warning_counts[NEVER_RAN] += 1
             return None
         submit = self._read(cells, "submit", self._moment)
         if submit is None:
             raise self._fault("submit", f"expected a time such as 2026-01-31 14:30:00, got {show(cells['submit'])}")
         duration = self._duration(cells)
         if duration is None or (not duration and state.startswith("CANCEL")):
-            self.oddities[NEVER_RAN] += 1
+            self.warning_counts[NEVER_RAN] += 1
             return None
-        self.oddities[STILL_RUNNING] += _is_running(cells)
+        self.warning_counts[STILL_RUNNING] += _is_running(cells)
         gpus, cpus, memory, nodes = self._resources(cells)
-        self.oddities[ASKS_NOTHING] += not (gpus or cpus or memory)
+        self.warning_counts[ASKS_NOTHING] += not (gpus or cpus or memory)
         name, number, queue, user = (cells.get(field, "")[:LONGEST_VALUE] for field in ("name", "id", "queue", "user"))
         return LoggedJob(
             name="-".join(filter(None, [name[:30], number])) if self._table.is_slurm else name or number,
@@ -162,7 +164,7 @@ class JobReader:
         )
 
     def _duration(self, cells: Mapping[str, str]) -> float | None:
-        duration = self._read(cells, "duration", lambda text, unit: self._spelling.duration(text, unit or "s"))
+        duration = self._read(cells, "duration", lambda text, unit: self._format.duration(text, unit or "s"))
         if duration is None:
             start, end = self._read(cells, "start", self._moment), self._read(cells, "end", self._moment)
             if start is None or end is None:
@@ -174,17 +176,17 @@ class JobReader:
         return duration
 
     def _resources(self, cells: Mapping[str, str]) -> tuple[int, float, float, int]:
-        spelling = self._spelling
+        formats = self._format
         held = self._read(cells, "tres", self._tres) or self._read(cells, "requested-tres", self._tres) or {}
-        nodes = int(held.get("node") or self._read(cells, "nodes", lambda text, _: spelling.count(text)) or 0)
-        cpus = held.get("cpu") or self._read(cells, "cpus", lambda text, _: spelling.cpus(text)) or 0
+        nodes = int(held.get("node") or self._read(cells, "nodes", lambda text, _: formats.count(text)) or 0)
+        cpus = held.get("cpu") or self._read(cells, "cpus", lambda text, _: formats.cpus(text)) or 0
         gpus = held.get("gpu") or self._read(cells, "gpus", self._gpus)
         gpus = gpus or (self._read(cells, "gpus-per-node", self._gpus) or 0) * (nodes or 1)
 
         def size(text: str, unit: str) -> float:
             if self._table.is_slurm and text[-1] in "nc?":  # for each node or CPU, until Slurm 21.08
-                return spelling.size(text[:-1], "m") * (cpus if text[-1] == "c" else nodes or 1)
-            return spelling.size(text, unit)
+                return formats.size(text[:-1], "m") * (cpus if text[-1] == "c" else nodes or 1)
+            return formats.size(text, unit)
 
         memory = held.get("mem") or self._read(cells, "memory", size) or 0
         limits = ("GPUs", gpus, _MOST_GPUS), ("nodes", nodes, MOST_PODS), ("CPUs", cpus, _MOST_CPUS)
@@ -210,10 +212,10 @@ class JobReader:
         return FieldError(self._table.columns[field].title, message)
 
     def _moment(self, text: str, unit: str) -> float:
-        if moment := self._spelling.moment(text):
+        if moment := self._format.moment(text):
             clock, seconds = f"a date with {'a' if moment.tzinfo else 'no'} time zone", epoch_seconds(moment)
         else:
-            clock, seconds = "a number", self._spelling.duration(text, unit or "s")
+            clock, seconds = "a number", self._format.duration(text, unit or "s")
             while not unit and seconds >= 10**11:  # since 1970, in milliseconds or finer
                 seconds /= 1000
         self._first_clock = self._first_clock or clock
@@ -227,11 +229,11 @@ class JobReader:
         if text.endswith("+"):  # of 100 days or more, less the last digits of its seconds
             text = text.rpartition(":")[0] + ":00"
         # Where run times are in another unit, seconds would be a guess.
-        return min(self._spelling.duration(text, unit or ("" if self._duration_unit else "s")), 1e9)
+        return min(self._format.duration(text, unit or ("" if self._duration_unit else "s")), 1e9)
 
     def _gpus(self, text: str, _unit: str) -> int:
         if ":" not in text and "=" not in text:
-            return self._spelling.count(text)
+            return self._format.count(text)
         counts = [int(match[1]) for part in text.split(",") if (match := _GRES.fullmatch(part.strip()))]
         if not counts and not self._table.is_slurm:
             raise FieldError("", f"expected a number of GPUs, or gpu:4, got {show(text)}")
@@ -241,7 +243,7 @@ class JobReader:
         """As in `cpu=8,gres/gpu:a100=2,gres/gpu=2,mem=64G,node=1`, where both of those are the same two cards."""
         if not all("=" in part for part in text.split(",")):
             raise FieldError("", f"expected resources such as cpu=8,gres/gpu=2,mem=64G,node=1, got {show(text)}")
-        given, slurm = dict(part.strip().split("=", 1) for part in text.split(",")), Spelling(".", "", True)
+        given, slurm = dict(part.strip().split("=", 1) for part in text.split(",")), ValueFormat(".", "", True)
         typed = sum(slurm.count(count) for name, count in given.items() if name.startswith("gres/gpu:"))
         held: dict[str, float] = {name: slurm.count(given.get(name, "0")) for name in ("cpu", "node")}
         gpus = slurm.count(given.get("gres/gpu", "0")) or typed

@@ -15,7 +15,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from pumice.api import kinds
-from pumice.api.formats import cue_duration
+from pumice.api.formats import annotation_duration
 from pumice.api.node import HOST_LABEL
 from pumice.api.objects import Kind
 from pumice.api.pod_group import GROUP_ANNOTATION
@@ -30,6 +30,8 @@ _LONGEST_NAME = 48  # a pod's name, of 63 at most, adds a number for repeats and
 
 
 class Size(NamedTuple):
+    """The resources of a pod or a node."""
+
     gpus: int
     millicpus: int
     mebibytes: int
@@ -110,14 +112,14 @@ def trace_objects(jobs: Sequence[LoggedJob], nodes: int, node: Size) -> Iterator
 
 def _group_and_pods(job: LoggedJob, name: str, queue: str, node_gpus: int) -> Iterator[Json]:
     sizes = [size for count, size in pods_of(job, node_gpus) for _ in range(count)]
-    arrival = {"sim.pumice/submit-at": cue_duration(job.submit)}
-    declared = {EXPECTED_RUN_TIME: cue_duration(job.limit)} if job.limit else {}
+    arrival = {"sim.pumice/submit-at": annotation_duration(job.submit)}
+    declared = {EXPECTED_RUN_TIME: annotation_duration(job.limit)} if job.limit else {}
     labelled = {"labels": {"user": user}} if (user := _slug(job.user)) else {}
     ranked = {"priorityClassName": _class_name(job.priority)} if job.priority else {}
     metadata = {"annotations": arrival | declared | _original(job.name), **labelled}
     yield _object(kinds.POD_GROUP, name, metadata, spec={"queue": queue, **ranked, "minMember": len(sizes)})
-    cues = {"sim.pumice/run-for": cue_duration(job.duration), "sim.pumice/resubmit": "true"}
-    metadata = {"annotations": {GROUP_ANNOTATION: name} | arrival | cues, **labelled}
+    behaviour = {"sim.pumice/run-for": annotation_duration(job.duration), "sim.pumice/resubmit": "true"}
+    metadata = {"annotations": {GROUP_ANNOTATION: name} | arrival | behaviour, **labelled}
     for index, size in enumerate(sizes):
         container = {"name": "main", "image": "imported", "resources": {"limits": size.quantities()}}
         spec = {"restartPolicy": "Never", **ranked, "containers": [container]}

@@ -28,12 +28,16 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|average|mean)\b.*", re.IGNOREC
 
 
 class Row(NamedTuple):
+    """One line of a job log."""
+
     line: int | None
     cells: dict[str, str]  # by field
 
 
 @dataclass(frozen=True)
 class Table:
+    """A job log, split into cells."""
+
     columns: Mapping[str, Column]
     rows: list[Row]
     unread: Sequence[str] = ()  # the titles of the other columns
@@ -46,6 +50,8 @@ _Lines = Iterator[tuple[int, list[str]]]
 
 
 class _Layout(NamedTuple):
+    """One way to read a file: which line is its header, and how its lines divide."""
+
     header: int  # the index of its line
     titles: list[str]
     separator: str  # none for fixed widths

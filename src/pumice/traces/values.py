@@ -18,7 +18,7 @@ _GAPS = "'’ \u00a0\u202f"  # between thousands
 _NUMBER = rf"[0-9][0-9.,{_GAPS}]*+(?:e[+-]?[0-9]{{1,2}})?+|[.,][0-9]++"
 _MEASURE = re.compile(rf"\+?({_NUMBER}) ?([a-z]*+)[ ,]*+")
 _MEASURES = re.compile(rf"(?:{_MEASURE.pattern})++")
-_IN_DOUBT = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
+_AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 _GROUPED = {
     point: re.compile(rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:[{other}{_GAPS}][0-9]{{3}})+)(?:[{point}][0-9]*)?(?:e.*)?")
     for point, other in (".,", ",.")
@@ -63,7 +63,7 @@ def date_order(texts: Iterable[str]) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Spelling:
+class ValueFormat:
     """How one file writes its values. Each method raises `FieldError`."""
 
     decimal: str
@@ -155,7 +155,7 @@ class Spelling:
     def _number(self, digits: str, whole: str) -> float:
         digits = digits.strip()
         if not digits.isdigit():
-            if not self.decimal and _IN_DOUBT.fullmatch(digits):
+            if not self.decimal and _AMBIGUOUS.fullmatch(digits):
                 advice = "give --decimal point or --decimal comma"
                 raise FieldError("", f"{show(whole)} could be a fraction or thousands: {advice}")
             marks = [mark for mark in self.decimal or ".," if _GROUPED[mark].fullmatch(digits)]

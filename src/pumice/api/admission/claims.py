@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from pumice.api.admission.known_fields import METADATA, top_level
-from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, Format
+from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, Format, check_unique_names
 from pumice.api.admission.placement_checks import check_node_term
 from pumice.api.admission.spelling import fields
 from pumice.api.cel import SelectorError, compile_selector, values
@@ -27,7 +27,7 @@ from pumice.api.claims import (
 )
 from pumice.api.errors import FieldError
 from pumice.api.objects import Object
-from pumice.api.wire import Json, printable, read, show
+from pumice.api.wire import Json, printable, read_value, show
 
 _ADMINS = "resource.kubernetes.io/admin-access"
 _LONGEST_EXPRESSION = 10 * 1024
@@ -79,11 +79,11 @@ def default_slice(manifest: Json) -> None:
 
 
 def check_claim(manifest: Json) -> Iterator[FieldError]:
-    return _check_wanted(read(msgspec.json.encode(manifest), ClaimBody).spec.devices, "spec.devices")
+    return _check_wanted(read_value(manifest, ClaimBody).spec.devices, "spec.devices")
 
 
 def check_template(manifest: Json) -> Iterator[FieldError]:
-    return _check_wanted(read(msgspec.json.encode(manifest), ClaimTemplateBody).spec.spec.devices, "spec.spec.devices")
+    return _check_wanted(read_value(manifest, ClaimTemplateBody).spec.spec.devices, "spec.spec.devices")
 
 
 def check_admin_access(obj: Any, namespace: Object | None) -> Iterator[FieldError]:
@@ -100,11 +100,11 @@ def check_admin_access(obj: Any, namespace: Object | None) -> Iterator[FieldErro
 
 
 def check_class(manifest: Json) -> Iterator[FieldError]:
-    return _check_selectors(read(msgspec.json.encode(manifest), DeviceClassBody).spec.selectors, "spec.selectors")
+    return _check_selectors(read_value(manifest, DeviceClassBody).spec.selectors, "spec.selectors")
 
 
 def check_slice(manifest: Json) -> Iterator[FieldError]:
-    spec = read(msgspec.json.encode(manifest), SliceBody).spec
+    spec = read_value(manifest, SliceBody).spec
     yield from DNS_NAME.check(spec.driver.lower(), "spec.driver")
     if not spec.pool.name:
         yield FieldError("spec.pool.name", "is required: expected a name, such as that of the node")
@@ -192,9 +192,4 @@ def _check_attribute(attribute: Attribute, field: str) -> Iterator[FieldError]:
 def _check_names(items: Sequence[Device | Request | Option], field: str, *, most: int) -> Iterator[FieldError]:
     if len(items) > most:
         yield FieldError(field, f"expected at most {most}, got {len(items)}")
-    seen = set()
-    for index, item in enumerate(items):
-        yield from DNS_LABEL.check(item.name, f"{field}[{index}].name")
-        if item.name and item.name in seen:
-            yield FieldError(f"{field}[{index}].name", f"{show(item.name)} is used twice: each name must be different")
-        seen.add(item.name)
+    yield from check_unique_names(((f"{field}[{i}].name", item.name) for i, item in enumerate(items)), DNS_LABEL)

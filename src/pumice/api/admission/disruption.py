@@ -5,28 +5,22 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-import msgspec
-
-from pumice.api.admission.known_fields import top_level
+from pumice.api.admission.known_fields import SELECTOR, top_level
 from pumice.api.admission.placement_checks import check_selector
 from pumice.api.admission.spelling import fields
 from pumice.api.disruption import BudgetBody
 from pumice.api.errors import FieldError
-from pumice.api.wire import Json, read, show
+from pumice.api.wire import Json, read_value, show
 
 _PERCENTAGE = re.compile(r"0*(100|[0-9]{1,2})%")
 
 BUDGET_FIELDS = top_level(
-    "status",
-    spec=fields(
-        "minAvailable maxUnavailable unhealthyPodEvictionPolicy",
-        selector=fields("matchLabels", matchExpressions=fields("key operator values")),
-    ),
+    "status", spec=fields("minAvailable maxUnavailable unhealthyPodEvictionPolicy", selector=SELECTOR)
 )
 
 
 def check_budget(manifest: Json) -> Iterator[FieldError]:
-    spec = read(msgspec.json.encode(manifest), BudgetBody).spec
+    spec = read_value(manifest, BudgetBody).spec
     if spec.min_available is not None and spec.max_unavailable is not None:
         yield FieldError("spec", "minAvailable and maxUnavailable cannot be both set: keep one")
     for field, amount in (("spec.minAvailable", spec.min_available), ("spec.maxUnavailable", spec.max_unavailable)):

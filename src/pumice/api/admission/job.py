@@ -13,6 +13,7 @@ from pumice.api.admission.known_fields import NETWORK_TOPOLOGY, POD_TEMPLATE, to
 from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME
 from pumice.api.admission.pod_checks import check_pod_template
 from pumice.api.admission.spelling import fields
+from pumice.api.admission.topology import check_network_topology
 from pumice.api.errors import FieldError
 from pumice.api.job import (
     MOST_CONTAINERS,
@@ -35,11 +36,10 @@ from pumice.api.job import (
     read_flags,
 )
 from pumice.api.memos import memoized
-from pumice.api.pod_group import NetworkTopology
 from pumice.api.quantity import millis
 from pumice.api.requests import WireResources
 from pumice.api.times import parse_duration
-from pumice.api.wire import Json, Wire, read
+from pumice.api.wire import Json, Wire, read, read_value
 
 UPDATE_RULE = (
     "job updates may not change fields other than minAvailable, priorityClassName, "
@@ -48,7 +48,7 @@ UPDATE_RULE = (
 
 _DEFAULT_MAX_RETRY = 3
 _LARGEST_COUNT = 2**31 - 1
-_BROUGHT_ALONG = {"mpi": ("svc", "ssh"), "pytorch": ("svc",), "tensorflow": ("svc",), "ray": ("svc",)}
+_IMPLIED_PLUGINS = {"mpi": ("svc", "ssh"), "pytorch": ("svc",), "tensorflow": ("svc",), "ray": ("svc",)}
 _TOPOLOGY_POLICIES = ("none", "best-effort", "restricted", "single-numa-node")
 _LONGEST_NAME = 63
 _NOT_A_DAG = "job has dependencies between tasks, but doesn't form a directed acyclic graph(DAG)"
@@ -106,7 +106,7 @@ def default_job(manifest: Json) -> None:
     spec["minAvailable"] = given.min_available or min(sum(task.minimum for task in given.tasks), _LARGEST_COUNT)
     _default_topology(spec)
     for plugin in given.plugins:
-        for needed in _BROUGHT_ALONG.get(plugin, ()):
+        for needed in _IMPLIED_PLUGINS.get(plugin, ()):
             spec["plugins"].setdefault(needed, [])
     for position, (task, written) in enumerate(zip(given.tasks, spec["tasks"], strict=True)):
         written["name"] = task.name or f"default{position}"
@@ -139,7 +139,7 @@ def check_job(manifest: Json) -> Iterator[FieldError]:
     yield from _check_names(str((manifest.get("metadata") or {}).get("name") or ""), spec)
     yield from _check_limits(spec)
     yield from _check_policies(spec.policies, "spec.policies")
-    yield from _check_topology(spec.network_topology, "spec.networkTopology")
+    yield from check_network_topology(spec.network_topology, "spec.networkTopology")
     yield from _check_plugins(spec)
     yield from _check_volumes(spec.volumes)
     yield from _check_dependencies(spec.tasks)
@@ -160,7 +160,7 @@ def check_job_update(old: Job, new: Job) -> Iterator[FieldError]:
 
 
 def _read_spec(manifest: Json) -> JobSpec:
-    return read(msgspec.json.encode(manifest.get("spec") or {}), JobSpec, "spec")
+    return read_value(manifest.get("spec") or {}, JobSpec, "spec")
 
 
 def _default_topology(parent: Json) -> None:
@@ -198,12 +198,12 @@ def _check_limits(spec: JobSpec) -> Iterator[FieldError]:
     if spec.replicas > MOST_PODS:
         yield FieldError("spec.tasks", f"expected {MOST_PODS} replicas at most in all, got {spec.replicas}")
     elif (size := sum(task.replicas * pod_bytes(spec, task) for task in spec.tasks)) > MOST_POD_BYTES:
-        yield FieldError("spec.tasks", too_heavy(size))
+        yield FieldError("spec.tasks", too_large_message(size))
     if spec.min_success == 0:
         yield FieldError("spec.minSuccess", "expected 1 or more, got 0")
 
 
-def too_heavy(size: int) -> str:
+def too_large_message(size: int) -> str:
     return f"expected pods whose manifests come to {MOST_POD_BYTES >> 20:,} MiB at most, got about {size >> 20:,} MiB"
 
 
@@ -241,15 +241,6 @@ def _check_policies(policies: Sequence[Policy], path: str) -> Iterator[FieldErro
             yield error.under(f"{field}.timeout")
     if Event.ANY in events and len(events) > 1:
         yield FieldError(path, "if there's * here, no other policy should be here")
-
-
-def _check_topology(topology: NetworkTopology | None, field: str) -> Iterator[FieldError]:
-    if topology is None:
-        return
-    if topology.mode not in ("hard", "soft"):
-        yield FieldError(f"{field}.mode", f"expected hard or soft, got {topology.mode!r}")
-    if topology.highest_tier_allowed is not None and topology.highest_tier_name:
-        yield FieldError(field, "must not specify 'highestTierAllowed' and 'highestTierName' simultaneously")
 
 
 def _check_plugins(spec: JobSpec) -> Iterator[FieldError]:
@@ -319,7 +310,7 @@ def _check_partitions(task: Task) -> Iterator[FieldError]:
     elif least and task.minimum != least * size:
         rule = "'MinAvailable' is not equal to MinPartitions*PartitionSize"
         yield FieldError("minAvailable", f"{rule}: {task.minimum} against {least} x {size}")
-    yield from _check_topology(policy.network_topology, "partitionPolicy.networkTopology")
+    yield from check_network_topology(policy.network_topology, "partitionPolicy.networkTopology")
 
 
 @memoized(256)

@@ -17,7 +17,7 @@ from pumice.api.errors import FieldError
 from pumice.api.job import Action
 from pumice.api.job_flow import JobFlowBody
 from pumice.api.schedules import read_schedule
-from pumice.api.wire import Json, one_of, read, show
+from pumice.api.wire import Json, one_of, read_value, show
 
 _LONGEST_CRON_NAME = 52
 _ACTIONS = {"Job": tuple(Action), "Queue": (OPEN_QUEUE, CLOSE_QUEUE)}
@@ -44,7 +44,7 @@ JOB_FLOW_FIELDS = top_level(
 
 
 def check_command(manifest: Json) -> Iterator[FieldError]:
-    body = read(msgspec.json.encode(manifest), CommandBody)
+    body = read_value(manifest, CommandBody)
     if body.target.kind not in _ACTIONS:
         yield FieldError("target.kind", f"expected {one_of(_ACTIONS)}, got {show(body.target.kind)}")
     elif body.action not in (actions := _ACTIONS[body.target.kind]):
@@ -58,7 +58,7 @@ def default_cron_job(manifest: Json) -> None:
 
 
 def check_cron_job(manifest: Json) -> Iterator[FieldError]:
-    spec = read(msgspec.json.encode(manifest), CronJobBody).spec
+    spec = read_value(manifest, CronJobBody).spec
     if len(str((manifest.get("metadata") or {}).get("name"))) > _LONGEST_CRON_NAME:
         yield FieldError("metadata.name", f"must be no more than {_LONGEST_CRON_NAME} characters")
     try:
@@ -79,7 +79,7 @@ def check_job_template(manifest: Json) -> Iterator[FieldError]:
 
 
 def check_job_flow(manifest: Json) -> Iterator[FieldError]:
-    steps = read(msgspec.json.encode(manifest), JobFlowBody).spec.flows
+    steps = read_value(manifest, JobFlowBody).spec.flows
     graph: dict[str, tuple[str, ...]] = {}
     for position, step in enumerate(steps):
         yield from DNS_NAME.check(step.name, f"spec.flows[{position}].name")

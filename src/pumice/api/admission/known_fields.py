@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from pumice.api.admission.metadata import doubt_annotation
-from pumice.api.admission.spelling import Fields, doubt_resource, fields
+from pumice.api.admission.metadata import annotation_warning
+from pumice.api.admission.spelling import Fields, fields, resource_warning
 
 METADATA = fields(
     "name generateName namespace uid resourceVersion generation creationTimestamp deletionTimestamp "
     "deletionGracePeriodSeconds labels ownerReferences finalizers managedFields selfLink",
-    annotations=doubt_annotation,
+    annotations=annotation_warning,
 )
 
 
@@ -24,14 +24,14 @@ def _terms(required: Fields, preferred: Fields) -> Fields:
 
 
 _REQUIREMENT = fields("key operator values")
-_SELECTOR = fields("matchLabels", matchExpressions=_REQUIREMENT)
-_NODE_TERM = fields(matchExpressions=_REQUIREMENT, matchFields=_REQUIREMENT)
+SELECTOR = fields("matchLabels", matchExpressions=_REQUIREMENT)
+NODE_TERM = fields(matchExpressions=_REQUIREMENT, matchFields=_REQUIREMENT)
 _POD_TERM = fields(
-    "namespaces topologyKey matchLabelKeys mismatchLabelKeys", labelSelector=_SELECTOR, namespaceSelector=_SELECTOR
+    "namespaces topologyKey matchLabelKeys mismatchLabelKeys", labelSelector=SELECTOR, namespaceSelector=SELECTOR
 )
 _POD_TERMS = _terms(_POD_TERM, fields("weight", podAffinityTerm=_POD_TERM))
 _TOLERATION = fields("key operator value effect tolerationSeconds")
-_RESOURCES = fields(requests=doubt_resource, limits=doubt_resource, claims=fields("name request"))
+_RESOURCES = fields(requests=resource_warning, limits=resource_warning, claims=fields("name request"))
 _CONTAINER = fields(
     "name image command args workingDir envFrom env resizePolicy restartPolicy restartPolicyRules volumeMounts "
     "volumeDevices livenessProbe readinessProbe startupProbe lifecycle terminationMessagePath "
@@ -49,19 +49,19 @@ POD_SPEC = fields(
     containers=_CONTAINER,
     initContainers=_CONTAINER,
     resources=_RESOURCES,
-    overhead=doubt_resource,
+    overhead=resource_warning,
     tolerations=_TOLERATION,
     schedulingGates=fields("name"),
     schedulingGroup=fields("podGroupName"),
     resourceClaims=fields("name resourceClaimName resourceClaimTemplateName"),
     affinity=fields(
-        nodeAffinity=_terms(fields(nodeSelectorTerms=_NODE_TERM), fields("weight", preference=_NODE_TERM)),
+        nodeAffinity=_terms(fields(nodeSelectorTerms=NODE_TERM), fields("weight", preference=NODE_TERM)),
         podAffinity=_POD_TERMS,
         podAntiAffinity=_POD_TERMS,
     ),
     topologySpreadConstraints=fields(
         "maxSkew topologyKey whenUnsatisfiable minDomains nodeAffinityPolicy nodeTaintsPolicy matchLabelKeys",
-        labelSelector=_SELECTOR,
+        labelSelector=SELECTOR,
     ),
 )
 POD_TEMPLATE = fields(metadata=METADATA, spec=POD_SPEC)
@@ -74,8 +74,8 @@ NODE = top_level(
     status=fields(
         "phase conditions addresses daemonEndpoints nodeInfo volumesInUse volumesAttached config runtimeHandlers "
         "features declaredFeatures",
-        capacity=doubt_resource,
-        allocatable=doubt_resource,
+        capacity=resource_warning,
+        allocatable=resource_warning,
         images=fields("names sizeBytes"),
     ),
 )
@@ -83,18 +83,18 @@ NODE = top_level(
 NAMESPACE = top_level("spec status")
 PRIORITY_CLASS = top_level("value globalDefault description preemptionPolicy")
 RUNTIME_CLASS = top_level(
-    "handler", overhead=fields(podFixed=doubt_resource), scheduling=fields("nodeSelector", tolerations=_TOLERATION)
+    "handler", overhead=fields(podFixed=resource_warning), scheduling=fields("nodeSelector", tolerations=_TOLERATION)
 )
 LIMIT_RANGE = top_level(spec=fields(limits=fields("type min max default defaultRequest maxLimitRequestRatio")))
 
-REPLICA_SET = top_level("status", spec=fields("replicas minReadySeconds", selector=_SELECTOR, template=POD_TEMPLATE))
+REPLICA_SET = top_level("status", spec=fields("replicas minReadySeconds", selector=SELECTOR, template=POD_TEMPLATE))
 REPLICATION_CONTROLLER = top_level("status", spec=fields("replicas minReadySeconds selector", template=POD_TEMPLATE))
 STATEFUL_SET = top_level(
     "status",
     spec=fields(
         "replicas minReadySeconds volumeClaimTemplates serviceName podManagementPolicy updateStrategy "
         "revisionHistoryLimit persistentVolumeClaimRetentionPolicy ordinals",
-        selector=_SELECTOR,
+        selector=SELECTOR,
         template=POD_TEMPLATE,
     ),
 )
@@ -103,7 +103,7 @@ DEPLOYMENT = top_level(
     spec=fields(
         "replicas minReadySeconds revisionHistoryLimit paused progressDeadlineSeconds",
         strategy=fields("type", rollingUpdate=fields("maxSurge maxUnavailable")),
-        selector=_SELECTOR,
+        selector=SELECTOR,
         template=POD_TEMPLATE,
     ),
 )
@@ -113,7 +113,7 @@ BATCH_JOB = top_level(
         "parallelism completions completionMode backoffLimit backoffLimitPerIndex maxFailedIndexes suspend managedBy "
         "activeDeadlineSeconds ttlSecondsAfterFinished podFailurePolicy successPolicy podReplacementPolicy "
         "manualSelector",
-        selector=_SELECTOR,
+        selector=SELECTOR,
         template=POD_TEMPLATE,
     ),
 )
@@ -126,11 +126,11 @@ POD_GROUP = top_level(
     "status",
     spec=fields(
         "minMember minTaskMember queue priorityClassName",
-        minResources=doubt_resource,
+        minResources=resource_warning,
         networkTopology=NETWORK_TOPOLOGY,
         subGroupPolicy=fields(
-            "name subGroupSize minSubGroups matchLabelKeys", labelSelector=_SELECTOR, networkTopology=NETWORK_TOPOLOGY
+            "name subGroupSize minSubGroups matchLabelKeys", labelSelector=SELECTOR, networkTopology=NETWORK_TOPOLOGY
         ),
     ),
 )
-COSCHEDULING_GROUP = top_level("status", spec=fields("minMember scheduleTimeoutSeconds", minResources=doubt_resource))
+COSCHEDULING_GROUP = top_level("status", spec=fields("minMember scheduleTimeoutSeconds", minResources=resource_warning))

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from itertools import combinations
 
-import msgspec
-
 from pumice.api.admission.pod_defaults import containers_of, fill
 from pumice.api.admission.pod_schema import Spec
 from pumice.api.admission.resource_checks import check_quantities, combined, is_pod_level, spell_millis
@@ -14,7 +12,7 @@ from pumice.api.core import Limit, LimitRangeBody
 from pumice.api.errors import FieldError
 from pumice.api.quantity import Quantity, millis, read_millis
 from pumice.api.requests import Container, Millis
-from pumice.api.wire import Json, read, show
+from pumice.api.wire import Json, read_value, show
 
 _TYPES = ("Container", "Pod", "PersistentVolumeClaim")
 
@@ -28,7 +26,7 @@ def default_limit_range(manifest: Json) -> None:
 
 def check_limit_range(manifest: Json) -> Iterator[FieldError]:
     seen = set()
-    for index, limit in enumerate(read(msgspec.json.encode(manifest), LimitRangeBody).spec.limits):
+    for index, limit in enumerate(read_value(manifest, LimitRangeBody).spec.limits):
         field = f"spec.limits[{index}]"
         if limit.type not in _TYPES and "/" not in limit.type:
             message = f"expected Container, Pod or PersistentVolumeClaim, got {show(limit.type)}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from pumice.api.admission.spelling import VOLCANO_DURATIONS, nearest
@@ -27,6 +27,8 @@ _ENDS = "that start and end with a letter or digit"
 
 @dataclass(frozen=True, slots=True)
 class Format:
+    """A pattern for names or values, with the words that describe it in an error."""
+
     pattern: re.Pattern[str]
     description: str
 
@@ -51,6 +53,15 @@ LABEL_KEY = Format(
 def check_labels(labels: Mapping[str, str], field: str) -> Iterator[FieldError]:
     for key, value in labels.items():
         yield from _check_label(key, value, field)
+
+
+def check_unique_names(names: Iterable[tuple[str, str]], expected: Format) -> Iterator[FieldError]:
+    seen = set()
+    for field, name in names:
+        yield from expected.check(name, field)
+        if name and name in seen:
+            yield FieldError(field, f"{show(name)} is used twice: each name must be different")
+        seen.add(name)
 
 
 @memoized(4096)
@@ -79,7 +90,7 @@ def _check_annotation_key(key: str, field: str) -> tuple[FieldError, ...]:
 
 
 @memoized(1024)
-def doubt_annotation(key: str) -> str | None:
+def annotation_warning(key: str) -> str | None:
     if key in _ANNOTATIONS:
         return None
     if key == "scheduling.volcano.sh/group-name":  # Volcano defines it, but does not go by it either

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import msgspec
-
 from pumice.api.admission.known_fields import top_level
 from pumice.api.admission.metadata import LABEL_KEY
 from pumice.api.admission.spelling import fields
 from pumice.api.errors import FieldError
 from pumice.api.native_group import NativeGroupBody
-from pumice.api.wire import Json, read
+from pumice.api.wire import Json, read_value
 
 FIELDS = top_level(
     "status",
@@ -25,7 +23,7 @@ IMMUTABLE = ("spec.schedulingPolicy", "spec.schedulingConstraints", "spec.disrup
 
 
 def check(manifest: Json) -> Iterator[FieldError]:
-    spec = read(msgspec.json.encode(manifest), NativeGroupBody).spec
+    spec = read_value(manifest, NativeGroupBody).spec
     policy, topology = spec.scheduling_policy, spec.scheduling_constraints.topology
     if (policy.basic is None) == (policy.gang is None):
         yield FieldError("spec.schedulingPolicy", "expected exactly one of `basic: {}` and `gang: {minCount: N}`")

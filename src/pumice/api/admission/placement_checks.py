@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, LABEL_KEY, LABEL_VALUE, check_labels
-from pumice.api.admission.pod_schema import PREFERRED, REQUIRED, Affinity, PodTerm, SpreadConstraint, TimedToleration
-from pumice.api.constraints import NodeAffinity, Toleration
+from pumice.api.admission.pod_schema import Affinity, PodTerm, SpreadConstraint, TimedToleration
+from pumice.api.constraints import PREFERRED, REQUIRED, NodeAffinity, Toleration
 from pumice.api.errors import FieldError
 from pumice.api.selectors import LabelSelector, NodeSelectorTerm, Requirement
 from pumice.api.wire import show

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import msgspec
-
-from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, LABEL_KEY, Format, check_annotations, check_labels
+from pumice.api.admission.metadata import (
+    DNS_LABEL,
+    DNS_NAME,
+    LABEL_KEY,
+    check_annotations,
+    check_labels,
+    check_unique_names,
+)
 from pumice.api.admission.placement_checks import check_affinity, check_spread, check_tolerations
-from pumice.api.admission.pod_schema import ContainerSpec, Spec, Template, TemplateMetadata
+from pumice.api.admission.pod_schema import ContainerSpec, Spec, Template
 from pumice.api.admission.resource_checks import check_pod_resources, check_quantities, check_requirements
+from pumice.api.core import TemplateMetadata
 from pumice.api.errors import FieldError
-from pumice.api.wire import Json, mismatches, read, show
+from pumice.api.wire import Json, mismatches, read_value
 
 
 def check_pod_template(template: Json, field: str) -> Iterator[FieldError]:
     """The faults in the template at `field`. It may be of any shape, and need not have its defaults."""
     metadata = TemplateMetadata()
     try:
-        metadata = read(msgspec.json.encode(template), Template, field).metadata
+        metadata = read_value(template, Template, field).metadata
     except FieldError:
         yield from mismatches(template, Template, field)
     else:
@@ -32,7 +38,7 @@ def check_pod_template(template: Json, field: str) -> Iterator[FieldError]:
 def check_pod_spec(spec: Json, field: str = "spec", labels: Mapping[str, str] | None = None) -> Iterator[FieldError]:
     """The faults in the spec at `field`. It may be of any shape, and need not have its defaults."""
     try:
-        given = read(msgspec.json.encode(spec), Spec, field)
+        given = read_value(spec, Spec, field)
     except FieldError as error:
         yield from list(mismatches(spec, Spec, field)) or [error]
         yield from _check_sound_parts(spec, field)
@@ -58,12 +64,12 @@ def check_typed_spec(spec: Spec, field: str, labels: Mapping[str, str]) -> Itera
             yield from DNS_NAME.check(value, f"{field}.{name}")
     if spec.scheduling_gates:
         gates = ((f"{field}.schedulingGates[{i}].name", gate.name) for i, gate in enumerate(spec.scheduling_gates))
-        yield from _check_names(gates, LABEL_KEY)
+        yield from check_unique_names(gates, LABEL_KEY)
         if spec.node_name:
             yield FieldError(f"{field}.nodeName", "cannot be set while the pod has schedulingGates")
     if spec.volumes:
         volumes = ((f"{field}.volumes[{i}].name", volume.name) for i, volume in enumerate(spec.volumes))
-        yield from _check_names(volumes, DNS_LABEL)
+        yield from check_unique_names(volumes, DNS_LABEL)
     if spec.resource_claims:
         yield from _check_claims(spec, f"{field}.resourceClaims")
     if spec.node_selector:
@@ -82,7 +88,7 @@ def _check_sound_parts(spec: Any, field: str) -> Iterator[FieldError]:
         return
     sound = {key: value for key, value in spec.items() if not any(mismatches({key: value}, Spec))}
     broken = tuple(f"{field}.{key}" for key in spec if key not in sound)
-    for error in check_typed_spec(read(msgspec.json.encode(sound), Spec, field), field, {}):
+    for error in check_typed_spec(read_value(sound, Spec, field), field, {}):
         if error.field not in broken:
             yield error
 
@@ -90,7 +96,7 @@ def _check_sound_parts(spec: Any, field: str) -> Iterator[FieldError]:
 def _check_containers(spec: Spec, field: str) -> Iterator[FieldError]:
     ordinary = [(f"{field}.containers[{i}]", each) for i, each in enumerate(spec.containers)]
     starting = [(f"{field}.initContainers[{i}]", each) for i, each in enumerate(spec.init_containers)]
-    yield from _check_names([(f"{place}.name", each.name) for place, each in ordinary + starting], DNS_LABEL)
+    yield from check_unique_names([(f"{place}.name", each.name) for place, each in ordinary + starting], DNS_LABEL)
     for place, container in ordinary + starting:
         if not container.image:
             yield FieldError(f"{place}.image", "is required: expected the name of an image")
@@ -103,7 +109,7 @@ def _check_containers(spec: Spec, field: str) -> Iterator[FieldError]:
 
 def _check_claims(spec: Spec, field: str) -> Iterator[FieldError]:
     entries = [(f"{field}[{i}]", each) for i, each in enumerate(spec.resource_claims)]
-    yield from _check_names([(f"{place}.name", each.name) for place, each in entries], DNS_LABEL)
+    yield from check_unique_names([(f"{place}.name", each.name) for place, each in entries], DNS_LABEL)
     for place, each in entries:
         if bool(each.resource_claim_name) == bool(each.resource_claim_template_name):
             yield FieldError(place, "expected exactly one of resourceClaimName and resourceClaimTemplateName")
@@ -125,12 +131,3 @@ def _check_ports(
             if number and claim in taken:
                 yield FieldError(field, f"{claim[0]} port {number} is used twice in this pod")
             taken.add(claim)
-
-
-def _check_names(names: Iterable[tuple[str, str]], expected: Format) -> Iterator[FieldError]:
-    seen = set()
-    for field, name in names:
-        yield from expected.check(name, field)
-        if name and name in seen:
-            yield FieldError(field, f"{show(name)} is used twice: each name must be different")
-        seen.add(name)

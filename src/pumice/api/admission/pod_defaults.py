@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from pumice.api.admission.pod_schema import PREFERRED, REQUIRED, Spec
+from pumice.api.admission.pod_schema import Spec
 from pumice.api.admission.resource_checks import combined, is_huge_pages, is_pod_level, spell_millis
+from pumice.api.constraints import PREFERRED, REQUIRED
 from pumice.api.wire import Json
 
 _TOLERATED_FOR_A_WHILE = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")

@@ -7,16 +7,13 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from pumice.api.claims import WirePodClaim
-from pumice.api.constraints import NodeAffinity, Toleration, WireSpread, WireTerm
+from pumice.api.constraints import PREFERRED, REQUIRED, NodeAffinity, Toleration, WireSpread, WireTerm
+from pumice.api.core import Named, TemplateMetadata
 from pumice.api.quantity import Quantity
 from pumice.api.requests import WireResources
-from pumice.api.wire import Wire
+from pumice.api.wire import Int32, Wire
 
-Int32 = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
 Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
-
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class Port(Wire, frozen=True):
@@ -64,10 +61,6 @@ class SpreadConstraint(WireSpread, frozen=True):
     min_domains: Positive | None = None  # type: ignore[assignment]  # validation must tell absent from 1
 
 
-class Named(Wire, frozen=True):
-    name: str = ""
-
-
 class Spec(Wire, frozen=True):
     containers: tuple[ContainerSpec, ...] = ()
     init_containers: tuple[ContainerSpec, ...] = ()
@@ -90,11 +83,6 @@ class Spec(Wire, frozen=True):
     affinity: Affinity | None = None
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     resource_claims: tuple[WirePodClaim, ...] = ()
-
-
-class TemplateMetadata(Wire, frozen=True):
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
 
 
 class Template(Wire, frozen=True):

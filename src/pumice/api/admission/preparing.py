@@ -1,7 +1,7 @@
 """From a manifest to an object, with the defaults and the validation that need no other object.
 
-Pods come in thousands and differ in little, so their specs, labels and annotations are each judged once, by their
-bytes. That path only ever says yes: a pod with any fault takes the general one, which finds all its faults.
+Pods come in thousands and differ in little, so their specs, labels and annotations are each checked once, by their
+bytes. That path only accepts: a pod with any fault takes the general one, which finds all its faults.
 """
 
 from __future__ import annotations
@@ -27,9 +27,9 @@ from pumice.api.memos import memoized
 from pumice.api.node import WireNode
 from pumice.api.objects import Kind, Object, ObjectT_co
 from pumice.api.pod import Pod
-from pumice.api.wire import Json, Wire, mismatches, read
+from pumice.api.wire import Json, Wire, mismatches, read, read_value
 
-Doubts = tuple[FieldError, ...]
+Warnings = tuple[FieldError, ...]
 
 _LABELS, _ANNOTATIONS = "metadata.labels", "metadata.annotations"
 
@@ -59,53 +59,53 @@ _open = msgspec.json.Decoder(dict[str, Raw]).decode
 
 def prepare(kind: Kind[ObjectT_co], manifest: Json) -> ObjectT_co:
     """The object that the API server would make of a manifest, before admission. Raises `Invalid`."""
-    return cast(ObjectT_co, prepare_json(kind, msgspec.json.encode(manifest), doubting=False)[0])
+    return cast(ObjectT_co, prepare_json(kind, msgspec.json.encode(manifest), with_warnings=False)[0])
 
 
-def prepare_json(kind: Kind[Any], raw: bytes, *, doubting: bool = True) -> tuple[Object, Doubts]:
+def prepare_json(kind: Kind[Any], raw: bytes, *, with_warnings: bool = True) -> tuple[Object, Warnings]:
     """As `prepare`, with the fields that look misspelt. One with a uid came from a cluster and is only decoded."""
     if kind is POD:
         try:
-            if prepared := _prepare_sound_pod(raw, doubting):
+            if prepared := _prepare_sound_pod(raw, with_warnings):
                 return prepared
         except (FieldError, msgspec.ValidationError):
             pass
-    return _prepare_any(kind, raw, doubting)
+    return _prepare_any(kind, raw, with_warnings)
 
 
 def stored_pod(raw: bytes) -> Pod | None:
-    """A pod that came from a cluster and raises no doubt, as most of a dump does. None for anything else."""
+    """A pod that came from a cluster and gets no warning, as most of a dump does. None for anything else."""
     try:
         given = _decode_known_pod(raw)
         meta, spec = given.metadata, bytes(given.spec)
         if given.kind != "Pod" or given.api_version != "v1" or not (meta.uid and meta.name and spec.startswith(b"{")):
             return None
-        if meta.annotations and b"pumice/" in (notes := bytes(meta.annotations)) and _annotation_doubts(notes):
+        if meta.annotations and b"pumice/" in (notes := bytes(meta.annotations)) and _annotation_warnings(notes):
             return None
         return assemble_pod(meta, spec, bytes(given.status), raw)
     except (FieldError, msgspec.DecodeError):
         return None
 
 
-def _prepare_sound_pod(raw: bytes, doubting: bool) -> tuple[Pod, Doubts] | None:
+def _prepare_sound_pod(raw: bytes, with_warnings: bool) -> tuple[Pod, Warnings] | None:
     given = _decode_known_pod(raw)
     meta, spec = given.metadata, bytes(given.spec)
     annotations = bytes(meta.annotations)
     if meta.uid:
         if not spec.startswith(b"{"):
             return None
-        doubts = _annotation_doubts(annotations) if b"pumice/" in annotations else ()
-        return assemble_pod(meta, spec, bytes(given.status), raw), doubts
+        warnings = _annotation_warnings(annotations) if b"pumice/" in annotations else ()
+        return assemble_pod(meta, spec, bytes(given.status), raw), warnings
     labels = bytes(meta.labels)
     if not (DNS_NAME.pattern.fullmatch(meta.name) and _sound_metadata(meta.namespace, labels)):
         return None
-    defaulted, doubts = _defaulted_spec(spec, labels if b"atchLabelKeys" in spec else b"", doubting)
+    defaulted, warnings = _defaulted_spec(spec, labels if b"atchLabelKeys" in spec else b"", with_warnings)
     if annotations:
-        doubts += _judge_annotations(annotations)
+        warnings += _checked_annotations(annotations)
     before, _, after = raw.partition(spec)
     if spec in after:
         return None
-    return assemble_pod(meta, defaulted, bytes(given.status), b"".join((before, defaulted, after))), doubts
+    return assemble_pod(meta, defaulted, bytes(given.status), b"".join((before, defaulted, after))), warnings
 
 
 @memoized(4096)
@@ -115,52 +115,52 @@ def _sound_metadata(namespace: str, labels: bytes) -> bool:
 
 
 @memoized(4096)
-def _judge_annotations(annotations: bytes) -> Doubts:
+def _checked_annotations(annotations: bytes) -> Warnings:
     for fault in check_annotations(read_texts(annotations, _ANNOTATIONS), _ANNOTATIONS):
         raise FieldError(fault.field, fault.message)
-    return _annotation_doubts(annotations)
+    return _annotation_warnings(annotations)
 
 
 @memoized(4096)
-def _annotation_doubts(annotations: bytes) -> Doubts:
+def _annotation_warnings(annotations: bytes) -> Warnings:
     return tuple(unknown_fields({"annotations": read_texts(annotations, _ANNOTATIONS)}, METADATA, "metadata"))
 
 
 @memoized(4096)
-def _defaulted_spec(data: bytes, labels: bytes, doubting: bool) -> tuple[bytes, Doubts]:
+def _defaulted_spec(data: bytes, labels: bytes, with_warnings: bool) -> tuple[bytes, Warnings]:
     given = read(data, Spec, "spec")
     for fault in check_typed_spec(given, "spec", read_texts(labels, _LABELS)):
         raise FieldError(fault.field, fault.message)
     spec = msgspec.json.decode(data)
-    doubts = tuple(unknown_fields(spec, POD_SPEC, "spec")) if doubting else ()
+    warnings = tuple(unknown_fields(spec, POD_SPEC, "spec")) if with_warnings else ()
     default_pod_spec(spec, given, read_texts(labels, _LABELS))
-    return msgspec.json.encode(spec), doubts
+    return msgspec.json.encode(spec), warnings
 
 
-def _prepare_any(kind: Kind[Any], raw: bytes, doubting: bool) -> tuple[Object, Doubts]:
+def _prepare_any(kind: Kind[Any], raw: bytes, with_warnings: bool) -> tuple[Object, Warnings]:
     rules = RULES.get(kind, NO_RULES)
     try:
         given = decode(kind, raw)
     except FieldError as error:
         manifest = msgspec.json.decode(raw)
-        raise Invalid(_with_slips(_all_faults(kind, rules, manifest, error), manifest, rules)) from None
+        raise Invalid(_with_typos(_all_faults(kind, rules, manifest, error), manifest, rules)) from None
     if given.uid:
         if kind is POD and not bytes(read(raw, Envelope).spec).startswith(b"{"):
             raise Invalid([FieldError("spec", "is required: expected a mapping with containers")])
         annotated = any("pumice/" in key for key in given.annotations)
-        return given, _annotation_doubts(msgspec.json.encode(given.annotations)) if annotated else ()
+        return given, _annotation_warnings(msgspec.json.encode(given.annotations)) if annotated else ()
     manifest = msgspec.json.decode(raw)
-    doubts = tuple(unknown_fields(manifest, rules.fields)) if rules.fields and doubting else ()
+    warnings = tuple(unknown_fields(manifest, rules.fields)) if rules.fields and with_warnings else ()
     faults = list(_check_metadata(kind, rules, given))
     if rules.default:
         rules.default(manifest)
     faults += rules.check(manifest) if rules.check else ()
-    require_none(faults and _with_slips(faults, manifest, rules))
+    require_none(faults and _with_typos(faults, manifest, rules))
     if kind is POD:
         spec = _defaulted_spec(bytes(read(raw, Envelope).spec), msgspec.json.encode(given.labels), False)[0]
-        return decode(kind, msgspec.json.encode(_open(raw) | {"spec": Raw(spec)})), doubts
+        return decode(kind, msgspec.json.encode(_open(raw) | {"spec": Raw(spec)})), warnings
     try:
-        return decode(kind, msgspec.json.encode(manifest)) if rules.default else given, doubts
+        return decode(kind, msgspec.json.encode(manifest)) if rules.default else given, warnings
     except FieldError as error:
         raise Invalid([error]) from None
 
@@ -179,7 +179,7 @@ def _all_faults(kind: Kind[Any], rules: Rules, manifest: Json, first: FieldError
     faults = list(mismatches(metadata, _TypedMetadata, "metadata"))
     from_cluster = isinstance(metadata, dict) and metadata.get("uid")
     if not faults and not from_cluster:
-        faults += _check_metadata(kind, rules, read(msgspec.json.encode(metadata), _TypedMetadata))
+        faults += _check_metadata(kind, rules, read_value(metadata, _TypedMetadata))
     # A pod's check takes any shape, while the others rely on the types.
     mistyped = [] if kind is POD else list(mismatches(manifest, WireNode if kind is NODE else kind.body))
     faults += mistyped
@@ -188,11 +188,11 @@ def _all_faults(kind: Kind[Any], rules: Rules, manifest: Json, first: FieldError
     return faults if any(fault.field == first.field for fault in faults) else [*faults, first]
 
 
-def _with_slips(faults: list[FieldError], manifest: Json, rules: Rules) -> list[FieldError]:
-    """A required field is most often missing because it is misspelt, so the likely slip is told with it."""
-    slips = list(unknown_fields(manifest, rules.fields)) if rules.fields else []
+def _with_typos(faults: list[FieldError], manifest: Json, rules: Rules) -> list[FieldError]:
+    """A required field is most often missing because it is misspelt, so the likely typo is told with it."""
+    typos = list(unknown_fields(manifest, rules.fields)) if rules.fields else []
     told = list(faults)
     for fault in faults:
         parent, _, name = fault.field.rpartition(".")
-        told += (s for s in slips if s.field.rpartition(".")[0] == parent and s.message.endswith(f" {name}?"))
+        told += (s for s in typos if s.field.rpartition(".")[0] == parent and s.message.endswith(f" {name}?"))
     return told

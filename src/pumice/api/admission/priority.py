@@ -35,6 +35,8 @@ def check_priority_class(manifest: Json) -> Iterator[FieldError]:
 
 
 class Priorities:
+    """Gives pods the priority and preemption policy of their PriorityClass."""
+
     def __init__(self, classes: Mapping[str, Resource[PriorityClassBody]]) -> None:
         self._classes = classes
         self._seen: dict[str, Resource[PriorityClassBody]] = {}

@@ -5,17 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 
-import msgspec
-
 from pumice.api.admission.known_fields import top_level
 from pumice.api.admission.metadata import DNS_NAME
-from pumice.api.admission.spelling import doubt_resource, fields
+from pumice.api.admission.spelling import fields, resource_warning
 from pumice.api.admission.verdicts import Missing
 from pumice.api.errors import FieldError
 from pumice.api.quantity import Quantity, millis, read_millis
 from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE, Queue, QueueBody, QueueSpec
 from pumice.api.queue_tree import QueueTree, parent_of
-from pumice.api.wire import Json, one_of, printable, read, show
+from pumice.api.wire import Json, one_of, printable, read_value, show
 
 _HIERARCHY, _WEIGHTS = "volcano.sh/hierarchy", "volcano.sh/hierarchy-weights"
 _STATES = ("Open", "Closed", "Closing", "Unknown")
@@ -27,9 +25,9 @@ QUEUE_FIELDS = top_level(
     "status",
     spec=fields(
         "weight reclaimable priority parent type extendClusters dequeueStrategy",
-        capability=doubt_resource,
-        deserved=doubt_resource,
-        guarantee=fields(resource=doubt_resource),
+        capability=resource_warning,
+        deserved=resource_warning,
+        guarantee=fields(resource=resource_warning),
         affinity=fields(nodeGroupAffinity=_GROUPS, nodeGroupAntiAffinity=_GROUPS),
     ),
 )
@@ -47,7 +45,7 @@ def default_queue(manifest: Json) -> None:
 
 def check_queue(manifest: Json) -> Iterator[FieldError]:
     """What is wrong with a Queue in itself."""
-    body, metadata = read(msgspec.json.encode(manifest), QueueBody), manifest.get("metadata") or {}
+    body, metadata = read_value(manifest, QueueBody), manifest.get("metadata") or {}
     spec, name = body.spec, metadata.get("name")
     if not 1 <= spec.weight <= _HEAVIEST:
         yield FieldError("spec.weight", f"expected a whole number from 1 to {_HEAVIEST}, got {spec.weight}")

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
-
-import msgspec
+from typing import Any
 
 from pumice.api import kinds
 from pumice.api.admission import (
@@ -36,14 +34,12 @@ from pumice.api.node import WireNode
 from pumice.api.numa import NumatopologyBody, unreadable_sets
 from pumice.api.objects import Kind
 from pumice.api.pod_group import PodGroupBody
-from pumice.api.wire import Json, read, show
-
-_T = TypeVar("_T")
+from pumice.api.wire import Json, read_value, show
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rules:
-    """`default` and then `check` get a manifest that has the types of its kind's schema."""
+    """The defaults and checks of one kind. `default`, and then `check`, get a manifest whose types are right."""
 
     fields: Fields | None = None  # with which misspelt fields are found
     default: Callable[[Json], None] | None = None
@@ -53,13 +49,9 @@ class Rules:
     check_update: Callable[[Any, Any], Iterable[FieldError]] | None = None  # of the old object and the new
 
 
-def _typed(manifest: Json, schema: type[_T]) -> _T:
-    return read(msgspec.json.encode(manifest), schema)
-
-
 def _check_pod(manifest: Json) -> Iterator[FieldError]:
     try:
-        labels = _typed(manifest, Template).metadata.labels
+        labels = read_value(manifest, Template).metadata.labels
     except FieldError:  # told with the rest of the metadata
         labels = {}
     return check_pod_spec(manifest.get("spec") or {}, "spec", labels)
@@ -72,7 +64,7 @@ def _default_node(manifest: Json) -> None:
 
 
 def _check_node(manifest: Json) -> Iterator[FieldError]:
-    node = _typed(manifest, WireNode)
+    node = read_value(manifest, WireNode)
     seen = set()
     for index, taint in enumerate(node.spec.taints):
         place = f"spec.taints[{index}]"
@@ -97,7 +89,7 @@ def _default_priority_class(manifest: Json) -> None:
 
 
 def _check_runtime_class(manifest: Json) -> Iterator[FieldError]:
-    body = _typed(manifest, RuntimeClassBody)
+    body = read_value(manifest, RuntimeClassBody)
     yield from DNS_LABEL.check(body.handler, "handler")
     yield from check_quantities(body.overhead.pod_fixed, "overhead.podFixed", of_pod=True)
     yield from check_labels(body.scheduling.node_selector, "scheduling.nodeSelector")
@@ -105,7 +97,7 @@ def _check_runtime_class(manifest: Json) -> Iterator[FieldError]:
 
 
 def _check_plain_selector(manifest: Json) -> Iterator[FieldError]:
-    return check_labels(_typed(manifest, PlainSelecting).spec.selector or {}, "spec.selector")
+    return check_labels(read_value(manifest, PlainSelecting).spec.selector or {}, "spec.selector")
 
 
 def _of_set(fields: Fields, check: Callable[[Json], Iterable[FieldError]] = workloads.check_set) -> Rules:
@@ -113,7 +105,7 @@ def _of_set(fields: Fields, check: Callable[[Json], Iterable[FieldError]] = work
 
 
 def _check_group(manifest: Json) -> Iterator[FieldError]:
-    spec = _typed(manifest, PodGroupBody).spec
+    spec = read_value(manifest, PodGroupBody).spec
     yield from topology.check_group_topology(spec)
     # A custom resource's quantities need only be well spelt, so half a GPU is allowed here.
     for name, quantity in spec.min_resources.items():
@@ -184,7 +176,7 @@ RULES: Mapping[Kind[Any], Rules] = {
     kinds.QUEUE_POLICY: Rules(fields=queue_policy.FIELDS, check=queue_policy.check),
     kinds.HYPER_NODE: Rules(fields=topology.HYPER_NODE_FIELDS, check=topology.check_hyper_node),
     kinds.DISRUPTION_BUDGET: Rules(fields=BUDGET_FIELDS, check=check_budget),
-    kinds.NUMA_TOPOLOGY: Rules(check=lambda manifest: unreadable_sets(_typed(manifest, NumatopologyBody).spec)),
+    kinds.NUMA_TOPOLOGY: Rules(check=lambda manifest: unreadable_sets(read_value(manifest, NumatopologyBody).spec)),
     kinds.POD_GROUP: Rules(fields=known_fields.POD_GROUP, check=_check_group),
     kinds.NATIVE_GROUP: Rules(fields=native_group.FIELDS, check=native_group.check, immutable=native_group.IMMUTABLE),
     kinds.COSCHEDULING_GROUP: Rules(fields=known_fields.COSCHEDULING_GROUP, check=_check_group),

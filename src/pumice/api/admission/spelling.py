@@ -1,4 +1,4 @@
-"""Finding slips of the pen, which would otherwise be ignored in silence and change where pods run."""
+"""Finding typos, which would otherwise be ignored in silence and change where pods run."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pumice.api.wire import printable, subfield
 
 Fields: TypeAlias = Mapping[str, "Fields | Callable[[str], str | None] | None"]
 """Every real field at one place, each with what is known of its inside: more fields (of it, or of each of its items),
-a function that has doubts about the keys of a free mapping, or None if it is not looked into."""
+a function that may warn about the keys of a free mapping, or None if it is not looked into."""
 
 VOLCANO_DURATIONS = ("volcano.sh/sla-waiting-time", "sla-waiting-time", "volcano.sh/cooldown-time")
 
@@ -39,23 +39,27 @@ def unknown_fields(value: Any, known: Fields, field: str = "") -> Iterator[Field
                 yield from unknown_fields(member, inside, subfield(field, name))
             elif isinstance(member, dict):
                 for key in member:
-                    if doubt := inside(key) or _doubt_bytes(key, member[key]) or _doubt_time(key, member[key]):
-                        yield FieldError(f"{subfield(field, name)}[{printable(key)}]", doubt)
+                    if (
+                        warning := inside(key)
+                        or _millibytes_warning(key, member[key])
+                        or _duration_warning(key, member[key])
+                    ):
+                        yield FieldError(f"{subfield(field, name)}[{printable(key)}]", warning)
 
 
 @memoized(1024)
-def doubt_resource(name: str) -> str | None:
+def resource_warning(name: str) -> str | None:
     meant = nearest_resource(name)
     return f"unknown resource; did you mean {meant}?" if meant else None
 
 
-def _doubt_bytes(name: str, amount: Any) -> str | None:
+def _millibytes_warning(name: str, amount: Any) -> str | None:
     if name in ("memory", "ephemeral-storage") and re.fullmatch(r"[1-9][0-9]{0,4}m", str(amount)):
         return f"{amount} is in thousandths of a byte; did you mean {amount[:-1]}Mi?"
     return None
 
 
-def _doubt_time(name: str, text: Any) -> str | None:
+def _duration_warning(name: str, text: Any) -> str | None:
     """Volcano takes a manifest with a bad one, so it is no error."""
     try:
         if name in VOLCANO_DURATIONS:

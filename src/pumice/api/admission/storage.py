@@ -7,15 +7,14 @@ from collections.abc import Iterator, Mapping
 import msgspec
 from msgspec.structs import replace
 
-from pumice.api.admission.known_fields import top_level
+from pumice.api.admission.known_fields import NODE_TERM, SELECTOR, top_level
 from pumice.api.admission.placement_checks import check_node_term, check_selector
 from pumice.api.admission.spelling import fields
 from pumice.api.errors import FieldError
 from pumice.api.quantity import Quantity, read_millis
 from pumice.api.storage import Claim, ClaimBody, StorageClass, VolumeBody, default_class, wants_default_class
-from pumice.api.wire import Json, read
+from pumice.api.wire import Json, read, read_value
 
-_REQUIREMENT = fields("key operator values")
 _SOURCES = (
     "awsElasticBlockStore azureDisk azureFile cephfs cinder csi fc flexVolume flocker gcePersistentDisk glusterfs "
     "hostPath iscsi local nfs photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume"
@@ -25,7 +24,7 @@ CLAIM_FIELDS = top_level(
     "status",
     spec=fields(
         "accessModes volumeName storageClassName volumeMode dataSource dataSourceRef volumeAttributesClassName",
-        selector=fields("matchLabels", matchExpressions=_REQUIREMENT),
+        selector=SELECTOR,
         resources=fields("requests limits"),
     ),
 )
@@ -34,9 +33,7 @@ VOLUME_FIELDS = top_level(
     spec=fields(
         f"{_SOURCES} capacity accessModes claimRef persistentVolumeReclaimPolicy storageClassName mountOptions "
         "volumeMode volumeAttributesClassName",
-        nodeAffinity=fields(
-            required=fields(nodeSelectorTerms=fields(matchExpressions=_REQUIREMENT, matchFields=_REQUIREMENT))
-        ),
+        nodeAffinity=fields(required=fields(nodeSelectorTerms=NODE_TERM)),
     ),
 )
 CLASS_FIELDS = top_level(
@@ -62,14 +59,14 @@ def default_storage_class(manifest: Json) -> None:
 
 
 def check_claim(manifest: Json) -> Iterator[FieldError]:
-    spec = read(msgspec.json.encode(manifest), ClaimBody).spec
+    spec = read_value(manifest, ClaimBody).spec
     yield from _check_modes(spec.access_modes)
     yield from _check_size(spec.resources.requests, "spec.resources.requests")
     yield from check_selector(spec.selector, "spec.selector")
 
 
 def check_volume(manifest: Json) -> Iterator[FieldError]:
-    spec = read(msgspec.json.encode(manifest), VolumeBody).spec
+    spec = read_value(manifest, VolumeBody).spec
     yield from _check_modes(spec.access_modes)
     yield from _check_size(spec.capacity, "spec.capacity")
     required, field = spec.node_affinity.required, "spec.nodeAffinity.required.nodeSelectorTerms"

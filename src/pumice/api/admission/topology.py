@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-import msgspec
-
 from pumice.api.admission.known_fields import top_level
 from pumice.api.admission.metadata import DNS_NAME
 from pumice.api.admission.placement_checks import check_selector
@@ -15,7 +13,7 @@ from pumice.api.errors import FieldError
 from pumice.api.hyper_node import HyperNodeBody, MemberSelector
 from pumice.api.patterns import compile_pattern
 from pumice.api.pod_group import NetworkTopology, PodGroupSpec
-from pumice.api.wire import Json, read, show
+from pumice.api.wire import Json, read_value, show
 
 HYPER_NODE_FIELDS = top_level(
     "status",
@@ -27,7 +25,7 @@ HYPER_NODE_FIELDS = top_level(
 
 
 def check_hyper_node(manifest: Json) -> Iterator[FieldError]:
-    members = read(msgspec.json.encode(manifest), HyperNodeBody).spec.members
+    members = read_value(manifest, HyperNodeBody).spec.members
     if not members:
         yield FieldError("spec.members", "must have at least one member")
     for index, member in enumerate(members):
@@ -35,16 +33,16 @@ def check_hyper_node(manifest: Json) -> Iterator[FieldError]:
 
 
 def check_group_topology(spec: PodGroupSpec) -> Iterator[FieldError]:
-    yield from _check_topology(spec.network_topology, "spec.networkTopology")
+    yield from check_network_topology(spec.network_topology, "spec.networkTopology")
     for index, policy in enumerate(spec.sub_group_policy):
         place = f"spec.subGroupPolicy[{index}]"
         if not policy.sub_group_size:
             yield FieldError(f"{place}.subGroupSize", "expected a whole number, 1 or more, got 0")
         yield from check_selector(policy.label_selector, f"{place}.labelSelector")
-        yield from _check_topology(policy.network_topology, f"{place}.networkTopology")
+        yield from check_network_topology(policy.network_topology, f"{place}.networkTopology")
 
 
-def _check_topology(topology: NetworkTopology | None, field: str) -> Iterator[FieldError]:
+def check_network_topology(topology: NetworkTopology | None, field: str) -> Iterator[FieldError]:
     if topology is None:
         return
     if topology.mode not in ("", "hard", "soft"):

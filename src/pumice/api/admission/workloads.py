@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from pumice.api.admission.job import too_heavy
+from pumice.api.admission.job import too_large_message
 from pumice.api.admission.placement_checks import check_selector
 from pumice.api.admission.pod_checks import check_pod_template
 from pumice.api.errors import FieldError
@@ -16,7 +16,7 @@ from pumice.api.pod_group import MIN_MEMBER_ANNOTATION
 from pumice.api.quantity import read_millis
 from pumice.api.quota import QuotaBody
 from pumice.api.selectors import compile_selector
-from pumice.api.wire import Json, printable, read, show
+from pumice.api.wire import Json, printable, read_value, show
 from pumice.api.workloads import BatchJobBody, DeploymentBody, ReplicaSetBody
 
 _PLAIN_QUOTA_NAMES = re.compile(
@@ -33,7 +33,7 @@ def default_replicas(manifest: Json) -> None:
 
 def check_set(manifest: Json) -> Iterator[FieldError]:
     """One with no template is let in: it makes no pods, and still says which pods are spread apart."""
-    spec = read(msgspec.json.encode(manifest), ReplicaSetBody).spec
+    spec = read_value(manifest, ReplicaSetBody).spec
     faults = list(check_selector(spec.selector, "spec.selector"))
     if (template := (manifest.get("spec") or {}).get("template")) is not None:
         faults += check_pod_template(template, "spec.template")
@@ -50,7 +50,7 @@ def check_deployment(manifest: Json) -> Iterator[FieldError]:
     yield from check_set(manifest)
     if (manifest.get("spec") or {}).get("template") is None:
         yield FieldError("spec.template", "is required: expected a pod template")
-    rolling = read(msgspec.json.encode(manifest), DeploymentBody).spec.strategy.rolling_update
+    rolling = read_value(manifest, DeploymentBody).spec.strategy.rolling_update
     for name, value in (("maxSurge", rolling.max_surge), ("maxUnavailable", rolling.max_unavailable)):
         if isinstance(value, str) and not re.fullmatch("[0-9]{1,9}%", value):
             message = f"expected a whole number or a percentage such as 25%, got {show(value)}"
@@ -67,7 +67,7 @@ def default_batch_job(manifest: Json) -> None:
 
 
 def check_batch_job(manifest: Json) -> Iterator[FieldError]:
-    spec = read(msgspec.json.encode(manifest), BatchJobBody).spec
+    spec = read_value(manifest, BatchJobBody).spec
     yield from check_pod_template((manifest.get("spec") or {}).get("template") or {}, "spec.template")
     if spec.completion_mode == "Indexed" and spec.completions is None:
         yield FieldError("spec.completions", "is required when completionMode is Indexed")
@@ -78,7 +78,7 @@ def check_batch_job(manifest: Json) -> Iterator[FieldError]:
 
 
 def check_quota(manifest: Json) -> Iterator[FieldError]:
-    spec = read(msgspec.json.encode(manifest), QuotaBody).spec
+    spec = read_value(manifest, QuotaBody).spec
     for name, quantity in spec.hard.items():
         try:
             read_millis({name: quantity}, "spec.hard")
@@ -106,7 +106,7 @@ def check_size(manifest: Json, field: str, pods: int) -> Iterator[FieldError]:
     if pods > MOST_PODS:
         yield FieldError(field, f"expected {MOST_PODS} at most, got {pods}")
     elif (size := pods * len(msgspec.json.encode((manifest.get("spec") or {}).get("template")))) > MOST_POD_BYTES:
-        yield FieldError(field, too_heavy(size))
+        yield FieldError(field, too_large_message(size))
 
 
 def _check_minimum(manifest: Json) -> Iterator[FieldError]:

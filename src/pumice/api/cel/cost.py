@@ -37,6 +37,8 @@ def is_affordable(serialized: bytes) -> bool:
 
 
 class _Estimate:
+    """A walk over a syntax tree that adds up its work."""
+
     work = 0
 
     def size(self, expression: bytes, scope: Mapping[bytes, _Size], repeats: int) -> _Size:

@@ -26,12 +26,16 @@ _READS = re.compile(
 
 
 class SelectorError(Exception):
+    """An expression that cannot be compiled."""
+
     def __init__(self, message: str, *, is_malformed: bool = False) -> None:
         super().__init__(message)
         self.is_malformed = is_malformed  # no API server would take it, whatever functions it has
 
 
 class Selector:
+    """A compiled CEL device selector, with a cache of its results."""
+
     def __init__(self, expression: str) -> None:
         try:
             from pumice.api.cel.environment import ENVIRONMENT
@@ -50,7 +54,7 @@ class Selector:
         self._reads = _reads(expression)
         self._verdicts: dict[Hashable, bool | str] = {}
 
-    def judge(self, driver: str, device: Device) -> bool | str:
+    def matches(self, driver: str, device: Device) -> bool | str:
         """Whether it selects the device, or else what went wrong."""
         seen = self._seen(driver, device)
         verdict = self._verdicts.get(seen)

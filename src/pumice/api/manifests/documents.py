@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 import msgspec
 
 from pumice.api.errors import FieldError, InputError, Problem
-from pumice.api.manifests.chatter import failure_in, without_chatter
 from pumice.api.manifests.files import display_name, read_utf8
 from pumice.api.manifests.json_text import looks_like_json, split_json
 from pumice.api.manifests.places import Place, Unreadable
+from pumice.api.manifests.tool_output import failure_in, without_tool_output
 from pumice.api.manifests.yaml_exact import Reading
-from pumice.api.manifests.yaml_text import likely_slips, split_yaml, yaml_to_json
+from pumice.api.manifests.yaml_text import likely_mistakes, split_yaml, yaml_to_json
 from pumice.api.wire import printable, read
 
 _T = TypeVar("_T")
@@ -26,6 +26,8 @@ _LARGEST_HANDWRITTEN = 2**20  # bytes. A larger file that fails as JSON is not w
 
 @dataclass(frozen=True)
 class Document:
+    """One YAML or JSON document as JSON, with its place in its file."""
+
     file: str
     json: bytes
     place: Place
@@ -45,11 +47,11 @@ class Document:
 
 def read_documents(path: str, *, configuration: bool = False) -> list[Document]:
     """The documents of a small file, or of standard input for `-`, less the empty ones. Raises `InputError`."""
-    return _all_or_error(read_utf8(path, _LARGEST_SETTINGS_MIB), display_name(path), configuration)
+    return documents_in(read_utf8(path, _LARGEST_SETTINGS_MIB), display_name(path), configuration)
 
 
 def parse_documents(text: str, file: str, *, configuration: bool = False) -> list[Document]:
-    return _all_or_error(text.encode(errors="replace"), file, configuration)
+    return documents_in(text.encode(errors="replace"), file, configuration)
 
 
 def read_embedded(text: str, schema: type[_T], *, configuration: bool = False) -> _T:
@@ -62,7 +64,7 @@ def read_embedded(text: str, schema: type[_T], *, configuration: bool = False) -
 
 def scan(data: bytes, file: str, *, configuration: bool = False) -> Iterator[Document | Problem]:
     """Every document, and a problem in place of each that is malformed."""
-    data, json_fault, reading = without_chatter(data), None, Reading(configuration)
+    data, json_fault, reading = without_tool_output(data), None, Reading(configuration)
     if failure := failure_in(data):
         yield Problem(f"holds the message of a command that failed: {printable(failure)}", file)
         return
@@ -87,11 +89,12 @@ def scan(data: bytes, file: str, *, configuration: bool = False) -> Iterator[Doc
             yield Problem(fault.message, file, fault.line)
         else:
             if json != b"null":
-                warnings = tuple(Problem(message, file, at) for message, at in likely_slips(text, line))
+                warnings = tuple(Problem(message, file, at) for message, at in likely_mistakes(text, line))
                 yield Document(file, json, place, warnings)
 
 
-def _all_or_error(data: bytes, file: str, configuration: bool) -> list[Document]:
+def documents_in(data: bytes, file: str, configuration: bool = False) -> list[Document]:
+    """Raises `InputError` if any is malformed."""
     found = list(scan(data, file, configuration=configuration))
     if problems := [each for each in found if isinstance(each, Problem)]:
         raise InputError(problems)

@@ -33,6 +33,8 @@ _OPENING, _SEAM, _CLOSING = b'\n    "items": [\n', b"\n        },\n", b"\n    ]"
 
 
 class Dump(NamedTuple):
+    """A large `List`, split into its items."""
+
     frame: Document  # the List without its items
     items: list[Pod | bytes]  # pods that need no further look are decoded already
 

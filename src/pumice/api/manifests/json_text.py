@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from mmap import mmap
 
 import msgspec
 from msgspec import Raw
@@ -24,7 +23,7 @@ def looks_like_json(data: bytes) -> bool:
 
 def split_json(data: bytes) -> Iterator[tuple[bytes, Place]]:
     """Each of the values that stand one after another in `data`."""
-    if (compact := without_indentation(data)) is not None:
+    if (compact := _without_indentation(data)) is not None:
         if nests_deeply(compact):
             raise Unreadable(TOO_DEEP, 1)
         yield compact, json_place(data, 1)
@@ -40,9 +39,9 @@ def split_json(data: bytes) -> Iterator[tuple[bytes, Place]]:
         yield value, json_place(value, line)
 
 
-def without_indentation(data: bytes | mmap) -> bytes | None:
+def _without_indentation(data: bytes) -> bytes | None:
     """Most of what kubectl writes is spaces, which each later pass would go over. None unless it is one value."""
-    if data[:3].startswith((b"{\n", b"{\r\n")):
+    if data.startswith((b"{\n", b"{\r\n")):
         with suppress(msgspec.DecodeError, RecursionError):
             return msgspec.json.format(data, indent=-1)
     return None

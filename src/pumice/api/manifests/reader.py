@@ -38,6 +38,8 @@ class _Header(Wire, frozen=True):
 
 
 class _Origin(msgspec.Struct, frozen=True, gc=False):
+    """Where an object was written."""
+
     document: Document
     path: tuple[int, ...]  # the index in each list that encloses the object
 
@@ -47,7 +49,7 @@ class _Origin(msgspec.Struct, frozen=True, gc=False):
 
 
 class Manifests:
-    """What was read. Two documents for one object are both kept."""
+    """The objects, errors and warnings of some input. Two documents for one object are both kept."""
 
     def __init__(self) -> None:
         self.objects: list[Object] = []
@@ -94,6 +96,8 @@ def salvage_manifests(paths: Sequence[str | Document]) -> Manifests:
 
 
 class _Reader:
+    """Gathers `Manifests` from one file after another."""
+
     def __init__(self) -> None:
         self._manifests = Manifests()
         self._errors = self._manifests.errors
@@ -200,23 +204,23 @@ class _Reader:
             self._add(bytes(item), _Origin(document, (*path, index)), version, name)
 
     def _add_object(self, kind: Kind[Any], raw: bytes, origin: _Origin) -> None:
-        obj, doubts = prepare_json(kind, self._named(raw) if b'"generateName"' in raw else raw)
+        obj, warnings = prepare_json(kind, self._named(raw) if b'"generateName"' in raw else raw)
         self._manifests.objects.append(obj)
         self._manifests._origins.append(origin)
-        for doubt in doubts:
-            self._warn(origin, kind.name, raw, doubt)
+        for warning in warnings:
+            self._warn(origin, kind.name, raw, warning)
 
     def _skip(self, version: str, name: str, raw: bytes, origin: _Origin) -> None:
         self._manifests.skipped[printable(name)] += 1
-        if doubt := misspelt_kind(version, name):
-            self._warn(origin, name, raw, doubt)
+        if warning := misspelt_kind(version, name):
+            self._warn(origin, name, raw, warning)
 
-    def _warn(self, origin: _Origin, kind: str, raw: bytes, doubt: FieldError) -> None:
-        """A slip in a template is in every pod made from it, so it is told once and counted."""
-        key = (kind, doubt.field, doubt.message)
+    def _warn(self, origin: _Origin, kind: str, raw: bytes, warning: FieldError) -> None:
+        """A typo in a template is in every pod made from it, so it is told once and counted."""
+        key = (kind, warning.field, warning.message)
         self._repeats[key] += 1
         if key not in self._warnings:
-            self._warnings[key] = origin.problem(_subject(kind, raw), doubt.field, doubt.message)
+            self._warnings[key] = origin.problem(_subject(kind, raw), warning.field, warning.message)
 
     def _named(self, raw: bytes) -> bytes:
         """Gives a name to an object that asks for one, the same on every run."""

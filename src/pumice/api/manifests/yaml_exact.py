@@ -121,6 +121,8 @@ def _resolve_unless_padded(text: str) -> Any:
 
 
 class _Builder:
+    """Builds the value of one document from the parser's events."""
+
     def __init__(self, text: str, line: int, reading: Reading) -> None:
         self._resolve = _resolve_unless_padded if reading.is_configuration else _resolve
         self._next = _Loader(text).get_event

@@ -61,7 +61,7 @@ def split_yaml(text: str) -> Iterator[tuple[str, int]]:
         line += chunk.count("\n")
 
 
-def likely_slips(text: str, line: int) -> Iterator[tuple[str, int]]:
+def likely_mistakes(text: str, line: int) -> Iterator[tuple[str, int]]:
     """What is valid, and read as kubectl reads it, but hardly what was meant. Each comes with its line."""
     if "\xa0" in text and (found := _NO_BREAK_INDENT.search(text)):
         at = line + text.count("\n", 0, found.end())

@@ -22,7 +22,7 @@ from pumice.api import kinds
 from pumice.api.automatic_groups import GROUP_PREFIX, lone_pod
 from pumice.api.config_map import DEVICE_REPORT_PREFIXES
 from pumice.api.errors import FieldError
-from pumice.api.formats import cue_duration, header
+from pumice.api.formats import annotation_duration, header
 from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod
 from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION
@@ -131,7 +131,7 @@ class Recording:
             if group and is_jobs and not group.has_started and not self._was_overtaken(group, pod, now):
                 at = min(at, group.at)
         if pod.owners and (declared := run_time(pod, None, self._jobs)) not in (UNKNOWN, pod.spec.deadline_seconds):
-            document["metadata"]["annotations"].setdefault(EXPECTED_RUN_TIME, cue_duration(declared))
+            document["metadata"]["annotations"].setdefault(EXPECTED_RUN_TIME, annotation_duration(declared))
         arrival = group.arrival if group else by_arrival(pod)
         entry = _Entry(msgspec.json.encode(document), self._names.claim(pod), at, arrival, priority=pod.priority)
         if is_initial and pod.node_name:
@@ -183,9 +183,9 @@ class Recording:
             # It did not end because its work was done, so it goes when it went, whenever a replay starts it.
             grace = int(max(0, end - (entry.leaving or end))) if entry.started is not None else 0
             document["spec"]["terminationGracePeriodSeconds"] = grace
-            entry.cues["delete-at"] = cue_duration(max(entry.at, end - grace) - self._start)
+            entry.cues["delete-at"] = annotation_duration(max(entry.at, end - grace) - self._start)
         else:
-            entry.cues["run-for"] = cue_duration(max(0, end - entry.started))
+            entry.cues["run-for"] = annotation_duration(max(0, end - entry.started))
             if pod.status.phase == "Failed" and not was_deleted:
                 entry.cues["exit-code"] = str((pod.status.exit_code or 1) % 256 or 1)
         entry.document = msgspec.json.encode(document)
@@ -238,7 +238,7 @@ class Recording:
         self._groups.pop((obj.kind, obj.key), None)
         # What was cleared away after its pods had finished must stay for a replay in which they start later.
         if not entry.has_finished_pods and obj.kind not in _WRITTEN_ONCE:
-            entry.cues["delete-at"] = cue_duration(max(now, entry.at) - self._start)
+            entry.cues["delete-at"] = annotation_duration(max(now, entry.at) - self._start)
             self._put(entry)
 
     def _document(self, obj: Object) -> Json | None:
@@ -252,7 +252,7 @@ class Recording:
         document = msgspec.json.decode(entry.document)
         metadata = document["metadata"]
         metadata["name"] = entry.name
-        cues = {"submit-at": cue_duration(entry.at - self._start)} | entry.cues
+        cues = {"submit-at": annotation_duration(entry.at - self._start)} | entry.cues
         metadata["annotations"] |= {f"sim.pumice/{name}": text for name, text in cues.items()}
         if entry.gang is not None:
             _name_group(document, entry.gang[0], entry.group_name)

@@ -59,7 +59,7 @@ class SliceDevices:
         selected, erring, error = 0, 0, ""
         for index, device in enumerate(self.devices):
             for selector in selectors:
-                if (verdict := selector.judge(self.spec.driver, device)) is not True:
+                if (verdict := selector.matches(self.spec.driver, device)) is not True:
                     if verdict:
                         erring, error = erring | 1 << index, error or verdict
                     break

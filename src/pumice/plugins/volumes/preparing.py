@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from pumice.api.effects import Patch
 from pumice.api.kinds import NODE, PERSISTENT_VOLUME, PERSISTENT_VOLUME_CLAIM
-from pumice.api.storage import SELECTED_NODE, Claim, Volume, is_bound, is_free, is_kept_for, setting_aside
+from pumice.api.storage import SELECTED_NODE, Claim, Volume, is_bound, is_free, is_kept_for, volume_binding_patch
 from pumice.cluster.cluster import Cluster
 from pumice.framework.steps import READY, Binding, Ref, Step
 from pumice.plugins.volumes.migration import reach_of
@@ -66,7 +66,7 @@ def _reserve(volume: Volume | None, claim: Claim, choice: Choice, binding: Bindi
         return _WAITING
     if not is_ours and (not is_free(volume) or (PERSISTENT_VOLUME, volume.key) in binding.wrote):
         return _failure(f"{volume!r} is no longer set aside for {claim!r}")
-    return Step(writes=[Patch(volume, setting_aside(volume, claim), if_unchanged=True)])
+    return Step(writes=[Patch(volume, volume_binding_patch(volume, claim), if_unchanged=True)])
 
 
 def _select_node(claim: Claim, choice: Choice, binding: Binding) -> Step:

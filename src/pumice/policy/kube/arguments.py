@@ -9,9 +9,9 @@ from msgspec import Meta
 
 from pumice.api.admission.metadata import LABEL_KEY
 from pumice.api.admission.placement_checks import check_node_term
-from pumice.api.admission.pod_schema import PREFERRED, REQUIRED, SpreadConstraint
-from pumice.api.admission.spelling import doubt_resource
-from pumice.api.constraints import NodeAffinity, Spread
+from pumice.api.admission.pod_schema import SpreadConstraint
+from pumice.api.admission.spelling import resource_warning
+from pumice.api.constraints import PREFERRED, REQUIRED, NodeAffinity, Spread
 from pumice.api.requests import is_extended, is_scalar
 from pumice.api.selectors import NOTHING, NodeSelectorTerm, whole_number
 from pumice.api.wire import Wire, show
@@ -222,7 +222,7 @@ def _strategy(given: _Strategy, setting: Setting) -> Strategy:
 
 
 def _check_scored(resource: str, setting: Setting) -> None:
-    if doubt := doubt_resource(resource):
+    if doubt := resource_warning(resource):
         setting.warn(doubt)
     elif resource not in ALWAYS_SCORED and not is_scalar(resource):
         setting.warn(f"has no effect: {show(resource)} is not a resource that is scored")

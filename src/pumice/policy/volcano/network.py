@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pumice.api.admission.spelling import doubt_resource
+from pumice.api.admission.spelling import resource_warning
 from pumice.api.wire import show
 from pumice.framework.policy import DomainChoice
 from pumice.framework.profile import PluginConfig
@@ -19,7 +19,7 @@ def network_topology_aware(options: Options, draft: Draft) -> None:
     keys = {"cpu": f"{_BINPACK}.cpu", "memory": f"{_BINPACK}.memory"}
     for name in filter(None, map(str.strip, options.text(f"{_BINPACK}.resources").split(","))):
         keys.setdefault(name, f"{_BINPACK}.resources.{name}")
-        if doubt := doubt_resource(name):
+        if doubt := resource_warning(name):
             options.argument(f"{_BINPACK}.resources").warn(doubt)
     weights = tuple((name, weight) for name, key in keys.items() if (weight := options.weight(key, 1)))
     trials = max(1, options.whole_number("hypernode.gradient.evict.max-hypernodes", DomainChoice.eviction_trials))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-from pumice.api.admission.spelling import doubt_resource
+from pumice.api.admission.spelling import resource_warning
 from pumice.framework.plugin import Filter, RelativeScorer, Scorer
 from pumice.framework.profile import PluginConfig
 from pumice.plugins.dra.plugin import DynamicResources
@@ -92,7 +92,7 @@ def binpack(options: Options, draft: Draft) -> None:
     keys = {"cpu": "binpack.cpu", "memory": "binpack.memory"}
     for name in filter(None, map(str.strip, options.text("binpack.resources").split(","))):
         keys.setdefault(name, f"binpack.resources.{name}")
-        if doubt := doubt_resource(name):
+        if doubt := resource_warning(name):
             options.argument("binpack.resources").warn(doubt)
     for key in options.setting["arguments"].value or ():
         if key.startswith("binpack.resources.") and key not in keys.values():

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from pumice.api.admission.spelling import doubt_resource
+from pumice.api.admission.spelling import resource_warning
 from pumice.api.wire import Wire
 from pumice.framework.profile import PluginConfig
 from pumice.plugins.nodes.strategy import MOST, Proportional, Reserve, ScarceAvoidance, Strategy, StrategyFit
@@ -64,7 +64,7 @@ def _strategies(setting: Setting) -> tuple[tuple[str, Strategy], ...]:
             setting[name].warn("has no effect: a pattern is a prefix followed by one *")
         elif given := setting[name].parse(_Strategy):
             strategies.append((name, Strategy(given.type == MOST, given.weight)))
-            if not name.endswith("*") and (doubt := doubt_resource(name)):
+            if not name.endswith("*") and (doubt := resource_warning(name)):
                 setting[name].warn(doubt)
     return tuple(strategies)
 
@@ -92,7 +92,7 @@ def _reserves(setting: Setting) -> tuple[Reserve, ...]:
 
 def _listed(text: str, setting: Setting) -> list[str]:
     names = list(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
-    for doubt in filter(None, map(doubt_resource, names)):
+    for doubt in filter(None, map(resource_warning, names)):
         setting.warn(doubt)
     if not names:
         setting.warn("lists no resource, so this has no effect")

@@ -18,6 +18,8 @@ _HOUR = 3600
 
 
 class Metric(NamedTuple):
+    """A figure that is compared, and how it is shown."""
+
     name: str  # on the command line and in CSV
     field: str  # in JSON
     title: str
@@ -79,11 +81,13 @@ class EvictionPair(NamedTuple):
 
 @dataclass(frozen=True)
 class Side:
+    """The figures of one run."""
+
     label: str
     total: Figures
     queues: Mapping[str, Figures]
     sizes: Mapping[str, Figures]
-    feuds: Mapping[EvictionPair, Figures]
+    eviction_pairs: Mapping[EvictionPair, Figures]
     cut_short: bool
     is_idle: bool  # no pod ever ran
     last_arrival: float
@@ -91,12 +95,16 @@ class Side:
 
 
 class Pair(NamedTuple):
+    """The same figures for the baseline and the candidate."""
+
     before: Figures
     after: Figures
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The figures of two runs, paired by queue, job size and eviction."""
+
     baseline: Side
     candidate: Side
 
@@ -116,53 +124,59 @@ class Comparison:
         return {name: Pair(before.get(name, _NO_WAITS), after.get(name, _NO_WAITS)) for name in names}
 
     @property
-    def feuds(self) -> dict[EvictionPair, Pair]:
+    def eviction_pairs(self) -> dict[EvictionPair, Pair]:
         """The costliest first."""
-        before, after = self.baseline.feuds, self.candidate.feuds
-        pairs = {feud: Pair(before.get(feud, _NO_LOSS), after.get(feud, _NO_LOSS)) for feud in {*before, *after}}
-        order = sorted(pairs, key=lambda feud: (-max(side["lost-gpu-hours"] or 0 for side in pairs[feud]), feud))
-        return {feud: pairs[feud] for feud in order}
+        before, after = self.baseline.eviction_pairs, self.candidate.eviction_pairs
+        pairs = {
+            parties: Pair(before.get(parties, _NO_LOSS), after.get(parties, _NO_LOSS)) for parties in {*before, *after}
+        }
+        order = sorted(
+            pairs, key=lambda parties: (-max(side["lost-gpu-hours"] or 0 for side in pairs[parties]), parties)
+        )
+        return {parties: pairs[parties] for parties in order}
 
 
 @dataclass
 class _Account:
+    """The rows of one queue, or of the whole cluster."""
+
     jobs: list[JobRow] = field(default_factory=list)
-    stints: list[PodRun] = field(default_factory=list)
+    pod_runs: list[PodRun] = field(default_factory=list)
     evictions: list[Eviction] = field(default_factory=list)
 
 
 def measure(history: History, label: str, *, cut_short: bool) -> Side:
-    whole = _Account(list(history.jobs.rows), list(history.stints.rows), list(history.evictions.rows))
+    whole = _Account(list(history.jobs.rows), list(history.pod_runs.rows), list(history.evictions.rows))
     queues: defaultdict[str, _Account] = defaultdict(_Account)
     sizes: defaultdict[str, list[JobRow]] = defaultdict(list)
-    feuds: defaultdict[EvictionPair, list[Eviction]] = defaultdict(list)
+    eviction_pairs: defaultdict[EvictionPair, list[Eviction]] = defaultdict(list)
     account_of = {job.id: queues[job.queue] for job in whole.jobs}
     for job in whole.jobs:
         account_of[job.id].jobs.append(job)
         if _wait(job) is not None:
             sizes[job.size].append(job)
-    for stint in whole.stints:
-        account_of[stint.job].stints.append(stint)
+    for run in whole.pod_runs:
+        account_of[run.job].pod_runs.append(run)
     for each in whole.evictions:
         queues[each.queue].evictions.append(each)
-        feuds[EvictionPair(each.job, each.queue, each.for_job, each.for_queue)].append(each)
+        eviction_pairs[EvictionPair(each.job, each.queue, each.for_job, each.for_queue)].append(each)
 
     machines, end = list(history.machines.rows), history.now
     last = [machine for machine in machines if machine.end is None]
     use = _use_of(machines, end)
 
     def figures(account: _Account) -> dict[str, float | None]:
-        return {**use(account.stints), **_waits(account.jobs), **_losses(account.evictions)}
+        return {**use(account.pod_runs), **_waits(account.jobs), **_losses(account.evictions)}
 
-    fleet = {"nodes": sum(each.is_node for each in last), "gpus": round(sum(each.gpus for each in last), 6)}
+    capacity = {"nodes": sum(each.is_node for each in last), "gpus": round(sum(each.gpus for each in last), 6)}
     return Side(
         label,
-        figures(whole) | fleet | {"run-length": end},
+        figures(whole) | capacity | {"run-length": end},
         {name: figures(account) for name, account in queues.items()},
         {name: _waits(jobs) for name, jobs in sizes.items()},
-        {feud: _losses(evictions) for feud, evictions in feuds.items()},
+        {parties: _losses(evictions) for parties, evictions in eviction_pairs.items()},
         cut_short,
-        not whole.stints,
+        not whole.pod_runs,
         max((job.arrived for job in whole.jobs), default=0),
         sum(job.state == "evicted" for job in whole.jobs),
     )
@@ -177,8 +191,8 @@ def _use_of(machines: Sequence[Machine], end: float) -> Callable[[Sequence[PodRu
 
     offered = amount(machines)
 
-    def use(stints: Sequence[PodRun]) -> Figures:
-        held = amount(stints)
+    def use(pod_runs: Sequence[PodRun]) -> Figures:
+        held = amount(pod_runs)
         return {"gpu-use": round(held / offered, 6) if offered else None, "gpu-hours": round(end and held / _HOUR, 6)}
 
     return use

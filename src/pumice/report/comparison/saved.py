@@ -22,7 +22,7 @@ def comparison_json(comparison: Comparison, verdicts: Sequence[Verdict]) -> Iter
     }
     evictions = (
         {"job": job, "queue": queue, "for": {"job": for_job, "queue": for_queue} if for_job else None, **_both(pair)}
-        for (job, queue, for_job, for_queue), pair in comparison.feuds.items()
+        for (job, queue, for_job, for_queue), pair in comparison.eviction_pairs.items()
     )
     lists = {
         "queues": ({"queue": name, **_both(pair)} for name, pair in comparison.queues.items()),
@@ -39,7 +39,7 @@ def comparison_csv(comparison: Comparison) -> bytes:
         ({"by": "total"}, comparison.total),
         *(({"by": "queue", "queue": name}, pair) for name, pair in comparison.queues.items()),
         *(({"by": "size", "size": name}, pair) for name, pair in comparison.sizes.items()),
-        *(({"by": "eviction", **feud._asdict()}, pair) for feud, pair in comparison.feuds.items()),
+        *(({"by": "eviction", **parties._asdict()}, pair) for parties, pair in comparison.eviction_pairs.items()),
     ]
     rows = (subject | cells for subject, pair in subjects for cells in _figure_cells(pair))
     return csv_document(_COLUMNS, ([row.get(column) for column in _COLUMNS] for row in rows))

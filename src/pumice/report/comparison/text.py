@@ -54,8 +54,10 @@ def sections(comparison: Comparison) -> Iterator[Section]:
         yield _breakdown("By queue", "Queue", queues, (*_WAITS, "gpu-use"))
     if sizes := comparison.sizes:
         yield _breakdown("By job size", "Size", sizes, _WAITS)
-    if feuds := comparison.feuds:
-        rows = [[*_parties(feud), *(_cell(name, pair) for name in _LOSSES)] for feud, pair in feuds.items()]
+    if eviction_pairs := comparison.eviction_pairs:
+        rows = [
+            [*_parties(parties), *(_cell(name, pair) for name in _LOSSES)] for parties, pair in eviction_pairs.items()
+        ]
         yield Section("Evicted", ["Job", "Queue", "For", "Queue", *_headers(_LOSSES)], rows)
 
 
@@ -83,8 +85,8 @@ def _headers(names: Sequence[str]) -> list[str]:
     return [f">{METRICS[name].title}" for name in names]
 
 
-def _parties(feud: EvictionPair) -> list[Span]:
-    return [feud.job, feud.queue, feud.for_job or "-", feud.for_queue or "-"]
+def _parties(parties: EvictionPair) -> list[Span]:
+    return [parties.job, parties.queue, parties.for_job or "-", parties.for_queue or "-"]
 
 
 def _cell(name: str, pair: Pair) -> Span:

@@ -24,6 +24,8 @@ _EVERY_QUEUE = "*"
 
 @dataclass(frozen=True)
 class Threshold:
+    """One `--fail-if` condition."""
+
     text: str
     queue: str  # empty for the whole cluster
     metric: Metric
@@ -51,7 +53,7 @@ class Threshold:
         signed = -amount if direction == "-" else amount
         return Threshold(text, queue, metric, sign, signed, bool(direction), bool(percent) and not is_share)
 
-    def judge(self, queue: str, pair: Pair) -> Verdict:
+    def evaluate(self, queue: str, pair: Pair) -> Verdict:
         name, crosses = self.metric.name, _SIGNS[self.sign]
         if self.is_change and pair.before[name] == pair.after[name] == NEVER:
             # Neither says how long. Leaving more jobs out is the longer, and otherwise the rest decide.
@@ -67,6 +69,8 @@ class Threshold:
 
 
 class Verdict(NamedTuple):
+    """Whether a threshold was crossed, in one queue or in the whole cluster."""
+
     threshold: Threshold
     queue: str
     figure: str  # that which decided
@@ -80,7 +84,7 @@ class Verdict(NamedTuple):
         return f"{self.threshold.text}: {where}{self.figure} is {say(self.after)}, against {say(self.before)}"
 
 
-def judge(comparison: Comparison, thresholds: Sequence[Threshold]) -> list[Verdict]:
+def evaluate(comparison: Comparison, thresholds: Sequence[Threshold]) -> list[Verdict]:
     """Raises `InputError` for a threshold that has nothing to measure: it would pass for ever."""
     return [verdict for threshold in thresholds for verdict in _verdicts(comparison, threshold)]
 
@@ -99,7 +103,7 @@ def _verdicts(comparison: Comparison, threshold: Threshold) -> list[Verdict]:
         )
     if all(side[threshold.metric.name] is None for pair in pairs.values() for side in pair):
         raise _idle(threshold, "there are no GPUs" if threshold.metric.unit == "share" else "no job had to be placed")
-    verdicts = [threshold.judge(name, pair) for name, pair in pairs.items()]
+    verdicts = [threshold.evaluate(name, pair) for name, pair in pairs.items()]
     is_idle = comparison.baseline.is_idle and comparison.candidate.is_idle
     if is_idle and threshold.metric.name not in _OF_THE_NODES and not any(each.is_crossed for each in verdicts):
         raise _idle(threshold, "no job ran on either side")

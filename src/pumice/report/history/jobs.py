@@ -41,11 +41,11 @@ class Entry(Struct, eq=False, gc=False):
     came_running: bool = False
     ending: str = "deleted"
     wait: Wait | None = None
-    blow: Eviction | None = None  # the last, until it is next given a node
+    eviction: Eviction | None = None  # the last, until it is next given a node
 
 
-class Roll:
-    """With `backdate`, what is there at the start has waited since it was made, and not since time 0."""
+class JobTracker:
+    """Keeps the rows of jobs and waits. With `backdate`, a job that is there at the start waits from its creation."""
 
     def __init__(self, history: History, *, backdate: bool) -> None:
         self.entries: dict[_Key, Entry] = {}

@@ -39,67 +39,67 @@ async def in_slices(steps: Iterable[T]) -> AsyncIterator[T]:
             due = time.monotonic() + _SLICE_SECONDS
 
 
-class Following:
-    """While the scheduler works, it only takes notes. `keep_up` makes a history of them."""
+class LiveHistory:
+    """The history of a live cluster. Changes are only queued while the scheduler works, and `follow` applies them."""
 
     def __init__(self) -> None:
-        self._chronicler: HistoryBuilder | None = None  # until the cluster has been read
-        self._notes: deque[tuple[float, Object | Evict, bool]] = deque()
-        self._is_noting = False
-        self._pen = asyncio.Lock()
+        self._builder: HistoryBuilder | None = None  # until the cluster has been read
+        self._changes: deque[tuple[float, Object | Evict, bool]] = deque()
+        self._is_recording = False
+        self._lock = asyncio.Lock()
 
     def changed(self, old: Object | None, new: Object | None) -> None:
-        if self._is_noting and (obj := new or old) is not None and obj.kind in _KINDS:
-            self._notes.append((time.time(), obj, new is None))
+        if self._is_recording and (obj := new or old) is not None and obj.kind in _KINDS:
+            self._changes.append((time.time(), obj, new is None))
 
     def wrote(self, effect: Effect) -> None:
-        if self._is_noting and isinstance(effect, Evict):
-            self._notes.append((time.time(), effect, False))
+        if self._is_recording and isinstance(effect, Evict):
+            self._changes.append((time.time(), effect, False))
 
-    async def keep_up(self, driver: Driver) -> NoReturn:
+    async def follow(self, driver: Driver) -> NoReturn:
         rest = _REST_SECONDS
         while True:
             await asyncio.sleep(rest)
             rest = _REST_SECONDS
-            async with self._pen:
+            async with self._lock:
                 try:
                     await self._catch_up(driver)
                 except Exception:  # whatever the fault, scheduling must go on
                     _log.exception("a fault in the dashboard, whose history starts again")
-                    self._chronicler, self._is_noting = None, False
-                    self._notes.clear()
+                    self._builder, self._is_recording = None, False
+                    self._changes.clear()
                     rest = _REST_AFTER_A_FAULT_SECONDS
 
     @asynccontextmanager
-    async def held_still(self, driver: Driver, label: str) -> AsyncIterator[Run | None]:
+    async def paused(self, driver: Driver, label: str) -> AsyncIterator[Run | None]:
         """The history, which stays as it is within the block. None until the cluster has been read."""
-        async with self._pen:
-            if (chronicler := self._chronicler) is None:
+        async with self._lock:
+            if (builder := self._builder) is None:
                 yield None
                 return
             cluster = driver.supervisor.engine.cluster
-            reasons = [each async for each in in_slices(chronicler.reasons(cluster, cluster.store)) if each.message]
-            yield Run(label, chronicler.history, reasons)
+            reasons = [each async for each in in_slices(builder.reasons(cluster, cluster.store)) if each.message]
+            yield Run(label, builder.history, reasons)
 
     async def _catch_up(self, driver: Driver) -> None:
-        supervisor, notes = driver.supervisor, self._notes
-        if self._chronicler is None and not (driver.is_current and supervisor.is_sound):
+        supervisor, changes = driver.supervisor, self._changes
+        if self._builder is None and not (driver.is_current and supervisor.is_sound):
             return
-        if self._chronicler is None:
-            self._chronicler, self._is_noting = HistoryBuilder(time.time(), backdate=True), True
+        if self._builder is None:
+            self._builder, self._is_recording = HistoryBuilder(time.time(), backdate=True), True
             present = [list(supervisor.engine.store.of(kind).values()) for kind in KINDS]
             async for obj in in_slices(obj for objects in present for obj in objects):
-                self._chronicler.see(supervisor.engine.cluster, [(obj, False)])
-        chronicler = self._chronicler
-        async for _ in in_slices(range(len(notes))):
-            when, note, is_gone = notes.popleft()
-            chronicler.advance(when)
-            if isinstance(note, Evict):
-                chronicler.evicted(note.pod, note.reason, note.beneficiary)
-            elif isinstance(note, Unreadable) and (is_gone or note.remains is None):
-                chronicler.lose_sight_of(supervisor.engine.cluster, note)
+                self._builder.see(supervisor.engine.cluster, [(obj, False)])
+        builder = self._builder
+        async for _ in in_slices(range(len(changes))):
+            when, change, is_gone = changes.popleft()
+            builder.advance(when)
+            if isinstance(change, Evict):
+                builder.evicted(change.pod, change.reason, change.beneficiary)
+            elif isinstance(change, Unreadable) and (is_gone or change.remains is None):
+                builder.forget_unreadable(supervisor.engine.cluster, change)
             else:
-                readable = note.remains if isinstance(note, Unreadable) else note
-                chronicler.see(supervisor.engine.cluster, [(readable, is_gone)])
-        chronicler.advance(notes[0][0] if notes else time.time())
-        chronicler.history.forget(most_rows=MOST_ROWS, most_seconds=MOST_SECONDS)
+                readable = change.remains if isinstance(change, Unreadable) else change
+                builder.see(supervisor.engine.cluster, [(readable, is_gone)])
+        builder.advance(changes[0][0] if changes else time.time())
+        builder.history.forget(most_rows=MOST_ROWS, most_seconds=MOST_SECONDS)

@@ -14,7 +14,9 @@ _Place = tuple[str, bool]
 """A name, and whether it is a node's."""
 
 
-class Fleet:
+class NodeTracker:
+    """Keeps the rows of nodes and of device pools."""
+
     def __init__(self, history: History) -> None:
         self._history = history
         self._current: dict[_Place, Machine] = {}
@@ -37,7 +39,7 @@ class Fleet:
     def catch_up(self, cluster: Cluster) -> None:
         history = self._history
         for place in self._stale:
-            old, new = self._current.get(place), self._survey(cluster, place)
+            old, new = self._current.get(place), self._machine(cluster, place)
             if not self._devices[place]:
                 del self._devices[place]
             if old and new and _offer(old) == _offer(new):
@@ -49,7 +51,7 @@ class Fleet:
                 self._current[place] = history.machines.add(new)
         self._stale.clear()
 
-    def _survey(self, cluster: Cluster, place: _Place) -> Machine | None:
+    def _machine(self, cluster: Cluster, place: _Place) -> Machine | None:
         (name, is_node), now = place, self._history.now
         devices = tuple(dict.fromkeys(device for each in self._devices[place].values() for device in each))
         if not is_node:

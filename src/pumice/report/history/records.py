@@ -28,7 +28,7 @@ Cards = tuple[tuple[str, float], ...]
 
 
 class Row(Struct, array_like=True, gc=False, eq=False):
-    """It is known by its identity."""
+    """A row of a history. Rows compare by identity."""
 
 
 class JobRow(Row):
@@ -109,6 +109,8 @@ RowT = TypeVar("RowT", bound=Row)
 
 
 class Table(Generic[RowT]):
+    """The rows of one type, in the order in which they were added."""
+
     def __init__(self, row_type: type[RowT]) -> None:
         self.row_type = row_type
         self.rows: dict[RowT, None] = {}
@@ -119,14 +121,14 @@ class Table(Generic[RowT]):
 
 
 class History:
-    """It is whole from `horizon` to `now`."""
+    """What ran and waited, and on what. It is complete from `horizon` to `now`."""
 
     def __init__(self, origin: float) -> None:
         self.origin = origin  # time 0, as Unix time
         self.horizon = self.now = 0.0
         self.jobs = Table(JobRow)
         self.waits = Table(Wait)
-        self.stints = Table(PodRun)
+        self.pod_runs = Table(PodRun)
         self.machines = Table(Machine)
         self.evictions = Table(Eviction)
         self.job_ids = count()
@@ -135,7 +137,9 @@ class History:
 
     @property
     def tables(self) -> dict[str, Table[Any]]:
-        return {name: getattr(self, name) for name in ("jobs", "waits", "stints", "machines", "evictions")}
+        """By their names in a page's data."""
+        names = "jobs", "waits", "stints", "machines", "evictions"
+        return dict(zip(names, (self.jobs, self.waits, self.pod_runs, self.machines, self.evictions), strict=True))
 
     def retire(self, row: Row) -> None:
         """The row is of the past, and may be forgotten."""
@@ -152,6 +156,8 @@ class History:
 
 
 class Run(NamedTuple):
+    """A history with what a report shows beside it."""
+
     label: str
     history: History
     reasons: list[Reason]

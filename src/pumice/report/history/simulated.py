@@ -14,31 +14,31 @@ from pumice.sim.simulation import Outcome, Simulation
 
 
 class SimulatedHistory:
-    """Make it before the simulation runs."""
+    """Follows a simulation and builds its history. It must be made before the simulation runs."""
 
     def __init__(self, simulation: Simulation) -> None:
-        self._world = simulation.cluster
-        self._chronicler = HistoryBuilder(self._world.server.now)
+        self._fake_cluster = simulation.cluster
+        self._builder = HistoryBuilder(self._fake_cluster.server.now)
         self._cluster: Cluster | None = None
         self._position = 0  # in the journal
-        simulation.on_changes = self._hear
+        simulation.on_changes = self._observe
 
     def finish(self, label: str, outcome: Outcome) -> Run:
         assert self._cluster is not None
         # The scheduler never hears its own last report, so the reasons are in the server's objects only.
-        reasons = [each for each in self._chronicler.reasons(self._cluster, outcome.store) if each.message]
-        return Run(label, self._chronicler.history, reasons, outcome.cut_short)
+        reasons = [each for each in self._builder.reasons(self._cluster, outcome.store) if each.message]
+        return Run(label, self._builder.history, reasons, outcome.cut_short)
 
-    def _hear(self, cluster: Cluster, changes: Sequence[Object | Removed]) -> None:
-        chronicler, journal, self._cluster = self._chronicler, self._world.journal, cluster
-        chronicler.advance(self._world.server.now)
+    def _observe(self, cluster: Cluster, changes: Sequence[Object | Removed]) -> None:
+        builder, journal, self._cluster = self._builder, self._fake_cluster.journal, cluster
+        builder.advance(self._fake_cluster.server.now)
         for event in journal[self._position :]:
             if event.type == EVICTED:
-                chronicler.evicted(event.subject, event.reason, event.beneficiary)
+                builder.evicted(event.subject, event.reason, event.beneficiary)
             elif event.type == REFUSED:
-                chronicler.refused(cluster, event.subject)
+                builder.refused(cluster, event.subject)
         self._position = len(journal)
         if changes:
-            chronicler.see(
+            builder.see(
                 cluster, ((each.last, True) if isinstance(each, Removed) else (each, False) for each in changes)
             )

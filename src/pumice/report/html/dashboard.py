@@ -14,13 +14,13 @@ from aiohttp import web
 
 from pumice.live.driver import Driver
 from pumice.live.logs import about
-from pumice.report.history.live import Following, in_slices
+from pumice.report.history.live import LiveHistory, in_slices
 from pumice.report.html.document import data, live_page
 
 _log = logging.getLogger(__name__)
 
 _FRESH_SECONDS = 1.0
-_REST_PER_WORK = 20  # however many look on, they get about a twentieth of the loop's time
+_REST_PER_WORK = 20  # however many viewers there are, they get about a twentieth of the loop's time
 _HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -31,8 +31,8 @@ _HEADERS = {
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
-class Dashboard(Following):
-    """`names` are the host names that it answers to, besides localhost and addresses."""
+class Dashboard(LiveHistory):
+    """The web server of a live history. It answers to localhost, to addresses, and to the host names in `names`."""
 
     def __init__(self, host: str, port: int, names: Iterable[str], label: str) -> None:
         super().__init__()
@@ -63,7 +63,7 @@ class Dashboard(Following):
         application.add_routes([web.get("/", page), web.get("/history.json", history, allow_head=False)])
         runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
         await runner.setup()
-        writing = asyncio.create_task(self.keep_up(driver))
+        writing = asyncio.create_task(self.follow(driver))
         try:
             site = web.TCPSite(runner, self._host, self._port)
             await site.start()
@@ -88,7 +88,7 @@ class Dashboard(Following):
         async with self._making:
             if time.monotonic() >= self._stale_at:
                 began = time.thread_time()
-                async with self.held_still(driver, self._label) as run:
+                async with self.paused(driver, self._label) as run:
                     if run is None:
                         return []
                     more = {"live": True, "inStep": driver.is_current}

@@ -30,7 +30,7 @@ from pumice.api.storage import (
     is_bound,
     is_free,
     is_kept_for,
-    setting_aside,
+    volume_binding_patch,
     volume_size,
     wanted_labels,
     wants_default_class,
@@ -225,7 +225,7 @@ def _bind(volume: Volume, claim: Claim) -> list[Patch]:
     effects = []
     spec = volume.body.spec
     if spec.claim_ref is None or not spec.claim_ref.uid:
-        effects.append(Patch(volume, setting_aside(volume, claim)))
+        effects.append(Patch(volume, volume_binding_patch(volume, claim)))
     if volume.body.status.phase != "Bound":
         effects.append(_set_phase(volume, "Bound"))
     if not is_bound(claim):

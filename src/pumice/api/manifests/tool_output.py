@@ -19,7 +19,7 @@ _NOTES = re.compile(rb"^NOTES:\r?$", re.MULTILINE)
 _FAILURE = re.compile(rb"(?:[Ee]rror(?: from server.*?)?: |The connection to the server |Unable to connect to ).*")
 
 
-def without_chatter(data: bytes) -> bytes:
+def without_tool_output(data: bytes) -> bytes:
     """The manifests alone, each on the line where it stood."""
     start = remarks.end() if (remarks := _REMARKS.match(data)) else 0
     if _RELEASE.match(data, start) and (first := _SECTION.search(data, start)):  # from `--dry-run` or `helm get all`
