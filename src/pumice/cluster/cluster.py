@@ -201,6 +201,9 @@ class Cluster:
         """Whether any pod that pumice has evicted is still there."""
         return bool(self._evicted)
 
+    def is_victim(self, pod: Pod) -> bool:
+        return pod.uid in self._evicted
+
     def namespace_labels(self, name: str) -> Mapping[str, str]:
         namespace = self.store.get(NAMESPACE, name)
         return {"kubernetes.io/metadata.name": name, **(namespace.labels if namespace else {})}

@@ -31,6 +31,7 @@ class Placements:
     def __init__(self, table: NodeTable, changes: Changes) -> None:
         self.by_uid: dict[str, Placement] = {}
         self.on_row: defaultdict[int, dict[str, Placement]] = defaultdict(dict)
+        self.terminating: dict[str, Placement] = {}  # by UID: those that are charged to a queue
         self.log: Log[Change] = Log(table.caches)
         self.rows: Log[int] = Log(table.caches)  # the same changes, as numpy can take them
         self.commits = 0  # advances whenever a change is for good
@@ -60,6 +61,8 @@ class Placements:
             if job.slots:
                 job.count_placed(sign)
             if pod.deleted is not None:
+                if self.terminating.pop(pod.uid, None) is None:
+                    self.terminating[pod.uid] = placement
                 for account in job.all_accounts():
                     post(account.leaving, amounts, sign)
         if pod.uid in self.reservations.by_uid:

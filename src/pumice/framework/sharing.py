@@ -12,7 +12,7 @@ from pumice.api.quantity import Amounts
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.jobs import Job
-from pumice.cluster.queues import Queue, QueueSpec, UsageView
+from pumice.cluster.queues import OverLimit, Queue, QueueSpec, UsageView
 from pumice.cluster.reservations import ReservationKind
 from pumice.framework.unit import PendingUnit
 
@@ -125,6 +125,14 @@ class PreemptionRule(Rule, ABC):
     def allows(self, unit: PendingUnit, victims: Sequence[Placement]) -> bool:
         """Whether a pod, followed by any that would fall with it, may go too, in the trial as it stands."""
         return True
+
+    def for_victim(self, victim: Placement) -> PreemptionRule:
+        """The rule that a pod is evicted under, which is another only where rules are combined."""
+        return self
+
+    def excess(self, unit: PendingUnit, placed: Sequence[Placement]) -> OverLimit | None:
+        """A limit of the rule's own that the placed pods pass, and that more victims could bring them under."""
+        return None
 
     def approves(self, unit: PendingUnit, placed: Sequence[Placement]) -> bool:
         """The last word, in the trial in which the victims have gone and the unit's pods are placed."""

@@ -50,7 +50,7 @@ class OverQuotaEviction(Extension):
         cluster, evictions = self._cluster, list[Effect]()
         subject = Object.stand_in(QUEUE, "", queue.name, now)
         unit = PendingUnit(cluster, Job(subject, queue, 0), None, [], demand=())
-        victims = self._scheduler.preemptor.victims(unit, self._rule, now)
+        victims = self._scheduler.preemptor.victims(unit, self._rule, takes_slow=True)
         candidates = [each for each in cluster.placements.by_uid.values() if victims.covers(each)]
         candidates.sort(key=lambda each: (len(each.pod.key), each.pod.key), reverse=True)
         for victim in sorted(candidates, key=victims.importance):

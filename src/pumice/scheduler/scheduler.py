@@ -55,5 +55,5 @@ class Scheduler:
         """For a unit that room has been made or reserved for."""
         self.updates.requeue(unit, alone=True)
         self.evict(effects)
-        if any(isinstance(effect, Evict) for effect in effects):
-            self.updates.await_victims(unit)
+        if any(isinstance(effect, Evict) for effect in effects) and (blocked := self.updates.await_victims(unit)):
+            self.preemption_hints.watch(blocked, self.cluster.now)

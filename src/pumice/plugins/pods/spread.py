@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,8 +17,10 @@ from pumice.api.selectors import EVERYTHING, NOTHING, Selector
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
+from pumice.cluster.gangs import Placement
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import MAX_SCORE, Filter, RelativeScorer
+from pumice.framework.runtime import PodClass
 from pumice.plugins.pods.domains import Tally, Topology
 from pumice.plugins.pods.siblings import SIBLING_KINDS, Siblings
 from pumice.plugins.pods.topology_counts import Query, TopologyCounts
@@ -41,6 +43,7 @@ class Constraint(NamedTuple):
     min_domains: int
     selects_itself: bool
     query: Query
+    terminating: tuple[Placement, ...] = ()  # see `subtracting`
 
 
 Constraints = tuple[Constraint, ...]
@@ -69,23 +72,34 @@ class SpreadFilter(Filter[Constraints]):
         for constraint in ask:
             tally = self._census.matching(constraint.query)
             eligible, codes = tally.domains.eligible, tally.domains.of_node[nodes.rows]
-            counts = self._counts(constraint.query, tally) if self._census.miscounted else tally.counts
+            counts = self._counts(constraint, tally) if constraint.terminating else tally.counts
             fewest = int(counts.take(eligible).min()) if len(eligible) >= max(constraint.min_domains, 1) else 0
             too_full = counts > fewest + constraint.max_skew - constraint.selects_itself
             unlabelled |= (codes == 0) & ~skewed
             skewed |= too_full.take(codes) & ~unlabelled
         return {f"{_SKEWED} (missing required label)": unlabelled, _SKEWED: skewed}
 
-    def _counts(self, query: Query, tally: Tally) -> Vector:
-        """kube-scheduler subtracts a terminating victim although it never counted it. Only `explain` follows it."""
+    def _counts(self, constraint: Constraint, tally: Tally) -> Vector:
         counts = tally.counts.copy()
-        for pod, row in ((each.pod, each.row) for each in self._census.miscounted):
-            if pod.uid not in self.cluster.placements.by_uid and self._census.selects(query.terms[0], pod):
+        for pod, row in ((each.pod, each.row) for each in constraint.terminating):
+            if pod.uid not in self.cluster.placements.by_uid and self._census.selects(constraint.query.terms[0], pod):
                 counts[tally.domains.counted_in[row]] -= 1
         return counts
 
     def concerns(self, ask: Constraints, pod: Pod) -> bool:
         return any(self._census.selects(constraint.query.terms[0], pod) for constraint in ask)
+
+
+def subtracting(pod_class: PodClass, terminating: tuple[Placement, ...]) -> PodClass:
+    """kube-scheduler subtracts a terminating victim although it never counted it. Only `explain` follows it."""
+    wide = tuple(
+        (plugin, tuple(each._replace(terminating=terminating) for each in cast("Constraints", ask)))
+        if isinstance(plugin, SpreadFilter)
+        else (plugin, ask)
+        for plugin, ask in pod_class.wide
+    )
+    scopes = pod_class.steady, pod_class.local, wide
+    return PodClass(pod_class.framework, pod_class.questions, scopes, pod_class.reads)
 
 
 class SpreadScore(RelativeScorer[Constraints]):

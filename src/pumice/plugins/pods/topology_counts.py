@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -56,7 +56,6 @@ class TopologyCounts(PlacementIndex):
         self._cluster = cluster
         self._namespace_log = cluster.object_log(NAMESPACE)
         self._node_position = self._namespace_position = self._layout = NEVER
-        self.miscounted: Sequence[Placement] = ()  # see `SpreadFilter._counts`
         self.clear()
 
     def selects(self, term: Term, pod: Pod) -> bool:

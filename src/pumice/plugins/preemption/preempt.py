@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Placement, task_priority
+from pumice.cluster.queues import OverLimit
 from pumice.framework.sharing import PreemptionRule
 from pumice.framework.unit import PendingUnit
 from pumice.plugins.preemption.reclaim_guard import ReclaimGuard
@@ -99,7 +101,63 @@ class Preempt(PreemptionRule):
         return unit.job.priority + (not self._rules.by_priority)
 
 
+class PreemptAndReclaim(PreemptionRule):
+    """Both at once, for a unit that neither can start alone. Its queue must end up within its share."""
+
+    name = "reclaim"
+    reason = "Reclaimed"
+    is_firm = True
+
+    def __init__(self, preempt: PreemptionRule, reclaim: PreemptionRule) -> None:
+        super().__init__(preempt.cluster)
+        self._preempt, self._reclaim = preempt, reclaim
+        self._is_preempted: Callable[[Placement], bool] = lambda _: False  # as of the last call to `covers`
+
+    def could_apply(self, unit: PendingUnit) -> bool:
+        return self._reclaim.could_apply(unit) and self._preempt.could_apply(unit)
+
+    def eligibility(self, unit: PendingUnit) -> Hashable | None:
+        own = self._preempt.eligibility(unit)
+        others = None if own is None else self._reclaim.eligibility(_in_an_empty_queue(unit))
+        return None if others is None else (own, others)
+
+    def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
+        is_preempted = self._is_preempted = self._preempt.covers(unit)
+        is_reclaimed = self._reclaim.covers(_in_an_empty_queue(unit))
+        return lambda victim: is_preempted(victim) or is_reclaimed(victim)
+
+    def for_victim(self, victim: Placement) -> PreemptionRule:
+        return self._preempt if self._is_preempted(victim) else self._reclaim
+
+    def slack(self) -> Hashable:
+        return self._reclaim.slack()
+
+    def excess(self, unit: PendingUnit, placed: Sequence[Placement]) -> OverLimit | None:
+        if self.approves(unit, placed):
+            return None
+        queue, deserved = unit.job.queue, self.shares.deserved(unit.job.queue)
+        over = (name for name, _ in unit.demand if name in deserved and queue.held(name) > deserved[name])
+        return next((OverLimit(queue, name, queue.held(name), int(deserved[name])) for name in over), None)
+
+    def approves(self, unit: PendingUnit, placed: Sequence[Placement]) -> bool:
+        return self._reclaim.approves(unit, placed)
+
+    def note_taken(self, placed: Sequence[Placement], victims: Sequence[Placement]) -> None:
+        self._reclaim.note_taken(placed, [each for each in victims if not self._is_preempted(each)])
+
+    def victim_tier(self, unit: PendingUnit, victim: Placement) -> int:
+        return -sys.maxsize if self._is_preempted(victim) else self._reclaim.victim_tier(unit, victim)
+
+
+def _in_an_empty_queue(unit: PendingUnit) -> PendingUnit:
+    """The unit, asking only for what its queue would gain if preemption took all that the queue holds."""
+    growth = tuple([(name, amount - unit.job.queue.held(name)) for name, amount in unit.demand])
+    return PendingUnit(unit.cluster, unit.job, unit.gang, unit.pods, unit.is_minimum, growth)
+
+
 class PreemptWithinJob(PreemptionRule):
+    """Takes from the unit's own gang the members of a lower task priority."""
+
     name = "preempt"
     reason = "Preempted"
 

@@ -196,7 +196,7 @@ class Backlog:
             if bucket.entry is None:
                 self._enqueue(bucket)
 
-    def wake_at(self, bucket: Bucket, time: float) -> None:
+    def wake_at(self, bucket: Bucket, time: float | None) -> None:
         self.timers.set(bucket, time, partial(self.wake, bucket))
 
     def wake_all(self) -> None:

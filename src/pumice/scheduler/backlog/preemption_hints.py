@@ -24,8 +24,11 @@ class PreemptionHints:
     def watch(self, unit: QueuedUnit, now: float) -> None:
         bucket = unit.bucket
         assert bucket is not None
-        if (reserved := self._preemptor.reservations_of(unit)) and reserved[0].is_nomination:
-            return  # its victims' going will wake it
+        held = self._preemptor.reservations_of(unit)
+        if held and held[0].is_nomination and not any(map(self._preemptor.awaits_slow_victim, held)):
+            self._backlog.wake_at(bucket, self._preemptor.next_review(held, now))
+            return  # its victims' going will wake it sooner
+        self._backlog.wake_at(bucket, self._preemptor.next_chance(unit, now))
         if not self._preemptor.applicable(unit):
             queue, priority = unit.job.queue, unit.job.priority
             if self._preemptor.rules and min(queue.priorities, default=priority) >= priority:
@@ -33,8 +36,6 @@ class PreemptionHints:
             return
         self._reservations = max(self._reservations, self._preemptor.reserved_count)
         self._watched[bucket] = unit, self._chances(unit, now, self._preemptor.protects(now))
-        if (time := self._preemptor.next_chance(unit, now)) is not None:
-            self._backlog.wake_at(bucket, time)
 
     def look(self, now: float, *, room_has_changed: bool) -> None:
         for queue, priority in list(self._unopposed.items()):

@@ -144,14 +144,16 @@ class BacklogUpdates:
             self._admission.recount(gang)
             self.member_changed(gang)
 
-    def await_victims(self, unit: PendingUnit) -> None:
-        """Blocks a unit for which pods have just been evicted, since another attempt would only fail."""
+    def await_victims(self, unit: PendingUnit) -> QueuedUnit | None:
+        """Blocks and returns a unit for which pods have just been evicted, since another attempt would only fail."""
         self._backlog.queue_order.expire()
         if unit.job.queue.is_bounded or unit.job.accounts or (unit.gang and unit.gang.application):
-            return  # only an attempt can tell which limits it must wait for
+            return None  # only an attempt can tell which limits it must wait for
         self.apply()
         if (successor := self._units.get(unit.owner)) and successor.bucket:
             self._backlog.block(successor)
+            return successor
+        return None
 
     def set_aside(self, uid: str) -> None:
         """Keeps a pod, and any minimum that it is part of, from being queued."""

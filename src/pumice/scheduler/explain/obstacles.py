@@ -88,7 +88,7 @@ def rejections_of(picker: NodePicker, pod: Pod, domain: Domain | None) -> list[R
 
 def would_evict(scheduler: Scheduler, unit: PendingUnit) -> Preemption | None:
     """What the scheduler would do, limits included. The node is that of the first pod."""
-    plan = None if unit.job.queue.problem else scheduler.preemptor.would_start(unit, scheduler.cluster.now)
+    plan = None if unit.job.queue.problem else scheduler.preemptor.would_start(unit)
     if plan is None or not plan.victims:
         return None
     node = scheduler.cluster.nodes.names[plan.placements[0].row]

@@ -97,7 +97,7 @@ class Extenders(Extension):
         managed = [pod for pod in unit.pods if self._vetters(pod)]
         if all(self._results.get(pod.uid, _NO_RESULT).victims is not None for pod in managed):
             return None
-        if (plan := self._preemptor.would_start(unit, self._cluster.now)) is None or not plan.victims:
+        if (plan := self._preemptor.would_start(unit)) is None or not plan.victims:
             return None
         self._set_aside(unit, managed, self._vetters, self._before_evicting(unit, managed))
         return DEFERRED
@@ -228,7 +228,7 @@ class Extenders(Extension):
         return objection is not None
 
     def _before_evicting(self, unit: PendingUnit, managed: list[Pod]) -> Exchange[None]:
-        if (plan := self._preemptor.would_start(unit, self._cluster.now)) is None:
+        if (plan := self._preemptor.would_start(unit)) is None:
             return
         names, proposals = self._cluster.nodes.names, {pod.uid: self._proposal(unit, pod) for pod in managed}
         # Members that share a node need more victims there than any of them would alone.

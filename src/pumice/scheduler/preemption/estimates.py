@@ -94,7 +94,8 @@ class CostEstimates:
             short |= {_GRANTED + name: amount for name, amount in plugin.shortfall(ask, row)}
         candidates, has_leaving = [], False
         for resident in cluster.placements.on_row[row].values():
-            if resident.pod.deleted is not None and victims.is_free(resident):
+            # Even a slow one counts as gone: too low an estimate only costs a trial, and this one holds as time passes.
+            if resident.pod.deleted is not None and victims.is_terminating(resident):
                 has_leaving = True
                 _count(short, resident.pod, -1, resident.allocations)
             elif victims.covers(resident):

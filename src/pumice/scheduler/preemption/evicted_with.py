@@ -6,14 +6,17 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Placement, role_of
 
 
-def evicted_with(cluster: Cluster, victim: Placement) -> list[Placement]:
+def evicted_with(cluster: Cluster, victim: Placement, *, gang_survives: bool = False) -> list[Placement]:
     """For a pod that is still placed: the rest of its gang, the rest of its subgroup, or nobody."""
     gang = victim.gang
     if gang is None or not cluster.places_gangs_whole:
         return []
-    if is_essential(cluster, victim):
+    if not gang_survives and is_essential(cluster, victim):
         return [each for each in gang.placements.values() if each is not victim]
-    return rest_of_subgroup(victim) if gang.layout and gang.layout.would_break([victim.pod]) else []
+    if gang.layout is None or not (broken := gang.layout.would_break([victim.pod])):
+        return []
+    subgroup_of = gang.layout.subgroup_of
+    return [each for each in gang.placements.values() if each is not victim and subgroup_of(each.pod.labels) in broken]
 
 
 def is_essential(cluster: Cluster, victim: Placement) -> bool:
@@ -28,12 +31,3 @@ def is_essential(cluster: Cluster, victim: Placement) -> bool:
         role = role_of(victim.pod)
         return gang.ready_by_role[role] - loss < roles.get(role, 0) or not gang.is_ready
     return False
-
-
-def rest_of_subgroup(victim: Placement) -> list[Placement]:
-    gang = victim.gang
-    assert gang is not None
-    assert gang.layout is not None
-    subgroup_of = gang.layout.subgroup_of
-    own = subgroup_of(victim.pod.labels)
-    return [each for each in gang.placements.values() if each is not victim and subgroup_of(each.pod.labels) == own]

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import chain, filterfalse
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
 from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.network import Domain
 from pumice.cluster.placements import Trial
 from pumice.cluster.queues import OverLimit, UsageView
-from pumice.cluster.subgroups import GangLayout
 from pumice.framework.runtime import PodClass
 from pumice.scheduler.placement.capacity import Capacity
 from pumice.scheduler.placement.gang import fill_minimum, orders_to_try
@@ -19,8 +22,12 @@ from pumice.scheduler.preemption.victims import Choice, Victims
 
 
 class Plan(NamedTuple):
+    """Where a unit's pods would go, whom that evicts, and whose going it must wait for."""
+
     placements: list[Placement]
     victims: list[Placement]
+    awaited: Sequence[Placement] = ()  # victims, and pods that are terminating already
+    slow_victims: Sequence[Placement] = ()  # of `victims`: the slow ones, and all that must go with them
 
 
 def make_plan(victims: Victims, estimates_for: Callable[[PodClass], CostEstimates]) -> Plan | None:
@@ -42,6 +49,8 @@ def make_plan(victims: Victims, estimates_for: Callable[[PodClass], CostEstimate
 
 
 class Planner:
+    """Places a unit's pods one by one in a trial, removing victims as it goes, and then spares those that it can."""
+
     def __init__(self, victims: Victims, estimates_for: Callable[[PodClass], CostEstimates], trial: Trial) -> None:
         self._victims = victims
         self._picker, self._cluster, self._unit = victims.picker, victims.cluster, victims.unit
@@ -49,8 +58,9 @@ class Planner:
         self._trial = trial
         self._searches: dict[PodClass, NodeSearch] = {}
         self._placed: dict[int, list[Placement]] = {}  # by row
-        self._eviction_groups: dict[Placement | Gang, list[Placement]] = {}  # victims that go, or stay, together
-        self._taken_from: dict[Gang | None, list[Placement]] = {}
+        self._eviction_groups: dict[Placement, list[Placement]] = {}  # victims that go, or stay, together
+        self._groups_of: dict[Gang, list[Placement]] = {}  # the keys of each gang's eviction groups
+        self._terminating: list[Placement] = []  # whose room has been counted as free
         self._is_wide = False
         self._domains: dict[str, Domain] = {}  # by UID: where a pod must stay if it is moved
         self._is_tangled = False  # whether a victim may have become needless since it was chosen
@@ -74,6 +84,7 @@ class Planner:
             self._is_tangled |= row in self._placed and bool(choice.victims)
             for leaving in list(filter(self._victims.is_free, self._cluster.placements.on_row[row].values())):
                 self._trial.remove(leaving)
+                self._terminating.append(leaving)
             self._evict(choice.victims)
         self._latest = (pod_class, row) if self._placed else None
         return self._put(self._trial, self._placed, pod, pod_class, row)
@@ -96,15 +107,32 @@ class Planner:
             if not rule.evicts or not self._evict_for(excess):
                 return None
         results = [self._victims.results.get(each.pod.uid) for on_row in self._placed.values() for each in on_row]
-        is_dictated = any(advice and advice.victims is not None for advice in results)
+        is_dictated = any(result and result.victims is not None for result in results)
         if rule.evicts and (self._is_tangled or self._is_wide) and len(self._eviction_groups) > 1 and not is_dictated:
             for key in sorted(self._eviction_groups, key=self._weight, reverse=True):
                 self._try_to_spare(key)
-        placements = [placement for on_row in self._placed.values() for placement in on_row]
-        victims = self.evicted
+        placements, victims = self._placements, list(filterfalse(self._victims.is_terminating, self.evicted))
         if not rule.approves(self._unit, placements) or rule.would_loop(self._unit, placements, victims):
             return None
-        return Plan(placements, victims)
+        slow = (group for group in self._eviction_groups.values() if any(map(self._victims.is_slow, group)))
+        slow_victims = list(filterfalse(self._victims.is_terminating, chain.from_iterable(slow)))
+        return Plan(placements, victims, self._awaited(), slow_victims)
+
+    def _awaited(self) -> list[Placement]:
+        job, gone = self._unit.job, [*self._terminating, *self.evicted]
+        if limit := job.excess(self._resources, UsageView.ACTUAL):
+            charged = (each for each in self._cluster.placements.terminating.values() if _is_charged(each, limit))
+            gone += filter(self._victims.is_free, charged)
+        return gone if job.queue.is_bounded or job.accounts else [each for each in gone if each.row in self._placed]
+
+    @property
+    def _placements(self) -> list[Placement]:
+        return [placement for on_row in self._placed.values() for placement in on_row]
+
+    @property
+    def _resources(self) -> Amounts:
+        """None of each resource that the placed pods use, for asking whether a limit is passed already."""
+        return tuple({name: 0 for each in self._placements for name, _ in each.amounts}.items())
 
     def _as_promised(self, pod: Pod) -> Choice | None:
         """The node that the pod was promised, if that needs no new victim."""
@@ -123,53 +151,44 @@ class Planner:
 
     def _evict(self, chosen: tuple[Placement, ...]) -> None:
         for victim in chosen:
-            self._trial.remove(victim)
-            self._eviction_groups[victim] = [victim]
-            self._taken_from.setdefault(victim.gang, []).append(victim)
-        for victim in chosen:
-            if victim.gang is not None and victim.gang.layout is not None and victim in self._eviction_groups:
-                self._evict_subgroup(victim, victim.gang.layout)
-        for gang in self._victims.broken_by(chosen):
-            rest = list(gang.placements.values())
-            for member in rest:
+            if victim.pod.uid not in self._cluster.placements.by_uid:
+                continue  # it went with an earlier one
+            earlier = self._inseparable_from(victim)
+            group = [victim, *self._victims.evicted_with(victim)]
+            for member in group:
                 self._trial.remove(member)
-            earlier = self._taken_from.pop(gang)
-            self._eviction_groups[gang] = [
-                member for key in earlier for member in self._eviction_groups.pop(key)
-            ] + rest
-            self._is_tangled |= bool(rest)
+            self._is_tangled |= len(group) > 1
+            self._eviction_groups[victim] = [each for key in earlier for each in self._eviction_groups.pop(key)] + group
+            if victim.gang is not None:
+                self._groups_of.setdefault(victim.gang, []).append(victim)
 
-    def _evict_subgroup(self, victim: Placement, layout: GangLayout) -> None:
-        """If the victim's subgroup is now too small, all of it becomes one unit."""
-        if not layout.lacks(own := layout.subgroup_of(victim.pod.labels)):
-            return
-        eviction_group, taken = self._eviction_groups[victim], self._taken_from[victim.gang]
-        for other in [each for each in taken if each is not victim and layout.subgroup_of(each.pod.labels) == own]:
-            taken.remove(other)
-            eviction_group += self._eviction_groups.pop(other)
-        for member in self._victims.stranded_by(victim):
-            self._trial.remove(member)
-            eviction_group.append(member)
-        self._is_tangled = True
+    def _inseparable_from(self, victim: Placement) -> list[Placement]:
+        """The earlier victims that it would be of no use to spare, once this one breaks their gang or subgroup."""
+        if (gang := victim.gang) is None:
+            return []
+        earlier = (key for key in self._groups_of.get(gang, ()) if key in self._eviction_groups)
+        if self._victims.is_essential(victim):
+            return list(earlier)
+        if gang.layout is None or not (broken := gang.layout.would_break([victim.pod])):
+            return []
+        return [key for key in earlier if gang.layout.subgroup_of(key.pod.labels) in broken]
 
     def _excess(self) -> OverLimit | None:
-        names = {name: 0 for on_row in self._placed.values() for each in on_row for name, _ in each.amounts}
-        job, amounts = self._unit.job, tuple(names.items())
-        # A sibling's reservation can hide its idle guarantee, which still counts when the pods come to be bound.
-        return job.excess(amounts, self._victims.rule.view) or job.excess(amounts, UsageView.CLEARED)
+        job, resources, rule = self._unit.job, self._resources, self._victims.rule
+        with self._cluster.trial() as trial:
+            if job.excess(resources, UsageView.ACTUAL):
+                # The views take every terminating pod as gone, but one that is slow or stuck still holds its quota.
+                for each in list(filterfalse(self._victims.is_free, self._cluster.placements.terminating.values())):
+                    trial.remove(each)
+                    trial.place(replace(each, pod=replace(each.pod, deleted=None)))
+            # A sibling's reservation can hide its idle guarantee, which still counts when the pods come to be bound.
+            excess = job.excess(resources, rule.view) or job.excess(resources, UsageView.CLEARED)
+        return excess or rule.excess(self._unit, self._placements)
 
     def _evict_for(self, excess: OverLimit) -> bool:
         """Makes room under a limit. Victims may be on any node."""
-        victims, resource = self._victims, excess.resource
-        candidates = [
-            each
-            for each in self._cluster.placements.by_uid.values()
-            if each.job is not None
-            and each.pod.deleted is None
-            and victims.covers(each)
-            and excess.account in each.job.all_accounts()
-            and resource in dict(each.amounts)
-        ]
+        victims, placed = self._victims, self._cluster.placements.by_uid.values()
+        candidates = [each for each in placed if victims.is_candidate(each) and _is_charged(each, excess)]
         candidates.sort(key=lambda each: (len(each.pod.key), each.pod.key), reverse=True)
         self._is_tangled = True
         for victim in sorted(candidates, key=victims.importance):
@@ -179,11 +198,11 @@ class Planner:
                     return True
         return False
 
-    def _weight(self, key: Placement | Gang) -> tuple[object, ...]:
+    def _weight(self, key: Placement) -> tuple[object, ...]:
         eviction_group = self._eviction_groups[key]
         return *self._victims.importance(eviction_group[0])[:2], len(eviction_group)
 
-    def _try_to_spare(self, key: Placement | Gang) -> None:
+    def _try_to_spare(self, key: Placement) -> None:
         eviction_group = self._eviction_groups[key]
         rows = (
             list(self._placed) if self._is_wide else sorted({each.row for each in eviction_group} & self._placed.keys())
@@ -211,3 +230,8 @@ class Planner:
                 return
             trial.keep()
             del self._eviction_groups[key]
+
+
+def _is_charged(placement: Placement, limit: OverLimit) -> bool:
+    job = placement.job
+    return job is not None and limit.account in job.all_accounts() and limit.resource in dict(placement.amounts)

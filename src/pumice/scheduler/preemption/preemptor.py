@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 
 from pumice.api.effects import Effect, Nominate
 from pumice.api.pod import Pod
@@ -20,11 +21,21 @@ from pumice.framework.runtime import PodClass
 from pumice.framework.sharing import PreemptionRule, Shares
 from pumice.framework.unit import PendingUnit
 from pumice.plugins.preemption.budgets import Budgets
+from pumice.plugins.preemption.preempt import Preempt, PreemptAndReclaim
 from pumice.plugins.preemption.protections import OptedOut, Undeletable
+from pumice.plugins.preemption.reclaim import Reclaim
 from pumice.scheduler.placement.nodes import NodePicker
 from pumice.scheduler.preemption.estimates import CANDIDATES, CostEstimates, NodeSearch
 from pumice.scheduler.preemption.plan import Plan, make_plan
 from pumice.scheduler.preemption.replan_limit import ReplanLimit
+from pumice.scheduler.preemption.terminating import (
+    LATE_SECONDS,
+    SLOW_SECONDS,
+    given_up_at,
+    is_nearly_gone,
+    is_slow,
+    turning_points,
+)
 from pumice.scheduler.preemption.topology import TopologyPreemption
 from pumice.scheduler.preemption.victims import Choice, Victims
 from pumice.scheduler.preemption.whole_nodes import reserve_nodes
@@ -52,6 +63,12 @@ class Preemptor:
         self._picker = picker
         self._cluster = cluster = picker.cluster
         self.rules = [use.plugin(cluster, use.args) for use in policy.preemption_rules]
+        both: list[PreemptionRule] = [
+            PreemptAndReclaim(a, b)
+            for a, b in product(self.rules, repeat=2)
+            if isinstance(a, Preempt) and isinstance(b, Reclaim)
+        ]
+        self.rules += both
         for rule in self.rules:
             rule.shares = shares
         self.attempts = 0  # at a plan that may evict
@@ -82,9 +99,13 @@ class Preemptor:
         may_evict = pod is None or (pod.spec.may_preempt and self._picker.framework(pod).profile.preempts)
         return [each for each in self.rules if (may_evict or not each.evicts) and each.could_apply(unit)]
 
-    def eligible_rules(self, unit: PendingUnit, now: float) -> Iterator[tuple[PreemptionRule, Hashable]]:
+    def eligible_rules(
+        self, unit: PendingUnit, now: float, *, evicts: bool | None = None
+    ) -> Iterator[tuple[PreemptionRule, Hashable]]:
+        """The rules that apply now, with their `eligibility`: all of them, or only those that do or do not evict."""
         for rule in self.applicable(unit):
-            if rule.due(unit) <= now and (eligibility := rule.eligibility(unit)) is not None:
+            is_due = evicts in (None, rule.evicts) and rule.due(unit) <= now
+            if is_due and (eligibility := rule.eligibility(unit)) is not None:
                 yield rule, eligibility
 
     def protects(self, now: float) -> Hashable:
@@ -95,7 +116,23 @@ class Preemptor:
         preemption_rules = self.applicable(unit)
         times = [rule.due(unit) for rule in preemption_rules]
         times += [lapse for each in self.protections if preemption_rules and (lapse := each.next_lapse())]
+        times += turning_points(
+            self._cluster,
+            self._cluster.placements.terminating.values() if preemption_rules or self.reservations_of(unit) else (),
+        )
         return min((time for time in times if time > now), default=None)
+
+    def next_review(self, held: list[PodReservation], now: float) -> float | None:
+        """When the victims that some nominations wait for will be nearly gone, or stuck."""
+        residents = (each for node in {each.node for each in held} for each in self._residents(node))
+        times = [*turning_points(self._cluster, residents), *(each.end for each in held)]
+        return min((time for time in times if time > now), default=None)
+
+    def awaits_slow_victim(self, nomination: PodReservation) -> bool:
+        cluster = self._cluster
+        return cluster.now + SLOW_SECONDS + LATE_SECONDS < nomination.end < math.inf and any(
+            each.pod.deleted is not None and is_slow(cluster, each.pod) for each in self._residents(nomination.node)
+        )
 
     def reservations_of(self, unit: PendingUnit) -> list[PodReservation]:
         reserved = self._cluster.reservations.by_uid
@@ -106,34 +143,86 @@ class Preemptor:
         uid = unit.job.obj.uid if unit.is_minimum else unit.pods[0].uid
         if not self.rules or self._replan_limit.is_holding(uid):
             return None
-        if (effects := self._make_room(unit, now)) is not None:
+        if (effects := self._make_room(unit)) is not None:
             self._replan_limit.note_change(uid)
         return effects
 
-    def _make_room(self, unit: PendingUnit, now: float) -> list[Effect] | None:
+    def _make_room(self, unit: PendingUnit) -> list[Effect] | None:
         held = self.reservations_of(unit)
-        effects: list[Effect] | None = None
-        if held and held[0].is_nomination:
-            if plan := self._plan(unit, self._already_leaving, True, now):
-                return self._carry_out(plan, unit, self._already_leaving, held, now)
+        effects: list[Effect] = []
+        was_nominated = bool(held) and held[0].is_nomination
+        slow = list(filter(self.awaits_slow_victim, held)) if was_nominated else []
+        if was_nominated:
+            if plan := self._plan(self.victims(unit, self._already_leaving), True):
+                return self._carry_out(plan, unit, self._already_leaving, held)
             if any(map(self._is_clearing, held)):
                 return None
-            effects, held = self._withdraw(held), []
-        for rule, eligibility in self.eligible_rules(unit, now):
-            self.attempts += rule.evicts
-            if plan := self._plan(unit, rule, eligibility, now):
-                done = self._carry_out(plan, unit, rule, held, now)
-                return done if effects is None else effects + (done or [])
-        return self._withdraw(held) if held else effects
+            effects, held = self._withdraw([each for each in held if each not in slow]), slow
+        self.attempts += any(self.eligible_rules(unit, self._cluster.now, evicts=True))
+        found = self._eviction_plan(unit, takes_slow=not slow, was_nominated=was_nominated)
+        if found and found[1].victims and self._would_be_displaced(unit):
+            found = None
+        if not found and not slow:
+            found = self._first_plan(unit, self.eligible_rules(unit, self._cluster.now, evicts=False))
+        if found and (done := self._carry_out(found[1], unit, found[0], held)) is not None:
+            return effects + done
+        return self._withdraw(held) if held and not (found or slow) else effects or None
+
+    def _eviction_plan(
+        self, unit: PendingUnit, *, takes_slow: bool = True, was_nominated: bool = False
+    ) -> tuple[PreemptionRule, Plan] | None:
+        """Every rule is tried with quick victims before any is tried with slow ones."""
+        with_slow: list[tuple[PreemptionRule, Hashable]] = [(self._already_leaving, True)] if was_nominated else []
+        for rule, eligibility in self.eligible_rules(unit, self._cluster.now, evicts=True):
+            if plan := self._plan(victims := self.victims(unit, rule), eligibility):
+                return rule, plan
+            if victims.has_passed_over_slow:
+                with_slow.append((rule, eligibility))
+        return self._first_plan(unit, with_slow) if takes_slow else None
+
+    def _first_plan(
+        self, unit: PendingUnit, rules: Iterable[tuple[PreemptionRule, Hashable]]
+    ) -> tuple[PreemptionRule, Plan] | None:
+        for rule, eligibility in rules:
+            if plan := self._plan(self.victims(unit, rule, takes_slow=True), eligibility):
+                return rule, plan
+        return None
+
+    def _would_be_displaced(self, unit: PendingUnit) -> bool:
+        """Whether evicted pods that outrank the unit in its queue are about to come back and take its room."""
+        cluster, job = self._cluster, unit.job
+        return max(job.queue.priorities, default=job.priority) > job.priority and any(
+            each.job.priority > job.priority
+            and each.job.queue is job.queue
+            and each.pod.controller is not None
+            and cluster.is_victim(each.pod)
+            and is_nearly_gone(cluster, each.pod)
+            for each in cluster.placements.terminating.values()
+            if each.job is not None
+        )
 
     def evict_by(self, rule: PreemptionRule, unit: PendingUnit, now: float, picker: NodePicker) -> list[Effect] | None:
         """Makes room by a rule that is not the policy's. None unless that takes victims."""
         self.attempts += 1
-        plan = self._plan(unit, rule, rule.eligibility(unit), now, picker)
-        return self._carry_out(plan, unit, rule, self.reservations_of(unit), now) if plan and plan.victims else None
+        for takes_slow in (False, True):
+            plan = self._plan(
+                victims := self.victims(unit, rule, picker, takes_slow=takes_slow), rule.eligibility(unit)
+            )
+            if plan or not victims.has_passed_over_slow:
+                break
+        return self._carry_out(plan, unit, rule, self.reservations_of(unit)) if plan and plan.victims else None
 
-    def victims(self, unit: PendingUnit, rule: PreemptionRule, now: float, picker: NodePicker | None = None) -> Victims:
-        return Victims(picker or self._picker, unit, rule, self.protections, now)
+    def victims(
+        self, unit: PendingUnit, rule: PreemptionRule, picker: NodePicker | None = None, *, takes_slow: bool = False
+    ) -> Victims:
+        covers = rule.covers(unit)
+
+        def gives_way(reservation: Reservation) -> bool:
+            """Room that is kept for a job that the unit could evict is not kept from the unit."""
+            return covers(Placement(reservation.pod, 0, None, (), reservation.job))
+
+        picker = (picker or self._picker).overruling(gives_way)
+        return Victims(picker, unit, rule, self.protections, takes_slow=takes_slow)
 
     def inherit_nominations(self) -> None:
         """A nomination does not say on what ground it was made. It is firm unless its own queue's pods make way."""
@@ -146,8 +235,7 @@ class Preemptor:
         preemptors = {
             reservation.job.obj.uid
             for reservation in reservations
-            if (row := cluster.nodes.row_of.get(reservation.node)) is not None
-            for each in cluster.placements.on_row[row].values()
+            for each in self._residents(reservation.node)
             if each.pod.deleted is not None and each.job is not None and each.job.queue is reservation.job.queue
         }
         for reservation in reservations:
@@ -159,19 +247,18 @@ class Preemptor:
         self._refused.note(pod, now)
         self._cluster.mark_evicted(pod, None)
 
-    def would_start(self, unit: PendingUnit, now: float) -> Plan | None:
+    def would_start(self, unit: PendingUnit) -> Plan | None:
         """The plan that eviction would follow. Nothing is changed."""
-        for rule, eligibility in self.eligible_rules(unit, now):
-            if rule.evicts and (plan := self._plan(unit, rule, eligibility, now)):
-                return plan
-        return None
+        return found[1] if (found := self._eviction_plan(unit)) else None
 
     def candidates(self, unit: PendingUnit, pod: Pod, now: float) -> list[Choice]:
         """The cheapest nodes for one pod alone, with their victims, on the first ground that has any."""
         self._budgets.catch_up()
         pod_class = self._picker.pod_class(pod)
-        for rule in (rule for rule, _ in self.eligible_rules(unit, now) if rule.evicts):
-            search = NodeSearch(CostEstimates(pod_class), Victims(self._picker, unit, rule, self.protections, now))
+        for rule, _ in self.eligible_rules(unit, now, evicts=True):
+            search = NodeSearch(
+                CostEstimates(pod_class), Victims(self._picker, unit, rule, self.protections, takes_slow=True)
+            )
             choices = islice(iter(partial(search.cheapest, pod), None), CANDIDATES)
             if found := [choice for choice in choices if choice.victims]:
                 return found
@@ -182,28 +269,18 @@ class Preemptor:
         assert unit.pod is not None
         self._budgets.catch_up()
         pod_class = self._picker.pod_class(unit.pod)
-        for rule, _ in self.eligible_rules(unit, now):
-            victims = Victims(self._picker, unit, rule, self.protections, now, leaving_are_free=False)
-            if (
-                rule.evicts
-                and (choice := NodeSearch(CostEstimates(pod_class), victims).cheapest(unit.pod))
-                and choice.victims
-            ):
+        for rule, _ in self.eligible_rules(unit, now, evicts=True):
+            victims = Victims(self._picker, unit, rule, self.protections, as_kube_scheduler=True)
+            if (choice := NodeSearch(CostEstimates(pod_class), victims).cheapest(unit.pod)) and choice.victims:
                 with self._cluster.trial() as trial:
                     for victim in choice.victims:
                         trial.remove(victim)
-                    falling = victims.falling_with(choice.victims)
+                    falling = victims.falling_with(trial, choice.victims)
                 return choice._replace(victims=(*choice.victims, *falling))
         return None
 
-    def _plan(
-        self,
-        unit: PendingUnit,
-        rule: PreemptionRule,
-        eligibility: Hashable,
-        now: float,
-        picker: NodePicker | None = None,
-    ) -> Plan | None:
+    def _plan(self, victims: Victims, eligibility: Hashable) -> Plan | None:
+        unit, rule, now = victims.unit, victims.rule, self._cluster.now
         if rule.reserves is ReservationKind.WHOLE_NODE:
             return reserve_nodes(self._picker, unit)
         self._budgets.catch_up()
@@ -218,30 +295,31 @@ class Preemptor:
             key = pod_class, context, table.log.end, table.epoch
             return self._estimates_by_key.get(key) or self._estimates_by_key.put(key, CostEstimates(pod_class))
 
-        covers = rule.covers(unit)
-
-        def gives_way(reservation: Reservation) -> bool:
-            """Room that is kept for a job that the unit could evict is not kept from the unit."""
-            return covers(Placement(reservation.pod, 0, None, (), reservation.job))
-
-        victims = self.victims(unit, rule, now, (picker or self._picker).overruling(gives_way))
         if unit.gang is not None and unit.gang.layout is not None:
             return TopologyPreemption(victims, estimates_for, unit.gang).plan()
         return make_plan(victims, estimates_for)
 
     def _carry_out(
-        self, plan: Plan, unit: PendingUnit, rule: PreemptionRule, held: list[PodReservation], now: float
+        self, plan: Plan, unit: PendingUnit, rule: PreemptionRule, held: list[PodReservation]
     ) -> list[Effect] | None:
         reservations, names, kind = self._cluster.reservations, self._cluster.nodes.names, rule.reserves
-        wanted = {each.pod.uid: (names[each.row], kind) for each in plan.placements}
-        victims = plan.victims if rule.evicts else []
+        cluster = self._cluster
+        victims, placements = plan.victims if rule.evicts else [], plan.placements
+        if rule.evicts and (slow_rows := {each.row for each in plan.awaited if is_slow(cluster, each.pod)}):
+            # The rest is planned again when the slow victims are nearly gone. Until then others may use that room.
+            victims = list(plan.slow_victims)
+            placements = [each for each in placements if each.row in slow_rows]
+        end = given_up_at(cluster, plan.awaited) if rule.evicts else math.inf
+        wanted = {each.pod.uid: (names[each.row], kind) for each in placements}
         if not victims and wanted == {each.pod.uid: (each.node, each.kind) for each in held}:
+            for each in held if rule.evicts else ():
+                reservations.make(replace(each, end=end))
             return None
         # Nominations go first, so that after a crash no pod has been evicted for a claim that is forgotten.
         effects = self._withdraw([each for each in held if each.pod.uid not in wanted])
         is_firm = rule.is_firm or any(each.is_firm for each in held)
-        rule.note_taken(plan.placements, victims)
-        for placement in plan.placements:
+        rule.note_taken(placements, victims)
+        for placement in placements:
             pod, node = placement.pod, names[placement.row]
             old = reservations.by_uid.get(pod.uid)
             serial = old.serial if old and (old.node, old.kind) == (node, kind) else reservations.log.end + 1
@@ -253,6 +331,7 @@ class Preemptor:
                 job=unit.job,
                 pod=pod,
                 node=node,
+                end=end,
                 is_ours=True,
                 is_firm=is_firm,
                 serial=serial,
@@ -264,7 +343,11 @@ class Preemptor:
         if victims:
             self.decisions[rule.name] += 1
             self.latest_victims = len(victims)
-        return effects + [self._cluster.evict(victim, rule.reason, unit.job.obj) for victim in victims]
+        return effects + [cluster.evict(victim, rule.for_victim(victim).reason, unit.job.obj) for victim in victims]
+
+    def _residents(self, node: str) -> Iterable[Placement]:
+        row = self._cluster.nodes.row_of.get(node)
+        return () if row is None else self._cluster.placements.on_row[row].values()
 
     def _is_clearing(self, reservation: PodReservation) -> bool:
         row, pod_class = (

@@ -1,32 +1,36 @@
-"""Which pods on one node would have to go, and what that would cost. Both are as kube-scheduler reckons them."""
+"""Which pods on one node would have to go, and what that would cost. Both follow kube-scheduler."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from pumice.api.kinds import POD
 from pumice.api.pod import Pod
-from pumice.cluster.gangs import Gang, Placement, task_priority
+from pumice.cluster.gangs import Placement, task_priority
 from pumice.cluster.placements import Trial
 from pumice.framework.runtime import PodClass
 from pumice.framework.sharing import PreemptionRule, Protection
 from pumice.framework.unit import PendingUnit
 from pumice.plugins.extenders import ResultsByPod
-from pumice.plugins.pods.topology_counts import TopologyCounts
+from pumice.plugins.pods.spread import subtracting
 from pumice.plugins.preemption.budgets import Budgets
 from pumice.scheduler.placement.nodes import NodePicker
-from pumice.scheduler.preemption.evicted_with import evicted_with, is_essential, rest_of_subgroup
+from pumice.scheduler.preemption.evicted_with import evicted_with, is_essential
+from pumice.scheduler.preemption.terminating import due, is_nearly_gone, is_slow
 
 Cost = tuple[Any, ...]
-"""Lower is better: budgets broken, reluctance, the highest priority, the sum of priorities, how many, how new."""
+"""Lower is better: budgets broken, slowness and tier, the highest priority, their sum, how many, how new."""
 
 FREE: Cost = ()
 _PRIORITY_OFFSET = 2**31  # so that one more victim never lowers the sum
 
 
 class Choice(NamedTuple):
+    """A node for a pod, and the victims that it takes."""
+
     cost: Cost
     node: str
     row: int
@@ -34,7 +38,11 @@ class Choice(NamedTuple):
 
 
 class Victims:
-    """The pods that one unit may take on one ground."""
+    """The pods that one unit may evict under one rule.
+
+    With `takes_slow` they include those that are slow to go, and a slow pod that is already terminating is a victim
+    that needs no eviction. With `as_kube_scheduler` time does not count, and terminating pods are like any other.
+    """
 
     def __init__(
         self,
@@ -42,9 +50,9 @@ class Victims:
         unit: PendingUnit,
         rule: PreemptionRule,
         protections: Sequence[Protection],
-        now: float,
         *,
-        leaving_are_free: bool = True,
+        takes_slow: bool = False,
+        as_kube_scheduler: bool = False,
     ) -> None:
         self.picker = picker
         self.cluster = cluster = picker.cluster
@@ -53,61 +61,86 @@ class Victims:
         self.covers: Callable[[Placement], bool] = rule.covers(unit)
         self.budgets = cluster.shared(Budgets)
         self._protections = [each for each in protections if rule.evicts and not each.is_idle()]
-        self._gangs_fall_whole = picker.cluster.places_gangs_whole and rule.evicts
-        self._now = now
         self._pods = cluster.store.of(POD)
-        self._leaving_are_free = leaving_are_free
+        self._takes_slow = takes_slow
+        self._as_kube_scheduler = as_kube_scheduler
+        self._minds_time = rule.evicts and not as_kube_scheduler
+        self.has_passed_over_slow = False
         self.results = cluster.shared(ResultsByPod)
 
+    def is_terminating(self, placement: Placement) -> bool:
+        return placement.pod.deleted is not None and not self._as_kube_scheduler
+
     def is_free(self, placement: Placement) -> bool:
-        return self._leaving_are_free and placement.pod.deleted is not None
+        """Whether its room counts as free already."""
+        return self.is_terminating(placement) and (not self._minds_time or is_nearly_gone(self.cluster, placement.pod))
+
+    def is_slow(self, placement: Placement) -> bool:
+        return self._minds_time and is_slow(self.cluster, placement.pod)
+
+    def is_candidate(self, placement: Placement) -> bool:
+        return self.is_slow(placement) if self.is_terminating(placement) else self.covers(placement)
 
     def is_protected(self, victim: Placement) -> bool:
         for protection in self._protections:
-            if protection.protects(victim, self._now):
+            if protection.protects(victim, self.cluster.now):
                 return True
-        return self.rule.spares_gangs and self.is_essential(victim) and victim.gang.members > 1  # type: ignore[union-attr]
+        gang = victim.gang
+        return bool(
+            gang and self.rule.for_victim(victim).spares_gangs and gang.members > 1 and self.is_essential(victim)
+        )
 
     def is_essential(self, victim: Placement) -> bool:
         """Whether its gang would be below its minimum without it."""
         return self.rule.evicts and victim.gang is not self.unit.gang and is_essential(self.cluster, victim)
 
+    def evicted_with(self, victim: Placement) -> list[Placement]:
+        """The unit's own gang never falls whole, since the unit's pods make up for its victims."""
+        if (gang := victim.gang) is None or not self.rule.evicts:
+            return []
+        return evicted_with(self.cluster, victim, gang_survives=gang is self.unit.gang)
+
     def eviction_group(self, victim: Placement) -> list[Placement] | None:
         """A pod with all that would be evicted with it, if they may go as things stand."""
-        if self.is_protected(victim):
-            return None
         group = [victim]
-        if self.rule.evicts and (gang := victim.gang) is not None:
-            if gang is not self.unit.gang:
-                group += evicted_with(self.cluster, victim)
-            elif self._gangs_fall_whole and gang.layout and gang.layout.would_break([victim.pod]):
-                group += rest_of_subgroup(victim)
-        if len(group) > 1 and any(each.protects_together(group, self._now) for each in self._protections):
+        if not self.is_terminating(victim):
+            if self.is_protected(victim):
+                return None
+            group += self.evicted_with(victim)
+            if len(group) > 1 and any(each.protects_together(group, self.cluster.now) for each in self._protections):
+                return None
+            if not self.rule.for_victim(victim).allows(self.unit, group):
+                return None
+        if not self._takes_slow and any(map(self.is_slow, group)):
+            self.has_passed_over_slow = True
             return None
-        return group if self.rule.allows(self.unit, group) else None
+        return group
 
     def importance(self, victim: Placement) -> tuple[Any, ...]:
         """Lower goes first. Of equals, the pod that started last has done the least."""
         if not self.rule.evicts:
-            return 0, 0, 1, 0, 0
+            return (0, 0), 0, 1, 0, 0
         pod, gang = victim.pod, victim.gang
         started = self._pods.get(pod.key, pod).status.started
-        has_fellows = gang is not None and gang.members > 1
+        wait = due(self.cluster, pod) - self.cluster.now if self.is_slow(victim) else 0
+        if self.is_terminating(victim):
+            return (wait, -math.inf), 0, 1, 0, 0
+        has_peers = gang is not None and gang.members > 1
         return (
-            self.rule.victim_tier(self.unit, victim),
+            (wait, self.rule.victim_tier(self.unit, victim)),
             pod.priority if victim.job is None else victim.job.priority,
-            gang.placed if gang is not None and has_fellows and self.is_essential(victim) else 1,
-            task_priority(pod) if has_fellows else pod.priority,
+            gang.placed if gang is not None and has_peers and self.is_essential(victim) else 1,
+            task_priority(pod) if has_peers else pod.priority,
             -math.inf if started is None else -started,
         )
 
     def cost(self, ranks: Sequence[tuple[Any, ...]], violations: int = 0) -> Cost:
         """The cost of victims of these importances."""
-        reluctances, priorities, _, _, ages = zip(*ranks, strict=True)
+        tiers, priorities, _, _, ages = zip(*ranks, strict=True)
         highest, oldest = max(zip(priorities, ages, strict=True))
         return (
             violations,
-            max(reluctances),
+            max(tiers),
             highest,
             sum(priorities) + _PRIORITY_OFFSET * len(ranks),
             len(ranks),
@@ -116,18 +149,6 @@ class Victims:
 
     def on_node(self, pod: Pod, row: int) -> Choice | None:
         """The victims that would let a pod onto a node, every filter being judged again as they go."""
-        if self._leaving_are_free:
-            return self._on_node(pod, row)
-        census = self.cluster.shared(TopologyCounts)
-        census.miscounted = [
-            each for each in self.cluster.placements.on_row[row].values() if each.pod.deleted is not None
-        ]
-        try:
-            return self._on_node(pod, row)
-        finally:
-            census.miscounted = ()
-
-    def _on_node(self, pod: Pod, row: int) -> Choice | None:
         picker, cluster, framework = self.picker, self.cluster, self.picker.framework(pod)
         if picker.blocking(pod, row):
             return None
@@ -138,16 +159,19 @@ class Victims:
                 trial.remove(leaving)
             picker.assume(trial, picker.reserved_ahead(pod, row), row)
             pod_class = framework.pod_class(pod)
+            if self._as_kube_scheduler:
+                pod_class = subtracting(pod_class, tuple(each for each in residents if each.pod.deleted is not None))
             fits = framework.repeated_fit(pod_class, row)
             if fits():
                 return Choice(FREE, name, row, ())
-            if self.results and (advice := self.results.get(pod.uid)) and advice.victims is not None:
-                return self._as_extenders_say(trial, fits, row, *advice.victims.get(name, (frozenset(), 0)))
-            candidates = [each for each in residents if not self.is_free(each) and self.covers(each)]
+            if self.results and (result := self.results.get(pod.uid)) and result.victims is not None:
+                return self._as_extenders_say(trial, fits, row, *result.victims.get(name, (frozenset(), 0)))
+            candidates = list(filter(self.is_candidate, residents))
             candidates.sort(key=lambda each: (len(each.pod.name), each.pod.name), reverse=True)
             ranks = {each: self.importance(each) for each in candidates}
             candidates.sort(key=ranks.__getitem__)
-            violating = self.budgets.violating(reversed(candidates)) if self.rule.evicts else set()
+            running = filterfalse(self.is_terminating, reversed(candidates))
+            violating = self.budgets.violating(running) if self.rule.evicts else set()
             candidates.sort(key=violating.__contains__)
 
             taken = set()
@@ -169,7 +193,7 @@ class Victims:
                     else:
                         trial.remove(spared)
             victims = tuple(filter(taken.__contains__, candidates))
-            falling = self.falling_with(victims)
+            falling = self.falling_with(trial, victims)
             cost = self.cost([*map(ranks.__getitem__, victims), *map(self.importance, falling)], len(violating & taken))
             return Choice(cost, name, row, victims)
 
@@ -189,31 +213,23 @@ class Victims:
         victims = tuple(each for uid, each in self.cluster.placements.on_row[row].items() if uid in uids)
         ranks = [*map(self.importance, victims)]
         for victim in victims:
-            if not self.covers(victim) or self.eviction_group(victim) is None:
+            if not self.is_candidate(victim) or self.eviction_group(victim) is None:
                 return None
             trial.remove(victim)
         if not victims or not fits():
             return None
-        ranks += map(self.importance, self.falling_with(victims))
+        ranks += map(self.importance, self.falling_with(trial, victims))
         return Choice(self.cost(ranks, violations), self.cluster.nodes.names[row], row, victims)
 
-    def stranded_by(self, victim: Placement) -> list[Placement]:
-        """The rest of a subgroup that is too small now that this pod has been removed, while its gang can go on."""
-        gang = victim.gang
-        if gang is None or gang.layout is None or not gang.layout.lacks(gang.layout.subgroup_of(victim.pod.labels)):
-            return []
-        return rest_of_subgroup(victim) if gang.is_ready and self._gangs_fall_whole else []
-
-    def falling_with(self, gone: Sequence[Placement]) -> list[Placement]:
-        """The pods that must follow these, which have been removed."""
-        whole_gangs = [each for gang in self.broken_by(gone) for each in gang.placements.values()]
-        return list(dict.fromkeys([*whole_gangs, *(each for victim in gone for each in self.stranded_by(victim))]))
-
-    def broken_by(self, gone: Sequence[Placement]) -> list[Gang]:
-        """The gangs that are below their minimum now that these pods have been removed."""
-        gangs = dict.fromkeys(each.gang for each in gone) if self._gangs_fall_whole else {}
-        others = (gang for gang in gangs if gang is not None and gang is not self.unit.gang)
-        return [gang for gang in others if not gang.is_ready or gang.minimum.is_indivisible]
+    def falling_with(self, trial: Trial, gone: Sequence[Placement]) -> list[Placement]:
+        """The other pods that must follow these, which the trial has removed."""
+        members, falling = [each for each in gone if each.gang is not None], dict[Placement, None]()
+        for member in members:
+            trial.place(member)
+        for member in members:
+            falling |= dict.fromkeys(self.evicted_with(member))
+            trial.remove(member)
+        return [each for each in falling if each.pod.uid in self.cluster.placements.by_uid]
 
     def _useful_first(self, candidates: list[Placement], pod: Pod, pod_class: PodClass, row: int) -> list[Placement]:
         """A gang's surplus or a queue's excess must not be spent on pods that free nothing that is lacking."""
