@@ -5,6 +5,7 @@ import pytest
 
 from pumice.api.manifests import Manifests, read_manifests
 from pumice.policy import load_policy
+from pumice.report.history.simulated import SimulatedHistory
 from pumice.report.page import Page
 from pumice.report.progress import progress
 from pumice.report.simulation_text import describe_run
@@ -72,8 +73,10 @@ def test_bars_shrink_to_fit_a_narrow_terminal(monkeypatch, columns):
     monkeypatch.setenv("COLUMNS", str(columns))
     script = Script(read_manifests([str(Path(__file__).parents[2] / "examples/gpu-cluster")]))
     page = Page(Terminal())
+    simulation = Simulation(script, load_policy([])[0])
+    history = SimulatedHistory(simulation, with_details=True).history
 
-    describe_run(page, Simulation(script, load_policy([])[0]).run(), {}, summary_only=True)
+    describe_run(page, simulation.run(), history, {}, summary_only=True)
 
     gpus = next(line for line in page.render().decode().splitlines() if "nvidia.com/gpu" in line)
     assert gpus.count("█") + gpus.count("░") == columns - 60

@@ -53,10 +53,10 @@ def simulate(
         script, policy = offline.load(paths, configs, node_selector)
         with offline.extenders(policy, may_call=call_extenders) as (policy, call):
             simulation = Simulation(script, policy, until, call, Delays(delays, seed) if delays else None)
-            if html:
+            if html or output == "table":
                 from pumice.report.history.simulated import SimulatedHistory
 
-                history = SimulatedHistory(simulation)
+                history = SimulatedHistory(simulation, with_details=output == "table")
             with progress(sys.stderr, simulation.cluster, script, until):
                 outcome = simulation.run()
         if outcome.endless:
@@ -73,4 +73,4 @@ def simulate(
             from pumice.report.simulation_text import describe_run
 
             with printing.page() as page:
-                describe_run(page, outcome, script.manifests.skipped, summary_only=summary)
+                describe_run(page, outcome, history.history, script.manifests.skipped, summary_only=summary)

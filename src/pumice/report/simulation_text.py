@@ -6,104 +6,95 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from pumice.api.kinds import NODE
 from pumice.api.objects import object_key
 from pumice.api.pod import Pod
+from pumice.report.history.records import Details, History, PodRecord
 from pumice.report.page import Page, Span
 from pumice.report.usage import usage
-from pumice.report.waits import Arrivals, Waiting, still_waiting
+from pumice.report.waits import Waiting, still_waiting
 from pumice.report.words import amount, counted, duration, skipped_kinds, some_of
 from pumice.report.workloads import by_workload, requests_of, resource_order
-from pumice.sim.cluster.journal import APPEARED, BOUND, DELETED, EVICTED, FAILED, REFUSED, SUCCEEDED, Event
+from pumice.sim.cluster.journal import REFUSED
 from pumice.sim.simulation import Outcome
 
 _MOST_ROWS = 20
 _MOST_REASONS = 8
 _BAR_WIDTH = 20
 _WIDTH_BESIDE_A_BAR = 60
-_ENDINGS = (SUCCEEDED, FAILED, EVICTED, DELETED)
 
 
-def describe_run(page: Page, outcome: Outcome, skipped: Mapping[str, int], *, summary_only: bool) -> None:
-    bindings = [event for event in outcome.journal if event.type == BOUND]
-    arrivals = Arrivals(outcome)
-    waits = {event.subject.uid: event.time - arrivals.of(event.subject) for event in bindings}
+def describe_run(
+    page: Page, outcome: Outcome, history: History, skipped: Mapping[str, int], *, summary_only: bool
+) -> None:
+    """Starts, waits and use come from `history`, as on the pages. The journal lists evictions and refusals."""
+    details = history.details
+    assert details is not None
+    records = details.pods.values()
+    waits = {
+        each: each.started - each.waits_from for each in records if each.started is not None and not each.came_with_node
+    }
     waiting = still_waiting(outcome.store)
-    _headline(page, outcome, len(bindings), _heads(waiting.values()), skipped)
-    if not summary_only:
-        _ran(page, outcome, bindings, waits)
-        _evicted(page, outcome)
-        _waiting(page, outcome, waiting, arrivals)
-        _turned_away(page, outcome)
-        _refused(page, outcome)
-    _use(page, outcome)
-    _waits(page, sorted(waits.values()))
-
-
-def _headline(page: Page, outcome: Outcome, started: int, waiting: str, skipped: Mapping[str, int]) -> None:
-    page.heading(
-        f"{duration(outcome.end - outcome.start)} simulated on {_nodes(outcome)}: ",
-        (f"{counted(started, 'pod')} started", "green" if started else ""),
-        ", ",
-        (f"{waiting} still waiting", "yellow") if waiting else "nothing waiting",
-        ".",
-    )
-    for sentence in _not_started_here(outcome.journal):
+    _headline(page, history, len(waits), _count_waiting(waiting.values()))
+    for sentence in _not_started_here(records):
         page.line(sentence)
     if outcome.cut_short and not outcome.endless:
         page.line(("Stopped by --until, with more to come.", "dim"))
     if skipped:
         page.line((skipped_kinds(skipped), "dim"))
+    if not summary_only:
+        _ran(page, details, waits)
+        _evicted(page, outcome)
+        _waiting(page, outcome, waiting, details)
+        _failed_to_start(page, records)
+        _refused(page, outcome)
+    _use(page, details, history.now)
+    _waits(page, sorted(waits.values()))
 
 
-def _nodes(outcome: Outcome) -> str:
-    ever = {event.subject.key for event in outcome.journal if event.subject.kind is NODE and event.type == APPEARED}
-    left = len(outcome.store.of(NODE))
-    return counted(len(ever), "node") + (f" ({left:,} at the end)" if left != len(ever) else "")
+def _headline(page: Page, history: History, started: int, waiting: str) -> None:
+    nodes = [row for row in history.machines.rows if row.is_node]
+    ever, left = len({row.name for row in nodes}), sum(row.end is None for row in nodes)
+    page.heading(
+        f"{duration(history.now)} simulated on {counted(ever, 'node')}",
+        f" ({left:,} at the end): " if left != ever else ": ",
+        (f"{counted(started, 'pod')} started", "green" if started else ""),
+        ", ",
+        (f"{waiting} still waiting", "yellow") if waiting else "nothing waiting",
+        ".",
+    )
 
 
-def _not_started_here(journal: Sequence[Event]) -> Iterator[str]:
+def _not_started_here(records: Collection[PodRecord]) -> Iterator[str]:
     """The pods that the count of starts and the waits leave out."""
-    on_nodes = {event.subject.uid for event in journal if event.type == APPEARED and isinstance(event.subject, Pod)}
-    if came := on_nodes and on_nodes - {event.subject.uid for event in journal if event.type == BOUND}:
-        yield f"{counted(len(came), 'pod')} came with a node."
-    deleted = (event.subject for event in journal if event.type == DELETED)
-    if gave_up := sum(isinstance(pod, Pod) and not pod.node_name and not pod.status.ended for pod in deleted):
+    if came := sum(each.came_with_node for each in records):
+        yield f"{counted(came, 'pod')} came with a node."
+    endings = Counter(each.ending for each in records if each.started is None)
+    if gave_up := endings["deleted"]:
         yield f"{counted(gave_up, 'pod')} {'was' if gave_up == 1 else 'were'} deleted while waiting."
-    if failed := len(_failed_unbound(journal)):
-        yield f"{counted(failed, 'pod')} failed without starting."
+    if endings["failed"]:
+        yield f"{counted(endings['failed'], 'pod')} failed without starting."
 
 
-def _failed_unbound(journal: Sequence[Event]) -> list[Pod]:
-    failed = (event.subject for event in journal if event.type == FAILED)
-    return [pod for pod in failed if isinstance(pod, Pod) and not pod.node_name]
-
-
-def _heads(waiting: Collection[Waiting]) -> str:
+def _count_waiting(waiting: Collection[Waiting]) -> str:
     counts = {"job": sum(len(each.jobs) for each in waiting), "pod": sum(len(each.pods) for each in waiting)}
     return " and ".join(counted(count, noun) for noun, count in counts.items() if count)
 
 
-def _ran(page: Page, outcome: Outcome, bindings: Sequence[Event], waits: Mapping[str, float]) -> None:
-    if not bindings:
+def _ran(page: Page, details: Details, waits: Mapping[PodRecord, float]) -> None:
+    if not (pods := [each.pod for each in waits]):
         return
-    started = {event.subject.uid: event.time for event in bindings}
-    endings: dict[str, str] = {}
-    for event in outcome.journal:
-        if event.type in _ENDINGS:
-            endings.setdefault(event.subject.uid, event.type.lower())
-    pods = [event.subject for event in bindings if isinstance(event.subject, Pod)]
     title, groups = "Workload", by_workload(pods)
     if len(groups) > _MOST_ROWS:
         title, groups = "Namespace", _by_namespace(pods)
 
     def row(name: str, members: list[Pod]) -> list[Span]:
-        fates = Counter(endings.get(pod.uid, "running") for pod in members)
+        records = [details.pods[pod.uid] for pod in members]
+        fates = Counter(each.ending or "running" for each in records)
         nodes = sorted({pod.node_name for pod in members})
         return [
             name,
-            duration(started[members[0].uid] - outcome.start),
-            duration(max(waits[pod.uid] for pod in members)),
+            duration(records[0].started or 0),
+            duration(max(waits[each] for each in records)),
             (", ".join(f"{count:,} {fate}" for fate, count in fates.most_common()), "red" if fates["failed"] else ""),
             ", ".join(nodes) if len(nodes) <= 4 else counted(len(nodes), "node"),
         ]
@@ -132,26 +123,28 @@ def _evicted(page: Page, outcome: Outcome) -> None:
         _more(page, len(victims) - _MOST_ROWS, "more decision")
 
 
-def _waiting(page: Page, outcome: Outcome, waiting: Mapping[str, Waiting], arrivals: Arrivals) -> None:
+def _waiting(page: Page, outcome: Outcome, waiting: Mapping[str, Waiting], details: Details) -> None:
     if not waiting:
         return
     page.heading("Waiting")
     for reason, group in list(waiting.items())[:_MOST_REASONS]:
         names = [*(job.key for job in group.jobs), *by_workload(group.pods)]
         named = ", ".join(names) if len(names) <= 3 else f"{names[0]} and others"
-        waited = outcome.end - min(map(arrivals.of, group.members))
-        since = f", for {'up to ' * (len(names) > 1)}{duration(waited)}" if waited else ""
-        page.line((named, "yellow"), f": {_heads([group])}", "" if group.pods else " with no pods yet", since)
+        arrivals = [max(job.created - outcome.start, 0) for job in group.jobs]
+        arrivals += [details.pods[pod.uid].waits_from for pod in group.pods if pod.uid in details.pods]
+        waited = max((outcome.end - outcome.start - time for time in arrivals), default=0)
+        since = f", for {'up to ' * (len(names) > 1)}{duration(waited)}" if round(waited, 6) else ""
+        page.line((named, "yellow"), f": {_count_waiting([group])}", "" if group.pods else " with no pods yet", since)
         if not group.jobs and len({pod.spec.requests for pod in group.pods}) == 1:
             page.line(f"{'Each' if group.pods[1:] else 'It'} asks for {requests_of(group.pods[0])}.", indent=4)
         page.sentences(reason, indent=4)
     if rest := list(waiting.values())[_MOST_REASONS:]:
-        page.line((f"and {_heads(rest)}, for {counted(len(rest), 'other reason')}", "dim"))
+        page.line((f"and {_count_waiting(rest)}, for {counted(len(rest), 'other reason')}", "dim"))
 
 
-def _turned_away(page: Page, outcome: Outcome) -> None:
+def _failed_to_start(page: Page, records: Collection[PodRecord]) -> None:
     by_reason: defaultdict[str, list[Pod]] = defaultdict(list)
-    for pod in _failed_unbound(outcome.journal):
+    for pod in (each.pod for each in records if each.started is None and each.ending == "failed"):
         by_reason[(pod.json().get("status") or {}).get("message") or ""].append(pod)
     if by_reason:
         page.heading("Failed without starting")
@@ -169,13 +162,13 @@ def _refused(page: Page, outcome: Outcome) -> None:
         _more(page, len(refusals) - _MOST_REASONS, "more refusal")
 
 
-def _use(page: Page, outcome: Outcome) -> None:
-    uses = usage(outcome.journal, outcome.start, outcome.end)
+def _use(page: Page, details: Details, end: float) -> None:
+    uses = usage(details.amounts, end)
     # Nodes list resources that few clusters use, such as huge pages, and a row for each would bury the rest.
     names = [name for name, use in uses.items() if use.peak_share or name in ("cpu", "memory") or "/" in name]
     if not names:
         return
-    timed = outcome.end > outcome.start
+    timed = end > 0
     bar_width = min(max(page.width - _WIDTH_BESIDE_A_BAR, 0), _BAR_WIDTH)
     rows: list[list[Span]] = []
     for name in sorted(names, key=resource_order)[:_MOST_ROWS]:

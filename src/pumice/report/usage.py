@@ -3,16 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pumice.api.node import Node
-from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
-from pumice.sim.cluster.journal import APPEARED, BOUND, FAILED, GONE, SUCCEEDED, Event
-
-_TAKING = frozenset({APPEARED, BOUND})
-_GIVING_BACK = frozenset({SUCCEEDED, FAILED, GONE})
+from pumice.report.history.records import Machine, PodRun
 
 
 @dataclass(slots=True)
@@ -39,35 +34,23 @@ class Use:
         self.peak_share = max(self.peak_share, self.share)
 
 
-def usage(journal: Sequence[Event], start: float, end: float) -> dict[str, Use]:
-    """By resource, for those that some node had. A pod on a node that is not there holds nothing."""
+def usage(amounts: Mapping[PodRun | Machine, Amounts], end: float) -> dict[str, Use]:
+    """By resource, for those that some node had. A pod on a node that was never there holds nothing."""
+    nodes = {row.name for row in amounts if isinstance(row, Machine)}
+    rows = [row for row in amounts if isinstance(row, Machine) or row.node in nodes]
+    steps = [(row.start, 1, row) for row in rows] + [(row.end, -1, row) for row in rows if row.end is not None]
     uses: defaultdict[str, Use] = defaultdict(Use)
-    offered: dict[str, Amounts] = {}
-    charged: dict[str, Amounts] = {}
-    ever_there = {event.subject.key for event in journal if isinstance(event.subject, Node)}
-    now = start
-    for event in journal:
-        if event.time > now:
+    now = 0.0
+    for time, sign, row in sorted(steps, key=lambda step: step[0]):
+        if time > now:
             for use in uses.values():
-                use.last_for(event.time - now)
-            now = event.time
-        subject, taking = event.subject, event.type in _TAKING
-        if not taking and event.type not in _GIVING_BACK:
-            continue
-        if isinstance(subject, Pod):
-            for resource, size in charged.pop(subject.key, ()):
-                uses[resource].held -= size
-            if taking and subject.node_name in ever_there:
-                charged[subject.key] = charge = subject.spec.requests.charge
-                for resource, size in charge:
-                    uses[resource].held += size
-        elif isinstance(subject, Node):
-            for resource, size in offered.pop(subject.key, ()):
-                uses[resource].allocatable -= size
-            if taking:
-                offered[subject.key] = subject.allocatable
-                for resource, size in subject.allocatable:
-                    uses[resource].allocatable += size
+                use.last_for(time - now)
+            now = time
+        for resource, size in amounts[row]:
+            if isinstance(row, Machine):
+                uses[resource].allocatable += sign * size
+            else:
+                uses[resource].held += sign * size
     for use in uses.values():
         use.last_for(end - now)
     return {name: use for name, use in uses.items() if use.allocatable or use.allocatable_seconds}

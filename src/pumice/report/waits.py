@@ -1,42 +1,14 @@
-"""How long pods waited, and who still does."""
+"""Who still waits, and why."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pumice.api.kinds import JOB, POD, POD_GROUP
-from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.store import Store
-from pumice.sim.cluster.journal import APPEARED, BOUND
-from pumice.sim.simulation import Outcome
 from pumice.sim.whatif.snapshot import Job, is_pending
-
-
-class Arrivals:
-    """When each wait began. A Job gets no pods until it is admitted, so its first ones have waited since it came."""
-
-    def __init__(self, outcome: Outcome) -> None:
-        self._start = outcome.start
-        self._jobs: dict[str, float] = {}
-        self._first_pods: dict[str, float] = {}
-        pods: list[Object] = list(outcome.store.of(POD).values())
-        for event in outcome.journal:
-            if event.type == APPEARED and event.subject.kind is JOB:
-                self._jobs[event.subject.uid] = event.subject.created
-            elif event.type == BOUND:
-                pods.append(event.subject)
-        for pod in pods if self._jobs else ():
-            for owner in pod.owners:
-                self._first_pods[owner.uid] = min(pod.created, self._first_pods.get(owner.uid, pod.created))
-
-    def of(self, obj: Object) -> float:
-        for owner in obj.owners:
-            if owner.uid in self._jobs and self._first_pods.get(owner.uid) == obj.created:
-                return max(self._jobs[owner.uid], self._start)
-        return max(obj.created, self._start)
 
 
 @dataclass(slots=True)
@@ -45,10 +17,6 @@ class Waiting:
 
     pods: list[Pod] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)  # those with no pods yet
-
-    @property
-    def members(self) -> Sequence[Object]:
-        return [*self.jobs, *self.pods]
 
 
 def still_waiting(store: Store) -> dict[str, Waiting]:
@@ -59,7 +27,7 @@ def still_waiting(store: Store) -> dict[str, Waiting]:
             by_reason[why_job_waits(store, job)].jobs.append(job)
     for pod in filter(is_pending, store.of(POD).values()):
         by_reason[why_pod_waits(pod)].pods.append(pod)
-    return dict(sorted(by_reason.items(), key=lambda each: -len(each[1].members)))
+    return dict(sorted(by_reason.items(), key=lambda each: -len(each[1].jobs) - len(each[1].pods)))
 
 
 def why_job_waits(store: Store, job: Job) -> str:

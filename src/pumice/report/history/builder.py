@@ -23,7 +23,7 @@ from pumice.plugins.dra.ledger import ClaimAllocation
 from pumice.report.history import gpus
 from pumice.report.history.jobs import Entry, JobTracker, name_queue
 from pumice.report.history.nodes import NodeTracker
-from pumice.report.history.records import Cards, Eviction, History, PodRun, Reason
+from pumice.report.history.records import Cards, Eviction, History, PodRecord, PodRun, Reason
 
 KINDS = (NODE, RESOURCE_SLICE, POD, JOB, *GROUP_KINDS)
 """Those that it reads."""
@@ -41,6 +41,7 @@ class _TrackedPod(Struct, eq=False):
     run: PodRun | None = None
     spent: float = 0  # GPU-seconds before that run
     is_lost: bool = False
+    record: PodRecord | None = None
 
 
 class HistoryBuilder:
@@ -87,6 +88,8 @@ class HistoryBuilder:
         if (member := self._members.get(pod.uid) or self._departed.get(pod.uid)) is None or member.is_lost:
             return
         history, entry = self.history, member.entry
+        if member.record:
+            member.record.ending = member.record.ending or "evicted"
         cause = (*self._named(beneficiary), reason)
         if (eviction := entry.eviction) is None or (eviction.for_job, eviction.for_queue, eviction.reason) != cause:
             eviction = entry.eviction = history.evictions.add(
@@ -119,6 +122,10 @@ class HistoryBuilder:
         member.pod, entry = pod, member.entry
         self._jobs.stale[entry] = None
         is_cut_short = (is_gone or pod.deleted is not None) and not pod.status.ended
+        if record := member.record:
+            record.pod = pod
+            if not record.ending and (is_cut_short or is_over):
+                record.ending = "deleted" if is_cut_short else pod.status.phase.lower()
         if is_cut_short and entry.eviction and not member.is_lost and self._jobs.is_stopped(cluster, entry):
             self._count_loss(member, entry.eviction)
         if is_over:
@@ -138,7 +145,17 @@ class HistoryBuilder:
         entry.asked += asked
         entry.came_running |= bool(pod.node_name)
         member = self._members[pod.uid] = _TrackedPod(pod, entry, asked)
+        if details := self.history.details:
+            member.record = details.pods[pod.uid] = PodRecord(pod, self._waits_from(pod, entry), bool(pod.node_name))
         return member
+
+    def _waits_from(self, pod: Pod, entry: Entry) -> float:
+        """A Job gets no pods until it is admitted, so its first ones have waited since it came."""
+        if entry.first_pods is None:
+            entry.first_pods = pod.created
+        if entry.key[0] is JOB and pod.created <= entry.first_pods:
+            return entry.row.arrived
+        return max(round(pod.created - self.history.origin, 6), 0)
 
     def _start_run(self, cluster: Cluster, member: _TrackedPod, placement: Placement | None) -> None:
         """Begins a run, unless the present one says what the pod holds."""
@@ -150,6 +167,11 @@ class HistoryBuilder:
             return
         self._end_run(member)
         member.run = history.pod_runs.add(PodRun(entry.row.id, pod.node_name, *held, history.now))
+        if details := history.details:
+            details.amounts[member.run] = pod.spec.requests.charge
+            if old is None:
+                details.pods[pod.uid] = record = details.pods.pop(pod.uid)
+                record.started = history.now
         if old is None:
             entry.pending.pop(pod.uid, None)
             entry.running += 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from pumice.api.claims import SliceBody
+from pumice.api.kinds import NODE
 from pumice.api.objects import Resource
 from pumice.cluster.cluster import Cluster
 from pumice.report.history import gpus
@@ -42,13 +43,17 @@ class NodeTracker:
             old, new = self._current.get(place), self._machine(cluster, place)
             if not self._devices[place]:
                 del self._devices[place]
-            if old and new and _offer(old) == _offer(new):
+            node = cluster.store.get(NODE, place[0]) if history.details and place[1] else None
+            amounts = history.details.amounts if history.details and node else {}
+            if old and new and _offer(old) == _offer(new) and (not node or amounts.get(old) == node.allocatable):
                 continue
             if old:
                 self._current.pop(place).end = history.now
                 history.retire(old)
             if new:
                 self._current[place] = history.machines.add(new)
+                if node:
+                    amounts[new] = node.allocatable
         self._stale.clear()
 
     def _machine(self, cluster: Cluster, place: _Place) -> Machine | None:

@@ -11,6 +11,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
+
 WAITING, RUNNING = "waiting", "running"
 
 SIZES = (
@@ -120,6 +123,23 @@ class Table(Generic[RowT]):
         return row
 
 
+class PodRecord(Struct, eq=False):
+    """One pod, from its arrival to its end."""
+
+    pod: Pod
+    waits_from: float
+    came_with_node: bool
+    started: float | None = None
+    ending: str = ""  # succeeded, failed, evicted or deleted: whichever came first
+
+
+class Details(NamedTuple):
+    """What the text of a simulation shows and pages do not. It is never forgotten, so a live history has none."""
+
+    pods: dict[str, PodRecord]  # by UID; those that started are in the order in which they did
+    amounts: dict[PodRun | Machine, Amounts]  # of every resource
+
+
 class History:
     """What ran and waited, and on what. It is complete from `horizon` to `now`."""
 
@@ -131,6 +151,7 @@ class History:
         self.pod_runs = Table(PodRun)
         self.machines = Table(Machine)
         self.evictions = Table(Eviction)
+        self.details: Details | None = None
         self.job_ids = count()
         self._past: deque[tuple[float, Row]] = deque()
         self._table_of = {table.row_type: table for table in self.tables.values()}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pumice.api.objects import Object
 from pumice.cluster.cluster import Cluster
 from pumice.report.history.builder import HistoryBuilder
-from pumice.report.history.records import Run
+from pumice.report.history.records import Details, Run
 from pumice.sim.cluster.journal import EVICTED, REFUSED
 from pumice.sim.cluster.server import Removed
 from pumice.sim.simulation import Outcome, Simulation
@@ -16,9 +16,11 @@ from pumice.sim.simulation import Outcome, Simulation
 class SimulatedHistory:
     """Follows a simulation and builds its history. It must be made before the simulation runs."""
 
-    def __init__(self, simulation: Simulation) -> None:
+    def __init__(self, simulation: Simulation, *, with_details: bool = False) -> None:
         self._fake_cluster = simulation.cluster
         self._builder = HistoryBuilder(self._fake_cluster.server.now)
+        self.history = self._builder.history
+        self.history.details = Details({}, {}) if with_details else None
         self._cluster: Cluster | None = None
         self._position = 0  # in the journal
         simulation.on_changes = self._observe
@@ -27,7 +29,7 @@ class SimulatedHistory:
         assert self._cluster is not None
         # The scheduler never hears its own last report, so the reasons are in the server's objects only.
         reasons = [each for each in self._builder.reasons(self._cluster, outcome.store) if each.message]
-        return Run(label, self._builder.history, reasons, outcome.cut_short)
+        return Run(label, self.history, reasons, outcome.cut_short)
 
     def _observe(self, cluster: Cluster, changes: Sequence[Object | Removed]) -> None:
         builder, journal, self._cluster = self._builder, self._fake_cluster.journal, cluster
