@@ -5,7 +5,7 @@ import pytest
 from tests.support import yunikorn
 from tests.support.live import eventually
 from tests.support.manifests import node, pod
-from tests.support.observing import node_of
+from tests.support.observing import metrics, node_of
 from tests.support.sharing import QUEUE, queue
 from tests.support.waits import EXPECTED, group
 
@@ -43,6 +43,19 @@ def test_room_stays_held_over_a_restart(cluster, start_pumice):
     end(cluster, "first")
     eventually(lambda: node_of(cluster, "big-0") and node_of(cluster, "big-1"))
     assert not node_of(cluster, "long")
+
+
+def test_held_gpus_are_counted_as_idle(cluster, start_pumice, port):
+    def gpus(name, count):
+        return pod(name, 1, annotations={EXPECTED: "1h"}, gpus=count, **OURS)
+
+    cluster.create(node("n1", gpus=8), gpus("first", 3))
+    start_pumice("--config", "short-waits", "--listen", f"127.0.0.1:{port}")
+    eventually(lambda: node_of(cluster, "first"))
+    cluster.create(gpus("big", 8))
+
+    eventually(lambda: metrics(port).get('pumice_reserved_idle_gpus{kind="backfill"}') == 5)
+    assert metrics(port)['pumice_reserved_idle_gpus{kind="nomination"}'] == 0
 
 
 @pytest.mark.parametrize("spelling", ["Queue objects", "queues.yaml"])

@@ -18,6 +18,8 @@ from tests.support.timelines import clock_annotations, final, workload
 from tests.support.topology import hard, network
 from tests.support.waits import EXPECTED, HOUR, SHORT_WAITS, group, nodes, starts, stream, task
 
+NOT_PREEMPTABLE = {"volcano.sh/preemptable": "false"}
+
 
 def blocked(*, says=True, runs=100, **keywords):
     """Of two nodes one is busy, and from 10 s a gang waits for both."""
@@ -147,6 +149,63 @@ def test_a_pod_that_never_ends_is_given_up_on():
     objects = [*blocked(runs=None), task("long", 1, 500, at=20)]
     assert starts(objects) == {"first": 0, "long": 12 * HOUR}
     assert starts(objects, SHORT_WAITS | {"patience": "5m"}) == {"first": 0, "long": 300}
+
+
+def test_nodes_are_held_only_once_the_job_could_start_within_patience():
+    others = task("lent", 4, 60, at=20, says=None), task("barred", 4, 60, at=700, says=None)
+    started = starts([*blocked(runs=1000), *others], SHORT_WAITS | {"patience": "5m"})
+    assert started == {"first": 0, "lent": 20, "big": 1000, "barred": 1050}
+
+
+def test_quota_is_held_only_once_the_job_could_start_within_patience():
+    own = [task("first", 2, 1000, queue="q"), task("big", 4, 50, at=10, queue="q")]
+    own += [task(name, 1, 60, at=at, says=None, queue="q") for name, at in (("lent", 20), ("barred", 701))]
+    started = starts([*nodes(3), queue("q", capability=4), *own], SHORT_WAITS | {"patience": "5m"})
+    assert started == {"first": 0, "lent": 20, "big": 1000, "barred": 1050}
+
+
+def test_a_job_with_a_distant_start_does_not_keep_the_hold_from_the_next():
+    objects = [*nodes(3), task("pin", 4, 99 * HOUR), *group("whole", 3, 4, 50, at=1), *stream(40, 1, 70, every=10)]
+    assert starts([*objects, *group("big", 2, 4, 50, at=65)])["big"] <= 130
+
+
+def test_nodes_are_held_as_soon_as_the_distant_pod_ends_early():
+    objects = [*nodes(2), task("pin", 1, 100, says=99 * HOUR), *group("big", 2, 4, 50, at=1)]
+    assert starts([*objects, *stream(60, 1, 70, every=15)])["big"] <= 170
+
+
+def test_a_stream_of_jobs_that_declare_more_than_patience_does_not_starve_a_large_one():
+    objects = [*nodes(2), *stream(100, 1, 700, every=100), *group("big", 2, 4, 50, at=650)]
+    assert starts(objects, SHORT_WAITS | {"patience": "10s"})["big"] < 4000
+
+
+def overran(objects):
+    result = simulate(objects, config=SHORT_WAITS)
+    events = (each for each in result["events"] if each["type"] == "Evicted")
+    return sharing.starts(result)["big"], [(each["name"], each["reason"], each["time"]) for each in events]
+
+
+def test_a_backfilled_pod_that_overruns_is_evicted_once_it_alone_is_in_the_way():
+    liar = task("liar", 4, 5000, at=20, says=10, terminationGracePeriodSeconds=5)
+    assert overran([*blocked(runs=500), liar]) == (505, [("liar", "Overran", 500)])
+
+
+def test_a_pod_that_overruns_in_held_quota_is_evicted():
+    own = task("first", 2, 500, queue="q"), task("big", 4, 50, at=10, queue="q")
+    liar = task("liar", 1, 5000, at=20, says=10, queue="q", terminationGracePeriodSeconds=5)
+    assert overran([*nodes(3), queue("q", capability=4), *own, liar]) == (505, [("liar", "Overran", 500)])
+
+
+@pytest.mark.parametrize(
+    ("late", "start"),
+    [
+        pytest.param(task("late", 4, 900, at=5, says=10), 905, id="it came before the hold"),
+        pytest.param(task("late", 4, 110, at=20, says=80), 130, id="it is under a minute late"),
+        pytest.param(task("late", 4, 900, at=20, says=10, notes=NOT_PREEMPTABLE), 100, id="it was not let in"),
+    ],
+)
+def test_other_pods_that_overrun_are_not_evicted(late, start):
+    assert overran([*blocked(), late]) == (start, [])
 
 
 def test_patience_grows_until_it_outlasts_any_stream():

@@ -17,10 +17,13 @@ from pumice.cluster.columns import Vector
 from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.placements import PlacementIndex
 
+DEFAULT_PATIENCE_SECONDS = 12 * 3600.0
 _OWNERS_OF_SERVICES = frozenset({"DaemonSet", "Node", "ReplicaSet", "ReplicationController", "StatefulSet"})
 
 
 class EndTime(NamedTuple):
+    """When one placed pod is expected to end."""
+
     assumed: float  # `declared`, or failing that when patience with it runs out; never, for a service
     uid: str
     started: float
@@ -39,9 +42,11 @@ def declared_run_time(cluster: Cluster, pod: Pod) -> float:
 
 
 class EndTimes(PlacementIndex):
+    """The placed pods in the order of their ends, and which of them are worth keeping room idle for."""
+
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster.placements)
-        self.patience = 0.0  # with a pod that declares nothing, or overruns; set before the first question
+        self.patience = DEFAULT_PATIENCE_SECONDS  # change it only before the first question
         self._cluster = cluster
         self._by_uid: dict[str, EndTime] = {}
         self._in_order: list[EndTime] = []
@@ -68,16 +73,37 @@ class EndTimes(PlacementIndex):
         self._refresh()
         end_times = self._in_order
         due, never = bisect_right(end_times, self._cluster.now, key=itemgetter(0)), bisect_left(end_times, (math.inf,))
-        return [each for each in end_times[:due] if self._cluster.now < self.patience_ends(each, arrival)] + end_times[
-            due:never
-        ]
+        overdue = [each for each in end_times[:due] if self._cluster.now < self.patience_ends(each, arrival)]
+        return overdue + end_times[due:never]
+
+    def is_awaited(self, uid: str, arrival: float) -> bool:
+        """Whether a job that came then may leave room idle until this pod ends. True of one that is not placed."""
+        self._refresh()
+        if (end := self._by_uid.get(uid)) is None:
+            return True
+        is_in_time = self.patience_begins(end, arrival) <= self._cluster.now < self.patience_ends(end, arrival)
+        return is_in_time and end.assumed < math.inf
+
+    def patience_begins(self, end: EndTime, arrival: float) -> float:
+        """Until then, the pod's declared end is too distant for a job that came at `arrival` to keep room idle."""
+        return -math.inf if end.declared == UNKNOWN else end.declared - self._patience_with(end, arrival)
 
     def patience_ends(self, end: EndTime, arrival: float) -> float:
+        """From then, the job takes it that the pod will never end."""
+        return end.doubtful_from + self._patience_with(end, arrival)
+
+    def next_within_patience(self) -> float:
+        """When the next of the distant ends stops being so."""
+        self._refresh()
+        index = bisect_right(self._in_order, self._cluster.now, key=lambda each: each.assumed - self.patience)
+        return self._in_order[index].assumed - self.patience if index < len(self._in_order) else math.inf
+
+    def _patience_with(self, end: EndTime, arrival: float) -> float:
         """The longer a job had waited when a pod started, the longer it waits for that pod.
 
         So it gives up on a pod that never ends, but no stream of pods that do can outlast it for ever.
         """
-        return end.doubtful_from + max(self.patience, end.started - arrival)
+        return max(self.patience, end.started - arrival)
 
     def on_row(self, row: int) -> list[EndTime]:
         self._refresh()
@@ -95,7 +121,7 @@ class EndTimes(PlacementIndex):
         return self._latest
 
     def surprises(self) -> int:
-        """Advances when a pod has gone that was not, or no longer, expected to."""
+        """Advances when a pod has gone that was not expected to within patience."""
         self._refresh()
         return self._surprises
 
@@ -103,15 +129,15 @@ class EndTimes(PlacementIndex):
         self.catch_up()
         if not self._changed:
             return
-        changed, self._changed, added = self._changed, {}, []
+        changed, self._changed, added, now = self._changed, {}, [], self._cluster.now
         for uid in changed:
             old, placement = self._by_uid.get(uid), self._placements.by_uid.get(uid)
             if old is not None:
                 if old.placement is placement:
                     continue
                 self._drop(old)
-                if placement is None and not self._is_running(old.placement.pod):
-                    self._surprises += old.assumed == math.inf or old.doubtful_from + self.patience <= self._cluster.now
+                if placement is None and old.started < now and not self._is_running(old.placement.pod):
+                    self._surprises += not old.assumed - self.patience <= now < old.doubtful_from + self.patience
             if placement is not None:
                 added.append(self._read(placement))
             elif uid in self._starts and not self._is_running(self._starts[uid][0]):

@@ -61,6 +61,9 @@ class NodeTable:
     def provides(self, resource: str) -> bool:
         return resource in self._resources and self._resources[resource].providers > 0
 
+    def provided(self) -> list[str]:
+        return list(filter(self.provides, self._resources))
+
     def padding(self, resource: str) -> ResourceColumn | None:
         """The column of a resource's padding, which exists only once a pod has needed some."""
         return self._resources.get(PADDING_OF.get(resource, ""))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
@@ -15,6 +16,7 @@ from typing import ClassVar
 
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
+from pumice.api.times import format_time
 from pumice.cluster.changes import Changes, Log, Reads
 from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
@@ -23,13 +25,22 @@ from pumice.cluster.queues import Account, OverLimit, Queue, post
 
 
 class ReservationKind(IntEnum):
-    """Each gives way to those after it."""
+    """What room is kept for. Each kind gives way to those after it."""
 
     BACKFILL = auto()  # nodes or quota that `short-waits` holds for a large job
     WHOLE_NODE = auto()  # YuniKorn's: a node that is left to empty for a pod that has found none
     SLA = auto()  # for a job that is past its `sla-waiting-time`
     RESTART = auto()  # the room that a gang had, while its pods are replaced
     NOMINATION = auto()  # room that victims are leaving. The pod's `nominatedNodeName` shows it
+
+
+_PURPOSES = {
+    ReservationKind.BACKFILL: "is first in line and waits for pods to end",
+    ReservationKind.WHOLE_NODE: "waits for a node to empty",
+    ReservationKind.SLA: "is past its sla-waiting-time",
+    ReservationKind.RESTART: "is restarting",
+    ReservationKind.NOMINATION: "waits for pods to terminate",
+}
 
 
 @dataclass(eq=False, kw_only=True)
@@ -45,9 +56,14 @@ class Reservation(ABC):
     end: float = math.inf
 
     @property
+    def description(self) -> str:
+        """A sentence for others: for whom the room is kept, why, and until when."""
+        end = f"{format_time(self.end)} at the latest" if self.end < math.inf else "it starts or no longer can"
+        return f"Room is reserved for {self.job.obj!r}, which {_PURPOSES[self.kind]}, until {end}."
+
     @abstractmethod
-    def reason(self) -> str:
-        """For the pods that it keeps out, as a filter would give it."""
+    def reason_for(self, pod: Pod) -> str:
+        """Why it keeps this pod out, as a filter would give it."""
 
     @property
     @abstractmethod
@@ -82,8 +98,7 @@ class PodReservation(Reservation):
         """One that keeps a whole node holds no quota."""
         return () if self.is_whole_node else self.job.all_accounts()
 
-    @property
-    def reason(self) -> str:
+    def reason_for(self, pod: Pod) -> str:
         return "node(s) were reserved for a pod that has waited longer"
 
     @property
@@ -106,6 +121,10 @@ class Hold(Reservation):
 
     def blocks(self, pod: Pod, row: int) -> bool:
         return False
+
+    def keeps(self, row: int, resource: str) -> float:
+        """How much of one of its nodes it is for."""
+        return math.inf
 
     def surely_blocks(self, pod: Pod) -> set[int]:
         """Some of the rows that it `blocks`, at little cost."""
@@ -177,6 +196,28 @@ class Reservations:
             if is_ahead:
                 ahead.append(other)
         return ahead
+
+    def idle(self, resource: str) -> Counter[ReservationKind]:
+        """How much of a resource is free but kept. What several reservations keep counts for the strongest."""
+        free, row_of = [max(0, each) for each in self._table.resource(resource).free.tolist()], self._table.row_of
+        kept = [(hold.kind, row, hold.keeps(row, resource)) for hold in self.node_holds for row in hold.rows]
+        kept += [
+            (each.kind, row_of[each.node], math.inf if each.is_whole_node else dict(each.amounts).get(resource, 0))
+            for uid, each in self.by_uid.items()
+            if each.node in row_of and uid not in self._placed
+        ]
+        idle = Counter[ReservationKind]()
+        for kind, row, amount in sorted(kept, reverse=True):
+            taken = int(min(amount, free[row]))
+            idle[kind] += taken
+            free[row] -= taken
+        left, on_nodes = sum(free), {hold.owner for hold in self.node_holds}
+        for queue, hold in self.quota_holds.items():
+            if resource in hold.amounts and resource in queue.limit and hold.owner not in on_nodes:
+                taken = max(0, min(hold.amounts[resource], queue.limit[resource] - queue.used[resource], left))
+                idle[hold.kind] += taken
+                left -= taken
+        return idle
 
     def add_hold(self, hold: Hold) -> None:
         """A hold on a queue's limit takes the place of the one that the queue had."""

@@ -15,6 +15,7 @@ from prometheus_client.registry import Collector
 
 from pumice.api.kinds import POD_GROUP
 from pumice.api.queue_choice import queue_for
+from pumice.cluster.reservations import ReservationKind
 from pumice.live.configuration import Configuration
 from pumice.live.driver import Driver
 from pumice.live.metrics.counters import Histogram
@@ -26,6 +27,8 @@ _WORKLOAD_LABELS = frozenset({"job_id", "pod", "podName"})
 
 
 class _Metric(NamedTuple):
+    """One metric, and how to read it."""
+
     name: str  # a counter's ends in _total
     meaning: str
     read: Callable[[Driver], float | Histogram | Mapping[Any, float]]  # a mapping is by the labels' values
@@ -48,6 +51,12 @@ def _lacking(driver: Driver) -> Mapping[str, float]:
         for gang in gangs
         if gang.waiting and not gang.is_ready
     }
+
+
+def _idle_gpus(driver: Driver) -> Mapping[str, float]:
+    cluster = driver.supervisor.engine.cluster
+    idle = [cluster.reservations.idle(name) for name in cluster.nodes.provided() if name.endswith("/gpu")]
+    return {kind.name.lower(): sum(each[kind] for each in idle) for kind in ReservationKind}
 
 
 def _preemptor(driver: Driver) -> Preemptor:
@@ -87,6 +96,7 @@ _METRICS = (
     _Metric(
         "volcano_eviction_transactions_total", "Decisions to evict.", lambda d: _preemptor(d).decisions, ("action",)
     ),
+    _Metric("pumice_reserved_idle_gpus", "GPUs that are free, but kept by a reservation.", _idle_gpus, ("kind",)),
     _Metric("pumice_leader", "1 if this replica schedules.", lambda d: d.may_write),
     _Metric("pumice_writes_total", "Writes, by how they ended.", lambda d: d.tally.writes, ("write", "outcome")),
     _Metric(
@@ -114,6 +124,8 @@ _METRICS = (
 
 
 class Metrics(Collector):
+    """All that `/metrics` serves."""
+
     def __init__(self, driver: Driver, configuration: Configuration, *, names_workloads: bool) -> None:
         self._hidden_labels = frozenset() if names_workloads else _WORKLOAD_LABELS
         self._driver = driver

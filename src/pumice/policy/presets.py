@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from pumice.api.errors import FieldError
 from pumice.api.times import parse_duration
 from pumice.api.wire import Wire, one_of, show
+from pumice.cluster.end_times import DEFAULT_PATIENCE_SECONDS
 from pumice.framework.policy import Policy
 from pumice.framework.profile import PluginConfig, Profile
 from pumice.plugins.devices.packing.score import GpuPacking
@@ -116,7 +117,7 @@ def apply_presets(policy: Policy, settings: list[Setting]) -> Policy:
                 item.error(f"expected {one_of(PRESETS)}, got {show(name)}")
     tuning = Tuning(
         half_life=_duration(settings, "halfLife", named, (_SHORT_WAITS, _FAIR_SHARE), default=24 * 3600, least=0),
-        patience=_duration(settings, "patience", named, (_SHORT_WAITS,), default=12 * 3600, least=1),
+        patience=_duration(settings, "patience", named, (_SHORT_WAITS,), default=DEFAULT_PATIENCE_SECONDS, least=1),
     )
     for name, preset in PRESETS.items():
         if name in named:

@@ -45,6 +45,7 @@ def _pod(inquiry: Explainer, pod: Pod) -> Json:
         "nodes": {name: _verdict(verdict) for name, verdict in explanation.nodes.items()},
         "preemption": explanation.preemption,
         **({"queueMessage": explanation.queue_message} if explanation.queue_message else {}),
+        **({"reservations": explanation.reservations} if explanation.reservations else {}),
         **({"gates": explanation.gates} if explanation.gates else {}),
     }
 

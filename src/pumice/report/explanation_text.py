@@ -181,6 +181,8 @@ def _details(page: Page, inquiry: Explainer, explanation: PodExplanation, indent
     page.table([">Nodes", "Why not", "Which"], rows, indent=indent)
     if rest := len(reasons[_MOST_REASONS:]):
         page.line((f"and {counted(rest, 'other reason')}", "dim"), indent=indent)
+    for reserved in explanation.reservations[:_MOST_DETAILED]:
+        page.line(reserved.reason, indent=indent)
     detailed = [(name, verdict.details) for name, verdict in explanation.nodes.items() if verdict.details]
     for name, details in detailed[:_MOST_DETAILED]:
         for detail in details:

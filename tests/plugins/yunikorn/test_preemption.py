@@ -124,7 +124,7 @@ def test_the_node_that_is_closest_to_fitting_is_reserved_and_takes_no_other_pod(
     late = app("late", "q", 4, at=5, priorityClassName="high")
 
     played = Played(
-        queues_yaml(queue("q")), N1, node("n2"), node("small", 1), HIGH, *bound, app("big", "q", 1, 4), late
+        queues_yaml(queue("q")), N1, node("n2"), node("small", 1), HIGH, *bound, app("big", "q", 1, 4), late, until="1h"
     )
 
     assert played.why("big-0")[1] == "Room is kept for it on node n2, where it waits for pods to end."

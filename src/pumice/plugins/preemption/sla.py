@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 
 from pumice.cluster.cluster import Cluster
+from pumice.cluster.end_times import EndTimes
 from pumice.cluster.gangs import Placement
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import Queue, UsageView
@@ -17,7 +18,7 @@ from pumice.plugins.queues.orders import waiting_time
 
 
 class Overdue(PreemptionRule):
-    """Its argument is the waiting time of a job that states none. A job may ask for a longer one here."""
+    """Reserves room for a job that is past the plugin's waiting time, or past a longer one of its own."""
 
     name = "sla"
     reason = "Overdue"
@@ -28,6 +29,7 @@ class Overdue(PreemptionRule):
     def __init__(self, cluster: Cluster, args: float | None = None) -> None:
         super().__init__(cluster)
         self._default = args
+        self._end_times = cluster.shared(EndTimes)
 
     def signature(self, job: Job) -> float:
         return max(waiting_time(job, self._default), self._default or math.inf)
@@ -40,14 +42,15 @@ class Overdue(PreemptionRule):
         return unit.job.obj.created + self.signature(unit.job)
 
     def eligibility(self, unit: PendingUnit) -> Hashable | None:
-        return True
+        return unit.job.obj.created, self._end_times.next_within_patience()
 
     def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
-        return lambda holder: unit.gang is None or holder.gang is not unit.gang
+        gang, arrival, is_awaited = unit.gang, unit.job.obj.created, self._end_times.is_awaited
+        return lambda holder: (gang is None or holder.gang is not gang) and is_awaited(holder.pod.uid, arrival)
 
 
 class OverdueByRequest(Overdue):
-    """A job may ask for a shorter wait than the plugin gives, but not with room that another queue is owed."""
+    """The same for a job's own shorter waiting time, but not with room that another queue is owed."""
 
     def signature(self, job: Job) -> float:
         stated = waiting_time(job, None)
@@ -58,7 +61,8 @@ class OverdueByRequest(Overdue):
         deserved = self.shares.deserved(queue)
         borrowed = [name for name, size in unit.demand if queue.held(name) - own[name] + size > deserved.get(name, 0)]
         others = (each for each in self.cluster.queues.by_name.values() if each is not queue and not each.problem)
-        return None if any(self._is_owed(each, name) for each in others for name in borrowed) else True
+        is_owed = any(self._is_owed(each, name) for each in others for name in borrowed)
+        return None if is_owed else super().eligibility(unit)
 
     def _is_owed(self, queue: Queue, resource: str) -> bool:
         waits = queue.wanted.get(resource, 0) > 0

@@ -66,7 +66,7 @@ def first_to_start(gang: Gang, pods: Iterable[Pod], *, whole: bool) -> list[Pod]
 
 
 class LargeAndShortFirst(JobOrder):
-    """Its argument says whether gangs start whole."""
+    """The job order of `short-waits`. Its argument says whether gangs start whole."""
 
     name = "short-waits"
 

@@ -16,7 +16,7 @@ _NEGLIGIBLE = 1e-9
 
 
 class QueueUse(NamedTuple):
-    """It is exact for as long as what the queue holds stays the same, so time alone calls for no work."""
+    """One queue's average use. It needs updating only when what the queue holds changes."""
 
     since: float
     average: float  # as it was then
@@ -28,6 +28,8 @@ class QueueUse(NamedTuple):
 
 
 class PastUse(PlacementIndex):
+    """Each queue's average use of the cluster, in which the past fades by a half-life."""
+
     def __init__(self, cluster: Cluster, half_life: float) -> None:
         super().__init__(cluster.placements)
         self.half_life = half_life

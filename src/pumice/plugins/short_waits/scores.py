@@ -16,7 +16,7 @@ from pumice.plugins.nodes.binpack import Binpack
 
 
 class FullestNode(Binpack):
-    """By the accelerators that a pod asks for or, if it asks for none, by CPU and memory."""
+    """A score for the fullest node: by the accelerators that a pod asks for, or else by CPU and memory."""
 
     name = "fullest-node"
 

@@ -3,7 +3,7 @@
 The first unit in order that finds no room gets the hold, and keeps it until it starts. Only a unit that takes
 precedence, or a job of a larger class that is also ahead in order, takes it away. There is one hold on nodes, and one
 on each queue's limit. Nothing is stored: after a restart the units are tried in the same order, and the first that
-fails gets the hold again.
+fails gets the hold again. A unit that could not start within patience gets none until it could.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from typing import Any
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.cluster.changes import Changes, Reads
-from pumice.cluster.end_times import EndTime, EndTimes
+from pumice.cluster.end_times import DEFAULT_PATIENCE_SECONDS, EndTime, EndTimes
 from pumice.cluster.gangs import GROUP_KINDS
 from pumice.cluster.queues import Queue, UsageView
 from pumice.framework.extension import Extension
@@ -44,14 +44,15 @@ class Backfill(Extension):
         self._updates, self._backlog = scheduler.updates, scheduler.backlog
         self._precedence = Precedence(self._cluster, self._updates, scheduler.shares)
         self._end_times = self._cluster.shared(EndTimes)
-        self._end_times.patience = scheduler.policy.patience or 0
+        self._end_times.patience = scheduler.policy.patience or DEFAULT_PATIENCE_SECONDS
         self._node_hold: NodeHold | None = None
         self._quota_holds: dict[Queue, QuotaHold] = {}
         self._is_stale = False
         self._stale_queues: dict[Queue, None] = {}
         self._is_on_offer = False  # nobody holds nodes, and a blocked bucket may be due them
         self._next_in_line: QueuedUnit | None = None  # the best of those, once it has been sought
-        self._hopeless: set[Bucket] = set()  # no pod's end would make room for them
+        self._hopeless: set[Bucket] = set()  # no pod's end would make room for them within patience
+        self._distant: dict[Bucket, float] = {}  # some of those, with the time from which it would
         self._hopeless_as_of: Hashable = None
         self._takers: set[tuple[QueuedUnit, type[BackfillHold]]] = set()
         self._takers_as_of = 0
@@ -72,6 +73,10 @@ class Backfill(Extension):
             self._start_afresh()
 
     def before_cycle(self, now: float) -> None:
+        for bucket in [bucket for bucket, time in self._distant.items() if time <= now]:
+            del self._distant[bucket]
+            self._hopeless.discard(bucket)
+            self._backlog.wake(bucket)
         if self._precedence.is_before_any_attempt:
             self._precedence.is_before_any_attempt = False
             self._set_node_hold(None)
@@ -112,12 +117,17 @@ class Backfill(Extension):
                 self._stale_queues[queue] = None
         while self._stale_queues:
             self._review_quota(self._stale_queues.popitem()[0])
-        standing = self._precedence.standing
-        while self._is_on_offer and (best := self._best_asleep()):
+        position = self._precedence.position
+        while self._is_on_offer and (best := self._best_blocked()):
             first = self._backlog.first()
-            if first and first.bucket and standing(first.bucket.head()) <= standing(best):
+            if first and first.bucket and position(first.bucket.head()) <= position(best):
                 break
             self._hold_nodes(best)
+
+    def after_cycle(self, now: float) -> None:
+        if self._distant:
+            self._distant = {bucket: time for bucket, time in self._distant.items() if bucket.size}
+            self._timers.set(self, min(self._distant.values(), default=None))
 
     def blocked(self, unit: PendingUnit, why: Blocked) -> None:
         assert isinstance(unit, QueuedUnit)
@@ -145,7 +155,7 @@ class Backfill(Extension):
         precedence = self._precedence
         if self._backlog.is_awake and not (self._node_hold or self._quota_holds or precedence.is_before_any_attempt):
             precedence.is_before_any_attempt = True
-            for head in sorted([bucket.head() for bucket in self._backlog.buckets], key=precedence.standing):
+            for head in sorted([bucket.head() for bucket in self._backlog.buckets], key=precedence.position):
                 plan = self._start_plan(head) if self._node_hold is None and self._may_hold_nodes(head) else None
                 if plan and plan.awaited:
                     self._set_node_hold(NodeHold(self._picker, precedence, head, plan))
@@ -185,7 +195,7 @@ class Backfill(Extension):
             self._stale_queues[hold.queue] = None
 
     def _in_way(self, bucket: Bucket) -> list[BackfillHold]:
-        """The holds that may be what keeps a line waiting."""
+        """The holds that may be what keeps a bucket waiting."""
         if self._backlog.is_at_a_limit(bucket):
             quota = self._quota_holds.get(bucket.head().job.queue)
             return [quota] if quota else []
@@ -196,7 +206,9 @@ class Backfill(Extension):
         for hold in self._in_way(bucket) if bucket.size > 1 else ():
             if any(map(hold.applies_to, unit.pods)):
                 seconds = hold.seconds_left
-                in_time = [each for each in others if each.run_time <= seconds or each is hold.unit]
+                in_time = [
+                    each for each in others if each is not unit and (each.run_time <= seconds or each is hold.unit)
+                ]
                 return sorted(in_time, key=lambda each: (each is not hold.unit, each.rank), reverse=True)
         return []
 
@@ -218,16 +230,16 @@ class Backfill(Extension):
             if unit is None or not self._may_hold_nodes(unit) or (needs_plan and not self._hold_nodes(unit)):
                 self._replace_node_hold(None)
 
-    def _best_asleep(self) -> QueuedUnit | None:
+    def _best_blocked(self) -> QueuedUnit | None:
         best = self._next_in_line
         if best is None or not self._may_hold_nodes(best):
             heads = filter(self._may_hold_nodes, (bucket.head() for bucket in self._backlog.failed))
-            best = self._next_in_line = min(heads, key=self._precedence.standing, default=None)
+            best = self._next_in_line = min(heads, key=self._precedence.position, default=None)
         self._is_on_offer = best is not None
         return best
 
     def _may_take(self, unit: QueuedUnit, hold: BackfillHold | None) -> bool:
-        """Rights of several sorts can form a circle, so each turn gets one go while nothing starts or ends."""
+        """Precedence can form a circle, so each unit gets one try while nothing starts or ends."""
         if hold is None:
             return True
         if self._takers_as_of != self._cluster.placements.commits:
@@ -238,8 +250,8 @@ class Backfill(Extension):
         return True
 
     def _may_hold(self, unit: QueuedUnit) -> bool:
-        is_promised = unit.pods[0].uid in self._cluster.reservations.by_uid
-        return not (unit.bucket is None or unit.bucket in self._hopeless or unit.job.queue.problem or is_promised)
+        is_reserved = unit.pods[0].uid in self._cluster.reservations.by_uid
+        return not (unit.bucket is None or unit.bucket in self._hopeless or unit.job.queue.problem or is_reserved)
 
     def _may_hold_nodes(self, unit: QueuedUnit) -> bool:
         """Not while more nodes would be of no use to it."""
@@ -282,11 +294,11 @@ class Backfill(Extension):
     def _hold_quota(self, unit: QueuedUnit, nodes_start: float) -> bool:
         queue = unit.job.queue
         awaited = endings_for_quota(queue, unit.demand, self._to_wait_for(unit), nodes_start)
-        if awaited is not None:
-            self._set_quota_hold(queue, QuotaHold(self._picker, self._precedence, unit, awaited, nodes_start))
-        elif unit.bucket:
+        if awaited is None or self._is_distant(unit, [each for each in awaited if each.assumed > nodes_start]):
             self._mark_hopeless(unit.bucket)
-        return awaited is not None
+            return False
+        self._set_quota_hold(queue, QuotaHold(self._picker, self._precedence, unit, awaited, nodes_start))
+        return True
 
     def _review_quota(self, queue: Queue) -> None:
         if (old := self._quota_holds.get(queue)) is None:
@@ -300,9 +312,17 @@ class Backfill(Extension):
 
     def _start_plan(self, unit: QueuedUnit) -> EarliestStart | None:
         plan = earliest_start(self._picker, unit, lambda: self._to_wait_for(unit))
-        if plan is None and unit.bucket:
+        if plan is None or self._is_distant(unit, plan.awaited):
             self._mark_hopeless(unit.bucket)
+            return None
         return plan
+
+    def _is_distant(self, unit: QueuedUnit, awaited: list[EndTime]) -> bool:
+        """Whether it could not start within patience. If so, it is tried again when it could."""
+        time = max((self._end_times.patience_begins(each, unit.job.obj.created) for each in awaited), default=0)
+        if (is_distant := time > self._cluster.now) and unit.bucket:
+            self._distant[unit.bucket] = time
+        return is_distant
 
     def _to_wait_for(self, unit: QueuedUnit) -> list[EndTime]:
         end_times = self._end_times.counted_on_by(unit.job.obj.created)
@@ -310,7 +330,8 @@ class Backfill(Extension):
             return [each for each in end_times if each.placement.gang is not unit.gang]
         return end_times
 
-    def _mark_hopeless(self, bucket: Bucket) -> None:
+    def _mark_hopeless(self, bucket: Bucket | None) -> None:
+        assert bucket is not None
         if len(self._hopeless) > 2 * len(self._backlog.buckets):
             self._hopeless = {each for each in self._hopeless if each.size}
         self._hopeless.add(bucket)

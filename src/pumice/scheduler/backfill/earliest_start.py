@@ -1,7 +1,7 @@
-"""Where and when a blocked turn could start, if the pods that run were to end as they have declared.
+"""Where and when a blocked unit could start, if the pods that run were to end as they have declared.
 
 Arithmetic on requests gives the earliest moment that is worth a trial, and mostly it is the answer. The trial is the
-scheduler's own placement, so every filter, device and network domain has its say. If it fails, later moments are tried.
+scheduler's own placement, so every filter, device and network domain is heeded. If it fails, later moments are tried.
 """
 
 from __future__ import annotations
@@ -21,8 +21,10 @@ from pumice.scheduler.placement.place import would_place
 
 
 class EarliestStart(NamedTuple):
+    """Where a unit's pods would go, and which pods must end first."""
+
     assignments: list[Placement]
-    awaited: list[EndTime]  # the pods that must have gone by then, the last one last
+    awaited: list[EndTime]  # the last to end is last
 
 
 def earliest_start(
@@ -32,43 +34,51 @@ def earliest_start(
     picker = picker.past_limits().overruling(lambda reservation: reservation.kind is ReservationKind.BACKFILL)
     classes = Counter(picker.pod_class(pod) for pod in unit.pods)
     optional = len(unit.pods) - unit.size
-    tallies = [_Tally(picker, pod_class, count - optional) for pod_class, count in classes.items() if count > optional]
-    if not all(tally.could_ever_fit() for tally in tallies):
+    room_counts = [
+        _RoomCount(picker, pod_class, count - optional) for pod_class, count in classes.items() if count > optional
+    ]
+    if not all(room.could_ever_fit() for room in room_counts):
         return None
     ahead = end_times()
-    counts = [tally.endings_needed(ahead) for tally in tallies]
+    counts = [room.endings_needed(ahead) for room in room_counts]
     if None in counts:
         return None
     least = max(filter(None, counts), default=0)
-    useful = {row for tally in tallies for row in tally.gained}
+    useful = {row for room in room_counts for row in room.gained}
     likely = [each for each in ahead[:least] if each.placement.row in useful]
     with picker.cluster.trial() as trial:
         for end in likely:
             trial.remove(end.placement)
         if assignments := would_place(picker, unit):
-            return EarliestStart(assignments, likely)
+            return _start_on(assignments, likely)
     return _search(picker, unit, ahead, least)
 
 
 def _search(picker: NodePicker, unit: PendingUnit, end_times: list[EndTime], least: int) -> EarliestStart | None:
-    """Doubles the number of pods that have gone until the turn fits, and then halves the gap."""
+    """Doubles the number of pods that have gone until the unit fits, and then halves the gap."""
     too_few, gone, count = max(least - 1, 0), 0, max(least, 1)
-    found: EarliestStart | None = None
+    found, enough = list[Placement](), 0
     with picker.cluster.trial():
         while too_few < count <= len(end_times):
             with picker.cluster.trial() as trial:
                 for end in end_times[gone:count]:
                     trial.remove(end.placement)
                 if assignments := would_place(picker, unit):
-                    found = EarliestStart(assignments, end_times[:count])
+                    found, enough = assignments, count
                 else:
                     trial.keep()
                     too_few = gone = count
-            count = (too_few + len(found.awaited)) // 2 if found else min(2 * count, len(end_times))
-    return found
+            count = (too_few + enough) // 2 if found else min(2 * count, len(end_times))
+    return _start_on(found, end_times[:enough]) if found else None
 
 
-class _Tally:
+def _start_on(assignments: list[Placement], gone: list[EndTime]) -> EarliestStart:
+    """The last to go may be on another node, if it is in the way of a term that spans a zone."""
+    rows = {each.row for each in assignments}
+    return EarliestStart(assignments, [each for each in gone[:-1] if each.placement.row in rows] + gone[-1:])
+
+
+class _RoomCount:
     """Counts room for the pods of one class by their requests alone, so never too little."""
 
     def __init__(self, picker: NodePicker, pod_class: PodClass, count: int) -> None:

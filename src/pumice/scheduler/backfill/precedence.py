@@ -1,4 +1,4 @@
-"""Which of two turns has the better right to room."""
+"""Which of two units has the better right to room."""
 
 from __future__ import annotations
 
@@ -22,40 +22,42 @@ _SYSTEM_PRIORITY = min(each.value for each in SYSTEM_CLASSES.values())
 
 
 class Precedence:
+    """The rules for who may take a hold from its holder, or use its room regardless."""
+
     def __init__(self, cluster: Cluster, updates: BacklogUpdates, shares: Shares) -> None:
-        self.is_before_any_attempt = (
-            False  # holds are only foreseen, so whoever is ahead of a holder would never meet it
-        )
+        self.is_before_any_attempt = False  # holds are only predicted, and those ahead of a holder would not meet them
         self._cluster, self._updates, self._shares = cluster, updates, shares
         self._sizes = cluster.shared(Sizes)
 
-    def standing(self, unit: QueuedUnit) -> Rank:
-        """Its place in the order in which turns are taken."""
+    def position(self, unit: QueuedUnit) -> Rank:
+        """Its place in the order in which units are tried."""
         queue = unit.bucket.queue if unit.bucket else None
         is_contested = len(self._cluster.queues.by_name) > 2
         queues = tuple(map(self._shares.rank, queue.path[-2::-1])) if queue and is_contested else ()
         return queue is not None, queues, unit.rank
 
     def displaces(self, unit: QueuedUnit, holder: QueuedUnit) -> bool:
-        if unit is holder or self._overrides(holder.job, _mends(holder), holder.demand, unit):
+        if unit is holder or self._overrides(holder.job, _is_repair(holder), holder.demand, unit):
             return False
-        if self._overrides(unit.job, _mends(unit), unit.demand, holder):
+        if self._overrides(unit.job, _is_repair(unit), unit.demand, holder):
             return True
-        return self._class_of(unit) > self._class_of(holder) and self.standing(unit) < self.standing(holder)
+        return self._class_of(unit) > self._class_of(holder) and self.position(unit) < self.position(holder)
 
     def is_exempt(self, pod: Pod, holder: QueuedUnit) -> bool:
         cluster, gang = self._cluster, self._cluster.gang_of(pod)
         if holder.owner in (pod.uid, gang) or pod.is_daemon or pod.uid in cluster.reservations.by_uid:
             return True
         unit = (gang and self._updates.unit_of(gang)) or self._updates.unit_of(pod.uid)
-        if self.is_before_any_attempt and unit and self.standing(unit) < self.standing(holder):
+        if self.is_before_any_attempt and unit and self.position(unit) < self.position(holder):
             return True
-        return self._overrides(cluster.job_of(pod, gang), bool(unit and _mends(unit)), pod_demand(cluster, pod), holder)
+        return self._overrides(
+            cluster.job_of(pod, gang), bool(unit and _is_repair(unit)), pod_demand(cluster, pod), holder
+        )
 
-    def _overrides(self, job: Job, mends: bool, amounts: Amounts, holder: QueuedUnit) -> bool:
+    def _overrides(self, job: Job, is_repair: bool, amounts: Amounts, holder: QueuedUnit) -> bool:
         """Whether a job goes before the holder, however long that has waited."""
-        if mends or _mends(holder):
-            return not _mends(holder)
+        if is_repair or _is_repair(holder):
+            return not _is_repair(holder)
         queue, other = job.queue, holder.job.queue
         if queue is other or not self._shares.orders_queues or job.priority >= _SYSTEM_PRIORITY:
             return job.priority > holder.job.priority
@@ -79,12 +81,12 @@ def _is_entitled(queue: Queue, amounts: Amounts) -> bool:
     return bool(named) and all(queue.held(name) + amount <= own[name] for name, amount in named)
 
 
-def _mends(unit: QueuedUnit) -> bool:
-    """Whether it is a gang's that has lost a member."""
+def _is_repair(unit: QueuedUnit) -> bool:
+    """Whether its gang has lost a member."""
     return unit.bucket is not None and unit.bucket.queue is None
 
 
 def _lead(queue: Queue, other: Queue) -> int:
     """By how much its priority is higher, where their paths from the root part."""
     pairs = zip(reversed(queue.path), reversed(other.path), strict=False)
-    return next((own.spec.priority - nominee.spec.priority for own, nominee in pairs if own is not nominee), 0)
+    return next((own.spec.priority - theirs.spec.priority for own, theirs in pairs if own is not theirs), 0)

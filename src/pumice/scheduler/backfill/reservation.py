@@ -1,4 +1,4 @@
-"""What is held for one turn, and whom that keeps out."""
+"""What is held for one unit, and whom that keeps out."""
 
 from __future__ import annotations
 
@@ -43,13 +43,31 @@ class BackfillHold(Hold):
         return self.start - self._cluster.now
 
     def applies_to(self, pod: Pod) -> bool:
-        ends_in_time = declared_run_time(self._cluster, pod) <= self.seconds_left
-        return not ends_in_time and not self._precedence.is_exempt(pod, self.unit)
+        return not self._ends_in_time(pod) and not self._precedence.is_exempt(pod, self.unit)
 
-    def _for_whom(self) -> str:
+    def has_backfilled(self, placement: Placement) -> bool:
+        """Whether a pod that was just placed has held room because of its run time, and not by precedence."""
+        is_inside = self.queue is not None or placement.row in self.rows
+        return (
+            is_inside and self._ends_in_time(placement.pod) and not self._precedence.is_exempt(placement.pod, self.unit)
+        )
+
+    def _ends_in_time(self, pod: Pod) -> bool:
+        """A pod that could not be evicted for overrunning needs a deadline, which its kubelet enforces."""
+        cluster, seconds = self._cluster, self.seconds_left
+        if declared_run_time(cluster, pod) > seconds:
+            return False
+        return (
+            not cluster.protected.covers(pod, cluster.gang_of(pod)) or (pod.spec.deadline_seconds or UNKNOWN) <= seconds
+        )
+
+    def reason_for(self, pod: Pod) -> str:
+        holder = f"held for {self.job.obj!r}"
         if self.seconds_left <= 0:
-            return f"{self.unit.job.obj!r} which may start at any moment"
-        return f"{self.unit.job.obj!r} and the pod does not declare that it ends by {format_time(self.start)}"
+            return f"{holder} which may start at any moment"
+        if declared_run_time(self._cluster, pod) <= self.seconds_left:
+            return f"{holder} and the pod is not preemptable and has no deadline by {format_time(self.start)}"
+        return f"{holder} and the pod does not declare that it ends by {format_time(self.start)}"
 
 
 def start_after(end_times: list[EndTime]) -> float:
@@ -64,23 +82,19 @@ class NodeHold(BackfillHold):
         self.assignments: defaultdict[int, list[Pod]] = defaultdict(list)
         for assignment in start_plan.assignments:
             self.assignments[assignment.row].append(assignment.pod)
-        # The last may be on another node, if it is in the way of a term that spans a zone.
-        awaited = [
-            each for each in start_plan.awaited[:-1] if each.placement.row in self.assignments
-        ] + start_plan.awaited[-1:]
-        super().__init__(picker, precedence, unit, awaited, start_after(awaited))
+        super().__init__(picker, precedence, unit, start_plan.awaited, start_after(start_plan.awaited))
         self.rows = self.assignments.keys()
-        self._leaving = {each.uid for each in awaited}
+        self._leaving = {each.uid for each in self.awaited}
         self._too_full: dict[Requests, set[int]] = {}
 
-    @property
-    def reason(self) -> str:
-        """As a filter would give it."""
-        return f"node(s) were held for {self._for_whom()}"
+    def reason_for(self, pod: Pod) -> str:
+        return f"node(s) were {super().reason_for(pod)}"
+
+    def keeps(self, row: int, resource: str) -> float:
+        return sum(dict(pod.spec.requests.charge).get(resource, 0) for pod in self.assignments[row])
 
     @property
     def notice(self) -> str:
-        """For the holder."""
         held = f"Room is held for it on {len(self.assignments)} node{'s' * (len(self.assignments) != 1)}"
         if self.seconds_left <= 0 or any(each.declared == UNKNOWN for each in self.awaited):
             return f"{held}, where it waits for pods that have overrun or declare no run time."
@@ -92,22 +106,16 @@ class NodeHold(BackfillHold):
         return row in self._rows_too_full_for(pod) or not self._leaves_room(pod, row)
 
     def surely_blocks(self, pod: Pod) -> set[int]:
-        """Some of the rows that it `blocks`, at little cost."""
         return self._rows_too_full_for(pod) if self.applies_to(pod) else set()
 
     def _rows_too_full_for(self, pod: Pod) -> set[int]:
         """Those on which it would not fit beside the holder alone."""
         requests = pod.spec.requests
         if requests not in self._too_full:
-            table, rows = self._cluster.nodes, set()
+            table, rows = self._cluster.nodes, set[int]()
             for name, amount in self._picker.pod_class(pod).amounts:
                 allocatable = table.resource(name).allocatable_at
-                for row, assigned in self.assignments.items():
-                    if (
-                        allocatable[row] - sum(dict(each.spec.requests.charge).get(name, 0) for each in assigned)
-                        < amount
-                    ):
-                        rows.add(row)
+                rows.update(row for row in self.rows if allocatable[row] - self.keeps(row, name) < amount)
             self._too_full[requests] = rows
         return self._too_full[requests]
 
@@ -150,10 +158,6 @@ class QuotaHold(BackfillHold):
                 if then + amount > queue.limit[name] and self.applies_to(pod):
                     return OverLimit(queue, name, then, queue.limit[name])
         return None
-
-    @property
-    def reason(self) -> str:
-        return f"is held for {self._for_whom()}"
 
     @property
     def notice(self) -> str:

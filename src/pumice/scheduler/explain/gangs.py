@@ -27,6 +27,8 @@ from pumice.scheduler.scheduler import Scheduler
 
 @dataclass(frozen=True)
 class GroupExplanation:
+    """Whether a gang could start, and what is in its way."""
+
     namespace: str
     name: str
     queue: str
@@ -40,7 +42,7 @@ class GroupExplanation:
 
 
 def explain_gang(scheduler: Scheduler, gang: Gang, planned: Sequence[Pod] = ()) -> GroupExplanation:
-    """Judges a gang alone, with its waiting pods and any `planned` ones that are yet to be made."""
+    """Considers a gang alone, with its waiting pods and any `planned` ones that are yet to be made."""
     namespace, _, name = gang.key[1].partition("/")
     needs = gang.minimum.members
     pods = sorted([*gang.candidates, *planned], key=scheduler.order.of_member)

@@ -13,6 +13,7 @@ from pumice.cluster.gangs import Gang
 from pumice.cluster.network import Domain
 from pumice.cluster.nodes import Nodes
 from pumice.cluster.queues import JOBS, UsageView
+from pumice.cluster.reservations import PodReservation, Reservation
 from pumice.framework.runtime import PodClass
 from pumice.framework.unit import PendingUnit
 from pumice.framework.verdicts import Rejection, rejections, unavailable_message
@@ -21,9 +22,13 @@ from pumice.scheduler.placement.capacity import Capacity
 from pumice.scheduler.placement.nodes import NodePicker
 from pumice.scheduler.scheduler import Scheduler
 
+_MOST_QUOTED = 3
+
 
 @dataclass(frozen=True)
 class Preemption:
+    """Where a pod would go, and who would be evicted for it."""
+
     node: str
     victims: list[str]  # NAMESPACE/NAME
 
@@ -41,7 +46,7 @@ def queue_objection(unit: PendingUnit) -> str:
     hold = unit.cluster.reservations.quota_holds.get(job.queue)
     if hold and pod and (excess := hold.excess(pod, unit.demand)):
         held = f"{spell(excess.resource, hold.amounts[excess.resource])} {excess.resource}"
-        return f"Of the limit of {job.queue.title}, {held} {hold.reason}."
+        return f"Of the limit of {job.queue.title}, {held} is {hold.reason_for(pod)}."
     return ""
 
 
@@ -51,9 +56,11 @@ def held_for(cluster: Cluster, owner: str | Gang) -> str:
 
 
 def why_no_node(picker: NodePicker, pod: Pod, domain: Domain | None = None) -> str:
-    """kube-scheduler's line for a pod that fits nowhere."""
-    found = rejections_of(picker, pod, domain)
-    return unavailable_message(picker.pod_class(pod), found, picker.cluster.nodes.count)
+    """kube-scheduler's message for a pod that fits nowhere, and the reservations that it does not name."""
+    found, reserved = rejections_of(picker, pod, domain)
+    message = unavailable_message(picker.pod_class(pod), found, picker.cluster.nodes.count)
+    unnamed = dict.fromkeys(each.description for each in reserved if isinstance(each, PodReservation))
+    return " ".join([message, *list(unnamed)[:_MOST_QUOTED]])
 
 
 def pod_class_within(picker: NodePicker, pod: Pod, domain: Domain | None) -> PodClass:
@@ -61,29 +68,35 @@ def pod_class_within(picker: NodePicker, pod: Pod, domain: Domain | None) -> Pod
     return pod_class if domain is None else picker.cluster.shared(Capacity).confine(pod_class, domain)
 
 
-def rejections_of(picker: NodePicker, pod: Pod, domain: Domain | None) -> list[Rejection]:
-    """The filters' reasons, and for the nodes that pass those, the reservations'."""
+def rejections_of(
+    picker: NodePicker, pod: Pod, domain: Domain | None
+) -> tuple[list[Rejection], dict[Reservation, list[int]]]:
+    """Why each node is rejected, and the reservations that keep the pod off the rows that it fits."""
     cluster, table = picker.cluster, picker.cluster.nodes
     found = rejections(pod_class_within(picker, pod, domain), Nodes(table))
-    rows = [table.row_of[name] for name in cluster.reservations.on_node if name in table.row_of]
-    for row in rows:
-        if not (ahead := picker.reserved_ahead(pod, row)):
-            continue
-        # A node must do both with the pods that have room reserved on it and without them.
-        with cluster.trial() as trial:
-            picker.assume(trial, ahead, row)
-            with_reserved = rejections(pod_class_within(picker, pod, domain), Nodes(table, np.array([row])))
+    is_rejected = np.logical_or.reduce([Nodes(table).none(), *(each.nodes for each in found)])
+    rows = {table.row_of[name] for name in cluster.reservations.on_node if name in table.row_of}
+    rows.update(row for hold in cluster.reservations.node_holds for row in hold.rows)
+    reserved: dict[Reservation, list[int]] = {}
+    kept: dict[tuple[str, str], list[int]] = {}
+    for row in sorted(rows, key=table.names.__getitem__):
+        with_reserved = []
+        if ahead := picker.reserved_ahead(pod, row):
+            # As in kube-scheduler, the filters give their reasons as if the reserved pods were there.
+            with cluster.trial() as trial:
+                picker.assume(trial, ahead, row)
+                with_reserved = rejections(pod_class_within(picker, pod, domain), Nodes(table, np.array([row])))
         if with_reserved:
             only_row = Nodes(table).among([row])
             found = [Rejection(each.plugin, each.reason, each.nodes & ~only_row) for each in found]
             found += [Rejection(each.plugin, each.reason, only_row) for each in with_reserved]
-    is_rejected = np.logical_or.reduce([Nodes(table).none(), *(each.nodes for each in found)])
-    kept: dict[tuple[str, str], list[int]] = {}
-    for row in {*rows, *(row for hold in cluster.reservations.node_holds for row in hold.rows)}:
-        if not is_rejected[row] and (reservation := picker.blocking(pod, row)):
-            kept.setdefault((reservation.plugin, reservation.reason), []).append(row)
+            for each in () if is_rejected[row] else ahead:
+                reserved.setdefault(each, []).append(row)
+        elif not is_rejected[row] and (reservation := picker.blocking(pod, row)):
+            reserved.setdefault(reservation, []).append(row)
+            kept.setdefault((reservation.plugin, reservation.reason_for(pod)), []).append(row)
     found += [Rejection(*why, Nodes(table).among(kept[why])) for why in sorted(kept)]
-    return [rejection for rejection in found if rejection.nodes.any()]
+    return [rejection for rejection in found if rejection.nodes.any()], reserved
 
 
 def would_evict(scheduler: Scheduler, unit: PendingUnit) -> Preemption | None:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from pumice.api.pod import Pod
+from pumice.api.times import format_time
 from pumice.cluster.nodes import Nodes
+from pumice.cluster.reservations import Reservation
 from pumice.framework.unit import PendingUnit
 from pumice.framework.verdicts import unavailable_message, weighted_scores
 from pumice.scheduler.explain.gangs import explain_gang
@@ -25,6 +28,8 @@ from pumice.scheduler.scheduler import Scheduler
 
 @dataclass(frozen=True, slots=True)
 class NodeVerdict:
+    """Why one node was rejected, or how it scored."""
+
     fits: bool
     plugin: str = ""
     reasons: tuple[str, ...] = ()
@@ -34,7 +39,20 @@ class NodeVerdict:
 
 
 @dataclass(frozen=True)
+class ReservedRoom:
+    """Room that a pod fits in, and that is kept for another."""
+
+    owner: str
+    kind: str
+    reason: str
+    end: str | None  # None if only the owner's starting, or its ceasing to be able to, ends it
+    nodes: list[str]  # none for part of a queue's limit
+
+
+@dataclass(frozen=True)
 class PodExplanation:
+    """Whether a pod could start, node by node."""
+
     pod: Pod
     feasible: list[str]
     best: str | None
@@ -44,10 +62,11 @@ class PodExplanation:
     preemption: Preemption | None = None
     queue_message: str = ""  # what its queue has against it, whatever the nodes
     awaits_gang: bool = False  # its application's task groups cannot all start, and `queue_message` says why
+    reservations: tuple[ReservedRoom, ...] = ()
 
 
 def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
-    """Judges a pod alone. One that is already placed is judged as if it were not."""
+    """Considers a pod alone. One that is already placed is treated as if it were not."""
     picker, cluster, table = scheduler.picker, scheduler.cluster, scheduler.cluster.nodes
     gang = cluster.gang_of(pod)
     unit = PendingUnit.of_pod(cluster, pod)
@@ -55,7 +74,7 @@ def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
         if (own := cluster.placements.by_uid.get(pod.uid)) is not None:
             trial.remove(own)
         domain = bounds(picker, gang, pod) if gang and gang.layout else None
-        found = rejections_of(picker, pod, domain)
+        found, reserved = rejections_of(picker, pod, domain)
         fitting = table.present.copy()
         verdicts: dict[int, NodeVerdict] = {}
         questions = {each[0].name: each for each in picker.pod_class(pod).questions}
@@ -82,6 +101,8 @@ def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
         preemption = Preemption(choice.node, sorted(victim.pod.key for victim in choice.victims)) if choice else None
         if queue_message := queue_objection(unit):
             preemption = would_evict(scheduler, unit)
+            if (hold := cluster.reservations.quota_holds.get(unit.job.queue)) and hold.excess(pod, unit.demand):
+                reserved[hold] = []
         elif wait := scheduler.hooks.wait_for(unit):
             queue_message, preemption = wait.message, None
     of_gang = (
@@ -98,4 +119,16 @@ def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
         preemption,
         of_gang or queue_message,
         bool(of_gang),
+        _by_owner(reserved, table.names),
     )
+
+
+def _by_owner(reserved: dict[Reservation, list[int]], names: list[str]) -> tuple[ReservedRoom, ...]:
+    """A gang may have a reservation for each of its pods."""
+    rooms: dict[str, ReservedRoom] = {}
+    for each, rows in reserved.items():
+        end = format_time(each.end) if each.end < math.inf else None
+        room = ReservedRoom(repr(each.job.obj), each.kind.name.lower(), each.description, end, [])
+        nodes = rooms.setdefault(room.reason, room).nodes
+        nodes += [names[row] for row in rows if names[row] not in nodes[-1:]]
+    return tuple(rooms.values())

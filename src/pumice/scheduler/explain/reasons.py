@@ -1,4 +1,4 @@
-"""Why each turn that failed is waiting, as its pods are told.
+"""Why each unit that failed is waiting, as its pods are told.
 
 Autoscalers add nodes for pods that lack nodes. So a pod is said to lack them only if its limits have room for it after
 all that wait before it: more nodes would not start the rest.
@@ -25,18 +25,20 @@ from pumice.scheduler.scheduler import Scheduler
 
 
 class Reason(NamedTuple):
+    """Why a unit waits."""
+
     kind: str  # "nodes", "queue" or "error"
     message: str
     short_form: str = ""  # for a gang's group, if it has one of its own
 
 
 class Reasons:
-    """The answers for one report."""
+    """The reasons of all blocked units, worked out once for each report."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._of_bucket: dict[Bucket, Reason] = {}
-        self._beyond: dict[str, Reason] = {}  # by the UID of a turn's pod
+        self._beyond: dict[str, Reason] = {}  # by the UID of a unit's pod
 
     def unreported_units(self) -> list[QueuedUnit]:
         backlog = self._scheduler.backlog
@@ -65,7 +67,7 @@ class Reasons:
         reservations = self._scheduler.cluster.reservations
         holds = *reservations.node_holds, reservations.quota_holds.get(unit.job.queue)
         if any(hold and hold.owner == unit.owner for hold in holds):
-            return self._find(unit)  # what is held for it keeps the rest of its line out
+            return self._find(unit)  # what is held for it keeps the rest of its bucket out
         if unit.bucket not in self._of_bucket:
             self._of_bucket[unit.bucket] = self._find(unit)
         return self._of_bucket[unit.bucket]

@@ -99,7 +99,7 @@ def _telling_amount(pod_class: PodClass, amounts: Amounts, count: int) -> tuple[
 
 
 def _why_nowhere(pod_class: PodClass) -> str:
-    """What is wrong, if it is nothing that free room would mend."""
+    """What is wrong, if it is nothing that free room would fix."""
     table, is_open = pod_class.framework.cluster.nodes, pod_class.framework.static_fit(pod_class)
     if not table.count:
         return "there are no nodes"

@@ -76,7 +76,7 @@ class Capacity:
         self._within = WithinDomain(cluster)
 
     def confine(self, pod_class: PodClass, domain: Domain) -> PodClass:
-        """The same needs, of which being inside a domain is one."""
+        """The same pod class, confined to the nodes of a domain."""
         if not domain.name:
             return pod_class
         key = pod_class, domain

@@ -17,7 +17,7 @@ from pumice.scheduler.placement.nodes import NodePicker
 
 
 class Domains:
-    """The choices of one gang in one turn."""
+    """The network domains that one gang may use in one attempt."""
 
     def __init__(self, picker: NodePicker, gang: Gang) -> None:
         assert gang.layout is not None

@@ -90,7 +90,7 @@ def _gather_in(
 
 
 def _assign_in(domain: Domain, picker: NodePicker, gang: Gang, pod_set: PodSet, place: Place) -> bool:
-    """Every filter still has its say on each seat that is found."""
+    """Each assignment that the search finds must still pass every filter."""
     assignments, room, left = find_assignments(picker, pod_set, domain), picker.cluster.shared(Capacity), pod_set.least
     with picker.cluster.trial() as trial:
         for pod, row in assignments:

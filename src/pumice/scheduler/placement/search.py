@@ -43,6 +43,8 @@ Resources = dict[str | Term, int]
 
 
 class _Class(NamedTuple):
+    """Pods that ask for the same, and are interchangeable."""
+
     pods: list[Pod]
     role: str
     amounts: Resources
@@ -161,6 +163,8 @@ def _free(picker: NodePicker, classes: list[_Class], pod_set: PodSet, row: int) 
 
 
 class _Backtracking:
+    """A depth-first search for how many pods of each class go on each node."""
+
     def __init__(self, classes: list[_Class], pod_set: PodSet, rows: list[int], free: list[Resources]) -> None:
         self._classes = classes
         self._pod_set = pod_set

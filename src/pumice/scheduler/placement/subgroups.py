@@ -1,6 +1,6 @@
 """Placing the pods of a gang that has a network topology or subgroups.
 
-A domain is chosen for the job, and inside it one for each subgroup. A turn places the gang's minimum; once that is
+A domain is chosen for the job, and inside it one for each subgroup. One unit places the gang's minimum; once that is
 met, one more subgroup or one more pod.
 """
 

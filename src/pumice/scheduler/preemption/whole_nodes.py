@@ -12,6 +12,7 @@ from pumice.api.pod import Pod
 from pumice.cluster.changes import NEVER
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask
+from pumice.cluster.end_times import EndTimes
 from pumice.cluster.gangs import Placement
 from pumice.cluster.network import Domain
 from pumice.cluster.nodes import Nodes
@@ -44,10 +45,10 @@ def _reserve_in(domain: Domain | None, picker: NodePicker, unit: PendingUnit) ->
     cluster, gang, pods = picker.cluster, unit.gang, unit.pods
     for order in orders_to_try(cluster, pods):
         with cluster.trial() as trial:
-            sites = _Sites(picker, unit, domain)
+            choices = _NodeChoices(picker, unit, domain)
 
-            def place(pod: Pod, pod_class: PodClass, sites: _Sites = sites) -> Placement | None:
-                if placement := sites.take(pod, pod_class):
+            def place(pod: Pod, pod_class: PodClass, choices: _NodeChoices = choices) -> Placement | None:
+                if placement := choices.take(pod, pod_class):
                     trial.place(placement)
                 return placement
 
@@ -86,7 +87,7 @@ def _domains_to_try(picker: NodePicker, unit: PendingUnit) -> list[Domain | None
 
 
 class _Unreserved:
-    """The nodes on which nothing is promised."""
+    """The nodes on which nothing is reserved."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._table, self._reservations = cluster.nodes, cluster.reservations
@@ -106,7 +107,9 @@ class _Unreserved:
         return self._mask
 
 
-class _Sites:
+class _NodeChoices:
+    """The nodes that one attempt has chosen for the pods of a unit."""
+
     def __init__(self, picker: NodePicker, unit: PendingUnit, domain: Domain | None) -> None:
         self._picker, self._cluster, self._unit = picker, picker.cluster, unit
         self._domain = domain
@@ -162,14 +165,16 @@ class _Sites:
         return nearest
 
     def _fits_once_empty(self, pod: Pod, row: int) -> bool:
-        """A DaemonSet's pods never end, and nor do those of a gang that is waiting for the rest."""
+        """Of the pods that are worth waiting for. Those of its own gang wait for it, so they stay."""
         framework = self._picker.framework(pod)
         pod_class, own = framework.pod_class(pod), self._unit.gang if self._own else None
         if not framework.static_fit(pod_class)[row]:
             return False
+        is_awaited, arrival = self._cluster.shared(EndTimes).is_awaited, self._unit.job.obj.created
+        residents = [each for uid, each in self._cluster.placements.on_row[row].items() if is_awaited(uid, arrival)]
         with self._cluster.trial() as trial:
-            for resident in list(self._cluster.placements.on_row[row].values()):
-                if not resident.pod.is_daemon and (own is None or resident.gang is not own):
+            for resident in residents:
+                if own is None or resident.gang is not own:
                     trial.remove(resident)
             return framework.fits_locally(pod_class, row)
 
