@@ -83,11 +83,11 @@ def test_credentials_that_are_read_again_stay_the_same_object_until_they_change(
     token = tmp_path / "token"
     source = credentials.Credentials(Endpoint(Server(), User(token_file=str(token)), "default", "test"))
 
-    async def proof_of(text):
+    async def auth_for(text):
         token.write_text(text)
         return await source.current()
 
-    first, again, rotated = (asyncio.run(proof_of(text)) for text in ("a", "a", "b"))
+    first, again, rotated = (asyncio.run(auth_for(text)) for text in ("a", "a", "b"))
 
     assert first is again
     assert rotated.headers == (("Authorization", "Bearer b"),)

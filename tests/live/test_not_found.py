@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from pumice.api.kinds import QUEUE
-from pumice.live.kube import informer as mirror
+from pumice.live.kube import informer
 from pumice.live.kube.client import Client
 from pumice.live.kube.kubeconfig import find_endpoint
 from pumice.live.permissions import Detail
@@ -81,7 +81,7 @@ def test_a_kind_that_had_objects_goes_only_after_discovery_has_long_left_it_out(
 
     async def follow():
         async with Client(find_endpoint(str(pumice_kubeconfig))) as client:
-            queues = mirror.Informer(client, QUEUE, Detail.FIELDS, lambda *_: None, lambda: None)
+            queues = informer.Informer(client, QUEUE, Detail.FIELDS, lambda *_: None, lambda: None)
             following = asyncio.create_task(queues.follow())
             await asyncio.to_thread(eventually, lambda: queues.is_current)
             proxy.faults = NO_QUEUES
@@ -93,7 +93,7 @@ def test_a_kind_that_had_objects_goes_only_after_discovery_has_long_left_it_out(
             await asyncio.to_thread(eventually, lambda: proxy.injected["not_found"] >= seen + 2)
             assert (list(queues.objects), queues.is_current) == (["small"], False)
 
-            monkeypatch.setattr(mirror, "_DOUBT_SECONDS", 0)
+            monkeypatch.setattr(informer, "_DOUBT_SECONDS", 0)
             await asyncio.to_thread(eventually, lambda: queues.is_current)
             assert not queues.objects
             following.cancel()

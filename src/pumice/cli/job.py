@@ -142,11 +142,11 @@ def list_jobs(
 @connection.flags
 def describe(name: str, namespace: str | None, output: str, kubeconfig: str | None, context: str | None) -> None:
     """Show a Job's tasks, pods and events, and why it waits."""
-    from pumice.live.commands import job_dossier
+    from pumice.live.commands import describe_job
     from pumice.report.jobs import job_text
 
     dossier = connection.talk(
-        kubeconfig, context, lambda client: job_dossier(client, *_locate(client, namespace, name))
+        kubeconfig, context, lambda client: describe_job(client, *_locate(client, namespace, name))
     )
     if output != "table":
         printing.document(dossier, output)

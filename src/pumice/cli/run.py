@@ -150,16 +150,16 @@ def run(
         metrics_name_workloads=metrics_name_workloads,
     )
     log_to_standard_error(as_json=as_json, verbose=verbose)
-    onlooker = None
+    observer = None
     if dashboard:
         from pumice.report.html.dashboard import Dashboard
 
-        onlooker = Dashboard(*dashboard, hosts, endpoint.server.server.rpartition("@")[2])
+        observer = Dashboard(*dashboard, hosts, endpoint.server.server.rpartition("@")[2])
 
     async def until_signalled() -> None:
         stop = asyncio.Event()
         connection.on_stop_signal(stop.set)
-        await serve(endpoint, settings, stop, onlooker)
+        await serve(endpoint, settings, stop, observer)
 
     try:
         asyncio.run(until_signalled())

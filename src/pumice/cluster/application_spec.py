@@ -25,12 +25,12 @@ class Role(NamedTuple):
 
 
 class ApplicationSpec(Struct, frozen=True, eq=False, kw_only=True):
-    """What an application was taken in on."""
+    """The settings that an application's first pod gave it."""
 
     refusal: Refusal | None = None
     roles: tuple[Role, ...] = ()
     role_key: str = ""  # the annotation in which a pod names its role
     timeout: float = 0  # for which room is held, from when the first member could be placed
     on_timeout: Refusal | None = None  # if not all could be by then; with none, its pods go singly
-    patience: int = 0  # it rests once so many of its pods have found no node; 0 for never
+    patience: int = 0  # it backs off once so many of its pods have found no node; 0 for never
     rest_seconds: float = 0

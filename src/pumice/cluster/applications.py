@@ -13,8 +13,8 @@ class ApplicationRules(ABC):
     """Decides, in place of groups and Volcano's annotations, which gang a pod is in and what it is charged to."""
 
     def __init__(self) -> None:
-        self.changed: dict[Gang, bool] = {}  # for the scheduler to review; True if its job or terms are new
-        self.doubts: list[tuple[Pod, str]] = []  # for the scheduler to announce, each on a pod that it bears on
+        self.changed: dict[Gang, bool] = {}  # for the scheduler to review; True if its job or spec is new
+        self.doubts: list[tuple[Pod, str]] = []  # warnings, for the scheduler to record as Events on those pods
 
     def note(self, gang: Gang, *, is_new: bool = False) -> None:
         self.changed[gang] = self.changed.get(gang, False) or is_new

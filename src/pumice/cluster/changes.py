@@ -50,7 +50,7 @@ Caches = WeakSet[Cache]
 
 
 class Log(Generic[T]):
-    """The most recent changes of one sort. A follower that has fallen off its start rebuilds itself."""
+    """The most recent changes of one sort. A reader that is further behind than it reaches rebuilds its state."""
 
     __slots__ = ("__weakref__", "end", "entries")
 
@@ -68,11 +68,11 @@ class Log(Generic[T]):
         return self.entries[start:] if start >= 0 else None
 
     def clear(self) -> None:
-        """Keeps only the last entry, which a follower that is one behind reads without asking."""
+        """Keeps only the last entry, which a reader that is one behind reads without asking."""
         del self.entries[:-1]
 
     def trim(self, rebuild_cost: int) -> None:
-        """Keeps enough that rebuilding a follower, at a cost of so many entries, stays rare."""
+        """Keeps enough that rebuilding a reader, at a cost of so many entries, stays rare."""
         kept = max(_KEPT_ENTRIES, rebuild_cost // 8)
         if len(self.entries) > 2 * kept:
             del self.entries[:-kept]
@@ -90,7 +90,7 @@ class Changes:
     accounts: set[Account] = field(default_factory=set)  # those that were given something back
     queue_tree: bool = False  # its shape or its settings
     demand: bool = False  # what queues ask for, since this `round` began
-    round: int = 0  # advances between turns, whenever what queues deserve may have changed
+    round: int = 0  # advances between attempts, whenever what queues deserve may have changed
     generation: int = 0  # advances, in trials too, whenever a plugin might ask something else of an unchanged pod
 
     def touch(self, row: int, changed: int) -> None:

@@ -11,28 +11,26 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from pumice.api.effects import Evict
-from pumice.api.kinds import ALL, HYPER_NODE, NAMESPACE, POD, POD_GROUP, PRIORITY_CLASS, QUEUE_POLICY, RESOURCE_QUOTA
+from pumice.api.kinds import ALL, HYPER_NODE, NAMESPACE, POD, PRIORITY_CLASS, QUEUE_POLICY, RESOURCE_QUOTA
 from pumice.api.memos import clear_memos
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod, same_template
 from pumice.api.pod_group import PodGroup
 from pumice.api.quantity import Amounts
-from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION, own_queue
-from pumice.api.queue_choice import queue_for
+from pumice.api.queue import own_queue
 from pumice.api.store import Store
 from pumice.cluster.applications import ApplicationRules
 from pumice.cluster.changes import Caches, Changes, Log, Reads
 from pumice.cluster.gangs import Allocation, Gang, GangKey, Minimum, Placement, gang_key
+from pumice.cluster.job_resolver import JobResolver
 from pumice.cluster.jobs import Job
 from pumice.cluster.network import Network
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.other_pools import OtherPools, is_in_a_queue
 from pumice.cluster.placements import Placements, Trial, with_usage
-from pumice.cluster.priorities import GroupPriorities
-from pumice.cluster.protection import ProtectedWork
-from pumice.cluster.queue_access import BarredQueue, QueueAccess
-from pumice.cluster.queues import Queue, QueueTree, post
+from pumice.cluster.queue_access import BarredQueue
+from pumice.cluster.queues import QueueTree, post
 from pumice.cluster.totals import Totals
 from pumice.cluster.useful_nodes import UsefulNodes
 
@@ -46,7 +44,9 @@ _FEWEST_DEPARTURES = 200
 
 
 class Cluster:
-    """Every pod that has not ended is placed, or waits, or is another scheduler's to place.
+    """The nodes, queues, gangs and placements, as the scheduler sees them.
+
+    Every pod that has not ended is placed, or waits, or is another scheduler's to place.
 
     A pod is placed from the moment that it is given a node, while its binding may still be on its way. It counts as
     terminating from the moment that it is chosen as a victim. Other schedulers' pods take room, but have no job.
@@ -73,28 +73,24 @@ class Cluster:
         self.totals = Totals(self.nodes, self._useful_nodes)
         self.queues = QueueTree(self.totals.allocatable, self.totals.stranded)
         self.must_reassign = False  # whether jobs may belong in other queues than they are in
-        self._access = QueueAccess(store, self.queues)
+        self.jobs = JobResolver(store, self.queues)
         self._moved_namespaces: set[str] = set()  # those whose own queue has changed since `reassign`
         self.other_pools = OtherPools(self.changes) if is_one_pool else None
         self.reservations = self.placements.reservations
         self.gangs: dict[GangKey, Gang] = {}
-        self.priorities = GroupPriorities(store)
-        self.protected = ProtectedWork(self.queues)
         self.applications: ApplicationRules | None = None
         self.placeholders: dict[str, Pod] = {}  # by key: pods that hold room for real ones, and exist only here
         self.waiting: dict[str, tuple[Job, Gang | None]] = {}  # by UID
-        self.holders: dict[str, Callable[[Pod], Allocation | None]] = {}  # by plugin: what a bound pod was granted
+        self.holders: dict[str, Callable[[Pod], Allocation | None]] = {}  # by plugin: a bound pod's allocation
         self.claimants: dict[str, dict[str, Pod]] = {}  # by a ResourceClaim's key and UID: waiting pods that name it
         self.volume_watchers: list[Callable[[Pod, int], None]] = []  # told as a pod with volumes comes (1) or goes (-1)
         self.parameters: frozenset[str] = frozenset()  # resources that size a share of a device, and that no node has
-        self.expected_usage: Callable[[Pod], Amounts] = (
-            lambda _: ()
-        )  # a waiting pod's likely `Allocation.usage` of cards
+        self.expected_usage: Callable[[Pod], Amounts] = lambda _: ()  # the GPU shares that a waiting pod may take
         self.expected_devices: Callable[[Iterable[Pod]], Amounts] = lambda _: ()  # the least that claims will take
-        self._expected: dict[str, Amounts] = {}  # by UID: what such a pod is in `wanted` for
+        self._expected: dict[str, Amounts] = {}  # by UID: what such a pod adds to its queue's `wanted`
         self._watchers: dict[Kind[Any], list[Callable[[Any, Any], bool | None]]] = {}
         self.watch(HYPER_NODE, self.network.set_hyper_node)
-        self.watch(RESOURCE_QUOTA, self.priorities.quota_changed)
+        self.watch(RESOURCE_QUOTA, self.jobs.priorities.quota_changed)
         self._serves = serves
         self.departures = 0  # how many objects have been deleted
         self._swept_at = self._emptied_at = 0  # in departures
@@ -106,7 +102,10 @@ class Cluster:
         return Trial(self.placements)
 
     def shared(self, make: Callable[[Cluster], T]) -> T:
-        """The one `make(self)` of this cluster: how plugins share an index."""
+        """This cluster's one instance of an index, such as `cluster.shared(Ledger)`, built on first use.
+
+        Each profile has its own plugin objects, and this is how they all see the same devices, volumes or budgets.
+        """
         if make not in self._shared:
             self._shared[make] = make(self)
         made: T = self._shared[make]
@@ -114,7 +113,7 @@ class Cluster:
 
     @property
     def indexes(self) -> Iterable[object]:
-        """All that is `shared`."""
+        """All that `shared` has built so far."""
         return self._shared.values()
 
     def object_log(self, kind: Kind[Any]) -> Log[ObjectChange]:
@@ -125,7 +124,7 @@ class Cluster:
     def watch(self, kind: Kind[Any], watcher: Callable[[Any, Any], bool | None]) -> None:
         """Tells of each change as it comes, for a plugin that works out for itself which rows it touches.
 
-        The watcher may return False to say that no ask is any different.
+        The watcher may return False to say that the change cannot alter what `Plugin.ask` returns for any pod.
         """
         self._watchers.setdefault(kind, []).append(watcher)
 
@@ -159,7 +158,7 @@ class Cluster:
         self._swept_at = self.departures
         jobs = [*(job for job, _ in self.waiting.values()), *(gang.job for gang in self.gangs.values())]
         self.queues.sweep({job.queue for job in jobs if job is not None})
-        self._access.sweep()
+        self.jobs.access.sweep()
         self.nodes.sweep({name for queue in self.queues.by_name.values() for name in queue.wanted})
         self.totals.sweep()
 
@@ -212,6 +211,14 @@ class Cluster:
         key = gang_key(pod) if self.applications is None else self._gang_key(pod, self.applications)
         return None if key is None else self.gangs.get(key)
 
+    def job_of(self, pod: Pod, gang: Gang | None) -> Job:
+        return self.jobs.of_pod(pod, gang)
+
+    def use_applications(self, rules: ApplicationRules) -> None:
+        """Before any pod is seen: these rules decide each pod's gang and job, in place of PodGroups."""
+        self.applications = rules
+        self.jobs.use_applications(rules)
+
     @contextmanager
     def supposing(self, gang: Gang) -> Iterator[None]:
         """Within the block, pods find this gang, and so their queue, though its group may be yet to be made."""
@@ -225,35 +232,6 @@ class Cluster:
                 del self.gangs[gang.key]
             else:
                 self.gangs[gang.key] = real
-
-    def job_of(self, pod: Pod, gang: Gang | None) -> Job:
-        return self.protected.charged(self._plain_job_of(pod, gang), pod, gang)
-
-    def _plain_job_of(self, pod: Pod, gang: Gang | None) -> Job:
-        """A pod with no group, or whose group is missing, is a job of its own."""
-        if gang is not None:
-            if self.applications is not None:
-                return self._if_allowed(self.applications.job_of(pod, gang), pod.namespace)
-            if gang.job is not None:
-                return gang.job
-        return Job(pod, self._queue_for(pod.namespace, pod.annotations.get(QUEUE_ANNOTATION)), pod.priority)
-
-    def job_of_group(self, group: PodGroup, gang: Gang) -> Job:
-        if self.applications is not None and (job := self.applications.job_of_gang(gang)):
-            job = self._if_allowed(job, group.namespace)
-        else:
-            job = Job(group, self._queue_for(group.namespace, group.body.spec.queue), self.priorities.of(group, gang))
-        return self.protected.charged_for_minimum(job, gang)
-
-    def planned_job(self, group: PodGroup, pods: Iterable[Pod]) -> Job:
-        """The job that a group would be with pods that are yet to be made."""
-        gang = Gang((group.kind, group.key))
-        gang.group = group
-        for pod in pods:
-            gang.count_member(pod, 1)
-        job = self.job_of_group(group, gang)
-        self.priorities.forget(gang)
-        return job
 
     def is_waiting(self, pod: Pod) -> bool:
         return (
@@ -297,7 +275,7 @@ class Cluster:
             gang.remember_size(afresh=True)
         if group is None:
             self.departures += 1
-            self.priorities.forget(gang)
+            self.jobs.priorities.forget(gang)
             gang.minimum = Minimum()
             gang.lay_out(None)
         elif gang.group is None or gang.group.body.spec != group.body.spec:
@@ -312,11 +290,7 @@ class Cluster:
     def reconsider(self, gang: Gang) -> bool:
         """Works out a gang's job again. If its queue or priority has changed, moves its pods' charges and says so."""
         old = gang.job
-        if self.applications is not None:
-            job = self.applications.job_of_gang(gang)
-            gang.job = job and self.protected.charged_for_minimum(self._if_allowed(job, job.obj.namespace), gang)
-        else:
-            gang.job = None if gang.group is None else self.job_of_group(gang.group, gang)
+        gang.job = self.jobs.of_gang(gang)
         if (old is None and gang.job is None) or (old is not None and old.is_charged_like(gang.job)):
             return False
         for placement in list(gang.placements.values()):
@@ -333,7 +307,7 @@ class Cluster:
         Returns the gangs whose queue has changed, and the waiting pods that must be taken in again for a new one.
         """
         moved, self._moved_namespaces, self.must_reassign = self._moved_namespaces, set(), False
-        is_for_all = self._access.refresh()
+        is_for_all = self.jobs.access.refresh()
         if not is_for_all and not moved:
             return [], []
         gangs = [gang for gang in list(self.gangs.values()) if self.reconsider(gang)]
@@ -341,7 +315,7 @@ class Cluster:
         for pod in (pod for pod in self.store.of(POD).values() if is_for_all or pod.namespace in moved):
             if (placement := self.placements.by_uid.get(pod.uid)) is not None:
                 self._follow_placement(placement, pod, self.gang_of(pod))
-            elif (filed := self.waiting.get(pod.uid)) and filed[0].queue is not self.job_of(pod, filed[1]).queue:
+            elif (entry := self.waiting.get(pod.uid)) and entry[0].queue is not self.jobs.of_pod(pod, entry[1]).queue:
                 waiting.append(pod)
         self.changes.generation += 1
         return gangs, waiting
@@ -350,7 +324,7 @@ class Cluster:
         """The gangs whose priority a change to a PriorityClass or a ResourceQuota has altered."""
         if kind is PRIORITY_CLASS:
             return list(filter(self.reconsider, self.gangs.values()))
-        doubtful = self.priorities.above_their_pods if kind is RESOURCE_QUOTA else ()
+        doubtful = self.jobs.priorities.above_their_pods if kind is RESOURCE_QUOTA else ()
         nearby = [gang for gang in doubtful if gang.group is not None and gang.group.namespace == changed.namespace]
         return [gang for gang in nearby if self.gangs.get(gang.key) is gang and self.reconsider(gang)]
 
@@ -380,7 +354,7 @@ class Cluster:
             self._start_waiting(new, gang)
         elif old is not None:
             self.reservations.drop(new.uid)
-        if gang is not None and (self.applications is not None or self._depends_on_members(gang)):
+        if gang is not None and (self.applications is not None or self.jobs.depends_on_members(gang)):
             self.reconsider(gang)
         return gang
 
@@ -403,7 +377,7 @@ class Cluster:
         if old.status.ended and (gang := self.gang_of(old)) is not None:  # it may count towards the minimum
             gang.remember_size()
         self._replace(self.placements.by_uid.get(old.uid), None)
-        self.protected.forget(old, self.gang_of(old))
+        self.jobs.protected.forget(old, self.gang_of(old))
         if self.other_pools is not None:
             self._follow_other_pool(self.other_pools, old, holds_room=False)
         self._leave(old)
@@ -411,15 +385,8 @@ class Cluster:
             watcher(old, -1)
         self.reservations.drop(old.uid)
         self._evicted.pop(old.uid, None)
-        if (gang := self.gang_of(old)) is not None and self._depends_on_members(gang):
+        if (gang := self.gang_of(old)) is not None and self.jobs.depends_on_members(gang):
             self.reconsider(gang)
-
-    def _depends_on_members(self, gang: Gang) -> bool:
-        """Whether its job may have changed with a pod. Most Volcano PodGroups say all there is to say themselves."""
-        if gang.key[0] is not POD_GROUP or (job := gang.job) is None:
-            return gang.key[0] is not POD_GROUP
-        is_above_pods = job.priority > max(gang.pod_priorities, default=job.priority)
-        return is_above_pods or gang in self.priorities.above_their_pods or bool(gang.opting_out or job.accounts)
 
     def take_back(self, pod: Pod) -> None:
         """Frees the room of a pod whose binding was refused."""
@@ -452,7 +419,7 @@ class Cluster:
             self.reservations.drop(pod.uid)
 
     def _start_waiting(self, pod: Pod, gang: Gang | None) -> None:
-        job = self.job_of(pod, gang)
+        job = self.jobs.of_pod(pod, gang)
         self.waiting[pod.uid] = job, gang
         amounts = pod.spec.requests.amounts
         if usage := self.expected_usage(pod):
@@ -498,32 +465,14 @@ class Cluster:
         if self.applications is not None and pod.uid not in gang.placeholders and self.serves(pod):
             self.applications.count_member(pod, gang, sign)
 
-    def _queue_for(self, namespace: str, named: str | None) -> Queue:
-        queue = self.queues.get(queue_for(self.store, namespace, named))
-        return (self._access.allowed and self._access.barred(queue, namespace)) or queue
-
-    def _if_allowed(self, job: Job, namespace: str) -> Job:
-        barred = self._access.allowed and self._access.barred(job.queue, namespace)
-        return replace(job, queue=barred) if barred else job
-
-    def _charged_job(self, pod: Pod, gang: Gang | None) -> Job:
-        """A pod may come to run in a queue that it may not use: by naming its node, or by naming the queue afterwards.
-
-        It is then charged as if it named none, so that it neither uses up that queue nor escapes its own.
-        """
-        if self.applications is not None and gang is not None:  # placement rules leave no other queue to charge
-            return self.protected.charged(self.applications.job_of(pod, gang), pod, gang)
-        job = self.job_of(pod, gang)
-        if not isinstance(job.queue, BarredQueue):
-            return job
-        own = self._queue_for(pod.namespace, None)
-        job = Job(job.obj, self.queues.get(DEFAULT_QUEUE) if isinstance(own, BarredQueue) else own, job.priority)
-        return self.protected.charged(job, pod, gang)
-
     def _follow_other_pool(self, pools: OtherPools, pod: Pod, *, holds_room: bool) -> None:
         former, applications = pools.release(pod), self.applications
         if holds_room and not self.serves(pod) and is_in_a_queue(pod):
-            job = applications.enter_from_other_pool(pod) if applications else self._charged_job(pod, self.gang_of(pod))
+            job = (
+                applications.enter_from_other_pool(pod)
+                if applications
+                else self.jobs.of_placed_pod(pod, self.gang_of(pod))
+            )
             if job is not None:
                 pools.charge(pod, job, with_usage(pod.spec.requests.charge, self.expected_usage(pod)))
         if former is not None and applications is not None:
@@ -536,9 +485,9 @@ class Cluster:
             self._replace(current, None)
             return
         row = current.row if current is not None and not pod.node_name else self.nodes.row_for(pod.node_name)
-        job = self._charged_job(pod, gang) if self.serves(pod) else None
+        job = self.jobs.of_placed_pod(pod, gang) if self.serves(pod) else None
         if job is not None and job.accounts and current is not None:
-            job = self.protected.recharged(current, job)
+            job = self.jobs.protected.recharged(current, job)
         if pod.deleted is None and pod.uid in self._evicted:
             pod = replace(pod, deleted=self._evicted[pod.uid])
         if pod.deleted is not None:
@@ -549,7 +498,7 @@ class Cluster:
             current is None
             or (current.row, current.gang, current.allocations) != (row, gang, allocations)
             or (job is not None and not job.is_charged_like(current.job))
-            or _weighs_differently(current.pod, pod)
+            or _affects_scheduling(current.pod, pod)
         ):
             self._replace(current, Placement(pod, row, gang, allocations, job))
 
@@ -586,15 +535,15 @@ class Cluster:
             del self.gangs[gang.key]
 
 
-def _weighs_differently(old: Pod, new: Pod) -> bool:
+def _affects_scheduling(old: Pod, new: Pod) -> bool:
     """Whether a change to a placed pod could alter any answer about another, or about evicting it."""
     return (
         (old.spec is not new.spec and old.spec != new.spec)
         or (old.labels is not new.labels and old.labels != new.labels)
-        or (old.annotations is not new.annotations and _scheduling_notes(old) != _scheduling_notes(new))
+        or (old.annotations is not new.annotations and _scheduling_annotations(old) != _scheduling_annotations(new))
         or (old.deleted is None) != (new.deleted is None)
     )
 
 
-def _scheduling_notes(pod: Pod) -> dict[str, str]:
+def _scheduling_annotations(pod: Pod) -> dict[str, str]:
     return {key: text for key, text in pod.annotations.items() if key.startswith(("volcano.sh/", "scheduling.pumice/"))}

@@ -11,7 +11,7 @@ from pumice.api.patterns import compile_pattern
 from pumice.api.selectors import compile_selector
 
 Labels = Mapping[str, str]
-_Clue = tuple[str, str] | None
+_IndexKey = tuple[str, str] | None
 """A label that whatever matches must have, or its name under an empty key. None if anything might match."""
 
 
@@ -22,9 +22,9 @@ class _Selection:
         self.selected: dict[str, set[str]] = {}  # by HyperNode
         self.selectors_of: defaultdict[str, set[str]] = defaultdict(set)  # the other way round
         self._labels: dict[str, Labels] = {}
-        self._tests: defaultdict[_Clue, dict[str, list[Callable[[str, Labels], object]]]] = defaultdict(dict)
-        self._clues: dict[str, set[_Clue]] = {}  # by HyperNode
-        self._having: dict[str, defaultdict[str, set[str]]] = {}  # by label and value, for the labels that are clues
+        self._tests: defaultdict[_IndexKey, dict[str, list[Callable[[str, Labels], object]]]] = defaultdict(dict)
+        self._index_keys: dict[str, set[_IndexKey]] = {}  # by HyperNode
+        self._having: dict[str, defaultdict[str, set[str]]] = {}  # by label and value, for the indexed labels
 
     def set_object(self, name: str, labels: Labels | None) -> set[str]:
         """Returns the HyperNodes that have gained or lost it."""
@@ -40,8 +40,8 @@ class _Selection:
                 by_value[labels[key]].add(name)
         before, now = self.selectors_of.pop(name, set()), set[str]()
         if labels is not None:
-            for clue in (None, ("", name), *labels.items()):
-                for owner, tests in self._tests.get(clue, {}).items():
+            for index_key in (None, ("", name), *labels.items()):
+                for owner, tests in self._tests.get(index_key, {}).items():
                     if any(test(name, labels) for test in tests):
                         now.add(owner)
                         self.selectors_of[name].add(owner)
@@ -50,29 +50,29 @@ class _Selection:
         return before ^ now
 
     def set_selectors(self, owner: str, selectors: list[MemberSelector]) -> None:
-        for clue in self._clues.pop(owner, ()):
-            del self._tests[clue][owner]
-            if not self._tests[clue]:
-                del self._tests[clue]
+        for index_key in self._index_keys.pop(owner, ()):
+            del self._tests[index_key][owner]
+            if not self._tests[index_key]:
+                del self._tests[index_key]
         for name in self.selected.pop(owner, ()):
             _discard(self.selectors_of, name, owner)
-        if not self.selected or len(self._having) > len(self._tests):  # some must then be no clue any more
+        if not self.selected or len(self._having) > len(self._tests):  # some are then no longer needed
             self._having.clear()
         if not selectors:
             return
         selected = self.selected[owner] = set()
-        for clues, test in map(_compile, selectors):
-            for clue in clues:
-                self._clues.setdefault(owner, set()).add(clue)
-                self._tests[clue].setdefault(owner, []).append(test)
-                selected.update(name for name in self._suspects(clue) if test(name, self._labels[name]))
+        for index_keys, test in map(_compile, selectors):
+            for index_key in index_keys:
+                self._index_keys.setdefault(owner, set()).add(index_key)
+                self._tests[index_key].setdefault(owner, []).append(test)
+                selected.update(name for name in self._suspects(index_key) if test(name, self._labels[name]))
         for name in selected:
             self.selectors_of[name].add(owner)
 
-    def _suspects(self, clue: _Clue) -> Iterable[str]:
-        if clue is None:
+    def _suspects(self, index_key: _IndexKey) -> Iterable[str]:
+        if index_key is None:
             return self._labels
-        key, value = clue
+        key, value = index_key
         if not key:
             return [value] if value in self._labels else []
         if key not in self._having:
@@ -83,19 +83,19 @@ class _Selection:
         return self._having[key].get(value, ())
 
 
-def _compile(selector: MemberSelector) -> tuple[list[_Clue], Callable[[str, Labels], object]]:
+def _compile(selector: MemberSelector) -> tuple[list[_IndexKey], Callable[[str, Labels], object]]:
     if selector.exact_match is not None:
         return [("", selector.exact_match.name)], _always
     if selector.regex_match is not None:
         try:
             search = compile_pattern(selector.regex_match.pattern).search
-        except re.error:  # no webhook has judged it; its controller says so
+        except re.error:  # no webhook has validated it; its controller says so
             return [], _always
         return [None], lambda name, _: search(name)
     compiled = compile_selector(selector.label_match)
     anchor = compiled.anchor()
-    clues: list[_Clue] = [None] if anchor is None else [(anchor.key, value) for value in anchor.values]
-    return clues, lambda _, labels: compiled.matches(labels)
+    index_keys: list[_IndexKey] = [None] if anchor is None else [(anchor.key, value) for value in anchor.values]
+    return index_keys, lambda _, labels: compiled.matches(labels)
 
 
 def _discard(sets: defaultdict[str, set[str]], key: str, member: str) -> None:
@@ -109,7 +109,10 @@ def _always(name: str, labels: Labels) -> bool:
 
 
 class HyperNodeIndex:
-    """A member that does not exist is passed over, and a loop of members is followed once."""
+    """The nodes under each HyperNode.
+
+    A member that does not exist is passed over, and a loop of members is followed once.
+    """
 
     def __init__(self) -> None:
         self.specs: dict[str, HyperNodeSpec] = {}

@@ -11,6 +11,8 @@ from pumice.cluster.queues import JOBS, Account, OverLimit, Queue, UsageView
 
 
 class Job(Struct, frozen=True, eq=False):
+    """A gang or a lone pod, with the queue, accounts and priority that it is charged to."""
+
     obj: Object  # the PodGroup, or the pod
     queue: Queue
     priority: int

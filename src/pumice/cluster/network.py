@@ -117,7 +117,10 @@ def _tiers(domains: Iterable[Domain]) -> list[Tier]:
 
 
 class Network:
-    """Only the domains that a change touches are worked out again, and only when they are next needed."""
+    """The network domains of a cluster's nodes.
+
+    Only the domains that a change touches are worked out again, and only when they are next needed.
+    """
 
     def __init__(self, table: NodeTable) -> None:
         self.version = 0  # advances when any HyperNode's nodes or tier change

@@ -24,7 +24,10 @@ _SPECIAL = frozenset({*PADDING_OF, *PADDING_OF.values()})
 
 
 class NodeTable:
-    """A node keeps its row for life. A row also stands for a node that pods name but that does not exist."""
+    """The nodes, as one row each of numpy columns.
+
+    A node keeps its row for life. A row also stands for a node that pods name but that does not exist.
+    """
 
     def __init__(self, caches: Caches) -> None:
         self.caches = caches

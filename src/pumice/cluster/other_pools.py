@@ -21,7 +21,10 @@ def is_in_a_queue(pod: Pod) -> bool:
 
 
 class OtherPools:
-    """Keeps `Account.elsewhere`. These pods are never victims here, so no trial has to undo it."""
+    """The charges of pods in other processes' node pools.
+
+    Keeps `Account.elsewhere`. These pods are never victims here, so no trial has to undo it.
+    """
 
     def __init__(self, changes: Changes) -> None:
         self._changes = changes

@@ -28,6 +28,8 @@ Change = tuple[Placement, int]
 
 
 class Placements:
+    """The placed pods, by UID and by node, with a log of their changes."""
+
     def __init__(self, table: NodeTable, changes: Changes) -> None:
         self.by_uid: dict[str, Placement] = {}
         self.on_row: defaultdict[int, dict[str, Placement]] = defaultdict(dict)

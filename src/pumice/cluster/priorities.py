@@ -29,7 +29,7 @@ class GroupPriorities:
         self.above_their_pods: dict[Gang, str] = {}  # each with why it is refused, or nothing if it is not
         self._classes = store.of(PRIORITY_CLASS)
         self._quotas: dict[str, dict[str, ResourceQuota]] = {}  # by namespace and name: those scoped by class
-        self._untold: dict[Gang, RecordEvent] = {}
+        self._unsent_events: dict[Gang, RecordEvent] = {}
 
     def quota_changed(self, old: ResourceQuota | None, new: ResourceQuota | None) -> bool:
         """A watcher for `Cluster.watch`."""
@@ -49,20 +49,20 @@ class GroupPriorities:
             return (highest or 0) if stated is None else stated
         refusal = self._refusal(group, gang, stated, highest)
         if not refusal:
-            self._untold.pop(gang, None)
+            self._unsent_events.pop(gang, None)
         elif refusal != self.above_their_pods.get(gang):
             message = f"It ranks as its highest pod, not at priority {stated}: {refusal}."
-            self._untold[gang] = RecordEvent(group, "PriorityNotAllowed", message, warning=True)
+            self._unsent_events[gang] = RecordEvent(group, "PriorityNotAllowed", message, warning=True)
         self.above_their_pods[gang] = refusal
         return highest if refusal else stated
 
     def forget(self, gang: Gang) -> None:
         if self.above_their_pods.pop(gang, None):
-            self._untold.pop(gang, None)
+            self._unsent_events.pop(gang, None)
 
     def take_events(self) -> list[RecordEvent]:
-        untold, self._untold = self._untold, {}
-        return list(untold.values())
+        events, self._unsent_events = self._unsent_events, {}
+        return list(events.values())
 
     def _stated(self, group: PodGroup) -> int | None:
         """None for a group that leaves it to its pods."""

@@ -21,7 +21,7 @@ class ProtectedWork:
         self._too_late: set[str | Gang] = set()  # the UIDs of single pods, and gangs that fall together
 
     def covers(self, pod: Pod, gang: Gang | None) -> bool:
-        """A pod's own word comes before its group's."""
+        """A pod's own annotation overrides its group's."""
         said = says_preemptable(pod)
         if said is None and gang is not None and gang.group is not None:
             said = says_preemptable(gang.group)
@@ -58,7 +58,7 @@ class ProtectedWork:
         return job.charged_as(protected=False)
 
     def forget(self, pod: Pod, gang: Gang | None) -> None:
-        """For a pod that has gone. A gang that starts anew is judged anew."""
+        """For a pod that has gone. A gang that starts anew is checked anew."""
         self._too_late.discard(pod.uid)
         if gang is not None and not gang.placed:
             self._too_late.discard(gang)

@@ -25,34 +25,41 @@ class BarredQueue(Queue):
 
 
 class QueueAccess:
-    """Its answers change only at `refresh`, so that all jobs can be worked out again at that one moment."""
+    """Which namespaces may use which queues.
+
+    Its answers change only at `refresh`, so that all jobs can be worked out again at that one moment.
+    """
 
     def __init__(self, store: Store, tree: QueueTree) -> None:
         self.allowed: dict[str, frozenset[str]] = {}  # by policy: the namespaces
         self._objects = queue_tree.QueueTree(store.of(QUEUE))
         self._policies = store.of(QUEUE_POLICY)
         self._tree = tree
-        self._binding: dict[str, tuple[str, ...]] = {}  # by queue: the policies that bind it, nearest first
+        self._policies_by_queue: dict[str, tuple[str, ...]] = {}  # by queue: the policies that bind it, nearest first
         self._barred: WeakValueDictionary[tuple[str, str], BarredQueue] = WeakValueDictionary()
 
     def refresh(self) -> bool:
         """Takes in the policies and the tree as they now are. Tells whether an answer may have changed."""
-        before = self.allowed, self._binding
+        before = self.allowed, self._policies_by_queue
         specs = ((name, policy.body.spec) for name, policy in self._policies.items())
         self.allowed = {name: spec.namespaces for name, spec in specs if spec.namespaces is not None}
         queues = self._tree.by_name
-        self._binding = {name: self._policies_of(queues[name]) for name in self._binding if name in queues}
-        return before != (self.allowed, self._binding)
+        self._policies_by_queue = {
+            name: self._policies_of(queues[name]) for name in self._policies_by_queue if name in queues
+        }
+        return before != (self.allowed, self._policies_by_queue)
 
     def sweep(self) -> None:
-        self._binding = {name: found for name, found in self._binding.items() if name in self._tree.by_name}
+        self._policies_by_queue = {
+            name: found for name, found in self._policies_by_queue.items() if name in self._tree.by_name
+        }
 
     def barred(self, queue: Queue, namespace: str) -> BarredQueue | None:
         """What stands for the queue, if the namespace may not use it."""
         if not queue.name:  # that of an application which no rule could place
             return None
-        if (policies := self._binding.get(queue.name)) is None:
-            policies = self._binding[queue.name] = self._policies_of(queue)
+        if (policies := self._policies_by_queue.get(queue.name)) is None:
+            policies = self._policies_by_queue[queue.name] = self._policies_of(queue)
         for policy in policies:
             if namespace not in self.allowed[policy]:
                 key = queue.name, policy

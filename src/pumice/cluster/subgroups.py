@@ -14,7 +14,10 @@ Subgroup = tuple[int, tuple[str, ...]]
 
 
 class GangLayout:
-    """It follows its gang's members, so where they are needs no other record than the pods themselves."""
+    """A gang's subgroups and topology constraints, and how far its placed pods meet them.
+
+    It follows its gang's members, so where they are needs no other record than the pods themselves.
+    """
 
     def __init__(self, spec: PodGroupSpec) -> None:
         self.topology = spec.network_topology
@@ -29,7 +32,7 @@ class GangLayout:
             tuple([(each.sub_group_size, each.min_sub_groups, each.network_topology) for each in self.policies]),
         )
         self.rows: dict[Subgroup | None, dict[int, int]] = {}  # how many pods each has on a row; None: the whole gang
-        self._standing: Counter[Subgroup] = Counter()
+        self._ready_counts: Counter[Subgroup] = Counter()
         self._complete = [0] * len(self.policies)
 
     @property
@@ -55,7 +58,9 @@ class GangLayout:
 
     def lacks(self, subgroup: Subgroup | None) -> int:
         """How many more of a subgroup's pods must be placed together."""
-        return 0 if subgroup is None else max(0, self.policies[subgroup[0]].sub_group_size - self._standing[subgroup])
+        return (
+            0 if subgroup is None else max(0, self.policies[subgroup[0]].sub_group_size - self._ready_counts[subgroup])
+        )
 
     def lacks_subgroups(self, policy: int) -> int:
         return max(0, self.policies[policy].min_sub_groups - self._complete[policy])
@@ -84,7 +89,7 @@ class GangLayout:
         return [
             each
             for each, members in self.by_subgroup(pods).items()
-            if each and 0 <= self._standing[each] - self.policies[each[0]].sub_group_size < len(members)
+            if each and 0 <= self._ready_counts[each] - self.policies[each[0]].sub_group_size < len(members)
         ]
 
     def falls_with(self, pod: Pod) -> tuple[int, bool]:
@@ -98,9 +103,9 @@ class GangLayout:
         """Counts members in or out: placed ones, or with no row those that have succeeded."""
         subgroup = self.subgroup_of(labels)
         if subgroup is not None:
-            before, size = self._standing.pop(subgroup, 0), self.policies[subgroup[0]].sub_group_size
+            before, size = self._ready_counts.pop(subgroup, 0), self.policies[subgroup[0]].sub_group_size
             if before + amount:
-                self._standing[subgroup] = before + amount
+                self._ready_counts[subgroup] = before + amount
             self._complete[subgroup[0]] += (before + amount >= size) - (before >= size)
         if row is not None:
             for key in (None,) if subgroup is None else (None, subgroup):

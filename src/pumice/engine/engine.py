@@ -43,7 +43,9 @@ _OWNER_KINDS = frozenset(OWNER_KINDS.values())
 
 
 class Engine:
-    """A driver feeds it what the API server says, calls `run` while it is `busy`, and makes the writes that it returns.
+    """The scheduler and the controllers, with no I/O: changes go in, and writes come out.
+
+    A driver feeds it what the API server says, calls `run` while it is `busy`, and makes the writes that it returns.
 
     It schedules the pods with a scheduler name in `serves`; all of them if that is None. `stand_ins` run beside the
     controllers. Calls to extenders are effects, unless there is a `call` to make them on the spot. A driver that may
@@ -198,7 +200,7 @@ class Engine:
             return explain_pod(self.scheduler, pod)
 
     def explain_group(self, group: PodGroup, planned: Sequence[Pod] = ()) -> GroupExplanation:
-        """Judges a group, which need not exist yet, with its waiting pods and any that are `planned`."""
+        """Explains a group, which need not exist yet, with its waiting pods and any that are `planned`."""
         with self.supposing(group, planned) as gang, self._explaining([*gang.waiting.values(), *planned], None):
             return explain_gang_with_victims(self.scheduler, gang, planned)
 
@@ -210,8 +212,8 @@ class Engine:
             gang = Gang((group.kind, group.key))
             gang.group, gang.minimum = group, Minimum.of(group)
             gang.lay_out(group)
-            is_plain = self.cluster.applications is None  # an application's job is kept under this very gang
-            gang.job = self.cluster.planned_job(group, planned) if is_plain else self.cluster.job_of_group(group, gang)
+            jobs = self.cluster.jobs  # an application's job is kept under this very gang, so it cannot be planned
+            gang.job = jobs.of_group(group, gang) if jobs.applications else jobs.of_planned_group(group, planned)
         with self._explaining([], None), self.cluster.supposing(gang):
             yield gang
 

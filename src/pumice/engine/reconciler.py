@@ -1,7 +1,7 @@
 """Runs the controllers: which keys are due, which have writes under way, and which must back off.
 
-A key rests until each of its writes has ended. A controller that ran before the store showed them would make the same
-pod again, or count one failure twice.
+A key is not run again until each of its writes has ended. A controller that ran before the store showed them would
+make the same pod again, or count one failure twice.
 """
 
 from __future__ import annotations
@@ -26,9 +26,8 @@ from pumice.framework.writes import Write, Writes, is_outdated, ref_of
 _KEYS_PER_WRITE = 10  # under a limit, keys that have nothing to write count too, for a little
 _ANY_FAILURE = frozenset(Failure)
 
-_Sort = tuple[
-    type[Create] | type[Patch] | type[Delete], Kind[Any]
-]  # writes that tend to fail together, such as creations of pods
+_WriteType = tuple[type[Create] | type[Patch] | type[Delete], Kind[Any]]
+"""Writes that tend to fail together, such as creations of pods."""
 
 
 class _Item(NamedTuple):
@@ -40,7 +39,7 @@ class _Item(NamedTuple):
 
 @dataclass(slots=True)
 class _Backoff:
-    """The latest failure of one sort of write."""
+    """The latest failure of one type of write."""
 
     write: Write
     attempts: int
@@ -54,7 +53,7 @@ class _Work:
     writes: int = 0
     is_dirty: bool = False
     wake_at: float | None = None  # set as a timer once the writes have ended
-    backoffs: dict[_Sort, _Backoff] = field(default_factory=dict)
+    backoffs: dict[_WriteType, _Backoff] = field(default_factory=dict)
     awaits: Sequence[Ref] = ()
 
 
@@ -151,15 +150,15 @@ class Reconciler:
         return len(plan.effects)
 
     def _write_ended(self, item: _Item, write: Write) -> None:
-        work, sort = self._work[item], (type(write.effect), write.ref[0])
-        last = work.backoffs.get(sort)
+        work, write_type = self._work[item], (type(write.effect), write.ref[0])
+        last = work.backoffs.get(write_type)
         work.is_dirty |= write.failure is not None or write.is_overdue
         if write.failure is not None:
             if last is None or last.until <= write.failed_at:  # a batch that fails together is one attempt
                 attempts = 1 + (last.attempts if last and last.write.failure is write.failure else 0)
-                work.backoffs[sort] = _Backoff(write, attempts, write.failed_at + backoff_seconds(attempts))
+                work.backoffs[write_type] = _Backoff(write, attempts, write.failed_at + backoff_seconds(attempts))
         elif last is not None and last.until <= self._now:
-            del work.backoffs[sort]
+            del work.backoffs[write_type]
         work.writes -= 1
         if work.writes:
             return
@@ -170,19 +169,19 @@ class Reconciler:
             del self._work[item]
 
     def _held_back(self, plan: Plan, work: _Work, now: float) -> Plan:
-        """The plan, less the sorts of write that are backing off. One write of each is let through to try again."""
+        """The plan, less the types of write that are backing off. One write of each is let through to try again."""
         effects: list[Effect] = []
-        held: dict[_Sort, list[Effect]] = {}
+        held: dict[_WriteType, list[Effect]] = {}
         for effect in plan.effects:
-            sort = (type(effect), ref_of(effect)[0]) if isinstance(effect, Create | Patch | Delete) else None
-            if sort and sort in work.backoffs and not self._is_outdated(work.backoffs[sort].write):
-                held.setdefault(sort, []).append(effect)
+            write_type = (type(effect), ref_of(effect)[0]) if isinstance(effect, Create | Patch | Delete) else None
+            if write_type and write_type in work.backoffs and not self._is_outdated(work.backoffs[write_type].write):
+                held.setdefault(write_type, []).append(effect)
             else:
                 effects.append(effect)
-        work.backoffs = {sort: work.backoffs[sort] for sort in held}
+        work.backoffs = {write_type: work.backoffs[write_type] for write_type in held}
         wake_at = plan.wake_at
-        for sort, waiting in held.items():
-            backoff = work.backoffs[sort]
+        for write_type, waiting in held.items():
+            backoff = work.backoffs[write_type]
             if backoff.until <= now:
                 # They take turns, so that one that can never succeed does not hold up the rest.
                 effects.append(waiting[(backoff.attempts - 1) % len(waiting)])

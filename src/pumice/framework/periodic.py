@@ -26,6 +26,8 @@ class EvictionRound(ABC):
 
 
 class Periodic(Rule, ABC):
+    """A plugin that acts as time passes."""
+
     @abstractmethod
     def advance(self, now: float) -> None:
         """Called before each cycle."""
@@ -37,7 +39,7 @@ class Periodic(Rule, ABC):
 
 
 class PeriodicEvictor(Periodic):
-    """A routine that evicts, in rounds."""
+    """A periodic plugin that evicts, in rounds."""
 
     reason: ClassVar[str]  # as events give it
     period_seconds: float  # the least time between two rounds

@@ -1,7 +1,9 @@
 """What a plugin is.
 
-A plugin sees a pod once, in `ask`, and from then on only what it asked. The ask is the key under which its answers
-are cached, so a key cannot miss a field; `reads` and `kinds` say which changes make them stale, and wake a pod.
+A plugin sees a pod once, in `ask`, which returns the little that the plugin needs of it: its tolerations, say. That
+value is called the ask. Every other method is given the ask and never the pod, so pods with equal asks can share cached
+answers, and the cache key cannot miss a field. `reads` and `kinds` say which changes make those answers stale, and
+should have a waiting pod tried again.
 """
 
 from __future__ import annotations
@@ -36,10 +38,12 @@ class Shortcut(Protocol):
 
 
 class Plugin(ABC, Generic[Ask]):
+    """What filters and scorers have in common."""
+
     name: ClassVar[str]
     reads: ClassVar[Reads]
     kinds: tuple[Kind[Any], ...] = ()  # other objects that its asks or answers depend on
-    by_template: ClassVar[bool] = False  # a promise that `ask` is the same for pods that `same_template` pairs
+    by_template: ClassVar[bool] = False  # whether `ask` is the same for pods that `same_template` pairs
 
     def __init__(self, cluster: Cluster, args: Any = None) -> None:
         self.cluster = cluster
@@ -50,7 +54,9 @@ class Plugin(ABC, Generic[Ask]):
 
 
 class Filter(Plugin[Ask]):
-    is_allocator: ClassVar[bool] = False  # it is a `Allocator`; isinstance is slow for abstract classes
+    """A plugin that says which nodes a pod cannot go to, and why."""
+
+    is_allocator: ClassVar[bool] = False  # it is an `Allocator`; isinstance is slow for abstract classes
 
     @abstractmethod
     def reject(self, ask: Ask, nodes: Nodes) -> dict[str, Mask]:
@@ -61,7 +67,7 @@ class Filter(Plugin[Ask]):
         return None
 
     def narrow(self, ask: Ask) -> frozenset[str] | None:
-        """The names of the only nodes that are worth judging. `reject` must reject the others too."""
+        """The names of the only nodes that are worth filtering. `reject` must reject the others too."""
         return None
 
     def amounts(self, ask: Ask) -> Amounts:
@@ -90,12 +96,10 @@ class Filter(Plugin[Ask]):
 
 
 class Allocator(Filter[Ask]):
-    """A filter that hands something out. Its ledger is a `PlacementIndex` of the placements' grants."""
+    """A filter that also allocates devices or volumes. It counts what is taken in a `PlacementIndex`."""
 
     is_allocator = True
-    staged: ClassVar[type[Allocation] | None] = (
-        None  # grants of exactly this class take the steps below before a binding
-    )
+    staged: ClassVar[type[Allocation] | None] = None  # those of exactly this class go through `prepare` and so on
     takes_turns: ClassVar[bool] = False  # and are handed over to a node one at a time
 
     @abstractmethod
@@ -119,7 +123,7 @@ class Allocator(Filter[Ask]):
         return []
 
     def tidy(self, pod: Pod) -> Patch | None:
-        """For a pod that is not bound or has ended: the removal of what an earlier grant has left on it."""
+        """For a pod that is not bound or has ended: the removal of what an earlier allocation has left on it."""
         return None
 
     def prepare(self, allocation: Any, binding: Binding) -> Step:

@@ -34,6 +34,8 @@ class DomainChoice:
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
+    """A compiled configuration: which plugins and features are on, with their settings."""
+
     default_profile: Profile  # for a pod whose scheduler name has none of its own
     profiles: Mapping[str, Profile] = field(default_factory=dict)
     shares: PluginConfig[Shares]
@@ -48,9 +50,7 @@ class Policy:
     half_life: float | None = None  # if given, a queue's past use lowers its rank, and fades by half in so many seconds
     periodics: tuple[PluginConfig[Periodic], ...] = ()
     load_source: LoadSource | None = None
-    over_quota_rule: PluginConfig[PreemptionRule] | None = (
-        None  # who may be evicted from a queue that holds more than its limit
-    )
+    over_quota_rule: PluginConfig[PreemptionRule] | None = None  # who may be evicted from a queue above its limit
     placeholders: bool = False  # room is held for the task groups of applications
     defines_queues: bool = False  # the tree comes from the configuration, and no Queue object is needed
     scheduler_names: tuple[str, ...] = ()  # served by default, besides pumice's own

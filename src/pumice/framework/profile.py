@@ -24,7 +24,7 @@ class PluginConfig(Generic[PluginT_co]):
 
 @dataclass(frozen=True)
 class Profile:
-    """How nodes are judged for the pods of one scheduler name."""
+    """The filters and scorers for the pods of one scheduler name."""
 
     filters: tuple[PluginConfig[Filter[Any]], ...]  # in the order in which their reasons are given
     scorers: tuple[PluginConfig[Scorer[Any] | RelativeScorer[Any]], ...]

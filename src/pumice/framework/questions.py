@@ -12,6 +12,7 @@ from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import Filter, Plugin
 
 Question = tuple[Filter[Any], Hashable]
+"""A filter, and what its `ask` returned for a pod."""
 
 
 class Scope(Enum):

@@ -2,9 +2,12 @@
 
 A class's answer is built in three layers, each shared by all the classes that agree on it:
 
-1. The gate: the steady filters. It changes only when a Node object does.
-2. The ranking: the gate, the local filters, and the scores of each node by itself. A placement changes one cell.
-3. The wide filters and the relative scores, which their plugins derive from counts that they keep up to date.
+1. The gate: which nodes pass the steady filters, those that read only the Node, such as taints and node affinity. It
+   changes only when a Node object does. Each filter's own part of it, its veto, is cached too.
+2. The ranking: the gate, the local filters, which also read the node's own pods (free resources, ports), and the scores
+   of each node by itself. A placement changes one cell.
+3. The wide filters, which read pods on other nodes too (pod affinity, spread), and the relative scores. Their plugins
+   work these out each time, from counts that they keep up to date.
 
 A node that does not fit has the value -1, which has every bit set, so layers combine with a bitwise or.
 """
@@ -53,7 +56,7 @@ class _Scorers(NamedTuple):
 
 
 class PodClass:
-    """What the filters asked of a pod. Pods of one class fit the same nodes."""
+    """The pods for which every filter's `ask` returns the same, and which therefore fit the same nodes."""
 
     __slots__ = (
         "allocators",
@@ -80,7 +83,7 @@ class PodClass:
         self.steady, self.local, self.wide = scopes
         self.reads = reads
         self.was_ranked = False
-        self.within: tuple[PodClass, Domain] | None = None  # if these are other needs, confined to a network domain
+        self.within: tuple[PodClass, Domain] | None = None  # if it is another class, confined to a network domain
         self.refusal: tuple[str, str] | None = None  # a plugin that will take no node at all, and why
         self.allocators: tuple[tuple[Allocator[Any], Hashable], ...] = ()
         for plugin, ask in questions:
@@ -122,7 +125,7 @@ class Framework:
         self._all_scorers = _Scorers.of(self.scorers)
         self._remaining_scorers = _Scorers.of([each for each in self.scorers if not isinstance(each[0], overridden)])
         self._was_active = False
-        self._askers = [plugin.ask for plugin in self.filters]
+        self._ask_methods = [plugin.ask for plugin in self.filters]
         scopes = list(Scope)
         self._traits = [(plugin, scopes.index(Scope.of(plugin)), plugin.reads.value) for plugin in self.filters]
         self._ranking_reads = _reads_of(
@@ -130,7 +133,7 @@ class Framework:
         )
         plugins = [*self.filters, *(plugin for plugin, _ in self.scorers)]
         for kind in {kind for plugin in plugins for kind in plugin.kinds}:
-            cluster.object_log(kind)  # from now on a change to one is news
+            cluster.object_log(kind)  # from now on a change to one is logged, and wakes waiting pods
         for allocator in self.filters:
             if isinstance(allocator, Allocator) and type(allocator).holding is not Allocator.holding:
                 cluster.holders.setdefault(allocator.name, allocator.holding)
@@ -148,8 +151,8 @@ class Framework:
         if last is not None and same_template(last[0], pod) and last[1] == generation and not pod.node_name:
             return last[2]
         try:
-            asks = tuple([ask(pod) for ask in self._askers])
-            pod_class = self._pod_class.get(asks) or self._pod_class.put(asks, self._sort_out(asks))
+            asks = tuple([ask(pod) for ask in self._ask_methods])
+            pod_class = self._pod_class.get(asks) or self._pod_class.put(asks, self._new_class(asks))
         except Exception as error:
             blame(error, pod)
             raise
@@ -261,7 +264,7 @@ class Framework:
     def _one(self, row: int) -> Nodes:
         return Nodes(self.cluster.nodes, np.array([row], np.intp))
 
-    def _sort_out(self, asks: tuple[Hashable, ...]) -> PodClass:
+    def _new_class(self, asks: tuple[Hashable, ...]) -> PodClass:
         questions: list[Question] = []
         scopes: list[tuple[Question, ...]] = [(), (), ()]
         all_reads = 0

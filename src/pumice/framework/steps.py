@@ -1,4 +1,4 @@
-"""What a `Allocator` sees and answers on the way from a placement to a binding. `scheduler.binding` tells the story."""
+"""What an `Allocator` sees and answers on the way from a placement to a binding. See `scheduler.binding`."""
 
 from __future__ import annotations
 
@@ -33,7 +33,9 @@ class Step(Struct, frozen=True, gc=False, kw_only=True):
     writes: Sequence[Patch] = ()
     awaits: Sequence[Ref] = ()  # ask again when one of these changes; what it writes to need not be listed
     wake_at: float | None = None  # or at this time
-    annotations: Mapping[str, str] = {}  # of a hand-over that is ready: they travel in the binding, with the grant's
+    annotations: Mapping[
+        str, str
+    ] = {}  # of a hand-over that is ready: they travel in the binding, with the allocation's
     warning: str = ""  # of one that is ready: an Event for the pod
 
 

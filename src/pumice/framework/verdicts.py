@@ -15,6 +15,8 @@ from pumice.framework.runtime import Framework, PodClass
 
 @dataclass(frozen=True)
 class Rejection:
+    """One reason of one filter, and the nodes that it holds for."""
+
     plugin: str
     reason: str
     nodes: Mask

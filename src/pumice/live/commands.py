@@ -69,7 +69,7 @@ async def queues_of(client: Client, jobs: list[Json]) -> list[str]:
     return queues
 
 
-async def job_dossier(client: Client, namespace: str, name: str) -> Json:
+async def describe_job(client: Client, namespace: str, name: str) -> Json:
     """A Job with its PodGroup, its pods, and the Events of the first two."""
     job = await fetch(client, kinds.JOB, namespace, name)
     uid = job["metadata"]["uid"]

@@ -39,33 +39,33 @@ class Configuration:
         # An installation names its ConfigMap before there is one. Any other that is missing may be misspelt.
         self._installed = set(product((INSTALL_NAMESPACE, client.endpoint.namespace), ("pumice", "pumice-shadow")))
         self._uses_config_map = False  # whether the policy in force took anything from it
-        self._stirred = asyncio.Event()
-        self.mirror = config_map and Informer(
-            client, CONFIG_MAP, Detail.WHOLE, lambda *_: None, self._stirred.set, only=config_map
+        self._wakeup = asyncio.Event()
+        self.informer = config_map and Informer(
+            client, CONFIG_MAP, Detail.WHOLE, lambda *_: None, self._wakeup.set, only=config_map
         )
         self._contents = self._read()
         self.policy, _ = load_policy(files)
 
     async def settle(self) -> None:
         """Waits for the ConfigMap. Raises `InputError` if it is bad or missing, since no good one is in force."""
-        while self.mirror and not self.mirror.is_current:
-            self._stirred.clear()
-            await self._stirred.wait()
-        if self._config_map and self._held() is None and self._config_map not in self._installed:
+        while self.informer and not self.informer.is_current:
+            self._wakeup.clear()
+            await self._wakeup.wait()
+        if self._config_map and self._config_map_object() is None and self._config_map not in self._installed:
             raise InputError([Problem("does not exist", subject=f"ConfigMap {'/'.join(self._config_map)}")])
         self._contents = self._read()
         self.policy = self._load()
 
-    async def follow(self, changed: Callable[[], None], announce: Callable[[RecordEvent], None]) -> NoReturn:
+    async def follow(self, changed: Callable[[], None], record_event: Callable[[RecordEvent], None]) -> NoReturn:
         while True:
             # Contents are compared, not times: a kubelet updates a mounted ConfigMap by swapping a link.
             await asyncio.sleep(_POLL_SECONDS)
             before, self._contents = self._contents, self._read()
             if self._contents == before:
                 continue
-            held = self._held()
+            config_map = self._config_map_object()
             try:
-                if held is None and before[1] is not None:
+                if config_map is None and before[1] is not None:
                     raise InputError([Problem("the ConfigMap has been deleted")])
                 if self._uses_config_map and not self._contents[1]:  # far more often a slip than a wish
                     raise InputError([Problem("the ConfigMap has been emptied: restart pumice to run without it")])
@@ -73,19 +73,20 @@ class Configuration:
             except Exception as error:  # whatever is wrong with it, the old one still works
                 self.is_valid = False
                 _log.error("the configuration is refused, and the last good one stays", extra=about(error=str(error)))
-                if held is not None:
+                if config_map is not None:
                     message = f"the last good configuration stays in force: {error}"
-                    announce(RecordEvent(held, "InvalidConfiguration", message, warning=True))
+                    record_event(RecordEvent(config_map, "InvalidConfiguration", message, warning=True))
             else:
                 _log.info("the configuration is reloaded")
                 changed()
 
-    def _held(self) -> Object | None:
-        return next(iter(self.mirror.objects.values()), None) if self.mirror else None
+    def _config_map_object(self) -> Object | None:
+        return next(iter(self.informer.objects.values()), None) if self.informer else None
 
     def _read(self) -> tuple[list[bytes | None], dict[str, str] | None]:
-        held = self._held()
-        return [_contents(path) for path in self._files], None if held is None else held.json().get("data") or {}
+        config_map = self._config_map_object()
+        data = None if config_map is None else config_map.json().get("data") or {}
+        return [_contents(path) for path in self._files], data
 
     def _load(self) -> Policy:
         sources: list[str | Document] = [*self._files]

@@ -19,7 +19,7 @@ from pumice.engine import Engine
 from pumice.live.kube.client import Client
 from pumice.live.kube.informer import Informer
 from pumice.live.logs import about
-from pumice.live.metrics.counters import Tally
+from pumice.live.metrics.counters import Counters
 from pumice.live.metrics.node_usage import LoadPoller
 from pumice.live.permissions import watched
 from pumice.live.shadow import Shadow
@@ -30,7 +30,7 @@ from pumice.live.writing.writer import LONGEST_WRITE_SECONDS, Again, Done, Faile
 _log = logging.getLogger(__name__)
 
 _SLICE_SECONDS = 0.005
-_TURNS_AT_A_TIME = 8
+_ATTEMPTS_AT_A_TIME = 8
 # Deciding far ahead of the bindings would keep a later, more urgent pod waiting behind them.
 _FEW_QUEUED, _ENOUGH_QUEUED = 32, 128
 _MOST_UNSETTLED = 1024
@@ -40,7 +40,10 @@ _BUSY_REPORT_SECONDS = 15.0
 
 
 class Observer(Protocol):
-    """It is told on the scheduler's own loop, so it must only take a note, and must not raise."""
+    """A listener to changes and writes, such as the dashboard.
+
+    It is told on the scheduler's own loop, so it must only take a note, and must not raise.
+    """
 
     def attend(self, driver: Driver) -> AbstractAsyncContextManager[None]:
         """Entered before anything is listed, and left when the service stops."""
@@ -51,7 +54,10 @@ class Observer(Protocol):
 
 
 class Driver:
-    """`seconds_to_write` says for how long a write that starts now may take: 0 if none may start."""
+    """The loop that connects informers, an engine and the outbox.
+
+    `seconds_to_write` says for how long a write that starts now may take: 0 if none may start.
+    """
 
     def __init__(
         self,
@@ -62,26 +68,26 @@ class Driver:
         controllers: bool,
         dry_run: bool,
         seconds_to_write: Callable[[], float],
-        onlooker: Observer | None = None,
+        observer: Observer | None = None,
         shadow: Shadow | None = None,
     ) -> None:
-        self.tally = Tally()
+        self.counters = Counters()
         self.is_leading = False
         self.outbox = Outbox(self._attempt, self._ended)
         self.loads = LoadPoller(client, self._measured)
-        self.supervisor = Supervisor(lambda: self.loads.informed(make_engine()), self._objects, self.announce)
-        self.mirrors = [
-            Informer(client, kind, detail, self._changed if onlooker or shadow else self.supervisor.changed, self._stir)
+        self.supervisor = Supervisor(lambda: self.loads.informed(make_engine()), self._objects, self.record_event)
+        self.informers = [
+            Informer(client, kind, detail, self._changed if observer or shadow else self.supervisor.changed, self._wake)
             for kind, detail in watched(controllers=controllers).items()
             if not (dry_run and kind is SECRET)  # read-only rights do not reach to them
         ]
         self._writer = Writer(client, identity)
         self._dry_run = dry_run
         self.shadow = shadow
-        self._onlooker = onlooker
+        self._observer = observer
         self._seconds_to_write = seconds_to_write
         self._following: list[asyncio.Task[NoReturn]] = []
-        self._stirred = asyncio.Event()
+        self._wakeup = asyncio.Event()
         self._is_held_up = False
         self._wants_rebuild = False
         self._rebuilt_at = -math.inf
@@ -89,7 +95,7 @@ class Driver:
 
     @property
     def is_current(self) -> bool:
-        return all(mirror.is_current for mirror in self.mirrors)
+        return all(informer.is_current for informer in self.informers)
 
     @property
     def may_write(self) -> bool:
@@ -98,9 +104,9 @@ class Driver:
     async def follow(self) -> None:
         """Lists everything afresh, and watches from there."""
         await self.stop_following()
-        for mirror in self.mirrors:
-            mirror.distrust()
-        self._following = [asyncio.create_task(mirror.follow()) for mirror in self.mirrors]
+        for informer in self.informers:
+            informer.require_list()
+        self._following = [asyncio.create_task(informer.follow()) for informer in self.informers]
 
     async def stop_following(self) -> None:
         for task in self._following:
@@ -110,47 +116,47 @@ class Driver:
     def policy_changed(self) -> None:
         if self.is_leading:
             self._wants_rebuild = True
-            self._stirred.set()
+            self._wakeup.set()
         else:
             self._replace_engine()
 
     async def stand_by(self) -> NoReturn:
-        """An engine that never runs keeps all its news for the first cycle, so it is replaced from time to time."""
+        """An engine that never runs keeps all its changes for the first cycle, so it is replaced from time to time."""
         while True:
-            await self._rest(None)
+            await self._sleep(None)
             if self.supervisor.engine.cluster.has_turned_over:
                 self._replace_engine()
 
     async def lead(self) -> NoReturn:
         # A standby's watch may lag, and nothing tells by how much. Only a list is sure to show all that the last leader
         # did, and it is quick: objects that have not changed are not decoded again.
-        self._widen()
+        self._keep_whole_objects()
         await self.follow()
         self.is_leading = True
         while not self.is_current:
-            await self._rest(None)
+            await self._sleep(None)
         gc.freeze()  # most of what was just read stays, and the collector would scan it again and again
-        _log.info("scheduling", extra=about(objects=sum(len(mirror.objects) for mirror in self.mirrors)))
+        _log.info("scheduling", extra=about(objects=sum(len(informer.objects) for informer in self.informers)))
         for obj in self.supervisor.unreadable.values():
-            self.announce(unreadable_event(obj))
+            self.record_event(unreadable_event(obj))
         self._reported_at = time.monotonic()
         while True:
-            if self.supervisor.engine.extenders and self._widen():
+            if self.supervisor.engine.extenders and self._keep_whole_objects():
                 await self.follow()
-            await self._rest(self._step() if self.is_current else None)
+            await self._sleep(self._step() if self.is_current else None)
 
     async def close(self) -> None:
         await self.stop_following()
-        await self._writer.switchboard.close()
+        await self._writer.extender_client.close()
 
-    def _widen(self) -> bool:
+    def _keep_whole_objects(self) -> bool:
         """Extenders are sent whole objects, which are otherwise not kept. Returns whether more must be listed."""
         extenders = self.supervisor.engine.extenders
         whole = {POD: bool(extenders), NODE: any(not each.knows_nodes for each in extenders)}
-        return bool([mirror for mirror in self.mirrors if whole.get(mirror.kind) and mirror.keep_whole()])
+        return bool([informer for informer in self.informers if whole.get(informer.kind) and informer.keep_whole()])
 
     def _step(self) -> float:
-        """Does a slice of work, and returns how long to rest if nothing happens."""
+        """Does a slice of work, and returns how long to sleep if nothing happens."""
         supervisor = self.supervisor
         supervisor.retry(time.time())
         if self._wants_rebuild or not supervisor.is_sound:
@@ -188,13 +194,13 @@ class Driver:
     def _decide(self) -> None:
         supervisor, began = self.supervisor, time.monotonic()
         while True:
-            limit = _TURNS_AT_A_TIME if self._can_bind(_ENOUGH_QUEUED) else 0
+            limit = _ATTEMPTS_AT_A_TIME if self._can_bind(_ENOUGH_QUEUED) else 0
             for effect in supervisor.run(time.time(), limit):
                 self._submit(effect)
             spent = time.monotonic() - began
             if not limit or spent > _SLICE_SECONDS or not supervisor.is_sound or not supervisor.engine.busy:
                 break
-        self.tally.slices.observe(1000 * spent)
+        self.counters.slices.observe(1000 * spent)
 
     def _report(self) -> float:
         """Reports if it is time to, and returns in how many seconds it will be."""
@@ -220,7 +226,7 @@ class Driver:
             if self.shadow:
                 self.shadow.decided(effect)
 
-    def announce(self, event: RecordEvent) -> None:
+    def record_event(self, event: RecordEvent) -> None:
         if self.is_leading:
             self._submit(event)
             self.outbox.send()
@@ -239,7 +245,7 @@ class Driver:
             return conflict
         outcome = await self._writer.attempt(write, seconds)
         if isinstance(outcome, Again):
-            self.tally.writes[type(effect).__name__, "repeated"] += 1
+            self.counters.writes[type(effect).__name__, "repeated"] += 1
             level = logging.WARNING if write.attempts % 5 == 0 else logging.DEBUG
             _log.log(level, "a write will be repeated", extra=about(**_described(effect), error=outcome.message))
         return outcome
@@ -249,15 +255,15 @@ class Driver:
             self.shadow.changed(self.supervisor, old, new, time.time())
         else:
             self.supervisor.changed(old, new)
-        if self._onlooker:
-            self._onlooker.changed(old, new)
+        if self._observer:
+            self._observer.changed(old, new)
 
     def _ended(self, effect: Effect, outcome: Done | Failed) -> None:
-        self.tally.count(effect, outcome.failure if isinstance(outcome, Failed) else None)
+        self.counters.count(effect, outcome.failure if isinstance(outcome, Failed) else None)
         if not isinstance(effect, RecordEvent):
             self.supervisor.ended(effect, outcome)
-        if self._onlooker and isinstance(outcome, Done):
-            self._onlooker.wrote(effect)
+        if self._observer and isinstance(outcome, Done):
+            self._observer.wrote(effect)
         if event := _event_about(effect, outcome):
             self.outbox.add(event)
         if isinstance(outcome, Failed):
@@ -265,31 +271,31 @@ class Driver:
             _log.log(level, "a write failed", extra=about(**_described(effect), error=outcome.message))
         elif _log.isEnabledFor(logging.DEBUG):
             _log.debug("wrote", extra=about(**_described(effect)))
-        self._stir()
+        self._wake()
 
     def _measured(self, measurement: Measurement) -> None:
         if self.supervisor.is_sound:  # otherwise the next engine is told
             self.supervisor.engine.measured(measurement)
-            self._stir()
+            self._wake()
 
-    def _stir(self) -> None:
+    def _wake(self) -> None:
         if not self._is_held_up or self._can_bind(_FEW_QUEUED):
-            self._stirred.set()
+            self._wakeup.set()
 
-    async def _rest(self, seconds: float | None) -> None:
-        self._stirred.clear()
+    async def _sleep(self, seconds: float | None) -> None:
+        self._wakeup.clear()
         if seconds is not None and seconds <= 0:
             await asyncio.sleep(0)
             return
         self._is_held_up = self._is_held_up and seconds is not None
-        timer = None if seconds is None else asyncio.get_running_loop().call_later(seconds, self._stirred.set)
-        await self._stirred.wait()
+        timer = None if seconds is None else asyncio.get_running_loop().call_later(seconds, self._wakeup.set)
+        await self._wakeup.wait()
         if timer:
             timer.cancel()
 
     def _objects(self) -> Iterator[Object]:
-        for mirror in self.mirrors:
-            yield from mirror.objects.values()
+        for informer in self.informers:
+            yield from informer.objects.values()
 
 
 def _event_about(effect: Effect, outcome: Done | Failed) -> RecordEvent | None:

@@ -29,7 +29,7 @@ async def serving(
 
     async def readiness(_: web.Request) -> web.Response:
         # A standby is ready too, or a rolling update would never go on.
-        if behind := [repr(mirror.kind) for mirror in driver.mirrors if not mirror.is_current]:
+        if behind := [repr(informer.kind) for informer in driver.informers if not informer.is_current]:
             return web.Response(status=503, text=f"not in step with {', '.join(behind)}\n")
         return web.Response(text="ok\n")
 

@@ -36,7 +36,7 @@ class _Metric(NamedTuple):
 
 
 def _attempts(driver: Driver) -> Mapping[str, float]:
-    writes = driver.tally.writes
+    writes = driver.counters.writes
     return {
         "scheduled": writes["Bind", "done"],
         "unschedulable": writes["MarkWaiting", "done"],
@@ -76,9 +76,13 @@ def _groups_in(phase: str) -> Callable[[Driver], Mapping[str, float]]:
 
 
 _METRICS = (
-    _Metric("volcano_e2e_scheduling_latency_milliseconds", "Time in one slice of deciding.", lambda d: d.tally.slices),
     _Metric(
-        "volcano_task_scheduling_latency_milliseconds", "From a pod's creation to its binding.", lambda d: d.tally.waits
+        "volcano_e2e_scheduling_latency_milliseconds", "Time in one slice of deciding.", lambda d: d.counters.slices
+    ),
+    _Metric(
+        "volcano_task_scheduling_latency_milliseconds",
+        "From a pod's creation to its binding.",
+        lambda d: d.counters.waits,
     ),
     _Metric("volcano_schedule_attempts_total", "Pods bound, marked as waiting, or refused.", _attempts, ("result",)),
     _Metric("volcano_unschedule_job_count", "Gangs that wait below their minimum.", lambda d: len(_lacking(d))),
@@ -98,7 +102,7 @@ _METRICS = (
     ),
     _Metric("pumice_reserved_idle_gpus", "GPUs that are free, but kept by a reservation.", _idle_gpus, ("kind",)),
     _Metric("pumice_leader", "1 if this replica schedules.", lambda d: d.may_write),
-    _Metric("pumice_writes_total", "Writes, by how they ended.", lambda d: d.tally.writes, ("write", "outcome")),
+    _Metric("pumice_writes_total", "Writes, by how they ended.", lambda d: d.counters.writes, ("write", "outcome")),
     _Metric(
         "pumice_unfinished_writes",
         "Writes that are queued, in flight or to be repeated.",
@@ -106,7 +110,7 @@ _METRICS = (
         ("lane",),
     ),
     _Metric(
-        "pumice_objects", "Objects in memory.", lambda d: {repr(m.kind): len(m.objects) for m in d.mirrors}, ("kind",)
+        "pumice_objects", "Objects in memory.", lambda d: {repr(m.kind): len(m.objects) for m in d.informers}, ("kind",)
     ),
     _Metric(
         "pumice_objects_left_out",

@@ -34,6 +34,8 @@ class Detail(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Access:
+    """What pumice reads and writes of one kind."""
+
     kind: Kind[Any]
     detail: Detail
     writes: tuple[str, ...] = ()  # RBAC verbs, beyond those that watching takes

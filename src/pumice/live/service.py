@@ -36,6 +36,8 @@ class LeaseLostError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """The options of `pumice run`."""
+
     scheduler_names: tuple[str, ...] = ()
     config_files: tuple[str, ...] = ()
     config_map: tuple[str, str] | None = None
@@ -50,7 +52,7 @@ class Settings:
     metrics_name_workloads: bool = False
 
 
-async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, onlooker: Observer | None = None) -> None:
+async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, observer: Observer | None = None) -> None:
     """Schedules until `stop` is set. Raises `InputError`, `CredentialsError` or `LeaseLostError`."""
     identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
     client = Client(endpoint)
@@ -83,7 +85,7 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, onl
         controllers=settings.controllers,
         dry_run=settings.dry_run,
         seconds_to_write=elector.seconds_to_write if elector else lambda: math.inf,
-        onlooker=onlooker,
+        observer=observer,
         shadow=settings.shadow,
     )
     async with AsyncExitStack() as stack:
@@ -95,15 +97,15 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, onl
                 *settings.listen, driver, configuration, names_workloads=settings.metrics_name_workloads
             )
             await stack.enter_async_context(endpoints)
-        if onlooker:
-            await stack.enter_async_context(onlooker.attend(driver))
+        if observer:
+            await stack.enter_async_context(observer.attend(driver))
         serves = ",".join(sorted(names()))
         _log.info("starting", extra=about(server=endpoint.server.server, serves=serves, id=identity))
         stack.callback(asyncio.create_task(keep_trimming()).cancel)
         if settings.controllers:
             stack.callback(asyncio.create_task(warn_of_pruning(client)).cancel)
         try:
-            watching = [configuration.mirror.follow()] if configuration.mirror else []
+            watching = [configuration.informer.follow()] if configuration.informer else []
             await _first_of(stop.wait(), _operate(driver, configuration, elector), driver.loads.follow(), *watching)
         finally:
             may_write = elector is None or elector.seconds_to_write()
@@ -117,7 +119,7 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, onl
 async def _operate(driver: Driver, configuration: Configuration, elector: Elector | None) -> None:
     await configuration.settle()
     driver.policy_changed()
-    await _first_of(configuration.follow(driver.policy_changed, driver.announce), _lead(driver, elector))
+    await _first_of(configuration.follow(driver.policy_changed, driver.record_event), _lead(driver, elector))
 
 
 async def _lead(driver: Driver, elector: Elector | None) -> None:

@@ -38,17 +38,20 @@ class Disagreement:
 
 
 class Shadow:
-    """The other scheduler has `patience` seconds to come to the same decision."""
+    """A comparison of a dry run's decisions with what happens in the cluster.
 
-    def __init__(self, patience: float, tell: Callable[[Disagreement, float], None]) -> None:
+    The other scheduler has `patience` seconds to come to the same decision.
+    """
+
+    def __init__(self, patience: float, on_disagreement: Callable[[Disagreement, float], None]) -> None:
         self.counts: Counter[str] = Counter()
         self._patience = patience
-        self._tell = tell
-        self._held: deque[tuple[Object | None, Object | None]] = deque()
+        self._on_disagreement = on_disagreement
+        self._unapplied: deque[tuple[Object | None, Object | None]] = deque()
         self._waiting: dict[str, Object] = {}  # by UID: unbound pods, and groups that have not been admitted
-        self._ours: dict[str, Evict] = {}  # by the victim's UID: those that have not happened
+        self._our_evictions: dict[str, Evict] = {}  # by the victim's UID: those that have not happened
         self._open: dict[str, Disagreement] = {}  # by the job's UID, as are the next two
-        self._told: dict[str, Disagreement] = {}
+        self._reported: dict[str, Disagreement] = {}
         self._spared: dict[str, Disagreement] = {}
         self._is_stale = False
         self._reviewed_at = 0.0
@@ -56,17 +59,17 @@ class Shadow:
     @property
     def undecided(self) -> list[Disagreement]:
         """Those for which the patience has not run out."""
-        return [each for uid, each in self._open.items() if uid not in self._told]
+        return [each for uid, each in self._open.items() if uid not in self._reported]
 
     def changed(self, supervisor: Supervisor, old: Object | None, new: Object | None, now: float) -> None:
-        """Passes a change on, at once or in its turn."""
-        self._held.append((old, new))
+        """Passes a change on, at once or after those before it."""
+        self._unapplied.append((old, new))
         self._release(supervisor, now)
 
     def decided(self, effect: Effect) -> None:
         self._is_stale = True
         if isinstance(effect, Evict) and effect.pod.node_name:  # otherwise it runs only in our picture
-            self._ours[effect.pod.uid] = effect
+            self._our_evictions[effect.pod.uid] = effect
 
     def review(self, supervisor: Supervisor, now: float) -> None:
         self._release(supervisor, now)
@@ -79,12 +82,12 @@ class Shadow:
             for uid, each in found.items():
                 if (known := self._open.get(uid)) and known.type == each.type:
                     found[uid] = replace(each, since=known.since)
-                elif uid in self._told and self._told[uid].type != each.type:  # it was admitted, and now waits anew
-                    del self._told[uid]
+                elif uid in self._reported and self._reported[uid].type != each.type:
+                    del self._reported[uid]  # it was admitted, and now waits anew
             self._open = found
         for uid, each in self._open.items():
-            if uid not in self._told and each.since + self._patience <= now:
-                self._told[uid] = each
+            if uid not in self._reported and each.since + self._patience <= now:
+                self._reported[uid] = each
                 self._report(each, now)
         self.report_spared(now, older_than=_REVIEW_SECONDS)  # a gang's pods are evicted one by one
 
@@ -94,18 +97,18 @@ class Shadow:
 
     def _report(self, disagreement: Disagreement, now: float) -> None:
         self.counts[disagreement.type] += 1
-        self._tell(disagreement, now)
+        self._on_disagreement(disagreement, now)
 
     def _release(self, supervisor: Supervisor, now: float) -> None:
-        while self._held:
-            old, new = self._held[0]
+        while self._unapplied:
+            old, new = self._unapplied[0]
             pod = old if isinstance(old, Pod) and supervisor.is_sound else None
             # An engine that saw the victim leave would have no need to evict, and so would seem to have spared it.
             if pod and _is_evicted(pod, new) and supervisor.engine.busy:
                 return
-            self._held.popleft()
+            self._unapplied.popleft()
             if pod and _is_evicted(pod, new):
-                self._judge_eviction(supervisor.engine.cluster, pod, now)
+                self._compare_eviction(supervisor.engine.cluster, pod, now)
             elif pod and isinstance(new, Pod) and new.node_name and not pod.node_name:
                 self._note_start(supervisor.engine.cluster, pod, now)
             self._follow(old, new)
@@ -116,23 +119,25 @@ class Shadow:
         if old is not None:
             self._waiting.pop(old.uid, None)
             if new is None or new.deleted is not None or (isinstance(new, Pod) and new.status.ended):
-                self._ours.pop(old.uid, None)
-                self._told.pop(old.uid, None)
+                self._our_evictions.pop(old.uid, None)
+                self._reported.pop(old.uid, None)
         if _waits(new):
             self._waiting[new.uid] = new
 
     def _note_start(self, cluster: Cluster, pod: Pod, now: float) -> None:
         uid = _uid(_job_of(cluster, pod).obj)
         self._open.pop(uid, None)  # if more of its pods are to come, the patience begins again
-        if (told := self._told.pop(uid, None)) and told.type == "start":
-            self._report(replace(told, type="late", victims=[]), now)
+        if (reported := self._reported.pop(uid, None)) and reported.type == "start":
+            self._report(replace(reported, type="late", victims=[]), now)
 
-    def _judge_eviction(self, cluster: Cluster, victim: Pod, now: float) -> None:
-        if not cluster.serves(victim) or victim.uid in self._ours:
+    def _compare_eviction(self, cluster: Cluster, victim: Pod, now: float) -> None:
+        if not cluster.serves(victim) or victim.uid in self._our_evictions:
             return
-        likeness = _likeness(cluster, victim)
-        if ours := next((each for each in self._ours.values() if _likeness(cluster, each.pod) == likeness), None):
-            self._take_back(cluster, ours)  # its like on another node
+        signature = _signature(cluster, victim)
+        if ours := next(
+            (each for each in self._our_evictions.values() if _signature(cluster, each.pod) == signature), None
+        ):
+            self._take_back(cluster, ours)  # we chose an equivalent pod on another node
             return
         job = _job_of(cluster, victim)
         self._spared.setdefault(_uid(job.obj), _about(job, "spare", now)).pods.append(victim.key)
@@ -140,7 +145,7 @@ class Shadow:
     def _starts(self, cluster: Cluster, now: float) -> dict[str, Disagreement]:
         placed, reserved = cluster.placements.by_uid, cluster.reservations.by_uid
         victims: dict[str, list[Evict]] = {}
-        for eviction in self._ours.values():
+        for eviction in self._our_evictions.values():
             if eviction.beneficiary is not None:
                 victims.setdefault(_uid(eviction.beneficiary), []).append(eviction)
         found: dict[str, Disagreement] = {}
@@ -166,7 +171,7 @@ class Shadow:
                 yield uid, _about(gang.job, "admit", now)
 
     def _take_back(self, cluster: Cluster, eviction: Evict) -> None:
-        del self._ours[eviction.pod.uid]
+        del self._our_evictions[eviction.pod.uid]
         if cluster.store.get(POD, eviction.pod.key) is not None:
             cluster.mark_evicted(eviction.pod, None)
 
@@ -187,7 +192,7 @@ def _job_of(cluster: Cluster, pod: Pod) -> Job:
     return cluster.job_of(pod, cluster.gang_of(pod))
 
 
-def _likeness(cluster: Cluster, pod: Pod) -> Hashable:
+def _signature(cluster: Cluster, pod: Pod) -> Hashable:
     job = _job_of(cluster, pod)
     return job.queue.name, job.priority, pod.spec.requests.amounts
 

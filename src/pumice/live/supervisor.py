@@ -41,13 +41,16 @@ class _Retry(NamedTuple):
 
 
 class Supervisor:
-    """`objects` gives all that is known of the cluster, and `announce` takes the Events about what is left out."""
+    """The owner of the current engine, which catches its faults.
+
+    `objects` gives all that is known of the cluster, and `record_event` takes the Events about what is left out.
+    """
 
     def __init__(
         self,
         make_engine: Callable[[], Engine],
         objects: Callable[[], Iterable[Object]],
-        announce: Callable[[RecordEvent], None],
+        record_event: Callable[[RecordEvent], None],
     ) -> None:
         self.engine = make_engine()
         self.is_sound = True  # otherwise the engine is of no use until `rebuild`
@@ -58,7 +61,7 @@ class Supervisor:
         self._no_repeats_until = 0.0
         self._make_engine = make_engine
         self._objects = objects
-        self._announce = announce
+        self._record_event = record_event
         self._unseen: dict[str, Bind] = {}
         self._inherited: dict[str, Pod] = {}  # the pods of those that an earlier engine decided, as they really are
         self._unseen_victims: dict[str, Evict] = {}
@@ -81,7 +84,7 @@ class Supervisor:
             self.unreadable[new.uid] = new
             if not isinstance(old, Unreadable) or old.problem != new.problem:
                 _log.warning("an object cannot be understood", extra=about(object=repr(new), error=new.problem))
-                self._announce(unreadable_event(new))
+                self._record_event(unreadable_event(new))
         if self.is_sound:
             try:
                 if new is not None and (shown := self._as_shown(new)) is not None:
@@ -218,7 +221,7 @@ class Supervisor:
         message = f"pumice has set this aside, and will try it again, after a fault: {type(error).__name__}: {error}"
         for each in culprits:
             self.set_aside[each.uid], self._retries[each.uid] = each, retry
-            self._announce(RecordEvent(each, "SchedulerError", message, warning=True))
+            self._record_event(RecordEvent(each, "SchedulerError", message, warning=True))
 
     def _next_retry(self, uid: str, now: float) -> _Retry:
         pause = _FIRST_PAUSE_SECONDS

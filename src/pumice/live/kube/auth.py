@@ -40,7 +40,9 @@ class CredentialsError(Exception):
 
 
 @dataclass(frozen=True, slots=True, repr=False, eq=False)
-class Proof:
+class Auth:
+    """The headers and TLS settings with which a request is made."""
+
     headers: tuple[tuple[str, str], ...]
     tls: ssl.SSLContext  # the same object for as long as the certificates are, so that connections are kept
 
@@ -58,42 +60,44 @@ class _ExecCredential(Wire, frozen=True):
 
 
 class Credentials:
+    """The source of an endpoint's `Auth`, which renews it when it expires or is refused."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._lock = asyncio.Lock()
-        self._proof: Proof | None = None
+        self._auth: Auth | None = None
         self._certificates = (b"", b"", b"")
         self._loaded = self._expires = -math.inf
 
-    async def current(self) -> Proof:
+    async def current(self) -> Auth:
         if time.monotonic() >= self._expires:
             async with self._lock:
                 if time.monotonic() >= self._expires:
                     life = await self._renew()
                     self._loaded = time.monotonic()
                     self._expires = self._loaded + max(life, _SHORTEST_LIFE_SECONDS)
-        assert self._proof is not None
-        return self._proof
+        assert self._auth is not None
+        return self._auth
 
-    def refused(self, proof: Proof) -> None:
+    def refused(self, auth: Auth) -> None:
         """The server answered 401."""
-        if proof is self._proof:
+        if auth is self._auth:
             self._expires = min(self._expires, self._loaded + _SHORTEST_LIFE_SECONDS)
 
     async def _renew(self) -> float:
         try:
-            proof, life = await asyncio.to_thread(self._load)
+            auth, life = await asyncio.to_thread(self._load)
         except CredentialsError as error:
-            if self._proof is None:
+            if self._auth is None:
                 raise
             _log.warning("the credentials cannot be renewed, and the old ones stay", extra=about(error=str(error)))
             return _RETRY_SECONDS
-        # Each watch holds the proof that it began with, and a new one makes the writers drop their busy connections.
-        if self._proof is None or proof.headers != self._proof.headers or proof.tls is not self._proof.tls:
-            self._proof = proof
+        # Each watch holds the auth that it began with, and a new one makes the writers drop their busy connections.
+        if self._auth is None or auth.headers != self._auth.headers or auth.tls is not self._auth.tls:
+            self._auth = auth
         return life
 
-    def _load(self) -> tuple[Proof, float]:
+    def _load(self) -> tuple[Auth, float]:
         server, user = self._endpoint.server, self._endpoint.user
         try:
             token = _contents(user.token_file).decode().strip() or user.token
@@ -106,12 +110,12 @@ class Credentials:
                 if issued.client_certificate_data:
                     certificate, key = issued.client_certificate_data.encode(), issued.client_key_data.encode()
             authority = server.certificate_authority_data or _contents(server.certificate_authority)
-            if self._proof is not None and self._certificates == (authority, certificate, key):
-                tls = self._proof.tls
+            if self._auth is not None and self._certificates == (authority, certificate, key):
+                tls = self._auth.tls
             else:
                 tls = tls_context(authority, certificate, key, verify=not server.insecure_skip_tls_verify)
             self._certificates = authority, certificate, key
-            return Proof(tuple(_headers(user, token)), tls), life
+            return Auth(tuple(_headers(user, token)), tls), life
         except (OSError, ValueError) as error:
             raise CredentialsError(f"{self._endpoint.origin}: the credentials cannot be used: {error}") from None
 

@@ -24,7 +24,7 @@ from yarl import URL
 from pumice.api.nesting import pruned
 from pumice.api.objects import Kind
 from pumice.api.wire import Json, Wire
-from pumice.live.kube.auth import Credentials, Proof
+from pumice.live.kube.auth import Auth, Credentials
 from pumice.live.kube.direct import CONNECT_SECONDS, Answer, DirectConnections, NotSentError
 from pumice.live.kube.kubeconfig import Endpoint
 from pumice.live.kube.proxy import proxy_for
@@ -71,17 +71,23 @@ class _Details(Wire, frozen=True):
 
 
 class Status(Wire, frozen=True):
+    """The API server's account of a failure."""
+
     code: int = 0
     message: str = ""
     details: _Details | None = None
 
 
 class WatchEvent(Wire, frozen=True):
+    """One line of a watch."""
+
     type: str
     object: Raw
 
 
 class Page(NamedTuple):
+    """One page of a list."""
+
     items: Sequence[Raw]  # each keeps the whole page in memory
     version: str
 
@@ -109,7 +115,10 @@ def path_of(kind: Kind[Any], namespace: str = "", name: str = "", subresource: s
 
 
 class Client:
-    """An async context manager, for one event loop. Every failure of a request is an `ApiError`."""
+    """A client of one API server.
+
+    An async context manager, for one event loop. Every failure of a request is an `ApiError`.
+    """
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
@@ -158,13 +167,13 @@ class Client:
         """One request, which is not repeated."""
         data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         if data is not None and self._proxy is None and accept == JSON:
-            proof = await self._credentials.current()
+            auth = await self._credentials.current()
             try:
-                answer = await self._direct.send(proof, method, path, content_type, data, seconds)
+                answer = await self._direct.send(auth, method, path, content_type, data, seconds)
             except OSError as error:
                 raise self._silence(error, sent=not isinstance(error, NotSentError)) from None
             if answer.status >= 300:
-                raise self._refusal(proof, answer)
+                raise self._refusal(auth, answer)
             return answer.body
         headers = {"Accept": accept} if body is None else {"Accept": accept, "Content-Type": content_type}
         timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=CONNECT_SECONDS)
@@ -215,14 +224,14 @@ class Client:
     async def _response(
         self, method: str, path: str, data: bytes | None, headers: Mapping[str, str], timeout: aiohttp.ClientTimeout
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        proof = await self._credentials.current()
+        auth = await self._credentials.current()
         try:
             async with self._session.request(
                 method,
                 URL(self._address + path, encoded=True),
                 data=data,
-                headers=(*proof.headers, *headers.items()),
-                ssl=proof.tls,
+                headers=(*auth.headers, *headers.items()),
+                ssl=auth.tls,
                 server_hostname=self.endpoint.server.tls_server_name or None,
                 proxy=self._proxy,
                 timeout=timeout,
@@ -230,16 +239,16 @@ class Client:
             ) as response:
                 if response.status >= 300:
                     wait = response.headers.get("Retry-After", "")
-                    raise self._refusal(proof, Answer(response.status, wait, await response.read()))
+                    raise self._refusal(auth, Answer(response.status, wait, await response.read()))
                 yield response
         except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
             unsent = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
             raise self._silence(error, sent=not unsent) from None
 
-    def _refusal(self, proof: Proof, answer: Answer) -> ApiError:
+    def _refusal(self, auth: Auth, answer: Answer) -> ApiError:
         status, wait, body = answer
         if status == 401:
-            self._credentials.refused(proof)
+            self._credentials.refused(auth)
         try:
             said = msgspec.json.decode(body, type=Status)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):

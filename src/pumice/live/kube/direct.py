@@ -1,4 +1,8 @@
-"""Writes on bare, kept connections. Bindings are most of a scheduler's work, and aiohttp doubles what one costs."""
+"""Writes on bare, kept connections.
+
+Bindings are most of a scheduler's work. Sent through aiohttp, they take `benchmarks.live race` from a quarter to two
+thirds more CPU a pod.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ from urllib.parse import urlsplit
 
 import httptools
 
-from pumice.live.kube.auth import Proof
+from pumice.live.kube.auth import Auth
 from pumice.live.kube.kubeconfig import Server
 
 CONNECT_SECONDS = 10.0
@@ -22,37 +26,39 @@ class NotSentError(OSError):
 
 
 class Answer(NamedTuple):
+    """An HTTP response."""
+
     status: int
     retry_after: str
     body: bytes
 
 
 class DirectConnections:
+    """A pool of HTTP/1.1 connections to the API server."""
+
     def __init__(self, server: Server) -> None:
         self._url = urlsplit(server.server)
         self._tls_name = server.tls_server_name or None
         self._idle: list[_Connection] = []
-        self._proof: Proof | None = None
+        self._auth: Auth | None = None
         self._headers = ""
 
-    async def send(
-        self, proof: Proof, method: str, path: str, content_type: str, body: bytes, seconds: float
-    ) -> Answer:
+    async def send(self, auth: Auth, method: str, path: str, content_type: str, body: bytes, seconds: float) -> Answer:
         """`path` must be quoted. Raises `OSError` if no whole answer comes in time."""
-        if proof is not self._proof:
-            self._adopt(proof)
+        if auth is not self._auth:
+            self._adopt(auth)
         head = (
             f"{method} {self._url.path}{path} HTTP/1.1\r\n{self._headers}"
             f"Content-Type: {content_type}\r\nContent-Length: {len(body)}\r\n\r\n"
         )
         deadline = time.monotonic() + seconds
-        connection = self._kept() or await self._connect(proof, min(seconds, CONNECT_SECONDS))
+        connection = self._kept() or await self._connect(auth, min(seconds, CONNECT_SECONDS))
         try:
             answer = await connection.exchange(head.encode() + body, deadline)
         except BaseException:
             connection.close()
             raise
-        if proof is self._proof:
+        if auth is self._auth:
             self._idle.append(connection)
         else:
             connection.close()
@@ -62,11 +68,11 @@ class DirectConnections:
         while self._idle:
             self._idle.pop().close()
 
-    def _adopt(self, proof: Proof) -> None:
-        if self._proof is None or proof.tls is not self._proof.tls:
+    def _adopt(self, auth: Auth) -> None:
+        if self._auth is None or auth.tls is not self._auth.tls:
             self.close()
         fixed = ("Host", self._url.netloc.rpartition("@")[2]), ("User-Agent", "pumice"), ("Accept", "application/json")
-        self._proof, self._headers = proof, "".join(f"{name}: {value}\r\n" for name, value in fixed + proof.headers)
+        self._auth, self._headers = auth, "".join(f"{name}: {value}\r\n" for name, value in fixed + auth.headers)
 
     def _kept(self) -> _Connection | None:
         while self._idle:
@@ -76,7 +82,7 @@ class DirectConnections:
             connection.close()
         return None
 
-    async def _connect(self, proof: Proof, seconds: float) -> _Connection:
+    async def _connect(self, auth: Auth, seconds: float) -> _Connection:
         url, secure = self._url, self._url.scheme == "https"
         try:
             async with asyncio.timeout(seconds):
@@ -84,7 +90,7 @@ class DirectConnections:
                     _Connection,
                     url.hostname or "",
                     url.port or (443 if secure else 80),
-                    ssl=proof.tls if secure else None,
+                    ssl=auth.tls if secure else None,
                     server_hostname=self._tls_name if secure else None,
                 )
         except OSError as error:

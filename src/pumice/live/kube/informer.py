@@ -31,7 +31,10 @@ Listener = Callable[[Object | None, Object | None], None]
 
 
 class Informer:
-    """`stirred` is called after each batch of changes, and when the copy becomes current."""
+    """An up-to-date copy of the objects of one kind.
+
+    `notify` is called after each batch of changes, and when the copy becomes current.
+    """
 
     def __init__(
         self,
@@ -39,7 +42,7 @@ class Informer:
         kind: Kind[Any],
         detail: Detail,
         listener: Listener,
-        stirred: Callable[[], None],
+        notify: Callable[[], None],
         *,
         only: tuple[str, str] | None = None,
     ) -> None:
@@ -49,7 +52,7 @@ class Informer:
         self._client = client
         self._detail = detail
         self._listener = listener
-        self._stirred = stirred
+        self._notify = notify
         self._namespace = only[0] if only else ""
         self._query: Mapping[str, str] = {"fieldSelector": f"metadata.name={only[1]}"} if only else {}
         self._version = ""
@@ -64,7 +67,7 @@ class Informer:
         self._detail, self._lacks_documents = Detail.WHOLE, True
         return True
 
-    def distrust(self) -> None:
+    def require_list(self) -> None:
         """Has the next `follow` begin with a list."""
         self._version, self.is_current = "", False
 
@@ -142,7 +145,7 @@ class Informer:
         async for events in batches:
             self._apply(events)
             self.is_current, self._unlisted_since = True, None
-            self._stirred()
+            self._notify()
 
     def _apply(self, events: Sequence[WatchEvent]) -> None:
         for event in events:
@@ -166,7 +169,7 @@ class Informer:
         for key in list(self.objects):
             self._remove(key)
         self._version, self._is_missing, self.is_current = "", True, True
-        self._stirred()
+        self._notify()
         await asyncio.sleep(_MISSING_KIND_SECONDS)
 
     def _put(self, new: Object) -> None:

@@ -60,6 +60,8 @@ class Plugin(Wire, frozen=True):
 
 
 class User(Wire, frozen=True, rename="kebab"):
+    """A kubeconfig's `user`."""
+
     client_certificate: str = ""
     client_certificate_data: bytes = b""
     client_key: str = ""
@@ -99,6 +101,8 @@ class _File(Wire, frozen=True, rename="kebab"):
 
 @dataclass(frozen=True, slots=True, repr=False)  # no repr: it holds secrets
 class Endpoint:
+    """An API server, and who we are to it."""
+
     server: Server
     user: User
     namespace: str  # the context's, or the pod's own

@@ -10,6 +10,8 @@ from pumice.api.effects import Bind, Effect, Failure
 
 
 class Histogram:
+    """Counts of values, in buckets whose bounds double."""
+
     def __init__(self, first_bound: float, buckets: int) -> None:
         self.bounds = [first_bound * 2**power for power in range(buckets)]
         self.counts = [0] * (buckets + 1)
@@ -20,7 +22,9 @@ class Histogram:
         self.total += value
 
 
-class Tally:
+class Counters:
+    """What a driver has written, and how long things took."""
+
     def __init__(self) -> None:
         self.writes: Counter[tuple[str, str]] = Counter()  # by the effect's name and the outcome
         self.slices = Histogram(5, 15)  # milliseconds, in Volcano's buckets

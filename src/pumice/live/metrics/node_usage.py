@@ -48,7 +48,10 @@ class _Answer(msgspec.Struct):
 
 
 class LoadPoller:
-    """It polls the source that the latest engine names, if any, and sends Prometheus no credential of the cluster's."""
+    """The poller of nodes' CPU and memory use.
+
+    It polls the source that the latest engine names, if any, and sends Prometheus no credential of the cluster's.
+    """
 
     def __init__(self, client: Client, deliver: Callable[[Measurement], None]) -> None:
         self._client = client

@@ -57,12 +57,12 @@ def _number(name: str, meaning: str, queues: list[Queue], read: Callable[[Queue]
 def _amounts(
     name: str, meaning: str, queues: list[Queue], read: Callable[[Queue], Mapping[str, float]]
 ) -> Iterator[Metric]:
-    books = {queue: read(queue) for queue in queues}
+    by_queue = {queue: read(queue) for queue in queues}
     for resource, suffix in _OWN_SERIES.items():
-        amounts = {queue: int(book.get(resource, 0)) for queue, book in books.items()}
+        amounts = {queue: int(totals.get(resource, 0)) for queue, totals in by_queue.items()}
         yield _number(f"{name}_{suffix}", meaning, queues, amounts.__getitem__)
     scalars = GaugeMetricFamily(f"volcano_queue_{name}_scalar_resources", meaning, labels=["queue_name", "resource"])
-    for queue, book in books.items():
-        for resource in book.keys() - {*_OWN_SERIES, *_UNSHARED}:
-            scalars.add_metric([queue.name, resource], int(1000 * book[resource]))  # Volcano counts thousandths
+    for queue, totals in by_queue.items():
+        for resource in totals.keys() - {*_OWN_SERIES, *_UNSHARED}:
+            scalars.add_metric([queue.name, resource], int(1000 * totals[resource]))  # Volcano counts thousandths
     yield scalars

@@ -27,32 +27,34 @@ _DETAILS: dict[Kind[Any], Detail] = {kinds.CONFIG_MAP: Detail.OURS, **dict.fromk
 
 
 class Recorder:
+    """The informers and the output file of a `Recording`."""
+
     def __init__(self, client: Client, redactor: Redactor, output: BinaryIO) -> None:
         self._client = client
         self._redactor = redactor
         self._output = output
-        self._mirrors: dict[Kind[Any], Informer] = {}
+        self._informers: dict[Kind[Any], Informer] = {}
         self._recording: Recording | None = None
         self._unwritten: list[bytes] = []
-        self._stirred = asyncio.Event()
+        self._wakeup = asyncio.Event()
         self._is_stopping = False
 
     def stop(self) -> None:
         self._is_stopping = True
-        self._stirred.set()
+        self._wakeup.set()
 
     async def record(self, seconds: float | None) -> Counter[str]:
         """Until `stop`, or for that long. Returns how many pods arrived and ended."""
         for kind in SAVED_KINDS:
             if kind not in _MAKERS_OF_PODS and await self._may_list(kind):
                 detail = _DETAILS.get(kind, Detail.WHOLE)
-                self._mirrors[kind] = Informer(self._client, kind, detail, self._changed, self._stirred.set)
-        following = [asyncio.create_task(mirror.follow()) for mirror in self._mirrors.values()]
+                self._informers[kind] = Informer(self._client, kind, detail, self._changed, self._wakeup.set)
+        following = [asyncio.create_task(informer.follow()) for informer in self._informers.values()]
         try:
             while not self._is_stopping:
-                await self._stirred.wait()
-                self._stirred.clear()
-                if self._recording is None and all(mirror.is_current for mirror in self._mirrors.values()):
+                await self._wakeup.wait()
+                self._wakeup.clear()
+                if self._recording is None and all(informer.is_current for informer in self._informers.values()):
                     self._begin(seconds)
                 self._flush()
         finally:
@@ -69,13 +71,13 @@ class Recorder:
             if error.status == 403 and kind not in INDISPENSABLE:
                 _log.warning("a kind is left out, as you may not list it", extra=about(kind=repr(kind)))
                 return False
-            if error.status != 404 or kind in INDISPENSABLE:  # its mirror finds out what a 404 means
+            if error.status != 404 or kind in INDISPENSABLE:  # its informer finds out what a 404 means
                 raise
         return True
 
     def _begin(self, seconds: float | None) -> None:
         self._recording = Recording(self._redactor, lambda each: self._unwritten.append(line_of(each)), time.time())
-        objects = [obj for mirror in self._mirrors.values() for obj in mirror.objects.values()]
+        objects = [obj for informer in self._informers.values() for obj in informer.objects.values()]
         self._recording.begin(filter(None, map(_readable, objects)))
         self._flush()
         _log.info("recording", extra=about(server=self._client.endpoint.server.server))
@@ -89,7 +91,7 @@ class Recorder:
         if self._recording is None or (obj := new or old) is None:
             return
         try:
-            self._recording.changed(old, new, time.time(), after_gap=not self._mirrors[obj.kind].is_current)
+            self._recording.changed(old, new, time.time(), after_gap=not self._informers[obj.kind].is_current)
         except Exception:  # whatever the fault, it must stay with this object
             _log.exception("a fault in pumice", extra=about(object=repr(obj)))
 

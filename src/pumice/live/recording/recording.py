@@ -76,6 +76,8 @@ class _Entry:
 
 
 class Recording:
+    """A trace that is being written: it takes changes, and writes documents."""
+
     def __init__(self, redactor: Redactor, write: Callable[[Json], None], start: float) -> None:
         self.counts: Counter[str] = Counter()  # of the pods that arrived and that ended
         self._redactor = redactor
@@ -86,7 +88,7 @@ class Recording:
         self._members: defaultdict[GangKey, dict[str, _Entry]] = defaultdict(dict)
         self._jobs = Store()
         self._names = _UsedNames()
-        self._turns: deque[_Entry] = deque(maxlen=256)  # the latest pods to start after a wait
+        self._late_starters: deque[_Entry] = deque(maxlen=256)  # the latest pods to start after a wait
 
     def begin(self, objects: Iterable[Object]) -> None:
         """Writes the cluster as it stands."""
@@ -147,7 +149,7 @@ class Recording:
     def _was_overtaken(self, group: _Entry, pod: Pod, now: float) -> bool:
         """Whether a job that may rank behind took the room while this one's pods were made. A replay must lose too."""
         since = (group.admitted or now) - _PROMPT_SECONDS
-        started = (each for each in self._turns if (each.started or 0) > since)
+        started = (each for each in self._late_starters if (each.started or 0) > since)
         return any(each.arrival > group.arrival or each.priority < pod.priority for each in started)
 
     def _follow_pod(self, entry: _Entry, pod: Pod, now: float, *, is_gone: bool) -> None:
@@ -160,7 +162,7 @@ class Recording:
         if pod.node_name and entry.started is None:
             entry.started = max(entry.at, self._moment(now, _bound_at(pod)))
             if entry.started > entry.at + _PROMPT_SECONDS:
-                self._turns.append(entry)
+                self._late_starters.append(entry)
         if pod.node_name and group:
             group.has_started = True
         if pod.deleted is not None and entry.leaving is None:
@@ -259,7 +261,7 @@ class Recording:
         self._write(document)
 
     def _moment(self, now: float, stamp: float) -> float:
-        """When something happened. Our clock is finer than the cluster's stamps, but news can come late."""
+        """When something happened. Our clock is finer than the cluster's stamps, but a watch can lag."""
         return max(min(now, stamp + 1), self._start + 0.001)
 
 

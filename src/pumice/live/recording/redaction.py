@@ -53,7 +53,8 @@ class Redactor:
         settings = [DeviceSettings(), *(each for each in named if isinstance(each, DeviceSettings))]
         self._device_config_maps = {key for each in settings for key in config_keys(each)}
         self._prefixes = tuple(annotations)
-        self._metadata = _all(*_IDENTITY, "labels", "ownerReferences", "finalizers") | {"annotations": self._notes}
+        whole = _all(*_IDENTITY, "labels", "ownerReferences", "finalizers")
+        self._metadata = whole | {"annotations": self._annotations}
         self._more = _beyond_the_types(self._metadata)
         self._shapes: dict[Kind[Any], Shape] = {}
 
@@ -84,7 +85,7 @@ class Redactor:
                 return ("DeviceInfoCfg", "NodeInfo")
         return ()
 
-    def _notes(self, given: Any) -> Json:
+    def _annotations(self, given: Any) -> Json:
         return {
             key: text
             for key, text in (given.items() if isinstance(given, dict) else ())

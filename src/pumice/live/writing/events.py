@@ -16,6 +16,8 @@ _ACTIONS = {"Scheduled": "Binding", "FailedScheduling": "Scheduling", "Preempted
 
 
 class EventRecorder:
+    """The writer of Events, which remembers recent ones in order to count repeats."""
+
     def __init__(self, client: Client, identity: str) -> None:
         self._client = client
         self._identity = identity

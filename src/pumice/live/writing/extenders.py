@@ -21,7 +21,7 @@ _CERTIFICATE_SECONDS = 60  # how long until the files are read again, since cert
 
 
 class ExtenderClient:
-    """It sends no credential of the cluster's, and follows no redirect."""
+    """An HTTP client for extenders. It sends no credential of the cluster's, and follows no redirect."""
 
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
@@ -43,9 +43,9 @@ class ExtenderClient:
 
     async def _post(self, call: Call) -> Answer:
         if self._session is None:
-            connector, patience = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout()
+            connector, no_timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout()
             self._session = aiohttp.ClientSession(
-                connector=connector, timeout=patience, cookie_jar=aiohttp.DummyCookieJar()
+                connector=connector, timeout=no_timeout, cookie_jar=aiohttp.DummyCookieJar()
             )
         service = call.service
         is_secure = service.url.lower().startswith("https:")
@@ -85,9 +85,9 @@ def _certificates(tls: Tls) -> list[bytes]:
 @contextmanager
 def blocking_calls() -> Iterator[Callable[[Call], Answer]]:
     """For the commands that have no event loop."""
-    switchboard = ExtenderClient()
+    extender_client = ExtenderClient()
     with asyncio.Runner() as runner:
         try:
-            yield lambda call: runner.run(switchboard.call(call))
+            yield lambda call: runner.run(extender_client.call(call))
         finally:
-            runner.run(switchboard.close())
+            runner.run(extender_client.close())

@@ -25,10 +25,12 @@ _MOST_EVENTS = 10_000
 
 @dataclass(slots=True, eq=False)
 class Lane:
+    """A queue of writes of one priority, with its limits."""
+
     name: str
     width: int  # how many writes may be in flight
     per_second: float = math.inf
-    patience: float = 0  # how many seconds it gives way for
+    patience: float = 0  # for how many seconds it waits while higher lanes are busy
     queue: OrderedDict[Hashable, Write] = field(default_factory=OrderedDict)
     in_flight: int = 0
     resting: int = 0  # waiting to be tried again
@@ -41,7 +43,10 @@ class Lane:
 
 
 class Outbox:
-    """Each effect that is added is given to `ended` once, unless it is dropped: an Event, a mark or a nomination."""
+    """The writes that are queued or in flight.
+
+    Each effect that is added is given to `ended` once, unless it is dropped: an Event, a mark or a nomination.
+    """
 
     def __init__(
         self,

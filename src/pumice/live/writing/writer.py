@@ -44,22 +44,30 @@ _FAILURES = {404: Failure.GONE, 409: Failure.CONFLICT}
 
 
 class Done(NamedTuple):
+    """A write went through."""
+
     result: Object | None = None
     answer: Answer | None = None  # to a call
 
 
 class Failed(NamedTuple):
+    """A write has failed for good."""
+
     failure: Failure
     message: str
 
 
 class Again(NamedTuple):
+    """A write is to be repeated after a pause."""
+
     seconds: float
     message: str
 
 
 @dataclass(slots=True, eq=False)
 class Write:
+    """An effect, and the attempts made at it so far."""
+
     effect: Effect
     attempts: int = 0
     doubt_until: float = -math.inf  # an earlier attempt that went unanswered may take effect until then
@@ -73,19 +81,21 @@ class _Request(NamedTuple):
     answers_with: Kind[Any] | None = None
 
 
-class _Whereabouts(Wire, frozen=True):
+class _BoundSpec(Wire, frozen=True):
     node_name: str = ""
 
 
 class _BoundPod(Wire, frozen=True):
-    spec: _Whereabouts = _Whereabouts()
+    spec: _BoundSpec = _BoundSpec()
 
 
 class Writer:
+    """The part that turns an effect into requests."""
+
     def __init__(self, client: Client, identity: str) -> None:
         self._client = client
         self._events = EventRecorder(client, identity)
-        self.switchboard = ExtenderClient()
+        self.extender_client = ExtenderClient()
 
     async def attempt(self, write: Write, seconds: int) -> Done | Failed | Again:
         """Makes one attempt, which the server is told to abandon after `seconds`.
@@ -95,7 +105,7 @@ class Writer:
         effect = write.effect
         write.attempts += 1
         if isinstance(effect, Call):
-            return Done(answer=await self.switchboard.call(effect))
+            return Done(answer=await self.extender_client.call(effect))
         if isinstance(effect, Bind) and effect.through is not None:
             return await self._bind_through(write, effect, effect.through)
         began = time.monotonic()
@@ -103,19 +113,19 @@ class Writer:
             if isinstance(effect, RecordEvent):
                 await self._events.record(effect)
                 return Done()
-            patience = seconds + _ANSWER_MARGIN_SECONDS
+            timeout = seconds + _ANSWER_MARGIN_SECONDS
             if isinstance(effect, Evict):
                 method, path, body, content_type, _ = _disruption_target(effect)
-                await self._client.attempt(method, f"{path}?timeout={seconds}s", body, content_type, seconds=patience)
+                await self._client.attempt(method, f"{path}?timeout={seconds}s", body, content_type, seconds=timeout)
             method, path, body, content_type, kind = _REQUESTS[type(effect)](effect)
             try:
                 answer = await self._client.attempt(
-                    method, f"{path}?timeout={seconds}s", body, content_type, seconds=patience
+                    method, f"{path}?timeout={seconds}s", body, content_type, seconds=timeout
                 )
             except ApiError as error:
                 if not (isinstance(effect, Patch) and finalizers.needs_protobuf(effect, error)):
                     raise
-                answer = await finalizers.protect(self._client, effect.target, patience)
+                answer = await finalizers.protect(self._client, effect.target, timeout)
         except ApiError as error:
             if error.in_doubt:
                 write.doubt_until = began + seconds + _ANSWER_MARGIN_SECONDS
@@ -135,7 +145,7 @@ class Writer:
             return False
 
     async def _bind_through(self, write: Write, bind: Bind, call: Call) -> Done | Failed | Again:
-        if not (problem := binding_error(await self.switchboard.call(call))):
+        if not (problem := binding_error(await self.extender_client.call(call))):
             return Done()
         # It may have bound the pod all the same.
         outcome = await self._settle(write, bind, ApiError(409, problem))
@@ -187,7 +197,7 @@ def _bind(bind: Bind) -> _Request:
     return _Request("POST", _path(bind.pod, "binding"), body)
 
 
-def _mark_waiting(mark: MarkUnschedulable) -> _Request:
+def _mark_unschedulable(mark: MarkUnschedulable) -> _Request:
     condition = {"type": "PodScheduled", "status": "False", "reason": mark.reason, "message": mark.message}
     if (was := mark.pod.status.scheduled) is None or was.status != "False":
         condition["lastTransitionTime"] = format_time(int(time.time()))
@@ -234,7 +244,7 @@ def _delete(delete: Delete) -> _Request:
 
 _REQUESTS: Mapping[type[Effect], Callable[[Any], _Request]] = {
     Bind: _bind,
-    MarkUnschedulable: _mark_waiting,
+    MarkUnschedulable: _mark_unschedulable,
     Evict: _evict,
     Nominate: _nominate,
     Create: _create,

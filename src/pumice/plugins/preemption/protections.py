@@ -26,7 +26,7 @@ class OptedOut(Protection):
     name = "preemptable"
 
     def protects(self, victim: Placement, now: float) -> bool:
-        return self.cluster.protected.covers(victim.pod, victim.gang)
+        return self.cluster.jobs.protected.covers(victim.pod, victim.gang)
 
 
 class Critical(Protection):

@@ -29,7 +29,8 @@ class ConfiguredQueues(Shares):
 
     def __init__(self, cluster: Cluster, args: Partition) -> None:
         super().__init__(cluster)
-        cluster.applications = self._applications = Applications(cluster, args)
+        self._applications = Applications(cluster, args)
+        cluster.use_applications(self._applications)
 
     def specs(self) -> list[QueueSpec]:
         return self._applications.tree.specs()

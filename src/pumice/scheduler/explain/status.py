@@ -100,7 +100,7 @@ class Reporter:
                 blame(error, gang)
                 raise
         self._phases = {}
-        self._scheduler.writes.send_all(self._scheduler.cluster.priorities.take_events())
+        self._scheduler.writes.send_all(self._scheduler.cluster.jobs.priorities.take_events())
         for pod, message in self._scheduler.binder.backoff.take_unreported():
             self._mark([pod], SCHEDULER_ERROR, message)
         self._report_queues()

@@ -1,0 +1,100 @@
+"""Deciding which job, queue and priority a pod or a gang is charged to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from pumice.api.kinds import POD_GROUP
+from pumice.api.pod import Pod
+from pumice.api.pod_group import PodGroup
+from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION
+from pumice.api.queue_choice import queue_for
+from pumice.api.store import Store
+from pumice.cluster.applications import ApplicationRules
+from pumice.cluster.gangs import Gang
+from pumice.cluster.jobs import Job
+from pumice.cluster.priorities import GroupPriorities
+from pumice.cluster.protection import ProtectedWork
+from pumice.cluster.queue_access import BarredQueue, QueueAccess
+from pumice.cluster.queues import Queue, QueueTree
+
+
+class JobResolver:
+    """The rules that give a pod or a gang its `Job`: its group's queue, QueuePolicies, priorities and protection."""
+
+    def __init__(self, store: Store, queues: QueueTree) -> None:
+        self._store, self._queues = store, queues
+        self.access = QueueAccess(store, queues)
+        self.priorities = GroupPriorities(store)
+        self.protected = ProtectedWork(queues)
+        self.applications: ApplicationRules | None = None
+
+    def use_applications(self, rules: ApplicationRules) -> None:
+        self.applications = rules
+
+    def of_pod(self, pod: Pod, gang: Gang | None) -> Job:
+        return self.protected.charged(self._before_protection(pod, gang), pod, gang)
+
+    def _before_protection(self, pod: Pod, gang: Gang | None) -> Job:
+        """A pod with no group, or whose group is missing, is a job of its own."""
+        if gang is not None:
+            if self.applications is not None:
+                return self._if_allowed(self.applications.job_of(pod, gang), pod.namespace)
+            if gang.job is not None:
+                return gang.job
+        return Job(pod, self._queue_for(pod.namespace, pod.annotations.get(QUEUE_ANNOTATION)), pod.priority)
+
+    def of_placed_pod(self, pod: Pod, gang: Gang | None) -> Job:
+        """A pod may come to run in a queue that it may not use: by naming its node, or by naming the queue afterwards.
+
+        It is then charged as if it named none, so that it neither uses up that queue nor escapes its own.
+        """
+        if self.applications is not None and gang is not None:  # placement rules leave no other queue to charge
+            return self.protected.charged(self.applications.job_of(pod, gang), pod, gang)
+        job = self.of_pod(pod, gang)
+        if not isinstance(job.queue, BarredQueue):
+            return job
+        own = self._queue_for(pod.namespace, None)
+        job = Job(job.obj, self._queues.get(DEFAULT_QUEUE) if isinstance(own, BarredQueue) else own, job.priority)
+        return self.protected.charged(job, pod, gang)
+
+    def of_gang(self, gang: Gang) -> Job | None:
+        """None while it has neither a group nor an application."""
+        if self.applications is None:
+            return None if gang.group is None else self.of_group(gang.group, gang)
+        job = self.applications.job_of_gang(gang)
+        return job and self.protected.charged_for_minimum(self._if_allowed(job, job.obj.namespace), gang)
+
+    def of_group(self, group: PodGroup, gang: Gang) -> Job:
+        if self.applications is not None and (job := self.applications.job_of_gang(gang)):
+            job = self._if_allowed(job, group.namespace)
+        else:
+            job = Job(group, self._queue_for(group.namespace, group.body.spec.queue), self.priorities.of(group, gang))
+        return self.protected.charged_for_minimum(job, gang)
+
+    def of_planned_group(self, group: PodGroup, pods: Iterable[Pod]) -> Job:
+        """The job that a group would be with pods that are yet to be made."""
+        gang = Gang((group.kind, group.key))
+        gang.group = group
+        for pod in pods:
+            gang.count_member(pod, 1)
+        job = self.of_group(group, gang)
+        self.priorities.forget(gang)
+        return job
+
+    def depends_on_members(self, gang: Gang) -> bool:
+        """Whether its job may have changed with a pod. Most Volcano PodGroups say all there is to say themselves."""
+        if gang.key[0] is not POD_GROUP or (job := gang.job) is None:
+            return gang.key[0] is not POD_GROUP
+        is_above_pods = job.priority > max(gang.pod_priorities, default=job.priority)
+        return is_above_pods or gang in self.priorities.above_their_pods or bool(gang.opting_out or job.accounts)
+
+    def _queue_for(self, namespace: str, named: str | None) -> Queue:
+        queue = self._queues.get(queue_for(self._store, namespace, named))
+        return (self.access.allowed and self.access.barred(queue, namespace)) or queue
+
+    def _if_allowed(self, job: Job, namespace: str) -> Job:
+        barred = self.access.allowed and self.access.barred(job.queue, namespace)
+        return replace(job, queue=barred) if barred else job
