@@ -58,7 +58,8 @@ class BackfillHold(Hold):
         if declared_run_time(cluster, pod) > seconds:
             return False
         return (
-            not cluster.protected.covers(pod, cluster.gang_of(pod)) or (pod.spec.deadline_seconds or UNKNOWN) <= seconds
+            not cluster.jobs.protected.covers(pod, cluster.gang_of(pod))
+            or (pod.spec.deadline_seconds or UNKNOWN) <= seconds
         )
 
     def reason_for(self, pod: Pod) -> str:
