@@ -69,7 +69,7 @@ class EvictionMarks(Extension):
         for pod in map(self._cluster.latest, found.values()):
             if not _is_marked(pod):  # a standby may have seen it long ago, and the leader has since taken it back
                 continue
-            if (placement := self._standing(pod)) is not None:
+            if (placement := self._running(pod)) is not None:
                 self._evict(placement)
             elif pod.uid in self._cluster.waiting:  # it was never bound, so it may as well stay
                 self._write(pod, None, _Batch())
@@ -105,11 +105,11 @@ class EvictionMarks(Extension):
         self._surplus = {uid: pod for uid, pod in self._surplus.items() if stored[pod.key].deleted is None}
         by_gang: dict[Gang | None, dict[str, Pod]] = {}
         for uid, pod in self._surplus.items():
-            if uid in placements and not self._standing(pod):
+            if uid in placements and not self._running(pod):
                 by_gang.setdefault(self._cluster.gang_of(pod), {})[uid] = pod
         return by_gang
 
-    def _standing(self, pod: Pod) -> Placement | None:
+    def _running(self, pod: Pod) -> Placement | None:
         placement = self._cluster.placements.by_uid.get(pod.uid)
         return placement if placement and placement.job and placement.pod.deleted is None else None
 
@@ -154,7 +154,7 @@ class EvictionMarks(Extension):
 
     def _review(self, pod: Pod) -> None:
         """After a refusal: evicts it again if its gang was broken, and otherwise takes the mark back."""
-        if (placement := self._standing(pod)) and placement.gang and _is_in_part(placement.gang):
+        if (placement := self._running(pod)) and placement.gang and _is_in_part(placement.gang):
             self._evict(placement)
         elif placement or pod.uid in self._cluster.waiting:
             self._write(pod, None, _Batch())

@@ -18,7 +18,7 @@ from pumice.framework.unit import PendingUnit
 
 
 class Rule:
-    """A plugin that judges jobs or queues, not nodes."""
+    """A plugin that decides about jobs or queues, not nodes."""
 
     name: ClassVar[str]
     kinds: ClassVar[tuple[Kind[Any], ...]] = ()  # other objects that its answers depend on
@@ -26,10 +26,12 @@ class Rule:
     def __init__(self, cluster: Cluster, args: Any = None) -> None:
         self.cluster = cluster
         for kind in self.kinds:
-            cluster.object_log(kind)  # from now on a change to one is news
+            cluster.object_log(kind)  # from now on a change to one wakes what waits
 
 
 class JobOrder(Rule, ABC):
+    """One criterion in the order of waiting jobs."""
+
     @abstractmethod
     def key(self, job: Job, gang: Gang | None) -> Any:
         """Lower goes first; equals are left to the next order, and at last to arrival. A lone pod has no gang.
@@ -39,6 +41,8 @@ class JobOrder(Rule, ABC):
 
 
 class MemberOrder(Rule, ABC):
+    """One criterion in the order of a gang's waiting pods."""
+
     @abstractmethod
     def key(self, pod: Pod) -> Any:
         """Among the waiting members of a gang that have one priority, lower goes first."""
@@ -83,12 +87,12 @@ class Shares(Rule, ABC):
         return False
 
     def must_yield(self, queue: Queue, amounts: Amounts) -> bool:
-        """Whether taking so much more has to wait until other queues have had their due."""
+        """Whether taking so much more has to wait until other queues have their share."""
         return False
 
 
 class PreemptionRule(Rule, ABC):
-    """A ground on which a job may have the room that others hold."""
+    """A rule by which a job may have the room that others hold."""
 
     reason: ClassVar[str]  # as events give it
     evicts: ClassVar[bool] = True  # otherwise the room is reserved, and its holders are waited for
@@ -99,7 +103,7 @@ class PreemptionRule(Rule, ABC):
     shares: Shares
 
     def could_apply(self, unit: PendingUnit) -> bool:
-        """False if only a change to the queue tree, or to the unit, could open the ground."""
+        """False if only a change to the queue tree, or to the unit, could make the rule apply."""
         return True
 
     def due(self, unit: PendingUnit) -> float:
@@ -135,7 +139,7 @@ class PreemptionRule(Rule, ABC):
         return None
 
     def approves(self, unit: PendingUnit, placed: Sequence[Placement]) -> bool:
-        """The last word, in the trial in which the victims have gone and the unit's pods are placed."""
+        """The final check, in the trial in which the victims have gone and the unit's pods are placed."""
         return True
 
     def would_loop(self, unit: PendingUnit, placed: Sequence[Placement], victims: Sequence[Placement]) -> bool:
@@ -143,7 +147,7 @@ class PreemptionRule(Rule, ABC):
         return False
 
     def note_taken(self, placed: Sequence[Placement], victims: Sequence[Placement]) -> None:
-        """A plan on this ground is being carried out."""
+        """A plan under this rule is being carried out."""
 
     def victim_tier(self, unit: PendingUnit, victim: Placement) -> int:
         """Victims with a lower number are taken first, whatever their priority."""
@@ -151,24 +155,24 @@ class PreemptionRule(Rule, ABC):
 
 
 class Protection(Rule, ABC):
-    """Keeps some pods from being evicted, on any ground."""
+    """Keeps some pods from being evicted, under any rule."""
 
     @abstractmethod
     def protects(self, victim: Placement, now: float) -> bool: ...
 
     def is_idle(self) -> bool:
-        """True if it is sure to shield nobody for now, so that it need not be asked about each pod."""
+        """True if it is sure to protect nobody for now, so that it need not be asked about each pod."""
         return False
 
     def protects_together(self, victims: Iterable[Placement], now: float) -> bool:
         return any(self.protects(victim, now) for victim in victims)
 
     def version(self, now: float) -> Hashable:
-        """Changes whenever a pod that was shielded may have ceased to be."""
+        """Changes whenever a pod that was protected may have ceased to be."""
         return None
 
     def next_lapse(self) -> float | None:
-        """When the first of the shields that it has raised comes down by itself."""
+        """When it next stops protecting a pod through the passing of time alone."""
         return None
 
 

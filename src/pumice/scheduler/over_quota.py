@@ -51,9 +51,7 @@ class OverQuotaEviction(Extension):
         subject = Object.stand_in(QUEUE, "", queue.name, now)
         unit = PendingUnit(cluster, Job(subject, queue, 0), None, [], demand=())
         victims = self._scheduler.preemptor.victims(unit, self._rule, takes_slow=True)
-        candidates = [each for each in cluster.placements.by_uid.values() if victims.covers(each)]
-        candidates.sort(key=lambda each: (len(each.pod.key), each.pod.key), reverse=True)
-        for victim in sorted(candidates, key=victims.importance):
+        for victim in victims.in_order(filter(victims.covers, cluster.placements.by_uid.values())):
             if not (excess := _excess(queue)):
                 break
             is_there = victim.pod.deleted is None and cluster.placements.by_uid.get(victim.pod.uid) is victim

@@ -23,6 +23,8 @@ from pumice.plugins.pods.topology_counts import Query, TopologyCounts
 
 @dataclass(eq=False)
 class _Watched:
+    """A budget, with the query that counts its pods."""
+
     budget: Budget
     query: Query
     most: int = 0  # the most pods that this version of it has been seen to have
@@ -30,13 +32,13 @@ class _Watched:
 
 
 class Budgets:
-    """A status lags behind evictions, and offline nothing writes one. So what a budget allows follows its pods."""
+    """What each budget allows, by counting its pods: a status lags behind evictions, and offline there is none."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.objects = cluster.store.of(DISRUPTION_BUDGET)
         self.log = cluster.object_log(DISRUPTION_BUDGET)
-        self.easings = 0  # how often a budget has come to allow more
-        self._census = cluster.shared(TopologyCounts)
+        self.relaxations = 0  # how often a budget has come to allow more
+        self._counts = cluster.shared(TopologyCounts)
         self._position = NEVER
         self._watched: dict[str, _Watched] = {}
         self._index: SelectorIndex[_Watched] = SelectorIndex()
@@ -57,9 +59,9 @@ class Budgets:
                 self._watched[key] = _Watched(budget, query)
                 self._index.add(selector, self._watched[key])
         for watched in self._watched.values():
-            watched.most = max(watched.most, self._census.matching(watched.query).total)
+            watched.most = max(watched.most, self._counts.matching(watched.query).total)
             before, watched.allowed = watched.allowed, self._allowed(watched)
-            self.easings += watched.allowed > before
+            self.relaxations += watched.allowed > before
 
     def violating(self, victims: Iterable[Placement]) -> set[Placement]:
         """Those whose budgets would have run out if all went, in this order."""
@@ -76,12 +78,12 @@ class Budgets:
         return [
             watched
             for watched in (self._index.candidates(pod.labels) if pod.labels else ())
-            if self._census.selects(watched.query.terms[0], pod)
+            if self._counts.selects(watched.query.terms[0], pod)
             and pod.name not in watched.budget.body.status.disrupted_pods
         ]
 
     def _allowed(self, watched: _Watched) -> int:
-        count, spec = self._census.matching(watched.query).total, watched.budget.body.spec
+        count, spec = self._counts.matching(watched.query).total, watched.budget.body.spec
         expected = max(count, watched.most)
         if (stated := watched.budget.body.status.disruptions_allowed) is not None:
             return stated - (expected - count)
@@ -91,6 +93,8 @@ class Budgets:
 
 
 class WithinBudget(Protection):
+    """Protects the pods whose budgets allow no more disruption."""
+
     name = "pdb"
 
     def protects(self, victim: Placement, now: float) -> bool:
@@ -102,7 +106,7 @@ class WithinBudget(Protection):
     def version(self, now: float) -> Hashable:
         budgets = self.cluster.shared(Budgets)
         budgets.catch_up()
-        return budgets.log.end, budgets.easings
+        return budgets.log.end, budgets.relaxations
 
 
 def _pods(amount: int | str, expected: int) -> int:

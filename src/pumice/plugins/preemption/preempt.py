@@ -18,6 +18,8 @@ from pumice.plugins.queues.orders import dominant_share
 
 @dataclass(frozen=True)
 class Preemption:
+    """The arguments of `Preempt`."""
+
     by_priority: bool = True  # a victim's job has a lower priority
     by_share: bool = False  # a victim's job keeps a dominant share of at least the preemptor's new one
     spares_gangs: bool = False
@@ -25,6 +27,8 @@ class Preemption:
 
 
 class Preempt(PreemptionRule):
+    """The rule by which a job evicts other jobs of its own queue."""
+
     name = "preempt"
     reason = "Preempted"
 
@@ -36,9 +40,9 @@ class Preempt(PreemptionRule):
 
     def could_apply(self, unit: PendingUnit) -> bool:
         # A pod of lower priority that is placed later takes only room that was free, so its going would not help
-        # until more comes free, which the vigil sees to. That is not so of one to which room is promised.
-        is_expecting = any(unit.job.queue.reserved.values())
-        return not self._rules.by_priority or is_expecting or self.eligibility(unit) is not None
+        # until more comes free, which `PreemptionHints` sees to. That is not so of one with a reservation.
+        has_reservations = any(unit.job.queue.reserved.values())
+        return not self._rules.by_priority or has_reservations or self.eligibility(unit) is not None
 
     def eligibility(self, unit: PendingUnit) -> Hashable | None:
         job = unit.job
@@ -48,7 +52,7 @@ class Preempt(PreemptionRule):
 
     def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
         queue, below, own = unit.job.queue, self._below(unit), unit.gang
-        is_modest = self._rules.like_for_like and unit.pod is not None and not unit.pod.spec.requests.amounts
+        is_best_effort = self._rules.like_for_like and unit.pod is not None and not unit.pod.spec.requests.amounts
         if by_share := self._rules.by_share:
             self._share_sought = self._share_with(unit)
 
@@ -59,7 +63,7 @@ class Preempt(PreemptionRule):
                 and job.queue is queue
                 and job.priority < below
                 and (own is None or victim.gang is not own)
-                and not (is_modest and victim.pod.spec.requests.amounts)
+                and not (is_best_effort and victim.pod.spec.requests.amounts)
                 and not (by_share and (victim.gang is None or victim.gang.members < 2))
             )
 
@@ -88,7 +92,7 @@ class Preempt(PreemptionRule):
         return any(growth[name] > 0 and queue.held(name) > amount for name, amount in deserved.items())
 
     def _share_with(self, unit: PendingUnit) -> float:
-        """Its dominant share once it has what it asks for, and what it was promised before."""
+        """Its dominant share once it has what it asks for, and what is reserved for it already."""
         gained, gang = Counter(dict(unit.demand)), unit.gang
         if gang is not None:
             gained.update(gang.used)

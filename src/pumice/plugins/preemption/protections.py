@@ -30,6 +30,8 @@ class OptedOut(Protection):
 
 
 class Critical(Protection):
+    """The pods that the cluster itself needs."""
+
     name = "conformance"
 
     def protects(self, victim: Placement, now: float) -> bool:

@@ -48,16 +48,16 @@ class Bucket:
     def __init__(self, signature: Hashable, pod_classes: tuple[PodClass, ...], queue: Queue | None) -> None:
         self.signature = signature
         self.pod_classes = pod_classes
-        self.queue = queue  # the queue in whose turn it is served; None to go before them all
-        self.units = Heap()  # ranks, each with its turn appended, which may have since left
+        self.queue = queue  # the queue that it is served with; None to go before them all
+        self.units = Heap()  # ranks, each with its unit appended, which may have since left
         self.size = 0
         self.hints: set[int] | None = None  # after a failure: the only rows that can have become of use
         self.reserved_rows: frozenset[int] | None = None
         self.ranked_as: Rank = ()
-        self.entry: Entry | None = None  # its place among the lines that are awake
+        self.entry: Entry | None = None  # its place among the buckets that are awake
 
     def __lt__(self, other: object) -> bool:
-        return False  # it ends an entry, and is compared only where the rest is a stale twin of another's
+        return False  # it ends an entry, and is compared only with a stale entry of the same rank
 
     __gt__ = __lt__
 
@@ -70,23 +70,22 @@ class Bucket:
             if unit.bucket is self:
                 return unit
             self.units.drop_first(entry)
-        raise AssertionError("an empty line has no head")
+        raise AssertionError("an empty bucket has no head")
 
     def has_room_on(self, row: int) -> bool:
         return any(pod_class.framework.fits_locally(pod_class, row) for pod_class in self.pod_classes)
 
 
 _ByClasses = dict[tuple[PodClass, ...], dict[Bucket, None]]
-"""Lines that differ only in their queue, say, have room on the same nodes."""
+"""Buckets that differ only in their queue, say, have room on the same nodes."""
 
 
 class Backlog:
     """The buckets: those that are worth an attempt, and the blocked ones with what could wake each."""
 
     def __init__(self, cluster: Cluster, shares: Shares, timers: Timers, *, preempts: bool) -> None:
-        self.unreported: dict[
-            Bucket, dict[QueuedUnit, None] | None
-        ] = {}  # failed lines, with who has yet to hear why; None: all
+        # Blocked buckets, with the units that have yet to be told why. None stands for all.
+        self.unreported: dict[Bucket, dict[QueuedUnit, None] | None] = {}
         self.failed: dict[Bucket, None] = {}
         self.queue_order = QueueOrder(shares)
         self.alternates: dict[Bucket, list[QueuedUnit]] = {}  # who is tried in place of a bucket's head, last first
@@ -94,10 +93,10 @@ class Backlog:
         self._cluster = cluster
         self._preempts = preempts
         self._buckets: dict[Hashable, Bucket] = {}
-        self._awake: dict[Queue | None, Heap] = {}  # by lane
+        self._awake: dict[Queue | None, Heap] = {}  # by `Bucket.queue`
         self._yielded: list[Bucket] = []
-        self._all_have_had_their_due = False
-        self._unreserved: _ByClasses = {}  # the failed lines that have no room promised
+        self._all_have_their_share = False
+        self._unreserved: _ByClasses = {}  # the blocked buckets that have no reservation
         self._reserved: _ByClasses = {}  # the others
         self._reserved_on: dict[int, dict[Bucket, None]] = {}  # the same, by row
         self._failed_wide: dict[Bucket, None] = {}
@@ -141,7 +140,7 @@ class Backlog:
             bucket.units = Heap(entry for entry in bucket.units if entry[-1].bucket is bucket)
 
     def first(self) -> QueuedUnit | None:
-        """The first turn that is worth an attempt. It stays first until it is removed, or its line blocks or yields."""
+        """The first unit that is worth an attempt. It stays first until it is removed, blocked or gives way."""
         queues = self._awake
         while queues or self._recall_yielded():
             queue = (
@@ -153,13 +152,13 @@ class Backlog:
         return None
 
     def before_all_queues(self) -> list[QueuedUnit]:
-        """The turns that are awake and wait for no queue, in order."""
+        """The units that are awake and wait for no queue, in order."""
         entries = sorted(entry for entry in self._awake.get(None, ()) if entry[-1].entry is entry)
         return [entry[-1].head() for entry in entries]
 
     def gives_way(self, unit: QueuedUnit) -> bool:
         """Sets its bucket aside until no other is left to try, if other queues must have their share first."""
-        is_contested = (len(self._awake) > 1 or self._yielded) and not self._all_have_had_their_due
+        is_contested = (len(self._awake) > 1 or self._yielded) and not self._all_have_their_share
         if not is_contested or not self.shares.is_short():
             return False
         if unit.pods[0].uid in self._cluster.reservations.by_uid or (
@@ -219,15 +218,12 @@ class Backlog:
 
     def report_again(self, unit: QueuedUnit) -> None:
         """Why it waits may have changed."""
-        if (
-            unit.bucket in self.failed
-            and unit.bucket
-            and (unreported := self.unreported.setdefault(unit.bucket, {})) is not None
-        ):
+        bucket = unit.bucket
+        if bucket and bucket in self.failed and (unreported := self.unreported.setdefault(bucket, {})) is not None:
             unreported[unit] = None
 
     def wake_for(self, changes: Changes) -> None:
-        """Wakes the lines that the news could help."""
+        """Wakes the buckets that these changes could help."""
         if not self.failed:
             return
         changed = 0
@@ -248,7 +244,7 @@ class Backlog:
                 self._wake_reserved(changes.nodes)
 
     def blocked_units_reading(self, kinds: set[Kind[Any]]) -> list[QueuedUnit]:
-        """The turns of failed lines whose needs may have changed with objects of these kinds."""
+        """The blocked units whose pod classes may have changed with objects of these kinds."""
         return [
             unit
             for bucket in self.failed
@@ -268,7 +264,7 @@ class Backlog:
                 awake.drop_first(entry)
                 continue
             head = bucket.head()
-            if head.rank is not bucket.ranked_as and len(awake) > 1:  # with no other line, its place is of no account
+            if head.rank is not bucket.ranked_as and len(awake) > 1:  # a lone bucket needs no order
                 awake.drop_first(entry)
                 self._enqueue(bucket)
                 continue
@@ -290,11 +286,11 @@ class Backlog:
         for bucket in yielded:
             if bucket.size and bucket.entry is None and (bucket.hints is None or bucket.hints):
                 self._enqueue(bucket)
-        self._all_have_had_their_due = bool(self._awake)
+        self._all_have_their_share = bool(self._awake)
         return bool(self._awake)
 
     def _wake_reserved(self, changes: dict[int, int]) -> None:
-        """They mind their own nodes and those promised to nobody, or each victim's going would wake them all."""
+        """Each wakes only for its own nodes and unreserved ones, or every victim's going would wake them all."""
         for row in changes:
             for bucket in list(self._reserved_on.get(row, ())):
                 self.wake(bucket)

@@ -17,7 +17,7 @@ class PreemptionHints:
     def __init__(self, backlog: Backlog, preemptor: Preemptor) -> None:
         self._backlog = backlog
         self._preemptor = preemptor
-        self._watched: dict[Bucket, tuple[PendingUnit, Hashable]] = {}  # with the chances that each had when it failed
+        self._watched: dict[Bucket, tuple[PendingUnit, Hashable]] = {}
         self._unopposed: dict[Queue, int] = {}  # the highest priority that failed with no lower one to evict
         self._reservations = 0  # the most that there were since the last look
 
@@ -41,14 +41,14 @@ class PreemptionHints:
         for queue, priority in list(self._unopposed.items()):
             if min(queue.priorities, default=priority) < priority or not any(queue.wanted.values()):
                 self._wake_those_unopposed(queue)
-        # A pod that takes up its promise was in the way already, and only now can be evicted.
+        # A pod that takes up its reservation was in the way already, and only now can be evicted.
         room_has_changed |= self._preemptor.reserved_count < self._reservations
         self._reservations = self._preemptor.reserved_count
         protects = self._preemptor.protects(now) if self._watched else None
         for bucket, (unit, before) in list(self._watched.items()):
             if bucket.hints is not None and bucket.size:
                 chances = self._chances(unit, now, protects)
-                # Room that is kept for a line must be given up when its claim lapses.
+                # Room that is kept for a bucket must be given up when its claim lapses.
                 has_lapsed = chances is None and before is not None and bucket.reserved_rows is not None
                 is_settled = bucket.reserved_rows is not None and chances == before and not self._could_evict(unit, now)
                 if (chances is None and not has_lapsed) or (chances == before and not room_has_changed) or is_settled:

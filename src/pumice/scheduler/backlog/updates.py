@@ -32,7 +32,7 @@ _FEW_BATCHES = 16
 
 
 class _Batch:
-    """Like members of a growing gang. Only the first has a turn, so a change of the gang's rank moves few turns."""
+    """Identical members of a growing gang. Only the first is queued, so a change of the gang's rank moves few units."""
 
     __slots__ = ("gang", "head", "heap", "pods", "signature", "subgroup")
 
@@ -42,11 +42,11 @@ class _Batch:
         self.signature = signature
         self.pods: dict[str, Pod] = {}
         self.heap: list[tuple[Rank, str]] = []  # which may hold pods that have since left
-        self.head = ""  # the UID that has the turn
+        self.head = ""  # the UID of the pod that is queued
 
 
 class BacklogUpdates:
-    """A gang below its minimum has one turn for all its pods. Once it is ready, they take turns singly."""
+    """Makes the units: one for all the pods of a gang below its minimum, and one for each pod once it is ready."""
 
     def __init__(
         self,
@@ -68,12 +68,12 @@ class BacklogUpdates:
         self._admission = admission
         self._signature = preemptor.signature
         self._queued = hooks.queued
-        self._shared_queue = None if backlog.shares.orders_queues else picker.cluster.queues.root
+        self._shared_queue = None if backlog.shares.orders_queues else self._cluster.queues.root
         self._set_aside: set[str] = set()  # the UIDs of pods that are not to be tried for now
         self._unreported: dict[str | Gang, None] = {}  # of `held_back`
         self._units: dict[str | Gang, QueuedUnit] = {}
         self._growing: dict[Gang, dict[Hashable, _Batch]] = {}
-        self._unreserved: dict[Gang, dict[_Batch, None]] = {}  # the batches whose first pod has no room promised
+        self._unreserved: dict[Gang, dict[_Batch, None]] = {}  # the batches whose first pod has no reservation
         self._batch_of: dict[str, _Batch] = {}
         self._unsettled: dict[_Batch, None] = {}
 
@@ -85,7 +85,7 @@ class BacklogUpdates:
         return self._units.get(owner)
 
     def pods_of(self, unit: PendingUnit) -> Iterable[Pod]:
-        """All for whom a turn stands."""
+        """All the pods that a unit stands for."""
         batch = None if isinstance(unit.owner, Gang) else self._batch_of.get(unit.owner)
         return unit.pods if batch is None else batch.pods.values()
 
@@ -196,7 +196,7 @@ class BacklogUpdates:
             self._leave_batch(unit.owner)
 
     def requeue(self, unit: PendingUnit, *, alone: bool = False) -> None:
-        """Takes a turn out of its line, to be filed by what it needs now; with those behind it, unless `alone`."""
+        """Has a unit queued again by its present signature; with the rest of its batch, unless `alone`."""
         if isinstance(unit.owner, Gang):
             self.gangs[unit.owner] = None
         else:
@@ -223,34 +223,34 @@ class BacklogUpdates:
             batches, self._unsettled = self._unsettled, {}
             subgroups: dict[Gang, dict[Subgroup | None, list[Pod]]] = {}
             for batch in batches:
-                self._queue_batch(batch, self._mates(batch, subgroups) if batch.subgroup else ())
+                self._queue_batch(batch, self._subgroup_pods(batch, subgroups) if batch.subgroup else ())
                 self._note_reservation(batch)
 
     def candidates(self, gang: Gang) -> list[Pod]:
-        """The members that may be placed, in order. Those that were promised room go first."""
+        """The members that may be placed, in order. Those with a reservation go first."""
         pods = sorted([pod for pod in gang.candidates if not pod.spec.gates], key=self._order.of_member)
         if reserved := self._cluster.reservations.by_uid:
             pods.sort(key=lambda pod: pod.uid not in reserved)
         return pods
 
     def _describe(self, unit: QueuedUnit) -> tuple[Hashable, tuple[PodClass, ...]]:
-        """What a turn has in common with those that would fail as it does, and the needs of its pods."""
+        """Its signature, which it shares with the units that would fail as it does, and the classes of its pods."""
         job = unit.job
-        standing: Hashable = job.queue, job.priority, job.accounts, job.slots and job.needs_slot, self._signature(job)
+        rights: Hashable = job.queue, job.priority, job.accounts, job.slots and job.needs_slot, self._signature(job)
         if unit.gang is not None and unit.gang.layout is not None:
-            standing = standing, self._as_laid_out(unit.gang, unit)
+            rights = rights, self._as_laid_out(unit.gang, unit)
         if not isinstance(gang := unit.owner, Gang):
             member = self._as_member(unit.pods[0])
             # A job that is growing has other rights than one that has yet to start, and may take from itself.
             outranks = unit.gang is not None and task_priority(unit.pods[0]) > unit.gang.lowest_task_priority
-            return (member, standing, unit.gang if outranks else unit.gang is None), member[:1]
+            return (member, rights, unit.gang if outranks else unit.gang is None), member[:1]
         roles = gang.minimum.roles
         runs = self._runs(unit.pods, by_role=bool(roles))
         pod_classes = tuple({member[0]: None for member, _ in runs})
         lacking = gang.minimum.members - gang.ready_count, tuple([(role, gang.lacks(role)) for role in roles])
-        # Members with wide needs bear on each other in ways that the needs alone do not show.
+        # Members with filters that look across nodes bear on each other in ways that their classes do not show.
         is_unique = gang.is_broken or gang.placeholders or any(pod_class.wide for pod_class in pod_classes)
-        return (runs, lacking, standing, gang if is_unique else None), pod_classes
+        return (runs, lacking, rights, gang if is_unique else None), pod_classes
 
     def _runs(self, pods: list[Pod], *, by_role: bool) -> tuple[tuple[tuple[Any, ...], int], ...]:
         """The members in order, with how many like ones follow each other."""
@@ -268,12 +268,10 @@ class BacklogUpdates:
         own = (gang, gang.ready_count) if gang.ready_count else None
         return gang.layout.terms, subgroups, own, self._cluster.network.version
 
-    def _mates(self, batch: _Batch, known: dict[Gang, dict[Subgroup | None, list[Pod]]]) -> list[Pod]:
-        """The pods of a subgroup that has yet to start, for all of whom each of its turns stands."""
+    def _subgroup_pods(self, batch: _Batch, known: dict[Gang, dict[Subgroup | None, list[Pod]]]) -> list[Pod]:
+        """The pods of a subgroup that has yet to start, which each of its units stands for."""
         gang = batch.gang
-        if not (
-            gang.layout and self._picker.cluster.places_gangs_whole and batch.pods and gang.layout.lacks(batch.subgroup)
-        ):
+        if not (gang.layout and self._cluster.places_gangs_whole and batch.pods and gang.layout.lacks(batch.subgroup)):
             return []
         if gang not in known:
             known[gang] = {}
@@ -287,7 +285,7 @@ class BacklogUpdates:
         if reservations.by_uid:
             if reservation := reservations.by_uid.get(pod.uid):
                 own = pod.uid, reservation.node
-            # A promised pod is not placed, so whether its anti-affinity selects this one does not show in the needs.
+            # A nominated pod is not placed, so this pod's class does not show if that one's anti-affinity selects it.
             own = (own, pod.namespace, frozenset(pod.labels.items())) if reservations.repelling else own
         if (
             self._cluster.applications
@@ -312,7 +310,7 @@ class BacklogUpdates:
 
     def _queue_gang(self, gang: Gang) -> None:
         admitted = self._admission.review(gang)
-        grows = admitted and gang.waiting and (gang.is_ready or not self._picker.cluster.places_gangs_whole)
+        grows = admitted and gang.waiting and (gang.is_ready or not self._cluster.places_gangs_whole)
         if bool(grows) != (gang in self._growing):
             self.pods |= gang.waiting
             if self._growing.pop(gang, None) is None:
@@ -330,7 +328,7 @@ class BacklogUpdates:
             self._drop_unit(gang)
 
     def _moving_with(self, gang: Gang) -> Iterable[_Batch]:
-        """A promised pod is a batch of its own, and a gang may have thousands. Each has its room whatever its rank."""
+        """A nominated pod is a batch of its own, and a gang may have thousands. Each has its room whatever its rank."""
         batches = self._growing[gang]
         return batches.values() if len(batches) <= _FEW_BATCHES or gang.layout else self._unreserved.get(gang, ())
 

@@ -1,6 +1,6 @@
 """Finding the node that costs least without a trial on each.
 
-A survey holds an estimate for every node, made by arithmetic on nodes and cards, and redoes only the nodes that change.
+Every node gets an estimate, by arithmetic on nodes and cards, which is redone only when the node changes.
 A search tries nodes in that order, for real, until no estimate is lower than the best that it has found.
 """
 
@@ -23,21 +23,23 @@ Estimate = tuple[Cost, str, int]
 CANDIDATES = 100
 """kube-scheduler, too, looks no further than this many nodes that would do, in a cluster of up to 1,000."""
 
-_GRANTED = "granted "  # before a resource's name: what cards lack of it, which is apart from what the node lacks
+_ON_CARDS = "on cards "  # before a resource's name: what cards lack of it, which is apart from what the node lacks
 
 
 class CostEstimates:
+    """For one class of pods, the estimated cost of making room on each node."""
+
     def __init__(self, pod_class: PodClass) -> None:
         self._pod_class = pod_class
         self._heap: list[Estimate] = []
         self._current: dict[int, Estimate] = {}
         self._at_minimum: dict[Gang, set[int]] = {}  # with the rows whose estimates assumed so
-        self._position = self._promise_position = NEVER
+        self._position = self._reservation_position = NEVER
 
     def catch_up(self, victims: Victims, pod: Pod) -> None:
         cluster = victims.cluster
         changes = cluster.placements.log.since(self._position)
-        reserved = cluster.reservations.log.since(self._promise_position)
+        reserved = cluster.reservations.log.since(self._reservation_position)
         is_open = self._pod_class.framework.static_fit(self._pod_class)
         rows: Iterable[int]
         if changes is None or reserved is None or len(self._heap) > 4 * len(cluster.nodes):
@@ -63,7 +65,7 @@ class CostEstimates:
     def ignore_changes(self, victims: Victims) -> None:
         """For after trials that were all rolled back."""
         self._position = victims.cluster.placements.log.end
-        self._promise_position = victims.cluster.reservations.log.end
+        self._reservation_position = victims.cluster.reservations.log.end
 
     def costs(self) -> dict[int, Cost]:
         """The estimate for each row that has one."""
@@ -91,26 +93,26 @@ class CostEstimates:
         table = cluster.nodes
         short = {name: amount - table.resource(name).free_at[row] for name, amount in pod_class.amounts}
         for plugin, ask in pod_class.allocators:
-            short |= {_GRANTED + name: amount for name, amount in plugin.shortfall(ask, row)}
-        candidates, has_leaving = [], False
+            short |= {_ON_CARDS + name: amount for name, amount in plugin.shortfall(ask, row)}
+        candidates, has_terminating = [], False
         for resident in cluster.placements.on_row[row].values():
             # Even a slow one counts as gone: too low an estimate only costs a trial, and this one holds as time passes.
             if resident.pod.deleted is not None and victims.is_terminating(resident):
-                has_leaving = True
+                has_terminating = True
                 _count(short, resident.pod, -1, resident.allocations)
             elif victims.covers(resident):
                 if resident.gang is not None and resident.gang.members > 1 and victims.is_essential(resident):
                     self._at_minimum.setdefault(resident.gang, set()).add(row)
                 if not victims.is_protected(resident):
                     candidates.append(resident)
-        if not candidates and not has_leaving:
+        if not candidates and not has_terminating:
             return None
         if table.count <= CANDIDATES and (pod_class.wide or len(pod_class.local) > 1 or victims.budgets.objects):
             return FREE  # the estimate could be too high, and there are few enough nodes to try them all
         for reservation in victims.picker.reserved_ahead(pod, row):
             _count(short, reservation.pod, 1)
         short = {name: amount for name, amount in short.items() if amount > 0}
-        if not short and has_leaving:
+        if not short and has_terminating:
             return FREE
         ranked = sorted([(victims.importance(each), each) for each in candidates], key=itemgetter(0))
         taken = _enough(ranked, short) if short else ranked[:1]
@@ -153,12 +155,12 @@ def _count(short: dict[str, int], pod: Pod, sign: int, allocations: tuple[Alloca
             short[name] += sign * amount
     for allocation in allocations:
         for name, amount in allocation.usage:
-            if _GRANTED + name in short:
-                short[_GRANTED + name] += sign * amount
+            if _ON_CARDS + name in short:
+                short[_ON_CARDS + name] += sign * amount
 
 
 class NodeSearch:
-    """One unit's use of a survey, for as many pods as it has to place. `close` must follow."""
+    """One unit's use of the estimates, for as many pods as it has to place. `close` must follow."""
 
     def __init__(self, estimates: CostEstimates, victims: Victims) -> None:
         self._estimates = estimates

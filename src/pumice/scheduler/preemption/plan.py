@@ -63,25 +63,25 @@ class Planner:
         self._terminating: list[Placement] = []  # whose room has been counted as free
         self._is_wide = False
         self._domains: dict[str, Domain] = {}  # by UID: where a pod must stay if it is moved
-        self._is_tangled = False  # whether a victim may have become needless since it was chosen
+        self._may_spare = False  # whether a victim may have become needless since it was chosen
         self._latest: tuple[PodClass, int] | None = None  # of the last pod that was placed, unless it is the only one
 
     def place(self, pod: Pod, pod_class: PodClass) -> Placement | None:
         self._is_wide |= bool(pod_class.wide)
-        choice = self._as_promised(pod)
+        choice = self._as_reserved(pod)
         if pod_class.within is not None:
             domain = self._domains[pod.uid] = pod_class.within[1]
             choice = choice if choice and choice.row in domain.row_set else None
         row = choice.row if choice else self._picker.choose(pod, pod_class)
         if row is None:
             if pod_class not in self._searches:
-                self._is_tangled |= bool(self._searches or self._eviction_groups)
+                self._may_spare |= bool(self._searches or self._eviction_groups)
                 self._searches[pod_class] = NodeSearch(self._estimates_for(pod_class), self._victims)
             if (choice := self._searches[pod_class].cheapest(pod)) is None:
                 return None
             row = choice.row
         if choice is not None:
-            self._is_tangled |= row in self._placed and bool(choice.victims)
+            self._may_spare |= row in self._placed and bool(choice.victims)
             for leaving in list(filter(self._victims.is_free, self._cluster.placements.on_row[row].values())):
                 self._trial.remove(leaving)
                 self._terminating.append(leaving)
@@ -102,13 +102,13 @@ class Planner:
         rule = self._victims.rule
         if self._latest is not None:  # its victims may have left room for an earlier pod too
             pod_class, row = self._latest
-            self._is_tangled |= pod_class.framework.fits_locally(pod_class, row)
+            self._may_spare |= pod_class.framework.fits_locally(pod_class, row)
         while excess := self._excess():
             if not rule.evicts or not self._evict_for(excess):
                 return None
         results = [self._victims.results.get(each.pod.uid) for on_row in self._placed.values() for each in on_row]
         is_dictated = any(result and result.victims is not None for result in results)
-        if rule.evicts and (self._is_tangled or self._is_wide) and len(self._eviction_groups) > 1 and not is_dictated:
+        if rule.evicts and (self._may_spare or self._is_wide) and len(self._eviction_groups) > 1 and not is_dictated:
             for key in sorted(self._eviction_groups, key=self._weight, reverse=True):
                 self._try_to_spare(key)
         placements, victims = self._placements, list(filterfalse(self._victims.is_terminating, self.evicted))
@@ -134,8 +134,8 @@ class Planner:
         """None of each resource that the placed pods use, for asking whether a limit is passed already."""
         return tuple({name: 0 for each in self._placements for name, _ in each.amounts}.items())
 
-    def _as_promised(self, pod: Pod) -> Choice | None:
-        """The node that the pod was promised, if that needs no new victim."""
+    def _as_reserved(self, pod: Pod) -> Choice | None:
+        """The node that is reserved for the pod, if that needs no new victim."""
         reservation = self._cluster.reservations.by_uid.get(pod.uid)
         row = None if reservation is None else self._cluster.nodes.row_of.get(reservation.node)
         choice = None if row is None else self._victims.on_node(pod, row)
@@ -157,7 +157,7 @@ class Planner:
             group = [victim, *self._victims.evicted_with(victim)]
             for member in group:
                 self._trial.remove(member)
-            self._is_tangled |= len(group) > 1
+            self._may_spare |= len(group) > 1
             self._eviction_groups[victim] = [each for key in earlier for each in self._eviction_groups.pop(key)] + group
             if victim.gang is not None:
                 self._groups_of.setdefault(victim.gang, []).append(victim)
@@ -189,9 +189,8 @@ class Planner:
         """Makes room under a limit. Victims may be on any node."""
         victims, placed = self._victims, self._cluster.placements.by_uid.values()
         candidates = [each for each in placed if victims.is_candidate(each) and _is_charged(each, excess)]
-        candidates.sort(key=lambda each: (len(each.pod.key), each.pod.key), reverse=True)
-        self._is_tangled = True
-        for victim in sorted(candidates, key=victims.importance):
+        self._may_spare = True
+        for victim in victims.in_order(candidates):
             if victim.pod.uid in self._cluster.placements.by_uid and victims.eviction_group(victim) is not None:
                 self._evict((victim,))
                 if (left := self._excess()) is None or left[:2] != excess[:2]:

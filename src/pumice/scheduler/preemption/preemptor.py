@@ -1,4 +1,4 @@
-"""Deciding to make room for a turn that failed, and keeping that room for it."""
+"""Deciding to make room for a unit that does not fit, and keeping that room for it."""
 
 from __future__ import annotations
 
@@ -43,11 +43,11 @@ from pumice.scheduler.preemption.whole_nodes import reserve_nodes
 _MOST_ESTIMATES = 64
 
 
-class _AlreadyLeaving(PreemptionRule):
-    """Takes nobody: a plan on this ground rests on the pods that are terminating anyway."""
+class _AlreadyTerminating(PreemptionRule):
+    """The rule that evicts nobody: its plans rest on pods that are terminating anyway."""
 
     name = reason = ""
-    view = UsageView.CLEARED  # later promises and reservations must not void this one
+    view = UsageView.CLEARED  # later reservations must not void this one
 
     def eligibility(self, unit: PendingUnit) -> Hashable:
         return True
@@ -72,7 +72,7 @@ class Preemptor:
         for rule in self.rules:
             rule.shares = shares
         self.attempts = 0  # at a plan that may evict
-        self.decisions: Counter[str] = Counter()  # to evict, by the ground's name
+        self.decisions: Counter[str] = Counter()  # to evict, by the rule's name
         self.latest_victims = 0
         self._replan_limit = ReplanLimit(cluster)
         self._refused = Undeletable(cluster)
@@ -81,20 +81,24 @@ class Preemptor:
             self._refused,
             *(use.plugin(cluster, use.args) for use in policy.protections),
         ]
-        self._already_leaving = _AlreadyLeaving(cluster)
+        self._already_terminating = _AlreadyTerminating(cluster)
         self._budgets = cluster.shared(Budgets)
         self._estimates_by_key: LruCache[Hashable, CostEstimates] = LruCache(cluster.caches, _MOST_ESTIMATES)
-        self._discerning = [each for each in self.rules if type(each).signature is not PreemptionRule.signature]
+        self._rules_with_signature = [
+            each for each in self.rules if type(each).signature is not PreemptionRule.signature
+        ]
 
     @property
     def reserved_count(self) -> int:
         return len(self._cluster.reservations.by_uid)
 
     def signature(self, job: Job) -> Hashable:
-        return tuple([rule.signature(job) for rule in self._discerning]) if self._discerning else None
+        return (
+            tuple([rule.signature(job) for rule in self._rules_with_signature]) if self._rules_with_signature else None
+        )
 
     def applicable(self, unit: PendingUnit) -> list[PreemptionRule]:
-        """The grounds that are open to an unit, or may come to be."""
+        """The rules that apply to a unit, or may come to."""
         pod = unit.pod
         may_evict = pod is None or (pod.spec.may_preempt and self._picker.framework(pod).profile.preempts)
         return [each for each in self.rules if (may_evict or not each.evicts) and each.could_apply(unit)]
@@ -112,13 +116,13 @@ class Preemptor:
         return tuple([protection.version(now) for protection in self.protections])
 
     def next_chance(self, unit: PendingUnit, now: float) -> float | None:
-        """When time alone might next open a way."""
-        preemption_rules = self.applicable(unit)
-        times = [rule.due(unit) for rule in preemption_rules]
-        times += [lapse for each in self.protections if preemption_rules and (lapse := each.next_lapse())]
+        """When the passing of time alone might next let the unit make room."""
+        rules = self.applicable(unit)
+        times = [rule.due(unit) for rule in rules]
+        times += [lapse for each in self.protections if rules and (lapse := each.next_lapse())]
         times += turning_points(
             self._cluster,
-            self._cluster.placements.terminating.values() if preemption_rules or self.reservations_of(unit) else (),
+            self._cluster.placements.terminating.values() if rules or self.reservations_of(unit) else (),
         )
         return min((time for time in times if time > now), default=None)
 
@@ -148,15 +152,17 @@ class Preemptor:
         return effects
 
     def _make_room(self, unit: PendingUnit) -> list[Effect] | None:
+        """Keeps a nomination that still holds. Otherwise evicts, and failing that reserves without evicting."""
         held = self.reservations_of(unit)
         effects: list[Effect] = []
         was_nominated = bool(held) and held[0].is_nomination
         slow = list(filter(self.awaits_slow_victim, held)) if was_nominated else []
         if was_nominated:
-            if plan := self._plan(self.victims(unit, self._already_leaving), True):
-                return self._carry_out(plan, unit, self._already_leaving, held)
+            if plan := self._plan(self.victims(unit, self._already_terminating), True):
+                return self._carry_out(plan, unit, self._already_terminating, held)
             if any(map(self._is_clearing, held)):
                 return None
+            # Beside slow victims it stays nominated, and looks only for a quicker way.
             effects, held = self._withdraw([each for each in held if each not in slow]), slow
         self.attempts += any(self.eligible_rules(unit, self._cluster.now, evicts=True))
         found = self._eviction_plan(unit, takes_slow=not slow, was_nominated=was_nominated)
@@ -172,7 +178,7 @@ class Preemptor:
         self, unit: PendingUnit, *, takes_slow: bool = True, was_nominated: bool = False
     ) -> tuple[PreemptionRule, Plan] | None:
         """Every rule is tried with quick victims before any is tried with slow ones."""
-        with_slow: list[tuple[PreemptionRule, Hashable]] = [(self._already_leaving, True)] if was_nominated else []
+        with_slow: list[tuple[PreemptionRule, Hashable]] = [(self._already_terminating, True)] if was_nominated else []
         for rule, eligibility in self.eligible_rules(unit, self._cluster.now, evicts=True):
             if plan := self._plan(victims := self.victims(unit, rule), eligibility):
                 return rule, plan
@@ -225,7 +231,7 @@ class Preemptor:
         return Victims(picker, unit, rule, self.protections, takes_slow=takes_slow)
 
     def inherit_nominations(self) -> None:
-        """A nomination does not say on what ground it was made. It is firm unless its own queue's pods make way."""
+        """A nomination does not say under which rule it was made. It is firm unless its own queue's pods make way."""
         cluster = self._cluster
         if cluster.reservations.by_uid:
             self._picker.unbound_at_start.update(
@@ -252,7 +258,7 @@ class Preemptor:
         return found[1] if (found := self._eviction_plan(unit)) else None
 
     def candidates(self, unit: PendingUnit, pod: Pod, now: float) -> list[Choice]:
-        """The cheapest nodes for one pod alone, with their victims, on the first ground that has any."""
+        """The cheapest nodes for one pod alone, with their victims, under the first rule that has any."""
         self._budgets.catch_up()
         pod_class = self._picker.pod_class(pod)
         for rule, _ in self.eligible_rules(unit, now, evicts=True):

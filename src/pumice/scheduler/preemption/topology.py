@@ -1,6 +1,6 @@
 """Making room for a gang that has a network topology or subgroups, in the domain where that costs least.
 
-Domains are ranked by the survey's estimates for their nodes. Only the first few get a real plan.
+Domains are ranked by the cost estimates for their nodes. Only the first few get a real plan.
 """
 
 from __future__ import annotations
@@ -31,6 +31,8 @@ _WORST_OF = 3  # the first parts of a cost are the worst among the victims, and 
 
 
 class TopologyPreemption:
+    """The search for the cheapest domain, and the plan within it."""
+
     def __init__(self, victims: Victims, estimates_for: Callable[[PodClass], CostEstimates], gang: Gang) -> None:
         self._victims = victims
         self._picker, self._cluster = victims.picker, victims.cluster
@@ -81,13 +83,13 @@ class TopologyPreemption:
         if not self._gang.layout.policies:
             return self._fill(planner, part, outer)
 
-        def rehearse(domain: Domain) -> tuple[Domain, list[Placement]] | None:
+        def dry_run(domain: Domain) -> tuple[Domain, list[Placement]] | None:
             with self._cluster.trial() as trial:
                 other = Planner(self._victims, self._estimates_for, trial)
                 return (domain, other.evicted) if self._fill(other, part, domain) else None
 
         trials = max(1, self._picker.domain_choice.eviction_trials * part.least // max(1, in_all))
-        domain = self._cheapest(part, outer, rehearse, trials)
+        domain = self._cheapest(part, outer, dry_run, trials)
         return domain is not None and self._fill(planner, part, domain)
 
     def _fill(self, planner: Planner, pod_set: PodSet, domain: Domain) -> bool:
@@ -110,19 +112,21 @@ class TopologyPreemption:
         classes: dict[PodClass, list[Pod]] = {}
         for pod in pod_set.pods:
             classes.setdefault(self._picker.pod_class(pod), []).append(pod)
-        prospects = {pod_class: self._prospect(pod_class, pods[0]) for pod_class, pods in classes.items()}
+        room_by_class = {pod_class: self._room_by_node(pod_class, pods[0]) for pod_class, pods in classes.items()}
         main = max(classes, key=lambda pod_class: len(classes[pod_class]))
-        costs, slots, more = prospects[main]
+        costs, slots, more = room_by_class[main]
         ranked: list[tuple[Cost, int, int, Domain]] = []
         for tier in self._domains.allowed(pod_set, outer):
-            most = [np.minimum(tier.sum(now + extra), len(classes[of])) for of, (_, now, extra) in prospects.items()]
+            most = [
+                np.minimum(tier.sum(now + extra), len(classes[of])) for of, (_, now, extra) in room_by_class.items()
+            ]
             missing = min(pod_set.least, len(classes[main])) - tier.sum(slots)
             for index in np.flatnonzero(np.add.reduce(most) >= pod_set.least).tolist():
                 domain = tier.domains[index]
                 ranked.append((_estimate(domain, int(missing[index]), costs, more), domain.tier, len(ranked), domain))
         yield from (each[-1] for each in sorted(ranked))
 
-    def _prospect(self, pod_class: PodClass, pod: Pod) -> tuple[dict[int, Cost], Vector, Vector]:
+    def _room_by_node(self, pod_class: PodClass, pod: Pod) -> tuple[dict[int, Cost], Vector, Vector]:
         """For each node: what room for one more pod would cost, how many it takes now, and the most that could add."""
         estimates, table = self._shared_estimates(pod_class), self._cluster.nodes
         estimates.catch_up(self._victims, pod)

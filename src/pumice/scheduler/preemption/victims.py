@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import filterfalse
 from typing import Any, NamedTuple
 
@@ -134,6 +134,11 @@ class Victims:
             -math.inf if started is None else -started,
         )
 
+    def in_order(self, candidates: Iterable[Placement]) -> list[Placement]:
+        """The least important first, and of equals the highest numbered."""
+        by_name = sorted(candidates, key=lambda each: (len(each.pod.key), each.pod.key), reverse=True)
+        return sorted(by_name, key=self.importance)
+
     def cost(self, ranks: Sequence[tuple[Any, ...]], violations: int = 0) -> Cost:
         """The cost of victims of these importances."""
         tiers, priorities, _, _, ages = zip(*ranks, strict=True)
@@ -148,7 +153,7 @@ class Victims:
         )
 
     def on_node(self, pod: Pod, row: int) -> Choice | None:
-        """The victims that would let a pod onto a node, every filter being judged again as they go."""
+        """The victims that would let a pod onto a node, with every filter run again as they go."""
         picker, cluster, framework = self.picker, self.cluster, self.picker.framework(pod)
         if picker.blocking(pod, row):
             return None
