@@ -50,8 +50,8 @@ class Extender:
         return bool(self.filter_verb or self.prioritize_verb)
 
     @property
-    def vets(self) -> bool:
-        """The same, before others are evicted for the pod."""
+    def filters_victims(self) -> bool:
+        """Whether it is asked before others are evicted for a pod that it manages."""
         return bool(self.preempt_verb)
 
     def manages(self, pod: Pod) -> bool:
@@ -74,14 +74,16 @@ class VolcanoExtender(Extender):
     close_verb: str = ""
 
     @property
-    def books(self) -> bool:
+    def tracks_allocations(self) -> bool:
         """Whether it must know where a pod will go, before the pod goes there."""
         return bool(self.allocate_verb or self.deallocate_verb or self.ready_verb)
 
     @property
     def advises(self) -> bool:
-        return super().advises or self.books or bool(self.overused_verb or self.open_verb or self.close_verb)
+        return (
+            super().advises or self.tracks_allocations or bool(self.overused_verb or self.open_verb or self.close_verb)
+        )
 
     @property
-    def vets(self) -> bool:
-        return super().vets or bool(self.overused_verb or self.ready_verb)
+    def filters_victims(self) -> bool:
+        return super().filters_victims or bool(self.overused_verb or self.ready_verb)

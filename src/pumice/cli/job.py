@@ -68,7 +68,7 @@ def submit(
     from pumice.api.kinds import JOB
     from pumice.cli import submission
     from pumice.cli.failures import tell
-    from pumice.live import commands as errands
+    from pumice.live import commands
 
     shaping = ("image", "replicas", "requests", "queue")
     if paths and not words and all(ctx.get_parameter_source(name) is ParameterSource.DEFAULT for name in shaping):
@@ -79,13 +79,13 @@ def submit(
         raise click.UsageError("give either -f alone, or a NAME with --image")
 
     async def create(client: Client) -> list[Json]:
-        queues, stored = await errands.queue_tree(client), []
+        queues, stored = await commands.queue_tree(client), []
         for manifest in jobs:
             metadata = manifest["metadata"]
             metadata["namespace"] = metadata.get("namespace") or namespace or client.endpoint.namespace
-            stored.append(await errands.create(client, JOB, manifest, dry_run=dry_run))
+            stored.append(await commands.create(client, JOB, manifest, dry_run=dry_run))
             name = stored[-1]["metadata"]["name"]
-            if refusal := queues.refusal(*await errands.queues_of(client, [manifest])):
+            if refusal := queues.refusal(*await commands.queues_of(client, [manifest])):
                 tell("warning", [Problem(f"it will wait: {refusal}", subject=f"Job {name}", field="spec.queue")])
             if output == "table":
                 click.echo(f"job/{name} submitted{' (dry run)' if dry_run else ''}")
@@ -145,14 +145,14 @@ def describe(name: str, namespace: str | None, output: str, kubeconfig: str | No
     from pumice.live.commands import describe_job
     from pumice.report.jobs import job_text
 
-    dossier = connection.talk(
+    details = connection.talk(
         kubeconfig, context, lambda client: describe_job(client, *_locate(client, namespace, name))
     )
     if output != "table":
-        printing.document(dossier, output)
+        printing.document(details, output)
     else:
         with printing.page() as page:
-            job_text(page, dossier, time.time())
+            job_text(page, details, time.time())
 
 
 @job.command()

@@ -45,7 +45,7 @@ def _new_file(_context: click.Context, _option: click.Parameter, path: str | Non
         return None
     if path in ("", "-") or os.path.isdir(path):
         raise click.BadParameter(f"expected the name of a file, got {path!r}")
-    if path.lower().endswith((".json", ".yaml", ".yml", ".csv")):  # one slip would write over a day's recording
+    if path.lower().endswith((".json", ".yaml", ".yml", ".csv")):  # one mistake would write over a day's recording
         raise click.BadParameter(f"expected a name such as page.html, got {path!r}")
     if not os.path.isdir(folder := os.path.dirname(path) or "."):
         raise click.BadParameter(f"there is no folder {folder!r}")

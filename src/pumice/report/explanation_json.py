@@ -14,30 +14,30 @@ from pumice.sim.explain import Explainer, what_became_of
 from pumice.sim.whatif.snapshot import Job, is_pending
 
 
-def explanation_json(inquiry: Explainer, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> Iterator[bytes]:
-    adviser = inquiry.adviser(pods, jobs, named=named)
+def explanation_json(explainer: Explainer, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> Iterator[bytes]:
+    adviser = explainer.adviser(pods, jobs, named=named)
 
     def advice(asked: Object) -> Json:
-        if adviser is None or (waiting := inquiry.what_must_start(asked)) is None:
+        if adviser is None or (waiting := explainer.what_must_start(asked)) is None:
             return {}
         if not adviser.is_thorough and isinstance(asked, Pod):  # there may be thousands, and their jobs speak for them
-            return advice_json(adviser, inquiry.waiting_job(asked), with_remedies=False) if waiting is asked else {}
-        return advice_json(adviser, inquiry.waiting_job(waiting))
+            return advice_json(adviser, explainer.waiting_job(asked), with_remedies=False) if waiting is asked else {}
+        return advice_json(adviser, explainer.waiting_job(waiting))
 
     # Before any output, since a Job can still prove to be bad input.
-    judged = [_job(inquiry, job) | advice(job) for job in jobs]
-    for job, told in zip(jobs, judged, strict=True):
-        if adviser and "start" in told and not told["blockedBy"] and adviser.is_outrun(inquiry.waiting_job(job)):
-            told["summary"] = OUTRUN
-    skipped = {"skipped": dict(sorted(inquiry.skipped.items()))} if inquiry.skipped else {}
-    return json_document(skipped, {"pods": (_pod(inquiry, pod) | advice(pod) for pod in pods), "jobs": judged})
+    explained = [_job(explainer, job) | advice(job) for job in jobs]
+    for job, fields in zip(jobs, explained, strict=True):
+        if adviser and "start" in fields and not fields["blockedBy"] and adviser.is_outrun(explainer.waiting_job(job)):
+            fields["summary"] = OUTRUN
+    skipped = {"skipped": dict(sorted(explainer.skipped.items()))} if explainer.skipped else {}
+    return json_document(skipped, {"pods": (_pod(explainer, pod) | advice(pod) for pod in pods), "jobs": explained})
 
 
-def _pod(inquiry: Explainer, pod: Pod) -> Json:
+def _pod(explainer: Explainer, pod: Pod) -> Json:
     identity = {"namespace": pod.namespace, "name": pod.name}
     if not is_pending(pod):
         return identity | {"feasible": [], "message": f"the pod {what_became_of(pod)}", "nodes": {}, "preemption": None}
-    explanation = inquiry.explain_pod(pod)
+    explanation = explainer.explain_pod(pod)
     return {
         **identity,
         "feasible": explanation.feasible,
@@ -57,8 +57,8 @@ def _verdict(verdict: NodeVerdict) -> Json:
     return {"fits": False, "plugin": verdict.plugin, "reasons": verdict.reasons, **details}
 
 
-def _job(inquiry: Explainer, job: Job) -> Json:
-    explanation = inquiry.explain_job(job)
+def _job(explainer: Explainer, job: Job) -> Json:
+    explanation = explainer.explain_job(job)
     return {
         "namespace": job.namespace,
         "name": job.name,

@@ -19,7 +19,7 @@ from pumice.sim.whatif.adviser import Adviser
 from pumice.sim.whatif.snapshot import Job, is_pending
 
 _MOST_UNASKED = 8  # answers of each sort, when no names were given
-_MOST_JUDGED = 100  # among this many, those that are stuck are shown first
+_MOST_EXPLAINED = 100  # among this many, those that are stuck are shown first
 _MOST_TASKS = 3
 _MOST_DETAILED = 3
 _MOST_REASONS = 10
@@ -27,91 +27,91 @@ _MOST_VICTIMS = 8
 _BEST_NODES = 3
 
 
-def answer(page: Page, inquiry: Explainer, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> None:
+def answer(page: Page, explainer: Explainer, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> None:
     if named:
-        adviser = inquiry.adviser(pods, jobs, named=True)
+        adviser = explainer.adviser(pods, jobs, named=True)
         for job in jobs:
-            _named_job(page, inquiry, adviser, job)
+            _named_job(page, explainer, adviser, job)
         for pod in pods:
-            _named_pod(page, inquiry, adviser, pod)
+            _named_pod(page, explainer, adviser, pod)
     elif pods or jobs:
-        _survey(page, inquiry, pods, jobs)
+        _all_pending(page, explainer, pods, jobs)
     else:
         page.heading("Nothing is pending.")
-    if inquiry.skipped:
+    if explainer.skipped:
         page.gap()
-        page.line((skipped_kinds(inquiry.skipped), "dim"), indent=0)
+        page.line((skipped_kinds(explainer.skipped), "dim"), indent=0)
 
 
-def _survey(page: Page, inquiry: Explainer, pods: Sequence[Pod], jobs: Sequence[Job]) -> None:
-    judged = [(job, inquiry.explain_job(job)) for job in jobs[:_MOST_JUDGED]]
-    stuck_first = [job for job, found in sorted(judged, key=lambda each: not each[1].blocked_by)[:_MOST_UNASKED]]
-    groups = _alike(inquiry, (pod for pod in pods if inquiry.job_of(pod) is None))
-    shown = sorted(groups[:_MOST_JUDGED], key=lambda group: _can_start(inquiry, group[0]))
-    adviser = inquiry.adviser([group[0] for group in shown[:_MOST_UNASKED]], stuck_first, named=False)
+def _all_pending(page: Page, explainer: Explainer, pods: Sequence[Pod], jobs: Sequence[Job]) -> None:
+    explained = [(job, explainer.explain_job(job)) for job in jobs[:_MOST_EXPLAINED]]
+    stuck_first = [job for job, found in sorted(explained, key=lambda each: not each[1].blocked_by)[:_MOST_UNASKED]]
+    groups = _by_template(explainer, (pod for pod in pods if explainer.job_of(pod) is None))
+    shown = sorted(groups[:_MOST_EXPLAINED], key=lambda group: _can_start(explainer, group[0]))
+    adviser = explainer.adviser([group[0] for group in shown[:_MOST_UNASKED]], stuck_first, named=False)
     for job in stuck_first:
-        _job(page, inquiry, adviser, job)
+        _job(page, explainer, adviser, job)
     for group in shown[:_MOST_UNASKED]:
-        _pods(page, inquiry, group, named=False)
-        _advice(page, inquiry, adviser, group[0])
-    left = {"job": len(jobs[_MOST_UNASKED:]), "pod": sum(map(len, shown[_MOST_UNASKED:] + groups[_MOST_JUDGED:]))}
+        _pods(page, explainer, group, named=False)
+        _advice(page, explainer, adviser, group[0])
+    left = {"job": len(jobs[_MOST_UNASKED:]), "pod": sum(map(len, shown[_MOST_UNASKED:] + groups[_MOST_EXPLAINED:]))}
     if others := [counted(count, f"more pending {noun}") for noun, count in left.items() if count]:
         page.heading(f"Not shown: {' and '.join(others)}.")
         page.line("Name those that you want, or use -o json for all.")
 
 
-def _can_start(inquiry: Explainer, pod: Pod) -> bool:
+def _can_start(explainer: Explainer, pod: Pod) -> bool:
     """For a pod of no known job, so any PodGroup that it names is missing."""
     if pod.spec.gates or group_key(pod):
         return False
-    explanation = inquiry.explain_pod(pod)
+    explanation = explainer.explain_pod(pod)
     return bool(explanation.feasible) and not explanation.queue_message
 
 
-def _named_job(page: Page, inquiry: Explainer, adviser: Adviser | None, job: Job) -> None:
-    if inquiry.waits(job):
-        _job(page, inquiry, adviser, job)
+def _named_job(page: Page, explainer: Explainer, adviser: Adviser | None, job: Job) -> None:
+    if explainer.waits(job):
+        _job(page, explainer, adviser, job)
     else:
         phase = phase_of(job)
         page.heading(f"Job {job.key} is not pending: ", f"it is {phase}." if phase else "none of its pods waits.")
 
 
-def _named_pod(page: Page, inquiry: Explainer, adviser: Adviser | None, pod: Pod) -> None:
+def _named_pod(page: Page, explainer: Explainer, adviser: Adviser | None, pod: Pod) -> None:
     if not is_pending(pod):
         page.heading(f"Pod {pod.key} is not pending: it {what_became_of(pod)}.")
         return
-    _pods(page, inquiry, [pod], named=True)
-    if job := inquiry.job_of(pod):
-        _job_verdict(page, f"Its job {job.key}", found := inquiry.explain_job(job))
+    _pods(page, explainer, [pod], named=True)
+    if job := explainer.job_of(pod):
+        _job_verdict(page, f"Its job {job.key}", found := explainer.explain_job(job))
         if found.blocked_by:
             page.sentences(found.message)
-    _advice(page, inquiry, adviser, pod)
+    _advice(page, explainer, adviser, pod)
 
 
-def _advice(page: Page, inquiry: Explainer, adviser: Adviser | None, asked: Object) -> None:
-    if adviser is not None and (waiting := inquiry.what_must_start(asked)) is not None:
-        advice_text(page, adviser, inquiry.waiting_job(waiting))
+def _advice(page: Page, explainer: Explainer, adviser: Adviser | None, asked: Object) -> None:
+    if adviser is not None and (waiting := explainer.what_must_start(asked)) is not None:
+        advice_text(page, adviser, explainer.waiting_job(waiting))
 
 
-def _job(page: Page, inquiry: Explainer, adviser: Adviser | None, job: Job) -> None:
-    found = inquiry.explain_job(job)
-    waiting = inquiry.what_must_start(job) if adviser and not found.blocked_by else None
-    if adviser and waiting and adviser.is_outrun(inquiry.waiting_job(waiting)):
+def _job(page: Page, explainer: Explainer, adviser: Adviser | None, job: Job) -> None:
+    found = explainer.explain_job(job)
+    waiting = explainer.what_must_start(job) if adviser and not found.blocked_by else None
+    if adviser and waiting and adviser.is_outrun(explainer.waiting_job(waiting)):
         page.heading(f"Job {job.key} ", ("must wait its turn", "yellow"), f": {OUTRUN}.")
     else:
         _job_verdict(page, f"Job {job.key}", found)
-    _advice(page, inquiry, adviser, job)
+    _advice(page, explainer, adviser, job)
     if not found.blocked_by:
         return
     page.gap()
     page.sentences(found.message)
-    planned = inquiry.plan(job)[1] if job.kind is JOB else []
-    groups = _alike(inquiry, [*inquiry.pending_members(job), *planned])
+    planned = explainer.plan(job)[1] if job.kind is JOB else []
+    groups = _by_template(explainer, [*explainer.pending_members(job), *planned])
     for group in groups[:_MOST_TASKS]:
-        explanation = inquiry.explain_pod(group[0])
+        explanation = explainer.explain_pod(group[0])
         page.gap()
         page.line(f"{_subject(group, group[0].name)}, taken alone, ", _verdict(explanation), ".")
-        _details(page, inquiry, explanation, indent=4)
+        _details(page, explainer, explanation, indent=4)
     if rest := sum(map(len, groups[_MOST_TASKS:])):
         page.line((f"and {counted(rest, 'more pod')}", "dim"))
 
@@ -127,21 +127,21 @@ def _job_verdict(page: Page, subject: str, found: GroupExplanation) -> None:
         page.heading(f"{subject} ", ("can start", "green"), f"{room}.")
 
 
-def _pods(page: Page, inquiry: Explainer, group: Sequence[Pod], *, named: bool) -> None:
-    explanation = inquiry.explain_pod(group[0])
+def _pods(page: Page, explainer: Explainer, group: Sequence[Pod], *, named: bool) -> None:
+    explanation = explainer.explain_pod(group[0])
     page.heading(f"{_subject(group, group[0].key)} ", _verdict(explanation), ".")
-    if (key := group_key(group[0])) and inquiry.job_of(group[0]) is None:
+    if (key := group_key(group[0])) and explainer.job_of(group[0]) is None:
         page.line((f"It waits for its PodGroup {key}, which is not in the input.", "yellow"))
-    _details(page, inquiry, explanation, indent=2)
+    _details(page, explainer, explanation, indent=2)
     # A member of a gang evicts nobody for itself alone, so the verdict on its job tells.
-    if (preemption := explanation.preemption) and (not key or _stands_alone(inquiry, group[0])):
+    if (preemption := explanation.preemption) and (not key or _stands_alone(explainer, group[0])):
         page.line(f"It would evict {some_of(preemption.victims, _MOST_VICTIMS)}, and go to {preemption.node}.")
     if named and len(explanation.feasible) > 1:
         _scores(page, explanation)
 
 
-def _stands_alone(inquiry: Explainer, pod: Pod) -> bool:
-    gang = inquiry.cluster.gang_of(pod)
+def _stands_alone(explainer: Explainer, pod: Pod) -> bool:
+    gang = explainer.cluster.gang_of(pod)
     return gang is not None and gang.is_ready
 
 
@@ -161,7 +161,7 @@ def _verdict(explanation: PodExplanation) -> Span:
     return f"fits {fitting:,} of {counted(nodes, 'node')}, and would go to {explanation.best}", "green"
 
 
-def _details(page: Page, inquiry: Explainer, explanation: PodExplanation, indent: int) -> None:
+def _details(page: Page, explainer: Explainer, explanation: PodExplanation, indent: int) -> None:
     if explanation.gates:
         page.line(f"It is not scheduled until these are removed: {', '.join(explanation.gates)}.", indent=indent)
     page.line(f"It asks for {requests_of(explanation.pod)}.", indent=indent)
@@ -175,7 +175,7 @@ def _details(page: Page, inquiry: Explainer, explanation: PodExplanation, indent
         return
     reasons = sorted(rejected.items(), key=lambda each: (-len(each[1]), each[0]))
     rows = (
-        [f"{len(nodes):,}", reason + _nearest_miss(inquiry, reason, nodes), some_of(sorted(nodes))]
+        [f"{len(nodes):,}", reason + _nearest_miss(explainer, reason, nodes), some_of(sorted(nodes))]
         for reason, nodes in reasons[:_MOST_REASONS]
     )
     page.table([">Nodes", "Why not", "Which"], rows, indent=indent)
@@ -191,14 +191,14 @@ def _details(page: Page, inquiry: Explainer, explanation: PodExplanation, indent
         page.line((f"-o json has the same for {counted(rest, 'other node')}.", "dim"), indent=indent)
 
 
-def _nearest_miss(inquiry: Explainer, reason: str, nodes: Sequence[str]) -> str:
+def _nearest_miss(explainer: Explainer, reason: str, nodes: Sequence[str]) -> str:
     resource = reason.removeprefix("Insufficient ")
     if resource == reason:
         return ""
-    known = inquiry.store.of(NODE)
+    known = explainer.store.of(NODE)
     if not any(dict(known[name].allocatable).get(resource) for name in nodes):
         return " (none installed)"
-    most = max(inquiry.free(known[name], resource) for name in nodes)
+    most = max(explainer.free(known[name], resource) for name in nodes)
     return f" (at most {amount(resource, most)} free)" if most > 0 else " (none free)"
 
 
@@ -214,13 +214,13 @@ def _scores(page: Page, explanation: PodExplanation) -> None:
     page.table(["Best scores", *(f">{name}" for name in best)], rows)
 
 
-def _alike(inquiry: Explainer, pods: Iterable[Pod]) -> list[list[Pod]]:
+def _by_template(explainer: Explainer, pods: Iterable[Pod]) -> list[list[Pod]]:
     """Pods of one template, the largest group first."""
     groups: defaultdict[Hashable, list[Pod]] = defaultdict(list)
     for pod in pods:
         spec = pod.spec
         # Labels decide where a pod fits only through rules about other pods, and an owner's pods differ in an index.
-        matter = spec.terms or spec.hard_spread or (inquiry.has_pod_affinity and not pod.owners)
+        matter = spec.terms or spec.hard_spread or (explainer.has_pod_affinity and not pod.owners)
         labels = frozenset(pod.labels.items()) if matter else None
         key = id(spec), pod.namespace, pod.priority, pod.owners, group_key(pod), pod.status.nominated_node, labels
         groups[key].append(pod)

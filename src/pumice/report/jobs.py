@@ -27,21 +27,21 @@ def jobs_text(page: Page, jobs: Sequence[Json], queues: Sequence[str], now: floa
     page.table(["NAMESPACE", "NAME", "STATE", "QUEUE", *counts][first:], rows, indent=0)
 
 
-def job_text(page: Page, dossier: Json, now: float) -> None:
-    job = dossier["job"]
+def job_text(page: Page, details: Json, now: float) -> None:
+    job = details["job"]
     metadata, status = job["metadata"], job.get("status", {})
     page.heading(f"Job {metadata['namespace']}/{metadata['name']} is ", _styled(phase_of(job)))
     retries = f"Retries: {status.get('retryCount', 0)}."
-    page.line(f"Queue: {dossier['queue']}. Age: {_age(metadata['creationTimestamp'], now)}. {retries}")
-    for message in dict.fromkeys(filter(None, _messages(dossier))):
+    page.line(f"Queue: {details['queue']}. Age: {_age(metadata['creationTimestamp'], now)}. {retries}")
+    for message in dict.fromkeys(filter(None, _messages(details))):
         page.sentences(message)
     page.heading("Tasks")
     page.table(["NAME", ">PODS", *(f">{phase.upper()}" for phase in _POD_PHASES)], _task_rows(job))
-    if dossier["pods"]:
-        _pods(page, dossier["pods"], now)
-    if dossier["events"]:
+    if details["pods"]:
+        _pods(page, details["pods"], now)
+    if details["events"]:
         page.heading("Events")
-        events = sorted(dossier["events"], key=lambda event: parse_time(_last_seen(event)))[-_MOST_EVENTS:]
+        events = sorted(details["events"], key=lambda event: parse_time(_last_seen(event)))[-_MOST_EVENTS:]
         page.table([">AGE", "TYPE", "REASON", "MESSAGE"], [_event_row(event, now) for event in events])
 
 
@@ -53,12 +53,12 @@ def _job_row(job: Json, queue: str, now: float) -> list[Span]:
     return [*names, *(f"{count:,}" for count in counts), _age(metadata["creationTimestamp"], now)]
 
 
-def _messages(dossier: Json) -> Iterator[str]:
+def _messages(details: Json) -> Iterator[str]:
     """Why it is as it is: by its controller, and by the scheduler of its group, or else of its first waiting pod."""
-    yield dossier["job"].get("status", {}).get("state", {}).get("message", "")
-    of_group = _conditions(dossier["podGroup"] or {}, "Unschedulable", "True")
-    of_pods = [message for pod in dossier["pods"] for message in _conditions(pod, "PodScheduled", "False")]
-    is_waiting = phase_of(dossier["job"]) == "Pending"  # Volcano leaves the condition on a group that has started
+    yield details["job"].get("status", {}).get("state", {}).get("message", "")
+    of_group = _conditions(details["podGroup"] or {}, "Unschedulable", "True")
+    of_pods = [message for pod in details["pods"] for message in _conditions(pod, "PodScheduled", "False")]
+    is_waiting = phase_of(details["job"]) == "Pending"  # Volcano leaves the condition on a group that has started
     yield from ((is_waiting and of_group) or of_pods)[:1]
 
 

@@ -1,4 +1,4 @@
-"""The two ways in which an object is turned away."""
+"""The two ways in which an object is rejected."""
 
 from __future__ import annotations
 

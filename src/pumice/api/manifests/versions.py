@@ -15,7 +15,7 @@ from pumice.api.wire import one_of, show
 # Only Kubernetes itself has kinds in these groups. In any other, a familiar name may be somebody else's kind.
 _BUILT_IN_GROUPS = {"", "core", "apps", "batch", "extensions", "policy", "node.k8s.io", "scheduling.k8s.io"}
 
-# Real kinds that might be taken for a slip, or for a kind of the same name in another group.
+# Real kinds that might be taken for a typo, or for a kind of the same name in another group.
 _LOOKALIKES = {("batch", "CronJob"), ("", "PodTemplate"), ("", "ServiceAccount")}
 
 

@@ -80,7 +80,7 @@ class Extenders(Extension):
         managed = [pod for pod in unit.pods if self._advisers(pod)]
         results = [self._results.get(pod.uid) for pod in managed]
         is_unasked = any(each is None or each.allowed is None for each in results)
-        if managed and (hooks := self._hooks_of(managed[0])) and hooks.extender.books:
+        if managed and (hooks := self._hooks_of(managed[0])) and hooks.extender.tracks_allocations:
             is_unasked = not self._keeps_bookings(hooks, unit, managed, is_unasked=is_unasked)
         if is_unasked and would_place(self._picker, unit):
             self._set_aside(unit, managed, self._advisers, self._before_placing(unit, managed))
@@ -183,7 +183,9 @@ class Extenders(Extension):
         return [each for each in extenders if each.advises and each.manages(pod)]
 
     def _vetters(self, pod: Pod) -> list[Extender]:
-        return [each for each in self._picker.framework(pod).profile.extenders if each.vets and each.manages(pod)]
+        return [
+            each for each in self._picker.framework(pod).profile.extenders if each.filters_victims and each.manages(pod)
+        ]
 
     def _set_aside(
         self, unit: PendingUnit, managed: list[Pod], asked: Callable[[Pod], list[Extender]], questions: Exchange[None]
@@ -208,7 +210,7 @@ class Extenders(Extension):
         if not would_place(self._picker, unit):  # its room may have gone while it stood in the queue
             return
         yield from self._advise(managed, together=unit.is_minimum)
-        if not (hooks := self._hooks_of(managed[0])) or not hooks.extender.books:
+        if not (hooks := self._hooks_of(managed[0])) or not hooks.extender.tracks_allocations:
             return
         if not all(map(self._book.is_waiting, unit.pods)) or not (plan := would_place(self._picker, unit)):
             return
