@@ -82,6 +82,12 @@ def test_bars_shrink_to_fit_a_narrow_terminal(monkeypatch, columns):
     assert gpus.count("█") + gpus.count("░") == columns - 60
 
 
+def test_a_jobs_first_pods_wait_from_its_arrival_though_they_are_made_one_by_one():
+    example = Path(__file__).parents[2] / "examples/gpu-cluster"
+
+    assert "started: median 1h30m, mean 1h," in run("simulate", "-f", example, "--delays", "200ms").stdout
+
+
 def test_both_commands_count_the_kinds_that_they_skip():
     objects = [node("n"), timed("example.com/v1", "Widget", "w")]
 

@@ -150,10 +150,8 @@ class HistoryBuilder:
         return member
 
     def _waits_from(self, pod: Pod, entry: Entry) -> float:
-        """A Job gets no pods until it is admitted, so its first ones have waited since it came."""
-        if entry.first_pods is None:
-            entry.first_pods = pod.created
-        if entry.key[0] is JOB and pod.created <= entry.first_pods:
+        """A Job gets no pods until it is admitted, so those made before it starts have waited since it came."""
+        if entry.key[0] is JOB and entry.row.started is None:
             return entry.row.arrived
         return max(round(pod.created - self.history.origin, 6), 0)
 

@@ -39,7 +39,6 @@ class Entry(Struct, eq=False, gc=False):
     running: int = 0
     asked: float = 0  # GPUs, by the pods that are pending or running
     came_running: bool = False
-    first_pods: float | None = None  # when they were made
     ending: str = "deleted"
     wait: Wait | None = None
     eviction: Eviction | None = None  # the last, until it is next given a node
