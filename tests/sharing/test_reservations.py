@@ -4,8 +4,8 @@ import pytest
 
 from tests.support import yunikorn
 from tests.support.cli import explain, run, simulate
-from tests.support.sharing import CLASSES, starts, tiers
-from tests.support.timelines import final, workload
+from tests.support.sharing import CLASSES, queue, starts, tiers
+from tests.support.timelines import clock_annotations, final, workload
 from tests.support.waits import HOUR, nodes, task
 
 CONFIGS = {
@@ -53,3 +53,21 @@ def test_explain_names_the_nomination_that_keeps_a_pod_off_a_node():
         {"owner": "Pod default/big", "kind": "nomination", "reason": reason, "end": None, "nodes": ["n1"]}
     ]
     assert reason in " ".join(run("explain", "default/small", objects=objects).stdout.split())
+
+
+def test_explain_names_the_nomination_that_keeps_a_pod_out_of_its_queues_limit():
+    nominated = task("big", 4, 50, queue="q") | {"status": {"nominatedNodeName": "n1"}}
+    objects = [*nodes(2), queue("q", capability=4), nominated, task("small", 1, 10, queue="q")]
+
+    [small] = (each for each in explain(objects)["pods"] if each["name"] == "small")
+
+    assert "Room is reserved for Pod default/big" in small["queueMessage"]
+    assert [each["owner"] for each in small["reservations"]] == ["Pod default/big"]
+
+
+@pytest.mark.parametrize("kind", CONFIGS)
+def test_a_pod_that_takes_weeks_to_terminate_is_not_waited_for(kind):
+    stuck = task("first", 1, None, on="n1", terminationGracePeriodSeconds=1000 * HOUR)
+    stuck["metadata"]["annotations"] |= clock_annotations(delete_at="30s")
+    result = simulate([*nodes(1), stuck, BIG, task("small", 1, 10, at=60)], config=CONFIGS[kind])
+    assert starts(result)["small"] <= 12 * HOUR

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,12 +43,24 @@ def queue_objection(unit: PendingUnit) -> str:
     if excess := job.excess(unit.demand, view):
         if excess.resource == JOBS:
             return f"Its application has yet to start, and {excess}."
-        return f"It needs {spell(excess.resource, dict(unit.demand)[excess.resource])} {excess.resource}, and {excess}."
+        needed = f"{spell(excess.resource, dict(unit.demand)[excess.resource])} {excess.resource}"
+        return _quoting(f"It needs {needed}, and {excess}.", reserved_quota(unit))
     hold = unit.cluster.reservations.quota_holds.get(job.queue)
     if hold and pod and (excess := hold.excess(pod, unit.demand)):
         held = f"{spell(excess.resource, hold.amounts[excess.resource])} {excess.resource}"
         return f"Of the limit of {job.queue.title}, {held} is {hold.reason_for(pod)}."
     return ""
+
+
+def reserved_quota(unit: PendingUnit) -> list[Reservation]:
+    """The reservations that alone keep a unit from being within its limits."""
+    job, table = unit.job, unit.cluster.reservations
+    if not (excess := job.excess(unit.demand, UsageView.CAUTIOUS)):
+        hold = table.quota_holds.get(job.queue)
+        return [hold] if hold and unit.pod and hold.excess(unit.pod, unit.demand) else []
+    if job.excess(unit.demand, UsageView.ACTUAL):
+        return []
+    return [each for each in table.by_uid.values() if excess.account in each.accounts and each.owner != unit.owner]
 
 
 def held_for(cluster: Cluster, owner: str | Gang) -> str:
@@ -58,9 +71,13 @@ def held_for(cluster: Cluster, owner: str | Gang) -> str:
 def why_no_node(picker: NodePicker, pod: Pod, domain: Domain | None = None) -> str:
     """kube-scheduler's message for a pod that fits nowhere, and the reservations that it does not name."""
     found, reserved = rejections_of(picker, pod, domain)
-    message = unavailable_message(picker.pod_class(pod), found, picker.cluster.nodes.count)
-    unnamed = dict.fromkeys(each.description for each in reserved if isinstance(each, PodReservation))
-    return " ".join([message, *list(unnamed)[:_MOST_QUOTED]])
+    return _quoting(unavailable_message(picker.pod_class(pod), found, picker.cluster.nodes.count), reserved)
+
+
+def _quoting(message: str, reservations: Iterable[Reservation]) -> str:
+    """A hold is left out, since its own reason names its owner."""
+    sentences = dict.fromkeys(each.description for each in reservations if isinstance(each, PodReservation))
+    return " ".join([message, *list(sentences)[:_MOST_QUOTED]])
 
 
 def pod_class_within(picker: NodePicker, pod: Pod, domain: Domain | None) -> PodClass:

@@ -20,6 +20,7 @@ from pumice.scheduler.explain.obstacles import (
     pod_class_within,
     queue_objection,
     rejections_of,
+    reserved_quota,
     would_evict,
 )
 from pumice.scheduler.explain.topology import bounds
@@ -101,8 +102,7 @@ def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
         preemption = Preemption(choice.node, sorted(victim.pod.key for victim in choice.victims)) if choice else None
         if queue_message := queue_objection(unit):
             preemption = would_evict(scheduler, unit)
-            if (hold := cluster.reservations.quota_holds.get(unit.job.queue)) and hold.excess(pod, unit.demand):
-                reserved[hold] = []
+            reserved = {each: [] for each in reserved_quota(unit)} | reserved
         elif wait := scheduler.hooks.wait_for(unit):
             queue_message, preemption = wait.message, None
     of_gang = (
