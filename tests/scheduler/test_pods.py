@@ -65,7 +65,10 @@ def test_promised_room_is_kept_from_all_but_higher_priorities():
     others = pod("equal", priority=5), pod("higher", priority=6)
     driver = Driver(node("n1"), nominated("promised", "n1", cpu=4, priority=5), *others)
     assert driver.settle() == {"higher": "n1"}
-    assert driver.why_waiting("equal")[1] == "0/1 nodes are available: 1 Insufficient cpu."
+    assert driver.why_waiting("equal")[1] == (
+        "0/1 nodes are available: 1 Insufficient cpu. Room is reserved for Pod default/promised, "
+        "which waits for pods to terminate, until it starts or no longer can."
+    )
 
     driver.delete("Pod", "promised")
     assert driver.settle() == {"equal": "n1"}

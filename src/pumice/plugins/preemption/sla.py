@@ -46,7 +46,10 @@ class Overdue(PreemptionRule):
 
     def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
         gang, arrival, is_awaited = unit.gang, unit.job.obj.created, self._end_times.is_awaited
-        return lambda holder: (gang is None or holder.gang is not gang) and is_awaited(holder.pod.uid, arrival)
+        return lambda holder: (
+            (gang is None or holder.gang is not gang or holder.pod.deleted is not None)
+            and is_awaited(holder.pod.uid, arrival)
+        )
 
 
 class OverdueByRequest(Overdue):

@@ -96,7 +96,8 @@ class Reasons:
             if self._shared(unit).kind != "nodes" or (reservation is not None and reservation.accounts):
                 continue
             amounts = unit.demand
-            for pod in unit.pods[:1] if isinstance(unit.owner, Gang) else self._scheduler.updates.pods_of(unit):
+            pods = unit.pods[:1] if isinstance(unit.owner, Gang) else self._scheduler.updates.pods_of(unit)
+            for pod in sorted(pods, key=self._scheduler.order.of_member):
                 if cause := _beyond_headroom(unit.job, amounts, ahead):
                     self._beyond[pod.uid] = cause
                 else:

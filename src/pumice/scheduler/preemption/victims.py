@@ -73,7 +73,9 @@ class Victims:
 
     def is_free(self, placement: Placement) -> bool:
         """Whether its room counts as free already."""
-        return self.is_terminating(placement) and (not self._minds_time or is_nearly_gone(self.cluster, placement.pod))
+        if not self.is_terminating(placement):
+            return False
+        return is_nearly_gone(self.cluster, placement.pod) if self.rule.evicts else self.covers(placement)
 
     def is_slow(self, placement: Placement) -> bool:
         return self._minds_time and is_slow(self.cluster, placement.pod)
