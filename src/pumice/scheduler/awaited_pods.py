@@ -6,6 +6,7 @@ and again from each pod that it gains. A new process reads that time from the ob
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ TOO_FEW_PODS, PODS_DELETED = "NotEnoughTasks", "PodDeleted"
 """Reasons in a PodGroup's condition. They carry the start of its minute, and that it has run, over a restart."""
 
 _GRACE_SECONDS = 60
+_LAPSES_KEPT = 64
 _PHASES_AFTER_A_START = ("Running", "Unknown", "Completed", "Finished", "Failed")
 _REASONS_FOR_NO_PODS = ("FailedCreate", "InvalidSpec", "PluginError", "PVCError")  # in a Job's status
 
@@ -45,6 +47,7 @@ class AwaitedPods:
     def __init__(self, cluster: Cluster, timers: Timers, time_is_up: Callable[[Gang], None]) -> None:
         self._cluster, self._timers, self._time_is_up = cluster, timers, time_is_up
         self._progress: dict[Gang, _Progress] = {}
+        self._ran_out: deque[tuple[str, float]] = deque(maxlen=_LAPSES_KEPT)  # whose minute did, by namespace, and when
 
     def has_run(self, gang: Gang) -> bool:
         return gang in self._progress and self._progress[gang].has_run
@@ -71,7 +74,9 @@ class AwaitedPods:
         if _has_enough_pods(gang):
             self._stop_timer(gang, progress)
             return True
-        if progress.deadline is None or progress.pods > before:
+        if progress.deadline is None and job is None and progress.pods <= before and self._follows_lapses(group):
+            progress.deadline = self._cluster.now
+        elif progress.deadline is None or progress.pods > before:
             progress.deadline = self._start_timer(gang, self._cluster.now)
         return self._cluster.now < progress.deadline
 
@@ -91,8 +96,18 @@ class AwaitedPods:
 
     def _start_timer(self, gang: Gang, since: float) -> float:
         if (deadline := since + _GRACE_SECONDS) > self._cluster.now:
-            self._timers.set((self, gang), deadline, partial(self._time_is_up, gang))
+            self._timers.set((self, gang), deadline, partial(self._run_out, gang))
         return deadline
+
+    def _run_out(self, gang: Gang) -> None:
+        if gang.group is not None:
+            self._ran_out.append((gang.group.namespace, self._cluster.now))
+        self._time_is_up(gang)
+
+    def _follows_lapses(self, group: PodGroup) -> bool:
+        """Whether it waited while two of its namespace let their minutes run out. Many would hold up all others."""
+        since = max(group.created, self._cluster.now - 2 * _GRACE_SECONDS)
+        return sum(namespace == group.namespace and time > since for namespace, time in self._ran_out) > 1
 
     def _stop_timer(self, gang: Gang, progress: _Progress) -> None:
         progress.deadline = None
