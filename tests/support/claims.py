@@ -3,7 +3,7 @@
 from collections import Counter
 
 from pumice.api.kinds import POD, RESOURCE_CLAIM
-from pumice.plugins.dra.ledger import ClaimAllocation, Ledger
+from pumice.plugins.dra.claim_tracker import ClaimAllocation, ClaimTracker
 from tests.support.manifests import manifest, node
 
 API, DRIVER = "resource.k8s.io/v1", "gpu.example.com"
@@ -84,18 +84,18 @@ def devices_follow_the_claims(engine):
     allocations = {}
     for placement in cluster.placements.by_uid.values():
         pod = engine.cluster.latest(placement.pod)
-        grant = next((each for each in placement.allocations if isinstance(each, ClaimAllocation)), None)
-        assert not pod.node_name or grant == cluster.holders["DynamicResources"](pod), pod
-        allocations |= {share.uid: share.allocation for share in (grant.shares if grant else ())}
+        claimed = next((each for each in placement.allocations if isinstance(each, ClaimAllocation)), None)
+        assert not pod.node_name or claimed == cluster.holders["DynamicResources"](pod), pod
+        allocations |= {share.uid: share.allocation for share in (claimed.shares if claimed else ())}
     written = engine.store.of(RESOURCE_CLAIM).values()
     allocations |= {each.uid: each.body.status.allocation for each in written if each.body.status.allocation}
     held = {device for allocation in allocations.values() for device in _devices(allocation)}
-    ledger = cluster.shared(Ledger)
-    ledger.catch_up()
+    tracker = cluster.shared(ClaimTracker)
+    tracker.catch_up()
     for row in cluster.nodes.row_of.values():
-        stock = ledger.inventory.stock(row)
-        bits = [1 << index for index, (shelf, each) in enumerate(stock) if (*shelf.pool, each.name) in held]
-        assert stock.taken() == sum(bits), cluster.nodes.names[row]
+        node_devices = tracker.inventory.node_devices(row)
+        bits = [1 << index for index, (slice_, each) in enumerate(node_devices) if (*slice_.pool, each.name) in held]
+        assert node_devices.taken() == sum(bits), cluster.nodes.names[row]
 
 
 def _devices(allocation):

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from pumice.api.manifests import parse_documents
 from pumice.plugins.devices.inventory import Inventory
-from pumice.plugins.devices.model import Holding
+from pumice.plugins.devices.model import CardAllocation
 from pumice.plugins.devices.pool import Pool
 from pumice.policy import load_policy
 from tests.support.manifests import container, manifest, node, pod
@@ -165,7 +165,7 @@ def check_binding(engine, bind):
         cells = [cell for cut in cuts for cell in range(cut.start, cut.start + cut.size)]
         assert len(cells) == len(set(cells)), f"partitions of {card.id} overlap"
         assert len({cut.layout for cut in cuts}) <= 1, f"{card.id} is cut in two ways"
-        assert pool.adapter.ledger_key in bind.annotations
+        assert pool.adapter.allocated_key in bind.annotations
 
 
 def cards_follow_the_pods(engine):
@@ -193,7 +193,9 @@ def _use(room):
 
 
 def _shares(placement):
-    return next((allocation.shares for allocation in placement.allocations if isinstance(allocation, Holding)), ())
+    return next(
+        (allocation.shares for allocation in placement.allocations if isinstance(allocation, CardAllocation)), ()
+    )
 
 
 def _most_at_once(shares, field):

@@ -21,7 +21,7 @@ def devices(paths: tuple[str, ...], configs: tuple[str, ...], output: str, nodes
     from pumice.api.wire import printable
     from pumice.cli import offline
     from pumice.cli.failures import tell
-    from pumice.plugins.devices.usage import Stranding, card_uses, doubts
+    from pumice.plugins.devices.usage import Stranding, card_uses, registration_warnings
     from pumice.report.devices import devices_json, devices_text
     from pumice.sim.explain import Explainer
 
@@ -29,7 +29,7 @@ def devices(paths: tuple[str, ...], configs: tuple[str, ...], output: str, nodes
         explainer = Explainer(*offline.load(paths, configs))
         tell("warning", explainer.warnings)
         cluster = explainer.cluster
-        tell("warning", [Problem(printable(doubt)) for doubt in doubts(cluster)])
+        tell("warning", [Problem(printable(doubt)) for doubt in registration_warnings(cluster)])
         if missing := [name for name in nodes if name not in cluster.nodes.row_of]:
             raise InputError(Problem(f"the input has no node {name}") for name in missing)
         uses = [use for use in card_uses(cluster) if not nodes or use.node in nodes]

@@ -29,6 +29,9 @@ class Nodes:
     def __len__(self) -> int:
         return len(self.table) if isinstance(self.rows, slice) else len(self.rows)
 
+    def row_numbers(self) -> Vector:
+        return np.arange(len(self.table))[self.rows] if isinstance(self.rows, slice) else self.rows
+
     def none(self) -> Mask:
         return np.zeros(len(self), bool)
 

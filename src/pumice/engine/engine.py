@@ -29,7 +29,7 @@ from pumice.framework.policy import Policy
 from pumice.framework.timers import Timers
 from pumice.framework.unit import PendingUnit
 from pumice.framework.writes import Writes
-from pumice.plugins.dra.ledger import Ledger
+from pumice.plugins.dra.claim_tracker import ClaimTracker
 from pumice.plugins.nodes.usage import Loads
 from pumice.scheduler.cycle import Cycle
 from pumice.scheduler.explain.gangs import GroupExplanation, explain_gang_with_victims
@@ -117,8 +117,8 @@ class Engine:
     def follow(self, earlier: Engine) -> None:
         """Before it observes anything: learns which claims the engine that it replaces may yet take back."""
         for index in earlier.cluster.indexes:
-            if isinstance(index, Ledger) and index.dropping:
-                self.cluster.shared(Ledger).dropping |= index.dropping
+            if isinstance(index, ClaimTracker) and index.dropping:
+                self.cluster.shared(ClaimTracker).dropping |= index.dropping
 
     def observe(self, obj: Object) -> None:
         """An object was added or has changed."""

@@ -46,15 +46,15 @@ class Cluster:
 
     def explain(self, *names: str) -> dict[str, Any]:
         """What `pumice explain -o json` prints for `NAMESPACE/POD` or `job/NAMESPACE/NAME`, or for all that wait."""
-        pods, jobs = self._inquiry.named(names) if names else self._inquiry.pending()
-        return _decoded(explanation_json(self._inquiry, pods, jobs, named=bool(names)))
+        pods, jobs = self._explainer.named(names) if names else self._explainer.pending()
+        return _decoded(explanation_json(self._explainer, pods, jobs, named=bool(names)))
 
     @cached_property
     def predicates(self) -> PredicateManager:
         return PredicateManager(Explainer(self._script, self._policy).scheduler.picker)
 
     @cached_property
-    def _inquiry(self) -> Explainer:
+    def _explainer(self) -> Explainer:
         return Explainer(self._script, self._policy, advises=True)
 
 

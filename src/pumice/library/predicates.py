@@ -39,6 +39,8 @@ class Verdict:
 
 
 class Event(NamedTuple):
+    """A kind of change after which a rejected pod is worth another try."""
+
     resource: str
     actions: tuple[str, ...]
     hint: Any = None
@@ -54,8 +56,8 @@ class PredicateManager:
         """Whether the pod can run on the node now or, for a reservation, whether that is worth waiting for."""
         if phase not in ("allocation", "reservation"):
             raise ValueError(f"expected the phase allocation or reservation, got {phase!r}")
-        asker, row = self._find(pod, node)
-        found = queries.objections(self._picker, asker, row, reserving=phase == "reservation")
+        subject, row = self._find(pod, node)
+        found = queries.objections(self._picker, subject, row, reserving=phase == "reservation")
         if not found:
             return Verdict(True)
         _raise_any_failure(found)
@@ -69,8 +71,8 @@ class PredicateManager:
         """
         if isinstance(victims, str):
             raise TypeError("expected a list of victims, got one name")
-        asker, row = self._find(pod, node)
-        index, found = queries.first_fit(self._picker, asker, row, [_key(each) for each in victims], start)
+        subject, row = self._find(pod, node)
+        index, found = queries.first_fit(self._picker, subject, row, [_key(each) for each in victims], start)
         _raise_any_failure(found)
         return index
 

@@ -1,4 +1,4 @@
-"""Questions about one pod and one node, put to the same needs, verdicts and trials by which the scheduler decides."""
+"""Questions about one pod and one node, put to the same filters and trials by which the scheduler decides."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _EVENTS: dict[Reads, dict[str, tuple[str, ...]]] = {  # by kube-scheduler's name
 
 
 def objections(picker: NodePicker, pod: Pod, row: int, *, reserving: bool) -> list[Rejection]:
-    """Those of the first plugin that rejects the node. A pod that is placed is judged as if it were not."""
+    """Those of the first plugin that rejects the node. A pod that is placed is treated as if it were not."""
     with _unplaced(picker, pod) as trial:
         node, framework = Nodes(picker.cluster.nodes, np.array([row])), picker.framework(pod)
         if reserving:

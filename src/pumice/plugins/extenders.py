@@ -20,7 +20,7 @@ _NOT_OFFERED = "node(s) had not been offered to the extenders"
 
 @dataclass(frozen=True, eq=False)
 class ExtenderResult:
-    """It holds for one attempt at one pod."""
+    """What the extenders said in one attempt at one pod."""
 
     allowed: frozenset[str] | None = None  # with None, a node that they have not rejected may yet be offered
     rejected: Mapping[str, list[str]] = field(default_factory=dict)  # nodes, by reason
@@ -31,13 +31,15 @@ class ExtenderResult:
 
 
 class ResultsByPod(dict[str, ExtenderResult]):
-    """By the pod's UID."""
+    """The extenders' results, by the pod's UID."""
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__()
 
 
 class ExtenderFilter(Filter[ExtenderResult]):
+    """The filter that applies the extenders' result for a pod."""
+
     name = "Extenders"
     reads = Reads.NODE_NAME
 
@@ -60,7 +62,7 @@ class ExtenderFilter(Filter[ExtenderResult]):
 
 
 class ExtenderScore(RelativeScorer[ExtenderResult]):
-    """Its scores carry each extender's own weight, so they may pass `MAX_SCORE`."""
+    """The extenders' scores. They carry each extender's own weight, so they may pass `MAX_SCORE`."""
 
     name = "Extenders"
     reads = Reads.NODE_NAME
@@ -70,8 +72,8 @@ class ExtenderScore(RelativeScorer[ExtenderResult]):
         self._results = cluster.shared(ResultsByPod)
 
     def ask(self, pod: Pod) -> ExtenderResult | None:
-        advice = self._results.get(pod.uid)
-        return advice if advice is not None and advice.scores else None
+        result = self._results.get(pod.uid)
+        return result if result is not None and result.scores else None
 
     def score(self, ask: ExtenderResult, feasible: Nodes) -> Vector:
         scores = np.fromiter((ask.scores.get(name, 0) for name in feasible.table.names), np.int64)

@@ -15,6 +15,8 @@ from pumice.api.admission.spelling import Fields, nearest, unknown_fields
 from pumice.api.errors import FieldError, Problem
 from pumice.api.manifests import Document
 from pumice.api.wire import Wire, mismatches, read, subfield
+from pumice.framework.policy import MAX_TOTAL_WEIGHT
+from pumice.framework.profile import Profile
 
 WireT = TypeVar("WireT", bound=Wire)
 Percent = Annotated[int, Meta(ge=0, le=100)]
@@ -24,12 +26,16 @@ NOT_SUPPORTED = "is not supported, and is ignored"
 
 @dataclass
 class Findings:
+    """The errors and warnings of all configurations."""
+
     errors: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Setting:
+    """A value in a configuration, with its file and its path."""
+
     value: Any  # None where the file says nothing
     document: Document
     findings: Findings
@@ -105,3 +111,9 @@ def _inside(kind: inspect.Type) -> Fields | None:
         case inspect.UnionType(types=options):
             return next(filter(None, map(_inside, options)), None)
     return None
+
+
+def check_total_weight(profile: Profile, setting: Setting) -> None:
+    total = sum(use.weight for use in profile.scorers)
+    if total > MAX_TOTAL_WEIGHT:
+        setting.error(f"expected weights that add up to {MAX_TOTAL_WEIGHT} at most, got {total}: scale them down")

@@ -21,6 +21,8 @@ _CONFIGURATION_SUFFIXES = (".conf", ".yaml", ".yml", ".json")
 
 
 class Spelling(Enum):
+    """The formats that a configuration can have."""
+
     KUBE = auto()
     VOLCANO = auto()
     YUNIKORN = auto()

@@ -56,12 +56,16 @@ def _failure(plugin: str, fault: Fault) -> str:
 
 
 class _Question(NamedTuple):
+    """A user's ask, with the state of the nodes that it was put to."""
+
     ask: Hashable
     version: int  # of the nodes, so that no cache outlives the answer that it was filled from
     is_failing: bool
 
 
 class CustomCheck(Filter[_Question | Fault]):
+    """A filter that fails a pod when a user's plugin has a fault."""
+
     def __init__(self, cluster: Cluster, args: Custom) -> None:
         super().__init__(cluster)
         self._guard = cluster.shared(Guards)[args]
@@ -98,17 +102,23 @@ class CustomCheck(Filter[_Question | Fault]):
 
 
 class CustomFilter(CustomCheck):
+    """A user's filter."""
+
     def _consult(self, ask: Hashable) -> dict[str, Mask] | Fault:
         return self._guard.rejections(ask)
 
 
 class ScoreCheck(CustomCheck):
+    """The filter that reports the faults of a user's score."""
+
     def _consult(self, ask: Hashable) -> dict[str, Mask] | Fault:
         scores = self._guard.scores(ask)
         return scores if isinstance(scores, Fault) else {}
 
 
 class OrderCheck(CustomCheck):
+    """The filter that reports the faults of a user's order."""
+
     def ask(self, pod: Pod) -> Fault | None:
         key = self._guard.key(self.cluster.job_of(pod, self.cluster.gang_of(pod)))
         return key if isinstance(key, Fault) else None
@@ -118,6 +128,8 @@ class OrderCheck(CustomCheck):
 
 
 class CustomScore(RelativeScorer[Hashable]):
+    """A user's score."""
+
     def __init__(self, cluster: Cluster, args: Custom) -> None:
         super().__init__(cluster)
         self._guard = cluster.shared(Guards)[args]
@@ -132,6 +144,8 @@ class CustomScore(RelativeScorer[Hashable]):
 
 
 class CustomOrder(JobOrder):
+    """A user's job order."""
+
     def __init__(self, cluster: Cluster, args: Custom) -> None:
         super().__init__(cluster)
         self._guard = cluster.shared(Guards)[args]

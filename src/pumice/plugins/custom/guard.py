@@ -37,6 +37,8 @@ _ANSWERS_KEPT = 256
 
 
 class Fault(NamedTuple):
+    """What went wrong in a user's plugin."""
+
     what: str
 
 
@@ -52,15 +54,15 @@ class Custom:
         return self.plugin(**msgspec.json.decode(self.arguments))
 
 
-class _NonsenseError(Exception):
-    pass
+class _BadAnswerError(Exception):
+    """An answer of the wrong type or range."""
 
 
 def guarded(call: Callable[[], T]) -> T | Fault:
     try:
         return call()
-    except _NonsenseError as nonsense:
-        return Fault(printable(str(nonsense)[:_LONGEST_FAULT]))
+    except _BadAnswerError as bad_answer:
+        return Fault(printable(str(bad_answer)[:_LONGEST_FAULT]))
     except (Exception, SystemExit) as error:
         said = format_exception_only(error)[-1].strip()[:_LONGEST_FAULT]
         frames = extract_tb(error.__traceback__)
@@ -81,6 +83,8 @@ class Guards(dict[Custom, "Guard"]):
 
 
 class Guard:
+    """One instance of a user's plugin, with its answers checked and cached."""
+
     def __init__(self, cluster: Cluster, custom: Custom) -> None:
         self._cluster = cluster
         self._plugin: Any = guarded(custom.make)
@@ -104,21 +108,21 @@ class Guard:
         queue = self._cluster.job_of(pod, self._cluster.gang_of(pod)).queue.name
         notes = MappingProxyType(pod.labels), MappingProxyType(pod.annotations)
         shown = interface.Pod(pod.namespace, pod.name, *notes, queue, pod.priority, dict(pod.spec.requests.amounts))
-        return self._call(lambda: _sound_ask(self._plugin.ask(shown)))
+        return self._call(lambda: _checked_ask(self._plugin.ask(shown)))
 
     def key(self, job: Job) -> float | Fault:
         obj = job.obj
         notes = MappingProxyType(obj.labels), MappingProxyType(obj.annotations)
         shown = interface.Job(obj.namespace, obj.name, *notes, job.queue.name, job.priority, obj.created)
-        return self._call(lambda: _sound_key(self._plugin.key(shown)))
+        return self._call(lambda: _checked_key(self._plugin.key(shown)))
 
     def rejections(self, ask: Hashable) -> dict[str, Mask] | Fault:
         """By row."""
-        return self._answer("reject", ask, _sound_rejections)
+        return self._answer("reject", ask, _checked_rejections)
 
     def scores(self, ask: Hashable) -> Vector | Fault:
         """By row."""
-        return self._answer("score", ask, _sound_scores)
+        return self._answer("score", ask, _checked_scores)
 
     def _answer(self, method: str, ask: Hashable, sound: Callable[[Any, Mask], T]) -> T | Fault:
         key = method, ask, self.version(), self._cluster.placements.log.end if self.reads_pods else 0
@@ -134,38 +138,38 @@ class Guard:
         return self._plugin if isinstance(self._plugin, Fault) else guarded(call)
 
 
-def _sound_ask(ask: Any) -> Hashable | None:
+def _checked_ask(ask: Any) -> Hashable | None:
     """Asks are hashed and compared all over the scheduler, where no code of a user's may run."""
     if ask is None or type(ask) in (bool, int, str, bytes) or (type(ask) is float and not math.isnan(ask)):
         plain: Hashable = ask
         return plain
     if isinstance(ask, tuple | frozenset):
-        parts = [_sound_ask(part) for part in ask]
+        parts = [_checked_ask(part) for part in ask]
         if isinstance(ask, frozenset):
             return frozenset(parts)
         kind: Any = type(ask)  # a NamedTuple keeps its fields
         is_plain = kind.__eq__ is tuple.__eq__ and kind.__hash__ is tuple.__hash__
         return tuple.__new__(kind if is_plain else tuple, parts)
-    raise _NonsenseError(f"ask must return a number, a string, or a tuple or frozenset of those, not {_shown(ask)}")
+    raise _BadAnswerError(f"ask must return a number, a string, or a tuple or frozenset of those, not {_shown(ask)}")
 
 
-def _sound_key(key: Any) -> float:
+def _checked_key(key: Any) -> float:
     if not isinstance(key, Real) or math.isnan(key):
-        raise _NonsenseError(f"key must return a number, not {_shown(key)}")
+        raise _BadAnswerError(f"key must return a number, not {_shown(key)}")
     return float(key)
 
 
-def _sound_rejections(given: Any, present: Mask) -> dict[str, Mask]:
+def _checked_rejections(given: Any, present: Mask) -> dict[str, Mask]:
     if not isinstance(given, Mapping) or not all(type(reason) is str and reason for reason in given):
-        raise _NonsenseError(f"reject must return a dictionary from reasons to masks, not {_shown(given)}")
+        raise _BadAnswerError(f"reject must return a dictionary from reasons to masks, not {_shown(given)}")
     expected = "reject must give each reason a boolean"
     return {printable(reason): _by_row(mask, "b", expected, present) for reason, mask in given.items()}
 
 
-def _sound_scores(given: Any, present: Mask) -> Vector:
+def _checked_scores(given: Any, present: Mask) -> Vector:
     scores = _by_row(given, "iuf", "score must return a number", present)
     if (outside := scores[~((scores >= 0) & (scores <= MAX_SCORE))]).size:
-        raise _NonsenseError(f"score must return numbers from 0 to {MAX_SCORE}, not {outside[0]}")
+        raise _BadAnswerError(f"score must return numbers from 0 to {MAX_SCORE}, not {outside[0]}")
     return scores.astype(np.int32)
 
 
@@ -173,7 +177,7 @@ def _by_row(given: Any, kinds: str, expected: str, present: Mask) -> Vector:
     values, count = np.asarray(given), np.count_nonzero(present)
     if values.shape != (count,) or (count and values.dtype.kind not in kinds):
         got = f"{values.size} of {values.dtype}" if values.ndim else _shown(given)
-        raise _NonsenseError(f"{expected} for each of the {count} nodes, not {got}")
+        raise _BadAnswerError(f"{expected} for each of the {count} nodes, not {got}")
     spread = np.zeros(len(present), bool if kinds == "b" else float)
     spread[present] = values
     return spread

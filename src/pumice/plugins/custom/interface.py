@@ -38,6 +38,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Pod:
+    """A pod that is to be placed."""
+
     namespace: str
     name: str
     labels: Mapping[str, str]

@@ -7,6 +7,7 @@ some container by itself, and `fitting` looks at the rest.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
+from operator import attrgetter
 from typing import TypeVar
 
 import numpy as np
@@ -19,6 +20,8 @@ from pumice.plugins.devices.pool import FAULTY, Pool, Rooms
 from pumice.plugins.devices.preferences import best_linked_in_one_group, in_one_group
 
 T = TypeVar("T")
+
+_hardware = attrgetter("memory", "cores", "slots", "model", "mode", "fault", "group")
 
 
 def rejections(pool: Pool, demand: Demand, nodes: Nodes) -> dict[str, Mask]:
@@ -53,7 +56,7 @@ def narrowing(pool: Pool, demand: Demand, want: Want, rooms: Rooms, cut: Mask) -
     yield Lack.MEMORY, (cards := cards & ((rooms.memory >= memory_of(want, rooms)) | cut))
     yield Lack.CORES, (cards := cards & ((rooms.cores >= (want.cores or np.sign(rooms.total_cores))) | cut))
     if want.alone or want.cores == ALL_CORES:
-        yield Lack.SOLITUDE, cards & ((rooms.users == 0) | cut)
+        yield Lack.EXCLUSIVE_USE, cards & ((rooms.users == 0) | cut)
 
 
 def fitting_cards(pool: Pool, demand: Demand, want: Want, rooms: Rooms, cut: Mask) -> Mask:
@@ -66,34 +69,22 @@ def memory_of(want: Want, rooms: Rooms) -> Vector | int:
 
 
 def unsettled(pool: Pool, demand: Demand, nodes: Nodes) -> Mask:
-    """The nodes for which the arrays do not tell the whole story."""
+    """The nodes for which the arrays alone cannot decide."""
     is_bound = demand.grouping in (in_one_group, best_linked_in_one_group)
     if len(demand.wants) > 1 or demand.detail is not None or is_bound or _names_cards(demand):
         return ~nodes.none()
     cut: Mask = pool.partitioned[nodes.rows]
-    return cut | nodes.among(row for tag in demand.shuns for row in pool.tagged.get(tag, ())) if demand.shuns else cut
+    return cut | nodes.among(row for tag in demand.avoids for row in pool.tagged.get(tag, ())) if demand.avoids else cut
 
 
 def one_by_one(pool: Pool, demand: Demand, nodes: Nodes, which: Mask, answer: Callable[[int], T]) -> list[T]:
     """`answer` for each of those nodes. Nodes with no tenants are mostly alike, and then only the first is asked."""
     known: dict[Hashable, T] = {}
     answers = []
-    for row in np.arange(len(nodes.table))[nodes.rows][which].tolist():
+    for row in nodes.row_numbers()[which].tolist():
         key: Hashable = row
         if not pool.tenants[row] and not _names_cards(demand):
-            key = tuple(
-                (
-                    card.memory,
-                    card.cores,
-                    card.slots,
-                    card.model,
-                    card.mode,
-                    card.fault,
-                    card.group,
-                    id(card.partitions),
-                )
-                for card in pool.cards[row]
-            )
+            key = tuple((_hardware(card), id(card.partitions)) for card in pool.cards[row])
         if key not in known:
             known[key] = answer(row)
         answers.append(known[key])

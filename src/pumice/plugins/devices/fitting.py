@@ -27,7 +27,7 @@ class Lack(Enum):
     SLOT = "{}s with a free slot"
     MEMORY = "{}s with enough free memory"
     CORES = "{}s with enough free cores"
-    SOLITUDE = "idle {}s"
+    EXCLUSIVE_USE = "idle {}s"
     OTHER = "{}s that suit all of the pod's rules"
 
 
@@ -72,8 +72,8 @@ def lack(adapter: Adapter, demand: Demand, want: Want, room: Room) -> Lack | Non
     if room.cores < cores or (room.cores <= 0 < card.cores):
         return Lack.CORES
     if room.users and (want.alone or cores == ALL_CORES):
-        return Lack.SOLITUDE
-    if (demand.shuns and demand.shuns & room.tags) or (demand.detail is not None and adapter.objection(want, room)):
+        return Lack.EXCLUSIVE_USE
+    if (demand.avoids and demand.avoids & room.tags) or (demand.detail is not None and adapter.objection(want, room)):
         return Lack.OTHER
     return None
 
@@ -114,6 +114,8 @@ def least_to_free(demand: Demand, rooms: Sequence[Room]) -> tuple[int, int]:
 
 
 class _Search:
+    """A bounded backtracking search for the cards of each container."""
+
     def __init__(self, adapter: Adapter, demand: Demand, rooms: Sequence[Room], ranking: Ranking | None) -> None:
         self._adapter = adapter
         self._demand = demand
@@ -222,7 +224,7 @@ def _describe(adapter: Adapter, demand: Demand, want: Want, room: Room) -> str:
             return f"has {max(room.memory, 0)} of the {want.memory_of(card.memory)} memory needed"
         case Lack.CORES:
             return f"has {max(room.cores, 0)} of the {want.cores} cores needed" if want.cores else "has no free cores"
-        case Lack.SOLITUDE:
+        case Lack.EXCLUSIVE_USE:
             return "is in use, and the container needs a card to itself"
         case Lack.OTHER if card.partitions is not None and _free_partition(want, room) is None:
             return f"has no free MIG instance of {_least_memory(want, room)} memory or more"

@@ -21,9 +21,9 @@ from pumice.cluster.cluster import Cluster
 from pumice.framework.steps import READY, Binding, Ref, Step
 from pumice.plugins.devices.adapters.base import Adapter, Lock
 from pumice.plugins.devices.inventory import Inventory
-from pumice.plugins.devices.model import Holding
+from pumice.plugins.devices.model import CardAllocation
 from pumice.plugins.devices.pool import Pool
-from pumice.plugins.devices.stale_annotations import leftovers
+from pumice.plugins.devices.stale_annotations import stale_annotations_patch
 
 LOCK_SECONDS = 300
 PATIENCE_SECONDS = 5
@@ -31,6 +31,8 @@ PATIENCE_SECONDS = 5
 
 
 class Handover:
+    """The steps before a device pod is bound, with the node locks that they have taken."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._store = cluster.store
@@ -39,7 +41,7 @@ class Handover:
         self._last_locks: dict[int, tuple[Lock, str, str]] = {}  # with its value and its pod's key
         self._last_stamps: dict[tuple[int, int], int] = {}  # and by the ticks in a second
 
-    def step(self, holding: Holding, binding: Binding) -> Step:
+    def step(self, holding: CardAllocation, binding: Binding) -> Step:
         pod, row = binding.pod, self._cluster.nodes.row_of[binding.node]
         pool = self._inventory.pools.get(holding.shares[0].pool)
         if pool is None:
@@ -49,7 +51,9 @@ class Handover:
         for share in holding.shares:
             if fault := faults.get(share.card, "is no longer registered"):
                 return Step(failure=f"{share.card} {fault}")
-        if (patch := leftovers(self._inventory, pod)) is not None:  # a binding can replace a key, but not remove one
+        if (
+            patch := stale_annotations_patch(self._inventory, pod)
+        ) is not None:  # a binding can replace a key, but not remove one
             return Step(writes=[patch])
         adapter, others = pool.adapter, list(self._bound_tenants(pool, row))
         if (wait := _wait_for_plugin(adapter, others, binding)) is not None:

@@ -15,22 +15,22 @@ from pumice.cluster.columns import Vector
 from pumice.plugins.devices.adapters import make_adapters, mindcluster
 from pumice.plugins.devices.adapters.config import config_keys
 from pumice.plugins.devices.fitting import Ranking, choose
-from pumice.plugins.devices.model import MOST_CARDS, Demand, Holding, Share
+from pumice.plugins.devices.model import MOST_CARDS, CardAllocation, Demand, Share
 from pumice.plugins.devices.pool import FAULTY, Pool
 from pumice.plugins.devices.settings import DeviceSettings
 
 DEVICE_CONFIGURATION: Kind[Any] = Kind("", "v1", "DeviceConfiguration", "")
-"""Stands in the news for the few ConfigMaps and quotas that matter here, so that the many others wake nothing."""
+"""Stands in `Changes.kinds` for the few ConfigMaps and quotas that matter here, so that others wake nothing."""
 
 
 class Inventory:
-    """There is one for a cluster: `cluster.shared(Inventory)`."""
+    """All the device pools of a cluster. There is one: `cluster.shared(Inventory)`."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.settings: DeviceSettings | None = None
         self.pools: dict[str, Pool] = {}
         self.resources: frozenset[str] = frozenset()  # a pod that requests none of them has no demand
-        self.ledger_keys: frozenset[str] = frozenset()
+        self.allocated_keys: frozenset[str] = frozenset()
         self.written_keys: frozenset[str] = frozenset()
         self._cluster = cluster
         self._pools_of: dict[str, list[Pool]] = {}  # by resource
@@ -56,10 +56,10 @@ class Inventory:
             last = self._last = pod, position, self._read(pod)
         return last[2]
 
-    def holding(self, pod: Pod) -> Holding | None:
-        if self.ledger_keys.isdisjoint(pod.annotations):
+    def holding(self, pod: Pod) -> CardAllocation | None:
+        if self.allocated_keys.isdisjoint(pod.annotations):
             return None
-        adapters = (pool.adapter for pool in self.pools.values() if pool.adapter.ledger_key in pod.annotations)
+        adapters = (pool.adapter for pool in self.pools.values() if pool.adapter.allocated_key in pod.annotations)
         return self._hold(tuple(share for adapter in adapters for share in adapter.shares(pod)))
 
     def expected_usage(self, pod: Pod) -> Amounts:
@@ -87,19 +87,19 @@ class Inventory:
             total += dict(pool.adapter.usage([Share(pool="", card="", memory=memory, cores=cores)])).get(parameter, 0)
         return total
 
-    def offer(self, demand: Demand, row: int, ranking: Ranking | None = None) -> Holding | None:
+    def offer(self, demand: Demand, row: int, ranking: Ranking | None = None) -> CardAllocation | None:
         """What a pod would hold on a node. The pool must be up to date."""
         pool = self.pools[demand.pool]
         picks = choose(pool.adapter, demand, pool.rooms(row), ranking)
         return self._hold(tuple(share for _, share in picks or ()))
 
-    def _hold(self, shares: tuple[Share, ...]) -> Holding | None:
+    def _hold(self, shares: tuple[Share, ...]) -> CardAllocation | None:
         usage = [
             amount
             for name in dict.fromkeys(share.pool for share in shares)
             for amount in self.pools[name].adapter.usage([share for share in shares if share.pool == name])
         ]
-        return Holding(shares=shares, usage=tuple(sorted(usage))) if shares else None
+        return CardAllocation(shares=shares, usage=tuple(sorted(usage))) if shares else None
 
     def in_use(self) -> Iterator[Pool]:
         """The pools that have cards or tenants, up to date."""
@@ -139,7 +139,7 @@ class Inventory:
             for name in pool.adapter.resources:
                 self._pools_of.setdefault(name, []).append(pool)
         self.resources = frozenset(self._pools_of)
-        self.ledger_keys = frozenset(adapter.ledger_key for adapter in adapters)
+        self.allocated_keys = frozenset(adapter.allocated_key for adapter in adapters)
         self.written_keys = frozenset(key for adapter in adapters for key in adapter.written_keys)
         self._cluster.parameters = frozenset(name for adapter in adapters for name in adapter.parameters)
 
@@ -156,7 +156,7 @@ class Inventory:
             return True
         if (pool := self.pools.get(mindcluster.NAME)) is not None:
             assert isinstance(pool.adapter, mindcluster.MindCluster)
-            rows = map(cluster.nodes.row_of.get, pool.adapter.hear(old, new))
+            rows = map(cluster.nodes.row_of.get, pool.adapter.follow(old, new))
             cluster.touch_rows([row for row in rows if row is not None], Reads.NODE_ANNOTATIONS)
         return False
 

@@ -30,13 +30,15 @@ class Cut(Struct, frozen=True, gc=False):
 
 
 class Partition(Struct, frozen=True, gc=False):
+    """A part that a card can be cut into, such as a MIG instance."""
+
     cut: Cut
     memory: int
     cores: int | None = None  # if it has its own, a share of it shows its size and not what was asked for
 
 
 class Card(Struct, frozen=True, gc=False, kw_only=True):
-    """As its node registers it. A card has no memory or cores where its protocol does not count them."""
+    """A GPU or NPU as its node registers it. It has no memory or cores where its protocol does not count them."""
 
     id: str
     memory: int = 0
@@ -66,7 +68,9 @@ class Share(Struct, frozen=True, gc=False, kw_only=True):
     group: int | None = None  # the part of an NPU that its plugin put it in; -1 while it has yet to say
 
 
-class Holding(Allocation, frozen=True, kw_only=True):
+class CardAllocation(Allocation, frozen=True, kw_only=True):
+    """All the shares of cards that one pod has."""
+
     shares: tuple[Share, ...]
 
 
@@ -89,7 +93,7 @@ class Want(Struct, frozen=True, gc=False, kw_only=True):
 
 
 class CardFilter(Struct, frozen=True, gc=False, kw_only=True):
-    """Models are in capitals, and match any part of a card's."""
+    """The cards that a pod accepts. Models are in capitals, and match any part of a card's."""
 
     models: tuple[str, ...] = ()
     not_models: tuple[str, ...] = ()
@@ -122,7 +126,7 @@ class Demand(Struct, frozen=True, gc=False, kw_only=True, cache_hash=True):
     refusal: str = ""  # why no card will do
     optional: bool = False  # it asks for a count alone, which a node with an ordinary device plugin can serve too
     only: CardFilter | None = None
-    shuns: frozenset[Hashable] = frozenset()  # it shares no card with a pod that has one of these tags
+    avoids: frozenset[Hashable] = frozenset()  # it shares no card with a pod that has one of these tags
     apart: bool = False  # nor do its containers with each other
     order: Measure | None = None  # the highest card is tried first; of equals, the first
     grouping: Callable[[list[Room], int], Iterable[tuple[Room, ...]]] | None = None  # the sets to try, best first
@@ -133,6 +137,8 @@ class Demand(Struct, frozen=True, gc=False, kw_only=True, cache_hash=True):
 
 
 class Tenant(Struct, frozen=True, gc=False):
+    """A placed pod with its shares in one pool."""
+
     pod: Pod
     shares: tuple[Share, ...]
     tags: frozenset[Hashable] = frozenset()

@@ -1,4 +1,4 @@
-"""The filter that fits pods to cards, grants them, and hands them over."""
+"""The filter that fits pods to cards, allocates them, and hands them over."""
 
 from __future__ import annotations
 
@@ -17,19 +17,21 @@ from pumice.plugins.devices.filter import rejections
 from pumice.plugins.devices.fitting import fits, least_to_free, shortfalls
 from pumice.plugins.devices.handover import Handover
 from pumice.plugins.devices.inventory import DEVICE_CONFIGURATION, Inventory
-from pumice.plugins.devices.model import Demand, Holding, Share
+from pumice.plugins.devices.model import CardAllocation, Demand, Share
 from pumice.plugins.devices.packing.packer import Packer, request_of
 from pumice.plugins.devices.pool import REGISTRATION
 from pumice.plugins.devices.settings import DeviceSettings
-from pumice.plugins.devices.stale_annotations import leftovers
+from pumice.plugins.devices.stale_annotations import stale_annotations_patch
 
 
 class Devices(Allocator[Demand]):
+    """The allocator of shared GPUs and NPUs."""
+
     name = "deviceshare"
     reads = REGISTRATION | Reads.NODE_PODS
     kinds = (DEVICE_CONFIGURATION,)
     by_template = True
-    staged = Holding
+    staged = CardAllocation
     takes_turns = True
 
     def __init__(self, cluster: Cluster, args: DeviceSettings | None = None) -> None:
@@ -46,7 +48,7 @@ class Devices(Allocator[Demand]):
     def ask(self, pod: Pod) -> Demand | None:
         return self._inventory.demand(pod)
 
-    def holding(self, pod: Pod) -> Holding | None:
+    def holding(self, pod: Pod) -> CardAllocation | None:
         return self._inventory.holding(pod)
 
     def refuse(self, ask: Demand) -> str | None:
@@ -83,7 +85,7 @@ class Devices(Allocator[Demand]):
         memory, cores = least_to_free(ask, pool.rooms(row))
         return pool.adapter.usage([Share(pool=ask.pool, card="", memory=memory, cores=cores)])
 
-    def allocate(self, ask: Demand, pod: Pod, row: int) -> Holding | None:
+    def allocate(self, ask: Demand, pod: Pod, row: int) -> CardAllocation | None:
         pool = self._inventory.pools[ask.pool]
         pool.catch_up()
         if row not in pool.cards:
@@ -91,14 +93,14 @@ class Devices(Allocator[Demand]):
         packer = None if ask.keeps_own_policy else self._packer
         packed = packer and self._inventory.offer(ask, row, packer.ranking(request_of(pod, ask), row))
         holding = packed or self._inventory.offer(ask, row)
-        assert holding is not None, "cards are granted only on a node that fits"
+        assert holding is not None, "cards are allocated only on a node that fits"
         return holding
 
     def tidy(self, pod: Pod) -> Patch | None:
-        return leftovers(self._inventory, pod)
+        return stale_annotations_patch(self._inventory, pod)
 
-    def hand_over(self, allocation: Holding, binding: Binding) -> Step:
+    def hand_over(self, allocation: CardAllocation, binding: Binding) -> Step:
         return self._handover.step(allocation, binding)
 
-    def release(self, allocation: Holding, binding: Binding) -> Step:
+    def release(self, allocation: CardAllocation, binding: Binding) -> Step:
         return self._handover.release(binding)

@@ -18,7 +18,8 @@ from pumice.cluster.columns import Mask, Rows, Vector
 from pumice.cluster.gangs import Placement
 from pumice.cluster.placements import PlacementIndex
 from pumice.plugins.devices.adapters.base import Adapter
-from pumice.plugins.devices.model import Card, Holding, Room, Tenant, by_card
+from pumice.plugins.devices.model import Card, CardAllocation, Room, Tenant, by_card
+from pumice.plugins.indexes import add_count, add_count_under
 
 REGISTRATION = Reads.NODE_NAME | Reads.NODE_LABELS | Reads.NODE_ANNOTATIONS | Reads.NODE_ALLOCATABLE
 NO_CARD, FAULTY = 0, 1
@@ -45,7 +46,7 @@ class Rooms(NamedTuple):
 
 
 class Pool(PlacementIndex):
-    """Call `catch_up` before reading an attribute."""
+    """The cards of one protocol, and the pods on them. Call `catch_up` before reading an attribute."""
 
     def __init__(self, cluster: Cluster, adapter: Adapter) -> None:
         super().__init__(cluster.placements)
@@ -53,7 +54,7 @@ class Pool(PlacementIndex):
         self.cards: dict[int, tuple[Card, ...]] = {}  # by row, for the nodes that register with this protocol
         self.tenants: defaultdict[int, dict[str, Tenant]] = defaultdict(dict)  # by row and UID
         self.memories: Counter[int] = Counter()  # how many cards have each size
-        self.tagged: dict[Hashable, Counter[int]] = {}  # the rows that have tenants with a tag
+        self.tagged: dict[Hashable, dict[int, int]] = {}  # the rows that have tenants with a tag
         self.kinds: dict[tuple[str, str] | int, int] = {NO_CARD: NO_CARD, FAULTY: FAULTY}  # by model and mode
         self.registered: Mask = np.zeros(0, bool)  # this and `partitioned` are as of the last call of `arrays`
         self.partitioned: Mask = np.zeros(0, bool)
@@ -77,8 +78,7 @@ class Pool(PlacementIndex):
             cards = None if node is None else self.adapter.cards(node)
             if cards != self.cards.get(row):
                 for card in self.cards.get(row, ()):
-                    if left := self.memories.pop(card.memory) - 1:
-                        self.memories[card.memory] = left
+                    add_count(self.memories, card.memory, -1)
                 self.memories.update(card.memory for card in cards or ())
                 if cards is None:
                     del self.cards[row]
@@ -98,7 +98,7 @@ class Pool(PlacementIndex):
 
     def count(self, placement: Placement, sign: int) -> None:
         for allocation in placement.allocations:
-            if isinstance(allocation, Holding) and (
+            if isinstance(allocation, CardAllocation) and (
                 shares := [s for s in allocation.shares if s.pool == self.adapter.name]
             ):
                 pod, row = placement.pod, placement.row
@@ -107,12 +107,7 @@ class Pool(PlacementIndex):
                 else:
                     tenant = self.tenants[row].pop(pod.uid)
                 for tag in tenant.tags:
-                    rows = self.tagged.setdefault(tag, Counter())
-                    rows[row] += sign
-                    if not rows[row]:
-                        del rows[row]
-                    if not rows:
-                        del self.tagged[tag]
+                    add_count_under(self.tagged, tag, row, sign)
                 self._outdate(row)
 
     def rooms(self, row: int) -> list[Room]:
@@ -145,10 +140,8 @@ class Pool(PlacementIndex):
         wider = max([width, *(len(self.cards.get(row, ())) for row in self._unwritten)]) - width
         if (longer := len(self._table) - size) or wider:
             self._cells = np.pad(self._cells, ((0, 0), (0, wider), (0, longer)))
-            self.registered, self.partitioned = (
-                np.pad(self.registered, (0, longer)),
-                np.pad(self.partitioned, (0, longer)),
-            )
+            self.registered = np.pad(self.registered, (0, longer))
+            self.partitioned = np.pad(self.partitioned, (0, longer))
         for row in self._unwritten:
             rooms = self.rooms(row)
             self.registered[row] = row in self.cards

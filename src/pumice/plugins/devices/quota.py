@@ -25,19 +25,23 @@ from pumice.framework.plugin import Filter
 from pumice.plugins.devices.adapters import hami
 from pumice.plugins.devices.filter import one_by_one
 from pumice.plugins.devices.inventory import DEVICE_CONFIGURATION, Inventory
-from pumice.plugins.devices.model import Demand, Holding
+from pumice.plugins.devices.model import CardAllocation, Demand
 from pumice.plugins.devices.pool import REGISTRATION
 
 _PREFIX = "limits."
 
 
 class Charge(NamedTuple):
+    """A pod's demand, with the limits of its namespace."""
+
     namespace: str
     limits: Amounts
     demand: Demand
 
 
 class DeviceQuota(Filter[Charge]):
+    """The filter that keeps a namespace within its quota of GPU memory and cores."""
+
     name = "DeviceQuota"
     reads = REGISTRATION | Reads.NODE_PODS | Reads.ALL_PODS
     kinds = (DEVICE_CONFIGURATION,)
@@ -81,6 +85,8 @@ class DeviceQuota(Filter[Charge]):
 
 
 class _Quotas(PlacementIndex):
+    """The device limits of each namespace, and what its pods hold."""
+
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster.placements)
         self.limits: dict[str, dict[str, Amounts]] = {}  # by namespace and quota: those on extended resources
@@ -93,7 +99,7 @@ class _Quotas(PlacementIndex):
 
     def count(self, placement: Placement, sign: int) -> None:
         for allocation in placement.allocations:
-            if isinstance(allocation, Holding):
+            if isinstance(allocation, CardAllocation):
                 for name, amount in allocation.usage:
                     self.used[placement.pod.namespace][name] += sign * amount
 

@@ -21,7 +21,7 @@ _SLACK = 1e-6  # so that a whole number is not rounded down for the error of a s
 
 
 class DeviceScore(Scorer[Demand]):
-    """As in Volcano, the points add up over a pod's cards and may pass 100. Each protocol has its own weight."""
+    """The score of a protocol's policy, at that protocol's weight. As in Volcano, it adds up over cards, past 100."""
 
     name = "deviceshare"
     reads = REGISTRATION | Reads.NODE_PODS

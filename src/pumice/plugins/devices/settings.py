@@ -10,7 +10,7 @@ LabelRule = tuple[tuple[str, str], ...]
 
 @dataclass(frozen=True)
 class DeviceSettings:
-    """By default every protocol is on, wherever a node registers its devices. HAMi's own is never off."""
+    """The arguments of `deviceshare`. By default every protocol is on. HAMi's own is never off."""
 
     vgpu: bool = True
     gpu_memory: bool = True

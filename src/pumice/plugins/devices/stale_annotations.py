@@ -10,7 +10,7 @@ from pumice.plugins.devices.adapters.hami_wire import NODE_KEY
 from pumice.plugins.devices.inventory import Inventory
 
 
-def leftovers(inventory: Inventory, pod: Pod) -> Patch | None:
+def stale_annotations_patch(inventory: Inventory, pod: Pod) -> Patch | None:
     """For a pod that is not bound, or has ended: the patch that removes them and touches nothing else."""
     if inventory.written_keys.isdisjoint(pod.annotations) and NODE_KEY not in pod.labels:
         return None

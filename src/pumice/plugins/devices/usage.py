@@ -24,6 +24,8 @@ _Request = tuple[Demand, int, int]
 
 @dataclass(frozen=True, slots=True)
 class Tenancy:
+    """What one pod has of one card."""
+
     pod: Pod
     memory: int
     cores: int
@@ -32,6 +34,8 @@ class Tenancy:
 
 @dataclass(frozen=True, slots=True)
 class CardUse:
+    """One card, with the pods on it."""
+
     pool: Pool
     row: int
     node: str
@@ -55,7 +59,7 @@ def card_uses(cluster: Cluster) -> Iterator[CardUse]:
             yield from (CardUse(pool, row, names[row], room, tenancies) for room, tenancies in rooms.values())
 
 
-def doubts(cluster: Cluster) -> Iterator[str]:
+def registration_warnings(cluster: Cluster) -> Iterator[str]:
     """The device ConfigMaps that cannot be read, and the nodes that run a device plugin and yet have no cards."""
     settings = cluster.shared(Inventory).settings
     for key in config_keys(settings) if settings else ():
@@ -67,7 +71,7 @@ def doubts(cluster: Cluster) -> Iterator[str]:
 
 
 class Stranding:
-    """Judges cards by the commonest requests of the pods that run or wait."""
+    """The commonest requests of the pods that run or wait, by which a card counts as stranded."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._table = cluster.nodes

@@ -1,9 +1,9 @@
-"""The search for devices, on nothing but sets of bits. Nodes with the same hardware pose the same puzzle.
+"""The search for devices, on nothing but sets of bits. Nodes with the same hardware share one allocator.
 
 It finds the answer that kube-scheduler would: the first in the order of claims, requests, options and devices.
 
-Kubernetes 1.34 has a slip. When a prioritised list falls back on an option that asks for all devices, it takes the
-first of them, and then goes on as if it were filling the list's first option. Which nodes fit is judged with the slip,
+Kubernetes 1.34 has a bug. When a prioritised list falls back on an option that asks for all devices, it takes the
+first of them, and then goes on as if it were filling the list's first option. Which nodes fit is decided with the bug,
 to agree with it. But a node that can give what the claim really asks for does so.
 """
 
@@ -46,16 +46,18 @@ Answer = tuple[tuple[int, int, int], ...]
 """The positions of a slot and of its choice, and the devices that it gets."""
 
 
-class _Stop(Exception):
-    pass
+class _AbortError(Exception):
+    """The end of a search that met a selector's error, or ran out of steps."""
 
 
 class DeviceAllocator:
+    """Some requests on one sort of node, with the answer for each set of taken devices."""
+
     def __init__(self, slots: tuple[Slot, ...], constraints: tuple[Groups, ...]) -> None:
         self._slots = slots
         self._constraints = constraints
         self._answers: dict[int, Answer | str] = {}
-        self._may_slip = any(choice.count is None for slot in slots for choice in slot.choices[1:])
+        self._bug_applies = any(choice.count is None for slot in slots for choice in slot.choices[1:])
         self.matters = 0  # the devices that bear on the answer
         for slot in slots:
             for choice in slot.choices:
@@ -68,17 +70,19 @@ class DeviceAllocator:
         if answer is None:
             if len(self._answers) >= _MOST_ANSWERS:
                 self._answers.clear()
-            answer = _Attempt(self._slots, self._constraints, taken, slips=True).run()
-            if self._may_slip and not isinstance(answer, str):
-                sound = _Attempt(self._slots, self._constraints, taken, slips=False).run()
+            answer = _Attempt(self._slots, self._constraints, taken, with_bug=True).run()
+            if self._bug_applies and not isinstance(answer, str):
+                sound = _Attempt(self._slots, self._constraints, taken, with_bug=False).run()
                 answer = answer if isinstance(sound, str) else sound
             self._answers[taken] = answer
         return answer
 
 
 class _Attempt:
-    def __init__(self, slots: tuple[Slot, ...], constraints: tuple[Groups, ...], taken: int, *, slips: bool) -> None:
-        self._slips = slips
+    """One backtracking search."""
+
+    def __init__(self, slots: tuple[Slot, ...], constraints: tuple[Groups, ...], taken: int, *, with_bug: bool) -> None:
+        self._with_bug = with_bug
         self._slots = slots
         self._constraints = constraints
         self._taken = taken
@@ -87,7 +91,7 @@ class _Attempt:
     def run(self) -> Answer | str:
         try:
             answer = self._fill(0, 0, 0, tuple(map(sum, self._constraints)))
-        except _Stop as stop:
+        except _AbortError as stop:
             return str(stop)
         except RecursionError:
             return GAVE_UP
@@ -107,8 +111,8 @@ class _Attempt:
             if not count or by_claim.bit_count() + count > MOST_DEVICES:
                 continue
             free = ~by_claim if choice.is_admin else ~(self._taken | by_pod)
-            if self._slips and position and choice.count is None:
-                ways = self._slipped_picks(choice, slot.choices[0], free, allowed)
+            if self._with_bug and position and choice.count is None:
+                ways = self._picks_with_bug(choice, slot.choices[0], free, allowed)
             else:
                 picks = self._picks(choice, (choice.selected | choice.erring) & free, count, allowed)
                 ways = ((devices, 0, left) for devices, left in picks)
@@ -120,7 +124,7 @@ class _Attempt:
                     return (index, position, devices), (index, 0, strays), *rest
         return None
 
-    def _slipped_picks(
+    def _picks_with_bug(
         self, choice: Choice, first: Choice, free: int, allowed: tuple[int, ...]
     ) -> Iterator[tuple[int, int, tuple[int, ...]]]:
         """One device of `choice`, with all but one of those that `first` asks for."""
@@ -145,7 +149,7 @@ class _Attempt:
             self._steps += 1
             device = candidates & -candidates
             if device & choice.erring or self._steps > _MOST_STEPS:
-                raise _Stop(choice.error if device & choice.erring else GAVE_UP)
+                raise _AbortError(choice.error if device & choice.erring else GAVE_UP)
             candidates ^= device
             left = list(allowed)
             for constraint in choice.constraints:

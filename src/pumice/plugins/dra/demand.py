@@ -9,7 +9,7 @@ from pumice.api.kinds import RESOURCE_CLAIM
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.cluster.cluster import Cluster
-from pumice.plugins.dra.ledger import CLASS_PREFIX, Ledger
+from pumice.plugins.dra.claim_tracker import CLASS_PREFIX, ClaimTracker
 
 
 def least_devices(cluster: Cluster, pods: Iterable[Pod]) -> Amounts:
@@ -17,11 +17,11 @@ def least_devices(cluster: Cluster, pods: Iterable[Pod]) -> Amounts:
     keys = dict.fromkeys(entry.key for pod in pods for entry in pod.spec.claims)
     if not keys:
         return ()
-    ledger = cluster.shared(Ledger)
-    ledger.catch_up()
+    tracker = cluster.shared(ClaimTracker)
+    tracker.catch_up()
     counts: Counter[str] = Counter()
     for claim in filter(None, map(cluster.store.of(RESOURCE_CLAIM).get, keys)):
-        for request in () if ledger.placed_users(claim) else claim.body.spec.devices.requests:
+        for request in () if tracker.placed_users(claim) else claim.body.spec.devices.requests:
             options = [option for option in request.options().values() if not option.admin_access]
             if len({option.device_class_name for option in options}) == 1:
                 counts[CLASS_PREFIX + options[0].device_class_name] += min(option.count or 1 for option in options)

@@ -17,6 +17,7 @@ from pumice.api.node import Node
 from pumice.api.objects import Resource
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.nodes import Nodes
+from pumice.plugins.indexes import add_count, remove_under
 
 Slice = Resource[SliceBody]
 Selection = tuple[int, int, str]
@@ -28,7 +29,7 @@ _MOST_SELECTIONS = 64
 class SliceDevices:
     """One ResourceSlice."""
 
-    __slots__ = ("_selections", "bit_of", "commons", "devices", "name", "pool", "spec", "taken")
+    __slots__ = ("_selections", "bit_of", "devices", "name", "pool", "shared", "spec", "taken")
 
     def __init__(self, given: Slice) -> None:
         self.name = given.name
@@ -38,14 +39,14 @@ class SliceDevices:
         self.bit_of = {device.name: 1 << index for index, device in enumerate(self.devices)}
         self.taken = 0
         # Those that it is part of, with the position of its first device in each.
-        self.commons: WeakKeyDictionary[SharedSlices, int] | None = None if spec.node_name else WeakKeyDictionary()
+        self.shared: WeakKeyDictionary[SharedSlices, int] | None = None if spec.node_name else WeakKeyDictionary()
         self._selections: dict[tuple[Selector, ...], Selection] = {}
 
     def mark(self, bit: int, *, taken: bool) -> None:
         if bool(self.taken & bit) != taken:
             self.taken ^= bit
-            for commons, offset in self.commons.items() if self.commons else ():
-                commons.taken ^= bit << offset
+            for shared, offset in self.shared.items() if self.shared else ():
+                shared.taken ^= bit << offset
 
     def select(self, selectors: tuple[Selector, ...]) -> Selection:
         selection = self._selections.get(selectors)
@@ -68,107 +69,109 @@ class SliceDevices:
         return selected, erring, error
 
 
-Shelves = tuple[tuple[SliceDevices, int], ...]
+SliceOffsets = tuple[tuple[SliceDevices, int], ...]
 """Each with the position of its first device."""
 
 
 class SharedSlices:
-    """The part of a stock that is no one node's. Nodes that reach the same share one, so a taking is noted once."""
+    """The slices of a node that other nodes reach too. They share this object, so a device is marked taken once."""
 
     __slots__ = ("__weakref__", "taken")
 
-    def __init__(self, shelves: Shelves) -> None:
-        self.taken = _taken(shelves)
-        for shelf, offset in shelves:
-            assert shelf.commons is not None
-            shelf.commons[self] = offset
+    def __init__(self, slices: SliceOffsets) -> None:
+        self.taken = _taken(slices)
+        for slice_, offset in slices:
+            assert slice_.shared is not None
+            slice_.shared[self] = offset
 
 
 class NodeDevices:
     """The devices that one node can reach, in the order in which they are tried."""
 
-    __slots__ = ("__weakref__", "_own", "_size", "commons", "incomplete", "invalid", "shelves")
+    __slots__ = ("__weakref__", "_own", "_size", "incomplete", "invalid", "shared", "slices")
 
     def __init__(
-        self, reachable: Iterable[SliceDevices], all_commons: WeakValueDictionary[Shelves, SharedSlices]
+        self, reachable: Iterable[SliceDevices], all_shared: WeakValueDictionary[SliceOffsets, SharedSlices]
     ) -> None:
-        self.shelves: list[tuple[SliceDevices, int]] = []
+        self.slices: list[tuple[SliceDevices, int]] = []
         self._size = 0
         self.incomplete = self.invalid = False  # some pool is
         for _, pool in groupby(sorted(reachable, key=lambda each: (each.pool, each.name)), lambda each: each.pool):
             self._add_pool(list(pool))
-        self._own = tuple([each for each in self.shelves if each[0].spec.node_name])
-        shared = tuple([each for each in self.shelves if not each[0].spec.node_name])
-        self.commons = all_commons.get(shared) or all_commons.setdefault(shared, SharedSlices(shared))
+        self._own = tuple([each for each in self.slices if each[0].spec.node_name])
+        shared = tuple([each for each in self.slices if not each[0].spec.node_name])
+        self.shared = all_shared.get(shared) or all_shared.setdefault(shared, SharedSlices(shared))
 
     def __iter__(self) -> Iterator[tuple[SliceDevices, Device]]:
-        return ((shelf, device) for shelf, _ in self.shelves for device in shelf.devices)
+        return ((slice_, device) for slice_, _ in self.slices for device in slice_.devices)
 
     def among(self, devices: int) -> Iterator[tuple[SliceDevices, Device]]:
         while devices:
             position = (devices & -devices).bit_length() - 1
-            shelf, offset = self.shelves[bisect_right(self.shelves, position, key=itemgetter(1)) - 1]
-            yield shelf, shelf.devices[position - offset]
+            slice_, offset = self.slices[bisect_right(self.slices, position, key=itemgetter(1)) - 1]
+            yield slice_, slice_.devices[position - offset]
             devices ^= 1 << position
 
     def taken(self) -> int:
-        return _taken(self._own) | self.commons.taken
+        return _taken(self._own) | self.shared.taken
 
     def own_taken(self) -> int:
         return _taken(self._own)
 
     def select(self, selectors: tuple[Selector, ...]) -> Selection:
         selected, erring, error = 0, 0, ""
-        for shelf, offset in self.shelves:
-            own = shelf.select(selectors)
+        for slice_, offset in self.slices:
+            own = slice_.select(selectors)
             selected, erring, error = selected | own[0] << offset, erring | own[1] << offset, error or own[2]
         return selected, erring, error
 
-    def _add_pool(self, shelves: list[SliceDevices]) -> None:
-        newest = max(shelf.spec.pool.generation for shelf in shelves)
-        shelves = [shelf for shelf in shelves if shelf.spec.pool.generation == newest]
-        self.incomplete |= len(shelves) != shelves[0].spec.pool.resource_slice_count
-        names = shelves[0].bit_of if len(shelves) == 1 else set().union(*(shelf.bit_of for shelf in shelves))
-        if len(names) < sum(len(shelf.devices) for shelf in shelves):
+    def _add_pool(self, slices: list[SliceDevices]) -> None:
+        newest = max(slice_.spec.pool.generation for slice_ in slices)
+        slices = [slice_ for slice_ in slices if slice_.spec.pool.generation == newest]
+        self.incomplete |= len(slices) != slices[0].spec.pool.resource_slice_count
+        names = slices[0].bit_of if len(slices) == 1 else set().union(*(slice_.bit_of for slice_ in slices))
+        if len(names) < sum(len(slice_.devices) for slice_ in slices):
             self.invalid = True
             return
-        for shelf in shelves:
-            self.shelves.append((shelf, self._size))
-            self._size += len(shelf.devices)
+        for slice_ in slices:
+            self.slices.append((slice_, self._size))
+            self._size += len(slice_.devices)
 
 
 class Inventory:
+    """All ResourceSlices, by node and by pool."""
+
     def __init__(self, table: NodeTable) -> None:
-        self.remote: dict[str, SliceDevices] = {}  # by name: the shelves that belong to no one node
+        self.remote: dict[str, SliceDevices] = {}  # by name: the slices that belong to no one node
         self.remote_changes = 0  # counts those that come or go
         self._table = table
         self._local: dict[str, dict[str, SliceDevices]] = {}  # by node and name
         self._pools: dict[tuple[str, str], dict[str, SliceDevices]] = {}
         self._holders: Counter[tuple[str, str, str]] = Counter()  # the API server takes one device in two claims
-        self._stocks: dict[int, tuple[Node | None, NodeDevices]] = {}  # by row
-        self._stock_of: WeakValueDictionary[tuple[SliceDevices, ...], NodeDevices] = WeakValueDictionary()
-        self._commons: WeakValueDictionary[Shelves, SharedSlices] = WeakValueDictionary()
+        self._by_row: dict[int, tuple[Node | None, NodeDevices]] = {}  # by row
+        self._by_slices: WeakValueDictionary[tuple[SliceDevices, ...], NodeDevices] = WeakValueDictionary()
+        self._shared: WeakValueDictionary[SliceOffsets, SharedSlices] = WeakValueDictionary()
 
-    def stock(self, row: int) -> NodeDevices:
+    def node_devices(self, row: int) -> NodeDevices:
         node = self._table.objects[row]
-        known = self._stocks.get(row)
+        known = self._by_row.get(row)
         if known is None or known[0] is not node:
-            shelves = self._reached_from(node) if node else ()
-            stock = self._stock_of.get(shelves) or self._stock_of.setdefault(
-                shelves, NodeDevices(shelves, self._commons)
+            slices = self._reached_from(node) if node else ()
+            node_devices = self._by_slices.get(slices) or self._by_slices.setdefault(
+                slices, NodeDevices(slices, self._shared)
             )
-            known = self._stocks[row] = node, stock
+            known = self._by_row[row] = node, node_devices
         return known[1]
 
     def replace(self, old: Slice | None, new: Slice | None) -> set[int]:
         """Follows a change to a slice. Returns the rows that it concerns."""
         if old and new and old.body == new.body:
             return set()
-        shelves = [*([self._remove(old)] if old else ()), *([self._add(new)] if new else ())]
-        self.remote_changes += any(not shelf.spec.node_name for shelf in shelves)
-        rows = self.rows_reaching(shelves)
+        slices = [change(each) for change, each in ((self._remove, old), (self._add, new)) if each]
+        self.remote_changes += any(not slice_.spec.node_name for slice_ in slices)
+        rows = self.rows_reaching(slices)
         for row in rows:
-            self._stocks.pop(row, None)
+            self._by_row.pop(row, None)
         return rows
 
     def count(self, results: Iterable[Result], sign: int) -> None:
@@ -176,53 +179,51 @@ class Inventory:
             if result.admin_access:
                 continue
             device = result.driver, result.pool, result.device
-            self._holders[device] += sign
-            if not self._holders[device]:
-                del self._holders[device]
-            for shelf in self._pools.get(device[:2], {}).values():
-                if bit := shelf.bit_of.get(result.device):
-                    shelf.mark(bit, taken=device in self._holders)
+            add_count(self._holders, device, sign)
+            for slice_ in self._pools.get(device[:2], {}).values():
+                if bit := slice_.bit_of.get(result.device):
+                    slice_.mark(bit, taken=device in self._holders)
 
     def is_contested(self, result: Result) -> bool:
         return not result.admin_access and self._holders[result.driver, result.pool, result.device] > 1
 
-    def shelves_of(self, results: Iterable[Result]) -> set[SliceDevices]:
+    def slices_of(self, results: Iterable[Result]) -> set[SliceDevices]:
         return {
-            shelf
+            slice_
             for result in results
-            for shelf in self._pools.get((result.driver, result.pool), {}).values()
-            if result.device in shelf.bit_of
+            for slice_ in self._pools.get((result.driver, result.pool), {}).values()
+            if result.device in slice_.bit_of
         }
 
     def reaches(self, row: int, results: Iterable[Result]) -> bool:
         """Whether a node could use any of these devices."""
         node = self._table.objects[row]
-        return node is not None and any(_reaches(shelf, node) for shelf in self.shelves_of(results))
+        return node is not None and any(_reaches(slice_, node) for slice_ in self.slices_of(results))
 
     def _add(self, given: Slice) -> SliceDevices:
-        shelf = SliceDevices(given)
-        shelf.taken = sum(bit for name, bit in shelf.bit_of.items() if (*shelf.pool, name) in self._holders)
-        home = self._local.setdefault(shelf.spec.node_name, {}) if shelf.spec.node_name else self.remote
-        home[shelf.name] = self._pools.setdefault(shelf.pool, {})[shelf.name] = shelf
-        return shelf
+        slice_ = SliceDevices(given)
+        slice_.taken = sum(bit for name, bit in slice_.bit_of.items() if (*slice_.pool, name) in self._holders)
+        home = self._local.setdefault(slice_.spec.node_name, {}) if slice_.spec.node_name else self.remote
+        home[slice_.name] = self._pools.setdefault(slice_.pool, {})[slice_.name] = slice_
+        return slice_
 
     def _remove(self, given: Slice) -> SliceDevices:
         node_name = given.body.spec.node_name
-        shelf = (self._local[node_name] if node_name else self.remote).pop(given.name)
-        del self._pools[shelf.pool][shelf.name]
-        if not self._pools[shelf.pool]:
-            del self._pools[shelf.pool]
-        if node_name and not self._local[node_name]:
-            del self._local[node_name]
-        return shelf
+        slice_ = (self._local[node_name] if node_name else self.remote)[given.name]
+        remove_under(self._pools, slice_.pool, slice_.name)
+        if node_name:
+            remove_under(self._local, node_name, slice_.name)
+        else:
+            del self.remote[slice_.name]
+        return slice_
 
     def _reached_from(self, node: Node) -> tuple[SliceDevices, ...]:
-        remote = (shelf for shelf in self.remote.values() if _reaches(shelf, node))
+        remote = (slice_ for slice_ in self.remote.values() if _reaches(slice_, node))
         return *self._local.get(node.name, {}).values(), *remote
 
-    def rows_reaching(self, shelves: Iterable[SliceDevices]) -> set[int]:
+    def rows_reaching(self, slices: Iterable[SliceDevices]) -> set[int]:
         table, rows = self._table, set()
-        for spec in (shelf.spec for shelf in shelves):
+        for spec in (slice_.spec for slice_ in slices):
             if spec.node_name in table.row_of:
                 rows.add(table.row_of[spec.node_name])
             elif spec.node_selector is not None:
@@ -232,19 +233,19 @@ class Inventory:
         return rows
 
 
-def _taken(shelves: Shelves) -> int:
+def _taken(slices: SliceOffsets) -> int:
     taken = 0
-    for shelf, offset in shelves:
-        taken |= shelf.taken << offset
+    for slice_, offset in slices:
+        taken |= slice_.taken << offset
     return taken
 
 
-def _reaches(shelf: SliceDevices, node: Node) -> bool:
-    if shelf.spec.node_name:
-        return shelf.spec.node_name == node.name
-    selector = shelf.spec.node_selector
+def _reaches(slice_: SliceDevices, node: Node) -> bool:
+    if slice_.spec.node_name:
+        return slice_.spec.node_name == node.name
+    selector = slice_.spec.node_selector
     if selector is None:
-        return shelf.spec.all_nodes
+        return slice_.spec.all_nodes
     return any(
         (term.match_expressions or term.match_fields)
         and all(each.accepts(node.labels.get(each.key)) for each in term.match_expressions)

@@ -24,16 +24,16 @@ from pumice.framework.cached import LruCache
 from pumice.framework.plugin import Allocator
 from pumice.framework.steps import Binding, Step
 from pumice.plugins.dra import writes
+from pumice.plugins.dra.claim_tracker import ClaimAllocation, ClaimTracker, Share, usage_of
 from pumice.plugins.dra.demand import least_devices
-from pumice.plugins.dra.ledger import ClaimAllocation, Ledger, Share, usage_of
-from pumice.plugins.dra.search import Demand, Unmeetable
+from pumice.plugins.dra.search import Demand, Unsatisfiable
 from pumice.plugins.dra.verdicts import READS, Verdicts
 
 _MOST_SEARCHES = 256
 
 
-class Wants(NamedTuple):
-    """It names no claim that it need not, so that pods whose claims have equal specs share their answers."""
+class ClaimRequests(NamedTuple):
+    """What a pod's claims ask for. It names few of them, so that pods with equal claim specs share answers."""
 
     refusal: str = ""
     demands: tuple[Demand, ...] = ()  # of the claims that have no devices yet
@@ -43,8 +43,8 @@ class Wants(NamedTuple):
     in_common: tuple[str, ...] = ()  # those that a gang's members may share: the gang then needs fewer devices
 
 
-class DynamicResources(Allocator[Wants]):
-    """Claims and slices are not among its `kinds`: the ledger wakes only the pods that a change to one concerns."""
+class DynamicResources(Allocator[ClaimRequests]):
+    """The DRA plugin. Claims and slices are not among its `kinds`: the tracker wakes only the pods concerned."""
 
     name = "DynamicResources"
     reads = READS
@@ -55,7 +55,7 @@ class DynamicResources(Allocator[Wants]):
     def __init__(self, cluster: Cluster, args: Any = None) -> None:
         super().__init__(cluster)
         cluster.expected_devices = partial(least_devices, cluster)
-        self._ledger = cluster.shared(Ledger)
+        self._tracker = cluster.shared(ClaimTracker)
         self._claims = cluster.store.of(RESOURCE_CLAIM)
         self._classes = cluster.object_log(DEVICE_CLASS)
         self._classes_seen = self._classes.end
@@ -64,19 +64,19 @@ class DynamicResources(Allocator[Wants]):
             DEVICE_CLASS, lambda old, new: cluster.touch_rows(cluster.nodes.row_of.values(), Reads.NODE_DEVICES)
         )
 
-    def ask(self, pod: Pod) -> Wants | None:
+    def ask(self, pod: Pod) -> ClaimRequests | None:
         if not pod.spec.claims:
             return None
-        ledger = self._ledger
-        ledger.catch_up()
+        tracker = self._tracker
+        tracker.catch_up()
         try:
             claims = self._claims_of(pod)
             demands = self._demands(claims)
             is_wide = bool(demands) and self._verdicts_on(demands).search.may_take_remote()
-        except Unmeetable as refusal:
-            return Wants(str(refusal))
-        allocated = [(claim, allocation) for claim in claims if (allocation := ledger.allocation(claim))]
-        return Wants(
+        except Unsatisfiable as refusal:
+            return ClaimRequests(str(refusal))
+        allocated = [(claim, allocation) for claim in claims if (allocation := tracker.allocation(claim))]
+        return ClaimRequests(
             demands=demands,
             pins=tuple([allocation.node_selector for _, allocation in allocated if allocation.node_selector]),
             is_wide=is_wide,
@@ -84,19 +84,19 @@ class DynamicResources(Allocator[Wants]):
             in_common=tuple([each.key for each in pod.spec.claims if not each.template and gang_key(pod)]),
         )
 
-    def refuse(self, ask: Wants) -> str | None:
+    def refuse(self, ask: ClaimRequests) -> str | None:
         return ask.refusal or None
 
-    def is_wide(self, ask: Wants) -> bool:
+    def is_wide(self, ask: ClaimRequests) -> bool:
         return ask.is_wide
 
-    def concerns(self, ask: Wants, pod: Pod) -> bool:
+    def concerns(self, ask: ClaimRequests, pod: Pod) -> bool:
         return bool(pod.spec.claims)
 
-    def reject(self, ask: Wants, nodes: Nodes) -> dict[str, Mask]:
+    def reject(self, ask: ClaimRequests, nodes: Nodes) -> dict[str, Mask]:
         try:
             found = self._verdicts_on(ask.demands).reject(nodes) if ask.demands else {}
-        except Unmeetable as refusal:  # its class has gone since the pod was asked
+        except Unsatisfiable as refusal:  # its class has gone since the pod was asked
             return {str(refusal): ~nodes.none()}
         if ask.pins:
             elsewhere = np.logical_or.reduce([~nodes.matching_any(pin) for pin in ask.pins])
@@ -105,32 +105,32 @@ class DynamicResources(Allocator[Wants]):
             found["resourceclaim not available on the node"] = elsewhere
         return found
 
-    def row_test(self, ask: Wants) -> Callable[[int], bool] | None:
+    def row_test(self, ask: ClaimRequests) -> Callable[[int], bool] | None:
         if ask.pins or not ask.demands:
             return None
 
         def fits(row: int) -> bool:
             try:
                 return not self._verdicts_on(ask.demands).of_row(row)
-            except Unmeetable:
+            except Unsatisfiable:
                 return False
 
         return fits
 
-    def allocate(self, ask: Wants, pod: Pod, row: int) -> ClaimAllocation | None:
-        ledger = self._ledger
-        ledger.catch_up()
+    def allocate(self, ask: ClaimRequests, pod: Pod, row: int) -> ClaimAllocation | None:
+        tracker = self._tracker
+        tracker.catch_up()
         try:
             claims = self._claims_of(pod)
             demands = self._demands(claims)
             found = self._verdicts_on(demands).search.allocate(row, self.cluster.nodes.names[row]) if demands else []
-        except Unmeetable:
+        except Unsatisfiable:
             found = None
         if found is None:  # a trial has changed the pod's claims since it was asked
             return None
         fresh = iter(found)
-        given = [(claim, ledger.allocation(claim) or next(fresh)) for claim in claims]
-        return _grant(given, lambda claim: next(iter(ledger.user_uids(claim)), pod.uid) == pod.uid)
+        given = [(claim, tracker.allocation(claim) or next(fresh)) for claim in claims]
+        return _claim_allocation(given, lambda claim: next(iter(tracker.user_uids(claim)), pod.uid) == pod.uid)
 
     def holding(self, pod: Pod) -> ClaimAllocation | None:
         if not pod.spec.claims:
@@ -140,84 +140,84 @@ class DynamicResources(Allocator[Wants]):
             for claim in filter(None, map(self._claims.get, dict.fromkeys(entry.key for entry in pod.spec.claims)))
             if claim.body.status.allocation is not None and _is_reserved(claim, pod)
         ]
-        return _grant(held, lambda claim: claim.body.status.reserved_for[0].uid == pod.uid) if held else None
+        return _claim_allocation(held, lambda claim: claim.body.status.reserved_for[0].uid == pod.uid) if held else None
 
-    def prepare(self, grant: ClaimAllocation, binding: Binding) -> Step:
-        ledger, patches = self._ledger, []
-        ledger.catch_up()
-        for share in grant.shares:
-            claim = ledger.claim_of(share)
+    def prepare(self, claimed: ClaimAllocation, binding: Binding) -> Step:
+        tracker, patches = self._tracker, []
+        tracker.catch_up()
+        for share in claimed.shares:
+            claim = tracker.claim_of(share)
             if claim is None or claim.deleted is not None:
                 return Step(failure=f"claim {share.key} got deleted in the meantime")
             written = claim.body.status.allocation
             # An allocation that was given up may still land, beside another of the same device. The watch shows them
             # in order, so whoever would use the later one sees both here.
-            if self._is_contested(share.allocation) and not any(pod.node_name for pod in ledger.placed_users(claim)):
+            if self._is_contested(share.allocation) and not any(pod.node_name for pod in tracker.placed_users(claim)):
                 return Step(failure=f"a device of claim {share.key} got allocated to another in the meantime")
             if written is not None and written.devices != share.allocation.devices:
                 return Step(failure=f"claim {share.key} got allocated elsewhere in the meantime")
-            if claim.uid in ledger.dropping:  # that write may still land, so it must before anything rests on the claim
-                patches.append(replace(ledger.dropping[claim.uid]))
+            if claim.uid in tracker.dropping:  # that write may still land, so nothing may rest on the claim before it
+                patches.append(replace(tracker.dropping[claim.uid]))
             elif written is None and DELETE_PROTECTION not in claim.body.metadata.finalizers:
                 patches.append(writes.protect(claim))
             elif written is None or not _is_reserved(claim, binding.pod):
                 # All at once, or the members of a gang would take as many rounds of conflicts as there are of them.
-                patches.append(writes.reserve(claim, share.allocation, ledger.placed_users(claim), self.cluster.store))
-        return Step(ready=not patches, writes=patches, awaits=[(RESOURCE_CLAIM, share.key) for share in grant.shares])
+                patches.append(writes.reserve(claim, share.allocation, tracker.placed_users(claim), self.cluster.store))
+        return Step(ready=not patches, writes=patches, awaits=[(RESOURCE_CLAIM, share.key) for share in claimed.shares])
 
-    def release(self, grant: ClaimAllocation, binding: Binding) -> Step:
-        ledger, pod, patches = self._ledger, binding.pod, []
-        ledger.catch_up()
+    def release(self, claimed: ClaimAllocation, binding: Binding) -> Step:
+        tracker, pod, patches = self._tracker, binding.pod, []
+        tracker.catch_up()
         # If another scheduler has bound the pod, it runs on what the claims say.
-        for claim in filter(None, map(ledger.claim_of, () if pod.node_name else grant.shares)):
+        for claim in filter(None, map(tracker.claim_of, () if pod.node_name else claimed.shares)):
             if _is_reserved(claim, pod) or (self._is_contested(claim.body.status.allocation) and self._is_idle(claim)):
                 users = claim.body.status.reserved_for
-                others = [user for user in users if user.uid != pod.uid and not ledger.is_waiting(claim, user)]
+                others = [user for user in users if user.uid != pod.uid and not tracker.is_waiting(claim, user)]
                 patches.append(self._keep_only(claim, others))
         return Step(ready=not patches, writes=patches)
 
-    def is_clearing(self, ask: Wants, row: int) -> bool:
-        return bool(ask.demands) and self._ledger.is_clearing(row)
+    def is_clearing(self, ask: ClaimRequests, row: int) -> bool:
+        return bool(ask.demands) and self._tracker.is_clearing(row)
 
-    def unblock(self, ask: Wants) -> list[Patch]:
-        self._ledger.catch_up()
+    def unblock(self, ask: ClaimRequests) -> list[Patch]:
+        self._tracker.catch_up()
         return [
             self._keep_only(claim, []) for claim in map(self._claims.get, ask.idle) if claim and self._is_idle(claim)
         ]
 
     def _keep_only(self, claim: Claim, users: list[User]) -> Patch:
-        patch = self._ledger.dropping[claim.uid] = writes.keep_only(claim, users)
+        patch = self._tracker.dropping[claim.uid] = writes.keep_only(claim, users)
         return patch
 
     def _claims_of(self, pod: Pod) -> list[Claim]:
         claims: dict[str, Claim] = {}
         for entry in pod.spec.claims:
             if not entry.key:
-                raise Unmeetable(f'ResourceClaim not created yet from template "{printable(entry.template)}"')
+                raise Unsatisfiable(f'ResourceClaim not created yet from template "{printable(entry.template)}"')
             if (claim := self._claims.get(entry.key)) is None:
-                raise Unmeetable(f'could not find ResourceClaim "{printable(entry.key)}"')
+                raise Unsatisfiable(f'could not find ResourceClaim "{printable(entry.key)}"')
             if claim.deleted is not None:
-                raise Unmeetable(f'resourceclaim "{claim.name}" is being deleted')
+                raise Unsatisfiable(f'resourceclaim "{claim.name}" is being deleted')
             if entry.template and not any(owner.controller and owner.uid == pod.uid for owner in claim.owners):
-                raise Unmeetable(f"ResourceClaim {claim.key} was not created for pod {pod.key} (pod is not owner)")
-            if len(users := self._ledger.user_uids(claim)) >= MOST_USERS and pod.uid not in users:
-                raise Unmeetable("resourceclaim in use")
+                raise Unsatisfiable(f"ResourceClaim {claim.key} was not created for pod {pod.key} (pod is not owner)")
+            if len(users := self._tracker.user_uids(claim)) >= MOST_USERS and pod.uid not in users:
+                raise Unsatisfiable("resourceclaim in use")
             claims[claim.key] = claim
         return list(claims.values())
 
     def _demands(self, claims: list[Claim]) -> tuple[Demand, ...]:
-        wanted = (claim.body.spec.devices for claim in claims if self._ledger.allocation(claim) is None)
+        wanted = (claim.body.spec.devices for claim in claims if self._tracker.allocation(claim) is None)
         return tuple([(each.requests, each.constraints) for each in wanted])
 
     def _is_contested(self, allocation: AllocationResult | None) -> bool:
-        return allocation is not None and any(map(self._ledger.inventory.is_contested, allocation.devices.results))
+        return allocation is not None and any(map(self._tracker.inventory.is_contested, allocation.devices.results))
 
     def _is_idle(self, claim: Claim) -> bool:
         """Whether deallocating it would harm no one, and would let its pod choose again or give devices back."""
-        ledger, status = self._ledger, claim.body.status
+        tracker, status = self._tracker, claim.body.status
         if status.allocation is None or not (status.allocation.node_selector or status.reserved_for):
             return False
-        return not ledger.placed_users(claim) and all(ledger.is_waiting(claim, user) for user in status.reserved_for)
+        return not tracker.placed_users(claim) and all(tracker.is_waiting(claim, user) for user in status.reserved_for)
 
     def _verdicts_on(self, demands: tuple[Demand, ...]) -> Verdicts:
         if self._classes_seen != self._classes.end:
@@ -229,7 +229,9 @@ def _is_reserved(claim: Claim, pod: Pod) -> bool:
     return any(user.uid == pod.uid for user in claim.body.status.reserved_for)
 
 
-def _grant(given: list[tuple[Claim, AllocationResult]], is_first_user: Callable[[Claim], bool]) -> ClaimAllocation:
+def _claim_allocation(
+    given: list[tuple[Claim, AllocationResult]], is_first_user: Callable[[Claim], bool]
+) -> ClaimAllocation:
     """A shared claim is charged to the queue of its first user."""
     return ClaimAllocation(
         shares=tuple([Share(claim.key, claim.uid, allocation) for claim, allocation in given]),

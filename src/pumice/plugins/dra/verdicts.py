@@ -14,7 +14,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
 from pumice.framework.cached import NodeVector, RowFunction
-from pumice.plugins.dra.ledger import Ledger
+from pumice.plugins.dra.claim_tracker import ClaimTracker
 from pumice.plugins.dra.search import Demand, Search, Situation
 
 READS = Reads.NODE_LABELS | Reads.NODE_DEVICES | Reads.NODE_PODS
@@ -23,22 +23,22 @@ _FEW_NODES = 16
 
 
 class Verdicts:
-    """A verdict is 0, or the number of a reason."""
+    """One search's verdict on each node: 0, or the number of a reason."""
 
     def __init__(self, cluster: Cluster, demands: tuple[Demand, ...]) -> None:
         self._cluster = cluster
-        self._ledger = cluster.shared(Ledger)
-        self.search = Search(demands, cluster.store, self._ledger.inventory)
+        self._tracker = cluster.shared(ClaimTracker)
+        self.search = Search(demands, cluster.store, self._tracker.inventory)
         self._reasons: dict[str, int] = {}
         self._verdicts = self._vector_of(self._verdict_on)
         self._forget_situations()
 
     def of_row(self, row: int) -> int:
-        self._ledger.catch_up()
+        self._tracker.catch_up()
         return self._verdict_on(row)
 
     def reject(self, nodes: Nodes) -> dict[str, Mask]:
-        self._ledger.catch_up()
+        self._tracker.catch_up()
         if len(nodes) <= _FEW_NODES:
             verdicts = _each(self._verdict_on, nodes)
         elif self.search.may_take_remote():
@@ -54,9 +54,9 @@ class Verdicts:
         verdicts = np.zeros(len(self._situations), np.int32)
         for number in np.flatnonzero(np.bincount(situations)).tolist():
             situation, taken, verdict = self._situations[number]
-            if taken is not situation.commons.taken:
+            if taken is not situation.shared.taken:
                 verdict = self._verdict(situation)
-                self._situations[number] = situation, situation.commons.taken, verdict
+                self._situations[number] = situation, situation.shared.taken, verdict
             verdicts[number] = verdict
         return verdicts.take(situations)
 
@@ -84,5 +84,4 @@ class Verdicts:
 
 
 def _each(function: RowFunction, nodes: Nodes) -> Vector:
-    rows = range(len(nodes)) if isinstance(nodes.rows, slice) else nodes.rows.tolist()
-    return np.fromiter(map(function, rows), np.int32, len(rows))
+    return np.fromiter(map(function, nodes.row_numbers().tolist()), np.int32, len(nodes))

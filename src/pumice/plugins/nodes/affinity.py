@@ -21,7 +21,7 @@ _ANYWHERE = RequiredNodes(EVERYTHING, None)
 
 
 class NodeAffinityFilter(Filter[RequiredNodes]):
-    """Its argument is an affinity that is added to every pod's."""
+    """The filter for node selectors and required affinity. Its argument is an affinity added to every pod's."""
 
     name = "NodeAffinity"
     reads = Reads.NODE_LABELS
@@ -73,6 +73,8 @@ class NarrowingOnly(NodeAffinityFilter):
 
 
 class NodeAffinityScore(RelativeScorer[Preferences]):
+    """The score for preferred node affinity."""
+
     name = "NodeAffinity"
     reads = Reads.NODE_LABELS
     by_template = True

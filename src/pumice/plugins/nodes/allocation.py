@@ -26,6 +26,8 @@ _HUNDRED = np.array(MAX_SCORE, float)  # numpy would convert a Python number ane
 
 @dataclass(frozen=True)
 class Strategy:
+    """The `scoringStrategy` of NodeResourcesFit."""
+
     type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"] = "LeastAllocated"
     weights: tuple[tuple[str, int], ...] = (("cpu", 1), ("memory", 1))
     shape: tuple[tuple[int, int], ...] = ()  # for the ratio: points of percent used, rising, and a score of 0 to 10
@@ -36,6 +38,8 @@ ALWAYS_SCORED = ("cpu", "memory", "ephemeral-storage")
 
 
 class ResourceAllocation(Scorer[Amounts]):
+    """The score for how full a node would be."""
+
     name = "NodeResourcesFit"
     reads = Reads.NODE_ALLOCATABLE | Reads.NODE_PODS
     by_template = True

@@ -23,7 +23,7 @@ _TWO, _FIFTY = np.array(2.0), np.array(MAX_SCORE / 2)
 
 
 class BalancedAllocation(Scorer[Amounts]):
-    """Its argument is the names of the resources to balance."""
+    """The score for equally full resources. Its argument is the names of those to balance."""
 
     name = "NodeResourcesBalancedAllocation"
     reads = Reads.NODE_ALLOCATABLE | Reads.NODE_PODS

@@ -24,7 +24,9 @@ _ZERO, _HALF, _ONE, _TWO = (np.array(number, float) for number in (0, 0.5, 1, 2)
 _FIFTY, _HUNDRED, _UNFIT = (np.array(number, float) for number in (MAX_SCORE / 2, MAX_SCORE, -1))
 
 
-def usual_ranking(table: NodeTable, ask: Amounts, scorings: Sequence[tuple[Scorer[Any], Any, int]]) -> Shortcut | None:
+def default_ranking(
+    table: NodeTable, ask: Amounts, scorings: Sequence[tuple[Scorer[Any], Any, int]]
+) -> Shortcut | None:
     if len(scorings) != 2 or len(ask) < 2 or ask[0][0] != "cpu" or ask[1][0] != "memory":
         return None
     (least, least_ask, least_weight), (balance, balance_ask, balance_weight) = scorings
@@ -36,10 +38,12 @@ def usual_ranking(table: NodeTable, ask: Amounts, scorings: Sequence[tuple[Score
         return None
     if ask[0][1] > LARGEST_FLOAT_AMOUNT or ask[1][1] > LARGEST_FLOAT_AMOUNT:
         return None
-    return _Usual(table, ask)
+    return _DefaultRanking(table, ask)
 
 
-class _Usual:
+class _DefaultRanking:
+    """The combined filter and score for one pod's requests."""
+
     __slots__ = ("_ask", "_table")
 
     def __init__(self, table: NodeTable, ask: Amounts) -> None:

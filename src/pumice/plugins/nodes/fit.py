@@ -16,7 +16,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import Filter, Scorer, Shortcut
-from pumice.plugins.nodes.fast_default import usual_ranking
+from pumice.plugins.nodes.fast_default import default_ranking
 
 _ONE = np.array(1.0)  # numpy would convert a Python number anew in every call
 
@@ -33,6 +33,8 @@ class IgnoredResources:
 
 
 class ResourceFit(Filter[Amounts]):
+    """The filter for a pod's requests."""
+
     name = "NodeResourcesFit"
     reads = Reads.NODE_ALLOCATABLE | Reads.NODE_PODS
     by_template = True
@@ -56,7 +58,7 @@ class ResourceFit(Filter[Amounts]):
         return (*self._advertised(ask), ("pods", 1))
 
     def shortcut(self, ask: Amounts, scorings: Sequence[tuple[Scorer[Any], Any, int]]) -> Shortcut | None:
-        return usual_ranking(self.cluster.nodes, ask, scorings) if self._advertised(ask) is ask else None
+        return default_ranking(self.cluster.nodes, ask, scorings) if self._advertised(ask) is ask else None
 
     def row_test(self, ask: Amounts) -> Callable[[int], bool]:
         wanted = [(self.cluster.nodes.resource(name).free_at, amount) for name, amount in self.amounts(ask)]

@@ -14,6 +14,7 @@ from pumice.cluster.columns import Vector
 from pumice.cluster.nodes import Nodes
 from pumice.framework.cached import LruCache
 from pumice.framework.plugin import MAX_SCORE, RelativeScorer
+from pumice.plugins.indexes import remove_under
 
 _LEAST_BYTES = 23 * 2**20
 _MOST_BYTES_PER_IMAGE = 1000 * 2**20
@@ -22,6 +23,8 @@ Images = tuple[str, ...]
 
 
 class ImageLocality(RelativeScorer[Images]):
+    """The score for the images that a node has, with an index of them."""
+
     name = "ImageLocality"
     reads = Reads.NODE_IMAGES
     by_template = True
@@ -71,9 +74,7 @@ class ImageLocality(RelativeScorer[Images]):
             self._scores = LruCache(self.cluster.caches, 256)
         for row in rows:
             for name in {name for image in self._listed.pop(row, ()) for name in image.names}:
-                del self._sizes[name][row]
-                if not self._sizes[name]:
-                    del self._sizes[name]
+                remove_under(self._sizes, name, row)
             if (node := table.objects[row]) is not None and node.images:
                 self._listed[row] = node.images
                 for image in node.images:

@@ -36,12 +36,14 @@ _REASONS = {
 }
 
 
-class _Wish(NamedTuple):
+class _CpuRequest(NamedTuple):
+    """The topology policy and the whole CPUs that a pod asks for."""
+
     policy: str  # empty if any will do
     cpus: tuple[int, ...]  # for each container that gets CPUs of its own
 
 
-def _wish(pod: Pod) -> _Wish | None:
+def _cpu_request(pod: Pod) -> _CpuRequest | None:
     containers = pod.spec.containers
     for each in containers:
         for name in ("cpu", "memory"):
@@ -49,11 +51,11 @@ def _wish(pod: Pod) -> _Wish | None:
                 return None  # it is not Guaranteed
     policy = pod.annotations.get(NUMA_POLICY_ANNOTATION, "")
     cpus = tuple(each.limits["cpu"] // 1000 for each in containers if each.lasting and not each.limits["cpu"] % 1000)
-    wish = _Wish("" if policy == "none" else policy, cpus)
-    return wish if any(wish) else None
+    request = _CpuRequest("" if policy == "none" else policy, cpus)
+    return request if any(request) else None
 
 
-class _Machine:
+class _NumaReport:
     """One report. `residents` are the UIDs of the pods that had been placed there when it came."""
 
     def __init__(self, spec: NumatopologySpec, residents: frozenset[str]) -> None:
@@ -86,13 +88,13 @@ class _Machine:
             if key not in keys:
                 free = [count + more for count, more in zip(free, held, strict=True)]
         for pod in pods:
-            if pod.key in self._held or (wish := _wish(pod)) is None:
+            if pod.key in self._held or (request := _cpu_request(pod)) is None:
                 continue
             # A report that names no pods still tells how many CPUs are taken.
-            if (pod.node_name or pod.uid in self._residents) and sum(wish.cpus) <= unexplained:
-                unexplained -= sum(wish.cpus)
+            if (pod.node_name or pod.uid in self._residents) and sum(request.cpus) <= unexplained:
+                unexplained -= sum(request.cpus)
                 continue
-            for count in wish.cpus:
+            for count in request.cpus:
                 _take(free, _narrowest(free, count) or range(len(free)), count)
         return free
 
@@ -133,34 +135,35 @@ def _take(free: list[int], cells: Sequence[int], count: int) -> None:
         count -= taken
 
 
-class _Machines:
+class _NumaReports:
+    """The latest Numatopology of each node."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._by_name: dict[str, _Machine] = {}
-        self._spans: LruCache[_Wish, NodeVector] = LruCache(cluster.caches, vectors_to_keep(cluster))
+        self._by_name: dict[str, _NumaReport] = {}
+        self._spans: LruCache[_CpuRequest, NodeVector] = LruCache(cluster.caches, vectors_to_keep(cluster))
         cluster.watch(NUMA_TOPOLOGY, self._changed)
 
-    def spans(self, wish: _Wish) -> NodeVector:
+    def spans(self, request: _CpuRequest) -> NodeVector:
         """For each node, how many NUMA nodes the pod would get, or one of `_REASONS`."""
 
         def compute(nodes: Nodes) -> Vector:
-            rows = np.arange(len(nodes.table))[nodes.rows].tolist()
-            return np.array([self._span(wish, row) for row in rows], np.int32)
+            return np.array([self._span(request, row) for row in nodes.row_numbers().tolist()], np.int32)
 
-        return self._spans.get(wish) or self._spans.put(wish, NodeVector(self._cluster, _READS.value, compute))
+        return self._spans.get(request) or self._spans.put(request, NodeVector(self._cluster, _READS.value, compute))
 
-    def _span(self, wish: _Wish, row: int) -> int:
-        machine = self._by_name.get(self._cluster.nodes.names[row])
-        if machine is None:
-            return _NO_REPORT if wish.policy else 0
-        if not machine.is_static:
-            return _NOT_STATIC if wish.policy else 0
-        if wish.policy and wish.policy != machine.policy:
+    def _span(self, request: _CpuRequest, row: int) -> int:
+        report = self._by_name.get(self._cluster.nodes.names[row])
+        if report is None:
+            return _NO_REPORT if request.policy else 0
+        if not report.is_static:
+            return _NOT_STATIC if request.policy else 0
+        if request.policy and request.policy != report.policy:
             return _OTHER_POLICY
-        if machine.policy == "none":
+        if report.policy == "none":
             return 0
         pods = [each.pod for each in self._cluster.placements.on_row[row].values()]
-        return machine.span(wish.cpus, machine.free_beside(pods))
+        return report.span(request.cpus, report.free_beside(pods))
 
     def _changed(self, old: Numatopology | None, new: Numatopology | None) -> bool:
         report = new or old
@@ -172,45 +175,49 @@ class _Machines:
             del self._by_name[report.name]
         else:
             residents = () if row is None else self._cluster.placements.on_row[row]
-            self._by_name[new.name] = _Machine(new.body.spec, frozenset(residents))
+            self._by_name[new.name] = _NumaReport(new.body.spec, frozenset(residents))
         self._cluster.touch_rows(() if row is None else (row,), Reads.NODE_STATE)
         return False
 
 
-class NumaFilter(Filter[_Wish]):
+class NumaFilter(Filter[_CpuRequest]):
+    """The filter for the kubelet's topology policy."""
+
     name = "numa-aware"
     reads = _READS
     by_template = True
 
     def __init__(self, cluster: Cluster, args: Any = None) -> None:
         super().__init__(cluster)
-        self._machines = cluster.shared(_Machines)
+        self._reports = cluster.shared(_NumaReports)
 
-    def ask(self, pod: Pod) -> _Wish | None:
-        return _wish(pod)
+    def ask(self, pod: Pod) -> _CpuRequest | None:
+        return _cpu_request(pod)
 
-    def reject(self, ask: _Wish, nodes: Nodes) -> dict[str, Mask]:
-        spans = self._machines.spans(ask).current()[nodes.rows]
+    def reject(self, ask: _CpuRequest, nodes: Nodes) -> dict[str, Mask]:
+        spans = self._reports.spans(ask).current()[nodes.rows]
         return {reason: spans == code for code, reason in _REASONS.items()}
 
-    def row_test(self, ask: _Wish) -> Callable[[int], bool]:
-        spans = self._machines.spans(ask)
+    def row_test(self, ask: _CpuRequest) -> Callable[[int], bool]:
+        spans = self._reports.spans(ask)
         return lambda row: bool(spans.current()[row] >= 0)
 
 
-class NumaScore(RelativeScorer[_Wish]):
+class NumaScore(RelativeScorer[_CpuRequest]):
+    """The score that prefers nodes where a pod spans the fewest NUMA nodes."""
+
     name = "numa-aware"
     reads = _READS
     by_template = True
 
     def __init__(self, cluster: Cluster, args: Any = None) -> None:
         super().__init__(cluster)
-        self._machines = cluster.shared(_Machines)
+        self._reports = cluster.shared(_NumaReports)
 
-    def ask(self, pod: Pod) -> _Wish | None:
-        wish = _wish(pod)
-        return wish if wish is not None and wish.policy else None
+    def ask(self, pod: Pod) -> _CpuRequest | None:
+        request = _cpu_request(pod)
+        return request if request is not None and request.policy else None
 
-    def score(self, ask: _Wish, feasible: Nodes) -> Vector:
-        spans = self._machines.spans(ask).current()[feasible.rows]
+    def score(self, ask: _CpuRequest, feasible: Nodes) -> Vector:
+        spans = self._reports.spans(ask).current()[feasible.rows]
         return np.where(spans < 0, 0, MAX_SCORE - against_highest(np.maximum(spans, 0)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 
 from pumice.api.pod import HostPort, Pod
@@ -14,11 +13,14 @@ from pumice.cluster.gangs import Placement
 from pumice.cluster.nodes import Nodes
 from pumice.cluster.placements import PlacementIndex
 from pumice.framework.plugin import Filter
+from pumice.plugins.indexes import add_count_under
 
 Ports = tuple[HostPort, ...]
 
 
 class NodePorts(Filter[Ports]):
+    """The filter for host ports."""
+
     name = "NodePorts"
     reads = Reads.NODE_PODS
     by_template = True
@@ -37,11 +39,13 @@ class NodePorts(Filter[Ports]):
 
 
 class _PortUsers(PlacementIndex):
+    """The nodes on which each host port is in use."""
+
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster.placements)
-        self._rows: dict[tuple[str, int], dict[str, Counter[int]]] = {}  # by protocol and port, then by address
+        self._rows: dict[tuple[str, int], dict[str, dict[int, int]]] = {}  # by protocol and port, then by address
 
-    def clashing(self, wanted: Ports) -> list[Counter[int]]:
+    def clashing(self, wanted: Ports) -> list[dict[int, int]]:
         self.catch_up()
         return [
             rows
@@ -56,11 +60,6 @@ class _PortUsers(PlacementIndex):
     def count(self, placement: Placement, sign: int) -> None:
         for port in placement.pod.spec.host_ports:
             addresses = self._rows.setdefault(port[:2], {})
-            rows = addresses.setdefault(port.address, Counter())
-            rows[placement.row] += sign
-            if not rows[placement.row]:
-                del rows[placement.row]
-            if not rows:
-                del addresses[port.address]
+            add_count_under(addresses, port.address, placement.row, sign)
             if not addresses:
                 del self._rows[port[:2]]

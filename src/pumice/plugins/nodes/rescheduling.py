@@ -24,7 +24,7 @@ _MOST_TRIALS = 1000  # in a round, which holds up everything else
 
 @dataclass(frozen=True)
 class Balance:
-    """Thresholds are percentages, one for each of `RESOURCES`."""
+    """The arguments of `rescheduling`. Thresholds are percentages, one for each of `RESOURCES`."""
 
     quiet_below: tuple[float, ...]  # in all of them
     busy_above: tuple[float, ...]  # in any
@@ -35,6 +35,8 @@ class Balance:
 
 
 class Rebalancing(PeriodicEvictor):
+    """The periodic evictor of the strategy `lowNodeUtilization`."""
+
     name = "rescheduling"
     reason = "Rescheduled"
 

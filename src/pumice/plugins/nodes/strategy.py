@@ -15,27 +15,31 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import MAX_SCORE, Filter, Scorer
+from pumice.plugins.normalizing import ROUNDING_SLACK
 
 MOST, LEAST = "MostAllocated", "LeastAllocated"
 
 _TYPE, _WEIGHTS = "volcano.sh/resource-strategy-scoring-type", "volcano.sh/resource-strategy-weight"
-_SLACK = 1e-9  # so that a mean of exactly 29 in 100, which float64 makes 28.999..., is not rounded down
 
 
 class Strategy(NamedTuple):
+    """Whether one resource is packed or spread, and its weight."""
+
     packs: bool
     weight: int
 
 
-class _Term(NamedTuple):
+class Term(NamedTuple):
+    """One resource's part in a pod's score."""
+
     resource: str
     amount: int
     packs: bool
     points: float
 
 
-class StrategyFit(Scorer[tuple[_Term, ...]]):
-    """Its argument is the strategies by resource. A name that ends in `*` stands for all that begin so."""
+class StrategyFit(Scorer[tuple[Term, ...]]):
+    """The score that packs or spreads each resource. In its argument, a name that ends in `*` is a prefix."""
 
     name = "resource-strategy-fit"
     reads = Reads.NODE_ALLOCATABLE | Reads.NODE_PODS
@@ -45,7 +49,7 @@ class StrategyFit(Scorer[tuple[_Term, ...]]):
         super().__init__(cluster)
         self._strategies = dict(args)
 
-    def ask(self, pod: Pod) -> tuple[_Term, ...] | None:
+    def ask(self, pod: Pod) -> tuple[Term, ...] | None:
         strategies = _own_strategies(pod.annotations.get(_TYPE), pod.annotations.get(_WEIGHTS)) or self._strategies
         chosen = [
             (name, amount, strategy)
@@ -53,11 +57,11 @@ class StrategyFit(Scorer[tuple[_Term, ...]]):
             if (strategy := _strategy_for(name, strategies)) and strategy.weight
         ]
         whole = sum(strategy.weight for _, _, strategy in chosen)
-        terms = [_Term(name, amount, each.packs, MAX_SCORE * each.weight / whole) for name, amount, each in chosen]
+        terms = [Term(name, amount, each.packs, MAX_SCORE * each.weight / whole) for name, amount, each in chosen]
         return tuple(terms) or None
 
-    def score(self, ask: tuple[_Term, ...], nodes: Nodes) -> Vector:
-        rows, total = nodes.rows, np.full(len(nodes), _SLACK)
+    def score(self, ask: tuple[Term, ...], nodes: Nodes) -> Vector:
+        rows, total = nodes.rows, np.full(len(nodes), ROUNDING_SLACK)
         for resource, amount, packs, points in ask:
             column = nodes.table.resource(resource)
             left = np.maximum(column.free[rows] - amount, 0)
@@ -66,11 +70,11 @@ class StrategyFit(Scorer[tuple[_Term, ...]]):
         np.floor(total, out=total)
         return total
 
-    def row_score(self, ask: tuple[_Term, ...]) -> Callable[[int], float]:
+    def row_score(self, ask: tuple[Term, ...]) -> Callable[[int], float]:
         terms = [(self.cluster.nodes.resource(term.resource), *term[1:]) for term in ask]
 
         def score(row: int) -> float:
-            total = _SLACK
+            total = ROUNDING_SLACK
             for column, amount, packs, points in terms:
                 if allocatable := column.allocatable_at[row]:
                     left = max(column.free_at[row] - amount, 0)

@@ -18,6 +18,8 @@ from pumice.plugins.normalizing import against_highest
 
 
 class TaintFilter(Filter[Tolerations]):
+    """The filter for taints that a pod does not tolerate."""
+
     name = "TaintToleration"
     reads = Reads.NODE_TAINTS
     by_template = True

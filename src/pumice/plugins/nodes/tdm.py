@@ -35,7 +35,7 @@ _LONGEST_DAY_SECONDS = 25 * 3600
 
 
 class Window(NamedTuple):
-    """It runs into the next day if it ends no later than it starts."""
+    """The daily hours in which a zone is open. It runs into the next day if it ends no later than it starts."""
 
     start: time
     end: time
@@ -52,17 +52,19 @@ class Window(NamedTuple):
             day += timedelta(days=1)
 
 
-class _Standing(Enum):
+class _Preemptability(Enum):
+    """What a pod says about being evicted."""
+
     REVOCABLE = auto()
     ORDINARY = auto()
-    FIRM = auto()  # it may preempt, so it must not wait in one line with pods that may not
+    FIRM = auto()  # it may preempt, so it must not share a bucket with pods that may not
 
     @staticmethod
-    def of(obj: Object) -> _Standing:
+    def of(obj: Object) -> _Preemptability:
         zone, preemptable = obj.annotations.get(_ZONE), says_preemptable(obj)
         if zone == "*" or (zone is None and preemptable):
-            return _Standing.REVOCABLE
-        return _Standing.FIRM if preemptable is False else _Standing.ORDINARY
+            return _Preemptability.REVOCABLE
+        return _Preemptability.FIRM if preemptable is False else _Preemptability.ORDINARY
 
 
 class _Zones(PlacementIndex):
@@ -74,55 +76,63 @@ class _Zones(PlacementIndex):
         self.next_change: dict[str, float] = {}
         self._table = cluster.nodes
         self._node_position = NEVER
-        self._guests: defaultdict[str, dict[str, Placement]] = defaultdict(dict)
+        self._revocable_pods: defaultdict[str, dict[str, Placement]] = defaultdict(dict)
 
     def of_row(self, row: int) -> str:
         node = self._table.objects[row]
         return "" if node is None else node.labels.get(_ZONE, "")
 
-    def guests(self, zone: str) -> dict[str, Placement]:
+    def revocable_pods(self, zone: str) -> dict[str, Placement]:
         changes = self._table.log.since(self._node_position)
         self._node_position = self._table.log.end
         if changes is None or any(changed & Reads.NODE_LABELS.value for _, changed in changes):
             self._position = NEVER
         self.catch_up()
-        return self._guests[zone]
+        return self._revocable_pods[zone]
 
     def clear(self) -> None:
-        self._guests.clear()
+        self._revocable_pods.clear()
 
     def count(self, placement: Placement, sign: int) -> None:
         pod = placement.pod
         if zone := self.of_row(placement.row):
             if sign < 0:
-                self._guests[zone].pop(pod.uid, None)
-            elif placement.job is not None and pod.deleted is None and _Standing.of(pod) is _Standing.REVOCABLE:
-                self._guests[zone][pod.uid] = placement
+                self._revocable_pods[zone].pop(pod.uid, None)
+            elif (
+                placement.job is not None
+                and pod.deleted is None
+                and _Preemptability.of(pod) is _Preemptability.REVOCABLE
+            ):
+                self._revocable_pods[zone][pod.uid] = placement
 
 
-class ZoneFilter(Filter[_Standing]):
+class ZoneFilter(Filter[_Preemptability]):
+    """The filter that admits only revocable pods to a zone, and only while it is open."""
+
     name = "tdm"
     reads = Reads.NODE_LABELS | Reads.NODE_STATE
     by_template = True
 
-    def ask(self, pod: Pod) -> _Standing:
-        return _Standing.of(pod)
+    def ask(self, pod: Pod) -> _Preemptability:
+        return _Preemptability.of(pod)
 
-    def reject(self, ask: _Standing, nodes: Nodes) -> dict[str, Mask]:
+    def reject(self, ask: _Preemptability, nodes: Nodes) -> dict[str, Mask]:
         zones, is_open = nodes.table.label(_ZONE), self.cluster.shared(_Zones).is_open
-        if ask is not _Standing.REVOCABLE:
+        if ask is not _Preemptability.REVOCABLE:
             return {"node(s) were in a revocable zone, which takes only preemptable pods": zones.map(bool, nodes.rows)}
         closed = zones.map(lambda zone: bool(zone and not is_open.get(zone)), nodes.rows)
         return {"node(s) were in a revocable zone that is closed": closed}
 
 
 class ZoneScore(Scorer[bool]):
+    """The score that draws revocable pods to open zones."""
+
     name = "tdm"
     reads = Reads.NODE_LABELS | Reads.NODE_STATE
     by_template = True
 
     def ask(self, pod: Pod) -> bool | None:
-        return _Standing.of(pod) is _Standing.REVOCABLE or None
+        return _Preemptability.of(pod) is _Preemptability.REVOCABLE or None
 
     def score(self, ask: bool, nodes: Nodes) -> Vector:
         return nodes.table.label(_ZONE).map(self._points, nodes.rows, np.int32)
@@ -136,6 +146,8 @@ class ZoneScore(Scorer[bool]):
 
 
 class PreemptableLast(JobOrder):
+    """The order that puts preemptable jobs last."""
+
     name = "tdm"
 
     def key(self, job: Job, gang: Gang | None) -> bool:
@@ -143,10 +155,10 @@ class PreemptableLast(JobOrder):
 
 
 class PreemptOutsideZones(Preempt):
-    """Only a pod that says it is not preemptable may preempt, and only on ordinary nodes."""
+    """Preemption under tdm: only by a pod that says it is not preemptable, and only on ordinary nodes."""
 
     def could_apply(self, unit: PendingUnit) -> bool:
-        return _Standing.of(unit.pod or unit.job.obj) is _Standing.FIRM and super().could_apply(unit)
+        return _Preemptability.of(unit.pod or unit.job.obj) is _Preemptability.FIRM and super().could_apply(unit)
 
     def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
         covered, zones = super().covers(unit), self.cluster.shared(_Zones)
@@ -162,7 +174,7 @@ class Timetable(Periodic):
         super().__init__(cluster)
         self._windows = args
         self._zones = cluster.shared(_Zones)
-        self._changed_at = self._stirred_at = -math.inf
+        self._changed_at = self._demand_changed_at = -math.inf
         self._demand: Hashable = None
 
     def advance(self, now: float) -> None:
@@ -180,12 +192,12 @@ class Timetable(Periodic):
         waiting = self.cluster.waiting
         demand = len(waiting), next(reversed(waiting), None), len(self.cluster.placements.by_uid), table.count
         if now != self._changed_at or demand != self._demand:
-            self._stirred_at, self._demand = now, demand
+            self._demand_changed_at, self._demand = now, demand
 
     @property
     def due_at(self) -> float | None:
         # After a day in which only the zones have changed, every pod that waits has been tried in each of them.
-        horizon, zones = self._stirred_at + _LONGEST_DAY_SECONDS, self._zones
+        horizon, zones = self._demand_changed_at + _LONGEST_DAY_SECONDS, self._zones
         times = [
             change
             for zone, change in zones.next_change.items()
@@ -220,24 +232,26 @@ class Revocation(PeriodicEvictor):
     def sweep(self, sweep: EvictionRound) -> None:
         by_job: defaultdict[Hashable, list[Placement]] = defaultdict(list)
         for zone in self._occupied(is_open=False):
-            for guest in self._zones.guests(zone).values():
-                owner = guest.pod.controller
-                by_job[guest.gang or (owner.uid if owner else guest.pod.uid)].append(guest)
-        for guests in by_job.values():
-            guests.sort(key=lambda each: (-task_priority(each.pod), len(each.pod.name), each.pod.name), reverse=True)
-            allowed = self._allowance(guests)
-            for guest in guests:
-                if allowed > 0 and (eviction_group := sweep.eviction_group(guest)):
+            for revocable in self._zones.revocable_pods(zone).values():
+                owner = revocable.pod.controller
+                by_job[revocable.gang or (owner.uid if owner else revocable.pod.uid)].append(revocable)
+        for revocable_pods in by_job.values():
+            revocable_pods.sort(
+                key=lambda each: (-task_priority(each.pod), len(each.pod.name), each.pod.name), reverse=True
+            )
+            allowed = self._allowance(revocable_pods)
+            for revocable in revocable_pods:
+                if allowed > 0 and (eviction_group := sweep.eviction_group(revocable)):
                     sweep.evict(eviction_group)
                     allowed -= len(eviction_group)
 
     def _occupied(self, *, is_open: bool) -> list[str]:
         zones = self._zones
-        return [zone for zone, state in zones.is_open.items() if state is is_open and zones.guests(zone)]
+        return [zone for zone, state in zones.is_open.items() if state is is_open and zones.revocable_pods(zone)]
 
-    def _allowance(self, guests: list[Placement]) -> int:
+    def _allowance(self, revocable_pods: list[Placement]) -> int:
         """How many pods their job may lose in this round."""
-        first, pods = guests[0], self.cluster.store.of(POD)
+        first, pods = revocable_pods[0], self.cluster.store.of(POD)
         if first.gang is not None:
             members = [pods[each.pod.key] for each in first.gang.placements.values()]
             size = first.gang.members

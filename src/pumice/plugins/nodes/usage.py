@@ -17,10 +17,10 @@ from pumice.cluster.nodes import Nodes
 from pumice.framework.cached import NodeVector
 from pumice.framework.periodic import Periodic
 from pumice.framework.plugin import MAX_SCORE, Filter, Scorer
+from pumice.plugins.normalizing import ROUNDING_SLACK
 
 PERIOD_SECONDS = 600
 _WARM_UP_SECONDS = 300  # until a pod shows in the average
-_SLACK = 1e-9  # so that exactly 29 in 100, which float64 makes 28.999..., is not rounded down
 
 
 class Loads:
@@ -38,9 +38,8 @@ class Loads:
     def overloaded(self) -> tuple[set[str], set[str]]:
         """The nodes above the ceiling, in cpu and in memory."""
         loads, most = self.over(PERIOD_SECONDS).items(), self.ceiling
-        return {name for name, at in loads if at.cpu > most.cpu}, {
-            name for name, at in loads if at.memory > most.memory
-        }
+        by_cpu = {name for name, at in loads if at.cpu > most.cpu}
+        return by_cpu, {name for name, at in loads if at.memory > most.memory}
 
     def replace(self, period_seconds: int, measurement: Measurement | None) -> None:
         table, before = self._cluster.nodes, set.union(*self.overloaded())
@@ -72,7 +71,7 @@ class Expiry(Periodic):
 
 
 class UsageFilter(Filter[bool]):
-    """Its argument is the highest load at which a node still takes pods."""
+    """The filter for overloaded nodes. Its argument is the highest load at which a node still takes pods."""
 
     name = "usage"
     reads = Reads.NODE_STATE
@@ -88,7 +87,7 @@ class UsageFilter(Filter[bool]):
 
     def reject(self, ask: bool, nodes: Nodes) -> dict[str, Mask]:
         loads, most, names = self._loads.over(PERIOD_SECONDS), self._loads.ceiling, nodes.table.names
-        listed = np.array([loads.get(names[row], (0, 0)) for row in _rows(nodes)], float).reshape(-1, 2)
+        listed = np.array([loads.get(names[row], (0, 0)) for row in nodes.row_numbers().tolist()], float).reshape(-1, 2)
         return {
             "node(s) had a CPU load above the threshold": listed[:, 0] > most.cpu,
             "node(s) had a memory load above the threshold": listed[:, 1] > most.memory,
@@ -108,6 +107,8 @@ class Scoring:
 
 
 class UsageScore(Scorer[bool]):
+    """The score that prefers nodes with a low measured load."""
+
     name = "usage"
     reads = Reads.NODE_STATE | Reads.NODE_ALLOCATABLE | Reads.NODE_PODS
     by_template = True
@@ -121,7 +122,7 @@ class UsageScore(Scorer[bool]):
         self._scores = NodeVector(
             cluster,
             self.reads.value,
-            lambda nodes: np.array([self._of_row(row) for row in _rows(nodes)], np.int32),
+            lambda nodes: np.array([self._of_row(row) for row in nodes.row_numbers().tolist()], np.int32),
             lambda: self._of_row,
         )
 
@@ -147,7 +148,7 @@ class UsageScore(Scorer[bool]):
             added = sum(self._estimate(pod, resource, least) for pod in new) / table.resource(resource).divisor[row]
             risk = scoring.risk_factor if measured >= scoring.risk_threshold else 1
             idle += weight * max(0, 1 - measured - added * risk)
-        return int(MAX_SCORE * idle / sum(scoring.weights) + _SLACK)
+        return int(MAX_SCORE * idle / sum(scoring.weights) + ROUNDING_SLACK)
 
     def _is_new(self, pod: Pod, taken: float) -> bool:
         started = self._pods.get(pod.key, pod).status.started
@@ -159,8 +160,3 @@ class UsageScore(Scorer[bool]):
         thousandths = sum(each.limits.get(resource, 0) for each in pod.spec.containers if each.lasting)
         burst = max(0, (thousandths if resource == "cpu" else thousandths // 1000) - request)
         return request * self._scoring.request_ratio + burst * self._scoring.burst_ratio
-
-
-def _rows(nodes: Nodes) -> list[int]:
-    rows: list[int] = np.arange(len(nodes.table))[nodes.rows].tolist()
-    return rows

@@ -25,19 +25,23 @@ from pumice.plugins.pods.topology_counts import Bearing, Borne, Query, TopologyC
 
 @dataclass(frozen=True)
 class AffinityWeights:
+    """The arguments of InterPodAffinity."""
+
     hard_weight: int = 1  # of a placed pod's required affinity to the incoming one
     ignores_placed_preferences: bool = False  # for a pod that has no preferences of its own
 
 
-class Rules(NamedTuple):
+class RequiredTerms(NamedTuple):
+    """The required terms that bear on a pod: its own, and those of placed pods."""
+
     near: tuple[Term, ...]
     may_lead: bool  # the pod matches its own `near` terms, so it may be the first of its kind
     apart: tuple[Term, ...]
     repelled_by: frozenset[Borne]
 
 
-class PodAffinityFilter(Filter[Rules]):
-    """It asks which terms select a pod, not for its labels, so that pods with other labels still share a class."""
+class PodAffinityFilter(Filter[RequiredTerms]):
+    """The filter for required terms. It asks which terms select a pod, so pods with other labels share a class."""
 
     name = "InterPodAffinity"
     reads = Reads.NODE_LABELS | Reads.ALL_PODS
@@ -46,22 +50,22 @@ class PodAffinityFilter(Filter[Rules]):
 
     def __init__(self, cluster: Cluster, args: Any = None) -> None:
         super().__init__(cluster)
-        self._census = cluster.shared(TopologyCounts)
+        self._counts = cluster.shared(TopologyCounts)
 
-    def ask(self, pod: Pod) -> Rules | None:
+    def ask(self, pod: Pod) -> RequiredTerms | None:
         terms = pod.spec.terms
         if terms is None and not self.cluster.placements.with_terms:
             return None
         near, apart = (_own(terms.near), _own(terms.apart)) if terms else ((), ())
-        repelled_by = frozenset(borne for borne in self._census.borne_towards(pod) if borne[0] is Bearing.APART)
+        repelled_by = frozenset(borne for borne in self._counts.borne_towards(pod) if borne[0] is Bearing.APART)
         if not (near or apart or repelled_by):
             return None
-        return Rules(near, all(self._census.selects(term, pod) for term in near), apart, repelled_by)
+        return RequiredTerms(near, all(self._counts.selects(term, pod) for term in near), apart, repelled_by)
 
-    def reject(self, ask: Rules, nodes: Nodes) -> dict[str, Mask]:
-        census = self._census
-        crowded = [census.matching(Query((term,), Topology(term.topology_key))) for term in ask.apart]
-        repelling = [census.bearers(borne) for borne in ask.repelled_by]
+    def reject(self, ask: RequiredTerms, nodes: Nodes) -> dict[str, Mask]:
+        counts = self._counts
+        crowded = [counts.matching(Query((term,), Topology(term.topology_key))) for term in ask.apart]
+        repelling = [counts.bearers(borne) for borne in ask.repelled_by]
         found = {"node(s) didn't match pod affinity rules": self._too_far(ask, nodes)} if ask.near else {}
         for reason, tallies in (
             ("node(s) didn't match pod anti-affinity rules", crowded),
@@ -74,13 +78,13 @@ class PodAffinityFilter(Filter[Rules]):
                 found[reason] = mask
         return found
 
-    def concerns(self, ask: Rules, pod: Pod) -> bool:
-        selected = any(self._census.selects(term, pod) for term in ask.near + ask.apart)
+    def concerns(self, ask: RequiredTerms, pod: Pod) -> bool:
+        selected = any(self._counts.selects(term, pod) for term in ask.near + ask.apart)
         return selected or not ask.repelled_by.isdisjoint(borne_by(pod))
 
-    def _too_far(self, ask: Rules, nodes: Nodes) -> Mask:
+    def _too_far(self, ask: RequiredTerms, nodes: Nodes) -> Mask:
         # Only a pod that matches every term counts for any of them.
-        tallies = {t.topology_key: self._census.matching(Query(ask.near, Topology(t.topology_key))) for t in ask.near}
+        tallies = {t.topology_key: self._counts.matching(Query(ask.near, Topology(t.topology_key))) for t in ask.near}
         leads = ask.may_lead and not any(tally.total for tally in tallies.values())
         far = nodes.none()
         for key, tally in tallies.items():
@@ -88,12 +92,16 @@ class PodAffinityFilter(Filter[Rules]):
         return far
 
 
-class Leanings(NamedTuple):
+class PreferredTerms(NamedTuple):
+    """The terms that count in a pod's score: its own, and those of placed pods."""
+
     own: tuple[tuple[Term, int], ...]
     others: tuple[Borne, ...]
 
 
-class PodAffinityScore(RelativeScorer[Leanings]):
+class PodAffinityScore(RelativeScorer[PreferredTerms]):
+    """The score for preferred affinity and anti-affinity to pods."""
+
     name = "InterPodAffinity"
     reads = Reads.NODE_LABELS | Reads.ALL_PODS
     by_template = True
@@ -102,24 +110,24 @@ class PodAffinityScore(RelativeScorer[Leanings]):
     def __init__(self, cluster: Cluster, args: AffinityWeights | None = None) -> None:
         super().__init__(cluster)
         self._weights = args or AffinityWeights()
-        self._census = cluster.shared(TopologyCounts)
+        self._counts = cluster.shared(TopologyCounts)
 
-    def ask(self, pod: Pod) -> Leanings | None:
+    def ask(self, pod: Pod) -> PreferredTerms | None:
         if not self.cluster.placements.with_terms and pod.spec.terms is None:
             return None
         own = pod.spec.terms.preferred if pod.spec.terms else ()
         if self._weights.ignores_placed_preferences and not own:
             return None
-        others = tuple(borne for borne in self._census.borne_towards(pod) if borne[0] is not Bearing.APART)
-        return Leanings(own, others) if own or others else None
+        others = tuple(borne for borne in self._counts.borne_towards(pod) if borne[0] is not Bearing.APART)
+        return PreferredTerms(own, others) if own or others else None
 
-    def score(self, ask: Leanings, feasible: Nodes) -> Vector:
+    def score(self, ask: PreferredTerms, feasible: Nodes) -> Vector:
         raw = np.zeros(len(feasible))
         for term, weight in ask.own:
-            raw += self._census.matching(Query(_own((term,)), Topology(term.topology_key))).at(feasible) * weight
+            raw += self._counts.matching(Query(_own((term,)), Topology(term.topology_key))).at(feasible) * weight
         for borne in ask.others:
             weight = self._weights.hard_weight if borne[0] is Bearing.NEAR else borne[2]
-            raw += self._census.bearers(borne).at(feasible) * weight
+            raw += self._counts.bearers(borne).at(feasible) * weight
         raw -= raw.min()
         span = raw.max()
         return np.floor(MAX_SCORE * (raw / span)) if span else raw

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping
 from typing import Generic, TypeVar
 
 from pumice.api.selectors import Selector
+from pumice.plugins.indexes import remove_under
 
 T = TypeVar("T", bound=Hashable)
 
@@ -27,9 +28,7 @@ class SelectorIndex(Generic[T]):
 
     def remove(self, selector: Selector, item: T) -> None:
         for label in _anchors(selector):
-            del self._items[label][item]
-            if not self._items[label]:
-                del self._items[label]
+            remove_under(self._items, label, item)
 
     def candidates(self, labels: Mapping[str, str]) -> list[T]:
         items = self._items

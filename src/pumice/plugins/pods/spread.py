@@ -38,6 +38,8 @@ class DefaultSpread:
 
 
 class Constraint(NamedTuple):
+    """A spread constraint, resolved for one pod."""
+
     key: str
     max_skew: int
     min_domains: int
@@ -50,6 +52,8 @@ Constraints = tuple[Constraint, ...]
 
 
 class SpreadFilter(Filter[Constraints]):
+    """The filter for `DoNotSchedule` constraints."""
+
     name = "PodTopologySpread"
     reads = Reads.NODE_LABELS | Reads.NODE_TAINTS | Reads.ALL_PODS
     by_template = True
@@ -57,7 +61,7 @@ class SpreadFilter(Filter[Constraints]):
     def __init__(self, cluster: Cluster, args: DefaultSpread | None = None) -> None:
         super().__init__(cluster)
         self._defaults = (args or DefaultSpread()).hard
-        self._census = cluster.shared(TopologyCounts)
+        self._index = cluster.shared(TopologyCounts)
         if self._defaults:
             self.kinds = SIBLING_KINDS
 
@@ -70,7 +74,7 @@ class SpreadFilter(Filter[Constraints]):
     def reject(self, ask: Constraints, nodes: Nodes) -> dict[str, Mask]:
         unlabelled, skewed = nodes.none(), nodes.none()
         for constraint in ask:
-            tally = self._census.matching(constraint.query)
+            tally = self._index.matching(constraint.query)
             eligible, codes = tally.domains.eligible, tally.domains.of_node[nodes.rows]
             counts = self._counts(constraint, tally) if constraint.terminating else tally.counts
             fewest = int(counts.take(eligible).min()) if len(eligible) >= max(constraint.min_domains, 1) else 0
@@ -82,12 +86,12 @@ class SpreadFilter(Filter[Constraints]):
     def _counts(self, constraint: Constraint, tally: Tally) -> Vector:
         counts = tally.counts.copy()
         for pod, row in ((each.pod, each.row) for each in constraint.terminating):
-            if pod.uid not in self.cluster.placements.by_uid and self._census.selects(constraint.query.terms[0], pod):
+            if pod.uid not in self.cluster.placements.by_uid and self._index.selects(constraint.query.terms[0], pod):
                 counts[tally.domains.counted_in[row]] -= 1
         return counts
 
     def concerns(self, ask: Constraints, pod: Pod) -> bool:
-        return any(self._census.selects(constraint.query.terms[0], pod) for constraint in ask)
+        return any(self._index.selects(constraint.query.terms[0], pod) for constraint in ask)
 
 
 def subtracting(pod_class: PodClass, terminating: tuple[Placement, ...]) -> PodClass:
@@ -103,6 +107,8 @@ def subtracting(pod_class: PodClass, terminating: tuple[Placement, ...]) -> PodC
 
 
 class SpreadScore(RelativeScorer[Constraints]):
+    """The score for `ScheduleAnyway` constraints."""
+
     name = "PodTopologySpread"
     reads = Reads.NODE_LABELS | Reads.NODE_TAINTS | Reads.ALL_PODS
     by_template = True
@@ -111,7 +117,7 @@ class SpreadScore(RelativeScorer[Constraints]):
     def __init__(self, cluster: Cluster, args: DefaultSpread | None = None) -> None:
         super().__init__(cluster)
         self._defaults = args or DefaultSpread()
-        self._census = cluster.shared(TopologyCounts)
+        self._index = cluster.shared(TopologyCounts)
         self._siblings = cluster.shared(Siblings)
 
     def ask(self, pod: Pod) -> Constraints | None:
@@ -135,7 +141,7 @@ class SpreadScore(RelativeScorer[Constraints]):
     def _score_labelled(self, constraints: Constraints, nodes: Nodes) -> Vector:
         crowding = np.zeros(len(nodes))
         for constraint in constraints:
-            tally = self._census.matching(constraint.query)
+            tally = self._index.matching(constraint.query)
             domain_count = len(nodes)
             if constraint.key != HOST_LABEL:
                 domain_count = int(np.count_nonzero(np.bincount(tally.domains.grouping[nodes.rows])))

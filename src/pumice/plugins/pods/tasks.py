@@ -32,7 +32,7 @@ _ORDER = "volcano.sh/task-topology-task-order"
 _MOST_LAYOUTS = 1024
 
 
-class _Wishes:
+class _TaskAffinity:
     """What a group's annotations say of the tasks that it has."""
 
     def __init__(self, annotations: Mapping[str, str], tasks: set[str]) -> None:
@@ -55,6 +55,8 @@ class _Wishes:
 
 @dataclass(eq=False)
 class _Bucket:
+    """Pods of a gang that would ideally share a node."""
+
     index: int
     members: Counter[Requests] = field(default_factory=Counter)
     placed: Counter[Requests] = field(default_factory=Counter)
@@ -70,7 +72,7 @@ class _Layout(PlacementIndex):
         pods = [*(each.pod for each in placed), *gang.waiting.values()]
         self.basis = gang, annotations, gang.members
         self.known = {pod.uid for pod in pods}
-        self.wishes = _Wishes(annotations, set(map(role_of, pods)))
+        self.affinity = _TaskAffinity(annotations, set(map(role_of, pods)))
         self.bucket_of: dict[str, _Bucket] = {}
         self.rows_of: defaultdict[str, Counter[int]] = defaultdict(Counter)  # by task
         self._buckets: list[_Bucket] = []
@@ -94,10 +96,10 @@ class _Layout(PlacementIndex):
             self.rows_of[role_of(pod)][placement.row] += sign
 
     def _sort(self, placed: list[Placement], waiting: list[Pod]) -> None:
-        wishes = self.wishes
-        column = {task: index for index, task in enumerate(sorted(wishes.rank))}
+        affinity = self.affinity
+        column = {task: index for index, task in enumerate(sorted(affinity.rank))}
         liking = np.zeros((len(column), len(column)), np.int64)
-        for pairs, sign in ((wishes.near, 1), (wishes.apart, -1)):
+        for pairs, sign in ((affinity.near, 1), (affinity.apart, -1)):
             for first, second in pairs:
                 liking[column[first], column[second]] += sign
         appeal = np.zeros((len(column), len(self.known)), np.int64)  # of each bucket, to each task
@@ -116,13 +118,15 @@ class _Layout(PlacementIndex):
             if role_of(placement.pod) in column:
                 add(placement.pod, by_row.setdefault(placement.row, len(by_row)))
         waiting = [pod for pod in waiting if role_of(pod) in column]
-        for pod in sorted(waiting, key=lambda pod: (wishes.rank[role_of(pod)], len(pod.name), pod.name)):
+        for pod in sorted(waiting, key=lambda pod: (affinity.rank[role_of(pod)], len(pod.name), pod.name)):
             appeals = appeal[column[role_of(pod)], : len(self._buckets)]
             best = np.flatnonzero(appeals == appeals.max(initial=0))
             add(pod, int(best[sizes[best].argmin()]) if len(best) else len(self._buckets))
 
 
 class _Layouts:
+    """The layouts of the gangs that were last asked about."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._recent: LruCache[Gang, _Layout] = LruCache(cluster.caches, _MOST_LAYOUTS)
@@ -142,19 +146,23 @@ class _Layouts:
 
 
 class ByBucket(MemberOrder):
+    """The order that takes a gang's largest bucket first."""
+
     name = "task-topology"
 
     def key(self, pod: Pod) -> tuple[Any, ...]:
         if (layout := self.cluster.shared(_Layouts).holding(pod)) is None:
             return (0,)
         bucket = layout.bucket_of[pod.uid]
-        return -bucket.members.total(), bucket.index, layout.wishes.rank[role_of(pod)]
+        return -bucket.members.total(), bucket.index, layout.affinity.rank[role_of(pod)]
 
 
 _Ask = tuple[_Layout, _Bucket, str, Requests]
 
 
 class TaskTopology(RelativeScorer[_Ask]):
+    """The score that keeps a bucket's pods together."""
+
     name = "task-topology"
     reads = Reads.NODE_ALLOCATABLE | Reads.ALL_PODS
 
@@ -167,7 +175,7 @@ class TaskTopology(RelativeScorer[_Ask]):
         layout.catch_up()
         raw = _tally(bucket.rows, feasible)
         for other, rows in layout.rows_of.items():
-            if (task, other) in layout.wishes.apart:
+            if (task, other) in layout.affinity.apart:
                 raw -= _tally(rows, feasible)
         unplaced = bucket.members - bucket.placed
         raw += _how_many_fit(sorted(unplaced.items(), key=lambda each: each[0] != own), feasible)

@@ -51,6 +51,8 @@ def borne_by(pod: Pod) -> list[Borne]:
 
 
 class TopologyCounts(PlacementIndex):
+    """The index of placed pods that affinity and spread share."""
+
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster.placements)
         self._cluster = cluster

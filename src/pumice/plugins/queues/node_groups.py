@@ -29,19 +29,21 @@ _LABEL = "volcano.sh/nodegroup-name"
 _LIMITS = "volcano.sh/nodegroup-resource-limits"
 _NO_AFFINITY = QueueAffinity()
 
-# A busy Queue's status changes all the time. News of this kind comes only when its node groups may have.
+# A busy Queue's status changes all the time. A change of this kind is noted only when its node groups may have.
 _RULES: Kind[Any] = Kind(QUEUE.group, QUEUE.version, QUEUE.name, QUEUE.plural)
 
 
 @dataclass(frozen=True)
 class NodeGroupSettings:
+    """The arguments of `nodegroup`."""
+
     strict: bool = True  # otherwise a queue with no affinity may use the nodes that are in no group
     ordered: bool = False
     hierarchy: bool = False
 
 
 class _Rules(NamedTuple):
-    """One queue's."""
+    """One queue's affinity to node groups, and its limits in them."""
 
     queue: str
     affinity: QueueAffinity
@@ -49,12 +51,16 @@ class _Rules(NamedTuple):
     fault: str = ""
 
 
-class _Wish(NamedTuple):
+class _Request(NamedTuple):
+    """The rules of a pod's queue, with what the pod would be charged."""
+
     rules: _Rules
     amounts: Amounts  # only if there are limits
 
 
-class _Rulebook:
+class _RulesByQueue:
+    """The rules of each Queue, cached until one changes."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._tree = QueueTree(cluster.store.of(QUEUE))
@@ -104,23 +110,25 @@ class _Usage(PlacementIndex):
         if changes is None or any(row in counted and counted[row] != self._group(row) for row, _ in changes):
             self._position = NEVER
         self.catch_up()
-        return self._books[queue, group]
+        return self._held[queue, group]
 
     def clear(self) -> None:
-        self._books: defaultdict[tuple[str, str | None], ResourceTotals] = defaultdict(lambda: defaultdict(int))
+        self._held: defaultdict[tuple[str, str | None], ResourceTotals] = defaultdict(lambda: defaultdict(int))
         self._counted_in: dict[int, str | None] = {}  # by row
 
     def count(self, placement: Placement, sign: int) -> None:
         if placement.job is not None:
             group = self._counted_in[placement.row] = self._group(placement.row)
-            post(self._books[placement.job.queue.name, group], placement.pod.spec.requests.charge, sign)
+            post(self._held[placement.job.queue.name, group], placement.pod.spec.requests.charge, sign)
 
     def _group(self, row: int) -> str | None:
         node = self._table.objects[row]
         return None if node is None else node.labels.get(_LABEL)
 
 
-class NodeGroupFilter(Filter[_Wish]):
+class NodeGroupFilter(Filter[_Request]):
+    """The filter for a queue's node groups and its limits in them."""
+
     name = "nodegroup"
     reads = Reads.NODE_LABELS
     kinds = (_RULES,)
@@ -129,31 +137,31 @@ class NodeGroupFilter(Filter[_Wish]):
     def __init__(self, cluster: Cluster, args: NodeGroupSettings) -> None:
         super().__init__(cluster)
         self._settings = args
-        self._rulebook = cluster.shared(_Rulebook)
+        self._rules = cluster.shared(_RulesByQueue)
         self._usage = cluster.shared(_Usage)
 
-    def ask(self, pod: Pod) -> _Wish:
-        rules = self._rulebook.of(pod, self._settings.hierarchy)
-        return _Wish(rules, pod.spec.requests.charge if rules.limits else ())
+    def ask(self, pod: Pod) -> _Request:
+        rules = self._rules.of(pod, self._settings.hierarchy)
+        return _Request(rules, pod.spec.requests.charge if rules.limits else ())
 
-    def refuse(self, ask: _Wish) -> str | None:
+    def refuse(self, ask: _Request) -> str | None:
         return ask.rules.fault or None
 
-    def is_wide(self, ask: _Wish) -> bool:
+    def is_wide(self, ask: _Request) -> bool:
         return bool(ask.rules.limits)
 
-    def concerns(self, ask: _Wish, pod: Pod) -> bool:
-        # A pod that has left may have taken its PodGroup along, so only the news can tell whose it was.
+    def concerns(self, ask: _Request, pod: Pod) -> bool:
+        # A pod that has left may have taken its PodGroup along, so only `Changes` can tell whose it was.
         return self.cluster.queues.get(ask.rules.queue) in self.cluster.changes.accounts
 
-    def reject(self, ask: _Wish, nodes: Nodes) -> dict[str, Mask]:
+    def reject(self, ask: _Request, nodes: Nodes) -> dict[str, Mask]:
         queue, affinity = ask.rules.queue, ask.rules.affinity
         grouped, column = nodes.has_label(_LABEL), nodes.table.label(_LABEL)
         if affinity == _NO_AFFINITY:
             unnamed = {f"node(s) were in a node group, and queue {queue} names none": grouped}
             return unnamed | ({"node(s) were in no node group": ~grouped} if self._settings.strict else {})
-        liked, failed_nodes = affinity.node_group_affinity, affinity.node_group_anti_affinity
-        groups = {*liked.required, *liked.preferred}.difference(failed_nodes.required).union(failed_nodes.preferred)
+        liked, avoided = affinity.node_group_affinity, affinity.node_group_anti_affinity
+        groups = {*liked.required, *liked.preferred}.difference(avoided.required).union(avoided.preferred)
         allowed = column.among(list(groups), nodes.rows)
         reasons = {
             "node(s) were in no node group": ~grouped,
@@ -169,7 +177,7 @@ class NodeGroupFilter(Filter[_Wish]):
 
 
 class NodeGroupScore(Scorer[QueueAffinity]):
-    """A group that is both required and preferred scores half as much again as `MAX_SCORE`. Its weight is always 1."""
+    """The score for a queue's preferred groups, always at weight 1. One that is also required passes `MAX_SCORE`."""
 
     name = "nodegroup"
     reads = Reads.NODE_LABELS
@@ -179,10 +187,10 @@ class NodeGroupScore(Scorer[QueueAffinity]):
     def __init__(self, cluster: Cluster, args: NodeGroupSettings) -> None:
         super().__init__(cluster)
         self._settings = args
-        self._rulebook = cluster.shared(_Rulebook)
+        self._rules = cluster.shared(_RulesByQueue)
 
     def ask(self, pod: Pod) -> QueueAffinity | None:
-        affinity = self._rulebook.of(pod, self._settings.hierarchy).affinity
+        affinity = self._rules.of(pod, self._settings.hierarchy).affinity
         return None if affinity == _NO_AFFINITY else affinity
 
     def score(self, ask: QueueAffinity, nodes: Nodes) -> Vector:
@@ -191,7 +199,7 @@ class NodeGroupScore(Scorer[QueueAffinity]):
         for position, group in enumerate(preferred):
             left = len(preferred) - position if self._settings.ordered else len(preferred)
             scores[group] = scores.get(group, 0) + MAX_SCORE // 2 * left // len(preferred)
-        failed_nodes = ask.node_group_anti_affinity.preferred
-        scores |= dict.fromkeys(failed_nodes, -1)
-        lift = 1 if failed_nodes else 0  # no score may be negative, and only differences count
+        avoided = ask.node_group_anti_affinity.preferred
+        scores |= dict.fromkeys(avoided, -1)
+        lift = 1 if avoided else 0  # no score may be negative, and only differences count
         return nodes.table.label(_LABEL).map(lambda group: scores.get(group, 0) + lift, nodes.rows, np.int32)

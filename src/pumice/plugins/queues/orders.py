@@ -16,6 +16,8 @@ _WAITING_TIME_KEYS = ("volcano.sh/sla-waiting-time", "sla-waiting-time")
 
 
 class ByPriority(JobOrder):
+    """The order that puts higher priorities first."""
+
     name = "priority"
 
     def key(self, job: Job, gang: Gang | None) -> int:
@@ -23,7 +25,7 @@ class ByPriority(JobOrder):
 
 
 class UnreadyFirst(JobOrder):
-    """Jobs start before any grows."""
+    """The order in which jobs start before any grows."""
 
     name = "gang"
 
@@ -32,6 +34,8 @@ class UnreadyFirst(JobOrder):
 
 
 class ByDominantShare(JobOrder):
+    """The order that puts the job with the lowest dominant share first."""
+
     name = "drf"
 
     def key(self, job: Job, gang: Gang | None) -> float:
@@ -39,7 +43,7 @@ class ByDominantShare(JobOrder):
 
 
 class ByDeadline(JobOrder):
-    """Its argument is the waiting time of a job that states none."""
+    """The order that puts the earliest deadline first. Its argument is the waiting time of a job that states none."""
 
     name = "sla"
 

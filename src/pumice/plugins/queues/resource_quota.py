@@ -12,6 +12,8 @@ from pumice.framework.sharing import Gate
 
 
 class WithinQuota(Gate):
+    """The admission gate for ResourceQuotas."""
+
     name = "resourcequota"
     kinds = (RESOURCE_QUOTA,)
 

@@ -16,6 +16,8 @@ from pumice.framework.sharing import Shares
 
 @dataclass(frozen=True)
 class QueueSettings:
+    """The switches of a plugin that shares the cluster among queues."""
+
     hierarchy: bool = False
     orders_queues: bool = True
     enforces_limits: bool = True
@@ -33,6 +35,8 @@ class Unshared(Shares):
 
 
 class VolcanoShares(Shares):
+    """The base of the plugins that read Volcano's Queues."""
+
     def __init__(self, cluster: Cluster, args: QueueSettings | None = None) -> None:
         super().__init__(cluster)
         self.settings = args or QueueSettings()
@@ -59,6 +63,8 @@ class VolcanoShares(Shares):
 
 
 class Capacity(VolcanoShares):
+    """Shares as each Queue's `deserved` states them."""
+
     name = "capacity"
 
     def specs(self) -> Iterator[QueueSpec]:

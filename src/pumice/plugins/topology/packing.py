@@ -16,12 +16,13 @@ from pumice.cluster.network import Tier, Tree
 from pumice.cluster.nodes import Nodes
 from pumice.cluster.placements import PlacementIndex
 from pumice.framework.plugin import MAX_SCORE, RelativeScorer
-
-_SLACK = 1e-9  # so that a score that is exactly whole is not rounded down
+from pumice.plugins.normalizing import ROUNDING_SLACK
 
 
 @dataclass(frozen=True)
 class Packing:
+    """The arguments of `DomainPacking`."""
+
     weights: tuple[tuple[str, int], ...]  # of the resources that count
     fading: float  # what a tier counts for, against the one below
 
@@ -54,6 +55,8 @@ class _Usage(PlacementIndex):
 
 
 class DomainPacking(RelativeScorer[Amounts]):
+    """The score that prefers the fullest network domains."""
+
     name = "network-topology-aware"
     reads = Reads.NODE_ALLOCATABLE | Reads.NODE_LABELS | Reads.ALL_PODS
     by_template = True
@@ -80,7 +83,7 @@ class DomainPacking(RelativeScorer[Amounts]):
             self._as_of = tree, self.cluster.nodes.log.end
             self._usage = [_Usage(self.cluster, tier, list(self._weights)) for tier in tree.tiers]
         shares = [self._fading ** min(tier.number - tree.tiers[0].number, 64) for tier in tree.tiers]
-        total, whole = np.full(len(feasible), _SLACK), sum(self._weights[name] for name, _ in ask)
+        total, whole = np.full(len(feasible), ROUNDING_SLACK), sum(self._weights[name] for name, _ in ask)
         for usage, share in zip(self._usage, shares, strict=True):
             usage.catch_up()
             fill: Vector = np.add.reduce(

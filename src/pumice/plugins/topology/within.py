@@ -14,7 +14,7 @@ from pumice.framework.runtime import PodClass
 
 
 class WithinDomain(Filter[Domain]):
-    """It is in no profile. The domain is chosen for a gang, not read off a pod, so `confine` supplies the ask."""
+    """The filter for a network domain. It is in no profile: a gang's domain is chosen, and `confine` supplies it."""
 
     name = "network-topology-aware"
     reads = Reads.NODE_NAME

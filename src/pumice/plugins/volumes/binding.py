@@ -58,6 +58,8 @@ class _Demand(NamedTuple):
 
 
 class Claims(NamedTuple):
+    """What a pod's PersistentVolumeClaims require of a node."""
+
     bound: tuple[Reach, ...] = ()  # as far as the first whose volume is missing
     has_lost_one: bool = False
     unbound: tuple[_Demand, ...] = ()  # in the order in which they are served
@@ -65,6 +67,8 @@ class Claims(NamedTuple):
 
 
 class VolumeBinding(Allocator[Claims]):
+    """The allocator of PersistentVolumes."""
+
     name = "VolumeBinding"
     reads = Reads.NODE_LABELS
     kinds = (STORAGE_CLASS, CSI_DRIVER)
@@ -123,7 +127,7 @@ class VolumeBinding(Allocator[Claims]):
             return None
         node, claims = self.cluster.nodes.objects[row], [claim for _, claim in self._demands(pod)]
         assert node is not None
-        demands = self._as_promised(ask.unbound)
+        demands = self._as_assumed(ask.unbound)
         volumes = [each.kept.name if each.kept and selects(each.kept.nodes, node.labels) else "" for each in demands]
         for storage_class, indices in _seeking(demands).items():
             chosen = self._storage.pools[storage_class].choose(tuple([demands[each].want for each in indices]), row)
@@ -164,13 +168,13 @@ class VolumeBinding(Allocator[Claims]):
             driver is not None and driver.body.spec.storage_capacity,
         )
 
-    def _as_promised(self, demands: tuple[_Demand, ...]) -> list[_Demand]:
-        """A claim gets what another pod that shares it was granted, whether or not that is written yet."""
+    def _as_assumed(self, demands: tuple[_Demand, ...]) -> list[_Demand]:
+        """A claim gets what another pod that shares it was allocated, whether or not that is written yet."""
         storage, resolved = self._storage, list(demands)
         storage.catch_up()
         for index, demand in enumerate(demands):
-            if promises := storage.promised.get(demand.shared_as):
-                choice, row = next(iter(promises.values()))
+            if assumptions := storage.assumed.get(demand.shared_as):
+                choice, row = next(iter(assumptions.values()))
                 if not choice.volume:
                     resolved[index] = demand._replace(selected_node=self.cluster.nodes.names[row], kept=None)
                 elif (volume := storage.volumes.get(choice.volume)) is not None:
@@ -180,7 +184,7 @@ class VolumeBinding(Allocator[Claims]):
 
     def _unserved(self, unbound: tuple[_Demand, ...], nodes: Nodes) -> tuple[Mask, Mask]:
         """The nodes on which some claim can get no volume, and those on which there is no space to make one."""
-        storage, demands = self._storage, self._as_promised(unbound)
+        storage, demands = self._storage, self._as_assumed(unbound)
         served = {index: _matching(each.kept.nodes, nodes) for index, each in enumerate(demands) if each.kept}
         for name, indices in _seeking(demands).items():
             if pool := storage.pools.get(name):

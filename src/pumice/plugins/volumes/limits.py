@@ -22,12 +22,16 @@ _UNLIMITED = 2**31 - 1
 
 
 class Attaching(NamedTuple):
+    """The volumes of one driver that a pod needs attached."""
+
     driver: str
     private: int  # how many volumes that no other pod can have brought to a node
     shared: frozenset[str]  # the handles of the others
 
 
 class NodeVolumeLimits(Filter[tuple[Attaching, ...]]):
+    """The filter for CSI attachment limits."""
+
     name = "NodeVolumeLimits"
     reads = Reads.NODE_PODS
     kinds = (STORAGE_CLASS,)
@@ -57,7 +61,7 @@ class NodeVolumeLimits(Filter[tuple[Attaching, ...]]):
             slots = self._slots_of(each.driver)
             short = slots.spare.current() < each.private + len(each.shared)
             if each.shared:
-                for row in set(np.arange(len(short))[nodes.rows][short[nodes.rows]].tolist()):
+                for row in set(nodes.row_numbers()[short[nodes.rows]].tolist()):
                     short[row] = not slots.take(each, row)
             full |= short[nodes.rows]
         return {"node(s) exceed max volume count": full}
@@ -80,6 +84,8 @@ class NodeVolumeLimits(Filter[tuple[Attaching, ...]]):
 
 
 class _Slots:
+    """How many more volumes of one driver each node can attach."""
+
     def __init__(self, cluster: Cluster, driver: str) -> None:
         self._cluster = cluster
         self._storage = cluster.shared(Storage)
@@ -93,7 +99,7 @@ class _Slots:
         return not new or new <= spare
 
     def _count_all(self, nodes: Nodes) -> Vector:
-        return np.array([self._count(row) for row in np.arange(len(nodes.table))[nodes.rows].tolist()], np.int32)
+        return np.array([self._count(row) for row in nodes.row_numbers().tolist()], np.int32)
 
     def _count(self, row: int) -> int:
         storage, node = self._storage, self._cluster.nodes.names[row]

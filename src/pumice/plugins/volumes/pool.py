@@ -25,13 +25,14 @@ from pumice.api.storage import (
 from pumice.cluster.columns import Vector
 from pumice.cluster.node_table import NodeTable
 from pumice.framework.cached import LruCache
+from pumice.plugins.indexes import remove_under
 from pumice.plugins.volumes.sites import Label, Site, Sites, SiteVector
 
 _MOST_VECTORS = 256
 
 
 class Sort(NamedTuple):
-    """Sorts are ordered as volumes are preferred: the smallest first."""
+    """All that a claim can ask of a volume. Sorts are ordered as volumes are preferred: the smallest first."""
 
     size: int
     access_modes: tuple[str, ...]
@@ -46,6 +47,8 @@ class Sort(NamedTuple):
 
 
 class Want(NamedTuple):
+    """What a claim asks of a volume."""
+
     size: int
     access_modes: frozenset[str]
     flavour: tuple[str, str]
@@ -71,7 +74,9 @@ class Want(NamedTuple):
         return [(anchor.key, value) for value in anchor.values] if anchor else [None]
 
 
-class _SliceDevices:
+class _FreeVolumes:
+    """The free volumes of one site, by sort."""
+
     __slots__ = ("bins", "sorts")
 
     def __init__(self) -> None:
@@ -80,48 +85,49 @@ class _SliceDevices:
 
 
 class Pool:
+    """The free volumes of one storage class."""
+
     def __init__(self, table: NodeTable) -> None:
-        self._sites = Sites(table, _SliceDevices)
-        self._free: dict[str, tuple[Site[_SliceDevices], Sort]] = {}
-        self._sites_with: dict[Label | None, dict[Site[_SliceDevices], None]] = {}
+        self._sites = Sites(table, _FreeVolumes)
+        self._free: dict[str, tuple[Site[_FreeVolumes], Sort]] = {}
+        self._sites_with: dict[Label | None, dict[Site[_FreeVolumes], None]] = {}
         self._size_counts: Counter[int] = Counter()
         self._sizes: list[int] = []
-        self._vectors: LruCache[tuple[Want, ...], SiteVector[_SliceDevices]] = LruCache(table.caches, _MOST_VECTORS)
+        self._vectors: LruCache[tuple[Want, ...], SiteVector[_FreeVolumes]] = LruCache(table.caches, _MOST_VECTORS)
 
     def __len__(self) -> int:
         return len(self._free)
 
     def add(self, volume: Volume) -> None:
         site, sort = self._free[volume.name] = self._sites.site(reachable_from(volume)), Sort.of(volume)
-        shelf = site.stock
-        if sort not in shelf.bins:
-            shelf.bins[sort] = []
+        free = site.contents
+        if sort not in free.bins:
+            free.bins[sort] = []
             for label in (None, *sort.labels):
-                insort(shelf.sorts.setdefault(label, []), sort)
+                insort(free.sorts.setdefault(label, []), sort)
                 self._sites_with.setdefault(label, {})[site] = None
             self._count_size(sort.size, 1)
-        self._sites.changed(site, len(shelf.bins[sort]))
-        insort(shelf.bins[sort], volume.name)
+        self._sites.changed(site, len(free.bins[sort]))
+        insort(free.bins[sort], volume.name)
 
     def discard(self, name: str) -> None:
         if name not in self._free:
             return
         site, sort = self._free.pop(name)
-        shelf, names = site.stock, site.stock.bins[sort]
+        free, names = site.contents, site.contents.bins[sort]
         del names[bisect_left(names, name)]
         self._sites.changed(site, len(names))
         if names:
             return
-        del shelf.bins[sort]
+        del free.bins[sort]
         self._count_size(sort.size, -1)
         for label in (None, *sort.labels):
-            sorts = shelf.sorts[label]
+            sorts = free.sorts[label]
             del sorts[bisect_left(sorts, sort)]
             if not sorts:
-                del shelf.sorts[label], self._sites_with[label][site]
-                if not self._sites_with[label]:
-                    del self._sites_with[label]
-        if not shelf.bins:
+                del free.sorts[label]
+                remove_under(self._sites_with, label, site)
+        if not free.bins:
             self._sites.drop(site)
 
     def served(self, wants: tuple[Want, ...]) -> Vector:
@@ -130,7 +136,7 @@ class Pool:
         vector = self._vectors.get(wants)
         if vector is None:
 
-            def compute(sites: tuple[Site[_SliceDevices], ...]) -> list[bool]:
+            def compute(sites: tuple[Site[_FreeVolumes], ...]) -> list[bool]:
                 return [bool(name) for name in _match(wants, sites)]
 
             def candidates() -> Iterable[int]:
@@ -158,7 +164,7 @@ class Pool:
             del self._size_counts[size], self._sizes[bisect_left(self._sizes, size)]
 
 
-def _match(wants: tuple[Want, ...], sites: tuple[Site[_SliceDevices], ...]) -> list[str]:
+def _match(wants: tuple[Want, ...], sites: tuple[Site[_FreeVolumes], ...]) -> list[str]:
     chosen: list[str] = []
     for want in wants:
         offers = [offer for site in sites for label in want.anchors() if (offer := _offer(site, label, want, chosen))]
@@ -167,13 +173,13 @@ def _match(wants: tuple[Want, ...], sites: tuple[Site[_SliceDevices], ...]) -> l
 
 
 def _offer(
-    site: Site[_SliceDevices], label: Label | None, want: Want, chosen: list[str]
+    site: Site[_FreeVolumes], label: Label | None, want: Want, chosen: list[str]
 ) -> tuple[Sort, int, str] | None:
     """A site's best volume for a want. Of equal volumes, the one that fewer other nodes could use is better."""
-    sorts = site.stock.sorts.get(label, [])
+    sorts = site.contents.sorts.get(label, [])
     for index in range(bisect_left(sorts, (want.size,)), len(sorts)):
         if want.accepts(sort := sorts[index]):
-            for name in site.stock.bins[sort]:
+            for name in site.contents.bins[sort]:
                 if name not in chosen:
                     return sort, len(site.rows), name
     return None
@@ -193,12 +199,12 @@ class Capacities:
     def replace(self, key: str, old: CapacityBody | None, new: CapacityBody | None) -> None:
         before, after = self._site_of(old), self._site_of(new)
         if before is not None:
-            del before.stock[key]
+            del before.contents[key]
             self._sites.changed(before)
         if after is not None and new is not None:
-            after.stock[key] = new.largest_volume or 0
+            after.contents[key] = new.largest_volume or 0
             self._sites.changed(after)
-        if before is not None and not before.stock:
+        if before is not None and not before.contents:
             self._sites.drop(before)
 
     def _site_of(self, body: CapacityBody | None) -> Site[dict[str, int]] | None:
@@ -209,4 +215,4 @@ class Capacities:
 
 
 def _largest(sites: tuple[Site[dict[str, int]], ...]) -> int:
-    return max((size for site in sites for size in site.stock.values()), default=0)
+    return max((size for site in sites for size in site.contents.values()), default=0)

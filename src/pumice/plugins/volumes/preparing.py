@@ -48,7 +48,7 @@ def prepare_volumes(cluster: Cluster, allocation: Volumes, binding: Binding, tim
 
 
 def _check(cluster: Cluster, volume: Volume | None, binding: Binding) -> Step:
-    # The watch of volumes may lag behind that of claims. Until it shows the volume as taken, the grant must hold it.
+    # The watch of volumes may lag behind that of claims. Until it shows the volume as taken, the pod must hold it.
     if volume is None or volume.body.spec.claim_ref is None:
         return _WAITING
     reach, node = reach_of(volume), cluster.store.of(NODE)[binding.node]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from pumice.cluster.gangs import Placement
 from pumice.cluster.nodes import Nodes
 from pumice.cluster.placements import PlacementIndex
 from pumice.framework.plugin import Filter
+from pumice.plugins.indexes import add_count_under
 from pumice.plugins.volumes.storage import Storage
 
 _IN_USE = (
@@ -23,12 +23,16 @@ _IN_USE = (
 
 
 class Exclusive(NamedTuple):
+    """The disks and claims that a pod cannot share."""
+
     disks: tuple[DiskUse, ...] = ()
     claims: tuple[str, ...] = ()
     missing: str = ""
 
 
 class VolumeRestrictions(Filter[Exclusive]):
+    """The filter for volumes that cannot be shared."""
+
     name = "VolumeRestrictions"
     reads = Reads.NODE_PODS
     by_template = True
@@ -71,9 +75,11 @@ class VolumeRestrictions(Filter[Exclusive]):
 
 
 class _Users(PlacementIndex):
+    """The nodes on which each disk and claim is in use."""
+
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster.placements)
-        self.rows: dict[Hashable, Counter[int]] = {}  # by a claim's key, or by the use of a disk
+        self.rows: dict[Hashable, dict[int, int]] = {}  # by a claim's key, or by the use of a disk
 
     def clear(self) -> None:
         self.rows.clear()
@@ -82,9 +88,4 @@ class _Users(PlacementIndex):
         if (volumes := placement.pod.spec.volumes) is None:
             return
         for used in (*volumes.disks, *(use.key for use in volumes.claims if not use.is_ephemeral)):
-            rows = self.rows.setdefault(used, Counter())
-            rows[placement.row] += sign
-            if not rows[placement.row]:
-                del rows[placement.row]
-            if not rows:
-                del self.rows[used]
+            add_count_under(self.rows, used, placement.row, sign)

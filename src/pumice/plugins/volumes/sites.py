@@ -16,6 +16,7 @@ from pumice.cluster.changes import Log, Reads
 from pumice.cluster.columns import Vector
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.nodes import Nodes
+from pumice.plugins.indexes import remove_under
 
 T = TypeVar("T")
 Label = tuple[str, str]
@@ -32,25 +33,27 @@ def selects(selector: NodeSelector | None, labels: Mapping[str, str]) -> bool:
 
 
 class Site(Generic[T]):
-    __slots__ = ("rows", "selector", "stock")
+    """The storage that has one node selector, and the nodes that match it."""
 
-    def __init__(self, selector: NodeSelector | None, stock: T) -> None:
+    __slots__ = ("contents", "rows", "selector")
+
+    def __init__(self, selector: NodeSelector | None, contents: T) -> None:
         self.selector = selector
-        self.stock = stock
+        self.contents = contents
         self.rows: set[int] = set()
 
 
 class Sites(Generic[T]):
-    """`on_row` and each site's `rows` hold as of the last `catch_up`."""
+    """The sites, and the nodes that reach each. `on_row` and `Site.rows` hold as of the last `catch_up`."""
 
-    def __init__(self, table: NodeTable, new_stock: Callable[[], T]) -> None:
+    def __init__(self, table: NodeTable, new_contents: Callable[[], T]) -> None:
         self.table = table
         self.by_selector: dict[NodeSelector | None, Site[T]] = {}
         self.on_row: dict[int, tuple[Site[T], ...]] = {}
         self.log: Log[tuple[Collection[int], int]] = Log(
             table.caches
         )  # rows, and at least how many of what changed are left
-        self._new_stock = new_stock
+        self._new_contents = new_contents
         self._position = table.log.end
         self._unplaced: dict[Site[T], None] = {}
         self._by_label: dict[Label | None, dict[Site[T], None]] = {}  # by a label that its nodes must have, if any
@@ -58,7 +61,7 @@ class Sites(Generic[T]):
     def site(self, selector: NodeSelector | None) -> Site[T]:
         site = self.by_selector.get(selector)
         if site is None:
-            site = self.by_selector[selector] = Site(selector, self._new_stock())
+            site = self.by_selector[selector] = Site(selector, self._new_contents())
             self._unplaced[site] = None
             for label in _anchors(selector):
                 self._by_label.setdefault(label, {})[site] = None
@@ -68,9 +71,7 @@ class Sites(Generic[T]):
         del self.by_selector[site.selector]
         self._unplaced.pop(site, None)
         for label in _anchors(site.selector):
-            del self._by_label[label][site]
-            if not self._by_label[label]:
-                del self._by_label[label]
+            remove_under(self._by_label, label, site)
         for row in site.rows:
             self.on_row[row] = tuple([each for each in self.on_row[row] if each is not site])
 

@@ -3,7 +3,7 @@
 A claim that one pod alone names is private: no other placement bears on it, so an ask need only say what sort of claim
 it is, and the thousand pods of a StatefulSet are one class. A shared claim is asked for by name.
 
-Claims and volumes change far too often to wake every pod that has one. So a change stirs only the pods that name the
+Claims and volumes change far too often to wake every pod that has one. So a change requeues only the pods that name the
 claim, touches only the nodes that it counts on, and is a new supply only if it makes room.
 """
 
@@ -31,11 +31,14 @@ from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Allocation, Placement
 from pumice.cluster.placements import PlacementIndex
+from pumice.plugins.indexes import add_count, remove_under
 from pumice.plugins.volumes.migration import driver_of, migrated_plugins
 from pumice.plugins.volumes.pool import Capacities, Pool
 
 
 class Choice(NamedTuple):
+    """The volume that one claim is to get."""
+
     claim: str
     uid: str
     volume: str  # its name; empty if one is to be provisioned on the node
@@ -55,13 +58,11 @@ class _Index(dict[str, dict[str, Any]]):
         self.setdefault(under, {})[name] = value
 
     def drop(self, under: str, name: str) -> None:
-        del self[under][name]
-        if not self[under]:
-            del self[under]
+        remove_under(self, under, name)
 
 
 class Storage(PlacementIndex):
-    """`promised` and the pools hold as of the last `catch_up`. The rest is always current."""
+    """The index of claims and volumes. `assumed` and the pools hold as of the last `catch_up`, the rest always."""
 
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster.placements)
@@ -77,7 +78,7 @@ class Storage(PlacementIndex):
         self.migrated = _Index()  # by in-tree plugin: the nodes on which a CSI driver has taken over
         self.attachments = _Index()  # by node: VolumeAttachments, with their specs
         self.spellings: Counter[Attachable] = Counter()  # how many volumes and pods spell out each
-        self.promised: dict[str, dict[str, tuple[Choice, int]]] = {}  # by claim and pod UID, with the pod's row
+        self.assumed: dict[str, dict[str, tuple[Choice, int]]] = {}  # by claim and pod UID, with the pod's row
         self._cluster = cluster
         self._taken: Counter[str] = Counter()  # by volume: how many placements count on it
         self.claims_of = _Index()  # by volume: the claims whose volumeName names it
@@ -108,36 +109,32 @@ class Storage(PlacementIndex):
 
     def clear(self) -> None:
         taken, self._taken = self._taken, Counter()
-        self.promised.clear()
+        self.assumed.clear()
         for name in taken:
-            self._shelve(self.volumes.get(name))
+            self._add_to_pool(self.volumes.get(name))
 
     def count(self, placement: Placement, sign: int) -> None:
         for allocation in placement.allocations:
             for choice in allocation.choices if isinstance(allocation, Volumes) else ():
-                promises = self.promised.setdefault(choice.claim, {})
                 if sign > 0:
-                    promises[placement.pod.uid] = choice, placement.row
+                    self.assumed.setdefault(choice.claim, {})[placement.pod.uid] = choice, placement.row
                 else:
-                    del promises[placement.pod.uid]
-                if not promises:
-                    del self.promised[choice.claim]
+                    remove_under(self.assumed, choice.claim, placement.pod.uid)
                 if choice.volume:
                     self._count_taken(choice.volume, sign)
 
     def _count_taken(self, name: str, sign: int) -> None:
-        self._taken[name] += sign
-        if not self._taken[name]:
-            del self._taken[name]
-            self._shelve(self.volumes.get(name))
+        add_count(self._taken, name, sign)
+        if name not in self._taken:
+            self._add_to_pool(self.volumes.get(name))
         elif (volume := self.volumes.get(name)) is not None:
-            self._unshelve(volume)
+            self._remove_from_pool(volume)
 
-    def _shelve(self, volume: Volume | None) -> None:
+    def _add_to_pool(self, volume: Volume | None) -> None:
         if volume is not None and is_free(volume) and volume.name not in self._taken:
             self.pools[class_name(volume)].add(volume)
 
-    def _unshelve(self, volume: Volume) -> None:
+    def _remove_from_pool(self, volume: Volume) -> None:
         if (pool := self.pools.get(class_name(volume))) is not None:
             pool.discard(volume.name)
 
@@ -163,7 +160,7 @@ class Storage(PlacementIndex):
     def _volume_changed(self, old: Volume | None, new: Volume | None) -> None:
         claims: dict[str, None] = {}
         if old is not None:
-            self._unshelve(old)
+            self._remove_from_pool(old)
         for volume, sign in ((old, -1), (new, 1)):
             if volume is None:
                 continue
@@ -173,7 +170,7 @@ class Storage(PlacementIndex):
             if (ref := volume.body.spec.claim_ref) is not None:
                 claims[ref.key] = None
                 (self.kept.put if sign > 0 else self.kept.drop)(ref.key, volume.name)
-        self._shelve(new)
+        self._add_to_pool(new)
         self._cluster.changes.supplied |= new is not None and is_free(new)
         self._reconsider(claims)
 
@@ -233,9 +230,7 @@ class Storage(PlacementIndex):
 
     def _count_spellings(self, attachables: Iterable[Attachable | None], sign: int) -> None:
         for each in filter(None, attachables):
-            self.spellings[each] += sign
-            if not self.spellings[each]:
-                del self.spellings[each]
+            add_count(self.spellings, each, sign)
 
 
 def _limits(csi_node: Resource[CsiNodeBody] | None) -> dict[str, int]:

@@ -19,11 +19,15 @@ _KEYS = {BETA_ZONE: ZONE, BETA_REGION: REGION, ZONE: ZONE, REGION: REGION}  # wi
 
 
 class Zones(NamedTuple):
+    """The zone and region labels of a pod's volumes."""
+
     labels: frozenset[tuple[str, tuple[str, ...]]] = frozenset()
     refusal: str = ""
 
 
 class VolumeZone(Filter[Zones]):
+    """The filter for the zone labels of volumes."""
+
     name = "VolumeZone"
     reads = Reads.NODE_LABELS
     kinds = (STORAGE_CLASS,)

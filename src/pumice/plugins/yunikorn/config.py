@@ -14,12 +14,16 @@ QUEUE_NAME = re.compile(r"[a-zA-Z0-9_:#/@-]{1,64}")
 
 
 class User(NamedTuple):
+    """Who submitted an application."""
+
     name: str
     groups: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Acl:
+    """The users and groups that may submit to a queue."""
+
     users: frozenset[str] = frozenset()
     groups: frozenset[str] = frozenset()
 
@@ -30,6 +34,8 @@ class Acl:
 
 @dataclass(frozen=True)
 class Properties:
+    """A queue's `properties`."""
+
     sorts_fairly: bool = False
     sorts_by_priority: bool = True
     priority_offset: int = 0
@@ -48,6 +54,8 @@ class Properties:
 
 @dataclass(frozen=True)
 class Allowance:
+    """The limit of one user or group in a queue."""
+
     resources: Mapping[str, int]
     applications: int
 
@@ -64,6 +72,8 @@ class Quota:
 
 @dataclass(frozen=True)
 class QueueConfig:
+    """One queue."""
+
     path: str
     is_parent: bool
     quota: Quota = field(default_factory=Quota)
@@ -79,6 +89,8 @@ class QueueConfig:
 
 @dataclass(frozen=True)
 class RuleFilter:
+    """The users and groups that a placement rule applies to."""
+
     allows: bool = True
     users: frozenset[str] | Pattern = frozenset()
     groups: frozenset[str] | Pattern = frozenset()
@@ -96,6 +108,8 @@ def _lists(names: frozenset[str] | Pattern, name: str) -> bool:
 
 @dataclass(frozen=True)
 class PlacementRule:
+    """A rule that gives an application its queue."""
+
     name: str  # provided, user, tag or fixed
     value: str = ""
     creates: bool = False
@@ -105,6 +119,8 @@ class PlacementRule:
 
 @dataclass(frozen=True)
 class Partition:
+    """The queues and placement rules of the partition `default`."""
+
     queues: tuple[QueueConfig, ...] = field(hash=False)  # each after its parent
     rules: tuple[PlacementRule, ...]
     preempts_for_quota: bool = False

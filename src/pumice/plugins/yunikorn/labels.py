@@ -36,11 +36,15 @@ _MOST_MEMBERS = 20_000  # each costs memory, and an annotation may ask for billi
 
 
 class _UserInfo(Wire, frozen=True):
+    """The annotation `user.info`."""
+
     user: str = ""
     groups: tuple[str, ...] | None = None
 
 
 class _TaskGroup(Wire, frozen=True):
+    """An entry of the annotation `task-groups`."""
+
     name: Annotated[str, Meta(min_length=1)]
     min_member: Annotated[int, Meta(ge=1, le=_MOST_MEMBERS)]
     min_resource: dict[str, Quantity]

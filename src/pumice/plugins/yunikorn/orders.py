@@ -25,6 +25,8 @@ _STEPS = 100 * MAX_SCORE  # the only score there is must tell apart large nodes 
 
 
 class ConfiguredQueues(Shares):
+    """Shares as a `queues.yaml` states them."""
+
     name = "queues.yaml"
 
     def __init__(self, cluster: Cluster, args: Partition) -> None:
@@ -47,6 +49,8 @@ class ConfiguredQueues(Shares):
 
 
 class BySortPolicy(JobOrder):
+    """The order of the applications in a leaf queue."""
+
     name = "application.sort.policy"
 
     def key(self, job: Job, gang: Gang | None) -> tuple[float, float]:
@@ -73,12 +77,14 @@ def _share(queue: Queue, used: Iterable[tuple[str, int]]) -> float:
 
 @dataclass(frozen=True)
 class NodeSorting:
+    """A partition's `nodesortpolicy`."""
+
     packs: bool = False
     weights: tuple[tuple[str, float], ...] = (("cpu", 1), ("memory", 1))
 
 
 class NodeSort(Scorer[bool]):
-    """By how much of a node is in use before the pod comes: a weighted mean over the resources that the node has."""
+    """The score for how full a node is before the pod comes: a weighted mean over the resources that it has."""
 
     name = "nodesortpolicy"
     reads = Reads.NODE_ALLOCATABLE | Reads.NODE_PODS

@@ -14,6 +14,8 @@ _LAST_RESORT = PlacementRule("fixed", "root.default")
 
 
 class Applicant(NamedTuple):
+    """What placement rules know of an application."""
+
     user: User
     queue: str  # that it asks for
     tags: Mapping[str, str]

@@ -1,4 +1,4 @@
-"""The grounds on which an application may have room that others hold.
+"""The rules by which an application may have room that others hold.
 
 Preemption cannot loop. A pod comes by it only while its queue stays within its guarantee, and goes by it only from
 under another guarantee or none, and only while its own queue stays at or above that.
@@ -24,7 +24,9 @@ from pumice.plugins.yunikorn.registry import applications_of
 _RESERVATION_DELAY_SECONDS = 2
 
 
-class _Taking(PreemptionRule):
+class _EvictionRule(PreemptionRule):
+    """The base of YuniKorn's rules that evict, with its order of victims."""
+
     def __init__(self, cluster: Cluster, args: Any = None) -> None:
         super().__init__(cluster)
         self._applications = applications_of(cluster)
@@ -41,12 +43,16 @@ class _Taking(PreemptionRule):
 
 
 class _Claim(NamedTuple):
+    """The queues from which a unit may take."""
+
     claimant: Queue  # the nearest queue with a guarantee: no victim comes under it too
     fence: Queue  # victims are inside it
     lenders: frozenset[Queue]
 
 
-class Guarantee(_Taking):
+class Guarantee(_EvictionRule):
+    """The rule by which a queue below its guarantee preempts."""
+
     name = "preemption"
     reason = "Preempted"
 
@@ -54,7 +60,7 @@ class Guarantee(_Taking):
         super().__init__(cluster)
         cluster.queues.reclaims = True
         self._lenders: frozenset[Queue] = frozenset()
-        self._surveyed_in = -1
+        self._round = -1
 
     def could_apply(self, unit: PendingUnit) -> bool:
         return unit.pod is not None and any(each.spec.deserved for each in unit.job.queue.path)
@@ -73,7 +79,7 @@ class Guarantee(_Taking):
         if any(account.excess(amounts, UsageView.SETTLED) for account in job.accounts):
             return None
         fence = next(each for each in job.queue.path if self._is_fence(each, amounts))
-        lenders = self._survey()
+        lenders = self._find_lenders()
         is_any = any(fence in each.path and _stands_apart(each, claimant) for each in lenders)
         return _Claim(claimant, fence, lenders) if is_any else None
 
@@ -116,16 +122,16 @@ class Guarantee(_Taking):
             return True
         return not _stays_within(queue, amounts)  # room from outside would take it past its own guarantee
 
-    def _survey(self) -> frozenset[Queue]:
-        if self._surveyed_in != self.cluster.changes.round:
-            self._surveyed_in = self.cluster.changes.round
+    def _find_lenders(self) -> frozenset[Queue]:
+        if self._round != self.cluster.changes.round:
+            self._round = self.cluster.changes.round
             queues = self.cluster.queues.by_name.values()
             self._lenders = frozenset(filter(_may_lend, queues))
         return self._lenders
 
 
-class OwnNode(_Taking):
-    """A DaemonSet's pod has one node, and may clear it whatever the guarantees."""
+class OwnNode(_EvictionRule):
+    """The rule by which a DaemonSet's pod may clear its one node, whatever the guarantees."""
 
     name = "daemonset"
     reason = "Preempted"
@@ -141,8 +147,8 @@ class OwnNode(_Taking):
         return lambda victim: victim.job is not None and not victim.pod.is_daemon and victim.pod.priority <= highest
 
 
-class OverQuota(_Taking):
-    """The unit is the queue that holds more than its max."""
+class OverQuota(_EvictionRule):
+    """The rule that evicts from a queue which holds more than its max. The unit stands for that queue."""
 
     name = "quota preemption"
     reason = "OverQuota"
@@ -165,6 +171,8 @@ class OverQuota(_Taking):
 
 
 class Reservation(PreemptionRule):
+    """The rule by which a pod that has waited reserves a whole node."""
+
     name = "reservation"
     reason = "Reserved"
     evicts = False

@@ -21,6 +21,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang, GangKey, Minimum
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import Queue
+from pumice.plugins.indexes import add_count_under, remove_under
 from pumice.plugins.yunikorn import labels
 from pumice.plugins.yunikorn.config import Partition
 from pumice.plugins.yunikorn.placement import RECOVERY_QUEUE, Applicant, NoQueueError, place
@@ -31,6 +32,8 @@ APPLICATION: Kind[Any] = Kind("yunikorn.apache.org", "v1", "Application", "appli
 
 @dataclass(slots=True, eq=False)
 class _Application:
+    """The state of one application."""
+
     first: Pod | None = None
     group_queue: str | None = None  # that its PodGroup names, if it has one
     pods: int = 0  # that have not ended
@@ -40,7 +43,7 @@ class _Application:
 
 
 class Applications(ApplicationRules):
-    """A PodGroup keeps its own minimum and status, and is placed and charged as an application is."""
+    """All applications. A PodGroup keeps its own minimum and status, but is placed and charged as one of them."""
 
     def __init__(self, cluster: Cluster, partition: Partition) -> None:
         super().__init__()
@@ -78,7 +81,7 @@ class Applications(ApplicationRules):
     def count_waiting(self, pod: Pod, job: Job, gang: Gang, sign: int) -> None:
         if sign > 0 and gang.application and gang.application.roles:  # its binding may have failed
             self.changed.setdefault(gang, False)
-        self._count_priority(gang, pod.priority, sign)
+        add_count_under(self._pending, gang, pod.priority, sign)
         if not job.queue.problem:
             self._count_upwards(job.queue, pod.priority, sign)
 
@@ -140,11 +143,11 @@ class Applications(ApplicationRules):
                 self.doubts += [
                     (first, f"The annotation {key} of {each!r} {why}.") for key, why in labels.illegible(each)
                 ]
-        queue, terms = None, ApplicationSpec()
+        queue, spec = None, ApplicationSpec()
         try:
             queue = self.tree.enter(place(applicant, self._rules, self.tree.configs), namespace)
             if application.first and not is_group:
-                terms = self._terms(application.first, queue, may_refuse=not application.has_bound_pod)
+                spec = self._spec(application.first, queue, may_refuse=not application.has_bound_pod)
         except NoQueueError as error:
             if queue is not None:
                 self.tree.leave(queue.name)
@@ -152,32 +155,30 @@ class Applications(ApplicationRules):
                 queue = self.tree.enter(RECOVERY_QUEUE, None)
             else:
                 queue = self._nowhere(f"application {printable(name)} is rejected: {error}")
-                terms = ApplicationSpec(refusal=Refusal("ApplicationRejected", f"A{queue.problem[1:]}."))
+                spec = ApplicationSpec(refusal=Refusal("ApplicationRejected", f"A{queue.problem[1:]}."))
         accounts = () if queue.problem or queue.name == RECOVERY_QUEUE else self.tree.accounts(queue, user)
         obj = gang.group or Object.stand_in(APPLICATION, source.namespace, name, source.created)
         priority = application.first.priority if application.first else 0
         application.job = Job(obj, queue, priority, accounts, self.tree.slots(queue, accounts))
         application.by_priority = {}
         if not is_group:
-            gang.application = terms
+            gang.application = spec
             gang.minimum = gang.minimum if former else Minimum(0)
         # The waiting pods move before the old queue can go, and its pending priorities with it.
         if former is not None:
             self._cluster.reconsider(gang)
             self._take_out(gang, former)
         self._by_namespace.setdefault(source.namespace, {})[gang] = None
-        if former is not None or terms.refusal or terms.roles:
+        if former is not None or spec.refusal or spec.roles:
             self.changed[gang] = True
 
     def _take_out(self, gang: Gang, job: Job | None) -> None:
         if job is not None:
-            del self._by_namespace[job.obj.namespace][gang]
-            if not self._by_namespace[job.obj.namespace]:
-                del self._by_namespace[job.obj.namespace]
+            remove_under(self._by_namespace, job.obj.namespace, gang)
             if not job.queue.problem:
                 self.tree.leave(job.queue.name)
 
-    def _terms(self, first: Pod, queue: Queue, *, may_refuse: bool) -> ApplicationSpec:
+    def _spec(self, first: Pod, queue: Queue, *, may_refuse: bool) -> ApplicationSpec:
         try:
             roles = self._roles(first, queue)
         except NoQueueError:
@@ -185,13 +186,13 @@ class Applications(ApplicationRules):
                 raise
             roles = ()
         properties = self.tree.properties(queue)
-        terms = ApplicationSpec(patience=properties.backoff_asks, rest_seconds=properties.backoff_delay)
+        spec = ApplicationSpec(patience=properties.backoff_asks, rest_seconds=properties.backoff_delay)
         if not roles:
-            return terms
+            return spec
         timeout, is_hard = labels.gang_parameters(first)
         message = f"There was no room for all of its task groups within {timeout} s, and its gang's style is Hard."
         on_timeout = Refusal("ResourceReservationTimeout", message) if is_hard else None
-        return replace(terms, roles=roles, role_key=labels.TASK_GROUP_NAME, timeout=timeout, on_timeout=on_timeout)
+        return replace(spec, roles=roles, role_key=labels.TASK_GROUP_NAME, timeout=timeout, on_timeout=on_timeout)
 
     def _roles(self, first: Pod, queue: Queue) -> tuple[Role, ...]:
         try:
@@ -229,22 +230,13 @@ class Applications(ApplicationRules):
 
     def _count_upwards(self, queue: Queue, priority: int, sign: int) -> None:
         before = max(self._pending.get(queue, ()), default=None)
-        self._count_priority(queue, priority, sign)
+        add_count_under(self._pending, queue, priority, sign)
         after = max(self._pending.get(queue, ()), default=None)
         if before != after and queue.parent is not None:
             lift = self.tree.properties(queue).lift
             for highest, change in ((after, 1), (before, -1)):
                 if highest is not None:
                     self._count_upwards(queue.parent, lift(highest), change)
-
-    def _count_priority(self, of: Hashable, priority: int, sign: int) -> None:
-        counts = self._pending.setdefault(of, {})
-        if count := counts.get(priority, 0) + sign:
-            counts[priority] = count
-        else:
-            del counts[priority]
-            if not counts:
-                del self._pending[of]
 
 
 def _applicant(source: Object, namespace: Object | None, group_queue: str | None) -> Applicant:

@@ -19,6 +19,8 @@ _NO_PROPERTIES = Properties()
 
 
 class Tree:
+    """The queue tree of a partition, which grows and shrinks with its applications."""
+
     def __init__(self, cluster: Cluster, partition: Partition) -> None:
         self.configs = {config.path: config for config in partition.queues}
         self._cluster = cluster

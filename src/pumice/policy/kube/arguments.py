@@ -36,55 +36,77 @@ class Arguments(NamedTuple):
 
 
 class _Args(Wire, frozen=True):
+    """The fields that every plugin's arguments have."""
+
     api_version: str = ""
     kind: str = ""
 
 
 class _Resource(Wire, frozen=True):
+    """A resource that is scored, with its weight."""
+
     name: str
     weight: Percent = 0  # which means 1
 
 
 class _Point(Wire, frozen=True):
+    """A point of a scoring curve."""
+
     utilization: Percent = 0
     score: Annotated[int, Meta(ge=0, le=10)] = 0
 
 
 class _Ratio(Wire, frozen=True):
+    """A `requestedToCapacityRatio`."""
+
     shape: tuple[_Point, ...] = ()
 
 
 class _Strategy(Wire, frozen=True):
+    """A `scoringStrategy`."""
+
     type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"]
     resources: tuple[_Resource, ...] = ()
     requested_to_capacity_ratio: _Ratio | None = None
 
 
 class _FitArgs(_Args, frozen=True):
+    """The arguments of NodeResourcesFit."""
+
     ignored_resources: tuple[str, ...] = ()
     ignored_resource_groups: tuple[str, ...] = ()
     scoring_strategy: _Strategy | None = None
 
 
 class _BalanceArgs(_Args, frozen=True):
+    """The arguments of NodeResourcesBalancedAllocation."""
+
     resources: tuple[_Resource, ...] = ()
 
 
 class _NodeAffinityArgs(_Args, frozen=True):
+    """The arguments of NodeAffinity."""
+
     added_affinity: NodeAffinity | None = None
 
 
 class _SpreadArgs(_Args, frozen=True):
+    """The arguments of PodTopologySpread."""
+
     defaulting_type: Literal["", "System", "List"] = ""
     default_constraints: tuple[SpreadConstraint, ...] = ()
 
 
 class _PodAffinityArgs(_Args, frozen=True):
+    """The arguments of InterPodAffinity."""
+
     hard_pod_affinity_weight: Percent = 1
     ignore_preferred_terms_of_existing_pods: bool = False
 
 
 class _ClaimArgs(_Args, frozen=True):
+    """The arguments of DynamicResources."""
+
     filter_timeout: str = ""
 
 
@@ -95,11 +117,15 @@ def claim_arguments(setting: Setting) -> Arguments:
 
 
 class _VolumeArgs(_Args, frozen=True):
+    """The arguments of VolumeBinding."""
+
     bind_timeout_seconds: Annotated[int, Meta(ge=0)] = DEFAULT_TIMEOUT_SECONDS
     shape: tuple[_Point, ...] = ()
 
 
 class _PreemptionArgs(_Args, frozen=True):
+    """The arguments of DefaultPreemption."""
+
     min_candidate_nodes_percentage: Percent = 10
     min_candidate_nodes_absolute: Annotated[int, Meta(ge=0)] = 100
 

@@ -13,10 +13,9 @@ from pumice.framework.profile import PluginConfig, Profile
 from pumice.policy.kube.arguments import Arguments
 from pumice.policy.kube.custom import with_custom_plugins
 from pumice.policy.kube.extenders import read_extenders
-from pumice.policy.kube.points import Lineup, is_usable, line_up
+from pumice.policy.kube.points import EnabledPlugins, is_usable, merge_plugins
 from pumice.policy.kube.registry import PLUGINS
-from pumice.policy.settings import Percent, Setting
-from pumice.policy.weights import check_total_weight
+from pumice.policy.settings import Percent, Setting, check_total_weight
 
 _Positive = Annotated[int, Meta(ge=1)]
 
@@ -35,6 +34,8 @@ _WITHOUT_EFFECT = {
 
 
 class _Configuration(Wire, frozen=True):
+    """The top level of the file."""
+
     api_version: Literal["kubescheduler.config.k8s.io/v1"]
     kind: Literal["KubeSchedulerConfiguration"]
     profiles: tuple[Any, ...] = ()
@@ -51,6 +52,8 @@ class _Configuration(Wire, frozen=True):
 
 
 class _Profile(Wire, frozen=True):
+    """An entry of `profiles`."""
+
     scheduler_name: str = ""
     percentage_of_nodes_to_score: Percent = 0
     plugins: Json = {}
@@ -58,11 +61,15 @@ class _Profile(Wire, frozen=True):
 
 
 class _PluginConfig(Wire, frozen=True):
+    """An entry of `pluginConfig`."""
+
     name: str
     args: Json = {}
 
 
 class NamedProfile(NamedTuple):
+    """A compiled profile, with its scheduler name and its place in the file."""
+
     name: str
     profile: Profile
     setting: Setting
@@ -74,7 +81,7 @@ def compile_kube(setting: Setting) -> list[NamedProfile]:
         if setting[key].given:
             setting[key].warn(f"has no effect: {reason}")
     _check_sampling(setting)
-    extensions = read_extenders(setting["extenders"])
+    extender_settings = read_extenders(setting["extenders"])
     listed = setting["profiles"].items() or [setting["profiles"]["0"]]
     profiles: dict[str, NamedProfile] = {}
     for item in listed:
@@ -83,32 +90,34 @@ def compile_kube(setting: Setting) -> list[NamedProfile]:
             item["schedulerName"].error("is required when there are several profiles")
         elif name and name in profiles:
             item["schedulerName"].error(f"repeats {show(name)}: keep one")
-        profile = extensions.added_to(_profile(item))
+        profile = extender_settings.added_to(_profile(item))
         profiles[name] = NamedProfile(name or "default-scheduler", profile, item if item.given else setting)
     return list(profiles.values())
 
 
 def _profile(setting: Setting) -> Profile:
     _check_sampling(setting)
-    lineup = line_up(setting["plugins"])
-    arguments = dict.fromkeys(PLUGINS, Arguments()) | _arguments(setting["pluginConfig"], lineup)
+    enabled_plugins = merge_plugins(setting["plugins"])
+    arguments = dict.fromkeys(PLUGINS, Arguments()) | _arguments(setting["pluginConfig"], enabled_plugins)
     origin = setting.origin
     profile = Profile(
-        filters=tuple(PluginConfig(plugin, arguments[name].filter, origin=origin) for name, plugin in _filters(lineup)),
-        scorers=tuple(
-            PluginConfig(scorer, arguments[name].scorer, lineup.weights[name], origin)
-            for name, plugin in PLUGINS.items()
-            if (scorer := plugin.scorer) and name in lineup.at["score"]
+        filters=tuple(
+            PluginConfig(plugin, arguments[name].filter, origin=origin) for name, plugin in _filters(enabled_plugins)
         ),
-        preempts="DefaultPreemption" in lineup.at["postFilter"],
+        scorers=tuple(
+            PluginConfig(scorer, arguments[name].scorer, enabled_plugins.weights[name], origin)
+            for name, plugin in PLUGINS.items()
+            if (scorer := plugin.scorer) and name in enabled_plugins.at["score"]
+        ),
+        preempts="DefaultPreemption" in enabled_plugins.at["postFilter"],
     )
     profile = with_custom_plugins(profile, setting)
     check_total_weight(profile, setting["plugins"])
     return profile
 
 
-def _filters(lineup: Lineup) -> Iterator[tuple[str, type[Filter[Any]]]]:
-    early, late = lineup.at["preFilter"], lineup.at["filter"]
+def _filters(enabled_plugins: EnabledPlugins) -> Iterator[tuple[str, type[Filter[Any]]]]:
+    early, late = enabled_plugins.at["preFilter"], enabled_plugins.at["filter"]
     for name in early:
         if name not in late and (alone := PLUGINS[name].pre_filter_alone):
             yield name, alone
@@ -118,7 +127,7 @@ def _filters(lineup: Lineup) -> Iterator[tuple[str, type[Filter[Any]]]]:
             yield name, chosen
 
 
-def _arguments(setting: Setting, lineup: Lineup) -> dict[str, Arguments]:
+def _arguments(setting: Setting, enabled_plugins: EnabledPlugins) -> dict[str, Arguments]:
     arguments: dict[str, Arguments] = {}
     for item in setting.items():
         if (config := item.parse(_PluginConfig)) is None or not is_usable(config.name, item["name"]):
@@ -129,9 +138,9 @@ def _arguments(setting: Setting, lineup: Lineup) -> dict[str, Arguments]:
         if args["kind"].value not in (None, f"{name}Args"):
             args["kind"].error(f"expected {name}Args, got {show(args['kind'].value)}")
         own = arguments[name] = PLUGINS[name].read_arguments(args) if config.args else Arguments()
-        if not lineup.runs(name):
+        if not enabled_plugins.runs(name):
             item.warn(f"has no effect: {name} is disabled")
-        elif own.scorer not in (None, own.filter) and name not in lineup.at["score"]:
+        elif own.scorer not in (None, own.filter) and name not in enabled_plugins.at["score"]:
             item.warn(f"has no effect on scores: {name} is disabled at score")
     return arguments
 

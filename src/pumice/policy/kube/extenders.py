@@ -21,6 +21,8 @@ from pumice.policy.settings import Setting
 
 
 class _Tls(Wire, frozen=True):
+    """An extender's `tlsConfig`."""
+
     insecure: bool = False
     server_name: str = ""
     ca_file: str = ""
@@ -32,11 +34,15 @@ class _Tls(Wire, frozen=True):
 
 
 class _Managed(Wire, frozen=True):
+    """An entry of `managedResources`."""
+
     name: str
     ignored_by_scheduler: bool = False
 
 
 class _Extender(Wire, frozen=True):
+    """An entry of `extenders`."""
+
     url_prefix: str
     filter_verb: str = ""
     prioritize_verb: str = ""
@@ -51,7 +57,9 @@ class _Extender(Wire, frozen=True):
     ignorable: bool = False
 
 
-class Extensions(NamedTuple):
+class ExtenderSettings(NamedTuple):
+    """The compiled extenders, which every profile gets."""
+
     extenders: tuple[Extender, ...]
     ignored: frozenset[str]  # resources that only an extender accounts for
 
@@ -73,7 +81,7 @@ class Extensions(NamedTuple):
         )
 
 
-def read_extenders(setting: Setting) -> Extensions:
+def read_extenders(setting: Setting) -> ExtenderSettings:
     extenders: list[Extender] = []
     managed: dict[str, bool] = {}
     for item in setting.items():
@@ -100,7 +108,7 @@ def read_extenders(setting: Setting) -> Extensions:
         )
     # kube-scheduler asks the ignorable ones last.
     extenders.sort(key=lambda each: each.ignorable)
-    return Extensions(tuple(extenders), frozenset(name for name, is_ignored in managed.items() if is_ignored))
+    return ExtenderSettings(tuple(extenders), frozenset(name for name, is_ignored in managed.items() if is_ignored))
 
 
 def _service(given: _Extender, setting: Setting) -> Service:

@@ -26,22 +26,30 @@ _ALWAYS = (
 
 
 class _Entry(Wire, frozen=True):
+    """An entry of `enabled` or `disabled`."""
+
     name: str
     weight: Annotated[int, Meta(ge=0)] = 0  # which means 1, not the plugin's default weight
 
 
 class _PluginSet(Wire, frozen=True):
+    """What a profile says at one extension point."""
+
     enabled: tuple[Any, ...] = ()
     disabled: tuple[Any, ...] = ()
 
 
 class _Changes(NamedTuple):
+    """The valid entries of a `_PluginSet`."""
+
     enabled: dict[str, int]  # with weights
     disabled: set[str]
 
 
 @dataclass(frozen=True)
-class Lineup:
+class EnabledPlugins:
+    """The plugins that a profile runs."""
+
     at: dict[str, list[str]]  # by extension point
     weights: dict[str, int]
 
@@ -49,7 +57,7 @@ class Lineup:
         return any(name in names for names in self.at.values())
 
 
-def line_up(setting: Setting) -> Lineup:
+def merge_plugins(setting: Setting) -> EnabledPlugins:
     """`setting` is a profile's `plugins`."""
     for key in setting.value if isinstance(setting.value, dict) else ():
         if key not in (_MULTI, *POINTS):
@@ -60,7 +68,7 @@ def line_up(setting: Setting) -> Lineup:
     changes = {point: _changes(setting[point], point) for point in POINTS}
     at = {point: _order(point, changes[point], list(everywhere)) for point in POINTS}
     _warn_of_gaps(at, setting)
-    return Lineup(at, everywhere | changes["score"].enabled)
+    return EnabledPlugins(at, everywhere | changes["score"].enabled)
 
 
 def is_usable(name: str, setting: Setting) -> bool:

@@ -38,6 +38,8 @@ _SCORES = ("preScore", "score")
 
 @dataclass(frozen=True)
 class KubePlugin:
+    """One of kube-scheduler's plugins, and what implements it here."""
+
     points: tuple[str, ...]  # the extension points at which kube-scheduler can run it
     filter: type[Filter[Any]] | None = None
     scorer: type[Scorer[Any] | RelativeScorer[Any]] | None = None

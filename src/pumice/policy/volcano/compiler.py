@@ -10,17 +10,18 @@ import msgspec
 from pumice.api.wire import Json, Wire, one_of, show
 from pumice.framework.periodic import PeriodicEvictor
 from pumice.policy.custom import is_installed
-from pumice.policy.settings import NOT_SUPPORTED, Setting, suggestion
+from pumice.policy.settings import Setting, check_total_weight, suggestion
 from pumice.policy.volcano.custom import custom_plugin
 from pumice.policy.volcano.devices import INIT_PARAMS, init_params
 from pumice.policy.volcano.draft import Draft
 from pumice.policy.volcano.load import metrics
 from pumice.policy.volcano.options import SWITCHES, Options
 from pumice.policy.volcano.registry import ACTIONS, PLUGINS, Compile
-from pumice.policy.weights import check_total_weight
 
 
 class _Configuration(Wire, frozen=True):
+    """The top level of the file."""
+
     actions: str
     tiers: tuple[Any, ...] = ()
     configurations: tuple[Any, ...] = ()
@@ -28,10 +29,14 @@ class _Configuration(Wire, frozen=True):
 
 
 class _Tier(Wire, frozen=True):
+    """An entry of `tiers`."""
+
     plugins: tuple[Any, ...] = ()
 
 
 class _Entry(Wire, frozen=True):
+    """An action or a plugin, with its arguments."""
+
     name: str
     arguments: Json = {}
 
@@ -87,10 +92,7 @@ def _compile_actions(setting: Setting, draft: Draft) -> None:
         else:
             configured[entry.name] = _checked(item, entry)
     for name in draft.actions:
-        if compile_action := ACTIONS[name]:
-            _compile(compile_action, Options(configured.get(name, setting["actions"])), draft)
-        else:
-            setting["actions"].warn(f"{name} {NOT_SUPPORTED}")
+        _compile(ACTIONS[name], Options(configured.get(name, setting["actions"])), draft)
 
 
 def _compile_plugins(tiers: Setting, draft: Draft) -> None:
@@ -104,10 +106,8 @@ def _compile_plugins(tiers: Setting, draft: Draft) -> None:
                 item["name"].warn(f"unknown plugin {show(entry.name)}, ignored{suggestion(entry.name, PLUGINS)}")
             elif entry.name in seen:
                 item["name"].warn(f"has no effect: {entry.name} is listed above")
-            elif compile_plugin := PLUGINS.get(entry.name, custom_plugin):
-                _compile(compile_plugin, Options(_checked(item, entry), index), draft)
             else:
-                item["name"].warn(f"{entry.name} {NOT_SUPPORTED}")
+                _compile(PLUGINS.get(entry.name, custom_plugin), Options(_checked(item, entry), index), draft)
             seen.add(entry.name)
     if "predicates" not in seen:
         tiers.warn("without the predicates plugin, pods are placed regardless of taints, cordons, ports and affinity")

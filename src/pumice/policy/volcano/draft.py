@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,13 +22,14 @@ from pumice.plugins.preemption.reclaim import Reclaim, Reclamation
 from pumice.plugins.queues.volcano_queues import Unshared
 from pumice.policy.kube.registry import PLUGINS
 from pumice.policy.settings import Setting
+from pumice.policy.volcano.options import Options
 
 _KUBE_ORDER = {name: index for index, name in enumerate(PLUGINS)}
 
 
 @dataclass
 class Draft:
-    """It starts as a configuration with no plugins would leave it."""
+    """A policy under construction. It starts as a configuration with no plugins would leave it."""
 
     actions: list[str] = field(default_factory=list)
     filters: list[PluginConfig[Filter[Any]]] = field(
@@ -56,6 +57,20 @@ class Draft:
     has_metrics: bool = False
     load_periods: set[int] = field(default_factory=set)  # the seconds over which plugins want loads averaged
     load_source: LoadSource | None = None
+
+    def add_filter(self, options: Options, plugin: type[Filter[Any]], args: Hashable = None) -> None:
+        if options.switch("enablePredicate"):
+            self.filters.append(PluginConfig(plugin, args, origin=options.setting.origin))
+
+    def add_scorer(
+        self, options: Options, plugin: type[Scorer[Any] | RelativeScorer[Any]], args: Hashable = None, weight: int = 1
+    ) -> None:
+        if options.switch("enableNodeOrder") and weight:
+            self.scorers.append(PluginConfig(plugin, args, weight, options.setting.origin))
+
+    def add_job_order(self, options: Options, plugin: type[JobOrder], args: Hashable = None) -> None:
+        if options.switch("enableJobOrder"):
+            self.job_order.append(PluginConfig(plugin, args, origin=options.setting.origin))
 
     def policy(self) -> Policy:
         # Reasons come in kube-scheduler's order whatever the tiers, and those of Volcano's own filters last.

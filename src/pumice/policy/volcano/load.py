@@ -24,11 +24,15 @@ _ADAPTOR = "prometheus_adaptor"
 
 
 class _Thresholds(Wire, frozen=True):
+    """The loads above which a node takes no pods."""
+
     cpu: _Percent = 80
     mem: _Percent = 80
 
 
 class _Estimator(Wire, frozen=True, rename=None):
+    """The argument `estimator` of `usage`."""
+
     request_ratio: _Ratio = 0.7
     burst_ratio: _Ratio = 0
     risk_threshold: _Ratio = 0.6
@@ -38,6 +42,8 @@ class _Estimator(Wire, frozen=True, rename=None):
 
 
 class _Metrics(Wire, frozen=True):
+    """The section `metrics`."""
+
     type: str = "prometheus"
     address: str = ""
     interval: str = ""
@@ -45,14 +51,12 @@ class _Metrics(Wire, frozen=True):
 
 
 def usage(options: Options, draft: Draft) -> None:
-    origin, weight = options.setting.origin, options.weight("usage.weight", 5)
+    weight = options.weight("usage.weight", 5)
     weights = options.weight("cpu.weight", 1), options.weight("memory.weight", 1)
     most = options.argument("thresholds").parse(_Thresholds) or _Thresholds()
     scoring = _scoring(options.argument("estimator"), weights)
-    if options.switch("enablePredicate"):
-        draft.filters.append(PluginConfig(UsageFilter, Load(most.cpu / 100, most.mem / 100), origin=origin))
-    if options.switch("enableNodeOrder") and weight and any(weights):
-        draft.scorers.append(PluginConfig(UsageScore, scoring, weight, origin))
+    draft.add_filter(options, UsageFilter, Load(most.cpu / 100, most.mem / 100))
+    draft.add_scorer(options, UsageScore, scoring, weight if any(weights) else 0)
     if not draft.has_metrics:
         options.setting["name"].warn("has no effect without metrics.address")
     draft.load_periods.add(PERIOD_SECONDS)

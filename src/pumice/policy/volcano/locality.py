@@ -10,18 +10,13 @@ from pumice.policy.volcano.options import Options
 
 
 def task_topology(options: Options, draft: Draft) -> None:
-    weight, origin = options.weight("task-topology.weight", 1), options.setting.origin
     if options.switch("enableTaskOrder"):
-        draft.member_order = PluginConfig(ByBucket, origin=origin)
-    if options.switch("enableNodeOrder") and weight:
-        draft.scorers.append(PluginConfig(TaskTopology, None, weight, origin))
+        draft.member_order = PluginConfig(ByBucket, origin=options.setting.origin)
+    draft.add_scorer(options, TaskTopology, weight=options.weight("task-topology.weight", 1))
     draft.node_tuning.append(options.setting)
 
 
 def numa_aware(options: Options, draft: Draft) -> None:
-    weight, origin = options.weight("weight", 1), options.setting.origin
-    if options.switch("enablePredicate"):
-        draft.filters.append(PluginConfig(NumaFilter, origin=origin))
-    if options.switch("enableNodeOrder") and weight:
-        draft.scorers.append(PluginConfig(NumaScore, None, weight, origin))
+    draft.add_filter(options, NumaFilter)
+    draft.add_scorer(options, NumaScore, weight=options.weight("weight", 1))
     draft.node_tuning.append(options.setting)

@@ -68,22 +68,15 @@ def predicates(options: Options, draft: Draft) -> None:
         options.dismiss(name, NO_STORAGE_SCORE)
     options.dismiss("dynamicresources.filterTimeoutSeconds", NO_FILTER_TIMEOUT)
     options.dismiss("predicate.CacheEnable", "has no effect: pumice's cache never changes an answer")
-    if options.switch("enablePredicate"):
-        draft.filters += [
-            PluginConfig(plugin, args.get(plugin.name), origin=options.setting.origin) for plugin in filters
-        ]
+    for plugin in filters:
+        draft.add_filter(options, plugin, args.get(plugin.name))
     if options.is_tuned:
         draft.node_tuning.append(options.setting)
 
 
 def nodeorder(options: Options, draft: Draft) -> None:
-    scorers = [
-        PluginConfig(plugin, args, weight, options.setting.origin)
-        for name, (plugin, args, default) in _SCORES.items()
-        if (weight := options.weight(name, default))
-    ]
-    if options.switch("enableNodeOrder"):
-        draft.scorers += scorers
+    for name, (plugin, args, default) in _SCORES.items():
+        draft.add_scorer(options, plugin, args, options.weight(name, default))
     if options.is_tuned:
         draft.node_tuning.append(options.setting)
 
@@ -107,10 +100,8 @@ def binpack(options: Options, draft: Draft) -> None:
 def nodegroup(options: Options, draft: Draft) -> None:
     strict, ordered = options.flag("strict", True), options.flag("enablePreferredOrder", False)
     settings = NodeGroupSettings(strict, ordered, options.switch("enableHierarchy"))
-    if options.switch("enablePredicate"):
-        draft.filters.append(PluginConfig(NodeGroupFilter, settings, origin=options.setting.origin))
-    if options.switch("enableNodeOrder"):
-        draft.scorers.append(PluginConfig(NodeGroupScore, settings, origin=options.setting.origin))
+    draft.add_filter(options, NodeGroupFilter, settings)
+    draft.add_scorer(options, NodeGroupScore, settings)
     draft.node_tuning.append(options.setting)
 
 

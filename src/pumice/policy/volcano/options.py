@@ -23,6 +23,8 @@ _BOOLEANS = {
 
 
 class Options:
+    """The entry of one plugin or action, with the names that have been read from it."""
+
     def __init__(self, setting: Setting, tier: int = 0) -> None:
         self.setting = setting
         self.tier = tier

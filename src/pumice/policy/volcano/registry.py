@@ -1,4 +1,4 @@
-"""Every action and plugin that Volcano has, each with the function that compiles it, or None if pumice lacks it."""
+"""Every action and plugin that Volcano has, each with the function that compiles it."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ from collections.abc import Callable, Mapping
 from pumice.plugins.preemption.budgets import WithinBudget
 from pumice.plugins.preemption.protections import Cooldown, Critical
 from pumice.policy.volcano import (
+    actions,
     devices,
-    evictions,
     extender,
-    jobs,
     load,
     locality,
     network,
@@ -24,22 +23,22 @@ from pumice.policy.volcano.options import Options
 
 Compile = Callable[[Options, Draft], None]
 
-ACTIONS: Mapping[str, Compile | None] = {
-    "allocate": jobs.place,
-    "backfill": jobs.place,
-    "enqueue": jobs.enqueue,
-    "gangpreempt": evictions.gang_action("gangpreempt"),
-    "gangreclaim": evictions.gang_action("gangreclaim"),
-    "preempt": evictions.preempt,
-    "reclaim": evictions.reclaim,
-    "shuffle": shuffling.shuffle,
+ACTIONS: Mapping[str, Compile] = {
+    "allocate": actions.error_cache,
+    "backfill": actions.error_cache,
+    "enqueue": actions.no_arguments,
+    "gangpreempt": actions.gang_action("gangpreempt"),
+    "gangreclaim": actions.gang_action("gangreclaim"),
+    "preempt": actions.preempt,
+    "reclaim": actions.error_cache,
+    "shuffle": actions.no_arguments,
 }
 
-PLUGINS: Mapping[str, Compile | None] = {
+PLUGINS: Mapping[str, Compile] = {
     "binpack": nodes.binpack,
     "capacity": sharing.capacity,
-    "cdp": evictions.protection(Cooldown),
-    "conformance": evictions.protection(Critical),
+    "cdp": actions.protection(Cooldown),
+    "conformance": actions.protection(Critical),
     "deviceshare": devices.deviceshare,
     "drf": sharing.drf,
     "extender": extender.extender,
@@ -49,7 +48,7 @@ PLUGINS: Mapping[str, Compile | None] = {
     "nodeorder": nodes.nodeorder,
     "numa-aware": locality.numa_aware,
     "overcommit": sharing.overcommit,
-    "pdb": evictions.protection(WithinBudget),
+    "pdb": actions.protection(WithinBudget),
     "predicates": nodes.predicates,
     "priority": sharing.priority,
     "proportion": sharing.proportion,

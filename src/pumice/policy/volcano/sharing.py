@@ -8,7 +8,7 @@ from pumice.api.errors import FieldError
 from pumice.api.times import parse_duration
 from pumice.api.wire import show
 from pumice.framework.profile import PluginConfig
-from pumice.framework.sharing import JobOrder, Shares
+from pumice.framework.sharing import Shares
 from pumice.plugins.preemption.sla import Overdue, OverdueByRequest
 from pumice.plugins.queues.orders import ByDeadline, ByDominantShare, ByPriority, UnreadyFirst
 from pumice.plugins.queues.proportion import Proportion
@@ -22,7 +22,7 @@ _DEFAULT_OVERCOMMIT = 1.2
 
 
 def priority(options: Options, draft: Draft) -> None:
-    _order(options, draft, ByPriority)
+    draft.add_job_order(options, ByPriority)
     draft.pods_by_priority = options.switch("enableTaskOrder")
     if options.switch("enablePreemptable"):
         draft.victim_voters["priority"] = options.tier
@@ -30,7 +30,7 @@ def priority(options: Options, draft: Draft) -> None:
 
 
 def gang(options: Options, draft: Draft) -> None:
-    _order(options, draft, UnreadyFirst)
+    draft.add_job_order(options, UnreadyFirst)
     draft.gangs = options.switch("enableJobReady")
     draft.preempt_spares_gangs = options.switch("enablePreemptable")
     draft.reclaim_spares_gangs = options.switch("enableReclaimable")
@@ -39,7 +39,7 @@ def gang(options: Options, draft: Draft) -> None:
 
 
 def drf(options: Options, draft: Draft) -> None:
-    _order(options, draft, ByDominantShare)
+    draft.add_job_order(options, ByDominantShare)
     if options.switch("enablePreemptable"):
         draft.victim_voters["drf"] = options.tier
     options.dismiss_switch("enableReclaimable", _ALWAYS_BY_SHARE)
@@ -82,16 +82,10 @@ def sla(options: Options, draft: Draft) -> None:
             waiting_time = max(parse_duration(text), 0) or None
         except FieldError as error:
             options.argument("sla-waiting-time").warn(f"{error.message}: ignored, as Volcano does")
-    if options.switch("enableJobOrder"):
-        draft.job_order.append(PluginConfig(ByDeadline, waiting_time, origin=options.setting.origin))
+    draft.add_job_order(options, ByDeadline, waiting_time)
     if options.switch("enableJobPipelined") | options.switch("enableJobEnqueued"):
         for rule in (Overdue, OverdueByRequest):
             draft.reservations.append(PluginConfig(rule, waiting_time, origin=options.setting.origin))
-
-
-def _order(options: Options, draft: Draft, order: type[JobOrder]) -> None:
-    if options.switch("enableJobOrder"):
-        draft.job_order.append(PluginConfig(order, origin=options.setting.origin))
 
 
 def _votes_on_admission(options: Options, draft: Draft) -> bool:

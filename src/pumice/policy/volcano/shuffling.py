@@ -1,4 +1,4 @@
-"""The action `shuffle`, and the plugins that name its victims: `tdm` and `rescheduling`."""
+"""The plugins that name the victims of the action `shuffle`: `tdm` and `rescheduling`."""
 
 from __future__ import annotations
 
@@ -23,23 +23,25 @@ _Percent = Annotated[float, Meta(ge=0, le=100)]
 
 
 class _Thresholds(Wire, frozen=True):
+    """A percentage of each resource."""
+
     cpu: _Percent = 100
     memory: _Percent = 100
     pods: _Percent = 100
 
 
 class _Params(Wire, frozen=True):
+    """The `params` of `lowNodeUtilization`."""
+
     thresholds: _Thresholds = _Thresholds()
     target_thresholds: _Thresholds = _Thresholds()
 
 
 class _Strategy(Wire, frozen=True):
+    """An entry of `strategies`."""
+
     name: str
     params: Json = {}
-
-
-def shuffle(options: Options, draft: Draft) -> None:
-    """It has no arguments: the plugins say whom it evicts."""
 
 
 def tdm(options: Options, draft: Draft) -> None:
@@ -50,12 +52,9 @@ def tdm(options: Options, draft: Draft) -> None:
     draft.periodics.append(PluginConfig(Timetable, tuple(windows), origin=origin))
     if _evicts(options, draft, "without the shuffle action, pods stay in a zone that has closed"):
         draft.periodics.append(PluginConfig(Revocation, period, origin=origin))
-    if options.switch("enablePredicate"):
-        draft.filters.append(PluginConfig(ZoneFilter, origin=origin))
-    if options.switch("enableNodeOrder"):
-        draft.scorers.append(PluginConfig(ZoneScore, origin=origin))
-    if options.switch("enableJobOrder"):
-        draft.job_order.append(PluginConfig(PreemptableLast, origin=origin))
+    draft.add_filter(options, ZoneFilter)
+    draft.add_scorer(options, ZoneScore)
+    draft.add_job_order(options, PreemptableLast)
     if options.switch("enablePreemptable"):
         draft.victim_voters["tdm"] = options.tier
     draft.node_tuning.append(options.setting)

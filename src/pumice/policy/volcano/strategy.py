@@ -8,7 +8,6 @@ from msgspec import Meta
 
 from pumice.api.admission.spelling import resource_warning
 from pumice.api.wire import Wire
-from pumice.framework.profile import PluginConfig
 from pumice.plugins.nodes.strategy import MOST, Proportional, Reserve, ScarceAvoidance, Strategy, StrategyFit
 from pumice.policy.settings import Setting
 from pumice.policy.volcano.draft import Draft
@@ -19,11 +18,15 @@ _GB = 10**9
 
 
 class _Strategy(Wire, frozen=True):
+    """An entry of the argument `resources`."""
+
     type: Literal["MostAllocated", "LeastAllocated"] = "LeastAllocated"
     weight: _Weight = 1
 
 
 class _Scarce(Wire, frozen=True):
+    """The argument `sra`."""
+
     enable: bool = False
     resources: str = ""
     weight: _Weight = 1
@@ -31,24 +34,22 @@ class _Scarce(Wire, frozen=True):
 
 
 class _Proportional(Wire, frozen=True):
+    """The argument `proportional`."""
+
     enable: bool = False
     resources: str = ""
     resource_proportion: dict[str, Annotated[float, Meta(ge=0, le=10**6)]] = {}
 
 
 def resource_strategy_fit(options: Options, draft: Draft) -> None:
-    origin = options.setting.origin
     weight = options.weight("resourceStrategyFitWeight", 10)
     strategies = _strategies(options.argument("resources"))
     scarce_weight, scarce = _scarce(options.argument("sra"))
     reserves = _reserves(options.argument("proportional"))
-    if options.switch("enableNodeOrder"):
-        if weight:
-            draft.scorers.append(PluginConfig(StrategyFit, strategies, weight, origin))
-        if scarce_weight and scarce:
-            draft.scorers.append(PluginConfig(ScarceAvoidance, scarce, scarce_weight, origin))
+    draft.add_scorer(options, StrategyFit, strategies, weight)
+    draft.add_scorer(options, ScarceAvoidance, scarce, scarce_weight if scarce else 0)
     if options.switch("enablePredicate") and reserves:
-        draft.filters.append(PluginConfig(Proportional, reserves, origin=origin))
+        draft.add_filter(options, Proportional, reserves)
     draft.node_tuning.append(options.setting)
 
 

@@ -18,8 +18,8 @@ from pumice.api.pod import Pod
 from pumice.api.store import Store
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import GROUP_KINDS, Placement
-from pumice.plugins.devices.model import Holding
-from pumice.plugins.dra.ledger import ClaimAllocation
+from pumice.plugins.devices.model import CardAllocation
+from pumice.plugins.dra.claim_tracker import ClaimAllocation
 from pumice.report.history import gpus
 from pumice.report.history.jobs import Entry, JobTracker, name_queue
 from pumice.report.history.nodes import NodeTracker
@@ -184,7 +184,7 @@ class HistoryBuilder:
         whole, _, cpu, memory = gpus.sizes(member.pod.spec.requests.amounts)
         cards: Cards = ()
         for allocation in placement.allocations if placement else ():
-            if isinstance(allocation, Holding):
+            if isinstance(allocation, CardAllocation):
                 whole, cards = 0, cards + gpus.parts_held(cluster, row, allocation)
             elif isinstance(allocation, ClaimAllocation):
                 for share in allocation.shares:

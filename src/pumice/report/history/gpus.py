@@ -21,8 +21,8 @@ from pumice.api.store import Store
 from pumice.api.wire import Wire, read
 from pumice.cluster.cluster import Cluster
 from pumice.plugins.devices.inventory import Inventory
-from pumice.plugins.devices.model import Holding, by_card, charge
-from pumice.plugins.dra.ledger import Share
+from pumice.plugins.devices.model import CardAllocation, by_card, charge
+from pumice.plugins.dra.claim_tracker import Share
 from pumice.report.history.records import Cards
 
 _WHOLE = re.compile(
@@ -72,7 +72,7 @@ def offered(cluster: Cluster, node: Node) -> tuple[Sizes, tuple[str, ...]]:
     return sizes(amounts), tuple(dict.fromkeys(cards))
 
 
-def parts_held(cluster: Cluster, row: int, holding: Holding) -> Cards:
+def parts_held(cluster: Cluster, row: int, holding: CardAllocation) -> Cards:
     """By memory or, for a card that has none counted, by cores."""
     held = []
     for name, shares in by_card(holding.shares).items():

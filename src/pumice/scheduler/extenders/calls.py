@@ -1,4 +1,4 @@
-"""A dialogue is a generator that yields calls and is sent their answers, so a protocol reads as if it could block."""
+"""An exchange is a generator that yields calls and is sent their answers, so a protocol reads as if it could block."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ T = TypeVar("T")
 Exchange = Generator[Call, Answer, T]
 
 
-def hold(exchange: Exchange[T], call: Caller) -> T:
+def run_exchange(exchange: Exchange[T], call: Caller) -> T:
     try:
         asked = next(exchange)
         while True:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,16 +18,20 @@ from pumice.plugins.extenders import ExtenderResult
 from pumice.scheduler.extenders.calls import Exchange
 
 _POINTS_PER_SCORE = 10  # an extender scores from 0 to 10, and a plugin to 100
-_HIGHEST_TOTAL = 10**8  # totals have 32 bits, and an extender's scores are taken as they come
-_LONGEST_REASON = 500
+HIGHEST_SCORE = 10**8  # totals have 32 bits, and an extender's scores are taken as they come
+LONGEST_REASON = 500
 
 
 class ExtenderError(Exception):
+    """A call that failed, or an answer that cannot be used."""
+
     def __init__(self, extender: Extender, problem: str) -> None:
-        super().__init__(f"extender {extender.service.url}: {printable(problem[:_LONGEST_REASON])}")
+        super().__init__(f"extender {extender.service.url}: {printable(problem[:LONGEST_REASON])}")
 
 
 class Victims(NamedTuple):
+    """The pods that would be evicted from one node."""
+
     pods: Sequence[Pod]
     budget_violations: int
 
@@ -47,7 +52,7 @@ def advise(extenders: Sequence[Extender], pod: Pod, nodes: Sequence[Node]) -> Ex
             return ExtenderResult(error=str(error))
         for name in sorted(offered.keys() - passed):
             reason = reasons.get(name) or f"node(s) were left out by extender {extender.service.url}"
-            rejected.setdefault(printable(str(reason)[:_LONGEST_REASON]), []).append(name)
+            rejected.setdefault(printable(str(reason)[:LONGEST_REASON]), []).append(name)
         offered = {name: node for name, node in offered.items() if name in passed}
     totals = dict.fromkeys(offered, 0)
     for extender in extenders if len(offered) > 1 else ():
@@ -57,11 +62,11 @@ def advise(extenders: Sequence[Extender], pod: Pod, nodes: Sequence[Node]) -> Ex
                 if name in totals:
                     totals[name] += score * extender.weight * _POINTS_PER_SCORE
     lowest = min(0, *totals.values()) if totals else 0  # a total below 0 would read as a node that does not fit
-    scores = {name: min(total - lowest, _HIGHEST_TOTAL) for name, total in totals.items() if total != lowest}
+    scores = {name: min(total - lowest, HIGHEST_SCORE) for name, total in totals.items() if total != lowest}
     return ExtenderResult(frozenset(offered), rejected, scores)
 
 
-def vet_victims(
+def check_victims(
     extenders: Sequence[Extender], pod: Pod, candidates: Mapping[str, Victims], on_node: Mapping[str, Sequence[Pod]]
 ) -> Exchange[Mapping[str, Victims]]:
     """The nodes on which the extenders allow preemption, and the victims that they want. Raises `ExtenderError`."""
@@ -89,7 +94,7 @@ def binding_error(answer: Answer) -> str:
         problem = answer.error or _fields(msgspec.json.decode(answer.body)).get("error") or ""
     except (msgspec.DecodeError, TypeError) as error:
         problem = f"its answer cannot be understood: {error}"
-    return printable(str(problem)[:_LONGEST_REASON])
+    return printable(str(problem)[:LONGEST_REASON])
 
 
 def _document(pod: Pod) -> Json:
@@ -116,19 +121,25 @@ def _proposal(extender: Extender, pod: Pod, candidates: Mapping[str, Victims]) -
 
 
 class _NodeName(msgspec.Struct):
+    """A Node's metadata, as far as it is read."""
+
     name: str
 
 
 class _NodeItem(msgspec.Struct):
+    """A Node in a filter's answer."""
+
     metadata: _NodeName
 
 
 class _NodeList(msgspec.Struct):
+    """The Nodes in a filter's answer."""
+
     items: list[_NodeItem] | None = None
 
 
 def _read_filtered(extender: Extender, answer: Answer, offered: Mapping[str, Node]) -> tuple[set[str], dict[str, str]]:
-    with _Reading(extender, answer):
+    with reading(extender, answer):
         parts = _fields(msgspec.json.decode(answer.body, type=dict[str, Raw]))
 
         def part(name: str, schema: Any) -> Any:
@@ -147,7 +158,7 @@ def _read_filtered(extender: Extender, answer: Answer, offered: Mapping[str, Nod
 def _read_scores(extender: Extender, answer: Answer) -> list[tuple[str, int]]:
     """As in kube-scheduler, one that fails to score is passed over, whether or not it is ignorable."""
     try:
-        with _Reading(extender, answer):
+        with reading(extender, answer):
             entries = map(_fields, msgspec.json.decode(answer.body) or ())
             return [(str(each.get("host")), msgspec.convert(each.get("score") or 0, int)) for each in entries]
     except ExtenderError:
@@ -155,7 +166,7 @@ def _read_scores(extender: Extender, answer: Answer) -> list[tuple[str, int]]:
 
 
 def _read_victims(extender: Extender, answer: Answer, on_node: Mapping[str, Sequence[Pod]]) -> dict[str, Victims]:
-    with _Reading(extender, answer):
+    with reading(extender, answer):
         given = _fields(msgspec.json.decode(answer.body)).get("nodenametometavictims")
         by_node = msgspec.convert(given or {}, dict[str, Any])
         _require_offered(extender, by_node, on_node)
@@ -183,17 +194,12 @@ def _fields(value: Any) -> dict[str, Any]:
     return {key.lower(): member for key, member in value.items()}
 
 
-class _Reading:
+@contextmanager
+def reading(extender: Extender, answer: Answer) -> Iterator[None]:
     """Turns a failed call, or an answer of the wrong shape, into an `ExtenderError`."""
-
-    def __init__(self, extender: Extender, answer: Answer) -> None:
-        self._extender = extender
-        self._answer = answer
-
-    def __enter__(self) -> None:
-        if self._answer.error:
-            raise ExtenderError(self._extender, self._answer.error)
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if isinstance(error, msgspec.DecodeError | TypeError | RecursionError | UnicodeError):
-            raise ExtenderError(self._extender, f"its answer cannot be understood: {error}") from None
+    if answer.error:
+        raise ExtenderError(extender, answer.error)
+    try:
+        yield
+    except (msgspec.DecodeError, TypeError, RecursionError, UnicodeError) as error:
+        raise ExtenderError(extender, f"its answer cannot be understood: {error}") from None

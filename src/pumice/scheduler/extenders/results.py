@@ -1,6 +1,6 @@
 """What the extenders have said of each pod, and for how long it holds.
 
-Advice serves one attempt. If that fails it stays, to say why the pod waits, until there is reason to ask again.
+A result serves one attempt. If that fails it stays, to say why the pod waits, until there is reason to ask again.
 """
 
 from __future__ import annotations
@@ -23,8 +23,8 @@ class ExtenderResults:
         cluster = scheduler.cluster
         self.results = cluster.shared(ResultsByPod)
         self.departures = 0
-        self.spent: dict[str, Pod] = {}  # by UID, as are the rest: pods whose advice has had its attempt
-        self.as_of: dict[str, int] = {}  # the `changes` when the advice was sought
+        self.spent: dict[str, Pod] = {}  # by UID, as are the rest: pods whose result has had its attempt
+        self.as_of: dict[str, int] = {}  # the `changes` when the result was sought
         self._cluster = cluster
         self._updates, self._timers = scheduler.updates, scheduler.timers
         self._is_live = scheduler.call is None
@@ -42,8 +42,8 @@ class ExtenderResults:
         """Advances with whatever could make an extender take a pod that it has turned down."""
         return self.departures + self._cluster.nodes.log.end
 
-    def note(self, pod: Pod, advice: ExtenderResult) -> None:
-        self.results[pod.uid] = advice
+    def note(self, pod: Pod, result: ExtenderResult) -> None:
+        self.results[pod.uid] = result
         self._cluster.changes.generation += 1
 
     def forget(self, uid: str) -> None:

@@ -17,44 +17,56 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.queues import Queue
 from pumice.plugins.extenders import ExtenderResult
 from pumice.scheduler.extenders.calls import Exchange
-from pumice.scheduler.extenders.kube import ExtenderError, Victims
+from pumice.scheduler.extenders.kube import HIGHEST_SCORE, LONGEST_REASON, ExtenderError, Victims, reading
 from pumice.scheduler.extenders.volcano_types import describe_node, describe_task
 
 T = TypeVar("T")
 
 _LARGEST_ANSWER_BYTES = 10 * 2**20
-_HIGHEST_SCORE = 10**8  # totals have 32 bits, and an extender's scores are taken as they come
-_LONGEST_REASON = 500
 _ABSTAIN, _PERMIT = 0, 1
 
 
 class _Verdict(Struct):
+    """The answer to `predicate`."""
+
     status: str | None = None
 
 
 class _Scores(Struct, rename="camel"):
+    """The answer to `prioritize`."""
+
     node_score: dict[str, float] | None = None
     error_message: str | None = None
 
 
 class _Task(Struct, rename="upper"):
+    """A victim in a `Vote`."""
+
     uid: str
 
 
 class Vote(Struct):
+    """The answer to `preemptable`, `reclaimable` and `jobEnqueueable`."""
+
     status: int = _ABSTAIN
     victims: list[_Task] | None = None
 
 
 class Usage(Struct):
+    """The answer to `queueOverused`."""
+
     overused: bool = False
 
 
 class Readiness(Struct):
+    """The answer to `jobReady`."""
+
     status: bool = False
 
 
 class Receipt(Struct, rename="camel"):
+    """The answer to `allocateFunc`."""
+
     error_message: str | None = None
 
 
@@ -69,7 +81,7 @@ def advise(cluster: Cluster, extender: VolcanoExtender, pod: Pod, nodes: Sequenc
         for name, node in list(described.items()) if extender.filter_verb else ():
             verdict = yield from ask(extender, extender.filter_verb, pod, {"task": task, "node": node}, _Verdict)
             if verdict.status:
-                rejected.setdefault(printable(verdict.status[:_LONGEST_REASON]), []).append(name)
+                rejected.setdefault(printable(verdict.status[:LONGEST_REASON]), []).append(name)
                 del described[name]
         if extender.prioritize_verb and len(described) > 1:
             body = {"task": task, "nodes": list(described.values())}
@@ -81,11 +93,11 @@ def advise(cluster: Cluster, extender: VolcanoExtender, pod: Pod, nodes: Sequenc
         if not extender.ignorable:
             return ExtenderResult(error=str(error))
     lowest = min([0, *scores.values()])  # a total below 0 would read as a node that does not fit
-    points = {name: round(min(score - lowest, _HIGHEST_SCORE)) for name, score in scores.items()}
+    points = {name: round(min(score - lowest, HIGHEST_SCORE)) for name, score in scores.items()}
     return ExtenderResult(frozenset(described), rejected, points)
 
 
-def vet_victims(
+def check_victims(
     cluster: Cluster, extender: VolcanoExtender, pod: Pod, candidates: Mapping[str, Victims]
 ) -> Exchange[Mapping[str, Victims]]:
     """The nodes on which it allows every victim. Raises `ExtenderError`."""
@@ -111,14 +123,10 @@ def vet_victims(
 
 def ask(extender: VolcanoExtender, verb: str, pod: Pod | None, body: Json, schema: type[T]) -> Exchange[T]:
     answer = yield Call(extender.service, verb, pod, body)
-    if answer.error:
-        raise ExtenderError(extender, answer.error)
-    if len(answer.body) > _LARGEST_ANSWER_BYTES:
-        raise ExtenderError(extender, f"{verb} answered with more than 10 MiB")
-    try:
+    with reading(extender, answer):
+        if len(answer.body) > _LARGEST_ANSWER_BYTES:
+            raise ExtenderError(extender, f"{verb} answered with more than 10 MiB")
         return msgspec.json.decode(answer.body, type=schema)
-    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-        raise ExtenderError(extender, f"its answer cannot be understood: {error}") from None
 
 
 def _queue(cluster: Cluster, pod: Pod) -> Queue:

@@ -19,12 +19,14 @@ _TRUST_SECONDS = 10
 
 
 class _Verdict(NamedTuple):
+    """The extender's latest answer about one group."""
+
     group_uid: str
     objection: str
 
 
 class VolcanoEnqueue:
-    """`submit` takes a priority and a dialogue, which it holds at once or in its turn."""
+    """An extender's veto in admission. `submit` takes a priority and an exchange, to run now or when it is due."""
 
     def __init__(
         self, scheduler: Scheduler, hooks: VolcanoHooks, submit: Callable[[int, Exchange[None]], None]

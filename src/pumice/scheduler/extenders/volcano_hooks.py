@@ -21,7 +21,7 @@ _LONGEST_SESSION_SECONDS = 10  # it opens with the whole cluster, which is dear 
 
 
 class VolcanoHooks:
-    """A pod is booked on a node from when the extender agrees to that until it is bound there, or the plan is off."""
+    """One extender's session and bookings. A booking is a node that it has agreed to for a pod not yet bound."""
 
     def __init__(self, cluster: Cluster, extender: VolcanoExtender) -> None:
         self.extender = extender
@@ -32,17 +32,17 @@ class VolcanoHooks:
         self._evicted: set[str] = set()  # an eviction may be repeated, and is told once
 
     @property
-    def has_last_words(self) -> bool:
+    def needs_closing(self) -> bool:
         return bool(self._notices) or self._opened is not None
 
     def in_session(self, exchange: Exchange[None], now: float) -> Exchange[None]:
         if self._opened is not None and now - self._opened >= _LONGEST_SESSION_SECONDS:
-            yield from self.wind_up(now)
+            yield from self.close_session(now)
         yield from self._catch_up(now)
         yield from exchange
 
-    def wind_up(self, now: float) -> Exchange[None]:
-        if self.has_last_words:
+    def close_session(self, now: float) -> Exchange[None]:
+        if self.needs_closing:
             yield from self._catch_up(now)
             self._opened = None
             if self.extender.close_verb:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from pumice.api.pod import Pod
 from pumice.api.wire import Json
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang, Placement, gang_key, task_priority
-from pumice.cluster.queues import Queue
+from pumice.cluster.queues import Queue, ResourceTotals, post
 
 _PENDING, _ALLOCATED, _BOUND, _RUNNING = "1", "2", "16", "32"
 _ZONE_LABEL = "volcano.sh/revocable-zone"
@@ -100,11 +101,10 @@ def describe_session(cluster: Cluster) -> Json:
     }
 
 
-def _requests(pods: Iterable[Pod]) -> dict[str, int]:
-    total: dict[str, int] = {}
+def _requests(pods: Iterable[Pod]) -> ResourceTotals:
+    total: ResourceTotals = defaultdict(int)
     for pod in pods:
-        for name, amount in (("pods", 1), *pod.spec.requests.amounts):
-            total[name] = total.get(name, 0) + amount
+        post(total, (("pods", 1), *pod.spec.requests.amounts), 1)
     return total
 
 

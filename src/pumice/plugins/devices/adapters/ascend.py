@@ -9,7 +9,6 @@ import msgspec
 
 from pumice.api.node import Node
 from pumice.api.pod import Pod
-from pumice.api.quantity import Amounts
 from pumice.api.wire import Json
 from pumice.plugins.devices import preferences
 from pumice.plugins.devices.adapters import base
@@ -28,6 +27,8 @@ _NETWORK_POINTS = 10
 
 
 class Ascend(HamiAdapter):
+    """The adapter for one model of Ascend chip under HAMi."""
+
     noun = "NPU"
     scores_first_card_only = True
 
@@ -36,9 +37,9 @@ class Ascend(HamiAdapter):
         super().__init__(word, word, {f"huawei.com/{word}", _TIME})
         self.name, self.title = f"hami-{word}", f"HAMi {word}"
         self._count = chip.resource_name
-        self._memory = chip.resource_memory_name or f"{chip.resource_name}-memory"
-        self._cores = chip.resource_core_name or f"{chip.resource_name}-core"
-        self.parameters = frozenset({self._memory, self._cores})
+        self.memory = chip.resource_memory_name or f"{chip.resource_name}-memory"
+        self.cores = chip.resource_core_name or f"{chip.resource_name}-core"
+        self.parameters = frozenset({self.memory, self.cores})
         self.resources = self.parameters | {self._count}
         self.ordinary_resource = "" if settings.chosen else self._count
         self.weight = settings.weight
@@ -73,8 +74,8 @@ class Ascend(HamiAdapter):
         wants = []
         sliced = soft
         for index, container in enumerate(pod.spec.containers):
-            count, asked = limit(container, self._count), (limit(container, self._memory) or 0) * self._factor
-            cores = limit(container, self._cores) or 0
+            count, asked = limit(container, self._count), (limit(container, self.memory) or 0) * self._factor
+            cores = limit(container, self.cores) or 0
             if not count:
                 if count is None and (asked or cores):
                     return self._refuse(f"container {container.name} has part of an NPU but no {self._count}")
@@ -106,16 +107,12 @@ class Ascend(HamiAdapter):
         return demand if wants else None
 
     def shares(self, pod: Pod) -> Iterator[Share]:
-        return (self._share(pod, entry) for entry in entries(pod.annotations[self.ledger_key]))
+        return (self._share(pod, entry) for entry in entries(pod.annotations[self.allocated_key]))
 
     def annotations(self, pod: Pod, shares: Sequence[Share], node: str, stamp: int) -> dict[str, str]:
         slices = [{"UUID": share.card} | self._slice(share, soft=_is_soft(pod)) for share in shares]
         own = {f"huawei.com/{self._word}": msgspec.json.encode(slices).decode(), _TIME: str(stamp)}
         return super().annotations(pod, shares, node, stamp) | own
-
-    def usage(self, shares: Sequence[Share]) -> Amounts:
-        memory, cores = base.totals(shares)
-        return (self._memory, -(-memory // self._factor)), (self._cores, cores)
 
     def points(self, demand: Demand, picks: Sequence[tuple[Room, Share]]) -> float:
         firsts = list({share.container: (room, share) for room, share in reversed(picks)}.values())

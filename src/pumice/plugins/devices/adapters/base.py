@@ -28,6 +28,8 @@ class Lock(NamedTuple):
 
 
 class Adapter(ABC):
+    """One device plugin's protocol: how it registers cards, and learns whose they are."""
+
     name: str  # of its pool
     title: str  # for people
     noun = "GPU"
@@ -35,7 +37,7 @@ class Adapter(ABC):
     resources: frozenset[str]  # a pod that requests none of them is not its concern
     parameters: frozenset[str] = frozenset()  # those of them that no node advertises
     ordinary_resource = ""  # the one of them that ordinary device plugins advertise too
-    ledger_key: str  # the annotation that says what a bound pod holds
+    allocated_key: str  # the annotation that says what a bound pod holds
     written_keys: frozenset[str]  # the annotations that a pod must not have until it is bound
     stamp_keys: tuple[str, ...]  # where a pod has the time of its handover, unless the plugin has written over it
     ticks_a_second = 1
@@ -51,7 +53,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def shares(self, pod: Pod) -> Iterable[Share]:
-        """What a bound pod with the ledger key holds. What cannot be read is left out."""
+        """What a bound pod with the `allocated_key` holds. What cannot be read is left out."""
 
     @abstractmethod
     def annotations(self, pod: Pod, shares: Sequence[Share], node: str, stamp: int) -> dict[str, str]: ...
@@ -71,7 +73,7 @@ class Adapter(ABC):
         return ""
 
     def tags(self, pod: Pod) -> frozenset[Hashable]:
-        """What other pods may shun it for."""
+        """What other pods may avoid it for."""
         return frozenset()
 
     def wants_on(self, demand: Demand, rooms: Sequence[Room]) -> Iterable[tuple[Want, ...]]:

@@ -22,21 +22,29 @@ Size = Annotated[int, Meta(ge=0, lt=10**13)]
 
 
 class Instances(Wire, frozen=True):
+    """A number of MIG instances of one size."""
+
     memory: Size
     count: Annotated[int, Meta(ge=0, le=64)]
 
 
 class Layout(Wire, frozen=True):
+    """One way to cut a card into MIG instances."""
+
     group: str
     geometries: tuple[Instances, ...] = ()
 
 
 class Geometries(Wire, frozen=True):
+    """The MIG layouts that some models allow."""
+
     models: tuple[str, ...] = ()
     allowed_geometries: tuple[Layout, ...] = ()
 
 
 class Nvidia(Wire, frozen=True):
+    """The `nvidia` section."""
+
     resource_count_name: str = ""
     resource_memory_name: str = ""
     resource_memory_percentage_name: str = ""
@@ -49,11 +57,15 @@ class Nvidia(Wire, frozen=True):
 
 
 class Template(Wire, frozen=True):
+    """A size of slice that an Ascend chip offers."""
+
     name: str
     memory: Size
 
 
 class Chip(Wire, frozen=True):
+    """A model of Ascend chip."""
+
     common_word: str
     resource_name: str
     memory_allocatable: Size
@@ -65,6 +77,8 @@ class Chip(Wire, frozen=True):
 
 
 class Vnpus(Wire, frozen=True):
+    """The `vnpus` section, where it is a mapping."""
+
     hami_vnpu_core: bool = False
     configs: tuple[Chip, ...] = ()
 
@@ -79,6 +93,8 @@ _ASCEND_310P = Chip(
 
 
 class DeviceConfig(Wire, frozen=True):
+    """The whole file."""
+
     nvidia: Nvidia = Nvidia()
     vnpus: Vnpus | tuple[Chip, ...] = ()
     fault: str = field(default="", name=" fault")  # why it cannot be read: its pods wait, since defaults could mislead

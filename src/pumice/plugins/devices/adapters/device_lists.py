@@ -11,6 +11,8 @@ from pumice.plugins.devices.model import Share
 
 
 class Entry(NamedTuple):
+    """One card of one container."""
+
     segment: int
     position: int  # within its segment
     card: str

@@ -12,14 +12,16 @@ from pumice.plugins.devices.settings import DeviceSettings
 
 _NAME = "gpushare"
 _MEMORY, _NUMBER = "volcano.sh/gpu-memory", "volcano.sh/gpu-number"
-_LEDGER, _TIME, _ASSIGNED = "volcano.sh/gpu-index", "volcano.sh/predicate-time", "volcano.sh/gpu-assigned"
+_ALLOCATED, _TIME, _ASSIGNED = "volcano.sh/gpu-index", "volcano.sh/predicate-time", "volcano.sh/gpu-assigned"
 
 
 class GpuShare(Adapter):
+    """The adapter for gpushare and gpu-number."""
+
     name = _NAME
     title = "Volcano gpushare"
-    ledger_key = _LEDGER
-    written_keys = frozenset({_LEDGER, _TIME, _ASSIGNED})
+    allocated_key = _ALLOCATED
+    written_keys = frozenset({_ALLOCATED, _TIME, _ASSIGNED})
     stamp_keys = (_TIME,)
     ticks_a_second = NANOSECONDS
 
@@ -42,12 +44,12 @@ class GpuShare(Adapter):
 
     def shares(self, pod: Pod) -> Iterator[Share]:
         memory = self._memory(pod) or (0 if _peak(pod, _NUMBER) else _peak(pod, _MEMORY))
-        for index in map(number, listed(pod.annotations, _LEDGER)):
+        for index in map(number, listed(pod.annotations, _ALLOCATED)):
             if index is not None:
                 yield Share(pool=_NAME, card=str(index), memory=memory, whole=not memory)
 
     def annotations(self, pod: Pod, shares: Sequence[Share], node: str, stamp: int) -> dict[str, str]:
-        return {_LEDGER: ",".join(sorted((share.card for share in shares), key=int)), _TIME: str(stamp)}
+        return {_ALLOCATED: ",".join(sorted((share.card for share in shares), key=int)), _TIME: str(stamp)}
 
     def is_unserved(self, pod: Pod) -> bool:
         return pod.status.phase == "Pending" and pod.annotations.get(_ASSIGNED) != "true"

@@ -11,7 +11,6 @@ from msgspec import Struct, field
 from pumice.api.memos import memoized
 from pumice.api.node import Node
 from pumice.api.pod import Pod
-from pumice.api.quantity import Amounts
 from pumice.api.requests import Container
 from pumice.api.wire import Wire
 from pumice.plugins.devices import preferences
@@ -30,11 +29,15 @@ _MIG = "hami.io/vgpu-mig-allocations"
 
 
 class _Links(Wire, frozen=True):
+    """How well one card is connected to each of the others."""
+
     uuid: str = ""
     score: dict[str, int] = {}
 
 
 class _Instance(Struct, frozen=True, rename="camel"):
+    """A MIG instance in a pod's annotation."""
+
     container_index: int = 0
     device_index: int = 0
     card: str = field(default="", name="gpuUUID")
@@ -43,6 +46,8 @@ class _Instance(Struct, frozen=True, rename="camel"):
 
 
 class Hami(HamiAdapter):
+    """The adapter for NVIDIA cards under HAMi."""
+
     name = NAME
     title = "HAMi"
 
@@ -120,7 +125,7 @@ class Hami(HamiAdapter):
             (each.container_index, each.card): Cut("", each.placement.start, each.placement.size, each.profile)
             for each in json_items(pod.annotations.get(_MIG, "[]"), _Instance)
         }
-        for entry in entries(pod.annotations[self.ledger_key]):
+        for entry in entries(pod.annotations[self.allocated_key]):
             # Older versions put an instance's position after the ID.
             entry = entry._replace(card=entry.card.partition("[")[0])
             yield self._share(pod, entry, cuts.get((entry.segment, entry.card)))
@@ -136,10 +141,6 @@ class Hami(HamiAdapter):
             seen[share.container] += 1
         mig = {_MIG: msgspec.json.encode(instances).decode()} if instances else {}
         return super().annotations(pod, shares, node, stamp) | mig
-
-    def usage(self, shares: Sequence[Share]) -> Amounts:
-        memory, cores = base.totals(shares)
-        return (self.memory, -(-memory // self._factor)), (self.cores, cores)
 
     def _want(self, index: int, container: Container, count: int, *, alone: bool) -> Want:
         memory, percent = (limit(container, self.memory) or 0) * self._factor, 0

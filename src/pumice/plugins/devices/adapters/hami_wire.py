@@ -11,8 +11,9 @@ from msgspec import field
 
 from pumice.api.errors import FieldError
 from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
 from pumice.api.wire import Wire, read
-from pumice.plugins.devices.adapters.base import Adapter, Lock
+from pumice.plugins.devices.adapters.base import Adapter, Lock, totals
 from pumice.plugins.devices.adapters.config import Size
 from pumice.plugins.devices.adapters.device_lists import Entry, awaits_plugin, segments
 from pumice.plugins.devices.model import Cut, Share
@@ -25,11 +26,15 @@ _TIMES = ("hami.io/vgpu-time", "hami.io/bind-time")
 
 
 class Placement(Wire, frozen=True):
+    """Where on a card a MIG instance lies."""
+
     start: Size = 0
     size: Size = 1
 
 
 class Profile(Wire, frozen=True):
+    """A size of MIG instance that a card offers."""
+
     name: str = ""
     memory: Size = field(default=0, name="memoryMB")
     core: Size = 0
@@ -37,11 +42,13 @@ class Profile(Wire, frozen=True):
 
 
 class CustomInfo(Wire, frozen=True):
+    """The vendor's part of a card's registration."""
+
     network: int = field(default=0, name="NetworkID")
 
 
 class Registered(Wire, frozen=True):
-    """A field that is zero or false is left out."""
+    """A card in a node's registration. A field that is zero or false is left out."""
 
     id: str = ""
     count: Size = 0
@@ -67,18 +74,27 @@ def json_items(text: str, schema: type[T]) -> Iterator[T]:
 
 
 class HamiAdapter(Adapter):
+    """The base of the adapters that use HAMi's annotations and node lock."""
+
     stamp_keys = _TIMES
+    memory: str  # this and `cores` are the names of resources
+    cores: str
+    _factor: int  # MiB in a unit of that memory
 
     def __init__(self, prefix: str, kind: str, more_keys: set[str]) -> None:
-        self.ledger_key = f"hami.io/{prefix}-devices-allocated"
+        self.allocated_key = f"hami.io/{prefix}-devices-allocated"
         self._to_allocate = f"hami.io/{prefix}-devices-to-allocate"
         self._kind = kind
-        self.written_keys = frozenset({self.ledger_key, self._to_allocate, NODE_KEY, _PHASE, *_TIMES, *more_keys})
+        self.written_keys = frozenset({self.allocated_key, self._to_allocate, NODE_KEY, _PHASE, *_TIMES, *more_keys})
 
     def annotations(self, pod: Pod, shares: Sequence[Share], node: str, stamp: int) -> dict[str, str]:
         text = "".join(f"{each};" for each in segments(shares, self._kind, range(len(pod.spec.containers))))
-        lists = {self.ledger_key: text, self._to_allocate: text}
+        lists = {self.allocated_key: text, self._to_allocate: text}
         return lists | {NODE_KEY: node, _PHASE: "allocating"} | dict.fromkeys(_TIMES, str(stamp))
+
+    def usage(self, shares: Sequence[Share]) -> Amounts:
+        memory, cores = totals(shares)
+        return (self.memory, -(-memory // self._factor)), (self.cores, cores)
 
     def is_unserved(self, pod: Pod) -> bool:
         return awaits_plugin(pod, _PHASE, self._to_allocate)
@@ -90,7 +106,7 @@ class HamiAdapter(Adapter):
     def _share(self, pod: Pod, entry: Entry, cut: Cut | None = None) -> Share:
         containers = pod.spec.containers
         # A list that lacks segments, as older schedulers wrote, does not say which entries are an init container's.
-        is_aligned = pod.annotations[self.ledger_key].count(";") == len(containers) > entry.segment
+        is_aligned = pod.annotations[self.allocated_key].count(";") == len(containers) > entry.segment
         return Share(
             pool=self.name,
             card=entry.card,

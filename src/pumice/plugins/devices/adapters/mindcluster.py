@@ -45,12 +45,14 @@ _FULL_LEVEL_POINTS = 1000  # more than free cores can give, so that a node that 
 
 
 class MindCluster(Adapter):
+    """The adapter for MindCluster, with the chip states from its ConfigMaps."""
+
     name = NAME
     title = "MindCluster"
     noun = "NPU"
     slots = "AI CPUs"
     resources = frozenset({_CORES})
-    ledger_key = _CORES
+    allocated_key = _CORES
     written_keys = frozenset({_CORES, _TIME})
     stamp_keys = (_TIME,)
     ticks_a_second = NANOSECONDS
@@ -62,9 +64,9 @@ class MindCluster(Adapter):
         self._reports: dict[str, dict[str, Json]] = {}
         self._gathered: set[str] = set()  # the few ConfigMaps in which the cluster's manager reports for many nodes
         for config_map in store.of(CONFIG_MAP).values():
-            self.hear(None, config_map)
+            self.follow(None, config_map)
 
-    def hear(self, old: Resource[ConfigMapBody] | None, new: Resource[ConfigMapBody] | None) -> list[str]:
+    def follow(self, old: Resource[ConfigMapBody] | None, new: Resource[ConfigMapBody] | None) -> list[str]:
         """Takes in a change to any ConfigMap, and returns the nodes whose reports it alters."""
         before = self._reports.pop(old.key, {}) if old is not None else {}
         after = self._reports_in(new) if new is not None else {}
@@ -179,7 +181,7 @@ class MindCluster(Adapter):
         settings, name, data = self._settings, config_map.name, config_map.body.data
         if config_map.namespace not in ("kube-system", "mindx-dl"):
             return {}
-        # With no configuration, both ways of reporting are heard.
+        # With no configuration, both ways of reporting are read.
         if settings.cluster_info_manager and config_map.key.startswith(_GATHERED):
             reports = _object(data.get(name, ""))
             if name.startswith("cluster-info-device"):

@@ -21,7 +21,7 @@ NAME = "vgpu"
 TO_ALLOCATE = "volcano.sh/devices-to-allocate"
 
 _REGISTER = "volcano.sh/node-vgpu-register"
-_LEDGER, _NODE, _PHASE = "volcano.sh/vgpu-ids-new", "volcano.sh/vgpu-node", "volcano.sh/bind-phase"
+_ALLOCATED, _NODE, _PHASE = "volcano.sh/vgpu-ids-new", "volcano.sh/vgpu-node", "volcano.sh/bind-phase"
 _TIMES = ("volcano.sh/vgpu-time", "volcano.sh/bind-time")
 _INSTANCE = re.compile(r"([^\[]+)\[([^\[]+)-([0-9]{1,3})\]")
 _NOT_OFFERED = "is on a node that lacks an allocatable vGPU number, memory or cores"
@@ -30,10 +30,12 @@ _POINTS = {"binpack": preferences.fullness, "spread": preferences.idleness}
 
 
 class Vgpu(Adapter):
+    """The adapter for Volcano's vGPU plugin."""
+
     name = NAME
     title = "Volcano vGPU"
-    ledger_key = _LEDGER
-    written_keys = frozenset({_LEDGER, TO_ALLOCATE, _NODE, _PHASE, *_TIMES})
+    allocated_key = _ALLOCATED
+    written_keys = frozenset({_ALLOCATED, TO_ALLOCATE, _NODE, _PHASE, *_TIMES})
     stamp_keys = _TIMES
 
     def __init__(self, settings: DeviceSettings, config: DeviceConfig) -> None:
@@ -83,14 +85,14 @@ class Vgpu(Adapter):
             wants=tuple(wants),
             refusal=self._fault,
             only=_card_filter(pod),
-            shuns=self._tags(pod, pod.annotations.get("volcano.sh/vgpu-podgroup-policy") == "spread"),
+            avoids=self._tags(pod, pod.annotations.get("volcano.sh/vgpu-podgroup-policy") == "spread"),
             order=_ORDERS[settings.policy],
             card_points=_POINTS.get(settings.policy) if settings.weight else None,
         )
 
     def shares(self, pod: Pod) -> Iterator[Share]:
         first = _first_container(pod)
-        for segment, _, card, memory, cores in entries(pod.annotations[_LEDGER]):
+        for segment, _, card, memory, cores in entries(pod.annotations[_ALLOCATED]):
             cut = None
             if instance := card.endswith("]") and _INSTANCE.fullmatch(card):
                 card, cut = instance[1], Cut(instance[2], int(instance[3]))
@@ -101,7 +103,7 @@ class Vgpu(Adapter):
         # The kubelet never calls the plugin for a container without a count, so its cards would go to another.
         counted = [share for share in shares if limit(pod.spec.containers[share.container], self._count)]
         return {
-            _LEDGER: ";".join(segments(shares, "NVIDIA", containers)),
+            _ALLOCATED: ";".join(segments(shares, "NVIDIA", containers)),
             TO_ALLOCATE: ";".join(segments(counted, "NVIDIA", containers)),
             _NODE: node,
             _PHASE: "allocating",

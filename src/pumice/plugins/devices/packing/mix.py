@@ -1,4 +1,4 @@
-"""The pods that a cluster runs, boiled down to tables that say what a gap on a card is good for."""
+"""The pods that a cluster runs, reduced to tables that say what a gap on a card is good for."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _GAPS = np.arange(CARD + 1)
 
 
 class Shape(NamedTuple):
+    """What one pod asks for."""
+
     cpu: int
     memory: int
     cards: int
@@ -27,6 +29,8 @@ class Shape(NamedTuple):
 
 
 class Mix:
+    """Lookup tables of the waste and the use of each gap, for one mix of pods."""
+
     def __init__(self, seen: Mapping[Shape, int]) -> None:
         counts = {shape: count for shape, count in sorted(seen.items()) if shape.cards} or {Shape(0, 0, 1, CARD): 1}
         waste = _GAPS - worth_of_gaps(_demand_by_size(counts))

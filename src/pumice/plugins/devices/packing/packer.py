@@ -2,7 +2,7 @@
 
 A node's loss, in thousandths of a GPU, is the weighted sum of three things:
 
-1. Waste: on each card, the part of the gap that no set of the usual pods would fill (see `worth`).
+1. Waste: on each card, the part of the gap that no set of the usual pods would fill (see `fragmentation`).
 2. Stranding: free GPU for which the node lacks the CPU or the memory that the usual pods would bring with them.
 3. Fragments: free GPU that a pod drawn from the usual ones could not use. This is the measure of Weng and others'
    "Beware of Fragmentation" (USENIX ATC 2023).
@@ -34,6 +34,8 @@ from pumice.plugins.devices.packing.request_counts import WHOLE_GPU, RequestCoun
 
 
 class Weights(NamedTuple):
+    """The weight of each term in a node's loss."""
+
     waste: float
     stranding: float  # times the share of the need that is lacking
     deep_stranding: float  # times its square
@@ -53,13 +55,15 @@ _NO_GAP = 1e5  # for a node that fits by memory and by cores, but on cards whose
 
 
 class Request(NamedTuple):
+    """What the packer needs to know of a pod."""
+
     cpu: int
     memory: int
     want: Want | None  # the largest of the pod's
 
 
 class _Sums(NamedTuple):
-    """Over the cards of each node."""
+    """Sums over the cards of each node."""
 
     free: Vector
     idle: Vector
@@ -77,11 +81,13 @@ def request_of(pod: Pod, demand: Demand | None) -> Request:
 
 
 class Packer:
+    """The loss of every node, kept up to date, and the cost of adding a pod to each."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._table = cluster.nodes
         self._inventory = cluster.shared(Inventory)
-        self._census = RequestCounts(cluster)
+        self._request_counts = RequestCounts(cluster)
         self._mix = Mix({})
         self._weights, self._headrooms = _SPARE, (_SPARE.headroom, _SPARE.headroom)
         self._gaps = np.zeros((1, 0), np.intp)  # by card and row
@@ -187,9 +193,11 @@ class Packer:
 
     def _pressure(self) -> Vector:
         """How much each node is sought after by pods that can go nowhere else: their share of demand over supply."""
-        census, free = self._census, self._sums[0]
+        request_counts, free = self._request_counts, self._sums[0]
         masks = np.array([mask for _, mask in self._confinements])
-        demand = np.array([census.confined[required] for required, _ in self._confinements]) / max(census.gpu, 1)
+        demand = np.array([request_counts.confined[required] for required, _ in self._confinements]) / max(
+            request_counts.gpu, 1
+        )
         pressure: Vector = np.minimum((demand * (free.sum() + 1) / (masks @ free + 1)) @ masks, _MOST_PRESSURE)
         return pressure
 
@@ -198,7 +206,7 @@ class Packer:
 
     def _catch_up(self) -> None:
         table, pod_rows = self._table, self._cluster.placements.rows
-        mix = self._census.mix()
+        mix = self._request_counts.mix()
         nodes, pods = table.log.since(self._node_position), pod_rows.since(self._pod_position)
         self._node_position, self._pod_position = table.log.end, pod_rows.end
         if nodes is None or pods is None or self._layout != table.epoch:
@@ -243,16 +251,16 @@ class Packer:
         self._losses[rows] = self._loss(cpu, memory, _Sums(*sums), room, mix.usable(room, gaps).sum(axis=0))
 
     def _learn(self, mix: Mix) -> None:
-        census, table = self._census, self._table
+        request_counts, table = self._request_counts, self._table
         self._mix = mix
-        load = CARD * self._card_sizes[0].sum() / max(census.gpu, 1) * bool(census.gpu)
+        load = CARD * self._card_sizes[0].sum() / max(request_counts.gpu, 1) * bool(request_counts.gpu)
         scarcities = [
-            load * sum(shape[field] * count for shape, count in census.shapes.items()) / max(supply, 1)
+            load * sum(shape[field] * count for shape, count in request_counts.shapes.items()) / max(supply, 1)
             for field, supply in enumerate(float(table.resource(name).allocatable.sum()) for name in ("cpu", "memory"))
         ]
         self._weights = _weights_for(max(scarcities))
         self._headrooms = _weights_for(scarcities[0]).headroom, _weights_for(scarcities[1]).headroom
-        commonest = census.confined.most_common(_MOST_CONFINEMENTS)
+        commonest = request_counts.confined.most_common(_MOST_CONFINEMENTS)
         self._confinements = [(required, Nodes(table).satisfying(required).astype(float)) for required, _ in commonest]
 
 

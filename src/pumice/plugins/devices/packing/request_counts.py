@@ -9,7 +9,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Placement
 from pumice.cluster.placements import PlacementIndex
 from pumice.plugins.devices.inventory import Inventory
-from pumice.plugins.devices.model import Holding, Room, by_card, charge
+from pumice.plugins.devices.model import CardAllocation, Room, by_card, charge
 from pumice.plugins.devices.packing.fragmentation import CARD
 from pumice.plugins.devices.packing.mix import Mix, Shape
 
@@ -19,6 +19,8 @@ _MOST_DRIFT = 400
 
 
 class RequestCounts(PlacementIndex):
+    """The number of placed pods of each shape."""
+
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster.placements)
         self.shapes: Counter[Shape] = Counter()
@@ -58,7 +60,9 @@ class RequestCounts(PlacementIndex):
         amounts = dict(placement.pod.spec.requests.amounts)
         sizes = [CARD]
         cards = amounts.get(WHOLE_GPU, 0)
-        holding = next((allocation for allocation in placement.allocations if isinstance(allocation, Holding)), None)
+        holding = next(
+            (allocation for allocation in placement.allocations if isinstance(allocation, CardAllocation)), None
+        )
         if holding is not None and (pool := self._inventory.pools.get(holding.shares[0].pool)) is not None:
             pool.follow_nodes()
             held = by_card(holding.shares)

@@ -25,7 +25,7 @@ _ROUNDING = 1e-6  # nodes that are alike must tie, whatever the order in which t
 
 
 class GpuPacking(OverridingScorer[Request]):
-    """Only the cheapest nodes get the full score, so that rounding never decides.
+    """The score of `gpu-packing`. Only the cheapest nodes get all of it, so that rounding never decides.
 
     It scores a pod that asks for no GPU only while some pod holds one. Until then nothing is known of the CPU and
     memory that GPUs need beside them, and the scores that go by resources are far quicker.
@@ -54,7 +54,6 @@ class GpuPacking(OverridingScorer[Request]):
         return None if demand is not None and demand.keeps_own_policy else request_of(pod, demand)
 
     def score(self, ask: Request, feasible: Nodes) -> Vector:
-        rows = feasible.rows
-        costs = self._packer.costs(ask, np.arange(len(feasible.table))[rows] if isinstance(rows, slice) else rows)
+        costs = self._packer.costs(ask, feasible.row_numbers())
         scores: Vector = MAX_SCORE - np.ceil((costs - costs.min() - _ROUNDING) / _COST_OF_A_POINT)
         return np.maximum(scores, 0, out=scores)

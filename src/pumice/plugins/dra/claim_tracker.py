@@ -17,6 +17,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Allocation, Placement
 from pumice.cluster.placements import PlacementIndex
 from pumice.plugins.dra.inventory import Inventory, Slice
+from pumice.plugins.indexes import remove_under
 
 CLASS_PREFIX = "deviceclass/"
 
@@ -30,12 +31,15 @@ class Share(Struct, frozen=True, gc=False):
 
 
 class ClaimAllocation(Allocation, frozen=True, kw_only=True):
+    """The devices of all of one pod's claims."""
+
     shares: tuple[Share, ...]
 
 
-class Ledger(PlacementIndex):
-    """A device stays taken until its claim is deallocated, even after its pods have gone.
+class ClaimTracker(PlacementIndex):
+    """The allocation and the placed users of each claim.
 
+    A device stays taken until its claim is deallocated, even after its pods have gone.
     The one exception is a claim whose users are all bound but not placed, which happens only inside a trial: it counts
     as deallocated, as it would be once they were evicted.
     """
@@ -66,15 +70,13 @@ class Ledger(PlacementIndex):
     def count(self, placement: Placement, sign: int) -> None:
         pod = placement.pod
         for share in (
-            share for grant in placement.allocations if type(grant) is ClaimAllocation for share in grant.shares
+            share for claimed in placement.allocations if type(claimed) is ClaimAllocation for share in claimed.shares
         ):
             self._stale[share.uid] = share.key
             if sign > 0:
                 self._users.setdefault(share.uid, {})[pod.uid] = pod, share
-            elif len(self._users[share.uid]) > 1:
-                del self._users[share.uid][pod.uid]
             else:
-                del self._users[share.uid]
+                remove_under(self._users, share.uid, pod.uid)
 
     def allocation(self, claim: Claim) -> AllocationResult | None:
         return self._counted.get(claim.uid)
@@ -152,10 +154,10 @@ class Ledger(PlacementIndex):
         self.catch_up()
         if (after := self._counted.get(claim.uid)) != before:
             results = [result for each in (before, after) if each for result in each.devices.results]
-            shelves = self.inventory.shelves_of(results)
-            local = [shelf for shelf in shelves if shelf.spec.node_name]
+            slices = self.inventory.slices_of(results)
+            local = [slice_ for slice_ in slices if slice_.spec.node_name]
             cluster.touch_rows(self.inventory.rows_reaching(local), Reads.NODE_DEVICES)
-            cluster.changes.supplied |= len(local) < len(shelves)  # whoever could take those is judged afresh each time
+            cluster.changes.supplied |= len(local) < len(slices)  # whoever could take those is tried afresh each time
 
     def _slice_changed(self, old: Slice | None, new: Slice | None) -> None:
         self._cluster.touch_rows(self.inventory.replace(old, new), Reads.NODE_DEVICES)

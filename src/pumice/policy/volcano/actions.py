@@ -1,4 +1,4 @@
-"""Volcano's actions that evict, and its plugins that protect pods from them."""
+"""Volcano's actions, and its plugins that protect pods from those that evict."""
 
 from __future__ import annotations
 
@@ -12,6 +12,10 @@ from pumice.policy.volcano.options import Options
 _AS_KUBE_SCHEDULER = "has no effect: nodes and victims are always chosen as kube-scheduler would"
 
 
+def no_arguments(options: Options, draft: Draft) -> None:
+    """For `enqueue` and `shuffle`: the plugins say what they go by."""
+
+
 def preempt(options: Options, draft: Draft) -> None:
     for name in (
         "enableTopologyAwarePreemption",
@@ -21,10 +25,11 @@ def preempt(options: Options, draft: Draft) -> None:
         "maxCandidateNodesAbsolute",
     ):
         options.dismiss(name, _AS_KUBE_SCHEDULER)
-    reclaim(options, draft)
+    error_cache(options, draft)
 
 
-def reclaim(options: Options, draft: Draft) -> None:
+def error_cache(options: Options, draft: Draft) -> None:
+    """The one argument of `allocate`, `backfill` and `reclaim`."""
     options.dismiss("predicateErrorCacheEnable", "has no effect: pumice's cache never changes an answer")
 
 
