@@ -93,7 +93,7 @@ def test_leftovers_go_from_our_unbound_pods_and_from_pods_that_ended_unserved():
 
     for effect in driver.engine.run(START):
         driver.engine.failed(effect, Failure.UNAVAILABLE, "try again", START)
-    driver.settle()
+    driver.settle(after=1)
 
     assert (annotations_of(driver, "Pod", "ours"), driver.objects["Pod", "ours"]["metadata"]["labels"]) == (
         {},

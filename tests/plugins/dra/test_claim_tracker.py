@@ -105,7 +105,7 @@ def test_a_deallocation_that_does_not_get_through_is_sent_again():
     driver, giving_up = blocked_by_its_own_claim()
 
     driver.engine.failed(giving_up, Failure.UNAVAILABLE, "no answer", driver.now)
-    driver.settle()
+    driver.settle(after=1)
 
     assert devices_of(driver.objects["ResourceClaim", "c"]) == []
 
