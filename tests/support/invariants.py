@@ -9,6 +9,7 @@ from pumice.api.kinds import NODE, POD
 from pumice.api.storage import class_name, is_free
 from pumice.cluster.gangs import GROUP_KINDS, gang_key, role_of
 from pumice.cluster.nodes import Nodes
+from pumice.cluster.reservations import ReservationKind
 from pumice.framework.verdicts import rejections, weighted_scores
 from pumice.plugins.volumes.storage import Storage, Volumes
 from tests.support import claims, devices
@@ -100,6 +101,10 @@ def promised_room_follows_the_pods(engine):
     expected = {uid: pod.status.nominated_node for uid, pod in waiting.items() if pod.status.nominated_node}
     expected = {uid: node for uid, node in expected.items() if reservations.withdrawn.get(uid) != node}
     expected |= {uid: each.node for uid, each in reservations.by_uid.items() if each.is_ours and uid in waiting}
+    for uid, each in reservations.by_uid.items():
+        if each.kind is ReservationKind.RESTART:
+            assert each.owner.is_restarting, f"room is kept for {each.owner}, which is not restarting"
+            expected[uid] = each.node
     assert {uid: name for name, uids in reservations.on_node.items() for uid in uids} == expected
     terms = [each.pod.spec.terms for each in reservations.by_uid.values()]
     assert reservations.repelling == sum(bool(each and each.apart) for each in terms)
@@ -111,8 +116,8 @@ def books_follow_the_placements(engine):
         for account in placement.job.all_accounts() if placement.job else ():
             books[account, "used"].update(dict(placement.amounts))
             books[account, "leaving"].update(dict(placement.amounts) if placement.pod.deleted is not None else {})
-    for reservation in cluster.reservations.by_uid.values():
-        for account in reservation.accounts:
+    for uid, reservation in cluster.reservations.by_uid.items():
+        for account in reservation.accounts if uid not in cluster.placements.by_uid else ():
             books[account, "reserved"].update(dict(reservation.charge or reservation.pod.spec.requests.charge))
     for account in {*cluster.queues.by_name.values(), *(account for account, _ in books)}:
         for name in ("used", "leaving", "reserved"):

@@ -119,6 +119,7 @@ class Gang:
         "gated",
         "group",
         "had",
+        "is_restarting",
         "is_resting",
         "job",
         "key",
@@ -134,6 +135,7 @@ class Gang:
         "pod_priorities",
         "ready_by_role",
         "ready_count",
+        "refused",
         "requested",
         "succeeded",
         "used",
@@ -146,6 +148,8 @@ class Gang:
         self.application: ApplicationSpec | None = None
         self.failure: Refusal | None = None  # it lasts for as long as any of its pods does
         self.is_resting = False
+        self.is_restarting = False  # room that it had is kept for its new pods
+        self.refused: dict[str, str] | None = None  # by UID: why the last binding of an unbound member was refused
         self.placeholders: dict[str, Pod] = {}  # by UID: members that stand in for real pods, and exist only in memory
         self.minimum = Minimum()
         self.layout: GangLayout | None = None  # if it has subgroups or a network topology
@@ -200,14 +204,30 @@ class Gang:
 
     @property
     def has_lost_members(self) -> bool:
-        """Whether it is broken, and would be whole again with no more than it had. One that grows is not.
+        """Whether it is broken or restarting, and would be whole with no more than it had. One that grows is not.
 
         A gang that was never seen ready was found in part, as a crash between two bindings leaves it.
         """
-        if not self.is_broken or self.had is None:
-            return self.is_broken
+        is_short = bool(self.placements or self.is_restarting) and not self.is_ready
+        if not is_short or self.had is None:
+            return is_short
         lacking = self._most_lacking()
         return all(self.used[name] + amount <= self.had.get(name, 0) for name, amount in lacking.items())
+
+    @property
+    def binding_problem(self) -> str:
+        """Why it cannot run, if that is for members whose bindings were refused. Those count as placed meanwhile."""
+        if not self.refused:
+            return ""
+        unbound = [self.placements[uid].pod for uid in self.refused if uid in self.placements]
+        return next(iter(self.refused.values())) if self.needs(unbound) else ""
+
+    def needs(self, placed: Sequence[Pod]) -> bool:
+        """Whether it would be below its minimum without these members."""
+        if self.ready_count - len(placed) < self.minimum.members or (self.layout and self.layout.would_break(placed)):
+            return True
+        roles = Counter(map(role_of, placed))
+        return any(self.ready_by_role[role] - roles[role] < least for role, least in self.minimum.roles.items())
 
     def remember_size(self, *, afresh: bool = False) -> None:
         """Called before it loses a member or, `afresh`, before its minimum changes. Not for within a trial."""

@@ -214,6 +214,8 @@ class Admission:
         # Room may be promised before the group's phase is written, and the promise would count against the group.
         is_promised = (reserved := self._cluster.reservations.by_uid) and not reserved.keys().isdisjoint(gang.waiting)
         is_moot = self._rules is None or not gang.minimum.resources or bool(is_promised) or self._is_anothers(gang)
+        had = gang.had if gang.is_restarting else None  # its group may have been made again
+        is_moot |= had is not None and all(amount <= had.get(name, 0) for name, amount in gang.minimum.resources)
         return (is_moot or _only_informs(gang)) and not gang.job.queue.problem
 
     def _is_anothers(self, gang: Gang) -> bool:
@@ -318,7 +320,7 @@ class Admission:
         return _Standing(
             gang.job.queue.path,
             () if gang.waiting else missing,
-            () if gang in self._stalled else unplaced,
+            () if gang in self._stalled or gang.is_restarting else unplaced,  # reservations count for a restart
             unplaced,
             tuple([(name, -gap) for name, gap in gaps if gap < 0]),
         )

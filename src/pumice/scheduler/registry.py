@@ -5,6 +5,7 @@ from __future__ import annotations
 from pumice.framework.extension import Extension
 from pumice.scheduler.backfill.backfill import Backfill
 from pumice.scheduler.backfill.overruns import Overruns
+from pumice.scheduler.binding.refusals import RefusedBindings
 from pumice.scheduler.deadlocks import Deadlocks
 from pumice.scheduler.extenders.extenders import Extenders
 from pumice.scheduler.fair_share import FairShare
@@ -14,6 +15,7 @@ from pumice.scheduler.pool_conflicts import PoolConflicts
 from pumice.scheduler.queue_gate import QueueGate
 from pumice.scheduler.repair import GangRepair
 from pumice.scheduler.reservation_ends import ReservationEnds
+from pumice.scheduler.restarts.restarts import Restarts
 from pumice.scheduler.scheduler import Scheduler
 from pumice.scheduler.shuffle import Shuffle
 
@@ -24,6 +26,8 @@ EXTENSIONS = (  # each hook is called in this order
     Extenders,
     GangRepair,
     Placeholders,
+    Restarts,
+    RefusedBindings,
     Backfill,
     Overruns,
     ReservationEnds,

@@ -18,7 +18,6 @@ way is simply still to be done.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from typing import Any
@@ -27,7 +26,7 @@ from pumice.api.effects import Bind, Failure, MarkUnschedulable, RecordEvent
 from pumice.api.kinds import NODE, POD
 from pumice.api.objects import Kind
 from pumice.api.pod import PodCondition
-from pumice.cluster.gangs import Allocation, Gang, Placement, role_of
+from pumice.cluster.gangs import Allocation, Gang, Placement
 from pumice.framework.plugin import Allocator
 from pumice.framework.steps import Binding, Step
 from pumice.framework.timers import Timers
@@ -188,7 +187,7 @@ class Binder:
         batch = _GangBinding(None if gang is None else self._founding.get(gang))
         if batch.leader is not None:
             batch.leader.followers.append(batch)
-        elif gang is not None and self._cluster.places_gangs_whole and _cannot_spare(gang, placements):
+        elif gang is not None and self._cluster.places_gangs_whole and gang.needs([each.pod for each in placements]):
             batch.founds, self._founding[gang] = gang, batch
         for placement in placements:
             binding = _PodBinding(placement, self._names[placement.row], self._staged(placement), batch)
@@ -331,16 +330,6 @@ def _annotations(sources: Iterable[Allocation | Step]) -> Mapping[str, str]:
 
 def _failure(steps: list[Step]) -> str:
     return next((step.failure for step in steps if step.failure), "")
-
-
-def _cannot_spare(gang: Gang, placements: list[Placement]) -> bool:
-    """Whether a gang would be below its minimum without these placements."""
-    if gang.ready_count - len(placements) < gang.minimum.members:
-        return True
-    if gang.layout is not None and gang.layout.would_break(placement.pod for placement in placements):
-        return True
-    roles = Counter(role_of(placement.pod) for placement in placements)
-    return any(gang.ready_by_role[role] - roles[role] < least for role, least in gang.minimum.roles.items())
 
 
 def _remove(by_node: dict[str, dict[_PodBinding, None]], binding: _PodBinding) -> None:

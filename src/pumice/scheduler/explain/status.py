@@ -20,6 +20,7 @@ from pumice.framework.faults import blame
 from pumice.framework.writes import Write
 from pumice.scheduler.admission import sentence
 from pumice.scheduler.awaited_pods import PODS_DELETED, TOO_FEW_PODS
+from pumice.scheduler.binding.refusals import BINDING_REFUSED
 from pumice.scheduler.explain.gangs import obstacles_before_nodes
 from pumice.scheduler.explain.native_status import native_status
 from pumice.scheduler.explain.reasons import Reasons
@@ -122,6 +123,8 @@ class Reporter:
             self._mark(real, _REASONS[cause][1], message)
         elif gang.application is not None:
             return  # an application has no status, and its single pods are told with their lines
+        elif gang.placed and (problem := gang.binding_problem):
+            condition = PodGroupCondition(UNSCHEDULABLE, "True", BINDING_REFUSED, problem)
         elif scheduler.admission.has_admitted(gang) and gang.is_ready:
             condition = _SCHEDULED if gang.ready_count else None
         elif self._phase(gang) in ("Completed", "Finished", "Running"):
@@ -209,6 +212,8 @@ class Reporter:
         have_all_ended = gang.members == failed + succeeded
         if have_all_ended and (last := self._last_phase(gang)) in ("Completed", "Finished"):
             return last  # clearing its pods away does not undo its work
+        if gang.binding_problem:
+            return "Inqueue" if gang.key[0] is POD_GROUP else "Scheduling"
         if gang.key[0] is not POD_GROUP:
             if succeeded and succeeded >= needed and have_all_ended:
                 return "Finished"

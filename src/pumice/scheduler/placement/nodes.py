@@ -96,9 +96,9 @@ class NodePicker:
             and self._is_open(pod, pod_class, row)
         ):
             return row
-        row = self._best_open(pod, pod_class, failed)
+        row = self.best_open(pod, pod_class, failed)
         if row is None and failed:
-            row = self._best_open(pod, pod_class, set())
+            row = self.best_open(pod, pod_class, set())
         if row is None and (self._owes_room or pod.uid in self.unbound_at_start) and self._is_owed_room(pod):
             # A nomination can outlive a crash that its evictions did not, and then seems to claim this pod's room.
             return framework.best_row(pod, pod_class)
@@ -134,7 +134,7 @@ class NodePicker:
         was_placed = self._owes_room or pod.uid in self.failed_nodes or pod.uid in self.unbound_at_start
         return was_placed and (gang := self.cluster.gang_of(pod)) is not None and gang.is_broken
 
-    def _best_open(self, pod: Pod, pod_class: PodClass, avoid: set[int]) -> int | None:
+    def best_open(self, pod: Pod, pod_class: PodClass, avoid: set[int]) -> int | None:
         row = pod_class.framework.best_row(pod, pod_class, avoid)
         if row is None or self._is_open(pod, pod_class, row):
             return row

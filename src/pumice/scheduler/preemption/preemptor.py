@@ -8,10 +8,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice, product
+from typing import cast
 
 from pumice.api.effects import Effect, Nominate
 from pumice.api.pod import Pod
-from pumice.cluster.gangs import Placement
+from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import UsageView
 from pumice.cluster.reservations import PodReservation, Reservation, ReservationKind
@@ -101,7 +102,8 @@ class Preemptor:
         """The rules that apply to a unit, or may come to."""
         pod = unit.pod
         may_evict = pod is None or (pod.spec.may_preempt and self._picker.framework(pod).profile.preempts)
-        return [each for each in self.rules if (may_evict or not each.evicts) and each.could_apply(unit)]
+        may_reserve = unit.gang is None or not unit.gang.is_restarting  # it has stronger reservations already
+        return [each for each in self.rules if (may_evict if each.evicts else may_reserve) and each.could_apply(unit)]
 
     def eligible_rules(
         self, unit: PendingUnit, now: float, *, evicts: bool | None = None
@@ -140,7 +142,8 @@ class Preemptor:
 
     def reservations_of(self, unit: PendingUnit) -> list[PodReservation]:
         reserved = self._cluster.reservations.by_uid
-        return [reserved[pod.uid] for pod in unit.pods if pod.uid in reserved] if reserved else []
+        held = [reserved[pod.uid] for pod in unit.pods if pod.uid in reserved] if reserved else []
+        return [each for each in held if each.kind is not ReservationKind.RESTART]  # those are not ours to withdraw
 
     def make_room(self, unit: PendingUnit, now: float) -> list[Effect] | None:
         """Evicts and reserves whatever lets the unit start. None if that changes nothing."""
@@ -225,7 +228,13 @@ class Preemptor:
 
         def gives_way(reservation: Reservation) -> bool:
             """Room that is kept for a job that the unit could evict is not kept from the unit."""
-            return covers(Placement(reservation.pod, 0, None, (), reservation.job))
+            if reservation.kind is not ReservationKind.RESTART:
+                return covers(Placement(reservation.pod, 0, None, (), reservation.job))
+            member = Placement(reservation.pod, 0, cast(Gang, reservation.owner), (), reservation.job)
+            if not rule.evicts or rule.spares_gangs or not covers(member):
+                return False
+            is_protected = any(each.protects(member, self._cluster.now) for each in self.protections)
+            return not is_protected and rule.allows(unit, [member])
 
         picker = (picker or self._picker).overruling(gives_way)
         return Victims(picker, unit, rule, self.protections, takes_slow=takes_slow)

@@ -1,0 +1,1 @@
+"""Keeping a gang's room while its pods are replaced."""
