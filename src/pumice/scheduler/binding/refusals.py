@@ -73,7 +73,8 @@ class RefusedBindings(Extension):
 
     def _bind_failed(self, bind: Bind, failure: Failure, message: str, now: float) -> None:
         pod = self._cluster.store.current(bind.pod)
-        if failure is not Failure.REFUSED or pod is None or pod.node_name or not (gang := self._cluster.gang_of(pod)):
+        is_refusal = failure in (Failure.REFUSED, Failure.UNAVAILABLE)  # a webhook that is broken gives the second
+        if not is_refusal or pod is None or pod.node_name or not (gang := self._cluster.gang_of(pod)):
             return
         refusals = self._refusals.setdefault(gang, _Refusals())
         gang.refused = gang.refused or {}

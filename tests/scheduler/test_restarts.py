@@ -1,0 +1,198 @@
+"""A gang keeps its room while its pods are replaced, and only for as long as they can come."""
+
+import copy
+
+import pytest
+
+from tests.support import sharing
+from tests.support.cli import explain, simulate
+from tests.support.driver import Driver
+from tests.support.manifests import gang, member, node, pod, pod_group
+from tests.support.volcano import command
+
+RESTART = [{"events": ["PodEvicted", "PodFailed"], "action": "RestartJob"}]
+OPERATOR = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "name": "big", "uid": "u", "controller": True}
+NO_PREEMPTION = sharing.tiers("backfill", second=["capacity"])
+
+
+def at(manifest, **times):
+    notes = {f"sim.pumice/{name.replace('_', '-')}": time for name, time in times.items()}
+    manifest["metadata"].setdefault("annotations", {}).update(notes)
+    return manifest
+
+
+def big(*, slow=120, policies=RESTART, **keywords):
+    """Three pods, of which the last is slow to go."""
+    job = sharing.job("big", 2, 4, grace=5, **{"queue": "a"} | keywords)
+    last = copy.deepcopy(job["spec"]["tasks"][0]) | {"name": "z", "replicas": 1, "minAvailable": 1}
+    last["template"]["spec"]["terminationGracePeriodSeconds"] = slow
+    job["spec"] |= {"tasks": [*job["spec"]["tasks"], last], "minAvailable": 3, "policies": policies}
+    return job
+
+
+def setting(*, spare="1010s", capability=None):
+    """The first node fails at 1,000 s."""
+    nodes = [at(node("n0"), delete_at="1000s"), node("n1"), node("n2")]
+    queues = sharing.queue("a", capability=capability), sharing.queue("b")
+    return [*sharing.CLASSES, *queues, *nodes, *([at(node("spare"), submit_at=spare)] if spare else [])]
+
+
+def bindings(result, job):
+    return [each["time"] for each in result["events"] if each["type"] == "Bound" and each["name"].startswith(job)]
+
+
+def test_a_node_that_comes_free_during_a_restart_goes_to_the_gang():
+    result = simulate([*setting(), big(), sharing.pod("other", 4, queue="b", at="10s")], config=NO_PREEMPTION)
+
+    assert sharing.running(result) == {"big": 3}
+    assert max(bindings(result, "big")) == 1120
+
+
+def test_the_quota_is_kept_too():
+    objects = [
+        *setting(spare="1s", capability=12),
+        node("roomy", 3),
+        big(),
+        sharing.pod("other", 3, queue="a", at="10s"),
+    ]
+
+    assert sharing.running(simulate(objects, config=NO_PREEMPTION)) == {"big": 3}
+
+
+def test_a_gang_that_cannot_be_made_whole_gives_up_each_node_ten_minutes_after_it_came_free():
+    others = [sharing.pod(f"other-{index}", 4, queue="b", at="10s") for index in range(2)]
+
+    result = simulate([*setting(spare=None), big(), *others], config=NO_PREEMPTION)
+
+    assert bindings(result, "other") == [1605, 1720]
+
+
+@pytest.mark.parametrize(
+    ("config", "labels", "running"),
+    [
+        pytest.param(None, None, {"urgent": 1}, id="it could evict the gang"),
+        pytest.param(NO_PREEMPTION, None, {"big": 3}, id="nothing is preempted"),
+        pytest.param(None, {"volcano.sh/preemptable": "false"}, {"big": 3}, id="the gang is protected"),
+    ],
+)
+def test_a_higher_priority_is_kept_out_unless_it_could_evict_the_gang(config, labels, running):
+    urgent = sharing.pod("urgent", 4, "high", queue="a", at="1020s")
+
+    result = simulate([*setting(), big(priority="low", labels=labels), urgent], config=config)
+
+    assert sharing.running(result) == running
+    assert not sharing.evicted(result)
+
+
+@pytest.mark.parametrize("ending", ["deleted", "aborted", "failed"])
+def test_nothing_is_kept_for_pods_that_will_not_come(ending):
+    job, commands = big(policies=[]), []
+    if ending == "deleted":
+        at(job, delete_at="100s")
+    elif ending == "aborted":
+        commands.append(command("AbortJob", "big", submit_at="100s"))
+    else:
+        at(job["spec"]["tasks"][0]["template"], run_for="105s", exit_code="1")
+
+    result = simulate([*setting(), job, *commands, sharing.pod("other", 4, queue="b", at="10s")], config=NO_PREEMPTION)
+
+    assert bindings(result, "other")[0] == 105
+
+
+def test_an_evicted_gang_keeps_nothing():
+    urgent = sharing.pod("urgent", 4, "high", queue="a", at="100s")
+
+    result = simulate(
+        [*setting(), big(priority="low"), urgent, sharing.pod("other", 4, queue="b", at="101s")], until="300s"
+    )
+
+    assert sharing.running(result) == {"urgent": 1, "other": 1}
+
+
+def operators(name, cpu=4):
+    made = member("big", name, cpu)
+    made["metadata"]["ownerReferences"] = [OPERATOR]
+    return made
+
+
+def after_its_operator_deleted_its_pods():
+    driver = Driver(node("n1"), node("n2"), pod_group("big", 2), operators("big-a"), operators("big-b"))
+    driver.settle()
+    driver.apply(pod("other", 4))
+    driver.delete("Pod", "big-a", "big-b")
+    assert driver.settle() == {}
+    return driver
+
+
+def test_an_operators_new_pods_go_back_to_the_same_nodes():
+    driver = after_its_operator_deleted_its_pods()
+    assert "reserved for a gang that is restarting" in driver.why_waiting("other")[1]
+    driver.now += 50
+    driver.apply(operators("big-c"))
+    assert driver.settle() == driver.settle(after=500) == {}
+
+    driver.apply(node("a-new-one", 64), operators("big-d"))
+
+    assert driver.settle() == {"big-c": "n1", "big-d": "n2", "other": "a-new-one"}
+
+
+def test_an_operator_that_makes_no_new_pod_keeps_the_room_for_a_minute():
+    driver = after_its_operator_deleted_its_pods()
+
+    assert driver.settle(after=59) == {}
+    assert driver.settle(after=1).keys() == {"other"}
+
+
+def test_a_gang_that_comes_back_larger_is_not_first_in_line():
+    driver = after_its_operator_deleted_its_pods()
+    driver.apply(pod_group("big", 3), *map(operators, ["big-c", "big-d", "big-e"]))
+    driver.patch("Pod", "other", spec={"priority": 1})
+    driver.apply(node("n3"))
+
+    assert driver.settle() == {"other": "n3"}
+
+
+def test_explain_counts_on_the_room_of_pods_that_are_terminating():
+    old = [operators(f"big-{index}") for index in range(2)]
+    for index, each in enumerate(old):
+        each["spec"] |= {"nodeName": f"n{index}", "terminationGracePeriodSeconds": 30 + 60 * index}
+        each["metadata"]["deletionTimestamp"] = f"2026-01-01T00:0{index}:30Z"
+    objects = [node("n0"), node("n1"), pod_group("big", 2), *old, operators("big-c"), operators("big-d")]
+
+    answer = explain([*objects, pod("other", 4, priority=1)], config=NO_PREEMPTION)
+
+    [job] = [each for each in answer["jobs"] if "big" in each["name"]]
+    assert job["start"]["inSeconds"] is not None
+
+
+def test_a_gang_whose_binding_goes_on_being_refused_says_so_and_is_released():
+    driver = Driver(node("n1"), node("n2"), *gang("big", 2, 4))
+    driver.refusing = {"n2"}
+    for _ in range(60):
+        driver.settle(after=10)
+        status = driver.status("PodGroup", "big")
+        assert status["phase"] != "Running"
+        assert status["conditions"][0]["reason"] == "BindingRefused"
+    assert "pod big-1 was refused" in status["conditions"][0]["message"]
+    assert not driver.evicted
+
+    driver.settle(after=10)
+    assert driver.evicted == ["big-0"]
+
+    driver.refusing = set()
+    driver.delete("Pod", "big-0")
+    driver.apply(member("big", "big-0", 4))
+    assert driver.settle(after=30) == {}
+    assert "tried again after 10 minutes" in driver.why_waiting("big-0")[1]
+    assert driver.settle(after=570).keys() == {"big-0", "big-1"}
+    assert driver.status("PodGroup", "big")["phase"] == "Running"
+
+
+def test_a_refusal_that_passes_costs_the_gang_nothing():
+    driver = Driver(node("n1"), node("n2"), *gang("big", 2, 4))
+    driver.refusing = {"n2"}
+    driver.settle()
+    driver.refusing = set()
+
+    assert driver.settle(after=700) == {"big-1": "n2"}
+    assert (driver.status("PodGroup", "big")["phase"], driver.evicted) == ("Running", [])
