@@ -1,7 +1,5 @@
 """Gangs that restart, or cannot be bound, on a real API server."""
 
-import pytest
-
 from tests.support import sharing
 from tests.support.cli import run
 from tests.support.live import eventually
@@ -21,13 +19,13 @@ def records(cluster):
 
 
 def is_kept_out(cluster, name):
-    pod = cluster.get("Pod", name)
-    assert "nodeName" not in pod["spec"]
-    return "conditions" in pod["status"]
+    """Whether a new pod of the other queue is found no node."""
+    cluster.create(sharing.pod(f"other-{name}", gpus=8, queue="b", schedulerName="volcano"))
+    eventually(lambda: "conditions" in cluster.get("Pod", f"other-{name}")["status"])
+    return "nodeName" not in cluster.get("Pod", f"other-{name}")["spec"]
 
 
-@pytest.mark.parametrize("is_killed", [False, True], ids=["by one process", "across a kill"])
-def test_a_gang_restarts_on_its_nodes_while_other_queues_wait(cluster, kubelets, start_pumice, is_killed):
+def test_a_gang_restarts_on_its_nodes_while_other_queues_wait_and_pumice_is_killed(cluster, kubelets, start_pumice):
     big = sharing.job("big", 4, gpus=8, queue="a", grace=1)
     big["spec"]["policies"] = [{"events": ["PodEvicted", "PodFailed"], "action": "RestartJob"}]
     cluster.create(*(node(f"n{index}", gpus=8) for index in range(4)), sharing.queue("a"), sharing.queue("b"), big)
@@ -42,18 +40,11 @@ def test_a_gang_restarts_on_its_nodes_while_other_queues_wait(cluster, kubelets,
     cluster.patch("Node", drained, {"spec": {"unschedulable": True}})
     cluster.delete("Pod", "big-w-0")
     eventually(lambda: records(cluster) and not any(cluster.get("Pod", f"big-w-{index}") for index in range(3)))
-    if is_killed:
-        process.kill()
-        process.wait()
-        start_pumice()
-    late = sharing.job("late", 2, gpus=8, queue="b")["spec"]["tasks"][0]["template"]["spec"]
-    notes = {"scheduling.k8s.io/group-name": "late"}
-    cluster.create(manifest("scheduling.volcano.sh/v1beta1", "PodGroup", "late", spec={"minMember": 2, "queue": "b"}))
-    for index in range(2):
-        cluster.create(
-            manifest("v1", "Pod", f"late-{index}", annotations=notes, spec=late | {"schedulerName": "volcano"})
-        )
-    eventually(lambda: is_kept_out(cluster, "late-0"))
+    assert is_kept_out(cluster, "before")
+    process.kill()
+    process.wait()
+    start_pumice()
+    assert is_kept_out(cluster, "after")
 
     jobs = run("explain", "-o", "json", "--kubeconfig", cluster.plane.kubeconfig).json()["jobs"]
     [estimate] = [each["start"]["inSeconds"] for each in jobs if each["name"].startswith("big")]
@@ -63,7 +54,7 @@ def test_a_gang_restarts_on_its_nodes_while_other_queues_wait(cluster, kubelets,
     cluster.patch("Pod", "big-w-3", {"metadata": {"finalizers": None}})
     eventually(lambda: running(cluster, "big") == {"n0", "n1", "n2", "n3", "spare"} - {drained})
     eventually(lambda: not records(cluster))
-    assert not running(cluster, "other") | running(cluster, "late")
+    assert not running(cluster, "other")
 
 
 def test_a_group_says_that_a_members_binding_is_refused(cluster, kubelets, proxy, start_pumice):

@@ -126,7 +126,6 @@ def after_its_operator_deleted_its_pods():
 
 def test_an_operators_new_pods_go_back_to_the_same_nodes():
     driver = after_its_operator_deleted_its_pods()
-    assert "reserved for a gang that is restarting" in driver.why_waiting("other")[1]
     driver.now += 50
     driver.apply(operators("big-c"))
     assert driver.settle() == driver.settle(after=500) == {}
@@ -159,10 +158,10 @@ def test_explain_counts_on_the_room_of_pods_that_are_terminating():
         each["metadata"]["deletionTimestamp"] = f"2026-01-01T00:0{index}:30Z"
     objects = [node("n0"), node("n1"), pod_group("big", 2), *old, operators("big-c"), operators("big-d")]
 
-    answer = explain([*objects, pod("other", 4, priority=1)], config=NO_PREEMPTION)
+    answer = explain([*sharing.CLASSES, *objects, sharing.pod("other", 4, "high")], config=NO_PREEMPTION)
 
     [job] = [each for each in answer["jobs"] if "big" in each["name"]]
-    assert job["start"]["inSeconds"] is not None
+    assert job["start"]["inSeconds"] == 90
 
 
 def test_a_gang_whose_binding_goes_on_being_refused_says_so_and_is_released():

@@ -393,6 +393,8 @@ def test_limits_hold_and_no_gang_is_overlooked_as_jobs_come_and_go(seed):
             shape = {"job": hard(2), "least": rng.randint(1, 2), "cpu": rng.randint(1, 2)}
             driver.apply(*parted_gang(f"parts{step}", 3, 2, hard(1), **shape, **standing))
         settle()
+        driver.now += 600  # the room of a deleted member is kept meanwhile
+        settle()
         driver.report()
         in_racks, in_spines = defaultdict(set), defaultdict(set)
         for (kind, name), each in driver.objects.items():

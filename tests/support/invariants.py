@@ -116,8 +116,8 @@ def books_follow_the_placements(engine):
         for account in placement.job.all_accounts() if placement.job else ():
             books[account, "used"].update(dict(placement.amounts))
             books[account, "leaving"].update(dict(placement.amounts) if placement.pod.deleted is not None else {})
-    for uid, reservation in cluster.reservations.by_uid.items():
-        for account in reservation.accounts if uid not in cluster.placements.by_uid else ():
+    for reservation in cluster.reservations.by_uid.values():
+        for account in reservation.accounts:
             books[account, "reserved"].update(dict(reservation.charge or reservation.pod.spec.requests.charge))
     for account in {*cluster.queues.by_name.values(), *(account for account, _ in books)}:
         for name in ("used", "leaving", "reserved"):

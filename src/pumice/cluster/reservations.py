@@ -78,6 +78,7 @@ class PodReservation(Reservation):
     node: str
     is_ours: bool = False  # it was made here, so the pod's status may not show it yet
     is_firm: bool = False  # it holds against any priority
+    follows: str = ""  # the UID of a pod whose room it is, and which keeps others out itself until it has gone
     serial: int = 0  # higher for one that was made later; unknown after a restart
     charge: Amounts = ()  # what the pod will be charged, if cards or devices make that other than its requests
 
@@ -183,7 +184,7 @@ class Reservations:
                 continue
             lead = other.job.priority - job.priority if other.job.queue is job.queue else 0
             if other.kind is ReservationKind.RESTART:
-                is_ahead = other.owner is not gang and not (own and own.is_nomination)
+                is_ahead = not (other.owner is gang or other.follows in self._placed or (own and own.is_nomination))
             elif own is None:
                 is_ahead = lead >= 0 or other.is_firm
             elif other.kind < own.kind:

@@ -80,7 +80,7 @@ class Explainer:
     def unfold_jobs(self) -> None:
         """Makes the PodGroup and the pods of each Job that is yet to start, so that they count as waiting."""
         for job in list(self.store.of(JOB).values()):
-            if self.waits(job) and not self._has_members(job):
+            if self.waits(job) and not self.store.owned(POD, job.uid):
                 group, pods = self.plan(job)
                 for each in (group, *pods):
                     self._engine.observe(each)
@@ -193,7 +193,8 @@ class Explainer:
         unmade = (
             manifest
             for manifest in manifests_of(job)[1]
-            if self.store.get(POD, object_key(job.namespace, manifest["metadata"]["name"])) is None
+            if (pod := self.store.get(POD, object_key(job.namespace, manifest["metadata"]["name"]))) is None
+            or pod.deleted is not None
         )
         return self._snapshot.group_of(job), [self._snapshot.as_admitted(job, POD, manifest) for manifest in unmade]
 
@@ -214,7 +215,7 @@ class Explainer:
 
     def _has_members(self, job: Job) -> bool:
         if job.kind is JOB:
-            return bool(self.store.owned(POD, job.uid))
+            return any(pod.deleted is None for pod in self.store.owned(POD, job.uid).values())
         gang = self.cluster.gangs.get((job.kind, job.key))
         return gang is not None and gang.members > 0
 

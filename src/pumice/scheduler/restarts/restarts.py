@@ -1,6 +1,6 @@
 """A gang that loses a member, or whose pods are replaced, keeps the room that it had.
 
-Each lost member leaves a reservation on its node, in the name of the old pod until there is a new one to take it over.
+Each lost member leaves a reservation on its node, for a copy of the old pod until there is a new one to take it over.
 From then on it works as a nomination does: the pod goes back to that node, and its quota is waiting for it.
 """
 
@@ -72,6 +72,14 @@ class _Restart:
     is_recorded: bool = False
 
 
+@dataclass(slots=True)
+class _Earlier:
+    """What a new process finds of a restart that was under way."""
+
+    record: Record | None = None
+    terminating: list[Placement] = field(default_factory=list)
+
+
 class Restarts(Extension):
     """Follows the gangs that have lost members, and reserves their vacancies for as long as new pods can come."""
 
@@ -85,11 +93,13 @@ class Restarts(Extension):
         self._records = Records(scheduler.cluster.store, scheduler.writes)
         self._restarts: dict[GangKey, _Restart] = {}
         self._due: dict[GangKey, None] = {}
+        self._earlier: defaultdict[GangKey, _Earlier] = defaultdict(_Earlier)  # each until its group is there
+        self._to_resume: list[GangKey] = []
         self._has_run = False
 
     @property
     def is_due(self) -> bool:
-        return bool(self._due)
+        return bool(self._due or self._to_resume)
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         if kind is POD:
@@ -103,13 +113,20 @@ class Restarts(Extension):
             job = new or old
             self._note((POD_GROUP, f"{job.key}-{job.uid}"))
             self._note((POD_GROUP, job.key))
-        elif self._restarts and kind in GROUP_KINDS:
-            self._note((kind, (new or old).key))
+        elif (self._restarts or self._earlier) and kind in GROUP_KINDS:
+            self._note(key := (kind, (new or old).key))
+            if key in self._earlier:
+                self._to_resume.append(key)
 
     def before_cycle(self, now: float) -> None:
         if not self._has_run:
             self._has_run = True
-            self._recall(now)
+            self._find_earlier()
+        while self._to_resume:
+            gang = self._cluster.gangs.get(key := self._to_resume.pop())
+            if gang is not None and gang.job is not None and key in self._earlier:
+                self._resume(gang, gang.job, self._earlier.pop(key), now)
+        self._save()
         self.cluster_changed(self._cluster.changes)
 
     def cluster_changed(self, changes: Changes) -> None:
@@ -161,30 +178,34 @@ class Restarts(Extension):
         self._due[gang.key] = None
         return self._restarts.setdefault(gang.key, _Restart(gang, job, controller))
 
-    def _recall(self, now: float) -> None:
-        """Takes up the restarts that began before this process did."""
-        cluster, present = self._cluster, Counter[tuple[Gang, str]]()
-        records = list(self._records.read())
+    def _find_earlier(self) -> None:
+        """The restarts that began before this process did, as records and terminating pods show them."""
+        cluster, kinds = self._cluster, {kind.api_version: kind for kind in GROUP_KINDS}
+        for record in self._records.read():
+            if record.kind in kinds:
+                self._earlier[kinds[record.kind], record.group].record = record
         for placement in cluster.placements.by_uid.values():
             pod = placement.pod
-            if (records or pod.deleted is not None) and (gang := cluster.gang_of(pod)) is not None:
-                present[gang, cluster.nodes.names[placement.row]] += 1
-                if pod.deleted is not None and pod.status.disruption != "PreemptionByScheduler":
-                    self._lose(gang, placement)
-        for record in records:
-            gang = next(
-                (cluster.gangs.get((k, record.group)) for k in GROUP_KINDS if k.api_version == record.kind), None
-            )
-            if gang is None or gang.job is None or record.until <= now:
-                continue
-            restart = self._restart_of(gang, gang.job, record.controller)
-            restart.is_recorded, gang.had = True, record.had
-            self._records.put(gang.job.queue.name, gang.key, record)
-            for pod, node in record.stand_ins():
-                present[gang, node] -= 1
-                if present[gang, node] < 0:
-                    restart.vacancies.append(_Vacancy(pod, node, free_since=min(now, record.until - KEEP_SECONDS)))
-        self._save()
+            is_lost = pod.deleted is not None and pod.status.disruption != "PreemptionByScheduler"
+            if is_lost and (gang := cluster.gang_of(pod)) is not None:
+                self._earlier[gang.key].terminating.append(placement)
+        self._to_resume = list(self._earlier)
+
+    def _resume(self, gang: Gang, job: Job, earlier: _Earlier, now: float) -> None:
+        cluster, record = self._cluster, earlier.record
+        terminating = [each for each in earlier.terminating if each.pod.uid in cluster.placements.by_uid]
+        for placement in terminating:
+            self._lose(gang, placement)
+        if record is None or record.until <= now:
+            return
+        restart = self._restart_of(gang, job, record.controller)
+        restart.is_recorded, gang.had = True, record.had
+        self._records.put(job.queue.name, gang.key, record)
+        present = Counter(cluster.nodes.names[each.row] for each in (*terminating, *gang.placements.values()))
+        for pod, node in record.stand_ins():
+            present[node] -= 1
+            if present[node] < 0:
+                restart.vacancies.append(_Vacancy(pod, node, free_since=min(now, record.until - KEEP_SECONDS)))
 
     def _review(self, restart: _Restart, now: float) -> None:
         cluster, key = self._cluster, restart.gang.key
@@ -230,7 +251,7 @@ class Restarts(Extension):
         for vacancy, end in ends.items():
             pod = successors.get(vacancy)
             if pod is None or pod.spec.requests.amounts != vacancy.pod.spec.requests.amounts:  # no more than it had
-                pod = replace(vacancy.pod, deleted=None)
+                pod = replace(vacancy.pod, uid=f"after {vacancy.pod.uid}", deleted=None)
             if vacancy.holder != pod.uid:
                 self._release(vacancy)
             vacancy.holder, before = pod.uid, reserved.get(pod.uid)
@@ -252,6 +273,7 @@ class Restarts(Extension):
                         end=end,
                         node=vacancy.node,
                         is_ours=True,
+                        follows=vacancy.pod.uid if vacancy.free_since is None else "",
                         charge=vacancy.charge,
                     )
                 )
@@ -274,8 +296,8 @@ class Restarts(Extension):
                     vacancy.is_unusable = row is None or not pod_class.framework.fits(picker.pod_class(pod), row)
             if not vacancy.is_unusable or (row := self._free_row(restart, pod)) is None:
                 continue
-            if vacancy.free_since is None:  # the old pod still runs, so the new room needs a name of its own
-                vacancy.pod, vacancy.free_since = replace(vacancy.pod, uid=f"{vacancy.pod.uid} moved"), cluster.now
+            if vacancy.free_since is None:
+                vacancy.free_since = cluster.now
             vacancy.node, vacancy.is_unusable, has_moved = cluster.nodes.names[row], False, True
         return has_moved
 
