@@ -126,6 +126,7 @@ def after_its_operator_deleted_its_pods():
 
 def test_an_operators_new_pods_go_back_to_the_same_nodes():
     driver = after_its_operator_deleted_its_pods()
+    assert "which is restarting" in driver.why_waiting("other")[1]
     driver.now += 50
     driver.apply(operators("big-c"))
     assert driver.settle() == driver.settle(after=500) == {}

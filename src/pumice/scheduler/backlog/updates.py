@@ -249,7 +249,12 @@ class BacklogUpdates:
         pod_classes = tuple({member[0]: None for member, _ in runs})
         lacking = gang.minimum.members - gang.ready_count, tuple([(role, gang.lacks(role)) for role in roles])
         # Members with filters that look across nodes bear on each other in ways that their classes do not show.
-        is_unique = gang.is_broken or gang.is_restarting or gang.placeholders or any(pod_class.wide for pod_class in pod_classes)
+        is_unique = (
+            gang.is_broken
+            or gang.is_restarting
+            or gang.placeholders
+            or any(pod_class.wide for pod_class in pod_classes)
+        )
         return (runs, lacking, rights, gang if is_unique else None), pod_classes
 
     def _runs(self, pods: list[Pod], *, by_role: bool) -> tuple[tuple[tuple[Any, ...], int], ...]:

@@ -39,10 +39,6 @@ class RestartReservation(PodReservation):
     """The room of one member of a gang that restarts."""
 
     @property
-    def reason(self) -> str:
-        return "node(s) were reserved for a gang that is restarting"
-
-    @property
     def notice(self) -> str:
         return (
             "It is restarting. The room that it had is kept for it for up to 10 minutes, while it waits for the rest."
