@@ -14,6 +14,7 @@ from pumice.cluster import changes
 from pumice.framework.cached import LruCache
 from pumice.plugins.nodes.allocation import ResourceAllocation, Strategy
 from pumice.policy.defaults import DEFAULT_POLICY, DEFAULT_PROFILE
+from pumice.scheduler.restarts.restarts import Restarts
 from tests.support.churn import FEATURES, Churn
 from tests.support.driver import Driver
 from tests.support.invariants import check_invariants
@@ -145,6 +146,12 @@ def _depends_on_luck(turn):
     return turn.group is not None and (
         len(_shape(turn)) > 1 or any(pod.near or pod.apart or pod.spreads or pod.nominated for pod in turn.pods)
     )
+
+
+@pytest.fixture(autouse=True)
+def no_room_is_kept_for_restarts(monkeypatch):
+    """The reference decides from the objects as they stand, and those do not show the pods that a gang has lost."""
+    monkeypatch.setattr(Restarts, "is_enabled", lambda policy: False)
 
 
 @pytest.fixture
