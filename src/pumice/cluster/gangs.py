@@ -51,7 +51,7 @@ def role_of(pod: Pod) -> str:
 
 
 def task_priority(pod: Pod) -> int:
-    """A pod's standing within its gang."""
+    """A pod's priority within its gang."""
     if TASK_PRIORITY_ANNOTATION in pod.annotations:
         stated = whole_number(pod.annotations[TASK_PRIORITY_ANNOTATION])
         return pod.priority if stated is None else stated
@@ -110,7 +110,7 @@ class Placement(Struct, frozen=True, eq=False):
 
 
 class Gang:
-    """A PodGroup and its pods, of which either may come first; or an application, which has `terms` and no group."""
+    """A PodGroup and its pods, of which either may come first; or an application, which has a spec and no group."""
 
     __slots__ = (
         "application",

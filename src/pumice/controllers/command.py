@@ -15,7 +15,7 @@ from pumice.api.objects import object_key
 from pumice.api.queue import ROOT_QUEUE, Queue
 from pumice.api.queue_tree import is_open
 from pumice.controllers import job as jobs
-from pumice.controllers.job.saved_state import Ledger
+from pumice.controllers.job.saved_state import SavedState
 from pumice.controllers.protocol import Plan, Ref, View
 from pumice.controllers.queue import CLOSED_BY_PARENT, enter, mark
 
@@ -87,7 +87,7 @@ def _for_job(command: Command, job: Job, now: float) -> list[Effect]:
     action = command.body.action
     if patch := jobs.command(job, Action(action), command.uid, now):
         return [patch]
-    if Ledger.read(job.body.status.controlled_resources).command == command.uid:
+    if SavedState.read(job.body.status.controlled_resources).command == command.uid:
         return [Delete(command), RecordEvent(job, "CommandIssued", f"{action}, by the Command {command.name}")]
     message = f"the Command {action} does not apply to a Job that is {job.body.status.state.phase or 'new'}"
     return [Delete(command), RecordEvent(job, "CommandIgnored", message, warning=True)]

@@ -33,6 +33,8 @@ from pumice.scheduler.preemption.preemptor import Preemptor
 
 
 class Objection(NamedTuple):
+    """Why a group is not admitted."""
+
     cause: str  # "queue", "quota" or "admission"
     message: str
 
@@ -45,8 +47,8 @@ class Veto(Protocol):
     def admitted(self, gang: Gang) -> None: ...
 
 
-class _Standing(NamedTuple):
-    """What a group adds to the books."""
+class _Contribution(NamedTuple):
+    """What a group adds to its queues' totals."""
 
     path: tuple[Queue, ...]
     wanted: Amounts  # demand that no pod shows yet
@@ -56,6 +58,8 @@ class _Standing(NamedTuple):
 
 
 class Admission:
+    """The groups that are admitted, with their claims, and those that are held back."""
+
     def __init__(
         self, cluster: Cluster, policy: Policy, order: Order, shares: Shares, preemptor: Preemptor, timers: Timers
     ) -> None:
@@ -71,7 +75,7 @@ class Admission:
         self._alike: dict[Hashable, list[tuple[Rank, Gang]]] = {}  # heaps of the held: if one fails, so do the rest
         self._untried: dict[Gang, None] = {}
         self._stalled: set[Gang] = set()
-        self._standings: dict[Gang, _Standing] = {}
+        self._contributions: dict[Gang, _Contribution] = {}
         self._awaiting_pods: dict[str, dict[Gang, None]] = {}  # by namespace
         self._unplaced: ResourceTotals = defaultdict(int)
         self._to_recount: dict[Gang, None] = {}
@@ -112,7 +116,7 @@ class Admission:
             self._stalled.discard(gang)
             if gang.group is None or gang.job is None:
                 self._stop_holding(gang)
-            elif gang.group.body.status.phase not in ("", "Pending") or gang.ready_count or self._needs_no_vote(gang):
+            elif gang.group.body.status.phase not in ("", "Pending") or gang.ready_count or self._needs_no_check(gang):
                 self._admit(gang)
             else:
                 self._hold(gang)
@@ -146,7 +150,7 @@ class Admission:
         return admitted
 
     def has_unit(self, gang: Gang) -> None:
-        if gang in self._standings and gang not in self._stalled:
+        if gang in self._contributions and gang not in self._stalled:
             self._untried[gang] = None
 
     def all_were_tried(self) -> None:
@@ -168,18 +172,18 @@ class Admission:
                 self.is_due |= bool(self._held)
             if not awaiting:
                 del self._awaiting_pods[namespace]
-        if not gang.minimum.resources and gang not in self._standings:
+        if not gang.minimum.resources and gang not in self._contributions:
             return
-        old, new = self._standings.pop(gang, None), self._standing(gang, expects_pods=expects_pods)
+        old, new = self._contributions.pop(gang, None), self._contribution(gang, expects_pods=expects_pods)
         if new is not None:
-            self._standings[gang] = new
+            self._contributions[gang] = new
         if old != new:
             self._post(old, -1)
             self._post(new, 1)
             self.is_due |= bool(self._held)
 
     def recount_all(self) -> None:
-        for gang in list(self._standings):
+        for gang in list(self._contributions):
             self.recount(gang)
 
     def take_changed_claims(self) -> dict[Gang, None]:
@@ -209,11 +213,11 @@ class Admission:
         assert gang.job is not None
         return PendingUnit(self._cluster, gang.job, gang, [], is_minimum=True, demand=gang.minimum.resources)
 
-    def _needs_no_vote(self, gang: Gang) -> bool:
+    def _needs_no_check(self, gang: Gang) -> bool:
         assert gang.job is not None
-        # Room may be promised before the group's phase is written, and the promise would count against the group.
-        is_promised = (reserved := self._cluster.reservations.by_uid) and not reserved.keys().isdisjoint(gang.waiting)
-        is_moot = self._rules is None or not gang.minimum.resources or bool(is_promised) or self._is_anothers(gang)
+        # Room may be reserved before the group's phase is written, and the reservation would count against the group.
+        is_reserved = (reserved := self._cluster.reservations.by_uid) and not reserved.keys().isdisjoint(gang.waiting)
+        is_moot = self._rules is None or not gang.minimum.resources or bool(is_reserved) or self._is_anothers(gang)
         had = gang.had if gang.is_restarting else None  # its group may have been made again
         is_moot |= had is not None and all(amount <= had.get(name, 0) for name, amount in gang.minimum.resources)
         return (is_moot or _only_informs(gang)) and not gang.job.queue.problem
@@ -302,7 +306,7 @@ class Admission:
             ranks[queue] = tuple(map(self._shares.rank, queue.path[-2::-1])) if is_contested else ()
         return ranks[queue], rank, gang
 
-    def _standing(self, gang: Gang, *, expects_pods: bool) -> _Standing | None:
+    def _contribution(self, gang: Gang, *, expects_pods: bool) -> _Contribution | None:
         # One that runs on without a failed pod, as Spark does without an executor, will replace it.
         is_ending = gang.phases["Succeeded"] or (gang.phases["Failed"] and not (gang.is_ready and gang.placed))
         if gang.job is None or gang.group is None or is_ending or (not gang.members and lone_pod(gang.group)):
@@ -317,7 +321,7 @@ class Admission:
         unplaced = missing if missing and gang in self._admitted and not _only_informs(gang) else ()
         if gated := gang.gated:  # whoever holds those pods may be waiting for other jobs to end
             unplaced = tuple([(name, amount - gated[name]) for name, amount in unplaced if amount > gated[name]])
-        return _Standing(
+        return _Contribution(
             gang.job.queue.path,
             () if gang.waiting else missing,
             () if gang in self._stalled or gang.is_restarting else unplaced,  # reservations count for a restart
@@ -325,16 +329,16 @@ class Admission:
             tuple([(name, -gap) for name, gap in gaps if gap < 0]),
         )
 
-    def _post(self, standing: _Standing | None, sign: int) -> None:
-        if standing is not None:
-            post(standing.path[0].wanted, standing.wanted, sign)
-            post(self._unplaced, standing.unplaced, sign)
-            for name, _ in standing.unplaced:
+    def _post(self, contribution: _Contribution | None, sign: int) -> None:
+        if contribution is not None:
+            post(contribution.path[0].wanted, contribution.wanted, sign)
+            post(self._unplaced, contribution.unplaced, sign)
+            for name, _ in contribution.unplaced:
                 if not self._unplaced[name]:
                     del self._unplaced[name]
-            for queue in standing.path:
-                post(queue.claimed, standing.claim, sign)
-                post(queue.elastic, standing.elastic, sign)
+            for queue in contribution.path:
+                post(queue.claimed, contribution.claim, sign)
+                post(queue.elastic, contribution.elastic, sign)
 
 
 def _only_informs(gang: Gang) -> bool:

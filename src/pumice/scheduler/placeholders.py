@@ -32,7 +32,9 @@ _SECONDS_BETWEEN_FAILURES = 10  # for one controller's pods: a ReplicaSet replac
 
 
 @dataclass(slots=True)
-class _Gathering:
+class _GangStart:
+    """An application's placeholders, and the time that it has to fill them."""
+
     terms: ApplicationSpec
     placeholders: dict[str, dict[str, Pod]] = field(default_factory=dict)  # by role and UID
     deadline: float | None = None
@@ -41,9 +43,11 @@ class _Gathering:
 
 
 @dataclass(slots=True)
-class _Rest:
+class _Backoff:
+    """An application's pause after its pods have found no room."""
+
     since: float
-    failed: dict[str, int] = field(default_factory=dict)  # at that instant: how many pods each turn stood for
+    failed: dict[str, int] = field(default_factory=dict)  # at that instant: how many pods each unit stood for
     until: float = 0
 
 
@@ -59,9 +63,9 @@ class Placeholders(Extension):
         self._picker, self._cluster, self._updates = scheduler.picker, scheduler.cluster, scheduler.updates
         self._timers, self._writes = scheduler.timers, scheduler.writes
         self._applications = scheduler.cluster.applications
-        self._gatherings: dict[Gang, _Gathering] = {}
+        self._starts: dict[Gang, _GangStart] = {}
         self._podless: Counter[str] = Counter()  # by namespace
-        self._rests: dict[Gang, _Rest] = {}
+        self._backoffs: dict[Gang, _Backoff] = {}
         self._failing: dict[Gang, dict[str, str]] = {}  # by UID: the version of each pod that a write is out for
         self._quiet_until: dict[str, float] = {}  # by a controller's UID, the earliest first
 
@@ -79,9 +83,9 @@ class Placeholders(Extension):
         if (gang := unit.gang) is None:
             return None
         # A backoff begins only when there is something to try, so an application that stays stuck sets no timers.
-        if (rest := self._rests.get(gang)) is not None and rest.since < self._cluster.now < rest.until:
+        if (backoff := self._backoffs.get(gang)) is not None and backoff.since < self._cluster.now < backoff.until:
             gang.is_resting = True
-            self._review_at(gang, "backoff", rest.until)
+            self._review_at(gang, "backoff", backoff.until)
             self._updates.gang_changed(gang)
             return DEFERRED
         if gang.placeholders and not unit.is_minimum and gang.layout is None:
@@ -91,7 +95,7 @@ class Placeholders(Extension):
     def placed(self, unit: PendingUnit, placements: list[Placement]) -> None:
         if (gang := unit.gang) is not None and placements[0].pod.uid in gang.placeholders:
             self._start_timer(gang, self._cluster.now)
-            self._gatherings[gang].is_over = True
+            self._starts[gang].is_over = True
 
     def before_preemption(self, unit: PendingUnit, why: Blocked) -> None:
         if (gang := unit.gang) is None or gang.application is None:
@@ -100,11 +104,11 @@ class Placeholders(Extension):
             self._start_timer_if_any_fits(gang, unit.job)
         elif gang.application.patience and not why.limits:
             now = self._cluster.now
-            if (rest := self._rests.get(gang)) is None or rest.since != now:
-                rest = self._rests[gang] = _Rest(now)
-            rest.failed[unit.pods[0].uid] = sum(1 for _ in self._updates.pods_of(unit))
-            if sum(rest.failed.values()) >= gang.application.patience:
-                rest.until = now + gang.application.rest_seconds
+            if (backoff := self._backoffs.get(gang)) is None or backoff.since != now:
+                backoff = self._backoffs[gang] = _Backoff(now)
+            backoff.failed[unit.pods[0].uid] = sum(1 for _ in self._updates.pods_of(unit))
+            if sum(backoff.failed.values()) >= gang.application.patience:
+                backoff.until = now + gang.application.rest_seconds
 
     def before_evicting(self, effects: list[Effect]) -> list[Effect]:
         """Does at once what is meant for placeholders, and returns the rest."""
@@ -136,16 +140,16 @@ class Placeholders(Extension):
         self._timers.set((gang, purpose), time, partial(self._applications.note, gang))
 
     def _start_timer_if_any_fits(self, gang: Gang, job: Job) -> None:
-        gathering, picker = self._gatherings[gang], self._picker
-        for placeholders in gathering.placeholders.values() if gathering.deadline is None else ():
+        start, picker = self._starts[gang], self._picker
+        for placeholders in start.placeholders.values() if start.deadline is None else ():
             pod = next(iter(placeholders.values()))
             if isinstance(picker.placement(pod, picker.pod_class(pod), job, gang), Placement):
                 self._start_timer(gang, self._cluster.now)
 
     def _take_over(self, pod: Pod, job: Job, gang: Gang) -> Placement | None:
-        """Places a pod in the stead of a hold of its role: on that node if it passes there, else on any."""
-        gathering, framework = self._gatherings[gang], self._picker.framework(pod)
-        if not (placeholders := gathering.placeholders.get(pod.annotations.get(gathering.terms.role_key, ""))):
+        """Places a pod in place of a placeholder of its role: on that node if it passes there, else on any."""
+        start, framework = self._starts[gang], self._picker.framework(pod)
+        if not (placeholders := start.placeholders.get(pod.annotations.get(start.terms.role_key, ""))):
             return None
         first = next(iter(placeholders.values()))
         held = dict(first.spec.requests.amounts)
@@ -187,39 +191,39 @@ class Placeholders(Extension):
 
     def _review(self, gang: Gang, now: float, *, is_new: bool) -> None:
         if self._applications.is_over(gang):
-            self._disband(gang)
-            self._rests.pop(gang, None)
+            self._drop_start(gang)
+            self._backoffs.pop(gang, None)
             self._failing.pop(gang, None)
             gang.is_resting = False
             self._applications.retire(gang)
             return
         if is_new:
-            self._disband(gang)
+            self._drop_start(gang)
             self._updates.gang_changed(gang)
-        if gang.is_resting and self._rests[gang].until <= now:
+        if gang.is_resting and self._backoffs[gang].until <= now:
             gang.is_resting = False
             self._updates.gang_changed(gang)
         if gang.application is not None and gang.application.roles and not gang.refusal:
-            self._follow_gathering(gang, gang.application, now)
+            self._follow_start(gang, gang.application, now)
         if refusal := gang.refusal:
             self._fail(gang, refusal, now)
 
-    def _follow_gathering(self, gang: Gang, terms: ApplicationSpec, now: float) -> None:
-        gathering = self._gatherings.get(gang)
-        if gathering is None:
+    def _follow_start(self, gang: Gang, terms: ApplicationSpec, now: float) -> None:
+        start = self._starts.get(gang)
+        if start is None:
             if gang.waiting or gang.placed:
-                self._gather(gang, terms, now)
+                self._make_placeholders(gang, terms, now)
             return
-        if gang.placeholders and gathering.deadline is not None and gathering.deadline <= now:
-            if not gathering.is_over and not gang.placed:
+        if gang.placeholders and start.deadline is not None and start.deadline <= now:
+            if not start.is_over and not gang.placed:
                 gang.failure = terms.on_timeout
-            if not gathering.is_over:
+            if not start.is_over:
                 gang.minimum = Minimum(0)
-            gathering.is_over = True
+            start.is_over = True
             self._release_all(gang)
         if not gang.placed and len(gang.waiting) == len(gang.placeholders):
-            self._disband(gang)  # it was evicted whole, and whatever replaces it gathers anew
-        elif not gathering.is_over:
+            self._drop_start(gang)  # it was evicted whole, and whatever replaces it gets new placeholders
+        elif not start.is_over:
             if gang.minimum.members != gang.ready_count + len(
                 gang.placeholders
             ):  # a member that it counted on has gone
@@ -235,53 +239,57 @@ class Placeholders(Extension):
         returning = sum(uid in failed_nodes for uid in gang.waiting) if failed_nodes and not gang.placeholders else 0
         return min(sum(role.members for role in terms.roles), gang.ready_count + returning)
 
-    def _gather(self, gang: Gang, terms: ApplicationSpec, now: float) -> None:
-        """Members that are already bound, as after a restart, need no hold and have started the timer."""
-        gathering = self._gatherings[gang] = _Gathering(terms)
+    def _make_placeholders(self, gang: Gang, terms: ApplicationSpec, now: float) -> None:
+        """Members that are already bound, as after a restart, need no placeholder and have started the timer."""
+        start = self._starts[gang] = _GangStart(terms)
         bound = [placement.pod for placement in gang.placements.values()]
         if bound:
             self._start_timer(gang, min(pod.status.started or pod.created for pod in bound))
         present = Counter(pod.annotations.get(terms.role_key) for pod in bound)
         wanted = sum(role.members for role in terms.roles)
-        is_in_time = gathering.deadline is None or gathering.deadline > now
-        for role in terms.roles if is_in_time and self._afford(gang, wanted - len(bound) - len(gang.waiting)) else ():
+        is_in_time = start.deadline is None or start.deadline > now
+        for role in (
+            terms.roles
+            if is_in_time and self._allow_placeholders(gang, wanted - len(bound) - len(gang.waiting))
+            else ()
+        ):
             for index in range(present[role.name], role.members):
                 name = f"{role.template.name} {index}"  # no real pod has a space in its name
                 key = f"{role.template.namespace}/{name}"
                 placeholder = replace(role.template, name=name, key=key, uid=key)
-                gang.placeholders[key] = gathering.placeholders.setdefault(role.name, {})[key] = placeholder
+                gang.placeholders[key] = start.placeholders.setdefault(role.name, {})[key] = placeholder
                 self._cluster.placeholders[key] = placeholder
                 self._updates.pod_changed(None, placeholder)
-        gathering.is_over = not gang.placeholders
+        start.is_over = not gang.placeholders
         gang.minimum = Minimum(
             gang.ready_count + len(gang.placeholders) if gang.placeholders else min(wanted, gang.ready_count)
         )
         self._updates.gang_changed(gang)
 
-    def _afford(self, gang: Gang, podless: int) -> bool:
+    def _allow_placeholders(self, gang: Gang, podless: int) -> bool:
         """No quota counts a placeholder, and one pod's annotation may ask for thousands."""
-        gathering = self._gatherings[gang]
-        namespace = gathering.terms.roles[0].template.namespace
+        start = self._starts[gang]
+        namespace = start.terms.roles[0].template.namespace
         if self._podless[namespace] + podless > MOST_PODS:
             if not gang.placed:
                 message = f"The task groups in its namespace would have over {MOST_PODS:,} members that have no pod."
                 gang.failure = Refusal("ApplicationRejected", message)
             return False
         if podless > 0:
-            gathering.podless = podless
+            start.podless = podless
             self._podless[namespace] += podless
         return True
 
     def _start_timer(self, gang: Gang, since: float) -> None:
-        if (gathering := self._gatherings[gang]).deadline is None:
-            gathering.deadline = since + gathering.terms.timeout
-            self._review_at(gang, "timeout", gathering.deadline)
+        if (start := self._starts[gang]).deadline is None:
+            start.deadline = since + start.terms.timeout
+            self._review_at(gang, "timeout", start.deadline)
 
-    def _disband(self, gang: Gang) -> None:
-        if gang in self._gatherings:
+    def _drop_start(self, gang: Gang) -> None:
+        if gang in self._starts:
             gang.minimum = Minimum(0)
             self._release_all(gang)
-            del self._gatherings[gang]
+            del self._starts[gang]
 
     def _release_all(self, gang: Gang) -> None:
         for placeholder in list(gang.placeholders.values()):
@@ -289,15 +297,15 @@ class Placeholders(Extension):
         self._updates.gang_changed(gang)
 
     def _release(self, gang: Gang, placeholder: Pod) -> None:
-        gathering = self._gatherings[gang]
+        start = self._starts[gang]
         del self._cluster.placeholders[placeholder.key]
         self._updates.pod_changed(placeholder, None)
         del (
             gang.placeholders[placeholder.uid],
-            gathering.placeholders[placeholder.annotations[gathering.terms.role_key]][placeholder.uid],
+            start.placeholders[placeholder.annotations[start.terms.role_key]][placeholder.uid],
         )
-        if gathering.podless and not gang.placeholders:
-            self._podless -= Counter({placeholder.namespace: gathering.podless})
+        if start.podless and not gang.placeholders:
+            self._podless -= Counter({placeholder.namespace: start.podless})
         self._applications.note(gang)
 
     def _fail(self, gang: Gang, refusal: Refusal, now: float) -> None:

@@ -31,7 +31,7 @@ from pumice.scheduler.scheduler import Scheduler
 _LIFT = {"metadata": {"annotations": {QUEUE_GATE: "true"}}, "spec": {"schedulingGates": None}}
 
 
-class _Party(NamedTuple):
+class _GatedUnit(NamedTuple):
     """Pods that go through together: one, or those that their gang cannot start without."""
 
     rank: Rank
@@ -50,12 +50,12 @@ class QueueGate(Extension):
         self._admission, self._preemptor = scheduler.admission, scheduler.preemptor
         self._round = -1
         self._lifting: set[str] = set()  # the UIDs whose gates are being lifted
-        self._parties: dict[str, _Party] = {}  # by the UID of the first pod
-        self._heaps: dict[Hashable, list[tuple[Rank, str]]] = {}  # by likeness: if one is refused, so are the rest
+        self._gated: dict[str, _GatedUnit] = {}  # by the UID of the first pod
+        self._heaps: dict[Hashable, list[tuple[Rank, str]]] = {}  # by signature: if one is refused, so are the rest
         self._in_heaps: set[tuple[Hashable, Rank, str]] = set()
-        self._growing: dict[Gang, Job] = {}  # ready gangs, whose pods are filed singly as they come, with that job
+        self._growing: dict[Gang, Job] = {}  # ready gangs, whose pods are queued singly as they come, with that job
         self._through: dict[str, tuple[Job, Amounts]] = {}
-        self._books: defaultdict[Queue, dict[int, ResourceTotals]] = defaultdict(dict)  # what those want, by priority
+        self._wanted: defaultdict[Queue, dict[int, ResourceTotals]] = defaultdict(dict)  # what those want, by priority
 
     @property
     def is_due(self) -> bool:
@@ -78,22 +78,22 @@ class QueueGate(Extension):
         self._round = self._cluster.changes.round
         noted, self._noted = self._noted, {}
         for uid in noted:
-            if gang := self._file_pod(uid):
+            if gang := self._review_pod(uid):
                 gangs[gang] = None
         for gang in gangs:
-            self._file_gang(gang)
+            self._review_gang(gang)
         if not self._pods:  # it hears of no gang's end until the next one comes
             self._growing.clear()
         heads = [head for signature in list(self._heaps) if (head := self._head(signature))]
         heapify(heads)
         while heads:
-            party = self._parties[heappop(heads)[1]]
-            if self._has_room(party.unit, now):
-                for pod in party.pods:
+            gated = self._gated[heappop(heads)[1]]
+            if self._has_room(gated.unit, now):
+                for pod in gated.pods:
                     self._lifting.add(pod.uid)
                     self._scheduler.writes.send(Patch(pod, _LIFT), partial(self._write_ended, pod.uid))
-                    self._file_pod(pod.uid)
-                if head := self._head(party.signature):
+                    self._review_pod(pod.uid)
+                if head := self._head(gated.signature):
                     heappush(heads, head)
 
     def _write_ended(self, uid: str, write: Write) -> None:
@@ -105,10 +105,10 @@ class QueueGate(Extension):
         job, wanted = unit.job, defaultdict[str, int](int, unit.demand)
         if job.queue.problem:
             return False
-        for priority, book in self._books.get(job.queue, {}).items():
+        for priority, totals in self._wanted.get(job.queue, {}).items():
             for name in wanted if priority >= job.priority else ():
-                wanted[name] += book.get(name, 0)
-        for counted in self._also_promised(job):
+                wanted[name] += totals.get(name, 0)
+        for counted in self._also_reserved(job):
             for name, size in counted:
                 if name in wanted:
                     wanted[name] -= size
@@ -119,8 +119,8 @@ class QueueGate(Extension):
         is_possible = all(size <= each.limit.get(name, size) for each in job.all_accounts() for name, size in amounts)
         return is_possible and any(self._preemptor.eligible_rules(unit, now))
 
-    def _also_promised(self, job: Job) -> Iterator[Amounts]:
-        """What is counted here against a job, though its queue counts it already for a promise."""
+    def _also_reserved(self, job: Job) -> Iterator[Amounts]:
+        """What is counted here against a job, though its queue counts it already for a reservation."""
         for uid, reservation in self._cluster.reservations.by_uid.items():
             other, amounts = self._through.get(uid, (None, ()))
             if (
@@ -135,11 +135,11 @@ class QueueGate(Extension):
         """Another's gate may hold a pod for long, so ours is the last to go."""
         return pod.spec.gates == (QUEUE_GATE,) and pod.uid not in self._lifting
 
-    def _file_pod(self, uid: str) -> Gang | None:
-        """Returns its gang, by which it has yet to be filed."""
+    def _review_pod(self, uid: str) -> Gang | None:
+        """Returns its gang, which has yet to be reviewed."""
         if counted := self._through.pop(uid, None):
             self._post(*counted, -1)
-        self._parties.pop(uid, None)
+        self._gated.pop(uid, None)
         pod, waiting = self._pods.get(uid), self._cluster.waiting.get(uid)
         if pod is None or not pod.spec.gates:
             self._lifting.discard(uid)
@@ -158,14 +158,14 @@ class QueueGate(Extension):
         return gang
 
     def _post(self, job: Job, amounts: Amounts, sign: int) -> None:
-        books = self._books[job.queue]
-        post(book := books.setdefault(job.priority, defaultdict(int)), amounts, sign)
-        if not any(book.values()):
-            del books[job.priority]
-        if not books:
-            del self._books[job.queue]
+        by_priority = self._wanted[job.queue]
+        post(totals := by_priority.setdefault(job.priority, defaultdict(int)), amounts, sign)
+        if not any(totals.values()):
+            del by_priority[job.priority]
+        if not by_priority:
+            del self._wanted[job.queue]
 
-    def _file_gang(self, gang: Gang) -> None:
+    def _review_gang(self, gang: Gang) -> None:
         job = self._growing.pop(gang, None)
         if gang.job is not None and gang.waiting and gang.is_ready and self._admission.has_admitted(gang):
             self._growing[gang] = gang.job
@@ -173,7 +173,7 @@ class QueueGate(Extension):
                 return
         for uid in gang.waiting:
             if uid in self._pods:
-                self._file_pod(uid)
+                self._review_pod(uid)
         held = sorted(filter(self._is_held, gang.waiting.values()), key=self._order.of_member)
         if not held or gang in self._growing or gang.job is None or not self._admission.has_admitted(gang):
             return
@@ -192,7 +192,7 @@ class QueueGate(Extension):
         unit = PendingUnit(self._cluster, job, gang, pods, demand=tuple(total.items()))
         precedence = self._preemptor.signature(job), pods[0].spec.may_preempt, gang is not None and gang.is_ready
         signature = job.queue, job.priority, job.accounts, unit.demand, precedence
-        self._parties[uid := pods[0].uid] = _Party(rank, signature, pods, unit)
+        self._gated[uid := pods[0].uid] = _GatedUnit(rank, signature, pods, unit)
         if (signature, rank, uid) not in self._in_heaps:
             self._in_heaps.add((signature, rank, uid))
             heappush(self._heaps.setdefault(signature, []), (rank, uid))
@@ -200,8 +200,8 @@ class QueueGate(Extension):
     def _head(self, signature: Hashable) -> tuple[Rank, str] | None:
         heap = self._heaps[signature]
         while heap:
-            party = self._parties.get(heap[0][1])
-            if party and (party.rank, party.signature) == (heap[0][0], signature):
+            gated = self._gated.get(heap[0][1])
+            if gated and (gated.rank, gated.signature) == (heap[0][0], signature):
                 return heap[0]
             self._in_heaps.remove((signature, *heappop(heap)))
         del self._heaps[signature]

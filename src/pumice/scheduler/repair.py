@@ -17,7 +17,7 @@ from pumice.scheduler.scheduler import Scheduler
 
 
 class GangRepair(Extension):
-    """Looks ahead once for all the broken gangs that are in line. Each still takes its own turn."""
+    """Looks ahead once for all the broken gangs that are in line. Each is still placed in its own attempt."""
 
     @staticmethod
     def is_enabled(policy: Policy) -> bool:
@@ -52,7 +52,7 @@ class GangRepair(Extension):
             return all(place(self._picker, unit).placements for unit in broken.values())
 
     def _assign(self, gang: Gang, pods: list[Pod], assignments: dict[str, int]) -> list[Placement]:
-        """The cluster may have changed since the seats were found, so every filter still has its say."""
+        """The cluster may have changed since the assignments were found, so every filter still has its say."""
         cluster = self._picker.cluster
         place_pod, room = pod_placer(self._picker, gang, []), cluster.shared(Capacity)
         assigned = [pod for pod in pods if pod.uid in assignments]

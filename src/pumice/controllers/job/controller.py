@@ -13,13 +13,12 @@ from pumice.api.job import Action, Phase, pod_bytes, pod_name
 from pumice.api.objects import Object, Owner, object_key
 from pumice.api.pod import Pod
 from pumice.api.times import parse_time
-from pumice.controllers.job import dependencies as supports
-from pumice.controllers.job import lifecycle
+from pumice.controllers.job import dependencies, lifecycle
 from pumice.controllers.job.manifests import pod_manifest
-from pumice.controllers.job.pods import Roster, first, indexes
+from pumice.controllers.job.pods import JobPods, first, indexes
 from pumice.controllers.job.policies import PARTIAL_RESTARTS, triggers
-from pumice.controllers.job.spec import Blueprint
-from pumice.controllers.job.status import ACTIVE, FINAL, STOPPED, Draft
+from pumice.controllers.job.spec import ResolvedJob
+from pumice.controllers.job.status import ACTIVE, FINAL, STOPPED, StatusDraft
 from pumice.controllers.job.successes import Successes
 from pumice.controllers.protocol import Plan, Ref, View
 
@@ -34,13 +33,15 @@ _REFUSAL_REASONS = {
 
 
 class JobController:
-    watches = (kinds.JOB, kinds.POD, kinds.PERSISTENT_VOLUME_CLAIM, *supports.DISPOSABLE)
+    """The controller of Volcano's Jobs."""
+
+    watches = (kinds.JOB, kinds.POD, kinds.PERSISTENT_VOLUME_CLAIM, *dependencies.DISPOSABLE)
     wants_unowned_pods = False
     first_keys = ()
 
     def __init__(self) -> None:
-        self._rosters: dict[str, Roster] = {}  # by the Job's UID
-        self._blueprints: dict[str, Blueprint] = {}  # by its key
+        self._pods_by_job: dict[str, JobPods] = {}  # by the Job's UID
+        self._resolved_jobs: dict[str, ResolvedJob] = {}  # by its key
         self._successes = Successes()
 
     def changed(self, old: Object | None, new: Object | None) -> Sequence[str]:
@@ -48,7 +49,7 @@ class JobController:
         assert obj is not None
         if obj.kind is kinds.JOB:
             if new is None:
-                self._blueprints.pop(obj.key, None)
+                self._resolved_jobs.pop(obj.key, None)
             return (obj.key,)
         was, now = old and _job_of(old), new and _job_of(new)
         if obj.kind is kinds.POD:
@@ -65,19 +66,19 @@ class JobController:
         if job is None or job.deleted is not None:
             self._successes.forget(key)
             return Plan()  # the garbage collector does the rest
-        blueprint = self._blueprints.get(key)
-        if blueprint is None or not blueprint.describes(job):
-            blueprint = self._blueprints[key] = Blueprint(job)
-        draft, roster = Draft(job, now), self._rosters.get(job.uid) or Roster()
-        self._successes.record(draft, blueprint, roster)
-        return _Pass(view, draft, blueprint, roster).plan()
+        resolved = self._resolved_jobs.get(key)
+        if resolved is None or not resolved.describes(job):
+            resolved = self._resolved_jobs[key] = ResolvedJob(job)
+        draft, job_pods = StatusDraft(job, now), self._pods_by_job.get(job.uid) or JobPods()
+        self._successes.record(draft, resolved, job_pods)
+        return _Reconcile(view, draft, resolved, job_pods).plan()
 
     def _follow(self, job: Owner, old: Pod | None, new: Pod | None) -> None:
-        if (roster := self._rosters.get(job.uid)) is None:
-            roster = self._rosters[job.uid] = Roster()
-        roster.follow(job.name, old, new)
-        if not roster.size:
-            del self._rosters[job.uid]
+        if (job_pods := self._pods_by_job.get(job.uid)) is None:
+            job_pods = self._pods_by_job[job.uid] = JobPods()
+        job_pods.follow(job.name, old, new)
+        if not job_pods.size:
+            del self._pods_by_job[job.uid]
 
 
 def _job_of(obj: Object) -> Owner | None:
@@ -87,13 +88,13 @@ def _job_of(obj: Object) -> Owner | None:
     return None
 
 
-class _Pass:
+class _Reconcile:
     """One reconcile of one Job."""
 
-    def __init__(self, view: View, draft: Draft, blueprint: Blueprint, roster: Roster) -> None:
-        self.view, self.draft, self.blueprint, self.roster = view, draft, blueprint, roster
+    def __init__(self, view: View, draft: StatusDraft, resolved: ResolvedJob, job_pods: JobPods) -> None:
+        self.view, self.draft, self.resolved, self.job_pods = view, draft, resolved, job_pods
         self.job, self.now = draft.job, draft.now
-        self.fault = blueprint.fault or self._forbidden_update()
+        self.fault = resolved.fault or self._forbidden_update()
         self.notices: list[Effect] = []  # they go out with the status that they speak of
         self.awaits: list[Ref] = []
         self.wake_at: float | None = None
@@ -103,18 +104,18 @@ class _Pass:
         if not draft.phase:
             draft.enter(Phase.PENDING)
             self.notices += [
-                RecordEvent(self.job, "PluginError", text, warning=True) for text in self.blueprint.bad_flags
+                RecordEvent(self.job, "PluginError", text, warning=True) for text in self.resolved.bad_flags
             ]
         if not self.fault and draft.phase not in FINAL:
             self._note_spec()
-        lifecycle.finish_action(draft, self.blueprint, self.roster)
-        released = [] if self.fault else lifecycle.released_tasks(self.blueprint, self.roster)
+        lifecycle.finish_action(draft, self.resolved, self.job_pods)
+        released = [] if self.fault else lifecycle.released_tasks(self.resolved, self.job_pods)
         if draft.phase in ACTIVE and self.fault:
             self._warn("InvalidSpec", self.fault)
         elif draft.phase in ACTIVE:
             self._apply_policies()
             if draft.phase in ACTIVE:
-                lifecycle.follow_pods(draft, self.blueprint, self.roster, released)
+                lifecycle.follow_pods(draft, self.resolved, self.job_pods, released)
 
         decisive = draft.decisive
         effects: list[Effect] = []
@@ -126,7 +127,7 @@ class _Pass:
             effects += self._deletions()
         # Counts that are about to change are not worth a write.
         if decisive or self.view.refusals or not effects:
-            if patch := draft.patch(self.roster):
+            if patch := draft.patch(self.job_pods):
                 effects += [patch, *self.notices]
             elif not effects and draft.phase in FINAL:
                 effects += self._expire()
@@ -134,59 +135,59 @@ class _Pass:
 
     def _forbidden_update(self) -> str:
         """With no webhook to refuse an update, the digest of the spec as first seen is what shows one up."""
-        generation, _, digest = self.draft.ledger.spec.partition(":")
+        generation, _, digest = self.draft.saved.spec.partition(":")
         # Within one generation the digest changes only with the CRD's defaults, which is no doing of the user.
-        edited = digest and digest != self.blueprint.digest and generation != str(self.job.generation)
+        edited = digest and digest != self.resolved.digest and generation != str(self.job.generation)
         return f"{UPDATE_RULE}; undo the change, or submit a new Job" if edited else ""
 
     def _note_spec(self) -> None:
-        ledger, blueprint = self.draft.ledger, self.blueprint
-        if not ledger.spec.endswith(blueprint.digest):
-            ledger.spec = f"{self.job.generation}:{blueprint.digest}"
-        self.draft.min_available = blueprint.spec.min_available
-        ledger.resources |= {f"plugin-{name}": name for name in blueprint.spec.plugins}
-        ledger.resources |= {f"volume-pvc-{name}": name for name in blueprint.claims}
+        saved, resolved = self.draft.saved, self.resolved
+        if not saved.spec.endswith(resolved.digest):
+            saved.spec = f"{self.job.generation}:{resolved.digest}"
+        self.draft.min_available = resolved.spec.min_available
+        saved.resources |= {f"plugin-{name}": name for name in resolved.spec.plugins}
+        saved.resources |= {f"volume-pvc-{name}": name for name in resolved.claims}
 
     def _apply_policies(self) -> None:
-        draft, blueprint, ledger = self.draft, self.blueprint, self.draft.ledger
-        if not blueprint.has_policies:
+        draft, resolved, saved = self.draft, self.resolved, self.draft.saved
+        if not resolved.has_policies:
             return
-        found = triggers(blueprint, self.roster, ledger, draft.version, gang_broken=self._gang_broken(), now=self.now)
+        found = triggers(resolved, self.job_pods, saved, draft.version, gang_broken=self._gang_broken(), now=self.now)
         if due := [trigger for trigger in found if trigger.due <= self.now]:
             # An action on the whole Job covers any other. Partial restarts come one by one, and each costs a retry.
             trigger = min(due, key=lambda each: each.action in PARTIAL_RESTARTS)
-            lifecycle.answer(draft, blueprint, trigger.action, trigger.cause)
+            lifecycle.answer(draft, resolved, trigger.action, trigger.cause)
             self.notices.append(RecordEvent(self.job, "ExecuteAction", draft.message))
             return
         self.wake_at = found[0].due if found else None
-        for task in blueprint.spec.tasks:
-            pods = self.roster[task.name]
+        for task in resolved.spec.tasks:
+            pods = self.job_pods[task.name]
             staying = pods.present & ~pods.terminating & ~pods.older_than(draft.version)
-            leaving = pods.terminating & ledger.seen.get(task.name, 0)
-            ledger.seen[task.name] = (staying | leaving) & first(task.replicas)
+            leaving = pods.terminating & saved.seen.get(task.name, 0)
+            saved.seen[task.name] = (staying | leaving) & first(task.replicas)
 
     def _gang_broken(self) -> bool:
-        group = supports.find_group(self.view.store, self.job)
+        group = dependencies.find_group(self.view.store, self.job)
         # A gang that grows as its tasks are released is short for a while, and nothing is wrong.
-        growing = self.blueprint.has_dependencies and not self.draft.has_been(Phase.RUNNING)
+        growing = self.resolved.has_dependencies and not self.draft.has_been(Phase.RUNNING)
         if group is None or group.body.status.phase != "Unknown" or self.draft.version or growing:
             return False
         # So is one whose succeeded pods have been cleared away, until the scheduler has seen its lower minimum.
-        tasks = self.roster.values()
+        tasks = self.job_pods.values()
         standing = sum((pods.succeeded | pods.phases["Running"]).bit_count() for pods in tasks)
-        return not any(pods.cleared for pods in tasks) or standing < self.blueprint.spec.min_available
+        return not any(pods.cleared for pods in tasks) or standing < self.resolved.spec.min_available
 
     def _build(self, released: list[str], decisive: bool) -> list[Effect]:
         """The writes that bring a Pending or Running Job up to its spec. It also says how the Job stands."""
-        has_pods = any(pods.unfinished for pods in self.roster.values())
-        cleared = {name: pods.cleared for name, pods in self.roster.items() if pods.cleared}
-        group_spec = self.blueprint.group_spec(released, self.view.store, cleared)
-        provided = supports.provide(self.view, self.job, self.blueprint, group_spec, has_pods=has_pods)
+        has_pods = any(pods.unfinished for pods in self.job_pods.values())
+        cleared = {name: pods.cleared for name, pods in self.job_pods.items() if pods.cleared}
+        group_spec = self.resolved.group_spec(released, self.view.store, cleared)
+        provided = dependencies.provide(self.view, self.job, self.resolved, group_spec, has_pods=has_pods)
         self.awaits += provided.awaits
         effects = provided.effects
         if provided.ready and not decisive:
             # This write and one of the status would conflict, so it waits for a pass that has nothing to decide.
-            if naming := supports.name_claims(self.job, self.blueprint):
+            if naming := dependencies.name_claims(self.job, self.resolved):
                 effects.append(naming)
             else:
                 effects += self._creations(released, provided)
@@ -196,17 +197,17 @@ class _Pass:
             self._describe(released, admitted=bool(provided.group))
         return effects
 
-    def _creations(self, released: list[str], provided: supports.Supports) -> Iterator[Effect]:
+    def _creations(self, released: list[str], provided: dependencies.Dependencies) -> Iterator[Effect]:
         job, allowance = self.job, _MOST_CREATION_BYTES
         for name in released:
-            task = self.blueprint.tasks[name]
-            if not (lacking := first(task.replicas) & ~self.roster[name].present & ~self.roster[name].cleared):
+            task = self.resolved.tasks[name]
+            if not (lacking := first(task.replicas) & ~self.job_pods[name].present & ~self.job_pods[name].cleared):
                 continue
-            cost = max(pod_bytes(self.blueprint.spec, task), _MOST_CREATION_BYTES // _MOST_CREATIONS + 1)
+            cost = max(pod_bytes(self.resolved.spec, task), _MOST_CREATION_BYTES // _MOST_CREATIONS + 1)
             for index in indexes(lacking):
                 key = object_key(job.namespace, pod_name(job.name, name, index))
                 if self.view.store.get(kinds.POD, key) is None:
-                    yield Create(kinds.POD, pod_manifest(job, self.blueprint, task, index, provided.group))
+                    yield Create(kinds.POD, pod_manifest(job, self.resolved, task, index, provided.group))
                     if (allowance := allowance - cost) <= 0:
                         return  # the arrival of these pods brings the next pass
                 else:
@@ -215,11 +216,11 @@ class _Pass:
 
     def _deletions(self) -> list[Effect]:
         effects: list[Effect] = []
-        for name, pods in sorted(self.roster.items()):
-            task = None if self.fault else self.blueprint.tasks.get(name)
-            condemned = lifecycle.doomed(self.draft, name, pods, task.replicas if task else None)
-            effects += [Delete(pods.pods[index]) for index in indexes(condemned)]
-        return effects + supports.withdraw(self.view.store, self.job) if self.draft.phase in STOPPED else effects
+        for name, pods in sorted(self.job_pods.items()):
+            task = None if self.fault else self.resolved.tasks.get(name)
+            unwanted = lifecycle.pods_to_delete(self.draft, name, pods, task.replicas if task else None)
+            effects += [Delete(pods.pods[index]) for index in indexes(unwanted)]
+        return effects + dependencies.withdraw(self.view.store, self.job) if self.draft.phase in STOPPED else effects
 
     def _report_refusal(self, effects: list[Effect]) -> bool:
         """Says why something that is still wanted is not being made, and gives up on a Job that can never start."""
@@ -230,21 +231,21 @@ class _Pass:
                 self._warn(reason, f"{effect.kind.name} {effect.manifest['metadata']['name']} was refused: {message}")
                 # A quota frees up by itself, and work that has begun is not thrown away.
                 if attempts >= _MOST_REFUSALS and "exceeded quota" not in message and self.draft.phase == Phase.PENDING:
-                    lifecycle.act(self.draft, self.blueprint, Action.TERMINATE_JOB)
+                    lifecycle.act(self.draft, self.resolved, Action.TERMINATE_JOB)
                 return True
         return False
 
     def _describe(self, released: list[str], *, admitted: bool) -> None:
-        draft, spec = self.draft, self.blueprint.spec
-        if draft.ledger.delays:
-            cause, delay = min(draft.ledger.delays.items(), key=lambda entry: (entry[1].due, entry[0]))
+        draft, spec = self.draft, self.resolved.spec
+        if draft.saved.delays:
+            cause, delay = min(draft.saved.delays.items(), key=lambda entry: (entry[1].due, entry[0]))
             draft.say("ActionDelayed", f"{delay.action} will follow {cause.event}, once its timeout has passed")
         elif draft.phase == Phase.RUNNING:
             draft.say("PodsStarted", f"the Job has started the {spec.min_available} pods that it needs")
         elif not admitted:
-            queue = supports.queue_of(self.view, self.job, self.blueprint)
+            queue = dependencies.queue_of(self.view, self.job, self.resolved)
             draft.say("PodGroupPending", f"waiting for the queue {queue} to admit the Job")
-        elif later := [name for name in self.blueprint.tasks if name not in released]:
+        elif later := [name for name in self.resolved.tasks if name not in released]:
             draft.say("DependenciesPending", f"task {later[0]} waits for the tasks that it depends on")
         else:
             draft.say("PodsPending", f"waiting for {spec.min_available} pods to run")

@@ -18,7 +18,7 @@ from pumice.api.store import Store
 from pumice.api.wire import Json
 from pumice.controllers.job.manifests import group_manifest, group_name
 from pumice.controllers.job.plugins.base import JOB_NAME_KEY
-from pumice.controllers.job.spec import Blueprint
+from pumice.controllers.job.spec import ResolvedJob
 from pumice.controllers.protocol import Ref, View
 from pumice.controllers.writes import merge_patch, owned_manifest
 
@@ -33,7 +33,9 @@ DISPOSABLE: tuple[Kind[Any], ...] = (
 
 
 @dataclass(slots=True)
-class Supports:
+class Dependencies:
+    """How far the objects that a Job's pods need are from being in place."""
+
     effects: list[Effect] = field(default_factory=list)
     awaits: list[Ref] = field(default_factory=list)
     obstacle: tuple[str, str] | None = None  # a reason and a message: something that the controller cannot put right
@@ -52,50 +54,50 @@ def find_group(store: Store, job: Job) -> PodGroup | None:
     return named if named and (named.controller is None or _owns(job, named)) else None
 
 
-def provide(view: View, job: Job, blueprint: Blueprint, group_spec: Json, *, has_pods: bool) -> Supports:
-    supports = Supports()
-    _provide_claims(supports, view.store, job, blueprint)
-    queue = queue_of(view, job, blueprint)
+def provide(view: View, job: Job, resolved: ResolvedJob, group_spec: Json, *, has_pods: bool) -> Dependencies:
+    provided = Dependencies()
+    _provide_claims(provided, view.store, job, resolved)
+    queue = queue_of(view, job, resolved)
     if not has_pods and find_group(view.store, job) is None:
-        _check_queue(supports, view, job, queue)
-    if supports.obstacle is None:  # a Job that cannot start should hold no place in its queue
-        _provide_group(supports, view.store, job, group_spec | {"queue": queue})
-    _provide_attachments(supports, view, job, blueprint, has_pods)
-    return supports
+        _check_queue(provided, view, job, queue)
+    if provided.obstacle is None:  # a Job that cannot start should hold no place in its queue
+        _provide_group(provided, view.store, job, group_spec | {"queue": queue})
+    _provide_attachments(provided, view, job, resolved, has_pods)
+    return provided
 
 
-def queue_of(view: View, job: Job, blueprint: Blueprint) -> str:
+def queue_of(view: View, job: Job, resolved: ResolvedJob) -> str:
     """Once a Job has its PodGroup, a change to its Namespace's queue does not rewrite that."""
     group = find_group(view.store, job)
-    queue = queue_for(view.store, job.namespace, group.body.spec.queue if group else blueprint.spec.queue)
-    return queue if queue in view.queues.queues or view.queues.is_in_use else blueprint.spec.queue
+    queue = queue_for(view.store, job.namespace, group.body.spec.queue if group else resolved.spec.queue)
+    return queue if queue in view.queues.queues or view.queues.is_in_use else resolved.spec.queue
 
 
 def withdraw(store: Store, job: Job) -> list[Effect]:
     return [Delete(each) for kind in DISPOSABLE for each in store.owned(kind, job.uid).values() if each.deleted is None]
 
 
-def _check_queue(supports: Supports, view: View, job: Job, name: str) -> None:
+def _check_queue(provided: Dependencies, view: View, job: Job, name: str) -> None:
     """No webhook has kept the Job out of a queue that takes none, so it waits until the queue does."""
     if refusal := view.queues.refusal(name):
-        supports.obstacle = "QueueUnavailable", refusal
+        provided.obstacle = "QueueUnavailable", refusal
         queue = view.queues.queues.get(name)
         others = [*view.queues.ancestors(queue), *view.queues.children(name)[:1]] if queue else []
-        supports.awaits += [(kinds.QUEUE, each) for each in (name, *(other.name for other in others))]
-        supports.awaits.append((kinds.NAMESPACE, job.namespace))
+        provided.awaits += [(kinds.QUEUE, each) for each in (name, *(other.name for other in others))]
+        provided.awaits.append((kinds.NAMESPACE, job.namespace))
 
 
-def _provide_group(supports: Supports, store: Store, job: Job, wanted: Json) -> None:
+def _provide_group(provided: Dependencies, store: Store, job: Job, wanted: Json) -> None:
     group = find_group(store, job)
     if group is None:
-        supports.effects.append(Create(kinds.POD_GROUP, group_manifest(job, wanted)))
+        provided.effects.append(Create(kinds.POD_GROUP, group_manifest(job, wanted)))
         return
     if not _owns(job, group):
-        supports.awaits.append((kinds.POD_GROUP, group.key))
+        provided.awaits.append((kinds.POD_GROUP, group.key))
     elif _differs(group, wanted):
-        supports.effects.append(Patch(group, {"spec": merge_patch(group.json().get("spec") or {}, wanted)}))
+        provided.effects.append(Patch(group, {"spec": merge_patch(group.json().get("spec") or {}, wanted)}))
     if group.body.status.phase not in ("", "Pending") and group.deleted is None:
-        supports.group = group.name
+        provided.group = group.name
 
 
 def _differs(group: PodGroup, wanted: Json) -> bool:
@@ -114,51 +116,51 @@ def _differs(group: PodGroup, wanted: Json) -> bool:
     )
 
 
-def _provide_claims(supports: Supports, store: Store, job: Job, blueprint: Blueprint) -> None:
-    volumes = blueprint.spec.volumes
+def _provide_claims(provided: Dependencies, store: Store, job: Job, resolved: ResolvedJob) -> None:
+    volumes = resolved.spec.volumes
     kind = kinds.PERSISTENT_VOLUME_CLAIM
-    for name, volume in dict(zip(blueprint.claims, volumes, strict=True)).items():
+    for name, volume in dict(zip(resolved.claims, volumes, strict=True)).items():
         key = object_key(job.namespace, name)
         if store.get(kind, key) is not None:
             continue
         if volume.volume_claim is None:
-            supports.awaits.append((kind, key))
-            supports.obstacle = "PVCError", f"the PersistentVolumeClaim {name} does not exist"
+            provided.awaits.append((kind, key))
+            provided.obstacle = "PVCError", f"the PersistentVolumeClaim {name} does not exist"
         else:
-            supports.effects.append(Create(kind, owned_manifest(job, kind, name, {"spec": volume.volume_claim})))
+            provided.effects.append(Create(kind, owned_manifest(job, kind, name, {"spec": volume.volume_claim})))
 
 
-def name_claims(job: Job, blueprint: Blueprint) -> Patch | None:
+def name_claims(job: Job, resolved: ResolvedJob) -> Patch | None:
     """The write that shows, in the Job's spec, the names of the claims that are made for it."""
-    volumes = blueprint.spec.volumes
+    volumes = resolved.spec.volumes
     if all(volume.volume_claim_name for volume in volumes):
         return None
     named = [
         msgspec.to_builtins(volume) | {"volumeClaimName": name}
-        for name, volume in zip(blueprint.claims, volumes, strict=True)
+        for name, volume in zip(resolved.claims, volumes, strict=True)
     ]
     return Patch(job, {"spec": {"volumes": named}}, if_unchanged=True)
 
 
-def _provide_attachments(supports: Supports, view: View, job: Job, blueprint: Blueprint, has_pods: bool) -> None:
-    for attachment in blueprint.attachments:
+def _provide_attachments(provided: Dependencies, view: View, job: Job, resolved: ResolvedJob, has_pods: bool) -> None:
+    for attachment in resolved.attachments:
         kind, name, key = attachment.kind, attachment.name, object_key(job.namespace, attachment.name)
         existing = view.store.get(kind, key)
         if existing is None and attachment.irreplaceable and has_pods:
-            supports.awaits.append((kind, key))
+            provided.awaits.append((kind, key))
             message = f"the {kind.name} {name} is gone, and a new one would not suit the pods that run; restart the Job"
-            supports.obstacle = "PluginError", message
+            provided.obstacle = "PluginError", message
         elif existing is None:
             fields = attachment.fields(view.entropy)
             manifest = owned_manifest(job, kind, name, fields, labels={JOB_NAME_KEY: job.name})
-            supports.effects.append(Create(kind, manifest))
+            provided.effects.append(Create(kind, manifest))
         elif not _owns(job, existing):
             # One that its user made is used as it is. One that an earlier Job left is about to be collected.
-            supports.awaits.append((kind, key))
+            provided.awaits.append((kind, key))
             if existing.controller and existing.controller.api_version == job.kind.api_version:
-                supports.obstacle = "PluginError", f"the {kind.name} {name} belongs to another Job"
+                provided.obstacle = "PluginError", f"the {kind.name} {name} belongs to another Job"
         elif attachment.data is not None and existing.body.data != attachment.data:
-            supports.effects.append(Patch(existing, {"data": merge_patch(existing.body.data, attachment.data)}))
+            provided.effects.append(Patch(existing, {"data": merge_patch(existing.body.data, attachment.data)}))
 
 
 def _owns(job: Job, obj: Object) -> bool:

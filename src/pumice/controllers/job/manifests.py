@@ -12,8 +12,8 @@ from pumice.api.wire import Json
 from pumice.controllers.job.gang import PARTITION_LABEL
 from pumice.controllers.job.plugins.base import JOB_NAME_KEY, JOB_NAMESPACE_KEY, append, mount
 from pumice.controllers.job.pods import VERSION_ANNOTATION, first, indexes
-from pumice.controllers.job.saved_state import Ledger
-from pumice.controllers.job.spec import Blueprint
+from pumice.controllers.job.saved_state import SavedState
+from pumice.controllers.job.spec import ResolvedJob
 from pumice.controllers.writes import owned_manifest
 
 _INHERITED_LABELS = ("volcano.sh/preemptable", "volcano.sh/cooldown-time")
@@ -25,23 +25,23 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 def planned(job: Job, store: Store | None = None) -> tuple[Json, list[Json]]:
     """The PodGroup of a valid Job, and its pods that have yet to succeed. `store` has the PriorityClasses."""
-    blueprint = Blueprint(job)
-    spec = blueprint.group_spec(list(blueprint.tasks), store or Store(), {})
-    succeeded = Ledger.read(job.body.status.controlled_resources).succeeded
+    resolved = ResolvedJob(job)
+    spec = resolved.group_spec(list(resolved.tasks), store or Store(), {})
+    succeeded = SavedState.read(job.body.status.controlled_resources).succeeded
     pods = [
-        pod_manifest(job, blueprint, task, index, group_name(job))
-        for task in blueprint.spec.tasks
+        pod_manifest(job, resolved, task, index, group_name(job))
+        for task in resolved.spec.tasks
         for index in indexes(first(task.replicas) & ~succeeded.get(task.name, 0))
     ]
     return group_manifest(job, spec), pods
 
 
-def pod_manifest(job: Job, blueprint: Blueprint, task: Task, index: int, group: str) -> Json:
+def pod_manifest(job: Job, resolved: ResolvedJob, task: Task, index: int, group: str) -> Json:
     template = msgspec.json.decode(task.template)
     given, spec, status = template.get("metadata") or {}, template["spec"], job.body.status
     identity = {
         JOB_NAME_KEY: job.name,
-        "volcano.sh/queue-name": blueprint.spec.queue,
+        "volcano.sh/queue-name": resolved.spec.queue,
         TASK_KEY: task.name,
         "volcano.sh/task-index": str(index),
     }
@@ -61,17 +61,17 @@ def pod_manifest(job: Job, blueprint: Blueprint, task: Task, index: int, group: 
     if task.topology_policy:
         annotations["volcano.sh/numa-topology-policy"] = task.topology_policy
 
-    spec["schedulerName"] = spec.get("schedulerName") or blueprint.spec.scheduler_name
-    if blueprint.spec.priority_class_name and not spec.get("priorityClassName"):
-        spec["priorityClassName"] = blueprint.spec.priority_class_name
-    for claim in dict.fromkeys(blueprint.claims):
+    spec["schedulerName"] = spec.get("schedulerName") or resolved.spec.scheduler_name
+    if resolved.spec.priority_class_name and not spec.get("priorityClassName"):
+        spec["priorityClassName"] = resolved.spec.priority_class_name
+    for claim in dict.fromkeys(resolved.claims):
         append(spec, "volumes", {"name": _volume_name(claim), "persistentVolumeClaim": {"claimName": claim}})
-    for claim, volume in zip(blueprint.claims, blueprint.spec.volumes, strict=True):
+    for claim, volume in zip(resolved.claims, resolved.spec.volumes, strict=True):
         mount(spec["containers"], {"name": _volume_name(claim), "mountPath": volume.mount_path})
 
     name = pod_name(job.name, task.name, index)
     pod = owned_manifest(job, kinds.POD, name, {"spec": spec}, labels=labels, annotations=annotations)
-    for plugin in blueprint.plugins:
+    for plugin in resolved.plugins:
         plugin.edit(pod, task, index)
     return pod
 

@@ -23,6 +23,8 @@ _Key = TypeVar("_Key")
 
 @dataclass(slots=True)
 class TaskPods:
+    """The pods of one task, as sets by state."""
+
     pods: dict[int, Pod] = field(default_factory=dict)
     present: PodSet = 0
     terminating: PodSet = 0  # these are in no phase below
@@ -32,7 +34,7 @@ class TaskPods:
     by_version: dict[int, PodSet] = field(default_factory=dict)
     failed_by_code: dict[int | None, PodSet] = field(default_factory=dict)  # terminating ones too
     restarts: int = 0  # of containers, in the pods that are still at work
-    cleared: PodSet = 0  # they succeeded, and are terminating or gone. Each reconcile sets it from the ledger
+    cleared: PodSet = 0  # they succeeded, and are terminating or gone. Each reconcile sets it from the saved state
 
     @property
     def succeeded(self) -> PodSet:
@@ -82,7 +84,7 @@ class TaskPods:
             self.restarts += sign * status.restarts
 
 
-class Roster(defaultdict[str, TaskPods]):
+class JobPods(defaultdict[str, TaskPods]):
     """By task. It goes by pods' names, which cannot be edited and do not repeat."""
 
     def __init__(self) -> None:

@@ -7,42 +7,44 @@ from typing import NamedTuple
 
 from pumice.api.job import Action, Event, Policy, Task
 from pumice.api.times import parse_duration
-from pumice.controllers.job.pods import Roster, TaskPods, first, indexes, lowest
-from pumice.controllers.job.saved_state import Delay, Ledger, Occurrence
-from pumice.controllers.job.spec import Blueprint
+from pumice.controllers.job.pods import JobPods, TaskPods, first, indexes, lowest
+from pumice.controllers.job.saved_state import Delay, Occurrence, SavedState
+from pumice.controllers.job.spec import ResolvedJob
 
 PARTIAL_RESTARTS = (Action.RESTART_TASK, Action.RESTART_PARTITION, Action.RESTART_POD)
 
 
 class Trigger(NamedTuple):
+    """An action that a policy calls for, with its cause and its time."""
+
     due: float
     cause: Occurrence
     action: Action
 
 
 def triggers(
-    blueprint: Blueprint, roster: Roster, ledger: Ledger, version: int, *, gang_broken: bool, now: float
+    resolved: ResolvedJob, job_pods: JobPods, saved: SavedState, version: int, *, gang_broken: bool, now: float
 ) -> list[Trigger]:
-    """The actions that are called for, earliest first. Delays begin and are cancelled in `ledger`."""
-    for cause in [cause for cause in ledger.delays if _recovered(cause, blueprint, roster)]:
-        del ledger.delays[cause]
+    """The actions that are called for, earliest first. Delays begin and are cancelled in `saved`."""
+    for cause in [cause for cause in saved.delays if _recovered(cause, resolved, job_pods)]:
+        del saved.delays[cause]
     found: list[Trigger] = []
     matches: list[tuple[Occurrence, Policy]] = []
-    for task in blueprint.spec.tasks:
-        if policies := task.policies + blueprint.spec.policies:
-            pods = roster[task.name]
-            matches += _matches(task, pods, policies, ledger.seen.get(task.name, 0), version)
+    for task in resolved.spec.tasks:
+        if policies := task.policies + resolved.spec.policies:
+            pods = job_pods[task.name]
+            matches += _matches(task, pods, policies, saved.seen.get(task.name, 0), version)
             found += _overdue_pods(task, pods, policies, version)
-    policy = _policy(blueprint.spec.policies, Event.UNKNOWN) if gang_broken else None
+    policy = _policy(resolved.spec.policies, Event.UNKNOWN) if gang_broken else None
     if policy and policy.action not in PARTIAL_RESTARTS:
         matches.append((Occurrence(Event.UNKNOWN), policy))
     for cause, policy in matches:
         if not policy.timeout:
             found.append(Trigger(now, cause, Action(policy.action)))
-        elif cause not in ledger.delays:
-            due = round(now + max(parse_duration(policy.timeout), 0), 3)  # as exact as the ledger keeps it
-            ledger.delays[cause] = Delay(Action(policy.action), due)
-    return sorted(found + [Trigger(due, cause, action) for cause, (action, due) in ledger.delays.items()])
+        elif cause not in saved.delays:
+            due = round(now + max(parse_duration(policy.timeout), 0), 3)  # as exact as the saved state keeps it
+            saved.delays[cause] = Delay(Action(policy.action), due)
+    return sorted(found + [Trigger(due, cause, action) for cause, (action, due) in saved.delays.items()])
 
 
 def _matches(
@@ -71,7 +73,7 @@ def _matches(
 
 
 def _overdue_pods(task: Task, pods: TaskPods, policies: Sequence[Policy], version: int) -> Iterator[Trigger]:
-    """A pending pod carries the time of its creation, so its delay needs no entry in the ledger."""
+    """A pending pod carries the time of its creation, so its delay needs no entry in the saved state."""
     pending = pods.phases["Pending"] & first(task.replicas) & ~pods.older_than(version)
     if pending and (policy := _policy([each for each in policies if each.timeout], Event.POD_PENDING)):
         index = pods.oldest(pending)
@@ -87,12 +89,12 @@ def _policy(policies: Sequence[Policy], event: Event, exit_code: int | None = No
     return None
 
 
-def _recovered(cause: Occurrence, blueprint: Blueprint, roster: Roster) -> bool:
+def _recovered(cause: Occurrence, resolved: ResolvedJob, job_pods: JobPods) -> bool:
     if not cause.task:
         return False
-    task = blueprint.tasks.get(cause.task)
+    task = resolved.tasks.get(cause.task)
     if task is None or cause.pod >= task.replicas:
         return True
-    pods = roster[cause.task]
+    pods = job_pods[cause.task]
     runs_again = (pods.phases["Running"] | pods.succeeded) >> cause.pod & 1
     return bool(runs_again) and cause.event in (Event.POD_FAILED, Event.POD_EVICTED)

@@ -28,12 +28,16 @@ class Occurrence(NamedTuple):
 
 
 class Delay(NamedTuple):
+    """An action that waits for its policy's timeout."""
+
     action: Action
     due: float
 
 
 @dataclass(slots=True)
-class Ledger:
+class SavedState:
+    """The controller's entries in a Job's `controlledResources`."""
+
     spec: str = ""  # GENERATION:DIGEST of the fields that may not change
     command: str = ""  # the UID of the last Command that was carried out
     seen: dict[str, PodSet] = field(default_factory=dict)  # by task: one of these that is missing was evicted
@@ -43,25 +47,25 @@ class Ledger:
     resources: dict[str, str] = field(default_factory=dict)  # the entries that Volcano writes too
 
     @staticmethod
-    def read(entries: Mapping[str, str]) -> Ledger:
-        ledger = Ledger()
+    def read(entries: Mapping[str, str]) -> SavedState:
+        saved = SavedState()
         for key, value in entries.items():
             topic, _, rest = key.removeprefix(_PREFIX).partition(".")
             if not key.startswith(_PREFIX):
-                ledger.resources[key] = value
+                saved.resources[key] = value
             elif topic == "spec":
-                ledger.spec = value
+                saved.spec = value
             elif topic == "command":
-                ledger.command = value
+                saved.command = value
             elif topic == "seen":
-                ledger.seen[rest] = read_set(value)
+                saved.seen[rest] = read_set(value)
             elif topic == "restarting":
-                ledger.restarting[rest] = read_set(value)
+                saved.restarting[rest] = read_set(value)
             elif topic == "succeeded":
-                ledger.succeeded[rest] = read_set(value)
+                saved.succeeded[rest] = read_set(value)
             elif topic == "delay" and (what := _OCCURRENCE.fullmatch(rest)) and (when := _DELAY.fullmatch(value)):
-                ledger.delays[Occurrence(what[1], what[2], int(what[3]))] = Delay(Action(when[1]), float(when[2]))
-        return ledger
+                saved.delays[Occurrence(what[1], what[2], int(what[3]))] = Delay(Action(when[1]), float(when[2]))
+        return saved
 
     def entries(self) -> dict[str, str]:
         ours = {"spec": self.spec, "command": self.command}

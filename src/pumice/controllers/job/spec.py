@@ -21,7 +21,9 @@ from pumice.controllers.job.plugins.base import Attachment, JobPlugin
 from pumice.controllers.job.pods import PodSet
 
 
-class Blueprint:
+class ResolvedJob:
+    """A Job's spec with its defaults applied, and what follows from it."""
+
     def __init__(self, job: Job) -> None:
         self._uid = job.uid
         self._given = job.body.spec

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from pumice.api.effects import Patch
 from pumice.api.job import Job, JobCondition, JobState, JobStatus, Phase, TaskCounts
 from pumice.api.times import format_time
-from pumice.controllers.job.pods import Roster
-from pumice.controllers.job.saved_state import Ledger
+from pumice.controllers.job.pods import JobPods
+from pumice.controllers.job.saved_state import SavedState
 from pumice.controllers.writes import merge_patch
 
 ACTIVE = (Phase.PENDING, Phase.RUNNING)
@@ -19,7 +19,9 @@ STOPPED = (*FINAL, Phase.ABORTED)
 _LONGEST_MESSAGE = 1024
 
 
-class Draft:
+class StatusDraft:
+    """The status that a reconcile is working out, beside the one that is stored."""
+
     def __init__(self, job: Job, now: float) -> None:
         self.job = job
         self.now = now
@@ -28,7 +30,7 @@ class Draft:
         self.version = stored.version
         self.retry_count = stored.retry_count
         self.min_available = stored.min_available
-        self.ledger = Ledger.read(stored.controlled_resources)
+        self.saved = SavedState.read(stored.controlled_resources)
         self._since = stored.state.last_transition_time
         self._conditions = stored.conditions
         self._duration = stored.running_duration
@@ -52,10 +54,10 @@ class Draft:
         """Whether it holds a decision, which must be stored before any pod is made or deleted on the strength of it."""
         stored = self.stored
         moved = (self.phase, self.version, self.retry_count) != (stored.state.phase, stored.version, stored.retry_count)
-        return moved or self.ledger.entries() != stored.controlled_resources
+        return moved or self.saved.entries() != stored.controlled_resources
 
-    def patch(self, roster: Roster | None) -> Patch | None:
-        """The write that stores it, if any is needed. Without a roster, the counts stay as they are."""
+    def patch(self, job_pods: JobPods | None) -> Patch | None:
+        """The write that stores it, if any is needed. Without the pods, the counts stay as they are."""
         status = replace(
             self.stored,
             state=JobState(self.phase, self.reason, self.message, self._since),
@@ -63,22 +65,22 @@ class Draft:
             version=self.version,
             retry_count=self.retry_count,
             running_duration=self._duration,
-            controlled_resources=self.ledger.entries(),
+            controlled_resources=self.saved.entries(),
             conditions=self._conditions,
         )
-        if roster is not None:
-            status = _counted(status, roster, keep_ended=self.stored.state.phase in FINAL)
+        if job_pods is not None:
+            status = _counted(status, job_pods, keep_ended=self.stored.state.phase in FINAL)
         if status == self.stored:
             return None
         changes = merge_patch(msgspec.to_builtins(self.stored), msgspec.to_builtins(status))
         return Patch(self.job, {"status": changes}, status=True, if_unchanged=True)
 
 
-def _counted(status: JobStatus, roster: Roster, *, keep_ended: bool) -> JobStatus:
+def _counted(status: JobStatus, job_pods: JobPods, *, keep_ended: bool) -> JobStatus:
     """With `keep_ended`, the outcome of a finished Job stays on record when its pods are cleared away."""
     counts = {
         task: {phase: count for phase in (*pods.phases, "Succeeded") if (count := pods.in_phase(phase).bit_count())}
-        for task, pods in sorted(roster.items())
+        for task, pods in sorted(job_pods.items())
     }
     if keep_ended:
         for task, recorded in status.task_status_count.items():
@@ -91,7 +93,7 @@ def _counted(status: JobStatus, roster: Roster, *, keep_ended: bool) -> JobStatu
             totals[phase.lower()] += count
     return replace(
         status,
-        terminating=sum(pods.terminating.bit_count() for pods in roster.values()),
+        terminating=sum(pods.terminating.bit_count() for pods in job_pods.values()),
         task_status_count={task: TaskCounts(dict(sorted(phases.items()))) for task, phases in counts.items() if phases},
         **totals,
     )

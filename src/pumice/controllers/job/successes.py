@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from pumice.api.objects import Owner, object_key
 from pumice.api.pod import Pod
-from pumice.controllers.job.pods import PodSet, Roster, first, task_and_index
-from pumice.controllers.job.spec import Blueprint
-from pumice.controllers.job.status import FINAL, Draft
+from pumice.controllers.job.pods import JobPods, PodSet, first, task_and_index
+from pumice.controllers.job.spec import ResolvedJob
+from pumice.controllers.job.status import FINAL, StatusDraft
 
 
 class Successes:
-    """Keeps each success in the Job's ledger. One whose pod goes before that is stored is held here until then."""
+    """Keeps each success in the Job's saved state. One whose pod goes before that is stored is held here until then."""
 
     def __init__(self) -> None:
         self._unstored: dict[str, dict[tuple[str, str], PodSet]] = {}  # by the Job's key, then its UID and the task
@@ -25,17 +25,17 @@ class Successes:
     def forget(self, key: str) -> None:
         self._unstored.pop(key, None)
 
-    def record(self, draft: Draft, blueprint: Blueprint, roster: Roster) -> None:
-        """Brings the ledger, and the roster's `cleared`, up to date. A restart or scaling down undoes a success."""
-        job, ledger = draft.job, draft.ledger
+    def record(self, draft: StatusDraft, resolved: ResolvedJob, job_pods: JobPods) -> None:
+        """Brings the saved state, and each task's `cleared`, up to date. A restart or scaling down undoes a success."""
+        job, saved = draft.job, draft.saved
         unstored = self._unstored.pop(job.key, {})
-        for task in blueprint.spec.tasks:
-            pods, stored = roster[task.name], ledger.succeeded.get(task.name, 0)
+        for task in resolved.spec.tasks:
+            pods, stored = job_pods[task.name], saved.succeeded.get(task.name, 0)
             staying = pods.present & ~pods.terminating
-            if draft.phase not in FINAL and not blueprint.fault:
-                wanted = first(task.replicas) & ~ledger.restarting.get(task.name, 0)
+            if draft.phase not in FINAL and not resolved.fault:
+                wanted = first(task.replicas) & ~saved.restarting.get(task.name, 0)
                 gone = (stored | unstored.get((job.uid, task.name), 0)) & wanted & ~staying
-                ledger.succeeded[task.name] = gone | (pods.phases["Succeeded"] & wanted)
+                saved.succeeded[task.name] = gone | (pods.phases["Succeeded"] & wanted)
                 if gone & ~stored:
                     self._unstored.setdefault(job.key, {})[job.uid, task.name] = gone & ~stored
-            pods.cleared = ledger.succeeded.get(task.name, 0) & ~staying
+            pods.cleared = saved.succeeded.get(task.name, 0) & ~staying

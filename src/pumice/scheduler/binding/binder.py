@@ -1,7 +1,7 @@
 """From placements that are final to the writes that make them so.
 
-Most pods are bound at once. But a `Allocator` that names its `staged` grant may hold a binding back and ask for writes,
-while the pod keeps its room and scheduling goes on:
+Most pods are bound at once. But an `Allocator` that names its `staged` allocation may hold a binding back and ask for
+writes, while the pod keeps its room and scheduling goes on:
 
 1. `prepare`: all the pods of a decision at once. None is bound until all are ready, and nor is a later member of the
    gang that they found. If one fails or goes, or its node does, the whole decision is taken back.
@@ -43,6 +43,8 @@ _RELEASE_SECONDS = 60.0
 
 
 class _Stage(Enum):
+    """How far a pod's binding has come."""
+
     PREPARING = auto()
     QUEUED = auto()  # for its turn on the node
     HANDING_OVER = auto()
@@ -200,7 +202,7 @@ class Binder:
         batch.unready.update(batch.bindings)
 
     def _check(self, binding: _PodBinding, now: float) -> None:
-        """Ends an errand whose pod or node has been taken out of its hands."""
+        """Ends a binding whose pod or node has been taken out of its hands."""
         if binding.stage in (_Stage.RELEASING, _Stage.OVER):
             return
         pod = binding.pod
@@ -269,7 +271,7 @@ class Binder:
             self._finish_preparing(follower)
 
     def _dissolve(self, batch: _GangBinding) -> tuple[list[_PodBinding], list[_GangBinding]]:
-        """Returns its errands that are still being prepared, and its followers."""
+        """Returns its bindings that are still being prepared, and its followers."""
         bindings, followers = batch.bindings, batch.followers
         if batch.founds is not None:
             del self._founding[batch.founds]

@@ -82,12 +82,12 @@ class Reporter:
     def report(self, now: float) -> None:
         self.write_phases(now)
         gangs, self._unreported = self._unreported, {}
-        causes = Reasons(self._scheduler)
-        for unit in causes.unreported_units():
+        reasons = Reasons(self._scheduler)
+        for unit in reasons.unreported_units():
             if isinstance(unit.owner, Gang):
                 gangs.setdefault(unit.owner, now)
             else:
-                for pod, (cause, message, _) in causes.of_single(unit):
+                for pod, (cause, message, _) in reasons.of_single(unit):
                     self._mark([pod], _REASONS[cause][1], message)
         for unit, wait in self._scheduler.updates.take_unreported():
             if isinstance(unit.owner, Gang):
@@ -96,7 +96,7 @@ class Reporter:
                 self._mark(unit.pods, _REASONS["wait"][1], wait.message)
         for gang, since in gangs.items():
             try:
-                self._report_gang(gang, since, causes)
+                self._report_gang(gang, since, reasons)
             except Exception as error:
                 blame(error, gang)
                 raise
@@ -106,14 +106,14 @@ class Reporter:
             self._mark([pod], SCHEDULER_ERROR, message)
         self._report_queues()
 
-    def _report_gang(self, gang: Gang, since: float, causes: Reasons) -> None:
+    def _report_gang(self, gang: Gang, since: float, reasons: Reasons) -> None:
         scheduler, condition = self._scheduler, None
         unit = scheduler.updates.unit_of(gang)
         if unit is not None:
             if unit.bucket is None or unit.bucket.hints is None:
                 self._unreported[gang] = since  # it has yet to be tried
                 return
-            cause, message, short_form = causes.of_gang(unit)
+            cause, message, short_form = reasons.of_gang(unit)
             condition = PodGroupCondition(UNSCHEDULABLE, "True", _REASONS[cause][0], short_form or message)
             real = (
                 [pod for pod in gang.waiting.values() if pod.uid not in gang.placeholders]
@@ -122,7 +122,7 @@ class Reporter:
             )
             self._mark(real, _REASONS[cause][1], message)
         elif gang.application is not None:
-            return  # an application has no status, and its single pods are told with their lines
+            return  # an application has no status, and its single pods are told with their buckets
         elif gang.placed and (problem := gang.binding_problem):
             condition = PodGroupCondition(UNSCHEDULABLE, "True", BINDING_REFUSED, problem)
         elif scheduler.admission.has_admitted(gang) and gang.is_ready:

@@ -14,7 +14,7 @@ from pumice.api.kinds import JOB, NATIVE_GROUP
 from pumice.api.pod_group import PodGroupSpec
 from pumice.api.quantity import millis, spell
 from pumice.cluster.gangs import role_of
-from pumice.controllers.job.spec import Blueprint
+from pumice.controllers.job.spec import ResolvedJob
 from pumice.sim.whatif.changes import AskLess, Operation, Shrink
 from pumice.sim.whatif.limits import Limit
 from pumice.sim.whatif.search import Adjustment
@@ -28,7 +28,7 @@ def fewer_pods(waiting: WaitingJob, limits: Sequence[Limit]) -> Iterator[list[Ad
     if waiting.gang is None or (before := waiting.gang.minimum.members) < 2:
         return
     if obj.kind is JOB:
-        spec = Blueprint(obj).spec
+        spec = ResolvedJob(obj).spec
         if any(task.partition_policy for task in spec.tasks):
             return
         patch, parts = partial(_of_job, spec), [task.minimum for task in spec.tasks]

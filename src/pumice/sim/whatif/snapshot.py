@@ -19,7 +19,7 @@ from pumice.api.wire import Json
 from pumice.cluster.gangs import GROUP_KINDS, gang_key
 from pumice.controllers.discovery import undiscovered
 from pumice.controllers.job import planned
-from pumice.controllers.job.spec import Blueprint
+from pumice.controllers.job.spec import ResolvedJob
 from pumice.controllers.job.status import STOPPED
 from pumice.engine import Engine
 from pumice.framework.policy import Policy
@@ -39,7 +39,7 @@ def is_pending(pod: Pod) -> bool:
 
 def manifests_of(job: Job) -> tuple[Json, list[Json]]:
     """Of a Job's PodGroup and pods. One that came from a cluster has met no admission here, and may be invalid."""
-    if fault := Blueprint(job).fault:
+    if fault := ResolvedJob(job).fault:
         raise InputError([Problem(fault, subject=repr(job))])
     return planned(job)
 
@@ -122,7 +122,7 @@ class Snapshot:
         manifests = self.script.manifests
         dumped: list[Any] = [obj for obj in manifests.objects if obj.kind is JOB and obj.uid]
         for job in dumped:
-            if job.body.status.state.phase not in STOPPED and (fault := Blueprint(job).fault):
+            if job.body.status.state.phase not in STOPPED and (fault := ResolvedJob(job).fault):
                 self.warnings.append(manifests.problem(job, "", f"gets no pods, as it is invalid: {fault}"))
                 yield job.uid
 

@@ -27,6 +27,8 @@ class Attachment(NamedTuple):
 
 
 class JobPlugin:
+    """One of a Job's `plugins`: it edits the pods, and may need objects beside them."""
+
     def __init__(self, namespace: str, job: str, tasks: Mapping[str, Task], flags: Mapping[str, Any]) -> None:
         self.job = job
         self.tasks = tasks

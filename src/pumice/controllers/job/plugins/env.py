@@ -8,5 +8,7 @@ from pumice.controllers.job.plugins.base import JobPlugin, all_containers, set_v
 
 
 class Env(JobPlugin):
+    """The plugin that gives each pod its index."""
+
     def edit(self, pod: Json, task: Task, index: int) -> None:
         set_variables(all_containers(pod), VK_TASK_INDEX=index, VC_TASK_INDEX=index)

@@ -10,6 +10,8 @@ _RANK_ANNOTATION = "hccl/rankIndex"
 
 
 class HcclRank(JobPlugin):
+    """The plugin that gives each pod its HCCL rank."""
+
     def edit(self, pod: Json, task: Task, index: int) -> None:
         master = self.flags["master"]
         variables = (variable for container in pod["spec"]["containers"] for variable in container.get("env") or ())

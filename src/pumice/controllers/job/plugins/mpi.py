@@ -8,6 +8,8 @@ from pumice.controllers.job.plugins.base import JobPlugin, all_containers, open_
 
 
 class Mpi(JobPlugin):
+    """The plugin that tells an MPI master its workers."""
+
     def edit(self, pod: Json, task: Task, index: int) -> None:
         open_port(all_containers(pod), "mpijob-port", self.flags["port"])
         if task.name == self.flags["master"]:

@@ -20,6 +20,8 @@ done
 
 
 class PyTorch(JobPlugin):
+    """The plugin that sets PyTorch's variables for distributed training."""
+
     def edit(self, pod: Json, task: Task, index: int) -> None:
         master, worker, port = self.flags["master"], self.flags["worker"], self.flags["port"]
         if master not in self.tasks:

@@ -15,6 +15,8 @@ _PORT_FLAGS = {"gcs": "port", "dashboard": "dashboardPort", "client-server": "cl
 
 
 class Ray(JobPlugin):
+    """The plugin that starts a Ray head and its workers."""
+
     def attachments(self) -> Iterator[Attachment]:
         ports = [
             {"name": name, "port": self.flags[flag], "targetPort": self.flags[flag], "protocol": "TCP"}

@@ -15,6 +15,8 @@ _FILES = ("id_rsa", "id_rsa.pub", "authorized_keys", "config")
 
 
 class Ssh(JobPlugin):
+    """The plugin that lets a Job's pods log in to each other."""
+
     def attachments(self) -> Iterator[Attachment]:
         yield Attachment(kinds.SECRET, f"{self.job}-ssh", self._secret, irreplaceable=self._given_key() is None)
 

@@ -12,6 +12,8 @@ from pumice.controllers.job.plugins.base import Attachment, JobPlugin, all_conta
 
 
 class Svc(JobPlugin):
+    """The plugin that lets a Job's pods find each other by name."""
+
     def attachments(self) -> Iterator[Attachment]:
         service: Json = {"clusterIP": "None", "selector": self.selector}
         if self.flags["publish-not-ready-addresses"]:

@@ -14,6 +14,8 @@ _ROLES = ("ps", "worker", "chief", "evaluator")
 
 
 class TensorFlow(JobPlugin):
+    """The plugin that sets `TF_CONFIG`."""
+
     def edit(self, pod: Json, task: Task, index: int) -> None:
         if len(self.tasks) == 1 and task.replicas == 1:
             return

@@ -37,7 +37,7 @@ from pumice.api.storage import (
 )
 from pumice.api.store import Store
 from pumice.api.wire import Json
-from pumice.controllers.job.spec import Blueprint
+from pumice.controllers.job.spec import ResolvedJob
 from pumice.controllers.protocol import Plan, View
 from pumice.plugins.volumes.migration import driver_of
 from pumice.sim.cluster.server import ApiServer
@@ -184,7 +184,7 @@ def make_claims(server: ApiServer, job: Job, planned: Iterable[Pod]) -> None:
     """
     manifests = [
         {"metadata": {"name": name, "namespace": job.namespace}, "spec": volume.volume_claim}
-        for name, volume in zip(Blueprint(job).claims, job.body.spec.volumes, strict=True)
+        for name, volume in zip(ResolvedJob(job).claims, job.body.spec.volumes, strict=True)
         if volume.volume_claim is not None
         and server.store.get(PERSISTENT_VOLUME_CLAIM, f"{job.namespace}/{name}") is None
     ]
