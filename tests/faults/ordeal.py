@@ -8,7 +8,7 @@ from random import Random
 from unittest.mock import patch
 
 from pumice.api import kinds
-from pumice.api.effects import Bind, Create, Delete, Effect, Evict, MarkUnschedulable, Nominate, Patch
+from pumice.api.effects import Bind, Create, Delete, Effect, Evict, MarkWaiting, Nominate, Patch
 from pumice.api.kinds import NODE, POD
 from pumice.api.manifests import Manifests
 from pumice.api.store import Store
@@ -315,7 +315,7 @@ def _spell(word):
             return f"evict {pod.name}: {word.message}"
         case Nominate(pod, node):
             return f"nominate {pod.name} for {node or 'no node'}"
-        case MarkUnschedulable(pod, reason, message):
+        case MarkWaiting(pod, reason, message):
             return f"mark {pod.name} {reason}: {message}"
         case Create(kind, manifest):
             return f"create {kind.name} {manifest['metadata']['name']} {json.dumps(manifest.get('spec', ''))}"

@@ -12,7 +12,7 @@ from types import coroutine
 
 from msgspec.structs import replace
 
-from pumice.api.effects import Bind, Evict, MarkUnschedulable, Nominate, Patch, RecordEvent
+from pumice.api.effects import Bind, Evict, MarkWaiting, Nominate, Patch, RecordEvent
 from pumice.engine import Engine
 from pumice.live.kube.client import ApiError
 from pumice.live.permissions import Detail, watched
@@ -167,8 +167,8 @@ class Replica:
             if isinstance(effect, RecordEvent):
                 continue
             if isinstance(effect, Bind):
-                self._queued.pop((MarkUnschedulable, effect.pod.uid), None)
-            key = (type(effect), effect.pod.uid) if isinstance(effect, MarkUnschedulable | Nominate) else id(effect)
+                self._queued.pop((MarkWaiting, effect.pod.uid), None)
+            key = (type(effect), effect.pod.uid) if isinstance(effect, MarkWaiting | Nominate) else id(effect)
             self._queued[key] = write = Write(effect)
             self._timeline.after(self._network.queueing(effect), self._start, key, write)
 
@@ -181,7 +181,7 @@ class Replica:
             return
         del self._queued[key]
         effect = write.effect
-        condition = effect.pod if isinstance(effect, MarkUnschedulable) else None
+        condition = effect.pod if isinstance(effect, MarkWaiting) else None
         if isinstance(effect, Patch) and effect.if_unchanged:
             condition = effect.target
         if self._cut and not isinstance(effect, Bind):

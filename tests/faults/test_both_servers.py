@@ -11,7 +11,7 @@ import pytest
 
 from pumice.api import kinds
 from pumice.api.decoding import decode
-from pumice.api.effects import Bind, Create, Delete, Evict, Failure, MarkUnschedulable, Nominate, Patch
+from pumice.api.effects import Bind, Create, Delete, Evict, Failure, MarkWaiting, Nominate, Patch
 from pumice.api.manifests import Manifests
 from pumice.live.kube.client import ApiError, Client
 from pumice.live.kube.kubeconfig import find_endpoint
@@ -124,7 +124,7 @@ def every_write_to(target):
         "bind": Bind(target, "n1"),
         "evict": Evict(target, "n1", "Preempted"),
         "nominate": Nominate(target, "n1"),
-        "mark": MarkUnschedulable(target, "Unschedulable", "no room"),
+        "mark": MarkWaiting(target, "Unschedulable", "no room"),
         "patch": Patch(target, LABEL),
         "patch if unchanged": Patch(target, LABEL, if_unchanged=True),
         "delete": Delete(target),
@@ -175,18 +175,18 @@ def test_a_gated_pod_is_bound_only_once_its_gate_is_lifted(server):
 
 def test_a_late_mark_does_not_turn_a_bound_pod_back(server):
     waiting = server.create(pod("a"))
-    server.result(MarkUnschedulable(waiting, "Unschedulable", "no room"))
+    server.result(MarkWaiting(waiting, "Unschedulable", "no room"))
     marked = server.now(waiting)
     server.result(Bind(marked, "n1"))
 
     assert marked.status.scheduled.message == "no room"
-    assert server.failure(MarkUnschedulable(marked, "Unschedulable", "still no room")) is Failure.CONFLICT
+    assert server.failure(MarkWaiting(marked, "Unschedulable", "still no room")) is Failure.CONFLICT
 
 
 def test_a_nomination_outlasts_a_mark_and_can_be_cleared(server):
     waiting = server.create(pod("a"))
     server.result(Nominate(waiting, "n1"))
-    server.result(MarkUnschedulable(server.now(waiting), "Unschedulable", "no room"))
+    server.result(MarkWaiting(server.now(waiting), "Unschedulable", "no room"))
 
     assert server.now(waiting).status.nominated_node == "n1"
     server.result(Nominate(waiting, ""))

@@ -1,6 +1,6 @@
 import asyncio
 
-from pumice.api.effects import Bind, Delete, Evict, MarkUnschedulable, Nominate, RecordEvent
+from pumice.api.effects import Bind, Delete, Evict, MarkWaiting, Nominate, RecordEvent
 from pumice.live.writing.outbox import Outbox
 from pumice.live.writing.writer import Again, Done
 from tests.support.driver import decoded
@@ -38,7 +38,7 @@ def sent(effects, *, answer=lambda write: Done(), prepare=lambda outbox: None, u
 
 
 def test_bindings_go_first_and_events_last():
-    event, mark, action = RecordEvent(named("a"), "R", ""), MarkUnschedulable(named("b"), "R", ""), Delete(named("c"))
+    event, mark, action = RecordEvent(named("a"), "R", ""), MarkWaiting(named("b"), "R", ""), Delete(named("c"))
     binds = [Bind(named(f"p{index}"), "n1") for index in range(200)]
 
     assert sent([event, mark, action, *binds]) == [*binds, action, mark, event]
@@ -46,9 +46,9 @@ def test_bindings_go_first_and_events_last():
 
 def test_only_the_last_word_on_a_pod_is_sent():
     waiting, bound = named("waiting"), named("bound")
-    last, bind = MarkUnschedulable(waiting, "R", "new"), Bind(bound, "n1")
+    last, bind = MarkWaiting(waiting, "R", "new"), Bind(bound, "n1")
 
-    assert sent([MarkUnschedulable(waiting, "R", "old"), MarkUnschedulable(bound, "R", "old"), last, bind]) == [
+    assert sent([MarkWaiting(waiting, "R", "old"), MarkWaiting(bound, "R", "old"), last, bind]) == [
         bind,
         last,
     ]
@@ -80,13 +80,13 @@ def test_a_stop_finishes_bindings_and_evictions_alone():
 
 
 def test_a_binding_that_keeps_failing_holds_nothing_up():
-    stuck, mark = Bind(named("a"), "n1"), MarkUnschedulable(named("b"), "R", "")
+    stuck, mark = Bind(named("a"), "n1"), MarkWaiting(named("b"), "R", "")
 
     assert sent([stuck, mark], answer=lambda w: Again(3600, "") if w.effect is stuck else Done(), until=mark) == [mark]
 
 
 def test_status_is_not_starved_by_bindings_that_never_end():
-    mark, outboxes = MarkUnschedulable(named("b"), "R", ""), []
+    mark, outboxes = MarkWaiting(named("b"), "R", ""), []
 
     def prepare(outbox):
         outbox.status.patience = 0.01

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from pumice.api.effects import Answer, Bind, Call, MarkUnschedulable
+from pumice.api.effects import Answer, Bind, Call, MarkWaiting
 from tests.support.cli import explain, run, simulate
 from tests.support.configs import complaints, kube, policy_of
 from tests.support.driver import Driver
@@ -200,7 +200,7 @@ def test_after_a_fault_it_is_asked_again_with_backoff():
     for _ in range(3):
         [call] = effects_of(driver, Call)
         driver.engine.answered(call, Answer(error="down"))
-        assert [mark.reason for mark in effects_of(driver, MarkUnschedulable | Call)] == ["SchedulerError"]
+        assert [mark.reason for mark in effects_of(driver, MarkWaiting | Call)] == ["SchedulerError"]
         pauses.append(driver.engine.next_wake - driver.now)
         driver.now = driver.engine.next_wake
 

@@ -6,7 +6,7 @@ from itertools import count
 
 from pumice.api import kinds
 from pumice.api.decoding import decode
-from pumice.api.effects import Bind, Evict, Failure, MarkUnschedulable, Nominate, Patch
+from pumice.api.effects import Bind, Evict, Failure, MarkWaiting, Nominate, Patch
 from pumice.api.times import format_time
 from pumice.engine import Engine
 from pumice.policy.defaults import DEFAULT_POLICY
@@ -86,7 +86,7 @@ class Driver:
                 case Bind(pod, node, annotations):
                     granted = {"metadata": {"annotations": dict(annotations)}} if annotations else {}
                     self.patch("Pod", self._name(pod), spec={"nodeName": node}, **granted)
-                case MarkUnschedulable(pod, reason, message):
+                case MarkWaiting(pod, reason, message):
                     condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
                     self.patch("Pod", self._name(pod), status={"conditions": [condition]})
                 case Evict(pod):

@@ -47,7 +47,7 @@ class Bind(Effect, frozen=True):
     through: Call | None = None  # an extender binds it instead
 
 
-class MarkUnschedulable(Effect, frozen=True):
+class MarkWaiting(Effect, frozen=True):
     """Sets the condition `PodScheduled=False`, unless the pod has changed since."""
 
     pod: Pod

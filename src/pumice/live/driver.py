@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager
 from typing import NoReturn, Protocol
 
-from pumice.api.effects import Bind, Create, Effect, Evict, Failure, MarkUnschedulable, Patch, RecordEvent
+from pumice.api.effects import Bind, Create, Effect, Evict, Failure, MarkWaiting, Patch, RecordEvent
 from pumice.api.kinds import NODE, POD, SECRET
 from pumice.api.load import Measurement
 from pumice.api.objects import Object
@@ -238,7 +238,7 @@ class Driver:
         if not isinstance(effect, Bind) and not self.is_current:
             # A server that is starting refuses everything for a moment, and a refusal would be taken as final.
             return Again(_HELD_UP_SECONDS, "a watch is down")
-        condition: Object | None = effect.pod if isinstance(effect, MarkUnschedulable) else None
+        condition: Object | None = effect.pod if isinstance(effect, MarkWaiting) else None
         if isinstance(effect, Patch) and effect.if_unchanged:
             condition = effect.target
         if condition is not None and (conflict := self.supervisor.is_outdated(condition)):
@@ -306,7 +306,7 @@ def _event_about(effect: Effect, outcome: Done | Failed) -> RecordEvent | None:
             return RecordEvent(effect.pod, "FailedScheduling", f"Binding rejected: {outcome.message}", warning=True)
     elif isinstance(effect, Evict) and isinstance(outcome, Done):
         return RecordEvent(effect.pod, effect.reason, effect.message)
-    elif isinstance(effect, MarkUnschedulable) and isinstance(outcome, Done):
+    elif isinstance(effect, MarkWaiting) and isinstance(outcome, Done):
         return RecordEvent(effect.pod, "FailedScheduling", effect.message, warning=True)
     return None
 

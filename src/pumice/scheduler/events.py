@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from pumice.api.effects import Evict, Failure, MarkUnschedulable
+from pumice.api.effects import Evict, Failure, MarkWaiting
 from pumice.api.kinds import HYPER_NODE, JOB, NODE, POD, QUEUE, RESOURCE_CLAIM
 from pumice.api.objects import Kind
 from pumice.cluster.gangs import GROUP_KINDS
@@ -25,7 +25,7 @@ class EventHandlers:
         self._queues_have_changed = True
         self._network_version = 0
         scheduler.writes.on_failure(Evict, self._eviction_failed)
-        scheduler.writes.on_failure(MarkUnschedulable, self._condition_failed)
+        scheduler.writes.on_failure(MarkWaiting, self._condition_failed)
 
     @property
     def is_due(self) -> bool:
@@ -120,7 +120,7 @@ class EventHandlers:
         if updates.is_due:
             updates.apply()
 
-    def _condition_failed(self, effect: MarkUnschedulable, failure: Failure, message: str, now: float) -> None:
+    def _condition_failed(self, effect: MarkWaiting, failure: Failure, message: str, now: float) -> None:
         if failure is Failure.UNAVAILABLE and (pod := self._cluster.store.get(POD, effect.pod.key)):
             self._updates.pod_changed(pod, pod)
 

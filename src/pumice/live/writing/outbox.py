@@ -14,7 +14,7 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
 
-from pumice.api.effects import Bind, Call, Effect, Evict, Failure, MarkUnschedulable, Nominate, RecordEvent
+from pumice.api.effects import Bind, Call, Effect, Evict, Failure, MarkWaiting, Nominate, RecordEvent
 from pumice.live.writing.writer import Again, Done, Failed, Write
 
 _log = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ class Outbox:
             self.status.queue.pop(effect.pod.uid, None)
         elif isinstance(effect, Call):
             lane = self.calls
-        elif isinstance(effect, MarkUnschedulable):
+        elif isinstance(effect, MarkWaiting):
             lane, key = self.status, effect.pod.uid
         elif isinstance(effect, Nominate):  # side by side, the earlier could land last
             lane, key = self.actions, effect.pod.uid

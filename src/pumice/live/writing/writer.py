@@ -18,7 +18,7 @@ from pumice.api.effects import (
     Effect,
     Evict,
     Failure,
-    MarkUnschedulable,
+    MarkWaiting,
     Nominate,
     Patch,
     RecordEvent,
@@ -197,7 +197,7 @@ def _bind(bind: Bind) -> _Request:
     return _Request("POST", _path(bind.pod, "binding"), body)
 
 
-def _mark_unschedulable(mark: MarkUnschedulable) -> _Request:
+def _mark_unschedulable(mark: MarkWaiting) -> _Request:
     condition = {"type": "PodScheduled", "status": "False", "reason": mark.reason, "message": mark.message}
     if (was := mark.pod.status.scheduled) is None or was.status != "False":
         condition["lastTransitionTime"] = format_time(int(time.time()))
@@ -244,7 +244,7 @@ def _delete(delete: Delete) -> _Request:
 
 _REQUESTS: Mapping[type[Effect], Callable[[Any], _Request]] = {
     Bind: _bind,
-    MarkUnschedulable: _mark_unschedulable,
+    MarkWaiting: _mark_unschedulable,
     Evict: _evict,
     Nominate: _nominate,
     Create: _create,

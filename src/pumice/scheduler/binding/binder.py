@@ -22,7 +22,7 @@ from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from typing import Any
 
-from pumice.api.effects import Bind, Failure, MarkUnschedulable, RecordEvent
+from pumice.api.effects import Bind, Failure, MarkWaiting, RecordEvent
 from pumice.api.kinds import NODE, POD
 from pumice.api.objects import Kind
 from pumice.api.pod import PodCondition
@@ -286,7 +286,7 @@ class Binder:
             return
         self._drop(binding, Bind(binding.pod, binding.node), now)
         if binding.pod.status.scheduled != PodCondition("False", SCHEDULER_ERROR, why):
-            self._writes.send(MarkUnschedulable(binding.pod, SCHEDULER_ERROR, why))
+            self._writes.send(MarkWaiting(binding.pod, SCHEDULER_ERROR, why))
 
     def _drop(self, binding: _PodBinding, blamed: Bind | None, now: float) -> None:
         if binding.stage is not _Stage.PREPARING:  # others of its decision may be bound by now

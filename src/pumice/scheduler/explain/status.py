@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import partial
 
-from pumice.api.effects import MarkUnschedulable, Patch
+from pumice.api.effects import MarkWaiting, Patch
 from pumice.api.hyper_node import ALLOCATED_ANNOTATION
 from pumice.api.kinds import NATIVE_GROUP, POD_GROUP, QUEUE
 from pumice.api.objects import Object
@@ -164,7 +164,7 @@ class Reporter:
 
     def _mark(self, pods: Iterable[Pod], reason: str, message: str) -> None:
         wanted = PodCondition("False", reason, message)
-        marks = (MarkUnschedulable(pod, reason, message) for pod in pods if pod.status.scheduled != wanted)
+        marks = (MarkWaiting(pod, reason, message) for pod in pods if pod.status.scheduled != wanted)
         self._scheduler.writes.send_all(marks)
 
     def _report_queues(self) -> None:

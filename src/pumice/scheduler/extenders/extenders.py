@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from pumice.api.effects import Answer, Bind, Effect, Evict, MarkUnschedulable
+from pumice.api.effects import Answer, Bind, Effect, Evict, MarkWaiting
 from pumice.api.extender import Extender, VolcanoExtender
 from pumice.api.kinds import POD
 from pumice.api.objects import Kind
@@ -283,7 +283,7 @@ class Extenders(Extension):
                 self._state.spent[pod.uid] = current = self._cluster.latest(pod)
                 reason = _UNSCHEDULABLE if errors[0].is_refusal else SCHEDULER_ERROR
                 if current.status.scheduled != PodCondition("False", reason, errors[0].error):
-                    self._writes.send(MarkUnschedulable(current, reason, errors[0].error))
+                    self._writes.send(MarkWaiting(current, reason, errors[0].error))
                 continue
             self._state.release(pod.uid, pod.key)
 

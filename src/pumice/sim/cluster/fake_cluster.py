@@ -16,7 +16,7 @@ from pumice.api.effects import (
     Effect,
     Evict,
     Failure,
-    MarkUnschedulable,
+    MarkWaiting,
     Nominate,
     Patch,
     RecordEvent,
@@ -91,7 +91,7 @@ class FakeCluster:
             status = NewStatus(scheduled=pod.status.scheduled, nominated_node=effect.node, since=self.server.now)
             if not pod.node_name:
                 self.server.update(pod, status=status)
-        elif isinstance(effect, MarkUnschedulable):
+        elif isinstance(effect, MarkWaiting):
             pod = self.server.current(effect.pod, if_unchanged=True)
             waiting = PodCondition("False", effect.reason, effect.message)
             status = NewStatus(scheduled=waiting, nominated_node=pod.status.nominated_node, since=self.server.now)
