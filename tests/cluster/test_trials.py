@@ -19,7 +19,7 @@ def placement(cluster, name):
 def state(cluster):
     [train] = cluster.gangs.values()
     names = sorted(each.pod.name for each in cluster.placements.by_uid.values())
-    return names, cluster.nodes.resource("cpu").free[cluster.nodes.row_of["n1"]], train.standing
+    return names, cluster.nodes.resource("cpu").free[cluster.nodes.row_of["n1"]], train.ready_count
 
 
 def test_a_trial_that_is_not_kept_leaves_no_trace(cluster):

@@ -121,7 +121,7 @@ def test_the_api_server_restarts_while_gangs_bind(cluster, proxy, start_pumice):
 
 def test_what_went_while_a_watch_was_too_old_is_made_up(cluster, proxy, start_pumice):
     cluster.create(node("n1", 1), pod("first", nodeName="n1"), pod("second"))
-    process = start_pumice()
+    process = start_pumice("--no-leader-elect")  # a slow restart would outlast its Lease
     why_waiting(cluster, "second")
     listed = proxy.calls["list", "pods"]
 

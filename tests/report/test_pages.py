@@ -134,7 +134,7 @@ def test_the_map_shows_each_card_and_its_tenants(open_page):
     claimed = [claims.GPU_CLASS, *claims.gpu_node("b-claimed", 2), claims.claim("c"), pod("user", **claims.using("c"))]
     out_of_reach = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "rack", "operator": "Exists"}]}]}
     pool = claims.device_slice("rack", 1, nodeSelector=out_of_reach)
-    tab = open_page("simulate", objects=[*shared, *claimed, pool])
+    tab = open_page("simulate", objects=[*shared, *claimed, pool], config="presets: []")
     filled = """
         const pen = document.getElementById("map").getContext("2d"), scale = devicePixelRatio;
         const { data } = pen.getImageData(39 * scale, 21 * scale, 1, 46 * scale);
