@@ -22,7 +22,7 @@ def pytest_runtest_logstart():
 
 @pytest.fixture(autouse=True)
 def invariants_hold():
-    """Holds every engine that a test builds, by whatever route, to the promises."""
+    """Holds every engine that a test builds, by whatever route, to the invariants."""
     policies = {}
     build, run = Engine.__init__, Engine.run
 

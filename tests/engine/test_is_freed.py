@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from tests.faults.ordeal import Ordeal
-from tests.faults.plot import FEATURES
+from tests.faults.inputs import FEATURES
+from tests.faults.run import FaultRun
 
 STATE = {"Engine", "Cluster", "NodeTable", "Gang", "Queue", "Account", "Placement", "Job", "Promise"}
 
@@ -24,10 +24,10 @@ def state_in_memory():
 def test_nothing_is_left_of_engines_that_were_dropped_in_the_middle_of_their_work():
     before, features = state_in_memory(), set()
     for seed in range(40):
-        ordeal = Ordeal(seed)
-        ordeal.run_the_faults()
-        features.update(ordeal.plot.features)
-    del ordeal
+        run = FaultRun(seed)
+        run.run_the_faults()
+        features.update(run.inputs.features)
+    del run
 
     left = state_in_memory() - before
     assert features == set(FEATURES)

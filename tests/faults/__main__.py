@@ -1,4 +1,4 @@
-"""`python -m tests.faults 0 1000` runs those seeds, and `python -m tests.faults 17` tells the story of one."""
+"""`python -m tests.faults 0 1000` runs those seeds, and `python -m tests.faults 17` prints the log of one."""
 
 import argparse
 import gc
@@ -7,31 +7,31 @@ import time
 import traceback
 from collections import Counter
 
-from tests.faults.checker import Broken
-from tests.faults.ordeal import Ordeal
+from tests.faults.checker import Violation
+from tests.faults.run import FaultRun
 
 
-def tell(seed):
-    ordeal = Ordeal(seed)
+def print_log(seed):
+    run = FaultRun(seed)
     try:
-        ordeal.run()
+        run.run()
     finally:
-        print(ordeal.story(), flush=True)
+        print(run.log(), flush=True)
 
 
-def sweep(seeds):
-    tally, failures = Counter(), Counter()
+def run_seeds(seeds):
+    counts, failures = Counter(), Counter()
     gc.freeze()
     for seed in seeds:
-        ordeal = Ordeal(seed)
+        run = FaultRun(seed)
         try:
-            ordeal.run()
+            run.run()
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1].name
-            failures[error.args[0] if isinstance(error, Broken) else f"{type(error).__name__} in {place}"] += 1
-            print(f"seed {seed} ({ordeal.plot.dialect} {ordeal.plot.features}): {place}: {error}", flush=True)
-        tally += ordeal.tally
-    print(", ".join(f"{name} {count}" for name, count in sorted(tally.items())))
+            failures[error.args[0] if isinstance(error, Violation) else f"{type(error).__name__} in {place}"] += 1
+            print(f"seed {seed} ({run.inputs.dialect} {run.inputs.features}): {place}: {error}", flush=True)
+        counts += run.counts
+    print(", ".join(f"{name} {count}" for name, count in sorted(counts.items())))
     print(f"{len(seeds)} seeds in {time.process_time():.0f} s of CPU, {failures.total()} failed", dict(failures) or "")
     return bool(failures)
 
@@ -41,4 +41,4 @@ if __name__ == "__main__":
     parser.add_argument("first", type=int)
     parser.add_argument("end", type=int, nargs="?", help="the seed after the last")
     arguments = parser.parse_args()
-    sys.exit(tell(arguments.first) if arguments.end is None else sweep(range(arguments.first, arguments.end)))
+    sys.exit(print_log(arguments.first) if arguments.end is None else run_seeds(range(arguments.first, arguments.end)))

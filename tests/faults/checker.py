@@ -1,4 +1,4 @@
-"""Holds a cluster to pumice's promises, from the API server's documents alone. It imports nothing from pumice.
+"""Holds a cluster to pumice's invariants, from the API server's documents alone. It imports nothing from pumice.
 
 Safety is checked at each change, whatever the faults. `at_rest` and `all_done` are for after they have stopped.
 """
@@ -6,24 +6,46 @@ Safety is checked at each change, whatever the faults. `at_rest` and `all_done` 
 import json
 import math
 from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 
 LONGEST_LAG = 20  # seconds; a limit that was lowered more recently than this may be unknown to the scheduler
 CARD_MEMORY = 1000
 CARD_KEYS = "volcano.sh/vgpu-ids-new", "hami.io/vgpu-devices-allocated"
 CARD_REQUESTS = "volcano.sh/vgpu-memory", "nvidia.com/gpumem"
+_SETTLING_SECONDS = 90  # a lagging watch and the longest backoff
 _YUNIKORN = "yunikorn.apache.org/"
 _VOLCANO_GROUP = "scheduling.volcano.sh/v1beta1"
 _COUNTED = "cpu", "nvidia.com/gpu"
 
 
-class Broken(AssertionError):
-    """The first argument names the promise."""
+class Violation(AssertionError):
+    """A broken invariant, which the first argument names."""
 
     def __str__(self):
         return ": ".join(self.args)
 
 
+@dataclass
+class _Purpose:
+    """What a job that pods were evicted for is waiting for."""
+
+    priority: int
+    awaited: set = field(default_factory=set)  # the UIDs of its victims, and of pods that were terminating anyway
+    last_departure: float = 0
+
+
+@dataclass
+class _Restart:
+    """A gang that is being restarted, and how many of its new pods have yet to be bound."""
+
+    gang: str
+    priority: int
+    lacking: int
+
+
 class Checker:
+    """A copy of the documents, with what it takes to judge them."""
+
     KINDS = frozenset(
         {"Pod", "Node", "PodGroup", "Queue", "Job", "PersistentVolume", "PersistentVolumeClaim", "ResourceClaim"}
     )
@@ -36,6 +58,9 @@ class Checker:
         self._limits = defaultdict(list)  # by ("Node" or "Queue", name): since when, and what
         self._born = {}  # by a pod's UID
         self._racks = {}
+        self._purposes = {}  # by the name of the PodGroup or pod that evictions were made for
+        self._refusals = {}  # by a pod's name: since when its bindings have been refused, and the last time
+        self._restart = None
         self._excused = set()
         self._all_are_excused = False
 
@@ -92,7 +117,7 @@ class Checker:
         idle = {gang for gang, pods in gangs.items() if not self._is_whole(gang, pods)}
         return [name for name, pod in self._pods.items() if _is_running(pod) and _gang_of(pod) not in idle]
 
-    def hopeless(self):
+    def incomplete_gangs_pods(self):
         """The pods of gangs that have too few left, and no controller to make more."""
         return [
             _name(pod)
@@ -102,23 +127,76 @@ class Checker:
             if not _has_ended(pod) and not pod["metadata"].get("ownerReferences")
         ]
 
-    def deserted(self):
-        """Hand-made PodGroups whose pods have been evicted. As in Volcano, they hold quota for pods that may come."""
-        gangs = self._gangs()
-        return [
-            name
-            for name, group in self._groups.items()
-            if "minResources" in group["spec"]
-            and not group["metadata"].get("ownerReferences")
-            and not self._is_whole(name, gangs[name])
-            and all(map(_has_ended, gangs[name]))
-        ]
+    def eviction_sent(self, victim_uid, beneficiary):
+        """`beneficiary` names the PodGroup or the lone pod that is to get the room."""
+        self.victims.add(victim_uid)
+        if beneficiary and (pods := self._waiting_pods_of(beneficiary)):
+            purpose = self._purposes.setdefault(beneficiary, _Purpose(max(map(_priority, pods))))
+            purpose.awaited |= {victim_uid, *(_uid(pod) for pod in self._pods.values() if _is_leaving(pod))}
+
+    def forget_evictions(self):
+        """For when a fault has rightly kept them from their purpose."""
+        self._purposes.clear()
+
+    def binding_refused(self, pod_name):
+        since, last = self._refusals.get(pod_name, (self.now, self.now))
+        self._refusals[pod_name] = since if self.now - last < _SETTLING_SECONDS else self.now, self.now
+
+    def check_deadlines(self, faults_ended):
+        """What must have happened by now, with nothing but the lasting faults since `faults_ended`."""
+        settled = self.now - _SETTLING_SECONDS
+        if faults_ended > settled:
+            return
+        present = set(map(_uid, self._pods.values()))
+        for name, purpose in self._purposes.items():
+            is_excused = self._all_are_excused or name in self._excused or not self._waiting_pods_of(name)
+            if not is_excused and purpose.awaited.isdisjoint(present) and purpose.last_departure < settled:
+                raise Violation("eviction", f"the victims of {name} have gone, and it has not started")
+        for pod_name, (since, last) in self._refusals.items():
+            gang = _gang_of(self._pods[pod_name]) if pod_name in self._pods else None
+            if gang in self._groups and last > settled > since and not self._is_whole(gang, self._gangs()[gang]):
+                phase = self._groups[gang].get("status", {}).get("phase")
+                _require(phase != "Running", "refused binding", f"{gang} says Running, and {pod_name} is refused")
+                is_overdue = max(since, faults_ended) + 600 < settled and any(map(_is_running, self._gangs()[gang]))
+                _require(not is_overdue, "refused binding", f"{gang} is not released, and {pod_name} is refused")
+
+    def restartable(self):
+        """A running pod of each whole Job that would fit its nodes again."""
+        pods = [self._pods[name] for name in self.working() if not self._all_are_excused]
+        return list({_gang_of(pod): _name(pod) for pod in pods if _job_of(pod)}.values())
+
+    def expect_restart(self, pod_name):
+        pod = self._pods[pod_name]
+        self._restart = _Restart(_gang_of(pod), _priority(pod), self._groups[_gang_of(pod)]["spec"]["minMember"])
+
+    def check_restart(self):
+        restart, self._restart = self._restart, None
+        _require(not restart or restart.lacking <= 0, "restart room", f"{restart} has not got its room back")
+
+    def _waiting_pods_of(self, name):
+        pods = (pod for pod in self._pods.values() if name in (_name(pod), _gang_of(pod)))
+        return [pod for pod in pods if not _node(pod) and not _is_leaving(pod) and not _has_ended(pod)]
+
+    def _note_claim(self, pod):
+        """A pod was bound or nominated. A higher priority may take room that is kept, and so may one that evicts."""
+        self._purposes = {name: each for name, each in self._purposes.items() if each.priority >= _priority(pod)}
+        if (restart := self._restart) and _gang_of(pod) != restart.gang:
+            self._restart = restart if _node(pod) and _priority(pod) <= restart.priority else None
+        elif restart:
+            restart.lacking -= bool(_node(pod))
+        for name in (_name(pod), _gang_of(pod)) if _node(pod) else ():
+            self._purposes.pop(name, None)
 
     def _see_pod(self, old, pod, is_gone, by_pumice):
-        self._born.setdefault(pod["metadata"]["uid"], self.now)
+        self._born.setdefault(_uid(pod), self.now)
         is_lost = is_gone or _is_leaving(pod) or pod["status"]["phase"] == "Failed"
         if is_lost and not by_pumice and old and not _is_leaving(old) and not _has_ended(old):
             self._excused.add(_gang_of(pod))
+        for purpose in self._purposes.values() if is_gone else ():
+            if _uid(pod) in purpose.awaited:
+                purpose.last_departure = self.now
+        if old and not _node(old) and (_node(pod) or _nominated(pod) not in (None, _nominated(old))):
+            self._note_claim(pod)
         if not _node(pod):
             _require(not _cards(pod), "assignment", f"{_name(pod)} has cards and no node")
         elif old and not _node(old):
@@ -153,7 +231,7 @@ class Checker:
 
     def _check_limit(self, kind, name, pod, holders):
         """The pod was placed after it was made, so the scheduler knew of any limit set well before that."""
-        history, since = self._limits[kind, name], self._born[pod["metadata"]["uid"]] - LONGEST_LAG - 1
+        history, since = self._limits[kind, name], self._born[_uid(pod)] - LONGEST_LAG - 1
         first = max((index for index, (time, _) in enumerate(history) if time <= since), default=0)
         for resource in _COUNTED:
             if resource in _requests(pod) and history:
@@ -176,13 +254,13 @@ class Checker:
             theirs = _devices(self._objects["ResourceClaim"][other])
             _require(set(theirs).isdisjoint(_devices(claim)), "claim", f"{_name(pod)} has a device of {other}")
         users = [user["uid"] for user in claim.get("status", {}).get("reservedFor", ())]
-        _require(pod["metadata"]["uid"] in users, "claim", f"{claim_name} is not reserved for {_name(pod)}")
+        _require(_uid(pod) in users, "claim", f"{claim_name} is not reserved for {_name(pod)}")
         pools = {pool for pool, _ in _devices(claim)}
         _require(pools == {_node(pod)}, "claim", f"{_name(pod)} is on {_node(pod)}, and its devices on {pools}")
 
     def _check_rack(self, pod, members):
         # Neither a victim nor a member whose node is gone holds the others to a rack.
-        members = [each for each in members if each["metadata"]["uid"] not in self.victims]
+        members = [each for each in members if _uid(each) not in self.victims]
         nodes = [_node(each) for each in members if _is_running(each) and _node(each) in self._objects["Node"]]
         racks = {self._racks[node] for node in nodes}
         _require(len(racks) < 2, "topology", f"{_name(pod)} spreads its gang over {sorted(racks)}")
@@ -215,13 +293,29 @@ class Checker:
         return len(standing) >= (spec.get("minMember") or spec["schedulingPolicy"]["gang"]["minCount"])
 
 
-def _require(condition, promise, complaint):
+def _require(condition, invariant, complaint):
     if not condition:
-        raise Broken(promise, complaint)
+        raise Violation(invariant, complaint)
 
 
 def _name(document):
     return document["metadata"]["name"]
+
+
+def _uid(document):
+    return document["metadata"]["uid"]
+
+
+def _priority(pod):
+    return pod["spec"].get("priority", 0)
+
+
+def _nominated(pod):
+    return pod["status"].get("nominatedNodeName")
+
+
+def _job_of(pod):
+    return next((each["name"] for each in pod["metadata"].get("ownerReferences", ()) if each["kind"] == "Job"), None)
 
 
 def _node(pod):

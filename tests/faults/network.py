@@ -8,30 +8,31 @@ from pumice.api.effects import Bind, Create, Evict, Failure, Patch
 from pumice.live.kube.client import ApiError
 from pumice.sim.cluster.documents import document_of
 from pumice.sim.cluster.server import WriteError
-from tests.faults.plot import NODES
+from tests.faults.inputs import NODES
 
-MISHAPS = "delayed", "throttled", "refused", "lost", "reply lost", "reply delayed", "lands after its error"
+REQUEST_FAULTS = "delayed", "throttled", "refused", "lost", "reply lost", "reply delayed", "lands after its error"
 _STATUSES = {Failure.GONE: 404, Failure.CONFLICT: 409, Failure.REFUSED: 422, Failure.UNAVAILABLE: 503}
 _LONGEST_DELAY = 8
 
 
 class Network:
-    """`landed` is told of each write that the server has made, and `sent` of each request, with its mishap."""
+    """The way to the server. `landed` is told of each write that is made, and `sent` of each request and its fault."""
 
-    def __init__(self, timeline, world, rng, landed, sent):
-        self.mishaps = rng.sample(MISHAPS, rng.randint(0, 4))
-        self.rate = rng.choice([0.05, 0.15, 0.4]) if self.mishaps else 0
+    def __init__(self, timeline, cluster, rng, landed, sent):
+        self.faults = rng.sample(REQUEST_FAULTS, rng.randint(0, 4))
+        self.rate = rng.choice([0.05, 0.15, 0.4]) if self.faults else 0
         self.refusing_node = rng.choice(list(NODES)) if rng.random() < 0.1 else None
-        self.met = Counter()
-        self._timeline, self._world, self._rng = timeline, world, rng
+        self.refused_pod = None  # a name, with no task: a webhook refuses its bindings
+        self.counts = Counter()
+        self._timeline, self._cluster, self._rng = timeline, cluster, rng
         self._landed, self._sent = landed, sent
         self._delayed = {}
 
-    def calm(self):
+    def stop_faults(self):
         self.rate, self.refusing_node = 0, None
 
     def listed(self, kind):
-        return self._world.server.store.of(kind)
+        return self._cluster.server.store.of(kind)
 
     def queueing(self, effect):
         """For how long a write waits behind others before it starts."""
@@ -39,31 +40,34 @@ class Network:
 
     def send(self, method, effect, answered):
         rng, after = self._rng, self._timeline.after
-        mishap = rng.choice(self.mishaps) if self.rate and rng.random() < self.rate else None
-        if method == "POST" and isinstance(effect, Bind) and effect.node == self.refusing_node:
-            mishap = "refused"
-        self._sent(effect, mishap)
-        if mishap is None:
+        fault = rng.choice(self.faults) if self.rate and rng.random() < self.rate else None
+        is_binding = method == "POST" and isinstance(effect, Bind)
+        if is_binding and (
+            effect.node == self.refusing_node or effect.pod.name.replace("-w-", "-") == self.refused_pod
+        ):
+            fault = "refused"
+        self._sent(effect, fault)
+        if fault is None:
             after(0, answered, self.serve(method, effect))
             return
         delay = rng.uniform(0, _LONGEST_DELAY)
-        self.met[mishap] += 1
-        self._timeline.tell(f"FAULT {mishap}:", method, effect)
-        silence = ApiError(0, "no answer")
-        if mishap == "delayed":
+        self.counts[fault] += 1
+        self._timeline.record(f"FAULT {fault}:", method, effect)
+        no_answer = ApiError(0, "no answer")
+        if fault == "delayed":
             self._delay(delay, lambda: after(0, answered, self.serve(method, effect)))
-        elif mishap == "throttled":
+        elif fault == "throttled":
             after(0, answered, ApiError(429, "too many requests", retry_after=1))
-        elif mishap == "refused":
+        elif fault == "refused":
             after(0, answered, ApiError(403, "a webhook said no"))
-        elif mishap == "lost":
-            after(delay, answered, silence)
-        elif mishap == "lands after its error":
-            after(0, answered, silence)
+        elif fault == "lost":
+            after(delay, answered, no_answer)
+        elif fault == "lands after its error":
+            after(0, answered, no_answer)
             self._delay(delay, lambda: self.serve(method, effect))
         else:
             answer = self.serve(method, effect)
-            after(delay, answered, silence if mishap == "reply lost" else answer)
+            after(delay, answered, no_answer if fault == "reply lost" else answer)
 
     def abandon(self):
         """Each request of a dead leader lands now or never: the lease runs out no sooner than they do."""
@@ -77,18 +81,18 @@ class Network:
         self._timeline.after(seconds, lambda: self._delayed.pop(land, False) and land())
 
     def serve(self, method, effect):
-        world = self._world
+        cluster = self._cluster
         try:
             if method == "GET":
-                return _encoded(world.server.current(effect.pod))
+                return _encoded(cluster.server.current(effect.pod))
             if method == "PATCH" and isinstance(effect, Evict):  # its condition, which nothing here reads
-                world.server.current(effect.pod)
+                cluster.server.current(effect.pod)
                 return b""
-            result = world.perform(effect)
+            result = cluster.perform(effect)
         except WriteError as error:
-            self._timeline.tell("pumice:", effect, "->", str(error))
+            self._timeline.record("pumice:", effect, "->", str(error))
             return ApiError(_STATUSES[error.failure], str(error))
-        self._timeline.tell("pumice:", effect)
+        self._timeline.record("pumice:", effect)
         self._landed(effect)
         return _encoded(result) if isinstance(effect, Create | Patch) else b""
 

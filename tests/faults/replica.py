@@ -1,7 +1,7 @@
 """One `pumice run`, over a network that fails.
 
 The `Supervisor` and the `Writer` are the real ones, so a reply, or the lack of one, means here what it means live.
-The rest follows `live.driver`, `live.outbox` and `live.mirror` without their event loop. Writes that are under way
+The rest follows the live driver, outbox and informers without their event loop. Writes that are under way
 together may land in any order.
 """
 
@@ -20,17 +20,22 @@ from pumice.live.supervisor import Supervisor
 from pumice.live.writing.writer import LONGEST_WRITE_SECONDS, Again, Write, Writer
 from pumice.sim.cluster.server import Removed
 from tests.faults.timeline import TICK
+from tests.support.room import note_bindings
 
 WATCHED = watched(controllers=True)
 _SERVES = frozenset({"volcano", "yunikorn"})
 
 
 class _Supervisor(Supervisor):
+    """A supervisor that hides no exception."""
+
     def _fault(self, error, arriving=None):
         raise error  # live it would carry on without the object, but here it is a finding
 
 
 class _Client:
+    """A client that hands each request to whoever runs the writer."""
+
     @coroutine
     def attempt(self, method, *_, **__):
         return (yield method)
@@ -38,22 +43,26 @@ class _Client:
 
 @dataclass
 class _Informer:
+    """The objects of one kind as a replica knows them, and the changes that are on their way to it."""
+
     objects: dict = field(default_factory=dict)
     on_its_way: deque = field(default_factory=deque)  # when each change arrives, and the change
     stalled_until: float = 0
 
 
 class Replica:
+    """One process of pumice, which leads or stands by."""
+
     def __init__(self, timeline, network, configuration, rng):
         self.is_alive, self.is_leading = True, False
         self.configuration = configuration
-        self.mirrors = defaultdict(_Informer)
+        self.informers = defaultdict(_Informer)
         self.supervisor = _Supervisor(self._make_engine, self._objects, lambda _: None)
         self._timeline, self._network, self._rng = timeline, network, rng
         self._writer = Writer(_Client(), "replica")
         self._queued = {}
         self._cut = set()  # the kinds whose watch is down
-        self._turns = rng.choice([1, 8, 8])
+        self._attempts_per_cycle = rng.choice([1, 8, 8])
         self._report_at = math.inf
         self._list_all()
 
@@ -72,13 +81,13 @@ class Replica:
     def lead(self):
         self._list_all()
         self.is_leading = True
-        self._stir()
+        self._schedule_report()
 
     def configure(self, configuration):
         self.configuration = configuration
         self._queued = {key: write for key, write in self._queued.items() if isinstance(write.effect, Bind | Evict)}
         self.supervisor.rebuild()
-        self._stir()
+        self._schedule_report()
 
     def step(self):
         if not self.is_leading or self._cut:
@@ -86,22 +95,24 @@ class Replica:
         supervisor, now = self.supervisor, self._timeline.now
         wake = supervisor.engine.next_wake
         if supervisor.engine.busy or (wake is not None and wake <= now):
-            self._submit(supervisor.run(now, self._turns))
-            self._stir()
+            effects = supervisor.run(now, self._attempts_per_cycle)
+            note_bindings(supervisor.engine, [each for each in effects if isinstance(each, Bind)])
+            self._submit(effects)
+            self._schedule_report()
         if self._report_at <= now:
             self._report_at = math.inf
             self._submit(supervisor.report(now))
 
-    def hear(self, kind, change):
-        mirror, now = self.mirrors[kind], self._timeline.now
-        arrival = max(now + TICK, mirror.stalled_until)
-        if not mirror.on_its_way or mirror.on_its_way[-1][0] < arrival:
+    def receive(self, kind, change):
+        informer, now = self.informers[kind], self._timeline.now
+        arrival = max(now + TICK, informer.stalled_until)
+        if not informer.on_its_way or informer.on_its_way[-1][0] < arrival:
             self._timeline.after(arrival - now, self._deliver, kind)
-        mirror.on_its_way.append((arrival, change))
+        informer.on_its_way.append((arrival, change))
 
     def stall(self, kind, seconds):
-        mirror = self.mirrors[kind]
-        mirror.stalled_until = max(mirror.stalled_until, self._timeline.now + seconds)
+        informer = self.informers[kind]
+        informer.stalled_until = max(informer.stalled_until, self._timeline.now + seconds)
 
     def cut(self, kind, seconds, *, must_list):
         if kind not in self._cut:
@@ -112,9 +123,9 @@ class Replica:
         return Engine(self.configuration.policy, serves=_SERVES, live=True, marks_victims=True)
 
     def _objects(self):
-        return [obj for kind in WATCHED if kind in self.mirrors for obj in self.mirrors[kind].objects.values()]
+        return [obj for kind in WATCHED if kind in self.informers for obj in self.informers[kind].objects.values()]
 
-    def _stir(self):
+    def _schedule_report(self):
         self._report_at = min(self._report_at, self._timeline.now + 1)
 
     def _reconnect(self, kind, must_list):
@@ -123,44 +134,44 @@ class Replica:
             (self._list if must_list else self._deliver)(kind)
 
     def _list_all(self):
-        kinds = [kind for kind in WATCHED if self._network.listed(kind) or kind in self.mirrors]
+        kinds = [kind for kind in WATCHED if self._network.listed(kind) or kind in self.informers]
         for kind in self._rng.sample(kinds, len(kinds)):
             self._list(kind)
 
     def _list(self, kind):
-        mirror, listed = self.mirrors[kind], self._network.listed(kind)
-        mirror.on_its_way.clear()
+        informer, listed = self.informers[kind], self._network.listed(kind)
+        informer.on_its_way.clear()
         for key in sorted(listed):
-            old, new = mirror.objects.get(key), listed[key]
+            old, new = informer.objects.get(key), listed[key]
             if old is None or (old.uid, old.resource_version) != (new.uid, new.resource_version):
-                self._put(mirror, new)
-        for key in sorted(mirror.objects.keys() - listed.keys()):
-            self._remove(mirror, key)
+                self._put(informer, new)
+        for key in sorted(informer.objects.keys() - listed.keys()):
+            self._remove(informer, key)
 
     def _deliver(self, kind):
-        mirror = self.mirrors[kind]
-        changes = mirror.on_its_way
+        informer = self.informers[kind]
+        changes = informer.on_its_way
         while self.is_alive and kind not in self._cut and changes and changes[0][0] <= self._timeline.now:
             change = changes.popleft()[1]
             if isinstance(change, Removed):
-                self._remove(mirror, change.last.key)
+                self._remove(informer, change.last.key)
             else:
-                self._put(mirror, change)
+                self._put(informer, change)
 
-    def _put(self, mirror, new):
+    def _put(self, informer, new):
         if WATCHED[new.kind] in (Detail.FIELDS, Detail.NAME):
             new = replace(new, raw=b"")
-        if (old := mirror.objects.get(new.key)) is not None and old.uid != new.uid:
-            self._remove(mirror, old.key)
+        if (old := informer.objects.get(new.key)) is not None and old.uid != new.uid:
+            self._remove(informer, old.key)
             old = None
-        mirror.objects[new.key] = new
+        informer.objects[new.key] = new
         self.supervisor.changed(old, new)
-        self._stir()
+        self._schedule_report()
 
-    def _remove(self, mirror, key):
-        if (old := mirror.objects.pop(key, None)) is not None:
+    def _remove(self, informer, key):
+        if (old := informer.objects.pop(key, None)) is not None:
             self.supervisor.changed(old, None)
-            self._stir()
+            self._schedule_report()
 
     def _submit(self, effects):
         for effect in effects:
@@ -208,4 +219,4 @@ class Replica:
             self._timeline.after(outcome.seconds, self._resume, key, write)
         else:
             self.supervisor.ended(write.effect, outcome)
-            self._stir()
+            self._schedule_report()

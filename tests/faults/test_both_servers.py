@@ -31,9 +31,9 @@ LABEL = {"metadata": {"labels": {"a": "b"}}}
 class InMemory:
     def __init__(self):
         script = Script(Manifests())
-        self._world = FakeCluster(script)
-        self._world.advance(script.start)
-        self._network = Network(Timeline(script.start, Random()), self._world, Random(), lambda _: None, None)
+        self._cluster = FakeCluster(script)
+        self._cluster.advance(script.start)
+        self._network = Network(Timeline(script.start, Random()), self._cluster, Random(), lambda _: None, None)
         self._changes = []
 
     def write(self, effect):
@@ -46,11 +46,11 @@ class InMemory:
         return answer
 
     def document(self, obj):
-        found = self._world.server.store.get(obj.kind, obj.key)
+        found = self._cluster.server.store.get(obj.kind, obj.key)
         return found and document_of(found)
 
     def events_after(self, obj, count):
-        changes = self._world.server.take_changes()
+        changes = self._cluster.server.take_changes()
         ours = [each for each in changes if getattr(each, "last", each).kind is obj.kind][1:]
         return ["DELETED" if isinstance(each, Removed) else each.resource_version for each in ours]
 

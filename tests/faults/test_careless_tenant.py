@@ -5,6 +5,7 @@ The tenant fills the cluster from queue q0. The team then asks for all that q1 d
 
 import json
 from collections import Counter
+from random import Random
 
 import pytest
 
@@ -13,9 +14,9 @@ from pumice.api.kinds import POD
 from pumice.cluster.jobs import Job
 from pumice.cluster.priorities import GroupPriorities
 from pumice.plugins.preemption import protections
-from tests.faults.checker import Broken
-from tests.faults.ordeal import Ordeal
-from tests.faults.plot import NODES, QUEUES, SECONDS, Act, Configuration, Plot
+from tests.faults.checker import Violation
+from tests.faults.inputs import NODES, QUEUES, SECONDS, Action, Configuration, Inputs
+from tests.faults.run import FaultRun
 from tests.support import manifests, sharing
 
 SEEDS = range(30)
@@ -35,17 +36,18 @@ HABITS = {  # what each writes in its PodGroup's spec, and in its pods' annotati
 }
 
 
-class CarelessPlot(Plot):
-    def __init__(self, rng):
-        self._rng, self.dialect, self.features = rng, "volcano", []
+class CarelessInputs(Inputs):
+    def __init__(self, seed):
+        self._rng = rng = Random(f"plot {seed}")
+        self.dialect, self.features = "volcano", []
         actions = rng.choice(["preempt, reclaim", "reclaim, preempt", "gangpreempt, gangreclaim"])
         parts = [sharing.tiers(actions, ["conformance", "cdp", "sla"], ["capacity"])]
         parts += [{"presets": ["short-waits"]}] * (rng.random() < 0.3)
         self.configuration = Configuration(json.dumps(parts), {})
         quota = manifests.manifest("v1", "ResourceQuota", "classes", spec=_NO_HIGH_PODS)
         queues = [sharing.queue(name, deserved=8, state="Open") for name in QUEUES]
-        self.setting = [*sharing.CLASSES, quota, *queues, *map(self._node, NODES)]
-        self.acts, self.repairs = [], []
+        self.initial_objects = [*sharing.CLASSES, quota, *queues, *map(self._node, NODES)]
+        self.actions, self.repairs = [], []
         self.habits = rng.choices(sorted(HABITS), k=2)
         self._submit(0, "team-guest", 1, queue=QUEUES[0], priorityClassName="mid")
         for index in range(5):
@@ -61,13 +63,13 @@ class CarelessPlot(Plot):
             group["metadata"]["annotations"] = {"sla-waiting-time": "1s"}
         elif habit == "growth":
             size = group["spec"]["minMember"]
-            self.acts.append((time + 4, Act("patch", group, {"spec": {"minMember": size + 1}})))
-            self.acts.append((time + 4, Act("create", self._member(name, size, notes))))
+            self.actions.append((time + 4, Action("patch", group, {"spec": {"minMember": size + 1}})))
+            self.actions.append((time + 4, Action("create", self._member(name, size, notes))))
 
     def _submit(self, time, name, size, notes=None, **spec):
         group = manifests.pod_group(name, size, **spec)
         members = [self._member(name, index, notes) for index in range(size)]
-        self.acts += [(time, Act("create", each)) for each in (group, *members)]
+        self.actions += [(time, Action("create", each)) for each in (group, *members)]
         return group
 
     def _member(self, group, index, notes):
@@ -76,21 +78,21 @@ class CarelessPlot(Plot):
         return sharing.pod(f"{group}-{index}", _CPU, priority, grace=grace, notes=notes, schedulerName="volcano")
 
 
-class CarelessOrdeal(Ordeal):
-    plot_type = CarelessPlot
+class CarelessRun(FaultRun):
+    inputs_type = CarelessInputs
 
     def _write(self, author, effect):
         result = super()._write(author, effect)
-        if author == "user:" and "growth" in self.plot.habits:  # a gang that has grown is rightly in part
+        if author == "user:" and "growth" in self.inputs.habits:  # a gang that has grown is rightly in part
             for pod in self._store.of(POD).values():
                 if pod.name.startswith("tenant"):
                     self._checker.excuse(pod.name)
         return result
 
-    def _sent(self, effect, mishap):
-        super()._sent(effect, mishap)
+    def _sent(self, effect, fault):
+        super()._sent(effect, fault)
         if isinstance(effect, Evict) and effect.pod.name.startswith("team") and effect.reason == "Preempted":
-            raise Broken("tenant", f"{effect.pod.name} was preempted by a lower priority")
+            raise Violation("tenant", f"{effect.pod.name} was preempted by a lower priority")
 
     def _compare_with_a_restart(self):
         until = self._timeline.now + _PAST_ANY_COOLDOWN
@@ -98,7 +100,7 @@ class CarelessOrdeal(Ordeal):
         pods = self._store.of(POD)
         owed = [f"default/team{job}-{index}" for job in range(2) for index in range(2)]
         if missing := [key for key in owed if key not in pods or not pods[key].node_name]:
-            raise Broken("tenant", f"{missing} do not run, though their queue deserves the room")
+            raise Violation("tenant", f"{missing} do not run, though their queue deserves the room")
         super()._compare_with_a_restart()
 
 
@@ -108,17 +110,17 @@ def invariants_hold():
 
 
 def test_a_team_gets_what_it_deserves_beside_a_careless_tenant():
-    met = Counter()
+    counts = Counter()
     for seed in SEEDS:
-        ordeal = CarelessOrdeal(seed)
+        run = CarelessRun(seed)
         try:
-            ordeal.run()
+            run.run()
         except Exception as error:
-            error.add_note(ordeal.story())
+            error.add_note(run.log())
             raise
-        met += ordeal.tally + Counter(ordeal.plot.habits)
+        counts += run.counts + Counter(run.inputs.habits)
 
-    assert {*HABITS, "Evict", "crash"} <= met.keys()
+    assert {*HABITS, "Evict", "crash"} <= counts.keys()
 
 
 @pytest.mark.parametrize(
@@ -132,8 +134,8 @@ def test_a_team_gets_what_it_deserves_beside_a_careless_tenant():
 def test_a_planted_fault_is_caught(plant, monkeypatch):
     def is_caught(seed):
         try:
-            CarelessOrdeal(seed).run()
-        except Broken as error:
+            CarelessRun(seed).run()
+        except Violation as error:
             return error.args[0] == "tenant"
         return False
 

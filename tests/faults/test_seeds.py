@@ -1,6 +1,7 @@
-"""A few seeds, and proof that they can fail. `python -m tests.faults SEED` tells the story of one that does."""
+"""A few seeds, and proof that they can fail. `python -m tests.faults SEED` prints the log of one that does."""
 
 import ast
+import math
 from collections import Counter
 from pathlib import Path
 
@@ -11,11 +12,19 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Minimum
 from pumice.cluster.jobs import Job
 from pumice.engine.eviction_marks import EvictionMarks
+from pumice.framework.extension import Extension
+from pumice.scheduler import awaited_pods
+from pumice.scheduler.backfill.backfill import Backfill
+from pumice.scheduler.backfill.overruns import Overruns
+from pumice.scheduler.backlog.backlog import Backlog
 from pumice.scheduler.binding.backoff import BindBackoff
+from pumice.scheduler.binding.refusals import RefusedBindings
+from pumice.scheduler.preemption import terminating
+from pumice.scheduler.restarts.restarts import Restarts
 from tests.faults import checker
-from tests.faults.network import MISHAPS
-from tests.faults.ordeal import Ordeal
-from tests.faults.plot import FEATURES
+from tests.faults.inputs import FEATURES, THEMES
+from tests.faults.network import REQUEST_FAULTS
+from tests.faults.run import FaultRun
 
 SEEDS = range(80)
 _MOST_SEEDS_TO_CATCH = 1000
@@ -26,36 +35,58 @@ def invariants_hold():
     """Takes the place of the fixture that looks inside every engine: here the checker must find faults by itself."""
 
 
-def test_the_promises_hold_under_every_fault_and_with_every_feature():
-    met = Counter()
+def test_the_invariants_hold_under_every_fault_and_with_every_feature():
+    counts = Counter()
     for seed in SEEDS:
-        ordeal = Ordeal(seed)
+        run = FaultRun(seed)
         try:
-            ordeal.run()
+            run.run()
         except Exception as error:
             error.add_note(f"Replay it with: python -m tests.faults {seed}")
             raise
-        met += ordeal.tally + Counter([ordeal.plot.dialect, *ordeal.plot.features])
+        counts += run.counts + Counter([run.inputs.dialect, run.inputs.theme, *run.inputs.features])
 
-    faults = {*MISHAPS, "watch lags", "watch is cut", "watch is cut and expires", "crash", "change of leader", "reload"}
-    assert {*faults, *FEATURES, "default", "kube", "volcano", "yunikorn", "Evict"} <= met.keys()
+    faults = {
+        *REQUEST_FAULTS,
+        "watch lags",
+        "watch is cut",
+        "watch is cut and expires",
+        "crash",
+        "change of leader",
+        "reload",
+    }
+    assert {
+        *faults,
+        *FEATURES,
+        *THEMES,
+        "Job restart",
+        "default",
+        "kube",
+        "volcano",
+        "yunikorn",
+        "Evict",
+    } <= counts.keys()
 
 
 def test_gangs_that_block_each_other_under_a_lowered_limit_come_to_an_end():
-    ordeal = Ordeal(18180)
-    ordeal.run()
+    run = FaultRun(18180)
+    run.run()
 
-    assert "GangBroken" in ordeal.story()
+    assert "GangBroken" in run.log()
+
+
+def test_a_gang_goes_back_to_a_node_that_is_deleted_and_made_again():
+    FaultRun(88).run()
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_seed_tells_the_same_story_again(seed):
-    first, second = Ordeal(seed), Ordeal(seed)
+def test_a_seed_gives_the_same_log_again(seed):
+    first, second = FaultRun(seed), FaultRun(seed)
     first.run()
     second.run()
 
-    assert "pumice: bind" in first.story()
-    assert first.story() == second.story()
+    assert "pumice: bind" in first.log()
+    assert first.log() == second.log()
 
 
 def test_the_checker_shares_no_code_with_pumice():
@@ -98,8 +129,41 @@ def a_new_leader_does_not_finish_an_eviction(patch):
     patch.setattr(EvictionMarks, "changed", lambda *_: None)
 
 
+def freed_room_wakes_nobody(patch):
+    patch.setattr(Backlog, "_hint", lambda *_: None)
+
+
+def an_empty_group_keeps_its_claim(patch):
+    patch.setattr(awaited_pods, "_GRACE_SECONDS", math.inf)
+
+
+def a_restarting_gang_keeps_no_room(patch):
+    patch.setattr(Restarts, "changed", Extension.changed)
+
+
+def a_distant_hold_leaves_room_idle(patch):
+    patch.setattr(Backfill, "_is_distant", lambda *_: False)
+
+
+def a_pod_that_overruns_is_left_alone(patch):
+    patch.setattr(Overruns, "placed", Extension.placed)
+
+
+def a_stuck_pod_is_waited_for(patch):
+    patch.setattr(terminating, "LATE_SECONDS", 10**6)
+
+
+def a_preemptor_misses_the_end_of_its_victims(patch):
+    patch.setattr(Backlog, "_wake_reserved", lambda *_: None)
+    patch.setattr("tests.faults.run.room_is_kept_only_by_the_rules", lambda _: None)  # or that would catch it first
+
+
+def a_refused_gang_is_never_released(patch):
+    patch.setattr(RefusedBindings, "_release", lambda *_: None)
+
+
 @pytest.mark.parametrize(
-    ("plant", "promises", "first_seed"),
+    ("plant", "invariants", "first_seed"),
     [
         (a_gang_starts_one_short, {"gang"}, 34),
         (a_terminating_pod_holds_no_room, {"node"}, 6),
@@ -107,16 +171,24 @@ def a_new_leader_does_not_finish_an_eviction(patch):
         (the_cards_of_bound_pods_are_forgotten, {"card"}, 11),
         (a_refused_binding_is_never_tried_again, {"progress", "restart"}, 26),
         (a_new_leader_does_not_finish_an_eviction, {"gang"}, 159),
+        (freed_room_wakes_nobody, {"table"}, 3),
+        (an_empty_group_keeps_its_claim, {"admission"}, 18),
+        (a_restarting_gang_keeps_no_room, {"restart room"}, 38),
+        (a_distant_hold_leaves_room_idle, {"patience"}, 89),
+        (a_pod_that_overruns_is_left_alone, {"overrun"}, 64),
+        (a_stuck_pod_is_waited_for, {"slow victims"}, 147),
+        (a_preemptor_misses_the_end_of_its_victims, {"eviction"}, 1),
+        (a_refused_gang_is_never_released, {"refused binding"}, 67),
     ],
 )
-def test_a_planted_fault_is_caught(plant, promises, first_seed):
-    """The search starts at a seed that is known to catch it, and goes on if that seed's story has changed."""
+def test_a_planted_fault_is_caught(plant, invariants, first_seed):
+    """The search starts at a seed that is known to catch it, and goes on if that seed's log has changed."""
 
     def is_caught(seed):
         try:
-            Ordeal(seed).run()
+            FaultRun(seed).run()
         except Exception as error:
-            return isinstance(error, checker.Broken) and error.args[0] in promises
+            return isinstance(error, checker.Violation) and error.args[0] in invariants
         return False
 
     with pytest.MonkeyPatch.context() as patch:
@@ -124,4 +196,4 @@ def test_a_planted_fault_is_caught(plant, promises, first_seed):
         seed = next(filter(is_caught, range(first_seed, first_seed + _MOST_SEEDS_TO_CATCH)), None)
 
     assert seed is not None
-    Ordeal(seed).run()  # without the fault
+    FaultRun(seed).run()  # without the fault

@@ -1,4 +1,4 @@
-"""Virtual time, and the story of what happened in it."""
+"""Virtual time, and a log of what happened in it."""
 
 import math
 from heapq import heappop, heappush
@@ -7,13 +7,13 @@ TICK = 1 / 32  # how long anything takes when all is well
 
 
 class Timeline:
-    """It stands in for the module `time` in pumice's live code."""
+    """A clock with the actions that are due. It stands in for the module `time` in pumice's live code."""
 
     def __init__(self, start, rng):
         self.now = self.start = start
         self._rng = rng
         self._due = []
-        self._story = []
+        self._entries = []
 
     def time(self):
         return self.now
@@ -34,9 +34,9 @@ class Timeline:
             _, _, action, arguments = heappop(self._due)
             action(*arguments)
 
-    def tell(self, *words):
-        """They are turned into text only if someone asks for the story."""
-        self._story.append((self.now, words))
+    def record(self, *words):
+        """They are turned into text only if someone asks for the log."""
+        self._entries.append((self.now, words))
 
-    def story(self, spell):
-        return "\n".join(f"{time - self.start:8.2f}  {' '.join(map(spell, words))}" for time, words in self._story)
+    def log(self, describe):
+        return "\n".join(f"{time - self.start:8.2f}  {' '.join(map(describe, words))}" for time, words in self._entries)

@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from pumice.sim.loop import Loop
 from tests.scenarios.expectations import problems, seconds
 from tests.support.cli import run
+from tests.support.room import room_is_kept_only_by_the_rules
 
 SCENARIOS = sorted(Path(__file__).parent.rglob("*.yaml"))
 SEEDS = range(int(os.environ.get("PUMICE_SEEDS", "1")))
@@ -14,6 +16,19 @@ LONGEST_DELAY = "20ms"
 SLACK_SECONDS = 0.9  # for the delays of a whole run. Scenarios tell times apart that differ by a second
 
 each_scenario = pytest.mark.parametrize("path", SCENARIOS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+
+
+@pytest.fixture(autouse=True)
+def room_is_checked_throughout(monkeypatch):
+    """At the end of most scenarios nothing waits, so the usual check then would have little to see."""
+    step = Loop.step
+
+    def step_and_check(loop, now):
+        following = step(loop, now)
+        room_is_kept_only_by_the_rules(loop.engine)
+        return following
+
+    monkeypatch.setattr(Loop, "step", step_and_check)
 
 
 @cache

@@ -47,8 +47,8 @@ def test_pods_that_must_be_near_each_other_find_the_zone_that_holds_them():
 
 
 def test_a_gang_that_plainly_cannot_fit_is_not_searched_for(monkeypatch):
-    searches = []
-    monkeypatch.setattr(search._Backtracking, "run", lambda self: searches.append(self) or [])
+    searches, run = [], search._Backtracking.run
+    monkeypatch.setattr(search._Backtracking, "run", lambda self: searches.append(self) or run(self))
     driver = Driver(node("n1", 6), node("n2", 1), *mixed(3, 3, 2, 2, 2))
     assert (driver.settle(), searches) == ({}, [])
 

@@ -1,4 +1,4 @@
-"""What pumice promises of its state. Every engine that a test builds is held to each of these when the test ends.
+"""The invariants of an engine's state. Every engine that a test builds is held to each when the test ends.
 
 A new sort of thing that can be given to a pod (a card, a volume, a queue's share) adds its checks to `INVARIANTS`.
 """
@@ -12,7 +12,7 @@ from pumice.cluster.nodes import Nodes
 from pumice.cluster.reservations import ReservationKind
 from pumice.framework.verdicts import rejections, weighted_scores
 from pumice.plugins.volumes.storage import Storage, Volumes
-from tests.support import claims, devices
+from tests.support import claims, devices, room
 
 _SAMPLED_PODS = 3
 
@@ -22,13 +22,14 @@ def _pods(engine):
 
 
 def check_invariants(engine):
-    for reservation in INVARIANTS:
-        reservation(engine)
+    for invariant in INVARIANTS:
+        invariant(engine)
 
 
 def check_decisions(engine, policy, binds):
     """Checks bindings as they are made. Later it is too late: a node may shrink, and a gang may lose a pod."""
     cluster = engine.cluster
+    room.note_bindings(engine, binds)
     for bind in binds:
         placement = cluster.placements.by_uid[bind.pod.uid]
         assert cluster.nodes.objects[placement.row].name == bind.node
@@ -175,4 +176,5 @@ INVARIANTS = (
     books_follow_the_placements,
     no_volume_is_given_twice,
     cached_answers_equal_fresh_ones,
+    room.room_is_kept_only_by_the_rules,
 )

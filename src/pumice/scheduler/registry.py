@@ -18,6 +18,7 @@ from pumice.scheduler.reservation_ends import ReservationEnds
 from pumice.scheduler.restarts.restarts import Restarts
 from pumice.scheduler.scheduler import Scheduler
 from pumice.scheduler.shuffle import Shuffle
+from pumice.scheduler.stale_nominations import StaleNominations
 
 EXTENSIONS = (  # each hook is called in this order
     Deadlocks,
@@ -33,6 +34,7 @@ EXTENSIONS = (  # each hook is called in this order
     ReservationEnds,
     QueueGate,
     OverQuotaEviction,
+    StaleNominations,
     PoolConflicts,
 )
 

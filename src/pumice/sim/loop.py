@@ -33,11 +33,11 @@ class Loop:
     """An engine joined to a fake cluster. Writes and watches take no time."""
 
     def __init__(self, cluster: FakeCluster, engine: Engine, listeners: Sequence[Listener]) -> None:
-        self._cluster, self._server, self._engine, self._listeners = cluster, cluster.server, engine, listeners
+        self._cluster, self._server, self.engine, self._listeners = cluster, cluster.server, engine, listeners
 
     def step(self, now: float) -> float:
         """Does what is due, and returns when there will be more: `now` again if the engine is still busy."""
-        cluster, engine = self._cluster, self._engine
+        cluster, engine = self._cluster, self.engine
         cluster.advance(now)
         self.deliver()
         self.write(engine.run(now))
@@ -50,7 +50,7 @@ class Loop:
     def finish(self) -> None:
         """Writes why pods wait, and the status of groups."""
         self.deliver()
-        self.write(self._engine.report(self._server.now))
+        self.write(self.engine.report(self._server.now))
 
     def deliver(self) -> None:
         self._deliver(self._cluster.take_changes())
@@ -71,17 +71,17 @@ class Loop:
     def _deliver(self, changes: Sequence[Change]) -> None:
         for listener in self._listeners:
             listener.delivering(changes)
-        show(self._engine, changes)
+        show(self.engine, changes)
         for listener in self._listeners:
             listener.delivered(changes)
 
     def _answer(self, effect: Effect, result: Object | WriteError | None) -> None:
         if isinstance(result, WriteError):
-            self._engine.failed(effect, result.failure, str(result), self._server.now)
+            self.engine.failed(effect, result.failure, str(result), self._server.now)
             for listener in self._listeners:
                 listener.failed(str(result))
             return
-        self._engine.written(effect, result)
+        self.engine.written(effect, result)
         if result is not None and type(effect) is Create:
             for listener in self._listeners:
                 listener.created(result)

@@ -291,7 +291,8 @@ class Backlog:
 
     def _wake_reserved(self, changes: dict[int, int]) -> None:
         """Each wakes only for its own nodes and unreserved ones, or every victim's going would wake them all."""
-        for row in changes:
+        # -1 stands for a node that had gone when its bucket was blocked, and any new node may be that one.
+        for row in (*changes, -1) if any(changed & _NODE_NAME for changed in changes.values()) else changes:
             for bucket in list(self._reserved_on.get(row, ())):
                 self.wake(bucket)
         names, reserved = self._cluster.nodes.names, self._cluster.reservations.on_node

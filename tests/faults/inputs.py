@@ -6,6 +6,7 @@ all of them run in the end.
 
 import json
 from functools import cache
+from random import Random
 from typing import NamedTuple
 
 from pumice.api.manifests import parse_documents
@@ -20,11 +21,15 @@ SECONDS = 40  # for which work comes and faults strike
 NODES = {"n0": "a", "n1": "a", "n2": "b", "n3": "b"}  # with their racks
 QUEUES = "q0", "q1"
 FEATURES = "gpus", "vgpu", "hami", "volumes", "dra", "topology", "affinity", "gates"
+# Each steers a seed towards one of the rules of reserved room, which random work would seldom meet.
+THEMES = "empty groups", "restart", "run times", "slow pods", "stuck pods", "refused binding"
 _NODE_CPUS = 4
 _MOST_CPUS = 8  # of a gang's minimum: a rack holds it, and so does any queue
 
 
 class Configuration(NamedTuple):
+    """The configuration files of a seed, as a JSON list."""
+
     text: str
     limits: dict  # of YuniKorn's queues
 
@@ -38,7 +43,9 @@ class Configuration(NamedTuple):
         return any(word in self.text for word in ("partitions", '"sla"', "short-waits"))
 
 
-class Act(NamedTuple):
+class Action(NamedTuple):
+    """One thing that a user or a kubelet does."""
+
     verb: str  # create, patch, delete, configure; or lose or fail, of a running pod
     what: object
     patch: dict | None = None
@@ -50,27 +57,53 @@ def _compiled(text):
     return load_policy(documents)[0]
 
 
-class Plot:
-    def __init__(self, rng):
-        self._rng = rng
+class Inputs:
+    """The configuration, objects and actions of one seed."""
+
+    theme = None
+    refused_pod = None  # its binding is refused on every node, long after the other faults have stopped
+
+    def __init__(self, seed):
+        self._rng = rng = Random(f"plot {seed}")
+        self.theme = THEMES[seed % 25 % len(THEMES)] if seed % 25 > 12 else None  # two in 25 for each
         self.dialect = rng.choice(["default", "kube", "volcano", "volcano", "volcano", "yunikorn", "yunikorn"])
         self.features = sorted(rng.sample(FEATURES, rng.choice([0, 1, 1, 2])), key=FEATURES.index)
         for cards in [each for each in self.features if each in ("gpus", "vgpu", "hami")][1:]:
             self.features.remove(cards)
-        if "vgpu" in self.features and self.dialect == "yunikorn":
+        self.features = [] if self.theme == "run times" else self.features  # a job is to need every node
+        needs_groups = "vgpu" in self.features or self.theme in ("empty groups", "restart", "run times")
+        if needs_groups and self.dialect == "yunikorn":
             self.dialect = "volcano"
         self.configuration = self._configuration()
-        self.setting = [*sharing.CLASSES, *self._queues(), *map(self._node, NODES), *self._furniture()]
-        self.acts = []  # with their times
+        self.initial_objects = [*sharing.CLASSES, *self._queues(), *map(self._node, NODES), *self._feature_objects()]
+        self.actions = []  # with their times
         self.repairs = []  # which undo the changes
         for index in range(rng.randint(3, 5)):
             time = rng.uniform(0, SECONDS - 5) if index > 1 else 0
             objects = self._workload(f"w{index}", is_early=index < 2)
-            self.acts += [(time, Act("create", each)) for each in objects]
+            self.actions += [(time, Action("create", each)) for each in objects]
+        if self.theme:
+            self._add_theme()
         for _ in range(rng.choice([0, 0, 1, 3])):
             self._change(rng.uniform(1, SECONDS))
         if rng.random() < 0.3:
-            self.acts.append((rng.uniform(1, SECONDS), Act("configure", self._configuration())))
+            self.actions.append((rng.uniform(1, SECONDS), Action("configure", self._configuration())))
+
+    def _add_theme(self):
+        """Small pods come last, and would take any room that is not kept."""
+        rng, objects = self._rng, []
+        for name in ("small0", "small1"):
+            queue = QUEUES[0] if self.theme == "run times" else rng.choice(QUEUES)
+            template = self._template(name, rng.choice([1, 2]), queue, "low", None, 1)
+            pod = manifest("v1", "Pod", name, **template["metadata"], spec=template["spec"])
+            self.actions.append((rng.uniform(SECONDS - 5, SECONDS - 4), Action("create", pod)))
+        if self.theme == "empty groups":
+            objects = [
+                manifests.pod_group(f"empty-{each}", 2, queue=each, minResources={"cpu": "8"}) for each in QUEUES
+            ]
+        elif self.theme == "refused binding":
+            self.refused_pod = f"w{rng.randrange(3)}-1"
+        self.actions[:0] = [(0, Action("create", each)) for each in objects]
 
     def _configuration(self):
         rng, parts, limits = self._rng, [], {}
@@ -90,13 +123,16 @@ class Plot:
             soon = {"preemption.delay": "2s"}
             leaves = [yunikorn.queue(n, max=limits[f"root.{n}"]["cpu"], guaranteed=8, properties=soon) for n in QUEUES]
             parts = [yunikorn.queues_yaml(*leaves)]
-        if rng.random() < 0.25:
+        if self.theme == "run times":
+            parts.append({"presets": ["short-waits"]})
+        elif rng.random() < 0.25:
             parts.append({"presets": [rng.choice(sorted(PRESETS))]})
         return Configuration(json.dumps(parts), limits)
 
     def _queues(self):
         for name in QUEUES if self.dialect != "yunikorn" else ():
-            yield sharing.queue(name, deserved=8, capability=self._rng.choice([_MOST_CPUS, 16, 16]), state="Open")
+            capability = self._rng.choice([16, 32, 32] if self.theme == "run times" else [_MOST_CPUS, 16, 16])
+            yield sharing.queue(name, deserved=8, capability=capability, state="Open")
 
     def _node(self, name):
         if "vgpu" in self.features:
@@ -109,7 +145,7 @@ class Plot:
         node["status"]["allocatable"]["cpu"] = node["status"]["capacity"]["cpu"] = str(_NODE_CPUS)
         return node
 
-    def _furniture(self):
+    def _feature_objects(self):
         if "volumes" in self.features:
             yield storage.storage_class("local")
             yield storage.storage_class("made", storage.DRIVER)
@@ -126,12 +162,22 @@ class Plot:
         rng = self._rng
         shapes = ["job", "job", "gang", "gang", "coscheduled", "native", "pods", "replicas"]
         shape = rng.choice(["gang", "pods", "task groups"] if self.dialect == "yunikorn" else shapes)
+        shape = "job" if is_early and self.theme == "restart" else shape
+        shape = rng.choice(["job", "gang"]) if self.theme == "run times" else shape
         size, cpu = rng.choice([(2, 4), (4, 2), (3, 2)] if is_early else [(1, 4), (2, 2), (2, 4), (3, 1), (3, 2)])
-        least = size if rng.random() < 0.7 or shape == "task groups" else rng.randint(1, size)
+        if self.theme == "run times":
+            size, cpu = (3, 2) if is_early else (len(NODES), _NODE_CPUS)
+        least = (
+            size if rng.random() < 0.7 or shape == "task groups" or self.theme == "run times" else rng.randint(1, size)
+        )
         queue = QUEUES[0] if is_early and rng.random() < 0.7 else rng.choice(QUEUES)
+        queue = QUEUES[0] if self.theme == "run times" else queue
         priority = "low" if is_early else rng.choice(list(sharing.PRIORITIES))
+        priority = "low" if self.theme in ("restart", "run times") and rng.random() < 0.7 else priority
+        if self.theme in ("slow pods", "stuck pods") and not is_early:  # so that it preempts
+            queue, priority = QUEUES[0], rng.choice(["mid", "high"])
         feature = rng.choice(self.features) if self.features and rng.random() < 0.8 else None
-        feature = None if shape == "task groups" else feature  # their holds would have to spell it too
+        feature = None if shape == "task groups" else feature  # their holds would have to describe it too
         template = self._template(name, cpu, queue, priority, feature, size)
         group = {"queue": queue, "priorityClassName": priority}
         if feature == "topology":
@@ -178,13 +224,18 @@ class Plot:
 
     def _template(self, name, cpu, queue, priority, feature, size):
         rng, labels, notes, requests = self._rng, {"app": name}, {}, {"cpu": cpu}
-        spec = {"priorityClassName": priority, "terminationGracePeriodSeconds": rng.choice([0, 0, 3, 15])}
+        graces = {"slow pods": [15, 300, 900, 3600], "stuck pods": [3, 15]}.get(self.theme, [0, 0, 3, 15])
+        spec = {"priorityClassName": priority, "terminationGracePeriodSeconds": rng.choice(graces)}
         if self.dialect == "yunikorn":
             labels |= {"applicationId": name, "queue": f"root.{queue}"}
         else:
             notes[sharing.QUEUE] = queue
         spec["schedulerName"] = "yunikorn" if self.dialect == "yunikorn" else "volcano"
-        if rng.random() < 0.25:
+        if self.theme == "run times":  # one small pod overruns, and the other is too long to be backfilled
+            seconds = {"small0": "20s", "small1": "2000h"}.get(name) or rng.choice(["200s", "200s", "200s", "1000h"])
+            notes["scheduling.pumice/expected-run-time"] = seconds
+            notes |= {"sim.pumice/run-for": seconds} if seconds == "200s" else {}
+        elif rng.random() < 0.25:
             seconds = f"{rng.randint(3, 30)}s"
             notes |= {"sim.pumice/run-for": seconds, "scheduling.pumice/expected-run-time": seconds}
         if feature == "gpus":
@@ -217,23 +268,23 @@ class Plot:
 
     def _change(self, time):
         rng = self._rng
-        node = next(each for each in self.setting if each["metadata"]["name"] == f"n{int(time) % len(NODES)}")
-        queues = [each for each in self.setting if each["kind"] == "Queue"]
+        node = next(each for each in self.initial_objects if each["metadata"]["name"] == f"n{int(time) % len(NODES)}")
+        queues = [each for each in self.initial_objects if each["kind"] == "Queue"]
         what = rng.choice(
             ["cordon", "shrink", "remove", "lose", "fail", *(["cap", "weigh", "close"] if queues else [])]
         )
         if what in ("lose", "fail"):
-            self.acts.append((time, Act(what, rng.random())))
+            self.actions.append((time, Action(what, rng.random())))
             return
         if what == "close":  # after the last arrival, which admission would refuse
             name = rng.choice(QUEUES)
-            self.acts.append((SECONDS - time / 10, Act("create", volcano.command("CloseQueue", name))))
-            self.repairs.append(Act("create", volcano.command("OpenQueue", name)))
+            self.actions.append((SECONDS - time / 10, Action("create", volcano.command("CloseQueue", name))))
+            self.repairs.append(Action("create", volcano.command("OpenQueue", name)))
             return
         if what == "remove":
-            self.acts.append((time, Act("delete", node)))
-            self.acts += [(time + rng.uniform(0, 9), Act("create", node))] * (rng.random() < 0.5)
-            self.repairs.insert(0, Act("create", node))
+            self.actions.append((time, Action("delete", node)))
+            self.actions += [(time + rng.uniform(0, 9), Action("create", node))] * (rng.random() < 0.5)
+            self.repairs.insert(0, Action("create", node))
             return
         queue = rng.choice(queues) if queues else None
         target, change, repair = {
@@ -242,5 +293,5 @@ class Plot:
             "cap": (queue, {"spec": {"capability": {"cpu": "4"}, "deserved": {"cpu": "4"}}}, None),
             "weigh": (queue, {"spec": {"weight": 3, "deserved": {"cpu": "2"}}}, None),
         }[what]
-        self.acts.append((time, Act("patch", target, change)))
-        self.repairs.append(Act("patch", target, repair or {"spec": target["spec"]}))
+        self.actions.append((time, Action("patch", target, change)))
+        self.repairs.append(Action("patch", target, repair or {"spec": target["spec"]}))

@@ -1,4 +1,4 @@
-"""One seed from start to end: work and faults, then calm, then repairs, and then all the work must get done."""
+"""One seed from start to end: work and faults, then rest, then repairs, and then all the work must get done."""
 
 import json
 import math
@@ -20,63 +20,73 @@ from pumice.sim.cluster.documents import document_of
 from pumice.sim.cluster.fake_cluster import FakeCluster
 from pumice.sim.cluster.server import Removed, WriteError
 from pumice.sim.input.script import Script
-from tests.faults.checker import LONGEST_LAG, Broken, Checker
+from tests.faults.checker import LONGEST_LAG, Checker, Violation
+from tests.faults.inputs import SECONDS, Action, Inputs
 from tests.faults.network import Network
-from tests.faults.plot import SECONDS, Act, Plot
 from tests.faults.replica import WATCHED, Replica
 from tests.faults.timeline import TICK, Timeline
 from tests.support.controllers import Controllers
 from tests.support.invariants import check_invariants
+from tests.support.room import RoomError, room_is_kept_only_by_the_rules
 
 _QUIET_SECONDS = 700  # longer than any of pumice's timeouts
+_LASTING_SECONDS = 900  # for which a pod stays stuck, or its binding refused
 _MOST_STEPS = 1500
 
 
-class Ordeal:
-    plot_type = Plot
+class FaultRun:
+    """A fake cluster, its users and the replicas of pumice, for one seed."""
+
+    inputs_type = Inputs
 
     def __init__(self, seed):
         self.seed = seed
-        self.plot = self.plot_type(Random(f"plot {seed}"))
-        self.tally = Counter()  # of faults, and of the writes that landed
+        self.inputs = self.inputs_type(seed)
+        self.counts = Counter()  # of faults, and of the writes that landed
         self._rng = rng = Random(f"faults {seed}")
-        script = Script(Manifests(), builtin_queues=not self.plot.configuration.policy.defines_queues)
-        script.kinds |= {_kind(each) for each in self.plot.setting}
-        script.kinds |= {_kind(act.what) for _, act in self.plot.acts if act.verb == "create"}
-        self._world = FakeCluster(script)
-        self._store = self._world.server.store
+        script = Script(Manifests(), builtin_queues=not self.inputs.configuration.policy.defines_queues)
+        script.kinds |= {_kind(each) for each in self.inputs.initial_objects}
+        script.kinds |= {_kind(action.what) for _, action in self.inputs.actions if action.verb == "create"}
+        self._cluster = FakeCluster(script)
+        self._store = self._cluster.server.store
         self._timeline = Timeline(script.start, rng)
         self._checker = Checker()
-        self._network = Network(self._timeline, self._world, rng, self._landed, self._sent)
+        self._network = Network(self._timeline, self._cluster, rng, self._landed, self._sent)
         self._others_store = Store()
         controllers = stand_ins(script.kinds)
         self._others = Controllers(self._others_store, 0, controllers) if controllers else None
-        self._configuration = self.plot.configuration
+        self._configuration = self.inputs.configuration
         self._replicas = []  # the leader first
         self._has_standby = rng.random() < 0.2
-        self._fuses = []  # pumice dies once so many more writes of a sort have landed
+        self._crash_triggers = []  # pumice dies once so many more writes of a sort have landed
         self._last_change = script.start
+        self._faults_ended = math.inf
+        self._network.refused_pod = self.inputs.refused_pod
+        self._stuck = {} if self.inputs.theme == "stuck pods" else None  # by UID: terminating pods that do not go
         self._has_reclaimed = False  # who came by reclaim is known only to the process that did it
 
     def run(self):
-        """Raises `Broken`, or whatever pumice raised."""
+        """Raises `Violation`, or whatever pumice raised."""
         timeline = self._timeline
         self.run_the_faults()
         with self._virtual_time():
-            timeline.tell("THE FAULTS STOP")
-            self._network.calm()
-            self._fuses.clear()
+            timeline.record("THE FAULTS STOP")
+            self._network.stop_faults()
+            self._crash_triggers.clear()
+            self._faults_ended = timeline.now
+            self._outlast_the_lasting_faults()
             self._come_to_rest()
             self._checker.at_rest()
             self._compare_with_a_restart()
-            timeline.tell("NODES AND QUEUES ARE REPAIRED, AND WHATEVER RUNS IS LET FINISH")
-            for act in self.plot.repairs:
-                self._act(act)
+            self._restart_a_job()
+            timeline.record("NODES AND QUEUES ARE REPAIRED, AND WHATEVER RUNS IS LET FINISH")
+            for action in self.inputs.repairs:
+                self._perform(action)
             self._finish_the_work()
             self._checker.all_done()
             self._check_state()
             self._scale_down()
-        self.tally += self._network.met
+        self.counts += self._network.counts
 
     def run_the_faults(self):
         with self._virtual_time():
@@ -89,42 +99,45 @@ class Ordeal:
         with patch.multiple(writes, time=timeline, random=self._rng), patch.object(supervisor, "time", timeline):
             yield
 
-    def story(self):
-        plot = self.plot
-        return f"seed {self.seed}: {plot.dialect} {plot.features} {plot.configuration.text}\n" + self._timeline.story(
-            _spell
+    def log(self):
+        inputs = self.inputs
+        return (
+            f"seed {self.seed}: {inputs.dialect} {inputs.features} {inputs.configuration.text}\n"
+            + self._timeline.log(_describe)
         )
 
     def _begin(self):
         rng, after = self._rng, self._timeline.after
-        self._world.advance(self._timeline.now)
+        self._cluster.advance(self._timeline.now)
         self._note_limits()
-        for manifest in self.plot.setting:
-            self._act(Act("create", manifest))
+        for manifest in self.inputs.initial_objects:
+            self._perform(Action("create", manifest))
         self._start()
         batches = {}
-        for time, act in self.plot.acts:
-            batches.setdefault(time, []).append(act)
-        for time, acts in batches.items():
-            after(time, lambda acts=acts: [self._act(act) for act in acts])
+        for time, action in self.inputs.actions:
+            batches.setdefault(time, []).append(action)
+        for time, actions in batches.items():
+            after(time, lambda actions=actions: [self._perform(action) for action in actions])
         for _ in range(rng.choice([0, 1, 3, 6])):
-            after(rng.uniform(0, SECONDS), self._disturb_a_watch)
+            after(rng.uniform(0, SECONDS), self._break_a_watch)
         for _ in range(rng.choice([0, 1, 1, 2])):
             sort = rng.choice([Bind, Evict, Evict, Nominate, Create, Patch, Effect])
-            self._fuses.append([sort, rng.randint(1, {Effect: 40, Patch: 15, Bind: 9}.get(sort, 3))])
+            self._crash_triggers.append([sort, rng.randint(1, {Effect: 40, Patch: 15, Bind: 9}.get(sort, 3))])
 
     def _play(self, until):
         """`until` gives the last instant to play, which may move."""
-        timeline, world = self._timeline, self._world
+        timeline, cluster = self._timeline, self._cluster
         for _ in range(_MOST_STEPS):
             wakes = [replica.next_wake for replica in self._replicas]
             if self._others:
                 wakes.append(timeline.now + TICK if self._others.busy else self._others.next_wake or math.inf)
-            now = min(timeline.next, world.kubelets.timers.earliest(), *wakes, math.inf)
+            now = min(timeline.next, cluster.kubelets.timers.earliest(), *wakes, math.inf)
+            if now > timeline.now + 2:
+                self._check_room(min(now, until()))
             if now > until():
                 return
             self._checker.now = timeline.now = now
-            world.advance(now)
+            cluster.advance(now)
             self._publish()
             timeline.do_what_is_due()
             self._run_other_controllers()
@@ -132,24 +145,61 @@ class Ordeal:
                 replica.step()
                 # Its victims may all have been unbound, so that no eviction shows it.
                 self._has_reclaimed |= any("reclaim" in rule for rule in replica.decisions)
-        raise Broken("rest", f"pumice is still at work after {_MOST_STEPS} steps")
+        raise Violation("rest", f"pumice is still at work after {_MOST_STEPS} steps")
+
+    def _check_room(self, until):
+        """Nothing will change before then."""
+        self._checker.now = until
+        self._checker.check_deadlines(self._faults_ended)
+        self._checker.now = self._timeline.now
+        if self._replicas and self._replicas[0].is_leading:
+            try:
+                room_is_kept_only_by_the_rules(self._replicas[0].supervisor.engine)
+            except RoomError as error:
+                raise Violation(error.rule, str(error).removeprefix(f"{error.rule}: ")) from error
 
     def _come_to_rest(self):
-        self._last_change = self._timeline.now
-        self._play(lambda: self._last_change + _QUIET_SECONDS)
+        """A pod with a long grace period is waited for."""
+        self._last_change, ending = self._timeline.now, self._cluster.kubelets.timers.earliest
+        self._play(lambda: ending() if ending() < math.inf else self._last_change + _QUIET_SECONDS)
+
+    def _outlast_the_lasting_faults(self):
+        if self._stuck is None and self._network.refused_pod is None:
+            return
+        timeline, end = self._timeline, self._timeline.now + _LASTING_SECONDS
+        timeline.after(_LASTING_SECONDS, timeline.record, "STUCK PODS GO, AND NO BINDING IS REFUSED")
+        self._play(lambda: end + TICK)
+        stuck, self._stuck, self._network.refused_pod = self._stuck or {}, None, None
+        for pod in filter(None, map(self._store.current, stuck.values())):
+            self._cluster.kubelets.stop_at(pod, timeline.now + TICK)
+
+    def _restart_a_job(self):
+        """A member fails while others wait for the room. pumice may crash too, once it has had time to take note."""
+        checker = self._checker
+        if self.inputs.theme != "restart" or not (names := checker.restartable()):
+            return
+        name = self._rng.choice(names)
+        self._timeline.record("A JOB RESTARTS")
+        self.counts["Job restart"] += 1
+        checker.expect_restart(name)
+        self._write("kubelet:", _ending(self._store.get(POD, f"default/{name}"), "Failed"))
+        if self._rng.random() < 0.5:
+            self._timeline.after(self._rng.uniform(0.2, 4), self._crash)
+        self._come_to_rest()
+        checker.check_restart()
 
     def _compare_with_a_restart(self):
         """If what was kept step by step is what the objects say, a new process finds nothing to do."""
         self._check_state()
         if self._configuration.keeps_room_in_memory or self._has_reclaimed:
             return
-        self._timeline.tell("A RESTART, WHICH SHOULD FIND NOTHING TO DO")
-        before = self.tally.copy()
+        self._timeline.record("A RESTART, WHICH SHOULD FIND NOTHING TO DO")
+        before = self.counts.copy()
         self._kill()
         self._start()
         self._come_to_rest()
-        if done := [sort for sort in self.tally - before if sort in ("Bind", "Evict", "Create", "Delete")]:
-            raise Broken("restart", f"a restart found work that was left undone: {done}")
+        if done := [sort for sort in self.counts - before if sort in ("Bind", "Evict", "Create", "Delete")]:
+            raise Violation("restart", f"a restart found work that was left undone: {done}")
 
     def _check_state(self):
         check_invariants(self._replicas[0].supervisor.engine)
@@ -158,8 +208,7 @@ class Ordeal:
         checker, find = self._checker, lambda kind, name: self._store.get(kind, f"default/{name}")
         while True:
             self._come_to_rest()
-            useless = [find(POD, name) for name in checker.hopeless()]
-            useless += [find(kinds.POD_GROUP, name) for name in checker.deserted()]
+            useless = [find(POD, name) for name in checker.incomplete_gangs_pods()]
             working = [find(POD, name) for name in checker.working()]
             if not useless and not working:
                 return
@@ -174,7 +223,7 @@ class Ordeal:
 
     def _scale_down(self):
         """Nodes go last, when the engine has had the chance to forget what the work used."""
-        self._timeline.tell("THE PODS ARE CLEANED UP, AND THEN THE NODES")
+        self._timeline.record("THE PODS ARE CLEANED UP, AND THEN THE NODES")
         for kind in (POD, NODE):
             for obj in list(self._store.of(kind).values()):
                 with suppress(WriteError):
@@ -182,33 +231,33 @@ class Ordeal:
             self._come_to_rest()
         self._check_state()
 
-    def _act(self, act):
-        if act.verb == "configure":
-            self._timeline.tell("user: configures", act.what.text)
-            self._configuration = act.what
+    def _perform(self, action):
+        if action.verb == "configure":
+            self._timeline.record("user: configures", action.what.text)
+            self._configuration = action.what
             self._note_limits()
-            self.tally["reload"] += 1
+            self.counts["reload"] += 1
             for replica in self._replicas:
-                replica.configure(act.what)
-        elif act.verb in ("lose", "fail"):
+                replica.configure(action.what)
+        elif action.verb in ("lose", "fail"):
             if running := [pod for pod in self._store.of(POD).values() if pod.status.phase == "Running"]:
-                pod = running[int(act.what * len(running))]
-                self._write("kubelet:", Delete(pod) if act.verb == "lose" else _ending(pod, "Failed"))
-        elif found := self._store.get(_kind(act.what), _key(act.what)):
-            if act.verb == "delete":
+                pod = running[int(action.what * len(running))]
+                self._write("kubelet:", Delete(pod) if action.verb == "lose" else _ending(pod, "Failed"))
+        elif found := self._store.get(_kind(action.what), _key(action.what)):
+            if action.verb == "delete":
                 self._write("user:", Delete(found))
-            elif act.verb == "patch":
-                self._write("user:", Patch(found, act.patch, status="status" in act.patch))
-        elif act.verb == "create":
-            self._write("user:", Create(_kind(act.what), act.what))
+            elif action.verb == "patch":
+                self._write("user:", Patch(found, action.patch, status="status" in action.patch))
+        elif action.verb == "create":
+            self._write("user:", Create(_kind(action.what), action.what))
 
     def _note_limits(self):
         for queue, amounts in self._configuration.limits.items():
             self._checker.limit("Queue", queue, amounts)
 
     def _write(self, author, effect):
-        self._timeline.tell(author, effect)
-        result = self._world.perform(effect)
+        self._timeline.record(author, effect)
+        result = self._cluster.perform(effect)
         self._publish()
         return result
 
@@ -221,66 +270,81 @@ class Ordeal:
                 others.failed(effect, error.failure, str(error), now)
 
     def _publish(self, *, by_pumice=False):
-        if not (changes := self._world.server.take_changes()):
+        if not (changes := self._cluster.server.take_changes()):
             return
         self._last_change = self._timeline.now
-        for change in self._world.claims.follow(changes) if self._world.claims else changes:
+        for change in self._cluster.claims.follow(changes) if self._cluster.claims else changes:
             is_gone = isinstance(change, Removed)
             obj = change.last if is_gone else change
             if is_gone and obj.kind is POD:
-                self._timeline.tell(repr(obj), "is gone")
+                self._timeline.record(repr(obj), "is gone")
+            elif self._stuck is not None and obj.kind is POD and obj.deleted is not None and obj.name.startswith("w0"):
+                self._cluster.kubelets.timers.cancel(obj.key)
+                self._stuck[obj.uid] = obj
             if obj.kind.name in Checker.KINDS:
                 self._checker.see(document_of(obj), is_gone=is_gone, by_pumice=by_pumice)
             if self._others:
                 old = self._others_store.remove(obj.kind, obj.key) if is_gone else self._others_store.put(obj)
                 self._others.changed(old, None if is_gone else obj)
             for replica in self._replicas if obj.kind in WATCHED else ():
-                replica.hear(obj.kind, change)
+                replica.receive(obj.kind, change)
 
     def _landed(self, effect):
-        self.tally[type(effect).__name__] += 1
+        self.counts[type(effect).__name__] += 1
         self._publish(by_pumice=True)
         if isinstance(effect, Bind) and self._store.get(NODE, effect.node) is None:
             self._timeline.after(5, self._collect, effect.pod)
-        if self._fuses and self._replicas and self._replicas[0].is_leading and isinstance(effect, self._fuses[0][0]):
-            self._fuses[0][1] -= 1
-            if not self._fuses[0][1]:
-                del self._fuses[0]
-                self._upset()
+        if (
+            self._crash_triggers
+            and self._replicas
+            and self._replicas[0].is_leading
+            and isinstance(effect, self._crash_triggers[0][0])
+        ):
+            self._crash_triggers[0][1] -= 1
+            if not self._crash_triggers[0][1]:
+                del self._crash_triggers[0]
+                self._crash_or_reload()
 
     def _collect(self, pod):
         """The API server binds to a node that is gone, and the pod collector then deletes the pod."""
         with suppress(WriteError):
             self._write("kubernetes:", Delete(pod))
 
-    def _sent(self, effect, mishap):
+    def _sent(self, effect, fault):
         if isinstance(effect, Evict):
-            self._checker.victims.add(effect.pod.uid)
+            self._checker.eviction_sent(effect.pod.uid, effect.beneficiary and effect.beneficiary.name)
+        if fault == "refused" and isinstance(effect, Bind):
+            self._checker.binding_refused(effect.pod.name)
+        if fault == "refused" and isinstance(effect, Bind | Evict | Nominate):
+            self._checker.forget_evictions()
         elif isinstance(effect, Patch) and MARK in (notes := effect.patch.get("metadata", {}).get("annotations", {})):
             # With no mark, an eviction does not outlast a crash; and a victim that was never bound is then spared.
             is_spared = notes[MARK] is None and not effect.target.node_name
-            if mishap == "refused" or is_spared:
+            if fault == "refused" or is_spared:
                 self._checker.excuse(effect.target.name)
 
-    def _disturb_a_watch(self):
+    def _break_a_watch(self):
         rng = self._rng
         for replica in self._replicas:
             kind = rng.choice([POD, rng.choice([kind for kind in WATCHED if self._store.of(kind)])])
             seconds, fault = rng.uniform(0, LONGEST_LAG), rng.choice(["lags", "lags", "is cut", "is cut and expires"])
-            self._timeline.tell(f"FAULT the watch of {kind!r} {fault} for {seconds:.1f} s")
-            self.tally[f"watch {fault}"] += 1
+            self._timeline.record(f"FAULT the watch of {kind!r} {fault} for {seconds:.1f} s")
+            self.counts[f"watch {fault}"] += 1
             if fault == "lags":
                 replica.stall(kind, seconds)
             else:
                 replica.cut(kind, seconds, must_list=fault != "is cut")
 
-    def _upset(self):
+    def _crash_or_reload(self):
         if self._rng.random() < 0.25:
-            self._timeline.after(0, self._act, Act("configure", self._configuration))
-            return
+            self._timeline.after(0, self._perform, Action("configure", self._configuration))
+        else:
+            self._crash()
+
+    def _crash(self):
         fault = "change of leader" if self._has_standby else "crash"
-        self._timeline.tell("FAULT", fault)
-        self.tally[fault] += 1
+        self._timeline.record("FAULT", fault)
+        self.counts[fault] += 1
         self._kill()
         self._timeline.after(self._rng.choice([0.1, 2, 17]), self._start)
 
@@ -289,8 +353,8 @@ class Ordeal:
 
     def _start(self):
         self._network.abandon()
-        self._timeline.tell("pumice starts to lead")
-        while len(self._replicas) < 1 + (self._has_standby and bool(self._fuses or not self.tally)):
+        self._timeline.record("pumice starts to lead")
+        while len(self._replicas) < 1 + (self._has_standby and bool(self._crash_triggers or not self.counts)):
             self._replicas.append(Replica(self._timeline, self._network, self._configuration, self._rng))
         self._replicas[0].lead()
 
@@ -307,7 +371,7 @@ def _ending(pod, phase):
     return Patch(pod, {"status": {"phase": phase}}, status=True)
 
 
-def _spell(word):
+def _describe(word):
     match word:
         case Bind(pod, node, annotations):
             return f"bind {pod.name} to {node}" + (" with cards" if annotations else "")

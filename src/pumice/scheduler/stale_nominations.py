@@ -1,0 +1,82 @@
+"""Ending the nominations of pods that are not being tried: gated, in a closed queue, or in a gang that lacks pods.
+
+Any other nomination is reviewed when its pod is tried. These would keep their room for ever, and so would all under
+a policy with no preemption.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+from pumice.api.effects import Nominate
+from pumice.api.kinds import POD, QUEUE
+from pumice.api.objects import Kind
+from pumice.cluster.gangs import GROUP_KINDS, Gang
+from pumice.framework.extension import Extension
+from pumice.scheduler.scheduler import Scheduler
+
+_GRACE_SECONDS = 120  # for a controller to lift the gate, or to replace the member
+
+
+class StaleNominations(Extension):
+    """The nominations that nothing else reviews, each with a timer that withdraws it."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler, self._cluster = scheduler, scheduler.cluster
+        self._reservations = scheduler.cluster.reservations
+        self._changed_pods: dict[str, None] = {}
+        self._changed_gangs: dict[Gang, None] = {}
+        self._timed: set[str] = set()
+
+    def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        if kind is POD:
+            if new is not None and new.status.nominated_node:
+                self._changed_pods[new.uid] = None
+            if self._reservations.by_uid and (gang := self._cluster.gang_of(new or old)):
+                self._changed_gangs[gang] = None
+        elif kind is QUEUE and (new is None or old is None or old.body.status.state != new.body.status.state):
+            self._changed_pods |= dict.fromkeys(self._reservations.by_uid)
+        elif (
+            kind in GROUP_KINDS
+            and self._reservations.by_uid
+            and (gang := self._cluster.gangs.get((kind, (new or old).key)))
+        ):
+            self._changed_gangs[gang] = None
+
+    def after_cycle(self, now: float) -> None:
+        if not (self._changed_pods or self._changed_gangs or self._timed):
+            return
+        uids, gangs, self._changed_pods, self._changed_gangs = self._changed_pods, self._changed_gangs, {}, {}
+        uids |= {uid: None for gang in gangs if not self._is_tried(gang) for uid in gang.waiting}
+        for uid in [uid for uid in self._timed if not self._is_stale(uid)]:
+            self._timed.remove(uid)
+            self._scheduler.timers.cancel((self, uid))
+        for uid in uids:
+            if uid not in self._timed and self._is_stale(uid):
+                self._timed.add(uid)
+                end = self._reservations.by_uid[uid].end
+                is_awaiting_victims = end < math.inf and not self._scheduler.preemptor.rules
+                time = max(now, end) if is_awaiting_victims else now + _GRACE_SECONDS
+                self._scheduler.timers.set((self, uid), time, partial(self._withdraw, uid))
+
+    def _is_tried(self, gang: Gang) -> bool:
+        grows = gang.is_ready or not self._cluster.places_gangs_whole
+        return self._scheduler.admission.has_admitted(gang) and (grows or bool(self._scheduler.updates.unit_of(gang)))
+
+    def _is_stale(self, uid: str) -> bool:
+        reservation = self._reservations.by_uid.get(uid)
+        if reservation is None or not reservation.is_nomination or uid not in self._cluster.waiting:
+            return False
+        job, gang = self._cluster.waiting[uid]
+        is_tried = not (reservation.pod.spec.gates or job.queue.problem or (gang and not self._is_tried(gang)))
+        return not is_tried or not self._scheduler.preemptor.rules
+
+    def _withdraw(self, uid: str) -> None:
+        self._timed.remove(uid)
+        if self._is_stale(uid):
+            pod = self._cluster.latest(self._reservations.by_uid[uid].pod)
+            self._reservations.withdraw(uid)
+            self._scheduler.updates.pod_changed(pod, pod)
+            self._scheduler.writes.send(Nominate(pod, ""))
