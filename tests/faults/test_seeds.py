@@ -75,8 +75,16 @@ def test_gangs_that_block_each_other_under_a_lowered_limit_come_to_an_end():
     assert "GangBroken" in run.log()
 
 
-def test_a_gang_goes_back_to_a_node_that_is_deleted_and_made_again():
-    FaultRun(88).run()
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(88, id="a gang goes back to a node that is deleted and made again"),
+        pytest.param(222, id="a nominated pod takes room beside a weaker reservation"),
+        pytest.param(238, id="the queue gate lets a restarting gang into its own room"),
+    ],
+)
+def test_reserved_room_is_used(seed):
+    FaultRun(seed).run()
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -108,7 +108,7 @@ class QueueGate(Extension):
         for priority, totals in self._wanted.get(job.queue, {}).items():
             for name in wanted if priority >= job.priority else ():
                 wanted[name] += totals.get(name, 0)
-        for counted in self._also_reserved(job):
+        for counted in self._also_reserved(job, unit.gang):
             for name, size in counted:
                 if name in wanted:
                     wanted[name] -= size
@@ -119,7 +119,7 @@ class QueueGate(Extension):
         is_possible = all(size <= each.limit.get(name, size) for each in job.all_accounts() for name, size in amounts)
         return is_possible and any(self._preemptor.eligible_rules(unit, now))
 
-    def _also_reserved(self, job: Job) -> Iterator[Amounts]:
+    def _also_reserved(self, job: Job, gang: Gang | None) -> Iterator[Amounts]:
         """What is counted here against a job, though its queue counts it already for a reservation."""
         for uid, reservation in self._cluster.reservations.by_uid.items():
             other, amounts = self._through.get(uid, (None, ()))
@@ -130,6 +130,8 @@ class QueueGate(Extension):
                 and reservation.accounts
             ):
                 yield amounts
+            elif reservation.owner is gang and reservation.accounts and uid not in self._cluster.placements.by_uid:
+                yield reservation.amounts  # the room of a gang that restarts is for these very pods
 
     def _is_held(self, pod: Pod) -> bool:
         """Another's gate may hold a pod for long, so ours is the last to go."""

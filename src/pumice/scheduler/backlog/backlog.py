@@ -290,14 +290,29 @@ class Backlog:
         return bool(self._awake)
 
     def _wake_reserved(self, changes: dict[int, int]) -> None:
-        """Each wakes only for its own nodes and unreserved ones, or every victim's going would wake them all."""
+        """Each wakes only for its own nodes and those with spare room, or every victim's going would wake them all."""
         # -1 stands for a node that had gone when its bucket was blocked, and any new node may be that one.
         for row in (*changes, -1) if any(changed & _NODE_NAME for changed in changes.values()) else changes:
             for bucket in list(self._reserved_on.get(row, ())):
                 self.wake(bucket)
-        names, reserved = self._cluster.nodes.names, self._cluster.reservations.on_node
-        if elsewhere := {row: changed for row, changed in changes.items() if names[row] not in reserved}:
+        if elsewhere := {row: changed for row, changed in changes.items() if self._has_spare_room(row)}:
             self._hint(self._reserved, elsewhere)
+
+    def _has_spare_room(self, row: int) -> bool:
+        """Whether a bucket that has reservations elsewhere might fit here, beside those that none can overrule."""
+        table, reservations = self._cluster.nodes, self._cluster.reservations
+        if (here := reservations.on_node.get(table.names[row])) is None:
+            return True
+        has_nominations = any(each.is_nomination for each in reservations.by_uid.values())
+        kept = [dict(each.amounts) for each in here.values() if each.is_nomination or not has_nominations]
+        return any(
+            all(
+                table.resource(name).free_at[row] - sum(each.get(name, 0) for each in kept) >= amount
+                for name, amount in pod_class.amounts
+            )
+            for pod_classes in self._reserved
+            for pod_class in pod_classes
+        )
 
     def _hint(self, failed: _ByClasses, changes: dict[int, int]) -> None:
         for pod_classes, buckets in list(failed.items()):
