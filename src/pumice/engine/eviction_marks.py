@@ -135,7 +135,7 @@ class EvictionMarks(Extension):
         self._writes.send(patch, partial(self._write_ended, pod, patch, batch), told_at_once=_FINAL)
 
     def _write_ended(self, pod: Pod, patch: Patch, batch: _Batch, write: Write) -> None:
-        if write.failure is Failure.UNAVAILABLE:
+        if write.failure is Failure.UNAVAILABLE and self._cluster.store.current(pod) is not None:
             self._send(pod, patch, batch)
             return
         if write.failure is Failure.REFUSED and not batch.evictions:

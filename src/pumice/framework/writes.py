@@ -83,7 +83,7 @@ class Writes:
         """For a patch that nothing else would bring up again."""
 
         def ended(write: Write) -> None:
-            if write.is_worth_repeating:
+            if write.is_worth_repeating and self._store.current(patch.target) is not None:
                 self.send(patch, ended)
 
         self.send(patch, ended)
