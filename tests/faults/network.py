@@ -91,7 +91,7 @@ class Network:
             result = cluster.perform(effect)
         except WriteError as error:
             self._timeline.record("pumice:", effect, "->", str(error))
-            return ApiError(_STATUSES[error.failure], str(error))
+            return ApiError(_STATUSES[error.failure], str(error), missing="objects" * (error.failure is Failure.GONE))
         self._timeline.record("pumice:", effect)
         self._landed(effect)
         return _encoded(result) if isinstance(effect, Create | Patch) else b""

@@ -81,7 +81,7 @@ def test_gangs_that_block_each_other_under_a_lowered_limit_come_to_an_end():
         pytest.param(88, id="a gang goes back to a node that is deleted and made again"),
         pytest.param(222, id="a nominated pod takes room beside a weaker reservation"),
         pytest.param(238, id="the queue gate lets a restarting gang into its own room"),
-        pytest.param(350, id="the mark on a pod that has gone is not sent for ever"),
+        pytest.param(459, id="a pod that has just been nominated takes a held node"),
     ],
 )
 def test_a_seed_that_once_failed(seed):
