@@ -162,7 +162,7 @@ spec:
                                 messageExpression: '"invalid policy event ''%s'': use *, PodFailed, PodEvicted, PodPending, TaskCompleted, TaskFailed, Unknown, JobUpdated".format([self])'
                             maxItems: 16
                           exitCode:
-                            description: Of the first container.
+                            description: Of the first that failed.
                             type: integer
                             format: int32
                             x-kubernetes-validations:
@@ -340,7 +340,7 @@ spec:
                           messageExpression: '"invalid policy event ''%s'': use *, PodFailed, PodEvicted, PodPending, TaskCompleted, TaskFailed, Unknown, JobUpdated".format([self])'
                       maxItems: 16
                     exitCode:
-                      description: Of the first container.
+                      description: Of the first that failed.
                       type: integer
                       format: int32
                       x-kubernetes-validations:

@@ -64,8 +64,11 @@ class PodStatus(Struct, frozen=True, gc=False, kw_only=True):
     scheduled: PodCondition | None = None
     ready: bool = False  # every container is
     restarts: int = 0  # summed over the containers
-    exit_code: int | None = None  # of the first container
+    exit_code: int | None = None  # of a failed pod: that of the first container in the spec that failed
     disruption: str = ""  # the reason of the condition DisruptionTarget, while that is true
+    refused: bool = False  # it is Failed because its kubelet did not admit it, so it never ran
+    evicted: bool = False  # it is Failed because it was stopped from outside
+    cause: str = ""  # of a pod that was refused or evicted, in its kubelet's words
 
 
 class Pod(Object, frozen=True, kw_only=True):

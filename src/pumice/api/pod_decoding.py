@@ -22,6 +22,8 @@ from pumice.api.wire import Int32, Wire, read
 
 ANY_ADDRESS = "0.0.0.0"
 
+_LONGEST_CAUSE = 512
+_STOPPED_BY_NODE = ("Evicted", "Preempting", "Terminated", "NodeShutdown", "NodeLost", "UnexpectedAdmissionError")
 _NODE_NAME = re.compile(rb'"nodeName":"([a-z0-9.-]+)"')
 _TOKEN_NAME = re.compile(rb'kube-api-access-(?<="name":"kube-api-access-)[a-z0-9]{5}"')  # a rare first letter is quick
 
@@ -79,6 +81,8 @@ class _Condition(Wire, frozen=True):
 
 class WirePodStatus(Wire, frozen=True):
     phase: Literal["", "Pending", "Running", "Succeeded", "Failed", "Unknown"] = ""
+    reason: str = ""
+    message: str = ""
     start_time: str = ""
     nominated_node_name: str = ""
     conditions: tuple[_Condition, ...] = ()
@@ -98,6 +102,8 @@ def decode_pod_parts(
     if ephemeral:  # their claims are named after the pod
         spec = replace(spec, volumes=pod_volumes(ephemeral, namespace, name))
     status, given_status = _decode_status(status_json)
+    if status.phase == "Failed":
+        status = _with_cause(status, given_status, spec, is_bound=bool(node_name))
     if b'"resources"' in status_json:
         spec = _resized(spec, given, given_status)
     if given.resource_claims:
@@ -207,12 +213,33 @@ def _resized(spec: PodSpec, given: WirePodSpec, status: WirePodStatus) -> PodSpe
     return spec if containers == spec.containers else replace(spec, requests=_requests(containers, given))
 
 
+def _with_cause(status: PodStatus, given: WirePodStatus, spec: PodSpec, *, is_bound: bool) -> PodStatus:
+    """Adds why a pod is Failed. A kubelet gives a pod a `reason` only when it ends the pod itself."""
+    reported = (*given.init_container_statuses, *given.container_statuses)
+    codes = {each.name: each.state.terminated.exit_code for each in reported if each.state.terminated}
+    # A sidecar is killed when its pod ends, so its code says nothing.
+    in_order = (codes.get(each.name) for each in spec.containers if not (each.init and each.lasting))
+    is_past_limit = given.reason == "DeadlineExceeded" or (given.reason == "Evicted" and " limit" in given.message)
+    by_kubelet = is_bound and bool(given.reason) and not is_past_limit
+    refused = by_kubelet and not (codes or status.restarts or status.disruption)
+    # A kubelet that restarts admits its pods again, and may refuse one that was running.
+    is_stopped = given.reason in _STOPPED_BY_NODE or given.message.startswith("Pod was rejected")
+    evicted = bool(status.disruption) or (by_kubelet and is_stopped and not refused)
+    cause = ": ".join(filter(None, (given.reason or status.disruption, given.message))) if refused or evicted else ""
+    return replace(
+        status,
+        exit_code=next(filter(None, in_order), None),
+        refused=refused,
+        evicted=evicted,
+        cause=cause[:_LONGEST_CAUSE],
+    )
+
+
 @memoized(256)
 def _decode_status(data: bytes) -> tuple[PodStatus, WirePodStatus]:
     given = read(data, WirePodStatus, "status")
     started = parse_time(given.start_time, "status.startTime") if given.start_time else None
     containers = given.container_statuses
-    ending = containers[0].state.terminated if containers else None
     # Plain loops, since no two running pods have the same status and so each of them comes this way.
     scheduled, disruption, ready, restarts = None, "", given.phase == "Running", 0
     for condition in reversed(given.conditions):
@@ -232,7 +259,6 @@ def _decode_status(data: bytes) -> tuple[PodStatus, WirePodStatus]:
         scheduled=scheduled,
         ready=ready,
         restarts=restarts,
-        exit_code=ending.exit_code if ending else None,
         disruption=disruption,
     )
     return status, given

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -12,6 +13,7 @@ from pumice.api.errors import InputError, Problem
 from pumice.report.words import escaped
 
 BAD_INPUT = 2
+_AS_LOGS = "pumice.problems_as_logs"
 _OTHER_FAILURE = 1
 _MOST_SHOWN = {"error": 100, "warning": 20}
 
@@ -39,7 +41,16 @@ class GuardedGroup(click.Group):
             _fail(ctx, f"a fault in pumice: {type(error).__name__}: {error} (PUMICE_DEBUG=1 shows where)")
 
 
+def tell_in_logs() -> None:
+    """From now on this command's problems are log records, also the one that ends it."""
+    click.get_current_context().meta[_AS_LOGS] = True
+
+
 def tell(level: str, problems: Sequence[Problem]) -> None:
+    if (ctx := click.get_current_context(silent=True)) and ctx.meta.get(_AS_LOGS):
+        for problem in problems:
+            logging.getLogger("pumice").log(logging.getLevelNamesMapping()[level.upper()], "%s", problem)
+        return
     label = click.style(f"{level}:", fg="red" if level == "error" else "yellow", bold=True)
     most = _MOST_SHOWN[level]
     for problem in problems[:most]:

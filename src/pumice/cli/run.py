@@ -7,6 +7,7 @@ import re
 import click
 
 from pumice.cli import connection, options
+from pumice.cli.failures import tell_in_logs
 
 
 def _address(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[str, int] | None:
@@ -130,6 +131,9 @@ def run(
     if controllers is None:
         controllers = not dry_run  # they list Secrets, which read-only rights seldom allow
     as_json = log_format == "json"
+    log_to_standard_error(as_json=as_json, verbose=verbose)
+    if as_json:
+        tell_in_logs()
 
     def tell(disagreement: Disagreement, now: float) -> None:
         click.echo(disagreement_line(disagreement, now, as_json=as_json))
@@ -149,7 +153,6 @@ def run(
         shadow=shadow,
         metrics_name_workloads=metrics_name_workloads,
     )
-    log_to_standard_error(as_json=as_json, verbose=verbose)
     observer = None
     if dashboard:
         from pumice.report.html.dashboard import Dashboard

@@ -20,6 +20,7 @@ def log_to_standard_error(*, as_json: bool, verbose: bool) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
     logging.getLogger("pumice").setLevel(logging.DEBUG if verbose else logging.INFO)
 
 

@@ -9,6 +9,7 @@ from pumice.api.pod import Pod
 from pumice.api.wire import Json
 from pumice.report.advice import OUTRUN, advice_json
 from pumice.report.streaming import json_document
+from pumice.report.troubles import troubles
 from pumice.scheduler.explain.pods import NodeVerdict
 from pumice.sim.explain import Explainer, what_became_of
 from pumice.sim.whatif.snapshot import Job, is_pending
@@ -59,6 +60,7 @@ def _verdict(verdict: NodeVerdict) -> Json:
 
 def _job(explainer: Explainer, job: Job) -> Json:
     explanation = explainer.explain_job(job)
+    from_nodes = troubles(pod.json() for pod in explainer.placed_members(job))
     return {
         "namespace": job.namespace,
         "name": job.name,
@@ -69,4 +71,5 @@ def _job(explainer: Explainer, job: Job) -> Json:
         "summary": explanation.summary,
         "message": explanation.message,
         "preemption": {"victims": explanation.victims} if explanation.victims else None,
+        **({"nodeMessages": from_nodes} if from_nodes else {}),
     }

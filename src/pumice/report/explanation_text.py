@@ -8,8 +8,10 @@ from collections.abc import Hashable, Iterable, Sequence
 from pumice.api.kinds import JOB, NODE
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
+from pumice.api.pod_trouble import trouble_of
 from pumice.report.advice import OUTRUN, advice_text
 from pumice.report.page import Page, Span
+from pumice.report.troubles import troubles
 from pumice.report.words import amount, counted, skipped_kinds, some_of
 from pumice.report.workloads import requests_of
 from pumice.scheduler.explain.gangs import GroupExplanation
@@ -71,14 +73,20 @@ def _can_start(explainer: Explainer, pod: Pod) -> bool:
 def _named_job(page: Page, explainer: Explainer, adviser: Adviser | None, job: Job) -> None:
     if explainer.waits(job):
         _job(page, explainer, adviser, job)
+    elif (phase := phase_of(job)) == "Pending":
+        page.heading(f"Job {job.key} waits for no node: ", "its pods are placed, and have yet to start.")
     else:
-        phase = phase_of(job)
         page.heading(f"Job {job.key} is not pending: ", f"it is {phase}." if phase else "none of its pods waits.")
+    for sentence in troubles(pod.json() for pod in explainer.placed_members(job)):
+        page.line(sentence)
 
 
 def _named_pod(page: Page, explainer: Explainer, adviser: Adviser | None, pod: Pod) -> None:
     if not is_pending(pod):
-        page.heading(f"Pod {pod.key} is not pending: it {what_became_of(pod)}.")
+        cannot_start = pod.status.phase == "Pending" and trouble_of(pod.json())
+        page.heading(
+            f"Pod {pod.key} {'waits for no node' if cannot_start else 'is not pending'}: it {what_became_of(pod)}."
+        )
         return
     _pods(page, explainer, [pod], named=True)
     if job := explainer.job_of(pod):

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from pumice.api.pod_trouble import trouble_of
 from pumice.api.times import parse_time
 from pumice.api.wire import Json
 from pumice.report.page import Page, Span
+from pumice.report.troubles import troubles
 from pumice.report.words import duration
 
 _POD_PHASES = ("Pending", "Running", "Succeeded", "Failed")
@@ -35,6 +37,8 @@ def job_text(page: Page, details: Json, now: float) -> None:
     page.line(f"Queue: {details['queue']}. Age: {_age(metadata['creationTimestamp'], now)}. {retries}")
     for message in dict.fromkeys(filter(None, _messages(details))):
         page.sentences(message)
+    for sentence in troubles(details["pods"]):
+        page.line(sentence)
     page.heading("Tasks")
     page.table(["NAME", ">PODS", *(f">{phase.upper()}" for phase in _POD_PHASES)], _task_rows(job))
     if details["pods"]:
@@ -79,19 +83,21 @@ def _pods(page: Page, pods: Sequence[Json], now: float) -> None:
     rows: list[list[Span]] = []
     # Those that do not run come first, since a long list is cut short.
     for pod in sorted(
-        pods, key=lambda pod: (_pod_phase(pod) in ("Running", "Succeeded"), len(pod["metadata"]["name"]))
+        pods, key=lambda pod: (_pod_state(pod) in ("Running", "Succeeded"), len(pod["metadata"]["name"]))
     ):
         metadata, node = pod["metadata"], pod["spec"].get("nodeName") or "-"
-        rows.append([metadata["name"], _styled(_pod_phase(pod)), node, _age(metadata["creationTimestamp"], now)])
+        rows.append([metadata["name"], _styled(_pod_state(pod)), node, _age(metadata["creationTimestamp"], now)])
     page.heading("Pods")
     page.table(["NAME", "STATE", "NODE", ">AGE"], rows[:_MOST_PODS])
     if len(rows) > _MOST_PODS:
         page.line(f"and {len(rows) - _MOST_PODS:,} more")
 
 
-def _pod_phase(pod: Json) -> str:
+def _pod_state(pod: Json) -> str:
+    if "deletionTimestamp" in pod["metadata"]:
+        return "Terminating"
     phase: str = pod.get("status", {}).get("phase", "Pending")
-    return "Terminating" if "deletionTimestamp" in pod["metadata"] else phase
+    return f"{phase} ({trouble.reason})" if (trouble := trouble_of(pod)) else phase
 
 
 def _event_row(event: Json, now: float) -> list[Span]:
@@ -114,4 +120,4 @@ def _age(timestamp: str, now: float) -> str:
 
 
 def _styled(word: str) -> Span:
-    return word, _STYLES.get(word, "")
+    return word, _STYLES.get(word.partition(" ")[0], "")

@@ -13,6 +13,7 @@ from pumice.scheduler.over_quota import OverQuotaEviction
 from pumice.scheduler.placeholders import Placeholders
 from pumice.scheduler.pool_conflicts import PoolConflicts
 from pumice.scheduler.queue_gate import QueueGate
+from pumice.scheduler.refusing_nodes import RefusingNodes
 from pumice.scheduler.repair import GangRepair
 from pumice.scheduler.reservation_ends import ReservationEnds
 from pumice.scheduler.restarts.restarts import Restarts
@@ -29,6 +30,7 @@ EXTENSIONS = (  # each hook is called in this order
     Placeholders,
     Restarts,
     RefusedBindings,
+    RefusingNodes,
     Backfill,
     Overruns,
     ReservationEnds,

@@ -11,12 +11,15 @@ from functools import cached_property
 from pumice.api.admission import Invalid, Refused
 from pumice.api.effects import Caller
 from pumice.api.errors import FieldError, InputError, Problem
+from pumice.api.job import pod_name
 from pumice.api.kinds import JOB, POD, RESOURCE_QUOTA
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Object, Resource, object_key
 from pumice.api.pod import Pod
+from pumice.api.pod_trouble import trouble_of
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import GROUP_KINDS, GangKey, gang_key
+from pumice.controllers.job.pods import task_and_index
 from pumice.framework.policy import Policy
 from pumice.scheduler.explain.gangs import GroupExplanation
 from pumice.scheduler.explain.pods import PodExplanation
@@ -36,10 +39,14 @@ _WAITING_PHASES = ("", "Pending", "Inqueue", "Restarting", "Scheduling", "Unknow
 
 
 def what_became_of(pod: Pod) -> str:
-    """What became of a pod that is not pending."""
-    if pod.status.ended:
-        return f"has {pod.status.phase.lower()}"
-    return "is being deleted" if pod.deleted is not None else f"is already on node {pod.node_name}"
+    """What became of a pod that waits for no node, with what its node says is wrong."""
+    if pod.status.refused:
+        fate = f"was refused by node {pod.node_name}"
+    elif pod.status.ended:
+        fate = f"has {pod.status.phase.lower()}"
+    else:
+        fate = "is being deleted" if pod.deleted is not None else f"is already on node {pod.node_name}"
+    return f"{fate}: {trouble.description}" if (trouble := trouble_of(pod.json())) else fate
 
 
 def phase_of(job: Job) -> str:
@@ -141,6 +148,11 @@ class Explainer:
             return list(filter(is_pending, self.store.owned(POD, job.uid).values()))
         return self._pending_members.get((job.kind, job.key), ())
 
+    def placed_members(self, job: Job) -> list[Pod]:
+        if job.kind is JOB:
+            return [pod for pod in self.store.owned(POD, job.uid).values() if pod.node_name]
+        return self._placed_members.get((job.kind, job.key), [])
+
     def explain_pod(self, pod: Pod) -> PodExplanation:
         return self._engine.explain_pod(pod)
 
@@ -190,11 +202,13 @@ class Explainer:
 
     def plan(self, job: Job) -> tuple[Job, list[Pod]]:
         """A Job's PodGroup, and the pods that it has not made yet, as they would be admitted."""
+        staying = (pod for pod in self.store.owned(POD, job.uid).values() if pod.deleted is None)
+        made = {pod_name(job.name, *place) for pod in staying if (place := task_and_index(job.name, pod))}
         unmade = (
             manifest
             for manifest in manifests_of(job)[1]
-            if (pod := self.store.get(POD, object_key(job.namespace, manifest["metadata"]["name"]))) is None
-            or pod.deleted is not None
+            if (name := manifest["metadata"]["name"]) not in made  # perhaps under a spare name
+            and ((pod := self.store.get(POD, object_key(job.namespace, name))) is None or pod.deleted is not None)
         )
         return self._snapshot.group_of(job), [self._snapshot.as_admitted(job, POD, manifest) for manifest in unmade]
 
@@ -211,6 +225,14 @@ class Explainer:
         members, pods = defaultdict(list), self.store.of(POD)
         for pod in self._snapshot.pending:
             members[gang_key(pod)].append(pods[pod.key])
+        return members
+
+    @cached_property
+    def _placed_members(self) -> dict[GangKey | None, list[Pod]]:
+        members = defaultdict(list)
+        for pod in self.store.of(POD).values():
+            if pod.node_name:
+                members[gang_key(pod)].append(pod)
         return members
 
     def _has_members(self, job: Job) -> bool:

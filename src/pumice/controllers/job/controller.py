@@ -13,9 +13,9 @@ from pumice.api.job import Action, Phase, pod_bytes, pod_name
 from pumice.api.objects import Object, Owner, object_key
 from pumice.api.pod import Pod
 from pumice.api.times import parse_time
-from pumice.controllers.job import dependencies, lifecycle
-from pumice.controllers.job.manifests import pod_manifest
-from pumice.controllers.job.pods import JobPods, first, indexes
+from pumice.controllers.job import dependencies, lifecycle, replacements
+from pumice.controllers.job.manifests import pod_manifest, renamed
+from pumice.controllers.job.pods import JobPods, first, indexes, lowest
 from pumice.controllers.job.policies import PARTIAL_RESTARTS, triggers
 from pumice.controllers.job.spec import ResolvedJob
 from pumice.controllers.job.status import ACTIVE, FINAL, STOPPED, StatusDraft
@@ -88,6 +88,11 @@ def _job_of(obj: Object) -> Owner | None:
     return None
 
 
+def _fate(pod: Pod) -> str:
+    verb = "refused" if pod.status.refused else "evicted"
+    return f"pod {pod.name} was {verb} on node {pod.node_name}: {pod.status.cause}"
+
+
 class _Reconcile:
     """One reconcile of one Job."""
 
@@ -108,6 +113,9 @@ class _Reconcile:
             ]
         if not self.fault and draft.phase not in FINAL:
             self._note_spec()
+            replacements.note_refusals(draft.saved, self.resolved, self.job_pods, self.now)
+        for time in replacements.abandon_overdue(self.job_pods, self.view.store, self.now):
+            self._wake_by(time)
         lifecycle.finish_action(draft, self.resolved, self.job_pods)
         released = [] if self.fault else lifecycle.released_tasks(self.resolved, self.job_pods)
         if draft.phase in ACTIVE and self.fault:
@@ -132,6 +140,9 @@ class _Reconcile:
             elif not effects and draft.phase in FINAL:
                 effects += self._expire()
         return Plan(effects, self.wake_at, self.awaits)
+
+    def _wake_by(self, time: float) -> None:
+        self.wake_at = time if self.wake_at is None else min(self.wake_at, time)
 
     def _forbidden_update(self) -> str:
         """With no webhook to refuse an update, the digest of the spec as first seen is what shows one up."""
@@ -159,10 +170,11 @@ class _Reconcile:
             lifecycle.answer(draft, resolved, trigger.action, trigger.cause)
             self.notices.append(RecordEvent(self.job, "ExecuteAction", draft.message))
             return
-        self.wake_at = found[0].due if found else None
+        if found:
+            self._wake_by(found[0].due)
         for task in resolved.spec.tasks:
             pods = self.job_pods[task.name]
-            staying = pods.present & ~pods.terminating & ~pods.older_than(draft.version)
+            staying = pods.present & ~pods.terminating & ~pods.refused & ~pods.older_than(draft.version)
             leaving = pods.terminating & saved.seen.get(task.name, 0)
             saved.seen[task.name] = (staying | leaving) & first(task.replicas)
 
@@ -172,7 +184,9 @@ class _Reconcile:
         growing = self.resolved.has_dependencies and not self.draft.has_been(Phase.RUNNING)
         if group is None or group.body.status.phase != "Unknown" or self.draft.version or growing:
             return False
-        # So is one whose succeeded pods have been cleared away, until the scheduler has seen its lower minimum.
+        if self.draft.saved.refused:  # replacing a refused pod must use none of the Job's runs
+            return False
+        # A gang whose succeeded pods have been cleared away is short until the scheduler has seen its lower minimum.
         tasks = self.job_pods.values()
         standing = sum((pods.succeeded | pods.phases["Running"]).bit_count() for pods in tasks)
         return not any(pods.cleared for pods in tasks) or standing < self.resolved.spec.min_available
@@ -193,7 +207,7 @@ class _Reconcile:
                 effects += self._creations(released, provided)
         if provided.obstacle:
             self._warn(*provided.obstacle)
-        elif not self._report_refusal(effects):
+        elif not self._report_refusal(effects) and not self._report_refused_pod():
             self._describe(released, admitted=bool(provided.group))
         return effects
 
@@ -205,9 +219,11 @@ class _Reconcile:
                 continue
             cost = max(pod_bytes(self.resolved.spec, task), _MOST_CREATION_BYTES // _MOST_CREATIONS + 1)
             for index in indexes(lacking):
-                key = object_key(job.namespace, pod_name(job.name, name, index))
+                free_name = self.job_pods[name].free_name(pod_name(job.name, name, index))
+                key = object_key(job.namespace, free_name)
                 if self.view.store.get(kinds.POD, key) is None:
-                    yield Create(kinds.POD, pod_manifest(job, self.resolved, task, index, provided.group))
+                    manifest = pod_manifest(job, self.resolved, task, index, provided.group)
+                    yield Create(kinds.POD, renamed(manifest, free_name))
                     if (allowance := allowance - cost) <= 0:
                         return  # the arrival of these pods brings the next pass
                 else:
@@ -219,7 +235,20 @@ class _Reconcile:
         for name, pods in sorted(self.job_pods.items()):
             task = None if self.fault else self.resolved.tasks.get(name)
             unwanted = lifecycle.pods_to_delete(self.draft, name, pods, task.replicas if task else None)
+            if task and self.draft.phase in ACTIVE:
+                unwanted |= pods.evicted
+                effects += [
+                    RecordEvent(self.job, "PodEvicted", _fate(pods.pods[index]), warning=True)
+                    for index in indexes(pods.evicted)
+                ]
+                for time, refused in replacements.refused_by_time(self.draft.saved, pods):
+                    if time <= self.now:
+                        unwanted |= refused
+                    else:
+                        self._wake_by(time)
             effects += [Delete(pods.pods[index]) for index in indexes(unwanted)]
+            # Only a write that was in flight during a crash can make a second pod with one index.
+            effects += [Delete(pod) for pod in pods.abandoned.values() if pod.deleted is None]
         return effects + dependencies.withdraw(self.view.store, self.job) if self.draft.phase in STOPPED else effects
 
     def _report_refusal(self, effects: list[Effect]) -> bool:
@@ -234,6 +263,14 @@ class _Reconcile:
                     lifecycle.act(self.draft, self.resolved, Action.TERMINATE_JOB)
                 return True
         return False
+
+    def _report_refused_pod(self) -> bool:
+        """The message outlasts the pod, until another has started in its place."""
+        for _, pods in sorted(self.job_pods.items()):
+            if pods.refused:
+                self._warn("PodRefused", _fate(pods.pods[lowest(pods.refused)]))
+                return True
+        return bool(self.draft.saved.refused) and self.draft.reason == "PodRefused"
 
     def _describe(self, released: list[str], *, admitted: bool) -> None:
         draft, spec = self.draft, self.resolved.spec
@@ -266,5 +303,5 @@ class _Reconcile:
             return []  # nothing says when it finished
         if expiry <= self.now:
             return [Delete(self.job, "Foreground")]
-        self.wake_at = expiry
+        self._wake_by(expiry)
         return []

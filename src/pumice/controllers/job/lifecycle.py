@@ -92,7 +92,7 @@ def pods_to_delete(draft: StatusDraft, task: str, pods: TaskPods, replicas: int 
     """The pods of a task that are still to be deleted. `replicas` is None if the spec is not to be trusted."""
     unwanted = draft.saved.restarting.get(task, 0)
     if draft.phase in (*ACTIVE, Phase.RESTARTING):
-        unwanted |= pods.unfinished & pods.older_than(draft.version)
+        unwanted |= (pods.unfinished | pods.evicted) & pods.older_than(draft.version)
         if replicas is not None:
             unwanted |= ~first(replicas)
     else:

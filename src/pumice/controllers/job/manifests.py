@@ -76,6 +76,16 @@ def pod_manifest(job: Job, resolved: ResolvedJob, task: Task, index: int, group:
     return pod
 
 
+def renamed(pod: Json, name: str) -> Json:
+    """The pod under a spare name. Its programs still see the usual one as their host's."""
+    usual = pod["metadata"]["name"]
+    if name != usual:
+        pod["metadata"]["name"] = name
+        if not pod["spec"].get("hostname") and "." not in usual and len(usual) <= 63:
+            pod["spec"]["hostname"] = usual
+    return pod
+
+
 def group_name(job: Job) -> str:
     return f"{job.name}-{job.uid}" if job.uid else job.name
 

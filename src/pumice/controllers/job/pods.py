@@ -5,6 +5,8 @@ A set of a task's pods is an integer, in which bit N stands for the pod of index
 
 from __future__ import annotations
 
+import itertools
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,6 +19,8 @@ from pumice.api.pod import Pod
 
 VERSION_ANNOTATION = "volcano.sh/job-version"
 
+_SPARE_SUFFIX = re.compile(r"-r[0-9]+$")
+
 PodSet = int
 _Key = TypeVar("_Key")
 
@@ -28,13 +32,17 @@ class TaskPods:
     pods: dict[int, Pod] = field(default_factory=dict)
     present: PodSet = 0
     terminating: PodSet = 0  # these are in no phase below
+    terminating_by_deadline: dict[float, PodSet] = field(default_factory=dict)
+    evicted: PodSet = 0  # Failed, but not of themselves, and yet to be deleted. These are in no phase either
+    refused: PodSet = 0  # by their kubelets. They never ran, so they count as Pending
     phases: defaultdict[str, PodSet] = field(default_factory=lambda: defaultdict(int))
     ready: PodSet = 0
     pending_since: dict[float, PodSet] = field(default_factory=dict)
     by_version: dict[int, PodSet] = field(default_factory=dict)
-    failed_by_code: dict[int | None, PodSet] = field(default_factory=dict)  # terminating ones too
+    failed_by_code: dict[int | None, PodSet] = field(default_factory=dict)
     restarts: int = 0  # of containers, in the pods that are still at work
     cleared: PodSet = 0  # they succeeded, and are terminating or gone. Each reconcile sets it from the saved state
+    abandoned: dict[str, Pod] = field(default_factory=dict)  # by name: they exist, and are in none of the sets
 
     @property
     def succeeded(self) -> PodSet:
@@ -49,7 +57,7 @@ class TaskPods:
 
     @property
     def unfinished(self) -> PodSet:
-        return self.present & ~self.terminating & ~self.ended
+        return self.present & ~self.terminating & ~self.ended & ~self.evicted
 
     def older_than(self, version: int) -> PodSet:
         return sum(pods for made_in, pods in self.by_version.items() if made_in < version)
@@ -59,8 +67,24 @@ class TaskPods:
         return lowest(self.pending_since[since] & pending)
 
     def add(self, index: int, pod: Pod) -> None:
+        """Of two pods with one index, the one that is to go first is abandoned."""
+        if (other := self.pods.get(index)) is not None:
+            if (pod.deleted or math.inf) <= (other.deleted or math.inf):
+                self.abandoned[pod.name] = pod
+                return
+            self.abandon(index)
         self.pods[index] = pod
         self._flip(1 << index, pod, +1)
+
+    def abandon(self, index: int) -> None:
+        self.abandoned[self.pods[index].name] = self.pods[index]
+        self.remove(index)
+
+    def free_name(self, usual: str) -> str:
+        """The usual name of a pod or, while an abandoned pod has that, a spare one."""
+        if usual not in self.abandoned:
+            return usual
+        return next(name for serial in itertools.count(1) if (name := f"{usual}-r{serial}") not in self.abandoned)
 
     def remove(self, index: int) -> None:
         self._flip(1 << index, self.pods.pop(index), -1)
@@ -70,14 +94,22 @@ class TaskPods:
         self.present ^= bit
         if (version := _number(pod.annotations.get(VERSION_ANNOTATION, ""))) is not None:
             _flip_under(self.by_version, version, bit)
-        if status.phase == "Failed":
-            _flip_under(self.failed_by_code, status.exit_code, bit)
         if pod.deleted is not None:
             self.terminating ^= bit
+            _flip_under(self.terminating_by_deadline, pod.deleted, bit)
             return
-        self.phases[status.phase] ^= bit
-        if status.phase == "Pending":
+        if status.evicted:
+            self.evicted ^= bit
+            return
+        phase = status.phase
+        if status.refused:
+            self.refused ^= bit
+            phase = "Pending"
+        self.phases[phase] ^= bit
+        if phase == "Pending":
             _flip_under(self.pending_since, pod.created, bit)
+        elif phase == "Failed":
+            _flip_under(self.failed_by_code, status.exit_code, bit)
         if status.ready:
             self.ready ^= bit
         if not status.ended:
@@ -97,7 +129,12 @@ class JobPods(defaultdict[str, TaskPods]):
         if (place := task_and_index(job, pod)) is None:
             return
         task, index = self[place[0]], place[1]
-        if index in task.pods:
+        if task.abandoned and (was := task.abandoned.pop(pod.name, None)) is not None:
+            if new is not None and new.uid == was.uid:
+                task.abandoned[new.name] = new
+                return
+            self.size -= 1
+        elif index in task.pods and task.pods[index].name == pod.name:
             task.remove(index)
             self.size -= 1
         if new is not None:
@@ -107,6 +144,8 @@ class JobPods(defaultdict[str, TaskPods]):
 
 def task_and_index(job: str, pod: Pod) -> tuple[str, int] | None:
     prefix, _, suffix = pod.name.rpartition("-")
+    if suffix.startswith("r"):
+        prefix, _, suffix = _SPARE_SUFFIX.sub("", pod.name).rpartition("-")
     index = _number(suffix)
     if index is None or index >= MOST_PODS or not prefix.startswith(f"{job}-"):
         return None

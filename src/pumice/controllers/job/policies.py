@@ -52,12 +52,11 @@ def _matches(
 ) -> Iterator[tuple[Occurrence, Policy]]:
     wanted = first(task.replicas)
     current = wanted & ~pods.older_than(version)
-    # A pod that the controller deletes is struck from `seen` first, so that its end raises nothing.
-    answerable = current & (seen | ~pods.terminating)
     for code, failed in pods.failed_by_code.items():
-        if failed & answerable and (policy := _policy(policies, Event.POD_FAILED, code)):
-            for index in indexes(failed & answerable) if policy.timeout else [lowest(failed & answerable)]:
+        if failed & current and (policy := _policy(policies, Event.POD_FAILED, code)):
+            for index in indexes(failed & current) if policy.timeout else [lowest(failed & current)]:
                 yield Occurrence(Event.POD_FAILED, task.name, index), policy
+    # A pod that the controller replaces is struck from `seen` first, so that its going raises nothing.
     if (evicted := seen & wanted & ~pods.present & ~pods.cleared) and (policy := _policy(policies, Event.POD_EVICTED)):
         for index in indexes(evicted):
             yield Occurrence(Event.POD_EVICTED, task.name, index), policy

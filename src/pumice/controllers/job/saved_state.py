@@ -43,6 +43,8 @@ class SavedState:
     seen: dict[str, PodSet] = field(default_factory=dict)  # by task: one of these that is missing was evicted
     restarting: dict[str, PodSet] = field(default_factory=dict)  # by task: to be deleted, even if they have ended
     succeeded: dict[str, PodSet] = field(default_factory=dict)  # by task: not to be made again, though they go
+    refused: dict[str, PodSet] = field(default_factory=dict)  # by task: refused by a kubelet, and not started since
+    refused_since: int = 0  # when the first of those was
     delays: dict[Occurrence, Delay] = field(default_factory=dict)
     resources: dict[str, str] = field(default_factory=dict)  # the entries that Volcano writes too
 
@@ -63,13 +65,23 @@ class SavedState:
                 saved.restarting[rest] = read_set(value)
             elif topic == "succeeded":
                 saved.succeeded[rest] = read_set(value)
+            elif topic == "refused":
+                saved.refused[rest] = read_set(value)
+            elif topic == "refused-since" and re.fullmatch("[0-9]{1,12}", value):
+                saved.refused_since = int(value)
             elif topic == "delay" and (what := _OCCURRENCE.fullmatch(rest)) and (when := _DELAY.fullmatch(value)):
                 saved.delays[Occurrence(what[1], what[2], int(what[3]))] = Delay(Action(when[1]), float(when[2]))
         return saved
 
     def entries(self) -> dict[str, str]:
-        ours = {"spec": self.spec, "command": self.command}
-        for topic, sets in (("seen", self.seen), ("restarting", self.restarting), ("succeeded", self.succeeded)):
+        ours = {"spec": self.spec, "command": self.command, "refused-since": str(self.refused_since or "")}
+        by_topic = {
+            "seen": self.seen,
+            "restarting": self.restarting,
+            "succeeded": self.succeeded,
+            "refused": self.refused,
+        }
+        for topic, sets in by_topic.items():
             for task, pods in sets.items():
                 ours[f"{topic}.{task}"] = spell_set(pods)
         for (event, task, pod), (action, due) in self.delays.items():

@@ -93,7 +93,7 @@ def _counted(status: JobStatus, job_pods: JobPods, *, keep_ended: bool) -> JobSt
             totals[phase.lower()] += count
     return replace(
         status,
-        terminating=sum(pods.terminating.bit_count() for pods in job_pods.values()),
+        terminating=sum(pods.terminating.bit_count() + len(pods.abandoned) for pods in job_pods.values()),
         task_status_count={task: TaskCounts(dict(sorted(phases.items()))) for task, phases in counts.items() if phases},
         **totals,
     )

@@ -59,7 +59,7 @@ _POLICY = checked(
         action=_word(list(Action), "invalid policy action"),
         event=_EVENT,
         events=list_of(_EVENT, most=2 * len(Event)),
-        exitCode=about(checked(INT32, rule("self != 0", "0 is not a valid error code")), "Of the first container."),
+        exitCode=about(checked(INT32, rule("self != 0", "0 is not a valid error code")), "Of the first that failed."),
         timeout=about(DURATION | {"format": "duration"}, "Delays the action."),
     ),
     rule(f"!({_HAS_EVENTS} && has(self.exitCode))", "must not specify event and exitCode simultaneously"),

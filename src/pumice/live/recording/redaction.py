@@ -104,7 +104,9 @@ def _beyond_the_types(metadata: Shape) -> dict[Kind[Any], Shape]:
     )
     volume = spec["volumes"]
     spec["volumes"] = lambda given: [each for each in _cut(given, volume) if each and list(each) != ["name"]]
-    status = _merged(_fields_of(WirePodStatus), {"conditions": _all("lastTransitionTime")})
+    state = dict.fromkeys(("waiting", "terminated"), _all("reason", "exitCode"))
+    states = dict.fromkeys(("containerStatuses", "initContainerStatuses"), dict.fromkeys(("state", "lastState"), state))
+    status = _merged(_fields_of(WirePodStatus), {"conditions": _all("lastTransitionTime"), **states})
     template: dict[str, Shape] = {"template": lambda given: _cut(given, {"metadata": metadata, "spec": spec})}
     job: Shape = {"tasks": template, "plugins": _plugin_flags, "volumes": {"volumeClaim": claim["spec"]}}
     return {

@@ -150,7 +150,7 @@ class BacklogUpdates:
         if unit.job.queue.is_bounded or unit.job.accounts or (unit.gang and unit.gang.application):
             return None  # only an attempt can tell which limits it must wait for
         if self._cluster.reservations.node_holds:
-            return  # now that it is nominated, it may use held nodes
+            return None  # now that it is nominated, it may use held nodes
         self.apply()
         if (successor := self._units.get(unit.owner)) and successor.bucket:
             self._backlog.block(successor)

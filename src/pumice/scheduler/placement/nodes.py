@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from copy import copy
 
 from pumice.api.pod import Pod
@@ -25,6 +25,7 @@ class NodePicker:
         self.cluster = cluster
         self.domain_choice = policy.domain_choice
         self.failed_nodes: dict[str, set[str]] = {}  # by a pod's UID: the nodes to which binding it has failed
+        self.refusing_nodes: dict[tuple[str, str], set[str]] = {}  # by namespace and owner's UID: they refused its pods
         self.unbound_at_start: set[str] = set()  # the UIDs that partly bound gangs lacked then, until each is tried
         self.default = Framework(cluster, policy.default_profile)
         self._frameworks = {
@@ -83,10 +84,15 @@ class NodePicker:
     def choose(self, pod: Pod, pod_class: PodClass) -> int | None:
         """The row of the best node for a pod whose class, as of now, is `pod_class`."""
         reservations, framework = self._reservations, pod_class.framework
-        if not reservations.by_uid and not self.failed_nodes and not reservations.node_holds:
+        if (
+            not reservations.by_uid
+            and not self.failed_nodes
+            and not reservations.node_holds
+            and not self.refusing_nodes
+        ):
             return framework.best_row(pod, pod_class)
         row_of = self.cluster.nodes.row_of
-        failed = {row_of[name] for name in self.failed_nodes.get(pod.uid, ()) if name in row_of}
+        failed = {row_of[name] for name in self.nodes_to_avoid(pod) if name in row_of}
         own = reservations.by_uid.get(pod.uid)
         row = None if own is None else row_of.get(own.node)
         if (
@@ -103,6 +109,12 @@ class NodePicker:
             # A nomination can outlive a crash that its evictions did not, and then seems to claim this pod's room.
             return framework.best_row(pod, pod_class)
         return row
+
+    def nodes_to_avoid(self, pod: Pod) -> Collection[str]:
+        """Those to which its binding failed, and those whose kubelets have lately refused a pod of its owner."""
+        failed = self.failed_nodes.get(pod.uid, ())
+        owner = pod.controller if self.refusing_nodes else None
+        return {*failed, *self.refusing_nodes.get((pod.namespace, owner.uid), ())} if owner else failed
 
     def blocking(self, pod: Pod, row: int) -> Reservation | None:
         """The reservation that keeps a pod off a node altogether."""

@@ -69,7 +69,7 @@ def _avoiding_failed_nodes(picker: NodePicker, place: Place) -> Place:
     def place_elsewhere(pod: Pod, pod_class: PodClass) -> Placement | None:
         with picker.cluster.trial() as trial:
             found = place(pod, pod_class)
-            if found is None or picker.cluster.nodes.names[found.row] in picker.failed_nodes.get(pod.uid, ()):
+            if found is None or picker.cluster.nodes.names[found.row] in picker.nodes_to_avoid(pod):
                 return None
             trial.keep()
             return found
@@ -92,9 +92,9 @@ class TopologyPlacer:
         self._place = _avoiding_failed_nodes(picker, place) if avoids_failed_nodes else place
 
     def place(self, unit: PendingUnit) -> Placed | Blocked:
-        pod_set, failed_nodes, placed = PodSet.of(unit), self._picker.failed_nodes, []
+        pod_set, picker, placed = PodSet.of(unit), self._picker, []
         # A pod goes back to a node that it failed to bind to only if no allowed domain has another.
-        if failed_nodes and any(pod.uid in failed_nodes for pod in unit.pods):
+        if (picker.failed_nodes or picker.refusing_nodes) and any(map(picker.nodes_to_avoid, unit.pods)):
             placed = TopologyPlacer(self._picker, self._gang, avoids_failed_nodes=True)._meet(pod_set)
         placed = placed or self._meet(pod_set)
         return Placed(placed) if placed else Blocked(self._limits_met)

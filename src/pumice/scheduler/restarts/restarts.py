@@ -26,6 +26,7 @@ from pumice.cluster.reservations import PodReservation, ReservationKind
 from pumice.framework.extension import Extension
 from pumice.framework.policy import Policy
 from pumice.framework.unit import PendingUnit
+from pumice.scheduler.preemption.terminating import LATE_SECONDS
 from pumice.scheduler.restarts.expected import KEEP_SECONDS, expected_back, is_job
 from pumice.scheduler.restarts.records import Record, Records
 from pumice.scheduler.scheduler import Scheduler
@@ -215,7 +216,10 @@ class Restarts(Extension):
             if vacancy.free_since is None and vacancy.pod.uid not in cluster.placements.by_uid:
                 vacancy.free_since = now
             old = cluster.store.current(vacancy.pod)
-            seconds = for_failed if old is not None and old.deleted is None else for_deleted
+            if vacancy.free_since is None and old and old.deleted is not None and now >= old.deleted + LATE_SECONDS:
+                vacancy.free_since = old.deleted  # it may never go, and the wait must end
+            stays = old is not None and old.deleted is None and not (old.status.refused or old.status.evicted)
+            seconds = for_failed if stays else for_deleted
             since = max(now, (old and old.deleted) or now) if vacancy.free_since is None else vacancy.free_since
             if since + seconds > now and len(ends) < count:
                 ends[vacancy] = since + seconds
