@@ -45,6 +45,11 @@ class Placements:
         self._journal: list[Change] = []
         self._depth = 0
 
+    @property
+    def has_uncommitted(self) -> bool:
+        """Whether an open trial has changed anything."""
+        return bool(self._journal)
+
     def _apply(self, change: Change) -> None:
         placement, sign = change
         pod, row = placement.pod, placement.row

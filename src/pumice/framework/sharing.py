@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
@@ -14,6 +14,7 @@ from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import OverLimit, Queue, QueueSpec, UsageView
 from pumice.cluster.reservations import ReservationKind
+from pumice.cluster.residents import VictimScope
 from pumice.framework.unit import PendingUnit
 
 
@@ -91,6 +92,23 @@ class Shares(Rule, ABC):
         return False
 
 
+class Obstacle(Hashable, Protocol):
+    """Why a rule can do nothing for a unit. Units with equal obstacles wait for one check."""
+
+    def stands(self, changed_rows: Collection[int]) -> bool:
+        """Asked in each round, with the nodes that have changed or lost a pod since the last."""
+
+
+class Condition(NamedTuple):
+    """An obstacle that stands for as long as a function is true of some arguments."""
+
+    function: Callable[..., bool]
+    arguments: tuple[Hashable, ...]
+
+    def stands(self, changed_rows: Collection[int]) -> bool:
+        return self.function(*self.arguments)
+
+
 class PreemptionRule(Rule, ABC):
     """A rule by which a job may have the room that others hold."""
 
@@ -99,6 +117,7 @@ class PreemptionRule(Rule, ABC):
     is_firm: ClassVar[bool] = False  # whether the room is kept even from higher priorities in the unit's queue
     reserves: ClassVar[ReservationKind] = ReservationKind.NOMINATION  # how the room is kept for the unit
     view: ClassVar[UsageView] = UsageView.SETTLED  # in which its plans are held to limits
+    has_fixed_scope: ClassVar[bool] = False  # whether its `scope` depends on the unit alone
     spares_gangs = False  # only what a gang holds above its minimum may be taken
     shares: Shares
 
@@ -121,6 +140,17 @@ class PreemptionRule(Rule, ABC):
     @abstractmethod
     def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
         """Tells which placed pods are possible victims."""
+
+    def scope(self, unit: PendingUnit) -> VictimScope | None:
+        """Where all the pods that it `covers` are, if it can say. Knowing that spares most trials.
+
+        A rule that says must give one `victim_tier` to pods of one queue that are charged for the same resources.
+        """
+        return None
+
+    def obstacle(self, unit: PendingUnit) -> Obstacle | None:
+        """Why the unit has no `eligibility`, if that can be watched at less cost than asking again."""
+        return None
 
     def slack(self) -> Hashable:
         """Asked after an `eligibility`. It changes when `allows` may have come to let more go."""

@@ -99,10 +99,17 @@ class EventHandlers:
             scheduler.admission.recount(gang)
         for gang in updates.gangs:
             updates.status_changed(gang)
+        scheduler.preemption_hints.note_changed(changes.nodes)
         scheduler.preemption_hints.look(cluster.now, room_has_changed=bool(changes.nodes))
-        self.catch_up()
+        self._wake_and_queue()
 
     def catch_up(self) -> None:
+        """Applies what has changed since the last attempt."""
+        if rows := self._cluster.changes.nodes:
+            self._scheduler.preemption_hints.note_changed(rows)
+        self._wake_and_queue()
+
+    def _wake_and_queue(self) -> None:
         """Wakes whatever the latest changes could help, and queues the pods and gangs that were touched."""
         cluster, backlog, updates = self._cluster, self._scheduler.backlog, self._updates
         changes = cluster.changes

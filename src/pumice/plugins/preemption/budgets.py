@@ -15,6 +15,7 @@ from pumice.api.selectors import EVERYTHING, compile_selector
 from pumice.cluster.changes import NEVER
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Placement
+from pumice.cluster.placements import Change
 from pumice.framework.sharing import Protection
 from pumice.plugins.pods.domains import Topology
 from pumice.plugins.pods.selector_index import SelectorIndex
@@ -39,26 +40,20 @@ class Budgets:
         self.log = cluster.object_log(DISRUPTION_BUDGET)
         self.relaxations = 0  # how often a budget has come to allow more
         self._counts = cluster.shared(TopologyCounts)
-        self._position = NEVER
+        self._placements = cluster.placements
+        self._position = self._pod_position = NEVER
         self._watched: dict[str, _Watched] = {}
         self._index: SelectorIndex[_Watched] = SelectorIndex()
 
     def catch_up(self) -> None:
         """To be called before a trial, since it counts pods."""
-        changes = self.log.since(self._position)
-        self._position = self.log.end
-        keys = self._watched.keys() | self.objects.keys() if changes is None else {(a or b).key for a, b in changes}
-        for key in sorted(keys):
-            if old := self._watched.pop(key, None):
-                self._index.remove(old.query.terms[0].selector, old)
-            budget = self.objects.get(key)
-            # As in kube-scheduler, an empty selector selects nothing here.
-            if budget is not None and (selector := compile_selector(budget.body.spec.selector)) != EVERYTHING:
-                term = Term("", selector, frozenset((budget.namespace,)), None)
-                query = Query((term,), Topology(None), with_terminating=False)
-                self._watched[key] = _Watched(budget, query)
-                self._index.add(selector, self._watched[key])
-        for watched in self._watched.values():
+        is_current = self._position == self.log.end
+        if not is_current:
+            self._follow_objects()
+        log, stale = self._placements.log, self._watched.values()
+        changes = log.since(self._pod_position) if is_current and self._watched else None
+        self._pod_position = log.end
+        for watched in stale if changes is None or len(changes) > 8 * len(stale) else self._selecting(changes):
             watched.most = max(watched.most, self._counts.matching(watched.query).total)
             before, watched.allowed = watched.allowed, self._allowed(watched)
             self.relaxations += watched.allowed > before
@@ -73,6 +68,25 @@ class Budgets:
                 if spent[watched] > self._allowed(watched):
                     found.add(victim)
         return found
+
+    def _follow_objects(self) -> None:
+        changes = self.log.since(self._position)
+        self._position = self.log.end
+        keys = self._watched.keys() | self.objects.keys() if changes is None else {(a or b).key for a, b in changes}
+        for key in sorted(keys):
+            if old := self._watched.pop(key, None):
+                self._index.remove(old.query.terms[0].selector, old)
+            budget = self.objects.get(key)
+            # As in kube-scheduler, an empty selector selects nothing here.
+            if budget is not None and (selector := compile_selector(budget.body.spec.selector)) != EVERYTHING:
+                term = Term("", selector, frozenset((budget.namespace,)), None)
+                query = Query((term,), Topology(None), with_terminating=False)
+                self._watched[key] = _Watched(budget, query)
+                self._index.add(selector, self._watched[key])
+
+    def _selecting(self, changes: list[Change]) -> set[_Watched]:
+        """The budgets that may count any of the pods that came or went."""
+        return {watched for each, _ in changes for watched in self._index.candidates(each.pod.labels)}
 
     def _covering(self, pod: Pod) -> list[_Watched]:
         return [
@@ -99,6 +113,9 @@ class WithinBudget(Protection):
 
     def protects(self, victim: Placement, now: float) -> bool:
         return bool(self.cluster.shared(Budgets).violating((victim,)))
+
+    def is_idle(self) -> bool:
+        return not self.cluster.shared(Budgets).objects
 
     def protects_together(self, victims: Iterable[Placement], now: float) -> bool:
         return bool(self.cluster.shared(Budgets).violating(victims))

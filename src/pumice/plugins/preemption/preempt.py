@@ -9,9 +9,11 @@ from dataclasses import dataclass
 
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Placement, task_priority
-from pumice.cluster.queues import OverLimit
-from pumice.framework.sharing import PreemptionRule
+from pumice.cluster.queues import OverLimit, Queue
+from pumice.cluster.residents import Residents, VictimScope
+from pumice.framework.sharing import Condition, Obstacle, PreemptionRule
 from pumice.framework.unit import PendingUnit
+from pumice.plugins.preemption.reclaim import Reclaim
 from pumice.plugins.preemption.reclaim_guard import ReclaimGuard
 from pumice.plugins.queues.orders import dominant_share
 
@@ -31,6 +33,7 @@ class Preempt(PreemptionRule):
 
     name = "preempt"
     reason = "Preempted"
+    has_fixed_scope = True
 
     def __init__(self, cluster: Cluster, args: Preemption | None = None) -> None:
         super().__init__(cluster)
@@ -46,12 +49,12 @@ class Preempt(PreemptionRule):
 
     def eligibility(self, unit: PendingUnit) -> Hashable | None:
         job = unit.job
-        if not job.queue.priorities or min(job.queue.priorities) >= self._below(unit):
+        if _has_none_below(job.queue, self.below(unit)):
             return None
         return job.queue, job.priority, unit.gang if unit.gang is not None and unit.gang.placed else None
 
     def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
-        queue, below, own = unit.job.queue, self._below(unit), unit.gang
+        queue, below, own = unit.job.queue, self.below(unit), unit.gang
         is_best_effort = self._rules.like_for_like and unit.pod is not None and not unit.pod.spec.requests.amounts
         if by_share := self._rules.by_share:
             self._share_sought = self._share_with(unit)
@@ -68,6 +71,13 @@ class Preempt(PreemptionRule):
             )
 
         return covered
+
+    def scope(self, unit: PendingUnit) -> VictimScope:
+        return frozenset([(unit.job.queue, self.below(unit))])
+
+    def obstacle(self, unit: PendingUnit) -> Obstacle | None:
+        arguments = unit.job.queue, self.below(unit)
+        return Condition(_has_none_below, arguments) if _has_none_below(*arguments) else None
 
     def allows(self, unit: PendingUnit, victims: Sequence[Placement]) -> bool:
         if not self._rules.by_share:
@@ -100,9 +110,13 @@ class Preempt(PreemptionRule):
                 gained.update(dict(gang.waiting[uid].spec.requests.charge))
         return dominant_share(self.cluster, gained.items())
 
-    def _below(self, unit: PendingUnit) -> int:
-        # By share alone, equals may be taken from. Never those of higher priority, which would take it back.
+    def below(self, unit: PendingUnit) -> int:
+        """By share alone, equals may be taken from. Never those of higher priority, which would take it back."""
         return unit.job.priority + (not self._rules.by_priority)
+
+
+def _has_none_below(queue: Queue, priority: int) -> bool:
+    return not queue.priorities or min(queue.priorities) >= priority
 
 
 class PreemptAndReclaim(PreemptionRule):
@@ -112,7 +126,7 @@ class PreemptAndReclaim(PreemptionRule):
     reason = "Reclaimed"
     is_firm = True
 
-    def __init__(self, preempt: PreemptionRule, reclaim: PreemptionRule) -> None:
+    def __init__(self, preempt: Preempt, reclaim: Reclaim) -> None:
         super().__init__(preempt.cluster)
         self._preempt, self._reclaim = preempt, reclaim
         self._is_preempted: Callable[[Placement], bool] = lambda _: False  # as of the last call to `covers`
@@ -122,13 +136,24 @@ class PreemptAndReclaim(PreemptionRule):
 
     def eligibility(self, unit: PendingUnit) -> Hashable | None:
         own = self._preempt.eligibility(unit)
-        others = None if own is None else self._reclaim.eligibility(_in_an_empty_queue(unit))
+        others = None if own is None else self._reclaim.eligibility(self._after_preemption(unit))
         return None if others is None else (own, others)
 
     def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
         is_preempted = self._is_preempted = self._preempt.covers(unit)
-        is_reclaimed = self._reclaim.covers(_in_an_empty_queue(unit))
+        is_reclaimed = self._reclaim.covers(self._after_preemption(unit))
         return lambda victim: is_preempted(victim) or is_reclaimed(victim)
+
+    def scope(self, unit: PendingUnit) -> VictimScope:
+        lenders = self._reclaim.scope(self._after_preemption(unit))
+        return lenders | self._preempt.scope(unit)
+
+    def obstacle(self, unit: PendingUnit) -> Obstacle | None:
+        if obstacle := self._preempt.obstacle(unit) or self._reclaim.lack_of_lenders():
+            return obstacle
+        queue, below = unit.job.queue, self._preempt.below(unit)
+        conditions = (Condition(self._stays_over_share, (queue, below, *each)) for each in unit.demand)
+        return next((each for each in conditions if each.stands(())), None)
 
     def for_victim(self, victim: Placement) -> PreemptionRule:
         return self._preempt if self._is_preempted(victim) else self._reclaim
@@ -152,11 +177,21 @@ class PreemptAndReclaim(PreemptionRule):
     def victim_tier(self, unit: PendingUnit, victim: Placement) -> int:
         return -sys.maxsize if self._is_preempted(victim) else self._reclaim.victim_tier(unit, victim)
 
+    def _after_preemption(self, unit: PendingUnit) -> PendingUnit:
+        """The unit, asking only for what its queue would gain if preemption took all that it could."""
+        queue, below = unit.job.queue, self._preempt.below(unit)
+        growth = tuple([(name, amount - self._most_freed(queue, below, name)) for name, amount in unit.demand])
+        return PendingUnit(unit.cluster, unit.job, unit.gang, unit.pods, unit.is_minimum, growth)
 
-def _in_an_empty_queue(unit: PendingUnit) -> PendingUnit:
-    """The unit, asking only for what its queue would gain if preemption took all that the queue holds."""
-    growth = tuple([(name, amount - unit.job.queue.held(name)) for name, amount in unit.demand])
-    return PendingUnit(unit.cluster, unit.job, unit.gang, unit.pods, unit.is_minimum, growth)
+    def _most_freed(self, queue: Queue, below: int, resource: str) -> int:
+        """What is reserved may be the unit's own, which its demand counts already."""
+        return self.cluster.shared(Residents).held_below(queue, below, resource) + queue.reserved.get(resource, 0)
+
+    def _stays_over_share(self, queue: Queue, below: int, resource: str, amount: int) -> bool:
+        is_over = self._reclaim.would_be_over_share
+        return is_over(queue, resource, amount) and is_over(
+            queue, resource, amount - self._most_freed(queue, below, resource)
+        )
 
 
 class PreemptWithinJob(PreemptionRule):

@@ -16,7 +16,8 @@ from pumice.api.requests import is_extended
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Placement
 from pumice.cluster.queues import Queue
-from pumice.framework.sharing import PreemptionRule
+from pumice.cluster.residents import VictimScope
+from pumice.framework.sharing import Condition, Obstacle, PreemptionRule
 from pumice.framework.unit import PendingUnit
 from pumice.plugins.preemption.reclaim_guard import ReclaimGuard
 from pumice.plugins.preemption.scarcity import Scarcity
@@ -49,7 +50,8 @@ class Reclaim(PreemptionRule):
         self._guard = cluster.shared(ReclaimGuard)
         self._scarcity = Scarcity(cluster)
         self._lenders: dict[Queue, None] = {}
-        self._round = -1
+        self._round = self._scarcity_round = -1
+        self._lenders_as_of: Hashable = None
 
     def could_apply(self, unit: PendingUnit) -> bool:
         return len(self.cluster.queues.by_name) > 2
@@ -58,7 +60,6 @@ class Reclaim(PreemptionRule):
         if not self.could_apply(unit):
             return None
         self._find_lenders()
-        self._lenders = {queue: None for queue in self._lenders if self._may_be_above(queue)}
         claimant = self._claimant(unit, unit.demand, adding=True) if self._lenders else None
         if claimant is None:
             return None
@@ -75,9 +76,27 @@ class Reclaim(PreemptionRule):
         return tuple([each.held(name) - due.get(name, 0) for each, due in shares.items() for name in list(each.used)])
 
     def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
-        claimant = self._claimant(unit, unit.demand, adding=True)
-        lenders = {queue for queue in self._lenders if claimant not in queue.path}
+        lenders = dict(self.scope(unit))
         return lambda victim: victim.job is not None and victim.job.queue in lenders
+
+    def scope(self, unit: PendingUnit) -> VictimScope:
+        claimant = self._claimant(unit, unit.demand, adding=True)
+        return frozenset([(queue, math.inf) for queue in self._lenders if claimant not in queue.path])
+
+    def obstacle(self, unit: PendingUnit) -> Obstacle | None:
+        conditions = (Condition(self.would_be_over_share, (unit.job.queue, *each)) for each in unit.demand)
+        return next((each for each in conditions if each.stands(())), None) or self.lack_of_lenders()
+
+    def lack_of_lenders(self) -> Obstacle | None:
+        return Condition(self._has_no_lenders, ()) if self._has_no_lenders() else None
+
+    def would_be_over_share(self, queue: Queue, resource: str, amount: int) -> bool:
+        """Whether so much more of what the whole cluster is short of would leave it no claim."""
+        for each in queue.path[:-1][: self._levels + 1]:
+            if each.held(resource) + amount <= self.shares.deserved(each).get(resource, math.inf):
+                return False
+        self._refresh_scarcity()
+        return resource in self._scarcity.everywhere
 
     def allows(self, unit: PendingUnit, victims: Sequence[Placement]) -> bool:
         assert victims[0].job is not None
@@ -159,16 +178,29 @@ class Reclaim(PreemptionRule):
         deserved = self.shares.deserved(queue)
         return any(queue.held(name) > deserved.get(name, 0) for name in list(queue.used) if name != "pods")
 
+    def _has_no_lenders(self) -> bool:
+        # One lender that still is one settles it, without a look at every queue.
+        if any(each.priorities and each.spec.reclaimable and self._may_be_above(each) for each in self._lenders):
+            return False
+        self._find_lenders()
+        return not self._lenders
+
+    def _refresh_scarcity(self) -> None:
+        if self._scarcity_round != self.cluster.changes.round:
+            self._scarcity_round = self.cluster.changes.round
+            self._scarcity.refresh()
+
     def _find_lenders(self) -> None:
         """Within a round queues only lose what they have too much of, so the lenders need finding only once."""
-        if self._round == self.cluster.changes.round:
+        cluster = self.cluster
+        state = cluster.changes.round, cluster.placements.commits, cluster.reservations.log.end
+        if state == self._lenders_as_of:
             return
-        self._round = self.cluster.changes.round
-        self._scarcity.refresh()
+        self._refresh_scarcity()
+        queues = self._lenders if self._round == cluster.changes.round else cluster.queues.by_name.values()
+        self._round, self._lenders_as_of = cluster.changes.round, state
         self._lenders = {
-            queue: None
-            for queue in self.cluster.queues.by_name.values()
-            if queue.priorities and queue.spec.reclaimable and self._may_be_above(queue)
+            queue: None for queue in queues if queue.priorities and queue.spec.reclaimable and self._may_be_above(queue)
         }
 
 

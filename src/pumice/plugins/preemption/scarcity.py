@@ -13,6 +13,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
 from pumice.cluster.nodes import Nodes
 from pumice.cluster.queues import Queue
+from pumice.cluster.residents import Residents
 from pumice.cluster.useful_nodes import NodeConstraints, allowed_by, node_constraints
 from pumice.framework.unit import PendingUnit
 
@@ -30,14 +31,16 @@ class Scarcity:
         self._fits: dict[tuple[NodeConstraints, str, int], int] = {}
         self._rows: dict[NodeConstraints, Vector] = {}
         self._residents: dict[NodeConstraints, set[Queue]] = {}
+        self._in_the_way: dict[tuple[str, int], set[Queue]] = {}  # by unit
 
     def refresh(self) -> None:
         tree = self._cluster.queues
-        demand = Counter({name: used - tree.root.leaving[name] for name, used in tree.root.used.items()})
+        demand = {name: used - tree.root.leaving[name] for name, used in tree.root.used.items()}
         for queue in tree.by_name.values():
-            demand.update(queue.wanted)
+            for name, amount in queue.wanted.items():
+                demand[name] = demand.get(name, 0) + amount
         self.everywhere = frozenset(name for name, amount in demand.items() if amount > tree.total(name))
-        self._by_unit, self._fits, self._rows, self._residents = {}, {}, {}, {}
+        self._by_unit, self._fits, self._rows, self._residents, self._in_the_way = {}, {}, {}, {}, {}
 
     def for_unit(self, unit: PendingUnit) -> frozenset[str]:
         if not unit.pods:
@@ -59,11 +62,15 @@ class Scarcity:
 
     def queues_in_the_way(self, unit: PendingUnit) -> set[Queue]:
         """The queues that have pods on nodes that the unit may use."""
-        on_row, distinct = self._cluster.placements.on_row, set(map(node_constraints, unit.pods))
-        for constraints in distinct - self._residents.keys():
-            residents = (each for row in self._allowed_rows(constraints).tolist() for each in on_row[row].values())
-            self._residents[constraints] = {each.job.queue for each in residents if each.job is not None}
-        return {queue for constraints in distinct for queue in self._residents[constraints]}
+        key = unit.pods[0].uid, len(unit.pods)
+        if key not in self._in_the_way:
+            distinct = set(map(node_constraints, unit.pods))
+            for constraints in distinct - self._residents.keys():
+                self._residents[constraints] = self._cluster.shared(Residents).queues_on(
+                    self._allowed_rows(constraints)
+                )
+            self._in_the_way[key] = {queue for constraints in distinct for queue in self._residents[constraints]}
+        return self._in_the_way[key]
 
     def _fitting(self, constraints: NodeConstraints, resource: str, amount: int) -> float:
         """For how many such pods there is enough of one resource."""

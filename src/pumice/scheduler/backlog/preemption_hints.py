@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
+from itertools import count
 
 from pumice.cluster.queues import Queue
 from pumice.cluster.reservations import ReservationKind
+from pumice.framework.sharing import Obstacle
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.backlog.backlog import Backlog, Bucket, QueuedUnit
 from pumice.scheduler.preemption.preemptor import Preemptor
 
 
 class PreemptionHints:
-    """The blocked buckets that a preemption rule applies to, each with the chances that it had when it failed."""
+    """The blocked buckets that a preemption rule applies to, each with the chances that it had when it failed.
+
+    Most have an obstacle under every rule. Those cost nothing each: only the distinct obstacles are checked.
+    """
 
     def __init__(self, backlog: Backlog, preemptor: Preemptor) -> None:
         self._backlog = backlog
         self._preemptor = preemptor
         self._watched: dict[Bucket, tuple[PendingUnit, Hashable]] = {}
+        self._behind: dict[Obstacle, set[Bucket]] = {}
+        self._obstructed: dict[Bucket, tuple[PendingUnit, frozenset[Obstacle], int]] = {}  # with its turn
+        self._turns = count()
+        self._changed_rows: set[int] = set()  # since obstacles were last checked
         self._unopposed: dict[Queue, int] = {}  # the highest priority that failed with no lower one to evict
         self._reservations = 0  # the most that there were since the last look
 
     def watch(self, unit: QueuedUnit, now: float) -> None:
         bucket = unit.bucket
         assert bucket is not None
+        self._forget_obstacles(bucket)
         held = self._preemptor.reservations_of(unit)
         if held and held[0].is_nomination and not any(map(self._preemptor.awaits_slow_victim, held)):
             self._backlog.wake_at(bucket, self._preemptor.next_review(held, now))
@@ -35,7 +45,15 @@ class PreemptionHints:
                 self._unopposed[queue] = max(priority, self._unopposed.get(queue, priority))
             return
         self._reservations = max(self._reservations, self._preemptor.reserved_count)
-        self._watched[bucket] = unit, self._chances(unit, now, self._preemptor.protects(now))
+        protects = self._preemptor.protects(now)
+        if self._preemptor.last_search_was_outdated:
+            self._watched[bucket] = unit, object()  # which no chances equal
+        elif not self._obstruct(bucket, unit, now):
+            self._watched[bucket] = unit, self._chances(unit, now, protects)
+
+    def note_changed(self, rows: Collection[int]) -> None:
+        if self._behind:
+            self._changed_rows.update(rows)
 
     def look(self, now: float, *, room_has_changed: bool) -> None:
         for queue, priority in list(self._unopposed.items()):
@@ -44,24 +62,67 @@ class PreemptionHints:
         # A pod that takes up its reservation was in the way already, and only now can be evicted.
         room_has_changed |= self._preemptor.reserved_count < self._reservations
         self._reservations = self._preemptor.reserved_count
-        protects = self._preemptor.protects(now) if self._watched else None
+        protects = self._preemptor.protects(now) if self._watched or self._obstructed else None
+        self._look_at_obstacles()
         for bucket, (unit, before) in list(self._watched.items()):
             if bucket.hints is not None and bucket.size:
+                if self._obstruct(bucket, unit, now):
+                    continue
                 chances = self._chances(unit, now, protects)
                 # Room that is kept for a bucket must be given up when its claim lapses.
                 has_lapsed = chances is None and before is not None and bucket.reserved_rows is not None
                 is_settled = bucket.reserved_rows is not None and chances == before and not self._could_evict(unit, now)
-                if (chances is None and not has_lapsed) or (chances == before and not room_has_changed) or is_settled:
+                is_as_before = (chances is None and not has_lapsed) or (chances == before and not room_has_changed)
+                if is_as_before or is_settled or (bucket.reserved_rows is None and self._is_short(unit, now)):
                     self._watched[bucket] = unit, chances
                     continue
                 self._backlog.wake(bucket)
             del self._watched[bucket]
 
+    def _obstruct(self, bucket: Bucket, unit: PendingUnit, now: float) -> bool:
+        """Has a bucket wait for one of its obstacles to fall, if it has one under every rule."""
+        obstacles = self._preemptor.obstacles(unit, now) if bucket.reserved_rows is None else None
+        if not obstacles:
+            return False
+        self._watched.pop(bucket, None)
+        self._obstructed[bucket] = unit, obstacles, next(self._turns)
+        for obstacle in obstacles:
+            self._behind.setdefault(obstacle, set()).add(bucket)
+        return True
+
+    def _look_at_obstacles(self) -> None:
+        """A bucket that one of them no longer keeps is watched by itself again."""
+        if len(self._obstructed) > len(self._backlog.failed):
+            for bucket in self._obstructed.keys() - self._backlog.failed.keys():
+                self._forget_obstacles(bucket)
+        changed_rows, self._changed_rows = self._changed_rows, set()
+        fallen = [buckets for obstacle, buckets in self._behind.items() if not obstacle.stands(changed_rows)]
+        for bucket in sorted(set().union(*fallen), key=lambda bucket: self._obstructed[bucket][2]):
+            self._watched[bucket] = self._obstructed[bucket][0], None
+            self._forget_obstacles(bucket)
+
+    def _forget_obstacles(self, bucket: Bucket) -> None:
+        if (entry := self._obstructed.pop(bucket, None)) is not None:
+            for obstacle in entry[1]:
+                self._behind[obstacle].remove(bucket)
+                if not self._behind[obstacle]:
+                    del self._behind[obstacle]
+
+    def _is_short(self, unit: PendingUnit, now: float) -> bool:
+        """Whether the nodes would be too few under each rule, whichever victims went."""
+        rules = self._preemptor.eligible_rules(unit, now)
+        return all(self._preemptor.shortage(unit, rule.scope(unit)) for rule, _ in rules)
+
     def _wake_those_unopposed(self, queue: Queue) -> None:
         """They fail again, and are watched from then on if the queue has come to hold a lower priority."""
         del self._unopposed[queue]
         for bucket in list(self._backlog.failed) if any(queue.wanted.values()) else ():
-            if bucket.size and bucket not in self._watched and bucket.head().job.queue is queue:
+            if (
+                bucket.size
+                and bucket not in self._watched
+                and bucket not in self._obstructed
+                and bucket.head().job.queue is queue
+            ):
                 self._backlog.wake(bucket)
 
     def _could_evict(self, unit: PendingUnit, now: float) -> bool:

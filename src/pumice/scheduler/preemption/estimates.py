@@ -1,7 +1,8 @@
 """Finding the node that costs least without a trial on each.
 
-Every node gets an estimate, by arithmetic on nodes and cards, which is redone only when the node changes.
-A search tries nodes in that order, for real, until no estimate is lower than the best that it has found.
+Every node starts with a lower bound, found for all at once. When a bound comes first it gives way to an estimate, by
+arithmetic on that node's pods and cards, which stands until the node changes. A search tries nodes in the order of
+their estimates, for real, until none is lower than the best that it has found.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from pumice.api.pod import Pod
 from pumice.cluster.changes import NEVER
 from pumice.cluster.gangs import Allocation, Gang, Placement
 from pumice.framework.runtime import PodClass
+from pumice.scheduler.preemption.bounds import lower_bounds
 from pumice.scheduler.preemption.victims import FREE, Choice, Cost, Victims
 
 Estimate = tuple[Cost, str, int]
@@ -23,6 +25,7 @@ Estimate = tuple[Cost, str, int]
 CANDIDATES = 100
 """kube-scheduler, too, looks no further than this many nodes that would do, in a cluster of up to 1,000."""
 
+_FEW_ROWS = 12  # up to here estimates cost less than bounds
 _ON_CARDS = "on cards "  # before a resource's name: what cards lack of it, which is apart from what the node lacks
 
 
@@ -34,32 +37,43 @@ class CostEstimates:
         self._heap: list[Estimate] = []
         self._current: dict[int, Estimate] = {}
         self._at_minimum: dict[Gang, set[int]] = {}  # with the rows whose estimates assumed so
+        self._bounded: set[int] = set()  # the rows that have only a lower bound so far
+        self._provisional: set[int] = set()  # estimated within a trial, whose victims may have used up a budget
+        self._expired: set[int] = set()
         self._position = self._reservation_position = NEVER
 
     def catch_up(self, victims: Victims, pod: Pod) -> None:
         cluster = victims.cluster
         changes = cluster.placements.log.since(self._position)
         reserved = cluster.reservations.log.since(self._reservation_position)
+        if changes == reserved == [] and not self._expired:
+            return
         is_open = self._pod_class.framework.static_fit(self._pod_class)
-        rows: Iterable[int]
         if changes is None or reserved is None or len(self._heap) > 4 * len(cluster.nodes):
-            self._heap, self._current, self._at_minimum = [], {}, {}
-            rows = np.flatnonzero(is_open).tolist()
+            self._heap, self._current, self._at_minimum, self._bounded = [], {}, {}, set()
+            rows: list[int] = np.flatnonzero(is_open).tolist()
         else:
-            changed = {placement.row for placement, _ in changes}
+            changed = {placement.row for placement, _ in changes} | self._expired
             changed.update(cluster.nodes.row_of[name] for name in reserved if name in cluster.nodes.row_of)
             for gang in self._at_minimum.keys() & {placement.gang for placement, _ in changes}:
                 if gang.ready_count > gang.minimum.members or not gang.placed:
                     changed |= self._at_minimum.pop(gang)
-            rows = (row for row in changed if is_open[row])
-        fresh = []
-        for row in rows:
-            if (cost := self._estimate(victims, pod, row)) is None:
+            rows = [row for row in changed if is_open[row]]
+        self._expired = set()
+        if len(rows) <= _FEW_ROWS or self._tries_every_node(victims):
+            for row in rows:
+                self._redo(victims, pod, row)
+        else:
+            for row in rows if self._current else ():
                 self._current.pop(row, None)
-            else:
-                self._current[row] = cost, cluster.nodes.names[row], row
-                fresh.append(self._current[row])
-        self.put_back(fresh)
+            bounds = lower_bounds(victims, self._pod_class, np.array(rows))
+            fresh = {row: (cost, cluster.nodes.names[row], row) for row, cost in bounds.items()}
+            self._current |= fresh
+            self._bounded.update(fresh)
+            if cluster.placements.has_uncommitted and victims.scope is not None and len(victims.scope) > 1:
+                self._provisional.update(fresh)  # a lender's tier depends on what it has left
+            self.put_back(list(fresh.values()))
+            victims.progress.spend(len(fresh))
         self.ignore_changes(victims)
 
     def ignore_changes(self, victims: Victims) -> None:
@@ -67,15 +81,34 @@ class CostEstimates:
         self._position = victims.cluster.placements.log.end
         self._reservation_position = victims.cluster.reservations.log.end
 
-    def costs(self) -> dict[int, Cost]:
-        """The estimate for each row that has one."""
-        return {row: estimate[0] for row, estimate in self._current.items()}
+    def end_trial(self) -> None:
+        self._expired |= self._provisional
+        self._provisional = set()
 
-    def lowest(self) -> Estimate | None:
+    def costs(self, rows: Iterable[int]) -> dict[int, Cost]:
+        """The estimate, or the bound, for each of the rows that has one."""
+        current = self._current
+        return {row: current[row][0] for row in rows if row in current}
+
+    def refine(self, victims: Victims, pod: Pod, rows: Iterable[int]) -> None:
+        """Replaces these rows' bounds with estimates."""
+        for row in self._bounded.intersection(rows):
+            if row in self._current:
+                self._redo(victims, pod, row)
+
+    def lowest(self, victims: Victims, pod: Pod) -> Estimate | None:
         heap = self._heap
-        while heap and self._current.get(heap[0][2]) is not heap[0]:
-            heappop(heap)
-        return heap[0] if heap else None
+        while heap:
+            row = heap[0][2]
+            if self._current.get(row) is not heap[0]:
+                heappop(heap)
+            elif row in self._bounded:
+                heappop(heap)
+                self._redo(victims, pod, row)
+                victims.progress.pause_if_spent()
+            else:
+                return heap[0]
+        return None
 
     def take_lowest(self) -> Estimate:
         return heappop(self._heap)
@@ -87,6 +120,23 @@ class CostEstimates:
         else:
             for estimate in estimates:
                 heappush(self._heap, estimate)
+
+    def _redo(self, victims: Victims, pod: Pod, row: int) -> None:
+        cluster = victims.cluster
+        victims.progress.spend(1 + len(cluster.placements.on_row[row]))
+        self._bounded.discard(row)
+        if cluster.placements.has_uncommitted:
+            self._provisional.add(row)
+        if (cost := self._estimate(victims, pod, row)) is None:
+            self._current.pop(row, None)
+        else:
+            self._current[row] = cost, cluster.nodes.names[row], row
+            heappush(self._heap, self._current[row])
+
+    def _tries_every_node(self, victims: Victims) -> bool:
+        """Where an estimate could be too high, and there are few enough nodes to try them all."""
+        is_inexact = self._pod_class.wide or len(self._pod_class.local) > 1 or victims.budgets.objects
+        return bool(is_inexact) and victims.cluster.nodes.count <= CANDIDATES
 
     def _estimate(self, victims: Victims, pod: Pod, row: int) -> Cost | None:
         cluster, pod_class = victims.cluster, self._pod_class
@@ -107,8 +157,8 @@ class CostEstimates:
                     candidates.append(resident)
         if not candidates and not has_terminating:
             return None
-        if table.count <= CANDIDATES and (pod_class.wide or len(pod_class.local) > 1 or victims.budgets.objects):
-            return FREE  # the estimate could be too high, and there are few enough nodes to try them all
+        if self._tries_every_node(victims):
+            return FREE
         for reservation in victims.picker.reserved_ahead(pod, row):
             _count(short, reservation.pod, 1)
         short = {name: amount for name, amount in short.items() if amount > 0}
@@ -174,7 +224,7 @@ class NodeSearch:
         estimates.catch_up(self._victims, pod)
         self._pods += 1
         best = None
-        while best is None and ((estimate := estimates.lowest()) or found):
+        while best is None and ((estimate := estimates.lowest(self._victims, pod)) or found):
             if estimate is not None and not (found and (found[0][:2] <= estimate[:2] or len(found) >= CANDIDATES)):
                 self._taken.append(estimates.take_lowest())
                 self._try(pod, estimate[2])
@@ -189,6 +239,7 @@ class NodeSearch:
 
     def close(self) -> None:
         self._estimates.put_back(self._taken)
+        self._estimates.end_trial()
 
     def _try(self, pod: Pod, row: int) -> None:
         if (choice := self._victims.on_node(pod, row)) is not None:

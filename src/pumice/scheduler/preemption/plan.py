@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import chain, filterfalse
 from typing import NamedTuple
 
@@ -18,7 +18,13 @@ from pumice.framework.runtime import PodClass
 from pumice.scheduler.placement.capacity import Capacity
 from pumice.scheduler.placement.gang import fill_minimum, orders_to_try
 from pumice.scheduler.preemption.estimates import CostEstimates, NodeSearch
+from pumice.scheduler.preemption.limit_victims import LimitVictims
+from pumice.scheduler.preemption.progress import SearchPaused, Step
+from pumice.scheduler.preemption.sparing import SpareRoom
+from pumice.scheduler.preemption.terminating import TerminatingPods
 from pumice.scheduler.preemption.victims import Choice, Victims
+
+_MOST_CLASSES = 4  # of a unit's pods, for which arithmetic is tried before a trial
 
 
 class Plan(NamedTuple):
@@ -30,11 +36,18 @@ class Plan(NamedTuple):
     slow_victims: Sequence[Placement] = ()  # of `victims`: the slow ones, and all that must go with them
 
 
-def make_plan(victims: Victims, estimates_for: Callable[[PodClass], CostEstimates]) -> Plan | None:
+class Caches(NamedTuple):
+    """What a plan shares with those of other units that have the same rights."""
+
+    estimates: Callable[[PodClass], CostEstimates]
+    limit_victims: Callable[[OverLimit], LimitVictims]
+
+
+def make_plan(victims: Victims, caches: Caches) -> Plan | None:
     gang, pods = victims.unit.gang, victims.unit.pods
     for order in orders_to_try(victims.cluster, pods):
         with victims.cluster.trial() as trial:
-            planner = Planner(victims, estimates_for, trial)
+            planner = Planner(victims, caches, trial, victims.first_step)
             try:
                 if victims.unit.is_minimum and gang is not None:
                     fill_minimum(victims.picker, gang, order, planner.place)
@@ -51,12 +64,14 @@ def make_plan(victims: Victims, estimates_for: Callable[[PodClass], CostEstimate
 class Planner:
     """Places a unit's pods one by one in a trial, removing victims as it goes, and then spares those that it can."""
 
-    def __init__(self, victims: Victims, estimates_for: Callable[[PodClass], CostEstimates], trial: Trial) -> None:
+    def __init__(self, victims: Victims, caches: Caches, trial: Trial, step: Step) -> None:
+        self.step = step  # how far it has come
         self._victims = victims
         self._picker, self._cluster, self._unit = victims.picker, victims.cluster, victims.unit
-        self._estimates_for = estimates_for
+        self._caches = caches
         self._trial = trial
         self._searches: dict[PodClass, NodeSearch] = {}
+        self._searched: set[PodClass] = set()  # also before a pause
         self._placed: dict[int, list[Placement]] = {}  # by row
         self._eviction_groups: dict[Placement, list[Placement]] = {}  # victims that go, or stay, together
         self._groups_of: dict[Gang, list[Placement]] = {}  # the keys of each gang's eviction groups
@@ -68,16 +83,17 @@ class Planner:
 
     def place(self, pod: Pod, pod_class: PodClass) -> Placement | None:
         self._is_wide |= bool(pod_class.wide)
-        choice = self._as_reserved(pod)
+        choice, domain, is_repeated = self._as_reserved(pod), None, False
         if pod_class.within is not None:
             domain = self._domains[pod.uid] = pod_class.within[1]
             choice = choice if choice and choice.row in domain.row_set else None
+        step = self.step = self.step.then(pod.uid, domain)
+        if choice is None and (choice := self._as_before(step, pod)):
+            is_repeated = True
+            self._note_search(pod_class)
         row = choice.row if choice else self._picker.choose(pod, pod_class)
         if row is None:
-            if pod_class not in self._searches:
-                self._may_spare |= bool(self._searches or self._eviction_groups)
-                self._searches[pod_class] = NodeSearch(self._estimates_for(pod_class), self._victims)
-            if (choice := self._searches[pod_class].cheapest(pod)) is None:
+            if (choice := self._search(step, pod, pod_class)) is None:
                 return None
             row = choice.row
         if choice is not None:
@@ -85,7 +101,10 @@ class Planner:
             for leaving in list(filter(self._victims.is_free, self._cluster.placements.on_row[row].values())):
                 self._trial.remove(leaving)
                 self._terminating.append(leaving)
-            self._evict(choice.victims)
+            is_doubtful = is_repeated and self._victims.progress.is_outdated
+            if not self._evict(choice.victims, checks=is_doubtful) or (is_doubtful and not self._fits(pod, row)):
+                step.decide(None)
+                raise SearchPaused  # a planner cannot be rolled back in part
         self._latest = (pod_class, row) if self._placed else None
         return self._put(self._trial, self._placed, pod, pod_class, row)
 
@@ -93,6 +112,7 @@ class Planner:
         for search in self._searches.values():
             search.close()
         self._searches.clear()
+        self._searched.clear()
 
     @property
     def evicted(self) -> list[Placement]:
@@ -109,8 +129,7 @@ class Planner:
         results = [self._victims.results.get(each.pod.uid) for on_row in self._placed.values() for each in on_row]
         is_dictated = any(result and result.victims is not None for result in results)
         if rule.evicts and (self._may_spare or self._is_wide) and len(self._eviction_groups) > 1 and not is_dictated:
-            for key in sorted(self._eviction_groups, key=self._weight, reverse=True):
-                self._try_to_spare(key)
+            self._spare_the_needless()
         placements, victims = self._placements, list(filterfalse(self._victims.is_terminating, self.evicted))
         if not rule.approves(self._unit, placements) or rule.would_loop(self._unit, placements, victims):
             return None
@@ -121,8 +140,9 @@ class Planner:
     def _awaited(self) -> list[Placement]:
         job, gone = self._unit.job, [*self._terminating, *self.evicted]
         if limit := job.excess(self._resources, UsageView.ACTUAL):
-            charged = (each for each in self._cluster.placements.terminating.values() if _is_charged(each, limit))
-            gone += filter(self._victims.is_free, charged)
+            # Of those that are nearly gone, only the last to go says how long the wait is.
+            last = self._cluster.shared(TerminatingPods).last_due.get((limit.account, limit.resource))
+            gone += last[1:] if last else ()
         return gone if job.queue.is_bounded or job.accounts else [each for each in gone if each.row in self._placed]
 
     @property
@@ -141,6 +161,37 @@ class Planner:
         choice = None if row is None else self._victims.on_node(pod, row)
         return choice if choice and not (choice.victims and self._victims.rule.evicts) else None
 
+    def _search(self, step: Step, pod: Pod, pod_class: PodClass) -> Choice | None:
+        self._note_search(pod_class)
+        if pod_class not in self._searches:
+            self._searches[pod_class] = NodeSearch(self._caches.estimates(pod_class), self._victims)
+        if (choice := self._searches[pod_class].cheapest(pod)) is not None:
+            step.decide((choice, self._node_state(pod, choice.row)))
+            self._victims.progress.pause_if_spent()
+        return choice
+
+    def _note_search(self, pod_class: PodClass) -> None:
+        if pod_class not in self._searched:
+            self._may_spare |= bool(self._searched or self._eviction_groups)
+            self._searched.add(pod_class)
+
+    def _as_before(self, step: Step, pod: Pod) -> Choice | None:
+        """What a search chose at this point before a pause, or in a dry run, unless that node has changed."""
+        if step.decision is None:
+            return None
+        choice: Choice = step.decision[0]
+        is_same = not self._victims.progress.is_outdated or step.decision[1] == self._node_state(pod, choice.row)
+        return choice if is_same else None
+
+    def _node_state(self, pod: Pod, row: int) -> Hashable:
+        picker, residents = self._picker, frozenset(self._cluster.placements.on_row[row].values())
+        return self._cluster.nodes.names[row], residents, picker.blocking(pod, row), *picker.reserved_ahead(pod, row)
+
+    def _fits(self, pod: Pod, row: int) -> bool:
+        with self._cluster.trial() as trial:
+            self._picker.assume(trial, self._picker.reserved_ahead(pod, row), row)
+            return self._picker.framework(pod).fits(self._picker.pod_class(pod), row)
+
     def _put(
         self, trial: Trial, placed: dict[int, list[Placement]], pod: Pod, pod_class: PodClass, row: int
     ) -> Placement:
@@ -149,10 +200,13 @@ class Planner:
         placed.setdefault(row, []).append(placement)
         return placement
 
-    def _evict(self, chosen: tuple[Placement, ...]) -> None:
+    def _evict(self, chosen: tuple[Placement, ...], *, checks: bool = False) -> bool:
+        """With `checks`, it stops at a victim that may not be taken, and says so."""
         for victim in chosen:
             if victim.pod.uid not in self._cluster.placements.by_uid:
                 continue  # it went with an earlier one
+            if checks and not (self._victims.is_candidate(victim) and self._victims.eviction_group(victim)):
+                return False
             earlier = self._inseparable_from(victim)
             group = [victim, *self._victims.evicted_with(victim)]
             for member in group:
@@ -161,6 +215,7 @@ class Planner:
             self._eviction_groups[victim] = [each for key in earlier for each in self._eviction_groups.pop(key)] + group
             if victim.gang is not None:
                 self._groups_of.setdefault(victim.gang, []).append(victim)
+        return True
 
     def _inseparable_from(self, victim: Placement) -> list[Placement]:
         """The earlier victims that it would be of no use to spare, once this one breaks their gang or subgroup."""
@@ -178,21 +233,27 @@ class Planner:
         with self._cluster.trial() as trial:
             if job.excess(resources, UsageView.ACTUAL):
                 # The views take every terminating pod as gone, but one that is slow or stuck still holds its quota.
-                for each in list(filterfalse(self._victims.is_free, self._cluster.placements.terminating.values())):
+                for each in self._lingering():
                     trial.remove(each)
                     trial.place(replace(each, pod=replace(each.pod, deleted=None)))
             # A sibling's reservation can hide its idle guarantee, which still counts when the pods come to be bound.
             excess = job.excess(resources, rule.view) or job.excess(resources, UsageView.CLEARED)
         return excess or rule.excess(self._unit, self._placements)
 
+    def _lingering(self) -> list[Placement]:
+        """The terminating pods whose room does not count as free."""
+        terminating = self._cluster.placements.terminating
+        if not self._victims.rule.evicts:
+            return list(filterfalse(self._victims.is_free, terminating.values()))
+        return [each for each in self._cluster.shared(TerminatingPods).lingering if each.pod.uid in terminating]
+
     def _evict_for(self, excess: OverLimit) -> bool:
         """Makes room under a limit. Victims may be on any node."""
-        victims, placed = self._victims, self._cluster.placements.by_uid.values()
-        candidates = [each for each in placed if victims.is_candidate(each) and _is_charged(each, excess)]
         self._may_spare = True
-        for victim in victims.in_order(candidates):
-            if victim.pod.uid in self._cluster.placements.by_uid and victims.eviction_group(victim) is not None:
-                self._evict((victim,))
+        with self._caches.limit_victims(excess).in_order(self._victims) as candidates:
+            for victim in candidates:
+                if victim.pod.uid not in self._cluster.placements.by_uid or not self._evict((victim,), checks=True):
+                    continue
                 if (left := self._excess()) is None or left[:2] != excess[:2]:
                     return True
         return False
@@ -201,17 +262,34 @@ class Planner:
         eviction_group = self._eviction_groups[key]
         return *self._victims.importance(eviction_group[0])[:2], len(eviction_group)
 
-    def _try_to_spare(self, key: Placement) -> None:
-        eviction_group = self._eviction_groups[key]
-        rows = (
-            list(self._placed) if self._is_wide else sorted({each.row for each in eviction_group} & self._placed.keys())
-        )
+    def _spare_the_needless(self) -> None:
+        placements, by_class = self._placements, dict[Hashable, list[Placement]]()
+        for each in placements:
+            by_class.setdefault(self._picker.pod_class(each.pod), []).append(each)
+        largest = sorted(by_class.values(), key=len, reverse=True)[:_MOST_CLASSES]
+        rooms = [SpareRoom(self._picker, of_class, placements) for of_class in largest if len(placements) > 1]
+        for key in sorted(self._eviction_groups, key=self._weight, reverse=True):
+            group = self._eviction_groups[key]
+            if all(room.could_hold(group) for room in rooms) and self._try_to_spare(group):
+                del self._eviction_groups[key]
+                for room in rooms:
+                    room.put_back(group)
+
+    def _try_to_spare(self, group: list[Placement]) -> bool:
+        """The pods on its nodes must find room. Only then, if filters look across nodes, are all placed again."""
+        rows = sorted({each.row for each in group} & self._placed.keys())
+        if not self._is_wide or len(rows) == len(self._placed):
+            return self._place_again(group, rows, keeps=True)
+        return self._place_again(group, rows, keeps=False) and self._place_again(group, list(self._placed), keeps=True)
+
+    def _place_again(self, group: list[Placement], rows: list[int], *, keeps: bool) -> bool:
+        """Whether the unit's pods on these rows still find nodes, within its limits, with some victims put back."""
         before = self._placed
         with self._cluster.trial() as trial:
             displaced = [placement for row in rows for placement in before[row]]
             for placement in displaced:
                 trial.remove(placement)
-            for victim in eviction_group:
+            for victim in group:
                 trial.place(victim)
             moved: dict[int, list[Placement]] = {}
             for pod in (placement.pod for placement in displaced):
@@ -219,18 +297,14 @@ class Planner:
                 if pod.uid in self._domains:
                     pod_class = self._cluster.shared(Capacity).confine(pod_class, self._domains[pod.uid])
                 if (row := self._picker.choose(pod, pod_class)) is None:
-                    return
+                    return False
                 self._put(trial, moved, pod, pod_class, row)
             self._placed = {row: on_row for row, on_row in before.items() if row not in rows}
             for row, on_row in moved.items():
                 self._placed[row] = self._placed.get(row, []) + on_row
-            if self._excess():
+            fits = not self._excess()
+            if fits and keeps:
+                trial.keep()
+            else:
                 self._placed = before
-                return
-            trial.keep()
-            del self._eviction_groups[key]
-
-
-def _is_charged(placement: Placement, limit: OverLimit) -> bool:
-    job = placement.job
-    return job is not None and limit.account in job.all_accounts() and limit.resource in dict(placement.amounts)
+            return fits

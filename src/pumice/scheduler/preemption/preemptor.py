@@ -14,12 +14,13 @@ from pumice.api.effects import Effect, Nominate
 from pumice.api.pod import Pod
 from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.jobs import Job
-from pumice.cluster.queues import UsageView
+from pumice.cluster.queues import OverLimit, UsageView
 from pumice.cluster.reservations import PodReservation, Reservation, ReservationKind
+from pumice.cluster.residents import Residents, VictimScope
 from pumice.framework.cached import LruCache
 from pumice.framework.policy import Policy
 from pumice.framework.runtime import PodClass
-from pumice.framework.sharing import PreemptionRule, Shares
+from pumice.framework.sharing import Obstacle, PreemptionRule, Shares
 from pumice.framework.unit import PendingUnit
 from pumice.plugins.preemption.budgets import Budgets
 from pumice.plugins.preemption.preempt import Preempt, PreemptAndReclaim
@@ -27,13 +28,16 @@ from pumice.plugins.preemption.protections import OptedOut, Undeletable
 from pumice.plugins.preemption.reclaim import Reclaim
 from pumice.scheduler.placement.nodes import NodePicker
 from pumice.scheduler.preemption.estimates import CANDIDATES, CostEstimates, NodeSearch
-from pumice.scheduler.preemption.plan import Plan, make_plan
+from pumice.scheduler.preemption.limit_victims import LimitVictims
+from pumice.scheduler.preemption.plan import Caches, Plan, make_plan
+from pumice.scheduler.preemption.progress import Progress, SearchPaused
 from pumice.scheduler.preemption.replan_limit import ReplanLimit
+from pumice.scheduler.preemption.shortage import Shortage, find_shortage
 from pumice.scheduler.preemption.terminating import (
     LATE_SECONDS,
     SLOW_SECONDS,
+    TerminatingPods,
     given_up_at,
-    is_nearly_gone,
     is_slow,
     turning_points,
 )
@@ -42,6 +46,7 @@ from pumice.scheduler.preemption.victims import Choice, Victims
 from pumice.scheduler.preemption.whole_nodes import reserve_nodes
 
 _MOST_ESTIMATES = 64
+_PODS_PER_READ = 1000
 
 
 class _AlreadyTerminating(PreemptionRule):
@@ -55,6 +60,9 @@ class _AlreadyTerminating(PreemptionRule):
 
     def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
         return lambda _: False
+
+    def scope(self, unit: PendingUnit) -> VictimScope:
+        return frozenset()
 
 
 class Preemptor:
@@ -75,6 +83,8 @@ class Preemptor:
         self.attempts = 0  # at a plan that may evict
         self.decisions: Counter[str] = Counter()  # to evict, by the rule's name
         self.latest_victims = 0
+        self.work = 0  # of all searches for victims, as `Progress` counts it
+        self.last_search_was_outdated = False  # it was resumed after changes, so its failure proves nothing
         self._replan_limit = ReplanLimit(cluster)
         self._refused = Undeletable(cluster)
         self.protections = [
@@ -85,6 +95,11 @@ class Preemptor:
         self._already_terminating = _AlreadyTerminating(cluster)
         self._budgets = cluster.shared(Budgets)
         self._estimates_by_key: LruCache[Hashable, CostEstimates] = LruCache(cluster.caches, _MOST_ESTIMATES)
+        self._limit_victims: LruCache[Hashable, LimitVictims] = LruCache(cluster.caches, _MOST_ESTIMATES)
+        self._paused: dict[str, Progress] = {}  # by the UID of a unit's job or pod
+        self._terminating = cluster.shared(TerminatingPods)
+        self._shortages: dict[VictimScope | None, Shortage | None] = {}  # of the latest unit
+        self._shortages_as_of: Hashable = None
         self._rules_with_signature = [
             each for each in self.rules if type(each).signature is not PreemptionRule.signature
         ]
@@ -100,10 +115,13 @@ class Preemptor:
 
     def applicable(self, unit: PendingUnit) -> list[PreemptionRule]:
         """The rules that apply to a unit, or may come to."""
+        return [each for each in self._permitted(unit) if each.could_apply(unit)]
+
+    def _permitted(self, unit: PendingUnit) -> list[PreemptionRule]:
         pod = unit.pod
         may_evict = pod is None or (pod.spec.may_preempt and self._picker.framework(pod).profile.preempts)
         may_reserve = unit.gang is None or not unit.gang.is_restarting  # it has stronger reservations already
-        return [each for each in self.rules if (may_evict if each.evicts else may_reserve) and each.could_apply(unit)]
+        return [each for each in self.rules if (may_evict if each.evicts else may_reserve)]
 
     def eligible_rules(
         self, unit: PendingUnit, now: float, *, evicts: bool | None = None
@@ -114,6 +132,28 @@ class Preemptor:
             if is_due and (eligibility := rule.eligibility(unit)) is not None:
                 yield rule, eligibility
 
+    def obstacles(self, unit: PendingUnit, now: float) -> frozenset[Obstacle] | None:
+        """While all of these stand, no rule that is due can make room for the unit. None if some rule has none."""
+        found: list[Obstacle] = []
+        for rule in self._permitted(unit):
+            if obstacle := rule.obstacle(unit):
+                found.append(obstacle)
+            elif rule.could_apply(unit) and rule.due(unit) <= now:
+                if not rule.has_fixed_scope or not (shortage := self.shortage(unit, rule.scope(unit))):
+                    return None
+                found.append(shortage)
+        return frozenset(found)
+
+    def shortage(self, unit: PendingUnit, scope: VictimScope | None) -> Shortage | None:
+        """What the unit would lack even with all the scope's pods gone."""
+        cluster = self._cluster
+        state = unit, cluster.placements.commits, cluster.nodes.log.end, cluster.changes.round
+        if state != self._shortages_as_of:
+            self._shortages, self._shortages_as_of = {}, state
+        if scope not in self._shortages:
+            self._shortages[scope] = find_shortage(self._picker, unit, scope)
+        return self._shortages[scope]
+
     def protects(self, now: float) -> Hashable:
         return tuple([protection.version(now) for protection in self.protections])
 
@@ -122,11 +162,9 @@ class Preemptor:
         rules = self.applicable(unit)
         times = [rule.due(unit) for rule in rules]
         times += [lapse for each in self.protections if rules and (lapse := each.next_lapse())]
-        times += turning_points(
-            self._cluster,
-            self._cluster.placements.terminating.values() if rules or self.reservations_of(unit) else (),
-        )
-        return min((time for time in times if time > now), default=None)
+        if rules or self.reservations_of(unit):
+            times.append(self._terminating.catch_up().next_turning_point)
+        return min((time for time in times if now < time < math.inf), default=None)
 
     def next_review(self, held: list[PodReservation], now: float) -> float | None:
         """When the victims that some nominations wait for will be nearly gone, or stuck."""
@@ -145,70 +183,88 @@ class Preemptor:
         held = [reserved[pod.uid] for pod in unit.pods if pod.uid in reserved] if reserved else []
         return [each for each in held if each.kind is not ReservationKind.RESTART]  # those are not ours to withdraw
 
-    def make_room(self, unit: PendingUnit, now: float) -> list[Effect] | None:
-        """Evicts and reserves whatever lets the unit start. None if that changes nothing."""
+    def make_room(self, unit: PendingUnit, now: float, budget: float = math.inf) -> list[Effect] | None:
+        """Evicts and reserves whatever lets the unit start. None if that changes nothing.
+
+        Once it has done a `budget` of `work` it raises `SearchPaused`, and goes on when it is next called for the unit.
+        """
         uid = unit.job.obj.uid if unit.is_minimum else unit.pods[0].uid
+        self.last_search_was_outdated = False
         if not self.rules or self._replan_limit.is_holding(uid):
             return None
-        if (effects := self._make_room(unit)) is not None:
+        progress, effects = self._paused.pop(uid, None) or Progress(self._cluster), list[Effect]()
+        progress.go_on(budget)
+        try:
+            has_changed = self._make_room(unit, progress, effects)
+        except SearchPaused:
+            self._paused = dict([*self._paused.items()][-_MOST_ESTIMATES:]) | {uid: progress}
+            if effects:  # nominations that it gave up
+                return effects
+            raise
+        finally:
+            self.work += progress.work
+        self.last_search_was_outdated = progress.is_outdated
+        if has_changed:
             self._replan_limit.note_change(uid)
-        return effects
+        return effects if has_changed else None
 
-    def _make_room(self, unit: PendingUnit) -> list[Effect] | None:
+    def _make_room(self, unit: PendingUnit, progress: Progress, effects: list[Effect]) -> bool:
         """Keeps a nomination that still holds. Otherwise evicts, and failing that reserves without evicting."""
-        held = self.reservations_of(unit)
-        effects: list[Effect] = []
-        was_nominated = bool(held) and held[0].is_nomination
-        slow = list(filter(self.awaits_slow_victim, held)) if was_nominated else []
-        if was_nominated:
-            if plan := self._plan(self.victims(unit, self._already_terminating), True):
-                return self._carry_out(plan, unit, self._already_terminating, held)
+        held, now = self.reservations_of(unit), self._cluster.now
+        is_nominated = bool(held) and held[0].is_nomination
+        slow = list(filter(self.awaits_slow_victim, held)) if is_nominated else []
+        if is_nominated:
+            progress.was_nominated = True
+            if plan := self._plan(self.victims(unit, self._already_terminating, progress=progress), True):
+                done = self._carry_out(plan, unit, self._already_terminating, held)
+                effects += done or ()
+                return done is not None
             if any(map(self._is_clearing, held)):
-                return None
+                return False
             # Beside slow victims it stays nominated, and looks only for a quicker way.
-            effects, held = self._withdraw([each for each in held if each not in slow]), slow
-        self.attempts += any(self.eligible_rules(unit, self._cluster.now, evicts=True))
-        found = self._eviction_plan(unit, takes_slow=not slow, was_nominated=was_nominated)
+            effects += self._withdraw([each for each in held if each not in slow])
+            held = slow
+        found = self._eviction_plan(unit, progress, takes_slow=not slow)
+        self.attempts += progress.has_tried_to_evict
         if found and found[1].victims and self._would_be_displaced(unit):
             found = None
         if not found and not slow:
-            found = self._first_plan(unit, self.eligible_rules(unit, self._cluster.now, evicts=False))
+            found = self._first_plan(unit, progress, self.eligible_rules(unit, now, evicts=False))
         if found and (done := self._carry_out(found[1], unit, found[0], held)) is not None:
-            return effects + done
-        return self._withdraw(held) if held and not (found or slow) else effects or None
+            effects += done
+            return True
+        if held and not (found or slow):
+            effects += self._withdraw(held)
+            return True
+        return bool(effects)
 
     def _eviction_plan(
-        self, unit: PendingUnit, *, takes_slow: bool = True, was_nominated: bool = False
+        self, unit: PendingUnit, progress: Progress, *, takes_slow: bool = True
     ) -> tuple[PreemptionRule, Plan] | None:
         """Every rule is tried with quick victims before any is tried with slow ones."""
-        with_slow: list[tuple[PreemptionRule, Hashable]] = [(self._already_terminating, True)] if was_nominated else []
+        with_slow: list[tuple[PreemptionRule, Hashable]] = [(self._already_terminating, True)] * progress.was_nominated
         for rule, eligibility in self.eligible_rules(unit, self._cluster.now, evicts=True):
-            if plan := self._plan(victims := self.victims(unit, rule), eligibility):
+            progress.has_tried_to_evict = True
+            if plan := self._plan(self.victims(unit, rule, progress=progress), eligibility):
                 return rule, plan
-            if victims.has_passed_over_slow:
+            if rule in progress.passed_over_slow:
                 with_slow.append((rule, eligibility))
-        return self._first_plan(unit, with_slow) if takes_slow else None
+        return self._first_plan(unit, progress, with_slow) if takes_slow else None
 
     def _first_plan(
-        self, unit: PendingUnit, rules: Iterable[tuple[PreemptionRule, Hashable]]
+        self, unit: PendingUnit, progress: Progress, rules: Iterable[tuple[PreemptionRule, Hashable]]
     ) -> tuple[PreemptionRule, Plan] | None:
         for rule, eligibility in rules:
-            if plan := self._plan(self.victims(unit, rule, takes_slow=True), eligibility):
+            if plan := self._plan(self.victims(unit, rule, takes_slow=True, progress=progress), eligibility):
                 return rule, plan
         return None
 
     def _would_be_displaced(self, unit: PendingUnit) -> bool:
         """Whether evicted pods that outrank the unit in its queue are about to come back and take its room."""
-        cluster, job = self._cluster, unit.job
-        return max(job.queue.priorities, default=job.priority) > job.priority and any(
-            each.job.priority > job.priority
-            and each.job.queue is job.queue
-            and each.pod.controller is not None
-            and cluster.is_victim(each.pod)
-            and is_nearly_gone(cluster, each.pod)
-            for each in cluster.placements.terminating.values()
-            if each.job is not None
-        )
+        job = unit.job
+        if max(job.queue.priorities, default=job.priority) <= job.priority:
+            return False
+        return self._terminating.catch_up().returning.get(job.queue, job.priority) > job.priority
 
     def evict_by(self, rule: PreemptionRule, unit: PendingUnit, now: float, picker: NodePicker) -> list[Effect] | None:
         """Makes room by a rule that is not the policy's. None unless that takes victims."""
@@ -217,12 +273,18 @@ class Preemptor:
             plan = self._plan(
                 victims := self.victims(unit, rule, picker, takes_slow=takes_slow), rule.eligibility(unit)
             )
-            if plan or not victims.has_passed_over_slow:
+            if plan or not victims.progress.passed_over_slow:
                 break
         return self._carry_out(plan, unit, rule, self.reservations_of(unit)) if plan and plan.victims else None
 
     def victims(
-        self, unit: PendingUnit, rule: PreemptionRule, picker: NodePicker | None = None, *, takes_slow: bool = False
+        self,
+        unit: PendingUnit,
+        rule: PreemptionRule,
+        picker: NodePicker | None = None,
+        *,
+        takes_slow: bool = False,
+        progress: Progress | None = None,
     ) -> Victims:
         covers = rule.covers(unit)
 
@@ -237,7 +299,7 @@ class Preemptor:
             return not is_protected and rule.allows(unit, [member])
 
         picker = (picker or self._picker).overruling(gives_way)
-        return Victims(picker, unit, rule, self.protections, takes_slow=takes_slow)
+        return Victims(picker, unit, rule, self.protections, takes_slow=takes_slow, progress=progress)
 
     def inherit_nominations(self) -> None:
         """A nomination does not say under which rule it was made. It is firm unless its own queue's pods make way."""
@@ -264,7 +326,7 @@ class Preemptor:
 
     def would_start(self, unit: PendingUnit) -> Plan | None:
         """The plan that eviction would follow. Nothing is changed."""
-        return found[1] if (found := self._eviction_plan(unit)) else None
+        return found[1] if (found := self._eviction_plan(unit, Progress(self._cluster))) else None
 
     def candidates(self, unit: PendingUnit, pod: Pod, now: float) -> list[Choice]:
         """The cheapest nodes for one pod alone, with their victims, under the first rule that has any."""
@@ -295,24 +357,47 @@ class Preemptor:
         return None
 
     def _plan(self, victims: Victims, eligibility: Hashable) -> Plan | None:
-        unit, rule, now = victims.unit, victims.rule, self._cluster.now
+        unit, rule, progress = victims.unit, victims.rule, victims.progress
         if rule.reserves is ReservationKind.WHOLE_NODE:
             return reserve_nodes(self._picker, unit)
+        if victims.first_step.is_decided:
+            return None  # it failed before a pause
+        if victims.scope is not None and rule is not self._already_terminating:
+            while self._cluster.shared(Residents).catch_up(_PODS_PER_READ) == _PODS_PER_READ:
+                progress.spend(_PODS_PER_READ)
+                progress.pause_if_spent()
+            # For one pod, the estimates tell as soon.
+            if unit.size > 1 and self.shortage(unit, victims.scope):
+                return None
         self._budgets.catch_up()
+        if unit.job.queue.is_bounded or unit.job.accounts or unit.job.slots:
+            self._terminating.catch_up()
+        caches = self._caches_for(unit, rule, eligibility)
+        if unit.gang is not None and unit.gang.layout is not None:
+            plan = TopologyPreemption(victims, caches, unit.gang).plan()
+        else:
+            plan = make_plan(victims, caches)
+        if plan is None:
+            victims.first_step.decide(None)
+        return plan
+
+    def _caches_for(self, unit: PendingUnit, rule: PreemptionRule, eligibility: Hashable) -> Caches:
         job, table, first = unit.job, self._cluster.nodes, unit.pods[0].uid
         # Fewer reservations are ahead of a pod that has one itself, so it shares no estimates.
         own = self._cluster.reservations.by_uid.get(first)
         reserved = first if own is not None and not own.is_whole_node else None
         own_gang = unit.gang if not rule.evicts else None
-        context = rule, eligibility, job.queue, job.priority, reserved, own_gang, self.protects(now)
+        context = rule, eligibility, job.queue, job.priority, reserved, own_gang, self.protects(self._cluster.now)
 
         def estimates_for(pod_class: PodClass) -> CostEstimates:
             key = pod_class, context, table.log.end, table.epoch
             return self._estimates_by_key.get(key) or self._estimates_by_key.put(key, CostEstimates(pod_class))
 
-        if unit.gang is not None and unit.gang.layout is not None:
-            return TopologyPreemption(victims, estimates_for, unit.gang).plan()
-        return make_plan(victims, estimates_for)
+        def limit_victims(limit: OverLimit) -> LimitVictims:
+            key = limit.account, limit.resource, context[:4], bool(unit.pods[0].spec.requests.amounts)
+            return self._limit_victims.get(key) or self._limit_victims.put(key, LimitVictims(limit))
+
+        return Caches(estimates_for, limit_victims)
 
     def _carry_out(
         self, plan: Plan, unit: PendingUnit, rule: PreemptionRule, held: list[PodReservation]

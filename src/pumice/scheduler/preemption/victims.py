@@ -19,13 +19,15 @@ from pumice.plugins.pods.spread import subtracting
 from pumice.plugins.preemption.budgets import Budgets
 from pumice.scheduler.placement.nodes import NodePicker
 from pumice.scheduler.preemption.evicted_with import evicted_with, is_essential
+from pumice.scheduler.preemption.progress import Progress
 from pumice.scheduler.preemption.terminating import due, is_nearly_gone, is_slow
 
 Cost = tuple[Any, ...]
 """Lower is better: budgets broken, slowness and tier, the highest priority, their sum, how many, how new."""
 
 FREE: Cost = ()
-_PRIORITY_OFFSET = 2**31  # so that one more victim never lowers the sum
+_TRIAL_WORK = 4  # a pod costs so many times as much in a trial as in an estimate
+PRIORITY_OFFSET = 2**31  # so that one more victim never lowers the sum
 
 
 class Choice(NamedTuple):
@@ -53,19 +55,22 @@ class Victims:
         *,
         takes_slow: bool = False,
         as_kube_scheduler: bool = False,
+        progress: Progress | None = None,
     ) -> None:
         self.picker = picker
         self.cluster = cluster = picker.cluster
         self.unit = unit
         self.rule = rule
         self.covers: Callable[[Placement], bool] = rule.covers(unit)
+        self.scope = None if as_kube_scheduler else rule.scope(unit)
+        self.progress = progress or Progress(cluster)
+        self.first_step = self.progress.first_step.then(rule, takes_slow)
         self.budgets = cluster.shared(Budgets)
         self._protections = [each for each in protections if rule.evicts and not each.is_idle()]
         self._pods = cluster.store.of(POD)
         self._takes_slow = takes_slow
         self._as_kube_scheduler = as_kube_scheduler
         self._minds_time = rule.evicts and not as_kube_scheduler
-        self.has_passed_over_slow = False
         self.results = cluster.shared(ResultsByPod)
 
     def is_terminating(self, placement: Placement) -> bool:
@@ -114,7 +119,7 @@ class Victims:
             if not self.rule.for_victim(victim).allows(self.unit, group):
                 return None
         if not self._takes_slow and any(map(self.is_slow, group)):
-            self.has_passed_over_slow = True
+            self.progress.passed_over_slow.add(self.rule)
             return None
         return group
 
@@ -123,7 +128,6 @@ class Victims:
         if not self.rule.evicts:
             return (0, 0), 0, 1, 0, 0
         pod, gang = victim.pod, victim.gang
-        started = self._pods.get(pod.key, pod).status.started
         wait = due(self.cluster, pod) - self.cluster.now if self.is_slow(victim) else 0
         if self.is_terminating(victim):
             return (wait, -math.inf), 0, 1, 0, 0
@@ -133,8 +137,13 @@ class Victims:
             pod.priority if victim.job is None else victim.job.priority,
             gang.placed if gang is not None and has_peers and self.is_essential(victim) else 1,
             task_priority(pod) if has_peers else pod.priority,
-            -math.inf if started is None else -started,
+            self.age(pod),
         )
+
+    def age(self, pod: Pod) -> float:
+        """Lower for a pod that started later."""
+        started = self._pods.get(pod.key, pod).status.started
+        return -math.inf if started is None else -started
 
     def in_order(self, candidates: Iterable[Placement]) -> list[Placement]:
         """The least important first, and of equals the highest numbered."""
@@ -149,7 +158,7 @@ class Victims:
             violations,
             max(tiers),
             highest,
-            sum(priorities) + _PRIORITY_OFFSET * len(ranks),
+            sum(priorities) + PRIORITY_OFFSET * len(ranks),
             len(ranks),
             oldest,
         )
@@ -161,6 +170,7 @@ class Victims:
             return None
         name = cluster.nodes.names[row]
         residents = list(cluster.placements.on_row[row].values())
+        self.progress.spend(_TRIAL_WORK * (1 + len(residents)))
         with cluster.trial() as trial:
             for leaving in filter(self.is_free, residents):
                 trial.remove(leaving)

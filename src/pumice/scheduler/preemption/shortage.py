@@ -1,0 +1,98 @@
+"""Telling by arithmetic that a unit would not fit even with every possible victim gone."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, field
+
+from pumice.api.quantity import Amounts
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Vector
+from pumice.cluster.network import Tier
+from pumice.cluster.residents import Residents, VictimScope
+from pumice.framework.runtime import PodClass
+from pumice.framework.unit import PendingUnit
+from pumice.scheduler.placement.capacity import copies
+from pumice.scheduler.placement.nodes import NodePicker
+
+_FEW_ROWS = 16
+
+
+def slots_without(
+    cluster: Cluster, scope: VictimScope | None, pod_class: PodClass, amounts: Mapping[str, int]
+) -> Vector:
+    """How many times each node that is open to the class would have the amounts, with the scope's pods gone."""
+    residents = cluster.shared(Residents)
+    slots: Vector = copies(amounts, lambda name: residents.room(scope, name), len(cluster.nodes))
+    slots *= pod_class.framework.static_fit(pod_class)
+    return slots
+
+
+@dataclass(unsafe_hash=True)
+class Shortage:
+    """An obstacle: with a scope's pods gone, the nodes would still be too few for so many pods.
+
+    Units that differ only in what is plentiful have equal shortages, so one check serves them all.
+    """
+
+    scope: VictimScope
+    open_nodes: Hashable  # equal for classes that pass the same steady filters
+    amounts: Amounts
+    count: int
+    tiers: tuple[Tier, ...] | None  # if the pods must share one of these tiers' domains
+    pod_class: PodClass = field(compare=False)
+    missing: int = field(default=0, compare=False)  # room for at least so many pods
+
+    def stands(self, changed_rows: Collection[int]) -> bool:
+        if len(changed_rows) > _FEW_ROWS:
+            return self.recount()
+        for row in changed_rows:
+            self.missing -= self._slots_on(row)
+        return self.missing > 0 or self.recount()
+
+    def recount(self) -> bool:
+        slots = slots_without(self.pod_class.framework.cluster, self.scope, self.pod_class, dict(self.amounts))
+        most = slots.sum() if self.tiers is None else max((tier.sum(slots).max() for tier in self.tiers), default=0)
+        self.missing = self.count - int(most)
+        return self.missing > 0
+
+    def _slots_on(self, row: int) -> int:
+        cluster, slots, below = self.pod_class.framework.cluster, self.count, dict(self.scope)
+        gone = [
+            dict(each.pod.spec.requests.charge)
+            for each in cluster.placements.on_row[row].values()
+            if each.pod.deleted is not None
+            or (each.job is not None and each.job.queue in below and each.job.priority < below[each.job.queue])
+        ]
+        for name, amount in self.amounts:
+            room = cluster.nodes.resource(name).free_at[row] + sum([each.get(name, 0) for each in gone])
+            slots = min(slots, int(room // amount))
+        return max(0, slots)
+
+
+def find_shortage(picker: NodePicker, unit: PendingUnit, scope: VictimScope | None) -> Shortage | None:
+    if scope is None:
+        return None
+    spare_pods, tiers = len(unit.pods) - unit.size, _allowed_tiers(unit)
+    for pod_class, pods in Counter(map(picker.pod_class, unit.pods)).most_common():
+        if pods <= spare_pods:
+            break
+        amounts = tuple([each for each in pod_class.amounts if each[1] > 0])
+        open_nodes = pod_class.framework, pod_class.steady, pod_class.refusal
+        together = Shortage(scope, open_nodes, amounts, pods - spare_pods, tiers, pod_class)
+        if together.recount():
+            # Devices are the likeliest to be short, and the sizes of requests for them are few.
+            by_size = sorted(amounts, key=lambda each: (each[0] == "pods", each[1]))
+            alone = (Shortage(scope, open_nodes, (each,), together.count, tiers, pod_class) for each in by_size)
+            return next(filter(Shortage.recount, alone), together)
+    return None
+
+
+def _allowed_tiers(unit: PendingUnit) -> tuple[Tier, ...] | None:
+    if unit.gang is None or unit.gang.layout is None:
+        return None
+    topology = unit.gang.layout.topology
+    tree = unit.cluster.network.tree_for(topology)
+    limit = tree.limit(topology)
+    return None if limit >= tree.top.tier else tuple([tier for tier in tree.tiers if tier.number <= limit])
