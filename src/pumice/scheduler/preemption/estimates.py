@@ -46,7 +46,7 @@ class CostEstimates:
         cluster = victims.cluster
         changes = cluster.placements.log.since(self._position)
         reserved = cluster.reservations.log.since(self._reservation_position)
-        if changes == reserved == [] and not self._expired:
+        if changes == [] and reserved == [] and not self._expired:
             return
         is_open = self._pod_class.framework.static_fit(self._pod_class)
         if changes is None or reserved is None or len(self._heap) > 4 * len(cluster.nodes):
