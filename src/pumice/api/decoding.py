@@ -22,6 +22,8 @@ from pumice.api.storage import CapacityBody, ClaimBody, VolumeBody
 from pumice.api.times import parse_time
 from pumice.api.wire import Wire, read
 
+_TEXTS, _OWNERS = dict[str, str | None], tuple[Owner, ...]
+
 
 class Metadata(Wire, frozen=True):
     name: str = ""
@@ -137,9 +139,10 @@ def _mapping(data: bytes) -> bytes:
 @memoized(4096)
 def read_texts(data: bytes, field: str) -> Mapping[str, str]:
     """Labels or annotations."""
-    return {key: text or "" for key, text in read(_mapping(data), dict[str, str | None], field).items()}
+    texts: Any = read(_mapping(data), _TEXTS, field)
+    return {key: text or "" for key, text in texts.items()} if b"null" in data else texts
 
 
 @memoized(1024)
 def _owners(data: bytes) -> tuple[Owner, ...]:
-    return read(data, tuple[Owner, ...], "metadata.ownerReferences") if data and data != b"null" else ()
+    return read(data, _OWNERS, "metadata.ownerReferences") if data and data != b"null" else ()

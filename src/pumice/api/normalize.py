@@ -13,6 +13,7 @@ _READERS: dict[str, Callable[[str], float]] = {
     **dict.fromkeys(("requests", "limits", "overhead", "sizeLimit", "divisor"), millis),
     **dict.fromkeys(("timeout", "runningEstimate"), parse_duration),
 }
+_CONTAINERS = (dict, list)
 _VERBATIM = frozenset(("labels", "annotations", "nodeSelector", "matchLabels", "plugins"))
 _SET_THOUGH_ZERO = frozenset(  # pointers in Go, for which 0 or false is not the same as nothing
     (
@@ -28,7 +29,9 @@ def meaning(value: Any, read: Callable[[str], float] | None = None) -> Any:
     if isinstance(value, dict):
         kept = {}
         for name, field in value.items():
-            meant = field if name in _VERBATIM else meaning(field, read or _READERS.get(name))
+            reader = read or _READERS.get(name)
+            is_plain = name in _VERBATIM or not (reader or isinstance(field, _CONTAINERS))
+            meant = field if is_plain else meaning(field, reader)
             if meant or (meant == 0 and name in _SET_THOUGH_ZERO):
                 kept[name] = meant
         return kept

@@ -6,7 +6,7 @@ An object is an immutable value: the fields that pumice reads, typed, beside the
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -29,10 +29,10 @@ class Kind(Generic[ObjectT_co]):
     namespaced: bool = True
     status_subresource: bool = True
     body: type[Wire] | None = None  # the schema of `Resource.body`
+    api_version: str = field(init=False)
 
-    @property
-    def api_version(self) -> str:
-        return f"{self.group}/{self.version}" if self.group else self.version
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "api_version", f"{self.group}/{self.version}" if self.group else self.version)
 
     def __repr__(self) -> str:
         return f"{self.name}.{self.group}" if self.group else self.name
@@ -91,7 +91,10 @@ class Object(msgspec.Struct, frozen=True, gc=False, kw_only=True, eq=False):
 
     @property
     def controller(self) -> Owner | None:
-        return next((owner for owner in self.owners if owner.controller), None)
+        for owner in self.owners:
+            if owner.controller:
+                return owner
+        return None
 
     def json(self) -> Json:
         """The whole document, as a new dictionary.
@@ -121,3 +124,4 @@ class Resource(Object, Generic[BodyT], frozen=True, kw_only=True):
     """An object of any kind but Pod and Node. `body` holds its typed fields, such as `spec` and `status`."""
 
     body: BodyT
+    is_validated: bool = False  # pumice gave it its defaults and found no fault, so a controller need not do so again

@@ -32,8 +32,10 @@ def millis(quantity: Quantity) -> int:
     if match is None:
         raise FieldError("", f"expected a quantity such as 2, 500m or 4Gi, got {show(quantity)}")
     number, exponent, suffix = match.groups("")
-    scale = 2 ** _BINARY[suffix] if suffix in _BINARY else Fraction(10) ** int(exponent or _DECIMAL[suffix])
-    exact = Fraction(number) * scale * 1000
+    bits, power = (_BINARY[suffix], 3) if suffix in _BINARY else (0, 3 + int(exponent or _DECIMAL[suffix]))
+    if number.isdigit() and power >= 0:  # as nearly all are, and fractions are slow
+        return min(int(number + "0" * power) << bits, _LARGEST_MILLIS)
+    exact = Fraction(number) * 2**bits * Fraction(10) ** power
     size = min(math.ceil(abs(exact)), _LARGEST_MILLIS)
     return size if exact >= 0 else -size
 
@@ -52,7 +54,7 @@ def read_millis(quantities: Mapping[str, Quantity], field: str) -> dict[str, int
 
 
 def to_amounts(thousandths: Mapping[str, int]) -> Amounts:
-    return tuple(sorted((name, size if name == "cpu" else -(-size // 1000)) for name, size in thousandths.items()))
+    return tuple(sorted([(name, size if name == "cpu" else -(-size // 1000)) for name, size in thousandths.items()]))
 
 
 def read_amounts(quantities: Mapping[str, Quantity], field: str) -> Amounts:

@@ -15,6 +15,7 @@ PADDING_OF = {"cpu": "cpu (padding)", "memory": "memory (padding)"}
 """Scores count a container that omits cpu or memory as a small one. These pseudo-resources hold the difference."""
 
 _PADDING: Millis = {"cpu": 100, "memory": 200 * 2**20 * 1000}
+_STANDARD = ("cpu", "memory", "ephemeral-storage")
 _SCALAR_PREFIXES = ("hugepages-", "attachable-volumes-")
 
 
@@ -66,11 +67,13 @@ class Requests(Struct, frozen=True, gc=False, cache_hash=True):
             name: size for name, size in pod_level.items() if name in _PADDING or name.startswith("hugepages-")
         }
         plain = _plus(_peak(containers, {}) | pod_level, overhead)
+        amounts = _counted(plain)
+        if not pod_level and all(each.requests.keys() >= _PADDING.keys() for each in containers):  # nothing to pad
+            return Requests(amounts, amounts, (("pods", 1), *amounts))
         padded = scored = _plus(_peak(containers, _PADDING), overhead)
         if pod_level:
             padding = {name: size for name, size in _PADDING.items() if name not in plain}
             padded = _plus(_peak(containers, padding) | pod_level, overhead)
-        amounts = _counted(plain)
         with_padding, without = dict(_counted(padded)), dict(amounts)
         gaps = ((pad, with_padding.get(name, 0) - without.get(name, 0)) for name, pad in PADDING_OF.items())
         pads = tuple(gap for gap in gaps if gap[1])
@@ -108,12 +111,11 @@ def _peak(containers: tuple[Container, ...], padding: Millis) -> Millis:
 
 
 def _plus(first: Millis, second: Millis) -> Millis:
+    if not first or not second:
+        return first | second
     return first | {name: first.get(name, 0) + size for name, size in second.items()}
 
 
 def _counted(thousandths: Millis) -> Amounts:
-    return tuple(
-        (name, amount)
-        for name, amount in to_amounts(thousandths)
-        if amount and (name in ("cpu", "memory", "ephemeral-storage") or is_scalar(name))
-    )
+    amounts = to_amounts(thousandths)
+    return tuple([(name, size) for name, size in amounts if size and (name in _STANDARD or is_scalar(name))])

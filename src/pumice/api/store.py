@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 from pumice.api.kinds import QUEUE
@@ -18,7 +18,7 @@ class Store:
 
     def __init__(self) -> None:
         self._objects: defaultdict[Kind[Any], dict[str, Any]] = defaultdict(dict, {QUEUE: Queues()})
-        self._owned: dict[tuple[Kind[Any], str], dict[str, Any]] = {}
+        self._owned: dict[str, dict[Kind[Any], dict[str, Any]]] = {}  # by the owner's UID
         self.expected: set[str] = set()  # the UIDs of owners that a lagging watch is likely to bring soon
 
     def get(self, kind: Kind[ObjectT_co], key: str) -> ObjectT_co | None:
@@ -34,7 +34,10 @@ class Store:
         return self._objects[kind]
 
     def owned(self, kind: Kind[ObjectT_co], owner_uid: str) -> Mapping[str, ObjectT_co]:
-        return self._owned.get((kind, owner_uid), {})
+        return owned.get(kind, {}) if (owned := self._owned.get(owner_uid)) else {}
+
+    def kinds_owned_by(self, owner_uid: str) -> Collection[Kind[Any]]:
+        return self._owned.get(owner_uid, ())
 
     def put(self, new: Object) -> Object | None:
         """Adds or replaces an object, and returns the one that had its key."""
@@ -44,7 +47,7 @@ class Store:
         if old is not None and old.owners and old.owners != new.owners:
             self._disown(old)
         for owner in new.owners:
-            self._owned.setdefault((new.kind, owner.uid), {})[new.key] = new
+            self._owned.setdefault(owner.uid, {}).setdefault(new.kind, {})[new.key] = new
         return old
 
     def remove(self, kind: Kind[ObjectT_co], key: str) -> ObjectT_co | None:
@@ -55,7 +58,9 @@ class Store:
 
     def _disown(self, old: Object) -> None:
         for uid in {owner.uid for owner in old.owners}:
-            siblings = self._owned[old.kind, uid]
-            del siblings[old.key]
-            if not siblings:
-                del self._owned[old.kind, uid]
+            owned = self._owned[uid]
+            del owned[old.kind][old.key]
+            if not owned[old.kind]:
+                del owned[old.kind]
+            if not owned:
+                del self._owned[uid]

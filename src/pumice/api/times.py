@@ -12,8 +12,8 @@ from pumice.api.wire import show
 
 _UNIT_NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
 _UNIT_NANOSECONDS |= {"m": 60 * 10**9, "h": 3600 * 10**9}
-_PART = r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(ns|us|µs|μs|ms|s|m|h)"
-_DURATION = re.compile(rf"[+-]?(?:0|(?:{_PART})+)")
+_PART = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(ns|us|µs|μs|ms|s|m|h)")
+_DURATION = re.compile(rf"[+-]?(?:0|(?:{_PART.pattern})+)")
 
 
 @memoized(4096)
@@ -40,7 +40,7 @@ def parse_duration(text: str, field: str = "") -> float:
         raise FieldError(field, f"expected a duration such as 90s or 1h30m, got {show(text)}{advice}")
     nanoseconds = sum(
         (int(number) if number.isdigit() else Fraction(number)) * _UNIT_NANOSECONDS[unit]
-        for number, unit in re.findall(_PART, text)
+        for number, unit in _PART.findall(text)
     )
     if nanoseconds >= 2**63:
         raise FieldError(field, f"expected a duration of under 292 years, got {show(text)}")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from pumice.cli import options, printing
+from pumice.cli.process import collector_paused
 
 if TYPE_CHECKING:
     from pumice.report.comparison.thresholds import Threshold
@@ -92,7 +93,6 @@ def compare(
     (the candidate). Shows GPU use, waits by queue and job size, who is evicted for whom, and GPU-hours lost.
     """
     from pumice.api.errors import Problem
-    from pumice.cli import offline
     from pumice.cli.compare_inputs import Change, load_sides, play
     from pumice.cli.failures import tell
     from pumice.report.comparison.figures import Comparison, measure
@@ -103,7 +103,7 @@ def compare(
 
     if not (other_configs or other_paths or additions):
         raise click.UsageError("say what to change, with --with-config, --with or --add-nodes")
-    with offline.collector_paused():
+    with collector_paused():
         sides = load_sides(paths, configs, node_selector, Change(other_configs, other_paths, additions))
         runs = [play(side, until, call_extenders=call_extenders) for side in sides]
         comparison = Comparison(*(measure(run.history, run.label, cut_short=run.cut_short) for run in runs))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from pumice.cli import options, printing
+from pumice.cli.process import collector_paused
 
 
 @click.command()
@@ -25,7 +26,7 @@ def devices(paths: tuple[str, ...], configs: tuple[str, ...], output: str, nodes
     from pumice.report.devices import devices_json, devices_text
     from pumice.sim.explain import Explainer
 
-    with offline.collector_paused():
+    with collector_paused():
         explainer = Explainer(*offline.load(paths, configs))
         tell("warning", explainer.warnings)
         cluster = explainer.cluster

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from pumice.cli import connection, live_cluster, options, printing
+from pumice.cli.process import collector_paused
 
 if TYPE_CHECKING:
     from pumice.framework.policy import Policy
@@ -55,7 +56,7 @@ def explain(
 
     if paths and (config_map or kubeconfig or context):
         raise click.UsageError("--kubeconfig, --context and --config-map have no effect with -f")
-    with offline.collector_paused(), ExitStack() as stack:
+    with collector_paused(), ExitStack() as stack:
         if paths:
             script, policy = offline.load(paths, configs, node_selector)
         else:

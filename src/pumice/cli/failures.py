@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import click
 
 from pumice.api.errors import InputError, Problem
+from pumice.cli.process import OwnProcess
 from pumice.report.words import escaped
 
 BAD_INPUT = 2
@@ -20,6 +21,10 @@ _MOST_SHOWN = {"error": 100, "warning": 20}
 
 class GuardedGroup(click.Group):
     """The root command, which turns every exception into a message and an exit status."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """The entry point of the program."""
+        return super().__call__(*args, obj=OwnProcess(), **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -57,20 +55,6 @@ def extenders(policy: Policy, *, may_call: bool) -> Iterator[tuple[Policy, Calle
         notice = "was not called, so this result is without its say; to call it, give --call-extenders"
         tell("warning", [Problem(f"the extender {each.service.url} {notice}") for each in policy.extenders])
         yield map_profiles(policy, lambda profile: replace(profile, extenders=())), None
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Nearly all that a run allocates lives to its end, so the cycle collector would only scan it over and over."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    atexit.unregister(gc.freeze)
-    atexit.register(gc.freeze)  # or the interpreter scans it all, and frees it piece by piece, on its way out
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def configured_by(configs: Sequence[str]) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from pumice.cli import connection, live_cluster, options, printing
+from pumice.cli.process import collector_paused
 
 if TYPE_CHECKING:
     from pumice.live.kube.client import Client
@@ -44,12 +45,11 @@ def list_queues(
 
     The figures are the scheduler's own, for the cluster or the files as they are now. Nothing is placed.
     """
-    from pumice.cli import offline
     from pumice.report.queues import queue_usage, queues_json, queues_text
 
     if paths and (config_map or names or kubeconfig or context):
         raise click.UsageError("--kubeconfig, --context, --config-map and --scheduler-name have no effect with -f")
-    with offline.collector_paused():
+    with collector_paused():
         scheduler = _of_files(paths, configs) if paths else _of_cluster(kubeconfig, context, configs, config_map, names)
         if output == "table":
             with printing.page() as page:

@@ -7,6 +7,7 @@ import sys
 import click
 
 from pumice.cli import options, printing
+from pumice.cli.process import collector_paused
 
 
 @click.command()
@@ -42,14 +43,14 @@ def simulate(
     Runs admission, the controllers and the scheduler until nothing more can happen. Annotations drive the clock:
     sim.pumice/submit-at and delete-at on any object, run-for and exit-code on a pod, fail-binds on a node.
     """
-    from pumice.api.errors import Problem
-    from pumice.cli import offline
-    from pumice.cli.failures import tell
-    from pumice.report.progress import progress
-    from pumice.sim.delays import Delays
-    from pumice.sim.simulation import Simulation
+    with collector_paused():
+        from pumice.api.errors import Problem
+        from pumice.cli import offline
+        from pumice.cli.failures import tell
+        from pumice.report.progress import progress
+        from pumice.sim.delays import Delays
+        from pumice.sim.simulation import Simulation
 
-    with offline.collector_paused():
         script, policy = offline.load(paths, configs, node_selector)
         with offline.extenders(policy, may_call=call_extenders) as (policy, call):
             simulation = Simulation(script, policy, until, call, Delays(delays, seed) if delays else None)

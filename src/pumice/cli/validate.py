@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from pumice.cli import options, printing
+from pumice.cli.process import collector_paused
 
 
 @click.command()
@@ -23,13 +24,12 @@ def validate(
     """
     from dataclasses import asdict
 
-    from pumice.cli import offline
     from pumice.cli.failures import BAD_INPUT, tell
     from pumice.report.streaming import json_document
     from pumice.report.words import counted
     from pumice.sim.loading import load_input
 
-    with offline.collector_paused():
+    with collector_paused():
         loaded = load_input(paths, configs, admit=True)
     errors, warnings, manifests = loaded.errors, loaded.warnings, loaded.script.manifests
     if strict:

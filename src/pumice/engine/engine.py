@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, tzinfo
 
@@ -66,6 +66,7 @@ class Engine:
         controllers: bool = True,
         builtin_queues: bool = True,
         stand_ins: Sequence[Controller] = (),
+        given_kinds: Set[object] | None = None,
         call: Caller | None = None,
         time_zone: tzinfo = UTC,
         marks_victims: bool = False,
@@ -92,7 +93,9 @@ class Engine:
         self._reconciler: Reconciler | None = None
         self._groups: Reconciler | None = None
         if controllers:
-            standard = standard_controllers(serves, builtin_queues=makes_builtins, own_namespace=own_namespace)
+            standard = standard_controllers(
+                serves, builtin_queues=makes_builtins, own_namespace=own_namespace, given_kinds=given_kinds
+            )
             self.start_controllers([*standard, *stand_ins])
             self._groups = self._new_reconciler([PlainGroupController(serves)]) if makes_builtins else None
         self._new_jobs = NewJobs(self._writes, self._timers) if live or watches_lag else None

@@ -24,6 +24,7 @@ from pumice.framework.timers import LONGEST_BACKOFF_SECONDS, Timers, backoff_sec
 from pumice.framework.writes import Write, Writes, is_outdated, ref_of
 
 _KEYS_PER_WRITE = 10  # under a limit, keys that have nothing to write count too, for a little
+_HAVE_OUTCOMES = frozenset({Create, Patch, Delete})
 _ANY_FAILURE = frozenset(Failure)
 
 _WriteType = tuple[type[Create] | type[Patch] | type[Delete], Kind[Any]]
@@ -139,7 +140,7 @@ class Reconciler:
             plan = self._held_back(plan, work, now)
         work.is_dirty, work.wake_at, ended = False, plan.wake_at, partial(self._write_ended, item)
         for effect in plan.effects:
-            has_outcome = isinstance(effect, Create | Patch | Delete)
+            has_outcome = type(effect) in _HAVE_OUTCOMES
             work.writes += has_outcome
             self._writes.send(effect, ended if has_outcome else None, told_at_once=_ANY_FAILURE)
         if work.awaits or plan.awaits:
@@ -201,7 +202,10 @@ class Reconciler:
             self._ready[item] = cause
 
     def _wake_at(self, item: _Item, time: float | None) -> None:
-        self._timers.set((self, item), time, partial(self._touch, item))
+        if time is None:
+            self._timers.cancel((self, item))
+        else:
+            self._timers.set((self, item), time, partial(self._touch, item))
 
     def _await(self, item: _Item, work: _Work, refs: Sequence[Ref]) -> None:
         for ref in set(work.awaits):

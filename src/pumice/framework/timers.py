@@ -44,7 +44,7 @@ class Timers:
         return min((entry[0] for key, entry in self._current.items() if not is_ignored(key)), default=math.inf)
 
     def fire(self, now: float) -> None:
-        while self.earliest() <= now:
+        while self._heap and self._heap[0][0] <= now and self.earliest() <= now:
             _, _, key, callback = heappop(self._heap)
             del self._current[key]
             callback()

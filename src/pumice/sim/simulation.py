@@ -55,7 +55,9 @@ class Simulation(Listener):
             raise InputError(too_large)
         self.cluster = FakeCluster(script)
         self.on_changes: ChangeHandler | None = None
-        self._engine = engine = Engine(policy, watches_lag=bool(delays), stand_ins=stand_ins(script.kinds), call=call)
+        self._engine = engine = Engine(
+            policy, watches_lag=bool(delays), stand_ins=stand_ins(script.kinds), given_kinds=script.kinds, call=call
+        )
         self._start = script.start
         self._until = NEVER if until is None else after(script.start, until)
         self._watchdog = Watchdog()

@@ -74,7 +74,8 @@ def check_annotations(annotations: Mapping[str, str], field: str) -> Iterator[Fi
     size = 0
     for key, value in annotations.items():
         size += len(key) + len(value.encode())
-        yield from _check_annotation_key(key, field)
+        if faults := _check_annotation_key(key, field):
+            yield from faults
         if key in _DURATIONS or key == EXPECTED_RUN_TIME:
             try:
                 parse_duration(value)

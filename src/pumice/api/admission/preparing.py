@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from pumice.api.admission.known_fields import METADATA, POD_SPEC
 from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, check_annotations, check_labels
@@ -20,9 +21,9 @@ from pumice.api.admission.pod_schema import Spec
 from pumice.api.admission.rules import NO_RULES, RULES, Rules
 from pumice.api.admission.spelling import unknown_fields
 from pumice.api.admission.verdicts import Invalid, require_none
-from pumice.api.decoding import Envelope, Metadata, assemble_pod, decode, read_texts
+from pumice.api.decoding import Envelope, Metadata, assemble_pod, decode, read_body, read_texts
 from pumice.api.errors import FieldError
-from pumice.api.kinds import NODE, POD
+from pumice.api.kinds import JOB, NODE, POD
 from pumice.api.memos import memoized
 from pumice.api.node import WireNode
 from pumice.api.objects import Kind, Object, ObjectT_co
@@ -160,9 +161,19 @@ def _prepare_any(kind: Kind[Any], raw: bytes, with_warnings: bool) -> tuple[Obje
         spec = _defaulted_spec(bytes(read(raw, Envelope).spec), msgspec.json.encode(given.labels), False)[0]
         return decode(kind, msgspec.json.encode(_open(raw) | {"spec": Raw(spec)})), warnings
     try:
-        return decode(kind, msgspec.json.encode(manifest)) if rules.default else given, warnings
+        return _with_defaults(given, msgspec.json.encode(manifest)) if rules.default else given, warnings
     except FieldError as error:
         raise Invalid([error]) from None
+
+
+def _with_defaults(given: Object, raw: bytes) -> Object:
+    """Nodes and Jobs come in thousands, so only what their defaults can change is decoded again."""
+    if given.kind is NODE:
+        return replace(given, raw=raw)
+    if given.kind is JOB:
+        return replace(given, raw=raw, body=read_body(JOB, raw), is_validated=True)
+    decoded: Object = decode(given.kind, raw)
+    return decoded
 
 
 def _check_metadata(kind: Kind[Any], rules: Rules, meta: Object | _TypedMetadata) -> Iterator[FieldError]:

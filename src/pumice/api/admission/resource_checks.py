@@ -56,6 +56,8 @@ def check_quantities(quantities: Mapping[str, Quantity], field: str, *, of_pod: 
 def check_requirements(given: WireResources, field: str) -> Iterator[FieldError]:
     requests, limits = given.requests, given.limits
     faults = check_quantities(requests, f"{field}.requests", of_pod=True)
+    if not faults and limits == requests and "cpu" in requests:  # as for most pods that ask for a device
+        return
     if limits:
         faults += check_quantities(limits, f"{field}.limits", of_pod=True)
     if faults:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from pumice.api.errors import FieldError
 from pumice.api.memos import memoized
 from pumice.api.times import parse_duration
-from pumice.api.wire import printable, subfield
+from pumice.api.wire import printable
 
 Fields: TypeAlias = Mapping[str, "Fields | Callable[[str], str | None] | None"]
 """Every real field at one place, each with what is known of its inside: more fields (of it, or of each of its items),
@@ -26,25 +26,31 @@ def fields(leaves: str = "", **branches: Fields | Callable[[str], str | None]) -
 
 
 def unknown_fields(value: Any, known: Fields, field: str = "") -> Iterator[FieldError]:
+    for path, message in _unknown(value, known):
+        yield FieldError(field + path if field else path.removeprefix("."), message)
+
+
+def _unknown(value: Any, known: Fields) -> list[tuple[str, str]]:
+    """Each warning, with its path below `value`. Most manifests have none, so a path is spelt only on the way back."""
+    found: list[tuple[str, str]] = []
     if isinstance(value, list):
         for index, item in enumerate(value):
-            yield from unknown_fields(item, known, f"{field}[{index}]")
+            if below := _unknown(item, known):
+                found += [(f"[{index}]{path}", message) for path, message in below]
     elif isinstance(value, dict):
         for name, member in value.items():
             if name not in known:
-                yield FieldError(subfield(field, printable(name)), f"unknown field, ignored{_advice(name, known)}")
+                found.append((f".{printable(name)}", f"unknown field, ignored{_advice(name, known)}"))
             elif (inside := known[name]) is None:
                 continue
             elif not callable(inside):
-                yield from unknown_fields(member, inside, subfield(field, name))
+                if below := _unknown(member, inside):
+                    found += [(f".{name}{path}", message) for path, message in below]
             elif isinstance(member, dict):
-                for key in member:
-                    if (
-                        warning := inside(key)
-                        or _millibytes_warning(key, member[key])
-                        or _duration_warning(key, member[key])
-                    ):
-                        yield FieldError(f"{subfield(field, name)}[{printable(key)}]", warning)
+                for key, given in member.items():
+                    if warning := inside(key) or (key in _VALUE_WARNINGS and _VALUE_WARNINGS[key](given)):
+                        found.append((f".{name}[{printable(key)}]", warning))
+    return found
 
 
 @memoized(1024)
@@ -53,20 +59,25 @@ def resource_warning(name: str) -> str | None:
     return f"unknown resource; did you mean {meant}?" if meant else None
 
 
-def _millibytes_warning(name: str, amount: Any) -> str | None:
-    if name in ("memory", "ephemeral-storage") and re.fullmatch(r"[1-9][0-9]{0,4}m", str(amount)):
+def _millibytes_warning(amount: Any) -> str | None:
+    if str(amount).endswith("m") and re.fullmatch(r"[1-9][0-9]{0,4}m", amount):
         return f"{amount} is in thousandths of a byte; did you mean {amount[:-1]}Mi?"
     return None
 
 
-def _duration_warning(name: str, text: Any) -> str | None:
+def _duration_warning(text: Any) -> str | None:
     """Volcano takes a manifest with a bad one, so it is no error."""
     try:
-        if name in VOLCANO_DURATIONS:
-            parse_duration(str(text))
+        parse_duration(str(text))
     except FieldError as error:
         return f"ignored: {error.message}"
     return None
+
+
+_VALUE_WARNINGS: dict[str, Callable[[Any], str | None]] = {  # by the key in a free mapping
+    **dict.fromkeys(("memory", "ephemeral-storage"), _millibytes_warning),
+    **dict.fromkeys(VOLCANO_DURATIONS, _duration_warning),
+}
 
 
 def nearest_resource(name: str) -> str | None:

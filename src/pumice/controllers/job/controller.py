@@ -156,8 +156,7 @@ class _Reconcile:
         if not saved.spec.endswith(resolved.digest):
             saved.spec = f"{self.job.generation}:{resolved.digest}"
         self.draft.min_available = resolved.spec.min_available
-        saved.resources |= {f"plugin-{name}": name for name in resolved.spec.plugins}
-        saved.resources |= {f"volume-pvc-{name}": name for name in resolved.claims}
+        saved.resources |= resolved.controlled_resources
 
     def _apply_policies(self) -> None:
         draft, resolved, saved = self.draft, self.resolved, self.draft.saved
@@ -235,7 +234,7 @@ class _Reconcile:
         for name, pods in sorted(self.job_pods.items()):
             task = None if self.fault else self.resolved.tasks.get(name)
             unwanted = lifecycle.pods_to_delete(self.draft, name, pods, task.replicas if task else None)
-            if task and self.draft.phase in ACTIVE:
+            if (pods.evicted or pods.refused) and task and self.draft.phase in ACTIVE:
                 unwanted |= pods.evicted
                 effects += [
                     RecordEvent(self.job, "PodEvicted", _fate(pods.pods[index]), warning=True)
@@ -246,13 +245,16 @@ class _Reconcile:
                         unwanted |= refused
                     else:
                         self._wake_by(time)
-            effects += [Delete(pods.pods[index]) for index in indexes(unwanted)]
-            # Only a write that was in flight during a crash can make a second pod with one index.
-            effects += [Delete(pod) for pod in pods.abandoned.values() if pod.deleted is None]
+            if unwanted:
+                effects += [Delete(pods.pods[index]) for index in indexes(unwanted)]
+            if pods.abandoned:  # only a write that was in flight during a crash can make a second pod with one index
+                effects += [Delete(pod) for pod in pods.abandoned.values() if pod.deleted is None]
         return effects + dependencies.withdraw(self.view.store, self.job) if self.draft.phase in STOPPED else effects
 
     def _report_refusal(self, effects: list[Effect]) -> bool:
         """Says why something that is still wanted is not being made, and gives up on a Job that can never start."""
+        if not self.view.refusals:
+            return False
         wanted = {effect.kind for effect in effects if isinstance(effect, Create)}
         for effect, message, attempts in self.view.refusals:
             if isinstance(effect, Create) and effect.kind in wanted:

@@ -56,25 +56,32 @@ def find_group(store: Store, job: Job) -> PodGroup | None:
 
 def provide(view: View, job: Job, resolved: ResolvedJob, group_spec: Json, *, has_pods: bool) -> Dependencies:
     provided = Dependencies()
-    _provide_claims(provided, view.store, job, resolved)
-    queue = queue_of(view, job, resolved)
-    if not has_pods and find_group(view.store, job) is None:
+    if resolved.claims:
+        _provide_claims(provided, view.store, job, resolved)
+    group = find_group(view.store, job)
+    queue = _queue_of(view, job, resolved, group)
+    if not has_pods and group is None:
         _check_queue(provided, view, job, queue)
     if provided.obstacle is None:  # a Job that cannot start should hold no place in its queue
-        _provide_group(provided, view.store, job, group_spec | {"queue": queue})
+        _provide_group(provided, job, group, group_spec | {"queue": queue})
     _provide_attachments(provided, view, job, resolved, has_pods)
     return provided
 
 
 def queue_of(view: View, job: Job, resolved: ResolvedJob) -> str:
+    return _queue_of(view, job, resolved, find_group(view.store, job))
+
+
+def _queue_of(view: View, job: Job, resolved: ResolvedJob, group: PodGroup | None) -> str:
     """Once a Job has its PodGroup, a change to its Namespace's queue does not rewrite that."""
-    group = find_group(view.store, job)
     queue = queue_for(view.store, job.namespace, group.body.spec.queue if group else resolved.spec.queue)
     return queue if queue in view.queues.queues or view.queues.is_in_use else resolved.spec.queue
 
 
 def withdraw(store: Store, job: Job) -> list[Effect]:
-    return [Delete(each) for kind in DISPOSABLE for each in store.owned(kind, job.uid).values() if each.deleted is None]
+    owned = store.kinds_owned_by(job.uid)
+    objects = (each for kind in DISPOSABLE if kind in owned for each in store.owned(kind, job.uid).values())
+    return [Delete(each) for each in objects if each.deleted is None]
 
 
 def _check_queue(provided: Dependencies, view: View, job: Job, name: str) -> None:
@@ -87,8 +94,7 @@ def _check_queue(provided: Dependencies, view: View, job: Job, name: str) -> Non
         provided.awaits.append((kinds.NAMESPACE, job.namespace))
 
 
-def _provide_group(provided: Dependencies, store: Store, job: Job, wanted: Json) -> None:
-    group = find_group(store, job)
+def _provide_group(provided: Dependencies, job: Job, group: PodGroup | None, wanted: Json) -> None:
     if group is None:
         provided.effects.append(Create(kinds.POD_GROUP, group_manifest(job, wanted)))
         return

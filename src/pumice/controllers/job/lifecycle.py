@@ -117,6 +117,8 @@ def finish_action(draft: StatusDraft, resolved: ResolvedJob, job_pods: JobPods) 
 
 def released_tasks(resolved: ResolvedJob, job_pods: JobPods) -> list[str]:
     """The tasks whose pods may be made: those that wait for no other, or no longer."""
+    if not resolved.has_dependencies:
+        return list(resolved.tasks)
 
     def started(name: str) -> bool:
         pods = job_pods[name]
@@ -135,13 +137,16 @@ def released_tasks(resolved: ResolvedJob, job_pods: JobPods) -> list[str]:
 def follow_pods(draft: StatusDraft, resolved: ResolvedJob, job_pods: JobPods, released: list[str]) -> None:
     """Moves a Pending or Running Job on by what its pods have done."""
     spec = resolved.spec
-
-    def count(phase: str) -> int:
-        return sum((job_pods[task.name].in_phase(phase) & first(task.replicas)).bit_count() for task in spec.tasks)
-
-    succeeded, total = count("Succeeded"), spec.replicas
-    ended = succeeded + count("Failed")
-    if draft.phase == Phase.PENDING and count("Running") + ended >= spec.min_available:
+    total = pending = running = succeeded = failed = 0
+    for task in spec.tasks:
+        pods, wanted = job_pods[task.name], first(task.replicas)
+        total += task.replicas
+        pending += (pods.phases["Pending"] & wanted).bit_count()
+        running += (pods.phases["Running"] & wanted).bit_count()
+        succeeded += (pods.succeeded & wanted).bit_count()
+        failed += (pods.phases["Failed"] & wanted).bit_count()
+    ended = succeeded + failed
+    if draft.phase == Phase.PENDING and running + ended >= spec.min_available:
         draft.enter(Phase.RUNNING)
     if draft.phase == Phase.RUNNING and spec.min_success and succeeded >= spec.min_success:
         _end(draft, Phase.COMPLETED, "MinSuccessReached", f"{succeeded} of {total} pods succeeded")
@@ -151,7 +156,7 @@ def follow_pods(draft: StatusDraft, resolved: ResolvedJob, job_pods: JobPods, re
             _end(draft, Phase.COMPLETED, "PodsSucceeded", f"{succeeded} of {total} pods succeeded")
         elif not draft.saved.delays:  # a delayed action may yet save the Job
             _end(draft, Phase.FAILED, *shortfall)
-    elif draft.phase == Phase.RUNNING and count("Pending") > total - spec.min_available:
+    elif draft.phase == Phase.RUNNING and pending > total - spec.min_available:
         draft.enter(Phase.PENDING)
 
 

@@ -48,9 +48,6 @@ class TaskPods:
     def succeeded(self) -> PodSet:
         return self.phases["Succeeded"] | self.cleared
 
-    def in_phase(self, phase: str) -> PodSet:
-        return self.succeeded if phase == "Succeeded" else self.phases[phase]
-
     @property
     def ended(self) -> PodSet:
         return self.phases["Succeeded"] | self.phases["Failed"]
@@ -60,7 +57,7 @@ class TaskPods:
         return self.present & ~self.terminating & ~self.ended & ~self.evicted
 
     def older_than(self, version: int) -> PodSet:
-        return sum(pods for made_in, pods in self.by_version.items() if made_in < version)
+        return sum(pods for made_in, pods in self.by_version.items() if made_in < version) if version else 0
 
     def oldest(self, pending: PodSet) -> int:
         since = min(since for since, pods in self.pending_since.items() if pods & pending)
@@ -153,7 +150,7 @@ def task_and_index(job: str, pod: Pod) -> tuple[str, int] | None:
 
 
 def first(count: int) -> PodSet:
-    return (1 << min(count, MOST_PODS)) - 1
+    return (1 << (count if count < MOST_PODS else MOST_PODS)) - 1
 
 
 def lowest(pods: PodSet) -> int:
@@ -165,11 +162,13 @@ def indexes(pods: PodSet) -> Iterator[int]:
         yield from range(start, end)
 
 
+@memoized(256)
 def spell_set(pods: PodSet) -> str:
     """As in `0-3,7`."""
     return ",".join(str(start) if end == start + 1 else f"{start}-{end - 1}" for start, end in _runs(pods))
 
 
+@memoized(256)
 def read_set(text: str) -> PodSet:
     pods = 0
     for start, last in re.findall(r"([0-9]{1,6})(?:-([0-9]{1,6}))?", text):

@@ -41,6 +41,8 @@ def _is_lost(store: Store, name: str) -> bool:
 
 def note_refusals(saved: SavedState, resolved: ResolvedJob, job_pods: JobPods, now: float) -> None:
     """A refusal is remembered until a pod has started in the refused one's place."""
+    if not (saved.refused or saved.refused_since or any(pods.refused for pods in job_pods.values())):
+        return
     refused = {}
     for task in resolved.spec.tasks:
         pods = job_pods[task.name]

@@ -74,7 +74,10 @@ class SavedState:
         return saved
 
     def entries(self) -> dict[str, str]:
-        ours = {"spec": self.spec, "command": self.command, "refused-since": str(self.refused_since or "")}
+        entries = self.resources.copy()
+        for topic, value in (("spec", self.spec), ("command", self.command), ("refused-since", self.refused_since)):
+            if value:
+                entries[_PREFIX + topic] = str(value)
         by_topic = {
             "seen": self.seen,
             "restarting": self.restarting,
@@ -82,8 +85,9 @@ class SavedState:
             "refused": self.refused,
         }
         for topic, sets in by_topic.items():
-            for task, pods in sets.items():
-                ours[f"{topic}.{task}"] = spell_set(pods)
+            for task, pods in sets.items() if sets else ():
+                if pods:
+                    entries[f"{_PREFIX}{topic}.{task}"] = spell_set(pods)
         for (event, task, pod), (action, due) in self.delays.items():
-            ours[f"delay.{event}.{task}.{pod}"] = f"{action} at {due:.3f}"
-        return self.resources | {_PREFIX + key: value for key, value in ours.items() if value}
+            entries[f"{_PREFIX}delay.{event}.{task}.{pod}"] = f"{action} at {due:.3f}"
+        return entries

@@ -28,15 +28,12 @@ class ResolvedJob:
         self._uid = job.uid
         self._given = job.body.spec
         self._last_group: tuple[list[str], dict[str, int], Mapping[str, PodSet], Json] | None = None
-        manifest: Json = {"metadata": {"name": job.name}, "spec": msgspec.json.decode(job.raw).get("spec") or {}}
-        default_job(manifest)
-        spec = read(msgspec.json.encode(manifest["spec"]), JobSpec)
+        spec, self.fault = (self._given, "") if job.is_validated else _validate(job)
         if not self._given.min_available and job.body.status.min_available:
             # The default is that of the Job as it was created: scaling up does not raise it.
             spec = replace(spec, min_available=min(job.body.status.min_available, spec.replicas))
         self.spec = spec
         self.tasks = {task.name: task for task in spec.tasks}
-        self.fault = "; ".join(map(str, check_job(manifest)))
         self.has_policies = bool(spec.policies) or any(task.policies for task in spec.tasks)
         self.has_dependencies = any(task.depends_on.name for task in spec.tasks)
         self.digest = hashlib.sha256(msgspec.json.encode(frozen_fields(spec), order="sorted")).hexdigest()[:16]
@@ -44,6 +41,8 @@ class ResolvedJob:
             volume.volume_claim_name or f"{job.name}-pvc-{_suffix(job.uid, volume.mount_path)}"
             for volume in spec.volumes
         ]
+        self.controlled_resources = {f"plugin-{name}": name for name in spec.plugins}
+        self.controlled_resources |= {f"volume-pvc-{name}": name for name in self.claims}
         self.plugins: list[JobPlugin] = []
         self.bad_flags: list[str] = []
         for name, plugin in PLUGINS.items():
@@ -75,6 +74,13 @@ class ResolvedJob:
     @cached_property
     def attachments(self) -> list[Attachment]:
         return [attachment for plugin in self.plugins for attachment in plugin.attachments()]
+
+
+def _validate(job: Job) -> tuple[JobSpec, str]:
+    """Its spec with the defaults, and what is wrong with it. On a cluster no webhook has done this."""
+    manifest: Json = {"metadata": {"name": job.name}, "spec": msgspec.json.decode(job.raw).get("spec") or {}}
+    default_job(manifest)
+    return read(msgspec.json.encode(manifest["spec"]), JobSpec), "; ".join(map(str, check_job(manifest)))
 
 
 def _suffix(uid: str, mount_path: str) -> str:

@@ -6,8 +6,9 @@ import msgspec
 from msgspec.structs import replace
 
 from pumice.api.effects import Patch
-from pumice.api.job import Job, JobCondition, JobState, JobStatus, Phase, TaskCounts
+from pumice.api.job import Job, JobCondition, JobState, Phase, TaskCounts
 from pumice.api.times import format_time
+from pumice.api.wire import Json
 from pumice.controllers.job.pods import JobPods
 from pumice.controllers.job.saved_state import SavedState
 from pumice.controllers.writes import merge_patch
@@ -17,6 +18,7 @@ FINAL = (Phase.COMPLETED, Phase.FAILED, Phase.TERMINATED)
 STOPPED = (*FINAL, Phase.ABORTED)
 
 _LONGEST_MESSAGE = 1024
+_COUNT_FIELDS = {phase: phase.lower() for phase in ("Pending", "Running", "Succeeded", "Failed", "Unknown")}
 
 
 class StatusDraft:
@@ -58,6 +60,7 @@ class StatusDraft:
 
     def patch(self, job_pods: JobPods | None) -> Patch | None:
         """The write that stores it, if any is needed. Without the pods, the counts stay as they are."""
+        outcome = self.stored.task_status_count if self.stored.state.phase in FINAL else {}
         status = replace(
             self.stored,
             state=JobState(self.phase, self.reason, self.message, self._since),
@@ -67,36 +70,34 @@ class StatusDraft:
             running_duration=self._duration,
             controlled_resources=self.saved.entries(),
             conditions=self._conditions,
+            **({} if job_pods is None else _counts(job_pods, outcome)),
         )
-        if job_pods is not None:
-            status = _counted(status, job_pods, keep_ended=self.stored.state.phase in FINAL)
         if status == self.stored:
             return None
         changes = merge_patch(msgspec.to_builtins(self.stored), msgspec.to_builtins(status))
         return Patch(self.job, {"status": changes}, status=True, if_unchanged=True)
 
 
-def _counted(status: JobStatus, job_pods: JobPods, *, keep_ended: bool) -> JobStatus:
-    """With `keep_ended`, the outcome of a finished Job stays on record when its pods are cleared away."""
-    counts = {
-        task: {phase: count for phase in (*pods.phases, "Succeeded") if (count := pods.in_phase(phase).bit_count())}
-        for task, pods in sorted(job_pods.items())
-    }
-    if keep_ended:
-        for task, recorded in status.task_status_count.items():
-            for phase in ("Succeeded", "Failed"):
-                if recorded.phase.get(phase, 0) > counts.setdefault(task, {}).get(phase, 0):
-                    counts[task][phase] = recorded.phase[phase]
-    totals = dict.fromkeys(("pending", "running", "succeeded", "failed", "unknown"), 0)
-    for phases in counts.values():
-        for phase, count in phases.items():
-            totals[phase.lower()] += count
-    return replace(
-        status,
-        terminating=sum(pods.terminating.bit_count() + len(pods.abandoned) for pods in job_pods.values()),
-        task_status_count={task: TaskCounts(dict(sorted(phases.items()))) for task, phases in counts.items() if phases},
-        **totals,
-    )
+def _counts(job_pods: JobPods, outcome: dict[str, TaskCounts]) -> Json:
+    """The fields that count pods. A finished Job's `outcome` stays on record when its pods are cleared away."""
+    totals = dict.fromkeys(_COUNT_FIELDS.values(), 0)
+    by_task: dict[str, TaskCounts] = {}
+    terminating = 0
+    for task in sorted(job_pods.keys() | outcome.keys()):
+        counts = {}
+        if (pods := job_pods.get(task)) is not None:
+            terminating += pods.terminating.bit_count() + len(pods.abandoned)
+            counts = {phase: members.bit_count() for phase, members in pods.phases.items() if members}
+            if pods.cleared:
+                counts["Succeeded"] = pods.succeeded.bit_count()
+        for phase in ("Succeeded", "Failed") if task in outcome else ():
+            if outcome[task].phase.get(phase, 0) > counts.get(phase, 0):
+                counts[phase] = outcome[task].phase[phase]
+        for phase, count in counts.items():
+            totals[_COUNT_FIELDS[phase]] += count
+        if counts:
+            by_task[task] = TaskCounts(dict(sorted(counts.items())))
+    return {"terminating": terminating, "task_status_count": by_task, **totals}
 
 
 def _spell_duration(seconds: float) -> str:

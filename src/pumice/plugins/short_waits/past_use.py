@@ -38,6 +38,7 @@ class PastUse(PlacementIndex):
         self._cluster = cluster
         self._now = 0.0
         self._changed: dict[str, None] = {}
+        self._charged: dict[Queue, None] = {}  # the same, for these and the queues above them
         self._nodes_position = NEVER
         self._weights: dict[Queue, float] = {}  # of each parent's children
 
@@ -46,8 +47,7 @@ class PastUse(PlacementIndex):
 
     def count(self, placement: Placement, sign: int) -> None:
         if placement.job is not None:
-            for queue in placement.job.queue.path:
-                self._changed[queue.name] = None
+            self._charged[placement.job.queue] = None
 
     def restore(self, uses: Mapping[str, QueueUse]) -> None:
         self.uses = dict(uses)
@@ -61,6 +61,9 @@ class PastUse(PlacementIndex):
             self._nodes_position = cluster.nodes.log.end
             self.clear()
         changed, self._changed = self._changed, {}
+        if self._charged:
+            changed |= {above.name: None for queue in self._charged for above in queue.path}
+            self._charged = {}
         for name in changed:
             queue, use = cluster.queues.by_name.get(name), self.uses.get(name)
             held = dominant_share(cluster, queue.used.items()) if queue and queue.parent else 0.0

@@ -227,7 +227,7 @@ class FakeCluster:
             return [obj for kind in kinds.ALL for obj in store.of(kind).values() if obj.namespace == gone.name]
         return [
             obj
-            for kind in kinds.ALL
+            for kind in sorted(store.kinds_owned_by(gone.uid), key=kinds.ALL.index)
             for obj in store.owned(kind, gone.uid).values()
             if not any(owner.uid != gone.uid and self._exists(owner, obj.namespace) for owner in obj.owners)
         ]

@@ -33,6 +33,8 @@ _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 _LONGEST_NAME_PREFIX = 58
 _SERVERS_METADATA = ("uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp")
 
+_open = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
 
 class WriteError(Exception):
     """A write that the server did not make."""
@@ -187,9 +189,10 @@ class ApiServer:
         self._on_removed(obj)
 
     def _patch_status(self, old: Resource[Any], patch: Json) -> Object:
-        fields = msgspec.json.decode(old.raw)
-        status = merged(fields.get("status"), patch.get("status", {}))
-        if status == fields.get("status"):
+        fields: Json = _open(old.raw)
+        before = msgspec.json.decode(fields["status"]) if "status" in fields else None
+        status = merged(before, patch.get("status", {}))
+        if status == before:
             return old
         raw = msgspec.json.encode(fields | {"status": status})
         return self.update(old, raw=raw, body=read_body(old.kind, raw))

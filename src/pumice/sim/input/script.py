@@ -9,6 +9,8 @@ from hashlib import sha256
 from itertools import takewhile
 from typing import Any
 
+import msgspec
+
 from pumice.api.admission import Invalid, Refused, prepare
 from pumice.api.admission.verdicts import Missing, QueueRefused
 from pumice.api.errors import FieldError, Problem
@@ -114,7 +116,7 @@ class Script:
         return after(self.start, submitted) if submitted else self.start
 
     def _check_templates(self, obj: Object) -> None:
-        for field, given in sim_annotations.of_templates(obj.json().get("spec"), "spec"):
+        for field, given in sim_annotations.of_templates(msgspec.json.decode(obj.raw).get("spec"), "spec"):
             for name in self._read(obj, field, given):
                 if name in (SUBMIT_AT, sim_annotations.RESUBMIT, sim_annotations.FAIL_BINDS):
                     self.warnings.append(self.manifests.problem(obj, f"{field}[{name}]", "has no effect in a template"))
