@@ -1,40 +1,44 @@
-"""Commands and flags. A command imports what it needs when it runs, so that `--help` is quick."""
+"""Commands and flags. A command is imported when it is named, and what it needs when it runs."""
 
 from __future__ import annotations
 
+from importlib import import_module
+
 import click
 
-from pumice.cli.compare import compare
-from pumice.cli.completion import completion
-from pumice.cli.devices import devices
-from pumice.cli.explain import explain
 from pumice.cli.failures import GuardedGroup
-from pumice.cli.job import job
-from pumice.cli.manifests import manifests
-from pumice.cli.queue import queue
-from pumice.cli.run import run
-from pumice.cli.saving import record, snapshot
-from pumice.cli.simulate import simulate
-from pumice.cli.trace import trace
-from pumice.cli.validate import validate
+
+_MODULE_OF_COMMAND = {
+    "compare": "compare",
+    "completion": "completion",
+    "devices": "devices",
+    "explain": "explain",
+    "job": "job",
+    "manifests": "manifests",
+    "queue": "queue",
+    "record": "saving",
+    "run": "run",
+    "simulate": "simulate",
+    "snapshot": "saving",
+    "trace": "trace",
+    "validate": "validate",
+}
 
 
-@click.group(cls=GuardedGroup, name="pumice", context_settings={"help_option_names": ["-h", "--help"]})
+class _Commands(GuardedGroup):
+    """The root command, which imports only the subcommand that is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULE_OF_COMMAND)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        # An unknown name loads them all, so that click can suggest the nearest.
+        for name in [cmd_name] if cmd_name in _MODULE_OF_COMMAND else _MODULE_OF_COMMAND:
+            self.add_command(getattr(import_module(f"pumice.cli.{_MODULE_OF_COMMAND[name]}"), name))
+        return super().get_command(ctx, cmd_name)
+
+
+@click.group(cls=_Commands, name="pumice", context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="pumice", message="pumice %(version)s")
 def main() -> None:
     """A Kubernetes scheduler for batch and AI work."""
-
-
-main.add_command(compare)
-main.add_command(completion)
-main.add_command(devices)
-main.add_command(explain)
-main.add_command(job)
-main.add_command(manifests)
-main.add_command(queue)
-main.add_command(record)
-main.add_command(run)
-main.add_command(simulate)
-main.add_command(snapshot)
-main.add_command(trace)
-main.add_command(validate)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from pumice.api.effects import Create, Delete, Effect, Failure, Patch
 from pumice.api.kinds import POD, QUEUE
@@ -30,12 +30,8 @@ _ANY_FAILURE = frozenset(Failure)
 _WriteType = tuple[type[Create] | type[Patch] | type[Delete], Kind[Any]]
 """Writes that tend to fail together, such as creations of pods."""
 
-
-class _Item(NamedTuple):
-    """One key of one controller."""
-
-    controller: int  # its position
-    key: str
+_Item = tuple[int, str]
+"""The position of a controller, and one of its keys."""
 
 
 @dataclass(slots=True)
@@ -74,7 +70,7 @@ class Reconciler:
         self._wants_unowned_pods = any(controller.wants_unowned_pods for controller in controllers)
         self._now = 0.0
         self._ready: dict[_Item, Object | None] = {  # with the object whose change made it due, if one did
-            _Item(position, key): None for position, each in enumerate(controllers) for key in each.first_keys
+            (position, key): None for position, each in enumerate(controllers) for key in each.first_keys
         }
         self._work: dict[_Item, _Work] = {}
         self._awaited: dict[Ref, dict[_Item, None]] = {}
@@ -97,17 +93,20 @@ class Reconciler:
         for position, controller in self._watchers.get(kind, ()):
             if controller.wants_unowned_pods or not unowned_pod:
                 for key in controller.changed(old, new):
-                    self._touch(_Item(position, key), new)
+                    self._touch((position, key), new)
 
     def run(self, now: float, limit: int | None = None) -> None:
         """With a `limit`, it stops once it has sent that many writes, and the keys that are left stay due."""
         self._now, sent = now, 0
+        if not self._ready:
+            return
         for item in list(islice(self._ready, None if limit is None else _KEYS_PER_WRITE * limit)):
             cause = self._ready.pop(item)
             try:
                 sent += self._reconcile(item, now)
             except Exception as error:
-                named = (self._store.get(kind, item.key) for kind in self._controllers[item.controller].watches)
+                position, key = item
+                named = (self._store.get(kind, key) for kind in self._controllers[position].watches)
                 blame(error, *named, cause)
                 raise
             if limit is not None and sent >= limit:
@@ -135,7 +134,8 @@ class Reconciler:
         if work.backoffs:
             refused = [each for each in work.backoffs.values() if each.write.failure is Failure.REFUSED]
             view = view._replace(refusals=[Refusal(it.write.effect, it.write.message, it.attempts) for it in refused])
-        plan = self._controllers[item.controller].reconcile(view, item.key, now)
+        position, key = item
+        plan = self._controllers[position].reconcile(view, key, now)
         if work.backoffs:
             plan = self._held_back(plan, work, now)
         work.is_dirty, work.wake_at, ended = False, plan.wake_at, partial(self._write_ended, item)

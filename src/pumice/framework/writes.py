@@ -71,7 +71,7 @@ class Writes:
         """`owner` is called once, when the write has ended. For a failure in `told_at_once` that is with no backoff."""
         self.unsent.append(effect)
         if owner is not None:
-            assert isinstance(effect, Create | Patch | Delete)
+            assert isinstance(effect, (Create, Patch, Delete))
             write = self._unanswered[effect] = Write(effect, ref_of(effect), owner, told_at_once)
             self.under_way.setdefault(write.ref, []).append(write)
 

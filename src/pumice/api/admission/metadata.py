@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain, repeat
 
 from pumice.api.admission.spelling import VOLCANO_DURATIONS, nearest
 from pumice.api.errors import FieldError
@@ -14,7 +15,7 @@ from pumice.api.run_times import EXPECTED_RUN_TIME
 from pumice.api.times import parse_duration
 from pumice.api.wire import one_of, printable, show
 
-_LARGEST_ANNOTATIONS = 256 * 1024
+LARGEST_ANNOTATIONS = 256 * 1024
 _DURATIONS = ("sim.pumice/submit-at", "sim.pumice/delete-at", "sim.pumice/run-for")
 _SIMULATOR = (*_DURATIONS, "sim.pumice/exit-code", "sim.pumice/resubmit", "sim.pumice/fail-binds")
 _SHARING = (*VOLCANO_DURATIONS, "volcano.sh/preemptable", "volcano.sh/task-priority")
@@ -51,8 +52,7 @@ LABEL_KEY = Format(
 
 
 def check_labels(labels: Mapping[str, str], field: str) -> Iterator[FieldError]:
-    for key, value in labels.items():
-        yield from _check_label(key, value, field)
+    return chain.from_iterable(map(_check_label, labels, labels.values(), repeat(field)))
 
 
 def check_unique_names(names: Iterable[tuple[str, str]], expected: Format) -> Iterator[FieldError]:
@@ -81,8 +81,8 @@ def check_annotations(annotations: Mapping[str, str], field: str) -> Iterator[Fi
                 parse_duration(value)
             except FieldError as error:
                 yield error.under(f"{field}[{key}]")
-    if size > _LARGEST_ANNOTATIONS:
-        yield FieldError(field, f"expected at most {_LARGEST_ANNOTATIONS:,} bytes in all, got {size:,}")
+    if size > LARGEST_ANNOTATIONS:
+        yield FieldError(field, f"expected at most {LARGEST_ANNOTATIONS:,} bytes in all, got {size:,}")
 
 
 @memoized(1024)

@@ -7,6 +7,7 @@ bytes. That path only accepts: a pod with any fault takes the general one, which
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain, starmap
 from typing import Any, cast
 
 import msgspec
@@ -14,7 +15,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from pumice.api.admission.known_fields import METADATA, POD_SPEC
-from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, check_annotations, check_labels
+from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, LARGEST_ANNOTATIONS, check_annotations, check_labels
 from pumice.api.admission.pod_checks import check_typed_spec
 from pumice.api.admission.pod_defaults import default_pod_spec
 from pumice.api.admission.pod_schema import Spec
@@ -117,9 +118,17 @@ def _sound_metadata(namespace: str, labels: bytes) -> bool:
 
 @memoized(4096)
 def _checked_annotations(annotations: bytes) -> Warnings:
-    for fault in check_annotations(read_texts(annotations, _ANNOTATIONS), _ANNOTATIONS):
+    """The pods of a Job differ in one or two of their annotations, so each is checked by itself."""
+    if len(annotations) > LARGEST_ANNOTATIONS:
+        raise FieldError(_ANNOTATIONS, "may be too large")
+    return tuple(chain.from_iterable(starmap(_checked_annotation, read_texts(annotations, _ANNOTATIONS).items())))
+
+
+@memoized(4096)
+def _checked_annotation(key: str, value: str) -> Warnings:
+    for fault in check_annotations({key: value}, _ANNOTATIONS):
         raise FieldError(fault.field, fault.message)
-    return _annotation_warnings(annotations)
+    return tuple(unknown_fields({"annotations": {key: value}}, METADATA, "metadata"))
 
 
 @memoized(4096)

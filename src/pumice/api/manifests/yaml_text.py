@@ -26,7 +26,7 @@ _ITEMS_END = re.compile(r"\n(?![ \n#]|- )")
 _ITEM_START = re.compile(r"\n(?=- )")
 _NO_BREAK_INDENT = re.compile(r"\n *\xa0")
 
-_ODD_CHARACTER = re.compile(r"[^\n -~\xa0-\u2027\u202a-\ud7ff]")
+_ODD_CHARACTER = re.compile(r"[\x00-\t\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\U0010ffff]")
 _ORDINARY_BYTES = bytes([ord("\n"), *range(0x20, 0x7F)])
 _END = r"(?=[ ]*(?:[\n,\]}]|:\s)|[ ]+\#)"
 # Its branches: anchors, tags, merges and other indicators; block scalars but the plainest; booleans and nulls that

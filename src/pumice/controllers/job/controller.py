@@ -51,7 +51,8 @@ class JobController:
             if new is None:
                 self._resolved_jobs.pop(obj.key, None)
             return (obj.key,)
-        was, now = old and _job_of(old), new and _job_of(new)
+        was = old and _job_of(old)
+        now = was if old and new and old.owners is new.owners else new and _job_of(new)
         if obj.kind is kinds.POD:
             if was and was != now:
                 self._follow(was, cast(Pod, old), None)
@@ -59,7 +60,9 @@ class JobController:
                 self._successes.follow(was, cast(Pod, old), cast(Pod | None, new))
             if now:
                 self._follow(now, cast(Pod | None, old), cast(Pod, new))
-        return [object_key(obj.namespace, owner.name) for owner in (was, now) if owner]
+        if was and now and was.name != now.name:
+            return object_key(obj.namespace, was.name), object_key(obj.namespace, now.name)
+        return (object_key(obj.namespace, owner.name),) if (owner := was or now) else ()
 
     def reconcile(self, view: View, key: str, now: float) -> Plan:
         job = view.store.get(kinds.JOB, key)
