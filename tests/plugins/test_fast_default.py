@@ -27,7 +27,8 @@ def test_the_shortcut_gives_each_node_the_total_that_the_plugins_give(seed, padd
         for rejection in rejections(needs, Nodes(table)):
             fitting &= ~rejection.nodes
         scores = weighted_scores(framework, probe, Nodes(table, fitting.nonzero()[0]))
-        totals = framework.totals(probe, needs)
+        candidates = framework.candidates(probe, needs)
+        totals = candidates.totals()[candidates.rows.argsort()]
 
-        assert (totals >= 0).tolist() == fitting.tolist()
-        assert (totals[fitting] == scores["NodeResourcesFit"] + scores["NodeResourcesBalancedAllocation"]).all()
+        assert sorted(candidates.rows) == fitting.nonzero()[0].tolist()
+        assert (totals == scores["NodeResourcesFit"] + scores["NodeResourcesBalancedAllocation"]).all()

@@ -7,7 +7,7 @@ from pumice.plugins.dra.allocator import DeviceAllocator
 from pumice.scheduler.backlog.backlog import Backlog
 from tests.support.cli import simulate
 from tests.support.driver import Driver
-from tests.support.manifests import ZONE, apart, gang, near, node, pod, service, spread, taint, term
+from tests.support.manifests import ZONE, apart, container, gang, near, node, pod, service, spread, taint, term
 from tests.support.spies import AttemptSpy, with_spy
 
 
@@ -127,10 +127,16 @@ def test_freed_room_costs_the_same_whatever_the_backlog(backlog):
     assert attempts == ["small"]
 
 
-def test_a_backlog_of_like_gangs_costs_one_trial():
-    driver, attempts = spied_on(node("n1", cpu=2))
+def one_to_a_node(name, size):
+    """A gang of which only a trial shows that it does not fit."""
+    ports = [{"containerPort": 80, "hostPort": 80}]
+    return gang(name, size, labels={"kind": "member"}, containers=[container(ports=ports)])
 
-    driver.apply(*(obj for index in range(50) for obj in gang(f"g{index}", 3, labels={"kind": "member"})))
+
+def test_a_backlog_of_like_gangs_costs_one_trial():
+    driver, attempts = spied_on(node("n1"), node("n2"))
+
+    driver.apply(*(obj for index in range(50) for obj in one_to_a_node(f"g{index}", 3)))
     driver.settle()
 
     assert attempts == ["member"] * 3
@@ -139,7 +145,7 @@ def test_a_backlog_of_like_gangs_costs_one_trial():
 def test_a_gang_that_rolls_back_wakes_nobody():
     driver, attempts = spied_on(node("n1"), *of_kind("clingy", affinity=near(term({"kind": "member"}))))
 
-    driver.apply(*gang("train", 5, labels={"kind": "member"}))
+    driver.apply(*one_to_a_node("train", 2))
 
     assert driver.settle() == {}
     assert set(attempts) == {"member"}

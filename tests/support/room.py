@@ -58,6 +58,12 @@ class _FreeRoom(NodePicker):
     def blocking(self, pod, row):
         return None
 
+    def held_against(self, pod):
+        return set()
+
+    def limit_in_way(self, pod, job, amounts):
+        return job.excess(amounts, UsageView.ACTUAL)
+
     def reserved_ahead(self, pod, row):
         return []
 

@@ -170,6 +170,8 @@ class PlacementIndex(ABC):
         if changes is None:
             self.clear()
             changes = [(placement, 1) for placement in self._placements.by_uid.values()]
+        elif len(changes) > 1:
+            changes = _net(changes)
         self._position = log.end
         for placement, sign in changes:
             self.count(placement, sign)
@@ -179,3 +181,12 @@ class PlacementIndex(ABC):
 
     @abstractmethod
     def count(self, placement: Placement, sign: int) -> None: ...
+
+
+def _net(changes: list[Change]) -> list[Change]:
+    """Without the changes that were undone again. Most are, since most are made in trials."""
+    left: dict[int, Change] = {}
+    for change in changes:
+        if left.pop(key := id(change[0]), None) is None:
+            left[key] = change
+    return list(left.values())

@@ -25,10 +25,11 @@ from pumice.api.effects import Patch
 from pumice.api.pod import Pod, same_template
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
-from pumice.cluster.gangs import Allocation
+from pumice.cluster.gangs import Allocation, gang_key
 from pumice.cluster.network import Domain
 from pumice.cluster.nodes import Nodes
 from pumice.framework.cached import LruCache, NodeVector, RowFunction, vectors_to_keep
+from pumice.framework.candidates import Candidates, Weighing
 from pumice.framework.faults import blame
 from pumice.framework.plugin import Allocator, OverridingScorer, Plugin, RelativeScorer, Scorer
 from pumice.framework.profile import Profile
@@ -36,9 +37,10 @@ from pumice.framework.questions import Question, Scope, rejected, row_test
 
 UNFIT = -1
 Scoring = tuple[Scorer[Any], Hashable, int]
-Weighing = tuple[RelativeScorer[Any], Hashable, int]
 
+_NO_ROWS = np.zeros(0, np.intp)
 _MOST_CLASSES = 2**16
+_MOST_PODS = 4096  # whose class is remembered
 
 
 class _Scorers(NamedTuple):
@@ -143,6 +145,8 @@ class Framework:
         self.asks_by_template = all(plugin.by_template for plugin in plugins)
         self._last_pod_class: tuple[Pod, int, PodClass] | None = None
         self._last_class: tuple[Pod, int, PodClass, NodeVector, list[Weighing]] | None = None
+        # A gang's members differ in their labels, and are asked about in one trial after another.
+        self._class_of_member: LruCache[str, tuple[Pod, int, PodClass]] = LruCache(cluster.caches, _MOST_PODS)
         self._pod_class: LruCache[tuple[Hashable, ...], PodClass] = LruCache(cluster.caches, _MOST_CLASSES)
         self._reset_vectors()
 
@@ -150,6 +154,8 @@ class Framework:
         last, generation = self._last_pod_class, self._changes.generation
         if last is not None and same_template(last[0], pod) and last[1] == generation and not pod.node_name:
             return last[2]
+        if (known := self._class_of_member.get(pod.uid)) and known[0] is pod and known[1] == generation:
+            return known[2]
         try:
             asks = tuple([ask(pod) for ask in self._ask_methods])
             pod_class = self._pod_class.get(asks) or self._pod_class.put(asks, self._new_class(asks))
@@ -158,47 +164,38 @@ class Framework:
             raise
         if self.asks_by_template and not pod.node_name:
             self._last_pod_class = pod, generation, pod_class
+        if not pod.node_name and gang_key(pod):
+            self._class_of_member.put(pod.uid, (pod, generation, pod_class))
         return pod_class
 
     def scorers_for(self, pod: Pod) -> _Scorers:
         is_overridden = self._overrider is not None and self._overrider.ask(pod) is not None
         return self._remaining_scorers if is_overridden else self._all_scorers
 
-    def best_row(self, pod: Pod, pod_class: PodClass, avoid: Iterable[int] | None = None) -> int | None:
+    def best_row(self, pod: Pod, pod_class: PodClass) -> int | None:
         """The row of the node that fits and scores highest; of equals, the first by name."""
-        if pod_class.within is not None and not avoid:
-            return self._best_among(pod, pod_class.within[0], pod_class.within[1].rows)
-        values = self.totals(pod, pod_class)
-        if avoid:
-            values = values.copy()
-            values[list(avoid)] = UNFIT
-        order = self.cluster.nodes.name_order()
+        table = self.cluster.nodes
+        if pod_class.within is not None or pod_class.refusal or not table.count:
+            return self.candidates(pod, pod_class).best()
+        _, _, _, ranking, weighings = self._classify(pod, pod_class)
+        if weighings:
+            return self._candidates(pod_class, ranking, weighings, table.name_order()).best()
+        values, order = ranking.current(), table.name_order()
+        if pod_class.wide:
+            values = _without(values, rejected(pod_class.wide, Nodes(table)))
         row = int(values.argmax() if order is None else order[values.take(order).argmax()])
         return row if values.item(row) != UNFIT else None
 
-    def ranked_rows(self, pod: Pod, pod_class: PodClass) -> list[int]:
-        """The rows of all the nodes that fit, in the order of `best_row`."""
-        values, order = self.totals(pod, pod_class), self.cluster.nodes.name_order()
-        rows = np.flatnonzero(values != UNFIT) if order is None else order[values.take(order) != UNFIT]
-        ranked: list[int] = rows[np.argsort(-values[rows], kind="stable")].tolist()
-        return ranked
-
-    def totals(self, pod: Pod, pod_class: PodClass) -> Vector:
-        """Each node's total score, less any part that all share; `UNFIT` where it does not fit. Read-only."""
+    def candidates(self, pod: Pod, pod_class: PodClass) -> Candidates:
         table = self.cluster.nodes
         if pod_class.refusal or not table.count:
-            return np.full(len(table), UNFIT, np.int32)
-        last = self._classify(pod, pod_class)
-        values = last[3].current()
-        if pod_class.wide:
-            values = _without(values, rejected(pod_class.wide, Nodes(table)))
-        feasible = None
-        for plugin, ask, weight in last[4]:
-            if feasible is None:
-                feasible, values = Nodes(table, np.flatnonzero(values != UNFIT)), values.copy()
-            if len(feasible):
-                values[feasible.rows] += weight * plugin.score(ask, feasible).astype(np.int32)
-        return values
+            return Candidates(Nodes(table, _NO_ROWS), _NO_ROWS, ())
+        rows = table.name_order()
+        if pod_class.within is not None:  # all domains share the class's one ranking
+            pod_class, domain = pod_class.within
+            rows = domain.rows
+        _, _, _, ranking, weighings = self._classify(pod, pod_class)
+        return self._candidates(pod_class, ranking, weighings, rows)
 
     def fits(self, pod_class: PodClass, row: int) -> bool:
         if not self.fits_locally(pod_class, row):
@@ -244,22 +241,15 @@ class Framework:
             self._last_class = found
         return found
 
-    def _best_among(self, pod: Pod, pod_class: PodClass, rows: Vector) -> int | None:
-        """`best_row` of a few rows that are in name order. All domains share the class's one ranking."""
-        if pod_class.refusal:
-            return None
-        last, table = self._classify(pod, pod_class), self.cluster.nodes
-        values = last[3].current().take(rows)
-        if pod_class.wide:
-            values = _without(values, rejected(pod_class.wide, Nodes(table, rows)))
-        if last[4]:
-            rows, values = rows[values != UNFIT], values[values != UNFIT]
-            if not len(rows):
-                return None
-            for plugin, ask, weight in last[4]:
-                values += weight * plugin.score(ask, Nodes(table, rows)).astype(np.int32)
-        best = values.argmax()
-        return int(rows[best]) if values[best] != UNFIT else None
+    def _candidates(
+        self, pod_class: PodClass, ranking: NodeVector, weighings: list[Weighing], among: Vector | None
+    ) -> Candidates:
+        """`among` is in name order. None stands for all rows."""
+        table, values = self.cluster.nodes, ranking.current()
+        rows = (values != UNFIT).nonzero()[0] if among is None else among[values.take(among) != UNFIT]
+        if pod_class.wide and len(rows) and (unfit := rejected(pod_class.wide, Nodes(table, rows))) is not None:
+            rows = rows[~unfit]
+        return Candidates(Nodes(table, rows), values.take(rows), weighings)
 
     def _one(self, row: int) -> Nodes:
         return Nodes(self.cluster.nodes, np.array([row], np.intp))

@@ -28,30 +28,43 @@ class Packing:
 
 
 class _Usage(PlacementIndex):
-    """What the domains of one tier have and use. The last entry stands for the nodes that are in none of them."""
+    """What the domains have and use, by resource and domain, one tier after another.
 
-    def __init__(self, cluster: Cluster, tier: Tier, resources: list[str]) -> None:
+    Each tier ends with an entry for the nodes that are in none of its domains. That counts as full, since a pod on such
+    a node breaks no domain up.
+    """
+
+    def __init__(self, cluster: Cluster, tiers: list[Tier], resources: list[str], fading: float) -> None:
         super().__init__(cluster.placements)
-        self.domain_of = np.full(len(cluster.nodes), len(tier.domains))
-        self.domain_of[tier.rows] = np.repeat(np.arange(len(tier.domains)), tier.sizes)
-        self._table = cluster.nodes
-        self._size = len(tier.domains) + 1
-        self.allocatable = {name: self._sum(self._table.resource(name).allocatable) for name in resources}
-        self.used = {
-            name: self.allocatable[name] - self._sum(self._table.resource(name).free) for name in self.allocatable
-        }
+        sizes = [len(tier.domains) + 1 for tier in tiers]
+        self._outside = np.cumsum(sizes) - 1
+        self.domains_of = np.repeat(self._outside[:, None], len(cluster.nodes), axis=1)  # by tier and row
+        for index, tier in enumerate(tiers):
+            self.domains_of[index, tier.rows] += np.repeat(np.arange(-len(tier.domains), 0), tier.sizes)
+        shares = np.array([fading ** min(tier.number - tiers[0].number, 64) for tier in tiers])
+        self.points = np.repeat(MAX_SCORE * shares / shares.sum(), sizes)  # for a full domain
+        self._index = {name: index for index, name in enumerate(resources)}
+        columns = [cluster.nodes.resource(name) for name in resources]
+        allocatable = np.array([self._sum(column.allocatable) for column in columns])
+        self.divisor = np.maximum(allocatable, 1)
+        self.used = allocatable - np.array([self._sum(column.free) for column in columns])
+        self.used[:, self._outside] = np.inf
         self._position = cluster.placements.log.end
 
     def clear(self) -> None:
-        self.used = {name: np.zeros(self._size) for name in self.used}
+        self.used[:] = 0
+        self.used[:, self._outside] = np.inf
 
     def count(self, placement: Placement, sign: int) -> None:
+        used, domains = self.used.data, self.domains_of[:, placement.row].tolist()
         for name, amount in placement.pod.spec.requests.charge:
-            if name in self.used:
-                self.used[name][self.domain_of[placement.row]] += sign * amount
+            if (index := self._index.get(name)) is not None:
+                for domain in domains:
+                    used[index, domain] += sign * amount
 
     def _sum(self, column: Vector) -> Vector:
-        return np.bincount(self.domain_of, column.astype(float, copy=False), self._size)
+        amounts = np.tile(column.astype(float, copy=False), len(self.domains_of))
+        return np.bincount(self.domains_of.ravel(), amounts, len(self.points))
 
 
 class DomainPacking(RelativeScorer[Amounts]):
@@ -65,7 +78,7 @@ class DomainPacking(RelativeScorer[Amounts]):
         super().__init__(cluster)
         self._weights = dict(args.weights)
         self._fading = args.fading
-        self._usage: list[_Usage] = []
+        self._usage: _Usage | None = None
         self._as_of: tuple[Tree, int] | None = None
 
     def ask(self, pod: Pod) -> Amounts | None:
@@ -78,22 +91,17 @@ class DomainPacking(RelativeScorer[Amounts]):
         return not self.cluster.network.tree.tiers
 
     def score(self, ask: Amounts, feasible: Nodes) -> Vector:
-        tree = self.cluster.network.tree
-        if self._as_of != (tree, self.cluster.nodes.log.end):
+        tree, usage = self.cluster.network.tree, self._usage
+        if not tree.tiers:
+            return np.zeros(len(feasible))
+        if usage is None or self._as_of != (tree, self.cluster.nodes.log.end):
             self._as_of = tree, self.cluster.nodes.log.end
-            self._usage = [_Usage(self.cluster, tier, list(self._weights)) for tier in tree.tiers]
-        shares = [self._fading ** min(tier.number - tree.tiers[0].number, 64) for tier in tree.tiers]
-        total, whole = np.full(len(feasible), ROUNDING_SLACK), sum(self._weights[name] for name, _ in ask)
-        for usage, share in zip(self._usage, shares, strict=True):
-            usage.catch_up()
-            fill: Vector = np.add.reduce(
-                [
-                    np.minimum((usage.used[name] + amount) / np.maximum(usage.allocatable[name], 1), 1)
-                    * (self._weights[name] / whole)
-                    for name, amount in ask
-                ]
-            )
-            fill[-1] = 1  # a pod on a node that is in no domain breaks none up
-            total += (fill * (MAX_SCORE * share / sum(shares))).take(usage.domain_of[feasible.rows])
-        np.floor(total, out=total)
-        return total
+            usage = self._usage = _Usage(self.cluster, tree.tiers, list(self._weights), self._fading)
+        usage.catch_up()
+        asked, whole = dict(ask), sum([self._weights[name] for name, _ in ask])
+        fill = usage.used + np.array([[asked.get(name, 0)] for name in self._weights], float)
+        fill /= usage.divisor
+        shares = [weight / whole * (name in asked) for name, weight in self._weights.items()]
+        points = np.dot(shares, np.minimum(fill, 1, out=fill)) * usage.points
+        total: Vector = points.take(usage.domains_of.take(feasible.row_numbers(), axis=1)).sum(axis=0) + ROUNDING_SLACK
+        return np.floor(total, out=total)

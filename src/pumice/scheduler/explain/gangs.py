@@ -20,7 +20,7 @@ from pumice.scheduler.explain.obstacles import (
 from pumice.scheduler.explain.summary import summarise
 from pumice.scheduler.explain.topology import shortfall
 from pumice.scheduler.placement.capacity import PodSet
-from pumice.scheduler.placement.gang import fill_minimum, orders_to_try, place_by_search, pod_placer
+from pumice.scheduler.placement.gang import fill_minimum, fit_in_any_order, orders_to_try, place_by_search, pod_placer
 from pumice.scheduler.placement.nodes import NodePicker
 from pumice.scheduler.scheduler import Scheduler
 
@@ -113,6 +113,8 @@ def _room(fits: int, needs: int) -> str:
 
 def _room_for(picker: NodePicker, gang: Gang, pods: list[Pod]) -> tuple[int, str]:
     """How much of the minimum there is room for, and if not for all of it that exists, why."""
+    if pods and fit_in_any_order(picker, pods):
+        picker = picker.first_fit()
     if gang.layout is not None:
         return shortfall(picker, PendingUnit.of_gang(picker.cluster, gang, pods)) if pods else (gang.ready_count, "")
     best, place = (-1, ""), pod_placer(picker.past_limits(), gang, [])

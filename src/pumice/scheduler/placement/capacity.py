@@ -103,11 +103,15 @@ class Capacity:
         table = self._cluster.nodes
         return copies(amounts, lambda name: table.resource(name).free[rows], len(Nodes(table, rows)))
 
-    def capacity(self, classes: Counter[PodClass]) -> Callable[[Tier], Vector]:
-        """For pods of these classes, as things stand: the most of them that each domain of a tier could take."""
-        slots = {
-            pod_class: self.slots(pod_class).copy() for pod_class in classes
-        }  # a trial would write to the cache's own
+    def capacity(
+        self, classes: Counter[PodClass], slots: Mapping[PodClass, Vector] | None = None
+    ) -> Callable[[Tier], Vector]:
+        """For pods of these classes, as things stand: the most of them that each domain of a tier could take.
+
+        Unless `slots` are given, reservations are left out of account.
+        """
+        if slots is None:  # a trial would write to the cache's own
+            slots = {pod_class: self.slots(pod_class).copy() for pod_class in classes}
         if len(slots) == 1:
             [only] = slots.values()
             return lambda tier: tier.sum(only)

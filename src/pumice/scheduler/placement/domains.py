@@ -14,6 +14,7 @@ from pumice.cluster.network import Domain, Tier
 from pumice.framework.runtime import PodClass
 from pumice.scheduler.placement.capacity import Capacity, PodSet
 from pumice.scheduler.placement.nodes import NodePicker
+from pumice.scheduler.placement.open_room import OpenRoom
 
 
 class Domains:
@@ -59,8 +60,7 @@ class Domains:
             return
         if (reserved := self.reserved(pod_set, outer)) is not None:
             yield reserved
-        classes = self.classes(pod_set.pods)
-        capacity = self.room.capacity(classes)
+        capacity = OpenRoom(self._picker, pod_set.pods).by_domain()
         for tier in self.allowed(pod_set, outer):
             most = capacity(tier)
             if not (enough := most >= pod_set.least).any():

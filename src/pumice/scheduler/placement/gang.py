@@ -16,6 +16,7 @@ from pumice.framework.runtime import PodClass
 from pumice.framework.unit import Blocked, PendingUnit, Placed
 from pumice.scheduler.placement.capacity import Capacity, PodSet
 from pumice.scheduler.placement.nodes import NodePicker
+from pumice.scheduler.placement.open_room import OpenRoom, limit_in_way
 from pumice.scheduler.placement.search import find_assignments, nodes_to_share_on, pinned, zones_to_gather_in
 
 Place = Callable[[Pod, PodClass], Placement | None]
@@ -23,6 +24,8 @@ Place = Callable[[Pod, PodClass], Placement | None]
 
 
 def place_minimum(picker: NodePicker, gang: Gang, unit: PendingUnit) -> Placed | Blocked:
+    if len(unit.pods) > 1 and (blocked := sure_to_fail(picker, unit)):
+        return blocked
     limits_met: list[OverLimit] = []
     place, any_fit = pod_placer(picker, gang, limits_met), False
     for order in orders_to_try(picker.cluster, unit.pods):
@@ -35,6 +38,13 @@ def place_minimum(picker: NodePicker, gang: Gang, unit: PendingUnit) -> Placed |
     if any_fit and not limits_met and (placed := place_by_search(picker, gang, PodSet.of(unit), place)):
         return Placed(placed)
     return Blocked(limits_met)
+
+
+def sure_to_fail(picker: NodePicker, unit: PendingUnit) -> Blocked | None:
+    """Why a gang's minimum cannot fit, if arithmetic shows it."""
+    if limit := limit_in_way(picker, unit):
+        return Blocked([limit])
+    return Blocked() if OpenRoom(picker, unit.pods).most() < unit.size else None
 
 
 def pod_placer(picker: NodePicker, gang: Gang, limits_met: list[OverLimit]) -> Place:
@@ -139,6 +149,12 @@ def orders_to_try(cluster: Cluster, pods: list[Pod]) -> Iterator[list[Pod]]:
         largest_first = sorted(pods, key=lambda pod: _claimed(cluster, pod), reverse=True)
         if largest_first != pods:
             yield largest_first
+
+
+def fit_in_any_order(picker: NodePicker, pods: list[Pod]) -> bool:
+    """Whether as many of them fit, whichever nodes the first ones take."""
+    pod_class = picker.pod_class(pods[0])
+    return not pod_class.wide and not pod_class.allocators and all(picker.pod_class(pod) is pod_class for pod in pods)
 
 
 def _claimed(cluster: Cluster, pod: Pod) -> tuple[int, list[int]]:

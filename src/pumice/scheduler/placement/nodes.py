@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from copy import copy
 
 from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.jobs import Job
@@ -19,7 +20,7 @@ _WEAKEST = min(ReservationKind)
 
 
 class NodePicker:
-    """Picks nodes. `past_limits`, `overruling` and `owing_room` give pickers with other options and the same state."""
+    """Picks nodes. `past_limits` and the like give pickers with other options and the same state."""
 
     def __init__(self, cluster: Cluster, policy: Policy) -> None:
         self.cluster = cluster
@@ -36,6 +37,7 @@ class NodePicker:
         self._reservations = cluster.reservations
         self._heeds_limits = True
         self._owes_room = False
+        self._takes_first_fit = False
         self._gives_way: Callable[[Reservation], bool] = lambda _: False
 
     def past_limits(self) -> NodePicker:
@@ -56,6 +58,12 @@ class NodePicker:
         picker._owes_room = True
         return picker
 
+    def first_fit(self) -> NodePicker:
+        """One that scores nothing: for asking whether pods fit, and not where they should go."""
+        picker = copy(self)
+        picker._takes_first_fit = True
+        return picker
+
     @property
     def frameworks(self) -> list[Framework]:
         return [self.default, *self._frameworks.values()]
@@ -68,28 +76,34 @@ class NodePicker:
 
     def placement(self, pod: Pod, pod_class: PodClass, job: Job, gang: Gang | None) -> Placement | OverLimit | None:
         """The best node for a pod, with all that it would be allocated there; or the limit that is in its way."""
-        view = None
-        if (job.queue.is_bounded or job.accounts or job.slots) and self._heeds_limits:
-            own, is_owed = self._reservations.by_uid.get(pod.uid), self._is_owed_room(pod)
-            view = UsageView.ACTUAL if is_owed or (own is not None and own.accounts) else UsageView.CAUTIOUS
-            hold = None if is_owed else self._reservations.quota_holds.get(job.queue)
-            charge = pod.spec.requests.charge
-            if excess := job.excess(charge, view) or (hold and hold.excess(pod, charge)):
-                return excess
+        is_limited = (job.queue.is_bounded or job.accounts or job.slots) and self._heeds_limits
+        if is_limited and (excess := self.limit_in_way(pod, job, pod.spec.requests.charge)):
+            return excess
         if (row := self.choose(pod, pod_class)) is None:
             return None
         placement = Placement(pod, row, gang, pod_class.allocate(pod, row) if pod_class.allocators else (), job)
-        return (view and placement.allocations and job.excess(placement.amounts, view)) or placement
+        if is_limited and placement.allocations:
+            return job.excess(placement.amounts, self._view(pod)) or placement
+        return placement
+
+    def limit_in_way(self, pod: Pod, job: Job, amounts: Amounts) -> OverLimit | None:
+        """The limit that keeps a pod from taking so much, given what is reserved of it for others."""
+        if not self._heeds_limits:
+            return None
+        if excess := job.excess(amounts, self._view(pod)):
+            return excess
+        hold = self._reservations.quota_holds.get(job.queue)
+        return None if hold is None or self.is_owed_room(pod) else hold.excess(pod, amounts)
+
+    def _view(self, pod: Pod) -> UsageView:
+        own = self._reservations.by_uid.get(pod.uid)
+        return UsageView.ACTUAL if self.is_owed_room(pod) or (own is not None and own.accounts) else UsageView.CAUTIOUS
 
     def choose(self, pod: Pod, pod_class: PodClass) -> int | None:
         """The row of the best node for a pod whose class, as of now, is `pod_class`."""
         reservations, framework = self._reservations, pod_class.framework
-        if (
-            not reservations.by_uid
-            and not self.failed_nodes
-            and not reservations.node_holds
-            and not self.refusing_nodes
-        ):
+        is_kept_off = reservations.by_uid or reservations.node_holds or self.failed_nodes or self.refusing_nodes
+        if not is_kept_off and not self._takes_first_fit:
             return framework.best_row(pod, pod_class)
         row_of = self.cluster.nodes.row_of
         failed = {row_of[name] for name in self.nodes_to_avoid(pod) if name in row_of}
@@ -105,7 +119,7 @@ class NodePicker:
         row = self.best_open(pod, pod_class, failed)
         if row is None and failed:
             row = self.best_open(pod, pod_class, set())
-        if row is None and (self._owes_room or pod.uid in self.unbound_at_start) and self._is_owed_room(pod):
+        if row is None and (self._owes_room or pod.uid in self.unbound_at_start) and self.is_owed_room(pod):
             # A nomination can outlive a crash that its evictions did not, and then seems to claim this pod's room.
             return framework.best_row(pod, pod_class)
         return row
@@ -118,16 +132,21 @@ class NodePicker:
 
     def blocking(self, pod: Pod, row: int) -> Reservation | None:
         """The reservation that keeps a pod off a node altogether."""
-        if self._is_owed_room(pod):
+        if self.is_owed_room(pod):
             return None
         return self._reservations.blocking(pod, self.cluster.gang_of(pod), row, self._gives_way)
+
+    def held_against(self, pod: Pod) -> set[int]:
+        """Rows that a hold is sure to keep a pod off. It may be `blocking` others too."""
+        holds = () if self.is_owed_room(pod) else self._reservations.node_holds
+        return set[int]().union(*[hold.surely_blocks(pod) for hold in holds if not self._gives_way(hold)])
 
     def reserved_ahead(self, pod: Pod, row: int) -> list[PodReservation]:
         """The reservations on a node that a pod must leave room for."""
         cluster = self.cluster
         if (node := cluster.nodes.names[row]) not in self._reservations.on_node:
             return []
-        weakest = ReservationKind.NOMINATION if self._is_owed_room(pod) else _WEAKEST
+        weakest = ReservationKind.NOMINATION if self.is_owed_room(pod) else _WEAKEST
         gang = cluster.gang_of(pod)
         ahead = self._reservations.ahead_of(pod, cluster.job_of(pod, gang), gang, node, weakest)
         return [each for each in ahead if each.kind is not ReservationKind.RESTART or not self._gives_way(each)]
@@ -141,20 +160,27 @@ class NodePicker:
                 Placement(each.pod, row, None, pod_class.allocate(each.pod, row) if has_devices else (), each.job)
             )
 
-    def _is_owed_room(self, pod: Pod) -> bool:
+    def is_owed_room(self, pod: Pod) -> bool:
         """A member whose binding failed or was never made had room of its own, so that room did not come free."""
         was_placed = self._owes_room or pod.uid in self.failed_nodes or pod.uid in self.unbound_at_start
         return was_placed and (gang := self.cluster.gang_of(pod)) is not None and gang.is_broken
 
     def best_open(self, pod: Pod, pod_class: PodClass, avoid: set[int]) -> int | None:
-        row = pod_class.framework.best_row(pod, pod_class, avoid)
-        if row is None or self._is_open(pod, pod_class, row):
-            return row
-        for hold in self._reservations.node_holds:
-            if not self._gives_way(hold):
-                avoid = avoid | hold.surely_blocks(pod)
-        rows = pod_class.framework.ranked_rows(pod, pod_class)
-        return next((row for row in rows if row not in avoid and self._is_open(pod, pod_class, row)), None)
+        """Nodes are scored only once one is known to be open, so a pod that reservations keep out costs little."""
+        candidates = pod_class.framework.candidates(pod, pod_class)
+        if not len(candidates.rows):
+            return None
+        closed = avoid | self.held_against(pod)
+        for first in candidates.rows.data:
+            if first not in closed and self._is_open(pod, pod_class, first):
+                break
+            closed.add(first)
+        else:
+            return None
+        if self._takes_first_fit or first == candidates.rows[-1]:
+            return first
+        ranked = (row for row in candidates.best_first() if row not in closed)
+        return next(row for row in ranked if row == first or self._is_open(pod, pod_class, row))
 
     def _is_open(self, pod: Pod, pod_class: PodClass, row: int) -> bool:
         """Whether a pod that fits a node also fits with what is reserved there."""

@@ -30,6 +30,7 @@ from pumice.framework.questions import rejected
 from pumice.framework.runtime import PodClass
 from pumice.scheduler.placement.capacity import Capacity, PodSet
 from pumice.scheduler.placement.nodes import NodePicker
+from pumice.scheduler.placement.open_room import OpenRoom
 
 _BUDGET = 4000  # mixes, beyond one for each node
 _MOST_CLASSES = 32
@@ -57,12 +58,9 @@ def find_assignments(picker: NodePicker, pod_set: PodSet, domain: Domain) -> lis
     grouped: dict[tuple[PodClass, str], list[Pod]] = {}
     for pod in pod_set.pods:
         grouped.setdefault((picker.pod_class(pod), role_of(pod) if pod_set.roles else ""), []).append(pod)
-    counts: Counter[PodClass] = Counter()
-    for (pod_class, _), pods in grouped.items():
-        counts[pod_class] += len(pods)
     if len(grouped) < 2 or len(grouped) > _MOST_CLASSES:  # pods that are all alike fit in any order, or in none
         return []
-    if cluster.shared(Capacity).capacity(counts)(Tier([domain]))[0] < pod_set.least:
+    if OpenRoom(picker, pod_set.pods).by_domain()(Tier([domain]))[0] < pod_set.least:
         return []
     classes = [
         _Class(pods, role, _amounts(pods[0], pod_class), _slots(cluster, pods[0], pod_class))

@@ -23,6 +23,7 @@ from pumice.scheduler.placement.gang import (
     orders_to_try,
     place_by_search,
     pod_placer,
+    sure_to_fail,
 )
 from pumice.scheduler.placement.nodes import NodePicker
 
@@ -92,6 +93,8 @@ class TopologyPlacer:
         self._place = _avoiding_failed_nodes(picker, place) if avoids_failed_nodes else place
 
     def place(self, unit: PendingUnit) -> Placed | Blocked:
+        if unit.is_minimum and (blocked := sure_to_fail(self._picker, unit)):
+            return blocked
         pod_set, picker, placed = PodSet.of(unit), self._picker, []
         # A pod goes back to a node that it failed to bind to only if no allowed domain has another.
         if (picker.failed_nodes or picker.refusing_nodes) and any(map(picker.nodes_to_avoid, unit.pods)):

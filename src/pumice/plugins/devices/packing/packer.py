@@ -14,6 +14,7 @@ stranding starts sooner and GPU pods go to the emptiest nodes, to claim the CPU 
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,11 +27,11 @@ from pumice.cluster.columns import Vector
 from pumice.cluster.nodes import Nodes
 from pumice.framework.cached import LruCache
 from pumice.plugins.devices.fitting import Ranking
-from pumice.plugins.devices.inventory import Inventory
-from pumice.plugins.devices.model import MOST_CARDS, Demand, Room, Want
+from pumice.plugins.devices.model import Demand, Room, Want
 from pumice.plugins.devices.packing.fragmentation import CARD
 from pumice.plugins.devices.packing.mix import MOST_IDLE, Mix
-from pumice.plugins.devices.packing.request_counts import WHOLE_GPU, RequestCounts, gap_of
+from pumice.plugins.devices.packing.node_states import NodeStates
+from pumice.plugins.devices.packing.request_counts import WHOLE_GPU, RequestCounts
 
 
 class Weights(NamedTuple):
@@ -81,82 +82,81 @@ def request_of(pod: Pod, demand: Demand | None) -> Request:
 
 
 class Packer:
-    """The loss of every node, kept up to date, and the cost of adding a pod to each."""
+    """The cost of adding a pod to each node. A state is weighed when a node that is in it is first asked about."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._table = cluster.nodes
-        self._inventory = cluster.shared(Inventory)
+        self._states = NodeStates(cluster)
         self._request_counts = RequestCounts(cluster)
-        self._mix = Mix({})
+        self._mix, self._layout = Mix({}), NEVER
         self._weights, self._headrooms = _SPARE, (_SPARE.headroom, _SPARE.headroom)
-        self._gaps = np.zeros((1, 0), np.intp)  # by card and row
-        self._card_sizes = np.zeros((3, 0))  # by row: how many cards, and the memory and cores of one
+        # By state. A loss or a cost is NaN until it has been worked out.
         self._sums = np.zeros((len(_Sums._fields), 0))
         self._losses = np.zeros(0)
-        self._versions = np.zeros(0, np.int64)  # by row: it rises whenever the node's loss is worked out anew
-        self._known: LruCache[Request, tuple[Vector, Vector]] = LruCache(
-            cluster.caches, _MOST_REQUESTS
-        )  # by row: costs, and their versions
-        self._confinements: list[tuple[RequiredNodes, Vector]] = []
+        self._costs: LruCache[Request, Vector] = LruCache(cluster.caches, _MOST_REQUESTS)
+        self._confinements: list[RequiredNodes] = []
+        self._confined_to = np.zeros((0, 0))  # by confinement and row: 1 if it allows the node
         self._last_weighed: tuple[Request, Vector, Vector] | None = None  # a card is chosen right after its node
-        self._layout = self._node_position = self._pod_position = NEVER
 
     def costs(self, request: Request, rows: Vector) -> Vector:
-        """For each of these nodes, on its best card. Only nodes that changed since a like request are weighed again."""
+        """For each of these nodes, on its best card."""
         self._catch_up()
-        size = len(self._versions)
-        known, versions = self._known.get(request) or self._known.put(
-            request, (np.zeros(size), np.zeros(size, np.int64))
-        )
-        if len(stale := rows[(versions != self._versions).take(rows)]):
-            known[stale], versions[stale] = self._weigh(request, stale), self._versions.take(stale)
-        costs: Vector = known.take(rows)
+        if (known := self._costs.get(request)) is None:
+            known = self._costs.put(request, np.full(self._states.limit, np.nan))
+        states = self._states.of_row.take(rows)
+        costs: Vector = known.take(states)
+        if math.isnan(costs.min()):
+            new = np.bincount(states[np.isnan(costs)]).nonzero()[0]
+            known[new] = self._weigh(request, new)
+            costs = known.take(states)
         if request.want is not None and self._confinements:
-            costs += _PRESSURE * request.want.count * self._size(request.want, rows) * self._pressure().take(rows)
+            costs += _PRESSURE * request.want.count * self._size(request.want, states) * self._pressure(rows)
         return costs
 
     def ranking(self, request: Request, row: int) -> Ranking:
         """Of the cards of one node."""
         self._catch_up()
-        gaps = self._gaps[:, row].tolist()
+        state = self._states.of_row.item(row)
+        gaps = self._states.gaps[:, state].tolist()
         known: dict[Want, list[float]] = {}
 
         def rank(want: Want, room: Room) -> float:
             if want not in known:
-                known[want] = self._after_on(request._replace(want=want), row)
+                known[want] = self._after_in(request._replace(want=want), state)
             losses = known[want]
             return -losses[gaps.index(gaps[room.index])] if len(losses) > 1 else 0
 
         return rank
 
-    def _weigh(self, request: Request, rows: Vector) -> Vector:
+    def _weigh(self, request: Request, states: Vector) -> Vector:
         """The part of the costs that depends on no other node."""
-        weights, free = self._weights, self._sums[0].take(rows)
-        after = self._after(request, rows)
-        self._last_weighed = request, rows, after
-        costs: Vector = after.min(axis=0) - self._losses.take(rows)
-        costs += (weights.emptiness_without_gpu if request.want is None else weights.emptiness) / CARD * free
+        after, weights = self._after(request, states), self._weights
+        self._last_weighed = request, states, after
+        emptiness = weights.emptiness_without_gpu if request.want is None else weights.emptiness
+        costs: Vector = after.min(axis=0) - self._losses.take(states) + emptiness / CARD * self._sums[0].take(states)
         return costs
 
-    def _after_on(self, request: Request, row: int) -> list[float]:
+    def _after_in(self, request: Request, state: int) -> list[float]:
         last = self._last_weighed
-        if last is None or last[0] != request or row not in last[1]:
-            last = request, np.array([row]), self._after(request, np.array([row]))
-        losses: list[float] = last[2][:, (last[1] == row).argmax()].tolist()
+        if last is None or last[0] != request or state not in last[1]:
+            last = request, np.array([state]), self._after(request, np.array([state]))
+        losses: list[float] = last[2][:, (last[1] == state).argmax()].tolist()
         return losses
 
-    def _after(self, request: Request, rows: Vector) -> Vector:
-        """The loss of each node with the pod on each card; only one card's, where the choice makes no difference."""
+    def _after(self, request: Request, states: Vector) -> Vector:
+        """The loss of each state with the pod on each card; only one card's, where the choice makes no difference."""
+        if len(new := states[np.isnan(self._losses.take(states))]):
+            self._sum_up(new)
         mix, want = self._mix, request.want
-        cpu, memory = self._free("cpu", rows) - request.cpu, self._free("memory", rows) - request.memory
-        gaps, sums = self._gaps.take(rows, axis=1), self._sums.take(rows, axis=1)
+        cpu, memory = self._states.cpu.take(states) - request.cpu, self._states.memory.take(states) - request.memory
+        gaps, sums = self._states.gaps.take(states, axis=1), self._sums.take(states, axis=1)
         room = mix.room(cpu, memory)
         usable = mix.usable(room, gaps).sum(axis=0)
         if want is None:
             return self._loss(cpu, memory, _Sums(*sums), room, usable)[None]
-        size, count = self._size(want, rows), want.count
-        if size.min() == CARD:
+        size, count = self._size(want, states), want.count
+        if isinstance(size, int) or size.min() == CARD:
             sums -= count * mix.by_gap[:, CARD, None]
             return self._loss(cpu, memory, _Sums(*sums), room, usable - count * mix.usable(room, CARD))[None]
         worth_trying = gaps >= size
@@ -183,77 +183,51 @@ class Packer:
         loss: Vector = weights.waste * sums.waste + stranded + weights.fragments * (sums.free - usable)
         return loss
 
-    def _size(self, want: Want, rows: Vector) -> Vector:
+    def _size(self, want: Want, states: Vector) -> Vector | int:
         if want.whole or want.alone or want.percent >= 100:
-            return np.full(len(rows), CARD)
-        _, memory, cores = self._card_sizes
-        share = want.percent * CARD // 100 if want.percent else CARD * want.memory / memory.take(rows)
-        size: Vector = np.maximum(share, CARD * want.cores / cores.take(rows) if want.cores else np.ones(len(rows)))
+            return CARD
+        memory, cores = self._states.card_memory.take(states), self._states.card_cores.take(states)
+        share = want.percent * CARD // 100 if want.percent else CARD * want.memory / memory
+        size: Vector = np.maximum(share, CARD * want.cores / cores if want.cores else np.ones(len(states)))
         return np.minimum(size, CARD).astype(np.intp)
 
-    def _pressure(self) -> Vector:
+    def _pressure(self, rows: Vector) -> Vector:
         """How much each node is sought after by pods that can go nowhere else: their share of demand over supply."""
-        request_counts, free = self._request_counts, self._sums[0]
-        masks = np.array([mask for _, mask in self._confinements])
-        demand = np.array([request_counts.confined[required] for required, _ in self._confinements]) / max(
-            request_counts.gpu, 1
-        )
-        pressure: Vector = np.minimum((demand * (free.sum() + 1) / (masks @ free + 1)) @ masks, _MOST_PRESSURE)
+        counts, free, masks = self._request_counts, self._states.free_on_row, self._confined_to
+        scale = (float(free.sum()) + 1) / max(counts.gpu, 1)
+        supplies = zip(self._confinements, masks.dot(free).tolist(), strict=True)
+        shares = [counts.confined[required] * scale / (supply + 1) for required, supply in supplies]
+        pressure: Vector = np.minimum(np.dot(shares, masks.take(rows, axis=1)), _MOST_PRESSURE)
         return pressure
 
-    def _free(self, resource: str, rows: Vector) -> Vector:
-        return self._table.resource(resource).free.take(rows).astype(float, copy=False)
-
     def _catch_up(self) -> None:
-        table, pod_rows = self._table, self._cluster.placements.rows
         mix = self._request_counts.mix()
-        nodes, pods = table.log.since(self._node_position), pod_rows.since(self._pod_position)
-        self._node_position, self._pod_position = table.log.end, pod_rows.end
-        if nodes is None or pods is None or self._layout != table.epoch:
-            self._layout, size = table.epoch, len(table)
-            self._gaps, self._card_sizes = np.zeros((1, size), np.intp), np.ones((3, size))
-            self._sums, self._losses = np.zeros((len(_Sums._fields), size)), np.zeros(size)
-            self._versions = np.zeros(size, np.int64)
-            self._known.clear()
-            self._read(set(range(size)))
-        else:
-            changed = {*pods, *(row for row, _ in nodes)}
-            self._read(changed)
-            if mix is self._mix:
-                if changed:
-                    self._sum_up(np.array(sorted(changed)))
-                return
-        self._learn(mix)
-        self._sum_up(np.arange(len(table)))
+        is_renumbered = self._states.catch_up()
+        is_new = mix is not self._mix or self._layout != self._table.epoch
+        if is_new:
+            self._learn(mix)
+        if is_new or is_renumbered:
+            self._sums = np.zeros((len(_Sums._fields), self._states.limit))
+            self._losses = np.full(self._states.limit, np.nan)
+            self._costs.clear()
+            self._last_weighed = None
 
-    def _read(self, rows: set[int]) -> None:
-        pools, whole = list(self._inventory.in_use()) if rows else [], self._table.resource(WHOLE_GPU)
-        for row in rows:
-            rooms = next((pool.rooms(row) for pool in pools if row in pool.cards), None)
-            if rooms:
-                gaps = list(map(gap_of, rooms))
-                self._card_sizes[:, row] = len(rooms), rooms[0].total_memory or 1, rooms[0].total_cores or 1
-            else:
-                has = 0 if rooms is not None else min(int(whole.allocatable_at[row]), MOST_CARDS)
-                gaps = [CARD] * min(int(whole.free_at[row]), has)
-                self._card_sizes[:, row] = has, 1, 1
-            if (wider := len(gaps) - len(self._gaps)) > 0:
-                self._gaps = np.pad(self._gaps, ((0, wider), (0, 0)))
-            self._gaps[:, row] = gaps + [0] * (len(self._gaps) - len(gaps))
-
-    def _sum_up(self, rows: Vector) -> None:
-        self._last_weighed = None
-        self._versions[rows] += 1
-        mix, gaps = self._mix, self._gaps.take(rows, axis=1)
-        cpu, memory = self._free("cpu", rows), self._free("memory", rows)
-        sums = self._sums[:, rows] = mix.by_gap.take(gaps, axis=1).sum(axis=1)
+    def _sum_up(self, states: Vector) -> None:
+        mix, gaps = self._mix, self._states.gaps.take(states, axis=1)
+        cpu, memory = self._states.cpu.take(states), self._states.memory.take(states)
+        sums = self._sums[:, states] = mix.by_gap.take(gaps, axis=1).sum(axis=1)
         room = mix.room(cpu, memory)
-        self._losses[rows] = self._loss(cpu, memory, _Sums(*sums), room, mix.usable(room, gaps).sum(axis=0))
+        self._losses[states] = self._loss(cpu, memory, _Sums(*sums), room, mix.usable(room, gaps).sum(axis=0))
 
     def _learn(self, mix: Mix) -> None:
         request_counts, table = self._request_counts, self._table
-        self._mix = mix
-        load = CARD * self._card_sizes[0].sum() / max(request_counts.gpu, 1) * bool(request_counts.gpu)
+        self._mix, self._layout = mix, table.epoch
+        load = (
+            CARD
+            * self._states.cards.take(self._states.of_row).sum()
+            / max(request_counts.gpu, 1)
+            * bool(request_counts.gpu)
+        )
         scarcities = [
             load * sum(shape[field] * count for shape, count in request_counts.shapes.items()) / max(supply, 1)
             for field, supply in enumerate(float(table.resource(name).allocatable.sum()) for name in ("cpu", "memory"))
@@ -261,7 +235,8 @@ class Packer:
         self._weights = _weights_for(max(scarcities))
         self._headrooms = _weights_for(scarcities[0]).headroom, _weights_for(scarcities[1]).headroom
         commonest = request_counts.confined.most_common(_MOST_CONFINEMENTS)
-        self._confinements = [(required, Nodes(table).satisfying(required).astype(float)) for required, _ in commonest]
+        self._confinements = [required for required, _ in commonest]
+        self._confined_to = np.array([Nodes(table).satisfying(each) for each in self._confinements], float)
 
 
 def _weights_for(scarcity: float) -> Weights:

@@ -55,5 +55,8 @@ class GpuPacking(OverridingScorer[Request]):
 
     def score(self, ask: Request, feasible: Nodes) -> Vector:
         costs = self._packer.costs(ask, feasible.row_numbers())
-        scores: Vector = MAX_SCORE - np.ceil((costs - costs.min() - _ROUNDING) / _COST_OF_A_POINT)
-        return np.maximum(scores, 0, out=scores)
+        # In place, and from the top down, so that rounding towards zero does the rest.
+        costs -= costs.min() + _ROUNDING + MAX_SCORE * _COST_OF_A_POINT
+        costs *= -1 / _COST_OF_A_POINT
+        scores: Vector = np.maximum(costs, 0, out=costs).astype(np.int32)
+        return scores
