@@ -21,6 +21,7 @@ from benchmarks.workloads import Json, node
 from pumice.api.admission import prepare
 from pumice.api.kinds import NODE, POD
 from pumice.engine import Engine
+from pumice.live.engine_thread import EngineThread
 from pumice.policy.defaults import DEFAULT_POLICY
 from pumice.report.html.dashboard import Dashboard
 from testbed.browser import firefox
@@ -105,7 +106,8 @@ def use(page: Path, jobs: int) -> list[str]:
 async def serve(nodes: int, jobs: int) -> list[str]:
     """The real dashboard and engine, without an API server: half the pods are there at the start, and half come."""
     engine, rng = Engine(DEFAULT_POLICY), random.Random(1)
-    driver = SimpleNamespace(is_current=True, supervisor=SimpleNamespace(engine=engine, is_sound=True))
+    supervisor = SimpleNamespace(engine=engine, is_sound=True)
+    driver = SimpleNamespace(is_current=True, supervisor=supervisor, thread=EngineThread())
     machines = [prepare(NODE, gpu_node(index)) for index in range(nodes)]
     made = (prepare(POD, job(index, rng, int(index < 8 * nodes))) for index in range(jobs))
     pods = [replace(pod, uid=pod.name, node_name=machines[index % nodes].name) for index, pod in enumerate(made)]

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -10,6 +11,7 @@ from pumice.api.admission import prepare
 from pumice.api.effects import Evict
 from pumice.api.kinds import NODE, POD
 from pumice.engine import Engine
+from pumice.live import slices
 from pumice.policy.defaults import DEFAULT_POLICY
 from pumice.report.history import live as following
 from pumice.report.history.builder import HistoryBuilder
@@ -22,8 +24,10 @@ class Watched:
 
     def __init__(self, monkeypatch):
         self.now, self.engine, self.following = 1000.0, Engine(DEFAULT_POLICY), following.LiveHistory()
-        self.driver = SimpleNamespace(is_current=True, supervisor=SimpleNamespace(engine=self.engine, is_sound=True))
-        monkeypatch.setattr(following, "time", SimpleNamespace(time=lambda: self.now, monotonic=lambda: 0))
+        supervisor = SimpleNamespace(engine=self.engine, is_sound=True)
+        self.driver = SimpleNamespace(is_current=True, supervisor=supervisor, thread=SimpleNamespace(idle=AsyncMock()))
+        monkeypatch.setattr(following, "time", SimpleNamespace(time=lambda: self.now))
+        monkeypatch.setattr(slices, "time", SimpleNamespace(monotonic=lambda: 0))
         monkeypatch.setattr(following, "_REST_SECONDS", 0)
 
     def add(self, kind, manifest):
@@ -87,7 +91,7 @@ def test_only_a_day_is_kept(watched):
 def test_a_burst_is_worked_off_in_slices(watched, monkeypatch):
     come_and_go(watched, 50, 1)
     turns, seen, see = [0], [], HistoryBuilder.see
-    monkeypatch.setattr(following.time, "monotonic", lambda: len(seen) / 1000)  # each change takes a millisecond
+    monkeypatch.setattr(slices.time, "monotonic", lambda: len(seen) / 1000)  # each change takes a millisecond
     monkeypatch.setattr(HistoryBuilder, "see", lambda *arguments: seen.append(turns[0]) or see(*arguments))
 
     async def schedule_beside():

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import gc
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
 from typing import NoReturn, Protocol
 
 from pumice.api.effects import Bind, Create, Effect, Evict, Failure, MarkWaiting, Patch, RecordEvent
@@ -16,6 +17,8 @@ from pumice.api.kinds import NODE, POD, SECRET
 from pumice.api.load import Measurement
 from pumice.api.objects import Object
 from pumice.engine import Engine
+from pumice.live import memory
+from pumice.live.engine_thread import EngineThread
 from pumice.live.kube.client import Client
 from pumice.live.kube.informer import Informer
 from pumice.live.logs import about
@@ -23,6 +26,7 @@ from pumice.live.metrics.counters import Counters
 from pumice.live.metrics.node_usage import LoadPoller
 from pumice.live.permissions import watched
 from pumice.live.shadow import Shadow
+from pumice.live.slices import in_slices
 from pumice.live.supervisor import Supervisor, unreadable_event
 from pumice.live.writing.outbox import Outbox
 from pumice.live.writing.writer import LONGEST_WRITE_SECONDS, Again, Done, Failed, Write, Writer
@@ -37,12 +41,14 @@ _MOST_UNSETTLED = 1024
 _HELD_UP_SECONDS = 0.25  # how often the controllers run while the bindings hold the scheduler up
 _REPORT_SECONDS = 1.0
 _BUSY_REPORT_SECONDS = 15.0
+_LAST_STEP_SECONDS = 2.0  # how long closing waits for a step that is running
 
 
 class Observer(Protocol):
     """A listener to changes and writes, such as the dashboard.
 
-    It is told on the scheduler's own loop, so it must only take a note, and must not raise.
+    It is told on the event loop, so it must only take a note, and must not raise. It may read the engine only after
+    `driver.thread.idle()`.
     """
 
     def attend(self, driver: Driver) -> AbstractAsyncContextManager[None]:
@@ -56,7 +62,8 @@ class Observer(Protocol):
 class Driver:
     """The loop that connects informers, an engine and the outbox.
 
-    `seconds_to_write` says for how long a write that starts now may take: 0 if none may start.
+    `seconds_to_write` says for how long a write that starts now may take: 0 if none may start. The methods
+    that say so run on the engine's thread. They must not change the outbox.
     """
 
     def __init__(
@@ -75,9 +82,12 @@ class Driver:
         self.is_leading = False
         self.outbox = Outbox(self._attempt, self._ended)
         self.loads = LoadPoller(client, self._measured)
-        self.supervisor = Supervisor(lambda: self.loads.informed(make_engine()), self._objects, self.record_event)
+        self.thread = EngineThread()
+        self._make_engine: Callable[[], Engine] = lambda: self.loads.informed(make_engine())
+        self.supervisor = Supervisor(self._make_engine, self._objects, self._record_event_soon)
+        listener = self._changed if observer or shadow else self.supervisor.changed
         self.informers = [
-            Informer(client, kind, detail, self._changed if observer or shadow else self.supervisor.changed, self._wake)
+            Informer(client, kind, detail, listener, self._wake, gate=self.thread.idle)
             for kind, detail in watched(controllers=controllers).items()
             if not (dry_run and kind is SECRET)  # read-only rights do not reach to them
         ]
@@ -87,7 +97,9 @@ class Driver:
         self._observer = observer
         self._seconds_to_write = seconds_to_write
         self._following: list[asyncio.Task[NoReturn]] = []
+        self._loop = asyncio.get_running_loop()
         self._wakeup = asyncio.Event()
+        self._decided: deque[Effect] = deque()  # on their way from the engine's thread to the outbox
         self._is_held_up = False
         self._wants_rebuild = False
         self._rebuilt_at = -math.inf
@@ -114,20 +126,20 @@ class Driver:
         await asyncio.gather(*self._following, return_exceptions=True)
 
     def policy_changed(self) -> None:
-        if self.is_leading:
-            self._wants_rebuild = True
-            self._wakeup.set()
-        else:
-            self._replace_engine()
+        self._wants_rebuild = True
+        self._wakeup.set()
 
     async def stand_by(self) -> NoReturn:
         """An engine that never runs keeps all its changes for the first cycle, so it is replaced from time to time."""
         while True:
-            await self._sleep(None)
-            if self.supervisor.engine.cluster.has_turned_over:
-                self._replace_engine()
+            if self._wants_rebuild or self.supervisor.engine.cluster.has_turned_over:
+                await self._replace_engine()
+            await self._sleep(0 if self._wants_rebuild else None)
 
     async def lead(self) -> NoReturn:
+        await self.thread.idle()
+        if self._wants_rebuild:
+            await self._replace_engine()
         # A standby's watch may lag, and nothing tells by how much. Only a list is sure to show all that the last leader
         # did, and it is quick: objects that have not changed are not decoded again.
         self._keep_whole_objects()
@@ -135,7 +147,6 @@ class Driver:
         self.is_leading = True
         while not self.is_current:
             await self._sleep(None)
-        gc.freeze()  # most of what was just read stays, and the collector would scan it again and again
         _log.info("scheduling", extra=about(objects=sum(len(informer.objects) for informer in self.informers)))
         for obj in self.supervisor.unreadable.values():
             self.record_event(unreadable_event(obj))
@@ -143,10 +154,12 @@ class Driver:
         while True:
             if self.supervisor.engine.extenders and self._keep_whole_objects():
                 await self.follow()
-            await self._sleep(self._step() if self.is_current else None)
+            await self._sleep(await self._step() if self.is_current else None)
 
     async def close(self) -> None:
         await self.stop_following()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.thread.idle(), _LAST_STEP_SECONDS)
         await self._writer.extender_client.close()
 
     def _keep_whole_objects(self) -> bool:
@@ -155,27 +168,29 @@ class Driver:
         whole = {POD: bool(extenders), NODE: any(not each.knows_nodes for each in extenders)}
         return bool([informer for informer in self.informers if whole.get(informer.kind) and informer.keep_whole()])
 
-    def _step(self) -> float:
+    async def _step(self) -> float:
         """Does a slice of work, and returns how long to sleep if nothing happens."""
         supervisor = self.supervisor
-        supervisor.retry(time.time())
+        if supervisor.set_aside:
+            await self.thread.run(partial(supervisor.retry, time.time()))
         if self._wants_rebuild or not supervisor.is_sound:
             # A fault that no object can be blamed for would otherwise have us do nothing but rebuild.
             if (pause := self._rebuilt_at + 1 - time.monotonic()) > 0:
                 return pause
             self.outbox.keep_only_decisions()
-            self._replace_engine()
-            self._wants_rebuild, self._rebuilt_at = False, time.monotonic()
+            await self._replace_engine()
+            self._rebuilt_at = time.monotonic()
             return 0
         engine = supervisor.engine
         wake = engine.next_wake
         if engine.busy or (wake is not None and wake <= time.time()):
-            self._decide()
-        report_in = self._report() if supervisor.is_sound else 0
+            self.counters.slices.observe(1000 * await self.thread.run(self._decide, if_long=self._send_decided))
+            self._send_decided()
+        report_in = await self._report() if supervisor.is_sound else 0
         self.outbox.send()
         if self.shadow:
-            self.shadow.review(supervisor, time.time())
-        if not supervisor.is_sound:
+            await self.thread.run(partial(self.shadow.review, supervisor, time.time()))
+        if self._wants_rebuild or not supervisor.is_sound:
             return 0
         self._is_held_up = engine.busy and not self._can_bind(_ENOUGH_QUEUED)
         if engine.busy:
@@ -183,39 +198,45 @@ class Driver:
         wake = engine.next_wake
         return report_in if wake is None else min(report_in, wake - time.time())
 
-    def _replace_engine(self) -> None:
-        """An engine is made of cycles, so only the collector can free the old one, and not while that is frozen."""
-        self.supervisor.rebuild()
-        gc.unfreeze()
-        gc.collect()
-        if self.is_leading:
-            gc.freeze()
+    async def _replace_engine(self) -> None:
+        self._wants_rebuild = False
+        await self.thread.run(partial(self.supervisor.rebuild, self._make_engine()))
+        await self.thread.run(memory.collect_all)  # an engine is made of cycles, so only the collector can free it
 
-    def _decide(self) -> None:
-        supervisor, began = self.supervisor, time.monotonic()
+    def _decide(self) -> float:
+        """Decides for a slice of time, on the engine's thread. Returns how many seconds that took."""
+        supervisor, began, bindings = self.supervisor, time.monotonic(), 0
         while True:
-            limit = _ATTEMPTS_AT_A_TIME if self._can_bind(_ENOUGH_QUEUED) else 0
-            for effect in supervisor.run(time.time(), limit):
-                self._submit(effect)
+            limit = _ATTEMPTS_AT_A_TIME if self._can_bind(_ENOUGH_QUEUED, unqueued=bindings) else 0
+            effects = supervisor.run(time.time(), limit)
+            self._decided += effects
+            bindings += sum(isinstance(effect, Bind) for effect in effects)
             spent = time.monotonic() - began
             if not limit or spent > _SLICE_SECONDS or not supervisor.is_sound or not supervisor.engine.busy:
-                break
-        self.counters.slices.observe(1000 * spent)
+                return spent
 
-    def _report(self) -> float:
+    def _send_decided(self) -> None:
+        while self._decided:
+            self._submit(self._decided.popleft())
+        self.outbox.send()
+
+    async def _report(self) -> float:
         """Reports if it is time to, and returns in how many seconds it will be."""
         is_busy = self.supervisor.engine.busy or self.outbox.bindings.queue or self.outbox.bindings.in_flight
         due_in = self._reported_at + (_BUSY_REPORT_SECONDS if is_busy else _REPORT_SECONDS) - time.monotonic()
         if due_in > 0:
             return min(due_in, _REPORT_SECONDS)
-        for effect in self.supervisor.report(time.time()):
+        if self.supervisor.engine.cluster.has_turned_over:
+            memory.thaw()  # the report empties the caches, and collects what that leaves
+        effects = await self.thread.run(partial(self.supervisor.report, time.time()))
+        async for effect in in_slices(effects, _SLICE_SECONDS):
             self._submit(effect, urgent=False)
         self._reported_at = time.monotonic()
         return _REPORT_SECONDS
 
-    def _can_bind(self, most_queued: int) -> bool:
+    def _can_bind(self, most_queued: int, *, unqueued: int = 0) -> bool:
         bindings = self.outbox.bindings
-        return len(bindings.queue) < most_queued and bindings.unfinished < _MOST_UNSETTLED
+        return len(bindings.queue) + unqueued < most_queued and bindings.unfinished + unqueued < _MOST_UNSETTLED
 
     def _submit(self, effect: Effect, *, urgent: bool = True) -> None:
         if not self._dry_run:
@@ -230,6 +251,10 @@ class Driver:
         if self.is_leading:
             self._submit(event)
             self.outbox.send()
+
+    def _record_event_soon(self, event: RecordEvent) -> None:
+        """For the engine's thread too."""
+        self._loop.call_soon_threadsafe(self.record_event, event)
 
     async def _attempt(self, write: Write) -> Done | Failed | Again:
         effect = write.effect
@@ -261,7 +286,7 @@ class Driver:
     def _ended(self, effect: Effect, outcome: Done | Failed) -> None:
         self.counters.count(effect, outcome.failure if isinstance(outcome, Failed) else None)
         if not isinstance(effect, RecordEvent):
-            self.supervisor.ended(effect, outcome)
+            self.thread.when_idle(partial(self.supervisor.ended, effect, outcome))
         if self._observer and isinstance(outcome, Done):
             self._observer.wrote(effect)
         if event := _event_about(effect, outcome):
@@ -274,9 +299,12 @@ class Driver:
         self._wake()
 
     def _measured(self, measurement: Measurement) -> None:
-        if self.supervisor.is_sound:  # otherwise the next engine is told
-            self.supervisor.engine.measured(measurement)
-            self._wake()
+        def tell() -> None:
+            if self.supervisor.is_sound:  # otherwise the next engine is told
+                self.supervisor.engine.measured(measurement)
+                self._wake()
+
+        self.thread.when_idle(tell)
 
     def _wake(self) -> None:
         if not self._is_held_up or self._can_bind(_FEW_QUEUED):
@@ -288,7 +316,7 @@ class Driver:
             await asyncio.sleep(0)
             return
         self._is_held_up = self._is_held_up and seconds is not None
-        timer = None if seconds is None else asyncio.get_running_loop().call_later(seconds, self._wakeup.set)
+        timer = None if seconds is None else self._loop.call_later(seconds, self._wakeup.set)
         await self._wakeup.wait()
         if timer:
             timer.cancel()

@@ -1,8 +1,8 @@
-"""`/healthz`, `/readyz` and `/metrics`. They are answered on the engine's own loop, so a stuck loop is unhealthy."""
+"""`/healthz`, `/readyz` and `/metrics`. The first two are answered even during a long decision."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from aiohttp import web
@@ -17,7 +17,13 @@ _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 @asynccontextmanager
 async def serving(
-    host: str, port: int, driver: Driver, configuration: Configuration, *, names_workloads: bool
+    host: str,
+    port: int,
+    driver: Driver,
+    configuration: Configuration,
+    is_stuck: Callable[[], bool],
+    *,
+    names_workloads: bool,
 ) -> AsyncIterator[None]:
     registry = CollectorRegistry()
     is_private = host in ("127.0.0.1", "::1", "localhost")  # any other address is open to every tenant's pods
@@ -25,6 +31,8 @@ async def serving(
     ProcessCollector(registry=registry)
 
     async def health(_: web.Request) -> web.Response:
+        if is_stuck():
+            return web.Response(status=503, text=f"no progress for {driver.thread.stalled_seconds:.0f} seconds\n")
         return web.Response(text="ok\n")
 
     async def readiness(_: web.Request) -> web.Response:
@@ -34,6 +42,7 @@ async def serving(
         return web.Response(text="ok\n")
 
     async def metrics(_: web.Request) -> web.Response:
+        await driver.thread.idle()
         return web.Response(body=generate_latest(registry), headers={"Content-Type": _METRICS_TYPE})
 
     application = web.Application()

@@ -21,7 +21,7 @@ from pumice.live.kube.client import Client
 from pumice.live.kube.kubeconfig import Endpoint
 from pumice.live.kube.lease import Elector, Timing, lease_for
 from pumice.live.logs import about
-from pumice.live.memory import keep_trimming
+from pumice.live.memory import keep_trimming, short_collections
 from pumice.live.shadow import Shadow
 from pumice.live.time_zone import local_time_zone
 
@@ -61,10 +61,13 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, obs
     def names() -> frozenset[str]:
         return configuration.policy.served_names(settings.scheduler_names)
 
+    def is_stuck() -> bool:
+        return driver.thread.stalled_seconds > settings.timing.stuck
+
     elector = None
     if settings.leader_elect and not settings.dry_run:
         lease_name = settings.lease_name or lease_for(settings.scheduler_names, settings.node_selector)
-        elector = Elector(endpoint, endpoint.namespace, lease_name, identity, settings.timing)
+        elector = Elector(endpoint, endpoint.namespace, lease_name, identity, settings.timing, is_stuck)
 
     def make_engine() -> Engine:
         policy = replace(configuration.policy, node_selector=settings.node_selector)
@@ -78,7 +81,7 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, obs
             own_namespace=INSTALL_NAMESPACE if endpoint.namespace == "default" else endpoint.namespace,
         )
 
-    driver = Driver(
+    driver: Driver = Driver(
         client,
         make_engine,
         identity=identity,
@@ -89,12 +92,15 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, obs
         shadow=settings.shadow,
     )
     async with AsyncExitStack() as stack:
+        stack.enter_context(short_collections())
+        stack.callback(driver.thread.stop)
+        stack.callback(asyncio.create_task(driver.thread.keep_beating()).cancel)
         await stack.enter_async_context(client)
         if settings.listen:
             from pumice.live.endpoints import serving
 
             endpoints = serving(
-                *settings.listen, driver, configuration, names_workloads=settings.metrics_name_workloads
+                *settings.listen, driver, configuration, is_stuck, names_workloads=settings.metrics_name_workloads
             )
             await stack.enter_async_context(endpoints)
         if observer:

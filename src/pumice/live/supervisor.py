@@ -161,8 +161,9 @@ class Supervisor:
             return Failed(Failure.CONFLICT, f"{target} has changed")
         return None
 
-    def rebuild(self) -> None:
-        began, engine = time.time(), self._make_engine()
+    def rebuild(self, engine: Engine | None = None) -> None:
+        """Shows all objects to a new engine, which the caller may have made."""
+        began, engine = time.time(), engine or self._make_engine()
         engine.follow(self.engine)
         self.engine, self.is_sound = engine, True
         self._inherited = {uid: bind.pod for uid, bind in self._unseen.items()}

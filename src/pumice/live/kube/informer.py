@@ -16,6 +16,7 @@ from pumice.live.kube.decoding import header, keep
 from pumice.live.kube.discovery import is_not_installed
 from pumice.live.logs import about
 from pumice.live.permissions import Detail
+from pumice.live.slices import Gate, in_slices
 
 _log = logging.getLogger(__name__)
 
@@ -25,6 +26,7 @@ _MISSING_KIND_SECONDS = 10.0
 # Deleting a CRD deletes its objects first, and the watch shows that. A kind that goes with its objects still there is
 # more likely unknown to one API server of several, or to one that is starting.
 _DOUBT_SECONDS = 30.0
+_SLICE_SECONDS = 0.01
 
 Listener = Callable[[Object | None, Object | None], None]
 """Hears of an object before and after a change; None where it did not exist."""
@@ -33,7 +35,8 @@ Listener = Callable[[Object | None, Object | None], None]
 class Informer:
     """An up-to-date copy of the objects of one kind.
 
-    `notify` is called after each batch of changes, and when the copy becomes current.
+    `notify` is called after each batch of changes, and when the copy becomes current. The copy changes in slices,
+    each of which first waits for the `gate`.
     """
 
     def __init__(
@@ -45,6 +48,7 @@ class Informer:
         notify: Callable[[], None],
         *,
         only: tuple[str, str] | None = None,
+        gate: Gate | None = None,
     ) -> None:
         self.kind = kind
         self.objects: dict[str, Object] = {}
@@ -53,6 +57,7 @@ class Informer:
         self._detail = detail
         self._listener = listener
         self._notify = notify
+        self._gate = gate
         self._namespace = only[0] if only else ""
         self._query: Mapping[str, str] = {"fieldSelector": f"metadata.name={only[1]}"} if only else {}
         self._version = ""
@@ -122,7 +127,7 @@ class Informer:
                 self._is_missing = self.is_current = False
                 _log.info("a kind has been installed", extra=about(kind=repr(self.kind)))
             version, self._unlisted_since = page.version, None
-            for raw in page.items:
+            async for raw in in_slices(page.items, _SLICE_SECONDS, self._gate):
                 if unseen:
                     meta = header(raw)
                     unseen.discard(key := object_key(meta.namespace, meta.name))
@@ -133,7 +138,7 @@ class Informer:
                     ):
                         continue
                 self._put(keep(self.kind, self._detail, raw))
-        for key in sorted(unseen):
+        async for key in in_slices(sorted(unseen), _SLICE_SECONDS, self._gate):
             self._remove(key)
         self._version, self._lacks_documents = version, False
 
@@ -143,12 +148,12 @@ class Informer:
             self.kind, self._namespace, self._query, self._version, metadata_only=metadata_only
         )
         async for events in batches:
-            self._apply(events)
+            await self._apply(events)
             self.is_current, self._unlisted_since = True, None
             self._notify()
 
-    def _apply(self, events: Sequence[WatchEvent]) -> None:
-        for event in events:
+    async def _apply(self, events: Sequence[WatchEvent]) -> None:
+        async for event in in_slices(events, _SLICE_SECONDS, self._gate):
             if event.type in ("ADDED", "MODIFIED"):
                 self._put(obj := keep(self.kind, self._detail, event.object))
                 self._version = obj.resource_version
@@ -166,7 +171,7 @@ class Informer:
         if not self._is_missing:
             level = logging.WARNING if self.objects else logging.INFO
             _log.log(level, "a kind is not installed", extra=about(kind=repr(self.kind)))
-        for key in list(self.objects):
+        async for key in in_slices(list(self.objects), _SLICE_SECONDS, self._gate):
             self._remove(key)
         self._version, self._is_missing, self.is_current = "", True, True
         self._notify()

@@ -1,8 +1,9 @@
 """Leader election on a Lease.
 
 It has a thread and a connection of its own, so that neither a long decision nor a queue of writes can hold a renewal
-up. The server fences nothing, so the leader must: it starts no write after its deadline, and has each abandoned by the
-time that a rival could take over.
+up. A scheduler that is stuck must not keep the Lease that way, so the renewals stop while it is. The server fences
+nothing, so the leader must: it starts no write after its deadline, and has each abandoned by the time that a rival
+could take over.
 """
 
 from __future__ import annotations
@@ -43,11 +44,12 @@ def lease_for(scheduler_names: Collection[str], node_selector: Collection[tuple[
 
 
 class Timing(NamedTuple):
-    """In seconds. The defaults are kube-scheduler's."""
+    """In seconds. The first three defaults are kube-scheduler's."""
 
     lease: int = 15
     deadline: float = 10
     retry: float = 2
+    stuck: float = 15  # a scheduler that makes no progress for so long is stuck
 
 
 class Elector:
@@ -57,12 +59,16 @@ class Elector:
     out but still names it has had no other holder, so it may go on with that.
     """
 
-    def __init__(self, endpoint: Endpoint, namespace: str, name: str, identity: str, timing: Timing) -> None:
+    def __init__(
+        self, endpoint: Endpoint, namespace: str, name: str, identity: str, timing: Timing, is_stuck: Callable[[], bool]
+    ) -> None:
         self._endpoint = endpoint
         self._namespace, self._name = namespace, name
         self._identity = identity
         self._timing = timing
         self._renewed = -math.inf  # when the last renewal that succeeded was begun
+        self._is_stuck = is_stuck
+        self._withheld = -math.inf  # when a renewal was last left out for that
         self._has_tried = False
         self._is_lost = False
         self._record: Json | None = None
@@ -93,7 +99,9 @@ class Elector:
         while self._thread.is_alive():
             if not is_server_up():
                 was_down = time.monotonic()
-            elif not self.seconds_to_write() and time.monotonic() > was_down + self._timing.deadline:
+            elif (
+                not self.seconds_to_write() and time.monotonic() > max(was_down, self._withheld) + self._timing.deadline
+            ):
                 break
             await asyncio.sleep(self._timing.retry / 4)
         self._is_lost = True
@@ -153,6 +161,11 @@ class Elector:
             holder = self._record.get("holderIdentity")
         expiry = self._record_since + spec.get("leaseDurationSeconds", self._timing.lease)
         if holder and holder != self._identity and began < expiry:
+            return
+        if self._is_stuck():
+            if self._withheld < self._renewed:
+                _log.error("the scheduler is stuck, so the lease is not renewed")
+            self._withheld = time.monotonic()
             return
         now = micro_time(time.time())
         ours = spec | {"holderIdentity": self._identity, "leaseDurationSeconds": self._timing.lease, "renewTime": now}

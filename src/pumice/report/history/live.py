@@ -6,37 +6,26 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from pumice.api.effects import Effect, Evict
 from pumice.api.objects import Object
 from pumice.live.driver import Driver
 from pumice.live.kube.decoding import Unreadable
+from pumice.live.slices import in_slices
 from pumice.report.history.builder import KINDS, HistoryBuilder
 from pumice.report.history.records import Run
 
 _log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
 MOST_SECONDS = 24 * 3600
 MOST_ROWS = 300_000  # of the past. A job of one pod that had to wait makes three
-_SLICE_SECONDS = 0.002
+SLICE_SECONDS = 0.002
 _REST_SECONDS = 0.25
 _REST_AFTER_A_FAULT_SECONDS = 60
 _KINDS = frozenset(KINDS)
-
-
-async def in_slices(steps: Iterable[T]) -> AsyncIterator[T]:
-    """Gives the loop back whenever a slice of time is used up."""
-    due = time.monotonic() + _SLICE_SECONDS
-    for step in steps:
-        yield step
-        if time.monotonic() > due:
-            await asyncio.sleep(0)
-            due = time.monotonic() + _SLICE_SECONDS
 
 
 class LiveHistory:
@@ -77,21 +66,24 @@ class LiveHistory:
             if (builder := self._builder) is None:
                 yield None
                 return
+            await driver.thread.idle()
             cluster = driver.supervisor.engine.cluster
-            reasons = [each async for each in in_slices(builder.reasons(cluster, cluster.store)) if each.message]
+            found = in_slices(builder.reasons(cluster, cluster.store), SLICE_SECONDS, driver.thread.idle)
+            reasons = [each async for each in found if each.message]
             yield Run(label, builder.history, reasons)
 
     async def _catch_up(self, driver: Driver) -> None:
-        supervisor, changes = driver.supervisor, self._changes
+        supervisor, changes, idle = driver.supervisor, self._changes, driver.thread.idle
+        await idle()
         if self._builder is None and not (driver.is_current and supervisor.is_sound):
             return
         if self._builder is None:
             self._builder, self._is_recording = HistoryBuilder(time.time(), backdate=True), True
             present = [list(supervisor.engine.store.of(kind).values()) for kind in KINDS]
-            async for obj in in_slices(obj for objects in present for obj in objects):
+            async for obj in in_slices((obj for objects in present for obj in objects), SLICE_SECONDS, idle):
                 self._builder.see(supervisor.engine.cluster, [(obj, False)])
         builder = self._builder
-        async for _ in in_slices(range(len(changes))):
+        async for _ in in_slices(range(len(changes)), SLICE_SECONDS, idle):
             when, change, is_gone = changes.popleft()
             builder.advance(when)
             if isinstance(change, Evict):

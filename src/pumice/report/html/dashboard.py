@@ -14,7 +14,8 @@ from aiohttp import web
 
 from pumice.live.driver import Driver
 from pumice.live.logs import about
-from pumice.report.history.live import LiveHistory, in_slices
+from pumice.live.slices import in_slices
+from pumice.report.history.live import SLICE_SECONDS, LiveHistory
 from pumice.report.html.document import data, live_page
 
 _log = logging.getLogger(__name__)
@@ -92,7 +93,7 @@ class Dashboard(LiveHistory):
                     if run is None:
                         return []
                     more = {"live": True, "inStep": driver.is_current}
-                    self._pieces = [piece async for piece in in_slices(data([run], more))]
+                    self._pieces = [piece async for piece in in_slices(data([run], more), SLICE_SECONDS)]
                 self._stale_at = time.monotonic() + max(_FRESH_SECONDS, _REST_PER_WORK * (time.thread_time() - began))
             return self._pieces
 
@@ -103,7 +104,7 @@ class Dashboard(LiveHistory):
         response.content_length = sum(map(len, pieces))
         try:
             await response.prepare(request)
-            async for piece in in_slices(pieces):
+            async for piece in in_slices(pieces, SLICE_SECONDS):
                 await response.write(piece)
         except ConnectionError:
             pass  # the tab was closed
