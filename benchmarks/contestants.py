@@ -24,11 +24,12 @@ from testbed.control_plane import ControlPlane, free_ports
 
 NODES, PODS = "/api/v1/nodes", "/api/v1/namespaces/default/pods"
 _PATHS = {"Node": NODES, "Pod": PODS, "PodGroup": "/apis/scheduling.volcano.sh/v1beta1/namespaces/default/podgroups"}
-_PATHS |= claims.PATHS | volumes.PATHS
+_PATHS |= {"PriorityClass": "/apis/scheduling.k8s.io/v1/priorityclasses"} | claims.PATHS | volumes.PATHS
 _VOLUMES = _PATHS["PersistentVolume"]
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 _PATIENCE_SECONDS = 900
 _VERSION = re.compile(rb'"resourceVersion":"(\d+)"')
+_ADDED = b'{"type":"ADDED"'
 _PLACEHOLDER = b'/placeholder":"true"'
 CLIENT_QPS = 5000  # more than the API server can take
 
@@ -41,7 +42,7 @@ class Result:
     node_of: dict[str, str]
     deciding_seconds: float
     wall_seconds: float
-    bindings_per_second: float = nan  # from the first that is seen to the last
+    bindings_per_second: float = nan  # from the first binding or eviction that is seen, to the last binding
     cpu_seconds: float = nan  # start-up included
     peak_mebibytes: float = nan
 
@@ -120,7 +121,7 @@ def pods_version(plane: ControlPlane) -> str:
 
 def watch_bindings(plane: ControlPlane, version: str) -> Iterator[float]:
     """When each binding after `version` is seen."""
-    return (time.monotonic() for _ in _bound_pods(plane, version, _PATIENCE_SECONDS))
+    return (time.monotonic() for line in _bound_pods(plane, version, _PATIENCE_SECONDS) if line.startswith(_ADDED))
 
 
 def await_bindings(
@@ -140,8 +141,9 @@ def await_bindings(
 
 def measure(plane: ControlPlane, objects: list[Json], start: Start, seconds: int = _PATIENCE_SECONDS) -> Result:
     names = {each["metadata"]["name"] for each in objects if each["kind"] == "Pod"}
+    waiting = sum(each["kind"] == "Pod" and "nodeName" not in each["spec"] for each in objects)
     started = time.monotonic()
-    process, rate = await_bindings(plane, len(names), start, seconds)
+    process, rate = await_bindings(plane, waiting, start, seconds)
     wall = time.monotonic() - started
     cost = (
         (cpu_seconds(process.pid), peak_mebibytes(process.pid)) if process and sys.platform == "linux" else (nan, nan)
@@ -152,6 +154,7 @@ def measure(plane: ControlPlane, objects: list[Json], start: Start, seconds: int
 
 
 def _bound_pods(plane: ControlPlane, version: str, seconds: int) -> Iterator[bytes]:
+    """The changes to pods that have a node. To this watch, a pod is added when it is bound."""
     deadline = time.monotonic() + seconds
     while (left := round(deadline - time.monotonic())) > 0:  # the server ends a watch that falls behind
         query = f"watch=1&resourceVersion={version}&fieldSelector=spec.nodeName%21%3D&timeoutSeconds={left}"
@@ -160,16 +163,15 @@ def _bound_pods(plane: ControlPlane, version: str, seconds: int) -> Iterator[byt
                 if not (found := _VERSION.search(line)):
                     raise SetupError(f"the watch on pods has failed: {line.decode()}")
                 version = found[1].decode()
-                if line.startswith(b'{"type":"ADDED"'):
-                    yield line
+                yield line
 
 
 def _rate(bound_pods: Iterator[bytes], count: int) -> float:
-    """One of YuniKorn's placeholders starts the clock, since it is a gang's first step, but is not counted."""
+    """A victim starts the clock but is not counted. So does one of YuniKorn's placeholders, a gang's first step."""
     first, seen = None, 0
     for pod in bound_pods:
         first = first or time.monotonic()
-        seen += _PLACEHOLDER not in pod
+        seen += pod.startswith(_ADDED) and _PLACEHOLDER not in pod
         if seen == count:
             break
     return seen / (time.monotonic() - first) if first and seen > 1 else 0

@@ -13,6 +13,7 @@ from benchmarks import contestants, peers
 from benchmarks.audit import audit
 from benchmarks.contestants import NODES, PODS, await_bindings, load, pods_version, start_pumice, watch_bindings
 from benchmarks.jobs import job
+from benchmarks.loads.preemptors import PODS_PER_NODE, full_cluster
 from benchmarks.processes import cpu_seconds, peak_mebibytes
 from benchmarks.workloads import WORKLOADS, Json, generate
 from pumice.api.times import format_time
@@ -30,6 +31,7 @@ _ROW = "{:<9}{:<16}{:>8}{:>9}{:>8}{:>16}{:>10}"
 _PROGRAM = click.Path(exists=True, dir_okay=False, executable=True, resolve_path=True, path_type=Path)
 _HEARTBEAT_SECONDS = 300
 _QUIET_SECONDS = 5
+_PREEMPTION_GOAL = 3  # times kube-scheduler's rate
 
 _nodes = click.option("--nodes", type=click.IntRange(53), default=5000, show_default=True)
 _pods = click.option("--pods", type=click.IntRange(2), default=10000, show_default=True)
@@ -83,6 +85,33 @@ def race(
             click.echo(_ROW.format(workload, name, *speed, *cost))
     if faults:
         raise click.ClickException("the race does not count\n" + "\n".join(faults))
+
+
+@main.command()
+@_nodes
+@click.option("--pods", type=click.IntRange(2), default=2000, show_default=True, help="Those that must preempt.")
+def preempt(nodes: int, pods: int) -> None:
+    """A race on a full cluster. Fails unless pumice binds 3 times as fast as kube-scheduler, with no more victims."""
+    if pods > nodes:
+        raise click.UsageError("more pods than nodes may not fit")
+    objects = full_cluster(nodes, pods)
+    click.echo(_ROW.format("victims", "contestant", "bound", "seconds", "pods/s", "CPU ms a pod", "peak MiB"))
+    rates, victims, faults = {}, {}, []
+    for name in ("kube-scheduler", "pumice"):
+        result = _CONTESTANTS[name](objects)
+        bound = sum(pod.startswith("urgent") for pod in result.node_of)
+        rates[name], victims[name] = result.bindings_per_second, PODS_PER_NODE * nodes + bound - len(result.node_of)
+        faults += [f"{name} bound only {bound:,} pods"] if bound < pods else []
+        faults += [f"{name}: {fault}" for fault in audit(_reached(objects, result.node_of), result.node_of)[:3]]
+        speed = f"{bound:,}", f"{result.wall_seconds:.1f}", f"{rates[name]:,.0f}"
+        cost = f"{1000 * result.cpu_seconds / pods:.2f}", f"{result.peak_mebibytes:.0f}"
+        click.echo(_ROW.format(f"{victims[name]:,}", name, *speed, *cost))
+    if faults:
+        raise click.ClickException("the race does not count\n" + "\n".join(faults))
+    ratio = rates["pumice"] / rates["kube-scheduler"]
+    click.echo(f"pumice binds {ratio:.1f} times as many a second")
+    if ratio < _PREEMPTION_GOAL or victims["pumice"] > victims["kube-scheduler"]:
+        raise click.ClickException(f"the goal is {_PREEMPTION_GOAL} times, with no more victims")
 
 
 @main.command()
@@ -160,7 +189,7 @@ def jobs(count: int) -> None:
 
 
 def _reached(objects: list[Json], node_of: dict[str, str]) -> list[Json]:
-    """Without the pods that a peer had no time for."""
+    """Without the pods that a peer had no time for, or that were evicted."""
     return [each for each in objects if each["kind"] != "Pod" or each["metadata"]["name"] in node_of]
 
 
