@@ -24,6 +24,14 @@ resources:
     cpu: 500m
     memory: 512Mi
 
+# As in a pod. On OpenShift, set runAsUser and runAsGroup to null.
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+
 # As in a pod.
 nodeSelector: {}
 

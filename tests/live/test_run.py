@@ -141,6 +141,7 @@ def test_an_object_that_cannot_be_understood_stops_no_other(cluster, start_pumic
 
     [event] = eventually(lambda: events(cluster, "odd", "Unreadable"))
     assert "spec.containers[0].resources.requests" in event["note"]
+    assert "does not understand the pod's spec.containers[0].resources.requests" in why_waiting(cluster, "odd")
     assert "Insufficient cpu" in why_waiting(cluster, "b")
     assert placements(cluster) == {"odd-but-bound": "n1", "a": "n1"}
 

@@ -9,10 +9,10 @@ from tests.support.timelines import final, history, node, pod, timed
 from tests.support.volcano import queue
 
 
-def group(name, min_count=None, *, meta=None, status=None, clock=None, **spec):
+def group(name, min_count=None, *, meta=None, status=None, clock=None, version="v1alpha2", **spec):
     spec = {"schedulingPolicy": {"basic": {}} if min_count is None else {"gang": {"minCount": min_count}}} | spec
     fields = {"spec": spec} | ({"status": status} if status else {})
-    return timed("scheduling.k8s.io/v1alpha2", "PodGroup", name, meta=meta, fields=fields, **clock or {})
+    return timed(f"scheduling.k8s.io/{version}", "PodGroup", name, meta=meta, fields=fields, **clock or {})
 
 
 def members(name, count, spec=None, **keywords):
@@ -98,10 +98,13 @@ def test_priority(of_group, of_pods):
     assert names(result, "Bound") == ["b-0", "b-1"]
 
 
-@pytest.mark.parametrize(("mode", "evicted"), [("Pod", 1), ("PodGroup", 3)])
-def test_the_disruption_mode_says_whether_members_may_be_evicted_singly(mode, evicted):
+@pytest.mark.parametrize(
+    ("version", "mode", "evicted"),
+    [("v1alpha2", "Pod", 1), ("v1alpha2", "PodGroup", 3), ("v1beta1", {"single": {}}, 1), ("v1alpha3", {"all": {}}, 3)],
+)
+def test_the_disruption_mode_says_whether_members_may_be_evicted_singly(version, mode, evicted):
     urgent = pod("urgent", spec={"priorityClassName": "high"}, submit_at="1m")
-    running = [group("train", 1, disruptionMode=mode), *members("train", 3)]
+    running = [group("train", 1, version=version, disruptionMode=mode), *members("train", 3)]
 
     result = simulate([node("n1", 2), node("n2", 1), priority_class("high", 100), *running, urgent])
 
@@ -173,6 +176,9 @@ def test_others_conditions_are_kept():
         ({"schedulingPolicy": {"basic": {}, "gang": {"minCount": 1}}}, "spec.schedulingPolicy: expected exactly one"),
         ({"schedulingPolicy": {"gang": {"minCount": 0}}}, "spec.schedulingPolicy.gang.minCount"),
         ({"disruptionMode": "All"}, "spec.disruptionMode: expected Pod or PodGroup"),
+        ({"disruptionMode": {"all": {}}}, "spec.disruptionMode: expected Pod or PodGroup"),
+        ({"version": "v1beta1", "disruptionMode": "Pod"}, "spec.disruptionMode: expected exactly one of `single"),
+        ({"version": "v2"}, "use scheduling.k8s.io/v1beta1, scheduling.k8s.io/v1alpha3 or"),
         ({"schedulingConstraints": {"topology": [{"key": "a"}, {"key": "b"}]}}, "topology: expected one key"),
         ({"schedulingConstraints": {"topology": [{"key": "a b"}]}}, "topology[0].key"),
     ],
@@ -183,3 +189,55 @@ def test_a_bad_group_is_refused(spec, field):
     assert done.status == 2
     assert "PodGroup default/train" in done.stderr
     assert field in done.stderr
+
+
+@pytest.mark.parametrize("version", ["v1alpha3", "v1beta1"])
+def test_a_group_of_1_37_gets_that_release_s_condition_and_its_workload_is_skipped(version):
+    template = timed(f"scheduling.k8s.io/{version}", "Workload", "w", fields={"spec": {"podGroupTemplates": []}})
+    made = group("train", 2, version=version, workloadRef={"workloadName": "w", "templateName": "t"})
+
+    done = run("simulate", "-o", "json", objects=[node("n1", 2), template, made, *members("train", 2)])
+
+    assert conditions(done.json(), "train") == [("PodGroupInitiallyScheduled", "True", "Scheduled")]
+    assert final(done.json(), "PodGroup")["train"]["apiVersion"] == f"scheduling.k8s.io/{version}"
+    assert "unknown" not in done.stderr
+
+
+def test_a_part_of_a_composite_group_does_not_start_without_the_others():
+    part = group("train", 1, version="v1beta1", parentCompositePodGroupName="all")
+
+    result = simulate([node("n1", 2), part, *members("train", 1)])
+
+    assert history(result) == []
+    assert "spec.parentCompositePodGroupName" in str(final(result, "Pod")["train-0"]["status"])
+
+
+def workload(minimum, **clock):
+    spec = {"podGroups": [{"name": "workers", "policy": {"gang": {"minCount": minimum}}}]}
+    return timed("scheduling.k8s.io/v1alpha1", "Workload", "train", fields={"spec": spec}, **clock)
+
+
+def replica(key, count, pod_group="workers", **keywords):
+    reference = {"name": "train", "podGroup": pod_group, "podGroupReplicaKey": key}
+    return [pod(f"{key}-{index}", spec={"workloadRef": reference}, **keywords) for index in range(count)]
+
+
+def test_each_replica_of_a_group_in_a_workload_of_1_35_is_a_gang():
+    objects = [node("n1", 3), workload(2, submit_at="1m"), *replica("a", 2, run_for="1m"), *replica("b", 2)]
+
+    result = simulate([*objects, *replica("c", 1, "absent")])
+
+    bound = [(time, name) for time, each, name in history(result) if each == "Bound"]
+    assert bound == [(60, "a-0"), (60, "a-1"), (120, "b-0"), (120, "b-1")]
+    assert "no Workload default/train with a pod group named 'absent'" in str(final(result, "Pod")["c-0"]["status"])
+    assert not final(result, "PodGroup")
+
+
+def test_a_waiting_gang_of_1_35_is_explained():
+    objects = [node("n1", 1), workload(2), *replica("a", 2)]
+
+    [job] = explain(objects)["jobs"]
+
+    assert (job["name"], job["needs"], job["fits"]) == ("train:workers:a", 2, 1)
+    assert "train:workers:a" in run("explain", objects=objects).stdout
+    assert "2 pods still waiting" in run("simulate", objects=objects).stdout

@@ -1,6 +1,7 @@
 """Builders of DRA manifests, and what pumice promises of claims."""
 
 from collections import Counter
+from copy import deepcopy
 
 from pumice.api.kinds import POD, RESOURCE_CLAIM
 from pumice.plugins.dra.claim_tracker import ClaimAllocation, ClaimTracker
@@ -44,6 +45,18 @@ def claim(name, count=1, selector=None, **devices):
 
 def template(name, *arguments, **devices):
     return manifest(API, "ResourceClaimTemplate", name, spec={"spec": claim(name, *arguments, **devices)["spec"]})
+
+
+def as_beta(given, version):
+    """A manifest of `v1` as `v1beta1` or `v1beta2` spells it."""
+    beta = deepcopy(given) | {"apiVersion": f"resource.k8s.io/{version}"}
+    spec = beta["spec"].get("spec", beta["spec"])
+    if version == "v1beta1" and beta["kind"] == "ResourceSlice":
+        spec["devices"] = [{"name": each.pop("name"), "basic": each} for each in spec["devices"]]
+    elif version == "v1beta1":
+        for request in spec.get("devices", {}).get("requests", ()):
+            request.update(request.pop("exactly", {}))
+    return beta
 
 
 def using(*names):

@@ -21,12 +21,7 @@ spec:
     spec:
       serviceAccountName: pumice
       priorityClassName: pumice
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
+      securityContext: {{ toJson .Values.securityContext }}
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:

@@ -131,6 +131,7 @@ rules:
   resources:
   - podgroups
   - priorityclasses
+  - workloads
   verbs:
   - list
   - watch

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from pumice.api.node import Taint
-from pumice.api.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, Selector, compile_selector
+from pumice.api.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, Selector, compile_selector, whole_number
 from pumice.api.wire import Int32, Wire
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -16,7 +16,7 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 class Toleration(Wire, frozen=True):
     key: str = ""
-    operator: Literal["", "Equal", "Exists"] = ""
+    operator: Literal["", "Equal", "Exists", "Gt", "Lt"] = ""
     value: str = ""
     effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
 
@@ -24,8 +24,22 @@ class Toleration(Wire, frozen=True):
         return (
             self.effect in ("", taint.effect)
             and self.key in ("", taint.key)
-            and (self.operator == "Exists" or self.value == taint.value)
+            and (self.operator == "Exists" or self._accepts(taint.value))
         )
+
+    def _accepts(self, value: str) -> bool:
+        if self.operator not in ("Gt", "Lt"):
+            return self.value == value
+        actual, bound = decimal_integer(value), decimal_integer(self.value)
+        if actual is None or bound is None:
+            return False
+        return actual > bound if self.operator == "Gt" else actual < bound
+
+
+def decimal_integer(text: str) -> int | None:
+    """Stricter than for a label: no plus sign, and no leading zero."""
+    number = whole_number(text)
+    return number if str(number) == text else None
 
 
 class Tolerations(Struct, frozen=True, gc=False, cache_hash=True):

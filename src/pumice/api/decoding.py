@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from msgspec import Raw
 
+from pumice.api.conversion import in_latest_version
 from pumice.api.core import LimitRangeBody, RuntimeClassBody
 from pumice.api.kinds import NODE, POD
 from pumice.api.memos import memoized
@@ -54,6 +55,7 @@ def decode(kind: Kind[ObjectT_co], raw: bytes) -> ObjectT_co:
     elif kind is NODE:
         decoded = _node(read(raw, WireNode), _common(kind, meta, raw))
     else:
+        raw = in_latest_version(kind, raw)
         body = read_body(kind, raw)
         if isinstance(body, PodGroupBody):
             read_amounts(body.spec.min_resources, "spec.minResources")
@@ -126,6 +128,7 @@ def _node(given: WireNode, common: dict[str, Any]) -> Node:
         taints=given.spec.taints,
         allocatable=read_amounts(status.allocatable or status.capacity, field),
         images=status.images,
+        declared_features=status.declared_features,
         capacity=status.capacity,
         ready=not any(each.type == "Ready" and each.status != "True" for each in status.conditions),
         **common,

@@ -14,7 +14,7 @@ from pumice.api.disruption import BudgetBody
 from pumice.api.hyper_node import HyperNodeBody
 from pumice.api.job import JobBody
 from pumice.api.job_flow import JobFlowBody, JobTemplateBody
-from pumice.api.native_group import NativeGroupBody
+from pumice.api.native_group import NativeGroupBody, WorkloadBody
 from pumice.api.node import Node
 from pumice.api.numa import NumatopologyBody
 from pumice.api.objects import Kind, Resource
@@ -28,12 +28,17 @@ from pumice.api.workloads import BatchJobBody, DeploymentBody, ReplicaSetBody, S
 
 _Body = TypeVar("_Body", bound=Wire)
 
+_EARLIER_VERSIONS = {
+    **dict.fromkeys(("DeviceClass", "ResourceSlice", "ResourceClaim", "ResourceClaimTemplate"), ("v1beta2", "v1beta1")),
+    "DeviceTaintRule": ("v1beta2", "v1alpha3"),
+}
+
 
 def _kind(
     api_version: str, name: str, plural: str, body: type[_Body], *, namespaced: bool = True, status: bool = True
 ) -> Kind[Resource[_Body]]:
     group, _, version = api_version.rpartition("/")
-    return Kind(group, version, name, plural, namespaced, status, body)
+    return Kind(group, version, name, plural, namespaced, status, body, _EARLIER_VERSIONS.get(name, ()))
 
 
 POD: Kind[Pod] = Kind("", "v1", "Pod", "pods")
@@ -91,8 +96,15 @@ NUMA_TOPOLOGY = _kind(
 HYPER_NODE = _kind("topology.volcano.sh/v1alpha1", "HyperNode", "hypernodes", HyperNodeBody, namespaced=False)
 COSCHEDULING_GROUP = _kind("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups", PodGroupBody)
 NATIVE_GROUP: Kind[Resource[PodGroupBody]] = Kind(
-    "scheduling.k8s.io", "v1alpha2", "PodGroup", "podgroups", body=NativeGroupBody
+    "scheduling.k8s.io",
+    "v1beta1",
+    "PodGroup",
+    "podgroups",
+    body=NativeGroupBody,
+    earlier_versions=("v1alpha3", "v1alpha2"),
 )
+# Only in 1.35 do pods name a Workload. Its later versions are templates for PodGroups, which are read in their place.
+WORKLOAD = _kind("scheduling.k8s.io/v1alpha1", "Workload", "workloads", WorkloadBody, status=False)
 
 ALL: tuple[Kind[Any], ...] = tuple(value for value in list(globals().values()) if isinstance(value, Kind))
 _BY_NAME = {(kind.group, kind.name): kind for kind in ALL}

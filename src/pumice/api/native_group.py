@@ -1,4 +1,7 @@
-"""Kubernetes' own PodGroup, which is turned into the common spelling as it is read."""
+"""Kubernetes' own gangs, which are turned into the common spelling as they are read.
+
+In 1.35 a pod names a group within a Workload. From 1.36 it names a PodGroup, whose spelling changed again in 1.37.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,9 @@ from pumice.api.pod_group import NetworkTopology, PodGroupBody, PodGroupSpec, Po
 from pumice.api.queue import QUEUE_ANNOTATION
 from pumice.api.wire import Int32, Wire
 
-SCHEDULED_CONDITION = "PodGroupScheduled"
+VERSION_OF_1_36 = "scheduling.k8s.io/v1alpha2"
+
+_SEPARATOR = ":"  # no object's name holds it
 
 
 class SameLabel(NetworkTopology, frozen=True):
@@ -25,15 +30,21 @@ class NativeSpec(PodGroupSpec, frozen=True):
 
     priority: int | None = None
     is_indivisible: bool = False  # eviction takes all of it or none, whatever its minimum
+    scheduled_condition: str = ""  # the type of the condition to write; none for a group within a Workload
+    parent: str = ""  # the CompositePodGroup that it is part of
 
 
 class _Gang(Wire, frozen=True):
     min_count: Annotated[int, Meta(ge=1, le=2**31 - 1)]
 
 
-class _Policy(Wire, frozen=True):
+class Policy(Wire, frozen=True):
     basic: Opaque | None = None
     gang: _Gang | None = None
+
+    @property
+    def minimum(self) -> int:
+        return self.gang.min_count if self.gang else 1
 
 
 class _Topology(Wire, frozen=True):
@@ -44,10 +55,16 @@ class _Constraints(Wire, frozen=True):
     topology: tuple[_Topology, ...] = ()
 
 
+class DisruptionMode(Wire, frozen=True):
+    single: Opaque | None = None
+    all: Opaque | None = None
+
+
 class _Spec(Wire, frozen=True):
-    scheduling_policy: _Policy = _Policy()
+    scheduling_policy: Policy = Policy()
     scheduling_constraints: _Constraints = _Constraints()
-    disruption_mode: Literal["Pod", "PodGroup"] = "Pod"
+    disruption_mode: Literal["Pod", "PodGroup"] | DisruptionMode | None = None
+    parent_composite_pod_group_name: str = ""
     priority_class_name: str = ""
     priority: Int32 | None = None
 
@@ -57,19 +74,54 @@ class _Metadata(Wire, frozen=True):
 
 
 class NativeGroupBody(Wire, frozen=True):
+    api_version: str = ""
     metadata: _Metadata = _Metadata()
     spec: _Spec = _Spec()
     status: PodGroupStatus = PodGroupStatus()
 
     def in_common_spelling(self) -> PodGroupBody:
         given = self.spec
-        gang, topology = given.scheduling_policy.gang, given.scheduling_constraints.topology
+        mode, topology = given.disruption_mode, given.scheduling_constraints.topology
+        is_of_1_36 = self.api_version == VERSION_OF_1_36
         spec = NativeSpec(
-            min_member=gang.min_count if gang else 1,
+            min_member=given.scheduling_policy.minimum,
             queue=self.metadata.annotations.get(QUEUE_ANNOTATION, ""),
             priority_class_name=given.priority_class_name,
             priority=given.priority,
-            is_indivisible=given.disruption_mode == "PodGroup",
+            is_indivisible=mode.all is not None if isinstance(mode, DisruptionMode) else mode == "PodGroup",
+            scheduled_condition="PodGroupScheduled" if is_of_1_36 else "PodGroupInitiallyScheduled",
+            parent=given.parent_composite_pod_group_name,
             network_topology=SameLabel(key=topology[0].key) if topology else None,
         )
         return PodGroupBody(spec, self.status)
+
+
+class WorkloadReference(Wire, frozen=True):
+    """A pod's `workloadRef`."""
+
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+    @property
+    def group_name(self) -> str:
+        """A name for the gang, of which the API server has no object."""
+        return _SEPARATOR.join((self.name, self.pod_group, self.pod_group_replica_key)).removesuffix(_SEPARATOR)
+
+    @staticmethod
+    def of(group_name: str) -> WorkloadReference | None:
+        """None for the name of a PodGroup."""
+        return WorkloadReference(*group_name.split(_SEPARATOR, 2)) if _SEPARATOR in group_name else None
+
+
+class _WorkloadGroup(Wire, frozen=True):
+    name: str
+    policy: Policy = Policy()
+
+
+class _WorkloadSpec(Wire, frozen=True):
+    pod_groups: tuple[_WorkloadGroup, ...] = ()
+
+
+class WorkloadBody(Wire, frozen=True):
+    spec: _WorkloadSpec = _WorkloadSpec()

@@ -38,6 +38,7 @@ class WireNodeStatus(Wire, frozen=True):
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[NodeCondition, ...] = ()
     images: tuple[Image, ...] = ()
+    declared_features: tuple[str, ...] = ()
 
 
 class WireNode(Wire, frozen=True):
@@ -54,3 +55,4 @@ class Node(Object, frozen=True, kw_only=True):
     images: tuple[Image, ...]
     ready: bool  # false only when a condition says so
     capacity: dict[str, Quantity] = {}  # unread, since only one device plugin is known by it
+    declared_features: tuple[str, ...] = ()

@@ -30,9 +30,15 @@ class Kind(Generic[ObjectT_co]):
     status_subresource: bool = True
     body: type[Wire] | None = None  # the schema of `Resource.body`
     api_version: str = field(init=False)
+    earlier_versions: tuple[str, ...] = ()  # those that are read too, newest first
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "api_version", f"{self.group}/{self.version}" if self.group else self.version)
+
+    @property
+    def api_versions(self) -> tuple[str, ...]:
+        """All that are read, newest first."""
+        return self.api_version, *(f"{self.group}/{version}" for version in self.earlier_versions)
 
     def __repr__(self) -> str:
         return f"{self.name}.{self.group}" if self.group else self.name

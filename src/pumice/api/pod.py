@@ -44,6 +44,9 @@ class PodSpec(Struct, frozen=True, gc=False, kw_only=True):
     soft_spread: tuple[Spread, ...]
     volumes: PodVolumes | None = None  # those that bear on its node, if there are any
     claims: tuple[PodClaim, ...] = ()  # they belong to the pod, so one that has any shares its spec with no other
+    # These two are worked out only for a pod that has no node.
+    node_features: tuple[str, ...] = ()  # those that its node must declare
+    unknown_field: str = ""  # the path of one that pumice does not know, or whose value it cannot read
 
 
 class PodCondition(Struct, frozen=True, gc=False):

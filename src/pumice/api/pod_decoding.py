@@ -12,10 +12,13 @@ from pumice.api.claims import WirePodClaim, pod_claims
 from pumice.api.constraints import PodTerms, RequiredNodes, Spread, Toleration, Tolerations, WireAffinity, WireSpread
 from pumice.api.core import Named
 from pumice.api.memos import memoized
+from pumice.api.native_group import WorkloadReference
+from pumice.api.node_features import needed_features
 from pumice.api.pod import HostPort, PodCondition, PodSpec, PodStatus
+from pumice.api.pod_fields import first_unknown_field
 from pumice.api.pod_volumes import WireVolume, pod_volumes, scheduling_volumes
 from pumice.api.quantity import Quantity, read_millis
-from pumice.api.requests import Container, Requests, WireContainer, WireResources, largest
+from pumice.api.requests import Container, Millis, Requests, WireContainer, WireResources, largest
 from pumice.api.selectors import Selector
 from pumice.api.times import parse_time
 from pumice.api.wire import Int32, Wire, read
@@ -53,6 +56,7 @@ class WirePodSpec(Wire, frozen=True):
     volumes: tuple[WireVolume, ...] = ()
     resource_claims: tuple[WirePodClaim, ...] = ()
     scheduling_group: _GroupName | None = None
+    workload_ref: WorkloadReference | None = None
 
 
 class _Terminated(Wire, frozen=True):
@@ -89,6 +93,8 @@ class WirePodStatus(Wire, frozen=True):
     container_statuses: tuple[_ContainerStatus, ...] = ()
     init_container_statuses: tuple[_ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[WirePodClaim, ...] = ()
+    resources: WireResources | None = None
+    allocated_resources: dict[str, Quantity] = {}
 
 
 _Decoded = tuple[PodSpec, WirePodSpec, str, str, tuple[WireVolume, ...]]
@@ -112,7 +118,7 @@ def decode_pod_parts(
 
 
 def _decode_as_template(data: bytes, namespace: str) -> _Decoded:
-    """Blanks out what sets a bound pod apart from its siblings, its node and its token, so that the cache knows it."""
+    """Blanks out what sets a pod apart from its siblings, its node and its token, so that the cache knows it."""
     if node := _NODE_NAME.search(data):
         blanked = data.replace(node[0], b'"nodeName":"?"', 1)
         if token := _TOKEN_NAME.search(blanked):
@@ -120,6 +126,10 @@ def _decode_as_template(data: bytes, namespace: str) -> _Decoded:
         spec, given, node_name, group, ephemeral = _decode_spec(blanked, namespace)
         if node_name == "?" and not ephemeral:  # or else the text that was found meant something else
             return spec, given, node[1].decode(), group, ephemeral
+    elif token := _TOKEN_NAME.search(data):
+        decoded = _decode_spec(data.replace(b'"name":"' + token[0], b'"name":"kube-api-access"'), namespace)
+        if not decoded[-1]:
+            return decoded
     return _decode_spec(data, namespace)
 
 
@@ -128,9 +138,14 @@ def _decode_spec(data: bytes, namespace: str) -> _Decoded:
     """The last part is the pod's volumes if one of them is ephemeral, and the spec is then without them."""
     given = read(data, WirePodSpec, "spec")
     # Pods of one template differ in their node, their group and undecoded fields. Without those, they share.
-    shared = msgspec.json.encode(replace(given, node_name="", volumes=(), scheduling_group=None))
+    shared = msgspec.json.encode(replace(given, node_name="", volumes=(), scheduling_group=None, workload_ref=None))
     group = given.scheduling_group.pod_group_name if given.scheduling_group else ""
+    if given.workload_ref and not group:
+        group = given.workload_ref.group_name
     volumes = given.volumes and scheduling_volumes(given.volumes)
+    if not given.node_name and any(needs := (first_unknown_field(data), needed_features(data))):
+        ephemeral = volumes if any(volume.ephemeral for volume in volumes) else ()
+        return *_spec_with_needs(shared, namespace, () if ephemeral else volumes, *needs), "", group, ephemeral
     if not volumes or any(volume.ephemeral for volume in volumes):
         return *_shared_spec(shared, namespace), given.node_name, group, volumes
     return *_spec_with_volumes(shared, namespace, volumes), given.node_name, group, ()
@@ -140,6 +155,14 @@ def _decode_spec(data: bytes, namespace: str) -> _Decoded:
 def _spec_with_volumes(data: bytes, namespace: str, volumes: tuple[WireVolume, ...]) -> tuple[PodSpec, WirePodSpec]:
     spec, given = _shared_spec(data, namespace)
     return replace(spec, volumes=pod_volumes(volumes, namespace, "")), given
+
+
+@memoized(256)
+def _spec_with_needs(
+    data: bytes, namespace: str, volumes: tuple[WireVolume, ...], unknown_field: str, features: tuple[str, ...]
+) -> tuple[PodSpec, WirePodSpec]:
+    spec, given = _spec_with_volumes(data, namespace, volumes) if volumes else _shared_spec(data, namespace)
+    return replace(spec, unknown_field=unknown_field, node_features=features), given
 
 
 @memoized(4096)
@@ -182,8 +205,8 @@ def _shared_spec(data: bytes, namespace: str) -> tuple[PodSpec, WirePodSpec]:
 _shared_tolerations = memoized(1024)(Tolerations)
 
 
-def _requests(containers: tuple[Container, ...], given: WirePodSpec) -> Requests:
-    pod_level = read_millis(given.resources.requests, "spec.resources.requests")
+def _requests(containers: tuple[Container, ...], given: WirePodSpec, pod_level: Millis | None = None) -> Requests:
+    pod_level = pod_level or read_millis(given.resources.requests, "spec.resources.requests")
     return Requests.of(containers, pod_level, read_millis(given.overhead, "spec.overhead"))
 
 
@@ -201,7 +224,8 @@ def _resized(spec: PodSpec, given: WirePodSpec, status: WirePodStatus) -> PodSpe
         for index, each in enumerate(statuses)
         if each.resources is not None
     }
-    if not reported:
+    has_pod_level = bool(given.resources.requests) and status.resources is not None
+    if not reported and not has_pod_level:
         return spec
     resize = next((each.reason for each in status.conditions if each.type == "PodResizePending"), "")
     containers = tuple(
@@ -210,7 +234,23 @@ def _resized(spec: PodSpec, given: WirePodSpec, status: WirePodStatus) -> PodSpe
         else each
         for each in spec.containers
     )
-    return spec if containers == spec.containers else replace(spec, requests=_requests(containers, given))
+    pod_level = _resized_pod_level(given, status, is_infeasible=resize == "Infeasible") if has_pod_level else None
+    if containers == spec.containers and pod_level is None:
+        return spec
+    return replace(spec, requests=_requests(containers, given, pod_level))
+
+
+def _resized_pod_level(given: WirePodSpec, status: WirePodStatus, *, is_infeasible: bool) -> Millis | None:
+    """None if the pod has just what it asks. The status also adds up containers' resources, which are left to them."""
+    assert status.resources is not None
+    asked = read_millis(given.resources.requests, "spec.resources.requests")
+    held = largest(
+        read_millis(status.resources.requests, "status.resources.requests"),
+        read_millis(status.allocated_resources, "status.allocatedResources"),
+        {} if is_infeasible else asked,
+    )
+    taken = {name: held.get(name, size) for name, size in asked.items()}
+    return None if taken == asked else taken
 
 
 def _with_cause(status: PodStatus, given: WirePodStatus, spec: PodSpec, *, is_bound: bool) -> PodStatus:

@@ -27,7 +27,7 @@ class Reads(IntFlag):
     """What an answer about a node depends on."""
 
     NODE_NAME = auto()  # changes when the node comes or goes
-    NODE_LABELS = auto()
+    NODE_LABELS = auto()  # and the features that it declares
     NODE_ANNOTATIONS = auto()
     NODE_TAINTS = auto()
     NODE_CORDON = auto()

@@ -182,7 +182,7 @@ def _differences(old: Node | None, new: Node | None) -> int:
     if old is None or new is None:
         return 0 if old is new else _EVERYTHING
     differences = (
-        (Reads.NODE_LABELS, old.labels != new.labels),
+        (Reads.NODE_LABELS, old.labels != new.labels or old.declared_features != new.declared_features),
         (Reads.NODE_ANNOTATIONS, old.annotations != new.annotations),
         (Reads.NODE_TAINTS, old.taints != new.taints),
         (Reads.NODE_CORDON, (old.unschedulable, old.ready) != (new.unschedulable, new.ready)),

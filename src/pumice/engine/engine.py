@@ -10,7 +10,7 @@ from datetime import UTC, tzinfo
 from pumice.api.automatic_groups import OWNER_KINDS, min_member
 from pumice.api.command import INSTALL_NAMESPACE
 from pumice.api.effects import Answer, Call, Caller, Effect, Failure
-from pumice.api.kinds import JOB, POD
+from pumice.api.kinds import JOB, POD, WORKLOAD
 from pumice.api.load import Measurement
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
@@ -25,6 +25,7 @@ from pumice.engine.eviction_marks import EvictionMarks
 from pumice.engine.late_owners import LateOwners
 from pumice.engine.new_jobs import NewJobs
 from pumice.engine.reconciler import Reconciler
+from pumice.engine.workload_groups import WorkloadGroups
 from pumice.framework.policy import Policy
 from pumice.framework.timers import Timers
 from pumice.framework.unit import PendingUnit
@@ -98,6 +99,7 @@ class Engine:
             )
             self.start_controllers([*standard, *stand_ins])
             self._groups = self._new_reconciler([PlainGroupController(serves)]) if makes_builtins else None
+        self._workload_groups = WorkloadGroups(self.store, self.observe, self.forget)
         self._new_jobs = NewJobs(self._writes, self._timers) if live or watches_lag else None
         self._late_owners = LateOwners(self.store, self._timers, self._requeue_pods_of) if live or watches_lag else None
 
@@ -131,6 +133,11 @@ class Engine:
             self.forget(old)
             old = self.store.put(obj)
         self._changed(obj, old, obj)
+        if old is None and isinstance(obj, Pod):
+            if obj.native_group:
+                self._workload_groups.pod_added(obj)
+        elif obj.kind is WORKLOAD:
+            self._workload_groups.workload_changed(obj)
         if self._late_owners is not None and old is None and obj.owners and isinstance(obj, Pod):
             self._late_owners.expect_owner_of(obj)
         if self._new_jobs is not None and old is None and obj.kind is JOB:
@@ -145,6 +152,10 @@ class Engine:
         if (old := self.store.current(obj)) is not None:
             self.store.remove(obj.kind, obj.key)
             self._changed(old, old, None)
+            if isinstance(old, Pod) and old.native_group:
+                self._workload_groups.pod_removed(old)
+            elif old.kind is WORKLOAD:
+                self._workload_groups.workload_changed(old)
             if old.kind in _OWNER_KINDS:
                 self._requeue_pods_of(old.uid)
 

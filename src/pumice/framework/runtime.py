@@ -34,6 +34,7 @@ from pumice.framework.faults import blame
 from pumice.framework.plugin import Allocator, OverridingScorer, Plugin, RelativeScorer, Scorer
 from pumice.framework.profile import Profile
 from pumice.framework.questions import Question, Scope, rejected, row_test
+from pumice.framework.support import NodeDeclaredFeatures, UnknownField
 
 UNFIT = -1
 Scoring = tuple[Scorer[Any], Hashable, int]
@@ -121,6 +122,7 @@ class Framework:
         self.cluster = cluster
         self.profile = profile
         self.filters = [use.plugin(cluster, use.args) for use in profile.filters]
+        self.filters += UnknownField(cluster), NodeDeclaredFeatures(cluster)
         self.scorers = [(use.plugin(cluster, use.args), use.weight) for use in profile.scorers]
         self._overrider = next((plugin for plugin, _ in self.scorers if isinstance(plugin, OverridingScorer)), None)
         overridden = self._overrider.overrides if self._overrider else ()

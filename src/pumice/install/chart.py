@@ -47,6 +47,7 @@ _VALUES: dict[str, tuple[str, Json]] = {
     ),
     "extraArgs": ("More flags for `pumice run`.", {"type": "array", "items": {"type": "string"}}),
     "resources": ("As in a container.", _OBJECT),
+    "securityContext": ("As in a pod. On OpenShift, set runAsUser and runAsGroup to null.", _OBJECT),
     "nodeSelector": ("As in a pod.", _OBJECT),
     "tolerations": ("As in a pod.", _OBJECTS),
 }
@@ -67,6 +68,7 @@ def chart_files() -> dict[str, str]:
     expose(container, "image")
     expose(container, "resources")
     expose(pod, "imagePullSecrets", [])
+    expose(pod, "securityContext")
     expose(pod, "nodeSelector", {})
     expose(pod, "tolerations", [])
     container["args"].append("MORE_ARGUMENTS")

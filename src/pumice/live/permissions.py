@@ -59,6 +59,7 @@ SCHEDULER = (
     Access(kinds.BATCH_JOB, Detail.FIELDS),
     Access(kinds.POD_GROUP, Detail.WHOLE, ("patch",)),
     Access(kinds.NATIVE_GROUP, Detail.WHOLE, (), {"status": ("patch",)}),
+    Access(kinds.WORKLOAD, Detail.FIELDS),
     Access(kinds.COSCHEDULING_GROUP, Detail.FIELDS, (), {"status": ("patch",)}),
     Access(kinds.POD, Detail.FIELDS, ("get", "patch", "delete"), {"binding": ("create",), "status": ("patch",)}),
     Access(kinds.PERSISTENT_VOLUME_CLAIM, Detail.FIELDS, ("patch",)),

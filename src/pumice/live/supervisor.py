@@ -194,7 +194,7 @@ class Supervisor:
         if obj.kind is NODE and any(getattr(each, "node_name", "") == obj.name for each in self.set_aside.values()):
             return None  # the room that the pod takes is not counted, so nothing more may go there
         if isinstance(obj, Unreadable):
-            return obj.remains
+            return obj.remains or obj.waiting
         return self._as_decided(obj) if isinstance(obj, Pod) else obj
 
     def _as_decided(self, real: Pod) -> Pod:

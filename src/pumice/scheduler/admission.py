@@ -16,8 +16,10 @@ from typing import NamedTuple, Protocol
 from pumice.api.automatic_groups import is_automatic, lone_pod
 from pumice.api.job import Job
 from pumice.api.kinds import POD_GROUP
+from pumice.api.native_group import NativeSpec
 from pumice.api.quantity import Amounts, spell
 from pumice.api.requests import is_extended
+from pumice.api.wire import show
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang
 from pumice.cluster.queue_access import BarredQueue
@@ -196,6 +198,9 @@ class Admission:
         queue, minimum = gang.job.queue, gang.minimum.resources
         if queue.problem:
             return Objection("queue", sentence(queue.problem))
+        if parent := _composite_of(gang):
+            problem = f"pumice does not support spec.parentCompositePodGroupName, which names {show(parent)}."
+            return Objection("group", f"Its PodGroup must wait: {problem}")
         if self._rules is None or not minimum:
             return None
         for gate in self._gates:
@@ -220,7 +225,7 @@ class Admission:
         is_moot = self._rules is None or not gang.minimum.resources or bool(is_reserved) or self._is_anothers(gang)
         had = gang.had if gang.is_restarting else None  # its group may have been made again
         is_moot |= had is not None and all(amount <= had.get(name, 0) for name, amount in gang.minimum.resources)
-        return (is_moot or _only_informs(gang)) and not gang.job.queue.problem
+        return (is_moot or _only_informs(gang)) and not (gang.job.queue.problem or _composite_of(gang))
 
     def _is_anothers(self, gang: Gang) -> bool:
         """Whether its pods are, or will be, another scheduler's. Room on our nodes then has no bearing on it."""
@@ -344,6 +349,12 @@ class Admission:
 def _only_informs(gang: Gang) -> bool:
     """Its pods were tried with no admission before they joined it, and joining must change nothing for anyone."""
     return gang.minimum.members <= 1 and bool(gang.members) and gang.group is not None and is_automatic(gang.group)
+
+
+def _composite_of(gang: Gang) -> str:
+    """To start one group of a gang of groups could leave it running without the others."""
+    spec = gang.group and gang.group.body.spec
+    return spec.parent if isinstance(spec, NativeSpec) else ""
 
 
 def _is_parameter(resource: str, cluster: Cluster) -> bool:

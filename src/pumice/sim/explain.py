@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cached_property
+from typing import Any
 
 from pumice.api.admission import Invalid, Refused
 from pumice.api.effects import Caller
 from pumice.api.errors import FieldError, InputError, Problem
 from pumice.api.job import pod_name
-from pumice.api.kinds import JOB, POD, RESOURCE_QUOTA
+from pumice.api.kinds import JOB, NATIVE_GROUP, POD, RESOURCE_QUOTA
+from pumice.api.native_group import WorkloadReference
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Object, Resource, object_key
 from pumice.api.pod import Pod
@@ -95,7 +97,7 @@ class Explainer:
 
     def pending(self) -> tuple[list[Pod], list[Job]]:
         pods = [pod for pod in self.store.of(POD).values() if is_pending(pod)]
-        jobs = [job for kind in _JOB_KINDS for job in self.store.of(kind).values() if self.waits(job)]
+        jobs = [job for kind in _JOB_KINDS for job in self._jobs_of(kind).values() if self.waits(job)]
         return pods, [job for job in jobs if self._owning_job(job) is None]
 
     def named(self, names: Iterable[str]) -> tuple[list[Pod], list[Job]]:
@@ -140,7 +142,7 @@ class Explainer:
         return not self._has_members(job) and job.deleted is None and phase_of(job) in _WAITING_PHASES
 
     def job_of(self, pod: Pod) -> Job | None:
-        group: Job | None = self.store.get(*key) if (key := gang_key(pod)) else None
+        group: Job | None = self._jobs_of(key[0]).get(key[1]) if (key := gang_key(pod)) else None
         return group and (self._owning_job(group) or group)
 
     def pending_members(self, job: Job) -> Sequence[Pod]:
@@ -169,7 +171,9 @@ class Explainer:
         return Adviser(self._snapshot, self._copies, asked, named=named) if self._copies else None
 
     def what_must_start(self, asked: Object) -> Object | None:
-        """For a pod, its job, unless that has started. None if nothing waits to start."""
+        """For a pod, its job, unless that has started. None if nothing waits, or it has no object to change."""
+        if WorkloadReference.of(asked.native_group if isinstance(asked, Pod) else asked.name):
+            return None
         if not isinstance(asked, Pod):
             assert isinstance(asked, Resource)
             if not self.waits(asked):
@@ -271,8 +275,12 @@ class Explainer:
                 )
         return found
 
+    def _jobs_of(self, kind: Kind[Any]) -> Mapping[str, Job]:
+        """Only the engine has the PodGroups that stand for the groups of a Workload."""
+        return (self._engine.store if kind is NATIVE_GROUP else self.store).of(kind)
+
     def _job(self, key: str) -> Job | None:
-        return next((job for kind in _JOB_KINDS if (job := self.store.get(kind, key))), None)
+        return next((job for kind in _JOB_KINDS if (job := self._jobs_of(kind).get(key))), None)
 
     def _of_application(self, namespace: str, name: str) -> list[Pod]:
         """One of each template among its waiting pods or, if none waits, among all."""
@@ -291,7 +299,7 @@ class Explainer:
         return job if owner and job and job.uid == owner.uid and job.uid not in self._snapshot.invalid else None
 
     def _not_found(self, name: str) -> str:
-        known = [*self.store.of(POD), *(f"job/{key}" for kind in _JOB_KINDS for key in self.store.of(kind))]
+        known = [*self.store.of(POD), *(f"job/{key}" for kind in _JOB_KINDS for key in self._jobs_of(kind))]
         last = name.rpartition("/")[2]
         alike = [each for each in known if each.endswith(f"/{last}")]
         # Comparing spellings is slow, and a slip of the hand seldom changes both ends of a name.

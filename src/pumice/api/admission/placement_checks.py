@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pumice.api.admission.metadata import DNS_LABEL, DNS_NAME, LABEL_KEY, LABEL_VALUE, check_labels
 from pumice.api.admission.pod_schema import Affinity, PodTerm, SpreadConstraint, TimedToleration
-from pumice.api.constraints import PREFERRED, REQUIRED, NodeAffinity, Toleration
+from pumice.api.constraints import PREFERRED, REQUIRED, NodeAffinity, Toleration, decimal_integer
 from pumice.api.errors import FieldError
 from pumice.api.selectors import LabelSelector, NodeSelectorTerm, Requirement
 from pumice.api.wire import show
@@ -21,7 +21,10 @@ def check_tolerations(tolerations: Sequence[Toleration], field: str) -> Errors:
             yield from LABEL_KEY.check(each.key, f"{place}.key")
         elif each.operator != "Exists":
             yield FieldError(f"{place}.operator", "expected Exists, since a toleration with no key matches every taint")
-        if each.operator != "Exists":
+        if each.operator in ("Gt", "Lt"):
+            if decimal_integer(each.value) is None:
+                yield FieldError(f"{place}.value", f"expected a whole number to compare with, got {show(each.value)}")
+        elif each.operator != "Exists":
             yield from LABEL_VALUE.check(each.value, f"{place}.value")
         elif each.value:
             yield FieldError(f"{place}.value", f"expected none with the operator Exists, got {show(each.value)}")

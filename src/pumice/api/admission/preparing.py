@@ -20,8 +20,9 @@ from pumice.api.admission.pod_checks import check_typed_spec
 from pumice.api.admission.pod_defaults import default_pod_spec
 from pumice.api.admission.pod_schema import Spec
 from pumice.api.admission.rules import NO_RULES, RULES, Rules
-from pumice.api.admission.spelling import unknown_fields
+from pumice.api.admission.spelling import drop_slips, unknown_fields
 from pumice.api.admission.verdicts import Invalid, require_none
+from pumice.api.conversion import in_latest_version
 from pumice.api.decoding import Envelope, Metadata, assemble_pod, decode, read_body, read_texts
 from pumice.api.errors import FieldError
 from pumice.api.kinds import JOB, NODE, POD
@@ -29,6 +30,7 @@ from pumice.api.memos import memoized
 from pumice.api.node import WireNode
 from pumice.api.objects import Kind, Object, ObjectT_co
 from pumice.api.pod import Pod
+from pumice.api.pod_fields import has_only_known_fields
 from pumice.api.wire import Json, Wire, mismatches, read, read_value
 
 Warnings = tuple[FieldError, ...]
@@ -72,7 +74,7 @@ def prepare_json(kind: Kind[Any], raw: bytes, *, with_warnings: bool = True) -> 
                 return prepared
         except (FieldError, msgspec.ValidationError):
             pass
-    return _prepare_any(kind, raw, with_warnings)
+    return _prepare_any(kind, in_latest_version(kind, raw), with_warnings)
 
 
 def stored_pod(raw: bytes) -> Pod | None:
@@ -143,6 +145,8 @@ def _defaulted_spec(data: bytes, labels: bytes, with_warnings: bool) -> tuple[by
         raise FieldError(fault.field, fault.message)
     spec = msgspec.json.decode(data)
     warnings = tuple(unknown_fields(spec, POD_SPEC, "spec")) if with_warnings else ()
+    if not has_only_known_fields(data):
+        drop_slips(spec)
     default_pod_spec(spec, given, read_texts(labels, _LABELS))
     return msgspec.json.encode(spec), warnings
 

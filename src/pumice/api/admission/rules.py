@@ -179,5 +179,6 @@ RULES: Mapping[Kind[Any], Rules] = {
     kinds.NUMA_TOPOLOGY: Rules(check=lambda manifest: unreadable_sets(read_value(manifest, NumatopologyBody).spec)),
     kinds.POD_GROUP: Rules(fields=known_fields.POD_GROUP, check=_check_group),
     kinds.NATIVE_GROUP: Rules(fields=native_group.FIELDS, check=native_group.check, immutable=native_group.IMMUTABLE),
+    kinds.WORKLOAD: Rules(fields=native_group.WORKLOAD_FIELDS, check=native_group.check_workload),
     kinds.COSCHEDULING_GROUP: Rules(fields=known_fields.COSCHEDULING_GROUP, check=_check_group),
 }

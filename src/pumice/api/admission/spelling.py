@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
+from pumice.api import pod_fields
 from pumice.api.errors import FieldError
 from pumice.api.memos import memoized
 from pumice.api.times import parse_duration
-from pumice.api.wire import printable
+from pumice.api.wire import Json, printable
 
 Fields: TypeAlias = Mapping[str, "Fields | Callable[[str], str | None] | None"]
 """Every real field at one place, each with what is known of its inside: more fields (of it, or of each of its items),
@@ -19,6 +20,11 @@ VOLCANO_DURATIONS = ("volcano.sh/sla-waiting-time", "sla-waiting-time", "volcano
 
 _RESOURCES = ("cpu", "memory", "ephemeral-storage", "pods", "nvidia.com/gpu", "amd.com/gpu")
 _LONGEST_WORD = 100
+_OF_METADATA = ("metadata", "labels", "annotations", "namespace")
+
+
+class PodSpecFields(dict[str, Any]):
+    """The `Fields` of a pod's spec, where an unknown one makes the pod wait unless it is a slip."""
 
 
 def fields(leaves: str = "", **branches: Fields | Callable[[str], str | None]) -> Fields:
@@ -30,27 +36,42 @@ def unknown_fields(value: Any, known: Fields, field: str = "") -> Iterator[Field
         yield FieldError(field + path if field else path.removeprefix("."), message)
 
 
-def _unknown(value: Any, known: Fields) -> list[tuple[str, str]]:
+def _unknown(value: Any, known: Fields, in_pod: bool = False) -> list[tuple[str, str]]:
     """Each warning, with its path below `value`. Most manifests have none, so a path is spelt only on the way back."""
     found: list[tuple[str, str]] = []
+    in_pod = in_pod or type(known) is PodSpecFields
     if isinstance(value, list):
         for index, item in enumerate(value):
-            if below := _unknown(item, known):
+            if below := _unknown(item, known, in_pod):
                 found += [(f"[{index}]{path}", message) for path, message in below]
     elif isinstance(value, dict):
         for name, member in value.items():
             if name not in known:
-                found.append((f".{printable(name)}", f"unknown field, ignored{_advice(name, known)}"))
+                waits = in_pod and pod_fields.is_set(member) and not _is_slip(name, known)
+                result = "so the pod will wait" if waits else f"ignored{_advice(name, known)}"
+                found.append((f".{printable(name)}", f"unknown field, {result}"))
             elif (inside := known[name]) is None:
                 continue
             elif not callable(inside):
-                if below := _unknown(member, inside):
+                if below := _unknown(member, inside, in_pod):
                     found += [(f".{name}{path}", message) for path, message in below]
             elif isinstance(member, dict):
                 for key, given in member.items():
                     if warning := inside(key) or (key in _VALUE_WARNINGS and _VALUE_WARNINGS[key](given)):
                         found.append((f".{name}[{printable(key)}]", warning))
     return found
+
+
+def drop_slips(spec: Json) -> None:
+    """Takes misspelt and misplaced fields out of a pod's spec, as any API server would. Others may be a later one's."""
+    for each in list(pod_fields.find_unknown(spec)):
+        if _is_slip(each.name, each.known):
+            del each.parent[each.name]
+
+
+def _is_slip(name: str, known: Fields) -> bool:
+    is_misplaced = name in pod_fields.SPEC or name in pod_fields.CONTAINER or name in _OF_METADATA
+    return is_misplaced or bool(_advice(name, known))
 
 
 @memoized(1024)

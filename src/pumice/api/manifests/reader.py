@@ -174,7 +174,8 @@ class _Reader:
             elif version.startswith(HEADER_GROUP):
                 self._take_header(name, raw, origin)
             elif kind := find_kind(version, name):
-                self._add_object(kind, raw if header.kind and header.api_version else _typed(kind, raw), origin)
+                is_typed = header.kind and header.api_version
+                self._add_object(kind, raw if is_typed else _typed(version, name, raw), origin)
             else:
                 self._skip(version, name, raw, origin)
         except Invalid as invalid:
@@ -255,9 +256,9 @@ def _value(raw: bytes) -> Any:
     return msgspec.json.decode(raw)
 
 
-def _typed(kind: Kind[Any], raw: bytes) -> bytes:
+def _typed(api_version: str, kind: str, raw: bytes) -> bytes:
     """An item of a typed list, made to stand alone."""
-    header = {"apiVersion": kind.api_version, "kind": kind.name}
+    header = {"apiVersion": api_version, "kind": kind}
     return msgspec.json.encode(header | msgspec.json.decode(raw, type=dict[str, Raw]) | header)
 
 

@@ -16,7 +16,12 @@ from pumice.api.wire import one_of, show
 _BUILT_IN_GROUPS = {"", "core", "apps", "batch", "extensions", "policy", "node.k8s.io", "scheduling.k8s.io"}
 
 # Real kinds that might be taken for a typo, or for a kind of the same name in another group.
-_LOOKALIKES = {("batch", "CronJob"), ("", "PodTemplate"), ("", "ServiceAccount")}
+_LOOKALIKES = {
+    ("batch", "CronJob"),
+    ("", "PodTemplate"),
+    ("", "ServiceAccount"),
+    ("kueue.x-k8s.io", "Workload"),
+}
 
 
 @memoized(256)
@@ -28,10 +33,12 @@ def find_kind(api_version: str, name: str) -> Kind[Any] | None:
     if not api_version:
         raise FieldError("apiVersion", f"is required: expected {one_of(namesakes or ['a version such as v1'])}")
     kind, group = kinds.find(api_version, name), api_version.rpartition("/")[0]
-    if kind is not None and kind.api_version == api_version:
+    if kind is not None and api_version in kind.api_versions:
         return kind
+    if kind is kinds.WORKLOAD and api_version in kinds.NATIVE_GROUP.api_versions:
+        return None
     if kind is not None or (namesakes and group in _BUILT_IN_GROUPS and (group, name) not in _LOOKALIKES):
-        served = kind.api_version if kind else one_of(namesakes)
+        served = one_of(kind.api_versions if kind else namesakes)
         raise FieldError("apiVersion", f"{show(api_version)} is not served for {name}: use {served}")
     return None
 
@@ -40,7 +47,7 @@ def find_kind(api_version: str, name: str) -> Kind[Any] | None:
 def misspelt_kind(api_version: str, name: str) -> FieldError | None:
     """A warning for a skipped kind that is nearly one that would be read."""
     group = api_version.rpartition("/")[0]
-    if (group, name) in _LOOKALIKES:
+    if (group, name) in _LOOKALIKES or kinds.find(api_version, name):
         return None
     names = [kind.name for kind in kinds.ALL if kind.group == group]
     if meant := nearest(normalize("NFKC", name), [*names, *(f"{each}List" for each in names), "List"]):

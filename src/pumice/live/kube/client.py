@@ -11,8 +11,10 @@ import asyncio
 import os
 import random
 import re
+import socket
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple, Self, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -42,6 +44,8 @@ _MOST_RETRIES = 10
 _LONGEST_PAUSE_SECONDS = 300.0  # whatever Retry-After says
 _WATCH_SECONDS = (300, 600)
 _SILENCE_SECONDS = 90.0  # a dead connection says nothing, while a live watch has a bookmark every minute
+# The kernel notices sooner that the other end has gone: after 10 s of silence it asks three times, 5 s apart.
+_KEEP_ALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPALIVE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
 class ApiError(Exception):
@@ -126,12 +130,20 @@ class Client:
         self._address = endpoint.server.server
         self._proxy = endpoint.server.proxy_url or proxy_for(self._address, os.environ)
         self._direct = DirectConnections(endpoint.server)
+        self._served: dict[Kind[Any], Kind[Any]] = {}
+
+    def served(self, kind: Kind[Any]) -> Kind[Any]:
+        """For paths: the kind in the version that this server is known to have, which is the latest until a 404."""
+        return self._served.get(kind, kind)
+
+    def use_version(self, kind: Kind[Any], version: str) -> None:
+        self._served[kind] = replace(kind, version=version)
 
     async def __aenter__(self) -> Self:
         """Raises `CredentialsError` if there are none to start with."""
         await self._credentials.current()
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=_probed_socket),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": "pumice", "Accept-Encoding": "identity"},
         )
@@ -187,18 +199,28 @@ class Client:
                 yield bytes(item)
 
     async def pages(
-        self, kind: Kind[Any], namespace: str, query: Mapping[str, str], *, metadata_only: bool = False
+        self,
+        kind: Kind[Any],
+        namespace: str,
+        query: Mapping[str, str],
+        *,
+        metadata_only: bool = False,
+        at_once: bool = False,
     ) -> AsyncIterator[Page]:
         """A list of what is there now. It is never served from a stale cache, as one at version 0 could be."""
         accept = _METADATA.format("List") if metadata_only else JSON
+        served, limit = self.served(kind), 0 if at_once else _PAGE_SIZE
         more: dict[str, str] = {}
         while True:
-            path = f"{path_of(kind, namespace)}?{urlencode({**query, 'limit': _PAGE_SIZE, **more})}"
+            path = f"{path_of(served, namespace)}?{urlencode({**query, 'limit': limit, **more})}"
             try:
                 page = _decoded(_LISTS.decode, await self.request("GET", path, accept=accept))
             except msgspec.DecodeError as error:
                 raise ApiError(0, f"{self._address} did not answer with a list: {error}") from None
-            yield Page(page.items or (), page.metadata.resource_version)
+            items = page.items or []
+            if served.version != kind.version:
+                items = [_with_version(served, item) for item in items]
+            yield Page(items, page.metadata.resource_version)
             if not page.metadata.more:
                 return
             more = {"continue": page.metadata.more}
@@ -209,7 +231,7 @@ class Client:
         """The changes after `version` in batches, until the server ends the watch. The first batch is empty."""
         seconds = random.randint(*_WATCH_SECONDS)
         options = {"watch": 1, "resourceVersion": version, "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
-        path = f"{path_of(kind, namespace)}?{urlencode({**query, **options})}"
+        path = f"{path_of(self.served(kind), namespace)}?{urlencode({**query, **options})}"
         headers = {"Accept": _METADATA.format("") if metadata_only else JSON}
         timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=_SILENCE_SECONDS)
         async with self._response("GET", path, None, headers, timeout) as response:
@@ -260,6 +282,20 @@ class Client:
     def _silence(self, error: Exception, *, sent: bool) -> ApiError:
         cause = re.sub(r" ssl:<[^>]*>", "", str(error))  # aiohttp shows where in memory its TLS settings are
         return ApiError(0, f"no answer from {self._address}: {cause or type(error).__name__}", sent=sent)
+
+
+def _with_version(kind: Kind[Any], item: Raw) -> Raw:
+    """The items of a built-in list do not say which version they are in."""
+    return Raw(b'{"apiVersion":"%b",%b' % (kind.api_version.encode(), bytes(item)[1:]))
+
+
+def _probed_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEP_ALIVE.items():
+        if hasattr(socket, name):  # Linux and macOS name the first differently
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
 
 
 def _decoded(decode: Callable[[bytes], _T], data: bytes) -> _T:

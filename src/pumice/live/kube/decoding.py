@@ -17,6 +17,7 @@ from pumice.api.errors import FieldError
 from pumice.api.kinds import CONFIG_MAP, NODE, POD
 from pumice.api.nesting import TOO_DEEP, nests_deeply, pruned
 from pumice.api.objects import Kind, Object, Owner, object_key
+from pumice.api.pod import Pod
 from pumice.api.quantity import read_millis
 from pumice.api.times import parse_time
 from pumice.api.wire import Json, Wire, read
@@ -30,6 +31,7 @@ class Unreadable(Object, frozen=True, kw_only=True):
 
     problem: str
     remains: Object | None  # of a bound pod: as much as can be read, since it takes room whatever else it says
+    waiting: Pod | None = None  # the same of a pod with no node. It fits none, and so gets a condition that says why
 
 
 class _Header(Wire, frozen=True):
@@ -58,6 +60,10 @@ def keep(kind: Kind[Any], detail: Detail, raw: bytes | Raw) -> Object:
         problem = str(error) if isinstance(error, FieldError) else f"{type(error).__name__}: {error}"
         raw = pruned(bytes(raw))
         remains = _remains(msgspec.json.decode(raw)) if kind is POD else None
+        if remains is not None and not remains.node_name:
+            field = (error.field if isinstance(error, FieldError) else "") or "spec"
+            waiting = replace(remains, spec=replace(remains.spec, unknown_field=field))
+            return Unreadable(problem=problem, remains=None, waiting=waiting, **_named(kind, header(raw)))
         return Unreadable(problem=problem, remains=remains, **_named(kind, header(raw)))
 
 
@@ -89,12 +95,11 @@ def _bare(kind: Kind[Any], named: dict[str, Any]) -> Object:
     return replace(cast(Object, decode(kind, b"{}")), **named)
 
 
-def _remains(pod: Json) -> Object | None:
-    """Builds a bound pod up again part by part, and leaves out each part that cannot be read."""
-    if not (node := pod.get("spec", {}).get("nodeName")):
-        return None
+def _remains(pod: Json) -> Pod | None:
+    """Builds a pod up again part by part, and leaves out each part that cannot be read."""
+    node = pod.get("spec", {}).get("nodeName", "")
     kept: Json = {"metadata": {}, "spec": {"nodeName": node}, "status": {}}
-    result: Object | None = None
+    result: Pod | None = None
     for section, field, value in _parts(pod):
         trial = kept | {section: kept[section] | {field: value}}
         with suppress(Exception):

@@ -13,7 +13,7 @@ from pumice.api.objects import Kind, Object, object_key
 from pumice.api.wire import read
 from pumice.live.kube.client import ApiError, Client, Status, WatchEvent
 from pumice.live.kube.decoding import header, keep
-from pumice.live.kube.discovery import is_not_installed
+from pumice.live.kube.discovery import change_version, is_not_installed, unknown_version
 from pumice.live.logs import about
 from pumice.live.permissions import Detail
 from pumice.live.slices import Gate, in_slices
@@ -64,6 +64,7 @@ class Informer:
         self._is_missing = False
         self._unlisted_since: float | None = None  # since when discovery has left the kind out
         self._lacks_documents = False
+        self._lists_at_once = False
 
     def keep_whole(self) -> bool:
         """From the next list on. Returns whether that is a change."""
@@ -99,17 +100,24 @@ class Informer:
             await asyncio.sleep(max(retry_after, backoff * random.uniform(0.5, 1)))
 
     async def _list_and_watch(self) -> bool:
-        """Until the watch ends. Returns False if the kind is not installed."""
+        """Until the watch ends or the version changes. Returns False if the kind is not installed."""
         try:
             if not self._version:
                 await self._list()
             await self._watch()
         except ApiError as error:
+            # A list that outlasted its continue token is likely to do so again, and one without pages cannot.
+            self._lists_at_once |= error.status == 410 and not self._version
             if error.status == 404 and not self._is_missing:
                 self.is_current = False  # discovery takes time, and nothing may be decided meanwhile
-            if not await self._is_gone(error):
+            if await change_version(self._client, self.kind, error):
+                served = self._client.served(self.kind).api_version
+                _log.info("a kind is served in another version", extra=about(kind=repr(self.kind), version=served))
+                self._version, self._lacks_documents = "", True
+            elif await self._is_gone(error):
+                return False
+            else:
                 raise
-            return False
         return True
 
     async def _is_gone(self, error: ApiError) -> bool:
@@ -121,7 +129,13 @@ class Informer:
 
     async def _list(self) -> None:
         objects, unseen, version = self.objects, set(self.objects), ""
-        pages = self._client.pages(self.kind, self._namespace, self._query, metadata_only=self._detail is Detail.NAME)
+        pages = self._client.pages(
+            self.kind,
+            self._namespace,
+            self._query,
+            metadata_only=self._detail is Detail.NAME,
+            at_once=self._lists_at_once,
+        )
         async for page in pages:
             if self._is_missing:
                 self._is_missing = self.is_current = False
@@ -140,7 +154,7 @@ class Informer:
                 self._put(keep(self.kind, self._detail, raw))
         async for key in in_slices(sorted(unseen), _SLICE_SECONDS, self._gate):
             self._remove(key)
-        self._version, self._lacks_documents = version, False
+        self._version, self._lacks_documents, self._lists_at_once = version, False, False
 
     async def _watch(self) -> None:
         metadata_only = self._detail is Detail.NAME
@@ -168,7 +182,10 @@ class Informer:
 
     async def _do_without(self) -> None:
         """The kind's CRD is not installed, so there are none of it."""
-        if not self._is_missing:
+        if not self._is_missing and (other := await unknown_version(self._client, self.kind)):
+            details = about(kind=repr(self.kind), served=other, supported=", ".join(self.kind.api_versions))
+            _log.warning("a kind is served only in a version that pumice cannot read", extra=details)
+        elif not self._is_missing:
             level = logging.WARNING if self.objects else logging.INFO
             _log.log(level, "a kind is not installed", extra=about(kind=repr(self.kind)))
         async for key in in_slices(list(self.objects), _SLICE_SECONDS, self._gate):

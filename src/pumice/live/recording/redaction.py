@@ -18,6 +18,7 @@ from pumice.api.config_map import DEVICE_CONFIG_KEY, DEVICE_REPORT_PREFIXES
 from pumice.api.job import PLUGIN_FLAGS
 from pumice.api.node import WireNode
 from pumice.api.objects import Kind, Object
+from pumice.api.pod import Pod
 from pumice.api.pod_decoding import WirePodSpec, WirePodStatus
 from pumice.api.storage import ClaimSpec
 from pumice.api.wire import Json
@@ -68,6 +69,8 @@ class Redactor:
             top = _all("apiVersion", "kind") | {"metadata": self._metadata}
             self._shapes[kind] = _merged(_merged(typed, top), self._more.get(kind, {}))
         document: Json = _cut(obj.json(), self._shapes[kind])
+        if isinstance(obj, Pod) and obj.spec.unknown_field:  # its name without its value, so that it waits offline too
+            document["spec"][obj.spec.unknown_field.removeprefix("spec.")] = True
         if kind is kinds.CONFIG_MAP:
             obeyed = self._obeyed_keys(obj)
             data = {key: text for key, text in (document.get("data") or {}).items() if key in obeyed}
@@ -95,10 +98,10 @@ class Redactor:
 
 def _beyond_the_types(metadata: Shape) -> dict[Kind[Any], Shape]:
     claim: dict[str, Shape] = {"metadata": metadata, "spec": _fields_of(ClaimSpec)}
-    container = _all("resources", "ports")
+    container = _all("resources", "ports", "restartPolicyRules")
     spec = _merged(
         _fields_of(WirePodSpec),
-        _all("affinity", "tolerations", "topologySpreadConstraints", "restartPolicy", "hostNetwork")
+        _all("affinity", "tolerations", "topologySpreadConstraints", "restartPolicy", "hostNetwork", "hostUsers")
         | {"containers": container, "initContainers": container}
         | {"volumes": {"ephemeral": {"volumeClaimTemplate": claim}}},
     )

@@ -11,7 +11,7 @@ from pumice.api.manifests import Manifests
 from pumice.api.objects import Kind, Object
 from pumice.live.kube.client import ApiError, Client
 from pumice.live.kube.decoding import Unreadable, keep
-from pumice.live.kube.discovery import is_not_installed
+from pumice.live.kube.discovery import change_version, is_not_installed
 from pumice.live.permissions import Detail, watched
 
 _FOR_ADMISSION = (kinds.LIMIT_RANGE, kinds.RUNTIME_CLASS, kinds.CLAIM_TEMPLATE)
@@ -48,6 +48,8 @@ async def _read_kind(client: Client, kind: Kind[Any]) -> tuple[list[Object], lis
     except ApiError as error:
         if error.status == 403 and kind not in INDISPENSABLE:
             warnings.append(Problem(f"left out, as you may not list them: {kind.plural} of {kind.api_version}"))
+        elif await change_version(client, kind, error):
+            return await _read_kind(client, kind)
         elif not await is_not_installed(client, kind, error):
             raise
     return objects, warnings

@@ -61,7 +61,7 @@ class EventRecorder:
             "reportingController": "pumice",
             "reportingInstance": self._identity[-128:],
             "regarding": {
-                "apiVersion": target.kind.api_version,
+                "apiVersion": self._client.served(target.kind).api_version,
                 "kind": target.kind.name,
                 "namespace": target.namespace,
                 "name": target.name,

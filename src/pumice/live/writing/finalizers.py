@@ -25,7 +25,7 @@ def needs_protobuf(patch: Patch, error: ApiError) -> bool:
 
 async def protect(client: Client, claim: Object, seconds: float) -> bytes:
     """Returns the claim as JSON. It is a conflict if the claim has changed."""
-    path = path_of(claim.kind, claim.namespace, claim.name)
+    path = path_of(client.served(claim.kind), claim.namespace, claim.name)
     envelope = _fields((await client.attempt("GET", path, accept=_PROTOBUF, seconds=seconds)).removeprefix(_MAGIC))
     if not envelope.keys() >= {_TYPE, _CONTENT}:
         raise ApiError(406, f"{claim!r} could not be read as protobuf")

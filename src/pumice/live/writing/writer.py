@@ -117,7 +117,7 @@ class Writer:
             if isinstance(effect, Evict):
                 method, path, body, content_type, _ = _disruption_target(effect)
                 await self._client.attempt(method, f"{path}?timeout={seconds}s", body, content_type, seconds=timeout)
-            method, path, body, content_type, kind = _REQUESTS[type(effect)](effect)
+            method, path, body, content_type, kind = self._request(effect)
             try:
                 answer = await self._client.attempt(
                     method, f"{path}?timeout={seconds}s", body, content_type, seconds=timeout
@@ -137,6 +137,11 @@ class Writer:
                 )
             return _failed(error)
         return Done(keep(kind, Detail.FIELDS, answer) if kind else None)
+
+    def _request(self, effect: Effect) -> _Request:
+        if isinstance(effect, Patch):  # the only write to kinds that have several versions
+            return _patch(effect, self._client.served(effect.target.kind))
+        return _REQUESTS[type(effect)](effect)
 
     async def _lacks(self, kind: Kind[Any], error: ApiError) -> bool:
         try:
@@ -229,11 +234,13 @@ def _create(create: Create) -> _Request:
     return _Request("POST", path_of(kind, namespace), body, JSON, kind)
 
 
-def _patch(patch: Patch) -> _Request:
+def _patch(patch: Patch, served: Kind[Any]) -> _Request:
     target = patch.target
     guard = {"uid": target.uid} | ({"resourceVersion": target.resource_version} if patch.if_unchanged else {})
     body = patch.patch | {"metadata": patch.patch.get("metadata", {}) | guard}
-    path = _path(target, "status" if patch.status and target.kind.status_subresource else "")
+    path = path_of(
+        served, target.namespace, target.name, "status" if patch.status and served.status_subresource else ""
+    )
     return _Request("PATCH", path, body, MERGE_PATCH, target.kind)
 
 
@@ -248,6 +255,5 @@ _REQUESTS: Mapping[type[Effect], Callable[[Any], _Request]] = {
     Evict: _evict,
     Nominate: _nominate,
     Create: _create,
-    Patch: _patch,
     Delete: _delete,
 }

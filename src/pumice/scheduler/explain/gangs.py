@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from pumice.api.native_group import WorkloadReference
 from pumice.api.pod import Pod
 from pumice.api.wire import show
 from pumice.cluster.gangs import Gang, role_of
@@ -74,6 +75,8 @@ def explain_gang_with_victims(scheduler: Scheduler, gang: Gang, planned: Sequenc
 def obstacles_before_nodes(scheduler: Scheduler, gang: Gang, pods: list[Pod]) -> dict[str, str]:
     """What keeps a gang from being tried at all, in a sentence for each."""
     if gang.job is None:
+        if named := WorkloadReference.of(gang.key[1]):
+            return {"group": f"There is no Workload {named.name} with a pod group named {show(named.pod_group)}."}
         return {"group": f"PodGroup {gang.key[1]} does not exist."}
     obstacles = {}
     if not scheduler.admission.has_admitted(gang) and (
