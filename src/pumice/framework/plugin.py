@@ -123,7 +123,10 @@ class Allocator(Filter[Ask]):
         return []
 
     def tidy(self, pod: Pod) -> Patch | None:
-        """For a pod that is not bound or has ended: the removal of what an earlier allocation has left on it."""
+        """For a pod that is not bound or has ended: the removal of what an earlier allocation has left on it.
+
+        For one that is first seen bound: what its binding could not carry.
+        """
         return None
 
     def prepare(self, allocation: Any, binding: Binding) -> Step:

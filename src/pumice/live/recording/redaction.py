@@ -23,7 +23,7 @@ from pumice.api.pod_decoding import WirePodSpec, WirePodStatus
 from pumice.api.storage import ClaimSpec
 from pumice.api.wire import Json
 from pumice.framework.policy import Policy
-from pumice.plugins.devices.adapters.config import config_keys
+from pumice.plugins.devices.adapters.config import is_device_config
 from pumice.plugins.devices.settings import DeviceSettings
 
 Shape = Mapping[str, "Shape"] | Callable[[Any], Any]
@@ -51,8 +51,7 @@ class Redactor:
 
     def __init__(self, annotations: Sequence[str] = (), policy: Policy | None = None) -> None:
         named = [use.args for use in policy.default_profile.filters] if policy else []
-        settings = [DeviceSettings(), *(each for each in named if isinstance(each, DeviceSettings))]
-        self._device_config_maps = {key for each in settings for key in config_keys(each)}
+        self._device_settings = [DeviceSettings(), *(each for each in named if isinstance(each, DeviceSettings))]
         self._prefixes = tuple(annotations)
         whole = _all(*_IDENTITY, "labels", "ownerReferences", "finalizers")
         self._metadata = whole | {"annotations": self._annotations}
@@ -79,7 +78,7 @@ class Redactor:
 
     def _obeyed_keys(self, config_map: Object) -> Collection[str]:
         """It goes by where a ConfigMap is, as the scheduler does: anyone may use the same keys in one of their own."""
-        if config_map.key in self._device_config_maps:
+        if any(is_device_config(each, config_map.key) for each in self._device_settings):
             return (DEVICE_CONFIG_KEY,)
         if config_map.key.startswith(DEVICE_REPORT_PREFIXES):
             if config_map.name.startswith(("cluster-info-device", "cluster-info-node")):

@@ -94,7 +94,7 @@ def shortfalls(adapter: Adapter, demand: Demand, rooms: Sequence[Room]) -> Itera
                 found += not why
                 yield f"{room.card.id} {why or 'has room'}{whose}"
             if found:
-                where = " on one NUMA node" if found >= want.count else ""
+                where = f" {adapter.together}" if found >= want.count else ""
                 yield f"{want.count} {adapter.noun}s are needed{where}{whose}"
             return
         picks, now = picks + chosen, _after(now, chosen)

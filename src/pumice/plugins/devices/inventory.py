@@ -13,7 +13,7 @@ from pumice.cluster.changes import NEVER, Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
 from pumice.plugins.devices.adapters import make_adapters, mindcluster
-from pumice.plugins.devices.adapters.config import config_keys
+from pumice.plugins.devices.adapters.config import is_device_config
 from pumice.plugins.devices.fitting import Ranking, choose
 from pumice.plugins.devices.model import MOST_CARDS, CardAllocation, Demand, Share
 from pumice.plugins.devices.pool import FAULTY, Pool
@@ -149,7 +149,7 @@ class Inventory:
         changed: Object = new or old
         if old is not None and new is not None and old.body == new.body:
             return False
-        if changed.key in config_keys(self.settings):
+        if is_device_config(self.settings, changed.key):
             self._build()
             cluster.start_afresh()
             cluster.changes.kinds.add(DEVICE_CONFIGURATION)

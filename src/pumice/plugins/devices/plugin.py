@@ -21,7 +21,7 @@ from pumice.plugins.devices.model import CardAllocation, Demand, Share
 from pumice.plugins.devices.packing.packer import Packer, request_of
 from pumice.plugins.devices.pool import REGISTRATION
 from pumice.plugins.devices.settings import DeviceSettings
-from pumice.plugins.devices.stale_annotations import stale_annotations_patch
+from pumice.plugins.devices.stale_annotations import node_label_patch, stale_annotations_patch
 
 
 class Devices(Allocator[Demand]):
@@ -97,6 +97,8 @@ class Devices(Allocator[Demand]):
         return holding
 
     def tidy(self, pod: Pod) -> Patch | None:
+        if pod.node_name and not pod.status.ended:
+            return node_label_patch(pod) if self.cluster.serves(pod) else None
         return stale_annotations_patch(self._inventory, pod)
 
     def hand_over(self, allocation: CardAllocation, binding: Binding) -> Step:

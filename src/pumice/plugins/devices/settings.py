@@ -22,6 +22,7 @@ class DeviceSettings:
     policy: Literal["", "binpack", "spread"] = ""
     weight: int = 0
     config_map: str = "kube-system/volcano-vgpu-device-config"
+    hami_namespaces: tuple[str, ...] = ("kube-system", "hami-system")
     exclusive_rules: tuple[LabelRule, ...] = ()
     cluster_info_manager: bool = True
     self_maintained_chips: bool = True

@@ -1,4 +1,4 @@
-"""Device annotations that must not stay on a pod, because a device plugin would act on them."""
+"""Device annotations that must not stay on a pod, because a device plugin would act on them; and HAMi's label."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from pumice.api.wire import Json
 from pumice.plugins.devices.adapters import vgpu
 from pumice.plugins.devices.adapters.hami_wire import NODE_KEY
 from pumice.plugins.devices.inventory import Inventory
+
+_LONGEST_LABEL = 63
 
 
 def stale_annotations_patch(inventory: Inventory, pod: Pod) -> Patch | None:
@@ -25,3 +27,11 @@ def stale_annotations_patch(inventory: Inventory, pod: Pod) -> Patch | None:
         metadata["annotations"] = {vgpu.TO_ALLOCATE: ""}
     # Conditional, so that it can never land after a binding and take the new annotations with it.
     return Patch(pod, {"metadata": metadata}, if_unchanged=True) if metadata else None
+
+
+def node_label_patch(pod: Pod) -> Patch | None:
+    """HAMi's monitor finds its node's pods by a label. A binding carries only annotations, so the label follows."""
+    node = pod.node_name
+    if pod.annotations.get(NODE_KEY) != node or pod.labels.get(NODE_KEY) == node or len(node) > _LONGEST_LABEL:
+        return None
+    return Patch(pod, {"metadata": {"labels": {NODE_KEY: node}}})

@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from pumice.api.kinds import POD
+from pumice.api.config_map import DEVICE_CONFIG_KEY
+from pumice.api.kinds import CONFIG_MAP, POD
 from pumice.api.pod import Pod
 from pumice.cluster.cluster import Cluster
-from pumice.plugins.devices.adapters.config import config_keys, read_config
+from pumice.plugins.devices.adapters.config import hami_keys, is_named_like_hamis, read_config
 from pumice.plugins.devices.fitting import lack
 from pumice.plugins.devices.inventory import Inventory
 from pumice.plugins.devices.model import Card, Demand, Room, Share, by_card, charge
@@ -60,11 +61,18 @@ def card_uses(cluster: Cluster) -> Iterator[CardUse]:
 
 
 def registration_warnings(cluster: Cluster) -> Iterator[str]:
-    """The device ConfigMaps that cannot be read, and the nodes that run a device plugin and yet have no cards."""
-    settings = cluster.shared(Inventory).settings
-    for key in config_keys(settings) if settings else ():
-        if (config := read_config(cluster.store, [key])) is not None and config.fault:
-            yield config.fault
+    """The device ConfigMaps that are unreadable or unused, and the nodes that run a plugin and yet have no cards."""
+    store = cluster.store
+    if settings := cluster.shared(Inventory).settings:
+        keys = hami_keys(settings, store)
+        for key in dict.fromkeys((settings.config_map, *keys)):
+            yield from read_config(store, [key]).faults
+        used = read_config(store, keys).key
+        for key, config_map in sorted(store.of(CONFIG_MAP).items()):
+            if is_named_like_hamis(key) and key != used and DEVICE_CONFIG_KEY in config_map.body.data:
+                where = " or ".join(settings.hami_namespaces)
+                why = f"{used} is" if used else f"it is not in {where}; set deviceshare.HAMiNamespace"
+                yield f"ConfigMap {key} is not used for HAMi: {why}"
     for pool in cluster.shared(Inventory).in_use():
         for name in sorted(cluster.nodes.names[row] for row, cards in pool.cards.items() if not cards):
             yield f"Node {name}: its registration for {pool.adapter.title} lists no card that can be read"

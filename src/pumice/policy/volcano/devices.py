@@ -25,6 +25,7 @@ def deviceshare(options: Options, draft: Draft) -> None:
     namespace, _, name = DeviceSettings.config_map.partition("/")
     namespace = options.text("deviceshare.KnownGeometriesCMNamespace") or namespace
     name = options.text("deviceshare.KnownGeometriesCMName") or name
+    hami_namespace = options.text("deviceshare.HAMiNamespace")
     draft.devices = replace(
         draft.devices,
         vgpu=vgpu,
@@ -36,6 +37,7 @@ def deviceshare(options: Options, draft: Draft) -> None:
         policy=_policy(options),
         weight=_weight(options),
         config_map=f"{namespace}/{name}",
+        hami_namespaces=(hami_namespace,) if hami_namespace else DeviceSettings.hami_namespaces,
         exclusive_rules=_exclusive_rules(options),
     )
     if not options.switch("enablePredicate"):

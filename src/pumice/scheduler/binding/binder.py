@@ -151,7 +151,9 @@ class Binder:
                 self.backoff.forget(old.uid)
             if self._cleanup.untidy:
                 self._cleanup.forget(old)
-        if new is not None and (not new.node_name or new.status.ended) and (new.annotations or new.labels):
+        if new is None or not (new.annotations or new.labels):
+            return
+        if not new.node_name or new.status.ended or (new.annotations and (old is None or not old.node_name)):
             self._cleanup.see(new)
 
     def _wake_bindings(self, kind: Kind[Any], obj: Any, *, is_gone: bool) -> None:

@@ -22,7 +22,7 @@ class Cleanup:
         self._tidiers = [plugin.tidy for plugin in allocators if type(plugin).tidy is not Allocator.tidy]
 
     def see(self, pod: Pod) -> None:
-        """For a pod that is not bound, or has ended."""
+        """For a pod that is not bound, has ended, or is first seen bound."""
         for tidy in self._tidiers:
             # Another scheduler may annotate its pods first and bind them after.
             if (patch := tidy(pod)) is not None and (pod.node_name or self._cluster.serves(pod)):

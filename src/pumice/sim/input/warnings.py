@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from itertools import product
 from typing import Any
 
 from pumice.api.config_map import DEVICE_CONFIG_KEY
 from pumice.api.errors import FieldError, Problem
 from pumice.api.kinds import CONFIG_MAP, QUEUE, QUEUE_POLICY
-from pumice.api.manifests import Manifests, read_embedded
+from pumice.api.manifests import Manifests
 from pumice.api.node import Node
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
@@ -19,7 +18,7 @@ from pumice.api.queue_policy import policy_names
 from pumice.api.wire import printable
 from pumice.controllers.discovery import SETTINGS_KEY, read_settings
 from pumice.framework.policy import Policy
-from pumice.plugins.devices.adapters.config import DeviceConfig
+from pumice.plugins.devices.adapters.config import check_config
 from pumice.plugins.queues.proportion import inner_queues
 from pumice.plugins.yunikorn.config import Partition
 from pumice.plugins.yunikorn.labels import illegible
@@ -77,7 +76,7 @@ def invalid_annotations(manifests: Manifests) -> Iterator[Problem]:
 def invalid_settings(manifests: Manifests) -> Iterator[Problem]:
     """Those in ConfigMaps. A run goes on without them, as it must on a cluster, so only a check calls them errors."""
     readers: dict[str, Callable[[str], object]] = {
-        DEVICE_CONFIG_KEY: partial(read_embedded, schema=DeviceConfig),
+        DEVICE_CONFIG_KEY: check_config,
         SETTINGS_KEY: read_settings,
     }
     config_maps: list[Any] = [obj for obj in manifests.objects if obj.kind is CONFIG_MAP]

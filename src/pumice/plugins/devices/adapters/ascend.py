@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain, combinations
 
 import msgspec
 
@@ -21,6 +22,7 @@ from pumice.plugins.devices.settings import DeviceSettings
 
 _SOFT = "hami-core"
 _TIME = "predicate-time"
+_PAIRED = "Ascend910C"  # two of these chips share a module
 _ORDERS = {"binpack": preferences.fullness, "spread": preferences.idleness}
 _POINTS = {"binpack": preferences.fullness_before, "spread": preferences.idleness}
 _NETWORK_POINTS = 10
@@ -30,6 +32,7 @@ class Ascend(HamiAdapter):
     """The adapter for one model of Ascend chip under HAMi."""
 
     noun = "NPU"
+    together = "in whole modules"
     scores_first_card_only = True
 
     def __init__(self, settings: DeviceSettings, config: DeviceConfig, chip: Chip) -> None:
@@ -48,6 +51,7 @@ class Ascend(HamiAdapter):
         self._factor = chip.memory_factor or 1
         self._templates = sorted(chip.templates, key=lambda template: template.memory)
         self._config = config
+        self._is_paired = word == _PAIRED
 
     def cards(self, node: Node) -> tuple[Card, ...] | None:
         if (text := node.annotations.get(f"hami.io/node-register-{self._word}")) is None:
@@ -55,6 +59,8 @@ class Ascend(HamiAdapter):
         said = node.annotations.get("hami-vnpu-core")
         is_soft = self._config.slices_in_software if said is None else said == "true"
         idle = "" if base.allocatable(node, self._count) else f"is on a node with no allocatable {self._count}"
+        chips = list(json_items(text, Registered))
+        has_indexes = len({each.index for each in chips}) == len(chips)
         return base.distinct(
             Card(
                 id=each.id,
@@ -64,9 +70,9 @@ class Ascend(HamiAdapter):
                 model=each.type,
                 mode=_SOFT if is_soft else "",
                 fault=idle if each.health else UNHEALTHY,
-                group=each.custominfo.network,
+                group=(each.index if has_indexes else place) // 2 if self._is_paired else each.custominfo.network,
             )
-            for each in json_items(text, Registered)
+            for place, each in enumerate(chips)
         )
 
     def demand(self, pod: Pod) -> Demand | None:
@@ -80,7 +86,9 @@ class Ascend(HamiAdapter):
                 if count is None and (asked or cores):
                     return self._refuse(f"container {container.name} has part of an NPU but no {self._count}")
                 continue
-            if asked > (chip.memory_capacity or chip.memory_allocatable):
+            if self._is_paired and count > 1 and count % 2:
+                return self._refuse(f"container {container.name} asks for {count} {self._word}s, which come in pairs")
+            if not chip.fault and asked > (chip.memory_capacity or chip.memory_allocatable):
                 return self._refuse(f"container {container.name} asks for more memory than an {self._word} has")
             memory = min(asked or chip.memory_allocatable, chip.memory_allocatable) if soft else self._rounded(asked)
             if count > 1 and memory < chip.memory_allocatable:
@@ -93,15 +101,17 @@ class Ascend(HamiAdapter):
             ids=listed(pod.annotations, f"hami.io/use-{self._word}-uuid"),
             not_ids=listed(pod.annotations, f"hami.io/no-use-{self._word}-uuid"),
         )
+        grouping = preferences.largest_group_first if "910" in self._word else None
         demand = Demand(
             pool=self.name,
             wants=tuple(wants),
-            refusal=self._config.fault,
+            detail=self._is_paired or None,  # the arrays know nothing of pairs
+            refusal=chip.fault,
             optional=bool(self.ordinary_resource) and not sliced and not only.ids,
             only=base.unless_empty(only),
             apart=True,  # the plugin finds a container's template by the chip's ID
             order=_ORDERS.get(self._policy),
-            grouping=preferences.largest_group_first if "910" in self._word else None,
+            grouping=_whole_modules if self._is_paired else grouping,
             card_points=_POINTS.get(self._policy) if self.weight else None,
         )
         return demand if wants else None
@@ -130,6 +140,17 @@ class Ascend(HamiAdapter):
 
     def _refuse(self, why: str) -> Demand:
         return Demand(pool=self.name, refusal=why)
+
+
+def _whole_modules(rooms: list[Room], count: int) -> Iterator[tuple[Room, ...]]:
+    """A single chip comes from a module that is split already, if there is one."""
+    modules: dict[int, list[Room]] = {}
+    for room in rooms:
+        modules.setdefault(room.card.group, []).append(room)
+    if count == 1:
+        return ((room,) for module in sorted(modules.values(), key=len) for room in module)
+    pairs = [module for module in modules.values() if len(module) == 2]
+    return (tuple(chain(*chosen)) for chosen in combinations(pairs, count // 2))
 
 
 def _is_soft(pod: Pod) -> bool:

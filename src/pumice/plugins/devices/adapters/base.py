@@ -34,6 +34,7 @@ class Adapter(ABC):
     title: str  # for people
     noun = "GPU"
     slots = "slots"
+    together = "on one NUMA node"  # how cards must lie, where a demand's `grouping` binds
     resources: frozenset[str]  # a pod that requests none of them is not its concern
     parameters: frozenset[str] = frozenset()  # those of them that no node advertises
     ordinary_resource = ""  # the one of them that ordinary device plugins advertise too

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from pumice.api.pod import Pod
 from pumice.plugins.devices.adapters.base import number
-from pumice.plugins.devices.model import Share
+from pumice.plugins.devices.model import Cut, Share
+
+_INSTANCE = re.compile(r"([^\[]+)\[([^\[]+)-([0-9]{1,3})\]")
 
 
 class Entry(NamedTuple):
@@ -28,6 +31,13 @@ def entries(text: str) -> Iterator[Entry]:
                 memory, cores = number(rest[1]), number(rest[2])
                 if memory is not None and cores is not None:
                     yield Entry(segment, position, card.strip(), memory, cores)
+
+
+def card_and_cut(device: str) -> tuple[str, Cut | None]:
+    """A MIG instance is written `ID[LAYOUT-POSITION]`."""
+    if instance := device.endswith("]") and _INSTANCE.fullmatch(device):
+        return instance[1], Cut(instance[2], int(instance[3]))
+    return device, None
 
 
 def segments(shares: Iterable[Share], kind: str, containers: range) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from pumice.api.memos import memoized
 from pumice.api.node import Node
@@ -16,8 +17,8 @@ from pumice.api.wire import Wire
 from pumice.plugins.devices import preferences
 from pumice.plugins.devices.adapters import base
 from pumice.plugins.devices.adapters.base import UNHEALTHY, limit, listed, number
-from pumice.plugins.devices.adapters.config import DeviceConfig
-from pumice.plugins.devices.adapters.device_lists import entries
+from pumice.plugins.devices.adapters.config import DeviceConfig, Geometries, Layout
+from pumice.plugins.devices.adapters.device_lists import card_and_cut, entries
 from pumice.plugins.devices.adapters.hami_wire import HamiAdapter, Placement, Profile, Registered, json_items
 from pumice.plugins.devices.model import ALL_CORES, Card, CardFilter, Cut, Demand, Partition, Share, Want
 
@@ -53,15 +54,18 @@ class Hami(HamiAdapter):
 
     def __init__(self, config: DeviceConfig) -> None:
         super().__init__("vgpu", "NVIDIA", {_MIG})
-        nvidia = self._config = config.nvidia
+        nvidia, self._config = config.names, config.hami
         self.count = self.ordinary_resource = nvidia.resource_count_name or "nvidia.com/gpu"
         self.memory = nvidia.resource_memory_name or "nvidia.com/gpumem"
         self.cores = nvidia.resource_core_name or "nvidia.com/gpucores"
         self._percent = nvidia.resource_memory_percentage_name or "nvidia.com/gpumem-percentage"
-        self.parameters = frozenset({self.memory, self._percent, self.cores})
-        self.resources = self.parameters | {self.count}
-        self._factor = nvidia.memory_factor or 1
-        self._fault = config.fault
+        self._priority = config.hami.resource_priority_name or "nvidia.com/priority"
+        self._sizes = sorted((self.memory, self._percent, self.cores))
+        self.parameters = frozenset({*self._sizes, self._priority})
+        self.resources = frozenset({*self._sizes, self.count})
+        self._factor = config.hami.memory_factor or 1
+        self._fault = nvidia.fault or config.hami.fault
+        self._geometries = [(each, tuple(_layouts(each))) for each in config.geometries]
 
     def cards(self, node: Node) -> tuple[Card, ...] | None:
         if (text := node.annotations.get(_REGISTER)) is None:
@@ -69,7 +73,7 @@ class Hami(HamiAdapter):
         cordoned = listed(node.annotations, "hami.io/device-cordon")
         links = {each.uuid: each.score for each in json_items(node.annotations.get(_SCORES, "[]"), _Links)}
         idle = "" if base.allocatable(node, self.count) else f"is on a node with no allocatable {self.count}"
-        return base.distinct(
+        cards = base.distinct(
             Card(
                 id=each.id,
                 memory=each.devmem,
@@ -84,6 +88,7 @@ class Hami(HamiAdapter):
             )
             for each in (json_items(text, Registered) if text.lstrip().startswith("[") else _old_registration(text))
         )
+        return tuple(self._with_geometries(card) if card.partitions == () else card for card in cards)
 
     def demand(self, pod: Pod) -> Demand | None:
         annotations, containers = pod.annotations, pod.spec.containers
@@ -91,7 +96,7 @@ class Hami(HamiAdapter):
         wants = []
         sliced = False
         for index, container in enumerate(containers):
-            parameter = next((name for name in sorted(self.parameters) if limit(container, name)), None)
+            parameter = next((name for name in self._sizes if limit(container, name)), None)
             if count := limit(container, self.count):
                 wants.append(self._want(index, container, count, alone="mutex" in policies))
                 sliced |= parameter is not None
@@ -126,21 +131,39 @@ class Hami(HamiAdapter):
             for each in json_items(pod.annotations.get(_MIG, "[]"), _Instance)
         }
         for entry in entries(pod.annotations[self.allocated_key]):
-            # Older versions put an instance's position after the ID.
+            cut = card_and_cut(entry.card)[1]
             entry = entry._replace(card=entry.card.partition("[")[0])
-            yield self._share(pod, entry, cuts.get((entry.segment, entry.card)))
+            yield self._share(pod, entry, cuts.get((entry.segment, entry.card), cut))
 
     def annotations(self, pod: Pod, shares: Sequence[Share], node: str, stamp: int) -> dict[str, str]:
         instances = []
         seen: Counter[int] = Counter()
         for share in shares:
-            if (cut := share.cut) is not None:
+            if (cut := share.cut) is not None and not cut.layout:
                 placement = {"start": cut.start, "size": cut.size}
                 where = {"containerIndex": share.container, "deviceIndex": seen[share.container]}
                 instances.append(where | {"gpuUUID": share.card, "profile": cut.profile, "placement": placement})
             seen[share.container] += 1
         mig = {_MIG: msgspec.json.encode(instances).decode()} if instances else {}
         return super().annotations(pod, shares, node, stamp) | mig
+
+    def warning(self, pod: Pod) -> str:
+        """HAMi's webhook leaves the pods of other schedulers alone."""
+        if (wanted := self._config.runtime_class_name) and not pod.spec.runtime_class:
+            return f"the pod lacks runtimeClassName: {wanted}, which HAMi is configured with, so it may see no GPU"
+        return ""
+
+    def _with_geometries(self, card: Card) -> Card:
+        """Before HAMi 2.10 a MIG card registers no profiles, and its layouts are in the ConfigMap."""
+        geometries, partitions = next((each for each in self._geometries if each[0].covers(card.model)), (None, ()))
+        if not partitions:
+            why = (geometries and geometries.fault) or f"HAMi's ConfigMap has no knownMigGeometries for {card.model}"
+            return replace(card, fault=card.fault or f"has no MIG geometries: {why}")
+        # The ConfigMap's round sizes may add up to a little more than the card reports.
+        totals: Counter[str] = Counter()
+        for each in partitions:
+            totals[each.cut.layout] += each.memory
+        return replace(card, partitions=partitions, memory=max(card.memory, *totals.values()))
 
     def _want(self, index: int, container: Container, count: int, *, alone: bool) -> Want:
         memory, percent = (limit(container, self.memory) or 0) * self._factor, 0
@@ -163,6 +186,14 @@ def _partitions(profiles: tuple[Profile, ...]) -> tuple[Partition, ...]:
         for profile in profiles
         for placement in profile.placements
     )
+
+
+def _layouts(geometries: Geometries) -> Iterator[Partition]:
+    """The plugin is told a layout by its place in the list, and an instance by its place in the layout."""
+    for index, layout in enumerate(geometries.allowed_geometries):
+        sizes = layout.geometries if isinstance(layout, Layout) else layout
+        instances = (each for each in sizes for _ in range(each.count))
+        yield from (Partition(Cut(str(index), place), each.memory, each.core) for place, each in enumerate(instances))
 
 
 def _old_registration(text: str) -> Iterator[Registered]:

@@ -60,6 +60,7 @@ class Registered(Wire, frozen=True):
     health: bool = False
     mig_profiles: tuple[Profile, ...] = ()
     custominfo: CustomInfo = CustomInfo()
+    index: Size = 0
 
 
 def json_items(text: str, schema: type[T]) -> Iterator[T]:

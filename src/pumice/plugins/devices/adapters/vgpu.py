@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Iterator, Sequence
 
 from pumice.api.node import Node
@@ -12,8 +11,8 @@ from pumice.cluster.gangs import gang_key
 from pumice.plugins.devices import preferences
 from pumice.plugins.devices.adapters import base
 from pumice.plugins.devices.adapters.base import UNHEALTHY, Adapter, Lock, limit, listed, number
-from pumice.plugins.devices.adapters.config import DeviceConfig, Geometries
-from pumice.plugins.devices.adapters.device_lists import awaits_plugin, entries, segments
+from pumice.plugins.devices.adapters.config import DeviceConfig, Geometries, Layout
+from pumice.plugins.devices.adapters.device_lists import awaits_plugin, card_and_cut, entries, segments
 from pumice.plugins.devices.model import ALL_CORES, Card, CardFilter, Cut, Demand, Partition, Share, Want
 from pumice.plugins.devices.settings import DeviceSettings
 
@@ -23,7 +22,6 @@ TO_ALLOCATE = "volcano.sh/devices-to-allocate"
 _REGISTER = "volcano.sh/node-vgpu-register"
 _ALLOCATED, _NODE, _PHASE = "volcano.sh/vgpu-ids-new", "volcano.sh/vgpu-node", "volcano.sh/bind-phase"
 _TIMES = ("volcano.sh/vgpu-time", "volcano.sh/bind-time")
-_INSTANCE = re.compile(r"([^\[]+)\[([^\[]+)-([0-9]{1,3})\]")
 _NOT_OFFERED = "is on a node that lacks an allocatable vGPU number, memory or cores"
 _ORDERS = {"": preferences.last_first, "binpack": preferences.most_memory_used, "spread": preferences.fewest_users}
 _POINTS = {"binpack": preferences.fullness, "spread": preferences.idleness}
@@ -39,7 +37,7 @@ class Vgpu(Adapter):
     stamp_keys = _TIMES
 
     def __init__(self, settings: DeviceSettings, config: DeviceConfig) -> None:
-        nvidia = config.nvidia
+        nvidia = config.names
         self._count = nvidia.resource_count_name or "volcano.sh/vgpu-number"
         self._memory = nvidia.resource_memory_name or "volcano.sh/vgpu-memory"
         self._percent = nvidia.resource_memory_percentage_name or "volcano.sh/vgpu-memory-percentage"
@@ -48,9 +46,9 @@ class Vgpu(Adapter):
         self.parameters = frozenset({self._percent})
         self.weight = settings.weight
         self._settings = settings
-        self._fault = config.fault
-        factor = nvidia.gpu_memory_factor or 1
-        self._geometries = [(each.models, tuple(_partitions(each, factor))) for each in nvidia.known_mig_geometries]
+        self._fault = nvidia.fault or config.vgpu.fault
+        factor = config.vgpu.gpu_memory_factor or 1
+        self._geometries = [(each, tuple(_partitions(each, factor))) for each in config.geometries]
 
     def cards(self, node: Node) -> tuple[Card, ...] | None:
         if (text := node.annotations.get(_REGISTER)) is None:
@@ -92,10 +90,8 @@ class Vgpu(Adapter):
 
     def shares(self, pod: Pod) -> Iterator[Share]:
         first = _first_container(pod)
-        for segment, _, card, memory, cores in entries(pod.annotations[_ALLOCATED]):
-            cut = None
-            if instance := card.endswith("]") and _INSTANCE.fullmatch(card):
-                card, cut = instance[1], Cut(instance[2], int(instance[3]))
+        for segment, _, device, memory, cores in entries(pod.annotations[_ALLOCATED]):
+            card, cut = card_and_cut(device)
             yield Share(pool=NAME, card=card, container=first + segment, memory=memory, cores=cores, cut=cut)
 
     def annotations(self, pod: Pod, shares: Sequence[Share], node: str, stamp: int) -> dict[str, str]:
@@ -141,8 +137,12 @@ class Vgpu(Adapter):
         if slots is None or memory is None:
             return None
         partitions = None
-        if fields[5:6] == ["mig"]:
-            partitions = next((own for parts, own in self._geometries if any(part in model for part in parts)), None)
+        if fields[5:6] == ["mig"] and (
+            known := next((each for each in self._geometries if each[0].covers(model)), None)
+        ):
+            geometries, partitions = known
+            if not partitions:
+                fault = fault or f"has no MIG geometries: {geometries.fault or 'none for its model has a group'}"
         return Card(
             id=fields[0].strip(),
             memory=memory,
@@ -156,7 +156,8 @@ class Vgpu(Adapter):
 
 
 def _partitions(geometries: Geometries, factor: int) -> Iterator[Partition]:
-    for layout in geometries.allowed_geometries:
+    # The plugin is told a layout by the name of its group, so one in HAMi's spelling is of no use.
+    for layout in (each for each in geometries.allowed_geometries if isinstance(each, Layout)):
         sizes = [each.memory // factor for each in layout.geometries for _ in range(each.count)]
         yield from (Partition(Cut(layout.group, position), size) for position, size in enumerate(sizes))
 
