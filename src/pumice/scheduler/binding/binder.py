@@ -146,6 +146,7 @@ class Binder:
             self._wake_bindings(kind, new or old, is_gone=new is None)
         if kind is not POD:
             return
+        was_unbound_or_due = old is None or not old.node_name or old.uid in self._cleanup.due
         if old is not None:
             if self.backoff.failures and (new is None or new.node_name):
                 self.backoff.forget(old.uid)
@@ -153,7 +154,7 @@ class Binder:
                 self._cleanup.forget(old)
         if new is None or not (new.annotations or new.labels):
             return
-        if not new.node_name or new.status.ended or (new.annotations and (old is None or not old.node_name)):
+        if not new.node_name or new.status.ended or (new.annotations and was_unbound_or_due):
             self._cleanup.see(new)
 
     def _wake_bindings(self, kind: Kind[Any], obj: Any, *, is_gone: bool) -> None:
