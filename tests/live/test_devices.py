@@ -128,6 +128,8 @@ def test_containers_get_their_own_cards_through_lost_replies_and_kills(cluster, 
     held = check_served(cluster, plugins, containers=24)
     assert sorted(held.values()) == [1] * 4 + [2] * 6 + [4] * 2  # every card is exactly full
     eventually(lambda: annotations(cluster.get("Pod", "never")).keys() - {GROUP_ANNOTATION} == {"note"})
+    labelled = "/api/v1/pods?labelSelector=hami.io%2Fvgpu-node%3Dhami"  # as HAMi's monitor asks
+    eventually(lambda: len(cluster.plane.request("GET", labelled)["items"]) == counts["hami"])
     assert proxy.injected["lost_reply"]
 
 

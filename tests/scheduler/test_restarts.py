@@ -4,6 +4,7 @@ import copy
 
 import pytest
 
+from pumice.api.times import format_time
 from tests.support import sharing
 from tests.support.cli import explain, simulate
 from tests.support.driver import Driver
@@ -196,3 +197,15 @@ def test_a_refusal_that_passes_costs_the_gang_nothing():
 
     assert driver.settle(after=700) == {"big-1": "n2"}
     assert (driver.status("PodGroup", "big")["phase"], driver.evicted) == ("Running", [])
+
+
+def test_a_member_that_stays_terminating_does_not_keep_the_gang_restarting_for_ever():
+    driver = Driver(node("n1"), node("n2"), *gang("big", 2, 4))
+    driver.settle()
+    driver.patch("Pod", "big-0", metadata={"deletionTimestamp": format_time(driver.now)})
+    driver.delete("Pod", "big-1")
+    driver.apply(member("big", "big-0-r1", 4), member("big", "big-1", 4), pod("other", 4))
+
+    assert driver.settle() == driver.settle(after=599) == {}
+    assert list(driver.settle(after=1)) == ["other"]
+    assert not driver.engine.cluster.reservations.by_uid
