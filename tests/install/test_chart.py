@@ -65,6 +65,14 @@ def test_values_do_what_the_flags_do(helm):
     assert by_name(rendered.stdout) == by_name(printed.stdout), rendered.stderr
 
 
+def test_the_user_can_be_left_to_the_cluster(helm):
+    rendered = helm("template", securityContext={"runAsUser": None, "runAsGroup": None})
+
+    context = by_name(rendered.stdout)["Deployment", "pumice"]["spec"]["template"]["spec"]["securityContext"]
+    assert context["runAsNonRoot"]
+    assert not {"runAsUser", "runAsGroup"} & context.keys()
+
+
 def test_a_misspelt_value_is_refused(helm):
     done = helm("template", replica=3)
 

@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.workloads import generate
 from pumice.install.crds import definitions
+from testbed.control_plane import free_ports
 from testbed.proxy import Faults
 from tests.support.cli import run, simulate
 from tests.support.job_cluster import job, task
@@ -204,6 +205,22 @@ def test_health_and_metrics(cluster, proxy, start_pumice, port):
     for name in ("train-0", "train-1"):
         cluster.delete("Pod", name)
     eventually(lambda: lacking not in metrics(port))
+
+
+def test_only_the_leader_describes_the_cluster(cluster, start_pumice):
+    ports = free_ports(2)
+    cluster.create(node("n1", 1), *gang("train", 2))
+    start_pumice("--listen", f"127.0.0.1:{ports[0]}")
+    eventually(lambda: fetch(ports[0], "/readyz")[0] == 200 and metrics(ports[0]).get("volcano_unschedule_job_count"))
+    start_pumice("--listen", f"127.0.0.1:{ports[1]}")
+    eventually(lambda: fetch(ports[1], "/readyz")[0] == 200)
+
+    leader, standby = (fetch(each, "/metrics")[1] for each in ports)
+
+    for series in ("volcano_queue_weight", "volcano_queue_pod_group_", "volcano_unschedule_job_count"):
+        assert (series in leader, series in standby) == (True, False)
+    assert "pumice_leader 0" in standby
+    assert "# TYPE volcano_total_preemption_attempts counter\nvolcano_total_preemption_attempts " in leader
 
 
 def test_metrics_name_no_job_on_an_address_that_may_be_shared(cluster, start_pumice, port):

@@ -51,6 +51,9 @@ def test_a_coscheduling_group_goes_through_its_phases(ending, phase):
     assert state(driver) == ("Scheduling", [])
 
     driver.apply(node("n1"))
+    assert state(driver) == ("Scheduling", []), "bound pods have yet to run"
+
+    driver.set_phase("Running", "train-0", "train-1")
     assert state(driver) == ("Running", [])
 
     driver.set_phase(ending, "train-0", "train-1")

@@ -368,3 +368,43 @@ def test_a_damaged_log_is_refused_or_gives_a_valid_trace(seed):
         assert done.status in (0, 2), (log, done.stderr)
         if done.status == 0:
             assert run("validate", "-f", "-", stdin=done.stdout).status == 0, log
+
+
+RUNS = """\
+JobID|Submit|Eligible|Start|Elapsed|AllocTRES|State
+11|2026-01-05T09:00:00|2026-01-05T09:00:00|2026-01-05T09:00:00|01:00:00|gres/gpu=8,node=1|REQUEUED
+11|2026-01-05T10:00:00|2026-01-05T10:02:00|2026-01-05T10:02:00|01:00:00|gres/gpu=8,node=1|COMPLETED
+12|2026-01-05T09:00:00|2026-01-05T12:00:00|2026-01-05T12:00:00|01:00:00|gres/gpu=8,node=1|COMPLETED
+13|2026-01-05T14:00:00|Unknown|2026-01-05T14:00:00|01:00:00|gres/gpu=8,node=1|COMPLETED
+"""
+
+
+def test_each_run_of_a_slurm_job_arrives_when_it_became_eligible():
+    done = imported(RUNS, "--nodes", 1)
+
+    events = run("simulate", "-o", "json", "-f", "-", stdin=done.stdout).json()["events"]
+    assert [each["time"] for each in events if each["type"] == "Bound"] == [0, 3720, 10800, 18000]
+    assert "the peak would fill 1 node " in done.stderr
+    assert "warning" not in done.stderr
+    assert "the peak would fill 2 nodes" in imported(RUNS, "--column", "submit=Submit").stderr
+    assert "with no column Eligible" in imported(RUNS.replace("Eligible", "Other")).stderr
+
+
+def test_sacct_s_json_says_when_a_job_became_eligible():
+    tres = {"allocated": [{"type": "gres", "name": "gpu", "count": 8}]}
+    times = [{"submission": 1767600000, "eligible": at, "start": at, "elapsed": 60} for at in (1767600000, 1767603600)]
+    log = {"jobs": [{"job_id": number, "time": time, "tres": tres} for number, time in enumerate(times)]}
+
+    assert "the peak would fill 1 node " in imported(json.dumps(log)).stderr
+
+
+def test_steps_with_clipped_ids_are_told_from_the_other_tasks_of_their_array():
+    rows = [
+        ("JobID", "JobName", "Submit", "Start", "Elapsed", "NCPUS"),
+        ("12345678_100", "train", "2026-01-05T09:00:00", "2026-01-05T09:00:00", "01:00:00", "8"),
+        ("12345678_10+", "python", "2026-01-05T09:00:01", "2026-01-05T09:00:01", "00:59:59", "8"),
+        ("12345678_10+", "train", "2026-01-05T09:00:00", "2026-01-05T09:00:00", "02:00:00", "8"),
+        ("12345678_10+", "train", "2026-01-05T09:00:02", "2026-01-05T09:00:02", "01:59:58", "8"),
+    ]
+
+    assert len(of_kind(imported("\n".join(map("|".join, rows))))) == 2

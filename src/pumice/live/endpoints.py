@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 
 from pumice.live.configuration import Configuration
 from pumice.live.driver import Driver
-from pumice.live.exporter import Metrics
+from pumice.live.exporter import Metrics, with_volcano_types
 
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -43,7 +43,7 @@ async def serving(
 
     async def metrics(_: web.Request) -> web.Response:
         await driver.thread.idle()
-        return web.Response(body=generate_latest(registry), headers={"Content-Type": _METRICS_TYPE})
+        return web.Response(body=with_volcano_types(generate_latest(registry)), headers={"Content-Type": _METRICS_TYPE})
 
     application = web.Application()
     application.add_routes([web.get("/healthz", health), web.get("/readyz", readiness), web.get("/metrics", metrics)])

@@ -24,6 +24,7 @@ from pumice.live.metrics.queues import queue_metrics
 from pumice.scheduler.preemption.preemptor import Preemptor
 
 _WORKLOAD_LABELS = frozenset({"job_id", "pod", "podName"})
+_OF_THE_CLUSTER = ("volcano_queue_", "volcano_unschedule_", "pumice_reserved_")
 
 
 class _Metric(NamedTuple):
@@ -127,6 +128,12 @@ _METRICS = (
 )
 
 
+def with_volcano_types(text: bytes) -> bytes:
+    """One of Volcano's counters does not end in `_total`, which the client library would add to it."""
+    line = b"# TYPE volcano_total_preemption_attempts "
+    return text.replace(line + b"gauge", line + b"counter", 1)
+
+
 class Metrics(Collector):
     """All that `/metrics` serves."""
 
@@ -143,9 +150,13 @@ class Metrics(Collector):
     def _families(self) -> Iterator[Metric]:
         meaning = "0 if the latest configuration was refused, so that an earlier one is in force."
         yield GaugeMetricFamily("pumice_configuration_valid", meaning, float(self._configuration.is_valid))
-        yield from device_metrics(self._driver.supervisor.engine.cluster)
-        yield from queue_metrics(self._driver.supervisor.engine.scheduler)
+        # Every replica is scraped, so what describes the cluster would count twice if a standby gave it too.
+        if is_leading := self._driver.is_leading:
+            yield from device_metrics(self._driver.supervisor.engine.cluster)
+            yield from queue_metrics(self._driver.supervisor.engine.scheduler)
         for name, meaning, read, labels in _METRICS:
+            if not is_leading and name.startswith(_OF_THE_CLUSTER):
+                continue
             value = read(self._driver)
             if isinstance(value, Histogram):
                 bounds = [*(f"{bound:g}" for bound in value.bounds), "+Inf"]

@@ -89,6 +89,8 @@ class JobReader:
         if self._table.is_clipped and any(each.endswith("+") for each in queues):
             yield f"{titles['queue']} is cut short, so queues may have merged: give sacct -P"
         if self._table.is_slurm:
+            if "Eligible" not in (*titles.values(), *self._table.unread):
+                yield "with no column Eligible, throttled, held and dependent jobs arrive too early: add it to sacct -o"
             return
         if len(queues) > 1 and all(re.fullmatch(r"[0-9.,:]+", each) for each in queues - {DEFAULT_QUEUE}):
             yield f"{titles['queue']} holds only numbers: if they are not queues, give --column queue=TITLE"
@@ -102,9 +104,11 @@ class JobReader:
     def _slurm_jobs(self) -> list[Row]:
         """When the output for two periods is joined, a job that spans them is in both, and may have ended in one."""
         kept: dict[object, Row] = {}
+        last_job: Mapping[str, str] = {}
         for row in self._table.rows:
-            if self._is_step(row.cells):
+            if self._is_step(row.cells, last_job):
                 continue
+            last_job = row.cells
             identity = tuple(row.cells.get(field, "") for field in ("id", *_MOMENTS[:2]))
             key = identity if identity[0] and not identity[0].endswith("+") else len(kept)
             self.warning_counts[REPEATED] += key in kept
@@ -125,12 +129,12 @@ class JobReader:
             raise InputError([Problem("expected times within 100 years", self._file, field=printable(title))])
         return [replace(job, submit=job.submit - zero) for job in jobs]
 
-    def _is_step(self, cells: Mapping[str, str]) -> bool:
+    def _is_step(self, cells: Mapping[str, str], last_job: Mapping[str, str]) -> bool:
         """A step's resources are its job's. sacct leaves these fields blank for one, whose ID may be cut short."""
         identity = cells.get("id", "+")
         blank = [not cells[field] for field in ("user", "limit", "requested-tres") if field in cells]
         looks_so = cells.get("name") in ("batch", "extern") or (bool(blank) and all(blank))
-        return "." in identity or (identity.endswith("+") and looks_so)
+        return "." in identity or (identity.endswith("+") and (looks_so or _follows_as_step(cells, last_job)))
 
     def _job(self, cells: Mapping[str, str]) -> LoggedJob | None:
         state = cells.get("state", "").upper()
@@ -140,6 +144,8 @@ class JobReader:
         submit = self._read(cells, "submit", self._moment)
         if submit is None:
             raise self._fault("submit", f"expected a time such as 2026-01-31 14:30:00, got {show(cells['submit'])}")
+        # Until it is eligible, a job waits for a dependency, a hold or its array's limit, and not for the cluster.
+        submit = max(submit, self._read(cells, "eligible", self._moment) or submit)
         duration = self._duration(cells)
         if duration is None or (not duration and state.startswith("CANCEL")):
             self.warning_counts[NEVER_RAN] += 1
@@ -262,3 +268,10 @@ class JobReader:
 
 def _is_running(cells: Mapping[str, str]) -> bool:
     return cells.get("state", "").upper() in ("RUNNING", "R", "SUSPENDED")
+
+
+def _follows_as_step(cells: Mapping[str, str], job: Mapping[str, str]) -> bool:
+    """A step never waits. The other tasks of an array, whose IDs are cut short alike, share a name and a `Submit`."""
+    is_alike = all(cells.get(field) == job.get(field) for field in ("name", "submit"))
+    has_same_id = "id" in cells and job.get("id", "").startswith(cells["id"][:-1])
+    return has_same_id and not is_alike and cells["submit"] == cells.get("start", cells["submit"])

@@ -12,7 +12,7 @@ from pumice.api.wire import read
 from pumice.traces.table import Row, Table, checked_columns
 
 _NAMES = ("JobID", "JobName", "User", "Account", "Partition")
-_TITLES = (*_NAMES, "Submit", "Start", "ElapsedRaw", "TimelimitRaw", "AllocTRES", "State")
+_TITLES = (*_NAMES, "Submit", "Eligible", "Start", "ElapsedRaw", "TimelimitRaw", "AllocTRES", "State")
 _NO_VALUE = 2**32 - 2  # Slurm's, and one more is its infinity
 
 
@@ -26,6 +26,7 @@ class _Optional(Struct, frozen=True):
 
 class _Times(Struct, frozen=True):
     submission: int | _Optional
+    eligible: int | _Optional = 0
     start: int | _Optional = 0
     elapsed: int = 0
     limit: int | _Optional = 0
@@ -78,7 +79,8 @@ def _cells(job: _Job) -> tuple[Any, ...]:
         for each in job.tres.allocated or job.tres.requested
     )
     time, state = job.time, job.state.current
-    times = _number(time.submission), _number(time.start) or "None", time.elapsed, _number(time.limit)
+    start = _number(time.start) or "None"
+    times = _number(time.submission), _number(time.eligible), start, time.elapsed, _number(time.limit)
     return job.job_id, job.name, job.user, job.account, job.partition, *times, resources, "".join(state)
 
 

@@ -14,7 +14,9 @@ from pumice.api.errors import InputError, Problem
 from pumice.api.wire import printable, show
 from pumice.traces.columns import Column, find_columns
 
-SACCT_COMMAND = "sacct -a -X -P -S START -o JobID,JobName,User,Account,Submit,Start,Elapsed,Timelimit,AllocTRES,State"
+SACCT_COMMAND = (
+    "sacct -a -X -P -D -S START -o JobID,JobName,User,Account,Submit,Eligible,Start,Elapsed,Timelimit,AllocTRES,State"
+)
 
 _MOST_TITLE_LINES = 100
 _SEPARATORS = ",;\t| "
@@ -96,6 +98,8 @@ def checked_columns(
     columns = find_columns(titles, chosen)
     if faults := list(_header_faults(titles, columns, chosen, is_slurm)):
         raise InputError(replace(place, message=fault) for fault in faults)
+    if is_slurm and "Eligible" in titles and "submit" not in chosen and columns["submit"].title != "Eligible":
+        columns["eligible"] = Column(titles.index("Eligible"), "Eligible", "")
     return columns
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from pumice.api.effects import MarkWaiting, Patch
 from pumice.api.hyper_node import ALLOCATED_ANNOTATION
-from pumice.api.kinds import NATIVE_GROUP, POD_GROUP, QUEUE
+from pumice.api.kinds import COSCHEDULING_GROUP, NATIVE_GROUP, POD_GROUP, QUEUE
 from pumice.api.objects import Object
 from pumice.api.pod import Pod, PodCondition
 from pumice.api.pod_group import PodGroupCondition
@@ -217,9 +217,11 @@ class Reporter:
         if gang.key[0] is not POD_GROUP:
             if succeeded and succeeded >= needed and have_all_ended:
                 return "Finished"
-            if gang.ready_count + failed >= max(needed, 1):
+            # By the rules of coscheduling's own controller, which would otherwise write over ours, and we over its.
+            started = gang.phases["Running"] + succeeded if gang.key[0] is COSCHEDULING_GROUP else gang.ready_count
+            if started + failed >= max(needed, 1):
                 return "Failed" if failed else "Running"
-            return "Scheduling" if admitted and gang.members >= needed else "Pending"
+            return "Scheduling" if gang.members >= max(needed, 1) else "Pending"
         if gang.ready_count + failed >= max(needed, 1):
             if have_all_ended:
                 return "Completed"
