@@ -36,6 +36,9 @@ class _Supervisor(Supervisor):
 class _Client:
     """A client that hands each request to whoever runs the writer."""
 
+    def served(self, kind):
+        return kind
+
     @coroutine
     def attempt(self, method, *_, **__):
         return (yield method)

@@ -18,8 +18,8 @@ from pumice.scheduler.backfill.backfill import Backfill
 from pumice.scheduler.backfill.overruns import Overruns
 from pumice.scheduler.backlog.backlog import Backlog
 from pumice.scheduler.binding.backoff import BindBackoff
-from pumice.scheduler.binding.refusals import RefusedBindings
 from pumice.scheduler.preemption import terminating
+from pumice.scheduler.refused_bindings import RefusedBindings
 from pumice.scheduler.restarts.restarts import Restarts
 from tests.faults import checker
 from tests.faults.inputs import FEATURES, THEMES

@@ -5,7 +5,6 @@ from __future__ import annotations
 from pumice.framework.extension import Extension
 from pumice.scheduler.backfill.backfill import Backfill
 from pumice.scheduler.backfill.overruns import Overruns
-from pumice.scheduler.binding.refusals import RefusedBindings
 from pumice.scheduler.deadlocks import Deadlocks
 from pumice.scheduler.extenders.extenders import Extenders
 from pumice.scheduler.fair_share import FairShare
@@ -13,6 +12,7 @@ from pumice.scheduler.over_quota import OverQuotaEviction
 from pumice.scheduler.placeholders import Placeholders
 from pumice.scheduler.pool_conflicts import PoolConflicts
 from pumice.scheduler.queue_gate import QueueGate
+from pumice.scheduler.refused_bindings import RefusedBindings
 from pumice.scheduler.refusing_nodes import RefusingNodes
 from pumice.scheduler.repair import GangRepair
 from pumice.scheduler.reservation_ends import ReservationEnds

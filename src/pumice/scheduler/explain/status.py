@@ -20,11 +20,11 @@ from pumice.framework.faults import blame
 from pumice.framework.writes import Write
 from pumice.scheduler.admission import sentence
 from pumice.scheduler.awaited_pods import PODS_DELETED, TOO_FEW_PODS
-from pumice.scheduler.binding.refusals import BINDING_REFUSED
 from pumice.scheduler.explain.gangs import obstacles_before_nodes
 from pumice.scheduler.explain.native_status import native_status
 from pumice.scheduler.explain.reasons import Reasons
 from pumice.scheduler.explain.summary import summarise_untried
+from pumice.scheduler.refused_bindings import BINDING_REFUSED
 from pumice.scheduler.scheduler import Scheduler
 
 UNSCHEDULABLE = "Unschedulable"
