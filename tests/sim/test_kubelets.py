@@ -42,7 +42,9 @@ def test_a_running_pod_looks_as_it_would_in_a_cluster():
         "Running",
         "2026-01-01T00:01:00Z",
     )
-    assert conditions(running) == dict.fromkeys(("Initialized", "Ready", "ContainersReady", "PodScheduled"), "True")
+    assert conditions(running) == dict.fromkeys(
+        ("Initialized", "Ready", "ContainersReady", "PodScheduled", "PodReadyToStartContainers"), "True"
+    )
     assert [[*each["state"]] for each in status["initContainerStatuses"]] == [["terminated"], ["running"]]
 
 

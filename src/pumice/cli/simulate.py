@@ -41,7 +41,7 @@ def simulate(
     """Schedule manifests on a virtual clock.
 
     Runs admission, the controllers and the scheduler until nothing more can happen. Annotations drive the clock:
-    sim.pumice/submit-at and delete-at on any object, run-for and exit-code on a pod, fail-binds on a node.
+    sim.pumice/submit-at and delete-at on any object, run-for and exit-code on a pod, unreachable on a node, and more.
     """
     with collector_paused():
         from pumice.api.errors import Problem

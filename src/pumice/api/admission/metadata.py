@@ -17,7 +17,9 @@ from pumice.api.wire import one_of, printable, show
 
 LARGEST_ANNOTATIONS = 256 * 1024
 _DURATIONS = ("sim.pumice/submit-at", "sim.pumice/delete-at", "sim.pumice/run-for")
-_SIMULATOR = (*_DURATIONS, "sim.pumice/exit-code", "sim.pumice/resubmit", "sim.pumice/fail-binds")
+_ON_PODS = ("exit-code", "exit-reason", "waiting-reason", "resubmit")
+_ON_NODES = ("fail-binds", "refuse-pods", "unreachable")
+_SIMULATOR = (*_DURATIONS, *(f"sim.pumice/{name}" for name in (*_ON_PODS, *_ON_NODES)))
 _SHARING = (*VOLCANO_DURATIONS, "volcano.sh/preemptable", "volcano.sh/task-priority")
 _ANNOTATIONS = (*_SIMULATOR, *_SHARING, GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION, EXPECTED_RUN_TIME)
 

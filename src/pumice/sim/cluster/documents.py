@@ -10,6 +10,8 @@ from pumice.api.pod import Pod, PodStatus
 from pumice.api.times import format_time
 from pumice.api.wire import Json
 
+_WHY_NOT_READY = {"Pending": "ContainersNotReady", "Succeeded": "PodCompleted", "Failed": "PodFailed"}
+
 
 class NewStatus(PodStatus, frozen=True, kw_only=True):
     """A status that the pod's JSON does not hold yet."""
@@ -17,6 +19,7 @@ class NewStatus(PodStatus, frozen=True, kw_only=True):
     since: float
     reason: str = ""
     message: str = ""
+    container_reason: str = ""  # why the containers wait, in a Pending pod, or why they ended
 
 
 def document_of(obj: Object) -> Json:
@@ -42,11 +45,12 @@ def _status_json(status: NewStatus, spec: Json, given: Json) -> Json:
     fields: Json = {key: text for key, text in (("reason", status.reason), ("message", status.message)) if text}
     if status.nominated_node or given.get("nominatedNodeName"):
         fields["nominatedNodeName"] = status.nominated_node or None
-    if status.phase != "Pending":
-        over = ("PodCompleted" if status.phase == "Succeeded" else "PodFailed") if status.ended else ""
+    if status.phase != "Pending" or status.container_reason:
+        over = _WHY_NOT_READY.get(status.phase, "")
         set_condition("Initialized", "True", started)
         for name in ("Ready", "ContainersReady"):
             set_condition(name, str(status.ready), since, reason=over)
+        set_condition("PodReadyToStartContainers", str(not status.ended), since)
         fields["startTime"] = started
         for listed, field in (("initContainers", "initContainerStatuses"), ("containers", "containerStatuses")):
             if spec.get(listed):
@@ -66,13 +70,15 @@ def _status_json(status: NewStatus, spec: Json, given: Json) -> Json:
 
 
 def _container(container: Json, status: NewStatus, started: str, *, init: bool) -> Json:
+    identity = {"name": container.get("name", ""), "image": container.get("image", "")}
+    if status.phase == "Pending" and not init:
+        return identity | {"ready": False, "started": False, "state": {"waiting": {"reason": status.container_reason}}}
     brief = init and container.get("restartPolicy") != "Always"
     running = not brief and not status.ended
     state: Json = {"running": {"startedAt": started}}
     if not running:
         code = 0 if init else status.exit_code
         finished = started if brief else format_time(status.since)
-        reason = "Error" if code else "Completed"
+        reason = (not init and status.container_reason) or ("Error" if code else "Completed")
         state = {"terminated": {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": finished}}
-    identity = {"name": container.get("name", ""), "image": container.get("image", "")}
     return identity | {"ready": running or brief, "started": running, "state": state}

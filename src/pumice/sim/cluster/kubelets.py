@@ -3,23 +3,35 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from functools import partial
 
 from pumice.api.effects import Bind, Evict, Failure
 from pumice.api.kinds import POD
 from pumice.api.objects import Object
 from pumice.api.pod import Pod, PodCondition
+from pumice.api.times import format_time
+from pumice.api.wire import Json
 from pumice.framework.timers import Timers
 from pumice.sim.clock import END_OF_TIME, NEVER, after
-from pumice.sim.cluster import device_plugins
-from pumice.sim.cluster.documents import NewStatus
+from pumice.sim.cluster import device_plugins, node_lifecycle
+from pumice.sim.cluster.documents import NewStatus, document_of
 from pumice.sim.cluster.journal import APPEARED, BOUND, DELETED, EVICTED, FAILED, SUCCEEDED, Event
 from pumice.sim.cluster.server import ApiServer, WriteError
 from pumice.sim.input import annotations as sim_annotations
-from pumice.sim.input.annotations import EXIT_CODE, FAIL_BINDS, RUN_FOR
+from pumice.sim.input.annotations import (
+    EXIT_CODE,
+    EXIT_REASON,
+    FAIL_BINDS,
+    REFUSE_PODS,
+    RUN_FOR,
+    UNREACHABLE,
+    WAITING_REASON,
+)
 
 _SCHEDULED = PodCondition("True")
-_KILLED = 137
+_STOPPED, _KILLED = 143, 137  # the exit codes after SIGTERM and SIGKILL
+_REFUSAL = {"reason": "UnexpectedAdmissionError", "message": f"Pod was rejected: its node has {REFUSE_PODS}"}
 _PAST_DEADLINE = "Pod was active on the node longer than the specified deadline"
 
 
@@ -35,43 +47,56 @@ class Kubelets:
         self._running = _running_since(server.now)
         self._binds_to_fail: dict[str, float] = {}
         self._binds_failed: Counter[str] = Counter()
+        self._pods_to_refuse: dict[str, float] = {}
+        self._pods_refused: Counter[str] = Counter()
+        self._unreachable: dict[str, float] = {}  # since when
         self._came_terminating: set[str] = set()
-        self._ever_on: defaultdict[str, list[str]] | None = None  # kept only once a node has been lost
+        self._ever_on: defaultdict[str, list[str]] | None = None  # kept only once a node has been lost or cut off
 
     def advance(self, now: float) -> None:
         self._running = _running_since(now)
         self.timers.fire(now)
 
     def stop_at(self, pod: Pod, time: float) -> None:
-        """The pod then ends or, if it is terminating, goes."""
-        self.timers.set(pod.key, time, partial(self._time_is_up, pod.key))
+        """The pod then ends or, if it is terminating, goes. That waits for its kubelet, if its node is unreachable."""
+        if pod.node_name not in self._unreachable:
+            self.timers.set(pod.key, time, partial(self._time_is_up, pod.key))
 
     def _time_is_up(self, key: str) -> None:
         if (pod := self._pods[key]).deleted is None:
             self.end(pod)
+        elif self._endings(pod)[0] <= self._server.now:
+            self._see_out(pod, self._exit_code(pod))
         else:
-            self._server.remove(pod)
+            self._see_out(pod, _KILLED if _grace_seconds(pod) else _STOPPED)
 
     def bind(self, effect: Bind) -> None:
         node = effect.node
         if node in self._binds_to_fail:
             self._fail_binding(node)
         running = self._running
-        pod = self._server.bind(effect.pod, node, effect.annotations, running)
+        is_in_doubt = self._pods_to_refuse or self._unreachable or WAITING_REASON in effect.pod.annotations
+        status = NewStatus(scheduled=_SCHEDULED, since=running.since) if is_in_doubt else running
+        pod = self._server.bind(effect.pod, node, effect.annotations, status)
         if effect.annotations:
             pod = self._served(pod)
         self._journal.append(Event(running.since, BOUND, pod))
-        if self._is_finite(pod):
+        if is_in_doubt:
+            self._take_up(pod)
+        elif self._is_finite(pod):
             self.stop_at(pod, min(self._endings(pod)))
         if self._ever_on is not None:
             self._ever_on[node].append(pod.key)
 
     def see_node(self, node: Object) -> None:
         self._journal.append(Event(self._server.now, APPEARED, node))
-        if FAIL_BINDS in node.annotations:
-            self._binds_to_fail[node.name] = sim_annotations.bind_failures(node.annotations[FAIL_BINDS])
-        else:
-            self._binds_to_fail.pop(node.name, None)
+        for annotation, wanted in (FAIL_BINDS, self._binds_to_fail), (REFUSE_PODS, self._pods_to_refuse):
+            if annotation in node.annotations:
+                wanted[node.name] = sim_annotations.how_often(node.annotations[annotation])
+            else:
+                wanted.pop(node.name, None)
+        if (node.annotations.get(UNREACHABLE) == "true") != (node.name in self._unreachable):
+            self._set_reachable(node, reachable=node.name in self._unreachable)
 
     def see_pod(self, pod: Pod, old: Pod | None) -> None:
         """Takes up a pod that was written by someone else, and may be bound, ended or terminating."""
@@ -91,13 +116,7 @@ class Kubelets:
                 ending = SUCCEEDED if pod.status.phase == "Succeeded" else FAILED
                 self._journal.append(Event(now, ending, pod, (pod.json().get("status") or {}).get("reason") or ""))
         elif pod.node_name:
-            finite = self._is_finite(pod)
-            if pod.status.phase == "Pending":
-                pod = self._served(pod)
-            if pod.status.phase == "Pending" or (finite and pod.status.started is None):
-                pod = self._server.update(pod, status=self._running)
-            if finite:
-                self.stop_at(pod, max(now, min(self._endings(pod))))
+            self._take_up(self._served(pod) if pod.status.phase == "Pending" else pod)
 
     def stop(self, pod: Pod, *, at_once: bool = False, eviction: Evict | None = None) -> None:
         """Deletes a pod. It holds its room through its grace period, unless it ends sooner of itself."""
@@ -106,8 +125,10 @@ class Kubelets:
             self._journal.append(Event(now, EVICTED, pod, eviction.reason, eviction.beneficiary))
         elif pod.deleted is None:
             self._journal.append(Event(now, DELETED, pod))
-        if not grace:
-            self._server.remove(pod)
+        if at_once or pod.spec.grace_seconds == 0 or not _is_active(pod):
+            self._server.remove(pod)  # the API server waits for no kubelet then
+        elif not grace and pod.node_name not in self._unreachable:
+            self._see_out(pod, _STOPPED)
         elif pod.deleted is None:
             gone = after(now, grace)
             self._server.update(pod, deleted=min(gone, END_OF_TIME))
@@ -127,25 +148,102 @@ class Kubelets:
             since=self._server.now,
             reason="DeadlineExceeded" if late else "",
             message=_PAST_DEADLINE if late else "",
+            container_reason="" if late else pod.annotations.get(EXIT_REASON, ""),
         )
         pod = self._server.update(pod, status=status)
         self._journal.append(Event(status.since, FAILED if code else SUCCEEDED, pod, status.reason))
 
     def forget_pod(self, pod: Pod) -> None:
         self.timers.cancel(pod.key)
+        if self._unreachable:
+            self.timers.cancel((EVICTED, pod.key))
         if pod.key in self._came_terminating:
             self._came_terminating.remove(pod.key)
             self._journal.append(Event(self._server.now, DELETED, pod))
 
     def lose_node(self, name: str) -> None:
+        self._binds_failed.pop(name, None)
+        self._pods_refused.pop(name, None)
+        for pod in self._pods_on(name):
+            self.stop(pod, at_once=True)
+        self._unreachable.pop(name, None)
+
+    def _pods_on(self, name: str) -> Iterator[Pod]:
+        """Each as it is when its turn comes, since what is done to one may remove another."""
         if self._ever_on is None:
             self._ever_on = defaultdict(list)
             for each in self._pods.values():
                 self._ever_on[each.node_name].append(each.key)
-        self._binds_failed.pop(name, None)
-        for key in self._ever_on.pop(name, ()):
+        for key in dict.fromkeys(self._ever_on.pop(name, ())):
             if (pod := self._pods.get(key)) and pod.node_name == name:
-                self.stop(pod, at_once=True)
+                self._ever_on[name].append(key)
+                yield pod
+
+    def _take_up(self, pod: Pod) -> None:
+        """Starts a bound pod if it is pending and can start, and sets the time of its end."""
+        now, node, finite = self._server.now, pod.node_name, self._is_finite(pod)
+        if node in self._unreachable:
+            time = max(now, self._unreachable[node] + node_lifecycle.tolerated_seconds(pod.json()))
+            self.timers.set((EVICTED, pod.key), time, partial(self._evict, pod.key))
+            return
+        if pod.status.phase == "Pending" and self._pods_refused[node] < self._pods_to_refuse.get(node, 0):
+            self._pods_refused[node] += 1
+            pod = self._patch_status(pod, {"status": {"phase": "Failed", "startTime": format_time(now)} | _REFUSAL})
+            self._journal.append(Event(now, FAILED, pod, _REFUSAL["reason"]))
+            return
+        if pod.status.phase == "Pending" and (reason := pod.annotations.get(WAITING_REASON)):
+            started = now if pod.status.started is None else pod.status.started
+            waiting = NewStatus(started=started, scheduled=_SCHEDULED, since=now, container_reason=reason)
+            pod = self._server.update(pod, status=waiting)
+        elif pod.status.phase == "Pending" or (finite and pod.status.started is None):
+            pod = self._server.update(pod, status=self._running)
+        if finite:
+            self.stop_at(pod, max(now, min(self._endings(pod))))
+
+    def _see_out(self, pod: Pod, exit_code: int) -> None:
+        """A kubelet gives a deleted pod its last phase before it lets it go."""
+        now = self._server.now
+        if _is_active(pod):
+            phase = "Failed" if exit_code else "Succeeded"
+            status = NewStatus(
+                phase=phase,
+                ended=True,
+                started=pod.status.started,
+                scheduled=_SCHEDULED,
+                exit_code=exit_code,
+                disruption=pod.status.disruption,
+                since=now,
+            )
+            self._server.remove(pod, status=status, deleted=now if pod.deleted is None else pod.deleted)
+        else:
+            self._server.remove(pod)
+
+    def _set_reachable(self, node: Object, *, reachable: bool) -> None:
+        server, now = self._server, self._server.now
+        if reachable:
+            del self._unreachable[node.name]
+        else:
+            self._unreachable[node.name] = now
+        node = server.patch(node, node_lifecycle.node_readiness(node.json(), now, reachable=reachable), status=True)
+        server.patch(node, node_lifecycle.node_taints(node.json(), now, reachable=reachable))
+        for pod in filter(_is_active, self._pods_on(node.name)):
+            self.timers.cancel(pod.key)
+            self.timers.cancel((EVICTED, pod.key))
+            if pod.status.phase == "Running":
+                pod = self._patch_status(pod, node_lifecycle.pod_readiness(document_of(pod), now, ready=reachable))
+            if pod.deleted is None:
+                self._take_up(pod)
+            else:
+                self.stop_at(pod, max(now, pod.deleted))
+
+    def _evict(self, key: str) -> None:
+        if (pod := self._pods[key]).deleted is None and _is_active(pod):
+            self.stop(self._patch_status(pod, node_lifecycle.pod_eviction(document_of(pod), self._server.now)))
+
+    def _patch_status(self, pod: Pod, patch: Json) -> Pod:
+        """Slower than an update, and right for all that is read from a status."""
+        self._server.patch(pod, patch, status=True)
+        return self._pods[pod.key]
 
     def _served(self, pod: Pod) -> Pod:
         if pod.annotations and (changes := device_plugins.serve(self._server, pod.node_name, pod.annotations)):
@@ -168,7 +266,9 @@ class Kubelets:
         if started is None:
             return NEVER, NEVER
         return (
-            NEVER if run_for is None else after(started, sim_annotations.seconds(run_for)),
+            NEVER
+            if run_for is None or pod.status.phase == "Pending"
+            else after(started, sim_annotations.seconds(run_for)),
             NEVER if deadline is None else after(started, deadline),
         )
 
@@ -180,5 +280,9 @@ def _running_since(now: float) -> NewStatus:
     return NewStatus(phase="Running", started=now, scheduled=_SCHEDULED, ready=True, since=now)
 
 
+def _is_active(pod: Pod) -> bool:
+    return bool(pod.node_name) and not pod.status.ended
+
+
 def _grace_seconds(pod: Pod) -> int:
-    return max(pod.spec.grace_seconds or 0, 0) if pod.node_name and not pod.status.ended else 0
+    return max(pod.spec.grace_seconds or 0, 0) if _is_active(pod) else 0

@@ -180,12 +180,17 @@ class ApiServer:
         self._changes.append(new)
         return new
 
-    def remove(self, obj: Object) -> None:
+    def remove(self, obj: Object, **last: Any) -> None:
+        """`last` replaces typed fields in one more change, which only the watches see."""
+        seen = obj
+        if last:
+            self.version += 1
+            self._changes.append(seen := replace(obj, resource_version=str(self.version), **last))
         self.version += 1
         removed = self.store.remove(obj.kind, obj.key)
         if self._quotas is not None:
             self._quotas.follow(removed, None)
-        self._changes.append(Removed(obj))
+        self._changes.append(Removed(seen))
         self._on_removed(obj)
 
     def _patch_status(self, old: Resource[Any], patch: Json) -> Object:

@@ -13,10 +13,17 @@ SUBMIT_AT = "sim.pumice/submit-at"
 DELETE_AT = "sim.pumice/delete-at"
 RUN_FOR = "sim.pumice/run-for"
 EXIT_CODE = "sim.pumice/exit-code"
+EXIT_REASON = "sim.pumice/exit-reason"
+WAITING_REASON = "sim.pumice/waiting-reason"
 RESUBMIT = "sim.pumice/resubmit"
 FAIL_BINDS = "sim.pumice/fail-binds"
+REFUSE_PODS = "sim.pumice/refuse-pods"
+UNREACHABLE = "sim.pumice/unreachable"
 
-ONLY_ON = {RUN_FOR: "Pod", EXIT_CODE: "Pod", RESUBMIT: "Pod", FAIL_BINDS: "Node"}
+ONLY_ON = {
+    **dict.fromkeys((RUN_FOR, EXIT_CODE, EXIT_REASON, WAITING_REASON, RESUBMIT), "Pod"),
+    **dict.fromkeys((FAIL_BINDS, REFUSE_PODS, UNREACHABLE), "Node"),
+}
 
 
 def seconds(text: str) -> float:
@@ -32,7 +39,7 @@ def exit_code(text: str) -> int:
     return int(text)
 
 
-def bind_failures(text: str) -> float:
+def how_often(text: str) -> float:
     if text != "always" and not _is_count(text):
         raise FieldError("", f"expected a whole number or 'always', got {text!r}")
     return math.inf if text == "always" else int(text)
@@ -48,6 +55,12 @@ def _switch(text: str) -> bool:
     return text == "true"
 
 
+def _reason(text: str) -> bool:
+    if not (text.isascii() and text.isalnum()):
+        raise FieldError("", f"expected one word, such as OOMKilled or ImagePullBackOff, got {text!r}")
+    return True
+
+
 def _is_count(text: str) -> bool:
     return text.isascii() and text.isdigit() and len(text) < 19
 
@@ -57,8 +70,12 @@ READERS: Mapping[str, Callable[[str], float]] = {
     DELETE_AT: seconds,
     RUN_FOR: seconds,
     EXIT_CODE: exit_code,
+    EXIT_REASON: _reason,
+    WAITING_REASON: _reason,
     RESUBMIT: _switch,
-    FAIL_BINDS: bind_failures,
+    FAIL_BINDS: how_often,
+    REFUSE_PODS: how_often,
+    UNREACHABLE: _switch,
 }
 
 

@@ -118,7 +118,7 @@ class Script:
     def _check_templates(self, obj: Object) -> None:
         for field, given in sim_annotations.of_templates(msgspec.json.decode(obj.raw).get("spec"), "spec"):
             for name in self._read(obj, field, given):
-                if name in (SUBMIT_AT, sim_annotations.RESUBMIT, sim_annotations.FAIL_BINDS):
+                if name in (SUBMIT_AT, sim_annotations.RESUBMIT) or ONLY_ON.get(name) == "Node":
                     self.warnings.append(self.manifests.problem(obj, f"{field}[{name}]", "has no effect in a template"))
 
     def _read(self, obj: Object, field: str, given: Mapping[str, Any]) -> dict[str, float]:

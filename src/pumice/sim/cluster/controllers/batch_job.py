@@ -68,7 +68,7 @@ class BatchJobController(PodMaker):
         if (old or new).kind is self.kind:
             if new is None:
                 self._outcomes.pop(old.key, None)
-        elif (key := controller_key(new, self.kind)) and new.status.ended and not (old and old.status.ended):
+        elif (key := controller_key(new, self.kind)) and _has_just_ended(old, new):
             self._outcomes[key].add(new)
         return super().changed(old, new)
 
@@ -109,6 +109,11 @@ class BatchJobController(PodMaker):
         made = _pods(view, job, owned, outcomes, lacking) if lacking and not resting else []
         wake_at = min(deadline, outcomes.not_before if resting else math.inf)
         return Plan([*made, *set_status(job, status)], None if ending or wake_at == math.inf else wake_at)
+
+
+def _has_just_ended(old: Pod | None, new: Pod) -> bool:
+    """The last phase that a kubelet gives a deleted pod does not count."""
+    return new.status.ended and not (old and (old.status.ended or new.deleted is not None))
 
 
 def _ending(job: BatchJob, owned: OwnedPods, outcomes: _Outcomes, *, late: bool) -> tuple[str, str] | None:

@@ -1,0 +1,48 @@
+"""What Kubernetes' node lifecycle and taint eviction controllers write about a node whose kubelet is silent."""
+
+from __future__ import annotations
+
+from pumice.api.times import format_time
+from pumice.api.wire import Json
+
+_TAINT = "node.kubernetes.io/unreachable"
+_SILENT = {"status": "Unknown", "reason": "NodeStatusUnknown", "message": "Kubelet stopped posting node status."}
+_HEARD = {"status": "True", "reason": "KubeletReady", "message": "kubelet is posting ready status"}
+
+
+def node_taints(node: Json, now: float, *, reachable: bool) -> Json:
+    """A merge patch, as are the others here."""
+    taints = [each for each in (node.get("spec") or {}).get("taints") or () if each.get("key") != _TAINT]
+    if not reachable:
+        taints += ({"key": _TAINT, "effect": it, "timeAdded": format_time(now)} for it in ("NoSchedule", "NoExecute"))
+    return {"spec": {"taints": taints or None}}
+
+
+def node_readiness(node: Json, now: float, *, reachable: bool) -> Json:
+    return _with_condition(node, now, {"type": "Ready"} | (_HEARD if reachable else _SILENT))
+
+
+def pod_readiness(pod: Json, now: float, *, ready: bool) -> Json:
+    """Its phase and its containers stay as the kubelet last reported them."""
+    return _with_condition(pod, now, {"type": "Ready", "status": str(ready)})
+
+
+def pod_eviction(pod: Json, now: float) -> Json:
+    why = {"reason": "DeletionByTaintManager", "message": "Taint manager: deleting due to NoExecute taint"}
+    return _with_condition(pod, now, {"type": "DisruptionTarget", "status": "True"} | why)
+
+
+def tolerated_seconds(pod: Json) -> float:
+    """How long the pod may stay on an unreachable node. The first toleration that matches says."""
+    for each in pod["spec"].get("tolerations") or ():
+        matches = each.get("key") in (None, "", _TAINT) and each.get("effect") in (None, "", "NoExecute")
+        if matches and (each.get("operator") == "Exists" or not each.get("value")):
+            seconds = each.get("tolerationSeconds")
+            return max(seconds, 0) if isinstance(seconds, int) else float("inf")
+    return 0
+
+
+def _with_condition(document: Json, now: float, condition: Json) -> Json:
+    given = (document.get("status") or {}).get("conditions") or ()
+    others = [each for each in given if each.get("type") != condition["type"]]
+    return {"status": {"conditions": [*others, condition | {"lastTransitionTime": format_time(now)}]}}
