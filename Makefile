@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo demo-live chart test lint format bench
+.PHONY: demo demo-live chart test test-nodes lint format bench
 
 demo: $(INSTALLED)
 	$(BIN)/pumice simulate -f examples/gpu-cluster
@@ -20,6 +20,10 @@ chart: $(INSTALLED)
 # Tests go out one at a time, or one worker is left with a long row of live tests while the other has ended.
 test: lint
 	$(BIN)/pytest -q -n 2 --maxschedchunk 1
+
+# Real kubelets and containers, in namespaces of their own. It needs root on Linux. ARGS go to pytest.
+test-nodes: $(INSTALLED)
+	@exec $(BIN)/python -m testbed.nodes $(BIN)/pytest -v -p no:cacheprovider -p no:hypothesispytest -m real_nodes tests/nodes $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -6,10 +6,13 @@ They are taken from the folder in KUBE_BIN. Without that, they are installed fro
 import asyncio
 import fcntl
 import os
+import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 KUBERNETES = "1.34.3"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pumice"
 _PACKAGES = (f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={KUBERNETES}", "etcd")
 _FIREFOX_LIBRARIES = ("gtk3", "alsa-lib", "dbus") if sys.platform == "linux" else ()
 _APART = {  # since few tests need them. Each has a package, its version, and what must go with it
@@ -31,30 +34,42 @@ def binary(name: str) -> str:
     given = os.environ.get("KUBE_BIN")
     if name in _APART and not (given and Path(given, name).exists()):
         package, version, *others = _APART[name]
-        folder = _installed(f"{name}-{version}", (f"{package}=={version}", *others))
+        folder = from_conda_forge(f"{name}-{version}", (f"{package}=={version}", *others))
     else:
-        folder = Path(given).resolve() if given else _installed(f"kubernetes-{KUBERNETES}", _PACKAGES)
+        folder = Path(given).resolve() if given else from_conda_forge(f"kubernetes-{KUBERNETES}", _PACKAGES)
     path = folder / name
     if not os.access(path, os.X_OK):
         raise SetupError(f"{path} is not a program: set KUBE_BIN to a folder that has {name}")
     return str(path)
 
 
-def _installed(title: str, packages: tuple[str, ...]) -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pumice"
-    prefix = cache / title
-    whole = prefix / "installed"
-    cache.mkdir(parents=True, exist_ok=True)
-    with open(cache / "install.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # test workers start together
-        if not whole.exists():
-            print(f"Installing {', '.join(packages)} from conda-forge into {prefix}", file=sys.stderr)
-            try:
-                asyncio.run(_install(packages, prefix, cache / "conda"))
-            except Exception as error:  # rattler's errors have no base class of their own
-                raise Unavailable(f"could not install {title}, so set KUBE_BIN: {error}") from error
-            whole.touch()
-    return prefix / "bin"
+def cached(title: str, fill: Callable[[Path], None]) -> Path:
+    """A folder in the user's cache, which `fill` is asked to fill if that has never been done to the end."""
+    folder = CACHE / title
+    whole = folder / "installed"
+    if not whole.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with open(CACHE / f"{title}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # test workers start together
+            if not whole.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                whole.touch()
+    return folder
+
+
+def from_conda_forge(title: str, packages: tuple[str, ...]) -> Path:
+    """The folder of the packages' programs."""
+
+    def fill(prefix: Path) -> None:
+        print(f"Installing {', '.join(packages)} from conda-forge into {prefix}", file=sys.stderr)
+        try:
+            asyncio.run(_install(packages, prefix, CACHE / "conda"))
+        except Exception as error:  # rattler's errors have no base class of their own
+            raise Unavailable(f"could not install {title}, so set KUBE_BIN: {error}") from error
+
+    return cached(title, fill) / "bin"
 
 
 async def _install(packages: tuple[str, ...], prefix: Path, downloads: Path) -> None:

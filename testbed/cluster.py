@@ -35,26 +35,16 @@ class _Resource:
         return self.path(found["metadata"].get("namespace", "default"), found["metadata"]["name"])
 
 
-class Cluster:
-    """All calls are an administrator's. A kind is named as in a manifest; Job and CronJob mean Volcano's.
+class Objects:
+    """An API server's objects. All calls are an administrator's. A kind is named as in a manifest.
 
-    For the others of those names, give the API version too: "batch/v1/Job".
+    Job and CronJob mean Volcano's. For the others of those names, give the API version too: "batch/v1/Job".
     """
 
     def __init__(self, plane: ControlPlane) -> None:
         self.plane = plane
         self._resources: dict[str, _Resource] = {}
-        self._discover()
-        # The Deployment is left out: no kubelet here could run it.
-        installation = Installation(NAMESPACE, default_image())
-        shipped = [installation.namespace_object(), *installation.objects(), installation.config_map()]
-        self._installed = [*definitions(), *(each for each in shipped if each["kind"] != "Deployment")]
-        self.create(*self._installed)
-        self._baseline = {path: _stamp(found) for path, found in self._everything()}
-
-    def pumice_kubeconfig(self, port: int | None = None) -> Path:
-        """For the ServiceAccount that is shipped. `port` is that of a proxy to go through."""
-        return self.plane.account_kubeconfig(NAMESPACE, NAME, port=port)
+        self.discover()
 
     def create(self, *manifests: Json) -> list[Json]:
         """Returns them as the server stored them, once it serves any CRDs among them."""
@@ -90,6 +80,50 @@ class Cluster:
     def delete(self, kind: str, name: str, namespace: str = "default", **options: Any) -> None:
         """`options` are DeleteOptions, such as gracePeriodSeconds=0."""
         self.plane.request("DELETE", self._resources[kind].path(namespace, name), options)
+
+    def _resource_of(self, manifest: Json) -> _Resource:
+        return self._resources[f"{manifest['apiVersion']}/{manifest['kind']}"]
+
+    def discover(self) -> None:
+        """Learns the kinds, and again after someone else has installed CRDs."""
+        groups = self.plane.request("GET", "/apis")["groups"]
+        for api_version in ("v1", *(group["preferredVersion"]["groupVersion"] for group in groups)):
+            for each in self.plane.request("GET", _root(api_version))["resources"]:
+                if "list" in each["verbs"] and each["name"] not in _KEPT_BY_THE_SERVER:
+                    self._learn(_Resource(api_version, each["kind"], each["name"], each["namespaced"]))
+
+    def _learn(self, resource: _Resource) -> None:
+        self._resources[f"{resource.api_version}/{resource.kind}"] = resource
+        if resource.kind not in self._resources or ".volcano.sh/" in resource.api_version:
+            self._resources[resource.kind] = resource
+
+    def _await_served(self, spec: Json) -> None:
+        api_version, names = f"{spec['group']}/{spec['versions'][0]['name']}", spec["names"]
+        resource = _Resource(api_version, names["kind"], names["plural"], spec["scope"] == "Namespaced")
+        deadline = time.monotonic() + _SERVE_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(ApiError):
+                self.plane.request("GET", resource.path())
+                return self._learn(resource)
+            time.sleep(0.05)
+        raise SetupError(f"the API server does not serve {resource.path()}")
+
+
+class Cluster(Objects):
+    """The objects of a control plane without nodes, into which it installs all of pumice that needs none."""
+
+    def __init__(self, plane: ControlPlane) -> None:
+        super().__init__(plane)
+        # The Deployment is left out: no kubelet here could run it.
+        installation = Installation(NAMESPACE, default_image())
+        shipped = [installation.namespace_object(), *installation.objects(), installation.config_map()]
+        self._installed = [*definitions(), *(each for each in shipped if each["kind"] != "Deployment")]
+        self.create(*self._installed)
+        self._baseline = {path: _stamp(found) for path, found in self._everything()}
+
+    def pumice_kubeconfig(self, port: int | None = None) -> Path:
+        """For the ServiceAccount that is shipped. `port` is that of a proxy to go through."""
+        return self.plane.account_kubeconfig(NAMESPACE, NAME, port=port)
 
     def clear(self) -> None:
         """Removes all that was made since the start, and puts back what was installed. Stop other clients first."""
@@ -140,32 +174,6 @@ class Cluster:
                 if each["metadata"].get("namespace") != "kube-system"
             ]
         return found
-
-    def _resource_of(self, manifest: Json) -> _Resource:
-        return self._resources[f"{manifest['apiVersion']}/{manifest['kind']}"]
-
-    def _discover(self) -> None:
-        groups = self.plane.request("GET", "/apis")["groups"]
-        for api_version in ("v1", *(group["preferredVersion"]["groupVersion"] for group in groups)):
-            for each in self.plane.request("GET", _root(api_version))["resources"]:
-                if "list" in each["verbs"] and each["name"] not in _KEPT_BY_THE_SERVER:
-                    self._learn(_Resource(api_version, each["kind"], each["name"], each["namespaced"]))
-
-    def _learn(self, resource: _Resource) -> None:
-        self._resources[f"{resource.api_version}/{resource.kind}"] = resource
-        if resource.kind not in self._resources or ".volcano.sh/" in resource.api_version:
-            self._resources[resource.kind] = resource
-
-    def _await_served(self, spec: Json) -> None:
-        api_version, names = f"{spec['group']}/{spec['versions'][0]['name']}", spec["names"]
-        resource = _Resource(api_version, names["kind"], names["plural"], spec["scope"] == "Namespaced")
-        deadline = time.monotonic() + _SERVE_SECONDS
-        while time.monotonic() < deadline:
-            with suppress(ApiError):
-                self.plane.request("GET", resource.path())
-                return self._learn(resource)
-            time.sleep(0.05)
-        raise SetupError(f"the API server does not serve {resource.path()}")
 
 
 def _root(api_version: str) -> str:

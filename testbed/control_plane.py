@@ -20,6 +20,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from testbed.binaries import SetupError, binary
 
+SERVICE_RANGE = "10.0.0.0/16"
 _START_SECONDS = 120
 _IDLE_SECONDS = 30  # the server closes connections that are idle for longer
 _TOKEN_SECONDS = 7 * 24 * 3600
@@ -47,6 +48,13 @@ def free_ports(count: int) -> list[int]:
 
 class ControlPlane:
     """A context manager. Every process that it started ends with the block, and its folder is removed."""
+
+    address = "127.0.0.1"
+    # Nothing could reach its Service. No controller makes service accounts, or lifts the taint from a new node.
+    _node_flags: tuple[str, ...] = (
+        "--endpoint-reconciler-type=none",
+        "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+    )
 
     def __init__(self, *apiserver_flags: str) -> None:
         self.is_ready = False  # until then the API server may not have read its roles, and refuses everyone
@@ -92,18 +100,16 @@ class ControlPlane:
             binary("kube-apiserver"),
             f"--etcd-servers={self._etcd}",
             "--cert-dir=certs",
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
+            f"--bind-address={self.address}",
+            f"--advertise-address={self.address}",
             f"--secure-port={self.port}",
-            "--endpoint-reconciler-type=none",
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
-            "--service-cluster-ip-range=10.0.0.0/16",
-            # No controller runs to make service accounts, or to lift the taint from a new node.
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            f"--service-cluster-ip-range={SERVICE_RANGE}",
+            *self._node_flags,
             *self._flags,
         )
         paths = ("/readyz", "/api/v1/namespaces/default")
@@ -120,7 +126,7 @@ class ControlPlane:
         self.stop_api_server()
         self.start_api_server()
 
-    def start_controller_manager(self, controllers: str = _CONTROLLERS) -> subprocess.Popen[bytes]:
+    def start_controller_manager(self, controllers: str = _CONTROLLERS, *flags: str) -> subprocess.Popen[bytes]:
         """Returns once it collects garbage. It is slow to notice a new CRD, so install those first."""
         process = self.spawn(
             binary("kube-controller-manager"),
@@ -130,6 +136,7 @@ class ControlPlane:
             "--secure-port=0",
             "--kube-api-qps=500",
             "--kube-api-burst=500",
+            *flags,
         )
         path = "/api/v1/namespaces/kube-system/configmaps"
         nobody = {"apiVersion": "v1", "kind": "ConfigMap", "name": "nobody", "uid": "nobody"}
@@ -179,7 +186,7 @@ class ControlPlane:
     def connect(self, timeout: float) -> http.client.HTTPSConnection:
         context = ssl.create_default_context(cafile=self.certificate)
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # the server's own certificate lacks optional extensions
-        return http.client.HTTPSConnection("127.0.0.1", self.port, context=context, timeout=timeout)
+        return http.client.HTTPSConnection(self.address, self.port, context=context, timeout=timeout)
 
     def _headers(self, more: dict[str, str]) -> dict[str, str]:
         return {"Authorization": f"Bearer {self._token}"} | more
@@ -204,7 +211,8 @@ class ControlPlane:
         )
 
     def _write_kubeconfig(self, name: str, token: str, port: int | None = None, namespace: str = "default") -> Path:
-        cluster = {"server": f"https://127.0.0.1:{port or self.port}", "certificate-authority": str(self.certificate)}
+        server = f"https://{self.address}:{port or self.port}"
+        cluster = {"server": server, "certificate-authority": str(self.certificate)}
         context = {"cluster": "testbed", "user": "testbed", "namespace": namespace}
         document = {
             "apiVersion": "v1",
