@@ -222,6 +222,11 @@ def test_only_the_leader_describes_the_cluster(cluster, start_pumice):
     assert "pumice_leader 0" in standby
     assert "# TYPE volcano_total_preemption_attempts counter\nvolcano_total_preemption_attempts " in leader
 
+    cluster.create(node("n2", 1))
+    eventually(lambda: metrics(ports[0])["volcano_e2e_job_scheduling_latency_milliseconds_count"] == 2)
+    labels = 'job_name="train",job_namespace="default",queue="default"'
+    assert metrics(ports[0])[f"volcano_e2e_job_scheduling_duration{{{labels}}}"] > 0
+
 
 def test_metrics_name_no_job_on_an_address_that_may_be_shared(cluster, start_pumice, port):
     cluster.create(*gang("train", 2))

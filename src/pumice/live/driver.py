@@ -13,7 +13,7 @@ from functools import partial
 from typing import NoReturn, Protocol
 
 from pumice.api.effects import Bind, Create, Effect, Evict, Failure, MarkWaiting, Patch, RecordEvent
-from pumice.api.kinds import NODE, POD, SECRET
+from pumice.api.kinds import NODE, POD, POD_GROUP, SECRET
 from pumice.api.load import Measurement
 from pumice.api.objects import Object
 from pumice.engine import Engine
@@ -78,7 +78,6 @@ class Driver:
         observer: Observer | None = None,
         shadow: Shadow | None = None,
     ) -> None:
-        self.counters = Counters()
         self.is_leading = False
         self.outbox = Outbox(self._attempt, self._ended)
         self.loads = LoadPoller(client, self._measured)
@@ -91,6 +90,7 @@ class Driver:
             for kind, detail in watched(controllers=controllers).items()
             if not (dry_run and kind is SECRET)  # read-only rights do not reach to them
         ]
+        self.counters = Counters(next(each.objects for each in self.informers if each.kind is POD_GROUP))
         self._writer = Writer(client, identity)
         self._dry_run = dry_run
         self.shadow = shadow

@@ -23,7 +23,7 @@ from pumice.live.metrics.devices import device_metrics
 from pumice.live.metrics.queues import queue_metrics
 from pumice.scheduler.preemption.preemptor import Preemptor
 
-_WORKLOAD_LABELS = frozenset({"job_id", "pod", "podName"})
+_WORKLOAD_LABELS = frozenset({"job_id", "job_name", "pod", "podName"})
 _OF_THE_CLUSTER = ("volcano_queue_", "volcano_unschedule_", "pumice_reserved_")
 
 
@@ -51,6 +51,15 @@ def _lacking(driver: Driver) -> Mapping[str, float]:
         gang.key[1]: max(gang.minimum.members - gang.ready_count, 1)
         for gang in gangs
         if gang.waiting and not gang.is_ready
+    }
+
+
+def _job_waits(driver: Driver) -> Mapping[tuple[str, ...], float]:
+    store, waits = driver.supervisor.engine.store, driver.counters.latest_job_waits
+    return {
+        (group.name, queue_for(store, group.namespace, group.body.spec.queue), group.namespace): waits[group.uid]
+        for group in store.of(POD_GROUP).values()
+        if group.uid in waits
     }
 
 
@@ -84,6 +93,17 @@ _METRICS = (
         "volcano_task_scheduling_latency_milliseconds",
         "From a pod's creation to its binding.",
         lambda d: d.counters.waits,
+    ),
+    _Metric(
+        "volcano_e2e_job_scheduling_latency_milliseconds",
+        "From a PodGroup's creation to each binding of its pods.",
+        lambda d: d.counters.job_waits,
+    ),
+    _Metric(
+        "volcano_e2e_job_scheduling_duration",
+        "Milliseconds from a PodGroup's creation to its latest binding.",
+        _job_waits,
+        ("job_name", "queue", "job_namespace"),
     ),
     _Metric("volcano_schedule_attempts_total", "Pods bound, marked as waiting, or refused.", _attempts, ("result",)),
     _Metric("volcano_unschedule_job_count", "Gangs that wait below their minimum.", lambda d: len(_lacking(d))),
