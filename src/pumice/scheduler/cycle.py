@@ -9,6 +9,7 @@ from pumice.framework.unit import Blocked, Placed
 from pumice.scheduler.backlog.backlog import QueuedUnit
 from pumice.scheduler.events import EventHandlers
 from pumice.scheduler.placement.place import place
+from pumice.scheduler.preemption.shortage import find_shortage
 from pumice.scheduler.scheduler import Scheduler
 
 
@@ -106,7 +107,8 @@ class Cycle:
         if not is_current and not self._updates.is_in_its_bucket(unit):
             self._updates.requeue(unit)
             return
-        self._backlog.block(unit, why.limits)
+        shortage = None if why.limits else find_shortage(self._scheduler.picker, unit, None)
+        self._backlog.block(unit, why.limits, shortage)
         self._scheduler.preemption_hints.watch(unit, self._cluster.now)
         for hook in self._hooks.blocked:
             hook(unit, why)

@@ -6,11 +6,13 @@ bucket is blocked at the cost of one attempt. It wakes only for a change that co
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from pumice.api.objects import Kind
+from pumice.api.pod import Pod
 from pumice.cluster.changes import Changes, Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.queues import Account, OverLimit, Queue
@@ -20,7 +22,9 @@ from pumice.framework.timers import Timers
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.backlog.heap import Entry, Heap
 from pumice.scheduler.backlog.queue_order import QueueOrder
+from pumice.scheduler.backlog.quota_waiters import QuotaWaiters
 from pumice.scheduler.order import Rank
+from pumice.scheduler.preemption.shortage import Shortage
 
 _MOST_HINTS = 16  # with more nodes than this to look at, an attempt costs less than looking
 _NODE_NAME = Reads.NODE_NAME.value
@@ -43,7 +47,18 @@ class QueuedUnit(PendingUnit):
 class Bucket:
     """Units that would all fail if the first did, in order."""
 
-    __slots__ = ("entry", "hints", "pod_classes", "queue", "ranked_as", "reserved_rows", "signature", "size", "units")
+    __slots__ = (
+        "entry",
+        "hints",
+        "pod_classes",
+        "queue",
+        "ranked_as",
+        "reserved_rows",
+        "shortage",
+        "signature",
+        "size",
+        "units",
+    )
 
     def __init__(self, signature: Hashable, pod_classes: tuple[PodClass, ...], queue: Queue | None) -> None:
         self.signature = signature
@@ -53,6 +68,7 @@ class Bucket:
         self.size = 0
         self.hints: set[int] | None = None  # after a failure: the only rows that can have become of use
         self.reserved_rows: frozenset[int] | None = None
+        self.shortage: Shortage | None = None  # of free room, if that is enough to explain its failure
         self.ranked_as: Rank = ()
         self.entry: Entry | None = None  # its place among the buckets that are awake
 
@@ -96,11 +112,13 @@ class Backlog:
         self._awake: dict[Queue | None, Heap] = {}  # by `Bucket.queue`
         self._yielded: list[Bucket] = []
         self._all_have_their_share = False
-        self._unreserved: _ByClasses = {}  # the blocked buckets that have no reservation
+        self._unreserved: dict[Shortage | None, _ByClasses] = {}  # the blocked buckets that have no reservation
         self._reserved: _ByClasses = {}  # the others
         self._reserved_on: dict[int, dict[Bucket, None]] = {}  # the same, by row
         self._failed_wide: dict[Bucket, None] = {}
-        self._failed_on_limits: dict[Bucket, frozenset[Account]] = {}
+        self._failed_on_limits: dict[Bucket, frozenset[Account]] = {}  # but for those that follow
+        self._quota_waiters: dict[tuple[Account, str], QuotaWaiters[Bucket]] = {}
+        self._awaited_quota: dict[Bucket, tuple[Account, str]] = {}
 
     @property
     def buckets(self) -> Collection[Bucket]:
@@ -171,7 +189,7 @@ class Backlog:
         self._yielded.append(unit.bucket)
         return True
 
-    def block(self, unit: QueuedUnit, limits: Iterable[OverLimit] = ()) -> None:
+    def block(self, unit: QueuedUnit, limits: Collection[OverLimit] = (), shortage: Shortage | None = None) -> None:
         """Blocks the bucket of a unit that has failed, at these limits or for lack of nodes."""
         bucket, reserved, row_of = unit.bucket, self._cluster.reservations.by_uid, self._cluster.nodes.row_of
         assert bucket is not None
@@ -181,11 +199,16 @@ class Backlog:
         rows = frozenset(row_of.get(reserved[pod.uid].node, -1) for pod in pods if pod.uid in reserved) or None
         bucket.hints, bucket.entry, bucket.reserved_rows = set(), None, rows
         self.failed[bucket] = self.unreported[bucket] = None
-        (self._reserved if rows else self._unreserved).setdefault(bucket.pod_classes, {})[bucket] = None
         for row in rows or ():
             self._reserved_on.setdefault(row, {})[bucket] = None
         if any(pod_class.wide for pod_class in bucket.pod_classes):
             self._failed_wide[bucket] = None
+        if rows and (quota := _only_quota(limits)) and any(map(self._is_nominated, pods)):
+            self._await_quota(bucket, quota)
+            return
+        bucket.shortage = shortage
+        failed = self._reserved if rows else self._unreserved.setdefault(shortage, {})
+        failed.setdefault(bucket.pod_classes, {})[bucket] = None
         if accounts := frozenset(limit.account for limit in limits):
             self._failed_on_limits[bucket] = accounts
 
@@ -214,7 +237,7 @@ class Backlog:
         return [unit for bucket, units in told for unit in units if unit.bucket is bucket]
 
     def is_at_a_limit(self, bucket: Bucket) -> bool:
-        return bucket in self._failed_on_limits
+        return bucket in self._failed_on_limits or bucket in self._awaited_quota
 
     def report_again(self, unit: QueuedUnit) -> None:
         """Why it waits may have changed."""
@@ -238,8 +261,11 @@ class Backlog:
             for bucket, accounts in list(self._failed_on_limits.items()):
                 if changed & _CHANGES_TOTALS or any(account in changes.accounts for account in accounts):
                     self.wake(bucket)
+        for waiters in list(self._quota_waiters.values()):
+            for bucket in waiters.take_due(changes.accounts):
+                self.wake(bucket)
         if changes.nodes:
-            self._hint(self._unreserved, changes.nodes)
+            self._hint_unreserved(changes.nodes)
             if self._reserved_on:
                 self._wake_reserved(changes.nodes)
 
@@ -314,6 +340,26 @@ class Backlog:
             for pod_class in pod_classes
         )
 
+    def _is_nominated(self, pod: Pod) -> bool:
+        return (own := self._cluster.reservations.by_uid.get(pod.uid)) is not None and own.is_nomination
+
+    def _await_quota(self, bucket: Bucket, quota: tuple[Account, str]) -> None:
+        if quota not in self._quota_waiters:
+            self._quota_waiters[quota] = QuotaWaiters(*quota, attrgetter("ranked_as"))
+        self._quota_waiters[quota].members[bucket], self._awaited_quota[bucket] = None, quota
+
+    def _hint_unreserved(self, changes: dict[int, int]) -> None:
+        """Buckets with one shortage are not looked at while it lasts, however many shapes they have."""
+        for shortage, failed in list(self._unreserved.items()):
+            if shortage is None:
+                self._hint(failed, changes)
+            elif shortage.is_eased_by(changes):
+                if shortage.stands(changes):
+                    for buckets in failed.values():  # how many of their pods fit has changed
+                        self.unreported |= buckets
+                else:
+                    self._hint(failed, changes)
+
     def _hint(self, failed: _ByClasses, changes: dict[int, int]) -> None:
         for pod_classes, buckets in list(failed.items()):
             reads = _NODE_NAME
@@ -334,10 +380,17 @@ class Backlog:
     def _unblock(self, bucket: Bucket) -> None:
         bucket.hints = None
         del self.failed[bucket]
-        failed = self._reserved if bucket.reserved_rows else self._unreserved
-        del failed[bucket.pod_classes][bucket]
-        if not failed[bucket.pod_classes]:
-            del failed[bucket.pod_classes]
+        if quota := self._awaited_quota.pop(bucket, None):
+            del self._quota_waiters[quota].members[bucket]
+            if not self._quota_waiters[quota].members:
+                del self._quota_waiters[quota]
+        else:
+            failed = self._reserved if bucket.reserved_rows else self._unreserved[bucket.shortage]
+            del failed[bucket.pod_classes][bucket]
+            if not failed[bucket.pod_classes]:
+                del failed[bucket.pod_classes]
+            if not failed and not bucket.reserved_rows:
+                del self._unreserved[bucket.shortage]
         for row in bucket.reserved_rows or ():
             del self._reserved_on[row][bucket]
             if not self._reserved_on[row]:
@@ -353,3 +406,10 @@ class Backlog:
             self._awake[bucket.queue] = Heap()
             self.queue_order.expire()
         self._awake[bucket.queue].push(bucket.entry)
+
+
+def _only_quota(limits: Collection[OverLimit]) -> tuple[Account, str] | None:
+    """The account and the resource, if all these are one stated limit."""
+    quotas = {(each.account, each.resource) for each in limits}
+    is_stated = all(each.resource in each.account.limit and not each.for_guarantees for each in limits)
+    return quotas.pop() if is_stated and len(quotas) == 1 else None

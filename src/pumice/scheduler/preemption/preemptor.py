@@ -98,7 +98,7 @@ class Preemptor:
         self._limit_victims: LruCache[Hashable, LimitVictims] = LruCache(cluster.caches, _MOST_ESTIMATES)
         self._paused: dict[str, Progress] = {}  # by the UID of a unit's job or pod
         self._terminating = cluster.shared(TerminatingPods)
-        self._shortages: dict[VictimScope | None, Shortage | None] = {}  # of the latest unit
+        self._shortages: dict[VictimScope, Shortage | None] = {}  # of the latest unit
         self._shortages_as_of: Hashable = None
         self._rules_with_signature = [
             each for each in self.rules if type(each).signature is not PreemptionRule.signature
@@ -146,6 +146,8 @@ class Preemptor:
 
     def shortage(self, unit: PendingUnit, scope: VictimScope | None) -> Shortage | None:
         """What the unit would lack even with all the scope's pods gone."""
+        if scope is None:
+            return None
         cluster = self._cluster
         state = unit, cluster.placements.commits, cluster.nodes.log.end, cluster.changes.round
         if state != self._shortages_as_of:

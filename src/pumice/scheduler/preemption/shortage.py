@@ -10,10 +10,11 @@ from pumice.api.quantity import Amounts
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
 from pumice.cluster.network import Tier
+from pumice.cluster.queues import Queue
 from pumice.cluster.residents import Residents, VictimScope
 from pumice.framework.runtime import PodClass
 from pumice.framework.unit import PendingUnit
-from pumice.scheduler.placement.capacity import copies
+from pumice.scheduler.placement.capacity import Capacity, copies
 from pumice.scheduler.placement.nodes import NodePicker
 
 _FEW_ROWS = 16
@@ -36,7 +37,7 @@ class Shortage:
     Units that differ only in what is plentiful have equal shortages, so one check serves them all.
     """
 
-    scope: VictimScope
+    scope: VictimScope | None  # with none, only room that is free now counts
     open_nodes: Hashable  # equal for classes that pass the same steady filters
     amounts: Amounts
     count: int
@@ -51,29 +52,42 @@ class Shortage:
             self.missing -= self._slots_on(row)
         return self.missing > 0 or self.recount()
 
+    def is_eased_by(self, changed_rows: Collection[int]) -> bool:
+        """False if none of these nodes has the amounts even once."""
+        return len(changed_rows) > _FEW_ROWS or any(map(self._slots_on, changed_rows))
+
     def recount(self) -> bool:
-        slots = slots_without(self.pod_class.framework.cluster, self.scope, self.pod_class, dict(self.amounts))
+        framework, amounts = self.pod_class.framework, dict(self.amounts)
+        if self.scope is None:
+            free = framework.cluster.shared(Capacity).by_resources(amounts, slice(None))
+            slots = free * framework.static_fit(self.pod_class)
+        else:
+            slots = slots_without(framework.cluster, self.scope, self.pod_class, amounts)
         most = slots.sum() if self.tiers is None else max((tier.sum(slots).max() for tier in self.tiers), default=0)
         self.missing = self.count - int(most)
         return self.missing > 0
 
     def _slots_on(self, row: int) -> int:
-        cluster, slots, below = self.pod_class.framework.cluster, self.count, dict(self.scope)
-        gone = [
-            dict(each.pod.spec.requests.charge)
-            for each in cluster.placements.on_row[row].values()
-            if each.pod.deleted is not None
-            or (each.job is not None and each.job.queue in below and each.job.priority < below[each.job.queue])
-        ]
+        cluster, slots = self.pod_class.framework.cluster, self.count
+        gone = () if self.scope is None else _gone_from(cluster, row, dict(self.scope))
         for name, amount in self.amounts:
             room = cluster.nodes.resource(name).free_at[row] + sum([each.get(name, 0) for each in gone])
+            if room < amount:
+                return 0
             slots = min(slots, int(room // amount))
-        return max(0, slots)
+        return slots
+
+
+def _gone_from(cluster: Cluster, row: int, below: dict[Queue, float]) -> list[dict[str, int]]:
+    return [
+        dict(each.pod.spec.requests.charge)
+        for each in cluster.placements.on_row[row].values()
+        if each.pod.deleted is not None
+        or (each.job is not None and each.job.queue in below and each.job.priority < below[each.job.queue])
+    ]
 
 
 def find_shortage(picker: NodePicker, unit: PendingUnit, scope: VictimScope | None) -> Shortage | None:
-    if scope is None:
-        return None
     spare_pods, tiers = len(unit.pods) - unit.size, _allowed_tiers(unit)
     for pod_class, pods in Counter(map(picker.pod_class, unit.pods)).most_common():
         if pods <= spare_pods:
