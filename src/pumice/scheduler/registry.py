@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pumice.framework.extension import Extension
+from pumice.scheduler.awaited_replacements import AwaitedReplacements
 from pumice.scheduler.backfill.backfill import Backfill
 from pumice.scheduler.backfill.overruns import Overruns
 from pumice.scheduler.deadlocks import Deadlocks
@@ -31,6 +32,7 @@ EXTENSIONS = (  # each hook is called in this order
     Restarts,
     RefusedBindings,
     RefusingNodes,
+    AwaitedReplacements,
     Backfill,
     Overruns,
     ReservationEnds,

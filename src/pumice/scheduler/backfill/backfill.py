@@ -23,7 +23,7 @@ from pumice.framework.extension import Extension
 from pumice.framework.policy import Policy
 from pumice.framework.unit import Blocked, PendingUnit
 from pumice.scheduler.backfill.earliest_start import EarliestStart, earliest_start
-from pumice.scheduler.backfill.precedence import Precedence, entitlement
+from pumice.scheduler.backfill.precedence import Precedence, may_be_entitled
 from pumice.scheduler.backfill.quotas import endings_for_quota, needs_much
 from pumice.scheduler.backfill.reservation import BackfillHold, NodeHold, QuotaHold, start_after
 from pumice.scheduler.backlog.backlog import Bucket, QueuedUnit
@@ -98,7 +98,7 @@ class Backfill(Extension):
         if hold is not None:
             self._is_stale = self._is_stale or self._bears_on(hold, changes)
             for bucket in list(self._backlog.failed) if changes.accounts else ():
-                if bucket.queue and bucket.queue in changes.accounts and entitlement(bucket.queue):
+                if bucket.queue and bucket.queue in changes.accounts and may_be_entitled(bucket.head()):
                     self._backlog.wake(bucket)  # it may be within that now
 
     def queued(self, unit: PendingUnit) -> None:

@@ -74,6 +74,12 @@ def entitlement(queue: Queue) -> Mapping[str, int]:
     return queue.spec.deserved or queue.spec.guarantee
 
 
+def may_be_entitled(unit: QueuedUnit) -> bool:
+    """Whether any of its pods is within what was set aside for its queue."""
+    one_of_each = {pod.spec.requests: pod for pod in unit.pods}.values()
+    return any(_is_entitled(unit.job.queue, pod_demand(unit.cluster, pod)) for pod in one_of_each)
+
+
 def _is_entitled(queue: Queue, amounts: Amounts) -> bool:
     """Whether so much more is within what was set aside for it."""
     own = entitlement(queue)

@@ -66,15 +66,16 @@ class PreemptionHints:
         self._look_at_obstacles()
         for bucket, (unit, before) in list(self._watched.items()):
             if bucket.hints is not None and bucket.size:
-                if self._obstruct(bucket, unit, now):
-                    continue
                 chances = self._chances(unit, now, protects)
+                self._watched[bucket] = unit, chances
+                if chances == before and chances is not None and not room_has_changed:
+                    continue
+                if bucket.reserved_rows is None:
+                    if chances is None or self._preemptor.is_short(unit, now):
+                        self._obstruct(bucket, unit, now)
+                        continue
                 # Room that is kept for a bucket must be given up when its claim lapses.
-                has_lapsed = chances is None and before is not None and bucket.reserved_rows is not None
-                is_settled = bucket.reserved_rows is not None and chances == before and not self._could_evict(unit, now)
-                is_as_before = (chances is None and not has_lapsed) or (chances == before and not room_has_changed)
-                if is_as_before or is_settled or (bucket.reserved_rows is None and self._is_short(unit, now)):
-                    self._watched[bucket] = unit, chances
+                elif chances == before and (chances is None or not self._could_evict(unit, now)):
                     continue
                 self._backlog.wake(bucket)
             del self._watched[bucket]
@@ -107,11 +108,6 @@ class PreemptionHints:
                 self._behind[obstacle].remove(bucket)
                 if not self._behind[obstacle]:
                     del self._behind[obstacle]
-
-    def _is_short(self, unit: PendingUnit, now: float) -> bool:
-        """Whether the nodes would be too few under each rule, whichever victims went."""
-        rules = self._preemptor.eligible_rules(unit, now)
-        return all(self._preemptor.shortage(unit, rule.scope(unit)) for rule, _ in rules)
 
     def _wake_those_unopposed(self, queue: Queue) -> None:
         """They fail again, and are watched from then on if the queue has come to hold a lower priority."""

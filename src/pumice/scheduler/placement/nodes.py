@@ -15,6 +15,7 @@ from pumice.cluster.queues import OverLimit, UsageView
 from pumice.cluster.reservations import PodReservation, Reservation, ReservationKind
 from pumice.framework.policy import Policy
 from pumice.framework.runtime import Framework, PodClass
+from pumice.scheduler.placement.nominated import NominatedRoom
 
 _WEAKEST = min(ReservationKind)
 
@@ -171,6 +172,9 @@ class NodePicker:
         if not len(candidates.rows):
             return None
         closed = avoid | self.held_against(pod)
+        if (reserved := self._reservations.by_uid) and pod.uid not in reserved:
+            job = self.cluster.job_of(pod, self.cluster.gang_of(pod))
+            closed |= self.cluster.shared(NominatedRoom).filled_rows(pod_class, job)
         for first in candidates.rows.data:
             if first not in closed and self._is_open(pod, pod_class, first):
                 break

@@ -96,6 +96,8 @@ class Preemptor:
         self._budgets = cluster.shared(Budgets)
         self._estimates_by_key: LruCache[Hashable, CostEstimates] = LruCache(cluster.caches, _MOST_ESTIMATES)
         self._limit_victims: LruCache[Hashable, LimitVictims] = LruCache(cluster.caches, _MOST_ESTIMATES)
+        self._awaited_replacements: dict[str, Job] = {}  # by controller: the jobs of victims that have gone
+        self._deferred: dict[Gang | str, None] = {}  # the owners of units that did not evict for that reason
         self._paused: dict[str, Progress] = {}  # by the UID of a unit's job or pod
         self._terminating = cluster.shared(TerminatingPods)
         self._shortages: dict[VictimScope, Shortage | None] = {}  # of the latest unit
@@ -155,6 +157,17 @@ class Preemptor:
         if scope not in self._shortages:
             self._shortages[scope] = find_shortage(self._picker, unit, scope)
         return self._shortages[scope]
+
+    def is_short(self, unit: PendingUnit, now: float) -> bool:
+        """Whether the nodes would be too few under each rule that applies now, whichever victims went."""
+        return all(self._is_short(self.victims(unit, rule)) for rule, _ in self.eligible_rules(unit, now))
+
+    def _is_short(self, victims: Victims) -> bool:
+        unit, scope = victims.unit, victims.scope
+        if self.shortage(unit, scope):
+            return True
+        has_holds = scope is not None and self._cluster.reservations.node_holds
+        return bool(has_holds and find_shortage(victims.picker, unit, scope, heeds_holds=True))
 
     def protects(self, now: float) -> Hashable:
         return tuple([protection.version(now) for protection in self.protections])
@@ -264,9 +277,25 @@ class Preemptor:
     def _would_be_displaced(self, unit: PendingUnit) -> bool:
         """Whether evicted pods that outrank the unit in its queue are about to come back and take its room."""
         job = unit.job
+        if any(
+            each.queue is job.queue and each.priority > job.priority for each in self._awaited_replacements.values()
+        ):
+            self._deferred[unit.owner] = None
+            return True
         if max(job.queue.priorities, default=job.priority) <= job.priority:
             return False
         return self._terminating.catch_up().returning.get(job.queue, job.priority) > job.priority
+
+    def await_replacement(self, controller: str, job: Job) -> None:
+        """For a victim that has gone, and that its controller has yet to make again."""
+        self._awaited_replacements[controller] = job
+
+    def stop_awaiting_replacement(self, controller: str) -> Iterable[Gang | str]:
+        """Returns the owners of the units that are to be tried again."""
+        if self._awaited_replacements.pop(controller, None) is None:
+            return ()
+        deferred, self._deferred = self._deferred, {}
+        return deferred
 
     def evict_by(self, rule: PreemptionRule, unit: PendingUnit, now: float, picker: NodePicker) -> list[Effect] | None:
         """Makes room by a rule that is not the policy's. None unless that takes victims."""
@@ -369,7 +398,7 @@ class Preemptor:
                 progress.spend(_PODS_PER_READ)
                 progress.pause_if_spent()
             # For one pod, the estimates tell as soon.
-            if unit.size > 1 and self.shortage(unit, victims.scope):
+            if unit.size > 1 and self._is_short(victims):
                 return None
         self._budgets.catch_up()
         if unit.job.queue.is_bounded or unit.job.accounts or unit.job.slots:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
+from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
@@ -30,6 +31,17 @@ def slots_without(
     return slots
 
 
+class _Parts(NamedTuple):
+    """Pods that come in subgroups of one size, each of which must be inside one of these tiers' domains."""
+
+    size: int
+    tiers: tuple[Tier, ...]
+
+    def most(self, slots: Vector) -> int:
+        """For how many of the pods there is room, in whole subgroups."""
+        return sum([int((tier.sum(slots) // self.size).sum()) for tier in self.tiers]) * self.size
+
+
 @dataclass(unsafe_hash=True)
 class Shortage:
     """An obstacle: with a scope's pods gone, the nodes would still be too few for so many pods.
@@ -42,6 +54,7 @@ class Shortage:
     amounts: Amounts
     count: int
     tiers: tuple[Tier, ...] | None  # if the pods must share one of these tiers' domains
+    parts: _Parts | None
     pod_class: PodClass = field(compare=False)
     missing: int = field(default=0, compare=False)  # room for at least so many pods
 
@@ -56,16 +69,24 @@ class Shortage:
         """False if none of these nodes has the amounts even once."""
         return len(changed_rows) > _FEW_ROWS or any(map(self._slots_on, changed_rows))
 
-    def recount(self) -> bool:
+    def recount(self, closed_rows: Collection[int] = ()) -> bool:
         framework, amounts = self.pod_class.framework, dict(self.amounts)
         if self.scope is None:
             free = framework.cluster.shared(Capacity).by_resources(amounts, slice(None))
             slots = free * framework.static_fit(self.pod_class)
         else:
             slots = slots_without(framework.cluster, self.scope, self.pod_class, amounts)
-        most = slots.sum() if self.tiers is None else max((tier.sum(slots).max() for tier in self.tiers), default=0)
-        self.missing = self.count - int(most)
+        if closed_rows:
+            slots[list(closed_rows)] = 0
+        self.missing = self.count - self._most(slots)
+        if self.missing <= 0 and self.parts and self.parts.most(slots) < self.count:
+            self.missing = 1  # room for one more may complete a subgroup's
         return self.missing > 0
+
+    def _most(self, slots: Vector) -> int:
+        if self.tiers is None:
+            return int(slots.sum())
+        return int(max((tier.sum(slots).max() for tier in self.tiers), default=0))
 
     def _slots_on(self, row: int) -> int:
         cluster, slots = self.pod_class.framework.cluster, self.count
@@ -87,20 +108,46 @@ def _gone_from(cluster: Cluster, row: int, below: dict[Queue, float]) -> list[di
     ]
 
 
-def find_shortage(picker: NodePicker, unit: PendingUnit, scope: VictimScope | None) -> Shortage | None:
+def find_shortage(
+    picker: NodePicker, unit: PendingUnit, scope: VictimScope | None, *, heeds_holds: bool = False
+) -> Shortage | None:
+    """One that is found with `heeds_holds` is true only for the moment."""
     spare_pods, tiers = len(unit.pods) - unit.size, _allowed_tiers(unit)
-    for pod_class, pods in Counter(map(picker.pod_class, unit.pods)).most_common():
-        if pods <= spare_pods:
+    classes: dict[PodClass, list[Pod]] = {}
+    for pod in unit.pods:
+        classes.setdefault(picker.pod_class(pod), []).append(pod)
+    for pod_class, pods in sorted(classes.items(), key=lambda each: -len(each[1])):
+        if len(pods) <= spare_pods:
             break
         amounts = tuple([each for each in pod_class.amounts if each[1] > 0])
         open_nodes = pod_class.framework, pod_class.steady, pod_class.refusal
-        together = Shortage(scope, open_nodes, amounts, pods - spare_pods, tiers, pod_class)
-        if together.recount():
+        together = Shortage(scope, open_nodes, amounts, len(pods) - spare_pods, tiers, _parts(unit, pods), pod_class)
+        if heeds_holds:
+            if (held := held_against_all(picker, pods)) and together.recount(held):
+                return together
+        elif together.recount():
             # Devices are the likeliest to be short, and the sizes of requests for them are few.
             by_size = sorted(amounts, key=lambda each: (each[0] == "pods", each[1]))
-            alone = (Shortage(scope, open_nodes, (each,), together.count, tiers, pod_class) for each in by_size)
-            return next(filter(Shortage.recount, alone), together)
+            return next(filter(Shortage.recount, (replace(together, amounts=(each,)) for each in by_size)), together)
     return None
+
+
+def held_against_all(picker: NodePicker, pods: list[Pod]) -> set[int]:
+    held = picker.held_against(pods[0])
+    for pod in pods[1:] if held else ():
+        held &= picker.held_against(pod)
+    return held
+
+
+def _parts(unit: PendingUnit, pods: list[Pod]) -> _Parts | None:
+    """If these pods are whole subgroups of the one policy, with a hard limit and no pod to spare."""
+    if unit.gang is None or (layout := unit.gang.layout) is None or len(layout.policies) != 1 or not unit.is_minimum:
+        return None
+    tree, grouped = unit.cluster.network.tree_for(layout.topology), layout.by_subgroup(pods)
+    limit, size = tree.limit(layout.policies[0].network_topology), len(next(iter(grouped.values())))
+    if None in grouped or any(not len(members) == layout.lacks(each) == size for each, members in grouped.items()):
+        return None
+    return _Parts(size, tuple(tree.outermost(limit))) if limit < tree.top.tier else None
 
 
 def _allowed_tiers(unit: PendingUnit) -> tuple[Tier, ...] | None:

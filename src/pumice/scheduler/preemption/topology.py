@@ -25,7 +25,7 @@ from pumice.scheduler.placement.subgroups import fill_parts
 from pumice.scheduler.preemption.estimates import CostEstimates
 from pumice.scheduler.preemption.plan import Caches, Plan, Planner
 from pumice.scheduler.preemption.progress import Step
-from pumice.scheduler.preemption.shortage import slots_without
+from pumice.scheduler.preemption.shortage import held_against_all, slots_without
 from pumice.scheduler.preemption.victims import FREE, Cost, Victims
 
 T = TypeVar("T")
@@ -137,6 +137,8 @@ class TopologyPreemption:
             classes.setdefault(self._picker.pod_class(pod), []).append(pod)
         cluster, victims = self._cluster, self._victims
         at_most = {each: slots_without(cluster, victims.scope, each, dict(each.amounts)) for each in classes}
+        for pod_class, pods in classes.items() if cluster.reservations.node_holds else ():
+            at_most[pod_class][list(held_against_all(self._picker, pods))] = 0
         main = max(classes, key=lambda pod_class: len(classes[pod_class]))
         slots, pod = self._domains.room.slots(main).copy(), classes[main][0]
         large_enough: list[tuple[Domain, int]] = []  # each with how many pods it has no room for yet
