@@ -25,8 +25,8 @@ def identity(manifest):
 class Driver:
     """Objects are taken as they are, with no defaults and no admission, and only the scheduler runs."""
 
-    def __init__(self, *manifests, policy=DEFAULT_POLICY, serves=None):
-        self.engine = Engine(policy, serves=serves, controllers=False)
+    def __init__(self, *manifests, policy=DEFAULT_POLICY, serves=None, live=False):
+        self.engine = Engine(policy, live=live, serves=serves, controllers=False)
         self.now = START
         self.objects = {}
         self.refusing = set()  # the nodes to which bindings fail

@@ -9,6 +9,7 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
+from pumice.api.automatic_groups import awaits_group
 from pumice.api.effects import Effect, Evict
 from pumice.api.kinds import POD
 from pumice.api.objects import Kind
@@ -33,6 +34,7 @@ class AwaitedReplacements(Extension):
         self._terminating: Counter[str] = Counter()  # how many of them each controller has
         self._unreplaced: Counter[str] = Counter()
         self._just_gone: dict[str, Job] = {}  # by controller
+        self._arrived: dict[str, str] = {}  # by key, with its controller's UID: new pods that are not queued yet
 
     def before_evicting(self, effects: list[Effect]) -> list[Effect]:
         for pod in (each.pod for each in effects if isinstance(each, Evict)) if self._scheduler.is_live else ():
@@ -47,9 +49,8 @@ class AwaitedReplacements(Extension):
         if kind is not POD or not (self._victims or self._unreplaced):
             return
         if old is None:
-            owner = new.controller
-            if owner and owner.uid in self._unreplaced and not _count_down(self._unreplaced, owner.uid):
-                self._stop_waiting(owner.uid)
+            if (owner := new.controller) and owner.uid in self._unreplaced:
+                self._arrived[new.key] = owner.uid
         elif old.uid in self._victims and (new is None or new.status.ended):
             controller, job = self._victims.pop(old.uid)
             _count_down(self._terminating, controller)
@@ -57,6 +58,11 @@ class AwaitedReplacements(Extension):
                 self._just_gone[controller] = job
 
     def before_cycle(self, now: float) -> None:
+        for key, controller in list(self._arrived.items()):
+            if (pod := self._cluster.store.get(POD, key)) is None or not awaits_group(self._cluster.store, pod):
+                del self._arrived[key]
+                if controller in self._unreplaced and not _count_down(self._unreplaced, controller):
+                    self._stop_waiting(controller)
         while self._just_gone:
             controller, job = self._just_gone.popitem()
             self._scheduler.preemptor.await_replacement(controller, job)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from pumice.cluster.gangs import Placement
 from pumice.framework.extension import DEFERRED, Deferred
 from pumice.framework.faults import blame
@@ -9,8 +11,11 @@ from pumice.framework.unit import Blocked, Placed
 from pumice.scheduler.backlog.backlog import QueuedUnit
 from pumice.scheduler.events import EventHandlers
 from pumice.scheduler.placement.place import place
+from pumice.scheduler.preemption.progress import SearchPaused
 from pumice.scheduler.preemption.shortage import find_shortage
 from pumice.scheduler.scheduler import Scheduler
+
+SEARCH_BUDGET = 5000  # the work that a search for victims may do in a cycle that has a limit: some 40 ms
 
 
 class Cycle:
@@ -21,6 +26,7 @@ class Cycle:
         self._scheduler = scheduler
         self._cluster, self._hooks = scheduler.cluster, scheduler.hooks
         self._backlog, self._updates = scheduler.backlog, scheduler.updates
+        self._search_budget = math.inf
         self._has_placed = False  # since shares were last worked out
 
     @property
@@ -44,7 +50,8 @@ class Cycle:
 
     def allocate(self, now: float, limit: int | None) -> None:
         """The second half: tries units in order, until none is left that could succeed or `limit` have been tried."""
-        attempts = 0
+        attempts, self._search_budget = 0, math.inf if limit is None else SEARCH_BUDGET
+        self._backlog.recall_postponed()
         while attempts != limit and (unit := self._next_unit()) is not None:
             attempts += 1
             try:
@@ -95,8 +102,16 @@ class Cycle:
         scheduler = self._scheduler
         if DEFERRED in [hook(unit, why) for hook in self._hooks.before_preemption]:
             return True
-        effects = scheduler.preemptor.make_room(unit, self._cluster.now)
-        self._cluster.placements.trim_logs()
+        if self._backlog.has_postponed:  # the paused search comes first, and might take the room that this one made
+            self._backlog.postpone(unit)
+            return True
+        try:
+            effects = scheduler.preemptor.make_room(unit, self._cluster.now, self._search_budget)
+        except SearchPaused:
+            self._backlog.postpone(unit)
+            return True
+        finally:
+            self._cluster.placements.trim_logs()
         if effects is not None:
             scheduler.carry_out(unit, effects)
         return effects is not None
@@ -125,7 +140,7 @@ class Cycle:
             scheduler.preemption_hints.look(self._cluster.now, room_has_changed=False)
             if scheduler.preemptor.rules:
                 scheduler.admission.retry()
-        if (unit := self._backlog.first()) is None:
+        if (unit := self._backlog.first()) is None and not self._backlog.has_postponed:
             scheduler.admission.all_were_tried()
             scheduler.picker.unbound_at_start.clear()
         return unit

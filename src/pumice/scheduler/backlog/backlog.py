@@ -111,6 +111,7 @@ class Backlog:
         self._buckets: dict[Hashable, Bucket] = {}
         self._awake: dict[Queue | None, Heap] = {}  # by `Bucket.queue`
         self._yielded: list[Bucket] = []
+        self._postponed: list[Bucket] = []
         self._all_have_their_share = False
         self._unreserved: dict[Shortage | None, _ByClasses] = {}  # the blocked buckets that have no reservation
         self._reserved: _ByClasses = {}  # the others
@@ -126,7 +127,11 @@ class Backlog:
 
     @property
     def is_awake(self) -> bool:
-        return bool(self._awake or self._yielded)
+        return bool(self._awake or self._yielded or self._postponed)
+
+    @property
+    def has_postponed(self) -> bool:
+        return bool(self._postponed)
 
     def add(self, unit: QueuedUnit, signature: Hashable, queue: Queue | None) -> None:
         bucket = self._buckets.get(signature)
@@ -188,6 +193,16 @@ class Backlog:
         unit.bucket.entry = None
         self._yielded.append(unit.bucket)
         return True
+
+    def postpone(self, unit: QueuedUnit) -> None:
+        """Sets its bucket aside until `recall_postponed`."""
+        if unit.bucket is not None:
+            unit.bucket.entry = None
+            self._postponed.append(unit.bucket)
+
+    def recall_postponed(self) -> None:
+        postponed, self._postponed = self._postponed, []
+        self._recall(postponed)
 
     def block(self, unit: QueuedUnit, limits: Collection[OverLimit] = (), shortage: Shortage | None = None) -> None:
         """Blocks the bucket of a unit that has failed, at these limits or for lack of nodes."""
@@ -309,11 +324,14 @@ class Backlog:
 
     def _recall_yielded(self) -> bool:
         yielded, self._yielded = self._yielded, []
-        for bucket in yielded:
-            if bucket.size and bucket.entry is None and (bucket.hints is None or bucket.hints):
-                self._enqueue(bucket)
+        self._recall(yielded)
         self._all_have_their_share = bool(self._awake)
         return bool(self._awake)
+
+    def _recall(self, buckets: list[Bucket]) -> None:
+        for bucket in buckets:
+            if bucket.size and bucket.entry is None and (bucket.hints is None or bucket.hints):
+                self._enqueue(bucket)
 
     def _wake_reserved(self, changes: dict[int, int]) -> None:
         """Each wakes only for its own nodes and those with spare room, or every victim's going would wake them all."""
