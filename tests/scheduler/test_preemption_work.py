@@ -209,7 +209,7 @@ class TestBetweenAVictimAndItsReplacement:
     def test_the_replacement_gets_the_room(self, driver):
         driver.apply(self.replica("db-1"))
         driver.settle(1)
-        driver.settle(6)  # the watch has not shown its owner, which might make it one of a gang
+        driver.settle(2)  # the watch has not shown its owner, which might make it one of a gang
         driver.delete("Pod", "low")
 
         assert driver.settle() == {"db-1": "n2"}
