@@ -5,7 +5,7 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY src src
 RUN python -m venv --without-pip /opt/pumice \
-    && python -m pip --python /opt/pumice/bin/python install --no-cache-dir --constraint constraints.txt '.[dra]'
+    && python -m pip --python /opt/pumice/bin/python install --no-cache-dir --constraint constraints.txt .
 
 FROM ${BASE}
 COPY --from=build /opt/pumice /opt/pumice

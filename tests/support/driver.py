@@ -6,9 +6,10 @@ from itertools import count
 
 from pumice.api import kinds
 from pumice.api.decoding import decode
-from pumice.api.effects import Bind, Evict, Failure, MarkWaiting, Nominate, Patch
+from pumice.api.effects import Bind, Create, Evict, Failure, MarkWaiting, Nominate, Patch
 from pumice.api.times import format_time
 from pumice.engine import Engine
+from pumice.framework.writes import ref_of
 from pumice.policy.defaults import DEFAULT_POLICY
 from pumice.sim.cluster.patches import merged
 
@@ -97,6 +98,9 @@ class Driver:
                 case Patch(target, patch):
                     self.patch(target.kind.name, self._name(target), **patch)
                     self.engine.written(effect, self.engine.store.get(target.kind, target.key))
+                case Create(_, created):
+                    self.apply(created)
+                    self.engine.written(effect, self.engine.store.get(*ref_of(effect)))
                 case _:
                     raise AssertionError(f"unexpected {effect}")
 

@@ -71,6 +71,9 @@ def columns_follow_the_objects(engine):
     for placement in engine.cluster.placements.by_uid.values():
         used[placement.row].update(dict(engine.cluster.latest(placement.pod).spec.requests.charge))
     has = {table.row_of[name]: dict(node.allocatable) for name, node in nodes.items()}
+    for row, amounts in table.supplied.items():
+        assert not any(has[row].get(resource) for resource, _ in amounts), "a device plugin's resource is overruled"
+        has[row] |= amounts
     for resource in {resource for amounts in (*has.values(), *used.values()) for resource in amounts}:
         allocatable = [has.get(row, {}).get(resource, 0) for row in range(len(table))]
         column = table.resource(resource)

@@ -105,6 +105,7 @@ rules:
   - resource.k8s.io
   resources:
   - deviceclasses
+  - devicetaintrules
   - resourceslices
   verbs:
   - list
@@ -114,6 +115,7 @@ rules:
   resources:
   - resourceclaims
   verbs:
+  - create
   - get
   - list
   - patch

@@ -1,11 +1,14 @@
-"""The kinds of dynamic resource allocation: the devices that drivers publish, and the claims that ask for them."""
+"""The kinds of dynamic resource allocation: the devices that drivers publish, and the claims that ask for them.
+
+The specs name every field that pumice knows, even those that it has no use for: see `claim_decoding`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from pumice.api.objects import Resource
 from pumice.api.quantity import Quantity
@@ -13,6 +16,8 @@ from pumice.api.selectors import NodeSelector
 from pumice.api.wire import Json, Wire
 
 DELETE_PROTECTION = "resource.kubernetes.io/delete-protection"
+EXTENDED_CLAIM = "resource.kubernetes.io/extended-resource-claim"  # the annotation of a claim that a scheduler made
+ALLOCATION_MODES = ("ExactCount", "All")
 MOST_DEVICES = 32  # in one claim
 MOST_USERS = 256  # of one claim
 
@@ -23,6 +28,7 @@ class PodClaim(Struct, frozen=True, gc=False):
     name: str
     key: str  # of its ResourceClaim; empty until one has been made from the template
     template: str
+    is_extended: bool = False  # no entry, but the claim that a scheduler made for the pod's extended resources
 
 
 class WirePodClaim(Wire, frozen=True):
@@ -44,12 +50,50 @@ def pod_claims(
     )
 
 
+class Checked(Wire, frozen=True, kw_only=True):
+    """A part of an object that must not be used if it has a field that pumice does not know."""
+
+    unknown_field: str = field(default="", name="(unknown field)")  # the first such field's path; set by decoding
+
+
 class Expression(Wire, frozen=True):
-    expression: str
+    expression: str = ""
 
 
 class DeviceSelector(Wire, frozen=True):
-    cel: Expression
+    cel: Expression = Expression()
+
+
+class Taint(Wire, frozen=True):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+    time_added: str = ""
+
+    @property
+    def repels(self) -> bool:
+        """Kubernetes defines an effect that a reader does not know to be the same as None."""
+        return self.effect in ("NoSchedule", "NoExecute")
+
+
+class Toleration(Wire, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+    toleration_seconds: int | None = None
+
+    def tolerates(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
+
+
+class CapacityRequests(Wire, frozen=True):
+    requests: dict[str, Quantity] = {}
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.requests.items()))
 
 
 class Option(Wire, frozen=True):
@@ -58,9 +102,11 @@ class Option(Wire, frozen=True):
     device_class_name: str
     name: str = ""
     selectors: tuple[DeviceSelector, ...] = ()
-    allocation_mode: Literal["ExactCount", "All"] = "ExactCount"
+    allocation_mode: str = "ExactCount"
     count: Annotated[int, Meta(ge=0)] = 0
     admin_access: bool = False
+    tolerations: tuple[Toleration, ...] = ()
+    capacity: CapacityRequests = CapacityRequests()
 
 
 class Request(Wire, frozen=True):
@@ -78,6 +124,7 @@ class Request(Wire, frozen=True):
 class Constraint(Wire, frozen=True):
     requests: tuple[str, ...] = ()
     match_attribute: str = ""
+    distinct_attribute: str = ""
 
 
 class Configuration(Wire, frozen=True):
@@ -91,7 +138,7 @@ class Wanted(Wire, frozen=True):
     config: tuple[Configuration, ...] = ()
 
 
-class ClaimSpec(Wire, frozen=True):
+class ClaimSpec(Checked, frozen=True):
     devices: Wanted = Wanted()
 
 
@@ -101,10 +148,21 @@ class Result(Wire, frozen=True):
     pool: str
     device: str
     admin_access: bool = False
+    tolerations: tuple[Toleration, ...] = ()
+    share_id: str = field(default="", name="shareID")  # it has one if others may have the device too
+    consumed_capacity: dict[str, Quantity] = {}
 
 
 class Results(Wire, frozen=True):
     results: tuple[Result, ...] = ()
+
+    def is_same(self, other: Results) -> bool:
+        """Quantities are not compared, since the API server spells them its own way."""
+        mine, theirs = (
+            [(each.request, each.driver, each.pool, each.device, each.share_id) for each in results]
+            for results in (self.results, other.results)
+        )
+        return mine == theirs
 
 
 class AllocationResult(Wire, frozen=True):
@@ -145,9 +203,10 @@ class ClaimTemplateBody(Wire, frozen=True):
     spec: TemplateSpec = TemplateSpec()
 
 
-class ClassSpec(Wire, frozen=True):
+class ClassSpec(Checked, frozen=True):
     selectors: tuple[DeviceSelector, ...] = ()
     config: tuple[Configuration, ...] = ()
+    extended_resource_name: str = ""
 
 
 class DeviceClassBody(Wire, frozen=True):
@@ -161,27 +220,50 @@ class Attribute(Wire, frozen=True, rename={"number": "int", "flag": "bool"}):
     version: str | None = None
 
 
+class ValidRange(Wire, frozen=True):
+    min: Quantity = 0
+    max: Quantity | None = None
+    step: Quantity = 0
+
+
+class RequestPolicy(Wire, frozen=True):
+    default: Quantity | None = None
+    valid_values: tuple[Quantity, ...] = ()
+    valid_range: ValidRange | None = None
+
+
 class Capacity(Wire, frozen=True):
+    value: Quantity
+    request_policy: RequestPolicy | None = None
+
+
+class Counter(Wire, frozen=True):
     value: Quantity
 
 
-class _Taint(Wire, frozen=True):
-    effect: str = ""
+class CounterSet(Wire, frozen=True):
+    name: str
+    counters: dict[str, Counter] = {}
 
 
-class Device(Wire, frozen=True):
+class CounterConsumption(Wire, frozen=True):
+    counter_set: str
+    counters: dict[str, Counter] = {}
+
+
+class Device(Checked, frozen=True):
     name: str
     attributes: dict[str, Attribute] = {}
     capacity: dict[str, Capacity] = {}
-    consumes_counters: tuple[Json, ...] = ()
+    allow_multiple_allocations: bool = False
+    consumes_counters: tuple[CounterConsumption, ...] = ()
+    taints: tuple[Taint, ...] = ()
+    node_name: str = ""
+    node_selector: NodeSelector | None = None
+    all_nodes: bool = False
+    binds_to_node: bool = False
     binding_conditions: tuple[str, ...] = ()
-    taints: tuple[_Taint, ...] = ()
-
-    @property
-    def is_offered(self) -> bool:
-        """False for one that is safe to hand out only with a feature that Kubernetes 1.34 leaves off."""
-        tainted = self.taints and any(taint.effect != "None" for taint in self.taints)
-        return not (tainted or self.consumes_counters or self.binding_conditions)
+    binding_failure_conditions: tuple[str, ...] = ()
 
 
 class Pool(Wire, frozen=True):
@@ -190,17 +272,35 @@ class Pool(Wire, frozen=True):
     generation: int = 0
 
 
-class SliceSpec(Wire, frozen=True):
+class SliceSpec(Checked, frozen=True):
     driver: str
     pool: Pool
     node_name: str = ""
     node_selector: NodeSelector | None = None
     all_nodes: bool = False
+    per_device_node_selection: bool = False
     devices: tuple[Device, ...] = ()
+    shared_counters: tuple[CounterSet, ...] = ()
+    partition_type_attribute: str = ""  # it serves only reports of a pool's use
 
 
 class SliceBody(Wire, frozen=True):
     spec: SliceSpec = SliceSpec("", Pool("", 0))
+
+
+class TaintSelector(Wire, frozen=True):
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+
+
+class TaintRuleSpec(Checked, frozen=True):
+    device_selector: TaintSelector = TaintSelector()
+    taint: Taint = Taint()
+
+
+class TaintRuleBody(Wire, frozen=True):
+    spec: TaintRuleSpec = TaintRuleSpec()
 
 
 def spellings(domain: str, name: str, driver: str) -> tuple[str, str]:

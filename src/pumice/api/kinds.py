@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from pumice.api import storage
-from pumice.api.claims import ClaimBody, ClaimTemplateBody, DeviceClassBody, SliceBody
+from pumice.api.claims import ClaimBody, ClaimTemplateBody, DeviceClassBody, SliceBody, TaintRuleBody
 from pumice.api.command import CommandBody
 from pumice.api.config_map import ConfigMapBody
 from pumice.api.core import LimitRangeBody, Opaque, PlainSelecting, PriorityClassBody, RuntimeClassBody
@@ -75,6 +75,7 @@ NETWORK_POLICY = _kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies
 _DRA = "resource.k8s.io/v1"
 DEVICE_CLASS = _kind(_DRA, "DeviceClass", "deviceclasses", DeviceClassBody, namespaced=False, status=False)
 RESOURCE_SLICE = _kind(_DRA, "ResourceSlice", "resourceslices", SliceBody, namespaced=False, status=False)
+DEVICE_TAINT_RULE = _kind(_DRA, "DeviceTaintRule", "devicetaintrules", TaintRuleBody, namespaced=False)
 RESOURCE_CLAIM = _kind(_DRA, "ResourceClaim", "resourceclaims", ClaimBody)
 CLAIM_TEMPLATE = _kind(_DRA, "ResourceClaimTemplate", "resourceclaimtemplates", ClaimTemplateBody, status=False)
 

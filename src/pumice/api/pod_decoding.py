@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from pumice.api.claims import WirePodClaim, pod_claims
+from pumice.api.claims import PodClaim, WirePodClaim, pod_claims
 from pumice.api.constraints import PodTerms, RequiredNodes, Spread, Toleration, Tolerations, WireAffinity, WireSpread
 from pumice.api.core import Named
 from pumice.api.memos import memoized
@@ -95,6 +95,7 @@ class WirePodStatus(Wire, frozen=True):
     resource_claim_statuses: tuple[WirePodClaim, ...] = ()
     resources: WireResources | None = None
     allocated_resources: dict[str, Quantity] = {}
+    extended_resource_claim_status: WirePodClaim | None = None
 
 
 _Decoded = tuple[PodSpec, WirePodSpec, str, str, tuple[WireVolume, ...]]
@@ -114,6 +115,9 @@ def decode_pod_parts(
         spec = _resized(spec, given, given_status)
     if given.resource_claims:
         spec = replace(spec, claims=pod_claims(namespace, given.resource_claims, given_status.resource_claim_statuses))
+    if (extended := given_status.extended_resource_claim_status) is not None:
+        entry = PodClaim("", f"{namespace}/{extended.resource_claim_name}", "", is_extended=True)
+        spec = replace(spec, claims=(*spec.claims, entry))
     return spec, node_name, group, given.priority, status
 
 

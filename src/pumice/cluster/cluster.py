@@ -84,6 +84,7 @@ class Cluster:
         self.holders: dict[str, Callable[[Pod], Allocation | None]] = {}  # by plugin: a bound pod's allocation
         self.claimants: dict[str, dict[str, Pod]] = {}  # by a ResourceClaim's key and UID: waiting pods that name it
         self.volume_watchers: list[Callable[[Pod, int], None]] = []  # told as a pod with volumes comes (1) or goes (-1)
+        self.node_watchers: list[Callable[[int], None]] = []  # told the row of a node that has changed
         self.parameters: frozenset[str] = frozenset()  # resources that size a share of a device, and that no node has
         self.expected_usage: Callable[[Pod], Amounts] = lambda _: ()  # the GPU shares that a waiting pod may take
         self.expected_devices: Callable[[Iterable[Pod]], Amounts] = lambda _: ()  # the least that claims will take
@@ -249,6 +250,8 @@ class Cluster:
             self.changes.generation += 1
             if changed & _NODE_LABELS:
                 self.network.set_node(name, node)
+            for watcher in self.node_watchers:
+                watcher(row)
         if node is None:
             self.departures += 1
             self._release_if_unused(row)

@@ -36,6 +36,9 @@ class NodeTable:
         self.objects: list[Node | None] = []
         self.present: Mask = np.zeros(0, bool)
         self.count = 0
+        self.supplied: dict[
+            int, Amounts
+        ] = {}  # by row: extended resources that a node has through DRA, and does not list
         self.log: Log[tuple[int, int]] = Log(caches)  # a row, and the `Reads` that changed there
         self.epoch = 0  # advances when arrays are replaced: whatever holds on to one must start afresh
         self.has_padding = False
@@ -125,6 +128,20 @@ class NodeTable:
         self.log.append((row, changed))
         self.log.trim(0)
         return changed
+
+    def supply(self, row: int, amounts: Amounts) -> bool:
+        """Sets what a node has beyond what it lists. Returns whether that has changed."""
+        before = self.supplied.get(row, ())
+        if amounts == before:
+            return False
+        listed = dict(_offered(self.objects[row]))
+        for name, _ in self.supplied.pop(row, ()):
+            self.resource(name).set_allocatable(row, listed.get(name, 0))
+        for name, amount in amounts:
+            self._column_for(name, amount).set_allocatable(row, amount)
+        if amounts:
+            self.supplied[row] = amounts
+        return True
 
     def charge(self, row: int, amounts: Amounts, sign: int) -> None:
         columns = self._resources

@@ -19,6 +19,7 @@ class Totals:
 
     def __init__(self, table: NodeTable, useful_nodes: UsefulNodes) -> None:
         self.on_cards: Callable[[str, Vector], int] = lambda *_: 0  # of a resource that no node lists, in these rows
+        self.before_summing: Callable[[str], None] = lambda _: None  # for a resource that is counted only on demand
         self._table = table
         self._position = NEVER
         self._allocatable: dict[str, int] = {}
@@ -30,6 +31,7 @@ class Totals:
         self._catch_up()
         total = self._allocatable.get(resource)
         if total is None:
+            self.before_summing(resource)
             total = self._allocatable[resource] = self._sum(resource, self._usable)
         return total
 

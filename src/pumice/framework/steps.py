@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from pumice.api.effects import Patch
+from pumice.api.effects import Create, Patch
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 
@@ -30,7 +30,7 @@ class Step(Struct, frozen=True, gc=False, kw_only=True):
 
     ready: bool = False
     failure: str = ""  # why the placement must be given up
-    writes: Sequence[Patch] = ()
+    writes: Sequence[Create | Patch] = ()
     awaits: Sequence[Ref] = ()  # ask again when one of these changes; what it writes to need not be listed
     wake_at: float | None = None  # or at this time
     annotations: Mapping[

@@ -27,7 +27,9 @@ _EVENTS: dict[Reads, dict[str, tuple[str, ...]]] = {  # by kube-scheduler's name
     Reads.NODE_TAINTS: {"Node": ("UpdateNodeTaint",)},
     Reads.NODE_CORDON: {"Node": ("UpdateNodeTaint",)},
     Reads.NODE_ALLOCATABLE: {"Node": ("UpdateNodeAllocatable",)},
-    Reads.NODE_DEVICES: {repr(kinds.RESOURCE_SLICE): (_ALL,), repr(kinds.RESOURCE_CLAIM): (_ALL,)},
+    Reads.NODE_DEVICES: {
+        repr(kind): (_ALL,) for kind in (kinds.RESOURCE_SLICE, kinds.RESOURCE_CLAIM, kinds.DEVICE_TAINT_RULE)
+    },
     Reads.NODE_PODS: {"Pod": ("Update", "Delete")},
     Reads.ALL_PODS: {"Pod": (_ALL,), "Node": ("Delete",)},
 }

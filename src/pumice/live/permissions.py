@@ -77,10 +77,11 @@ SCHEDULER = (
     Access(kinds.RESOURCE_QUOTA, Detail.FIELDS),
     Access(kinds.DEVICE_CLASS, Detail.FIELDS),
     Access(kinds.RESOURCE_SLICE, Detail.FIELDS),
+    Access(kinds.DEVICE_TAINT_RULE, Detail.FIELDS),
     Access(
         kinds.RESOURCE_CLAIM,
         Detail.FIELDS,
-        ("get", "patch", "update"),
+        ("get", "create", "patch", "update"),  # it creates those that serve extended resources
         dict.fromkeys(("status", "binding"), ("patch",)),
     ),
     Access(EVENT, Detail.NONE, ("create", "patch")),

@@ -204,7 +204,8 @@ def _nearest_miss(explainer: Explainer, reason: str, nodes: Sequence[str]) -> st
     if resource == reason:
         return ""
     known = explainer.store.of(NODE)
-    if not any(dict(known[name].allocatable).get(resource) for name in nodes):
+    table = explainer.cluster.nodes
+    if not any(table.resource(resource).allocatable[table.row_of[name]] for name in nodes):
         return " (none installed)"
     most = max(explainer.free(known[name], resource) for name in nodes)
     return f" (at most {amount(resource, most)} free)" if most > 0 else " (none free)"

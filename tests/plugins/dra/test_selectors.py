@@ -49,11 +49,11 @@ def test_a_selector_that_the_api_server_would_refuse_is_bad_input(selector):
     assert "ResourceClaim default/c: spec.devices.requests[0].exactly.selectors[0].cel.expression" in done.stderr
 
 
-def test_without_the_extra_a_pod_says_what_to_install(monkeypatch):
+def test_without_the_library_a_pod_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "pumice.api.cel.environment", None)
     compile_selector.cache_clear()
 
     plain, wanting = explain([GPU_CLASS, *gpu_node("n1", 1), claim("c"), pod("a"), pod("b", **using("c"))])["pods"]
 
     assert plain["feasible"] == ["n1"]
-    assert "pumice[dra]" in wanting["message"]
+    assert "cel-expr-python" in wanting["message"]

@@ -165,6 +165,13 @@ def _prepare_any(kind: Kind[Any], raw: bytes, with_warnings: bool) -> tuple[Obje
         return given, _annotation_warnings(msgspec.json.encode(given.annotations)) if annotated else ()
     manifest = msgspec.json.decode(raw)
     warnings = tuple(unknown_fields(manifest, rules.fields)) if rules.fields and with_warnings else ()
+    if rules.on_unknown:
+        warnings = tuple(
+            FieldError(each.field, each.message.replace("ignored", rules.on_unknown, 1))
+            if each.field.startswith("spec.") and not each.field.startswith("spec.metadata")
+            else each
+            for each in warnings
+        )
     faults = list(_check_metadata(kind, rules, given))
     if rules.default:
         rules.default(manifest)

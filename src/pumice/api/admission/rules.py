@@ -42,6 +42,7 @@ class Rules:
     """The defaults and checks of one kind. `default`, and then `check`, get a manifest whose types are right."""
 
     fields: Fields | None = None  # with which misspelt fields are found
+    on_unknown: str = ""  # what comes of an unknown field in the spec, if it is not ignored
     default: Callable[[Json], None] | None = None
     check: Callable[[Json], Iterable[FieldError]] | None = None
     name: Format = DNS_NAME
@@ -140,13 +141,24 @@ RULES: Mapping[Kind[Any], Rules] = {
     ),
     kinds.RUNTIME_CLASS: Rules(fields=known_fields.RUNTIME_CLASS, check=_check_runtime_class, immutable=("handler",)),
     kinds.LIMIT_RANGE: Rules(fields=known_fields.LIMIT_RANGE, default=default_limit_range, check=check_limit_range),
-    kinds.DEVICE_CLASS: Rules(fields=claims.CLASS_FIELDS, check=claims.check_class),
-    kinds.RESOURCE_SLICE: Rules(fields=claims.SLICE_FIELDS, default=claims.default_slice, check=claims.check_slice),
+    kinds.DEVICE_CLASS: Rules(fields=claims.CLASS_FIELDS, on_unknown=claims.ON_UNKNOWN, check=claims.check_class),
+    kinds.RESOURCE_SLICE: Rules(fields=claims.SLICE_FIELDS, on_unknown=claims.ON_UNKNOWN, check=claims.check_slice),
+    kinds.DEVICE_TAINT_RULE: Rules(
+        fields=claims.TAINT_RULE_FIELDS, on_unknown=claims.ON_UNKNOWN, check=claims.check_taint_rule
+    ),
     kinds.RESOURCE_CLAIM: Rules(
-        fields=claims.CLAIM_FIELDS, default=claims.default_claim, check=claims.check_claim, immutable=("spec",)
+        fields=claims.CLAIM_FIELDS,
+        on_unknown=claims.ON_UNKNOWN,
+        default=claims.default_claim,
+        check=claims.check_claim,
+        immutable=("spec",),
     ),
     kinds.CLAIM_TEMPLATE: Rules(
-        fields=claims.TEMPLATE_FIELDS, default=claims.default_template, check=claims.check_template, immutable=("spec",)
+        fields=claims.TEMPLATE_FIELDS,
+        on_unknown=claims.ON_UNKNOWN,
+        default=claims.default_template,
+        check=claims.check_template,
+        immutable=("spec",),
     ),
     kinds.PERSISTENT_VOLUME_CLAIM: Rules(
         fields=storage.CLAIM_FIELDS, default=storage.default_claim, check=storage.check_claim

@@ -1,4 +1,4 @@
-"""The evaluator, with Kubernetes' functions. Importing this module needs the `dra` extra."""
+"""The evaluator, with Kubernetes' functions. Importing this module needs cel-expr-python."""
 
 from __future__ import annotations
 

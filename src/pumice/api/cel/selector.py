@@ -12,14 +12,15 @@ from pumice.api.claims import Attribute, Device, spellings
 from pumice.api.memos import memoized
 
 _MOST_REMEMBERED = 4096
-_NEEDS_EXTRA = "CEL selectors need the extra pumice[dra]: install it, or pip install cel-expr-python"
+_NO_LIBRARY = "CEL selectors need the library cel-expr-python, which is not installed"
 
 _TEXT = (
     r"""//[^\n]*|[rR](?:\"\"\".*?\"\"\"|'''.*?'''|"[^"]*"|'[^']*')|(?P<quote>\"\"\"|'''|"|')(?:\\.|[^\\])*?(?P=quote)"""
 )
 _BRACKETS = re.compile(rf"{_TEXT}|(?P<domain>\.\s*(?:attributes|capacity)\s*\[(?!\s*\?))|\[|\]", re.DOTALL)
 _READS = re.compile(
-    rf"{_TEXT}|(?P<device>\bdevice\b)(?:(?P<driver>\.driver\b)|\.(?P<table>attributes|capacity)"
+    rf"{_TEXT}|(?P<device>\bdevice\b)(?:(?P<plain>\.(?:driver|allowMultipleAllocations)\b)"
+    r"|\.(?P<table>attributes|capacity)"
     r"""\[["'](?P<domain>[-.\w]+)["']\](?:\.\??(?P<field>\w+)\b(?!\s*\()|\[["'](?P<index>\w+)["']\]))?""",
     re.DOTALL,
 )
@@ -40,7 +41,7 @@ class Selector:
         try:
             from pumice.api.cel.environment import ENVIRONMENT
         except ImportError:
-            raise SelectorError(_NEEDS_EXTRA) from None
+            raise SelectorError(_NO_LIBRARY) from None
         try:
             result = ENVIRONMENT.compile(expression).return_type().name()
             self._program = ENVIRONMENT.compile(_with_empty_domains(expression), disable_check=True)
@@ -66,9 +67,9 @@ class Selector:
 
     def _seen(self, driver: str, device: Device) -> Hashable:
         """All that the expression can see. Real devices differ in serial numbers that few selectors read."""
+        seen: list[Hashable] = [driver, device.allow_multiple_allocations]
         if self._reads is None:
-            return driver, tuple(device.attributes.items()), tuple(device.capacity.items())
-        seen: list[Hashable] = [driver]
+            return *seen, tuple(device.attributes.items()), tuple(device.capacity.items())
         for table, domain, name in self._reads:
             seen += map(getattr(device, table).get, spellings(domain, name, driver))
         return tuple(seen)
@@ -77,9 +78,8 @@ class Selector:
         try:
             attributes = _by_domain(driver, {key: _value(each) for key, each in device.attributes.items()})
             capacity = _by_domain(driver, {key: values.quantity(each.value) for key, each in device.capacity.items()})
-            result = self._program.eval(
-                data={"device": {"driver": driver, "attributes": attributes, "capacity": capacity}}
-            )
+            plain = {"driver": driver, "allowMultipleAllocations": device.allow_multiple_allocations}
+            result = self._program.eval(data={"device": plain | {"attributes": attributes, "capacity": capacity}})
         except (RuntimeError, ValueError) as error:
             # The evaluator gives up after 10,000 iterations, which is the cost limit.
             return "cost limit exceeded" if "budget exceeded" in str(error) else _plain(str(error))
@@ -107,7 +107,7 @@ def _with_empty_domains(expression: str) -> str:
 
 def _reads(expression: str) -> list[tuple[str, str, str]] | None:
     """The attributes and capacities that it reads; None unless it names each of them outright."""
-    uses = [use for use in _READS.finditer(expression) if use["device"] and not use["driver"]]
+    uses = [use for use in _READS.finditer(expression) if use["device"] and not use["plain"]]
     if not all(use["table"] for use in uses):
         return None
     return sorted({(use["table"], use["domain"], use["field"] or use["index"]) for use in uses})

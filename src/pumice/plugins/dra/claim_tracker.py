@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable
-
 from msgspec import Struct
 
 from pumice.api.claims import AllocationResult, Claim, User
 from pumice.api.effects import Patch
-from pumice.api.kinds import POD, RESOURCE_CLAIM, RESOURCE_SLICE
+from pumice.api.kinds import DEVICE_TAINT_RULE, POD, RESOURCE_CLAIM, RESOURCE_SLICE
 from pumice.api.pod import Pod
-from pumice.api.quantity import Amounts
 from pumice.cluster.changes import Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Allocation, Placement
 from pumice.cluster.placements import PlacementIndex
-from pumice.plugins.dra.inventory import Inventory, Slice
+from pumice.plugins.dra.extended import NAME_INFIX, ExtendedClaim, ExtendedResources
+from pumice.plugins.dra.inventory import Inventory
 from pumice.plugins.indexes import remove_under
 
-CLASS_PREFIX = "deviceclass/"
+
+def claim_id(claim: Claim) -> str:
+    """Its UID. But a claim for extended resources has devices before it exists, so it goes by its key."""
+    return claim.key if NAME_INFIX in claim.name else claim.uid
 
 
 class Share(Struct, frozen=True, gc=False):
     """A pod's use of one claim."""
 
     key: str
-    uid: str
+    claim_id: str
     allocation: AllocationResult
+    to_make: ExtendedClaim | None = None
 
 
 class ClaimAllocation(Allocation, frozen=True, kw_only=True):
@@ -47,15 +48,17 @@ class ClaimTracker(PlacementIndex):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster.placements)
         self.inventory = Inventory(cluster.nodes)
+        self.extended = ExtendedResources(cluster, self.inventory)
         self.dropping: dict[str, Patch] = {}  # by a claim's UID: a write that drops users from its present version
         self._cluster = cluster
         self._claims = cluster.store.of(RESOURCE_CLAIM)
-        self._users: dict[str, dict[str, tuple[Pod, Share]]] = {}  # by the UIDs of the claim and the placed pod
-        self._counted: dict[str, AllocationResult] = {}  # by the claim's UID
-        self._unused: dict[str, Claim] = {}  # by UID: those that are reserved, but for no placed pod
-        self._stale: dict[str, str] = {}  # the keys of claims, by UID
+        self._users: dict[str, dict[str, tuple[Pod, Share]]] = {}  # by claim ID and the placed pod's UID
+        self._counted: dict[str, AllocationResult] = {}  # by claim ID
+        self._unused: dict[str, Claim] = {}  # by claim ID: those that are reserved, but for no placed pod
+        self._stale: dict[str, str] = {}  # the keys of claims, by ID
         cluster.watch(RESOURCE_CLAIM, self._claim_changed)
-        cluster.watch(RESOURCE_SLICE, self._slice_changed)
+        cluster.watch(RESOURCE_SLICE, lambda old, new: self._devices_changed(self.inventory.replace(old, new)))
+        cluster.watch(DEVICE_TAINT_RULE, lambda old, new: self._devices_changed(self.inventory.replace_rule(old, new)))
 
     def catch_up(self) -> None:
         super().catch_up()
@@ -63,8 +66,8 @@ class ClaimTracker(PlacementIndex):
             self._recount(*self._stale.popitem())
 
     def clear(self) -> None:
-        self._stale |= {uid: share.key for uid, users in self._users.items() for _, share in users.values()}
-        self._stale |= {claim.uid: key for key, claim in self._claims.items()}
+        self._stale |= {share.claim_id: share.key for users in self._users.values() for _, share in users.values()}
+        self._stale |= {claim_id(claim): key for key, claim in self._claims.items()}
         self._users.clear()
 
     def count(self, placement: Placement, sign: int) -> None:
@@ -72,27 +75,29 @@ class ClaimTracker(PlacementIndex):
         for share in (
             share for claimed in placement.allocations if type(claimed) is ClaimAllocation for share in claimed.shares
         ):
-            self._stale[share.uid] = share.key
+            self._stale[share.claim_id] = share.key
             if sign > 0:
-                self._users.setdefault(share.uid, {})[pod.uid] = pod, share
+                self._users.setdefault(share.claim_id, {})[pod.uid] = pod, share
             else:
-                remove_under(self._users, share.uid, pod.uid)
+                remove_under(self._users, share.claim_id, pod.uid)
 
     def allocation(self, claim: Claim) -> AllocationResult | None:
-        return self._counted.get(claim.uid)
+        return self._counted.get(claim_id(claim))
 
     def placed_users(self, claim: Claim) -> list[Pod]:
-        return [pod for pod, _ in self._users.get(claim.uid, {}).values()]
+        return [pod for pod, _ in self._users.get(claim_id(claim), {}).values()]
 
     def user_uids(self, claim: Claim) -> list[str]:
         """Those for whom it is reserved or is about to be, oldest first."""
         return list(
-            dict.fromkeys([*(user.uid for user in claim.body.status.reserved_for), *self._users.get(claim.uid, ())])
+            dict.fromkeys(
+                [*(user.uid for user in claim.body.status.reserved_for), *self._users.get(claim_id(claim), ())]
+            )
         )
 
     def claim_of(self, share: Share) -> Claim | None:
         claim = self._claims.get(share.key)
-        return claim if claim is not None and claim.uid == share.uid else None
+        return claim if claim is not None and claim_id(claim) == share.claim_id else None
 
     def pod_of(self, claim: Claim, user: User) -> Pod | None:
         pod = self._cluster.store.get(POD, f"{claim.namespace}/{user.name}")
@@ -115,21 +120,21 @@ class ClaimTracker(PlacementIndex):
     def _pods_of(self, claim: Claim) -> list[Pod | None]:
         return [self.pod_of(claim, user) for user in claim.body.status.reserved_for]
 
-    def _recount(self, uid: str, key: str) -> None:
-        claim, users = self._claims.get(key), self._users.get(uid)
+    def _recount(self, identity: str, key: str) -> None:
+        claim, users = self._claims.get(key), self._users.get(identity)
         now = None
-        self._unused.pop(uid, None)
-        if claim is not None and claim.uid == uid and claim.body.status.allocation is not None:
+        self._unused.pop(identity, None)
+        if claim is not None and claim_id(claim) == identity and claim.body.status.allocation is not None:
             now = claim.body.status.allocation if users or not self._is_vacated(claim) else None
             if not users and claim.body.status.reserved_for:
-                self._unused[uid] = claim
+                self._unused[identity] = claim
         elif users:
             now = next(iter(users.values()))[1].allocation
-        if now != (before := self._counted.pop(uid, None)):
+        if now != (before := self._counted.pop(identity, None)):
             self.inventory.count(before.devices.results if before else (), -1)
             self.inventory.count(now.devices.results if now else (), 1)
         if now is not None:
-            self._counted[uid] = now
+            self._counted[identity] = now
 
     def _is_vacated(self, claim: Claim) -> bool:
         pods = self._pods_of(claim)
@@ -149,28 +154,17 @@ class ClaimTracker(PlacementIndex):
         for user in {user.uid: user for each in (old, new) if each for user in each.body.status.reserved_for}.values():
             if (pod := self.pod_of(claim, user)) is not None and pod.node_name:
                 cluster.update_pod(pod, pod)
-        before = self._counted.get(claim.uid)
-        self._stale[claim.uid] = claim.key
+        before = self._counted.get(claim_id(claim))
+        self._stale[claim_id(claim)] = claim.key
         self.catch_up()
-        if (after := self._counted.get(claim.uid)) != before:
+        if (after := self._counted.get(claim_id(claim))) != before:
             results = [result for each in (before, after) if each for result in each.devices.results]
             slices = self.inventory.slices_of(results)
             local = [slice_ for slice_ in slices if slice_.spec.node_name]
             cluster.touch_rows(self.inventory.rows_reaching(local), Reads.NODE_DEVICES)
-            cluster.changes.supplied |= len(local) < len(slices)  # whoever could take those is tried afresh each time
+            # Whoever could take those is tried afresh each time.
+            cluster.changes.supplied |= any(map(self.inventory.reaches_far, slices))
 
-    def _slice_changed(self, old: Slice | None, new: Slice | None) -> None:
-        self._cluster.touch_rows(self.inventory.replace(old, new), Reads.NODE_DEVICES)
-
-
-def usage_of(paid_for: Iterable[tuple[Claim, AllocationResult]]) -> Amounts:
-    """How many devices of each class some claims keep from others."""
-    counts: Counter[str] = Counter()
-    for claim, allocation in paid_for:
-        options = {
-            name: each for request in claim.body.spec.devices.requests for name, each in request.options().items()
-        }
-        for result in allocation.devices.results:
-            if not result.admin_access and result.request in options:
-                counts[CLASS_PREFIX + options[result.request].device_class_name] += 1
-    return tuple(sorted(counts.items()))
+    def _devices_changed(self, rows: set[int]) -> None:
+        self._cluster.touch_rows(rows, Reads.NODE_DEVICES)
+        self.extended.recount(rows)

@@ -1,20 +1,37 @@
-"""What pods' queue will be charged for devices, as far as that is known before they have a node."""
+"""What a queue is charged for devices: `deviceclass/CLASS` is a count, and `CAPACITY.deviceclass/CLASS` an amount."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from operator import and_
 
+from pumice.api.claims import AllocationResult, Option, Request
 from pumice.api.kinds import RESOURCE_CLAIM
 from pumice.api.pod import Pod
-from pumice.api.quantity import Amounts
+from pumice.api.quantity import Amounts, Quantity, millis
 from pumice.cluster.cluster import Cluster
-from pumice.plugins.dra.claim_tracker import CLASS_PREFIX, ClaimTracker
+from pumice.plugins.dra.claim_tracker import ClaimTracker
+
+
+def usage_of(paid_for: Iterable[tuple[Iterable[Request], AllocationResult]]) -> Amounts:
+    """How much of each class some claims keep from others."""
+    usage: Counter[str] = Counter()
+    for requests, allocation in paid_for:
+        options = {name: each for request in requests for name, each in request.options().items()}
+        for result in allocation.devices.results:
+            if not result.admin_access and (option := options.get(result.request)):
+                usage += _charge(option, 1, result.consumed_capacity or option.capacity.requests)
+    return tuple(sorted(usage.items()))
 
 
 def least_devices(cluster: Cluster, pods: Iterable[Pod]) -> Amounts:
-    """A claim that has a user is paid for. A request with options in several classes is sure to take from none."""
-    keys = dict.fromkeys(entry.key for pod in pods for entry in pod.spec.claims)
+    """As far as it is known before the pods have a node.
+
+    A claim that has a user is paid for. A request is sure to take only what each of its options would.
+    """
+    keys = dict.fromkeys(entry.key for pod in pods for entry in pod.spec.claims if not entry.is_extended)
     if not keys:
         return ()
     tracker = cluster.shared(ClaimTracker)
@@ -23,6 +40,14 @@ def least_devices(cluster: Cluster, pods: Iterable[Pod]) -> Amounts:
     for claim in filter(None, map(cluster.store.of(RESOURCE_CLAIM).get, keys)):
         for request in () if tracker.placed_users(claim) else claim.body.spec.devices.requests:
             options = [option for option in request.options().values() if not option.admin_access]
-            if len({option.device_class_name for option in options}) == 1:
-                counts[CLASS_PREFIX + options[0].device_class_name] += min(option.count or 1 for option in options)
+            if options:
+                counts += reduce(and_, (_charge(each, each.count or 1, each.capacity.requests) for each in options))
     return tuple(counts.items())
+
+
+def _charge(option: Option, count: int, capacity: Mapping[str, Quantity]) -> Counter[str]:
+    devices = f"deviceclass/{option.device_class_name}"
+    charge = Counter({devices: count})
+    for name, amount in capacity.items():
+        charge[f"{name.rpartition('/')[2]}.{devices}"] += count * -(-millis(amount) // 1000)
+    return charge

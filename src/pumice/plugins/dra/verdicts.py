@@ -17,7 +17,7 @@ from pumice.framework.cached import NodeVector, RowFunction
 from pumice.plugins.dra.claim_tracker import ClaimTracker
 from pumice.plugins.dra.search import Demand, Search, Situation
 
-READS = Reads.NODE_LABELS | Reads.NODE_DEVICES | Reads.NODE_PODS
+READS = Reads.NODE_LABELS | Reads.NODE_ALLOCATABLE | Reads.NODE_DEVICES | Reads.NODE_PODS
 
 _FEW_NODES = 16
 
@@ -54,7 +54,7 @@ class Verdicts:
         verdicts = np.zeros(len(self._situations), np.int32)
         for number in np.flatnonzero(np.bincount(situations)).tolist():
             situation, taken, verdict = self._situations[number]
-            if taken is not situation.shared.taken:
+            if taken is not situation.shared.taken or situation.consuming is not None:
                 verdict = self._verdict(situation)
                 self._situations[number] = situation, situation.shared.taken, verdict
             verdicts[number] = verdict

@@ -9,13 +9,41 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from pumice.api.claims import DELETE_PROTECTION, AllocationResult, Claim, User
-from pumice.api.effects import Patch
-from pumice.api.kinds import DEVICE_CLASS
+from pumice.api.claims import DELETE_PROTECTION, EXTENDED_CLAIM, AllocationResult, Claim, User
+from pumice.api.effects import Create, Patch
+from pumice.api.kinds import DEVICE_CLASS, RESOURCE_CLAIM
 from pumice.api.pod import Pod
 from pumice.api.store import Store
 from pumice.api.wire import Json
+from pumice.plugins.dra.extended import ExtendedClaim, requests_of
 from pumice.plugins.dra.search import applies
+
+
+def create(claim: ExtendedClaim, pod: Pod) -> Create:
+    """The pod owns it, so it goes when the pod does."""
+    metadata = {
+        "name": claim.name,
+        "namespace": pod.namespace,
+        "annotations": {EXTENDED_CLAIM: "true"},
+        "ownerReferences": [{"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid, "controller": True}],
+        "finalizers": [DELETE_PROTECTION],
+    }
+    spec = {"devices": {"requests": msgspec.json.decode(msgspec.json.encode(requests_of(claim.needs)))}}
+    header = {"apiVersion": RESOURCE_CLAIM.api_version, "kind": RESOURCE_CLAIM.name}
+    return Create(RESOURCE_CLAIM, header | {"metadata": metadata, "spec": spec})
+
+
+def name_extended_claim(pod: Pod, claim: ExtendedClaim | None) -> Patch:
+    """Tells the kubelet which of the claim's devices each container gets, or that there is no such claim."""
+    status = claim and {
+        "resourceClaimName": claim.name,
+        "requestMappings": [
+            {"containerName": container, "resourceName": need.resource, "requestName": request}
+            for need in claim.needs
+            for container, request in need.users
+        ],
+    }
+    return Patch(pod, {"status": {"extendedResourceClaimStatus": status}}, status=True, if_unchanged=True)
 
 
 def protect(claim: Claim) -> Patch:

@@ -6,7 +6,7 @@ provisioners do the binding. Nothing written is ever undone, as it may have been
 
 from __future__ import annotations
 
-from pumice.api.effects import Patch
+from pumice.api.effects import Create, Patch
 from pumice.api.kinds import NODE, PERSISTENT_VOLUME, PERSISTENT_VOLUME_CLAIM
 from pumice.api.storage import SELECTED_NODE, Claim, Volume, is_bound, is_free, is_kept_for, volume_binding_patch
 from pumice.cluster.cluster import Cluster
@@ -20,7 +20,7 @@ _WAITING = Step()
 
 def prepare_volumes(cluster: Cluster, allocation: Volumes, binding: Binding, timeout_seconds: int) -> Step:
     storage = cluster.shared(Storage)
-    writes: list[Patch] = []
+    writes: list[Create | Patch] = []
     awaits: list[Ref] = []
     unbound = ""
     for choice in allocation.choices:

@@ -188,9 +188,11 @@ class HistoryBuilder:
                 whole, cards = 0, cards + gpus.parts_held(cluster, row, allocation)
             elif isinstance(allocation, ClaimAllocation):
                 for share in allocation.shares:
-                    users = self._claim_users.setdefault(share.uid, {})
+                    users = self._claim_users.setdefault(share.claim_id, {})
                     users[member] = None
-                    cards += tuple(gpus.claimed(share)) if next(iter(users)) is member else ()
+                    cards += tuple(gpus.claimed(cluster, share)) if next(iter(users)) is member else ()
+                if cards and any(entry.is_extended for entry in member.pod.spec.claims):
+                    whole = 0  # the cards are what it requested
         return (round(whole + sum(part for _, part in cards), 6) if cards else whole), cpu, memory, cards
 
     def _end_run(self, member: _TrackedPod) -> None:
@@ -216,7 +218,7 @@ class HistoryBuilder:
             self._departed.popitem(last=False)
         for allocation in member.placement.allocations if member.placement else ():
             for share in allocation.shares if isinstance(allocation, ClaimAllocation) else ():
-                self._leave_claim(cluster, member, share.uid)
+                self._leave_claim(cluster, member, share.claim_id)
 
     def _leave_claim(self, cluster: Cluster, member: _TrackedPod, uid: str) -> None:
         users = self._claim_users.get(uid, {})

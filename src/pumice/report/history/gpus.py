@@ -22,7 +22,7 @@ from pumice.api.wire import Wire, read
 from pumice.cluster.cluster import Cluster
 from pumice.plugins.devices.inventory import Inventory
 from pumice.plugins.devices.model import CardAllocation, by_card, charge
-from pumice.plugins.dra.claim_tracker import Share
+from pumice.plugins.dra.claim_tracker import ClaimTracker, Share
 from pumice.report.history.records import Cards
 
 _WHOLE = re.compile(
@@ -87,13 +87,16 @@ def parts_held(cluster: Cluster, row: int, holding: CardAllocation) -> Cards:
 
 
 def published(spec: SliceSpec) -> list[str]:
-    """The GPUs among a ResourceSlice's devices."""
+    """The GPUs among a ResourceSlice's devices. Partitions that share a counter set are one GPU."""
     devices = spec.devices if _ACCELERATOR.search(spec.driver) else ()
-    return [f"{spec.pool.name}/{device.name}" for device in devices if device.is_offered]
+    names = (device.consumes_counters[0].counter_set if device.consumes_counters else device.name for device in devices)
+    return [f"{spec.pool.name}/{name}" for name in dict.fromkeys(names)]
 
 
-def claimed(share: Share) -> Iterator[tuple[str, float]]:
-    return ((f"{each.pool}/{each.device}", 1.0) for each in share.allocation.devices.results if _takes_gpu(each))
+def claimed(cluster: Cluster, share: Share) -> Iterator[tuple[str, float]]:
+    for result in filter(_takes_gpu, share.allocation.devices.results):
+        name, fraction = cluster.shared(ClaimTracker).inventory.portion(result)
+        yield f"{result.pool}/{name}", round(fraction, 6)
 
 
 def _takes_gpu(result: Result) -> bool:
@@ -103,7 +106,7 @@ def _takes_gpu(result: Result) -> bool:
 def asked_by_claims(store: Store, namespace: str, claims: Iterable[PodClaim]) -> int:
     """By each request's first choice. One for all of a node's devices counts as one."""
     total = 0
-    for entry in claims:
+    for entry in (each for each in claims if not each.is_extended):
         if claim := store.get(RESOURCE_CLAIM, entry.key):
             requests = claim.body.spec.devices.requests
         elif template := store.get(CLAIM_TEMPLATE, f"{namespace}/{entry.template}"):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from pumice.api.admission import Invalid, Refused
 from pumice.api.claims import DELETE_PROTECTION, Claim, PodClaim, User
-from pumice.api.kinds import CLAIM_TEMPLATE, POD, RESOURCE_CLAIM, RESOURCE_QUOTA
+from pumice.api.kinds import CLAIM_TEMPLATE, DEVICE_CLASS, POD, RESOURCE_CLAIM, RESOURCE_QUOTA
 from pumice.api.pod import Pod
 from pumice.api.wire import Json
 from pumice.sim.cluster.server import ApiServer, Change, WriteError, object_of
@@ -24,7 +24,7 @@ class ClaimController:
     It acts only on pods that it sees go, so a claim stays taken if the input leaves out the pod that uses it.
     """
 
-    needed_for = frozenset({RESOURCE_CLAIM, CLAIM_TEMPLATE})
+    needed_for = frozenset({RESOURCE_CLAIM, CLAIM_TEMPLATE, DEVICE_CLASS})
 
     def __init__(self, server: ApiServer) -> None:
         self._server = server
