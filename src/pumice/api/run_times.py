@@ -21,15 +21,13 @@ UNKNOWN = math.inf
 
 def run_time(pod: Pod, group: Object | None, store: Store) -> float:
     """For how many seconds a pod will run, at most. `group` is its PodGroup, and `store` has its Job."""
-    job = _job_of(pod, store)
-    deadlines = pod.spec.deadline_seconds, _deadline_of(job)
-    return min([_estimate(pod, group, job), *(each for each in deadlines if each is not None)])
+    return _run_time(pod, group, _job_of(pod, store))
 
 
 def end_time(pod: Pod, group: Object | None, store: Store, started: float) -> float:
     """When a pod that started then will have ended. A time in the past means that it has overrun."""
-    end = started + run_time(pod, group, store)
     job = _job_of(pod, store)
+    end = started + _run_time(pod, group, job)
     # A batch/v1 Job's deadline counts from the Job's own start, which may be long before its pod's.
     if job is not None and (deadline := _deadline_of(job)) is not None:
         with suppress(FieldError):
@@ -37,20 +35,29 @@ def end_time(pod: Pod, group: Object | None, store: Store, started: float) -> fl
     return end
 
 
+def _run_time(pod: Pod, group: Object | None, job: Resource[Any] | None) -> float:
+    seconds = _estimate(pod, group, job)
+    for deadline in (pod.spec.deadline_seconds, _deadline_of(job)):
+        if deadline is not None:
+            seconds = min(seconds, deadline)
+    return seconds
+
+
 def _estimate(pod: Pod, group: Object | None, job: Resource[Any] | None) -> float:
     """The most specific estimate counts: the pod's, then its group's, then its Job's."""
     for holder in (pod, group, job):
-        if holder is not None and (seconds := _seconds(holder.annotations.get(EXPECTED_RUN_TIME))) < UNKNOWN:
+        text = None if holder is None else holder.annotations.get(EXPECTED_RUN_TIME)
+        if text and (seconds := _seconds(text)) < UNKNOWN:
             return seconds
-    if job is not None and job.kind is JOB:
+    if job is not None and job.kind is JOB and job.body.spec.running_estimate:
         return _seconds(job.body.spec.running_estimate)
     return UNKNOWN
 
 
-def _seconds(text: str | None) -> float:
+def _seconds(text: str) -> float:
     """A bad duration declares nothing. In a file it is an error, but a cluster's objects are taken as they are."""
     try:
-        return seconds if text and (seconds := parse_duration(text)) > 0 else UNKNOWN
+        return seconds if (seconds := parse_duration(text)) > 0 else UNKNOWN
     except FieldError:
         return UNKNOWN
 

@@ -335,12 +335,12 @@ class Cluster:
         """Takes in a new pod, or a change to `old`, which has the same UID. Returns the pod's gang."""
         key = gang_key(new) if self.applications is None else self._gang_key(new, self.applications)
         gang = None if key is None else self._gang(key)
-        if self.serves(new):
+        if is_served := self.serves(new):
             self._useful_nodes.count(new, 1)
         if gang is not None:
             gang.count_member(new, 1)
             self._tell_applications(new, gang, 1)
-            gang.foreign += not self.serves(new)
+            gang.foreign += not is_served
             if gang.had is None and old is not None and old.node_name and self.gang_of(old) is not gang:
                 gang.had = {}  # a running pod that joins a gang is no sign that the gang has run
         if old is not None:
