@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import cast
+from typing import Any, cast
 
 from pumice.api import kinds
 from pumice.api.admission.job import UPDATE_RULE
 from pumice.api.effects import Create, Delete, Effect, RecordEvent
 from pumice.api.errors import FieldError
-from pumice.api.job import Action, Phase, pod_bytes, pod_name
+from pumice.api.job import Action, JobStatus, Phase, pod_bytes, pod_name
 from pumice.api.objects import Object, Owner, object_key
 from pumice.api.pod import Pod
 from pumice.api.times import parse_time
@@ -43,6 +43,7 @@ class JobController:
         self._pods_by_job: dict[str, JobPods] = {}  # by the Job's UID
         self._resolved_jobs: dict[str, ResolvedJob] = {}  # by its key
         self._successes = Successes()
+        self._settled: dict[str, JobStatus] = {}  # by its key: being written, and calling for nothing more
 
     def changed(self, old: Object | None, new: Object | None) -> Sequence[str]:
         obj = old if new is None else new
@@ -50,7 +51,8 @@ class JobController:
         if obj.kind is kinds.JOB:
             if new is None:
                 self._resolved_jobs.pop(obj.key, None)
-            return (obj.key,)
+            is_own_write = _only_sets_status(old, new, self._settled.pop(obj.key, None))
+            return () if is_own_write else (obj.key,)
         was = old and _job_of(old)
         now = was if old and new and old.owners is new.owners else new and _job_of(new)
         if obj.kind is kinds.POD:
@@ -65,6 +67,7 @@ class JobController:
         return (object_key(obj.namespace, owner.name),) if (owner := was or now) else ()
 
     def reconcile(self, view: View, key: str, now: float) -> Plan:
+        self._settled.pop(key, None)
         job = view.store.get(kinds.JOB, key)
         if job is None or job.deleted is not None:
             self._successes.forget(key)
@@ -74,7 +77,11 @@ class JobController:
             resolved = self._resolved_jobs[key] = ResolvedJob(job)
         draft, job_pods = StatusDraft(job, now), self._pods_by_job.get(job.uid) or JobPods()
         self._successes.record(draft, resolved, job_pods)
-        return _Reconcile(view, draft, resolved, job_pods).plan()
+        reconcile = _Reconcile(view, draft, resolved, job_pods)
+        plan = reconcile.plan()
+        if reconcile.is_settled:
+            self._settled[key] = draft.patched
+        return plan
 
     def _follow(self, job: Owner, old: Pod | None, new: Pod | None) -> None:
         if (job_pods := self._pods_by_job.get(job.uid)) is None:
@@ -82,6 +89,12 @@ class JobController:
         job_pods.follow(job.name, old, new)
         if not job_pods.size:
             del self._pods_by_job[job.uid]
+
+
+def _only_sets_status(old: Any, new: Any, status: JobStatus | None) -> bool:
+    if status is None or old is None or new is None or new.body.status != status:
+        return False
+    return (old.generation, old.deleted, old.body.spec) == (new.generation, new.deleted, new.body.spec)
 
 
 def _job_of(obj: Object) -> Owner | None:
@@ -106,6 +119,7 @@ class _Reconcile:
         self.notices: list[Effect] = []  # they go out with the status that they speak of
         self.awaits: list[Ref] = []
         self.wake_at: float | None = None
+        self.is_settled = False  # whether it writes a status, over which another pass would find nothing to do
 
     def plan(self) -> Plan:
         draft = self.draft
@@ -139,10 +153,21 @@ class _Reconcile:
         # Counts that are about to change are not worth a write.
         if decisive or self.view.refusals or not effects:
             if patch := draft.patch(self.job_pods):
+                self.is_settled = not effects and self._only_follows_pods()
                 effects += [patch, *self.notices]
             elif not effects and draft.phase in FINAL:
                 effects += self._expire()
         return Plan(effects, self.wake_at, self.awaits)
+
+    def _only_follows_pods(self) -> bool:
+        """Whether the Job has all its pods and no action under way, as it does for most changes of its status."""
+        draft, resolved, saved = self.draft, self.resolved, self.draft.saved
+        stays_active = draft.stored.state.phase in ACTIVE and draft.phase in ACTIVE
+        is_acting = saved.delays or saved.restarting or saved.refused or self.view.refusals
+        if not stays_active or is_acting or self.fault or resolved.has_dependencies or resolved.claims:
+            return False
+        is_complete = all(self.job_pods[task.name].present == first(task.replicas) for task in resolved.spec.tasks)
+        return is_complete and not self._deletions()
 
     def _wake_by(self, time: float) -> None:
         self.wake_at = time if self.wake_at is None else min(self.wake_at, time)

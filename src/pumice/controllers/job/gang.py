@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
 import msgspec
@@ -82,10 +82,11 @@ def _min_resources(spec: JobSpec, priorities: Mapping[str, int]) -> dict[str, st
         offers = [(task, task.replicas) for task in tasks]
     else:
         offers = [(task, task.minimum) for task in tasks] + [(task, task.replicas - task.minimum) for task in tasks]
-    total: Counter[str] = Counter()
+    total: defaultdict[str, int] = defaultdict(int)
     left = spec.min_available
     for task, offered in offers:
         if count := min(offered, left):
             left -= count
-            total.update({name: amount * count for name, amount in Demand.of(task).amounts.items()})
+            for name, amount in Demand.of(task).amounts.items():
+                total[name] += amount * count
     return {name: spell_term(name, total[name]) for name in sorted(total)}

@@ -28,6 +28,7 @@ class StatusDraft:
         self.job = job
         self.now = now
         self.stored = stored = job.body.status
+        self.patched = stored  # what the latest `patch` would make of it
         self.phase, self.reason, self.message = stored.state.phase, stored.state.reason, stored.state.message
         self.version = stored.version
         self.retry_count = stored.retry_count
@@ -61,7 +62,7 @@ class StatusDraft:
     def patch(self, job_pods: JobPods | None) -> Patch | None:
         """The write that stores it, if any is needed. Without the pods, the counts stay as they are."""
         outcome = self.stored.task_status_count if self.stored.state.phase in FINAL else {}
-        status = replace(
+        self.patched = status = replace(
             self.stored,
             state=JobState(self.phase, self.reason, self.message, self._since),
             min_available=self.min_available,
