@@ -13,6 +13,7 @@ from pumice.api.wire import show
 _UNIT_NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
 _UNIT_NANOSECONDS |= {"m": 60 * 10**9, "h": 3600 * 10**9}
 _PART = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(ns|us|µs|μs|ms|s|m|h)")
+_WHOLE_SECONDS = re.compile(r"[0-9]{1,9}s")
 _DURATION = re.compile(rf"[+-]?(?:0|(?:{_PART.pattern})+)")
 
 
@@ -35,6 +36,8 @@ def format_time(seconds: float) -> str:
 @memoized(4096)
 def parse_duration(text: str, field: str = "") -> float:
     """Seconds, from a duration as Go writes it."""
+    if _WHOLE_SECONDS.fullmatch(text):  # as in a trace, where few are alike
+        return float(text[:-1])
     if not _DURATION.fullmatch(text):
         advice = ": write days as hours, such as 48h" if re.match(r"[0-9.]+ ?[dw]", text) else ""
         raise FieldError(field, f"expected a duration such as 90s or 1h30m, got {show(text)}{advice}")

@@ -141,7 +141,7 @@ def check_job(manifest: Json) -> Iterator[FieldError]:
     yield from _check_policies(spec.policies, "spec.policies")
     yield from check_network_topology(spec.network_topology, "spec.networkTopology")
     yield from _check_plugins(spec)
-    yield from _check_volumes(spec.volumes)
+    yield from _check_volumes(spec.volumes) if spec.volumes else ()
     yield from _check_dependencies(spec.tasks)
     for position, task in enumerate(spec.tasks):
         yield from (error.under(f"spec.tasks[{position}]") for error in _check_task(task))
