@@ -242,7 +242,8 @@ class Reservations:
             self.drop(pod.uid)
         elif node != self.withdrawn.get(pod.uid):
             owner, kind = gang if gang and not gang.is_ready else pod.uid, ReservationKind.NOMINATION
-            self.make(PodReservation(owner=owner, kind=kind, job=job, pod=pod, node=node, charge=charge))
+            end = current.end if current is not None and current.node == node else math.inf  # until it is reviewed
+            self.make(PodReservation(owner=owner, kind=kind, job=job, pod=pod, node=node, end=end, charge=charge))
 
     def make(self, new: PodReservation) -> None:
         pod, old = new.pod, self.by_uid.get(new.pod.uid)

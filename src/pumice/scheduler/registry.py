@@ -20,7 +20,7 @@ from pumice.scheduler.reservation_ends import ReservationEnds
 from pumice.scheduler.restarts.restarts import Restarts
 from pumice.scheduler.scheduler import Scheduler
 from pumice.scheduler.shuffle import Shuffle
-from pumice.scheduler.stale_nominations import StaleNominations
+from pumice.scheduler.stale_reservations import StaleReservations
 
 EXTENSIONS = (  # each hook is called in this order
     Deadlocks,
@@ -38,7 +38,7 @@ EXTENSIONS = (  # each hook is called in this order
     ReservationEnds,
     QueueGate,
     OverQuotaEviction,
-    StaleNominations,
+    StaleReservations,
     PoolConflicts,
 )
 

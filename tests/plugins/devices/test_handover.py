@@ -47,6 +47,20 @@ def test_a_lock_whose_reply_was_lost_is_known_for_our_own():
     assert driver.settle() == {"a": "n1"}
 
 
+def test_our_own_lock_is_still_known_after_writes_to_remove_and_replace_it_were_refused():
+    driver = Driver(vgpu_node("n1", 16000), device_pod("a", vgpu(1)), policy=policy_of(LOCKING))
+    driver.step()
+    driver.delete("Pod", "a")
+    driver.apply(device_pod("b", vgpu(1)))
+    for _ in range(4):
+        driver.now += 2
+        for write in driver.engine.run(driver.now):
+            driver.engine.failed(write, Failure.REFUSED, "a webhook said no", driver.now)
+    assert annotations_of(driver, "Node", "n1")["hamivgpu"] == format_time(START)
+
+    assert driver.settle(after=10) | driver.settle(after=10) == {"b": "n1"}
+
+
 def test_a_lock_from_an_earlier_engine_is_taken_anew_so_that_a_late_unlocking_conflicts():
     locked = annotated(hami_node("n1", 16000), {HAMI_LOCK: f"{format_time(START - 2)},default,a"})
     driver = Driver(locked, device_pod("a", hami(1)))

@@ -38,7 +38,8 @@ class Handover:
         self._store = cluster.store
         self._inventory = cluster.shared(Inventory)
         # By row, what the objects may not show. Without them a lock that names no pod is waited out, no more.
-        self._last_locks: dict[int, tuple[Lock, str, str]] = {}  # with its value and its pod's key
+        # The latest write may not have landed, so a node may still have an earlier lock of ours.
+        self._own_locks: dict[int, dict[tuple[Lock, str], str]] = {}  # a pod's key, by lock and value
         self._last_stamps: dict[tuple[int, int], int] = {}  # and by the ticks in a second
 
     def step(self, holding: CardAllocation, binding: Binding) -> Step:
@@ -68,12 +69,12 @@ class Handover:
 
     def release(self, binding: Binding) -> Step:
         node, row = self._store.get(NODE, binding.node), self._cluster.nodes.row_of.get(binding.node)
-        if node is None or row not in self._last_locks:
+        if node is None or row not in self._own_locks:
             return READY
-        lock, value, holder = self._last_locks[row]
-        if holder != binding.pod.key or node.annotations.get(lock.key) != value:
-            return READY
-        return Step(writes=[_annotate(node, lock, None)])
+        for (lock, value), holder in self._own_locks[row].items():
+            if holder == binding.pod.key and node.annotations.get(lock.key) == value:
+                return Step(writes=[_annotate(node, lock, None)])
+        return READY
 
     def _bound_tenants(self, pool: Pool, row: int) -> Iterator[Pod]:
         for tenant in pool.tenants[row].values():
@@ -84,10 +85,11 @@ class Handover:
         """What is still to be done for the pod to hold the lock."""
         node, pod = self._store.get(NODE, binding.node), binding.pod
         assert node is not None
+        own = self._own_locks.get(row, {})
         if (value := node.annotations.get(lock.key)) is not None:
             taken, holder = _read_lock(value)
-            if row in self._last_locks and self._last_locks[row][:2] == (lock, value):
-                holder = self._last_locks[row][2]
+            if (lock, value) in own:
+                holder = own[lock, value]
                 if holder == pod.key and binding.now < taken + LOCK_SECONDS:
                     return None
             until = min(taken, binding.since) + LOCK_SECONDS  # its time may come from a clock that is ahead
@@ -99,7 +101,8 @@ class Handover:
             if binding.now < until and holder != pod.key:
                 return Step(awaits=awaits, wake_at=until)
         value = format_time(int(binding.now)) + (f",{pod.namespace},{pod.name}" if lock.names_pod else "")
-        self._last_locks[row] = lock, value, pod.key
+        recent = {key: holder for key, holder in own.items() if binding.now < _read_lock(key[1])[0] + LOCK_SECONDS}
+        self._own_locks[row] = recent | {(lock, value): pod.key}
         return Step(writes=[_annotate(node, lock, value)])
 
     def _needed_until(self, holder: Pod | None, taken: float, binding: Binding) -> float:

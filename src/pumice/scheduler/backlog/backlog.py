@@ -116,6 +116,7 @@ class Backlog:
         self._unreserved: dict[Shortage | None, _ByClasses] = {}  # the blocked buckets that have no reservation
         self._reserved: _ByClasses = {}  # the others
         self._reserved_on: dict[int, dict[Bucket, None]] = {}  # the same, by row
+        self._top_reserved: dict[Queue, int] = {}  # by queue: none of those has a higher priority
         self._failed_wide: dict[Bucket, None] = {}
         self._failed_on_limits: dict[Bucket, frozenset[Account]] = {}  # but for those that follow
         self._quota_waiters: dict[tuple[Account, str], QuotaWaiters[Bucket]] = {}
@@ -221,6 +222,11 @@ class Backlog:
         if rows and (quota := _only_quota(limits)) and any(map(self._is_nominated, pods)):
             self._await_quota(bucket, quota)
             return
+        if rows:
+            job, top = unit.job, self._top_reserved
+            if not self._reserved:
+                top.clear()
+            top[job.queue] = max(job.priority, top.get(job.queue, job.priority))
         bucket.shortage = shortage
         failed = self._reserved if rows else self._unreserved.setdefault(shortage, {})
         failed.setdefault(bucket.pod_classes, {})[bucket] = None
@@ -348,7 +354,12 @@ class Backlog:
         if (here := reservations.on_node.get(table.names[row])) is None:
             return True
         has_nominations = any(each.is_nomination for each in reservations.by_uid.values())
-        kept = [dict(each.amounts) for each in here.values() if each.is_nomination or not has_nominations]
+        kept = [
+            dict(each.amounts)
+            for each in here.values()
+            if (each.is_nomination or not has_nominations)
+            and (each.is_firm or self._top_reserved.get(each.job.queue, each.job.priority) <= each.job.priority)
+        ]
         return any(
             all(
                 table.resource(name).free_at[row] - sum(each.get(name, 0) for each in kept) >= amount

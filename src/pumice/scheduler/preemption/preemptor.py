@@ -436,13 +436,17 @@ class Preemptor:
         reservations, names, kind = self._cluster.reservations, self._cluster.nodes.names, rule.reserves
         cluster = self._cluster
         victims, placements = plan.victims if rule.evicts else [], plan.placements
-        if rule.evicts and (slow_rows := {each.row for each in plan.awaited if is_slow(cluster, each.pod)}):
+        slow_rows = {each.row for each in plan.awaited if is_slow(cluster, each.pod)} if rule.evicts else set()
+        if slow_rows:
             # The rest is planned again when the slow victims are nearly gone. Until then others may use that room.
             victims = list(plan.slow_victims)
             placements = [each for each in placements if each.row in slow_rows]
         end = given_up_at(cluster, plan.awaited) if rule.evicts else math.inf
         wanted = {each.pod.uid: (names[each.row], kind) for each in placements}
-        if not victims and wanted == {each.pod.uid: (each.node, each.kind) for each in held}:
+        kept = {each.pod.uid: (each.node, each.kind) for each in held}
+        # Pods beyond the minimum may have had victims of their own, say before their group was made.
+        keeps_surplus = rule.evicts and not slow_rows and wanted.items() <= kept.items()
+        if not victims and (wanted == kept or keeps_surplus):
             for each in held if rule.evicts else ():
                 reservations.make(replace(each, end=end))
             return None

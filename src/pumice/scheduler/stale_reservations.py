@@ -1,12 +1,13 @@
-"""Ending the nominations of pods that are not being tried: gated, in a closed queue, or in a gang that lacks pods.
+"""Ending the reservations of pods that are not being tried: gated, in a closed queue, or in a gang that lacks pods.
 
-Any other nomination is reviewed when its pod is tried. These would keep their room for ever, and so would all under
-a policy with no preemption.
+Any other reservation is reviewed when its pod is tried. These would keep their room for ever, and so would all
+nominations under a policy with no preemption. A restart has timers of its own.
 """
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,14 +15,15 @@ from pumice.api.effects import Nominate
 from pumice.api.kinds import POD, QUEUE
 from pumice.api.objects import Kind
 from pumice.cluster.gangs import GROUP_KINDS, Gang
+from pumice.cluster.reservations import PodReservation, ReservationKind
 from pumice.framework.extension import Extension
 from pumice.scheduler.scheduler import Scheduler
 
 _GRACE_SECONDS = 120  # for a controller to lift the gate, or to replace the member
 
 
-class StaleNominations(Extension):
-    """The nominations that nothing else reviews, each with a timer that withdraws it."""
+class StaleReservations(Extension):
+    """The reservations that nothing else reviews, each with a timer that withdraws it."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler, self._cluster = scheduler, scheduler.cluster
@@ -56,10 +58,18 @@ class StaleNominations(Extension):
         for uid in uids:
             if uid not in self._timed and self._is_stale(uid):
                 self._timed.add(uid)
-                end = self._reservations.by_uid[uid].end
-                is_awaiting_victims = end < math.inf and not self._scheduler.preemptor.rules
-                time = max(now, end) if is_awaiting_victims else now + _GRACE_SECONDS
-                self._scheduler.timers.set((self, uid), time, partial(self._withdraw, uid))
+                self._schedule_end(self._reservations.by_uid[uid], now)
+
+    def _schedule_end(self, reservation: PodReservation, now: float) -> None:
+        if not reservation.is_nomination:
+            end = now  # it cost no victims, and is made again when its pod is next tried
+        elif reservation.end < math.inf and not self._scheduler.preemptor.rules:
+            end = max(now, reservation.end)
+        else:
+            end = now + _GRACE_SECONDS
+        uid = reservation.pod.uid
+        self._reservations.make(replace(reservation, end=end))
+        self._scheduler.timers.set((self, uid), end, partial(self._withdraw, uid))
 
     def _is_tried(self, gang: Gang) -> bool:
         grows = gang.is_ready or not self._cluster.places_gangs_whole
@@ -67,7 +77,7 @@ class StaleNominations(Extension):
 
     def _is_stale(self, uid: str) -> bool:
         reservation = self._reservations.by_uid.get(uid)
-        if reservation is None or not reservation.is_nomination or uid not in self._cluster.waiting:
+        if reservation is None or reservation.kind is ReservationKind.RESTART or uid not in self._cluster.waiting:
             return False
         job, gang = self._cluster.waiting[uid]
         is_tried = not (reservation.pod.spec.gates or job.queue.problem or (gang and not self._is_tried(gang)))
@@ -76,7 +86,9 @@ class StaleNominations(Extension):
     def _withdraw(self, uid: str) -> None:
         self._timed.remove(uid)
         if self._is_stale(uid):
-            pod = self._cluster.latest(self._reservations.by_uid[uid].pod)
+            reservation = self._reservations.by_uid[uid]
+            pod = self._cluster.latest(reservation.pod)
             self._reservations.withdraw(uid)
             self._scheduler.updates.pod_changed(pod, pod)
-            self._scheduler.writes.send(Nominate(pod, ""))
+            if reservation.is_nomination:
+                self._scheduler.writes.send(Nominate(pod, ""))
