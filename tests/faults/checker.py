@@ -7,12 +7,15 @@ import json
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from datetime import datetime
 
 LONGEST_LAG = 20  # seconds; a limit that was lowered more recently than this may be unknown to the scheduler
 CARD_MEMORY = 1000
 CARD_KEYS = "volcano.sh/vgpu-ids-new", "hami.io/vgpu-devices-allocated"
 CARD_REQUESTS = "volcano.sh/vgpu-memory", "nvidia.com/gpumem"
 _SETTLING_SECONDS = 90  # a lagging watch and the longest backoff
+_LATE_SECONDS = 120  # after which a terminating pod is stuck
+_LOCK, _LOCK_SECONDS = "hamivgpu", 300
 _YUNIKORN = "yunikorn.apache.org/"
 _VOLCANO_GROUP = "scheduling.volcano.sh/v1beta1"
 _COUNTED = "cpu", "nvidia.com/gpu"
@@ -30,7 +33,8 @@ class _Purpose:
     """What a job that pods were evicted for is waiting for."""
 
     priority: int
-    awaited: set = field(default_factory=set)  # the UIDs of its victims, and of pods that were terminating anyway
+    victims: set = field(default_factory=set)  # their UIDs
+    awaited: set = field(default_factory=set)  # those, and the pods that were terminating or chosen as victims then
     last_departure: float = 0
 
 
@@ -57,6 +61,8 @@ class Checker:
         self._pods, self._groups = self._objects["Pod"], self._objects["PodGroup"]
         self._limits = defaultdict(list)  # by ("Node" or "Queue", name): since when, and what
         self._born = {}  # by a pod's UID
+        self._chosen = set()  # the UIDs of victims, whose eviction may not have been asked for yet
+        self._engine_since = 0
         self._racks = {}
         self._purposes = {}  # by the name of the PodGroup or pod that evictions were made for
         self._refusals = {}  # by a pod's name: since when its bindings have been refused, and the last time
@@ -132,7 +138,19 @@ class Checker:
         self.victims.add(victim_uid)
         if beneficiary and (pods := self._waiting_pods_of(beneficiary)):
             purpose = self._purposes.setdefault(beneficiary, _Purpose(max(map(_priority, pods))))
-            purpose.awaited |= {victim_uid, *(_uid(pod) for pod in self._pods.values() if _is_leaving(pod))}
+            leaving = (pod for pod in self._pods.values() if _is_leaving(pod) and not self._is_stuck(pod))
+            purpose.victims.add(victim_uid)
+            purpose.awaited |= {victim_uid, *self._chosen, *map(_uid, leaving)}
+
+    def victim_chosen(self, uid):
+        """A job may be evicted in the cycle that places it. That ends its claim, and no document shows it."""
+        self._chosen.add(uid)
+        for pod in (each for each in self._pods.values() if _uid(each) == uid):
+            for name in (_name(pod), _gang_of(pod)):
+                self._purposes.pop(name, None)
+
+    def engine_replaced(self):
+        self._engine_since = self.now
 
     def forget_evictions(self):
         """For when a fault has rightly kept them from their purpose."""
@@ -147,11 +165,16 @@ class Checker:
         settled = self.now - _SETTLING_SECONDS
         if faults_ended > settled:
             return
-        present = set(map(_uid, self._pods.values()))
-        for name, purpose in self._purposes.items():
-            is_excused = self._all_are_excused or name in self._excused or not self._waiting_pods_of(name)
-            if not is_excused and purpose.awaited.isdisjoint(present) and purpose.last_departure < settled:
-                raise Violation("eviction", f"the victims of {name} have gone, and it has not started")
+        for name, purpose in list(self._purposes.items()):
+            awaited = [pod for pod in self._pods.values() if _uid(pod) in purpose.awaited]
+            if any(map(self._is_stuck, awaited)):
+                del self._purposes[name]  # it chooses again, and may find nobody
+            elif not any(_is_leaving(pod) or _uid(pod) in purpose.victims for pod in awaited):
+                is_excused = self._all_are_excused or name in self._excused or not self._waiting_pods_of(name)
+                is_overdue = max(purpose.last_departure, self._end_of_unknown_locks()) < settled
+                _require(
+                    is_excused or not is_overdue, "eviction", f"the victims of {name} have gone, and it has not started"
+                )
         for pod_name, (since, last) in self._refusals.items():
             gang = _gang_of(self._pods[pod_name]) if pod_name in self._pods else None
             if gang in self._groups and last > settled > since and not self._is_whole(gang, self._gangs()[gang]):
@@ -172,6 +195,15 @@ class Checker:
     def check_restart(self):
         restart, self._restart = self._restart, None
         _require(not restart or restart.lacking <= 0, "restart room", f"{restart} has not got its room back")
+
+    def _is_stuck(self, pod):
+        return _is_leaving(pod) and _time(pod["metadata"]["deletionTimestamp"]) + _LATE_SECONDS <= self.now
+
+    def _end_of_unknown_locks(self):
+        """A vGPU lock names no pod, so one that an earlier engine left is waited out."""
+        locks = (node["metadata"].get("annotations", {}).get(_LOCK) for node in self._objects["Node"].values())
+        taken = [time for time in map(_time, filter(None, locks)) if time <= self._engine_since]
+        return max(taken, default=-math.inf) + _LOCK_SECONDS
 
     def _waiting_pods_of(self, name):
         pods = (pod for pod in self._pods.values() if name in (_name(pod), _gang_of(pod)))
@@ -296,6 +328,10 @@ class Checker:
 def _require(condition, invariant, complaint):
     if not condition:
         raise Violation(invariant, complaint)
+
+
+def _time(text):
+    return datetime.fromisoformat(text).timestamp()
 
 
 def _name(document):

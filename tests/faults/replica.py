@@ -56,9 +56,10 @@ class _Informer:
 class Replica:
     """One process of pumice, which leads or stands by."""
 
-    def __init__(self, timeline, network, configuration, rng):
+    def __init__(self, timeline, network, configuration, rng, checker):
         self.is_alive, self.is_leading = True, False
         self.configuration = configuration
+        self._checker = checker
         self.informers = defaultdict(_Informer)
         self.supervisor = _Supervisor(self._make_engine, self._objects, lambda _: None)
         self._timeline, self._network, self._rng = timeline, network, rng
@@ -84,12 +85,14 @@ class Replica:
     def lead(self):
         self._list_all()
         self.is_leading = True
+        self._checker.engine_replaced()
         self._schedule_report()
 
     def configure(self, configuration):
         self.configuration = configuration
         self._queued = {key: write for key, write in self._queued.items() if isinstance(write.effect, Bind | Evict)}
         self.supervisor.rebuild()
+        self._checker.engine_replaced()
         self._schedule_report()
 
     def step(self):
@@ -123,7 +126,15 @@ class Replica:
             self._timeline.after(seconds, self._reconnect, kind, must_list)
 
     def _make_engine(self):
-        return Engine(self.configuration.policy, serves=_SERVES, live=True, marks_victims=True)
+        engine = Engine(self.configuration.policy, serves=_SERVES, live=True, marks_victims=True)
+        engine.scheduler.hooks.before_evicting.append(self._note_victims)
+        return engine
+
+    def _note_victims(self, effects):
+        for effect in effects:
+            if isinstance(effect, Evict):
+                self._checker.victim_chosen(effect.pod.uid)
+        return effects
 
     def _objects(self):
         return [obj for kind in WATCHED if kind in self.informers for obj in self.informers[kind].objects.values()]

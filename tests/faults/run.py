@@ -355,7 +355,7 @@ class FaultRun:
         self._network.abandon()
         self._timeline.record("pumice starts to lead")
         while len(self._replicas) < 1 + (self._has_standby and bool(self._crash_triggers or not self.counts)):
-            self._replicas.append(Replica(self._timeline, self._network, self._configuration, self._rng))
+            self._replicas.append(Replica(self._timeline, self._network, self._configuration, self._rng, self._checker))
         self._replicas[0].lead()
 
 

@@ -82,6 +82,9 @@ def test_gangs_that_block_each_other_under_a_lowered_limit_come_to_an_end():
         pytest.param(222, id="a nominated pod takes room beside a weaker reservation"),
         pytest.param(238, id="the queue gate lets a restarting gang into its own room"),
         pytest.param(459, id="a pod that has just been nominated takes a held node"),
+        pytest.param(1123, id="a lock from before a reload is waited out"),
+        pytest.param(1391, id="a job whose victims are stuck has no claim when they go"),
+        pytest.param(3015, id="a job is evicted in the cycle that places it"),
     ],
 )
 def test_a_seed_that_once_failed(seed):

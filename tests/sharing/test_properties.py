@@ -6,8 +6,11 @@ from itertools import count
 
 import pytest
 
+from pumice.api.effects import Evict
+from pumice.api.times import parse_time
 from pumice.engine import Engine
 from pumice.scheduler.backlog.backlog import Backlog
+from pumice.scheduler.scheduler import Scheduler
 from tests.support.cli import simulate
 from tests.support.shared_clusters import shared_cluster
 from tests.support.sharing_audit import Audit
@@ -32,6 +35,20 @@ def livelock_fails(monkeypatch):
     monkeypatch.setattr(Backlog, "first", counted(Backlog.first))
 
 
+@pytest.fixture
+def unbound_victims(monkeypatch):
+    victims, evict, start = [], Scheduler.evict, parse_time("2026-01-01T00:00:00Z")
+
+    def noting(scheduler, effects):
+        cluster = scheduler.cluster
+        pods = [cluster.latest(each.pod) for each in effects if isinstance(each, Evict)]
+        victims.extend((pod.name, cluster.now - start) for pod in pods if not pod.node_name)
+        evict(scheduler, effects)
+
+    monkeypatch.setattr(Scheduler, "evict", noting)
+    return victims
+
+
 @pytest.mark.parametrize("seed", [4091, 4221, 4339])
 def test_reservations_that_get_in_each_others_way_come_to_rest(seed):
     cluster, rng = shared_cluster(seed), random.Random(seed)
@@ -44,13 +61,13 @@ def test_reservations_that_get_in_each_others_way_come_to_rest(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_cluster_is_shared_as_promised(seed):
+def test_a_random_cluster_is_shared_as_promised(seed, unbound_victims):
     cluster = shared_cluster(seed)
 
     result = simulate(cluster.manifests(), config=cluster.config)
 
     assert "stopped" not in result["summary"], "with steady demand, evictions go on"
-    audit = Audit(cluster, result)
+    audit = Audit(cluster, result, unbound_victims)
     audit.no_limit_is_passed()
     audit.evictions_start_their_beneficiaries()
     audit.no_victim_could_be_spared()

@@ -24,8 +24,10 @@ class Stay:
 
 
 class Audit:
-    def __init__(self, cluster, result):
+    def __init__(self, cluster, result, unbound_victims=()):
+        """`unbound_victims` are the pods evicted in the cycle that placed them, with the time. No event shows those."""
         self.cluster, self.events = cluster, result["events"]
+        self._unbound_victims = unbound_victims
         self.stays, self.stay_of, current = [], {}, {}
         for index, event in enumerate(self.events):
             job, time = cluster.jobs[job_of(event["name"])], event["time"]
@@ -49,7 +51,10 @@ class Audit:
 
     def evictions_start_their_beneficiaries(self):
         for job, time, victims in self._decisions():
-            assert self._started(job, victims[0].left, time) or self._was_overtaken(job, time), (
+            was_evicted = any(
+                job_of(name) == job.name and time <= at <= self._due(time) for name, at in self._unbound_victims
+            )
+            assert self._started(job, victims[0].left, time) or was_evicted or self._was_overtaken(job, time), (
                 f"{victims} went for {job.name}, which did not start"
             )
 
