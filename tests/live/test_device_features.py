@@ -16,6 +16,7 @@ from tests.support.claims import (
     taint_rule,
     using,
 )
+from tests.support.cli import run
 from tests.support.libraries import needs_cel
 from tests.support.live import eventually, program
 from tests.support.manifests import gang, node, pod
@@ -56,13 +57,18 @@ def test_the_api_server_takes_shares_and_tolerations(cluster, start_pumice):
     assert first["tolerations"] == [{"key": "example.com/slow", "operator": "Exists"}]
 
 
-def test_a_taint_rule_keeps_a_device_until_it_is_deleted(cluster, start_pumice):
-    rule = taint_rule("faulty", pool="n1") | {"apiVersion": "resource.k8s.io/v1alpha3"}
-    cluster.create(EXTENDED_CLASS, *gpu_node("n1", 1), rule, claim("c"), pod("a", **OURS, **using("c")))
+def test_a_taint_rule_keeps_a_device_until_it_is_deleted(cluster, start_pumice, tmp_path):
+    version = "resource.k8s.io/v1alpha3"  # the only one in which this server has the kind
+    rules = f"/apis/{version}/devicetaintrules"
+    cluster.plane.request("POST", rules, taint_rule("faulty", pool="n1") | {"apiVersion": version})
+    cluster.create(EXTENDED_CLASS, *gpu_node("n1", 1), claim("c"), pod("a", **OURS, **using("c")))
     start_pumice()
     eventually(lambda: "cannot allocate all claims" in str(cluster.get("Pod", "a")["status"]))
+    saved = tmp_path / "snapshot.yaml"
+    saved.write_text(run("snapshot", "--kubeconfig", cluster.plane.kubeconfig).stdout)
+    assert "have the taint example.com/unhealthy" in run("explain", "-f", saved, "-o", "json").stdout
 
-    cluster.delete("DeviceTaintRule", "faulty")
+    cluster.plane.request("DELETE", f"{rules}/faulty")
 
     eventually(lambda: nodes_of(cluster)["a"])
 

@@ -22,7 +22,7 @@ from tests.support.claims import (
     using,
     using_template,
 )
-from tests.support.cli import explain, simulate
+from tests.support.cli import explain, run, simulate
 from tests.support.driver import Driver
 from tests.support.manifests import gang, manifest, node, pod, priority_class
 from tests.support.timelines import clock_annotations, final, history, job, times
@@ -118,6 +118,12 @@ def test_preemption_frees_a_device(holding):
 
     assert [name for _, what, name in history(result) if what == "Evicted"] == ["low"]
     assert nodes_of(result)["urgent"] == "n1"
+
+
+def test_the_report_counts_the_devices_as_the_resource():
+    text = run("simulate", objects=[EXTENDED_CLASS, *gpu_node("n1", 4), pod("a", **wanting(3))]).stdout
+
+    assert [line.split()[1:3] for line in text.splitlines() if line.split()[:1] == [GPU]] == [["4", "3"]]
 
 
 def test_every_class_has_an_implicit_name():

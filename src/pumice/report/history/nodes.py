@@ -6,7 +6,9 @@ from collections import defaultdict
 
 from pumice.api.claims import SliceBody
 from pumice.api.kinds import NODE
+from pumice.api.node import Node
 from pumice.api.objects import Resource
+from pumice.api.quantity import Amounts
 from pumice.cluster.cluster import Cluster
 from pumice.report.history import gpus
 from pumice.report.history.records import History, Machine
@@ -45,7 +47,8 @@ class NodeTracker:
                 del self._devices[place]
             node = cluster.store.get(NODE, place[0]) if history.details and place[1] else None
             amounts = history.details.amounts if history.details and node else {}
-            if old and new and _offer(old) == _offer(new) and (not node or amounts.get(old) == node.allocatable):
+            has = _allocatable(cluster, node) if node else ()
+            if old and new and _offer(old) == _offer(new) and (not node or amounts.get(old) == has):
                 continue
             if old:
                 self._current.pop(place).end = history.now
@@ -53,7 +56,7 @@ class NodeTracker:
             if new:
                 self._current[place] = history.machines.add(new)
                 if node:
-                    amounts[new] = node.allocatable
+                    amounts[new] = has
         self._stale.clear()
 
     def _machine(self, cluster: Cluster, place: _Place) -> Machine | None:
@@ -66,6 +69,12 @@ class NodeTracker:
             return None
         sizes, cards = gpus.offered(cluster, node)
         return Machine(name, sizes.whole + len(cards + devices), sizes.cpu, sizes.memory, cards + devices, True, now)
+
+
+def _allocatable(cluster: Cluster, node: Node) -> Amounts:
+    """With the extended resources that it has through DRA."""
+    supplied = cluster.nodes.supplied.get(cluster.nodes.row_of.get(node.name, -1))
+    return tuple(sorted((dict(node.allocatable) | dict(supplied)).items())) if supplied else node.allocatable
 
 
 def _offer(machine: Machine) -> tuple[object, ...]:
