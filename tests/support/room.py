@@ -58,7 +58,7 @@ class _FreeRoom(NodePicker):
     def blocking(self, pod, row):
         return None
 
-    def held_against(self, pod):
+    def held_against(self, pods):
         return set()
 
     def limit_in_way(self, pod, job, amounts):

@@ -100,8 +100,17 @@ class Tree:
 
     def holding(self, rows: Collection[int]) -> list[Domain]:
         """The domains that hold all of some rows, lowest first. The last is the top."""
-        first = next(iter(rows))
-        return [*(each for each in self.domains if first in each.row_set and each.row_set.issuperset(rows)), self.top]
+        around_first = self._around.get(next(iter(rows)), ())
+        return [*(each for each in around_first if each.row_set.issuperset(rows)), self.top]
+
+    @cached_property
+    def _around(self) -> dict[int, list[Domain]]:
+        """By row: the domains that hold it, lowest first."""
+        around: dict[int, list[Domain]] = {}
+        for domain in self.domains:
+            for row in domain.rows.tolist():
+                around.setdefault(row, []).append(domain)
+        return around
 
     def outermost(self, limit: int) -> list[Tier]:
         """The domains up to a tier that are not members of another such."""

@@ -112,7 +112,7 @@ class Placements:
             self._changes.pods.append(placement.pod)
 
     def trim_logs(self) -> None:
-        self.log.trim(len(self.by_uid))
+        self.log.trim(8 * len(self.by_uid))  # an entry that was undone costs its readers little
         self.rows.trim(2 * len(self._table))
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from typing import ClassVar
@@ -127,8 +127,8 @@ class Hold(Reservation):
         """How much of one of its nodes it is for."""
         return math.inf
 
-    def surely_blocks(self, pod: Pod) -> set[int]:
-        """Some of the rows that it `blocks`, at little cost."""
+    def surely_blocks(self, pods: Sequence[Pod]) -> set[int]:
+        """At little cost, some of the rows on which it `blocks` all of these pods. They are of one job and class."""
         return set()
 
     def excess(self, pod: Pod, amounts: Amounts) -> OverLimit | None:

@@ -207,19 +207,19 @@ class Framework:
 
     def static_fit(self, pod_class: PodClass) -> Mask:
         """The nodes that pass the filters on which no pod's coming or going has any bearing."""
-        fit: Mask = (self._gate(pod_class.steady).current() == 0) & (pod_class.refusal is None)
+        fit: Mask = (self.gate(pod_class.steady).current() == 0) & (pod_class.refusal is None)
         return fit
 
     def repeated_fit(self, pod_class: PodClass, row: int) -> Callable[[], bool]:
         """`fits`, for asking again and again while pods come and go."""
         test, epoch = None if pod_class.wide else row_test(pod_class.local), self.cluster.nodes.epoch
-        if test is None or pod_class.refusal or self._gate(pod_class.steady).current()[row]:
+        if test is None or pod_class.refusal or self.gate(pod_class.steady).current()[row]:
             return lambda: self.fits(pod_class, row)
         return lambda: test(row) if self.cluster.nodes.epoch == epoch else self.fits(pod_class, row)
 
     def fits_locally(self, pod_class: PodClass, row: int) -> bool:
         """Whether a node passes the filters that look at no other node."""
-        if pod_class.refusal or self._gate(pod_class.steady).current()[row]:
+        if pod_class.refusal or self.gate(pod_class.steady).current()[row]:
             return False
         if test := row_test(pod_class.local):
             return test(row)
@@ -281,7 +281,8 @@ class Framework:
         found = self._vetoes.get(question)
         return found or self._vetoes.put(question, NodeVector(self.cluster, question[0].reads.value, compute))
 
-    def _gate(self, questions: tuple[Question, ...]) -> NodeVector:
+    def gate(self, questions: tuple[Question, ...]) -> NodeVector:
+        """0 for each node that passes these steady filters, and `UNFIT` for the others."""
         if found := self._gates.get(questions):
             return found
         vetoes = [self._veto(question) for question in questions]
@@ -305,7 +306,7 @@ class Framework:
             scorings = [
                 (plugin, ask, weight) for (plugin, weight), ask in zip(scorers, asks, strict=True) if ask is not None
             ]
-            ranking = self._new_ranking(self._gate(pod_class.steady), pod_class, scorings)
+            ranking = self._new_ranking(self.gate(pod_class.steady), pod_class, scorings)
             # A class that is seen once would only push the node columns out of the processor's cache.
             if pod_class.was_ranked:
                 self._rankings.put(key, ranking)

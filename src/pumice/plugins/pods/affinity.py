@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
@@ -81,6 +82,14 @@ class PodAffinityFilter(Filter[RequiredTerms]):
     def concerns(self, ask: RequiredTerms, pod: Pod) -> bool:
         selected = any(self._counts.selects(term, pod) for term in ask.near + ask.apart)
         return selected or not ask.repelled_by.isdisjoint(borne_by(pod))
+
+    def takes_one_of(self, ask: RequiredTerms, pods: Sequence[Pod], nodes: Nodes) -> Mask:
+        """The nodes that could take only one of these pods, since they repel each other."""
+        mask = nodes.none()
+        for term in ask.apart:
+            if all(self._counts.selects(term, pod) for pod in pods):
+                mask |= nodes.has_label(term.topology_key)
+        return mask
 
     def _too_far(self, ask: RequiredTerms, nodes: Nodes) -> Mask:
         # Only a pod that matches every term counts for any of them.

@@ -1,6 +1,6 @@
 """Where and when a blocked unit could start, if the pods that run were to end as they have declared.
 
-Arithmetic on requests gives the earliest moment that is worth a trial, and mostly it is the answer. The trial is the
+Arithmetic gives the earliest moment that is worth a trial, and mostly it is the answer. The trial is the
 scheduler's own placement, so every filter, device and network domain is heeded. If it fails, later moments are tried.
 """
 
@@ -30,11 +30,11 @@ def earliest_start(
 ) -> EarliestStart | None:
     """None if it would not fit even when all of the `end_times` have come."""
     picker = picker.past_limits().overruling(lambda reservation: reservation.kind is ReservationKind.BACKFILL)
-    count = RoomOverTime(picker, unit)
-    if not count.could_ever_fit():
+    room = RoomOverTime(picker, unit)
+    if not room.could_ever_fit():
         return None
-    ahead = count.bearing_on_it(end_times())
-    if (found := count.endings_needed(ahead)) is None:
+    ahead = end_times()
+    if (found := room.endings_needed(ahead)) is None:
         return None
     least, useful = found
     if least:  # it then takes what room there is, so scores have next to nothing to choose
@@ -45,7 +45,8 @@ def earliest_start(
             trial.remove(end.placement)
         if assignments := would_place(picker, unit):
             return _start_on(assignments, likely)
-    return _search(picker.first_fit(), unit, ahead, least)
+    too_soon = room.bearing_on_it(ahead[:least])
+    return _search(picker.first_fit(), unit, too_soon + room.bearing_on_it(ahead[least:]), len(too_soon))
 
 
 def _search(picker: NodePicker, unit: PendingUnit, end_times: list[EndTime], least: int) -> EarliestStart | None:

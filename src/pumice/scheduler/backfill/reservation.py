@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
@@ -106,8 +107,14 @@ class NodeHold(BackfillHold):
             return False
         return row in self._rows_too_full_for(pod) or not self._leaves_room(pod, row)
 
-    def surely_blocks(self, pod: Pod) -> set[int]:
-        return self._rows_too_full_for(pod) if self.applies_to(pod) else set()
+    def surely_blocks(self, pods: Sequence[Pod]) -> set[int]:
+        first, reserved = pods[0], self._cluster.reservations.by_uid
+        if not self.applies_to(first):
+            return set()
+        for pod in pods[1:]:  # what else makes a pod exempt, they have in common
+            if pod.uid in reserved or pod.uid == self.owner or pod.is_daemon or self._ends_in_time(pod):
+                return set()
+        return self._rows_too_full_for(first)
 
     def _rows_too_full_for(self, pod: Pod) -> set[int]:
         """Those on which it would not fit beside the holder alone."""

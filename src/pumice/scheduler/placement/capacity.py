@@ -17,14 +17,14 @@ from pumice.cluster.columns import Rows, Vector
 from pumice.cluster.network import Domain, Tier
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.nodes import Nodes
-from pumice.framework.cached import LruCache, NodeVector
-from pumice.framework.questions import rejected
+from pumice.framework.cached import LruCache, NodeVector, RowFunction
+from pumice.framework.questions import rejected, row_test
 from pumice.framework.runtime import PodClass
 from pumice.framework.unit import PendingUnit
 from pumice.plugins.topology.within import WithinDomain
 
 _MOST_SLOTS = 2**20
-_MOST_VECTORS = 64
+_MOST_VECTORS = 512
 _MOST_CONFINED = 1024
 _READS = (Reads.NODE_ALLOCATABLE | Reads.NODE_PODS).value
 
@@ -94,8 +94,21 @@ class Capacity:
                 count[unfit] = 0
             return count
 
+        def compile_row() -> RowFunction | None:
+            if (passes := row_test(pod_class.local)) is None or pod_class.refusal:
+                return None
+            gate, resource = pod_class.framework.gate(pod_class.steady), self._cluster.nodes.resource
+            wanted = [(resource(name).free_at, amount) for name, amount in pod_class.amounts if amount > 0]
+
+            def of_row(row: int) -> int:
+                if gate.current().item(row) or not passes(row):
+                    return 0
+                return int(min([_MOST_SLOTS, *[free[row] // amount for free, amount in wanted]]))
+
+            return of_row
+
         vector = self._slots.get(pod_class) or self._slots.put(
-            pod_class, NodeVector(self._cluster, pod_class.reads | _READS, compute)
+            pod_class, NodeVector(self._cluster, pod_class.reads | _READS, compute, compile_row)
         )
         return vector.current()
 

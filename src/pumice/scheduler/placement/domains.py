@@ -37,7 +37,7 @@ class Domains:
         if pod_set.topology is None:
             return [Tier([outer])]
         limit = self.tree.limit(pod_set.topology)
-        if anchors := self._present(pod_set.anchors):
+        if anchors := self.present(pod_set.anchors):
             return [Tier([each]) for each in self._holding(anchors, outer) if each.tier <= limit]
         below = [tier for tier in self.tree.below(outer) if tier.number <= limit]
         return [*below, Tier([outer])] if outer.tier <= limit else below
@@ -50,7 +50,7 @@ class Domains:
         nodes = [reservations[pod.uid].node for pod in pod_set.pods if pod.uid in reservations]
         if not (rows := [row_of[name] for name in nodes if name in row_of]):
             return None
-        lowest = next(self._holding([*rows, *self._present(pod_set.anchors)], outer), None)
+        lowest = next(self._holding([*rows, *self.present(pod_set.anchors)], outer), None)
         return lowest if lowest is not None and lowest.tier <= self.tree.limit(pod_set.topology) else None
 
     def with_room(self, pod_set: PodSet, outer: Domain, *, for_job: bool = False) -> Iterator[Domain]:
@@ -142,7 +142,7 @@ class Domains:
         counts[np.fromiter(rows, np.intp, len(rows))] = np.fromiter(rows.values(), float, len(rows))
         return counts
 
-    def _present(self, rows: Mapping[int, int]) -> list[int]:
+    def present(self, rows: Mapping[int, int]) -> list[int]:
         """A pod whose node is gone is in no domain, and holds the others to none."""
         nodes = self._cluster.nodes.objects
         return [row for row in rows if nodes[row] is not None]

@@ -16,7 +16,7 @@ from pumice.framework.runtime import PodClass
 from pumice.framework.unit import Blocked, PendingUnit, Placed
 from pumice.scheduler.placement.capacity import Capacity, PodSet
 from pumice.scheduler.placement.nodes import NodePicker
-from pumice.scheduler.placement.open_room import OpenRoom, limit_in_way
+from pumice.scheduler.placement.open_room import OpenRoom
 from pumice.scheduler.placement.search import find_assignments, nodes_to_share_on, pinned, zones_to_gather_in
 
 Place = Callable[[Pod, PodClass], Placement | None]
@@ -24,7 +24,7 @@ Place = Callable[[Pod, PodClass], Placement | None]
 
 
 def place_minimum(picker: NodePicker, gang: Gang, unit: PendingUnit) -> Placed | Blocked:
-    if len(unit.pods) > 1 and (blocked := sure_to_fail(picker, unit)):
+    if len(unit.pods) > 1 and (blocked := sure_to_fail(picker, gang, unit)):
         return blocked
     limits_met: list[OverLimit] = []
     place, any_fit = pod_placer(picker, gang, limits_met), False
@@ -40,11 +40,12 @@ def place_minimum(picker: NodePicker, gang: Gang, unit: PendingUnit) -> Placed |
     return Blocked(limits_met)
 
 
-def sure_to_fail(picker: NodePicker, unit: PendingUnit) -> Blocked | None:
+def sure_to_fail(picker: NodePicker, gang: Gang, unit: PendingUnit) -> Blocked | None:
     """Why a gang's minimum cannot fit, if arithmetic shows it."""
-    if limit := limit_in_way(picker, unit):
+    room, size = OpenRoom(picker, unit.pods), unit.size
+    if gang.job is not None and (limit := room.limit_in_way(gang.job, size)):
         return Blocked([limit])
-    return Blocked() if OpenRoom(picker, unit.pods).most() < unit.size else None
+    return None if room.could_take(size) else Blocked()
 
 
 def pod_placer(picker: NodePicker, gang: Gang, limits_met: list[OverLimit]) -> Place:

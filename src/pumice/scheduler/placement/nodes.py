@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from copy import copy
 
 from pumice.api.pod import Pod
@@ -15,7 +15,6 @@ from pumice.cluster.queues import OverLimit, UsageView
 from pumice.cluster.reservations import PodReservation, Reservation, ReservationKind
 from pumice.framework.policy import Policy
 from pumice.framework.runtime import Framework, PodClass
-from pumice.scheduler.placement.nominated import NominatedRoom
 
 _WEAKEST = min(ReservationKind)
 
@@ -137,10 +136,10 @@ class NodePicker:
             return None
         return self._reservations.blocking(pod, self.cluster.gang_of(pod), row, self._gives_way)
 
-    def held_against(self, pod: Pod) -> set[int]:
-        """Rows that a hold is sure to keep a pod off. It may be `blocking` others too."""
-        holds = () if self.is_owed_room(pod) else self._reservations.node_holds
-        return set[int]().union(*[hold.surely_blocks(pod) for hold in holds if not self._gives_way(hold)])
+    def held_against(self, pods: Sequence[Pod]) -> set[int]:
+        """Rows that a hold keeps some pods of one job and class off. It may be `blocking` others too."""
+        holds = () if self.is_owed_room(pods[0]) else self._reservations.node_holds
+        return set[int]().union(*[hold.surely_blocks(pods) for hold in holds if not self._gives_way(hold)])
 
     def reserved_ahead(self, pod: Pod, row: int) -> list[PodReservation]:
         """The reservations on a node that a pod must leave room for."""
@@ -171,10 +170,7 @@ class NodePicker:
         candidates = pod_class.framework.candidates(pod, pod_class)
         if not len(candidates.rows):
             return None
-        closed = avoid | self.held_against(pod)
-        if (reserved := self._reservations.by_uid) and pod.uid not in reserved:
-            job = self.cluster.job_of(pod, self.cluster.gang_of(pod))
-            closed |= self.cluster.shared(NominatedRoom).filled_rows(pod_class, job)
+        closed = avoid | self.held_against([pod])
         for first in candidates.rows.data:
             if first not in closed and self._is_open(pod, pod_class, first):
                 break

@@ -93,7 +93,7 @@ class TopologyPlacer:
         self._place = _avoiding_failed_nodes(picker, place) if avoids_failed_nodes else place
 
     def place(self, unit: PendingUnit) -> Placed | Blocked:
-        if unit.is_minimum and (blocked := sure_to_fail(self._picker, unit)):
+        if unit.is_minimum and (blocked := sure_to_fail(self._picker, self._gang, unit)):
             return blocked
         pod_set, picker, placed = PodSet.of(unit), self._picker, []
         # A pod goes back to a node that it failed to bind to only if no allowed domain has another.
