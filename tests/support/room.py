@@ -61,6 +61,9 @@ class _FreeRoom(NodePicker):
     def held_against(self, pods):
         return set()
 
+    def kept_from(self, pods):
+        return {}
+
     def limit_in_way(self, pod, job, amounts):
         return job.excess(amounts, UsageView.ACTUAL)
 

@@ -146,6 +146,7 @@ class Reservations:
         self.quota_holds: dict[Queue, Hold] = {}
         self.repelling = 0  # how many are for pods with required anti-affinity
         self.log: Log[str] = Log(table.caches)  # the nodes on which pods' reservations changed
+        self.edits: Log[str] = Log(table.caches)  # those, and the ones on which a reservation was only made anew
         self.withdrawn: dict[str, str] = {}  # by UID: a node that the pod's status may still name
         self._table = table
         self._changes = changes
@@ -283,6 +284,8 @@ class Reservations:
             self._changes.pods.append(gone.pod)
 
     def _count(self, reservation: PodReservation, sign: int) -> None:
+        self.edits.append(reservation.node)
+        self.edits.trim(0)
         if reservation.pod.uid not in self._placed:
             reservation.count(sign)
         if (terms := reservation.pod.spec.terms) is not None and terms.apart:

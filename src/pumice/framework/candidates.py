@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pumice.cluster.columns import Vector
+from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import RelativeScorer
 
@@ -36,9 +36,12 @@ class Candidates:
     def best(self) -> int | None:
         return self.rows.item(self.totals().argmax()) if len(self.rows) else None
 
-    def best_first(self) -> Iterator[int]:
-        """They are sorted only if the best will not do."""
-        if len(self.rows):
-            totals = self.totals()
-            yield self.rows.item(totals.argmax())
-            yield from self.rows.take(np.argsort(-totals, kind="stable")[1:]).tolist()
+    def best_first(self, wanted: Mask) -> Iterator[int]:
+        """Some of them, as they score among all. They are sorted only if the best will not do."""
+        rows = self.rows[wanted]
+        if len(rows) < 2:
+            yield from rows.tolist()
+            return
+        totals = self.totals()[wanted]
+        yield rows.item(totals.argmax())
+        yield from rows.take(np.argsort(-totals, kind="stable")[1:]).tolist()

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from pumice.cluster.end_times import EndTime
 from pumice.cluster.gangs import Placement
-from pumice.cluster.reservations import ReservationKind
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.backfill.room_over_time import RoomOverTime
 from pumice.scheduler.placement.nodes import NodePicker
@@ -29,7 +28,7 @@ def earliest_start(
     picker: NodePicker, unit: PendingUnit, end_times: Callable[[], list[EndTime]]
 ) -> EarliestStart | None:
     """None if it would not fit even when all of the `end_times` have come."""
-    picker = picker.past_limits().overruling(lambda reservation: reservation.kind is ReservationKind.BACKFILL)
+    picker = picker.past_limits().past_holds()
     room = RoomOverTime(picker, unit)
     if not room.could_ever_fit():
         return None

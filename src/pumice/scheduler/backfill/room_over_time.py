@@ -105,10 +105,7 @@ class RoomOverTime:
 
     def _room_for(self, pod_class: PodClass, count: int, end_times: list[EndTime]) -> _ClassRoom:
         amounts, is_open = {name: size for name, size in pod_class.amounts if size > 0}, self._is_open[pod_class]
-        free = {name: self._table.resource(name).free.copy() for name in amounts}
-        for row, taken in self._room.reserved_for_others(is_open):
-            for name in taken.keys() & free.keys():
-                free[name][row] -= taken[name]
+        free = {name: self._room.free_beside_reservations(name) for name in amounts}
         most = is_open * count
         if (single := self._room.takes_only_one(pod_class)) is not None:
             np.minimum(most, 1, out=most, where=single)

@@ -94,26 +94,49 @@ def rejections_of(
     is_rejected = np.logical_or.reduce([Nodes(table).none(), *(each.nodes for each in found)])
     rows = {table.row_of[name] for name in cluster.reservations.on_node if name in table.row_of}
     rows.update(row for hold in cluster.reservations.node_holds for row in hold.rows)
+    ahead = {row: picker.reserved_ahead(pod, row) for row in sorted(rows, key=table.names.__getitem__)}
+    with_reserved = _rejections_with(picker, pod, domain, {row: each for row, each in ahead.items() if each})
+    is_full = np.logical_or.reduce([Nodes(table).none(), *(each.nodes for each in with_reserved)])
+    found = [Rejection(each.plugin, each.reason, each.nodes & ~is_full) for each in found] if with_reserved else found
+    found += with_reserved
     reserved: dict[Reservation, list[int]] = {}
     kept: dict[tuple[str, str], list[int]] = {}
-    for row in sorted(rows, key=table.names.__getitem__):
-        with_reserved = []
-        if ahead := picker.reserved_ahead(pod, row):
-            # As in kube-scheduler, the filters give their reasons as if the reserved pods were there.
-            with cluster.trial() as trial:
-                picker.assume(trial, ahead, row)
-                with_reserved = rejections(pod_class_within(picker, pod, domain), Nodes(table, np.array([row])))
-        if with_reserved:
-            only_row = Nodes(table).among([row])
-            found = [Rejection(each.plugin, each.reason, each.nodes & ~only_row) for each in found]
-            found += [Rejection(each.plugin, each.reason, only_row) for each in with_reserved]
-            for each in () if is_rejected[row] else ahead:
+    for row in [row for row in ahead if not is_rejected[row]]:
+        if is_full[row]:
+            for each in ahead[row]:
                 reserved.setdefault(each, []).append(row)
-        elif not is_rejected[row] and (reservation := picker.blocking(pod, row)):
+        elif reservation := picker.blocking(pod, row):
             reserved.setdefault(reservation, []).append(row)
             kept.setdefault((reservation.plugin, reservation.reason_for(pod)), []).append(row)
     found += [Rejection(*why, Nodes(table).among(kept[why])) for why in sorted(kept)]
     return [rejection for rejection in found if rejection.nodes.any()], reserved
+
+
+def _rejections_with(
+    picker: NodePicker, pod: Pod, domain: Domain | None, ahead: dict[int, list[PodReservation]]
+) -> list[Rejection]:
+    """As in kube-scheduler, the filters give their reasons for a node as if the pods reserved on it were there.
+
+    One trial does for all the nodes whose reserved pods have no bearing on the others.
+    """
+    cluster, pod_class = picker.cluster, picker.pod_class(pod)
+
+    def reaches_far(each: PodReservation) -> bool:
+        spec = each.pod.spec
+        return bool(spec.terms or spec.claims or spec.volumes) or pod_class.concerned_by([each.pod])
+
+    apart = {row: [row] for row, reservations in ahead.items() if any(map(reaches_far, reservations))}
+    rejected_rows: dict[tuple[str, str], list[int]] = {}
+    for rows in filter(None, ([row for row in ahead if row not in apart], *apart.values())):
+        with cluster.trial() as trial:
+            for row in rows:
+                picker.assume(trial, ahead[row], row)
+            nodes = Nodes(cluster.nodes, np.array(rows))
+            for each in rejections(pod_class_within(picker, pod, domain), nodes):
+                rejected_rows.setdefault((each.plugin, each.reason), []).extend(
+                    nodes.row_numbers()[each.nodes].tolist()
+                )
+    return [Rejection(*why, Nodes(cluster.nodes).among(rows)) for why, rows in rejected_rows.items()]
 
 
 def would_evict(scheduler: Scheduler, unit: PendingUnit) -> Preemption | None:

@@ -10,6 +10,7 @@ from pumice.api.requests import Requests
 from pumice.api.storage import claimed_size, is_bound
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang, Placement, role_of
+from pumice.cluster.jobs import Job
 from pumice.cluster.network import Domain
 from pumice.cluster.queues import OverLimit
 from pumice.framework.runtime import PodClass
@@ -42,10 +43,28 @@ def place_minimum(picker: NodePicker, gang: Gang, unit: PendingUnit) -> Placed |
 
 def sure_to_fail(picker: NodePicker, gang: Gang, unit: PendingUnit) -> Blocked | None:
     """Why a gang's minimum cannot fit, if arithmetic shows it."""
-    room, size = OpenRoom(picker, unit.pods), unit.size
-    if gang.job is not None and (limit := room.limit_in_way(gang.job, size)):
+    size = unit.size
+    if gang.job is not None and (limit := _limit_in_way(picker, gang.job, unit, size)):
         return Blocked([limit])
-    return None if room.could_take(size) else Blocked()
+    return None if OpenRoom(picker, unit.pods).could_take(size) else Blocked()
+
+
+def _limit_in_way(picker: NodePicker, job: Job, unit: PendingUnit, size: int) -> OverLimit | None:
+    cluster, pods = picker.cluster, unit.pods
+    if not (job.queue.is_bounded or job.accounts or job.slots):
+        return None
+    if (limit := picker.limit_in_way(pods[0], job, unit.demand)) is None:
+        return None
+    # The demand is only a guess if other pods could make up the minimum, or if it depends on the devices they get.
+    templates = {id(pod.spec): pod for pod in pods}.values()
+    if size < len(pods) and len({pod.spec.requests for pod in templates}) > 1:
+        return None
+    if any(pod.spec.claims or picker.pod_class(pod).allocators for pod in templates):
+        return None
+    if any(pod.uid in cluster.reservations.by_uid or picker.is_owed_room(pod) for pod in pods):
+        return None  # what is reserved for them already counts against the limit
+    is_held = job.queue in cluster.reservations.quota_holds  # which may let some of them pass
+    return None if is_held and not all(picker.limit_in_way(pod, job, unit.demand) for pod in pods) else limit
 
 
 def pod_placer(picker: NodePicker, gang: Gang, limits_met: list[OverLimit]) -> Place:

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from copy import copy
 
+import numpy as np
+
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.cluster.cluster import Cluster
+from pumice.cluster.columns import Vector
 from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.jobs import Job
 from pumice.cluster.placements import Trial
@@ -15,6 +18,7 @@ from pumice.cluster.queues import OverLimit, UsageView
 from pumice.cluster.reservations import PodReservation, Reservation, ReservationKind
 from pumice.framework.policy import Policy
 from pumice.framework.runtime import Framework, PodClass
+from pumice.scheduler.placement.reserved_room import ReservedRoom
 
 _WEAKEST = min(ReservationKind)
 
@@ -38,6 +42,7 @@ class NodePicker:
         self._heeds_limits = True
         self._owes_room = False
         self._takes_first_fit = False
+        self._heeds_restarts = True  # all of them
         self._gives_way: Callable[[Reservation], bool] = lambda _: False
 
     def past_limits(self) -> NodePicker:
@@ -49,7 +54,13 @@ class NodePicker:
     def overruling(self, gives_way: Callable[[Reservation], bool]) -> NodePicker:
         """One that pays no heed to some holds, and some reservations for whole nodes or restarts."""
         picker = copy(self)
-        picker._gives_way = gives_way
+        picker._gives_way, picker._heeds_restarts = gives_way, False
+        return picker
+
+    def past_holds(self) -> NodePicker:
+        """One that pays no heed to the nodes that backfill holds."""
+        picker = copy(self)
+        picker._gives_way = lambda reservation: reservation.kind is ReservationKind.BACKFILL
         return picker
 
     def owing_room(self) -> NodePicker:
@@ -141,6 +152,14 @@ class NodePicker:
         holds = () if self.is_owed_room(pods[0]) else self._reservations.node_holds
         return set[int]().union(*[hold.surely_blocks(pods) for hold in holds if not self._gives_way(hold)])
 
+    def kept_from(self, pods: list[Pod]) -> dict[str, Vector]:
+        """By resource: what some pods of one job must leave free on each node. More may be `reserved_ahead`."""
+        if not self._reservations.on_node or self.is_owed_room(pods[0]):
+            return {}
+        cluster, gang = self.cluster, self.cluster.gang_of(pods[0])
+        job = cluster.job_of(pods[0], gang)
+        return cluster.shared(ReservedRoom).kept_from(pods, job, gang, with_restarts=self._heeds_restarts)
+
     def reserved_ahead(self, pod: Pod, row: int) -> list[PodReservation]:
         """The reservations on a node that a pod must leave room for."""
         cluster = self.cluster
@@ -166,21 +185,20 @@ class NodePicker:
         return was_placed and (gang := self.cluster.gang_of(pod)) is not None and gang.is_broken
 
     def best_open(self, pod: Pod, pod_class: PodClass, avoid: set[int]) -> int | None:
-        """Nodes are scored only once one is known to be open, so a pod that reservations keep out costs little."""
+        """Nodes are scored only if several may be open, so a pod that reservations keep out costs little."""
         candidates = pod_class.framework.candidates(pod, pod_class)
-        if not len(candidates.rows):
+        if not len(rows := candidates.rows):
             return None
-        closed = avoid | self.held_against([pod])
-        for first in candidates.rows.data:
-            if first not in closed and self._is_open(pod, pod_class, first):
-                break
-            closed.add(first)
-        else:
-            return None
-        if self._takes_first_fit or first == candidates.rows[-1]:
-            return first
-        ranked = (row for row in candidates.best_first() if row not in closed)
-        return next(row for row in ranked if row == first or self._is_open(pod, pod_class, row))
+        may_be_open = np.ones(len(self.cluster.nodes), bool)
+        if closed := avoid | self.held_against([pod]):
+            may_be_open[list(closed)] = False
+        may_be_open = may_be_open.take(rows)
+        if kept := self.kept_from([pod]):
+            for name, amount in pod_class.amounts:
+                if name in kept:
+                    may_be_open &= (self.cluster.nodes.resource(name).free - kept[name]).take(rows) >= amount
+        in_order = rows[may_be_open].data if self._takes_first_fit else candidates.best_first(may_be_open)
+        return next((row for row in in_order if self._is_open(pod, pod_class, row)), None)
 
     def _is_open(self, pod: Pod, pod_class: PodClass, row: int) -> bool:
         """Whether a pod that fits a node also fits with what is reserved there."""

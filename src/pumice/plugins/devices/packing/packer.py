@@ -100,16 +100,19 @@ class Packer:
         self._last_weighed: tuple[Request, Vector, Vector] | None = None  # a card is chosen right after its node
 
     def costs(self, request: Request, rows: Vector) -> Vector:
-        """For each of these nodes, on its best card."""
+        """For each of these nodes, on its best card, less any part that all share."""
         self._catch_up()
         if (known := self._costs.get(request)) is None:
             known = self._costs.put(request, np.full(self._states.limit, np.nan))
         states = self._states.of_row.take(rows)
         costs: Vector = known.take(states)
         if math.isnan(costs.min()):
-            new = np.bincount(states[np.isnan(costs)]).nonzero()[0]
-            known[new] = self._weigh(request, new)
-            costs = known.take(states)
+            if (states == states[0]).all() or not self._states.free_on_row.take(rows).any():
+                costs.fill(0)  # they are alike, as empty nodes are, or have no GPU to lose
+            else:
+                new = np.bincount(states[np.isnan(costs)]).nonzero()[0]
+                known[new] = self._weigh(request, new)
+                costs = known.take(states)
         if request.want is not None and self._confinements:
             costs += _PRESSURE * request.want.count * self._size(request.want, states) * self._pressure(rows)
         return costs
