@@ -3,12 +3,17 @@
 import pytest
 
 from benchmarks.features import SCENARIOS
+from pumice.plugins.devices.packing.packer import Packer
 from pumice.plugins.dra.allocator import DeviceAllocator
+from pumice.scheduler.backfill import backfill, earliest_start
 from pumice.scheduler.backlog.backlog import Backlog
+from pumice.scheduler.placement.nodes import NodePicker
+from tests.support import waits
 from tests.support.cli import simulate
 from tests.support.driver import Driver
 from tests.support.manifests import ZONE, apart, container, gang, near, node, pod, service, spread, taint, term
 from tests.support.spies import AttemptSpy, with_spy
+from tests.support.topology import hard, network
 
 
 def spied_on(*manifests):
@@ -149,6 +154,68 @@ def test_a_gang_that_rolls_back_wakes_nobody():
 
     assert driver.settle() == {}
     assert set(attempts) == {"member"}
+
+
+@pytest.mark.parametrize(
+    "lacking",
+    [
+        pytest.param(gang("train", 9, labels={"kind": "member"}), id="room"),
+        pytest.param(gang("train", 3, labels={"kind": "member"}, affinity=apart(term({"kind": "member"}))), id="nodes"),
+    ],
+)
+def test_a_gang_that_a_count_rules_out_costs_no_trial(lacking):
+    driver, attempts = spied_on(node("n1"), node("n2"))
+
+    driver.apply(*lacking)
+
+    assert driver.settle() == {}
+    assert attempts == []
+
+
+def calls_of(monkeypatch, owner, name):
+    """The list to which the arguments of each call are added."""
+    calls, real = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args, **keywords: calls.append(args) or real(*args, **keywords))
+    return calls
+
+
+def test_a_holds_start_is_not_sought_again_while_pods_end_as_they_declared(monkeypatch):
+    plans = calls_of(monkeypatch, backfill, "earliest_start")
+    running = [waits.task(f"old{index}", 4, 100 + index) for index in range(30)]
+
+    assert waits.starts([*waits.nodes(30), *running, *waits.group("big", 30, 4, 50, at=10)])["big"] == 129
+    assert len(plans) <= 3
+
+
+def test_a_hold_in_one_rack_is_found_without_a_search(monkeypatch):
+    searches = calls_of(monkeypatch, earliest_start, "_search")
+    names = [f"{rack}{index}" for index in (1, 2) for rack in "abc"]
+    running = [waits.task(f"on-{name}", 1, 100 + index, nodeName=name) for index, name in enumerate(names)]
+    big = waits.group("big", 2, 1, 50, at=10, spec={"networkTopology": hard(1)})
+
+    assert waits.starts([*network({"a": 2, "b": 2, "c": 2}), *running, *big])["big"] == 103
+    assert searches == []
+
+
+def test_nodes_that_are_reserved_for_others_are_not_tried_one_by_one(monkeypatch):
+    victims = [pod(f"old{index}", 2, nodeName=f"n{index}") for index in range(1, 21)]
+    driver = Driver(*waits.nodes(20), *victims, *of_kind("urgent", 20, cpu=4, priority=5))
+    driver.settle()
+    assert len(driver.engine.cluster.reservations.on_node) == 20
+    tests = calls_of(monkeypatch, NodePicker, "_is_open")
+
+    driver.apply(pod("small", 1))
+
+    assert driver.settle() == {}
+    assert tests == []
+
+
+def test_gpu_nodes_that_are_alike_are_weighed_once(monkeypatch):
+    weighings = calls_of(monkeypatch, Packer, "_weigh")
+    driver = Driver(*(node(f"n{index}", 16, gpus=4) for index in range(30)), *of_kind("gpu", 120, gpus=1))
+
+    assert len(driver.settle()) == 120
+    assert sum(len(states) for _, _, states in weighings) <= 4
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ class _FreeRoom(NodePicker):
     def blocking(self, pod, row):
         return None
 
-    def held_against(self, pods):
+    def held_against(self, *pods):
         return set()
 
     def kept_from(self, pods):

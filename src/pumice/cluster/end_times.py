@@ -68,13 +68,19 @@ class EndTimes(PlacementIndex):
             self._drop(self._by_uid[uid])
             self._changed[uid] = None
 
-    def counted_on_by(self, arrival: float) -> list[EndTime]:
+    def counted_on_by(self, arrival: float, before: float = math.inf) -> list[EndTime]:
         """Those that a job which came then still waits for, the soonest first."""
         self._refresh()
         end_times = self._in_order
-        due, never = bisect_right(end_times, self._cluster.now, key=itemgetter(0)), bisect_left(end_times, (math.inf,))
+        last = bisect_left(end_times, (before,))
+        due = bisect_right(end_times, self._cluster.now, hi=last, key=itemgetter(0))
         overdue = [each for each in end_times[:due] if self._cluster.now < self.patience_ends(each, arrival)]
-        return overdue + end_times[due:never]
+        return overdue + end_times[due:last]
+
+    def of(self, uid: str) -> EndTime:
+        """A placed pod's."""
+        self._refresh()
+        return self._by_uid[uid]
 
     def is_awaited(self, uid: str, arrival: float) -> bool:
         """Whether a job that came then may leave room idle until this pod ends. True of one that is not placed."""

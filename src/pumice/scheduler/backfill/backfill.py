@@ -214,8 +214,13 @@ class Backfill(Extension):
 
     def _bears_on(self, hold: NodeHold, changes: Changes) -> bool:
         bucket, placed = hold.unit.bucket, self._cluster.placements.by_uid
+        end, as_foreseen = hold.end, hold.take_in(changes.pods)
+        if hold.end != end:
+            self._timers.set(hold, hold.end, partial(self._expire, hold))
         for row, changed in changes.nodes.items():
-            if row in hold.assignments or changed != _NODE_PODS or (bucket and bucket.has_room_on(row)):
+            if changed != _NODE_PODS:
+                return True
+            if row not in as_foreseen and (row in hold.assignments or (bucket and bucket.has_room_on(row))):
                 return True
         # A pod that the hold does not bind, such as another scheduler's, may have taken the room.
         intruders = (

@@ -32,11 +32,13 @@ class BackfillHold(Hold):
     ) -> None:
         super().__init__(owner=unit.owner, kind=ReservationKind.BACKFILL, job=unit.job, pod=unit.pods[0])
         self.unit = unit
-        self.awaited = awaited
         self.start = start
         self._picker, self._cluster, self._precedence = picker, picker.cluster, precedence
         self._end_times = picker.cluster.shared(EndTimes)
-        arrival = unit.job.obj.created
+        self._await(awaited)
+
+    def _await(self, awaited: list[EndTime]) -> None:
+        self.awaited, arrival = awaited, self.unit.job.obj.created
         self.end = min([self._end_times.patience_ends(each, arrival) for each in awaited], default=math.inf)
 
     @property
@@ -88,6 +90,24 @@ class NodeHold(BackfillHold):
         self.rows = self.assignments.keys()
         self._leaving = {each.uid for each in self.awaited}
         self._too_full: dict[Requests, set[int]] = {}
+        self._last_end = self.awaited[-1].assumed if self.awaited else -math.inf
+        counted = self._end_times.counted_on_by(unit.job.obj.created, before=self._last_end)
+        self._foreseen = {each.uid: each.placement.row for each in counted}
+
+    def take_in(self, pods: list[Pod]) -> set[int]:
+        """Follows pods that came or went. Returns the rows on which all went as foreseen.
+
+        The start was worked out as if every pod that ends before it had gone, so no such pod's end can alter it.
+        """
+        placed, foreseen = self._cluster.placements.by_uid, self._foreseen
+        came = [self._end_times.of(pod.uid) for pod in pods if pod.uid in placed]
+        gone = {uid: foreseen.pop(uid, None) for uid in {pod.uid for pod in pods} if uid not in placed}
+        foreseen |= {each.uid: each.placement.row for each in came if each.assumed < self._last_end}
+        rows = {row for row in gone.values() if row is not None}
+        if None in gone.values() or not rows:
+            return set()
+        self._await([each for each in self.awaited if each.uid not in gone])
+        return rows - {each.placement.row for each in came if each.uid not in foreseen}
 
     def reason_for(self, pod: Pod) -> str:
         return f"node(s) were {super().reason_for(pod)}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from copy import copy
 
 import numpy as np
@@ -147,7 +147,7 @@ class NodePicker:
             return None
         return self._reservations.blocking(pod, self.cluster.gang_of(pod), row, self._gives_way)
 
-    def held_against(self, pods: Sequence[Pod]) -> set[int]:
+    def held_against(self, *pods: Pod) -> set[int]:
         """Rows that a hold keeps some pods of one job and class off. It may be `blocking` others too."""
         holds = () if self.is_owed_room(pods[0]) else self._reservations.node_holds
         return set[int]().union(*[hold.surely_blocks(pods) for hold in holds if not self._gives_way(hold)])
@@ -190,7 +190,7 @@ class NodePicker:
         if not len(rows := candidates.rows):
             return None
         may_be_open = np.ones(len(self.cluster.nodes), bool)
-        if closed := avoid | self.held_against([pod]):
+        if closed := avoid | self.held_against(pod):
             may_be_open[list(closed)] = False
         may_be_open = may_be_open.take(rows)
         if kept := self.kept_from([pod]):

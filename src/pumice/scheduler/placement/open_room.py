@@ -70,7 +70,7 @@ class OpenRoom:
     def _slots(self, pod_class: PodClass) -> Vector:
         slots, reservations = self._room.slots(pod_class).copy(), self._cluster.reservations
         if any(slots.item(row) for hold in reservations.node_holds for row in hold.rows) and self._rank_alike:
-            slots[list(self._picker.held_against(self.by_class[pod_class]))] = 0
+            slots[list(self._picker.held_against(*self.by_class[pod_class]))] = 0
         if self._kept:
             np.minimum(slots, copies(dict(pod_class.amounts), self.free_beside_reservations, len(slots)), out=slots)
         if (single := self.takes_only_one(pod_class)) is not None:
