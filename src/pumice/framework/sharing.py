@@ -117,7 +117,6 @@ class PreemptionRule(Rule, ABC):
     is_firm: ClassVar[bool] = False  # whether the room is kept even from higher priorities in the unit's queue
     reserves: ClassVar[ReservationKind] = ReservationKind.NOMINATION  # how the room is kept for the unit
     view: ClassVar[UsageView] = UsageView.SETTLED  # in which its plans are held to limits
-    has_fixed_scope: ClassVar[bool] = False  # whether its `scope` depends on the unit alone
     spares_gangs = False  # only what a gang holds above its minimum may be taken
     shares: Shares
 
@@ -146,6 +145,10 @@ class PreemptionRule(Rule, ABC):
 
         A rule that says must give one `victim_tier` to pods of one queue that are charged for the same resources.
         """
+        return None
+
+    def lasting_scope(self, unit: PendingUnit) -> tuple[VictimScope, list[Obstacle]] | None:
+        """A scope that its own stays inside for as long as some obstacles stand, if it can say."""
         return None
 
     def obstacle(self, unit: PendingUnit) -> Obstacle | None:

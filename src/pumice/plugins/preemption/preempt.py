@@ -33,7 +33,6 @@ class Preempt(PreemptionRule):
 
     name = "preempt"
     reason = "Preempted"
-    has_fixed_scope = True
 
     def __init__(self, cluster: Cluster, args: Preemption | None = None) -> None:
         super().__init__(cluster)
@@ -74,6 +73,9 @@ class Preempt(PreemptionRule):
 
     def scope(self, unit: PendingUnit) -> VictimScope:
         return frozenset([(unit.job.queue, self.below(unit))])
+
+    def lasting_scope(self, unit: PendingUnit) -> tuple[VictimScope, list[Obstacle]]:
+        return self.scope(unit), []
 
     def obstacle(self, unit: PendingUnit) -> Obstacle | None:
         arguments = unit.job.queue, self.below(unit)
@@ -148,11 +150,16 @@ class PreemptAndReclaim(PreemptionRule):
         lenders = self._reclaim.scope(self._after_preemption(unit))
         return lenders | self._preempt.scope(unit)
 
+    def lasting_scope(self, unit: PendingUnit) -> tuple[VictimScope, list[Obstacle]]:
+        lenders, obstacles = self._reclaim.lasting_scope(unit)
+        return lenders | self._preempt.scope(unit), obstacles
+
     def obstacle(self, unit: PendingUnit) -> Obstacle | None:
         if obstacle := self._preempt.obstacle(unit) or self._reclaim.lack_of_lenders():
             return obstacle
         queue, below = unit.job.queue, self._preempt.below(unit)
-        conditions = (Condition(self._stays_over_share, (queue, below, *each)) for each in unit.demand)
+        conditions = [Condition(self._stays_over_share, (queue, below, *each)) for each in unit.demand]
+        conditions.append(Condition(self._has_no_claim, (unit,)))
         return next((each for each in conditions if each.stands(())), None)
 
     def for_victim(self, victim: Placement) -> PreemptionRule:
@@ -182,6 +189,9 @@ class PreemptAndReclaim(PreemptionRule):
         queue, below = unit.job.queue, self._preempt.below(unit)
         growth = tuple([(name, amount - self._most_freed(queue, below, name)) for name, amount in unit.demand])
         return PendingUnit(unit.cluster, unit.job, unit.gang, unit.pods, unit.is_minimum, growth)
+
+    def _has_no_claim(self, unit: PendingUnit) -> bool:
+        return self._reclaim.has_no_claim(self._after_preemption(unit))
 
     def _most_freed(self, queue: Queue, below: int, resource: str) -> int:
         """What is reserved may be the unit's own, which its demand counts already."""

@@ -52,6 +52,7 @@ class Reclaim(PreemptionRule):
         self._lenders: dict[Queue, None] = {}
         self._round = self._scarcity_round = -1
         self._lenders_as_of: Hashable = None
+        self._slack: Hashable = None  # as of then
 
     def could_apply(self, unit: PendingUnit) -> bool:
         return len(self.cluster.queues.by_name) > 2
@@ -63,19 +64,25 @@ class Reclaim(PreemptionRule):
         claimant = self._claimant(unit, unit.demand, adding=True) if self._lenders else None
         if claimant is None:
             return None
-        lenders = frozenset(
-            (queue, self._branch_is_within(unit, queue, unit.demand))
-            for queue in self._lenders
-            if claimant not in queue.path
-        )
+        others = [queue for queue in self._lenders if claimant not in queue.path]
+        one_of_each_parent = {queue.parent: queue for queue in others}
+        is_within = {
+            parent: self._branch_is_within(unit, each, unit.demand) for parent, each in one_of_each_parent.items()
+        }
+        lenders = frozenset([(queue, is_within[queue.parent]) for queue in others])
         return (claimant, lenders, self._scarcity.for_unit(unit)) if lenders else None
 
     def slack(self) -> Hashable:
         """A lender or a branch that takes more, or comes to deserve less, can spare more pods."""
-        shares = {each: self.shares.deserved(each) for lender in self._lenders for each in lender.path[:-1]}
-        return tuple([each.held(name) - due.get(name, 0) for each, due in shares.items() for name in list(each.used)])
+        if self._slack is None:
+            shares = {each: self.shares.deserved(each) for lender in self._lenders for each in lender.path[:-1]}
+            self._slack = tuple(
+                [each.held(name) - due.get(name, 0) for each, due in shares.items() for name in list(each.used)]
+            )
+        return self._slack
 
     def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
+        self._scarcity.for_unit(unit)  # now, before a trial has removed any victim
         lenders = dict(self.scope(unit))
         return lambda victim: victim.job is not None and victim.job.queue in lenders
 
@@ -83,9 +90,19 @@ class Reclaim(PreemptionRule):
         claimant = self._claimant(unit, unit.demand, adding=True)
         return frozenset([(queue, math.inf) for queue in self._lenders if claimant not in queue.path])
 
+    def lasting_scope(self, unit: PendingUnit) -> tuple[VictimScope, list[Obstacle]]:
+        self._find_lenders()
+        scope = frozenset([(queue, math.inf) for queue in self._lenders if queue is not unit.job.queue])
+        return scope, [Condition(self._has_no_lender_but, (frozenset(self._lenders),))]
+
     def obstacle(self, unit: PendingUnit) -> Obstacle | None:
-        conditions = (Condition(self.would_be_over_share, (unit.job.queue, *each)) for each in unit.demand)
-        return next((each for each in conditions if each.stands(())), None) or self.lack_of_lenders()
+        conditions = [Condition(self.would_be_over_share, (unit.job.queue, *each)) for each in unit.demand]
+        conditions += [Condition(self._has_no_lenders, ()), Condition(self.has_no_claim, (unit,))]
+        return next((each for each in conditions if each.stands(())), None)
+
+    def has_no_claim(self, unit: PendingUnit) -> bool:
+        self._refresh_scarcity()
+        return self._claimant(unit, unit.demand, adding=True) is None
 
     def lack_of_lenders(self) -> Obstacle | None:
         return Condition(self._has_no_lenders, ()) if self._has_no_lenders() else None
@@ -136,6 +153,11 @@ class Reclaim(PreemptionRule):
         lost = self._guard.lost_over(unit.job.queue)
         for queue in unit.job.queue.path[:-1][: self._levels + 1]:
             deserved = self.shares.deserved(queue)
+            fits = [queue.held(name) + adding * size <= deserved[name] for name, size in amounts if name in deserved]
+            if not any(fits):  # in this case and the next it does not matter what is scarce
+                continue
+            if all(fits):
+                return queue
             compared = self._compared(unit, queue, amounts)
             compared = [each for each in compared if each[0] in self._scarcity.everywhere] or compared
             again = [each for each in amounts if each[0] in lost and each[0] in deserved]
@@ -157,8 +179,11 @@ class Reclaim(PreemptionRule):
         )
 
     def _is_within(self, unit: PendingUnit, queue: Queue, amounts: Amounts) -> bool:
-        deserved, compared = self.shares.deserved(queue), self._compared(unit, queue, amounts)
-        return bool(compared) and all(queue.held(name) <= deserved[name] for name, _ in compared)
+        deserved = self.shares.deserved(queue)
+        within = {name: queue.held(name) <= deserved[name] for name, _ in amounts if name in deserved}
+        if not any(within.values()):
+            return False
+        return all(within.values()) or all(within[name] for name, _ in self._compared(unit, queue, amounts))
 
     def _branch_is_within(self, unit: PendingUnit, lender: Queue, amounts: Amounts) -> bool:
         """Whether the lender has only borrowed from its relatives, and not from the unit's side of the tree."""
@@ -174,13 +199,18 @@ class Reclaim(PreemptionRule):
             for lender in self._lenders
         )
 
-    def _may_be_above(self, queue: Queue) -> bool:
+    def _may_lend(self, queue: Queue) -> bool:
+        if not (queue.priorities and queue.spec.reclaimable):
+            return False
         deserved = self.shares.deserved(queue)
         return any(queue.held(name) > deserved.get(name, 0) for name in list(queue.used) if name != "pods")
 
+    def _has_no_lender_but(self, known: frozenset[Queue]) -> bool:
+        return not any(self._may_lend(each) for each in self.cluster.queues.by_name.values() if each not in known)
+
     def _has_no_lenders(self) -> bool:
         # One lender that still is one settles it, without a look at every queue.
-        if any(each.priorities and each.spec.reclaimable and self._may_be_above(each) for each in self._lenders):
+        if any(map(self._may_lend, self._lenders)):
             return False
         self._find_lenders()
         return not self._lenders
@@ -198,10 +228,8 @@ class Reclaim(PreemptionRule):
             return
         self._refresh_scarcity()
         queues = self._lenders if self._round == cluster.changes.round else cluster.queues.by_name.values()
-        self._round, self._lenders_as_of = cluster.changes.round, state
-        self._lenders = {
-            queue: None for queue in queues if queue.priorities and queue.spec.reclaimable and self._may_be_above(queue)
-        }
+        self._round, self._lenders_as_of, self._slack = cluster.changes.round, state, None
+        self._lenders = dict.fromkeys(filter(self._may_lend, queues))
 
 
 def _branch(queue: Queue, unit: PendingUnit) -> list[Queue]:

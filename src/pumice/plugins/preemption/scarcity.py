@@ -17,6 +17,8 @@ from pumice.cluster.residents import Residents
 from pumice.cluster.useful_nodes import NodeConstraints, allowed_by, node_constraints
 from pumice.framework.unit import PendingUnit
 
+_MOST_CONSTRAINTS = 8  # whose nodes are kept from one round to the next
+
 
 class Scarcity:
     """What is short in the whole cluster, or on the nodes that a unit may use.
@@ -30,6 +32,7 @@ class Scarcity:
         self._by_unit: dict[tuple[str, int], frozenset[str]] = {}  # by its first pod's UID, and its number of pods
         self._fits: dict[tuple[NodeConstraints, str, int], int] = {}
         self._rows: dict[NodeConstraints, Vector] = {}
+        self._rows_as_of = 0, 0
         self._residents: dict[NodeConstraints, set[Queue]] = {}
         self._in_the_way: dict[tuple[str, int], set[Queue]] = {}  # by unit
 
@@ -40,7 +43,10 @@ class Scarcity:
             for name, amount in queue.wanted.items():
                 demand[name] = demand.get(name, 0) + amount
         self.everywhere = frozenset(name for name, amount in demand.items() if amount > tree.total(name))
-        self._by_unit, self._fits, self._rows, self._residents, self._in_the_way = {}, {}, {}, {}, {}
+        self._by_unit, self._fits, self._residents, self._in_the_way = {}, {}, {}, {}
+        table = self._cluster.nodes
+        if self._rows_as_of != (table.log.end, len(table)) or len(self._rows) > _MOST_CONSTRAINTS:
+            self._rows, self._rows_as_of = {}, (table.log.end, len(table))
 
     def for_unit(self, unit: PendingUnit) -> frozenset[str]:
         if not unit.pods:
@@ -79,7 +85,7 @@ class Scarcity:
             return math.inf
         if key not in self._fits:
             free = table.resource(resource).free[self._allowed_rows(constraints)]
-            self._fits[key] = int(np.maximum(free // amount, 0).sum())
+            self._fits[key] = int((free[free >= amount] // amount).sum())
         return self._fits[key]
 
     def _allowed_rows(self, constraints: NodeConstraints) -> Vector:

@@ -66,13 +66,16 @@ class PreemptionHints:
         self._look_at_obstacles()
         for bucket, (unit, before) in list(self._watched.items()):
             if bucket.hints is not None and bucket.size:
+                if before is None and self._obstruct(bucket, unit, now):  # as is usual when one obstacle has fallen
+                    continue
                 chances = self._chances(unit, now, protects)
                 self._watched[bucket] = unit, chances
                 if chances == before and chances is not None and not room_has_changed:
                     continue
                 if bucket.reserved_rows is None:
                     if chances is None or self._preemptor.is_short(unit, now):
-                        self._obstruct(bucket, unit, now)
+                        if before is not None:
+                            self._obstruct(bucket, unit, now)
                         continue
                 # Room that is kept for a bucket must be given up when its claim lapses.
                 elif chances == before and (chances is None or not self._could_evict(unit, now)):

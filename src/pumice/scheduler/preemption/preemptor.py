@@ -141,9 +141,9 @@ class Preemptor:
             if obstacle := rule.obstacle(unit):
                 found.append(obstacle)
             elif rule.could_apply(unit) and rule.due(unit) <= now:
-                if not rule.has_fixed_scope or not (shortage := self.shortage(unit, rule.scope(unit))):
+                if not (lasting := rule.lasting_scope(unit)) or not (shortage := self.shortage(unit, lasting[0])):
                     return None
-                found.append(shortage)
+                found += [shortage, *lasting[1]]
         return frozenset(found)
 
     def shortage(self, unit: PendingUnit, scope: VictimScope | None) -> Shortage | None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
+from pumice.cluster.changes import NEVER
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
 from pumice.cluster.network import Tier
@@ -57,8 +58,12 @@ class Shortage:
     parts: _Parts | None
     pod_class: PodClass = field(compare=False)
     missing: int = field(default=0, compare=False)  # room for at least so many pods
+    _is_hopeless: bool = field(default=False, compare=False, init=False)  # even empty nodes would be too few
+    _nodes_as_of: int = field(default=NEVER, compare=False, init=False)
 
     def stands(self, changed_rows: Collection[int]) -> bool:
+        if self._would_lack_on_empty_nodes():
+            return True
         if len(changed_rows) > _FEW_ROWS:
             return self.recount()
         for row in changed_rows:
@@ -82,6 +87,14 @@ class Shortage:
         if self.missing <= 0 and self.parts and self.parts.most(slots) < self.count:
             self.missing = 1  # room for one more may complete a subgroup's
         return self.missing > 0
+
+    def _would_lack_on_empty_nodes(self) -> bool:
+        cluster = self.pod_class.framework.cluster
+        if self._nodes_as_of != cluster.nodes.log.end:
+            self._nodes_as_of = cluster.nodes.log.end
+            slots = slots_without(cluster, None, self.pod_class, dict(self.amounts))
+            self._is_hopeless, self.missing = self._most(slots) < self.count, 0
+        return self._is_hopeless
 
     def _most(self, slots: Vector) -> int:
         if self.tiers is None:
