@@ -32,6 +32,8 @@ class PodClaim(Struct, frozen=True, gc=False):
 
 
 class WirePodClaim(Wire, frozen=True):
+    """An entry of a pod's `resourceClaims`."""
+
     name: str = ""
     resource_claim_name: str = ""
     resource_claim_template_name: str = ""
@@ -57,14 +59,20 @@ class Checked(Wire, frozen=True, kw_only=True):
 
 
 class Expression(Wire, frozen=True):
+    """A CEL expression."""
+
     expression: str = ""
 
 
 class DeviceSelector(Wire, frozen=True):
+    """A selector of devices."""
+
     cel: Expression = Expression()
 
 
 class Taint(Wire, frozen=True):
+    """A taint on a device."""
+
     key: str = ""
     value: str = ""
     effect: str = ""
@@ -77,6 +85,8 @@ class Taint(Wire, frozen=True):
 
 
 class Toleration(Wire, frozen=True):
+    """A request's toleration of a device's taint."""
+
     key: str = ""
     operator: str = ""
     value: str = ""
@@ -90,6 +100,8 @@ class Toleration(Wire, frozen=True):
 
 
 class CapacityRequests(Wire, frozen=True):
+    """How much of a shared device a request asks for."""
+
     requests: dict[str, Quantity] = {}
 
     def __hash__(self) -> int:
@@ -110,6 +122,8 @@ class Option(Wire, frozen=True):
 
 
 class Request(Wire, frozen=True):
+    """One of a claim's requests for devices."""
+
     name: str
     exactly: Option | None = None
     first_available: tuple[Option, ...] = ()
@@ -122,27 +136,37 @@ class Request(Wire, frozen=True):
 
 
 class Constraint(Wire, frozen=True):
+    """An attribute in which the devices of some requests must match or differ."""
+
     requests: tuple[str, ...] = ()
     match_attribute: str = ""
     distinct_attribute: str = ""
 
 
 class Configuration(Wire, frozen=True):
+    """A driver's opaque configuration for some requests."""
+
     requests: tuple[str, ...] = ()
     opaque: Json = {}
 
 
 class Wanted(Wire, frozen=True):
+    """A claim's `spec.devices`."""
+
     requests: tuple[Request, ...] = ()
     constraints: tuple[Constraint, ...] = ()
     config: tuple[Configuration, ...] = ()
 
 
 class ClaimSpec(Checked, frozen=True):
+    """A ResourceClaim's `spec`."""
+
     devices: Wanted = Wanted()
 
 
 class Result(Wire, frozen=True):
+    """One device that was allocated for a request."""
+
     request: str
     driver: str
     pool: str
@@ -154,6 +178,8 @@ class Result(Wire, frozen=True):
 
 
 class Results(Wire, frozen=True):
+    """A claim's `status.allocation.devices`."""
+
     results: tuple[Result, ...] = ()
 
     def is_same(self, other: Results) -> bool:
@@ -166,11 +192,15 @@ class Results(Wire, frozen=True):
 
 
 class AllocationResult(Wire, frozen=True):
+    """A claim's `status.allocation`."""
+
     devices: Results = Results()
     node_selector: NodeSelector | None = None
 
 
 class User(Wire, frozen=True):
+    """An entry of a claim's `status.reservedFor`."""
+
     resource: str
     name: str
     uid: str
@@ -178,15 +208,21 @@ class User(Wire, frozen=True):
 
 
 class ClaimStatus(Wire, frozen=True):
+    """A ResourceClaim's `status`."""
+
     allocation: AllocationResult | None = None
     reserved_for: tuple[User, ...] = ()
 
 
 class Finalized(Wire, frozen=True):
+    """A claim's `metadata`, for its finalizers."""
+
     finalizers: tuple[str, ...] = ()
 
 
 class ClaimBody(Wire, frozen=True):
+    """A ResourceClaim."""
+
     metadata: Finalized = Finalized()
     spec: ClaimSpec = ClaimSpec()
     status: ClaimStatus = ClaimStatus()
@@ -196,24 +232,34 @@ Claim = Resource[ClaimBody]
 
 
 class TemplateSpec(Wire, frozen=True):
+    """A ResourceClaimTemplate's `spec`."""
+
     spec: ClaimSpec = ClaimSpec()
 
 
 class ClaimTemplateBody(Wire, frozen=True):
+    """A ResourceClaimTemplate."""
+
     spec: TemplateSpec = TemplateSpec()
 
 
 class ClassSpec(Checked, frozen=True):
+    """A DeviceClass's `spec`."""
+
     selectors: tuple[DeviceSelector, ...] = ()
     config: tuple[Configuration, ...] = ()
     extended_resource_name: str = ""
 
 
 class DeviceClassBody(Wire, frozen=True):
+    """A DeviceClass."""
+
     spec: ClassSpec = ClassSpec()
 
 
 class Attribute(Wire, frozen=True, rename={"number": "int", "flag": "bool"}):
+    """The value of a device's attribute, in one of its types."""
+
     number: int | None = None
     flag: bool | None = None
     string: str | None = None
@@ -221,37 +267,51 @@ class Attribute(Wire, frozen=True, rename={"number": "int", "flag": "bool"}):
 
 
 class ValidRange(Wire, frozen=True):
+    """The range of amounts that may be asked of a capacity."""
+
     min: Quantity = 0
     max: Quantity | None = None
     step: Quantity = 0
 
 
 class RequestPolicy(Wire, frozen=True):
+    """The amounts that may be asked of a capacity, and the default."""
+
     default: Quantity | None = None
     valid_values: tuple[Quantity, ...] = ()
     valid_range: ValidRange | None = None
 
 
 class Capacity(Wire, frozen=True):
+    """One of a device's capacities."""
+
     value: Quantity
     request_policy: RequestPolicy | None = None
 
 
 class Counter(Wire, frozen=True):
+    """The amount of one counter."""
+
     value: Quantity
 
 
 class CounterSet(Wire, frozen=True):
+    """Counters that a pool's devices share."""
+
     name: str
     counters: dict[str, Counter] = {}
 
 
 class CounterConsumption(Wire, frozen=True):
+    """What a device takes from one counter set."""
+
     counter_set: str
     counters: dict[str, Counter] = {}
 
 
 class Device(Checked, frozen=True):
+    """A device in a ResourceSlice."""
+
     name: str
     attributes: dict[str, Attribute] = {}
     capacity: dict[str, Capacity] = {}
@@ -267,12 +327,16 @@ class Device(Checked, frozen=True):
 
 
 class Pool(Wire, frozen=True):
+    """The pool that a ResourceSlice is part of."""
+
     name: str
     resource_slice_count: int
     generation: int = 0
 
 
 class SliceSpec(Checked, frozen=True):
+    """A ResourceSlice's `spec`."""
+
     driver: str
     pool: Pool
     node_name: str = ""
@@ -285,21 +349,29 @@ class SliceSpec(Checked, frozen=True):
 
 
 class SliceBody(Wire, frozen=True):
+    """A ResourceSlice."""
+
     spec: SliceSpec = SliceSpec("", Pool("", 0))
 
 
 class TaintSelector(Wire, frozen=True):
+    """The devices to which a DeviceTaintRule applies."""
+
     driver: str = ""
     pool: str = ""
     device: str = ""
 
 
 class TaintRuleSpec(Checked, frozen=True):
+    """A DeviceTaintRule's `spec`."""
+
     device_selector: TaintSelector = TaintSelector()
     taint: Taint = Taint()
 
 
 class TaintRuleBody(Wire, frozen=True):
+    """A DeviceTaintRule."""
+
     spec: TaintRuleSpec = TaintRuleSpec()
 
 

@@ -11,6 +11,8 @@ INSTALL_NAMESPACE = "pumice-system"  # pumice's own, unless it runs in another
 
 
 class CommandBody(Wire, frozen=True):
+    """A Volcano Command."""
+
     action: str = ""
     target: Owner = Owner()
 

@@ -13,4 +13,6 @@ CONTROLLER_CONFIG_MAPS = ("pumice-system/volcano-controller-configmap", "volcano
 
 
 class ConfigMapBody(Wire, frozen=True):
+    """A ConfigMap."""
+
     data: dict[str, str] = {}

@@ -15,6 +15,8 @@ PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class Toleration(Wire, frozen=True):
+    """A pod's toleration of a node's taint."""
+
     key: str = ""
     operator: Literal["", "Equal", "Exists", "Gt", "Lt"] = ""
     value: str = ""
@@ -52,11 +54,15 @@ class Tolerations(Struct, frozen=True, gc=False, cache_hash=True):
 
 
 class PreferredNodes(Wire, frozen=True):
+    """A preferred node affinity term."""
+
     weight: Int32
     preference: NodeSelectorTerm = NodeSelectorTerm()
 
 
 class NodeAffinity(Wire, frozen=True):
+    """A pod's `nodeAffinity`."""
+
     required: NodeSelector | None = field(default=None, name=REQUIRED)
     preferred: tuple[PreferredNodes, ...] = field(default=(), name=PREFERRED)
 
@@ -69,6 +75,8 @@ class RequiredNodes(Struct, frozen=True, gc=False, cache_hash=True):
 
 
 class WireTerm(Wire, frozen=True):
+    """A pod affinity term, as it is written."""
+
     topology_key: str
     label_selector: LabelSelector | None = None
     namespaces: tuple[str, ...] = ()
@@ -76,16 +84,22 @@ class WireTerm(Wire, frozen=True):
 
 
 class WireWeightedTerm(Wire, frozen=True):
+    """A preferred pod affinity term, as it is written."""
+
     weight: Int32
     pod_affinity_term: WireTerm
 
 
 class WireTerms(Wire, frozen=True):
+    """A pod's `podAffinity` or `podAntiAffinity`."""
+
     required: tuple[WireTerm, ...] = field(default=(), name=REQUIRED)
     preferred: tuple[WireWeightedTerm, ...] = field(default=(), name=PREFERRED)
 
 
 class WireAffinity(Wire, frozen=True):
+    """A pod's `affinity`."""
+
     node_affinity: NodeAffinity = NodeAffinity()
     pod_affinity: WireTerms = WireTerms()
     pod_anti_affinity: WireTerms = WireTerms()
@@ -129,6 +143,8 @@ class PodTerms(Struct, frozen=True, gc=False, cache_hash=True):
 
 
 class WireSpread(Wire, frozen=True):
+    """A topology spread constraint, as it is written."""
+
     max_skew: Int32
     topology_key: str
     when_unsatisfiable: Literal["DoNotSchedule", "ScheduleAnyway"]

@@ -29,6 +29,8 @@ class TemplateMetadata(Wire, frozen=True):
 
 
 class _PlainSelectorSpec(Wire, frozen=True):
+    """A `spec` whose selector is a plain map of labels."""
+
     selector: dict[str, str] | None = None
 
 
@@ -39,6 +41,8 @@ class PlainSelecting(Wire, frozen=True):
 
 
 class PriorityClassBody(Wire, frozen=True):
+    """A PriorityClass."""
+
     value: Int32 = 0
     global_default: bool = False
     preemption_policy: Literal["PreemptLowerPriority", "Never"] = "PreemptLowerPriority"
@@ -51,15 +55,21 @@ SYSTEM_CLASSES = {
 
 
 class _Overhead(Wire, frozen=True):
+    """A RuntimeClass's `overhead`."""
+
     pod_fixed: dict[str, Quantity] = {}
 
 
 class _RuntimeScheduling(Wire, frozen=True):
+    """A RuntimeClass's `scheduling`."""
+
     node_selector: dict[str, str] = {}
     tolerations: tuple[Toleration, ...] = ()
 
 
 class RuntimeClassBody(Wire, frozen=True):
+    """A RuntimeClass."""
+
     handler: str = ""
     overhead: _Overhead = _Overhead()
     scheduling: _RuntimeScheduling = _RuntimeScheduling()
@@ -69,6 +79,8 @@ class RuntimeClassBody(Wire, frozen=True):
 
 
 class Limit(Wire, frozen=True):
+    """One of a LimitRange's limits."""
+
     type: str
     min: dict[str, Quantity] = {}
     max: dict[str, Quantity] = {}
@@ -78,10 +90,14 @@ class Limit(Wire, frozen=True):
 
 
 class _LimitRangeSpec(Wire, frozen=True):
+    """A LimitRange's `spec`."""
+
     limits: tuple[Limit, ...] = ()
 
 
 class LimitRangeBody(Wire, frozen=True):
+    """A LimitRange."""
+
     spec: _LimitRangeSpec = _LimitRangeSpec()
 
     def check_quantities(self) -> None:

@@ -12,11 +12,15 @@ from pumice.api.wire import Json, Wire
 
 
 class _JobTemplate(Wire, frozen=True):
+    """A CronJob's `jobTemplate`."""
+
     metadata: TemplateMetadata = TemplateMetadata()
     spec: JobSpec = JobSpec()
 
 
 class CronJobSpec(Wire, frozen=True):
+    """A CronJob's `spec`."""
+
     schedule: str = ""
     time_zone: str | None = None
     concurrency_policy: Literal["Allow", "Forbid", "Replace"] = "Allow"
@@ -28,12 +32,16 @@ class CronJobSpec(Wire, frozen=True):
 
 
 class _CronJobStatus(Wire, frozen=True):
+    """A CronJob's `status`."""
+
     active: tuple[Json, ...] = ()
     last_schedule_time: str = ""
     last_successful_time: str = ""
 
 
 class CronJobBody(Wire, frozen=True):
+    """A Volcano CronJob."""
+
     spec: CronJobSpec = CronJobSpec()
     status: _CronJobStatus = _CronJobStatus()
 

@@ -28,6 +28,8 @@ _TEXTS, _OWNERS = dict[str, str | None], tuple[Owner, ...]
 
 
 class Metadata(Wire, frozen=True):
+    """An object's `metadata`."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -41,6 +43,8 @@ class Metadata(Wire, frozen=True):
 
 
 class Envelope(Wire, frozen=True):
+    """The top-level fields of any object."""
+
     metadata: Metadata = Metadata()
     spec: Raw = Raw()
     status: Raw = Raw()

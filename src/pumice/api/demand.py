@@ -19,6 +19,8 @@ _LIMITED = ("cpu", "memory", "ephemeral-storage")
 
 
 class _Template(Wire, frozen=True):
+    """A pod template, for its `spec`."""
+
     spec: Raw = Raw()
 
 

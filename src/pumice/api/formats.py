@@ -21,11 +21,15 @@ _TRACE_HEADER = re.compile(rb'\{"apiVersion":"sim\.pumice/[^"]*","kind":"Trace"'
 
 
 class _Versioned(Wire, frozen=True):
+    """The fields in which a file states its format's version."""
+
     api_version: str
     format_version: Any = None
 
 
 class _Header(Wire, frozen=True):
+    """The header of a trace or a snapshot."""
+
     start: str = ""
 
 

@@ -71,6 +71,8 @@ class Action(StrEnum):
 
 
 class Policy(Wire, frozen=True):
+    """A lifecycle policy: the action that an event or an exit code leads to."""
+
     action: str = ""
     event: str = ""
     events: tuple[str, ...] = ()
@@ -83,6 +85,8 @@ class Policy(Wire, frozen=True):
 
 
 class PartitionPolicy(Wire, frozen=True):
+    """How a task's pods are split into partitions."""
+
     total_partitions: Count = 0
     partition_size: Count = 0
     min_partitions: Count = 0
@@ -90,11 +94,15 @@ class PartitionPolicy(Wire, frozen=True):
 
 
 class DependsOn(Wire, frozen=True):
+    """The tasks that a task waits for."""
+
     name: tuple[str, ...] = ()
     iteration: str = ""
 
 
 class Task(Wire, frozen=True):
+    """One of a Job's tasks."""
+
     name: str = ""
     replicas: Count = 0
     min_available: Count | None = None
@@ -116,21 +124,29 @@ class Task(Wire, frozen=True):
 
 
 class _Containers(Wire, frozen=True):
+    """A pod spec, for its containers."""
+
     containers: tuple[Raw, ...] = ()
     init_containers: tuple[Raw, ...] = ()
 
 
 class _Template(Wire, frozen=True):
+    """A task's pod template, for its containers."""
+
     spec: _Containers = _Containers()
 
 
 class Volume(Wire, frozen=True):
+    """One of a Job's `volumes`."""
+
     mount_path: str = ""
     volume_claim_name: str = ""
     volume_claim: Json | None = None
 
 
 class JobSpec(Wire, frozen=True):
+    """A Job's `spec`."""
+
     tasks: tuple[Task, ...] = ()
     queue: str = ""
     scheduler_name: str = ""
@@ -151,6 +167,8 @@ class JobSpec(Wire, frozen=True):
 
 
 class JobState(Wire, frozen=True):
+    """A Job's `status.state`."""
+
     phase: str = ""
     reason: str = ""
     message: str = ""
@@ -158,15 +176,21 @@ class JobState(Wire, frozen=True):
 
 
 class JobCondition(Wire, frozen=True):
+    """One of a Job's `status.conditions`."""
+
     status: str = ""
     last_transition_time: str = ""
 
 
 class TaskCounts(Wire, frozen=True):
+    """How many of a task's pods are in each phase."""
+
     phase: dict[str, int] = {}
 
 
 class JobStatus(Wire, frozen=True):
+    """A Job's `status`."""
+
     state: JobState = JobState()
     pending: int = 0
     running: int = 0
@@ -184,6 +208,8 @@ class JobStatus(Wire, frozen=True):
 
 
 class JobBody(Wire, frozen=True):
+    """A Volcano Job."""
+
     spec: JobSpec = JobSpec()
     status: JobStatus = JobStatus()
 

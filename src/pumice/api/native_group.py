@@ -35,10 +35,14 @@ class NativeSpec(PodGroupSpec, frozen=True):
 
 
 class _Gang(Wire, frozen=True):
+    """The `gang` scheduling policy."""
+
     min_count: Annotated[int, Meta(ge=1, le=2**31 - 1)]
 
 
 class Policy(Wire, frozen=True):
+    """A group's scheduling policy: `basic` or `gang`."""
+
     basic: Opaque | None = None
     gang: _Gang | None = None
 
@@ -48,19 +52,27 @@ class Policy(Wire, frozen=True):
 
 
 class _Topology(Wire, frozen=True):
+    """The node label in which a group's nodes must agree."""
+
     key: str
 
 
 class _Constraints(Wire, frozen=True):
+    """A PodGroup's `schedulingConstraints`."""
+
     topology: tuple[_Topology, ...] = ()
 
 
 class DisruptionMode(Wire, frozen=True):
+    """Whether a group's pods are disrupted singly or all together."""
+
     single: Opaque | None = None
     all: Opaque | None = None
 
 
 class _Spec(Wire, frozen=True):
+    """The `spec` of Kubernetes's own PodGroup."""
+
     scheduling_policy: Policy = Policy()
     scheduling_constraints: _Constraints = _Constraints()
     disruption_mode: Literal["Pod", "PodGroup"] | DisruptionMode | None = None
@@ -70,10 +82,14 @@ class _Spec(Wire, frozen=True):
 
 
 class _Metadata(Wire, frozen=True):
+    """A PodGroup's `metadata`, for its annotations."""
+
     annotations: dict[str, str] = {}
 
 
 class NativeGroupBody(Wire, frozen=True):
+    """Kubernetes's own PodGroup."""
+
     api_version: str = ""
     metadata: _Metadata = _Metadata()
     spec: _Spec = _Spec()
@@ -115,13 +131,19 @@ class WorkloadReference(Wire, frozen=True):
 
 
 class _WorkloadGroup(Wire, frozen=True):
+    """One of a Workload's `podGroups`."""
+
     name: str
     policy: Policy = Policy()
 
 
 class _WorkloadSpec(Wire, frozen=True):
+    """A Workload's `spec`."""
+
     pod_groups: tuple[_WorkloadGroup, ...] = ()
 
 
 class WorkloadBody(Wire, frozen=True):
+    """A Workload."""
+
     spec: _WorkloadSpec = _WorkloadSpec()

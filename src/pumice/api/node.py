@@ -13,27 +13,37 @@ CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 
 class Taint(Wire, frozen=True):
+    """A taint on a node."""
+
     key: str
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
     value: str = ""
 
 
 class Image(Wire, frozen=True):
+    """An image that a node holds."""
+
     names: tuple[str, ...] = ()
     size_bytes: int = 0
 
 
 class NodeCondition(Wire, frozen=True):
+    """One of a Node's `status.conditions`."""
+
     type: str = ""
     status: str = ""
 
 
 class WireNodeSpec(Wire, frozen=True):
+    """A Node's `spec`."""
+
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
 
 
 class WireNodeStatus(Wire, frozen=True):
+    """A Node's `status`."""
+
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[NodeCondition, ...] = ()
@@ -42,6 +52,8 @@ class WireNodeStatus(Wire, frozen=True):
 
 
 class WireNode(Wire, frozen=True):
+    """A Node, as it is written."""
+
     spec: WireNodeSpec = WireNodeSpec()
     status: WireNodeStatus = WireNodeStatus()
 

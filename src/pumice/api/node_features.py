@@ -8,19 +8,27 @@ from pumice.api.wire import Wire, read
 
 
 class _Rule(Wire, frozen=True):
+    """One of a container's `restartPolicyRules`."""
+
     action: str = ""
 
 
 class _Mount(Wire, frozen=True):
+    """One of a container's `volumeMounts`."""
+
     bind_mount_options: tuple[str, ...] = ()
 
 
 class _Container(Wire, frozen=True):
+    """The fields of a container that call for a node feature."""
+
     restart_policy_rules: tuple[_Rule, ...] = ()
     volume_mounts: tuple[_Mount, ...] = ()
 
 
 class _Spec(Wire, frozen=True):
+    """The fields of a pod's `spec` that call for a node feature."""
+
     host_network: bool = False
     host_users: bool = True
     init_containers: tuple[_Container, ...] = ()

@@ -17,22 +17,30 @@ _CPU_SET = re.compile(rf"({_SPAN}(, ?{_SPAN})*)?")
 
 
 class NumaResource(Wire, frozen=True):
+    """What a node has of one resource, and what is allocatable."""
+
     allocatable: str = ""  # those that no container has to itself
     capacity: int = 0
 
 
 class CpuPlace(Wire, frozen=True):
+    """A CPU's NUMA node, socket and core."""
+
     numa: int = 0
     socket: int = 0
     core: int = 0
 
 
 class ContainerAllocation(Wire, frozen=True):
+    """What one container has been allocated."""
+
     name: str = ""
     allocations: dict[str, str] = {}
 
 
 class PodAllocation(Wire, frozen=True):
+    """What one pod's containers have been allocated."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -40,6 +48,8 @@ class PodAllocation(Wire, frozen=True):
 
 
 class NumatopologySpec(Wire, frozen=True):
+    """A Numatopology's `spec`."""
+
     policies: dict[str, str] = {}
     res_reserved: dict[str, Quantity] = {}
     numares: dict[str, NumaResource] = {}
@@ -48,6 +58,8 @@ class NumatopologySpec(Wire, frozen=True):
 
 
 class NumatopologyBody(Wire, frozen=True):
+    """A Numatopology."""
+
     spec: NumatopologySpec = NumatopologySpec()
 
 

@@ -32,10 +32,14 @@ _TOKEN_NAME = re.compile(rb'kube-api-access-(?<="name":"kube-api-access-)[a-z0-9
 
 
 class _GroupName(Wire, frozen=True):
+    """A pod's reference to its group."""
+
     pod_group_name: str = ""
 
 
 class WirePodSpec(Wire, frozen=True):
+    """A Pod's `spec`, as far as scheduling reads it."""
+
     node_name: str = ""
     priority: Int32 = 0
     scheduler_name: str = ""
@@ -60,14 +64,20 @@ class WirePodSpec(Wire, frozen=True):
 
 
 class _Terminated(Wire, frozen=True):
+    """A container's `state.terminated`."""
+
     exit_code: int = 0
 
 
 class _State(Wire, frozen=True):
+    """A container's `state`."""
+
     terminated: _Terminated | None = None
 
 
 class _ContainerStatus(Wire, frozen=True):
+    """The status of one container."""
+
     name: str = ""
     ready: bool = False
     restart_count: int = 0
@@ -77,6 +87,8 @@ class _ContainerStatus(Wire, frozen=True):
 
 
 class _Condition(Wire, frozen=True):
+    """One of a Pod's `status.conditions`."""
+
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -84,6 +96,8 @@ class _Condition(Wire, frozen=True):
 
 
 class WirePodStatus(Wire, frozen=True):
+    """A Pod's `status`."""
+
     phase: Literal["", "Pending", "Running", "Succeeded", "Failed", "Unknown"] = ""
     reason: str = ""
     message: str = ""

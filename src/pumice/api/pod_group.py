@@ -24,6 +24,8 @@ Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 
 
 class NetworkTopology(Wire, frozen=True):
+    """The highest network tier that pods may span, and whether that is hard or soft."""
+
     mode: str = ""
     highest_tier_allowed: Count | None = None
     highest_tier_name: str = ""
@@ -34,6 +36,8 @@ class NetworkTopology(Wire, frozen=True):
 
 
 class SubGroupPolicy(Wire, frozen=True):
+    """How a group's pods are split into subgroups."""
+
     name: str = ""
     sub_group_size: Count = 1
     min_sub_groups: Count = 0
@@ -43,6 +47,8 @@ class SubGroupPolicy(Wire, frozen=True):
 
 
 class PodGroupSpec(Wire, frozen=True):
+    """A PodGroup's `spec`."""
+
     min_member: Count = 0
     min_task_member: dict[str, Count] = {}
     min_resources: dict[str, Quantity] = {}
@@ -53,6 +59,8 @@ class PodGroupSpec(Wire, frozen=True):
 
 
 class PodGroupCondition(Wire, frozen=True):
+    """One of a PodGroup's `status.conditions`."""
+
     type: str = ""
     status: str = ""
     reason: str = ""
@@ -60,6 +68,8 @@ class PodGroupCondition(Wire, frozen=True):
 
 
 class PodGroupStatus(Wire, frozen=True):
+    """A PodGroup's `status`."""
+
     phase: str = ""
     running: int = 0
     succeeded: int = 0
@@ -68,6 +78,8 @@ class PodGroupStatus(Wire, frozen=True):
 
 
 class PodGroupBody(Wire, frozen=True):
+    """A Volcano PodGroup."""
+
     spec: PodGroupSpec = PodGroupSpec()
     status: PodGroupStatus = PodGroupStatus()
 

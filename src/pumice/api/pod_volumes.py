@@ -20,15 +20,21 @@ Attachable = tuple[str, str]
 
 
 class _ById(Wire, frozen=True, rename={"volume_id": "volumeID"}):
+    """An in-tree disk that is named by its `volumeID`."""
+
     volume_id: str = ""
 
 
 class _GceDisk(Wire, frozen=True):
+    """A `gcePersistentDisk` volume."""
+
     pd_name: str = ""
     read_only: bool = False
 
 
 class _AzureDisk(Wire, frozen=True, rename={"disk_uri": "diskURI"}):
+    """An `azureDisk` volume."""
+
     disk_uri: str = ""
 
 
@@ -57,15 +63,21 @@ class InTreeSources(Wire, frozen=True):
 
 
 class _ClaimSource(Wire, frozen=True):
+    """A `persistentVolumeClaim` volume."""
+
     claim_name: str = ""
 
 
 class _Iscsi(Wire, frozen=True):
+    """An `iscsi` volume."""
+
     iqn: str = ""
     read_only: bool = False
 
 
 class _Rbd(Wire, frozen=True):
+    """An `rbd` volume."""
+
     monitors: tuple[str, ...] = ()
     pool: str = ""
     image: str = ""
@@ -73,6 +85,8 @@ class _Rbd(Wire, frozen=True):
 
 
 class WireVolume(InTreeSources, frozen=True):
+    """One of a pod's `volumes`."""
+
     name: str = ""
     persistent_volume_claim: _ClaimSource | None = None
     ephemeral: Opaque | None = None

@@ -15,20 +15,28 @@ QUEUE_GATE = "scheduling.volcano.sh/queue-allocation-gate"  # the name of both a
 
 
 class Guarantee(Wire, frozen=True):
+    """A Queue's `guarantee`."""
+
     resource: dict[str, Quantity] = {}
 
 
 class NodeGroups(Wire, frozen=True):
+    """The node groups that a queue's affinity requires and prefers."""
+
     required: tuple[str, ...] = field(default=(), name="requiredDuringSchedulingIgnoredDuringExecution")
     preferred: tuple[str, ...] = field(default=(), name="preferredDuringSchedulingIgnoredDuringExecution")
 
 
 class QueueAffinity(Wire, frozen=True):
+    """A Queue's `affinity`."""
+
     node_group_affinity: NodeGroups = NodeGroups()
     node_group_anti_affinity: NodeGroups = NodeGroups()
 
 
 class QueueSpec(Wire, frozen=True):
+    """A Queue's `spec`."""
+
     weight: Int32 = 1
     reclaimable: bool = True
     priority: Int32 = 0
@@ -40,11 +48,15 @@ class QueueSpec(Wire, frozen=True):
 
 
 class QueueStatus(Wire, frozen=True):
+    """A Queue's `status`."""
+
     state: str = ""  # none means Open
     allocated: dict[str, Quantity] = {}
 
 
 class QueueBody(Wire, frozen=True):
+    """A Volcano Queue."""
+
     spec: QueueSpec = QueueSpec()
     status: QueueStatus = QueueStatus()
 

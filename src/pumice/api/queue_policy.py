@@ -12,10 +12,14 @@ UNSUPPORTED_FIELDS = ("flavors", "maxRunTime", "budget")
 
 
 class QueuePolicySpec(Wire, frozen=True):
+    """A QueuePolicy's `spec`."""
+
     namespaces: frozenset[str] | None = None  # None allows every namespace, and an empty list allows none
 
 
 class QueuePolicyBody(Wire, frozen=True):
+    """A QueuePolicy."""
+
     spec: QueuePolicySpec = QueuePolicySpec()
 
 

@@ -20,16 +20,22 @@ Scope = Literal[
 
 
 class ScopeRequirement(Wire, frozen=True):
+    """One expression of a `scopeSelector`."""
+
     scope_name: Scope
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     values: tuple[str, ...] = ()
 
 
 class _ScopeSelector(Wire, frozen=True):
+    """A ResourceQuota's `scopeSelector`."""
+
     match_expressions: tuple[ScopeRequirement, ...] = ()
 
 
 class QuotaSpec(Wire, frozen=True):
+    """A ResourceQuota's `spec`."""
+
     hard: dict[str, Quantity] = {}
     scopes: tuple[Scope, ...] = ()
     scope_selector: _ScopeSelector = _ScopeSelector()
@@ -40,11 +46,15 @@ class QuotaSpec(Wire, frozen=True):
 
 
 class _QuotaStatus(Wire, frozen=True):
+    """A ResourceQuota's `status`."""
+
     hard: dict[str, Quantity] = {}
     used: dict[str, Quantity] = {}
 
 
 class QuotaBody(Wire, frozen=True):
+    """A ResourceQuota."""
+
     spec: QuotaSpec = QuotaSpec()
     status: _QuotaStatus = _QuotaStatus()
 

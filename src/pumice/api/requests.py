@@ -20,17 +20,23 @@ _SCALAR_PREFIXES = ("hugepages-", "attachable-volumes-")
 
 
 class WireResources(Wire, frozen=True):
+    """The `resources` of a container or a pod."""
+
     requests: dict[str, Quantity] = {}
     limits: dict[str, Quantity] = {}
 
 
 class WirePort(Wire, frozen=True):
+    """A container's port."""
+
     host_port: int = 0
     host_ip: str = field(default="", name="hostIP")
     protocol: str = ""
 
 
 class WireContainer(Wire, frozen=True):
+    """A container, as far as scheduling reads it."""
+
     name: str = ""
     image: str = ""
     resources: WireResources = WireResources()

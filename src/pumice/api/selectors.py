@@ -19,6 +19,8 @@ def whole_number(text: str) -> int | None:
 
 
 class Requirement(Wire, frozen=True):
+    """One of a selector's `matchExpressions`."""
+
     key: str
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
     values: tuple[str, ...] = ()
@@ -64,6 +66,8 @@ NOTHING = Selector((Requirement("", "In"),))
 
 
 class LabelSelector(Wire, frozen=True):
+    """A label selector, as it is written."""
+
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Requirement, ...] = ()
 

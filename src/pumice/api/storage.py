@@ -34,14 +34,20 @@ VolumeMode = Literal["Filesystem", "Block"]
 
 
 class _Phase(Wire, frozen=True):
+    """The `status` of a claim or a volume."""
+
     phase: str = ""
 
 
 class _ClaimResources(Wire, frozen=True):
+    """A PersistentVolumeClaim's `resources`."""
+
     requests: dict[str, Quantity] = {}
 
 
 class ClaimSpec(Wire, frozen=True):
+    """A PersistentVolumeClaim's `spec`."""
+
     access_modes: tuple[AccessMode, ...] = ()
     selector: LabelSelector | None = None
     resources: _ClaimResources = _ClaimResources()
@@ -52,6 +58,8 @@ class ClaimSpec(Wire, frozen=True):
 
 
 class ClaimBody(Wire, frozen=True):
+    """A PersistentVolumeClaim."""
+
     spec: ClaimSpec = ClaimSpec()
     status: _Phase = _Phase()
 
@@ -60,6 +68,8 @@ class ClaimBody(Wire, frozen=True):
 
 
 class ClaimRef(Wire, frozen=True):
+    """A volume's reference to its claim."""
+
     namespace: str = ""
     name: str = ""
     uid: str = ""
@@ -70,15 +80,21 @@ class ClaimRef(Wire, frozen=True):
 
 
 class _Csi(Wire, frozen=True):
+    """A volume's `csi` source."""
+
     driver: str = ""
     volume_handle: str = ""
 
 
 class _VolumeAffinity(Wire, frozen=True):
+    """A volume's `nodeAffinity`."""
+
     required: NodeSelector | None = None
 
 
 class _VolumeSpec(InTreeSources, frozen=True):
+    """A PersistentVolume's `spec`."""
+
     capacity: dict[str, Quantity] = {}
     access_modes: tuple[AccessMode, ...] = ()
     claim_ref: ClaimRef | None = None
@@ -91,6 +107,8 @@ class _VolumeSpec(InTreeSources, frozen=True):
 
 
 class VolumeBody(Wire, frozen=True):
+    """A PersistentVolume."""
+
     spec: _VolumeSpec = _VolumeSpec()
     status: _Phase = _Phase()
 
@@ -99,15 +117,21 @@ class VolumeBody(Wire, frozen=True):
 
 
 class _TopologyValues(Wire, frozen=True):
+    """The allowed values of one topology label."""
+
     key: str
     values: tuple[str, ...] = ()
 
 
 class _TopologyTerm(Wire, frozen=True):
+    """One of a StorageClass's `allowedTopologies`."""
+
     match_label_expressions: tuple[_TopologyValues, ...] = ()
 
 
 class StorageClassBody(Wire, frozen=True):
+    """A StorageClass."""
+
     provisioner: str = ""
     reclaim_policy: Literal["Retain", "Delete"] = "Delete"
     volume_binding_mode: Literal["Immediate", "WaitForFirstConsumer"] = "Immediate"
@@ -130,32 +154,46 @@ class StorageClassBody(Wire, frozen=True):
 
 
 class _Count(Wire, frozen=True):
+    """How many of a driver's volumes a node can attach."""
+
     count: int | None = None
 
 
 class _NodeDriver(Wire, frozen=True):
+    """One of a CSINode's `drivers`."""
+
     name: str = ""
     topology_keys: tuple[str, ...] | None = None
     allocatable: _Count = _Count()
 
 
 class _CsiNodeSpec(Wire, frozen=True):
+    """A CSINode's `spec`."""
+
     drivers: tuple[_NodeDriver, ...] | None = None
 
 
 class CsiNodeBody(Wire, frozen=True):
+    """A CSINode."""
+
     spec: _CsiNodeSpec = _CsiNodeSpec()
 
 
 class _CsiDriverSpec(Wire, frozen=True):
+    """A CSIDriver's `spec`."""
+
     storage_capacity: bool = False
 
 
 class CsiDriverBody(Wire, frozen=True):
+    """A CSIDriver."""
+
     spec: _CsiDriverSpec = _CsiDriverSpec()
 
 
 class CapacityBody(Wire, frozen=True):
+    """A CSIStorageCapacity."""
+
     storage_class_name: str = ""
     node_topology: LabelSelector | None = None
     capacity: Quantity | None = None
@@ -175,16 +213,22 @@ class CapacityBody(Wire, frozen=True):
 
 
 class _AttachmentSource(Wire, frozen=True):
+    """A VolumeAttachment's `source`."""
+
     persistent_volume_name: str = ""
 
 
 class _AttachmentSpec(Wire, frozen=True):
+    """A VolumeAttachment's `spec`."""
+
     attacher: str = ""
     node_name: str = ""
     source: _AttachmentSource = _AttachmentSource()
 
 
 class AttachmentBody(Wire, frozen=True):
+    """A VolumeAttachment."""
+
     spec: _AttachmentSpec = _AttachmentSpec()
 
 

@@ -12,11 +12,15 @@ from pumice.api.wire import Wire
 
 
 class _TemplateMetadata(Wire, frozen=True):
+    """A pod template's `metadata`."""
+
     labels: Opaque | None = None
     annotations: Opaque | None = None
 
 
 class _TemplateSpec(Wire, frozen=True):
+    """A pod template's `spec`, for its volumes."""
+
     volumes: tuple[Opaque, ...] | None = None
 
 
@@ -28,54 +32,76 @@ class _Template(Wire, frozen=True):
 
 
 class _SetStatus(Wire, frozen=True):
+    """The `status` of a ReplicaSet, a Deployment or a StatefulSet."""
+
     replicas: Count = 0
     ready_replicas: Count = 0
 
 
 class _SetSpec(Wire, frozen=True):
+    """What the specs of a ReplicaSet, a Deployment and a StatefulSet have in common."""
+
     template: _Template | None = None
     selector: LabelSelector | None = None
     replicas: Count = 1
 
 
 class ReplicaSetBody(Wire, frozen=True):
+    """A ReplicaSet."""
+
     spec: _SetSpec = _SetSpec()
     status: _SetStatus = _SetStatus()
 
 
 class _RollingUpdate(Wire, frozen=True):
+    """A Deployment's `strategy.rollingUpdate`."""
+
     max_surge: Count | str = "25%"
     max_unavailable: Count | str = "25%"
 
 
 class _Strategy(Wire, frozen=True):
+    """A Deployment's `strategy`."""
+
     type: Literal["", "RollingUpdate", "Recreate"] = ""
     rolling_update: _RollingUpdate = _RollingUpdate()
 
 
 class _DeploymentSpec(_SetSpec, frozen=True):
+    """A Deployment's `spec`."""
+
     paused: bool = False
     strategy: _Strategy = _Strategy()
 
 
 class DeploymentBody(Wire, frozen=True):
+    """A Deployment."""
+
     spec: _DeploymentSpec = _DeploymentSpec()
     status: _SetStatus = _SetStatus()
 
 
 class _Ordinals(Wire, frozen=True):
+    """A StatefulSet's `ordinals`."""
+
     start: Count = 0
 
 
 class _Named(Wire, frozen=True):
+    """A claim template's `metadata`."""
+
     name: str
 
 
 class _ClaimTemplate(Wire, frozen=True):
+    """One of a StatefulSet's `volumeClaimTemplates`."""
+
     metadata: _Named
 
 
 class _StatefulSetSpec(_SetSpec, frozen=True):
+    """A StatefulSet's `spec`."""
+
     service_name: str = ""
     pod_management_policy: Literal["", "OrderedReady", "Parallel"] = ""
     ordinals: _Ordinals = _Ordinals()
@@ -83,11 +109,15 @@ class _StatefulSetSpec(_SetSpec, frozen=True):
 
 
 class StatefulSetBody(Wire, frozen=True):
+    """A StatefulSet."""
+
     spec: _StatefulSetSpec = _StatefulSetSpec()
     status: _SetStatus = _SetStatus()
 
 
 class _BatchJobSpec(Wire, frozen=True):
+    """A batch/v1 Job's `spec`."""
+
     template: _Template | None = None
     parallelism: Count = 1
     completions: Count | None = None
@@ -99,12 +129,16 @@ class _BatchJobSpec(Wire, frozen=True):
 
 
 class _BatchJobCondition(Wire, frozen=True):
+    """One of a batch/v1 Job's `status.conditions`."""
+
     type: str = ""
     status: str = ""
     last_transition_time: str = ""
 
 
 class _BatchJobStatus(Wire, frozen=True):
+    """A batch/v1 Job's `status`."""
+
     succeeded: Count = 0
     failed: Count = 0
     start_time: str = ""
@@ -113,6 +147,8 @@ class _BatchJobStatus(Wire, frozen=True):
 
 
 class BatchJobBody(Wire, frozen=True):
+    """A batch/v1 Job."""
+
     spec: _BatchJobSpec = _BatchJobSpec()
     status: _BatchJobStatus = _BatchJobStatus()
 

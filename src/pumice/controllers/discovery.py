@@ -33,26 +33,36 @@ _HYPER_NODES, _COMPLAINT = "hypernodes", "complaint"  # the two keys
 
 
 class _Level(Wire, frozen=True):
+    """One level of a network topology, and the node label that names its domains."""
+
     node_label: str
     tier_name: str = ""
 
 
 class _Profile(Wire, frozen=True):
+    """The levels of one topology, and the nodes that it covers."""
+
     levels: tuple[_Level, ...]
     node_selector: LabelSelector | None = None
 
 
 class _Config(Wire, frozen=True):
+    """The settings of the discovery source that reads labels."""
+
     network_topology_types: dict[str, tuple[_Level, ...] | _Profile] = {}
 
 
 class _Source(Wire, frozen=True):
+    """One entry of `networkTopologyDiscovery`."""
+
     source: str = ""
     enabled: bool = False
     config: _Config = _Config()
 
 
 class _Settings(Wire, frozen=True):
+    """The controller's configuration, as far as discovery reads it."""
+
     network_topology_discovery: tuple[_Source, ...] = ()
 
 

@@ -25,6 +25,8 @@ def log_to_standard_error(*, as_json: bool, verbose: bool) -> None:
 
 
 class _Formatter(logging.Formatter):
+    """Formats a log record as text or as JSON."""
+
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json

@@ -33,6 +33,8 @@ _PACKING_WEIGHT = 3
 
 
 class Tuning(NamedTuple):
+    """The presets' settings that a user may change."""
+
     half_life: float
     patience: float
 
@@ -101,6 +103,8 @@ PRESETS: Mapping[str, Callable[[Policy, Setting, Tuning], Policy]] = {
 
 
 class _Presets(Wire, frozen=True):
+    """The document that chooses presets and tunes them."""
+
     presets: tuple[str, ...] = ()
     half_life: str = ""
     patience: str = ""

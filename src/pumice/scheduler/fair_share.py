@@ -31,6 +31,8 @@ _Part = Annotated[float, Meta(ge=0, le=1e6)]
 
 
 class _Record(msgspec.Struct):
+    """The stored checkpoint of the queues' past use."""
+
     version: Literal[1]
     time: str
     queues: dict[str, tuple[_Part, _Part]]  # the average, and what it holds

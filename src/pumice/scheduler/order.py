@@ -24,6 +24,8 @@ def by_arrival(obj: Object) -> Rank:
 
 
 class Order:
+    """The policy's order of jobs, and of the pods within each."""
+
     def __init__(self, cluster: Cluster, policy: Policy) -> None:
         self._keys = [use.plugin(cluster, use.args).key for use in policy.job_order]
         self._pods_by_priority = policy.pods_by_priority

@@ -25,6 +25,8 @@ class _Optional(Struct, frozen=True):
 
 
 class _Times(Struct, frozen=True):
+    """A job's `time`."""
+
     submission: int | _Optional
     eligible: int | _Optional = 0
     start: int | _Optional = 0
@@ -33,21 +35,29 @@ class _Times(Struct, frozen=True):
 
 
 class _Resource(Struct, frozen=True):
+    """One trackable resource (TRES) and its amount."""
+
     type: str
     name: str = ""
     count: int = 0
 
 
 class _Resources(Struct, frozen=True):
+    """A job's `tres`."""
+
     allocated: tuple[_Resource, ...] = ()
     requested: tuple[_Resource, ...] = ()
 
 
 class _State(Struct, frozen=True):
+    """A job's `state`."""
+
     current: str | tuple[str, ...] = ""
 
 
 class _Job(Struct, frozen=True):
+    """One job in the report."""
+
     job_id: int
     time: _Times
     name: str = ""
@@ -59,6 +69,8 @@ class _Job(Struct, frozen=True):
 
 
 class _Report(Struct, frozen=True):
+    """What `sacct --json` prints."""
+
     jobs: tuple[_Job, ...]
 
 

@@ -72,6 +72,8 @@ JOB_FIELDS = top_level("status", spec=JOB_SPEC_FIELDS)
 
 
 class _Container(Wire, frozen=True):
+    """What admission reads of a task's container."""
+
     name: str = ""
     resources: WireResources | None = None
     env: tuple[Json, ...] | None = None
@@ -80,6 +82,8 @@ class _Container(Wire, frozen=True):
 
 
 class _PodSpec(Wire, frozen=True):
+    """What admission reads of a task's pod spec."""
+
     containers: tuple[_Container, ...] = ()
     init_containers: tuple[_Container, ...] | None = None
     hostname: str | None = None

@@ -17,6 +17,8 @@ Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 
 
 class Port(Wire, frozen=True):
+    """A container's port."""
+
     container_port: Annotated[int, Meta(ge=1, le=65535)]
     host_port: Annotated[int, Meta(ge=0, le=65535)] = 0
     host_ip: str = field(default="", name="hostIP")
@@ -24,6 +26,8 @@ class Port(Wire, frozen=True):
 
 
 class ContainerSpec(Wire, frozen=True):
+    """A container, as validation reads it."""
+
     name: str = ""
     image: str = ""
     resources: WireResources = WireResources()
@@ -32,36 +36,50 @@ class ContainerSpec(Wire, frozen=True):
 
 
 class TimedToleration(Toleration, frozen=True):
+    """A toleration with its `tolerationSeconds`."""
+
     toleration_seconds: int | None = None
 
 
 class PodTerm(WireTerm, frozen=True):
+    """A pod affinity term, as validation reads it."""
+
     match_label_keys: tuple[str, ...] = ()
     mismatch_label_keys: tuple[str, ...] = ()
 
 
 class WeightedTerm(Wire, frozen=True):
+    """A preferred pod affinity term."""
+
     weight: int
     pod_affinity_term: PodTerm
 
 
 class Terms(Wire, frozen=True):
+    """The required and preferred terms of pod affinity or anti-affinity."""
+
     required: tuple[PodTerm, ...] = field(default=(), name=REQUIRED)
     preferred: tuple[WeightedTerm, ...] = field(default=(), name=PREFERRED)
 
 
 class Affinity(Wire, frozen=True):
+    """A pod's `affinity`, as validation reads it."""
+
     node_affinity: NodeAffinity = NodeAffinity()
     pod_affinity: Terms = Terms()
     pod_anti_affinity: Terms = Terms()
 
 
 class SpreadConstraint(WireSpread, frozen=True):
+    """A topology spread constraint, as validation reads it."""
+
     max_skew: Positive
     min_domains: Positive | None = None  # type: ignore[assignment]  # validation must tell absent from 1
 
 
 class Spec(Wire, frozen=True):
+    """A pod's `spec`, as validation reads it."""
+
     containers: tuple[ContainerSpec, ...] = ()
     init_containers: tuple[ContainerSpec, ...] = ()
     resources: WireResources = WireResources()
@@ -86,4 +104,6 @@ class Spec(Wire, frozen=True):
 
 
 class Template(Wire, frozen=True):
+    """A pod template, for its `metadata`."""
+
     metadata: TemplateMetadata = TemplateMetadata()

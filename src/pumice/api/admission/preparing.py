@@ -39,12 +39,16 @@ _LABELS, _ANNOTATIONS = "metadata.labels", "metadata.annotations"
 
 
 class _KnownMetadata(Metadata, frozen=True, forbid_unknown_fields=True):
+    """The fields of `metadata` that the API server knows."""
+
     generate_name: str = ""
     finalizers: Raw = Raw()
     managed_fields: Raw = Raw()
 
 
 class _KnownPod(Wire, frozen=True, forbid_unknown_fields=True):
+    """A Pod, with the fields that the API server knows."""
+
     metadata: _KnownMetadata
     spec: Raw
     status: Raw = Raw()
@@ -53,6 +57,8 @@ class _KnownPod(Wire, frozen=True, forbid_unknown_fields=True):
 
 
 class _TypedMetadata(Metadata, frozen=True):
+    """Labels and annotations, whose types are checked."""
+
     labels: dict[str, str] = {}  # type: ignore[assignment]
     annotations: dict[str, str] = {}  # type: ignore[assignment]
 

@@ -40,6 +40,8 @@ class Dump(NamedTuple):
 
 
 class _List(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
+    """A list of objects, as `kubectl get` prints it."""
+
     items: list[Raw]
     kind: str = ""
     api_version: str = ""

@@ -32,6 +32,8 @@ _SUFFIX_LENGTH, _LONGEST_PREFIX = 5, 58
 
 
 class _Header(Wire, frozen=True):
+    """The fields that tell a document's kind, or that it is a list."""
+
     api_version: str = ""
     kind: str = ""
     items: Raw = Raw()
@@ -238,12 +240,16 @@ class _Reader:
 
 
 class _Names(Wire, frozen=True):
+    """The names in an object's `metadata`."""
+
     name: str = ""
     generate_name: str = ""
     namespace: str = ""
 
 
 class _Identity(Wire, frozen=True):
+    """An object, for its names."""
+
     metadata: _Names = _Names()
 
 

@@ -48,6 +48,8 @@ class Auth:
 
 
 class _Issued(Wire, frozen=True):
+    """The token or certificate that a credential plugin issued."""
+
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
@@ -55,6 +57,8 @@ class _Issued(Wire, frozen=True):
 
 
 class _ExecCredential(Wire, frozen=True):
+    """What a credential plugin prints."""
+
     api_version: str = ""
     status: _Issued = _Issued()
 

@@ -71,6 +71,8 @@ class ApiError(Exception):
 
 
 class _Details(Wire, frozen=True):
+    """The `details` of an error's Status."""
+
     kind: str = ""
 
 
@@ -97,11 +99,15 @@ class Page(NamedTuple):
 
 
 class _ListMetadata(Wire, frozen=True):
+    """A list's `metadata`."""
+
     resource_version: str = ""
     more: str = msgspec.field(default="", name="continue")
 
 
 class _List(Wire, frozen=True):
+    """One page of a list."""
+
     metadata: _ListMetadata
     items: list[Raw] | None = None
 

@@ -35,6 +35,8 @@ class Unreadable(Object, frozen=True, kw_only=True):
 
 
 class _Header(Wire, frozen=True):
+    """An object, for its `metadata` alone."""
+
     metadata: Metadata = Metadata()
 
 

@@ -19,22 +19,32 @@ _T = TypeVar("_T")
 
 
 class _Version(Wire, frozen=True):
+    """One version of an API group."""
+
     group_version: str
 
 
 class _Group(Wire, frozen=True):
+    """An APIGroup."""
+
     versions: list[_Version]
 
 
 class _Groups(Wire, frozen=True):
+    """An APIGroupList."""
+
     groups: list[_Group]
 
 
 class _Resource(Wire, frozen=True):
+    """An APIResource."""
+
     name: str
 
 
 class _Resources(Wire, frozen=True):
+    """An APIResourceList."""
+
     resources: list[_Resource] | None
 
 

@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 
 class _Extension(Wire, frozen=True):
+    """An entry of `extensions` in a kubeconfig."""
+
     name: str = ""
     extension: Any = None
 
@@ -43,6 +45,8 @@ class Server(Wire, frozen=True, rename="kebab"):
 
 
 class _Variable(Wire, frozen=True):
+    """An environment variable for a credential plugin."""
+
     name: str
     value: str = ""
 
@@ -78,6 +82,8 @@ class User(Wire, frozen=True, rename="kebab"):
 
 
 class _Context(Wire, frozen=True):
+    """A kubeconfig's context."""
+
     cluster: str = ""
     user: str = ""
     namespace: str = ""
@@ -93,6 +99,8 @@ class _Entry(Wire, frozen=True):
 
 
 class _File(Wire, frozen=True, rename="kebab"):
+    """A kubeconfig."""
+
     current_context: str = ""
     clusters: tuple[_Entry, ...] = ()
     users: tuple[_Entry, ...] = ()

@@ -15,16 +15,22 @@ from pumice.live.permissions import LOAD_METRICS, NODE_METRICS
 
 
 class _Described(Wire, frozen=True):
+    """The object that a custom metric describes."""
+
     name: str
 
 
 class _Value(Wire, frozen=True):
+    """A MetricValue of the custom metrics API."""
+
     described_object: _Described
     timestamp: str
     value: Quantity
 
 
 class _Values(Wire, frozen=True):
+    """A MetricValueList of the custom metrics API."""
+
     items: list[_Value] | None = None
 
 

@@ -16,6 +16,8 @@ _Samples = Mapping[tuple[str, ...], float]
 
 
 class _Gauge(NamedTuple):
+    """A metric of devices, and how to read it."""
+
     name: str
     meaning: str
     labels: tuple[str, ...]

@@ -35,15 +35,21 @@ _MEMORY = "1 - avg by (instance) (avg_over_time(node_memory_MemAvailable_bytes[{
 
 
 class _Sample(msgspec.Struct):
+    """One sample in Prometheus's answer."""
+
     metric: dict[str, str]
     value: tuple[float, str]
 
 
 class _Vector(msgspec.Struct):
+    """The `data` of Prometheus's answer."""
+
     result: list[_Sample]
 
 
 class _Answer(msgspec.Struct):
+    """Prometheus's answer to an instant query."""
+
     data: _Vector
 
 

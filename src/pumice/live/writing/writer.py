@@ -74,6 +74,8 @@ class Write:
 
 
 class _Request(NamedTuple):
+    """One request to the API server."""
+
     method: str
     path: str
     body: Json
@@ -82,10 +84,14 @@ class _Request(NamedTuple):
 
 
 class _BoundSpec(Wire, frozen=True):
+    """A pod's `spec`, for its node."""
+
     node_name: str = ""
 
 
 class _BoundPod(Wire, frozen=True):
+    """A pod that is read back to learn where it is bound."""
+
     spec: _BoundSpec = _BoundSpec()
 
 

@@ -125,10 +125,14 @@ def _is_for_gpus(store: Store, option: Option) -> bool:
 
 
 class _ClaimingSpec(Wire, frozen=True):
+    """A pod spec, for its `resourceClaims`."""
+
     resource_claims: tuple[WirePodClaim, ...] = ()
 
 
 class _Template(Wire, frozen=True):
+    """A pod template, for its `resourceClaims`."""
+
     spec: _ClaimingSpec = _ClaimingSpec()
 
 

@@ -113,10 +113,14 @@ class Chip(ChipNames, frozen=True):
 
 
 class _Mig(Part, frozen=True):
+    """The MIG geometries in a device configuration."""
+
     known_mig_geometries: tuple[Any, ...] = ()
 
 
 class _Vnpus(Part, frozen=True):
+    """The virtual NPUs in a device configuration."""
+
     hami_vnpu_core: bool = False
     configs: tuple[Any, ...] = ()
 
