@@ -78,6 +78,7 @@ def _parts(obj: object, holder: str) -> Iterator[tuple[object, str]]:
 
 
 def _of_this_process() -> Counter[str]:
+    gc.callbacks.clear()  # one of them would freeze what survives, and so hide it
     gc.unfreeze()
     gc.collect()
     drivers = [each for each in gc.get_objects() if type(each).__module__ == "pumice.live.driver"]

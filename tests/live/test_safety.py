@@ -14,7 +14,7 @@ from benchmarks import census
 from testbed.proxy import Faults
 from tests.support.live import eventually
 from tests.support.manifests import GROUP_ANNOTATION, node
-from tests.support.observing import await_log, gang, node_of, placements, pod, scheduled_condition, why_waiting
+from tests.support.observing import await_log, fetch, gang, node_of, placements, pod, scheduled_condition, why_waiting
 
 KILLS = int(os.environ.get("PUMICE_KILLS", "3"))
 NODE_CPUS = 4
@@ -153,12 +153,12 @@ def test_a_standby_finishes_what_a_killed_leader_began(cluster, proxy, start_pum
     await_settled(cluster)
 
 
-def test_a_standby_does_not_keep_the_pods_that_have_gone(cluster, start_pumice, tmp_path):
-    cluster.create(node("n1"))
+def test_a_standby_does_not_keep_the_pods_that_have_gone(cluster, start_pumice, tmp_path, port):
+    cluster.create(node("n1"), pod("stays", nodeName="n1"))
     await_log(start_pumice("--leader-elect"), "scheduling")
     counts = tmp_path / "census.json"
-    standby = start_pumice("--leader-elect", program=(census.__file__, counts))
-    await_log(standby, "standing by")
+    standby = start_pumice("--leader-elect", "--listen", f"127.0.0.1:{port}", program=(census.__file__, counts))
+    eventually(lambda: fetch(port, "/readyz")[0] == 200)  # it stands still during each census
 
     def remembered():
         counts.unlink(missing_ok=True)
@@ -166,8 +166,7 @@ def test_a_standby_does_not_keep_the_pods_that_have_gone(cluster, start_pumice, 
         eventually(counts.exists)
         return json.loads(counts.read_text()).get("Pod.uid", 0)
 
-    cluster.create(pod("stays", nodeName="n1"))
-    eventually(remembered)
+    assert remembered()
     for index in range(450):
         cluster.create(pod(f"p{index}", nodeName="n1"))
         cluster.delete("Pod", f"p{index}", gracePeriodSeconds=0)
