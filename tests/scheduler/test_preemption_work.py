@@ -185,6 +185,22 @@ class TestALongSearch:
         assert len(driver.evicted) == 80
         assert not [name for name in driver.evicted if name.startswith(("old-0-", "old-1-"))]
 
+    def test_one_that_fails_ends_though_the_cluster_keeps_changing(self, monkeypatch):
+        monkeypatch.setattr(cycle, "SEARCH_BUDGET", 20)
+        driver = full_cluster(12, node("spare", 1000, unschedulable=True))
+        for index in range(12):
+            driver.patch("Node", f"n{index:03}", metadata={"labels": {"zone": f"z{index % 2}"}})
+        driver.apply(*urgent_gang("big", 3, affinity=apart(term({"job": "big"}, "zone"))))
+
+        work = []
+        for index in range(60):
+            driver.apply(pod(f"daemon-{index}", nodeName="spare", priority=2000))
+            driver.step(limit=10)
+            work.append(driver.engine.scheduler.preemptor.work)
+
+        assert work[0] < work[30] == work[-1]
+        assert driver.evicted == []
+
 
 class TestBetweenAVictimAndItsReplacement:
     @staticmethod

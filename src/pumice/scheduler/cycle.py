@@ -107,6 +107,9 @@ class Cycle:
             return True
         try:
             effects = scheduler.preemptor.make_room(unit, self._cluster.now, self._search_budget)
+            if effects is None and scheduler.preemptor.last_search_was_outdated:
+                # That failure proves nothing. On a busy cluster, neither would that of another search with pauses.
+                effects = scheduler.preemptor.make_room(unit, self._cluster.now)
         except SearchPaused:
             self._backlog.postpone(unit)
             return True
