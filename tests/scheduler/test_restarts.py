@@ -5,8 +5,9 @@ import copy
 import pytest
 
 from pumice.api.times import format_time
-from tests.support import sharing
+from tests.support import sharing, yunikorn
 from tests.support.cli import explain, simulate
+from tests.support.configs import policy_of
 from tests.support.driver import Driver
 from tests.support.manifests import gang, member, node, pod, pod_group
 from tests.support.volcano import command
@@ -142,6 +143,32 @@ def test_an_operator_that_makes_no_new_pod_keeps_the_room_for_a_minute():
 
     assert driver.settle(after=59) == {}
     assert driver.settle(after=1).keys() == {"other"}
+
+
+def test_a_group_that_is_deleted_and_made_again_while_its_pods_go_keeps_nothing_until_it_is_back():
+    driver = after_its_operator_deleted_its_pods()
+
+    driver.delete("PodGroup", "big")
+
+    assert driver.settle().keys() == {"other"}
+
+
+def test_a_yunikorn_application_keeps_the_room_of_a_pod_that_its_controller_replaces():
+    pods = yunikorn.app("big", "root.default", 3, 4, notes=yunikorn.task_groups("all", all=(2, 4)))
+    for each in pods:
+        each["metadata"]["ownerReferences"] = [OPERATOR]
+    policy = policy_of(yunikorn.queues_yaml(yunikorn.queue("default")))
+    driver = Driver(node("n1"), node("n2"), *pods[:2], policy=policy)
+    nodes = driver.settle()
+    driver.apply(*yunikorn.app("other", "root.default", 1, 4))
+    driver.settle()
+    driver.settle(after=10)
+
+    driver.delete("Pod", "big-1")
+    assert driver.settle() == driver.settle(after=30) == {}
+    driver.apply(pods[2])
+
+    assert driver.settle() == {"big-2": nodes["big-1"]}
 
 
 def test_a_gang_that_comes_back_larger_is_not_first_in_line():

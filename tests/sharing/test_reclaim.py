@@ -184,6 +184,22 @@ def test_a_branch_within_its_share_gives_if_the_one_that_borrows(borrower, taker
     assert losses(result) == {"branch": 1}
 
 
+@pytest.mark.parametrize(
+    "borrowed",
+    [
+        pytest.param([pod("other", 4, queue="r", on="n2", notes={"volcano.sh/preemptable": "false"})], id="protected"),
+        pytest.param([pod("other", 2, queue="r", on="n2"), pod("kept", 2, queue="s", on="n2")], id="too little"),
+    ],
+)
+def test_a_branch_within_its_share_gives_if_what_others_borrow_is(borrowed):
+    queues = queue("p", deserved=8), *BRANCHES[1:], queue("r", deserved=1), queue("s", deserved=2)
+    branch = elastic("branch", 8, "p1")
+
+    result = play(node("n2", 4), *queues, branch, *borrowed, pod("owner", 4, queue="q", at="1m"), config=tree())
+
+    assert (losses(result), starts(result)["owner"] < 100) == ({"branch": 4}, True)
+
+
 def test_gpus_that_are_idle_in_small_pieces_do_not_stop_reclaim():
     queues = [queue(name, deserved={"cpu": 1, GPU: 4}) for name in "ab"]
     lent = [pod(f"lent-{n}", 1, gpus=6, queue="a", on=n) for n in ("n1", "n2")]

@@ -5,6 +5,9 @@ A step calls `blame` in an `except` clause and raises again, which costs nothing
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from pumice.api.objects import Object
 from pumice.cluster.gangs import Gang
 
@@ -13,6 +16,16 @@ def blame(error: Exception, *objects: Object | Gang | None) -> None:
     """A gang stands for its group, and then its waiting pods."""
     for each in objects:
         suspects(error).extend(filter(None, (each.group, *each.waiting.values()) if isinstance(each, Gang) else [each]))
+
+
+@contextmanager
+def blaming(*objects: Object | Gang | None) -> Iterator[None]:
+    """The same, for a step that is too rare for the cost of a block to matter."""
+    try:
+        yield
+    except Exception as error:
+        blame(error, *objects)
+        raise
 
 
 def suspects(error: Exception) -> list[Object]:

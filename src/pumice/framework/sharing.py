@@ -163,6 +163,10 @@ class PreemptionRule(Rule, ABC):
         """Whether a pod, followed by any that would fall with it, may go too, in the trial as it stands."""
         return True
 
+    def is_last_resort(self, unit: PendingUnit, victim: Placement) -> bool:
+        """Whether a pod that it `allows` is to go only if the unit cannot start otherwise."""
+        return False
+
     def for_victim(self, victim: Placement) -> PreemptionRule:
         """The rule that a pod is evicted under, which is another only where rules are combined."""
         return self

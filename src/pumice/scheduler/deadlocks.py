@@ -14,6 +14,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.queues import Account, UsageView
 from pumice.framework.extension import Extension
+from pumice.framework.faults import blaming
 from pumice.framework.sharing import PreemptionRule
 from pumice.framework.unit import Blocked, PendingUnit
 from pumice.scheduler.scheduler import Scheduler
@@ -89,7 +90,9 @@ class Deadlocks(Extension):
             if victims := overdue | (deadlocked - {gang} if gang in deadlocked else set()):
                 # The gang is owed its room, so the reservations that the others have made do not count against it.
                 rule = _GangBroken(self._cluster, frozenset(victims))
-                if effects := self._preemptor.evict_by(rule, unit, now, scheduler.picker.owing_room()):
+                with blaming(gang):
+                    effects = self._preemptor.evict_by(rule, unit, now, scheduler.picker.owing_room())
+                if effects:
                     scheduler.carry_out(unit, effects)
                     return
 

@@ -120,13 +120,16 @@ class Reclaim(PreemptionRule):
         queue, amounts = victims[0].job.queue, victims[0].amounts
         if any(self._is_within(unit, each, amounts) for each in _branch(queue, unit)[: self._levels + 1]):
             return False
-        if self._branch_is_within(unit, queue, amounts) and self._a_branch_borrows(unit, amounts):
-            return False
         return all(
             queue.held(name) - taken >= guaranteed
             for name, guaranteed in queue.spec.guarantee.items()
             if (taken := sum(amount for victim in victims for used, amount in victim.amounts if used == name))
         )
+
+    def is_last_resort(self, unit: PendingUnit, victim: Placement) -> bool:
+        assert victim.job is not None
+        amounts = victim.amounts
+        return self._branch_is_within(unit, victim.job.queue, amounts) and self._a_branch_borrows(unit, amounts)
 
     def approves(self, unit: PendingUnit, placed: Sequence[Placement]) -> bool:
         kinds = {placement.amounts for placement in placed}

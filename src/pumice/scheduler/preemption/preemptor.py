@@ -327,7 +327,7 @@ class Preemptor:
             if not rule.evicts or rule.spares_gangs or not covers(member):
                 return False
             is_protected = any(each.protects(member, self._cluster.now) for each in self.protections)
-            return not is_protected and rule.allows(unit, [member])
+            return not is_protected and rule.allows(unit, [member]) and not rule.is_last_resort(unit, member)
 
         picker = (picker or self._picker).overruling(gives_way)
         return Victims(picker, unit, rule, self.protections, takes_slow=takes_slow, progress=progress)

@@ -42,8 +42,9 @@ class Choice(NamedTuple):
 class Victims:
     """The pods that one unit may evict under one rule.
 
-    With `takes_slow` they include those that are slow to go, and a slow pod that is already terminating is a victim
-    that needs no eviction. With `as_kube_scheduler` time does not count, and terminating pods are like any other.
+    With `takes_slow` they include those that are slow to go and the rule's last resort, and a slow pod that is already
+    terminating is a victim that needs no eviction.
+    With `as_kube_scheduler` time does not count, and terminating pods are like any other.
     """
 
     def __init__(
@@ -118,10 +119,13 @@ class Victims:
                 return None
             if not self.rule.for_victim(victim).allows(self.unit, group):
                 return None
-        if not self._takes_slow and any(map(self.is_slow, group)):
+        if not self._takes_slow and (any(map(self.is_slow, group)) or self._is_last_resort(victim)):
             self.progress.passed_over_slow.add(self.rule)
             return None
         return group
+
+    def _is_last_resort(self, victim: Placement) -> bool:
+        return not self.is_terminating(victim) and self.rule.for_victim(victim).is_last_resort(self.unit, victim)
 
     def importance(self, victim: Placement) -> tuple[Any, ...]:
         """Lower goes first. Of equals, the pod that started last has done the least."""

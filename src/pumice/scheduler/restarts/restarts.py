@@ -24,6 +24,7 @@ from pumice.cluster.gangs import GROUP_KINDS, Gang, GangKey, Placement, role_of
 from pumice.cluster.jobs import Job
 from pumice.cluster.reservations import PodReservation, ReservationKind
 from pumice.framework.extension import Extension
+from pumice.framework.faults import blaming
 from pumice.framework.policy import Policy
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.preemption.terminating import LATE_SECONDS
@@ -122,7 +123,8 @@ class Restarts(Extension):
         while self._to_resume:
             gang = self._cluster.gangs.get(key := self._to_resume.pop())
             if gang is not None and gang.job is not None and key in self._earlier:
-                self._resume(gang, gang.job, self._earlier.pop(key), now)
+                with blaming(gang):
+                    self._resume(gang, gang.job, self._earlier.pop(key), now)
         self._save()
         self.cluster_changed(self._cluster.changes)
 
@@ -131,11 +133,13 @@ class Restarts(Extension):
             return
         if changes.nodes:
             for key, restart in self._restarts.items():
-                if self._move_unusable(restart, changes):
-                    self._note(key)
+                with blaming(restart.gang):
+                    if self._move_unusable(restart, changes):
+                        self._note(key)
         due, self._due = self._due, {}
         for key in due:
-            self._review(self._restarts[key], self._cluster.now)
+            with blaming(self._restarts[key].gang):
+                self._review(self._restarts[key], self._cluster.now)
         self._save()
 
     def placed(self, unit: PendingUnit, placements: list[Placement]) -> None:
