@@ -14,6 +14,7 @@ CARD_MEMORY = 1000
 CARD_KEYS = "volcano.sh/vgpu-ids-new", "hami.io/vgpu-devices-allocated"
 CARD_REQUESTS = "volcano.sh/vgpu-memory", "nvidia.com/gpumem"
 _SETTLING_SECONDS = 90  # a lagging watch and the longest backoff
+_SLOW_SECONDS = 600
 _LATE_SECONDS = 120  # after which a terminating pod is stuck
 _LOCK, _LOCK_SECONDS = "hamivgpu", 300
 _YUNIKORN = "yunikorn.apache.org/"
@@ -33,8 +34,9 @@ class _Purpose:
     """What a job that pods were evicted for is waiting for."""
 
     priority: int
-    victims: set = field(default_factory=set)  # their UIDs
-    awaited: set = field(default_factory=set)  # those, and the pods that were terminating or chosen as victims then
+    queue: str | None
+    victims: set = field(default_factory=set)  # the UIDs of those whose eviction has been asked for
+    awaited: set = field(default_factory=set)  # those, and all that were terminating or chosen as victims then
     last_departure: float = 0
 
 
@@ -134,20 +136,22 @@ class Checker:
         ]
 
     def eviction_sent(self, victim_uid, beneficiary):
-        """`beneficiary` names the PodGroup or the lone pod that is to get the room."""
         self.victims.add(victim_uid)
-        if beneficiary and (pods := self._waiting_pods_of(beneficiary)):
-            purpose = self._purposes.setdefault(beneficiary, _Purpose(max(map(_priority, pods))))
-            leaving = (pod for pod in self._pods.values() if _is_leaving(pod) and not self._is_stuck(pod))
+        if purpose := self._purposes.get(beneficiary):
             purpose.victims.add(victim_uid)
-            purpose.awaited |= {victim_uid, *self._chosen, *map(_uid, leaving)}
+            purpose.awaited |= {victim_uid, *self._chosen}
 
-    def victim_chosen(self, uid):
-        """A job may be evicted in the cycle that places it. That ends its claim, and no document shows it."""
+    def victim_chosen(self, uid, beneficiary):
+        """`beneficiary` names the PodGroup or the lone pod that is to get the room."""
         self._chosen.add(uid)
+        # A job may be evicted in the cycle that places it. That ends its claim, and no document shows it.
         for pod in (each for each in self._pods.values() if _uid(each) == uid):
             for name in (_name(pod), _gang_of(pod)):
                 self._purposes.pop(name, None)
+        if beneficiary and (pods := self._waiting_pods_of(beneficiary)):
+            new = _Purpose(max(map(_priority, pods)), self._queue_of(pods[0]))
+            leaving = (pod for pod in self._pods.values() if _is_leaving(pod) and not self._is_stuck(pod))
+            self._purposes.setdefault(beneficiary, new).awaited |= {*self._chosen, *map(_uid, leaving)}
 
     def engine_replaced(self):
         self._engine_since = self.now
@@ -169,7 +173,7 @@ class Checker:
             awaited = [pod for pod in self._pods.values() if _uid(pod) in purpose.awaited]
             if any(map(self._is_stuck, awaited)):
                 del self._purposes[name]  # it chooses again, and may find nobody
-            elif not any(_is_leaving(pod) or _uid(pod) in purpose.victims for pod in awaited):
+            elif purpose.victims and not any(_is_leaving(pod) or _uid(pod) in purpose.victims for pod in awaited):
                 is_excused = self._all_are_excused or name in self._excused or not self._waiting_pods_of(name)
                 is_overdue = max(purpose.last_departure, self._end_of_unknown_locks()) < settled
                 _require(
@@ -199,6 +203,18 @@ class Checker:
     def _is_stuck(self, pod):
         return _is_leaving(pod) and _time(pod["metadata"]["deletionTimestamp"]) + _LATE_SECONDS <= self.now
 
+    def _is_slow(self, pod):
+        grace = pod["spec"].get("terminationGracePeriodSeconds", 0)
+        return (_time(pod["metadata"]["deletionTimestamp"]) - self.now if _is_leaving(pod) else grace) > _SLOW_SECONDS
+
+    def _may_take_room(self, pod, purpose):
+        """Room is lent while a victim is slow, and comes back only from a pod that the job can evict."""
+        if _priority(pod) > purpose.priority:
+            return True
+        is_evictable = _priority(pod) < purpose.priority and self._queue_of(pod) == purpose.queue is not None
+        slow = (each for each in self._pods.values() if _uid(each) in purpose.awaited and self._is_slow(each))
+        return not is_evictable and any(_is_leaving(each) or _uid(each) in purpose.victims for each in slow)
+
     def _end_of_unknown_locks(self):
         """A vGPU lock names no pod, so one that an earlier engine left is waited out."""
         locks = (node["metadata"].get("annotations", {}).get(_LOCK) for node in self._objects["Node"].values())
@@ -211,7 +227,7 @@ class Checker:
 
     def _note_claim(self, pod):
         """A pod was bound or nominated. A higher priority may take room that is kept, and so may one that evicts."""
-        self._purposes = {name: each for name, each in self._purposes.items() if each.priority >= _priority(pod)}
+        self._purposes = {name: each for name, each in self._purposes.items() if not self._may_take_room(pod, each)}
         if (restart := self._restart) and _gang_of(pod) != restart.gang:
             self._restart = restart if _node(pod) and _priority(pod) <= restart.priority else None
         elif restart:

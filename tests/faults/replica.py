@@ -133,7 +133,7 @@ class Replica:
     def _note_victims(self, effects):
         for effect in effects:
             if isinstance(effect, Evict):
-                self._checker.victim_chosen(effect.pod.uid)
+                self._checker.victim_chosen(effect.pod.uid, effect.beneficiary and effect.beneficiary.name)
         return effects
 
     def _objects(self):

@@ -36,6 +36,16 @@ def test_the_other_victims_run_and_empty_nodes_are_lent_until_a_slow_victim_is_n
     assert starts(result) == {"guest": HOUR, "urgent": DAY + 60}
 
 
+@pytest.mark.parametrize(("nodes", "capability"), [pytest.param(2, None, id="nodes"), pytest.param(4, 8, id="quota")])
+def test_slow_pods_do_not_take_turns_in_lent_room_for_ever(nodes, capability):
+    guests = [job(f"guest{n}", 1, 4, "low", queue="a", grace=HOUR, at=at) for n, at in enumerate(["0s", "30m", "40m"])]
+    objects = [queue("a", capability=capability), *guests, job("urgent", 2, 4, "high", queue="a", at="1m")]
+
+    result = simulate([*CLASSES, *(node(f"n{n}") for n in range(nodes)), *objects], config=BOTH, until="24h")
+
+    assert starts(result)["urgent"] <= 60 + 2 * HOUR
+
+
 def test_a_slow_victim_that_ends_early_is_not_waited_for():
     result = play(
         2,

@@ -197,6 +197,7 @@ def _of_emptying_nodes(engine, reservation):
 def _of_nomination(engine, nomination):
     """It waits for a pod that is nearly gone, or on its own node for a slow one. Neither may be stuck.
 
+    One whose owner has lent its room once, and had to evict slow pods again, may wait for those on any node.
     A pod that cannot be tried, or cannot preempt under this policy, has two minutes.
     """
     cluster, until = engine.cluster, _next_timer(engine)
@@ -212,7 +213,7 @@ def _of_nomination(engine, nomination):
             due = cluster.latest(pod).deleted or cluster.now + (pod.spec.grace_seconds or 0)
             is_near = due <= cluster.now + 10 * MINUTE
             node = cluster.nodes.names[cluster.placements.by_uid[pod.uid].row]
-            if until <= due + 2 * MINUTE and (is_near or node == nomination.node):
+            if until <= due + 2 * MINUTE and (is_near or node == nomination.node or nomination.lends_nothing):
                 return None
     return "which waits for no terminating pod that it may count on"
 

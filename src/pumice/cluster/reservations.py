@@ -78,6 +78,7 @@ class PodReservation(Reservation):
     node: str
     is_ours: bool = False  # it was made here, so the pod's status may not show it yet
     is_firm: bool = False  # it holds against any priority
+    lends_nothing: bool = False  # its owner waits for a slow victim, maybe on another node
     follows: str = ""  # the UID of a pod whose room it is, and which keeps others out itself until it has gone
     serial: int = 0  # higher for one that was made later; unknown after a restart
     charge: Amounts = ()  # what the pod will be charged, if cards or devices make that other than its requests

@@ -123,7 +123,7 @@ class EvictionMarks(Extension):
             evict = cluster.evict(each, _REASON)
             self._scheduler.updates.pod_changed(evict.pod, evict.pod)
             self._handled.add(evict.pod.uid)
-            self._writes.send(evict)
+            self._scheduler.evict([evict])
 
     def _write(self, pod: Pod, value: str | None, batch: _Batch) -> None:
         self._handled.add(pod.uid)

@@ -98,6 +98,7 @@ class Preemptor:
         self._limit_victims: LruCache[Hashable, LimitVictims] = LruCache(cluster.caches, _MOST_ESTIMATES)
         self._awaited_replacements: dict[str, Job] = {}  # by controller: the jobs of victims that have gone
         self._deferred: dict[Gang | str, None] = {}  # the owners of units that did not evict for that reason
+        self._slow_rounds: Counter[str] = Counter()  # by a waiting pod's UID: how often slow victims went for it
         self._paused: dict[str, Progress] = {}  # by the UID of a unit's job or pod
         self._terminating = cluster.shared(TerminatingPods)
         self._shortages: dict[VictimScope, Shortage | None] = {}  # of the latest unit
@@ -189,9 +190,10 @@ class Preemptor:
 
     def awaits_slow_victim(self, nomination: PodReservation) -> bool:
         cluster = self._cluster
-        return cluster.now + SLOW_SECONDS + LATE_SECONDS < nomination.end < math.inf and any(
-            each.pod.deleted is not None and is_slow(cluster, each.pod) for each in self._residents(nomination.node)
-        )
+        if not cluster.now + SLOW_SECONDS + LATE_SECONDS < nomination.end < math.inf:
+            return False
+        pods = cluster.placements.terminating.values() if nomination.lends_nothing else self._residents(nomination.node)
+        return any(each.pod.deleted is not None and is_slow(cluster, each.pod) for each in pods)
 
     def reservations_of(self, unit: PendingUnit) -> list[PodReservation]:
         reserved = self._cluster.reservations.by_uid
@@ -437,10 +439,13 @@ class Preemptor:
         cluster = self._cluster
         victims, placements = plan.victims if rule.evicts else [], plan.placements
         slow_rows = {each.row for each in plan.awaited if is_slow(cluster, each.pod)} if rule.evicts else set()
+        lends_nothing = False
         if slow_rows:
-            # The rest is planned again when the slow victims are nearly gone. Until then others may use that room.
+            # The rest is planned again when the slow victims are nearly gone. Until then others may use that room, but
+            # only the first time: slow pods could otherwise take turns in it, and be evicted, for ever.
             victims = list(plan.slow_victims)
-            placements = [each for each in placements if each.row in slow_rows]
+            lends_nothing = self._count_slow_rounds(unit, is_another=bool(victims)) > 1
+            placements = [each for each in placements if lends_nothing or each.row in slow_rows]
         end = given_up_at(cluster, plan.awaited) if rule.evicts else math.inf
         wanted = {each.pod.uid: (names[each.row], kind) for each in placements}
         kept = {each.pod.uid: (each.node, each.kind) for each in held}
@@ -448,7 +453,7 @@ class Preemptor:
         keeps_surplus = rule.evicts and not slow_rows and wanted.items() <= kept.items()
         if not victims and (wanted == kept or keeps_surplus):
             for each in held if rule.evicts else ():
-                reservations.make(replace(each, end=end))
+                reservations.make(replace(each, end=end, lends_nothing=lends_nothing))
             return None
         # Nominations go first, so that after a crash no pod has been evicted for a claim that is forgotten.
         effects = self._withdraw([each for each in held if each.pod.uid not in wanted])
@@ -469,6 +474,7 @@ class Preemptor:
                 end=end,
                 is_ours=True,
                 is_firm=is_firm,
+                lends_nothing=lends_nothing,
                 serial=serial,
                 charge=placement.amounts if placement.allocations else (),
             )
@@ -479,6 +485,13 @@ class Preemptor:
             self.decisions[rule.name] += 1
             self.latest_victims = len(victims)
         return effects + [cluster.evict(victim, rule.for_victim(victim).reason, unit.job.obj) for victim in victims]
+
+    def _count_slow_rounds(self, unit: PendingUnit, *, is_another: bool) -> int:
+        if is_another:
+            rounds = self._slow_rounds
+            self._slow_rounds = Counter({uid: rounds[uid] for uid in rounds if uid in self._cluster.waiting})
+            self._slow_rounds.update(pod.uid for pod in unit.pods)
+        return max(self._slow_rounds[pod.uid] for pod in unit.pods)
 
     def _residents(self, node: str) -> Iterable[Placement]:
         row = self._cluster.nodes.row_of.get(node)

@@ -197,6 +197,11 @@ class Restarts(Extension):
         terminating = [each for each in earlier.terminating if each.pod.uid in cluster.placements.by_uid]
         for placement in terminating:
             self._lose(gang, placement)
+        if terminating and gang.ready_count + len(terminating) >= gang.minimum.members:
+            had = Counter(gang.used)
+            for placement in terminating:
+                had.update(dict(placement.amounts))
+            gang.had = dict(had | Counter(gang.had))
         if record is None or record.until <= now:
             return
         restart = self._restart_of(gang, job, record.controller)
