@@ -1,22 +1,29 @@
 """Stand-ins for kube-controller-manager's workload controllers. Only the simulator runs them."""
 
+from pumice.api import kinds
 from pumice.controllers.protocol import Controller
-from pumice.sim.cluster.controllers.batch_job import BatchJobController
-from pumice.sim.cluster.controllers.deployment import DeploymentController
-from pumice.sim.cluster.controllers.replica_set import ReplicaSetController
-from pumice.sim.cluster.controllers.stateful_set import StatefulSetController
-from pumice.sim.cluster.controllers.volumes import EphemeralController, VolumeController
-
-_ALL = (
-    DeploymentController,
-    ReplicaSetController,
-    StatefulSetController,
-    BatchJobController,
-    VolumeController,
-    EphemeralController,
-)
 
 
 def stand_ins(given: set[object]) -> list[Controller]:
-    """Only those that the kinds in the input call for, so that the others cost a pod nothing."""
-    return [each() for each in _ALL if not given.isdisjoint(each.needed_for)]
+    """Only those that the kinds in the input call for, so that the others cost nothing, not even their import."""
+    controllers: list[Controller] = []
+    if given & {kinds.DEPLOYMENT, kinds.REPLICA_SET}:
+        from pumice.sim.cluster.controllers.deployment import DeploymentController
+        from pumice.sim.cluster.controllers.replica_set import ReplicaSetController
+
+        controllers += DeploymentController(), ReplicaSetController()
+    if kinds.STATEFUL_SET in given:
+        from pumice.sim.cluster.controllers.stateful_set import StatefulSetController
+
+        controllers.append(StatefulSetController())
+    if kinds.BATCH_JOB in given:
+        from pumice.sim.cluster.controllers.batch_job import BatchJobController
+
+        controllers.append(BatchJobController())
+    if given & {kinds.PERSISTENT_VOLUME_CLAIM, kinds.PERSISTENT_VOLUME, kinds.STORAGE_CLASS}:
+        from pumice.sim.cluster.controllers.volumes import EphemeralController, VolumeController
+
+        controllers.append(VolumeController())
+        if given & {kinds.PERSISTENT_VOLUME, kinds.STORAGE_CLASS}:  # with neither, no claim could ever be bound
+            controllers.append(EphemeralController())
+    return controllers

@@ -58,7 +58,6 @@ class BatchJobController(PodMaker):
     """Kubernetes' Job controller."""
 
     kind = kinds.BATCH_JOB
-    needed_for = (kinds.BATCH_JOB,)
 
     def __init__(self) -> None:
         super().__init__()

@@ -23,7 +23,6 @@ class DeploymentController:
     """Kubernetes' Deployment controller."""
 
     watches = (kinds.DEPLOYMENT, kinds.REPLICA_SET)
-    needed_for = (kinds.DEPLOYMENT,)
     wants_unowned_pods = False
     first_keys = ()
 

@@ -15,7 +15,6 @@ class ReplicaSetController(PodMaker):
     """Kubernetes' ReplicaSet controller."""
 
     kind = kinds.REPLICA_SET
-    needed_for = (kinds.REPLICA_SET, kinds.DEPLOYMENT)
 
     def reconcile(self, view: View, key: str, now: float) -> Plan:
         owner = view.store.get(kinds.REPLICA_SET, key)

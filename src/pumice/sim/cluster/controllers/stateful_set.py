@@ -19,7 +19,6 @@ class StatefulSetController(PodMaker):
     """Kubernetes' StatefulSet controller."""
 
     kind = kinds.STATEFUL_SET
-    needed_for = (kinds.STATEFUL_SET,)
 
     def __init__(self) -> None:
         super().__init__()

@@ -49,7 +49,7 @@ class VolumeController:
     Its keys are those of claims, and the names of volumes, which have no slash.
     """
 
-    needed_for = watches = (PERSISTENT_VOLUME_CLAIM, PERSISTENT_VOLUME, STORAGE_CLASS)
+    watches = (PERSISTENT_VOLUME_CLAIM, PERSISTENT_VOLUME, STORAGE_CLASS)
     wants_unowned_pods = False
     first_keys = ()
 
@@ -154,7 +154,6 @@ class VolumeController:
 class EphemeralController:
     """The controller that makes the claims of a pod's ephemeral volumes."""
 
-    needed_for = (PERSISTENT_VOLUME, STORAGE_CLASS)  # with neither, no claim could ever be bound
     watches = (kinds.POD, PERSISTENT_VOLUME_CLAIM)
     wants_unowned_pods = True
     first_keys = ()
