@@ -85,6 +85,10 @@ def test_gangs_that_block_each_other_under_a_lowered_limit_come_to_an_end():
         pytest.param(1123, id="a lock from before a reload is waited out"),
         pytest.param(1391, id="a job whose victims are stuck has no claim when they go"),
         pytest.param(3015, id="a job is evicted in the cycle that places it"),
+        pytest.param(3845, id="evictions go out after another of their decision was refused"),
+        pytest.param(3915, id="a lent node goes to a pod that the preemptor cannot evict"),
+        pytest.param(4094, id="a gang whose eviction a new leader finishes is not restarting"),
+        pytest.param(4444, id="a restarting gang passes the queue gate though others wait beyond it"),
     ],
 )
 def test_a_seed_that_once_failed(seed):

@@ -5,6 +5,8 @@ import copy
 import pytest
 
 from pumice.api.times import format_time
+from pumice.framework.faults import suspects
+from pumice.scheduler.restarts import restarts
 from tests.support import sharing, yunikorn
 from tests.support.cli import explain, simulate
 from tests.support.configs import policy_of
@@ -145,12 +147,66 @@ def test_an_operator_that_makes_no_new_pod_keeps_the_room_for_a_minute():
     assert driver.settle(after=1).keys() == {"other"}
 
 
-def test_a_group_that_is_deleted_and_made_again_while_its_pods_go_keeps_nothing_until_it_is_back():
+def test_an_operator_that_deletes_the_group_too_keeps_nothing():
     driver = after_its_operator_deleted_its_pods()
 
     driver.delete("PodGroup", "big")
 
     assert driver.settle().keys() == {"other"}
+
+
+def a_running_job():
+    """Returns the driver, and a maker of the Job's pods."""
+    job = sharing.job("big", 2, 4) | {"status": {"state": {"phase": "Running"}}}
+    driver = Driver(node("n1"), node("n2"), job)
+    uid = driver.objects["Job", "big"]["metadata"]["uid"]
+
+    def owned(name):
+        made = member("big", name, 4)
+        owner = {"apiVersion": job["apiVersion"], "kind": "Job", "name": "big", "uid": uid, "controller": True}
+        return made | {"metadata": made["metadata"] | {"ownerReferences": [owner]}}
+
+    driver.apply(pod_group("big", 2), owned("big-a"), owned("big-b"))
+    driver.settle()
+    driver.apply(pod("other", 4))
+    return driver, owned
+
+
+def test_a_job_keeps_its_room_while_its_group_is_made_again():
+    driver, owned = a_running_job()
+
+    driver.delete("Pod", "big-a", "big-b")
+    driver.delete("PodGroup", "big")
+    assert driver.settle() == driver.settle(after=300) == {}
+    driver.apply(pod_group("big", 2), owned("big-c"), owned("big-d"))
+
+    assert driver.settle().keys() == {"big-c", "big-d"}
+
+
+@pytest.mark.parametrize("pod_goes_first", [False, True])
+def test_a_job_that_is_scaled_down_keeps_nothing(pod_goes_first):
+    driver, _ = a_running_job()
+    if pod_goes_first:
+        driver.delete("Pod", "big-b")
+        assert driver.settle() == {}
+
+    driver.patch("Job", "big", spec=sharing.job("big", 1, 4)["spec"])
+    driver.apply(pod_group("big", 1))
+    if not pod_goes_first:
+        driver.delete("Pod", "big-b")
+
+    assert driver.settle().keys() == {"other"}
+
+
+def test_a_fault_in_following_a_restart_is_blamed_on_its_gang(monkeypatch):
+    driver, _ = a_running_job()
+    driver.delete("Pod", "big-b")
+    monkeypatch.setattr(restarts, "expected_back", lambda *_: 1 / 0)
+
+    with pytest.raises(ZeroDivisionError) as fault:
+        driver.settle()
+
+    assert list(map(repr, suspects(fault.value))) == ["PodGroup default/big"]
 
 
 def test_a_yunikorn_application_keeps_the_room_of_a_pod_that_its_controller_replaces():

@@ -105,6 +105,8 @@ class QueueGate(Extension):
         job, wanted = unit.job, defaultdict[str, int](int, unit.demand)
         if job.queue.problem:
             return False
+        if _is_coming_back(unit.gang):
+            return True
         for priority, totals in self._wanted.get(job.queue, {}).items():
             for name in wanted if priority >= job.priority else ():
                 wanted[name] += totals.get(name, 0)
@@ -193,7 +195,7 @@ class QueueGate(Extension):
             post(total, pod_demand(self._cluster, pod), 1)
         unit = PendingUnit(self._cluster, job, gang, pods, demand=tuple(total.items()))
         precedence = self._preemptor.signature(job), pods[0].spec.may_preempt, gang is not None and gang.is_ready
-        signature = job.queue, job.priority, job.accounts, unit.demand, precedence
+        signature = job.queue, job.priority, job.accounts, unit.demand, precedence, _is_coming_back(gang)
         self._gated[uid := pods[0].uid] = _GatedUnit(rank, signature, pods, unit)
         if (signature, rank, uid) not in self._in_heaps:
             self._in_heaps.add((signature, rank, uid))
@@ -208,6 +210,11 @@ class QueueGate(Extension):
             self._in_heaps.remove((signature, *heappop(heap)))
         del self._heaps[signature]
         return None
+
+
+def _is_coming_back(gang: Gang | None) -> bool:
+    """Its quota is kept for it, so the pods that went through earlier do not count against it."""
+    return gang is not None and gang.is_restarting and gang.has_lost_members
 
 
 def _fewest_needed(gang: Gang, free: list[Pod], held: list[Pod]) -> list[Pod]:
