@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from pumice import scheduler
 from pumice.scheduler import registry
-from tests.support.cli import explain, simulate
+from tests.support.cli import explain, run, simulate
 from tests.support.manifests import node
 from tests.support.sharing import job, pod, queue
 
@@ -22,10 +23,11 @@ CLUSTER = [
 
 
 @pytest.fixture(autouse=True)
-def listed(monkeypatch):
-    names = {}
-    exec(re.search(r"```python\n(from pumice.*?)```", PAGE.read_text(), re.DOTALL)[1], names)
-    monkeypatch.setattr(registry, "EXTENSIONS", (*registry.EXTENSIONS, names["QuietMinutes"]))
+def listed(monkeypatch, tmp_path):
+    page = PAGE.read_text()
+    (tmp_path / "quiet_minutes.py").write_text(re.search(r"```python\n(from pumice.*?)```", page, re.DOTALL)[1])
+    monkeypatch.setattr(scheduler, "__path__", [*scheduler.__path__, str(tmp_path)])
+    monkeypatch.setattr(registry, "EXTENSIONS", (*registry.EXTENSIONS, re.search(r'`"(pumice\S+)",`', page)[1]))
 
 
 def test_a_unit_that_must_wait_starts_when_its_time_is_up():
@@ -45,3 +47,15 @@ def test_explain_gives_the_message():
     [found] = explain(CLUSTER, "job/default/g")["jobs"]
 
     assert (found["blockedBy"], found["message"]) == (["wait"], MESSAGE)
+
+
+def test_explain_does_not_blame_the_queue():
+    text = " ".join(run("explain", "pod/default/lone", objects=CLUSTER).stdout.split())
+
+    assert f"but must wait. It asks for 1 cpu. {MESSAGE}" in text
+
+
+def test_the_page_names_every_extension():
+    page = PAGE.read_text()
+
+    assert [each for each in registry.EXTENSIONS if each.partition(":")[2] not in page] == []

@@ -164,7 +164,9 @@ def _verdict(explanation: PodExplanation) -> Span:
     if not fitting:
         return f"fits none of {counted(nodes, 'node')}" if nodes else "fits nowhere: there are no nodes", "red"
     if explanation.queue_message:
-        obstacle = "its gang cannot start" if explanation.awaits_gang else "its queue holds it back"
+        obstacle = "must wait" if explanation.must_wait else "its queue holds it back"
+        if explanation.awaits_gang:
+            obstacle = "its gang cannot start"
         return f"fits {fitting:,} of {counted(nodes, 'node')}, but {obstacle}", "red"
     return f"fits {fitting:,} of {counted(nodes, 'node')}, and would go to {explanation.best}", "green"
 

@@ -2,46 +2,32 @@
 
 from __future__ import annotations
 
+from pkgutil import resolve_name
+
 from pumice.framework.extension import Extension
-from pumice.scheduler.awaited_replacements import AwaitedReplacements
-from pumice.scheduler.backfill.backfill import Backfill
-from pumice.scheduler.backfill.overruns import Overruns
-from pumice.scheduler.deadlocks import Deadlocks
-from pumice.scheduler.extenders.extenders import Extenders
-from pumice.scheduler.fair_share import FairShare
-from pumice.scheduler.over_quota import OverQuotaEviction
-from pumice.scheduler.placeholders import Placeholders
-from pumice.scheduler.pool_conflicts import PoolConflicts
-from pumice.scheduler.queue_gate import QueueGate
-from pumice.scheduler.refused_bindings import RefusedBindings
-from pumice.scheduler.refusing_nodes import RefusingNodes
-from pumice.scheduler.repair import GangRepair
-from pumice.scheduler.reservation_ends import ReservationEnds
-from pumice.scheduler.restarts.restarts import Restarts
 from pumice.scheduler.scheduler import Scheduler
-from pumice.scheduler.shuffle import Shuffle
-from pumice.scheduler.stale_reservations import StaleReservations
 
 EXTENSIONS = (  # each hook is called in this order
-    Deadlocks,
-    Shuffle,
-    FairShare,
-    Extenders,
-    GangRepair,
-    Placeholders,
-    Restarts,
-    RefusedBindings,
-    RefusingNodes,
-    AwaitedReplacements,
-    Backfill,
-    Overruns,
-    ReservationEnds,
-    QueueGate,
-    OverQuotaEviction,
-    StaleReservations,
-    PoolConflicts,
+    "pumice.scheduler.deadlocks:Deadlocks",
+    "pumice.scheduler.shuffle:Shuffle",
+    "pumice.scheduler.fair_share:FairShare",
+    "pumice.scheduler.extenders.extenders:Extenders",
+    "pumice.scheduler.repair:GangRepair",
+    "pumice.scheduler.placeholders:Placeholders",
+    "pumice.scheduler.restarts.restarts:Restarts",
+    "pumice.scheduler.refused_bindings:RefusedBindings",
+    "pumice.scheduler.refusing_nodes:RefusingNodes",
+    "pumice.scheduler.awaited_replacements:AwaitedReplacements",
+    "pumice.scheduler.backfill.backfill:Backfill",
+    "pumice.scheduler.backfill.overruns:Overruns",
+    "pumice.scheduler.reservation_ends:ReservationEnds",
+    "pumice.scheduler.queue_gate:QueueGate",
+    "pumice.scheduler.over_quota:OverQuotaEviction",
+    "pumice.scheduler.stale_reservations:StaleReservations",
+    "pumice.scheduler.pool_conflicts:PoolConflicts",
 )
 
 
 def extensions_for(scheduler: Scheduler) -> list[Extension]:
-    return [extension(scheduler) for extension in EXTENSIONS if extension.is_enabled(scheduler.policy)]
+    classes = map(resolve_name, EXTENSIONS)
+    return [extension(scheduler) for extension in classes if extension.is_enabled(scheduler.policy)]

@@ -64,6 +64,7 @@ class PodExplanation:
     queue_message: str = ""  # what its queue has against it, whatever the nodes
     awaits_gang: bool = False  # its application's task groups cannot all start, and `queue_message` says why
     reservations: tuple[ReservedRoom, ...] = ()
+    must_wait: bool = False  # `queue_message` is from an extension's `Wait`, and not from its queue
 
 
 def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
@@ -100,6 +101,7 @@ def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
         if choice and domain and choice.row not in domain.row_set:
             choice = None
         preemption = Preemption(choice.node, sorted(victim.pod.key for victim in choice.victims)) if choice else None
+        wait = None
         if queue_message := queue_objection(unit):
             preemption = would_evict(scheduler, unit)
             reserved = {each: [] for each in reserved_quota(unit)} | reserved
@@ -120,6 +122,7 @@ def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
         of_gang or queue_message,
         bool(of_gang),
         _by_owner(reserved, table.names),
+        must_wait=wait is not None,
     )
 
 
