@@ -32,7 +32,9 @@ class Node:
 
 
 @dataclass(frozen=True)
-class DeviceAllocator:
+class Problem:
+    """A gang and the nodes to place it on."""
+
     nodes: list[Node]
     pods: list[tuple[tuple[int, ...], str]]  # what each asks for, and the only model of node that it takes, if any
     least: int
@@ -41,7 +43,7 @@ class DeviceAllocator:
     affinity: str  # "apart" for a node each, "near" for one spine, or empty
 
 
-def make_puzzle(seed: int, kind: str) -> DeviceAllocator:
+def make_problem(seed: int, kind: str) -> Problem:
     rng = random.Random(f"{kind} {seed}")
 
     def shape() -> tuple[tuple[int, ...], str]:
@@ -71,48 +73,48 @@ def make_puzzle(seed: int, kind: str) -> DeviceAllocator:
     if twist == "subgroups":
         size = rng.randint(2, min(4, len(pods)))
         pods = pods[: max(1, len(pods) // size - rng.randint(0, 1)) * size]
-        return DeviceAllocator(nodes, pods, len(pods), limit, size, "")
+        return Problem(nodes, pods, len(pods), limit, size, "")
     if twist in ("apart", "near"):
         pods = pods[: max(2, min(len(pods), len(left)) * 2 // 3)]
-        return DeviceAllocator(nodes, pods, len(pods), limit, 0, twist)
-    return DeviceAllocator(nodes, pods, len(pods) - (twist == "surplus"), limit, 0, "")
+        return Problem(nodes, pods, len(pods), limit, 0, twist)
+    return Problem(nodes, pods, len(pods) - (twist == "surplus"), limit, 0, "")
 
 
-def lowest_tier(puzzle: DeviceAllocator, given: dict[int, str] | None = None) -> int | None:
+def lowest_tier(problem: Problem, given: dict[int, str] | None = None) -> int | None:
     """The lowest tier in which the gang fits; with `given`, when its pods must be on exactly those nodes."""
-    tiers = range(1, puzzle.limit + 1) if puzzle.limit else [TOP]
-    return next((tier for tier in tiers if _is_solvable(puzzle, tier, given)), None)
+    tiers = range(1, problem.limit + 1) if problem.limit else [TOP]
+    return next((tier for tier in tiers if _is_solvable(problem, tier, given)), None)
 
 
-def _is_solvable(puzzle: DeviceAllocator, tier: int, given: dict[int, str] | None) -> bool:
-    model, everyone = cp_model.CpModel(), range(len(puzzle.pods))
-    seats = {
+def _is_solvable(problem: Problem, tier: int, given: dict[int, str] | None) -> bool:
+    model, everyone = cp_model.CpModel(), range(len(problem.pods))
+    assignments = {
         (index, each): model.new_bool_var("")
-        for index, (asks, wanted) in enumerate(puzzle.pods)
-        for each in puzzle.nodes
+        for index, (asks, wanted) in enumerate(problem.pods)
+        for each in problem.nodes
         if wanted in ("", each.model) and all(map(int.__ge__, each.free, asks))
         if given is None or given.get(index) == each.name
     }
 
     def keep_together(indices: range, level: int) -> None:
-        chosen = {each.domain(level): model.new_bool_var("") for each in puzzle.nodes}
+        chosen = {each.domain(level): model.new_bool_var("") for each in problem.nodes}
         model.add_exactly_one(chosen.values())
-        for (index, each), seat in seats.items():
+        for (index, each), assigned in assignments.items():
             if index in indices:
-                model.add_implication(seat, chosen[each.domain(level)])
+                model.add_implication(assigned, chosen[each.domain(level)])
 
     for index in everyone:
-        model.add_at_most_one(seats[index, each] for each in puzzle.nodes if (index, each) in seats)
-    model.add(sum(seats.values()) >= max(puzzle.least, len(given or ())))
-    for each in puzzle.nodes:
-        here = [index for index in everyone if (index, each) in seats]
+        model.add_at_most_one(assignments[index, each] for each in problem.nodes if (index, each) in assignments)
+    model.add(sum(assignments.values()) >= max(problem.least, len(given or ())))
+    for each in problem.nodes:
+        here = [index for index in everyone if (index, each) in assignments]
         for resource, free in enumerate(each.free):
-            model.add(sum(puzzle.pods[index][0][resource] * seats[index, each] for index in here) <= free)
-        if puzzle.affinity == "apart":
-            model.add_at_most_one(seats[index, each] for index in here)
-    keep_together(everyone, min(tier, 2) if puzzle.affinity == "near" else tier)
-    for start in everyone[:: puzzle.subgroup_size] if puzzle.subgroup_size else ():
-        keep_together(range(start, start + puzzle.subgroup_size), 1)
+            model.add(sum(problem.pods[index][0][resource] * assignments[index, each] for index in here) <= free)
+        if problem.affinity == "apart":
+            model.add_at_most_one(assignments[index, each] for index in here)
+    keep_together(everyone, min(tier, 2) if problem.affinity == "near" else tier)
+    for start in everyone[:: problem.subgroup_size] if problem.subgroup_size else ():
+        keep_together(range(start, start + problem.subgroup_size), 1)
     solver = cp_model.CpSolver()
     solver.parameters.num_workers = 1
     solver.parameters.cp_model_probing_level = 0
@@ -123,24 +125,24 @@ def _is_solvable(puzzle: DeviceAllocator, tier: int, given: dict[int, str] | Non
     return bool(status == cp_model.OPTIMAL)
 
 
-def place(puzzle: DeviceAllocator) -> dict[int, str]:
+def place(problem: Problem) -> dict[int, str]:
     """The node that pumice gives to each pod."""
     objects, whole = [], (64, 128, 8)
-    for each in puzzle.nodes:
+    for each in problem.nodes:
         labels = {"rack": each.rack, "spine": each.spine, "model": each.model}
         objects.append(node(each.name, dict(zip(RESOURCES, whole, strict=True)), labels))
         used = dict(zip(RESOURCES, map(int.__sub__, whole, each.free), strict=True))
         objects.append(pod(f"on-{each.name}", used, nodeName=each.name))
     for tier, label in enumerate(("rack", "spine"), 1):
-        objects += [hyper_node(name, tier, label) for name in sorted({each.domain(tier) for each in puzzle.nodes})]
-    limit = puzzle.limit and ({"mode": "soft"} if puzzle.limit == TOP else {"highestTierAllowed": puzzle.limit})
-    objects.append(group(puzzle.least, limit or None, puzzle.subgroup_size))
-    key = "spine" if puzzle.affinity == "near" else "kubernetes.io/hostname"
+        objects += [hyper_node(name, tier, label) for name in sorted({each.domain(tier) for each in problem.nodes})]
+    limit = problem.limit and ({"mode": "soft"} if problem.limit == TOP else {"highestTierAllowed": problem.limit})
+    objects.append(group(problem.least, limit or None, problem.subgroup_size))
+    key = "spine" if problem.affinity == "near" else "kubernetes.io/hostname"
     term = {"labelSelector": {"matchLabels": {"job": "train"}}, "topologyKey": key}
     terms = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
-    affinity = {"": {}, "near": {"podAffinity": terms}, "apart": {"podAntiAffinity": terms}}[puzzle.affinity]
-    for index, (asks, model) in enumerate(puzzle.pods):
-        requests, part = dict(zip(RESOURCES, asks, strict=True)), index // (puzzle.subgroup_size or len(puzzle.pods))
+    affinity = {"": {}, "near": {"podAffinity": terms}, "apart": {"podAntiAffinity": terms}}[problem.affinity]
+    for index, (asks, model) in enumerate(problem.pods):
+        requests, part = dict(zip(RESOURCES, asks, strict=True)), index // (problem.subgroup_size or len(problem.pods))
         selector = {"model": model} if model else {}
         objects.append(pod(f"train-{index}", requests, part, nodeSelector=selector, affinity=affinity))
     return {int(name.removeprefix("train-")): where for name, where in bindings(engine_with(objects)).items()}
@@ -150,11 +152,11 @@ def compare(kind: str, seeds: range) -> Counter[str]:
     """Counts the gangs that are `possible`, `placed`, placed in the `lowest` tier, and placed in a `wrong` way."""
     counts: Counter[str] = Counter()
     for seed in seeds:
-        puzzle = make_puzzle(seed, kind)
-        best, found = lowest_tier(puzzle), place(puzzle)
-        reached = lowest_tier(puzzle, found) if found else None
-        if puzzle.least < len(found):  # the surplus may reach further than the minimum had to
-            reached = reached and lowest_tier(puzzle, dict(list(found.items())[: puzzle.least]))
+        problem = make_problem(seed, kind)
+        best, found = lowest_tier(problem), place(problem)
+        reached = lowest_tier(problem, found) if found else None
+        if problem.least < len(found):  # the surplus may reach further than the minimum had to
+            reached = reached and lowest_tier(problem, dict(list(found.items())[: problem.least]))
         counts.update(
             possible=int(best is not None),
             placed=int(reached is not None),

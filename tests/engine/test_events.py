@@ -38,7 +38,7 @@ def test_a_pod_of_the_same_name_replaces_one_whose_deletion_was_missed():
     assert driver.settle() == {"web": "n1"}
 
 
-def test_a_limit_counts_a_gang_as_one_turn():
+def test_a_limit_counts_a_gang_as_one_attempt():
     driver = Driver(node("n1", cpu=8), *gang("a", 3), pod("b"), pod("c"))
 
     assert [name for name, _ in driver.step(limit=2)] == ["a-0", "a-1", "a-2", "b"]

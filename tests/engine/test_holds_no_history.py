@@ -17,8 +17,8 @@ QUEUES_YAML = queues_yaml(placementrules=[{"name": "tag", "value": "namespace", 
 
 
 def timed(obj, **seconds):
-    cues = {f"sim.pumice/{name.replace('_', '-')}": f"{time}s" for name, time in seconds.items()}
-    return obj | {"metadata": obj["metadata"] | {"annotations": obj["metadata"].get("annotations", {}) | cues}}
+    annotations = {f"sim.pumice/{name.replace('_', '-')}": f"{time}s" for name, time in seconds.items()}
+    return obj | {"metadata": obj["metadata"] | {"annotations": obj["metadata"].get("annotations", {}) | annotations}}
 
 
 def shifts():

@@ -8,7 +8,7 @@ import pytest
 from tests.faults.inputs import FEATURES
 from tests.faults.run import FaultRun
 
-STATE = {"Engine", "Cluster", "NodeTable", "Gang", "Queue", "Account", "Placement", "Job", "Promise"}
+STATE = {"Engine", "Cluster", "NodeTable", "Gang", "Queue", "Account", "Placement", "Job", "PodReservation", "Hold"}
 
 
 @pytest.fixture(autouse=True)

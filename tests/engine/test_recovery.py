@@ -194,7 +194,7 @@ def test_a_refused_patch_is_made_again_after_longer_and_longer_waits(awaited):
         pytest.param("owner", "urgent", id="preempted room goes to a higher priority"),
     ],
 )
-def test_promised_room_after_a_restart(victims_queue, winner):
+def test_reserved_room_after_a_restart(victims_queue, winner):
     victim = sharing.pod("victim", 2, queue=victims_queue, on="n1", **RUNNING)
     nominee = pod("nominee", 2, annotations={sharing.QUEUE: "owner"}, priority=1)
     driver = start(Driver(node("n1", 2), sharing.queue("lender"), sharing.queue("owner", deserved=2)), RECLAIMING)
@@ -234,7 +234,7 @@ def test_a_gated_gang_does_not_wait_for_pods_that_wait_for_its_claim():
     assert Driver(*objects, let_through, gated).settle() == {"a": "n1"}
 
 
-def test_a_pod_that_joins_a_group_while_its_victim_leaves_is_not_held_back_by_its_own_promise():
+def test_a_pod_that_joins_a_group_while_its_victim_leaves_is_not_held_back_by_its_own_nomination():
     victim, in_team = sharing.pod("victim", 2, queue="team", on="n1", **RUNNING), {sharing.QUEUE: "team"}
     objects = node("n1", 2), sharing.queue("team", capability=2), victim, pod("p", 2, annotations=in_team, priority=9)
     driver = Driver(*objects, policy=PREEMPTING)
@@ -277,7 +277,7 @@ def test_a_pod_preempts_one_that_came_after_it_once_that_would_do():
     assert driver.evicted == ["small"]
 
 
-def test_a_pod_reclaims_from_one_that_was_promised_room_once_it_is_placed():
+def test_a_pod_reclaims_from_one_that_was_nominated_once_it_is_placed():
     queues = sharing.queue("lender", deserved=1), sharing.queue("owner", deserved=4)
     pods = (
         sharing.pod("other", 2, "high", queue="lender", on="n1"),
@@ -411,7 +411,7 @@ def test_a_group_that_is_held_back_is_admitted_once_another_queue_borrows():
     assert driver.status("PodGroup", "held")["phase"] == "Inqueue"
 
 
-def test_a_promised_pod_that_is_reclaimed_before_it_is_bound_lets_its_room_go():
+def test_a_nominated_pod_that_is_reclaimed_before_it_is_bound_lets_its_room_go():
     queues = sharing.queue("lender", deserved=1), sharing.queue("owner", deserved=4)
     loan = sharing.pod("loan", 4, queue="lender", status={"nominatedNodeName": "n1"})
     driver = Driver(node("n1", 4), *queues, loan, policy=RECLAIMING)
@@ -422,10 +422,10 @@ def test_a_promised_pod_that_is_reclaimed_before_it_is_bound_lets_its_room_go():
     assert (binds, driver.evicted) == ({"owed": "n1"}, [])
 
 
-def test_a_gated_member_is_let_through_beside_one_that_is_promised_room():
-    promised = pod("a", 2, annotations={GATE: "true", GROUP_ANNOTATION: "g"}, status={"nominatedNodeName": "n1"})
+def test_a_gated_member_is_let_through_beside_one_that_is_nominated():
+    nominee = pod("a", 2, annotations={GATE: "true", GROUP_ANNOTATION: "g"}, status={"nominatedNodeName": "n1"})
     gated = member("g", "b", 2, schedulingGates=[{"name": GATE}])
-    objects = node("n1", 4), sharing.queue("team", capability=4), pod_group("g", 2, queue="team"), promised, gated
+    objects = node("n1", 4), sharing.queue("team", capability=4), pod_group("g", 2, queue="team"), nominee, gated
 
     assert Driver(*objects, policy=PREEMPTING).settle() == {"a": "n1", "b": "n1"}
 

@@ -62,12 +62,12 @@ def test_a_node_outside_the_narrowed_set_is_not_eligible_whoever_goes():
     assert predicates.check("p", "n2") == Verdict(True)
 
 
-def test_a_pod_does_not_stand_in_its_own_way_but_promised_room_does():
-    promised = pod("promised", 4, status={"nominatedNodeName": "n2"})
-    promised["metadata"]["uid"] = "from-a-cluster"
-    predicates = manager(node("n1"), node("n2"), pod("bound", 4, nodeName="n1"), promised, pod("p"))
+def test_a_pod_does_not_stand_in_its_own_way_but_reserved_room_does():
+    nominee = pod("nominee", 4, status={"nominatedNodeName": "n2"})
+    nominee["metadata"]["uid"] = "from-a-cluster"
+    predicates = manager(node("n1"), node("n2"), pod("bound", 4, nodeName="n1"), nominee, pod("p"))
 
-    assert [bool(predicates.check(*pair)) for pair in (("bound", "n1"), ("promised", "n2"), ("p", "n2"))] == [
+    assert [bool(predicates.check(*pair)) for pair in (("bound", "n1"), ("nominee", "n2"), ("p", "n2"))] == [
         True,
         True,
         False,

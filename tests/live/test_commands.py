@@ -163,8 +163,8 @@ def test_a_cluster_that_was_read_can_be_judged_offline(cluster):
             return await read_cluster(client)
 
     manifests = asyncio.run(read())
-    inquiry = Explainer(Script(manifests), load_policy([])[0])
+    explainer = Explainer(Script(manifests), load_policy([])[0])
 
-    assert "1 Insufficient cpu" in inquiry.explain_pod(*inquiry.pending()[0]).message
+    assert "1 Insufficient cpu" in explainer.explain_pod(*explainer.pending()[0]).message
     assert "private" not in [each.name for each in manifests.objects]
     assert "left out, as you may not list them: limitranges of v1" in map(str, manifests.warnings)

@@ -47,7 +47,7 @@ def test_the_page_follows_the_cluster(cluster, kubelets, start_dashboard, browse
     assert tab.texts("#legend .name") == ["(other schedulers)"]
 
     cluster.create(*gang("train", 2, **ours))
-    eventually(lambda: sum(stint["gpus"] for stint in rows(port, "stints")) == 8)
+    eventually(lambda: sum(each["gpus"] for each in rows(port, "stints")) == 8)
     cluster.create(pod("urgent", priorityClassName="high", **ours), pod("huge", 99, schedulerName="pumice"))
 
     eventually(lambda: "default/urgent 4 GPUs" in tab.text("#node") and "default/huge" in tab.text("#waiting"))

@@ -23,7 +23,7 @@ from tests.support.spies import AttemptSpy, with_spy
 
 @pytest.fixture
 def break_on_poison():
-    """Makes a method fail for a pod that is labelled so. That ends before the engines' promises are checked."""
+    """Makes a method fail for a pod that is labelled so. That ends before the engines' invariants are checked."""
     with pytest.MonkeyPatch.context() as patch:
 
         def sabotage(owner, name):

@@ -105,34 +105,34 @@ class StandIn(Live):
 class Simulated(Kubelet):
     def __init__(self):
         script = Script(Manifests())
-        self._world, self._unread = FakeCluster(script), deque()
-        self._world.advance(script.start)
-        self._node = self._world.perform(Create(kinds.NODE, node("n1", gpus=GPUS)))
+        self._fake_cluster, self._unread = FakeCluster(script), deque()
+        self._fake_cluster.advance(script.start)
+        self._node = self._fake_cluster.perform(Create(kinds.NODE, node("n1", gpus=GPUS)))
 
     def start(self, pod):
-        self._pod = self._world.perform(Create(kinds.POD, pod))
-        self._world.perform(Bind(self._pod, "n1"))
+        self._pod = self._fake_cluster.perform(Create(kinds.POD, pod))
+        self._fake_cluster.perform(Bind(self._pod, "n1"))
 
     def delete(self):
-        self._world.perform(Delete(self._pod))
+        self._fake_cluster.perform(Delete(self._pod))
 
     def node(self):
-        return document_of(self._world.server.current(self._node))
+        return document_of(self._fake_cluster.server.current(self._node))
 
     def exists_after(self, seconds):
-        self._world.advance(self._world.server.now + seconds)
-        return self._world.server.store.get(kinds.POD, self._pod.key) is not None
+        self._fake_cluster.advance(self._fake_cluster.server.now + seconds)
+        return self._fake_cluster.server.store.get(kinds.POD, self._pod.key) is not None
 
     def close(self):
         pass
 
     def _annotate_node(self, annotations):
-        self._world.perform(Patch(self._node, {"metadata": {"annotations": annotations}}))
+        self._fake_cluster.perform(Patch(self._node, {"metadata": {"annotations": annotations}}))
 
     def _events(self):
         for _ in range(_PATIENCE_SECONDS):
-            self._unread += (each for each in self._world.take_changes() if object_of(each).kind is kinds.POD)
+            self._unread += (each for each in self._fake_cluster.take_changes() if object_of(each).kind is kinds.POD)
             while self._unread:
                 change = self._unread.popleft()
                 yield isinstance(change, Removed), document_of(object_of(change))
-            self._world.advance(self._world.server.now + 1)
+            self._fake_cluster.advance(self._fake_cluster.server.now + 1)

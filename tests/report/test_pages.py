@@ -84,7 +84,7 @@ def test_bars_and_areas_lie_where_the_times_say(tab):
         "return [...document.querySelectorAll('#legend i')].map((i) => i.style.background)"
     )
 
-    assert bars == [["wait", 2, 3], ["run", 0, 2], ["run", 3, 13], ["blow", 2, 2]]
+    assert bars == [["wait", 2, 3], ["run", 0, 2], ["run", 3, 13], ["eviction", 2, 2]]
     assert [tab.script(covered, *point) for point in ((1, 7), (2.5, 3), (2.5, 5))] == [borrower, lender, None]
 
 

@@ -50,7 +50,7 @@ def test_explain_gives_the_message():
 
 
 def test_explain_does_not_blame_the_queue():
-    text = " ".join(run("explain", "pod/default/lone", objects=CLUSTER).stdout.split())
+    text = " ".join(run("explain", objects=CLUSTER).stdout.split())
 
     assert f"but must wait. It asks for 1 cpu. {MESSAGE}" in text
 

@@ -61,22 +61,22 @@ def test_a_nominated_pod_goes_elsewhere_if_its_node_will_not_do():
     assert driver.settle() == {"web": "n2"}
 
 
-def test_promised_room_is_kept_from_all_but_higher_priorities():
+def test_reserved_room_is_kept_from_all_but_higher_priorities():
     others = pod("equal", priority=5), pod("higher", priority=6)
-    driver = Driver(node("n1"), nominated("promised", "n1", cpu=4, priority=5), *others)
+    driver = Driver(node("n1"), nominated("nominee", "n1", cpu=4, priority=5), *others)
     assert driver.settle() == {"higher": "n1"}
     assert driver.why_waiting("equal")[1] == (
-        "0/1 nodes are available: 1 Insufficient cpu. Room is reserved for Pod default/promised, "
+        "0/1 nodes are available: 1 Insufficient cpu. Room is reserved for Pod default/nominee, "
         "which waits for pods to terminate, until it starts or no longer can."
     )
 
-    driver.delete("Pod", "promised")
+    driver.delete("Pod", "nominee")
     assert driver.settle() == {"equal": "n1"}
 
 
 def test_a_nominee_that_repels_one_pod_does_not_hold_up_its_like():
-    promised = nominated("promised", "n1", affinity=apart(term({"app": "db"})))
-    driver = Driver(node("n1"), promised, pod("a", labels={"app": "db"}), pod("b", labels={"app": "web"}))
+    nominee = nominated("nominee", "n1", affinity=apart(term({"app": "db"})))
+    driver = Driver(node("n1"), nominee, pod("a", labels={"app": "db"}), pod("b", labels={"app": "web"}))
     assert driver.settle() == {"b": "n1"}
 
     driver.apply(pod("c", labels={"app": "web"}))

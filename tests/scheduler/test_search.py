@@ -33,10 +33,10 @@ def test_an_exact_fit_that_neither_order_finds():
     assert binds["job-0"] == binds["job-1"] != binds["job-2"] == binds["job-3"] == binds["job-4"]
 
 
-def test_room_that_is_promised_to_another_pod_is_left_to_it():
-    promised = pod("first", 1, schedulingGates=[{"name": "later"}], status={"nominatedNodeName": "n1"})
+def test_room_that_is_reserved_for_another_pod_is_left_to_it():
+    nominee = pod("first", 1, schedulingGates=[{"name": "later"}], status={"nominatedNodeName": "n1"})
 
-    assert Driver(node("n1", 6), node("n2", 6), promised, *mixed(3, 3, 2, 2, 2)).settle() == {}
+    assert Driver(node("n1", 6), node("n2", 6), nominee, *mixed(3, 3, 2, 2, 2)).settle() == {}
 
 
 def test_pods_that_must_be_near_each_other_find_the_zone_that_holds_them():

@@ -240,7 +240,7 @@ def test_a_spread_pod_wakes_when_the_emptiest_zone_stops_counting(change):
     assert driver.settle() == {"web-1": "roomy"}
 
 
-def test_the_promised_pods_of_one_application_are_not_filed_again_for_each_other(monkeypatch):
+def test_the_nominated_pods_of_one_application_are_not_queued_again_for_each_other(monkeypatch):
     filings, add = [], Backlog.add
     monkeypatch.setattr(Backlog, "add", lambda *arguments: filings.append(add(*arguments)))
 
@@ -255,7 +255,9 @@ def test_the_promised_pods_of_one_application_are_not_filed_again_for_each_other
 
 def test_a_device_that_every_node_reaches_is_not_sought_once_for_each(monkeypatch):
     attempts, solve = [], DeviceAllocator.solve
-    monkeypatch.setattr(DeviceAllocator, "solve", lambda puzzle, taken: attempts.append(taken) or solve(puzzle, taken))
+    monkeypatch.setattr(
+        DeviceAllocator, "solve", lambda allocator, taken: attempts.append(taken) or solve(allocator, taken)
+    )
     scenario = SCENARIOS["dra-pooled"](20)
     nodes = [node(f"n{index}") for index in range(50)]
 

@@ -61,7 +61,7 @@ def test_reservations_that_get_in_each_others_way_come_to_rest(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_cluster_is_shared_as_promised(seed, unbound_victims):
+def test_a_random_cluster_is_shared_by_the_rules(seed, unbound_victims):
     cluster = shared_cluster(seed)
 
     result = simulate(cluster.manifests(), config=cluster.config)

@@ -121,7 +121,7 @@ def test_preemption_and_reclaim_do_not_feed_each_other():
     assert (running(result), losses(result)) == ({"smalla": 1, "smallb": 1}, {"largea": 8})
 
 
-def test_a_promise_within_a_guarantee_does_not_void_another_queues():
+def test_a_nomination_within_a_guarantee_does_not_void_another_queues():
     queues = queue("a", deserved=4), queue("b", deserved=4, guarantee=2)
     olds = pod("old", 4, "low", queue="a", grace=60), pod("filler", 2, "low", queue="b", run_for="61s")
     stay = pod("keep", 2, "high", queue="a")
@@ -138,9 +138,9 @@ def test_a_promise_within_a_guarantee_does_not_void_another_queues():
     assert (starts(result)["urgent"], evicted(result)) == (120, ["old"])
 
 
-def test_an_earlier_promise_is_served_before_a_later_one_to_an_older_pod():
+def test_an_earlier_nomination_is_served_before_a_later_one_to_an_older_pod():
     olds = pod("quick", 4, "low", queue="a", grace=30), pod("slow", 4, "mid", queue="a", grace=600)
-    # `older` is held until the first promise has been made.
+    # `older` is held until the first nomination has been made.
     gated = pod("older", 4, "high", queue="a", schedulingGates=[{"name": "wait"}])
     later = pod("older", 4, "high", queue="a", at="70s")
 

@@ -154,9 +154,9 @@ def test_autoscalers_see_only_the_pods_that_a_limit_has_room_for():
 def test_a_gang_that_lost_a_member_is_first_in_line():
     lost = node("n2", 2)
     lost["metadata"]["annotations"] = {"sim.pumice/delete-at": "2m"}
-    nominated_ahead = pod("holder", 2, on="n1", run_for="5m"), pod("rival", 2, "high", at="1m")
+    others = pod("holder", 2, on="n1", run_for="5m"), pod("rival", 2, "high", at="1m")
 
-    result = play("proportion", lost, job("broken", 2, 2, "low"), *nominated_ahead, cpu=4)
+    result = play("proportion", lost, job("broken", 2, 2, "low"), *others, cpu=4)
 
     assert running(result) == {"broken": 2}
 

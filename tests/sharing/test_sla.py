@@ -81,7 +81,7 @@ def test_a_later_reservation_leaves_a_preemptor_its_room_whatever_the_priorities
     assert (started["modest"], started["overdue"]) == (601, 1200)
 
 
-def test_a_reservation_under_the_same_limit_does_not_void_a_promise():
+def test_a_reservation_under_the_same_limit_does_not_void_a_nomination():
     olds = pod("victim", 2, "low", on="n1", queue="lab", grace=600), pod("stayer", 2, "mid", on="n2", queue="lab")
     overdue = pod("overdue", 2, "low", at="1s", queue="lab", notes=FIVE_MINUTES)
     objects = node("n1", 2), node("n2", 2), queue("lab", capability=4), *olds, overdue

@@ -1,4 +1,4 @@
-"""Builders of DRA manifests, and what pumice promises of claims."""
+"""Builders of DRA manifests, and the invariants of claims."""
 
 from collections import Counter
 from copy import deepcopy

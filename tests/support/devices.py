@@ -1,4 +1,4 @@
-"""Nodes and pods of each device plugin, and what pumice promises of cards."""
+"""Nodes and pods of each device plugin, and the invariants of cards."""
 
 import json
 from collections import defaultdict

@@ -98,7 +98,7 @@ def gangs_follow_the_objects(engine):
             assert gang.ready_by_role[role] == sum(role_of(pod) == role for pod in standing), key
 
 
-def promised_room_follows_the_pods(engine):
+def reservations_follow_the_pods(engine):
     cluster, reservations = engine.cluster, engine.cluster.reservations
     waiting = {pod.uid: pod for pod in _pods(engine) if cluster.is_waiting(pod)}
     assert cluster.waiting.keys() == waiting.keys()
@@ -114,19 +114,19 @@ def promised_room_follows_the_pods(engine):
     assert reservations.repelling == sum(bool(each and each.apart) for each in terms)
 
 
-def books_follow_the_placements(engine):
-    cluster, books = engine.cluster, defaultdict(Counter)
+def accounts_follow_the_placements(engine):
+    cluster, totals = engine.cluster, defaultdict(Counter)
     for placement in cluster.placements.by_uid.values():
         for account in placement.job.all_accounts() if placement.job else ():
-            books[account, "used"].update(dict(placement.amounts))
-            books[account, "leaving"].update(dict(placement.amounts) if placement.pod.deleted is not None else {})
+            totals[account, "used"].update(dict(placement.amounts))
+            totals[account, "leaving"].update(dict(placement.amounts) if placement.pod.deleted is not None else {})
     for reservation in cluster.reservations.by_uid.values():
         for account in reservation.accounts:
-            books[account, "reserved"].update(dict(reservation.charge or reservation.pod.spec.requests.charge))
-    for account in {*cluster.queues.by_name.values(), *(account for account, _ in books)}:
+            totals[account, "reserved"].update(dict(reservation.charge or reservation.pod.spec.requests.charge))
+    for account in {*cluster.queues.by_name.values(), *(account for account, _ in totals)}:
         for name in ("used", "leaving", "reserved"):
             kept = {resource: amount for resource, amount in getattr(account, name).items() if amount}
-            assert kept == {resource: amount for resource, amount in books[account, name].items() if amount}, account
+            assert kept == {resource: amount for resource, amount in totals[account, name].items() if amount}, account
 
 
 def no_volume_is_given_twice(engine):
@@ -175,8 +175,8 @@ INVARIANTS = (
     placements_follow_the_pods,
     columns_follow_the_objects,
     gangs_follow_the_objects,
-    promised_room_follows_the_pods,
-    books_follow_the_placements,
+    reservations_follow_the_pods,
+    accounts_follow_the_placements,
     no_volume_is_given_twice,
     cached_answers_equal_fresh_ones,
     room.room_is_kept_only_by_the_rules,

@@ -113,15 +113,15 @@ def _waiting_units(engine):
     for uid, (job, gang) in cluster.waiting.items():
         pod = gang.waiting[uid] if gang else engine.store.current(job.obj)
         is_minimum = gang is not None and not gang.is_ready and cluster.places_gangs_whole
-        likeness = gang if is_minimum else (gang, job.queue, job.priority, job.accounts, id(pod.spec))
+        signature = gang if is_minimum else (gang, job.queue, job.priority, job.accounts, id(pod.spec))
         if (
-            likeness in seen
+            signature in seen
             or job.queue.problem
             or pod.spec.gates
             or not updates.held_back.keys().isdisjoint({uid, gang})
         ):
             continue
-        seen.add(likeness)
+        seen.add(signature)
         if gang is None:
             if not updates.is_set_aside(uid) and not awaits_group(engine.store, pod):
                 yield PendingUnit.of_pod(cluster, pod)

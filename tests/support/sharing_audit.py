@@ -45,7 +45,7 @@ class Audit:
             others = [each for each in self.stays if each.came < stay.came and each.freed > stay.start]
             assert self._room(stay.job, others, stay.start)[stay.node], f"{stay} overfills its node"
             assert self._is_allowed(stay.job, 1, others, stay.start, guarantees=False), f"{stay} passes a capability"
-            # A promise was made when the guarantees were as they then stood.
+            # A nomination was made when the guarantees were as they then stood.
             if not self._is_unsettled(stay.start, lately=True):
                 assert self._is_allowed(stay.job, 1, others, stay.start), f"{stay} takes what is guaranteed"
 
@@ -67,8 +67,8 @@ class Audit:
             if len(started) != needed or self._is_reserving(time) or self._was_overtaken(job, time):
                 continue  # it grew by several decisions, or some room was held that events do not show
             if any(each.start == time for each in victims):
-                continue  # the instant had several rounds, whose promises events do not show either
-            # Whoever else starts by then may have been promised room already.
+                continue  # the instant had several rounds, whose nominations events do not show either
+            # Whoever else starts by then may have been nominated already.
             remade = {self.events[each.came]["name"] for each in victims}
             later = [
                 each

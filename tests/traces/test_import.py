@@ -54,14 +54,14 @@ def pods(done):
 def jobs(done):
     """The name, time of submission, run time and GPUs of each."""
 
-    def cue(obj, name):
+    def annotation(obj, name):
         return float(obj["metadata"]["annotations"][f"sim.pumice/{name}"].removesuffix("s"))
 
     return [
         (
             group["metadata"]["name"],
-            cue(group, "submit-at"),
-            cue(first, "run-for"),
+            annotation(group, "submit-at"),
+            annotation(first, "run-for"),
             sum(count * int(size.get(GPU, 0)) for count, size in sizes),
         )
         for group, (first, *_), sizes in zip(of_kind(done), members(done), pods(done), strict=True)

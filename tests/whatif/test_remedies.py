@@ -193,7 +193,10 @@ def started_long_ago(obj):
         pytest.param(started_long_ago(busy("old", "n1", **{EXPECTED: "90m"})), 1800, "", id="part of it has passed"),
         pytest.param(started_long_ago(busy("old", "n1", **{EXPECTED: "30m"})), None, "overrun", id="it has overrun"),
         pytest.param(
-            busy("old", "n1", **{RUN_FOR: "1m"}), None, "such as default/old", id="the simulator's cue is not read"
+            busy("old", "n1", **{RUN_FOR: "1m"}),
+            None,
+            "such as default/old",
+            id="the simulator's annotation is not read",
         ),
     ],
 )

@@ -161,9 +161,9 @@ def _decode_spec(data: bytes, namespace: str) -> _Decoded:
     if given.workload_ref and not group:
         group = given.workload_ref.group_name
     volumes = given.volumes and scheduling_volumes(given.volumes)
-    if not given.node_name and any(needs := (first_unknown_field(data), needed_features(data))):
+    if not given.node_name and any(features := (first_unknown_field(data), needed_features(data))):
         ephemeral = volumes if any(volume.ephemeral for volume in volumes) else ()
-        return *_spec_with_needs(shared, namespace, () if ephemeral else volumes, *needs), "", group, ephemeral
+        return *_spec_with_features(shared, namespace, () if ephemeral else volumes, *features), "", group, ephemeral
     if not volumes or any(volume.ephemeral for volume in volumes):
         return *_shared_spec(shared, namespace), given.node_name, group, volumes
     return *_spec_with_volumes(shared, namespace, volumes), given.node_name, group, ()
@@ -176,7 +176,7 @@ def _spec_with_volumes(data: bytes, namespace: str, volumes: tuple[WireVolume, .
 
 
 @memoized(256)
-def _spec_with_needs(
+def _spec_with_features(
     data: bytes, namespace: str, volumes: tuple[WireVolume, ...], unknown_field: str, features: tuple[str, ...]
 ) -> tuple[PodSpec, WirePodSpec]:
     spec, given = _spec_with_volumes(data, namespace, volumes) if volumes else _shared_spec(data, namespace)

@@ -17,7 +17,7 @@ from pumice.scheduler.scheduler import Scheduler
 
 
 class GangRepair(Extension):
-    """Looks ahead once for all the broken gangs that are in line. Each is still placed in its own attempt."""
+    """Looks ahead once for all the broken gangs in the backlog. Each is still placed in its own attempt."""
 
     @staticmethod
     def is_enabled(policy: Policy) -> bool:

@@ -66,9 +66,9 @@ def test_a_leaf_may_lean_on_its_parents_guarantee_against_a_sibling_above_its_ow
 def test_victims_that_opt_out_go_last_and_first_pods_before_them():
     precious = priority_class("precious", 0, annotations={Y + "allow-preemption": "false"})
     pods = app("old", "hog", 2), app("young", "hog", at=1), app("shy", "hog", at=2, priorityClassName="precious")
-    askers = [app("owed", "owed", at=10 * (index + 1), first=index) for index in range(4)]
+    preemptors = [app("owed", "owed", at=10 * (index + 1), first=index) for index in range(4)]
 
-    played = Played(queues_yaml(queue("hog"), queue("owed", guaranteed=4)), N1, precious, *pods, *askers)
+    played = Played(queues_yaml(queue("hog"), queue("owed", guaranteed=4)), N1, precious, *pods, *preemptors)
 
     assert list(played.times("Evicted")) == ["old-1", "young-0", "old-0", "shy-0"]
 

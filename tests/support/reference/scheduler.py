@@ -1,4 +1,4 @@
-"""Order, gangs, promised room and refused bindings."""
+"""Order, gangs, nominations and refused bindings."""
 
 import re
 from collections import Counter, defaultdict
@@ -121,7 +121,7 @@ class Reference:
         raise AssertionError(f"{turn.group.name} was bound in part")
 
     def framework(self, pod, placed):
-        """The scores of the nodes that fit, and the names of those that still fit beside the pods promised room."""
+        """The scores of the nodes that fit, and the names of those that still fit beside the nominated pods."""
         snapshot = Snapshot(self.nodes, placed, *self._context)
         nodes = feasible_nodes(snapshot, pod)
         nominated_ahead = defaultdict(list)
@@ -150,7 +150,7 @@ class Reference:
         return self._versions[version]
 
     def _goes_before(self, nominee, pod):
-        """Jobs' priorities decide. Of equals that were promised one node, the older pod has the right."""
+        """Jobs' priorities decide. Of equals that were nominated to one node, the older pod has the right."""
         ours, theirs = (self._job_priority(each) for each in (pod, nominee))
         if ours == theirs and pod.nominated == nominee.nominated:
             return _seniority(nominee) < _seniority(pod)

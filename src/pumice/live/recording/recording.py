@@ -47,7 +47,7 @@ _WRITTEN_ONCE = (
     kinds.RESOURCE_CLAIM,
     kinds.NUMA_TOPOLOGY,
 )
-# The simulator's own cues, device plugins' locks and heartbeats, and where the scheduler put a gang.
+# The simulator's own annotations, device plugins' locks and heartbeats, and where the scheduler put a gang.
 _NOT_REPLAYED = re.compile(r"sim\.pumice/.*|.*handshake.*|.*/mutex\.lock|gpu|hamivgpu|.*/job-allocated-hypernode")
 _AUTOMATIC_GROUP = re.compile(GROUP_PREFIX + "[0-9a-f-]{36}")
 _PROMPT_SECONDS = 0.25  # a binding within this time of its cause follows from it
@@ -62,7 +62,7 @@ class _Entry:
     name: str  # in the trace
     at: float
     arrival: Rank  # that of its job
-    cues: dict[str, str] = field(default_factory=dict)
+    sim_annotations: dict[str, str] = field(default_factory=dict)
     # Of a pod:
     priority: int = 0
     gang: GangKey | None = None
@@ -169,7 +169,7 @@ class Recording:
             entry.leaving = now
         if is_gone or pod.status.ended:
             self._end_pod(entry, pod, now if is_gone else self._moment(now, _finished_at(pod) + _KUBELET_LAG_SECONDS))
-            if group and "run-for" in entry.cues:
+            if group and "run-for" in entry.sim_annotations:
                 group.has_finished_pods = True
             self._leave(entry, pod.uid)
             del self._entries[pod.uid]
@@ -185,11 +185,11 @@ class Recording:
             # It did not end because its work was done, so it goes when it went, whenever a replay starts it.
             grace = int(max(0, end - (entry.leaving or end))) if entry.started is not None else 0
             document["spec"]["terminationGracePeriodSeconds"] = grace
-            entry.cues["delete-at"] = annotation_duration(max(entry.at, end - grace) - self._start)
+            entry.sim_annotations["delete-at"] = annotation_duration(max(entry.at, end - grace) - self._start)
         else:
-            entry.cues["run-for"] = annotation_duration(max(0, end - entry.started))
+            entry.sim_annotations["run-for"] = annotation_duration(max(0, end - entry.started))
             if pod.status.phase == "Failed" and not was_deleted:
-                entry.cues["exit-code"] = str((pod.status.exit_code or 1) % 256 or 1)
+                entry.sim_annotations["exit-code"] = str((pod.status.exit_code or 1) % 256 or 1)
         entry.document = msgspec.json.encode(document)
         self._put(entry)
 
@@ -240,7 +240,7 @@ class Recording:
         self._groups.pop((obj.kind, obj.key), None)
         # What was cleared away after its pods had finished must stay for a replay in which they start later.
         if not entry.has_finished_pods and obj.kind not in _WRITTEN_ONCE:
-            entry.cues["delete-at"] = annotation_duration(max(now, entry.at) - self._start)
+            entry.sim_annotations["delete-at"] = annotation_duration(max(now, entry.at) - self._start)
             self._put(entry)
 
     def _document(self, obj: Object) -> Json | None:
@@ -254,8 +254,8 @@ class Recording:
         document = msgspec.json.decode(entry.document)
         metadata = document["metadata"]
         metadata["name"] = entry.name
-        cues = {"submit-at": annotation_duration(entry.at - self._start)} | entry.cues
-        metadata["annotations"] |= {f"sim.pumice/{name}": text for name, text in cues.items()}
+        sim_annotations = {"submit-at": annotation_duration(entry.at - self._start)} | entry.sim_annotations
+        metadata["annotations"] |= {f"sim.pumice/{name}": text for name, text in sim_annotations.items()}
         if entry.gang is not None:
             _name_group(document, entry.gang[0], entry.group_name)
         self._write(document)

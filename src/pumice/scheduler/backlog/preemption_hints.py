@@ -24,7 +24,7 @@ class PreemptionHints:
         self._preemptor = preemptor
         self._watched: dict[Bucket, tuple[PendingUnit, Hashable]] = {}
         self._behind: dict[Obstacle, set[Bucket]] = {}
-        self._obstructed: dict[Bucket, tuple[PendingUnit, frozenset[Obstacle], int]] = {}  # with its turn
+        self._obstructed: dict[Bucket, tuple[PendingUnit, frozenset[Obstacle], int]] = {}  # and its serial
         self._turns = count()
         self._changed_rows: set[int] = set()  # since obstacles were last checked
         self._unopposed: dict[Queue, int] = {}  # the highest priority that failed with no lower one to evict

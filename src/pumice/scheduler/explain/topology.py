@@ -23,7 +23,7 @@ _DOMAINS_TRIED = 3
 
 
 def shortfall(picker: NodePicker, unit: PendingUnit) -> tuple[int, str]:
-    """How many members the best domain would have standing, and if that is too few, why."""
+    """How many members the best domain would have placed, and if that is too few, why."""
     gang, pods, cluster, picker = unit.gang, unit.pods, picker.cluster, picker.past_limits()
     assert gang is not None
     layout = gang.layout

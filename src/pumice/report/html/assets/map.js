@@ -4,7 +4,7 @@ const MOST_CELLS = 128;
 const MOST_TENANTS_LISTED = 40;
 const MARGIN = 4;
 
-const map = { machines: [], stintsOn: new Map(), pooled: new Map(), chosen: null, layout: null };
+const map = { machines: [], podRunsOn: new Map(), pooled: new Map(), chosen: null, layout: null };
 
 /** Tiles are as large as lets them all be seen at once, and have names while those can be read. */
 function layOut(count, width) {
@@ -21,17 +21,17 @@ function layOut(count, width) {
 
 /** For each GPU, its name if it has one, and who holds how much of it. Whole GPUs have no names, and fill in order. */
 function cellsOf(machine) {
-  const stints = map.stintsOn.get(machine.name) ?? [];
+  const podRuns = map.podRunsOn.get(machine.name) ?? [];
   const cells = new Map(machine.cards.map((name) => [name, { name, parts: machine.is_node ? [] : map.pooled.get(name) ?? [] }]));
   const plain = Array.from({ length: Math.min(MOST_CELLS, Math.ceil(machine.gpus - cells.size)) }, () => ({ parts: [] }));
   let filled = 0;
-  for (const stint of machine.is_node ? stints : []) {
-    for (const [name, part] of stint.cards) cells.get(name)?.parts.push([stint, part]);
-    const until = Math.min(plain.length, filled + stint.gpus - sum(stint.cards, ([, part]) => part));
+  for (const podRun of machine.is_node ? podRuns : []) {
+    for (const [name, part] of podRun.cards) cells.get(name)?.parts.push([podRun, part]);
+    const until = Math.min(plain.length, filled + podRun.gpus - sum(podRun.cards, ([, part]) => part));
     while (until - filled > 1e-4) {
       const index = Math.floor(filled + 1e-9);
       const next = Math.min(until, index + 1);
-      plain[index].parts.push([stint, next - filled]);
+      plain[index].parts.push([podRun, next - filled]);
       filled = next;
     }
   }
@@ -41,11 +41,11 @@ function cellsOf(machine) {
 function surveyMap() {
   const time = moment();
   const wanted = byId("node-filter").value.trim().toLowerCase();
-  const stints = state.run.stints.filter((stint) => holdsAt(stint, time));
+  const podRuns = state.run.podRuns.filter((podRun) => holdsAt(podRun, time));
   map.machines = state.run.machines.filter((each) => holdsAt(each, time) && each.name.toLowerCase().includes(wanted));
-  map.stintsOn = grouped(stints, (stint) => stint.node);
-  const shares = map.machines.every((each) => each.is_node) ? [] : stints;
-  map.pooled = new Map(shares.flatMap((stint) => stint.cards.map(([name, part]) => [name, [[stint, part]]])));
+  map.podRunsOn = grouped(podRuns, (podRun) => podRun.node);
+  const shares = map.machines.every((each) => each.is_node) ? [] : podRuns;
+  map.pooled = new Map(shares.flatMap((podRun) => podRun.cards.map(([name, part]) => [name, [[podRun, part]]])));
 }
 
 function drawMap() {
@@ -62,7 +62,7 @@ function drawMap() {
   const inks = new Map(["--free", "--dim", ...queueColours.values()].map((name) => [name, style.getPropertyValue(name)]));
   pen.font = `11px ${style.fontFamily}`;
 
-  const isPicking = state.job !== null && [...map.stintsOn.values()].flat().some(({ job }) => job.id === state.job);
+  const isPicking = state.job !== null && [...map.podRunsOn.values()].flat().some(({ job }) => job.id === state.job);
   const boxes = new Map([...inks.keys()].map((colour) => [colour, { strong: [], faint: [] }]));
   const paint = (parts, x, y, wide, high) => {
     let level = 0;
@@ -89,8 +89,8 @@ function drawMap() {
         paint(parts, x + (at % columns) * across, y + Math.floor(at / columns) * down, across - between, down - between));
     } else {
       const resource = state.resource === "gpus" ? "cpu" : state.resource;
-      const stints = machine[resource] ? map.stintsOn.get(machine.name) ?? [] : [];
-      paint(stints.map((stint) => [stint, stint[resource] / machine[resource]]), x, y, wide, high);
+      const podRuns = machine[resource] ? map.podRunsOn.get(machine.name) ?? [] : [];
+      paint(podRuns.map((podRun) => [podRun, podRun[resource] / machine[resource]]), x, y, wide, high);
     }
     if (label) pen.fillText(fitted(pen, visible(machine.name), wide), x, y - 6);
   });
@@ -135,9 +135,9 @@ const chosenMachine = () => Math.max(0, map.machines.findIndex((machine) => mach
 
 function describeMachine(machine) {
   if (!machine) return fill("node", hint("No nodes."));
-  const stints = machine.is_node ? map.stintsOn.get(machine.name) ?? [] : [];
+  const podRuns = machine.is_node ? map.podRunsOn.get(machine.name) ?? [] : [];
   const cells = cellsOf(machine);
-  const heldOf = (resource) => (machine.is_node ? sum(stints, (stint) => stint[resource]) : sum(cells, (cell) => cell.parts.length));
+  const heldOf = (resource) => (machine.is_node ? sum(podRuns, (podRun) => podRun[resource]) : sum(cells, (cell) => cell.parts.length));
   const totals = Object.entries(NOUNS)
     .filter(([resource]) => machine[resource])
     .map(([resource, noun]) => `${amount(resource, heldOf(resource))} of ${amount(resource, machine[resource])} ${noun}`);
@@ -147,10 +147,10 @@ function describeMachine(machine) {
     ...parts.map(([{ job }, part]) => line(job, `${Math.round(100 * part)}%`)),
   ];
   const job = ([each, own]) => {
-    const gpus = sum(own, (stint) => stint.gpus);
-    return line(each, gpus ? counted(gpus, "GPU") : `${amount("cpu", sum(own, (stint) => stint.cpu))} CPU`);
+    const gpus = sum(own, (podRun) => podRun.gpus);
+    return line(each, gpus ? counted(gpus, "GPU") : `${amount("cpu", sum(own, (podRun) => podRun.cpu))} CPU`);
   };
-  const others = [...grouped(stints.filter((stint) => !stint.cards.length), (stint) => stint.job)];
+  const others = [...grouped(podRuns.filter((podRun) => !podRun.cards.length), (podRun) => podRun.job)];
   const lines = [...cells.filter((cell) => cell.name).flatMap(card), ...others.map(job)];
   const rest = lines.length - MOST_TENANTS_LISTED;
   fill(

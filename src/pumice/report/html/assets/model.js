@@ -42,25 +42,26 @@ function grouped(items, keyOf) {
 const sum = (items, valueOf) => items.reduce((total, item) => total + valueOf(item), 0);
 
 function readRun(given) {
-  const run = { ...given };
-  for (const name of ["jobs", "waits", "stints", "machines", "evictions", "reasons"]) run[name] = objects(given[name]);
+  const { stints, ...rest } = given;
+  const run = { ...rest, podRuns: stints };
+  for (const name of ["jobs", "waits", "podRuns", "machines", "evictions", "reasons"]) run[name] = objects(run[name]);
   const jobs = new Map();
   for (const job of run.jobs) {
     job.waits = [];
-    job.stints = [];
+    job.podRuns = [];
     job.reason = null;
     // A job that has not started ranks above every wait that is over, as in `pumice compare`.
     job.wait = job.started === null || job.state === "waiting" ? Infinity : job.waited;
     jobs.set(job.id, job);
   }
-  for (const name of ["waits", "stints"]) {
+  for (const name of ["waits", "podRuns"]) {
     for (const row of run[name]) (row.job = jobs.get(row.job))[name].push(row);
   }
   for (const reason of run.reasons) (reason.job = jobs.get(reason.job)).reason = reason;
   run.jobs = run.jobs.filter((job) => job.end === null || job.end >= run.horizon);
   const order = new Intl.Collator("en", { numeric: true });
   run.machines.sort((first, second) => order.compare(first.name, second.name));
-  run.blows = grouped(run.evictions, (eviction) => eviction.job);
+  run.evictionsOf = grouped(run.evictions, (eviction) => eviction.job);
   return run;
 }
 
@@ -68,7 +69,7 @@ function colourQueues(runs) {
   const weights = new Map();
   for (const run of runs) {
     for (const job of run.jobs) {
-      const used = sum(job.stints, (stint) => (stint.gpus + stint.cpu / 1e6) * (1 + lasted(run, stint)));
+      const used = sum(job.podRuns, (podRun) => (podRun.gpus + podRun.cpu / 1e6) * (1 + lasted(run, podRun)));
       weights.set(job.queue, (weights.get(job.queue) ?? 0) + used);
     }
   }
@@ -85,7 +86,7 @@ const lasted = (run, row) => Math.max(0, (row.end ?? run.now) - Math.max(row.sta
 function averageUse(run, resource) {
   const weigh = (row) => row[resource] * (run.now > run.horizon ? lasted(run, row) : row.end === null);
   const offered = sum(run.machines, weigh);
-  return offered ? sum(run.stints, weigh) / offered : null;
+  return offered ? sum(run.podRuns, weigh) / offered : null;
 }
 
 /** The time that all the runs cover. */

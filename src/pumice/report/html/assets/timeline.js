@@ -58,7 +58,7 @@ function jobRow(job, index, width) {
         const left = Math.min(width * share(start), width - 2);
         return element("i", { class: kind, style: { left: `${left}px`, width: `${width * share(end) - left}px`, ...style } });
       });
-  const blows = (state.run.blows.get(job.name) ?? []).map(({ time }) => ({ start: time, end: time }));
+  const evictions = (state.run.evictionsOf.get(job.name) ?? []).map(({ time }) => ({ start: time, end: time }));
   const attributes = {
     id: `job-${index}`,
     class: "row",
@@ -79,15 +79,15 @@ function jobRow(job, index, width) {
       "span",
       { class: "track" },
       bars(job.waits, "wait"),
-      bars(job.stints, "run", { background: `var(${colourOf(job.queue)})` }),
-      bars(blows, "blow", { width: "" }),
+      bars(job.podRuns, "run", { background: `var(${colourOf(job.queue)})` }),
+      bars(evictions, "eviction", { width: "" }),
     ),
   );
 }
 
 function goTo(job) {
-  const isRunning = job.stints.some((stint) => holdsAt(stint, moment()));
-  choose(isRunning || !job.stints.length ? { job: job.id } : { job: job.id, moment: job.stints[0].start });
+  const isRunning = job.podRuns.some((podRun) => holdsAt(podRun, moment()));
+  choose(isRunning || !job.podRuns.length ? { job: job.id } : { job: job.id, moment: job.podRuns[0].start });
 }
 
 function drawTimeline() {
@@ -119,7 +119,7 @@ function timelineKey(event) {
     const top = index * ROW_HEIGHT;
     box.scrollTop = Math.min(top, Math.max(box.scrollTop, top + ROW_HEIGHT - box.clientHeight));
     choose({ job: jobs[index].id });
-  } else if (event.key === "Enter" && jobs[at]?.stints.length) choose({ moment: jobs[at].stints[0].start });
+  } else if (event.key === "Enter" && jobs[at]?.podRuns.length) choose({ moment: jobs[at].podRuns[0].start });
   else if (event.key === "Escape") choose({ job: null });
   else return;
   event.preventDefault();

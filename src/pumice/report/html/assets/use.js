@@ -40,7 +40,7 @@ function layers(rows, amountOf, count) {
 
 /** The middle of the part of the run in which the most was held. */
 function busiestMoment(run) {
-  const levels = binned(run.stints, (stint) => stint[state.resource], 200);
+  const levels = binned(run.podRuns, (podRun) => podRun[state.resource], 200);
   const [from, to] = wholeSpan();
   const most = Math.max(...levels);
   const middle = from + ((levels.findIndex((level) => level >= most * 0.9999) + 0.5) / 200) * (to - from);
@@ -109,7 +109,7 @@ function drawUse() {
   const width = chartWidth();
   const amountOf = (row) => row[resource];
   const uses = runs.map((run) => ({
-    stack: layers(run.stints, amountOf, width),
+    stack: layers(run.podRuns, amountOf, width),
     capacity: binned(run.machines, amountOf, width),
   }));
   const lines = runs.map((run) => ({ stack: layers(run.waits, () => 1, width) }));
@@ -137,9 +137,9 @@ function drawMoment() {
     for (const end of ["x1", "x2"]) cursor.setAttribute(end, LEFT + ((time - from) / (to - from)) * chartWidth());
   }
   const atMoment = (rows) => grouped(rows.filter((row) => holdsAt(row, time)), (row) => row.job.queue);
-  const [held, waiting] = [atMoment(run.stints), atMoment(run.waits)];
+  const [held, waiting] = [atMoment(run.podRuns), atMoment(run.waits)];
   const entry = (queue) => {
-    const used = amount(resource, sum(held.get(queue) ?? [], (stint) => stint[resource]));
+    const used = amount(resource, sum(held.get(queue) ?? [], (podRun) => podRun[resource]));
     const click = () => choose({ queue: state.queue === queue ? null : queue });
     return element(
       "button",
