@@ -67,7 +67,7 @@ def test_reserved_room_is_kept_from_all_but_higher_priorities():
     assert driver.settle() == {"higher": "n1"}
     assert driver.why_waiting("equal")[1] == (
         "0/1 nodes are available: 1 Insufficient cpu. Room is reserved for Pod default/nominee, "
-        "which waits for pods to terminate, until it starts or no longer can."
+        "which waits for pods to terminate, until 2027-01-15T08:02:00Z at the latest."
     )
 
     driver.delete("Pod", "nominee")

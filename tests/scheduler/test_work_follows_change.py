@@ -255,9 +255,7 @@ def test_the_nominated_pods_of_one_application_are_not_queued_again_for_each_oth
 
 def test_a_device_that_every_node_reaches_is_not_sought_once_for_each(monkeypatch):
     attempts, solve = [], DeviceAllocator.solve
-    monkeypatch.setattr(
-        DeviceAllocator, "solve", lambda allocator, taken: attempts.append(taken) or solve(allocator, taken)
-    )
+    monkeypatch.setattr(DeviceAllocator, "solve", lambda *arguments: attempts.append(arguments) or solve(*arguments))
     scenario = SCENARIOS["dra-pooled"](20)
     nodes = [node(f"n{index}") for index in range(50)]
 

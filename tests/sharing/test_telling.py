@@ -92,3 +92,10 @@ def test_a_slip_is_pointed_out(made, status, complaint):
 
     assert done.status == status
     assert complaint in done.stderr
+
+
+def test_like_pods_in_different_queues_are_explained_apart():
+    said = text("explain", objects=[*LIMITED, pod("free", 1), pod("held", 1, queue="lab")])
+
+    assert "Pod default/free fits 1 of 1 node, and would go to n1." in said
+    assert "Pod default/held fits 1 of 1 node, but its queue holds it back." in said

@@ -226,13 +226,14 @@ def _scores(page: Page, explanation: PodExplanation) -> None:
 
 
 def _by_template(explainer: Explainer, pods: Iterable[Pod]) -> list[list[Pod]]:
-    """Pods of one template, the largest group first."""
+    """Pods of one template and one queue, the largest group first."""
     groups: defaultdict[Hashable, list[Pod]] = defaultdict(list)
+    cluster = explainer.cluster
     for pod in pods:
         spec = pod.spec
         # Labels decide where a pod fits only through rules about other pods, and an owner's pods differ in an index.
         matter = spec.terms or spec.hard_spread or (explainer.has_pod_affinity and not pod.owners)
         labels = frozenset(pod.labels.items()) if matter else None
         key = id(spec), pod.namespace, pod.priority, pod.owners, group_key(pod), pod.status.nominated_node, labels
-        groups[key].append(pod)
+        groups[key, cluster.job_of(pod, cluster.gang_of(pod)).queue].append(pod)
     return sorted(groups.values(), key=len, reverse=True)
