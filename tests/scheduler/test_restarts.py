@@ -72,6 +72,16 @@ def test_a_gang_that_cannot_be_made_whole_gives_up_each_node_ten_minutes_after_i
 
 
 @pytest.mark.parametrize(
+    ("grace", "job", "start"),
+    [pytest.param(3600, "big", 4600, id="an hour"), pytest.param(86400, "other", 1600, id="but not a day")],
+)
+def test_the_room_is_kept_while_a_member_takes_long_to_go(grace, job, start):
+    objects = [*setting(), big(slow=grace), sharing.pod("other", 4, queue="b", at="10s")]
+
+    assert max(bindings(simulate(objects, config=NO_PREEMPTION), job)) == start
+
+
+@pytest.mark.parametrize(
     ("config", "labels", "running"),
     [
         pytest.param(None, None, {"urgent": 1}, id="it could evict the gang"),

@@ -35,6 +35,7 @@ from pumice.scheduler.scheduler import Scheduler
 T = TypeVar("T")
 
 _USUAL_GRACE_SECONDS = 30
+_LONGEST_GRACE_SECONDS = 3600  # for which the gang's other room is left idle
 
 
 class RestartReservation(PodReservation):
@@ -219,19 +220,7 @@ class Restarts(Extension):
         if gang is not restart.gang:
             restart.gang, gang.had = gang, restart.gang.had
         restart.job = gang.job or restart.job
-        count, for_deleted, for_failed = expected_back(cluster.store, gang, restart.controller)
-        ends: dict[_Vacancy, float] = {}
-        for vacancy in restart.vacancies if not restart.job.queue.problem else ():
-            if vacancy.free_since is None and vacancy.pod.uid not in cluster.placements.by_uid:
-                vacancy.free_since = now
-            old = cluster.store.current(vacancy.pod)
-            if vacancy.free_since is None and old and old.deleted is not None and now >= old.deleted + LATE_SECONDS:
-                vacancy.free_since = old.deleted  # it may never go, and the wait must end
-            stays = old is not None and old.deleted is None and not (old.status.refused or old.status.evicted)
-            seconds = for_failed if stays else for_deleted
-            since = max(now, (old and old.deleted) or now) if vacancy.free_since is None else vacancy.free_since
-            if since + seconds > now and len(ends) < count:
-                ends[vacancy] = since + seconds
+        ends = {} if restart.job.queue.problem else self._ends(restart, now)
         self._give_up(restart, set(restart.vacancies) - ends.keys())
         if gang.is_restarting != bool(ends):
             gang.is_restarting = bool(ends)
@@ -245,6 +234,31 @@ class Restarts(Extension):
         if not restart.is_recorded and gang.group is not None:
             restart.is_recorded = True
             self._records.put(restart.job.queue.name, key, self._record(restart, now))
+
+    def _ends(self, restart: _Restart, now: float) -> dict[_Vacancy, float]:
+        """Until when each vacancy is kept. Those whose time is up are left out."""
+        cluster = self._cluster
+        count, for_deleted, for_failed = expected_back(cluster.store, restart.gang, restart.controller)
+        waits: dict[_Vacancy, tuple[float, int]] = {}  # from when, and for how many seconds
+        for vacancy in restart.vacancies:
+            if vacancy.free_since is None and vacancy.pod.uid not in cluster.placements.by_uid:
+                vacancy.free_since = now
+            old = cluster.store.current(vacancy.pod)
+            if vacancy.free_since is None and old and old.deleted is not None and now >= old.deleted + LATE_SECONDS:
+                vacancy.free_since = old.deleted  # it may never go, and the wait must end
+            stays = old is not None and old.deleted is None and not (old.status.refused or old.status.evicted)
+            since = max(now, (old and old.deleted) or now) if vacancy.free_since is None else vacancy.free_since
+            waits[vacancy] = since, for_failed if stays else for_deleted
+        # A gang cannot be whole before its slowest pod has gone, so the room that came free earlier waits for that.
+        slow = (since for each, (since, _) in waits.items() if (each.pod.spec.grace_seconds or 0) >= KEEP_SECONDS)
+        last_gone = max(slow, default=0)
+        ends: dict[_Vacancy, float] = {}
+        for vacancy, (since, seconds) in waits.items():
+            awaits_slowest = seconds == KEEP_SECONDS and last_gone <= since + _LONGEST_GRACE_SECONDS + LATE_SECONDS
+            end = max(since + seconds, last_gone + LATE_SECONDS if awaits_slowest else 0)
+            if end > now and len(ends) < count:
+                ends[vacancy] = end
+        return ends
 
     def _reserve(self, restart: _Restart, ends: dict[_Vacancy, float]) -> None:
         gang, reserved = restart.gang, self._reservations.by_uid
