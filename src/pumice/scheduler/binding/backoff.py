@@ -39,6 +39,8 @@ class BindBackoff:
             self._picker.failed_nodes.setdefault(blamed.pod.uid, set()).add(blamed.node)
         unbound = list(filter(None, map(self._still_unbound, pods)))
         self._try_again(unbound, now)
+        if blamed is not None and self._has_bound_members(blamed.pod):
+            return  # they keep their room meanwhile, as after a refused binding
         for pod in unbound:
             self._take_back(pod)
             self._updates.member_changed(self._cluster.gang_of(pod))
@@ -76,6 +78,10 @@ class BindBackoff:
         self.failures.pop(uid, None)
         self._unreported.pop(uid, None)
         self._picker.failed_nodes.pop(uid, None)
+
+    def _has_bound_members(self, pod: Pod) -> bool:
+        gang, latest = self._cluster.gang_of(pod), self._cluster.latest
+        return gang is not None and any(latest(each.pod).node_name for each in gang.placements.values())
 
     def _still_unbound(self, pod: Pod) -> Pod | None:
         current = self._cluster.store.current(pod)
