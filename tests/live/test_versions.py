@@ -6,6 +6,7 @@ import json
 import pytest
 
 from pumice.api.kinds import CONFIG_MAP, NATIVE_GROUP
+from pumice.live.commands import fetch_all
 from pumice.live.kube import client as client_module
 from pumice.live.kube import informer
 from pumice.live.kube.client import ApiError, Client
@@ -139,6 +140,9 @@ def test_a_list_whose_continue_token_has_expired_is_made_again_in_one_piece(clus
             following = asyncio.create_task(maps.follow())
             await asyncio.to_thread(eventually, lambda: maps.is_current)
             following.cancel()
-            return maps.objects
+            return maps.objects, await fetch_all(client, CONFIG_MAP, "default")
 
-    assert asyncio.run(follow()).keys() >= {"default/a", "default/b", "default/c"}
+    followed, fetched = asyncio.run(follow())
+
+    assert followed.keys() >= {"default/a", "default/b", "default/c"}
+    assert [name for each in fetched if len(name := each["metadata"]["name"]) == 1] == ["a", "b", "c"]

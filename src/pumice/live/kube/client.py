@@ -12,6 +12,7 @@ import os
 import random
 import re
 import socket
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -200,8 +201,15 @@ class Client:
 
     async def list(self, kind: Kind[Any], namespace: str = "", **query: str) -> AsyncIterator[bytes]:
         """The JSON of each object. The query may hold a `labelSelector` or a `fieldSelector`."""
-        async for page in self.pages(kind, namespace, query):
-            for item in page.items:
+        try:
+            pages = deque([page async for page in self.pages(kind, namespace, query)])
+        except ApiError as error:
+            if error.status != 410:
+                raise
+            # The list outlasted its continue token, which one without pages cannot.
+            pages = deque([page async for page in self.pages(kind, namespace, query, at_once=True)])
+        while pages:
+            for item in pages.popleft().items:
                 yield bytes(item)
 
     async def pages(
