@@ -9,7 +9,8 @@ import yaml
 from pumice.api import kinds
 from pumice.api.decoding import decode
 from pumice.live.recording.redaction import Redactor
-from tests.support.cli import run
+from tests.support.cli import explain, run
+from tests.support.manifests import node, pod
 
 ROOT = Path(__file__).parents[2]
 SCENARIOS = [each for each in sorted(ROOT.glob("tests/scenarios/*/*.yaml")) if "refused" not in each.read_text()][::6]
@@ -43,3 +44,15 @@ def test_a_template_of_any_shape_is_cut_down(template):
     job = {"apiVersion": kinds.JOB.api_version, "kind": "Job", "spec": {"tasks": [{"template": template}]}}
 
     assert "hunter2" not in json.dumps(redacted([job | {"metadata": {"name": "odd"}}]))
+
+
+def test_a_mount_keeps_only_what_needs_a_feature_of_the_node():
+    mounts = [{"name": "a", "mountPath": "/hunter2", "bindMountOptions": ["noexec"]}, {"name": "b", "mountPath": "/b"}]
+    needy = pod("needy", containers=[{"name": "main", "image": "work", "volumeMounts": mounts}])
+    new = node("new")
+    new["status"]["declaredFeatures"] = ["VolumeBindMountOptions"]
+
+    saved = redacted([node("old"), new, needy])
+
+    assert explain(saved)["pods"][0]["feasible"] == ["new"]
+    assert "hunter2" not in json.dumps(saved)

@@ -97,7 +97,7 @@ class Redactor:
 
 def _beyond_the_types(metadata: Shape) -> dict[Kind[Any], Shape]:
     claim: dict[str, Shape] = {"metadata": metadata, "spec": _fields_of(ClaimSpec)}
-    container = _all("resources", "ports", "restartPolicyRules")
+    container = _all("resources", "ports", "restartPolicyRules") | {"volumeMounts": _mounts_with_options}
     spec = _merged(
         _fields_of(WirePodSpec),
         _all("affinity", "tolerations", "topologySpreadConstraints", "restartPolicy", "hostNetwork", "hostUsers")
@@ -119,6 +119,12 @@ def _beyond_the_types(metadata: Shape) -> dict[Kind[Any], Shape]:
         kinds.JOB: {"spec": job},
         kinds.CLAIM_TEMPLATE: {"spec": {"metadata": metadata}},
     }
+
+
+def _mounts_with_options(given: Any) -> list[Json]:
+    """A mount with `bindMountOptions` needs a node that declares the feature. Its path bears on nothing."""
+    mounts = _cut(given, _all("name", "bindMountOptions"))
+    return [each for each in mounts if "bindMountOptions" in each]
 
 
 def _plugin_flags(given: Any) -> Json:
