@@ -203,13 +203,29 @@ def test_a_group_of_1_37_gets_that_release_s_condition_and_its_workload_is_skipp
     assert "unknown" not in done.stderr
 
 
-def test_a_part_of_a_composite_group_does_not_start_without_the_others():
-    part = group("train", 1, version="v1beta1", parentCompositePodGroupName="all")
+@pytest.mark.parametrize("minimum", [None, 1])
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [("parentCompositePodGroupName", "all"), ("resourceClaims", [{"name": "link", "resourceClaimName": "link"}])],
+)
+def test_a_group_with_a_field_that_is_not_supported_waits_and_names_it(field, value, minimum):
+    train = group("train", minimum, version="v1beta1", **{field: value})
 
-    result = simulate([node("n1", 2), part, *members("train", 1)])
+    result = simulate([node("n1", 2), train, *members("train", 1)])
 
     assert history(result) == []
-    assert "spec.parentCompositePodGroupName" in str(final(result, "Pod")["train-0"]["status"])
+    assert f"spec.{field}" in str(final(result, "Pod")["train-0"]["status"])
+
+
+def test_nothing_is_evicted_for_a_group_that_never_preempts_though_its_like_may_preempt():
+    urgent = {"version": "v1beta1", "priorityClassName": "high", "clock": {"submit_at": "1m"}}
+    objects = [node("n1", 2), priority_class("high", 100), pod("low-0"), pod("low-1")]
+    objects += [group("calm", 1, preemptionPolicy="Never", **urgent), *members("calm", 1, submit_at="1m")]
+    objects += [group("eager", 1, **urgent), *members("eager", 1, submit_at="1m")]
+
+    result = simulate(objects)
+
+    assert (len(names(result, "Evicted")), names(result, "Bound")[2:]) == (1, ["eager-0"])
 
 
 def workload(minimum, **clock):

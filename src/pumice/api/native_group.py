@@ -31,7 +31,8 @@ class NativeSpec(PodGroupSpec, frozen=True):
     priority: int | None = None
     is_indivisible: bool = False  # eviction takes all of it or none, whatever its minimum
     scheduled_condition: str = ""  # the type of the condition to write; none for a group within a Workload
-    parent: str = ""  # the CompositePodGroup that it is part of
+    may_preempt: bool = True
+    unsupported_field: str = ""  # one that pumice cannot obey, so that the group waits
 
 
 class _Gang(Wire, frozen=True):
@@ -79,6 +80,14 @@ class _Spec(Wire, frozen=True):
     parent_composite_pod_group_name: str = ""
     priority_class_name: str = ""
     priority: Int32 | None = None
+    preemption_policy: Literal["PreemptLowerPriority", "Never"] = "PreemptLowerPriority"
+    resource_claims: tuple[Opaque, ...] = ()
+
+    @property
+    def unsupported_field(self) -> str:
+        if self.parent_composite_pod_group_name:  # it could be left running without the other groups
+            return "spec.parentCompositePodGroupName"
+        return "spec.resourceClaims" if self.resource_claims else ""
 
 
 class _Metadata(Wire, frozen=True):
@@ -106,7 +115,8 @@ class NativeGroupBody(Wire, frozen=True):
             priority=given.priority,
             is_indivisible=mode.all is not None if isinstance(mode, DisruptionMode) else mode == "PodGroup",
             scheduled_condition="PodGroupScheduled" if is_of_1_36 else "PodGroupInitiallyScheduled",
-            parent=given.parent_composite_pod_group_name,
+            may_preempt=given.preemption_policy != "Never",
+            unsupported_field=given.unsupported_field,
             network_topology=SameLabel(key=topology[0].key) if topology else None,
         )
         return PodGroupBody(spec, self.status)

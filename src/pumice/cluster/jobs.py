@@ -5,7 +5,8 @@ from __future__ import annotations
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pumice.api.objects import Object
+from pumice.api.native_group import NativeSpec
+from pumice.api.objects import Object, Resource
 from pumice.api.quantity import Amounts
 from pumice.cluster.queues import JOBS, Account, OverLimit, Queue, UsageView
 
@@ -28,6 +29,12 @@ class Job(Struct, frozen=True, eq=False):
     def is_protected(self) -> bool:
         """Whether it is charged as work that cannot be evicted."""
         return self.queue.protected in self.accounts
+
+    @property
+    def may_preempt(self) -> bool:
+        """Kubernetes' own PodGroup can forbid it for all its pods."""
+        spec = self.obj.body.spec if isinstance(self.obj, Resource) else None
+        return not isinstance(spec, NativeSpec) or spec.may_preempt
 
     def charged_as(self, *, protected: bool) -> Job:
         if protected == self.is_protected:

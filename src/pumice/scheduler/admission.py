@@ -19,7 +19,6 @@ from pumice.api.kinds import POD_GROUP
 from pumice.api.native_group import NativeSpec
 from pumice.api.quantity import Amounts, spell
 from pumice.api.requests import is_extended
-from pumice.api.wire import show
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang
 from pumice.cluster.queue_access import BarredQueue
@@ -198,9 +197,8 @@ class Admission:
         queue, minimum = gang.job.queue, gang.minimum.resources
         if queue.problem:
             return Objection("queue", sentence(queue.problem))
-        if parent := _composite_of(gang):
-            problem = f"pumice does not support spec.parentCompositePodGroupName, which names {show(parent)}."
-            return Objection("group", f"Its PodGroup must wait: {problem}")
+        if field := _unsupported_field(gang):
+            return Objection("group", f"Its PodGroup must wait: pumice does not support {field}.")
         if self._rules is None or not minimum:
             return None
         for gate in self._gates:
@@ -225,7 +223,7 @@ class Admission:
         is_moot = self._rules is None or not gang.minimum.resources or bool(is_reserved) or self._is_anothers(gang)
         had = gang.had if gang.is_restarting else None  # its group may have been made again
         is_moot |= had is not None and all(amount <= had.get(name, 0) for name, amount in gang.minimum.resources)
-        return (is_moot or _only_informs(gang)) and not (gang.job.queue.problem or _composite_of(gang))
+        return (is_moot or _only_informs(gang)) and not (gang.job.queue.problem or _unsupported_field(gang))
 
     def _is_anothers(self, gang: Gang) -> bool:
         """Whether its pods are, or will be, another scheduler's. Room on our nodes then has no bearing on it."""
@@ -351,10 +349,9 @@ def _only_informs(gang: Gang) -> bool:
     return gang.minimum.members <= 1 and bool(gang.members) and gang.group is not None and is_automatic(gang.group)
 
 
-def _composite_of(gang: Gang) -> str:
-    """To start one group of a gang of groups could leave it running without the others."""
+def _unsupported_field(gang: Gang) -> str:
     spec = gang.group and gang.group.body.spec
-    return spec.parent if isinstance(spec, NativeSpec) else ""
+    return spec.unsupported_field if isinstance(spec, NativeSpec) else ""
 
 
 def _is_parameter(resource: str, cluster: Cluster) -> bool:

@@ -112,6 +112,8 @@ class Preemptor:
         return len(self._cluster.reservations.by_uid)
 
     def signature(self, job: Job) -> Hashable:
+        if not job.may_preempt:
+            return "Never", *[rule.signature(job) for rule in self._rules_with_signature]
         return (
             tuple([rule.signature(job) for rule in self._rules_with_signature]) if self._rules_with_signature else None
         )
@@ -123,6 +125,7 @@ class Preemptor:
     def _permitted(self, unit: PendingUnit) -> list[PreemptionRule]:
         pod = unit.pod
         may_evict = pod is None or (pod.spec.may_preempt and self._picker.framework(pod).profile.preempts)
+        may_evict = may_evict and unit.job.may_preempt
         may_reserve = unit.gang is None or not unit.gang.is_restarting  # it has stronger reservations already
         return [each for each in self.rules if (may_evict if each.evicts else may_reserve)]
 
