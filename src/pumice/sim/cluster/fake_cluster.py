@@ -28,6 +28,7 @@ from pumice.api.pod import Pod, PodCondition
 from pumice.framework.timers import Timers
 from pumice.sim.clock import NEVER, after
 from pumice.sim.cluster.claims import ClaimController
+from pumice.sim.cluster.device_taints import DeviceTaintEviction
 from pumice.sim.cluster.documents import NewStatus
 from pumice.sim.cluster.journal import APPEARED, GONE, REFUSED, Event
 from pumice.sim.cluster.kubelets import Kubelets
@@ -47,6 +48,7 @@ class FakeCluster:
         self.server.is_replaying = script.manifests.start is not None
         self.kubelets = Kubelets(self.server, self.journal)
         self.claims = None if ClaimController.needed_for.isdisjoint(script.kinds) else ClaimController(self.server)
+        self._device_taints = DeviceTaintEviction(self.server, self.kubelets)
         self._script = script
         self._arrivals = deque(script.arrivals)
         self._deletions = Timers()
@@ -71,7 +73,10 @@ class FakeCluster:
     def take_changes(self) -> list[Change]:
         """What the watches would have sent since the last call, with what the claim controller has made of it."""
         changes = self.server.take_changes()
-        return self.claims.follow(changes) if self.claims else changes
+        if self.claims:
+            changes = self.claims.follow(changes)
+            self._device_taints.follow(changes)
+        return changes
 
     def perform(self, effect: Effect) -> Object | None:
         """Makes one of pumice's writes and returns what the server would, or raises `WriteError`."""

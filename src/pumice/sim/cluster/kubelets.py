@@ -134,6 +134,11 @@ class Kubelets:
             self._server.update(pod, deleted=min(gone, END_OF_TIME))
             self.stop_at(pod, min(gone, *self._endings(pod)))
 
+    def evict(self, key: str, why: Json) -> None:
+        """Deletes a pod for a taint, as Kubernetes' controllers do."""
+        if (pod := self._pods[key]).deleted is None and _is_active(pod):
+            self.stop(self._patch_status(pod, node_lifecycle.pod_eviction(document_of(pod), self._server.now, why)))
+
     def end(self, pod: Pod) -> None:
         finish, deadline = self._endings(pod)
         late = deadline < finish
@@ -184,7 +189,7 @@ class Kubelets:
         now, node, finite = self._server.now, pod.node_name, self._is_finite(pod)
         if node in self._unreachable:
             time = max(now, self._unreachable[node] + node_lifecycle.tolerated_seconds(pod.json()))
-            self.timers.set((EVICTED, pod.key), time, partial(self._evict, pod.key))
+            self.timers.set((EVICTED, pod.key), time, partial(self.evict, pod.key, node_lifecycle.BY_NODE_TAINT))
             return
         if pod.status.phase == "Pending" and self._pods_refused[node] < self._pods_to_refuse.get(node, 0):
             self._pods_refused[node] += 1
@@ -235,10 +240,6 @@ class Kubelets:
                 self._take_up(pod)
             else:
                 self.stop_at(pod, max(now, pod.deleted))
-
-    def _evict(self, key: str) -> None:
-        if (pod := self._pods[key]).deleted is None and _is_active(pod):
-            self.stop(self._patch_status(pod, node_lifecycle.pod_eviction(document_of(pod), self._server.now)))
 
     def _patch_status(self, pod: Pod, patch: Json) -> Pod:
         """Slower than an update, and right for all that is read from a status."""

@@ -5,6 +5,12 @@ from __future__ import annotations
 from pumice.api.times import format_time
 from pumice.api.wire import Json
 
+BY_NODE_TAINT = {"reason": "DeletionByTaintManager", "message": "Taint manager: deleting due to NoExecute taint"}
+BY_DEVICE_TAINT = {
+    "reason": "DeletionByDeviceTaintManager",
+    "message": "Device Taint manager: deleting due to NoExecute taint",
+}
+
 _TAINT = "node.kubernetes.io/unreachable"
 _SILENT = {"status": "Unknown", "reason": "NodeStatusUnknown", "message": "Kubelet stopped posting node status."}
 _HEARD = {"status": "True", "reason": "KubeletReady", "message": "kubelet is posting ready status"}
@@ -27,8 +33,7 @@ def pod_readiness(pod: Json, now: float, *, ready: bool) -> Json:
     return _with_condition(pod, now, {"type": "Ready", "status": str(ready)})
 
 
-def pod_eviction(pod: Json, now: float) -> Json:
-    why = {"reason": "DeletionByTaintManager", "message": "Taint manager: deleting due to NoExecute taint"}
+def pod_eviction(pod: Json, now: float, why: Json) -> Json:
     return _with_condition(pod, now, {"type": "DisruptionTarget", "status": "True"} | why)
 
 
