@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.cli import run, simulate
 from tests.support.timelines import final, history, job, node, pod, workload
+from tests.support.volcano import queue
 
 BOTH = {"policies": [{"event": "PodEvicted", "action": "RestartJob"}, {"event": "PodFailed", "action": "TerminateJob"}]}
 
@@ -87,3 +88,23 @@ def test_a_value_that_cannot_be_understood_is_an_error(given, annotation):
 
     assert done.status == 2
     assert f"metadata.annotations[sim.pumice/{annotation}]: expected" in done.stderr
+
+
+def test_a_queue_at_its_limit_starts_the_successor_of_a_pod_on_a_lost_node():
+    limited = queue("default", {"capability": {"cpu": "2"}})
+    nodes = *outage("a", "1m", "1h"), node("b"), node("c", 2, submit_at="2m")
+    train = job("train", 2, spec=BOTH)
+    train["spec"]["tasks"][0]["template"]["spec"]["terminationGracePeriodSeconds"] = 30
+
+    result = simulate([limited, *nodes, train, pod("extra", submit_at="3m")], until="2h")
+
+    assert [(time, name[:5]) for time, name, _ in bindings(result)][2:] == [(420, "train")] * 2
+
+
+def test_a_lost_pod_of_any_owner_gives_its_quota_back_when_its_grace_period_is_over():
+    lost = pod("lost", spec={"terminationGracePeriodSeconds": 30})
+    nodes = *outage("a", "1m", "1h"), node("b", submit_at="2m")
+
+    result = simulate([queue("default", {"capability": {"cpu": "1"}}), *nodes, lost, pod("next", submit_at="3m")])
+
+    assert bindings(result) == [(0, "lost", "a"), (390, "next", "b")]

@@ -11,6 +11,8 @@ from pumice.api.wire import Wire
 HOST_LABEL = "kubernetes.io/hostname"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
+_LOST_TAINTS = ("node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready")
+
 
 class Taint(Wire, frozen=True):
     """A taint on a node."""
@@ -68,3 +70,8 @@ class Node(Object, frozen=True, kw_only=True):
     ready: bool  # false only when a condition says so
     capacity: dict[str, Quantity] = {}  # unread, since only one device plugin is known by it
     declared_features: tuple[str, ...] = ()
+
+
+def is_lost(node: Node) -> bool:
+    """Whether its kubelet cannot be counted on to finish deleting a pod."""
+    return not node.ready or any(taint.key in _LOST_TAINTS for taint in node.taints)

@@ -28,7 +28,7 @@ from pumice.cluster.jobs import Job
 from pumice.cluster.network import Network
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.other_pools import OtherPools, is_in_a_queue
-from pumice.cluster.placements import Placements, Trial, with_usage
+from pumice.cluster.placements import Placements, Trial, added, with_usage
 from pumice.cluster.queue_access import BarredQueue
 from pumice.cluster.queues import QueueTree, post
 from pumice.cluster.totals import Totals
@@ -96,6 +96,7 @@ class Cluster:
         self.departures = 0  # how many objects have been deleted
         self._swept_at = self._emptied_at = 0  # in departures
         self._evicted: dict[str, float] = {}  # by UID: when
+        self._lost: set[str] = set()  # the UIDs of pods that hold their room, but are charged to no queue
         self._object_logs: dict[Kind[Any], Log[ObjectChange]] = {}
         self._shared: dict[Callable[[Cluster], Any], Any] = {}
 
@@ -147,6 +148,13 @@ class Cluster:
         for placement in list(self.placements.by_uid.values()):
             if (pod := self.store.get(POD, placement.pod.key)) is not None and pod.node_name:
                 self._follow_placement(placement, pod, placement.gang)
+
+    def recharge_claims(self) -> None:
+        """What a device is charged as has changed, for the pods that have claims and for those that wait for them."""
+        placed = [self.latest(each.pod) for each in self.placements.by_uid.values() if each.pod.spec.claims]
+        waiting = {uid: pod for pods in self.claimants.values() for uid, pod in pods.items()}
+        for pod in (*placed, *waiting.values()):
+            self.update_pod(pod, pod)
 
     def sweep_if_due(self) -> None:
         """Forgets the names of queues, resources and labels that went with their objects. Not for within a trial.
@@ -388,6 +396,7 @@ class Cluster:
             watcher(old, -1)
         self.reservations.drop(old.uid)
         self._evicted.pop(old.uid, None)
+        self._lost.discard(old.uid)
         if (gang := self.gang_of(old)) is not None and self.jobs.depends_on_members(gang):
             self.reconsider(gang)
 
@@ -415,6 +424,13 @@ class Cluster:
                 self.changes.nodes.pop(current.row, None)
         return pod
 
+    def mark_lost(self, pod: Pod, *, is_lost: bool) -> None:
+        """Stops charging a placed, terminating pod to its queue, or charges it again."""
+        if is_lost != (pod.uid in self._lost):
+            self._lost ^= {pod.uid}
+            self._follow_placement(self.placements.by_uid[pod.uid], pod, self.gang_of(pod))
+            self.changes.demand = True
+
     def stop_waiting(self, pod: Pod) -> None:
         """For a pod that has been placed."""
         self._count_out(pod)
@@ -427,6 +443,8 @@ class Cluster:
         amounts = pod.spec.requests.amounts
         if usage := self.expected_usage(pod):
             amounts = self._expected[pod.uid] = with_usage(amounts, usage)
+        if pod.spec.claims:
+            amounts = self._expected[pod.uid] = added(amounts, self.expected_devices([pod]))
         post(job.queue.wanted, amounts, 1)
         if gang is not None:
             gang.waiting[pod.uid] = pod
@@ -483,12 +501,14 @@ class Cluster:
 
     def _follow_placement(self, current: Placement | None, pod: Pod, gang: Gang | None) -> None:
         if self.other_pools is not None:
-            self._follow_other_pool(self.other_pools, pod, holds_room=not pod.status.ended)
+            self._follow_other_pool(
+                self.other_pools, pod, holds_room=not pod.status.ended and pod.uid not in self._lost
+            )
         if pod.status.ended:
             self._replace(current, None)
             return
         row = current.row if current is not None and not pod.node_name else self.nodes.row_for(pod.node_name)
-        job = self.jobs.of_placed_pod(pod, gang) if self.serves(pod) else None
+        job = self.jobs.of_placed_pod(pod, gang) if self.serves(pod) and pod.uid not in self._lost else None
         if job is not None and job.accounts and current is not None:
             job = self.jobs.protected.recharged(current, job)
         if pod.deleted is None and pod.uid in self._evicted:
@@ -500,7 +520,7 @@ class Cluster:
         if (
             current is None
             or (current.row, current.gang, current.allocations) != (row, gang, allocations)
-            or (job is not None and not job.is_charged_like(current.job))
+            or (current.job is not None if job is None else not job.is_charged_like(current.job))
             or _affects_scheduling(current.pod, pod)
         ):
             self._replace(current, Placement(pod, row, gang, allocations, job))

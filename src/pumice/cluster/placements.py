@@ -6,7 +6,7 @@ A placement coming or going is the only write there is. Its opposite undoes it, 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from pumice.api.constraints import PodTerms
 from pumice.api.quantity import Amounts
@@ -21,6 +21,10 @@ _NODE_PODS = Reads.NODE_PODS.value
 
 def with_usage(requested: Amounts, usage: Amounts) -> Amounts:
     return tuple((dict(requested) | dict(usage)).items()) if usage else requested
+
+
+def added(first: Amounts, second: Amounts) -> Amounts:
+    return tuple((Counter(dict(first)) + Counter(dict(second))).items()) if second else first
 
 
 Change = tuple[Placement, int]

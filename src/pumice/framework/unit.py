@@ -14,7 +14,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.end_times import declared_run_time
 from pumice.cluster.gangs import Gang, Placement, role_of
 from pumice.cluster.jobs import Job
-from pumice.cluster.placements import with_usage
+from pumice.cluster.placements import added, with_usage
 from pumice.cluster.queues import OverLimit
 from pumice.framework.runtime import PodClass
 
@@ -110,7 +110,7 @@ class Blocked(Struct, gc=False):
 
 def pod_demand(cluster: Cluster, pod: Pod) -> Amounts:
     charge = with_usage(pod.spec.requests.charge, cluster.expected_usage(pod))
-    return charge + cluster.expected_devices([pod]) if pod.spec.claims else charge
+    return added(charge, cluster.expected_devices([pod])) if pod.spec.claims else charge
 
 
 def demand_of(cluster: Cluster, pods: list[Pod]) -> Amounts:
@@ -120,7 +120,7 @@ def demand_of(cluster: Cluster, pods: list[Pod]) -> Amounts:
     for pod in pods:
         for name, amount in with_usage(pod.spec.requests.charge, cluster.expected_usage(pod)):
             total[name] = total.get(name, 0) + amount
-    return tuple(total.items()) + cluster.expected_devices(pods)
+    return added(tuple(total.items()), cluster.expected_devices(pods))
 
 
 def _first_that_will_do(gang: Gang, pods: list[Pod], count: int) -> list[Pod]:

@@ -8,6 +8,7 @@ from pumice.framework.extension import Extension
 from pumice.scheduler.scheduler import Scheduler
 
 EXTENSIONS = (  # each hook is called in this order
+    "pumice.scheduler.lost_pods:LostPods",
     "pumice.scheduler.deadlocks:Deadlocks",
     "pumice.scheduler.shuffle:Shuffle",
     "pumice.scheduler.fair_share:FairShare",

@@ -109,6 +109,32 @@ def test_a_queue_is_held_to_its_limit_under_either_name(limited):
     assert nodes_of(result) == {"a": "n1", "b": None}
 
 
+def limited_to(gpus):
+    return manifest("scheduling.volcano.sh/v1beta1", "Queue", "default", spec={"capability": {GPU: str(gpus)}})
+
+
+@pytest.mark.parametrize("first", [wanting(2), using_template("two"), wanting(1) | using_template("one")])
+@pytest.mark.parametrize("second", [wanting(2), using_template("two"), wanting(1) | using_template("one")])
+@pytest.mark.parametrize(("limit", "node_of_second"), [(3, None), (4, "n1")])
+def test_a_claim_counts_once_against_a_limit_on_the_resource(first, second, limit, node_of_second):
+    cluster = [EXTENDED_CLASS, limited_to(limit), *gpu_node("n1", 8), template("one"), template("two", 2)]
+
+    result = simulate([*cluster, pod("a", **first), pod("b", annotations=clock_annotations(submit_at="5s"), **second)])
+
+    assert nodes_of(result) == {"a": "n1", "b": node_of_second}
+
+
+def test_running_claims_are_charged_once_their_class_stands_for_the_resource():
+    later = EXTENDED_CLASS | {"metadata": {"name": "gpu", "annotations": clock_annotations(submit_at="5s")}}
+    plain = pod("b", annotations=clock_annotations(submit_at="9s"), **wanting(2))
+
+    result = simulate(
+        [GPU_CLASS, later, limited_to(3), *gpu_node("n1", 8), claim("c", 2), pod("a", **using("c")), plain]
+    )
+
+    assert nodes_of(result) == {"a": "n1", "b": None}
+
+
 @pytest.mark.parametrize("holding", [wanting(1), using("c")], ids=["by the same resource", "by a claim"])
 def test_preemption_frees_a_device(holding):
     urgent = pod("urgent", annotations=clock_annotations(submit_at="5s"), priorityClassName="urgent", **wanting(1))

@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator
 
 from pumice.api import kinds
+from pumice.api.node import is_lost
 from pumice.api.store import Store
 from pumice.controllers.job.pods import JobPods, PodSet, TaskPods, first, indexes
 from pumice.controllers.job.saved_state import SavedState
@@ -17,7 +18,6 @@ from pumice.controllers.job.spec import ResolvedJob
 
 _PATIENCE_SECONDS = 120  # past its grace period, for a pod whose kubelet still reports
 _LONGEST_PAUSE_SECONDS = 60
-_LOST_TAINTS = ("node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready")
 
 
 def abandon_overdue(job_pods: JobPods, store: Store, now: float) -> Iterator[float]:
@@ -36,7 +36,7 @@ def abandon_overdue(job_pods: JobPods, store: Store, now: float) -> Iterator[flo
 
 def _is_lost(store: Store, name: str) -> bool:
     node = store.get(kinds.NODE, name)
-    return node is not None and (not node.ready or any(taint.key in _LOST_TAINTS for taint in node.taints))
+    return node is not None and is_lost(node)
 
 
 def note_refusals(saved: SavedState, resolved: ResolvedJob, job_pods: JobPods, now: float) -> None:

@@ -71,6 +71,7 @@ class ExtendedResources:
     """Which class each extended resource stands for, and how many of its devices each node has."""
 
     def __init__(self, cluster: Cluster, inventory: Inventory) -> None:
+        self.resource_of: dict[str, str] = {}  # by class: its `extendedResourceName`
         self._cluster = cluster
         self._inventory = inventory
         self._classes = cluster.store.of(DEVICE_CLASS)
@@ -113,6 +114,10 @@ class ExtendedResources:
         """Of classes that have the same `extendedResourceName` the newest counts, and of those the first by name."""
         ranked = sorted(self._classes.values(), key=lambda each: (-each.created, each.name), reverse=True)
         class_of = {name: each for each in ranked if (name := each.body.spec.extended_resource_name)}
+        resource_of = {each.name: name for each in ranked if (name := each.body.spec.extended_resource_name)}
+        if resource_of != self.resource_of:
+            self.resource_of = resource_of
+            self._cluster.recharge_claims()
         if self._counts_implicit:
             class_of |= {IMPLICIT_PREFIX + each.name: each for each in ranked}
         if class_of != self._class_of:

@@ -157,7 +157,7 @@ class DynamicResources(Allocator[ClaimRequests]):
         fresh = iter(found)
         given = [(claim, tracker.allocation(claim) or next(fresh)) for claim in claims]
         made = Share(ids[-1], ids[-1], next(fresh), to_make) if to_make else None
-        return _claim_allocation(given, lambda claim: next(iter(tracker.user_uids(claim)), pod.uid) == pod.uid, made)
+        return self._claim_allocation(pod, given, lambda claim: next(iter(tracker.user_uids(claim)), pod.uid), made)
 
     def holding(self, pod: Pod) -> ClaimAllocation | None:
         if not pod.spec.claims:
@@ -167,7 +167,7 @@ class DynamicResources(Allocator[ClaimRequests]):
             for claim in filter(None, map(self._claims.get, dict.fromkeys(entry.key for entry in pod.spec.claims)))
             if claim.body.status.allocation is not None and _is_reserved(claim, pod)
         ]
-        return _claim_allocation(held, lambda claim: claim.body.status.reserved_for[0].uid == pod.uid) if held else None
+        return self._claim_allocation(pod, held, lambda claim: claim.body.status.reserved_for[0].uid) if held else None
 
     def prepare(self, claimed: ClaimAllocation, binding: Binding) -> Step:
         tracker, patches = self._tracker, []
@@ -213,6 +213,25 @@ class DynamicResources(Allocator[ClaimRequests]):
         return [
             self._keep_only(claim, []) for claim in map(self._claims.get, ask.idle) if claim and self._is_idle(claim)
         ]
+
+    def _claim_allocation(
+        self,
+        pod: Pod,
+        given: list[tuple[Claim, AllocationResult]],
+        first_user: Callable[[Claim], str],
+        made: Share | None = None,
+    ) -> ClaimAllocation:
+        """A shared claim is charged to the queue of its first user."""
+        shares = [Share(claim.key, claim_id(claim), allocation) for claim, allocation in given]
+        paid_for = [
+            (claim.key, claim.body.spec.devices.requests, allocation)
+            for claim, allocation in given
+            if first_user(claim) == pod.uid
+        ]
+        if made is not None and made.to_make is not None:
+            shares.append(made)
+            paid_for.append((made.key, requests_of(made.to_make.needs), made.allocation))
+        return ClaimAllocation(shares=tuple(shares), usage=usage_of(pod, paid_for, self._tracker.extended.resource_of))
 
     def _reject(self, demands: tuple[Demand, ...], nodes: Nodes) -> dict[str, Mask]:
         try:
@@ -326,15 +345,3 @@ def _extended_key(pod: Pod) -> str:
 def _sizes(requests: Iterable[Request]) -> list[tuple[str, str, int]]:
     """The part of a claim that its queue is charged by. A webhook may add to the rest."""
     return [(name, each.device_class_name, each.count) for one in requests for name, each in one.options().items()]
-
-
-def _claim_allocation(
-    given: list[tuple[Claim, AllocationResult]], is_first_user: Callable[[Claim], bool], made: Share | None = None
-) -> ClaimAllocation:
-    """A shared claim is charged to the queue of its first user."""
-    shares = [Share(claim.key, claim_id(claim), allocation) for claim, allocation in given]
-    paid_for = [(claim.body.spec.devices.requests, allocation) for claim, allocation in given if is_first_user(claim)]
-    if made is not None and made.to_make is not None:
-        shares.append(made)
-        paid_for.append((requests_of(made.to_make.needs), made.allocation))
-    return ClaimAllocation(shares=tuple(shares), usage=usage_of(paid_for))
