@@ -36,11 +36,12 @@ def test_a_request_for_all_devices_does_not_make_do_with_the_untainted():
 
 
 def test_tolerations_are_copied_into_the_allocation_for_the_eviction_controller():
-    toleration = {"key": UNHEALTHY, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 0}
+    lasting = {"key": UNHEALTHY, "operator": "Exists", "effect": "NoExecute"}
+    tolerations = [lasting | {"tolerationSeconds": 0}, lasting]
 
-    tolerant = allocated(taint_rule("r", "NoExecute"), claim("c", **asking(tolerations=[toleration])))
+    tolerant = allocated(taint_rule("r", "NoExecute"), claim("c", **asking(tolerations=tolerations)))
 
-    assert [each["tolerations"] for each in tolerant["status"]["allocation"]["devices"]["results"]] == [[toleration]]
+    assert [each["tolerations"] for each in tolerant["status"]["allocation"]["devices"]["results"]] == [tolerations]
 
 
 def test_a_pod_starts_when_the_rule_is_deleted():
