@@ -90,6 +90,7 @@ def test_gangs_that_block_each_other_under_a_lowered_limit_come_to_an_end():
         pytest.param(4094, id="a gang whose eviction a new leader finishes is not restarting"),
         pytest.param(4444, id="a restarting gang passes the queue gate though others wait beyond it"),
         pytest.param(5949, id="the last member of a gang keeps its quota while its claim is prepared again"),
+        pytest.param(6223, id="a gang that is released for a refused binding gives up its nominations"),
     ],
 )
 def test_a_seed_that_once_failed(seed):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from pumice.api.effects import Bind, Failure
+from pumice.api.effects import Bind, Effect, Failure, Nominate
 from pumice.api.kinds import POD
 from pumice.api.objects import Kind
 from pumice.cluster.gangs import Gang
@@ -95,4 +95,9 @@ class RefusedBindings(Extension):
         refusals.pause = Wait(
             f"{message} Its gang was released, and is tried again after {seconds / 60:.0f} minutes.", now + seconds
         )
-        self._scheduler.evict([cluster.evict(each, BINDING_REFUSED) for each in bound])
+        effects: list[Effect] = []
+        for uid in [*gang.waiting, *gang.placements]:  # a member is nominated until it is bound
+            if (reservation := cluster.reservations.by_uid.get(uid)) and reservation.is_nomination:
+                cluster.reservations.withdraw(uid)
+                effects.append(Nominate(reservation.pod, ""))
+        self._scheduler.evict(effects + [cluster.evict(each, BINDING_REFUSED) for each in bound])
