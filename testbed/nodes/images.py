@@ -45,7 +45,8 @@ def _workload() -> Path:
 def _pumice() -> Path:
     """Built from the work tree, unless that is as it was for the last build."""
     sources = sorted(path for path in (ROOT / "src").rglob("*") if path.is_file() and path.suffix != ".pyc")
-    title = f"pumice-image-{_digest(Path(__file__), *(ROOT / name for name in _BUILD_INPUTS), *sources)}"
+    files = [*(ROOT / name for name in _BUILD_INPUTS), *sources]
+    title = packages.titled("pumice-image", _bases(), [(path.relative_to(ROOT), path.read_bytes()) for path in files])
     for other in CACHE.glob("pumice-image-*"):  # each is 400 MB, and a recent one may be another work tree's
         if other.stem != title and other.stat().st_mtime < time.time() - 3600:
             shutil.rmtree(other) if other.is_dir() else other.unlink()
@@ -53,7 +54,8 @@ def _pumice() -> Path:
 
 
 def _earlier_pumice() -> Path:
-    return cached(f"image-{EARLIER_COMMIT}", lambda it: _build(earlier_source(), EARLIER_PUMICE, it)) / "image.tar"
+    title = packages.titled(f"image-{EARLIER_COMMIT}", _bases())
+    return cached(title, lambda it: _build(earlier_source(), EARLIER_PUMICE, it)) / "image.tar"
 
 
 def earlier_source() -> Path:
@@ -99,7 +101,7 @@ def _wheels(source: Path) -> Path:
     wanted = [*project["build-system"]["requires"], *project["project"]["dependencies"]]
     wanted += project["project"]["optional-dependencies"].get("dra", [])
     pip = packages.python() / "bin/python", "-m", "pip", "download", "--no-cache-dir", "--constraint", constraints
-    title = f"wheels-{hashlib.sha256(repr(wanted).encode() + constraints.read_bytes()).hexdigest()[:12]}"
+    title = packages.titled("wheels", wanted, constraints.read_text())
     return cached(title, lambda folder: packages.fetch(*pip, "--dest", folder, *wanted))
 
 
@@ -110,7 +112,9 @@ def _bases() -> Path:
         offline = "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels"
         _write_image(folder / "base.tar", _BASE, [debian, python], Env=[_PATH, *offline])
 
-    return cached("base-images", fill)
+    return cached(
+        packages.titled("base-images", packages.debian(), packages.python(), Path(__file__).read_text()), fill
+    )
 
 
 def _debian_layer() -> bytes:
@@ -151,10 +155,3 @@ def _write_image(path: Path, tag: str, layers: list[bytes], **config: list[str])
             entry = tarfile.TarInfo(name)
             entry.size = len(content)
             archive.addfile(entry, io.BytesIO(content))
-
-
-def _digest(*files: Path) -> str:
-    digest = hashlib.sha256()
-    for path in files:
-        digest.update(bytes(path.relative_to(ROOT)) + b"\0" + path.read_bytes())
-    return digest.hexdigest()[:12]

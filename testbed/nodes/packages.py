@@ -1,5 +1,6 @@
 """What real nodes need beside Kubernetes. Packages are unpacked into the user's cache: the host installs none."""
 
+import hashlib
 import subprocess
 import sys
 import tempfile
@@ -11,14 +12,21 @@ _RUNTIME = ("containerd", "runc", "containernetworking-plugins", "nftables", "ne
 _IN_IMAGES = ("busybox-static", "libstdc++6", "openssh-client", "openssh-server")
 
 
+def titled(name: str, *contents: object) -> str:
+    """A name for a folder in the cache, which changes with what goes into it."""
+    return f"{name}-{hashlib.sha256(repr(contents).encode()).hexdigest()[:12]}"
+
+
 def runtime() -> Path:
     """The root under which containerd, runc, the CNI plugins and nft are, with the libraries that the host lacks."""
-    return cached("container-runtime", lambda root: _unpack(root, "--reinstall", *_RUNTIME))
+    return cached(titled("container-runtime", _RUNTIME), lambda root: _unpack(root, "--reinstall", *_RUNTIME))
 
 
 def debian() -> Path:
     """A root file system with BusyBox, OpenSSH and all that they depend on."""
-    return cached("debian-root", lambda root: _unpack(root, "-o", "Dir::State::status=/dev/null", *_IN_IMAGES))
+    return cached(
+        titled("debian-root", _IN_IMAGES), lambda root: _unpack(root, "-o", "Dir::State::status=/dev/null", *_IN_IMAGES)
+    )
 
 
 def python() -> Path:

@@ -9,12 +9,12 @@ from contextlib import closing
 import pytest
 
 from tests.nodes.kubelets import Real, Simulated, StandIn
-from tests.nodes.workloads import IMPATIENT, UNREACHABLE, UNTIL_STOPPED, container, pod_spec
+from tests.nodes.workloads import IMPATIENT, UNREACHABLE, UNTIL_STOPPED, container, out_of_memory, pod_spec
 from tests.support.live import eventually
 from tests.support.manifests import manifest
 
 RUNNING = {"running": None, "ready": True, "started": True}
-IGNORES_SIGTERM = "sleep 9999; true"
+IGNORES_SIGTERM = "touch /tmp/up; sleep 9999; true"
 
 
 @pytest.fixture(params=[pytest.param("real", marks=pytest.mark.real_nodes), "stand-in", "simulated"])
@@ -100,8 +100,9 @@ def test_a_pod_ends_as_its_container_does(kubelet, exit_code, phase, reason, not
 
 
 def test_a_container_that_runs_out_of_memory_says_so(kubelet):
-    greedy = container("sleep 1; exec dd if=/dev/zero of=/dev/null bs=200M", resources={"limits": {"memory": "32Mi"}})
-    kubelet.start(pod("", {"run-for": "1ms", "exit-code": "137", "exit-reason": "OOMKilled"}, containers=[greedy]))
+    kubelet.start(
+        pod("", {"run-for": "1ms", "exit-code": "137", "exit-reason": "OOMKilled"}, containers=[out_of_memory()])
+    )
 
     found = kubelet.next_pod(has_ended)
 
@@ -149,7 +150,7 @@ def test_a_refused_pod_fails_with_a_reason_and_no_container(kubelet):
             IGNORES_SIGTERM, {}, {"terminationGracePeriodSeconds": 1}, "Failed", ended(137, "Error"), id="is killed"
         ),
         pytest.param(
-            "trap 'exit 0' TERM; sleep 9999 & wait",
+            "trap 'exit 0' TERM; touch /tmp/up; sleep 9999 & wait",
             {"run-for": "3s"},
             {"terminationGracePeriodSeconds": 600},
             "Succeeded",
@@ -159,7 +160,8 @@ def test_a_refused_pod_fails_with_a_reason_and_no_container(kubelet):
     ],
 )
 def test_a_deleted_pod_gets_a_last_phase_before_it_goes(kubelet, script, does, grace, phase, last):
-    kubelet.start(pod(script, does, **grace))
+    has_set_its_trap = {"exec": {"command": ["test", "-e", "/tmp/up"]}, "periodSeconds": 1, "timeoutSeconds": 30}
+    kubelet.start(pod("", does, containers=[container(script, readinessProbe=has_set_its_trap)], **grace))
     kubelet.next_pod(is_ready)
 
     kubelet.delete()

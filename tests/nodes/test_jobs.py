@@ -10,6 +10,7 @@ from tests.nodes.workloads import (
     container,
     job,
     lines,
+    out_of_memory,
     pods_of,
     status_of,
     task,
@@ -25,13 +26,14 @@ pytestmark = pytest.mark.real_nodes
 def test_the_ranks_of_a_gang_talk_across_nodes_and_each_has_its_own_gpus(real_nodes):
     gather = """
         echo $RANK $NVIDIA_VISIBLE_DEVICES > /tmp/ranks
-        nc -ll -p $MASTER_PORT -e sh -c 'read line; echo $line >> /tmp/ranks; echo heard' &
-        until [ $(sort -u /tmp/ranks | wc -l) = $WORLD_SIZE ]; do sleep 0.1; done
-        sort -u /tmp/ranks
-        sleep 1
+        barrier='until [ $(wc -l < /tmp/ranks) = $WORLD_SIZE ]; do sleep 0.1; done'
+        nc -ll -p $MASTER_PORT -e sh -c "head -n 1 >> /tmp/ranks; $barrier; echo heard" &
+        eval "$barrier"
+        while pgrep -P $! > /dev/null; do sleep 0.1; done
+        sort /tmp/ranks
     """
     report = "until echo $RANK $NVIDIA_VISIBLE_DEVICES | nc $MASTER_ADDR $MASTER_PORT | grep heard; do sleep 0.2; done"
-    tasks = task("master", 1, gather, gpus=2), task("worker", 3, f"{report}; sleep 2", gpus=2)
+    tasks = task("master", 1, gather, gpus=2), task("worker", 3, report, gpus=2)
     real_nodes.create(job("train", *tasks, plugins={"pytorch": []}))
 
     assert await_phase(real_nodes, "train", "Completed")["succeeded"] == 4
@@ -116,10 +118,9 @@ def test_a_policy_reads_the_exit_code_of_the_first_container_in_the_spec_that_fa
 
 def test_describe_and_explain_give_the_reasons_of_the_node(real_nodes):
     missing = container(UNTIL_STOPPED, image="localhost/missing:1", imagePullPolicy="Never")
-    greedy = container("sleep 1; exec dd if=/dev/zero of=/dev/null bs=200M", resources={"limits": {"memory": "32Mi"}})
     real_nodes.create(
         job("noimg", task("main", 1, "", containers=[missing])),
-        job("greedy", task("main", 1, "", containers=[greedy])),
+        job("greedy", task("main", 1, "", containers=[out_of_memory()])),
         job("looping", task("main", 1, "exit 1", restartPolicy="OnFailure") | {"maxRetry": 100}),
     )
 

@@ -5,7 +5,7 @@ from tests.support.live import eventually
 from tests.support.manifests import GPU, manifest
 
 # Process 1 ignores a signal that it has no handler for. 143 is what a program ends with when SIGTERM kills it.
-UNTIL_STOPPED = "trap 'exit 143' TERM; echo started; sleep 9999 & wait"
+UNTIL_STOPPED = "trap 'exit 143' TERM; touch /tmp/up; sleep 9999 & wait"
 UNTIL_TOLD = "trap 'exit 143' TERM; until [ -e /tmp/done ]; do sleep 0.2; done"
 RESTART_IF_EVICTED = [{"event": "PodEvicted", "action": "RestartJob"}, {"event": "PodFailed", "action": "TerminateJob"}]
 UNREACHABLE = "node.kubernetes.io/unreachable"
@@ -15,6 +15,12 @@ IMPATIENT = [{"key": UNREACHABLE, "operator": "Exists", "effect": "NoExecute", "
 def container(script, name="main", *, gpus=None, **fields):
     resources = {"resources": {"limits": {GPU: str(gpus)}}} if gpus else {}
     return {"name": name, "image": WORKLOAD, "command": ["sh", "-ec", script]} | resources | fields
+
+
+def out_of_memory():
+    """It lingers, since containerd says OOMKilled only if it hears of the kill before it hears of the exit."""
+    script = "sleep 1; dd if=/dev/zero of=/dev/null bs=200M || { code=$?; sleep 1; exit $code; }"
+    return container(script, resources={"limits": {"memory": "32Mi"}})
 
 
 def pod_spec(script, *, gpus=None, **spec):
