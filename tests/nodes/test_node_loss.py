@@ -59,14 +59,16 @@ def test_the_standby_takes_over_when_the_node_of_the_leader_is_lost(real_nodes):
     former = leader(real_nodes)
     run = former["status"]["containerStatuses"][0]["restartCount"]
 
-    def last_words():
-        return [json.loads(line) for line in real_nodes.nodes[lost].container_log(former, run)][-1]
+    def log():
+        return real_nodes.nodes[lost].container_log(former, run)
 
     with real_nodes.unreachable(lost):
-        eventually(lambda: last_words()["level"] == "error" and "lease" in last_words()["message"].lower())
         real_nodes.create(job("after", task("main", 2, "true", gpus=1, nodeSelector={HOST: other})))
         await_phase(real_nodes, "after", "Completed")
 
+    # If it took the API server to be down, it exits only now that it sees the new holder.
+    eventually(lambda: "the lease was not renewed" in log()[-1])
+    assert [json.loads(line)["level"] for line in log()][-1] == "error"
     assert nodes_of_leader_and_standby(real_nodes) == (other, lost)
 
 
