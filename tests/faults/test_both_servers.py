@@ -40,6 +40,9 @@ class InMemory:
         self._effect = effect
         return asyncio.run(Writer(self, "test").attempt(Write(effect), 10))
 
+    def served(self, kind):
+        return kind
+
     async def attempt(self, method, *_, **__):
         if isinstance(answer := self._network.serve(method, self._effect), ApiError):
             raise answer
