@@ -124,7 +124,7 @@ def main(file: Path | None, configs: tuple[str, ...], nodes: int, seconds: int) 
 
     async def schedule(kubeconfig: Path) -> Stopwatch:
         stopwatch = Stopwatch(seconds)
-        settings = Settings(scheduler_names=("volcano", "default-scheduler"), config_files=configs)
+        settings = Settings(scheduler_names=("volcano", "default-scheduler"), config_files=configs, leader_elect=False)
         await serve(find_endpoint(str(kubeconfig)), settings, stopwatch.stop, stopwatch)
         return stopwatch
 

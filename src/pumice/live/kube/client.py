@@ -13,7 +13,7 @@ import random
 import re
 import socket
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple, Self, TypeVar
@@ -241,7 +241,7 @@ class Client:
 
     async def watch(
         self, kind: Kind[Any], namespace: str, query: Mapping[str, str], version: str, *, metadata_only: bool = False
-    ) -> AsyncIterator[Sequence[WatchEvent]]:
+    ) -> AsyncGenerator[Sequence[WatchEvent], None]:
         """The changes after `version` in batches, until the server ends the watch. The first batch is empty."""
         seconds = random.randint(*_WATCH_SECONDS)
         options = {"watch": 1, "resourceVersion": version, "allowWatchBookmarks": "true", "timeoutSeconds": seconds}

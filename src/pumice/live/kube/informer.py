@@ -7,6 +7,7 @@ import logging
 import random
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import aclosing
 from typing import Any, NoReturn
 
 from pumice.api.objects import Kind, Object, object_key
@@ -161,10 +162,11 @@ class Informer:
         batches = self._client.watch(
             self.kind, self._namespace, self._query, self._version, metadata_only=metadata_only
         )
-        async for events in batches:
-            await self._apply(events)
-            self.is_current, self._unlisted_since = True, None
-            self._notify()
+        async with aclosing(batches):  # this may be cancelled between two slices, while the watch is open
+            async for events in batches:
+                await self._apply(events)
+                self.is_current, self._unlisted_since = True, None
+                self._notify()
 
     async def _apply(self, events: Sequence[WatchEvent]) -> None:
         async for event in in_slices(events, _SLICE_SECONDS, self._gate):
