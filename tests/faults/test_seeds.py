@@ -91,6 +91,7 @@ def test_gangs_that_block_each_other_under_a_lowered_limit_come_to_an_end():
         pytest.param(4444, id="a restarting gang passes the queue gate though others wait beyond it"),
         pytest.param(5949, id="the last member of a gang keeps its quota while its claim is prepared again"),
         pytest.param(6223, id="a gang that is released for a refused binding gives up its nominations"),
+        pytest.param(7196, id="a member of a restarting gang wakes for the room of another member"),
     ],
 )
 def test_a_seed_that_once_failed(seed):

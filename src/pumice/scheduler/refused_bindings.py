@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from pumice.api.effects import Bind, Effect, Failure, Nominate
+from pumice.api.effects import Bind, Failure, Nominate
 from pumice.api.kinds import POD
 from pumice.api.objects import Kind
 from pumice.cluster.gangs import Gang
@@ -95,9 +95,7 @@ class RefusedBindings(Extension):
         refusals.pause = Wait(
             f"{message} Its gang was released, and is tried again after {seconds / 60:.0f} minutes.", now + seconds
         )
-        effects: list[Effect] = []
-        for uid in [*gang.waiting, *gang.placements]:  # a member is nominated until it is bound
-            if (reservation := cluster.reservations.by_uid.get(uid)) and reservation.is_nomination:
-                cluster.reservations.withdraw(uid)
-                effects.append(Nominate(reservation.pod, ""))
-        self._scheduler.evict(effects + [cluster.evict(each, BINDING_REFUSED) for each in bound])
+        # A member's status keeps its nomination until it is bound, and the gang has no use for that room in its pause.
+        members = map(cluster.latest, [*gang.waiting.values(), *(each.pod for each in gang.placements.values())])
+        withdrawals = [Nominate(pod, "") for pod in members if pod.status.nominated_node and not pod.node_name]
+        self._scheduler.evict([*withdrawals, *(cluster.evict(each, BINDING_REFUSED) for each in bound)])

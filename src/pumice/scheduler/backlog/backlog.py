@@ -16,6 +16,7 @@ from pumice.api.pod import Pod
 from pumice.cluster.changes import Changes, Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.queues import Account, OverLimit, Queue
+from pumice.cluster.reservations import ReservationKind
 from pumice.framework.runtime import PodClass
 from pumice.framework.sharing import Shares
 from pumice.framework.timers import Timers
@@ -358,6 +359,7 @@ class Backlog:
             dict(each.amounts)
             for each in here.values()
             if (each.is_nomination or not has_nominations)
+            and each.kind is not ReservationKind.RESTART  # any member of its gang may have that room
             and (each.is_firm or self._top_reserved.get(each.job.queue, each.job.priority) <= each.job.priority)
         ]
         return any(
