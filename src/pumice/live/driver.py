@@ -201,7 +201,8 @@ class Driver:
     async def _replace_engine(self) -> None:
         self._wants_rebuild = False
         await self.thread.run(partial(self.supervisor.rebuild, self._make_engine()))
-        await self.thread.run(memory.collect_all)  # an engine is made of cycles, so only the collector can free it
+        if self._following:  # otherwise the old engine was empty
+            await self.thread.run(memory.collect_all)  # it is made of cycles, so only the collector can free it
 
     def _decide(self) -> float:
         """Decides for a slice of time, on the engine's thread. Returns how many seconds that took."""

@@ -28,7 +28,7 @@ from pumice.api.nesting import pruned
 from pumice.api.objects import Kind
 from pumice.api.wire import Json, Wire
 from pumice.live.kube.auth import Auth, Credentials
-from pumice.live.kube.direct import CONNECT_SECONDS, Answer, DirectConnections, NotSentError
+from pumice.live.kube.direct import CONNECT_SECONDS, HANDSHAKES_AT_ONCE, Answer, DirectConnections, NotSentError
 from pumice.live.kube.kubeconfig import Endpoint
 from pumice.live.kube.proxy import proxy_for
 
@@ -125,6 +125,18 @@ def path_of(kind: Kind[Any], namespace: str = "", name: str = "", subresource: s
     return f"{path}/{subresource}" if subresource else path
 
 
+class _Connector(aiohttp.TCPConnector):
+    """A pool of connections that opens only a few at a time."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._handshakes = asyncio.Semaphore(HANDSHAKES_AT_ONCE)
+
+    async def connect(self, *arguments: Any, **options: Any) -> aiohttp.connector.Connection:
+        async with self._handshakes:
+            return await super().connect(*arguments, **options)
+
+
 class Client:
     """A client of one API server.
 
@@ -150,7 +162,7 @@ class Client:
         """Raises `CredentialsError` if there are none to start with."""
         await self._credentials.current()
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, socket_factory=_probed_socket),
+            connector=_Connector(limit=0, socket_factory=_probed_socket),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": "pumice", "Accept-Encoding": "identity"},
         )

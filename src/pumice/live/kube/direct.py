@@ -17,6 +17,7 @@ from pumice.live.kube.auth import Auth
 from pumice.live.kube.kubeconfig import Server
 
 CONNECT_SECONDS = 10.0
+HANDSHAKES_AT_ONCE = 8  # each takes some 3 ms of CPU, and all that are answered together hold the event loop
 
 _IDLE_SECONDS = 15.0  # a load balancer may drop an older connection without a word
 
@@ -40,6 +41,7 @@ class DirectConnections:
         self._url = urlsplit(server.server)
         self._tls_name = server.tls_server_name or None
         self._idle: list[_Connection] = []
+        self._handshakes = asyncio.Semaphore(HANDSHAKES_AT_ONCE)
         self._auth: Auth | None = None
         self._headers = ""
 
@@ -85,7 +87,7 @@ class DirectConnections:
     async def _connect(self, auth: Auth, seconds: float) -> _Connection:
         url, secure = self._url, self._url.scheme == "https"
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(seconds), self._handshakes:
                 _, connection = await asyncio.get_running_loop().create_connection(
                     _Connection,
                     url.hostname or "",
