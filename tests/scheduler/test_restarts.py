@@ -11,7 +11,7 @@ from tests.support import sharing, yunikorn
 from tests.support.cli import explain, simulate
 from tests.support.configs import policy_of
 from tests.support.driver import Driver
-from tests.support.manifests import gang, member, node, pod, pod_group
+from tests.support.manifests import coscheduled_gang, gang, member, node, pod, pod_group
 from tests.support.volcano import command
 
 RESTART = [{"events": ["PodEvicted", "PodFailed"], "action": "RestartJob"}]
@@ -290,6 +290,19 @@ def test_a_refusal_that_passes_costs_the_gang_nothing():
 
     assert driver.settle(after=700) == {"big-1": "n2"}
     assert (driver.status("PodGroup", "big")["phase"], driver.evicted) == ("Running", [])
+
+
+def test_a_refused_member_keeps_its_room_beside_a_nomination():
+    pair = coscheduled_gang("pair", 2, 2, priority=5)
+    driver = Driver(node("n1", 2), node("n2", 4), pod("old", 2, nodeName="n2"), *pair)
+    driver.refusing.add("n2")
+    driver.settle()
+    driver.apply(pod("urgent", 2, priority=5))
+    driver.settle()
+    assert driver.evicted == ["old"]
+    driver.refusing.clear()
+
+    assert [name.partition("-")[0] for name in driver.settle(after=1)] == ["pair"]
 
 
 def test_a_member_that_stays_terminating_does_not_keep_the_gang_restarting_for_ever():

@@ -133,6 +133,10 @@ class NodePicker:
         if row is None and (self._owes_room or pod.uid in self.unbound_at_start) and self.is_owed_room(pod):
             # A nomination can outlive a crash that its evictions did not, and then seems to claim this pod's room.
             return framework.best_row(pod, pod_class)
+        if row is None and failed and self.is_owed_room(pod):
+            # It kept its room until now, so a nomination there waits for victims, and has no claim to that room.
+            tried = sorted(row_of[name] for name in self.failed_nodes.get(pod.uid, ()) if name in row_of)
+            return next((each for each in tried if framework.fits(pod_class, each)), None)
         return row
 
     def nodes_to_avoid(self, pod: Pod) -> Collection[str]:
