@@ -60,7 +60,7 @@ def test_reservations_that_get_in_each_others_way_come_to_rest(seed):
     assert "stopped" not in simulate(cluster.manifests(), config=cluster.config)["summary"]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, 169}))  # in which sibling queues once evicted each other for ever
 def test_a_random_cluster_is_shared_by_the_rules(seed, unbound_victims):
     cluster = shared_cluster(seed)
 

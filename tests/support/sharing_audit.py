@@ -77,6 +77,8 @@ class Audit:
                 if self.events[each.came]["name"] not in remade
             ]
             for victim in victims:
+                if self._keeps_its_queue_within_share(victim, victims, job, needed, staying):
+                    continue
                 falls_whole = self._lacks(victim.job, staying, first) > 1
                 spared = [each for each in victims if each is victim or (falls_whole and each.job is victim.job)]
                 assert not all(self._could_start(job, needed, staying + spared + more, time) for more in ([], later)), (
@@ -103,6 +105,15 @@ class Audit:
                 if self._waiting(job, time):
                     needed = self._lacks(job, present, position)
                     assert not self._could_start(job, needed, present, time), f"{job.name} could start at {time}"
+
+    def _keeps_its_queue_within_share(self, victim, victims, job, needed, staying):
+        """A job that also reclaims must preempt as much as leaves its queue within what it is stated to deserve."""
+        reasons = {self.events[each.left]["reason"] for each in victims}
+        if "Reclaimed" not in reasons or self.events[victim.left]["reason"] != "Preempted":
+            return False
+        holders = [each.job for each in (*staying, victim) if each.job.queue == job.queue] + [job] * needed
+        deserved = self.cluster.queues[job.queue].deserved
+        return any(sum(each.asks[name] for each in holders) > amount for name, amount in deserved.items())
 
     def _decisions(self):
         """Runs of evictions for one job at one time."""

@@ -132,6 +132,7 @@ class PreemptAndReclaim(PreemptionRule):
         super().__init__(preempt.cluster)
         self._preempt, self._reclaim = preempt, reclaim
         self._is_preempted: Callable[[Placement], bool] = lambda _: False  # as of the last call to `covers`
+        self._claimant: Queue | None = None  # likewise
 
     def could_apply(self, unit: PendingUnit) -> bool:
         return self._reclaim.could_apply(unit) and self._preempt.could_apply(unit)
@@ -143,7 +144,8 @@ class PreemptAndReclaim(PreemptionRule):
 
     def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
         is_preempted = self._is_preempted = self._preempt.covers(unit)
-        is_reclaimed = self._reclaim.covers(self._after_preemption(unit))
+        after = self._after_preemption(unit)
+        is_reclaimed, self._claimant = self._reclaim.covers(after), self._reclaim.claimant(after)
         return lambda victim: is_preempted(victim) or is_reclaimed(victim)
 
     def scope(self, unit: PendingUnit) -> VictimScope:
@@ -176,7 +178,8 @@ class PreemptAndReclaim(PreemptionRule):
         return next((OverLimit(queue, name, queue.held(name), int(deserved[name])) for name in over), None)
 
     def approves(self, unit: PendingUnit, placed: Sequence[Placement]) -> bool:
-        return self._reclaim.approves(unit, placed)
+        """An ancestor cannot stand in afterwards: the victims may be its own, and siblings would evict each other."""
+        return self._reclaim.ends_within(unit, placed, self._claimant)
 
     def note_taken(self, placed: Sequence[Placement], victims: Sequence[Placement]) -> None:
         self._reclaim.note_taken(placed, [each for each in victims if not self._is_preempted(each)])

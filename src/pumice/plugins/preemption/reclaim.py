@@ -61,7 +61,7 @@ class Reclaim(PreemptionRule):
         if not self.could_apply(unit):
             return None
         self._find_lenders()
-        claimant = self._claimant(unit, unit.demand, adding=True) if self._lenders else None
+        claimant = self.claimant(unit) if self._lenders else None
         if claimant is None:
             return None
         others = [queue for queue in self._lenders if claimant not in queue.path]
@@ -87,7 +87,7 @@ class Reclaim(PreemptionRule):
         return lambda victim: victim.job is not None and victim.job.queue in lenders
 
     def scope(self, unit: PendingUnit) -> VictimScope:
-        claimant = self._claimant(unit, unit.demand, adding=True)
+        claimant = self.claimant(unit)
         return frozenset([(queue, math.inf) for queue in self._lenders if claimant not in queue.path])
 
     def lasting_scope(self, unit: PendingUnit) -> tuple[VictimScope, list[Obstacle]]:
@@ -132,8 +132,16 @@ class Reclaim(PreemptionRule):
         return self._branch_is_within(unit, victim.job.queue, amounts) and self._a_branch_borrows(unit, amounts)
 
     def approves(self, unit: PendingUnit, placed: Sequence[Placement]) -> bool:
-        kinds = {placement.amounts for placement in placed}
-        return all(self._claimant(unit, amounts, adding=False) for amounts in kinds)
+        return self.ends_within(unit, placed, unit.job.queue.path[-1])
+
+    def claimant(self, unit: PendingUnit) -> Queue | None:
+        """The queue whose share gives the unit its claim."""
+        return self._claimant(unit, unit.demand, adding=True)
+
+    def ends_within(self, unit: PendingUnit, placed: Sequence[Placement], branch: Queue | None) -> bool:
+        """Whether the placed unit still has a claim, by the share of this queue or of one below it."""
+        claimants = (self._claimant(unit, amounts, adding=False) for amounts in {each.amounts for each in placed})
+        return all(each is not None and branch in each.path for each in claimants)
 
     def note_taken(self, placed: Sequence[Placement], victims: Sequence[Placement]) -> None:
         self._guard.note(placed, victims)
