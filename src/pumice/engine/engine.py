@@ -10,8 +10,9 @@ from datetime import UTC, tzinfo
 from pumice.api.automatic_groups import OWNER_KINDS, min_member
 from pumice.api.command import INSTALL_NAMESPACE
 from pumice.api.effects import Answer, Call, Caller, Effect, Failure
-from pumice.api.kinds import JOB, POD, WORKLOAD
+from pumice.api.kinds import JOB, NATIVE_GROUP, POD, WORKLOAD
 from pumice.api.load import Measurement
+from pumice.api.native_group import WorkloadReference
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.pod_group import PodGroup
@@ -99,7 +100,7 @@ class Engine:
             )
             self.start_controllers([*standard, *stand_ins])
             self._groups = self._new_reconciler([PlainGroupController(serves)]) if makes_builtins else None
-        self._workload_groups = WorkloadGroups(self.store, self.observe, self.forget)
+        self._workload_groups = WorkloadGroups(self.store)
         self._new_jobs = NewJobs(self._writes, self._timers) if live or watches_lag else None
         self._late_owners = LateOwners(self.store, self._timers, self._requeue_pods_of) if live or watches_lag else None
 
@@ -135,9 +136,9 @@ class Engine:
         self._changed(obj, old, obj)
         if old is None and isinstance(obj, Pod):
             if obj.native_group:
-                self._workload_groups.pod_added(obj)
+                self._update_groups(obj.namespace, self._workload_groups.pod_added(obj))
         elif obj.kind is WORKLOAD:
-            self._workload_groups.workload_changed(obj)
+            self._update_groups(obj.namespace, self._workload_groups.workload_changed(obj))
         if self._late_owners is not None and old is None and obj.owners and isinstance(obj, Pod):
             self._late_owners.expect_owner_of(obj)
         if self._new_jobs is not None and old is None and obj.kind is JOB:
@@ -153,9 +154,9 @@ class Engine:
             self.store.remove(obj.kind, obj.key)
             self._changed(old, old, None)
             if isinstance(old, Pod) and old.native_group:
-                self._workload_groups.pod_removed(old)
+                self._update_groups(old.namespace, self._workload_groups.pod_removed(old))
             elif old.kind is WORKLOAD:
-                self._workload_groups.workload_changed(old)
+                self._update_groups(old.namespace, self._workload_groups.workload_changed(old))
             if old.kind in _OWNER_KINDS:
                 self._requeue_pods_of(old.uid)
 
@@ -239,6 +240,13 @@ class Engine:
             self._groups.changed(old, new)
         if self._writes.under_way:
             self._writes.changed(old, new)
+
+    def _update_groups(self, namespace: str, references: list[WorkloadReference]) -> None:
+        for reference in references:
+            if group := self._workload_groups.group(namespace, reference):
+                self.observe(group)
+            elif old := self.store.get(NATIVE_GROUP, f"{namespace}/{reference.group_name}"):
+                self.forget(old)
 
     def _take_effects(self) -> list[Effect]:
         effects = self._writes.take()

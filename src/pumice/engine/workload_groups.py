@@ -6,8 +6,6 @@ PodGroup that later releases would have, for as long as the Workload lists the g
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import msgspec
 from msgspec.structs import replace
 
@@ -21,41 +19,41 @@ from pumice.api.store import Store
 
 
 class WorkloadGroups:
-    """The PodGroups that stand for the groups of Workloads."""
+    """The PodGroups that stand for the groups of Workloads. Told of a change, it names those that are affected."""
 
-    def __init__(self, store: Store, observe: Callable[[Object], None], forget: Callable[[Object], None]) -> None:
-        self._store, self._observe, self._forget = store, observe, forget
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._members: dict[str, dict[str, set[str]]] = {}  # pods' UIDs, by the Workload's key and the gang's name
 
-    def pod_added(self, pod: Pod) -> None:
-        if reference := WorkloadReference.of(pod.native_group):
-            groups = self._members.setdefault(f"{pod.namespace}/{reference.name}", {})
-            is_first = pod.native_group not in groups
-            groups.setdefault(pod.native_group, set()).add(pod.uid)
-            if is_first:
-                self._update(pod.namespace, reference)
+    def pod_added(self, pod: Pod) -> list[WorkloadReference]:
+        if (reference := WorkloadReference.of(pod.native_group)) is None:
+            return []
+        groups = self._members.setdefault(f"{pod.namespace}/{reference.name}", {})
+        is_first = pod.native_group not in groups
+        groups.setdefault(pod.native_group, set()).add(pod.uid)
+        return [reference] if is_first else []
 
-    def pod_removed(self, pod: Pod) -> None:
-        if reference := WorkloadReference.of(pod.native_group):
-            groups = self._members[key := f"{pod.namespace}/{reference.name}"]
-            groups[pod.native_group].discard(pod.uid)
-            if not groups[pod.native_group]:
-                del groups[pod.native_group]
-                if not groups:
-                    del self._members[key]
-                self._update(pod.namespace, reference)
+    def pod_removed(self, pod: Pod) -> list[WorkloadReference]:
+        if (reference := WorkloadReference.of(pod.native_group)) is None:
+            return []
+        groups = self._members[key := f"{pod.namespace}/{reference.name}"]
+        groups[pod.native_group].discard(pod.uid)
+        if groups[pod.native_group]:
+            return []
+        del groups[pod.native_group]
+        if not groups:
+            del self._members[key]
+        return [reference]
 
-    def workload_changed(self, workload: Object) -> None:
-        for reference in filter(None, map(WorkloadReference.of, sorted(self._members.get(workload.key, ())))):
-            self._update(workload.namespace, reference)
+    def workload_changed(self, workload: Object) -> list[WorkloadReference]:
+        return list(filter(None, map(WorkloadReference.of, sorted(self._members.get(workload.key, ())))))
 
-    def _update(self, namespace: str, reference: WorkloadReference) -> None:
+    def group(self, namespace: str, reference: WorkloadReference) -> PodGroup | None:
+        """The PodGroup that should exist now, if any."""
         workload = self._store.get(WORKLOAD, f"{namespace}/{reference.name}")
-        is_named = workload is not None and reference.group_name in self._members.get(workload.key, ())
-        if workload is not None and is_named and (group := _group_of(workload, reference)):
-            self._observe(group)
-        elif old := self._store.get(NATIVE_GROUP, f"{namespace}/{reference.group_name}"):
-            self._forget(old)
+        if workload is None or reference.group_name not in self._members.get(workload.key, ()):
+            return None
+        return _group_of(workload, reference)
 
 
 def _group_of(workload: Resource[WorkloadBody], reference: WorkloadReference) -> PodGroup | None:
