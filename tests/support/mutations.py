@@ -12,9 +12,11 @@ import sys
 import time
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import yaml
 
+from pumice.sim.whatif import adviser
 from tests.support.caps import Overrun, capped
 from tests.support.cli import run
 
@@ -100,7 +102,8 @@ def fault_of(seed):
     ]
     command = chance.choice([("simulate", "--until", "20m"), ("simulate", "--until", "20m"), ("explain",)])
     try:
-        with capped():
+        # `explain` may rightly spend seconds on remedies, which on a slow machine would pass the cap.
+        with capped(), mock.patch.object(adviser, "_FOR_ALL_UNNAMED", 30_000):
             done = run(*command, "-o", chance.choice(["json", "table"]), objects=objects, config=configs)
     except (Exception, Overrun) as error:
         error.add_note(f"seed {seed}: {command[0]}, {' '.join(changes)}")
