@@ -338,7 +338,9 @@ class Checker:
             sizes = Counter(pod["metadata"]["labels"][policy["matchLabelKeys"][0]] for pod in standing)
             if sum(size >= policy["subGroupSize"] for size in sizes.values()) < policy["minSubGroups"]:
                 return False
-        return len(standing) >= (spec.get("minMember") or spec["schedulingPolicy"]["gang"]["minCount"])
+        return len(standing) >= (
+            spec["minMember"] if "minMember" in spec else spec["schedulingPolicy"]["gang"]["minCount"]
+        )
 
 
 def _require(condition, invariant, complaint):
