@@ -63,6 +63,18 @@ def test_the_quota_is_kept_too():
     assert sharing.running(simulate(objects, config=NO_PREEMPTION)) == {"big": 3}
 
 
+def test_an_overdue_job_does_not_take_the_quota_of_a_gang_that_restarts():
+    waiting_time = {"volcano.sh/sla-waiting-time": "1m"}
+    overdue = sharing.pod("overdue", 3, queue="a", at="10s", notes=waiting_time)
+    ends = sharing.pod("ends", 3, queue="b", on="roomy", run_for="600s")
+    takes_the_quota = sharing.pod("direct", 1, queue="a", on="small", at="500s")
+    objects = [*setting(capability=15), node("roomy", 3), node("small", 1), ends, big(), overdue, takes_the_quota]
+
+    result = simulate(objects, config=sharing.tiers("backfill", second=["capacity", "sla"]))
+
+    assert sharing.running(result) == {"big": 3, "direct": 1}
+
+
 def test_a_gang_that_cannot_be_made_whole_gives_up_each_node_ten_minutes_after_it_came_free():
     others = [sharing.pod(f"other-{index}", 4, queue="b", at="10s") for index in range(2)]
 

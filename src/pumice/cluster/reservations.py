@@ -21,7 +21,7 @@ from pumice.cluster.changes import Changes, Log, Reads
 from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.node_table import NodeTable
-from pumice.cluster.queues import Account, OverLimit, Queue, post
+from pumice.cluster.queues import Account, OverLimit, Queue, UsageView, post
 
 
 class ReservationKind(IntEnum):
@@ -199,6 +199,21 @@ class Reservations:
             if is_ahead:
                 ahead.append(other)
         return ahead
+
+    def excess_beside_restarts(self, own: PodReservation, amounts: Amounts) -> OverLimit | None:
+        """The limit that a pod would pass by taking what is reserved for it, once restarting gangs have theirs back."""
+        for account in own.accounts:
+            if Account.excess(account, amounts, UsageView.CAUTIOUS) is None:
+                continue
+            wanted = Counter(dict(amounts))
+            for uid, each in self.by_uid.items():
+                is_free = uid not in self._placed and each.follows not in self._placed
+                is_others = each.kind is ReservationKind.RESTART and each.owner is not own.owner
+                if is_free and is_others and account in each.accounts:
+                    wanted.update({name: amount for name, amount in each.amounts if name in wanted})
+            if excess := Account.excess(account, tuple(wanted.items()), UsageView.ACTUAL):
+                return excess
+        return None
 
     def idle(self, resource: str) -> Counter[ReservationKind]:
         """How much of a resource is free but kept. What several reservations keep counts for the strongest."""

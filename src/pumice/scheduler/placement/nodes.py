@@ -94,21 +94,26 @@ class NodePicker:
             return None
         placement = Placement(pod, row, gang, pod_class.allocate(pod, row) if pod_class.allocators else (), job)
         if is_limited and placement.allocations:
-            return job.excess(placement.amounts, self._view(pod)) or placement
+            return self._excess(pod, job, placement.amounts) or placement
         return placement
 
     def limit_in_way(self, pod: Pod, job: Job, amounts: Amounts) -> OverLimit | None:
         """The limit that keeps a pod from taking so much, given what is reserved of it for others."""
         if not self._heeds_limits:
             return None
-        if excess := job.excess(amounts, self._view(pod)):
+        if excess := self._excess(pod, job, amounts):
             return excess
         hold = self._reservations.quota_holds.get(job.queue)
         return None if hold is None or self.is_owed_room(pod) else hold.excess(pod, amounts)
 
-    def _view(self, pod: Pod) -> UsageView:
-        own = self._reservations.by_uid.get(pod.uid)
-        return UsageView.ACTUAL if self.is_owed_room(pod) or (own is not None and own.accounts) else UsageView.CAUTIOUS
+    def _excess(self, pod: Pod, job: Job, amounts: Amounts) -> OverLimit | None:
+        own, is_owed_room = self._reservations.by_uid.get(pod.uid), self.is_owed_room(pod)
+        if not is_owed_room and (own is None or not own.accounts):
+            return job.excess(amounts, UsageView.CAUTIOUS)
+        excess = job.excess(amounts, UsageView.ACTUAL)
+        if excess is None and not is_owed_room and own is not None and own.kind is ReservationKind.SLA:
+            return self._reservations.excess_beside_restarts(own, amounts)
+        return excess
 
     def choose(self, pod: Pod, pod_class: PodClass) -> int | None:
         """The row of the best node for a pod whose class, as of now, is `pod_class`."""
