@@ -121,7 +121,7 @@ class HistoryBuilder:
             member = self._add_pod(cluster, pod)
         member.pod, entry = pod, member.entry
         self._jobs.stale[entry] = None
-        is_cut_short = (is_gone or pod.deleted is not None) and not pod.status.ended
+        is_cut_short = (is_gone or pod.deleted is not None) and not _has_ended_by_itself(pod)
         if record := member.record:
             record.pod = pod
             if not record.ending and (is_cut_short or is_over):
@@ -206,7 +206,8 @@ class HistoryBuilder:
         del self._members[pod.uid]
         entry.pending.pop(pod.uid, None)
         entry.asked -= member.asked
-        entry.ending = "evicted" if member.is_lost else pod.status.phase.lower() if pod.status.ended else "deleted"
+        ending = pod.status.phase.lower() if _has_ended_by_itself(pod) else "deleted"
+        entry.ending = "evicted" if member.is_lost else ending
         if member.run is None:
             return
         entry.running -= 1
@@ -233,3 +234,8 @@ class HistoryBuilder:
         eviction.lost = round(
             eviction.lost + member.spent + (run.gpus * (self.history.now - run.start) if run else 0), 6
         )
+
+
+def _has_ended_by_itself(pod: Pod) -> bool:
+    """A kubelet also reports a pod that it stopped for its deletion as Failed."""
+    return pod.status.phase == "Succeeded" or (pod.status.ended and pod.deleted is None)
