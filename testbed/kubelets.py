@@ -23,6 +23,7 @@ from typing import Any, Self
 from pumice.api.errors import FieldError
 from pumice.api.times import format_time, parse_duration
 from pumice.sim.cluster.node_lifecycle import (
+    BY_NODE_TAINT,
     node_readiness,
     node_taints,
     pod_eviction,
@@ -196,7 +197,7 @@ class Kubelets:
 
     def _evict(self, pod: Pod, outage: list[Callable[[], None]]) -> None:
         if self._put_off.get(pod["spec"]["nodeName"]) is outage:
-            self._write_condition(pod, pod_eviction({}, time.time()))
+            self._write_condition(pod, pod_eviction({}, time.time(), BY_NODE_TAINT))
             self._plane.request("DELETE", _path(pod), {"preconditions": {"uid": pod["metadata"]["uid"]}})
 
     def _write_condition(self, pod: Pod, patch: Json) -> None:
