@@ -1,11 +1,27 @@
 import pytest
 
-from tests.support import sharing, yunikorn
+from tests.support import sharing, storage, yunikorn
 from tests.support.configs import policy_of
 from tests.support.driver import Driver
-from tests.support.manifests import COSCHEDULING_LABEL, GROUP_ANNOTATION, coscheduled_gang, gang, node, pod, pod_group
+from tests.support.manifests import (
+    COSCHEDULING_LABEL,
+    GROUP_ANNOTATION,
+    coscheduled_gang,
+    gang,
+    member,
+    node,
+    pod,
+    pod_group,
+)
 
 NOMINATED = {"nominatedNodeName": "n1"}
+GATHERING_ROOM = pytest.mark.parametrize(
+    "config",
+    [
+        pytest.param(sharing.tiers("backfill", [{"name": "sla", "arguments": {"sla-waiting-time": "1s"}}]), id="sla"),
+        pytest.param(yunikorn.queues_yaml(yunikorn.queue("default")), id="whole node"),
+    ],
+)
 
 
 @pytest.mark.parametrize(
@@ -35,13 +51,7 @@ def test_others_are_told_when_such_a_nomination_ends():
     assert driver.why_waiting("other")[1].endswith("until 2027-01-15T08:02:00Z at the latest.")
 
 
-@pytest.mark.parametrize(
-    "config",
-    [
-        pytest.param(sharing.tiers("backfill", [{"name": "sla", "arguments": {"sla-waiting-time": "1s"}}]), id="sla"),
-        pytest.param(yunikorn.queues_yaml(yunikorn.queue("default")), id="whole node"),
-    ],
-)
+@GATHERING_ROOM
 def test_a_gang_that_has_lost_a_waiting_pod_stops_gathering_room(config):
     running = [pod(f"on-{name}", 2, nodeName=name) for name in ("n1", "n2")]
     driver = Driver(node("n1"), node("n2"), *running, *gang("big", 2, 4), policy=policy_of(config))
@@ -53,6 +63,19 @@ def test_a_gang_that_has_lost_a_waiting_pod_stops_gathering_room(config):
     driver.delete("Pod", "big-1")
 
     assert (driver.settle() | driver.settle(after=1)).keys() == {"other-0", "other-1"}
+
+
+@GATHERING_ROOM
+def test_a_gang_whose_pods_all_need_the_last_volume_keeps_no_empty_nodes(config):
+    claims = [storage.storage_class(), storage.volume("last"), storage.claim("c0"), storage.claim("c1")]
+    members = [member("big", f"big-{index}", 4, volumes=storage.using(f"c{index}")) for index in range(2)]
+    driver = Driver(node("n1"), node("n2"), *claims, pod_group("big", 2), *members, policy=policy_of(config))
+    driver.settle()
+    driver.settle(after=5)
+
+    driver.apply(pod("other", 2))
+
+    assert driver.settle().keys() == {"other"}
 
 
 def test_nominated_pods_that_join_a_group_with_a_lower_minimum_all_keep_their_room():

@@ -36,9 +36,20 @@ _FOR_RESERVATIONS = (
 
 def reserve_nodes(picker: NodePicker, unit: PendingUnit) -> Plan | None:
     for domain in _domains_to_try(picker, unit):
-        if plan := _reserve_in(domain, picker, unit):
+        if (plan := _reserve_in(domain, picker, unit)) and _waits_for_something(plan, picker, unit):
             return plan
     return None
+
+
+def _waits_for_something(plan: Plan, picker: NodePicker, unit: PendingUnit) -> bool:
+    """Pods that each fit alone may lack volumes or devices together. Keeping empty nodes would never cure that."""
+    cluster, arrival = picker.cluster, unit.job.obj.created
+    is_awaited = cluster.shared(EndTimes).is_awaited
+    return any(
+        any(is_awaited(uid, arrival) for uid in cluster.placements.on_row[each.row])
+        or picker.reserved_ahead(each.pod, each.row)
+        for each in plan.placements
+    )
 
 
 def _reserve_in(domain: Domain | None, picker: NodePicker, unit: PendingUnit) -> Plan | None:
