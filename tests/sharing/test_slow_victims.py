@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import claims
 from tests.support.cli import simulate
 from tests.support.manifests import node
 from tests.support.sharing import CLASSES, evicted, job, pod, queue, running, starts, tiers
@@ -131,3 +132,23 @@ def test_preemption_frees_the_share_with_which_a_job_reclaims_a_node():
 
     assert evictions(result) == {"own": (60, "Preempted"), "borrower": (60, "Reclaimed")}
     assert starts(result) == {"urgent": 60}
+
+
+def test_a_gang_starts_where_its_slow_victims_were_though_its_first_pod_has_room_elsewhere():
+    """Its claim ties its pods to one node, and only the second has room for them all."""
+    objects = [
+        *CLASSES,
+        claims.GPU_CLASS,
+        *claims.gpu_node("n0", 1),
+        *claims.gpu_node("n1", 1),
+        claims.claim("shared"),
+        pod("stays", 2, "high", on="n0"),
+        pod("quick", 2, "low", on="n1"),
+        job("slow", 2, 2, "low", grace=HOUR),
+        job("urgent", 3, 1, "high", at="1m", **claims.using("shared")),
+    ]
+
+    result = simulate(objects, config=BOTH, until="24h")
+
+    assert evictions(result).keys() == {"slow-w-0", "slow-w-1", "quick"}
+    assert starts(result)["urgent"] == HOUR + 60

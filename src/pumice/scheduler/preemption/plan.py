@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import chain, filterfalse
 from typing import NamedTuple
 
@@ -44,10 +44,18 @@ class Caches(NamedTuple):
 
 
 def make_plan(victims: Victims, caches: Caches) -> Plan | None:
+    plan, former = _plan_from(victims.first_step, victims, caches, {}), victims.progress.former_nodes
+    if plan is None and former and victims.unit.size > 1 and victims.rule.evicts:
+        # The cheapest node for one pod may leave none for the next, and victims have already gone from the former ones.
+        return _plan_from(victims.first_step.then("former nodes"), victims, caches, former)
+    return plan
+
+
+def _plan_from(step: Step, victims: Victims, caches: Caches, first_choices: Mapping[str, str]) -> Plan | None:
     gang, pods = victims.unit.gang, victims.unit.pods
     for order in orders_to_try(victims.cluster, pods):
         with victims.cluster.trial() as trial:
-            planner = Planner(victims, caches, trial, victims.first_step)
+            planner = Planner(victims, caches, trial, step, first_choices)
             try:
                 if victims.unit.is_minimum and gang is not None:
                     fill_minimum(victims.picker, gang, order, planner.place)
@@ -64,8 +72,11 @@ def make_plan(victims: Victims, caches: Caches) -> Plan | None:
 class Planner:
     """Places a unit's pods one by one in a trial, removing victims as it goes, and then spares those that it can."""
 
-    def __init__(self, victims: Victims, caches: Caches, trial: Trial, step: Step) -> None:
+    def __init__(
+        self, victims: Victims, caches: Caches, trial: Trial, step: Step, first_choices: Mapping[str, str] | None = None
+    ) -> None:
         self.step = step  # how far it has come
+        self._first_choices = first_choices or {}  # by UID: a node to take whatever its victims cost
         self._victims = victims
         self._picker, self._cluster, self._unit = victims.picker, victims.cluster, victims.unit
         self._caches = caches
@@ -155,7 +166,10 @@ class Planner:
         return tuple({name: 0 for each in self._placements for name, _ in each.amounts}.items())
 
     def _as_reserved(self, pod: Pod) -> Choice | None:
-        """The node that is reserved for the pod, if that needs no new victim."""
+        """Its first choice, or the node that is reserved for the pod if that needs no new victim."""
+        if (row := self._cluster.nodes.row_of.get(self._first_choices.get(pod.uid, ""))) is not None:
+            self._may_spare = True
+            return self._victims.on_node(pod, row)
         reservation = self._cluster.reservations.by_uid.get(pod.uid)
         row = None if reservation is None else self._cluster.nodes.row_of.get(reservation.node)
         choice = None if row is None else self._victims.on_node(pod, row)

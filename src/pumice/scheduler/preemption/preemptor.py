@@ -241,6 +241,7 @@ class Preemptor:
                 return done is not None
             if any(map(self._is_clearing, held)):
                 return False
+            progress.former_nodes = {each.pod.uid: each.node for each in held}
             # Beside slow victims it stays nominated, and looks only for a quicker way.
             effects += self._withdraw([each for each in held if each not in slow])
             held = slow

@@ -45,6 +45,7 @@ class Progress:
         self.work = 0  # since it began or last went on
         self.is_outdated = False  # whether the cluster has changed since it began
         self.was_nominated = self.has_tried_to_evict = False
+        self.former_nodes: dict[str, str] = {}  # by UID: the nominations that it gave up to search again
         self.passed_over_slow: set[PreemptionRule] = set()  # the rules under which it did
         self._cluster = cluster
         self._state = self._cluster_state()
