@@ -124,4 +124,7 @@ class Hooks:
                 methods.append(getattr(extension, name))
 
     def wait_for(self, unit: PendingUnit) -> Wait | None:
-        return next(filter(None, (hook(unit) for hook in self.before_attempt)), None)
+        for hook in self.before_attempt:
+            if wait := hook(unit):
+                return wait
+        return None

@@ -25,7 +25,9 @@ Place = Callable[[Pod, PodClass], Placement | None]
 
 
 def place_minimum(picker: NodePicker, gang: Gang, unit: PendingUnit) -> Placed | Blocked:
-    if len(unit.pods) > 1 and (blocked := sure_to_fail(picker, gang, unit)):
+    """While every gang has fitted, checking first would only add to the cost of placing them."""
+    if not picker.all_gangs_have_fitted and len(unit.pods) > 1 and (blocked := sure_to_fail(picker, gang, unit)):
+        picker.all_gangs_have_fitted = False
         return blocked
     limits_met: list[OverLimit] = []
     place, any_fit = pod_placer(picker, gang, limits_met), False
@@ -34,8 +36,12 @@ def place_minimum(picker: NodePicker, gang: Gang, unit: PendingUnit) -> Placed |
             placed = fill_minimum(picker, gang, order, place)
             if gang.is_ready:
                 trial.keep()
+                picker.all_gangs_have_fitted = picker.all_gangs_have_fitted is not False
                 return Placed(placed)
             any_fit |= bool(placed)
+    was_unchecked, picker.all_gangs_have_fitted = picker.all_gangs_have_fitted, False
+    if was_unchecked and len(unit.pods) > 1 and (blocked := sure_to_fail(picker, gang, unit)):
+        return blocked
     if any_fit and not limits_met and (placed := place_by_search(picker, gang, PodSet.of(unit), place)):
         return Placed(placed)
     return Blocked(limits_met)

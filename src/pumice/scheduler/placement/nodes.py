@@ -32,6 +32,7 @@ class NodePicker:
         self.failed_nodes: dict[str, set[str]] = {}  # by a pod's UID: the nodes to which binding it has failed
         self.refusing_nodes: dict[tuple[str, str], set[str]] = {}  # by namespace and owner's UID: they refused its pods
         self.unbound_at_start: set[str] = set()  # the UIDs that partly bound gangs lacked then, until each is tried
+        self.all_gangs_have_fitted: bool | None = None  # None until one has been tried
         self.default = Framework(cluster, policy.default_profile)
         self._frameworks = {
             name: Framework(cluster, profile)
