@@ -18,12 +18,10 @@ from pumice.api.pod import Pod
 from pumice.api.store import Store
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import GROUP_KINDS, Placement
-from pumice.plugins.devices.model import CardAllocation
-from pumice.plugins.dra.claim_tracker import ClaimAllocation
-from pumice.report.history import gpus
+from pumice.plugins import gpus
 from pumice.report.history.jobs import Entry, JobTracker, name_queue
 from pumice.report.history.nodes import NodeTracker
-from pumice.report.history.records import Cards, Eviction, History, PodRecord, PodRun, Reason
+from pumice.report.history.records import Eviction, History, PodRecord, PodRun, Reason
 
 KINDS = (NODE, RESOURCE_SLICE, POD, JOB, *GROUP_KINDS)
 """Those that it reads."""
@@ -53,7 +51,7 @@ class HistoryBuilder:
         self._jobs = JobTracker(self.history, backdate=backdate)
         self._members: dict[str, _TrackedPod] = {}  # by UID: the pods that wait or run
         self._departed: OrderedDict[str, _TrackedPod] = OrderedDict()  # a watch may outrun the answer to an eviction
-        self._claim_users: dict[str, dict[_TrackedPod, None]] = {}  # by the claim's UID. The first is charged for it
+        self._holdings = gpus.Holdings()
 
     def advance(self, now: float) -> None:
         self.history.now = max(self.history.now, round(now - self.history.origin, 6))
@@ -160,7 +158,7 @@ class HistoryBuilder:
         history, pod, entry, old = self.history, member.pod, member.entry, member.run
         member.placement = placement
         name_queue(cluster, entry, pod)
-        held = self._held(cluster, member)
+        held = self._holdings.of(cluster, pod, placement)
         if old is not None and (old.gpus, old.cpu, old.memory, old.cards) == held:
             return
         self._end_run(member)
@@ -176,24 +174,6 @@ class HistoryBuilder:
             entry.eviction = None
             if pod.status.started is not None and (since := pod.status.started - history.origin) < 0:
                 member.spent = member.run.gpus * (history.now - since)
-
-    def _held(self, cluster: Cluster, member: _TrackedPod) -> tuple[float, int, int, Cards]:
-        row, placement = cluster.nodes.row_of.get(member.pod.node_name), member.placement
-        if row is None or cluster.nodes.objects[row] is None:
-            return 0, 0, 0, ()
-        whole, _, cpu, memory = gpus.sizes(member.pod.spec.requests.amounts)
-        cards: Cards = ()
-        for allocation in placement.allocations if placement else ():
-            if isinstance(allocation, CardAllocation):
-                whole, cards = 0, cards + gpus.parts_held(cluster, row, allocation)
-            elif isinstance(allocation, ClaimAllocation):
-                for share in allocation.shares:
-                    users = self._claim_users.setdefault(share.claim_id, {})
-                    users[member] = None
-                    cards += tuple(gpus.claimed(cluster, share)) if next(iter(users)) is member else ()
-                if cards and any(entry.is_extended for entry in member.pod.spec.claims):
-                    whole = 0  # the cards are what it requested
-        return (round(whole + sum(part for _, part in cards), 6) if cards else whole), cpu, memory, cards
 
     def _end_run(self, member: _TrackedPod) -> None:
         if (run := member.run) is not None:
@@ -217,17 +197,9 @@ class HistoryBuilder:
         self._departed[pod.uid] = member
         if len(self._departed) > _MOST_DEPARTED:
             self._departed.popitem(last=False)
-        for allocation in member.placement.allocations if member.placement else ():
-            for share in allocation.shares if isinstance(allocation, ClaimAllocation) else ():
-                self._leave_claim(cluster, member, share.claim_id)
-
-    def _leave_claim(self, cluster: Cluster, member: _TrackedPod, uid: str) -> None:
-        users = self._claim_users.get(uid, {})
-        users.pop(member, None)
-        if next_user := next(iter(users), None):
-            self._start_run(cluster, next_user, next_user.placement)
-        else:
-            self._claim_users.pop(uid, None)
+        for uid in self._holdings.release(member.placement) if member.placement else ():
+            if next_user := self._members.get(uid):
+                self._start_run(cluster, next_user, next_user.placement)
 
     def _count_loss(self, member: _TrackedPod, eviction: Eviction) -> None:
         member.is_lost, run = True, member.run

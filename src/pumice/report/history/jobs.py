@@ -16,7 +16,7 @@ from pumice.api.store import Store
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Minimum, gang_key
 from pumice.controllers.automatic_groups import group_name
-from pumice.report.history import gpus
+from pumice.plugins import gpus
 from pumice.report.history.records import RUNNING, WAITING, Eviction, History, JobRow, Wait
 from pumice.report.waits import why_job_waits, why_pod_waits
 

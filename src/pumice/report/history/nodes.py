@@ -10,7 +10,7 @@ from pumice.api.node import Node
 from pumice.api.objects import Resource
 from pumice.api.quantity import Amounts
 from pumice.cluster.cluster import Cluster
-from pumice.report.history import gpus
+from pumice.plugins import gpus
 from pumice.report.history.records import History, Machine
 
 _Place = tuple[str, bool]

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
+from pumice.plugins.gpus import Cards
 
 WAITING, RUNNING = "waiting", "running"
 
@@ -25,9 +26,6 @@ SIZES = (
     ("over 32 GPUs", None),
 )
 """The classes of job, each with the most GPUs that it asks for."""
-
-Cards = tuple[tuple[str, float], ...]
-"""Cards by name, with the part of each that is held."""
 
 
 class Row(Struct, array_like=True, gc=False, eq=False):

@@ -16,14 +16,18 @@ from pumice.api.job import Job
 from pumice.api.kinds import CLAIM_TEMPLATE, DEVICE_CLASS, RESOURCE_CLAIM
 from pumice.api.memos import memoized
 from pumice.api.node import Node
+from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.api.store import Store
 from pumice.api.wire import Wire, read
 from pumice.cluster.cluster import Cluster
+from pumice.cluster.gangs import Placement
 from pumice.plugins.devices.inventory import Inventory
 from pumice.plugins.devices.model import CardAllocation, by_card, charge
-from pumice.plugins.dra.claim_tracker import ClaimTracker, Share
-from pumice.report.history.records import Cards
+from pumice.plugins.dra.claim_tracker import ClaimAllocation, ClaimTracker, Share
+
+Cards = tuple[tuple[str, float], ...]
+"""Cards by name, with the part of each that is held."""
 
 _WHOLE = re.compile(
     r"[^/]+/(gpu|npu|tpu|dcu|gaudi|neuron|neurondevice|Ascend\d+[A-Z0-9]*)|gpu\.intel\.com/(i915|xe)", re.ASCII
@@ -70,6 +74,43 @@ def offered(cluster: Cluster, node: Node) -> tuple[Sizes, tuple[str, ...]]:
             counted_in_slots |= pool.adapter.resources
     amounts = tuple(each for each in node.allocatable if each[0] not in counted_in_slots)
     return sizes(amounts), tuple(dict.fromkeys(cards))
+
+
+class Holdings:
+    """What bound pods hold. A claim that several pods share counts for the first of them."""
+
+    def __init__(self) -> None:
+        self._claim_users: dict[str, dict[str, None]] = {}  # by the claim's UID: those of the pods
+
+    def of(self, cluster: Cluster, pod: Pod, placement: Placement | None) -> tuple[float, int, int, Cards]:
+        """Its GPUs, CPU and memory, and the cards among those GPUs. On a node that is not there, it holds nothing."""
+        row = cluster.nodes.row_of.get(pod.node_name)
+        if row is None or cluster.nodes.objects[row] is None:
+            return 0, 0, 0, ()
+        whole, _, cpu, memory = sizes(pod.spec.requests.amounts)
+        cards: Cards = ()
+        for allocation in placement.allocations if placement else ():
+            if isinstance(allocation, CardAllocation):
+                whole, cards = 0, cards + parts_held(cluster, row, allocation)
+            elif isinstance(allocation, ClaimAllocation):
+                for share in allocation.shares:
+                    users = self._claim_users.setdefault(share.claim_id, {})
+                    users[pod.uid] = None
+                    cards += tuple(claimed(cluster, share)) if next(iter(users)) == pod.uid else ()
+                if cards and any(entry.is_extended for entry in pod.spec.claims):
+                    whole = 0  # the cards are what it requested
+        return (round(whole + sum(part for _, part in cards), 6) if cards else whole), cpu, memory, cards
+
+    def release(self, placement: Placement) -> Iterator[str]:
+        """For a pod that has ended. Yields the UIDs of the pods for which its claims now count."""
+        for allocation in placement.allocations:
+            for share in allocation.shares if isinstance(allocation, ClaimAllocation) else ():
+                users = self._claim_users.get(share.claim_id, {})
+                users.pop(placement.pod.uid, None)
+                if users:
+                    yield next(iter(users))
+                else:
+                    self._claim_users.pop(share.claim_id, None)
 
 
 def parts_held(cluster: Cluster, row: int, holding: CardAllocation) -> Cards:
