@@ -147,9 +147,16 @@ rules:
   - scheduling.pumice
   resources:
   - queuepolicies
+  - reservations
   verbs:
   - list
   - watch
+- apiGroups:
+  - scheduling.pumice
+  resources:
+  - reservations/status
+  verbs:
+  - patch
 - apiGroups:
   - scheduling.volcano.sh
   resources:

@@ -40,6 +40,7 @@ rules:
   - scheduling.pumice
   resources:
   - queuepolicies
+  - reservations
   verbs:
   - get
   - list

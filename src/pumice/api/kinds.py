@@ -23,6 +23,7 @@ from pumice.api.pod_group import PodGroupBody
 from pumice.api.queue import QueueBody
 from pumice.api.queue_policy import QueuePolicyBody
 from pumice.api.quota import QuotaBody
+from pumice.api.reservation import ReservationBody
 from pumice.api.wire import Wire
 from pumice.api.workloads import BatchJobBody, DeploymentBody, ReplicaSetBody, StatefulSetBody
 
@@ -91,6 +92,7 @@ QUEUE = _kind("scheduling.volcano.sh/v1beta1", "Queue", "queues", QueueBody, nam
 QUEUE_POLICY = _kind(
     "scheduling.pumice/v1alpha1", "QueuePolicy", "queuepolicies", QueuePolicyBody, namespaced=False, status=False
 )
+RESERVATION = _kind("scheduling.pumice/v1alpha1", "Reservation", "reservations", ReservationBody, namespaced=False)
 NUMA_TOPOLOGY = _kind(
     "nodeinfo.volcano.sh/v1alpha1", "Numatopology", "numatopologies", NumatopologyBody, namespaced=False, status=False
 )

@@ -21,12 +21,12 @@ UNKNOWN = math.inf
 
 def run_time(pod: Pod, group: Object | None, store: Store) -> float:
     """For how many seconds a pod will run, at most. `group` is its PodGroup, and `store` has its Job."""
-    return _run_time(pod, group, _job_of(pod, store))
+    return _run_time(pod, group, job_of(pod, store))
 
 
 def end_time(pod: Pod, group: Object | None, store: Store, started: float) -> float:
     """When a pod that started then will have ended. A time in the past means that it has overrun."""
-    job = _job_of(pod, store)
+    job = job_of(pod, store)
     end = started + _run_time(pod, group, job)
     # A batch/v1 Job's deadline counts from the Job's own start, which may be long before its pod's.
     if job is not None and (deadline := _deadline_of(job)) is not None:
@@ -62,7 +62,7 @@ def _seconds(text: str) -> float:
         return UNKNOWN
 
 
-def _job_of(pod: Pod, store: Store) -> Resource[Any] | None:
+def job_of(pod: Pod, store: Store) -> Resource[Any] | None:
     for owner in pod.owners:
         if owner.kind == "Job":
             kind: Kind[Any] = JOB if owner.api_version == JOB.api_version else BATCH_JOB

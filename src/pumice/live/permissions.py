@@ -71,6 +71,7 @@ SCHEDULER = (
     Access(kinds.VOLUME_ATTACHMENT, Detail.FIELDS),
     Access(kinds.QUEUE, Detail.FIELDS, ("create", "patch"), {"status": ("patch",)}),  # `root` records past use
     Access(kinds.QUEUE_POLICY, Detail.FIELDS),
+    Access(kinds.RESERVATION, Detail.FIELDS, (), {"status": ("patch",)}),
     Access(kinds.NUMA_TOPOLOGY, Detail.FIELDS),
     Access(kinds.HYPER_NODE, Detail.FIELDS),
     Access(kinds.DISRUPTION_BUDGET, Detail.FIELDS),

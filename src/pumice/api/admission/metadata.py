@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from itertools import chain, repeat
 
 from pumice.api.admission.spelling import VOLCANO_DURATIONS, nearest
+from pumice.api.checkpoints import CHECKPOINT_INTERVAL, LAST_CHECKPOINT, START_UP_TIME
 from pumice.api.errors import FieldError
 from pumice.api.memos import memoized
 from pumice.api.pod_group import GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION
 from pumice.api.run_times import EXPECTED_RUN_TIME
-from pumice.api.times import parse_duration
+from pumice.api.times import parse_duration, parse_time
 from pumice.api.wire import one_of, printable, show
 
 LARGEST_ANNOTATIONS = 256 * 1024
@@ -21,7 +22,10 @@ _ON_PODS = ("exit-code", "exit-reason", "waiting-reason", "resubmit")
 _ON_NODES = ("fail-binds", "refuse-pods", "unreachable")
 _SIMULATOR = (*_DURATIONS, *(f"sim.pumice/{name}" for name in (*_ON_PODS, *_ON_NODES)))
 _SHARING = (*VOLCANO_DURATIONS, "volcano.sh/preemptable", "volcano.sh/task-priority")
-_ANNOTATIONS = (*_SIMULATOR, *_SHARING, GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION, EXPECTED_RUN_TIME)
+_DECLARED = dict.fromkeys((EXPECTED_RUN_TIME, CHECKPOINT_INTERVAL, START_UP_TIME), parse_duration) | {
+    LAST_CHECKPOINT: parse_time
+}
+_ANNOTATIONS = (*_SIMULATOR, *_SHARING, GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION, *_DECLARED)
 
 _PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _WORD = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"
@@ -78,9 +82,9 @@ def check_annotations(annotations: Mapping[str, str], field: str) -> Iterator[Fi
         size += len(key) + len(value.encode())
         if faults := _check_annotation_key(key, field):
             yield from faults
-        if key in _DURATIONS or key == EXPECTED_RUN_TIME:
+        if key in _DURATIONS or key in _DECLARED:
             try:
-                parse_duration(value)
+                (parse_time if key == LAST_CHECKPOINT else parse_duration)(value)
             except FieldError as error:
                 yield error.under(f"{field}[{key}]")
     if size > LARGEST_ANNOTATIONS:

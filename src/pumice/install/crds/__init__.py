@@ -6,7 +6,7 @@ The former accept what Volcano's do, and stand in for its webhooks where CEL can
 from __future__ import annotations
 
 from pumice.api.wire import Json
-from pumice.install.crds import scheduling, topology, workloads
+from pumice.install.crds import reservation, scheduling, topology, workloads
 
 
 def definitions() -> list[Json]:
@@ -19,6 +19,7 @@ def definitions() -> list[Json]:
         scheduling.pod_group(),
         scheduling.queue(),
         scheduling.queue_policy(),
+        reservation.reservation(),
         topology.hyper_node(),
         topology.numa_topology(),
     ]
