@@ -37,7 +37,7 @@ def test_a_namespaces_queue_outranks_the_default_that_the_crds_fill_in_and_a_ten
 
 
 def test_a_policy_is_enforced_and_saved_and_its_reserved_fields_are_refused(cluster, start_pumice):
-    for field, value in {"maxRunTime": "2h", "budget": {"hours": 1}, "flavors": [{"name": "h100"}]}.items():
+    for field, value in {"maxRunTime": "2h", "budget": {"hours": 1}}.items():
         with pytest.raises(ApiError, match=f"spec.{field}.*is not supported yet"):
             cluster.create(queue_policy("vision") | {"spec": {field: value}})
     cluster.create(

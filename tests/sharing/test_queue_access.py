@@ -190,7 +190,7 @@ def test_a_change_of_policy_takes_effect_at_once_and_stops_nothing_that_runs():
     ("name", "spec", "status", "said"),
     [
         ("default", {"maxRunTime": "2h"}, 2, "spec.maxRunTime: is not supported yet"),
-        ("default", {"flavors": [{"name": "h100"}]}, 2, "spec.flavors: is not supported yet"),
+        ("default", {"flavors": [{"name": "h100"}]}, 0, "spec.flavors[0].name: names no NodeFlavor"),
         ("default", {"budget": {"hours": 1}}, 2, "spec.budget: is not supported yet"),
         ("default", {"namespaces": ["ml", "team-*"]}, 2, "spec.namespaces[1]"),
         ("default", {"namespaces": "ml"}, 2, "spec.namespaces"),

@@ -44,11 +44,42 @@ spec:
                   maxLength: 63
                   pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
               flavors:
-                description: Not supported yet.
+                description: As the queue's own amounts, but counting only the pods on a flavor's nodes.
                 type: array
                 items:
                   type: object
-                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    name:
+                      description: A NodeFlavor.
+                      type: string
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    guarantee:
+                      description: Kept from other queues, even while it is idle.
+                      type: object
+                      additionalProperties:
+                        x-kubernetes-int-or-string: true
+                        minimum: 0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                    deserved:
+                      description: Lent while it is idle, and taken back by reclaim. At least the guarantee.
+                      type: object
+                      additionalProperties:
+                        x-kubernetes-int-or-string: true
+                        minimum: 0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                    capability:
+                      description: Never passed. It caps the other two.
+                      type: object
+                      additionalProperties:
+                        x-kubernetes-int-or-string: true
+                        minimum: 0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                  required:
+                  - name
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - name
               maxRunTime:
                 description: Not supported yet.
                 type: string
@@ -57,9 +88,6 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
-            - rule: '!has(self.flavors)'
-              message: 'is not supported yet: remove it'
-              fieldPath: .flavors
             - rule: '!has(self.maxRunTime)'
               message: 'is not supported yet: remove it'
               fieldPath: .maxRunTime

@@ -146,6 +146,7 @@ rules:
 - apiGroups:
   - scheduling.pumice
   resources:
+  - nodeflavors
   - queuepolicies
   - reservations
   verbs:

@@ -39,6 +39,7 @@ rules:
 - apiGroups:
   - scheduling.pumice
   resources:
+  - nodeflavors
   - queuepolicies
   - reservations
   verbs:

@@ -16,6 +16,7 @@ from pumice.api.job import JobBody
 from pumice.api.job_flow import JobFlowBody, JobTemplateBody
 from pumice.api.native_group import NativeGroupBody, WorkloadBody
 from pumice.api.node import Node
+from pumice.api.node_flavor import NodeFlavorBody
 from pumice.api.numa import NumatopologyBody
 from pumice.api.objects import Kind, Resource
 from pumice.api.pod import Pod
@@ -93,6 +94,9 @@ QUEUE_POLICY = _kind(
     "scheduling.pumice/v1alpha1", "QueuePolicy", "queuepolicies", QueuePolicyBody, namespaced=False, status=False
 )
 RESERVATION = _kind("scheduling.pumice/v1alpha1", "Reservation", "reservations", ReservationBody, namespaced=False)
+NODE_FLAVOR = _kind(
+    "scheduling.pumice/v1alpha1", "NodeFlavor", "nodeflavors", NodeFlavorBody, namespaced=False, status=False
+)
 NUMA_TOPOLOGY = _kind(
     "nodeinfo.volcano.sh/v1alpha1", "Numatopology", "numatopologies", NumatopologyBody, namespaced=False, status=False
 )

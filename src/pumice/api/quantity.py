@@ -63,7 +63,7 @@ def read_amounts(quantities: Mapping[str, Quantity], field: str) -> Amounts:
 
 def spell(resource: str, amount: int) -> str:
     """An amount as the shortest quantity that says it exactly."""
-    if resource == "cpu":
+    if (resource := resource.partition(" ")[0]) == "cpu":  # a flavor may follow the name
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if amount and ("memory" in resource or "storage" in resource or "hugepages-" in resource):
         for suffix, bits in reversed(_BINARY.items()):

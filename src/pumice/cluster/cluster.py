@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from pumice.api.effects import Evict
-from pumice.api.kinds import ALL, HYPER_NODE, NAMESPACE, POD, PRIORITY_CLASS, QUEUE_POLICY, RESOURCE_QUOTA
+from pumice.api.kinds import ALL, HYPER_NODE, NAMESPACE, NODE, POD, PRIORITY_CLASS, QUEUE_POLICY, RESOURCE_QUOTA
 from pumice.api.memos import clear_memos
 from pumice.api.node import Node
+from pumice.api.node_flavor import FlavorLabels
 from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod, same_template
 from pumice.api.pod_group import PodGroup
@@ -22,6 +23,7 @@ from pumice.api.queue import own_queue
 from pumice.api.store import Store
 from pumice.cluster.applications import ApplicationRules
 from pumice.cluster.changes import Caches, Changes, Log, Reads
+from pumice.cluster.flavors import Flavors
 from pumice.cluster.gangs import Allocation, Gang, GangKey, Minimum, Placement, gang_key
 from pumice.cluster.job_resolver import JobResolver
 from pumice.cluster.jobs import Job
@@ -30,7 +32,7 @@ from pumice.cluster.node_table import NodeTable
 from pumice.cluster.other_pools import OtherPools, is_in_a_queue
 from pumice.cluster.placements import Placements, Trial, added, with_usage
 from pumice.cluster.queue_access import BarredQueue
-from pumice.cluster.queues import QueueTree, post
+from pumice.cluster.queues import QueueSpec, QueueTree, post
 from pumice.cluster.totals import Totals
 from pumice.cluster.useful_nodes import UsefulNodes
 
@@ -68,10 +70,12 @@ class Cluster:
         self.caches = Caches()
         self.nodes = NodeTable(self.caches)
         self.network = Network(self.nodes)
-        self.placements = Placements(self.nodes, self.changes)
+        self.flavors = Flavors(store, self.nodes)
+        self.placements = Placements(self.nodes, self.changes, self.flavors)
         self._useful_nodes = UsefulNodes(self.nodes, self.placements)
-        self.totals = Totals(self.nodes, self._useful_nodes)
+        self.totals = Totals(self.nodes, self._useful_nodes, self.flavors)
         self.queues = QueueTree(self.totals.allocatable, self.totals.stranded)
+        self.queues.flavors_inside = self.flavors.inside
         self.must_reassign = False  # whether jobs may belong in other queues than they are in
         self.jobs = JobResolver(store, self.queues)
         self._moved_namespaces: set[str] = set()  # those whose own queue has changed since `reassign`
@@ -148,6 +152,29 @@ class Cluster:
         for placement in list(self.placements.by_uid.values()):
             if (pod := self.store.get(POD, placement.pod.key)) is not None and pod.node_name:
                 self._follow_placement(placement, pod, placement.gang)
+
+    def define_queues(self, specs: Iterable[QueueSpec], flavors: FlavorLabels) -> bool:
+        """Gives the queue tree its shape, with the amounts that QueuePolicies add. Tells whether anything changed."""
+        builtin = map(QueueSpec, self.queues.builtin)
+        specs, flavors_differ = self.flavors.define((*builtin, *specs), flavors)
+        has_changed = self.queues.define(specs)
+        if flavors_differ:
+            self._follow_flavors(list(self.nodes.row_of.values()))
+        self.changes.generation += flavors_differ or (has_changed and self.flavors.in_use)
+        return has_changed or flavors_differ
+
+    def _follow_flavors(self, rows: list[int]) -> None:
+        """Moves the charges of the pods on some nodes, and of those that have room reserved there, to new flavors."""
+        self.touch_rows(rows, Reads.NODE_NAME | Reads.NODE_ALLOCATABLE)
+        for row in rows:
+            for placement in list(self.placements.on_row.get(row, {}).values()):
+                if self.other_pools is not None and placement.job is None:
+                    pod = self.store.current(placement.pod) or placement.pod
+                    self._follow_other_pool(self.other_pools, pod, holds_room=pod.uid not in self._lost)
+                elif (charged := self.flavors.charging(placement)) is not placement:
+                    self._replace(placement, charged)
+            for reservation in list(self.reservations.on_node.get(self.nodes.names[row], {}).values()):
+                self.reservations.make(reservation)
 
     def recharge_claims(self) -> None:
         """What a device is charged as has changed, for the pods that have claims and for those that wait for them."""
@@ -258,6 +285,8 @@ class Cluster:
             self.changes.generation += 1
             if changed & _NODE_LABELS:
                 self.network.set_node(name, node)
+                if self.flavors.in_use and self.flavors.set_node(row, node):
+                    self._follow_flavors([row])
             for watcher in self.node_watchers:
                 watcher(row)
         if node is None:
@@ -495,7 +524,10 @@ class Cluster:
                 else self.jobs.of_placed_pod(pod, self.gang_of(pod))
             )
             if job is not None:
-                pools.charge(pod, job, with_usage(pod.spec.requests.charge, self.expected_usage(pod)))
+                amounts = with_usage(pod.spec.requests.charge, self.expected_usage(pod))
+                if self.flavors.in_use and (node := self.store.get(NODE, pod.node_name)) is not None:
+                    amounts += self.flavors.amounts(job.queue, self.flavors.of_node(node), amounts)
+                pools.charge(pod, job, amounts)
         if former is not None and applications is not None:
             applications.leave_from_other_pool(former)
 
@@ -523,7 +555,8 @@ class Cluster:
             or (current.job is not None if job is None else not job.is_charged_like(current.job))
             or _affects_scheduling(current.pod, pod)
         ):
-            self._replace(current, Placement(pod, row, gang, allocations, job))
+            placement = Placement(pod, row, gang, allocations, job)
+            self._replace(current, self.flavors.charging(placement) if self.flavors.in_use else placement)
 
     def _holdings(self, pod: Pod) -> tuple[Allocation, ...]:
         return tuple([allocation for holding in self.holders.values() if (allocation := holding(pod)) is not None])

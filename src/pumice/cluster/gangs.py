@@ -97,10 +97,16 @@ class Placement(Struct, frozen=True, eq=False):
     gang: Gang | None = None
     allocations: tuple[Allocation, ...] = ()
     job: Job | None = None  # another scheduler's pod has none
+    by_flavor: Amounts = ()  # its amounts again, under the flavors of its node. `Flavors.charging` sets it
+
+    @property
+    def charged(self) -> Amounts:
+        """What its accounts are charged."""
+        return self.amounts + self.by_flavor
 
     @property
     def amounts(self) -> Amounts:
-        """What its accounts are charged."""
+        """What it takes, on whichever flavor."""
         charge = self.pod.spec.requests.charge
         if not self.allocations:
             return charge

@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from pumice.api.constraints import PodTerms
 from pumice.api.quantity import Amounts
 from pumice.cluster.changes import NEVER, Changes, Log, Reads
+from pumice.cluster.flavors import Flavors
 from pumice.cluster.gangs import Placement
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.queues import post
@@ -34,7 +35,7 @@ Change = tuple[Placement, int]
 class Placements:
     """The placed pods, by UID and by node, with a log of their changes."""
 
-    def __init__(self, table: NodeTable, changes: Changes) -> None:
+    def __init__(self, table: NodeTable, changes: Changes, flavors: Flavors) -> None:
         self.by_uid: dict[str, Placement] = {}
         self.on_row: defaultdict[int, dict[str, Placement]] = defaultdict(dict)
         self.terminating: dict[str, Placement] = {}  # by UID: those that are charged to a queue
@@ -42,7 +43,7 @@ class Placements:
         self.rows: Log[int] = Log(table.caches)  # the same changes, as numpy can take them
         self.commits = 0  # advances whenever a change is for good
         self.with_terms = 0  # how many placed pods have affinity or anti-affinity to others
-        self.reservations = Reservations(table, changes, self.by_uid)
+        self.reservations = Reservations(table, changes, self.by_uid, flavors)
         self._bearers: dict[PodTerms, int] = {}
         self._table = table
         self._changes = changes
@@ -66,6 +67,7 @@ class Placements:
         if placement.gang is not None:
             placement.gang.count_placed(placement, amounts, sign)
         if (job := placement.job) is not None:
+            amounts += placement.by_flavor
             job.queue.charge(amounts, job.priority, sign)
             for account in job.accounts:
                 post(account.used, amounts, sign)

@@ -9,6 +9,7 @@ from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
+from pumice.api.node_flavor import is_by_flavor, split_flavor
 from pumice.api.quantity import Amounts, spell
 from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
 
@@ -28,9 +29,16 @@ def _drop_zeros(totals: ResourceTotals) -> None:
         del totals[name]
 
 
+class FlavorGroup(NamedTuple):
+    """Resources that a pod takes from one flavor, and the only flavors that it may take them from, best first."""
+
+    resources: frozenset[str]
+    flavors: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class QueueSpec:
-    """A queue as any spelling of one is compiled."""
+    """A queue as any spelling of one is compiled. Its amounts may be by flavor: see `api/node_flavor.py`."""
 
     name: str
     parent: str = ROOT_QUEUE
@@ -44,6 +52,13 @@ class QueueSpec:
     is_open: bool = True
     most_jobs: int = 0  # that hold room at once; 0 for any number
     over_quota_seconds: float = 0  # for which it may hold more than its limit before pods are evicted; 0 for ever
+    flavor_groups: tuple[FlavorGroup, ...] = ()  # with none, a pod is charged on every flavor that its node has
+    borrows_last: bool = False  # flavors on which it is within its share go before the order of its groups
+
+    def guaranteed(self, resource: str) -> int:
+        """Its guarantee of a plain resource, on whichever nodes."""
+        by_flavor = (size for name, size in self.guarantee.items() if name != resource == split_flavor(name)[0])
+        return max(self.guarantee.get(resource, 0), sum(by_flavor)) if self.guarantee else 0
 
 
 class UsageView(Enum):
@@ -63,6 +78,7 @@ class OverLimit(NamedTuple):
     held: int
     limit: int
     for_guarantees: bool = False
+    is_partial: bool = False  # it is on one flavor, and room on another would do as well
 
     def __str__(self) -> str:
         held, limit = spell(self.resource, self.held), spell(self.resource, self.limit)
@@ -122,6 +138,7 @@ class Queue(Account):
         self.is_bounded = False  # whether anything on its path could refuse a pod
         self.guaranteed_to_children: ResourceTotals = defaultdict(int)
         self.kept: ResourceTotals = defaultdict(int)  # the idle part of that
+        self.guaranteed_by_flavor: list[Queue] = []  # the children that have a guarantee on some flavor
         self.wanted: ResourceTotals = defaultdict(int)  # by its own waiting pods, and by groups that have no pods yet
         self.claimed: ResourceTotals = defaultdict(int)  # by admitted groups, for pods that are yet to be tried
         self.elastic: ResourceTotals = defaultdict(int)  # what groups hold above their minimum
@@ -133,6 +150,10 @@ class Queue(Account):
         """Whether it holds more of any of these resources than it is stated to deserve."""
         own = self.protected.limit if self.tree.reclaims else {}
         return any(name in own and self.held(name) > own[name] for name, _ in amounts)
+
+    def shared_resources(self) -> list[str]:
+        """The resources that it uses, but of those by flavor only the ones that some queue deserves."""
+        return [name for name in self.used if not is_by_flavor(name) or name in self.tree.root.deserved_below]
 
     def __lt__(self, other: Queue) -> bool:
         """Breaks a tie in rank, which only a queue and what stands for it can have."""
@@ -187,8 +208,24 @@ class Queue(Account):
             return found or self._encroachment(resource, amount, UsageView.SETTLED)
         if not kept or self.held(resource, view) + amount <= self.spec.guarantee.get(resource, 0):
             return None
+        if parent.guaranteed_by_flavor:
+            kept += sum(each._kept_inside(resource, view) for each in parent.guaranteed_by_flavor if each is not self)
         held, left = parent.held(resource, view), parent.ceiling(resource) - kept
         return OverLimit(parent, resource, held, max(left, 0), for_guarantees=True) if held + amount > left else None
+
+    def _kept_inside(self, resource: str, view: UsageView) -> int:
+        """What its guarantees keep idle on flavors within a resource's nodes, beyond its guarantee of that resource.
+
+        That room cannot also serve a sibling's wider guarantee.
+        """
+        assert self.parent is not None
+        plain, flavor = split_flavor(resource)
+        inside, kept = self.tree.flavors_inside(flavor), 0
+        for name, amount in self.spec.guarantee.items():
+            if (parts := split_flavor(name))[0] == plain and parts[1] in inside:
+                free = self.parent.ceiling(name) - self.parent.held(name, view)
+                kept += max(0, min(amount - self.held(name, view), free))
+        return max(0, kept - max(0, self.spec.guarantee.get(resource, 0) - self.held(resource, view)))
 
     def _idle_guarantee(self, resource: str) -> int:
         return max(0, self.spec.guarantee.get(resource, 0) - self.used[resource])
@@ -205,12 +242,15 @@ class QueueTree:
     def __init__(self, total: Callable[[str], int], stranded: Callable[[str], int]) -> None:
         self.total = total  # of a resource, over the nodes that are ready and not cordoned
         self.stranded = stranded  # what pods hold on the others
+        self.flavors_inside: Callable[[str], Container[str]] = lambda _: ()  # see `Flavors.inside`
+        self.version = 0  # advances whenever a queue's spec may have changed
         self.root = Queue(ROOT_QUEUE, self)
         self.by_name = {ROOT_QUEUE: self.root}
         self.builtin: tuple[str, ...] = (ROOT_QUEUE, DEFAULT_QUEUE)  # they exist whether or not they are defined
         self.evicting_over_quota: dict[Queue, None] = {}  # those with `over_quota_seconds`
         self.reclaims = False  # whether the policy takes back what a queue has borrowed
         self._specs: dict[str, QueueSpec] = {}
+        self._lost_a_share = False  # a leaf has been dropped whose amounts its ancestors still count
         self.define(())
 
     def get(self, name: str) -> Queue:
@@ -223,9 +263,9 @@ class QueueTree:
     def define(self, given: Iterable[QueueSpec]) -> bool:
         """Gives the tree its shape, and tells whether that changed. A queue that cannot hang in it harms no other."""
         specs = {name: QueueSpec(name) for name in self.builtin} | {spec.name: spec for spec in given}
-        if specs == self._specs:
+        if specs == self._specs and not self._lost_a_share:
             return False
-        self._specs = specs
+        self._specs, self._lost_a_share = specs, False
         queues = [self.get(name) for name in sorted(specs.keys() | self.by_name.keys())]
         _carry_up(sorted(queues, key=lambda queue: len(queue.path)), -1)
         for queue in queues:
@@ -237,12 +277,15 @@ class QueueTree:
             queue.kept.clear()
             queue.deserved_below.clear()
             queue.guaranteed_to_children.clear()
+            queue.guaranteed_by_flavor.clear()
         _carry_up(sorted(queues, key=lambda queue: -len(queue.path)), 1)
         for queue in queues:
             if queue.parent is not None and not queue.problem:
                 queue.parent.children.append(queue)
                 post(queue.parent.guaranteed_to_children, tuple(queue.spec.guarantee.items()), 1)
                 queue._count_idle_guarantee(1)
+                if any(map(is_by_flavor, queue.spec.guarantee)):
+                    queue.parent.guaranteed_by_flavor.append(queue)
                 for ancestor in queue.path[1:]:
                     ancestor.deserved_below.update(queue.spec.deserved)
         for queue in queues:
@@ -264,6 +307,7 @@ class QueueTree:
     def drop_leaf(self, queue: Queue) -> None:
         del self.by_name[queue.name]
         self.evicting_over_quota.pop(queue, None)
+        self._lost_a_share |= any(map(is_by_flavor, queue.spec.deserved))
         if self._specs.pop(queue.name, None) and queue.parent is not None:
             queue.parent.children.remove(queue)
 
@@ -279,8 +323,9 @@ class QueueTree:
                 del self.by_name[queue.name]
 
     def _follow_spec(self, queue: Queue) -> None:
+        self.version += 1
         queue.most_jobs = queue.spec.most_jobs
-        queue.protected.limit = _stated_share(queue)
+        queue.protected.limit = {**_stated_share(queue), **_stated_share_of_flavors(queue)}
         queue.is_bounded = any(each.limit or each.guaranteed_to_children for each in queue.path)
         if queue.spec.over_quota_seconds and queue.limit:
             self.evicting_over_quota[queue] = None
@@ -291,11 +336,19 @@ class QueueTree:
 def _stated_share(queue: Queue) -> Mapping[str, int]:
     """What it deserves. One that states nothing has its parent's share, or none of what its relatives deserve."""
     for each, parent in pairwise(queue.path):
-        if each.spec.deserved:
-            return each.spec.deserved
-        if parent.deserved_below:
-            return dict.fromkeys(parent.deserved_below, 0)
+        if own := {name: size for name, size in each.spec.deserved.items() if not is_by_flavor(name)}:
+            return own
+        if others := {name: 0 for name in parent.deserved_below if not is_by_flavor(name)}:
+            return others
     return {}
+
+
+def _stated_share_of_flavors(queue: Queue) -> Mapping[str, int]:
+    """The same for each resource and flavor that some queue deserves: a plain share is no right to those."""
+    return {
+        name: next(each.spec.deserved.get(name, 0) for each, up in pairwise(queue.path) if name in up.deserved_below)
+        for name in filter(is_by_flavor, queue.tree.root.deserved_below if queue.parent else ())
+    }
 
 
 def _carry_up(queues: list[Queue], sign: int) -> None:

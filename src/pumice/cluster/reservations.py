@@ -18,6 +18,7 @@ from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.api.times import format_time
 from pumice.cluster.changes import Changes, Log, Reads
+from pumice.cluster.flavors import Flavors
 from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.node_table import NodeTable
@@ -82,6 +83,7 @@ class PodReservation(Reservation):
     follows: str = ""  # the UID of a pod whose room it is, and which keeps others out itself until it has gone
     serial: int = 0  # higher for one that was made later; unknown after a restart
     charge: Amounts = ()  # what the pod will be charged, if cards or devices make that other than its requests
+    by_flavor: Amounts = ()  # the same again, under the flavors of its node. The table sets it
 
     @property
     def is_nomination(self) -> bool:
@@ -111,7 +113,7 @@ class PodReservation(Reservation):
 
     def count(self, sign: int) -> None:
         for account in self.accounts:
-            post(account.reserved, self.amounts, sign)
+            post(account.reserved, self.amounts + self.by_flavor, sign)
 
 
 class Hold(Reservation):
@@ -140,7 +142,7 @@ class Hold(Reservation):
 class Reservations:
     """The table, by pod, by node and by queue."""
 
-    def __init__(self, table: NodeTable, changes: Changes, placed: Container[str]) -> None:
+    def __init__(self, table: NodeTable, changes: Changes, placed: Container[str], flavors: Flavors) -> None:
         self.by_uid: dict[str, PodReservation] = {}
         self.on_node: dict[str, dict[str, PodReservation]] = {}  # by node name and UID
         self.node_holds: list[Hold] = []
@@ -152,6 +154,7 @@ class Reservations:
         self._table = table
         self._changes = changes
         self._placed = placed
+        self._flavors = flavors
 
     def __iter__(self) -> Iterator[Reservation]:
         yield from (*self.by_uid.values(), *self.node_holds, *self.quota_holds.values())
@@ -210,7 +213,7 @@ class Reservations:
                 is_free = uid not in self._placed and each.follows not in self._placed
                 is_others = each.kind is ReservationKind.RESTART and each.owner is not own.owner
                 if is_free and is_others and account in each.accounts:
-                    wanted.update({name: amount for name, amount in each.amounts if name in wanted})
+                    wanted.update({name: amount for name, amount in each.amounts + each.by_flavor if name in wanted})
             if excess := Account.excess(account, tuple(wanted.items()), UsageView.ACTUAL):
                 return excess
         return None
@@ -264,9 +267,14 @@ class Reservations:
 
     def make(self, new: PodReservation) -> None:
         pod, old = new.pod, self.by_uid.get(new.pod.uid)
+        if (flavors := self._flavors).in_use or new.by_flavor:
+            by_flavor = flavors.amounts(new.job.queue, flavors.of_name(new.node), new.amounts)
+            new = new if by_flavor == new.by_flavor else replace(new, by_flavor=by_flavor)
         if old is not None and old.node == new.node:
             self._count(old, -1)
-            before, after = ((each.pod.spec, each.pod.labels, each.is_whole_node, each.charge) for each in (old, new))
+            before, after = (
+                (each.pod.spec, each.pod.labels, each.is_whole_node, each.charge, each.by_flavor) for each in (old, new)
+            )
             if not new.job.is_charged_like(old.job) or before != after:
                 self._note_freed(old)
         else:

@@ -130,7 +130,7 @@ class Residents:
         if (cohort := cohorts.get(key)) is None:
             cohort = cohorts[key] = Cohort(self._new_code(), key[0], {}, defaultdict(int))
         self.codes[slot], cohort.members[placement] = cohort.code, None
-        post(cohort.used, placement.amounts, 1)
+        post(cohort.used, placement.charged, 1)
 
     def _remove(self, placement: Placement) -> None:
         slot = self._slots.pop(placement)
@@ -142,7 +142,7 @@ class Residents:
             return
         cohorts, key = self._cohorts[placement.job.queue], _cohort_key(placement)
         del cohorts[key].members[placement]
-        post(cohorts[key].used, placement.amounts, -1)
+        post(cohorts[key].used, placement.charged, -1)
         if not cohorts[key].members:
             self._spare_codes.append(cohorts.pop(key).code)
             if not cohorts:
@@ -169,4 +169,4 @@ class Residents:
 
 def _cohort_key(placement: Placement) -> tuple[int, tuple[str, ...]]:
     assert placement.job is not None
-    return placement.job.priority, tuple([name for name, _ in placement.amounts])
+    return placement.job.priority, tuple([name for name, _ in placement.charged])

@@ -7,8 +7,10 @@ from operator import attrgetter
 
 import numpy as np
 
+from pumice.api.node_flavor import split_flavor
 from pumice.cluster.changes import NEVER
 from pumice.cluster.columns import Mask, Vector
+from pumice.cluster.flavors import Flavors
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.nodes import Nodes
 from pumice.cluster.useful_nodes import UsefulNodes
@@ -17,10 +19,10 @@ from pumice.cluster.useful_nodes import UsefulNodes
 class Totals:
     """The sums of each resource over the schedulable nodes, cached until a node changes."""
 
-    def __init__(self, table: NodeTable, useful_nodes: UsefulNodes) -> None:
+    def __init__(self, table: NodeTable, useful_nodes: UsefulNodes, flavors: Flavors) -> None:
         self.on_cards: Callable[[str, Vector], int] = lambda *_: 0  # of a resource that no node lists, in these rows
         self.before_summing: Callable[[str], None] = lambda _: None  # for a resource that is counted only on demand
-        self._table = table
+        self._table, self._flavors = table, flavors
         self._position = NEVER
         self._allocatable: dict[str, int] = {}
         self._useful_nodes = useful_nodes
@@ -31,7 +33,7 @@ class Totals:
         self._catch_up()
         total = self._allocatable.get(resource)
         if total is None:
-            self.before_summing(resource)
+            self.before_summing(split_flavor(resource)[0])
             total = self._allocatable[resource] = self._sum(resource, self._usable)
         return total
 
@@ -61,12 +63,21 @@ class Totals:
 
     def stranded(self, resource: str) -> int:
         """What pods hold on the nodes that are left out."""
-        if not self.allocatable(resource) or not self._table.provides(resource) or not len(self._left_out):
+        if not self.allocatable(resource) or not len(self._left_out):
+            return 0
+        resource, rows = self._without_flavor(resource, self._left_out)
+        if not self._table.provides(resource):
             return 0
         column = self._table.resource(resource)
-        return int((column.allocatable[self._left_out] - column.free[self._left_out]).sum())
+        return int((column.allocatable[rows] - column.free[rows]).sum())
+
+    def _without_flavor(self, name: str, rows: Vector) -> tuple[str, Vector]:
+        """The plain resource, and those of the rows that count."""
+        resource, flavor = split_flavor(name)
+        return resource, rows[self._flavors.column.map(lambda each: flavor in (each or ()), rows)] if flavor else rows
 
     def _sum(self, resource: str, rows: Vector) -> int:
+        resource, rows = self._without_flavor(resource, rows)
         if self._table.provides(resource):
             return int(self._table.resource(resource).allocatable[rows].sum())
         return self.on_cards(resource, rows)

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+from pumice.api.node_flavor import FlavorLabels, FlavorSet, split_flavor
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
@@ -62,6 +63,10 @@ class Shares(Rule, ABC):
     @abstractmethod
     def specs(self) -> Iterable[QueueSpec]: ...
 
+    def flavors(self) -> FlavorLabels:
+        """Those that its own objects define, beside NodeFlavors."""
+        return {}
+
     def deserved(self, queue: Queue) -> Mapping[str, float]:
         """It may change from one `Changes.round` to the next, and not within one."""
         return queue.spec.deserved
@@ -72,7 +77,9 @@ class Shares(Rule, ABC):
         most = 0.0 if deserved else 1.0
         for name, amount in deserved.items():
             if (held := queue.held(name)) and (share := held / amount if amount else 1.0) > most:
-                most = share
+                resource, flavor = split_flavor(name)
+                if not flavor or resource not in deserved:  # a share of a flavor as well must not put it behind
+                    most = share
         return most
 
     def burden(self, queue: Queue) -> float:
@@ -118,6 +125,7 @@ class PreemptionRule(Rule, ABC):
     reserves: ClassVar[ReservationKind] = ReservationKind.NOMINATION  # how the room is kept for the unit
     view: ClassVar[UsageView] = UsageView.SETTLED  # in which its plans are held to limits
     spares_gangs = False  # only what a gang holds above its minimum may be taken
+    flavors: FlavorSet | None = None  # set on a copy that makes room on only such nodes, and is given `unit.on` them
     shares: Shares
 
     def could_apply(self, unit: PendingUnit) -> bool:

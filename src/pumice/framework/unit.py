@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from pumice.api.node_flavor import FlavorSet
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.cluster.changes import NEVER
@@ -26,7 +27,19 @@ class PendingUnit:
     change, another takes its place.
     """
 
-    __slots__ = ("_demand", "_run_time", "cluster", "gang", "generation", "is_minimum", "job", "pod_classes", "pods")
+    __slots__ = (
+        "_demand",
+        "_on_flavors",
+        "_run_time",
+        "cluster",
+        "flavors",
+        "gang",
+        "generation",
+        "is_minimum",
+        "job",
+        "pod_classes",
+        "pods",
+    )
 
     def __init__(
         self,
@@ -44,6 +57,8 @@ class PendingUnit:
         self.is_minimum = is_minimum  # it is what its gang lacks in order to start
         self.pod_classes: tuple[PodClass, ...] = ()
         self.generation = NEVER  # the `Changes.generation` for which `pod_classes` hold
+        self.flavors: FlavorSet | None = None  # see `on`
+        self._on_flavors: dict[tuple[FlavorSet, Amounts], PendingUnit] | None = None
         self._demand = demand
         self._run_time: float | None = None
 
@@ -56,6 +71,17 @@ class PendingUnit:
     def of_gang(cluster: Cluster, gang: Gang, pods: list[Pod]) -> PendingUnit:
         """A gang whose group is missing must have pods."""
         return PendingUnit(cluster, gang.job or cluster.job_of(pods[0], gang), gang, pods, is_minimum=True)
+
+    def on(self, flavors: FlavorSet | None) -> PendingUnit:
+        """The same unit, bound for the nodes with these flavors. Its demand is also what it would be charged there."""
+        if flavors is None or flavors == self.flavors:
+            return self
+        by_flavor = self.cluster.flavors.amounts(self.job.queue, flavors, self.demand)
+        known = self._on_flavors = self._on_flavors or {}
+        if (unit := known.get((flavors, by_flavor))) is None:
+            unit = PendingUnit(self.cluster, self.job, self.gang, self.pods, self.is_minimum, self.demand + by_flavor)
+            unit.flavors, known[flavors, by_flavor] = flavors, unit
+        return unit
 
     @property
     def owner(self) -> Gang | str:

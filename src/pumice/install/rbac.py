@@ -11,7 +11,7 @@ from pumice.live.permissions import Access, Detail
 _WORKLOADS = (kinds.JOB, kinds.CRON_JOB, kinds.JOB_FLOW, kinds.JOB_TEMPLATE, kinds.POD_GROUP, kinds.COMMAND)
 VIEWERS = tuple(
     Access(kind, Detail.NONE, ("get", "list", "watch"))
-    for kind in (*_WORKLOADS, kinds.QUEUE, kinds.QUEUE_POLICY, kinds.RESERVATION)
+    for kind in (*_WORKLOADS, kinds.QUEUE, kinds.QUEUE_POLICY, kinds.RESERVATION, kinds.NODE_FLAVOR)
 )
 # No status, where the controllers keep their state, and no Queue, even for one who may edit in every namespace.
 EDITORS = tuple(

@@ -72,6 +72,7 @@ SCHEDULER = (
     Access(kinds.QUEUE, Detail.FIELDS, ("create", "patch"), {"status": ("patch",)}),  # `root` records past use
     Access(kinds.QUEUE_POLICY, Detail.FIELDS),
     Access(kinds.RESERVATION, Detail.FIELDS, (), {"status": ("patch",)}),
+    Access(kinds.NODE_FLAVOR, Detail.FIELDS),
     Access(kinds.NUMA_TOPOLOGY, Detail.FIELDS),
     Access(kinds.HYPER_NODE, Detail.FIELDS),
     Access(kinds.DISRUPTION_BUDGET, Detail.FIELDS),

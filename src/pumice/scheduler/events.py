@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from pumice.api.effects import Evict, Failure, MarkWaiting
-from pumice.api.kinds import HYPER_NODE, JOB, NODE, POD, QUEUE, RESOURCE_CLAIM
+from pumice.api.kinds import HYPER_NODE, JOB, NODE, NODE_FLAVOR, POD, QUEUE, RESOURCE_CLAIM
 from pumice.api.objects import Kind
 from pumice.cluster.gangs import GROUP_KINDS
 from pumice.framework.timers import backoff_seconds
@@ -53,7 +53,7 @@ class EventHandlers:
                 updates.gang_changed(gang)
         else:
             cluster.update_object(kind, old, new)
-            self._queues_have_changed |= kind is QUEUE or cluster.must_reassign
+            self._queues_have_changed |= kind is QUEUE or kind is NODE_FLAVOR or cluster.must_reassign
             cluster.changes.demand |= kind is HYPER_NODE and self._network_version != cluster.network.version
             if kind is RESOURCE_CLAIM:
                 for pod in list(cluster.claimants.get((new or old).key, {}).values()):
@@ -64,11 +64,11 @@ class EventHandlers:
                 updates.gang_changed(gang)
 
     def update_queues(self) -> None:
-        if not self._queues_have_changed:
+        if not self._queues_have_changed and not self._cluster.must_reassign:
             return
         self._queues_have_changed = False
         scheduler, cluster, updates = self._scheduler, self._cluster, self._updates
-        if cluster.queues.define(scheduler.shares.specs()):
+        if cluster.define_queues(scheduler.shares.specs(), scheduler.shares.flavors()):
             cluster.changes.demand = cluster.changes.queue_tree = True
             scheduler.admission.recount_all()
             for gang in scheduler.admission.held_back:

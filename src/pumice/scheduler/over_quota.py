@@ -55,7 +55,7 @@ class OverQuotaEviction(Extension):
             if not (excess := _excess(queue)):
                 break
             is_there = victim.pod.deleted is None and cluster.placements.by_uid.get(victim.pod.uid) is victim
-            if is_there and not excess.keys().isdisjoint(dict(victim.amounts)):
+            if is_there and not excess.keys().isdisjoint(dict(victim.charged)):
                 group = victims.eviction_group(victim) or ()
                 evictions += [cluster.evict(each, self._rule.reason, subject) for each in group]
         return evictions

@@ -156,13 +156,12 @@ class Placeholders(Extension):
         is_larger = any(amount > held.get(name, 0) for name, amount in pod.spec.requests.amounts)
 
         def on_its_node(row: int) -> Placement | None:
-            pod_class = framework.pod_class(pod)
-            return (
-                Placement(pod, row, gang, pod_class.allocate(pod, row), job) if framework.fits(pod_class, row) else None
-            )
+            if not framework.fits(pod_class := self._picker.pod_class(pod), row):
+                return None
+            return self._cluster.flavors.charging(Placement(pod, row, gang, pod_class.allocate(pod, row), job))
 
         def on_any(_: int) -> Placement | None:
-            found = self._picker.placement(pod, framework.pod_class(pod), job, gang)
+            found = self._picker.placement(pod, self._picker.pod_class(pod), job, gang)
             return found if isinstance(found, Placement) else None
 
         for placeholder in () if is_larger else placeholders.values():
@@ -182,7 +181,7 @@ class Placeholders(Extension):
             trial.remove(held)
             if (placement := place(held.row)) is None:
                 return None
-            if placement.allocations and placement.job and placement.job.excess(placement.amounts, UsageView.ACTUAL):
+            if placement.allocations and placement.job and placement.job.excess(placement.charged, UsageView.ACTUAL):
                 return None
             trial.place(placement)
             trial.keep()

@@ -81,9 +81,9 @@ def check_place(tree: QueueTree, queue: Queue) -> Iterator[FieldError]:
         return
     if (depth := 1 + sum(each.name != ROOT_QUEUE for each in ancestors)) > _DEEPEST:
         yield FieldError("spec.parent", f"expected a depth of {_DEEPEST} at most below root, got {depth}")
-    for above in ancestors:
-        ceiling = above.body.spec.capability
-        yield from _above(spec.capability, "spec.capability", ceiling, f"the capability of its ancestor {above.name}")
+    for each in ancestors:
+        ceiling = each.body.spec.capability
+        yield from above(spec.capability, "spec.capability", ceiling, f"the capability of its ancestor {each.name}")
     if name != ROOT_QUEUE and ancestors:
         siblings = [each for each in tree.children(name) if each.name != queue.name]
         yield from _check_shares(ancestors[0], [*siblings, queue])
@@ -114,18 +114,22 @@ def _read(amounts: Mapping[str, Quantity]) -> dict[str, int]:
         return {}
 
 
+def unreadable(amounts: Mapping[str, Quantity], field: str) -> Iterator[FieldError]:
+    for name, quantity in amounts.items():
+        try:
+            read_millis({name: quantity}, field)
+        except FieldError as error:
+            yield error
+
+
 def _check_amounts(spec: QueueSpec) -> Iterator[FieldError]:
     for field, amounts in _amounts(spec).items():
-        for name, quantity in amounts.items():
-            try:
-                read_millis({name: quantity}, field)
-            except FieldError as error:
-                yield error
+        yield from unreadable(amounts, field)
     for name, amount in _read(spec.guarantee.resource).items():
         if amount and name not in spec.deserved:
             yield FieldError(f"spec.deserved[{printable(name)}]", "is required: expected at least the guarantee")
-    yield from _above(spec.guarantee.resource, "spec.guarantee.resource", spec.deserved, "its deserved")
-    yield from _above(spec.deserved, "spec.deserved", spec.capability, "its capability")
+    yield from above(spec.guarantee.resource, "spec.guarantee.resource", spec.deserved, "its deserved")
+    yield from above(spec.deserved, "spec.deserved", spec.capability, "its capability")
 
 
 def _exceeding(amounts: Mapping[str, Quantity], ceiling: Mapping[str, Quantity]) -> list[str]:
@@ -133,7 +137,7 @@ def _exceeding(amounts: Mapping[str, Quantity], ceiling: Mapping[str, Quantity])
     return [name for name, amount in _read(amounts).items() if amount > most.get(name, amount)]
 
 
-def _above(
+def above(
     amounts: Mapping[str, Quantity], field: str, ceiling: Mapping[str, Quantity], whose: str
 ) -> Iterator[FieldError]:
     for name in _exceeding(amounts, ceiling):

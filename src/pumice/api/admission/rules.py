@@ -9,6 +9,7 @@ from typing import Any
 from pumice.api import kinds
 from pumice.api.admission import (
     claims,
+    flavors,
     job_makers,
     known_fields,
     native_group,
@@ -188,6 +189,7 @@ RULES: Mapping[Kind[Any], Rules] = {
     ),
     kinds.QUEUE_POLICY: Rules(fields=queue_policy.FIELDS, check=queue_policy.check),
     kinds.RESERVATION: Rules(fields=reservation.FIELDS, check=reservation.check),
+    kinds.NODE_FLAVOR: Rules(fields=flavors.NODE_FLAVOR_FIELDS, check=flavors.check_node_flavor),
     kinds.HYPER_NODE: Rules(fields=topology.HYPER_NODE_FIELDS, check=topology.check_hyper_node),
     kinds.DISRUPTION_BUDGET: Rules(fields=BUDGET_FIELDS, check=check_budget),
     kinds.NUMA_TOPOLOGY: Rules(check=lambda manifest: unreadable_sets(read_value(manifest, NumatopologyBody).spec)),

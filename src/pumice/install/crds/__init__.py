@@ -20,6 +20,7 @@ def definitions() -> list[Json]:
         scheduling.queue(),
         scheduling.queue_policy(),
         reservation.reservation(),
+        scheduling.node_flavor(),
         topology.hyper_node(),
         topology.numa_topology(),
     ]

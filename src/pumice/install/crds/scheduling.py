@@ -1,10 +1,10 @@
-"""PodGroup, Queue and QueuePolicy."""
+"""PodGroup, Queue, QueuePolicy and NodeFlavor."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pumice.api.kinds import QUEUE_POLICY
+from pumice.api.kinds import NODE_FLAVOR, QUEUE_POLICY
 from pumice.api.queue_policy import UNSUPPORTED_FIELDS
 from pumice.api.wire import Json
 from pumice.install.crds.schema import (
@@ -128,7 +128,7 @@ def queue_policy() -> Json:
     spec = checked(
         record(
             namespaces=about(list_of(DNS_LABEL), "Only their work may use the queue. Left out, any namespace's may."),
-            flavors=about(list_of(ANY_OBJECT), "Not supported yet."),
+            flavors=_flavor_quotas(),
             maxRunTime=about(TEXT, "Not supported yet."),
             budget=about(ANY_OBJECT, "Not supported yet."),
         ),
@@ -143,6 +143,32 @@ def queue_policy() -> Json:
         namespaced=False,
         status_subresource=False,
     )
+
+
+def node_flavor() -> Json:
+    labels = about(map_of(TEXT) | {"minProperties": 1}, "A node has the flavor if it has all these labels.")
+    spec = record(required="nodeLabels", nodeLabels=labels)
+    return definition(
+        NODE_FLAVOR.api_version,
+        NODE_FLAVOR.name,
+        NODE_FLAVOR.plural,
+        about(record(required="spec", spec=spec), "A name for some nodes, such as those of one GPU model."),
+        columns=[column("Labels", "spec.nodeLabels"), AGE],
+        namespaced=False,
+        status_subresource=False,
+    )
+
+
+def _flavor_quotas() -> Json:
+    quota = record(
+        required="name",
+        name=about(DNS_NAME, "A NodeFlavor."),
+        guarantee=about(AMOUNTS, "Kept from other queues, even while it is idle."),
+        deserved=about(AMOUNTS, "Lent while it is idle, and taken back by reclaim. At least the guarantee."),
+        capability=about(AMOUNTS, "Never passed. It caps the other two."),
+    )
+    by_name = list_of(quota) | {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]}
+    return about(by_name, "As the queue's own amounts, but counting only the pods on a flavor's nodes.")
 
 
 def _amount_rules() -> Iterator[Json]:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
+from pumice.api.node_flavor import is_by_flavor
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Placement, task_priority
 from pumice.cluster.queues import OverLimit, Queue
@@ -97,9 +98,9 @@ class Preempt(PreemptionRule):
             return False
         growth: Counter[str] = Counter()
         for each in placed:
-            growth.update(dict(each.amounts))
+            growth.update(dict(each.charged))
         for each in victims:
-            growth.subtract(dict(each.amounts))
+            growth.subtract(dict(each.charged))
         queue, deserved = unit.job.queue, self.shares.deserved(unit.job.queue)
         return any(growth[name] > 0 and queue.held(name) > amount for name, amount in deserved.items())
 
@@ -160,7 +161,7 @@ class PreemptAndReclaim(PreemptionRule):
         if obstacle := self._preempt.obstacle(unit) or self._reclaim.lack_of_lenders():
             return obstacle
         queue, below = unit.job.queue, self._preempt.below(unit)
-        conditions = [Condition(self._stays_over_share, (queue, below, *each)) for each in unit.demand]
+        conditions = [Condition(self._stays_over_share, (queue, below, *each)) for each in self._reclaim.decisive(unit)]
         conditions.append(Condition(self._has_no_claim, (unit,)))
         return next((each for each in conditions if each.stands(())), None)
 
@@ -174,7 +175,8 @@ class PreemptAndReclaim(PreemptionRule):
         if self.approves(unit, placed):
             return None
         queue, deserved = unit.job.queue, self.shares.deserved(unit.job.queue)
-        over = (name for name, _ in unit.demand if name in deserved and queue.held(name) > deserved[name])
+        names = sorted(dict(unit.demand), key=is_by_flavor, reverse=True)
+        over = (name for name in names if name in deserved and queue.held(name) > deserved[name])
         return next((OverLimit(queue, name, queue.held(name), int(deserved[name])) for name in over), None)
 
     def approves(self, unit: PendingUnit, placed: Sequence[Placement]) -> bool:
@@ -191,7 +193,9 @@ class PreemptAndReclaim(PreemptionRule):
         """The unit, asking only for what its queue would gain if preemption took all that it could."""
         queue, below = unit.job.queue, self._preempt.below(unit)
         growth = tuple([(name, amount - self._most_freed(queue, below, name)) for name, amount in unit.demand])
-        return PendingUnit(unit.cluster, unit.job, unit.gang, unit.pods, unit.is_minimum, growth)
+        after = PendingUnit(unit.cluster, unit.job, unit.gang, unit.pods, unit.is_minimum, growth)
+        after.flavors = unit.flavors
+        return after
 
     def _has_no_claim(self, unit: PendingUnit) -> bool:
         return self._reclaim.has_no_claim(self._after_preemption(unit))

@@ -3,6 +3,9 @@
 A pod may be placed by reclaim only if its queue is then not above its share, and evicted only while its queue is.
 Shares are compared in the resources that are scarce, which may differ from one pod to the next, so a queue is also held
 to those over which it has lost pods. Thus a victim cannot force its way back.
+
+A share of a flavor comes before any plain share. A queue that is within one takes from all that are above their share
+of that flavor, which is none unless it is stated, and nobody takes from it there.
 """
 
 from __future__ import annotations
@@ -11,6 +14,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
+from pumice.api.node_flavor import is_by_flavor, split_flavor
 from pumice.api.quantity import Amounts
 from pumice.api.requests import is_extended
 from pumice.cluster.cluster import Cluster
@@ -53,6 +57,7 @@ class Reclaim(PreemptionRule):
         self._round = self._scarcity_round = -1
         self._lenders_as_of: Hashable = None
         self._slack: Hashable = None  # as of then
+        self._owed: list[str] = []  # the shares of flavors that gave the claim, when a `claimant` was last found
 
     def could_apply(self, unit: PendingUnit) -> bool:
         return len(self.cluster.queues.by_name) > 2
@@ -70,7 +75,7 @@ class Reclaim(PreemptionRule):
             parent: self._branch_is_within(unit, each, unit.demand) for parent, each in one_of_each_parent.items()
         }
         lenders = frozenset([(queue, is_within[queue.parent]) for queue in others])
-        return (claimant, lenders, self._scarcity.for_unit(unit)) if lenders else None
+        return (claimant, lenders, *self._owed, self._scarcity.for_unit(unit)) if lenders else None
 
     def slack(self) -> Hashable:
         """A lender or a branch that takes more, or comes to deserve less, can spare more pods."""
@@ -96,9 +101,16 @@ class Reclaim(PreemptionRule):
         return scope, [Condition(self._has_no_lender_but, (frozenset(self._lenders),))]
 
     def obstacle(self, unit: PendingUnit) -> Obstacle | None:
-        conditions = [Condition(self.would_be_over_share, (unit.job.queue, *each)) for each in unit.demand]
+        conditions = [Condition(self.would_be_over_share, (unit.job.queue, *each)) for each in self.decisive(unit)]
         conditions += [Condition(self._has_no_lenders, ()), Condition(self.has_no_claim, (unit,))]
         return next((each for each in conditions if each.stands(())), None)
+
+    def decisive(self, unit: PendingUnit) -> Amounts:
+        """The parts of its demand of which any one, if it is above the share, leaves it no claim."""
+        if unit.flavors is None:
+            return unit.demand
+        has_flavor_share = any(self._by_flavor(each, unit.demand) for each in unit.job.queue.path)
+        return () if has_flavor_share else _plain(unit.demand)
 
     def has_no_claim(self, unit: PendingUnit) -> bool:
         self._refresh_scarcity()
@@ -117,18 +129,18 @@ class Reclaim(PreemptionRule):
 
     def allows(self, unit: PendingUnit, victims: Sequence[Placement]) -> bool:
         assert victims[0].job is not None
-        queue, amounts = victims[0].job.queue, victims[0].amounts
+        queue, amounts = victims[0].job.queue, victims[0].charged
         if any(self._is_within(unit, each, amounts) for each in _branch(queue, unit)[: self._levels + 1]):
             return False
         return all(
             queue.held(name) - taken >= guaranteed
             for name, guaranteed in queue.spec.guarantee.items()
-            if (taken := sum(amount for victim in victims for used, amount in victim.amounts if used == name))
+            if (taken := sum(amount for victim in victims for used, amount in victim.charged if used == name))
         )
 
     def is_last_resort(self, unit: PendingUnit, victim: Placement) -> bool:
         assert victim.job is not None
-        amounts = victim.amounts
+        amounts = victim.charged
         return self._branch_is_within(unit, victim.job.queue, amounts) and self._a_branch_borrows(unit, amounts)
 
     def approves(self, unit: PendingUnit, placed: Sequence[Placement]) -> bool:
@@ -136,11 +148,19 @@ class Reclaim(PreemptionRule):
 
     def claimant(self, unit: PendingUnit) -> Queue | None:
         """The queue whose share gives the unit its claim."""
-        return self._claimant(unit, unit.demand, adding=True)
+        queue = self._claimant(unit, unit.demand, adding=True)
+        stated = self._by_flavor(queue, unit.demand) if queue and unit.flavors else []
+        self._owed = (
+            [name for name, _ in stated] if queue and self._within_flavors(queue, unit.demand, adding=True) else []
+        )
+        return queue
 
     def ends_within(self, unit: PendingUnit, placed: Sequence[Placement], branch: Queue | None) -> bool:
         """Whether the placed unit still has a claim, by the share of this queue or of one below it."""
-        claimants = (self._claimant(unit, amounts, adding=False) for amounts in {each.amounts for each in placed})
+        charges = {each.charged for each in placed}
+        if self._owed:  # the pods that take none of that, such as a launcher, come with the rest
+            charges = {tuple((name, 0) for name in self._owed)}
+        claimants = (self._claimant(unit, amounts, adding=False) for amounts in charges)
         return all(each is not None and branch in each.path for each in claimants)
 
     def note_taken(self, placed: Sequence[Placement], victims: Sequence[Placement]) -> None:
@@ -156,13 +176,21 @@ class Reclaim(PreemptionRule):
         assert victim.job is not None
         queue = victim.job.queue
         distance = sum(each not in queue.path for each in unit.job.queue.path)
-        is_within = self._branch_is_within(unit, queue, victim.amounts)
+        is_within = self._branch_is_within(unit, queue, victim.charged)
         return is_within * _AFTER_ALL_BORROWERS + distance * _PRIORITY_RANGE + queue.spec.priority
 
     def _claimant(self, unit: PendingUnit, amounts: Amounts, *, adding: bool) -> Queue | None:
         """The unit's queue, or the nearest ancestor allowed to stand in for it, that is within its share."""
-        lost = self._guard.lost_over(unit.job.queue)
+        lost, charged = self._guard.lost_over(unit.job.queue), amounts
+        amounts = _plain(charged) if self.cluster.flavors.in_use else charged
         for queue in unit.job.queue.path[:-1][: self._levels + 1]:
+            if (
+                len(amounts) < len(charged)
+                and (is_within := self._within_flavors(queue, charged, adding=adding)) is not None
+            ):
+                if is_within:
+                    return queue
+                continue
             deserved = self.shares.deserved(queue)
             fits = [queue.held(name) + adding * size <= deserved[name] for name, size in amounts if name in deserved]
             if not any(fits):  # in this case and the next it does not matter what is scarce
@@ -176,10 +204,22 @@ class Reclaim(PreemptionRule):
                 return queue
         return None
 
+    def _by_flavor(self, queue: Queue, amounts: Amounts) -> list[tuple[str, int]]:
+        """Those of the amounts that are on a flavor of which the queue has a share."""
+        return [each for each in amounts if each[0] in queue.spec.deserved and is_by_flavor(each[0])]
+
+    def _within_flavors(self, queue: Queue, amounts: Amounts, *, adding: bool) -> bool | None:
+        """Whether it is within its shares of flavors. None if it has none, or has plain shares of what it is above."""
+        stated, deserved = self._by_flavor(queue, amounts), self.shares.deserved(queue)
+        above = [name for name, size in stated if queue.held(name) + adding * size > queue.spec.deserved[name]]
+        if stated and not above:
+            return True
+        return None if all(split_flavor(name)[0] in deserved for name in above) else False
+
     def _compared(self, unit: PendingUnit, queue: Queue, amounts: Amounts) -> list[tuple[str, int]]:
         """Of what a pod uses and the queue deserves: what is scarce, or else its devices, or else all."""
         deserved = self.shares.deserved(queue)
-        stated = [each for each in amounts if each[0] in deserved]
+        stated = [each for each in amounts if each[0] in deserved and not is_by_flavor(each[0])]
         if len(stated) < 2:
             return stated
         scarce = self._scarcity.for_unit(unit)
@@ -191,6 +231,12 @@ class Reclaim(PreemptionRule):
 
     def _is_within(self, unit: PendingUnit, queue: Queue, amounts: Amounts) -> bool:
         deserved = self.shares.deserved(queue)
+        if self.cluster.flavors.in_use:
+            if owed := [name for name, _ in amounts if name in self._owed]:
+                return all(queue.held(name) <= deserved.get(name, 0) for name in owed)
+            if (is_within := self._within_flavors(queue, amounts, adding=False)) is not None:
+                return is_within
+            amounts = _plain(amounts)
         within = {name: queue.held(name) <= deserved[name] for name, _ in amounts if name in deserved}
         if not any(within.values()):
             return False
@@ -204,7 +250,7 @@ class Reclaim(PreemptionRule):
         """Whether some lender is above its share all the way up, and holds room that the unit could use."""
         return any(
             lender is not unit.job.queue
-            and any(lender.held(name) for name, _ in self._compared(unit, unit.job.queue, amounts))
+            and any(map(lender.held, self._owed or dict(self._compared(unit, unit.job.queue, amounts))))
             and not any(self._is_within(unit, each, amounts) for each in _branch(lender, unit))
             and lender in self._scarcity.queues_in_the_way(unit)
             for lender in self._lenders
@@ -214,7 +260,7 @@ class Reclaim(PreemptionRule):
         if not (queue.priorities and queue.spec.reclaimable):
             return False
         deserved = self.shares.deserved(queue)
-        return any(queue.held(name) > deserved.get(name, 0) for name in list(queue.used) if name != "pods")
+        return any(queue.held(name) > deserved.get(name, 0) for name in queue.shared_resources() if name != "pods")
 
     def _has_no_lender_but(self, known: frozenset[Queue]) -> bool:
         return not any(self._may_lend(each) for each in self.cluster.queues.by_name.values() if each not in known)
@@ -241,6 +287,10 @@ class Reclaim(PreemptionRule):
         queues = self._lenders if self._round == cluster.changes.round else cluster.queues.by_name.values()
         self._round, self._lenders_as_of, self._slack = cluster.changes.round, state, None
         self._lenders = dict.fromkeys(filter(self._may_lend, queues))
+
+
+def _plain(amounts: Amounts) -> Amounts:
+    return tuple([each for each in amounts if not is_by_flavor(each[0])])
 
 
 def _branch(queue: Queue, unit: PendingUnit) -> list[Queue]:

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable
 
+from pumice.api.node_flavor import is_by_flavor
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.end_times import EndTimes
 from pumice.cluster.gangs import Placement
@@ -62,7 +63,11 @@ class OverdueByRequest(Overdue):
     def eligibility(self, unit: PendingUnit) -> Hashable | None:
         queue, own = unit.job.queue, self._reserved_for(unit)
         deserved = self.shares.deserved(queue)
-        borrowed = [name for name, size in unit.demand if queue.held(name) - own[name] + size > deserved.get(name, 0)]
+        borrowed = [
+            name
+            for name, size in unit.demand
+            if not is_by_flavor(name) and queue.held(name) - own[name] + size > deserved.get(name, 0)
+        ]
         others = (each for each in self.cluster.queues.by_name.values() if each is not queue and not each.problem)
         is_owed = any(self._is_owed(each, name) for each in others for name in borrowed)
         return None if is_owed else super().eligibility(unit)

@@ -15,6 +15,7 @@ from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts, Quantity, read_amounts
 from pumice.api.queue import Queue, QueueAffinity
 from pumice.api.queue_tree import QueueTree
+from pumice.api.selectors import NOTHING, Requirement, Selector
 from pumice.api.wire import printable, read
 from pumice.cluster.changes import NEVER, Reads
 from pumice.cluster.cluster import Cluster
@@ -68,7 +69,10 @@ class _RulesByQueue:
         cluster.watch(QUEUE, self._queue_changed)
 
     def of(self, pod: Pod, hierarchy: bool) -> _Rules:
-        key = self._cluster.job_of(pod, self._cluster.gang_of(pod)).queue.name, hierarchy
+        return self.of_queue(self._cluster.job_of(pod, self._cluster.gang_of(pod)).queue.name, hierarchy)
+
+    def of_queue(self, name: str, hierarchy: bool) -> _Rules:
+        key = name, hierarchy
         return self._rules.get(key) or self._rules.setdefault(key, self._read(*key))
 
     def _read(self, name: str, hierarchy: bool) -> _Rules:
@@ -89,6 +93,11 @@ class _RulesByQueue:
         self._rules.clear()
         self._cluster.changes.kinds.add(_RULES)
         return True
+
+
+def _groups(affinity: QueueAffinity) -> set[str]:
+    liked, avoided = affinity.node_group_affinity, affinity.node_group_anti_affinity
+    return {*liked.required, *liked.preferred}.difference(avoided.required).union(avoided.preferred)
 
 
 def _bearing(queue: Queue | None) -> object:
@@ -139,6 +148,13 @@ class NodeGroupFilter(Filter[_Request]):
         self._settings = args
         self._rules = cluster.shared(_RulesByQueue)
         self._usage = cluster.shared(_Usage)
+        cluster.flavors.node_groups = self._nodes_of
+
+    def _nodes_of(self, queue: str) -> Selector:
+        affinity = self._rules.of_queue(queue, self._settings.hierarchy).affinity
+        if affinity == _NO_AFFINITY:
+            return NOTHING if self._settings.strict else Selector((Requirement(_LABEL, "DoesNotExist"),))
+        return Selector((Requirement(_LABEL, "In", tuple(sorted(_groups(affinity)))),))
 
     def ask(self, pod: Pod) -> _Request:
         rules = self._rules.of(pod, self._settings.hierarchy)
@@ -160,8 +176,7 @@ class NodeGroupFilter(Filter[_Request]):
         if affinity == _NO_AFFINITY:
             unnamed = {f"node(s) were in a node group, and queue {queue} names none": grouped}
             return unnamed | ({"node(s) were in no node group": ~grouped} if self._settings.strict else {})
-        liked, avoided = affinity.node_group_affinity, affinity.node_group_anti_affinity
-        groups = {*liked.required, *liked.preferred}.difference(avoided.required).union(avoided.preferred)
+        groups = _groups(affinity)
         allowed = column.among(list(groups), nodes.rows)
         reasons = {
             "node(s) were in no node group": ~grouped,

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 
 from pumice.api.errors import FieldError
+from pumice.api.node_flavor import is_by_flavor
 from pumice.api.times import parse_duration
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang
@@ -59,7 +60,7 @@ def dominant_share(cluster: Cluster, amounts: Iterable[tuple[str, int]]) -> floa
     """The largest part of any of the cluster's resources that so much would be."""
     most, total_of = 0.0, cluster.totals.allocatable
     for name, amount in amounts:
-        if name != "pods" and (total := total_of(name)) and amount / total > most:
+        if name != "pods" and (total := total_of(name)) and amount / total > most and not is_by_flavor(name):
             most = amount / total
     return most
 

@@ -13,6 +13,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from pumice.api.kinds import QUEUE
+from pumice.api.node_flavor import is_by_flavor
 from pumice.api.quantity import Amounts
 from pumice.api.queue import ROOT_QUEUE
 from pumice.cluster.cluster import Cluster
@@ -51,6 +52,8 @@ class Proportion(VolcanoShares):
             whole = {name: float(total) for name in _demand(tree.root, demands) if (total := shared(name))}
             self._deserved, self._is_short = {tree.root: whole}, False
             self._divide(tree.root, demands)
+            for each in tree.by_name.values() if tree.root.deserved_below else ():  # what is stated by flavor
+                self._deserved[each] = {**self._deserved.get(each, {}), **each.spec.deserved}
         return self._deserved.get(queue, {})
 
     def is_short(self) -> bool:
@@ -70,7 +73,7 @@ class Proportion(VolcanoShares):
         self._deserved |= {child: {} for child in active}
         for name, whole in self._deserved[parent].items():
             wanting = [child for child in active if name in demands[child]]
-            kept = sum(child.spec.guarantee.get(name, 0) for child in parent.children if name not in demands[child])
+            kept = sum(child.spec.guaranteed(name) for child in parent.children if name not in demands[child])
             if kept and parent.parent is None:  # the nodes that are not shared out may be what an idle queue will use
                 kept = max(0, kept - (parent.tree.total(name) - int(whole)))
             claims = [_Claim.of(child, name, demands[child][name]) for child in wanting]
@@ -91,7 +94,7 @@ class _Claim(NamedTuple):
 
     @staticmethod
     def of(queue: Queue, resource: str, demand: int) -> _Claim:
-        least = queue.spec.guarantee.get(resource, 0)
+        least = queue.spec.guaranteed(resource)
         room = queue.limit[resource] - queue.elsewhere.get(resource, 0) if resource in queue.limit else demand
         return _Claim(queue.spec.weight, least, max(least, min(demand, room)))
 
@@ -123,7 +126,7 @@ def _demand(queue: Queue, demands: dict[Queue, Counter[str]]) -> Counter[str]:
     if not queue.children:
         for name in queue.used.keys() | queue.wanted.keys():
             amount = queue.used[name] - queue.leaving[name] + (0 if queue.problem else queue.wanted[name])
-            if amount > 0 and name != "pods":
+            if amount > 0 and name != "pods" and not is_by_flavor(name):
                 demand[name] = amount
     return demand
 

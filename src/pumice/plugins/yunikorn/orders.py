@@ -38,7 +38,7 @@ class ConfiguredQueues(Shares):
         return self._applications.tree.specs()
 
     def share(self, queue: Queue) -> float:
-        return _share(queue, [(name, queue.held(name)) for name in queue.used])
+        return _share(queue, [(name, queue.held(name)) for name in queue.shared_resources()])
 
     def rank(self, queue: Queue) -> tuple[Any, ...]:
         properties = self._applications.tree.properties

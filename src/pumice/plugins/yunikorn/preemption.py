@@ -206,14 +206,14 @@ def _may_lend(queue: Queue) -> bool:
     """Whether a leaf holds anything but what is guaranteed to it."""
     if not queue.priorities or not queue.spec.reclaimable:
         return False
-    return any(queue.held(name) > queue.spec.deserved.get(name, 0) for name in list(queue.used))
+    return any(queue.held(name) > queue.spec.deserved.get(name, 0) for name in queue.shared_resources())
 
 
 def _keep_their_guarantees(queues: Iterable[Queue], victims: Sequence[Placement]) -> bool:
     """Each must be left at or above its guarantee in something that the victims use, and cross it in nothing."""
     taken: Counter[str] = Counter()
     for victim in victims:
-        taken.update(dict(victim.amounts))
+        taken.update(dict(victim.charged))
     for queue in queues:
         spare = {name: queue.held(name) - amount for name, amount in queue.spec.deserved.items() if taken[name]}
         if spare and (max(spare.values()) < 0 or any(0 <= size < taken[name] for name, size in spare.items())):

@@ -6,8 +6,10 @@ from collections import Counter
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
+from pumice.api.kinds import QUEUE_POLICY
 from pumice.api.objects import Object
 from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
+from pumice.api.queue_policy import policy_names
 from pumice.api.wire import printable
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.queues import JOBS, Account, Queue, QueueSpec
@@ -54,6 +56,7 @@ class Tree:
             if not self._users_of_created[path]:
                 del self._users_of_created[path]
                 self._queues.drop_leaf(self._queues.by_name[path])
+                self._follow_policy(path)
                 self.leave(self.configs.pop(path).parent)
 
     def follow_namespace(self, path: str, namespace: Object | None, *, has_changed: bool = False) -> None:
@@ -114,7 +117,15 @@ class Tree:
 
     def _put(self, config: QueueConfig) -> Queue:
         self.configs[config.path] = config
+        self._follow_policy(config.path)
         return self._queues.put_leaf(self._spec(config))
+
+    def _follow_policy(self, path: str) -> None:
+        """Amounts by flavor are added only when the whole tree is defined."""
+        if self._cluster.flavors.in_use:
+            policies = self._cluster.store.of(QUEUE_POLICY)
+            named = (policies[name] for name in policy_names(path) if name in policies)
+            self._cluster.must_reassign |= any(policy.body.spec.flavors for policy in named)
 
     def _spec(self, config: QueueConfig) -> QueueSpec:
         quota = config.quota

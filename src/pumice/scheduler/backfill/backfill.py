@@ -27,6 +27,7 @@ from pumice.scheduler.backfill.precedence import Precedence, may_be_entitled
 from pumice.scheduler.backfill.quotas import endings_for_quota, needs_much
 from pumice.scheduler.backfill.reservation import BackfillHold, NodeHold, QuotaHold, start_after
 from pumice.scheduler.backlog.backlog import Bucket, QueuedUnit
+from pumice.scheduler.placement.flavors import limits_by_flavor
 from pumice.scheduler.scheduler import Scheduler
 
 _NODE_PODS = Reads.NODE_PODS.value
@@ -264,6 +265,10 @@ class Backfill(Extension):
         if not self._may_hold(unit) or (unit.bucket and self._backlog.is_at_a_limit(unit.bucket)):
             return False
         is_limited = job.queue.is_bounded or job.accounts or job.slots
+        if is_limited and self._cluster.flavors.in_use:
+            sets = [each for tier in self._picker.flavors_for(unit) for each in tier]
+            if len(limits_by_flavor(unit, sets)) == len(sets):
+                return False
         return not is_limited or not job.excess(unit.demand, UsageView.CAUTIOUS)
 
     def _hold_nodes(self, unit: QueuedUnit) -> bool:

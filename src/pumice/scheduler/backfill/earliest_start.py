@@ -28,7 +28,7 @@ def earliest_start(
     picker: NodePicker, unit: PendingUnit, end_times: Callable[[], list[EndTime]]
 ) -> EarliestStart | None:
     """None if it would not fit even when all of the `end_times` have come."""
-    picker = picker.past_limits().past_holds()
+    picker = picker.with_quota_for(unit).past_limits().past_holds()
     room = RoomOverTime(picker, unit)
     if not room.could_ever_fit():
         return None

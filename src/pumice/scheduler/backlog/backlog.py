@@ -120,6 +120,7 @@ class Backlog:
         self._top_reserved: dict[Queue, int] = {}  # by queue: none of those has a higher priority
         self._failed_wide: dict[Bucket, None] = {}
         self._failed_on_limits: dict[Bucket, frozenset[Account]] = {}  # but for those that follow
+        self._failed_in_part: set[Bucket] = set()  # of those, the ones that room on another flavor would start
         self._quota_waiters: dict[tuple[Account, str], QuotaWaiters[Bucket]] = {}
         self._awaited_quota: dict[Bucket, tuple[Account, str]] = {}
 
@@ -233,6 +234,8 @@ class Backlog:
         failed.setdefault(bucket.pod_classes, {})[bucket] = None
         if accounts := frozenset(limit.account for limit in limits):
             self._failed_on_limits[bucket] = accounts
+            if all(limit.is_partial for limit in limits):
+                self._failed_in_part.add(bucket)
 
     def wake(self, bucket: Bucket) -> None:
         if bucket.hints is not None and bucket.size:
@@ -259,7 +262,9 @@ class Backlog:
         return [unit for bucket, units in told for unit in units if unit.bucket is bucket]
 
     def is_at_a_limit(self, bucket: Bucket) -> bool:
-        return bucket in self._failed_on_limits or bucket in self._awaited_quota
+        return (
+            bucket in self._failed_on_limits and bucket not in self._failed_in_part
+        ) or bucket in self._awaited_quota
 
     def report_again(self, unit: QueuedUnit) -> None:
         """Why it waits may have changed."""
@@ -427,7 +432,8 @@ class Backlog:
             if not self._reserved_on[row]:
                 del self._reserved_on[row]
         self._failed_wide.pop(bucket, None)
-        self._failed_on_limits.pop(bucket, None)
+        if self._failed_on_limits.pop(bucket, None):
+            self._failed_in_part.discard(bucket)
         self.unreported.pop(bucket, None)
 
     def _enqueue(self, bucket: Bucket) -> None:
@@ -442,5 +448,7 @@ class Backlog:
 def _only_quota(limits: Collection[OverLimit]) -> tuple[Account, str] | None:
     """The account and the resource, if all these are one stated limit."""
     quotas = {(each.account, each.resource) for each in limits}
-    is_stated = all(each.resource in each.account.limit and not each.for_guarantees for each in limits)
+    is_stated = all(
+        each.resource in each.account.limit and not (each.for_guarantees or each.is_partial) for each in limits
+    )
     return quotas.pop() if is_stated and len(quotas) == 1 else None

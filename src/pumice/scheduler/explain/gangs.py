@@ -85,7 +85,7 @@ def obstacles_before_nodes(scheduler: Scheduler, gang: Gang, pods: list[Pod]) ->
         obstacles[objection.cause] = objection.message
     elif not gang.is_ready:
         unit = PendingUnit.of_gang(scheduler.cluster, gang, pods)
-        if message := queue_objection(unit):
+        if message := queue_objection(scheduler.picker, unit):
             obstacles["queue"] = message
         elif pods and (wait := scheduler.hooks.wait_for(unit)):
             obstacles["wait"] = wait.message

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pumice.api.node_flavor import is_by_flavor, split_flavor
 from pumice.api.pod import Pod
 from pumice.api.quantity import spell
 from pumice.cluster.cluster import Cluster
@@ -16,11 +17,13 @@ from pumice.cluster.nodes import Nodes
 from pumice.cluster.queues import JOBS, UsageView
 from pumice.cluster.reservations import PodReservation, Reservation
 from pumice.framework.runtime import PodClass
-from pumice.framework.unit import PendingUnit
+from pumice.framework.unit import Blocked, PendingUnit
 from pumice.framework.verdicts import Rejection, rejections, unavailable_message
 from pumice.scheduler.admission import sentence
 from pumice.scheduler.placement.capacity import Capacity
+from pumice.scheduler.placement.flavors import limits_by_flavor
 from pumice.scheduler.placement.nodes import NodePicker
+from pumice.scheduler.placement.place import place
 from pumice.scheduler.scheduler import Scheduler
 
 _MOST_QUOTED = 3
@@ -34,7 +37,7 @@ class Preemption:
     victims: list[str]  # NAMESPACE/NAME
 
 
-def queue_objection(unit: PendingUnit) -> str:
+def queue_objection(picker: NodePicker, unit: PendingUnit) -> str:
     """What a job's queue, or another of its accounts, has against its taking so much more."""
     job, pod = unit.job, unit.pod
     if job.queue.problem:
@@ -49,7 +52,25 @@ def queue_objection(unit: PendingUnit) -> str:
     if hold and pod and (excess := hold.excess(pod, unit.demand)):
         held = f"{spell(excess.resource, hold.amounts[excess.resource])} {excess.resource}"
         return f"Of the limit of {job.queue.title}, {held} is {hold.reason_for(pod)}."
-    return ""
+    return _flavor_objection(picker, unit) if unit.cluster.flavors.in_use and unit.pods else ""
+
+
+def _flavor_objection(picker: NodePicker, unit: PendingUnit) -> str:
+    """Nothing for one pod that has quota on some flavor: the reasons of the nodes tell it about the others."""
+    sets = [each for tier in picker.flavors_for(unit) for each in tier]
+    limits = list(limits_by_flavor(unit, sets).values())
+    has_quota_elsewhere = len(limits) < len(sets)
+    if not limits or (has_quota_elsewhere and len(unit.pods) == 1):
+        return ""
+    if len(sets) > 1 or unit.pods[0].uid in unit.cluster.reservations.by_uid:  # it may mix them, or have quota reserved
+        with unit.cluster.trial():
+            result = place(picker, unit)
+        if not isinstance(result, Blocked) or not any(is_by_flavor(each.resource) for each in result.limits):
+            return ""
+    resource = split_flavor(limits[0].resource)[0]
+    needed, passed = spell(resource, dict(unit.demand)[resource]), list(dict.fromkeys(map(str, limits)))
+    others = " The other flavors have too little room." if has_quota_elsewhere else ""
+    return f"It needs {needed} {resource}, and {', and '.join(passed[:_MOST_QUOTED])}.{others}"
 
 
 def reserved_quota(unit: PendingUnit) -> list[Reservation]:
@@ -81,7 +102,9 @@ def _quoting(message: str, reservations: Iterable[Reservation]) -> str:
 
 
 def pod_class_within(picker: NodePicker, pod: Pod, domain: Domain | None) -> PodClass:
-    pod_class = picker.pod_class(pod)
+    cluster, pod_class = picker.cluster, picker.pod_class(pod)
+    if cluster.flavors.in_use:
+        pod_class = picker.within_flavor_limits(pod, pod_class, cluster.job_of(pod, cluster.gang_of(pod)))
     return pod_class if domain is None else picker.cluster.shared(Capacity).confine(pod_class, domain)
 
 

@@ -102,7 +102,7 @@ def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
             choice = None
         preemption = Preemption(choice.node, sorted(victim.pod.key for victim in choice.victims)) if choice else None
         wait = None
-        if queue_message := queue_objection(unit):
+        if queue_message := queue_objection(picker, unit):
             preemption = would_evict(scheduler, unit)
             reserved = {each: [] for each in reserved_quota(unit)} | reserved
         elif wait := scheduler.hooks.wait_for(unit):

@@ -82,7 +82,7 @@ class Reasons:
             explanation = explain_gang(scheduler, unit.owner)
             kind = "queue" if "queue" in explanation.blocked_by else "nodes"
             return Reason(kind, explanation.message, explanation.short_form)
-        if message := queue_objection(unit):
+        if message := queue_objection(scheduler.picker, unit):
             return Reason("queue", message)
         if unit.gang and unit.gang.layout and (message := shortfall(scheduler.picker, unit)[1]):
             return Reason("nodes", message)

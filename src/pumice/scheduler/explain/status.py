@@ -8,6 +8,7 @@ from functools import partial
 from pumice.api.effects import MarkWaiting, Patch
 from pumice.api.hyper_node import ALLOCATED_ANNOTATION
 from pumice.api.kinds import COSCHEDULING_GROUP, NATIVE_GROUP, POD_GROUP, QUEUE
+from pumice.api.node_flavor import is_by_flavor
 from pumice.api.objects import Object
 from pumice.api.pod import Pod, PodCondition
 from pumice.api.pod_group import PodGroupCondition
@@ -172,7 +173,9 @@ class Reporter:
         for obj in () if self._beside_volcano else cluster.store.of(QUEUE).values():
             used = cluster.queues.get(obj.name).used_in_all_pools()
             allocated = {
-                name: spell(name, size) for name, size in used.items() if size and name not in PADDING_OF.values()
+                name: spell(name, size)
+                for name, size in used.items()
+                if size and name not in PADDING_OF.values() and not is_by_flavor(name)
             }
             was = obj.body.status.allocated
             if allocated != was and obj.uid not in self._writing:

@@ -7,6 +7,7 @@ from copy import copy
 
 import numpy as np
 
+from pumice.api.node_flavor import FlavorSet, split_flavor
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.cluster.cluster import Cluster
@@ -18,9 +19,20 @@ from pumice.cluster.queues import OverLimit, UsageView
 from pumice.cluster.reservations import PodReservation, Reservation, ReservationKind
 from pumice.framework.policy import Policy
 from pumice.framework.runtime import Framework, PodClass
+from pumice.framework.unit import PendingUnit, pod_demand
+from pumice.plugins.queues.flavors import FlavorFilter
+from pumice.scheduler.placement.flavors import (
+    flavors_of_gang,
+    in_tiers,
+    leading_pod,
+    limits_by_flavor,
+    reserved_flavors,
+    uses_devices,
+)
 from pumice.scheduler.placement.reserved_room import ReservedRoom
 
 _WEAKEST = min(ReservationKind)
+_OTHER_FLAVOR = "node(s) had another flavor than the rest of the job"
 
 
 class NodePicker:
@@ -40,6 +52,9 @@ class NodePicker:
             if profile != policy.default_profile
         }
         self._reservations = cluster.reservations
+        self._flavors = cluster.flavors
+        self._among: Collection[FlavorSet] | None = None
+        self._confines_all = False  # to those flavors, or else only the pods with devices
         self._heeds_limits = True
         self._owes_room = False
         self._takes_first_fit = False
@@ -76,6 +91,30 @@ class NodePicker:
         picker._takes_first_fit = True
         return picker
 
+    def among(self, sets: Collection[FlavorSet], unit: PendingUnit) -> NodePicker:
+        """One that keeps a unit's pods to some flavors. If any has devices, those that have none may go anywhere."""
+        picker = copy(self)
+        picker._among, picker._confines_all = sets, bool(unit.pods) and not uses_devices(leading_pod(unit))
+        return picker
+
+    def for_unit(self, unit: PendingUnit) -> NodePicker:
+        """One that keeps to the unit's `flavors`, if it has any."""
+        return self if unit.flavors is None else self.among([unit.flavors], unit)
+
+    def with_quota_for(self, unit: PendingUnit) -> NodePicker:
+        """One that keeps to the flavors on which all of a unit would be within its limits."""
+        closed = limits_by_flavor(unit, self._flavors.sets) if self._flavors.in_use else {}
+        return self.among([each for each in self._flavors.sets if each not in closed], unit) if closed else self
+
+    def flavors_for(self, unit: PendingUnit) -> list[list[FlavorSet]]:
+        """The flavors of the nodes that a unit could ever use, in tiers of preference."""
+        cluster, queue, flavors = self.cluster, unit.job.queue, self.cluster.shared(FlavorFilter)
+        if not unit.pods:
+            barred = flavors.barred(queue, unit.demand)
+            return in_tiers(cluster, queue, [each for each in self._flavors.sets if each not in barred], unit.demand)
+        first = (unit.gang and flavors_of_gang(cluster, unit.gang)) or reserved_flavors(unit)
+        return in_tiers(cluster, queue, flavors.reachable(self.pod_class(leading_pod(unit))), unit.demand, first)
+
     @property
     def frameworks(self) -> list[Framework]:
         return [self.default, *self._frameworks.values()]
@@ -84,19 +123,88 @@ class NodePicker:
         return self._frameworks.get(pod.spec.scheduler_name, self.default)
 
     def pod_class(self, pod: Pod) -> PodClass:
-        return self._frameworks.get(pod.spec.scheduler_name, self.default).pod_class(pod)
+        pod_class = self._frameworks.get(pod.spec.scheduler_name, self.default).pod_class(pod)
+        return self._confined(pod, pod_class) if self._flavors.in_use else pod_class
+
+    def _confined(self, pod: Pod, pod_class: PodClass) -> PodClass:
+        """Without the flavors that its queue may never use, or that this picker leaves out."""
+        cluster, flavors = self.cluster, self.cluster.shared(FlavorFilter)
+        closed = flavors.barred(cluster.job_of(pod, cluster.gang_of(pod)).queue, pod.spec.requests.charge)
+        if self._among is not None and (self._confines_all or uses_devices(pod)):
+            closed = {each: _OTHER_FLAVOR for each in self._flavors.sets if each not in self._among} | closed
+        return flavors.confine(pod_class, closed)
 
     def placement(self, pod: Pod, pod_class: PodClass, job: Job, gang: Gang | None) -> Placement | OverLimit | None:
         """The best node for a pod, with all that it would be allocated there; or the limit that is in its way."""
         is_limited = (job.queue.is_bounded or job.accounts or job.slots) and self._heeds_limits
         if is_limited and (excess := self.limit_in_way(pod, job, pod.spec.requests.charge)):
             return excess
+        if self._flavors.in_use:
+            return self._placement_by_flavor(pod, pod_class, job, gang)
         if (row := self.choose(pod, pod_class)) is None:
             return None
         placement = Placement(pod, row, gang, pod_class.allocate(pod, row) if pod_class.allocators else (), job)
         if is_limited and placement.allocations:
             return self._excess(pod, job, placement.amounts) or placement
         return placement
+
+    def _placement_by_flavor(
+        self, pod: Pod, pod_class: PodClass, job: Job, gang: Gang | None
+    ) -> Placement | OverLimit | None:
+        """On the flavors that it prefers, among those that have room and on which it is within its limits."""
+        cluster, flavors = self.cluster, self.cluster.shared(FlavorFilter)
+        limits, reachable = self.flavor_limits(pod, pod_class, job), flavors.reachable(pod_class)
+        own = self._reservations.by_uid.get(pod.uid)
+        first = [self._flavors.of_name(own.node)] if own else []
+        if not first and gang is not None and len(reachable) > 1 and uses_devices(pod):
+            first = flavors_of_gang(cluster, gang)
+        is_open = [each for each in reachable if each not in limits]
+        for tier in in_tiers(cluster, job.queue, is_open, pod.spec.requests.charge, first):
+            while tier and (row := self.choose(pod, self._only_on(tier, pod_class))) is not None:
+                placement = self._flavors.charging(Placement(pod, row, gang, pod_class.allocate(pod, row), job))
+                is_checked = not (placement.allocations and self._heeds_limits)  # cards may make the charge larger
+                if is_checked or not (limit := self._excess(pod, job, placement.charged)):
+                    return placement
+                limits[self._flavors.of_row(row)] = limit
+                tier.remove(self._flavors.of_row(row))
+        if not limits:
+            return None
+        # Whatever is given back to a queue is given back to its ancestors, so the highest account wakes it for all.
+        accounts = job.queue.path[::-1] + job.accounts
+        limit = limits.get(first[0]) if own else None
+        limit = limit or min(limits.values(), key=lambda each: accounts.index(each.account))
+        return limit._replace(is_partial=len(limits) < len(reachable))
+
+    def flavor_limits(self, pod: Pod, pod_class: PodClass, job: Job) -> dict[FlavorSet, OverLimit]:
+        """For each flavor that a pod could use and on which it would pass a limit, that limit."""
+        if not self._heeds_limits or not (job.queue.is_bounded or job.accounts):
+            return {}
+        own, demand, limits = self._reservations.by_uid.get(pod.uid), pod_demand(self.cluster, pod), {}
+        for each in self.cluster.shared(FlavorFilter).reachable(pod_class):
+            amounts = self._flavors.amounts(job.queue, each, demand)
+            is_elsewhere = own is not None and self._flavors.of_name(own.node) != each  # it holds no quota here
+            if (
+                limit := job.excess(amounts, UsageView.CAUTIOUS)
+                if is_elsewhere
+                else self.limit_in_way(pod, job, amounts)
+            ):
+                limits[each] = limit
+        return limits
+
+    def within_flavor_limits(self, pod: Pod, pod_class: PodClass, job: Job) -> PodClass:
+        """The class without the flavors on which the pod would pass a limit, unless that leaves it none."""
+        if not self._flavors.in_use:
+            return pod_class
+        flavors, limits = self.cluster.shared(FlavorFilter), self.flavor_limits(pod, pod_class, job)
+        if len(limits) == len(flavors.reachable(pod_class)):
+            return pod_class
+        return flavors.confine(pod_class, {each: _at_limit(limit) for each, limit in limits.items()})
+
+    def _only_on(self, sets: list[FlavorSet], pod_class: PodClass) -> PodClass:
+        flavors = self.cluster.shared(FlavorFilter)
+        return flavors.confine(
+            pod_class, {each: _OTHER_FLAVOR for each in flavors.reachable(pod_class) if each not in sets}
+        )
 
     def limit_in_way(self, pod: Pod, job: Job, amounts: Amounts) -> OverLimit | None:
         """The limit that keeps a pod from taking so much, given what is reserved of it for others."""
@@ -185,9 +293,8 @@ class NodePicker:
         for each in reservations:
             pod_class = self.pod_class(each.pod)
             has_devices = pod_class.allocators and pod_class.framework.fits(pod_class, row)
-            trial.place(
-                Placement(each.pod, row, None, pod_class.allocate(each.pod, row) if has_devices else (), each.job)
-            )
+            allocations = pod_class.allocate(each.pod, row) if has_devices else ()
+            trial.place(Placement(each.pod, row, None, allocations, each.job, each.by_flavor))
 
     def is_owed_room(self, pod: Pod) -> bool:
         """A member whose binding failed or was never made had room of its own, so that room did not come free."""
@@ -223,3 +330,11 @@ class NodePicker:
         with self.cluster.trial() as trial:
             self.assume(trial, ahead, row)
             return pod_class.framework.fits(self.pod_class(pod), row)
+
+
+def _at_limit(limit: OverLimit) -> str:
+    resource, flavor = split_flavor(limit.resource)
+    cause = (
+        "is guaranteed to other queues" if limit.for_guarantees else f"would pass the limit of {limit.account.title}"
+    )
+    return f"node(s) had flavor {flavor}, where more {resource} {cause}"

@@ -19,7 +19,7 @@ _INVERTED = bytes(reversed(range(256)))
 
 def is_charged(placement: Placement, limit: OverLimit) -> bool:
     job = placement.job
-    return job is not None and limit.account in job.all_accounts() and limit.resource in dict(placement.amounts)
+    return job is not None and limit.account in job.all_accounts() and limit.resource in dict(placement.charged)
 
 
 class LimitVictims:

@@ -94,6 +94,8 @@ class Planner:
 
     def place(self, pod: Pod, pod_class: PodClass) -> Placement | None:
         self._is_wide |= bool(pod_class.wide)
+        if self._unit.flavors is None and len(self._unit.pods) > 1:
+            pod_class = self._picker.within_flavor_limits(pod, pod_class, self._unit.job)
         choice, domain, is_repeated = self._as_reserved(pod), None, False
         if pod_class.within is not None:
             domain = self._domains[pod.uid] = pod_class.within[1]
@@ -163,7 +165,7 @@ class Planner:
     @property
     def _resources(self) -> Amounts:
         """None of each resource that the placed pods use, for asking whether a limit is passed already."""
-        return tuple({name: 0 for each in self._placements for name, _ in each.amounts}.items())
+        return tuple({name: 0 for each in self._placements for name, _ in each.charged}.items())
 
     def _as_reserved(self, pod: Pod) -> Choice | None:
         """Its first choice, or the node that is reserved for the pod if that needs no new victim."""
@@ -210,7 +212,7 @@ class Planner:
         self, trial: Trial, placed: dict[int, list[Placement]], pod: Pod, pod_class: PodClass, row: int
     ) -> Placement:
         placement = Placement(pod, row, self._unit.gang, pod_class.allocate(pod, row), self._unit.job)
-        trial.place(placement)
+        trial.place(placement := self._cluster.flavors.charging(placement))
         placed.setdefault(row, []).append(placement)
         return placement
 

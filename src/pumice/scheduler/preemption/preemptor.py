@@ -28,6 +28,7 @@ from pumice.plugins.preemption.protections import OptedOut, Undeletable
 from pumice.plugins.preemption.reclaim import Reclaim
 from pumice.scheduler.placement.nodes import NodePicker
 from pumice.scheduler.preemption.estimates import CANDIDATES, CostEstimates, NodeSearch
+from pumice.scheduler.preemption.flavors import RulesByFlavor
 from pumice.scheduler.preemption.limit_victims import LimitVictims
 from pumice.scheduler.preemption.plan import Caches, Plan, make_plan
 from pumice.scheduler.preemption.progress import Progress, SearchPaused
@@ -80,6 +81,7 @@ class Preemptor:
         self.rules += both
         for rule in self.rules:
             rule.shares = shares
+        self._rules_by_flavor = RulesByFlavor(picker)
         self.attempts = 0  # at a plan that may evict
         self.decisions: Counter[str] = Counter()  # to evict, by the rule's name
         self.latest_victims = 0
@@ -120,14 +122,15 @@ class Preemptor:
 
     def applicable(self, unit: PendingUnit) -> list[PreemptionRule]:
         """The rules that apply to a unit, or may come to."""
-        return [each for each in self._permitted(unit) if each.could_apply(unit)]
+        return [each for each in self._permitted(unit) if each.could_apply(unit.on(each.flavors))]
 
     def _permitted(self, unit: PendingUnit) -> list[PreemptionRule]:
         pod = unit.pod
         may_evict = pod is None or (pod.spec.may_preempt and self._picker.framework(pod).profile.preempts)
         may_evict = may_evict and unit.job.may_preempt
         may_reserve = unit.gang is None or not unit.gang.is_restarting  # it has stronger reservations already
-        return [each for each in self.rules if (may_evict if each.evicts else may_reserve)]
+        rules = [each for each in self.rules if (may_evict if each.evicts else may_reserve)]
+        return self._rules_by_flavor.expand(rules, unit) if self._cluster.flavors.in_use else rules
 
     def eligible_rules(
         self, unit: PendingUnit, now: float, *, evicts: bool | None = None
@@ -135,17 +138,17 @@ class Preemptor:
         """The rules that apply now, with their `eligibility`: all of them, or only those that do or do not evict."""
         for rule in self.applicable(unit):
             is_due = evicts in (None, rule.evicts) and rule.due(unit) <= now
-            if is_due and (eligibility := rule.eligibility(unit)) is not None:
+            if is_due and (eligibility := rule.eligibility(unit.on(rule.flavors))) is not None:
                 yield rule, eligibility
 
     def obstacles(self, unit: PendingUnit, now: float) -> frozenset[Obstacle] | None:
         """While all of these stand, no rule that is due can make room for the unit. None if some rule has none."""
         found: list[Obstacle] = []
         for rule in self._permitted(unit):
-            if obstacle := rule.obstacle(unit):
+            if obstacle := rule.obstacle(there := unit.on(rule.flavors)):
                 found.append(obstacle)
-            elif rule.could_apply(unit) and rule.due(unit) <= now:
-                if not (lasting := rule.lasting_scope(unit)) or not (shortage := self.shortage(unit, lasting[0])):
+            elif rule.could_apply(there) and rule.due(there) <= now:
+                if not (lasting := rule.lasting_scope(there)) or not (shortage := self.shortage(there, lasting[0])):
                     return None
                 found += [shortage, *lasting[1]]
         return frozenset(found)
@@ -159,7 +162,7 @@ class Preemptor:
         if state != self._shortages_as_of:
             self._shortages, self._shortages_as_of = {}, state
         if scope not in self._shortages:
-            self._shortages[scope] = find_shortage(self._picker, unit, scope)
+            self._shortages[scope] = find_shortage(self._picker.for_unit(unit), unit, scope)
         return self._shortages[scope]
 
     def is_short(self, unit: PendingUnit, now: float) -> bool:
@@ -323,19 +326,20 @@ class Preemptor:
         takes_slow: bool = False,
         progress: Progress | None = None,
     ) -> Victims:
-        covers = rule.covers(unit)
+        covers = rule.covers(unit := unit.on(rule.flavors))
 
         def gives_way(reservation: Reservation) -> bool:
             """Room that is kept for a job that the unit could evict is not kept from the unit."""
+            by_flavor = reservation.by_flavor if isinstance(reservation, PodReservation) else ()
             if reservation.kind is not ReservationKind.RESTART:
-                return covers(Placement(reservation.pod, 0, None, (), reservation.job))
-            member = Placement(reservation.pod, 0, cast(Gang, reservation.owner), (), reservation.job)
+                return covers(Placement(reservation.pod, 0, None, (), reservation.job, by_flavor))
+            member = Placement(reservation.pod, 0, cast(Gang, reservation.owner), (), reservation.job, by_flavor)
             if not rule.evicts or rule.spares_gangs or not covers(member):
                 return False
             is_protected = any(each.protects(member, self._cluster.now) for each in self.protections)
             return not is_protected and rule.allows(unit, [member]) and not rule.is_last_resort(unit, member)
 
-        picker = (picker or self._picker).overruling(gives_way)
+        picker = (picker or self._picker).for_unit(unit).overruling(gives_way)
         return Victims(picker, unit, rule, self.protections, takes_slow=takes_slow, progress=progress)
 
     def inherit_nominations(self) -> None:
@@ -368,10 +372,10 @@ class Preemptor:
     def candidates(self, unit: PendingUnit, pod: Pod, now: float) -> list[Choice]:
         """The cheapest nodes for one pod alone, with their victims, under the first rule that has any."""
         self._budgets.catch_up()
-        pod_class = self._picker.pod_class(pod)
         for rule, _ in self.eligible_rules(unit, now, evicts=True):
+            picker = self._picker.for_unit(there := unit.on(rule.flavors))
             search = NodeSearch(
-                CostEstimates(pod_class), Victims(self._picker, unit, rule, self.protections, takes_slow=True)
+                CostEstimates(picker.pod_class(pod)), Victims(picker, there, rule, self.protections, takes_slow=True)
             )
             choices = islice(iter(partial(search.cheapest, pod), None), CANDIDATES)
             if found := [choice for choice in choices if choice.victims]:
@@ -382,9 +386,10 @@ class Preemptor:
         """The node and victims for one pod alone. As there, a pod that is already terminating may be among them."""
         assert unit.pod is not None
         self._budgets.catch_up()
-        pod_class = self._picker.pod_class(unit.pod)
         for rule, _ in self.eligible_rules(unit, now, evicts=True):
-            victims = Victims(self._picker, unit, rule, self.protections, as_kube_scheduler=True)
+            picker = self._picker.for_unit(there := unit.on(rule.flavors))
+            pod_class = picker.pod_class(unit.pod)
+            victims = Victims(picker, there, rule, self.protections, as_kube_scheduler=True)
             if (choice := NodeSearch(CostEstimates(pod_class), victims).cheapest(unit.pod)) and choice.victims:
                 with self._cluster.trial() as trial:
                     for victim in choice.victims:
@@ -396,7 +401,7 @@ class Preemptor:
     def _plan(self, victims: Victims, eligibility: Hashable) -> Plan | None:
         unit, rule, progress = victims.unit, victims.rule, victims.progress
         if rule.reserves is ReservationKind.WHOLE_NODE:
-            return reserve_nodes(self._picker, unit)
+            return reserve_nodes(self._picker.with_quota_for(unit), unit)
         if victims.first_step.is_decided:
             return None  # it failed before a pause
         if victims.scope is not None and rule is not self._already_terminating:

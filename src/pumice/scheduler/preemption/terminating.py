@@ -85,6 +85,6 @@ class TerminatingPods:
         if pod.controller is not None and cluster.is_victim(pod):
             self.returning[job.queue] = max(job.priority, self.returning.get(job.queue, job.priority))
         for account in job.all_accounts():
-            for name, _ in placement.amounts:
+            for name, _ in placement.charged:
                 if (last := self.last_due.get((account, name))) is None or last[0] < time:
                     self.last_due[account, name] = time, placement

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 from pumice.api.config_map import DEVICE_CONFIG_KEY
 from pumice.api.errors import FieldError, Problem
 from pumice.api.kinds import CONFIG_MAP, QUEUE, QUEUE_POLICY
 from pumice.api.manifests import Manifests
 from pumice.api.node import Node
-from pumice.api.objects import Object
+from pumice.api.objects import Object, Resource
 from pumice.api.pod import Pod
 from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
-from pumice.api.queue_policy import policy_names
+from pumice.api.queue_policy import QueuePolicyBody, policy_names
 from pumice.api.wire import printable
 from pumice.controllers.discovery import SETTINGS_KEY, read_settings
 from pumice.framework.policy import Policy
@@ -58,7 +58,12 @@ def idle_queue_policies(manifests: Manifests, policy: Policy) -> Iterator[Proble
         names = {ROOT_QUEUE, DEFAULT_QUEUE, *(queue.name for queue in queues)}
         paths = [path for queue in queues for path in inner_queues(queue.annotations)]
     names.update(*map(policy_names, paths))
+    flavors = {obj.name for obj in manifests.objects if obj.kind.name.endswith("Flavor")}  # or Kueue's ResourceFlavor
     for obj in given:
+        for index, quota in enumerate(cast("Resource[QueuePolicyBody]", obj).body.spec.flavors):
+            if quota.name not in flavors:
+                message = "names no NodeFlavor, so it has no effect until there is one"
+                yield manifests.problem(obj, f"spec.flavors[{index}].name", message)
         if obj.name not in names:
             yield manifests.problem(obj, "metadata.name", "names no queue, so it has no effect until there is one")
 
