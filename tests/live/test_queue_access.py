@@ -36,10 +36,10 @@ def test_a_namespaces_queue_outranks_the_default_that_the_crds_fill_in_and_a_ten
     eventually(lambda: cluster.get("Queue", "small")["status"].get("state") == "Open")
 
 
-def test_a_policy_is_enforced_and_saved_and_its_reserved_fields_are_refused(cluster, start_pumice):
-    for field, value in {"maxRunTime": "2h", "budget": {"hours": 1}}.items():
-        with pytest.raises(ApiError, match=f"spec.{field}.*is not supported yet"):
-            cluster.create(queue_policy("vision") | {"spec": {field: value}})
+def test_a_policy_is_enforced_and_saved_and_a_bad_one_is_refused(cluster, start_pumice):
+    for spec in {"maxRunTime": "0s"}, {"maxRunTime": "7d"}, {"budget": {"hours": 1}}:
+        with pytest.raises(ApiError, match=f"spec.{next(iter(spec))}"):
+            cluster.create(queue_policy("vision") | {"spec": spec})
     cluster.create(
         node("n1"), queue("vision"), queue_policy("vision", "ml"), pod("lone", annotations={QUEUE: "vision"})
     )

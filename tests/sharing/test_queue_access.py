@@ -189,9 +189,13 @@ def test_a_change_of_policy_takes_effect_at_once_and_stops_nothing_that_runs():
 @pytest.mark.parametrize(
     ("name", "spec", "status", "said"),
     [
-        ("default", {"maxRunTime": "2h"}, 2, "spec.maxRunTime: is not supported yet"),
+        ("default", {"maxRunTime": "7d"}, 2, "spec.maxRunTime: expected a duration such as 90s"),
+        ("default", {"maxRunTime": "0s"}, 2, "spec.maxRunTime: expected a duration above 0"),
         ("default", {"flavors": [{"name": "h100"}]}, 0, "spec.flavors[0].name: names no NodeFlavor"),
-        ("default", {"budget": {"hours": 1}}, 2, "spec.budget: is not supported yet"),
+        ("default", {"budget": {"hours": 1}}, 2, "spec.budget.per: is required"),
+        ("default", {"budget": {"hours": 1, "per": "day"}}, 2, "spec.budget.per: expected month or week"),
+        ("default", {"budget": {"hours": -1, "per": "week"}}, 2, "spec.budget.hours: expected a number, 0 or more"),
+        ("default", {"budget": {"hours": 1, "per": "week", "resource": "nvidia.com/gpus"}}, 0, "did you mean"),
         ("default", {"namespaces": ["ml", "team-*"]}, 2, "spec.namespaces[1]"),
         ("default", {"namespaces": "ml"}, 2, "spec.namespaces"),
         ("default", {"namespace": ["ml"]}, 0, "did you mean namespaces?"),

@@ -280,7 +280,8 @@ def _is_worth_waiting_for(engine, pod, reservation):
 
 
 def _run_time(engine, pod):
-    return run_time(pod, engine.store.get(*key) if (key := gang_key(pod)) else None, engine.store)
+    declared = run_time(pod, engine.store.get(*key) if (key := gang_key(pod)) else None, engine.store)
+    return min(declared, engine.cluster.time_limit(pod)) if engine.cluster.time_limit else declared
 
 
 def _terminating(engine):

@@ -27,6 +27,12 @@ def queue(name, *, deserved=None, capability=None, guarantee=None, state=None, n
     return volcano_queue(name, spec, state=state, meta=notes and {"annotations": notes}, **_given(submit_at=at))
 
 
+def queue_rules(name, *, at=None, **spec):
+    """A QueuePolicy with any fields."""
+    annotations = clock_annotations(**_given(submit_at=at))
+    return manifests.manifest("scheduling.pumice/v1alpha1", "QueuePolicy", name, annotations=annotations, spec=spec)
+
+
 def queue_policy(name, *namespaces):
     return manifests.manifest("scheduling.pumice/v1alpha1", "QueuePolicy", name, spec={"namespaces": list(namespaces)})
 

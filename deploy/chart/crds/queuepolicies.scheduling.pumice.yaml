@@ -15,10 +15,21 @@ spec:
   - name: v1alpha1
     served: true
     storage: true
+    subresources:
+      status: {}
     additionalPrinterColumns:
     - name: Namespaces
       type: string
       jsonPath: .spec.namespaces
+    - name: MaxRunTime
+      type: string
+      jsonPath: .spec.maxRunTime
+    - name: Budget
+      type: number
+      jsonPath: .spec.budget.hours
+    - name: Used
+      type: number
+      jsonPath: .status.budget.usedHours
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -81,16 +92,56 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
               maxRunTime:
-                description: Not supported yet.
+                description: A job that has run for so long is evicted, such as 168h.
                 type: string
+                pattern: "^([+-]?(0|(([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(ns|us|\xB5s|\u03BCs|ms|s|m|h))+))?$"
+                maxLength: 32
+                x-kubernetes-validations:
+                - rule: duration(self) > duration('0s')
+                  message: must be above 0
               budget:
-                description: Not supported yet.
+                description: Once it is spent, the queue starts nothing until the next period.
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
-            x-kubernetes-validations:
-            - rule: '!has(self.maxRunTime)'
-              message: 'is not supported yet: remove it'
-              fieldPath: .maxRunTime
-            - rule: '!has(self.budget)'
-              message: 'is not supported yet: remove it'
-              fieldPath: .budget
+                properties:
+                  resource:
+                    type: string
+                    maxLength: 317
+                    minLength: 1
+                    default: nvidia.com/gpu
+                  hours:
+                    type: number
+                    minimum: 0
+                  per:
+                    description: By the calendar, in UTC. A week begins on Monday.
+                    type: string
+                    enum:
+                    - week
+                    - month
+                required:
+                - hours
+                - per
+          status:
+            type: object
+            properties:
+              budget:
+                type: object
+                properties:
+                  resource:
+                    type: string
+                  usedHours:
+                    type: number
+                  since:
+                    type: string
+                    format: date-time
+                  asOf:
+                    type: string
+                    format: date-time
+                  renewsAt:
+                    type: string
+                    format: date-time
+                required:
+                - resource
+                - usedHours
+                - since
+                - asOf
+                - renewsAt

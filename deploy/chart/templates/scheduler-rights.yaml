@@ -74,6 +74,12 @@ rules:
   - list
   - watch
 - apiGroups:
+  - bus.volcano.sh
+  resources:
+  - commands
+  verbs:
+  - create
+- apiGroups:
   - custom.metrics.k8s.io
   resources:
   - nodes/node_cpu_usage_avg
@@ -155,6 +161,7 @@ rules:
 - apiGroups:
   - scheduling.pumice
   resources:
+  - queuepolicies/status
   - reservations/status
   verbs:
   - patch

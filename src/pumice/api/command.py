@@ -15,6 +15,7 @@ class CommandBody(Wire, frozen=True):
 
     action: str = ""
     target: Owner = Owner()
+    reason: str = ""
 
 
 Command = Resource[CommandBody]

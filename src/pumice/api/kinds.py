@@ -90,9 +90,7 @@ DISRUPTION_BUDGET = _kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudg
 
 POD_GROUP = _kind("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups", PodGroupBody, status=False)
 QUEUE = _kind("scheduling.volcano.sh/v1beta1", "Queue", "queues", QueueBody, namespaced=False)
-QUEUE_POLICY = _kind(
-    "scheduling.pumice/v1alpha1", "QueuePolicy", "queuepolicies", QueuePolicyBody, namespaced=False, status=False
-)
+QUEUE_POLICY = _kind("scheduling.pumice/v1alpha1", "QueuePolicy", "queuepolicies", QueuePolicyBody, namespaced=False)
 RESERVATION = _kind("scheduling.pumice/v1alpha1", "Reservation", "reservations", ReservationBody, namespaced=False)
 NODE_FLAVOR = _kind(
     "scheduling.pumice/v1alpha1", "NodeFlavor", "nodeflavors", NodeFlavorBody, namespaced=False, status=False

@@ -2,18 +2,64 @@
 
 from __future__ import annotations
 
+import math
 import re
+from calendar import monthrange
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Literal
 
 from pumice.api.errors import FieldError
 from pumice.api.node_flavor import on_flavor
 from pumice.api.quantity import Quantity, read_amounts
 from pumice.api.queue import ROOT_QUEUE
+from pumice.api.times import parse_duration
 from pumice.api.wire import Wire
 
-UNSUPPORTED_FIELDS = ("maxRunTime", "budget")
-"""Reserved for limits that are not enforced yet. They are refused, so that nobody relies on them."""
+TIME_LIMIT_AT = "scheduling.pumice/time-limit-at"
+"""On the pods of a job that is near its time limit: when it will be evicted."""
+
+
+class Budget(Wire, frozen=True):
+    """So many hours of a resource in each calendar week or month, in UTC."""
+
+    hours: float
+    per: Literal["week", "month"]
+    resource: str = "nvidia.com/gpu"
+
+    def __str__(self) -> str:
+        unit = "GPU-hours" if self.resource.endswith("/gpu") else f"hours of {self.resource}"
+        return f"{self.hours:,.10g} {unit} a {self.per}"
+
+    def hours_of(self, amount: int, seconds: float) -> float:
+        """`amount` is in the scheduler's units."""
+        return amount * seconds / (3600 * 1000 if self.resource == "cpu" else 3600)
+
+    def period_of(self, time: float) -> tuple[float, float]:
+        """The start and the end of the week, from Monday, or of the month."""
+        day = datetime.fromtimestamp(time // 86400 * 86400, UTC)
+        if self.per == "week":
+            start = (day - timedelta(day.weekday())).timestamp()
+            return start, start + 7 * 86400
+        start = day.replace(day=1).timestamp()
+        return start, start + monthrange(day.year, day.month)[1] * 86400
+
+
+class BudgetStatus(Wire, frozen=True):
+    """What was used of a budget in the period that began at `since`, up to `as_of`."""
+
+    resource: str
+    used_hours: float
+    since: str
+    as_of: str
+    renews_at: str
+
+
+class QueuePolicyStatus(Wire, frozen=True):
+    """A QueuePolicy's `status`."""
+
+    budget: BudgetStatus | None = None
 
 
 class FlavorQuota(Wire, frozen=True):
@@ -30,12 +76,23 @@ class QueuePolicySpec(Wire, frozen=True):
 
     namespaces: frozenset[str] | None = None  # None allows every namespace, and an empty list allows none
     flavors: tuple[FlavorQuota, ...] = ()
+    max_run_time: str | None = None
+    budget: Budget | None = None
+
+    @property
+    def max_run_seconds(self) -> float:
+        """Infinite with no limit, and with one that admission would have refused."""
+        try:
+            return seconds if (seconds := parse_duration(self.max_run_time or "0")) > 0 else math.inf
+        except FieldError:
+            return math.inf
 
 
 class QueuePolicyBody(Wire, frozen=True):
     """A QueuePolicy."""
 
     spec: QueuePolicySpec = QueuePolicySpec()
+    status: QueuePolicyStatus = QueuePolicyStatus()
 
 
 def amounts_by_flavor(quotas: Iterable[FlavorQuota], field: str) -> dict[str, int]:

@@ -24,6 +24,11 @@ def run_time(pod: Pod, group: Object | None, store: Store) -> float:
     return _run_time(pod, group, job_of(pod, store))
 
 
+def group_run_time(group: Object, store: Store) -> float:
+    """What a PodGroup or its Job declares, whether or not it has pods."""
+    return _estimate(group, None, job_of(group, store))
+
+
 def end_time(pod: Pod, group: Object | None, store: Store, started: float) -> float:
     """When a pod that started then will have ended. A time in the past means that it has overrun."""
     job = job_of(pod, store)
@@ -43,7 +48,7 @@ def _run_time(pod: Pod, group: Object | None, job: Resource[Any] | None) -> floa
     return seconds
 
 
-def _estimate(pod: Pod, group: Object | None, job: Resource[Any] | None) -> float:
+def _estimate(pod: Object, group: Object | None, job: Resource[Any] | None) -> float:
     """The most specific estimate counts: the pod's, then its group's, then its Job's."""
     for holder in (pod, group, job):
         text = None if holder is None else holder.annotations.get(EXPECTED_RUN_TIME)
@@ -62,7 +67,7 @@ def _seconds(text: str) -> float:
         return UNKNOWN
 
 
-def job_of(pod: Pod, store: Store) -> Resource[Any] | None:
+def job_of(pod: Object, store: Store) -> Resource[Any] | None:
     for owner in pod.owners:
         if owner.kind == "Job":
             kind: Kind[Any] = JOB if owner.api_version == JOB.api_version else BATCH_JOB

@@ -37,8 +37,10 @@ class EndTime(NamedTuple):
 
 
 def declared_run_time(cluster: Cluster, pod: Pod) -> float:
+    """Or its queue's time limit, if that is shorter."""
     gang = cluster.gang_of(pod)
-    return run_time(pod, gang.group if gang else None, cluster.store)
+    seconds = run_time(pod, gang.group if gang else None, cluster.store)
+    return seconds if cluster.time_limit is None else min(seconds, cluster.time_limit(pod))
 
 
 class EndTimes(PlacementIndex):
@@ -67,6 +69,11 @@ class EndTimes(PlacementIndex):
         for uid in gang.placements.keys() & self._by_uid.keys():
             self._drop(self._by_uid[uid])
             self._changed[uid] = None
+
+    def read_all_again(self) -> None:
+        self._changed |= dict.fromkeys(self._by_uid)
+        self._changed_rows.update(end.placement.row for end in self._in_order)
+        self._by_uid, self._in_order = {}, []
 
     def counted_on_by(self, arrival: float, before: float = math.inf) -> list[EndTime]:
         """Those that a job which came then still waits for, the soonest first."""
@@ -174,6 +181,8 @@ class EndTimes(PlacementIndex):
         started = pod.status.started or (self._starts[uid][1] if uid in self._starts else self._cluster.now)
         self._starts[uid] = placement.pod, started
         assumed = declared = end_time(pod, gang.group if gang else None, store, started)
+        if self._cluster.time_limit is not None:
+            assumed = declared = min(declared, started + self._cluster.time_limit(pod))
         if placement.pod.deleted is not None:
             assumed = declared = min(declared, placement.pod.deleted)
         if declared == UNKNOWN and not any(owner.kind in _OWNERS_OF_SERVICES for owner in pod.owners):

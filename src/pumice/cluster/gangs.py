@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from pumice.api.automatic_groups import is_automatic
 from pumice.api.kinds import COSCHEDULING_GROUP, NATIVE_GROUP, POD_GROUP
 from pumice.api.native_group import NativeSpec
 from pumice.api.objects import Kind
@@ -317,3 +318,10 @@ class Gang:
             self.layout.count(pod.labels, placement.row, sign)
         self.ready_count += sign
         self.ready_by_role[role_of(pod)] += sign
+
+
+def as_one_job(gang: Gang | None) -> Gang | None:
+    """None if each of its pods is a job of its own, as in an automatic group or an application with no task groups."""
+    if gang is not None and gang.application is not None:
+        return gang if gang.application.roles else None
+    return gang if gang and gang.group and (gang.minimum.members > 1 or not is_automatic(gang.group)) else None

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
 from weakref import WeakValueDictionary
 
 from pumice.api import queue_tree
 from pumice.api.kinds import QUEUE, QUEUE_POLICY
-from pumice.api.queue_policy import policy_names
+from pumice.api.objects import Kind, Resource
+from pumice.api.queue_policy import QueuePolicyBody, policy_names
 from pumice.api.store import Store
 from pumice.cluster.queues import Queue, QueueTree
 
@@ -66,11 +68,22 @@ class QueueAccess:
                 return self._barred.get(key) or self._barred.setdefault(key, BarredQueue(queue, policy))
         return None
 
-    def _policies_of(self, queue: Queue) -> tuple[str, ...]:
+    def policies_binding(self, queue: Queue) -> list[Resource[QueuePolicyBody]]:
+        """As the objects now are, the nearest first."""
         objects, names = self._objects.queues, list[str]()
         # A Queue's `spec.parent` counts even under a configuration that shares the cluster as if the tree were flat.
         if (obj := objects.get(queue.name)) is not None:
             names += [each.name for each in (obj, *self._objects.ancestors(obj))]
         for each in queue.path:
             names += (each.name,) if each.name in objects else policy_names(each.name)
-        return tuple(name for name in dict.fromkeys(names) if name in self.allowed)
+        return [self._policies[name] for name in dict.fromkeys(names) if name in self._policies]
+
+    def _policies_of(self, queue: Queue) -> tuple[str, ...]:
+        return tuple(policy.name for policy in self.policies_binding(queue) if policy.name in self.allowed)
+
+
+def bears_on_policies(kind: Kind[Any], old: Any, new: Any) -> bool:
+    """Whether a change to an object may alter what QueuePolicies say of some queue."""
+    if kind is not QUEUE_POLICY and kind is not QUEUE:
+        return False
+    return old is None or new is None or bool(old.body.spec != new.body.spec)

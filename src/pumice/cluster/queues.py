@@ -132,6 +132,7 @@ class Queue(Account):
         self.tree = tree
         self.spec = QueueSpec(name)
         self.problem = f"queue {name} does not exist"  # why it takes no pods; empty if it does
+        self.is_paused = False  # it starts nothing for now, since its budget is spent
         self.parent: Queue | None = None
         self.children: list[Queue] = []
         self.path: tuple[Queue, ...] = (self,)  # from itself up to the root

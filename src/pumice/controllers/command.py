@@ -85,7 +85,7 @@ def _key(target: Ref) -> str:
 
 def _for_job(command: Command, job: Job, now: float) -> list[Effect]:
     action = command.body.action
-    if patch := jobs.command(job, Action(action), command.uid, now):
+    if patch := jobs.command(job, Action(action), command.uid, now, command.body.reason):
         return [patch]
     if SavedState.read(job.body.status.controlled_resources).command == command.uid:
         return [Delete(command), RecordEvent(job, "CommandIssued", f"{action}, by the Command {command.name}")]

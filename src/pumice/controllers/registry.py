@@ -33,7 +33,7 @@ def standard_controllers(
 
         controllers.append(JobController())
     controllers.append(QueueController(builtin=builtin_queues))
-    if is_given(kinds.COMMAND):
+    if is_given(kinds.COMMAND, kinds.QUEUE_POLICY):  # a time limit ends a Job by a Command
         from pumice.controllers.command import CommandController
 
         controllers.append(CommandController(own_namespace))

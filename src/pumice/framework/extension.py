@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pumice.api.effects import Effect
 from pumice.api.objects import Kind
@@ -95,6 +95,9 @@ class Extension:
         return nullcontext()
 
 
+ExtensionT = TypeVar("ExtensionT", bound=Extension)
+
+
 class Hooks:
     """The extensions of one scheduler. Each hook is a list of the methods that override it."""
 
@@ -122,6 +125,9 @@ class Hooks:
         for name, methods in vars(self).items():
             if methods is not self.extensions and getattr(type(extension), name) is not getattr(Extension, name):
                 methods.append(getattr(extension, name))
+
+    def find(self, sort: type[ExtensionT]) -> ExtensionT | None:
+        return next((each for each in self.extensions if isinstance(each, sort)), None)
 
     def wait_for(self, unit: PendingUnit) -> Wait | None:
         for hook in self.before_attempt:

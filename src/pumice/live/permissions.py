@@ -70,7 +70,8 @@ SCHEDULER = (
     Access(kinds.CSI_STORAGE_CAPACITY, Detail.FIELDS),
     Access(kinds.VOLUME_ATTACHMENT, Detail.FIELDS),
     Access(kinds.QUEUE, Detail.FIELDS, ("create", "patch"), {"status": ("patch",)}),  # `root` records past use
-    Access(kinds.QUEUE_POLICY, Detail.FIELDS),
+    Access(kinds.QUEUE_POLICY, Detail.FIELDS, (), {"status": ("patch",)}),  # what is spent of its budget
+    Access(kinds.COMMAND, Detail.NONE, ("create",)),  # to end a Job at its time limit
     Access(kinds.RESERVATION, Detail.FIELDS, (), {"status": ("patch",)}),
     Access(kinds.NODE_FLAVOR, Detail.FIELDS),
     Access(kinds.NUMA_TOPOLOGY, Detail.FIELDS),

@@ -64,6 +64,11 @@ def sizes(amounts: Amounts) -> Sizes:
     return Sizes(whole, whole + cards or float(parts), named.get("cpu", 0), named.get("memory", 0))
 
 
+def are_wanted(pod: Pod) -> bool:
+    """False if it is sure to hold none."""
+    return bool(pod.spec.claims or sizes(pod.spec.requests.amounts).asked)
+
+
 def offered(cluster: Cluster, node: Node) -> tuple[Sizes, tuple[str, ...]]:
     """What a node has, and the cards that it registers for sharing. Their plugin's counts are of slots, not GPUs."""
     row, cards, counted_in_slots = cluster.nodes.row_of[node.name], list[str](), set[str]()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pkgutil import resolve_name
 
+from pumice.api.queue_policy import QueuePolicySpec
 from pumice.framework.extension import Extension
 from pumice.scheduler.scheduler import Scheduler
 
@@ -27,6 +28,17 @@ EXTENSIONS = (  # each hook is called in this order
     "pumice.scheduler.stale_reservations:StaleReservations",
     "pumice.scheduler.pool_conflicts:PoolConflicts",
 )
+
+BY_QUEUE_POLICY = {  # each is added once a QueuePolicy has that field
+    "max_run_time": "pumice.scheduler.time_limits:TimeLimits",
+    "budget": "pumice.scheduler.budgets:Budgets",
+}
+
+
+def add_extensions_for(scheduler: Scheduler, spec: QueuePolicySpec) -> None:
+    for field, name in BY_QUEUE_POLICY.items():
+        if getattr(spec, field) is not None and scheduler.hooks.find(extension := resolve_name(name)) is None:
+            scheduler.hooks.add(extension(scheduler))
 
 
 def extensions_for(scheduler: Scheduler) -> list[Extension]:

@@ -32,7 +32,7 @@ _ENDS: dict[str, Phase] = {
 }
 
 
-def command(job: Job, action: Action, uid: str, now: float) -> Patch | None:
+def command(job: Job, action: Action, uid: str, now: float, reason: str = "") -> Patch | None:
     """The write that carries out the Command of that UID, or None if it is done already or does not apply.
 
     The UID is stored with the action, so the Command may be deleted once this returns None, and still runs only once.
@@ -46,7 +46,7 @@ def command(job: Job, action: Action, uid: str, now: float) -> Patch | None:
     if draft.saved.command == uid or not applies:
         return None
     draft.saved.command = uid
-    draft.say("CommandIssued", f"{action}, by a Command")
+    draft.say("CommandIssued", f"{action}, by a Command{reason and f': {reason}'}")
     act(draft, ResolvedJob(job), action)
     return draft.patch(None)
 

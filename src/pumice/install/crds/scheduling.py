@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pumice.api.kinds import NODE_FLAVOR, QUEUE_POLICY
-from pumice.api.queue_policy import UNSUPPORTED_FIELDS
 from pumice.api.wire import Json
 from pumice.install.crds.schema import (
     AGE,
     AMOUNTS,
-    ANY_OBJECT,
     COUNT,
     DNS_LABEL,
     DNS_NAME,
+    DURATION,
     FLAG,
     INT32,
     LABEL_SELECTOR,
@@ -124,24 +123,41 @@ def queue() -> Json:
 
 
 def queue_policy() -> Json:
-    # A field that the schema left out would be dropped in silence for any client that does not ask for strictness.
-    spec = checked(
-        record(
-            namespaces=about(list_of(DNS_LABEL), "Only their work may use the queue. Left out, any namespace's may."),
-            flavors=_flavor_quotas(),
-            maxRunTime=about(TEXT, "Not supported yet."),
-            budget=about(ANY_OBJECT, "Not supported yet."),
-        ),
-        *(rule(f"!has(self.{name})", "is not supported yet: remove it", at=name) for name in UNSUPPORTED_FIELDS),
+    max_run_time = checked(DURATION | {"maxLength": 32}, rule("duration(self) > duration('0s')", "must be above 0"))
+    budget = record(
+        required="hours per",
+        resource=text(317) | {"minLength": 1, "default": "nvidia.com/gpu"},
+        hours={"type": "number", "minimum": 0},
+        per=about(one_of("week", "month"), "By the calendar, in UTC. A week begins on Monday."),
+    )
+    spent = record(
+        required="resource usedHours since asOf renewsAt",
+        resource=TEXT,
+        usedHours={"type": "number"},
+        **each(TIME, "since asOf renewsAt"),
+    )
+    spec = record(
+        namespaces=about(list_of(DNS_LABEL), "Only their work may use the queue. Left out, any namespace's may."),
+        flavors=_flavor_quotas(),
+        maxRunTime=about(max_run_time, "A job that has run for so long is evicted, such as 168h."),
+        budget=about(budget, "Once it is spent, the queue starts nothing until the next period."),
     )
     return definition(
         QUEUE_POLICY.api_version,
         QUEUE_POLICY.name,
         QUEUE_POLICY.plural,
-        about(record(spec=spec), "Rules for the queue of the same name, and for the queues below it."),
-        columns=[column("Namespaces", "spec.namespaces"), AGE],
+        about(
+            record(spec=spec, status=record(budget=spent)),
+            "Rules for the queue of the same name, and for the queues below it.",
+        ),
+        columns=[
+            column("Namespaces", "spec.namespaces"),
+            column("MaxRunTime", "spec.maxRunTime"),
+            column("Budget", "spec.budget.hours", "number"),
+            column("Used", "status.budget.usedHours", "number"),
+            AGE,
+        ],
         namespaced=False,
-        status_subresource=False,
     )
 
 

@@ -124,8 +124,9 @@ def _demand(queue: Queue, demands: dict[Queue, Counter[str]]) -> Counter[str]:
     for child in queue.children:
         demand.update(_demand(child, demands))
     if not queue.children:
+        takes_pods = not queue.problem and not queue.is_paused
         for name in queue.used.keys() | queue.wanted.keys():
-            amount = queue.used[name] - queue.leaving[name] + (0 if queue.problem else queue.wanted[name])
+            amount = queue.used[name] - queue.leaving[name] + (queue.wanted[name] if takes_pods else 0)
             if amount > 0 and name != "pods" and not is_by_flavor(name):
                 demand[name] = amount
     return demand

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any, cast
 
+from pumice.api.admission.spelling import resource_warning
 from pumice.api.config_map import DEVICE_CONFIG_KEY
 from pumice.api.errors import FieldError, Problem
 from pumice.api.kinds import CONFIG_MAP, QUEUE, QUEUE_POLICY
@@ -66,6 +67,9 @@ def idle_queue_policies(manifests: Manifests, policy: Policy) -> Iterator[Proble
                 yield manifests.problem(obj, f"spec.flavors[{index}].name", message)
         if obj.name not in names:
             yield manifests.problem(obj, "metadata.name", "names no queue, so it has no effect until there is one")
+        budget = obj.body.spec.budget if isinstance(obj, Resource) else None
+        if budget and (slip := resource_warning(budget.resource)):
+            yield manifests.problem(obj, "spec.budget.resource", slip)
 
 
 def invalid_annotations(manifests: Manifests) -> Iterator[Problem]:
