@@ -8,7 +8,7 @@ from typing import Any
 from pumice.api.kinds import BATCH_JOB, REPLICA_SET, STATEFUL_SET
 from pumice.api.objects import Kind, Object, Owner
 from pumice.api.pod import Pod
-from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION
+from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION, KAI_GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION
 from pumice.api.store import Store
 
 GROUP_PREFIX = "podgroup-"
@@ -21,7 +21,9 @@ OWNER_KINDS: Mapping[tuple[str, str], Kind[Any]] = {
 
 
 def has_group(pod: Pod) -> bool:
-    return bool(pod.native_group or pod.annotations.get(GROUP_ANNOTATION) or pod.labels.get(COSCHEDULING_LABEL))
+    notes = pod.annotations
+    is_noted = notes and (notes.get(GROUP_ANNOTATION) or notes.get(KAI_GROUP_ANNOTATION))
+    return bool(pod.native_group or is_noted or pod.labels.get(COSCHEDULING_LABEL))
 
 
 def lone_pod(group: Object) -> Owner | None:

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from msgspec import Raw
 
+from pumice.api import kai
 from pumice.api.claim_decoding import CHECKED_BODIES, read_checked
 from pumice.api.conversion import in_latest_version
 from pumice.api.core import LimitRangeBody, RuntimeClassBody
@@ -73,7 +74,7 @@ def decode(kind: Kind[ObjectT_co], raw: bytes) -> ObjectT_co:
 def read_body(kind: Kind[Any], raw: bytes) -> Wire:
     assert kind.body is not None
     body = read_checked(raw, kind.body) if kind.body in CHECKED_BODIES else read(raw, kind.body)
-    return body.in_common_spelling() if isinstance(body, NativeGroupBody) else body
+    return body.in_common_spelling() if isinstance(body, NativeGroupBody | kai.GroupBody) else body
 
 
 def assemble_pod(meta: Metadata, spec_json: bytes, status_json: bytes, raw: bytes) -> Pod:

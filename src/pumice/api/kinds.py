@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
-from pumice.api import storage
+from pumice.api import kai, kueue, storage
 from pumice.api.claims import ClaimBody, ClaimTemplateBody, DeviceClassBody, SliceBody, TaintRuleBody
 from pumice.api.command import CommandBody
 from pumice.api.config_map import ConfigMapBody
@@ -34,13 +34,15 @@ _EARLIER_VERSIONS = {
     **dict.fromkeys(("DeviceClass", "ResourceSlice", "ResourceClaim", "ResourceClaimTemplate"), ("v1beta2", "v1beta1")),
     "DeviceTaintRule": ("v1beta2", "v1alpha3"),
 }
+_KUEUE = f"{kueue.GROUP}/v1beta2"
 
 
 def _kind(
     api_version: str, name: str, plural: str, body: type[_Body], *, namespaced: bool = True, status: bool = True
 ) -> Kind[Resource[_Body]]:
     group, _, version = api_version.rpartition("/")
-    return Kind(group, version, name, plural, namespaced, status, body, _EARLIER_VERSIONS.get(name, ()))
+    earlier = ("v1beta1", "v1alpha1") if api_version == _KUEUE else _EARLIER_VERSIONS.get(name, ())
+    return Kind(group, version, name, plural, namespaced, status, body, earlier)
 
 
 POD: Kind[Pod] = Kind("", "v1", "Pod", "pods")
@@ -110,6 +112,21 @@ NATIVE_GROUP: Kind[Resource[PodGroupBody]] = Kind(
 )
 # Only in 1.35 do pods name a Workload. Its later versions are templates for PodGroups, which are read in their place.
 WORKLOAD = _kind("scheduling.k8s.io/v1alpha1", "Workload", "workloads", WorkloadBody, status=False)
+
+CLUSTER_QUEUE = _kind(_KUEUE, "ClusterQueue", "clusterqueues", kueue.ClusterQueueBody, namespaced=False)
+COHORT = _kind(_KUEUE, "Cohort", "cohorts", kueue.CohortBody, namespaced=False)
+LOCAL_QUEUE = _kind(_KUEUE, "LocalQueue", "localqueues", kueue.LocalQueueBody)
+RESOURCE_FLAVOR = _kind(_KUEUE, "ResourceFlavor", "resourceflavors", kueue.FlavorBody, namespaced=False, status=False)
+WORKLOAD_PRIORITY_CLASS = _kind(
+    _KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses", kueue.PriorityClassBody, namespaced=False, status=False
+)
+KUEUE_TOPOLOGY = _kind(_KUEUE, "Topology", "topologies", kueue.TopologyBody, namespaced=False, status=False)
+KUEUE_WORKLOAD = _kind(_KUEUE, "Workload", "workloads", kueue.WorkloadBody)
+
+KAI_QUEUE = _kind("scheduling.run.ai/v2", "Queue", "queues", kai.QueueBody, namespaced=False)
+KAI_GROUP: Kind[Resource[PodGroupBody]] = Kind(
+    "scheduling.run.ai", "v2alpha2", "PodGroup", "podgroups", body=kai.GroupBody
+)
 
 ALL: tuple[Kind[Any], ...] = tuple(value for value in list(globals().values()) if isinstance(value, Kind))
 _BY_NAME = {(kind.group, kind.name): kind for kind in ALL}

@@ -5,6 +5,7 @@ In 1.35 a pod names a group within a Workload. From 1.36 it names a PodGroup, wh
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -16,13 +17,35 @@ from pumice.api.wire import Int32, Wire
 
 VERSION_OF_1_36 = "scheduling.k8s.io/v1alpha2"
 
+_HOST_LABEL = "kubernetes.io/hostname"
 _SEPARATOR = ":"  # no object's name holds it
 
 
 class SameLabel(NetworkTopology, frozen=True):
-    """A hard topology whose domains are the values of a node label, and not HyperNodes."""
+    """A topology whose domains are the values of node labels, and not HyperNodes."""
 
-    key: str = ""
+    key: str = ""  # the widest level that the pods may span; none if it is soft
+    levels: tuple[str, ...] = ()  # all that count, the widest first, if there are more than `key`
+
+    @staticmethod
+    def of(required: str, preferred: str) -> SameLabel | None:
+        if required:
+            return SameLabel(key=required, levels=(required, preferred) if preferred not in ("", required) else ())
+        return SameLabel(mode="soft", levels=(preferred,)) if preferred else None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.levels or (self.key,)
+
+    @staticmethod
+    def around(own: SameLabel | None, inner: Iterable[NetworkTopology | None]) -> SameLabel | None:
+        """A gang's topology, with the levels of its subgroups below its own, since one tree serves them all."""
+        below = [key for each in inner if isinstance(each, SameLabel) for key in each.labels]
+        if not below:
+            return own
+        levels = dict.fromkeys([*(own.labels if own else ()), *below])
+        in_order = tuple(sorted(levels, key=lambda key: key == _HOST_LABEL))
+        return SameLabel(mode=own.mode if own else "soft", key=own.key if own else "", levels=in_order)
 
 
 class NativeSpec(PodGroupSpec, frozen=True):

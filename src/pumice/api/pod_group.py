@@ -13,6 +13,7 @@ from pumice.api.wire import Wire
 
 GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
 COSCHEDULING_LABEL = "scheduling.x-k8s.io/pod-group"
+KAI_GROUP_ANNOTATION = "pod-group-name"
 MIN_MEMBER_ANNOTATION = "scheduling.volcano.sh/group-min-member"
 TASK_KEY = "volcano.sh/task-spec"
 TASK_PRIORITY_ANNOTATION = "volcano.sh/task-priority"

@@ -69,4 +69,4 @@ def spell(resource: str, amount: int) -> str:
         for suffix, bits in reversed(_BINARY.items()):
             if amount % 2**bits == 0:
                 return f"{amount >> bits}{suffix}"
-    return str(amount)
+    return str(round(amount, 3))  # KAI charges fractions of a GPU

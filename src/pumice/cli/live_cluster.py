@@ -10,6 +10,7 @@ import click
 from pumice.cli import connection, options
 
 if TYPE_CHECKING:
+    from pumice.api.errors import Problem
     from pumice.api.manifests import Document, Manifests
     from pumice.framework.policy import Policy
     from pumice.live.kube.client import Client
@@ -34,12 +35,12 @@ def read(
     from pumice.live.recording.snapshot import read_cluster
     from pumice.policy import load_policy
 
-    async def read_both(client: Client) -> tuple[list[Document], Manifests]:
+    async def read_both(client: Client) -> tuple[Manifests, Policy, list[Problem]]:
         held = [] if configs and not config_map else await configuration(client, config_map)
-        return held, await read_cluster(client)
+        policy, warnings = load_policy([*configs, *held])
+        return await read_cluster(client, policy.kinds), policy, warnings
 
-    held, manifests = connection.talk(kubeconfig, context, read_both)
-    policy, warnings = load_policy([*configs, *held])
+    manifests, policy, warnings = connection.talk(kubeconfig, context, read_both)
     tell("warning", warnings + manifests.warnings)
     if policy.defines_queues:
         manifests.objects = [obj for obj in manifests.objects if obj.kind is not QUEUE]

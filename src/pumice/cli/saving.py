@@ -77,7 +77,8 @@ def snapshot(
     from pumice.live.recording.snapshot import read_cluster
 
     async def read(client: Client) -> tuple[Redactor, Manifests]:
-        return await _redactor(client, prefixes, configs, config_map), await read_cluster(client)
+        redactor = await _redactor(client, prefixes, configs, config_map)
+        return redactor, await read_cluster(client, redactor.more_kinds)
 
     redactor, manifests = connection.talk(kubeconfig, context, read)
     tell("warning", manifests.warnings)

@@ -299,6 +299,8 @@ class Cluster:
         if kind is NAMESPACE and own_queue(old) != own_queue(new):
             self._moved_namespaces.update(each.name for each in (old, new) if each)
         self.must_reassign |= kind is QUEUE_POLICY or bool(self._moved_namespaces)
+        if self.jobs.rules is not None:
+            self.must_reassign |= self.jobs.rules.changed(kind, old, new)
         for watcher in self._watchers.get(kind, ()):
             self.changes.generation += watcher(old, new) is not False
         if (log := self._object_logs.get(kind)) is not None:
@@ -348,7 +350,7 @@ class Cluster:
         Returns the gangs whose queue has changed, and the waiting pods that must be taken in again for a new one.
         """
         moved, self._moved_namespaces, self.must_reassign = self._moved_namespaces, set(), False
-        is_for_all = self.jobs.access.refresh()
+        is_for_all = self.jobs.refresh()
         if not is_for_all and not moved:
             return [], []
         gangs = [gang for gang in list(self.gangs.values()) if self.reconsider(gang)]
@@ -356,7 +358,7 @@ class Cluster:
         for pod in (pod for pod in self.store.of(POD).values() if is_for_all or pod.namespace in moved):
             if (placement := self.placements.by_uid.get(pod.uid)) is not None:
                 self._follow_placement(placement, pod, self.gang_of(pod))
-            elif (entry := self.waiting.get(pod.uid)) and entry[0].queue is not self.jobs.of_pod(pod, entry[1]).queue:
+            elif (entry := self.waiting.get(pod.uid)) and not entry[0].is_charged_like(self.jobs.of_pod(pod, entry[1])):
                 waiting.append(pod)
         self.changes.generation += 1
         return gangs, waiting
@@ -379,6 +381,8 @@ class Cluster:
             gang.count_member(new, 1)
             self._tell_applications(new, gang, 1)
             gang.foreign += not is_served
+            if self.jobs.rules is not None and _speaks_for(new, gang):
+                gang.first_member = new
             if gang.had is None and old is not None and old.node_name and self.gang_of(old) is not gang:
                 gang.had = {}  # a running pod that joins a gang is no sign that the gang has run
         if old is not None:
@@ -590,6 +594,12 @@ class Cluster:
     def _forget_if_empty(self, gang: Gang) -> None:
         if gang.group is None and not gang.members:
             del self.gangs[gang.key]
+
+
+def _speaks_for(pod: Pod, gang: Gang) -> bool:
+    """The oldest member does, so that one added later cannot move a running gang to another queue."""
+    first = gang.first_member
+    return first is None or gang.members == 1 or (pod.created, pod.name) <= (first.created, first.name)
 
 
 def _affects_scheduling(old: Pod, new: Pod) -> bool:

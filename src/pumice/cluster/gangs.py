@@ -11,13 +11,14 @@ from typing import Any
 from msgspec import Struct
 
 from pumice.api.automatic_groups import is_automatic
-from pumice.api.kinds import COSCHEDULING_GROUP, NATIVE_GROUP, POD_GROUP
+from pumice.api.kinds import COSCHEDULING_GROUP, KAI_GROUP, NATIVE_GROUP, POD_GROUP
 from pumice.api.native_group import NativeSpec
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.api.pod_group import (
     COSCHEDULING_LABEL,
     GROUP_ANNOTATION,
+    KAI_GROUP_ANNOTATION,
     TASK_KEY,
     TASK_PRIORITY_ANNOTATION,
     PodGroup,
@@ -32,7 +33,7 @@ from pumice.cluster.jobs import Job
 from pumice.cluster.queues import ResourceTotals, post
 from pumice.cluster.subgroups import GangLayout
 
-GROUP_KINDS = (POD_GROUP, COSCHEDULING_GROUP, NATIVE_GROUP)
+GROUP_KINDS = (POD_GROUP, COSCHEDULING_GROUP, NATIVE_GROUP, KAI_GROUP)
 
 GangKey = tuple[Kind[Any], str]
 
@@ -44,6 +45,8 @@ def gang_key(pod: Pod) -> GangKey | None:
         return POD_GROUP, f"{pod.namespace}/{name}"
     if name := pod.labels.get(COSCHEDULING_LABEL):
         return COSCHEDULING_GROUP, f"{pod.namespace}/{name}"
+    if KAI_GROUP_ANNOTATION in pod.annotations and (name := pod.annotations[KAI_GROUP_ANNOTATION]):
+        return KAI_GROUP, f"{pod.namespace}/{name}"
     return None
 
 
@@ -122,6 +125,7 @@ class Gang:
     __slots__ = (
         "application",
         "failure",
+        "first_member",
         "foreign",
         "gated",
         "group",
@@ -162,6 +166,7 @@ class Gang:
         self.layout: GangLayout | None = None  # if it has subgroups or a network topology
         self.succeeded: dict[frozenset[tuple[str, str]], int] = {}  # how many such members have each set of labels
         self.members = 0
+        self.first_member: Pod | None = None  # under `JobRules`: the pod whose labels speak for all
         self.foreign = 0  # the members that are another scheduler's
         self.phases: defaultdict[str, int] = defaultdict(int)
         self.waiting: dict[str, Pod] = {}  # by UID: the members that are ours to place

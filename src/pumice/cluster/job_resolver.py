@@ -14,6 +14,7 @@ from pumice.api.queue_choice import queue_for
 from pumice.api.store import Store
 from pumice.cluster.applications import ApplicationRules
 from pumice.cluster.gangs import Gang
+from pumice.cluster.job_rules import JobRules
 from pumice.cluster.jobs import Job
 from pumice.cluster.priorities import GroupPriorities
 from pumice.cluster.protection import ProtectedWork
@@ -30,9 +31,17 @@ class JobResolver:
         self.priorities = GroupPriorities(store)
         self.protected = ProtectedWork(queues)
         self.applications: ApplicationRules | None = None
+        self.rules: JobRules | None = None
 
     def use_applications(self, rules: ApplicationRules) -> None:
         self.applications = rules
+
+    def refresh(self) -> bool:
+        """Takes in the policies, the rules and the tree as they now are. Tells whether any job may have changed."""
+        is_stale = self.rules is not None and self.rules.is_stale
+        if self.rules is not None:
+            self.rules.is_stale = False
+        return self.access.refresh() or is_stale
 
     def of_pod(self, pod: Pod, gang: Gang | None) -> Job:
         return self.protected.charged(self._before_protection(pod, gang), pod, gang)
@@ -44,6 +53,8 @@ class JobResolver:
                 return self._if_allowed(self.applications.job_of(pod, gang), pod.namespace)
             if gang.job is not None:
                 return gang.job
+        if self.rules is not None:
+            return self._if_allowed(self.rules.job_of(pod, pod, pod.priority), pod.namespace)
         return Job(pod, self._queue_for(pod.namespace, pod.annotations.get(QUEUE_ANNOTATION)), pod.priority)
 
     def of_placed_pod(self, pod: Pod, gang: Gang | None) -> Job:
@@ -56,7 +67,7 @@ class JobResolver:
         job = self.of_pod(pod, gang)
         if not isinstance(job.queue, BarredQueue):
             return job
-        own = self._queue_for(pod.namespace, None)
+        own = self._queues.get(self.rules.unmanaged) if self.rules else self._queue_for(pod.namespace, None)
         job = Job(job.obj, self._queues.get(DEFAULT_QUEUE) if isinstance(own, BarredQueue) else own, job.priority)
         return self.protected.charged(job, pod, gang)
 
@@ -70,6 +81,9 @@ class JobResolver:
     def of_group(self, group: PodGroup, gang: Gang) -> Job:
         if self.applications is not None and (job := self.applications.job_of_gang(gang)):
             job = self._if_allowed(job, group.namespace)
+        elif self.rules is not None:
+            job = self.rules.job_of(group, gang.first_member, self.priorities.of(group, gang))
+            job = self._if_allowed(job, group.namespace)
         else:
             job = Job(group, self._queue_for(group.namespace, group.body.spec.queue), self.priorities.of(group, gang))
         return self.protected.charged_for_minimum(job, gang)
@@ -80,14 +94,17 @@ class JobResolver:
         gang.group = group
         for pod in pods:
             gang.count_member(pod, 1)
+            gang.first_member = gang.first_member or pod
         job = self.of_group(group, gang)
         self.priorities.forget(gang)
         return job
 
     def depends_on_members(self, gang: Gang) -> bool:
         """Whether its job may have changed with a pod. Most Volcano PodGroups say all there is to say themselves."""
-        if gang.key[0] is not POD_GROUP or (job := gang.job) is None:
-            return gang.key[0] is not POD_GROUP
+        if gang.key[0] is not POD_GROUP or self.rules is not None:
+            return True
+        if (job := gang.job) is None:
+            return False
         is_above_pods = job.priority > max(gang.pod_priorities, default=job.priority)
         return is_above_pods or gang in self.priorities.above_their_pods or bool(gang.opting_out or job.accounts)
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, takewhile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,17 +59,23 @@ class Tier:
 
 
 class Tree:
-    """The domains at one moment, under an implied top one that holds every row and is one tier above them all."""
+    """The domains at one moment, under an implied top one that holds every row and is one tier above them all.
 
-    def __init__(self, domains: list[Domain], wiring: HyperNodeIndex, size: int) -> None:
+    They are HyperNodes, or else the values of some node labels, its `levels`, of which the narrowest is tier 0.
+    """
+
+    def __init__(self, domains: list[Domain], wiring: HyperNodeIndex, size: int, levels: Sequence[str] = ()) -> None:
         specs = wiring.specs
         self.domains = sorted(domains, key=lambda domain: (domain.tier, domain.name))
-        self.top = Domain("", max((spec.tier for spec in specs.values()), default=0) + 1, np.arange(size))
+        self.top = Domain(
+            "", len(levels) or max((spec.tier for spec in specs.values()), default=0) + 1, np.arange(size)
+        )
         self.tiers = _tiers(self.domains)
         self._named = {spec.tier_name: spec.tier for spec in sorted(specs.values(), key=lambda spec: -spec.tier)}
+        self._named |= {key: tier for tier, key in enumerate(reversed(levels))}
         self._tier_above = {
             each: min((tier for name in wiring.parents(each.name) if (tier := specs[name].tier) > each.tier), default=0)
-            or math.inf
+            or (each.tier + 1 if each.tier + 1 < len(levels) else math.inf)
             for each in domains
         }
         self._below: dict[Domain, list[Tier]] = {self.top: self.tiers}
@@ -81,6 +87,8 @@ class Tree:
             return self.top.tier
         if not self.domains:
             return -1
+        if isinstance(topology, SameLabel):
+            return self._named.get(topology.key, -1)
         if topology.highest_tier_name:
             return self._named.get(topology.highest_tier_name, -1)
         return self.top.tier - 1 if topology.highest_tier_allowed is None else topology.highest_tier_allowed
@@ -138,17 +146,18 @@ class Network:
         self._domains: dict[str, Domain] = {}
         self._stale: set[str] = set()
         self._tree: Tree | None = None
-        self._label_values: dict[str, dict[str, str]] = {}  # by node, for each label that a gang has asked about
-        self._label_trees: dict[str, Tree] = {}
+        # For each list of labels that a gang has asked about: by node, their values; and the tree.
+        self._label_values: dict[tuple[str, ...], dict[str, tuple[str, ...]]] = {}
+        self._label_trees: dict[tuple[str, ...], Tree] = {}
 
     def set_node(self, name: str, node: Node | None) -> None:
         self._outdate(self._wiring.set_node(name, None if node is None else node.labels))
-        for key, values in self._label_values.items():
-            was = values.pop(name, None)
-            if node is not None and key in node.labels:
-                values[name] = node.labels[key]
-            if values.get(name) != was:
-                self._label_trees.pop(key, None)
+        for levels, by_node in self._label_values.items():
+            was = by_node.pop(name, None)
+            if node is not None and (values := _values(node, levels)):
+                by_node[name] = values
+            if by_node.get(name) != was:
+                self._label_trees.pop(levels, None)
                 self.version += 1
 
     def set_hyper_node(self, old: HyperNode | None, new: HyperNode | None) -> bool:
@@ -170,23 +179,32 @@ class Network:
         return self._tree
 
     def tree_for(self, topology: NetworkTopology | None) -> Tree:
-        """The tree of HyperNodes; or for a topology by label, one with a single tier of that label's values."""
+        """The tree of HyperNodes; or for a topology by labels, one with a tier for each label."""
         if not isinstance(topology, SameLabel):
             return self.tree
-        key, table = topology.key, self._table
-        if key not in self._label_values:
-            labelled = (node for node in table.objects if node is not None and key in node.labels)
-            self._label_values[key] = {node.name: node.labels[key] for node in labelled}
-        if key not in self._label_trees or len(self._label_trees[key].top.rows) != len(table):
-            rows: dict[str, list[int]] = {}
-            for name, value in sorted(self._label_values[key].items()):
-                rows.setdefault(value, []).append(table.row_of[name])
-            domains: list[Domain] = [_Labelled(f"{key}={value}", 0, np.array(rows[value], np.intp)) for value in rows]
-            self._label_trees[key] = Tree(domains, HyperNodeIndex(), len(table))
-        return self._label_trees[key]
+        levels, table = topology.labels, self._table
+        if levels not in self._label_values:
+            nodes = (node for node in table.objects if node is not None)
+            self._label_values[levels] = {node.name: values for node in nodes if (values := _values(node, levels))}
+        if levels not in self._label_trees or len(self._label_trees[levels].top.rows) != len(table):
+            rows: dict[tuple[str, ...], list[int]] = {}
+            for name, values in sorted(self._label_values[levels].items()):
+                for depth in range(len(values)):  # two racks of one name in different blocks are two racks
+                    rows.setdefault(values[: depth + 1], []).append(table.row_of[name])
+            domains: list[Domain] = [
+                _Labelled(",".join(map("{}={}".format, levels, path)), len(levels) - len(path), np.array(held, np.intp))
+                for path, held in rows.items()
+            ]
+            self._label_trees[levels] = Tree(domains, HyperNodeIndex(), len(table), levels)
+        return self._label_trees[levels]
 
     def _outdate(self, names: set[str]) -> None:
         if names:
             self._stale |= names
             self._tree = None
             self.version += 1
+
+
+def _values(node: Node, levels: Sequence[str]) -> tuple[str, ...]:
+    """A node's place at each level, as far down as it has the labels."""
+    return tuple([node.labels[key] for key in takewhile(node.labels.__contains__, levels)])

@@ -20,10 +20,10 @@ class BarredQueue(Queue):
     and what they want counts in no share of the real queue.
     """
 
-    def __init__(self, queue: Queue, policy: str) -> None:
-        super().__init__(queue.name, queue.tree)
-        self.problem = f"its namespace may not use queue {queue.name}: QueuePolicy {policy} does not list it"
-        self.parent, self.path = queue.tree.root, (self, queue.tree.root)
+    def __init__(self, name: str, tree: QueueTree, problem: str) -> None:
+        super().__init__(name, tree)
+        self.problem = problem
+        self.parent, self.path = tree.root, (self, tree.root)
 
 
 class QueueAccess:
@@ -64,9 +64,14 @@ class QueueAccess:
             policies = self._policies_by_queue[queue.name] = self._policies_of(queue)
         for policy in policies:
             if namespace not in self.allowed[policy]:
-                key = queue.name, policy
-                return self._barred.get(key) or self._barred.setdefault(key, BarredQueue(queue, policy))
+                problem = f"its namespace may not use queue {queue.name}: QueuePolicy {policy} does not list it"
+                return self.stand_in(queue.name, problem)
         return None
+
+    def stand_in(self, name: str, problem: str) -> BarredQueue:
+        """The one that all jobs with this problem share."""
+        key = name, problem
+        return self._barred.get(key) or self._barred.setdefault(key, BarredQueue(name, self._tree, problem))
 
     def policies_binding(self, queue: Queue) -> list[Resource[QueuePolicyBody]]:
         """As the objects now are, the nearest first."""

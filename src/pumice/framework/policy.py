@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from pumice.api.extender import Extender
 from pumice.api.load import LoadSource
+from pumice.api.objects import Kind
 from pumice.framework.periodic import Periodic
 from pumice.framework.profile import PluginConfig, Profile
 from pumice.framework.sharing import Gate, JobOrder, MemberOrder, PreemptionRule, Protection, Shares
@@ -54,6 +56,7 @@ class Policy:
     placeholders: bool = False  # room is held for the task groups of applications
     defines_queues: bool = False  # the tree comes from the configuration, and no Queue object is needed
     scheduler_names: tuple[str, ...] = ()  # served by default, besides pumice's own
+    kinds: tuple[Kind[Any], ...] = ()  # those that are read from a cluster only under this policy
     domain_choice: DomainChoice = DomainChoice()
     node_selector: frozenset[tuple[str, str]] = frozenset()  # if any, a node with none of these labels does not exist
 

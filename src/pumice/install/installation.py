@@ -61,7 +61,7 @@ class Installation:
         everything = {"apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": True}
         return [
             _object("v1", "ServiceAccount", NAME, self.namespace),
-            *self._role("ClusterRole", f"{NAME}-scheduler", rules(access.SCHEDULER)),
+            *self._role("ClusterRole", f"{NAME}-scheduler", rules(access.SCHEDULER + access.BY_PRESET)),
             *self._role("Role", NAME, rules(access.OWN_NAMESPACE), self.namespace),
             # A service account's requests would queue with every workload's, its lease renewals included.
             self._flow_schema(f"{NAME}-leader-election", "leader-election", 200, leases),
@@ -111,7 +111,7 @@ class Installation:
     def _read_only_rights(self) -> list[Json]:
         reads = [
             {"apiGroups": rule["apiGroups"], "resources": rule["resources"], "verbs": verbs}
-            for rule in rules(replace(each, writes=()) for each in access.SCHEDULER)
+            for rule in rules(replace(each, writes=()) for each in access.SCHEDULER + access.BY_PRESET)
             if (verbs := [verb for verb in rule["verbs"] if verb in ("get", "list", "watch")])
         ]
         return [

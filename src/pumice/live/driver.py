@@ -7,15 +7,15 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
-from typing import NoReturn, Protocol
+from typing import Any, NoReturn, Protocol
 
 from pumice.api.effects import Bind, Create, Effect, Evict, Failure, MarkWaiting, Patch, RecordEvent
 from pumice.api.kinds import NODE, POD, POD_GROUP, SECRET
 from pumice.api.load import Measurement
-from pumice.api.objects import Object
+from pumice.api.objects import Kind, Object
 from pumice.engine import Engine
 from pumice.live import memory
 from pumice.live.engine_thread import EngineThread
@@ -24,7 +24,7 @@ from pumice.live.kube.informer import Informer
 from pumice.live.logs import about
 from pumice.live.metrics.counters import Counters
 from pumice.live.metrics.node_usage import LoadPoller
-from pumice.live.permissions import watched
+from pumice.live.permissions import BY_PRESET, watched
 from pumice.live.shadow import Shadow
 from pumice.live.slices import in_slices
 from pumice.live.supervisor import Supervisor, unreadable_event
@@ -90,6 +90,7 @@ class Driver:
             for kind, detail in watched(controllers=controllers).items()
             if not (dry_run and kind is SECRET)  # read-only rights do not reach to them
         ]
+        self._new_informer = partial(Informer, client, listener=listener, notify=self._wake, gate=self.thread.idle)
         self.counters = Counters(next(each.objects for each in self.informers if each.kind is POD_GROUP))
         self._writer = Writer(client, identity)
         self._dry_run = dry_run
@@ -200,9 +201,19 @@ class Driver:
 
     async def _replace_engine(self) -> None:
         self._wants_rebuild = False
-        await self.thread.run(partial(self.supervisor.rebuild, self._make_engine()))
+        engine = self._make_engine()
+        self._watch_too(engine.scheduler.policy.kinds)
+        await self.thread.run(partial(self.supervisor.rebuild, engine))
         if self._following:  # otherwise the old engine was empty
             await self.thread.run(memory.collect_all)  # it is made of cycles, so only the collector can free it
+
+    def _watch_too(self, kinds: Sequence[Kind[Any]]) -> None:
+        """Nothing is decided until they are listed, since an informer starts out not current."""
+        known = {informer.kind for informer in self.informers}
+        for access in (each for each in BY_PRESET if each.kind in kinds and each.kind not in known):
+            self.informers.append(informer := self._new_informer(access.kind, access.detail))
+            if self._following:
+                self._following.append(asyncio.create_task(informer.follow()))
 
     def _decide(self) -> float:
         """Decides for a slice of time, on the engine's thread. Returns how many seconds that took."""

@@ -61,6 +61,7 @@ SCHEDULER = (
     Access(kinds.NATIVE_GROUP, Detail.WHOLE, (), {"status": ("patch",)}),
     Access(kinds.WORKLOAD, Detail.FIELDS),
     Access(kinds.COSCHEDULING_GROUP, Detail.FIELDS, (), {"status": ("patch",)}),
+    Access(kinds.KAI_GROUP, Detail.FIELDS),
     Access(kinds.POD, Detail.FIELDS, ("get", "patch", "delete"), {"binding": ("create",), "status": ("patch",)}),
     Access(kinds.PERSISTENT_VOLUME_CLAIM, Detail.FIELDS, ("patch",)),
     Access(kinds.PERSISTENT_VOLUME, Detail.FIELDS, ("patch",)),
@@ -90,6 +91,12 @@ SCHEDULER = (
     Access(EVENT, Detail.NONE, ("create", "patch")),
     Access(NODE_METRICS, Detail.NONE, (), dict.fromkeys(LOAD_METRICS, ("get",))),  # for prometheus_adaptor
 )
+
+BY_PRESET = (
+    Access(kinds.KAI_QUEUE, Detail.FIELDS),
+    Access(kinds.DEPLOYMENT, Detail.FIELDS),  # for its labels
+)
+"""Watched only under a policy that has them among its `kinds`."""
 
 # An owner reference that blocks its owner's deletion takes "update" on the owner's finalizers.
 _OWNER = {"status": ("patch",), "finalizers": ("update",)}

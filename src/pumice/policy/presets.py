@@ -7,9 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from pumice.api.errors import FieldError
+from pumice.api.kinds import KAI_QUEUE
+from pumice.api.objects import Kind
 from pumice.api.times import parse_duration
 from pumice.api.wire import Wire, one_of, show
 from pumice.cluster.end_times import DEFAULT_PATIENCE_SECONDS
@@ -95,9 +99,26 @@ def _fair_share(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
     return replace(policy, half_life=tuning.half_life or None)
 
 
+def _queues_of(name: str, policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
+    if policy.defines_queues:
+        setting.error(f"contradicts {policy.shares.plugin.name}: both define the queue tree")
+        return policy
+    return with_queues_of(name, policy)
+
+
+def with_queues_of(name: str, policy: Policy) -> Policy:
+    """`name` is one of `QUEUE_KINDS`. Its plugins are imported only now, since most clusters have no use for them."""
+    adjust: Callable[[Policy], Policy] = resolve_name(f"pumice.policy.{name}:with_{name}")
+    return adjust(policy)
+
+
+QUEUE_KINDS: Mapping[str, Kind[Any]] = {"kai": KAI_QUEUE}
+"""The presets under which another system's objects define the queue tree, with the kind of its leaves."""
+
 PRESETS: Mapping[str, Callable[[Policy, Setting, Tuning], Policy]] = {
     GpuPacking.name: _gpu_packing,
     _SHORT_WAITS: _short_waits,
+    **{name: partial(_queues_of, name) for name in QUEUE_KINDS},
     _FAIR_SHARE: _fair_share,
 }
 

@@ -23,6 +23,7 @@ EXTENSIONS = (  # each hook is called in this order
     "pumice.scheduler.backfill.backfill:Backfill",
     "pumice.scheduler.backfill.overruns:Overruns",
     "pumice.scheduler.reservation_ends:ReservationEnds",
+    "pumice.scheduler.unsupported:UnsupportedFields",
     "pumice.scheduler.queue_gate:QueueGate",
     "pumice.scheduler.over_quota:OverQuotaEviction",
     "pumice.scheduler.stale_reservations:StaleReservations",

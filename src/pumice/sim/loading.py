@@ -9,6 +9,7 @@ from pumice.api.errors import InputError, Problem
 from pumice.api.manifests import Document, salvage_manifests
 from pumice.framework.policy import Policy
 from pumice.policy import load_policy
+from pumice.sim.input.given_queues import with_given_queues
 from pumice.sim.input.limits import excesses
 from pumice.sim.input.script import Script
 from pumice.sim.input.warnings import idle_queue_policies, invalid_annotations, invalid_settings, omissions
@@ -33,6 +34,9 @@ def load_input(paths: Sequence[str | Document], configs: Sequence[str | Document
     except InputError as error:
         errors += error.problems
     manifests = salvage_manifests(paths)
+    if policy is not None:
+        policy, doubts = with_given_queues(policy, manifests)
+        warnings += doubts
     script = Script(manifests, builtin_queues=policy is None or not policy.defines_queues)
     errors += manifests.errors + script.errors
     warnings += manifests.warnings + script.warnings
@@ -40,7 +44,7 @@ def load_input(paths: Sequence[str | Document], configs: Sequence[str | Document
         warnings += omissions(manifests)
     if policy is not None and not manifests.errors:
         warnings += idle_queue_policies(manifests, policy)
-    if policy is not None and policy.defines_queues:
+    if policy is not None and policy.placeholders:
         warnings += invalid_annotations(manifests)
     if admit or errors:
         faults, refusals = validate(script)

@@ -20,7 +20,6 @@ _LOOKALIKES = {
     ("batch", "CronJob"),
     ("", "PodTemplate"),
     ("", "ServiceAccount"),
-    ("kueue.x-k8s.io", "Workload"),
 }
 
 

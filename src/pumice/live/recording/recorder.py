@@ -22,7 +22,7 @@ from pumice.live.recording.snapshot import INDISPENSABLE, SAVED_KINDS
 
 _log = logging.getLogger(__name__)
 
-_MAKERS_OF_PODS = (kinds.REPLICA_SET, kinds.STATEFUL_SET)
+_MAKERS_OF_PODS = (kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET)
 _DETAILS: dict[Kind[Any], Detail] = {kinds.CONFIG_MAP: Detail.OURS, **dict.fromkeys(JOB_KINDS, Detail.FIELDS)}
 
 
@@ -45,7 +45,7 @@ class Recorder:
 
     async def record(self, seconds: float | None) -> Counter[str]:
         """Until `stop`, or for that long. Returns how many pods arrived and ended."""
-        for kind in SAVED_KINDS:
+        for kind in (*SAVED_KINDS, *self._redactor.more_kinds):
             if kind not in _MAKERS_OF_PODS and await self._may_list(kind):
                 detail = _DETAILS.get(kind, Detail.WHOLE)
                 self._informers[kind] = Informer(self._client, kind, detail, self._changed, self._wakeup.set)

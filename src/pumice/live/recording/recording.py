@@ -25,7 +25,7 @@ from pumice.api.errors import FieldError
 from pumice.api.formats import annotation_duration, header
 from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod
-from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION
+from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION, KAI_GROUP_ANNOTATION
 from pumice.api.queue import QUEUE_GATE
 from pumice.api.run_times import EXPECTED_RUN_TIME, UNKNOWN, run_time
 from pumice.api.storage import BIND_COMPLETED, BOUND_BY_CONTROLLER, SELECTED_NODE
@@ -332,6 +332,8 @@ def _name_group(pod: Json, kind: Kind[Any], name: str) -> None:
         pod["spec"]["schedulingGroup"] = {"podGroupName": name}
     elif kind is kinds.COSCHEDULING_GROUP:
         metadata.setdefault("labels", {})[COSCHEDULING_LABEL] = name
+    elif kind is kinds.KAI_GROUP:
+        metadata["annotations"][KAI_GROUP_ANNOTATION] = name
     elif name:
         metadata["annotations"][GROUP_ANNOTATION] = name
     else:

@@ -32,7 +32,8 @@ Shape = Mapping[str, "Shape"] | Callable[[Any], Any]
 _SCHEDULING_ANNOTATION = re.compile(
     r"""
     ([a-z0-9.-]+\.)?(volcano\.sh|pumice|hami\.io|nvidia\.com|huawei\.com|yunikorn\.apache\.org)/.*
-    | scheduling\.k8s\.io/.*
+    | (scheduling\.k8s\.io|kueue\.x-k8s\.io|kai\.scheduler)/.*
+    | pod-group-name | gpu-fraction | gpu-fraction-num-devices | gpu-memory
     | (pv|resource|storageclass|volume)(\.beta)?\.kubernetes\.io/.*
     | storage\.alpha\.kubernetes\.io/migrated-plugins | batch\.kubernetes\.io/job-completion-index
     | baseDeviceInfos | gpu | hami-vnpu-core | hamivgpu | predicate-time | sla-waiting-time
@@ -52,6 +53,7 @@ class Redactor:
     def __init__(self, annotations: Sequence[str] = (), policy: Policy | None = None) -> None:
         named = [use.args for use in policy.default_profile.filters] if policy else []
         self._device_settings = [DeviceSettings(), *(each for each in named if isinstance(each, DeviceSettings))]
+        self.more_kinds = policy.kinds if policy else ()  # to be saved besides the usual ones
         self._prefixes = tuple(annotations)
         whole = _all(*_IDENTITY, "labels", "ownerReferences", "finalizers")
         self._metadata = whole | {"annotations": self._annotations}

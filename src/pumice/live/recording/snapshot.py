@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any
 
 from pumice.api import kinds
@@ -19,13 +20,14 @@ INDISPENSABLE = (kinds.NODE, kinds.POD)
 SAVED_KINDS = tuple(dict.fromkeys((*watched(controllers=False), kinds.JOB, *_FOR_ADMISSION)))
 
 
-async def read_cluster(client: Client) -> Manifests:
+async def read_cluster(client: Client, more: Sequence[Kind[Any]] = ()) -> Manifests:
     """All that scheduling reads, with the Jobs and what admission looks up, as if from a dump by kubectl.
 
     What cannot be understood or may not be listed is left out with a warning. Raises `ApiError` for any other
     failure, and if the nodes or the pods are not to be had.
     """
-    parts = await asyncio.gather(*(_read_kind(client, kind) for kind in SAVED_KINDS), return_exceptions=True)
+    wanted = dict.fromkeys((*SAVED_KINDS, *more))
+    parts = await asyncio.gather(*(_read_kind(client, kind) for kind in wanted), return_exceptions=True)
     manifests = Manifests()
     for part in parts:
         if isinstance(part, BaseException):

@@ -38,43 +38,64 @@ class Critical(Protection):
         return victim.pod.namespace == "kube-system" or victim.pod.spec.priority_class in _CRITICAL
 
 
-class Cooldown(Protection):
-    """A pod is left alone for a stated time after it starts, but cannot keep borrowed room for long that way."""
+class Lapses:
+    """The times at which pods will have run for long enough to be evicted."""
 
-    name = "cdp"
+    def __init__(self, cluster: Cluster) -> None:
+        self._pods = cluster.store.of(POD)
+        self._times: list[float] = []
+        self._known: set[float] = set()
+        self._lapsed = 0
+
+    def has_run(self, pod: Pod, seconds: float, now: float) -> bool:
+        started = self._pods.get(pod.key, pod).status.started
+        lapse = (now if started is None else started) + seconds
+        if lapse > now and lapse not in self._known:
+            self._known.add(lapse)
+            heappush(self._times, lapse)
+        return lapse <= now
+
+    def count(self, now: float) -> int:
+        while self._times and self._times[0] <= now:
+            self._known.remove(heappop(self._times))
+            self._lapsed += 1
+        return self._lapsed
+
+    @property
+    def next(self) -> float | None:
+        return self._times[0] if self._times else None
+
+
+class TimedProtection(Protection):
+    """One that has the units that it kept waiting tried again at each of the `Lapses`."""
 
     def __init__(self, cluster: Cluster, args: Any = None) -> None:
         super().__init__(cluster)
-        self._pods = cluster.store.of(POD)
-        self._lapses: list[float] = []
-        self._known: set[float] = set()
-        self._lapsed = 0
+        self._lapses = cluster.shared(Lapses)
+
+    def version(self, now: float) -> Hashable:
+        return self._lapses.count(now)
+
+    def next_lapse(self) -> float | None:
+        return self._lapses.next
+
+
+class Cooldown(TimedProtection):
+    """A pod is left alone for a stated time after it starts, but cannot keep borrowed room for long that way."""
+
+    name = "cdp"
 
     def protects(self, victim: Placement, now: float) -> bool:
         said = victim.pod.labels.get(_COOLDOWN) or victim.pod.annotations.get(_COOLDOWN)
         if said is None:
             return False
-        started = self._pods.get(victim.pod.key, victim.pod).status.started
         try:
             seconds = parse_duration(said)
         except FieldError:
             return False
         if victim.job is not None and victim.job.queue.borrows(victim.amounts):
             seconds = min(seconds, _LONGEST_COOLDOWN_ON_BORROWED_ROOM)
-        lapse = (now if started is None else started) + seconds
-        if lapse > now and lapse not in self._known:
-            self._known.add(lapse)
-            heappush(self._lapses, lapse)
-        return lapse > now
-
-    def version(self, now: float) -> Hashable:
-        while self._lapses and self._lapses[0] <= now:
-            self._known.remove(heappop(self._lapses))
-            self._lapsed += 1
-        return self._lapsed
-
-    def next_lapse(self) -> float | None:
-        return self._lapses[0] if self._lapses else None
+        return not self._lapses.has_run(victim.pod, seconds, now)
 
 
 class Undeletable(Protection):

@@ -21,7 +21,7 @@ from pumice.cluster.queues import Queue, QueueSpec
 from pumice.plugins.queues.volcano_queues import QueueSettings, VolcanoShares
 
 _PATH, _WEIGHTS = "volcano.sh/hierarchy", "volcano.sh/hierarchy-weights"
-_ROUNDING = 1 + 1e-9
+ROUNDING = 1 + 1e-9
 
 
 class Proportion(VolcanoShares):
@@ -76,16 +76,16 @@ class Proportion(VolcanoShares):
             kept = sum(child.spec.guaranteed(name) for child in parent.children if name not in demands[child])
             if kept and parent.parent is None:  # the nodes that are not shared out may be what an idle queue will use
                 kept = max(0, kept - (parent.tree.total(name) - int(whole)))
-            claims = [_Claim.of(child, name, demands[child][name]) for child in wanting]
+            claims = [Claim.of(child, name, demands[child][name]) for child in wanting]
             self._is_short |= sum(claim.most for claim in claims) > whole - kept
-            for child, amount in zip(wanting, _fill(whole - kept, claims), strict=True):
-                self._deserved[child][name] = amount * _ROUNDING
+            for child, amount in zip(wanting, fill(whole - kept, claims), strict=True):
+                self._deserved[child][name] = amount * ROUNDING
         for child in active:
             if child.children:
                 self._divide(child, demands)
 
 
-class _Claim(NamedTuple):
+class Claim(NamedTuple):
     """A queue's weight, and the bounds of what it may deserve of one resource."""
 
     weight: float
@@ -93,13 +93,13 @@ class _Claim(NamedTuple):
     most: int
 
     @staticmethod
-    def of(queue: Queue, resource: str, demand: int) -> _Claim:
+    def of(queue: Queue, resource: str, demand: int) -> Claim:
         least = queue.spec.guaranteed(resource)
         room = queue.limit[resource] - queue.elsewhere.get(resource, 0) if resource in queue.limit else demand
-        return _Claim(queue.spec.weight, least, max(least, min(demand, room)))
+        return Claim(queue.spec.weight, least, max(least, min(demand, room)))
 
 
-def _fill(whole: float, claims: list[_Claim]) -> list[float]:
+def fill(whole: float, claims: list[Claim]) -> list[float]:
     """Raises one level until all is given out: each claim gets its weight times the level, within its bounds."""
     if sum(claim.most for claim in claims) <= whole:
         return [claim.most for claim in claims]

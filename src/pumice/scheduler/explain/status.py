@@ -7,7 +7,7 @@ from functools import partial
 
 from pumice.api.effects import MarkWaiting, Patch
 from pumice.api.hyper_node import ALLOCATED_ANNOTATION
-from pumice.api.kinds import COSCHEDULING_GROUP, NATIVE_GROUP, POD_GROUP, QUEUE
+from pumice.api.kinds import COSCHEDULING_GROUP, KAI_GROUP, NATIVE_GROUP, POD_GROUP, QUEUE
 from pumice.api.node_flavor import is_by_flavor
 from pumice.api.objects import Object
 from pumice.api.pod import Pod, PodCondition
@@ -75,7 +75,7 @@ class Reporter:
                 self._unreported[gang], self._phases[gang] = now, phase
             if group is None or not (group.owners or not gang.members) or group.uid in self._writing:
                 continue
-            if group.kind is NATIVE_GROUP:  # it has no phase
+            if group.kind in (NATIVE_GROUP, KAI_GROUP):  # they have no phase
                 continue
             if phase != (group.body.status.phase or "Pending") and phase not in ("Running", "Completed", "Finished"):
                 self._write(group, {"phase": phase})
@@ -137,7 +137,7 @@ class Reporter:
             condition = PodGroupCondition(UNSCHEDULABLE, "True", reason, short_form)
             self._mark(scheduler.updates.candidates(gang), _REASONS[cause][1], message)
         group = gang.group
-        if group is None or group.uid in self._writing:
+        if group is None or group.uid in self._writing or group.kind is KAI_GROUP:
             return
         status = self._status_changes(gang, condition, since)
         if group.kind is POD_GROUP and gang.layout and gang.layout.topology and gang.placed:

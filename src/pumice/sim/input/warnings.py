@@ -9,7 +9,7 @@ from typing import Any, cast
 from pumice.api.admission.spelling import resource_warning
 from pumice.api.config_map import DEVICE_CONFIG_KEY
 from pumice.api.errors import FieldError, Problem
-from pumice.api.kinds import CONFIG_MAP, QUEUE, QUEUE_POLICY
+from pumice.api.kinds import COHORT, CONFIG_MAP, QUEUE, QUEUE_POLICY
 from pumice.api.manifests import Manifests
 from pumice.api.node import Node
 from pumice.api.objects import Object, Resource
@@ -23,6 +23,7 @@ from pumice.plugins.devices.adapters.config import check_config
 from pumice.plugins.queues.proportion import inner_queues
 from pumice.plugins.yunikorn.config import Partition
 from pumice.plugins.yunikorn.labels import illegible
+from pumice.policy.presets import QUEUE_KINDS
 
 _VGPU_MEMORY, _VGPU_NUMBER = "volcano.sh/vgpu-memory", "volcano.sh/vgpu-number"
 
@@ -33,19 +34,19 @@ def omissions(manifests: Manifests) -> Iterator[Problem]:
     roomy = {node.name for node in nodes if "pods" in dict(node.allocatable)}
     if bare := [node for node in nodes if node.name not in roomy]:
         message = "is missing, so no pod fits this node: a kubelet reports 110 by default"
-        yield _told_once(manifests, bare, "status.allocatable[pods]", message)
+        yield told_once(manifests, bare, "status.allocatable[pods]", message)
 
     known = {node.name for node in nodes}
     bound = (obj for obj in manifests.objects if isinstance(obj, Pod) and obj.node_name)
     if strays := [pod for pod in bound if pod.node_name not in known and not pod.status.ended]:
         message = f"the input has no node {printable(strays[0].node_name)}, so the pod takes no room"
-        yield _told_once(manifests, strays, "spec.nodeName", message)
+        yield told_once(manifests, strays, "spec.nodeName", message)
 
     has_vgpus = any(name == _VGPU_MEMORY for node in nodes for name, _ in node.allocatable)
     pods = (obj for obj in manifests.objects if isinstance(obj, Pod)) if has_vgpus else ()
     if blind := [pod for pod in pods if _has_vgpu_memory_alone(pod)]:
         message = f"has {_VGPU_MEMORY} but no {_VGPU_NUMBER}: it is given a card, but will see no GPU"
-        yield _told_once(manifests, blind, "spec.containers", message)
+        yield told_once(manifests, blind, "spec.containers", message)
 
 
 def idle_queue_policies(manifests: Manifests, policy: Policy) -> Iterator[Problem]:
@@ -54,6 +55,13 @@ def idle_queue_policies(manifests: Manifests, policy: Policy) -> Iterator[Proble
         return
     if isinstance(partition := policy.shares.args, Partition):
         names, paths = set[str](), [config.path for config in partition.queues]
+    elif policy.defines_queues:
+        names = {
+            ROOT_QUEUE,
+            DEFAULT_QUEUE,
+            *(obj.name for obj in manifests.objects if obj.kind in QUEUE_KINDS.values()),
+        }
+        paths = [f"cohort/{obj.name}" for obj in manifests.objects if obj.kind is COHORT]
     else:
         queues = [obj for obj in manifests.objects if obj.kind is QUEUE]
         names = {ROOT_QUEUE, DEFAULT_QUEUE, *(queue.name for queue in queues)}
@@ -79,7 +87,7 @@ def invalid_annotations(manifests: Manifests) -> Iterator[Problem]:
         for fault in illegible(obj) if obj.annotations else ():
             alike.setdefault(fault, []).append(obj)
     for (key, message), objects in alike.items():
-        yield _told_once(manifests, objects, f"metadata.annotations[{key}]", message)
+        yield told_once(manifests, objects, f"metadata.annotations[{key}]", message)
 
 
 def invalid_settings(manifests: Manifests) -> Iterator[Problem]:
@@ -100,6 +108,6 @@ def _has_vgpu_memory_alone(pod: Pod) -> bool:
     return any(_VGPU_MEMORY in each.limits and _VGPU_NUMBER not in each.limits for each in pod.spec.containers)
 
 
-def _told_once(manifests: Manifests, objects: Sequence[Object], field: str, message: str) -> Problem:
+def told_once(manifests: Manifests, objects: Sequence[Object], field: str, message: str) -> Problem:
     others = len({obj.key for obj in objects}) - 1
     return manifests.problem(objects[0], field, message + (f" (and in {others:,} more)" if others else ""))

@@ -108,7 +108,7 @@ def prerequisites(waiting: WaitingJob) -> list[Adjustment]:
 
 def _of_accounts(waiting: WaitingJob) -> Iterator[Limit]:
     job, kind = waiting.job, "queues.yaml" if waiting.cluster.applications else QUEUE.name
-    for account in job.all_accounts():
+    for account in () if waiting.cluster.jobs.rules else job.all_accounts():  # Kueue's and KAI's are not changed
         holder, _, name = (
             ("", "", account.name) if isinstance(account, Queue) else account.title.rpartition(" in queue ")
         )

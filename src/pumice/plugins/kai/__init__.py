@@ -1,0 +1,1 @@
+"""KAI's queues: their shares, the jobs that they take, and fractions of GPUs."""

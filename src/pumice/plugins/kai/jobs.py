@@ -1,0 +1,81 @@
+"""The queue and priority that KAI gives a job, and whether it may be evicted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from pumice.api import kai
+from pumice.api.kinds import DEPLOYMENT, KAI_GROUP, KAI_QUEUE, PRIORITY_CLASS
+from pumice.api.objects import Object, Resource
+from pumice.api.pod import Pod
+from pumice.api.queue import ROOT_QUEUE
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.job_rules import JobRules, label_of
+from pumice.cluster.jobs import Job
+from pumice.cluster.queues import Account
+
+_DEFAULT_QUEUE = "default-queue"
+_PROJECT, _PRIORITY_CLASS = "project", "priorityClassName"
+_SHIPPED_CLASSES = {"train": 50, "build-preemptible": 75, "build": 100, "inference": 125}
+_LOWEST_NOT_PREEMPTIBLE = 100
+_HIGHEST_OF_USERS = 10**9  # above it are the system's classes, which a label cannot claim
+
+
+def tree_name(queue: str) -> str:
+    """The tree's own root has that name."""
+    return f"{ROOT_QUEUE}/{queue}" if queue == ROOT_QUEUE else queue
+
+
+class NotPreemptible(Account):
+    """The part of a queue's work that cannot be evicted, and so must stay within its quota."""
+
+    def __init__(self, queue: str) -> None:
+        super().__init__(f"the work in queue {queue} that is not preemptible, and so must stay within quota,")
+
+
+class KaiJobs(JobRules):
+    """KAI's rules. They leave alone the pods of the default scheduler that name no queue."""
+
+    leaf_kind = KAI_QUEUE
+    kinds = (KAI_QUEUE, PRIORITY_CLASS)
+    labels = (kai.QUEUE_LABEL, kai.PREEMPTIBILITY, _PROJECT, _PRIORITY_CLASS)
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__(cluster.store)
+        self._tree, self._access = cluster.queues, cluster.jobs.access
+        self._accounts: dict[str, NotPreemptible] = {}
+
+    def set_quotas(self, quotas: Mapping[str, Mapping[str, int]]) -> None:
+        self._accounts = {name: self._accounts.get(name) or NotPreemptible(name) for name in quotas}
+        for name, account in self._accounts.items():
+            account.limit = quotas[name]
+
+    def job_of(self, obj: Object, member: Pod | None, priority: int) -> Job:
+        sources = self.sources(obj, member)
+        own = obj.body.spec if isinstance(obj, Resource) and obj.kind is KAI_GROUP else kai.GroupSpec()
+        name = own.queue or label_of(sources, kai.QUEUE_LABEL)
+        if not name and obj.kind is not KAI_GROUP and (not member or member.spec.scheduler_name == "default-scheduler"):
+            return Job(obj, self._tree.get(self.unmanaged), priority)
+        queue = self._tree.get(tree_name(name or label_of(sources, _PROJECT) or _DEFAULT_QUEUE))
+        if queue.name == self.unmanaged:  # which is no way round the limits
+            queue = self._access.stand_in(queue.name, f"queue {queue.name} does not exist")
+        if own.priority_class_name not in self.store.of(PRIORITY_CLASS):
+            priority = self._priority(own.priority_class_name or label_of(sources, _PRIORITY_CLASS), sources, member)
+        said = own.preemptibility or label_of(sources, kai.PREEMPTIBILITY)
+        if said == "preemptible" or (said != "non-preemptible" and priority < _LOWEST_NOT_PREEMPTIBLE):
+            return Job(obj, queue, priority)
+        accounts = [self._accounts[each.name] for each in queue.path if each.name in self._accounts]
+        return Job(obj, queue, priority, tuple(accounts))
+
+    def _priority(self, named: str, sources: Sequence[Object], member: Pod | None) -> int:
+        if (value := self._value(named)) is not None:
+            return value
+        if member is not None and member.spec.priority_class:
+            return member.priority
+        owners = {reference.kind for each in sources for reference in each.owners}
+        usual = "inference" if DEPLOYMENT.name in owners else "build" if "Notebook" in owners else "train"
+        return self._value(usual) or 0
+
+    def _value(self, name: str) -> int | None:
+        found = self.store.get(PRIORITY_CLASS, name)
+        return found.body.value if found and found.body.value <= _HIGHEST_OF_USERS else _SHIPPED_CLASSES.get(name)

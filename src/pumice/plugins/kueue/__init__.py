@@ -1,0 +1,1 @@
+"""Kueue's queues: their quota, the jobs that they take, flavors and preemption."""
