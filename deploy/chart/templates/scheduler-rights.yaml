@@ -61,6 +61,7 @@ rules:
 - apiGroups:
   - apps
   resources:
+  - deployments
   - replicasets
   - statefulsets
   verbs:
@@ -165,6 +166,14 @@ rules:
   - reservations/status
   verbs:
   - patch
+- apiGroups:
+  - scheduling.run.ai
+  resources:
+  - podgroups
+  - queues
+  verbs:
+  - list
+  - watch
 - apiGroups:
   - scheduling.volcano.sh
   resources:
