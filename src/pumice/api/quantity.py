@@ -69,4 +69,4 @@ def spell(resource: str, amount: int) -> str:
         for suffix, bits in reversed(_BINARY.items()):
             if amount % 2**bits == 0:
                 return f"{amount >> bits}{suffix}"
-    return str(amount) if isinstance(amount, int) else f"{amount:.3f}".rstrip("0").rstrip(".")  # KAI's fractions of a GPU
+    return f"{amount:.3f}".rstrip("0").rstrip(".") if isinstance(amount, float) else str(amount)  # KAI's fractions

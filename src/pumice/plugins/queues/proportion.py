@@ -53,7 +53,8 @@ class Proportion(VolcanoShares):
             self._deserved, self._is_short = {tree.root: whole}, False
             self._divide(tree.root, demands)
             for each in tree.by_name.values() if tree.root.deserved_below else ():  # what is stated by flavor
-                self._deserved[each] = {**self._deserved.get(each, {}), **each.spec.deserved}
+                stated = {name: size for name, size in each.spec.deserved.items() if is_by_flavor(name)}
+                self._deserved[each] = self._deserved.get(each, {}) | stated
         return self._deserved.get(queue, {})
 
     def is_short(self) -> bool:
