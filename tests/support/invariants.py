@@ -118,13 +118,18 @@ def accounts_follow_the_placements(engine):
     cluster, totals = engine.cluster, defaultdict(Counter)
     for placement in cluster.placements.by_uid.values():
         for account in placement.job.all_accounts() if placement.job else ():
+            admits = cluster.placements.booked.get(placement.row)
+            if admits and admits(placement.job.queue) and placement.pod.deleted is None:
+                is_share = account is placement.job.queue.protected
+                totals[account, "elsewhere"].update({} if is_share else dict(placement.amounts))
+                continue
             totals[account, "used"].update(dict(placement.amounts))
             totals[account, "leaving"].update(dict(placement.amounts) if placement.pod.deleted is not None else {})
     for reservation in cluster.reservations.by_uid.values():
         for account in reservation.accounts:
             totals[account, "reserved"].update(dict(reservation.charge or reservation.pod.spec.requests.charge))
     for account in {*cluster.queues.by_name.values(), *(account for account, _ in totals)}:
-        for name in ("used", "leaving", "reserved"):
+        for name in ("used", "leaving", "reserved", *(["elsewhere"] if cluster.other_pools is None else [])):
             kept = {resource: amount for resource, amount in getattr(account, name).items() if amount}
             assert kept == {resource: amount for resource, amount in totals[account, name].items() if amount}, account
 

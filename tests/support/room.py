@@ -96,7 +96,7 @@ def room_is_kept_only_by_the_rules(engine):
 def note_bindings(engine, binds):
     """Which pods enter held room for their run time cannot be told from the objects later."""
     cluster = engine.cluster
-    holds = [hold for hold in cluster.reservations.node_holds if hold.owner in _holders.get(engine, ())]
+    holds = [hold for hold in cluster.reservations.node_holds if hold.pod and hold.owner in _holders.get(engine, ())]
     _holders[engine] = {hold.owner for hold in cluster.reservations.node_holds}
     for hold in holds:
         for placement in filter(None, (cluster.placements.by_uid.get(bind.pod.uid) for bind in binds)):
@@ -148,7 +148,11 @@ def _bears_on(reservation, unit, placements):
 
 def _complaint(engine, reservation):
     """The rule that a reservation breaks, and how."""
-    if reservation.kind is not ReservationKind.RESTART and reservation.pod.uid not in engine.cluster.waiting:
+    if (
+        reservation.pod
+        and reservation.kind is not ReservationKind.RESTART
+        and reservation.pod.uid not in engine.cluster.waiting
+    ):
         return "table", "whose pod does not wait"
     if reservation.end < _next_timer(engine) and reservation.kind is not ReservationKind.BACKFILL:
         return "table", "which outlasts its end"
@@ -218,7 +222,17 @@ def _of_nomination(engine, nomination):
     return "which waits for no terminating pod that it may count on"
 
 
+def _of_booking(engine, booking):
+    obj = engine.store.current(booking.job.obj)
+    if obj is None or obj.body.status.phase == "Ended":
+        return "which was cancelled, or has ended"
+    if len(booking.rows) > (booking.spec.nodes or math.inf):
+        return f"which keeps {len(booking.rows)} nodes, and asked for {booking.spec.nodes}"
+    return None
+
+
 _RULES = {
+    ReservationKind.CALENDAR: ("booking", _of_booking),
     ReservationKind.BACKFILL: ("patience", _of_hold),
     ReservationKind.WHOLE_NODE: ("patience", _of_emptying_nodes),
     ReservationKind.SLA: ("patience", _of_sla),
@@ -246,6 +260,8 @@ def _check_admission(engine):
 def _check_overruns(engine):
     cluster, until = engine.cluster, _next_timer(engine)
     for hold in cluster.reservations.node_holds if engine in _backfilled else ():
+        if hold.kind is not ReservationKind.BACKFILL:
+            continue
         pods = [cluster.latest(each.placement.pod) for each in hold.awaited]
         is_all_overrun = pods and all(
             _backfilled[engine].get(pod.uid) == hold.owner

@@ -92,6 +92,15 @@ class Patch(Effect, frozen=True):
     if_unchanged: bool = False  # it is a conflict if the target's resourceVersion has moved on
 
 
+def merge_patch(old: Json, new: Json) -> Json:
+    """The JSON merge patch that turns `old` into `new`."""
+    patch: dict[str, Any] = {key: None for key in old if key not in new}
+    for key, value in new.items():
+        if (was := old.get(key)) != value:
+            patch[key] = merge_patch(was, value) if isinstance(was, dict) and isinstance(value, dict) else value
+    return patch
+
+
 class Delete(Effect, frozen=True):
     """Deletes an object."""
 

@@ -17,6 +17,7 @@ _MODULE_OF_COMMAND = {
     "manifests": "manifests",
     "queue": "queue",
     "record": "saving",
+    "reserve": "reserve",
     "run": "run",
     "simulate": "simulate",
     "snapshot": "saving",

@@ -30,9 +30,9 @@ from pumice.cluster.jobs import Job
 from pumice.cluster.network import Network
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.other_pools import OtherPools, is_in_a_queue
-from pumice.cluster.placements import Placements, Trial, added, with_usage
+from pumice.cluster.placements import Booked, Placements, Trial, added, with_usage
 from pumice.cluster.queue_access import BarredQueue
-from pumice.cluster.queues import QueueSpec, QueueTree, post
+from pumice.cluster.queues import Queue, QueueSpec, QueueTree, post
 from pumice.cluster.totals import Totals
 from pumice.cluster.useful_nodes import UsefulNodes
 
@@ -145,6 +145,16 @@ class Cluster:
             self.nodes.log.append((row, changed.value))
             self.changes.touch(row, changed.value)
         self.nodes.log.trim(0)
+
+    def book(self, booked: Booked) -> None:
+        """From now on these nodes are not shared out, and what their queues use on them counts towards no share."""
+        self.changes.demand |= booked != self.placements.booked
+        self.placements.book(booked)
+        self.totals.set_booked(booked)
+
+    def held_by(self, queue: Queue) -> Mapping[str, int]:
+        """What its pods hold, on nodes that are booked for it too. With node pools, those count as another pool's."""
+        return queue.used if self.other_pools else queue.used_in_all_pools()
 
     def start_afresh(self) -> None:
         """A plugin reads objects differently from now on, so no answer stands, and nor does what a bound pod holds."""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 
 from pumice.api.constraints import PodTerms
 from pumice.api.quantity import Amounts
@@ -14,7 +15,7 @@ from pumice.cluster.changes import NEVER, Changes, Log, Reads
 from pumice.cluster.flavors import Flavors
 from pumice.cluster.gangs import Placement
 from pumice.cluster.node_table import NodeTable
-from pumice.cluster.queues import post
+from pumice.cluster.queues import Queue, post
 from pumice.cluster.reservations import Reservations
 
 _NODE_PODS = Reads.NODE_PODS.value
@@ -31,6 +32,9 @@ def added(first: Amounts, second: Amounts) -> Amounts:
 Change = tuple[Placement, int]
 """A placement, with 1 if it came and -1 if it went."""
 
+Booked = Mapping[int, Callable[[Queue], bool]]
+"""The rows that are booked now, each with the test of whether it is for a queue."""
+
 
 class Placements:
     """The placed pods, by UID and by node, with a log of their changes."""
@@ -39,6 +43,8 @@ class Placements:
         self.by_uid: dict[str, Placement] = {}
         self.on_row: defaultdict[int, dict[str, Placement]] = defaultdict(dict)
         self.terminating: dict[str, Placement] = {}  # by UID: those that are charged to a queue
+        self.booked: Booked = {}
+        self.inside: set[Placement] = set()  # the running pods on nodes that are booked for their queues
         self.log: Log[Change] = Log(table.caches)
         self.rows: Log[int] = Log(table.caches)  # the same changes, as numpy can take them
         self.commits = 0  # advances whenever a change is for good
@@ -66,7 +72,9 @@ class Placements:
         amounts = placement.amounts if placement.allocations else pod.spec.requests.charge
         if placement.gang is not None:
             placement.gang.count_placed(placement, amounts, sign)
-        if (job := placement.job) is not None:
+        if self.booked and (_is_inside(placement, self.booked) if sign > 0 else placement in self.inside):
+            self._charge_inside(placement, amounts + placement.by_flavor, sign)
+        elif (job := placement.job) is not None:
             amounts += placement.by_flavor
             job.queue.charge(amounts, job.priority, sign)
             for account in job.accounts:
@@ -88,6 +96,29 @@ class Placements:
         log.entries.append(change)
         rows.entries.append(row)
         log.end = rows.end = log.end + 1
+
+    def _charge_inside(self, placement: Placement, amounts: Amounts, sign: int) -> None:
+        """It counts towards limits, and towards no share."""
+        job = placement.job
+        assert job is not None
+        self.inside ^= {placement}
+        job.queue.charge((), job.priority, sign)
+        job.count_placed(sign)
+        for account in job.all_accounts():
+            if account is not job.queue.protected:
+                post(account.elsewhere, amounts, sign)
+
+    def book(self, booked: Booked) -> None:
+        """Charges anew the pods that this brings inside a booking, or leaves outside."""
+        residents = (each for row in sorted({*self.booked, *booked}) for each in self.on_row[row].values())
+        crossing = [each for each in residents if (each in self.inside) != _is_inside(each, booked)]
+        with Trial(self) as trial:
+            for placement in crossing:
+                trial.remove(placement)
+            self.booked = booked
+            for placement in crossing:
+                trial.place(placement)
+            trial.keep()
 
     def _count_terms(self, terms: PodTerms, sign: int) -> None:
         """What is asked of other pods depends on which terms are borne, not on how many pods bear them."""
@@ -120,6 +151,11 @@ class Placements:
     def trim_logs(self) -> None:
         self.log.trim(8 * len(self.by_uid))  # an entry that was undone costs its readers little
         self.rows.trim(2 * len(self._table))
+
+
+def _is_inside(placement: Placement, booked: Booked) -> bool:
+    admits, job = booked.get(placement.row), placement.job
+    return admits is not None and job is not None and placement.pod.deleted is None and admits(job.queue)
 
 
 class Trial:

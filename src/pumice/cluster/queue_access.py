@@ -75,13 +75,17 @@ class QueueAccess:
 
     def policies_binding(self, queue: Queue) -> list[Resource[QueuePolicyBody]]:
         """As the objects now are, the nearest first."""
+        return [self._policies[name] for name in self.names_of(queue) if name in self._policies]
+
+    def names_of(self, queue: Queue) -> list[str]:
+        """The names by which an object may refer to a queue or to one above it, nearest first."""
         objects, names = self._objects.queues, list[str]()
         # A Queue's `spec.parent` counts even under a configuration that shares the cluster as if the tree were flat.
         if (obj := objects.get(queue.name)) is not None:
             names += [each.name for each in (obj, *self._objects.ancestors(obj))]
         for each in queue.path:
             names += (each.name,) if each.name in objects else policy_names(each.name)
-        return [self._policies[name] for name in dict.fromkeys(names) if name in self._policies]
+        return list(dict.fromkeys(names))
 
     def _policies_of(self, queue: Queue) -> tuple[str, ...]:
         return tuple(policy.name for policy in self.policies_binding(queue) if policy.name in self.allowed)

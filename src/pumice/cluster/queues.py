@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import pairwise
@@ -98,7 +99,8 @@ class Account:
         self.used: ResourceTotals = defaultdict(int)
         self.leaving: ResourceTotals = defaultdict(int)  # the part of `used` that terminating pods hold
         self.reserved: ResourceTotals = defaultdict(int)  # to pods that still wait
-        self.elsewhere: ResourceTotals = defaultdict(int)  # what pods hold in other node pools; it is no part of `used`
+        # What pods hold in other node pools, or on nodes booked for them. It counts towards limits, and is not `used`.
+        self.elsewhere: ResourceTotals = defaultdict(int)
 
     def __repr__(self) -> str:
         return self.title
@@ -180,7 +182,7 @@ class Queue(Account):
             return found
         if (parent := self.parent) is None:
             return None
-        for name, amount in amounts:
+        for name, amount in amounts if self.tree.heeds_guarantees else ():
             if parent.guaranteed_to_children.get(name) and (found := self._encroachment(name, amount, view)):
                 return found
         return parent.excess(amounts, view)
@@ -250,6 +252,7 @@ class QueueTree:
         self.builtin: tuple[str, ...] = (ROOT_QUEUE, DEFAULT_QUEUE)  # they exist whether or not they are defined
         self.evicting_over_quota: dict[Queue, None] = {}  # those with `over_quota_seconds`
         self.reclaims = False  # whether the policy takes back what a queue has borrowed
+        self.heeds_guarantees = True
         self._specs: dict[str, QueueSpec] = {}
         self._lost_a_share = False  # a leaf has been dropped whose amounts its ancestors still count
         self.define(())
@@ -293,6 +296,15 @@ class QueueTree:
             queue.problem = queue.problem or _closed(queue)
             self._follow_spec(queue)
         return True
+
+    @contextmanager
+    def beyond_shares(self, queue: Queue) -> Iterator[None]:
+        """For placing pods on nodes that are booked for their queue. There they borrow from nobody."""
+        share, queue.protected.limit, self.heeds_guarantees = queue.protected.limit, {}, False
+        try:
+            yield
+        finally:
+            queue.protected.limit, self.heeds_guarantees = share, True
 
     def put_leaf(self, spec: QueueSpec) -> Queue:
         """Adds an empty queue, or changes a leaf's limits, and touches no other. It must have no `guarantee`."""

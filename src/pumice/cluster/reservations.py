@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from typing import ClassVar
@@ -33,6 +34,7 @@ class ReservationKind(IntEnum):
     SLA = auto()  # for a job that is past its `sla-waiting-time`
     RESTART = auto()  # the room that a gang had, while its pods are replaced
     NOMINATION = auto()  # room that victims are leaving. The pod's `nominatedNodeName` shows it
+    CALENDAR = auto()  # the nodes of a Reservation object
 
 
 _PURPOSES = {
@@ -53,7 +55,7 @@ class Reservation(ABC):
     owner: Gang | str  # a gang, or the UID of a pod
     kind: ReservationKind
     job: Job
-    pod: Pod  # one of those that it is for
+    pod: Pod | None  # one of those that it is for. Nodes are booked for no pod
     end: float = math.inf
 
     @property
@@ -76,6 +78,7 @@ class Reservation(ABC):
 class PodReservation(Reservation):
     """Room for one pod on one node. It counts in the pod's accounts for as long as the pod is not placed."""
 
+    pod: Pod
     node: str
     is_ours: bool = False  # it was made here, so the pod's status may not show it yet
     is_firm: bool = False  # it holds against any priority
@@ -130,13 +133,36 @@ class Hold(Reservation):
         """How much of one of its nodes it is for."""
         return math.inf
 
-    def surely_blocks(self, pods: Sequence[Pod]) -> set[int]:
+    def surely_blocks(self, pods: Sequence[Pod]) -> Set[int]:
         """At little cost, some of the rows on which it `blocks` all of these pods. They are of one job and class."""
+        return set()
+
+    def will_block(self, pods: Sequence[Pod], time: float) -> Set[int]:
+        """Rows that it is known to keep these pods off at a later time."""
         return set()
 
     def excess(self, pod: Pod, amounts: Amounts) -> OverLimit | None:
         """The limit that the pod would pass, given what is held of it."""
         return None
+
+
+class _Closed(Hold):
+    """Rows that are closed to all for the length of one attempt."""
+
+    notice = ""
+
+    def __init__(self, job: Job, rows: frozenset[int]) -> None:
+        super().__init__(owner="", kind=ReservationKind.CALENDAR, job=job, pod=None)
+        self.rows: frozenset[int] = rows
+
+    def reason_for(self, pod: Pod) -> str:
+        return "node(s) were passed over"
+
+    def blocks(self, pod: Pod, row: int) -> bool:
+        return True
+
+    def surely_blocks(self, pods: Sequence[Pod]) -> frozenset[int]:
+        return self.rows
 
 
 class Reservations:
@@ -147,6 +173,8 @@ class Reservations:
         self.on_node: dict[str, dict[str, PodReservation]] = {}  # by node name and UID
         self.node_holds: list[Hold] = []
         self.quota_holds: dict[Queue, Hold] = {}
+        # While nodes are booked: a value that is equal for two pods of one queue if the bookings treat them alike.
+        self.terms: Callable[[Pod], Hashable] | None = None
         self.repelling = 0  # how many are for pods with required anti-affinity
         self.log: Log[str] = Log(table.caches)  # the nodes on which pods' reservations changed
         self.edits: Log[str] = Log(table.caches)  # those, and the ones on which a reservation was only made anew
@@ -252,6 +280,14 @@ class Reservations:
             self.node_holds.remove(hold)
         else:
             del self.quota_holds[hold.queue]
+
+    @contextmanager
+    def closing(self, job: Job, rows: frozenset[int]) -> Iterator[None]:
+        self.add_hold(hold := _Closed(job, rows))
+        try:
+            yield
+        finally:
+            self.remove_hold(hold)
 
     def follow(self, pod: Pod, job: Job, gang: Gang | None, charge: Amounts) -> None:
         """Takes in a waiting pod as it now is."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 
 import numpy as np
@@ -27,6 +27,7 @@ class Totals:
         self._allocatable: dict[str, int] = {}
         self._useful_nodes = useful_nodes
         self._useless_rows: list[int] = []
+        self._booked_rows: list[int] = []
         self._shared: dict[str, int] = {}  # without those rows
 
     def allocatable(self, resource: str) -> int:
@@ -38,15 +39,18 @@ class Totals:
         return total
 
     def shared(self, resource: str) -> int:
-        """What queues divide among them: the part of `allocatable` on nodes that are of use to their pods."""
+        """What queues divide among them: the part of `allocatable` on unbooked nodes that are of use to their pods."""
         total, useless = self.allocatable(resource), self._useful_nodes.useless_rows()
-        if not useless:
+        if not useless and not self._booked_rows:
             return total
         if useless is not self._useless_rows:
             self._useless_rows, self._shared = useless, {}
         if resource not in self._shared:
-            self._shared[resource] = self._sum(resource, np.setdiff1d(self._usable, useless, assume_unique=True))
+            self._shared[resource] = self._sum(resource, np.setdiff1d(self._usable, useless + self._booked_rows))
         return self._shared[resource]
+
+    def set_booked(self, rows: Iterable[int]) -> None:
+        self._booked_rows, self._shared = list(rows), {}
 
     def schedulable(self) -> Mask:
         self._catch_up()

@@ -24,7 +24,7 @@ from pumice.api.automatic_groups import (
     owner_of,
 )
 from pumice.api.demand import Demand, spell_terms
-from pumice.api.effects import Create, Delete, Effect, Patch
+from pumice.api.effects import Create, Delete, Effect, Patch, merge_patch
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.pod_group import GROUP_ANNOTATION, PodGroup
@@ -33,7 +33,7 @@ from pumice.api.queue_choice import queue_for
 from pumice.api.store import Store
 from pumice.api.wire import Json
 from pumice.controllers.protocol import Plan, View
-from pumice.controllers.writes import merge_patch, reference_to
+from pumice.controllers.writes import reference_to
 
 _INHERITED_LABELS = ("volcano.sh/preemptable", "volcano.sh/cooldown-time")
 _INHERITED_ANNOTATIONS = (*_INHERITED_LABELS, "volcano.sh/revocable-zone")

@@ -15,7 +15,7 @@ import msgspec
 
 from pumice.api import kinds
 from pumice.api.config_map import CONTROLLER_CONFIG_MAPS
-from pumice.api.effects import Create, Delete, Effect, Patch, RecordEvent
+from pumice.api.effects import Create, Delete, Effect, Patch, RecordEvent, merge_patch
 from pumice.api.errors import FieldError
 from pumice.api.hyper_node import HyperNodeSpec
 from pumice.api.manifests import read_embedded
@@ -24,7 +24,6 @@ from pumice.api.selectors import EVERYTHING, LabelSelector, Selector, compile_se
 from pumice.api.store import Store
 from pumice.api.wire import Json, Wire, show
 from pumice.controllers.protocol import Plan, View
-from pumice.controllers.writes import merge_patch
 
 SOURCE_LABEL = "volcano.sh/network-topology-source"
 SETTINGS_KEY = "volcano-controller.conf"

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from pumice.api.effects import Create, Effect, Patch, RecordEvent
+from pumice.api.effects import Create, Effect, Patch, RecordEvent, merge_patch
 from pumice.api.errors import FieldError
 from pumice.api.objects import Kind, Object
 from pumice.api.wire import Json
@@ -31,15 +31,6 @@ def controller_key(obj: Object | None, kind: Kind[Any]) -> str:
             if owner.controller and owner.kind == kind.name and owner.api_version == kind.api_version:
                 return f"{obj.namespace}/{owner.name}"
     return ""
-
-
-def merge_patch(old: Json, new: Json) -> Json:
-    """The JSON merge patch that turns `old` into `new`."""
-    patch: dict[str, Any] = {key: None for key in old if key not in new}
-    for key, value in new.items():
-        if (was := old.get(key)) != value:
-            patch[key] = merge_patch(was, value) if isinstance(was, dict) and isinstance(value, dict) else value
-    return patch
 
 
 def set_status(target: Object, fields: Json) -> list[Effect]:

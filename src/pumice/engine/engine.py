@@ -10,7 +10,7 @@ from datetime import UTC, tzinfo
 from pumice.api.automatic_groups import OWNER_KINDS, min_member
 from pumice.api.command import INSTALL_NAMESPACE
 from pumice.api.effects import Answer, Call, Caller, Effect, Failure
-from pumice.api.kinds import JOB, NATIVE_GROUP, POD, QUEUE_POLICY, WORKLOAD
+from pumice.api.kinds import JOB, NATIVE_GROUP, POD, QUEUE_POLICY, RESERVATION, WORKLOAD
 from pumice.api.load import Measurement
 from pumice.api.native_group import WorkloadReference
 from pumice.api.objects import Object, Resource
@@ -37,7 +37,7 @@ from pumice.scheduler.cycle import Cycle
 from pumice.scheduler.explain.gangs import GroupExplanation, explain_gang_with_victims
 from pumice.scheduler.explain.pods import PodExplanation, explain_pod
 from pumice.scheduler.explain.status import Reporter
-from pumice.scheduler.registry import add_extensions_for, extensions_for
+from pumice.scheduler.registry import CALENDAR, add_extension, add_extensions_for, extensions_for
 from pumice.scheduler.scheduler import Scheduler
 
 _GROUP_WRITES_PER_REPORT = 100
@@ -141,6 +141,8 @@ class Engine:
             self._update_groups(obj.namespace, self._workload_groups.workload_changed(obj))
         elif obj.kind is QUEUE_POLICY and isinstance(obj, Resource):
             add_extensions_for(self.scheduler, obj.body.spec)
+        elif obj.kind is RESERVATION:
+            add_extension(self.scheduler, CALENDAR)
         if self._late_owners is not None and old is None and obj.owners and isinstance(obj, Pod):
             self._late_owners.expect_owner_of(obj)
         if self._new_jobs is not None and old is None and obj.kind is JOB:

@@ -58,7 +58,7 @@ def queue_usage(scheduler: Scheduler) -> list[QueueUsage]:
             state = stated or ("Open" if queue.spec.is_open else "Closed")
         load = loads[queue]
         deserved = {name: int(size) for name, size in shares.deserved(queue).items()}
-        used = {name: size for name, size in queue.used.items() if size and name not in _UNSHARED}
+        used = {name: size for name, size in cluster.held_by(queue).items() if size and name not in _UNSHARED}
         wanted = {name: size for name, size in load.wanted.items() if size and name not in _UNSHARED}
         amounts = dict(zip(_COLUMNS, (used, deserved, queue.spec.guarantee, queue.limit, wanted), strict=True))
         share = round(shares.share(queue), 4) if deserved else None

@@ -235,9 +235,10 @@ class Admission:
         return not self._cluster.serves_name(name)
 
     def _over_limit(self, queue: Queue, minimum: Amounts) -> Objection | None:
+        has_booking = queue.is_bounded and any(admits(queue) for admits in self._cluster.placements.booked.values())
         for each in queue.path if queue.is_bounded else ():
             for name, amount in minimum:
-                guaranteed = each.parent is not None and each.parent.kept.get(name)
+                guaranteed = each.parent is not None and each.parent.kept.get(name) and not has_booking
                 own = each.spec.guarantee.get(name, 0)
                 limit = max(each.ceiling(name), own) if guaranteed else each.limit.get(name)
                 held = each.held(name, UsageView.SETTLED) + each.claimed[name] - each.elastic[name]

@@ -122,6 +122,7 @@ class Cycle:
     def _block(self, unit: QueuedUnit, why: Blocked, *, is_current: bool) -> None:
         # A bucket stands for what its units asked for when they were queued. If this one now asks for something else,
         # its failure says nothing about the others.
+        is_current &= self._cluster.reservations.terms is None  # who may borrow booked nodes changes with time
         if not is_current and not self._updates.is_in_its_bucket(unit):
             self._updates.requeue(unit)
             return

@@ -30,6 +30,7 @@ EXTENSIONS = (  # each hook is called in this order
     "pumice.scheduler.pool_conflicts:PoolConflicts",
 )
 
+CALENDAR = "pumice.scheduler.calendar.calendar:Calendar"  # added once there is a Reservation
 BY_QUEUE_POLICY = {  # each is added once a QueuePolicy has that field
     "max_run_time": "pumice.scheduler.time_limits:TimeLimits",
     "budget": "pumice.scheduler.budgets:Budgets",
@@ -38,8 +39,13 @@ BY_QUEUE_POLICY = {  # each is added once a QueuePolicy has that field
 
 def add_extensions_for(scheduler: Scheduler, spec: QueuePolicySpec) -> None:
     for field, name in BY_QUEUE_POLICY.items():
-        if getattr(spec, field) is not None and scheduler.hooks.find(extension := resolve_name(name)) is None:
-            scheduler.hooks.add(extension(scheduler))
+        if getattr(spec, field) is not None:
+            add_extension(scheduler, name)
+
+
+def add_extension(scheduler: Scheduler, name: str) -> None:
+    if scheduler.hooks.find(extension := resolve_name(name)) is None:
+        scheduler.hooks.add(extension(scheduler))
 
 
 def extensions_for(scheduler: Scheduler) -> list[Extension]:

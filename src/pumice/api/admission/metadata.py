@@ -22,9 +22,7 @@ _ON_PODS = ("exit-code", "exit-reason", "waiting-reason", "resubmit")
 _ON_NODES = ("fail-binds", "refuse-pods", "unreachable")
 _SIMULATOR = (*_DURATIONS, *(f"sim.pumice/{name}" for name in (*_ON_PODS, *_ON_NODES)))
 _SHARING = (*VOLCANO_DURATIONS, "volcano.sh/preemptable", "volcano.sh/task-priority")
-_DECLARED = dict.fromkeys((EXPECTED_RUN_TIME, CHECKPOINT_INTERVAL, START_UP_TIME), parse_duration) | {
-    LAST_CHECKPOINT: parse_time
-}
+_DECLARED = (EXPECTED_RUN_TIME, CHECKPOINT_INTERVAL, START_UP_TIME, LAST_CHECKPOINT)
 _ANNOTATIONS = (*_SIMULATOR, *_SHARING, GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION, *_DECLARED)
 
 _PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from pumice.api import kinds
-from pumice.api.effects import Create, Delete, Effect, Patch
+from pumice.api.effects import Create, Delete, Effect, Patch, merge_patch
 from pumice.api.job import Job
 from pumice.api.objects import Kind, Object, object_key
 from pumice.api.pod_group import PodGroup
@@ -20,7 +20,7 @@ from pumice.controllers.job.manifests import group_manifest, group_name
 from pumice.controllers.job.plugins.base import JOB_NAME_KEY
 from pumice.controllers.job.spec import ResolvedJob
 from pumice.controllers.protocol import Ref, View
-from pumice.controllers.writes import merge_patch, owned_manifest
+from pumice.controllers.writes import owned_manifest
 
 DISPOSABLE: tuple[Kind[Any], ...] = (
     kinds.POD_GROUP,

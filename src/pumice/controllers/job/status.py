@@ -5,13 +5,12 @@ from __future__ import annotations
 import msgspec
 from msgspec.structs import replace
 
-from pumice.api.effects import Patch
+from pumice.api.effects import Patch, merge_patch
 from pumice.api.job import Job, JobCondition, JobState, Phase, TaskCounts
 from pumice.api.times import format_time
 from pumice.api.wire import Json
 from pumice.controllers.job.pods import JobPods
 from pumice.controllers.job.saved_state import SavedState
-from pumice.controllers.writes import merge_patch
 
 ACTIVE = (Phase.PENDING, Phase.RUNNING)
 FINAL = (Phase.COMPLETED, Phase.FAILED, Phase.TERMINATED)

@@ -18,7 +18,7 @@ _UNSHARED = ("pods", *PADDING_OF.values())
 def queue_metrics(scheduler: Scheduler) -> Iterator[Metric]:
     shares, root = scheduler.shares, scheduler.cluster.queues.root
     queues = list(_subtree(root))
-    requested = {queue: Counter(queue.used) for queue in queues}
+    requested = {queue: Counter(scheduler.cluster.held_by(queue)) for queue in queues}
     for queue in queues:
         for each in queue.path:
             requested[each].update(queue.wanted)
@@ -31,7 +31,7 @@ def queue_metrics(scheduler: Scheduler) -> Iterator[Metric]:
         deserved = shares.deserved(queue)
         return bool(deserved) and all(queue.used[name] >= int(amount) for name, amount in deserved.items())
 
-    yield from _amounts("allocated", "What a queue's pods hold.", queues, lambda queue: queue.used)
+    yield from _amounts("allocated", "What a queue's pods hold.", queues, scheduler.cluster.held_by)
     yield from _amounts("request", "What they hold and wait for.", queues, requested.__getitem__)
     yield from _amounts("deserved", "A queue's share of the cluster.", queues, shares.deserved)
     yield from _amounts("capacity", "A queue's capability.", queues, lambda queue: queue.limit)

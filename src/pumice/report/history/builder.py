@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from pumice.api.kinds import JOB, NODE, POD, RESOURCE_SLICE
+from pumice.api.kinds import JOB, NODE, POD, RESERVATION, RESOURCE_SLICE
 from pumice.api.objects import Object, Resource
 from pumice.api.pod import Pod
 from pumice.api.store import Store
@@ -22,8 +22,9 @@ from pumice.plugins import gpus
 from pumice.report.history.jobs import Entry, JobTracker, name_queue
 from pumice.report.history.nodes import NodeTracker
 from pumice.report.history.records import Eviction, History, PodRecord, PodRun, Reason
+from pumice.report.history.reservations import ReservationTracker
 
-KINDS = (NODE, RESOURCE_SLICE, POD, JOB, *GROUP_KINDS)
+KINDS = (NODE, RESOURCE_SLICE, RESERVATION, POD, JOB, *GROUP_KINDS)
 """Those that it reads."""
 
 _MOST_DEPARTED = 4096
@@ -49,6 +50,7 @@ class HistoryBuilder:
         self.history = History(origin)
         self._nodes = NodeTracker(self.history)
         self._jobs = JobTracker(self.history, backdate=backdate)
+        self._reservations = ReservationTracker(self.history)
         self._members: dict[str, _TrackedPod] = {}  # by UID: the pods that wait or run
         self._departed: OrderedDict[str, _TrackedPod] = OrderedDict()  # a watch may outrun the answer to an eviction
         self._holdings = gpus.Holdings()
@@ -66,6 +68,8 @@ class HistoryBuilder:
                 self._nodes.node_changed(obj.name)
             elif kind is RESOURCE_SLICE:
                 self._nodes.slice_changed(obj.name, None if is_gone else obj)
+            elif kind is RESERVATION:
+                self._reservations.see(obj, is_gone=is_gone)
             elif kind in KINDS:
                 self._jobs.see(cluster, obj, is_gone=is_gone)
         self._nodes.catch_up(cluster)

@@ -98,6 +98,18 @@ class Eviction(Row):
     lost: float = 0  # the GPU-seconds that those pods had had, and the pods that their Job stopped because of it
 
 
+class ReservationRow(Row):
+    """A Reservation, as it last stood."""
+
+    name: str
+    queues: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    phase: str = ""  # or Cancelled
+    message: str = ""
+    start: float = 0
+    end: float = 0
+
+
 class Reason(Row):
     """Why a job, or some of its pods, waits at the end."""
 
@@ -149,6 +161,7 @@ class History:
         self.pod_runs = Table(PodRun)
         self.machines = Table(Machine)
         self.evictions = Table(Eviction)
+        self.reservations = Table(ReservationRow)
         self.details: Details | None = None
         self.job_ids = count()
         self._past: deque[tuple[float, Row]] = deque()
@@ -157,8 +170,9 @@ class History:
     @property
     def tables(self) -> dict[str, Table[Any]]:
         """By their names in a page's data."""
-        names = "jobs", "waits", "stints", "machines", "evictions"
-        return dict(zip(names, (self.jobs, self.waits, self.pod_runs, self.machines, self.evictions), strict=True))
+        names = "jobs", "waits", "stints", "machines", "evictions", "reservations"
+        tables = self.jobs, self.waits, self.pod_runs, self.machines, self.evictions, self.reservations
+        return dict(zip(names, tables, strict=True))
 
     def retire(self, row: Row) -> None:
         """The row is of the past, and may be forgotten."""

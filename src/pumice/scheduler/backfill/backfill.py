@@ -321,11 +321,21 @@ class Backfill(Extension):
         self._backlog.wake_for(Changes(accounts={queue}))
 
     def _start_plan(self, unit: QueuedUnit) -> EarliestStart | None:
-        plan = earliest_start(self._picker, unit, lambda: self._to_wait_for(unit))
+        plan, table, closed = self._earliest(unit), self._cluster.reservations, frozenset[int]()
+        while plan and plan.awaited and table.terms:  # by then it may be too late to borrow nodes that are booked
+            time = max(start_after(plan.awaited), self._cluster.now)
+            closing = closed.union(*[hold.will_block(unit.pods, time) for hold in table.node_holds])
+            if closing == closed or closing.isdisjoint([each.row for each in plan.assignments]):
+                break
+            with table.closing(unit.job, closed := closing):
+                plan = self._earliest(unit)
         if plan is None or self._is_distant(unit, plan.awaited):
             self._mark_hopeless(unit.bucket)
             return None
         return plan
+
+    def _earliest(self, unit: QueuedUnit) -> EarliestStart | None:
+        return earliest_start(self._picker, unit, lambda: self._to_wait_for(unit))
 
     def _is_distant(self, unit: QueuedUnit, awaited: list[EndTime]) -> bool:
         """Whether it could not start within patience. If so, it is tried again when it could."""

@@ -68,6 +68,8 @@ class RoomOverTime:
         self._domains = self._allowed_domains() or _Division(np.zeros(len(self._table), np.intp), 1)
         is_inside = self._domains.of_row < self._domains.number
         self._is_open = {each: each.framework.static_fit(each) & is_inside for each in by_class}
+        for pod_class, pods in by_class.items() if picker.cluster.reservations.terms else ():
+            self._is_open[pod_class][list(picker.held_against(*pods))] = False
 
     def could_ever_fit(self) -> bool:
         could = np.ones(self._domains.number + 1, bool)

@@ -301,6 +301,8 @@ class BacklogUpdates:
             and gang.application
         ):
             own = own, gang, pod.annotations.get(gang.application.role_key)  # room may be held for it
+        if reservations.terms is not None:
+            own = own, reservations.terms(pod)
         return self._picker.pod_class(pod), pod.spec.requests, pod.spec.may_preempt, own
 
     def _queue_pod(self, pod: Pod) -> None:

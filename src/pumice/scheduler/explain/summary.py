@@ -81,7 +81,7 @@ def _lack_of_nodes(picker: NodePicker, gang: Gang, pods: Sequence[Pod], fits: in
         return f"needs {count}, but {reason}"
     if _takes_whole_nodes(picker, pods[0]):
         count, room = "a whole node" if needs == 1 else f"{needs:,} whole nodes", _are_free(f"{fits:,}")
-    return f"needs {count}{where}, {room}{_held_for_another(picker, gang, asked)}"
+    return f"needs {count}{where}, {room}{_held_for_another(picker, gang, pods, asked)}"
 
 
 def _telling_amount(pod_class: PodClass, amounts: Amounts, count: int) -> tuple[str, int]:
@@ -112,15 +112,12 @@ def _why_nowhere(pod_class: PodClass) -> str:
     return ""
 
 
-def _held_for_another(picker: NodePicker, gang: Gang, pod_class: PodClass) -> str:
+def _held_for_another(picker: NodePicker, gang: Gang, pods: Sequence[Pod], pod_class: PodClass) -> str:
     """Only if that is what it lacks."""
     for hold in picker.cluster.reservations.node_holds:
         slots = picker.cluster.shared(Capacity).slots(pod_class)
-        if (
-            hold.owner is not gang
-            and slots[list(hold.rows)].any()
-            and slots.sum(dtype=np.int64) >= gang.minimum.members
-        ):
+        rows = hold.rows if hold.pod else hold.surely_blocks(pods)  # a booking lends its nodes to most
+        if hold.owner is not gang and slots[list(rows)].any() and slots.sum(dtype=np.int64) >= gang.minimum.members:
             return f"; room is held for {hold.job.obj!r}"
     return ""
 

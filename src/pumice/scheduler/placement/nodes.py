@@ -35,6 +35,10 @@ _WEAKEST = min(ReservationKind)
 _OTHER_FLAVOR = "node(s) had another flavor than the rest of the job"
 
 
+def _is_no_booking(reservation: Reservation) -> bool:
+    return reservation.kind is not ReservationKind.CALENDAR
+
+
 class NodePicker:
     """Picks nodes. `past_limits` and the like give pickers with other options and the same state."""
 
@@ -246,11 +250,14 @@ class NodePicker:
             row = self.best_open(pod, pod_class, set())
         if row is None and (self._owes_room or pod.uid in self.unbound_at_start) and self.is_owed_room(pod):
             # A nomination can outlive a crash that its evictions did not, and then seems to claim this pod's room.
-            return framework.best_row(pod, pod_class)
+            row = framework.best_row(pod, pod_class)
+            return None if row is None or self.blocking(pod, row) else row
         if row is None and failed and self.is_owed_room(pod):
             # It kept its room until now, so a nomination there waits for victims, and has no claim to that room.
             tried = sorted(row_of[name] for name in self.failed_nodes.get(pod.uid, ()) if name in row_of)
-            return next((each for each in tried if framework.fits(pod_class, each)), None)
+            return next(
+                (each for each in tried if framework.fits(pod_class, each) and not self.blocking(pod, each)), None
+            )
         return row
 
     def nodes_to_avoid(self, pod: Pod) -> Collection[str]:
@@ -261,14 +268,16 @@ class NodePicker:
 
     def blocking(self, pod: Pod, row: int) -> Reservation | None:
         """The reservation that keeps a pod off a node altogether."""
-        if self.is_owed_room(pod):
-            return None
-        return self._reservations.blocking(pod, self.cluster.gang_of(pod), row, self._gives_way)
+        gives_way = _is_no_booking if self.is_owed_room(pod) else self._gives_way
+        return self._reservations.blocking(pod, self.cluster.gang_of(pod), row, gives_way)
 
     def held_against(self, *pods: Pod) -> set[int]:
         """Rows that a hold keeps some pods of one job and class off. It may be `blocking` others too."""
-        holds = () if self.is_owed_room(pods[0]) else self._reservations.node_holds
-        return set[int]().union(*[hold.surely_blocks(pods) for hold in holds if not self._gives_way(hold)])
+        holds, gives_way = (
+            self._reservations.node_holds,
+            _is_no_booking if self.is_owed_room(pods[0]) else self._gives_way,
+        )
+        return set[int]().union(*[hold.surely_blocks(pods) for hold in holds if not gives_way(hold)])
 
     def kept_from(self, pods: list[Pod]) -> dict[str, Vector]:
         """By resource: what some pods of one job must leave free on each node. More may be `reserved_ahead`."""

@@ -330,6 +330,8 @@ class Preemptor:
 
         def gives_way(reservation: Reservation) -> bool:
             """Room that is kept for a job that the unit could evict is not kept from the unit."""
+            if reservation.pod is None:
+                return False
             by_flavor = reservation.by_flavor if isinstance(reservation, PodReservation) else ()
             if reservation.kind is not ReservationKind.RESTART:
                 return covers(Placement(reservation.pod, 0, None, (), reservation.job, by_flavor))

@@ -90,6 +90,8 @@ class Victims:
         return self.is_slow(placement) if self.is_terminating(placement) else self.covers(placement)
 
     def is_protected(self, victim: Placement) -> bool:
+        if victim in self.cluster.placements.inside and victim.job and victim.job.queue is not self.unit.job.queue:
+            return True
         for protection in self._protections:
             if protection.protects(victim, self.cluster.now):
                 return True

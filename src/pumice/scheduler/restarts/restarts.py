@@ -135,7 +135,7 @@ class Restarts(Extension):
         if changes.nodes:
             for key, restart in self._restarts.items():
                 with blaming(restart.gang):
-                    if self._move_unusable(restart, changes):
+                    if self._move_unusable(restart, changes) | self._leave_booked(restart):
                         self._note(key)
         due, self._due = self._due, {}
         for key in due:
@@ -317,12 +317,22 @@ class Restarts(Extension):
                     if (old := cluster.placements.by_uid.get(vacancy.pod.uid)) is not None:
                         trial.remove(old)
                     vacancy.is_unusable = row is None or not pod_class.framework.fits(picker.pod_class(pod), row)
+                if row is not None and cluster.reservations.terms and (hold := picker.blocking(pod, row)):
+                    vacancy.is_unusable |= hold.kind is ReservationKind.CALENDAR
             if not vacancy.is_unusable or (row := self._free_row(restart, pod)) is None:
                 continue
             if vacancy.free_since is None:
                 vacancy.free_since = cluster.now
             vacancy.node, vacancy.is_unusable, has_moved = cluster.nodes.names[row], False, True
         return has_moved
+
+    def _leave_booked(self, restart: _Restart) -> bool:
+        """Gives up the vacancies that could not move from nodes which are now booked for others."""
+        booked, row_of, queue = self._cluster.placements.booked, self._cluster.nodes.row_of, restart.job.queue
+        admits = {each: booked.get(row_of.get(each.node, -1)) for each in restart.vacancies if booked}
+        if lost := {vacancy for vacancy, is_for in admits.items() if is_for and not is_for(queue)}:
+            self._give_up(restart, lost)
+        return bool(lost)
 
     def _free_row(self, restart: _Restart, pod: Pod) -> int | None:
         """The best node beside those that the gang keeps already."""

@@ -1,4 +1,4 @@
-// The headline figures, what waits and why, and the evictions.
+// The headline figures, what waits and why, the evictions and the Reservations.
 
 const NAMES_LISTED = 4;
 
@@ -43,6 +43,21 @@ function drawWaiting() {
   fill("waiting-when", state.data.live ? "now" : "at the end");
   const headers = ["Jobs", ">Pods", ">Longest wait", "Why"];
   fill("waiting", groups.length ? table("What waits", headers, groups, cells, { titled: false }) : hint("Nothing."));
+}
+
+function drawReservations() {
+  const reservations = [...state.run.reservations].sort((first, second) => first.start - second.start);
+  const headers = ["Name", "Phase", ">From", ">For", "Queues", ">Nodes", "Which"];
+  const cells = ({ name, phase, message, start, end, queues, nodes }) => {
+    const rest = nodes.length - NAMES_LISTED;
+    const which = nodes.slice(0, NAMES_LISTED).join(", ") + (rest > 0 ? ` and ${number(rest)} more` : "");
+    return [
+      name, phase, timeText(Math.max(start, 0)), duration(Math.max(end - Math.max(start, 0), 0)),
+      queues.join(", ") || "(maintenance)", number(nodes.length), [which, " ", hint(message)],
+    ];
+  };
+  byId("reservations").parentElement.hidden = !reservations.length;
+  fill("reservations", reservations.length ? table("Reservations", headers, reservations, cells, { titled: false }) : []);
 }
 
 function drawEvictions() {

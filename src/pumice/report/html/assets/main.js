@@ -16,6 +16,7 @@ const PAINTERS = [
   [drawWaits, ["run", "queue"]],
   [drawWaiting, ["run", "queue"]],
   [drawEvictions, ["run", "queue"]],
+  [drawReservations, ["run"]],
 ];
 
 function choose(changes) {

@@ -152,10 +152,12 @@ function describeMachine(machine) {
   };
   const others = [...grouped(podRuns.filter((podRun) => !podRun.cards.length), (podRun) => podRun.job)];
   const lines = [...cells.filter((cell) => cell.name).flatMap(card), ...others.map(job)];
+  const booked = state.run.reservations.filter((each) => holdsAt(each, moment()) && each.nodes.includes(machine.name));
   const rest = lines.length - MOST_TENANTS_LISTED;
   fill(
     "node",
     element("h3", {}, machine.name),
+    booked.map(({ name }) => element("div", {}, `Kept by Reservation ${name}`)),
     totals.map((total) => element("div", { class: "hint" }, total)),
     element("ul", {}, lines.slice(0, MOST_TENANTS_LISTED)),
     rest > 0 ? hint(`and ${number(rest)} more`) : [],

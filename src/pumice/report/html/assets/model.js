@@ -44,7 +44,7 @@ const sum = (items, valueOf) => items.reduce((total, item) => total + valueOf(it
 function readRun(given) {
   const { stints, ...rest } = given;
   const run = { ...rest, podRuns: stints };
-  for (const name of ["jobs", "waits", "podRuns", "machines", "evictions", "reasons"]) run[name] = objects(run[name]);
+  for (const name of ["jobs", "waits", "podRuns", "machines", "evictions", "reservations", "reasons"]) run[name] = objects(run[name]);
   const jobs = new Map();
   for (const job of run.jobs) {
     job.waits = [];

@@ -1,0 +1,1 @@
+"""Reservation objects: nodes that are booked for some queues, or for maintenance."""
