@@ -255,9 +255,8 @@ class NodePicker:
         if row is None and failed and self.is_owed_room(pod):
             # It kept its room until now, so a nomination there waits for victims, and has no claim to that room.
             tried = sorted(row_of[name] for name in self.failed_nodes.get(pod.uid, ()) if name in row_of)
-            return next(
-                (each for each in tried if framework.fits(pod_class, each) and not self.blocking(pod, each)), None
-            )
+            is_open = (each for each in tried if framework.fits(pod_class, each) and not self.blocking(pod, each))
+            return next(is_open, None)
         return row
 
     def nodes_to_avoid(self, pod: Pod) -> Collection[str]:
@@ -273,10 +272,8 @@ class NodePicker:
 
     def held_against(self, *pods: Pod) -> set[int]:
         """Rows that a hold keeps some pods of one job and class off. It may be `blocking` others too."""
-        holds, gives_way = (
-            self._reservations.node_holds,
-            _is_no_booking if self.is_owed_room(pods[0]) else self._gives_way,
-        )
+        holds = self._reservations.node_holds
+        gives_way = _is_no_booking if holds and self.is_owed_room(pods[0]) else self._gives_way
         return set[int]().union(*[hold.surely_blocks(pods) for hold in holds if not gives_way(hold)])
 
     def kept_from(self, pods: list[Pod]) -> dict[str, Vector]:
