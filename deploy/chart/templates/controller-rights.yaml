@@ -104,12 +104,42 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - mpijobs
+  - pytorchjobs
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - leaderworkerset.x-k8s.io
+  resources:
+  - leaderworkersets
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - networking.k8s.io
   resources:
   - networkpolicies
   verbs:
   - create
   - delete
+  - list
+  - watch
+- apiGroups:
+  - ray.io
+  resources:
+  - rayclusters
+  - rayjobs
+  verbs:
   - list
   - watch
 - apiGroups:
@@ -138,6 +168,13 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - sparkoperator.k8s.io
+  resources:
+  - sparkapplications
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - topology.volcano.sh
   resources:
   - hypernodes
@@ -153,6 +190,13 @@ rules:
   - hypernodes/status
   verbs:
   - patch
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainjobs
+  verbs:
+  - list
+  - watch
 - apiGroups:
   - scheduling.pumice
   resources:

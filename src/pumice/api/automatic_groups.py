@@ -7,6 +7,7 @@ from typing import Any
 
 from pumice.api.kinds import BATCH_JOB, REPLICA_SET, STATEFUL_SET
 from pumice.api.objects import Kind, Object, Owner
+from pumice.api.operators.membership import operator_job
 from pumice.api.pod import Pod
 from pumice.api.pod_group import COSCHEDULING_LABEL, GROUP_ANNOTATION, KAI_GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION
 from pumice.api.store import Store
@@ -57,7 +58,9 @@ def awaits_group(store: Store, pod: Pod) -> bool:
     """Whether a pod must not be placed yet, since it is, or may prove to be, one of a gang that it has not joined."""
     if not pod.owners or has_group(pod):
         return False
-    if store.expected and any(owner.uid in store.expected for owner in pod.owners):
+    if store.expected and (pod.key in store.expected or any(owner.uid in store.expected for owner in pod.owners)):
+        return True
+    if operator_job(store, pod) is not None:
         return True
     owner = owner_of(store, pod)
     return owner is not None and (min_member(owner) > 1 or has_topology(pod))

@@ -39,6 +39,10 @@ class Demand(NamedTuple):
         return _demand(bytes(read(pod.raw, _Template).spec) or b"{}")
 
     @staticmethod
+    def of_spec(spec: bytes) -> Demand:
+        return _demand(spec)
+
+    @staticmethod
     def of_fields(spec: PodSpec) -> Amounts:
         """For a pod whose document is not at hand. Its limits are those of its containers alone."""
         return _terms(spec.requests, tuple([(tuple(each.limits.items()), each.lasting) for each in spec.containers]))

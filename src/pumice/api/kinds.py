@@ -19,6 +19,7 @@ from pumice.api.node import Node
 from pumice.api.node_flavor import NodeFlavorBody
 from pumice.api.numa import NumatopologyBody
 from pumice.api.objects import Kind, Resource
+from pumice.api.operators import bodies
 from pumice.api.pod import Pod
 from pumice.api.pod_group import PodGroupBody
 from pumice.api.queue import QueueBody
@@ -53,6 +54,7 @@ REPLICATION_CONTROLLER = _kind("v1", "ReplicationController", "replicationcontro
 REPLICA_SET = _kind("apps/v1", "ReplicaSet", "replicasets", ReplicaSetBody)
 STATEFUL_SET = _kind("apps/v1", "StatefulSet", "statefulsets", StatefulSetBody)
 DEPLOYMENT = _kind("apps/v1", "Deployment", "deployments", DeploymentBody)
+DAEMON_SET = _kind("apps/v1", "DaemonSet", "daemonsets", ReplicaSetBody)
 BATCH_JOB = _kind("batch/v1", "Job", "jobs", BatchJobBody)
 PRIORITY_CLASS = _kind(
     "scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", PriorityClassBody, namespaced=False, status=False
@@ -126,6 +128,26 @@ KUEUE_WORKLOAD = _kind(_KUEUE, "Workload", "workloads", kueue.WorkloadBody)
 KAI_QUEUE = _kind("scheduling.run.ai/v2", "Queue", "queues", kai.QueueBody, namespaced=False)
 KAI_GROUP: Kind[Resource[PodGroupBody]] = Kind(
     "scheduling.run.ai", "v2alpha2", "PodGroup", "podgroups", body=kai.GroupBody
+)
+
+
+def _operators(api_version: str, name: str, spec: type[Wire], *, namespaced: bool = True) -> Kind[Resource[Any]]:
+    return _kind(api_version, name, f"{name.lower()}s", bodies.body_with(spec), namespaced=namespaced)
+
+
+_TRAINER = "trainer.kubeflow.org/v1alpha1"
+TRAINING_RUNTIME = _operators(_TRAINER, "TrainingRuntime", bodies.RuntimeSpec)
+CLUSTER_TRAINING_RUNTIME = _operators(_TRAINER, "ClusterTrainingRuntime", bodies.RuntimeSpec, namespaced=False)
+TRAINING_RUNTIMES = (TRAINING_RUNTIME, CLUSTER_TRAINING_RUNTIME)
+OPERATOR_JOBS = (
+    PYTORCH_JOB := _operators("kubeflow.org/v1", "PyTorchJob", bodies.PyTorchSpec),
+    MPI_JOB := _operators("kubeflow.org/v2beta1", "MPIJob", bodies.MpiSpec),
+    TRAIN_JOB := _operators(_TRAINER, "TrainJob", bodies.TrainSpec),
+    JOB_SET := _operators("jobset.x-k8s.io/v1alpha2", "JobSet", bodies.JobSetSpec),
+    RAY_JOB := _operators("ray.io/v1", "RayJob", bodies.RayJobSpec),
+    RAY_CLUSTER := _operators("ray.io/v1", "RayCluster", bodies.RayClusterSpec),
+    LEADER_WORKER_SET := _operators("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", bodies.LeaderWorkerSpec),
+    SPARK_APPLICATION := _operators("sparkoperator.k8s.io/v1beta2", "SparkApplication", bodies.SparkSpec),
 )
 
 ALL: tuple[Kind[Any], ...] = tuple(value for value in list(globals().values()) if isinstance(value, Kind))

@@ -90,3 +90,11 @@ class NodeSelector(Wire, frozen=True):
     """Terms of which one must hold."""
 
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        """For one node. The scheduler asks it of all at once, in `plugins/nodes/affinity.py`."""
+        return any(
+            Selector(term.match_expressions).matches(labels) and all(each.accepts(name) for each in term.match_fields)
+            for term in self.node_selector_terms
+            if term.match_expressions or term.match_fields
+        )

@@ -19,7 +19,7 @@ class Store:
     def __init__(self) -> None:
         self._objects: defaultdict[Kind[Any], dict[str, Any]] = defaultdict(dict, {QUEUE: Queues()})
         self._owned: dict[str, dict[Kind[Any], dict[str, Any]]] = {}  # by the owner's UID
-        self.expected: set[str] = set()  # the UIDs of owners that a lagging watch is likely to bring soon
+        self.expected: set[str] = set()  # what a lagging watch may bring soon: see `engine/late_owners.py`
 
     def get(self, kind: Kind[ObjectT_co], key: str) -> ObjectT_co | None:
         return self._objects[kind].get(key)

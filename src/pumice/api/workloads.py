@@ -47,7 +47,7 @@ class _SetSpec(Wire, frozen=True):
 
 
 class ReplicaSetBody(Wire, frozen=True):
-    """A ReplicaSet."""
+    """A ReplicaSet or a DaemonSet."""
 
     spec: _SetSpec = _SetSpec()
     status: _SetStatus = _SetStatus()
@@ -139,6 +139,7 @@ class _BatchJobCondition(Wire, frozen=True):
 class _BatchJobStatus(Wire, frozen=True):
     """A batch/v1 Job's `status`."""
 
+    ready: Count = 0
     succeeded: Count = 0
     failed: Count = 0
     start_time: str = ""

@@ -100,6 +100,7 @@ def compare(
     from pumice.report.comparison.text import describe_comparison
     from pumice.report.comparison.thresholds import evaluate
     from pumice.report.html.document import comparison_page
+    from pumice.report.words import incomplete
 
     if not (other_configs or other_paths or additions):
         raise click.UsageError("say what to change, with --with-config, --with or --add-nodes")
@@ -107,16 +108,19 @@ def compare(
         sides = load_sides(paths, configs, node_selector, Change(other_configs, other_paths, additions))
         runs = [play(side, until, call_extenders=call_extenders) for side in sides]
         comparison = Comparison(*(measure(run.history, run.label, cut_short=run.cut_short) for run in runs))
+        skipped = sides[-1].script.manifests.skipped
         verdicts = evaluate(comparison, thresholds)
         if html:
             printing.save(html, comparison_page(runs, comparison, verdicts))
         if output == "json":
-            printing.write(comparison_json(comparison, verdicts))
+            printing.write(comparison_json(comparison, verdicts, skipped.as_json()))
         elif output == "csv":
             printing.write([comparison_csv(comparison)])
         else:
             with printing.page() as page:
                 describe_comparison(page, comparison, verdicts)
+                if skipped.with_pods:
+                    page.heading((incomplete(skipped), "yellow"))
     if crossed := [Problem(f"--fail-if {verdict}") for verdict in verdicts if verdict.is_crossed]:
         tell("error", crossed)
         raise click.exceptions.Exit(1)

@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 @options.call_extenders
 @options.output
 @connection.flags
-@click.argument("names", nargs=-1, metavar="[NAMESPACE/POD | job/NAMESPACE/NAME]...")
+@click.option("-n", "--namespace", default="default", metavar="NAME", help="For names that give none.")
+@click.argument("names", nargs=-1, metavar="[NAMESPACE/POD | job/NAMESPACE/NAME | KIND/NAME]...")
 def explain(
     paths: tuple[str, ...],
     configs: tuple[str, ...],
@@ -43,12 +44,14 @@ def explain(
     output: str,
     kubeconfig: str | None,
     context: str | None,
+    namespace: str,
     names: tuple[str, ...],
 ) -> None:
     """Say why a job waits, what would start it, and when.
 
     With no -f, it reads the cluster of your kubeconfig, and writes nothing to it. With no names, every pending pod
-    and job is judged. A job is a Volcano Job or a PodGroup, with or without pods.
+    and job is judged. A job is a Volcano Job or a PodGroup, with or without pods, or an operator's job such as
+    pytorchjob/NAME.
     """
     from pumice.cli import offline
     from pumice.cli.failures import tell
@@ -65,7 +68,7 @@ def explain(
         policy, call = stack.enter_context(offline.extenders(policy, may_call=call_extenders))
         explainer = Explainer(script, policy, call, advises=True)
         tell("warning", explainer.warnings)
-        pods, jobs = explainer.named(names) if names else explainer.pending()
+        pods, jobs = explainer.named(names, namespace) if names else explainer.pending()
         if not paths and not names:
             pods, jobs, problems = explainer.without_refused(pods, jobs)
             tell("warning", problems)

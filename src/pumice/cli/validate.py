@@ -26,7 +26,7 @@ def validate(
 
     from pumice.cli.failures import BAD_INPUT, tell
     from pumice.report.streaming import json_document
-    from pumice.report.words import counted
+    from pumice.report.words import counted, incomplete
     from pumice.sim.loading import load_input
 
     with collector_paused():
@@ -35,7 +35,7 @@ def validate(
     if strict:
         errors, warnings = errors + warnings, []
     if output == "json":
-        summary = {"valid": not errors, "objects": len(manifests.objects), "skipped": dict(manifests.skipped)}
+        summary = {"valid": not errors, "objects": len(manifests.objects), "skipped": {}} | manifests.skipped.as_json()
         printing.write(json_document(summary, {"errors": map(asdict, errors), "warnings": map(asdict, warnings)}))
     else:
         tell("warning", warnings)
@@ -45,5 +45,6 @@ def validate(
         verdict = (
             counted(len(errors), "error") if errors else f"Valid: {counted(len(manifests.objects), 'object')}{skipped}"
         )
-        click.echo(f"{verdict}, {counted(len(warnings), 'warning')}." if warnings else f"{verdict}.")
+        verdict += f", {counted(len(warnings), 'warning')}." if warnings else "."
+        click.echo(f"{verdict} {incomplete(manifests.skipped)}" if manifests.skipped.with_pods else verdict)
     context.exit(BAD_INPUT if errors else 0)

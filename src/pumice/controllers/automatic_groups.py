@@ -26,6 +26,7 @@ from pumice.api.automatic_groups import (
 from pumice.api.demand import Demand, spell_terms
 from pumice.api.effects import Create, Delete, Effect, Patch, merge_patch
 from pumice.api.objects import Object
+from pumice.api.operators.membership import job_key, operator_job
 from pumice.api.pod import Pod
 from pumice.api.pod_group import GROUP_ANNOTATION, PodGroup
 from pumice.api.queue import QUEUE_ANNOTATION
@@ -54,7 +55,7 @@ def group_manifest(store: Store, pod: Pod, owner: Object | None) -> Json:
     if (owner or pod.annotations) and (annotations := dict(_annotations(pod.annotations, owner))):
         metadata["annotations"] = annotations
     queue = queue_for(store, pod.namespace, pod.annotations.get(QUEUE_ANNOTATION))
-    spec = _minimums(pod, owner) | {"queue": queue}
+    spec = _minimums(pod, _gang_size(store, owner)) | {"queue": queue}
     if pod.spec.priority_class:
         spec["priorityClassName"] = pod.spec.priority_class
     if has_topology(pod):
@@ -84,8 +85,14 @@ class _Groups:
         group, owner = view.store.get(kinds.POD_GROUP, key), self._owners.get(key)
         if owner is not None and owner.kind is not kinds.BATCH_JOB and not owner.body.spec.replicas:
             return Plan([Delete(group)] if group and group.deleted is None else ())
+        first = next(iter(ungrouped.values()), None)
+        if (
+            first is not None
+            and job_key(first)
+            and (first.key in view.store.expected or operator_job(view.store, first))
+        ):
+            first, ungrouped = None, {}  # `operator_groups` has them join their job's gang
         if group is None:
-            first = next(iter(ungrouped.values()), None)
             return Plan([Create(kinds.POD_GROUP, group_manifest(view.store, first, owner))] if first else ())
         if owner is not None and (resize := _resize(view, group, owner)):
             return Plan([resize])
@@ -102,6 +109,7 @@ class GangGroupController(_Groups):
     def __init__(self, serves: frozenset[str] | None) -> None:
         super().__init__(serves)
         self._ungrouped: dict[str, dict[str, Pod] | None] = {}  # None until the owner's pods have been looked through
+        self._revisions: dict[str, set[str]] = {}  # the keys of each Deployment's ReplicaSets, by its UID
         self._asking: dict[str, Pod] = {}  # for a topology, while their owners have yet to be looked up
 
     def changed(self, old: Any, new: Any) -> list[str]:
@@ -120,8 +128,11 @@ class GangGroupController(_Groups):
         elif key in self._owners or min_member(new) > 1:
             self._owners[key] = new
             self._ungrouped.setdefault(key, None)
-            return [key]
-        return []
+        if obj.kind is kinds.REPLICA_SET and obj.controller:  # its minimum bears on those of its Deployment's others
+            revisions = self._revisions.pop(obj.controller.uid, set()) - {key} | ({key} & self._owners.keys())
+            self._revisions |= {obj.controller.uid: revisions} if revisions else {}
+            return sorted(revisions)
+        return [key] if key in self._owners else []
 
     def reconcile(self, view: View, key: str, now: float) -> Plan:
         if (asking := self._asking.pop(key, None)) and (owner := owner_of(view.store, asking)):
@@ -192,18 +203,28 @@ def _key_for(owner: Object) -> str:
     return f"{owner.namespace}/{GROUP_PREFIX}{owner.uid}"
 
 
-def _minimums(pod: Pod, owner: Object | None) -> Json:
+def _gang_size(store: Store, owner: Any) -> int:
+    """A rolling update adds a few pods and waits for them to run, so meanwhile no revision can ask for all."""
     members = min_member(owner)
+    if members > 1 and owner.kind is kinds.REPLICA_SET and owner.controller:
+        revisions = [each.body for each in store.owned(kinds.REPLICA_SET, owner.controller.uid).values()]
+        if sum(bool(each.spec.replicas) for each in revisions) > 1:
+            is_serving = any(each.status.ready_replicas for each in revisions)
+            return 1 if is_serving else max(min(members, owner.body.spec.replicas), 1)
+    return members
+
+
+def _minimums(pod: Pod, members: int) -> Json:
     return {"minMember": members, "minResources": spell_terms(Demand.of_fields(pod.spec), members)}
 
 
 def _resize(view: View, group: PodGroup, owner: Object) -> Effect | None:
     pod = next(iter(view.store.owned(kinds.POD, owner.uid).values()), None)
-    spec = group.body.spec
-    if pod is None or spec.min_member == min_member(owner):
+    spec, members = group.body.spec, _gang_size(view.store, owner)
+    if pod is None or spec.min_member == members:
         return None
     stored = {"minMember": spec.min_member, "minResources": spec.min_resources}
-    return Patch(group, {"spec": merge_patch(stored, _minimums(pod, owner))})
+    return Patch(group, {"spec": merge_patch(stored, _minimums(pod, members))})
 
 
 def _annotations(given: Mapping[str, str], owner: Object | None) -> Iterator[tuple[str, str]]:

@@ -17,11 +17,14 @@ def standard_controllers(
     builtin_queues: bool = False,
     own_namespace: str = INSTALL_NAMESPACE,
     given_kinds: Set[object] | None = None,
+    operator_gangs: bool = True,
 ) -> list[Controller]:
     """Those whose writes something waits for. With `builtin_queues`, `root` and `default` are made if missing.
 
     A simulation knows all the `given_kinds` that users will submit. A controller that none of them calls for is not
     even imported, and it would be told of every Job or node for nothing.
+
+    `operator_gangs` is off where a configuration's own rules say what a gang is, as YuniKorn's do.
     """
 
     def is_given(*needed_for: object) -> bool:
@@ -50,4 +53,8 @@ def standard_controllers(
         from pumice.controllers.hyper_node import HyperNodeController
 
         controllers += HyperNodeController(), DiscoveryController()
+    if operator_gangs and is_given(*kinds.OPERATOR_JOBS):
+        from pumice.controllers.operator_groups import OperatorGroupController
+
+        controllers.append(OperatorGroupController(serves))
     return [*controllers, GangGroupController(serves)]

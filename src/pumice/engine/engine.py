@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, tzinfo
 
@@ -14,6 +14,7 @@ from pumice.api.kinds import JOB, NATIVE_GROUP, POD, QUEUE_POLICY, RESERVATION, 
 from pumice.api.load import Measurement
 from pumice.api.native_group import WorkloadReference
 from pumice.api.objects import Object, Resource
+from pumice.api.operators.membership import JOB_KINDS, pods_of
 from pumice.api.pod import Pod
 from pumice.api.pod_group import PodGroup
 from pumice.api.store import Store
@@ -96,7 +97,11 @@ class Engine:
         self._groups: Reconciler | None = None
         if controllers:
             standard = standard_controllers(
-                serves, builtin_queues=makes_builtins, own_namespace=own_namespace, given_kinds=given_kinds
+                serves,
+                builtin_queues=makes_builtins,
+                own_namespace=own_namespace,
+                given_kinds=given_kinds,
+                operator_gangs=self.cluster.applications is None,
             )
             self.start_controllers([*standard, *stand_ins])
             self._groups = self._new_reconciler([PlainGroupController(serves)]) if makes_builtins else None
@@ -145,6 +150,8 @@ class Engine:
             add_extension(self.scheduler, CALENDAR)
         if self._late_owners is not None and old is None and obj.owners and isinstance(obj, Pod):
             self._late_owners.expect_owner_of(obj)
+            if self._reconciler is not None:
+                self._late_owners.expect_job_of(obj)
         if self._new_jobs is not None and old is None and obj.kind is JOB:
             self._new_jobs.arrived()
         if obj.kind in _OWNER_KINDS:
@@ -163,6 +170,8 @@ class Engine:
                 self._update_groups(old.namespace, self._workload_groups.workload_changed(old))
             if old.kind in _OWNER_KINDS:
                 self._requeue_pods_of(old.uid)
+            elif old.kind in JOB_KINDS:
+                self._requeue(pods_of(self.store, old))
 
     def written(self, effect: Effect, result: Object | None) -> None:
         """A Create, Patch or Delete went through, and left `result`."""
@@ -269,8 +278,13 @@ class Engine:
             self.store, self._timers, self._writes, controllers, seed=None if self.scheduler.is_live else 0
         )
 
-    def _requeue_pods_of(self, owner_uid: str) -> None:
-        """Whether an owner's pods must wait for their group may have changed."""
-        for pod in self.store.owned(POD, owner_uid).values():
+    def _requeue_pods_of(self, owner: str) -> None:
+        """By its UID, or as `LateOwners` names it."""
+        pod = self.store.get(POD, owner)
+        self._requeue([pod] if pod else self.store.owned(POD, owner).values())
+
+    def _requeue(self, pods: Iterable[Pod]) -> None:
+        """Whether these must wait for their group may have changed."""
+        for pod in pods:
             if self.cluster.is_waiting(pod):
                 self.scheduler.updates.pod_changed(pod, pod)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 from pumice.api.automatic_groups import OWNER_KINDS, has_group, owner_of
+from pumice.api.operators.membership import job_key
 from pumice.api.pod import Pod
 from pumice.api.store import Store
 from pumice.framework.timers import Timers
@@ -17,7 +18,10 @@ _PATIENCE_SECONDS = 2.0
 
 
 class LateOwners:
-    """The owners that pods wait for. `give_up` is told the UID of one that has not come in time."""
+    """The owners that pods wait for. `give_up` is told of one that has not come in time.
+
+    An owner goes by its UID. An operator's job, whose UID a pod may not hold, goes by the key of the pod that waits.
+    """
 
     def __init__(self, store: Store, timers: Timers, give_up: Callable[[str], None]) -> None:
         self._store, self._timers, self._give_up = store, timers, give_up
@@ -30,6 +34,11 @@ class LateOwners:
         if (owner.api_version, owner.kind) in OWNER_KINDS and owner_of(self._store, pod) is None:
             expected.add(owner.uid)
             self._fresh.append(owner.uid)
+
+    def expect_job_of(self, pod: Pod) -> None:
+        if not pod.node_name and not has_group(pod) and (job := job_key(pod)) and self._store.get(*job) is None:
+            self._store.expected.add(pod.key)
+            self._fresh.append(pod.key)
 
     def arrived(self, uid: str) -> bool:
         """Returns whether pods were waiting for it."""

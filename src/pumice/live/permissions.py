@@ -115,6 +115,7 @@ CONTROLLERS = (
     Access(kinds.SECRET, Detail.NAME, ("create", "delete")),
     Access(kinds.NETWORK_POLICY, Detail.NAME, ("create", "delete")),
     Access(kinds.PERSISTENT_VOLUME_CLAIM, Detail.NAME, ("create",)),
+    *(Access(kind, Detail.FIELDS) for kind in kinds.OPERATOR_JOBS),  # for the sizes of their gangs
     Access(DEFINITION, Detail.NONE, ("get",)),  # to warn of one that prunes templates
 )
 

@@ -30,8 +30,8 @@ def explanation_json(explainer: Explainer, pods: Sequence[Pod], jobs: Sequence[J
     for job, fields in zip(jobs, explained, strict=True):
         if adviser and "start" in fields and not fields["blockedBy"] and adviser.is_outrun(explainer.waiting_job(job)):
             fields["summary"] = OUTRUN
-    skipped = {"skipped": dict(sorted(explainer.skipped.items()))} if explainer.skipped else {}
-    return json_document(skipped, {"pods": (_pod(explainer, pod) | advice(pod) for pod in pods), "jobs": explained})
+    head = explainer.skipped.as_json() | ({"notes": explainer.notes} if explainer.notes else {})
+    return json_document(head, {"pods": (_pod(explainer, pod) | advice(pod) for pod in pods), "jobs": explained})
 
 
 def _pod(explainer: Explainer, pod: Pod) -> Json:
@@ -61,9 +61,11 @@ def _verdict(verdict: NodeVerdict) -> Json:
 def _job(explainer: Explainer, job: Job) -> Json:
     explanation = explainer.explain_job(job)
     from_nodes = troubles(pod.json() for pod in explainer.placed_members(job))
+    submitted = explainer.submitted_as(job)
     return {
         "namespace": job.namespace,
-        "name": job.name,
+        "name": (submitted or job).name,
+        **({"kind": submitted.kind.name, "podGroup": job.name} if submitted else {}),
         "queue": explanation.queue,
         "needs": explanation.needs,
         "fits": explanation.fits,

@@ -12,7 +12,7 @@ from pumice.api.pod_trouble import trouble_of
 from pumice.report.advice import OUTRUN, advice_text
 from pumice.report.page import Page, Span
 from pumice.report.troubles import troubles
-from pumice.report.words import amount, counted, skipped_kinds, some_of
+from pumice.report.words import amount, counted, incomplete, skipped_kinds, some_of
 from pumice.report.workloads import requests_of
 from pumice.scheduler.explain.gangs import GroupExplanation
 from pumice.scheduler.explain.pods import PodExplanation
@@ -32,14 +32,21 @@ _BEST_NODES = 3
 def answer(page: Page, explainer: Explainer, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> None:
     if named:
         adviser = explainer.adviser(pods, jobs, named=True)
+        for note in explainer.notes:
+            page.heading(note)
         for job in jobs:
             _named_job(page, explainer, adviser, job)
         for pod in pods:
             _named_pod(page, explainer, adviser, pod)
     elif pods or jobs:
         _all_pending(page, explainer, pods, jobs)
-    else:
+    elif not explainer.skipped.with_pods:
         page.heading("Nothing is pending.")
+    if explainer.skipped.with_pods:
+        page.heading(
+            ("" if named or pods or jobs else "Nothing that was read is pending. "),
+            (incomplete(explainer.skipped), "yellow"),
+        )
     if explainer.skipped:
         page.gap()
         page.line((skipped_kinds(explainer.skipped), "dim"), indent=0)
@@ -74,9 +81,11 @@ def _named_job(page: Page, explainer: Explainer, adviser: Adviser | None, job: J
     if explainer.waits(job):
         _job(page, explainer, adviser, job)
     elif (phase := phase_of(job)) == "Pending":
-        page.heading(f"Job {job.key} waits for no node: ", "its pods are placed, and have yet to start.")
+        page.heading(f"{explainer.title(job)} waits for no node: ", "its pods are placed, and have yet to start.")
     else:
-        page.heading(f"Job {job.key} is not pending: ", f"it is {phase}." if phase else "none of its pods waits.")
+        page.heading(
+            f"{explainer.title(job)} is not pending: ", f"it is {phase}." if phase else "none of its pods waits."
+        )
     for sentence in troubles(pod.json() for pod in explainer.placed_members(job)):
         page.line(sentence)
 
@@ -90,7 +99,8 @@ def _named_pod(page: Page, explainer: Explainer, adviser: Adviser | None, pod: P
         return
     _pods(page, explainer, [pod], named=True)
     if job := explainer.job_of(pod):
-        _job_verdict(page, f"Its job {job.key}", found := explainer.explain_job(job))
+        title = explainer.title(job) if explainer.submitted_as(job) else f"job {job.key}"
+        _job_verdict(page, f"Its {title}", found := explainer.explain_job(job))
         if found.blocked_by:
             page.sentences(found.message)
     _advice(page, explainer, adviser, pod)
@@ -105,9 +115,9 @@ def _job(page: Page, explainer: Explainer, adviser: Adviser | None, job: Job) ->
     found = explainer.explain_job(job)
     waiting = explainer.what_must_start(job) if adviser and not found.blocked_by else None
     if adviser and waiting and adviser.is_outrun(explainer.waiting_job(waiting)):
-        page.heading(f"Job {job.key} ", ("must wait its turn", "yellow"), f": {OUTRUN}.")
+        page.heading(f"{explainer.title(job)} ", ("must wait its turn", "yellow"), f": {OUTRUN}.")
     else:
-        _job_verdict(page, f"Job {job.key}", found)
+        _job_verdict(page, explainer.title(job), found)
     _advice(page, explainer, adviser, job)
     if not found.blocked_by:
         return

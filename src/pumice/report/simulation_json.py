@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from pumice.api import kinds
+from pumice.api.manifests.skipped import Skipped
 from pumice.api.pod import Pod
 from pumice.api.wire import Json
 from pumice.report.streaming import FORMAT_VERSION, json_document
@@ -14,14 +15,14 @@ from pumice.sim.listing import list_objects
 from pumice.sim.simulation import Outcome
 
 
-def simulation_json(outcome: Outcome, skipped: Mapping[str, int], *, summary_only: bool) -> Iterator[bytes]:
+def simulation_json(outcome: Outcome, skipped: Skipped, *, summary_only: bool) -> Iterator[bytes]:
     events = (_event(event, outcome.start) for event in outcome.journal if event.type not in UNLISTED)
     objects = list_objects(outcome.store)
     lists = {} if summary_only else {"events": events, "objects": objects}
     return json_document({"formatVersion": FORMAT_VERSION, "summary": _summary(outcome, skipped)}, lists)
 
 
-def _summary(outcome: Outcome, skipped: Mapping[str, int]) -> Json:
+def _summary(outcome: Outcome, skipped: Skipped) -> Json:
     pods = outcome.store.of(kinds.POD).values()
     events = Counter(event.type for event in outcome.journal)
     summary: Json = {
@@ -33,8 +34,7 @@ def _summary(outcome: Outcome, skipped: Mapping[str, int]) -> Json:
         "simulatedSeconds": round(outcome.end - outcome.start, 6),
         "schedulingSeconds": round(outcome.scheduling_seconds, 6),
     }
-    if skipped:
-        summary["skipped"] = dict(sorted(skipped.items()))
+    summary |= skipped.as_json()
     if outcome.endless:
         summary["stopped"] = outcome.endless
     return summary

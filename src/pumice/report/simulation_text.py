@@ -6,13 +6,14 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from pumice.api.manifests.skipped import Skipped
 from pumice.api.objects import object_key
 from pumice.api.pod import Pod
 from pumice.report.history.records import Details, History, PodRecord
 from pumice.report.page import Page, Span
 from pumice.report.usage import usage
 from pumice.report.waits import Waiting, still_waiting
-from pumice.report.words import amount, counted, duration, skipped_kinds, some_of
+from pumice.report.words import amount, counted, duration, incomplete, skipped_kinds, some_of
 from pumice.report.workloads import by_workload, requests_of, resource_order
 from pumice.sim.cluster.journal import REFUSED
 from pumice.sim.simulation import Outcome
@@ -23,9 +24,7 @@ _BAR_WIDTH = 20
 _WIDTH_BESIDE_A_BAR = 60
 
 
-def describe_run(
-    page: Page, outcome: Outcome, history: History, skipped: Mapping[str, int], *, summary_only: bool
-) -> None:
+def describe_run(page: Page, outcome: Outcome, history: History, skipped: Skipped, *, summary_only: bool) -> None:
     """Starts, waits and use come from `history`, as on the pages. The journal lists evictions and refusals."""
     details = history.details
     assert details is not None
@@ -35,6 +34,8 @@ def describe_run(
     }
     waiting = still_waiting(outcome.store)
     _headline(page, history, len(waits), _count_waiting(waiting.values()))
+    if skipped.with_pods:
+        page.line((incomplete(skipped), "yellow"))
     for sentence in _not_started_here(records):
         page.line(sentence)
     if outcome.cut_short and not outcome.endless:

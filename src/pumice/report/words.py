@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pumice.api.manifests.skipped import Skipped
 
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _BYTE_UNITS = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
@@ -27,6 +31,11 @@ def some_of(names: Sequence[str], most: int = 3) -> str:
 def skipped_kinds(counts: Mapping[str, int]) -> str:
     kinds = [f"{count:,} {kind}" for kind, count in sorted(counts.items())]
     return f"Skipped, as pumice does not read these kinds: {some_of(kinds, 6)}."
+
+
+def incomplete(skipped: Skipped) -> str:
+    kinds = [f"{count:,} {kind}" for kind, count in sorted(skipped.with_pods.items())]
+    return f"Incomplete: the pods of {some_of(kinds, 6)} are left out."
 
 
 def duration(seconds: float) -> str:

@@ -6,17 +6,18 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from pumice.api.objects import object_key
+from pumice.api.operators.membership import job_key
 from pumice.api.pod import Pod
 from pumice.api.quantity import spell
 from pumice.sim.explain import group_key
 
 
 def by_workload(pods: Iterable[Pod]) -> dict[str, list[Pod]]:
-    """By controller, else by PodGroup. Pods with neither go together when their names differ in a last number only."""
+    """By job or controller, else by PodGroup. Other pods go together when their names differ in a last number only."""
     gathered: defaultdict[str, list[Pod]] = defaultdict(list)
     for pod in pods:
         if pod.owners and (owner := pod.controller):
-            name = object_key(pod.namespace, owner.name)
+            name = job[1] if (job := job_key(pod)) else object_key(pod.namespace, owner.name)
         else:
             name = (group_key(pod) if pod.annotations or pod.labels else "") or f"{pod.key.rstrip('0123456789')}*"
         gathered[name].append(pod)

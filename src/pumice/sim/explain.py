@@ -13,10 +13,11 @@ from pumice.api.admission import Invalid, Refused
 from pumice.api.effects import Caller
 from pumice.api.errors import FieldError, InputError, Problem
 from pumice.api.job import pod_name
-from pumice.api.kinds import JOB, NATIVE_GROUP, POD, RESOURCE_QUOTA
+from pumice.api.kinds import JOB, NATIVE_GROUP, OPERATOR_JOBS, POD, RESOURCE_QUOTA
 from pumice.api.native_group import WorkloadReference
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Object, Resource, object_key
+from pumice.api.operators.membership import GANG_ANNOTATION, descendants, operator_job, submitted_job
 from pumice.api.pod import Pod
 from pumice.api.pod_trouble import trouble_of
 from pumice.cluster.cluster import Cluster
@@ -37,6 +38,9 @@ from pumice.sim.whatif.snapshot import Job, Snapshot, is_pending, manifests_of
 from pumice.sim.whatif.waiting_job import WaitingJob
 
 _JOB_KINDS: tuple[Kind[Job], ...] = (JOB, *GROUP_KINDS)
+_KIND_NAMES = {"job": OPERATOR_JOBS} | {
+    name: (kind,) for kind in OPERATOR_JOBS for name in (kind.name.lower(), kind.plural, repr(kind).lower())
+}
 _WAITING_PHASES = ("", "Pending", "Inqueue", "Restarting", "Scheduling", "Unknown")
 
 
@@ -74,6 +78,7 @@ class Explainer:
         self.warnings, self.store, self.skipped = snapshot.warnings, snapshot.store, script.manifests.skipped
         self._server, self._engine = snapshot.server, snapshot.engine
         self._copies = copies_of(snapshot) if advises and call is None else None
+        self.notes: list[str] = []  # about jobs that were named, and have neither a gang nor a pod that waits
         self._planned: dict[str, tuple[Job, list[Pod]]] = {}
         self._explanations: dict[str, GroupExplanation] = {}
         self._engine.run(script.start, limit=0)  # no attempts: it only learns which groups stand admitted
@@ -100,21 +105,26 @@ class Explainer:
         jobs = [job for kind in _JOB_KINDS for job in self._jobs_of(kind).values() if self.waits(job)]
         return pods, [job for job in jobs if self._owning_job(job) is None]
 
-    def named(self, names: Iterable[str]) -> tuple[list[Pod], list[Job]]:
-        """Raises `InputError` with every name that is not there."""
+    def named(self, names: Iterable[str], namespace: str = "default") -> tuple[list[Pod], list[Job]]:
+        """`namespace` is for names that give none. Raises `InputError` with every name that is not there."""
         pods: list[Pod] = []
         jobs: list[Job] = []
         missing = []
         for name in dict.fromkeys(names):
             parts = name.split("/")
+            if len(parts) == 2 and parts[0].lower() in _KIND_NAMES and self.store.get(POD, name) is None:
+                parts.insert(1, namespace)
             if len(parts) == 3 and parts[0] == "job" and (job := self._job(object_key(*parts[1:]))):
                 jobs.append(job)
+            elif len(parts) == 3 and (submitted := self._operator_job(parts[0], object_key(*parts[1:]))):
+                loose, groups = self._of_operator_job(submitted)
+                pods, jobs = pods + loose, jobs + groups
             elif len(parts) == 3 and parts[0] == "job" and (members := self._of_application(*parts[1:])):
                 pods += members
-            elif pod := self.store.get(POD, name if len(parts) > 1 else object_key("default", name)):
+            elif pod := self.store.get(POD, name if len(parts) > 1 else object_key(namespace, name)):
                 pods.append(pod)
             else:
-                missing.append(Problem(self._not_found(name)))
+                missing.append(Problem(self._not_found("/".join(parts))))
         if missing:
             raise InputError(missing)
         return pods, jobs
@@ -282,6 +292,35 @@ class Explainer:
     def _job(self, key: str) -> Job | None:
         return next((job for kind in _JOB_KINDS if (job := self._jobs_of(kind).get(key))), None)
 
+    def _operator_job(self, kind_name: str, key: str) -> Job | None:
+        return next(
+            (job for kind in _KIND_NAMES.get(kind_name.lower(), ()) if (job := self.store.get(kind, key))), None
+        )
+
+    def _of_operator_job(self, job: Job) -> tuple[list[Pod], list[Job]]:
+        """Its gangs that wait, with its waiting pods that are in none; if nothing waits, all its gangs."""
+        owned: list[Any] = list(descendants(self.store, job))
+        pods = [each for each in owned if isinstance(each, Pod)]
+        found = [*(each for each in owned if each.kind in GROUP_KINDS), *filter(None, map(self.job_of, pods))]
+        groups = list({group.uid: group for group in found}.values())
+        loose = [pod for pod in pods if is_pending(pod) and self.job_of(pod) is None]
+        if not groups and not loose:
+            status, is_suspended = job.body.status, b'"suspend":true' in job.raw.replace(b" ", b"")
+            why = f"it has {status.ending.lower()}" if status.ending else "it is suspended" if is_suspended else ""
+            self.notes.append(f"{job!r} is not pending: {why or 'none of its pods waits'}.")
+        return loose, list(filter(self.waits, groups)) or ([] if loose else groups)
+
+    def submitted_as(self, job: Job) -> Job | None:
+        """The operator's job for which pumice made this PodGroup, if it did."""
+        owner = operator_job(self.store, job) if GANG_ANNOTATION in job.annotations else None
+        return owner and submitted_job(self.store, owner)
+
+    def title(self, job: Job) -> str:
+        if (submitted := self.submitted_as(job)) is None:
+            return f"Job {job.key}"
+        part = job.annotations[GANG_ANNOTATION]
+        return f"{submitted!r}" + (f" ({'group' if part.isdecimal() else 'stage'} {part})" if part else "")
+
     def _of_application(self, namespace: str, name: str) -> list[Pod]:
         """One of each template among its waiting pods or, if none waits, among all."""
         if (applications := self.cluster.applications) is None:
@@ -300,6 +339,7 @@ class Explainer:
 
     def _not_found(self, name: str) -> str:
         known = [*self.store.of(POD), *(f"job/{key}" for kind in _JOB_KINDS for key in self._jobs_of(kind))]
+        known += (f"{kind.name.lower()}/{key}" for kind in OPERATOR_JOBS for key in self.store.of(kind))
         last = name.rpartition("/")[2]
         alike = [each for each in known if each.endswith(f"/{last}")]
         # Comparing spellings is slow, and a slip of the hand seldom changes both ends of a name.

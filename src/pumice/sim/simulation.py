@@ -54,6 +54,7 @@ class Simulation(Listener):
         if too_large := list(excesses(script.manifests)):
             raise InputError(too_large)
         self.cluster = FakeCluster(script)
+        self.cluster.watches_lag = bool(delays)
         self.on_changes: ChangeHandler | None = None
         self._engine = engine = Engine(
             policy, watches_lag=bool(delays), stand_ins=stand_ins(script.kinds), given_kinds=script.kinds, call=call

@@ -39,6 +39,7 @@ from pumice.api.kinds import (
 )
 from pumice.api.memos import memoized
 from pumice.api.objects import Object, Resource
+from pumice.api.operators.membership import JOB_KINDS
 from pumice.api.pod import Pod
 from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
 from pumice.api.queue_choice import queue_for
@@ -96,6 +97,8 @@ class Admission:
             return cast(_ObjectT, with_default_class(cast(Claim, obj), self._storage_classes))
         elif obj.kind in (RESOURCE_CLAIM, CLAIM_TEMPLATE):
             require_none(check_admin_access(obj, self._namespaces.get(obj.namespace)))
+        elif obj.kind in JOB_KINDS:
+            self._check_operator_job(obj)
         return obj
 
     def admit_update(self, old: _ObjectT, new: _ObjectT) -> _ObjectT:
@@ -109,7 +112,14 @@ class Admission:
             self._check_only_default(new)
         elif new.kind is QUEUE:
             self._check_place(new)
+        elif new.kind in JOB_KINDS:
+            self._check_operator_job(new)
         return new
+
+    def _check_operator_job(self, job: Any) -> None:
+        from pumice.api.admission.operators import check_operator_job
+
+        require_none(check_operator_job(job, self._store))
 
     def _check_queue_of(self, job: Any) -> None:
         name = queue_for(self._store, job.namespace, job.body.spec.queue)

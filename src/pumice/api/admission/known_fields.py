@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pumice.api import pod_fields
 from pumice.api.admission.metadata import annotation_warning
-from pumice.api.admission.spelling import Fields, PodSpecFields, fields, resource_warning
+from pumice.api.admission.spelling import Fields, OpenFields, PodSpecFields, fields, resource_warning
 
 METADATA = fields(
     "name generateName namespace uid resourceVersion generation creationTimestamp deletionTimestamp "
@@ -61,6 +61,10 @@ STATEFUL_SET = top_level(
         template=POD_TEMPLATE,
     ),
 )
+DAEMON_SET = top_level(
+    "status",
+    spec=fields("minReadySeconds updateStrategy revisionHistoryLimit", selector=SELECTOR, template=POD_TEMPLATE),
+)
 DEPLOYMENT = top_level(
     "status",
     spec=fields(
@@ -78,6 +82,25 @@ BATCH_JOB = top_level(
         "manualSelector",
         selector=SELECTOR,
         template=POD_TEMPLATE,
+    ),
+)
+
+# Operators add fields with each release, so only a job's pod templates are looked into.
+_ROLE = OpenFields(template=POD_TEMPLATE)
+_JOB_SET = OpenFields(replicatedJobs=OpenFields(template=OpenFields(spec=_ROLE)))
+_RAY_CLUSTER = OpenFields(headGroupSpec=_ROLE, workerGroupSpecs=_ROLE)
+OPERATOR_JOB = top_level(
+    "status",
+    spec=OpenFields(
+        _JOB_SET | _RAY_CLUSTER,
+        pytorchReplicaSpecs=fields(Master=_ROLE, Worker=_ROLE),
+        mpiReplicaSpecs=fields(Launcher=_ROLE, Worker=_ROLE),
+        template=OpenFields(spec=_JOB_SET),
+        rayClusterSpec=_RAY_CLUSTER,
+        submitterPodTemplate=POD_TEMPLATE,
+        leaderWorkerTemplate=OpenFields(leaderTemplate=POD_TEMPLATE, workerTemplate=POD_TEMPLATE),
+        driver=_ROLE,
+        executor=_ROLE,
     ),
 )
 RESOURCE_QUOTA = top_level(

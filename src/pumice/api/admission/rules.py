@@ -128,6 +128,8 @@ RULES: Mapping[Kind[Any], Rules] = {
     kinds.REPLICA_SET: _of_set(known_fields.REPLICA_SET),
     kinds.STATEFUL_SET: _of_set(known_fields.STATEFUL_SET),
     kinds.DEPLOYMENT: _of_set(known_fields.DEPLOYMENT, workloads.check_deployment),
+    kinds.DAEMON_SET: Rules(fields=known_fields.DAEMON_SET, check=workloads.check_set, immutable=("spec.selector",)),
+    **dict.fromkeys((*kinds.OPERATOR_JOBS, *kinds.TRAINING_RUNTIMES), Rules(fields=known_fields.OPERATOR_JOB)),
     kinds.BATCH_JOB: Rules(
         fields=known_fields.BATCH_JOB,
         default=workloads.default_batch_job,

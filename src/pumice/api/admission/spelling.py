@@ -27,6 +27,10 @@ class PodSpecFields(dict[str, Any]):
     """The `Fields` of a pod's spec, where an unknown one makes the pod wait unless it is a slip."""
 
 
+class OpenFields(dict[str, Any]):
+    """Some of the `Fields` at a place. Others are taken to be real."""
+
+
 def fields(leaves: str = "", **branches: Fields | Callable[[str], str | None]) -> Fields:
     return {**dict.fromkeys(leaves.split()), **branches}
 
@@ -47,6 +51,8 @@ def _unknown(value: Any, known: Fields, in_pod: bool = False) -> list[tuple[str,
     elif isinstance(value, dict):
         for name, member in value.items():
             if name not in known:
+                if type(known) is OpenFields:
+                    continue
                 waits = in_pod and pod_fields.is_set(member) and not _is_slip(name, known)
                 result = "so the pod will wait" if waits else f"ignored{_advice(name, known)}"
                 found.append((f".{printable(name)}", f"unknown field, {result}"))

@@ -22,6 +22,7 @@ from pumice.api.formats import HEADER_GROUP, read_header, without_torn_line
 from pumice.api.manifests.documents import Document, scan
 from pumice.api.manifests.dumps import Dump, read_dump
 from pumice.api.manifests.files import display_name, list_files, read_utf8
+from pumice.api.manifests.skipped import Skipped, makes_pods
 from pumice.api.manifests.versions import find_kind, misspelt_kind
 from pumice.api.nesting import TOO_DEEP
 from pumice.api.objects import Kind, Object, object_key
@@ -57,7 +58,7 @@ class Manifests:
         self.objects: list[Object] = []
         self.errors: list[Problem] = []  # the documents that they speak of are not among `objects`
         self.warnings: list[Problem] = []
-        self.skipped: Counter[str] = Counter()
+        self.skipped = Skipped()
         self.start: float | None = None  # when the earliest recording among them began
         self._origins: list[_Origin] = []
 
@@ -215,7 +216,12 @@ class _Reader:
 
     def _skip(self, version: str, name: str, raw: bytes, origin: _Origin) -> None:
         self._manifests.skipped[printable(name)] += 1
-        if warning := misspelt_kind(version, name):
+        warning = misspelt_kind(version, name)
+        if makes_pods(version, raw):
+            self._manifests.skipped.with_pods[printable(name)] += 1
+            message = f"holds a pod template, but pumice does not read {printable(name)} of {printable(version)}"
+            warning = warning or FieldError("", f"{message}, so its pods are left out")
+        if warning:
             self._warn(origin, name, raw, warning)
 
     def _warn(self, origin: _Origin, kind: str, raw: bytes, warning: FieldError) -> None:

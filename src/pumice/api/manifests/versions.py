@@ -36,6 +36,8 @@ def find_kind(api_version: str, name: str) -> Kind[Any] | None:
         return kind
     if kind is kinds.WORKLOAD and api_version in kinds.NATIVE_GROUP.api_versions:
         return None
+    if kind in kinds.OPERATOR_JOBS:  # another version is another operator's, or an older one's
+        return None
     if kind is not None or (namesakes and group in _BUILT_IN_GROUPS and (group, name) not in _LOOKALIKES):
         served = one_of(kind.api_versions if kind else namesakes)
         raise FieldError("apiVersion", f"{show(api_version)} is not served for {name}: use {served}")

@@ -18,11 +18,11 @@ from pumice.live.logs import about
 from pumice.live.permissions import Detail
 from pumice.live.recording.recording import JOB_KINDS, Recording
 from pumice.live.recording.redaction import Redactor
-from pumice.live.recording.snapshot import INDISPENSABLE, SAVED_KINDS
+from pumice.live.recording.snapshot import INDISPENSABLE, OF_OPERATORS, SAVED_KINDS
 
 _log = logging.getLogger(__name__)
 
-_MAKERS_OF_PODS = (kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET)
+_MAKERS_OF_PODS = (kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET, *OF_OPERATORS)
 _DETAILS: dict[Kind[Any], Detail] = {kinds.CONFIG_MAP: Detail.OURS, **dict.fromkeys(JOB_KINDS, Detail.FIELDS)}
 
 

@@ -97,7 +97,7 @@ class Redactor:
         }
 
 
-def _beyond_the_types(metadata: Shape) -> dict[Kind[Any], Shape]:
+def _beyond_the_types(metadata: Mapping[str, Shape]) -> dict[Kind[Any], Shape]:
     claim: dict[str, Shape] = {"metadata": metadata, "spec": _fields_of(ClaimSpec)}
     container = _all("resources", "ports", "restartPolicyRules") | {"volumeMounts": _mounts_with_options}
     spec = _merged(
@@ -113,7 +113,22 @@ def _beyond_the_types(metadata: Shape) -> dict[Kind[Any], Shape]:
     status = _merged(_fields_of(WirePodStatus), {"conditions": _all("lastTransitionTime"), **states})
     template: dict[str, Shape] = {"template": lambda given: _cut(given, {"metadata": metadata, "spec": spec})}
     job: Shape = {"tasks": template, "plugins": _plugin_flags, "volumes": {"volumeClaim": claim["spec"]}}
+
+    def of_operator(shape: Any) -> Shape:
+        """Templates and annotations stand at many depths in these kinds."""
+        if callable(shape):
+            return shape  # type: ignore[no-any-return]
+        inside = {name: of_operator(each) for name, each in shape.items()}
+        if shape.get("spec") == {}:
+            inside["spec"] = lambda given: _cut(given, spec)
+        if "sidecars" in shape:
+            inside |= dict.fromkeys(("sidecars", "initContainers"), spec["containers"]) | _all(
+                "affinity", "tolerations"
+            )
+        return inside | ({"annotations": metadata["annotations"]} if "annotations" in shape else {})
+
     return {
+        **{kind: of_operator(_fields_of(kind.body)) for kind in (*kinds.OPERATOR_JOBS, *kinds.TRAINING_RUNTIMES)},
         kinds.POD: {"spec": spec, "status": status},
         kinds.REPLICA_SET: {"spec": template},
         kinds.STATEFUL_SET: {"spec": template | {"volumeClaimTemplates": claim}},

@@ -16,8 +16,9 @@ from pumice.live.kube.discovery import change_version, is_not_installed
 from pumice.live.permissions import Detail, watched
 
 _FOR_ADMISSION = (kinds.LIMIT_RANGE, kinds.RUNTIME_CLASS, kinds.CLAIM_TEMPLATE)
+OF_OPERATORS = (*kinds.OPERATOR_JOBS, *kinds.TRAINING_RUNTIMES)
 INDISPENSABLE = (kinds.NODE, kinds.POD)
-SAVED_KINDS = tuple(dict.fromkeys((*watched(controllers=False), kinds.JOB, *_FOR_ADMISSION)))
+SAVED_KINDS = tuple(dict.fromkeys((*watched(controllers=False), kinds.JOB, *OF_OPERATORS, *_FOR_ADMISSION)))
 
 
 async def read_cluster(client: Client, more: Sequence[Kind[Any]] = ()) -> Manifests:

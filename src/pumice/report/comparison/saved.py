@@ -13,12 +13,13 @@ from pumice.report.streaming import FORMAT_VERSION, json_document
 _COLUMNS = ("by", "queue", "size", "job", "for_queue", "for_job", "metric", "baseline", "candidate", "change")
 
 
-def comparison_json(comparison: Comparison, verdicts: Sequence[Verdict]) -> Iterator[bytes]:
+def comparison_json(comparison: Comparison, verdicts: Sequence[Verdict], skipped: Json) -> Iterator[bytes]:
     head = {
         "formatVersion": FORMAT_VERSION,
         "baseline": _side(comparison.baseline),
         "candidate": _side(comparison.candidate),
         "passed": not any(verdict.is_crossed for verdict in verdicts),
+        **skipped,
     }
     evictions = (
         {"job": job, "queue": queue, "for": {"job": for_job, "queue": for_queue} if for_job else None, **_both(pair)}

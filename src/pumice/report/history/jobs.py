@@ -9,6 +9,7 @@ from msgspec import Struct
 from pumice.api.automatic_groups import awaits_group
 from pumice.api.kinds import JOB, POD, POD_GROUP
 from pumice.api.objects import Kind, Object, object_key
+from pumice.api.operators.membership import GANG_ANNOTATION, operator_job, submitted_job
 from pumice.api.pod import Pod
 from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION
 from pumice.api.queue_choice import queue_for
@@ -57,6 +58,10 @@ class JobTracker:
         owner = pod.controller if pod.owners else None
         if owner and _is_job(owner.api_version, owner.kind):
             return self._entry((JOB, owner.uid), object_key(pod.namespace, owner.name), pod)
+        if owner and (job := operator_job(cluster.store, pod)) and not _has_operators_group(cluster, pod):
+            entry = self._entry((job.kind, job.key), job.key, pod)
+            entry.row.name = submitted_job(cluster.store, job).key
+            return entry
         if (key := _gang_of(cluster, pod)) is None:
             return self._entry((POD, pod.uid), pod.key, pod)
         entry = self._entry(key, key[1], pod)
@@ -171,6 +176,12 @@ def _is_job(api_version: str, kind: str) -> bool:
     return kind == JOB.name and api_version == JOB.api_version
 
 
+def _has_operators_group(cluster: Cluster, pod: Pod) -> bool:
+    """Whether it names a group that pumice did not make for it. Such a group may wait before it has pods."""
+    group = cluster.store.get(*key) if (key := gang_key(pod)) else None
+    return key is not None and (group is None or GANG_ANNOTATION not in group.annotations)
+
+
 def _gang_of(cluster: Cluster, pod: Pod) -> _Key | None:
     """None for pods that start one by one, though they be in an automatic group or in an application."""
     if awaits_group(cluster.store, pod):
@@ -189,7 +200,7 @@ def _subject(cluster: Cluster, entry: Entry) -> Any:
 
 def _waits_for_pods(obj: Any) -> bool:
     """A Job gets no pods until it is admitted, and nor does the PodGroup of an operator."""
-    if obj.deleted is not None:
+    if obj.deleted is not None or GANG_ANNOTATION in obj.annotations:
         return False
     if obj.kind is JOB:
         return obj.body.status.state.phase in _JOB_WAITS

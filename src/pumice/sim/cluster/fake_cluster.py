@@ -49,6 +49,7 @@ class FakeCluster:
         self.kubelets = Kubelets(self.server, self.journal)
         self.claims = None if ClaimController.needed_for.isdisjoint(script.kinds) else ClaimController(self.server)
         self._device_taints = DeviceTaintEviction(self.server, self.kubelets)
+        self.watches_lag = False
         self._script = script
         self._arrivals = deque(script.arrivals)
         self._deletions = Timers()
@@ -144,6 +145,8 @@ class FakeCluster:
         if DELETE_AT in new.annotations and (time := self._deletion_time(new)) > self.server.now:
             self._delete_at(new, time)
         self._notice(new, None)
+        if self.watches_lag and new.owners and not any(self._exists(each, new.namespace) for each in new.owners):
+            self._delete(new)  # its controller had yet to learn that the owner has gone
         return new
 
     def _post(self, effect: Create) -> Object:

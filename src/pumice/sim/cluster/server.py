@@ -6,7 +6,7 @@ and binding a pod only stamp the typed object: JSON is touched by patches, and w
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from random import Random
 from typing import Any, TypeVar
 from uuid import UUID
@@ -83,6 +83,11 @@ class ApiServer:
             self._patch_status(quota, {"status": status})
         changes, self._changes = self._changes, []
         return changes
+
+    @property
+    def untaken(self) -> Sequence[Change]:
+        """What `take_changes` would return, which it still will."""
+        return self._changes
 
     def current(self, target: ObjectT, *, if_unchanged: bool = False) -> ObjectT:
         """The stored form of `target`, which is never a later object of the same name."""

@@ -88,5 +88,7 @@ def of_templates(value: Any, path: str) -> Iterator[tuple[str, Mapping[str, Any]
         for key, item in value.items():
             if key == "metadata" and isinstance(item, dict) and isinstance(item.get("annotations"), dict):
                 yield f"{path}.metadata.annotations", item["annotations"]
+            elif key == "annotations" and isinstance(item, dict):  # a Spark role has no metadata
+                yield f"{path}.annotations", item
             elif isinstance(item, (dict, list)) and key != "containers":  # the bulk of a template, and none is in there
                 yield from of_templates(item, f"{path}.{key}")

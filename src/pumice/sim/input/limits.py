@@ -10,6 +10,7 @@ from pumice.api.admission.workloads import check_size
 from pumice.api.errors import Problem
 from pumice.api.job import MOST_PODS
 from pumice.api.manifests import Manifests
+from pumice.api.operators.membership import JOB_KINDS
 
 _MOST_PODS_IN_ALL = 10_000_000
 _SETS = frozenset({kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET})
@@ -34,6 +35,14 @@ def excesses(manifests: Manifests) -> Iterator[Problem]:
         yield from (manifests.problem(obj, fault.field, fault.message) for fault in faults)
         if not faults:
             asked[obj.kind, obj.key] = pods, obj, field
+    if jobs := [obj for obj in manifests.objects if obj.kind in JOB_KINDS]:
+        from pumice.api.admission.operators import pods_asked
+
+        for obj, pods in pods_asked(jobs, manifests.objects):
+            if pods <= MOST_PODS:
+                asked[obj.kind, obj.key] = pods, obj, "spec"
+            elif obj.uid:
+                yield manifests.problem(obj, "spec", f"expected {MOST_PODS} pods at most, got {pods}")
     if (total := sum(pods for pods, _, _ in asked.values())) > _MOST_PODS_IN_ALL:
         pods, obj, field = max(asked.values(), key=lambda each: each[0])
         message = f"expected {_MOST_PODS_IN_ALL:,} pods at most from all workloads, got {total:,}: {pods:,} here"

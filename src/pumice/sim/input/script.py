@@ -17,6 +17,7 @@ from pumice.api.errors import FieldError, Problem
 from pumice.api.kinds import JOB_FLOW, JOB_TEMPLATE, NODE, POD, QUEUE, RESOURCE_QUOTA
 from pumice.api.manifests import Manifests
 from pumice.api.objects import Object
+from pumice.api.operators.membership import JOB_KINDS
 from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE, builtin_queue
 from pumice.api.queue_tree import QueueTree
 from pumice.api.times import parse_time
@@ -51,7 +52,7 @@ class Script:
                 due[self.start].append(obj)
             elif (time := self._arrival(obj)) is not None:
                 due[time].append(obj)
-            if obj.kind is not POD and b'emplate"' in obj.raw and b"sim.pumice" in obj.raw:
+            if obj.kind is not POD and (b'emplate"' in obj.raw or obj.kind in JOB_KINDS) and b"sim.pumice" in obj.raw:
                 self._check_templates(obj)
         self.kinds: set[object] = {obj.kind for obj in objects}
         if builtin_queues:  # first, so that a document of the same name wins
@@ -156,4 +157,8 @@ def _rank(obj: Object) -> tuple[int, str]:
         return 1, obj.name
     if not kind.namespaced:
         return -1 if kind is QUEUE else 0, ""
-    return (3, "") if kind.name == "Job" else (2, "" if kind is RESOURCE_QUOTA else "after the quotas")
+    return (
+        (3, "")
+        if kind.name == "Job" or kind in JOB_KINDS
+        else (2, "" if kind is RESOURCE_QUOTA else "after the quotas")
+    )

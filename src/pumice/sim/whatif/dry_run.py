@@ -56,7 +56,9 @@ class DryRun(Listener):
         self._starts: dict[str, float] = {}
         self._work = self._journal_position = 0
         # What a CronJob makes is a new arrival.
-        controllers = [each for each in standard_controllers() if not isinstance(each, CronJobController)]
+        has_operators = not snapshot.script.kinds.isdisjoint(kinds.OPERATOR_JOBS)
+        standard = standard_controllers(operator_gangs=has_operators and self._engine.cluster.applications is None)
+        controllers = [each for each in standard if not isinstance(each, CronJobController)]
         self._reconciler = self._engine.start_controllers([*controllers, *stand_ins(snapshot.script.kinds)])
         self._lazy_controllers = LazyControllers(self._engine.store, self._reconciler, snapshot.pending)
         pods = snapshot.store.of(kinds.POD).values()

@@ -10,12 +10,14 @@ from collections.abc import Iterable
 
 from pumice.api import kinds
 from pumice.api.objects import Object
+from pumice.api.operators.membership import JOB_KINDS, descendants, operator_job
 from pumice.api.pod import Pod
 from pumice.api.store import Store
 from pumice.controllers.job.status import FINAL
 from pumice.engine.reconciler import Reconciler
 
-_WORKLOADS = (kinds.JOB, kinds.BATCH_JOB, kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET)
+_SETS = (kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.DAEMON_SET)
+_WORKLOADS = (kinds.JOB, kinds.BATCH_JOB, *_SETS, *kinds.OPERATOR_JOBS)
 
 
 class LazyControllers:
@@ -47,11 +49,15 @@ class LazyControllers:
                 self._activate(changed.uid)
             for owner in changed.owners:
                 self._activate(owner.uid)
+            if job := operator_job(self._store, changed):
+                self._activate(job.uid)
 
     def _activate(self, uid: str) -> None:
         if uid not in self._activated and (workload := self._workloads.get(uid)) is not None:
             self._activated.add(uid)
             self.before(workload)
+            for obj in descendants(self._store, workload) if workload.kind in JOB_KINDS else ():
+                self.before(obj)
             for kind in self._kinds:
                 for obj in self._store.owned(kind, uid).values():
                     self.before(obj)
@@ -60,6 +66,8 @@ class LazyControllers:
         return any(owner.uid in self._workloads for owner in obj.owners)
 
     def _is_idle(self, workload: Object) -> bool:
+        if workload.kind in JOB_KINDS:
+            return bool(self._store.kinds_owned_by(workload.uid))
         owned = self._store.owned(kinds.REPLICA_SET if workload.kind is kinds.DEPLOYMENT else kinds.POD, workload.uid)
         if workload.kind is kinds.JOB and (job := self._store.get(kinds.JOB, workload.key)) is not None:
             phase = job.body.status.state.phase

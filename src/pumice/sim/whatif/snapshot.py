@@ -12,7 +12,7 @@ from pumice.api.admission import Invalid, Refused, prepare
 from pumice.api.admission.verdicts import QueueRefused
 from pumice.api.effects import Caller
 from pumice.api.errors import FieldError, InputError, Problem
-from pumice.api.kinds import HYPER_NODE, JOB, POD, POD_GROUP
+from pumice.api.kinds import DAEMON_SET, HYPER_NODE, JOB, OPERATOR_JOBS, POD, POD_GROUP
 from pumice.api.objects import Object, Resource, object_key
 from pumice.api.pod import Pod
 from pumice.api.wire import Json
@@ -59,6 +59,7 @@ class Snapshot:
         self.cluster = DeclaredCluster(script)
         self.server = server = self.cluster.server
         self.store = store = server.store
+        self.engine = Engine(policy, controllers=False, call=call)
         self._create_all()
         self.invalid = set(self._invalid_jobs())  # their UIDs
         for job in store.of(JOB).values():
@@ -69,13 +70,16 @@ class Snapshot:
         for manifest in undiscovered(store):
             with suppress(Invalid):  # as the controller's write would be refused
                 server.create(prepare(HYPER_NODE, manifest))
+        if not script.kinds.isdisjoint((DAEMON_SET, *OPERATOR_JOBS)):
+            from pumice.sim.whatif.first_pods import make_first_pods
+
+            self.warnings += make_first_pods(self.cluster, script, gangs=self.engine.cluster.applications is None)
         self.claims = ClaimController(server)
         self.pending = [pod for pod in store.of(POD).values() if not pod.node_name and is_pending(pod)]
         for pod in self.pending:
             if pod.spec.claims:
                 server.update(self.claims.furnish(pod))
 
-        self.engine = Engine(policy, controllers=False, call=call)
         settled, waiting = self._split_by_waiting(server.take_changes())
         show(self.engine, settled)
         self.unwritten = self.engine.run(script.start, limit=0)

@@ -1,4 +1,4 @@
-"""Stand-ins for kube-controller-manager's workload controllers. Only the simulator runs them."""
+"""Stand-ins for kube-controller-manager's workload controllers, and for operators. Only the simulator runs them."""
 
 from pumice.api import kinds
 from pumice.controllers.protocol import Controller
@@ -7,6 +7,15 @@ from pumice.controllers.protocol import Controller
 def stand_ins(given: set[object]) -> list[Controller]:
     """Only those that the kinds in the input call for, so that the others cost nothing, not even their import."""
     controllers: list[Controller] = []
+    if not given.isdisjoint(kinds.OPERATOR_JOBS):
+        from pumice.sim.cluster.controllers.operators import OperatorController
+
+        controllers.append(OperatorController())
+        given = given | {kinds.STATEFUL_SET, kinds.BATCH_JOB}
+    if kinds.DAEMON_SET in given:
+        from pumice.sim.cluster.controllers.daemon_set import DaemonSetController
+
+        controllers.append(DaemonSetController())
     if given & {kinds.DEPLOYMENT, kinds.REPLICA_SET}:
         from pumice.sim.cluster.controllers.deployment import DeploymentController
         from pumice.sim.cluster.controllers.replica_set import ReplicaSetController

@@ -11,6 +11,7 @@ from typing import Any
 from pumice.api import kinds
 from pumice.api.effects import Delete, Effect
 from pumice.api.errors import FieldError
+from pumice.api.operators import job_set
 from pumice.api.pod import Pod
 from pumice.api.times import format_time, parse_time
 from pumice.api.wire import Json
@@ -141,6 +142,10 @@ def _pods(view: View, job: BatchJob, owned: OwnedPods, outcomes: _Outcomes, coun
     covered = outcomes.done
     for pod in owned.active.values():
         covered |= _index_of(pod)
+    if job_set.first_pod_leads((template.get("metadata") or {}).get("annotations") or {}):
+        template = job_set.as_admitted(template)
+        if not outcomes.done & 1 and not any(_index_of(pod) == 1 and pod.node_name for pod in owned.active.values()):
+            count = int(not covered & 1)
     effects: list[Effect] = []
     for index in islice(indexes(first(covered.bit_length() + count) & ~covered), count):
         name, own = next(fresh_names(job, f"{job.name[:50]}-{index}-", owned, taken)), {_INDEX: str(index)}

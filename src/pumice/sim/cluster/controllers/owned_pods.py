@@ -42,7 +42,7 @@ class PodMaker:
     first_keys = ()
 
     def __init__(self) -> None:
-        self.watches = (self.kind, kinds.POD)
+        self.watches: tuple[Kind[Any], ...] = (self.kind, kinds.POD)
         self.owned_by: defaultdict[str, OwnedPods] = defaultdict(OwnedPods)
 
     def changed(self, old: Any, new: Any) -> list[str]:

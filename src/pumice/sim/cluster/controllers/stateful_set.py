@@ -8,6 +8,7 @@ import msgspec
 
 from pumice.api import kinds
 from pumice.api.effects import Create, Delete, Effect
+from pumice.api.operators import leader_worker_set
 from pumice.api.wire import Json
 from pumice.api.workloads import StatefulSet
 from pumice.controllers.protocol import Plan, Ref, View
@@ -85,6 +86,8 @@ def _claims(view: View, owner: StatefulSet, pod: str) -> list[Effect]:
 
 
 def _pod(owner: StatefulSet, template: Json, name: str, ordinal: int) -> Effect:
+    if leader_worker_set.NAME in ((template.get("metadata") or {}).get("labels") or ()):
+        template = leader_worker_set.as_admitted(template, owner.namespace, owner.name, ordinal)
     spec: Json = {"hostname": name}
     if owner.body.spec.service_name:
         spec["subdomain"] = owner.body.spec.service_name
