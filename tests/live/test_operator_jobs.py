@@ -51,7 +51,11 @@ def all_have_joined(cluster):
 
 @pytest.fixture
 def operators(cluster):
-    cluster.create(*(definition(make("a", 2)) for make in (pytorch_job, job_set, spark_application)))
+    definitions = [definition(make("a", 2)) for make in (pytorch_job, job_set, spark_application)]
+    cluster.create(*definitions)
+    yield
+    cluster.clear()
+    eventually(lambda: not any(cluster.get(each["kind"], each["metadata"]["name"]) for each in definitions))
 
 
 def test_jobs_whose_pods_come_in_turns_run_one_after_the_other_through_a_restart(

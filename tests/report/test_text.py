@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from pumice.api.manifests import Manifests, read_manifests
+from pumice.api.manifests.skipped import Skipped
 from pumice.policy import load_policy
 from pumice.report.history.simulated import SimulatedHistory
 from pumice.report.page import Page
@@ -76,7 +77,7 @@ def test_bars_shrink_to_fit_a_narrow_terminal(monkeypatch, columns):
     simulation = Simulation(script, load_policy([])[0])
     history = SimulatedHistory(simulation, with_details=True).history
 
-    describe_run(page, simulation.run(), history, {}, summary_only=True)
+    describe_run(page, simulation.run(), history, Skipped(), summary_only=True)
 
     gpus = next(line for line in page.render().decode().splitlines() if "nvidia.com/gpu" in line)
     assert gpus.count("█") + gpus.count("░") == columns - 60
