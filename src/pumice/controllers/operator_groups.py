@@ -18,7 +18,7 @@ import msgspec
 from pumice.api import kinds
 from pumice.api.automatic_groups import has_group
 from pumice.api.demand import Demand, spell_term
-from pumice.api.effects import Create, Delete, Effect, Patch
+from pumice.api.effects import Create, Delete, Effect, Patch, merge_patch
 from pumice.api.errors import FieldError
 from pumice.api.operators.description import Description, PodSet
 from pumice.api.operators.membership import GANG_ANNOTATION, JobKey, OperatorJob, job_key, submitted_job
@@ -30,7 +30,7 @@ from pumice.api.store import Store
 from pumice.api.wire import Json
 from pumice.controllers.automatic_groups import group_manifest
 from pumice.controllers.protocol import Plan, View
-from pumice.controllers.writes import merge_patch, reference_to, tell_refusals
+from pumice.controllers.writes import reference_to, tell_refusals
 
 PASSED_ON = re.compile(r"([a-z0-9.-]+\.)?(volcano\.sh|scheduling\.pumice|kueue\.x-k8s\.io|kai\.scheduler)/.*")
 """The labels and annotations of a job that its PodGroups get too."""
