@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
-from pumice.api import kai, kueue, storage
+from pumice.api import kai, kueue, operator_jobs, storage
 from pumice.api.claims import ClaimBody, ClaimTemplateBody, DeviceClassBody, SliceBody, TaintRuleBody
 from pumice.api.command import CommandBody
 from pumice.api.config_map import ConfigMapBody
@@ -19,7 +19,6 @@ from pumice.api.node import Node
 from pumice.api.node_flavor import NodeFlavorBody
 from pumice.api.numa import NumatopologyBody
 from pumice.api.objects import Kind, Resource
-from pumice.api.operators import bodies
 from pumice.api.pod import Pod
 from pumice.api.pod_group import PodGroupBody
 from pumice.api.queue import QueueBody
@@ -132,22 +131,22 @@ KAI_GROUP: Kind[Resource[PodGroupBody]] = Kind(
 
 
 def _operators(api_version: str, name: str, spec: type[Wire], *, namespaced: bool = True) -> Kind[Resource[Any]]:
-    return _kind(api_version, name, f"{name.lower()}s", bodies.body_with(spec), namespaced=namespaced)
+    return _kind(api_version, name, f"{name.lower()}s", operator_jobs.body_with(spec), namespaced=namespaced)
 
 
 _TRAINER = "trainer.kubeflow.org/v1alpha1"
-TRAINING_RUNTIME = _operators(_TRAINER, "TrainingRuntime", bodies.RuntimeSpec)
-CLUSTER_TRAINING_RUNTIME = _operators(_TRAINER, "ClusterTrainingRuntime", bodies.RuntimeSpec, namespaced=False)
+TRAINING_RUNTIME = _operators(_TRAINER, "TrainingRuntime", operator_jobs.RuntimeSpec)
+CLUSTER_TRAINING_RUNTIME = _operators(_TRAINER, "ClusterTrainingRuntime", operator_jobs.RuntimeSpec, namespaced=False)
 TRAINING_RUNTIMES = (TRAINING_RUNTIME, CLUSTER_TRAINING_RUNTIME)
 OPERATOR_JOBS = (
-    PYTORCH_JOB := _operators("kubeflow.org/v1", "PyTorchJob", bodies.PyTorchSpec),
-    MPI_JOB := _operators("kubeflow.org/v2beta1", "MPIJob", bodies.MpiSpec),
-    TRAIN_JOB := _operators(_TRAINER, "TrainJob", bodies.TrainSpec),
-    JOB_SET := _operators("jobset.x-k8s.io/v1alpha2", "JobSet", bodies.JobSetSpec),
-    RAY_JOB := _operators("ray.io/v1", "RayJob", bodies.RayJobSpec),
-    RAY_CLUSTER := _operators("ray.io/v1", "RayCluster", bodies.RayClusterSpec),
-    LEADER_WORKER_SET := _operators("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", bodies.LeaderWorkerSpec),
-    SPARK_APPLICATION := _operators("sparkoperator.k8s.io/v1beta2", "SparkApplication", bodies.SparkSpec),
+    PYTORCH_JOB := _operators("kubeflow.org/v1", "PyTorchJob", operator_jobs.PyTorchSpec),
+    MPI_JOB := _operators("kubeflow.org/v2beta1", "MPIJob", operator_jobs.MpiSpec),
+    TRAIN_JOB := _operators(_TRAINER, "TrainJob", operator_jobs.TrainSpec),
+    JOB_SET := _operators("jobset.x-k8s.io/v1alpha2", "JobSet", operator_jobs.JobSetSpec),
+    RAY_JOB := _operators("ray.io/v1", "RayJob", operator_jobs.RayJobSpec),
+    RAY_CLUSTER := _operators("ray.io/v1", "RayCluster", operator_jobs.RayClusterSpec),
+    LEADER_WORKER_SET := _operators("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", operator_jobs.LeaderWorkerSpec),
+    SPARK_APPLICATION := _operators("sparkoperator.k8s.io/v1beta2", "SparkApplication", operator_jobs.SparkSpec),
 )
 
 ALL: tuple[Kind[Any], ...] = tuple(value for value in list(globals().values()) if isinstance(value, Kind))

@@ -1,1 +1,1 @@
-"""The jobs of operators, such as PyTorchJob and JobSet: their fields, and the pods and gangs that they stand for."""
+"""The jobs of operators, such as PyTorchJob and JobSet: the pods and gangs that they stand for."""

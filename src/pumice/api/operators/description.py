@@ -15,7 +15,7 @@ from pumice.api.constraints import REQUIRED
 from pumice.api.core import TemplateMetadata
 from pumice.api.kinds import POD
 from pumice.api.objects import Kind
-from pumice.api.operators.bodies import PodTemplate
+from pumice.api.operator_jobs import PodTemplate
 from pumice.api.wire import Json
 
 Stage = Literal["Bound", "Ready", "Complete"]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pumice.api.errors import FieldError
 from pumice.api.kinds import BATCH_JOB
-from pumice.api.operators.bodies import JobSetSpec, ReplicatedJob
+from pumice.api.operator_jobs import JobSetSpec, ReplicatedJob
 from pumice.api.operators.description import Description, PodSet, Stage, exclusive, hashed, labelled
 from pumice.api.operators.membership import OperatorJob
 from pumice.api.wire import Json, show

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pumice.api.kinds import BATCH_JOB
-from pumice.api.operators.bodies import MpiSpec, PyTorchSpec, ReplicaSpec, RunPolicy
+from pumice.api.operator_jobs import MpiSpec, PyTorchSpec, ReplicaSpec, RunPolicy
 from pumice.api.operators.description import Description, PodSet, labelled
 from pumice.api.operators.membership import OperatorJob
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pumice.api.core import TemplateMetadata
 from pumice.api.kinds import STATEFUL_SET
-from pumice.api.operators.bodies import LeaderWorkerSpec
+from pumice.api.operator_jobs import LeaderWorkerSpec
 from pumice.api.operators.description import Description, PodSet, Stage, exclusive, hashed, labelled
 from pumice.api.operators.membership import OperatorJob
 from pumice.api.pod import Pod

@@ -7,7 +7,7 @@ import msgspec
 from pumice.api import kinds
 from pumice.api.core import TemplateMetadata
 from pumice.api.errors import FieldError
-from pumice.api.operators.bodies import PodTemplate, RayClusterSpec, RayJobSpec
+from pumice.api.operator_jobs import PodTemplate, RayClusterSpec, RayJobSpec
 from pumice.api.operators.description import Description, PodSet, containers_of, labelled
 from pumice.api.operators.membership import OperatorJob
 

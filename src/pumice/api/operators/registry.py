@@ -1,4 +1,4 @@
-"""The kinds of job whose operators pumice knows. Another takes a line here, in `kinds` and in `bodies`."""
+"""The kinds of job whose operators pumice knows. Another takes a line here, in `kinds` and in `operator_jobs`."""
 
 from __future__ import annotations
 

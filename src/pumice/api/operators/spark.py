@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from pumice.api.errors import FieldError
-from pumice.api.operators.bodies import PodTemplate, SparkRole, SparkSpec
+from pumice.api.operator_jobs import PodTemplate, SparkRole, SparkSpec
 from pumice.api.operators.description import Description, PodSet, containers_of, labelled
 from pumice.api.operators.membership import OperatorJob
 from pumice.api.wire import Json, show

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from pumice.api import kinds
 from pumice.api.errors import FieldError
-from pumice.api.operators.bodies import PodTemplate, ReplicatedJob, RuntimeSpec, TrainSpec
+from pumice.api.operator_jobs import PodTemplate, ReplicatedJob, RuntimeSpec, TrainSpec
 from pumice.api.operators.description import Description, PodSet, containers_of, labelled
 from pumice.api.operators.membership import OperatorJob
 from pumice.api.store import Store
