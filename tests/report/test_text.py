@@ -15,6 +15,7 @@ from pumice.sim.cluster.fake_cluster import FakeCluster
 from pumice.sim.input.script import Script
 from pumice.sim.simulation import Simulation
 from tests.support.cli import explain, run, simulate
+from tests.support.sharing import tiers
 from tests.support.timelines import gang, job, node, pod, timed
 
 
@@ -110,7 +111,7 @@ def test_a_jobs_wait_includes_the_time_before_it_had_pods():
 
 
 def test_a_job_with_no_pods_is_listed_as_waiting_with_its_reason():
-    page = text("simulate", objects=[node("n"), job("big", 2)])
+    page = run("simulate", objects=[node("n"), job("big", 2)], config=tiers("backfill", ["overcommit"])).stdout
 
     assert "1 job still waiting" in page
     assert "default/big: 1 job with no pods yet\n    Needs " in page

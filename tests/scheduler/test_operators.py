@@ -74,7 +74,8 @@ class TestKubeflow:
         assert list(bound(result).values()) == [3] * 4
         assert (list(final(result, "PodGroup")), phase(result, "llm")) == (["llm"], done)
 
-    def test_the_older_operators_group_leaves_pending_before_it_has_pods(self, play):
+    def test_the_older_operators_group_leaves_pending_before_it_has_pods(self, play, request):
+        lacking_nodes = "Pending" if "volcano" in request.node.callspec.id else "Inqueue"  # for an autoscaler to see
         first, second = (owned_by("kubeflow.org/v1", "PyTorchJob", name) for name in "ab")
         objects = [
             node("n1", 4),
@@ -87,7 +88,7 @@ class TestKubeflow:
 
         assert [(phase(each, "a"), phase(each, "b")) for each in (before, during, after)] == [
             ("Inqueue", "Pending"),
-            ("Running", "Pending"),
+            ("Running", lacking_nodes),
             ("Completed", "Inqueue"),
         ]
 

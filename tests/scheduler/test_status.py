@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.driver import Driver
 from tests.support.manifests import coscheduled_gang, gang, node, pod, pod_group, taint
+from tests.support.sharing import queue
 
 GATE = [{"name": "example.com/hold"}]
 
@@ -14,10 +15,10 @@ def state(driver, name="train"):
 def test_a_volcano_group_goes_through_its_phases():
     group, *pods = gang("train", 2)
     group["spec"]["minResources"] = {"cpu": "2"}
-    driver = Driver(node("n1", cpu=1), group)
+    driver = Driver(node("n1", cpu=2), queue("default", capability=1), group)
     assert state(driver) == ("Pending", ["Unschedulable"])
 
-    driver.apply(node("n2", cpu=1))
+    driver.apply(queue("default", capability=2))
     assert state(driver) == ("Inqueue", ["Unschedulable"])
 
     driver.apply(*pods)

@@ -6,7 +6,7 @@ from itertools import count
 
 from pumice.api import kinds
 from pumice.api.decoding import decode
-from pumice.api.effects import Bind, Create, Evict, Failure, MarkWaiting, Nominate, Patch
+from pumice.api.effects import Bind, Create, Delete, Evict, Failure, MarkWaiting, Nominate, Patch
 from pumice.api.times import format_time
 from pumice.engine import Engine
 from pumice.framework.writes import ref_of
@@ -30,7 +30,7 @@ class Driver:
         self.engine = Engine(policy, live=live, serves=serves, controllers=False)
         self.now = START
         self.objects = {}
-        self.refusing = set()  # the nodes to which bindings fail
+        self.refusing = set()  # the nodes to which bindings fail, and the kinds that cannot be made
         self.evicted = []  # they stay, terminating, until the test deletes them
         self._serials = count(1)
         self.apply(*manifests)
@@ -98,8 +98,13 @@ class Driver:
                 case Patch(target, patch):
                     self.patch(target.kind.name, self._name(target), **patch)
                     self.engine.written(effect, self.engine.store.get(target.kind, target.key))
-                case Create(_, created):
-                    self.apply(created)
+                case Create(kind, _) if kind.name in self.refusing:
+                    self.engine.failed(effect, Failure.REFUSED, "refused", self.now)
+                case Delete(target):
+                    self.delete(target.kind.name, self._name(target))
+                    self.engine.written(effect, None)
+                case Create(kind, created):
+                    self.apply({"apiVersion": kind.api_version, "kind": kind.name} | created)
                     self.engine.written(effect, self.engine.store.get(*ref_of(effect)))
                 case _:
                     raise AssertionError(f"unexpected {effect}")

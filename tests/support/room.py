@@ -11,8 +11,9 @@ from itertools import islice
 from weakref import WeakKeyDictionary
 
 from pumice.api.automatic_groups import awaits_group
-from pumice.api.kinds import POD, POD_GROUP
+from pumice.api.kinds import POD, POD_GROUP, PROVISIONING_REQUEST
 from pumice.api.run_times import run_time
+from pumice.api.times import parse_time
 from pumice.cluster.gangs import Placement, gang_key
 from pumice.cluster.queues import UsageView
 from pumice.cluster.reservations import Hold, ReservationKind
@@ -96,14 +97,18 @@ def room_is_kept_only_by_the_rules(engine):
 def note_bindings(engine, binds):
     """Which pods enter held room for their run time cannot be told from the objects later."""
     cluster = engine.cluster
-    holds = [hold for hold in cluster.reservations.node_holds if hold.pod and hold.owner in _holders.get(engine, ())]
-    _holders[engine] = {hold.owner for hold in cluster.reservations.node_holds}
+    holds = [hold for hold in _backfill_holds(cluster) if hold.owner in _holders.get(engine, ())]
+    _holders[engine] = {hold.owner for hold in _backfill_holds(cluster)}
     for hold in holds:
         for placement in filter(None, (cluster.placements.by_uid.get(bind.pod.uid) for bind in binds)):
             is_peer = placement.job.queue is hold.job.queue and placement.job.priority <= hold.job.priority
             is_in_time = cluster.now + _run_time(engine, placement.pod) <= hold.start
             if placement.row in hold.rows and is_peer and is_in_time and not placement.pod.status.nominated_node:
                 _backfilled.setdefault(engine, {})[placement.pod.uid] = hold.owner
+
+
+def _backfill_holds(cluster):
+    return [hold for hold in cluster.reservations.node_holds if hold.kind is ReservationKind.BACKFILL]
 
 
 def _waiting_units(engine):
@@ -183,6 +188,21 @@ def _of_hold(engine, hold):
     return None
 
 
+def _of_provisioning(engine, hold):
+    """It rests on a request that the autoscaler has taken up, and lasts a quarter of an hour from its last word."""
+    owned = (engine.store.owned(PROVISIONING_REQUEST, uid).values() for uid in hold.owner.waiting)
+    times = [
+        parse_time(each.last_transition_time)
+        for requests in owned
+        for request in requests
+        for each in request.body.status.conditions
+        if each.status == "True"
+    ]
+    if not times or hold.end > max(times) + 15 * MINUTE:
+        return "which rests on no request that was taken up in the last 15 minutes"
+    return "which has more nodes than pods" if len(hold.rows) > len(hold.owner.waiting) else None
+
+
 def _of_sla(engine, reservation):
     rules = [each for each in engine.scheduler.policy.preemption_rules if each.plugin.name == "sla"]
     seconds = min((min(waiting_time(reservation.job, None), each.args or math.inf) for each in rules), default=math.inf)
@@ -235,6 +255,7 @@ _RULES = {
     ReservationKind.CALENDAR: ("booking", _of_booking),
     ReservationKind.BACKFILL: ("patience", _of_hold),
     ReservationKind.WHOLE_NODE: ("patience", _of_emptying_nodes),
+    ReservationKind.PROVISIONING: ("provisioning", _of_provisioning),
     ReservationKind.SLA: ("patience", _of_sla),
     ReservationKind.RESTART: ("restart room", _of_restart),
     ReservationKind.NOMINATION: ("slow victims", _of_nomination),
@@ -259,9 +280,7 @@ def _check_admission(engine):
 
 def _check_overruns(engine):
     cluster, until = engine.cluster, _next_timer(engine)
-    for hold in cluster.reservations.node_holds if engine in _backfilled else ():
-        if hold.kind is not ReservationKind.BACKFILL:
-            continue
+    for hold in _backfill_holds(cluster) if engine in _backfilled else ():
         pods = [cluster.latest(each.placement.pod) for each in hold.awaited]
         is_all_overrun = pods and all(
             _backfilled[engine].get(pod.uid) == hold.owner

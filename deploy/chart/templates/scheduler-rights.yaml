@@ -59,12 +59,30 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - ''
+  resources:
+  - podtemplates
+  verbs:
+  - create
+  - delete
+  - list
+  - watch
+- apiGroups:
   - apps
   resources:
   - deployments
   - replicasets
   - statefulsets
   verbs:
+  - list
+  - watch
+- apiGroups:
+  - autoscaling.x-k8s.io
+  resources:
+  - provisioningrequests
+  verbs:
+  - create
+  - delete
   - list
   - watch
 - apiGroups:

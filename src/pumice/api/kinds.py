@@ -21,6 +21,7 @@ from pumice.api.numa import NumatopologyBody
 from pumice.api.objects import Kind, Resource
 from pumice.api.pod import Pod
 from pumice.api.pod_group import PodGroupBody
+from pumice.api.provisioning import RequestBody
 from pumice.api.queue import QueueBody
 from pumice.api.queue_policy import QueuePolicyBody
 from pumice.api.quota import QuotaBody
@@ -75,6 +76,8 @@ CSI_NODE = _kind(_STORAGE, "CSINode", "csinodes", storage.CsiNodeBody, namespace
 CSI_DRIVER = _kind(_STORAGE, "CSIDriver", "csidrivers", storage.CsiDriverBody, namespaced=False, status=False)
 CSI_STORAGE_CAPACITY = _kind(_STORAGE, "CSIStorageCapacity", "csistoragecapacities", storage.CapacityBody, status=False)
 VOLUME_ATTACHMENT = _kind(_STORAGE, "VolumeAttachment", "volumeattachments", storage.AttachmentBody, namespaced=False)
+POD_TEMPLATE = _kind("v1", "PodTemplate", "podtemplates", Opaque, status=False)
+PROVISIONING_REQUEST = _kind("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "provisioningrequests", RequestBody)
 NETWORK_POLICY = _kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies", Opaque, status=False)
 
 _DRA = "resource.k8s.io/v1"

@@ -42,6 +42,7 @@ class PodSpec(Struct, frozen=True, gc=False, kw_only=True):
     terms: PodTerms | None
     hard_spread: tuple[Spread, ...]
     soft_spread: tuple[Spread, ...]
+    source: bytes  # the JSON of those fields: a live pod keeps no document from which to describe it to an autoscaler
     volumes: PodVolumes | None = None  # those that bear on its node, if there are any
     claims: tuple[PodClaim, ...] = ()  # they belong to the pod, so one that has any shares its spec with no other
     # These two are worked out only for a pod that has no node.

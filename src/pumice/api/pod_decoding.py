@@ -216,6 +216,7 @@ def _shared_spec(data: bytes, namespace: str) -> tuple[PodSpec, WirePodSpec]:
         terms=PodTerms.of(given.affinity, namespace),
         hard_spread=tuple(Spread.of(each) for each in spread if each.when_unsatisfiable == "DoNotSchedule"),
         soft_spread=tuple(Spread.of(each) for each in spread if each.when_unsatisfiable == "ScheduleAnyway"),
+        source=data,
     )
     return spec, given
 

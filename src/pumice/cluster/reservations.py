@@ -31,6 +31,7 @@ class ReservationKind(IntEnum):
 
     BACKFILL = auto()  # nodes or quota that `short-waits` holds for a large job
     WHOLE_NODE = auto()  # YuniKorn's: a node that is left to empty for a pod that has found none
+    PROVISIONING = auto()  # for a gang whose other nodes an autoscaler is adding
     SLA = auto()  # for a job that is past its `sla-waiting-time`
     RESTART = auto()  # the room that a gang had, while its pods are replaced
     NOMINATION = auto()  # room that victims are leaving. The pod's `nominatedNodeName` shows it
@@ -40,6 +41,7 @@ class ReservationKind(IntEnum):
 _PURPOSES = {
     ReservationKind.BACKFILL: "is first in line and waits for pods to end",
     ReservationKind.WHOLE_NODE: "waits for a node to empty",
+    ReservationKind.PROVISIONING: "waits for an autoscaler to add nodes",
     ReservationKind.SLA: "is past its sla-waiting-time",
     ReservationKind.RESTART: "is restarting",
     ReservationKind.NOMINATION: "waits for pods to terminate",

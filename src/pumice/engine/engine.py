@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, tzinfo
+from typing import TYPE_CHECKING
 
 from pumice.api.automatic_groups import OWNER_KINDS, min_member
 from pumice.api.command import INSTALL_NAMESPACE
@@ -40,6 +41,9 @@ from pumice.scheduler.explain.pods import PodExplanation, explain_pod
 from pumice.scheduler.explain.status import Reporter
 from pumice.scheduler.registry import CALENDAR, add_extension, add_extensions_for, extensions_for
 from pumice.scheduler.scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from pumice.scheduler.provisioning.provisioning import Provisioning
 
 _GROUP_WRITES_PER_REPORT = 100
 _OWNER_KINDS = frozenset(OWNER_KINDS.values())
@@ -90,6 +94,7 @@ class Engine:
         for extension in [*extensions_for(scheduler), *([EvictionMarks(scheduler)] if marks_victims else [])]:
             scheduler.hooks.add(extension)
         self._cycle = Cycle(scheduler)
+        self._provisioning: Provisioning | None = None
         beside_volcano = not controllers and serves is not None and "volcano" not in serves
         self._reporter = Reporter(scheduler, beside_volcano=beside_volcano)
         makes_builtins = live and builtin_queues and not policy.defines_queues
@@ -124,6 +129,16 @@ class Engine:
         """Of the objects that are already there, they know only what the caller tells them."""
         self._reconciler = self._new_reconciler(controllers)
         return self._reconciler
+
+    def use_provisioning_requests(self, are_served: bool) -> None:
+        """Says whether the cluster serves that kind. Until it does, no gang asks for nodes, and that costs nothing."""
+        if are_served and self._provisioning is None:
+            from pumice.scheduler.provisioning.provisioning import Provisioning
+
+            self._provisioning = Provisioning(self.scheduler)
+            self.scheduler.hooks.add(self._provisioning)
+        if self._provisioning is not None:
+            self._provisioning.set_served(are_served)
 
     def follow(self, earlier: Engine) -> None:
         """Before it observes anything: learns which claims the engine that it replaces may yet take back."""
@@ -213,9 +228,9 @@ class Engine:
 
     def report(self, now: float) -> list[Effect]:
         """The writes that nothing waits for: why pods wait, the status of groups, and some automatic PodGroups."""
-        self._reporter.report(now)
         for hook in self.scheduler.hooks.report:
             hook(now)
+        self._reporter.report(now)
         if (groups := self._groups) is not None:
             groups.run(now, _GROUP_WRITES_PER_REPORT)
             self._timers.set(groups, now if groups.busy else None)  # so that the driver asks for another report

@@ -90,6 +90,10 @@ class Extension:
     def report(self, now: float) -> None:
         """The time for writes that nothing waits for."""
 
+    def nodes_requested(self, unit: PendingUnit) -> str:
+        """A sentence for a gang that lacks nodes, if it asks an autoscaler for them otherwise than by its pods."""
+        return ""
+
     def explaining(self, pods: Sequence[Pod], unit: PendingUnit | None) -> AbstractContextManager[object]:
         """Surrounds an explanation: of a gang with these pods, or of the single pod that is `unit`."""
         return nullcontext()
@@ -118,6 +122,7 @@ class Hooks:
         self.after_cycle: list[Callable[[float], None]] = []
         self.before_writing: list[Callable[[list[Effect]], list[Effect]]] = []
         self.report: list[Callable[[float], None]] = []
+        self.nodes_requested: list[Callable[[PendingUnit], str]] = []
         self.explaining: list[Callable[[Sequence[Pod], PendingUnit | None], AbstractContextManager[object]]] = []
 
     def add(self, extension: Extension) -> None:

@@ -23,6 +23,7 @@ class AdmissionRules:
 
     by_limits: bool = False  # those of its queue
     overcommit: float | None = None  # the cluster, times this
+    lets_cluster_grow: bool = False  # a gang that lacks nodes is admitted, so that an autoscaler sees its pods
     gates: tuple[PluginConfig[Gate], ...] = ()
 
 

@@ -109,9 +109,13 @@ class PendingUnit:
     def demand(self) -> Amounts:
         """The least that its queue would be charged. It is kept, so ask before a trial places any of its pods."""
         if self._demand is None:
-            pods = self.pods if self.gang is None else _first_that_will_do(self.gang, self.pods, self.size)
-            self._demand = demand_of(self.cluster, pods)
+            self._demand = demand_of(self.cluster, self.least_pods)
         return self._demand
+
+    @property
+    def least_pods(self) -> list[Pod]:
+        """The first of its pods that would do."""
+        return self.pods if self.gang is None else _first_that_will_do(self.gang, self.pods, self.size)
 
     @property
     def run_time(self) -> float:

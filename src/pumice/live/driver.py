@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, NoReturn, Protocol
 
 from pumice.api.effects import Bind, Create, Effect, Evict, Failure, MarkWaiting, Patch, RecordEvent
-from pumice.api.kinds import NODE, POD, POD_GROUP, SECRET
+from pumice.api.kinds import NODE, POD, POD_GROUP, PROVISIONING_REQUEST, SECRET
 from pumice.api.load import Measurement
 from pumice.api.objects import Kind, Object
 from pumice.engine import Engine
@@ -92,6 +92,7 @@ class Driver:
         ]
         self._new_informer = partial(Informer, client, listener=listener, notify=self._wake, gate=self.thread.idle)
         self.counters = Counters(next(each.objects for each in self.informers if each.kind is POD_GROUP))
+        self._requests = next(each for each in self.informers if each.kind is PROVISIONING_REQUEST)
         self._writer = Writer(client, identity)
         self._dry_run = dry_run
         self.shadow = shadow
@@ -183,6 +184,7 @@ class Driver:
             self._rebuilt_at = time.monotonic()
             return 0
         engine = supervisor.engine
+        engine.use_provisioning_requests(self._requests.is_installed and not self._dry_run)
         wake = engine.next_wake
         if engine.busy or (wake is not None and wake <= time.time()):
             self.counters.slices.observe(1000 * await self.thread.run(self._decide, if_long=self._send_decided))

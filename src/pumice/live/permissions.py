@@ -88,6 +88,8 @@ SCHEDULER = (
         ("get", "create", "patch", "update"),  # it creates those that serve extended resources
         dict.fromkeys(("status", "binding"), ("patch",)),
     ),
+    Access(kinds.PROVISIONING_REQUEST, Detail.FIELDS, ("create", "delete")),
+    Access(kinds.POD_TEMPLATE, Detail.NAME, ("create", "delete")),  # the pods of those requests
     Access(EVENT, Detail.NONE, ("create", "patch")),
     Access(NODE_METRICS, Detail.NONE, (), dict.fromkeys(LOAD_METRICS, ("get",))),  # for prometheus_adaptor
 )

@@ -25,7 +25,7 @@ DEFAULT_PROFILE = Profile(
 _WITHOUT_DEVICES = Policy(
     default_profile=DEFAULT_PROFILE,
     shares=PluginConfig(Proportion),
-    admission=AdmissionRules(by_limits=True, overcommit=1.2),
+    admission=AdmissionRules(by_limits=True, overcommit=1.2, lets_cluster_grow=True),
     job_order=(PluginConfig(ByPriority), PluginConfig(UnreadyFirst), PluginConfig(ByDominantShare)),
     preemption_rules=(PluginConfig(Preempt),),
     protections=(PluginConfig(Critical),),

@@ -141,6 +141,8 @@ class Admission:
                 raise
             if objection is None:
                 self._admit(gang)
+                if self._lacks_nodes(gang) and not any(self._preemptor.eligible_rules(self._unit_of(gang), now)):
+                    self._stalled.add(gang)  # it is let in only to be seen, and must keep no other out
                 self.recount(gang)
                 admitted.append(gang)
                 if head := self._head(signature, ranks):
@@ -204,8 +206,9 @@ class Admission:
         for gate in self._gates:
             if message := gate.objection(gang, self._awaiting_pods.get(gang.job.obj.namespace, {})):
                 return Objection("quota", message)
-        found = self._over_limit(queue, minimum) if self._rules.by_limits else None
-        found = found or self._overcommitted(minimum)
+        lacks_nodes = self._lacks_nodes(gang)
+        found = self._over_limit(queue, minimum, by_guarantees=not lacks_nodes) if self._rules.by_limits else None
+        found = found or (None if lacks_nodes else self._overcommitted(minimum))
         if found and not any(amount > each.limit.get(name, amount) for each in queue.path for name, amount in minimum):
             found = None if any(self._preemptor.eligible_rules(self._unit_of(gang), now)) else found
         if self._veto and not found and self._veto.applies_to(gang) and (message := self._veto.objection(gang)):
@@ -234,11 +237,28 @@ class Admission:
             return False
         return not self._cluster.serves_name(name)
 
-    def _over_limit(self, queue: Queue, minimum: Amounts) -> Objection | None:
+    def _lacks_nodes(self, gang: Gang) -> bool:
+        """Whether its pods would show an autoscaler what is missing. A Spark driver would start, and hide that."""
+        if not (self._rules and self._rules.lets_cluster_grow and self._starts_whole(gang)):
+            return False
+        totals = self._cluster.totals
+        return any(
+            amount > totals.free(name)
+            for name, amount in gang.minimum.resources
+            if name not in self._cluster.parameters
+        )
+
+    def _starts_whole(self, gang: Gang) -> bool:
+        return gang.minimum.members > 1 or (
+            gang.group is not None and owning_job(self._cluster.store, gang.group) is not None
+        )
+
+    def _over_limit(self, queue: Queue, minimum: Amounts, *, by_guarantees: bool) -> Objection | None:
+        """What guarantees leave depends on the size of the cluster."""
         has_booking = queue.is_bounded and any(admits(queue) for admits in self._cluster.placements.booked.values())
         for each in queue.path if queue.is_bounded else ():
             for name, amount in minimum:
-                guaranteed = each.parent is not None and each.parent.kept.get(name) and not has_booking
+                guaranteed = by_guarantees and not has_booking and each.parent and each.parent.kept.get(name)
                 own = each.spec.guarantee.get(name, 0)
                 limit = max(each.ceiling(name), own) if guaranteed else each.limit.get(name)
                 held = each.held(name, UsageView.SETTLED) + each.claimed[name] - each.elastic[name]
@@ -266,6 +286,8 @@ class Admission:
             if amount + self._unplaced.get(name, 0) > free + (factor - 1) * totals.allocatable(name)
         ]
         message = f"Its minResources are more than the cluster has free: {', '.join(short)}."
+        if not self._rules.lets_cluster_grow:
+            message += " The overcommit plugin therefore holds it back, and no autoscaler adds nodes for it."
         return Objection("admission", message) if short else None
 
     def _admit(self, gang: Gang) -> None:
@@ -280,7 +302,8 @@ class Admission:
         job = gang.job
         quota = self._gates and (job.obj.namespace, repr(gang.group and gang.group.body.spec.min_resources))
         own = gang if self._veto and self._veto.applies_to(gang) else quota or None
-        signature = job.queue, job.priority, gang.minimum.resources, self._preemptor.signature(job), own
+        asks = gang.minimum.resources, self._starts_whole(gang)
+        signature = job.queue, job.priority, asks, self._preemptor.signature(job), own
         place = self._order.of_job(job, gang), signature
         if self._held.get(gang) != place:
             self._held[gang] = place

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from pumice.api.effects import Caller
 from pumice.api.errors import InputError
@@ -22,6 +23,9 @@ from pumice.sim.input.limits import excesses
 from pumice.sim.input.script import Script
 from pumice.sim.loop import Listener, Loop
 from pumice.sim.watchdog import Endless, Watchdog
+
+if TYPE_CHECKING:
+    from pumice.sim.autoscaler import Autoscaler
 
 ChangeHandler = Callable[[Cluster, Sequence[Change]], None]
 """Hears of each batch of changes, once the scheduler has."""
@@ -62,7 +66,14 @@ class Simulation(Listener):
         self._start = script.start
         self._until = NEVER if until is None else after(script.start, until)
         self._watchdog = Watchdog()
-        listeners = self._watchdog, self
+        listeners: list[Listener] = [self._watchdog, self]
+        self._autoscaler: Autoscaler | None = None
+        if script.pool_models:
+            from pumice.sim import autoscaler
+
+            self._autoscaler = autoscaler.Autoscaler(self.cluster, script)
+            listeners.append(self._autoscaler)
+            engine.use_provisioning_requests(True)
         self._loop = (
             DelayedLoop(self.cluster, engine, listeners, delays) if delays else Loop(self.cluster, engine, listeners)
         )
@@ -86,11 +97,29 @@ class Simulation(Listener):
         if self.on_changes:
             self.on_changes(self._engine.cluster, changes)
 
+    def _step(self, now: float) -> float:
+        """An autoscaler acts on why pods wait. Without one, that is written only at the end."""
+        if (autoscaler := self._autoscaler) is None:
+            return self._loop.step(now)
+        server = self.cluster.server
+        server.now = now
+        autoscaler.timers.fire(now)
+        if (following := self._loop.step(now)) == now:
+            return now
+        version = server.version
+        self._loop.write(effects := self._engine.report(now))
+        self._loop.deliver()
+        autoscaler.scan()
+        if effects or server.version != version or self._engine.busy:
+            return now
+        wake = self._engine.next_wake
+        return min(following, autoscaler.timers.earliest(), NEVER if wake is None else wake)
+
     def _play(self) -> bool:
         """Returns whether time ran out."""
         cluster, kubelets, watchdog = self.cluster, self.cluster.kubelets, self._watchdog
         now = self._start
-        while (following := self._loop.step(now)) < NEVER:
+        while (following := self._step(now)) < NEVER:
             watchdog.round_over(
                 now, len(cluster.journal) + kubelets.faults_met, waiting=kubelets.timers.earliest() < NEVER
             )

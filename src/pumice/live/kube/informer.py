@@ -67,6 +67,10 @@ class Informer:
         self._lacks_documents = False
         self._lists_at_once = False
 
+    @property
+    def is_installed(self) -> bool:
+        return not self._is_missing
+
     def keep_whole(self) -> bool:
         """From the next list on. Returns whether that is a change."""
         if self._detail is Detail.WHOLE:

@@ -61,6 +61,7 @@ METRICS = {
         Metric("evicted-pods", "evictedPods", "Pods evicted", "count", -1),
         Metric("lost-gpu-hours", "lostGpuHours", "GPU-hours lost", "hours", -1),
         Metric("nodes", "nodes", "Nodes", "count", 0),
+        Metric("node-hours", "nodeHours", "Node-hours", "hours", 0),
         Metric("gpus", "gpus", "GPUs", "count", 0),
         Metric("run-length", "simulatedSeconds", "Run length", "seconds", 0),
     )
@@ -169,6 +170,8 @@ def measure(history: History, label: str, *, cut_short: bool) -> Side:
         return {**use(account.pod_runs), **_waits(account.jobs), **_losses(account.evictions)}
 
     capacity = {"nodes": sum(each.is_node for each in last), "gpus": round(sum(each.gpus for each in last), 6)}
+    lives = ((end if each.end is None else each.end) - each.start for each in machines if each.is_node)
+    capacity["node-hours"] = round(math.fsum(lives) / _HOUR, 6)
     return Side(
         label,
         figures(whole) | capacity | {"run-length": end},

@@ -18,7 +18,7 @@ from pumice.report.words import some_of
 _FORM = re.compile(r"\s*(?:(.+):)?\s*([\w-]+)\s*([<>]=?)\s*([+-]?)\s*([^\s%+-]+)\s*(%?)\s*")
 _SIGNS = {">": operator.gt, "<": operator.lt, ">=": operator.ge, "<=": operator.le}
 _OF_THE_NODES = ("nodes", "gpus")
-_OF_THE_WHOLE = (*_OF_THE_NODES, "run-length")
+_OF_THE_WHOLE = (*_OF_THE_NODES, "node-hours", "run-length")
 _EVERY_QUEUE = "*"
 
 

@@ -14,6 +14,7 @@ from pumice.framework.unit import PendingUnit
 from pumice.scheduler.admission import sentence
 from pumice.scheduler.explain.obstacles import (
     held_for,
+    nodes_requested,
     queue_objection,
     why_no_node,
     would_evict,
@@ -61,6 +62,8 @@ def explain_gang(scheduler: Scheduler, gang: Gang, planned: Sequence[Pod] = ()) 
 
 def explain_gang_with_victims(scheduler: Scheduler, gang: Gang, planned: Sequence[Pod] = ()) -> GroupExplanation:
     found = explain_gang(scheduler, gang, planned)
+    if found.blocked_by == ("nodes",) and (unit := scheduler.updates.unit_of(gang)):
+        found = replace(found, message=found.message + nodes_requested(scheduler, unit))
     if not found.blocked_by or not {"nodes", "queue"}.issuperset(found.blocked_by) or gang.job is None:
         return found
     pods = sorted(

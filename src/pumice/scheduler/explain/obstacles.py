@@ -89,6 +89,11 @@ def held_for(cluster: Cluster, owner: str | Gang) -> str:
     return "".join(f" {hold.notice}" for hold in cluster.reservations.node_holds if hold.owner == owner)
 
 
+def nodes_requested(scheduler: Scheduler, unit: PendingUnit) -> str:
+    """A sentence to add for a gang that gets its nodes by a request to the autoscaler."""
+    return "".join(f" {note}" for hook in scheduler.hooks.nodes_requested if (note := hook(unit)))
+
+
 def why_no_node(picker: NodePicker, pod: Pod, domain: Domain | None = None) -> str:
     """kube-scheduler's message for a pod that fits nowhere, and the reservations that it does not name."""
     found, reserved = rejections_of(picker, pod, domain)

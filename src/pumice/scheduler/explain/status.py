@@ -23,6 +23,7 @@ from pumice.scheduler.admission import sentence
 from pumice.scheduler.awaited_pods import PODS_DELETED, TOO_FEW_PODS
 from pumice.scheduler.explain.gangs import obstacles_before_nodes
 from pumice.scheduler.explain.native_status import native_status
+from pumice.scheduler.explain.obstacles import nodes_requested
 from pumice.scheduler.explain.reasons import Reasons
 from pumice.scheduler.explain.summary import summarise_untried
 from pumice.scheduler.refused_bindings import BINDING_REFUSED
@@ -32,12 +33,14 @@ UNSCHEDULABLE = "Unschedulable"
 """The one reason for which autoscalers add nodes."""
 
 WAITING_FOR_GANG = "WaitingForGang"
+WAITING_FOR_NODES = "WaitingForNodes"
 WAITING_FOR_QUEUE = "WaitingForQueue"
 SCHEDULER_ERROR = "SchedulerError"
 
 _SCHEDULED = PodGroupCondition("Scheduled", "True", "tasks in gang are ready to be scheduled")
 _REASONS = {  # for each cause: the group's, and its pods'
     "nodes": ("NotEnoughResources", UNSCHEDULABLE),
+    "request": ("NotEnoughResources", WAITING_FOR_NODES),
     "admission": ("NotEnoughResources", UNSCHEDULABLE),
     "queue": ("QueueLimit", WAITING_FOR_QUEUE),
     "quota": ("QuotaLimit", WAITING_FOR_QUEUE),
@@ -115,6 +118,8 @@ class Reporter:
                 self._unreported[gang] = since  # it has yet to be tried
                 return
             cause, message, short_form = reasons.of_gang(unit)
+            if cause == "nodes" and (note := nodes_requested(scheduler, unit)):
+                cause, message, short_form = "request", message + note, short_form and short_form + note
             condition = PodGroupCondition(UNSCHEDULABLE, "True", _REASONS[cause][0], short_form or message)
             real = (
                 [pod for pod in gang.waiting.values() if pod.uid not in gang.placeholders]

@@ -67,7 +67,7 @@ class FakeCluster:
         self.kubelets.advance(now)
         self._deletions.fire(now)
         if self._arrivals and self._arrivals[0][0] <= now:
-            self._submit(self._arrivals.popleft()[1])
+            self.submit(self._arrivals.popleft()[1])
             self._deletions.fire(now)
             self.kubelets.advance(now)
 
@@ -106,7 +106,7 @@ class FakeCluster:
             assert isinstance(effect, RecordEvent), effect
         return None
 
-    def _submit(self, documents: list[Object]) -> None:
+    def submit(self, documents: list[Object]) -> None:
         server, last_applied = self.server, self._last_applied
         find, create = server.store.get, server.create
         for document in documents:
@@ -219,7 +219,7 @@ class FakeCluster:
             if current := self.server.store.get(orphan.kind, orphan.key):
                 self._delete(current)
         if isinstance(gone, Pod) and isinstance(document, Pod) and self._comes_back(gone, document):
-            self._submit([document])
+            self.submit([document])
 
     def _comes_back(self, gone: Pod, document: Pod) -> bool:
         """One that came bound or from a cluster has no document that could be scheduled afresh."""

@@ -19,10 +19,14 @@ RESUBMIT = "sim.pumice/resubmit"
 FAIL_BINDS = "sim.pumice/fail-binds"
 REFUSE_PODS = "sim.pumice/refuse-pods"
 UNREACHABLE = "sim.pumice/unreachable"
+SCALE_UP_TO = "sim.pumice/scale-up-to"
+SCALE_UP_TAKES = "sim.pumice/scale-up-takes"
+
+_LARGEST_POOL = 10_000
 
 ONLY_ON = {
     **dict.fromkeys((RUN_FOR, EXIT_CODE, EXIT_REASON, WAITING_REASON, RESUBMIT), "Pod"),
-    **dict.fromkeys((FAIL_BINDS, REFUSE_PODS, UNREACHABLE), "Node"),
+    **dict.fromkeys((FAIL_BINDS, REFUSE_PODS, SCALE_UP_TO, SCALE_UP_TAKES, UNREACHABLE), "Node"),
 }
 
 
@@ -43,6 +47,12 @@ def how_often(text: str) -> float:
     if text != "always" and not _is_count(text):
         raise FieldError("", f"expected a whole number or 'always', got {text!r}")
     return math.inf if text == "always" else int(text)
+
+
+def pool_size(text: str) -> int:
+    if not _is_count(text) or int(text) > _LARGEST_POOL:
+        raise FieldError("", f"expected a number of nodes from 0 to {_LARGEST_POOL:,}, got {text!r}")
+    return int(text)
 
 
 def is_resubmitted(annotations: Mapping[str, str]) -> bool:
@@ -76,6 +86,8 @@ READERS: Mapping[str, Callable[[str], float]] = {
     FAIL_BINDS: how_often,
     REFUSE_PODS: how_often,
     UNREACHABLE: _switch,
+    SCALE_UP_TO: pool_size,
+    SCALE_UP_TAKES: seconds,
 }
 
 

@@ -30,12 +30,18 @@ def nodes_like(objects: Sequence[Object], wanted: Sequence[tuple[str, int]], sou
         raise InputError(unknown)
     copies = []
     for model, number in wanted:
-        originals = _describing(objects, model)
-        names = (f"{model[:_LONGEST_STEM].rstrip('.-')}-new-{index}" for index in count(1))
-        for name in islice((name for name in names if name not in taken), number):
-            taken.add(name)
-            copies += [_copy(original, model, name) for original in originals]
+        originals = describing(objects, model)
+        for name in new_names(model, number, taken):
+            copies += [copy_for(original, model, name) for original in originals]
     return parse_documents(json.dumps({"apiVersion": "v1", "kind": "List", "items": copies}), source) if copies else []
+
+
+def new_names(model: str, number: int, taken: set[str]) -> list[str]:
+    """They are added to `taken`."""
+    names = (f"{model[:_LONGEST_STEM].rstrip('.-')}-new-{index}" for index in count(1))
+    chosen = list(islice((name for name in names if name not in taken), number))
+    taken.update(chosen)
+    return chosen
 
 
 def _unknown(name: str, names: set[str], source: str) -> Problem:
@@ -45,7 +51,7 @@ def _unknown(name: str, names: set[str], source: str) -> Problem:
     )
 
 
-def _describing(objects: Sequence[Any], name: str) -> list[Object]:
+def describing(objects: Sequence[Any], name: str) -> list[Object]:
     """Each as it is when it first appears."""
     first: dict[object, Object] = {}
     for obj in objects:
@@ -64,7 +70,7 @@ def _arrival(obj: Object) -> float:
     return seconds(obj.annotations.get(SUBMIT_AT, "0s"))
 
 
-def _copy(original: Object, model: str, name: str) -> Json:
+def copy_for(original: Object, model: str, name: str) -> Json:
     copy = original.json()
     notes = {
         key: text for key, text in original.annotations.items() if key == SUBMIT_AT or not _OF_ITS_STATE.fullmatch(key)

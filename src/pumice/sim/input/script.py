@@ -23,7 +23,8 @@ from pumice.api.queue_tree import QueueTree
 from pumice.api.times import parse_time
 from pumice.sim.clock import after
 from pumice.sim.input import annotations as sim_annotations
-from pumice.sim.input.annotations import DELETE_AT, ONLY_ON, READERS, SUBMIT_AT
+from pumice.sim.input.annotations import DELETE_AT, ONLY_ON, READERS, SCALE_UP_TAKES, SCALE_UP_TO, SUBMIT_AT
+from pumice.sim.input.more_nodes import describing
 
 _DEFAULT_START = parse_time("2026-01-01T00:00:00Z")
 
@@ -40,6 +41,7 @@ class Script:
         self.manifests = manifests
         self.warnings: list[Problem] = []
         self.errors: list[Problem] = []
+        self.pool_models: dict[str, None] = {}  # the names of the Nodes that stand for pools, and are not submitted
         self._left_out: set[str] = set()
         objects = manifests.objects
         self.start = manifests.start or max((obj.created for obj in objects if obj.created), default=_DEFAULT_START)
@@ -54,6 +56,10 @@ class Script:
                 due[time].append(obj)
             if obj.kind is not POD and (b'emplate"' in obj.raw or obj.kind in JOB_KINDS) and b"sim.pumice" in obj.raw:
                 self._check_templates(obj)
+        if self.pool_models and not self.errors:
+            absent = {(each.kind, each.key) for name in self.pool_models for each in describing(objects, name)}
+            for documents in due.values():
+                documents[:] = [obj for obj in documents if (obj.kind, obj.key) not in absent]
         self.kinds: set[object] = {obj.kind for obj in objects}
         if builtin_queues:  # first, so that a document of the same name wins
             due[self.start][:0] = [prepare(QUEUE, builtin_queue(name)) for name in (ROOT_QUEUE, DEFAULT_QUEUE)]
@@ -106,6 +112,11 @@ class Script:
                 place = "a Pod or a pod template" if kind == "Pod" else f"a {kind}"
                 message = f"has no effect here; it belongs on {place}"
                 self.warnings.append(self.manifests.problem(obj, f"metadata.annotations[{name}]", message))
+        if obj.kind is NODE and SCALE_UP_TO in values:
+            self.pool_models[obj.name] = None
+        elif obj.kind is NODE and SCALE_UP_TAKES in values and SCALE_UP_TO not in obj.annotations:
+            message = f"has no effect without {SCALE_UP_TO}: the node is there from the start"
+            self.warnings.append(self.manifests.problem(obj, f"metadata.annotations[{SCALE_UP_TAKES}]", message))
         submitted = values.get(SUBMIT_AT, 0)
         if values.get(DELETE_AT, submitted) < submitted:
             wanted, got = obj.annotations[SUBMIT_AT], obj.annotations[DELETE_AT]

@@ -12,7 +12,7 @@ from pumice.api.admission import Invalid, Refused, prepare
 from pumice.api.admission.verdicts import QueueRefused
 from pumice.api.effects import Caller
 from pumice.api.errors import FieldError, InputError, Problem
-from pumice.api.kinds import DAEMON_SET, HYPER_NODE, JOB, OPERATOR_JOBS, POD, POD_GROUP
+from pumice.api.kinds import DAEMON_SET, HYPER_NODE, JOB, NODE, OPERATOR_JOBS, POD, POD_GROUP, PROVISIONING_REQUEST
 from pumice.api.objects import Object, Resource, object_key
 from pumice.api.pod import Pod
 from pumice.api.wire import Json
@@ -56,6 +56,10 @@ class Snapshot:
     def __init__(self, script: Script, policy: Policy, call: Caller | None = None) -> None:
         self.script, self.policy = script, policy
         self.warnings: list[Problem] = []
+        for model in (obj for obj in script.manifests.objects if obj.kind is NODE) if script.pool_models else ():
+            if model.name in script.pool_models:
+                message = "is the model of a pool, which grows only in a simulation: none of its nodes counts here"
+                self.warnings.append(script.manifests.problem(model, "", message))
         self.cluster = DeclaredCluster(script)
         self.server = server = self.cluster.server
         self.store = store = server.store
@@ -80,6 +84,7 @@ class Snapshot:
             if pod.spec.claims:
                 server.update(self.claims.furnish(pod))
 
+        self.engine.use_provisioning_requests(PROVISIONING_REQUEST in script.kinds)
         settled, waiting = self._split_by_waiting(server.take_changes())
         show(self.engine, settled)
         self.unwritten = self.engine.run(script.start, limit=0)

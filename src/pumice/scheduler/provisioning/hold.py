@@ -1,0 +1,115 @@
+"""The room that is kept for a gang while its nodes come, one by one."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Container
+from typing import cast
+
+import numpy as np
+
+from pumice.api.node import Node
+from pumice.api.pod import Pod
+from pumice.api.requests import is_extended
+from pumice.api.times import format_time
+from pumice.cluster.nodes import Nodes
+from pumice.cluster.reservations import Hold, ReservationKind
+from pumice.framework.unit import PendingUnit
+from pumice.scheduler.placement.capacity import Capacity
+from pumice.scheduler.placement.nodes import NodePicker
+
+_DEVICE_LABEL = re.compile("accelerator|gpu", re.IGNORECASE)
+
+
+class ProvisioningHold(Hold):
+    """New nodes, whole, and the free room on older ones that the autoscaler has counted on.
+
+    An autoscaler does not say which nodes it added for whom. So a gang is given those made from `new_since` on that
+    suit its pods, and no more of them than its pods need. Of the older nodes it may have those in `old_nodes`.
+    """
+
+    plugin = "ProvisioningRequest"
+
+    def __init__(
+        self, picker: NodePicker, unit: PendingUnit, new_since: float, old_nodes: Container[str], end: float
+    ) -> None:
+        super().__init__(owner=unit.owner, kind=ReservationKind.PROVISIONING, job=unit.job, pod=unit.pods[0], end=end)
+        self._picker, self._cluster, self._table = picker, picker.cluster, picker.cluster.nodes
+        self._new_since = new_since
+        self._kept: dict[int, Counter[str]] = {}
+        self._others = {
+            row for hold in self._cluster.reservations.node_holds for row in hold.rows if hold.kind is self.kind
+        }
+        self.rows = self._kept.keys()
+        alike: dict[object, list[Pod]] = {}
+        for pod in unit.least_pods:
+            alike.setdefault(picker.pod_class(pod), []).append(pod)
+        for pods in alike.values():
+            if lacking := self._keep_room(pods[0], len(pods), old_nodes):
+                self._keep_starting_nodes(pods[0], lacking)
+        self.node_names = frozenset(self._table.names[row] for row in self.rows)
+        self._whole = set(filter(self._is_new, self.rows))
+
+    def blocks(self, pod: Pod, row: int) -> bool:
+        if row not in self._kept or pod.is_daemon or (gang := self._cluster.gang_of(pod)) is self.owner:
+            return False
+        if (job := self._cluster.job_of(pod, gang)).queue is self.job.queue and job.priority > self.job.priority:
+            return False  # it would otherwise wait for the gang to start, and then evict it
+        if (own := self._cluster.reservations.by_uid.get(pod.uid)) and own.node == self._table.names[row]:
+            return False
+        kept, resource = self._kept[row], self._table.resource
+        return row in self._whole or any(
+            name in kept and resource(name).free_at[row] - amount < kept[name]
+            for name, amount in pod.spec.requests.charge
+        )
+
+    def keeps(self, row: int, resource: str) -> float:
+        return math.inf if row in self._whole else self._kept[row][resource]
+
+    def reason_for(self, pod: Pod) -> str:
+        return f"node(s) were reserved for {self.job.obj!r} until its new nodes come or {format_time(self.end)}"
+
+    @property
+    def notice(self) -> str:
+        return f"Room is reserved for it on {len(self.rows)} node{'s' * (len(self.rows) != 1)}."
+
+    def _keep_room(self, pod: Pod, count: int, old_nodes: Container[str]) -> int:
+        """Returns for how many such pods there is none yet."""
+        picker, table = self._picker, self._table
+        pod_class, charge = picker.pod_class(pod), dict(pod.spec.requests.charge)
+        slots = self._cluster.shared(Capacity).slots(pod_class)
+        rows = [row for row in np.flatnonzero(slots).tolist() if self._is_new(row) or table.names[row] in old_nodes]
+        for row in sorted(rows, key=lambda row: (not self._is_new(row), table.names[row])):
+            if not count:
+                break
+            if row in self._others or picker.blocking(pod, row) or picker.reserved_ahead(pod, row):
+                continue
+            kept = self._kept.get(row) or Counter[str]()
+            left = (
+                (table.resource(name).free_at[row] - kept[name]) // size for name, size in pod_class.amounts if size
+            )
+            if (taken := int(min([count, slots.item(row), *left]))) > 0:
+                kept.update({name: taken * size for name, size in charge.items()})
+                self._kept[row], count = kept, count - taken
+        return count
+
+    def _keep_starting_nodes(self, pod: Pod, count: int) -> None:
+        """A node is Ready before its device plugin is, and meanwhile other pods could take its CPUs."""
+        devices = [name for name, _ in pod.spec.requests.amounts if is_extended(name)]
+        required, table = pod.spec.required_nodes, self._table
+        rows = Nodes(table).satisfying(required) & table.present if required else table.present
+        starting = [
+            row
+            for row in (np.flatnonzero(rows).tolist() if devices else ())
+            if self._is_new(row)
+            and row not in self._others
+            and not any(table.resource(name).allocatable_at[row] for name in devices)
+            and any(map(_DEVICE_LABEL.search, cast(Node, table.objects[row]).labels))
+        ]
+        for row in sorted(starting, key=table.names.__getitem__)[:count]:
+            self._kept.setdefault(row, Counter())
+
+    def _is_new(self, row: int) -> bool:
+        return cast(Node, self._table.objects[row]).created >= self._new_since
