@@ -14,7 +14,7 @@ from pumice.api.queue import QUEUE_GATE
 from pumice.policy import load_policy
 from pumice.policy.presets import PRESETS
 from tests.faults.checker import CARD_MEMORY
-from tests.support import claims, configs, devices, manifests, sharing, storage, topology, volcano, yunikorn
+from tests.support import claims, configs, devices, flavors, manifests, sharing, storage, topology, volcano, yunikorn
 from tests.support.manifests import GPU, HOST, manifest
 
 SECONDS = 40  # for which work comes and faults strike
@@ -88,6 +88,20 @@ class Inputs:
             self._change(rng.uniform(1, SECONDS))
         if rng.random() < 0.3:
             self.actions.append((rng.uniform(1, SECONDS), Action("configure", self._configuration())))
+        self._add_flavors(Random(f"flavors {seed}"))
+
+    def _add_flavors(self, rng):
+        """Each rack is a flavor. A stream of its own leaves the rest of a seed's story as it is."""
+        if self.theme or rng.random() > 0.15:
+            return
+        self.initial_objects += [flavors.node_flavor(rack, rack=rack) for rack in "ab"]
+        for name, own in zip(QUEUES, "ab", strict=True):
+            quota = {"deserved": {"cpu": rng.choice([4, 8])}, "capability": {"cpu": _MOST_CPUS}}
+            self.initial_objects.append(policy := flavors.policy(name, **{own: quota}))
+            if rng.random() < 0.5:
+                lower = flavors.policy(name, **{rng.choice("ab"): {"capability": {"cpu": rng.choice([0, 4])}}})
+                self.actions.append((rng.uniform(1, SECONDS), Action("patch", policy, {"spec": lower["spec"]})))
+                self.repairs.append(Action("patch", policy, {"spec": policy["spec"]}))
 
     def _add_theme(self):
         """Small pods come last, and would take any room that is not kept."""

@@ -12,7 +12,7 @@ from pumice.cluster.nodes import Nodes
 from pumice.cluster.reservations import ReservationKind
 from pumice.framework.verdicts import rejections, weighted_scores
 from pumice.plugins.volumes.storage import Storage, Volumes
-from tests.support import claims, devices, room
+from tests.support import claims, devices, flavors, room
 
 _SAMPLED_PODS = 3
 
@@ -37,7 +37,7 @@ def check_decisions(engine, policy, binds):
             assert placement.gang.is_ready, f"{bind.pod} was bound without the rest of its gang"
         claims.check_binding(engine, bind)
         for account in placement.job.all_accounts():
-            for resource, _ in placement.amounts:
+            for resource, _ in placement.charged:
                 used = account.used[resource]
                 assert used <= account.limit.get(resource, used), f"{account} is given too much {resource}"
         devices.check_binding(engine, bind)
@@ -121,13 +121,14 @@ def accounts_follow_the_placements(engine):
             admits = cluster.placements.booked.get(placement.row)
             if admits and admits(placement.job.queue) and placement.pod.deleted is None:
                 is_share = account is placement.job.queue.protected
-                totals[account, "elsewhere"].update({} if is_share else dict(placement.amounts))
+                totals[account, "elsewhere"].update({} if is_share else dict(placement.charged))
                 continue
-            totals[account, "used"].update(dict(placement.amounts))
-            totals[account, "leaving"].update(dict(placement.amounts) if placement.pod.deleted is not None else {})
+            totals[account, "used"].update(dict(placement.charged))
+            totals[account, "leaving"].update(dict(placement.charged) if placement.pod.deleted is not None else {})
     for reservation in cluster.reservations.by_uid.values():
         for account in reservation.accounts:
             totals[account, "reserved"].update(dict(reservation.charge or reservation.pod.spec.requests.charge))
+            totals[account, "reserved"].update(dict(reservation.by_flavor))
     for account in {*cluster.queues.by_name.values(), *(account for account, _ in totals)}:
         for name in ("used", "leaving", "reserved", *(["elsewhere"] if cluster.other_pools is None else [])):
             kept = {resource: amount for resource, amount in getattr(account, name).items() if amount}
@@ -182,6 +183,7 @@ INVARIANTS = (
     gangs_follow_the_objects,
     reservations_follow_the_pods,
     accounts_follow_the_placements,
+    flavors.charges_follow_the_labels,
     no_volume_is_given_twice,
     cached_answers_equal_fresh_ones,
     room.room_is_kept_only_by_the_rules,

@@ -18,6 +18,7 @@ from pumice.cluster.gangs import Placement, gang_key
 from pumice.cluster.queues import UsageView
 from pumice.cluster.reservations import Hold, ReservationKind
 from pumice.framework.unit import PendingUnit
+from pumice.plugins.queues.flavors import FlavorFilter
 from pumice.plugins.queues.orders import waiting_time
 from pumice.scheduler.placement.nodes import NodePicker
 from pumice.scheduler.placement.place import would_place
@@ -48,10 +49,14 @@ class _FreeRoom(NodePicker):
     def placement(self, pod, pod_class, job, gang):
         if excess := job.excess(pod.spec.requests.charge, UsageView.ACTUAL):
             return excess
-        if (row := self.choose(pod, pod_class)) is None:
-            return None
-        placement = Placement(pod, row, gang, pod_class.allocate(pod, row) if pod_class.allocators else (), job)
-        return job.excess(placement.amounts, UsageView.ACTUAL) or placement
+        closed, flavors = {}, self.cluster.flavors
+        while (row := self.choose(pod, self.cluster.shared(FlavorFilter).confine(pod_class, closed))) is not None:
+            allocations = pod_class.allocate(pod, row) if pod_class.allocators else ()
+            placement = flavors.charging(Placement(pod, row, gang, allocations, job))
+            if not job.excess(placement.by_flavor, UsageView.ACTUAL):
+                return job.excess(placement.amounts, UsageView.ACTUAL) or placement
+            closed[flavors.of_row(row)] = "at a limit"
+        return None
 
     def choose(self, pod, pod_class):
         return pod_class.framework.best_row(pod, pod_class)

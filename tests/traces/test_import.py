@@ -408,3 +408,35 @@ def test_steps_with_clipped_ids_are_told_from_the_other_tasks_of_their_array():
     ]
 
     assert len(of_kind(imported("\n".join(map("|".join, rows))))) == 2
+
+
+MODELS = {
+    "a column": "name,submit,duration,gpus,gpu_type\nold,0,60,8,V100\nnew,0,60,24,A100\nany,0,60,1,",
+    "beside a count": "name,submit,duration,num_gpus,gpu\nold,0,60,8,V100\nnew,0,60,24,A100\nany,0,60,1,V100|A100",
+    "in AllocTRES": "JobName|Submit|ElapsedRaw|AllocTRES\nold|0|60|gres/gpu:v100=8,node=1\n"
+    "new|0|60|gres/gpu:a100=24,gres/gpu=24,node=3\nany|0|60|gres/gpu=1,node=1",
+}
+
+
+def by_model(log, *flags):
+    """How many nodes each model has, and the model that each job asks for."""
+    items = run("trace", "import", "-", *flags, stdin=log).json()["items"]
+    label = "nvidia.com/gpu.product"
+    nodes = [each["metadata"]["labels"].get(label) for each in items if each["kind"] == "Node"]
+    pods = (each for each in items if each["kind"] == "Pod")
+    asked = {each["metadata"]["name"][:3]: each["spec"].get("nodeSelector", {}).get(label) for each in pods}
+    assert {each["metadata"]["name"] for each in items if each["kind"] == "NodeFlavor"} == set(asked.values()) - {None}
+    return {model: nodes.count(model) for model in nodes}, asked
+
+
+@pytest.mark.parametrize("log", MODELS.values(), ids=MODELS)
+def test_gpu_models_are_kept_apart_and_share_the_nodes_by_their_peaks(log):
+    assert by_model(log, "--nodes", 8) == ({"a100": 6, "v100": 2}, {"old": "v100", "new": "a100", "any": None})
+    assert by_model(log, "--nodes", 8, "--nodes-of", "V100=5")[0] == {"a100": 6, "v100": 5}
+    assert by_model(log, "--nodes", 8, "--column", "model=") == ({None: 8}, dict.fromkeys(("old", "new", "any")))
+
+
+def test_nodes_of_a_model_that_the_log_lacks_are_refused():
+    done = run("trace", "import", "-", "--nodes-of", "h100=2", stdin=MODELS["a column"])
+
+    assert (done.status, "'h100' is no GPU model of the log: a100, v100" in done.stderr) == (2, True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 import click
@@ -23,6 +24,13 @@ def _columns(_context: click.Context, _option: click.Parameter, texts: tuple[str
         if "=" not in text or text.partition("=")[0] not in FIELDS:
             raise click.BadParameter(f"expected FIELD=TITLE with one of {', '.join(FIELDS)}, got {text!r}")
     return dict(text.split("=", 1) for text in texts)
+
+
+def _node_counts(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
+    for text in texts:
+        if not re.fullmatch(r"[^=]+=[0-9]{1,5}", text):
+            raise click.BadParameter(f"expected MODEL=N, such as a100=16, got {text!r}")
+    return {model.casefold(): int(count) for model, _, count in (text.partition("=") for text in texts)}
 
 
 def _mebibytes(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
@@ -48,6 +56,13 @@ def trace() -> None:
 @trace.command("import")
 @click.argument("path", metavar="FILE", type=click.Path(readable=False, allow_dash=True))
 @click.option("--nodes", metavar="N", type=click.IntRange(1, 10**5), help="Add this many nodes to play it on.")
+@click.option(
+    "--nodes-of",
+    metavar="MODEL=N",
+    multiple=True,
+    callback=_node_counts,
+    help="So many nodes of one GPU model, in place of its part of --nodes. Repeatable.",
+)
 @click.option("--node-gpus", metavar="N", type=click.IntRange(0, 1024), help="[default: the largest pod's, or 8]")
 @click.option("--node-cpus", metavar="N", type=click.IntRange(1, 10**5), help="[default: 96, or the largest pod's]")
 @click.option("--node-memory", metavar="SIZE", callback=_mebibytes, help="[default: 768Gi, or the largest pod's]")
@@ -64,6 +79,7 @@ def trace() -> None:
 def import_log(
     path: str,
     nodes: int | None,
+    nodes_of: dict[str, int],
     node_gpus: int | None,
     node_cpus: int | None,
     node_memory: int | None,
@@ -84,7 +100,7 @@ def import_log(
     from pumice.api.formats import as_list, header
     from pumice.api.manifests.files import display_name
     from pumice.traces.jobs import JobReader
-    from pumice.traces.manifests import node_for, pod_count, trace_objects
+    from pumice.traces.manifests import node_for, nodes_by_model, pod_count, trace_objects, with_models
     from pumice.traces.slurm_json import read_slurm_json
     from pumice.traces.table import read_table
     from pumice.traces.text import read_text
@@ -93,21 +109,27 @@ def import_log(
     is_json = text.lstrip().startswith("{")
     table = read_slurm_json(text, file, chosen) if is_json else read_table(text, file, chosen)
     reader = JobReader(table, file, {"point": ".", "comma": ","}.get(decimal or "", ""), date_order or "")
-    jobs = reader.read()
+    jobs = with_models(reader.read(), keeps_apart=chosen.get("model") != "")
     node = node_for(jobs, node_gpus, node_cpus and 1000 * node_cpus, node_memory)
     if (pods := pod_count(jobs, node.gpus)) > _MOST_PODS:
         raise InputError([Problem(f"comes to {pods:,} pods, over {_MOST_PODS:,}: import a shorter period", file)])
-    printing.write(as_list(header("Trace"), trace_objects(jobs, nodes or 0, node)))
-    _describe(table, reader, jobs, nodes, node)
+    counts = nodes_by_model(jobs, nodes or 0, node)
+    if unknown := [model for model in nodes_of if model not in counts]:
+        known = ", ".join(filter(None, counts)) or "it does not name several"
+        raise click.BadParameter(f"{unknown[0]!r} is no GPU model of the log: {known}", param_hint="--nodes-of")
+    counts |= nodes_of
+    printing.write(as_list(header("Trace"), trace_objects(jobs, counts, node)))
+    _describe(table, reader, jobs, counts, node)
 
 
-def _describe(table: Table, reader: JobReader, jobs: list[LoggedJob], nodes: int | None, node: Size) -> None:
+def _describe(table: Table, reader: JobReader, jobs: list[LoggedJob], counts: dict[str, int], node: Size) -> None:
     """Says how the log was understood, so that a wrong column is noticed."""
     from pumice.api.errors import Problem
     from pumice.cli.failures import tell
     from pumice.report.words import counted, duration, escaped, some_of
-    from pumice.traces.manifests import nodes_at_peak, pods_of
+    from pumice.traces.manifests import MODEL_LABEL, nodes_at_peak, pods_of
 
+    nodes = sum(counts.values())
     queues, gpu_hours = len({job.queue for job in jobs}), sum(job.gpus * job.duration for job in jobs) / 3600
     read = ", ".join(field if each.title == field else f"{field}={each.title}" for field, each in table.columns.items())
     size = " ".join(f"{name}={amount}" for name, amount in node.quantities().items())
@@ -118,10 +140,18 @@ def _describe(table: Table, reader: JobReader, jobs: list[LoggedJob], nodes: int
         f"With no waiting, the peak would fill {counted(nodes_at_peak(jobs, node), 'node')} of {size}. "
         + (f"The trace has {nodes:,}." if nodes else "The trace has none: add --nodes N, or give simulate your own."),
     ]
+    if "" not in counts:
+        models = ", ".join(f"{model} ({counted(count, 'node')})" if nodes else model for model, count in counts.items())
+        lines.append(
+            f"GPU models are kept apart by the node label {MODEL_LABEL}: {models}. To mix them, give --column model="
+        )
     for line in lines:
         click.echo(escaped(line), err=True)
     too_large = sum(not all(node.holds(each) for _, each in pods_of(job, node.gpus)) for job in jobs) if nodes else 0
     warnings = {**reader.warning_counts, "that will never start, as a pod is larger than a node": too_large}
+    warnings["that will never start, as their GPU model has no node"] = nodes and sum(
+        bool(job.model) and not counts[job.model] for job in jobs
+    )
     problems = [Problem(f"jobs {what}: {count:,}") for what, count in warnings.items() if count]
     problems += [Problem(escaped(warning)) for warning in reader.column_warnings(jobs)]
     tell("warning", problems)

@@ -77,6 +77,7 @@ class Cluster:
         self.queues = QueueTree(self.totals.allocatable, self.totals.stranded)
         self.queues.flavors_inside = self.flavors.inside
         self.must_reassign = False  # whether jobs may belong in other queues than they are in
+        self._accounts_have_changed = False  # since `reassign`
         self.jobs = JobResolver(store, self.queues)
         self._moved_namespaces: set[str] = set()  # those whose own queue has changed since `reassign`
         self.other_pools = OtherPools(self.changes) if is_one_pool else None
@@ -167,8 +168,11 @@ class Cluster:
     def define_queues(self, specs: Iterable[QueueSpec], flavors: FlavorLabels) -> bool:
         """Gives the queue tree its shape, with the amounts that QueuePolicies add. Tells whether anything changed."""
         builtin = map(QueueSpec, self.queues.builtin)
+        accounts = self.flavors.outer_accounts
         specs, flavors_differ = self.flavors.define((*builtin, *specs), flavors)
         has_changed = self.queues.define(specs)
+        if accounts != self.flavors.outer_accounts:
+            self.jobs.outer_accounts, self._accounts_have_changed = self.flavors.outer_accounts, True
         if flavors_differ:
             self._follow_flavors(list(self.nodes.row_of.values()))
         self.changes.generation += flavors_differ or (has_changed and self.flavors.in_use)
@@ -360,7 +364,7 @@ class Cluster:
         Returns the gangs whose queue has changed, and the waiting pods that must be taken in again for a new one.
         """
         moved, self._moved_namespaces, self.must_reassign = self._moved_namespaces, set(), False
-        is_for_all = self.jobs.refresh()
+        is_for_all, self._accounts_have_changed = self.jobs.refresh() or self._accounts_have_changed, False
         if not is_for_all and not moved:
             return [], []
         gangs = [gang for gang in list(self.gangs.values()) if self.reconsider(gang)]

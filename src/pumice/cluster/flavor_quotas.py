@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from pumice.api.node_flavor import FlavorSet, is_by_flavor, on_flavor, split_flavor
 from pumice.api.queue import ROOT_QUEUE
 from pumice.api.queue_policy import FlavorQuota, amounts_by_flavor, policy_names
+from pumice.api.queue_tree import QueueTree
 from pumice.api.requests import largest
 from pumice.api.selectors import Selector
 from pumice.cluster.queues import QueueSpec
@@ -53,6 +54,16 @@ def add_policies(
         )
 
 
+def limits_from_outside(specs: Specs, policies: Container[str], objects: QueueTree) -> dict[str, tuple[str, ...]]:
+    """By queue: its ancestors by `spec.parent` with limits by flavor, where the configuration keeps the tree flat."""
+    found = {}
+    for name in specs.keys() & objects.queues.keys():
+        above = (each.name for each in objects.ancestors(objects.queues[name]) if each.name in policies)
+        if outside := tuple(each for each in above if each not in _path(specs, name)):
+            found[name] = outside
+    return found
+
+
 def confine_guarantees(specs: Specs, node_groups: Callable[[str], Selector | None]) -> dict[str, UsableNodes]:
     """Moves the plain guarantee of a leaf that may use only some nodes onto those nodes, so that it keeps no others.
 
@@ -70,7 +81,8 @@ def confine_guarantees(specs: Specs, node_groups: Callable[[str], Selector | Non
                 continue
             confined = on_flavor(resource, names.setdefault(usable, f"the nodes that queue {leaf} may use"))
             for spec in [specs[each] for each in path if each != ROOT_QUEUE]:
-                guarantee = Counter(spec.guarantee) - Counter({resource: amount}) + Counter({confined: amount})
+                moved = min(amount, spec.guarantee.get(resource, 0))
+                guarantee = Counter(spec.guarantee) - Counter({resource: moved}) + Counter({confined: moved})
                 specs[spec.name] = replace(spec, guarantee=dict(guarantee))
     return {name: usable for usable, name in names.items()}
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from pumice.api.kinds import POD_GROUP
+from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.pod_group import PodGroup
 from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION
@@ -19,7 +20,7 @@ from pumice.cluster.jobs import Job
 from pumice.cluster.priorities import GroupPriorities
 from pumice.cluster.protection import ProtectedWork
 from pumice.cluster.queue_access import BarredQueue, QueueAccess
-from pumice.cluster.queues import Queue, QueueTree
+from pumice.cluster.queues import Account, Queue, QueueTree
 
 
 class JobResolver:
@@ -32,6 +33,7 @@ class JobResolver:
         self.protected = ProtectedWork(queues)
         self.applications: ApplicationRules | None = None
         self.rules: JobRules | None = None
+        self.outer_accounts: dict[str, tuple[Account, ...]] = {}  # by queue: see `Flavors.outer_accounts`
 
     def use_applications(self, rules: ApplicationRules) -> None:
         self.applications = rules
@@ -55,7 +57,7 @@ class JobResolver:
                 return gang.job
         if self.rules is not None:
             return self._if_allowed(self.rules.job_of(pod, pod, pod.priority), pod.namespace)
-        return Job(pod, self._queue_for(pod.namespace, pod.annotations.get(QUEUE_ANNOTATION)), pod.priority)
+        return self._job(pod, self._queue_for(pod.namespace, pod.annotations.get(QUEUE_ANNOTATION)), pod.priority)
 
     def of_placed_pod(self, pod: Pod, gang: Gang | None) -> Job:
         """A pod may come to run in a queue that it may not use: by naming its node, or by naming the queue afterwards.
@@ -68,7 +70,7 @@ class JobResolver:
         if not isinstance(job.queue, BarredQueue):
             return job
         own = self._queues.get(self.rules.unmanaged) if self.rules else self._queue_for(pod.namespace, None)
-        job = Job(job.obj, self._queues.get(DEFAULT_QUEUE) if isinstance(own, BarredQueue) else own, job.priority)
+        job = self._job(job.obj, self._queues.get(DEFAULT_QUEUE) if isinstance(own, BarredQueue) else own, job.priority)
         return self.protected.charged(job, pod, gang)
 
     def of_gang(self, gang: Gang) -> Job | None:
@@ -85,7 +87,9 @@ class JobResolver:
             job = self.rules.job_of(group, gang.first_member, self.priorities.of(group, gang))
             job = self._if_allowed(job, group.namespace)
         else:
-            job = Job(group, self._queue_for(group.namespace, group.body.spec.queue), self.priorities.of(group, gang))
+            job = self._job(
+                group, self._queue_for(group.namespace, group.body.spec.queue), self.priorities.of(group, gang)
+            )
         return self.protected.charged_for_minimum(job, gang)
 
     def of_planned_group(self, group: PodGroup, pods: Iterable[Pod]) -> Job:
@@ -107,6 +111,9 @@ class JobResolver:
             return False
         is_above_pods = job.priority > max(gang.pod_priorities, default=job.priority)
         return is_above_pods or gang in self.priorities.above_their_pods or bool(gang.opting_out or job.accounts)
+
+    def _job(self, obj: Object, queue: Queue, priority: int) -> Job:
+        return Job(obj, queue, priority, self.outer_accounts.get(queue.name, ()))
 
     def _queue_for(self, namespace: str, named: str | None) -> Queue:
         queue = self._queues.get(queue_for(self._store, namespace, named))

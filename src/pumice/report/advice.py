@@ -58,9 +58,12 @@ def _sentence(remedy: Remedy) -> str:
 
 def _phrase(change: Change) -> str:
     match change:
-        case changes.RaiseLimit(kind, name, resource, before, after, holder):
+        case changes.RaiseLimit(kind, name, resource, before, after, holder, flavor):
             if kind == "ResourceQuota":
                 return f"raise {resource} in ResourceQuota {name} from {before} to {after}"
+            if flavor:
+                limit = f"the capability on {flavor} in QueuePolicy {name}"
+                return f"raise {limit} from {before} to {in_words(resource, after)}"
             whose = f"{holder} in queue {name}" if holder else f"queue {name}"
             return f"raise the limit of {whose} from {before} to {in_words(resource, after)}"
         case changes.OpenQueue(name):

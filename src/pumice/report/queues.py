@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pumice.api.kinds import QUEUE
+from pumice.api.node_flavor import on_flavor, split_flavor
 from pumice.api.quantity import spell
-from pumice.api.requests import PADDING_OF
+from pumice.api.requests import PADDING_OF, is_extended
 from pumice.api.wire import Json
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.queues import Queue
@@ -41,6 +42,7 @@ class QueueUsage:
     share: float | None
     load: _Load
     amounts: Mapping[str, Mapping[str, int]]  # by the names of `_COLUMNS`
+    flavors: Mapping[str, Mapping[str, Mapping[str, int]]]  # by flavor, the same, but for what is wanted
 
 
 def queue_usage(scheduler: Scheduler) -> list[QueueUsage]:
@@ -58,12 +60,18 @@ def queue_usage(scheduler: Scheduler) -> list[QueueUsage]:
             state = stated or ("Open" if queue.spec.is_open else "Closed")
         load = loads[queue]
         deserved = {name: int(size) for name, size in shares.deserved(queue).items()}
-        used = {name: size for name, size in cluster.held_by(queue).items() if size and name not in _UNSHARED}
+        held = cluster.held_by(queue).items()
+        used = {name: size for name, size in held if size and split_flavor(name)[0] not in _UNSHARED}
         wanted = {name: size for name, size in load.wanted.items() if size and name not in _UNSHARED}
-        amounts = dict(zip(_COLUMNS, (used, deserved, queue.spec.guarantee, queue.limit, wanted), strict=True))
+        columns = used, deserved, cluster.flavors.stated_guarantee(queue), queue.limit, wanted
+        amounts, flavors = {}, defaultdict[str, dict[str, dict[str, int]]](dict)
+        for title, column in zip(_COLUMNS, columns, strict=True):
+            amounts[title], by_flavor = cluster.flavors.apart(column)
+            for flavor, sizes in by_flavor.items():
+                flavors[flavor][title] = sizes
         share = round(shares.share(queue), 4) if deserved else None
         problem = "" if queue in branches else queue.problem
-        found.append(QueueUsage(queue, branches.get(queue, ""), state, problem, share, load, amounts))
+        found.append(QueueUsage(queue, branches.get(queue, ""), state, problem, share, load, amounts, flavors))
     return found
 
 
@@ -72,16 +80,18 @@ def queues_json(found: Sequence[QueueUsage]) -> Json:
 
 
 def queues_text(page: Page, found: Sequence[QueueUsage]) -> None:
-    amounts = [name for name in _COLUMNS if name in ("used", "wanted") or any(each.amounts[name] for each in found)]
+    cells = [_cells(each) for each in found]
+    given = {title for each in cells for sizes in each.values() for title in sizes}
+    amounts = [name for name in _COLUMNS if name in ("used", "wanted") or name in given]
     rows: list[list[Span]] = []
-    for each in found:
+    for each, by_resource in zip(found, cells, strict=True):
         share = "-" if each.share is None else f"{each.share:.0%}"
         state = each.state if each.state == "Open" else (each.state, "yellow")
         jobs = f"{each.load.running_jobs:,}", f"{each.load.waiting_jobs:,}"
         lead: list[Span] = [each.branch + each.queue.name, state, share, *jobs]
-        for resource in sorted({name for column in each.amounts.values() for name in column}) or [""]:
-            sizes = [each.amounts[name].get(resource) for name in amounts]
-            rows.append([*lead, resource, *("-" if size is None else amount(resource, size) for size in sizes)])
+        for name in sorted(by_resource) or [""]:
+            resource, sizes = split_flavor(name)[0], map(by_resource[name].get, amounts)
+            rows.append([*lead, name, *("-" if size is None else amount(resource, size) for size in sizes)])
             lead = [_below(each.branch) + ("│" if each.queue.children else ""), "", "", "", ""]
     headers = [
         "QUEUE",
@@ -98,6 +108,18 @@ def queues_text(page: Page, found: Sequence[QueueUsage]) -> None:
             page.line(f"{each.queue.name} takes no jobs: {each.problem}.", indent=0)
 
 
+def _cells(usage: QueueUsage) -> defaultdict[str, dict[str, int]]:
+    """By resource and column. CPUs and memory are given by flavor only where the queue has an amount of them there."""
+    cells: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for flavor, columns in {"": usage.amounts, **usage.flavors}.items():
+        stated = {resource for title, column in columns.items() if title != "used" for resource in column}
+        for title, column in columns.items():
+            for resource, size in column.items():
+                if not flavor or is_extended(resource) or resource in stated:
+                    cells[on_flavor(resource, flavor) if flavor else resource][title] = size
+    return cells
+
+
 def _queue_json(usage: QueueUsage) -> Json:
     queue, load = usage.queue, usage.load
     return {
@@ -109,11 +131,13 @@ def _queue_json(usage: QueueUsage) -> Json:
         "runningJobs": load.running_jobs,
         "waitingJobs": load.waiting_jobs,
         "waitingPods": load.waiting_pods,
-        **{
-            title: {name: spell(name, column[name]) for name in sorted(column)}
-            for title, column in usage.amounts.items()
-        },
+        **_spelt(usage.amounts),
+        **({"flavors": {name: _spelt(usage.flavors[name]) for name in sorted(usage.flavors)}} if usage.flavors else {}),
     }
+
+
+def _spelt(columns: Mapping[str, Mapping[str, int]]) -> Json:
+    return {title: {name: spell(name, column[name]) for name in sorted(column)} for title, column in columns.items()}
 
 
 def _branches(queue: Queue, branch: str, indent: str) -> Iterator[tuple[Queue, str]]:

@@ -23,6 +23,7 @@ _NAMES = {
     "gpus": "gpus numgpus numgpu ngpus ngpu gpucount gpunum totalgpus numberofgpus gpusrequested requestedgpus "
     "nvidiacomgpu allocgres gres gpu",  # beside a count, `gpu` is the model
     "gpus-per-node": "gpuspernode gpusperpod gpusperworker gpusperreplica reqgres",
+    "model": "gpumodel gputype gpuproduct gpuspec acceleratortype",
     "cpus": "alloccpus ncpus cpus cores numcpus numcpu cpucount cpunum cpucores totalcpus vcpus reqcpus cpu",
     "memory": "memory mem ram reqmem",
     "nodes": "allocnodes nnodes nodes numnodes nodecount nodenum reqnodes workers numworkers replicas pods",
@@ -70,11 +71,15 @@ def find_columns(titles: Sequence[str], chosen: Mapping[str, str]) -> dict[str, 
     chosen_words = {field: _words(title) for field, title in chosen.items()}
     for position, title in enumerate(titles):
         words = _words(title)
-        meanings = [(field, -1) for field, wanted in chosen_words.items() if words and wanted in (words, words[:-1])]
+        meanings = [(field, -1) for field, wanted in chosen_words.items() if wanted and wanted in (words, words[:-1])]
         for field, rank in meanings or _meanings(words):
             if (rank < 0 or field not in chosen) and (field not in ranked or rank < ranked[field][0]):
                 unit = words[-1] if words[-1] in _units(field) else _OWN_UNITS.get("".join(words), "")
                 ranked[field] = rank, Column(position, title, unit)
+    taken = {column.position for _, column in ranked.values()}
+    for position, title in enumerate(titles) if "model" not in chosen else ():
+        if _words(title) == ["gpu"] and position not in taken:
+            ranked.setdefault("model", (0, Column(position, title, "")))
     if "submit" not in ranked and "date" in ranked:
         ranked["submit"] = ranked.pop("date")
     # A wall time is as often what was asked for as what was used, and a length need not be a time at all.

@@ -25,6 +25,7 @@ _MOMENTS = ("submit", "start", "end")
 _MEASURES = ("duration", "limit", "gpus", "gpus-per-node", "cpus", "memory", "nodes")
 _NO_LIMIT = ("unlimited", "infinite", "partition_limit", "invalid", "inf")
 _GRES = re.compile(r"(?:gres[/:])?gpu(?::[^:,=]*)??[:=]([0-9]{1,9})(?:\(.*\))?")
+_TYPED_GRES = re.compile(r"(?:gres[/:])?gpu:([^:,=(]+)[:=][0-9]")
 _SPREADSHEET_DAYS = (36526, 55000)  # 2000 to 2050
 _EPOCH_FROM = 10**8  # a smaller number counts from the start of the log
 
@@ -49,6 +50,7 @@ class LoggedJob:
     memory: float
     nodes: int  # 0 if the log does not say
     priority: int
+    model: str  # of its GPUs; empty if the log does not say, or names several
 
 
 class JobReader:
@@ -167,6 +169,7 @@ class JobReader:
             nodes=nodes,
             # Slurm's is a score that grows as a job waits, and gives no right to evict.
             priority=0 if self._table.is_slurm else self._read(cells, "priority", self._priority) or 0,
+            model=_model(cells) if gpus else "",
         )
 
     def _duration(self, cells: Mapping[str, str]) -> float | None:
@@ -264,6 +267,16 @@ class JobReader:
     def _all(self, *fields: str) -> Iterator[str]:
         present = [field for field in fields if field in self._table.columns]
         return (row.cells[field] for row in self._table.rows for field in present)
+
+
+def _model(cells: Mapping[str, str]) -> str:
+    """From a column of its own, or as in `gres/gpu:a100=2` and `gpu:a100:2`."""
+    if not is_nothing(stated := cells.get("model", "")[:LONGEST_VALUE]):
+        return "" if re.search("[|,;]", stated) else stated
+    for field in ("tres", "requested-tres", "gpus", "gpus-per-node"):
+        if models := set(_TYPED_GRES.findall(cells.get(field, "")[:LONGEST_VALUE])):
+            return models.pop() if len(models) == 1 else ""
+    return ""
 
 
 def _is_running(cells: Mapping[str, str]) -> bool:

@@ -10,7 +10,8 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ from pumice.api.wire import Json
 from pumice.traces.jobs import LoggedJob
 
 _GPU = "nvidia.com/gpu"
+MODEL_LABEL = "nvidia.com/gpu.product"
 _MIB = 2**20
 _LONGEST_NAME = 48  # a pod's name, of 63 at most, adds a number for repeats and an index
 
@@ -93,11 +95,33 @@ def nodes_at_peak(jobs: Sequence[LoggedJob], node: Size) -> int:
     return math.ceil(round(max(peaks), 6))
 
 
-def trace_objects(jobs: Sequence[LoggedJob], nodes: int, node: Size) -> Iterator[Json]:
-    capacity = node.quantities() | {"pods": "110"}
-    for index in range(nodes):
-        name = f"node-{index:0{len(str(nodes - 1))}}"
-        labels = {HOST_LABEL: name}
+def with_models(jobs: Sequence[LoggedJob], *, keeps_apart: bool) -> list[LoggedJob]:
+    """Each with its model as a valid name. In a log of one model there is nothing to keep apart, so none has any."""
+    names = {given: _slug(given) for given in {job.model for job in jobs}}
+    keeps_apart &= len(set(names.values()) - {""}) > 1
+    return [replace(job, model=names[job.model] if keeps_apart else "") if job.model else job for job in jobs]
+
+
+def nodes_by_model(jobs: Sequence[LoggedJob], nodes: int, node: Size) -> dict[str, int]:
+    """Each model gets what its widest job needs, if the nodes are enough for that. The rest go by their peaks."""
+    by_model = {model: [job for job in jobs if job.model == model] for model in sorted({job.model for job in jobs})}
+    if not (peaks := {model: nodes_at_peak(own, node) for model, own in by_model.items() if model}):
+        return {"": nodes}
+    least = {model: max(nodes_at_peak([job], node) for job in by_model[model]) for model in peaks}
+    counts = least if sum(least.values()) <= nodes else dict.fromkeys(peaks, 0)
+    for _ in range(nodes - sum(counts.values())):
+        counts[min(counts, key=lambda model: counts[model] / peaks[model])] += 1
+    return counts
+
+
+def trace_objects(jobs: Sequence[LoggedJob], nodes: Mapping[str, int], node: Size) -> Iterator[Json]:
+    """`nodes` says how many there are of each model."""
+    capacity, models = node.quantities() | {"pods": "110"}, list(Counter(nodes).elements())
+    for model in filter(None, nodes):
+        yield _object(kinds.NODE_FLAVOR, model, {}, spec={"nodeLabels": {MODEL_LABEL: model}})
+    for index, model in enumerate(models):
+        name = f"node-{index:0{len(str(len(models) - 1))}}"
+        labels = {HOST_LABEL: name} | ({MODEL_LABEL: model} if model else {})
         yield _object(kinds.NODE, name, {"labels": labels}, status={"capacity": capacity, "allocatable": capacity})
     queue_names = _Names("queue", taken=(ROOT_QUEUE,))
     queues = {given: queue_names.new(given) for given in sorted({job.queue for job in jobs})}
@@ -120,9 +144,10 @@ def _group_and_pods(job: LoggedJob, name: str, queue: str, node_gpus: int) -> It
     yield _object(kinds.POD_GROUP, name, metadata, spec={"queue": queue, **ranked, "minMember": len(sizes)})
     behaviour = {"sim.pumice/run-for": annotation_duration(job.duration), "sim.pumice/resubmit": "true"}
     metadata = {"annotations": {GROUP_ANNOTATION: name} | arrival | behaviour, **labelled}
+    selecting = {"nodeSelector": {MODEL_LABEL: job.model}} if job.model else {}
     for index, size in enumerate(sizes):
         container = {"name": "main", "image": "imported", "resources": {"limits": size.quantities()}}
-        spec = {"restartPolicy": "Never", **ranked, "containers": [container]}
+        spec = {"restartPolicy": "Never", **ranked, **selecting, "containers": [container]}
         yield _object(kinds.POD, f"{name}-{index}", metadata, spec=spec)
 
 

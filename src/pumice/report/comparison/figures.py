@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from pumice.api.node_flavor import flavors_of
 from pumice.report.history.records import SIZES, WAITING, Eviction, History, JobRow, Machine, PodRun
 from pumice.report.words import duration
 
@@ -89,6 +90,7 @@ class Side:
     queues: Mapping[str, Figures]
     sizes: Mapping[str, Figures]
     eviction_pairs: Mapping[EvictionPair, Figures]
+    flavors: Mapping[tuple[str, str], Figures]  # by flavor and queue, which is empty for all queues together
     cut_short: bool
     is_idle: bool  # no pod ever ran
     last_arrival: float
@@ -123,6 +125,11 @@ class Comparison:
         before, after = self.baseline.sizes, self.candidate.sizes
         names = [name for name, _ in SIZES if name in before or name in after]
         return {name: Pair(before.get(name, _NO_WAITS), after.get(name, _NO_WAITS)) for name in names}
+
+    @property
+    def flavors(self) -> dict[tuple[str, str], Pair]:
+        before, after = self.baseline.flavors, self.candidate.flavors
+        return {key: Pair(before.get(key, _NO_USE), after.get(key, _NO_USE)) for key in sorted({*before, *after})}
 
     @property
     def eviction_pairs(self) -> dict[EvictionPair, Pair]:
@@ -178,11 +185,24 @@ def measure(history: History, label: str, *, cut_short: bool) -> Side:
         {name: figures(account) for name, account in queues.items()},
         {name: _waits(jobs) for name, jobs in sizes.items()},
         {parties: _losses(evictions) for parties, evictions in eviction_pairs.items()},
+        dict(_use_by_flavor(history, queues)),
         cut_short,
         not whole.pod_runs,
         max((job.arrived for job in whole.jobs), default=0),
         sum(job.state == "evicted" for job in whole.jobs),
     )
+
+
+def _use_by_flavor(history: History, queues: Mapping[str, _Account]) -> Iterator[tuple[tuple[str, str], Figures]]:
+    """GPU use is of the flavor's own GPUs. A node counts for the flavors that it had last."""
+    labels = history.node_labels or {}
+    for flavor, wanted in history.flavors.items():
+        nodes = {name for name in labels if flavors_of(labels[name], {flavor: wanted})}
+        use = _use_of([each for each in history.machines.rows if each.is_node and each.name in nodes], history.now)
+        yield (flavor, ""), use([run for run in history.pod_runs.rows if run.node in nodes])
+        for queue, account in queues.items():
+            if queue and (runs := [run for run in account.pod_runs if run.node in nodes]):
+                yield (flavor, queue), use(runs)
 
 
 def _use_of(machines: Sequence[Machine], end: float) -> Callable[[Sequence[PodRun]], Figures]:
@@ -226,4 +246,5 @@ def _losses(evictions: Sequence[Eviction]) -> Figures:
 
 
 _NO_WAITS, _NO_LOSS = _waits(()), _losses(())
-_NO_JOBS: Figures = {"gpu-use": 0, "gpu-hours": 0, **_NO_WAITS, **_NO_LOSS}
+_NO_USE: Figures = {"gpu-use": 0, "gpu-hours": 0}
+_NO_JOBS: Figures = {**_NO_USE, **_NO_WAITS, **_NO_LOSS}

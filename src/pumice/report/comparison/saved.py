@@ -25,9 +25,13 @@ def comparison_json(comparison: Comparison, verdicts: Sequence[Verdict], skipped
         {"job": job, "queue": queue, "for": {"job": for_job, "queue": for_queue} if for_job else None, **_both(pair)}
         for (job, queue, for_job, for_queue), pair in comparison.eviction_pairs.items()
     )
+    flavors = (
+        {"flavor": name, "queue": queue or None, **_both(pair)} for (name, queue), pair in comparison.flavors.items()
+    )
     lists = {
         "queues": ({"queue": name, **_both(pair)} for name, pair in comparison.queues.items()),
         "sizes": ({"size": name, **_both(pair)} for name, pair in comparison.sizes.items()),
+        **({"flavors": flavors} if comparison.flavors else {}),
         "evictions": evictions,
         "thresholds": map(_verdict, verdicts),
     }
@@ -40,10 +44,15 @@ def comparison_csv(comparison: Comparison) -> bytes:
         ({"by": "total"}, comparison.total),
         *(({"by": "queue", "queue": name}, pair) for name, pair in comparison.queues.items()),
         *(({"by": "size", "size": name}, pair) for name, pair in comparison.sizes.items()),
+        *(
+            ({"by": "flavor", "flavor": name, "queue": queue}, pair)
+            for (name, queue), pair in comparison.flavors.items()
+        ),
         *(({"by": "eviction", **parties._asdict()}, pair) for parties, pair in comparison.eviction_pairs.items()),
     ]
     rows = (subject | cells for subject, pair in subjects for cells in _figure_cells(pair))
-    return csv_document(_COLUMNS, ([row.get(column) for column in _COLUMNS] for row in rows))
+    columns = (*_COLUMNS, "flavor") if comparison.flavors else _COLUMNS
+    return csv_document(columns, ([row.get(column) for column in columns] for row in rows))
 
 
 def _figure_cells(pair: Pair) -> Iterator[dict[str, Cell]]:

@@ -52,6 +52,9 @@ def sections(comparison: Comparison) -> Iterator[Section]:
     yield Section("Overall", ["", ">Baseline", ">Candidate", ">Change"], total)
     if queues := comparison.queues:
         yield _breakdown("By queue", "Queue", queues, (*_WAITS, "gpu-use"))
+    if flavors := comparison.flavors:
+        named = {f"{flavor}, {queue or 'all queues'}": pair for (flavor, queue), pair in flavors.items()}
+        yield _breakdown("By flavor", "Flavor and queue", named, ("gpu-use", "gpu-hours"))
     if sizes := comparison.sizes:
         yield _breakdown("By job size", "Size", sizes, _WAITS)
     if eviction_pairs := comparison.eviction_pairs:

@@ -67,6 +67,8 @@ class NodeTracker:
         row = cluster.nodes.row_of.get(name)
         if row is None or (node := cluster.nodes.objects[row]) is None:
             return None
+        if self._history.node_labels is not None:
+            self._history.node_labels[name] = node.labels
         sizes, cards = gpus.offered(cluster, node)
         return Machine(name, sizes.whole + len(cards + devices), sizes.cpu, sizes.memory, cards + devices, True, now)
 

@@ -6,11 +6,13 @@ Pages get the rows as they are, as JSON arrays, and learn the order of the field
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Mapping
 from itertools import count
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from pumice.api.node_flavor import FlavorLabels
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
 from pumice.plugins.gpus import Cards
@@ -163,6 +165,8 @@ class History:
         self.evictions = Table(Eviction)
         self.reservations = Table(ReservationRow)
         self.details: Details | None = None
+        self.node_labels: dict[str, Mapping[str, str]] | None = None  # as last seen; a live history has none
+        self.flavors: FlavorLabels = {}  # as of the end
         self.job_ids = count()
         self._past: deque[tuple[float, Row]] = deque()
         self._table_of = {table.row_type: table for table in self.tables.values()}

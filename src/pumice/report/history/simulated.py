@@ -21,12 +21,14 @@ class SimulatedHistory:
         self._builder = HistoryBuilder(self._fake_cluster.server.now)
         self.history = self._builder.history
         self.history.details = Details({}, {}) if with_details else None
+        self.history.node_labels = {}
         self._cluster: Cluster | None = None
         self._position = 0  # in the journal
         simulation.on_changes = self._observe
 
     def finish(self, label: str, outcome: Outcome) -> Run:
         assert self._cluster is not None
+        self.history.flavors = self._cluster.flavors.labels
         # The scheduler never hears its own last report, so the reasons are in the server's objects only.
         reasons = [each for each in self._builder.reasons(self._cluster, outcome.store) if each.message]
         return Run(label, self.history, reasons, outcome.cut_short)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from pumice.api.node_flavor import split_flavor
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts, spell
 from pumice.api.requests import is_extended
@@ -19,6 +20,9 @@ from pumice.scheduler.placement.nodes import NodePicker
 
 def in_words(resource: str, amount: int | str) -> str:
     """Such as `8 GPUs`, `64 CPUs` or `512Gi of memory`."""
+    resource, flavor = split_flavor(resource)
+    if flavor:
+        return f"{in_words(resource, amount)} on {flavor}"
     text = spell(resource, amount) if isinstance(amount, int) else amount
     if resource == "cpu" or resource.endswith("/gpu"):
         return f"{text} {'CPU' if resource == 'cpu' else 'GPU'}{'' if text == '1' else 's'}"

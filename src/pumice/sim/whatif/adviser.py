@@ -140,7 +140,11 @@ def _never(waiting: WaitingJob) -> str:
         return "there is no telling when its scheduling gates will be lifted"
     if len(waiting.shapes) == 1:
         for limit in limits_on(waiting):
-            if (limit.account is not None or limit.is_sure_quota) and limit.wanted > limit.limit:
+            if (
+                (limit.account is not None or limit.is_sure_quota)
+                and limit.wanted > limit.limit
+                and not limit.is_partial
+            ):
                 return f"waiting will not start it, as it needs more than the limit of {limit.title}"
         [shape] = waiting.shapes
         if shape.per_node[shape.open_but_for()].sum(dtype=float) < waiting.size and not shape.pod.spec.volumes:

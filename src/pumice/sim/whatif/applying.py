@@ -97,6 +97,10 @@ def _raise_limit(snapshot: Snapshot, change: changes.RaiseLimit) -> None:
         title = f"{change.holder} in queue {change.name}" if change.holder else f"queue {change.name}"
         [(_, amount)] = read_amounts({change.resource: change.after}, "")
         applications_of(snapshot.engine.cluster).tree.set_limit(title, change.resource, amount)
+    elif change.flavor:
+        with _editing(snapshot, snapshot.store.of(kinds.QUEUE_POLICY)[change.name]) as document:
+            for quota in (each for each in document["spec"]["flavors"] if each["name"] == change.flavor):
+                quota["capability"][change.resource] = change.after
     else:
         kind: Kind[Any] = kinds.QUEUE if change.kind == kinds.QUEUE.name else kinds.RESOURCE_QUOTA
         with _editing(snapshot, snapshot.store.of(kind)[change.name]) as document:

@@ -14,12 +14,13 @@ class _Change(Struct, frozen=True, tag_field="type", rename="camel", omit_defaul
 class RaiseLimit(_Change, frozen=True, tag="raiseLimit"):
     """A higher limit for a queue or a ResourceQuota."""
 
-    kind: str  # "Queue", "ResourceQuota", or "queues.yaml" for whatever a YuniKorn configuration limits
+    kind: str  # "Queue", "QueuePolicy", "ResourceQuota", or "queues.yaml" for what a YuniKorn configuration limits
     name: str  # of a ResourceQuota, NAMESPACE/NAME
     resource: str
     before: str
     after: str
     holder: str = ""  # such as "user sue", if the limit is on one part of the queue
+    flavor: str = ""  # if the limit is a QueuePolicy's
 
 
 class OpenQueue(_Change, frozen=True, tag="openQueue"):

@@ -8,6 +8,7 @@ from heapq import heapify, heappop, heappush, nsmallest
 
 import numpy as np
 
+from pumice.api.node_flavor import on_flavor
 from pumice.api.quantity import Amounts
 from pumice.cluster.gangs import Placement
 from pumice.cluster.queues import JOBS, Queue
@@ -124,6 +125,8 @@ def _share(waiting: WaitingJob, placement: Placement, limit: Limit) -> int:
             return 0
     elif placement.job is None or limit.account not in placement.job.all_accounts():
         return 0
+    if limit.flavor:
+        return dict(placement.by_flavor).get(on_flavor(limit.resource, limit.flavor), 0)
     return 1 if limit.term in (JOBS, "count/pods") else dict(placement.amounts).get(limit.resource, 0)
 
 

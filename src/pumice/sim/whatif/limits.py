@@ -9,11 +9,15 @@ from math import gcd
 from typing import NamedTuple
 
 from pumice.api.demand import Demand, spell_term
-from pumice.api.kinds import JOB, POD, QUEUE, RESOURCE_QUOTA
+from pumice.api.kinds import JOB, POD, QUEUE, QUEUE_POLICY, RESOURCE_QUOTA
+from pumice.api.node_flavor import split_flavor
 from pumice.api.quantity import read_amounts, spell
+from pumice.api.queue_policy import amounts_by_flavor, policy_names
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.queues import JOBS, Account, Queue
+from pumice.framework.unit import PendingUnit
 from pumice.scheduler.explain.summary import in_words
+from pumice.scheduler.placement.flavors import limits_by_flavor
 from pumice.sim.whatif.changes import LiftGates, OpenQueue, RaiseLimit
 from pumice.sim.whatif.search import Adjustment, switch
 from pumice.sim.whatif.waiting_job import WaitingJob
@@ -66,6 +70,8 @@ class Limit(NamedTuple):
     limit: int
     account: Account | None  # None for a ResourceQuota
     is_sure_quota: bool = False  # a ResourceQuota with no scopes; whether a scoped one applies is left to the trials
+    flavor: str = ""  # it counts only the pods there
+    is_partial: bool = False  # the job could also use other flavors
 
     @property
     def excess(self) -> int:
@@ -76,7 +82,8 @@ class Limit(NamedTuple):
         return self.term.removeprefix("requests.").removeprefix("limits.")
 
     def __str__(self) -> str:
-        return f"{self.title} is at {spell(self.resource, self.held)} of {in_words(self.resource, self.limit)}"
+        where = f" on {self.flavor}" if self.flavor else ""
+        return f"{self.title} is at {spell(self.resource, self.held)} of {in_words(self.resource, self.limit)}{where}"
 
     def adjustment(self, demand: WaitingDemand, *, once_empty: bool = False, grain: int = 0) -> Adjustment:
         """`grain` is the step by which another adjustment changes what pods ask for, if one does."""
@@ -95,7 +102,7 @@ class Limit(NamedTuple):
 
 
 def limits_on(waiting: WaitingJob) -> list[Limit]:
-    return [*_of_accounts(waiting), *_of_quotas(waiting)]
+    return [*_of_accounts(waiting), *_of_flavor(waiting), *_of_quotas(waiting)]
 
 
 def prerequisites(waiting: WaitingJob) -> list[Adjustment]:
@@ -121,6 +128,30 @@ def _of_accounts(waiting: WaitingJob) -> Iterator[Limit]:
                 of_resource = partial(change, resource=resource)
                 held = account.held(resource) + account.elsewhere.get(resource, 0)
                 yield Limit(of_resource, account.title, resource, held, amount, limit, account)
+
+
+def _of_flavor(waiting: WaitingJob) -> Iterator[Limit]:
+    """Those of one flavor: of the ones on which a limit is in the job's way, that with the most room for it."""
+    cluster, job = waiting.cluster, waiting.job
+    if not cluster.flavors.in_use or not waiting.pods:
+        return
+    unit = PendingUnit(cluster, job, waiting.gang, waiting.pods, demand=waiting.wanted)
+    sets, room = [each for tier in waiting.picker.flavors_for(unit) for each in tier], waiting.shapes[0].room
+    if not (closed := limits_by_flavor(unit, sets)):
+        return
+    roomiest = max(closed, key=lambda each: room[cluster.flavors.column.among([each], slice(None))].sum(dtype=float))
+    policies = cluster.store.of(QUEUE_POLICY)
+    for account in job.all_accounts():
+        queue = account.title.removeprefix("queue ")
+        policy = next((policies[name] for name in (queue, *policy_names(queue)) if name in policies), None)
+        stated = amounts_by_flavor(policy.body.spec.flavors, "capability") if policy else {}
+        for name, amount in cluster.flavors.amounts(job.queue, roomiest, waiting.wanted):
+            if policy and name in stated and name in account.limit:
+                resource, flavor = split_flavor(name)
+                change = partial(RaiseLimit, kind=QUEUE_POLICY.name, name=policy.name, resource=resource, flavor=flavor)
+                held = account.held(name) + account.elsewhere.get(name, 0)
+                limit = Limit(change, account.title, resource, held, amount, account.limit[name], account)
+                yield limit._replace(flavor=flavor, is_partial=len(sets) > 1)
 
 
 def _of_quotas(waiting: WaitingJob) -> Iterator[Limit]:
