@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from tests.sharing.test_properties import livelock_fails  # noqa: F401
 from tests.support import manifests, yunikorn
 from tests.support.cli import Preset, explain, run, simulate
 from tests.support.flavors import node_flavor, policy
