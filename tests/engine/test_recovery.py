@@ -43,8 +43,10 @@ def marked(driver):
 
 @pytest.fixture
 def contested():
-    """One pod needs the room of one member, and so the whole gang must go."""
-    return start(Driver(node("n1", 3), *gang("low", 3, nodeName="n1", **RUNNING), pod("high", priority=9)))
+    """One pod needs the room of one member, and so the whole gang must go. It has just been nominated."""
+    driver = start(Driver(node("n1", 3), *gang("low", 3, nodeName="n1", **RUNNING), pod("high", priority=9)))
+    driver.step()
+    return driver
 
 
 def test_no_member_is_deleted_until_all_are_marked(contested):
@@ -78,6 +80,7 @@ def test_a_new_leader_finishes_the_eviction_of_a_gang(contested, marks, deletion
 def test_a_surplus_member_whose_eviction_is_under_way_is_not_left_behind_by_its_gang(size, mishap):
     members = gang("low", size, min_member=size - 1, nodeName="n1", **RUNNING)
     driver = start(Driver(node("n1", size), *members, pod("high", priority=9)))
+    driver.step()
     [under_way] = of_type(Evict, driver.engine.run(driver.now))
     driver.apply(pod("as-high", priority=9))
     driver.settle()
@@ -108,7 +111,8 @@ def test_a_victim_that_was_neither_bound_nor_deleted_loses_its_mark():
     driver = start(Driver(node("n1", 2), *gang("low", 2)))
     binds = of_type(Bind, driver.engine.run(driver.now))
     driver.apply(pod("high", 2, priority=9))
-    driver.perform(driver.engine.run(driver.now))
+    driver.step()  # the nomination
+    driver.step()  # the marks
     effects = driver.engine.run(driver.now)
     assert marked(driver) == ["low-0", "low-1"]
     for refused in (*of_type(Evict, effects), *binds):
@@ -446,3 +450,50 @@ def test_after_a_restart_a_nominee_whose_victim_still_runs_leaves_a_partly_bound
     driver.apply(*members, nominee)
 
     assert (start(driver).settle(), driver.evicted) == ({"g-1": "n2"}, ["victim"])
+
+
+def test_a_new_leader_goes_on_counting_the_time_for_which_a_binding_is_refused():
+    driver = start(Driver(node("n1"), node("n2"), *gang("big", 2, 4)))
+    driver.refusing = {"n2"}
+    driver.report()
+    driver.now += 500
+    start(driver).settle()
+    driver.settle(after=90)
+    assert driver.evicted == []
+
+    driver.settle(after=10)
+
+    assert driver.evicted == ["big-0"]
+
+
+def test_the_nomination_of_a_refused_member_ends_once_its_gang_is_short_of_pods():
+    driver = Driver(node("n1", 1), node("n2", 1), node("n3", 1), *gang("big", 3))
+    driver.patch("Pod", "big-2", status={"nominatedNodeName": "n3"})
+    driver.refusing = {"n3"}
+    driver.settle()
+    driver.delete("Pod", "big-0")
+    driver.settle()
+    driver.settle(after=1)
+
+    driver.settle(after=120)
+
+    assert "nominatedNodeName" not in driver.objects["Pod", "big-2"]["status"]
+
+
+def test_a_new_leader_evicts_a_backfilled_pod_that_overruns():
+    def says(seconds):
+        return {"annotations": {"scheduling.pumice/expected-run-time": f"{seconds}s"}}
+
+    policy = policy_of({"presets": ["short-waits"]})
+    driver = start(Driver(node("n1", 4), pod("first", 2, **says(500))), policy)
+    driver.settle()
+    driver.apply(pod("big", 4, **says(50)))
+    driver.settle()
+    driver.apply(pod("liar", 2, **says(10)))
+    assert driver.settle(after=1) == {"liar": "n1"}
+
+    start(driver, policy).settle(after=100)
+    driver.delete("Pod", "first")
+    driver.settle(after=400)
+
+    assert driver.evicted == ["liar"]

@@ -36,6 +36,7 @@ class _Purpose:
     priority: int
     queue: str | None
     victims: set = field(default_factory=set)  # the UIDs of those whose eviction has been asked for
+    chosen: set = field(default_factory=set)  # those, and the ones whose eviction waits for other writes
     awaited: set = field(default_factory=set)  # those, and all that were terminating or chosen as victims then
     last_departure: float = 0
 
@@ -144,6 +145,9 @@ class Checker:
     def victim_chosen(self, uid, beneficiary):
         """`beneficiary` names the PodGroup or the lone pod that is to get the room."""
         self._chosen.add(uid)
+        for purpose in self._purposes.values():  # it can be chosen again only if the earlier eviction was never made
+            purpose.victims.discard(uid)
+            purpose.chosen.discard(uid)
         # A job may be evicted in the cycle that places it. That ends its claim, and no document shows it.
         for pod in (each for each in self._pods.values() if _uid(each) == uid):
             for name in (_name(pod), _gang_of(pod)):
@@ -152,9 +156,17 @@ class Checker:
             new = _Purpose(max(map(_priority, pods)), self._queue_of(pods[0]))
             leaving = (pod for pod in self._pods.values() if _is_leaving(pod) and not self._is_stuck(pod))
             self._purposes.setdefault(beneficiary, new).awaited |= {*self._chosen, *map(_uid, leaving)}
+            self._purposes[beneficiary].chosen.add(uid)
+
+    def pod_nominated(self, name):
+        """Where no victim has to go, its binding follows at once, and may land before the nomination does."""
+        if (pod := self._pods.get(name)) and not _node(pod) and self._restart and _gang_of(pod) != self._restart.gang:
+            self._restart = None
 
     def engine_replaced(self):
         self._engine_since = self.now
+        for purpose in self._purposes.values():
+            purpose.chosen &= purpose.victims
 
     def forget_evictions(self):
         """For when a fault has rightly kept them from their purpose."""
@@ -213,7 +225,7 @@ class Checker:
             return True
         is_evictable = _priority(pod) < purpose.priority and self._queue_of(pod) == purpose.queue is not None
         slow = (each for each in self._pods.values() if _uid(each) in purpose.awaited and self._is_slow(each))
-        return not is_evictable and any(_is_leaving(each) or _uid(each) in purpose.victims for each in slow)
+        return not is_evictable and any(_is_leaving(each) or _uid(each) in purpose.chosen for each in slow)
 
     def _end_of_unknown_locks(self):
         """A vGPU lock names no pod, so one that an earlier engine left is waited out."""

@@ -134,6 +134,8 @@ class Replica:
         for effect in effects:
             if isinstance(effect, Evict):
                 self._checker.victim_chosen(effect.pod.uid, effect.beneficiary and effect.beneficiary.name)
+            elif isinstance(effect, Nominate) and effect.node:
+                self._checker.pod_nominated(effect.pod.name)
         return effects
 
     def _objects(self):

@@ -92,6 +92,10 @@ def test_gangs_that_block_each_other_under_a_lowered_limit_come_to_an_end():
         pytest.param(5949, id="the last member of a gang keeps its quota while its claim is prepared again"),
         pytest.param(6223, id="a gang that is released for a refused binding gives up its nominations"),
         pytest.param(7196, id="a member of a restarting gang wakes for the room of another member"),
+        pytest.param(103989, id="a pod overruns while the holder's queue is closed"),
+        pytest.param(107809, id="a new leader makes a placeholder for a member that has failed"),
+        pytest.param(108125, id="a placeholder's nomination outlasts a crash"),
+        pytest.param(117945, id="a gang that has lost a member enters held room by precedence"),
     ],
 )
 def test_a_seed_that_once_failed(seed):

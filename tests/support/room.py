@@ -104,9 +104,13 @@ def note_bindings(engine, binds):
     cluster = engine.cluster
     holds = [hold for hold in _backfill_holds(cluster) if hold.owner in _holders.get(engine, ())]
     _holders[engine] = {hold.owner for hold in _backfill_holds(cluster)}
+    sizes = Counter(cluster.gang_of(bind.pod) for bind in binds) if holds else {}
+    # A gang that has lost a member is first in line, whatever its run time.
+    repaired = {gang for gang, size in sizes.items() if gang and 0 < gang.ready_count - size < gang.minimum.members}
     for hold in holds:
         for placement in filter(None, (cluster.placements.by_uid.get(bind.pod.uid) for bind in binds)):
             is_peer = placement.job.queue is hold.job.queue and placement.job.priority <= hold.job.priority
+            is_peer &= placement.gang not in repaired
             is_in_time = cluster.now + _run_time(engine, placement.pod) <= hold.start
             if placement.row in hold.rows and is_peer and is_in_time and not placement.pod.status.nominated_node:
                 _backfilled.setdefault(engine, {})[placement.pod.uid] = hold.owner
@@ -151,9 +155,19 @@ def _bears_on(reservation, unit, placements):
     rows = {each.row for each in placements}
     if isinstance(reservation, Hold):
         return reservation.queue is unit.job.queue or not rows.isdisjoint(reservation.rows)
+    if reservation.is_nomination and _is_entangled(unit, reservation.pod):
+        return True
     shared = set(reservation.accounts) & set(unit.job.all_accounts())
     is_limited = any(each.limit or getattr(each, "guaranteed_to_children", None) for each in shared)
     return is_limited or unit.cluster.nodes.row_of.get(reservation.node) in rows
+
+
+def _is_entangled(unit, nominee):
+    """Whether they have a claim in common, or one of the unit's filters counts the nominee on any node."""
+    claims = {each.key for each in nominee.spec.claims}
+    return any(each.key in claims for pod in unit.pods for each in pod.spec.claims) or any(
+        pod_class.concerned_by([nominee]) for pod_class in unit.pod_classes
+    )
 
 
 def _complaint(engine, reservation):

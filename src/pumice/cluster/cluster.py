@@ -87,7 +87,7 @@ class Cluster:
         self.placeholders: dict[str, Pod] = {}  # by key: pods that hold room for real ones, and exist only here
         self.waiting: dict[str, tuple[Job, Gang | None]] = {}  # by UID
         self.holders: dict[str, Callable[[Pod], Allocation | None]] = {}  # by plugin: a bound pod's allocation
-        self.claimants: dict[str, dict[str, Pod]] = {}  # by a ResourceClaim's key and UID: waiting pods that name it
+        self.claimants = self.placements.reservations.claimants
         self.volume_watchers: list[Callable[[Pod, int], None]] = []  # told as a pod with volumes comes (1) or goes (-1)
         self.node_watchers: list[Callable[[int], None]] = []  # told the row of a node that has changed
         self.parameters: frozenset[str] = frozenset()  # resources that size a share of a device, and that no node has

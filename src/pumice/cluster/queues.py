@@ -69,6 +69,7 @@ class UsageView(Enum):
     SETTLED = auto()  # as if those that are leaving had gone, and those with a reservation had come
     CLEARED = auto()  # as if those that are leaving had gone: for telling whether a reservation can still be kept
     CAUTIOUS = auto()  # the worse of the first two: for any other pod
+    BOOKED = auto()  # as they are, and as if those with a reservation had come too: for a pod that starts early
 
 
 class OverLimit(NamedTuple):
@@ -112,6 +113,8 @@ class Account:
             return settled
         if view is UsageView.CLEARED:
             return used - self.leaving[resource]
+        if view is UsageView.BOOKED:
+            return used + self.reserved[resource]
         return used if view is UsageView.ACTUAL else max(used, settled)
 
     def used_in_all_pools(self) -> Mapping[str, int]:

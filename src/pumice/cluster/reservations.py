@@ -85,6 +85,9 @@ class PodReservation(Reservation):
     is_ours: bool = False  # it was made here, so the pod's status may not show it yet
     is_firm: bool = False  # it holds against any priority
     lends_nothing: bool = False  # its owner waits for a slow victim, maybe on another node
+    reaches_far: bool = False  # its pod needs something that pods on other nodes could take
+    awaited: frozenset[str] = frozenset()  # the UIDs of the pods that a nomination waited for when it was made
+    awaited_until: float = 0  # when they would count as stuck
     follows: str = ""  # the UID of a pod whose room it is, and which keeps others out itself until it has gone
     serial: int = 0  # higher for one that was made later; unknown after a restart
     charge: Amounts = ()  # what the pod will be charged, if cards or devices make that other than its requests
@@ -173,6 +176,8 @@ class Reservations:
     def __init__(self, table: NodeTable, changes: Changes, placed: Container[str], flavors: Flavors) -> None:
         self.by_uid: dict[str, PodReservation] = {}
         self.on_node: dict[str, dict[str, PodReservation]] = {}  # by node name and UID
+        self.far_reaching: dict[str, PodReservation] = {}  # by UID
+        self.claimants: dict[str, dict[str, Pod]] = {}  # by a ResourceClaim's key and UID: waiting pods that name it
         self.node_holds: list[Hold] = []
         self.quota_holds: dict[Queue, Hold] = {}
         # While nodes are booked: a value that is equal for two pods of one queue if the bookings treat them alike.
@@ -320,6 +325,8 @@ class Reservations:
             self.log.append(new.node)
         self.by_uid[pod.uid] = self.on_node.setdefault(new.node, {})[pod.uid] = new
         self._count(new, 1)
+        if new.reaches_far or self.far_reaching:
+            self._note_reach(pod, new if new.reaches_far else None)
 
     def withdraw(self, uid: str) -> None:
         """Drops a pod's reservation, though its status may go on naming the node for a while."""
@@ -336,6 +343,23 @@ class Reservations:
             del self.on_node[gone.node]
         self._count(gone, -1)
         self._note_freed(gone)
+        if gone.reaches_far:
+            self._note_reach(gone.pod, None)
+
+    def sharing_claims(self, pod: Pod) -> frozenset[str]:
+        """The UIDs of the nominated pods that have a claim in common with it."""
+        claims = named_claims(pod)
+        nominees = self.far_reaching.items() if claims else ()
+        return frozenset(uid for uid, each in nominees if not claims.isdisjoint(named_claims(each.pod)))
+
+    def _note_reach(self, pod: Pod, reservation: PodReservation | None) -> None:
+        if (reservation is None) == (pod.uid in self.far_reaching):
+            others = (each for key in sorted(named_claims(pod)) for each in self.claimants.get(key, {}).values())
+            self._changes.requeue |= {each.key: None for each in others if each.uid not in self.by_uid}
+        if reservation is None:
+            self.far_reaching.pop(pod.uid, None)
+        else:
+            self.far_reaching[pod.uid] = reservation
 
     def _note_freed(self, gone: PodReservation) -> None:
         self.log.append(gone.node)
@@ -353,3 +377,8 @@ class Reservations:
         if (terms := reservation.pod.spec.terms) is not None and terms.apart:
             self.repelling += sign
             self._changes.generation += 1
+
+
+def named_claims(pod: Pod) -> set[str]:
+    """The keys of its ResourceClaims that other pods may use too."""
+    return {each.key for each in pod.spec.claims if each.name and not each.template}

@@ -27,6 +27,7 @@ from pumice.controllers.registry import standard_controllers
 from pumice.engine.eviction_marks import EvictionMarks
 from pumice.engine.late_owners import LateOwners
 from pumice.engine.new_jobs import NewJobs
+from pumice.engine.nominations_first import NominationsFirst
 from pumice.engine.reconciler import Reconciler
 from pumice.engine.workload_groups import WorkloadGroups
 from pumice.framework.policy import Policy
@@ -91,7 +92,8 @@ class Engine:
         self.scheduler = scheduler = Scheduler(
             self.cluster, policy, self._timers, self._writes, is_live=live, call=call
         )
-        for extension in [*extensions_for(scheduler), *([EvictionMarks(scheduler)] if marks_victims else [])]:
+        against_crashes = (NominationsFirst, EvictionMarks) if marks_victims else ()
+        for extension in [*extensions_for(scheduler), *(each(scheduler) for each in against_crashes)]:
             scheduler.hooks.add(extension)
         self._cycle = Cycle(scheduler)
         self._provisioning: Provisioning | None = None

@@ -90,7 +90,11 @@ class AwaitedPods:
         progress = _Progress(group.uid, has_run, gang.ready_count + len(gang.waiting))
         is_new = group.kind is POD_GROUP and status.phase in ("", "Pending")
         if not is_new and not _has_enough_pods(gang):
-            since = max(group.created, _short_since(group), *(pod.created for pod in gang.waiting.values()))
+            since = max(
+                group.created,
+                condition_since(group, TOO_FEW_PODS, PODS_DELETED),
+                *(pod.created for pod in gang.waiting.values()),
+            )
             progress.deadline = self._start_timer(gang, min(since, self._cluster.now))
         return progress
 
@@ -134,10 +138,10 @@ def _has_enough_pods(gang: Gang) -> bool:
     return bool(may_start) and gang.could_start_with(list(gang.waiting.values()))
 
 
-def _short_since(group: PodGroup) -> float:
-    """When its condition came to say that it has too few pods; 0 if it does not."""
+def condition_since(group: PodGroup, *reasons: str) -> float:
+    """When its condition came to give one of these reasons; 0 if it does not."""
     for condition in (group.json().get("status") or {}).get("conditions") or ():
-        if condition.get("reason") in (TOO_FEW_PODS, PODS_DELETED):
+        if condition.get("reason") in reasons:
             with suppress(FieldError):
                 return parse_time(str(condition.get("lastTransitionTime")))
     return 0

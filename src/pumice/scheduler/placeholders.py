@@ -2,19 +2,24 @@
 
 A placeholder is a pod that exists only in the engine. It waits, is placed and is charged as any other, so filters,
 limits, reservations and eviction need know nothing of it. It is never bound, and no write about it leaves the engine.
+Its nomination is written to a real pod of its role, where the next leader finds it.
 """
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 from msgspec.structs import replace
 
 from pumice.api.effects import Effect, Evict, Nominate, Patch, RecordEvent
 from pumice.api.job import MOST_PODS
+from pumice.api.kinds import POD
+from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.cluster.application_spec import ApplicationSpec, Refusal
 from pumice.cluster.changes import Changes
@@ -73,6 +78,12 @@ class Placeholders(Extension):
     def is_due(self) -> bool:
         return bool(self._applications.changed or self._applications.doubts)
 
+    def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        if kind is POD and new is not None and new.status.nominated_node and not new.node_name:
+            gang, reservations = self._cluster.gang_of(new), self._cluster.reservations
+            if gang is not None and gang.placeholders and new.uid not in reservations.by_uid:
+                reservations.withdrawn[new.uid] = new.status.nominated_node  # it is a placeholder's
+
     def before_cycle(self, now: float) -> None:
         self._review_changed(now)
 
@@ -112,7 +123,8 @@ class Placeholders(Extension):
 
     def before_evicting(self, effects: list[Effect]) -> list[Effect]:
         """Does at once what is meant for placeholders, and returns the rest."""
-        real = []
+        real: list[Effect] = []
+        bearers = cache(self._bearers)
         for effect in effects:
             if isinstance(effect, Evict | Nominate) and (gang := self._cluster.gang_of(effect.pod)) is not None:
                 self._applications.note(gang)
@@ -120,9 +132,28 @@ class Placeholders(Extension):
                     if isinstance(effect, Evict):
                         self._release(gang, gang.placeholders[effect.pod.uid])
                         self._applications.note(gang, is_new=not gang.placed)  # or its pods would start singly
+                    elif pod := bearers(gang).get(effect.pod.uid):
+                        real.append(Nominate(pod, effect.node))
                     continue
             real.append(effect)
         return real
+
+    def _bearers(self, gang: Gang) -> dict[str, Pod]:
+        """By a placeholder's UID: the real pod that bears its nomination."""
+        start, bearers = self._starts[gang], dict[str, Pod]()
+        unpaired = {role: iter(uids) for role, uids in start.placeholders.items()}
+        for pod in sorted(gang.waiting.values(), key=lambda pod: pod.key):
+            uids = unpaired.get(pod.annotations.get(start.terms.role_key, ""))
+            if pod.uid not in gang.placeholders and uids and (uid := next(uids, None)):
+                bearers[uid] = pod
+        return bearers
+
+    def _inherit_nominations(self, gang: Gang) -> None:
+        reservations = self._cluster.reservations
+        for uid, pod in self._bearers(gang).items() if reservations.by_uid else ():
+            if (found := reservations.by_uid.get(pod.uid)) and not found.is_ours:
+                reservations.withdraw(pod.uid)
+                reservations.make(dataclasses.replace(found, owner=gang, pod=gang.placeholders[uid], is_ours=True))
 
     def _review_changed(self, now: float) -> None:
         changed = self._applications.changed
@@ -259,6 +290,7 @@ class Placeholders(Extension):
                 gang.placeholders[key] = start.placeholders.setdefault(role.name, {})[key] = placeholder
                 self._cluster.placeholders[key] = placeholder
                 self._updates.pod_changed(None, placeholder)
+        self._inherit_nominations(gang)
         start.is_over = not gang.placeholders
         gang.minimum = Minimum(
             gang.ready_count + len(gang.placeholders) if gang.placeholders else min(wanted, gang.ready_count)

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from pumice.api.effects import Bind, Failure, Nominate
-from pumice.api.kinds import POD
+from pumice.api.kinds import POD, POD_GROUP
 from pumice.api.objects import Kind
 from pumice.cluster.gangs import Gang
 from pumice.framework.extension import Extension, Wait
 from pumice.framework.policy import Policy
 from pumice.framework.timers import backoff_seconds
 from pumice.framework.unit import PendingUnit
+from pumice.scheduler.awaited_pods import condition_since
 from pumice.scheduler.scheduler import Scheduler
 
 BINDING_REFUSED = "BindingRefused"
@@ -76,7 +77,9 @@ class RefusedBindings(Extension):
         is_refusal = failure in (Failure.REFUSED, Failure.UNAVAILABLE)  # a webhook that is broken gives the second
         if not is_refusal or pod is None or pod.node_name or not (gang := self._cluster.gang_of(pod)):
             return
-        refusals = self._refusals.setdefault(gang, _Refusals())
+        if (refusals := self._refusals.get(gang)) is None:  # an earlier leader may have been refused too
+            since = condition_since(gang.group, BINDING_REFUSED) if gang.group and gang.key[0] is POD_GROUP else 0
+            refusals = self._refusals[gang] = _Refusals(min(since, now) or None)
         gang.refused = gang.refused or {}
         gang.refused[pod.uid] = f"The binding of pod {pod.name} was refused: {message.rstrip('.')}."
         self._scheduler.updates.status_changed(gang)

@@ -48,6 +48,8 @@ class StaleReservations(Extension):
             self._changed_gangs[gang] = None
 
     def after_cycle(self, now: float) -> None:
+        if failures := self._scheduler.binder.backoff.failures:  # such a pod comes to wait again with no event
+            self._changed_pods |= {uid: None for uid in failures if uid in self._reservations.by_uid}
         if not (self._changed_pods or self._changed_gangs or self._timed):
             return
         uids, gangs, self._changed_pods, self._changed_gangs = self._changed_pods, self._changed_gangs, {}, {}

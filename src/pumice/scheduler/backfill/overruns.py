@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 
+from msgspec.structs import replace
+
+from pumice.api.effects import Bind, Effect
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.end_times import declared_run_time
 from pumice.cluster.gangs import Gang, Placement
@@ -14,6 +18,9 @@ from pumice.framework.sharing import PreemptionRule
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.backfill.reservation import BackfillHold
 from pumice.scheduler.scheduler import Scheduler
+
+BACKFILLED = "scheduling.pumice/backfilled"
+"""Written with the binding, for the next leader: the pod's own UID, that of a pod of the holder, and the deadline."""
 
 _GRACE_SECONDS = 60  # a run time is counted from the binding, and a pod takes a moment to start and to stop
 
@@ -47,6 +54,8 @@ class Overruns(Extension):
         self._deadlines: dict[Gang | str, dict[str, float]] = {}  # by the holder, and the backfilled pod's UID
         self._checked: Hashable = None  # the state of the cluster at the last check
         self._next_deadline = math.inf
+        self._unwritten: dict[str, str] = {}  # by UID: the annotations of pods whose bindings have yet to be sent
+        self._is_new = True
 
     def placed(self, unit: PendingUnit, placements: list[Placement]) -> None:
         cluster = self._cluster
@@ -55,24 +64,62 @@ class Overruns(Extension):
                 for pod in (each.pod for each in placements if hold.has_backfilled(each)):
                     deadline = cluster.now + declared_run_time(cluster, pod) + _GRACE_SECONDS
                     self._deadlines.setdefault(hold.owner, {})[pod.uid] = deadline
+                    if self._scheduler.is_live:
+                        self._unwritten[pod.uid] = f"{pod.uid} {hold.unit.pods[0].uid} {math.ceil(deadline)}"
+
+    def before_writing(self, effects: list[Effect]) -> list[Effect]:
+        if not self._unwritten:
+            return effects
+        effects = [self._annotated(each) if isinstance(each, Bind) else each for each in effects]
+        self._unwritten = {uid: text for uid, text in self._unwritten.items() if uid in self._cluster.placements.by_uid}
+        return effects
+
+    def _annotated(self, bind: Bind) -> Bind:
+        text = self._unwritten.pop(bind.pod.uid, None)
+        return replace(bind, annotations={**(bind.annotations or {}), BACKFILLED: text}) if text else bind
+
+    def _inherit(self) -> None:
+        """A tenant who forges the annotation can only have their own pod evicted."""
+        for uid, placement in self._cluster.placements.by_uid.items():
+            if text := placement.pod.annotations.get(BACKFILLED):
+                with suppress(ValueError):
+                    own, holder, deadline = text.split()
+                    if own == uid and (time := float(deadline)) < math.inf:
+                        self._deadlines.setdefault(holder, {})[uid] = time
+
+    def _by_present_holder(self) -> dict[Gang | str, dict[str, float]]:
+        """Those that still run, of holders that still wait. A pod may have come to wait as part of its gang."""
+        cluster, found = self._cluster, dict[Gang | str, dict[str, float]]()
+        for owner, deadlines in self._deadlines.items():
+            gang = owner if isinstance(owner, Gang) else cluster.waiting.get(owner, (None, None))[1]
+            holder = gang if gang and not gang.is_ready and cluster.places_gangs_whole else owner
+            waits = (
+                bool(holder.waiting) and not holder.is_ready if isinstance(holder, Gang) else holder in cluster.waiting
+            )
+            if waits and (
+                running := {uid: time for uid, time in deadlines.items() if uid in cluster.placements.by_uid}
+            ):
+                found.setdefault(holder, {}).update(running)
+        return found
 
     def after_cycle(self, now: float) -> None:
+        if self._is_new and (self._cluster.reservations.node_holds or self._cluster.reservations.quota_holds):
+            self._is_new = False
+            self._inherit()
         if not self._deadlines:
             return
         scheduler, cluster, preemptor = self._scheduler, self._cluster, self._scheduler.preemptor
-        state = cluster.placements.commits, cluster.nodes.log.end, cluster.reservations.log.end, preemptor.protects(now)
+        table = cluster.reservations
+        holds = *table.node_holds, *table.quota_holds.values()  # they change when a queue opens, or its limit does
+        state = cluster.placements.commits, cluster.nodes.log.end, table.log.end, holds, preemptor.protects(now)
         if state == self._checked and now < self._next_deadline:
             return
-        self._checked, placed, times = state, cluster.placements.by_uid, list[float]()
-        for owner, deadlines in list(self._deadlines.items()):
-            self._deadlines[owner] = running = {uid: time for uid, time in deadlines.items() if uid in placed}
-            if not running or (unit := scheduler.updates.unit_of(owner)) is None:
-                del self._deadlines[owner]
-                continue
+        self._checked, self._deadlines, times = state, self._by_present_holder(), list[float]()
+        for owner, running in self._deadlines.items():
             times += running.values()
             if late := frozenset(uid for uid, time in running.items() if time <= now):
                 times += filter(None, (each.next_lapse() for each in preemptor.protections))
-                if unit.bucket not in scheduler.backlog.failed:
+                if (unit := scheduler.updates.unit_of(owner)) is None or unit.bucket not in scheduler.backlog.failed:
                     self._checked = None  # it is yet to be tried, and may start without an eviction
                 elif effects := preemptor.evict_by(_Overran(cluster, late), unit, now, scheduler.picker):
                     scheduler.carry_out(unit, effects)

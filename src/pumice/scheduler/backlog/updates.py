@@ -294,6 +294,8 @@ class BacklogUpdates:
                 own = pod.uid, reservation.node
             # A nominated pod is not placed, so this pod's class does not show if that one's anti-affinity selects it.
             own = (own, pod.namespace, frozenset(pod.labels.items())) if reservations.repelling else own
+            if reservations.far_reaching and (sharing := reservations.sharing_claims(pod)):
+                own = own, sharing
         if (
             self._cluster.applications
             and (gang := self._cluster.gang_of(pod))

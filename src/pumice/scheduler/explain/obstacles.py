@@ -122,6 +122,8 @@ def rejections_of(
     is_rejected = np.logical_or.reduce([Nodes(table).none(), *(each.nodes for each in found)])
     rows = {table.row_of[name] for name in cluster.reservations.on_node if name in table.row_of}
     rows.update(row for hold in cluster.reservations.node_holds for row in hold.rows)
+    if closed := picker.closed_by_nominees(pod):
+        rows.update(np.flatnonzero(closed.rows).tolist())
     ahead = {row: picker.reserved_ahead(pod, row) for row in sorted(rows, key=table.names.__getitem__)}
     with_reserved = _rejections_with(picker, pod, domain, {row: each for row, each in ahead.items() if each})
     is_full = np.logical_or.reduce([Nodes(table).none(), *(each.nodes for each in with_reserved)])

@@ -21,6 +21,7 @@ from pumice.framework.policy import Policy
 from pumice.framework.runtime import Framework, PodClass
 from pumice.framework.unit import PendingUnit, pod_demand
 from pumice.plugins.queues.flavors import FlavorFilter
+from pumice.scheduler.placement.distant_nominees import Closed, DistantNominees
 from pumice.scheduler.placement.flavors import (
     flavors_of_gang,
     in_tiers,
@@ -59,6 +60,7 @@ class NodePicker:
         self._flavors = cluster.flavors
         self._among: Collection[FlavorSet] | None = None
         self._confines_all = False  # to those flavors, or else only the pods with devices
+        self._distant = DistantNominees(cluster, self.pod_class)
         self._heeds_limits = True
         self._owes_room = False
         self._takes_first_fit = False
@@ -226,7 +228,14 @@ class NodePicker:
         excess = job.excess(amounts, UsageView.ACTUAL)
         if excess is None and not is_owed_room and own is not None and own.kind is ReservationKind.SLA:
             return self._reservations.excess_beside_restarts(own, amounts)
+        if excess is None and not is_owed_room and own and self._awaits_victims(own):
+            # Its own victims have yet to go, so this quota may have come from those of another. Its share is reserved.
+            return job.excess(tuple([(name, 0) for name, _ in amounts]), UsageView.BOOKED)
         return excess
+
+    def _awaits_victims(self, own: PodReservation) -> bool:
+        cluster = self.cluster
+        return cluster.now < own.awaited_until and not cluster.placements.terminating.keys().isdisjoint(own.awaited)
 
     def choose(self, pod: Pod, pod_class: PodClass) -> int | None:
         """The row of the best node for a pod whose class, as of now, is `pod_class`."""
@@ -267,8 +276,14 @@ class NodePicker:
 
     def blocking(self, pod: Pod, row: int) -> Reservation | None:
         """The reservation that keeps a pod off a node altogether."""
+        if (closed := self.closed_by_nominees(pod)) and closed.rows[row]:
+            return closed.by
         gives_way = _is_no_booking if self.is_owed_room(pod) else self._gives_way
         return self._reservations.blocking(pod, self.cluster.gang_of(pod), row, gives_way)
+
+    def closed_by_nominees(self, pod: Pod) -> Closed | None:
+        """The nodes on which a pod would take what pods that are nominated elsewhere need."""
+        return self._distant.closed_to(pod) if self._reservations.far_reaching and not self.is_owed_room(pod) else None
 
     def held_against(self, *pods: Pod) -> set[int]:
         """Rows that a hold keeps some pods of one job and class off. It may be `blocking` others too."""
@@ -315,6 +330,8 @@ class NodePicker:
         may_be_open = np.ones(len(self.cluster.nodes), bool)
         if closed := avoid | self.held_against(pod):
             may_be_open[list(closed)] = False
+        if by_nominees := self.closed_by_nominees(pod):
+            may_be_open &= ~by_nominees.rows
         may_be_open = may_be_open.take(rows)
         if kept := self.kept_from([pod]):
             for name, amount in pod_class.amounts:

@@ -97,11 +97,7 @@ def zones_to_gather_in(picker: NodePicker, pod_set: PodSet, domain: Domain) -> l
 
 def nodes_to_share_on(picker: NodePicker, pod_set: PodSet, domain: Domain) -> tuple[set[str], list[Domain]]:
     """So does the first of some pods that share a claim. These are their UIDs, and the roomiest nodes for them all."""
-    users: dict[tuple[str, str], list[Pod]] = {}
-    for pod in pod_set.pods:
-        for claim in _open_claims(picker.cluster.store, pod) if pod.spec.claims or pod.spec.volumes else ():
-            users.setdefault(claim, []).append(pod)
-    if len(sharers := max(users.values(), key=len, default=[])) < 2:
+    if len(sharers := sharing_a_claim(picker.cluster.store, pod_set.pods)) < 2:
         return set(), []
     table, room = picker.cluster.nodes, picker.cluster.shared(Capacity)
     classes = Counter([picker.pod_class(pod) for pod in sharers])
@@ -111,6 +107,15 @@ def nodes_to_share_on(picker: NodePicker, pod_set: PodSet, domain: Domain) -> tu
     rows = domain.rows[slots[domain.rows] >= max(1, pod_set.least - len(pod_set.pods) + len(sharers))].tolist()
     roomiest = nsmallest(_MOST_ZONES, rows, key=lambda row: (-slots[row], table.names[row]))
     return {pod.uid for pod in sharers}, [pinned(row) for row in roomiest]
+
+
+def sharing_a_claim(store: Store, pods: list[Pod]) -> list[Pod]:
+    """The most of these pods that name one claim which has no volume or devices yet."""
+    users: dict[tuple[str, str], list[Pod]] = {}
+    for pod in pods:
+        for claim in _open_claims(store, pod) if pod.spec.claims or pod.spec.volumes else ():
+            users.setdefault(claim, []).append(pod)
+    return max(users.values(), key=len, default=[])
 
 
 def _open_claims(store: Store, pod: Pod) -> Iterator[tuple[str, str]]:

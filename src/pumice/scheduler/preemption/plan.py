@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import chain, filterfalse
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from itertools import chain, filterfalse, islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from pumice.cluster.queues import OverLimit, UsageView
 from pumice.framework.runtime import PodClass
 from pumice.scheduler.placement.capacity import Capacity
 from pumice.scheduler.placement.gang import fill_minimum, orders_to_try
+from pumice.scheduler.placement.search import sharing_a_claim
 from pumice.scheduler.preemption.estimates import CostEstimates, NodeSearch
 from pumice.scheduler.preemption.limit_victims import LimitVictims
 from pumice.scheduler.preemption.progress import SearchPaused, Step
@@ -24,6 +26,7 @@ from pumice.scheduler.preemption.sparing import SpareRoom
 from pumice.scheduler.preemption.terminating import TerminatingPods
 from pumice.scheduler.preemption.victims import Choice, Victims
 
+_MOST_NODES_TO_SHARE = 8  # that are tried for pods with a claim in common
 _MOST_CLASSES = 4  # of a unit's pods, for which arithmetic is tried before a trial
 
 
@@ -44,11 +47,35 @@ class Caches(NamedTuple):
 
 
 def make_plan(victims: Victims, caches: Caches) -> Plan | None:
-    plan, former = _plan_from(victims.first_step, victims, caches, {}), victims.progress.former_nodes
-    if plan is None and former and victims.unit.size > 1 and victims.rule.evicts:
-        # The cheapest node for one pod may leave none for the next, and victims have already gone from the former ones.
-        return _plan_from(victims.first_step.then("former nodes"), victims, caches, former)
-    return plan
+    plan = _plan_from(victims.first_step, victims, caches, {})
+    if plan is not None or victims.unit.size == 1 or not victims.rule.evicts:
+        return plan
+    for name, first_choices in _other_starts(victims):
+        if plan := _plan_from(victims.first_step.then("first choices", name), victims, caches, first_choices):
+            return plan
+    return None
+
+
+def _other_starts(victims: Victims) -> Iterator[tuple[str, Mapping[str, str]]]:
+    """The cheapest node for one pod may leave none for the next. These are other nodes to try, by the pods' UIDs."""
+    if former := victims.progress.former_nodes:  # victims have already gone from there
+        yield "", former
+    cluster, unit = victims.cluster, victims.unit
+    if len(sharers := sharing_a_claim(cluster.store, unit.pods)) < 2:
+        return
+    least, pod_class = max(1, unit.size - len(unit.pods) + len(sharers)), victims.picker.pod_class(sharers[0])
+
+    def could_hold_them(row: int) -> bool:
+        room = Counter({name: cluster.nodes.resource(name).free_at[row] for name, _ in pod_class.amounts})
+        for each in cluster.placements.on_row[row].values():
+            if victims.is_free(each) or victims.is_candidate(each):
+                room.update(dict(each.pod.spec.requests.charge))
+        return all(room[name] >= least * amount for name, amount in pod_class.amounts)
+
+    passing = pod_class.framework.static_fit(pod_class)
+    nodes = (node for node, row in sorted(cluster.nodes.row_of.items()) if passing[row] and could_hold_them(row))
+    for node in islice(nodes, _MOST_NODES_TO_SHARE):
+        yield node, {pod.uid: node for pod in sharers}
 
 
 def _plan_from(step: Step, victims: Victims, caches: Caches, first_choices: Mapping[str, str]) -> Plan | None:

@@ -15,7 +15,7 @@ from pumice.api.pod import Pod
 from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import OverLimit, UsageView
-from pumice.cluster.reservations import PodReservation, Reservation, ReservationKind
+from pumice.cluster.reservations import PodReservation, Reservation, ReservationKind, named_claims
 from pumice.cluster.residents import Residents, VictimScope
 from pumice.framework.cached import LruCache
 from pumice.framework.policy import Policy
@@ -349,7 +349,10 @@ class Preemptor:
         cluster = self._cluster
         if cluster.reservations.by_uid:
             self._picker.unbound_at_start.update(
-                {uid for gang in cluster.gangs.values() if gang.is_broken for uid in gang.waiting}
+                uid
+                for gang in cluster.gangs.values()
+                if gang.is_broken and len(gang.waiting) > len(gang.placeholders)  # or the missing pods are lost ones
+                for uid in gang.waiting
             )
         reservations = list(cluster.reservations.by_uid.values()) if any(each.is_firm for each in self.rules) else []
         preemptors = {
@@ -464,11 +467,13 @@ class Preemptor:
         keeps_surplus = rule.evicts and not slow_rows and wanted.items() <= kept.items()
         if not victims and (wanted == kept or keeps_surplus):
             for each in held if rule.evicts else ():
-                reservations.make(replace(each, end=end, lends_nothing=lends_nothing))
+                reaches_far = self._reaches_far(each.pod)
+                reservations.make(replace(each, end=end, lends_nothing=lends_nothing, reaches_far=reaches_far))
             return None
         # Nominations go first, so that after a crash no pod has been evicted for a claim that is forgotten.
         effects = self._withdraw([each for each in held if each.pod.uid not in wanted])
         is_firm = rule.is_firm or any(each.is_firm for each in held)
+        awaited = frozenset(each.pod.uid for each in plan.awaited if rule.evicts)
         rule.note_taken(placements, victims)
         for placement in placements:
             pod, node = placement.pod, names[placement.row]
@@ -486,6 +491,9 @@ class Preemptor:
                 is_ours=True,
                 is_firm=is_firm,
                 lends_nothing=lends_nothing,
+                reaches_far=rule.evicts and self._reaches_far(pod),
+                awaited=awaited,
+                awaited_until=end,
                 serial=serial,
                 charge=placement.amounts if placement.allocations else (),
             )
@@ -496,6 +504,9 @@ class Preemptor:
             self.decisions[rule.name] += 1
             self.latest_victims = len(victims)
         return effects + [cluster.evict(victim, rule.for_victim(victim).reason, unit.job.obj) for victim in victims]
+
+    def _reaches_far(self, pod: Pod) -> bool:
+        return bool(self._picker.pod_class(pod).wide or named_claims(pod))
 
     def _count_slow_rounds(self, unit: PendingUnit, *, is_another: bool) -> int:
         if is_another:
