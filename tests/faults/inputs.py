@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pumice.api.manifests import parse_documents
 from pumice.api.queue import QUEUE_GATE
 from pumice.policy import load_policy
-from pumice.policy.presets import PRESETS
+from pumice.policy.presets import PRESETS, QUEUE_KINDS
 from tests.faults.checker import CARD_MEMORY
 from tests.support import claims, configs, devices, flavors, manifests, sharing, storage, topology, volcano, yunikorn
 from tests.support.manifests import GPU, HOST, manifest
@@ -23,6 +23,7 @@ QUEUES = "q0", "q1"
 FEATURES = "gpus", "vgpu", "hami", "volumes", "dra", "topology", "affinity", "gates"
 # Each steers a seed towards one of the rules of reserved room, which random work would seldom meet.
 THEMES = "empty groups", "restart", "run times", "slow pods", "stuck pods", "refused binding"
+_PRESETS = sorted(PRESETS.keys() - QUEUE_KINDS)  # those need queues of other kinds than the seeds make
 _NODE_CPUS = 4
 _MOST_CPUS = 8  # of a gang's minimum: a rack holds it, and so does any queue
 
@@ -140,7 +141,7 @@ class Inputs:
         if self.theme == "run times":
             parts.append({"presets": ["short-waits"]})
         elif rng.random() < 0.25:
-            parts.append({"presets": [rng.choice(sorted(PRESETS))]})
+            parts.append({"presets": [rng.choice(_PRESETS)]})
         return Configuration(json.dumps(parts), limits)
 
     def _queues(self):
