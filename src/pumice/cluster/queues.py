@@ -215,23 +215,28 @@ class Queue(Account):
         if not kept or self.held(resource, view) + amount <= self.spec.guarantee.get(resource, 0):
             return None
         if parent.guaranteed_by_flavor:
-            kept += sum(each._kept_inside(resource, view) for each in parent.guaranteed_by_flavor if each is not self)
+            kept += sum(self._kept_inside(each, resource, view) for each in parent.guaranteed_by_flavor if each is not self)
         held, left = parent.held(resource, view), parent.ceiling(resource) - kept
         return OverLimit(parent, resource, held, max(left, 0), for_guarantees=True) if held + amount > left else None
 
-    def _kept_inside(self, resource: str, view: UsageView) -> int:
-        """What its guarantees keep idle on flavors within a resource's nodes, beyond its guarantee of that resource.
+    def _kept_inside(self, sibling: Queue, resource: str, view: UsageView) -> int:
+        """What a sibling keeps idle on flavors within a resource's nodes, beyond its guarantee of that resource.
 
-        That room cannot also serve a sibling's wider guarantee.
+        That room cannot also serve a wider guarantee. Where a flavor is promised twice, this queue's own part of it
+        is left out, or the answer would depend on how many of a gang's pods had been placed.
         """
+
+        def idle(queue: Queue, name: str) -> int:
+            return max(0, queue.spec.guarantee.get(name, 0) - queue.held(name, view))
+
         assert self.parent is not None
         plain, flavor = split_flavor(resource)
         inside, kept = self.tree.flavors_inside(flavor), 0
-        for name, amount in self.spec.guarantee.items():
+        for name in sibling.spec.guarantee:
             if (parts := split_flavor(name))[0] == plain and parts[1] in inside:
-                free = self.parent.ceiling(name) - self.parent.held(name, view)
-                kept += max(0, min(amount - self.held(name, view), free))
-        return max(0, kept - max(0, self.spec.guarantee.get(resource, 0) - self.held(resource, view)))
+                free = self.parent.ceiling(name) - self.parent.held(name, view) - idle(self, name)
+                kept += max(0, min(idle(sibling, name), free))
+        return max(0, kept - idle(sibling, resource))
 
     def _idle_guarantee(self, resource: str) -> int:
         return max(0, self.spec.guarantee.get(resource, 0) - self.used[resource])
