@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from pumice.api.queue import QUEUE_GATE
 from tests.sharing.test_properties import livelock_fails  # noqa: F401
 from tests.support import manifests, yunikorn
 from tests.support.cli import Preset, explain, run, simulate
@@ -14,7 +15,7 @@ from tests.support.flavors import node_flavor, policy
 from tests.support.manifests import GPU, REQUIRED
 from tests.support.shared_clusters import shared_cluster
 from tests.support.sharing import CLASSES, evicted, job, job_of, losses, pod, queue, running, starts, tiers
-from tests.support.timelines import clock_annotations
+from tests.support.timelines import clock_annotations, final
 
 CAPACITY, PROPORTION = (tiers("preempt, reclaim", second=[name]) for name in ("capacity", "proportion"))
 TREE = tiers("preempt, reclaim", second=[{"name": "capacity", "enableHierarchy": True}])
@@ -225,6 +226,25 @@ def test_nodes_of_another_flavor_are_held_for_a_gang_that_is_at_its_limit_on_one
     assert (starts(result)["large"], models(result)["large"]) == (3 * 3600, "aa")
 
 
+def test_a_limit_on_a_flavor_is_held_for_a_gang_that_needs_all_of_it():
+    declared = {"run_for": "2h", "notes": {"scheduling.pumice/expected-run-time": "2h"}}
+    small = [pod(f"small{hour}", gpus=4, queue="a", at=f"{hour}h", **declared, **H100) for hour in range(8)]
+    large = gang("large", 1, at="90m", **H100)
+
+    result = play(policy("a", h100={"capability": 8}), *small, large, config=[CAPACITY, Preset("short-waits")])
+
+    assert starts(result)["large"] == 3 * 3600
+
+
+def test_a_gate_is_lifted_only_within_the_limit_of_the_flavor_that_a_pod_needs():
+    gated = {"notes": {QUEUE_GATE: "true"}, "schedulingGates": [{"name": QUEUE_GATE}]}
+    pods = [pod(f"gated-{index}", gpus=8, queue="a", **gated, **H100) for index in range(2)]
+
+    result = play(policy("a", h100={"capability": 8}), *pods)
+
+    assert [bool(each["spec"].get("schedulingGates")) for each in final(result, "Pod").values()] == [False, True]
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -347,7 +367,7 @@ def random_cluster(seed):
     return shared, objects, pools, limits
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PUMICE_SEEDS", "12"))))
+@pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("PUMICE_SEEDS", "8"))), 39, 60}))
 def test_a_random_cluster_with_flavors_comes_to_rest_within_its_limits(seed):
     shared, objects, pools, limits = random_cluster(seed)
 

@@ -215,7 +215,9 @@ class Queue(Account):
         if not kept or self.held(resource, view) + amount <= self.spec.guarantee.get(resource, 0):
             return None
         if parent.guaranteed_by_flavor:
-            kept += sum(self._kept_inside(each, resource, view) for each in parent.guaranteed_by_flavor if each is not self)
+            kept += sum(
+                self._kept_inside(each, resource, view) for each in parent.guaranteed_by_flavor if each is not self
+            )
         held, left = parent.held(resource, view), parent.ceiling(resource) - kept
         return OverLimit(parent, resource, held, max(left, 0), for_guarantees=True) if held + amount > left else None
 

@@ -102,7 +102,7 @@ class QueueGate(Extension):
             self._noted[uid] = None
 
     def _has_room(self, unit: PendingUnit, now: float) -> bool:
-        job, wanted = unit.job, defaultdict[str, int](int, unit.demand)
+        job, wanted = unit.job, defaultdict[str, int](int, self._scheduler.picker.sure_demand(unit))
         if job.queue.problem:
             return False
         if _is_coming_back(unit.gang):
@@ -133,7 +133,9 @@ class QueueGate(Extension):
             ):
                 yield amounts
             elif reservation.owner is gang and reservation.accounts and uid not in self._cluster.placements.by_uid:
-                yield reservation.amounts  # the room of a gang that restarts is for these very pods
+                yield (
+                    reservation.amounts + reservation.by_flavor
+                )  # the room of a gang that restarts is for these very pods
 
     def _is_held(self, pod: Pod) -> bool:
         """Another's gate may hold a pod for long, so ours is the last to go."""
@@ -153,7 +155,7 @@ class QueueGate(Extension):
         if gang is not None and gang.group is not None and not self._admission.has_admitted(gang):
             return gang  # it may wait for the claim of a gang that is gated, which must not wait for it in turn
         if not pod.spec.gates or uid in self._lifting:
-            self._through[uid] = job, pod_demand(self._cluster, pod)
+            self._through[uid] = job, self._scheduler.picker.sure_demand(PendingUnit.of_pod(self._cluster, pod))
             self._post(*self._through[uid], 1)
         elif gang is None and self._is_held(pod) and not awaits_group(self._cluster.store, pod):
             self._add(self._order.of_job(job, None), [pod], job, None)

@@ -55,5 +55,7 @@ class Scheduler:
         """For a unit that room has been made or reserved for."""
         self.updates.requeue(unit, alone=True)
         self.evict(effects)
+        if not effects:  # no write will come back to start a round, and what is reserved bears on admission
+            self.admission.retry()
         if any(isinstance(effect, Evict) for effect in effects) and (blocked := self.updates.await_victims(unit)):
             self.preemption_hints.watch(blocked, self.cluster.now)

@@ -23,7 +23,7 @@ from pumice.framework.extension import Extension
 from pumice.framework.policy import Policy
 from pumice.framework.unit import Blocked, PendingUnit
 from pumice.scheduler.backfill.earliest_start import EarliestStart, earliest_start
-from pumice.scheduler.backfill.precedence import Precedence, may_be_entitled
+from pumice.scheduler.backfill.precedence import Precedence
 from pumice.scheduler.backfill.quotas import endings_for_quota, needs_much
 from pumice.scheduler.backfill.reservation import BackfillHold, NodeHold, QuotaHold, start_after
 from pumice.scheduler.backlog.backlog import Bucket, QueuedUnit
@@ -43,7 +43,7 @@ class Backfill(Extension):
     def __init__(self, scheduler: Scheduler) -> None:
         self._picker, self._cluster, self._timers = scheduler.picker, scheduler.cluster, scheduler.timers
         self._updates, self._backlog = scheduler.updates, scheduler.backlog
-        self._precedence = Precedence(self._cluster, self._updates, scheduler.shares)
+        self._precedence = Precedence(self._picker, self._updates, scheduler.shares)
         self._end_times = self._cluster.shared(EndTimes)
         self._end_times.patience = scheduler.policy.patience or DEFAULT_PATIENCE_SECONDS
         self._node_hold: NodeHold | None = None
@@ -99,7 +99,11 @@ class Backfill(Extension):
         if hold is not None:
             self._is_stale = self._is_stale or self._bears_on(hold, changes)
             for bucket in list(self._backlog.failed) if changes.accounts else ():
-                if bucket.queue and bucket.queue in changes.accounts and may_be_entitled(bucket.head()):
+                if (
+                    bucket.queue
+                    and bucket.queue in changes.accounts
+                    and self._precedence.may_be_entitled(bucket.head())
+                ):
                     self._backlog.wake(bucket)  # it may be within that now
 
     def queued(self, unit: PendingUnit) -> None:
@@ -294,7 +298,7 @@ class Backfill(Extension):
 
     def _offer_quota(self, unit: QueuedUnit) -> None:
         queue = unit.job.queue
-        if not (queue.limit and self._may_hold(unit) and needs_much(queue, unit.demand)):
+        if not (queue.limit and self._may_hold(unit) and needs_much(queue, self._picker.sure_demand(unit))):
             return
         held = self._quota_holds.get(queue)
         start_plan = self._start_plan(unit) if self._may_take(unit, held) else None
@@ -303,7 +307,7 @@ class Backfill(Extension):
 
     def _hold_quota(self, unit: QueuedUnit, nodes_start: float) -> bool:
         queue = unit.job.queue
-        awaited = endings_for_quota(queue, unit.demand, self._to_wait_for(unit), nodes_start)
+        awaited = endings_for_quota(queue, self._picker.sure_demand(unit), self._to_wait_for(unit), nodes_start)
         if awaited is None or self._is_distant(unit, [each for each in awaited if each.assumed > nodes_start]):
             self._mark_hopeless(unit.bucket)
             return False
@@ -315,7 +319,7 @@ class Backfill(Extension):
             return
         self._set_quota_hold(queue, None)
         unit, nodes = self._updates.unit_of(old.unit.owner), self._node_hold
-        if unit is not None and self._may_hold(unit) and needs_much(queue, unit.demand):
+        if unit is not None and self._may_hold(unit) and needs_much(queue, self._picker.sure_demand(unit)):
             self._hold_quota(unit, nodes.start if nodes and nodes.unit is unit else old.nodes_start)
         self._backlog.alternates.clear()
         self._backlog.wake_for(Changes(accounts={queue}))

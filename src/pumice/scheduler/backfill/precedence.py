@@ -7,16 +7,16 @@ from collections.abc import Mapping
 from pumice.api.core import SYSTEM_CLASSES
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
-from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import Queue
 from pumice.framework.sharing import Shares
-from pumice.framework.unit import pod_demand
+from pumice.framework.unit import PendingUnit, pod_demand
 from pumice.plugins.short_waits.order import Sizes, first_to_start, size_class
 from pumice.scheduler.backlog.backlog import QueuedUnit
 from pumice.scheduler.backlog.updates import BacklogUpdates
 from pumice.scheduler.order import Rank
+from pumice.scheduler.placement.nodes import NodePicker
 
 _SYSTEM_PRIORITY = min(each.value for each in SYSTEM_CLASSES.values())
 
@@ -24,10 +24,10 @@ _SYSTEM_PRIORITY = min(each.value for each in SYSTEM_CLASSES.values())
 class Precedence:
     """The rules for who may take a hold from its holder, or use its room regardless."""
 
-    def __init__(self, cluster: Cluster, updates: BacklogUpdates, shares: Shares) -> None:
+    def __init__(self, picker: NodePicker, updates: BacklogUpdates, shares: Shares) -> None:
         self.is_before_any_attempt = False  # holds are only predicted, and those ahead of a holder would not meet them
-        self._cluster, self._updates, self._shares = cluster, updates, shares
-        self._sizes = cluster.shared(Sizes)
+        self._picker, self._cluster, self._updates, self._shares = picker, picker.cluster, updates, shares
+        self._sizes = picker.cluster.shared(Sizes)
 
     def position(self, unit: QueuedUnit) -> Rank:
         """Its place in the order in which units are tried."""
@@ -37,9 +37,9 @@ class Precedence:
         return queue is not None, queues, unit.rank
 
     def displaces(self, unit: QueuedUnit, holder: QueuedUnit) -> bool:
-        if unit is holder or self._overrides(holder.job, _is_repair(holder), holder.demand, unit):
+        if unit is holder or self._overrides(holder.job, _is_repair(holder), self._picker.sure_demand(holder), unit):
             return False
-        if self._overrides(unit.job, _is_repair(unit), unit.demand, holder):
+        if self._overrides(unit.job, _is_repair(unit), self._picker.sure_demand(unit), holder):
             return True
         return self._class_of(unit) > self._class_of(holder) and self.position(unit) < self.position(holder)
 
@@ -50,9 +50,17 @@ class Precedence:
         unit = (gang and self._updates.unit_of(gang)) or self._updates.unit_of(pod.uid)
         if self.is_before_any_attempt and unit and self.position(unit) < self.position(holder):
             return True
-        return self._overrides(
-            cluster.job_of(pod, gang), bool(unit and _is_repair(unit)), pod_demand(cluster, pod), holder
-        )
+        return self._overrides(cluster.job_of(pod, gang), bool(unit and _is_repair(unit)), self._demand_of(pod), holder)
+
+    def may_be_entitled(self, unit: QueuedUnit) -> bool:
+        """Whether any of its pods is within what was set aside for its queue."""
+        one_of_each = {pod.spec.requests: pod for pod in unit.pods}.values()
+        return any(_is_entitled(unit.job.queue, self._demand_of(pod)) for pod in one_of_each)
+
+    def _demand_of(self, pod: Pod) -> Amounts:
+        if self._cluster.flavors.in_use:
+            return self._picker.sure_demand(PendingUnit.of_pod(self._cluster, pod))
+        return pod_demand(self._cluster, pod)
 
     def _overrides(self, job: Job, is_repair: bool, amounts: Amounts, holder: QueuedUnit) -> bool:
         """Whether a job goes before the holder, however long that has waited."""
@@ -63,7 +71,7 @@ class Precedence:
             return job.priority > holder.job.priority
         if lead := _lead(queue, other):
             return lead > 0
-        return _is_entitled(queue, amounts) and not _is_entitled(other, holder.demand)
+        return _is_entitled(queue, amounts) and not _is_entitled(other, self._picker.sure_demand(holder))
 
     def _class_of(self, unit: QueuedUnit) -> int:
         pods = first_to_start(unit.owner, unit.pods, whole=True) if isinstance(unit.owner, Gang) else unit.pods[:1]
@@ -71,13 +79,7 @@ class Precedence:
 
 
 def entitlement(queue: Queue) -> Mapping[str, int]:
-    return queue.spec.deserved or queue.spec.guarantee
-
-
-def may_be_entitled(unit: QueuedUnit) -> bool:
-    """Whether any of its pods is within what was set aside for its queue."""
-    one_of_each = {pod.spec.requests: pod for pod in unit.pods}.values()
-    return any(_is_entitled(unit.job.queue, pod_demand(unit.cluster, pod)) for pod in one_of_each)
+    return {**queue.spec.guarantee, **queue.spec.deserved} if queue.spec.guarantee else queue.spec.deserved
 
 
 def _is_entitled(queue: Queue, amounts: Amounts) -> bool:

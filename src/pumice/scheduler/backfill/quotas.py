@@ -28,7 +28,7 @@ def endings_for_quota(queue: Queue, amounts: Amounts, end_times: list[EndTime], 
         job = end.placement.job
         if job is not None and job.queue is queue and (is_short or end.declared <= until):
             awaited.append(end)
-            for name, amount in end.placement.amounts:
+            for name, amount in end.placement.charged:
                 if name in short:
                     short[name] -= amount
             is_short = max(short.values()) > 0

@@ -173,10 +173,10 @@ class QuotaHold(BackfillHold):
         super().__init__(picker, precedence, unit, awaited, max(start_after(awaited), nodes_start))
         self.nodes_start = nodes_start
         self.queue = self._queue = unit.job.queue
-        self.amounts = {name: amount for name, amount in unit.demand if name in self._queue.limit}
+        self.amounts = {name: amount for name, amount in picker.sure_demand(unit) if name in self._queue.limit}
         self._leaving: Counter[str] = Counter()
         for end in awaited:
-            self._leaving.update(dict(end.placement.amounts))
+            self._leaving.update(dict(end.placement.charged))
 
     def excess(self, pod: Pod, amounts: Amounts) -> OverLimit | None:
         queue = self._queue

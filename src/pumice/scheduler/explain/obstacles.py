@@ -49,7 +49,7 @@ def queue_objection(picker: NodePicker, unit: PendingUnit) -> str:
         needed = f"{spell(excess.resource, dict(unit.demand)[excess.resource])} {excess.resource}"
         return _quoting(f"It needs {needed}, and {excess}.", reserved_quota(unit))
     hold = unit.cluster.reservations.quota_holds.get(job.queue)
-    if hold and pod and (excess := hold.excess(pod, unit.demand)):
+    if hold and pod and (excess := hold.excess(pod, picker.sure_demand(unit))):
         held = f"{spell(excess.resource, hold.amounts[excess.resource])} {excess.resource}"
         return f"Of the limit of {job.queue.title}, {held} is {hold.reason_for(pod)}."
     return _flavor_objection(picker, unit) if unit.cluster.flavors.in_use and unit.pods else ""

@@ -95,7 +95,7 @@ class Reasons:
             reservation = reserved.get(unit.pods[0].uid)
             if self._shared(unit).kind != "nodes" or (reservation is not None and reservation.accounts):
                 continue
-            amounts = unit.demand
+            amounts = self._scheduler.picker.sure_demand(unit)
             pods = unit.pods[:1] if isinstance(unit.owner, Gang) else self._scheduler.updates.pods_of(unit)
             for pod in sorted(pods, key=self._scheduler.order.of_member):
                 if cause := _beyond_headroom(unit.job, amounts, ahead):

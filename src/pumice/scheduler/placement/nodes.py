@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from copy import copy
+from itertools import chain
 
 import numpy as np
 
 from pumice.api.node_flavor import FlavorSet, split_flavor
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
+from pumice.api.requests import is_extended
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
 from pumice.cluster.gangs import Gang, Placement
@@ -108,9 +110,22 @@ class NodePicker:
         return self if unit.flavors is None else self.among([unit.flavors], unit)
 
     def with_quota_for(self, unit: PendingUnit) -> NodePicker:
-        """One that keeps to the flavors on which all of a unit would be within its limits."""
-        closed = limits_by_flavor(unit, self._flavors.sets) if self._flavors.in_use else {}
-        return self.among([each for each in self._flavors.sets if each not in closed], unit) if closed else self
+        """One that keeps to the flavors on which all of a unit would be within its limits, if there are any."""
+        if not self._flavors.in_use:
+            return self
+        sets = list(chain.from_iterable(self.flavors_for(unit)))
+        closed = limits_by_flavor(unit, sets)
+        return self.among([each for each in sets if each not in closed], unit) if 0 < len(closed) < len(sets) else self
+
+    def sure_demand(self, unit: PendingUnit) -> Amounts:
+        """Its demand, with what it would be charged on the flavors that all the nodes that it could use have."""
+        if not self._flavors.in_use or not unit.pods:
+            return unit.demand
+        first, *others = self.cluster.shared(FlavorFilter).reachable(self.pod_class(leading_pod(unit))) or [()]
+        common = tuple(name for name in first if all(name in each for each in others))
+        has_launcher = len(set(map(uses_devices, unit.pods))) > 1  # which may go anywhere
+        bound = tuple(each for each in unit.demand if not has_launcher or is_extended(each[0]))
+        return unit.demand + self._flavors.amounts(unit.job.queue, common, bound)
 
     def flavors_for(self, unit: PendingUnit) -> list[list[FlavorSet]]:
         """The flavors of the nodes that a unit could ever use, in tiers of preference."""
