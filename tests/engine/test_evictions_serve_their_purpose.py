@@ -1,5 +1,7 @@
 """The job that pods were evicted for starts once they have gone, whatever comes or crashes meanwhile."""
 
+from random import Random
+
 import pytest
 
 from pumice.api.effects import Evict, Failure, Nominate
@@ -145,3 +147,20 @@ def test_after_a_crash_a_lost_members_placeholder_does_not_take_a_nominees_room(
     del driver.objects["Pod", "victim-0"]
 
     assert start(driver, policy).settle() == {"new-0": "n2"}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_pods_that_spread_take_one_victim_each_whichever_go_first(seed):
+    names, rng = [f"{zone}{index}" for zone in "abc" for index in range(5)], Random(seed)
+    nodes = [node(name, 1, labels={ZONE: name[0]}) for name in names]
+    terms = {"labels": {"app": "web"}, "topologySpreadConstraints": [spread({"app": "web"})], "priority": 9}
+    webs = [pod(f"web-{index}", **terms) for index in range(7)]
+    driver = Driver(*nodes, *(running(name, 1, name) for name in names), *webs, policy=PREEMPTING)
+    bound = driver.settle()
+
+    while leaving := [name for name in driver.evicted if ("Pod", name) in driver.objects]:
+        driver.delete("Pod", rng.choice(leaving))
+        bound |= driver.settle(after=1)
+
+    assert sorted(bound.values()) == sorted(driver.evicted)
+    assert len(bound) == 7

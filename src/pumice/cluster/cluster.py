@@ -33,6 +33,7 @@ from pumice.cluster.other_pools import OtherPools, is_in_a_queue
 from pumice.cluster.placements import Booked, Placements, Trial, added, with_usage
 from pumice.cluster.queue_access import BarredQueue
 from pumice.cluster.queues import Queue, QueueSpec, QueueTree, post
+from pumice.cluster.reservations import PodReservation
 from pumice.cluster.totals import Totals
 from pumice.cluster.useful_nodes import UsefulNodes
 
@@ -250,6 +251,11 @@ class Cluster:
     def has_victims(self) -> bool:
         """Whether any pod that pumice has evicted is still there."""
         return bool(self._evicted)
+
+    def awaits_victims(self, nomination: PodReservation) -> bool:
+        """Whether any of the pods that it was made to wait for has yet to go, and is not stuck."""
+        is_in_time = self.now < nomination.awaited_until
+        return is_in_time and not self.placements.terminating.keys().isdisjoint(nomination.awaited)
 
     def is_victim(self, pod: Pod) -> bool:
         return pod.uid in self._evicted

@@ -348,9 +348,8 @@ class Reservations:
 
     def sharing_claims(self, pod: Pod) -> frozenset[str]:
         """The UIDs of the nominated pods that have a claim in common with it."""
-        claims = named_claims(pod)
-        nominees = self.far_reaching.items() if claims else ()
-        return frozenset(uid for uid, each in nominees if not claims.isdisjoint(named_claims(each.pod)))
+        nominees = self.far_reaching.keys()
+        return frozenset(uid for key in named_claims(pod) for uid in nominees & self.claimants.get(key, {}).keys())
 
     def _note_reach(self, pod: Pod, reservation: PodReservation | None) -> None:
         if (reservation is None) == (pod.uid in self.far_reaching):

@@ -13,9 +13,11 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask
 from pumice.cluster.gangs import Placement
 from pumice.cluster.nodes import Nodes
+from pumice.cluster.placements import Trial
 from pumice.cluster.reservations import PodReservation, named_claims
 from pumice.framework.runtime import PodClass
 
+_SOON_SECONDS = 720  # by when a victim that is not slow has gone, or is stuck
 _MOST_NOMINEES = 100  # each pod is tried beside all of them, so more than this count on their own nodes alone
 
 
@@ -47,6 +49,25 @@ class DistantNominees:
             self._last = state, Closed(self._rows_closed_by(nominees, pod), nominees[0]) if nominees else None
         return self._last[1]
 
+    def is_early(self, own: PodReservation) -> bool:
+        """Whether only its wide filters keep a nominee off its node, while others that they count have yet to start."""
+        cluster, pod_class = self._cluster, self._class_of(own.pod)
+        row = cluster.nodes.row_of.get(own.node)
+        if row is None or not pod_class.wide or len(cluster.reservations.far_reaching) > _MOST_NOMINEES:
+            return False
+        soon = (
+            each for each in self._ahead_of(own.pod, pod_class) if each.awaited_until <= cluster.now + _SOON_SECONDS
+        )
+        if not any(map(cluster.awaits_victims, soon)):
+            return False
+        with cluster.trial() as trial:
+            self._clear(trial, row)
+            return pod_class.framework.fits_locally(pod_class, row) and not pod_class.framework.fits(pod_class, row)
+
+    def _clear(self, trial: Trial, row: int) -> None:
+        for leaving in [each for each in self._cluster.placements.on_row[row].values() if each.pod.deleted is not None]:
+            trial.remove(leaving)
+
     def _ahead_of(self, pod: Pod, pod_class: PodClass) -> list[PodReservation]:
         cluster, gang, claims = self._cluster, self._cluster.gang_of(pod), named_claims(pod)
         job = cluster.job_of(pod, gang)
@@ -65,8 +86,7 @@ class DistantNominees:
         before, closed = self._rejections(pod, nodes), nodes.none()
         with cluster.trial() as trial:
             for nominee, row in zip(nominees, rows, strict=True):
-                for leaving in [each for each in cluster.placements.on_row[row].values() if each.pod.deleted]:
-                    trial.remove(leaving)
+                self._clear(trial, row)
                 its_class = self._class_of(nominee.pod)
                 has_devices = its_class.allocators and its_class.framework.fits(its_class, row)
                 allocations = its_class.allocate(nominee.pod, row) if has_devices else ()

@@ -62,7 +62,7 @@ class NodePicker:
         self._flavors = cluster.flavors
         self._among: Collection[FlavorSet] | None = None
         self._confines_all = False  # to those flavors, or else only the pods with devices
-        self._distant = DistantNominees(cluster, self.pod_class)
+        self.distant = DistantNominees(cluster, self.pod_class)
         self._heeds_limits = True
         self._owes_room = False
         self._takes_first_fit = False
@@ -243,14 +243,10 @@ class NodePicker:
         excess = job.excess(amounts, UsageView.ACTUAL)
         if excess is None and not is_owed_room and own is not None and own.kind is ReservationKind.SLA:
             return self._reservations.excess_beside_restarts(own, amounts)
-        if excess is None and not is_owed_room and own and self._awaits_victims(own):
+        if excess is None and not is_owed_room and own and self.cluster.awaits_victims(own):
             # Its own victims have yet to go, so this quota may have come from those of another. Its share is reserved.
             return job.excess(tuple([(name, 0) for name, _ in amounts]), UsageView.BOOKED)
         return excess
-
-    def _awaits_victims(self, own: PodReservation) -> bool:
-        cluster = self.cluster
-        return cluster.now < own.awaited_until and not cluster.placements.terminating.keys().isdisjoint(own.awaited)
 
     def choose(self, pod: Pod, pod_class: PodClass) -> int | None:
         """The row of the best node for a pod whose class, as of now, is `pod_class`."""
@@ -298,7 +294,7 @@ class NodePicker:
 
     def closed_by_nominees(self, pod: Pod) -> Closed | None:
         """The nodes on which a pod would take what pods that are nominated elsewhere need."""
-        return self._distant.closed_to(pod) if self._reservations.far_reaching and not self.is_owed_room(pod) else None
+        return self.distant.closed_to(pod) if self._reservations.far_reaching and not self.is_owed_room(pod) else None
 
     def held_against(self, *pods: Pod) -> set[int]:
         """Rows that a hold keeps some pods of one job and class off. It may be `blocking` others too."""

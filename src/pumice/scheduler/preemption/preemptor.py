@@ -242,7 +242,7 @@ class Preemptor:
                 done = self._carry_out(plan, unit, self._already_terminating, held)
                 effects += done or ()
                 return done is not None
-            if any(map(self._is_clearing, held)):
+            if any(map(self._is_clearing, held)) or any(map(self._picker.distant.is_early, held)):
                 return False
             progress.former_nodes = {each.pod.uid: each.node for each in held}
             # Beside slow victims it stays nominated, and looks only for a quicker way.
