@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Sequence
 from typing import Literal
 
 from pumice.api.constraints import Toleration
 from pumice.api.core import Opaque
 from pumice.api.node import Taint
-from pumice.api.objects import Resource
+from pumice.api.objects import Object, Resource
 from pumice.api.quantity import Quantity
 from pumice.api.selectors import LabelSelector
 from pumice.api.wire import Int32, Wire
@@ -206,3 +207,11 @@ class WorkloadBody(Wire, frozen=True):
 
 
 ClusterQueue = Resource[ClusterQueueBody]
+
+
+def local_queue_key(local_queues: Container[str], sources: Sequence[Object]) -> str:
+    """The first that a job's objects name, else its namespace's `default`. Empty if there is neither."""
+    names = (each.labels.get(key) for key in (QUEUE_NAME, LOCAL_QUEUE_NAME) for each in sources)
+    name = next(filter(None, names), "")
+    key = f"{sources[0].namespace}/{name or 'default'}"
+    return key if name or key in local_queues else ""

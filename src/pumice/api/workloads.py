@@ -19,9 +19,10 @@ class _TemplateMetadata(Wire, frozen=True):
 
 
 class _TemplateSpec(Wire, frozen=True):
-    """A pod template's `spec`, for its volumes."""
+    """A pod template's `spec`, for its volumes and its scheduler."""
 
     volumes: tuple[Opaque, ...] | None = None
+    scheduler_name: str = ""
 
 
 class _Template(Wire, frozen=True):

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from pumice.api.automatic_groups import is_automatic
 from pumice.api.kinds import COSCHEDULING_GROUP, KAI_GROUP, NATIVE_GROUP, POD_GROUP
+from pumice.api.label_topology import with_labels
 from pumice.api.native_group import NativeSpec
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
@@ -280,7 +281,7 @@ class Gang:
         if group is None or group.kind is COSCHEDULING_GROUP:
             return
         if (spec := group.body.spec).sub_group_policy or spec.network_topology is not None:
-            self.layout = GangLayout(spec)
+            self.layout = GangLayout(with_labels(group))
             for placement in self.placements.values():
                 self.layout.count(placement.pod.labels, placement.row, 1)
             for labels, count in self.succeeded.items():

@@ -3,35 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from pumice.api import kinds
-from pumice.api.objects import Kind, Object, object_key
+from pumice.api.objects import Kind, Object
+from pumice.api.owners import lineage
 from pumice.api.pod import Pod
 from pumice.api.queue import DEFAULT_QUEUE
 from pumice.api.store import Store
 from pumice.cluster.jobs import Job
-
-_MOST_OWNERS = 8  # references may form a cycle
-
-
-def lineage(store: Store, obj: Object) -> list[Object]:
-    """An object and its owners, the top one first, as far as they are known."""
-    chain = [obj]
-    while chain[0].owners and len(chain) <= _MOST_OWNERS:
-        reference = chain[0].controller or chain[0].owners[0]
-        kind = kinds.find(reference.api_version, reference.kind)
-        owner = store.get(kind, object_key(obj.namespace, reference.name)) if kind else None
-        if owner is None or owner.uid != reference.uid:
-            break
-        chain.insert(0, owner)
-    return chain
-
-
-def label_of(objects: Sequence[Object], key: str) -> str:
-    """The first that any of them has."""
-    return next((each.labels[key] for each in objects if each.labels.get(key)), "")
 
 
 class JobRules(ABC):
@@ -53,6 +33,10 @@ class JobRules(ABC):
     @abstractmethod
     def job_of(self, obj: Object, member: Pod | None, priority: int) -> Job:
         """For a lone pod, or for a group and one of its pods. `priority` is what it has by pumice's own rules."""
+
+    @abstractmethod
+    def awaits_group(self, pod: Pod) -> bool:
+        """Whether a pod with no group asks for a gang, which it has yet to join."""
 
     def sources(self, obj: Object, member: Pod | None) -> list[Object]:
         """Whose labels count for a job, in order."""

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from pumice.api.label_topology import Slices
 from pumice.api.pod import Pod
 from pumice.api.pod_group import NetworkTopology, PodGroupSpec
-from pumice.api.selectors import EVERYTHING, compile_selector
+from pumice.api.selectors import EVERYTHING, compile_selector, whole_number
 
 Subgroup = tuple[int, tuple[str, ...]]
 """The index of a policy, and the values of its `matchLabelKeys`."""
@@ -44,7 +45,8 @@ class GangLayout:
             if selector.matches(labels):
                 values = tuple([labels[key] for key in keys if key in labels])
                 if len(values) == len(keys):
-                    return index, values
+                    policy = self.policies[index]
+                    return index, _slice(values, policy.sub_group_size) if type(policy) is Slices else values
         return None
 
     def by_subgroup(self, pods: Iterable[Pod]) -> dict[Subgroup | None, list[Pod]]:
@@ -114,3 +116,8 @@ class GangLayout:
                     rows[row] = left
                 elif not rows:
                     del self.rows[key]
+
+
+def _slice(values: tuple[str, ...], size: int) -> tuple[str, ...]:
+    """The last value is a completion index."""
+    return *values[:-1], str((whole_number(values[-1]) or 0) // max(size, 1))

@@ -18,6 +18,7 @@ def standard_controllers(
     own_namespace: str = INSTALL_NAMESPACE,
     given_kinds: Set[object] | None = None,
     operator_gangs: bool = True,
+    queues_of: str = "",
 ) -> list[Controller]:
     """Those whose writes something waits for. With `builtin_queues`, `root` and `default` are made if missing.
 
@@ -56,5 +57,18 @@ def standard_controllers(
     if operator_gangs and is_given(*kinds.OPERATOR_JOBS):
         from pumice.controllers.operator_groups import OperatorGroupController
 
-        controllers.append(OperatorGroupController(serves))
-    return [*controllers, GangGroupController(serves)]
+        controllers.append(OperatorGroupController(serves, queues_of))
+    return [*controllers, GangGroupController(serves), *controllers_for(queues_of, serves)]
+
+
+def controllers_for(queues_of: str, serves: frozenset[str] | None) -> list[Controller]:
+    """Those that do the work of Kueue or of KAI, if `queues_of` names one."""
+    if queues_of not in ("kueue", "kai"):
+        return []
+    from pumice.api.gang_requests import kai_gang, kueue_gang
+    from pumice.controllers.kueue_holds import KueueHoldController
+    from pumice.controllers.requested_groups import RequestedGroupController
+
+    if queues_of == "kai":
+        return [RequestedGroupController(serves, kai_gang)]
+    return [KueueHoldController(serves), RequestedGroupController(serves, kueue_gang)]

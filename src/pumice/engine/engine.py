@@ -109,6 +109,7 @@ class Engine:
                 own_namespace=own_namespace,
                 given_kinds=given_kinds,
                 operator_gangs=self.cluster.applications is None,
+                queues_of=scheduler.shares.name,
             )
             self.start_controllers([*standard, *stand_ins])
             self._groups = self._new_reconciler([PlainGroupController(serves)]) if makes_builtins else None

@@ -54,6 +54,7 @@ class Shares(Rule, ABC):
     """What the queues are, what each deserves, and which is served next."""
 
     orders_queues = True
+    takes_turns = False  # queues are served in turn, by `rank_in_turn`, and not by `rank`
     _past_share: Callable[[Queue], float] | None = None
 
     def count_past_use(self, past_share: Callable[[Queue], float]) -> None:
@@ -89,6 +90,10 @@ class Shares(Rule, ABC):
     def rank(self, queue: Queue) -> tuple[Any, ...]:
         """Among siblings, lower goes first. It must not fall as the queue is given pods."""
         return -queue.spec.priority, self.burden(queue), not self.deserved(queue), queue.spec.created, queue.name
+
+    def rank_in_turn(self, unit: PendingUnit) -> tuple[Any, ...]:
+        """Among the first units of all queues, lower goes first. Equals go in the order of jobs."""
+        return ()
 
     def is_short(self) -> bool:
         """False if no queue could have to yield."""
@@ -170,6 +175,13 @@ class PreemptionRule(Rule, ABC):
     def allows(self, unit: PendingUnit, victims: Sequence[Placement]) -> bool:
         """Whether a pod, followed by any that would fall with it, may go too, in the trial as it stands."""
         return True
+
+    def victims_for_quota(self, unit: PendingUnit, may_go: Callable[[Placement], bool]) -> Sequence[Placement] | None:
+        """Those that go before any node is looked at, if the rule chooses them itself. None if no choice will do."""
+        return ()
+
+    def reason_for(self, unit: PendingUnit, victim: Placement) -> str:
+        return self.for_victim(victim).reason
 
     def is_last_resort(self, unit: PendingUnit, victim: Placement) -> bool:
         """Whether a pod that it `allows` is to go only if the unit cannot start otherwise."""

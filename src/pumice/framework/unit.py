@@ -80,7 +80,7 @@ class PendingUnit:
         known = self._on_flavors = self._on_flavors or {}
         if (unit := known.get((flavors, by_flavor))) is None:
             unit = PendingUnit(self.cluster, self.job, self.gang, self.pods, self.is_minimum, self.demand + by_flavor)
-            unit.flavors, known[flavors, by_flavor] = flavors, unit
+            unit.flavors, unit.pod_classes, known[flavors, by_flavor] = flavors, self.pod_classes, unit
         return unit
 
     @property

@@ -95,6 +95,13 @@ SCHEDULER = (
 )
 
 BY_PRESET = (
+    Access(kinds.CLUSTER_QUEUE, Detail.FIELDS),
+    Access(kinds.COHORT, Detail.FIELDS),
+    Access(kinds.LOCAL_QUEUE, Detail.FIELDS),
+    Access(kinds.RESOURCE_FLAVOR, Detail.FIELDS),
+    Access(kinds.WORKLOAD_PRIORITY_CLASS, Detail.FIELDS),
+    Access(kinds.KUEUE_TOPOLOGY, Detail.FIELDS),
+    Access(kinds.KUEUE_WORKLOAD, Detail.FIELDS),
     Access(kinds.KAI_QUEUE, Detail.FIELDS),
     Access(kinds.DEPLOYMENT, Detail.FIELDS),  # for its labels
 )
@@ -113,6 +120,7 @@ CONTROLLERS = (
     Access(kinds.POD_GROUP, Detail.WHOLE, ("create", "patch", "delete")),
     Access(kinds.POD, Detail.FIELDS, ("create", "patch", "delete")),
     Access(kinds.SERVICE, Detail.FIELDS, ("create", "delete")),
+    Access(kinds.BATCH_JOB, Detail.FIELDS, ("patch",)),  # to resume Kueue's
     Access(kinds.CONFIG_MAP, Detail.OURS, ("create", "patch", "delete")),
     Access(kinds.SECRET, Detail.NAME, ("create", "delete")),
     Access(kinds.NETWORK_POLICY, Detail.NAME, ("create", "delete")),

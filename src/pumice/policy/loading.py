@@ -41,10 +41,22 @@ def load_policy(sources: Sequence[str | Document]) -> tuple[Policy, list[Problem
         policy = replace(yunikorn, profiles=policy.profiles)
     policy = with_devices(policy, volcano.devices if volcano else DeviceSettings())
     policy = apply_presets(policy, given[Spelling.PRESETS])
-    policy = with_custom_orders(policy)
+    policy = with_custom_orders(_with_kueue_configuration(policy, given[Spelling.KUEUE]))
     if findings.errors:
         raise InputError(_in_file_order(findings.errors))
     return policy, _in_file_order(findings.warnings)
+
+
+def _with_kueue_configuration(policy: Policy, settings: list[Setting]) -> Policy:
+    if not settings:
+        return policy
+    from pumice.policy import kueue
+
+    for later in settings[1:]:
+        later.error(f"contradicts {settings[0].origin}: give only one of Kueue's Configurations")
+    if (tree := policy.shares.plugin.name) != "kueue" and policy.defines_queues:
+        settings[0].error(f"contradicts {tree}: both define the queue tree")
+    return kueue.configured(policy if policy.defines_queues else kueue.with_kueue(policy), settings[0])
 
 
 def _one_draft(settings: list[Setting]) -> Draft | None:

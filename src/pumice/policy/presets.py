@@ -12,7 +12,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from pumice.api.errors import FieldError
-from pumice.api.kinds import KAI_QUEUE
+from pumice.api.kinds import CLUSTER_QUEUE, KAI_QUEUE
 from pumice.api.objects import Kind
 from pumice.api.times import parse_duration
 from pumice.api.wire import Wire, one_of, show
@@ -112,7 +112,7 @@ def with_queues_of(name: str, policy: Policy) -> Policy:
     return adjust(policy)
 
 
-QUEUE_KINDS: Mapping[str, Kind[Any]] = {"kai": KAI_QUEUE}
+QUEUE_KINDS: Mapping[str, Kind[Any]] = {"kueue": CLUSTER_QUEUE, "kai": KAI_QUEUE}
 """The presets under which another system's objects define the queue tree, with the kind of its leaves."""
 
 PRESETS: Mapping[str, Callable[[Policy, Setting, Tuning], Policy]] = {

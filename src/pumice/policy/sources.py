@@ -26,6 +26,7 @@ class Spelling(Enum):
     KUBE = auto()
     VOLCANO = auto()
     YUNIKORN = auto()
+    KUEUE = auto()
     PRESETS = auto()
 
 
@@ -54,6 +55,8 @@ def _spelling(part: Setting) -> Spelling | None:
     kind = part["kind"].value
     if kind == "KubeSchedulerConfiguration" or (kind is None and part["profiles"].given):
         return Spelling.KUBE
+    if kind == "Configuration" and str(part["apiVersion"].value).startswith("config.kueue.x-k8s.io/"):
+        return Spelling.KUEUE
     if part["actions"].given or part["tiers"].given:
         return Spelling.VOLCANO
     if part["presets"].given:

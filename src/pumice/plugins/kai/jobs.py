@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from pumice.api import kai
+from pumice.api.gang_requests import kai_gang
 from pumice.api.kinds import DEPLOYMENT, KAI_GROUP, KAI_QUEUE, PRIORITY_CLASS
 from pumice.api.objects import Object, Resource
+from pumice.api.owners import label_of
 from pumice.api.pod import Pod
 from pumice.api.queue import ROOT_QUEUE
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.job_rules import JobRules, label_of
+from pumice.cluster.job_rules import JobRules
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import Account
 
@@ -49,6 +51,9 @@ class KaiJobs(JobRules):
         self._accounts = {name: self._accounts.get(name) or NotPreemptible(name) for name in quotas}
         for name, account in self._accounts.items():
             account.limit = quotas[name]
+
+    def awaits_group(self, pod: Pod) -> bool:
+        return kai_gang(self.store, pod) is not None
 
     def job_of(self, obj: Object, member: Pod | None, priority: int) -> Job:
         sources = self.sources(obj, member)

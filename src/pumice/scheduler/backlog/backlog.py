@@ -24,6 +24,7 @@ from pumice.framework.unit import PendingUnit
 from pumice.scheduler.backlog.heap import Entry, Heap
 from pumice.scheduler.backlog.queue_order import QueueOrder
 from pumice.scheduler.backlog.quota_waiters import QuotaWaiters
+from pumice.scheduler.backlog.turns import Turns
 from pumice.scheduler.order import Rank
 from pumice.scheduler.preemption.shortage import Shortage
 
@@ -105,6 +106,7 @@ class Backlog:
         self.unreported: dict[Bucket, dict[QueuedUnit, None] | None] = {}
         self.failed: dict[Bucket, None] = {}
         self.queue_order = QueueOrder(shares)
+        self._turns = Turns(shares, lambda queue: self._first_in(self._awake[queue])) if shares.takes_turns else None
         self.alternates: dict[Bucket, list[QueuedUnit]] = {}  # who is tried in place of a bucket's head, last first
         self.shares, self.timers = shares, timers
         self._cluster = cluster
@@ -169,9 +171,8 @@ class Backlog:
         """The first unit that is worth an attempt. It stays first until it is removed, blocked or gives way."""
         queues = self._awake
         while queues or self._recall_yielded():
-            queue = (
-                next(iter(queues)) if len(queues) == 1 else None if None in queues else self.queue_order.first(queues)
-            )
+            order = self._turns or self.queue_order
+            queue = next(iter(queues)) if len(queues) == 1 else None if None in queues else order.first(queues)
             if (unit := self._first_in(queues[queue])) is not None:
                 return self._alternate_for(unit) if self.alternates else unit
             del queues[queue]

@@ -310,6 +310,8 @@ class BacklogUpdates:
     def _queue_pod(self, pod: Pod) -> None:
         job, gang = self._cluster.waiting[pod.uid]
         is_held = awaits_group(self._cluster.store, pod) if gang is None else gang not in self._growing
+        if gang is None and (rules := self._cluster.jobs.rules) is not None:
+            is_held = is_held or rules.awaits_group(pod)
         if is_held or pod.spec.gates or pod.uid in self._set_aside:
             self.drop_pod(pod.uid)
         elif gang is None:

@@ -118,6 +118,9 @@ class Planner:
         self._domains: dict[str, Domain] = {}  # by UID: where a pod must stay if it is moved
         self._may_spare = False  # whether a victim may have become needless since it was chosen
         self._latest: tuple[PodClass, int] | None = None  # of the last pod that was placed, unless it is the only one
+        if victims.for_quota:
+            self._evict(tuple(victims.for_quota))
+            self._may_spare = False  # the rule has spared those that it can
 
     def place(self, pod: Pod, pod_class: PodClass) -> Placement | None:
         self._is_wide |= bool(pod_class.wide)

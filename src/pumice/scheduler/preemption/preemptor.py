@@ -417,6 +417,8 @@ class Preemptor:
             if unit.size > 1 and self._is_short(victims):
                 return None
         self._budgets.catch_up()
+        if victims.for_quota is None:
+            return None
         if unit.job.queue.is_bounded or unit.job.accounts or unit.job.slots:
             self._terminating.catch_up()
         caches = self._caches_for(unit, rule, eligibility)
@@ -503,7 +505,7 @@ class Preemptor:
         if victims:
             self.decisions[rule.name] += 1
             self.latest_victims = len(victims)
-        return effects + [cluster.evict(victim, rule.for_victim(victim).reason, unit.job.obj) for victim in victims]
+        return effects + [cluster.evict(victim, rule.reason_for(unit, victim), unit.job.obj) for victim in victims]
 
     def _reaches_far(self, pod: Pod) -> bool:
         return bool(self._picker.pod_class(pod).wide or named_claims(pod))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from itertools import filterfalse
 from typing import Any, NamedTuple
 
@@ -73,6 +74,17 @@ class Victims:
         self._as_kube_scheduler = as_kube_scheduler
         self._minds_time = rule.evicts and not as_kube_scheduler
         self.results = cluster.shared(ResultsByPod)
+
+    @cached_property
+    def for_quota(self) -> Sequence[Placement] | None:
+        """Those that the rule chooses itself. Ask before a trial has changed anything."""
+        return self.rule.victims_for_quota(self.unit, self._may_go)
+
+    def _may_go(self, victim: Placement) -> bool:
+        if self.is_slow(victim) and not self._takes_slow:
+            self.progress.passed_over_slow.add(self.rule)
+            return False
+        return not self.is_protected(victim)
 
     def is_terminating(self, placement: Placement) -> bool:
         return placement.pod.deleted is not None and not self._as_kube_scheduler

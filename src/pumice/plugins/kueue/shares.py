@@ -1,0 +1,148 @@
+"""Kueue's tree as the policy's shares: which queue's first job is tried next, and on which flavor."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from enum import IntEnum, auto
+from functools import partial
+from typing import Any, NamedTuple
+
+from pumice.api.kinds import RESOURCE_FLAVOR
+from pumice.api.node_flavor import FlavorLabels, FlavorSet
+from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
+from pumice.api.queue import ROOT_QUEUE
+from pumice.api.requests import is_extended
+from pumice.cluster.cluster import Cluster
+from pumice.cluster.queues import Queue, QueueSpec
+from pumice.framework.sharing import Shares
+from pumice.framework.unit import PendingUnit, demand_of
+from pumice.plugins.kueue.claims import Claim
+from pumice.plugins.kueue.fair_sharing import FairClaim
+from pumice.plugins.kueue.jobs import KueueJobs
+from pumice.plugins.kueue.quota import Ledger
+from pumice.plugins.kueue.tree import KueueSettings
+from pumice.plugins.queues.flavors import FlavorFilter
+
+
+class Way(IntEnum):
+    """How a job can come by its quota on a flavor, the best first."""
+
+    FITS = auto()
+    RECLAIMS = auto()  # from other queues alone
+    PREEMPTS = auto()
+    WAITS = auto()  # it has a claim, but no victims would do
+    CANNOT = auto()
+
+
+class Option(NamedTuple):
+    """A flavor for a job."""
+
+    flavors: FlavorSet
+    way: Way
+    reach: int  # how far up the tree it borrows what it lacks, once any victims have gone
+    widest_reach: int  # the same of all its resources
+    amounts: Amounts
+
+
+class KueueShares(Shares):
+    """Each queue deserves its nominal quota. Queues take turns, and in a turn those that need not borrow go first."""
+
+    name = "kueue"
+    takes_turns = True
+
+    def __init__(self, cluster: Cluster, args: KueueSettings) -> None:
+        super().__init__(cluster)
+        self.settings = args
+        self.jobs = cluster.jobs.rules = KueueJobs(cluster)
+        self.tree = self.jobs.tree
+        cluster.queues.builtin = (ROOT_QUEUE,)
+
+    def specs(self) -> Iterator[QueueSpec]:
+        yield from self.tree.specs()
+        yield QueueSpec(self.jobs.unmanaged, reclaimable=False)
+        self.jobs.forget_queues()
+
+    def flavors(self) -> FlavorLabels:
+        return {name: each.body.spec.node_labels for name, each in self.cluster.store.of(RESOURCE_FLAVOR).items()}
+
+    def manages(self, queue: Queue) -> bool:
+        return not queue.problem and queue.name in self.tree.cluster_queues
+
+    def rank_in_turn(self, unit: PendingUnit) -> tuple[Any, ...]:
+        queue = unit.job.queue
+        if not self.manages(queue) or not (options := self.options(unit)):
+            return ()
+        if not self.settings.fair_strategies:
+            return (options[0].widest_reach,)
+        ledger, amounts = Ledger(self.tree.quotas), options[0].amounts
+        ledger.add(queue, amounts)
+        branches = queue.path[-3::-1]  # from below the top cohort down
+        return tuple([(ledger.borrows_any(each, dict(amounts)), ledger.share(each)) for each in branches])
+
+    def claim(self, unit: PendingUnit, flavors: FlavorSet | None) -> Claim:
+        """To the quota that a unit would take on such nodes. With None, only to room within its own queue."""
+        cluster, job, reserved = self.cluster, unit.job, Counter[str]()
+        for uid in cluster.reservations.by_uid.keys() & {pod.uid for pod in unit.pods}:
+            reserved.update(dict(cluster.reservations.by_uid[uid].by_flavor))
+        amounts = cluster.flavors.amounts(job.queue, flavors or (), _demand_on_one_flavor(unit))
+        kind = FairClaim if self.settings.fair_strategies else Claim
+        claim = kind(cluster, job, tuple([each for each in amounts if each[1]]), tuple(reserved.items()))
+        if isinstance(claim, FairClaim):
+            claim.strategies = self.settings.fair_strategies
+        return claim
+
+    def options(self, unit: PendingUnit) -> list[Option]:
+        """The flavors that a unit could use, the one that its queue's `flavorFungibility` chooses first."""
+        queue, flavors = unit.job.queue, self.cluster.shared(FlavorFilter)
+        if unit.pod_classes:
+            sets = flavors.reachable(max(unit.pod_classes, key=lambda each: _has_devices(each.amounts)))
+        else:
+            sets = [each for each in self.cluster.flavors.sets if each not in flavors.barred(queue, unit.demand)]
+        rule = self.tree.cluster_queues[queue.name].flavor_fungibility
+
+        def preference(option: Option) -> tuple[int, ...]:
+            evicts_first = option.way is not Way.FITS and rule.when_can_preempt != "TryNextFlavor"
+            borrows_first = not option.reach or rule.when_can_borrow != "TryNextFlavor"
+            if option.way < Way.WAITS and (option.way is Way.FITS or evicts_first) and borrows_first:
+                return (0,)  # the search stops at the first such
+            if rule.preference == "PreemptionOverBorrowing":
+                return 1, option.way is Way.CANNOT, option.reach, option.way
+            return 1, option.way, option.reach
+
+        as_listed = sorted(sets, key=partial(_listed, queue))
+        return sorted((self._option(unit, each) for each in as_listed), key=preference)
+
+    def _option(self, unit: PendingUnit, flavors: FlavorSet) -> Option:
+        claim = self.claim(unit, flavors)
+        victims = claim.victims(lambda _: True)
+        if victims is None:
+            way = Way.CANNOT if claim.is_hopeless else Way.WAITS
+        elif any(each.job.queue is claim.queue for each in victims):
+            way = Way.PREEMPTS
+        else:
+            way = Way.RECLAIMS if victims else Way.FITS
+        reach, widest = (claim.reach_without(victims or (), names) for names in (claim.contested, dict(claim.amounts)))
+        return Option(flavors, way, reach, widest, claim.amounts)
+
+
+def is_one_pod_set(unit: PendingUnit) -> bool:
+    """Whether its pods are alike, and so must all have one flavor."""
+    return len({(pod.spec.requests, pod.spec.required_nodes) for pod in unit.pods}) == 1
+
+
+def _demand_on_one_flavor(unit: PendingUnit) -> Amounts:
+    """Beside pods with devices, those with none may have another flavor."""
+    with_devices: list[Pod] = [pod for pod in unit.pods if _has_devices(pod.spec.requests.amounts)]
+    return demand_of(unit.cluster, with_devices) if 0 < len(with_devices) < unit.size == len(unit.pods) else unit.demand
+
+
+def _has_devices(amounts: Sequence[tuple[str, int]]) -> bool:
+    return any(is_extended(name) for name, _ in amounts)
+
+
+def _listed(queue: Queue, flavors: FlavorSet) -> list[int]:
+    """Where such nodes stand in each of the queue's lists of flavors."""
+    groups = (group.flavors for group in queue.spec.flavor_groups)
+    return [next((place for place, name in enumerate(group) if name in flavors), len(group)) for group in groups]
