@@ -67,7 +67,7 @@ def test_a_job_starts_whole_and_says_which_quota_it_lacks():
     result = simulate([*nodes(2), *team("a", 6), gpu_job("first", "a", pods=4), gpu_job("second", "a", pods=4)])
 
     assert running(result) == {"first": 4}
-    assert why(result) == {"It needs 4 nvidia.com/gpu on any, and queue a is at 4 of 6 nvidia.com/gpu on any."}
+    assert why(result) == {"It needs 4 nvidia.com/gpu, and queue a is at 4 of 6 nvidia.com/gpu on any."}
 
 
 def test_a_job_may_start_with_its_minimum_parallelism():

@@ -44,6 +44,14 @@ rules:
   verbs:
   - get
 - apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - list
+  - patch
+  - watch
+- apiGroups:
   - batch.volcano.sh
   resources:
   - cronjobs

@@ -113,6 +113,19 @@ rules:
   - create
   - patch
 - apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - clusterqueues
+  - cohorts
+  - localqueues
+  - resourceflavors
+  - topologies
+  - workloadpriorityclasses
+  - workloads
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - nodeinfo.volcano.sh
   resources:
   - numatopologies

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pumice.api.constraints import Toleration
 from pumice.api.core import Opaque
@@ -25,6 +25,13 @@ SLICE_TOPOLOGY, SLICE_SIZE = f"{GROUP}/podset-slice-required-topology", f"{GROUP
 GATES = (f"{GROUP}/admission", f"{GROUP}/topology")
 
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
+
+
+class KueueSettings(NamedTuple):
+    """What is obeyed of Kueue's Configuration."""
+
+    fair_strategies: tuple[str, ...] = ()  # with none, fair sharing is off
+    excluded_prefixes: tuple[str, ...] = ()  # of the resources that need no quota
 
 
 class ResourceQuota(Wire, frozen=True):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pumice.api import kai, kinds, kueue
 from pumice.api.errors import FieldError
 from pumice.api.objects import Object
+from pumice.api.wire import printable
 
 _KEYS = {  # labels and annotations, each with what happens instead
     f"{kueue.GROUP}/max-exec-time-seconds": "the job is not stopped; a QueuePolicy's maxRunTime does that",
@@ -18,7 +19,8 @@ _KEYS = {  # labels and annotations, each with what happens instead
 }
 
 
-def unsupported_fields(obj: Object) -> Iterator[FieldError]:
+def unsupported_fields(obj: Any, flavors: Mapping[str, Any], settings: object) -> Iterator[FieldError]:
+    """`flavors` are the ResourceFlavors by name, and `settings` those of the policy's shares."""
     for part, given in (("labels", obj.labels), ("annotations", obj.annotations)):
         for key in sorted(_KEYS.keys() & given.keys()) if given else ():
             yield _unsupported(f"metadata.{part}[{key}]", _KEYS[key])
@@ -27,6 +29,23 @@ def unsupported_fields(obj: Object) -> Iterator[FieldError]:
         yield from (_unsupported(f"template.metadata.annotations[{key}]", _KEYS[key]) for key in in_templates)
     if (check := _CHECKS.get(obj.kind)) is not None:
         yield from (_unsupported(*each) for each in check(obj))
+    if obj.kind in (kinds.CLUSTER_QUEUE, kinds.COHORT) and isinstance(settings, kueue.KueueSettings):
+        yield from _shadowed_flavors(obj.body.spec.resource_groups if obj.kind is kinds.CLUSTER_QUEUE else (), flavors)
+        if str(obj.body.spec.fair_sharing.weight) != "1" and not settings.fair_strategies:
+            yield FieldError("spec.fairSharing.weight", "has no effect without a Kueue Configuration with fairSharing")
+
+
+def _shadowed_flavors(groups: Sequence[kueue.ResourceGroup], flavors: Mapping[str, Any]) -> Iterator[FieldError]:
+    """A pod is charged to the first flavor that its node has."""
+    for index, group in enumerate(groups):
+        labels = {each.name: flavors[each.name].body.spec.node_labels for each in group.flavors if each.name in flavors}
+        for position, each in enumerate(group.flavors):
+            earlier = (other.name for other in group.flavors[:position] if other.name in labels and each.name in labels)
+            if wider := next((name for name in earlier if labels[name].items() <= labels[each.name].items()), None):
+                instead = (
+                    f"its quota is never used, since all its nodes also have the earlier flavor {printable(wider)}"
+                )
+                yield _unsupported(f"spec.resourceGroups[{index}].flavors[{position}]", instead)
 
 
 def _unsupported(field: str, instead: str) -> FieldError:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 
 from pumice.api import kinds
+from pumice.api.kueue import KueueSettings
 from pumice.api.wire import one_of, show
 from pumice.framework.policy import Policy
 from pumice.framework.profile import PluginConfig, Profile
 from pumice.plugins.kueue.fair_sharing import STRATEGIES
 from pumice.plugins.kueue.jobs import BySubmission
-from pumice.plugins.kueue.preemption import KueuePreemption, OnChosenFlavor, PreemptUnmanaged
+from pumice.plugins.kueue.preemption import KueuePreemption, OnChosenFlavor, PreemptUnmanaged, WhereNodesLack
 from pumice.plugins.kueue.shares import KueueShares
 from pumice.plugins.kueue.taints import FlavorTaints
-from pumice.plugins.kueue.tree import KueueSettings
 from pumice.plugins.nodes.taints import TaintFilter
 from pumice.plugins.queues.orders import ByDominantShare, ByPriority, UnreadyFirst
 from pumice.policy.devices import map_profiles
@@ -39,7 +39,7 @@ def with_kueue(policy: Policy) -> Policy:
         return replace(profile, filters=tuple(filters))
 
     orders = (use for use in policy.job_order if use.plugin not in (ByPriority, UnreadyFirst, ByDominantShare))
-    rules = map(PluginConfig, (OnChosenFlavor, KueuePreemption, PreemptUnmanaged))
+    rules = map(PluginConfig, (OnChosenFlavor, KueuePreemption, WhereNodesLack, PreemptUnmanaged))
     return replace(
         map_profiles(policy, with_flavor_taints),
         shares=PluginConfig(KueueShares, KueueSettings()),

@@ -6,7 +6,8 @@ from typing import Any
 
 from pumice.api import kai
 from pumice.api.effects import RecordEvent
-from pumice.api.objects import Kind
+from pumice.api.kinds import RESOURCE_FLAVOR
+from pumice.api.objects import Kind, Object
 from pumice.api.unsupported import unsupported_fields
 from pumice.framework.extension import Extension, Wait
 from pumice.framework.policy import Policy
@@ -24,13 +25,15 @@ class UnsupportedFields(Extension):
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._holds_fractions = scheduler.is_live and scheduler.shares.name == "kai"
-        self._events: dict[str, RecordEvent] = {}  # by the object's UID
+        self._unread: dict[str, Object] = {}  # by UID
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         if new is None:
-            self._events.pop(old.uid, None)
-        elif self._scheduler.is_live and (message := _message(new)) and not (old and message == _message(old)):
-            self._events[new.uid] = RecordEvent(new, "NotSupported", message, warning=True)
+            self._unread.pop(old.uid, None)
+        elif self._scheduler.is_live and (
+            old is None or (kind in self._scheduler.policy.kinds and old.body != new.body)
+        ):
+            self._unread[new.uid] = new
 
     def before_attempt(self, unit: PendingUnit) -> Wait | None:
         for pod in unit.pods if self._holds_fractions else ():
@@ -41,9 +44,8 @@ class UnsupportedFields(Extension):
         return None
 
     def report(self, now: float) -> None:
-        events, self._events = self._events, {}
-        self._scheduler.writes.send_all(events.values())
-
-
-def _message(obj: Any) -> str:
-    return " ".join(f"{each.field} {each.message}." for each in unsupported_fields(obj))
+        scheduler, unread, self._unread = self._scheduler, self._unread, {}
+        flavors, settings = scheduler.cluster.store.of(RESOURCE_FLAVOR), scheduler.policy.shares.args
+        for obj in unread.values():
+            if faults := [f"{each.field} {each.message}." for each in unsupported_fields(obj, flavors, settings)]:
+                scheduler.writes.send(RecordEvent(obj, "NotSupported", " ".join(faults), warning=True))

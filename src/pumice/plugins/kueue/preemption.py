@@ -100,6 +100,15 @@ class OnChosenFlavor(KueuePreemption):
         return super().victims_for_quota(unit, may_go) if options and options[0].flavors == self.flavors else None
 
 
+class WhereNodesLack(KueuePreemption):
+    """The same candidates, chosen node by node: those that Kueue would choose may free quota and no room of any use."""
+
+    def victims_for_quota(self, unit: PendingUnit, may_go: MayGo) -> Sequence[Placement] | None:
+        would_do = super().victims_for_quota(unit, may_go)
+        self._for_quota = set()
+        return () if would_do else None
+
+
 class PreemptUnmanaged(Preempt):
     """Preemption by priority among the pods that are in no ClusterQueue."""
 

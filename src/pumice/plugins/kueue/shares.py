@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from pumice.api.kinds import RESOURCE_FLAVOR
+from pumice.api.kueue import KueueSettings
 from pumice.api.node_flavor import FlavorLabels, FlavorSet
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
@@ -22,7 +23,6 @@ from pumice.plugins.kueue.claims import Claim
 from pumice.plugins.kueue.fair_sharing import FairClaim
 from pumice.plugins.kueue.jobs import KueueJobs
 from pumice.plugins.kueue.quota import Ledger
-from pumice.plugins.kueue.tree import KueueSettings
 from pumice.plugins.queues.flavors import FlavorFilter
 
 

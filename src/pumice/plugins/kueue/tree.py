@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 
 from pumice.api.errors import FieldError
 from pumice.api.kinds import CLUSTER_QUEUE, COHORT
@@ -15,14 +14,6 @@ from pumice.api.queue import ROOT_QUEUE
 from pumice.api.store import Store
 from pumice.cluster.queues import FlavorGroup, QueueSpec
 from pumice.plugins.kueue.quota import Quota
-
-
-@dataclass(frozen=True)
-class KueueSettings:
-    """What is obeyed of Kueue's Configuration."""
-
-    fair_strategies: tuple[str, ...] = ()  # with none, fair sharing is off
-    excluded_prefixes: tuple[str, ...] = ()  # of the resources that need no quota
 
 
 def leaf_name(cluster_queue: str) -> str:

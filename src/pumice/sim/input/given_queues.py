@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pumice.api.errors import Problem
-from pumice.api.kinds import QUEUE
+from pumice.api.kinds import QUEUE, RESOURCE_FLAVOR
 from pumice.api.manifests import Manifests
 from pumice.api.objects import Object
 from pumice.api.unsupported import unsupported_fields
@@ -22,10 +22,11 @@ def with_given_queues(policy: Policy, manifests: Manifests) -> tuple[Policy, lis
     idle = {kind for name, kind in QUEUE_KINDS.items() if name != tree} | ({QUEUE} if tree in QUEUE_KINDS else set())
     if tree not in QUEUE_KINDS and idle.isdisjoint(given):
         return policy, []
+    flavors = {obj.name: obj for obj in manifests.objects if obj.kind is RESOURCE_FLAVOR}
     alike: dict[tuple[str, str], list[Object]] = {}
     for obj in manifests.objects:
         if obj.kind in idle:
             alike.setdefault(("", f"has no effect, since the queue tree is that of {tree}"), []).append(obj)
-        for fault in unsupported_fields(obj) if tree in QUEUE_KINDS else ():
+        for fault in unsupported_fields(obj, flavors, policy.shares.args) if tree in QUEUE_KINDS else ():
             alike.setdefault((fault.field, fault.message), []).append(obj)
     return policy, [told_once(manifests, objects, *fault) for fault, objects in alike.items()]
