@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.cli import Preset, explain, run, simulate
 from tests.support.kai import group, kai_pod, kai_pods, queue
+from tests.support.kueue import job
 from tests.support.manifests import HOST, manifest, node, pod, priority_class
 
 
@@ -122,7 +123,7 @@ def test_each_subgroup_keeps_to_a_rack_inside_the_groups_block():
     places = {"a1": "ax", "a2": "ay", "a3": "az", "a4": "aw", "b1": "bx", "b2": "bx", "b3": "by", "b4": "by"}
     cluster = [node(name, gpus=1, labels={"block": block, "rack": rack}) for name, (block, rack) in places.items()]
     in_rack = {"minMember": 2, "topologyConstraint": {"topology": "t", "requiredTopologyLevel": "rack"}}
-    job = group(
+    gang = group(
         "job",
         queue="a",
         topologyConstraint={"topology": "t", "requiredTopologyLevel": "block"},
@@ -134,7 +135,7 @@ def test_each_subgroup_keeps_to_a_rack_inside_the_groups_block():
         for each in kai_pods(name, 2, None, group="job", labels={"kai.scheduler/subgroup-name": name})
     ]
 
-    result = simulate([*cluster, queue("a", 8), job, *pods])
+    result = simulate([*cluster, queue("a", 8), gang, *pods])
 
     where = {(each["name"][:-2], places[each["node"]]) for each in result["events"] if each["type"] == "Bound"}
     assert running(result) == {"left": 2, "right": 2}
@@ -142,14 +143,25 @@ def test_each_subgroup_keeps_to_a_rack_inside_the_groups_block():
 
 
 def test_a_group_that_needs_only_some_subgroups_starts_with_those():
-    job = group("job", queue="a", minSubGroup=2, subGroups=[{"name": name, "minMember": 2} for name in "xyz"])
+    gang = group("job", queue="a", minSubGroup=2, subGroups=[{"name": name, "minMember": 2} for name in "xyz"])
     pods = [
         each
         for name in "xyz"
         for each in kai_pods(name, 2, None, group="job", labels={"kai.scheduler/subgroup-name": name})
     ]
 
-    assert running(simulate([*nodes(1, gpus=5), queue("a", 8), job, *pods])) == {"x": 2, "y": 2}
+    assert running(simulate([*nodes(1, gpus=5), queue("a", 8), gang, *pods])) == {"x": 2, "y": 2}
+
+
+def test_a_job_is_a_gang_only_if_it_asks_for_a_minimum():
+    def batch_job(name, **notes):
+        made = job(name, None, {"nvidia.com/gpu": 1}, 4, schedulerName="kai-scheduler")
+        made["metadata"] |= {"labels": {"kai.scheduler/queue": name}, "annotations": notes}
+        return made | {"spec": made["spec"] | {"suspend": False}}
+
+    jobs = [batch_job("loose"), batch_job("whole", **{"kai.scheduler/batch-min-member": "4"})]
+
+    assert running(simulate([*nodes(1), queue("loose", 3, limit=3), queue("whole", 3, limit=3), *jobs])) == {"loose": 3}
 
 
 def fractions(name, count, notes, **more):

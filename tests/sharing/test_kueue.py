@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from tests.support import operators
 from tests.support.cli import explain, run, simulate
 from tests.support.kueue import (
     GPU,
@@ -296,6 +297,56 @@ def test_each_slice_keeps_to_one_domain():
     assert racks_by_index in (["ax", "ax", "by", "by"], ["by", "by", "ax", "ax"])
 
 
+def in_queue(make, name, pods, **keywords):
+    """An operator's job of so many pods with one CPU each, suspended as Kueue's webhook leaves it."""
+    in_policy = make in (operators.pytorch_job, operators.mpi_job)
+    made = make(name, pods, spec={"runPolicy": {"suspend": True}} if in_policy else {"suspend": True}, **keywords)
+    made["metadata"]["labels"] = {QUEUE_NAME: "a", f"{KUEUE}/priority-class": name}
+    return made
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        operators.pytorch_job,
+        operators.mpi_job,
+        operators.job_set,
+        operators.ray_cluster,
+        operators.ray_job,
+        operators.train_job,
+    ],
+)
+def test_an_operators_job_is_resumed_and_is_one_workload(make):
+    queue = cluster_queue("a", {"any": {"cpu": 6}}, preemption=RECLAIMS)
+    given = [
+        *nodes(1),
+        queue,
+        local_queue("a"),
+        priority_class("low", 1),
+        priority_class("high", 2),
+        operators.runtime(),
+    ]
+
+    result = simulate([*given, in_queue(make, "low", 4), in_queue(make, "high", 4, at="1m")], until="2m")
+
+    assert running(result).keys() == {"high"}
+    assert set(evictions(result)) == {("low", "Preempted")}
+
+
+def test_each_pod_set_of_an_operators_job_has_its_own_topology():
+    made = in_queue(operators.pytorch_job, "low", 3)
+    worker = made["spec"]["pytorchReplicaSpecs"]["Worker"]["template"]
+    worker["metadata"] = {"annotations": {f"{KUEUE}/podset-required-topology": "rack"}}
+    cluster = [node(name, cpu=1, labels={"rack": name[0]}) for name in ("w1", "x1", "y1", "z1", "z2")]
+    queues = [flavor("any"), cluster_queue("a", {"any": {"cpu": 6}}), local_queue("a"), priority_class("low", 1)]
+
+    where = {
+        each["metadata"]["name"]: each["spec"]["nodeName"][0] for each in pods_in(simulate([*cluster, *queues, made]))
+    }
+
+    assert where["low-worker-0"] == where["low-worker-1"] == "z" != where["low-master-0"]
+
+
 def test_explain_answers_for_a_job_that_kueue_has_suspended():
     dump = simulate([*nodes(2), *team("a", 6), gpu_job("first", "a", pods=4)])["objects"]
     dump = [each for each in dump if each["kind"] != "PodGroup"]
@@ -322,7 +373,7 @@ def test_unsupported_fields_are_named():
         "a", 8, admissionChecksStrategy={"admissionChecks": [{"name": "provision"}]}, fairSharing={"weight": 2}
     )
     shadowed = [flavor("also"), cluster_queue("b", {"any": {GPU: 1}, "also": {GPU: 1}})]
-    timed = gpu_job("timed", "a", notes={f"{KUEUE}/podset-group-name": "g"})
+    timed = gpu_job("timed", "a", notes={f"{KUEUE}/podset-slice-required-topology-constraints": "g"})
     timed["metadata"]["labels"][f"{KUEUE}/max-exec-time-seconds"] = "60"
 
     told = run("validate", objects=[*nodes(1), *checked, *shadowed, timed]).stderr
@@ -332,7 +383,7 @@ def test_unsupported_fields_are_named():
         "ClusterQueue a: spec.fairSharing.weight: has no effect",
         "ClusterQueue b: spec.resourceGroups[0].flavors[1]: is not supported",
         f"metadata.labels[{KUEUE}/max-exec-time-seconds]: is not supported",
-        f"annotations[{KUEUE}/podset-group-name]: is not supported",
+        f"annotations[{KUEUE}/podset-slice-required-topology-constraints]: is not supported",
     ):
         assert field in told
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pumice.api import kai, kueue
@@ -11,10 +11,17 @@ from pumice.api.kinds import BATCH_JOB, KUEUE_TOPOLOGY, LOCAL_QUEUE, STATEFUL_SE
 from pumice.api.label_topology import COMPLETION_INDEX, Layout
 from pumice.api.native_group import SameLabel
 from pumice.api.objects import Object
+from pumice.api.operators.description import PodSet
 from pumice.api.owners import lineage
 from pumice.api.pod import Pod
-from pumice.api.selectors import whole_number
+from pumice.api.pod_group import SubGroupPolicy
+from pumice.api.selectors import LabelSelector, whole_number
 from pumice.api.store import Store
+
+REQUESTED = "scheduling.pumice/requested-gang"
+"""Marks the PodGroups that are made for them."""
+
+_JOB_INDEX = "jobset.sigs.k8s.io/job-index"
 
 
 class GangRequest(NamedTuple):
@@ -39,7 +46,7 @@ def kueue_gang(store: Store, pod: Pod) -> GangRequest | None:
         members = owner.body.spec.replicas if owner.body.spec.pod_management_policy == "Parallel" else 1
     else:
         return None
-    return _request(store, pod, owner, members, kueue_layout(store, pod.annotations, members))
+    return _request(store, pod, owner, members, _kueue_layout(store, pod.annotations, pod))
 
 
 def kai_gang(store: Store, pod: Pod) -> GangRequest | None:
@@ -49,23 +56,58 @@ def kai_gang(store: Store, pod: Pod) -> GangRequest | None:
     if owner is None or owner.kind is not BATCH_JOB:
         return None
     notes = {key: text for each in reversed(chain) for key, text in each.annotations.items()}
-    return _request(store, pod, owner, _at_once(owner, _count(notes.get(kai.MIN_MEMBER, "")) or 1), kai_layout(notes))
+    return _request(store, pod, owner, _at_once(owner, _count(notes.get(kai.MIN_MEMBER, "")) or 1), _kai_layout(notes))
 
 
-def kueue_layout(store: Store, notes: Mapping[str, str], pods: int) -> Layout:
-    """Of one pod set. The other levels are those of the first Topology that has the one it names."""
-    required, preferred = notes.get(kueue.REQUIRED_TOPOLOGY, ""), notes.get(kueue.PREFERRED_TOPOLOGY, "")
-    own, size = SameLabel.of(required, preferred), _count(notes.get(kueue.SLICE_SIZE, ""))
-    of_slice = SameLabel.of(notes.get(kueue.SLICE_TOPOLOGY, ""), "") if size else None
-    if (whole := SameLabel.around(own, [of_slice])) is None:
+def operator_layout(queues_of: str, store: Store, job: Object, sets: Sequence[PodSet], member: Pod) -> Layout:
+    """Of the pod sets of an operator's job that start together. Kueue's annotations are on each set's template."""
+    if queues_of == "kai":
+        return _kai_layout(job.annotations)
+    templates = [(each, each.template.metadata) for each in sets if each.template and each.pods]
+    parts: list[SubGroupPolicy] = []
+    for pod_set, given in templates if queues_of == "kueue" else ():
+        if len(templates) == 1 or kueue.POD_SET_GROUP in given.annotations:
+            return _kueue_layout(store, given.annotations, member, pod_set.pods_each)
+        role = {key: value for key, value in given.labels.items() if value == pod_set.role and "/" in key}
+        slices, own = _slices(given.annotations, member, pod_set.pods_each, role), _topology(given.annotations)
+        size = pod_set.pods if pod_set.minimum is None else pod_set.minimum
+        if role and (slices or own):
+            parts += slices or [SubGroupPolicy(pod_set.role, max(size, 1), 0, LabelSelector(role), tuple(role), own)]
+    return _layout(store, None, parts)
+
+
+def _kueue_layout(store: Store, notes: Mapping[str, str], member: Pod, usual_slice: int = 0) -> Layout:
+    """Of a gang that is one pod set."""
+    return _layout(store, _topology(notes), _slices(notes, member, usual_slice, {}))
+
+
+def _topology(notes: Mapping[str, str]) -> SameLabel | None:
+    return SameLabel.of(notes.get(kueue.REQUIRED_TOPOLOGY, ""), notes.get(kueue.PREFERRED_TOPOLOGY, ""))
+
+
+def _slices(notes: Mapping[str, str], member: Pod, usual: int, role: Mapping[str, str]) -> list[SubGroupPolicy]:
+    """Only the pods of Indexed Jobs can be told apart by their labels."""
+    size, level = _count(notes.get(kueue.SLICE_SIZE, "")) or usual, notes.get(kueue.SLICE_TOPOLOGY, "")
+    if not (size and level and COMPLETION_INDEX in member.labels):
+        return []
+    keys = (*role, *filter(member.labels.__contains__, [_JOB_INDEX]), COMPLETION_INDEX)
+    return [
+        SubGroupPolicy(
+            next(iter(role.values()), "slices"), size, 0, LabelSelector(dict(role)), keys, SameLabel(key=level)
+        )
+    ]
+
+
+def _layout(store: Store, own: SameLabel | None, parts: list[SubGroupPolicy]) -> Layout:
+    """The other levels are those of the first Topology that has all that are named."""
+    if (whole := SameLabel.around(own, [each.network_topology for each in parts])) is None:
         return Layout()
     known = (each.body.labels for _, each in sorted(store.of(KUEUE_TOPOLOGY).items()))
     levels = next((labels for labels in known if set(whole.labels) <= set(labels)), whole.labels)
-    slices = [Layout.part("slices", of_slice, {}, (COMPLETION_INDEX,), size, pods // size)] if of_slice else []
-    return Layout(SameLabel(mode=whole.mode, key=whole.key, levels=levels), tuple(slices))
+    return Layout(SameLabel(mode=whole.mode, key=whole.key, levels=levels), tuple(parts))
 
 
-def kai_layout(notes: Mapping[str, str]) -> Layout:
+def _kai_layout(notes: Mapping[str, str]) -> Layout:
     return Layout(SameLabel.of(notes.get(kai.REQUIRED_LEVEL, ""), notes.get(kai.PREFERRED_LEVEL, "")))
 
 

@@ -22,6 +22,7 @@ MIN_PARALLELISM = f"{GROUP}/job-min-parallelism"
 POD_GROUP_NAME, POD_GROUP_SIZE = f"{GROUP}/pod-group-name", f"{GROUP}/pod-group-total-count"
 REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY = f"{GROUP}/podset-required-topology", f"{GROUP}/podset-preferred-topology"
 SLICE_TOPOLOGY, SLICE_SIZE = f"{GROUP}/podset-slice-required-topology", f"{GROUP}/podset-slice-size"
+POD_SET_GROUP = f"{GROUP}/podset-group-name"
 GATES = (f"{GROUP}/admission", f"{GROUP}/topology")
 
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]

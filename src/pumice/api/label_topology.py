@@ -5,7 +5,6 @@ With the annotation `scheduling.pumice/topology-levels`, each `highestTierName` 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -13,7 +12,6 @@ from msgspec.structs import astuple, replace
 
 from pumice.api.native_group import SameLabel
 from pumice.api.pod_group import NetworkTopology, PodGroup, PodGroupSpec, SubGroupPolicy
-from pumice.api.selectors import LabelSelector
 from pumice.api.wire import Json
 
 LEVELS = "scheduling.pumice/topology-levels"
@@ -30,22 +28,17 @@ class Layout(NamedTuple):
     topology: SameLabel | None = None
     parts: tuple[SubGroupPolicy, ...] = ()
 
-    @staticmethod
-    def part(
-        name: str, topology: SameLabel, labels: Mapping[str, str], keys: tuple[str, ...], size: int, count: int
-    ) -> SubGroupPolicy:
-        """The pods with these labels, in so many subgroups by their values of the keys."""
-        return SubGroupPolicy(name, size, count, LabelSelector(dict(labels)), keys, _spelt(topology))
-
     def written_to(self, manifest: Json) -> Json:
         if self.topology is not None:
+            parts = [replace(each, network_topology=_spelt(each.network_topology)) for each in self.parts]
             manifest["metadata"].setdefault("annotations", {})[LEVELS] = ",".join(self.topology.labels)
             manifest["spec"]["networkTopology"] = msgspec.to_builtins(_spelt(self.topology))
-            manifest["spec"] |= {"subGroupPolicy": msgspec.to_builtins(list(self.parts))} if self.parts else {}
+            manifest["spec"] |= {"subGroupPolicy": msgspec.json.decode(msgspec.json.encode(parts))} if parts else {}
         return manifest
 
 
-def _spelt(topology: SameLabel) -> NetworkTopology:
+def _spelt(topology: NetworkTopology | None) -> NetworkTopology:
+    assert isinstance(topology, SameLabel)
     return NetworkTopology("hard" if topology.is_hard else "soft", highest_tier_name=topology.key)
 
 

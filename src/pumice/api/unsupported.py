@@ -13,7 +13,6 @@ from pumice.api.wire import printable
 _KEYS = {  # labels and annotations, each with what happens instead
     f"{kueue.GROUP}/max-exec-time-seconds": "the job is not stopped; a QueuePolicy's maxRunTime does that",
     f"{kueue.GROUP}/podset-slice-required-topology-constraints": "slices may be anywhere",
-    f"{kueue.GROUP}/podset-group-name": "each pod set has a domain of its own",
     f"{kueue.GROUP}/prebuilt-workload-name": "the job is queued by its own labels and pods",
     "kai.scheduler/preemption-delay": "the job may evict others at once",
 }
@@ -42,9 +41,7 @@ def _shadowed_flavors(groups: Sequence[kueue.ResourceGroup], flavors: Mapping[st
         for position, each in enumerate(group.flavors):
             earlier = (other.name for other in group.flavors[:position] if other.name in labels and each.name in labels)
             if wider := next((name for name in earlier if labels[name].items() <= labels[each.name].items()), None):
-                instead = (
-                    f"its quota is never used, since all its nodes also have the earlier flavor {printable(wider)}"
-                )
+                instead = f"its quota is never used, since its nodes all have the earlier flavor {printable(wider)}"
                 yield _unsupported(f"spec.resourceGroups[{index}].flavors[{position}]", instead)
 
 

@@ -20,6 +20,7 @@ from pumice.api.automatic_groups import has_group
 from pumice.api.demand import Demand, spell_term
 from pumice.api.effects import Create, Delete, Effect, Patch, merge_patch
 from pumice.api.errors import FieldError
+from pumice.api.gang_requests import operator_layout
 from pumice.api.operators.description import Description, PodSet
 from pumice.api.operators.membership import GANG_ANNOTATION, JobKey, OperatorJob, job_key, submitted_job
 from pumice.api.operators.registry import OPERATORS, describe
@@ -46,8 +47,8 @@ class OperatorGroupController:
     wants_unowned_pods = False
     first_keys = ()
 
-    def __init__(self, serves: frozenset[str] | None) -> None:
-        self._serves = serves
+    def __init__(self, serves: frozenset[str] | None, queues_of: str = "") -> None:
+        self._serves, self._queues_of = serves, queues_of
         self._pods: dict[JobKey, dict[str, dict[str, Pod]]] = {}  # by job, group and name
 
     def changed(self, old: Any, new: Any) -> list[str]:
@@ -92,7 +93,9 @@ class OperatorGroupController:
             pods_by_gang[gang_of_role.get(role, "")][role].append(pod)
         effects = tell_refusals(view, job)
         for stage, sets in sets_by_gang.items():
-            effects += _Gang(store, job, described, index, stage, sets, pods_by_gang[stage], self._serves).writes()
+            effects += _Gang(store, job, described, index, stage, sets, pods_by_gang[stage], self._serves).writes(
+                self._queues_of
+            )
         return Plan(effects)
 
 
@@ -118,13 +121,13 @@ class _Gang:
         is_dropped = index.isdecimal() and int(index) >= sum(each.pods for each in sets[:1])
         self._is_stopped = bool(described.is_suspended or job.body.status.ending or job.deleted or is_dropped)
 
-    def writes(self) -> list[Effect]:
+    def writes(self, queues_of: str) -> list[Effect]:
         group = self._store.get(kinds.POD_GROUP, f"{self._job.namespace}/{self._name}")
         everyone = [(role, pod) for role, pods in self._pods.items() for pod in pods]
         live = [(role, pod) for role, pod in everyone if self._is_member(pod) and _is_live(pod)]
         if group is None:
             highest = max((pod for _, pod in live), key=lambda pod: pod.priority, default=None)
-            return [Create(kinds.POD_GROUP, self._manifest(highest))] if highest else []
+            return [Create(kinds.POD_GROUP, self._manifest(highest, queues_of))] if highest else []
         if self._is_stopped and not everyone:
             return [Delete(group)] if group.deleted is None else []
         spec = group.body.spec
@@ -147,7 +150,7 @@ class _Gang:
             return not pod.native_group and pod.annotations.get(GROUP_ANNOTATION) == self._name
         return not pod.status.ended and (self._serves is None or pod.spec.scheduler_name in self._serves)
 
-    def _manifest(self, pod: Pod) -> Json:
+    def _manifest(self, pod: Pod, queues_of: str) -> Json:
         job, described = self._job, self._described
         submitted = submitted_job(self._store, job)
         manifest = group_manifest(self._store, pod, None)
@@ -163,6 +166,7 @@ class _Gang:
         spec["queue"] = named or metadata["labels"].get("volcano.sh/queue-name") or spec["queue"]
         spec |= {"priorityClassName": described.priority_class} if described.priority_class else {}
         spec |= self._minimums()
+        operator_layout(queues_of, self._store, submitted, self._sets, pod).written_to(manifest)
         return manifest | {"spec": {key: value for key, value in spec.items() if value != {}}}
 
     def _minimums(self) -> Json:

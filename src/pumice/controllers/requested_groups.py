@@ -9,16 +9,13 @@ from typing import Any
 from pumice.api import kinds, kueue
 from pumice.api.automatic_groups import has_group
 from pumice.api.effects import Create, Delete, Patch
-from pumice.api.gang_requests import GangRequest
+from pumice.api.gang_requests import REQUESTED, GangRequest
 from pumice.api.pod import Pod
 from pumice.api.pod_group import GROUP_ANNOTATION
 from pumice.api.store import Store
 from pumice.api.wire import Json
 from pumice.controllers.protocol import Plan, View
 from pumice.controllers.writes import reference_to
-
-REQUESTED = "scheduling.pumice/requested-gang"
-"""Marks the PodGroups that are made here."""
 
 _OWNERS = {kind.name: kind for kind in (kinds.BATCH_JOB, kinds.STATEFUL_SET)}
 

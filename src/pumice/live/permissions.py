@@ -120,12 +120,12 @@ CONTROLLERS = (
     Access(kinds.POD_GROUP, Detail.WHOLE, ("create", "patch", "delete")),
     Access(kinds.POD, Detail.FIELDS, ("create", "patch", "delete")),
     Access(kinds.SERVICE, Detail.FIELDS, ("create", "delete")),
-    Access(kinds.BATCH_JOB, Detail.FIELDS, ("patch",)),  # to resume Kueue's
     Access(kinds.CONFIG_MAP, Detail.OURS, ("create", "patch", "delete")),
     Access(kinds.SECRET, Detail.NAME, ("create", "delete")),
     Access(kinds.NETWORK_POLICY, Detail.NAME, ("create", "delete")),
     Access(kinds.PERSISTENT_VOLUME_CLAIM, Detail.NAME, ("create",)),
-    *(Access(kind, Detail.FIELDS) for kind in kinds.OPERATOR_JOBS),  # for the sizes of their gangs
+    Access(kinds.BATCH_JOB, Detail.FIELDS, ("patch",)),  # to resume Kueue's
+    *(Access(kind, Detail.FIELDS, ("patch",)) for kind in kinds.OPERATOR_JOBS),  # the same, and to size their gangs
     Access(DEFINITION, Detail.NONE, ("get",)),  # to warn of one that prunes templates
 )
 

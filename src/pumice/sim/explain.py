@@ -12,8 +12,9 @@ from typing import Any
 from pumice.api.admission import Invalid, Refused
 from pumice.api.effects import Caller
 from pumice.api.errors import FieldError, InputError, Problem
+from pumice.api.gang_requests import REQUESTED
 from pumice.api.job import pod_name
-from pumice.api.kinds import JOB, NATIVE_GROUP, OPERATOR_JOBS, POD, RESOURCE_QUOTA
+from pumice.api.kinds import BATCH_JOB, JOB, NATIVE_GROUP, OPERATOR_JOBS, POD, RESOURCE_QUOTA
 from pumice.api.native_group import WorkloadReference
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Object, Resource, object_key
@@ -38,7 +39,7 @@ from pumice.sim.whatif.snapshot import Job, Snapshot, is_pending, manifests_of
 from pumice.sim.whatif.waiting_job import WaitingJob
 
 _JOB_KINDS: tuple[Kind[Job], ...] = (JOB, *GROUP_KINDS)
-_KIND_NAMES = {"job": OPERATOR_JOBS} | {
+_KIND_NAMES = {"job": (*OPERATOR_JOBS, BATCH_JOB)} | {
     name: (kind,) for kind in OPERATOR_JOBS for name in (kind.name.lower(), kind.plural, repr(kind).lower())
 }
 _WAITING_PHASES = ("", "Pending", "Inqueue", "Restarting", "Scheduling", "Unknown")
@@ -306,7 +307,8 @@ class Explainer:
         loose = [pod for pod in pods if is_pending(pod) and self.job_of(pod) is None]
         if not groups and not loose:
             status, is_suspended = job.body.status, b'"suspend":true' in job.raw.replace(b" ", b"")
-            why = f"it has {status.ending.lower()}" if status.ending else "it is suspended" if is_suspended else ""
+            ending = "" if job.kind is BATCH_JOB else status.ending
+            why = f"it has {ending.lower()}" if ending else "it is suspended" if is_suspended else ""
             self.notes.append(f"{job!r} is not pending: {why or 'none of its pods waits'}.")
         return loose, list(filter(self.waits, groups)) or ([] if loose else groups)
 
@@ -316,6 +318,8 @@ class Explainer:
         return owner and submitted_job(self.store, owner)
 
     def title(self, job: Job) -> str:
+        if REQUESTED in job.annotations and job.controller:
+            return f"{job.controller.kind} {object_key(job.namespace, job.controller.name)}"
         if (submitted := self.submitted_as(job)) is None:
             return f"Job {job.key}"
         part = job.annotations[GANG_ANNOTATION]

@@ -57,7 +57,10 @@ class DryRun(Listener):
         self._work = self._journal_position = 0
         # What a CronJob makes is a new arrival.
         has_operators = not snapshot.script.kinds.isdisjoint(kinds.OPERATOR_JOBS)
-        standard = standard_controllers(operator_gangs=has_operators and self._engine.cluster.applications is None, queues_of=self._engine.scheduler.shares.name)
+        standard = standard_controllers(
+            operator_gangs=has_operators and self._engine.cluster.applications is None,
+            queues_of=self._engine.scheduler.shares.name,
+        )
         controllers = [each for each in standard if not isinstance(each, CronJobController)]
         self._reconciler = self._engine.start_controllers([*controllers, *stand_ins(snapshot.script.kinds)])
         self._lazy_controllers = LazyControllers(self._engine.store, self._reconciler, snapshot.pending)

@@ -14,6 +14,7 @@ from pumice.api.pod import Pod
 from pumice.controllers.entropy import Entropy
 from pumice.controllers.operator_groups import OperatorGroupController
 from pumice.controllers.protocol import View
+from pumice.controllers.registry import controllers_for
 from pumice.sim.cluster.controllers import stand_ins
 from pumice.sim.cluster.controllers.daemon_set import node_of
 from pumice.sim.cluster.fake_cluster import FakeCluster
@@ -21,17 +22,19 @@ from pumice.sim.cluster.server import ApiServer, WriteError
 from pumice.sim.input.script import Script
 
 
-def make_first_pods(cluster: FakeCluster, script: Script, *, gangs: bool) -> list[Problem]:
+def make_first_pods(cluster: FakeCluster, script: Script, *, gangs: bool, queues_of: str) -> list[Problem]:
     """Runs those controllers until they have nothing to add. Returns a warning for each owner that is refused a pod."""
     server, made = cluster.server, list[Object]()
-    controllers = stand_ins(script.kinds & {kinds.DAEMON_SET, *JOB_KINDS})
-    controllers += [OperatorGroupController(None)] if gangs else []
+    own = controllers_for(queues_of, None)  # a job that waits in Kueue is a suspended Job with no pods
+    roots = {kinds.DAEMON_SET, *JOB_KINDS, *([kinds.BATCH_JOB] if own else [])}
+    controllers = [*own, *stand_ins(script.kinds & roots)]
+    controllers += [OperatorGroupController(None, queues_of)] if gangs else []
     view, shown = View(server.store, Entropy(0), server.queues), 0
     latest: dict[str, Object] = {}
     refusals: dict[str, Problem] = {}
     while changes := [each for each in server.untaken[shown:] if isinstance(each, Object)]:
         shown, due = len(server.untaken), dict[tuple[int, str], None]()
-        for obj in (each for each in changes if _is_played(each, latest)):
+        for obj in (each for each in changes if own or _is_played(each, latest)):
             old, latest[obj.uid] = latest.get(obj.uid), obj
             for position, controller in enumerate(controllers):
                 if obj.kind in controller.watches:

@@ -74,10 +74,15 @@ class Snapshot:
         for manifest in undiscovered(store):
             with suppress(Invalid):  # as the controller's write would be refused
                 server.create(prepare(HYPER_NODE, manifest))
-        if not script.kinds.isdisjoint((DAEMON_SET, *OPERATOR_JOBS)):
+        if self.engine.cluster.jobs.rules or not script.kinds.isdisjoint((DAEMON_SET, *OPERATOR_JOBS)):
             from pumice.sim.whatif.first_pods import make_first_pods
 
-            self.warnings += make_first_pods(self.cluster, script, gangs=self.engine.cluster.applications is None)
+            self.warnings += make_first_pods(
+                self.cluster,
+                script,
+                gangs=self.engine.cluster.applications is None,
+                queues_of=policy.shares.plugin.name,
+            )
         self.claims = ClaimController(server)
         self.pending = [pod for pod in store.of(POD).values() if not pod.node_name and is_pending(pod)]
         for pod in self.pending:
