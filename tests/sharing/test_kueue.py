@@ -247,6 +247,18 @@ def test_a_pod_set_never_spans_flavors():
     assert not running(simulate([*pools(), *flavors, gpu_job("a", "a", pods=4)]))
 
 
+def test_a_gang_may_span_the_flavors_of_other_queues_and_evict_on_all():
+    cluster = [node(name, gpus=2, labels={"pool": name}) for name in "xy"]
+    flavors = [flavor("any"), *(flavor(name, nodeLabels={"pool": name}) for name in "xy")]
+    classes = [priority_class("low", 1), priority_class("high", 2)]
+    jobs = [gpu_job("low", "a", 2, 2, priority="low"), gpu_job("high", "a", 2, 2, priority="high", at="1m")]
+
+    result = simulate([*cluster, *flavors, *team("a", 4, preemption=RECLAIMS), *classes, *jobs])
+
+    assert running(result) == {"high": 2}
+    assert evictions(result) == [("low", "Preempted")] * 2
+
+
 @pytest.mark.parametrize(
     ("on_node", "of_flavor", "chosen"),
     [

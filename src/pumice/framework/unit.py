@@ -93,6 +93,11 @@ class PendingUnit:
         return self.pods[0] if self.pods else None
 
     @property
+    def is_one_pod_set(self) -> bool:
+        """Whether its pods are alike. In a queue that lists flavors they must then all have one."""
+        return len({(pod.spec.requests, pod.spec.required_nodes) for pod in self.pods}) == 1
+
+    @property
     def size(self) -> int:
         """How many of its pods must be placed."""
         if (gang := self.gang) is None:

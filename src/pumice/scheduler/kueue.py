@@ -154,19 +154,19 @@ class FlavorChoice(_WithKueue):
     """Places pods that are alike on one flavor, in the order of their queue's `flavorFungibility`."""
 
     def place(self, unit: PendingUnit) -> Placed | Blocked | None:
-        from pumice.plugins.kueue.shares import Way, is_one_pod_set
+        from pumice.plugins.kueue.shares import Way
 
         scheduler, queue, reserved = self._scheduler, unit.job.queue, self._cluster.reservations.by_uid
         has_choice = any(len(group.flavors) > 1 for group in queue.spec.flavor_groups)
         has_begun = (unit.gang and (unit.gang.placed or unit.gang.is_restarting)) or unit.pods[0].uid in reserved
-        if not has_choice or has_begun or not is_one_pod_set(unit):
+        if not has_choice or has_begun or not unit.is_one_pod_set:
             return None
         limits: list[OverLimit] = []
         options = self._shares.options(unit)
         has_quota_somewhere = any(each.way is Way.FITS for each in options)
         for option in options:
             with self._cluster.trial() as trial:
-                result = place(scheduler.picker.among([option.flavors], unit), unit)
+                result = place(scheduler.picker.among(option.sets, unit), unit)
                 if isinstance(result, Placed):
                     trial.keep()
                     return result

@@ -13,7 +13,7 @@ from pumice.framework.sharing import PreemptionRule
 from pumice.framework.unit import PendingUnit
 from pumice.plugins.kueue.claims import Claim, MayGo
 from pumice.plugins.kueue.quota import Ledger
-from pumice.plugins.kueue.shares import KueueShares, is_one_pod_set
+from pumice.plugins.kueue.shares import KueueShares
 from pumice.plugins.preemption.preempt import Preempt
 
 
@@ -35,7 +35,10 @@ class KueuePreemption(PreemptionRule):
             return False
         policy = self.shares.tree.cluster_queues[unit.job.queue.name].preemption
         is_on = policy.within_cluster_queue != "Never" or policy.reclaim_within_cohort != "Never"
-        return is_on and (self.flavors is not None or not is_one_pod_set(unit))
+        if not is_on or self.flavors is not None:
+            return is_on
+        by_charge = self.shares.nodes_by_charge(unit)  # what is left to try is to mix nodes of several flavors
+        return len(unit.pods) > 1 and sum(map(len, by_charge)) > 1 and (len(by_charge) == 1 or not unit.is_one_pod_set)
 
     def eligibility(self, unit: PendingUnit) -> Hashable | None:
         claim = self.shares.claim(unit, self.flavors)
@@ -97,7 +100,7 @@ class OnChosenFlavor(KueuePreemption):
 
     def victims_for_quota(self, unit: PendingUnit, may_go: MayGo) -> Sequence[Placement] | None:
         options = self.shares.options(unit)
-        return super().victims_for_quota(unit, may_go) if options and options[0].flavors == self.flavors else None
+        return super().victims_for_quota(unit, may_go) if options and self.flavors in options[0].sets else None
 
 
 class WhereNodesLack(KueuePreemption):

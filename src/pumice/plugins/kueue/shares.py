@@ -39,7 +39,7 @@ class Way(IntEnum):
 class Option(NamedTuple):
     """A flavor for a job."""
 
-    flavors: FlavorSet
+    sets: list[FlavorSet]  # the nodes on which it would be charged to that flavor
     way: Way
     reach: int  # how far up the tree it borrows what it lacks, once any victims have gone
     widest_reach: int  # the same of all its resources
@@ -82,7 +82,9 @@ class KueueShares(Shares):
         return tuple([(ledger.borrows_any(each, dict(amounts)), ledger.share(each)) for each in branches])
 
     def claim(self, unit: PendingUnit, flavors: FlavorSet | None) -> Claim:
-        """To the quota that a unit would take on such nodes. With None, only to room within its own queue."""
+        """To the quota that a unit would take on such nodes. With None, on any, if it is charged alike on all."""
+        if flavors is None and len(by_charge := self.nodes_by_charge(unit)) == 1:
+            flavors = by_charge[0][0]
         cluster, job, reserved = self.cluster, unit.job, Counter[str]()
         for uid in cluster.reservations.by_uid.keys() & {pod.uid for pod in unit.pods}:
             reserved.update(dict(cluster.reservations.by_uid[uid].by_flavor))
@@ -95,12 +97,7 @@ class KueueShares(Shares):
 
     def options(self, unit: PendingUnit) -> list[Option]:
         """The flavors that a unit could use, the one that its queue's `flavorFungibility` chooses first."""
-        queue, flavors = unit.job.queue, self.cluster.shared(FlavorFilter)
-        if unit.pod_classes:
-            sets = flavors.reachable(max(unit.pod_classes, key=lambda each: _has_devices(each.amounts)))
-        else:
-            sets = [each for each in self.cluster.flavors.sets if each not in flavors.barred(queue, unit.demand)]
-        rule = self.tree.cluster_queues[queue.name].flavor_fungibility
+        rule = self.tree.cluster_queues[unit.job.queue.name].flavor_fungibility
 
         def preference(option: Option) -> tuple[int, ...]:
             evicts_first = option.way is not Way.FITS and rule.when_can_preempt != "TryNextFlavor"
@@ -111,11 +108,21 @@ class KueueShares(Shares):
                 return 1, option.way is Way.CANNOT, option.reach, option.way
             return 1, option.way, option.reach
 
-        as_listed = sorted(sets, key=partial(_listed, queue))
-        return sorted((self._option(unit, each) for each in as_listed), key=preference)
+        return sorted((self._option(unit, sets) for sets in self.nodes_by_charge(unit)), key=preference)
 
-    def _option(self, unit: PendingUnit, flavors: FlavorSet) -> Option:
-        claim = self.claim(unit, flavors)
+    def nodes_by_charge(self, unit: PendingUnit) -> list[list[FlavorSet]]:
+        """The nodes that it could use, in the order of its queue's flavors. Other queues' flavors may split those."""
+        queue, flavors, found = unit.job.queue, self.cluster.shared(FlavorFilter), dict[Amounts, list[FlavorSet]]()
+        if unit.pod_classes:
+            sets = flavors.reachable(max(unit.pod_classes, key=lambda each: _has_devices(each.amounts)))
+        else:
+            sets = [each for each in self.cluster.flavors.sets if each not in flavors.barred(queue, unit.demand)]
+        for each in sorted(sets, key=partial(_listed, queue)):
+            found.setdefault(self.cluster.flavors.amounts(queue, each, unit.demand), []).append(each)
+        return list(found.values())
+
+    def _option(self, unit: PendingUnit, sets: list[FlavorSet]) -> Option:
+        claim = self.claim(unit, sets[0])
         victims = claim.victims(lambda _: True)
         if victims is None:
             way = Way.CANNOT if claim.is_hopeless else Way.WAITS
@@ -124,12 +131,7 @@ class KueueShares(Shares):
         else:
             way = Way.RECLAIMS if victims else Way.FITS
         reach, widest = (claim.reach_without(victims or (), names) for names in (claim.contested, dict(claim.amounts)))
-        return Option(flavors, way, reach, widest, claim.amounts)
-
-
-def is_one_pod_set(unit: PendingUnit) -> bool:
-    """Whether its pods are alike, and so must all have one flavor."""
-    return len({(pod.spec.requests, pod.spec.required_nodes) for pod in unit.pods}) == 1
+        return Option(sets, way, reach, widest, claim.amounts)
 
 
 def _demand_on_one_flavor(unit: PendingUnit) -> Amounts:

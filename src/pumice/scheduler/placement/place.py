@@ -32,6 +32,10 @@ def _place_on_one_flavor(picker: NodePicker, unit: PendingUnit) -> Placed | Bloc
         if isinstance(result := _place(picker.among(sets, unit), unit), Placed):
             return result
         limits += [limit._replace(is_partial=True) for limit in result.limits]
+    queue = unit.job.queue
+    charges = {cluster.flavors.amounts(queue, each, unit.demand) for each in in_order}
+    if queue.spec.flavor_groups and len(charges) > 1 and unit.is_one_pod_set:
+        return Blocked(limits)
     result = _place(picker, unit)
     return result if isinstance(result, Placed) else Blocked([*result.limits, *limits])
 
