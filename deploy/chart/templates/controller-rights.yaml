@@ -117,6 +117,7 @@ rules:
   - jobsets
   verbs:
   - list
+  - patch
   - watch
 - apiGroups:
   - kubeflow.org
@@ -125,6 +126,7 @@ rules:
   - pytorchjobs
   verbs:
   - list
+  - patch
   - watch
 - apiGroups:
   - leaderworkerset.x-k8s.io
@@ -132,6 +134,7 @@ rules:
   - leaderworkersets
   verbs:
   - list
+  - patch
   - watch
 - apiGroups:
   - networking.k8s.io
@@ -149,6 +152,7 @@ rules:
   - rayjobs
   verbs:
   - list
+  - patch
   - watch
 - apiGroups:
   - scheduling.volcano.sh
@@ -181,6 +185,7 @@ rules:
   - sparkapplications
   verbs:
   - list
+  - patch
   - watch
 - apiGroups:
   - topology.volcano.sh
@@ -204,6 +209,7 @@ rules:
   - trainjobs
   verbs:
   - list
+  - patch
   - watch
 - apiGroups:
   - scheduling.pumice
