@@ -82,8 +82,7 @@ def test_kueues_quota_is_lent_and_reclaimed_once_the_preset_is_on(cluster, kubel
     play_job_controller(cluster, "owed")
     eventually(lambda: bound(cluster) == ["admitted", "more-0", "owed-0", "owed-1"])
     assert is_suspended(cluster, "foreign")
-    events = cluster.all("events.k8s.io/v1/Event")
-    [warning] = [each for each in events if each["reason"] == "NotSupported"]
+    [warning] = eventually(lambda: [e for e in cluster.all("events.k8s.io/v1/Event") if e["reason"] == "NotSupported"])
     assert (warning["regarding"]["name"], warning["note"].split()[0]) == ("b", "spec.admissionChecksStrategy")
 
 
