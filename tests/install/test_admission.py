@@ -137,6 +137,7 @@ def test_view_reads_and_edit_and_admin_write_work_but_no_status_and_no_queue(clu
         "queues.scheduling.volcano.sh",
         "queuepolicies.scheduling.pumice",
         "reservations.scheduling.pumice",
+        "usagerecords.scheduling.pumice",
         "hypernodes.topology.volcano.sh",
     ):
         assert not any(user.may(verb, resource) for user in writers for verb in ("create", "update", "patch"))

@@ -45,6 +45,7 @@ def test_the_life_of_a_job_and_of_its_queue(cluster, kubelets, start_pumice, pum
     assert cluster.get("Pod", "train-worker-1")["spec"]["containers"][0]["command"] == ["sleep", "-n"]
     rows = [line.split() for line in pumice("job", "list", "--queue", "child").stdout.splitlines()]
     assert [row[:6] for row in rows[1:]] == [["train", "Running", "child", "2", "0", "2"]]
+    assert (rows[0][-4:], rows[1][-3], rows[1][-2][-1]) == (["GPUS", "RUN", "TIME", "AGE"], "0", "s")
     assert "train-worker-1  Running  n1" in pumice("job", "describe", "train").stdout
     eventually(lambda: "example.com/fpga" in pumice("job", "describe", "huge").stdout)
 

@@ -184,6 +184,17 @@ rules:
 - apiGroups:
   - scheduling.pumice
   resources:
+  - clusterusagerecords
+  - usagerecords
+  verbs:
+  - create
+  - delete
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - scheduling.pumice
+  resources:
   - nodeflavors
   - queuepolicies
   - reservations

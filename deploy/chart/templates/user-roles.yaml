@@ -39,9 +39,11 @@ rules:
 - apiGroups:
   - scheduling.pumice
   resources:
+  - clusterusagerecords
   - nodeflavors
   - queuepolicies
   - reservations
+  - usagerecords
   verbs:
   - get
   - list

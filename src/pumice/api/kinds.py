@@ -26,6 +26,7 @@ from pumice.api.queue import QueueBody
 from pumice.api.queue_policy import QueuePolicyBody
 from pumice.api.quota import QuotaBody
 from pumice.api.reservation import ReservationBody
+from pumice.api.usage_record import ClusterUsageRecordBody
 from pumice.api.wire import Wire
 from pumice.api.workloads import BatchJobBody, DeploymentBody, ReplicaSetBody, StatefulSetBody
 
@@ -101,6 +102,15 @@ RESERVATION = _kind("scheduling.pumice/v1alpha1", "Reservation", "reservations",
 NODE_FLAVOR = _kind(
     "scheduling.pumice/v1alpha1", "NodeFlavor", "nodeflavors", NodeFlavorBody, namespaced=False, status=False
 )
+CLUSTER_USAGE_RECORD = _kind(
+    "scheduling.pumice/v1alpha1",
+    "ClusterUsageRecord",
+    "clusterusagerecords",
+    ClusterUsageRecordBody,
+    namespaced=False,
+    status=False,
+)
+USAGE_RECORD = _kind("scheduling.pumice/v1alpha1", "UsageRecord", "usagerecords", Opaque, status=False)
 NUMA_TOPOLOGY = _kind(
     "nodeinfo.volcano.sh/v1alpha1", "Numatopology", "numatopologies", NumatopologyBody, namespaced=False, status=False
 )

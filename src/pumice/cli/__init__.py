@@ -22,6 +22,7 @@ _MODULE_OF_COMMAND = {
     "simulate": "simulate",
     "snapshot": "saving",
     "trace": "trace",
+    "usage": "usage",
     "validate": "validate",
 }
 

@@ -131,6 +131,10 @@ class Hooks:
             if methods is not self.extensions and getattr(type(extension), name) is not getattr(Extension, name):
                 methods.append(getattr(extension, name))
 
+    def remove(self, extension: Extension) -> None:
+        for methods in vars(self).values():
+            methods[:] = [each for each in methods if getattr(each, "__self__", each) is not extension]
+
     def find(self, sort: type[ExtensionT]) -> ExtensionT | None:
         return next((each for each in self.extensions if isinstance(each, sort)), None)
 

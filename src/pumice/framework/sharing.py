@@ -83,6 +83,10 @@ class Shares(Rule, ABC):
                     most = share
         return most
 
+    def past_share(self, queue: Queue) -> float | None:
+        """What it has lately held, as a part of its due. None if that has no bearing on the order."""
+        return self._past_share(queue) if self._past_share and self.orders_queues and queue.parent else None
+
     def burden(self, queue: Queue) -> float:
         """Its share, as its rank counts it."""
         return self.share(queue) + (self._past_share(queue) if self._past_share else 0)

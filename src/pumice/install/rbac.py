@@ -9,9 +9,10 @@ from pumice.api.wire import Json
 from pumice.live.permissions import Access, Detail
 
 _WORKLOADS = (kinds.JOB, kinds.CRON_JOB, kinds.JOB_FLOW, kinds.JOB_TEMPLATE, kinds.POD_GROUP, kinds.COMMAND)
+_ACCOUNTS = (kinds.CLUSTER_USAGE_RECORD, kinds.USAGE_RECORD)
 VIEWERS = tuple(
     Access(kind, Detail.NONE, ("get", "list", "watch"))
-    for kind in (*_WORKLOADS, kinds.QUEUE, kinds.QUEUE_POLICY, kinds.RESERVATION, kinds.NODE_FLAVOR)
+    for kind in (*_WORKLOADS, *_ACCOUNTS, kinds.QUEUE, kinds.QUEUE_POLICY, kinds.RESERVATION, kinds.NODE_FLAVOR)
 )
 # No status, where the controllers keep their state, and no Queue, even for one who may edit in every namespace.
 EDITORS = tuple(

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, NoReturn, Protocol
 
 from pumice.api.effects import Bind, Create, Effect, Evict, Failure, MarkWaiting, Patch, RecordEvent
-from pumice.api.kinds import NODE, POD, POD_GROUP, PROVISIONING_REQUEST, SECRET
+from pumice.api.kinds import NODE, POD, POD_GROUP, PROVISIONING_REQUEST
 from pumice.api.load import Measurement
 from pumice.api.objects import Kind, Object
 from pumice.engine import Engine
@@ -24,7 +24,7 @@ from pumice.live.kube.informer import Informer
 from pumice.live.logs import about
 from pumice.live.metrics.counters import Counters
 from pumice.live.metrics.node_usage import LoadPoller
-from pumice.live.permissions import BY_PRESET, watched
+from pumice.live.permissions import BY_PRESET, ONLY_FOR_WRITING, watched
 from pumice.live.shadow import Shadow
 from pumice.live.slices import in_slices
 from pumice.live.supervisor import Supervisor, unreadable_event
@@ -88,7 +88,7 @@ class Driver:
         self.informers = [
             Informer(client, kind, detail, listener, self._wake, gate=self.thread.idle)
             for kind, detail in watched(controllers=controllers).items()
-            if not (dry_run and kind is SECRET)  # read-only rights do not reach to them
+            if not (dry_run and kind in ONLY_FOR_WRITING)
         ]
         self._new_informer = partial(Informer, client, listener=listener, notify=self._wake, gate=self.thread.idle)
         self.counters = Counters(next(each.objects for each in self.informers if each.kind is POD_GROUP))

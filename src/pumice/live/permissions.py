@@ -75,6 +75,8 @@ SCHEDULER = (
     Access(kinds.COMMAND, Detail.NONE, ("create",)),  # to end a Job at its time limit
     Access(kinds.RESERVATION, Detail.FIELDS, (), {"status": ("patch",)}),
     Access(kinds.NODE_FLAVOR, Detail.FIELDS),
+    Access(kinds.CLUSTER_USAGE_RECORD, Detail.WHOLE, ("create", "patch", "delete")),
+    Access(kinds.USAGE_RECORD, Detail.NAME, ("create", "patch", "delete")),
     Access(kinds.NUMA_TOPOLOGY, Detail.FIELDS),
     Access(kinds.HYPER_NODE, Detail.FIELDS),
     Access(kinds.DISRUPTION_BUDGET, Detail.FIELDS),
@@ -134,6 +136,9 @@ OWN_NAMESPACE = (
     Access(kinds.CONFIG_MAP, Detail.WHOLE),  # for --config-map
 )
 """Needed only in the namespace where pumice runs."""
+
+ONLY_FOR_WRITING = (kinds.SECRET, kinds.CLUSTER_USAGE_RECORD, kinds.USAGE_RECORD)
+"""No decision depends on these, and read-only rights may not reach to them."""
 
 
 def watched(*, controllers: bool) -> dict[Kind[Any], Detail]:

@@ -12,6 +12,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pumice.accounts.records import UsageRecords
 from pumice.api.command import INSTALL_NAMESPACE
 from pumice.engine import Engine
 from pumice.live.configuration import Configuration
@@ -71,7 +72,7 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, obs
 
     def make_engine() -> Engine:
         policy = replace(configuration.policy, node_selector=settings.node_selector)
-        return Engine(
+        engine = Engine(
             policy,
             serves=names(),
             controllers=settings.controllers,
@@ -80,6 +81,9 @@ async def serve(endpoint: Endpoint, settings: Settings, stop: asyncio.Event, obs
             marks_victims=not settings.dry_run,  # there the evictions would wait for ever for their marks
             own_namespace=INSTALL_NAMESPACE if endpoint.namespace == "default" else endpoint.namespace,
         )
+        if not settings.dry_run:
+            engine.scheduler.hooks.add(UsageRecords(engine.scheduler))
+        return engine
 
     driver: Driver = Driver(
         client,

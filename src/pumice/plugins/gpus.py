@@ -64,6 +64,15 @@ def sizes(amounts: Amounts) -> Sizes:
     return Sizes(whole, whole + cards or float(parts), named.get("cpu", 0), named.get("memory", 0))
 
 
+@memoized(4096)
+def counted(amounts: Amounts) -> float:
+    """The GPUs among what a queue is charged, where a part of a card may count as one."""
+    devices = [size for name, size in amounts if name.startswith("deviceclass/") and _ACCELERATOR.search(name)]
+    plain = sizes(tuple(each for each in amounts if not each[0].startswith("deviceclass/")))
+    cards = [size for name, size in amounts if _CARD_COUNT.fullmatch(name)]
+    return max(plain.whole + sum(cards), sum(devices))  # an extended resource may be charged as both
+
+
 def are_wanted(pod: Pod) -> bool:
     """False if it is sure to hold none."""
     return bool(pod.spec.claims or sizes(pod.spec.requests.amounts).asked)

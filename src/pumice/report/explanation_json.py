@@ -8,6 +8,7 @@ from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.wire import Json
 from pumice.report.advice import OUTRUN, advice_json
+from pumice.report.queue_notes import notes_for_waiting
 from pumice.report.streaming import json_document
 from pumice.report.troubles import troubles
 from pumice.scheduler.explain.pods import NodeVerdict
@@ -19,6 +20,11 @@ def explanation_json(explainer: Explainer, pods: Sequence[Pod], jobs: Sequence[J
     adviser = explainer.adviser(pods, jobs, named=named)
 
     def advice(asked: Object) -> Json:
+        is_in_a_job = isinstance(asked, Pod) and not named and explainer.job_of(asked)  # which has the same notes
+        notes = [] if is_in_a_job else notes_for_waiting(explainer, asked)
+        return remedies_and_start(asked) | ({"queueNotes": notes} if notes else {})
+
+    def remedies_and_start(asked: Object) -> Json:
         if adviser is None or (waiting := explainer.what_must_start(asked)) is None:
             return {}
         if not adviser.is_thorough and isinstance(asked, Pod):  # there may be thousands, and their jobs speak for them

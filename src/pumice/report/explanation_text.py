@@ -11,6 +11,7 @@ from pumice.api.pod import Pod
 from pumice.api.pod_trouble import trouble_of
 from pumice.report.advice import OUTRUN, advice_text
 from pumice.report.page import Page, Span
+from pumice.report.queue_notes import notes_for_waiting
 from pumice.report.troubles import troubles
 from pumice.report.words import amount, counted, incomplete, skipped_kinds, some_of
 from pumice.report.workloads import requests_of
@@ -109,6 +110,8 @@ def _named_pod(page: Page, explainer: Explainer, adviser: Adviser | None, pod: P
 def _advice(page: Page, explainer: Explainer, adviser: Adviser | None, asked: Object) -> None:
     if adviser is not None and (waiting := explainer.what_must_start(asked)) is not None:
         advice_text(page, adviser, explainer.waiting_job(waiting))
+    for note in notes_for_waiting(explainer, asked):
+        page.line(note)
 
 
 def _job(page: Page, explainer: Explainer, adviser: Adviser | None, job: Job) -> None:

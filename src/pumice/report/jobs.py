@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
+import msgspec
+
+from pumice.api.decoding import decode
+from pumice.api.errors import FieldError
+from pumice.api.kinds import JOB
 from pumice.api.pod_trouble import trouble_of
+from pumice.api.store import Store
 from pumice.api.times import parse_time
 from pumice.api.wire import Json
+from pumice.plugins import gpus
 from pumice.report.page import Page, Span
 from pumice.report.troubles import troubles
 from pumice.report.words import duration
@@ -24,7 +32,7 @@ def phase_of(job: Json) -> str:
 
 def jobs_text(page: Page, jobs: Sequence[Json], queues: Sequence[str], now: float, *, with_namespace: bool) -> None:
     first = 0 if with_namespace else 1
-    counts = [f">{name.upper()}" for name in ("pods", *_POD_PHASES, "retries", "age")]
+    counts = [f">{name.upper()}" for name in ("pods", *_POD_PHASES, "retries", "gpus", "run time", "age")]
     rows = [_job_row(job, queue, now)[first:] for job, queue in zip(jobs, queues, strict=True)]
     page.table(["NAMESPACE", "NAME", "STATE", "QUEUE", *counts][first:], rows, indent=0)
 
@@ -54,7 +62,26 @@ def _job_row(job: Json, queue: str, now: float) -> list[Span]:
     replicas = sum(task.get("replicas", 0) for task in job.get("spec", {}).get("tasks", ()))
     counts = replicas, *(status.get(phase.lower(), 0) for phase in _POD_PHASES), status.get("retryCount", 0)
     names = metadata["namespace"], metadata["name"], _styled(phase_of(job)), queue
-    return [*names, *(f"{count:,}" for count in counts), _age(metadata["creationTimestamp"], now)]
+    age = _age(metadata["creationTimestamp"], now)
+    return [*names, *(f"{count:,}" for count in counts), _gpus(job), _run_time(job, now), age]
+
+
+def _gpus(job: Json) -> str:
+    """That it asks for by its own spec, which does not say what its claims are for."""
+    try:
+        return f"{gpus.asked_by_job(Store(), decode(JOB, msgspec.json.encode(job))):,g}"
+    except FieldError:
+        return "-"
+
+
+def _run_time(job: Json, now: float) -> str:
+    """Of its present run, or of its last. Its conditions say when it entered each phase; Volcano's repeat."""
+    conditions = [each for each in job.get("status", {}).get("conditions", ()) if "lastTransitionTime" in each]
+    phases = groupby(conditions, lambda each: each.get("status"))
+    entered = [(phase, next(alike)["lastTransitionTime"]) for phase, alike in phases]
+    ends = [*(parse_time(time) for _, time in entered[1:]), now]
+    runs = [_age(time, end) for (phase, time), end in zip(entered, ends, strict=False) if phase == "Running"]
+    return runs[-1] if runs else "-"
 
 
 def _messages(details: Json) -> Iterator[str]:

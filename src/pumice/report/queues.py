@@ -14,6 +14,7 @@ from pumice.api.wire import Json
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.queues import Queue
 from pumice.report.page import Page, Span
+from pumice.report.queue_notes import QueueNotes
 from pumice.report.words import amount
 from pumice.scheduler.scheduler import Scheduler
 
@@ -41,6 +42,7 @@ class QueueUsage:
     problem: str  # why it is not in the tree
     share: float | None
     load: _Load
+    notes: QueueNotes
     amounts: Mapping[str, Mapping[str, int]]  # by the names of `_COLUMNS`
     flavors: Mapping[str, Mapping[str, Mapping[str, int]]]  # by flavor, the same, but for what is wanted
 
@@ -71,7 +73,8 @@ def queue_usage(scheduler: Scheduler) -> list[QueueUsage]:
                 flavors[flavor][title] = sizes
         share = round(shares.share(queue), 4) if deserved else None
         problem = "" if queue in branches else queue.problem
-        found.append(QueueUsage(queue, branches.get(queue, ""), state, problem, share, load, amounts, flavors))
+        notes = QueueNotes.of(scheduler, queue)
+        found.append(QueueUsage(queue, branches.get(queue, ""), state, problem, share, load, notes, amounts, flavors))
     return found
 
 
@@ -83,20 +86,23 @@ def queues_text(page: Page, found: Sequence[QueueUsage]) -> None:
     cells = [_cells(each) for each in found]
     given = {title for each in cells for sizes in each.values() for title in sizes}
     amounts = [name for name in _COLUMNS if name in ("used", "wanted") or name in given]
+    has_past = any(each.notes.past_share is not None for each in found)
     rows: list[list[Span]] = []
     for each, by_resource in zip(found, cells, strict=True):
         share = "-" if each.share is None else f"{each.share:.0%}"
         state = each.state if each.state == "Open" else (each.state, "yellow")
         jobs = f"{each.load.running_jobs:,}", f"{each.load.waiting_jobs:,}"
-        lead: list[Span] = [each.branch + each.queue.name, state, share, *jobs]
+        past = ["-" if each.notes.past_share is None else f"{each.notes.past_share:.0%}"] * has_past
+        lead: list[Span] = [each.branch + each.queue.name, state, share, *past, *jobs]
         for name in sorted(by_resource) or [""]:
             resource, sizes = split_flavor(name)[0], map(by_resource[name].get, amounts)
             rows.append([*lead, name, *("-" if size is None else amount(resource, size) for size in sizes)])
-            lead = [_below(each.branch) + ("│" if each.queue.children else ""), "", "", "", ""]
+            lead = [_below(each.branch) + ("│" if each.queue.children else ""), *[""] * (len(lead) - 1)]
     headers = [
         "QUEUE",
         "STATE",
         ">SHARE",
+        *[">PAST USE"] * has_past,
         ">RUNNING",
         ">WAITING",
         "RESOURCE",
@@ -106,6 +112,10 @@ def queues_text(page: Page, found: Sequence[QueueUsage]) -> None:
     for each in found:
         if each.problem:
             page.line(f"{each.queue.name} takes no jobs: {each.problem}.", indent=0)
+    for spending in dict.fromkeys(spending for each in found for spending in each.notes.budgets):
+        page.line((spending.description, "yellow" if spending.is_spent else ""), indent=0)
+    for clause in dict.fromkeys(each.notes.time_limit.clause for each in found if each.notes.time_limit.clause):
+        page.line(f"{clause}.", indent=0)
 
 
 def _cells(usage: QueueUsage) -> defaultdict[str, dict[str, int]]:
@@ -131,6 +141,7 @@ def _queue_json(usage: QueueUsage) -> Json:
         "runningJobs": load.running_jobs,
         "waitingJobs": load.waiting_jobs,
         "waitingPods": load.waiting_pods,
+        **usage.notes.json(),
         **_spelt(usage.amounts),
         **({"flavors": {name: _spelt(usage.flavors[name]) for name in sorted(usage.flavors)}} if usage.flavors else {}),
     }

@@ -63,6 +63,7 @@ class Simulation(Listener):
         self._engine = engine = Engine(
             policy, watches_lag=bool(delays), stand_ins=stand_ins(script.kinds), given_kinds=script.kinds, call=call
         )
+        self.scheduler = engine.scheduler
         self._start = script.start
         self._until = NEVER if until is None else after(script.start, until)
         self._watchdog = Watchdog()

@@ -6,7 +6,7 @@ The former accept what Volcano's do, and stand in for its webhooks where CEL can
 from __future__ import annotations
 
 from pumice.api.wire import Json
-from pumice.install.crds import reservation, scheduling, topology, workloads
+from pumice.install.crds import reservation, scheduling, topology, usage, workloads
 
 
 def definitions() -> list[Json]:
@@ -21,6 +21,8 @@ def definitions() -> list[Json]:
         scheduling.queue_policy(),
         reservation.reservation(),
         scheduling.node_flavor(),
+        usage.cluster_usage_record(),
+        usage.usage_record(),
         topology.hyper_node(),
         topology.numa_topology(),
     ]

@@ -13,12 +13,13 @@ from pumice.api.objects import Kind, Object
 from pumice.live.kube.client import ApiError, Client
 from pumice.live.kube.decoding import Unreadable, keep
 from pumice.live.kube.discovery import change_version, is_not_installed
-from pumice.live.permissions import Detail, watched
+from pumice.live.permissions import ONLY_FOR_WRITING, Detail, watched
 
 _FOR_ADMISSION = (kinds.LIMIT_RANGE, kinds.RUNTIME_CLASS, kinds.CLAIM_TEMPLATE)
 OF_OPERATORS = (*kinds.OPERATOR_JOBS, *kinds.TRAINING_RUNTIMES)
 INDISPENSABLE = (kinds.NODE, kinds.POD)
-SAVED_KINDS = tuple(dict.fromkeys((*watched(controllers=False), kinds.JOB, *OF_OPERATORS, *_FOR_ADMISSION)))
+_FOR_SCHEDULING = tuple(kind for kind in watched(controllers=False) if kind not in ONLY_FOR_WRITING)
+SAVED_KINDS = tuple(dict.fromkeys((*_FOR_SCHEDULING, kinds.JOB, *OF_OPERATORS, *_FOR_ADMISSION)))
 
 
 async def read_cluster(client: Client, more: Sequence[Kind[Any]] = ()) -> Manifests:

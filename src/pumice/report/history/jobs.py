@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from pumice.accounts.figures import OTHER_SCHEDULERS
 from pumice.api.automatic_groups import awaits_group
 from pumice.api.kinds import JOB, POD, POD_GROUP
 from pumice.api.objects import Kind, Object, object_key
@@ -20,8 +21,6 @@ from pumice.controllers.automatic_groups import group_name
 from pumice.plugins import gpus
 from pumice.report.history.records import RUNNING, WAITING, Eviction, History, JobRow, Wait
 from pumice.report.waits import why_job_waits, why_pod_waits
-
-OTHER_SCHEDULERS = "(other schedulers)"
 
 _JOB_WAITS = ("", "Pending", "Restarting")
 _JOB_IS_STOPPED = ("Restarting", "Aborting", "Aborted", "Terminating", "Terminated", "Failed")

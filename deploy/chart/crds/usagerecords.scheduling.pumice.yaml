@@ -1,0 +1,87 @@
+# Written by `make chart` from src/pumice/install. Change that, not this.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: usagerecords.scheduling.pumice
+spec:
+  group: scheduling.pumice
+  names:
+    kind: UsageRecord
+    listKind: UsageRecordList
+    plural: usagerecords
+    singular: usagerecord
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        description: 'A copy of a month of one namespace''s accounts. Read them with: pumice usage'
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+            properties:
+              version:
+                description: Of the rows. A pumice leaves out the records of a version that it does not know.
+                type: integer
+                format: int32
+                minimum: 1
+              periods:
+                type: object
+                additionalProperties:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                  properties:
+                    since:
+                      type: string
+                      format: date-time
+                    until:
+                      type: string
+                      format: date-time
+                    use:
+                      description: GPU-seconds, by the day in UTC.
+                      type: array
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        properties:
+                          day:
+                            type: string
+                          queue:
+                            type: string
+                          namespace:
+                            type: string
+                          flavor:
+                            type: string
+                          allocated:
+                            type: number
+                          lost:
+                            type: number
+                          entitled:
+                            type: number
+                          borrowed:
+                            type: number
+                          waitSeconds:
+                            type: number
+                          longestWaitSeconds:
+                            type: number
+                          jobs:
+                            type: integer
+                            format: int32
+                            minimum: 0
+                        required:
+                        - day
+                        - queue

@@ -1,0 +1,1 @@
+"""Accounts of GPU time: who held it, what they were entitled to, and what was lost or idle."""
