@@ -46,18 +46,16 @@ class JobResolver:
         return self.access.refresh() or is_stale
 
     def of_pod(self, pod: Pod, gang: Gang | None) -> Job:
-        return self.protected.charged(self._before_protection(pod, gang), pod, gang)
-
-    def _before_protection(self, pod: Pod, gang: Gang | None) -> Job:
         """A pod with no group, or whose group is missing, is a job of its own."""
-        if gang is not None:
-            if self.applications is not None:
-                return self._if_allowed(self.applications.job_of(pod, gang), pod.namespace)
-            if gang.job is not None:
-                return gang.job
-        if self.rules is not None:
-            return self._if_allowed(self.rules.job_of(pod, pod, pod.priority), pod.namespace)
-        return self._job(pod, self._queue_for(pod.namespace, pod.annotations.get(QUEUE_ANNOTATION)), pod.priority)
+        if gang is not None and self.applications is not None:
+            job = self._if_allowed(self.applications.job_of(pod, gang), pod.namespace)
+        elif gang is not None and gang.job is not None:
+            job = gang.job
+        elif self.rules is not None:
+            job = self._if_allowed(self.rules.job_of(pod, pod, pod.priority), pod.namespace)
+        else:
+            job = self._job(pod, self._queue_for(pod.namespace, pod.annotations.get(QUEUE_ANNOTATION)), pod.priority)
+        return self.protected.charged(job, pod, gang) if self._queues.reclaims else job
 
     def of_placed_pod(self, pod: Pod, gang: Gang | None) -> Job:
         """A pod may come to run in a queue that it may not use: by naming its node, or by naming the queue afterwards.

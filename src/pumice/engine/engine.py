@@ -157,19 +157,20 @@ class Engine:
             self.forget(old)
             old = self.store.put(obj)
         self._changed(obj, old, obj)
-        if old is None and isinstance(obj, Pod):
-            if obj.native_group:
+        if isinstance(obj, Pod):
+            if old is None and obj.native_group:
                 self._update_groups(obj.namespace, self._workload_groups.pod_added(obj))
-        elif obj.kind is WORKLOAD:
+            if old is None and obj.owners and self._late_owners is not None:
+                self._late_owners.expect_owner_of(obj)
+                if self._reconciler is not None:
+                    self._late_owners.expect_job_of(obj)
+            return
+        if obj.kind is WORKLOAD:
             self._update_groups(obj.namespace, self._workload_groups.workload_changed(obj))
         elif obj.kind is QUEUE_POLICY and isinstance(obj, Resource):
             add_extensions_for(self.scheduler, obj.body.spec)
         elif obj.kind is RESERVATION:
             add_extension(self.scheduler, CALENDAR)
-        if self._late_owners is not None and old is None and obj.owners and isinstance(obj, Pod):
-            self._late_owners.expect_owner_of(obj)
-            if self._reconciler is not None:
-                self._late_owners.expect_job_of(obj)
         if self._new_jobs is not None and old is None and obj.kind is JOB:
             self._new_jobs.arrived()
         if obj.kind in _OWNER_KINDS:
@@ -197,6 +198,7 @@ class Engine:
 
     def failed(self, effect: Effect, failure: Failure, message: str, now: float) -> None:
         self._writes.failed(effect, failure, message, now)
+        self._cycle.events.extensions_were_called()
 
     def answered(self, call: Call, answer: Answer) -> None:
         self._writes.answered(call, answer)
@@ -283,6 +285,7 @@ class Engine:
         effects = self._writes.take()
         for hook in self.scheduler.hooks.before_writing:
             effects = hook(effects)
+        self._cycle.events.extensions_were_called()
         return effects + self._writes.take()
 
     def _explaining(self, pods: Sequence[Pod], unit: PendingUnit | None) -> ExitStack:

@@ -9,8 +9,10 @@ from enum import Enum
 from typing import Any, NamedTuple, TypeVar
 
 from pumice.api.effects import Effect
+from pumice.api.kinds import NODE, POD, POD_GROUP
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
+from pumice.api.queue import QUEUE_GATE
 from pumice.cluster.changes import Changes
 from pumice.cluster.gangs import Placement
 from pumice.framework.policy import Policy
@@ -31,6 +33,17 @@ class Deferred(Enum):
 
 
 DEFERRED = Deferred.DEFERRED
+ChangeHook = Callable[[Kind[Any], Any, Any], None]
+
+
+def is_routine(kind: Kind[Any], old: Any, new: Any) -> bool:
+    """Whether a change leaves a pod that only waits or runs, leaves a PodGroup there, or adds a healthy node."""
+    if new is None:
+        return False
+    if kind is POD:
+        is_special = new.status.ended or new.status.nominated_node or new.deleted is not None or new.spec.gates
+        return not is_special and QUEUE_GATE not in new.annotations
+    return kind is POD_GROUP or (kind is NODE and old is None and new.ready and not new.taints)
 
 
 class Extension:
@@ -44,6 +57,11 @@ class Extension:
     def is_due(self) -> bool:
         """Whether it needs another cycle, though nothing changes and no timer fires."""
         return False
+
+    @property
+    def follows_routine_changes(self) -> bool:
+        """Whether `changed` is needed just now for the changes that `is_routine` accepts, which are nearly all."""
+        return True
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         """An object was added, changed or deleted. The store holds the change, and the cluster does not yet."""
@@ -107,7 +125,7 @@ class Hooks:
 
     def __init__(self) -> None:
         self.extensions: list[Extension] = []
-        self.changed: list[Callable[[Kind[Any], Any, Any], None]] = []
+        self.changed: list[ChangeHook] = []
         self.before_cycle: list[Callable[[float], None]] = []
         self.cluster_changed: list[Callable[[Changes], None]] = []
         self.queued: list[Callable[[PendingUnit], None]] = []
@@ -137,6 +155,11 @@ class Hooks:
 
     def find(self, sort: type[ExtensionT]) -> ExtensionT | None:
         return next((each for each in self.extensions if isinstance(each, sort)), None)
+
+    def for_routine_changes(self) -> list[ChangeHook]:
+        return [
+            each.changed for each in self.extensions if each.changed in self.changed and each.follows_routine_changes
+        ]
 
     def wait_for(self, unit: PendingUnit) -> Wait | None:
         for hook in self.before_attempt:

@@ -23,8 +23,8 @@ from pumice.framework.runtime import PodClass
 class PendingUnit:
     """A pod, a subgroup or a gang's minimum: pods that are placed together or not at all.
 
-    It is made up of the first of `pods` that will do. A unit does not follow the cluster: when its pods or its gang
-    change, another takes its place.
+    It is made up of the first of `pods` that will do. Its `owner` is the gang whose minimum it is, or else the UID of
+    its first pod. A unit does not follow the cluster: when its pods or its gang change, another takes its place.
     """
 
     __slots__ = (
@@ -37,6 +37,7 @@ class PendingUnit:
         "generation",
         "is_minimum",
         "job",
+        "owner",
         "pod_classes",
         "pods",
     )
@@ -55,6 +56,7 @@ class PendingUnit:
         self.gang = gang
         self.pods = pods  # none, for a group whose pods are yet to be made. Its `demand` is then given
         self.is_minimum = is_minimum  # it is what its gang lacks in order to start
+        self.owner: Gang | str = gang if is_minimum and gang else pods[0].uid if pods else ""
         self.pod_classes: tuple[PodClass, ...] = ()
         self.generation = NEVER  # the `Changes.generation` for which `pod_classes` hold
         self.flavors: FlavorSet | None = None  # see `on`
@@ -82,11 +84,6 @@ class PendingUnit:
             unit = PendingUnit(self.cluster, self.job, self.gang, self.pods, self.is_minimum, self.demand + by_flavor)
             unit.flavors, unit.pod_classes, known[flavors, by_flavor] = flavors, self.pod_classes, unit
         return unit
-
-    @property
-    def owner(self) -> Gang | str:
-        """The gang whose minimum it is, or else the UID of its first pod."""
-        return self.gang if self.is_minimum and self.gang else self.pods[0].uid
 
     @property
     def pod(self) -> Pod | None:

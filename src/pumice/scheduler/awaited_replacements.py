@@ -45,6 +45,10 @@ class AwaitedReplacements(Extension):
                 self._unreplaced[owner.uid] += 1
         return effects
 
+    @property
+    def follows_routine_changes(self) -> bool:
+        return bool(self._unreplaced)
+
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         if kind is not POD or not (self._victims or self._unreplaced):
             return

@@ -74,7 +74,7 @@ class Cycle:
     def _attempt(self, unit: QueuedUnit) -> None:
         if unit.job.queue.problem:
             self._backlog.block(unit)
-        elif self._hooks.before_attempt and (wait := self._hooks.wait_for(unit)):
+        elif wait := self._hooks.wait_for(unit):
             self._updates.hold_back(unit, wait)
         elif not self._backlog.gives_way(unit):
             is_current = unit.generation == self._cluster.changes.generation  # asked now: placing may advance it

@@ -9,6 +9,7 @@ from pumice.api.effects import Evict, Failure, MarkWaiting
 from pumice.api.kinds import HYPER_NODE, JOB, NODE, NODE_FLAVOR, POD, QUEUE, RESOURCE_CLAIM
 from pumice.api.objects import Kind
 from pumice.cluster.gangs import GROUP_KINDS
+from pumice.framework.extension import ChangeHook, is_routine
 from pumice.framework.timers import backoff_seconds
 from pumice.scheduler.scheduler import Scheduler
 
@@ -24,6 +25,7 @@ class EventHandlers:
         self._hooks = scheduler.hooks
         self._queues_have_changed = True
         self._network_version = 0
+        self._routine_hooks: list[ChangeHook] | None = None  # known until the extensions are next called
         scheduler.writes.on_failure(Evict, self._eviction_failed)
         scheduler.writes.on_failure(MarkWaiting, self._condition_failed)
 
@@ -35,13 +37,22 @@ class EventHandlers:
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         """Takes in a change that is already in the store. If there are both objects, they have one UID."""
-        cluster, updates = self._cluster, self._updates
         self._binder.changed(kind, old, new)
-        for hook in self._hooks.changed:
+        hooks: list[ChangeHook] | None
+        if old is new or not is_routine(kind, old, new):
+            hooks, self._routine_hooks = self._hooks.changed, None
+        elif (hooks := self._routine_hooks) is None:
+            hooks = self._routine_hooks = self._hooks.for_routine_changes()
+        for hook in hooks:
             hook(kind, old, new)
         if kind is POD:
-            updates.pod_changed(old, new)
-        elif kind is NODE:
+            self._updates.pod_changed(old, new)
+        else:
+            self._other_changed(kind, old, new)
+
+    def _other_changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        cluster, updates = self._cluster, self._updates
+        if kind is NODE:
             selector = self._scheduler.policy.node_selector
             is_ours = not selector or (new and not selector.isdisjoint(new.labels.items()))
             cluster.update_node((new or old).name, new if is_ours else None)
@@ -62,6 +73,10 @@ class EventHandlers:
                 self._scheduler.admission.job_changed(old, new)
             for gang in cluster.reconsider_priorities(kind, new or old):
                 updates.gang_changed(gang)
+
+    def extensions_were_called(self) -> None:
+        """They may now follow other changes than they did."""
+        self._routine_hooks = None
 
     def update_queues(self) -> None:
         if not self._queues_have_changed and not self._cluster.must_reassign:

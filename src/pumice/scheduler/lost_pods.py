@@ -28,6 +28,10 @@ class LostPods(Extension):
     def is_due(self) -> bool:
         return bool(self._noted)
 
+    @property
+    def follows_routine_changes(self) -> bool:
+        return False
+
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         if kind is POD:
             if self._lost and new is not None and new.deleted is not None and new.node_name in self._lost:

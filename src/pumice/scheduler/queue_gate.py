@@ -61,6 +61,10 @@ class QueueGate(Extension):
     def is_due(self) -> bool:
         return bool(self._noted)
 
+    @property
+    def follows_routine_changes(self) -> bool:
+        return bool(self._pods)
+
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         if kind is not POD:
             return

@@ -48,6 +48,10 @@ class RefusedBindings(Extension):
     def is_due(self) -> bool:
         return bool(self._overdue)
 
+    @property
+    def follows_routine_changes(self) -> bool:
+        return bool(self._refusals)
+
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         if not self._refusals or kind is not POD or old is None or (new is not None and not new.node_name):
             return

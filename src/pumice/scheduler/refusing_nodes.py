@@ -20,6 +20,10 @@ class RefusingNodes(Extension):
         self._nodes, self._timers = scheduler.picker.refusing_nodes, scheduler.timers
         self._new: list[tuple[str, str]] = []
 
+    @property
+    def follows_routine_changes(self) -> bool:
+        return False
+
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         if kind is POD and new is not None and new.status.refused and (owner := new.controller):
             self._nodes.setdefault((new.namespace, owner.uid), set()).add(new.node_name)

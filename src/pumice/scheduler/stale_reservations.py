@@ -32,6 +32,10 @@ class StaleReservations(Extension):
         self._changed_gangs: dict[Gang, None] = {}
         self._timed: set[str] = set()
 
+    @property
+    def follows_routine_changes(self) -> bool:
+        return bool(self._reservations.by_uid)
+
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         if kind is POD:
             if new is not None and new.status.nominated_node:

@@ -98,7 +98,7 @@ class Devices(Allocator[Demand]):
 
     def tidy(self, pod: Pod) -> Patch | None:
         if pod.node_name and not pod.status.ended:
-            return node_label_patch(pod) if self.cluster.serves(pod) else None
+            return patch if (patch := node_label_patch(pod)) and self.cluster.serves(pod) else None
         return stale_annotations_patch(self._inventory, pod)
 
     def hand_over(self, allocation: CardAllocation, binding: Binding) -> Step:

@@ -103,7 +103,8 @@ class BacklogUpdates:
                 self.drop_pod(old.uid)
         cluster.changes.demand = True
         if new is not None:
-            self.member_changed(gang := cluster.update_pod(old, new))
+            if (gang := cluster.update_pod(old, new)) is not None:
+                self.member_changed(gang)
             if new.uid in cluster.waiting:
                 if gang is None or old is not None or gang in self._growing:  # or it is part of its gang's unit
                     self.pods[new.uid] = new
@@ -134,15 +135,17 @@ class BacklogUpdates:
         return touched
 
     def placed(self, unit: QueuedUnit, placements: list[Placement]) -> None:
-        gang = unit.gang
+        if (gang := unit.gang) is None:
+            self._drop_unit(unit.owner)
+            self._cluster.stop_waiting(placements[0].pod)
+            return
         self.drop(unit)
         for placement in placements:
-            if gang is not None and gang.layout is not None and not unit.is_minimum:  # each had a place of its own
+            if gang.layout is not None and not unit.is_minimum:  # each had a place of its own
                 self.drop_pod(placement.pod.uid)
             self._cluster.stop_waiting(placement.pod)
-        if gang is not None:
-            self._admission.recount(gang)
-            self.member_changed(gang)
+        self._admission.recount(gang)
+        self.member_changed(gang)
 
     def await_victims(self, unit: PendingUnit) -> QueuedUnit | None:
         """Blocks and returns a unit for which pods have just been evicted, since another attempt would only fail."""

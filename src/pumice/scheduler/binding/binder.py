@@ -146,15 +146,16 @@ class Binder:
             self._wake_bindings(kind, new or old, is_gone=new is None)
         if kind is not POD:
             return
-        was_unbound_or_due = old is None or not old.node_name or old.uid in self._cleanup.due
+        was_due = False
         if old is not None:
             if self.backoff.failures and (new is None or new.node_name):
                 self.backoff.forget(old.uid)
             if self._cleanup.untidy:
+                was_due = old.uid in self._cleanup.due
                 self._cleanup.forget(old)
-        if new is None or not (new.annotations or new.labels):
+        if new is None:
             return
-        if not new.node_name or new.status.ended or (new.annotations and was_unbound_or_due):
+        if not new.node_name or new.status.ended or (new.annotations and (was_due or old is None or not old.node_name)):
             self._cleanup.see(new)
 
     def _wake_bindings(self, kind: Kind[Any], obj: Any, *, is_gone: bool) -> None:

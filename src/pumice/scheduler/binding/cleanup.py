@@ -23,6 +23,8 @@ class Cleanup:
 
     def see(self, pod: Pod) -> None:
         """For a pod that is not bound, has ended, or is first seen bound."""
+        if not (pod.annotations or pod.labels):
+            return
         for tidy in self._tidiers:
             # Another scheduler may annotate its pods first and bind them after.
             if (patch := tidy(pod)) is not None and (pod.node_name or self._cluster.serves(pod)):

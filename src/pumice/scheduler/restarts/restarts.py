@@ -100,6 +100,10 @@ class Restarts(Extension):
     def is_due(self) -> bool:
         return bool(self._due or self._to_resume)
 
+    @property
+    def follows_routine_changes(self) -> bool:
+        return bool(self._restarts or self._earlier)
+
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         if kind is POD:
             is_lost = new is None or new.deleted is not None or new.status.phase == "Failed"

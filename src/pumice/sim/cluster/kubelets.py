@@ -90,6 +90,8 @@ class Kubelets:
 
     def see_node(self, node: Object) -> None:
         self._journal.append(Event(self._server.now, APPEARED, node))
+        if not (node.annotations or self._binds_to_fail or self._pods_to_refuse or self._unreachable):
+            return
         for annotation, wanted in (FAIL_BINDS, self._binds_to_fail), (REFUSE_PODS, self._pods_to_refuse):
             if annotation in node.annotations:
                 wanted[node.name] = sim_annotations.how_often(node.annotations[annotation])
