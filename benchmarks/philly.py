@@ -51,20 +51,20 @@ def read_jobs(folder, since, before, overestimate):
 def manifests(jobs, nodes):
     size = {"cpu": "96", "memory": "768Gi", "pods": "110", GPU: str(GPUS_PER_NODE)}
     for index in range(nodes):
-        yield _manifest("v1", "Node", f"node-{index:03}", {}, status={"capacity": size})
+        yield manifest("v1", "Node", f"node-{index:03}", {}, status={"capacity": size})
     for job in jobs:
         arrival = {"sim.pumice/submit-at": f"{job.arrives}s"}
         of_group = arrival | {"scheduling.pumice/expected-run-time": f"{job.declares}s"}
         of_pods = arrival | {"sim.pumice/run-for": f"{job.runs}s", "scheduling.k8s.io/group-name": job.name}
-        yield _manifest(
+        yield manifest(
             "scheduling.volcano.sh/v1beta1", "PodGroup", job.name, of_group, spec={"minMember": len(job.pods)}
         )
         for index, gpus in enumerate(job.pods):
             trainer = {"name": "train", "image": "train:1", "resources": {"limits": {GPU: str(gpus)}}}
-            yield _manifest("v1", "Pod", f"{job.name}-{index}", of_pods, spec={"containers": [trainer]})
+            yield manifest("v1", "Pod", f"{job.name}-{index}", of_pods, spec={"containers": [trainer]})
 
 
-def _manifest(api_version, kind, name, annotations, **parts):
+def manifest(api_version, kind, name, annotations, **parts):
     return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "annotations": annotations}, **parts}
 
 

@@ -70,6 +70,8 @@ def test_it_warns_of_a_queue_that_could_not_use_the_nodes():
     assert "there is no open queue vison" in reserve("--queue", "vison", "--nodes", 1).stderr
     limited = [*CLUSTER, queue("tiny", capability={GPU: 8})]
     assert "queue tiny is limited to 8" in reserve("--queue", "tiny", "--gpus", 16, objects=limited).stderr
+    tainted = [manifests.node("n", taints=[manifests.taint("mine")]), queue("vision")]
+    assert "the taint mine is on 1" in reserve("--queue", "vision", "--nodes", 1, objects=tainted).stderr
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,7 @@ class Checker:
 
     KINDS = frozenset(
         {"Pod", "Node", "PodGroup", "Queue", "Job", "PersistentVolume", "PersistentVolumeClaim", "ResourceClaim"}
+        | {"Reservation"}
     )
 
     def __init__(self):
@@ -88,6 +89,8 @@ class Checker:
         elif kind == "Queue":
             self.limit("Queue", name, _amounts(document["spec"].get("capability", {})))
             self._all_are_excused |= document.get("status", {}).get("state", "Open") != "Open"
+        elif kind == "Reservation":
+            self._purposes.clear()  # it may have taken the room that victims left
         elif kind == "PersistentVolume" and old and not is_gone:
             before, after = (each["spec"].get("claimRef", {}).get("name") for each in (old, document))
             _require(not before or not after or before == after, "volume", f"{name} went from {before} to {after}")
@@ -97,6 +100,11 @@ class Checker:
         if history and any(amount < history[-1][1].get(resource, math.inf) for resource, amount in amounts.items()):
             self._all_are_excused = True
         history.append((self.now, amounts))
+
+    def calendar(self):
+        """The Reservations, the nodes, the pods, and how to tell a pod's queue."""
+        objects = (list(self._objects[kind].values()) for kind in ("Reservation", "Node", "Pod"))
+        return *objects, self._queue_of
 
     def excuse(self, pod_name):
         """Its gang may stay in part until there is room again, for a reason that pumice cannot help."""

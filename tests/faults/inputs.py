@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 from pumice.api.manifests import parse_documents
 from pumice.api.queue import QUEUE_GATE
+from pumice.api.times import format_time
 from pumice.policy import load_policy
 from pumice.policy.presets import PRESETS, QUEUE_KINDS
 from tests.faults.checker import CARD_MEMORY
 from tests.support import claims, configs, devices, flavors, manifests, sharing, storage, topology, volcano, yunikorn
 from tests.support.manifests import GPU, HOST, manifest
+from tests.support.reservations import CHECKPOINTS
 
 SECONDS = 40  # for which work comes and faults strike
 NODES = {"n0": "a", "n1": "a", "n2": "b", "n3": "b"}  # with their racks
@@ -103,6 +105,29 @@ class Inputs:
                 lower = flavors.policy(name, **{rng.choice("ab"): {"capability": {"cpu": rng.choice([0, 4])}}})
                 self.actions.append((rng.uniform(1, SECONDS), Action("patch", policy, {"spec": lower["spec"]})))
                 self.repairs.append(Action("patch", policy, {"spec": policy["spec"]}))
+
+    def add_reservations(self, seed, origin):
+        """In a quarter of the seeds. They have a stream of their own, so a seed's other draws stay as they were."""
+        rng, prefix = Random(f"reservations {seed}"), "root." * (self.dialect == "yunikorn")
+        if rng.random() >= 0.25:
+            return
+        saving = {f"w{index}" for index in range(5) if rng.random() < 0.5}
+        for _, action in self.actions:
+            is_work = action.verb == "create" and action.what["kind"] in ("Pod", "Job")
+            if is_work and (metadata := action.what["metadata"])["name"].partition("-")[0] in saving:
+                metadata["annotations"] = metadata.get("annotations", {}) | {CHECKPOINTS: "60s"}
+        for index in range(rng.choice([1, 1, 2, 3])):
+            time = rng.uniform(1, SECONDS - 5)
+            start = time + rng.choice([0, 20, 20, 300, 300, 500, 12 * 3600 + 20])
+            spec = {"start": format_time(origin + start), "duration": f"{rng.choice([10, 200, 600])}s"}
+            if rng.random() < 0.6:
+                spec |= {"nodes": rng.randint(1, 3), "queues": [prefix + rng.choice(QUEUES)]}
+            if "nodes" not in spec or rng.random() < 0.3:
+                spec["nodeSelector"] = {"matchLabels": {"rack": rng.choice("ab")}}
+            booked = manifest("scheduling.pumice/v1alpha1", "Reservation", f"booked{index}", spec=spec)
+            self.actions.append((time, Action("create", booked)))
+            self.actions += [(rng.uniform(time, SECONDS), Action("delete", booked))] * (rng.random() < 0.15)
+            self.repairs.append(Action("delete", booked))
 
     def _add_theme(self):
         """Small pods come last, and would take any room that is not kept."""

@@ -20,6 +20,7 @@ from pumice.sim.cluster.documents import document_of
 from pumice.sim.cluster.fake_cluster import FakeCluster
 from pumice.sim.cluster.server import Removed, WriteError
 from pumice.sim.input.script import Script
+from tests.faults import bookings
 from tests.faults.checker import LONGEST_LAG, Checker, Violation
 from tests.faults.inputs import SECONDS, Action, Inputs
 from tests.faults.network import Network
@@ -39,12 +40,14 @@ class FaultRun:
 
     inputs_type = Inputs
 
-    def __init__(self, seed):
+    def __init__(self, seed, *, with_reservations=True):
         self.seed = seed
         self.inputs = self.inputs_type(seed)
         self.counts = Counter()  # of faults, and of the writes that landed
         self._rng = rng = Random(f"faults {seed}")
         script = Script(Manifests(), builtin_queues=not self.inputs.configuration.policy.defines_queues)
+        if with_reservations:
+            self.inputs.add_reservations(seed, script.start)
         script.kinds |= {_kind(each) for each in self.inputs.initial_objects}
         script.kinds |= {_kind(action.what) for _, action in self.inputs.actions if action.verb == "create"}
         self._cluster = FakeCluster(script)
@@ -151,6 +154,8 @@ class FaultRun:
         """Nothing will change before then."""
         self._checker.now = until
         self._checker.check_deadlines(self._faults_ended)
+        for complaint in bookings.complaints(*self._checker.calendar(), until, self._faults_ended):
+            raise Violation("reservation", complaint)
         self._checker.now = self._timeline.now
         if self._replicas and self._replicas[0].is_leading:
             try:

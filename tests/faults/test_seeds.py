@@ -18,10 +18,12 @@ from pumice.scheduler.backfill.backfill import Backfill
 from pumice.scheduler.backfill.overruns import Overruns
 from pumice.scheduler.backlog.backlog import Backlog
 from pumice.scheduler.binding.backoff import BindBackoff
+from pumice.scheduler.calendar.booking import Booking
+from pumice.scheduler.calendar.plan import Plan
 from pumice.scheduler.preemption import terminating
 from pumice.scheduler.refused_bindings import RefusedBindings
 from pumice.scheduler.restarts.restarts import Restarts
-from tests.faults import checker
+from tests.faults import bookings, checker
 from tests.faults.inputs import FEATURES, THEMES
 from tests.faults.network import REQUEST_FAULTS
 from tests.faults.run import FaultRun
@@ -69,7 +71,7 @@ def test_the_invariants_hold_under_every_fault_and_with_every_feature():
 
 
 def test_gangs_that_block_each_other_under_a_lowered_limit_come_to_an_end():
-    run = FaultRun(18180)
+    run = FaultRun(18180, with_reservations=False)
     run.run()
 
     assert "GangBroken" in run.log()
@@ -99,7 +101,7 @@ def test_gangs_that_block_each_other_under_a_lowered_limit_come_to_an_end():
     ],
 )
 def test_a_seed_that_once_failed(seed):
-    FaultRun(seed).run()
+    FaultRun(seed, with_reservations=False).run()
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -112,8 +114,9 @@ def test_a_seed_gives_the_same_log_again(seed):
     assert first.log() == second.log()
 
 
-def test_the_checker_shares_no_code_with_pumice():
-    nodes = list(ast.walk(ast.parse(Path(checker.__file__).read_text())))
+@pytest.mark.parametrize("module", [checker, bookings])
+def test_the_checker_shares_no_code_with_pumice(module):
+    nodes = list(ast.walk(ast.parse(Path(module.__file__).read_text())))
     imported = {each.module for each in nodes if isinstance(each, ast.ImportFrom)}
     imported |= {alias.name for each in nodes if isinstance(each, ast.Import) for alias in each.names}
 
@@ -181,6 +184,14 @@ def a_preemptor_misses_the_end_of_its_victims(patch):
     patch.setattr("tests.faults.run.room_is_kept_only_by_the_rules", lambda _: None)  # or that would catch it first
 
 
+def booked_nodes_are_cleared_only_at_the_start(patch):
+    patch.setattr(Booking, "clears_at", lambda booking, _: booking.start)
+
+
+def two_bookings_may_share_a_node(patch):
+    patch.setattr(Plan, "_open", lambda _plan, _booking, rows: rows)
+
+
 def a_refused_gang_is_never_released(patch):
     patch.setattr(RefusedBindings, "_release", lambda *_: None)
 
@@ -201,6 +212,8 @@ def a_refused_gang_is_never_released(patch):
         (a_pod_that_overruns_is_left_alone, {"overrun"}, 64),
         (a_stuck_pod_is_waited_for, {"slow victims"}, 147),
         (a_preemptor_misses_the_end_of_its_victims, {"eviction"}, 1),
+        (booked_nodes_are_cleared_only_at_the_start, {"reservation"}, 0),
+        (two_bookings_may_share_a_node, {"reservation"}, 0),
         (a_refused_gang_is_never_released, {"refused binding"}, 67),
     ],
 )

@@ -86,6 +86,7 @@ class Reader:
         cluster = Cluster(plane)
         config = manifest("v1", "ConfigMap", "volcano-system/volcano-scheduler-configmap", data={"a.conf": VOLCANO})
         cluster.create(*map(namespace, ("my-team", "ml", "volcano-system")), config, node("n1"), queue("vision"))
+        cluster.create(node("gpu-1", gpus=8, labels={"rack": "h03"}))
         cluster.create(pod("my-team/my-pod"), job("ml/llm", 2))
         files = {
             **dict.fromkeys(("cluster.yaml", "nodes.yaml"), json.dumps(node("n1"))),

@@ -13,6 +13,7 @@ from tests.support import claims, devices
 from tests.support.cli import run
 from tests.support.live import eventually
 from tests.support.manifests import GPU, node
+from tests.support.reservations import gpu_nodes, reservation
 from tests.support.sharing import job, pod, queue, tiers
 
 ROOT = Path(__file__).parents[2]
@@ -238,3 +239,14 @@ def test_the_wheel_holds_the_assets(tmp_path):
     assets = {f"pumice/report/html/assets/{each.name}" for each in (ROOT / "src/pumice/report/html/assets").iterdir()}
     assert "pumice/report/html/assets/page.css" in assets
     assert assets <= set(zipfile.ZipFile(wheel).namelist())
+
+
+def test_a_page_lists_the_reservations_and_says_which_keeps_a_node(open_page):
+    asked = [reservation("repair", 1, 2, rack="a"), reservation("big", 1, 2, 5)]
+    tab = open_page("simulate", objects=[*gpu_nodes("ab"), *asked, pod("work", gpus=8, at="2h", run_for="10m")])
+
+    assert tab.table("Reservations") == [
+        ["repair", "Ended", "1h", "2h", "(maintenance)", "1", "n0"],
+        ["big", "Refused", "1h", "2h", "(maintenance)", "0", "It needs 5 nodes, and only 2 match."],
+    ]
+    assert "Kept by Reservation repair" in tab.find("#node").text

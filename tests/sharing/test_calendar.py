@@ -5,8 +5,10 @@ import random
 
 import pytest
 
+from pumice.api.times import format_time
 from tests.support import manifests, topology, yunikorn
 from tests.support.cli import Preset, explain, run, simulate
+from tests.support.driver import START, Driver
 from tests.support.manifests import GPU
 from tests.support.reservations import CHECKPOINTS, HOUR, RUN_TIME, at_hour, gpu_nodes, later, reservation
 from tests.support.sharing import CLASSES, evicted, job, pod, queue, running, starts, tiers
@@ -358,3 +360,45 @@ def test_a_bad_reservation_is_an_error_in_a_file_and_is_refused_in_a_cluster(spe
     if "nodes" not in spec:  # which cannot be read at all
         bad["metadata"]["uid"] = "1"
         assert status(simulate([*gpu_nodes("a"), bad]), "bad")["message"].startswith(error)
+
+
+def test_the_text_of_a_simulation_tells_of_a_refusal_and_of_a_misspelt_queue():
+    done = run("simulate", objects=[*gpu_nodes("a"), reservation("big", 1, 1, 2, "papr")])
+    assert "It needs 2 nodes, and only 1 match." in done.stdout
+    assert "spec.queues[0]: names no queue" in done.stderr
+
+
+def test_a_scheduler_of_one_node_pool_keeps_only_the_reservations_of_that_pool():
+    asked = [reservation("ours", 1, 1, rack="a"), reservation("theirs", 1, 1, rack="b"), reservation("both", 5, 1, 1)]
+    found = final(simulate([*gpu_nodes("ab"), *asked], "--node-selector", "rack:a", until="1m"), "Reservation")
+    phases = {name: each.get("status", {}).get("phase") for name, each in found.items()}
+    assert phases == {"ours": "Confirmed", "theirs": None, "both": "Refused"}
+
+
+def test_another_schedulers_pod_is_evicted_for_the_start_and_later_only_for_a_gpu():
+    driver = Driver(*gpu_nodes("a"), pod("before", on="n0"), serves=frozenset({"volcano"}))
+    driver.apply(reservation("repair", format_time(START + 60), 6, rack="a"))
+    driver.settle()
+    driver.settle(after=60)
+    driver.apply(pod("again", on="n0"), whole("gpu", on="n0"))
+    driver.settle(after=60)
+    assert driver.evicted == ["before", "gpu"]
+
+
+def test_a_node_on_which_a_victim_is_stuck_is_replaced():
+    work = whole("stuck", on="n0", notes={CHECKPOINTS: "1s"}), whole("next", on="n1")
+    driver = Driver(*gpu_nodes("aa"), PAPER, *work, reservation("r", format_time(START + 60), 6, 1, "paper"))
+    driver.settle()
+    driver.settle(after=60)
+    assert driver.evicted == ["stuck"]
+    driver.settle(after=120)
+    assert (driver.evicted, [*driver.status("Reservation", "r")["nodes"]]) == (["stuck", "next"], ["n1"])
+
+
+def test_a_limit_by_flavor_holds_inside():
+    flavor = manifests.manifest("scheduling.pumice/v1alpha1", "NodeFlavor", "a", spec={"nodeLabels": {"rack": "a"}})
+    quota = {"flavors": [{"name": "a", "deserved": {GPU: 0}, "capability": {GPU: 16}}]}
+    policy = manifests.manifest("scheduling.pumice/v1alpha1", "QueuePolicy", "paper", spec=quota)
+    work = [job("paper", 3, gpus=8, queue="paper", minimum=1, at="1h"), job("rival", 3, gpus=8, minimum=1, at="2h")]
+    objects = [*gpu_nodes("aaaa"), flavor, policy, PAPER, reservation("r", 1, 5, 3, "paper"), *work]
+    assert running(simulate(objects, until="3h")) == {"paper": 2, "rival": 1}

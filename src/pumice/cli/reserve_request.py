@@ -71,7 +71,7 @@ class Request:
             raise click.BadParameter(f"it would have ended already, at {format_time(found.end)}", param_hint="--from")
         if job and not found.refusal and (why := _lack_of_room(explainer, job, found.nodes)):
             found = found._replace(nodes=[], losses=[], refusal=Refusal(f"{job!r} would not fit on its nodes. {why}"))
-        return manifest, found, list(_warnings(explainer, spec))
+        return manifest, found, list(_warnings(explainer, spec, found.nodes))
 
     def _read_job(self) -> Job:
         first, *others = submission.from_files([self.job or ""], None)
@@ -171,8 +171,11 @@ def _lack_of_room(explainer: Explainer, job: Job, nodes: Sequence[str]) -> str:
     return found.message if "nodes" in found.blocked_by else ""
 
 
-def _warnings(explainer: Explainer, spec: Json) -> Iterator[Problem]:
-    cluster = explainer.cluster
+def _warnings(explainer: Explainer, spec: Json, nodes: Sequence[str]) -> Iterator[Problem]:
+    cluster, known_nodes = explainer.cluster, explainer.store.of(kinds.NODE)
+    taints = (each for name in nodes for each in known_nodes[name].taints if each.effect != "PreferNoSchedule")
+    for key, count in Counter(each.key for each in taints if spec["queues"]).items():
+        yield Problem(f"the taint {key} is on {count} of its nodes, so the jobs must tolerate that")
     for name in spec["queues"]:
         known = (each for each in cluster.queues.by_name.values() if not each.problem or each.children)
         if not (queues := [each for each in known if name in (each.name, *cluster.jobs.access.names_of(each))]):

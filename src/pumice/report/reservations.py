@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import datetime
 
-from pumice.api.times import format_time
+from pumice.api.automatic_groups import is_automatic
+from pumice.api.errors import FieldError
+from pumice.api.objects import Object
+from pumice.api.times import format_time, parse_time
 from pumice.api.wire import Json
 from pumice.plugins.gpus import sizes
 from pumice.report.page import Page
@@ -52,18 +54,25 @@ def preview_text(page: Page, explainer: Explainer, found: Preview) -> None:
         page.line((f"-o json has {counted(rest, 'other job')}.", "dim"))
 
 
-def reservations_text(page: Page, found: Sequence[Json]) -> None:
+def reservations_text(page: Page, found: Sequence[Json], indent: int = 0) -> None:
     rows = []
-    for each in sorted(found, key=lambda each: datetime.fromisoformat(each["spec"]["start"].upper()).timestamp()):
+    for each in sorted(found, key=_start_of):
         status = each.get("status", {})
-        spec, nodes = status.get("confirmed", each["spec"]), status.get("nodes", ())
-        named = each["metadata"]["name"], status.get("phase", "New"), spec["start"], spec["duration"]
+        spec, nodes = status.get("confirmed", each.get("spec", {})), status.get("nodes", ())
+        named = each["metadata"]["name"], status.get("phase", "New"), spec.get("start", ""), spec.get("duration", "")
         queues = ",".join(spec.get("queues", ())) or "(maintenance)"
         rows.append([*named, queues, f"{len(nodes):,}", some_of(nodes) or "-", status.get("message", "")])
     if rows:
-        page.table(["NAME", "PHASE", "START", "FOR", "QUEUES", ">NODES", "WHICH", "MESSAGE"], rows, indent=0)
+        page.table(["NAME", "PHASE", "START", "FOR", "QUEUES", ">NODES", "WHICH", "MESSAGE"], rows, indent=indent)
     else:
         page.line("No Reservations.", indent=0)
+
+
+def _start_of(reservation: Json) -> float:
+    try:
+        return parse_time(reservation.get("spec", {}).get("start", ""))
+    except FieldError:
+        return 0
 
 
 def _evictions(explainer: Explainer, found: Preview) -> list[Json]:
@@ -71,7 +80,9 @@ def _evictions(explainer: Explainer, found: Preview) -> list[Json]:
     jobs: dict[str, Json] = {}
     for loss in found.losses:
         first = loss.placements[0]
-        job = explainer.job_of(first.pod) or first.pod
+        job: Object | None = explainer.job_of(first.pod)
+        if job is None or is_automatic(job):  # such a group's name is a UID
+            job = first.pod
         named = {"job": job.key, "queue": first.job.queue.name if first.job else ""}
         entry = jobs.setdefault(job.uid, named | dict.fromkeys(("pods", "gpus", "unsavedSeconds", "lostGpuHours"), 0))
         entry["pods"] += len(loss.placements)

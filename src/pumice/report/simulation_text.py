@@ -6,6 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from pumice.api.kinds import RESERVATION
 from pumice.api.manifests.skipped import Skipped
 from pumice.api.objects import object_key
 from pumice.api.pod import Pod
@@ -48,6 +49,11 @@ def describe_run(page: Page, outcome: Outcome, history: History, skipped: Skippe
         _waiting(page, outcome, waiting, details)
         _failed_to_start(page, records)
         _refused(page, outcome)
+    if reservations := outcome.store.of(RESERVATION):
+        from pumice.report.reservations import reservations_text
+
+        page.heading("Reservations")
+        reservations_text(page, [each.json() for each in reservations.values()], indent=2)
     _use(page, details, history.now)
     _waits(page, sorted(waits.values()))
 

@@ -25,6 +25,7 @@ from pumice.scheduler.calendar.records import Record
 from pumice.scheduler.calendar.verdicts import Refusal, judge
 from pumice.scheduler.placement.place import place
 from pumice.scheduler.preemption.evicted_with import evicted_with
+from pumice.scheduler.preemption.terminating import LATE_SECONDS, due
 from pumice.scheduler.scheduler import Scheduler
 
 REASON = "Reserved"
@@ -164,10 +165,14 @@ class Calendar(Extension):
         for record in self.records.values():
             if record.judged != record.obj.body.spec:
                 self._judge(plan, record, kept)
-        for booking, rows in list(plan.rows.items()):
-            is_due = min(booking.due, booking.start) <= now and not booking.is_active
-            if booking.spec.nodes is not None and (is_due or rows != kept.get(booking)):
-                plan.choose(booking, kept.get(booking, rows) & rows if booking.is_active else frozenset())
+        for booking in [each for each in plan.rows if each.spec.nodes is not None]:
+            if booking.is_active:
+                losses, held = plan.losses(booking), kept.get(booking, frozenset()) & plan.rows[booking]
+                plan.choose(
+                    booking, frozenset([row for row in held if not losses.is_stuck(row) or losses.has_owners(row)])
+                )
+            elif min(booking.due, booking.start) <= now or plan.rows[booking] != kept.get(booking):
+                plan.choose(booking)
         self._adopt(plan)
         for booking in self._lending.bookings:
             self._clear(booking, now)
@@ -228,6 +233,8 @@ class Calendar(Extension):
             self._scheduler.evict(effects)
         times = [booking.start - NOTICE_SECONDS, booking.start, booking.end]
         times += self._eviction_times(booking, booking.rows).values()
+        leaving = (each.pod for row in booking.rows for each in booking.outsiders(row) if each.pod.deleted is not None)
+        times += [due(cluster, pod) + LATE_SECONDS for pod in leaving if booking.is_active]
         self._set_due(booking, min(time for time in times if time > now))
 
     def _eviction_times(self, booking: Booking, rows: Iterable[int]) -> dict[Placement, float]:

@@ -52,6 +52,14 @@ class Losses:
         """When the outsiders could all have gone, if they were evicted now."""
         return max((due(self._cluster, each.pod) for each in self._booking.outsiders(row)), default=-math.inf)
 
+    def has_owners(self, row: int) -> bool:
+        return any(map(self._booking.is_owners, self._cluster.placements.on_row[row].values()))
+
+    def is_stuck(self, row: int) -> bool:
+        """Whether an outsider should have gone long ago."""
+        cluster = self._cluster
+        return any(due(cluster, each.pod) + LATE_SECONDS <= cluster.now for each in self._booking.outsiders(row))
+
     def unsuitability(self, row: int) -> tuple[bool, bool]:
         """A queue that books any nodes of a mixed cluster is after those with GPUs, and not the control plane's."""
         node = self._cluster.nodes.objects[row]
@@ -68,7 +76,7 @@ class Losses:
             for key in losses:
                 rows_of[key].append(row)
         standing = {row: self._standing(row) for row in rows}
-        has_owners = {row: any(map(self._booking.is_owners, self._residents(row))) for row in rows}
+        has_owners = {row: self.has_owners(row) for row in rows}
         chosen: dict[int, tuple[Any, ...]] = {}
 
         def cost(row: int) -> tuple[Any, ...]:
@@ -101,17 +109,11 @@ class Losses:
         work = sum(each.weight for each in self.on(sorted(chosen)).values())
         return (max((entry[0] for entry in chosen.values()), default=()), work), set(chosen)
 
-    def _residents(self, row: int) -> Iterable[Placement]:
-        return self._cluster.placements.on_row[row].values()
-
     def _standing(self, row: int) -> tuple[Any, ...]:
         """What counts before any loss: a node that would not be empty in time breaks the promise."""
-        cluster, booking = self._cluster, self._booking
-        times = [due(cluster, each.pod) for each in booking.outsiders(row)]
-        is_stuck = any(time + LATE_SECONDS <= cluster.now for time in times)
-        wait = max(times, default=0) - max(booking.start, cluster.now)
-        is_late = wait > (LATE_SECONDS if cluster.now > booking.start else 0)
-        return *self.unsuitability(row), is_stuck or is_late
+        now, start = self._cluster.now, self._booking.start
+        is_late = self.empty_by(row) > (start if now <= start else now + LATE_SECONDS)
+        return self.is_stuck(row), *self.unsuitability(row), is_late
 
     def _will_be_evicted(self, placement: Placement) -> bool:
         end = self._end_times.of(placement.pod.uid).declared

@@ -21,6 +21,7 @@ from pumice.cluster.nodes import Nodes
 from pumice.framework.runtime import PodClass
 from pumice.scheduler.calendar.booking import Booking
 from pumice.scheduler.calendar.losses import Losses
+from pumice.scheduler.placement.capacity import Capacity
 from pumice.scheduler.scheduler import Scheduler
 
 _MOST_MOVES = 200  # that are tried for one booking. Finding a plan is a colouring problem, so there must be an end
@@ -42,8 +43,7 @@ class Plan:
         rows = self._open(booking, self.usable(booking) & named)
         rows &= next(iter(self._domains(booking, rows)), frozenset())
         if len(rows) > self.wanted(booking):
-            on_row, names = self._cluster.placements.on_row, self._table.names
-            in_order = sorted(rows, key=lambda row: (not any(map(booking.is_owners, on_row[row].values())), names[row]))
+            in_order = sorted(self._by_name(rows), key=self.losses(booking).has_owners, reverse=True)
             rows = frozenset(in_order[: self.wanted(booking)])
         self.rows[booking] = rows
 
@@ -91,22 +91,18 @@ class Plan:
 
     def move_off(self, booking: Booking, pod_classes: Iterable[PodClass]) -> bool:
         """Trades its nodes that have room for such pods, for ones that have none and whose pods all end in time."""
-
-        def has_room(row: int) -> bool:
-            return any(each.framework.fits_locally(each, row) for each in pod_classes)
-
-        current, losses = self.rows[booking], self.losses(booking)
-        if not (wanted := list(filter(has_room, self._by_name(current)))):
+        cluster, current, losses = self._cluster, self.rows[booking], self.losses(booking)
+        has_room = np.logical_or.reduce([cluster.shared(Capacity).slots(each) > 0 for each in pod_classes])
+        if not (wanted := self._by_name(filter(has_room.item, current))):
             return False
-        ends_in_time = np.flatnonzero(self._cluster.shared(EndTimes).latest() <= booking.start).tolist()
-        rows = self._open(booking, self._domains(booking, current)[0].intersection(ends_in_time)) - current
-        best = min(map(losses.unsuitability, wanted))
+        ends_in_time = np.flatnonzero((cluster.shared(EndTimes).latest() <= booking.start) & ~has_room).tolist()
+        if rows := self._open(booking, frozenset(ends_in_time)) - current:
+            rows &= self._domains(booking, current)[0]
         free_of_cost = (
             row
             for row in self._by_name(rows)
-            if not has_room(row) and losses.unsuitability(row) <= best and not losses.on([row])
-            if losses.empty_by(row) <= booking.start
-            and not any(map(booking.is_owners, self._cluster.placements.on_row[row].values()))
+            if not losses.on([row]) and losses.empty_by(row) <= booking.start and not losses.has_owners(row)
+            if losses.unsuitability(row) <= losses.unsuitability(wanted[0])
         )
         taken = list(islice(free_of_cost, len(wanted)))
         self.rows[booking] = current.difference(wanted[: len(taken)]).union(taken)

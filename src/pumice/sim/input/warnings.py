@@ -9,13 +9,14 @@ from typing import Any, cast
 from pumice.api.admission.spelling import resource_warning
 from pumice.api.config_map import DEVICE_CONFIG_KEY
 from pumice.api.errors import FieldError, Problem
-from pumice.api.kinds import COHORT, CONFIG_MAP, QUEUE, QUEUE_POLICY
+from pumice.api.kinds import COHORT, CONFIG_MAP, QUEUE, QUEUE_POLICY, RESERVATION
 from pumice.api.manifests import Manifests
 from pumice.api.node import Node
 from pumice.api.objects import Object, Resource
 from pumice.api.pod import Pod
 from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE
 from pumice.api.queue_policy import QueuePolicyBody, policy_names
+from pumice.api.reservation import ReservationObject
 from pumice.api.wire import printable
 from pumice.controllers.discovery import SETTINGS_KEY, read_settings
 from pumice.framework.policy import Policy
@@ -50,8 +51,10 @@ def omissions(manifests: Manifests) -> Iterator[Problem]:
 
 
 def idle_queue_policies(manifests: Manifests, policy: Policy) -> Iterator[Problem]:
-    """One with a misspelt name would leave its queue open to all."""
-    if not (given := [obj for obj in manifests.objects if obj.kind is QUEUE_POLICY]):
+    """One with a misspelt name would leave its queue open to all, and such a Reservation its nodes to nobody."""
+    given = [obj for obj in manifests.objects if obj.kind is QUEUE_POLICY]
+    bookings = [obj for obj in manifests.objects if obj.kind is RESERVATION]
+    if not given and not bookings:
         return
     if isinstance(partition := policy.shares.args, Partition):
         names, paths = set[str](), [config.path for config in partition.queues]
@@ -67,6 +70,10 @@ def idle_queue_policies(manifests: Manifests, policy: Policy) -> Iterator[Proble
         names = {ROOT_QUEUE, DEFAULT_QUEUE, *(queue.name for queue in queues)}
         paths = [path for queue in queues for path in inner_queues(queue.annotations)]
     names.update(*map(policy_names, paths))
+    for obj in bookings:
+        for index, name in enumerate(cast("ReservationObject", obj).body.spec.queues):
+            if name not in names and name not in paths:
+                yield manifests.problem(obj, f"spec.queues[{index}]", "names no queue, so nobody could use the nodes")
     flavors = {obj.name for obj in manifests.objects if obj.kind.name.endswith("Flavor")}  # or Kueue's ResourceFlavor
     for obj in given:
         for index, quota in enumerate(cast("Resource[QueuePolicyBody]", obj).body.spec.flavors):

@@ -53,7 +53,7 @@ function drawReservations() {
     const which = nodes.slice(0, NAMES_LISTED).join(", ") + (rest > 0 ? ` and ${number(rest)} more` : "");
     return [
       name, phase, timeText(Math.max(start, 0)), duration(Math.max(end - Math.max(start, 0), 0)),
-      queues.join(", ") || "(maintenance)", number(nodes.length), [which, " ", hint(message)],
+      queues.join(", ") || "(maintenance)", number(nodes.length), [which && message ? `${which} ` : which, hint(message)],
     ];
   };
   byId("reservations").parentElement.hidden = !reservations.length;
