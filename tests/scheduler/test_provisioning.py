@@ -3,6 +3,7 @@
 import pytest
 
 from pumice.api import kinds
+from pumice.api.effects import Delete
 from pumice.api.times import format_time
 from tests.support.driver import Driver
 from tests.support.manifests import GPU, container, gang, node, pod, taint
@@ -148,6 +149,14 @@ def test_a_gang_that_changes_asks_afresh():
 
     assert cluster.objects[KIND, cluster.requests()["a"]]["spec"]["podSets"][0]["count"] == 3
     assert (KIND, first) not in cluster.objects
+
+
+def test_a_request_is_not_made_again_while_its_templates_are_being_deleted():
+    cluster = Cluster(*gang("a", 2))
+    cluster.answer("a", status="False", reason="CapacityIsNotFound")
+    cluster.settle(1800)
+
+    assert {type(effect) for effect in cluster.engine.report(cluster.now)} == {Delete}
 
 
 def in_queue(name, queue_name, size):

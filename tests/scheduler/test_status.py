@@ -12,6 +12,16 @@ def state(driver, name="train"):
     return status["phase"], [condition["type"] for condition in status.get("conditions", [])]
 
 
+def test_a_gang_that_its_queue_has_no_room_for_after_those_before_it_never_turns_unschedulable():
+    driver = Driver(queue("default", capability=3), *gang("a", 2), *gang("b", 2))
+    assert driver.why_waiting("b-0")[0] == "WaitingForQueue"
+    driver.report()
+
+    driver.patch("PodGroup", "b", metadata={"labels": {"seen": "yes"}})
+
+    assert (driver.report(), driver.why_waiting("b-0")[0]) == ([], "WaitingForQueue")
+
+
 def test_a_volcano_group_goes_through_its_phases():
     group, *pods = gang("train", 2)
     group["spec"]["minResources"] = {"cpu": "2"}

@@ -1,13 +1,17 @@
 """Node pools that grow and shrink, with the scheduler's requests for whole gangs."""
 
+import os
+from collections import Counter
+from random import Random
+
 import pytest
 
 from tests.support import manifests, yunikorn
 from tests.support.cli import Preset, explain, run, simulate
-from tests.support.manifests import GPU, apart, node, taint, term
+from tests.support.manifests import GPU, apart, manifest, node, taint, term
 from tests.support.observing import scheduled_condition
 from tests.support.sharing import CLASSES, evicted, job, pod, queue, running, starts, tiers
-from tests.support.timelines import clock_annotations, final
+from tests.support.timelines import clock_annotations, final, workload
 
 
 def pool(name="cloud", most=4, takes="5m", cpu=8, *, clock=None, **keywords):
@@ -69,6 +73,20 @@ def test_a_refused_gang_does_not_keep_its_queues_limit_from_the_next():
     assert starts(result) == {"b": 300}
 
 
+@pytest.mark.parametrize(("selector", "added"), [({}, {"a100": 2, "h100": 2}), ({"pool": "h100"}, {"h100": 2})])
+def test_a_pool_grows_only_as_far_as_the_queue_could_use_its_flavor(selector, added):
+    api = "scheduling.pumice/v1alpha1"
+    flavors = [manifest(api, "NodeFlavor", name, spec={"nodeLabels": {"pool": name}}) for name in ("a100", "h100")]
+    policy = manifest(api, "QueuePolicy", "q", spec={"flavors": [{"name": "h100", "capability": {GPU: "24"}}]})
+    pools = pool("h100", gpus=8, labels={"pool": "h100"}), pool("a100", cpu=16, gpus=8, labels={"pool": "a100"})
+    jobs = [job(name, 2, gpus=8, queue="q", nodeSelector=selector) for name in "ab"]
+
+    result = simulate([*flavors, policy, queue("q"), *pools, *jobs], until="12m")
+
+    assert Counter(name[:4] for name in final(result, "Node")) == added
+    assert sum(running(result).values()) == sum(added.values())
+
+
 def test_a_queue_grows_past_its_own_guarantee():
     assert starts(simulate([pool(), queue("q", guarantee=8, deserved=8), job("a", 3, 8, queue="q")])) == {"a": 300}
 
@@ -117,6 +135,43 @@ def test_each_pod_gets_the_smallest_nodes_that_suit_it():
 
     assert sorted(final(result, "Node")) == ["cpu-new-1", "gpu-new-1", "gpu-new-2", "tiny-new-1"]
     assert running(result) == {"train": 3, "web": 1}
+
+
+def test_new_nodes_are_counted_less_their_daemon_sets_and_go_in_spite_of_them():
+    cluster = [pool(), workload("DaemonSet", "agent"), job("train", 4, 4, run_for="1h"), job("whole", 2, 8)]
+
+    during, after = simulate(cluster, until="6m"), simulate(cluster)
+
+    assert (running(during), starts(during)["train"]) == ({"agent": 4, "train": 4}, 300)
+    assert (final(after, "Node"), after["summary"]["simulatedSeconds"]) == ({}, 4500)
+
+
+def test_an_operators_job_asks_as_a_gang():
+    template = {"spec": {"containers": [manifests.container("pytorch", {"cpu": 8})]}}
+    specs = {"Master": {"replicas": 1, "template": template}, "Worker": {"replicas": 4, "template": template}}
+    torch = manifest("kubeflow.org/v1", "PyTorchJob", "torch", spec={"pytorchReplicaSpecs": specs})
+
+    too_small, large_enough = simulate([pool(), torch]), simulate([pool(most=5), torch])
+
+    assert (final(too_small, "Node"), starts(large_enough)) == ({}, {"torch": 300})
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PUMICE_SEEDS", "4"))))
+def test_of_a_random_workload_all_that_could_fit_runs_and_the_pool_ends_empty(seed):
+    rng = Random(seed)
+    sizes = {f"j{index}": (rng.randint(1, 7), rng.choice([2, 4, 8])) for index in range(12)}
+    jobs = [
+        job(name, *size, rng.choice([None, "high"]), queue=rng.choice("ab"), at=f"{rng.randrange(90)}m", run_for="20m")
+        for name, size in sizes.items()
+    ]
+    cluster = [*CLASSES, queue("a", capability=56), queue("b"), node("own", 8), pool(takes=f"{rng.randrange(20)}m")]
+    config, flags = rng.choice([None, Preset("short-waits")]), rng.choice([(), ("--delays", "50ms")])
+
+    result = simulate([*cluster, *jobs], *flags, config=config)
+
+    done = {name for name, each in final(result, "Job").items() if each["status"]["state"]["phase"] == "Completed"}
+    assert done == {name for name, (count, cpu) in sizes.items() if count * cpu <= 40}
+    assert (list(final(result, "Node")), result["summary"]["simulatedSeconds"] < 12 * 3600) == (["own"], True)
 
 
 def test_pods_that_repel_each_other_get_a_node_each():

@@ -7,16 +7,16 @@ picture is a second engine, which never runs, and in which every pool has all th
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from pumice.api.decoding import decode
+from pumice.api.admission import Invalid, prepare
 from pumice.api.errors import FieldError
-from pumice.api.kinds import JOB, NODE, POD, POD_TEMPLATE, PROVISIONING_REQUEST, QUEUE, WORKLOAD
-from pumice.api.objects import Resource
+from pumice.api.kinds import DAEMON_SET, JOB, NODE, POD, POD_TEMPLATE, PROVISIONING_REQUEST, QUEUE, WORKLOAD
+from pumice.api.objects import Object, Resource
 from pumice.api.pod import Pod
 from pumice.api.provisioning import (
     ACCEPTED,
@@ -32,15 +32,19 @@ from pumice.api.provisioning import (
 )
 from pumice.api.requests import is_extended
 from pumice.api.times import format_time
+from pumice.api.wire import Json
 from pumice.cluster.columns import Mask
 from pumice.cluster.gangs import GROUP_KINDS, Placement
 from pumice.cluster.nodes import Nodes
 from pumice.cluster.placements import Trial
 from pumice.engine import Engine
+from pumice.framework.runtime import PodClass
 from pumice.framework.timers import Timers
 from pumice.policy.defaults import DEFAULT_POLICY
 from pumice.scheduler.explain.status import UNSCHEDULABLE
 from pumice.sim.clock import after
+from pumice.sim.cluster.controllers.daemon_set import would_run_on
+from pumice.sim.cluster.controllers.owned_pods import template_of
 from pumice.sim.cluster.fake_cluster import FakeCluster
 from pumice.sim.cluster.server import Change, Removed, object_of
 from pumice.sim.input.pools import Pool, PoolLimit, pools_of
@@ -70,6 +74,7 @@ class Autoscaler(Listener):
         self._causes: dict[str, set[str]] = {}  # by a node that no pod has used yet: the UIDs that it was added for
         self._futile: set[str] = set()  # the UIDs of pods that left their node unused. They would for ever
         self._booked: dict[str, list[Pod]] = {}  # by a granted request's UID
+        self._daemons: dict[str, list[Pod]] = {}  # by pool: those that each of its nodes gets
         self._is_due = False
         self._engine = Engine(DEFAULT_POLICY, controllers=False)
         self._picture = self._engine.cluster
@@ -88,6 +93,8 @@ class Autoscaler(Listener):
                 self._pod_changed(obj, is_gone=is_gone)
                 continue
             self._is_due |= obj.kind in (NODE, PROVISIONING_REQUEST)
+            if obj.kind is DAEMON_SET:
+                self._daemons = self._find_daemons()
             if obj.kind is PROVISIONING_REQUEST and is_gone:
                 self._booked.pop(obj.uid, None)
                 self.timers.cancel(obj.uid)
@@ -150,7 +157,7 @@ class Autoscaler(Listener):
     def _serve(self, request: Request) -> None:
         try:
             pods = list(self._pods_of(request))
-        except FieldError as error:
+        except (FieldError, Invalid) as error:
             return self._answer(request, FAILED, "True", BAD_TEMPLATE, str(error))
         with self._picture.trial() as trial:
             left = self._fill(trial, pods, self._coming())[1]
@@ -171,19 +178,38 @@ class Autoscaler(Listener):
 
     def _fill(self, trial: Trial, pods: Iterable[Pod], allowed: Mask) -> tuple[list[Placement], list[Pod]]:
         """Puts each pod on the first of some nodes that it fits. Returns the placements, and the pods that are left."""
-        placed, left, picker = [], [], self._engine.scheduler.picker
-        failed = set()
+        placed, left, failed = [], [], set[PodClass]()
         for pod in pods:
-            pod_class = picker.pod_class(pod)
-            rows = None if pod_class in failed else pod_class.framework.candidates(pod, pod_class).rows
-            if rows is None or not len(rows := rows[allowed[rows]]):
+            pod_class = self._engine.scheduler.picker.pod_class(pod)
+            framework = pod_class.framework
+            rows = np.zeros(0, np.intp) if pod_class in failed else framework.candidates(pod, pod_class).rows
+            for row in rows[allowed[rows]].tolist():
+                if not self._start_daemons(trial, row) or framework.fits(pod_class, row):
+                    placed.append(Placement(pod, row, None, pod_class.allocate(pod, row)))
+                    trial.place(placed[-1])
+                    break
+            else:
                 failed.add(pod_class)
                 left.append(pod)
-                continue
-            row = int(rows[0])
-            placed.append(Placement(pod, row, None, pod_class.allocate(pod, row) if pod_class.allocators else ()))
-            trial.place(placed[-1])
         return placed, left
+
+    def _start_daemons(self, trial: Trial, row: int) -> bool:
+        """On a node that is yet to come, and is tried for the first time. Returns whether it has any."""
+        name = self._picture.nodes.names[row]
+        if not self._daemons or self._server.store.get(NODE, name) or self._picture.placements.on_row.get(row):
+            return False
+        for pod in (pods := self._daemons.get(self._pool_of[name].model.name, [])):
+            trial.place(Placement(replace(pod, uid=f"{pod.uid} {name}"), row))
+        return bool(pods)
+
+    def _find_daemons(self) -> dict[str, list[Pod]]:
+        found: dict[str, list[Pod]] = {}
+        for owner in self._server.store.of(DAEMON_SET).values():
+            with suppress(FieldError, Invalid):  # it then makes no pods either
+                pod = replace(_pod_from(template := template_of(owner) or {}, owner), uid=owner.uid)
+                for model in (pool.model for pool in self._pools if would_run_on(pool.model, template["spec"])):
+                    found.setdefault(model.name, []).append(pod)
+        return found
 
     def _coming(self) -> Mask:
         """The nodes that are there, or on their way."""
@@ -200,7 +226,7 @@ class Autoscaler(Listener):
         time = after(self._server.now, self._limits[pool.model.name].takes_seconds)
         for name in sorted({self._picture.nodes.names[each.row] for each in placed}):
             self._absent.remove(name)
-            self.timers.set(name, time, partial(self._cluster.submit, pool.members[name]))
+            self.timers.set((name, ADDED), time, partial(self._cluster.submit, pool.members[name]))
 
     def _is_empty(self, name: str) -> bool:
         residents = self._picture.placements.on_row.get(self._picture.nodes.row_of[name], {}).values()
@@ -227,11 +253,10 @@ class Autoscaler(Listener):
             given = template.json().get("template") if template else None
             if not isinstance(given, dict):
                 raise FieldError(f"spec.podSets[{index}].podTemplateRef", "names no PodTemplate that has a template")
-            pod = decode(POD, msgspec.json.encode(given))
+            pod = _pod_from(given, request)
             for number in range(min(each.count, most)):
                 name = f"{request.name}-{index}-{number}"
-                key = f"{request.namespace}/{name}"
-                yield replace(pod, namespace=request.namespace, name=name, key=key, uid=f"{request.uid} {name}")
+                yield replace(pod, name=name, key=f"{request.namespace}/{name}", uid=f"{request.uid} {name}")
 
     def _answer(self, request: Request, name: str, status: str, reason: str, message: str) -> None:
         if not any((each.type, each.status) == (name, status) for each in request.body.status.conditions):
@@ -241,6 +266,11 @@ class Autoscaler(Listener):
                 {"type": name, "status": status, "reason": reason} | stamp,
             ]
             self._server.patch(request, {"status": {"conditions": conditions}}, status=True)
+
+
+def _pod_from(template: Json, owner: Object) -> Pod:
+    metadata = (template.get("metadata") or {}) | {"name": owner.name, "namespace": owner.namespace}
+    return prepare(POD, {"metadata": metadata, "spec": template.get("spec")})
 
 
 def _is_open(request: Request) -> bool:

@@ -27,6 +27,8 @@ from pumice.sim.watchdog import Endless, Watchdog
 if TYPE_CHECKING:
     from pumice.sim.autoscaler import Autoscaler
 
+_REPORT_SECONDS = 1  # as under `run`. Any sooner, and writes that are still under way would be made again
+
 ChangeHandler = Callable[[Cluster, Sequence[Change]], None]
 """Hears of each batch of changes, once the scheduler has."""
 
@@ -69,6 +71,7 @@ class Simulation(Listener):
         self._watchdog = Watchdog()
         listeners: list[Listener] = [self._watchdog, self]
         self._autoscaler: Autoscaler | None = None
+        self._reported_at = -NEVER
         if script.pool_models:
             from pumice.sim import autoscaler
 
@@ -105,9 +108,10 @@ class Simulation(Listener):
         server = self.cluster.server
         server.now = now
         autoscaler.timers.fire(now)
-        if (following := self._loop.step(now)) == now:
-            return now
-        version = server.version
+        following = self._loop.step(now)
+        if following == now or following < self._reported_at + _REPORT_SECONDS:
+            return min(following, autoscaler.timers.earliest())
+        version, self._reported_at = server.version, now
         self._loop.write(effects := self._engine.report(now))
         self._loop.deliver()
         autoscaler.scan()

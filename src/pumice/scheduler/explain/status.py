@@ -86,6 +86,8 @@ class Reporter:
     def report(self, now: float) -> None:
         self.write_phases(now)
         gangs, self._unreported = self._unreported, {}
+        for blocked in filter(None, map(self._scheduler.updates.unit_of, gangs)):
+            self._scheduler.backlog.report_again(blocked)  # its reason depends on those that wait before it
         reasons = Reasons(self._scheduler)
         for unit in reasons.unreported_units():
             if isinstance(unit.owner, Gang):

@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Container
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -14,13 +14,29 @@ from pumice.api.node import Node
 from pumice.api.pod import Pod
 from pumice.api.requests import is_extended
 from pumice.api.times import format_time
+from pumice.cluster.changes import Changes, Reads
+from pumice.cluster.gangs import Gang
 from pumice.cluster.nodes import Nodes
 from pumice.cluster.reservations import Hold, ReservationKind
 from pumice.framework.unit import PendingUnit
+from pumice.scheduler.backlog.backlog import QueuedUnit
 from pumice.scheduler.placement.capacity import Capacity
 from pumice.scheduler.placement.nodes import NodePicker
+from pumice.scheduler.provisioning.requests import Answer, Stage
+from pumice.scheduler.scheduler import Scheduler
 
 _DEVICE_LABEL = re.compile("accelerator|gpu", re.IGNORECASE)
+_EARLY_SECONDS = 60  # a node can come before the answer is written
+_NODE_PODS = Reads.NODE_PODS.value
+
+
+class Grant(NamedTuple):
+    """A gang whose request the autoscaler has taken up."""
+
+    unit: QueuedUnit
+    asked_at: float
+    answer: Answer
+    end: float
 
 
 class ProvisioningHold(Hold):
@@ -113,3 +129,45 @@ class ProvisioningHold(Hold):
 
     def _is_new(self, row: int) -> bool:
         return cast(Node, self._table.objects[row]).created >= self._new_since
+
+
+class Holds:
+    """The holds of all grants. They are worked out again when a node or a grant changes, the first grant first."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.by_gang: dict[Gang | None, tuple[ProvisioningHold, Answer]] = {}
+        self._scheduler, self._cluster = scheduler, scheduler.cluster
+        self._as_of: object = None
+
+    def update(self, grants: list[Grant]) -> None:
+        scheduler, reservations, row_of = self._scheduler, self._cluster.reservations, self._cluster.nodes.row_of
+        if (state := (self._cluster.nodes.log.end, grants)) == self._as_of:
+            return
+        self._as_of, before, self.by_gang = state, self.by_gang, {}
+        for hold, _ in before.values():
+            if hold.rows:
+                reservations.remove_hold(hold)
+        released: list[str] = []
+        for unit, asked_at, answer, end in grants:
+            former, former_answer = before.pop(unit.gang, (None, None))
+            had = former.node_names if former else frozenset()
+            # Only the room that was free when the autoscaler counted it is kept, and not what comes free later.
+            counted = () if answer.stage is not Stage.ADDED else had if answer == former_answer else row_of
+            hold = ProvisioningHold(scheduler.picker, unit, max(asked_at, answer.since - _EARLY_SECONDS), counted, end)
+            self.by_gang[unit.gang] = hold, answer
+            if hold.rows:
+                reservations.add_hold(hold)
+            if hold.node_names != had:
+                released += had - hold.node_names
+                scheduler.backlog.report_again(unit)
+        released += [name for hold, _ in before.values() for name in hold.node_names]
+        self._wake_for([name for name in sorted(released) if name in row_of])
+        scheduler.timers.set(self, min((grant.end for grant in grants), default=None))
+
+    def _wake_for(self, nodes: list[str]) -> None:
+        """At once, so that those who wait get the room in their order."""
+        cluster = self._cluster
+        for name in nodes:
+            cluster.reservations.log.append(name)
+            cluster.changes.touch(cluster.nodes.row_of[name], _NODE_PODS)
+        self._scheduler.backlog.wake_for(Changes(nodes={cluster.nodes.row_of[name]: _NODE_PODS for name in nodes}))

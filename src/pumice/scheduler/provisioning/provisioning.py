@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from functools import partial
+from heapq import nsmallest
 from typing import Any, NamedTuple
 
 from pumice.api.effects import Create, Delete, Failure
@@ -18,7 +19,6 @@ from pumice.api.kinds import POD, POD_TEMPLATE, PROVISIONING_REQUEST
 from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod
 from pumice.api.provisioning import LOWEST_PRIORITY, MOST_POD_SETS
-from pumice.cluster.changes import Changes, Reads
 from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.useful_nodes import node_constraints
 from pumice.framework.extension import Extension
@@ -28,7 +28,7 @@ from pumice.framework.writes import Write
 from pumice.scheduler.backlog.backlog import Bucket, QueuedUnit
 from pumice.scheduler.placement.capacity import Capacity
 from pumice.scheduler.provisioning.headroom import Headroom, avoided_nodes
-from pumice.scheduler.provisioning.hold import ProvisioningHold
+from pumice.scheduler.provisioning.hold import Grant, Holds
 from pumice.scheduler.provisioning.requests import (
     Answer,
     Request,
@@ -50,7 +50,6 @@ _MOST_OPEN = 4  # cluster-autoscaler takes one request in 10 s, or every other t
 _GRANTED = (Stage.FOUND, Stage.ADDED)
 _HOLDING = (Stage.ACCEPTED, *_GRANTED)
 _REFUSALS = (Failure.GONE, Failure.REFUSED, Failure.UNAVAILABLE)
-_NODE_PODS = Reads.NODE_PODS.value
 
 
 class _Open(NamedTuple):
@@ -78,14 +77,13 @@ class Provisioning(Extension):
         self._unit_of, self._backlog = scheduler.updates.unit_of, scheduler.backlog
         self._is_served = False
         self._open: dict[Gang, _Open] = {}
-        self._holds: dict[Gang, tuple[ProvisioningHold, Answer]] = {}
+        self._holds = Holds(scheduler)
         self._pauses: dict[Gang, _Pause] = {}
         self._asking: dict[Gang, None] = {}  # their templates, or the request after them, are being made
         self._deleting: set[str] = set()  # keys
         self._notes: dict[Gang, str] = {}  # as of the last review, for the gangs with a request or a pause
         self._last_answer = self._last_silence = -math.inf
         self._requests_have_changed = self._needs_review = True
-        self._held_as_of: object = None
         self._reviewed_as_of: Hashable = None
 
     def set_served(self, is_served: bool) -> None:
@@ -107,13 +105,13 @@ class Provisioning(Extension):
     def after_admission(self, now: float) -> None:
         """Before any attempt, so that no other pod takes a node that has just come."""
         if self._requests_have_changed:
-            self._requests_have_changed, self._held_as_of = False, None
+            self._requests_have_changed = False
             self._open = dict(self._find_open())
-        if self._open or self._holds:
+        if self._open or self._holds.by_gang:
             self._update_holds(now)
 
     def placed(self, unit: PendingUnit, placements: list[Placement]) -> None:
-        if unit.gang in self._holds:
+        if unit.gang in self._holds.by_gang:
             self._update_holds(self._cluster.now)
 
     def blocked(self, unit: PendingUnit, why: Blocked) -> None:
@@ -276,19 +274,24 @@ class Provisioning(Extension):
         """Gangs of one shape would all get the same answer, so each asks only once the one before it has its nodes."""
         if not bucket.head().is_minimum or self._backlog.is_at_a_limit(bucket):
             return None
-        for unit in sorted(bucket, key=lambda each: each.rank):
+        ahead = sum(found.answer.stage in _GRANTED for found in self._open.values()) + len(self._pauses)
+        for unit in nsmallest(ahead + 1, bucket, key=lambda each: each.rank) if ahead else [bucket.head()]:
             gang = _gang(unit)
-            if (found := self._open.get(gang)) and found.answer.stage in _GRANTED:
+            found, pause = self._open.get(gang), self._pauses.get(gang)
+            is_paused = pause is not None and not self._is_over(pause, now)
+            if (found and found.answer.stage in _GRANTED) or (is_paused and pause and not pause.note):
                 continue
-            if found or gang in self._asking:
-                return None
-            pause = self._pauses.get(gang)
-            if pause and not self._is_over(pause, now):
-                if pause.note:
-                    return None
-            elif self._may_ask(unit):
-                return unit
+            is_free = not (found or is_paused or gang in self._asking)
+            return unit if is_free and self._may_ask(unit) and not self._is_being_deleted(unit) else None
         return None
+
+    def _is_being_deleted(self, unit: QueuedUnit) -> bool:
+        """Its last request may have the name of its next, which would lose its templates."""
+        if not self._deleting:
+            return False
+        owner = _owner_for(unit)
+        prefix = f"{owner.namespace}/{_name_for(unit, owner)}"
+        return any(key.startswith(prefix) for key in self._deleting)
 
     def _is_over(self, pause: _Pause, now: float) -> bool:
         """A cloud can change its answer at any time. Offline nothing does, and a run must come to an end."""
@@ -296,8 +299,7 @@ class Provisioning(Extension):
 
     def _ask(self, unit: QueuedUnit) -> None:
         """The templates come first: the autoscaler fails a request for good if it misses one."""
-        gang, send = _gang(unit), self._scheduler.writes.send
-        owner = min(_real_pods(gang), key=lambda pod: (pod.created, pod.key))
+        gang, owner, send = _gang(unit), _owner_for(unit), self._scheduler.writes.send
         request, templates = manifests(_name_for(unit, owner), owner, pod_sets(unit.least_pods), avoided_nodes(unit))
         steps = [*(Create(POD_TEMPLATE, each) for each in templates), Create(PROVISIONING_REQUEST, request)]
 
@@ -372,42 +374,15 @@ class Provisioning(Extension):
                 self._backlog.report_again(unit)
 
     def _update_holds(self, now: float) -> None:
-        wanted = [
-            (unit, found)
-            for gang, found in self._open.items()
-            if found.answer.stage in _HOLDING and now < self._deadline(found.answer) and (unit := self._unit_of(gang))
-        ]
-        if (state := (self._cluster.nodes.log.end, [unit for unit, _ in wanted])) == self._held_as_of:
-            return
-        reservations, row_of = self._cluster.reservations, self._cluster.nodes.row_of
-        self._held_as_of, before, self._holds = state, self._holds, {}
-        for hold, _ in before.values():
-            if hold.rows:
-                reservations.remove_hold(hold)
-        released: list[str] = []
-        for unit, (request, _, answer) in wanted:
-            former, former_answer = before.pop(_gang(unit), (None, None))
-            # Only the room that was free when the autoscaler counted it is kept, and not what comes free later.
-            counted: Container[str] = former.node_names if former and former_answer == answer else row_of
-            old_nodes = counted if answer.stage is Stage.ADDED else ()
-            new_since = max(request.created, answer.since - _MINUTE)  # a node can come before the answer does
-            hold = ProvisioningHold(self._scheduler.picker, unit, new_since, old_nodes, self._deadline(answer))
-            self._holds[_gang(unit)] = hold, answer
-            if hold.rows:
-                reservations.add_hold(hold)
-            if hold.node_names != (names := former.node_names if former else frozenset()):
-                released += names - hold.node_names
-                self._backlog.report_again(unit)
-        self._scheduler.timers.set((self, "holds"), min((hold.end for hold, _ in self._holds.values()), default=None))
-        released += [name for hold, _ in before.values() for name in hold.node_names]
-        self._release([name for name in sorted(released) if name in row_of])
-
-    def _release(self, nodes: list[str]) -> None:
-        cluster = self._cluster
-        for name in nodes:
-            cluster.reservations.log.append(name)
-            cluster.changes.touch(cluster.nodes.row_of[name], _NODE_PODS)
-        self._backlog.wake_for(Changes(nodes={cluster.nodes.row_of[name]: _NODE_PODS for name in nodes}))
+        self._holds.update(
+            [
+                Grant(unit, found.request.created, found.answer, end)
+                for gang, found in self._open.items()
+                if found.answer.stage in _HOLDING
+                and now < (end := self._deadline(found.answer))
+                and (unit := self._unit_of(gang))
+            ]
+        )
 
 
 def _refusal(answer: Answer) -> str:
@@ -416,6 +391,10 @@ def _refusal(answer: Answer) -> str:
 
 def _name_for(unit: PendingUnit, owner: Pod) -> str:
     return request_name(_gang(unit).key[1].partition("/")[2], owner, pod_sets(unit.least_pods), avoided_nodes(unit))
+
+
+def _owner_for(unit: PendingUnit) -> Pod:
+    return min(_real_pods(_gang(unit)), key=lambda pod: (pod.created, pod.key))
 
 
 def _gang(unit: PendingUnit) -> Gang:

@@ -85,7 +85,12 @@ def pod_sets(pods: Sequence[Pod]) -> list[list[Pod]]:
 def request_name(group: str, owner: Pod, sets: list[list[Pod]], avoided: Avoided) -> str:
     """A request's spec cannot change, so other pods make another name."""
     shape = [(alike[0].spec.source, _volume_claims(alike[0]), len(alike)) for alike in sets]
-    stem = re.sub("[^a-z0-9]+", "-", group.lower())[:_LONGEST_STEM].strip("-") or "gang"
+    stem = (
+        re.sub("[^a-z0-9]+", "-", (owner.controller.name if owner.controller else group).lower())[:_LONGEST_STEM].strip(
+            "-"
+        )
+        or "gang"
+    )
     return f"{stem}-pumice-{sha256(msgspec.json.encode([owner.uid, shape, avoided])).hexdigest()[:10]}"
 
 
@@ -111,7 +116,7 @@ def _template(alike: list[Pod], avoided: Avoided) -> Json:
     requests = {name: spell(name, amount) for name, amount in first.spec.requests.amounts}
     container = {
         "name": "main",
-        "image": first.spec.images[-1] if first.spec.images else "none",
+        "image": next(filter(None, reversed(first.spec.images)), "none"),  # a placeholder has none
         "resources": {"requests": requests, "limits": {name: requests[name] for name in filter(is_scalar, requests)}},
         "ports": [
             {"containerPort": each.port, "hostPort": each.port, "hostIP": each.address, "protocol": each.protocol}

@@ -82,8 +82,7 @@ class DaemonSetController(PodMaker):
         if owner is None or owner.deleted is not None or not (template := template_of(owner)):
             return Plan()
         given = template.get("spec") or {}
-        tolerations = list(given.get("tolerations") or ())
-        tolerations += [each for each in _TOLERATED if each not in tolerations]
+        tolerations = _tolerations(given)
         try:
             constraints = read_value(given | {"tolerations": tolerations}, _Constraints)
         except FieldError:  # it came from a cluster, so nothing has refused it
@@ -103,6 +102,16 @@ class DaemonSetController(PodMaker):
                 effects.append(make_pod(owner, template, next(names), spec, labels={_REVISION: revision}))
             unsettled |= {name: None} if len(effects) > before else {}
         return Plan(effects)
+
+
+def would_run_on(node: Node, spec: Json) -> bool:
+    """Whether a new node would get a pod from a DaemonSet whose template has this spec. Raises `FieldError`."""
+    return read_value(spec | {"tolerations": _tolerations(spec)}, _Constraints).admit(node, has_pod=False)
+
+
+def _tolerations(spec: Json) -> list[Json]:
+    given = list(spec.get("tolerations") or ())
+    return given + [each for each in _TOLERATED if each not in given]
 
 
 def node_of(pod: Pod) -> str:
