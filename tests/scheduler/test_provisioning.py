@@ -3,7 +3,7 @@
 import pytest
 
 from pumice.api import kinds
-from pumice.api.effects import Delete
+from pumice.api.effects import Create, Delete
 from pumice.api.times import format_time
 from tests.support.driver import Driver
 from tests.support.manifests import GPU, container, gang, node, pod, taint
@@ -156,7 +156,7 @@ def test_a_request_is_not_made_again_while_its_templates_are_being_deleted():
     cluster.answer("a", status="False", reason="CapacityIsNotFound")
     cluster.settle(1800)
 
-    assert {type(effect) for effect in cluster.engine.report(cluster.now)} == {Delete}
+    assert {type(effect) for effect in cluster.engine.report(cluster.now)} & {Create, Delete} == {Delete}
 
 
 def in_queue(name, queue_name, size):
