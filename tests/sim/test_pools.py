@@ -156,7 +156,7 @@ def test_an_operators_job_asks_as_a_gang():
     assert (final(too_small, "Node"), starts(large_enough)) == ({}, {"torch": 300})
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PUMICE_SEEDS", "4"))))
+@pytest.mark.parametrize("seed", [*range(int(os.environ.get("PUMICE_SEEDS", "3"))), 18, 28])
 def test_of_a_random_workload_all_that_could_fit_runs_and_the_pool_ends_empty(seed):
     rng = Random(seed)
     sizes = {f"j{index}": (rng.randint(1, 7), rng.choice([2, 4, 8])) for index in range(12)}

@@ -52,11 +52,15 @@ class ProvisioningHold(Hold):
         self, picker: NodePicker, unit: PendingUnit, new_since: float, old_nodes: Container[str], end: float
     ) -> None:
         super().__init__(owner=unit.owner, kind=ReservationKind.PROVISIONING, job=unit.job, pod=unit.pods[0], end=end)
-        self._picker, self._cluster, self._table = picker, picker.cluster, picker.cluster.nodes
+        self._picker, self._cluster, self._table = picker.past_holds(), picker.cluster, picker.cluster.nodes
         self._new_since = new_since
         self._kept: dict[int, Counter[str]] = {}
+        # Backfill's hold is not asked whom it blocks: it may be out of date until the next attempt.
         self._others = {
-            row for hold in self._cluster.reservations.node_holds for row in hold.rows if hold.kind is self.kind
+            row
+            for hold in self._cluster.reservations.node_holds
+            if hold.kind <= self.kind and hold.owner is not self.owner
+            for row in hold.rows
         }
         self.rows = self._kept.keys()
         alike: dict[object, list[Pod]] = {}

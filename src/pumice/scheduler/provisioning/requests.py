@@ -85,12 +85,8 @@ def pod_sets(pods: Sequence[Pod]) -> list[list[Pod]]:
 def request_name(group: str, owner: Pod, sets: list[list[Pod]], avoided: Avoided) -> str:
     """A request's spec cannot change, so other pods make another name."""
     shape = [(alike[0].spec.source, _volume_claims(alike[0]), len(alike)) for alike in sets]
-    stem = (
-        re.sub("[^a-z0-9]+", "-", (owner.controller.name if owner.controller else group).lower())[:_LONGEST_STEM].strip(
-            "-"
-        )
-        or "gang"
-    )
+    job = owner.controller.name if owner.controller else group
+    stem = re.sub("[^a-z0-9]+", "-", job.lower())[:_LONGEST_STEM].strip("-") or "gang"
     return f"{stem}-pumice-{sha256(msgspec.json.encode([owner.uid, shape, avoided])).hexdigest()[:10]}"
 
 
