@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from pumice.api.node_flavor import is_by_flavor
+from pumice.api.quantity import Amounts
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Placement, task_priority
 from pumice.cluster.queues import OverLimit, Queue
@@ -132,6 +133,7 @@ class PreemptAndReclaim(PreemptionRule):
     def __init__(self, preempt: Preempt, reclaim: Reclaim) -> None:
         super().__init__(preempt.cluster)
         self._preempt, self._reclaim = preempt, reclaim
+        self._residents = self.cluster.shared(Residents)
         self._is_preempted: Callable[[Placement], bool] = lambda _: False  # as of the last call to `covers`
         self._claimant: Queue | None = None  # likewise
 
@@ -161,7 +163,8 @@ class PreemptAndReclaim(PreemptionRule):
         if obstacle := self._preempt.obstacle(unit) or self._reclaim.lack_of_lenders():
             return obstacle
         queue, below = unit.job.queue, self._preempt.below(unit)
-        conditions = [Condition(self._stays_over_share, (queue, below, *each)) for each in self._reclaim.decisive(unit)]
+        amounts = self._unreserved(unit, self._reclaim.decisive(unit))
+        conditions = [Condition(self._stays_over_share, (queue, below, *each)) for each in amounts]
         conditions.append(Condition(self._has_no_claim, (unit,)))
         return next((each for each in conditions if each.stands(())), None)
 
@@ -192,22 +195,27 @@ class PreemptAndReclaim(PreemptionRule):
     def _after_preemption(self, unit: PendingUnit) -> PendingUnit:
         """The unit, asking only for what its queue would gain if preemption took all that it could."""
         queue, below = unit.job.queue, self._preempt.below(unit)
-        growth = tuple([(name, amount - self._most_freed(queue, below, name)) for name, amount in unit.demand])
-        after = PendingUnit(unit.cluster, unit.job, unit.gang, unit.pods, unit.is_minimum, growth)
+        freed = self._residents.held_below
+        growth = [(name, amount - freed(queue, below, name)) for name, amount in self._unreserved(unit, unit.demand)]
+        after = PendingUnit(unit.cluster, unit.job, unit.gang, unit.pods, unit.is_minimum, tuple(growth))
         after.flavors = unit.flavors
         return after
 
     def _has_no_claim(self, unit: PendingUnit) -> bool:
         return self._reclaim.has_no_claim(self._after_preemption(unit))
 
-    def _most_freed(self, queue: Queue, below: int, resource: str) -> int:
-        """What is reserved may be the unit's own, which its demand counts already."""
-        return self.cluster.shared(Residents).held_below(queue, below, resource) + queue.reserved.get(resource, 0)
+    def _unreserved(self, unit: PendingUnit, demand: Amounts) -> Amounts:
+        """Less what is reserved for the unit, which its queue is charged already. What others have reserved stays."""
+        reserved = self.cluster.reservations.by_uid
+        if not (own := [reserved[pod.uid] for pod in unit.pods if pod.uid in reserved]):
+            return demand
+        charges = [dict(each.charged) for each in own]
+        return tuple([(name, amount - sum(each.get(name, 0) for each in charges)) for name, amount in demand])
 
     def _stays_over_share(self, queue: Queue, below: int, resource: str, amount: int) -> bool:
         is_over = self._reclaim.would_be_over_share
         return is_over(queue, resource, amount) and is_over(
-            queue, resource, amount - self._most_freed(queue, below, resource)
+            queue, resource, amount - self._residents.held_below(queue, below, resource)
         )
 
 
