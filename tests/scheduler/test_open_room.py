@@ -16,7 +16,7 @@ def fits_by_trial(picker, unit, gone=()):
         for module in (gang, subgroups):
             patch.setattr(module, "sure_to_fail", lambda *_: None)
         patch.setattr(NodePicker, "kept_from", lambda *_: {})
-        patch.setattr(OpenRoom, "_slots", lambda self, pod_class: self._room.slots(pod_class).copy())
+        patch.setattr(OpenRoom, "slots", lambda self, pod_class: self._room.slots(pod_class).copy())
         for end in gone:
             trial.remove(end.placement)
         return bool(would_place(picker, unit))

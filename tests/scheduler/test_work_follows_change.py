@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks.features import SCENARIOS
+from pumice.framework.runtime import Framework
 from pumice.plugins.devices.packing.packer import Packer
 from pumice.plugins.dra.allocator import DeviceAllocator
 from pumice.scheduler.backfill import backfill, earliest_start
@@ -11,7 +12,20 @@ from pumice.scheduler.placement.nodes import NodePicker
 from tests.support import waits
 from tests.support.cli import simulate
 from tests.support.driver import Driver
-from tests.support.manifests import ZONE, apart, container, gang, near, node, pod, service, spread, taint, term
+from tests.support.manifests import (
+    ZONE,
+    apart,
+    container,
+    gang,
+    near,
+    node,
+    pod,
+    priority_class,
+    service,
+    spread,
+    taint,
+    term,
+)
 from tests.support.spies import AttemptSpy, with_spy
 from tests.support.topology import hard, network
 
@@ -202,7 +216,7 @@ def test_nodes_that_are_reserved_for_others_are_not_tried_one_by_one(monkeypatch
     driver = Driver(*waits.nodes(20), *victims, *of_kind("urgent", 20, cpu=4, priority=5))
     driver.settle()
     assert len(driver.engine.cluster.reservations.on_node) == 20
-    tests = calls_of(monkeypatch, NodePicker, "_is_open")
+    tests = calls_of(monkeypatch, NodePicker, "is_open")
 
     driver.apply(pod("small", 1))
 
@@ -261,3 +275,60 @@ def test_a_device_that_every_node_reaches_is_not_sought_once_for_each(monkeypatc
 
     assert simulate([*scenario.objects, *nodes])["summary"]["bound"] == 20
     assert len(attempts) < 5 * 20
+
+
+def of_many_sizes(kind, count, **keywords):
+    """Each is a bucket of its own."""
+    return [
+        pod(f"{kind}-{index}", f"{100 + index}m", gpus=1, labels={"kind": kind}, **keywords) for index in range(count)
+    ]
+
+
+def test_room_that_the_first_in_line_takes_is_not_offered_to_the_rest(monkeypatch):
+    driver = Driver(node("n1", gpus=1), pod("old", gpus=1, nodeName="n1"), *of_many_sizes("new", 40))
+    driver.settle()
+    looks = calls_of(monkeypatch, Framework, "fits_locally")
+
+    driver.delete("Pod", "old")
+
+    assert driver.settle() == {"new-0": "n1"}
+    assert len(looks) <= 2
+
+
+def test_room_goes_down_the_line_to_a_pod_that_fits_it():
+    large = [pod(f"large-{index}", 3 + index, gpus=1) for index in range(3)]
+    hog, old = pod("hog", 6, nodeName="n1"), pod("old", 1, gpus=1, nodeName="n1")
+    driver = Driver(node("n1", 8, gpus=1), hog, old, *large, pod("small", 2, gpus=1))
+    driver.settle()
+
+    driver.delete("Pod", "old")
+
+    assert driver.settle() == {"small": "n1"}
+
+
+def test_room_that_a_victim_leaves_for_its_preemptor_wakes_no_other_pod():
+    victims = [pod(f"old{index}", gpus=1, nodeName="n1") for index in range(2)]
+    driver, attempts = spied_on(
+        node("n1", gpus=2), *victims, *of_many_sizes("new", 5), pod("urgent", gpus=2, priority=5)
+    )
+
+    driver.delete("Pod", "old0")
+
+    assert driver.settle() == {}
+    assert "new" not in attempts
+
+
+@pytest.mark.parametrize(("waiting", "start"), [pytest.param(10, 11, id="shallow"), pytest.param(199, 14, id="deep")])
+def test_a_deep_backlog_is_asked_about_victims_only_after_a_pause(waiting, start):
+    """From 11 s one victim is enough for `urgent`. With 200 buckets, the look at 10 s is followed by 4 s of pause."""
+
+    def running(name, priority, ends):
+        return pod(name, 1, nodeName="n1", priorityClassName=f"p{priority}", annotations={"sim.pumice/run-for": ends})
+
+    residents = running("first", 9, "10s"), running("second", 9, "11s"), running("low", 0, "1h")
+    objects = [node("n1", 3), *residents, pod("urgent", 3, priorityClassName="p5"), *of_many_sizes("new", waiting)]
+    objects += [priority_class(f"p{value}", value) for value in (0, 5, 9)]
+
+    events = simulate(objects)["events"]
+
+    assert [each["time"] for each in events if (each["type"], each["name"]) == ("Bound", "urgent")] == [start]

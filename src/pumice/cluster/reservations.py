@@ -238,6 +238,16 @@ class Reservations:
                 ahead.append(other)
         return ahead
 
+    def kept_from_queue(self, row: int, queue: Queue) -> dict[str, int]:
+        """What is reserved on a node `ahead_of` every pod of a queue that has no claim to any room of its own."""
+        kept: dict[str, int] = {}
+        for uid, each in self.on_node.get(self._table.names[row], {}).items():
+            may_be_passed = each.job.queue is queue and (each.kind is ReservationKind.RESTART or not each.is_firm)
+            if not (may_be_passed or each.is_whole_node or uid in self._placed or each.follows in self._placed):
+                for name, amount in each.pod.spec.requests.charge:
+                    kept[name] = kept.get(name, 0) + amount
+        return kept
+
     def excess_beside_restarts(self, own: PodReservation, amounts: Amounts) -> OverLimit | None:
         """The limit that a pod would pass by taking what is reserved for it, once restarting gangs have theirs back."""
         for account in own.accounts:

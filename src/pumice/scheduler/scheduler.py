@@ -37,9 +37,9 @@ class Scheduler:
         self.order = Order(cluster, policy)
         self.preemptor = Preemptor(self.picker, policy, self.shares)
         self.admission = Admission(cluster, policy, self.order, self.shares, self.preemptor, timers)
-        self.backlog = Backlog(cluster, self.shares, timers, preempts=bool(self.preemptor.rules))
+        self.backlog = Backlog(self.picker, self.shares, timers, preempts=bool(self.preemptor.rules))
         self.updates = BacklogUpdates(self.backlog, self.picker, self.order, self.admission, self.preemptor, self.hooks)
-        self.preemption_hints = PreemptionHints(self.backlog, self.preemptor)
+        self.preemption_hints = PreemptionHints(cluster, self.backlog, self.preemptor)
         self.binder = Binder(self.picker, self.updates, timers, writes)
 
     def evict(self, effects: list[Effect]) -> None:

@@ -209,7 +209,7 @@ class PreemptAndReclaim(PreemptionRule):
         reserved = self.cluster.reservations.by_uid
         if not (own := [reserved[pod.uid] for pod in unit.pods if pod.uid in reserved]):
             return demand
-        charges = [dict(each.charged) for each in own]
+        charges = [dict(each.amounts + each.by_flavor) for each in own]
         return tuple([(name, amount - sum(each.get(name, 0) for each in charges)) for name, amount in demand])
 
     def _stays_over_share(self, queue: Queue, below: int, resource: str, amount: int) -> bool:

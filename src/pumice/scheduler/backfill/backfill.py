@@ -18,7 +18,7 @@ from pumice.api.pod import Pod
 from pumice.cluster.changes import Changes, Reads
 from pumice.cluster.end_times import DEFAULT_PATIENCE_SECONDS, EndTime, EndTimes
 from pumice.cluster.gangs import GROUP_KINDS
-from pumice.cluster.queues import Queue, UsageView
+from pumice.cluster.queues import Account, Queue, UsageView
 from pumice.framework.extension import Extension
 from pumice.framework.policy import Policy
 from pumice.framework.unit import Blocked, PendingUnit
@@ -98,13 +98,8 @@ class Backfill(Extension):
             self._is_on_offer |= hold is None and bool(self._backlog.failed)
         if hold is not None:
             self._is_stale = self._is_stale or self._bears_on(hold, changes)
-            for bucket in list(self._backlog.failed) if changes.accounts else ():
-                if (
-                    bucket.queue
-                    and bucket.queue in changes.accounts
-                    and self._precedence.may_be_entitled(bucket.head())
-                ):
-                    self._backlog.wake(bucket)  # it may be within that now
+            if changes.accounts and not self._precedence.is_entitled(hold.unit):
+                self._wake_the_entitled(changes.accounts)
 
     def queued(self, unit: PendingUnit) -> None:
         """The units of one bucket differ in how long they run, so a newcomer may get in where the rest could not."""
@@ -168,6 +163,14 @@ class Backfill(Extension):
                     self._offer_quota(head)
         return nullcontext()
 
+    def _wake_the_entitled(self, accounts: set[Account]) -> None:
+        """A queue that has come to be within its share may take the hold, or use its room."""
+        for bucket in [bucket for bucket in self._backlog.failed if bucket.queue in accounts]:
+            head = bucket.head()
+            may_take = self._precedence.is_entitled(head) and self._may_hold_nodes(head)
+            if may_take or (bucket.shortage is None and self._precedence.may_be_entitled(head)):
+                self._backlog.wake(bucket)
+
     def _start_afresh(self) -> None:
         """Anything that a hold rests on may have changed."""
         self._hopeless.clear()
@@ -225,7 +228,7 @@ class Backfill(Extension):
         for row, changed in changes.nodes.items():
             if changed != _NODE_PODS:
                 return True
-            if row not in as_foreseen and (row in hold.assignments or (bucket and bucket.has_room_on(row))):
+            if row not in as_foreseen and (row in hold.assignments or (bucket and bucket.could_be_helped_by(row))):
                 return True
         # A pod that the hold does not bind, such as another scheduler's, may have taken the room.
         intruders = (
@@ -294,7 +297,7 @@ class Backfill(Extension):
             if hold.unit.job.queue in self._quota_holds:
                 self._stale_queues[hold.unit.job.queue] = None
         if old is not None:
-            self._backlog.wake_for(Changes(nodes=dict.fromkeys(old.assignments, _NODE_PODS)))
+            self._backlog.wake_for(Changes(nodes=dict.fromkeys(old.eased_by(new), _NODE_PODS)))
 
     def _offer_quota(self, unit: QueuedUnit) -> None:
         queue = unit.job.queue

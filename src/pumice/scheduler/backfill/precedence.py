@@ -52,6 +52,10 @@ class Precedence:
             return True
         return self._overrides(cluster.job_of(pod, gang), bool(unit and _is_repair(unit)), self._demand_of(pod), holder)
 
+    def is_entitled(self, unit: QueuedUnit) -> bool:
+        """Whether all of it is within what was set aside for its queue."""
+        return _is_entitled(unit.job.queue, self._picker.sure_demand(unit))
+
     def may_be_entitled(self, unit: QueuedUnit) -> bool:
         """Whether any of its pods is within what was set aside for its queue."""
         one_of_each = {pod.spec.requests: pod for pod in unit.pods}.values()
@@ -71,7 +75,7 @@ class Precedence:
             return job.priority > holder.job.priority
         if lead := _lead(queue, other):
             return lead > 0
-        return _is_entitled(queue, amounts) and not _is_entitled(other, self._picker.sure_demand(holder))
+        return _is_entitled(queue, amounts) and not self.is_entitled(holder)
 
     def _class_of(self, unit: QueuedUnit) -> int:
         pods = first_to_start(unit.owner, unit.pods, whole=True) if isinstance(unit.owner, Gang) else unit.pods[:1]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
@@ -90,6 +90,7 @@ class NodeHold(BackfillHold):
         self.rows = self.assignments.keys()
         self._leaving = {each.uid for each in self.awaited}
         self._too_full: dict[Requests, set[int]] = {}
+        self._left: dict[str, list[tuple[int, float]]] = {}  # by resource: what each row has beside the holder
         self._last_end = self.awaited[-1].assumed if self.awaited else -math.inf
         counted = self._end_times.counted_on_by(unit.job.obj.created, before=self._last_end)
         self._foreseen = {each.uid: each.placement.row for each in counted}
@@ -108,6 +109,16 @@ class NodeHold(BackfillHold):
             return set()
         self._await([each for each in self.awaited if each.uid not in gone])
         return rows - {each.placement.row for each in came if each.uid not in foreseen}
+
+    def eased_by(self, new: NodeHold | None) -> Collection[int]:
+        """The rows on which the hold that takes its place may let in a pod that it kept out."""
+        if new is None or new.unit is not self.unit or new.start != self.start:
+            return self.rows
+        return [row for row in self.rows if self._terms_on(row) != new._terms_on(row)]
+
+    def _terms_on(self, row: int) -> Hashable:
+        leaving = self._leaving.intersection(self._cluster.placements.on_row[row])
+        return tuple([self._picker.pod_class(pod) for pod in self.assignments.get(row, ())]), frozenset(leaving)
 
     def reason_for(self, pod: Pod) -> str:
         return f"node(s) were {super().reason_for(pod)}"
@@ -143,7 +154,9 @@ class NodeHold(BackfillHold):
             table, rows = self._cluster.nodes, set[int]()
             for name, amount in self._picker.pod_class(pod).amounts:
                 allocatable = table.resource(name).allocatable_at
-                rows.update(row for row in self.rows if allocatable[row] - self.keeps(row, name) < amount)
+                if name not in self._left:
+                    self._left[name] = [(row, allocatable[row] - self.keeps(row, name)) for row in self.rows]
+                rows.update([row for row, left in self._left[name] if left < amount])
             self._too_full[requests] = rows
         return self._too_full[requests]
 

@@ -6,15 +6,16 @@ bucket is blocked at the cost of one attempt. It wakes only for a change that co
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterator
 from functools import partial
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.cluster.changes import Changes, Reads
-from pumice.cluster.cluster import Cluster
 from pumice.cluster.queues import Account, OverLimit, Queue
 from pumice.cluster.reservations import ReservationKind
 from pumice.framework.runtime import PodClass
@@ -22,13 +23,15 @@ from pumice.framework.sharing import Shares
 from pumice.framework.timers import Timers
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.backlog.heap import Entry, Heap
+from pumice.scheduler.backlog.lines import Line, Shape
 from pumice.scheduler.backlog.queue_order import QueueOrder
 from pumice.scheduler.backlog.quota_waiters import QuotaWaiters
 from pumice.scheduler.backlog.turns import Turns
 from pumice.scheduler.order import Rank
-from pumice.scheduler.preemption.shortage import Shortage
+from pumice.scheduler.placement.nodes import NodePicker
+from pumice.scheduler.preemption.shortage import Shortage, shortage_now
 
-_MOST_HINTS = 16  # with more nodes than this to look at, an attempt costs less than looking
+_MOST_HINTS = 128  # with more nodes than this to look at, an attempt costs less than looking
 _NODE_NAME = Reads.NODE_NAME.value
 _RESHAPES_DOMAINS = (Reads.NODE_NAME | Reads.NODE_LABELS | Reads.NODE_TAINTS).value
 _CHANGES_TOTALS = (Reads.NODE_ALLOCATABLE | Reads.NODE_CORDON).value
@@ -52,6 +55,8 @@ class Bucket:
     __slots__ = (
         "entry",
         "hints",
+        "lacking",
+        "line",
         "pod_classes",
         "queue",
         "ranked_as",
@@ -71,6 +76,8 @@ class Bucket:
         self.hints: set[int] | None = None  # after a failure: the only rows that can have become of use
         self.reserved_rows: frozenset[int] | None = None
         self.shortage: Shortage | None = None  # of free room, if that is enough to explain its failure
+        self.lacking = pod_classes  # only room for one of these could help it
+        self.line: Line[Bucket] | None = None  # while it is blocked, unless it waits only for quota
         self.ranked_as: Rank = ()
         self.entry: Entry | None = None  # its place among the buckets that are awake
 
@@ -93,15 +100,18 @@ class Bucket:
     def has_room_on(self, row: int) -> bool:
         return any(pod_class.framework.fits_locally(pod_class, row) for pod_class in self.pod_classes)
 
+    def could_be_helped_by(self, row: int) -> bool:
+        return any(pod_class.framework.fits_locally(pod_class, row) for pod_class in self.lacking)
 
-_ByClasses = dict[tuple[PodClass, ...], dict[Bucket, None]]
-"""Buckets that differ only in their queue, say, have room on the same nodes."""
+
+_Lines = dict[frozenset[Shape], dict[tuple[Queue | None, Queue | None], Line[Bucket]]]
+"""By their shapes, and then by `Bucket.queue` and `Line.queue`."""
 
 
 class Backlog:
     """The buckets: those that are worth an attempt, and the blocked ones with what could wake each."""
 
-    def __init__(self, cluster: Cluster, shares: Shares, timers: Timers, *, preempts: bool) -> None:
+    def __init__(self, picker: NodePicker, shares: Shares, timers: Timers, *, preempts: bool) -> None:
         # Blocked buckets, with the units that have yet to be told why. None stands for all.
         self.unreported: dict[Bucket, dict[QueuedUnit, None] | None] = {}
         self.failed: dict[Bucket, None] = {}
@@ -109,15 +119,16 @@ class Backlog:
         self._turns = Turns(shares, lambda queue: self._first_in(self._awake[queue])) if shares.takes_turns else None
         self.alternates: dict[Bucket, list[QueuedUnit]] = {}  # who is tried in place of a bucket's head, last first
         self.shares, self.timers = shares, timers
-        self._cluster = cluster
+        self._picker, self._cluster = picker, picker.cluster
         self._preempts = preempts
         self._buckets: dict[Hashable, Bucket] = {}
         self._awake: dict[Queue | None, Heap] = {}  # by `Bucket.queue`
         self._yielded: list[Bucket] = []
         self._postponed: list[Bucket] = []
         self._all_have_their_share = False
-        self._unreserved: dict[Shortage | None, _ByClasses] = {}  # the blocked buckets that have no reservation
-        self._reserved: _ByClasses = {}  # the others
+        self._unreserved: dict[Shortage | None, _Lines] = {}  # the blocked buckets that have no reservation
+        self._reserved: _Lines = {}  # the others
+        self._reserved_classes: Counter[PodClass] = Counter()  # of their pods
         self._reserved_on: dict[int, dict[Bucket, None]] = {}  # the same, by row
         self._top_reserved: dict[Queue, int] = {}  # by queue: none of those has a higher priority
         self._failed_wide: dict[Bucket, None] = {}
@@ -147,6 +158,10 @@ class Backlog:
         bucket.units.push((*unit.rank, unit))
         if bucket.hints is not None and (unreported := self.unreported.setdefault(bucket, {})) is not None:
             unreported[unit] = None
+        if (line := bucket.line) and bucket.entry is None and unit.rank < bucket.ranked_as:
+            bucket.ranked_as = unit.rank
+            if bucket in line.yet_to_see:  # its turn comes sooner than the line knows
+                self._hint(bucket, line.rows)
         if (bucket.hints is None or bucket.hints) and (bucket.entry is None or unit.rank < bucket.ranked_as):
             self._enqueue(bucket)
 
@@ -231,8 +246,7 @@ class Backlog:
                 top.clear()
             top[job.queue] = max(job.priority, top.get(job.queue, job.priority))
         bucket.shortage = shortage
-        failed = self._reserved if rows else self._unreserved.setdefault(shortage, {})
-        failed.setdefault(bucket.pod_classes, {})[bucket] = None
+        self._join_line(bucket, unit, self._reserved if rows else self._unreserved.setdefault(shortage, {}))
         if accounts := frozenset(limit.account for limit in limits):
             self._failed_on_limits[bucket] = accounts
             if all(limit.is_partial for limit in limits):
@@ -313,20 +327,50 @@ class Backlog:
 
     def _first_in(self, awake: Heap) -> QueuedUnit | None:
         while (entry := awake.first()) is not None:
-            bucket: Bucket = entry[-1]
+            bucket: Bucket | Line[Bucket] = entry[-1]
             if bucket.entry is not entry:
                 awake.drop_first(entry)
+                continue
+            if isinstance(bucket, Line):
+                awake.drop_first(entry)
+                self._offer_to_next(bucket)
                 continue
             head = bucket.head()
             if head.rank is not bucket.ranked_as and len(awake) > 1:  # a lone bucket needs no order
                 awake.drop_first(entry)
                 self._enqueue(bucket)
                 continue
-            if bucket.hints is None or any(map(bucket.has_room_on, bucket.hints)):
+            if bucket.hints is None or self._could_use(bucket, bucket.hints):
                 return head
             bucket.hints.clear()  # others have taken the room that woke it
             bucket.entry = None
         return None
+
+    def _could_use(self, bucket: Bucket, rows: set[int]) -> bool:
+        """Whether room on these nodes makes a blocked bucket worth an attempt."""
+        with_room = filter(bucket.could_be_helped_by, rows)
+        if (first := next(with_room, None)) is None:
+            return False
+        unit, picker = bucket.head(), self._picker
+        if self._has_claims(unit) or (bucket.size > 1 and self._cluster.reservations.node_holds):
+            return True  # a hold may let in another of its units, which ends sooner
+        if len(unit.pods) > 1:
+            shortage = shortage_now(picker, unit, None)
+            could = shortage is None or shortage.pod_class not in bucket.lacking
+        else:
+            pod, held = unit.pods[0], picker.held_against(unit.pods[0])
+            unheld = (row for row in chain([first], with_room) if row not in held)
+            could = any(picker.is_open(pod, bucket.pod_classes[0], row) for row in unheld)
+        if not could:
+            self.unreported[bucket] = None
+        return could
+
+    def _has_claims(self, unit: QueuedUnit) -> bool:
+        """Whether some room may be its own, though that is reserved or in use."""
+        gang, reserved = unit.gang, self._cluster.reservations.by_uid
+        if gang is not None and (gang.is_broken or gang.is_restarting or gang.placeholders):
+            return True
+        return bool(reserved) and any(pod.uid in reserved for pod in unit.pods)
 
     def _alternate_for(self, head: QueuedUnit) -> QueuedUnit:
         assert head.bucket is not None
@@ -353,7 +397,7 @@ class Backlog:
             for bucket in list(self._reserved_on.get(row, ())):
                 self.wake(bucket)
         if elsewhere := {row: changed for row, changed in changes.items() if self._has_spare_room(row)}:
-            self._hint(self._reserved, elsewhere)
+            self._offer(self._reserved, elsewhere)
 
     def _has_spare_room(self, row: int) -> bool:
         """Whether a bucket that has reservations elsewhere might fit here, beside those that none can overrule."""
@@ -373,8 +417,7 @@ class Backlog:
                 table.resource(name).free_at[row] - sum(each.get(name, 0) for each in kept) >= amount
                 for name, amount in pod_class.amounts
             )
-            for pod_classes in self._reserved
-            for pod_class in pod_classes
+            for pod_class in self._reserved_classes
         )
 
     def _is_nominated(self, pod: Pod) -> bool:
@@ -389,30 +432,80 @@ class Backlog:
         """Buckets with one shortage are not looked at while it lasts, however many shapes they have."""
         for shortage, failed in list(self._unreserved.items()):
             if shortage is None:
-                self._hint(failed, changes)
+                self._offer(failed, changes)
             elif shortage.is_eased_by(changes):
-                if shortage.stands(changes):
-                    for buckets in failed.values():  # how many of their pods fit has changed
-                        self.unreported |= buckets
+                if shortage.stands(changes):  # how many of their pods fit has changed
+                    for line in chain.from_iterable(map(dict.values, failed.values())):
+                        self.unreported |= line.buckets
                 else:
-                    self._hint(failed, changes)
+                    self._offer(failed, changes)
 
-    def _hint(self, failed: _ByClasses, changes: dict[int, int]) -> None:
-        for pod_classes, buckets in list(failed.items()):
-            reads = _NODE_NAME
-            for pod_class in pod_classes:
-                reads |= pod_class.reads
-            rows = [row for row, changed in changes.items() if changed & reads]
-            if len(rows) <= _MOST_HINTS:
-                rows = list(filter(next(iter(buckets)).has_room_on, rows))
-            for bucket in list(buckets) if rows else ():
-                assert bucket.hints is not None
-                if len(rows) + len(bucket.hints) > _MOST_HINTS:
-                    self.wake(bucket)
+    def _join_line(self, bucket: Bucket, unit: QueuedUnit, failed: _Lines) -> None:
+        has_claims, bucket.lacking = self._has_claims(unit), bucket.pod_classes
+        # Else room for its launcher, which is anywhere, would wake a gang that lacks room for its workers.
+        if len(bucket.lacking) > 1 and not has_claims:
+            shortage = bucket.shortage or shortage_now(self._picker, unit, None)
+            if shortage is not None and shortage.pod_class in bucket.lacking:
+                bucket.lacking = (shortage.pod_class,)
+        shapes, queue = frozenset(map(Shape.of, bucket.lacking)), None if has_claims else unit.job.queue
+        lines, key = failed.setdefault(shapes, {}), (bucket.queue, queue)
+        bucket.line = lines.get(key) or lines.setdefault(key, Line(shapes, queue))
+        bucket.line.buckets[bucket] = None
+        if bucket.reserved_rows:
+            self._reserved_classes.update(bucket.lacking)
+
+    def _leave_line(self, bucket: Bucket, line: Line[Bucket]) -> None:
+        failed = self._reserved if bucket.reserved_rows else self._unreserved[bucket.shortage]
+        bucket.line = None
+        line.remove(bucket)
+        for each in bucket.lacking if bucket.reserved_rows else ():
+            if count := self._reserved_classes.pop(each) - 1:
+                self._reserved_classes[each] = count
+        if not line.buckets:
+            del failed[line.shapes][bucket.queue, line.queue]
+            if not failed[line.shapes]:
+                del failed[line.shapes]
+            if not failed and not bucket.reserved_rows:
+                del self._unreserved[bucket.shortage]
+
+    def _offer(self, failed: _Lines, changes: dict[int, int]) -> None:
+        for shapes, lines in list(failed.items()):
+            rows = [
+                row
+                for row, changed in changes.items()
+                if any(changed & shape.reads and shape.fits(row, {}) for shape in shapes)
+            ]
+            for (served_with, _), line in list(lines.items()) if rows else ():
+                if served_with is None or len(rows) + len(line.rows) > _MOST_HINTS:
+                    for bucket in list(line.buckets):
+                        self._hint(bucket, rows if served_with is None else (*rows, *line.rows))
                 else:
-                    bucket.hints.update(rows)
-                    if bucket.entry is None:
-                        self._enqueue(bucket)
+                    line.offer(rows)
+                    self._enqueue_line(line)
+
+    def _offer_to_next(self, line: Line[Bucket]) -> None:
+        """Hints the next bucket in line, unless the room has been taken or is kept from them all."""
+        reservations, is_kept = self._cluster.reservations, False
+        for row in list(line.rows) if line.yet_to_see else ():
+            if any(shape.fits(row, {}) for shape in line.shapes):
+                kept = reservations.kept_from_queue(row, line.queue) if line.queue else {}
+                if not kept or any(shape.fits(row, kept) for shape in line.shapes):
+                    self._hint(line.yet_to_see.popitem()[0], line.rows)
+                    self._enqueue_line(line)
+                    return
+                is_kept = True
+            del line.rows[row]
+        if is_kept:  # which is news to them
+            self.unreported |= line.yet_to_see
+        line.close()
+
+    def _hint(self, bucket: Bucket, rows: Collection[int]) -> None:
+        assert bucket.hints is not None
+        bucket.hints.update(rows)
+        if len(bucket.hints) > _MOST_HINTS:
+            self.wake(bucket)
+        elif bucket.entry is None:
+            self._enqueue(bucket)
 
     def _unblock(self, bucket: Bucket) -> None:
         bucket.hints = None
@@ -421,13 +514,8 @@ class Backlog:
             del self._quota_waiters[quota].members[bucket]
             if not self._quota_waiters[quota].members:
                 del self._quota_waiters[quota]
-        else:
-            failed = self._reserved if bucket.reserved_rows else self._unreserved[bucket.shortage]
-            del failed[bucket.pod_classes][bucket]
-            if not failed[bucket.pod_classes]:
-                del failed[bucket.pod_classes]
-            if not failed and not bucket.reserved_rows:
-                del self._unreserved[bucket.shortage]
+        elif bucket.line is not None:
+            self._leave_line(bucket, bucket.line)
         for row in bucket.reserved_rows or ():
             del self._reserved_on[row][bucket]
             if not self._reserved_on[row]:
@@ -440,10 +528,20 @@ class Backlog:
     def _enqueue(self, bucket: Bucket) -> None:
         bucket.ranked_as = bucket.head().rank
         bucket.entry = *bucket.ranked_as, bucket
-        if bucket.queue not in self._awake:
-            self._awake[bucket.queue] = Heap()
+        self._push(bucket.queue, bucket.entry)
+
+    def _enqueue_line(self, line: Line[Bucket]) -> None:
+        if (first := next(reversed(line.yet_to_see), None)) is None:
+            line.close()
+        else:
+            line.entry = *first.ranked_as, line
+            self._push(first.queue, line.entry)
+
+    def _push(self, queue: Queue | None, entry: Entry) -> None:
+        if queue not in self._awake:
+            self._awake[queue] = Heap()
             self.queue_order.expire()
-        self._awake[bucket.queue].push(bucket.entry)
+        self._awake[queue].push(entry)
 
 
 def _only_quota(limits: Collection[OverLimit]) -> tuple[Account, str] | None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Hashable
 from itertools import count
 
+from pumice.cluster.cluster import Cluster
 from pumice.cluster.queues import Queue
 from pumice.cluster.reservations import ReservationKind
 from pumice.framework.sharing import Obstacle
@@ -12,14 +14,22 @@ from pumice.framework.unit import PendingUnit
 from pumice.scheduler.backlog.backlog import Backlog, Bucket, QueuedUnit
 from pumice.scheduler.preemption.preemptor import Preemptor
 
+_DEEP_BACKLOG = 100  # blocked buckets
+_BUCKETS_PER_SECOND = 50
+_LONGEST_PAUSE_SECONDS = 60
+
 
 class PreemptionHints:
     """The blocked buckets that a preemption rule applies to, each with the chances that it had when it failed.
 
     Most have an obstacle under every rule. Those cost nothing each: only the distinct obstacles are checked.
+
+    Both the backlog and the rate of changes grow with a cluster, so a look after each change would cost its square.
+    A deep backlog is therefore given a pause after each look: 4 s with 200 buckets, and at most a minute.
     """
 
-    def __init__(self, backlog: Backlog, preemptor: Preemptor) -> None:
+    def __init__(self, cluster: Cluster, backlog: Backlog, preemptor: Preemptor) -> None:
+        self._cluster = cluster
         self._backlog = backlog
         self._preemptor = preemptor
         self._watched: dict[Bucket, tuple[PendingUnit, Hashable]] = {}
@@ -29,6 +39,9 @@ class PreemptionHints:
         self._changed_rows: set[int] = set()  # since obstacles were last checked
         self._unopposed: dict[Queue, int] = {}  # the highest priority that failed with no lower one to evict
         self._reservations = 0  # the most that there were since the last look
+        self._room_has_changed = False  # since then
+        self._looked_at: Hashable = None  # the state of the cluster then
+        self._paused_until = -math.inf
 
     def watch(self, unit: QueuedUnit, now: float) -> None:
         bucket = unit.bucket
@@ -47,7 +60,7 @@ class PreemptionHints:
         self._reservations = max(self._reservations, self._preemptor.reserved_count)
         protects = self._preemptor.protects(now)
         if self._preemptor.last_search_was_outdated:
-            self._watched[bucket] = unit, object()  # which no chances equal
+            self._watched[bucket], self._looked_at = (unit, object()), None  # which no chances equal
         elif not self._obstruct(bucket, unit, now):
             self._watched[bucket] = unit, self._chances(unit, now, protects)
 
@@ -56,12 +69,23 @@ class PreemptionHints:
             self._changed_rows.update(rows)
 
     def look(self, now: float, *, room_has_changed: bool) -> None:
+        # A pod that takes up its reservation was in the way already, and only now can be evicted.
+        self._room_has_changed |= room_has_changed or self._preemptor.reserved_count < self._reservations
+        self._reservations = self._preemptor.reserved_count
+        cluster, blocked = self._cluster, len(self._backlog.failed)
+        state = now, cluster.changes.round, cluster.placements.commits, cluster.reservations.edits.end
+        if state == self._looked_at:
+            return
+        if blocked > _DEEP_BACKLOG:
+            if now < self._paused_until:
+                self._backlog.timers.set(self, self._paused_until)
+                return
+            self._paused_until = now + min(blocked // _BUCKETS_PER_SECOND, _LONGEST_PAUSE_SECONDS)
+        self._backlog.timers.cancel(self)
+        self._looked_at, room_has_changed, self._room_has_changed = state, self._room_has_changed, False
         for queue, priority in list(self._unopposed.items()):
             if min(queue.priorities, default=priority) < priority or not any(queue.wanted.values()):
                 self._wake_those_unopposed(queue)
-        # A pod that takes up its reservation was in the way already, and only now can be evicted.
-        room_has_changed |= self._preemptor.reserved_count < self._reservations
-        self._reservations = self._preemptor.reserved_count
         protects = self._preemptor.protects(now) if self._watched or self._obstructed else None
         self._look_at_obstacles()
         for bucket, (unit, before) in list(self._watched.items()):

@@ -52,14 +52,13 @@ class PodSet(NamedTuple):
 
 def copies(amounts: Mapping[str, int], have: Callable[[str], Vector], size: int) -> Vector:
     """How many times the amounts go into what each node has."""
-    count: Vector = np.full(size, float(_MOST_SLOTS))
+    count: Vector | None = None
     for name, amount in amounts.items():
         if amount > 0:
             column = have(name)
-            np.minimum(
-                count, (column // amount).astype(float) if column.dtype == object else column / amount, out=count
-            )
-    return np.maximum(count, 0).astype(np.int32)
+            times = (column // amount).astype(float) if column.dtype == object else column / amount
+            count = np.minimum(times, _MOST_SLOTS if count is None else count, out=times)
+    return np.full(size, _MOST_SLOTS, np.int32) if count is None else np.maximum(count, 0, out=count).astype(np.int32)
 
 
 def copies_if_empty(amounts: Mapping[str, int], table: NodeTable, rows: Rows = slice(None)) -> Vector:

@@ -262,7 +262,7 @@ class NodePicker:
             row is not None
             and row not in failed
             and framework.fits(pod_class, row)
-            and self._is_open(pod, pod_class, row)
+            and self.is_open(pod, pod_class, row)
         ):
             return row
         row = self.best_open(pod, pod_class, failed)
@@ -349,9 +349,9 @@ class NodePicker:
                 if name in kept:
                     may_be_open &= (self.cluster.nodes.resource(name).free - kept[name]).take(rows) >= amount
         in_order = rows[may_be_open].data if self._takes_first_fit else candidates.best_first(may_be_open)
-        return next((row for row in in_order if self._is_open(pod, pod_class, row)), None)
+        return next((row for row in in_order if self.is_open(pod, pod_class, row)), None)
 
-    def _is_open(self, pod: Pod, pod_class: PodClass, row: int) -> bool:
+    def is_open(self, pod: Pod, pod_class: PodClass, row: int) -> bool:
         """Whether a pod that fits a node also fits with what is reserved there."""
         if self.blocking(pod, row):
             return False

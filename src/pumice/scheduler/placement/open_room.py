@@ -17,6 +17,7 @@ from pumice.api.pod import Pod
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.network import Tier
 from pumice.cluster.nodes import Nodes
+from pumice.cluster.residents import Residents, VictimScope
 from pumice.framework.runtime import PodClass
 from pumice.plugins.pods.affinity import PodAffinityFilter, RequiredTerms
 from pumice.scheduler.placement.capacity import Capacity, copies
@@ -43,7 +44,7 @@ class OpenRoom:
         spare = len(self._pods) - least
         for pod_class, alike in sorted(self.by_class.items(), key=lambda each: -len(each[1])):
             if (most := self._room.slots(pod_class).sum()) >= len(alike) - spare:
-                most = self._slots(pod_class).sum()
+                most = self.slots(pod_class).sum()
             if (spare := spare - max(0, len(alike) - most)) < 0:
                 return False
         return True
@@ -51,7 +52,7 @@ class OpenRoom:
     def by_domain(self) -> Callable[[Tier], Vector]:
         """The most of them that each domain of a tier could take."""
         classes = Counter({pod_class: len(alike) for pod_class, alike in self.by_class.items()})
-        return self._room.capacity(classes, {pod_class: self._slots(pod_class) for pod_class in classes})
+        return self._room.capacity(classes, {pod_class: self.slots(pod_class) for pod_class in classes})
 
     def free_beside_reservations(self, resource: str) -> Vector:
         """A new array."""
@@ -67,12 +68,28 @@ class OpenRoom:
                 )
         return None
 
-    def _slots(self, pod_class: PodClass) -> Vector:
-        slots, reservations = self._room.slots(pod_class).copy(), self._cluster.reservations
-        if any(slots.item(row) for hold in reservations.node_holds for row in hold.rows) and self._rank_alike:
-            slots[list(self._picker.held_against(*self.by_class[pod_class]))] = 0
+    def slots_without(self, scope: VictimScope | None, pod_class: PodClass) -> Vector:
+        """How many pods of a class each node could take, were a scope's pods and the terminating ones gone."""
+        residents, kept = self._cluster.shared(Residents), {} if scope is None else self._kept
+
+        def room(resource: str) -> Vector:
+            return residents.room(scope, resource) - kept.get(resource, 0)
+
+        slots = copies(dict(pod_class.amounts), room, len(self._cluster.nodes))
+        return self._unless_kept_off(slots * pod_class.framework.static_fit(pod_class), pod_class)
+
+    def slots(self, pod_class: PodClass) -> Vector:
+        """How many pods of a class each node could take."""
+        slots = self._room.slots(pod_class).copy()
         if self._kept:
             np.minimum(slots, copies(dict(pod_class.amounts), self.free_beside_reservations, len(slots)), out=slots)
+        return self._unless_kept_off(slots, pod_class)
+
+    def _unless_kept_off(self, slots: Vector, pod_class: PodClass) -> Vector:
+        """By a hold, or by each other. It writes to `slots`."""
+        holds = self._cluster.reservations.node_holds
+        if any(slots.item(row) for hold in holds for row in hold.rows) and self._rank_alike:
+            slots[list(self._picker.held_against(*self.by_class[pod_class]))] = 0
         if (single := self.takes_only_one(pod_class)) is not None:
             np.minimum(slots, 1, out=slots, where=single)
         return slots

@@ -33,7 +33,7 @@ from pumice.scheduler.preemption.limit_victims import LimitVictims
 from pumice.scheduler.preemption.plan import Caches, Plan, make_plan
 from pumice.scheduler.preemption.progress import Progress, SearchPaused
 from pumice.scheduler.preemption.replan_limit import ReplanLimit
-from pumice.scheduler.preemption.shortage import Shortage, find_shortage
+from pumice.scheduler.preemption.shortage import Shortage, find_shortage, shortage_now
 from pumice.scheduler.preemption.terminating import (
     LATE_SECONDS,
     SLOW_SECONDS,
@@ -170,11 +170,7 @@ class Preemptor:
         return all(self._is_short(self.victims(unit, rule)) for rule, _ in self.eligible_rules(unit, now))
 
     def _is_short(self, victims: Victims) -> bool:
-        unit, scope = victims.unit, victims.scope
-        if self.shortage(unit, scope):
-            return True
-        has_holds = scope is not None and self._cluster.reservations.node_holds
-        return bool(has_holds and find_shortage(victims.picker, unit, scope, heeds_holds=True))
+        return victims.scope is not None and bool(shortage_now(victims.picker, victims.unit, victims.scope))
 
     def protects(self, now: float) -> Hashable:
         return tuple([protection.version(now) for protection in self.protections])
@@ -248,7 +244,7 @@ class Preemptor:
             # Beside slow victims it stays nominated, and looks only for a quicker way.
             effects += self._withdraw([each for each in held if each not in slow])
             held = slow
-        found = self._eviction_plan(unit, progress, takes_slow=not slow)
+        found = None if self._must_defer(unit) else self._eviction_plan(unit, progress, takes_slow=not slow)
         self.attempts += progress.has_tried_to_evict
         if found and found[1].victims and self._would_be_displaced(unit):
             found = None
@@ -282,6 +278,11 @@ class Preemptor:
             if plan := self._plan(self.victims(unit, rule, takes_slow=True, progress=progress), eligibility):
                 return rule, plan
         return None
+
+    def _must_defer(self, unit: PendingUnit) -> bool:
+        """Whether any plan would have victims, and be dropped because the unit `_would_be_displaced`."""
+        picker = self._picker.overruling(lambda _: True)
+        return self._would_be_displaced(unit) and bool(shortage_now(picker, unit, frozenset()))
 
     def _would_be_displaced(self, unit: PendingUnit) -> bool:
         """Whether evicted pods that outrank the unit in its queue are about to come back and take its room."""

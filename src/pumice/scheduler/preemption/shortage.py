@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from pumice.api.pod import Pod
@@ -18,11 +19,12 @@ from pumice.framework.runtime import PodClass
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.placement.capacity import Capacity, copies
 from pumice.scheduler.placement.nodes import NodePicker
+from pumice.scheduler.placement.open_room import OpenRoom
 
 _FEW_ROWS = 16
 
 
-def slots_without(
+def _slots_without(
     cluster: Cluster, scope: VictimScope | None, pod_class: PodClass, amounts: Mapping[str, int]
 ) -> Vector:
     """How many times each node that is open to the class would have the amounts, with the scope's pods gone."""
@@ -74,15 +76,17 @@ class Shortage:
         """False if none of these nodes has the amounts even once."""
         return len(changed_rows) > _FEW_ROWS or any(map(self._slots_on, changed_rows))
 
-    def recount(self, closed_rows: Collection[int] = ()) -> bool:
+    def recount(self) -> bool:
         framework, amounts = self.pod_class.framework, dict(self.amounts)
         if self.scope is None:
             free = framework.cluster.shared(Capacity).by_resources(amounts, slice(None))
             slots = free * framework.static_fit(self.pod_class)
         else:
-            slots = slots_without(framework.cluster, self.scope, self.pod_class, amounts)
-        if closed_rows:
-            slots[list(closed_rows)] = 0
+            slots = _slots_without(framework.cluster, self.scope, self.pod_class, amounts)
+        return self.is_true_of(slots)
+
+    def is_true_of(self, slots: Vector) -> bool:
+        """Whether nodes with room for so many pods each would be too few."""
         self.missing = self.count - self._most(slots)
         if self.missing <= 0 and self.parts and self.parts.most(slots) < self.count:
             self.missing = 1  # room for one more may complete a subgroup's
@@ -92,7 +96,7 @@ class Shortage:
         cluster = self.pod_class.framework.cluster
         if self._nodes_as_of != cluster.nodes.log.end:
             self._nodes_as_of = cluster.nodes.log.end
-            slots = slots_without(cluster, None, self.pod_class, dict(self.amounts))
+            slots = _slots_without(cluster, None, self.pod_class, dict(self.amounts))
             self._is_hopeless, self.missing = self._most(slots) < self.count, 0
         return self._is_hopeless
 
@@ -121,35 +125,30 @@ def _gone_from(cluster: Cluster, row: int, below: dict[Queue, float]) -> list[di
     ]
 
 
-def find_shortage(
-    picker: NodePicker, unit: PendingUnit, scope: VictimScope | None, *, heeds_holds: bool = False
-) -> Shortage | None:
-    """One that is found with `heeds_holds` is true only for the moment."""
-    spare_pods, tiers = len(unit.pods) - unit.size, _allowed_tiers(unit)
-    classes: dict[PodClass, list[Pod]] = {}
-    for pod in unit.pods:
-        classes.setdefault(picker.pod_class(pod), []).append(pod)
-    for pod_class, pods in sorted(classes.items(), key=lambda each: -len(each[1])):
-        if len(pods) <= spare_pods:
-            break
-        amounts = tuple([each for each in pod_class.amounts if each[1] > 0])
-        open_nodes = pod_class.framework, pod_class.steady, pod_class.refusal
-        together = Shortage(scope, open_nodes, amounts, len(pods) - spare_pods, tiers, _parts(unit, pods), pod_class)
-        if heeds_holds:
-            if (held := held_against_all(picker, pods)) and together.recount(held):
-                return together
-        elif together.recount():
-            # Devices are the likeliest to be short, and the sizes of requests for them are few.
-            by_size = sorted(amounts, key=lambda each: (each[0] == "pods", each[1]))
-            return next(filter(Shortage.recount, (replace(together, amounts=(each,)) for each in by_size)), together)
+def find_shortage(picker: NodePicker, unit: PendingUnit, scope: VictimScope | None) -> Shortage | None:
+    """It takes no account of reservations, so only a change to a node or its pods can end it."""
+    for together in filter(Shortage.recount, _needs(unit, scope, OpenRoom(picker, unit.pods))):
+        # Devices are the likeliest to be short, and the sizes of requests for them are few.
+        by_size = sorted(together.amounts, key=lambda each: (each[0] == "pods", each[1]))
+        return next(filter(Shortage.recount, (replace(together, amounts=(each,)) for each in by_size)), together)
     return None
 
 
-def held_against_all(picker: NodePicker, pods: list[Pod]) -> set[int]:
-    held = picker.held_against(pods[0])
-    for pod in pods[1:] if held else ():
-        held &= picker.held_against(pod)
-    return held
+def shortage_now(picker: NodePicker, unit: PendingUnit, scope: VictimScope | None) -> Shortage | None:
+    """What the unit would lack beside all that is reserved. It is true only for the moment."""
+    room = OpenRoom(picker, unit.pods)
+    slots = room.slots if scope is None else partial(room.slots_without, scope)
+    return next((each for each in _needs(unit, scope, room) if each.is_true_of(slots(each.pod_class))), None)
+
+
+def _needs(unit: PendingUnit, scope: VictimScope | None, room: OpenRoom) -> Iterator[Shortage]:
+    """The shortages that it could have: one for each class of pods that it cannot start without."""
+    spare_pods, tiers = len(unit.pods) - unit.size, _allowed_tiers(unit)
+    for pod_class, pods in sorted(room.by_class.items(), key=lambda each: -len(each[1])):
+        if len(pods) > spare_pods:
+            amounts = tuple([each for each in pod_class.amounts if each[1] > 0])
+            open_nodes = pod_class.framework, pod_class.steady, pod_class.refusal
+            yield Shortage(scope, open_nodes, amounts, len(pods) - spare_pods, tiers, _parts(unit, pods), pod_class)
 
 
 def _parts(unit: PendingUnit, pods: list[Pod]) -> _Parts | None:

@@ -21,11 +21,11 @@ from pumice.framework.runtime import PodClass
 from pumice.scheduler.placement.capacity import PodSet
 from pumice.scheduler.placement.domains import Domains
 from pumice.scheduler.placement.gang import fill_pod_set, orders_to_try
+from pumice.scheduler.placement.open_room import OpenRoom
 from pumice.scheduler.placement.subgroups import fill_parts
 from pumice.scheduler.preemption.estimates import CostEstimates
 from pumice.scheduler.preemption.plan import Caches, Plan, Planner
 from pumice.scheduler.preemption.progress import Step
-from pumice.scheduler.preemption.shortage import held_against_all, slots_without
 from pumice.scheduler.preemption.victims import FREE, Cost, Victims
 
 T = TypeVar("T")
@@ -65,7 +65,9 @@ class TopologyPreemption:
             return found[0]
         best: tuple[Cost, Domain] | None = None
         results: dict[Domain, T] = {}
-        for tried, domain in enumerate(self._by_estimate(pod_set, outer), 1):
+        for tried, (estimate, domain) in enumerate(self._by_estimate(pod_set, outer), 1):
+            if best is not None and best[0][:_WORST_OF] < estimate[:_WORST_OF] < _UNKNOWN:
+                break  # here and in all the rest, some victim would matter more than any of the best's
             if not (trial := step.then("cost in", domain)).is_decided:
                 if (found := attempt(domain)) is not None:
                     results[domain], gone = found
@@ -93,11 +95,25 @@ class TopologyPreemption:
         for order, loose_first in chain(by_size, ((order, False) for order in self._domains.hardest_first(pod_set))):
             with self._cluster.trial() as trial:
                 planner = Planner(self._victims, self._caches, trial, self._victims.first_step.then(domain))
-                place = partial(self._place_part, planner, domain, pod_set.least)
+                place = self._part_placer(planner, domain, pod_set)
                 starts = fill_parts(self._gang, pod_set._replace(pods=order), place, loose_first=loose_first)
                 if starts and (plan := planner.finish()):
                     return plan, plan.victims
         return None
+
+    def _part_placer(self, planner: Planner, domain: Domain, pod_set: PodSet) -> Callable[[PodSet], bool]:
+        """It gives up once the subgroups that have failed leave too few pods."""
+        spare = len(pod_set.pods) - pod_set.least
+
+        def place(part: PodSet) -> bool:
+            nonlocal spare
+            if spare >= 0 and self._place_part(planner, domain, pod_set.least, part):
+                return True
+            if part.least > 1:  # a single pod may be tried again
+                spare -= len(part.pods)
+            return False
+
+        return place
 
     def _place_part(self, planner: Planner, outer: Domain, in_all: int, part: PodSet) -> bool:
         """A planner cannot be rolled back in part, so a subgroup is first tried with another."""
@@ -127,18 +143,14 @@ class TopologyPreemption:
     def _estimates_for(self, pod_class: PodClass) -> CostEstimates:
         return self._shared_estimates(pod_class) if pod_class.within is None else CostEstimates(pod_class)
 
-    def _by_estimate(self, pod_set: PodSet, outer: Domain) -> Iterator[Domain]:
+    def _by_estimate(self, pod_set: PodSet, outer: Domain) -> Iterator[tuple[Cost, Domain]]:
         """The domains that could hold the pods with victims gone: the cheapest first, and of equals the lowest."""
         if pod_set.topology is None:
-            yield outer
+            yield FREE, outer
             return
-        classes: dict[PodClass, list[Pod]] = {}
-        for pod in pod_set.pods:
-            classes.setdefault(self._picker.pod_class(pod), []).append(pod)
-        cluster, victims = self._cluster, self._victims
-        at_most = {each: slots_without(cluster, victims.scope, each, dict(each.amounts)) for each in classes}
-        for pod_class, pods in classes.items() if cluster.reservations.node_holds else ():
-            at_most[pod_class][list(held_against_all(self._picker, pods))] = 0
+        room, victims = OpenRoom(self._picker, pod_set.pods), self._victims
+        classes = room.by_class
+        at_most = {each: room.slots_without(victims.scope, each) for each in classes}
         main = max(classes, key=lambda pod_class: len(classes[pod_class]))
         slots, pod = self._domains.room.slots(main).copy(), classes[main][0]
         large_enough: list[tuple[Domain, int]] = []  # each with how many pods it has no room for yet
@@ -147,7 +159,7 @@ class TopologyPreemption:
             missing = (min(pod_set.least, len(classes[main])) - tier.sum(slots)).astype(int).tolist()
             large_enough += [(tier.domains[at], missing[at]) for at in np.flatnonzero(most >= pod_set.least).tolist()]
         if len(large_enough) <= 1:
-            yield from (domain for domain, _ in large_enough)
+            yield from ((FREE, domain) for domain, _ in large_enough)
             return
         estimates, more = self._shared_estimates(main), np.maximum(at_most[main] - slots, 0).tolist()
 
@@ -163,12 +175,12 @@ class TopologyPreemption:
         heapify(heap)
         victims.progress.spend(len(large_enough))
         while heap:  # a domain is ranked by its nodes' bounds until it comes first
-            _, _, index = first = heappop(heap)
+            cost, _, index = first = heappop(heap)
             domain = large_enough[index][0]
             estimates.refine(victims, pod, domain.row_set)
             estimates.end_trial()
             if (refined := entry(index)) == first:
-                yield domain
+                yield cost, domain
             elif refined:
                 heappush(heap, refined)
 
