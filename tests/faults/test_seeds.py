@@ -212,8 +212,8 @@ def a_refused_gang_is_never_released(patch):
         (a_pod_that_overruns_is_left_alone, {"overrun"}, 64),
         (a_stuck_pod_is_waited_for, {"slow victims"}, 147),
         (a_preemptor_misses_the_end_of_its_victims, {"eviction"}, 1),
-        (booked_nodes_are_cleared_only_at_the_start, {"reservation"}, 0),
-        (two_bookings_may_share_a_node, {"reservation"}, 0),
+        (booked_nodes_are_cleared_only_at_the_start, {"reservation"}, 1),
+        (two_bookings_may_share_a_node, {"reservation"}, 16),
         (a_refused_gang_is_never_released, {"refused binding"}, 67),
     ],
 )
