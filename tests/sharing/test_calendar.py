@@ -11,7 +11,7 @@ from tests.support.cli import Preset, explain, run, simulate
 from tests.support.driver import START, Driver
 from tests.support.manifests import GPU
 from tests.support.reservations import CHECKPOINTS, HOUR, RUN_TIME, at_hour, gpu_nodes, later, reservation
-from tests.support.sharing import CLASSES, evicted, job, pod, queue, running, starts, tiers
+from tests.support.sharing import CLASSES, evicted, job, pod, queue, queue_rules, running, starts, tiers
 from tests.support.timelines import final
 
 PAPER = queue("paper")
@@ -402,3 +402,31 @@ def test_a_limit_by_flavor_holds_inside():
     work = [job("paper", 3, gpus=8, queue="paper", minimum=1, at="1h"), job("rival", 3, gpus=8, minimum=1, at="2h")]
     objects = [*gpu_nodes("aaaa"), flavor, policy, PAPER, reservation("r", 1, 5, 3, "paper"), *work]
     assert running(simulate(objects, until="3h")) == {"paper": 2, "rival": 1}
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_work_that_is_not_preemptable_cannot_keep_the_nodes_past_the_end(size):
+    queues = [queue("paper", deserved={GPU: 1}), queue("rival", deserved={GPU: 16})]
+    paper = job("paper", size, gpus=8, queue="paper", notes={"volcano.sh/preemptable": "false"})
+    objects = [
+        *gpu_nodes("aa"),
+        *queues,
+        reservation("r", 0, 5, 2, "paper"),
+        paper,
+        job("rival", 2, gpus=8, queue="rival"),
+    ]
+    assert starts(simulate(objects, config=tiers("reclaim", second=["capacity"]))) == {"paper": 0, "rival": 5 * HOUR}
+
+
+def test_booked_nodes_do_not_stand_for_a_guarantee():
+    idle = queue("idle", deserved={GPU: 8}, guarantee={GPU: 8})
+    objects = [*gpu_nodes("abb"), idle, reservation("repair", 0, 5, rack="a"), whole("x"), whole("y")]
+    assert starts(simulate(objects, config=tiers("reclaim", second=["capacity"]))) == {"x": 0, "y": 5 * HOUR}
+
+
+@pytest.mark.parametrize("flags", [[], ["--node-selector", "rack:a"]])
+def test_use_inside_is_taken_from_the_budget_once(flags):
+    budget = queue_rules("paper", budget={"resource": GPU, "hours": 20, "per": "week"})
+    work = [whole(name, queue="paper", at=f"{2 * index}h", run_for="2h") for index, name in enumerate("xyz")]
+    objects = [*gpu_nodes("a"), PAPER, budget, reservation("r", 0, 9, 1, "paper"), *work]
+    assert starts(simulate(objects, *flags, until="8h")) == {"x": 0, "y": 2 * HOUR}

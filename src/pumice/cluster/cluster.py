@@ -75,7 +75,7 @@ class Cluster:
         self.placements = Placements(self.nodes, self.changes, self.flavors)
         self._useful_nodes = UsefulNodes(self.nodes, self.placements)
         self.totals = Totals(self.nodes, self._useful_nodes, self.flavors)
-        self.queues = QueueTree(self.totals.allocatable, self.totals.stranded)
+        self.queues = QueueTree(self.totals.unbooked, self.totals.stranded)
         self.queues.flavors_inside = self.flavors.inside
         self.must_reassign = False  # whether jobs may belong in other queues than they are in
         self._accounts_have_changed = False  # since `reassign`
@@ -151,8 +151,14 @@ class Cluster:
     def book(self, booked: Booked) -> None:
         """From now on these nodes are not shared out, and what their queues use on them counts towards no share."""
         self.changes.demand |= booked != self.placements.booked
-        self.placements.book(booked)
         self.totals.set_booked(booked)
+        for crossed in self.placements.book(booked):
+            placement = self.placements.by_uid[crossed.pod.uid]
+            if placement not in self.placements.inside and self.jobs.protected.lapses(placement):
+                if (gang := placement.gang) is not None:
+                    self.reconsider(gang)
+                for each in list(gang.placements.values()) if gang else [placement]:
+                    self._follow_placement(each, self.latest(each.pod), gang)
 
     def held_by(self, queue: Queue) -> Mapping[str, int]:
         """What its pods hold, on nodes that are booked for it too. With node pools, those count as another pool's."""

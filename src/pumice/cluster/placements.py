@@ -108,8 +108,8 @@ class Placements:
             if account is not job.queue.protected:
                 post(account.elsewhere, amounts, sign)
 
-    def book(self, booked: Booked) -> None:
-        """Charges anew the pods that this brings inside a booking, or leaves outside."""
+    def book(self, booked: Booked) -> list[Placement]:
+        """Charges anew, and returns, the pods that this brings inside a booking or leaves outside."""
         residents = (each for row in sorted({*self.booked, *booked}) for each in self.on_row[row].values())
         crossing = [each for each in residents if (each in self.inside) != _is_inside(each, booked)]
         with Trial(self) as trial:
@@ -119,6 +119,7 @@ class Placements:
             for placement in crossing:
                 trial.place(placement)
             trial.keep()
+        return crossing
 
     def _count_terms(self, terms: PodTerms, sign: int) -> None:
         """What is asked of other pods depends on which terms are borne, not on how many pods bear them."""

@@ -57,6 +57,16 @@ class ProtectedWork:
         self._too_late.add(unit)
         return job.charged_as(protected=False)
 
+    def lapses(self, placement: Placement) -> bool:
+        """For a pod whose node is no longer booked for it. If it now borrows, it is protected no longer."""
+        job, gang = placement.job, placement.gang
+        if job is None or not job.is_protected:
+            return False
+        if job.queue.protected.excess(tuple([(name, 0) for name, _ in placement.charged]), UsageView.CLEARED) is None:
+            return False
+        self._too_late.add(gang if gang is not None and _falls_together(gang) else placement.pod.uid)
+        return True
+
     def forget(self, pod: Pod, gang: Gang | None) -> None:
         """For a pod that has gone. A gang that starts anew is checked anew."""
         self._too_late.discard(pod.uid)

@@ -253,7 +253,7 @@ class QueueTree:
     """All queues, by name and as a tree."""
 
     def __init__(self, total: Callable[[str], int], stranded: Callable[[str], int]) -> None:
-        self.total = total  # of a resource, over the nodes that are ready and not cordoned
+        self.total = total  # of a resource, over the nodes that are ready, and neither cordoned nor booked
         self.stranded = stranded  # what pods hold on the others
         self.flavors_inside: Callable[[str], Container[str]] = lambda _: ()  # see `Flavors.inside`
         self.version = 0  # advances whenever a queue's spec may have changed

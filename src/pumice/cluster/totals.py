@@ -28,6 +28,7 @@ class Totals:
         self._useful_nodes = useful_nodes
         self._useless_rows: list[int] = []
         self._booked_rows: list[int] = []
+        self._unbooked: dict[str, int] = {}
         self._shared: dict[str, int] = {}  # without those rows
 
     def allocatable(self, resource: str) -> int:
@@ -37,6 +38,12 @@ class Totals:
             self.before_summing(split_flavor(resource)[0])
             total = self._allocatable[resource] = self._sum(resource, self._usable)
         return total
+
+    def unbooked(self, resource: str) -> int:
+        total = self.allocatable(resource)
+        if self._booked_rows and resource not in self._unbooked:
+            self._unbooked[resource] = self._sum(resource, np.setdiff1d(self._usable, self._booked_rows))
+        return self._unbooked.get(resource, total)
 
     def shared(self, resource: str) -> int:
         """What queues divide among them: the part of `allocatable` on unbooked nodes that are of use to their pods."""
@@ -50,7 +57,7 @@ class Totals:
         return self._shared[resource]
 
     def set_booked(self, rows: Iterable[int]) -> None:
-        self._booked_rows, self._shared = list(rows), {}
+        self._booked_rows, self._unbooked, self._shared = list(rows), {}, {}
 
     def schedulable(self) -> Mask:
         self._catch_up()
@@ -58,6 +65,7 @@ class Totals:
 
     def sweep(self) -> None:
         self._allocatable.clear()
+        self._unbooked.clear()
         self._shared.clear()
 
     def free(self, resource: str) -> int:
@@ -90,7 +98,7 @@ class Totals:
         table = self._table
         if self._position == table.log.end and len(self._is_usable) == len(table):
             return
-        self._position, self._allocatable, self._shared = table.log.end, {}, {}
+        self._position, self._allocatable, self._unbooked, self._shared = table.log.end, {}, {}, {}
         nodes = Nodes(table)
         ready = table.coded(("ready",), attrgetter("ready")).map(bool, nodes.rows)
         self._is_usable: Mask = ready & ~nodes.cordoned()

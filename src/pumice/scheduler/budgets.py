@@ -225,6 +225,9 @@ class Budgets(Extension):
         for queue in self._cluster.queues.by_name.values():
             for spending in self.binding(queue) if queue.elsewhere and not queue.children else ():
                 spending.held_elsewhere += queue.elsewhere.get(spending.budget.resource, 0)
+        for placement in self._cluster.placements.inside:  # which `elsewhere` has too
+            for spending, amount in self._held.charges(placement):
+                spending.held_elsewhere -= amount
 
     def _pause_queues(self) -> None:
         """A queue that can start nothing asks for no share, and has no room kept for its jobs."""
