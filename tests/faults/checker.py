@@ -55,7 +55,7 @@ class Checker:
 
     KINDS = frozenset(
         {"Pod", "Node", "PodGroup", "Queue", "Job", "PersistentVolume", "PersistentVolumeClaim", "ResourceClaim"}
-        | {"Reservation"}
+        | {"Reservation", "QueuePolicy"}
     )
 
     def __init__(self):
@@ -91,6 +91,10 @@ class Checker:
             self._all_are_excused |= document.get("status", {}).get("state", "Open") != "Open"
         elif kind == "Reservation":
             self._purposes.clear()  # it may have taken the room that victims left
+        elif kind == "QueuePolicy":  # each rack is a flavor
+            given = {each["name"]: each.get("capability", {}) for each in document["spec"].get("flavors", ())}
+            for rack in "ab":
+                self.limit("Flavor", f"{rack} of {name}", _amounts(given.get(rack, {})))
         elif kind == "PersistentVolume" and old and not is_gone:
             before, after = (each["spec"].get("claimRef", {}).get("name") for each in (old, document))
             _require(not before or not after or before == after, "volume", f"{name} went from {before} to {after}")
@@ -276,7 +280,10 @@ class Checker:
         neighbours = [each for each in holders if _node(each) == node]
         self._check_limit("Node", node, pod, neighbours)
         if queue := self._queue_of(pod):
-            self._check_limit("Queue", queue, pod, [each for each in holders if self._queue_of(each) == queue])
+            own, rack = [each for each in holders if self._queue_of(each) == queue], self._racks[node]
+            self._check_limit("Queue", queue, pod, own)
+            on_flavor = [each for each in own if self._racks[_node(each)] == rack]
+            self._check_limit("Flavor", f"{rack} of {queue.removeprefix('root.')}", pod, on_flavor)
 
         asked = sum(int(_requests(pod).get(resource, 0)) for resource in CARD_REQUESTS)
         _require(sum(_cards(pod).values()) == asked, "card", f"{name} asked for {asked} and has {_cards(pod)}")

@@ -102,7 +102,7 @@ class Inputs:
             quota = {"deserved": {"cpu": rng.choice([4, 8])}, "capability": {"cpu": _MOST_CPUS}}
             self.initial_objects.append(policy := flavors.policy(name, **{own: quota}))
             if rng.random() < 0.5:
-                lower = flavors.policy(name, **{rng.choice("ab"): {"capability": {"cpu": rng.choice([0, 4])}}})
+                lower = flavors.policy(name, **{rng.choice("ab"): {"capability": {"cpu": rng.choice([0, 2, 4])}}})
                 self.actions.append((rng.uniform(1, SECONDS), Action("patch", policy, {"spec": lower["spec"]})))
                 self.repairs.append(Action("patch", policy, {"spec": policy["spec"]}))
 

@@ -191,7 +191,12 @@ class NodePicker:
         if not limits:
             return None
         # Whatever is given back to a queue is given back to its ancestors, so the highest account wakes it for all.
-        accounts = job.queue.path[::-1] + job.accounts
+        accounts = (
+            *job.queue.path[:0:-1],
+            *self._flavors.outer_accounts.get(job.queue.name, ())[::-1],
+            job.queue,
+            *job.accounts,
+        )
         limit = limits.get(first[0]) if own else None
         limit = limit or min(limits.values(), key=lambda each: accounts.index(each.account))
         return limit._replace(is_partial=len(limits) < len(reachable))
