@@ -164,3 +164,18 @@ def test_pods_that_spread_take_one_victim_each_whichever_go_first(seed):
 
     assert sorted(bound.values()) == sorted(driver.evicted)
     assert len(bound) == 7
+
+
+def test_a_nominee_does_not_wait_for_its_slow_victim_once_other_quota_is_free():
+    ours = {"annotations": {sharing.QUEUE: "q"}}
+    lows = [running(f"low-{index}", 1, "n1", terminationGracePeriodSeconds=3600, **ours) for index in range(3)]
+    driver = Driver(sharing.queue("q", capability=3, state="Open"), node("n1", 3), *lows, policy=PREEMPTING)
+    for name in ("first", "second"):
+        driver.apply(pod(name, priority=9, **ours))
+        driver.settle()
+    for name in driver.evicted:
+        driver.patch("Pod", name, metadata={"deletionTimestamp": format_time(driver.now + 3600)})
+
+    driver.delete("Pod", *{"low-0", "low-1", "low-2"} - set(driver.evicted))
+
+    assert driver.settle() == {"first": "n1"}

@@ -45,6 +45,8 @@ ObjectChange = tuple[Any, Any]
 _NODE_LABELS = Reads.NODE_LABELS.value
 _FEWEST_DEPARTURES = 200
 
+_SOON_SECONDS = 720  # within which a victim that is not slow has gone, or is stuck
+
 
 class Cluster:
     """The nodes, queues, gangs and placements, as the scheduler sees them.
@@ -259,8 +261,8 @@ class Cluster:
         return bool(self._evicted)
 
     def awaits_victims(self, nomination: PodReservation) -> bool:
-        """Whether any of the pods that it was made to wait for has yet to go, and is not stuck."""
-        is_in_time = self.now < nomination.awaited_until
+        """Whether any of the pods that it was made to wait for has yet to go, and none is slow or stuck."""
+        is_in_time = nomination.awaited_until - _SOON_SECONDS <= self.now < nomination.awaited_until
         return is_in_time and not self.placements.terminating.keys().isdisjoint(nomination.awaited)
 
     def is_victim(self, pod: Pod) -> bool:

@@ -17,7 +17,6 @@ from pumice.cluster.placements import Trial
 from pumice.cluster.reservations import PodReservation, named_claims
 from pumice.framework.runtime import PodClass
 
-_SOON_SECONDS = 720  # by when a victim that is not slow has gone, or is stuck
 _MOST_NOMINEES = 100  # each pod is tried beside all of them, so more than this count on their own nodes alone
 
 
@@ -55,10 +54,7 @@ class DistantNominees:
         row = cluster.nodes.row_of.get(own.node)
         if row is None or not pod_class.wide or len(cluster.reservations.far_reaching) > _MOST_NOMINEES:
             return False
-        soon = (
-            each for each in self._ahead_of(own.pod, pod_class) if each.awaited_until <= cluster.now + _SOON_SECONDS
-        )
-        if not any(map(cluster.awaits_victims, soon)):
+        if not any(map(cluster.awaits_victims, self._ahead_of(own.pod, pod_class))):
             return False
         with cluster.trial() as trial:
             self._clear(trial, row)
