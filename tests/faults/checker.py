@@ -123,14 +123,15 @@ class Checker:
                 running = sorted(_name(pod) for pod in pods if _is_running(pod))
                 _require(not running or self._is_whole(gang, pods), "gang", f"{gang} stays in part, with {running}")
 
-    def all_done(self):
+    def all_done(self, terminated=()):
         """Each workload fits the cluster alone, and whatever could run has been let finish. So nothing may be left."""
         left = sorted(name for name, pod in self._pods.items() if not _has_ended(pod))
         _require(not left, "progress", f"{left} never ran to an end")
         for name, job in self._objects["Job"].items():
             phase = job.get("status", {}).get("state", {}).get("phase")
             if job["apiVersion"] != "batch/v1":
-                _require(phase in ("Completed", "Failed"), "progress", f"Job {name} stays {phase}")
+                ends = ["Completed", "Failed"] + ["Terminated"] * (name in terminated)
+                _require(phase in ends, "progress", f"Job {name} stays {phase}")
 
     def working(self):
         """The pods that can do their work, and so may finish."""

@@ -64,6 +64,7 @@ class Inputs:
     """The configuration, objects and actions of one seed."""
 
     theme = None
+    keeps_accounts = False
     refused_pod = None  # its binding is refused on every node, long after the other faults have stopped
 
     def __init__(self, seed):
@@ -128,6 +129,28 @@ class Inputs:
             self.actions.append((time, Action("create", booked)))
             self.actions += [(rng.uniform(time, SECONDS), Action("delete", booked))] * (rng.random() < 0.15)
             self.repairs.append(Action("delete", booked))
+
+    def add_time_rules(self, seed):
+        """A time limit, a budget or both in some seeds, and accounts. They too have a stream of their own."""
+        rng = Random(f"time {seed}")
+        self.keeps_accounts = "gpus" in self.features and "dra" not in self.features and rng.random() < 0.7
+        if self.theme or "vgpu" in self.features or rng.random() > 0.3:  # a vGPU lock can hold a binding for minutes
+            return
+        limit = rng.choice([15, 40, 240])
+        rules = {"maxRunTime": f"{limit}s"}
+        rules["budget"] = {"resource": "cpu", "hours": rng.choice([30, 200, 2000]) / 3600, "per": "week"}
+        spec = {name: rules[name] for name in rng.sample(sorted(rules), rng.choice([1, 1, 2]))}
+        policy = sharing.queue_rules("root", **spec)
+        self.actions.insert(0, (rng.choice([0, 0, rng.uniform(1, SECONDS)]), Action("create", policy)))
+        if "maxRunTime" in spec:  # or a ReplicaSet would never be at rest
+            self.actions.append((SECONDS + 210 + limit, Action("delete", policy)))
+        self.repairs.append(Action("delete", policy))
+        main, self._rng = self._rng, rng
+        template = self._template("late", 1, QUEUES[0], "high", None, 1)
+        self._rng = main
+        late = manifest("v1", "Pod", "late", **template["metadata"], spec=template["spec"])
+        if not any(action.verb == "create" and action.what["kind"] == "Command" for _, action in self.actions):
+            self.actions.append((SECONDS + 200, Action("create", late)))  # a closed queue would refuse it
 
     def _add_theme(self):
         """Small pods come last, and would take any room that is not kept."""

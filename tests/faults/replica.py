@@ -12,6 +12,7 @@ from types import coroutine
 
 from msgspec.structs import replace
 
+from pumice.accounts.records import UsageRecords
 from pumice.api.effects import Bind, Evict, MarkWaiting, Nominate, Patch, RecordEvent
 from pumice.engine import Engine
 from pumice.live.kube.client import ApiError
@@ -56,7 +57,8 @@ class _Informer:
 class Replica:
     """One process of pumice, which leads or stands by."""
 
-    def __init__(self, timeline, network, configuration, rng, checker):
+    def __init__(self, timeline, network, configuration, rng, checker, *, keeps_accounts=False):
+        self._keeps_accounts = keeps_accounts
         self.is_alive, self.is_leading = True, False
         self.configuration = configuration
         self._checker = checker
@@ -128,6 +130,8 @@ class Replica:
     def _make_engine(self):
         engine = Engine(self.configuration.policy, serves=_SERVES, live=True, marks_victims=True)
         engine.scheduler.hooks.before_evicting.append(self._note_victims)
+        if self._keeps_accounts:
+            engine.scheduler.hooks.add(UsageRecords(engine.scheduler))
         return engine
 
     def _note_victims(self, effects):

@@ -18,13 +18,14 @@ from pumice.live.writing import writer as writes
 from pumice.sim.cluster.controllers import stand_ins
 from pumice.sim.cluster.documents import document_of
 from pumice.sim.cluster.fake_cluster import FakeCluster
-from pumice.sim.cluster.server import Removed, WriteError
+from pumice.sim.cluster.server import Removed, WriteError, object_of
 from pumice.sim.input.script import Script
 from tests.faults import bookings
-from tests.faults.checker import LONGEST_LAG, Checker, Violation
+from tests.faults.checker import LONGEST_LAG, Checker, Violation, _gang_of
 from tests.faults.inputs import SECONDS, Action, Inputs
 from tests.faults.network import Network
 from tests.faults.replica import WATCHED, Replica
+from tests.faults.time_rules import TimeRules
 from tests.faults.timeline import TICK, Timeline
 from tests.support.controllers import Controllers
 from tests.support.invariants import check_invariants
@@ -33,6 +34,7 @@ from tests.support.room import RoomError, room_is_kept_only_by_the_rules
 _QUIET_SECONDS = 700  # longer than any of pumice's timeouts
 _LASTING_SECONDS = 900  # for which a pod stays stuck, or its binding refused
 _MOST_STEPS = 1500
+_FIGURES = (kinds.QUEUE_POLICY, kinds.CLUSTER_USAGE_RECORD, kinds.USAGE_RECORD)  # they are saved even at rest
 
 
 class FaultRun:
@@ -40,7 +42,7 @@ class FaultRun:
 
     inputs_type = Inputs
 
-    def __init__(self, seed, *, with_reservations=True):
+    def __init__(self, seed, *, with_reservations=True, with_time_rules=True):
         self.seed = seed
         self.inputs = self.inputs_type(seed)
         self.counts = Counter()  # of faults, and of the writes that landed
@@ -48,12 +50,14 @@ class FaultRun:
         script = Script(Manifests(), builtin_queues=not self.inputs.configuration.policy.defines_queues)
         if with_reservations:
             self.inputs.add_reservations(seed, script.start)
+        if with_time_rules:
+            self.inputs.add_time_rules(seed)
         script.kinds |= {_kind(each) for each in self.inputs.initial_objects}
         script.kinds |= {_kind(action.what) for _, action in self.inputs.actions if action.verb == "create"}
         self._cluster = FakeCluster(script)
         self._store = self._cluster.server.store
         self._timeline = Timeline(script.start, rng)
-        self._checker = Checker()
+        self._checker, self._time_rules = Checker(), TimeRules(_gang_of)
         self._network = Network(self._timeline, self._cluster, rng, self._landed, self._sent)
         self._others_store = Store()
         controllers = stand_ins(script.kinds)
@@ -76,7 +80,7 @@ class FaultRun:
             timeline.record("THE FAULTS STOP")
             self._network.stop_faults()
             self._crash_triggers.clear()
-            self._faults_ended = timeline.now
+            self._faults_ended = self._time_rules.faults_ended = timeline.now
             self._outlast_the_lasting_faults()
             self._come_to_rest()
             self._checker.at_rest()
@@ -86,7 +90,7 @@ class FaultRun:
             for action in self.inputs.repairs:
                 self._perform(action)
             self._finish_the_work()
-            self._checker.all_done()
+            self._checker.all_done(self._time_rules.stopped_jobs)
             self._check_state()
             self._scale_down()
         self.counts += self._network.counts
@@ -156,6 +160,9 @@ class FaultRun:
         self._checker.check_deadlines(self._faults_ended)
         for complaint in bookings.complaints(*self._checker.calendar(), until, self._faults_ended):
             raise Violation("reservation", complaint)
+        self._time_rules.check_deadlines(until)
+        for complaint in self._time_rules.complaints:
+            raise Violation(*complaint)
         self._checker.now = self._timeline.now
         if self._replicas and self._replicas[0].is_leading:
             try:
@@ -277,7 +284,8 @@ class FaultRun:
     def _publish(self, *, by_pumice=False):
         if not (changes := self._cluster.server.take_changes()):
             return
-        self._last_change = self._timeline.now
+        if not (by_pumice and all(object_of(change).kind in _FIGURES for change in changes)):
+            self._last_change = self._timeline.now
         for change in self._cluster.claims.follow(changes) if self._cluster.claims else changes:
             is_gone = isinstance(change, Removed)
             obj = change.last if is_gone else change
@@ -288,6 +296,8 @@ class FaultRun:
                 self._stuck[obj.uid] = obj
             if obj.kind.name in Checker.KINDS:
                 self._checker.see(document_of(obj), is_gone=is_gone, by_pumice=by_pumice)
+            if obj.kind.name in TimeRules.KINDS:
+                self._time_rules.see(document_of(obj), self._timeline.now, is_gone=is_gone)
             if self._others:
                 old = self._others_store.remove(obj.kind, obj.key) if is_gone else self._others_store.put(obj)
                 self._others.changed(old, None if is_gone else obj)
@@ -295,7 +305,8 @@ class FaultRun:
                 replica.receive(obj.kind, change)
 
     def _landed(self, effect):
-        self.counts[type(effect).__name__] += 1
+        kind = effect.kind if isinstance(effect, Create) else effect.target.kind if isinstance(effect, Patch) else None
+        self.counts[kind.name if kind in _FIGURES else type(effect).__name__] += 1
         self._publish(by_pumice=True)
         if isinstance(effect, Bind) and self._store.get(NODE, effect.node) is None:
             self._timeline.after(5, self._collect, effect.pod)
@@ -315,7 +326,22 @@ class FaultRun:
         with suppress(WriteError):
             self._write("kubernetes:", Delete(pod))
 
+    def _tell_time_rules(self, effect, fault):
+        rules, now = self._time_rules, self._timeline.now
+        if isinstance(effect, Bind):
+            rules.binding_sent(effect.pod.uid, now)
+        elif isinstance(effect, Evict) and effect.reason == "TimeLimitExceeded":
+            self.counts["time limit"] += 1
+            rules.eviction_sent(effect.pod.uid, now)
+        elif isinstance(effect, Evict) and effect.beneficiary:
+            rules.room_made_for(effect.beneficiary.name)
+        elif isinstance(effect, Create) and effect.kind is kinds.COMMAND:
+            rules.termination_sent(effect.manifest["target"]["name"], now)
+            if fault:
+                rules.termination_in_doubt()
+
     def _sent(self, effect, fault):
+        self._tell_time_rules(effect, fault)
         if isinstance(effect, Evict):
             self._checker.eviction_sent(effect.pod.uid, effect.beneficiary and effect.beneficiary.name)
         if fault == "refused" and isinstance(effect, Bind):
@@ -359,8 +385,9 @@ class FaultRun:
     def _start(self):
         self._network.abandon()
         self._timeline.record("pumice starts to lead")
+        parts = self._timeline, self._network, self._configuration, self._rng, self._checker
         while len(self._replicas) < 1 + (self._has_standby and bool(self._crash_triggers or not self.counts)):
-            self._replicas.append(Replica(self._timeline, self._network, self._configuration, self._rng, self._checker))
+            self._replicas.append(Replica(*parts, keeps_accounts=self.inputs.keeps_accounts))
         self._replicas[0].lead()
 
 

@@ -58,6 +58,9 @@ class CarelessInputs(Inputs):
     def add_reservations(self, seed, origin):
         """None, since they would take nodes from the team too."""
 
+    def add_time_rules(self, seed):
+        """None, since they would stop the team too."""
+
     def _submit_carelessly(self, name, time):
         habit = self._rng.choice(self.habits)
         spec, notes = HABITS[habit]

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from pumice.accounts.meter import Meter
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Minimum
 from pumice.cluster.jobs import Job
@@ -18,12 +19,14 @@ from pumice.scheduler.backfill.backfill import Backfill
 from pumice.scheduler.backfill.overruns import Overruns
 from pumice.scheduler.backlog.backlog import Backlog
 from pumice.scheduler.binding.backoff import BindBackoff
+from pumice.scheduler.budgets import Budgets
 from pumice.scheduler.calendar.booking import Booking
 from pumice.scheduler.calendar.plan import Plan
 from pumice.scheduler.preemption import terminating
 from pumice.scheduler.refused_bindings import RefusedBindings
 from pumice.scheduler.restarts.restarts import Restarts
-from tests.faults import bookings, checker
+from pumice.scheduler.time_limits import TimeLimits
+from tests.faults import bookings, checker, time_rules
 from tests.faults.inputs import FEATURES, THEMES
 from tests.faults.network import REQUEST_FAULTS
 from tests.faults.run import FaultRun
@@ -67,11 +70,14 @@ def test_the_invariants_hold_under_every_fault_and_with_every_feature():
         "volcano",
         "yunikorn",
         "Evict",
+        "time limit",
+        "QueuePolicy",
+        "ClusterUsageRecord",
     } <= counts.keys()
 
 
 def test_gangs_that_block_each_other_under_a_lowered_limit_come_to_an_end():
-    run = FaultRun(18180, with_reservations=False)
+    run = FaultRun(18180, with_reservations=False, with_time_rules=False)
     run.run()
 
     assert "GangBroken" in run.log()
@@ -101,7 +107,7 @@ def test_gangs_that_block_each_other_under_a_lowered_limit_come_to_an_end():
     ],
 )
 def test_a_seed_that_once_failed(seed):
-    FaultRun(seed, with_reservations=False).run()
+    FaultRun(seed, with_reservations=False, with_time_rules=False).run()
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -114,7 +120,7 @@ def test_a_seed_gives_the_same_log_again(seed):
     assert first.log() == second.log()
 
 
-@pytest.mark.parametrize("module", [checker, bookings])
+@pytest.mark.parametrize("module", [checker, bookings, time_rules])
 def test_the_checker_shares_no_code_with_pumice(module):
     nodes = list(ast.walk(ast.parse(Path(module.__file__).read_text())))
     imported = {each.module for each in nodes if isinstance(each, ast.ImportFrom)}
@@ -192,6 +198,23 @@ def two_bookings_may_share_a_node(patch):
     patch.setattr(Plan, "_open", lambda _plan, _booking, rows: rows)
 
 
+def a_time_limit_is_not_enforced(patch):
+    patch.setattr(TimeLimits, "_stop", lambda *_: None)
+
+
+def a_job_gets_no_warning_of_its_limit(patch):
+    patch.setattr(TimeLimits, "_annotate", lambda *_: None)
+
+
+def a_spent_budget_stops_nothing(patch):
+    patch.setattr(Budgets, "before_attempt", Extension.before_attempt)
+
+
+def a_new_leader_counts_running_pods_twice(patch):
+    start = Meter.__init__
+    patch.setattr(Meter, "__init__", lambda meter, scheduler, _, began: start(meter, scheduler, began, began))
+
+
 def a_refused_gang_is_never_released(patch):
     patch.setattr(RefusedBindings, "_release", lambda *_: None)
 
@@ -214,6 +237,10 @@ def a_refused_gang_is_never_released(patch):
         (a_preemptor_misses_the_end_of_its_victims, {"eviction"}, 1),
         (booked_nodes_are_cleared_only_at_the_start, {"reservation"}, 1),
         (two_bookings_may_share_a_node, {"reservation"}, 16),
+        (a_time_limit_is_not_enforced, {"time limit"}, 0),
+        (a_job_gets_no_warning_of_its_limit, {"time limit"}, 8),
+        (a_spent_budget_stops_nothing, {"budget"}, 25),
+        (a_new_leader_counts_running_pods_twice, {"accounts"}, 19),
         (a_refused_gang_is_never_released, {"refused binding"}, 67),
     ],
 )

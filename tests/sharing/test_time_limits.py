@@ -193,3 +193,13 @@ def test_an_estimate_counts_on_the_limit():
     [waiting] = explain(objects, "job/default/next")["jobs"]
 
     assert waiting["start"]["inSeconds"] == 2 * HOUR
+
+
+def test_a_gang_that_comes_back_after_its_limit_goes_behind_those_that_waited():
+    gang = {"annotations": {"scheduling.volcano.sh/group-min-member": "4"}}
+    hog = timelines.workload("StatefulSet", "hog", {"replicas": 4, "podManagementPolicy": "Parallel"}, meta=gang)
+    work = [hog, job("next", 2, 2, at="1m", run_for="10m")]
+
+    result = simulate([node("n1"), queue_rules("default", maxRunTime="1h"), *work], until="90m")
+
+    assert starts(result)["next"] == HOUR

@@ -77,7 +77,7 @@ class Spending:
     def take_over(self, stored: BudgetStatus | None) -> None:
         """Goes on from a figure for the same resource that lies within this period."""
         with suppress(FieldError):
-            if stored and stored.resource == self.budget.resource and parse_time(stored.since) >= self.start:
+            if stored and stored.resource == self.budget.resource and self.start <= parse_time(stored.since) < self.end:
                 self.hours = max(self.hours, stored.used_hours)
                 self.as_of = max(self.as_of, min(parse_time(stored.as_of), self.end))
 
