@@ -149,6 +149,7 @@ class Gang:
         "ready_count",
         "refused",
         "requested",
+        "requeued_at",
         "succeeded",
         "used",
         "waiting",
@@ -160,6 +161,7 @@ class Gang:
         self.application: ApplicationSpec | None = None
         self.failure: Refusal | None = None  # it lasts for as long as any of its pods does
         self.is_resting = False
+        self.requeued_at = 0.0  # when it last met its time limit. It waits as if it had come then
         self.is_restarting = False  # room that it had is kept for its new pods
         self.refused: dict[str, str] | None = None  # by UID: why the last binding of an unbound member was refused
         self.placeholders: dict[str, Pod] = {}  # by UID: members that stand in for real pods, and exist only in memory

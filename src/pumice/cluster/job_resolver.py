@@ -79,6 +79,8 @@ class JobResolver:
         return job and self.protected.charged_for_minimum(self._if_allowed(job, job.obj.namespace), gang)
 
     def of_group(self, group: PodGroup, gang: Gang) -> Job:
+        if gang.requeued_at > group.created:
+            group = replace(group, created=gang.requeued_at)
         if self.applications is not None and (job := self.applications.job_of_gang(gang)):
             job = self._if_allowed(job, group.namespace)
         elif self.rules is not None:

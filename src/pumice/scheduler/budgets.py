@@ -133,6 +133,10 @@ class Budgets(Extension):
     def is_due(self) -> bool:
         return self._is_stale
 
+    @property
+    def follows_routine_changes(self) -> bool:
+        return False
+
     def binding(self, queue: Queue) -> list[Spending]:
         """The nearest first."""
         return self._held.binding(queue)

@@ -259,6 +259,9 @@ class TimeLimits(Extension):
     def _evict(self, job: Gang | str, run: _Run) -> None:
         if self._runs.get(job) is run:
             run.is_stopping = False
+            if isinstance(job, Gang):  # or its new pods would take the room back from those that waited
+                job.requeued_at = self._cluster.now
+                self._cluster.reconsider(job)
             self._scheduler.evict([self._cluster.evict(each, REASON) for each in self._running(job)])
 
     def _eviction_failed(self, evict: Evict, failure: Failure, message: str, now: float) -> None:
