@@ -110,6 +110,13 @@ def test_a_seed_that_once_failed(seed):
     FaultRun(seed, with_reservations=False, with_time_rules=False).run()
 
 
+def test_a_new_limit_binds_running_jobs_though_a_reservation_asked_for_their_ends_first():
+    run = FaultRun(779)
+    run.run()
+
+    assert "evict w1-0: TimeLimitExceeded" in run.log()
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_seed_gives_the_same_log_again(seed):
     first, second = FaultRun(seed), FaultRun(seed)

@@ -68,7 +68,7 @@ class TimeLimits(Extension):
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler, self._cluster = scheduler, scheduler.cluster
-        self._is_stale = True
+        self._is_stale = self._is_new = True
         self._limits: WeakKeyDictionary[Queue, TimeLimit] = WeakKeyDictionary()
         self._runs: dict[Gang | str, _Run] = {}  # by the gang, or by a lone pod's UID
         self._job_of: dict[str, Gang | str] = {}  # by the UID of a member of one of those
@@ -132,8 +132,9 @@ class TimeLimits(Extension):
         cluster, updates = self._cluster, self._scheduler.updates
         before, self._is_stale = dict(self._limits), False
         self._limits.clear()
-        if before and all(self.limit(queue) == limit for queue, limit in before.items()):
+        if not self._is_new and all(self.limit(queue) == limit for queue, limit in before.items()):
             return
+        self._is_new = False
         cluster.shared(EndTimes).read_all_again()
         cluster.changes.queue_tree = True  # so that holds are planned again
         self._moved |= dict.fromkeys(cluster.placements.by_uid)
