@@ -161,6 +161,26 @@ def test_strict_order_lets_nothing_pass_the_first_job():
     assert [each["time"] for each in result["events"] if each["type"] == "Bound"] == [0, 3600, 3600]
 
 
+def test_nobody_borrows_what_the_first_job_of_a_strict_queue_waits_for():
+    teams = [*team("a", 4, cohortName="all", queueingStrategy="StrictFIFO"), *team("b", 0, cohortName="all")]
+    jobs = [gpu_job("loan", "b", 2, until="1h"), gpu_job("owed", "a", 3, at="1m"), gpu_job("more", "b", at="2m")]
+
+    result = simulate([*nodes(1), *teams, *jobs])
+
+    assert [each["time"] for each in result["events"] if each["type"] == "Bound"] == [0, 3600, 3600]
+
+
+def test_work_that_cannot_be_evicted_does_not_borrow():
+    teams = [*team("a", 2, cohortName="all"), *team("b", 2, cohortName="all", preemption=RECLAIMS)]
+    stubborn = {"volcano.sh/preemptable": "false"}
+    jobs = [gpu_job(f"a-{index}", "a", notes=stubborn) for index in range(4)]
+
+    assert running(simulate([*nodes(1), *teams, *jobs, pod("free", gpus=1, annotations=stubborn)])) == {
+        "a": 2,
+        "free": 1,
+    }
+
+
 @pytest.mark.parametrize(
     ("objects", "message"),
     [

@@ -50,6 +50,7 @@ class QueueSpec:
     deserved: Mapping[str, int] = field(default_factory=dict)  # lent while it is idle, and taken back
     guarantee: Mapping[str, int] = field(default_factory=dict)  # kept from others even while it is idle
     reclaimable: bool = True
+    shares: bool = True  # False for work that no quota applies to, and that so never borrows
     is_open: bool = True
     most_jobs: int = 0  # that hold room at once; 0 for any number
     over_quota_seconds: float = 0  # for which it may hold more than its limit before pods are evicted; 0 for ever
@@ -348,7 +349,7 @@ class QueueTree:
     def _follow_spec(self, queue: Queue) -> None:
         self.version += 1
         queue.most_jobs = queue.spec.most_jobs
-        queue.protected.limit = {**_stated_share(queue), **_stated_share_of_flavors(queue)}
+        queue.protected.limit = {**_stated_share(queue), **_stated_share_of_flavors(queue)} if queue.spec.shares else {}
         queue.is_bounded = any(each.limit or each.guaranteed_to_children for each in queue.path)
         if queue.spec.over_quota_seconds and queue.limit:
             self.evicting_over_quota[queue] = None

@@ -11,6 +11,7 @@ from pumice.api import kueue
 from pumice.api.kinds import CLUSTER_QUEUE, KUEUE_WORKLOAD, LOCAL_QUEUE, RESOURCE_FLAVOR
 from pumice.api.objects import Kind
 from pumice.api.wire import printable
+from pumice.cluster.changes import Changes
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import OverLimit, Queue
 from pumice.framework.extension import Extension, Wait
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from pumice.plugins.kueue.shares import KueueShares
 
 DRAINED = "QueueStopped"
+
+_BEHIND = Wait("Its ClusterQueue is StrictFIFO, and an earlier job has yet to start.")
+_KEPT = "The quota that it needs is kept for"
 
 
 class _WithKueue(Extension):
@@ -101,12 +105,17 @@ class StoppedQueues(_WithKueue):
 
 
 class StrictOrder(_WithKueue):
-    """In a ClusterQueue with `StrictFIFO`, no job starts before the first. Only that one is in the backlog."""
+    """In a ClusterQueue with `StrictFIFO`, no job starts before the first, nor borrows what that waits for."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         super().__init__(scheduler)
         self._lines: defaultdict[Queue, list[tuple[Rank, int, QueuedUnit]]] = defaultdict(list)
         self._serials = count()
+        self._firsts: list[QueuedUnit] = []
+        self._has_changed = False  # whether a unit that waits for another queue's first job may now pass
+
+    def cluster_changed(self, changes: Changes) -> None:
+        self._has_changed |= bool(changes.accounts)
 
     def queued(self, unit: PendingUnit) -> None:
         if self._is_in_line(unit):
@@ -114,18 +123,37 @@ class StrictOrder(_WithKueue):
             heappush(self._lines[unit.job.queue], (unit.rank, next(self._serials), unit))
 
     def before_next_unit(self) -> None:
-        updates = self._scheduler.updates
-        for queue in list(self._lines):
-            if (first := self._first(queue)) and (held := updates.held_back.get(first.owner)) and held[1] is _BEHIND:
-                updates.requeue(first, alone=True)
-        if updates.is_due:
+        updates, before = self._scheduler.updates, self._firsts
+        self._firsts = list(filter(None, map(self._first, list(self._lines))))
+        due = [each for each in self._firsts if updates.held_back.get(each.owner, (None, None))[1] is _BEHIND]
+        if before and (self._has_changed or {each.owner for each in before} - {each.owner for each in self._firsts}):
+            due += [unit for unit, wait in updates.held_back.values() if wait.message.startswith(_KEPT)]
+        self._has_changed = False
+        for unit in due:
+            updates.requeue(unit, alone=True)
+        if due:
             updates.apply()
 
     def before_attempt(self, unit: PendingUnit) -> Wait | None:
-        if not self._is_in_line(unit) or (first := self._first(unit.job.queue)) is None:
+        queue, shares = unit.job.queue, self._shares
+        if not self._lines or not shares.manages(queue) or not unit.pods or (unit.gang and unit.gang.placed):
             return None
-        is_owed_room = unit.pods[0].uid in self._cluster.reservations.by_uid  # pods were evicted for it
-        return None if first.job.obj.uid == unit.job.obj.uid or is_owed_room else _BEHIND
+        if unit.pods[0].uid in self._cluster.reservations.by_uid:  # pods were evicted for it
+            return None
+        for first in filter(None, map(self._first, list(self._lines))):
+            if first.job.queue is queue:
+                if first.job.obj.uid != unit.job.obj.uid:
+                    return _BEHIND
+            elif first.job.queue.path[-2] is queue.path[-2] and self._keeps_quota(first, unit):
+                return Wait(f"{_KEPT} {first.job.obj!r}, which is first in the StrictFIFO {first.job.queue.title}.")
+        return None
+
+    def _keeps_quota(self, first: PendingUnit, unit: PendingUnit) -> bool:
+        shares, order = self._shares, self._scheduler.order
+        if not shares.manages(first.job.queue) or not shares.is_kept_for(first, unit):
+            return False
+        ranks = [(shares.rank_in_turn(each), order.of_job(each.job, each.gang)) for each in (first, unit)]
+        return ranks[0] < ranks[1]
 
     def _is_in_line(self, unit: PendingUnit) -> bool:
         """A job that has started is no longer, and nor is one whose LocalQueue is stopped."""
@@ -147,9 +175,6 @@ class StrictOrder(_WithKueue):
         return None
 
 
-_BEHIND = Wait("Its ClusterQueue is StrictFIFO, and an earlier job has yet to start.")
-
-
 class FlavorChoice(_WithKueue):
     """Places pods that are alike on one flavor, in the order of their queue's `flavorFungibility`."""
 
@@ -158,9 +183,12 @@ class FlavorChoice(_WithKueue):
 
         scheduler, queue, reserved = self._scheduler, unit.job.queue, self._cluster.reservations.by_uid
         has_choice = any(len(group.flavors) > 1 for group in queue.spec.flavor_groups)
-        has_begun = (unit.gang and (unit.gang.placed or unit.gang.is_restarting)) or unit.pods[0].uid in reserved
-        if not has_choice or has_begun or not unit.is_one_pod_set:
+        if not has_choice or not unit.is_one_pod_set or (unit.gang and (unit.gang.placed or unit.gang.is_restarting)):
             return None
+        if (own := reserved.get(unit.pods[0].uid)) is not None:  # elsewhere its victims would have gone in vain
+            flavors = self._cluster.flavors.of_name(own.node)
+            sets = next((each for each in self._shares.nodes_by_charge(unit) if flavors in each), None)
+            return place(scheduler.picker.among(sets, unit), unit) if sets and own.is_nomination else None
         limits: list[OverLimit] = []
         options = self._shares.options(unit)
         has_quota_somewhere = any(each.way is Way.FITS for each in options)

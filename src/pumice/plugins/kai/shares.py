@@ -55,7 +55,7 @@ class KaiShares(Proportion):
             )
         self._jobs.set_quotas({spec.name: spec.deserved for spec in specs})
         yield from specs
-        yield QueueSpec(self._jobs.unmanaged, reclaimable=False)
+        yield QueueSpec(self._jobs.unmanaged, reclaimable=False, shares=False)
 
     def rank(self, queue: Queue) -> tuple[Any, ...]:
         """A queue that is under its quota goes before any priority."""

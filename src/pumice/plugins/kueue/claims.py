@@ -13,6 +13,7 @@ from pumice.cluster.gangs import Placement
 from pumice.cluster.jobs import Job
 from pumice.cluster.placements import PlacementIndex
 from pumice.cluster.queues import Queue
+from pumice.cluster.residents import Residents
 from pumice.plugins.indexes import remove_under
 from pumice.plugins.kueue.jobs import jobs_of
 from pumice.plugins.kueue.quota import Ledger, cohorts_of, leaves
@@ -52,12 +53,36 @@ class _RunningJobs(PlacementIndex):
             del self.by_queue[job.queue]
 
 
+def _below(policy: str, priority: int) -> float:
+    if policy in ("Never", "Any"):
+        return math.inf if policy == "Any" else -math.inf
+    return priority + (policy == "LowerOrNewerEqualPriority")
+
+
+def is_out_of_quota(cluster: Cluster, queue: Queue, priority: int, name: str, amount: int, is_fair: bool) -> bool:
+    """A quick test that most waiting jobs fail: only its own queue's jobs could go for it, and they hold too little."""
+    tree = jobs_of(cluster).tree
+    if (spec := tree.cluster_queues.get(queue.name)) is None or queue.problem or queue.reserved.get(name):
+        return False
+    ledger, policy = Ledger(tree.quotas), spec.preemption
+    if (below := _below(policy.within_cluster_queue, priority)) > -math.inf:
+        ledger.add(queue, ((name, cluster.shared(Residents).held_below(queue, below, name)),), -1)
+    if not ledger.limit_in_way(queue, name, amount):
+        return False
+    if policy.reclaim_within_cohort == "Never" or not cohorts_of(queue):
+        return True
+    has_no_right = ledger.lender(queue, name, amount) is queue.path[-2]
+    return has_no_right and not is_fair and policy.borrow_within_cohort.policy == "Never"
+
+
 class Claim:
     """A job's claim to some amounts by flavor, as the queues' use now stands.
 
     Its queue has the better right against another if it is within its total below their common cohort. It may then
     take whatever its `reclaimWithinCohort` allows. Without that right it must not borrow, but by `borrowWithinCohort`.
     """
+
+    strategies: tuple[str, ...] = ()  # of fair sharing
 
     def __init__(self, cluster: Cluster, job: Job, amounts: Amounts, reserved: Amounts = ()) -> None:
         """`reserved` is what the queues count for this very job already."""
@@ -69,15 +94,16 @@ class Claim:
         self.lacking = [name for name, amount in amounts if ledger.limit_in_way(job.queue, name, amount)]
         self.contested = self.lacking or [name for name, _ in amounts]  # with quota enough, it is nodes that lack
         self.is_hopeless = any(self._is_out_of_reach(*each) for each in amounts if each[0] in self.lacking)
-        self.lenders: dict[Queue, bool] = {} if self.is_hopeless else dict(self._lenders())  # and if it has the right
+        self.is_in_vain = self.is_hopeless or any(
+            is_out_of_quota(cluster, job.queue, job.priority, *each, bool(self.strategies)) for each in amounts
+        )
+        self.lenders: dict[Queue, bool] = {} if self.is_in_vain else dict(self._lenders())  # and if it has the right
         self.may_borrow = True  # whether it may end up borrowing, given the victims that were chosen
 
     def below(self, queue: Queue) -> float:
         """No job of that queue with this priority or more is a candidate."""
         policy = self.policy.within_cluster_queue if queue is self.queue else self.policy.reclaim_within_cohort
-        if policy in ("Never", "Any"):
-            return math.inf if policy == "Any" else -math.inf
-        return self.job.priority + (policy == "LowerOrNewerEqualPriority")
+        return _below(policy, self.job.priority)
 
     def covers(self, other: Job) -> bool:
         if other.queue is not self.queue:
@@ -103,7 +129,7 @@ class Claim:
         if not self.lacking:
             self.may_borrow = self.ledger.reach(self.queue, self.amounts) > 0
             return []
-        return None if self.is_hopeless else self._choose(self._candidates(may_go))
+        return None if self.is_in_vain else self._choose(self._candidates(may_go))
 
     def reach_without(self, victims: Iterable[Running], names: Iterable[str]) -> int:
         """How far up the tree it would borrow some of its amounts with these gone."""

@@ -7,11 +7,11 @@ from typing import Any
 
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Placement
-from pumice.cluster.queues import OverLimit
+from pumice.cluster.queues import OverLimit, UsageView
 from pumice.cluster.residents import VictimScope
-from pumice.framework.sharing import PreemptionRule
+from pumice.framework.sharing import Condition, Obstacle, PreemptionRule
 from pumice.framework.unit import PendingUnit
-from pumice.plugins.kueue.claims import Claim, MayGo
+from pumice.plugins.kueue.claims import Claim, MayGo, is_out_of_quota
 from pumice.plugins.kueue.quota import Ledger
 from pumice.plugins.kueue.shares import KueueShares
 from pumice.plugins.preemption.preempt import Preempt
@@ -43,11 +43,17 @@ class KueuePreemption(PreemptionRule):
     def eligibility(self, unit: PendingUnit) -> Hashable | None:
         claim = self.shares.claim(unit, self.flavors)
         scope = _scope(claim)
-        if claim.is_hopeless or not any(min(queue.priorities, default=below) < below for queue, below in scope):
+        if claim.is_in_vain or not any(min(queue.priorities, default=below) < below for queue, below in scope):
             return None
         is_by_age = claim.policy.within_cluster_queue == "LowerOrNewerEqualPriority"
         own = unit.job.obj.uid if is_by_age or (unit.gang and unit.gang.placed) else None
         return claim.amounts, tuple(claim.lacking), scope, tuple(claim.lenders.values()), own
+
+    def obstacle(self, unit: PendingUnit) -> Obstacle | None:
+        job, is_fair = unit.job, bool(self.shares.settings.fair_strategies)
+        amounts = self.shares.claim(unit, self.flavors).amounts if self.could_apply(unit) else ()
+        arguments = ((self.cluster, job.queue, job.priority, *each, is_fair) for each in amounts)
+        return next((Condition(is_out_of_quota, each) for each in arguments if is_out_of_quota(*each)), None)
 
     def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
         claim = self._claim = self.shares.claim(unit, self.flavors)
@@ -58,10 +64,13 @@ class KueuePreemption(PreemptionRule):
         return _scope(self.shares.claim(unit, self.flavors))
 
     def victims_for_quota(self, unit: PendingUnit, may_go: MayGo) -> Sequence[Placement] | None:
-        assert self._claim is not None
-        self._for_quota = None
-        if (jobs := self._claim.victims(may_go)) is None:
+        claim, self._for_quota = self._claim, None
+        assert claim is not None
+        if (jobs := claim.victims(may_go)) is None:
             return None
+        as_it_is = Ledger(claim.ledger.quotas, UsageView.ACTUAL)
+        if not jobs and claim.may_borrow and not as_it_is.fits(claim.queue, claim.amounts):
+            return None  # what terminating pods give back is lent in the usual order
         victims = [placement for each in jobs for placement in each.placements]
         self._for_quota = set(victims)
         return victims
@@ -119,6 +128,9 @@ class PreemptUnmanaged(Preempt):
 
     def could_apply(self, unit: PendingUnit) -> bool:
         return unit.job.queue.name == self.shares.jobs.unmanaged and super().could_apply(unit)
+
+    def obstacle(self, unit: PendingUnit) -> Obstacle | None:
+        return super().obstacle(unit) if unit.job.queue.name == self.shares.jobs.unmanaged else None
 
 
 def _scope(claim: Claim) -> VictimScope:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from enum import IntEnum, auto
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pumice.api.kinds import RESOURCE_FLAVOR
 from pumice.api.kueue import KueueSettings
@@ -24,6 +25,8 @@ from pumice.plugins.kueue.fair_sharing import FairClaim
 from pumice.plugins.kueue.jobs import KueueJobs
 from pumice.plugins.kueue.quota import Ledger
 from pumice.plugins.queues.flavors import FlavorFilter
+
+T = TypeVar("T")
 
 
 class Way(IntEnum):
@@ -57,11 +60,14 @@ class KueueShares(Shares):
         self.settings = args
         self.jobs = cluster.jobs.rules = KueueJobs(cluster)
         self.tree = self.jobs.tree
+        self._known: dict[Hashable, Any] = {}  # of one unit, in one state of the cluster
+        self._known_as_of: object = None
         cluster.queues.builtin = (ROOT_QUEUE,)
+        cluster.queues.reclaims = True  # so that work which cannot be evicted does not borrow
 
     def specs(self) -> Iterator[QueueSpec]:
         yield from self.tree.specs()
-        yield QueueSpec(self.jobs.unmanaged, reclaimable=False)
+        yield QueueSpec(self.jobs.unmanaged, reclaimable=False, shares=False)
         self.jobs.forget_queues()
 
     def flavors(self) -> FlavorLabels:
@@ -81,8 +87,42 @@ class KueueShares(Shares):
         branches = queue.path[-3::-1]  # from below the top cohort down
         return tuple([(ledger.borrows_any(each, dict(amounts)), ledger.share(each)) for each in branches])
 
+    def is_kept_for(self, first: PendingUnit, unit: PendingUnit) -> bool:
+        """Whether a unit needs quota that the first job of a StrictFIFO queue waits for, and could not take back."""
+        queue, quota = first.job.queue, self.tree.quotas[first.job.queue.name]
+        if self.tree.cluster_queues[queue.name].preemption.reclaim_within_cohort == "Any":
+            return False
+        ahead, own = self.options(first)[:1], self.options(unit)[:1]
+        if not (ahead and own) or ahead[0].way is not Way.WAITS or own[0].way >= Way.WAITS:
+            return False
+        claim = self.claim(unit, own[0].sets[0])
+        for victim in claim.victims(lambda _: True) or ():
+            claim.ledger.add(victim.job.queue, victim.amounts, -1)
+        for name, amount in ahead[0].amounts:
+            most = quota.total[name] + (quota.borrowing_limit.get(name, math.inf) if ahead[0].widest_reach else 0)
+            kept = min(amount, most - Ledger(self.tree.quotas).use(queue, name))
+            claim.ledger.add(queue, ((name, int(max(kept, 0))),))
+        return not claim.ledger.fits(claim.queue, claim.amounts)
+
     def claim(self, unit: PendingUnit, flavors: FlavorSet | None) -> Claim:
         """To the quota that a unit would take on such nodes. With None, on any, if it is charged alike on all."""
+        return self._remembered(self._claim, unit, flavors)
+
+    def _remembered(self, work_out: Callable[..., T], unit: PendingUnit, *more: Hashable) -> T:
+        """One attempt asks the same of each rule and flavor many times."""
+        cluster = self.cluster
+        if cluster.placements.has_uncommitted:
+            return work_out(unit, *more)
+        counts = cluster.placements.commits, cluster.changes.round, cluster.queues.version
+        state = counts, cluster.reservations.edits.end, cluster.nodes.log.end, unit.job, unit.pods, unit.pod_classes
+        if state != self._known_as_of:
+            self._known, self._known_as_of = {}, state
+        if (key := (work_out, *more)) not in self._known:
+            self._known[key] = work_out(unit, *more)
+        found: T = self._known[key]
+        return found
+
+    def _claim(self, unit: PendingUnit, flavors: FlavorSet | None) -> Claim:
         if flavors is None and len(by_charge := self.nodes_by_charge(unit)) == 1:
             flavors = by_charge[0][0]
         cluster, job, reserved = self.cluster, unit.job, Counter[str]()
@@ -97,6 +137,9 @@ class KueueShares(Shares):
 
     def options(self, unit: PendingUnit) -> list[Option]:
         """The flavors that a unit could use, the one that its queue's `flavorFungibility` chooses first."""
+        return self._remembered(self._options, unit)
+
+    def _options(self, unit: PendingUnit) -> list[Option]:
         rule = self.tree.cluster_queues[unit.job.queue.name].flavor_fungibility
 
         def preference(option: Option) -> tuple[int, ...]:
