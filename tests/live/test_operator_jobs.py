@@ -4,10 +4,12 @@ import json
 
 import pytest
 
+from pumice.api.pod_group import MIN_MEMBER_ANNOTATION
 from tests.support.cli import run
 from tests.support.live import eventually
 from tests.support.manifests import GROUP_ANNOTATION, node, pod
 from tests.support.operators import job_set, pytorch_job, spark_application
+from tests.support.timelines import workload
 
 KUBEFLOW, JOB_SET = "training.kubeflow.org/", "jobset.sigs.k8s.io/"
 
@@ -108,3 +110,21 @@ def test_a_snapshot_has_the_sizes_of_jobs_and_none_of_their_secrets(cluster, ope
 
     assert "hunter2" not in saved
     assert json.loads(run("simulate", "-f", "-", "--summary", "-o", "json", stdin=saved).stdout)["summary"]["pods"] == 5
+
+
+def test_a_gang_deployment_is_rolled_out_on_a_full_node(cluster, kubelets, controller_manager, start_pumice):
+    web = workload("Deployment", "web", {"replicas": 4}, meta={"annotations": {MIN_MEMBER_ANNOTATION: "4"}})
+    web["spec"]["template"]["spec"]["schedulerName"] = "pumice"
+
+    def runs(image):
+        pods = [(each["spec"]["containers"][0]["image"], each["status"]["phase"]) for each in cluster.all("Pod")]
+        return pods == [(image, "Running")] * 4
+
+    cluster.create(node("n1", 4), web)
+    start_pumice()
+    eventually(lambda: runs("work"))
+
+    web["spec"]["template"]["spec"]["containers"][0]["image"] = "new"
+    cluster.patch("Deployment", "web", {"spec": web["spec"]})
+
+    eventually(lambda: runs("new") and [each["spec"]["minMember"] for each in cluster.all("PodGroup")] == [4])

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.cli import explain, run, simulate
-from tests.support.manifests import manifest
+from tests.support.manifests import GROUP_ANNOTATION, manifest
 from tests.support.operators import (
     job_set,
     leader_worker_set,
@@ -205,6 +205,33 @@ def test_a_job_that_is_suspended_keeps_no_room_and_resumes_whole():
     result = simulate([node("n", 3), *versions, pod("next", submit_at="1s", run_for="5m")])
 
     assert (when(result, "next"), when(result, "a-")) == ([60], [0, 0, 0, 360, 360, 360])
+
+
+def test_a_job_that_started_in_another_group_gets_its_lost_pod_back():
+    """As after an upgrade, when the pods of a Job have joined the automatic group of their own controller."""
+    dump = [each for each in simulate([node("n", 3), job_set("a", 3)])["objects"] if each["kind"] != "PodGroup"]
+    pods = [each for each in dump if each["kind"] == "Pod"]
+    for each in pods:
+        each["metadata"]["annotations"][GROUP_ANNOTATION] = "podgroup-" + each["metadata"]["ownerReferences"][0]["uid"]
+    pods[-1]["metadata"]["annotations"]["sim.pumice/delete-at"] = "1m"
+
+    assert len(running(simulate(dump))) == 3
+
+
+def test_indexes_that_have_succeeded_and_gone_are_not_waited_for():
+    dump = simulate([node("n", 3), job_set("a", jobs=[replicated("x", 3)])])["objects"]
+    [job] = [each for each in dump if each["kind"] == "Job"]
+    job["status"] = {"succeeded": 2, "completedIndexes": "0-1"}
+
+    assert len(running(simulate([each for each in dump if each["kind"] != "Pod"]))) == 1
+
+
+def test_under_a_queues_yaml_task_groups_alone_say_what_a_gang_is():
+    config = "partitions: [{name: default, queues: [{name: root, submitacl: '*', queues: [{name: default}]}]}]"
+
+    result = simulate([node("n", 2), pytorch_job("a", 3)], config=config)
+
+    assert (len(running(result)), final(result, "PodGroup")) == (2, {})
 
 
 def test_a_job_goes_to_its_queue_and_its_group_gets_its_scheduling_labels():

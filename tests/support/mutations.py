@@ -16,6 +16,8 @@ from unittest import mock
 
 import yaml
 
+from tests.support import operators
+
 from pumice.sim.whatif import adviser
 from tests.support.caps import Overrun, capped
 from tests.support.cli import run
@@ -51,6 +53,10 @@ def samples():
     nodes = _documents(_ROOT / "examples/gpu-cluster/nodes.yaml")
     found += [(nodes + _documents(path), []) for path in sorted(_ROOT.glob("examples/jobs/*.yaml"))]
     found.append((_documents(*sorted(_ROOT.glob("examples/dra/*.yaml"))), []))
+    for make in operators.ALL:
+        job = make("a", 3, run_for="1m")
+        dumped = job | {"metadata": job["metadata"] | {"uid": "1"}}
+        found += [([*nodes, operators.runtime(), each], []) for each in (job, dumped)]
     for case in _documents(_ROOT / "tests/limits/samples.yaml"):
         found += [(case["objects"], case.get("configs", []))] * 12
     return json.loads(json.dumps(found, default=lambda moment: moment.strftime("%Y-%m-%dT%H:%M:%SZ")))

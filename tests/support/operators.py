@@ -73,3 +73,6 @@ def spark_application(name, pods, *, spec=None, meta=None, at=None, **clock):
     role = {"cores": 1, "memory": "512m", "annotations": clock_annotations(**clock)}
     given = {"type": "Scala", "image": "spark:4", "driver": role, "executor": role | {"instances": pods - 1}}
     return _job("sparkoperator.k8s.io/v1beta2", "SparkApplication", name, given | (spec or {}), meta, at)
+
+
+ALL = [pytorch_job, mpi_job, job_set, train_job, ray_cluster, ray_job, leader_worker_set, spark_application]

@@ -26,7 +26,7 @@ from pumice.api.automatic_groups import (
 from pumice.api.demand import Demand, spell_terms
 from pumice.api.effects import Create, Delete, Effect, Patch, merge_patch
 from pumice.api.objects import Object
-from pumice.api.operators.membership import job_key, operator_job
+from pumice.api.operators.membership import operator_job
 from pumice.api.pod import Pod
 from pumice.api.pod_group import GROUP_ANNOTATION, PodGroup
 from pumice.api.queue import QUEUE_ANNOTATION
@@ -85,19 +85,14 @@ class _Groups:
         group, owner = view.store.get(kinds.POD_GROUP, key), self._owners.get(key)
         if owner is not None and owner.kind is not kinds.BATCH_JOB and not owner.body.spec.replicas:
             return Plan([Delete(group)] if group and group.deleted is None else ())
-        first = next(iter(ungrouped.values()), None)
-        if (
-            first is not None
-            and job_key(first)
-            and (first.key in view.store.expected or operator_job(view.store, first))
-        ):
-            first, ungrouped = None, {}  # `operator_groups` has them join their job's gang
+        own = (pod for pod in ungrouped.values() if not _joins_its_job(view.store, pod))
         if group is None:
+            first = next(own, None)
             return Plan([Create(kinds.POD_GROUP, group_manifest(view.store, first, owner))] if first else ())
         if owner is not None and (resize := _resize(view, group, owner)):
             return Plan([resize])
         joining = {"metadata": {"annotations": {GROUP_ANNOTATION: group.name}}}
-        loose = (pod for pod in ungrouped.values() if not has_group(pod))
+        loose = (pod for pod in own if not has_group(pod))
         return Plan([Patch(pod, joining) for pod in islice(loose, most_joins)])
 
 
@@ -193,6 +188,11 @@ class PlainGroupController(_Groups):
         if min_member(self._owners.get(key)) > 1:
             return Plan()
         return self._plan(view, key, self._ungrouped.get(key, {}), _MOST_JOINS)
+
+
+def _joins_its_job(store: Store, pod: Pod) -> bool:
+    """Whether it is left to `operator_groups`."""
+    return not has_group(pod) and (pod.key in store.expected or operator_job(store, pod) is not None)
 
 
 def _key_of(pod: Pod) -> str:

@@ -58,6 +58,8 @@ class OperatorGroupController:
                 return []
             return [_key(job, part if job[0] is kinds.LEADER_WORKER_SET else "")]
         if obj.kind is not kinds.POD:
+            if old and new and _sizing(old) == _sizing(new):  # as with most changes of status
+                return []
             job = job_key(obj) if obj.kind is kinds.BATCH_JOB else (obj.kind, obj.key)
             return [_key(job, group) for group in self._pods.get(job, ("",))] if job else []
         keys = []
@@ -235,6 +237,17 @@ def _key(job: JobKey, group: str) -> str:
 
 def _is_live(pod: Pod) -> bool:
     return pod.deleted is None and not pod.status.ended
+
+
+def _sizing(job: OperatorJob) -> tuple[object, ...]:
+    """All that a group's size depends on, of a job or of one of its batch/v1 Jobs."""
+    status = job.body.status
+    return (
+        job.deleted,
+        job.annotations,
+        job.body.spec,
+        status.succeeded if job.kind is kinds.BATCH_JOB else status.ending,
+    )
 
 
 def _standing(pod: Pod) -> tuple[object, ...]:

@@ -11,12 +11,13 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from pumice.api.constraints import REQUIRED
+from pumice.api.constraints import REQUIRED, WireAffinity
 from pumice.api.core import TemplateMetadata
+from pumice.api.errors import FieldError
 from pumice.api.kinds import POD
 from pumice.api.objects import Kind
 from pumice.api.operator_jobs import PodTemplate
-from pumice.api.wire import Json
+from pumice.api.wire import Json, read_value
 
 Stage = Literal["Bound", "Ready", "Complete"]
 
@@ -87,6 +88,10 @@ def exclusive(spec: Json, label: str, value: str, topology_key: str) -> Json:
     """A pod's spec, kept in one domain with the pods that have this value of the label, and apart from other values."""
     own = {"key": label, "operator": "In", "values": [value]}
     others = [{"key": label, "operator": "Exists"}, own | {"operator": "NotIn"}]
+    try:
+        read_value(spec.get("affinity") or {}, WireAffinity)
+    except FieldError:  # the pod is refused for that
+        return spec
     affinity = dict(spec.get("affinity") or {})
     for side, expressions in (("podAffinity", [own]), ("podAntiAffinity", others)):
         terms = affinity.get(side) or {}

@@ -82,11 +82,12 @@ class DaemonSetController(PodMaker):
         if owner is None or owner.deleted is not None or not (template := template_of(owner)):
             return Plan()
         given = template.get("spec") or {}
-        tolerations = _tolerations(given)
         try:
-            constraints = read_value(given | {"tolerations": tolerations}, _Constraints)
+            read_value(given, _Constraints)
         except FieldError:  # it came from a cluster, so nothing has refused it
             return Plan()
+        tolerations = _tolerations(given)
+        constraints = read_value(given | {"tolerations": tolerations}, _Constraints)
         names = fresh_names(owner, f"{owner.name}-", self.owned_by[key], view.store.of(kinds.POD))
         revision, due, effects = digest(template, 10), self._due[key], list[Effect]()
         unsettled = self._due[key] = {}  # a write may be refused, so these are looked at again
