@@ -117,9 +117,7 @@ def test_pods_have_the_names_that_their_operator_gives(job, names):
             2,
             id="unless it scales",
         ),
-        pytest.param(
-            mpi_job("a", 4, spec={"launcherCreationPolicy": "WaitForWorkersReady"}), 0, id="no room to launch"
-        ),
+        pytest.param(mpi_job("a", 4, spec={"launcherCreationPolicy": "WaitForWorkersReady"}), 3, id="a late launcher"),
         pytest.param(pytorch_job("a", 2, spec={"runPolicy": {"suspend": True}}), 0, id="suspended"),
     ],
 )
