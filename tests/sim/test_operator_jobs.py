@@ -259,6 +259,13 @@ def test_a_train_job_sizes_and_patches_its_runtime():
     ] * 2
 
 
+def test_a_pytorch_worker_asks_for_what_its_init_container_does():
+    [master, worker] = final(simulate([pytorch_job("a", 2)]), "Pod").values()
+
+    assert "initContainers" not in master["spec"]
+    assert worker["spec"]["initContainers"][0]["resources"]["requests"] == {"cpu": "50m", "memory": "10Mi"}
+
+
 def test_spark_pods_ask_for_their_memory_with_its_overhead():
     executor = {"memory": "10g", "coreRequest": "500m", "gpu": {"name": "nvidia.com/gpu", "quantity": 1}}
 

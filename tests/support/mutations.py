@@ -16,9 +16,8 @@ from unittest import mock
 
 import yaml
 
-from tests.support import operators
-
 from pumice.sim.whatif import adviser
+from tests.support import operators
 from tests.support.caps import Overrun, capped
 from tests.support.cli import run
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from pumice.api.kinds import BATCH_JOB
 from pumice.api.operator_jobs import MpiSpec, PyTorchSpec, ReplicaSpec, RunPolicy
 from pumice.api.operators.description import Description, PodSet, labelled
@@ -11,6 +13,11 @@ from pumice.api.operators.membership import OperatorJob
 
 _PREFIX = "training.kubeflow.org/"
 REPLICA_TYPE, JOB_ROLE, _INDEX = f"{_PREFIX}replica-type", f"{_PREFIX}job-role", f"{_PREFIX}replica-index"
+_AWAIT_MASTER = {  # the init container that the operator gives each worker
+    "name": "init-pytorch",
+    "image": "alpine",
+    "resources": {"requests": {"cpu": "50m", "memory": "10Mi"}, "limits": {"cpu": "100m", "memory": "20Mi"}},
+}
 
 
 def pytorch_job(job: OperatorJob) -> Description:
@@ -20,6 +27,9 @@ def pytorch_job(job: OperatorJob) -> Description:
     fewest = (elastic.max_replicas if elastic.min_replicas is None else elastic.min_replicas) if elastic else None
 
     def pod_set(role: str, given: ReplicaSpec) -> PodSet:
+        others = given.template.spec.get("initContainers") or []
+        if role != chief and isinstance(others, list):
+            given = replace(given, template=labelled(given.template, {}, initContainers=[*others, _AWAIT_MASTER]))
         return PodSet(
             **_common(job, "pytorchjob-controller", role, given, REPLICA_TYPE, given.restart_policy or "OnFailure"),
             field=f"spec.pytorchReplicaSpecs.{role.title()}.template",

@@ -36,6 +36,7 @@ _SCHEDULING_ANNOTATION = re.compile(
     | pod-group-name | gpu-fraction | gpu-fraction-num-devices | gpu-memory
     | (pv|resource|storageclass|volume)(\.beta)?\.kubernetes\.io/.*
     | storage\.alpha\.kubernetes\.io/migrated-plugins | batch\.kubernetes\.io/job-completion-index
+    | (leaderworkerset|alpha\.jobset)\.sigs\.k8s\.io/(size|exclusive-topology|node-selector)
     | baseDeviceInfos | gpu | hami-vnpu-core | hamivgpu | predicate-time | sla-waiting-time
     """,
     re.VERBOSE,
