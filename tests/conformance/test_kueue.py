@@ -1,6 +1,9 @@
 """The jobs that pumice runs, against those that the real Kueue admitted. `README.md` has the method."""
 
+import gzip
+import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +13,9 @@ from tests.support.manifests import node
 
 ROOMY = [node(pool, cpu=1000, gpus=1000, pods=1000, labels={"pool": pool}) for pool in "ab"]
 FAIR = {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", "fairSharing": {}}
+IN_CI = {"classical": 40, "fair-sharing": 10}
+DEPARTURES = {92: 9}
+"""By seed, the first step that differs. In each, Kueue gave the quota that a preemptor had freed to another job."""
 
 
 def objects_of(seed):
@@ -30,6 +36,22 @@ def running_after_each_step(seed, config=None):
         pods = {each["name"]: each for each in events if each["time"] <= 60 * step}
         states.append({each["labels"]["job-name"]: each["node"] for each in pods.values() if each["type"] == "Bound"})
     return states
+
+
+def recorded():
+    """CI takes some scenarios of each family, and `PUMICE_SEEDS=200` all."""
+    record = json.loads(gzip.decompress(Path(__file__).with_name("kueue.json.gz").read_bytes()))
+    for family, config in (("classical", None), ("fair-sharing", FAIR)):
+        for seed, answers in list(record[family].items())[: int(os.environ.get("PUMICE_SEEDS", 0)) or IN_CI[family]]:
+            yield pytest.param(int(seed), config, answers, id=f"{family}-{seed}")
+
+
+@pytest.mark.parametrize(("seed", "config", "admitted"), list(recorded()))
+def test_the_same_jobs_run_on_the_same_flavors_after_every_step(seed, config, admitted):
+    running = running_after_each_step(seed, config)
+
+    differing = [step for step, jobs in enumerate(admitted) if running[step] != jobs]
+    assert next(iter(differing), None) == DEPARTURES.get(seed)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PUMICE_SEEDS", 6))))

@@ -392,6 +392,16 @@ def test_explain_answers_for_a_job_that_kueue_has_suspended():
     assert "queue a is at 4 of 6 nvidia.com/gpu on any" in run("explain", objects=objects).stdout
 
 
+def test_compare_counts_each_job_once_and_in_its_cluster_queue():
+    jobs = [gpu_job(name, "a", pods=2, notes={"sim.pumice/run-for": "1h"}) for name in ("first", "second")]
+
+    told = run("compare", "--with-config", "short-waits", objects=[*nodes(1), *team("a", 2), *jobs]).stdout
+
+    rows = [line.split()[:3] for line in told.splitlines()]
+    assert ["Jobs", "2", "2"] in rows
+    assert ["Never", "started", "0"] in rows
+
+
 def test_the_earlier_version_is_read():
     earlier = [
         cluster_queue(name, {"any": {GPU: 2}}, cohort="all") | {"apiVersion": f"{KUEUE}/v1beta1"} for name in "ab"

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 from pumice.api import kai, kueue
-from pumice.api.automatic_groups import awaits_group
+from pumice.api.automatic_groups import awaits_group, has_group
 from pumice.api.kinds import BATCH_JOB, KUEUE_TOPOLOGY, LOCAL_QUEUE, STATEFUL_SET
 from pumice.api.label_topology import COMPLETION_INDEX, Layout
 from pumice.api.native_group import SameLabel
@@ -14,7 +15,7 @@ from pumice.api.objects import Object
 from pumice.api.operators.description import PodSet
 from pumice.api.owners import lineage
 from pumice.api.pod import Pod
-from pumice.api.pod_group import SubGroupPolicy
+from pumice.api.pod_group import GROUP_ANNOTATION, SubGroupPolicy
 from pumice.api.selectors import LabelSelector, whole_number
 from pumice.api.store import Store
 
@@ -30,6 +31,24 @@ class GangRequest(NamedTuple):
     owner: Object | None  # None for a group of plain pods
     members: int
     layout: Layout = Layout()
+
+
+def requested_key(pod: Pod) -> str:
+    """The key of the PodGroup that a pod would have, or has. Empty if it could be in no such group."""
+    owner = pod.controller
+    if (name := pod.labels.get(kueue.POD_GROUP_NAME)) and not (owner and owner.kind == STATEFUL_SET.name):
+        key = group_key(pod.namespace, name, name)
+    elif owner and owner.kind in (BATCH_JOB.name, STATEFUL_SET.name):
+        key = group_key(pod.namespace, owner.name, owner.uid)
+    else:
+        return ""
+    return key if not has_group(pod) or f"{pod.namespace}/{pod.annotations.get(GROUP_ANNOTATION)}" == key else ""
+
+
+def group_key(namespace: str, name: str, identity: str) -> str:
+    """A later Job of the same name has another group, and a label's value need not be a valid name."""
+    stem = "".join(each if each.isalnum() else "-" for each in name[:160].lower()).strip("-")
+    return f"{namespace}/{stem}-{sha256(identity.encode()).hexdigest()[:5]}"
 
 
 def kueue_gang(store: Store, pod: Pod) -> GangRequest | None:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from hashlib import sha256
 from typing import Any
 
-from pumice.api import kinds, kueue
+from pumice.api import kinds
 from pumice.api.automatic_groups import has_group
 from pumice.api.effects import Create, Delete, Patch
-from pumice.api.gang_requests import REQUESTED, GangRequest
+from pumice.api.gang_requests import REQUESTED, GangRequest, group_key, requested_key
 from pumice.api.pod import Pod
 from pumice.api.pod_group import GROUP_ANNOTATION
 from pumice.api.store import Store
@@ -17,13 +16,11 @@ from pumice.api.wire import Json
 from pumice.controllers.protocol import Plan, View
 from pumice.controllers.writes import reference_to
 
-_OWNERS = {kind.name: kind for kind in (kinds.BATCH_JOB, kinds.STATEFUL_SET)}
-
 
 class RequestedGroupController:
     """Makes and sizes those groups, and has their pods join. Its keys are those of the groups."""
 
-    watches = (kinds.POD, kinds.POD_GROUP, kinds.LOCAL_QUEUE, *_OWNERS.values())
+    watches = (kinds.POD, kinds.POD_GROUP, kinds.LOCAL_QUEUE, kinds.BATCH_JOB, kinds.STATEFUL_SET)
     wants_unowned_pods = True
     first_keys = ()
 
@@ -38,7 +35,7 @@ class RequestedGroupController:
         if obj.kind is kinds.LOCAL_QUEUE:  # one called `default` takes in jobs that name none
             return [key for key in self._pods if old is None and key.startswith(f"{obj.namespace}/")]
         if obj.kind is not kinds.POD:
-            return [key for key in [_key(obj.namespace, obj.name, obj.uid)] if key in self._pods]
+            return [key for key in [group_key(obj.namespace, obj.name, obj.uid)] if key in self._pods]
         before, after = (pod and self._key_of(pod) for pod in (old, new))
         if before and self._pods[before].pop(old.name) and not self._pods[before]:
             del self._pods[before]
@@ -61,21 +58,7 @@ class RequestedGroupController:
         return Plan([Patch(pod, {"metadata": {"annotations": {GROUP_ANNOTATION: name}}}) for pod in loose])
 
     def _key_of(self, pod: Pod) -> str:
-        """Empty for a pod that could be in no such group."""
-        if self._serves is not None and pod.spec.scheduler_name not in self._serves:
-            return ""
-        owner = pod.controller
-        if (name := pod.labels.get(kueue.POD_GROUP_NAME)) and not (owner and owner.kind == kinds.STATEFUL_SET.name):
-            key = _key(pod.namespace, name, name)
-        else:
-            key = _key(pod.namespace, owner.name, owner.uid) if owner and owner.kind in _OWNERS else ""
-        return key if not has_group(pod) or f"{pod.namespace}/{pod.annotations.get(GROUP_ANNOTATION)}" == key else ""
-
-
-def _key(namespace: str, name: str, identity: str) -> str:
-    """A later Job of the same name has another group, and a label's value need not be a valid name."""
-    stem = "".join(each if each.isalnum() else "-" for each in name[:160].lower()).strip("-")
-    return f"{namespace}/{stem}-{sha256(identity.encode()).hexdigest()[:5]}"
+        return requested_key(pod) if self._serves is None or pod.spec.scheduler_name in self._serves else ""
 
 
 def _manifest(key: str, request: GangRequest | None, pods: list[Pod]) -> Json:

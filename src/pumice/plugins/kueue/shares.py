@@ -95,7 +95,7 @@ class KueueShares(Shares):
         ahead, own = self.options(first)[:1], self.options(unit)[:1]
         if not (ahead and own) or ahead[0].way is not Way.WAITS or own[0].way >= Way.WAITS:
             return False
-        claim = self.claim(unit, own[0].sets[0])
+        claim = self._claim(unit, own[0].sets[0])  # a new one, since its ledger is changed
         for victim in claim.victims(lambda _: True) or ():
             claim.ledger.add(victim.job.queue, victim.amounts, -1)
         for name, amount in ahead[0].amounts:

@@ -7,7 +7,8 @@ from typing import Any
 from msgspec import Struct
 
 from pumice.accounts.figures import OTHER_SCHEDULERS
-from pumice.api.automatic_groups import awaits_group
+from pumice.api.automatic_groups import awaits_group, has_group
+from pumice.api.gang_requests import REQUESTED, requested_key
 from pumice.api.kinds import JOB, POD, POD_GROUP
 from pumice.api.objects import Kind, Object, object_key
 from pumice.api.operators.membership import GANG_ANNOTATION, operator_job, submitted_job
@@ -60,6 +61,11 @@ class JobTracker:
         if owner and (job := operator_job(cluster.store, pod)) and not _has_operators_group(cluster, pod):
             entry = self._entry((job.kind, job.key), job.key, pod)
             entry.row.name = submitted_job(cluster.store, job).key
+            return entry
+        rules = cluster.jobs.rules
+        if rules and (requested := requested_key(pod)) and (has_group(pod) or rules.awaits_group(pod)):
+            entry = self._entry((POD_GROUP, requested), requested, pod)
+            entry.row.name = requested.rpartition("-")[0]
             return entry
         if (key := _gang_of(cluster, pod)) is None:
             return self._entry((POD, pod.uid), pod.key, pod)
@@ -199,7 +205,7 @@ def _subject(cluster: Cluster, entry: Entry) -> Any:
 
 def _waits_for_pods(obj: Any) -> bool:
     """A Job gets no pods until it is admitted, and nor does the PodGroup of an operator."""
-    if obj.deleted is not None or GANG_ANNOTATION in obj.annotations:
+    if obj.deleted is not None or GANG_ANNOTATION in obj.annotations or REQUESTED in obj.annotations:
         return False
     if obj.kind is JOB:
         return obj.body.status.state.phase in _JOB_WAITS
