@@ -47,6 +47,7 @@ class Residents:
         self._position = NEVER
         self._unread: set[Placement] = set()
         self._freed: dict[tuple[VictimScope | None, str, int], Vector] = {}
+        self._held: dict[tuple[Queue, float, str], int] = {}
 
     def catch_up(self, most: int | None = None) -> int:
         """Reads the changes, or the `most` of them, and returns how many it read."""
@@ -66,6 +67,7 @@ class Residents:
                 (self._add if is_placed else self._remove)(placement)
         if count:
             self._freed.clear()
+            self._held.clear()
         return count
 
     def cohorts(self, scope: VictimScope) -> list[Cohort]:
@@ -81,8 +83,10 @@ class Residents:
     def held_below(self, queue: Queue, priority: float, resource: str) -> int:
         """How much a queue's running pods of a lower job priority are charged."""
         self.catch_up()
-        cohorts = self._cohorts.get(queue, {}).values()
-        return sum([cohort.used.get(resource, 0) for cohort in cohorts if cohort.priority < priority])
+        if (key := (queue, priority, resource)) not in self._held:
+            cohorts = self._cohorts.get(queue, {}).values()
+            self._held[key] = sum([cohort.used.get(resource, 0) for cohort in cohorts if cohort.priority < priority])
+        return self._held[key]
 
     def queues_on(self, rows: Vector) -> set[Queue]:
         """The queues that have running pods on any of some nodes."""

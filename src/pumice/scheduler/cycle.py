@@ -33,7 +33,7 @@ class Cycle:
     def is_due(self) -> bool:
         scheduler = self._scheduler
         is_due = self.events.is_due or self._backlog.is_awake or scheduler.admission.is_due or scheduler.binder.is_due
-        return is_due or any(extension.is_due for extension in self._hooks.extensions)
+        return is_due or scheduler.preemption_hints.is_due or any(each.is_due for each in self._hooks.extensions)
 
     def admit(self, now: float) -> None:
         """The first half of a cycle: brings the queues, admission and the backlog up to date."""
@@ -52,6 +52,7 @@ class Cycle:
         """The second half: tries units in order, until none is left that could succeed or `limit` have been tried."""
         attempts, self._search_budget = 0, math.inf if limit is None else SEARCH_BUDGET
         self._backlog.recall_postponed()
+        self._scheduler.preemption_hints.look(now)
         while attempts != limit and (unit := self._next_unit()) is not None:
             attempts += 1
             try:
@@ -141,7 +142,7 @@ class Cycle:
         if self._has_placed:
             self._has_placed = False
             self._cluster.changes.round += 1
-            scheduler.preemption_hints.look(self._cluster.now, room_has_changed=False)
+            scheduler.preemption_hints.look(self._cluster.now)
             if scheduler.preemptor.rules:
                 scheduler.admission.retry()
         if (unit := self._backlog.first()) is None and not self._backlog.has_postponed:

@@ -114,8 +114,7 @@ class EventHandlers:
             scheduler.admission.recount(gang)
         for gang in updates.gangs:
             updates.status_changed(gang)
-        scheduler.preemption_hints.note_changed(changes.nodes)
-        scheduler.preemption_hints.look(cluster.now, room_has_changed=bool(changes.nodes))
+        scheduler.preemption_hints.start_round(changes.nodes)
         self._wake_and_queue()
 
     def catch_up(self) -> None:

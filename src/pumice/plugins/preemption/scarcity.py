@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -30,7 +29,7 @@ class Scarcity:
         self._cluster = cluster
         self.everywhere: frozenset[str] = frozenset()
         self._by_unit: dict[tuple[str, int], frozenset[str]] = {}  # by its first pod's UID, and its number of pods
-        self._fits: dict[tuple[NodeConstraints, str, int], int] = {}
+        self._free: dict[tuple[NodeConstraints, str], Vector] = {}  # on the nodes that are allowed, least first
         self._rows: dict[NodeConstraints, Vector] = {}
         self._rows_as_of = 0, 0
         self._residents: dict[NodeConstraints, set[Queue]] = {}
@@ -43,7 +42,7 @@ class Scarcity:
             for name, amount in queue.wanted.items():
                 demand[name] = demand.get(name, 0) + amount
         self.everywhere = frozenset(name for name, amount in demand.items() if amount > tree.total(name))
-        self._by_unit, self._fits, self._residents, self._in_the_way = {}, {}, {}, {}
+        self._by_unit, self._free, self._residents, self._in_the_way = {}, {}, {}, {}
         table = self._cluster.nodes
         if self._rows_as_of != (table.log.end, len(table)) or len(self._rows) > _MOST_CONSTRAINTS:
             self._rows, self._rows_as_of = {}, (table.log.end, len(table))
@@ -62,7 +61,7 @@ class Scarcity:
         alike = Counter((node_constraints(pod), pod.spec.requests.charge) for pod in pods)
         for (constraints, amounts), count in alike.items():
             for name, amount in amounts:
-                if amount and name not in scarce and self._fitting(constraints, name, amount) < count:
+                if amount and name not in scarce and not self._has_room(constraints, name, amount, count):
                     scarce.add(name)
         return frozenset(scarce)
 
@@ -78,15 +77,16 @@ class Scarcity:
             self._in_the_way[key] = {queue for constraints in distinct for queue in self._residents[constraints]}
         return self._in_the_way[key]
 
-    def _fitting(self, constraints: NodeConstraints, resource: str, amount: int) -> float:
-        """For how many such pods there is enough of one resource."""
-        table, key = self._cluster.nodes, (constraints, resource, amount)
-        if not table.provides(resource):
-            return math.inf
-        if key not in self._fits:
-            free = table.resource(resource).free[self._allowed_rows(constraints)]
-            self._fits[key] = int((free[free >= amount] // amount).sum())
-        return self._fits[key]
+    def _has_room(self, constraints: NodeConstraints, resource: str, amount: int, count: int) -> bool:
+        """Whether there is enough of one resource for so many such pods."""
+        table, key = self._cluster.nodes, (constraints, resource)
+        if (free := self._free.get(key)) is None:
+            if not table.provides(resource):
+                return True
+            free = self._free[key] = np.sort(table.resource(resource).free[self._allowed_rows(constraints)])
+        if count <= len(free) and free.item(-count) >= amount:
+            return True
+        return bool(sum([each // amount for each in free[-count:].tolist() if each > 0]) >= count)
 
     def _allowed_rows(self, constraints: NodeConstraints) -> Vector:
         if constraints not in self._rows:

@@ -29,6 +29,7 @@ class PreemptionHints:
     """
 
     def __init__(self, cluster: Cluster, backlog: Backlog, preemptor: Preemptor) -> None:
+        self.is_due = False
         self._cluster = cluster
         self._backlog = backlog
         self._preemptor = preemptor
@@ -68,9 +69,16 @@ class PreemptionHints:
         if self._behind:
             self._changed_rows.update(rows)
 
-    def look(self, now: float, *, room_has_changed: bool) -> None:
+    def start_round(self, changed_rows: Collection[int]) -> None:
+        """Controllers may take several rounds to come to rest, and one `look` does for them all."""
+        self.note_changed(changed_rows)
+        self._room_has_changed |= bool(changed_rows)
+        self.is_due = bool(self._backlog.failed)
+
+    def look(self, now: float) -> None:
+        self.is_due = False
         # A pod that takes up its reservation was in the way already, and only now can be evicted.
-        self._room_has_changed |= room_has_changed or self._preemptor.reserved_count < self._reservations
+        self._room_has_changed |= self._preemptor.reserved_count < self._reservations
         self._reservations = self._preemptor.reserved_count
         cluster, blocked = self._cluster, len(self._backlog.failed)
         state = now, cluster.changes.round, cluster.placements.commits, cluster.reservations.edits.end

@@ -280,9 +280,11 @@ class Preemptor:
         return None
 
     def _must_defer(self, unit: PendingUnit) -> bool:
-        """Whether any plan would have victims, and be dropped because the unit `_would_be_displaced`."""
-        picker = self._picker.overruling(lambda _: True)
-        return self._would_be_displaced(unit) and bool(shortage_now(picker, unit, frozenset()))
+        """Whether a search is of no use, since the unit `_would_be_displaced` and cannot start without victims."""
+        if not self._would_be_displaced(unit):
+            return False
+        nobody = self.victims(unit, self._already_terminating)
+        return self._is_short(nobody) or not self._plan(nobody, True)
 
     def _would_be_displaced(self, unit: PendingUnit) -> bool:
         """Whether evicted pods that outrank the unit in its queue are about to come back and take its room."""
