@@ -23,7 +23,7 @@ items:
             spec:
               schedulerName: pumice
               containers:
-                - {name: pytorch, image: trainer, resources: {limits: {nvidia.com/gpu: 8}}}
+                - {name: pytorch, image: trainer, resources: {limits: {cpu: 32, memory: 256Gi, nvidia.com/gpu: 8}}}
         Worker: *role
   - metadata: {name: second, namespace: ml}
     spec: *two-nodes
