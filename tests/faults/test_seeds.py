@@ -117,6 +117,13 @@ def test_a_new_limit_binds_running_jobs_though_a_reservation_asked_for_their_end
     assert "evict w1-0: TimeLimitExceeded" in run.log()
 
 
+def test_accounts_go_on_when_a_binding_that_a_reload_counted_on_fails():
+    run = FaultRun(201065)
+    run.run()
+
+    assert run.inputs.keeps_accounts
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_seed_gives_the_same_log_again(seed):
     first, second = FaultRun(seed), FaultRun(seed)

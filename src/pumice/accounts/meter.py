@@ -142,6 +142,11 @@ class Meter(Extension):
         cluster, run = self._cluster, self._runs.get(last.uid)
         current = cluster.store.current(last)
         pod, placement = current or last, cluster.placements.by_uid.get(last.uid)
+        if run is not None and pod.node_name != run.pod.node_name:  # a binding inherited at a reload has failed
+            self._end(run, now)
+            run = None
+        if not pod.node_name:
+            return
         node = cluster.store.get(NODE, pod.node_name)
         has_lost_node = node is None or is_lost(node)
         is_leaving = current is None or pod.deleted is not None
