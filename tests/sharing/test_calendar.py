@@ -430,3 +430,11 @@ def test_use_inside_is_taken_from_the_budget_once(flags):
     work = [whole(name, queue="paper", at=f"{2 * index}h", run_for="2h") for index, name in enumerate("xyz")]
     objects = [*gpu_nodes("a"), PAPER, budget, reservation("r", 0, 9, 1, "paper"), *work]
     assert starts(simulate(objects, *flags, until="8h")) == {"x": 0, "y": 2 * HOUR}
+
+
+def test_bookings_of_different_days_come_to_share_nodes_so_that_a_long_job_can_start():
+    early = whole("early", run_for="1h", notes={RUN_TIME: "500h"}, on="n0")
+    booked = [reservation("x", 50, 6, 1, "paper"), reservation("y", 100, 6, 1, "paper", clock={"submit_at": "2h"})]
+    long = whole("long", at="3h", notes={RUN_TIME: "500h"})
+    result = simulate([*gpu_nodes("aa"), PAPER, early, *booked, long])
+    assert (starts(result)["long"], evicted(result)) == (3 * HOUR, [])

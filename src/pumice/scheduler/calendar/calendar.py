@@ -7,7 +7,7 @@ start, before each eviction, at the start, and when a job waits for one that an 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from pumice.api.effects import Effect, Nominate
 from pumice.api.kinds import NODE, RESERVATION
@@ -102,11 +102,11 @@ class Calendar(Extension):
         reserved = self._cluster.reservations.by_uid
         return all(each.row not in risky or each.pod.uid in reserved for each in placements)
 
-    def _move_off(self, unit: PendingUnit, bookings: Iterable[Booking]) -> bool:
+    def _move_off(self, unit: PendingUnit, bookings: Collection[Booking]) -> bool:
         """Once while nothing starts or ends, or two units could move a booking back and forth."""
         plan, commits = Plan(self._scheduler, self._lending.bookings), self._cluster.placements.commits
         movable = (each for each in bookings if each.is_movable and self._moved_at.get(each) != commits)
-        if moved := [each for each in movable if plan.move_off(each, unit.pod_classes)]:
+        if moved := [each for each in movable if plan.move_off(each, unit.pod_classes, bookings)]:
             self._moved_at = {each: at for each, at in self._moved_at.items() if at == commits}
             self._moved_at |= dict.fromkeys(moved, commits)
             self._adopt(plan)

@@ -89,24 +89,27 @@ class Plan:
                 if best is None or cost < best:
                     best, self.rows[booking] = cost, kept | chosen
 
-    def move_off(self, booking: Booking, pod_classes: Iterable[PodClass]) -> bool:
-        """Trades its nodes that have room for such pods, for ones that have none and whose pods all end in time."""
+    def move_off(self, booking: Booking, pod_classes: Iterable[PodClass], barring: Iterable[Booking]) -> bool:
+        """Trades its nodes that have room for some pods, for others that are of no use to them and free of victims.
+
+        Those are the nodes with no room, and the ones that another of the `barring` bookings has at another time.
+        """
         cluster, current, losses = self._cluster, self.rows[booking], self.losses(booking)
         has_room = np.logical_or.reduce([cluster.shared(Capacity).slots(each) > 0 for each in pod_classes])
-        if not (wanted := self._by_name(filter(has_room.item, current))):
+        barred = frozenset[int]().union(*[self.rows[each] for each in barring if each is not booking])
+        if not (wanted := sorted(self._by_name(filter(has_room.item, current)), key=barred.__contains__)):
             return False
-        ends_in_time = np.flatnonzero((cluster.shared(EndTimes).latest() <= booking.start) & ~has_room).tolist()
+        is_useless = ~has_room | Nodes(self._table).among(barred)
+        ends_in_time = np.flatnonzero((cluster.shared(EndTimes).latest() <= booking.start) & is_useless).tolist()
         if rows := self._open(booking, frozenset(ends_in_time)) - current:
             rows &= self._domains(booking, current)[0]
-        free_of_cost = (
-            row
-            for row in self._by_name(rows)
-            if not losses.on([row]) and losses.empty_by(row) <= booking.start and not losses.has_owners(row)
-            if losses.unsuitability(row) <= losses.unsuitability(wanted[0])
-        )
-        taken = list(islice(free_of_cost, len(wanted)))
-        self.rows[booking] = current.difference(wanted[: len(taken)]).union(taken)
-        return bool(taken)
+        for row in sorted(self._by_name(rows), key=barred.__contains__, reverse=True):
+            if not wanted or (wanted[0] in barred and has_room[row]):  # that trade would open no node
+                continue
+            is_free = not losses.on([row]) and losses.empty_by(row) <= booking.start and not losses.has_owners(row)
+            if is_free and losses.unsuitability(row) <= losses.unsuitability(wanted[0]):
+                self.rows[booking] = self.rows[booking] - {wanted.pop(0)} | {row}
+        return self.rows[booking] != current
 
     def _fill(self, booking: Booking, count: int, moving: frozenset[Booking], *, in_time: bool) -> bool:
         before = best = self.rows
