@@ -149,12 +149,17 @@ def test_a_share_of_a_flavor_is_taken_back_from_a_queue_within_its_plain_share(c
     assert (running(result), losses(result)) == ({"lent": 1, "owed": 1}, {"lent": 1})
 
 
-def test_a_job_that_takes_any_model_reclaims_the_one_that_it_is_owed_and_brings_its_launcher():
-    owed = gang("owed", 2, "b", at="1h")
+@pytest.mark.parametrize(
+    ("share", "models"),
+    [(policy("b", h100={"deserved": 16}), {}), (queue("b", deserved={GPU: 16}), H100)],
+    ids=["of a model", "of any GPUs"],
+)
+def test_a_job_reclaims_the_gpus_that_it_is_owed_and_brings_its_launcher(share, models):
+    owed = gang("owed", 2, "b", at="1h", **models)
     launcher = job("launcher", 1)["spec"]["tasks"][0] | {"name": "launcher"}
     owed["spec"] |= {"minAvailable": 3, "tasks": [launcher, *owed["spec"]["tasks"]]}
 
-    result = play(policy("b", h100={"deserved": 16}), gang("old", 2, **A100), gang("lent", 2, **H100), owed)
+    result = play(share, gang("old", 2, **A100), gang("lent", 2, **H100), owed)
 
     assert (running(result), losses(result)) == ({"old": 2, "owed": 3}, {"lent": 2})
 

@@ -157,7 +157,9 @@ class Reclaim(PreemptionRule):
 
     def ends_within(self, unit: PendingUnit, placed: Sequence[Placement], branch: Queue | None) -> bool:
         """Whether the placed unit still has a claim, by the share of this queue or of one below it."""
-        charges = {each.charged for each in placed}
+        # A launcher is judged by all that its gang takes, since it may ask for nothing of which the queue has a share.
+        plain = tuple({name: 0 for each in placed for name, _ in each.amounts}.items())
+        charges = {plain + each.by_flavor for each in placed}
         if self._owed:  # the pods that take none of that, such as a launcher, come with the rest
             charges = {tuple((name, 0) for name in self._owed)}
         claimants = (self._claimant(unit, amounts, adding=False) for amounts in charges)
