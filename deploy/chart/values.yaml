@@ -12,6 +12,9 @@ replicas: 2
 # False leaves Jobs to an existing Volcano.
 controllers: true
 
+# True lets pumice resume suspended jobs, which the preset `kueue` needs.
+kueue: false
+
 # Each configuration's text, by file name. With none, the ConfigMap stays as it is.
 config: {}
 

@@ -65,6 +65,14 @@ def test_values_do_what_the_flags_do(helm):
     assert by_name(rendered.stdout) == by_name(printed.stdout), rendered.stderr
 
 
+def test_the_value_kueue_grants_what_the_preset_needs(helm):
+    role, binding = (("ClusterRole", "pumice-kueue"), ("ClusterRoleBinding", "pumice-kueue"))
+    rendered = by_name(helm("template", "--namespace=batch", kueue=True).stdout)
+    printed = by_name(run("manifests", "--no-crds", "-n", "batch", "--config", "kueue").stdout)
+
+    assert (rendered[role], rendered[binding]) == (printed[role], printed[binding])
+
+
 def test_the_user_can_be_left_to_the_cluster(helm):
     rendered = helm("template", securityContext={"runAsUser": None, "runAsGroup": None})
 

@@ -11,7 +11,7 @@ import yaml
 from pumice.install.installation import USER_ID
 from testbed.cluster import NAMESPACE
 from testbed.control_plane import ControlPlane, free_ports
-from tests.support.cli import run
+from tests.support.cli import Preset, run
 from tests.support.live import eventually, program
 from tests.support.manifests import node, pod
 
@@ -59,6 +59,22 @@ def test_without_controllers_it_leaves_volcanos_crds_and_cannot_touch_secrets():
     assert "--no-controllers" in container(objects)["args"]
     assert all(each["kind"] != "CustomResourceDefinition" for each in objects)
     assert "secrets" not in json.dumps(objects)
+
+
+@pytest.mark.parametrize(
+    ("config", "may_patch"),
+    [
+        (None, False),
+        (Preset("kai"), False),
+        (Preset("kueue"), True),
+        ({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"}, True),
+    ],
+)
+def test_only_in_kueues_place_may_it_patch_other_tools_jobs(config, may_patch):
+    rules = [rule for each in printed("--no-crds", config=config) for rule in each.get("rules", ())]
+
+    patched = {group for rule in rules if "patch" in rule["verbs"] for group in rule["apiGroups"]}
+    assert [group in patched for group in ("batch", "kubeflow.org", "ray.io")] == [may_patch] * 3
 
 
 def test_configurations_go_in_the_config_map_however_they_came():

@@ -1,6 +1,12 @@
 """`pumice run` under the presets `kueue` and `kai`, and beside those systems without them."""
 
+import json
+
+import pytest
+
 from pumice.api import kinds
+from pumice.install.installation import Installation
+from testbed.cluster import NAMESPACE
 from tests.support import kai
 from tests.support.kueue import GPU, cluster_queue, flavor, job, local_queue
 from tests.support.live import eventually
@@ -53,6 +59,15 @@ def told(cluster, name):
     return "".join(each.get("message", "") for each in cluster.get("Pod", name)["status"].get("conditions", ()))
 
 
+@pytest.fixture
+def kueue_rights(cluster):
+    listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": Installation(NAMESPACE, "").kueue_rights()})
+    assert cluster.plane.kubectl("apply", "-f", "-", stdin=listed).returncode == 0
+    yield
+    cluster.plane.kubectl("delete", "-f", "-", stdin=listed)
+
+
+@pytest.mark.usefixtures("kueue_rights")
 def test_kueues_quota_is_lent_and_reclaimed_once_the_preset_is_on(cluster, kubelets, start_pumice, tmp_path):
     ours = {"schedulerName": "pumice"}
     shared = {"cohortName": "all", "preemption": {"reclaimWithinCohort": "Any"}}

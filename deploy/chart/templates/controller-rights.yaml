@@ -49,7 +49,6 @@ rules:
   - jobs
   verbs:
   - list
-  - patch
   - watch
 - apiGroups:
   - batch.volcano.sh
@@ -117,7 +116,6 @@ rules:
   - jobsets
   verbs:
   - list
-  - patch
   - watch
 - apiGroups:
   - kubeflow.org
@@ -126,7 +124,6 @@ rules:
   - pytorchjobs
   verbs:
   - list
-  - patch
   - watch
 - apiGroups:
   - leaderworkerset.x-k8s.io
@@ -134,7 +131,6 @@ rules:
   - leaderworkersets
   verbs:
   - list
-  - patch
   - watch
 - apiGroups:
   - networking.k8s.io
@@ -152,7 +148,6 @@ rules:
   - rayjobs
   verbs:
   - list
-  - patch
   - watch
 - apiGroups:
   - scheduling.volcano.sh
@@ -185,7 +180,6 @@ rules:
   - sparkapplications
   verbs:
   - list
-  - patch
   - watch
 - apiGroups:
   - topology.volcano.sh
@@ -209,7 +203,6 @@ rules:
   - trainjobs
   verbs:
   - list
-  - patch
   - watch
 - apiGroups:
   - scheduling.pumice
@@ -232,6 +225,75 @@ subjects:
 - kind: ServiceAccount
   name: pumice
   namespace: '{{ .Release.Namespace }}'
+{{- if .Values.kueue }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pumice-kueue
+  labels:
+    app.kubernetes.io/name: pumice
+rules:
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - patch
+- apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets
+  verbs:
+  - patch
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - mpijobs
+  - pytorchjobs
+  verbs:
+  - patch
+- apiGroups:
+  - leaderworkerset.x-k8s.io
+  resources:
+  - leaderworkersets
+  verbs:
+  - patch
+- apiGroups:
+  - ray.io
+  resources:
+  - rayclusters
+  - rayjobs
+  verbs:
+  - patch
+- apiGroups:
+  - sparkoperator.k8s.io
+  resources:
+  - sparkapplications
+  verbs:
+  - patch
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainjobs
+  verbs:
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: pumice-kueue
+  labels:
+    app.kubernetes.io/name: pumice
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: pumice-kueue
+subjects:
+- kind: ServiceAccount
+  name: pumice
+  namespace: '{{ .Release.Namespace }}'
+{{- end }}
 {{- else }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

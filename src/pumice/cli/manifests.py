@@ -60,10 +60,11 @@ def manifests(
         raise click.BadParameter(fault.message, param_hint="--namespace")
     if image is not None and image.split() != [image]:
         raise click.BadParameter(f"expected a name such as example.com/pumice:1, got {image!r}", param_hint="--image")
-    data, warnings = config_map_data(configs)
+    data, policy, warnings = config_map_data(configs)
     tell("warning", warnings)
     controllers = not (no_controllers or shadow)
-    installation = Installation(namespace, image or default_image(), data, controllers=controllers, shadow=shadow)
+    kueue = policy.shares.plugin.name == "kueue"
+    installation = Installation(namespace, image or default_image(), data, controllers, shadow, kueue)
     first = definitions() if crds is None and controllers else []
     # Deleting a Namespace deletes all that is in it, and applying one removes the labels that its owner applied.
     if crds is None and namespace == _OWN_NAMESPACE:

@@ -41,6 +41,7 @@ _VALUES: dict[str, tuple[str, Json]] = {
     "imagePullSecrets": ("As in a pod.", _OBJECTS),
     "replicas": ("One leads, and the others stand by.", {"type": "integer", "minimum": 0}),
     "controllers": ("False leaves Jobs to an existing Volcano.", {"type": "boolean"}),
+    "kueue": ("True lets pumice resume suspended jobs, which the preset `kueue` needs.", {"type": "boolean"}),
     "config": (
         "Each configuration's text, by file name. With none, the ConfigMap stays as it is.",
         {"type": ["object", "null"], "additionalProperties": {"type": "string"}},
@@ -55,7 +56,7 @@ _VALUES: dict[str, tuple[str, Json]] = {
 
 def chart_files() -> dict[str, str]:
     installation = Installation("{{ .Release.Namespace }}", default_image())
-    values: Json = {"controllers": True, "config": {}, "extraArgs": []}
+    values: Json = {"controllers": True, "kueue": False, "config": {}, "extraArgs": []}
 
     def expose(parent: Json, field: str, absent: object = None) -> None:
         values[field] = parent.get(field, absent)
@@ -74,6 +75,7 @@ def chart_files() -> dict[str, str]:
     container["args"].append("MORE_ARGUMENTS")
 
     ours, volcanos = render(installation.controller_rights()), render(installation.volcano_rights())
+    ours += "{{- if .Values.kueue }}\n" + render(installation.kueue_rights()) + "{{- end }}\n"
     controller_rights = "{{- if .Values.controllers }}\n" + ours + "{{- else }}\n" + volcanos + "{{- end }}\n"
     files = {
         "Chart.yaml": _document(_description()),

@@ -37,6 +37,7 @@ class Installation:
     configuration: Mapping[str, str] = field(default_factory=dict)
     controllers: bool = True
     shadow: bool = False  # a dry run with read-only rights, which can stand beside a real installation
+    kueue: bool = False  # whether its configuration takes Kueue's place
 
     @property
     def name(self) -> str:
@@ -50,6 +51,7 @@ class Installation:
         if self.shadow:
             return [*self._read_only_rights(), *configuration, self.deployment()]
         for_controllers = self.controller_rights() if self.controllers else self.volcano_rights()
+        for_controllers += self.kueue_rights() if self.controllers and self.kueue else []
         rights = [*self.scheduler_rights(), *for_controllers, *self.user_roles()]
         return [*rights, *self.admission(), *configuration, self.deployment()]
 
@@ -72,6 +74,10 @@ class Installation:
 
     def controller_rights(self) -> list[Json]:
         return self._role("ClusterRole", f"{NAME}-controllers", [*rules(access.CONTROLLERS), SET_ANY_USER])
+
+    def kueue_rights(self) -> list[Json]:
+        """A role of its own, which an upgrade that leaves the configuration as it is leaves too."""
+        return self._role("ClusterRole", f"{NAME}-kueue", rules(access.FOR_KUEUE))
 
     def volcano_rights(self) -> list[Json]:
         """For a stock Volcano's controllers, where they make the Jobs' pods."""

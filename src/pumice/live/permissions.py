@@ -126,10 +126,13 @@ CONTROLLERS = (
     Access(kinds.SECRET, Detail.NAME, ("create", "delete")),
     Access(kinds.NETWORK_POLICY, Detail.NAME, ("create", "delete")),
     Access(kinds.PERSISTENT_VOLUME_CLAIM, Detail.NAME, ("create",)),
-    Access(kinds.BATCH_JOB, Detail.FIELDS, ("patch",)),  # to resume Kueue's
-    *(Access(kind, Detail.FIELDS, ("patch",)) for kind in kinds.OPERATOR_JOBS),  # the same, and to size their gangs
+    Access(kinds.BATCH_JOB, Detail.FIELDS),
+    *(Access(kind, Detail.FIELDS) for kind in kinds.OPERATOR_JOBS),  # to size their gangs
     Access(DEFINITION, Detail.NONE, ("get",)),  # to warn of one that prunes templates
 )
+
+FOR_KUEUE = tuple(Access(kind, Detail.NONE, ("patch",)) for kind in (kinds.BATCH_JOB, *kinds.OPERATOR_JOBS))
+"""With these the controllers resume suspended jobs, which they do only under the preset `kueue`."""
 
 OWN_NAMESPACE = (
     Access(LEASE, Detail.NONE, ("get", "create", "update")),  # for --leader-elect
