@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.caps import capped
 from tests.support.cli import explain, run, simulate
 from tests.support.manifests import GROUP_ANNOTATION, manifest
 from tests.support.operators import (
@@ -15,7 +16,7 @@ from tests.support.operators import (
     template,
     train_job,
 )
-from tests.support.timelines import final, node, pod, times, workload
+from tests.support.timelines import clock_annotations, final, node, pod, times, workload
 
 THAT_END = [pytorch_job, mpi_job, job_set, train_job, ray_cluster, ray_job, spark_application]
 WHOLE_AT_ONCE = [pytorch_job, mpi_job, job_set, train_job, ray_cluster, ray_job, leader_worker_set]
@@ -402,3 +403,35 @@ def test_a_gang_deployment_finishes_a_rolling_update(replicas, cpus, rolling, de
     assert [each["spec"]["containers"][0]["image"] for each in final(result, "Pod").values()] == ["1m"] * replicas
     assert (len(running(result)), max(times(result, "Bound")) < 65) == (replicas, True)
     assert [each["spec"]["minMember"] for each in final(result, "PodGroup").values()] == [replicas]
+
+
+@pytest.mark.parametrize(
+    ("job", "field"),
+    [
+        (job_set("a", jobs=[replicated(f"r{index}", 1) for index in range(257)]), "replicatedJobs"),
+        (ray_cluster("a", 1, spec={"workerGroupSpecs": [{"groupName": "w"}] * 257}), "workerGroupSpecs"),
+        (train_job("a", 1, spec={"runtimePatches": [{}] * 257}), "runtimePatches"),
+    ],
+)
+def test_a_job_of_very_many_parts_is_refused(job, field):
+    done = run("simulate", objects=[node("n"), runtime(), job])
+
+    assert done.status == 2
+    assert f"default/a: spec.{field}: expected 256 entries at most, got 257" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        ray_cluster("a", 1, run_for="1m", exit_code="1"),
+        spark_application("a", 1, spec={"executor": {"annotations": clock_annotations(run_for="1m", exit_code="1")}}),
+    ],
+    ids=["a Ray head", "a Spark executor"],
+)
+def test_a_run_in_which_pods_fail_under_ever_new_names_comes_to_an_end(job, monkeypatch):
+    monkeypatch.setattr("pumice.sim.watchdog._MOST_REMAKES", 20)
+
+    with capped():
+        done = run("simulate", "--summary", objects=[node("n", 4), job])
+
+    assert "has started 20 runs, and goes on for ever" in done.stdout + done.stderr

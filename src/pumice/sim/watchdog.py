@@ -16,6 +16,8 @@ from pumice.sim.loop import Listener
 
 _MOST_REMAKES = 1000
 _MOST_RECURRENCES = 100
+# Their pods may fail many times, and yet stop coming once a head or a driver ends.
+_REMAKING_OWNERS = frozenset({"RayCluster", "Pod", "DaemonSet"})
 _DAY_SECONDS = 24 * 3600
 _MOST_IDLE_ROUNDS = 100_000
 _MOST_FAILED_ROUNDS = 20
@@ -31,7 +33,7 @@ class Watchdog(Listener):
 
     def __init__(self) -> None:
         self._made: Counter[tuple[str, str]] = Counter()
-        self._recurrences: Counter[str] = Counter()  # in how many rounds each CronJob or ReplicaSet has made more
+        self._recurrences: Counter[str] = Counter()  # in how many rounds each owner has made more
         self._recurred: set[str] = set()  # in this round
         self._eviction_days: defaultdict[str, set[float]] = defaultdict(set)  # by owner: the days on which it lost pods
         self._rejected: defaultdict[str, set[float]] = defaultdict(set)  # by owner: when its failed pods were made
@@ -71,10 +73,9 @@ class Watchdog(Listener):
         recurred, self._recurred = self._recurred, set()
         for owner in sorted(recurred):
             self._recurrences[owner] += 1
-            if self._recurrences[owner] >= _MOST_RECURRENCES:
-                raise Endless(
-                    f"{owner} has started {_MOST_RECURRENCES} runs, and goes on for ever; set an end with --until"
-                )
+            most = _MOST_REMAKES if owner.partition(" ")[0] in _REMAKING_OWNERS else _MOST_RECURRENCES
+            if self._recurrences[owner] >= most:
+                raise Endless(f"{owner} has started {most:,} runs, and goes on for ever; set an end with --until")
         if self._remade:
             raise Endless(self._remade)
         failure, self._failure = self._failure, ""
@@ -94,10 +95,11 @@ class Watchdog(Listener):
             raise Endless("timers keep firing, and change nothing")
 
     def _creating(self, effect: Create) -> None:
-        """CronJobs and ReplicaSets give a new name to each thing that they make, so their repeats count by owner."""
+        """Some owners give a new name to each thing that they make, so their repeats count by owner."""
         metadata = effect.manifest["metadata"]
         for owner in metadata.get("ownerReferences", ()):
-            ends = owner["kind"] == "ReplicaSet" and RUN_FOR in metadata.get("annotations", ())
+            remakes = owner["kind"] == "ReplicaSet" or owner["kind"] in _REMAKING_OWNERS
+            ends = remakes and RUN_FOR in metadata.get("annotations", ())
             if ends or owner["kind"] == "CronJob":
                 self._recurred.add(f"{owner['kind']} {metadata['namespace']}/{owner['name']}")
 

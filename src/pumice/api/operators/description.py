@@ -5,7 +5,7 @@ The simulator makes pods from a description, and the scheduler makes gangs from 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from hashlib import sha1
 from typing import Any, Literal
 
@@ -20,6 +20,7 @@ from pumice.api.operator_jobs import PodTemplate
 from pumice.api.wire import Json, read_value
 
 Stage = Literal["Bound", "Ready", "Complete"]
+_MOST_ENTRIES = 256
 
 
 class PodSet(Struct, frozen=True, kw_only=True):
@@ -62,6 +63,12 @@ class Description(Struct, frozen=True, kw_only=True):
     clean_up: Literal["None", "Running", "All"] = "Running"  # what is deleted once it has ended
     clean_up_seconds: int = 0  # how long after
     ttl_seconds: int | None = None  # after which the job itself is
+
+
+def check_length(entries: Sized, field: str) -> None:
+    """A tenant may write tens of thousands, and the work on them grows with the square of that."""
+    if len(entries) > _MOST_ENTRIES:
+        raise FieldError(field, f"expected {_MOST_ENTRIES} entries at most, got {len(entries)}")
 
 
 def labelled(

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pumice.api.errors import FieldError
 from pumice.api.kinds import BATCH_JOB
 from pumice.api.operator_jobs import JobSetSpec, ReplicatedJob
-from pumice.api.operators.description import Description, PodSet, Stage, exclusive, hashed, labelled
+from pumice.api.operators.description import Description, PodSet, Stage, check_length, exclusive, hashed, labelled
 from pumice.api.operators.membership import OperatorJob
 from pumice.api.wire import Json, show
 
@@ -20,10 +20,12 @@ EXCLUSIVE, _BY_SELECTOR = f"alpha.{_PREFIX}exclusive-topology", f"alpha.{_PREFIX
 
 def job_set(job: OperatorJob) -> Description:
     spec: JobSetSpec = job.body.spec
+    check_length(spec.replicated_jobs, "spec.replicatedJobs")
     sets: list[PodSet] = []
     stages: dict[frozenset[tuple[str, Stage]], str] = {frozenset(): ""}  # each named after its first replicated job
     for given in spec.replicated_jobs:
         field = f"spec.replicatedJobs[{len(sets)}]"
+        check_length(given.depends_on, f"{field}.dependsOn")
         after: list[tuple[str, Stage]] = [(each.name, each.status) for each in given.depends_on]
         if unknown := [name for name, _ in after if all(name != each.role for each in sets)]:
             raise FieldError(f"{field}.dependsOn", f"expected an earlier replicated job, got {show(unknown[0])}")

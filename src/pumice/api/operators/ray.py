@@ -8,7 +8,7 @@ from pumice.api import kinds
 from pumice.api.core import TemplateMetadata
 from pumice.api.errors import FieldError
 from pumice.api.operator_jobs import PodTemplate, RayClusterSpec, RayJobSpec
-from pumice.api.operators.description import Description, PodSet, containers_of, labelled
+from pumice.api.operators.description import Description, PodSet, check_length, containers_of, labelled
 from pumice.api.operators.membership import OperatorJob
 
 GROUP = "ray.io/group"
@@ -19,6 +19,7 @@ _SUBMITTER = {"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": 
 
 def ray_cluster(job: OperatorJob) -> Description:
     spec: RayClusterSpec = job.body.spec
+    check_length(spec.worker_group_specs, "spec.workerGroupSpecs")
 
     def of_group(template: PodTemplate, node_type: str, group: str) -> PodTemplate:
         labels = {"ray.io/cluster": job.name, "ray.io/node-type": node_type, GROUP: group, "ray.io/is-ray-node": "yes"}

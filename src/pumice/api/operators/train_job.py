@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pumice.api import kinds
 from pumice.api.errors import FieldError
 from pumice.api.operator_jobs import PodTemplate, ReplicatedJob, RuntimeSpec, TrainSpec
-from pumice.api.operators.description import Description, PodSet, containers_of, labelled
+from pumice.api.operators.description import Description, PodSet, check_length, containers_of, labelled
 from pumice.api.operators.membership import OperatorJob
 from pumice.api.store import Store
 from pumice.api.wire import show
@@ -27,6 +27,9 @@ def train_job(job: OperatorJob, store: Store) -> Description:
         raise FieldError("spec.runtimeRef.name", f"there is no {kind.name} {show(name)}: add it to the input")
     runtime: RuntimeSpec = found.body.spec
     metadata, job_set = runtime.template.metadata, runtime.template.spec
+    check_length(job_set.replicated_jobs, "spec.runtimeRef")
+    check_length(spec.runtime_patches, "spec.runtimePatches")
+    check_length(spec.pod_template_overrides, "spec.podTemplateOverrides")
     for patch in spec.runtime_patches:
         more = patch.training_runtime_spec.template.metadata
         metadata = labelled(PodTemplate(metadata), more.labels, more.annotations).metadata
