@@ -246,3 +246,22 @@ def test_the_preset_contradicts_a_queues_yaml():
 
     assert done.status == 2
     assert "both define the queue tree" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("quota", "label", "expected"),
+    [
+        pytest.param(0, {"kai.scheduler/preemptibility": "non-preemptible"}, "owed", id="not preemptible"),
+        pytest.param(0, {"priorityClassName": "build"}, "owed", id="a higher priority"),
+        pytest.param(0, {"kai.scheduler/queue": "default"}, "owed", id="the queue of unmanaged work"),
+        pytest.param(8, {"kai.scheduler/preemptibility": "non-preemptible"}, "lent", id="within quota it counts"),
+    ],
+)
+def test_a_label_that_is_changed_on_borrowed_room_does_not_keep_it(quota, label, expected):
+    versions = [kai_pod("lent-0", "a", gpus=8, at=at) for at in (None, "1m")]
+    versions[1]["metadata"]["labels"] |= label
+    owed = kai_pod("owed-0", "a" if quota else "b", gpus=8, at="1h", labels={"priorityClassName": "build-preemptible"})
+
+    result = simulate([*nodes(1), queue("a", quota), queue("b", 8), *versions, owed])
+
+    assert running(result) == {expected: 1}

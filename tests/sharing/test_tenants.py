@@ -3,7 +3,7 @@
 import pytest
 
 from pumice.api.effects import RecordEvent
-from tests.support import manifests, yunikorn
+from tests.support import kueue, manifests, yunikorn
 from tests.support.cli import explain, simulate
 from tests.support.driver import Driver
 from tests.support.manifests import GROUP_ANNOTATION, manifest, member, node, pod_group
@@ -295,3 +295,14 @@ def test_a_pod_cannot_join_an_application_in_another_namespace():
     own = yunikorn.app("guest/train", "root.guest", 3, first=1, at=10, user="bob")
 
     assert yunikorn.Played(config, node("n1", 8), theirs, own).running() == 2
+
+
+def test_a_running_pod_does_not_leave_kueues_default_queue_by_naming_a_missing_one():
+    team = kueue.cluster_queue("team", {"any": {"cpu": 4}})
+    queues = [kueue.flavor("any"), team, kueue.local_queue("default", "team")]
+    renamed = pod("first", 4, at="1m")
+    renamed["metadata"]["labels"] = {kueue.QUEUE_NAME: "missing"}
+
+    result = simulate([node("n", 8), *queues, pod("first", 4), renamed, pod("second", 4, at="1h")])
+
+    assert running(result) == {"first": 1}

@@ -575,7 +575,7 @@ class Cluster:
         row = current.row if current is not None and not pod.node_name else self.nodes.row_for(pod.node_name)
         job = self.jobs.of_placed_pod(pod, gang) if self.serves(pod) and pod.uid not in self._lost else None
         if job is not None and job.accounts and current is not None:
-            job = self.jobs.protected.recharged(current, job)
+            job = self.jobs.recharged(current, job)
         if pod.deleted is None and pod.uid in self._evicted:
             pod = replace(pod, deleted=self._evicted[pod.uid])
         if pod.deleted is not None:

@@ -14,7 +14,7 @@ from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION
 from pumice.api.queue_choice import queue_for
 from pumice.api.store import Store
 from pumice.cluster.applications import ApplicationRules
-from pumice.cluster.gangs import Gang
+from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.job_rules import JobRules
 from pumice.cluster.jobs import Job
 from pumice.cluster.priorities import GroupPriorities
@@ -67,9 +67,14 @@ class JobResolver:
         job = self.of_pod(pod, gang)
         if not isinstance(job.queue, BarredQueue):
             return job
-        own = self._queues.get(self.rules.unmanaged) if self.rules else self._queue_for(pod.namespace, None)
+        rules, namespace = self.rules, pod.namespace
+        own = self._queues.get(rules.usual_queue(namespace)) if rules else self._queue_for(namespace, None)
         job = self._job(job.obj, self._queues.get(DEFAULT_QUEUE) if isinstance(own, BarredQueue) else own, job.priority)
         return self.protected.charged(job, pod, gang)
+
+    def recharged(self, current: Placement, job: Job) -> Job:
+        """For a placed pod that has changed: no label or annotation protects room that it has borrowed."""
+        return self.protected.recharged(current, self.rules.recharged(current, job) if self.rules else job)
 
     def of_gang(self, gang: Gang) -> Job | None:
         """None while it has neither a group nor an application."""

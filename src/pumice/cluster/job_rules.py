@@ -11,6 +11,7 @@ from pumice.api.owners import lineage
 from pumice.api.pod import Pod
 from pumice.api.queue import DEFAULT_QUEUE
 from pumice.api.store import Store
+from pumice.cluster.gangs import Placement
 from pumice.cluster.jobs import Job
 
 
@@ -37,6 +38,14 @@ class JobRules(ABC):
     @abstractmethod
     def awaits_group(self, pod: Pod) -> bool:
         """Whether a pod with no group asks for a gang, which it has yet to join."""
+
+    @abstractmethod
+    def usual_queue(self, namespace: str) -> str:
+        """The name in the tree of the queue for work that names none."""
+
+    def recharged(self, current: Placement, job: Job) -> Job:
+        """For a placed pod whose labels may have changed: what it is charged to, where `job` is what they say."""
+        return job
 
     def sources(self, obj: Object, member: Pod | None) -> list[Object]:
         """Whose labels count for a job, in order."""

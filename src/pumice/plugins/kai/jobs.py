@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from pumice.api import kai
 from pumice.api.gang_requests import kai_gang
 from pumice.api.kinds import DEPLOYMENT, KAI_GROUP, KAI_QUEUE, PRIORITY_CLASS
@@ -12,9 +14,10 @@ from pumice.api.owners import label_of
 from pumice.api.pod import Pod
 from pumice.api.queue import ROOT_QUEUE
 from pumice.cluster.cluster import Cluster
+from pumice.cluster.gangs import Placement
 from pumice.cluster.job_rules import JobRules
 from pumice.cluster.jobs import Job
-from pumice.cluster.queues import Account
+from pumice.cluster.queues import Account, UsageView
 
 _DEFAULT_QUEUE = "default-queue"
 _PROJECT, _PRIORITY_CLASS = "project", "priorityClassName"
@@ -71,6 +74,23 @@ class KaiJobs(JobRules):
             return Job(obj, queue, priority)
         accounts = [self._accounts[each.name] for each in queue.path if each.name in self._accounts]
         return Job(obj, queue, priority, tuple(accounts))
+
+    def usual_queue(self, namespace: str) -> str:
+        return _DEFAULT_QUEUE
+
+    def recharged(self, current: Placement, job: Job) -> Job:
+        """Running work ceases to be preemptible only if its quota has room for it, and a gang only as a whole."""
+        was, gang = current.job, current.gang
+        # At the start a group may be read after its pods, and that is another job, not a change to one.
+        if was is None or was.obj.uid != job.obj.uid:
+            return job
+        added = [each for each in job.accounts if isinstance(each, NotPreemptible) and each not in was.accounts]
+        if not added or (gang and any(each.job and added[0] in each.job.accounts for each in gang.placements.values())):
+            return job
+        amounts = tuple([each for each in gang.used.items() if each[1]]) if gang else current.amounts
+        if not any(each.excess(amounts, UsageView.CLEARED) for each in added):
+            return job
+        return replace(job, accounts=tuple([each for each in job.accounts if not isinstance(each, NotPreemptible)]))
 
     def _priority(self, named: str, sources: Sequence[Object], member: Pod | None) -> int:
         if (value := self._value(named)) is not None:

@@ -70,6 +70,11 @@ class KueueJobs(JobRules):
         limits = self._lending_limits
         return Job(obj, queue, priority, (limits.get(queue) or limits.setdefault(queue, self._limits_of(queue)),))
 
+    def usual_queue(self, namespace: str) -> str:
+        local = self.store.get(LOCAL_QUEUE, f"{namespace}/default")
+        name = local.body.spec.cluster_queue if local else ""
+        return leaf_name(name) if name in self.store.of(CLUSTER_QUEUE) else self.unmanaged
+
     def forget_queues(self) -> None:
         """Those that no ClusterQueue defines any more."""
         self._lending_limits = {key: each for key, each in self._lending_limits.items() if key.name in self.tree.quotas}
