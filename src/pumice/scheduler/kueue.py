@@ -8,7 +8,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, cast
 
 from pumice.api import kueue
-from pumice.api.kinds import CLUSTER_QUEUE, KUEUE_WORKLOAD, LOCAL_QUEUE, RESOURCE_FLAVOR
+from pumice.api.kinds import CLUSTER_QUEUE, KUEUE_WORKLOAD, LOCAL_QUEUE, PYTORCH_JOB, RESOURCE_FLAVOR
 from pumice.api.objects import Kind
 from pumice.api.wire import printable
 from pumice.cluster.changes import Changes
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from pumice.plugins.kueue.shares import KueueShares
 
 DRAINED = "QueueStopped"
+# What its operator's init container asks for. Kueue reads only a job's templates, so a queue need not cover that.
+_INIT_PYTORCH = {"cpu": 50, "memory": 10 * 2**20}
 
 _BEHIND = Wait("Its ClusterQueue is StrictFIFO, and an earlier job has yet to start.")
 _KEPT = "The quota that it needs is kept for"
@@ -86,10 +88,13 @@ class StoppedQueues(_WithKueue):
             if flavor not in self._store.of(RESOURCE_FLAVOR):
                 return Wait(f"{title} is inactive: its ResourceFlavor {printable(flavor)} does not exist.")
         covered = {name for group in spec.resource_groups if group.flavors for name in group.covered_resources}
+        controller = unit.pods[0].controller
+        added = _INIT_PYTORCH if controller and controller.kind == PYTORCH_JOB.name else {}
         for name, amount in (
             each for requests in {pod.spec.requests for pod in unit.pods} for each in requests.amounts
         ):
-            if amount and name not in covered and not name.startswith(shares.settings.excluded_prefixes):
+            is_excluded = name.startswith(shares.settings.excluded_prefixes)
+            if amount > added.get(name, 0) and name not in covered and not is_excluded:
                 return Wait(f"It requests {printable(name)}, of which {title} has no quota.")
         return None
 
