@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from tests.support import manifests, yunikorn
+from tests.support import kueue, manifests, yunikorn
 from tests.support.cli import Preset, explain, run, simulate
 from tests.support.manifests import GPU, apart, manifest, node, taint, term
 from tests.support.observing import scheduled_condition
@@ -85,6 +85,28 @@ def test_a_pool_grows_only_as_far_as_the_queue_could_use_its_flavor(selector, ad
 
     assert Counter(name[:4] for name in final(result, "Node")) == added
     assert sum(running(result).values()) == sum(added.values())
+
+
+@pytest.mark.parametrize(("pods", "added"), [(2, {"h100": 2}), (4, {})])
+def test_only_the_flavors_that_a_cluster_queue_lists_grow_for_it(pods, added):
+    flavors = [kueue.flavor(name, nodeLabels={"pool": name}) for name in ("a100", "h100")]
+    queues = kueue.cluster_queue("q", {"h100": {GPU: 24}}), kueue.local_queue("q")
+    pools = [pool(name, gpus=8, labels={"pool": name}) for name in ("a100", "h100")]
+
+    result = simulate([*flavors, *queues, *pools, kueue.job("a", "q", {GPU: 8}, pods)], until="12m")
+
+    assert Counter(name[:4] for name in final(result, "Node")) == added
+    assert sum(running(result).values()) == sum(added.values())
+
+
+@pytest.mark.parametrize(("own_nodes", "added"), [(0, 3), (1, 2), (2, 1)])
+def test_the_cluster_grows_for_a_gang_that_an_idle_guarantee_holds_back(own_nodes, added):
+    nodes = [node(f"own{index}", 8) for index in range(own_nodes)]
+    queues = queue("kept", guarantee=8, deserved=8), queue("q")
+
+    result = simulate([*nodes, pool(most=10), *queues, job("a", 2, 8, queue="q")], until="12m")
+
+    assert (starts(result), len(final(result, "Node"))) == ({"a": 300}, own_nodes + added)
 
 
 def test_a_queue_grows_past_its_own_guarantee():

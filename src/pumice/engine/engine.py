@@ -142,6 +142,7 @@ class Engine:
             self.scheduler.hooks.add(self._provisioning)
         if self._provisioning is not None:
             self._provisioning.set_served(are_served)
+        self.scheduler.admission.gangs_ask_for_nodes = are_served
 
     def follow(self, earlier: Engine) -> None:
         """Before it observes anything: learns which claims the engine that it replaces may yet take back."""

@@ -64,6 +64,7 @@ class Admission:
     def __init__(
         self, cluster: Cluster, policy: Policy, order: Order, shares: Shares, preemptor: Preemptor, timers: Timers
     ) -> None:
+        self.gangs_ask_for_nodes = False  # by ProvisioningRequests, which can make up for idle guarantees
         self.is_due = False  # whether a group that is held back might now be admitted
         self._veto: Veto | None = None
         self._timers = timers
@@ -241,6 +242,10 @@ class Admission:
         """Whether its pods would show an autoscaler what is missing. A Spark driver would start, and hide that."""
         if not (self._rules and self._rules.lets_cluster_grow and self._starts_whole(gang)):
             return False
+        if self.gangs_ask_for_nodes and gang.job:
+            excess = gang.job.queue.excess(gang.minimum.resources, UsageView.SETTLED)
+            if excess and excess.for_guarantees:
+                return True
         totals = self._cluster.totals
         return any(
             amount > totals.free(name)

@@ -13,6 +13,7 @@ from pumice.cluster.gangs import Gang, role_of
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.admission import sentence
 from pumice.scheduler.explain.obstacles import (
+    followed_by,
     held_for,
     nodes_requested,
     queue_objection,
@@ -63,7 +64,7 @@ def explain_gang(scheduler: Scheduler, gang: Gang, planned: Sequence[Pod] = ()) 
 def explain_gang_with_victims(scheduler: Scheduler, gang: Gang, planned: Sequence[Pod] = ()) -> GroupExplanation:
     found = explain_gang(scheduler, gang, planned)
     if found.blocked_by == ("nodes",) and (unit := scheduler.updates.unit_of(gang)):
-        found = replace(found, message=found.message + nodes_requested(scheduler, unit))
+        found = replace(found, message=followed_by(found.message, nodes_requested(scheduler, unit)))
     if not found.blocked_by or not {"nodes", "queue"}.issuperset(found.blocked_by) or gang.job is None:
         return found
     pods = sorted(

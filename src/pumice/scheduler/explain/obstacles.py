@@ -94,6 +94,11 @@ def nodes_requested(scheduler: Scheduler, unit: PendingUnit) -> str:
     return "".join(f" {note}" for hook in scheduler.hooks.nodes_requested if (note := hook(unit)))
 
 
+def followed_by(message: str, note: str) -> str:
+    """kube-scheduler's message for a cluster with no nodes has no full stop."""
+    return f"{message.removesuffix('.')}.{note}" if message and note else message
+
+
 def why_no_node(picker: NodePicker, pod: Pod, domain: Domain | None = None) -> str:
     """kube-scheduler's message for a pod that fits nowhere, and the reservations that it does not name."""
     found, reserved = rejections_of(picker, pod, domain)

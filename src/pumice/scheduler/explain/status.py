@@ -23,7 +23,7 @@ from pumice.scheduler.admission import sentence
 from pumice.scheduler.awaited_pods import PODS_DELETED, TOO_FEW_PODS
 from pumice.scheduler.explain.gangs import obstacles_before_nodes
 from pumice.scheduler.explain.native_status import native_status
-from pumice.scheduler.explain.obstacles import nodes_requested
+from pumice.scheduler.explain.obstacles import followed_by, nodes_requested
 from pumice.scheduler.explain.reasons import Reasons
 from pumice.scheduler.explain.summary import summarise_untried
 from pumice.scheduler.refused_bindings import BINDING_REFUSED
@@ -121,7 +121,7 @@ class Reporter:
                 return
             cause, message, short_form = reasons.of_gang(unit)
             if cause == "nodes" and (note := nodes_requested(scheduler, unit)):
-                cause, message, short_form = "request", message + note, short_form and short_form + note
+                cause, message, short_form = "request", followed_by(message, note), followed_by(short_form, note)
             condition = PodGroupCondition(UNSCHEDULABLE, "True", _REASONS[cause][0], short_form or message)
             real = (
                 [pod for pod in gang.waiting.values() if pod.uid not in gang.placeholders]

@@ -27,7 +27,7 @@ from pumice.framework.unit import Blocked, PendingUnit
 from pumice.framework.writes import Write
 from pumice.scheduler.backlog.backlog import Bucket, QueuedUnit
 from pumice.scheduler.placement.capacity import Capacity
-from pumice.scheduler.provisioning.headroom import Headroom, avoided_nodes
+from pumice.scheduler.provisioning.headroom import Headroom, is_held_by_guarantees
 from pumice.scheduler.provisioning.hold import Grant, Holds
 from pumice.scheduler.provisioning.requests import (
     Answer,
@@ -209,7 +209,7 @@ class Provisioning(Extension):
         """Returns the gang's unit if its request stands."""
         unit, (stage, _, message) = self._unit_of(gang), found.answer
         is_overdue = now >= self._deadline(found.answer)
-        if unit is None or not self._may_ask(unit) or found.request.name != _name_for(unit, found.owner):
+        if unit is None or not self._may_ask(unit) or found.request.name != request_name(unit, found.owner):
             self._withdraw(gang)
         elif stage is Stage.UNREADABLE:
             self._pause(gang, now, "")
@@ -272,10 +272,11 @@ class Provisioning(Extension):
 
     def _next_of(self, bucket: Bucket, now: float) -> QueuedUnit | None:
         """Gangs of one shape would all get the same answer, so each asks only once the one before it has its nodes."""
-        if not bucket.head().is_minimum or self._backlog.is_at_a_limit(bucket):
+        head = bucket.head()
+        if not head.is_minimum or (self._backlog.is_at_a_limit(bucket) and not is_held_by_guarantees(head)):
             return None
         ahead = sum(found.answer.stage in _GRANTED for found in self._open.values()) + len(self._pauses)
-        for unit in nsmallest(ahead + 1, bucket, key=lambda each: each.rank) if ahead else [bucket.head()]:
+        for unit in nsmallest(ahead + 1, bucket, key=lambda each: each.rank) if ahead else [head]:
             gang = _gang(unit)
             found, pause = self._open.get(gang), self._pauses.get(gang)
             is_paused = pause is not None and not self._is_over(pause, now)
@@ -290,7 +291,7 @@ class Provisioning(Extension):
         if not self._deleting:
             return False
         owner = _owner_for(unit)
-        prefix = f"{owner.namespace}/{_name_for(unit, owner)}"
+        prefix = f"{owner.namespace}/{request_name(unit, owner)}"
         return any(key.startswith(prefix) for key in self._deleting)
 
     def _is_over(self, pause: _Pause, now: float) -> bool:
@@ -300,7 +301,7 @@ class Provisioning(Extension):
     def _ask(self, unit: QueuedUnit) -> None:
         """The templates come first: the autoscaler fails a request for good if it misses one."""
         gang, owner, send = _gang(unit), _owner_for(unit), self._scheduler.writes.send
-        request, templates = manifests(_name_for(unit, owner), owner, pod_sets(unit.least_pods), avoided_nodes(unit))
+        request, templates = manifests(self._scheduler.picker, unit, owner)
         steps = [*(Create(POD_TEMPLATE, each) for each in templates), Create(PROVISIONING_REQUEST, request)]
 
         def go_on(write: Write | None = None) -> None:
@@ -387,10 +388,6 @@ class Provisioning(Extension):
 
 def _refusal(answer: Answer) -> str:
     return f"The autoscaler cannot add all the nodes that it needs, and so adds none: {answer.message}."
-
-
-def _name_for(unit: PendingUnit, owner: Pod) -> str:
-    return request_name(_gang(unit).key[1].partition("/")[2], owner, pod_sets(unit.least_pods), avoided_nodes(unit))
 
 
 def _owner_for(unit: PendingUnit) -> Pod:

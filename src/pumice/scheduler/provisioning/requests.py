@@ -19,12 +19,16 @@ from pumice.api.pod_decoding import WirePodSpec
 from pumice.api.provisioning import ACCEPTED, ATOMIC_CLASS, BAD_TEMPLATE, FAILED, FOUND, PROVISIONED, RequestBody
 from pumice.api.quantity import spell
 from pumice.api.requests import is_scalar
-from pumice.api.selectors import NodeSelector, NodeSelectorTerm, Requirement
+from pumice.api.selectors import NodeSelector, NodeSelectorTerm
 from pumice.api.times import parse_time
 from pumice.api.wire import Json, read
+from pumice.framework.unit import PendingUnit
+from pumice.scheduler.placement.capacity import Capacity
+from pumice.scheduler.placement.flavors import leading_pod
+from pumice.scheduler.placement.nodes import NodePicker
+from pumice.scheduler.provisioning.headroom import Terms, allowed_nodes, pods_for_guarantees
 
 Request = Resource[RequestBody]
-Avoided = tuple[Requirement, ...]  # of the nodes, besides what the pods require
 
 _OUR_NAME = re.compile(r".*-pumice-[0-9a-f]{10}")
 _LONGEST_STEM = 36  # the autoscaler makes pods' names from the request's
@@ -82,30 +86,44 @@ def pod_sets(pods: Sequence[Pod]) -> list[list[Pod]]:
     return sorted(sets.values(), key=lambda alike: (alike[0].spec.source, _volume_claims(alike[0])))
 
 
-def request_name(group: str, owner: Pod, sets: list[list[Pod]], avoided: Avoided) -> str:
+def request_name(unit: PendingUnit, owner: Pod) -> str:
     """A request's spec cannot change, so other pods make another name."""
-    shape = [(alike[0].spec.source, _volume_claims(alike[0]), len(alike)) for alike in sets]
-    job = owner.controller.name if owner.controller else group
+    assert unit.gang is not None
+    shape = [
+        (alike[0].spec.source, _volume_claims(alike[0]), len(alike), allowed_nodes(unit, alike[0]))
+        for alike in pod_sets(unit.least_pods)
+    ]
+    job = owner.controller.name if owner.controller else unit.gang.key[1].partition("/")[2]
     stem = re.sub("[^a-z0-9]+", "-", job.lower())[:_LONGEST_STEM].strip("-") or "gang"
-    return f"{stem}-pumice-{sha256(msgspec.json.encode([owner.uid, shape, avoided])).hexdigest()[:10]}"
+    return f"{stem}-pumice-{sha256(msgspec.json.encode([owner.uid, shape])).hexdigest()[:10]}"
 
 
-def manifests(name: str, owner: Pod, sets: list[list[Pod]], avoided: Avoided) -> tuple[Json, list[Json]]:
+def manifests(picker: NodePicker, unit: PendingUnit, owner: Pod) -> tuple[Json, list[Json]]:
     """Of a request and its templates. One of the gang's pods owns them, since not every gang has a PodGroup."""
+    name = request_name(unit, owner)
     reference = {"apiVersion": "v1", "kind": "Pod", "name": owner.name, "uid": owner.uid}
     metadata = {"namespace": owner.namespace, "ownerReferences": [reference]}
-    named = {f"{name}-{index}": alike for index, alike in enumerate(sets)}
-    listed = [{"podTemplateRef": {"name": each}, "count": len(alike)} for each, alike in named.items()]
+    named = {f"{name}-{index}": alike for index, alike in enumerate(pod_sets(unit.least_pods))}
+    listed = [{"podTemplateRef": {"name": each}, "count": _count(picker, unit, alike)} for each, alike in named.items()]
     return (
         {"metadata": metadata | {"name": name}, "spec": {"provisioningClassName": ATOMIC_CLASS, "podSets": listed}},
         [
-            {"metadata": metadata | {"name": each}, "template": _template(alike, avoided)}
+            {"metadata": metadata | {"name": each}, "template": _template(alike, allowed_nodes(unit, alike[0]))}
             for each, alike in named.items()
         ],
     )
 
 
-def _template(alike: list[Pod], avoided: Avoided) -> Json:
+def _count(picker: NodePicker, unit: PendingUnit, alike: list[Pod]) -> int:
+    """The autoscaler takes the room of an idle guarantee to be free, so a request asks for more in its place."""
+    pod = leading_pod(unit)
+    if not any(each is pod for each in alike) or not (more := pods_for_guarantees(unit, pod)):
+        return len(alike)
+    free = int(picker.cluster.shared(Capacity).slots(picker.pod_class(pod)).sum())
+    return max(len(alike), free + more)
+
+
+def _template(alike: list[Pod], allowed: Terms) -> Json:
     """Only what bears on which nodes suit: a pod's commands and environment are not kept, and may hold secrets."""
     first = alike[0]
     given = read(first.spec.source, WirePodSpec)
@@ -122,7 +140,7 @@ def _template(alike: list[Pod], avoided: Avoided) -> Json:
     placing = WirePodSpec(
         tolerations=given.tolerations,
         node_selector=given.node_selector,
-        affinity=_narrowed(given.affinity, avoided) if avoided else given.affinity,
+        affinity=_narrowed(given.affinity, allowed) if any(allowed) else given.affinity,
         topology_spread_constraints=given.topology_spread_constraints,
     )
     volumes = [
@@ -134,10 +152,12 @@ def _template(alike: list[Pod], avoided: Avoided) -> Json:
     return {"metadata": {"labels": labels}, "spec": spec}
 
 
-def _narrowed(affinity: WireAffinity, avoided: Avoided) -> WireAffinity:
+def _narrowed(affinity: WireAffinity, allowed: Terms) -> WireAffinity:
     required = affinity.node_affinity.required
     terms = required.node_selector_terms if required else (NodeSelectorTerm(),)
-    narrower = tuple(replace(term, match_expressions=term.match_expressions + avoided) for term in terms)
+    narrower = tuple(
+        replace(term, match_expressions=term.match_expressions + each) for term in terms for each in allowed
+    )
     return replace(affinity, node_affinity=NodeAffinity(NodeSelector(narrower)))
 
 
