@@ -13,8 +13,9 @@ from tests.support.manifests import node
 
 ROOMY = [node(pool, cpu=1000, gpus=1000, pods=1000, labels={"pool": pool}) for pool in "ab"]
 FAIR = {"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", "fairSharing": {}}
-IN_CI = {"classical": 40, "fair-sharing": 10}
-DEPARTURES = {92: 9}
+IN_CI = {"classical": 30, "fair-sharing": 10}
+ONCE_WRONG = (34, 74, 173)  # each showed a fault that no earlier seed does
+DEPARTURES = {92: 9, 198: 12}
 """By seed, the first step that differs. In each, Kueue gave the quota that a preemptor had freed to another job."""
 
 
@@ -42,8 +43,9 @@ def recorded():
     """CI takes some scenarios of each family, and `PUMICE_SEEDS=200` all."""
     record = json.loads(gzip.decompress(Path(__file__).with_name("kueue.json.gz").read_bytes()))
     for family, config in (("classical", None), ("fair-sharing", FAIR)):
-        for seed, answers in list(record[family].items())[: int(os.environ.get("PUMICE_SEEDS", 0)) or IN_CI[family]]:
-            yield pytest.param(int(seed), config, answers, id=f"{family}-{seed}")
+        for index, (seed, answers) in enumerate(record[family].items()):
+            if index < int(os.environ.get("PUMICE_SEEDS", IN_CI[family])) or int(seed) in ONCE_WRONG:
+                yield pytest.param(int(seed), config, answers, id=f"{family}-{seed}")
 
 
 @pytest.mark.parametrize(("seed", "config", "admitted"), list(recorded()))

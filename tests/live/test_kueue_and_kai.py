@@ -8,6 +8,7 @@ from pumice.api import kinds
 from pumice.install.installation import Installation
 from testbed.cluster import NAMESPACE
 from tests.support import kai
+from tests.support.cli import run
 from tests.support.kueue import GPU, cluster_queue, flavor, job, local_queue
 from tests.support.live import eventually
 from tests.support.manifests import node, pod
@@ -97,6 +98,9 @@ def test_kueues_quota_is_lent_and_reclaimed_once_the_preset_is_on(cluster, kubel
     play_job_controller(cluster, "owed")
     eventually(lambda: bound(cluster) == ["admitted", "more-0", "owed-0", "owed-1"])
     assert is_suspended(cluster, "foreign")
+    snapshot = run("snapshot", "--kubeconfig", cluster.plane.kubeconfig, "--config", "kueue").stdout
+    [waiting] = run("explain", "-f", "-", "-o", "json", "job/default/loan", stdin=snapshot).json()["jobs"]
+    assert (waiting["queue"], waiting["blockedBy"]) == ("a", ["queue"])
     [warning] = eventually(lambda: [e for e in cluster.all("events.k8s.io/v1/Event") if e["reason"] == "NotSupported"])
     assert (warning["regarding"]["name"], warning["note"].split()[0]) == ("b", "spec.admissionChecksStrategy")
 
