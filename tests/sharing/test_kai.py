@@ -7,7 +7,7 @@ import pytest
 from tests.support.cli import Preset, explain, run, simulate
 from tests.support.kai import group, kai_pod, kai_pods, queue
 from tests.support.kueue import job
-from tests.support.manifests import HOST, manifest, node, pod, priority_class
+from tests.support.manifests import HOST, manifest, node, pod
 
 
 def nodes(count, gpus=8, **labels):
@@ -59,10 +59,9 @@ def test_a_limit_that_is_left_out_forbids():
     ids=["by priority", "by label"],
 )
 def test_work_that_is_not_preemptible_stays_within_quota_and_is_never_evicted(marks):
-    classes = [priority_class("build", 100), priority_class("inference", 125)]
     urgent = kai_pods("urgent", 8, "a", at="1h", priorityClassName="inference")
 
-    result = simulate([*nodes(1), queue("a", 3), *classes, *kai_pods("held", 8, "a", **marks), *urgent])
+    result = simulate([*nodes(1), queue("a", 3), *kai_pods("held", 8, "a", **marks), *urgent])
 
     assert running(result) == {"held": 3}
     assert not evictions(result)

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support import operators
+from tests.support import operators, volcano
 from tests.support.cli import explain, run, simulate
 from tests.support.kueue import (
     GPU,
@@ -17,7 +17,7 @@ from tests.support.kueue import (
     local_queue,
     priority_class,
 )
-from tests.support.manifests import HOST, node, pod, taint
+from tests.support.manifests import HOST, gang, node, pod, taint
 
 KUEUE = "kueue.x-k8s.io"
 RECLAIMS = {"reclaimWithinCohort": "Any", "withinClusterQueue": "LowerPriority"}
@@ -400,6 +400,16 @@ def test_compare_counts_each_job_once_and_in_its_cluster_queue():
     rows = [line.split()[:3] for line in told.splitlines()]
     assert ["Jobs", "2", "2"] in rows
     assert ["Never", "started", "0"] in rows
+
+
+def test_volcanos_queues_beside_kueues_have_no_effect_and_say_so():
+    objects = [*nodes(1), *team("a", 1), volcano.queue("small", capability={GPU: 1}), *gang("g", 2, gpus=1)]
+    objects[-3]["spec"]["queue"] = "small"
+
+    done = run("simulate", "-o", "json", objects=objects)
+
+    assert running(done.json()) == {"g": 2}
+    assert "Queue small: has no effect, since the queue tree is that of kueue" in done.stderr
 
 
 def test_the_earlier_version_is_read():

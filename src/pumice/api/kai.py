@@ -17,6 +17,7 @@ TOPOLOGY = "kai.scheduler/topology"
 REQUIRED_LEVEL, PREFERRED_LEVEL = f"{TOPOLOGY}-required-placement", f"{TOPOLOGY}-preferred-placement"
 GPU_FRACTION, GPU_MEMORY, FRACTION_DEVICES = "gpu-fraction", "gpu-memory", "gpu-fraction-num-devices"
 
+SHIPPED_CLASSES = {"train": 50, "build-preemptible": 75, "build": 100, "inference": 125}
 UNLIMITED = -1
 
 

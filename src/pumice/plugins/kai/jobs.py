@@ -21,7 +21,6 @@ from pumice.cluster.queues import Account, UsageView
 
 _DEFAULT_QUEUE = "default-queue"
 _PROJECT, _PRIORITY_CLASS = "project", "priorityClassName"
-_SHIPPED_CLASSES = {"train": 50, "build-preemptible": 75, "build": 100, "inference": 125}
 _LOWEST_NOT_PREEMPTIBLE = 100
 _HIGHEST_OF_USERS = 10**9  # above it are the system's classes, which a label cannot claim
 
@@ -103,4 +102,4 @@ class KaiJobs(JobRules):
 
     def _value(self, name: str) -> int | None:
         found = self.store.get(PRIORITY_CLASS, name)
-        return found.body.value if found and found.body.value <= _HIGHEST_OF_USERS else _SHIPPED_CLASSES.get(name)
+        return found.body.value if found and found.body.value <= _HIGHEST_OF_USERS else kai.SHIPPED_CLASSES.get(name)

@@ -14,7 +14,8 @@ import msgspec
 from pumice.api.admission import Invalid, Refused, prepare
 from pumice.api.admission.verdicts import Missing, QueueRefused
 from pumice.api.errors import FieldError, Problem
-from pumice.api.kinds import JOB_FLOW, JOB_TEMPLATE, NODE, POD, QUEUE, RESOURCE_QUOTA
+from pumice.api.kai import SHIPPED_CLASSES
+from pumice.api.kinds import JOB_FLOW, JOB_TEMPLATE, KAI_QUEUE, NODE, POD, PRIORITY_CLASS, QUEUE, RESOURCE_QUOTA
 from pumice.api.manifests import Manifests
 from pumice.api.objects import Object
 from pumice.api.operators.membership import JOB_KINDS
@@ -63,6 +64,12 @@ class Script:
         self.kinds: set[object] = {obj.kind for obj in objects}
         if builtin_queues:  # first, so that a document of the same name wins
             due[self.start][:0] = [prepare(QUEUE, builtin_queue(name)) for name in (ROOT_QUEUE, DEFAULT_QUEUE)]
+        if KAI_QUEUE in self.kinds:  # KAI installs these
+            given = {obj.name for obj in objects if obj.kind is PRIORITY_CLASS}
+            header = {"apiVersion": PRIORITY_CLASS.api_version, "kind": PRIORITY_CLASS.name}
+            for name in sorted(SHIPPED_CLASSES.keys() - given):
+                fields = {"metadata": {"name": name}, "value": SHIPPED_CLASSES[name]}
+                due[self.start].append(prepare(PRIORITY_CLASS, header | fields))
         self.arrivals = [(time, _in_dependency_order(due[time])) for time in sorted(due)]
         if JOB_FLOW in self.kinds:
             self._check_flows()
