@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import kueue, manifests, yunikorn
 from tests.support.cli import Preset, explain, run, simulate
+from tests.support.flavors import node_flavor, policy
 from tests.support.manifests import GPU, apart, manifest, node, taint, term
 from tests.support.observing import scheduled_condition
 from tests.support.sharing import CLASSES, evicted, job, pod, queue, running, starts, tiers
@@ -97,6 +98,22 @@ def test_only_the_flavors_that_a_cluster_queue_lists_grow_for_it(pods, added):
 
     assert Counter(name[:4] for name in final(result, "Node")) == added
     assert sum(running(result).values()) == sum(added.values())
+
+
+@pytest.mark.parametrize("spelling", ["kueue", "NodeFlavor"])
+def test_an_empty_pool_grows_for_single_pods_only_as_far_as_the_limit_on_its_flavor(spelling):
+    labels, names = {"pool": "h100"}, [f"p{index}" for index in range(4)]
+    if spelling == "kueue":
+        queues = [kueue.cluster_queue("q", {"h100": {GPU: 16}}), kueue.local_queue("q")]
+        given = [kueue.flavor("h100", nodeLabels=labels), *queues, *(kueue.job(each, "q", {GPU: 8}) for each in names)]
+    else:
+        queues = [queue("q"), policy("q", h100={"capability": 16})]
+        jobs = [job(each, 1, gpus=8, queue="q", nodeSelector=labels) for each in names]
+        given = [node_flavor("h100"), *queues, *jobs]
+
+    result = simulate([pool(gpus=8, labels=labels), *given], until="12m")
+
+    assert (running(result), len(final(result, "Node"))) == ({"p0": 1, "p1": 1}, 2)
 
 
 @pytest.mark.parametrize(("own_nodes", "added"), [(0, 3), (1, 2), (2, 1)])

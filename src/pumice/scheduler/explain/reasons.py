@@ -21,6 +21,7 @@ from pumice.scheduler.backlog.backlog import Bucket, QueuedUnit
 from pumice.scheduler.explain.gangs import explain_gang
 from pumice.scheduler.explain.obstacles import held_for, queue_objection, why_no_node
 from pumice.scheduler.explain.topology import shortfall
+from pumice.scheduler.provisioning.flavors import charge_on, required_flavors
 from pumice.scheduler.scheduler import Scheduler
 
 
@@ -95,14 +96,24 @@ class Reasons:
             reservation = reserved.get(unit.pods[0].uid)
             if self._shared(unit).kind != "nodes" or (reservation is not None and reservation.accounts):
                 continue
-            amounts = self._scheduler.picker.sure_demand(unit)
+            charges = self._possible_charges(unit)
             pods = unit.pods[:1] if isinstance(unit.owner, Gang) else self._scheduler.updates.pods_of(unit)
             for pod in sorted(pods, key=self._scheduler.order.of_member):
-                if cause := _beyond_headroom(unit.job, amounts, ahead):
-                    self._beyond[pod.uid] = cause
+                causes = [_beyond_headroom(unit.job, amounts, ahead) for amounts in charges]
+                if causes[0] and all(causes):
+                    self._beyond[pod.uid] = causes[0]
                 else:
                     for account in _limited(unit.job):
-                        ahead[account].update(dict(amounts))
+                        ahead[account].update(dict(charges[causes.index(None)]))
+
+    def _possible_charges(self, unit: QueuedUnit) -> list[Amounts]:
+        """Where the nodes that there are do not settle its flavor, new ones may have any that it could use."""
+        sure = self._scheduler.picker.sure_demand(unit)
+        if sure != unit.demand or not unit.cluster.flavors.labels:
+            return [sure]
+        flavors = required_flavors(unit)
+        may_mix = len(unit.pods) > 1 and len(flavors) > 1 and not unit.job.queue.spec.flavor_groups
+        return [sure] if may_mix or not flavors else [sure + charge_on(unit, each) for each in flavors]
 
 
 def _limited(job: Job) -> list[Account]:

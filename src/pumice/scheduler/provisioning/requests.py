@@ -26,7 +26,8 @@ from pumice.framework.unit import PendingUnit
 from pumice.scheduler.placement.capacity import Capacity
 from pumice.scheduler.placement.flavors import leading_pod
 from pumice.scheduler.placement.nodes import NodePicker
-from pumice.scheduler.provisioning.headroom import Terms, allowed_nodes, pods_for_guarantees
+from pumice.scheduler.provisioning.flavors import Terms, allowed_nodes
+from pumice.scheduler.provisioning.headroom import pods_for_guarantees
 
 Request = Resource[RequestBody]
 
