@@ -203,3 +203,14 @@ def test_a_gang_that_comes_back_after_its_limit_goes_behind_those_that_waited():
     result = simulate([node("n1"), queue_rules("default", maxRunTime="1h"), *work], until="90m")
 
     assert starts(result)["next"] == HOUR
+
+
+def test_a_start_time_that_is_heard_of_late_counts():
+    driver = Listening(node("n1"), queue_rules("default", maxRunTime="2h"), pod("long", on="n1"))
+    driver.settle()
+
+    driver.patch("Pod", "long", status=running_since(START - 60)["status"])
+    for seconds in (0, 2 * HOUR - 960, 900):
+        driver.settle(seconds)
+
+    assert driver.evicted == ["long"]

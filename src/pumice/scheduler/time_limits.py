@@ -107,6 +107,8 @@ class TimeLimits(Extension):
             self._refused_until.pop(old.uid, None)
         elif old is None or (kind is not POD and old.annotations != new.annotations):
             self._arrived[new.uid] = new
+        elif (job := self._job_of.get(new.uid)) and self._runs[job].started == math.inf and new.status.started:
+            self._due[job] = None  # it may have started before this process counted it as placed
 
     def before_cycle(self, now: float) -> None:
         if self._is_stale or self._cluster.changes.queue_tree:
