@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from tests.support import kueue, manifests, yunikorn
+from tests.support import kueue, manifests, operators, yunikorn
 from tests.support.cli import Preset, explain, run, simulate
 from tests.support.flavors import node_flavor, policy
 from tests.support.manifests import GPU, apart, manifest, node, taint, term
@@ -285,3 +285,32 @@ def test_a_pool_that_cannot_be_read_is_refused(most, takes, complaint):
     done = run("simulate", objects=[pool(most=most, takes=takes)])
 
     assert (done.status, "Node cloud" in done.stderr, complaint in done.stderr) == (2, True, True)
+
+
+def test_the_pool_grows_for_the_executors_of_one_spark_application_after_another():
+    jobs = [operators.spark_application(name, 3, run_for="1h") for name in "ab"]
+
+    result = simulate([node("own", 1), pool(most=5, cpu=1), *jobs], until="30m")
+
+    assert running(result) == {"a": 3, "b": 3}
+
+
+def test_leaders_that_start_before_their_workers_do_not_fill_the_pool():
+    groups = operators.leader_worker_set("a", 3, groups=3, spec={"startupPolicy": "LeaderReady"})
+
+    result = simulate([pool(most=3, cpu=1), groups], until="1h")
+
+    assert sorted(name for name, each in final(result, "Pod").items() if "nodeName" in each["spec"]) == [
+        "a-0",
+        "a-0-1",
+        "a-0-2",
+    ]
+
+
+def test_a_spark_application_that_is_too_large_for_the_pool_keeps_no_job_out():
+    large = operators.spark_application("large", 50)
+    large["spec"]["executor"] |= {"cores": 9}
+
+    result = simulate([node("own", 8), pool(most=1), large, job("small", 2, 1, at="1m")], until="10m")
+
+    assert starts(result) == {"large": 0, "small": 60}

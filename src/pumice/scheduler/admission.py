@@ -77,6 +77,7 @@ class Admission:
         self._alike: dict[Hashable, list[tuple[Rank, Gang]]] = {}  # heaps of the held: if one fails, so do the rest
         self._untried: dict[Gang, None] = {}
         self._stalled: set[Gang] = set()
+        self._growing: Gang | None = None  # see `_may_grow_in_stages`
         self._contributions: dict[Gang, _Contribution] = {}
         self._awaiting_pods: dict[str, dict[Gang, None]] = {}  # by namespace
         self._unplaced: ResourceTotals = defaultdict(int)
@@ -141,8 +142,11 @@ class Admission:
                 blame(error, gang)
                 raise
             if objection is None:
+                lacks_nodes = self._lacks_nodes(gang)
                 self._admit(gang)
-                if self._lacks_nodes(gang) and not any(self._preemptor.eligible_rules(self._unit_of(gang), now)):
+                if lacks_nodes and not self._starts_whole(gang):
+                    self._growing = gang
+                elif lacks_nodes and not any(self._preemptor.eligible_rules(self._unit_of(gang), now)):
                     self._stalled.add(gang)  # it is let in only to be seen, and must keep no other out
                 self.recount(gang)
                 admitted.append(gang)
@@ -166,6 +170,9 @@ class Admission:
 
     def recount(self, gang: Gang) -> None:
         expects_pods = self._awaited.review(gang, is_admitted=gang in self._admitted)
+        if gang is self._growing and not (gang in self._admitted and _is_still_growing(gang)):
+            self._growing = None
+            self.retry()
         if self._gates:
             namespace = gang.key[1].partition("/")[0]
             awaiting = self._awaiting_pods.setdefault(namespace, {})
@@ -239,8 +246,10 @@ class Admission:
         return not self._cluster.serves_name(name)
 
     def _lacks_nodes(self, gang: Gang) -> bool:
-        """Whether its pods would show an autoscaler what is missing. A Spark driver would start, and hide that."""
-        if not (self._rules and self._rules.lets_cluster_grow and self._starts_whole(gang)):
+        """Whether its pods would show an autoscaler what is missing."""
+        if not (self._rules and self._rules.lets_cluster_grow):
+            return False
+        if not (self._starts_whole(gang) or self._may_grow_in_stages(gang)):
             return False
         if self.gangs_ask_for_nodes and gang.job:
             excess = gang.job.queue.excess(gang.minimum.resources, UsageView.SETTLED)
@@ -252,6 +261,14 @@ class Admission:
             for name, amount in gang.minimum.resources
             if name not in self._cluster.parameters
         )
+
+    def _may_grow_in_stages(self, gang: Gang) -> bool:
+        """A Spark driver must start before an autoscaler sees its executors.
+
+        So one at a time starts without room for them, and keeps none: several could fill the cluster with drivers. A
+        leader does not, since it and another could each hold a node that the other's workers all wait for.
+        """
+        return self.gangs_ask_for_nodes and self._growing is None and _is_spark_driver(gang)
 
     def _starts_whole(self, gang: Gang) -> bool:
         return gang.minimum.members > 1 or (
@@ -307,7 +324,7 @@ class Admission:
         job = gang.job
         quota = self._gates and (job.obj.namespace, repr(gang.group and gang.group.body.spec.min_resources))
         own = gang if self._veto and self._veto.applies_to(gang) else quota or None
-        asks = gang.minimum.resources, self._starts_whole(gang)
+        asks = gang.minimum.resources, self._starts_whole(gang), _is_spark_driver(gang)
         signature = job.queue, job.priority, asks, self._preemptor.signature(job), own
         place = self._order.of_job(job, gang), signature
         if self._held.get(gang) != place:
@@ -351,6 +368,7 @@ class Admission:
         gaps = [(name, amount - gang.used[name]) for name, amount in gang.minimum.resources]
         missing = tuple([gap for gap in gaps if gap[1] > 0]) if expects_pods else ()
         unplaced = missing if missing and gang in self._admitted and not _only_informs(gang) else ()
+        unplaced = () if gang is self._growing else unplaced
         if gated := gang.gated:  # whoever holds those pods may be waiting for other jobs to end
             unplaced = tuple([(name, amount - gated[name]) for name, amount in unplaced if amount > gated[name]])
         return _Contribution(
@@ -371,6 +389,15 @@ class Admission:
             for queue in contribution.path:
                 post(queue.claimed, contribution.claim, sign)
                 post(queue.elastic, contribution.elastic, sign)
+
+
+def _is_spark_driver(gang: Gang) -> bool:
+    return len(gang.waiting) == 1 and next(iter(gang.waiting.values())).labels.get("spark-role") == "driver"
+
+
+def _is_still_growing(gang: Gang) -> bool:
+    is_live = bool(gang.waiting or gang.placed)
+    return is_live and any(gang.used[name] < amount for name, amount in gang.minimum.resources)
 
 
 def _only_informs(gang: Gang) -> bool:
