@@ -122,7 +122,7 @@ def test_a_few_lines_cannot_ask_for_a_huge_trace():
         pytest.param(PLAIN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"), id="Excel's Unicode text"),
         pytest.param(PLAIN.encode("utf-16-le"), id="UTF-16 with no mark"),
         pytest.param(("Aufträge\r" + PLAIN.replace("\n", "\r")).encode(), id="CR alone"),
-        pytest.param(gzip.compress(PLAIN.encode()), id="gzip"),
+        pytest.param(gzip.compress(PLAIN.encode(), mtime=0), id="gzip"),
         pytest.param("sep=;\n" + PLAIN.replace(",", ";").replace(".", ","), id="semicolons and decimal commas"),
         pytest.param("Jobs, by name\n\n# date: today\n" + PLAIN + ",,,\nTotal,,3690.5,13\n", id="titles and a total"),
         pytest.param(PLAIN.replace("\nb", "\n\nname,submit,duration,gpus\nb"), id="two files joined"),
@@ -165,7 +165,7 @@ def test_a_csv_means_the_same_however_it_was_saved(log):
         (PLAIN.replace("b,", "bär,").encode("cp1252"), ":3: is not text in UTF-8 (at the byte 0xE4): save it as UTF-8"),
         (PLAIN.encode("utf-16")[:-1], ":3: is not text in UTF-16"),
         (PLAIN.encode() + bytes(9), "is not text: it has zero bytes"),
-        (gzip.compress(PLAIN.encode())[:-9], "cannot be unpacked"),
+        (gzip.compress(PLAIN.encode(), mtime=0)[:-9], "cannot be unpacked"),
     ],
 )
 def test_a_log_that_cannot_be_decoded_is_refused_with_the_cause(log, message):
