@@ -438,3 +438,22 @@ def test_bookings_of_different_days_come_to_share_nodes_so_that_a_long_job_can_s
     long = whole("long", at="3h", notes={RUN_TIME: "500h"})
     result = simulate([*gpu_nodes("aa"), PAPER, early, *booked, long])
     assert (starts(result)["long"], evicted(result)) == (3 * HOUR, [])
+
+
+def test_a_booking_takes_the_idle_node_of_a_later_one_whose_own_victim_then_ends_in_time():
+    booked = [reservation("late", 30, 6, 1, "paper"), reservation("early", 20, 20, 1, "paper")]
+    result = simulate([*gpu_nodes("aa"), PAPER, whole("work", on="n0", run_for="25h"), *booked])
+    assert (evicted(result), status(result, "early")["nodes"], status(result, "late")["nodes"]) == ([], ["n1"], ["n0"])
+
+
+def test_a_later_booking_keeps_a_node_that_it_cannot_do_without():
+    booked = [reservation("late", 30, 6, 1, "paper", rack="b"), reservation("early", 20, 20, 1, "paper")]
+    result = simulate([*gpu_nodes("ab"), PAPER, whole("work", on="n0", run_for="25h"), *booked])
+    assert (evictions(result), status(result, "late")["nodes"]) == ({"work": 20}, ["n1"])
+
+
+@pytest.mark.parametrize(("namespace", "victims"), [("kube-system", []), ("team", ["static"])])
+def test_a_tenant_cannot_keep_a_booked_node_with_the_marks_of_a_static_pod(namespace, victims):
+    static = whole("static", on="n0", notes={"kubernetes.io/config.mirror": "1"})
+    static["metadata"]["namespace"] = namespace
+    assert evicted(simulate([*gpu_nodes("a"), static, reservation("repair", 20, 6)])) == victims

@@ -20,6 +20,7 @@ from pumice.cluster.queues import Queue
 from pumice.cluster.reservations import Hold, ReservationKind
 
 NOTICE_SECONDS = 12 * 3600  # from so long before the start, a pod that declares nothing is kept off
+_MIRROR = "kubernetes.io/config.mirror"
 
 
 class Bar(Enum):
@@ -176,6 +177,7 @@ class Lending:
 
 
 def _belongs_to_its_node(pod: Pod) -> bool:
-    """A DaemonSet's pod, or a static one. Any tenant could name a Node as a pod's owner."""
-    is_static = pod.namespace == "kube-system" and any(owner.kind == "Node" for owner in pod.owners)
-    return pod.is_daemon or is_static or "kubernetes.io/config.mirror" in pod.annotations
+    """A DaemonSet's pod, or a static one in kube-system. Elsewhere a tenant could give a pod the marks of one."""
+    if pod.namespace != "kube-system":
+        return pod.is_daemon
+    return pod.is_daemon or _MIRROR in pod.annotations or any(owner.kind == "Node" for owner in pod.owners)

@@ -165,7 +165,8 @@ class Calendar(Extension):
         for record in self.records.values():
             if record.judged != record.obj.body.spec:
                 self._judge(plan, record, kept)
-        for booking in [each for each in plan.rows if each.spec.nodes is not None]:
+        # By their starts, since one may take nodes from a later one, which must then choose again.
+        for booking in sorted((each for each in plan.rows if each.spec.nodes is not None), key=lambda each: each.start):
             if booking.is_active:
                 losses, held = plan.losses(booking), kept.get(booking, frozenset()) & plan.rows[booking]
                 plan.choose(

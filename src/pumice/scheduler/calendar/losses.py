@@ -31,6 +31,14 @@ class Loss(NamedTuple):
     priority: int
 
 
+class Cost(NamedTuple):
+    """What it takes to clear some nodes. The lower is the better."""
+
+    standing: tuple[bool, ...] = ()  # of the worst node: see `Losses._standing`
+    worst_victim: tuple[bool, float] = (False, -math.inf)  # whether it is protected, and its priority
+    work: float = 0
+
+
 class Losses:
     """The victims of one booking, if the pods that run now go on as they declare."""
 
@@ -68,7 +76,7 @@ class Losses:
             taint.effect != "PreferNoSchedule" for taint in node.taints
         )
 
-    def cheapest(self, rows: Collection[int], count: int, current: Collection[int]) -> tuple[Any, set[int]]:
+    def cheapest(self, rows: Collection[int], count: int, current: Collection[int]) -> tuple[Cost, set[int]]:
         """So many of the rows, and a cost to compare them by. A gang's loss is shared by the nodes that it frees."""
         victims = {row: self.on([row]) for row in rows}
         rows_of: defaultdict[Gang | Placement, list[int]] = defaultdict(list)
@@ -107,9 +115,10 @@ class Losses:
                     del victims[other][key]
                     heappush(heap, cost(other))
         work = sum(each.weight for each in self.on(sorted(chosen)).values())
-        return (max((entry[0] for entry in chosen.values()), default=()), work), set(chosen)
+        worst_node = max((entry[0] for entry in chosen.values()), default=())
+        return Cost(*worst_node)._replace(work=work), set(chosen)
 
-    def _standing(self, row: int) -> tuple[Any, ...]:
+    def _standing(self, row: int) -> tuple[bool, ...]:
         """What counts before any loss: a node that would not be empty in time breaks the promise."""
         now, start = self._cluster.now, self._booking.start
         is_late = self.empty_by(row) > (start if now <= start else now + LATE_SECONDS)

@@ -20,7 +20,7 @@ from pumice.cluster.end_times import EndTimes
 from pumice.cluster.nodes import Nodes
 from pumice.framework.runtime import PodClass
 from pumice.scheduler.calendar.booking import Booking
-from pumice.scheduler.calendar.losses import Losses
+from pumice.scheduler.calendar.losses import Cost, Losses
 from pumice.scheduler.placement.capacity import Capacity
 from pumice.scheduler.scheduler import Scheduler
 
@@ -80,7 +80,7 @@ class Plan:
         return self._fill(booking, self.wanted(booking), frozenset(), in_time=in_time)
 
     def choose(self, booking: Booking, kept: frozenset[int] = frozenset()) -> None:
-        """Moves it to the nodes that are cheapest to clear, of those that no other booking has."""
+        """Moves it to the nodes that are cheapest to clear, of those that no other booking needs."""
         current, best = self.rows[booking], None
         for domain in self._domains(booking, current)[: 1 if kept else None] if current - kept else ():
             rows = self._open(booking, domain) - kept
@@ -88,6 +88,23 @@ class Plan:
                 cost, chosen = self.losses(booking).cheapest(rows, count, current)
                 if best is None or cost < best:
                     best, self.rows[booking] = cost, kept | chosen
+        # It must not pass on to another booking a node that is unsuitable, or that cannot be cleared in time.
+        if best is not None and best.work and not any(best.standing) and not booking.is_active:
+            self._take_from_later(booking, best)
+
+    def _take_from_later(self, booking: Booking, to_beat: Cost) -> None:
+        """Bookings that start later give up cheap nodes if they can have others, whose jobs have longer to end."""
+        before, current = self.rows, self.rows[booking]
+        later = [each for each in before if each.is_movable and each.overlaps(booking) and each.start > booking.start]
+        if not later:
+            return
+        self.rows = before | dict.fromkeys(later, frozenset())
+        rows = self._open(booking, self._domains(booking, current)[0])
+        cost, chosen = self.losses(booking).cheapest(rows, len(current), current)
+        self.rows, self._moves = before | {booking: frozenset()}, 0
+        holders = [each for each in later if before[each] & chosen]
+        if cost >= to_beat or not self._take(booking, list(chosen), holders, frozenset([booking])):
+            self.rows = before
 
     def move_off(self, booking: Booking, pod_classes: Iterable[PodClass], barring: Iterable[Booking]) -> bool:
         """Trades its nodes that have room for some pods, for others that are of no use to them and free of victims.
