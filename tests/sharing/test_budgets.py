@@ -113,3 +113,8 @@ def test_a_new_leader_goes_on_from_the_status_and_adds_what_has_run_since():
 
     assert second.settle(2.5 * HOUR) == {}
     assert second.status("QueuePolicy", "default")["budget"]["usedHours"] == 4
+
+
+def test_a_running_job_that_comes_to_name_a_missing_queue_is_still_counted():
+    work = [pod("first", 4, run_for="3h"), pod("first", 4, run_for="3h", queue="missing", at="1m")]
+    assert starts(simulate([node("n1", 8), cpu_budget(), *work, pod("next", at="4h")]))["next"] == MONDAY

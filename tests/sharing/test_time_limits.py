@@ -214,3 +214,15 @@ def test_a_start_time_that_is_heard_of_late_counts():
         driver.settle(seconds)
 
     assert driver.evicted == ["long"]
+
+
+@pytest.mark.parametrize("named", ["missing", "root"])
+def test_a_running_job_does_not_escape_by_naming_a_queue_in_which_nothing_could_start(named):
+    work = [pod("work"), pod("work", queue=named, at="1h")]
+    result = simulate([node("n1"), queue_rules("default", maxRunTime="2h"), *work])
+    assert evictions(result) == {"work": (2 * HOUR, "TimeLimitExceeded")}
+
+
+def test_a_running_job_is_held_to_its_own_queue_once_that_is_seen():
+    objects = [node("n1"), queue_rules("default", maxRunTime="2h"), queue("late", at="1h")]
+    assert evictions(simulate([*objects, pod("work", queue="late", on="n1")])) == {}

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from pumice.api.kinds import POD_GROUP
+from pumice.api.kinds import POD_GROUP, QUEUE_POLICY
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.pod_group import PodGroup
@@ -34,6 +34,7 @@ class JobResolver:
         self.applications: ApplicationRules | None = None
         self.rules: JobRules | None = None
         self.outer_accounts: dict[str, tuple[Account, ...]] = {}  # by queue: see `Flavors.outer_accounts`
+        self._leaves: frozenset[str] = frozenset()  # of the tree, while some queue has a time limit or a budget
 
     def use_applications(self, rules: ApplicationRules) -> None:
         self.applications = rules
@@ -43,7 +44,10 @@ class JobResolver:
         is_stale = self.rules is not None and self.rules.is_stale
         if self.rules is not None:
             self.rules.is_stale = False
-        return self.access.refresh() or is_stale
+        specs = (policy.body.spec for policy in self._store.of(QUEUE_POLICY).values())
+        limits_time = self.applications is None and any(spec.max_run_time or spec.budget for spec in specs)
+        before, self._leaves = self._leaves, self._queues.leaves() if limits_time else frozenset()
+        return self.access.refresh() or is_stale or before != self._leaves
 
     def of_pod(self, pod: Pod, gang: Gang | None) -> Job:
         """A pod with no group, or whose group is missing, is a job of its own."""
@@ -60,16 +64,17 @@ class JobResolver:
     def of_placed_pod(self, pod: Pod, gang: Gang | None) -> Job:
         """A pod may come to run in a queue that it may not use: by naming its node, or by naming the queue afterwards.
 
-        It is then charged as if it named none, so that it neither uses up that queue nor escapes its own.
+        It is then charged as if it named none, so that it neither uses up that queue nor escapes its own. Nor does it
+        escape a time limit or a budget by naming a queue in which nothing could have started.
         """
         if self.applications is not None and gang is not None:  # placement rules leave no other queue to charge
             return self.protected.charged(self.applications.job_of(pod, gang), pod, gang)
         job = self.of_pod(pod, gang)
-        if not isinstance(job.queue, BarredQueue):
+        if self._may_be_charged(job.queue):
             return job
         rules, namespace = self.rules, pod.namespace
         own = self._queues.get(rules.usual_queue(namespace)) if rules else self._queue_for(namespace, None)
-        job = self._job(job.obj, self._queues.get(DEFAULT_QUEUE) if isinstance(own, BarredQueue) else own, job.priority)
+        job = self._job(job.obj, own if self._may_be_charged(own) else self._queues.get(DEFAULT_QUEUE), job.priority)
         return self.protected.charged(job, pod, gang)
 
     def recharged(self, current: Placement, job: Job) -> Job:
@@ -116,6 +121,9 @@ class JobResolver:
             return False
         is_above_pods = job.priority > max(gang.pod_priorities, default=job.priority)
         return is_above_pods or gang in self.priorities.above_their_pods or bool(gang.opting_out or job.accounts)
+
+    def _may_be_charged(self, queue: Queue) -> bool:
+        return not isinstance(queue, BarredQueue) and (not self._leaves or queue.name in self._leaves)
 
     def _job(self, obj: Object, queue: Queue, priority: int) -> Job:
         return Job(obj, queue, priority, self.outer_accounts.get(queue.name, ()))

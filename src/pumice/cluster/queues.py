@@ -275,6 +275,10 @@ class QueueTree:
             queue.parent, queue.path = self.root, (queue, self.root)
         return queue
 
+    def leaves(self) -> frozenset[str]:
+        """The names of the queues that are defined and have none below them."""
+        return frozenset(name for name in self._specs if not self.by_name[name].children)
+
     def define(self, given: Iterable[QueueSpec]) -> bool:
         """Gives the tree its shape, and tells whether that changed. A queue that cannot hang in it harms no other."""
         specs = {name: QueueSpec(name) for name in self.builtin} | {spec.name: spec for spec in given}
