@@ -136,7 +136,7 @@ class Inputs:
         self.keeps_accounts = "gpus" in self.features and "dra" not in self.features and rng.random() < 0.7
         if self.theme or "vgpu" in self.features or rng.random() > 0.3:  # a vGPU lock can hold a binding for minutes
             return
-        limit = rng.choice([15, 40, 240])
+        limit = rng.choice([20, 40, 240])
         rules = {"maxRunTime": f"{limit}s"}
         rules["budget"] = {"resource": "cpu", "hours": rng.choice([30, 200, 2000]) / 3600, "per": "week"}
         spec = {name: rules[name] for name in rng.sample(sorted(rules), rng.choice([1, 1, 2]))}

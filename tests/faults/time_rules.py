@@ -148,14 +148,17 @@ class TimeRules:
         running = (each for each in lives if each.stopped > until + _SETTLING_SECONDS)
         least = sum(each.seconds(resource, max(since, each.bound + _LAG_SECONDS), until) for each in running)
         most = sum(
-            each.seconds(resource, each.sent - _QUEUEING_SECONDS, min(each.ended + _LAG_SECONDS, until))
-            for each in lives
+            each.seconds(resource, each.sent - _QUEUEING_SECONDS, min(self._heard(each.ended), until)) for each in lives
         )
         if rule == "budget":  # which also counts room that is held while a fault keeps the binding from being asked for
             calm = min(until, self.faults_ended + _SETTLING_SECONDS)
             most += sum(each.seconds(resource, each.born, min(each.sent, calm)) for each in lives)
         if not least - 0.1 <= counted <= most + 0.1:
             self._complain(rule, f"{counted:.0f} seconds of {resource} are counted, of {least:.0f} to {most:.0f}")
+
+    def _heard(self, time):
+        """By when pumice knows. Until the faults end, one outage of a watch may follow another."""
+        return max(time, self.faults_ended) + _LAG_SECONDS
 
     def _complain(self, rule, complaint):
         self.complaints.append((rule, complaint))
