@@ -457,3 +457,10 @@ def test_a_tenant_cannot_keep_a_booked_node_with_the_marks_of_a_static_pod(names
     static = whole("static", on="n0", notes={"kubernetes.io/config.mirror": "1"})
     static["metadata"]["namespace"] = namespace
     assert evicted(simulate([*gpu_nodes("a"), static, reservation("repair", 20, 6)])) == victims
+
+
+@pytest.mark.parametrize(("allowed", "victims"), [("default", []), ("other", ["guest"])])
+def test_a_pod_that_names_a_booked_node_stays_only_if_its_namespace_may_use_the_queue(allowed, victims):
+    guest = whole("guest", on="n0", at="2h", labels={"applicationId": "guest", "queue": "root.paper"})
+    objects = [*gpu_nodes("a"), queue_rules("paper", namespaces=[allowed]), reservation("r", 1, 5, 1, "paper"), guest]
+    assert evicted(simulate(objects, config=yunikorn.queues_yaml(yunikorn.queue("paper")))) == victims

@@ -84,7 +84,11 @@ class Booking(Hold):
         return self.start - (pod.spec.grace_seconds or 0) - self._lending.margin
 
     def is_owners(self, placement: Placement) -> bool:
-        return placement.job is not None and self.admits(placement.job.queue)
+        """Under a `queues.yaml`, a running pod may be charged to a queue that its namespace may not use."""
+        job, access = placement.job, self.cluster.jobs.access
+        if job is None or not self.admits(job.queue):
+            return False
+        return not (access.allowed and access.barred(job.queue, placement.pod.namespace))
 
     def outsiders(self, row: int) -> list[Placement]:
         """The pods that must have left a node by the start."""
