@@ -255,7 +255,7 @@ def test_with_a_topology_its_nodes_are_in_one_domain_and_the_job_starts_on_the_d
     result = simulate([*objects, *asked], config={"presets": []})
 
     assert (evicted(result), nodes_of(result, "paper"), starts(result)["paper"]) == (["young"], {"n2", "n3"}, 48 * HOUR)
-    assert "3 nodes in one network domain" in status(result, "big")["message"]
+    assert "3 nodes in one network domain, and the largest of that tier has 2" in status(result, "big")["message"]
 
 
 @pytest.mark.parametrize("shares", ["capacity", "proportion"])
@@ -464,3 +464,8 @@ def test_a_pod_that_names_a_booked_node_stays_only_if_its_namespace_may_use_the_
     guest = whole("guest", on="n0", at="2h", labels={"applicationId": "guest", "queue": "root.paper"})
     objects = [*gpu_nodes("a"), queue_rules("paper", namespaces=[allowed]), reservation("r", 1, 5, 1, "paper"), guest]
     assert evicted(simulate(objects, config=yunikorn.queues_yaml(yunikorn.queue("paper")))) == victims
+
+
+def test_a_misspelt_tier_is_not_taken_for_a_lack_of_free_nodes():
+    asked = reservation("r", 1, 1, 1, networkTopology={"highestTierName": "rakc"})
+    assert status(simulate([*gpu_nodes("a"), asked]), "r")["message"].endswith("no HyperNode of that tier has any.")

@@ -74,6 +74,10 @@ class Plan:
     def wanted(self, booking: Booking) -> int:
         return booking.spec.nodes or len(self.usable(booking))
 
+    def most_nodes(self, booking: Booking) -> int:
+        """How many it could have if there were no other booking."""
+        return max(map(len, self._domains(booking, frozenset())), default=0)
+
     def fill(self, booking: Booking, *, in_time: bool) -> bool:
         """Gives it as many of the nodes that it lacks as can be had; `in_time`, of those that can be empty by then."""
         self._moves = 0

@@ -56,7 +56,7 @@ def judge(plan: Plan, lending: Lending, obj: ReservationObject, former: Booking 
         plan.rows = {each: rows for each, rows in plan.rows.items() if each is not former}
         return booking
     why, earliest = _why_not(plan, booking), None
-    for time in plan.times_to_try(booking)[:_MOST_TIMES] if len(plan.usable(booking)) >= plan.wanted(booking) else ():
+    for time in plan.times_to_try(booking)[:_MOST_TIMES] if plan.most_nodes(booking) >= plan.wanted(booking) else ():
         plan.rows = before
         if _fits(plan, Booking(lending, obj, replace(spec, start=format_time(time))), former):
             earliest = time
@@ -87,6 +87,9 @@ def _why_not(plan: Plan, booking: Booking) -> str:
         failed = f", of which {matching - len(usable)} are cordoned or not ready" if len(usable) < matching else ""
         return f"{needs}, and only {matching} match{failed}."
     where = " in one network domain" if booking.spec.network_topology else ""
+    if (most := plan.most_nodes(booking)) < wanted:
+        found = f"the largest of that tier has {most} that match" if most else "no HyperNode of that tier has any"
+        return f"{needs}{where}, and {found}."
     sentences = [f"{needs}{where}, and can have {len(plan.rows[booking])} at that time."]
     rivals = sorted(each.job.obj.name for each, rows in plan.rows.items() if each.overlaps(booking) and rows & usable)
     if rivals:
