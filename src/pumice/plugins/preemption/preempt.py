@@ -124,7 +124,11 @@ def _has_none_below(queue: Queue, priority: int) -> bool:
 
 
 class PreemptAndReclaim(PreemptionRule):
-    """Both at once, for a unit that neither can start alone. Its queue must end up within its share."""
+    """Both at once, for a unit that neither can start alone. Its queue must end up within its share.
+
+    It must be so beforehand too. Otherwise a small gang could evict any amount of its own queue's work, for no other
+    gain than a claim on the room of others.
+    """
 
     name = "reclaim"
     reason = "Reclaimed"
@@ -195,11 +199,14 @@ class PreemptAndReclaim(PreemptionRule):
     def _after_preemption(self, unit: PendingUnit) -> PendingUnit:
         """The unit, asking only for what its queue would gain if preemption took all that it could."""
         queue, below = unit.job.queue, self._preempt.below(unit)
-        freed = self._residents.held_below
-        growth = [(name, amount - freed(queue, below, name)) for name, amount in self._unreserved(unit, unit.demand)]
+        demand = self._unreserved(unit, unit.demand)
+        growth = [(name, self._growth(queue, below, name, amount)) for name, amount in demand]
         after = PendingUnit(unit.cluster, unit.job, unit.gang, unit.pods, unit.is_minimum, tuple(growth))
         after.flavors = unit.flavors
         return after
+
+    def _growth(self, queue: Queue, below: int, resource: str, amount: int) -> int:
+        return max(0, amount - self._residents.held_below(queue, below, resource))
 
     def _has_no_claim(self, unit: PendingUnit) -> bool:
         return self._reclaim.has_no_claim(self._after_preemption(unit))
@@ -215,7 +222,7 @@ class PreemptAndReclaim(PreemptionRule):
     def _stays_over_share(self, queue: Queue, below: int, resource: str, amount: int) -> bool:
         is_over = self._reclaim.would_be_over_share
         return is_over(queue, resource, amount) and is_over(
-            queue, resource, amount - self._residents.held_below(queue, below, resource)
+            queue, resource, self._growth(queue, below, resource, amount)
         )
 
 
