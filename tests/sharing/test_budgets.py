@@ -3,6 +3,7 @@
 import pytest
 
 from pumice.api.times import format_time
+from tests.support import yunikorn
 from tests.support.cli import explain, simulate
 from tests.support.driver import START, Driver
 from tests.support.manifests import node
@@ -118,3 +119,14 @@ def test_a_new_leader_goes_on_from_the_status_and_adds_what_has_run_since():
 def test_a_running_job_that_comes_to_name_a_missing_queue_is_still_counted():
     work = [pod("first", 4, run_for="3h"), pod("first", 4, run_for="3h", queue="missing", at="1m")]
     assert starts(simulate([node("n1", 8), cpu_budget(), *work, pod("next", at="4h")]))["next"] == MONDAY
+
+
+def test_a_pod_takes_its_placeholder_though_the_budget_has_run_out_and_a_further_one_waits():
+    def member(index, role, at):
+        notes = yunikorn.task_groups(role, driver=(1, 1), worker=(2, 1))
+        return yunikorn.app("train", "root.lab", first=index, at=at, notes=notes)
+
+    pods = [*member(0, "driver", 0), *member(1, "worker", 300), *member(2, "driver", 300)]
+    config = yunikorn.queues_yaml(yunikorn.queue("lab"))
+    result = simulate([node("n1", 8), cpu_budget("lab", hours=0.1), *pods], config=config, until="10m")
+    assert {each["name"]: each["time"] for each in result["events"]} == {"train-0": 0, "train-1": 300}

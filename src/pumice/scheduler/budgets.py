@@ -163,7 +163,7 @@ class Budgets(Extension):
         if not self._spent or not (spent := [each for each in self.binding(unit.job.queue) if each.is_spent]):
             return None
         own = self._cluster.reservations.by_uid.get(unit.pod.uid) if unit.pod else None
-        if (own and own.is_nomination) or (unit.is_minimum and unit.gang and unit.gang.has_lost_members):
+        if (own and own.is_nomination) or _completes_its_gang(unit):
             return None
         last = max(spent, key=lambda each: each.end)
         message = f"The budget of QueuePolicy {last.policy}, {last.budget}"
@@ -244,6 +244,18 @@ class Budgets(Extension):
         cluster.changes.demand = True
         scheduler.updates.retry_held_back()
         scheduler.backlog.wake_all()
+
+
+def _completes_its_gang(unit: PendingUnit) -> bool:
+    """Whether it replaces lost members, or takes the room of a placeholder, which the budget is charged for already."""
+    if (gang := unit.gang) is None:
+        return False
+    if unit.is_minimum:
+        return gang.has_lost_members
+    if gang.application is None or not gang.placeholders:
+        return False
+    key = gang.application.role_key
+    return any(each.annotations[key] == unit.pods[0].annotations.get(key) for each in gang.placeholders.values())
 
 
 def _is_unsaved(spending: Spending) -> bool:
