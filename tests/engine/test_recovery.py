@@ -10,7 +10,8 @@ from pumice.api.manifests import parse_documents
 from pumice.engine import Engine
 from pumice.engine.eviction_marks import MARK
 from pumice.policy import load_policy
-from tests.support import claims, sharing, yunikorn
+from pumice.sim.cluster.patches import merged
+from tests.support import claims, sharing, topology, yunikorn
 from tests.support.cli import simulate
 from tests.support.configs import policy_of
 from tests.support.driver import Driver, decoded
@@ -497,3 +498,17 @@ def test_a_new_leader_evicts_a_backfilled_pod_that_overruns():
     driver.settle(after=400)
 
     assert driver.evicted == ["liar"]
+
+
+def test_a_gang_does_not_start_in_another_rack_until_its_evicted_members_are_deleted():
+    group, running, waiting = topology.close_gang("low", 2, topology.hard(1), min_member=1)
+    running = merged(running, {"spec": {"nodeName": "a1"}} | RUNNING)
+    high = pod("high", priority=9, nodeSelector={"kubernetes.io/hostname": "a1"})
+    driver = start(Driver(*topology.network({"a": 1, "b": 1}), group, running, waiting, high))
+
+    assert driver.step() == []
+    effects = driver.engine.run(driver.now)
+    assert ([each.pod.name for each in of_type(Evict, effects)], of_type(Bind, effects)) == (["low-0"], [])
+
+    driver.perform(effects)
+    assert driver.settle() == {"low-1": "b1"}

@@ -226,3 +226,18 @@ def test_a_running_job_does_not_escape_by_naming_a_queue_in_which_nothing_could_
 def test_a_running_job_is_held_to_its_own_queue_once_that_is_seen():
     objects = [node("n1"), queue_rules("default", maxRunTime="2h"), queue("late", at="1h")]
     assert evictions(simulate([*objects, pod("work", queue="late", on="n1")])) == {}
+
+
+def test_a_waiting_member_of_a_job_that_is_terminated_does_not_start():
+    members = [manifests.member("hog", "hog-0", 3, priority=9, **running_since(START))]
+    members.append(manifests.member("hog", "hog-1", 3, priority=9))
+    for each in members:
+        owner = {"apiVersion": "batch.volcano.sh/v1alpha1", "kind": "Job", "name": "hog", "uid": "hog"}
+        each["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    driver = Listening(node("n1", 4), queue_rules("default", maxRunTime="1h"), manifests.pod_group("hog", 1), *members)
+    for seconds in (HOUR - 900, 900, 0):
+        driver.settle(seconds)
+
+    driver.delete("Pod", "hog-0")
+
+    assert (driver.settle(), driver.evicted) == ({}, ["hog-0"])

@@ -15,7 +15,8 @@ from pumice.api.kinds import POD
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.cluster.gangs import Gang, Placement
-from pumice.framework.extension import Extension
+from pumice.framework.extension import Extension, Wait
+from pumice.framework.unit import PendingUnit
 from pumice.framework.writes import Write
 from pumice.scheduler.preemption.evicted_with import evicted_with
 from pumice.scheduler.scheduler import Scheduler
@@ -45,6 +46,7 @@ class EvictionMarks(Extension):
         self._found: dict[str, Pod] = {}  # by UID: marked pods that are yet to be looked at
         self._handled: set[str] = set()  # the UIDs whose marks are known
         self._surplus: dict[str, Pod] = {}  # by UID: victims that their gang could do without, which get no mark
+        self._anchors: dict[str, Pod] = {}  # by UID: victims that a refusal or a crash would leave in their domain
         self._cleared: set[Effect] = set()  # evictions that have been sent again now that their marks are written
         self._writes.on_failure(Evict, self._eviction_failed)
 
@@ -53,6 +55,8 @@ class EvictionMarks(Extension):
         return bool(self._found)
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        if self._anchors and kind is POD and old and (new is None or new.deleted is not None):
+            self._anchors.pop(old.uid, None)
         if kind is POD and new is None:
             self._handled.discard(old.uid)
             self._found.pop(old.uid, None)
@@ -73,6 +77,20 @@ class EvictionMarks(Extension):
                 self._evict(placement)
             elif pod.uid in self._cluster.waiting:  # it was never bound, so it may as well stay
                 self._write(pod, None, _Batch())
+
+    def before_attempt(self, unit: PendingUnit) -> Wait | None:
+        """A gang is free to choose another network domain only once it is sure to leave the one that it has."""
+        cluster = self._cluster
+        for pod in self._anchors.values() if unit.is_minimum and unit.gang and unit.gang.layout else ():
+            if cluster.gang_of(pod) is unit.gang and cluster.is_victim(pod):
+                return Wait("Other pods of its gang are being evicted.")
+        return None
+
+    def before_evicting(self, effects: list[Effect]) -> list[Effect]:
+        for effect in effects:
+            if isinstance(effect, Evict) and (gang := self._cluster.gang_of(effect.pod)) and gang.layout is not None:
+                self._anchors[effect.pod.uid] = effect.pod
+        return effects
 
     def before_writing(self, effects: list[Effect]) -> list[Effect]:
         """Holds back the evictions that must not be left half done."""

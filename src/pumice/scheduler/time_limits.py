@@ -26,7 +26,8 @@ from pumice.cluster.end_times import EndTimes
 from pumice.cluster.gangs import GROUP_KINDS, Gang, Placement, as_one_job
 from pumice.cluster.queue_access import bears_on_policies
 from pumice.cluster.queues import Queue
-from pumice.framework.extension import Extension
+from pumice.framework.extension import Extension, Wait
+from pumice.framework.unit import PendingUnit
 from pumice.framework.writes import Write
 from pumice.plugins import gpus
 from pumice.scheduler.restarts.expected import is_job
@@ -36,6 +37,7 @@ REASON = "TimeLimitExceeded"
 
 _NOTICE_SECONDS = 900  # or a quarter of the limit, if that is less
 _SECONDS_AFTER_REFUSAL = 60
+_SECONDS_TO_TERMINATE = 60  # for a Job's controller to delete the pods that wait
 
 
 @dataclass(frozen=True, order=True)
@@ -128,6 +130,12 @@ class TimeLimits(Extension):
     def cluster_changed(self, changes: Changes) -> None:
         for pod in changes.pods:
             self._moved[pod.uid] = None
+
+    def before_attempt(self, unit: PendingUnit) -> Wait | None:
+        until = unit.gang.requeued_at + _SECONDS_TO_TERMINATE if unit.gang and unit.gang.requeued_at else 0
+        if self._cluster.now < until and is_job(unit.pods[0].controller):
+            return Wait("Its Job has met its time limit, and is being terminated.", until)
+        return None
 
     def _start_afresh(self) -> None:
         """Any limit may have changed, and with it the run time of any pod."""
