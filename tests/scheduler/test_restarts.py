@@ -327,3 +327,21 @@ def test_a_member_that_stays_terminating_does_not_keep_the_gang_restarting_for_e
     assert driver.settle() == driver.settle(after=599) == {}
     assert list(driver.settle(after=1)) == ["other"]
     assert not driver.engine.cluster.reservations.by_uid
+
+
+def test_a_member_that_starts_elsewhere_takes_the_place_of_the_one_that_was_lost():
+    job = sharing.job("big", 2, 4, minimum=1) | {"status": {"state": {"phase": "Running"}}}
+    driver = Driver(node("n1"), job, pod_group("big", 1))
+    owner = {key: job[key] for key in ("apiVersion", "kind")} | {"name": "big", "controller": True}
+    for each in member("big", "big-0", 4), member("big", "big-1", 4):
+        each["metadata"]["ownerReferences"] = [owner | {"uid": driver.objects["Job", "big"]["metadata"]["uid"]}]
+        driver.apply(each)
+    assert driver.settle() == {"big-0": "n1"}
+    driver.patch("Pod", "big-0", metadata={"deletionTimestamp": format_time(driver.now + 30)})
+    driver.apply(node("n2"))
+    assert driver.settle() == {"big-1": "n2"}
+
+    driver.delete("Pod", "big-0")
+    driver.apply(pod("other", 4))
+
+    assert driver.settle() == {"other": "n1"}

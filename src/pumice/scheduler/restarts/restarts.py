@@ -155,6 +155,7 @@ class Restarts(Extension):
                 placements,
                 (lambda vacancy: vacancy.holder, lambda placement: placement.pod.uid),
                 (lambda vacancy: vacancy.node, lambda placement: names[placement.row]),
+                (lambda vacancy: _role_and_size(vacancy.pod), lambda placement: _role_and_size(placement.pod)),
             )
             self._give_up(restart, set(filled))
             self._note(unit.gang.key)
