@@ -512,3 +512,19 @@ def test_a_gang_does_not_start_in_another_rack_until_its_evicted_members_are_del
 
     driver.perform(effects)
     assert driver.settle() == {"low-1": "b1"}
+
+
+def test_a_victim_may_go_while_its_eviction_waits_for_the_nomination():
+    members = gang("low", 3, min_member=1, nodeName="n1", **RUNNING)
+    driver = start(Driver(node("n1", 3), *members, pod("high", priority=9)))
+    nominations = driver.engine.run(driver.now)
+    driver.delete("Pod", "low-2")
+    driver.perform(nominations)
+    effects = driver.engine.run(driver.now)
+    driver.perform(of_type(Bind, effects))
+    assert [each.pod.name for each in of_type(Evict, effects)] == ["low-2"]
+
+    driver.apply(pod("as-high", priority=9))
+    driver.settle()
+
+    assert driver.evicted == ["low-1"]

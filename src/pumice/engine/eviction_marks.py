@@ -119,8 +119,8 @@ class EvictionMarks(Extension):
 
     def _unconfirmed(self) -> dict[Gang | None, dict[str, Pod]]:
         """Surplus victims whose deletion has not been seen. Should it fail, they could be all that is left."""
-        stored, placements = self._cluster.store.of(POD), self._cluster.placements.by_uid
-        self._surplus = {uid: pod for uid, pod in self._surplus.items() if stored[pod.key].deleted is None}
+        stored, placements = map(self._cluster.store.current, self._surplus.values()), self._cluster.placements.by_uid
+        self._surplus = {pod.uid: pod for pod in stored if pod is not None and pod.deleted is None}
         by_gang: dict[Gang | None, dict[str, Pod]] = {}
         for uid, pod in self._surplus.items():
             if uid in placements and not self._running(pod):
