@@ -528,3 +528,18 @@ def test_a_victim_may_go_while_its_eviction_waits_for_the_nomination():
     driver.settle()
 
     assert driver.evicted == ["low-1"]
+
+
+def test_room_that_is_kept_for_an_overdue_pod_does_not_pass_to_a_group_that_is_not_overdue():
+    sla = {"name": "sla", "arguments": {"sla-waiting-time": "1m"}}
+    running = [pod("same", 2, nodeName="n1", **RUNNING), pod("low", 4, priority=-1, nodeName="n2", **RUNNING)]
+    driver = Driver(node("n1", 4), node("n2", 4), *running, pod("a", 4), pod("b", 4))
+    start(driver, policy_of(sharing.tiers("preempt", second=[sla]))).settle(after=60)
+    driver.apply(pod("small", 2))
+    assert (driver.settle(), driver.evicted) == ({}, ["low"])
+
+    driver.apply(pod_group("both", 1))
+    for name in "ab":
+        driver.patch("Pod", name, metadata={"annotations": {GROUP_ANNOTATION: "both"}})
+
+    assert driver.settle() == {"small": "n1"}

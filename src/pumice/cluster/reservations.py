@@ -309,7 +309,9 @@ class Reservations:
     def follow(self, pod: Pod, job: Job, gang: Gang | None, charge: Amounts) -> None:
         """Takes in a waiting pod as it now is."""
         node, current = pod.status.nominated_node, self.by_uid.get(pod.uid)
-        if current is not None and current.is_ours:
+        if current is not None and current.kind is ReservationKind.SLA and current.job.obj.uid != job.obj.uid:
+            self.drop(pod.uid)  # the group that it has joined has a waiting time of its own
+        elif current is not None and current.is_ours:
             self.make(replace(current, pod=pod, job=job))
         elif not node:
             self.drop(pod.uid)
