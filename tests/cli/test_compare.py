@@ -390,9 +390,9 @@ def test_the_table_says_when_a_figure_misleads():
 
 
 def test_kinds_that_are_not_read_are_told(saved):
-    kueues = {"apiVersion": "kueue.x-k8s.io/v1beta1", "kind": "ClusterQueue", "metadata": {"name": "a"}}
+    unread = {"apiVersion": "monitoring.coreos.com/v1", "kind": "PodMonitor", "metadata": {"name": "a"}}
 
-    assert "these kinds: 1 ClusterQueue" in run("compare", "--with", saved(kueues), objects=one_at_a_time()).stderr
+    assert "these kinds: 1 PodMonitor" in run("compare", "--with", saved(unread), objects=one_at_a_time()).stderr
 
 
 @pytest.mark.parametrize(("condition", "status"), [("p95-wait>+10%", 2), ("evicted-pods>0", 2), ("never-started>0", 1)])
