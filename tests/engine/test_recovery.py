@@ -543,3 +543,18 @@ def test_room_that_is_kept_for_an_overdue_pod_does_not_pass_to_a_group_that_is_n
         driver.patch("Pod", name, metadata={"annotations": {GROUP_ANNOTATION: "both"}})
 
     assert driver.settle() == {"small": "n1"}
+
+
+def test_a_victim_whose_binding_failed_keeps_its_room_until_its_gang_is_marked():
+    driver = start(Driver(node("n1", 1), node("n2", 2), *gang("low", 3)))
+    driver.refusing = {"n2"}
+    driver.settle()
+    driver.apply(pod("high", 2, priority=9))
+    nominations = driver.engine.run(driver.now)
+    driver.refusing = set()
+
+    assert driver.settle(after=5) == {}
+
+    driver.perform(nominations)
+    driver.settle()
+    assert sorted(driver.evicted) == ["low-0", "low-1", "low-2"]

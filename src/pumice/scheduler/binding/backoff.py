@@ -96,10 +96,18 @@ class BindBackoff:
 
     def _take_back(self, pod: Pod) -> None:
         self._updates.set_aside(pod.uid)
-        self._cluster.take_back(pod)
+        if not self._awaits_eviction(pod):
+            self._cluster.take_back(pod)
+
+    def _awaits_eviction(self, pod: Pod) -> bool:
+        """Were its room taken before that is written, a crash would leave the rest of its gang running in part."""
+        return pod.deleted is None and self._cluster.is_victim(pod) and self._cluster.gang_of(pod) is not None
 
     def _requeue(self, pod: Pod) -> None:
+        if (current := self._still_unbound(pod)) is not None and self._awaits_eviction(current):
+            self._timers.set((self, pod.uid), self._cluster.now + 1, partial(self._requeue, pod))  # it may be spared
+            return
         self._updates.bring_back(pod.uid)
-        if (current := self._still_unbound(pod)) is not None:
+        if current is not None:
             self._cluster.take_back(current)
             self._updates.pod_changed(current, current)
