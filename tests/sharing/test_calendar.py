@@ -469,3 +469,15 @@ def test_a_pod_that_names_a_booked_node_stays_only_if_its_namespace_may_use_the_
 def test_a_misspelt_tier_is_not_taken_for_a_lack_of_free_nodes():
     asked = reservation("r", 1, 1, 1, networkTopology={"highestTierName": "rakc"})
     assert status(simulate([*gpu_nodes("a"), asked]), "r")["message"].endswith("no HyperNode of that tier has any.")
+
+
+@pytest.mark.parametrize(("racks", "victims"), [("a", []), ("ab", ["low-b"])])
+def test_nobody_is_evicted_for_a_job_that_could_no_longer_borrow_the_node_once_they_had_gone(racks, victims):
+    nodes = [manifests.node(rack, gpus=8, labels={"rack": rack}) for rack in racks]
+    lows = [whole(f"low-{rack}", priority="low", on=rack, grace=300, notes={RUN_TIME: "9h"}) for rack in racks]
+    urgent = whole("urgent", priority="high", at=f"{8 * HOUR - 60}s")
+
+    result = simulate([*CLASSES, *nodes, *lows, reservation("repair", 20, 6, rack="a"), urgent], until="510m")
+
+    assert evicted(result) == victims
+    assert nodes_of(result, "urgent") == set(racks) - {"a"}

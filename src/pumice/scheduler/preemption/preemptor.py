@@ -38,6 +38,7 @@ from pumice.scheduler.preemption.terminating import (
     LATE_SECONDS,
     SLOW_SECONDS,
     TerminatingPods,
+    due,
     given_up_at,
     is_slow,
     turning_points,
@@ -407,6 +408,19 @@ class Preemptor:
         return None
 
     def _plan(self, victims: Victims, eligibility: Hashable) -> Plan | None:
+        """It takes no booked node that will be closed to the unit by the time that its victims have gone."""
+        cluster, unit, closed = self._cluster, victims.unit, frozenset[int]()
+        plan = self._search(victims, eligibility)
+        while plan and plan.victims and victims.rule.evicts and cluster.reservations.terms is not None:
+            start = max((due(cluster, each.pod) for each in plan.awaited), default=cluster.now)
+            closing = closed.union(*[hold.will_block(unit.pods, start) for hold in cluster.reservations.node_holds])
+            if closing == closed or closing.isdisjoint([each.row for each in plan.placements]):
+                break
+            with cluster.reservations.closing(unit.job, closed := closing):
+                plan = self._search(victims.afresh(), (eligibility, closed))
+        return plan
+
+    def _search(self, victims: Victims, eligibility: Hashable) -> Plan | None:
         unit, rule, progress = victims.unit, victims.rule, victims.progress
         if rule.reserves is ReservationKind.WHOLE_NODE:
             return reserve_nodes(self._picker.with_quota_for(unit), unit)

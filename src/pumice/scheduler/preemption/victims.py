@@ -75,6 +75,12 @@ class Victims:
         self._minds_time = rule.evicts and not as_kube_scheduler
         self.results = cluster.shared(ResultsByPod)
 
+    def afresh(self) -> Victims:
+        """For another search, which repeats nothing that this one has decided and does not pause."""
+        other = Victims(self.picker, self.unit, self.rule, self._protections, takes_slow=self._takes_slow)
+        other.progress.passed_over_slow = self.progress.passed_over_slow
+        return other
+
     @cached_property
     def for_quota(self) -> Sequence[Placement] | None:
         """Those that the rule chooses itself. Ask before a trial has changed anything."""
