@@ -170,6 +170,7 @@ class Cluster:
         """A plugin reads objects differently from now on, so no answer stands, and nor does what a bound pod holds."""
         self.nodes.epoch += 1
         self.touch_rows(self.nodes.row_of.values(), Reads.NODE_NAME)
+        self.changes.requeue |= {key: None for key, pod in self.store.of(POD).items() if pod.uid in self.waiting}
         for placement in list(self.placements.by_uid.values()):
             if (pod := self.store.get(POD, placement.pod.key)) is not None and pod.node_name:
                 self._follow_placement(placement, pod, placement.gang)
