@@ -229,11 +229,11 @@ def test_only_the_leader_describes_the_cluster(cluster, start_pumice):
 
 
 def test_metrics_name_no_job_on_an_address_that_may_be_shared(cluster, start_pumice, port):
-    cluster.create(*gang("train", 2))
+    cluster.create(*gang("pretrain", 2))
     start_pumice("--listen", f"127.1:{port}")  # loopback, but not by a name that pumice takes for it
 
     eventually(lambda: fetch(port, "/readyz") == (200, "ok\n") and metrics(port)["volcano_unschedule_job_count"] == 1)
-    assert "train" not in fetch(port, "/metrics")[1]
+    assert "pretrain" not in fetch(port, "/metrics")[1]
 
 
 @pytest.mark.parametrize(

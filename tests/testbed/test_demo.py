@@ -11,7 +11,7 @@ import pytest
 from tests.support.live import eventually, program
 
 ROOT = Path(__file__).parents[2]
-AS_SIMULATED = {"finetune": "Running/PodsStarted"} | dict.fromkeys(("pretrain", "validate"), "Pending/PodGroupPending")
+AS_SIMULATED = {"finetune": "Running/PodsStarted"} | dict.fromkeys(("pretrain", "validate"), "Pending/PodsPending")
 
 
 def test_the_demo_runs_the_example_and_leaves_nothing_behind(tmp_path):
