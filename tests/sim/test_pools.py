@@ -314,3 +314,12 @@ def test_a_spark_application_that_is_too_large_for_the_pool_keeps_no_job_out():
     result = simulate([node("own", 8), pool(most=1), large, job("small", 2, 1, at="1m")], until="10m")
 
     assert starts(result) == {"large": 0, "small": 60}
+
+
+@pytest.mark.parametrize(("labels", "started"), [({"karpenter.sh/nodepool": "default"}, {"a": 1}), ({}, {})])
+def test_a_spark_driver_starts_without_room_for_its_executors_only_if_the_cluster_may_grow(labels, started):
+    jobs = [operators.spark_application("a", 3, run_for="1h")]
+
+    result = simulate([node("own", 1, labels=labels), *jobs], until="10m")
+
+    assert running(result) == started

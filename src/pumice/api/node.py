@@ -12,6 +12,14 @@ HOST_LABEL = "kubernetes.io/hostname"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 _LOST_TAINTS = ("node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready")
+_POOL_LABELS = frozenset(
+    {
+        "karpenter.sh/nodepool",
+        "cloud.google.com/gke-nodepool",
+        "eks.amazonaws.com/nodegroup",
+        "kubernetes.azure.com/agentpool",
+    }
+)
 
 
 class Taint(Wire, frozen=True):
@@ -75,3 +83,8 @@ class Node(Object, frozen=True, kw_only=True):
 def is_lost(node: Node) -> bool:
     """Whether its kubelet cannot be counted on to finish deleting a pod."""
     return not node.ready or any(taint.key in _LOST_TAINTS for taint in node.taints)
+
+
+def is_in_cloud_pool(node: Node) -> bool:
+    """Whether an autoscaler may be able to add more like it."""
+    return not _POOL_LABELS.isdisjoint(node.labels)

@@ -17,6 +17,7 @@ from pumice.api.automatic_groups import is_automatic, lone_pod
 from pumice.api.job import Job
 from pumice.api.kinds import POD_GROUP
 from pumice.api.native_group import NativeSpec
+from pumice.api.node import is_in_cloud_pool
 from pumice.api.quantity import Amounts, spell
 from pumice.api.requests import is_extended
 from pumice.cluster.cluster import Cluster
@@ -268,7 +269,10 @@ class Admission:
         So one at a time starts without room for them, and keeps none: several could fill the cluster with drivers. A
         leader does not, since it and another could each hold a node that the other's workers all wait for.
         """
-        return self.gangs_ask_for_nodes and self._growing is None and _is_spark_driver(gang)
+        if self._growing is not None or not _is_spark_driver(gang):
+            return False
+        in_pools = self._cluster.nodes.coded(("in a cloud pool",), is_in_cloud_pool)
+        return self.gangs_ask_for_nodes or bool(in_pools.map(bool, slice(None)).any())
 
     def _starts_whole(self, gang: Gang) -> bool:
         return gang.minimum.members > 1 or (
