@@ -10,8 +10,9 @@ from pumice.scheduler.restarts import restarts
 from tests.support import sharing, yunikorn
 from tests.support.cli import explain, simulate
 from tests.support.configs import policy_of
-from tests.support.driver import Driver
+from tests.support.driver import START, Driver
 from tests.support.manifests import coscheduled_gang, gang, member, node, pod, pod_group
+from tests.support.reservations import HOUR, RUN_TIME, reservation
 from tests.support.volcano import command
 
 RESTART = [{"events": ["PodEvicted", "PodFailed"], "action": "RestartJob"}]
@@ -345,3 +346,25 @@ def test_a_member_that_starts_elsewhere_takes_the_place_of_the_one_that_was_lost
     driver.apply(pod("other", 4))
 
     assert driver.settle() == {"other": "n1"}
+
+
+def test_a_lost_member_frees_its_room_on_a_held_node_while_there_is_a_reservation():
+    declared = {"annotations": {RUN_TIME: "1h"}}
+    old = [member("big", f"big-{index}", 1, nodeName="n1") for index in range(2)]
+    booked = reservation("far", format_time(START + 99 * HOUR), 1, rack="none")
+    objects = node("n1", 8), node("n2", 1, labels={"rack": "none"}), pod_group("big", 2), *old, booked
+    driver = Driver(
+        *objects,
+        pod("ends", 4, nodeName="n1", **declared),
+        pod("large", 5),
+        policy=policy_of({"presets": ["short-waits"]}),
+    )
+    driver.settle()
+
+    driver.patch("Pod", "big-0", metadata={"deletionTimestamp": format_time(driver.now + 30)})
+    driver.settle()
+    driver.delete("Pod", "big-0", "big-1", "ends", "large")
+    driver.delete("PodGroup", "big")
+    driver.apply(pod("whole", 8))
+
+    assert driver.settle() == {"whole": "n1"}

@@ -59,6 +59,11 @@ class _Vacancy:
     is_unusable: bool = False  # its node no longer takes such a pod
     holder: str = ""  # the UID under which it is reserved
 
+    @property
+    def successor(self) -> Pod:
+        """A copy of the old pod under another UID, since trials place it while that one may still be there."""
+        return replace(self.pod, uid=f"after {self.pod.uid}", deleted=None)
+
 
 @dataclass(slots=True)
 class _Restart:
@@ -279,7 +284,7 @@ class Restarts(Extension):
         for vacancy, end in ends.items():
             pod = successors.get(vacancy)
             if pod is None or pod.spec.requests.amounts != vacancy.pod.spec.requests.amounts:  # no more than it had
-                pod = replace(vacancy.pod, uid=f"after {vacancy.pod.uid}", deleted=None)
+                pod = vacancy.successor
             if vacancy.holder != pod.uid:
                 self._release(vacancy)
             vacancy.holder, before = pod.uid, reserved.get(pod.uid)
@@ -313,7 +318,7 @@ class Restarts(Extension):
         cluster, picker, gang, has_moved = self._cluster, self._picker, restart.gang, False
         for vacancy in restart.vacancies if gang.layout is None else ():
             row, own = cluster.nodes.row_of.get(vacancy.node), self._reservations.by_uid.get(vacancy.holder)
-            pod = own.pod if own is not None else vacancy.pod
+            pod = own.pod if own is not None else vacancy.successor
             if not pod.created or (own and own.is_nomination):  # a stand-in does not say which nodes would suit
                 continue
             pod_class = picker.pod_class(pod)
