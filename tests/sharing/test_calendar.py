@@ -395,6 +395,21 @@ def test_a_node_on_which_a_victim_is_stuck_is_replaced():
     assert (driver.evicted, [*driver.status("Reservation", "r")["nodes"]]) == (["stuck", "next"], ["n1"])
 
 
+def test_a_node_on_which_a_pod_is_stuck_is_replaced_before_the_start_and_is_not_traded_back():
+    stuck = whole("stuck", on="n0")
+    stuck["metadata"]["deletionTimestamp"] = format_time(START)
+    booked = reservation("r", format_time(START + HOUR), 6, 1, "paper")
+    driver = Driver(*gpu_nodes("aa"), PAPER, stuck, whole("ends", on="n1"), booked)
+    assert [*driver.status("Reservation", "r")["nodes"]] == ["n0"]
+
+    driver.settle(after=120)
+    assert [*driver.status("Reservation", "r")["nodes"]] == ["n1"]
+
+    driver.delete("Pod", "ends")
+    driver.apply(whole("next"))
+    assert (driver.settle(), [*driver.status("Reservation", "r")["nodes"]]) == ({}, ["n1"])
+
+
 def test_a_limit_by_flavor_holds_inside():
     flavor = manifests.manifest("scheduling.pumice/v1alpha1", "NodeFlavor", "a", spec={"nodeLabels": {"rack": "a"}})
     quota = {"flavors": [{"name": "a", "deserved": {GPU: 0}, "capability": {GPU: 16}}]}

@@ -235,7 +235,7 @@ class Calendar(Extension):
         times = [booking.start - NOTICE_SECONDS, booking.start, booking.end]
         times += self._eviction_times(booking, booking.rows).values()
         leaving = (each.pod for row in booking.rows for each in booking.outsiders(row) if each.pod.deleted is not None)
-        times += [due(cluster, pod) + LATE_SECONDS for pod in leaving if booking.is_active]
+        times += [due(cluster, pod) + LATE_SECONDS for pod in leaving if booking.is_near]
         self._set_due(booking, min(time for time in times if time > now))
 
     def _eviction_times(self, booking: Booking, rows: Iterable[int]) -> dict[Placement, float]:

@@ -128,7 +128,7 @@ class Plan:
             if not wanted or (wanted[0] in barred and has_room[row]):  # that trade would open no node
                 continue
             is_free = not losses.on([row]) and losses.empty_by(row) <= booking.start and not losses.has_owners(row)
-            if is_free and losses.unsuitability(row) <= losses.unsuitability(wanted[0]):
+            if is_free and not losses.is_stuck(row) and losses.unsuitability(row) <= losses.unsuitability(wanted[0]):
                 self.rows[booking] = self.rows[booking] - {wanted.pop(0)} | {row}
         return self.rows[booking] != current
 
