@@ -189,6 +189,7 @@ class Preemptor:
         """When the victims that some nominations wait for will be nearly gone, or stuck."""
         residents = (each for node in {each.node for each in held} for each in self._residents(node))
         times = [*turning_points(self._cluster, residents), *(each.end for each in held)]
+        times += [each.awaited_until for each in held]  # from then on it may take quota that others' victims freed
         return min((time for time in times if time > now), default=None)
 
     def awaits_slow_victim(self, nomination: PodReservation) -> bool:
