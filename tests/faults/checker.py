@@ -19,6 +19,7 @@ _LATE_SECONDS = 120  # after which a terminating pod is stuck
 _LOCK, _LOCK_SECONDS = "hamivgpu", 300
 _YUNIKORN = "yunikorn.apache.org/"
 _VOLCANO_GROUP = "scheduling.volcano.sh/v1beta1"
+_DECLARATIONS = "scheduling.pumice/checkpoint-interval", "scheduling.pumice/expected-run-time"
 _COUNTED = "cpu", "nvidia.com/gpu"
 
 
@@ -213,9 +214,25 @@ class Checker:
                 _require(not is_overdue, "refused binding", f"{gang} is not released, and {pod_name} is refused")
 
     def restartable(self):
-        """A running pod of each whole Job that would fit its nodes again."""
+        """A running pod of each whole Job that would fit its nodes again, and may start on them."""
         pods = [self._pods[name] for name in self.working() if not self._all_are_excused]
-        return list({_gang_of(pod): _name(pod) for pod in pods if _job_of(pod)}.values())
+        barred = {_gang_of(pod) for pod in pods if _job_of(pod) and self._may_not_borrow_its_node(pod)}
+        return list(
+            {_gang_of(pod): _name(pod) for pod in pods if _job_of(pod) and _gang_of(pod) not in barred}.values()
+        )
+
+    def _may_not_borrow_its_node(self, pod):
+        """No seed's Reservation is much over 12 hours away, so a Job must declare something to start on its nodes."""
+        declared = {
+            *self._objects["Job"][_job_of(pod)]["metadata"].get("annotations", ()),
+            *pod["metadata"].get("annotations", ()),
+        }
+        return declared.isdisjoint(_DECLARATIONS) and any(
+            each.get("status", {}).get("phase") == "Confirmed"
+            and _node(pod) in each["status"].get("nodes", ())
+            and self._queue_of(pod) not in each["spec"].get("queues", ())
+            for each in self._objects["Reservation"].values()
+        )
 
     def expect_restart(self, pod_name):
         pod = self._pods[pod_name]
