@@ -496,3 +496,14 @@ def test_nobody_is_evicted_for_a_job_that_could_no_longer_borrow_the_node_once_t
 
     assert evicted(result) == victims
     assert nodes_of(result, "urgent") == set(racks) - {"a"}
+
+
+def test_a_gang_that_started_in_time_is_completed_though_a_binding_fails_until_the_nodes_are_no_longer_lent():
+    booked = reservation("repair", format_time(START + 12 * HOUR + 1), 6, rack="a")
+    driver = Driver(*gpu_nodes("aa"), booked, *manifests.gang("pair", 2, gpus=8))
+    driver.refusing = {"n1"}
+    driver.settle()
+    driver.patch("Pod", "pair-0", status={"phase": "Running", "startTime": format_time(START)})
+    driver.refusing = set()
+
+    assert list(driver.settle(after=5).values()) == ["n1"]

@@ -14,7 +14,7 @@ from pumice.api.run_times import UNKNOWN
 from pumice.api.times import format_time
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.end_times import declared_run_time
-from pumice.cluster.gangs import Placement
+from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import Queue
 from pumice.cluster.reservations import Hold, ReservationKind
@@ -167,17 +167,25 @@ class Lending:
         cluster, gang, queue, terms = self.cluster, self.cluster.gang_of(pod), self.queue_of(pod), Terms({}, [])
         run_time = declared_run_time(cluster, pod)
         has_checkpoints = declared_checkpoints(pod, gang.group if gang else None, cluster.store).are_declared
+        may_run_on = has_checkpoints or (gang is not None and self._started_without(gang, pod))
         for booking in () if pod.is_daemon else bookings:
             deadline = now if booking.is_active else booking.clears_at(pod)
             if (now < deadline and now + run_time <= deadline) or booking.admits(queue):
                 continue
             if now >= deadline:
                 terms.bars[booking] = Bar.ACTIVE if booking.is_active else Bar.TOO_LATE
-            elif has_checkpoints or (run_time == UNKNOWN and now < booking.start - NOTICE_SECONDS):
+            elif may_run_on or (run_time == UNKNOWN and now < booking.start - NOTICE_SECONDS):
                 terms.at_risk.append(booking)
             else:
                 terms.bars[booking] = Bar.UNDECLARED if run_time == UNKNOWN else Bar.TOO_LONG
         return terms
+
+    def _started_without(self, gang: Gang, pod: Pod) -> bool:
+        """Whether a gang runs in part for lack of a member that it had at its start, as after a failed binding."""
+        if gang.is_ready or not gang.phases.get("Running") or pod.uid not in gang.waiting:
+            return False
+        starts = (self.cluster.latest(each.pod).status.started for each in gang.placements.values())
+        return any(start is not None and pod.created <= start for start in starts)
 
 
 def _belongs_to_its_node(pod: Pod) -> bool:
