@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pumice.api.effects import Bind, Evict, Failure, Patch
+from pumice.api.effects import Bind, Evict, Failure, Nominate, Patch
 from pumice.api.kinds import POD
 from pumice.api.manifests import parse_documents
 from pumice.engine import Engine
@@ -558,3 +558,15 @@ def test_a_victim_whose_binding_failed_keeps_its_room_until_its_gang_is_marked()
     driver.perform(nominations)
     driver.settle()
     assert sorted(driver.evicted) == ["low-0", "low-1", "low-2"]
+
+
+def test_a_nomination_is_withdrawn_though_that_is_refused_at_first():
+    driver = start(Driver(node("n1", 1), pod("low", nodeName="n1", **RUNNING), pod("high", priority=9)))
+    driver.settle()
+    driver.patch("Node", "n1", spec={"unschedulable": True})
+    [withdrawal] = of_type(Nominate, driver.engine.run(driver.now))
+    driver.engine.failed(withdrawal, Failure.REFUSED, "no", driver.now)
+
+    driver.settle(after=60)
+
+    assert "nominatedNodeName" not in driver.objects["Pod", "high"]["status"]

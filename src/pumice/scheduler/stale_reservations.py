@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from pumice.api.effects import Nominate
+from pumice.api.effects import Failure, Nominate
 from pumice.api.kinds import POD, QUEUE
 from pumice.api.objects import Kind
 from pumice.cluster.gangs import GROUP_KINDS, Gang
@@ -20,6 +20,7 @@ from pumice.framework.extension import Extension
 from pumice.scheduler.scheduler import Scheduler
 
 _GRACE_SECONDS = 120  # for a controller to lift the gate, or to replace the member
+_RETRY_SECONDS = 60
 
 
 class StaleReservations(Extension):
@@ -31,6 +32,7 @@ class StaleReservations(Extension):
         self._changed_pods: dict[str, None] = {}
         self._changed_gangs: dict[Gang, None] = {}
         self._timed: set[str] = set()
+        scheduler.writes.on_failure(Nominate, self._nomination_failed)
 
     @property
     def follows_routine_changes(self) -> bool:
@@ -65,6 +67,17 @@ class StaleReservations(Extension):
             if uid not in self._timed and self._is_stale(uid):
                 self._timed.add(uid)
                 self._schedule_end(self._reservations.by_uid[uid], now)
+
+    def _nomination_failed(self, nominate: Nominate, failure: Failure, message: str, now: float) -> None:
+        """The next leader would believe a nomination that was withdrawn and still shows."""
+
+        def again() -> None:
+            pod = self._cluster.store.current(nominate.pod)
+            if pod is not None and pod.status.nominated_node and pod.uid in self._reservations.withdrawn:
+                self._scheduler.writes.send(Nominate(pod, ""))
+
+        if not nominate.node and failure is not Failure.GONE:
+            self._scheduler.timers.set((Nominate, nominate.pod.uid), now + _RETRY_SECONDS, again)
 
     def _schedule_end(self, reservation: PodReservation, now: float) -> None:
         if not reservation.is_nomination:
