@@ -570,3 +570,15 @@ def test_a_nomination_is_withdrawn_though_that_is_refused_at_first():
     driver.settle(after=60)
 
     assert "nominatedNodeName" not in driver.objects["Pod", "high"]["status"]
+
+
+def test_a_nomination_that_lands_late_is_withdrawn_with_the_room_that_was_kept_for_its_pod():
+    sla = {"name": "sla", "arguments": {"sla-waiting-time": "1m"}}
+    driver = Driver(node("n1", 4), node("n2", 1), pod("running", 2, nodeName="n1", **RUNNING), pod("overdue", 4))
+    start(driver, policy_of(sharing.tiers("preempt", second=[sla]))).settle(after=60)
+    driver.patch("Pod", "overdue", status={"nominatedNodeName": "n2"})
+    driver.patch("Node", "n1", spec={"unschedulable": True})
+
+    driver.settle()
+
+    assert "nominatedNodeName" not in driver.objects["Pod", "overdue"]["status"]

@@ -310,7 +310,7 @@ class Reservations:
         """Takes in a waiting pod as it now is."""
         node, current = pod.status.nominated_node, self.by_uid.get(pod.uid)
         if current is not None and current.kind is ReservationKind.SLA and current.job.obj.uid != job.obj.uid:
-            self.drop(pod.uid)  # the group that it has joined has a waiting time of its own
+            self.withdraw(pod.uid)  # the group that it has joined has a waiting time of its own
         elif current is not None and current.is_ours:
             self.make(replace(current, pod=pod, job=job))
         elif not node:
@@ -342,9 +342,9 @@ class Reservations:
 
     def withdraw(self, uid: str) -> None:
         """Drops a pod's reservation, though its status may go on naming the node for a while."""
-        node = self.by_uid[uid].node
+        gone = self.by_uid[uid]
         self.drop(uid)
-        self.withdrawn[uid] = node
+        self.withdrawn[uid] = gone.node if gone.is_nomination else gone.pod.status.nominated_node or gone.node
 
     def drop(self, uid: str) -> None:
         self.withdrawn.pop(uid, None)

@@ -549,4 +549,4 @@ class Preemptor:
     def _withdraw(self, held: list[PodReservation]) -> list[Effect]:
         for reservation in held:
             self._cluster.reservations.withdraw(reservation.pod.uid)
-        return [Nominate(reservation.pod, "") for reservation in held if reservation.is_nomination]
+        return [Nominate(each.pod, "") for each in held if each.is_nomination or each.pod.status.nominated_node]
