@@ -210,7 +210,9 @@ class Checker:
             if gang in self._groups and last > settled > since and not self._is_whole(gang, self._gangs()[gang]):
                 phase = self._groups[gang].get("status", {}).get("phase")
                 _require(phase != "Running", "refused binding", f"{gang} says Running, and {pod_name} is refused")
-                is_overdue = max(since, faults_ended) + 600 < settled and any(map(_is_running, self._gangs()[gang]))
+                # A gang that was evicted whole meanwhile has been released, and its new pods have their own time.
+                born = (self._born[_uid(each)] for each in self._gangs()[gang] if _is_running(each))
+                is_overdue = max(since, faults_ended, min(born, default=math.inf)) + 600 < settled
                 _require(not is_overdue, "refused binding", f"{gang} is not released, and {pod_name} is refused")
 
     def restartable(self):
