@@ -32,7 +32,7 @@ from pumice.plugins.yunikorn.preemption import Reservation
 from pumice.policy.devices import map_profiles
 from pumice.policy.settings import Setting
 
-_SHORT_WAITS, _FAIR_SHARE = "short-waits", "fair-share"
+_SHORT_WAITS, _FAIR_SHARE, _GOODPUT = "short-waits", "fair-share", "goodput"
 _PACKING_WEIGHT = 3
 
 
@@ -99,6 +99,10 @@ def _fair_share(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
     return replace(policy, half_life=tuning.half_life or None)
 
 
+def _goodput(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
+    return replace(policy, goodput=True)
+
+
 def _queues_of(name: str, policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
     if policy.defines_queues:
         setting.error(f"contradicts {policy.shares.plugin.name}: both define the queue tree")
@@ -120,6 +124,7 @@ PRESETS: Mapping[str, Callable[[Policy, Setting, Tuning], Policy]] = {
     _SHORT_WAITS: _short_waits,
     **{name: partial(_queues_of, name) for name in QUEUE_KINDS},
     _FAIR_SHARE: _fair_share,
+    _GOODPUT: _goodput,
 }
 
 
