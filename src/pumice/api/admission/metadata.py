@@ -18,8 +18,8 @@ from pumice.api.wire import one_of, printable, show
 
 LARGEST_ANNOTATIONS = 256 * 1024
 _DURATIONS = ("sim.pumice/submit-at", "sim.pumice/delete-at", "sim.pumice/run-for")
-_ON_PODS = ("exit-code", "exit-reason", "waiting-reason", "resubmit")
-_ON_NODES = ("fail-binds", "refuse-pods", "unreachable", "scale-up-to", "scale-up-takes")
+_ON_PODS = ("start-up", "checkpoint-every", "exit-code", "exit-reason", "waiting-reason", "resubmit")
+_ON_NODES = ("fail-binds", "refuse-pods", "unreachable", "outages", "scale-up-to", "scale-up-takes")
 _SIMULATOR = (*_DURATIONS, *(f"sim.pumice/{name}" for name in (*_ON_PODS, *_ON_NODES)))
 _SHARING = (*VOLCANO_DURATIONS, "volcano.sh/preemptable", "volcano.sh/task-priority")
 _DECLARED = (EXPECTED_RUN_TIME, CHECKPOINT_INTERVAL, START_UP_TIME, LAST_CHECKPOINT)

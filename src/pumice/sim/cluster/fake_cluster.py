@@ -25,6 +25,7 @@ from pumice.api.errors import FieldError, Problem
 from pumice.api.kinds import JOB, NAMESPACE, NODE, QUEUE
 from pumice.api.objects import Kind, Object, Owner, object_key
 from pumice.api.pod import Pod, PodCondition
+from pumice.cluster.gangs import GROUP_KINDS
 from pumice.framework.timers import Timers
 from pumice.sim.clock import NEVER, after
 from pumice.sim.cluster.claims import ClaimController
@@ -34,7 +35,7 @@ from pumice.sim.cluster.journal import APPEARED, GONE, REFUSED, Event
 from pumice.sim.cluster.kubelets import Kubelets
 from pumice.sim.cluster.server import ApiServer, Change, WriteError
 from pumice.sim.input import annotations as sim_annotations
-from pumice.sim.input.annotations import DELETE_AT
+from pumice.sim.input.annotations import CHECKPOINT_EVERY, DELETE_AT, OUTAGES, START_UP
 from pumice.sim.input.script import Script
 
 
@@ -46,29 +47,31 @@ class FakeCluster:
         self.errors: list[Problem] = []  # documents that admission refused for what they say
         self.server = ApiServer(script.start, script.seed, self._clear_up_after)
         self.server.is_replaying = script.manifests.start is not None
-        self.kubelets = Kubelets(self.server, self.journal)
+        with_progress = not script.annotations_used.isdisjoint((START_UP, CHECKPOINT_EVERY))
+        self.kubelets = Kubelets(self.server, self.journal, with_progress=with_progress)
         self.claims = None if ClaimController.needed_for.isdisjoint(script.kinds) else ClaimController(self.server)
         self._device_taints = DeviceTaintEviction(self.server, self.kubelets)
         self.watches_lag = False
         self._script = script
         self._arrivals = deque(script.arrivals)
-        self._deletions = Timers()
+        self._departures = Timers()  # deletions, and the starts and ends of outages
+        self._outages: dict[str, list[tuple[float, float]]] = {}  # by node
         self._last_applied: dict[str, Object] = {}  # by UID
         self._departing: dict[str, Object] = {}  # by UID: owners that go with their last pod
         self._refusals: dict[tuple[Kind[Any], str], str] = {}  # a controller's retries make one event, not many
 
     def next_scripted(self) -> float:
-        """When a user next submits or deletes something."""
-        return min(self._arrivals[0][0] if self._arrivals else NEVER, self._deletions.earliest())
+        """When a user next submits or deletes something, or an outage starts or ends."""
+        return min(self._arrivals[0][0] if self._arrivals else NEVER, self._departures.earliest())
 
     def advance(self, now: float) -> None:
         """Does all that is due. Departures come first, so that a name can be freed and taken at one instant."""
         self.server.now = now
         self.kubelets.advance(now)
-        self._deletions.fire(now)
+        self._departures.fire(now)
         if self._arrivals and self._arrivals[0][0] <= now:
             self.submit(self._arrivals.popleft()[1])
-            self._deletions.fire(now)
+            self._departures.fire(now)
             self.kubelets.advance(now)
 
     def take_changes(self) -> list[Change]:
@@ -167,14 +170,30 @@ class FakeCluster:
                 self.kubelets.see_pod(new, old)
         elif new.kind is NODE:
             self.kubelets.see_node(new)
+            if OUTAGES in new.annotations or new.name in self._outages:
+                self._plan_outages(new)
+        elif self.kubelets.progress and new.kind in GROUP_KINDS:
+            self.kubelets.progress.see_group((new.kind, new.key))
         elif new.kind is JOB and old is None:
             self.journal.append(Event(self.server.now, APPEARED, new))
+
+    def _plan_outages(self, node: Object) -> None:
+        """It goes down only after all that is submitted with it, so that the pods which come with it fail."""
+        zero, spans = self._script.start, sim_annotations.spans(node.annotations.get(OUTAGES, ""))
+        self._outages[node.name] = [(after(zero, start), after(zero, end)) for start, end in spans]
+        self._departures.set((OUTAGES, node.name), self.server.now, partial(self._follow_outages, node.name))
+
+    def _follow_outages(self, name: str) -> None:
+        now = self.server.now
+        start, end = next((span for span in self._outages[name] if now < span[1]), (NEVER, NEVER))
+        self.kubelets.set_down(self.server.store.of(NODE)[name], down=start <= now)
+        self._departures.set((OUTAGES, name), end if start <= now else start, partial(self._follow_outages, name))
 
     def _deletion_time(self, obj: Object) -> float:
         return after(self._script.start, sim_annotations.seconds(obj.annotations[DELETE_AT]))
 
     def _delete_at(self, obj: Object, time: float) -> None:
-        self._deletions.set((obj.kind, obj.key), time, partial(self._delete_by_name, obj.kind, obj.key))
+        self._departures.set((obj.kind, obj.key), time, partial(self._delete_by_name, obj.kind, obj.key))
 
     def _delete_by_name(self, kind: Kind[Any], key: str) -> None:
         obj = self.server.store.of(kind)[key]
@@ -202,7 +221,7 @@ class FakeCluster:
             self.server.remove(obj)
 
     def _clear_up_after(self, gone: Object) -> None:
-        self._deletions.cancel((gone.kind, gone.key))
+        self._departures.cancel((gone.kind, gone.key))
         document = self._last_applied.pop(gone.uid, None)
         self._departing.pop(gone.uid, None)
         if isinstance(gone, Pod):
@@ -212,6 +231,7 @@ class FakeCluster:
                 if owner.uid in self._departing and not self.server.store.owned(kinds.POD, owner.uid):
                     self._delete(self.server.current(self._departing[owner.uid]))
         elif gone.kind is NODE:
+            self._departures.cancel((OUTAGES, gone.name))
             self.kubelets.lose_node(gone.name)
             self.journal.append(Event(self.server.now, GONE, gone))
         for orphan in self._orphans_of(gone):

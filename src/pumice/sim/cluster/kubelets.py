@@ -17,6 +17,8 @@ from pumice.sim.clock import END_OF_TIME, NEVER, after
 from pumice.sim.cluster import device_plugins, node_lifecycle
 from pumice.sim.cluster.documents import NewStatus, document_of
 from pumice.sim.cluster.journal import APPEARED, BOUND, DELETED, EVICTED, FAILED, SUCCEEDED, Event
+from pumice.sim.cluster.node_lifecycle import NOT_READY_TAINT, UNREACHABLE_TAINT
+from pumice.sim.cluster.progress import Progress, has_progress
 from pumice.sim.cluster.server import ApiServer, WriteError
 from pumice.sim.input import annotations as sim_annotations
 from pumice.sim.input.annotations import (
@@ -32,15 +34,17 @@ from pumice.sim.input.annotations import (
 _SCHEDULED = PodCondition("True")
 _STOPPED, _KILLED = 143, 137  # the exit codes after SIGTERM and SIGKILL
 _REFUSAL = {"reason": "UnexpectedAdmissionError", "message": f"Pod was rejected: its node has {REFUSE_PODS}"}
+_OUTAGE = "NodeOutage"
 _PAST_DEADLINE = "Pod was active on the node longer than the specified deadline"
 
 
 class Kubelets:
     """The life of every pod from its binding until it is gone."""
 
-    def __init__(self, server: ApiServer, journal: list[Event]) -> None:
+    def __init__(self, server: ApiServer, journal: list[Event], *, with_progress: bool = False) -> None:
         self.timers = Timers()  # when each pod ends or, if it is terminating, goes
         self.faults_met = 0  # failed bindings, less the repeats on nodes that always fail
+        self.progress = Progress(server, self._move_end) if with_progress else None
         self._server = server
         self._journal = journal
         self._pods = server.store.of(POD)
@@ -49,7 +53,7 @@ class Kubelets:
         self._binds_failed: Counter[str] = Counter()
         self._pods_to_refuse: dict[str, float] = {}
         self._pods_refused: Counter[str] = Counter()
-        self._unreachable: dict[str, float] = {}  # since when
+        self._unreachable: dict[str, tuple[float, str]] = {}  # since when, and its taint. One that is down is too
         self._came_terminating: set[str] = set()
         self._ever_on: defaultdict[str, list[str]] | None = None  # kept only once a node has been lost or cut off
 
@@ -81,7 +85,7 @@ class Kubelets:
         if effect.annotations:
             pod = self._served(pod)
         self._journal.append(Event(running.since, BOUND, pod))
-        if is_in_doubt:
+        if is_in_doubt or self.progress:
             self._take_up(pod)
         elif self._is_finite(pod):
             self.stop_at(pod, min(self._endings(pod)))
@@ -97,8 +101,27 @@ class Kubelets:
                 wanted[node.name] = sim_annotations.how_often(node.annotations[annotation])
             else:
                 wanted.pop(node.name, None)
-        if (node.annotations.get(UNREACHABLE) == "true") != (node.name in self._unreachable):
-            self._set_reachable(node, reachable=node.name in self._unreachable)
+        if self._taint_of(node.name) == NOT_READY_TAINT:
+            self._write_readiness(node, *self._unreachable[node.name])  # the update may have replaced its taints
+        else:
+            self.set_down(node, down=False)
+
+    def set_down(self, node: Object, *, down: bool) -> None:
+        """A node that goes down loses its pods at once. Until it is back, it starts none."""
+        is_silent = node.annotations.get(UNREACHABLE) == "true"
+        taint = NOT_READY_TAINT if down else UNREACHABLE_TAINT if is_silent else ""
+        if taint == self._taint_of(node.name):
+            return
+        self._write_readiness(node, self._server.now, taint)
+        if taint:
+            self._unreachable[node.name] = self._server.now, taint
+        else:
+            del self._unreachable[node.name]
+        for pod in filter(_is_active, self._pods_on(node.name)):
+            if down:
+                self._lose(pod)
+            else:
+                self._set_reachable(pod, reachable=not taint)
 
     def see_pod(self, pod: Pod, old: Pod | None) -> None:
         """Takes up a pod that was written by someone else, and may be bound, ended or terminating."""
@@ -114,6 +137,7 @@ class Kubelets:
             return
         self.timers.cancel(pod.key)
         if pod.status.ended:
+            self._work_ends(pod)
             if old is not None and not old.status.ended:
                 ending = SUCCEEDED if pod.status.phase == "Succeeded" else FAILED
                 self._journal.append(Event(now, ending, pod, (pod.json().get("status") or {}).get("reason") or ""))
@@ -127,6 +151,7 @@ class Kubelets:
             self._journal.append(Event(now, EVICTED, pod, eviction.reason, eviction.beneficiary))
         elif pod.deleted is None:
             self._journal.append(Event(now, DELETED, pod))
+        self._work_ends(pod)
         if at_once or pod.spec.grace_seconds == 0 or not _is_active(pod):
             self._server.remove(pod)  # the API server waits for no kubelet then
         elif not grace and pod.node_name not in self._unreachable:
@@ -159,6 +184,7 @@ class Kubelets:
         )
         pod = self._server.update(pod, status=status)
         self._journal.append(Event(status.since, FAILED if code else SUCCEEDED, pod, status.reason))
+        self._work_ends(pod)
 
     def forget_pod(self, pod: Pod) -> None:
         self.timers.cancel(pod.key)
@@ -190,7 +216,8 @@ class Kubelets:
         """Starts a bound pod if it is pending and can start, and sets the time of its end."""
         now, node, finite = self._server.now, pod.node_name, self._is_finite(pod)
         if node in self._unreachable:
-            time = max(now, self._unreachable[node] + node_lifecycle.tolerated_seconds(pod.json()))
+            since, taint = self._unreachable[node]
+            time = max(now, since + node_lifecycle.tolerated_seconds(pod.json(), taint))
             self.timers.set((EVICTED, pod.key), time, partial(self.evict, pod.key, node_lifecycle.BY_NODE_TAINT))
             return
         if pod.status.phase == "Pending" and self._pods_refused[node] < self._pods_to_refuse.get(node, 0):
@@ -204,8 +231,26 @@ class Kubelets:
             pod = self._server.update(pod, status=waiting)
         elif pod.status.phase == "Pending" or (finite and pod.status.started is None):
             pod = self._server.update(pod, status=self._running)
+        if self.progress and pod.status.phase == "Running":
+            self.progress.started(pod)
         if finite:
             self.stop_at(pod, max(now, min(self._endings(pod))))
+
+    def _move_end(self, pod: Pod) -> None:
+        if has_progress(pod):
+            self.stop_at(pod, max(self._server.now, min(self._endings(pod))))
+
+    def _work_ends(self, pod: Pod) -> None:
+        if self.progress and pod.status.phase == "Succeeded":
+            self.progress.succeeded(pod)
+        elif self.progress:
+            self.progress.interrupted(pod)
+
+    def _lose(self, pod: Pod) -> None:
+        if pod.deleted is None:
+            self._journal.append(Event(self._server.now, FAILED, pod, _OUTAGE))
+        self._work_ends(pod)
+        self._see_out(pod, _KILLED)
 
     def _see_out(self, pod: Pod, exit_code: int) -> None:
         """A kubelet gives a deleted pod its last phase before it lets it go."""
@@ -225,23 +270,23 @@ class Kubelets:
         else:
             self._server.remove(pod)
 
-    def _set_reachable(self, node: Object, *, reachable: bool) -> None:
-        server, now = self._server, self._server.now
-        if reachable:
-            del self._unreachable[node.name]
+    def _taint_of(self, node: str) -> str:
+        return self._unreachable[node][1] if node in self._unreachable else ""
+
+    def _write_readiness(self, node: Object, since: float, taint: str) -> None:
+        node = self._server.patch(node, node_lifecycle.node_readiness(node.json(), since, taint), status=True)
+        self._server.patch(node, node_lifecycle.node_taints(node.json(), since, taint, was=self._taint_of(node.name)))
+
+    def _set_reachable(self, pod: Pod, *, reachable: bool) -> None:
+        now = self._server.now
+        self.timers.cancel(pod.key)
+        self.timers.cancel((EVICTED, pod.key))
+        if pod.status.phase == "Running":
+            pod = self._patch_status(pod, node_lifecycle.pod_readiness(document_of(pod), now, ready=reachable))
+        if pod.deleted is None:
+            self._take_up(pod)
         else:
-            self._unreachable[node.name] = now
-        node = server.patch(node, node_lifecycle.node_readiness(node.json(), now, reachable=reachable), status=True)
-        server.patch(node, node_lifecycle.node_taints(node.json(), now, reachable=reachable))
-        for pod in filter(_is_active, self._pods_on(node.name)):
-            self.timers.cancel(pod.key)
-            self.timers.cancel((EVICTED, pod.key))
-            if pod.status.phase == "Running":
-                pod = self._patch_status(pod, node_lifecycle.pod_readiness(document_of(pod), now, ready=reachable))
-            if pod.deleted is None:
-                self._take_up(pod)
-            else:
-                self.stop_at(pod, max(now, pod.deleted))
+            self.stop_at(pod, max(now, pod.deleted))
 
     def _patch_status(self, pod: Pod, patch: Json) -> Pod:
         """Slower than an update, and right for all that is read from a status."""
@@ -268,12 +313,13 @@ class Kubelets:
         started, run_for, deadline = pod.status.started, pod.annotations.get(RUN_FOR), pod.spec.deadline_seconds
         if started is None:
             return NEVER, NEVER
-        return (
-            NEVER
-            if run_for is None or pod.status.phase == "Pending"
-            else after(started, sim_annotations.seconds(run_for)),
-            NEVER if deadline is None else after(started, deadline),
-        )
+        if run_for is None or pod.status.phase == "Pending":
+            finish = NEVER
+        elif self.progress and has_progress(pod):
+            finish = self.progress.finish_time(pod)
+        else:
+            finish = after(started, sim_annotations.seconds(run_for))
+        return finish, NEVER if deadline is None else after(started, deadline)
 
     def _exit_code(self, pod: Pod) -> int:
         return sim_annotations.exit_code(pod.annotations.get(EXIT_CODE, "0"))

@@ -1,4 +1,4 @@
-"""What Kubernetes' node lifecycle and taint eviction controllers write about a node whose kubelet is silent."""
+"""What Kubernetes' node lifecycle and taint eviction controllers write about a node that is unreachable or down."""
 
 from __future__ import annotations
 
@@ -11,21 +11,30 @@ BY_DEVICE_TAINT = {
     "message": "Device Taint manager: deleting due to NoExecute taint",
 }
 
-_TAINT = "node.kubernetes.io/unreachable"
-_SILENT = {"status": "Unknown", "reason": "NodeStatusUnknown", "message": "Kubelet stopped posting node status."}
-_HEARD = {"status": "True", "reason": "KubeletReady", "message": "kubelet is posting ready status"}
+UNREACHABLE_TAINT = "node.kubernetes.io/unreachable"
+NOT_READY_TAINT = "node.kubernetes.io/not-ready"
+
+_READINESS = {
+    "": {"status": "True", "reason": "KubeletReady", "message": "kubelet is posting ready status"},
+    NOT_READY_TAINT: {"status": "False", "reason": "KubeletNotReady", "message": "The node has an outage."},
+    UNREACHABLE_TAINT: {
+        "status": "Unknown",
+        "reason": "NodeStatusUnknown",
+        "message": "Kubelet stopped posting node status.",
+    },
+}
 
 
-def node_taints(node: Json, now: float, *, reachable: bool) -> Json:
-    """A merge patch, as are the others here."""
-    taints = [each for each in (node.get("spec") or {}).get("taints") or () if each.get("key") != _TAINT]
-    if not reachable:
-        taints += ({"key": _TAINT, "effect": it, "timeAdded": format_time(now)} for it in ("NoSchedule", "NoExecute"))
+def node_taints(node: Json, now: float, taint: str, *, was: str) -> Json:
+    """A merge patch, as are the others here. A node that is ready has "" for its taint."""
+    taints = [each for each in (node.get("spec") or {}).get("taints") or () if each.get("key") not in (taint, was)]
+    if taint:
+        taints += ({"key": taint, "effect": it, "timeAdded": format_time(now)} for it in ("NoSchedule", "NoExecute"))
     return {"spec": {"taints": taints or None}}
 
 
-def node_readiness(node: Json, now: float, *, reachable: bool) -> Json:
-    return _with_condition(node, now, {"type": "Ready"} | (_HEARD if reachable else _SILENT))
+def node_readiness(node: Json, now: float, taint: str) -> Json:
+    return _with_condition(node, now, {"type": "Ready"} | _READINESS[taint])
 
 
 def pod_readiness(pod: Json, now: float, *, ready: bool) -> Json:
@@ -37,10 +46,10 @@ def pod_eviction(pod: Json, now: float, why: Json) -> Json:
     return _with_condition(pod, now, {"type": "DisruptionTarget", "status": "True"} | why)
 
 
-def tolerated_seconds(pod: Json) -> float:
-    """How long the pod may stay on an unreachable node. The first toleration that matches says."""
+def tolerated_seconds(pod: Json, taint: str) -> float:
+    """How long the pod may stay on a node with this taint. The first toleration that matches says."""
     for each in pod["spec"].get("tolerations") or ():
-        matches = each.get("key") in (None, "", _TAINT) and each.get("effect") in (None, "", "NoExecute")
+        matches = each.get("key") in (None, "", taint) and each.get("effect") in (None, "", "NoExecute")
         if matches and (each.get("operator") == "Exists" or not each.get("value")):
             seconds = each.get("tolerationSeconds")
             return max(seconds, 0) if isinstance(seconds, int) else float("inf")

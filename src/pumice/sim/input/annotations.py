@@ -12,6 +12,8 @@ from pumice.api.times import parse_duration
 SUBMIT_AT = "sim.pumice/submit-at"
 DELETE_AT = "sim.pumice/delete-at"
 RUN_FOR = "sim.pumice/run-for"
+START_UP = "sim.pumice/start-up"
+CHECKPOINT_EVERY = "sim.pumice/checkpoint-every"
 EXIT_CODE = "sim.pumice/exit-code"
 EXIT_REASON = "sim.pumice/exit-reason"
 WAITING_REASON = "sim.pumice/waiting-reason"
@@ -19,14 +21,15 @@ RESUBMIT = "sim.pumice/resubmit"
 FAIL_BINDS = "sim.pumice/fail-binds"
 REFUSE_PODS = "sim.pumice/refuse-pods"
 UNREACHABLE = "sim.pumice/unreachable"
+OUTAGES = "sim.pumice/outages"
 SCALE_UP_TO = "sim.pumice/scale-up-to"
 SCALE_UP_TAKES = "sim.pumice/scale-up-takes"
 
 _LARGEST_POOL = 10_000
 
 ONLY_ON = {
-    **dict.fromkeys((RUN_FOR, EXIT_CODE, EXIT_REASON, WAITING_REASON, RESUBMIT), "Pod"),
-    **dict.fromkeys((FAIL_BINDS, REFUSE_PODS, SCALE_UP_TO, SCALE_UP_TAKES, UNREACHABLE), "Node"),
+    **dict.fromkeys((RUN_FOR, START_UP, CHECKPOINT_EVERY, EXIT_CODE, EXIT_REASON, WAITING_REASON, RESUBMIT), "Pod"),
+    **dict.fromkeys((FAIL_BINDS, REFUSE_PODS, SCALE_UP_TO, SCALE_UP_TAKES, UNREACHABLE, OUTAGES), "Node"),
 }
 
 
@@ -35,6 +38,17 @@ def seconds(text: str) -> float:
     if duration < 0:
         raise FieldError("", f"expected a duration of 0 or more, got {text!r}")
     return duration
+
+
+def spans(text: str) -> list[tuple[float, float]]:
+    """In order of time. Those that overlap or touch are one."""
+    merged: list[tuple[float, float]] = []
+    for start, end in sorted(_span(each.strip()) for each in text.split(",") if each.strip()):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(merged[-1][1], end)
+        else:
+            merged.append((start, end))
+    return merged
 
 
 def exit_code(text: str) -> int:
@@ -59,6 +73,22 @@ def is_resubmitted(annotations: Mapping[str, str]) -> bool:
     return annotations.get(RESUBMIT) == "true"
 
 
+def _span(text: str) -> tuple[float, float]:
+    try:
+        start, end = (seconds(each.strip()) for each in text.split("-"))
+    except (FieldError, ValueError):
+        raise FieldError("", f"expected spans such as 1h-3h,90h-91h, got {text!r}") from None
+    if end <= start:
+        raise FieldError("", f"expected a span that ends after it starts, got {text!r}")
+    return start, end
+
+
+def _interval(text: str) -> float:
+    if (duration := parse_duration(text)) <= 0:
+        raise FieldError("", f"expected a duration of more than 0, got {text!r}")
+    return duration
+
+
 def _switch(text: str) -> bool:
     if text not in ("true", "false"):
         raise FieldError("", f"expected 'true' or 'false', got {text!r}")
@@ -75,10 +105,12 @@ def _is_count(text: str) -> bool:
     return text.isascii() and text.isdigit() and len(text) < 19
 
 
-READERS: Mapping[str, Callable[[str], float]] = {
+READERS: Mapping[str, Callable[[str], Any]] = {
     SUBMIT_AT: seconds,
     DELETE_AT: seconds,
     RUN_FOR: seconds,
+    START_UP: seconds,
+    CHECKPOINT_EVERY: _interval,
     EXIT_CODE: exit_code,
     EXIT_REASON: _reason,
     WAITING_REASON: _reason,
@@ -86,6 +118,7 @@ READERS: Mapping[str, Callable[[str], float]] = {
     FAIL_BINDS: how_often,
     REFUSE_PODS: how_often,
     UNREACHABLE: _switch,
+    OUTAGES: spans,
     SCALE_UP_TO: pool_size,
     SCALE_UP_TAKES: seconds,
 }

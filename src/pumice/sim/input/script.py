@@ -43,6 +43,7 @@ class Script:
         self.warnings: list[Problem] = []
         self.errors: list[Problem] = []
         self.pool_models: dict[str, None] = {}  # the names of the Nodes that stand for pools, and are not submitted
+        self.annotations_used: set[str] = set()  # of `sim.pumice/*`, on any object or template
         self._left_out: set[str] = set()
         objects = manifests.objects
         self.start = manifests.start or max((obj.created for obj in objects if obj.created), default=_DEFAULT_START)
@@ -140,10 +141,11 @@ class Script:
                 if name in (SUBMIT_AT, sim_annotations.RESUBMIT) or ONLY_ON.get(name) == "Node":
                     self.warnings.append(self.manifests.problem(obj, f"{field}[{name}]", "has no effect in a template"))
 
-    def _read(self, obj: Object, field: str, given: Mapping[str, Any]) -> dict[str, float]:
+    def _read(self, obj: Object, field: str, given: Mapping[str, Any]) -> dict[str, Any]:
         values = {}
         for name, text in given.items():
             if name in READERS:
+                self.annotations_used.add(name)
                 try:
                     values[name] = READERS[name](str(text))
                 except FieldError as error:

@@ -97,5 +97,8 @@ class DeclaredCluster(FakeCluster):
             self._late[new.uid] = created
         return new
 
+    def _plan_outages(self, node: Object) -> None:
+        pass
+
     def _deletion_time(self, obj: Object) -> float:
         return NEVER
