@@ -9,7 +9,14 @@ from pumice.cli.process import collector_paused
 
 
 @click.command()
-@options.files
+@click.option(
+    "-f",
+    "--filename",
+    "paths",
+    metavar="PATH",
+    multiple=True,
+    help="Manifests in YAML or JSON: a file, a folder, or - for standard input. Repeatable.",
+)
 @options.config
 @click.option("--strict", is_flag=True, help="Count warnings as errors, as kubectl does unknown fields.")
 @options.output
@@ -19,8 +26,9 @@ def validate(
 ) -> None:
     """Check manifests and configurations, without running them.
 
-    Reports all that admission would refuse, and fields that look misspelt. The exit status is 2 if there is an
-    error, and 0 if there are only warnings. Give the Queues and classes that the manifests name along with them.
+    Reports all that admission would refuse, fields that look misspelt, and shares that a queue could never get. The
+    exit status is 2 if there is an error, and 0 if there are only warnings. Give the Queues and classes that the
+    manifests name along with them. A configuration can be checked alone, with no -f.
     """
     from dataclasses import asdict
 
@@ -29,6 +37,8 @@ def validate(
     from pumice.report.words import counted, incomplete
     from pumice.sim.loading import load_input
 
+    if not paths and not configs:
+        raise click.UsageError("there is nothing to check: give -f, --config or both")
     with collector_paused():
         loaded = load_input(paths, configs, admit=True)
     errors, warnings, manifests = loaded.errors, loaded.warnings, loaded.script.manifests
@@ -42,9 +52,8 @@ def validate(
     tell("error", errors)
     if output != "json":
         skipped = f", {manifests.skipped.total():,} of other kinds skipped" if manifests.skipped else ""
-        verdict = (
-            counted(len(errors), "error") if errors else f"Valid: {counted(len(manifests.objects), 'object')}{skipped}"
-        )
+        checked = counted(len(manifests.objects), "object") if paths else counted(len(configs), "configuration")
+        verdict = counted(len(errors), "error") if errors else f"Valid: {checked}{skipped}"
         verdict += f", {counted(len(warnings), 'warning')}." if warnings else "."
         click.echo(f"{verdict} {incomplete(manifests.skipped)}" if manifests.skipped.with_pods else verdict)
     context.exit(BAD_INPUT if errors else 0)

@@ -35,6 +35,14 @@ class DomainChoice:
     eviction_trials: int = 8  # how many get a real plan when room must be made
 
 
+@dataclass(frozen=True)
+class Source:
+    """The Volcano configuration or the `queues.yaml` that a policy was compiled from."""
+
+    file: str
+    value: Any  # as it was written, so that `explain` can try it with one setting changed
+
+
 @dataclass(frozen=True, kw_only=True)
 class Policy:
     """A compiled configuration: which plugins and features are on, with their settings."""
@@ -61,6 +69,7 @@ class Policy:
     kinds: tuple[Kind[Any], ...] = ()  # those that are read from a cluster only under this policy
     domain_choice: DomainChoice = DomainChoice()
     node_selector: frozenset[tuple[str, str]] = frozenset()  # if any, a node with none of these labels does not exist
+    source: Source | None = field(default=None, compare=False)
 
     def served_names(self, chosen: Sequence[str]) -> frozenset[str]:
         """The scheduler names to answer to on a cluster: those of `--scheduler-name`, if there are any."""

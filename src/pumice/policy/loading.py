@@ -13,7 +13,7 @@ from dataclasses import replace
 from pumice.api.errors import InputError, Problem
 from pumice.api.manifests import Document
 from pumice.api.wire import show
-from pumice.framework.policy import Policy
+from pumice.framework.policy import Policy, Source
 from pumice.plugins.devices.settings import DeviceSettings
 from pumice.policy.custom import with_custom_orders
 from pumice.policy.defaults import DEFAULT_POLICY, DEFAULT_PRESETS
@@ -39,6 +39,8 @@ def load_policy(sources: Sequence[str | Document]) -> tuple[Policy, list[Problem
     policy = _combine(volcano, _profiles(given[Spelling.KUBE]))
     if yunikorn := _yunikorn(given[Spelling.YUNIKORN], given[Spelling.VOLCANO]):
         policy = replace(yunikorn, profiles=policy.profiles)
+    for setting in (*given[Spelling.VOLCANO], *given[Spelling.YUNIKORN])[:1]:
+        policy = replace(policy, source=Source(setting.document.file, setting.value))
     policy = with_devices(policy, volcano.devices if volcano else DeviceSettings())
     policy = apply_presets(policy, given[Spelling.PRESETS])
     policy = with_custom_orders(_with_kueue_configuration(policy, given[Spelling.KUEUE]))

@@ -74,6 +74,8 @@ def _unpack(part: Setting) -> Iterator[Setting]:
         yield from _held_by(part)
     elif kind is None and part["queues.yaml"].given:  # a ConfigMap's data, as YuniKorn's examples give it
         yield from _held_by(replace(part, value={"data": part.value}))
+    elif kind is None and part["yunikornDefaults"].given:  # the values of YuniKorn's chart, which fill its ConfigMap
+        yield from _held_by(replace(part, value={"data": part["yunikornDefaults"].value}))
     else:
         yield part
 

@@ -12,7 +12,13 @@ from pumice.policy import load_policy
 from pumice.sim.input.given_queues import with_given_queues
 from pumice.sim.input.limits import excesses
 from pumice.sim.input.script import Script
-from pumice.sim.input.warnings import idle_queue_policies, invalid_annotations, invalid_settings, omissions
+from pumice.sim.input.warnings import (
+    idle_queue_fields,
+    idle_queue_policies,
+    invalid_annotations,
+    invalid_settings,
+    omissions,
+)
 from pumice.sim.validation import validate
 
 
@@ -39,7 +45,7 @@ def load_input(paths: Sequence[str | Document], configs: Sequence[str | Document
         warnings += doubts
     script = Script(manifests, builtin_queues=policy is None or not policy.defines_queues)
     errors += manifests.errors + script.errors
-    warnings += manifests.warnings + script.warnings
+    warnings += [*manifests.warnings, *script.warnings, *idle_queue_fields(manifests)]
     if not manifests.errors:  # or a node that could not be read would pass for a missing one
         warnings += omissions(manifests)
     if policy is not None and not manifests.errors:
@@ -52,4 +58,8 @@ def load_input(paths: Sequence[str | Document], configs: Sequence[str | Document
         warnings += refusals if admit else ()
     if admit:
         errors += [*invalid_settings(manifests), *excesses(manifests)]
+    if admit and policy is not None and not errors:
+        from pumice.sim.sharing_checks import SharingChecks
+
+        warnings += SharingChecks(script, policy).warnings()
     return LoadedInput(script, policy, errors, warnings)

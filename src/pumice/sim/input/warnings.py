@@ -50,6 +50,16 @@ def omissions(manifests: Manifests) -> Iterator[Problem]:
         yield told_once(manifests, blind, "spec.containers", message)
 
 
+def idle_queue_fields(manifests: Manifests) -> Iterator[Problem]:
+    """Those that Volcano's CRD accepts and pumice never reads. Their defaults, which every dump has, go unremarked."""
+    specs = [(obj, obj.json().get("spec") or {}) for obj in manifests.objects if obj.kind is QUEUE]
+    if strict := [obj for obj, spec in specs if spec.get("dequeueStrategy") == "fifo"]:
+        message = "has no effect: a job that fits may pass an earlier one that does not"
+        yield told_once(manifests, strict, "spec.dequeueStrategy", message)
+    if extended := [obj for obj, spec in specs if spec.get("extendClusters")]:
+        yield told_once(manifests, extended, "spec.extendClusters", "has no effect: pumice schedules one cluster")
+
+
 def idle_queue_policies(manifests: Manifests, policy: Policy) -> Iterator[Problem]:
     """One with a misspelt name would leave its queue open to all, and such a Reservation its nodes to nobody."""
     given = [obj for obj in manifests.objects if obj.kind is QUEUE_POLICY]
