@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal
 
 from pumice.api.objects import Object
@@ -11,6 +12,7 @@ from pumice.api.wire import Wire
 HOST_LABEL = "kubernetes.io/hostname"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
+_GPU_FAULT = re.compile(r"Gpu\w+Watch|SysLogsXIDError|SysLogsGPUFallenOff")
 _LOST_TAINTS = ("node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready")
 _POOL_LABELS = frozenset(
     {
@@ -78,6 +80,14 @@ class Node(Object, frozen=True, kw_only=True):
     ready: bool  # false only when a condition says so
     capacity: dict[str, Quantity] = {}  # unread, since only one device plugin is known by it
     declared_features: tuple[str, ...] = ()
+    gpu_fault: str = ""  # the type of a condition which says that one of its GPUs is failing
+
+
+def gpu_fault(conditions: tuple[NodeCondition, ...]) -> str:
+    """NVSentinel's conditions are true while there is a fatal fault. It reports lesser ones as Events."""
+    return min(
+        (each.type for each in conditions if each.status == "True" and _GPU_FAULT.fullmatch(each.type)), default=""
+    )
 
 
 def is_lost(node: Node) -> bool:

@@ -30,7 +30,7 @@ class Reads(IntFlag):
     NODE_LABELS = auto()  # and the features that it declares
     NODE_ANNOTATIONS = auto()
     NODE_TAINTS = auto()
-    NODE_CORDON = auto()
+    NODE_CORDON = auto()  # and its conditions
     NODE_ALLOCATABLE = auto()
     NODE_IMAGES = auto()
     NODE_DEVICES = auto()  # those that ResourceSlices offer it, and which of them claims hold

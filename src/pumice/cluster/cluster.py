@@ -43,6 +43,7 @@ ObjectChange = tuple[Any, Any]
 """An object before and after; None where it did not exist."""
 
 _NODE_LABELS = Reads.NODE_LABELS.value
+_NODE_USABILITY = (Reads.NODE_LABELS | Reads.NODE_TAINTS | Reads.NODE_CORDON | Reads.NODE_ALLOCATABLE).value
 _FEWEST_DEPARTURES = 200
 
 _SOON_SECONDS = 720  # within which a victim that is not slow has gone, or is stuck
@@ -313,6 +314,8 @@ class Cluster:
         if changed := self.nodes.set(row, node):
             self.changes.touch(row, changed)
             self.changes.generation += 1
+            if self.nodes.with_gpu_faults and changed & _NODE_USABILITY:  # the healthy ones may no longer hold a gang
+                self.changes.kinds.add(NODE)
             if changed & _NODE_LABELS:
                 self.network.set_node(name, node)
                 if self.flavors.in_use and self.flavors.set_node(row, node):
@@ -353,7 +356,7 @@ class Cluster:
         elif gang.group is None or gang.group.body.spec != group.body.spec:
             gang.minimum = Minimum.of(group)
             gang.lay_out(group)
-            self.changes.generation += gang.layout is not None
+            self.changes.generation += gang.layout is not None or bool(self.nodes.with_gpu_faults)
         gang.group = group
         self.reconsider(gang)
         self._forget_if_empty(gang)

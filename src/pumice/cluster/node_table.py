@@ -36,6 +36,7 @@ class NodeTable:
         self.objects: list[Node | None] = []
         self.present: Mask = np.zeros(0, bool)
         self.count = 0
+        self.with_gpu_faults = 0  # how many nodes report one
         self.supplied: dict[
             int, Amounts
         ] = {}  # by row: extended resources that a node has through DRA, and does not list
@@ -116,6 +117,7 @@ class NodeTable:
             return 0
         self.present[row] = node is not None
         self.count += (node is not None) - (old is not None)
+        self.with_gpu_faults += bool(node and node.gpu_fault) - bool(old and old.gpu_fault)
         if changed & _ALLOCATABLE:
             for name, _ in _offered(old):
                 self.resource(name).set_allocatable(row, 0)
@@ -202,7 +204,10 @@ def _differences(old: Node | None, new: Node | None) -> int:
         (Reads.NODE_LABELS, old.labels != new.labels or old.declared_features != new.declared_features),
         (Reads.NODE_ANNOTATIONS, old.annotations != new.annotations),
         (Reads.NODE_TAINTS, old.taints != new.taints),
-        (Reads.NODE_CORDON, (old.unschedulable, old.ready) != (new.unschedulable, new.ready)),
+        (
+            Reads.NODE_CORDON,
+            (old.unschedulable, old.ready, old.gpu_fault) != (new.unschedulable, new.ready, new.gpu_fault),
+        ),
         (Reads.NODE_ALLOCATABLE, old.allocatable != new.allocatable or old.capacity != new.capacity),
         (Reads.NODE_IMAGES, old.images != new.images),
     )

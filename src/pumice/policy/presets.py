@@ -25,6 +25,7 @@ from pumice.plugins.devices.settings import DeviceSettings
 from pumice.plugins.nodes.allocation import ResourceAllocation, Strategy
 from pumice.plugins.nodes.balance import BalancedAllocation
 from pumice.plugins.nodes.binpack import Binpack
+from pumice.plugins.nodes.gpu_faults import GpuFaultFilter, GpuFaultScore
 from pumice.plugins.short_waits.order import LargeAndShortFirst
 from pumice.plugins.short_waits.scores import AlreadyBusy, FullestNode
 from pumice.plugins.yunikorn.orders import NodeSort, NodeSorting
@@ -34,6 +35,7 @@ from pumice.policy.settings import Setting
 
 _SHORT_WAITS, _FAIR_SHARE, _GOODPUT = "short-waits", "fair-share", "goodput"
 _PACKING_WEIGHT = 3
+_FAULT_WEIGHT = 100  # more than all the other scores together
 
 
 class Tuning(NamedTuple):
@@ -100,7 +102,13 @@ def _fair_share(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
 
 
 def _goodput(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
-    return replace(policy, goodput=True)
+    def mind_faults(profile: Profile) -> Profile:
+        filters = *profile.filters, PluginConfig(GpuFaultFilter)
+        return replace(
+            profile, filters=filters, scorers=(*profile.scorers, PluginConfig(GpuFaultScore, weight=_FAULT_WEIGHT))
+        )
+
+    return replace(map_profiles(policy, mind_faults), goodput=True)
 
 
 def _queues_of(name: str, policy: Policy, setting: Setting, tuning: Tuning) -> Policy:

@@ -121,7 +121,7 @@ class Admission:
             if gang.group is None or gang.job is None:
                 self._stop_holding(gang)
             elif gang.group.body.status.phase not in ("", "Pending") or gang.ready_count or self._needs_no_check(gang):
-                self._admit(gang)
+                self.admit(gang)
             else:
                 self._hold(gang)
         self.recount(gang)
@@ -144,7 +144,7 @@ class Admission:
                 raise
             if objection is None:
                 lacks_nodes = self._lacks_nodes(gang)
-                self._admit(gang)
+                self.admit(gang)
                 if lacks_nodes and not self._starts_whole(gang):
                     self._growing = gang
                 elif lacks_nodes and not any(self._preemptor.eligible_rules(self._unit_of(gang), now)):
@@ -157,6 +157,12 @@ class Admission:
                 soonest = min(soonest, chance)
         self._timers.set(self, soonest, self.retry)  # for when time alone might let one in
         return admitted
+
+    def first_admissible(self, now: float) -> Gang | None:
+        """The first group that is held back and that nothing objects to. It may be asked within a trial."""
+        ranks: dict[Queue, Rank] = {}
+        heads = sorted(head for signature in list(self._alike) if (head := self._head(signature, ranks)))
+        return next((gang for *_, gang in heads if self.objection(gang, now) is None), None)
 
     def has_unit(self, gang: Gang) -> None:
         if gang in self._contributions and gang not in self._stalled:
@@ -316,7 +322,7 @@ class Admission:
             message += " The overcommit plugin therefore holds it back, and no autoscaler adds nodes for it."
         return Objection("admission", message) if short else None
 
-    def _admit(self, gang: Gang) -> None:
+    def admit(self, gang: Gang) -> None:
         assert gang.group is not None
         self._stop_holding(gang)
         self._admitted[gang] = gang.group.uid

@@ -19,12 +19,12 @@ from pumice.framework.sharing import PreemptionRule
 from pumice.framework.unit import Blocked, PendingUnit
 from pumice.scheduler.scheduler import Scheduler
 
-_CHECK_SECONDS = 10  # from a change to the check that it causes, which bounds the cost on a busy cluster
-_KEEP_SECONDS = 600
+CHECK_SECONDS = 10  # from a change to the check that it causes, which bounds the cost on a busy cluster
+KEEP_SECONDS = 600
 
 
-class _GangBroken(PreemptionRule):
-    """A partly bound gang may take the room of some others that are partly bound."""
+class GangBroken(PreemptionRule):
+    """A unit may take the room of some gangs that are partly bound."""
 
     name = "deadlock"
     reason = "GangBroken"
@@ -38,7 +38,9 @@ class _GangBroken(PreemptionRule):
         return self._gangs
 
     def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
-        return lambda placement: placement.gang in self._gangs and placement.job is not None
+        """It covers their waiting members too, so that no room which is held for those is in the way."""
+        waiting = {uid for gang in self._gangs for uid in gang.waiting}
+        return lambda each: (each.gang in self._gangs or each.pod.uid in waiting) and each.job is not None
 
 
 class Deadlocks(Extension):
@@ -64,11 +66,11 @@ class Deadlocks(Extension):
             self._next_check = math.inf
         elif self._next_check <= now:
             self._release_one(now)
-            times = [since + _KEEP_SECONDS for since in self._blocked_since.values()]
+            times = [since + KEEP_SECONDS for since in self._blocked_since.values()]
             times += [lapse for each in self._preemptor.protections if (lapse := each.next_lapse())]
             self._checked, self._next_check = state, min((time for time in times if time > now), default=math.inf)
         elif state != self._checked:
-            self._next_check = min(now + _CHECK_SECONDS, self._next_check)
+            self._next_check = min(now + CHECK_SECONDS, self._next_check)
         self._scheduler.timers.set(self, self._next_check)
 
     def _release_one(self, now: float) -> None:
@@ -84,12 +86,12 @@ class Deadlocks(Extension):
         ]
         units: dict[Gang, PendingUnit] = dict(sorted(blocked, key=lambda pair: pair[1].rank))
         deadlocked = _over_a_limit_together(units)
-        overdue = {gang for gang in units if self._blocked_since[gang] + _KEEP_SECONDS <= now}
+        overdue = {gang for gang in units if self._blocked_since[gang] + KEEP_SECONDS <= now}
         for gang, unit in units.items():
             overdue.discard(gang)  # short of a certain deadlock, a gang gives way only to one that is ahead of it
             if victims := overdue | (deadlocked - {gang} if gang in deadlocked else set()):
                 # The gang is owed its room, so the reservations that the others have made do not count against it.
-                rule = _GangBroken(self._cluster, frozenset(victims))
+                rule = GangBroken(self._cluster, frozenset(victims))
                 with blaming(gang):
                     effects = self._preemptor.evict_by(rule, unit, now, scheduler.picker.owing_room())
                 if effects:

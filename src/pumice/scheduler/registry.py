@@ -17,6 +17,7 @@ EXTENSIONS = (  # each hook is called in this order
     "pumice.scheduler.repair:GangRepair",
     "pumice.scheduler.placeholders:Placeholders",
     "pumice.scheduler.restarts.restarts:Restarts",
+    "pumice.scheduler.broken_gangs:BrokenGangs",
     "pumice.scheduler.refused_bindings:RefusedBindings",
     "pumice.scheduler.refusing_nodes:RefusingNodes",
     "pumice.scheduler.awaited_replacements:AwaitedReplacements",

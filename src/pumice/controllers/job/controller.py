@@ -307,6 +307,8 @@ class _Reconcile:
         if draft.saved.delays:
             cause, delay = min(draft.saved.delays.items(), key=lambda entry: (entry[1].due, entry[0]))
             draft.say("ActionDelayed", f"{delay.action} will follow {cause.event}, once its timeout has passed")
+        elif draft.phase == Phase.RUNNING and (lack := lifecycle.missing_pods(self.resolved, self.job_pods, released)):
+            draft.say("BelowMinimum", lack)
         elif draft.phase == Phase.RUNNING:
             draft.say("PodsStarted", f"the Job has started the {spec.min_available} pods that it needs")
         elif not admitted:

@@ -160,6 +160,24 @@ def follow_pods(draft: StatusDraft, resolved: ResolvedJob, job_pods: JobPods, re
         draft.enter(Phase.PENDING)
 
 
+def missing_pods(resolved: ResolvedJob, job_pods: JobPods, released: list[str]) -> str:
+    """What a Running Job lacks, if anything. As in Volcano, its phase stays when pods fail or are being deleted."""
+    spec = resolved.spec
+    standing = {
+        task.name: (
+            (job_pods[task.name].phases["Running"] | job_pods[task.name].succeeded) & first(task.replicas)
+        ).bit_count()
+        for task in spec.tasks
+    }
+    if (total := sum(standing.values())) < spec.min_available:
+        return f"only {total} of the {spec.min_available} pods that the Job needs run or have succeeded"
+    if spec.min_available >= sum(task.minimum for task in spec.tasks):  # or the tasks' minimums do not count
+        for name in released:
+            if standing[name] < (needed := resolved.tasks[name].minimum):
+                return f"only {standing[name]} of the {needed} pods that task {name} needs run or have succeeded"
+    return ""
+
+
 def _shortfall(resolved: ResolvedJob, job_pods: JobPods, released: list[str], succeeded: int) -> tuple[str, str] | None:
     """Why a Job has failed, when every pod that it could make has ended."""
     spec = resolved.spec
