@@ -108,6 +108,7 @@ def reservations_follow_the_pods(engine):
     for uid, each in reservations.by_uid.items():
         if each.kind is ReservationKind.RESTART:
             assert each.owner.is_restarting, f"room is kept for {each.owner}, which is not restarting"
+        if each.is_for_a_replacement:
             expected[uid] = each.node
     assert {uid: name for name, uids in reservations.on_node.items() for uid in uids} == expected
     terms = [each.pod.spec.terms for each in reservations.by_uid.values()]

@@ -174,7 +174,7 @@ def _complaint(engine, reservation):
     """The rule that a reservation breaks, and how."""
     if (
         reservation.pod
-        and reservation.kind is not ReservationKind.RESTART
+        and reservation.kind not in (ReservationKind.RESTART, ReservationKind.MOVE)
         and reservation.pod.uid not in engine.cluster.waiting
     ):
         return "table", "whose pod does not wait"
@@ -196,6 +196,13 @@ def _of_restart(engine, reservation):
     if gang.had and any(gang.used.get(name, 0) + amount > gang.had.get(name, 0) for name, amount in kept.items()):
         return f"which keeps {dict(kept)} beside {dict(gang.used)}, and had only {gang.had}"
     return None
+
+
+def _of_move(engine, reservation):
+    """No pod that takes over 10 minutes to go is moved, and its place is kept for 10 more."""
+    if not engine.scheduler.policy.goodput:
+        return "though no preset asks for moves"
+    return "which would last over 20 minutes" if reservation.end > engine.cluster.now + 20 * MINUTE else None
 
 
 def _of_hold(engine, hold):
@@ -277,6 +284,7 @@ _RULES = {
     ReservationKind.PROVISIONING: ("provisioning", _of_provisioning),
     ReservationKind.SLA: ("patience", _of_sla),
     ReservationKind.RESTART: ("restart room", _of_restart),
+    ReservationKind.MOVE: ("move", _of_move),
     ReservationKind.NOMINATION: ("slow victims", _of_nomination),
 }
 

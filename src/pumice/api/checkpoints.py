@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from pumice.api.times import parse_duration, parse_time
 CHECKPOINT_INTERVAL = "scheduling.pumice/checkpoint-interval"
 START_UP_TIME = "scheduling.pumice/start-up-time"
 LAST_CHECKPOINT = "scheduling.pumice/last-checkpoint"
+MOVABLE = "scheduling.pumice/movable"
 
 
 class Checkpoints(NamedTuple):
@@ -28,6 +30,13 @@ class Checkpoints(NamedTuple):
     @property
     def are_declared(self) -> bool:
         return bool(self.interval or self.last)
+
+    def seconds_to_next(self, started: float, now: float) -> float:
+        """Until its next checkpoint is due. Infinite if it declares no interval."""
+        counted_from = self.last if started <= self.last <= now else started + self.start_up
+        if not self.interval:
+            return math.inf
+        return max(0, counted_from - now) + self.interval - max(0, now - counted_from) % self.interval
 
     def unsaved_seconds(self, started: float, now: float, at: float | None = None) -> float:
         """The time since its last checkpoint, or since its start: now, or `at` a later time.
@@ -52,6 +61,12 @@ def declared_checkpoints(pod: Pod, group: Object | None, store: Store) -> Checkp
         _nearest(holders, START_UP_TIME, parse_duration),
         _nearest(holders, LAST_CHECKPOINT, parse_time),
     )
+
+
+def declared_movable(pod: Pod, group: Object | None, store: Store) -> bool | None:
+    """The nearest counts. Nothing is moved for a value that cannot be read."""
+    said = (each.annotations.get(MOVABLE) for each in (pod, group, job_of(pod, store)) if each is not None)
+    return next((text == "true" for text in said if text is not None), None)
 
 
 def unsaved_seconds(pod: Pod, group: Object | None, store: Store, now: float, at: float | None = None) -> float:

@@ -124,10 +124,11 @@ class Task(Wire, frozen=True):
 
 
 class _Containers(Wire, frozen=True):
-    """A pod spec, for its containers."""
+    """A pod spec, for its containers and its node."""
 
     containers: tuple[Raw, ...] = ()
     init_containers: tuple[Raw, ...] = ()
+    node_name: str = ""
 
 
 class _Template(Wire, frozen=True):
@@ -280,6 +281,13 @@ def pod_bytes(spec: JobSpec, task: Task) -> int:
     added = 100 * len(spec.volumes) + 250 * len(spec.tasks) * ("svc" in spec.plugins)
     added += 30 * spec.replicas if "tensorflow" in spec.plugins else 0
     return len(task.template) + (added and added * _containers(task))
+
+
+def names_its_node(task: Task) -> bool:
+    try:
+        return bool(read(task.template, _Template).spec.node_name)
+    except FieldError:
+        return False
 
 
 def _containers(task: Task) -> int:

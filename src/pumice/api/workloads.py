@@ -19,10 +19,11 @@ class _TemplateMetadata(Wire, frozen=True):
 
 
 class _TemplateSpec(Wire, frozen=True):
-    """A pod template's `spec`, for its volumes and its scheduler."""
+    """A pod template's `spec`, for its volumes, its scheduler and its node."""
 
     volumes: tuple[Opaque, ...] | None = None
     scheduler_name: str = ""
+    node_name: str = ""
 
 
 class _Template(Wire, frozen=True):
@@ -116,6 +117,25 @@ class StatefulSetBody(Wire, frozen=True):
     status: _SetStatus = _SetStatus()
 
 
+class _OnPodCondition(Wire, frozen=True):
+    """One of a rule's `onPodConditions`."""
+
+    type: str = ""
+
+
+class _FailureRule(Wire, frozen=True):
+    """One rule of a `podFailurePolicy`."""
+
+    action: str = ""
+    on_pod_conditions: tuple[_OnPodCondition, ...] = ()
+
+
+class _PodFailurePolicy(Wire, frozen=True):
+    """A batch/v1 Job's `podFailurePolicy`."""
+
+    rules: tuple[_FailureRule, ...] = ()
+
+
 class _BatchJobSpec(Wire, frozen=True):
     """A batch/v1 Job's `spec`."""
 
@@ -124,6 +144,7 @@ class _BatchJobSpec(Wire, frozen=True):
     completions: Count | None = None
     completion_mode: Literal["", "NonIndexed", "Indexed"] = ""
     backoff_limit: Count = 6
+    pod_failure_policy: _PodFailurePolicy | None = None
     active_deadline_seconds: Count | None = None
     ttl_seconds_after_finished: Count | None = None
     suspend: bool = False

@@ -98,6 +98,7 @@ class Cluster:
         self.expected_usage: Callable[[Pod], Amounts] = lambda _: ()  # the GPU shares that a waiting pod may take
         self.expected_devices: Callable[[Iterable[Pod]], Amounts] = lambda _: ()  # the least that claims will take
         self.time_limit: Callable[[Pod], float] | None = None  # after how long a pod is evicted, if any may be
+        self.is_resubmitted: Callable[[Pod], bool] = lambda _: False  # whether the driver makes a bare pod again
         self._expected: dict[str, Amounts] = {}  # by UID: what such a pod adds to its queue's `wanted`
         self._watchers: dict[Kind[Any], list[Callable[[Any, Any], bool | None]]] = {}
         self.watch(HYPER_NODE, self.network.set_hyper_node)

@@ -20,7 +20,7 @@ from pumice.api.quantity import Amounts
 from pumice.api.times import format_time
 from pumice.cluster.changes import Changes, Log, Reads
 from pumice.cluster.flavors import Flavors
-from pumice.cluster.gangs import Gang
+from pumice.cluster.gangs import Gang, GangKey
 from pumice.cluster.jobs import Job
 from pumice.cluster.node_table import NodeTable
 from pumice.cluster.queues import Account, OverLimit, Queue, UsageView, post
@@ -35,6 +35,7 @@ class ReservationKind(IntEnum):
     SLA = auto()  # for a job that is past its `sla-waiting-time`
     RESTART = auto()  # the room that a gang had, while its pods are replaced
     NOMINATION = auto()  # room that victims are leaving. The pod's `nominatedNodeName` shows it
+    MOVE = auto()  # the new place of a pod that is being moved
     CALENDAR = auto()  # the nodes of a Reservation object
 
 
@@ -45,6 +46,7 @@ _PURPOSES = {
     ReservationKind.SLA: "is past its sla-waiting-time",
     ReservationKind.RESTART: "is restarting",
     ReservationKind.NOMINATION: "waits for pods to terminate",
+    ReservationKind.MOVE: "is being moved",
 }
 
 
@@ -96,6 +98,15 @@ class PodReservation(Reservation):
     @property
     def is_nomination(self) -> bool:
         return self.kind is ReservationKind.NOMINATION
+
+    @property
+    def is_for_a_replacement(self) -> bool:
+        """Its pod may be yet to be made. Only the extension that reserved it may withdraw it."""
+        return self.kind in (ReservationKind.RESTART, ReservationKind.MOVE)
+
+    @property
+    def cost_evictions(self) -> bool:
+        return self.kind in (ReservationKind.NOMINATION, ReservationKind.MOVE)
 
     @property
     def is_whole_node(self) -> bool:
@@ -178,6 +189,7 @@ class Reservations:
         self.on_node: dict[str, dict[str, PodReservation]] = {}  # by node name and UID
         self.far_reaching: dict[str, PodReservation] = {}  # by UID
         self.claimants: dict[str, dict[str, Pod]] = {}  # by a ResourceClaim's key and UID: waiting pods that name it
+        self.moving: Counter[GangKey] = Counter()  # how many places are kept for each gang that is being moved
         self.node_holds: list[Hold] = []
         self.quota_holds: dict[Queue, Hold] = {}
         # While nodes are booked: a value that is equal for two pods of one queue if the bookings treat them alike.

@@ -73,6 +73,12 @@ def counted(amounts: Amounts) -> float:
     return max(plain.whole + sum(cards), sum(devices))  # an extended resource may be charged as both
 
 
+@memoized(4096)
+def weight(amounts: Amounts) -> float:
+    """The GPUs by which a pod's lost time is multiplied. The work of a pod that has none counts for a little."""
+    return max(counted(amounts), sizes(amounts).asked) or 1 / 128
+
+
 def are_wanted(pod: Pod) -> bool:
     """False if it is sure to hold none."""
     return bool(pod.spec.claims or sizes(pod.spec.requests.amounts).asked)

@@ -239,6 +239,7 @@ class Admission:
         # Room may be reserved before the group's phase is written, and the reservation would count against the group.
         is_reserved = (reserved := self._cluster.reservations.by_uid) and not reserved.keys().isdisjoint(gang.waiting)
         is_moot = self._rules is None or not gang.minimum.resources or bool(is_reserved) or self._is_anothers(gang)
+        is_moot |= gang.key in self._cluster.reservations.moving
         had = gang.had if gang.is_restarting else None  # its group may have been made again
         is_moot |= had is not None and all(amount <= had.get(name, 0) for name, amount in gang.minimum.resources)
         return (is_moot or _only_informs(gang)) and not (gang.job.queue.problem or _unsupported_field(gang))

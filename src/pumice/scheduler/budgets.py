@@ -163,7 +163,7 @@ class Budgets(Extension):
         if not self._spent or not (spent := [each for each in self.binding(unit.job.queue) if each.is_spent]):
             return None
         own = self._cluster.reservations.by_uid.get(unit.pod.uid) if unit.pod else None
-        if (own and own.is_nomination) or _completes_its_gang(unit):
+        if (own and own.cost_evictions) or _completes_its_gang(unit):
             return None
         last = max(spent, key=lambda each: each.end)
         message = f"The budget of QueuePolicy {last.policy}, {last.budget}"

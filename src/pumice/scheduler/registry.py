@@ -23,6 +23,8 @@ EXTENSIONS = (  # each hook is called in this order
     "pumice.scheduler.awaited_replacements:AwaitedReplacements",
     "pumice.scheduler.backfill.backfill:Backfill",
     "pumice.scheduler.backfill.overruns:Overruns",
+    "pumice.scheduler.defrag.places:MovedPlaces",
+    "pumice.scheduler.defrag.defrag:Defrag",
     "pumice.scheduler.reservation_ends:ReservationEnds",
     "pumice.scheduler.unsupported:UnsupportedFields",
     "pumice.scheduler.kueue:StoppedQueues",

@@ -15,7 +15,7 @@ from pumice.api.effects import Failure, Nominate
 from pumice.api.kinds import POD, QUEUE
 from pumice.api.objects import Kind
 from pumice.cluster.gangs import GROUP_KINDS, Gang
-from pumice.cluster.reservations import PodReservation, ReservationKind
+from pumice.cluster.reservations import PodReservation
 from pumice.framework.extension import Extension
 from pumice.scheduler.scheduler import Scheduler
 
@@ -96,7 +96,7 @@ class StaleReservations(Extension):
 
     def _is_stale(self, uid: str) -> bool:
         reservation = self._reservations.by_uid.get(uid)
-        if reservation is None or reservation.kind is ReservationKind.RESTART or uid not in self._cluster.waiting:
+        if reservation is None or reservation.is_for_a_replacement or uid not in self._cluster.waiting:
             return False
         job, gang = self._cluster.waiting[uid]
         is_tried = not (reservation.pod.spec.gates or job.queue.problem or (gang and not self._is_tried(gang)))

@@ -66,6 +66,7 @@ class Simulation(Listener):
             policy, watches_lag=bool(delays), stand_ins=stand_ins(script.kinds), given_kinds=script.kinds, call=call
         )
         self.scheduler = engine.scheduler
+        engine.cluster.is_resubmitted = self.cluster.would_come_back
         self._start = script.start
         self._until = NEVER if until is None else after(script.start, until)
         self._watchdog = Watchdog()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain, repeat
 
 from pumice.api.admission.spelling import VOLCANO_DURATIONS, nearest
-from pumice.api.checkpoints import CHECKPOINT_INTERVAL, LAST_CHECKPOINT, START_UP_TIME
+from pumice.api.checkpoints import CHECKPOINT_INTERVAL, LAST_CHECKPOINT, MOVABLE, START_UP_TIME
 from pumice.api.errors import FieldError
 from pumice.api.memos import memoized
 from pumice.api.pod_group import GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION
@@ -23,7 +23,7 @@ _ON_NODES = ("fail-binds", "refuse-pods", "unreachable", "outages", "scale-up-to
 _SIMULATOR = (*_DURATIONS, *(f"sim.pumice/{name}" for name in (*_ON_PODS, *_ON_NODES)))
 _SHARING = (*VOLCANO_DURATIONS, "volcano.sh/preemptable", "volcano.sh/task-priority")
 _DECLARED = (EXPECTED_RUN_TIME, CHECKPOINT_INTERVAL, START_UP_TIME, LAST_CHECKPOINT)
-_ANNOTATIONS = (*_SIMULATOR, *_SHARING, GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION, *_DECLARED)
+_ANNOTATIONS = (*_SIMULATOR, *_SHARING, GROUP_ANNOTATION, MIN_MEMBER_ANNOTATION, *_DECLARED, MOVABLE)
 
 _PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _WORD = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"
@@ -85,6 +85,8 @@ def check_annotations(annotations: Mapping[str, str], field: str) -> Iterator[Fi
                 (parse_time if key == LAST_CHECKPOINT else parse_duration)(value)
             except FieldError as error:
                 yield error.under(f"{field}[{key}]")
+        elif key == MOVABLE and value not in ("true", "false"):
+            yield FieldError(f"{field}[{key}]", f'expected "true" or "false", got {show(value)}')
     if size > LARGEST_ANNOTATIONS:
         yield FieldError(field, f"expected at most {LARGEST_ANNOTATIONS:,} bytes in all, got {size:,}")
 

@@ -15,7 +15,6 @@ from pumice.api.reservation import ReservationObject
 from pumice.api.selectors import EVERYTHING, compile_selector
 from pumice.cluster.changes import NEVER, Changes, Reads
 from pumice.cluster.gangs import Placement
-from pumice.cluster.reservations import ReservationKind
 from pumice.framework.extension import Extension
 from pumice.framework.unit import Blocked, PendingUnit, Placed
 from pumice.plugins.gpus import sizes
@@ -254,11 +253,7 @@ class Calendar(Extension):
         """Room that is kept on its nodes for other queues' pods. `Restarts` sees to its own."""
         table, effects = self._cluster.reservations, list[Effect]()
         for each in [each for node in booking.nodes for each in table.on_node.get(node, {}).values()]:
-            if (
-                each.kind is not ReservationKind.RESTART
-                and not booking.admits(each.job.queue)
-                and not each.pod.is_daemon
-            ):
+            if not each.is_for_a_replacement and not booking.admits(each.job.queue) and not each.pod.is_daemon:
                 pod = self._cluster.latest(each.pod)
                 table.withdraw(pod.uid)
                 self._scheduler.updates.pod_changed(pod, pod)

@@ -202,7 +202,7 @@ class Preemptor:
     def reservations_of(self, unit: PendingUnit) -> list[PodReservation]:
         reserved = self._cluster.reservations.by_uid
         held = [reserved[pod.uid] for pod in unit.pods if pod.uid in reserved] if reserved else []
-        return [each for each in held if each.kind is not ReservationKind.RESTART]  # those are not ours to withdraw
+        return [each for each in held if not each.is_for_a_replacement]  # those are not ours to withdraw
 
     def make_room(self, unit: PendingUnit, now: float, budget: float = math.inf) -> list[Effect] | None:
         """Evicts and reserves whatever lets the unit start. None if that changes nothing.
@@ -348,6 +348,10 @@ class Preemptor:
 
         picker = (picker or self._picker).for_unit(unit).overruling(gives_way)
         return Victims(picker, unit, rule, self.protections, takes_slow=takes_slow, progress=progress)
+
+    def follow(self, plan: Plan, unit: PendingUnit, rule: PreemptionRule) -> list[Effect]:
+        """Evicts and nominates by a plan that was made elsewhere."""
+        return self._carry_out(plan, unit, rule, self.reservations_of(unit)) or []
 
     def inherit_nominations(self) -> None:
         """A nomination does not say under which rule it was made. It is firm unless its own queue's pods make way."""

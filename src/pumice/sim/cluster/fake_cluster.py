@@ -241,6 +241,11 @@ class FakeCluster:
         if isinstance(gone, Pod) and isinstance(document, Pod) and self._comes_back(gone, document):
             self.submit([document])
 
+    def would_come_back(self, pod: Pod) -> bool:
+        """Whether it stands in for the controller of a running pod that has none."""
+        document = self._last_applied.get(pod.uid)
+        return isinstance(document, Pod) and self._comes_back(pod, document)
+
     def _comes_back(self, gone: Pod, document: Pod) -> bool:
         """One that came bound or from a cluster has no document that could be scheduled afresh."""
         if not sim_annotations.is_resubmitted(document.annotations) or document.uid or document.node_name:

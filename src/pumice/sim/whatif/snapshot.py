@@ -64,6 +64,7 @@ class Snapshot:
         self.server = server = self.cluster.server
         self.store = store = server.store
         self.engine = Engine(policy, controllers=False, call=call)
+        self.engine.cluster.is_resubmitted = self.cluster.would_come_back
         self._create_all()
         self.invalid = set(self._invalid_jobs())  # their UIDs
         for job in store.of(JOB).values():

@@ -1,0 +1,1 @@
+"""Defragmentation: moving small pods together, so that a large job can start."""

@@ -1,0 +1,190 @@
+"""When to look for moves, and carrying them out.
+
+Scattered room wakes no waiting unit, so the blocked ones are looked over after a cycle that changed something. Nearly
+all are ruled out by a sum: moves make no more room than is free.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from pumice.api.checkpoints import CHECKPOINT_INTERVAL, LAST_CHECKPOINT, MOVABLE, unsaved_seconds
+from pumice.api.objects import Kind
+from pumice.cluster.gangs import Placement
+from pumice.framework.extension import DEFERRED, Deferred, Extension
+from pumice.framework.faults import blaming
+from pumice.framework.policy import Policy
+from pumice.framework.sharing import PreemptionRule
+from pumice.framework.unit import Blocked, PendingUnit
+from pumice.plugins.gpus import weight
+from pumice.scheduler.backlog.backlog import Bucket, QueuedUnit
+from pumice.scheduler.defrag.movers import Movers
+from pumice.scheduler.defrag.places import MovedPlaces
+from pumice.scheduler.defrag.plan import FreeTotals, MovePlan, plan_moves
+from pumice.scheduler.defrag.worth import worthwhile_from
+from pumice.scheduler.preemption.plan import Plan
+from pumice.scheduler.scheduler import Scheduler
+
+_LOOK_SECONDS = 10  # the least time between two looks over the blocked units, unless they are few
+_FEW_BUCKETS = 32
+_MOST_SEARCHES = 4  # that move nobody, in that time
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 30, 600  # between two searches for the units of one bucket
+
+
+class _Move(PreemptionRule):
+    """The rule under which a plan of moves is carried out. No other job may take the room that they were made for."""
+
+    name = "defrag"
+    reason = "Moved"
+    is_firm = True
+
+    def eligibility(self, unit: PendingUnit) -> Hashable:
+        return None
+
+    def covers(self, unit: PendingUnit) -> Callable[[Placement], bool]:
+        return lambda _: False
+
+
+@dataclass(slots=True)
+class _Searched:
+    """What came of the last search for a bucket, which moved nobody."""
+
+    state: Hashable  # of the cluster
+    pause: float
+    paused_until: float  # whatever changes
+    due: float  # when it is worth another, though nothing changes
+
+
+class Defrag(Extension):
+    """Moves running jobs for a unit that waits only because they are scattered."""
+
+    @staticmethod
+    def is_enabled(policy: Policy) -> bool:
+        return policy.goodput and not policy.extenders  # an extender could refuse any of the new places
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler, self._cluster = scheduler, scheduler.cluster
+        self._rule = _Move(scheduler.cluster)
+        self._declaring: set[str] = set()  # the UIDs of the objects that could make a pod movable
+        self._declarations = 0  # advances when one of them changes
+        self._searched: dict[Bucket, _Searched] = {}
+        self._looked_at: Hashable = None
+        self._next_look = self._due = -math.inf
+        self._searches_left, self._searches_since = _MOST_SEARCHES, -math.inf
+
+    def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
+        notes = new and new.annotations
+        if notes and (CHECKPOINT_INTERVAL in notes or LAST_CHECKPOINT in notes or MOVABLE in notes):
+            self._declaring.add(new.uid)
+            self._declarations += old is None or old.annotations != notes
+        elif self._declaring and old is not None:
+            self._declaring.discard(old.uid)
+
+    def before_preemption(self, unit: PendingUnit, why: Blocked) -> Deferred | None:
+        """Moves take the place of evictions that would lose more."""
+        if not self._declaring or why.limits or not self._may_move_for(unit, FreeTotals(self._cluster)):
+            return None
+        preemptor = self._scheduler.preemptor
+        if not any(preemptor.eligible_rules(unit, self._cluster.now, evicts=True)) or not self._may_search():
+            return None
+        plan = plan_moves(self._scheduler, unit, Movers(self._scheduler, unit))
+        evictions = preemptor.would_start(unit) if isinstance(plan, MovePlan) else None
+        if isinstance(plan, MovePlan) and evictions and plan.lost() < sum(map(self._lost_by, evictions.victims)):
+            self._carry_out(unit, plan)
+            return DEFERRED
+        self._searches_left -= 1
+        return None
+
+    def blocked(self, unit: PendingUnit, why: Blocked) -> None:
+        self._looked_at = None
+
+    def after_cycle(self, now: float) -> None:
+        failed, timers = self._scheduler.backlog.failed, self._scheduler.timers
+        if not self._declaring or not failed:
+            if self._searched:
+                self._searched = {}
+                timers.cancel(self)
+            return
+        if now < self._next_look:
+            timers.set(self, self._next_look)
+            return
+        if (state := self._state()) == self._looked_at and now < self._due:
+            timers.set(self, self._due)
+            return
+        self._next_look = now + _LOOK_SECONDS * (len(failed) > _FEW_BUCKETS)
+        free, backlog = FreeTotals(self._cluster), self._scheduler.backlog
+        heads = [each.head() for each in failed if not backlog.is_at_a_limit(each)]
+        self._due, self._looked_at = math.inf, state
+        self._searched = {bucket: each for bucket, each in self._searched.items() if bucket.size}
+        for unit in sorted([each for each in heads if self._may_move_for(each, free)], key=_in_order):
+            with blaming(unit.gang, *unit.pods):
+                self._due = min(self._due, self._try(unit, state, now))
+            if unit.bucket is None:  # it has moves, so the others are looked at again
+                self._due = now
+                break
+        timers.set(self, self._due if self._due > now else None)
+
+    def _lost_by(self, victim: Placement) -> float:
+        cluster, group = self._cluster, victim.gang.group if victim.gang else None
+        return weight(victim.amounts) * unsaved_seconds(cluster.latest(victim.pod), group, cluster.store, cluster.now)
+
+    def _state(self) -> Hashable:
+        """Equal for as long as a search would find the same, but for its cost."""
+        cluster, table = self._cluster, self._cluster.reservations
+        protected = self._scheduler.preemptor.protects(cluster.now)
+        return (
+            (cluster.placements.commits, cluster.nodes.log.end, table.log.end, *table.node_holds),
+            (self._declarations, protected, cluster.changes.round),
+        )
+
+    def _may_move_for(self, unit: PendingUnit, free: FreeTotals) -> bool:
+        if free.lacking(unit) or unit.job.queue.problem or not (unit.job.may_preempt and unit.pods[0].spec.may_preempt):
+            return False
+        reserved, gang = self._cluster.reservations.by_uid, unit.gang
+        has_room = any(pod.uid in reserved and reserved[pod.uid].cost_evictions for pod in unit.pods)
+        return not has_room and not (gang and gang.placeholders)
+
+    def _may_search(self) -> bool:
+        if self._cluster.now >= self._searches_since + _LOOK_SECONDS:
+            self._searches_left, self._searches_since = _MOST_SEARCHES, self._cluster.now
+        return self._searches_left > 0
+
+    def _try(self, unit: QueuedUnit, state: Hashable, now: float) -> float:
+        """Moves jobs for the unit if that is worth it. Returns when to try again, though nothing changes."""
+        scheduler, bucket = self._scheduler, unit.bucket
+        assert bucket is not None
+        last = self._searched.get(bucket)
+        if last and (due := last.due if last.state == state else min(last.due, last.paused_until)) > now:
+            return due
+        if scheduler.hooks.wait_for(unit):
+            return math.inf
+        if not self._may_search():
+            return self._searches_since + _LOOK_SECONDS
+        plan = plan_moves(scheduler, unit, movers := Movers(scheduler, unit))
+        due = movers.next_lapse
+        if isinstance(plan, MovePlan):
+            if (due := worthwhile_from(scheduler.picker, unit, plan)) <= now:
+                self._searched.pop(bucket, None)
+                self._carry_out(unit, plan)
+                return math.inf
+            if due < math.inf:  # other jobs may reach a checkpoint sooner
+                due = min(due, now + _LONGEST_PAUSE_SECONDS)
+        self._searches_left -= 1
+        pause = min(2 * last.pause, _LONGEST_PAUSE_SECONDS) if last else _FIRST_PAUSE_SECONDS
+        self._searched[bucket] = _Searched(state, pause, now + pause, due)
+        return due
+
+    def _carry_out(self, unit: PendingUnit, plan: MovePlan) -> None:
+        scheduler, places = self._scheduler, self._scheduler.hooks.find(MovedPlaces)
+        assert places is not None
+        for mover, targets in plan.moves.items():
+            places.reserve(mover, targets)
+        evictions = Plan(plan.placements, plan.victims, [*plan.victims, *plan.leaving])
+        scheduler.carry_out(unit, scheduler.preemptor.follow(evictions, unit, self._rule))
+
+
+def _in_order(unit: QueuedUnit) -> tuple[Any, ...]:
+    return -unit.job.priority, unit.job.obj.created, unit.pods[0].key
