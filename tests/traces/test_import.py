@@ -2,16 +2,16 @@
 
 import gzip
 import json
-from itertools import groupby
 from pathlib import Path
 from random import Random
 
 import pytest
 
 from tests.support.cli import run
+from tests.traces.imports import GPU, imported, jobs, of_kind, pods
+from tests.traces.samples import DLRM, HELIOS, OPENB, PAI_TASKS, PHILLY, SWF
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "traces" / "jobs.csv"
-GPU = "nvidia.com/gpu"
 PLAIN = "name,submit,duration,gpus\na,2026-01-31 08:00:00,90.5,1\nb,2026-02-01 14:30:00,3600,12\n"
 PLAIN_JOBS = [("a", 0, 90.5, 1), ("b", 109800, 3600, 12)]
 
@@ -27,45 +27,6 @@ SACCT = [
     ["73", "oops", "u2", "lab", "2026-01-31T08:02:00", "None", "00:00:00", "Partition_Limit", "", "CANCELLED by 5"],
 ]  # fmt: skip
 SACCT_JOBS = [("train-71", 0, 93784, 6), ("a-b-72-1", 60, 300, 1)]
-
-
-def imported(log, *flags):
-    return run("trace", "import", "-", *flags, stdin=log)
-
-
-def of_kind(done, kind="PodGroup"):
-    return [each for each in done.json()["items"] if each["kind"] == kind]
-
-
-def members(done):
-    """The pods of each job."""
-    found = {}
-    for each in of_kind(done, "Pod"):
-        found.setdefault(each["metadata"]["annotations"]["scheduling.k8s.io/group-name"], []).append(each)
-    return list(found.values())
-
-
-def pods(done):
-    """For each job, how many pods of each size."""
-    sizes = ([each["spec"]["containers"][0]["resources"]["limits"] for each in job] for job in members(done))
-    return [[(len(list(alike)), size) for size, alike in groupby(job)] for job in sizes]
-
-
-def jobs(done):
-    """The name, time of submission, run time and GPUs of each."""
-
-    def annotation(obj, name):
-        return float(obj["metadata"]["annotations"][f"sim.pumice/{name}"].removesuffix("s"))
-
-    return [
-        (
-            group["metadata"]["name"],
-            annotation(group, "submit-at"),
-            annotation(first, "run-for"),
-            sum(count * int(size.get(GPU, 0)) for count, size in sizes),
-        )
-        for group, (first, *_), sizes in zip(of_kind(done), members(done), pods(done), strict=True)
-    ]
 
 
 def fixed_width(rows, widths=(12, 10, 9, 10, 19, 19, 10, 10, 70, 10)):
@@ -190,7 +151,7 @@ def test_a_log_that_cannot_be_decoded_is_refused_with_the_cause(log, message):
         ("2026-01-01;5;1;1G\n2026-01-01T00:00Z;5;1;1G", ":3: submit: expected a date with no time zone"),
         (";5;1;1G", ":2: submit: expected a time such as"),
         ("0;-5;1;1G", ":2: duration: expected a duration"),
-        ("0;5;0,5;1G", ":2: gpus: expected a whole number, got '0,5'"),
+        ("0;5;2,5;1G", ":2: gpus: expected a whole number or a part of one GPU, got '2,5'"),
         ("0;5;1e9;1G", ":2: expected at most 150,000 GPUs in a job"),
         ("0;5", ":2: expected 4 values as in the header, got 2"),
         ("0;5;1;1G;more", ":2: expected 4 values as in the header, got 5"),
@@ -282,7 +243,7 @@ def test_sacct_shortens_large_counts():
 @pytest.mark.parametrize(
     ("log", "doubt"),
     [
-        ("submit,duration,gpus,vc,queue\n0,5,1,a,0\n0,5,1,a,600", "queue holds only numbers"),
+        ("submit,duration,gpus,queue\n0,5,1,0\n0,5,1,600", "queue holds only numbers"),
         ("submit,duration,gpus,workers\n0,5,1,4", "give --column gpus-per-node=gpus"),
         ("submit,duration_min,gpus\n30,5,1", "submit is read as seconds, unlike duration_min"),
         (fixed_width([SACCT[0], [*SACCT[1][:3], "a-long-account", *SACCT[1][4:]]]), "Account is cut short"),
@@ -305,7 +266,7 @@ def test_resources_that_sacct_cut_short_are_refused():
     done = imported(fixed_width(SACCT, (12, 10, 9, 10, 19, 19, 10, 10, 10, 10)))
 
     assert done.status == 2
-    assert ":3: AllocTRES: 'billing=9+' is cut short: give sacct -P, or a width such as AllocTRES%80" in done.stderr
+    assert ":3: AllocTRES: 'billing=9+' is cut short: run sacct with -P, or with a width such as" in done.stderr
 
 
 def test_a_step_whose_id_is_cut_short_is_still_a_step():
@@ -356,6 +317,7 @@ def test_a_damaged_log_is_refused_or_gives_a_valid_trace(seed):
     report = {"jobs": [{"job_id": 7, "time": {"submission": 1769846400, "start": 1, "elapsed": 2, "limit": 60}}]}
     wide = "submit;duration;limit;gpus;cpus;mem;nodes;priority\n1 Feb 2026 2:30 PM;1h 5m;PT2H;2;1,5;1,5G;2;3\n"
     logs = [PLAIN.encode(), wide.encode(), parsable(SACCT).encode(), fixed_width(SACCT), json.dumps(report).encode()]
+    logs += [each.encode() for each in (HELIOS, OPENB, PAI_TASKS, DLRM, SWF, json.dumps(PHILLY))]
     debris = [*(bytes([each]) for each in b"\"',;|\n\r\t\0 +-.:=/e09\xff"), b"9" * 25, b"e99", "²٣".encode(), b""]
 
     for _ in range(100):
@@ -387,7 +349,9 @@ def test_each_run_of_a_slurm_job_arrives_when_it_became_eligible():
     assert "the peak would fill 1 node " in done.stderr
     assert "warning" not in done.stderr
     assert "the peak would fill 2 nodes" in imported(RUNS, "--column", "submit=Submit").stderr
-    assert "with no column Eligible" in imported(RUNS.replace("Eligible", "Other")).stderr
+    advice = imported(RUNS.replace("Eligible", "Other")).stderr
+    assert "with no column Eligible" in advice
+    assert "sacct -a -X -P -D" in advice
 
 
 def test_sacct_s_json_says_when_a_job_became_eligible():

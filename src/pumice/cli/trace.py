@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import re
 from typing import TYPE_CHECKING
 
 import click
 
-from pumice.cli import printing
+from pumice.cli import options, printing
 
 if TYPE_CHECKING:
+    from pumice.traces.faults import Span
     from pumice.traces.jobs import JobReader, LoggedJob
     from pumice.traces.manifests import Size
     from pumice.traces.table import Table
@@ -61,11 +63,26 @@ def trace() -> None:
     metavar="MODEL=N",
     multiple=True,
     callback=_node_counts,
-    help="So many nodes of one GPU model, in place of its part of --nodes. Repeatable.",
+    help="Add N nodes of this GPU model, in place of its share of --nodes. Repeatable.",
 )
-@click.option("--node-gpus", metavar="N", type=click.IntRange(0, 1024), help="[default: the largest pod's, or 8]")
-@click.option("--node-cpus", metavar="N", type=click.IntRange(1, 10**5), help="[default: 96, or the largest pod's]")
-@click.option("--node-memory", metavar="SIZE", callback=_mebibytes, help="[default: 768Gi, or the largest pod's]")
+@click.option(
+    "--node-gpus",
+    metavar="N",
+    type=click.IntRange(0, 1024),
+    help="GPUs of each node. [default: the largest pod's, or 8]",
+)
+@click.option(
+    "--node-cpus",
+    metavar="N",
+    type=click.IntRange(1, 10**5),
+    help="CPUs of each node. [default: 96, or the largest pod's]",
+)
+@click.option(
+    "--node-memory",
+    metavar="SIZE",
+    callback=_mebibytes,
+    help="Memory of each node. [default: 768Gi, or the largest pod's]",
+)
 @click.option(
     "--column",
     "chosen",
@@ -73,6 +90,21 @@ def trace() -> None:
     multiple=True,
     callback=_columns,
     help="Read a field from this column, as in queue=Partition; with no title, do without it. Repeatable.",
+)
+@click.option(
+    "--checkpoint-interval",
+    metavar="DURATION",
+    callback=options.duration,
+    help="Each job saves its work this often, and goes on from there after an interruption.",
+)
+@click.option(
+    "--start-up-time", metavar="DURATION", callback=options.duration, help="Each start of a job takes this long."
+)
+@click.option(
+    "--faults",
+    metavar="FILE",
+    type=click.Path(readable=False),
+    help="Nodes fail as in this log: a CSV of node, start and end, or InfiniteHBD's JSON.",
 )
 @click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="For dates such as 01/02/2026.")
 @click.option("--decimal", type=click.Choice(["point", "comma"]), help="For numbers such as 1.234.")
@@ -84,13 +116,17 @@ def import_log(
     node_cpus: int | None,
     node_memory: int | None,
     chosen: dict[str, str],
+    checkpoint_interval: float | None,
+    start_up_time: float | None,
+    faults: str | None,
     date_order: str | None,
     decimal: str | None,
 ) -> None:
-    """Print the output of Slurm's sacct, or a CSV of jobs, as a trace.
+    """Print a job log as a trace.
 
-    A CSV needs a column each for the time of submission, the run time, and GPUs or CPUs. FILE may be packed by gzip,
-    or be - for standard input.
+    FILE is the output of Slurm's sacct, a public trace (Acme, Alibaba's, Helios, Philly or SWF), or any CSV with a
+    column each for the time of submission, the run time, and GPUs or CPUs. It may be compressed by gzip, or be - for
+    standard input.
 
     \b
         pumice trace import jobs.csv --nodes 16 > trace.json
@@ -100,54 +136,105 @@ def import_log(
     from pumice.api.formats import as_list, header
     from pumice.api.manifests.files import display_name
     from pumice.traces.jobs import JobReader
-    from pumice.traces.manifests import node_for, nodes_by_model, pod_count, trace_objects, with_models
-    from pumice.traces.slurm_json import read_slurm_json
-    from pumice.traces.table import read_table
+    from pumice.traces.logs import read_log
+    from pumice.traces.manifests import (
+        node_for,
+        nodes_by_model,
+        pod_count,
+        trace_objects,
+        with_checkpoints,
+        with_models,
+    )
     from pumice.traces.text import read_text
 
-    text, file = read_text(path), display_name(path)
-    is_json = text.lstrip().startswith("{")
-    table = read_slurm_json(text, file, chosen) if is_json else read_table(text, file, chosen)
-    reader = JobReader(table, file, {"point": ".", "comma": ","}.get(decimal or "", ""), date_order or "")
-    jobs = with_models(reader.read(), keeps_apart=chosen.get("model") != "")
-    node = node_for(jobs, node_gpus, node_cpus and 1000 * node_cpus, node_memory)
-    if (pods := pod_count(jobs, node.gpus)) > _MOST_PODS:
-        raise InputError([Problem(f"comes to {pods:,} pods, over {_MOST_PODS:,}: import a shorter period", file)])
+    if faults is not None and not (nodes or any(nodes_of.values())):
+        raise click.UsageError("--faults needs nodes that can fail: add --nodes N")
+    file, formats = display_name(path), ({"point": ".", "comma": ","}.get(decimal or "", ""), date_order or "")
+    table = read_log(read_text(path), file, chosen)
+    reader = JobReader(table, file, *formats)
+    # A site's own log with one model is played on its own nodes, which may not have the label.
+    jobs = with_models(reader.read(), fewest=math.inf if chosen.get("model") == "" else 1 if table.public else 2)
+    if checkpoint_interval or start_up_time:
+        jobs = with_checkpoints(jobs, checkpoint_interval or 0, start_up_time or 0)
+    counts_pods = table.public is not None and "gpus-per-node" in table.public.columns
+    node = node_for(jobs, node_gpus, node_cpus and 1000 * node_cpus, node_memory, counts_pods=counts_pods)
+    if (pods := pod_count(jobs, node)) > _MOST_PODS:
+        raise InputError(
+            [Problem(f"comes to {pods:,} pods, and the limit is {_MOST_PODS:,}: import a shorter period", file)]
+        )
     counts = nodes_by_model(jobs, nodes or 0, node)
     if unknown := [model for model in nodes_of if model not in counts]:
-        known = ", ".join(filter(None, counts)) or "it does not name several"
-        raise click.BadParameter(f"{unknown[0]!r} is no GPU model of the log: {known}", param_hint="--nodes-of")
+        known = ", ".join(filter(None, counts))
+        message = (
+            f"{unknown[0]!r} is no GPU model of the log: {known}" if known else "the log has no models to keep apart"
+        )
+        raise click.BadParameter(message, param_hint="--nodes-of")
     counts |= nodes_of
-    printing.write(as_list(header("Trace"), trace_objects(jobs, counts, node)))
-    _describe(table, reader, jobs, counts, node)
+    outages: dict[str, list[Span]] = {}
+    about_outages: list[str] = []
+    if faults is not None:
+        outages, about_outages = _outages(faults, formats, jobs, reader.zero, sum(counts.values()))
+    printing.write(as_list(header("Trace"), trace_objects(jobs, counts, node, outages)))
+    _describe(table, reader, jobs, counts, node, about_outages)
 
 
-def _describe(table: Table, reader: JobReader, jobs: list[LoggedJob], counts: dict[str, int], node: Size) -> None:
+def _outages(
+    path: str, formats: tuple[str, str], jobs: list[LoggedJob], zero: float, nodes: int
+) -> tuple[dict[str, list[Span]], list[str]]:
+    """By the trace's node, with the lines that describe them."""
+    from pumice.api.manifests.files import display_name
+    from pumice.report.words import counted
+    from pumice.traces.faults import on_nodes, outages, read_faults
+    from pumice.traces.manifests import node_names
+    from pumice.traces.text import read_text
+
+    end = max(job.submit + job.duration for job in jobs)
+    logged = outages(read_faults(read_text(path), display_name(path), *formats), zero, end)
+    placed = on_nodes(logged, node_names(nodes))
+    starts = [start for spans in placed.values() for start, _ in spans]
+    lines = [f"The trace has {counted(len(starts), 'outage')} on {counted(sum(map(bool, placed.values())), 'node')}."]
+    if late := sum(start >= end for start in starts):
+        lines.append(f"With no waiting, the jobs end before {late:,} of those begin. To stop sooner, simulate --until.")
+    if left_over := len(logged) - len(placed):
+        lines.append(f"The fault log has more nodes than the trace, so the faults of {left_over:,} are left out.")
+    return placed, lines
+
+
+def _describe(
+    table: Table, reader: JobReader, jobs: list[LoggedJob], counts: dict[str, int], node: Size, more: list[str]
+) -> None:
     """Says how the log was understood, so that a wrong column is noticed."""
     from pumice.api.errors import Problem
     from pumice.cli.failures import tell
     from pumice.report.words import counted, duration, escaped, some_of
     from pumice.traces.manifests import MODEL_LABEL, nodes_at_peak, pods_of
 
-    nodes = sum(counts.values())
-    queues, gpu_hours = len({job.queue for job in jobs}), sum(job.gpus * job.duration for job in jobs) / 3600
+    nodes, queues = sum(counts.values()), len({job.queue for job in jobs})
+    gpu_hours = sum(job.gpus * job.gpu_share * job.duration for job in jobs) / 3600
     read = ", ".join(field if each.title == field else f"{field}={each.title}" for field, each in table.columns.items())
     size = " ".join(f"{name}={amount}" for name, amount in node.quantities().items())
     lines = [
         f"{counted(len(jobs), 'job')} in {counted(queues, 'queue')}, submitted over {duration(jobs[-1].submit)}: "
         f"{gpu_hours:,.1f} GPU-hours.",
+        *([f"The format is {table.public.name}."] if table.public else []),
         f"Columns read: {read}." + (f" Not read: {some_of(table.unread, 8)}." if table.unread else ""),
+        *(
+            f"The column {title} holds {holds}, so it is not read as {field}. If it should be: --column {field}={title}"
+            for title, field, holds in table.misnamed
+        ),
         f"With no waiting, the peak would fill {counted(nodes_at_peak(jobs, node), 'node')} of {size}. "
         + (f"The trace has {nodes:,}." if nodes else "The trace has none: add --nodes N, or give simulate your own."),
     ]
     if "" not in counts:
         models = ", ".join(f"{model} ({counted(count, 'node')})" if nodes else model for model, count in counts.items())
         lines.append(
-            f"GPU models are kept apart by the node label {MODEL_LABEL}: {models}. To mix them, give --column model="
+            f"Jobs select their GPU model by the node label {MODEL_LABEL}: {models}. To take any, give --column model="
         )
-    for line in lines:
+    if sharing := sum(job.gpu_share < 1 for job in jobs):
+        lines.append(f"Jobs that take part of a GPU, and so need nodes that HAMi has registered: {sharing:,}.")
+    for line in [*lines, *more]:
         click.echo(escaped(line), err=True)
-    too_large = sum(not all(node.holds(each) for _, each in pods_of(job, node.gpus)) for job in jobs) if nodes else 0
+    too_large = sum(not all(node.holds(each) for _, each in pods_of(job, node)) for job in jobs) if nodes else 0
     warnings = {**reader.warning_counts, "that will never start, as a pod is larger than a node": too_large}
     warnings["that will never start, as their GPU model has no node"] = nodes and sum(
         bool(job.model) and not counts[job.model] for job in jobs

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeVar
 
 from pumice.api.errors import FieldError, InputError, Problem
@@ -13,25 +16,27 @@ from pumice.api.job import MOST_PODS
 from pumice.api.queue import DEFAULT_QUEUE
 from pumice.api.wire import printable, show
 from pumice.traces.columns import SECONDS_IN
-from pumice.traces.table import Row, Table
-from pumice.traces.values import LONGEST_VALUE, ValueFormat, date_order, decimal_mark, epoch_seconds, is_nothing
+from pumice.traces.table import SACCT_COMMAND, Row, Table
+from pumice.traces.values import EPOCH_FROM, LONGEST_SECONDS, LONGEST_VALUE, ValueFormat, is_nothing
 
 T = TypeVar("T")
 
 _MOST_ERRORS = 10
-_LONGEST_SECONDS = 100 * 365 * 86400
 _MOST_GPUS, _MOST_CPUS, _MOST_BYTES = MOST_PODS, 10**8, 2**60
 _MOMENTS = ("submit", "start", "end")
-_MEASURES = ("duration", "limit", "gpus", "gpus-per-node", "cpus", "memory", "nodes")
+_MEASURES = (
+    *("duration", "limit", "checkpoint-interval", "start-up-time", "nodes", "gpu-share"),
+    *(name + scope for name in ("gpus", "cpus", "memory") for scope in ("", "-per-node")),
+)
 _NO_LIMIT = ("unlimited", "infinite", "partition_limit", "invalid", "inf")
 _GRES = re.compile(r"(?:gres[/:])?gpu(?::[^:,=]*)??[:=]([0-9]{1,9})(?:\(.*\))?")
 _TYPED_GRES = re.compile(r"(?:gres[/:])?gpu:([^:,=(]+)[:=][0-9]")
 _SPREADSHEET_DAYS = (36526, 55000)  # 2000 to 2050
-_EPOCH_FROM = 10**8  # a smaller number counts from the start of the log
 
-NEVER_RAN = "left out, as the log has no run time for them"
-REPEATED = "left out, as they repeat another row"
-STILL_RUNNING = "still running, and given the time that they have run so far"
+NEVER_RAN = "that are left out, as the log has no run time for them"
+BEFORE_THE_LOG = "that are left out, as they began before the log did"
+REPEATED = "that are left out, as they repeat another row"
+STILL_RUNNING = "that were still running, and are given the time that they had run so far"
 ASKS_NOTHING = "that ask for no GPUs, CPUs or memory"
 
 
@@ -51,6 +56,10 @@ class LoggedJob:
     nodes: int  # 0 if the log does not say
     priority: int
     model: str  # of its GPUs; empty if the log does not say, or names several
+    gpu_share: float = 1  # the part of each GPU that it takes
+    checkpoint_interval: float = 0
+    start_up: float = 0  # a part of its duration
+    splits_cpus: bool = False  # its CPUs may be on any number of nodes
 
 
 class JobReader:
@@ -62,11 +71,16 @@ class JobReader:
         self._file = file
         self._units = {field: column.unit for field, column in table.columns.items()}
         self._duration_unit = self._units.get("duration", "")
-        shown = decimal_mark(self._all(*_MEASURES, *_MOMENTS))
-        if not shown and table.has_decimal_points and not any("," in each for each in self._all(*_MEASURES)):
-            shown = "."
-        self._format = ValueFormat(decimal or shown, order or date_order(self._all(*_MOMENTS)), table.is_slurm)
+        self._format = ValueFormat.of(
+            list(self._all(*_MEASURES)),
+            list(self._all(*_MOMENTS)),
+            decimal,
+            order,
+            has_decimal_points=table.has_decimal_points,
+            is_slurm=table.is_slurm,
+        )
         self._first_clock = ""
+        self.zero = 0.0  # the start of the trace in seconds since 1970, if the log has dates
 
     def read(self) -> list[LoggedJob]:
         """In order of submission. Raises `InputError` with the first few faults."""
@@ -89,14 +103,18 @@ class JobReader:
         titles = {field: column.title for field, column in self._table.columns.items()}
         queues = {job.queue for job in jobs}
         if self._table.is_clipped and any(each.endswith("+") for each in queues):
-            yield f"{titles['queue']} is cut short, so queues may have merged: give sacct -P"
+            yield f"{titles['queue']} is cut short, so queues may have merged: run sacct with -P"
         if self._table.is_slurm:
             if "Eligible" not in (*titles.values(), *self._table.unread):
-                yield "with no column Eligible, throttled, held and dependent jobs arrive too early: add it to sacct -o"
+                yield (
+                    "with no column Eligible, jobs that were held, throttled or waited for others arrive too early. "
+                    f"Add it, and -D to keep the earlier runs of requeued jobs: {SACCT_COMMAND}"
+                )
             return
-        if len(queues) > 1 and all(re.fullmatch(r"[0-9.,:]+", each) for each in queues - {DEFAULT_QUEUE}):
+        are_numbers = len(queues) > 1 and all(re.fullmatch(r"[0-9.,:]+", each) for each in queues - {DEFAULT_QUEUE})
+        if are_numbers and not self._table.public:
             yield f"{titles['queue']} holds only numbers: if they are not queues, give --column queue=TITLE"
-        if "gpus" in titles and any(0 < job.gpus < job.nodes for job in jobs):
+        if "gpus" in titles and not self._table.public and any(0 < job.gpus < job.nodes for job in jobs):
             advice = f"if it counts those of each, give --column gpus-per-node={titles['gpus']}"
             yield f"{titles['gpus']} is read as a job's total, and is less than its {titles['nodes']}: {advice}"
         is_bare = all(each.replace(".", "").isdigit() and len(each) < 9 for each in self._all("submit"))
@@ -126,8 +144,8 @@ class JobReader:
             advice = f"name the column {show(title + ' (days)')} or {show(title + ' (s)')}"
             message = f"{first:g} could be seconds, or a spreadsheet's date: {advice}"
             raise InputError([Problem(message, self._file, self._table.rows[0].line, field=printable(title))])
-        zero = 0 if self._first_clock == "a number" and first < _EPOCH_FROM else first
-        if last - zero > _LONGEST_SECONDS:
+        self.zero = zero = 0 if self._first_clock == "a number" and first < EPOCH_FROM else first
+        if last - zero > LONGEST_SECONDS:
             raise InputError([Problem("expected times within 100 years", self._file, field=printable(title))])
         return [replace(job, submit=job.submit - zero) for job in jobs]
 
@@ -144,6 +162,9 @@ class JobReader:
             self.warning_counts[NEVER_RAN] += 1
             return None
         submit = self._read(cells, "submit", self._moment)
+        if submit is None and "start" in cells and not self._table.is_slurm:
+            self.warning_counts[BEFORE_THE_LOG] += 1
+            return None
         if submit is None:
             raise self._fault("submit", f"expected a time such as 2026-01-31 14:30:00, got {show(cells['submit'])}")
         # Until it is eligible, a job waits for a dependency, a hold or its array's limit, and not for the cluster.
@@ -152,8 +173,8 @@ class JobReader:
         if duration is None or (not duration and state.startswith("CANCEL")):
             self.warning_counts[NEVER_RAN] += 1
             return None
-        self.warning_counts[STILL_RUNNING] += _is_running(cells)
-        gpus, cpus, memory, nodes = self._resources(cells)
+        self.warning_counts[STILL_RUNNING] += self._outlasts_log(cells) or (_is_running(cells) and not _has_end(cells))
+        gpus, gpu_share, cpus, memory, nodes = self._resources(cells)
         self.warning_counts[ASKS_NOTHING] += not (gpus or cpus or memory)
         name, number, queue, user = (cells.get(field, "")[:LONGEST_VALUE] for field in ("name", "id", "queue", "user"))
         return LoggedJob(
@@ -170,39 +191,77 @@ class JobReader:
             # Slurm's is a score that grows as a job waits, and gives no right to evict.
             priority=0 if self._table.is_slurm else self._read(cells, "priority", self._priority) or 0,
             model=_model(cells) if gpus else "",
+            gpu_share=gpu_share,
+            checkpoint_interval=self._read(cells, "checkpoint-interval", self._limit) or 0,
+            start_up=self._read(cells, "start-up-time", self._limit) or 0,
+            splits_cpus=self._table.splits_cpus,
         )
 
     def _duration(self, cells: Mapping[str, str]) -> float | None:
         duration = self._read(cells, "duration", lambda text, unit: self._format.duration(text, unit or "s"))
         if duration is None:
             start, end = self._read(cells, "start", self._moment), self._read(cells, "end", self._moment)
+            if self._outlasts_log(cells):
+                end = self._end_of_log
             if start is None or end is None:
                 return None
             if (duration := end - start) < 0:
                 raise self._fault("end", f"expected a time after the start, {cells['start']}, got {show(cells['end'])}")
-        if duration > _LONGEST_SECONDS:
+        if duration > LONGEST_SECONDS:
             raise FieldError("", "expected a run time of under 100 years")
         return duration
 
-    def _resources(self, cells: Mapping[str, str]) -> tuple[int, float, float, int]:
+    def _outlasts_log(self, cells: Mapping[str, str]) -> bool:
+        is_open = "end" in cells and not _has_end(cells) and is_nothing(cells.get("duration", ""))
+        return is_open and not self._table.is_slurm and (_is_running(cells) or is_nothing(cells.get("state", "")))
+
+    @cached_property
+    def _end_of_log(self) -> float:
+        latest = -math.inf
+        for row in self._table.rows:
+            for field in _MOMENTS:
+                with suppress(FieldError):  # it is reported with its own row
+                    latest = max(latest, self._read(row.cells, field, self._moment) or 0)
+        return latest
+
+    def _resources(self, cells: Mapping[str, str]) -> tuple[int, float, float, float, int]:
+        """Its GPUs, the part of each that it takes, its CPUs, its bytes of memory and its nodes."""
         formats = self._format
         held = self._read(cells, "tres", self._tres) or self._read(cells, "requested-tres", self._tres) or {}
         nodes = int(held.get("node") or self._read(cells, "nodes", lambda text, _: formats.count(text)) or 0)
-        cpus = held.get("cpu") or self._read(cells, "cpus", lambda text, _: formats.cpus(text)) or 0
-        gpus = held.get("gpu") or self._read(cells, "gpus", self._gpus)
-        gpus = gpus or (self._read(cells, "gpus-per-node", self._gpus) or 0) * (nodes or 1)
+
+        def total(field: str, reader: Callable[[str, str], float]) -> float:
+            each_node = f"{field}-per-node"
+            return self._read(cells, field, reader) or (self._read(cells, each_node, reader) or 0) * (nodes or 1)
 
         def size(text: str, unit: str) -> float:
             if self._table.is_slurm and text[-1] in "nc?":  # for each node or CPU, until Slurm 21.08
                 return formats.size(text[:-1], "m") * (cpus if text[-1] == "c" else nodes or 1)
             return formats.size(text, unit)
 
-        memory = held.get("mem") or self._read(cells, "memory", size) or 0
+        cpus = held.get("cpu") or total("cpus", formats.amount)
+        memory = held.get("mem") or total("memory", size)
+        gpus = held.get("gpu") or total("gpus", self._gpus)
         limits = ("GPUs", gpus, _MOST_GPUS), ("nodes", nodes, MOST_PODS), ("CPUs", cpus, _MOST_CPUS)
         for name, amount, most in (*limits, ("bytes of memory", memory, _MOST_BYTES)):
             if amount > most:
                 raise FieldError("", f"expected at most {most:,} {name} in a job, got {amount:,.0f}")
-        return int(gpus), cpus, memory, nodes
+        return *self._cards(cells, gpus, nodes or 1), cpus, memory, nodes
+
+    def _cards(self, cells: Mapping[str, str], gpus: float, nodes: int) -> tuple[int, float]:
+        """How many GPUs it uses, and what part of each. A public trace's 1.5 is three quarters of two."""
+        share = self._read(cells, "gpu-share", self._format.amount) or 0
+        if share > 1:
+            raise self._fault("gpu-share", f"expected a part of one GPU, such as 0.5, got {show(cells['gpu-share'])}")
+        if share and not {"gpus", "gpus-per-node"} & cells.keys():
+            gpus = nodes
+        each = round(gpus / nodes, 6)
+        is_whole = not round(gpus, 6) % 1 and not (each % 1 and "gpus-per-node" in cells)
+        if not is_whole and each > 1 and not self._table.public:
+            field = "gpus" if "gpus" in cells else "gpus-per-node"
+            raise self._fault(field, f"expected a whole number or a part of one GPU, got {show(cells[field])}")
+        cards = round(gpus) if is_whole else nodes * math.ceil(each)
+        return cards, (share or 1) * (1 if is_whole or not cards else gpus / cards)
 
     def _read(self, cells: Mapping[str, str], field: str, reader: Callable[[str, str], T]) -> T | None:
         if is_nothing(text := cells.get(field, "")):
@@ -211,7 +270,9 @@ class JobReader:
         if len(text) > LONGEST_VALUE:
             raise self._fault(field, f"expected at most {LONGEST_VALUE:,} characters, got {show(text)}")
         if text.endswith("+") and (self._table.is_clipped or self._table.is_slurm) and field != "limit":
-            raise self._fault(field, f"{show(text)} is cut short: give sacct -P, or a width such as {title}%80")
+            raise self._fault(
+                field, f"{show(text)} is cut short: run sacct with -P, or with a width such as {title}%80"
+            )
         try:
             return reader(text, self._units[field])
         except FieldError as error:
@@ -221,15 +282,7 @@ class JobReader:
         return FieldError(self._table.columns[field].title, message)
 
     def _moment(self, text: str, unit: str) -> float:
-        if moment := self._format.moment(text):
-            clock, seconds = f"a date with {'a' if moment.tzinfo else 'no'} time zone", epoch_seconds(moment)
-        else:
-            clock, seconds = "a number", self._format.duration(text, unit or "s")
-            while not unit and seconds >= 10**11:  # since 1970, in milliseconds or finer
-                seconds /= 1000
-        self._first_clock = self._first_clock or clock
-        if clock != self._first_clock:
-            raise FieldError("", f"expected {self._first_clock}, as in the first row, got {show(text)}")
+        self._first_clock, seconds = self._format.time(text, unit, self._first_clock)
         return seconds
 
     def _limit(self, text: str, unit: str) -> float:
@@ -240,9 +293,9 @@ class JobReader:
         # Where run times are in another unit, seconds would be a guess.
         return min(self._format.duration(text, unit or ("" if self._duration_unit else "s")), 1e9)
 
-    def _gpus(self, text: str, _unit: str) -> int:
+    def _gpus(self, text: str, unit: str) -> float:
         if ":" not in text and "=" not in text:
-            return self._format.count(text)
+            return self._format.amount(text, unit)
         counts = [int(match[1]) for part in text.split(",") if (match := _GRES.fullmatch(part.strip()))]
         if not counts and not self._table.is_slurm:
             raise FieldError("", f"expected a number of GPUs, or gpu:4, got {show(text)}")
@@ -259,6 +312,8 @@ class JobReader:
         return held | {"gpu": gpus, "mem": slurm.size(given.get("mem", "0"), "m")}
 
     def _priority(self, text: str, _unit: str) -> int:
+        if self._table.public and text.lower() in self._table.public.priorities:
+            return self._table.public.priorities[text.lower()]
         if not re.fullmatch(r"[+-]?[0-9]{1,9}(?:[.,]0+)?", text):
             advice = "to do without priorities, give --column priority="
             raise FieldError("", f"expected a whole number, got {show(text)}; {advice}")
@@ -281,6 +336,10 @@ def _model(cells: Mapping[str, str]) -> str:
 
 def _is_running(cells: Mapping[str, str]) -> bool:
     return cells.get("state", "").upper() in ("RUNNING", "R", "SUSPENDED")
+
+
+def _has_end(cells: Mapping[str, str]) -> bool:
+    return not is_nothing(cells.get("end", ""))
 
 
 def _follows_as_step(cells: Mapping[str, str], job: Mapping[str, str]) -> bool:

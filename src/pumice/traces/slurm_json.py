@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from pumice.api.errors import FieldError, InputError, Problem
 from pumice.api.wire import read
-from pumice.traces.table import Row, Table, checked_columns
+from pumice.traces.table import Table, table_of
 
 _NAMES = ("JobID", "JobName", "User", "Account", "Partition")
 _TITLES = (*_NAMES, "Submit", "Eligible", "Start", "ElapsedRaw", "TimelimitRaw", "AllocTRES", "State")
@@ -79,10 +79,8 @@ def read_slurm_json(text: str, file: str, chosen: Mapping[str, str]) -> Table:
         report = read(text.encode(), _Report)
     except (FieldError, ValueError, RecursionError) as error:
         raise InputError([Problem(f"is not the output of sacct --json: {error}", file)]) from None
-    columns = checked_columns(_TITLES, chosen, Problem("", file), is_slurm=True)
-    rows = (_cells(job) for job in report.jobs)
-    by_field = [{field: str(cells[each.position]) for field, each in columns.items()} for cells in rows]
-    return Table(columns, [Row(None, cells) for cells in by_field], is_slurm=True)
+    rows = ((None, [str(each) for each in _cells(job)]) for job in report.jobs)
+    return table_of("sacct --json", _TITLES, rows, file, chosen, is_slurm=True)
 
 
 def _cells(job: _Job) -> tuple[Any, ...]:

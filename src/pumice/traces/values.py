@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from pumice.api.errors import FieldError
 from pumice.api.wire import show
-from pumice.traces.columns import BYTES_IN, SECONDS_IN
+from pumice.traces.columns import BYTES_IN, PARTS_IN, SECONDS_IN
 
 LONGEST_VALUE = 1000  # characters
+LONGEST_SECONDS = 100 * 365 * 86400
+EPOCH_FROM = 10**8  # a smaller number of seconds counts from the start of the log
 
 _NOTHING = {"", "-", "--", "n/a", "na", "#n/a", "nan", "nat", "nil", "null", "none", "unknown", "\\n"}
 _GAPS = "'’ \u00a0\u202f"  # between thousands
@@ -41,7 +43,7 @@ def is_nothing(text: str) -> bool:
     return text.lower() in _NOTHING
 
 
-def decimal_mark(texts: Iterable[str]) -> str:
+def _decimal_mark(texts: Iterable[str]) -> str:
     """`.` or `,` if the numbers show which it is; otherwise empty."""
     shown: set[str] = set()
     for text in texts:
@@ -70,6 +72,23 @@ class ValueFormat:
     date_order: str
     is_slurm: bool
 
+    @classmethod
+    def of(
+        cls,
+        numbers: Sequence[str],
+        times: Sequence[str],
+        decimal: str,
+        order: str,
+        *,
+        has_decimal_points: bool,
+        is_slurm: bool = False,
+    ) -> ValueFormat:
+        """As a file's values show it, unless `decimal` and `order` are given."""
+        shown = _decimal_mark([*numbers, *times])
+        if not shown and has_decimal_points and not any("," in each for each in numbers):
+            shown = "."
+        return cls(decimal or shown, order or date_order(times), is_slurm)
+
     def number(self, text: str) -> float:
         if self.is_slurm and re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,6})?K", text):  # as sacct shortens 1,024 or more
             return round(1024 * float(text[:-1]))
@@ -82,8 +101,11 @@ class ValueFormat:
             raise _expected("a whole number", text)
         return int(number)
 
-    def cpus(self, text: str) -> float:
-        return self.number(text[:-1]) / 1000 if re.fullmatch(r"[0-9]+m", text) else self.number(text)
+    def amount(self, text: str, unit: str) -> float:
+        """Of CPUs or GPUs."""
+        if match := re.fullmatch(r"(.*[0-9]) ?(m|%)", text):
+            text, unit = match[1], "m" if match[2] == "m" else "percent"
+        return self.number(text) / PARTS_IN.get(unit, 1)
 
     def size(self, text: str, unit: str) -> float:
         """In bytes."""
@@ -117,6 +139,18 @@ class ValueFormat:
         if not parts or any(name not in SECONDS_IN for _, name in parts):
             raise _expected("a duration such as 90, 1h30m or 1-12:00:00", text)
         return sum(self._number(number, text) * SECONDS_IN[name] for number, name in parts)
+
+    def time(self, text: str, unit: str, first_clock: str) -> tuple[str, float]:
+        """In which form it is, and its seconds. All of a file's times must be in the form of the first."""
+        if moment := self.moment(text):
+            clock, seconds = f"a date with {'a' if moment.tzinfo else 'no'} time zone", epoch_seconds(moment)
+        else:
+            clock, seconds = "a number", self.duration(text, unit or "s")
+            while not unit and seconds >= 10**11:  # since 1970, in milliseconds or finer
+                seconds /= 1000
+        if first_clock not in ("", clock):
+            raise _expected(f"{first_clock}, as in the first row", text)
+        return clock, seconds
 
     def moment(self, text: str) -> datetime | None:
         """None if it is no date, but may be a number or a duration."""
