@@ -5,6 +5,7 @@ from __future__ import annotations
 import msgspec
 
 from pumice.api import kinds
+from pumice.api.checkpoints import LAST_CHECKPOINT
 from pumice.api.job import Job, Task, pod_name
 from pumice.api.pod_group import GROUP_ANNOTATION, TASK_KEY
 from pumice.api.store import Store
@@ -91,11 +92,12 @@ def group_name(job: Job) -> str:
 
 
 def group_manifest(job: Job, spec: Json) -> Json:
-    # Those left out say how the Job itself was written, or when it comes and goes.
+    # Those left out say how the Job itself was written, or when it comes and goes. A copy of its last
+    # checkpoint would hide all later ones.
     annotations = {
         key: value
         for key, value in job.annotations.items()
-        if key != _LAST_APPLIED and not key.startswith(_SIMULATION_PREFIX)
+        if key not in (_LAST_APPLIED, LAST_CHECKPOINT) and not key.startswith(_SIMULATION_PREFIX)
     }
     metadata = {name: texts for name, texts in (("labels", dict(job.labels)), ("annotations", annotations)) if texts}
     return owned_manifest(job, kinds.POD_GROUP, group_name(job), {"spec": spec}, **metadata)
