@@ -55,7 +55,6 @@ spec:
     - name: Message
       type: string
       jsonPath: .status.state.message
-      priority: 1
     schema:
       openAPIV3Schema:
         description: Pods of several tasks that start together.

@@ -34,6 +34,9 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    - name: In Line
+      type: string
+      jsonPath: .status.conditions[?(@.type=="InLine")].message
     - name: Message
       type: string
       jsonPath: .status.conditions[?(@.type=="Unschedulable")].message

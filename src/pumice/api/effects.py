@@ -11,6 +11,7 @@ from msgspec import Struct
 from pumice.api.extender import Service
 from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod
+from pumice.api.privacy import as_seen_from
 from pumice.api.wire import Json
 
 
@@ -66,7 +67,7 @@ class Evict(Effect, frozen=True):
     @property
     def message(self) -> str:
         by_whom = "" if self.beneficiary is None else f" by {self.beneficiary!r}"
-        return f"{self.reason}{by_whom} on node {self.node}"
+        return as_seen_from(self.pod.namespace, f"{self.reason}{by_whom} on node {self.node}")
 
 
 class Nominate(Effect, frozen=True):

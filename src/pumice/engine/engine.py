@@ -38,6 +38,7 @@ from pumice.plugins.dra.claim_tracker import ClaimTracker
 from pumice.plugins.nodes.usage import Loads
 from pumice.scheduler.cycle import Cycle
 from pumice.scheduler.explain.gangs import GroupExplanation, explain_gang_with_victims
+from pumice.scheduler.explain.places import Places
 from pumice.scheduler.explain.pods import PodExplanation, explain_pod
 from pumice.scheduler.explain.status import Reporter
 from pumice.scheduler.registry import CALENDAR, add_extension, add_extensions_for, extensions_for
@@ -127,6 +128,11 @@ class Engine:
     @property
     def next_wake(self) -> float | None:
         return None if (time := self._timers.earliest()) == math.inf else time
+
+    @property
+    def places(self) -> Places | None:
+        """Each waiting job's place in line and estimated start, as of the last report. Only a live engine has them."""
+        return self._reporter.places
 
     def start_controllers(self, controllers: Sequence[Controller]) -> Reconciler:
         """Of the objects that are already there, they know only what the caller tells them."""

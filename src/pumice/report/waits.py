@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from pumice.api.kinds import JOB, POD, POD_GROUP
+from pumice.api.place_in_line import IN_LINE
 from pumice.api.pod import Pod
 from pumice.api.store import Store
 from pumice.sim.whatif.snapshot import Job, is_pending
@@ -33,7 +34,12 @@ def still_waiting(store: Store) -> dict[str, Waiting]:
 def why_job_waits(store: Store, job: Job) -> str:
     """Of a Job or a PodGroup that has no pods yet."""
     groups = store.owned(POD_GROUP, job.uid).values() if job.kind is JOB else [job]
-    said = " ".join(each.message for group in groups for each in group.body.status.conditions if each.message)
+    said = " ".join(
+        each.message
+        for group in groups
+        for each in group.body.status.conditions
+        if each.message and each.type != IN_LINE
+    )
     return said or (job.kind is JOB and job.body.status.state.message) or "It has not been admitted."
 
 

@@ -96,6 +96,10 @@ class Admission:
     def held_back(self) -> list[Gang]:
         return list(self._held)
 
+    def rank_of(self, gang: Gang) -> Rank | None:
+        """If it is held back."""
+        return self._held[gang][0] if gang in self._held else None
+
     def has_admitted(self, gang: Gang) -> bool:
         if gang.application is not None:
             return gang.job is not None and not gang.is_resting and not gang.refusal

@@ -11,6 +11,7 @@ from pumice.api.effects import Create, Delete, Effect, RecordEvent
 from pumice.api.errors import FieldError
 from pumice.api.job import Action, JobStatus, Phase, pod_bytes, pod_name
 from pumice.api.objects import Object, Owner, object_key
+from pumice.api.place_in_line import IN_LINE
 from pumice.api.pod import Pod
 from pumice.api.times import parse_time
 from pumice.controllers.job import dependencies, lifecycle, replacements
@@ -313,11 +314,19 @@ class _Reconcile:
             draft.say("PodsStarted", f"the Job has started the {spec.min_available} pods that it needs")
         elif not admitted:
             queue = dependencies.queue_of(self.view, self.job, self.resolved)
-            draft.say("PodGroupPending", f"waiting for the queue {queue} to admit the Job")
+            draft.say("PodGroupPending", self._place_in_line() or f"waiting for the queue {queue} to admit the Job")
         elif later := [name for name in self.resolved.tasks if name not in released]:
             draft.say("DependenciesPending", f"task {later[0]} waits for the tasks that it depends on")
         else:
-            draft.say("PodsPending", f"waiting for {spec.min_available} pods to run")
+            draft.say("PodsPending", self._place_in_line() or f"waiting for {spec.min_available} pods to run")
+
+    def _place_in_line(self) -> str:
+        """As the scheduler has told its group, with the first sentence of why it waits."""
+        group = dependencies.find_group(self.view.store, self.job)
+        said = {each.type: each.message for each in group.body.status.conditions} if group else {}
+        if IN_LINE not in said:
+            return ""
+        return ": ".join(filter(None, (said[IN_LINE], said.get("Unschedulable", "").partition(". ")[0].rstrip("."))))
 
     def _warn(self, reason: str, message: str) -> None:
         self.draft.say(reason, message)

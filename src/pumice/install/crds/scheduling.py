@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pumice.api.kinds import NODE_FLAVOR, QUEUE_POLICY
+from pumice.api.place_in_line import IN_LINE
 from pumice.api.wire import Json
 from pumice.install.crds.schema import (
     AGE,
@@ -66,6 +67,7 @@ def pod_group() -> Json:
         column("MinMember", "spec.minMember", "integer"),
         column("Running", "status.running", "integer"),
         AGE,
+        column("In Line", f'status.conditions[?(@.type=="{IN_LINE}")].message'),
         column("Message", 'status.conditions[?(@.type=="Unschedulable")].message', wide=True),
     ]
     return definition(

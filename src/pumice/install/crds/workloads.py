@@ -60,7 +60,7 @@ def job() -> Json:
         column("Reason", "status.state.reason"),
         AGE,
         column("Retries", "status.retryCount", "integer", wide=True),
-        column("Message", "status.state.message", wide=True),
+        column("Message", "status.state.message"),
     ]
     schema = about(schema, "Pods of several tasks that start together.")
     return definition(_BATCH, "Job", "jobs", schema, short_names=["vcjob", "vj"], columns=columns)
