@@ -232,7 +232,8 @@ def test_kubectl_get_shows_how_things_stand(cluster):
         return {name: cell for name, cell in zip(header.split(), line.split(), strict=True) if name != "AGE"}
 
     waiting = {"type": "Unschedulable", "message": "full"}
-    group = pod_group("train", 2) | {"status": {"phase": "Inqueue", "running": 1, "conditions": [waiting]}}
+    in_line = {"type": "InLine", "message": "3rd"}
+    group = pod_group("train", 2) | {"status": {"phase": "Inqueue", "running": 1, "conditions": [waiting, in_line]}}
     cluster.create(job(), group, queue(parent="root", deserved={"cpu": 4}, capability={"cpu": 8}))
     counts = {"minAvailable": 10, "pending": 1, "running": 2, "succeeded": 3, "failed": 4, "retryCount": 5}
     state = {"phase": "Running", "reason": "PodsStarted", "message": "fine"}
@@ -247,6 +248,7 @@ def test_kubectl_get_shows_how_things_stand(cluster):
         "QUEUE": "default",
         "MINMEMBER": "2",
         "RUNNING": "1",
+        "PLACE": "3rd",
         "MESSAGE": "full",
     }
     assert " ".join(row("q").values()) == 'ml Open root 1 3 1Gi 8 {"cpu":4} {"cpu":8}'

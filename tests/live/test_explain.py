@@ -24,7 +24,7 @@ def test_a_cluster_is_explained_without_a_write_and_the_remedy_starts_the_job(cl
     assert [cluster.all(kind) for kind in ("Pod", "PodGroup", "Job", "Queue")] == before
 
     start_pumice()
-    [condition] = eventually(lambda: cluster.get("PodGroup", "llm").get("status", {}).get("conditions"))
+    condition, _ = eventually(lambda: cluster.get("PodGroup", "llm").get("status", {}).get("conditions"))
     assert condition["message"].startswith(f"N{job['summary'][1:]}.")
 
     nodes, quota = job["remedies"][-1]["changes"]

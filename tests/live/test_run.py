@@ -62,8 +62,8 @@ def test_what_waits_is_told_why_once_and_starts_when_there_is_room(cluster, prox
         [event] = eventually(lambda name=name: events(cluster, name, "FailedScheduling"))
         condition = scheduled_condition(cluster.get("Pod", name))
         assert (condition["reason"], condition["message"], event["type"]) == ("Unschedulable", event["note"], "Warning")
-    [condition] = eventually(lambda: cluster.get("PodGroup", "train").get("status", {}).get("conditions"))
-    assert condition["type"] == "Unschedulable"
+    conditions = eventually(lambda: cluster.get("PodGroup", "train").get("status", {}).get("conditions"))
+    assert [each["type"] for each in conditions] == ["Unschedulable", "InLine"]
     eventually(lambda: cluster.get("Pod", "big")["metadata"].get("annotations"))  # it has joined its own group
 
     # A second process finds nothing to say about them, and neither does a heartbeat.

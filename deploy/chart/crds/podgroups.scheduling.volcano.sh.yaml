@@ -34,7 +34,7 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
-    - name: In Line
+    - name: Place
       type: string
       jsonPath: .status.conditions[?(@.type=="InLine")].message
     - name: Message

@@ -7,6 +7,8 @@ queue holds as well as its average, so it stays true, and needs no write, for as
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Literal
 
 import msgspec
@@ -63,6 +65,16 @@ class FairShare(Extension):
 
     def after_cycle(self, now: float) -> None:
         self._past.advance(now)
+
+    @contextmanager
+    def looking_ahead(self) -> Iterator[PastUse]:
+        """Within the block queues are ranked by a copy of their past use, which the caller may advance."""
+        future, shares = self._past.fork(), self._scheduler.shares
+        shares.count_past_use(future.share)
+        try:
+            yield future
+        finally:
+            shares.count_past_use(self._past.share)
 
     def report(self, now: float) -> None:
         self._scheduler.writes.send_all(self._complaints)

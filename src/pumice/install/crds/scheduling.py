@@ -67,7 +67,7 @@ def pod_group() -> Json:
         column("MinMember", "spec.minMember", "integer"),
         column("Running", "status.running", "integer"),
         AGE,
-        column("In Line", f'status.conditions[?(@.type=="{IN_LINE}")].message'),
+        column("Place", f'status.conditions[?(@.type=="{IN_LINE}")].message'),
         column("Message", 'status.conditions[?(@.type=="Unschedulable")].message', wide=True),
     ]
     return definition(

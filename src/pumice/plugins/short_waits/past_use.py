@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import copy
 from typing import NamedTuple
 
 from pumice.cluster.changes import NEVER
@@ -52,6 +53,12 @@ class PastUse(PlacementIndex):
     def restore(self, uses: Mapping[str, QueueUse]) -> None:
         self.uses = dict(uses)
         self.clear()
+
+    def fork(self) -> PastUse:
+        """A copy that can be advanced without this one."""
+        fork = copy(self)
+        fork.uses, fork._changed, fork._charged = dict(self.uses), dict(self._changed), dict(self._charged)
+        return fork
 
     def advance(self, now: float) -> None:
         """Takes note of what the queues hold from now on."""

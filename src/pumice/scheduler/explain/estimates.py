@@ -2,8 +2,7 @@
 
 The cluster is played forward in one trial, by the scheduler's own placement and order. A pod that declares nothing, or
 has overrun, is taken never to end. Nothing is preempted, so a job that has a right to preempt gets no estimate.
-Queues' past use stays as it is now. The work is limited, and a job that is not reached within it gets no estimate
-either, unless room is held for it.
+The work is limited, and a job that is not reached within it gets none either, unless room is held for it.
 """
 
 from __future__ import annotations
@@ -32,6 +31,7 @@ from pumice.scheduler.backfill.quotas import endings_for_quota, needs_much
 from pumice.scheduler.backfill.reservation import BackfillHold, NodeHold, start_after
 from pumice.scheduler.backlog.backlog import QueuedUnit
 from pumice.scheduler.calendar.booking import Booking
+from pumice.scheduler.fair_share import FairShare
 from pumice.scheduler.order import Rank
 from pumice.scheduler.placement.place import place
 from pumice.scheduler.preemption.shortage import shortage_now
@@ -168,11 +168,21 @@ class _Forecast:
                 self._quota_holds[hold.job.queue] = _Held(hold.unit, hold.start, hold.awaited)
         # The terms of these two kinds go by the real time.
         others = [each for each in _holds(self._scheduler) if not isinstance(each, (BackfillHold, Booking))]
-        with self._holding(others), self._with_own_demand(), self._cluster.trial() as trial:
+        fair_share = self._scheduler.hooks.find(FairShare)
+        with (
+            self._holding(others),
+            self._with_own_demand(),
+            fair_share.looking_ahead() if fair_share else nullcontext() as past_use,
+            self._cluster.trial() as trial,
+        ):
             while not wanted <= self._starts.keys() and (time := self.next_time()) < math.inf:
                 self._time = max(time, self._time)
                 has_evicted = self._end_what_is_due(trial)
+                if past_use:
+                    past_use.advance(self._time)
                 self._start_what_fits()
+                if past_use:
+                    past_use.advance(self._time)
                 if has_evicted or self.is_cut_short:  # those evicted come back, and where in line is not known
                     break
         return self._starts
@@ -348,7 +358,7 @@ class _Forecast:
             for held in filter(None, (self._node_hold, self._quota_holds.get(unit.job.queue))):
                 held.leaving |= {end.uid: each} if declared <= held.start else {}
         if self._node_hold and self._node_hold.unit.owner == unit.owner:
-            self._freed |= self._node_hold.rows
+            self._freed.update(self._node_hold.rows)
             self._node_hold = None
         if (quota := self._quota_holds.get(unit.job.queue)) and quota.unit.owner == unit.owner:
             del self._quota_holds[unit.job.queue]
