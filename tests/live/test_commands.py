@@ -72,7 +72,9 @@ def test_jobs_go_where_kubectl_would_put_them(cluster, pumice):
     assert (
         pumice("job", "submit", objects=[job(name="a"), job(name="b")]).stdout == "job/a submitted\njob/b submitted\n"
     )
-    assert pumice("job", "submit", "--dry-run", objects=[job(name="c")]).stdout == "job/c submitted (dry run)\n"
+    assert pumice("job", "submit", "--dry-run", objects=[job(name="c")]).stdout.startswith(
+        "job/c submitted (dry run)\n"
+    )
 
     def names(*flags):
         listed = yaml.safe_load(pumice("job", "list", "-o", "yaml", *flags).stdout)

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 @options.call_extenders
 @options.output
 @connection.flags
-@click.option("-n", "--namespace", default="default", metavar="NAME", help="For names that give none.")
+@click.option("-n", "--namespace", metavar="NAME", help="For names that give none.")
 @click.argument("names", nargs=-1, metavar="[NAMESPACE/POD | job/NAMESPACE/NAME | KIND/NAME]...")
 def explain(
     paths: tuple[str, ...],
@@ -44,7 +44,7 @@ def explain(
     output: str,
     kubeconfig: str | None,
     context: str | None,
-    namespace: str,
+    namespace: str | None,
     names: tuple[str, ...],
 ) -> None:
     """Say why a job waits, what would start it, and when.
@@ -52,6 +52,8 @@ def explain(
     With no -f, it reads the cluster of your kubeconfig, and writes nothing to it. With no names, every pending pod
     and job is judged. A job is a Volcano Job or a PodGroup, with or without pods, or an operator's job such as
     pytorchjob/NAME.
+
+    If you may not list nodes and all pods, it says what the scheduler has reported in your namespace.
     """
     from pumice.cli import offline
     from pumice.cli.failures import tell
@@ -59,6 +61,13 @@ def explain(
 
     if paths and (config_map or kubeconfig or context):
         raise click.UsageError("--kubeconfig, --context and --config-map have no effect with -f")
+    if not paths and not live_cluster.may_read(kubeconfig, context):
+        from pumice.cli.explain_own import explain_own
+
+        if configs or config_map or node_selector or call_extenders:
+            raise OSError("to judge the cluster by other settings, you must be allowed to list nodes and all pods")
+        explain_own(kubeconfig, context, namespace, names, output)
+        return
     with collector_paused(), ExitStack() as stack:
         if paths:
             script, policy = offline.load(paths, configs, node_selector)
@@ -68,7 +77,7 @@ def explain(
         policy, call = stack.enter_context(offline.extenders(policy, may_call=call_extenders))
         explainer = Explainer(script, policy, call, advises=True)
         tell("warning", explainer.warnings)
-        pods, jobs = explainer.named(names, namespace) if names else explainer.pending()
+        pods, jobs = explainer.named(names, namespace or "default") if names else explainer.pending()
         if not paths and not names:
             pods, jobs, problems = explainer.without_refused(pods, jobs)
             tell("warning", problems)

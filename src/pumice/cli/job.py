@@ -30,7 +30,7 @@ def job() -> None:
 @click.argument("words", nargs=-1, metavar="[NAME [-- COMMAND...]]")
 @click.option("-f", "--filename", "paths", type=click.Path(), multiple=True, help="Jobs: a file, a folder, or -.")
 @click.option("--image", metavar="IMAGE", help="In place of -f: the image of a Job with one task.")
-@click.option("--replicas", type=click.IntRange(1), default=1, help="Its pods, which start together.")
+@click.option("--replicas", type=click.IntRange(1), default=1, help="How many pods it has. They start together.")
 @click.option("--requests", metavar="LIST", default="", help="For each pod, such as cpu=8,nvidia.com/gpu=1.")
 @click.option(
     "--queue",
@@ -39,7 +39,8 @@ def job() -> None:
     shell_complete=connection.names_of("QUEUE"),
     help="Its queue, if not the namespace's.",
 )
-@click.option("--dry-run", is_flag=True, help="Have the server check it, and store nothing.")
+@click.option("--run-time", metavar="DURATION", help="How long it runs, such as 2h. Estimated starts rest on this.")
+@click.option("--dry-run", is_flag=True, help="Store nothing, and say whether and when it would start.")
 @connection.namespace
 @connection.output
 @connection.flags
@@ -52,6 +53,7 @@ def submit(
     replicas: int,
     requests: str,
     queue: str,
+    run_time: str | None,
     dry_run: bool,
     namespace: str | None,
     output: str,
@@ -70,11 +72,11 @@ def submit(
     from pumice.cli.failures import tell
     from pumice.live import commands
 
-    shaping = ("image", "replicas", "requests", "queue")
+    shaping = ("image", "replicas", "requests", "queue", "run_time")
     if paths and not words and all(ctx.get_parameter_source(name) is ParameterSource.DEFAULT for name in shaping):
         jobs = submission.from_files(paths, namespace)
     elif words and image and not paths:
-        jobs = submission.from_flags(words[0], image, words[1:], replicas, requests, queue)
+        jobs = submission.from_flags(words[0], image, words[1:], replicas, requests, queue, run_time)
     else:
         raise click.UsageError("give either -f alone, or a NAME with --image")
 
@@ -87,11 +89,13 @@ def submit(
             name = stored[-1]["metadata"]["name"]
             if refusal := queues.refusal(*await commands.queues_of(client, [manifest])):
                 tell("warning", [Problem(f"it will wait: {refusal}", subject=f"Job {name}", field="spec.queue")])
-            if output == "table":
-                click.echo(f"job/{name} submitted{' (dry run)' if dry_run else ''}")
+            if output == "table" and not dry_run:
+                click.echo(f"job/{name} submitted")
         return stored
 
     stored = connection.talk(kubeconfig, context, create)
+    if dry_run:
+        _tell_outlooks(kubeconfig, context, stored, aside=output != "table")
     if output != "table":
         printing.document(stored[0] if len(stored) == 1 else _listed(stored), output)
 
@@ -112,27 +116,28 @@ def list_jobs(
     kubeconfig: str | None,
     context: str | None,
 ) -> None:
-    """List Jobs, with their state and their pods."""
+    """List Jobs, with their state, their pods and their place in line."""
     from pumice.api.kinds import JOB
     from pumice.live.commands import fetch_all, queues_of
-    from pumice.report.jobs import jobs_text
+    from pumice.live.own_namespace import with_groups
+    from pumice.report.jobs import Row, jobs_text
 
-    async def read(client: Client) -> tuple[str, list[Json], list[str]]:
+    async def read(client: Client) -> tuple[str, list[Row]]:
         scope = "" if all_namespaces else namespace or client.endpoint.namespace
         found = await fetch_all(client, JOB, scope, labelSelector=selector)
-        return scope, found, await queues_of(client, found)
+        jobs = zip(await with_groups(client, scope, found), await queues_of(client, found), strict=True)
+        return scope, [Row(each.job, each.queue or named, each.place) for each, named in jobs]
 
-    scope, jobs, queues = connection.talk(kubeconfig, context, read)
-    if queue is not None:
-        jobs = [each for each, its_queue in zip(jobs, queues, strict=True) if its_queue == queue]
-        queues = [queue] * len(jobs)
+    scope, listed = connection.talk(kubeconfig, context, read)
+    rows = [row for row in listed if queue in (None, row.queue)]
     if output != "table":
-        printing.document(_listed(jobs), output)
-    elif not jobs:
-        click.echo(f"No jobs found in namespace {scope}." if scope else "No jobs found.", err=True)
+        printing.document(_listed([row.job for row in rows]), output)
+    elif not rows:
+        which = "No matching jobs" if selector or listed else "No jobs"
+        click.echo(f"{which} found in namespace {scope}." if scope else f"{which} found.", err=True)
     else:
         with printing.page() as page:
-            jobs_text(page, jobs, queues, time.time(), with_namespace=all_namespaces)
+            jobs_text(page, rows, time.time(), with_namespace=all_namespaces)
 
 
 @job.command()
@@ -193,6 +198,15 @@ def delete(names: tuple[str, ...], namespace: str | None, kubeconfig: str | None
         return "deleted"
 
     _for_each(names, namespace, kubeconfig, context, remove)
+
+
+def _tell_outlooks(kubeconfig: str | None, context: str | None, jobs: list[Json], *, aside: bool) -> None:
+    from pumice.cli.dry_run import outlooks
+    from pumice.report.words import escaped
+
+    for stored, sentences in zip(jobs, outlooks(kubeconfig, context, jobs), strict=True):
+        lines = f"job/{stored['metadata']['name']} submitted (dry run)", *map(escaped, sentences)
+        click.echo("\n  ".join(lines), err=aside)
 
 
 def _order(patience: float, *, suspending: bool) -> Callable[[Client, str, str], Awaitable[str]]:

@@ -26,6 +26,13 @@ config_map = click.option(
 )
 
 
+def may_read(kubeconfig: str | None, context: str | None) -> bool:
+    """Whether the user may list the nodes and all pods, without which there is no judging a cluster."""
+    from pumice.live.own_namespace import may_read_cluster
+
+    return connection.talk(kubeconfig, context, may_read_cluster)
+
+
 def read(
     kubeconfig: str | None, context: str | None, configs: Sequence[str], config_map: tuple[str, str] | None
 ) -> tuple[Manifests, Policy]:

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 import click
 import msgspec
 
-from pumice.api.errors import InputError, Problem
+from pumice.api.errors import FieldError, InputError, Problem
 from pumice.api.kinds import JOB
 from pumice.api.manifests import Document, read_documents, read_manifests
 from pumice.api.manifests.files import list_files
 from pumice.api.manifests.places import Place
+from pumice.api.run_times import EXPECTED_RUN_TIME
+from pumice.api.times import parse_duration
 from pumice.api.wire import Json
 from pumice.cli.failures import tell
 
@@ -21,7 +23,9 @@ def from_files(paths: Sequence[str], namespace: str | None) -> list[Json]:
     return _checked([each for path in paths for file in list_files(path) for each in read_documents(file)], namespace)
 
 
-def from_flags(name: str, image: str, command: Sequence[str], replicas: int, requests: str, queue: str) -> list[Json]:
+def from_flags(
+    name: str, image: str, command: Sequence[str], replicas: int, requests: str, queue: str, run_time: str | None
+) -> list[Json]:
     amounts = {}
     for pair in filter(None, requests.split(",")):
         resource, _, amount = pair.partition("=")
@@ -32,7 +36,15 @@ def from_flags(name: str, image: str, command: Sequence[str], replicas: int, req
     container = {"name": "main", "image": image, "resources": {"requests": amounts, "limits": limits}}
     pod = {"restartPolicy": "Never", "containers": [container | ({"command": command} if command else {})]}
     spec = {"queue": queue, "tasks": [{"name": "worker", "replicas": replicas, "template": {"spec": pod}}]}
-    job = {"apiVersion": JOB.api_version, "kind": JOB.name, "metadata": {"name": name}, "spec": spec}
+    metadata: Json = {"name": name}
+    if run_time is not None:
+        try:
+            if parse_duration(run_time) <= 0:
+                raise click.BadParameter(f"expected a duration above 0, got {run_time!r}", param_hint="--run-time")
+        except FieldError as error:
+            raise click.BadParameter(error.message, param_hint="--run-time") from None
+        metadata["annotations"] = {EXPECTED_RUN_TIME: run_time}
+    job = {"apiVersion": JOB.api_version, "kind": JOB.name, "metadata": metadata, "spec": spec}
     return _checked([Document("", msgspec.json.encode(job), Place(0))], None)
 
 

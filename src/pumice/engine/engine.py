@@ -38,13 +38,13 @@ from pumice.plugins.dra.claim_tracker import ClaimTracker
 from pumice.plugins.nodes.usage import Loads
 from pumice.scheduler.cycle import Cycle
 from pumice.scheduler.explain.gangs import GroupExplanation, explain_gang_with_victims
-from pumice.scheduler.explain.places import Places
 from pumice.scheduler.explain.pods import PodExplanation, explain_pod
 from pumice.scheduler.explain.status import Reporter
 from pumice.scheduler.registry import CALENDAR, add_extension, add_extensions_for, extensions_for
 from pumice.scheduler.scheduler import Scheduler
 
 if TYPE_CHECKING:
+    from pumice.scheduler.explain.places import Places
     from pumice.scheduler.provisioning.provisioning import Provisioning
 
 _GROUP_WRITES_PER_REPORT = 100

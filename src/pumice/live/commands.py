@@ -46,7 +46,7 @@ async def create(client: Client, kind: Kind[Any], manifest: Json, *, dry_run: bo
 
 async def queue_tree(client: Client) -> QueueTree:
     """Empty if the Queues may not be listed: it only serves to give advice."""
-    queues = await _if_allowed(client, kinds.QUEUE, "")
+    queues = await fetch_if_allowed(client, kinds.QUEUE, "")
     decoded = (decode(kinds.QUEUE, msgspec.json.encode(_place_in_tree(queue))) for queue in queues)
     return QueueTree({queue.name: queue for queue in decoded})
 
@@ -73,11 +73,13 @@ async def describe_job(client: Client, namespace: str, name: str) -> Json:
     """A Job with its PodGroup, its pods, and the Events of the first two."""
     job = await fetch(client, kinds.JOB, namespace, name)
     uid = job["metadata"]["uid"]
-    pods = await _if_allowed(client, kinds.POD, namespace, labelSelector=f"{JOB_NAME_KEY}={name}")
-    groups = [each for each in await _if_allowed(client, kinds.POD_GROUP, namespace) if _is_owned(each, uid)]
+    pods = await fetch_if_allowed(client, kinds.POD, namespace, labelSelector=f"{JOB_NAME_KEY}={name}")
+    groups = [each for each in await fetch_if_allowed(client, kinds.POD_GROUP, namespace) if _is_owned(each, uid)]
     events = []
     for each in (job, *groups):
-        events += await _if_allowed(client, EVENT, namespace, fieldSelector=f"regarding.uid={each['metadata']['uid']}")
+        events += await fetch_if_allowed(
+            client, EVENT, namespace, fieldSelector=f"regarding.uid={each['metadata']['uid']}"
+        )
     own_pods = [pod for pod in pods if _is_owned(pod, uid)]
     [queue] = await queues_of(client, [job])
     return {"job": job, "queue": queue, "podGroup": groups[0] if groups else None, "pods": own_pods, "events": events}
@@ -118,7 +120,7 @@ async def _exists(client: Client, kind: Kind[Any], namespace: str, name: str) ->
     return True
 
 
-async def _if_allowed(client: Client, kind: Kind[Any], namespace: str, **query: str) -> list[Json]:
+async def fetch_if_allowed(client: Client, kind: Kind[Any], namespace: str, **query: str) -> list[Json]:
     try:
         return await fetch_all(client, kind, namespace, **query)
     except ApiError as error:

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 import msgspec
 
 from pumice.api.decoding import decode
 from pumice.api.errors import FieldError
 from pumice.api.kinds import JOB
+from pumice.api.place_in_line import PlaceInLine
 from pumice.api.pod_trouble import trouble_of
 from pumice.api.store import Store
 from pumice.api.times import parse_time
 from pumice.api.wire import Json
+from pumice.live.own_namespace import OwnJob
 from pumice.plugins import gpus
+from pumice.report.from_status import place_in_words, reasons
 from pumice.report.page import Page, Span
 from pumice.report.troubles import troubles
 from pumice.report.words import duration
@@ -24,17 +28,25 @@ _STYLES = {"Running": "green", "Pending": "yellow", "Failed": "red", "Warning": 
 _MOST_PODS, _MOST_EVENTS = 40, 20
 
 
+class Row(NamedTuple):
+    """A Job in a list."""
+
+    job: Json
+    queue: str
+    place: PlaceInLine | None
+
+
 def phase_of(job: Json) -> str:
     """`New` until a controller has seen it."""
     phase: str = job.get("status", {}).get("state", {}).get("phase") or "New"
     return phase
 
 
-def jobs_text(page: Page, jobs: Sequence[Json], queues: Sequence[str], now: float, *, with_namespace: bool) -> None:
-    first = 0 if with_namespace else 1
+def jobs_text(page: Page, jobs: Sequence[Row], now: float, *, with_namespace: bool) -> None:
     counts = [f">{name.upper()}" for name in ("pods", *_POD_PHASES, "retries", "gpus", "run time", "age")]
-    rows = [_job_row(job, queue, now)[first:] for job, queue in zip(jobs, queues, strict=True)]
-    page.table(["NAMESPACE", "NAME", "STATE", "QUEUE", *counts][first:], rows, indent=0)
+    shown = slice(0 if with_namespace else 1, None if any(each.place for each in jobs) else -1)
+    rows = [[*_job_row(job, queue, now), place_in_words(place, now) if place else "-"] for job, queue, place in jobs]
+    page.table(["NAMESPACE", "NAME", "STATE", "QUEUE", *counts, "PLACE"][shown], [row[shown] for row in rows], indent=0)
 
 
 def job_text(page: Page, details: Json, now: float) -> None:
@@ -42,8 +54,11 @@ def job_text(page: Page, details: Json, now: float) -> None:
     metadata, status = job["metadata"], job.get("status", {})
     page.heading(f"Job {metadata['namespace']}/{metadata['name']} is ", _styled(phase_of(job)))
     retries = f"Retries: {status.get('retryCount', 0)}."
-    page.line(f"Queue: {details['queue']}. Age: {_age(metadata['creationTimestamp'], now)}. {retries}")
-    for message in dict.fromkeys(filter(None, _messages(details))):
+    own = OwnJob(metadata["namespace"], metadata["name"], "Job", job, details["podGroup"] or {}, details["pods"])
+    page.line(f"Queue: {own.queue or details['queue']}. Age: {_age(metadata['creationTimestamp'], now)}. {retries}")
+    if own.place:
+        page.line(f"It is {place_in_words(own.place, now)}.")
+    for message in reasons(own):
         page.sentences(message)
     for sentence in troubles(details["pods"]):
         page.line(sentence)
@@ -82,20 +97,6 @@ def _run_time(job: Json, now: float) -> str:
     ends = [*(parse_time(time) for _, time in entered[1:]), now]
     runs = [_age(time, end) for (phase, time), end in zip(entered, ends, strict=False) if phase == "Running"]
     return runs[-1] if runs else "-"
-
-
-def _messages(details: Json) -> Iterator[str]:
-    """Why it is as it is: by its controller, and by the scheduler of its group, or else of its first waiting pod."""
-    yield details["job"].get("status", {}).get("state", {}).get("message", "")
-    of_group = _conditions(details["podGroup"] or {}, "Unschedulable", "True")
-    of_pods = [message for pod in details["pods"] for message in _conditions(pod, "PodScheduled", "False")]
-    is_waiting = phase_of(details["job"]) == "Pending"  # Volcano leaves the condition on a group that has started
-    yield from ((is_waiting and of_group) or of_pods)[:1]
-
-
-def _conditions(obj: Json, name: str, status: str) -> list[str]:
-    conditions = obj.get("status", {}).get("conditions", ())
-    return [each.get("message", "") for each in conditions if (each.get("type"), each.get("status")) == (name, status)]
 
 
 def _task_rows(job: Json) -> Iterator[list[Span]]:

@@ -6,6 +6,7 @@ import time
 from collections import OrderedDict
 
 from pumice.api.effects import RecordEvent
+from pumice.api.privacy import as_seen_from
 from pumice.api.times import micro_time
 from pumice.live.kube.client import MERGE_PATCH, ApiError, Client, path_of
 from pumice.live.permissions import EVENT
@@ -49,6 +50,7 @@ class EventRecorder:
 
     async def _create(self, event: RecordEvent, name: str) -> None:
         target = event.target
+        note = as_seen_from(target.namespace or "default", event.message)
         body = {
             "apiVersion": EVENT.api_version,
             "kind": EVENT.name,
@@ -57,7 +59,7 @@ class EventRecorder:
             "type": "Warning" if event.warning else "Normal",
             "reason": event.reason,
             "action": _ACTIONS.get(event.reason, event.reason),
-            "note": event.message.encode()[:_LONGEST_NOTE_BYTES].decode(errors="ignore"),
+            "note": note.encode()[:_LONGEST_NOTE_BYTES].decode(errors="ignore"),
             "reportingController": "pumice",
             "reportingInstance": self._identity[-128:],
             "regarding": {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import asdict, replace
 
@@ -31,12 +31,14 @@ from pumice.scheduler.backlog.backlog import Bucket
 from pumice.scheduler.explain.gangs import obstacles_before_nodes
 from pumice.scheduler.explain.native_status import native_status
 from pumice.scheduler.explain.obstacles import followed_by, nodes_requested
-from pumice.scheduler.explain.places import Places, Waiter
 from pumice.scheduler.explain.reasons import Reasons
 from pumice.scheduler.explain.summary import summarise_untried
 from pumice.scheduler.explain.without_figures import says_the_same, without_figures
 from pumice.scheduler.refused_bindings import BINDING_REFUSED
 from pumice.scheduler.scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from pumice.scheduler.explain.places import Places, Waiter
 
 UNSCHEDULABLE = "Unschedulable"
 """The one reason for which autoscalers add nodes."""
@@ -86,7 +88,7 @@ class Reporter:
         self._scheduler = scheduler
         self._unreported: dict[Gang, float] = {}  # with when its phase last changed
         self._phases: dict[Gang, str] = {}  # as last worked out, for those
-        self.places = Places(scheduler) if scheduler.is_live else None
+        self.places = _places(scheduler) if scheduler.is_live else None
         self._due: OrderedDict[Gang | str, _Due] = OrderedDict()  # by the owner of a unit
         self._due_later: OrderedDict[Gang | str, _Due] = OrderedDict()  # those far back in line that have a reason
         self._explained: set[Bucket | None] = set()  # in this report
@@ -324,6 +326,13 @@ class Reporter:
             return ""
         last: str = self._phases.get(gang) or gang.group.body.status.phase
         return last
+
+
+def _places(scheduler: Scheduler) -> Places:
+    """Imported late, since it brings extensions that a simulation may have no use for."""
+    from pumice.scheduler.explain.places import Places
+
+    return Places(scheduler)
 
 
 def _condition_changes(group: PodGroup, wanted: list[PodGroupCondition], since: float) -> Json:
