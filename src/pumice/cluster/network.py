@@ -34,6 +34,10 @@ class Domain:
     def row_set(self) -> frozenset[int]:
         return frozenset(self.rows.tolist())
 
+    @cached_property
+    def alone(self) -> Tier:
+        return Tier([self])
+
 
 class _Labelled(Domain):
     """The nodes that have one value of a label."""

@@ -275,7 +275,7 @@ class BacklogUpdates:
         """The members that a gang has placed say where the rest may go, so then it is like no other."""
         assert gang.layout is not None
         subgroups = tuple([gang.layout.subgroup_of(pod.labels) for pod in unit.pods]) if gang.layout.policies else ()
-        own = (gang, gang.ready_count) if gang.ready_count else None
+        own = (gang, gang.ready_count, gang.placed) if gang.ready_count else None
         return gang.layout.terms, subgroups, own, self._cluster.network.version
 
     def _subgroup_pods(self, batch: _Batch, known: dict[Gang, dict[Subgroup | None, list[Pod]]]) -> list[Pod]:

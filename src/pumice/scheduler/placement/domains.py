@@ -35,12 +35,12 @@ class Domains:
     def allowed(self, pod_set: PodSet, outer: Domain) -> list[Tier]:
         """The domains that the pods may have inside `outer`, lowest first."""
         if pod_set.topology is None:
-            return [Tier([outer])]
+            return [outer.alone]
         limit = self.tree.limit(pod_set.topology)
         if anchors := self.present(pod_set.anchors):
-            return [Tier([each]) for each in self._holding(anchors, outer) if each.tier <= limit]
+            return [each.alone for each in self._holding(anchors, outer) if each.tier <= limit]
         below = [tier for tier in self.tree.below(outer) if tier.number <= limit]
-        return [*below, Tier([outer])] if outer.tier <= limit else below
+        return [*below, outer.alone] if outer.tier <= limit else below
 
     def reserved(self, pod_set: PodSet, outer: Domain) -> Domain | None:
         """The domain in which room is kept for the pods, if they may still have it."""

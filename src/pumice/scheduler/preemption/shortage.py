@@ -163,9 +163,12 @@ def _parts(unit: PendingUnit, pods: list[Pod]) -> _Parts | None:
 
 
 def _allowed_tiers(unit: PendingUnit) -> tuple[Tier, ...] | None:
-    if unit.gang is None or unit.gang.layout is None:
+    """Those under a hard limit. Once some of the gang's pods are placed, only the domains that hold them."""
+    if unit.gang is None or (layout := unit.gang.layout) is None:
         return None
-    topology = unit.gang.layout.topology
-    tree = unit.cluster.network.tree_for(topology)
-    limit = tree.limit(topology)
-    return None if limit >= tree.top.tier else tuple([tier for tier in tree.tiers if tier.number <= limit])
+    tree, nodes = unit.cluster.network.tree_for(layout.topology), unit.cluster.nodes.objects
+    if (limit := tree.limit(layout.topology)) >= tree.top.tier:
+        return None
+    if anchors := [row for row in layout.rows.get(None, ()) if nodes[row] is not None]:
+        return tuple([each.alone for each in tree.holding(anchors) if each.tier <= limit])
+    return tuple([tier for tier in tree.tiers if tier.number <= limit])
