@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from pumice.accounts.meter import Meter
-from pumice.cluster.cluster import Cluster
+from pumice.cluster.charges import Charges
 from pumice.cluster.gangs import Minimum
 from pumice.cluster.jobs import Job
 from pumice.engine.eviction_marks import EvictionMarks
@@ -18,6 +18,7 @@ from pumice.scheduler import awaited_pods
 from pumice.scheduler.backfill.backfill import Backfill
 from pumice.scheduler.backfill.overruns import Overruns
 from pumice.scheduler.backlog.backlog import Backlog
+from pumice.scheduler.backlog.lines import Lines
 from pumice.scheduler.binding.backoff import BindBackoff
 from pumice.scheduler.budgets import Budgets
 from pumice.scheduler.calendar.booking import Booking
@@ -149,14 +150,14 @@ def a_gang_starts_one_short(patch):
 
 
 def a_terminating_pod_holds_no_room(patch):
-    follow = Cluster._follow_placement
+    follow = Charges.follow
 
-    def follow_unless_terminating(cluster, current, pod, gang):
+    def follow_unless_terminating(charges, current, pod, gang):
         if pod.deleted is not None:
             pod = replace(pod, status=replace(pod.status, ended=True))
-        follow(cluster, current, pod, gang)
+        follow(charges, current, pod, gang)
 
-    patch.setattr(Cluster, "_follow_placement", follow_unless_terminating)
+    patch.setattr(Charges, "follow", follow_unless_terminating)
 
 
 def queues_have_no_limits(patch):
@@ -164,7 +165,7 @@ def queues_have_no_limits(patch):
 
 
 def the_cards_of_bound_pods_are_forgotten(patch):
-    patch.setattr(Cluster, "_holdings", lambda *_: ())
+    patch.setattr(Charges, "_holdings", lambda *_: ())
 
 
 def a_refused_binding_is_never_tried_again(patch):
@@ -176,7 +177,7 @@ def a_new_leader_does_not_finish_an_eviction(patch):
 
 
 def freed_room_wakes_nobody(patch):
-    patch.setattr(Backlog, "_hint", lambda *_: None)
+    patch.setattr(Backlog, "hint", lambda *_: None)
 
 
 def an_empty_group_keeps_its_claim(patch):
@@ -200,7 +201,7 @@ def a_stuck_pod_is_waited_for(patch):
 
 
 def a_preemptor_misses_the_end_of_its_victims(patch):
-    patch.setattr(Backlog, "_wake_reserved", lambda *_: None)
+    patch.setattr(Lines, "_offer_to_reserved", lambda *_: None)
     patch.setattr("tests.faults.run.room_is_kept_only_by_the_rules", lambda _: None)  # or that would catch it first
 
 

@@ -11,6 +11,7 @@ from tests.support.configs import policy_of
 from tests.support.driver import START, Driver
 from tests.support.manifests import HOST, apart, member, node, pod, pod_group, term
 from tests.support.sharing import CLASSES, QUEUE, queue, tiers
+from tests.support.topology import close_gang, hard, network
 
 PREEMPT = tiers("preempt", second=["capacity"])
 
@@ -77,6 +78,23 @@ def test_a_pod_that_ends_wakes_no_gang_that_eviction_could_not_start(attempts):
 
     driver.delete("Pod", "old-1-3")
     assert len(driver.settle()) == 2
+
+
+def test_a_surplus_pod_is_tried_only_for_room_in_its_gangs_rack(attempts):
+    driver = Driver(*CLASSES, *network({"a": 3, "b": 4}), policy=policy_of(PREEMPT))
+    driver.apply(pod("peer", nodeName="a3", priority=10**6))
+    driver.apply(*(pod(f"low-{index}", nodeName=f"b{index}", priority=10) for index in range(1, 5)))
+    driver.apply(*close_gang("elastic", 3, hard(1), min_member=2, group={"priorityClassName": "high"}))
+    assert sorted(driver.settle().values()) == ["a1", "a2"]
+    attempts.clear()
+
+    for index in range(1, 4):
+        driver.delete("Pod", f"low-{index}")
+        driver.settle()
+    assert attempts == []
+
+    driver.delete("Pod", "peer")
+    assert driver.settle() == {"elastic-2": "a3"}
 
 
 def test_a_gang_that_lacked_victims_evicts_as_soon_as_they_are_enough():

@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from datetime import UTC, tzinfo
 from typing import Any, TypeVar
 
-from msgspec.structs import replace
-
 from pumice.api.effects import Evict
 from pumice.api.kinds import ALL, HYPER_NODE, NAMESPACE, NODE, POD, PRIORITY_CLASS, QUEUE_POLICY, RESOURCE_QUOTA
 from pumice.api.memos import clear_memos
@@ -23,14 +21,15 @@ from pumice.api.queue import own_queue
 from pumice.api.store import Store
 from pumice.cluster.applications import ApplicationRules
 from pumice.cluster.changes import Caches, Changes, Log, Reads
+from pumice.cluster.charges import Charges
 from pumice.cluster.flavors import Flavors
 from pumice.cluster.gangs import Allocation, Gang, GangKey, Minimum, Placement, gang_key
 from pumice.cluster.job_resolver import JobResolver
 from pumice.cluster.jobs import Job
 from pumice.cluster.network import Network
 from pumice.cluster.node_table import NodeTable
-from pumice.cluster.other_pools import OtherPools, is_in_a_queue
-from pumice.cluster.placements import Booked, Placements, Trial, added, with_usage
+from pumice.cluster.other_pools import OtherPools
+from pumice.cluster.placements import Placements, Trial, added, with_usage
 from pumice.cluster.queue_access import BarredQueue
 from pumice.cluster.queues import Queue, QueueSpec, QueueTree, post
 from pumice.cluster.reservations import PodReservation
@@ -106,8 +105,7 @@ class Cluster:
         self._serves = serves
         self.departures = 0  # how many objects have been deleted
         self._swept_at = self._emptied_at = 0  # in departures
-        self._evicted: dict[str, float] = {}  # by UID: when
-        self._lost: set[str] = set()  # the UIDs of pods that hold their room, but are charged to no queue
+        self.charges = Charges(self)
         self._object_logs: dict[Kind[Any], Log[ObjectChange]] = {}
         self._shared: dict[Callable[[Cluster], Any], Any] = {}
 
@@ -152,18 +150,6 @@ class Cluster:
             self.changes.touch(row, changed.value)
         self.nodes.log.trim(0)
 
-    def book(self, booked: Booked) -> None:
-        """From now on these nodes are not shared out, and what their queues use on them counts towards no share."""
-        self.changes.demand |= booked != self.placements.booked
-        self.totals.set_booked(booked)
-        for crossed in self.placements.book(booked):
-            placement = self.placements.by_uid[crossed.pod.uid]
-            if placement not in self.placements.inside and self.jobs.protected.lapses(placement):
-                if (gang := placement.gang) is not None:
-                    self.reconsider(gang)
-                for each in list(gang.placements.values()) if gang else [placement]:
-                    self._follow_placement(each, self.latest(each.pod), gang)
-
     def held_by(self, queue: Queue) -> Mapping[str, int]:
         """What its pods hold, on nodes that are booked for it too. With node pools, those count as another pool's."""
         return queue.used if self.other_pools else queue.used_in_all_pools()
@@ -175,7 +161,7 @@ class Cluster:
         self.changes.requeue |= {key: None for key, pod in self.store.of(POD).items() if pod.uid in self.waiting}
         for placement in list(self.placements.by_uid.values()):
             if (pod := self.store.get(POD, placement.pod.key)) is not None and pod.node_name:
-                self._follow_placement(placement, pod, placement.gang)
+                self.charges.follow(placement, pod, placement.gang)
 
     def define_queues(self, specs: Iterable[QueueSpec], flavors: FlavorLabels) -> bool:
         """Gives the queue tree its shape, with the amounts that QueuePolicies add. Tells whether anything changed."""
@@ -186,22 +172,9 @@ class Cluster:
         if accounts != self.flavors.outer_accounts:
             self.jobs.outer_accounts, self._accounts_have_changed = self.flavors.outer_accounts, True
         if flavors_differ:
-            self._follow_flavors(list(self.nodes.row_of.values()))
+            self.charges.follow_flavors(list(self.nodes.row_of.values()))
         self.changes.generation += flavors_differ or (has_changed and self.flavors.in_use)
         return has_changed or flavors_differ
-
-    def _follow_flavors(self, rows: list[int]) -> None:
-        """Moves the charges of the pods on some nodes, and of those that have room reserved there, to new flavors."""
-        self.touch_rows(rows, Reads.NODE_NAME | Reads.NODE_ALLOCATABLE)
-        for row in rows:
-            for placement in list(self.placements.on_row.get(row, {}).values()):
-                if self.other_pools is not None and placement.job is None:
-                    pod = self.store.current(placement.pod) or placement.pod
-                    self._follow_other_pool(self.other_pools, pod, holds_room=pod.uid not in self._lost)
-                elif (charged := self.flavors.charging(placement)) is not placement:
-                    self._replace(placement, charged)
-            for reservation in list(self.reservations.on_node.get(self.nodes.names[row], {}).values()):
-                self.reservations.make(reservation)
 
     def recharge_claims(self) -> None:
         """What a device is charged as has changed, for the pods that have claims and for those that wait for them."""
@@ -261,7 +234,7 @@ class Cluster:
     @property
     def has_victims(self) -> bool:
         """Whether any pod that pumice has evicted is still there."""
-        return bool(self._evicted)
+        return bool(self.charges.evicted)
 
     def awaits_victims(self, nomination: PodReservation) -> bool:
         """Whether any of the pods that it was made to wait for has yet to go, and none is slow or stuck."""
@@ -269,7 +242,7 @@ class Cluster:
         return is_in_time and not self.placements.terminating.keys().isdisjoint(nomination.awaited)
 
     def is_victim(self, pod: Pod) -> bool:
-        return pod.uid in self._evicted
+        return pod.uid in self.charges.evicted
 
     def namespace_labels(self, name: str) -> Mapping[str, str]:
         namespace = self.store.get(NAMESPACE, name)
@@ -320,12 +293,12 @@ class Cluster:
             if changed & _NODE_LABELS:
                 self.network.set_node(name, node)
                 if self.flavors.in_use and self.flavors.set_node(row, node):
-                    self._follow_flavors([row])
+                    self.charges.follow_flavors([row])
             for watcher in self.node_watchers:
                 watcher(row)
         if node is None:
             self.departures += 1
-            self._release_if_unused(row)
+            self.charges.release_if_unused(row)
 
     def update_object(self, kind: Kind[Any], old: Object | None, new: Object | None) -> None:
         self.departures += new is None
@@ -370,7 +343,7 @@ class Cluster:
         if (old is None and gang.job is None) or (old is not None and old.is_charged_like(gang.job)):
             return False
         for placement in list(gang.placements.values()):
-            self._follow_placement(placement, self.latest(placement.pod), gang)
+            self.charges.follow(placement, self.latest(placement.pod), gang)
         for pod in list(gang.waiting.values()):
             self._count_out(pod)
             self._start_waiting(pod, gang)
@@ -390,7 +363,7 @@ class Cluster:
         waiting = []
         for pod in (pod for pod in self.store.of(POD).values() if is_for_all or pod.namespace in moved):
             if (placement := self.placements.by_uid.get(pod.uid)) is not None:
-                self._follow_placement(placement, pod, self.gang_of(pod))
+                self.charges.follow(placement, pod, self.gang_of(pod))
             elif (entry := self.waiting.get(pod.uid)) and not entry[0].is_charged_like(self.jobs.of_pod(pod, entry[1])):
                 waiting.append(pod)
         self.changes.generation += 1
@@ -425,7 +398,7 @@ class Cluster:
                 watcher(new, 1)
         current = self.placements.by_uid.get(new.uid)
         if current is not None or new.node_name:
-            self._follow_placement(current, new, gang)
+            self.charges.follow(current, new, gang)
             if current is not None and new.spec.claims and new.node_name and not (old and old.node_name):
                 self.touch_rows([current.row], Reads.NODE_DEVICES)  # only from now would evicting it free its devices
         if self.is_waiting(new):
@@ -454,22 +427,17 @@ class Cluster:
         self.departures += 1
         if old.status.ended and (gang := self.gang_of(old)) is not None:  # it may count towards the minimum
             gang.remember_size()
-        self._replace(self.placements.by_uid.get(old.uid), None)
-        self.jobs.protected.forget(old, self.gang_of(old))
-        if self.other_pools is not None:
-            self._follow_other_pool(self.other_pools, old, holds_room=False)
+        self.charges.release(old)
         self._leave(old)
         for watcher in self.volume_watchers if old.spec.volumes is not None else ():
             watcher(old, -1)
         self.reservations.drop(old.uid)
-        self._evicted.pop(old.uid, None)
-        self._lost.discard(old.uid)
         if (gang := self.gang_of(old)) is not None and self.jobs.depends_on_members(gang):
             self.reconsider(gang)
 
     def take_back(self, pod: Pod) -> None:
         """Frees the room of a pod whose binding was refused."""
-        self._replace(self.placements.by_uid.get(pod.uid), None)
+        self.charges.replace(self.placements.by_uid.get(pod.uid), None)
         if self.is_waiting(pod) and pod.uid not in self.waiting:
             self._start_waiting(pod, self.gang_of(pod))
 
@@ -481,21 +449,21 @@ class Cluster:
         """Counts a placed pod as terminating before the API server does; with None, no longer. Returns the pod."""
         pod = self.latest(pod)
         if since is None:
-            self._evicted.pop(pod.uid, None)
+            self.charges.evicted.pop(pod.uid, None)
         else:
-            self._evicted[pod.uid] = since
+            self.charges.evicted[pod.uid] = since
         if (current := self.placements.by_uid.get(pod.uid)) is not None:
             was_changed = current.row in self.changes.nodes
-            self._follow_placement(current, pod, self.gang_of(pod))
+            self.charges.follow(current, pod, self.gang_of(pod))
             if since is not None and not was_changed:  # it holds its room as before
                 self.changes.nodes.pop(current.row, None)
         return pod
 
     def mark_lost(self, pod: Pod, *, is_lost: bool) -> None:
         """Stops charging a placed, terminating pod to its queue, or charges it again."""
-        if is_lost != (pod.uid in self._lost):
-            self._lost ^= {pod.uid}
-            self._follow_placement(self.placements.by_uid[pod.uid], pod, self.gang_of(pod))
+        if is_lost != (pod.uid in self.charges.lost):
+            self.charges.lost ^= {pod.uid}
+            self.charges.follow(self.placements.by_uid[pod.uid], pod, self.gang_of(pod))
             self.changes.demand = True
 
     def stop_waiting(self, pod: Pod) -> None:
@@ -553,71 +521,6 @@ class Cluster:
         if self.applications is not None and pod.uid not in gang.placeholders and self.serves(pod):
             self.applications.count_member(pod, gang, sign)
 
-    def _follow_other_pool(self, pools: OtherPools, pod: Pod, *, holds_room: bool) -> None:
-        former, applications = pools.release(pod), self.applications
-        if holds_room and not self.serves(pod) and is_in_a_queue(pod):
-            job = (
-                applications.enter_from_other_pool(pod)
-                if applications
-                else self.jobs.of_placed_pod(pod, self.gang_of(pod))
-            )
-            if job is not None:
-                amounts = with_usage(pod.spec.requests.charge, self.expected_usage(pod))
-                if self.flavors.in_use and (node := self.store.get(NODE, pod.node_name)) is not None:
-                    amounts += self.flavors.amounts(job.queue, self.flavors.of_node(node), amounts)
-                pools.charge(pod, job, amounts)
-        if former is not None and applications is not None:
-            applications.leave_from_other_pool(former)
-
-    def _follow_placement(self, current: Placement | None, pod: Pod, gang: Gang | None) -> None:
-        if self.other_pools is not None:
-            self._follow_other_pool(
-                self.other_pools, pod, holds_room=not pod.status.ended and pod.uid not in self._lost
-            )
-        if pod.status.ended:
-            self._replace(current, None)
-            return
-        row = current.row if current is not None and not pod.node_name else self.nodes.row_for(pod.node_name)
-        job = self.jobs.of_placed_pod(pod, gang) if self.serves(pod) and pod.uid not in self._lost else None
-        if job is not None and job.accounts and current is not None:
-            job = self.jobs.recharged(current, job)
-        if pod.deleted is None and pod.uid in self._evicted:
-            pod = replace(pod, deleted=self._evicted[pod.uid])
-        if pod.deleted is not None:
-            gang = None  # it holds its room, but its gang cannot count on it
-        # Once a pod is bound the objects say what it holds, as they would after a restart.
-        allocations = current.allocations if current is not None and not pod.node_name else self._holdings(pod)
-        if (
-            current is None
-            or (current.row, current.gang, current.allocations) != (row, gang, allocations)
-            or (current.job is not None if job is None else not job.is_charged_like(current.job))
-            or _affects_scheduling(current.pod, pod)
-        ):
-            placement = Placement(pod, row, gang, allocations, job)
-            self._replace(current, self.flavors.charging(placement) if self.flavors.in_use else placement)
-
-    def _holdings(self, pod: Pod) -> tuple[Allocation, ...]:
-        return tuple([allocation for holding in self.holders.values() if (allocation := holding(pod)) is not None])
-
-    def _replace(self, old: Placement | None, new: Placement | None) -> None:
-        if old is None and new is not None:  # as for every pod that is running when the cluster is first read
-            self.placements.settle(new)
-            return
-        if old is not None and old.gang is not None:
-            old.gang.remember_size()
-        with self.trial() as trial:
-            if old is not None:
-                trial.remove(old)
-            if new is not None:
-                trial.place(new)
-            trial.keep()
-        if old is not None:
-            self._release_if_unused(old.row)
-
-    def _release_if_unused(self, row: int) -> None:
-        if self.nodes.objects[row] is None and not self.placements.on_row[row]:
-            self.nodes.release(row)
-
     def _gang(self, key: GangKey) -> Gang:
         gang = self.gangs.get(key)
         if gang is None:
@@ -633,17 +536,3 @@ def _speaks_for(pod: Pod, gang: Gang) -> bool:
     """The oldest member does, so that one added later cannot move a running gang to another queue."""
     first = gang.first_member
     return first is None or gang.members == 1 or (pod.created, pod.name) <= (first.created, first.name)
-
-
-def _affects_scheduling(old: Pod, new: Pod) -> bool:
-    """Whether a change to a placed pod could alter any answer about another, or about evicting it."""
-    return (
-        (old.spec is not new.spec and old.spec != new.spec)
-        or (old.labels is not new.labels and old.labels != new.labels)
-        or (old.annotations is not new.annotations and _scheduling_annotations(old) != _scheduling_annotations(new))
-        or (old.deleted is None) != (new.deleted is None)
-    )
-
-
-def _scheduling_annotations(pod: Pod) -> dict[str, str]:
-    return {key: text for key, text in pod.annotations.items() if key.startswith(("volcano.sh/", "scheduling.pumice/"))}

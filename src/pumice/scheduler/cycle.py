@@ -8,7 +8,7 @@ from pumice.cluster.gangs import Placement
 from pumice.framework.extension import DEFERRED, Deferred
 from pumice.framework.faults import blame
 from pumice.framework.unit import Blocked, Placed
-from pumice.scheduler.backlog.backlog import QueuedUnit
+from pumice.scheduler.backlog.buckets import QueuedUnit
 from pumice.scheduler.events import EventHandlers
 from pumice.scheduler.placement.place import place
 from pumice.scheduler.preemption.progress import SearchPaused

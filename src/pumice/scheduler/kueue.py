@@ -17,7 +17,7 @@ from pumice.cluster.queues import OverLimit, Queue
 from pumice.framework.extension import Extension, Wait
 from pumice.framework.policy import Policy
 from pumice.framework.unit import Blocked, PendingUnit, Placed
-from pumice.scheduler.backlog.backlog import QueuedUnit
+from pumice.scheduler.backlog.buckets import QueuedUnit
 from pumice.scheduler.order import Rank
 from pumice.scheduler.placement.place import place
 from pumice.scheduler.scheduler import Scheduler

@@ -10,7 +10,7 @@ from pumice.cluster.reservations import ReservationKind
 from pumice.framework.extension import Extension
 from pumice.framework.policy import Policy
 from pumice.framework.unit import Blocked, PendingUnit
-from pumice.scheduler.backlog.backlog import QueuedUnit
+from pumice.scheduler.backlog.buckets import QueuedUnit
 from pumice.scheduler.scheduler import Scheduler
 
 

@@ -26,7 +26,7 @@ from pumice.scheduler.backfill.earliest_start import EarliestStart, earliest_sta
 from pumice.scheduler.backfill.precedence import Precedence
 from pumice.scheduler.backfill.quotas import endings_for_quota, needs_much
 from pumice.scheduler.backfill.reservation import BackfillHold, NodeHold, QuotaHold, start_after
-from pumice.scheduler.backlog.backlog import Bucket, QueuedUnit
+from pumice.scheduler.backlog.buckets import Bucket, QueuedUnit
 from pumice.scheduler.placement.flavors import limits_by_flavor
 from pumice.scheduler.scheduler import Scheduler
 

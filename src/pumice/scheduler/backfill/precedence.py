@@ -13,7 +13,7 @@ from pumice.cluster.queues import Queue
 from pumice.framework.sharing import Shares
 from pumice.framework.unit import PendingUnit, pod_demand
 from pumice.plugins.short_waits.order import Sizes, first_to_start, size_class
-from pumice.scheduler.backlog.backlog import QueuedUnit
+from pumice.scheduler.backlog.buckets import QueuedUnit
 from pumice.scheduler.backlog.updates import BacklogUpdates
 from pumice.scheduler.order import Rank
 from pumice.scheduler.placement.nodes import NodePicker

@@ -18,7 +18,7 @@ from pumice.cluster.queues import OverLimit
 from pumice.cluster.reservations import Hold, ReservationKind
 from pumice.scheduler.backfill.earliest_start import EarliestStart
 from pumice.scheduler.backfill.precedence import Precedence
-from pumice.scheduler.backlog.backlog import QueuedUnit
+from pumice.scheduler.backlog.buckets import QueuedUnit
 from pumice.scheduler.placement.nodes import NodePicker
 
 

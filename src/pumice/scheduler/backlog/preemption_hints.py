@@ -11,7 +11,8 @@ from pumice.cluster.queues import Queue
 from pumice.cluster.reservations import ReservationKind
 from pumice.framework.sharing import Obstacle
 from pumice.framework.unit import PendingUnit
-from pumice.scheduler.backlog.backlog import Backlog, Bucket, QueuedUnit
+from pumice.scheduler.backlog.backlog import Backlog
+from pumice.scheduler.backlog.buckets import Bucket, QueuedUnit
 from pumice.scheduler.preemption.preemptor import Preemptor
 
 _DEEP_BACKLOG = 100  # blocked buckets

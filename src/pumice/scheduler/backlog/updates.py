@@ -23,7 +23,8 @@ from pumice.framework.faults import blame
 from pumice.framework.runtime import PodClass
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.admission import Admission
-from pumice.scheduler.backlog.backlog import Backlog, QueuedUnit
+from pumice.scheduler.backlog.backlog import Backlog
+from pumice.scheduler.backlog.buckets import QueuedUnit
 from pumice.scheduler.order import Order, Rank
 from pumice.scheduler.placement.nodes import NodePicker
 from pumice.scheduler.preemption.preemptor import Preemptor

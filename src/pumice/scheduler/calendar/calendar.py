@@ -213,7 +213,7 @@ class Calendar(Extension):
         lending.bookings, self._needs_writing = list(plan.rows), True
         lending.forget()
         table.terms = lending.signature if lending.bookings else None
-        cluster.book({row: each.admits for each in lending.bookings if each.is_active for row in each.rows})
+        cluster.charges.book({row: each.admits for each in lending.bookings if each.is_active for row in each.rows})
         cluster.touch_rows(
             sorted(row for row in touched if cluster.nodes.present[row]), Reads.NODE_PODS | Reads.NODE_STATE
         )

@@ -20,7 +20,7 @@ from pumice.framework.policy import Policy
 from pumice.framework.sharing import PreemptionRule
 from pumice.framework.unit import Blocked, PendingUnit
 from pumice.plugins.gpus import weight
-from pumice.scheduler.backlog.backlog import Bucket, QueuedUnit
+from pumice.scheduler.backlog.buckets import Bucket, QueuedUnit
 from pumice.scheduler.defrag.movers import Movers
 from pumice.scheduler.defrag.places import MovedPlaces
 from pumice.scheduler.defrag.plan import FreeTotals, MovePlan, plan_moves

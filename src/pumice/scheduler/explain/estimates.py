@@ -29,7 +29,7 @@ from pumice.scheduler.backfill.earliest_start import earliest_start
 from pumice.scheduler.backfill.precedence import Precedence
 from pumice.scheduler.backfill.quotas import endings_for_quota, needs_much
 from pumice.scheduler.backfill.reservation import BackfillHold, NodeHold, start_after
-from pumice.scheduler.backlog.backlog import QueuedUnit
+from pumice.scheduler.backlog.buckets import QueuedUnit
 from pumice.scheduler.calendar.booking import Booking
 from pumice.scheduler.fair_share import FairShare
 from pumice.scheduler.order import Rank

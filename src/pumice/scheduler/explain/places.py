@@ -13,7 +13,7 @@ from collections.abc import Hashable, Iterator
 from pumice.api.place_in_line import EXACT_PLACES, PlaceInLine, end_of_next_range
 from pumice.cluster.gangs import Gang
 from pumice.cluster.queues import Queue
-from pumice.scheduler.backlog.backlog import QueuedUnit
+from pumice.scheduler.backlog.buckets import QueuedUnit
 from pumice.scheduler.explain.estimates import estimate_starts
 from pumice.scheduler.order import Rank
 from pumice.scheduler.scheduler import Scheduler

@@ -17,7 +17,7 @@ from pumice.cluster.jobs import Job
 from pumice.cluster.queues import Account
 from pumice.framework.faults import blame
 from pumice.plugins.custom.adapters import failure_among
-from pumice.scheduler.backlog.backlog import Bucket, QueuedUnit
+from pumice.scheduler.backlog.buckets import Bucket, QueuedUnit
 from pumice.scheduler.explain.gangs import explain_gang
 from pumice.scheduler.explain.obstacles import held_for, queue_objection, why_no_node
 from pumice.scheduler.explain.topology import shortfall

@@ -27,7 +27,7 @@ from pumice.framework.faults import blame
 from pumice.framework.writes import Write
 from pumice.scheduler.admission import sentence
 from pumice.scheduler.awaited_pods import PODS_DELETED, TOO_FEW_PODS
-from pumice.scheduler.backlog.backlog import Bucket
+from pumice.scheduler.backlog.buckets import Bucket
 from pumice.scheduler.explain.gangs import obstacles_before_nodes
 from pumice.scheduler.explain.native_status import native_status
 from pumice.scheduler.explain.obstacles import followed_by, nodes_requested

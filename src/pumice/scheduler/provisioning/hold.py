@@ -19,7 +19,7 @@ from pumice.cluster.gangs import Gang
 from pumice.cluster.nodes import Nodes
 from pumice.cluster.reservations import Hold, ReservationKind
 from pumice.framework.unit import PendingUnit
-from pumice.scheduler.backlog.backlog import QueuedUnit
+from pumice.scheduler.backlog.buckets import QueuedUnit
 from pumice.scheduler.placement.capacity import Capacity
 from pumice.scheduler.placement.nodes import NodePicker
 from pumice.scheduler.provisioning.requests import Answer, Stage

@@ -25,7 +25,7 @@ from pumice.framework.extension import Extension
 from pumice.framework.timers import backoff_seconds
 from pumice.framework.unit import Blocked, PendingUnit
 from pumice.framework.writes import Write
-from pumice.scheduler.backlog.backlog import Bucket, QueuedUnit
+from pumice.scheduler.backlog.buckets import Bucket, QueuedUnit
 from pumice.scheduler.placement.capacity import Capacity
 from pumice.scheduler.provisioning.headroom import Headroom, is_held_by_guarantees
 from pumice.scheduler.provisioning.hold import Grant, Holds
