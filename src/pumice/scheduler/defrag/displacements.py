@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pumice.api.pod import Pod
-from pumice.api.requests import Requests
+from pumice.api.requests import Requests, is_extended
 from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.gangs import Placement
 from pumice.framework.runtime import PodClass
@@ -23,6 +23,8 @@ _NODES, _NODES_PER_POD = 100, 3  # so many of the emptiest nodes that could be c
 _MOST_SETS = 12  # on one node
 _MOST_STEPS = 200  # in finding those
 _MOST_ALIKE = 2  # options that displace pods of the same sizes mostly fail or succeed alike
+
+_DECIDING_FIELDS = ("requests", "required_nodes", "tolerations")
 
 Displaced = tuple[Mover, Placement | None]
 """A job that leaves its nodes; or one that has been moved, and the one new pod of it that must go elsewhere."""
@@ -62,7 +64,8 @@ class Displacements:
         self._most_rows = _NODES + _NODES_PER_POD * pods
         self._rankings: dict[PodClass, _Ranking] = {}
         self._successors: dict[str, tuple[Mover, int]] = {}  # by UID, with the row of the old pod
-        self._shares: dict[Requests, tuple[float, str]] = {}
+        self._scarce: dict[Requests, tuple[str, int]] = {}
+        self._swaps = False
         self._has_room: dict[Requests, bool] = {}
 
     def note_changed(self, row: int) -> None:
@@ -76,12 +79,18 @@ class Displacements:
     def origin_of(self, successor: Pod) -> int:
         return self._successors[successor.uid][1]
 
-    def size(self, pod: Pod) -> float:
-        return self._largest_share(pod)[0]
+    def allow_swaps(self) -> None:
+        """From now on a pod may displace one as large as itself. Few such attempts succeed."""
+        self._swaps, self._rankings = True, {}
+
+    def size(self, pod: Pod) -> tuple[object, ...]:
+        """Higher for a pod that is harder to place."""
+        resource, amount = self._scarcest(pod)
+        return is_extended(resource), amount, pod.spec.required_nodes is not None, pod.spec.requests.amounts
 
     def by_free(self, pod: Pod, rows: Vector) -> list[int]:
         """From the node that has the least free of what the pod needs most."""
-        free = self._cluster.nodes.resource(self._largest_share(pod)[1]).free.take(rows)
+        free = self._cluster.nodes.resource(self._scarcest(pod)[0]).free.take(rows)
         in_order: list[int] = rows[np.argsort(free, kind="stable")].tolist()
         return in_order
 
@@ -199,20 +208,26 @@ class Displacements:
         return sorted(items.values(), key=lambda each: each.cost)
 
     def _could_give_way(self, resident: Placement, pod: Pod) -> bool:
-        """Moving a pod that is no smaller only moves the problem, unless a node has room for it as it is."""
-        if self.size(resident.pod) < self.size(pod) or self._picker.pod_class(pod).allocators:
+        """Moving a pod that is no smaller only moves the problem, unless it can go where the other cannot."""
+        resource, amount = self._scarcest(pod)
+        theirs, own = resident.pod.spec, pod.spec
+        if (size := dict(theirs.requests.charge).get(resource, 0)) < amount or self._picker.pod_class(pod).allocators:
             return True
-        if (requests := resident.pod.spec.requests) not in self._has_room:
+        if self._swaps and (size == amount or resident.pod.uid in self._successors):
+            is_confined = (gang := self._cluster.gang_of(pod)) is not None and gang.layout is not None
+            if is_confined or any(getattr(theirs, each) != getattr(own, each) for each in _DECIDING_FIELDS):
+                return True
+        if (requests := theirs.requests) not in self._has_room:
             slots = self._cluster.shared(Capacity).by_resources(dict(requests.charge), slice(None))
             self._has_room[requests] = bool(slots[self._cluster.totals.schedulable()].any())
         return self._has_room[requests]
 
-    def _largest_share(self, pod: Pod) -> tuple[float, str]:
-        """Of the largest node, and of which resource."""
-        if (requests := pod.spec.requests) not in self._shares:
-            table = self._cluster.nodes
-            whole = ((name, amount, float(table.resource(name).allocatable.max())) for name, amount in requests.charge)
-            self._shares[requests] = max(
-                ((amount / most, name) for name, amount, most in whole if most), default=(0, "pods")
+    def _scarcest(self, pod: Pod) -> tuple[str, int]:
+        """Its request for devices, or else the one that is the largest part of a node."""
+        if (requests := pod.spec.requests) not in self._scarce:
+            most = {name: self._cluster.nodes.resource(name).allocatable.max() for name, _ in requests.charge}
+            self._scarce[requests] = max(
+                requests.charge,
+                key=lambda each: (is_extended(each[0]), each[1] / most[each[0]]) if most[each[0]] else (),
             )
-        return self._shares[requests]
+        return self._scarce[requests]

@@ -38,7 +38,7 @@ from pumice.scheduler.preemption.terminating import due
 
 _WIDTHS = (24, 8, 4)  # how many ways are tried for a waiting pod, for one that it displaces, and so on
 _MOST_DOMAINS = 16
-_WORK, _WORK_PER_POD = 3000, 20  # in pods placed
+_WORK, _WORK_PER_POD = 1000, 20  # in pods placed
 _USUAL_GRACE_SECONDS = 30
 
 Attempt = tuple[float, Callable[[float], bool]]
@@ -68,7 +68,6 @@ class Search:
         trial: Trial,
         leaving: Iterable[Placement],
     ) -> None:
-        self.is_exhaustive = True  # whether it ended before its work ran out
         self._picker, self._cluster, self._unit, self._movers, self._trial = picker, picker.cluster, unit, movers, trial
         self._own = own
         self._displacements = Displacements(picker, movers, unit.size)
@@ -78,13 +77,19 @@ class Search:
         self._leaving: dict[int, dict[str, Pod]] = {}  # by row: every pod that has left it in any attempt
         self._banned = np.zeros(len(self._cluster.nodes), bool)  # nobody is displaced there for the unit's own pods
         self._cleared: list[int] = []  # the rows on which somebody was, in this round
-        self._work_left = _WORK + _WORK_PER_POD * unit.size
+        self._work_left = 0
         self._pods = {pod.uid for pod in unit.pods}
         for each in leaving:
             self._leaving.setdefault(each.row, {})[each.pod.uid] = each.pod
 
     def run(self, limit: float) -> Solution | None:
         """The cheapest solution that it finds below a cost. The trial is left as it was."""
+        plain = self._run(limit)
+        self._displacements.allow_swaps()
+        return self._run(plain.cost if plain else limit) or plain
+
+    def _run(self, limit: float) -> Solution | None:
+        self._work_left = _WORK + _WORK_PER_POD * self._unit.size
         best, bans, seen = None, [frozenset[int]()], set[frozenset[int]]()
         while bans and self._work_left > 0:
             banned = bans.pop(0)
@@ -99,7 +104,6 @@ class Search:
                 fresh = [each for row in self._cleared[:_MOST_DOMAINS] if (each := banned | {row}) not in seen]
                 seen.update(fresh)
                 bans = (fresh if is_better else bans + fresh) if len(seen) <= 4 * _MOST_DOMAINS else bans
-        self.is_exhaustive = self._work_left > 0
         return best
 
     def _solution(self) -> Solution:
@@ -229,7 +233,7 @@ class Search:
         if self._cost >= limit or not put(option.row):
             return False
         laid_out = [mover for mover in new if mover.gang and mover.gang.layout]
-        homeless.sort(key=lambda each: -self._displacements.size(each[1]))
+        homeless.sort(key=lambda each: self._displacements.size(each[1]), reverse=True)
         return all(map(self._place_whole, laid_out)) and all(
             self._insert(pod, self._picker.pod_class(pod), mover.job, mover.placements[0].gang, limit, None, depth + 1)
             for mover, pod in homeless
