@@ -215,9 +215,8 @@ def main() -> int:
         f"{result.possible} of {options.seeds} clusters have a plan; pumice found {found}, and {result.wrong} wrongly"
     )
     print(f"its plans cost {result.mean_excess:.1%} more than the best on average, and {best} are the best")
-    print(
-        f"a search took {statistics.median(result.seconds) * 1000:.0f} ms of CPU in the median, and at most {max(result.seconds) * 1000:.0f} ms"
-    )
+    median, longest = (1000 * each(result.seconds) for each in (statistics.median, max))
+    print(f"a search took {median:.0f} ms of CPU in the median, and at most {longest:.0f} ms")
     return int(bool(result.wrong) or found < LEAST_FOUND * result.possible or result.mean_excess > MOST_EXCESS)
 
 

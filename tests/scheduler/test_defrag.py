@@ -20,6 +20,7 @@ from tests.support.defrag import (
     small,
     train,
 )
+from tests.support.libraries import HAS_EVERY_LIBRARY
 from tests.support.reservations import HOUR, RUN_TIME, later, reservation
 from tests.support.sharing import CLASSES, evicted, running, starts
 from tests.support.timelines import final
@@ -168,11 +169,7 @@ def test_is_moved(objects):
 def test_is_not_moved(objects):
     result = beside(*objects, actions="backfill")
 
-    assert (
-        bindings(result, "small")
-        or "nodeName"
-        in final(result, "Pod")[next(name for name in final(result, "Pod") if name.startswith("small"))]["spec"]
-    )
+    assert "small" in running(result)
     assert evicted(result) == []
     assert "train" not in running(result)
 
@@ -338,3 +335,14 @@ def test_there_is_no_search_without_the_preset_or_without_a_movable_pod(monkeypa
     objects = [*nodes(2), fixed("n1", 4), small("small", "n0", notes=notes), train()]
 
     assert evicted(simulate(objects, config=[config()[0], *presets], until="3h")) == []
+
+
+def test_its_plans_agree_with_an_exact_solver():
+    if not HAS_EVERY_LIBRARY:
+        pytest.skip("ortools is not built for this Python")
+    from benchmarks.defrag import MOST_EXCESS, compare
+
+    result = compare(range(20))
+
+    assert (len(result.costs), result.wrong) == (result.possible, 0)
+    assert result.mean_excess < MOST_EXCESS

@@ -11,6 +11,7 @@ from pumice.cli.failures import GuardedGroup
 _MODULE_OF_COMMAND = {
     "compare": "compare",
     "completion": "completion",
+    "defrag": "defrag",
     "devices": "devices",
     "explain": "explain",
     "job": "job",

@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import click
 
 from pumice.cli import connection, live_cluster, options, printing
 from pumice.cli.process import collector_paused
-
-if TYPE_CHECKING:
-    from pumice.framework.policy import Policy
-    from pumice.sim.input.script import Script
 
 
 @click.command()
@@ -72,7 +65,7 @@ def explain(
         if paths:
             script, policy = offline.load(paths, configs, node_selector)
         else:
-            script, policy = _of_cluster(kubeconfig, context, configs, config_map)
+            script, policy = live_cluster.load(kubeconfig, context, configs, config_map)
             policy = replace(policy, node_selector=node_selector)
         policy, call = stack.enter_context(offline.extenders(policy, may_call=call_extenders))
         explainer = Explainer(script, policy, call, advises=True)
@@ -90,16 +83,3 @@ def explain(
 
             with printing.page() as page:
                 answer(page, explainer, pods, jobs, named=bool(names))
-
-
-def _of_cluster(
-    kubeconfig: str | None, context: str | None, configs: Sequence[str], config_map: tuple[str, str] | None
-) -> tuple[Script, Policy]:
-    from pumice.cli.failures import tell
-    from pumice.sim.input.script import Script
-
-    manifests, policy = live_cluster.read(kubeconfig, context, configs, config_map)
-    manifests.start = float(int(time.time()))
-    script = Script(manifests, builtin_queues=not policy.defines_queues)
-    tell("warning", script.errors)  # one tenant's bad annotation must not keep the others from an answer
-    return script, policy

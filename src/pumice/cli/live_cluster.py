@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from pumice.api.manifests import Document, Manifests
     from pumice.framework.policy import Policy
     from pumice.live.kube.client import Client
+    from pumice.sim.input.script import Script
 
 _INSTALLED_CONFIG_MAP = ("pumice-system", "pumice")
 
@@ -52,6 +54,20 @@ def read(
     if policy.defines_queues:
         manifests.objects = [obj for obj in manifests.objects if obj.kind is not QUEUE]
     return manifests, policy
+
+
+def load(
+    kubeconfig: str | None, context: str | None, configs: Sequence[str], config_map: tuple[str, str] | None
+) -> tuple[Script, Policy]:
+    """The cluster as it is now, in the form in which files are loaded."""
+    from pumice.cli.failures import tell
+    from pumice.sim.input.script import Script
+
+    manifests, policy = read(kubeconfig, context, configs, config_map)
+    manifests.start = float(int(time.time()))
+    script = Script(manifests, builtin_queues=not policy.defines_queues)
+    tell("warning", script.errors)  # one tenant's bad annotation must not keep the others from an answer
+    return script, policy
 
 
 async def configuration(client: Client, named: tuple[str, str] | None, *, warn: bool = True) -> list[Document]:

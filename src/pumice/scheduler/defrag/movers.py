@@ -67,13 +67,19 @@ def successor_of(pod: Pod) -> Pod:
 class Movers:
     """The jobs that may be moved for one unit, now. Each is looked at when it is first asked for."""
 
-    def __init__(self, scheduler: Scheduler, unit: PendingUnit) -> None:
+    def __init__(self, scheduler: Scheduler, unit: PendingUnit, *, assumes_movable: bool = False) -> None:
         self.refusals: dict[Gang | Placement, str] = {}  # why each of the others may not
         self.next_lapse = math.inf  # when time alone first lifts one of those
         self._scheduler, self._cluster, self._unit = scheduler, scheduler.cluster, unit
+        self._assumes_movable = assumes_movable  # those that declare nothing
         self._known: dict[Gang | Placement, Mover | None] = {}
         self._budgets = scheduler.cluster.shared(Budgets)
         self._budgets.catch_up()
+
+    @property
+    def count(self) -> int:
+        """Of those that have been looked at, how many may be moved."""
+        return len(self._known) - len(self.refusals)
 
     def of(self, placement: Placement) -> Mover | None:
         gang = as_one_job(placement.gang)
@@ -98,7 +104,7 @@ class Movers:
         pods, work, says_movable = [store.get(POD, each.pod.key) or each.pod for each in placements], [], True
         for pod, placement in zip(pods, placements, strict=True):
             said, saves = declared_movable(pod, group, store), declared_checkpoints(pod, group, store)
-            if not (saves.are_declared if said is None else said):
+            if not (saves.are_declared or self._assumes_movable if said is None else said):
                 return UNDECLARED if said is None else "it says that it is not movable"
             says_movable &= bool(said)
             work.append((weight(placement.amounts), now if pod.status.started is None else pod.status.started, saves))

@@ -1,15 +1,15 @@
 """Keeping a place for each moved pod, until the pod that replaces it has started there.
 
-The place is reserved for a copy of the old pod, and handed to the new one when that comes.
+The place is reserved for a copy of the old pod, and handed to the new one when that comes. On a cluster the places are
+also written to the job's Queue, as a restart is, since the old pods may have gone when the next leader starts.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Hashable
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -17,8 +17,10 @@ from pumice.api.effects import Bind, Effect, Evict, Failure
 from pumice.api.kinds import POD
 from pumice.api.objects import Kind
 from pumice.api.pod import Pod
+from pumice.api.quantity import Amounts
 from pumice.api.times import format_time
-from pumice.cluster.gangs import Gang, GangKey, Placement, role_of
+from pumice.cluster.gangs import GROUP_KINDS, Gang, GangKey, Placement, role_of
+from pumice.cluster.jobs import Job
 from pumice.cluster.reservations import PodReservation, ReservationKind
 from pumice.framework.extension import Extension
 from pumice.framework.policy import Policy
@@ -26,6 +28,7 @@ from pumice.framework.unit import PendingUnit
 from pumice.scheduler.defrag.movers import MOVED_AT, Mover
 from pumice.scheduler.preemption.terminating import due
 from pumice.scheduler.restarts.expected import KEEP_SECONDS
+from pumice.scheduler.restarts.records import Record, Records
 from pumice.scheduler.scheduler import Scheduler
 
 
@@ -37,17 +40,25 @@ class MoveReservation(PodReservation):
         return f"It is being moved. Room is kept for it on node {self.node}."
 
 
+class _MoveRecord(Record, frozen=True):
+    """The places of one controller's pods. For a lone pod, `group` is that pod and `kind` is empty."""
+
+    prefix: ClassVar[str] = "scheduling.pumice/move-v1-"
+    most_bytes: ClassVar[int] = 64 * 1024
+
+    queue: str
+    priority: int
+    evicted: list[str]  # the UIDs of the old pods
+
+
 @dataclass(slots=True, eq=False)
 class _Place:
     """The place for the successor of one pod."""
 
     old: str  # that pod's UID
+    gang: GangKey | None
     vacant: MoveReservation  # as it is while no new pod has it
-    holder: str  # the UID under which it is reserved
-
-    @property
-    def gangs(self) -> Counter[GangKey]:
-        return Counter([owner.key] if isinstance(owner := self.vacant.owner, Gang) else [])
+    holder: str = ""  # the UID of the new pod
 
 
 class MovedPlaces(Extension):
@@ -59,75 +70,77 @@ class MovedPlaces(Extension):
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler, self._cluster, self._table = scheduler, scheduler.cluster, scheduler.cluster.reservations
-        self._places: dict[Hashable, list[_Place]] = {}
+        self._places: dict[str, dict[_Place, None]] = {}
+        self._held: dict[str, _Place] = {}  # by the UID of the new pod
         self._arrived: dict[str, Pod] = {}  # by UID: new pods that may be successors
-        self._unwritten: set[str] = set()  # the UIDs of successors whose bindings have yet to be sent
+        self._unwritten: set[str] = set()  # the UIDs of successors whose bindings have yet to be seen
+        self._records = Records(scheduler.cluster.store, scheduler.writes, _MoveRecord)
+        self._unrecorded: dict[str, None] = {}
+        self._is_new = True
         scheduler.writes.on_failure(Evict, self._eviction_failed)
 
     def reserve(self, mover: Mover, targets: list[Placement]) -> None:
-        cluster = self._cluster
+        cluster, gang = self._cluster, mover.gang
         end = max(due(cluster, each.pod) for each in mover.placements) + KEEP_SECONDS
         for old, new in zip(mover.placements, targets, strict=True):
-            reservation = MoveReservation(
-                owner=mover.gang or new.pod.uid,
-                kind=ReservationKind.MOVE,
-                job=mover.job,
-                pod=new.pod,
-                node=cluster.nodes.names[new.row],
-                end=end,
-                is_ours=True,
-                is_firm=True,
-                charge=new.amounts if new.allocations else (),
-            )
-            self._add(_Place(old.pod.uid, reservation, new.pod.uid))
+            charge = new.amounts if new.allocations else ()
+            vacant = _vacant(gang or new.pod.uid, mover.job, new.pod, cluster.nodes.names[new.row], end, charge)
+            self._add(_Place(old.pod.uid, gang.key if gang else None, vacant))
+        self._save()
 
     @property
     def follows_routine_changes(self) -> bool:
         return bool(self._places)
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
-        if self._places and kind is POD and _maker(pod := new or old) in self._places:
-            if old is None:
-                self._arrived[pod.uid] = pod
-            elif new is None or new.node_name or new.deleted is not None:
-                for place in [each for each in self._places[_maker(pod)] if each.holder == pod.uid]:
-                    self._give_up(place)
+        if not self._places or kind is not POD:
+            return
+        if old is None:
+            self._arrived[new.uid] = new
+        elif old.uid in self._held and (new is None or new.node_name or new.deleted is not None):
+            self._give_up(self._held[old.uid])
 
     def before_cycle(self, now: float) -> None:
+        if self._is_new:
+            self._is_new = False
+            self._resume(now)
         arrived, self._arrived = self._arrived, {}
         for pod in filter(None, map(self._cluster.store.current, arrived.values())):
             if pod.uid in self._cluster.waiting and (place := self._place_for(pod)):
                 self._hand_over(place, pod)
 
     def placed(self, unit: PendingUnit, placements: list[Placement]) -> None:
-        for pod in (each.pod for each in placements) if self._places else ():
-            for place in [each for each in self._places.get(_maker(pod), ()) if each.holder == pod.uid]:
-                self._unwritten.add(pod.uid)
-                self._give_up(place)
+        for uid in [each.pod.uid for each in placements if each.pod.uid in self._held] if self._held else ():
+            self._unwritten.add(uid)
+            self._give_up(self._held[uid])
+
+    def after_cycle(self, now: float) -> None:
+        if self._unrecorded:
+            self._save()
 
     def before_writing(self, effects: list[Effect]) -> list[Effect]:
         if not self._unwritten:
             return effects
-        note = {MOVED_AT: format_time(self._cluster.now)}
+        cluster, note = self._cluster, {MOVED_AT: format_time(self._cluster.now)}
         effects = [
             msgspec.structs.replace(each, annotations={**(each.annotations or {}), **note})
             if isinstance(each, Bind) and each.pod.uid in self._unwritten
             else each
             for each in effects
         ]
-        # A binding that fails is sent again.
-        placed, waiting = self._cluster.placements.by_uid, self._cluster.waiting
+        placed = cluster.placements.by_uid
         self._unwritten = {
             uid
-            for uid in self._unwritten
-            if uid in waiting or (uid in placed and not self._cluster.latest(placed[uid].pod).node_name)
+            for uid in self._unwritten  # a binding that fails is sent again
+            if uid in cluster.waiting or (uid in placed and not cluster.latest(placed[uid].pod).node_name)
         }
         return effects
 
     def _add(self, place: _Place) -> None:
-        self._places.setdefault(_maker(place.vacant.pod), []).append(place)
+        maker = _maker(place.vacant.pod)
+        self._places.setdefault(maker, {})[place] = self._unrecorded[maker] = None
         self._table.make(place.vacant)
-        self._table.moving += place.gangs
+        self._table.moving += Counter(filter(None, [place.gang]))
         self._scheduler.timers.set(place, place.vacant.end, partial(self._give_up, place))
 
     def _place_for(self, pod: Pod) -> _Place | None:
@@ -135,7 +148,7 @@ class MovedPlaces(Extension):
         vacant = [
             each
             for each in self._places.get(_maker(pod), ())
-            if each.holder == each.vacant.pod.uid and each.vacant.pod.spec.requests == pod.spec.requests
+            if not each.holder and each.vacant.pod.spec.requests.amounts == pod.spec.requests.amounts
         ]
         return min(
             vacant,
@@ -145,21 +158,23 @@ class MovedPlaces(Extension):
 
     def _hand_over(self, place: _Place, pod: Pod) -> None:
         job, gang = self._cluster.waiting[pod.uid]
-        self._table.drop(place.holder)
+        self._table.drop(place.vacant.pod.uid)
         self._table.make(replace(place.vacant, owner=gang if gang and not gang.is_ready else pod.uid, pod=pod, job=job))
-        place.holder = pod.uid
+        place.holder, self._held[pod.uid] = pod.uid, place
         self._scheduler.updates.pod_changed(pod, pod)
 
     def _give_up(self, place: _Place) -> None:
-        places = self._places[maker := _maker(place.vacant.pod)]
-        places.remove(place)
-        if not places:
+        maker, uid = _maker(place.vacant.pod), place.holder or place.vacant.pod.uid
+        del self._places[maker][place]
+        if not self._places[maker]:
             del self._places[maker]
-        self._table.moving -= place.gangs
+        self._held.pop(uid, None)
+        self._unrecorded[maker] = None
+        self._table.moving -= Counter(filter(None, [place.gang]))
         self._scheduler.timers.cancel(place)
-        if isinstance(held := self._table.by_uid.get(place.holder), MoveReservation):
-            self._table.drop(place.holder)
-            if place.holder in self._cluster.waiting:
+        if isinstance(held := self._table.by_uid.get(uid), MoveReservation):
+            self._table.drop(uid)
+            if uid in self._cluster.waiting:
                 self._cluster.changes.requeue[held.pod.key] = None
 
     def _eviction_failed(self, evict: Evict, failure: Failure, message: str, now: float) -> None:
@@ -167,7 +182,76 @@ class MovedPlaces(Extension):
             if place.old == evict.pod.uid:
                 self._give_up(place)
 
+    def _save(self) -> None:
+        makers, self._unrecorded = self._unrecorded, {}
+        if not self._scheduler.is_live:
+            return
+        for maker in makers:
+            self._records.remove((POD, maker))
+            if places := list(self._places.get(maker, ())):
+                self._records.put(places[0].vacant.job.queue.name, (POD, maker), _record(places))
+        self._records.save()
 
-def _maker(pod: Pod) -> Hashable:
+    def _resume(self, now: float) -> None:
+        """Takes up the moves whose evictions an earlier leader had begun."""
+        cluster, kinds = self._cluster, {kind.api_version: kind for kind in GROUP_KINDS}
+        for record in list(self._records.read()):
+            if record.until <= now or record.controller is None or record.queue not in cluster.queues.by_name:
+                continue
+            pods = cluster.store.owned(POD, record.controller.uid).values()
+            if {pod.uid for pod in pods if pod.deleted is None}.issuperset(record.evicted):
+                continue
+            self._arrived |= {pod.uid: pod for pod in pods}
+            started = Counter(
+                pod.node_name for pod in pods if MOVED_AT in pod.annotations and pod.uid not in record.evicted
+            )
+            gang = (kinds[record.kind], record.group) if record.kind in kinds else None
+            for (stand_in, node), old in zip(record.stand_ins(), record.evicted, strict=False):
+                started[node] -= 1
+                if started[node] < 0:
+                    key, name = record.group, record.group.partition("/")[2]
+                    pod = msgspec.structs.replace(
+                        stand_in, key=key, name=name, uid=f"moved {old}", owners=(record.controller,)
+                    )
+                    group = cluster.store.get(*gang) if gang else None
+                    job = Job(group or pod, cluster.queues.by_name[record.queue], record.priority)
+                    self._add(_Place(old, gang, _vacant(pod.uid, job, pod, node, record.until)))
+        if self._scheduler.is_live:
+            self._save()
+
+
+def _vacant(owner: Gang | str, job: Job, pod: Pod, node: str, end: float, charge: Amounts = ()) -> MoveReservation:
+    return MoveReservation(
+        owner=owner,
+        kind=ReservationKind.MOVE,
+        job=job,
+        pod=pod,
+        node=node,
+        end=end,
+        is_ours=True,
+        is_firm=True,
+        charge=charge,
+    )
+
+
+def _record(places: list[_Place]) -> _MoveRecord:
+    first, by_size = places[0], defaultdict(list)
+    for place in places:
+        by_size[place.vacant.pod.spec.requests.amounts].append(place)
+    pod, job = first.vacant.pod, first.vacant.job
+    return _MoveRecord(
+        kind=first.gang[0].api_version if first.gang else "",
+        group=first.gang[1] if first.gang else f"{pod.namespace}/{pod.name}",
+        controller=pod.controller,
+        until=max(each.vacant.end for each in places),
+        had=None,
+        members=[(size, [each.vacant.node for each in alike]) for size, alike in by_size.items()],
+        queue=job.queue.name,
+        priority=job.priority,
+        evicted=[each.old for alike in by_size.values() for each in alike],
+    )
+
+
+def _maker(pod: Pod) -> str:
     """What a pod has in common with the one that replaces it."""
-    return (pod.namespace, pod.controller.uid) if pod.controller else pod.key
+    return f"{pod.namespace} {pod.controller.uid}" if pod.controller else pod.key

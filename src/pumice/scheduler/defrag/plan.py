@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from enum import Enum, auto
+from enum import Enum
 from typing import NamedTuple
 
 from pumice.cluster.cluster import Cluster
@@ -11,6 +11,7 @@ from pumice.cluster.gangs import Placement
 from pumice.cluster.queues import OverLimit, UsageView
 from pumice.cluster.reservations import Reservation, ReservationKind
 from pumice.framework.unit import PendingUnit
+from pumice.scheduler.backfill.room_over_time import RoomOverTime
 from pumice.scheduler.defrag.movers import Mover, Movers
 from pumice.scheduler.defrag.search import Search, Solution
 from pumice.scheduler.placement.nodes import NodePicker
@@ -38,11 +39,11 @@ class MovePlan(NamedTuple):
 class NoPlan(Enum):
     """Why no move would start a unit."""
 
-    FITS = auto()  # now, or once the pods that are terminating have gone
-    AT_A_LIMIT = auto()
-    TOO_LITTLE_FREE = auto()  # in the whole cluster, however it were arranged
-    TOO_FEW_NODES = auto()  # even if they were empty
-    NOT_FOUND = auto()
+    FITS = "Fits"  # now, or once the pods that are terminating have gone
+    AT_A_LIMIT = "AtALimit"
+    TOO_FEW_NODES = "TooFewNodes"  # even if they were empty
+    TOO_LITTLE_FREE = "TooLittleFree"  # in the whole cluster, however it were arranged
+    NOT_FOUND = "NotFound"
 
 
 class FreeTotals(dict[str, float]):
@@ -66,8 +67,8 @@ def limit_in_way(unit: PendingUnit) -> OverLimit | None:
     return unit.job.excess(unit.demand, UsageView.CLEARED if has_quota else UsageView.SETTLED)
 
 
-def plan_moves(scheduler: Scheduler, unit: PendingUnit, movers: Movers, limit: float = math.inf) -> MovePlan | NoPlan:
-    """The cheapest plan that is found below a `limit` in GPU-seconds."""
+def plan_moves(scheduler: Scheduler, unit: PendingUnit, movers: Movers) -> MovePlan | NoPlan:
+    """The cheapest plan that is found."""
     cluster = scheduler.cluster
 
     def is_own(reservation: Reservation) -> bool:
@@ -77,6 +78,8 @@ def plan_moves(scheduler: Scheduler, unit: PendingUnit, movers: Movers, limit: f
     picker = scheduler.picker.overruling(is_own)
     if limit_in_way(unit):
         return NoPlan.AT_A_LIMIT
+    if not RoomOverTime(picker, unit).could_ever_fit():
+        return NoPlan.TOO_FEW_NODES
     leaving = [each for each in cluster.placements.terminating.values() if is_nearly_gone(cluster, each.pod)]
     with cluster.trial() as trial:
         for each in leaving:
@@ -85,7 +88,7 @@ def plan_moves(scheduler: Scheduler, unit: PendingUnit, movers: Movers, limit: f
             return NoPlan.FITS
         if FreeTotals(cluster).lacking(unit):
             return NoPlan.TOO_LITTLE_FREE
-        best = None
+        best, limit = None, math.inf
         for confined in _by_flavor(picker, unit):
             found = Search(picker, confined, unit, movers, trial, leaving).run(limit)
             if found and (placements := _checked(confined, unit, found)):
@@ -105,7 +108,7 @@ def _by_flavor(picker: NodePicker, unit: PendingUnit) -> list[NodePicker]:
 
 
 def _checked(picker: NodePicker, unit: PendingUnit, found: Solution) -> list[Placement]:
-    """Where the scheduler itself puts the unit once the moves are done. Nowhere, if a moved pod would not fit."""
+    """Where the scheduler itself puts the unit once the moves are done."""
     with picker.cluster.trial() as trial:
         for mover in found.moves:
             for each in mover.placements:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
+from typing import ClassVar, Generic, TypeVar
 
 import msgspec
 
@@ -23,12 +24,12 @@ from pumice.api.store import Store
 from pumice.cluster.gangs import GangKey
 from pumice.framework.writes import Write, Writes
 
-_PREFIX = "scheduling.pumice/restart-v1-"
-_MOST_BYTES = 128 * 1024  # for one Queue: half of what Kubernetes allows for all its annotations
-
 
 class Record(msgspec.Struct, frozen=True):
     """The room that a gang had when it lost a member."""
+
+    prefix: ClassVar[str] = "scheduling.pumice/restart-v1-"
+    most_bytes: ClassVar[int] = 128 * 1024  # for one Queue: half of what Kubernetes allows for all its annotations
 
     kind: str
     group: str  # NAMESPACE/NAME
@@ -50,30 +51,33 @@ class Record(msgspec.Struct, frozen=True):
                     yield msgspec.structs.replace(pod, key=key, uid=key), node
 
 
-class Records:
+RecordT = TypeVar("RecordT", bound=Record)
+
+
+class Records(Generic[RecordT]):
     """Keeps the Queues' annotations in step with the restarts that are under way."""
 
-    def __init__(self, store: Store, writes: Writes) -> None:
-        self._store, self._writes = store, writes
+    def __init__(self, store: Store, writes: Writes, sort: type[RecordT]) -> None:
+        self._store, self._writes, self._sort = store, writes, sort
         self._wanted: dict[str, dict[str, str]] = {}  # by queue
         self._unsaved: dict[str, None] = {}
         self._writing: set[str] = set()
 
-    def read(self) -> Iterator[Record]:
+    def read(self) -> Iterator[RecordT]:
         """Those that are not `put` again are removed by the next `save`."""
         for queue in self._store.of(QUEUE).values():
-            for text in _ours(queue.annotations).values():
+            for text in self._ours(queue.annotations).values():
                 self._unsaved[queue.name] = None
                 with suppress(msgspec.DecodeError):
-                    yield msgspec.json.decode(text, type=Record)
+                    yield msgspec.json.decode(text, type=self._sort)
 
-    def put(self, queue: str, key: GangKey, record: Record) -> None:
+    def put(self, queue: str, key: GangKey, record: RecordT) -> None:
         wanted, text = self._wanted.get(queue, {}), msgspec.json.encode(record).decode()
-        if len(text) + sum(len(name) + len(other) for name, other in wanted.items()) <= _MOST_BYTES:
-            self._wanted[queue], self._unsaved[queue] = wanted | {_name(key): text}, None
+        if len(text) + sum(len(name) + len(other) for name, other in wanted.items()) <= record.most_bytes:
+            self._wanted[queue], self._unsaved[queue] = wanted | {self._name(key): text}, None
 
     def remove(self, key: GangKey) -> None:
-        name = _name(key)
+        name = self._name(key)
         for queue in [queue for queue, wanted in self._wanted.items() if wanted.pop(name, None)]:
             self._unsaved[queue] = None
             if not self._wanted[queue]:
@@ -85,7 +89,7 @@ class Records:
             del self._unsaved[name]
             if (queue := self._store.get(QUEUE, name)) is None:
                 continue
-            if (stored := _ours(queue.annotations)) != (wanted := self._wanted.get(name, {})):
+            if (stored := self._ours(queue.annotations)) != (wanted := self._wanted.get(name, {})):
                 self._writing.add(name)
                 patch = Patch(queue, {"metadata": {"annotations": dict.fromkeys(stored) | wanted}})
                 self._writes.send(patch, partial(self._write_ended, name))
@@ -96,10 +100,8 @@ class Records:
             self._unsaved[name] = None
         self.save()
 
+    def _name(self, key: GangKey) -> str:
+        return self._sort.prefix + sha256(f"{key[0].api_version} {key[1]}".encode()).hexdigest()[:16]
 
-def _name(key: GangKey) -> str:
-    return _PREFIX + sha256(f"{key[0].api_version} {key[1]}".encode()).hexdigest()[:16]
-
-
-def _ours(annotations: Mapping[str, str]) -> dict[str, str]:
-    return {name: text for name, text in annotations.items() if name.startswith(_PREFIX)}
+    def _ours(self, annotations: Mapping[str, str]) -> dict[str, str]:
+        return {name: text for name, text in annotations.items() if name.startswith(self._sort.prefix)}

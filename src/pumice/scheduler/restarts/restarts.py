@@ -94,7 +94,7 @@ class Restarts(Extension):
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler, self._cluster, self._picker = scheduler, scheduler.cluster, scheduler.picker
         self._reservations = scheduler.cluster.reservations
-        self._records = Records(scheduler.cluster.store, scheduler.writes)
+        self._records = Records(scheduler.cluster.store, scheduler.writes, Record)
         self._restarts: dict[GangKey, _Restart] = {}
         self._due: dict[GangKey, None] = {}
         self._earlier: defaultdict[GangKey, _Earlier] = defaultdict(_Earlier)  # each until its group is there

@@ -1,0 +1,102 @@
+"""`pumice defrag`."""
+
+import pytest
+
+from tests.support import sharing
+from tests.support.cli import run
+from tests.support.defrag import MOVABLE, SAVES, fixed, nodes, train
+from tests.support.manifests import GPU
+from tests.support.reservations import at_hour
+from tests.support.timelines import workload
+
+
+def dumped(name, node, gpus=1, *, started=0.5, notes=SAVES):
+    """A StatefulSet and its pod, which another scheduler has placed. It is now a quarter past one."""
+    owner, pod = workload("StatefulSet", name), sharing.pod(f"{name}-0", gpus=gpus, on=node, notes=notes)
+    owner["metadata"] |= {"uid": name, "creationTimestamp": at_hour(1.25)}
+    reference = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": name, "uid": name, "controller": True}
+    pod["metadata"] |= {"uid": f"{name}-0", "ownerReferences": [reference]}
+    pod["spec"]["schedulerName"] = "default-scheduler"
+    return [owner, pod | {"status": {"phase": "Running", "startTime": at_hour(started)}}]
+
+
+def scattered(**keywords):
+    return [*nodes(2), fixed("n1", 4), *dumped("small", "n0", 2, **keywords)]
+
+
+def plans(objects, *flags):
+    return run("defrag", "-o", "json", *flags, objects=objects).json()["plans"]
+
+
+@pytest.mark.parametrize("flags", [(), ("--for", "train"), ("--for", "default/train"), ("--for", "job/default/train")])
+def test_it_gives_the_moves_and_their_cost(flags):
+    [plan] = plans([*scattered(), train(at=None)], *flags)
+
+    assert (plan["name"], plan["nodes"], plan["lostGpuHours"], plan["worthItInSeconds"]) == ("train", ["n0"], 0.5, 0)
+    assert plan["moves"] == [
+        {
+            "job": "default/small-0",
+            "queue": "default",
+            "gpus": 2,
+            "unsavedSeconds": 900,
+            "lostGpuHours": 0.5,
+            "pods": [{"name": "small-0", "from": "n0", "to": "n1"}],
+        }
+    ]
+
+
+def test_the_table_has_the_plans_first():
+    done = run("defrag", objects=[*scattered(), train(2, name="huge", at=None), sharing.pod("large", gpus=8)])
+
+    assert done.stdout.splitlines() == [
+        "default/large would start on n0: move 1 job, and lose 0.50 GPU-hours",
+        "  Job              Queue    GPUs  Unsaved  GPU-hours lost  Pod      From  To",
+        "  default/small-0  default     2      15m            0.50  small-0  n0    n1",
+        "  By the rule of the preset goodput, these moves are worth their cost now.",
+        "",
+        "default/huge: no moves",
+        "  It needs 16 nvidia.com/gpu, and all nodes together have 10 free.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("objects", "reason", "message"),
+    [
+        ([train(1, 6, at=None)], "Fits", "It fits as things are"),
+        ([train(1, 9, at=None)], "TooFewNodes", "even if they were empty"),
+        ([train(at=None), sharing.queue("default", capability={GPU: 13})], "AtALimit", "queue default is at 6 of 13"),
+        ([train(at=None), fixed("n1", 7)], "TooLittleFree", "have 7 free"),
+        ([train(at=None), *dumped("small", "n0", 5), nodes(3)[2], fixed("n2", 4)], "NotFound", "no moves were found"),
+        ([sharing.pod("train", gpus=8, schedulingGates=[{"name": "wait"}])], "HeldBack", "Scheduling gates"),
+        ([sharing.pod("train", on="n1")], "NotWaiting", "It is already on node n1."),
+    ],
+)
+def test_it_says_why_there_are_none(objects, reason, message):
+    [plan] = plans([*scattered(), *objects], "--for", "train")
+
+    assert (plan["moves"], plan["reason"]) == ([], reason)
+    assert message in plan["message"]
+
+
+def test_it_names_the_jobs_that_must_stay():
+    objects = [*scattered(notes={}), *dumped("other", "n0", notes={MOVABLE: "false"}), train(at=None)]
+
+    lines = [line.strip() for line in run("defrag", objects=objects).stdout.splitlines()]
+
+    assert "default/fixed-n1, default/small-0: it declares neither checkpoints nor that it is movable." in lines
+    assert "default/other-0: it says that it is not movable." in lines
+    assert plans(objects, "--assume-movable")[0]["moves"] == []
+
+
+def test_jobs_that_declare_nothing_can_be_assumed_movable_and_lose_all_their_work():
+    [plan] = plans([*scattered(notes={}), train(at=None)], "--assume-movable")
+
+    assert plan["lostGpuHours"] == 1.5
+    assert plan["worthItInSeconds"] > 0
+
+
+def test_it_says_so_if_nothing_waits_or_a_name_is_unknown():
+    assert run("defrag", objects=scattered()).stdout == "Nothing waits.\n"
+    done = run("defrag", "--for", "trian", objects=[*scattered(), train(at=None)])
+    assert (done.status, done.stdout) == (2, "")
+    assert "no pod or job trian" in done.stderr
