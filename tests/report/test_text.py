@@ -169,7 +169,7 @@ def test_explain_a_job_that_has_ended():
 def test_explain_goes_on_from_a_pod_that_fits_to_its_gang():
     page = text("explain", "default/g-0", objects=[node("n"), *gang("g", 2)])
 
-    assert "would go to n" in page
+    assert "fits 1 of 1 node, but its gang cannot start" in page
     assert "Its job default/g cannot start: needs 2 " in page
 
 

@@ -39,7 +39,9 @@ def test_explain_promises_no_preemption_that_a_limit_would_make_useless():
 
 
 def test_explain_says_whom_a_pod_would_evict():
-    assert "It would evict default/old-1, and go to n1." in text("explain", objects=[*FULL, pod("new", 4, "high")])
+    assert "can start on n1 by evicting 1 pod. It would evict default/old-1." in text(
+        "explain", objects=[*FULL, pod("new", 4, "high")]
+    )
 
 
 @pytest.mark.parametrize(

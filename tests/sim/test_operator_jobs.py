@@ -285,7 +285,7 @@ def test_a_job_that_has_no_pods_is_explained_in_words():
     objects = [node("n"), pytorch_job("a", 2, spec={"runPolicy": {"suspend": True}})]
 
     assert (
-        "PyTorchJob default/a is not pending: it is suspended."
+        "PyTorchJob default/a is suspended, and has no pods until it is resumed."
         in run("explain", "pytorchjob/a", objects=objects).stdout
     )
     assert "did you mean pytorchjob/default/a?" in run("explain", "pytorchjob/a", "-n", "ml", objects=objects).stderr

@@ -22,11 +22,15 @@ def starts(objects, config, *, until=None):
     return {each["name"].partition("-")[0]: each["time"] for each in bound}
 
 
-def starts_at_once(job, objects, config, changes):
+def changed(job, objects, config, changes):
     objects, config = deepcopy(objects), deepcopy(config)
     for change in changes:
         _apply(change, job, objects, config)
-    return job in starts(objects, config, until="0s")
+    return objects, config
+
+
+def starts_at_once(job, objects, config, changes):
+    return job in starts(*changed(job, objects, config, changes), until="0s")
 
 
 def one_unit_less(change):
@@ -34,7 +38,7 @@ def one_unit_less(change):
     match change["type"]:
         case "raiseLimit":
             return [change | {"after": _nudged(change, -1)}]
-        case "askLess":
+        case "askLess" | "lowerGuarantee":
             return [change | {"after": _nudged(change, 1)}]
         case "addNodes":
             return [change | {"count": change["count"] - 1}]
@@ -71,9 +75,7 @@ def _apply(change, job, objects, config):
             specs.append(each["spec"])
     match change:
         case {"type": "raiseLimit", "kind": "queues.yaml", "name": path, "resource": resource, "after": after}:
-            queue = config["partitions"][0]
-            for name in path.split("."):
-                queue = next(each for each in queue["queues"] if each["name"] == name)
+            queue = _yunikorn_queue(config, path)
             if resource == "applications":
                 queue["maxapplications"] = int(after)
             else:
@@ -112,5 +114,47 @@ def _apply(change, job, objects, config):
                 for name in parents:
                     place = place[int(name) if name.isdigit() else name]
                 place[last.replace("~1", "/")] = step["value"]
+        case {"type": "lowerGuarantee", "name": name, "resource": resource, "after": after}:
+            find("Queue", name)["spec"]["guarantee"]["resource"][resource] = after
+        case {"type": "configure", "setting": setting, "value": value}:
+            _configure(config, setting, value)
+        case {"type": "setField", "kind": "queues.yaml", "name": path, "field": field, "value": value}:
+            _yunikorn_queue(config, path).setdefault("properties", {})[field] = value
+        case {"type": "setField", "kind": kind, "name": name, "field": field, "value": value}:
+            place, (*parents, last) = find(kind.partition(".")[0], name), field.split(".")
+            for parent in parents:
+                place = place.setdefault(parent, {})
+            place[last] = value
+        case {"type": "mark", "kind": kind, "names": names, "key": key, "value": value}:
+            for metadata in (find(kind, name)["metadata"] for name in names):
+                metadata.get("annotations", {}).pop(key, None)
+                metadata.setdefault("labels", {})[key] = value
+        case {"type": "allowDisruptions", "name": name, "after": after}:
+            find("PodDisruptionBudget", name)["spec"]["maxUnavailable"] = after
+        case {"type": "allowPreemption", "priorityClass": name}:
+            del find("PriorityClass", name)["preemptionPolicy"]
         case _:
             raise AssertionError(change)
+
+
+def _yunikorn_queue(config, path):
+    queue = config["partitions"][0]
+    for name in path.split("."):
+        queue = next(each for each in queue["queues"] if each["name"] == name)
+    return queue
+
+
+def _configure(config, setting, value):
+    name, _, key = setting.partition(".")
+    if setting == "actions":
+        config["actions"] += f", {value}"
+    elif setting == "plugins":
+        config["tiers"][0]["plugins"].append({"name": value})
+    elif setting == "DefaultPreemption":
+        del config["profiles"][0]["plugins"]["postFilter"]
+    elif setting == "preemption.enabled":
+        config["partitions"][0]["preemption"]["enabled"] = value
+    elif key == "allowWholeBundle":
+        next(each for each in config["configurations"] if each["name"] == name)["arguments"][key] = value
+    else:
+        next(each for tier in config["tiers"] for each in tier["plugins"] if each["name"] == name)[key] = value

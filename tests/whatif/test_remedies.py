@@ -43,11 +43,11 @@ def test_two_obstacles_are_told_in_one_line_and_a_remedy_has_a_part_for_each():
 
     assert found["summary"] == "needs 2 whole nodes, 1 is free; queue vision is at 8 of 16 GPUs"
     assert [each["changes"] for each in found["remedies"]][1:] == [
-        [{"type": "finish", "pods": ["default/old"]}],
         [
             {"type": "addNodes", "like": "n1", "count": 1},
             {"type": "raiseLimit", "kind": "Queue", "name": "vision", "resource": GPU, "before": "16", "after": "24"},
         ],
+        [{"type": "finish", "pods": ["default/old"]}],
     ]
 
 
@@ -177,7 +177,7 @@ def test_a_job_that_fits_alone_is_told_that_others_go_first():
 
     page = run("explain", "job/default/train", objects=objects).stdout
 
-    assert page.startswith("Job default/train must wait its turn: it would fit alone, but others that wait go first.")
+    assert page.startswith("Job default/train must wait its turn: it would fit alone, but default/ahead goes first.")
     assert "Estimated start: in 1h (2026-01-01T01:00:00Z)" in page
 
 
@@ -251,7 +251,11 @@ MISSING_CLAIM = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}
 @pytest.mark.parametrize(
     ("waiting", "summary"),
     [
-        pytest.param(train(2, nodeSelector={"pool": "x"}), "needs 2 pods of 8 GPUs, but no node is open to it"),
+        pytest.param(
+            train(2, nodeSelector={"pool": "x"}),
+            "needs 2 pods of 8 GPUs, but no node is open to it: "
+            "2 nodes with room are outside its node selector or affinity",
+        ),
         pytest.param(train(1, gpus=9), "needs 1 pod of 9 GPUs, but no node that is open to it is so large"),
         pytest.param(train(3, gpus=1, cpu=40), "needs 3 pods of 40 CPUs, there is room for 2"),
         pytest.param(
@@ -268,7 +272,7 @@ def test_the_short_form_says_for_whom_free_room_is_held():
 
     found = answer(*objects, config=Preset("short-waits"))
 
-    assert found["summary"] == "needs 1 pod of 1 GPU, there is room for none; room is held for PodGroup default/large"
+    assert found["summary"] == "needs 1 pod of 1 GPU, but room is held for PodGroup default/large"
 
 
 @pytest.mark.parametrize(

@@ -84,10 +84,25 @@ class OverLimit(NamedTuple):
     is_partial: bool = False  # it is on one flavor, and room on another would do as well
 
     def __str__(self) -> str:
-        held, limit = spell(self.resource, self.held), spell(self.resource, self.limit)
-        if self.for_guarantees:
-            return f"{self.account.title} is at {held} of the {limit} {self.resource} that guarantees to others leave"
-        return f"{self.account.title} is at {held} of {limit} {self.resource}"
+        return self.told_to(None)
+
+    def told_to(self, queue: Queue | None, words: Callable[[str, int], str] | None = None) -> str:
+        """A clause for a job of this queue. `words` gives an amount with its resource."""
+        name, account = self.resource, self.account
+        amount = max(self.limit - self.held, 0) if self.for_guarantees else self.limit
+        text = words(name, amount) if words else f"{spell(name, amount)} {name}"
+        if not self.for_guarantees:
+            used = self.held if name == JOBS else account.used.get(name, 0) + account.elsewhere.get(name, 0)
+            clause = f"{account.title} is at {spell(name, min(used, self.held))} of {text}"
+            if self.held > used:
+                clause += f", with {spell(name, self.held - used)} more promised to jobs that have yet to start"
+            return clause
+        others = queue.idle_guarantees(name) if queue else []
+        whose = ", ".join(f"{each.name}: {spell(name, each.spec.guarantee[name])}" for each in others[:3])
+        whose = whose and f" ({whose}{', ...' * (len(others) > 3)})"
+        flavor = split_flavor(name)[1]
+        left = f"only {text}" if amount else f"none on {flavor}" if flavor else "none"
+        return f"what is in use or guaranteed to other queues{whose} leaves it {left}"
 
 
 class Account:
@@ -199,6 +214,12 @@ class Queue(Account):
             to_others = self.parent.guaranteed_to_children[resource] - self.spec.guarantee.get(resource, 0)
             room = self.parent.ceiling(resource) - to_others
         return min(room, self.limit.get(resource, room))
+
+    def idle_guarantees(self, resource: str) -> list[Queue]:
+        """The queues beside its path that keep some of a resource from it, the one that keeps most first."""
+        others = (each for above in self.path[1:] for each in above.children if each not in self.path)
+        keeping = [each for each in others if each._idle_guarantee(resource)]
+        return sorted(keeping, key=lambda each: (-each._idle_guarantee(resource), each.name))
 
     def _encroachment(self, resource: str, amount: int, view: UsageView) -> OverLimit | None:
         """On what is guaranteed to its siblings and idle."""

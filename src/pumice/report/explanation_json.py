@@ -7,12 +7,14 @@ from collections.abc import Iterator, Sequence
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.wire import Json
-from pumice.report.advice import OUTRUN, advice_json
+from pumice.report.advice import advice_json
 from pumice.report.queue_notes import notes_for_waiting
 from pumice.report.streaming import json_document
 from pumice.report.troubles import troubles
+from pumice.report.verdicts import job_verdict
 from pumice.scheduler.explain.pods import NodeVerdict
 from pumice.sim.explain import Explainer, what_became_of
+from pumice.sim.whatif.adviser import Adviser
 from pumice.sim.whatif.snapshot import Job, is_pending
 
 
@@ -32,11 +34,9 @@ def explanation_json(explainer: Explainer, pods: Sequence[Pod], jobs: Sequence[J
         return advice_json(adviser, explainer.waiting_job(waiting))
 
     # Before any output, since a Job can still prove to be bad input.
-    explained = [_job(explainer, job) | advice(job) for job in jobs]
-    for job, fields in zip(jobs, explained, strict=True):
-        if adviser and "start" in fields and not fields["blockedBy"] and adviser.is_outrun(explainer.waiting_job(job)):
-            fields["summary"] = OUTRUN
-    head = explainer.skipped.as_json() | ({"notes": explainer.notes} if explainer.notes else {})
+    explained = [_job(explainer, adviser, job) | advice(job) for job in jobs]
+    notes = explainer.notes if named else list(explainer.without_pods())
+    head = explainer.skipped.as_json() | ({"notes": notes} if notes else {})
     return json_document(head, {"pods": (_pod(explainer, pod) | advice(pod) for pod in pods), "jobs": explained})
 
 
@@ -64,8 +64,11 @@ def _verdict(verdict: NodeVerdict) -> Json:
     return {"fits": False, "plugin": verdict.plugin, "reasons": verdict.reasons, **details}
 
 
-def _job(explainer: Explainer, job: Job) -> Json:
-    explanation = explainer.explain_job(job)
+def _job(explainer: Explainer, adviser: Adviser | None, job: Job) -> Json:
+    explanation, verdict = explainer.explain_job(job), job_verdict(explainer, adviser, job)
+    summary = explanation.summary if verdict.starts else verdict.reason
+    if explainer.surplus(job):
+        summary = f"{verdict.words}: {verdict.reason}"
     from_nodes = troubles(pod.json() for pod in explainer.placed_members(job))
     submitted = explainer.submitted_as(job)
     return {
@@ -76,8 +79,8 @@ def _job(explainer: Explainer, job: Job) -> Json:
         "needs": explanation.needs,
         "fits": explanation.fits,
         "blockedBy": explanation.blocked_by,
-        "summary": explanation.summary,
+        "summary": summary,
         "message": explanation.message,
-        "preemption": {"victims": explanation.victims} if explanation.victims else None,
+        "preemption": {"victims": [each.pod for each in verdict.evictions]} if verdict.evictions else None,
         **({"nodeMessages": from_nodes} if from_nodes else {}),
     }

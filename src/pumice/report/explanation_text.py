@@ -9,16 +9,17 @@ from pumice.api.kinds import JOB, NODE
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.pod_trouble import trouble_of
-from pumice.report.advice import OUTRUN, advice_text
+from pumice.report.advice import advice_text
 from pumice.report.page import Page, Span
 from pumice.report.queue_notes import notes_for_waiting
 from pumice.report.troubles import troubles
+from pumice.report.verdicts import Verdict, job_verdict, pod_alone, pod_verdict
 from pumice.report.words import amount, counted, incomplete, skipped_kinds, some_of
 from pumice.report.workloads import requests_of
-from pumice.scheduler.explain.gangs import GroupExplanation
 from pumice.scheduler.explain.pods import PodExplanation
 from pumice.sim.explain import Explainer, group_key, phase_of, what_became_of
 from pumice.sim.whatif.adviser import Adviser
+from pumice.sim.whatif.outcomes import MOVED
 from pumice.sim.whatif.snapshot import Job, is_pending
 
 _MOST_UNASKED = 8  # answers of each sort, when no names were given
@@ -31,6 +32,7 @@ _BEST_NODES = 3
 
 
 def answer(page: Page, explainer: Explainer, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> None:
+    notes = [] if named else list(explainer.without_pods())
     if named:
         adviser = explainer.adviser(pods, jobs, named=True)
         for note in explainer.notes:
@@ -41,11 +43,15 @@ def answer(page: Page, explainer: Explainer, pods: Sequence[Pod], jobs: Sequence
             _named_pod(page, explainer, adviser, pod)
     elif pods or jobs:
         _all_pending(page, explainer, pods, jobs)
-    elif not explainer.skipped.with_pods:
+    elif not explainer.skipped.with_pods and not notes:
         page.heading("Nothing is pending.")
+    for note in notes[:_MOST_UNASKED]:
+        page.heading(note)
+    if rest := len(notes[_MOST_UNASKED:]):
+        page.line(f"Not shown: {counted(rest, 'more workload')} with no pods.")
     if explainer.skipped.with_pods:
         page.heading(
-            ("" if named or pods or jobs else "Nothing that was read is pending. "),
+            ("" if named or pods or jobs or notes else "Nothing that was read is pending. "),
             (incomplete(explainer.skipped), "yellow"),
         )
     if explainer.skipped:
@@ -62,8 +68,7 @@ def _all_pending(page: Page, explainer: Explainer, pods: Sequence[Pod], jobs: Se
     for job in stuck_first:
         _job(page, explainer, adviser, job)
     for group in shown[:_MOST_UNASKED]:
-        _pods(page, explainer, group, named=False)
-        _advice(page, explainer, adviser, group[0])
+        _advice(page, explainer, adviser, group[0], _pods(page, explainer, adviser, group, named=False))
     left = {"job": len(jobs[_MOST_UNASKED:]), "pod": sum(map(len, shown[_MOST_UNASKED:] + groups[_MOST_EXPLAINED:]))}
     if others := [counted(count, f"more pending {noun}") for noun, count in left.items() if count]:
         page.heading(f"Not shown: {' and '.join(others)}.")
@@ -81,7 +86,9 @@ def _can_start(explainer: Explainer, pod: Pod) -> bool:
 def _named_job(page: Page, explainer: Explainer, adviser: Adviser | None, job: Job) -> None:
     if explainer.waits(job):
         _job(page, explainer, adviser, job)
-    elif (phase := phase_of(job)) == "Pending":
+    elif (phase := phase_of(job)) == "Aborted":
+        page.heading(f"{explainer.title(job)} is suspended (Aborted), and has no pods until it is resumed.")
+    elif phase == "Pending":
         page.heading(f"{explainer.title(job)} waits for no node: ", "its pods are placed, and have yet to start.")
     else:
         page.heading(
@@ -98,31 +105,38 @@ def _named_pod(page: Page, explainer: Explainer, adviser: Adviser | None, pod: P
             f"Pod {pod.key} {'waits for no node' if cannot_start else 'is not pending'}: it {what_became_of(pod)}."
         )
         return
-    _pods(page, explainer, [pod], named=True)
+    verdict = _pods(page, explainer, adviser, [pod], named=True)
     if job := explainer.job_of(pod):
         title = explainer.title(job) if explainer.submitted_as(job) else f"job {job.key}"
-        _job_verdict(page, f"Its {title}", found := explainer.explain_job(job))
-        if found.blocked_by:
+        of_job = job_verdict(explainer, adviser, job)
+        _heading(page, f"Its {title}", of_job._replace(evictions=()) if verdict.evictions else of_job)
+        verdict = of_job if of_job.names_those_ahead else verdict
+        if not of_job.starts and (found := explainer.explain_job(job)).blocked_by:
             page.sentences(found.message)
-    _advice(page, explainer, adviser, pod)
+    _advice(page, explainer, adviser, pod, verdict)
 
 
-def _advice(page: Page, explainer: Explainer, adviser: Adviser | None, asked: Object) -> None:
+def _advice(page: Page, explainer: Explainer, adviser: Adviser | None, asked: Object, verdict: Verdict) -> None:
     if adviser is not None and (waiting := explainer.what_must_start(asked)) is not None:
-        advice_text(page, adviser, explainer.waiting_job(waiting))
+        advice_text(page, adviser, explainer.waiting_job(waiting), has_named_those_ahead=verdict.names_those_ahead)
     for note in notes_for_waiting(explainer, asked):
         page.line(note)
 
 
 def _job(page: Page, explainer: Explainer, adviser: Adviser | None, job: Job) -> None:
-    found = explainer.explain_job(job)
-    waiting = explainer.what_must_start(job) if adviser and not found.blocked_by else None
-    if adviser and waiting and adviser.is_outrun(explainer.waiting_job(waiting)):
-        page.heading(f"{explainer.title(job)} ", ("must wait its turn", "yellow"), f": {OUTRUN}.")
-    else:
-        _job_verdict(page, explainer.title(job), found)
-    _advice(page, explainer, adviser, job)
-    if not found.blocked_by:
+    _heading(page, explainer.title(job), verdict := job_verdict(explainer, adviser, job))
+    if surplus := explainer.surplus(job):
+        if not verdict.starts:
+            pod = adviser.first_to_wait(surplus[1]) if adviser else surplus[1][0]
+            page.gap()
+            page.line(
+                f"The next, {pod.name}, ", _span(verdict := pod_verdict(explainer, adviser, [pod])), _end(verdict)
+            )
+            _details(page, explainer, explainer.explain_pod(pod), indent=4)
+            _advice(page, explainer, adviser, pod, verdict)
+        return
+    _advice(page, explainer, adviser, job, verdict)
+    if not (found := explainer.explain_job(job)).blocked_by:
         return
     page.gap()
     page.sentences(found.message)
@@ -131,57 +145,41 @@ def _job(page: Page, explainer: Explainer, adviser: Adviser | None, job: Job) ->
     for group in groups[:_MOST_TASKS]:
         explanation = explainer.explain_pod(group[0])
         page.gap()
-        page.line(f"{_subject(group, group[0].name)}, taken alone, ", _verdict(explanation), ".")
+        page.line(f"{_subject(group, group[0].name)}, taken alone, ", _span(pod_alone(explanation)), ".")
         _details(page, explainer, explanation, indent=4)
     if rest := sum(map(len, groups[_MOST_TASKS:])):
         page.line((f"and {counted(rest, 'more pod')}", "dim"))
 
 
-def _job_verdict(page: Page, subject: str, found: GroupExplanation) -> None:
-    if found.victims:
-        page.heading(f"{subject} ", (f"can start by evicting {counted(len(found.victims), 'pod')}", "yellow"), ".")
-        page.line(f"It would evict {some_of(found.victims, _MOST_VICTIMS)}.")
-    elif found.blocked_by:
-        page.heading(f"{subject} ", ("cannot start", "red"), f": {found.summary}.")
-    else:
-        room = f": there is room for the {counted(found.needs, 'pod')} that it needs" if found.needs else ""
-        page.heading(f"{subject} ", ("can start", "green"), f"{room}.")
+def _heading(page: Page, subject: str, verdict: Verdict) -> None:
+    page.heading(f"{subject} ", _span(verdict), _end(verdict))
+    if evicted := [each.pod for each in verdict.evictions if each.reason != MOVED]:
+        page.line(f"It would evict {some_of(evicted, _MOST_VICTIMS)}.")
+    if moved := [each.pod for each in verdict.evictions if each.reason == MOVED]:
+        page.line(f"It would move {some_of(moved, _MOST_VICTIMS)}, which would start again on other nodes.")
 
 
-def _pods(page: Page, explainer: Explainer, group: Sequence[Pod], *, named: bool) -> None:
-    explanation = explainer.explain_pod(group[0])
-    page.heading(f"{_subject(group, group[0].key)} ", _verdict(explanation), ".")
+def _span(verdict: Verdict) -> Span:
+    return verdict.words, verdict.color
+
+
+def _end(verdict: Verdict) -> str:
+    return f": {verdict.reason}." if verdict.reason else "."
+
+
+def _pods(page: Page, explainer: Explainer, adviser: Adviser | None, group: Sequence[Pod], *, named: bool) -> Verdict:
+    explanation, verdict = explainer.explain_pod(group[0]), pod_verdict(explainer, adviser, group)
+    _heading(page, _subject(group, group[0].key), verdict)
     if (key := group_key(group[0])) and explainer.job_of(group[0]) is None:
         page.line((f"It waits for its PodGroup {key}, which is not in the input.", "yellow"))
     _details(page, explainer, explanation, indent=2)
-    # A member of a gang evicts nobody for itself alone, so the verdict on its job tells.
-    if (preemption := explanation.preemption) and (not key or _stands_alone(explainer, group[0])):
-        page.line(f"It would evict {some_of(preemption.victims, _MOST_VICTIMS)}, and go to {preemption.node}.")
     if named and len(explanation.feasible) > 1:
         _scores(page, explanation)
-
-
-def _stands_alone(explainer: Explainer, pod: Pod) -> bool:
-    gang = explainer.cluster.gang_of(pod)
-    return gang is not None and gang.is_ready
+    return verdict
 
 
 def _subject(group: Sequence[Pod], name: str) -> str:
     return f"Pod {name}" + (f" (and {len(group) - 1:,} like it)" if len(group) > 1 else "")
-
-
-def _verdict(explanation: PodExplanation) -> Span:
-    fitting, nodes = len(explanation.feasible), len(explanation.nodes)
-    if explanation.gates:
-        return "is held by scheduling gates", "yellow"
-    if not fitting:
-        return f"fits none of {counted(nodes, 'node')}" if nodes else "fits nowhere: there are no nodes", "red"
-    if explanation.queue_message:
-        obstacle = "must wait" if explanation.must_wait else "its queue holds it back"
-        if explanation.awaits_gang:
-            obstacle = "its gang cannot start"
-        return f"fits {fitting:,} of {counted(nodes, 'node')}, but {obstacle}", "red"
-    return f"fits {fitting:,} of {counted(nodes, 'node')}, and would go to {explanation.best}", "green"
 
 
 def _details(page: Page, explainer: Explainer, explanation: PodExplanation, indent: int) -> None:

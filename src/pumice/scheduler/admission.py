@@ -303,7 +303,7 @@ class Admission:
                     held, limit = held + away, each.limit[name]
                 if limit is not None and held + amount > limit:
                     excess = OverLimit(each, name, held, max(limit, 0), limit != each.limit.get(name))
-                    return Objection("queue", f"It needs {spell(name, amount)} {name}, and {excess}.")
+                    return Objection("queue", f"It needs {spell(name, amount)} {name}, and {excess.told_to(queue)}.")
         return None
 
     def _overcommitted(self, minimum: Amounts) -> Objection | None:
@@ -318,7 +318,7 @@ class Admission:
         if all(amount + claims[name] <= free for name, amount, free in wanted):
             return None
         short = [
-            f"{spell(name, amount)} {name} ({spell(name, free)} free)"
+            f"{spell(name, amount)} {name} ({_free_beside(name, free, self._unplaced.get(name, 0))})"
             for name, amount, free in wanted
             if amount + self._unplaced.get(name, 0) > free + (factor - 1) * totals.allocatable(name)
         ]
@@ -404,6 +404,12 @@ class Admission:
             for queue in contribution.path:
                 post(queue.claimed, contribution.claim, sign)
                 post(queue.elastic, contribution.elastic, sign)
+
+
+def _free_beside(resource: str, free: int, claimed: int) -> str:
+    """What is free to a group. Those that were admitted before it have the first claim."""
+    left = f"{spell(resource, max(free - claimed, 0))} free"
+    return f"{left} after the {spell(resource, claimed)} that admitted jobs wait for" if claimed and free else left
 
 
 def _is_spark_driver(gang: Gang) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -14,7 +14,7 @@ from pumice.api.effects import Caller
 from pumice.api.errors import FieldError, InputError, Problem
 from pumice.api.gang_requests import REQUESTED
 from pumice.api.job import pod_name
-from pumice.api.kinds import BATCH_JOB, JOB, NATIVE_GROUP, OPERATOR_JOBS, POD, RESOURCE_QUOTA
+from pumice.api.kinds import BATCH_JOB, DEPLOYMENT, JOB, NATIVE_GROUP, OPERATOR_JOBS, POD, RESOURCE_QUOTA, STATEFUL_SET
 from pumice.api.native_group import WorkloadReference
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Object, Resource, object_key
@@ -24,6 +24,7 @@ from pumice.api.pod_trouble import trouble_of
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import GROUP_KINDS, GangKey, gang_key
 from pumice.controllers.job.pods import task_and_index
+from pumice.framework.cached import LruCache
 from pumice.framework.policy import Policy
 from pumice.scheduler.explain.gangs import GroupExplanation
 from pumice.scheduler.explain.pods import PodExplanation
@@ -42,6 +43,8 @@ _JOB_KINDS: tuple[Kind[Job], ...] = (JOB, *GROUP_KINDS)
 _KIND_NAMES = {"job": (*OPERATOR_JOBS, BATCH_JOB)} | {
     name: (kind,) for kind in OPERATOR_JOBS for name in (kind.name.lower(), kind.plural, repr(kind).lower())
 }
+_SETS: tuple[Kind[Job], ...] = (DEPLOYMENT, STATEFUL_SET)
+_MOST_WAITING_JOBS = 16  # each holds columns over all nodes
 _WAITING_PHASES = ("", "Pending", "Inqueue", "Restarting", "Scheduling", "Unknown")
 
 
@@ -59,6 +62,16 @@ def what_became_of(pod: Pod) -> str:
 def phase_of(job: Job) -> str:
     phase: str = job.body.status.state.phase if job.kind is JOB else job.body.status.phase
     return phase
+
+
+def _ending_of(job: Job) -> str:
+    ending: str = job.body.status.ending if job.kind in OPERATOR_JOBS else ""
+    return ending
+
+
+def _is_suspended(job: Job) -> bool:
+    spec = job.json().get("spec") or {}
+    return bool(spec.get("suspend") or (spec.get("runPolicy") or {}).get("suspend"))
 
 
 def group_key(pod: Pod) -> str:
@@ -82,6 +95,7 @@ class Explainer:
         self.notes: list[str] = []  # about jobs that were named, and have neither a gang nor a pod that waits
         self._planned: dict[str, tuple[Job, list[Pod]]] = {}
         self._explanations: dict[str, GroupExplanation] = {}
+        self._waiting_jobs: LruCache[str, WaitingJob] = LruCache(self.cluster.caches, _MOST_WAITING_JOBS)
         self._engine.run(script.start, limit=0)  # no attempts: it only learns which groups stand admitted
 
     @property
@@ -152,6 +166,22 @@ class Explainer:
             return True
         return not self._has_members(job) and job.deleted is None and phase_of(job) in _WAITING_PHASES
 
+    def surplus(self, job: Job) -> tuple[int, Sequence[Pod]] | None:
+        """Of a job that has started with its minimum and has pods that wait: how many pods run, and those that wait."""
+        if not self.waits(job) or not (pending := self.pending_members(job)):
+            return None
+        gang = self.cluster.gang_of(pending[0])
+        if gang is None or not (gang.ready_count and gang.is_ready):
+            return None
+        return gang.placed, sorted(pending, key=self.scheduler.order.of_member)
+
+    def without_pods(self) -> Iterator[str]:
+        """A sentence for each workload that has yet to run, and has no pods that could be judged."""
+        for kind in (JOB, *OPERATOR_JOBS, BATCH_JOB, *_SETS):
+            for job in self.store.of(kind).values():
+                if not job.owners and job.deleted is None and (why := self._why_no_pods(job)):
+                    yield f"{job!r} {why}."
+
     def job_of(self, pod: Pod) -> Job | None:
         group: Job | None = self._jobs_of(key[0]).get(key[1]) if (key := gang_key(pod)) else None
         return group and (self._owning_job(group) or group)
@@ -178,8 +208,11 @@ class Explainer:
         return self._explanations[job.uid]
 
     def adviser(self, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> Adviser | None:
+        if self._copies is None:
+            return None
         asked = [each for each in map(self.what_must_start, (*jobs, *pods)) if each is not None]
-        return Adviser(self._snapshot, self._copies, asked, named=named) if self._copies else None
+        surpluses = [surplus[1] for surplus in map(self.surplus, jobs) if surplus]
+        return Adviser(self._snapshot, self._copies, asked, surpluses, named=named)
 
     def what_must_start(self, asked: Object) -> Object | None:
         """For a pod, its job, unless that has started. None if nothing waits, or it has no object to change."""
@@ -198,7 +231,10 @@ class Explainer:
         return job if job and gang and not gang.is_ready else asked
 
     def waiting_job(self, obj: Object) -> WaitingJob:
-        """`obj` is what `what_must_start` returned."""
+        """`obj` is what `what_must_start` returned, or any pod that waits."""
+        return self._waiting_jobs.get(obj.uid) or self._waiting_jobs.put(obj.uid, self._waiting_job(obj))
+
+    def _waiting_job(self, obj: Object) -> WaitingJob:
         picker = self.scheduler.picker
         if isinstance(obj, Pod):
             job = self.cluster.job_of(obj, self.cluster.gang_of(obj))
@@ -249,6 +285,19 @@ class Explainer:
             if pod.node_name:
                 members[gang_key(pod)].append(pod)
         return members
+
+    def _why_no_pods(self, job: Job) -> str:
+        if job.kind is JOB:
+            return "is suspended (Aborted), and has no pods until it is resumed" * (phase_of(job) == "Aborted")
+        if any(isinstance(each, Pod) for each in descendants(self.store, job)) or _ending_of(job):
+            return ""
+        if _is_suspended(job):
+            return "is suspended, and has no pods until it is resumed"
+        # What came from a cluster may have had its pods left out of the dump on purpose.
+        spec = job.json().get("spec") or {}
+        is_new = job.kind not in OPERATOR_JOBS and not job.json().get("status") and spec.get("template")
+        wants_pods = is_new and spec.get("replicas", spec.get("parallelism")) != 0
+        return "has no pods in the input, so it is not judged: `pumice simulate` makes them" if wants_pods else ""
 
     def _has_members(self, job: Job) -> bool:
         if job.kind is JOB:
@@ -306,10 +355,8 @@ class Explainer:
         groups = list({group.uid: group for group in found}.values())
         loose = [pod for pod in pods if is_pending(pod) and self.job_of(pod) is None]
         if not groups and not loose:
-            status, is_suspended = job.body.status, b'"suspend":true' in job.raw.replace(b" ", b"")
-            ending = "" if job.kind is BATCH_JOB else status.ending
-            why = f"it has {ending.lower()}" if ending else "it is suspended" if is_suspended else ""
-            self.notes.append(f"{job!r} is not pending: {why or 'none of its pods waits'}.")
+            why = f"it has {ending.lower()}" if (ending := _ending_of(job)) else "none of its pods waits"
+            self.notes.append(f"{job!r} {self._why_no_pods(job) or f'is not pending: {why}'}.")
         return loose, list(filter(self.waits, groups)) or ([] if loose else groups)
 
     def submitted_as(self, job: Job) -> Job | None:

@@ -69,6 +69,10 @@ class Budgets:
                     found.add(victim)
         return found
 
+    def of(self, pod: Pod) -> list[tuple[str, int]]:
+        """The key of each budget that covers a pod, with how many disruptions it allows."""
+        return [(each.budget.key, self._allowed(each)) for each in self._covering(pod)] if self._watched else []
+
     def _follow_objects(self) -> None:
         changes = self.log.since(self._position)
         self._position = self.log.end

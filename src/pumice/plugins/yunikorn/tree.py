@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 from weakref import WeakValueDictionary
 
 from pumice.api.kinds import QUEUE_POLICY
@@ -79,6 +80,11 @@ class Tree:
                 account.most_jobs = amount
             else:
                 account.limit = {**account.limit, resource: amount}
+
+    def set_properties(self, path: str, **changed: Any) -> None:
+        """Changes some of one queue's properties, as a new configuration would."""
+        quota = self.configs[path].quota
+        self._put(replace(self.configs[path], quota=replace(quota, properties=replace(quota.properties, **changed))))
 
     def accounts(self, queue: Queue, user: User) -> tuple[Account, ...]:
         """Those of the user, and of the one group that the application counts to, at each queue that limits them."""

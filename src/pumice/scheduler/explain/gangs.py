@@ -15,13 +15,13 @@ from pumice.scheduler.admission import sentence
 from pumice.scheduler.explain.obstacles import (
     followed_by,
     held_for,
+    next_pod,
     nodes_requested,
     queue_objection,
-    why_no_node,
     would_evict,
 )
 from pumice.scheduler.explain.summary import summarise
-from pumice.scheduler.explain.topology import shortfall
+from pumice.scheduler.explain.topology import Shortfall, shortfall
 from pumice.scheduler.placement.capacity import PodSet
 from pumice.scheduler.placement.gang import fill_minimum, fit_in_any_order, orders_to_try, place_by_search, pod_placer
 from pumice.scheduler.placement.nodes import NodePicker
@@ -49,11 +49,11 @@ def explain_gang(scheduler: Scheduler, gang: Gang, planned: Sequence[Pod] = ()) 
     namespace, _, name = gang.key[1].partition("/")
     needs = gang.minimum.members
     pods = sorted([*gang.candidates, *planned], key=scheduler.order.of_member)
-    fits, lack_of_room = _room_for(scheduler.picker, gang, pods)
+    fits, lack_of_room, cause = _room_for(scheduler.picker, gang, pods)
     lack_of_room = lack_of_room and lack_of_room + held_for(scheduler.cluster, gang)
     obstacles = obstacles_before_nodes(scheduler, gang, pods) | ({"nodes": lack_of_room} if lack_of_room else {})
     queue = gang.job.queue.name if gang.job else "default"
-    summary = summarise(scheduler.picker, gang, pods, fits, obstacles)
+    summary = summarise(scheduler.picker, gang, pods, fits, obstacles, cause)
     short_form = summary and f"{sentence(summary)} {lack_of_room.removeprefix(_room(fits, needs))}".rstrip()
     found = GroupExplanation(
         namespace, name, queue, needs, min(fits, needs), tuple(obstacles), " ".join(obstacles.values())
@@ -104,6 +104,8 @@ def obstacles_before_nodes(scheduler: Scheduler, gang: Gang, pods: list[Pod]) ->
 
 def _too_few(gang: Gang, pods: list[Pod]) -> str:
     if (count := gang.ready_count + len(pods)) < gang.minimum.members:
+        if gang.minimum.members == 1:
+            return "It has no pods."
         some = f"only {count}" if count else "none"
         return f"It has {some} of the {gang.minimum.members} pods that must start together."
     if gang.layout and (short := gang.layout.shortfall(pods)):
@@ -118,13 +120,15 @@ def _room(fits: int, needs: int) -> str:
     return f"There is room for {fits} of the {needs} pods that must start together. " if needs > 1 else ""
 
 
-def _room_for(picker: NodePicker, gang: Gang, pods: list[Pod]) -> tuple[int, str]:
+def _room_for(picker: NodePicker, gang: Gang, pods: list[Pod]) -> Shortfall:
     """How much of the minimum there is room for, and if not for all of it that exists, why."""
     if pods and fit_in_any_order(picker, pods):
         picker = picker.first_fit()
     if gang.layout is not None:
-        return shortfall(picker, PendingUnit.of_gang(picker.cluster, gang, pods)) if pods else (gang.ready_count, "")
-    best, place = (-1, ""), pod_placer(picker.past_limits(), gang, [])
+        if not pods:
+            return Shortfall(gang.ready_count)
+        return shortfall(picker, PendingUnit.of_gang(picker.cluster, gang, pods))
+    best, place = Shortfall(-1), pod_placer(picker.past_limits(), gang, [])
     for order in orders_to_try(picker.cluster, pods):
         with picker.cluster.trial():
             placed = {placement.pod.uid for placement in fill_minimum(picker, gang, order, place)}
@@ -133,10 +137,12 @@ def _room_for(picker: NodePicker, gang: Gang, pods: list[Pod]) -> tuple[int, str
             left = [pod for pod in order if pod.uid not in placed]
             wanted = [pod for pod in left if gang.lacks(role_of(pod))] or (left if gang.ready_count < needs else [])
             if not wanted:
-                return fits, ""
-            if fits > best[0]:
-                best = fits, _room(fits, needs) + ("For the next, " if fits else "") + why_no_node(picker, wanted[0])
+                return Shortfall(fits)
+            if fits > best.fits:
+                message, cause = next_pod(picker, wanted[0])
+                best = Shortfall(fits, _room(fits, needs) + ("For the next, " if fits else "") + message, cause)
     with picker.cluster.trial():
-        if best[0] and place_by_search(picker, gang, PodSet.of(PendingUnit.of_gang(picker.cluster, gang, pods)), place):
-            return gang.minimum.members, ""
+        unit = PendingUnit.of_gang(picker.cluster, gang, pods)
+        if best.fits and place_by_search(picker, gang, PodSet.of(unit), place):
+            return Shortfall(gang.minimum.members)
     return best

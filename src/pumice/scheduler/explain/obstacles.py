@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ from pumice.cluster.reservations import PodReservation, Reservation
 from pumice.framework.runtime import PodClass
 from pumice.framework.unit import Blocked, PendingUnit
 from pumice.framework.verdicts import Rejection, rejections, unavailable_message
+from pumice.plugins.nodes.fit import ResourceFit
 from pumice.scheduler.admission import sentence
 from pumice.scheduler.placement.capacity import Capacity
 from pumice.scheduler.placement.flavors import limits_by_flavor
@@ -27,6 +29,12 @@ from pumice.scheduler.placement.place import place
 from pumice.scheduler.scheduler import Scheduler
 
 _MOST_QUOTED = 3
+_MOST_CAUSES = 2
+_PLAIN_REASONS = {
+    "TaintToleration": "node(s) are tainted",
+    "NodeUnschedulable": "node(s) are cordoned",
+    "NodeAffinity": "node(s) are outside its node selector or affinity",
+}
 
 
 @dataclass(frozen=True)
@@ -47,7 +55,7 @@ def queue_objection(picker: NodePicker, unit: PendingUnit) -> str:
         if excess.resource == JOBS:
             return f"Its application has yet to start, and {excess}."
         needed = f"{spell(excess.resource, dict(unit.demand)[excess.resource])} {excess.resource}"
-        return _quoting(f"It needs {needed}, and {excess}.", reserved_quota(unit))
+        return _quoting(f"It needs {needed}, and {excess.told_to(job.queue)}.", reserved_quota(unit))
     hold = unit.cluster.reservations.quota_holds.get(job.queue)
     if hold and pod and (excess := hold.excess(pod, picker.sure_demand(unit))):
         held = f"{spell(excess.resource, hold.amounts[excess.resource])} {excess.resource}"
@@ -68,7 +76,8 @@ def _flavor_objection(picker: NodePicker, unit: PendingUnit) -> str:
         if not isinstance(result, Blocked) or not any(is_by_flavor(each.resource) for each in result.limits):
             return ""
     resource = split_flavor(limits[0].resource)[0]
-    needed, passed = spell(resource, dict(unit.demand)[resource]), list(dict.fromkeys(map(str, limits)))
+    needed = spell(resource, dict(unit.demand)[resource])
+    passed = list(dict.fromkeys(each.told_to(unit.job.queue) for each in limits))
     others = " The other flavors have too little room." if has_quota_elsewhere else ""
     return f"It needs {needed} {resource}, and {', and '.join(passed[:_MOST_QUOTED])}.{others}"
 
@@ -103,6 +112,35 @@ def why_no_node(picker: NodePicker, pod: Pod, domain: Domain | None = None) -> s
     """kube-scheduler's message for a pod that fits nowhere, and the reservations that it does not name."""
     found, reserved = rejections_of(picker, pod, domain)
     return _quoting(unavailable_message(picker.pod_class(pod), found, picker.cluster.nodes.count), reserved)
+
+
+def next_pod(picker: NodePicker, pod: Pod, domain: Domain | None = None) -> tuple[str, str]:
+    """The message of `why_no_node`, and a clause on what keeps the pod off nodes that do have room for it, if any."""
+    found, reserved = rejections_of(picker, pod, domain)
+    pod_class = picker.pod_class(pod)
+    message = _quoting(unavailable_message(pod_class, found, picker.cluster.nodes.count), reserved)
+    if holder := next((each for each in reserved if each.owner is not picker.cluster.gang_of(pod)), None):
+        return message, f"room is held for {holder.job.obj!r}"
+    if pod_class.refusal:
+        return message, pod_class.refusal[1]
+    has_room = picker.cluster.shared(Capacity).by_resources(dict(pod_class.amounts), slice(None)) > 0
+    counts: Counter[tuple[str, str]] = Counter()
+    for each in (each for each in found if each.plugin != ResourceFit.name):
+        counts[each.plugin, _PLAIN_REASONS.get(each.plugin, each.reason)] += int((each.nodes & has_room).sum())
+    # Filters run in order, so the last reasons are those of the nodes that came nearest.
+    nearest = [*(+counts).items()][: -_MOST_CAUSES - 1 : -1]
+    of_devices = {plugin.name for plugin, _ in pod_class.allocators}  # which are part of the room that it needs
+    clauses = [_of_nodes(count, why, with_room=plugin not in of_devices) for (plugin, why), count in nearest]
+    return message, ", and ".join(clauses)
+
+
+def _of_nodes(count: int, reason: str, *, with_room: bool) -> str:
+    nodes = "1 node" if count == 1 else f"{count:,} nodes"
+    if not reason.startswith("node(s) "):
+        reason = f"node(s) are ruled out ({reason})"
+    verb, _, rest = reason.removeprefix("node(s) ").partition(" ")
+    verb = {"are": "is", "were": "was"}.get(verb, verb) if count == 1 else verb
+    return f"{nodes}{' with room' * with_room} {verb} {rest}"
 
 
 def _quoting(message: str, reservations: Iterable[Reservation]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -11,11 +12,13 @@ from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts, spell
 from pumice.api.requests import is_extended
 from pumice.cluster.gangs import Gang
-from pumice.cluster.queues import JOBS, OverLimit, UsageView
+from pumice.cluster.queues import JOBS, UsageView
 from pumice.framework.runtime import PodClass
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.placement.capacity import Capacity, copies_if_empty
 from pumice.scheduler.placement.nodes import NodePicker
+
+_WHAT_IT_NEEDS = re.compile(r"^it needs \S+ \S+, and ")
 
 
 def in_words(resource: str, amount: int | str) -> str:
@@ -34,8 +37,13 @@ def scarcest_first(amounts: Amounts) -> Amounts:
     return tuple(sorted(amounts, key=lambda each: (not is_extended(each[0]), each[0] == "pods", each[0])))
 
 
-def summarise(picker: NodePicker, gang: Gang, pods: Sequence[Pod], fits: int, obstacles: Mapping[str, str]) -> str:
-    """`obstacles` has a sentence for each cause. `fits` matters only if "nodes" is one."""
+def summarise(
+    picker: NodePicker, gang: Gang, pods: Sequence[Pod], fits: int, obstacles: Mapping[str, str], beyond_room: str = ""
+) -> str:
+    """`obstacles` has a sentence for each cause.
+
+    If "nodes" is one, `fits` pods could be placed, and `beyond_room` says what kept the next off nodes that have room.
+    """
     if not obstacles:
         return ""
     cluster = picker.cluster
@@ -45,16 +53,18 @@ def summarise(picker: NodePicker, gang: Gang, pods: Sequence[Pod], fits: int, ob
     clauses = {cause: _clause(text) for cause, text in obstacles.items() if cause not in ("nodes", "admission")}
     first = ""
     if "nodes" in obstacles:
-        first = _lack_of_nodes(picker, gang, pods, fits)
+        first = _lack_of_nodes(picker, gang, pods, fits, beyond_room)
     elif "admission" in obstacles:
         short = [(name, size, free) for name, size in wanted if 0 <= (free := cluster.totals.free(name)) < size]
         first = _clause(obstacles["admission"])
         for name, size, free in [each for each in short if cluster.nodes.provides(each[0])][:1]:
             first = f"needs {in_words(name, size)}, {_are_free(spell(name, free))}"
     if gang.job and not gang.job.queue.problem and (excess := gang.job.excess(wanted, UsageView.CAUTIOUS)):
-        clauses["queue"] = _at_limit(excess)
+        clauses["queue"] = excess.told_to(gang.job.queue, in_words)
         if not first and excess.resource != JOBS:
             first = f"needs {in_words(excess.resource, dict(wanted)[excess.resource])}"
+    if first.startswith("needs"):  # once is enough
+        clauses = {cause: _WHAT_IT_NEEDS.sub("", clause) for cause, clause in clauses.items()}
     if first and not pods:
         clauses.pop("pods", None)  # they are made once it is admitted
     return "; ".join(filter(None, (first, *clauses.values())))
@@ -70,22 +80,26 @@ def summarise_untried(picker: NodePicker, gang: Gang, obstacles: Mapping[str, st
     return summarise(picker, gang, pods, fits, obstacles)
 
 
-def _lack_of_nodes(picker: NodePicker, gang: Gang, pods: Sequence[Pod], fits: int) -> str:
+def _lack_of_nodes(picker: NodePicker, gang: Gang, pods: Sequence[Pod], fits: int, cause: str) -> str:
     needs, requests = max(gang.minimum.members, 1), {pod.spec.requests.amounts for pod in pods}
     where = " in one network domain" if gang.layout and gang.layout.topology and gang.layout.topology.is_hard else ""
     count = "1 pod" if needs == 1 else f"{needs:,} pods"
     if gang.layout is not None and fits >= needs:
-        return "has no room for its subgroups"
+        return cause or "has no room for its subgroups"
     room = f"there is room for {f'{fits:,}' if fits else 'none'}"
-    if len(requests) != 1 or gang.ready_count or not (amounts := requests.pop()):
+    if len(requests) == 1 and not gang.ready_count and (amounts := requests.pop()):
+        asked = picker.pod_class(pods[0])
+        resource, size = _telling_amount(asked, amounts, needs)
+        count += f" of {in_words(resource, size)}"
+        if not fits and (reason := _why_nowhere(asked, cause)):
+            return f"needs {count}, but {reason}"
+        # Subgroups are placed whole, so fewer pods may fit than there are free nodes.
+        counts_nodes = not (gang.layout and gang.layout.policies and cause) and (fits or not cause)
+        if counts_nodes and _takes_whole_nodes(asked, resource, size):
+            count, room = "a whole node" if needs == 1 else f"{needs:,} whole nodes", _are_free(f"{fits:,}")
+    if not cause:
         return f"needs {count}{where}, {room}"
-    asked = picker.pod_class(pods[0])
-    count += f" of {in_words(*_telling_amount(asked, amounts, needs))}"
-    if not fits and (reason := _why_nowhere(asked)):
-        return f"needs {count}, but {reason}"
-    if _takes_whole_nodes(picker, pods[0]):
-        count, room = "a whole node" if needs == 1 else f"{needs:,} whole nodes", _are_free(f"{fits:,}")
-    return f"needs {count}{where}, {room}{_held_for_another(picker, gang, pods, asked)}"
+    return f"needs {count}{where}, {room}; {cause}" if fits else f"needs {count}{where}, but {cause}"
 
 
 def _telling_amount(pod_class: PodClass, amounts: Amounts, count: int) -> tuple[str, int]:
@@ -102,7 +116,7 @@ def _telling_amount(pod_class: PodClass, amounts: Amounts, count: int) -> tuple[
     return ordered[0]
 
 
-def _why_nowhere(pod_class: PodClass) -> str:
+def _why_nowhere(pod_class: PodClass, cause: str) -> str:
     """What is wrong, if it is nothing that free room would fix."""
     table, is_open = pod_class.framework.cluster.nodes, pod_class.framework.static_fit(pod_class)
     if not table.count:
@@ -110,42 +124,23 @@ def _why_nowhere(pod_class: PodClass) -> str:
     if pod_class.refusal:
         return pod_class.refusal[1]
     if not is_open.any():
-        return "no node is open to it"
+        return f"no node is open to it: {cause}" if cause else "no node is open to it"
     if not copies_if_empty(dict(pod_class.amounts), table)[is_open].any():
-        return "no node that is open to it is so large"
+        return "no node that is open to it is so large" + (f"; {cause}" if cause else "")
     return ""
 
 
-def _held_for_another(picker: NodePicker, gang: Gang, pods: Sequence[Pod], pod_class: PodClass) -> str:
-    """Only if that is what it lacks."""
-    for hold in picker.cluster.reservations.node_holds:
-        slots = picker.cluster.shared(Capacity).slots(pod_class)
-        rows = hold.rows if hold.pod else hold.surely_blocks(pods)  # a booking lends its nodes to most
-        if hold.owner is not gang and slots[list(rows)].any() and slots.sum(dtype=np.int64) >= gang.minimum.members:
-            return f"; room is held for {hold.job.obj!r}"
-    return ""
-
-
-def _takes_whole_nodes(picker: NodePicker, pod: Pod) -> bool:
-    """Whether it asks for all that there is of something, on every node that it could have."""
-    table, pod_class = picker.cluster.nodes, picker.pod_class(pod)
-    amounts = {name: size for name, size in pod_class.amounts if name != "pods"}
-    large_enough = copies_if_empty(amounts, table) > 0
-    rows = np.flatnonzero(large_enough & pod_class.framework.static_fit(pod_class))
-    return bool(len(rows)) and any(
-        (table.resource(name).allocatable[rows] == size).all() for name, size in amounts.items()
-    )
+def _takes_whole_nodes(pod_class: PodClass, resource: str, size: int) -> bool:
+    """Whether it asks for all that there is of a resource, on every node that it could have."""
+    table, amounts = pod_class.framework.cluster.nodes, dict(pod_class.amounts)
+    if resource not in amounts:  # it is a part of a card
+        return False
+    rows = np.flatnonzero((copies_if_empty(amounts, table) > 0) & pod_class.framework.static_fit(pod_class))
+    return bool(len(rows)) and bool((table.resource(resource).allocatable[rows] == size).all())
 
 
 def _are_free(count: str) -> str:
     return {"0": "none is free", "1": "1 is free"}.get(count, f"{count} are free")
-
-
-def _at_limit(excess: OverLimit) -> str:
-    held, limit = spell(excess.resource, excess.held), in_words(excess.resource, excess.limit)
-    if excess.for_guarantees:
-        return f"{excess.account.title} is at {held} of the {limit} that guarantees to others leave"
-    return f"{excess.account.title} is at {held} of {limit}"
 
 
 def _clause(sentence: str) -> str:

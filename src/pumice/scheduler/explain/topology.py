@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pumice.api.native_group import SameLabel
@@ -11,7 +13,7 @@ from pumice.api.wire import printable, show
 from pumice.cluster.gangs import Gang
 from pumice.cluster.network import Domain, Tree
 from pumice.framework.unit import PendingUnit
-from pumice.scheduler.explain.obstacles import why_no_node
+from pumice.scheduler.explain.obstacles import next_pod
 from pumice.scheduler.placement.capacity import PodSet
 from pumice.scheduler.placement.domains import Domains
 from pumice.scheduler.placement.gang import fill_pod_set
@@ -22,35 +24,44 @@ from pumice.scheduler.placement.subgroups import TopologyPlacer
 _DOMAINS_TRIED = 3
 
 
-def shortfall(picker: NodePicker, unit: PendingUnit) -> tuple[int, str]:
-    """How many members the best domain would have placed, and if that is too few, why."""
+class Shortfall(NamedTuple):
+    """How many of a gang's members there is room for, and if that is too few, why."""
+
+    fits: int
+    message: str = ""
+    cause: str = ""  # a clause, if it is more than a lack of free resources
+
+
+def shortfall(picker: NodePicker, unit: PendingUnit) -> Shortfall:
+    """In the best domain."""
     gang, pods, cluster, picker = unit.gang, unit.pods, picker.cluster, picker.past_limits()
     assert gang is not None
     layout = gang.layout
     assert layout is not None
     if unit.is_minimum and gang.is_ready:
-        return gang.ready_count, ""
+        return Shortfall(gang.ready_count)
     placer, pod_set = TopologyPlacer(picker, gang), PodSet.of(unit)
     domains = placer.domains
     with cluster.trial():
         if place(picker, unit).placements:
-            return gang.ready_count, ""
-    best = -1, _no_domain(domains.tree, pod_set, "Its pods")
+            return Shortfall(gang.ready_count)
+    best = Shortfall(-1, *_no_domain(domains.tree, pod_set, "Its pods"))
     for domain in _roomiest(domains, pod_set, domains.tree.top):
         with cluster.trial():
             if layout.policies:
                 placer.fill(pod_set, domain)
             else:
                 fill_pod_set(picker, gang, pod_set, pods, placer.inside(domain))
-            if gang.ready_count <= best[0]:
+            if gang.ready_count <= best.fits:
                 continue
             left = [pod for pod in pods if pod.uid not in gang.placements]
             room = f"room for {gang.ready_count} of the {_needed(gang, pod_set)} pods that must start together"
             where = f"{_rule(pod_set.topology, 'Its pods')} " if domain.name else ""
             if unit.is_minimum:
                 where += f"The best, {domain!r}, has {room}. " if domain.name else f"There is {room}. "
-            best = gang.ready_count, (where + _next(picker, gang, placer, left, domain)) if left else ""
-    return (gang.ready_count, best[1]) if best[0] < 0 else best
+            message, cause = _next(picker, gang, placer, left, domain) if left else ("", "")
+            best = Shortfall(gang.ready_count, message and where + message, cause)
+    return best._replace(fits=gang.ready_count) if best.fits < 0 else best
 
 
 def bounds(picker: NodePicker, gang: Gang, pod: Pod) -> Domain | None:
@@ -69,25 +80,30 @@ def _needed(gang: Gang, pod_set: PodSet) -> int:
     return max(gang.minimum.members, sum(pod_set.anchors.values()) + pod_set.least)
 
 
-def _next(picker: NodePicker, gang: Gang, placer: TopologyPlacer, left: list[Pod], outer: Domain) -> str:
-    """What stops the next pod, or the next subgroup."""
+def _next(picker: NodePicker, gang: Gang, placer: TopologyPlacer, left: list[Pod], outer: Domain) -> tuple[str, str]:
+    """What stops the next pod, or the next subgroup: in sentences, and in a clause."""
     layout, domains = gang.layout, placer.domains
     assert layout is not None
     grouped = layout.by_subgroup(left)
     subgroup = min(grouped, key=lambda each: (not (each and layout.lacks_subgroups(each[0])), -len(grouped[each])))
     if subgroup is None:
-        return f"For the next, {why_no_node(picker, grouped[None][0], outer)}"
+        message, cause = next_pod(picker, grouped[None][0], outer)
+        return f"For the next, {message}", cause
     pods, lacks = grouped[subgroup], max(1, layout.lacks(subgroup) * picker.cluster.places_gangs_whole)
     name = printable("/".join((layout.policies[subgroup[0]].name, *subgroup[1])))
     if len(pods) < lacks:
-        return f"Subgroup {name} has only {len(pods)} of the {lacks} pods that must start together."
+        few = f"{name} has only {len(pods)} of the {lacks} pods that must start together"
+        return f"Subgroup {few}.", f"subgroup {few}"
     pod_set = PodSet(pods, lacks, {}, layout.topology_of(subgroup), dict(layout.rows.get(subgroup, {})))
     for domain in _roomiest(domains, pod_set, outer)[:1]:
         with picker.cluster.trial():
             fill_pod_set(picker, gang, pod_set, pods, placer.inside(domain))
             missed = [pod for pod in pods if pod.uid not in gang.placements]
             room = f"Subgroup {name} has room for {len(pods) - len(missed)} of its {lacks} pods in {domain!r}, at best."
-            return f"{room} For the next, {why_no_node(picker, missed[0], domain)}" if missed else room
+            where = " in one network domain, and the best has" if domain.name else " together, and there is"
+            fitting = len(pods) - len(missed) or "none"
+            cause = f"subgroup {name} needs {lacks} pod{'s' * (lacks > 1)}{where} room for {fitting}"
+            return (f"{room} For the next, {next_pod(picker, missed[0], domain)[0]}" if missed else room), cause
     return _no_domain(domains.tree, pod_set, f"The pods of subgroup {name}")
 
 
@@ -112,11 +128,12 @@ def _rule(topology: NetworkTopology | None, subject: str) -> str:
     return f"{subject} must share a HyperNode."
 
 
-def _no_domain(tree: Tree, pod_set: PodSet, subject: str) -> str:
+def _no_domain(tree: Tree, pod_set: PodSet, subject: str) -> tuple[str, str]:
     if not tree.domains:
         fact = "No node has it." if isinstance(pod_set.topology, SameLabel) else "No HyperNode holds any node."
     elif tree.limit(pod_set.topology) < 0:
         fact = "No HyperNode has that tierName."
     else:
         fact = "None holds all of those that are already placed." if pod_set.anchors else "There is none."
-    return f"{_rule(pod_set.topology, subject)} {fact}"
+    rule = _rule(pod_set.topology, subject)
+    return f"{rule} {fact}", f"{rule[0].lower()}{rule[1:-1]}, and {fact[0].lower()}{fact[1:-1]}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from pumice.api.node import CORDON_TAINT, HOST_LABEL
 from pumice.api.objects import Kind, Object
 from pumice.api.pod import Pod
 from pumice.api.quantity import millis, read_amounts, spell
+from pumice.api.times import parse_duration
 from pumice.api.wire import Json
 from pumice.cluster.gangs import GROUP_KINDS, gang_key
 from pumice.plugins.yunikorn.registry import applications_of
@@ -22,6 +23,8 @@ from pumice.sim.cluster.documents import document_of
 from pumice.sim.whatif import changes
 from pumice.sim.whatif.changes import Change
 from pumice.sim.whatif.snapshot import Snapshot
+
+_MAY_PREEMPT = "PreemptLowerPriority"
 
 
 class Subject(NamedTuple):
@@ -72,6 +75,24 @@ def apply(snapshot: Snapshot, subject: Subject, change: Change) -> None:
             _edit_specs(snapshot, subject, lambda spec: _ask_less(spec, change))
             if subject.kind in GROUP_KINDS:
                 _lower_min_resources(snapshot, subject, change)
+        case changes.LowerGuarantee(name, resource, _, after):
+            with _editing(snapshot, store.of(kinds.QUEUE)[name]) as queue:
+                queue["spec"]["guarantee"]["resource"][resource] = after
+        case changes.SetField():
+            _set_field(snapshot, change)
+        case changes.Mark():
+            _mark(snapshot, change)
+        case changes.AllowDisruptions(name, _, after):
+            _set(snapshot, store.of(kinds.DISRUPTION_BUDGET)[name], "status.disruptionsAllowed", after)
+        case changes.AllowPreemption(priority_class):
+            _edit_specs(snapshot, subject, lambda spec: spec.pop("preemptionPolicy", None))
+            group = store.get(kinds.NATIVE_GROUP, subject.key) if subject.kind is kinds.NATIVE_GROUP else None
+            if group is not None:
+                _set(snapshot, group, "spec.preemptionPolicy", _MAY_PREEMPT)
+            if given := store.get(kinds.PRIORITY_CLASS, priority_class):
+                _set(snapshot, given, "preemptionPolicy", _MAY_PREEMPT)
+        case changes.Configure():
+            raise AssertionError("a configuration is changed before its snapshot is built")
 
 
 @contextmanager
@@ -90,6 +111,41 @@ def _patch(snapshot: Snapshot, obj: Object, operations: tuple[changes.Operation,
             for step in parents:
                 place = place[int(step) if isinstance(place, list) else step]
             place[last] = operation.value
+
+
+def _set(snapshot: Snapshot, obj: Object, field: str, value: object) -> None:
+    *parents, last = field.split(".")
+    with _editing(snapshot, obj) as document:
+        place = document
+        for name in parents:
+            place[name] = place.get(name) or {}
+            place = place[name]
+        place[last] = value
+
+
+def _of_kind(snapshot: Snapshot, name: str) -> Mapping[str, Object]:
+    return snapshot.store.of(next(kind for kind in kinds.ALL if repr(kind) == name))
+
+
+def _set_field(snapshot: Snapshot, change: changes.SetField) -> None:
+    if change.kind != "queues.yaml":
+        _set(snapshot, _of_kind(snapshot, change.kind)[change.name], change.field, change.value)
+    elif change.field == "preemption.delay":
+        tree = applications_of(snapshot.engine.cluster).tree
+        tree.set_properties(change.name, preemption_delay=parse_duration(str(change.value)))
+    else:
+        tree = applications_of(snapshot.engine.cluster).tree
+        tree.set_properties(change.name, is_preemptable=True, is_preemption_fence=False)
+
+
+def _mark(snapshot: Snapshot, change: changes.Mark) -> None:
+    objects = _of_kind(snapshot, change.kind)
+    for name in change.names:
+        with _editing(snapshot, objects[name]) as document:
+            metadata = document["metadata"]
+            metadata["labels"] = (metadata.get("labels") or {}) | {change.key: change.value}
+            if change.key in (metadata.get("annotations") or {}):
+                metadata["annotations"][change.key] = change.value
 
 
 def _raise_limit(snapshot: Snapshot, change: changes.RaiseLimit) -> None:

@@ -90,8 +90,71 @@ class AskLess(_Change, frozen=True, tag="askLess"):
     after: str
 
 
+class LowerGuarantee(_Change, frozen=True, tag="lowerGuarantee"):
+    """A smaller guarantee for another Queue."""
+
+    name: str
+    resource: str
+    before: str
+    after: str
+
+
+class Configure(_Change, frozen=True, tag="configure"):
+    """A setting of the scheduler's configuration. To `actions` and `plugins` the value is added."""
+
+    setting: str  # or such as "gang.enablePreemptable", "preemption.enabled" or "DefaultPreemption"
+    value: bool | str
+
+
+class SetField(_Change, frozen=True, tag="setField"):
+    """A field of a queue or a group that allows an eviction."""
+
+    kind: str  # with its API group, as kubectl takes it; or "queues.yaml" for a property of one of YuniKorn's queues
+    name: str
+    field: str
+    value: bool | str
+
+
+class Mark(_Change, frozen=True, tag="mark"):
+    """A label that takes away the protection of running work. An annotation with that key changes too."""
+
+    kind: str
+    names: tuple[str, ...]
+    key: str
+    value: str
+
+
+class AllowDisruptions(_Change, frozen=True, tag="allowDisruptions"):
+    """A PodDisruptionBudget that lets more of its pods be evicted."""
+
+    name: str
+    before: int
+    after: int
+
+
+class AllowPreemption(_Change, frozen=True, tag="allowPreemption"):
+    """The `preemptionPolicy` PreemptLowerPriority for the job, in place of Never."""
+
+    priority_class: str = ""  # if that is where the policy comes from
+
+
 Change = (
-    RaiseLimit | OpenQueue | Finish | AddNodes | Uncordon | Tolerate | DropNodeSelector | LiftGates | Shrink | AskLess
+    RaiseLimit
+    | OpenQueue
+    | Finish
+    | AddNodes
+    | Uncordon
+    | Tolerate
+    | DropNodeSelector
+    | LiftGates
+    | Shrink
+    | AskLess
+    | LowerGuarantee
+    | Configure
+    | SetField
+    | Mark
+    | AllowDisruptions
+    | AllowPreemption
 )
 
 Remedy = tuple[Change, ...]

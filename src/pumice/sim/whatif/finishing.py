@@ -1,7 +1,8 @@
-"""Which running pods a job is best off waiting for, in order: those on the nodes that are nearest to having room."""
+"""Which running pods a job is best off waiting for, in order: those whose ending makes room at the least harm."""
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from heapq import heapify, heappop, heappush, nsmallest
@@ -10,23 +11,26 @@ import numpy as np
 
 from pumice.api.node_flavor import on_flavor
 from pumice.api.quantity import Amounts
-from pumice.cluster.gangs import Placement
+from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.queues import JOBS, Queue
+from pumice.sim.whatif.harm import ORDINARY, Harm
 from pumice.sim.whatif.limits import Limit
 from pumice.sim.whatif.room import best_domain
 from pumice.sim.whatif.waiting_job import Shape, WaitingJob
 
 _SPARE_NODES = 64
+_FURTHER = 8  # so many times as many nodes are looked at, if the nearest have pods that should stay
 _MOST_PODS = 1000
 
 
 def in_its_way(waiting: WaitingJob, limits: Sequence[Limit], others: int) -> tuple[list[str], int]:
     """The pods, and how many of the first would do if nothing else waited."""
     limits = [each for each in limits if each.excess > 0]
-    rows = [_nearest_rows(waiting, shape, min(others, _MOST_PODS)) for shape in waiting.shapes]
+    harm = Harm(waiting)
+    rows = [_nearest_rows(waiting, harm, shape, min(others, _MOST_PODS)) for shape in waiting.shapes]
     chosen: dict[str, Placement] = {}
     clearings = [
-        _clearings(waiting, shape, own, limits, chosen) for shape, own in zip(waiting.shapes, rows, strict=True)
+        _clearings(waiting, harm, shape, own, limits, chosen) for shape, own in zip(waiting.shapes, rows, strict=True)
     ]
     for shape, own, clearing in zip(waiting.shapes, rows, clearings, strict=True):
         lack = shape.count - int(np.sum(shape.room[shape.open_but_for()], dtype=np.int64))
@@ -35,11 +39,11 @@ def in_its_way(waiting: WaitingJob, limits: Sequence[Limit], others: int) -> tup
             lack -= step
     holders = [_holders(waiting, limit) for limit in limits]
     for limit, held in zip(limits, holders, strict=True):
-        _relieve(waiting, limit, held, chosen, limit.excess)
+        _relieve(waiting, harm, limit, held, chosen, limit.excess)
     guess = len(chosen)
     # Others may be ahead of it, and what is in its way may be no resource at all, but a port or a pod that it shuns.
     for limit, held in zip(limits, holders, strict=True):
-        _relieve(waiting, limit, held, chosen, limit.held)
+        _relieve(waiting, harm, limit, held, chosen, limit.held)
     for clearing in clearings:
         while len(chosen) < _MOST_PODS and next(clearing, None):
             pass
@@ -48,7 +52,7 @@ def in_its_way(waiting: WaitingJob, limits: Sequence[Limit], others: int) -> tup
     return list(chosen)[: max(guess, _MOST_PODS)], guess
 
 
-def _nearest_rows(waiting: WaitingJob, shape: Shape, others: int) -> list[int]:
+def _nearest_rows(waiting: WaitingJob, harm: Harm, shape: Shape, others: int) -> list[int]:
     table = waiting.cluster.nodes
     is_open = shape.open_but_for() & (shape.per_node > 0)
     shortfall = np.zeros(len(table))
@@ -64,7 +68,12 @@ def _nearest_rows(waiting: WaitingJob, shape: Shape, others: int) -> list[int]:
     # Room that is made where its own queue has pods gives quota back as well.
     own = set(_rows_of_queue(waiting))
     count = 2 * waiting.size + others + _SPARE_NODES
-    nearest = nsmallest(count, busy, key=lambda row: (lacks[row], table.names[row]))
+    nearest, ordinary = [], 0
+    for row in nsmallest(_FURTHER * count, busy, key=lambda row: (lacks[row], table.names[row])):
+        nearest.append(row)
+        ordinary += all(harm.level(each) == ORDINARY for each in _finishable(waiting, row) if harm.size(each))
+        if ordinary == count:
+            break
     return list(dict.fromkeys([*nearest, *[row for row in busy if row in own][:count]]))
 
 
@@ -76,38 +85,56 @@ def _rows_of_queue(waiting: WaitingJob) -> Iterator[int]:
 
 
 def _clearings(
-    waiting: WaitingJob, shape: Shape, rows: list[int], limits: Sequence[Limit], chosen: dict[str, Placement]
+    waiting: WaitingJob,
+    harm: Harm,
+    shape: Shape,
+    rows: list[int],
+    limits: Sequence[Limit],
+    chosen: dict[str, Placement],
 ) -> Iterator[int]:
-    """Adds to `chosen` the fewest pods whose going makes room for one more, again and again."""
+    """Adds to `chosen` the pods whose going makes room for one more at the least harm, again and again."""
     table, amounts = waiting.cluster.nodes, shape.amounts
+    slots = {row: int(shape.room[row]) + 1 for row in rows}  # how many pods each node would hold after its next offer
+    broken: set[Gang] = set()  # to end more of their pods costs nothing more
 
-    def offer(row: int, slots: int) -> tuple[int, int, str, int, int, list[Placement]] | None:
+    def offer(row: int) -> tuple[tuple[int, ...], str, int, int, int, list[Placement]] | None:
+        free = {name: int(table.resource(name).free[row]) for name in amounts}
+        short = Counter({name: size * slots[row] - free[name] for name, size in amounts.items()})
         residents = _finishable(waiting, row)
-        short = Counter({name: size * slots - int(table.resource(name).free[row]) for name, size in amounts.items()})
-        alike: dict[tuple[Amounts, int], list[Placement]] = {}  # by their charge, and how many limits they relieve
+        for each in (each for each in residents if each.pod.key in chosen):
+            short.subtract(dict(each.pod.spec.requests.charge))
+        short, going = +short, []
+        alike: dict[tuple[Amounts, int, int, int], list[Placement]] = {}
         for each in residents:
-            if each.pod.key in chosen:
-                short.subtract(dict(each.pod.spec.requests.charge))
-            else:
-                alike.setdefault((each.pod.spec.requests.charge, _frees(waiting, each, limits)), []).append(each)
-        going = []
+            if each.pod.key not in chosen and _eases(charge := each.pod.spec.requests.charge, short):
+                kind = charge, harm.level(each), harm.lost([each], broken), _frees(waiting, each, limits)
+                alike.setdefault(kind, []).append(each)
         while short := +short:
-            left = (kind for kind, pods in alike.items() if pods)
-            best = max(left, key=lambda kind: (_eases(kind[0], short), kind[1]), default=None)
-            if best is None or not _eases(best[0], short):
+            left = ((kind, eases) for kind, pods in alike.items() if pods and (eases := _eases(kind[0], short)))
+            best = min(left, key=lambda each: (each[0][1], each[0][2] / each[1], -each[1], -each[0][3]), default=None)
+            if best is None:
                 return None
-            going.append(alike[best].pop(0))
-            short.subtract(dict(best[0]))
-        return len(going), -sum(_frees(waiting, each, limits) for each in going), table.names[row], row, slots, going
+            going.append(alike[best[0]].pop(0))
+            short.subtract(dict(best[0][0]))
+        frees = sum(_frees(waiting, each, limits) for each in going)
+        cost = max(map(harm.level, going), default=ORDINARY), harm.lost(going, broken), len(going), -frees
+        return cost, table.names[row], next(serials), row, slots[row], going
 
-    offers = [found for row in rows if (found := offer(row, int(shape.room[row]) + 1))]
+    serials = itertools.count()
+    offers = list(filter(None, map(offer, rows)))
     heapify(offers)
     while offers:
-        *_, row, slots, going = heappop(offers)
+        *_, row, offered, going = heappop(offers)
+        if offered != slots[row]:
+            continue
         chosen |= {each.pod.key: each for each in going}
         yield 1
-        if slots < waiting.size + _MOST_PODS and (following := offer(row, slots + 1)):
-            heappush(offers, following)
+        slots[row] += 1
+        gangs = set(filter(None, map(harm.broken_by, going))) - broken
+        broken |= gangs
+        for cheaper in sorted({row} | {each.row for gang in gangs for each in gang.placements.values()} & slots.keys()):
+            if slots[cheaper] <= waiting.size + _MOST_PODS and (following := offer(cheaper)):
+                heappush(offers, following)
 
 
 def _eases(charge: Amounts, short: Counter[str]) -> float:
@@ -139,9 +166,14 @@ def _holders(waiting: WaitingJob, limit: Limit) -> list[tuple[int, Placement]]:
 
 
 def _relieve(
-    waiting: WaitingJob, limit: Limit, holders: list[tuple[int, Placement]], chosen: dict[str, Placement], excess: int
+    waiting: WaitingJob,
+    harm: Harm,
+    limit: Limit,
+    holders: list[tuple[int, Placement]],
+    chosen: dict[str, Placement],
+    excess: int,
 ) -> None:
-    """Adds the largest of the holders to `chosen`, until those come to so much."""
+    """Adds the least harmful of the holders to `chosen`, until those come to so much."""
     excess -= sum(_share(waiting, each, limit) for each in chosen.values())
     if limit.term == JOBS:  # an application gives up its place only with its last pod
         assert limit.account is not None
@@ -149,9 +181,20 @@ def _relieve(
         going = set(nsmallest(excess, sizes, key=sizes.__getitem__))
         chosen |= {each.pod.key: each for _, each in holders if each.job and each.job.obj.uid in going}
         return
-    for size, each in nsmallest(_MOST_PODS, holders, key=lambda each: (-each[0], each[1].pod.key)):
-        if excess > 0 and each.pod.key not in chosen:
-            chosen[each.pod.key], excess = each, excess - size
+    ranked = [
+        (harm.level(each), harm.lost([each]) / max(harm.size(each), 1), -size, each.pod.key, each)
+        for size, each in holders
+        if each.pod.key not in chosen
+    ]
+    for _, equals in itertools.groupby(nsmallest(_MOST_PODS, ranked), key=lambda each: each[:2]):
+        too_large = None  # the smallest that is
+        for *_, negative_size, key, each in equals:
+            if -negative_size > excess:
+                too_large = each
+            else:
+                chosen[key], excess = each, excess + negative_size
+        if excess > 0 and too_large is not None:
+            chosen[too_large.pod.key], excess = too_large, 0
 
 
 def _finishable(waiting: WaitingJob, row: int) -> list[Placement]:
@@ -162,4 +205,4 @@ def _can_finish(waiting: WaitingJob, placement: Placement) -> bool:
     """A pod that belongs to its node never finishes, one that is leaving will anyway, and its own are no obstacle."""
     pod = placement.pod
     is_of_node = any(owner.kind in ("DaemonSet", "Node") for owner in pod.owners)
-    return not is_of_node and pod.deleted is None and (waiting.gang is None or placement.gang is not waiting.gang)
+    return not is_of_node and pod.deleted is None and (placement.gang is None or placement.gang is not waiting.own_gang)

@@ -14,13 +14,15 @@ from pumice.api.node_flavor import split_flavor
 from pumice.api.quantity import read_amounts, spell
 from pumice.api.queue_policy import amounts_by_flavor, policy_names
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.queues import JOBS, Account, Queue
+from pumice.cluster.queues import JOBS, Account, Queue, UsageView
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.explain.summary import in_words
 from pumice.scheduler.placement.flavors import limits_by_flavor
-from pumice.sim.whatif.changes import LiftGates, OpenQueue, RaiseLimit
+from pumice.sim.whatif.changes import LiftGates, LowerGuarantee, OpenQueue, RaiseLimit
 from pumice.sim.whatif.search import Adjustment, switch
 from pumice.sim.whatif.waiting_job import WaitingJob
+
+_MOST_GUARANTEES = 3
 
 
 class WaitingDemand:
@@ -103,6 +105,29 @@ class Limit(NamedTuple):
 
 def limits_on(waiting: WaitingJob) -> list[Limit]:
     return [*_of_accounts(waiting), *_of_flavor(waiting), *_of_quotas(waiting)]
+
+
+def guarantees_to_lower(waiting: WaitingJob, demand: WaitingDemand) -> Iterator[Adjustment]:
+    """Those of other Queues that keep room idle which the job could use."""
+    queue, tree = waiting.job.queue, waiting.cluster.queues
+    excess = waiting.job.excess(waiting.wanted, UsageView.CAUTIOUS)
+    if excess is None or not excess.for_guarantees:
+        return
+    name, keeping = excess.resource, queue.idle_guarantees(excess.resource)
+    idle = {each: each.spec.guarantee[name] - each.used[name] for each in keeping}
+    lack = tree.root.held(name) + sum(idle.values()) + dict(waiting.wanted).get(name, 0) - tree.total(name)
+    for other in keeping[:_MOST_GUARANTEES]:
+        given = waiting.cluster.store.get(QUEUE, other.name)
+        if given is not None and name in given.body.spec.guarantee.resource:
+            before = other.spec.guarantee[name]
+            step = gcd(demand.step(name), before, idle[other]) if name in ("cpu", "memory") else 1
+            guess = min(max(-(-lack // step), 0), idle[other] // step)
+            lack -= guess * step
+            yield Adjustment(partial(_lowered, other.name, name, before, step), guess, idle[other] // step)
+
+
+def _lowered(queue: str, resource: str, before: int, step: int, steps: int) -> LowerGuarantee:
+    return LowerGuarantee(queue, resource, spell(resource, before), spell(resource, before - steps * step))
 
 
 def prerequisites(waiting: WaitingJob) -> list[Adjustment]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pumice.sim.whatif import room, smaller
 from pumice.sim.whatif.changes import Finish, Remedy
 from pumice.sim.whatif.finishing import in_its_way
-from pumice.sim.whatif.limits import WaitingDemand, limits_on, prerequisites
+from pumice.sim.whatif.limits import WaitingDemand, guarantees_to_lower, limits_on, prerequisites
 from pumice.sim.whatif.search import Adjustment, Starts, least, remedy, switch
 from pumice.sim.whatif.waiting_job import WaitingJob
 
@@ -19,6 +19,7 @@ def find_remedies(
     required, limits = prerequisites(waiting), limits_on(waiting)
     others = max(demand.terms["pods"] - len(waiting.pods), 0)
     quota = [adjustment for each in limits if (adjustment := each.adjustment(demand)).most]
+    quota += guarantees_to_lower(waiting, demand)
 
     def proved(*adjustments: Adjustment, only_the_guess: bool = False) -> list[Remedy]:
         steps = least(adjustments, starts, only_the_guess=only_the_guess)
@@ -47,7 +48,8 @@ def find_remedies(
     if pods and (steps := least([_finishing(pods, guess), *rest], starts)) and steps[0]:
         besides, pods = remedy(rest, steps[1:]), pods[: steps[0]]
         if can_afford(len(pods)):
-            pods = _needed(pods, lambda fewer: starts((Finish(tuple(fewer)), *besides)))
+            # The costliest are the last, and the first to be left out.
+            pods = _needed(pods[::-1], lambda fewer: starts((Finish(tuple(fewer[::-1])), *besides)))[::-1]
         fixed = [Adjustment(adjustment.change, count, count) for adjustment, count in zip(rest, steps[1:], strict=True)]
         if len(pods) == steps[0] or not besides:
             yield Finish(tuple(pods)), *besides

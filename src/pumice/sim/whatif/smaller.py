@@ -37,6 +37,7 @@ def fewer_pods(waiting: WaitingJob, limits: Sequence[Limit]) -> Iterator[list[Ad
     # Only the largest task gives up pods, and it keeps one.
     most = before - 1 if sum(parts) > before or not parts else min(before - sum(parts) + max(parts), before) - 1
     guess = max([waiting.lack, 1, *(-(-each.excess * waiting.size // each.wanted) for each in limits if each.wanted)])
+    most = min(most, before - -(-before // 4))  # less than a quarter of its pods is another job, not a smaller one
     if most > 0 and guess < before:
         yield [
             Adjustment(

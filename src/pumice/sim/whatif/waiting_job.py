@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pumice.api.node_flavor import split_flavor
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.quantity import Amounts
@@ -16,6 +17,7 @@ from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
 from pumice.cluster.nodes import Nodes
+from pumice.cluster.queues import UsageView
 from pumice.framework.questions import rejected
 from pumice.framework.runtime import PodClass
 from pumice.framework.unit import PendingUnit, pod_demand
@@ -96,6 +98,34 @@ class WaitingJob:
         unit = PendingUnit.of_gang(self.cluster, self.gang, self.pods) if self.pods else None
         needed = Counter(dict(unit.demand or pod_demand(self.cluster, self.pods[0])) if unit else {})
         return scarcest_first(tuple((declared | needed).items()))
+
+    @cached_property
+    def own_gang(self) -> Gang | None:
+        """Also for one pod that waits beyond its gang's minimum. An application's pods are separate jobs."""
+        gang = self.gang or self.cluster.gang_of(self.pods[0])
+        return gang if gang and gang.group else None
+
+    @cached_property
+    def open_rows(self) -> Mask:
+        """The nodes that are open to any of its pods."""
+        none = Nodes(self.cluster.nodes).none()
+        is_open: Mask = np.logical_or.reduce([none, *(shape.open_but_for() for shape in self.shapes)])
+        return is_open if self.pods else ~none
+
+    @cached_property
+    def scarce(self) -> list[str]:
+        """The resources of which its nodes or its queue have too little; if none, the one that people count it in."""
+        table, short = self.cluster.nodes, set[str]()
+        for shape in self.shapes:
+            is_open = shape.open_but_for()
+            for name, size in shape.amounts.items():
+                room = copies({name: size}, lambda each: table.resource(each).free, len(table))
+                if room[is_open].sum(dtype=np.int64) < shape.count:
+                    short.add(name)
+        if excess := self.job.excess(self.wanted, UsageView.CAUTIOUS):
+            short.add(split_flavor(excess.resource)[0])
+        names = [name for name, _ in self.wanted] or ["pods"]
+        return [name for name in names if name in short] or names[:1]
 
     @cached_property
     def shapes(self) -> list[Shape]:
