@@ -29,7 +29,8 @@ def run_seeds(seeds):
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1].name
             failures[error.args[0] if isinstance(error, Violation) else f"{type(error).__name__} in {place}"] += 1
-            print(f"seed {seed} ({run.inputs.dialect} {run.inputs.features}): {place}: {error}", flush=True)
+            story = run.inputs.dialect, *run.inputs.features, run.inputs.theme, run.inputs.plot
+            print(f"seed {seed} ({', '.join(filter(None, story))}): {place}: {error}", flush=True)
         counts += run.counts
     print(", ".join(f"{name} {count}" for name, count in sorted(counts.items())))
     print(f"{len(seeds)} seeds in {time.process_time():.0f} s of CPU, {failures.total()} failed", dict(failures) or "")

@@ -58,7 +58,7 @@ def _of_outsider(pod, name, start, settled):
 
 def _suits(node, spec):
     is_selected = spec.get("nodeSelector", {}).get("matchLabels", {}).items() <= node["metadata"]["labels"].items()
-    return is_selected and not ("nodes" in spec and node["spec"].get("unschedulable"))
+    return is_selected and not ("nodes" in spec and (node["spec"].get("unschedulable") or node["spec"].get("taints")))
 
 
 def _overlap(first, second):

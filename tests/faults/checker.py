@@ -84,7 +84,7 @@ class Checker:
             self._see_pod(old, document, is_gone, by_pumice)
         elif kind == "Node":
             self._racks[name] = document["metadata"]["labels"]["rack"]
-            is_closed = is_gone or document["spec"].get("unschedulable")
+            is_closed = is_gone or document["spec"].get("unschedulable") or document["spec"].get("taints")
             amounts = _amounts(document["status"]["allocatable"])
             self.limit("Node", name, dict.fromkeys(_COUNTED, 0) | ({} if is_closed else amounts))
         elif kind == "Queue":
@@ -156,7 +156,7 @@ class Checker:
             purpose.victims.add(victim_uid)
             purpose.awaited |= {victim_uid, *self._chosen}
 
-    def victim_chosen(self, uid, beneficiary):
+    def victim_chosen(self, uid, beneficiary, reason):
         """`beneficiary` names the PodGroup or the lone pod that is to get the room."""
         self._chosen.add(uid)
         for purpose in self._purposes.values():  # it can be chosen again only if the earlier eviction was never made

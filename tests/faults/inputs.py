@@ -5,6 +5,7 @@ all of them run in the end.
 """
 
 import json
+import math
 from functools import cache
 from random import Random
 from typing import NamedTuple
@@ -25,6 +26,8 @@ QUEUES = "q0", "q1"
 FEATURES = "gpus", "vgpu", "hami", "volumes", "dra", "topology", "affinity", "gates"
 # Each steers a seed towards one of the rules of reserved room, which random work would seldom meet.
 THEMES = "empty groups", "restart", "run times", "slow pods", "stuck pods", "refused binding"
+# The same for `goodput`. Each takes the place of the first two workloads.
+PLOTS = "scattered pods", "broken gang"
 _PRESETS = sorted(PRESETS.keys() - QUEUE_KINDS)  # those need queues of other kinds than the seeds make
 _NODE_CPUS = 4
 _MOST_CPUS = 8  # of a gang's minimum: a rack holds it, and so does any queue
@@ -43,13 +46,13 @@ class Configuration(NamedTuple):
     @property
     def keeps_room_in_memory(self):
         """If it does, a restart may rightly come to other decisions."""
-        return any(word in self.text for word in ("partitions", '"sla"', "short-waits"))
+        return bool(self.policy.patience) or any(word in self.text for word in ("partitions", '"sla"'))
 
 
 class Action(NamedTuple):
     """One thing that a user or a kubelet does."""
 
-    verb: str  # create, patch, delete, configure; or lose or fail, of a running pod
+    verb: str  # create, patch, delete, configure; lose or fail, of a running pod; take down or bring up, of a node
     what: object
     patch: dict | None = None
 
@@ -60,10 +63,30 @@ def _compiled(text):
     return load_policy(documents)[0]
 
 
+def _with_goodput(configuration):
+    return (
+        configuration._replace(text=json.dumps([*json.loads(configuration.text), {"presets": ["goodput"]}]))
+        if not configuration.policy.goodput
+        else configuration
+    )
+
+
+def _workload_of(action):
+    """The name of the workload that a new object belongs to."""
+    return action.what["metadata"]["name"].removeprefix("pv-").partition("-")[0] if action.verb == "create" else None
+
+
+def _pod_metadata(obj):
+    """Where a workload's pods get their annotations from, if from this object."""
+    if obj["kind"] == "ReplicaSet":
+        return obj["spec"]["template"]["metadata"]
+    return obj["metadata"] if obj["kind"] in ("Pod", "Job") else None
+
+
 class Inputs:
     """The configuration, objects and actions of one seed."""
 
-    theme = None
+    theme = plot = None
     keeps_accounts = False
     refused_pod = None  # its binding is refused on every node, long after the other faults have stopped
 
@@ -106,6 +129,75 @@ class Inputs:
                 lower = flavors.policy(name, **{rng.choice("ab"): {"capability": {"cpu": rng.choice([0, 2, 4])}}})
                 self.actions.append((rng.uniform(1, SECONDS), Action("patch", policy, {"spec": lower["spec"]})))
                 self.repairs.append(Action("patch", policy, {"spec": policy["spec"]}))
+
+    def add_goodput(self, seed):
+        """The preset, and jobs that declare checkpoints, in two seeds of five. They have a stream of their own."""
+        self._rng = rng = Random(f"goodput {seed}")
+        if rng.random() >= 0.4:
+            return
+        self.configuration = _with_goodput(self.configuration)
+        self.actions = [
+            (time, action._replace(what=_with_goodput(action.what)) if action.verb == "configure" else action)
+            for time, action in self.actions
+        ]
+        if self.theme != "run times" and (plot := rng.choice([None, *PLOTS])):
+            self.plot = plot
+            self.actions = [each for each in self.actions if _workload_of(each[1]) not in ("w0", "w1")]
+            (self._scatter_pods if plot == "scattered pods" else self._break_a_gang)()
+        declarations = {}
+        for _, action in self.actions:
+            if (name := _workload_of(action)) and (metadata := _pod_metadata(action.what)):
+                if name not in declarations:
+                    declarations[name] = self._declaration(is_likely=name.startswith("mover"))
+                metadata["annotations"] = metadata.get("annotations", {}) | declarations[name]
+
+    def _declaration(self, *, is_likely):
+        rng, notes = self._rng, {}
+        if rng.random() < (0.9 if is_likely else 0.6):
+            notes[CHECKPOINTS] = rng.choice(["10s", "60s", "600s"])
+            notes["scheduling.pumice/start-up-time"] = rng.choice(["0s", "5s"])
+        return notes | ({"scheduling.pumice/movable": rng.choice(["true", "false"])} if rng.random() < 0.1 else {})
+
+    def _scatter_pods(self):
+        """Pods that soon end leave one CPU of each node to a small pod. Then two jobs need whole nodes."""
+        rng, has_jobs = self._rng, self.dialect != "yunikorn"
+        for index, node in enumerate(NODES):
+            template = self._template(f"filler{index}", _NODE_CPUS - 1, QUEUES[index % 2], "high", None, 1)
+            template["metadata"]["annotations"]["sim.pumice/run-for"] = "4s"
+            spec = template["spec"] | {"nodeSelector": {HOST: node}}
+            self._create_at(0, [manifest("v1", "Pod", f"filler{index}", **template["metadata"], spec=spec)])
+        for index, size in enumerate(rng.choice([(1, 1, 1, 1), (2, 1, 1), (2, 2)])):
+            shape = rng.choice(["job", "replicas"]) if has_jobs else "replicas"
+            self._create_at(1, self._workload(f"mover{index}", is_early=True, given=(shape, size, 1, "low")))
+        for name, size in ("w0", 2), ("w1", 1):
+            given = rng.choice(["job", "gang"]) if has_jobs else "gang", size, _NODE_CPUS, "low"
+            self._create_at(rng.uniform(5, SECONDS - 5), self._workload(name, is_early=False, given=given))
+
+    def _break_a_gang(self):
+        """Two Jobs fill the cluster, one node goes down for long, and small pods wait."""
+        rng, shape = self._rng, "job" if self.dialect != "yunikorn" else "task groups"
+        for name in "w0", "w1":
+            self._create_at(0, self._workload(name, is_early=True, given=(shape, 2, _NODE_CPUS, "mid")))
+        given = "pods", 1, rng.choice([1, 4]), "low"
+        self._create_at(rng.uniform(5, SECONDS - 5), self._workload("next", is_early=False, given=given))
+        self._add_outage(rng.uniform(5, SECONDS), math.inf)
+
+    def _create_at(self, time, objects):
+        self.actions += [(time, Action("create", each)) for each in objects]
+
+    def add_outages(self, seed):
+        """In a fifth of the seeds, with a stream of their own."""
+        self._rng = rng = Random(f"outages {seed}")
+        for _ in range(rng.choice([1, 1, 2]) if rng.random() < 0.2 else 0):
+            start = rng.uniform(1, SECONDS)
+            self._add_outage(start, start + rng.choice([0.1, 3, 15, math.inf]))
+
+    def _add_outage(self, start, end):
+        """One that outlasts the faults ends with the repairs."""
+        node = self._rng.choice(list(NODES))
+        self.actions.append((start, Action("take down", node)))
+        self.actions += [(end, Action("bring up", node))] * (end < SECONDS)
+        self.repairs.append(Action("bring up", node))
 
     def add_reservations(self, seed, origin):
         """In a quarter of the seeds. They have a stream of their own, so a seed's other draws stay as they were."""
@@ -220,8 +312,11 @@ class Inputs:
                 yield topology.hyper_node(rack, 1, nodes=[name for name in NODES if NODES[name] == rack])
             yield topology.hyper_node("spine", 2, children="ab")
 
-    def _workload(self, name, *, is_early):
-        """The first two fill the cluster at a low priority, so that the rest have someone to evict."""
+    def _workload(self, name, *, is_early, given=None):
+        """The first two fill the cluster at a low priority, so that the rest have someone to evict.
+
+        `given` is its shape, its size, the CPUs of each pod and its priority.
+        """
         rng = self._rng
         shapes = ["job", "job", "gang", "gang", "coscheduled", "native", "pods", "replicas"]
         shape = rng.choice(["gang", "pods", "task groups"] if self.dialect == "yunikorn" else shapes)
@@ -239,6 +334,9 @@ class Inputs:
         priority = "low" if self.theme in ("restart", "run times") and rng.random() < 0.7 else priority
         if self.theme in ("slow pods", "stuck pods") and not is_early:  # so that it preempts
             queue, priority = QUEUES[0], rng.choice(["mid", "high"])
+        if given:
+            shape, size, cpu, priority = given
+            least, queue = size, rng.choice(QUEUES)
         feature = rng.choice(self.features) if self.features and rng.random() < 0.8 else None
         feature = None if shape == "task groups" else feature  # their holds would have to describe it too
         template = self._template(name, cpu, queue, priority, feature, size)

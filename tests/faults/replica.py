@@ -137,7 +137,9 @@ class Replica:
     def _note_victims(self, effects):
         for effect in effects:
             if isinstance(effect, Evict):
-                self._checker.victim_chosen(effect.pod.uid, effect.beneficiary and effect.beneficiary.name)
+                self._checker.victim_chosen(
+                    effect.pod.uid, effect.beneficiary and effect.beneficiary.name, effect.reason
+                )
             elif isinstance(effect, Nominate) and effect.node:
                 self._checker.pod_nominated(effect.pod.name)
         return effects

@@ -22,6 +22,7 @@ from pumice.sim.cluster.server import Removed, WriteError, object_of
 from pumice.sim.input.script import Script
 from tests.faults import bookings
 from tests.faults.checker import LONGEST_LAG, Checker, Violation, _gang_of
+from tests.faults.goodput_rules import GoodputChecker
 from tests.faults.inputs import SECONDS, Action, Inputs
 from tests.faults.network import Network
 from tests.faults.replica import WATCHED, Replica
@@ -42,12 +43,15 @@ class FaultRun:
 
     inputs_type = Inputs
 
-    def __init__(self, seed, *, with_reservations=True, with_time_rules=True):
+    def __init__(self, seed, *, with_reservations=True, with_time_rules=True, with_goodput=True):
         self.seed = seed
         self.inputs = self.inputs_type(seed)
         self.counts = Counter()  # of faults, and of the writes that landed
         self._rng = rng = Random(f"faults {seed}")
         script = Script(Manifests(), builtin_queues=not self.inputs.configuration.policy.defines_queues)
+        if with_goodput:
+            self.inputs.add_goodput(seed)
+            self.inputs.add_outages(seed)
         if with_reservations:
             self.inputs.add_reservations(seed, script.start)
         if with_time_rules:
@@ -57,7 +61,7 @@ class FaultRun:
         self._cluster = FakeCluster(script)
         self._store = self._cluster.server.store
         self._timeline = Timeline(script.start, rng)
-        self._checker, self._time_rules = Checker(), TimeRules(_gang_of)
+        self._checker, self._time_rules = GoodputChecker(), TimeRules(_gang_of)
         self._network = Network(self._timeline, self._cluster, rng, self._landed, self._sent)
         self._others_store = Store()
         controllers = stand_ins(script.kinds)
@@ -116,7 +120,7 @@ class FaultRun:
     def _begin(self):
         rng, after = self._rng, self._timeline.after
         self._cluster.advance(self._timeline.now)
-        self._note_limits()
+        self._note_configuration()
         for manifest in self.inputs.initial_objects:
             self._perform(Action("create", manifest))
         self._start()
@@ -210,6 +214,8 @@ class FaultRun:
         self._kill()
         self._start()
         self._come_to_rest()
+        if self.counts["Moved"] > before["Moved"]:
+            return  # a move may become worth its cost through time alone
         if done := [sort for sort in self.counts - before if sort in ("Bind", "Evict", "Create", "Delete")]:
             raise Violation("restart", f"a restart found work that was left undone: {done}")
 
@@ -247,10 +253,16 @@ class FaultRun:
         if action.verb == "configure":
             self._timeline.record("user: configures", action.what.text)
             self._configuration = action.what
-            self._note_limits()
+            self._note_configuration()
             self.counts["reload"] += 1
             for replica in self._replicas:
                 replica.configure(action.what)
+        elif action.verb in ("take down", "bring up"):
+            if node := self._store.get(NODE, action.what):
+                self._timeline.record(f"FAULT {action.verb}", node.name)
+                self.counts["outage"] += action.verb == "take down"
+                self._cluster.kubelets.set_down(node, down=action.verb == "take down")
+                self._publish()
         elif action.verb in ("lose", "fail"):
             if running := [pod for pod in self._store.of(POD).values() if pod.status.phase == "Running"]:
                 pod = running[int(action.what * len(running))]
@@ -263,7 +275,9 @@ class FaultRun:
         elif action.verb == "create":
             self._write("user:", Create(_kind(action.what), action.what))
 
-    def _note_limits(self):
+    def _note_configuration(self):
+        self._checker.has_goodput = self._configuration.policy.goodput and self._configuration.policy.gangs
+        self._checker.holds_room = self._configuration.keeps_room_in_memory
         for queue, amounts in self._configuration.limits.items():
             self._checker.limit("Queue", queue, amounts)
 
@@ -343,6 +357,7 @@ class FaultRun:
     def _sent(self, effect, fault):
         self._tell_time_rules(effect, fault)
         if isinstance(effect, Evict):
+            self.counts[effect.reason] += effect.reason in ("Moved", "GangBroken")
             self._checker.eviction_sent(effect.pod.uid, effect.beneficiary and effect.beneficiary.name)
         if fault == "refused" and isinstance(effect, Bind):
             self._checker.binding_refused(effect.pod.name)

@@ -55,6 +55,12 @@ class CarelessInputs(Inputs):
         for index in range(2):
             self._submit(rng.uniform(10, SECONDS - 5), f"team{index}", 2, queue=QUEUES[1], priorityClassName="mid")
 
+    def add_goodput(self, seed):
+        pass
+
+    def add_outages(self, seed):
+        pass
+
     def add_reservations(self, seed, origin):
         """None, since they would take nodes from the team too."""
 

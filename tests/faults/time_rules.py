@@ -22,6 +22,7 @@ class _Life:
     owner: str | None  # the name of its Volcano Job
     requests: dict
     born: float
+    is_in_task_group: bool
     sent: float = math.inf  # when its binding was first asked for
     bound: float = math.inf
     stopped: float = math.inf
@@ -98,8 +99,9 @@ class TimeRules:
         if (life := self._lives.get(metadata["uid"])) is None:
             owner = next((each["name"] for each in metadata.get("ownerReferences", ()) if each["kind"] == "Job"), None)
             gang, requests = self._gang_of(pod), pod["spec"]["containers"][0]["resources"]["requests"]
+            is_in_task_group = "yunikorn.apache.org/task-groups" in metadata.get("annotations", ())
             life = self._lives[metadata["uid"]] = _Life(
-                metadata["name"], gang or metadata["name"], owner, requests, now
+                metadata["name"], gang or metadata["name"], owner, requests, now, is_in_task_group
             )
         life.is_warned |= "scheduling.pumice/time-limit-at" in metadata.get("annotations", ())
         life.is_owed |= bool(pod["status"].get("nominatedNodeName"))
@@ -153,6 +155,10 @@ class TimeRules:
         if rule == "budget":  # which also counts room that is held while a fault keeps the binding from being asked for
             calm = min(until, self.faults_ended + _SETTLING_SECONDS)
             most += sum(each.seconds(resource, each.born, min(each.sent, calm)) for each in lives)
+            # And the placeholder that a new leader makes for a member that has ended, while its application lasts.
+            for each in (each for each in lives if each.is_in_task_group):
+                last = max(mate.ended for mate in lives if mate.job == each.job)
+                most += each.seconds(resource, self._heard(each.ended), min(self._heard(last), until))
         if not least - 0.1 <= counted <= most + 0.1:
             self._complain(rule, f"{counted:.0f} seconds of {resource} are counted, of {least:.0f} to {most:.0f}")
 
