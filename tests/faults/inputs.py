@@ -171,7 +171,9 @@ class Inputs:
             self._create_at(1, self._workload(f"mover{index}", is_early=True, given=(shape, size, 1, "low")))
         for name, size in ("w0", 2), ("w1", 1):
             given = rng.choice(["job", "gang"]) if has_jobs else "gang", size, _NODE_CPUS, "low"
-            self._create_at(rng.uniform(5, SECONDS - 5), self._workload(name, is_early=False, given=given))
+            self._create_at(time := rng.uniform(5, SECONDS - 6), self._workload(name, is_early=False, given=given))
+            if rng.random() < 0.4:  # these would take any place that is not kept for a moved pod
+                self._create_at(time + 1, self._workload(f"after{size}", is_early=False, given=("pods", 6, 1, "low")))
 
     def _break_a_gang(self):
         """Two Jobs fill the cluster, one node goes down for long, and small pods wait."""

@@ -14,21 +14,24 @@ from pumice.cluster.gangs import Minimum
 from pumice.cluster.jobs import Job
 from pumice.engine.eviction_marks import EvictionMarks
 from pumice.framework.extension import Extension
-from pumice.scheduler import awaited_pods
+from pumice.scheduler import awaited_pods, broken_gangs
 from pumice.scheduler.backfill.backfill import Backfill
 from pumice.scheduler.backfill.overruns import Overruns
 from pumice.scheduler.backlog.backlog import Backlog
 from pumice.scheduler.backlog.lines import Lines
 from pumice.scheduler.binding.backoff import BindBackoff
+from pumice.scheduler.broken_gangs import BrokenGangs
 from pumice.scheduler.budgets import Budgets
 from pumice.scheduler.calendar.booking import Booking
 from pumice.scheduler.calendar.plan import Plan
-from pumice.scheduler.preemption import terminating
+from pumice.scheduler.defrag import defrag, movers
+from pumice.scheduler.defrag.places import MovedPlaces
+from pumice.scheduler.preemption import plan, terminating
 from pumice.scheduler.refused_bindings import RefusedBindings
 from pumice.scheduler.restarts.restarts import Restarts
 from pumice.scheduler.time_limits import TimeLimits
-from tests.faults import bookings, checker, time_rules
-from tests.faults.inputs import FEATURES, THEMES
+from tests.faults import bookings, checker, goodput_rules, time_rules
+from tests.faults.inputs import FEATURES, PLOTS, THEMES
 from tests.faults.network import REQUEST_FAULTS
 from tests.faults.run import FaultRun
 
@@ -50,7 +53,7 @@ def test_the_invariants_hold_under_every_fault_and_with_every_feature():
         except Exception as error:
             error.add_note(f"Replay it with: python -m tests.faults {seed}")
             raise
-        counts += run.counts + Counter([run.inputs.dialect, run.inputs.theme, *run.inputs.features])
+        counts += run.counts + Counter([run.inputs.dialect, run.inputs.theme, run.inputs.plot, *run.inputs.features])
 
     faults = {
         *REQUEST_FAULTS,
@@ -65,6 +68,10 @@ def test_the_invariants_hold_under_every_fault_and_with_every_feature():
         *faults,
         *FEATURES,
         *THEMES,
+        *PLOTS,
+        "outage",
+        "Moved",
+        "GangBroken",
         "Job restart",
         "default",
         "kube",
@@ -78,7 +85,7 @@ def test_the_invariants_hold_under_every_fault_and_with_every_feature():
 
 
 def test_gangs_that_block_each_other_under_a_lowered_limit_come_to_an_end():
-    run = FaultRun(18180, with_reservations=False, with_time_rules=False)
+    run = FaultRun(18180, with_reservations=False, with_time_rules=False, with_goodput=False)
     run.run()
 
     assert "GangBroken" in run.log()
@@ -108,21 +115,28 @@ def test_gangs_that_block_each_other_under_a_lowered_limit_come_to_an_end():
     ],
 )
 def test_a_seed_that_once_failed(seed):
-    FaultRun(seed, with_reservations=False, with_time_rules=False).run()
+    FaultRun(seed, with_reservations=False, with_time_rules=False, with_goodput=False).run()
 
 
 def test_a_new_limit_binds_running_jobs_though_a_reservation_asked_for_their_ends_first():
-    run = FaultRun(779)
+    run = FaultRun(779, with_goodput=False)
     run.run()
 
     assert "evict w1-0: TimeLimitExceeded" in run.log()
 
 
 def test_accounts_go_on_when_a_binding_that_a_reload_counted_on_fails():
-    run = FaultRun(201065)
+    run = FaultRun(201065, with_goodput=False)
     run.run()
 
     assert run.inputs.keeps_accounts
+
+
+def test_a_budget_is_charged_for_the_placeholder_of_a_lost_member():
+    run = FaultRun(223427, with_goodput=False)
+    run.run()
+
+    assert "kubelet: delete Pod default/w1-0" in run.log()
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -135,13 +149,13 @@ def test_a_seed_gives_the_same_log_again(seed):
     assert first.log() == second.log()
 
 
-@pytest.mark.parametrize("module", [checker, bookings, time_rules])
+@pytest.mark.parametrize("module", [checker, bookings, goodput_rules, time_rules])
 def test_the_checker_shares_no_code_with_pumice(module):
     nodes = list(ast.walk(ast.parse(Path(module.__file__).read_text())))
     imported = {each.module for each in nodes if isinstance(each, ast.ImportFrom)}
     imported |= {alias.name for each in nodes if isinstance(each, ast.Import) for alias in each.names}
 
-    assert not {name.partition(".")[0] for name in imported} & {"pumice", "tests"}
+    assert not {name.partition(".")[0] for name in imported - {checker.__name__}} & {"pumice", "tests"}
 
 
 def a_gang_starts_one_short(patch):
@@ -234,6 +248,30 @@ def a_refused_gang_is_never_released(patch):
     patch.setattr(RefusedBindings, "_release", lambda *_: None)
 
 
+def a_moved_job_has_no_place_kept(patch):
+    patch.setattr(MovedPlaces, "reserve", lambda *_: None)
+
+
+def pods_are_moved_for_a_job_that_gets_no_room(patch):
+    patch.setattr(defrag, "Plan", lambda _, victims, awaited: plan.Plan([], victims, awaited))
+
+
+def a_moved_job_may_be_moved_again_at_once(patch):
+    patch.setattr(movers, "REST_SECONDS", 0)
+
+
+def a_job_that_declares_nothing_is_moved(patch):
+    patch.setattr(movers, "declared_movable", lambda *_: True)
+
+
+def a_broken_gang_never_lets_go(patch):
+    patch.setattr(BrokenGangs, "_offer", lambda *_: None)
+
+
+def a_broken_gang_lets_go_at_once(patch):
+    patch.setattr(broken_gangs, "KEEP_SECONDS", 0)
+
+
 @pytest.mark.parametrize(
     ("plant", "invariants", "first_seed"),
     [
@@ -257,6 +295,12 @@ def a_refused_gang_is_never_released(patch):
         (a_spent_budget_stops_nothing, {"budget"}, 25),
         (a_new_leader_counts_running_pods_twice, {"accounts"}, 19),
         (a_refused_gang_is_never_released, {"refused binding"}, 67),
+        (a_moved_job_has_no_place_kept, {"move"}, 0),
+        (pods_are_moved_for_a_job_that_gets_no_room, {"eviction"}, 532),
+        (a_moved_job_may_be_moved_again_at_once, {"moved again"}, 402),
+        (a_job_that_declares_nothing_is_moved, {"move"}, 108),
+        (a_broken_gang_never_lets_go, {"broken gang"}, 22),
+        (a_broken_gang_lets_go_at_once, {"early release"}, 22),
     ],
 )
 def test_a_planted_fault_is_caught(plant, invariants, first_seed):

@@ -247,6 +247,8 @@ class _Forecast:
                 evicted += [each for row in booking.rows for each in booking.outsiders(row) if each not in evicted]
         for placement in evicted:
             trial.remove(placement)
+        if evicted:
+            self._running = [each for each in self._running if each.uid in placed]
         return bool(evicted)
 
     def _start_what_fits(self) -> None:
