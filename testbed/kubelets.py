@@ -33,6 +33,7 @@ from pumice.sim.cluster.node_lifecycle import (
 from pumice.sim.input.annotations import (
     EXIT_CODE,
     EXIT_REASON,
+    FOREVER,
     REFUSE_PODS,
     RUN_FOR,
     UNREACHABLE,
@@ -162,7 +163,7 @@ class Kubelets:
                 self._report(pod, "Running", {"running": {"startedAt": _now()}})
         if deadline := pod["spec"].get("activeDeadlineSeconds"):
             self._on_node(pod, deadline, lambda: self.finish(pod, _KILLED, more=_PAST_DEADLINE))
-        if RUN_FOR in annotations and WAITING_REASON not in annotations:
+        if annotations.get(RUN_FOR, FOREVER) != FOREVER and WAITING_REASON not in annotations:
             try:
                 seconds = parse_duration(annotations[RUN_FOR])
                 exit_code = int(annotations.get(EXIT_CODE, "0"))

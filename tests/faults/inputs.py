@@ -397,7 +397,7 @@ class Inputs:
         if self.theme == "run times":  # one small pod overruns, and the other is too long to be backfilled
             seconds = {"small0": "20s", "small1": "2000h"}.get(name) or rng.choice(["200s", "200s", "200s", "1000h"])
             notes["scheduling.pumice/expected-run-time"] = seconds
-            notes |= {"sim.pumice/run-for": seconds} if seconds == "200s" else {}
+            notes["sim.pumice/run-for"] = seconds if seconds == "200s" else "forever"
         elif rng.random() < 0.25:
             seconds = f"{rng.randint(3, 30)}s"
             notes |= {"sim.pumice/run-for": seconds, "scheduling.pumice/expected-run-time": seconds}

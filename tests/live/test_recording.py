@@ -1,63 +1,15 @@
 """What a recording makes of a cluster's changes, judged by how it plays."""
 
 import gc
-import json
 import tracemalloc
-from itertools import count, pairwise
+from itertools import pairwise
 
 import pytest
 
-from pumice.api.formats import line_of
 from pumice.api.times import format_time
-from pumice.live.recording.recording import Recording
-from pumice.live.recording.redaction import Redactor
-from pumice.sim.cluster.patches import merged
-from tests.support.cli import run
-from tests.support.driver import START, decoded
-from tests.support.job_cluster import job
-from tests.support.manifests import gang, manifest, member, node, pod, pod_group
-
-RUNNING = {"spec": {"nodeName": "n1"}, "status": {"phase": "Running"}}
-DONE = {"status": {"phase": "Succeeded"}}
-
-
-class Tape:
-    """Times are seconds from the start."""
-
-    def __init__(self, *manifests, write=None):
-        self.lines, self.objects, self.uids = [], {}, count(1)
-        self.recording = Recording(Redactor(), write or (lambda each: self.lines.append(line_of(each))), START)
-        self.recording.begin([self._stamped(each, -100) for each in manifests])
-
-    def _stamped(self, given, at):
-        stamps = {"uid": f"{next(self.uids):08}-0000-0000-0000-000000000000"}
-        given["metadata"] |= stamps | {"creationTimestamp": format_time(START + at)}
-        self.objects[given["metadata"]["name"]] = given
-        return decoded(given)
-
-    def create(self, at, *manifests, late=0):
-        for each in manifests:
-            self.recording.changed(None, self._stamped(each, at), START + at + late, after_gap=bool(late))
-
-    def patch(self, at, name, *patches):
-        for patch in patches:
-            old, self.objects[name] = self.objects[name], merged(self.objects[name], patch)
-            self.recording.changed(decoded(old), decoded(self.objects[name]), START + at)
-
-    def delete(self, at, *names):
-        for name in names:
-            self.recording.changed(decoded(self.objects.pop(name)), None, START + at)
-
-    def play(self, *more):
-        done = run("simulate", "-f", "-", "-o", "json", objects=more or None, stdin=b"\n".join(self.lines))
-        assert not done.stderr
-        return [(each["time"], each["type"], each["name"]) for each in done.json()["events"]]
-
-
-def owned_by(owner, owned):
-    reference = {key: owner[key] for key in ("apiVersion", "kind")} | {"controller": True}
-    owned["metadata"]["ownerReferences"] = [reference | {key: owner["metadata"][key] for key in ("name", "uid")}]
-    return owned
+from tests.support.driver import START
+from tests.support.manifests import gang, manifest, node, pod, pod_group
+from tests.support.tape import DONE, RUNNING, Tape, owned_by
 
 
 def test_a_pod_runs_for_as_long_from_whenever_it_starts():
@@ -99,51 +51,6 @@ def test_a_job_that_is_submitted_again_is_another_job(order):
     starts = [(time, name[-2:]) for time, kind, name in tape.play(blocker) if kind == "Bound"]
 
     assert sorted(starts) == [(100, "-0"), (100, "-1"), (110, "-0"), (110, "-1")]
-
-
-def held_job(tape):
-    """A Volcano Job that comes at 2.5, while the only node is taken until 10."""
-    tape.create(1, pod("first"))
-    tape.patch(1, "first", RUNNING)
-    tape.create(2.5, owner := job(name="owner", runningEstimate="1h"))
-    tape.create(2.5, owned_by(owner, pod_group("held", 1, minResources={"cpu": "1"})))
-    return owned_by(owner, member("held", "held-0"))
-
-
-def test_a_jobs_wait_for_admission_is_no_part_of_the_workload():
-    tape = Tape(node("n1", 1))
-    its_pod = held_job(tape)
-    tape.patch(10, "first", DONE)
-    tape.create(10.1, its_pod)
-
-    assert (2.5, "Bound", "held-0") in tape.play(node("n2"))
-    assert json.loads(tape.lines[-1])["metadata"]["annotations"]["scheduling.pumice/expected-run-time"] == "3600s"
-
-
-def test_a_job_that_ranks_ahead_and_starts_meanwhile_has_not_overtaken_it():
-    tape = Tape(node("n1", 1))
-    its_pod = held_job(tape)
-    tape.create(2.9, pod("ahead"))
-    tape.patch(10, "first", DONE)
-    tape.patch(10.01, "ahead", RUNNING)
-    tape.create(10.1, its_pod)
-
-    assert (2.5, "Bound", "held-0") in tape.play(node("n2"))
-
-
-@pytest.mark.parametrize(
-    ("at", "priority"), [(3, 0), (2.1, 0), (1.5, -1)], ids=["a later pod", "one of the same second", "a lesser one"]
-)
-def test_a_job_that_was_overtaken_while_its_pods_were_made_is_overtaken_again(at, priority):
-    tape = Tape(node("n1", 1))
-    its_pod = held_job(tape)
-    tape.create(at, pod("rival", priority=priority))
-    tape.patch(10, "first", DONE)
-    tape.patch(10.01, "rival", RUNNING)
-    tape.create(10.1, its_pod)
-    tape.patch(20.01, "rival", DONE)
-
-    assert [name for _, kind, name in tape.play() if kind == "Bound"] == ["first", "rival", "held-0"]
 
 
 def test_a_gated_pod_arrives_when_it_is_let_in():

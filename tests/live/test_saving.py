@@ -205,7 +205,7 @@ def test_a_recorded_workload_replays_in_the_same_start_order(cluster, kubelets, 
                 really[seen["metadata"]["name"]] = seen["status"]["phase"]
             if list(really.values()) == ["Succeeded"] * 9:
                 break
-    eventually(lambda: recorder.trace.read_text().count("run-for") == 9)
+    eventually(lambda: recorder.trace.read_text().count("run-for") == 10)  # with the one that was evicted
     recorder.kill()
 
     def jobs(pods):
@@ -215,6 +215,54 @@ def test_a_recorded_workload_replays_in_the_same_start_order(cluster, kubelets, 
     assert jobs(replayed(recorder.trace)) == jobs(really)
     assert replayed(recorder.trace, "Evicted").keys() == {"before"}
     assert len(replayed(recorder.trace, "Succeeded")) == 9
+
+
+def test_a_busy_cluster_replays_as_it_ran(cluster, kubelets, start_pumice, start_recorder):
+    def workers(name, seconds, priority, *others, **spec):
+        main = task(replicas=2 - len(others), metadata={"annotations": lasting(seconds)})
+        policies = [{"events": ["PodFailed", "PodEvicted"], "action": "RestartJob"}]
+        return job(main, *others, name=name, priorityClassName=priority, policies=policies, **spec)
+
+    def await_phase(name, phase, retries=0):
+        def has_come():
+            status = cluster.get("Job", name).get("status", {})
+            return (status.get("state", {}).get("phase"), status.get("retryCount", 0)) == (phase, retries)
+
+        eventually(has_come)
+
+    classes = [priority_class(name, value) for value, name in enumerate(("low", "normal", "urgent"))]
+    cluster.create(*(node(f"n{index}", 1) for index in range(4)), *classes, workers("old", 600, "low"))
+    start_pumice()
+    await_phase("old", "Running")
+    recorder = start_recorder()
+    fails = task("bad", 1, metadata={"annotations": lasting(0.5) | {"sim.pumice/exit-code": "1"}})
+    cluster.create(workers("flaky", 600, "normal", fails, maxRetry=2))
+    await_phase("flaky", "Failed", retries=2)
+    cluster.create(workers("next", 600, "normal"))
+    await_phase("next", "Running")
+    cluster.create(workers("urgent", 0.5, "urgent"))
+    await_phase("urgent", "Completed")
+    await_phase("old", "Running", retries=1)
+    assert run("job", "suspend", "next", "--kubeconfig", cluster.plane.kubeconfig).status == 0
+    await_phase("next", "Aborted")
+    eventually(lambda: recorder.trace.read_text().count("run-for") == 10)
+    recorder.kill()
+
+    played = run("simulate", "-f", recorder.trace, "-o", "json").json()
+
+    def outcomes(objects):
+        statuses = {each["metadata"]["name"]: each["status"] for each in objects}
+        return {name: (each["state"]["phase"], each.get("retryCount", 0)) for name, each in statuses.items()}
+
+    def jobs(kind):
+        return [each["name"].partition("-")[0] for each in played["events"] if each["type"] == kind]
+
+    assert outcomes(each for each in played["objects"] if each["kind"] == "Job") == outcomes(cluster.all("Job"))
+    assert jobs("Bound") == [name for name in ("flaky", "flaky", "next", "urgent", "old") for _ in range(2)]
+    assert jobs("Evicted") == ["old", "old"]
+    more = [node(f"more{index}", 1) for index in range(2)]
+    with_room = run("simulate", "-f", recorder.trace, "-o", "json", objects=more).json()["events"]
+    assert not any(each["name"].startswith("old") for each in with_room)
 
 
 def test_a_recording_goes_on_after_its_watches_break(cluster, proxy, kubelets, start_recorder):

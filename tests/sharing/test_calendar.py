@@ -49,7 +49,7 @@ def nodes_of(result, prefix):
     ],
 )
 def test_who_may_borrow_the_nodes(comes, declares, grace, starts_at, evicted_at):
-    work = whole("work", at=f"{comes}h", notes=declares, grace=grace)
+    work = whole("work", at=f"{comes}h", notes=declares | {"sim.pumice/run-for": "forever"}, grace=grace)
     result = simulate([*gpu_nodes("a"), reservation("repair", 20, 6, rack="a"), work])
 
     assert (starts(result)["work"] / HOUR, evictions(result).get("work")) == (starts_at, evicted_at)
@@ -59,7 +59,7 @@ def test_who_may_borrow_the_nodes(comes, declares, grace, starts_at, evicted_at)
 @pytest.mark.parametrize("config", [None, tiers("preempt"), {"presets": []}])
 def test_a_short_pod_gets_past_a_like_one_that_is_too_long(config):
     pods = [whole(name, at="10h", notes={RUN_TIME: time}) for name, time in (("a", "30h"), ("b", "1h"))]
-    result = simulate([*gpu_nodes("a"), reservation("repair", 20, 6, rack="a"), *pods], config=config, until="11h")
+    result = simulate([*gpu_nodes("a"), reservation("repair", 20, 6, rack="a"), *pods], config=config, until="10h30m")
     assert running(result) == {"b": 1}
 
 

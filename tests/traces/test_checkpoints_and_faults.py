@@ -98,6 +98,7 @@ def test_a_fault_with_no_end_lasts_as_long_as_the_logs_and_nodes_that_are_left_o
         ("node,start,end\na,5,4", ":2: end: expected a time after the start, 5, got '4'"),
         ("node,start,end\na,soon,4", ":2: start: expected a time"),
         ("node,start,end\n,1,4", ":2: node: expected a node's name"),
+        ("node,start,end\na,46094.25,46095", ":2: start: 46094.2 could be seconds, or a spreadsheet's date"),
         ("node,start,end\na,1", ":2: expected 3 values"),
         ("node,start,end\na,1,2026-01-01", ":2: end: expected a number, as in the first row"),
         (events(("a", 1, "middle")), "expected a list of events with node_id, event_time and event_type"),

@@ -26,7 +26,7 @@ def started(done):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        pytest.param({"formatVersion": 2}, "formatVersion: is 2, and this pumice reads up to 1: upgrade", id="newer"),
+        pytest.param({"formatVersion": 3}, "formatVersion: is 3, and this pumice reads up to 2: upgrade", id="newer"),
         pytest.param({"formatVersion": "1"}, "formatVersion: expected a whole number", id="not a number"),
         pytest.param({"apiVersion": "sim.pumice/v2"}, "apiVersion: expected sim.pumice/v1", id="another API version"),
         pytest.param({"start": "noon"}, "start: expected a time", id="a bad start"),

@@ -87,6 +87,9 @@ def test_a_few_lines_cannot_ask_for_a_huge_trace():
         pytest.param("sep=;\n" + PLAIN.replace(",", ";").replace(".", ","), id="semicolons and decimal commas"),
         pytest.param("Jobs, by name\n\n# date: today\n" + PLAIN + ",,,\nTotal,,3690.5,13\n", id="titles and a total"),
         pytest.param(PLAIN.replace("\nb", "\n\nname,submit,duration,gpus\nb"), id="two files joined"),
+        pytest.param(
+            "name,submit,duration,gpus\na,0,90.5,1\nb,109800,3600,12\nTotal,109800,3690.5,13", id="all summed"
+        ),
         pytest.param(PLAIN.replace(",", " , "), id="spaces round the cells"),
         pytest.param("".join(f"| {line.replace(',', ' | ')} |\n" for line in PLAIN.splitlines()), id="Markdown"),
         pytest.param(
@@ -254,6 +257,13 @@ def test_a_column_that_may_mean_something_else_gets_a_warning(log, doubt):
 
     assert done.status == 0
     assert doubt in done.stderr
+
+
+def test_a_number_that_is_a_name_is_the_same_with_a_decimal_point():
+    assert (
+        imported("id,team,submit,duration,gpus\n7.0,3.0,0,1,1").stdout
+        == imported("id,team,submit,duration,gpus\n7,3,0,1,1").stdout
+    )
 
 
 def test_jobs_with_no_queue_share_the_default_one():

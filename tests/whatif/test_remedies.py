@@ -214,7 +214,7 @@ def test_the_estimate_counts_on_a_running_jobs_own_controller():
     template = {"metadata": {"annotations": {EXPECTED: "10m"}}, "spec": master}
     policies = [{"event": "TaskCompleted", "action": "CompleteJob"}]
     job["spec"]["tasks"].append({"name": "m", "replicas": 1, "policies": policies, "template": template})
-    dump = run("simulate", "-o", "json", objects=[NODES[0], job]).json()["objects"]
+    dump = run("simulate", "-o", "json", "--until", "0s", objects=[NODES[0], job]).json()["objects"]
 
     assert answer(*dump, train(1))["start"]["inSeconds"] == 600
 

@@ -13,8 +13,9 @@ from pumice.api.errors import FieldError
 from pumice.api.times import format_time, parse_time
 from pumice.api.wire import Json, Wire, read, show
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # only a recording needs it: in 1, that had no Jobs, and did not say what had stopped a pod
 HEADER_GROUP = "sim.pumice/"
+BY_EVICTION, BY_JOB, BY_DELETION = "eviction", "job", "deletion"  # the values of `sim.pumice/ended-by`
 
 _API_VERSION = f"{HEADER_GROUP}v1"
 _TRACE_HEADER = re.compile(rb'\{"apiVersion":"sim\.pumice/[^"]*","kind":"Trace"')
@@ -35,8 +36,8 @@ class _Header(Wire, frozen=True):
 
 def header(kind: Literal["Trace", "Snapshot"], start: float | None = None) -> Json:
     """`start` is time 0 of a recording, whose objects keep the `creationTimestamp`s that the cluster gave them."""
-    fields = {"apiVersion": _API_VERSION, "kind": kind, "formatVersion": FORMAT_VERSION}
-    return fields if start is None else fields | {"start": format_time(start)}
+    fields = {"apiVersion": _API_VERSION, "kind": kind, "formatVersion": 1}
+    return fields if start is None else fields | {"formatVersion": FORMAT_VERSION, "start": format_time(start)}
 
 
 def read_header(raw: bytes) -> float | None:
@@ -74,6 +75,15 @@ def without_torn_line(data: bytes) -> bytes:
     except (msgspec.DecodeError, RecursionError):
         return data[:end]
     return data
+
+
+def name_in_recording(name: str, uid: str) -> str:
+    """For a pod or group whose name was used before. The number that ends a pod's gives its place in its gang."""
+    return re.sub(r"(-[0-9]+)?$", rf".{uid[:8]}\1", name, count=1)
+
+
+def name_on_cluster(name: str, uid: str) -> str:
+    return name.replace(f".{uid[:8]}", "")
 
 
 def annotation_duration(seconds: float) -> str:

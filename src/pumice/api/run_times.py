@@ -29,6 +29,11 @@ def group_run_time(group: Object, store: Store) -> float:
     return _estimate(group, None, job_of(group, store))
 
 
+def estimate(pod: Pod, group: Object | None, store: Store) -> float:
+    """What is declared of a pod's run time, deadlines apart."""
+    return _estimate(pod, group, job_of(pod, store))
+
+
 def end_time(pod: Pod, group: Object | None, store: Store, started: float) -> float:
     """When a pod that started then will have ended. A time in the past means that it has overrun."""
     job = job_of(pod, store)

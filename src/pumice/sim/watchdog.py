@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pumice.api.effects import Create, Effect, Evict, Patch
 from pumice.api.kinds import POD
 from pumice.api.objects import Object
-from pumice.sim.input.annotations import RUN_FOR, is_resubmitted
+from pumice.sim.input.annotations import FOREVER, RUN_FOR, is_resubmitted
 from pumice.sim.loop import Listener
 
 _MOST_REMAKES = 1000
@@ -99,7 +99,7 @@ class Watchdog(Listener):
         metadata = effect.manifest["metadata"]
         for owner in metadata.get("ownerReferences", ()):
             remakes = owner["kind"] == "ReplicaSet" or owner["kind"] in _REMAKING_OWNERS
-            ends = remakes and RUN_FOR in metadata.get("annotations", ())
+            ends = remakes and metadata.get("annotations", {}).get(RUN_FOR, FOREVER) != FOREVER
             if ends or owner["kind"] == "CronJob":
                 self._recurred.add(f"{owner['kind']} {metadata['namespace']}/{owner['name']}")
 

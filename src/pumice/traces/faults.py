@@ -13,7 +13,7 @@ from pumice.api.errors import FieldError, InputError, Problem
 from pumice.api.wire import printable, read, show
 from pumice.traces.columns import SECONDS_IN, Column, words_of
 from pumice.traces.table import find_layout, is_no_row
-from pumice.traces.values import EPOCH_FROM, LONGEST_SECONDS, LONGEST_VALUE, ValueFormat, is_nothing
+from pumice.traces.values import EPOCH_FROM, LONGEST_SECONDS, LONGEST_VALUE, ValueFormat, doubt_about_days, is_nothing
 
 _TITLES = {
     name: field
@@ -118,7 +118,7 @@ def _from_table(text: str, file: str, decimal: str, date_order: str) -> Iterator
             rows.append((number, [cells[columns[field].position][:LONGEST_VALUE] for field in _FIELDS]))
     times = [each for _, cells in rows for each in cells[1:]]
     formats = ValueFormat.of(times, times, decimal, date_order, has_decimal_points=layout.separator == ",")
-    first_clock = ""
+    first_clock, starts = "", []
     for number, (node, *texts) in rows:
         span: list[float] = []
         for field, each in zip(_FIELDS[1:], texts, strict=True):
@@ -137,7 +137,13 @@ def _from_table(text: str, file: str, decimal: str, date_order: str) -> Iterator
             span.append(seconds)
         if not node:
             raise InputError([Problem("expected a node's name", file, number, field=printable(columns["node"].title))])
+        starts.append(span[0])
         yield Fault(node, span[0], span[1] if span[1:] else None)
+    _, title, unit = columns["start"]
+    if any(each % 1 for each in starts) and (
+        doubt := doubt_about_days(first_clock, unit, title, min(starts), max(starts))
+    ):
+        raise InputError([Problem(doubt, file, rows[0][0], field=printable(title))])
 
 
 def _columns(titles: Sequence[str]) -> dict[str, Column]:

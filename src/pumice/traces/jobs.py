@@ -17,7 +17,7 @@ from pumice.api.queue import DEFAULT_QUEUE
 from pumice.api.wire import printable, show
 from pumice.traces.columns import SECONDS_IN
 from pumice.traces.table import SACCT_COMMAND, Row, Table
-from pumice.traces.values import EPOCH_FROM, LONGEST_SECONDS, LONGEST_VALUE, ValueFormat, is_nothing
+from pumice.traces.values import EPOCH_FROM, LONGEST_SECONDS, LONGEST_VALUE, ValueFormat, doubt_about_days, is_nothing
 
 T = TypeVar("T")
 
@@ -31,7 +31,6 @@ _MEASURES = (
 _NO_LIMIT = ("unlimited", "infinite", "partition_limit", "invalid", "inf")
 _GRES = re.compile(r"(?:gres[/:])?gpu(?::[^:,=]*)??[:=]([0-9]{1,9})(?:\(.*\))?")
 _TYPED_GRES = re.compile(r"(?:gres[/:])?gpu:([^:,=(]+)[:=][0-9]")
-_SPREADSHEET_DAYS = (36526, 55000)  # 2000 to 2050
 
 NEVER_RAN = "that are left out, as the log has no run time for them"
 BEFORE_THE_LOG = "that are left out, as they began before the log did"
@@ -139,10 +138,7 @@ class JobReader:
     def _from_zero(self, jobs: list[LoggedJob]) -> list[LoggedJob]:
         jobs.sort(key=lambda job: job.submit)
         first, last, title = jobs[0].submit, jobs[-1].submit, self._table.columns["submit"].title
-        is_bare = self._first_clock == "a number" and not self._units["submit"]
-        if is_bare and _SPREADSHEET_DAYS[0] <= first <= last <= _SPREADSHEET_DAYS[1]:
-            advice = f"name the column {show(title + ' (days)')} or {show(title + ' (s)')}"
-            message = f"{first:g} could be seconds, or a spreadsheet's date: {advice}"
+        if message := doubt_about_days(self._first_clock, self._units["submit"], title, first, last):
             raise InputError([Problem(message, self._file, self._table.rows[0].line, field=printable(title))])
         self.zero = zero = 0 if self._first_clock == "a number" and first < EPOCH_FROM else first
         if last - zero > LONGEST_SECONDS:
@@ -176,7 +172,7 @@ class JobReader:
         self.warning_counts[STILL_RUNNING] += self._outlasts_log(cells) or (_is_running(cells) and not _has_end(cells))
         gpus, gpu_share, cpus, memory, nodes = self._resources(cells)
         self.warning_counts[ASKS_NOTHING] += not (gpus or cpus or memory)
-        name, number, queue, user = (cells.get(field, "")[:LONGEST_VALUE] for field in ("name", "id", "queue", "user"))
+        name, number, queue, user = (_text(cells.get(field, "")) for field in ("name", "id", "queue", "user"))
         return LoggedJob(
             name="-".join(filter(None, [name[:30], number])) if self._table.is_slurm else name or number,
             queue=queue.casefold().rstrip(".") or DEFAULT_QUEUE,
@@ -336,6 +332,11 @@ def _model(cells: Mapping[str, str]) -> str:
 
 def _is_running(cells: Mapping[str, str]) -> bool:
     return cells.get("state", "").upper() in ("RUNNING", "R", "SUSPENDED")
+
+
+def _text(cell: str) -> str:
+    """A table that has been through pandas has 7.0 for the name 7."""
+    return cell[:-2] if cell.endswith(".0") and cell[:-2].isdigit() else cell[:LONGEST_VALUE]
 
 
 def _has_end(cells: Mapping[str, str]) -> bool:

@@ -31,6 +31,7 @@ _RESOURCES = {"gpus", "gpus-per-node", "gpu-share", "cpus", "cpus-per-node", "tr
 _RULER = re.compile(r"-+(?: +-+)+ *")
 _TIME_ALONE = re.compile(r"[0-9]{1,2}:[0-9:.,]+ ?[A-Za-z]*")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|average|mean)\b.*", re.IGNORECASE)
+_TOTAL_ALONE = re.compile(r"(Grand )?(Totals?|TOTALS?|total|Sum|Summe):?")
 
 
 class Row(NamedTuple):
@@ -97,7 +98,7 @@ def read_table(text: str, file: str, chosen: Mapping[str, str]) -> Table:
     columns = _checked(columns, titles, chosen, header, is_slurm, notes)
     # sacct quotes nothing, not even a value that holds its separator.
     unquoted = columns.get({"|": "name", ",": "tres"}.get(layout.separator, "")) if is_slurm else None
-    rows = []
+    rows, is_total = [], False
     for number, cells in layout.rows(lines):
         if is_no_row(cells, titles, columns["submit"].position):
             continue
@@ -110,6 +111,9 @@ def read_table(text: str, file: str, chosen: Mapping[str, str]) -> Table:
         if "date" in by_field and _TIME_ALONE.fullmatch(by_field["submit"]):
             by_field["submit"] = f"{by_field['date']} {by_field['submit']}"
         rows.append(Row(number, by_field))
+        is_total = bool(_TOTAL_ALONE.fullmatch(next(filter(None, cells))))
+    if is_total:  # where times are numbers, it has their sum
+        rows.pop()
     has_points = is_slurm or layout.separator in ","
     return Table(columns, rows, _unread(titles, columns), is_slurm, not layout.separator, has_points, public, notes)
 

@@ -36,6 +36,7 @@ _DAY_OR_MONTH_FIRST = re.compile(r"([0-9]{1,2})([/.-])([0-9]{1,2})\2([0-9]{4}|[0
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:end]: number for number, name in enumerate(_MONTHS.split(), 1) for end in (3, 4, 9)}
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*")
+_SPREADSHEET_DAYS = (36526, 55000)  # 2000 to 2050
 _A_DATE = "a time such as 2026-01-31 14:30:00"
 
 
@@ -199,6 +200,14 @@ class ValueFormat:
         if (number := float(digits)) >= 1e19:
             raise _expected("a smaller number", whole)
         return number
+
+
+def doubt_about_days(clock: str, unit: str, title: str, first: float, last: float) -> str:
+    """An error's message, if a column's times may all be a spreadsheet's count of days."""
+    if clock != "a number" or unit or not _SPREADSHEET_DAYS[0] <= first <= last <= _SPREADSHEET_DAYS[1]:
+        return ""
+    advice = f"name the column {show(title + ' (days)')} or {show(title + ' (s)')}"
+    return f"{first:g} could be seconds, or a spreadsheet's date: {advice}"
 
 
 def epoch_seconds(moment: datetime) -> float:

@@ -18,7 +18,7 @@ from pumice.api.wire import one_of, printable, show
 
 LARGEST_ANNOTATIONS = 256 * 1024
 _DURATIONS = ("sim.pumice/submit-at", "sim.pumice/delete-at", "sim.pumice/run-for")
-_ON_PODS = ("start-up", "checkpoint-every", "exit-code", "exit-reason", "waiting-reason", "resubmit")
+_ON_PODS = ("start-up", "checkpoint-every", "exit-code", "exit-reason", "waiting-reason", "resubmit", "ended-by")
 _ON_NODES = ("fail-binds", "refuse-pods", "unreachable", "outages", "scale-up-to", "scale-up-takes")
 _SIMULATOR = (*_DURATIONS, *(f"sim.pumice/{name}" for name in (*_ON_PODS, *_ON_NODES)))
 _SHARING = (*VOLCANO_DURATIONS, "volcano.sh/preemptable", "volcano.sh/task-priority")
@@ -80,7 +80,7 @@ def check_annotations(annotations: Mapping[str, str], field: str) -> Iterator[Fi
         size += len(key) + len(value.encode())
         if faults := _check_annotation_key(key, field):
             yield from faults
-        if key in _DURATIONS or key in _DECLARED:
+        if (key in _DURATIONS or key in _DECLARED) and (key, value) != ("sim.pumice/run-for", "forever"):
             try:
                 (parse_time if key == LAST_CHECKPOINT else parse_duration)(value)
             except FieldError as error:

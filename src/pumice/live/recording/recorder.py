@@ -16,14 +16,14 @@ from pumice.live.kube.decoding import Unreadable
 from pumice.live.kube.informer import Informer
 from pumice.live.logs import about
 from pumice.live.permissions import Detail
-from pumice.live.recording.recording import JOB_KINDS, Recording
+from pumice.live.recording.recording import Recording
 from pumice.live.recording.redaction import Redactor
 from pumice.live.recording.snapshot import INDISPENSABLE, OF_OPERATORS, SAVED_KINDS
 
 _log = logging.getLogger(__name__)
 
 _MAKERS_OF_PODS = (kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET, *OF_OPERATORS)
-_DETAILS: dict[Kind[Any], Detail] = {kinds.CONFIG_MAP: Detail.OURS, **dict.fromkeys(JOB_KINDS, Detail.FIELDS)}
+_DETAILS: dict[Kind[Any], Detail] = {kinds.CONFIG_MAP: Detail.OURS, kinds.BATCH_JOB: Detail.FIELDS}
 
 
 class Recorder:
@@ -45,7 +45,7 @@ class Recorder:
 
     async def record(self, seconds: float | None) -> Counter[str]:
         """Until `stop`, or for that long. Returns how many pods arrived and ended."""
-        for kind in (*SAVED_KINDS, *self._redactor.more_kinds):
+        for kind in (*SAVED_KINDS, kinds.COMMAND, *self._redactor.more_kinds):
             if kind not in _MAKERS_OF_PODS and await self._may_list(kind):
                 detail = _DETAILS.get(kind, Detail.WHOLE)
                 self._informers[kind] = Informer(self._client, kind, detail, self._changed, self._wakeup.set)

@@ -33,6 +33,7 @@ from pumice.sim.cluster.device_taints import DeviceTaintEviction
 from pumice.sim.cluster.documents import NewStatus
 from pumice.sim.cluster.journal import APPEARED, GONE, REFUSED, Event
 from pumice.sim.cluster.kubelets import Kubelets
+from pumice.sim.cluster.replay import Replay
 from pumice.sim.cluster.server import ApiServer, Change, WriteError
 from pumice.sim.input import annotations as sim_annotations
 from pumice.sim.input.annotations import CHECKPOINT_EVERY, DELETE_AT, OUTAGES, START_UP
@@ -48,7 +49,10 @@ class FakeCluster:
         self.server = ApiServer(script.start, script.seed, self._clear_up_after)
         self.server.is_replaying = script.manifests.start is not None
         with_progress = not script.annotations_used.isdisjoint((START_UP, CHECKPOINT_EVERY))
-        self.kubelets = Kubelets(self.server, self.journal, with_progress=with_progress)
+        self.kubelets = Kubelets(
+            self.server, self.journal, with_progress=with_progress, with_estimates=script.declares_run_times
+        )
+        self._replay = script.recorded and Replay(script.recorded, self.server, self._submit_at)
         self.claims = None if ClaimController.needed_for.isdisjoint(script.kinds) else ClaimController(self.server)
         self._device_taints = DeviceTaintEviction(self.server, self.kubelets)
         self.watches_lag = False
@@ -134,7 +138,15 @@ class FakeCluster:
                     self._delete_at(new, self._deletion_time(document))
                 self._notice(new, old)
 
+    def _submit_at(self, document: Object, time: float) -> None:
+        if time > self.server.now:
+            self._departures.set(document.uid, time, partial(self.submit, [document]))
+        else:
+            self.submit([document])
+
     def _create(self, effect: Create) -> Object:
+        if self._replay:
+            effect = self._replay.with_ending(effect)
         try:
             new = self._post(effect)
         except (Invalid, Refused) as refusal:
@@ -240,6 +252,8 @@ class FakeCluster:
                 self._delete(current)
         if isinstance(gone, Pod) and isinstance(document, Pod) and self._comes_back(gone, document):
             self.submit([document])
+        elif self._replay and isinstance(gone, Pod):
+            self._replay.pod_gone(gone)
 
     def would_come_back(self, pod: Pod) -> bool:
         """Whether it stands in for the controller of a running pod that has none."""

@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from functools import partial
 
 from pumice.api.effects import Bind, Evict, Failure
+from pumice.api.formats import BY_DELETION
 from pumice.api.kinds import POD
 from pumice.api.objects import Object
 from pumice.api.pod import Pod, PodCondition
+from pumice.api.run_times import estimate
 from pumice.api.times import format_time
 from pumice.api.wire import Json
+from pumice.cluster.gangs import gang_key
 from pumice.framework.timers import Timers
 from pumice.sim.clock import END_OF_TIME, NEVER, after
 from pumice.sim.cluster import device_plugins, node_lifecycle
@@ -22,6 +25,7 @@ from pumice.sim.cluster.progress import Progress, has_progress
 from pumice.sim.cluster.server import ApiServer, WriteError
 from pumice.sim.input import annotations as sim_annotations
 from pumice.sim.input.annotations import (
+    ENDED_BY,
     EXIT_CODE,
     EXIT_REASON,
     FAIL_BINDS,
@@ -41,12 +45,15 @@ _PAST_DEADLINE = "Pod was active on the node longer than the specified deadline"
 class Kubelets:
     """The life of every pod from its binding until it is gone."""
 
-    def __init__(self, server: ApiServer, journal: list[Event], *, with_progress: bool = False) -> None:
+    def __init__(
+        self, server: ApiServer, journal: list[Event], *, with_progress: bool = False, with_estimates: bool = False
+    ) -> None:
         self.timers = Timers()  # when each pod ends or, if it is terminating, goes
         self.faults_met = 0  # failed bindings, less the repeats on nodes that always fail
-        self.progress = Progress(server, self._move_end) if with_progress else None
+        self.progress = Progress(server, self._run_time, self._move_end) if with_progress else None
         self._server = server
         self._journal = journal
+        self._with_estimates, self._start = with_estimates, server.now
         self._pods = server.store.of(POD)
         self._running = _running_since(server.now)
         self._binds_to_fail: dict[str, float] = {}
@@ -67,7 +74,11 @@ class Kubelets:
             self.timers.set(pod.key, time, partial(self._time_is_up, pod.key))
 
     def _time_is_up(self, key: str) -> None:
-        if (pod := self._pods[key]).deleted is None:
+        if (pod := self._pods[key]).deleted is None and pod.annotations.get(ENDED_BY) == BY_DELETION:
+            if self._exit_code(pod):
+                self.end(pod)
+            self.stop(self._pods[key], at_once=True)
+        elif pod.deleted is None:
             self.end(pod)
         elif self._endings(pod)[0] <= self._server.now:
             self._see_out(pod, self._exit_code(pod))
@@ -306,23 +317,35 @@ class Kubelets:
             raise WriteError(Failure.UNAVAILABLE, f"the binding to {node} failed, as its {FAIL_BINDS} asks")
 
     def _is_finite(self, pod: Pod) -> bool:
-        return RUN_FOR in pod.annotations or pod.spec.deadline_seconds is not None
+        if RUN_FOR in pod.annotations or pod.spec.deadline_seconds is not None:
+            return True
+        return self._with_estimates and self._run_time(pod) < NEVER
+
+    def _run_time(self, pod: Pod) -> float:
+        """There is no telling when a pod will end that had outlasted its declared run time before the run began."""
+        if (given := pod.annotations.get(RUN_FOR)) is not None:
+            return sim_annotations.run_time(given)
+        if not self._with_estimates:
+            return NEVER
+        store, started = self._server.store, pod.status.started
+        declared = estimate(pod, store.get(*key) if (key := gang_key(pod)) else None, store)
+        return NEVER if started is not None and started + declared < self._start else declared
 
     def _endings(self, pod: Pod) -> tuple[float, float]:
         """When the pod's work is done, and when its `activeDeadlineSeconds` is up."""
-        started, run_for, deadline = pod.status.started, pod.annotations.get(RUN_FOR), pod.spec.deadline_seconds
+        started, deadline = pod.status.started, pod.spec.deadline_seconds
         if started is None:
             return NEVER, NEVER
-        if run_for is None or pod.status.phase == "Pending":
+        if pod.status.phase == "Pending":
             finish = NEVER
         elif self.progress and has_progress(pod):
             finish = self.progress.finish_time(pod)
         else:
-            finish = after(started, sim_annotations.seconds(run_for))
+            finish = after(started, self._run_time(pod))
         return finish, NEVER if deadline is None else after(started, deadline)
 
     def _exit_code(self, pod: Pod) -> int:
-        return sim_annotations.exit_code(pod.annotations.get(EXIT_CODE, "0"))
+        return sim_annotations.exit_code(pod.annotations.get(EXIT_CODE, "0")) if RUN_FOR in pod.annotations else 0
 
 
 def _running_since(now: float) -> NewStatus:

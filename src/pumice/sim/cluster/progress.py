@@ -15,7 +15,7 @@ from pumice.api.pod import Pod
 from pumice.cluster.gangs import GangKey, Minimum, gang_key, role_of
 from pumice.sim.clock import NEVER, after
 from pumice.sim.cluster.server import ApiServer
-from pumice.sim.input.annotations import CHECKPOINT_EVERY, RUN_FOR, START_UP, seconds
+from pumice.sim.input.annotations import CHECKPOINT_EVERY, START_UP, seconds
 
 
 @dataclass(slots=True)
@@ -33,10 +33,10 @@ def has_progress(pod: Pod) -> bool:
 class Progress:
     """The work of all pods. `on_change` hears of a running pod whose end has moved because of its gang."""
 
-    def __init__(self, server: ApiServer, on_change: Callable[[Pod], None]) -> None:
+    def __init__(self, server: ApiServer, run_time: Callable[[Pod], float], on_change: Callable[[Pod], None]) -> None:
         self._server = server
         self._pods = server.store.of(POD)
-        self._on_change = on_change
+        self._run_time, self._on_change = run_time, on_change
         # These three are by the pod's key, which is what a pod that is made again has in common with the last.
         self._running: dict[str, GangKey | None] = {}
         self._since: dict[str, float] = {}  # when its start-up began. One that waits for its gang has none
@@ -44,9 +44,9 @@ class Progress:
         self._gangs: defaultdict[GangKey, _Gang] = defaultdict(_Gang)
 
     def finish_time(self, pod: Pod) -> float:
-        if (since := self._since.get(pod.key)) is None or RUN_FOR not in pod.annotations:
+        if (since := self._since.get(pod.key)) is None:
             return NEVER
-        left = max(0.0, _duration(pod, RUN_FOR) - self._saved.get(pod.key, 0))
+        left = max(0.0, self._run_time(pod) - self._saved.get(pod.key, 0))
         return after(since, _duration(pod, START_UP) + left)
 
     def started(self, pod: Pod) -> None:

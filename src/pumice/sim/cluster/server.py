@@ -107,13 +107,13 @@ class ApiServer:
         if not obj.uid:
             obj = self._admission.admit(obj)
         self.version += 1
-        version, now = str(self.version), self.now
+        version, now = str(self.version), self.now // 1 if self.is_replaying else self.now
         return replace(
             obj,
             uid=obj.uid or self._uid_prefix + version.zfill(12),
             resource_version=version,
             generation=obj.generation or 1,
-            created=(obj.created or now) if now == self._start or (self.is_replaying and obj.uid) else now,
+            created=(obj.created or now) if self.now == self._start or (self.is_replaying and obj.uid) else now,
         )
 
     def create(self, obj: Object) -> Object:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from pumice.api.errors import FieldError
+from pumice.api.formats import BY_DELETION, BY_EVICTION, BY_JOB
 from pumice.api.times import parse_duration
 
 SUBMIT_AT = "sim.pumice/submit-at"
@@ -18,6 +19,7 @@ EXIT_CODE = "sim.pumice/exit-code"
 EXIT_REASON = "sim.pumice/exit-reason"
 WAITING_REASON = "sim.pumice/waiting-reason"
 RESUBMIT = "sim.pumice/resubmit"
+ENDED_BY = "sim.pumice/ended-by"
 FAIL_BINDS = "sim.pumice/fail-binds"
 REFUSE_PODS = "sim.pumice/refuse-pods"
 UNREACHABLE = "sim.pumice/unreachable"
@@ -25,10 +27,14 @@ OUTAGES = "sim.pumice/outages"
 SCALE_UP_TO = "sim.pumice/scale-up-to"
 SCALE_UP_TAKES = "sim.pumice/scale-up-takes"
 
+FOREVER = "forever"
+
 _LARGEST_POOL = 10_000
 
 ONLY_ON = {
-    **dict.fromkeys((RUN_FOR, START_UP, CHECKPOINT_EVERY, EXIT_CODE, EXIT_REASON, WAITING_REASON, RESUBMIT), "Pod"),
+    **dict.fromkeys(
+        (RUN_FOR, START_UP, CHECKPOINT_EVERY, EXIT_CODE, EXIT_REASON, WAITING_REASON, RESUBMIT, ENDED_BY), "Pod"
+    ),
     **dict.fromkeys((FAIL_BINDS, REFUSE_PODS, SCALE_UP_TO, SCALE_UP_TAKES, UNREACHABLE, OUTAGES), "Node"),
 }
 
@@ -38,6 +44,10 @@ def seconds(text: str) -> float:
     if duration < 0:
         raise FieldError("", f"expected a duration of 0 or more, got {text!r}")
     return duration
+
+
+def run_time(text: str) -> float:
+    return math.inf if text == FOREVER else seconds(text)
 
 
 def spans(text: str) -> list[tuple[float, float]]:
@@ -95,6 +105,12 @@ def _switch(text: str) -> bool:
     return text == "true"
 
 
+def _cause(text: str) -> bool:
+    if text not in (BY_EVICTION, BY_JOB, BY_DELETION):
+        raise FieldError("", f"expected {BY_EVICTION}, {BY_JOB} or {BY_DELETION}, got {text!r}")
+    return True
+
+
 def _reason(text: str) -> bool:
     if not (text.isascii() and text.isalnum()):
         raise FieldError("", f"expected one word, such as OOMKilled or ImagePullBackOff, got {text!r}")
@@ -108,7 +124,8 @@ def _is_count(text: str) -> bool:
 READERS: Mapping[str, Callable[[str], Any]] = {
     SUBMIT_AT: seconds,
     DELETE_AT: seconds,
-    RUN_FOR: seconds,
+    RUN_FOR: run_time,
+    ENDED_BY: _cause,
     START_UP: seconds,
     CHECKPOINT_EVERY: _interval,
     EXIT_CODE: exit_code,

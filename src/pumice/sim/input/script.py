@@ -21,11 +21,13 @@ from pumice.api.objects import Object
 from pumice.api.operators.membership import JOB_KINDS
 from pumice.api.queue import DEFAULT_QUEUE, ROOT_QUEUE, builtin_queue
 from pumice.api.queue_tree import QueueTree
+from pumice.api.run_times import EXPECTED_RUN_TIME
 from pumice.api.times import parse_time
 from pumice.sim.clock import after
 from pumice.sim.input import annotations as sim_annotations
 from pumice.sim.input.annotations import DELETE_AT, ONLY_ON, READERS, SCALE_UP_TAKES, SCALE_UP_TO, SUBMIT_AT
 from pumice.sim.input.more_nodes import describing
+from pumice.sim.input.recorded import Recorded
 
 _DEFAULT_START = parse_time("2026-01-01T00:00:00Z")
 
@@ -62,6 +64,11 @@ class Script:
             absent = {(each.kind, each.key) for name in self.pool_models for each in describing(objects, name)}
             for documents in due.values():
                 documents[:] = [obj for obj in documents if (obj.kind, obj.key) not in absent]
+        self.recorded = None
+        if manifests.start is not None:
+            self.recorded = Recorded(obj for time in sorted(due) for obj in due[time])
+            for documents in due.values():
+                documents[:] = filter(None, map(self.recorded.to_submit, documents))
         self.kinds: set[object] = {obj.kind for obj in objects}
         if builtin_queues:  # first, so that a document of the same name wins
             due[self.start][:0] = [prepare(QUEUE, builtin_queue(name)) for name in (ROOT_QUEUE, DEFAULT_QUEUE)]
@@ -71,9 +78,20 @@ class Script:
             for name in sorted(SHIPPED_CLASSES.keys() - given):
                 fields = {"metadata": {"name": name}, "value": SHIPPED_CLASSES[name]}
                 due[self.start].append(prepare(PRIORITY_CLASS, header | fields))
-        self.arrivals = [(time, _in_dependency_order(due[time])) for time in sorted(due)]
+        self.arrivals = [
+            (time, _in_dependency_order(due[time])) for time in sorted(due) if due[time] or time == self.start
+        ]
         if JOB_FLOW in self.kinds:
             self._check_flows()
+
+    @property
+    def declares_run_times(self) -> bool:
+        """Whether any object or template may. If none does, no pod needs a look at its group and its Job."""
+        declared = EXPECTED_RUN_TIME.partition("/")[2].encode()
+        return any(
+            EXPECTED_RUN_TIME in obj.annotations if obj.kind is POD else declared in obj.raw or b"runningEst" in obj.raw
+            for obj in self.manifests.objects
+        )
 
     def all_at_once(self) -> list[Object]:
         """The last document of every object, with no regard to the clock."""

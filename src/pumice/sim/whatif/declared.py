@@ -74,6 +74,7 @@ class DeclaredCluster(FakeCluster):
         super().__init__(script)
         self.kubelets = DeclaredKubelets(self.server, self.journal)
         self._arrivals.clear()
+        self._replay = None
         self._late: dict[str, float] = {}  # by UID: the creation times of those, which pass to what they own
         self._arrival_order: dict[Hashable, int] = {}
         for position, (_, documents) in enumerate(script.arrivals if len(script.arrivals) > 1 else ()):
