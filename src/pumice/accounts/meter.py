@@ -9,13 +9,14 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 
 from pumice.accounts.entitlements import Entitlement, Entitlements
 from pumice.accounts.figures import OTHER_SCHEDULERS, Figures, Holder, by_day, day_of
-from pumice.accounts.losses import Losses, Run, Span
+from pumice.accounts.losses import CheckpointSource, Losses, Run
 from pumice.accounts.supply import Supply
-from pumice.api.automatic_groups import is_automatic
+from pumice.api.checkpoints import declared_checkpoints
 from pumice.api.kinds import NODE, POD, RESERVATION, RESOURCE_SLICE
 from pumice.api.node import is_lost
 from pumice.api.node_flavor import FlavorLabels, flavor_of
@@ -23,7 +24,7 @@ from pumice.api.objects import Kind
 from pumice.api.pod import Pod
 from pumice.api.usage_record import Capacity
 from pumice.cluster.changes import Changes
-from pumice.cluster.gangs import GROUP_KINDS, Placement, as_one_job, gang_key
+from pumice.cluster.gangs import GROUP_KINDS, Placement, as_one_job
 from pumice.framework.extension import Extension
 from pumice.plugins import gpus
 from pumice.scheduler.scheduler import Scheduler
@@ -33,22 +34,48 @@ K = TypeVar("K")
 _LIVE_SAMPLE_SECONDS = 1.0
 
 
+class _Span(NamedTuple):
+    """A time in which a pod held the same, for the same holder."""
+
+    holder: Holder
+    gpus: float
+    start: float
+    end: float
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class _Run(Run):
+    """A run, with what it holds and how much of it is in the figures."""
+
+    placement: Placement
+    holder: Holder
+    gpus: float
+    held_since: float  # from when it has had that holder and those GPUs
+    counted: float  # up to when that is in the figures
+    earlier: list[_Span] = field(default_factory=list)
+    counted_overheads: tuple[tuple[_Span, bool], ...] = ()  # each with whether it was lost
+
+
 class Meter(Extension):
     """Adds up GPU time from `since`. Of the time before it was made, it knows only the pods that still run.
 
     No loss is counted from before `began`, when the accounts were opened.
     """
 
-    def __init__(self, scheduler: Scheduler, since: float, began: float) -> None:
+    def __init__(
+        self, scheduler: Scheduler, since: float, began: float, checkpoints_of: CheckpointSource = declared_checkpoints
+    ) -> None:
         self._cluster = cluster = scheduler.cluster
         self._sample_seconds = _LIVE_SAMPLE_SECONDS if scheduler.is_live else 0
         self._figures = Figures()
         self._since, self._began = since, began
         self._now = since  # up to when the samples are in the figures
-        self._supply, self._holdings, self._losses = Supply(cluster), gpus.Holdings(), Losses(self._count_loss)
+        self._supply, self._holdings = Supply(cluster), gpus.Holdings()
+        self._losses = Losses(checkpoints_of, self._overheads_changed)
+        self._may_crash = scheduler.is_live
         self._shares = Entitlements(cluster, scheduler.shares)
-        self._runs: dict[str, Run] = {}  # by the pod's UID
-        self._on_node: dict[str, dict[str, Run]] = {}
+        self._runs: dict[str, _Run] = {}  # by the pod's UID
+        self._on_node: dict[str, dict[str, _Run]] = {}
         self._held: dict[Holder, float] = {}
         self._held_on: dict[str, float] = {}  # by node
         self._charged: dict[str, float] = {}  # by queue
@@ -116,11 +143,13 @@ class Meter(Extension):
             for uid, run in self._on_node.get(name, {}).items():
                 self._pods.setdefault(uid, run.pod)
         pods, self._pods = self._pods, {}
-        for pod in sorted(pods.values(), key=lambda pod: pod.uid not in self._runs):  # ends before starts
+        starting = [pod for pod in pods.values() if pod.uid not in self._runs]
+        for pod in [pod for pod in pods.values() if pod.uid in self._runs]:
             self._review(pod, now, is_catching_up=is_catching_up)
         for pod in self._arrivals:
-            for owner in (gang_key(pod), pod.controller and pod.controller.uid):
-                self._losses.replaced(owner, now)
+            self._losses.arrived(pod, now)
+        for pod in starting:
+            self._review(pod, now, is_catching_up=is_catching_up)
         self._arrivals.clear()
         self._victims.clear()
         if self._is_sample_due and now >= self._sampled_at + self._sample_seconds:
@@ -134,6 +163,8 @@ class Meter(Extension):
         self._count_samples(now)
         for run in self._runs.values():
             self._count_run(run, now)
+            if run.stopped is None or not self._may_crash:  # a successor would count its loss again
+                self._count_overheads(run, now)
         self._losses.forget_old(now)
         figures, self._figures = self._figures, Figures()
         return figures
@@ -143,6 +174,7 @@ class Meter(Extension):
         current = cluster.store.current(last)
         pod, placement = current or last, cluster.placements.by_uid.get(last.uid)
         if run is not None and pod.node_name != run.pod.node_name:  # a binding inherited at a reload has failed
+            self._losses.stopped(cluster, run, now, is_victim=False)
             self._end(run, now)
             run = None
         if not pod.node_name:
@@ -158,21 +190,22 @@ class Meter(Extension):
         if run is None:
             return
         run.pod = pod
-        has_finished = pod.status.phase == "Succeeded" and pod.deleted is None
-        if not run.is_stopped and not has_finished and (is_leaving or is_over or node is None):
-            is_evicted = pod.uid in self._victims or cluster.is_victim(pod) or pod.status.evicted
-            self._losses.stopped(run, now, is_disrupted=bool(is_evicted or pod.status.disruption or has_lost_node))
+        if is_leaving or is_over or node is None:
+            self._losses.stopped(cluster, run, now, is_victim=pod.uid in self._victims or cluster.is_victim(pod))
         if is_over or node is None:
             self._end(run, now)
         elif placement is not None and (placement is not run.placement or size != run.gpus or self._flavors):
             self._move(run, placement, size, now)
 
-    def _start(self, pod: Pod, placement: Placement, size: float, now: float, *, is_catching_up: bool) -> Run:
+    def _start(self, pod: Pod, placement: Placement, size: float, now: float, *, is_catching_up: bool) -> _Run:
         gang, holder = as_one_job(self._cluster.gang_of(pod)), self._holder(placement)
         group, started = gang and gang.group, pod.status.started
         start = min(max(started, self._began), now) if is_catching_up and started is not None else now
-        owner = gang.key if gang and group and not is_automatic(group) else pod.controller and pod.controller.uid
-        run = Run(pod, placement, gang and gang.key, owner, holder, size, start, max(start, self._since))
+        run = _Run(
+            pod, placement=placement, holder=holder, gpus=size, held_since=start, counted=max(start, self._since)
+        )
+        self._losses.started(self._cluster, run, min(started, now) if is_catching_up and started is not None else now)
+        run.counted_overheads = _overheads(run, run.counted)
         is_new = not is_catching_up if started is None else started >= self._since
         if is_new and not self._members[run.gang]:
             arrived = group.created if group and group.uid not in self._may_have_run else pod.created
@@ -186,14 +219,14 @@ class Meter(Extension):
         self._hold(run, 1)
         return run
 
-    def _move(self, run: Run, placement: Placement, size: float, now: float) -> None:
+    def _move(self, run: _Run, placement: Placement, size: float, now: float) -> None:
         self._hold(run, -1)
         if (size, holder := self._holder(placement)) != (run.gpus, run.holder):
             self._close_span(run, now)
         run.placement, run.gpus, run.holder = placement, size, holder
         self._hold(run, 1)
 
-    def _end(self, run: Run, now: float) -> None:
+    def _end(self, run: _Run, now: float) -> None:
         pod = run.pod
         self._hold(run, -1)
         self._close_span(run, now)
@@ -202,7 +235,7 @@ class Meter(Extension):
             del self._on_node[pod.node_name]
         if run.gang is not None and (left := self._members.pop(run.gang) - 1):
             self._members[run.gang] = left
-        self._losses.ended(run)
+        self._losses.ended(self._cluster, run, now)
         for uid in self._holdings.release(run.placement):
             if next_user := self._runs.get(uid):
                 self._review(next_user.pod, now, is_catching_up=False)
@@ -212,24 +245,37 @@ class Meter(Extension):
         flavor = flavor_of(node.labels, self._flavors) if node and self._flavors else ""
         return Holder(placement.job.queue.name if placement.job else OTHER_SCHEDULERS, placement.pod.namespace, flavor)
 
-    def _hold(self, run: Run, sign: int) -> None:
+    def _hold(self, run: _Run, sign: int) -> None:
         _post(self._held, run.holder, sign * run.gpus)
         _post(self._held_on, run.pod.node_name, sign * run.gpus)
         _post(self._charged, run.holder.queue, sign * gpus.counted(run.placement.amounts))
 
-    def _close_span(self, run: Run, now: float) -> None:
+    def _close_span(self, run: _Run, now: float) -> None:
         self._count_run(run, now)
-        run.earlier.append(Span(run.holder, run.gpus, run.since, now))
-        run.since = now
+        run.earlier.append(_Span(run.holder, run.gpus, run.held_since, now))
+        run.held_since = now
 
-    def _count_run(self, run: Run, now: float) -> None:
+    def _count_run(self, run: _Run, now: float) -> None:
         for day, seconds in by_day(run.counted, now):
             self._figures.use(day, run.holder).allocated += run.gpus * seconds
         run.counted = max(run.counted, now)
 
-    def _count_loss(self, span: Span) -> None:
-        for day, seconds in by_day(span.start, span.end):
-            self._figures.use(day, span.holder).lost += span.gpus * seconds
+    def _overheads_changed(self, run: _Run) -> None:
+        if run.ended < math.inf:
+            self._count_overheads(run, run.ended)
+
+    def _count_overheads(self, run: _Run, now: float) -> None:
+        """Takes back what no longer holds, such as a start-up that has since been lost."""
+        old, new = run.counted_overheads, _overheads(run, now)
+        for sign, parts, unchanged in (-1, old, new), (1, new, old):
+            for span, was_lost in (part for part in parts if part not in unchanged):
+                for day, seconds in by_day(span.start, span.end):
+                    row = self._figures.use(day, span.holder)
+                    if was_lost:
+                        row.lost += sign * span.gpus * seconds
+                    else:
+                        row.start_up += sign * span.gpus * seconds
+        run.counted_overheads = new
 
     def _sample(self, now: float) -> None:
         """What a queue holds on reserved nodes is its own, and counts towards no share."""
@@ -252,6 +298,15 @@ class Meter(Extension):
                 row.entitled += entitled * seconds
                 row.borrowed += borrowed * seconds
         self._now = max(self._now, now)
+
+
+def _overheads(run: _Run, until: float) -> tuple[tuple[_Span, bool], ...]:
+    return tuple(
+        (_Span(span.holder, span.gpus, start, end), each.setback is not None)
+        for each in run.overheads()
+        for span in (*run.earlier, _Span(run.holder, run.gpus, run.held_since, until))
+        if (start := max(span.start, each.start)) < (end := min(span.end, each.end))
+    )
 
 
 def _post(totals: dict[K, float], key: K, amount: float) -> None:

@@ -19,6 +19,7 @@ class Use(msgspec.Struct, rename="camel", gc=False, omit_defaults=True):
     flavor: str = ""
     allocated: float = 0
     lost: float = 0  # a part of `allocated`. A later record may add to it, for the day on which the work was done
+    start_up: float = 0  # another part. A later record takes from it what turns out to be lost
     entitled: float = 0
     borrowed: float = 0
     jobs: int = 0  # that started
@@ -28,6 +29,7 @@ class Use(msgspec.Struct, rename="camel", gc=False, omit_defaults=True):
     def add(self, other: Use) -> None:
         self.allocated += other.allocated
         self.lost += other.lost
+        self.start_up += other.start_up
         self.entitled += other.entitled
         self.borrowed += other.borrowed
         self.jobs += other.jobs

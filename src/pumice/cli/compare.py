@@ -69,7 +69,7 @@ def _thresholds(_context: click.Context, _option: click.Parameter, texts: tuple[
     metavar="CONDITION",
     multiple=True,
     callback=_thresholds,
-    help="Exit with 1 if this holds of the candidate: 'p95-wait>1h', or as a change, 'gpu-use<-5%'. Repeatable.",
+    help="Exit with 1 if this holds of the candidate: 'p95-wait>1h', or as a change, 'goodput<-5%'. Repeatable.",
 )
 @options.html
 @options.call_extenders
@@ -90,12 +90,12 @@ def compare(
     """Show what a change would do.
 
     Simulates the input twice: as it is (the baseline), and with another configuration, other manifests or more nodes
-    (the candidate). Shows GPU use, waits by queue and job size, who is evicted for whom, and GPU-hours lost.
+    (the candidate). Shows useful and lost GPU-hours, waits by queue and job size, and who is evicted for whom.
     """
     from pumice.api.errors import Problem
     from pumice.cli.compare_inputs import Change, load_sides, play
     from pumice.cli.failures import tell
-    from pumice.report.comparison.figures import Comparison, measure
+    from pumice.report.comparison.figures import compare_runs
     from pumice.report.comparison.saved import comparison_csv, comparison_json
     from pumice.report.comparison.text import describe_comparison
     from pumice.report.comparison.thresholds import evaluate
@@ -107,7 +107,7 @@ def compare(
     with collector_paused():
         sides = load_sides(paths, configs, node_selector, Change(other_configs, other_paths, additions))
         runs = [play(side, until, call_extenders=call_extenders) for side in sides]
-        comparison = Comparison(*(measure(run.history, run.label, cut_short=run.cut_short) for run in runs))
+        comparison = compare_runs(*runs)
         skipped = sides[-1].script.manifests.skipped
         verdicts = evaluate(comparison, thresholds)
         if html:

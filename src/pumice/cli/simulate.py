@@ -47,6 +47,8 @@ def simulate(
         from pumice.api.errors import Problem
         from pumice.cli import offline
         from pumice.cli.failures import tell
+        from pumice.report.history.goodput import total_goodput
+        from pumice.report.history.simulated import SimulatedHistory, has_gpus
         from pumice.report.progress import progress
         from pumice.sim.delays import Delays
         from pumice.sim.simulation import Simulation
@@ -54,9 +56,7 @@ def simulate(
         script, policy = offline.load(paths, configs, node_selector)
         with offline.extenders(policy, may_call=call_extenders) as (policy, call):
             simulation = Simulation(script, policy, until, call, Delays(delays, seed) if delays else None)
-            if html or output == "table":
-                from pumice.report.history.simulated import SimulatedHistory
-
+            if (counts_gpus := has_gpus(script)) or html or output == "table":
                 history = SimulatedHistory(simulation, with_details=output == "table")
             with progress(sys.stderr, simulation.cluster, script, until):
                 outcome = simulation.run()
@@ -69,7 +69,8 @@ def simulate(
         if output == "json":
             from pumice.report.simulation_json import simulation_json
 
-            printing.write(simulation_json(outcome, script.manifests.skipped, summary_only=summary))
+            work = total_goodput(history.history) if counts_gpus else None
+            printing.write(simulation_json(outcome, script.manifests.skipped, work, summary_only=summary))
         else:
             from pumice.report.simulation_text import describe_run
 

@@ -76,7 +76,7 @@ def usage(
     kubeconfig: str | None,
     context: str | None,
 ) -> None:
-    """Show who used the GPUs, and how much was lost or idle.
+    """Show who used the GPUs, and how much was useful, lost or idle.
 
     It reads the records that `pumice run` keeps or, with -f, simulates a trace. Days are in UTC, and 1d is today.
     """
@@ -113,13 +113,16 @@ def _simulated(paths: Sequence[str], configs: Sequence[str], until: float | None
     from pumice.api.times import micro_time
     from pumice.cli import offline
     from pumice.cli.failures import tell
+    from pumice.sim.cluster.progress import played_checkpoints
     from pumice.sim.simulation import Simulation
 
     with collector_paused():
         script, policy = offline.load(paths, configs)
         with offline.extenders(policy, may_call=False) as (policy, _):
             simulation = Simulation(script, policy, until)
-        simulation.scheduler.hooks.add(meter := Meter(simulation.scheduler, script.start, script.start))
+        simulation.scheduler.hooks.add(
+            meter := Meter(simulation.scheduler, script.start, script.start, played_checkpoints)
+        )
         outcome = simulation.run()
     if outcome.endless:
         tell("warning", [Problem(f"stopped a run that would never end: {outcome.endless}")])

@@ -17,6 +17,8 @@ from pumice.framework.policy import Policy
 from pumice.library.predicates import PredicateManager
 from pumice.policy.devices import map_profiles
 from pumice.report.explanation_json import explanation_json
+from pumice.report.history.goodput import total_goodput
+from pumice.report.history.simulated import SimulatedHistory, has_gpus
 from pumice.report.simulation_json import simulation_json
 from pumice.sim.explain import Explainer
 from pumice.sim.input.annotations import seconds
@@ -41,8 +43,11 @@ class Cluster:
             limit = None if until is None else seconds(str(until))
         except FieldError as error:
             raise InputError([Problem(error.message, field="until")]) from None
-        outcome = Simulation(self._script, self._policy, limit).run()
-        return _decoded(simulation_json(outcome, self._script.manifests.skipped, summary_only=summary))
+        simulation = Simulation(self._script, self._policy, limit)
+        history = SimulatedHistory(simulation).history if has_gpus(self._script) else None
+        outcome = simulation.run()
+        work = history and total_goodput(history)
+        return _decoded(simulation_json(outcome, self._script.manifests.skipped, work, summary_only=summary))
 
     def explain(self, *names: str) -> dict[str, Any]:
         """What `pumice explain -o json` prints for `NAMESPACE/POD` or `job/NAMESPACE/NAME`, or for all that wait."""

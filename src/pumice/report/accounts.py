@@ -13,11 +13,17 @@ from pumice.report.page import Page
 from pumice.report.spreadsheet import csv_document
 from pumice.report.words import duration
 
-_HOURS = ("used", "lost", "allocated", "entitled", "borrowed")
-_COLUMNS = (*_HOURS, "jobs", "meanWaitSeconds", "longestWaitSeconds")
-_PARTS = {
-    "used": "used",
+_HOURS = {
+    "useful": "useful",
     "lost": "lost",
+    "startUp": "start-up",
+    "allocated": "allocated",
+    "entitled": "entitled",
+    "borrowed": "borrowed",
+}
+_WAITS = ("meanWaitSeconds", "longestWaitSeconds")
+_COLUMNS = ("used", "lost", "allocated", "entitled", "borrowed", "jobs", *_WAITS, "useful", "startUp")
+_UNALLOCATED = {
     "down": "down",
     "reserved": "reserved",
     "idleWhileJobsWaited": "idle while jobs waited",
@@ -80,13 +86,15 @@ def statement_text(page: Page, found: Statement) -> None:
     page.heading("GPU-hours from {} to {}".format(*map(format_time, found.span)))
     rows = [[*(name or "-" for name in key), *_cells(row)] for key, row in found.rows.items()]
     rows += [["total", *[""] * (len(found.by) - 1), *_cells(found.total)]] if len(rows) > 1 else []
-    headers = [*found.by, *(f">{name}" for name in (*_HOURS, "jobs", "mean wait", "longest wait"))]
+    headers = [*found.by, *(f">{name}" for name in (*_HOURS.values(), "jobs", "mean wait", "longest wait"))]
     page.table([name.upper() for name in headers], rows)
     if found.capacity and found.capacity.total:
-        parts = _division(found.capacity, found.total)
+        parts = _figures(found.total) | _division(found.capacity, found.total)
+        titles = {"useful": "useful", "lost": "lost", "startUp": "start-up", **_UNALLOCATED}
         page.heading("The cluster's GPU-hours")
         shown = [
-            [_PARTS[name], f"{hours:,.1f}", f"{hours / (parts['total'] or 1):.1%}"] for name, hours in parts.items()
+            [title, f"{parts[name]:,.1f}", f"{parts[name] / (parts['total'] or 1):.1%}"]
+            for name, title in titles.items()
         ]
         page.table(["", ">HOURS", ">PART"], shown)
 
@@ -100,13 +108,15 @@ def _figures(row: Use) -> Json:
     lost = min(row.lost, row.allocated)
     hours = map(_hours, (row.allocated - lost, lost, row.allocated, row.entitled, row.borrowed))
     waits = (round(row.wait_seconds / row.jobs, 3), round(row.longest_wait_seconds, 3)) if row.jobs else (None, None)
-    return dict(zip(_COLUMNS, (*hours, row.jobs, *waits), strict=True))
+    start_up = max(0.0, min(row.start_up, row.allocated - lost))
+    parts_of_used = _hours(row.allocated - lost - start_up), _hours(start_up)
+    return dict(zip(_COLUMNS, (*hours, row.jobs, *waits, *parts_of_used), strict=True))
 
 
 def _cells(row: Use) -> list[str]:
-    *hours, jobs, mean, longest = _figures(row).values()
-    waits = ("-" if seconds is None else duration(seconds) for seconds in (mean, longest))
-    return [*(f"{each:,.1f}" for each in hours), f"{jobs:,}", *waits]
+    figures = _figures(row)
+    waits = ("-" if figures[name] is None else duration(figures[name]) for name in _WAITS)
+    return [*(f"{figures[name]:,.1f}" for name in _HOURS), f"{row.jobs:,}", *waits]
 
 
 def _division(capacity: Capacity, total: Use) -> dict[str, float]:
@@ -116,4 +126,4 @@ def _division(capacity: Capacity, total: Use) -> dict[str, float]:
     for seconds in (capacity.down, capacity.reserved, capacity.idle_while_jobs_waited, left):
         parts.append(min(seconds, left))
         left -= parts[-1]
-    return dict(zip(_PARTS, map(_hours, (*parts, whole)), strict=True))
+    return dict(zip(("used", "lost", *_UNALLOCATED), map(_hours, (*parts, whole)), strict=True))

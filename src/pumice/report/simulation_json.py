@@ -9,23 +9,29 @@ from pumice.api import kinds
 from pumice.api.manifests.skipped import Skipped
 from pumice.api.pod import Pod
 from pumice.api.wire import Json
+from pumice.report.history.goodput import Goodput
 from pumice.report.streaming import FORMAT_VERSION, json_document
 from pumice.sim.cluster.journal import EVICTED, REFUSED, UNLISTED, Event
 from pumice.sim.listing import list_objects
 from pumice.sim.simulation import Outcome
 
 
-def simulation_json(outcome: Outcome, skipped: Skipped, *, summary_only: bool) -> Iterator[bytes]:
+def simulation_json(outcome: Outcome, skipped: Skipped, work: Goodput | None, *, summary_only: bool) -> Iterator[bytes]:
     events = (_event(event, outcome.start) for event in outcome.journal if event.type not in UNLISTED)
     objects = list_objects(outcome.store)
     lists = {} if summary_only else {"events": events, "objects": objects}
-    return json_document({"formatVersion": FORMAT_VERSION, "summary": _summary(outcome, skipped)}, lists)
+    return json_document({"formatVersion": FORMAT_VERSION, "summary": _summary(outcome, skipped, work)}, lists)
 
 
-def _summary(outcome: Outcome, skipped: Skipped) -> Json:
+def _summary(outcome: Outcome, skipped: Skipped, work: Goodput | None) -> Json:
     pods = outcome.store.of(kinds.POD).values()
     events = Counter(event.type for event in outcome.journal)
     summary: Json = {
+        **(
+            {"usefulGpuHours": work.useful, "lostWorkGpuHours": work.lost, "startUpGpuHours": work.start_up}
+            if work
+            else {}
+        ),
         "nodes": len(outcome.store.of(kinds.NODE)),
         "pods": len(pods),
         "bound": sum(1 for pod in pods if pod.node_name),

@@ -10,7 +10,8 @@ from pumice.api.kinds import RESERVATION
 from pumice.api.manifests.skipped import Skipped
 from pumice.api.objects import object_key
 from pumice.api.pod import Pod
-from pumice.report.history.records import Details, History, PodRecord
+from pumice.report.history.goodput import lost_by_interruption, total_goodput
+from pumice.report.history.records import Details, History, Interruption, PodRecord
 from pumice.report.page import Page, Span
 from pumice.report.usage import usage
 from pumice.report.waits import Waiting, still_waiting
@@ -35,6 +36,7 @@ def describe_run(page: Page, outcome: Outcome, history: History, skipped: Skippe
     }
     waiting = still_waiting(outcome.store)
     _headline(page, history, len(waits), _count_waiting(waiting.values()))
+    _goodput(page, history)
     if skipped.with_pods:
         page.line((incomplete(skipped), "yellow"))
     for sentence in _not_started_here(records):
@@ -46,6 +48,7 @@ def describe_run(page: Page, outcome: Outcome, history: History, skipped: Skippe
     if not summary_only:
         _ran(page, details, waits)
         _evicted(page, outcome)
+        _lost_work(page, history)
         _waiting(page, outcome, waiting, details)
         _failed_to_start(page, records)
         _refused(page, outcome)
@@ -69,6 +72,13 @@ def _headline(page: Page, history: History, started: int, waiting: str) -> None:
         (f"{waiting} still waiting", "yellow") if waiting else "nothing waiting",
         ".",
     )
+
+
+def _goodput(page: Page, history: History) -> None:
+    if any(work := total_goodput(history)):
+        start_up = f", {work.start_up:,.1f} in start-up" if work.start_up else ""
+        lost = f"{work.lost:,.1f} lost", "red" if work.lost else ""
+        page.line("GPU-hours: ", (f"{work.useful:,.1f} useful", "bold"), ", ", lost, f"{start_up}.")
 
 
 def _not_started_here(records: Collection[PodRecord]) -> Iterator[str]:
@@ -128,6 +138,22 @@ def _evicted(page: Page, outcome: Outcome) -> None:
         )
         page.table([">At", "For", "Why", "Pods"], rows)
         _more(page, len(victims) - _MOST_ROWS, "more decision")
+
+
+def _lost_work(page: Page, history: History) -> None:
+    lost, by_job = lost_by_interruption(history, history.now), defaultdict[str, list[Interruption]](list)
+    for each in (each for each in history.interruptions.rows if lost[each.id]):
+        by_job[each.name].append(each)
+    hours = Counter({name: sum(lost[each.id] for each in own) for name, own in by_job.items()})
+
+    def row(name: str, total: float) -> list[Span]:
+        reasons = Counter(each.reason for each in by_job[name]).most_common()
+        return [name, f"{total:,.1f}", ", ".join(f"{count:,} {reason}" for reason, count in reasons)]
+
+    if hours:
+        page.heading("Lost work")
+        page.table(["Job", ">GPU-hours", "Interruptions"], (row(*each) for each in hours.most_common(_MOST_ROWS)))
+        _more(page, len(hours) - _MOST_ROWS, "more job")
 
 
 def _waiting(page: Page, outcome: Outcome, waiting: Mapping[str, Waiting], details: Details) -> None:

@@ -24,7 +24,7 @@ _SECONDS: Json = {"type": "number"}
 _VERSION = about(POSITIVE, "Of the rows. A pumice leaves out the records of a version that it does not know.")
 _USE = open_record(
     **each(TEXT, "day queue namespace flavor"),
-    **each(_SECONDS, "allocated lost entitled borrowed waitSeconds longestWaitSeconds"),
+    **each(_SECONDS, "allocated lost startUp entitled borrowed waitSeconds longestWaitSeconds"),
     jobs=COUNT,
 ) | {"required": ["day", "queue"]}
 _PERIOD = {**each(TIME, "since until"), "use": about(list_of(_USE), "GPU-seconds, by the day in UTC.")}

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pumice.api.node_flavor import flavors_of
-from pumice.report.history.records import SIZES, WAITING, Eviction, History, JobRow, Machine, PodRun
+from pumice.report.comparison.waits import NEVER, Waited, wait_figures, waits_of
+from pumice.report.history.goodput import goodput, gpu_hours, lost_by_interruption
+from pumice.report.history.records import SIZES, Interruption, Machine, OverheadRow, PodRun, Run
 from pumice.report.words import duration
-
-NEVER = math.inf
-"""The wait of a job that never starts. It ranks above every other, so leaving a job out cannot shorten the waits."""
 
 _HOUR = 3600
 
@@ -53,12 +52,21 @@ class Metric(NamedTuple):
 METRICS = {
     each.name: each
     for each in (
+        Metric("useful-gpu-hours", "usefulGpuHours", "Useful GPU-hours", "hours", 1),
+        Metric("lost-work", "lostWorkGpuHours", "Lost work, GPU-hours", "hours", -1),
+        Metric("start-up", "startUpGpuHours", "Start-up, GPU-hours", "hours", 0),
+        Metric("goodput", "goodput", "Goodput", "share", 1),
+        Metric("offered-gpu-hours", "offeredGpuHours", "GPU-hours offered", "hours", 0),
         Metric("gpu-use", "gpuUse", "GPU use", "share", 1),
         Metric("gpu-hours", "gpuHours", "GPU-hours used", "hours", 0),
         Metric("median-wait", "medianWaitSeconds", "Median wait", "seconds", -1),
         Metric("p95-wait", "p95WaitSeconds", "p95 wait", "seconds", -1),
+        Metric("median-waited", "medianWaitedSeconds", "Median wait", "seconds", -1),
+        Metric("p95-waited", "p95WaitedSeconds", "p95 wait", "seconds", -1),
         Metric("jobs", "jobs", "Jobs", "count", 0),
         Metric("never-started", "neverStarted", "Never started", "count", -1),
+        Metric("left-out", "leftOut", "Never started", "count", -1),
+        Metric("still-waiting", "stillWaiting", "Still waiting", "count", -1),
         Metric("evicted-pods", "evictedPods", "Pods evicted", "count", -1),
         Metric("lost-gpu-hours", "lostGpuHours", "GPU-hours lost", "hours", -1),
         Metric("nodes", "nodes", "Nodes", "count", 0),
@@ -81,6 +89,19 @@ class EvictionPair(NamedTuple):
     for_queue: str
 
 
+class Cause(NamedTuple):
+    """One reason for which a job was interrupted, however often."""
+
+    job: str
+    queue: str
+    for_job: str
+    for_queue: str
+    reason: str
+
+
+_Key = TypeVar("_Key", EvictionPair, Cause)
+
+
 @dataclass(frozen=True)
 class Side:
     """The figures of one run."""
@@ -90,11 +111,11 @@ class Side:
     queues: Mapping[str, Figures]
     sizes: Mapping[str, Figures]
     eviction_pairs: Mapping[EvictionPair, Figures]
+    interruptions: Mapping[Cause, Figures]
     flavors: Mapping[tuple[str, str], Figures]  # by flavor and queue, which is empty for all queues together
     cut_short: bool
     is_idle: bool  # no pod ever ran
-    last_arrival: float
-    evicted_for_good: int  # jobs whose pods nothing made again
+    gone_for_good: int  # interrupted jobs whose pods nothing made again
 
 
 class Pair(NamedTuple):
@@ -110,6 +131,7 @@ class Comparison:
 
     baseline: Side
     candidate: Side
+    span: float  # over which GPU time is measured on both sides
 
     @property
     def total(self) -> Pair:
@@ -129,122 +151,144 @@ class Comparison:
     @property
     def flavors(self) -> dict[tuple[str, str], Pair]:
         before, after = self.baseline.flavors, self.candidate.flavors
-        return {key: Pair(before.get(key, _NO_USE), after.get(key, _NO_USE)) for key in sorted({*before, *after})}
+
+        def of(side: Mapping[tuple[str, str], Figures], key: tuple[str, str]) -> Figures:
+            offered = side.get((key[0], ""), {}).get("offered-gpu-hours", 0)
+            return side.get(key, {**_NO_USE, "offered-gpu-hours": offered})
+
+        return {key: Pair(of(before, key), of(after, key)) for key in sorted({*before, *after})}
 
     @property
     def eviction_pairs(self) -> dict[EvictionPair, Pair]:
-        """The costliest first."""
-        before, after = self.baseline.eviction_pairs, self.candidate.eviction_pairs
-        pairs = {
-            parties: Pair(before.get(parties, _NO_LOSS), after.get(parties, _NO_LOSS)) for parties in {*before, *after}
-        }
-        order = sorted(
-            pairs, key=lambda parties: (-max(side["lost-gpu-hours"] or 0 for side in pairs[parties]), parties)
-        )
-        return {parties: pairs[parties] for parties in order}
+        return _costliest_first(self.baseline.eviction_pairs, self.candidate.eviction_pairs, "lost-gpu-hours")
+
+    @property
+    def interruptions(self) -> dict[Cause, Pair]:
+        return _costliest_first(self.baseline.interruptions, self.candidate.interruptions, "lost-work")
+
+
+def _costliest_first(before: Mapping[_Key, Figures], after: Mapping[_Key, Figures], cost: str) -> dict[_Key, Pair]:
+    pairs = {key: Pair(before.get(key, _NO_LOSS), after.get(key, _NO_LOSS)) for key in sorted({*before, *after})}
+    return dict(sorted(pairs.items(), key=lambda item: -max(side[cost] or 0 for side in item[1])))
 
 
 @dataclass
 class _Account:
     """The rows of one queue, or of the whole cluster."""
 
-    jobs: list[JobRow] = field(default_factory=list)
+    waits: list[Waited] = field(default_factory=list)
     pod_runs: list[PodRun] = field(default_factory=list)
-    evictions: list[Eviction] = field(default_factory=list)
+    overheads: list[OverheadRow] = field(default_factory=list)
+    interruptions: list[Interruption] = field(default_factory=list)
+
+    def on(self, nodes: Container[str]) -> _Account:
+        pod_runs = [row for row in self.pod_runs if row.node in nodes]
+        return _Account(pod_runs=pod_runs, overheads=[row for row in self.overheads if row.node in nodes])
 
 
-def measure(history: History, label: str, *, cut_short: bool) -> Side:
-    whole = _Account(list(history.jobs.rows), list(history.pod_runs.rows), list(history.evictions.rows))
+def compare_runs(baseline: Run, candidate: Run) -> Comparison:
+    """A run that has come to rest stays as it is, so it is measured for as long as the other. One cut short is not."""
+    runs = baseline, candidate
+    span = min((run.history.now for run in runs if run.cut_short), default=max(run.history.now for run in runs))
+    return Comparison(_measure(baseline, span), _measure(candidate, span), span)
+
+
+def _measure(run: Run, span: float) -> Side:
+    history, waits = run.history, waits_of(run)
+    whole = _Account(
+        [*waits.values()], [*history.pod_runs.rows], [*history.overheads.rows], [*history.interruptions.rows]
+    )
     queues: defaultdict[str, _Account] = defaultdict(_Account)
-    sizes: defaultdict[str, list[JobRow]] = defaultdict(list)
-    eviction_pairs: defaultdict[EvictionPair, list[Eviction]] = defaultdict(list)
-    account_of = {job.id: queues[job.queue] for job in whole.jobs}
-    for job in whole.jobs:
-        account_of[job.id].jobs.append(job)
-        if _wait(job) is not None:
-            sizes[job.size].append(job)
-    for run in whole.pod_runs:
-        account_of[run.job].pod_runs.append(run)
-    for each in whole.evictions:
-        queues[each.queue].evictions.append(each)
-        eviction_pairs[EvictionPair(each.job, each.queue, each.for_job, each.for_queue)].append(each)
+    sizes: defaultdict[str, list[Waited]] = defaultdict(list)
+    eviction_pairs: defaultdict[EvictionPair, list[Interruption]] = defaultdict(list)
+    causes: defaultdict[Cause, list[Interruption]] = defaultdict(list)
+    account_of = {job.id: queues[job.queue] for job in history.jobs.rows}
+    for job, waited in waits.items():
+        account_of[job.id].waits.append(waited)
+        sizes[job.size].append(waited)
+    for pod_run in whole.pod_runs:
+        account_of[pod_run.job].pod_runs.append(pod_run)
+    for overhead in whole.overheads:
+        queues[overhead.queue].overheads.append(overhead)
+    for each in whole.interruptions:
+        queues[each.queue].interruptions.append(each)
+        causes[Cause(each.name, each.queue, each.for_job, each.for_queue, each.reason)].append(each)
+        if each.evicted:
+            eviction_pairs[EvictionPair(each.name, each.queue, each.for_job, each.for_queue)].append(each)
 
-    machines, end = list(history.machines.rows), history.now
-    last = [machine for machine in machines if machine.end is None]
-    use = _use_of(machines, end)
+    machines, lost = list(history.machines.rows), lost_by_interruption(history, span)
+    use = _use_of(machines, history.now, span)
 
     def figures(account: _Account) -> dict[str, float | None]:
-        return {**use(account.pod_runs), **_waits(account.jobs), **_losses(account.evictions)}
+        return {**use(account), **wait_figures(account.waits), **_evictions(account.interruptions)}
 
-    capacity = {"nodes": sum(each.is_node for each in last), "gpus": round(sum(each.gpus for each in last), 6)}
-    lives = ((end if each.end is None else each.end) - each.start for each in machines if each.is_node)
-    capacity["node-hours"] = round(math.fsum(lives) / _HOUR, 6)
+    def losses(rows: Sequence[Interruption]) -> Figures:
+        return {**_evictions(rows), "lost-work": round(math.fsum(lost[each.id] for each in rows), 6)}
+
     return Side(
-        label,
-        figures(whole) | capacity | {"run-length": end},
+        run.label,
+        figures(whole) | _capacity(machines, span) | {"run-length": history.now},
         {name: figures(account) for name, account in queues.items()},
-        {name: _waits(jobs) for name, jobs in sizes.items()},
-        {parties: _losses(evictions) for parties, evictions in eviction_pairs.items()},
-        dict(_use_by_flavor(history, queues)),
-        cut_short,
+        {name: wait_figures(members) for name, members in sizes.items()},
+        {parties: losses(rows) for parties, rows in eviction_pairs.items()},
+        {cause: losses(rows) for cause, rows in causes.items()},
+        dict(_use_by_flavor(run, span, {"": whole, **queues})),
+        run.cut_short,
         not whole.pod_runs,
-        max((job.arrived for job in whole.jobs), default=0),
-        sum(job.state == "evicted" for job in whole.jobs),
+        sum(job.state in ("evicted", "interrupted") for job in history.jobs.rows),
     )
 
 
-def _use_by_flavor(history: History, queues: Mapping[str, _Account]) -> Iterator[tuple[tuple[str, str], Figures]]:
+def _capacity(machines: Sequence[Machine], span: float) -> dict[str, float | None]:
+    last = [machine for machine in machines if machine.end is None]
+    lives = ((span if each.end is None else min(each.end, span)) - each.start for each in machines if each.is_node)
+    return {
+        "offered-gpu-hours": round(gpu_hours(machines, span), 6),
+        "nodes": sum(each.is_node for each in last),
+        "node-hours": round(math.fsum(life for life in lives if life > 0) / _HOUR, 6),
+        "gpus": round(sum(each.gpus for each in last), 6),
+    }
+
+
+def _use_by_flavor(run: Run, span: float, queues: Mapping[str, _Account]) -> Iterator[tuple[tuple[str, str], Figures]]:
     """GPU use is of the flavor's own GPUs. A node counts for the flavors that it had last."""
+    history = run.history
     labels = history.node_labels or {}
     for flavor, wanted in history.flavors.items():
         nodes = {name for name in labels if flavors_of(labels[name], {flavor: wanted})}
-        use = _use_of([each for each in history.machines.rows if each.is_node and each.name in nodes], history.now)
-        yield (flavor, ""), use([run for run in history.pod_runs.rows if run.node in nodes])
+        machines = [each for each in history.machines.rows if each.is_node and each.name in nodes]
+        use, offered = _use_of(machines, history.now, span), round(gpu_hours(machines, span), 6)
         for queue, account in queues.items():
-            if queue and (runs := [run for run in account.pod_runs if run.node in nodes]):
-                yield (flavor, queue), use(runs)
+            if (there := account.on(nodes)).pod_runs or not queue:
+                yield (flavor, queue), {**use(there), "offered-gpu-hours": offered}
 
 
-def _use_of(machines: Sequence[Machine], end: float) -> Callable[[Sequence[PodRun]], Figures]:
+def _use_of(machines: Sequence[Machine], end: float, span: float) -> Callable[[_Account], Figures]:
     def amount(rows: Iterable[PodRun | Machine]) -> float:
-        """GPU-seconds or, if the run took no time, GPUs."""
-        if not end:
-            return math.fsum(row.gpus for row in rows if row.end is None)
-        return math.fsum(row.gpus * ((end if row.end is None else row.end) - row.start) for row in rows)
+        """GPU-hours or, if the run took no time, GPUs."""
+        return gpu_hours(rows, end) if end else math.fsum(row.gpus for row in rows if row.end is None)
 
     offered = amount(machines)
 
-    def use(pod_runs: Sequence[PodRun]) -> Figures:
-        held = amount(pod_runs)
-        return {"gpu-use": round(held / offered, 6) if offered else None, "gpu-hours": round(end and held / _HOUR, 6)}
+    def use(account: _Account) -> Figures:
+        held, work = amount(account.pod_runs), goodput(account.pod_runs, account.overheads, span)
+        return {
+            "useful-gpu-hours": work.useful,
+            "lost-work": work.lost,
+            "start-up": work.start_up,
+            "goodput": work.share,
+            "gpu-use": round(held / offered, 6) if offered else None,
+            "gpu-hours": round(end and held, 6),
+        }
 
     return use
 
 
-def of_the_started(name: str) -> str:
-    """The key of a wait that leaves out the jobs that never start. It only settles a tie of never against never."""
-    return f"{name} of those that started"
+def _evictions(rows: Sequence[Interruption]) -> Figures:
+    held = math.fsum(each.held for each in rows) / _HOUR
+    return {"evicted-pods": sum(each.evicted for each in rows), "lost-gpu-hours": round(held, 6)}
 
 
-def _wait(job: JobRow) -> float | None:
-    return NEVER if job.started is None or job.state == WAITING else job.waited
-
-
-def _waits(jobs: Iterable[JobRow]) -> Figures:
-    waits = sorted(wait for job in jobs if (wait := _wait(job)) is not None)
-    never = waits.count(NEVER)
-    figures: dict[str, float | None] = {"jobs": len(waits), "never-started": never}
-    for name, percent in ("median-wait", 50), ("p95-wait", 95):
-        for key, count in (name, len(waits)), (of_the_started(name), len(waits) - never):
-            figures[key] = waits[math.ceil(percent * count / 100) - 1] if count else None
-    return figures
-
-
-def _losses(evictions: Sequence[Eviction]) -> Figures:
-    lost = math.fsum(each.lost for each in evictions) / _HOUR
-    return {"evicted-pods": sum(each.pods for each in evictions), "lost-gpu-hours": round(lost, 6)}
-
-
-_NO_WAITS, _NO_LOSS = _waits(()), _losses(())
-_NO_USE: Figures = {"gpu-use": 0, "gpu-hours": 0}
+_NO_WAITS, _NO_LOSS = wait_figures(()), {**_evictions(()), "lost-work": 0.0}
+_NO_USE: Figures = {**_use_of((), 0, 0)(_Account()), "gpu-use": 0}
 _NO_JOBS: Figures = {**_NO_USE, **_NO_WAITS, **_NO_LOSS}

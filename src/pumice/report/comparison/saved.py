@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from pumice.api.wire import Json
-from pumice.report.comparison.figures import METRICS, NEVER, Comparison, Figures, Pair, Side
+from pumice.report.comparison.figures import METRICS, Cause, Comparison, EvictionPair, Figures, Pair, Side
 from pumice.report.comparison.thresholds import Verdict
+from pumice.report.comparison.waits import NEVER
 from pumice.report.spreadsheet import Cell, csv_document
 from pumice.report.streaming import FORMAT_VERSION, json_document
 
@@ -18,12 +19,13 @@ def comparison_json(comparison: Comparison, verdicts: Sequence[Verdict], skipped
         "formatVersion": FORMAT_VERSION,
         "baseline": _side(comparison.baseline),
         "candidate": _side(comparison.candidate),
+        "spanSeconds": comparison.span,
         "passed": not any(verdict.is_crossed for verdict in verdicts),
         **skipped,
     }
-    evictions = (
-        {"job": job, "queue": queue, "for": {"job": for_job, "queue": for_queue} if for_job else None, **_both(pair)}
-        for (job, queue, for_job, for_queue), pair in comparison.eviction_pairs.items()
+    evictions = (_parties(parties) | _both(pair) for parties, pair in comparison.eviction_pairs.items())
+    interruptions = (
+        _parties(cause) | {"reason": cause.reason} | _both(pair) for cause, pair in comparison.interruptions.items()
     )
     flavors = (
         {"flavor": name, "queue": queue or None, **_both(pair)} for (name, queue), pair in comparison.flavors.items()
@@ -33,6 +35,7 @@ def comparison_json(comparison: Comparison, verdicts: Sequence[Verdict], skipped
         "sizes": ({"size": name, **_both(pair)} for name, pair in comparison.sizes.items()),
         **({"flavors": flavors} if comparison.flavors else {}),
         "evictions": evictions,
+        "interruptions": interruptions,
         "thresholds": map(_verdict, verdicts),
     }
     return json_document(head, lists)
@@ -49,6 +52,10 @@ def comparison_csv(comparison: Comparison) -> bytes:
             for (name, queue), pair in comparison.flavors.items()
         ),
         *(({"by": "eviction", **parties._asdict()}, pair) for parties, pair in comparison.eviction_pairs.items()),
+        *(
+            ({"by": f"interruption: {key.reason}", **key._asdict()}, pair)
+            for key, pair in comparison.interruptions.items()
+        ),
     ]
     rows = (subject | cells for subject, pair in subjects for cells in _figure_cells(pair))
     columns = (*_COLUMNS, "flavor") if comparison.flavors else _COLUMNS
@@ -60,6 +67,14 @@ def _figure_cells(pair: Pair) -> Iterator[dict[str, Cell]]:
         before, after = pair.before[name], pair.after[name]
         change = None if before is None or after is None or NEVER in (before, after) else round(after - before, 6)
         yield {"metric": name, "baseline": _plain(before), "candidate": _plain(after), "change": change}
+
+
+def _parties(key: EvictionPair | Cause) -> Json:
+    return {
+        "job": key.job,
+        "queue": key.queue,
+        "for": {"job": key.for_job, "queue": key.for_queue} if key.for_job else None,
+    }
 
 
 def _side(side: Side) -> Json:

@@ -6,15 +6,33 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from pumice.report.comparison.figures import METRICS, Comparison, EvictionPair, Pair
+from pumice.report.comparison.figures import METRICS, Comparison, Figures, Pair
 from pumice.report.comparison.thresholds import Verdict
+from pumice.report.comparison.waits import is_lower_bound
 from pumice.report.page import Page, Span
 from pumice.report.words import counted, duration
 
 _MOST_ROWS = 30
 _STYLES = {1: "green", -1: "red", 0: ""}
-_WAITS = ("jobs", "never-started", "median-wait", "p95-wait")
-_LOSSES = ("evicted-pods", "lost-gpu-hours")
+_WORK = ("useful-gpu-hours", "lost-work")
+_WAITS = ("jobs", "left-out", "still-waiting", "median-waited", "p95-waited")
+_LOSSES = ("evicted-pods", "lost-work")
+_OVERALL = (
+    *(
+        *_WORK,
+        "start-up",
+        "goodput",
+        "median-waited",
+        "p95-waited",
+        "jobs",
+        "left-out",
+        "still-waiting",
+        "evicted-pods",
+    ),
+    *("nodes", "node-hours", "gpus", "offered-gpu-hours", "run-length"),
+)
+_ONLY_IF_ANY = ("start-up", "still-waiting")
+_SHORT_TITLES = {"useful-gpu-hours": "Useful", "lost-work": "Lost work", "offered-gpu-hours": "Offered"}
 
 
 class Section(NamedTuple):
@@ -44,39 +62,39 @@ def describe_comparison(page: Page, comparison: Comparison, verdicts: Sequence[V
 
 
 def sections(comparison: Comparison) -> Iterator[Section]:
+    unused = [name for name in _ONLY_IF_ANY if not any(side[name] for side in comparison.total)]
+    waits = [name for name in _WAITS if name not in unused]
     total: list[list[Span]] = []
-    for name, metric in METRICS.items():
-        before, after = (side[name] for side in comparison.total)
+    for metric in (METRICS[name] for name in _OVERALL if name not in unused):
+        before, after = (side[metric.name] for side in comparison.total)
         change = metric.say_change(before, after), _STYLES[metric.verdict(before, after)]
-        total.append([metric.title, metric.say(before), metric.say(after), change])
+        total.append([metric.title, *(_say(metric.name, side) for side in comparison.total), change])
     yield Section("Overall", ["", ">Baseline", ">Candidate", ">Change"], total)
     if queues := comparison.queues:
-        yield _breakdown("By queue", "Queue", queues, (*_WAITS, "gpu-use"))
+        yield _breakdown("By queue", "Queue", queues, (*_WORK, *waits))
     if flavors := comparison.flavors:
         named = {f"{flavor}, {queue or 'all queues'}": pair for (flavor, queue), pair in flavors.items()}
-        yield _breakdown("By flavor", "Flavor and queue", named, ("gpu-use", "gpu-hours"))
+        yield _breakdown("By flavor", "Flavor and queue", named, (*_WORK, "offered-gpu-hours"))
     if sizes := comparison.sizes:
-        yield _breakdown("By job size", "Size", sizes, _WAITS)
-    if eviction_pairs := comparison.eviction_pairs:
-        rows = [
-            [*_parties(parties), *(_cell(name, pair) for name in _LOSSES)] for parties, pair in eviction_pairs.items()
+        yield _breakdown("By job size", "Size", sizes, waits)
+    if interruptions := comparison.interruptions:
+        rows: list[list[Span]] = [
+            [job, queue, reason, for_job or "-", for_queue or "-", *(_cell(name, pair) for name in _LOSSES)]
+            for (job, queue, for_job, for_queue, reason), pair in interruptions.items()
         ]
-        yield Section("Evicted", ["Job", "Queue", "For", "Queue", *_headers(_LOSSES)], rows)
+        yield Section("Interrupted", ["Job", "Queue", "Why", "For", "Queue", *_headers(_LOSSES)], rows)
 
 
 def caveats(comparison: Comparison) -> Iterator[str]:
-    if any(side["never-started"] for side in comparison.total):
-        yield "A job that never starts counts as the longest wait of all."
-    if any(side["lost-gpu-hours"] for side in comparison.total):
-        yield "GPU use includes the hours that were lost."
+    if any(side["gpu-hours"] for side in comparison.total):
+        yield f"GPU-hours and node-hours are of the same {duration(comparison.span)} on both sides."
+    if any(side["left-out"] for side in comparison.total):
+        yield "A job that cannot start counts as the longest wait of all."
     for role, side in ("baseline", comparison.baseline), ("candidate", comparison.candidate):
-        if gone := side.evicted_for_good:
-            yield f"In the {role}, {counted(gone, 'evicted job')} never came back, which leaves it less work to do."
-    last, shortest = comparison.baseline.last_arrival, min(side["run-length"] or 0 for side in comparison.total)
-    if comparison.baseline.total["gpu-use"] and 0 < 2 * last < shortest:
-        yield f"No job arrives after {duration(last)}, so GPU use is mostly that of a cluster that is emptying."
+        if gone := side.gone_for_good:
+            yield f"In the {role}, {counted(gone, 'interrupted job')} never came back, which leaves it less work to do."
     if comparison.baseline.cut_short or comparison.candidate.cut_short:
-        yield "The clock was stopped with more to come, so some of the jobs that wait might yet have started."
+        yield "The clock was stopped with more to come, so a job that still waits counts with its wait so far."
 
 
 def _breakdown(title: str, noun: str, pairs: Mapping[str, Pair], names: Sequence[str]) -> Section:
@@ -85,15 +103,14 @@ def _breakdown(title: str, noun: str, pairs: Mapping[str, Pair], names: Sequence
 
 
 def _headers(names: Sequence[str]) -> list[str]:
-    return [f">{METRICS[name].title}" for name in names]
+    return [f">{_SHORT_TITLES.get(name, METRICS[name].title)}" for name in names]
 
 
-def _parties(parties: EvictionPair) -> list[Span]:
-    return [parties.job, parties.queue, parties.for_job or "-", parties.for_queue or "-"]
+def _say(name: str, figures: Figures) -> str:
+    return "≥ " * is_lower_bound(name, figures) + METRICS[name].say(figures[name])
 
 
 def _cell(name: str, pair: Pair) -> Span:
-    metric, before, after = METRICS[name], pair.before[name], pair.after[name]
-    first, second = metric.say(before), metric.say(after)
-    verdict = 0 if metric.unit == "share" else metric.verdict(before, after)  # one queue's gain is another's loss
+    first, second = (_say(name, side) for side in pair)
+    verdict = METRICS[name].verdict(pair.before[name], pair.after[name])
     return first if first == second else (f"{first} → {second}", _STYLES[verdict])

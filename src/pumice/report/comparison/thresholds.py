@@ -12,13 +12,14 @@ from typing import NamedTuple
 from pumice.api.errors import FieldError, InputError, Problem
 from pumice.api.times import parse_duration
 from pumice.api.wire import one_of
-from pumice.report.comparison.figures import METRICS, NEVER, Comparison, Metric, Pair, of_the_started
+from pumice.report.comparison.figures import METRICS, Comparison, Metric, Pair
+from pumice.report.comparison.waits import NEVER, of_the_started
 from pumice.report.words import some_of
 
 _FORM = re.compile(r"\s*(?:(.+):)?\s*([\w-]+)\s*([<>]=?)\s*([+-]?)\s*([^\s%+-]+)\s*(%?)\s*")
 _SIGNS = {">": operator.gt, "<": operator.lt, ">=": operator.ge, "<=": operator.le}
 _OF_THE_NODES = ("nodes", "gpus")
-_OF_THE_WHOLE = (*_OF_THE_NODES, "node-hours", "run-length")
+_OF_THE_WHOLE = (*_OF_THE_NODES, "offered-gpu-hours", "node-hours", "run-length")
 _EVERY_QUEUE = "*"
 
 
@@ -38,7 +39,7 @@ class Threshold:
     def parse(text: str) -> Threshold:
         """Raises `ValueError` with what would work."""
         if not (match := _FORM.fullmatch(text)):
-            raise ValueError(f"expected a condition such as 'p95-wait>1h' or 'gpu-use<-5%', in quotes, got {text!r}")
+            raise ValueError(f"expected a condition such as 'p95-wait>1h' or 'goodput<-5%', in quotes, got {text!r}")
         queue, name, sign, direction, number, percent = (part or "" for part in match.groups())
         if (metric := METRICS.get(name)) is None:
             raise ValueError(f"expected {one_of(list(METRICS))}, got {name!r}")
@@ -102,7 +103,8 @@ def _verdicts(comparison: Comparison, threshold: Threshold) -> list[Verdict]:
             threshold, f"no job is in a queue {queue!r}; those with jobs are {some_of(list(queues), 10) or 'none'}"
         )
     if all(side[threshold.metric.name] is None for pair in pairs.values() for side in pair):
-        raise _idle(threshold, "there are no GPUs" if threshold.metric.unit == "share" else "no job had to be placed")
+        lacks = {"gpu-use": "there are no GPUs", "goodput": "no GPU was held for any time"}
+        raise _idle(threshold, lacks.get(threshold.metric.name, "no job had to be placed"))
     verdicts = [threshold.evaluate(name, pair) for name, pair in pairs.items()]
     is_idle = comparison.baseline.is_idle and comparison.candidate.is_idle
     if is_idle and threshold.metric.name not in _OF_THE_NODES and not any(each.is_crossed for each in verdicts):

@@ -8,20 +8,23 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from msgspec import Struct
-
+from pumice.accounts.losses import CheckpointSource
+from pumice.api.checkpoints import declared_checkpoints
 from pumice.api.kinds import JOB, NODE, POD, RESERVATION, RESOURCE_SLICE
+from pumice.api.node import is_lost
 from pumice.api.objects import Object, Resource
 from pumice.api.pod import Pod
 from pumice.api.store import Store
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import GROUP_KINDS, Placement
 from pumice.plugins import gpus
+from pumice.report.history.interruptions import InterruptionTracker, JobRun
 from pumice.report.history.jobs import Entry, JobTracker, name_queue
 from pumice.report.history.nodes import NodeTracker
-from pumice.report.history.records import Eviction, History, PodRecord, PodRun, Reason
+from pumice.report.history.records import History, PodRecord, PodRun, Reason
 from pumice.report.history.reservations import ReservationTracker
 
 KINDS = (NODE, RESOURCE_SLICE, RESERVATION, POD, JOB, *GROUP_KINDS)
@@ -30,26 +33,26 @@ KINDS = (NODE, RESOURCE_SLICE, RESERVATION, POD, JOB, *GROUP_KINDS)
 _MOST_DEPARTED = 4096
 
 
-class _TrackedPod(Struct, eq=False):
-    """A pod that waits or runs, and the job that it belongs to."""
+@dataclass(slots=True, eq=False, kw_only=True)
+class _TrackedPod(JobRun):
+    """A pod that waits or runs."""
 
-    pod: Pod
-    entry: Entry
     asked: float
     placement: Placement | None = None
-    run: PodRun | None = None
-    spent: float = 0  # GPU-seconds before that run
-    is_lost: bool = False
+    run: PodRun | None = None  # the last of its `rows`, until that ends
     record: PodRecord | None = None
 
 
 class HistoryBuilder:
     """Turns changes to objects into the rows of a `History`."""
 
-    def __init__(self, origin: float, *, backdate: bool = False) -> None:
+    def __init__(
+        self, origin: float, checkpoints_of: CheckpointSource = declared_checkpoints, *, backdate: bool = False
+    ) -> None:
         self.history = History(origin)
         self._nodes = NodeTracker(self.history)
         self._jobs = JobTracker(self.history, backdate=backdate)
+        self._interruptions = InterruptionTracker(self.history, checkpoints_of)
         self._reservations = ReservationTracker(self.history)
         self._members: dict[str, _TrackedPod] = {}  # by UID: the pods that wait or run
         self._departed: OrderedDict[str, _TrackedPod] = OrderedDict()  # a watch may outrun the answer to an eviction
@@ -57,6 +60,10 @@ class HistoryBuilder:
 
     def advance(self, now: float) -> None:
         self.history.now = max(self.history.now, round(now - self.history.origin, 6))
+
+    def forget(self, *, most_rows: int, most_seconds: float) -> None:
+        self.history.forget(most_rows=most_rows, most_seconds=most_seconds)
+        self._interruptions.forget_old()
 
     def see(self, cluster: Cluster, changes: Iterable[tuple[Any, bool]]) -> None:
         """Takes objects, each with whether it is gone. `cluster` must have heard of them already."""
@@ -87,19 +94,12 @@ class HistoryBuilder:
             self._jobs.refuse(cluster, obj)
 
     def evicted(self, pod: Object, reason: str, beneficiary: Object | None) -> None:
-        if (member := self._members.get(pod.uid) or self._departed.get(pod.uid)) is None or member.is_lost:
+        if (member := self._members.get(pod.uid) or self._departed.get(pod.uid)) is None or member.is_victim:
             return
-        history, entry = self.history, member.entry
+        entry = member.entry
         if member.record:
             member.record.ending = member.record.ending or "evicted"
-        cause = (*self._named(beneficiary), reason)
-        if (eviction := entry.eviction) is None or (eviction.for_job, eviction.for_queue, eviction.reason) != cause:
-            eviction = entry.eviction = history.evictions.add(
-                Eviction(history.now, entry.row.name, entry.row.queue, *cause)
-            )
-            history.retire(eviction)
-        eviction.pods += 1
-        self._count_loss(member, eviction)
+        self._interruptions.evicted(member, *self._named(beneficiary), reason)
         if pod.uid in self._departed and entry.row.end is not None:
             entry.row.state = "evicted"
 
@@ -116,9 +116,9 @@ class HistoryBuilder:
         return (entry.row.name, entry.row.queue) if entry else (beneficiary.key, "")
 
     def _see_pod(self, cluster: Cluster, pod: Pod, is_gone: bool) -> None:
-        is_over = is_gone or pod.status.ended or (pod.deleted is not None and not pod.node_name)
+        is_over = is_gone or pod.status.ended or (pod.deleted is not None and not _has_kubelet(cluster, pod))
         if (member := self._members.get(pod.uid)) is None:
-            if is_over:
+            if is_over or (pod.deleted is not None and pod.uid in self._departed):
                 return
             member = self._add_pod(cluster, pod)
         member.pod, entry = pod, member.entry
@@ -128,8 +128,10 @@ class HistoryBuilder:
             record.pod = pod
             if not record.ending and (is_cut_short or is_over):
                 record.ending = "deleted" if is_cut_short else pod.status.phase.lower()
-        if is_cut_short and entry.eviction and not member.is_lost and self._jobs.is_stopped(cluster, entry):
-            self._count_loss(member, entry.eviction)
+        if is_cut_short and entry.interruption and self._jobs.is_stopped(cluster, entry):
+            self._interruptions.stopped_by_job(member)
+        if member.rows and (is_cut_short or is_over):
+            self._interruptions.stopped(cluster, member)
         if is_over:
             self._remove_pod(cluster, member)
         elif pod.node_name:
@@ -146,7 +148,8 @@ class HistoryBuilder:
             asked += gpus.asked_by_claims(cluster.store, pod.namespace, pod.spec.claims)
         entry.asked += asked
         entry.came_running |= bool(pod.node_name)
-        member = self._members[pod.uid] = _TrackedPod(pod, entry, asked)
+        member = self._members[pod.uid] = _TrackedPod(pod, entry=entry, asked=asked)
+        self._interruptions.arrived(pod)
         if details := self.history.details:
             member.record = details.pods[pod.uid] = PodRecord(pod, self._waits_from(pod, entry), bool(pod.node_name))
         return member
@@ -167,6 +170,7 @@ class HistoryBuilder:
             return
         self._end_run(member)
         member.run = history.pod_runs.add(PodRun(entry.row.id, pod.node_name, *held, history.now))
+        member.rows += (member.run,)
         if details := history.details:
             details.amounts[member.run] = pod.spec.requests.charge
             if old is None:
@@ -175,14 +179,11 @@ class HistoryBuilder:
         if old is None:
             entry.pending.pop(pod.uid, None)
             entry.running += 1
-            entry.eviction = None
-            if pod.status.started is not None and (since := pod.status.started - history.origin) < 0:
-                member.spent = member.run.gpus * (history.now - since)
+            self._interruptions.started(cluster, member)
 
     def _end_run(self, member: _TrackedPod) -> None:
         if (run := member.run) is not None:
             run.end, member.run = self.history.now, None
-            member.spent += run.gpus * (run.end - run.start)
             self.history.retire(run)
 
     def _remove_pod(self, cluster: Cluster, member: _TrackedPod) -> None:
@@ -191,13 +192,14 @@ class HistoryBuilder:
         entry.pending.pop(pod.uid, None)
         entry.asked -= member.asked
         ending = pod.status.phase.lower() if _has_ended_by_itself(pod) else "deleted"
-        entry.ending = "evicted" if member.is_lost else ending
+        entry.ending = "evicted" if member.is_victim else "interrupted" if member.is_disrupted else ending
         if member.run is None:
             return
         entry.running -= 1
         if entry.row.started is None:  # it came and went within one batch
             entry.row.started = member.run.start
         self._end_run(member)
+        self._interruptions.ended(cluster, member)
         self._departed[pod.uid] = member
         if len(self._departed) > _MOST_DEPARTED:
             self._departed.popitem(last=False)
@@ -205,11 +207,11 @@ class HistoryBuilder:
             if next_user := self._members.get(uid):
                 self._start_run(cluster, next_user, next_user.placement)
 
-    def _count_loss(self, member: _TrackedPod, eviction: Eviction) -> None:
-        member.is_lost, run = True, member.run
-        eviction.lost = round(
-            eviction.lost + member.spent + (run.gpus * (self.history.now - run.start) if run else 0), 6
-        )
+
+def _has_kubelet(cluster: Cluster, pod: Pod) -> bool:
+    """Nothing may ever confirm that a pod on a lost node has stopped."""
+    node = cluster.store.get(NODE, pod.node_name)
+    return node is not None and not is_lost(node)
 
 
 def _has_ended_by_itself(pod: Pod) -> bool:

@@ -20,7 +20,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Minimum, gang_key
 from pumice.controllers.automatic_groups import group_name
 from pumice.plugins import gpus
-from pumice.report.history.records import RUNNING, WAITING, Eviction, History, JobRow, Wait
+from pumice.report.history.records import RUNNING, WAITING, History, Interruption, JobRow, Wait
 from pumice.report.waits import why_job_waits, why_pod_waits
 
 _JOB_WAITS = ("", "Pending", "Restarting")
@@ -42,7 +42,7 @@ class Entry(Struct, eq=False, gc=False):
     came_running: bool = False
     ending: str = "deleted"
     wait: Wait | None = None
-    eviction: Eviction | None = None  # the last, until it is next given a node
+    interruption: Interruption | None = None  # the last, until it is next given a node
 
 
 class JobTracker:

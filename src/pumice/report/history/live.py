@@ -94,4 +94,4 @@ class LiveHistory:
                 readable = change.remains if isinstance(change, Unreadable) else change
                 builder.see(supervisor.engine.cluster, [(readable, is_gone)])
         builder.advance(changes[0][0] if changes else time.time())
-        builder.history.forget(most_rows=MOST_ROWS, most_seconds=MOST_SECONDS)
+        builder.forget(most_rows=MOST_ROWS, most_seconds=MOST_SECONDS)

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from pumice.api.claims import SliceBody
 from pumice.api.kinds import NODE
-from pumice.api.node import Node
+from pumice.api.node import Node, is_lost
 from pumice.api.objects import Resource
 from pumice.api.quantity import Amounts
 from pumice.cluster.cluster import Cluster
@@ -63,14 +63,28 @@ class NodeTracker:
         (name, is_node), now = place, self._history.now
         devices = tuple(dict.fromkeys(device for each in self._devices[place].values() for device in each))
         if not is_node:
-            return Machine(name, len(devices), 0, 0, devices, False, now) if devices else None
+            return Machine(name, len(devices), 0, 0, devices, False, "", now) if devices else None
         row = cluster.nodes.row_of.get(name)
         if row is None or (node := cluster.nodes.objects[row]) is None:
             return None
         if self._history.node_labels is not None:
             self._history.node_labels[name] = node.labels
         sizes, cards = gpus.offered(cluster, node)
-        return Machine(name, sizes.whole + len(cards + devices), sizes.cpu, sizes.memory, cards + devices, True, now)
+        cards += devices
+        return Machine(name, sizes.whole + len(cards), sizes.cpu, sizes.memory, cards, True, _why_closed(node), now)
+
+
+def _why_closed(node: Node) -> str:
+    """A taint that is named after a resource only keeps off the pods that do not ask for it."""
+    if is_lost(node):
+        return "not ready"
+    if node.unschedulable:
+        return "cordoned"
+    taints = [
+        each for each in node.taints if each.effect != "PreferNoSchedule" and each.key not in dict(node.allocatable)
+    ]
+    names = dict.fromkeys(f"{each.key}={each.value}" if each.value else each.key for each in taints)
+    return f"tainted {', '.join(names)}" if names else ""
 
 
 def _allocatable(cluster: Cluster, node: Node) -> Amounts:
@@ -80,4 +94,4 @@ def _allocatable(cluster: Cluster, node: Node) -> Amounts:
 
 
 def _offer(machine: Machine) -> tuple[object, ...]:
-    return machine.gpus, machine.cpu, machine.memory, machine.cards
+    return machine.gpus, machine.cpu, machine.memory, machine.cards, machine.closed

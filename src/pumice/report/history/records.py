@@ -83,21 +83,36 @@ class Machine(Row):
     memory: int
     cards: tuple[str, ...]  # those that have names
     is_node: bool  # otherwise a pool of devices that many nodes reach
+    closed: str  # why its free room is not for every pod: it is not ready, cordoned or tainted
     start: float
     end: float | None = None
 
 
-class Eviction(Row):
-    """What one job lost for one other."""
+class Interruption(Row):
+    """What ended a job's run early, or that of some of its pods."""
 
+    id: int
     time: float
-    job: str
+    job: int
+    name: str  # the job's, whose own row may be forgotten first
     queue: str
     for_job: str  # empty if it was for nobody
     for_queue: str
     reason: str
-    pods: int = 0
-    lost: float = 0  # the GPU-seconds that those pods had had, and the pods that their Job stopped because of it
+    pods: int = 0  # that lost their work
+    evicted: int = 0  # pods, by pumice
+    held: float = 0  # the GPU-seconds that those had had, and the pods that their Job stopped because of it
+
+
+class OverheadRow(Row):
+    """A part of a pod's time on a node that was not useful. It may begin before the history does."""
+
+    queue: str
+    node: str
+    gpus: float
+    interruption: int | None  # in which it was lost. Otherwise it is start-up
+    start: float
+    end: float | None
 
 
 class ReservationRow(Row):
@@ -112,12 +127,33 @@ class ReservationRow(Row):
     end: float = 0
 
 
+class ReservedRoom(Row):
+    """Room that the scheduler keeps for a job."""
+
+    job: str
+    queue: str
+    description: str
+    nodes: tuple[str, ...]
+    start: float
+    end: float | None = None
+
+
+class PastReason(Row):
+    """Why some jobs waited at one time."""
+
+    time: float
+    message: str
+    jobs: list[int]
+
+
 class Reason(Row):
     """Why a job, or some of its pods, waits at the end."""
 
     job: int
     pods: int
     message: str
+    place: int | None = None  # in its queue's line, from 1
+    start: float | None = None  # as estimated
 
 
 RowT = TypeVar("RowT", bound=Row)
@@ -162,8 +198,11 @@ class History:
         self.waits = Table(Wait)
         self.pod_runs = Table(PodRun)
         self.machines = Table(Machine)
-        self.evictions = Table(Eviction)
+        self.interruptions = Table(Interruption)
+        self.overheads = Table(OverheadRow)
         self.reservations = Table(ReservationRow)
+        self.reserved_room = Table(ReservedRoom)
+        self.past_reasons = Table(PastReason)
         self.details: Details | None = None
         self.node_labels: dict[str, Mapping[str, str]] | None = None  # as last seen; a live history has none
         self.flavors: FlavorLabels = {}  # as of the end
@@ -174,9 +213,17 @@ class History:
     @property
     def tables(self) -> dict[str, Table[Any]]:
         """By their names in a page's data."""
-        names = "jobs", "waits", "stints", "machines", "evictions", "reservations"
-        tables = self.jobs, self.waits, self.pod_runs, self.machines, self.evictions, self.reservations
-        return dict(zip(names, tables, strict=True))
+        return {
+            "jobs": self.jobs,
+            "waits": self.waits,
+            "stints": self.pod_runs,
+            "machines": self.machines,
+            "interruptions": self.interruptions,
+            "overheads": self.overheads,
+            "reservations": self.reservations,
+            "reservedRoom": self.reserved_room,
+            "pastReasons": self.past_reasons,
+        }
 
     def retire(self, row: Row) -> None:
         """The row is of the past, and may be forgotten."""
@@ -188,7 +235,7 @@ class History:
         self.horizon = max(self.horizon, self.now - most_seconds)
         while past and (len(past) > most_rows or past[0][0] < self.horizon):
             time, row = past.popleft()
-            del self._table_of[type(row)].rows[row]
+            self._table_of[type(row)].rows.pop(row, None)
             self.horizon = max(self.horizon, time)
 
 

@@ -4,13 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from pumice.api.kinds import RESOURCE_SLICE
+from pumice.api.node import Node
 from pumice.api.objects import Object
 from pumice.cluster.cluster import Cluster
+from pumice.plugins import gpus
 from pumice.report.history.builder import HistoryBuilder
 from pumice.report.history.records import Details, Run
 from pumice.sim.cluster.journal import EVICTED, REFUSED
+from pumice.sim.cluster.progress import played_checkpoints
 from pumice.sim.cluster.server import Removed
+from pumice.sim.input.script import Script
 from pumice.sim.simulation import Outcome, Simulation
+
+
+def has_gpus(script: Script) -> bool:
+    """False if a run is sure to have no GPU time to account for."""
+    nodes = (obj for obj in script.manifests.objects if isinstance(obj, Node))
+    return RESOURCE_SLICE in script.kinds or any(gpus.sizes(node.allocatable).asked for node in nodes)
 
 
 class SimulatedHistory:
@@ -18,7 +29,7 @@ class SimulatedHistory:
 
     def __init__(self, simulation: Simulation, *, with_details: bool = False) -> None:
         self._fake_cluster = simulation.cluster
-        self._builder = HistoryBuilder(self._fake_cluster.server.now)
+        self._builder = HistoryBuilder(self._fake_cluster.server.now, played_checkpoints)
         self.history = self._builder.history
         self.history.details = Details({}, {}) if with_details else None
         self.history.node_labels = {}

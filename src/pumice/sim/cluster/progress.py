@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from pumice.api.checkpoints import Checkpoints
 from pumice.api.kinds import POD
 from pumice.api.pod import Pod
 from pumice.cluster.gangs import GangKey, Minimum, gang_key, role_of
@@ -28,6 +29,11 @@ class _Gang:
 
 def has_progress(pod: Pod) -> bool:
     return CHECKPOINT_EVERY in pod.annotations or START_UP in pod.annotations
+
+
+def played_checkpoints(pod: Pod, *_: object) -> Checkpoints:
+    """What a pod does in a simulation, whatever it declares."""
+    return Checkpoints(_duration(pod, CHECKPOINT_EVERY), _duration(pod, START_UP), 0)
 
 
 class Progress:
