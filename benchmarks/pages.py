@@ -107,7 +107,7 @@ async def serve(nodes: int, jobs: int) -> list[str]:
     """The real dashboard and engine, without an API server: half the pods are there at the start, and half come."""
     engine, rng = Engine(DEFAULT_POLICY), random.Random(1)
     supervisor = SimpleNamespace(engine=engine, is_sound=True)
-    driver = SimpleNamespace(is_current=True, supervisor=supervisor, thread=EngineThread())
+    driver = SimpleNamespace(is_current=True, supervisor=supervisor, thread=EngineThread(), informers=[], shadow=None)
     machines = [prepare(NODE, gpu_node(index)) for index in range(nodes)]
     made = (prepare(POD, job(index, rng, int(index < 8 * nodes))) for index in range(jobs))
     pods = [replace(pod, uid=pod.name, node_name=machines[index % nodes].name) for index, pod in enumerate(made)]

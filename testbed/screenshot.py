@@ -14,7 +14,7 @@ _ROOT = Path(__file__).parents[1]
 _EXAMPLE = "-f", "examples/busy-day/cluster", "--config", "examples/busy-day/reclaim.yaml"
 _CROP = """
 document.getElementById("timeline").style.maxHeight = `${8 * 22 + 2}px`;
-for (const id of ["waits", "waiting", "evictions"]) document.getElementById(id).parentElement.hidden = true;
+for (const each of document.querySelectorAll("section:has(#timeline) ~ section")) each.hidden = true;
 document.body.style.paddingBottom = "8px";
 document.activeElement.blur();
 scrollTo(0, 0);

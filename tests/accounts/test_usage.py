@@ -183,8 +183,8 @@ def test_csv_has_the_rows():
     done = run("usage", "-o", "csv", objects=[node("n1"), pod("train", gpus=2, run_for="90m")])
 
     assert done.stdout.splitlines() == [
-        "queue,used,lost,allocated,entitled,borrowed,jobs,meanWaitSeconds,longestWaitSeconds",
-        "default,3.0,0.0,3.0,3.0,0.0,1,0.0,0",
+        "queue,used,lost,allocated,entitled,borrowed,jobs,meanWaitSeconds,longestWaitSeconds,useful,startUp",
+        "default,3.0,0.0,3.0,3.0,0.0,1,0.0,0,3.0,0.0",
     ]
 
 

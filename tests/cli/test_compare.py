@@ -384,9 +384,9 @@ def test_the_table_says_when_a_figure_misleads():
 
     told = run("compare", "--add-nodes", "n=1", objects=objects).stdout
 
-    assert "In the baseline, 1 evicted job never came back" in told
+    assert "In the baseline, 1 interrupted job never came back" in told
     assert "In the candidate" not in told
-    assert "No job arrives after 1h" in told
+    assert "are of the same 11h on both sides" in told
 
 
 def test_kinds_that_are_not_read_are_told(saved):
@@ -418,7 +418,7 @@ def test_the_table_and_the_csv_say_the_same(saved):
     rows = list(csv.reader(io.StringIO(run(*flags, "-o", "csv", objects=borrower_and_owner()).stdout)))
 
     assert "p95 wait 8h 1h -7h" in lines
-    assert "default/big borrower default/own lender 0 → 2 0.0 → 16.0" in lines
+    assert "default/big borrower Reclaimed default/own lender 0 → 2 0.0 → 16.0" in lines
     assert ["total", "", "", "", "", "", "p95-wait", "28800.0", "3600.0", "-25200.0"] in rows
     parties = ["eviction", "borrower", "", "default/big", "lender", "default/own"]
     assert [*parties, "lost-gpu-hours", "0.0", "16.0", "16.0"] in rows

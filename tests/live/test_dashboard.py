@@ -6,8 +6,9 @@ import pytest
 
 from tests.support.cli import run
 from tests.support.live import eventually
-from tests.support.manifests import gang, node, pod, priority_class
+from tests.support.manifests import GPU, gang, node, pod, priority_class
 from tests.support.pages import Tab
+from tests.support.sharing import job, queue
 
 
 def ask(port, path="/history.json", *, host=None, method="GET"):
@@ -64,6 +65,19 @@ def test_the_page_follows_the_cluster(cluster, kubelets, start_dashboard, browse
     eventually(lambda: "does not answer" in tab.text("#notice"))
     assert not tab.faults
     assert "fault" not in process.log.read_text().replace("default", "")
+
+
+def test_a_dry_run_shows_a_job_that_has_no_pods_yet(cluster, start_pumice, start_dashboard, browser):
+    cluster.create(node("n1", gpus=8), queue("small", capability={GPU: 4}))
+    start_pumice()
+    port, _ = start_dashboard("--dry-run")
+    cluster.create(job("big", 2, queue="small", gpus=4))
+    eventually(lambda: [each["name"] for each in rows(port, "jobs")] == ["default/big"])
+
+    tab = Tab(browser, f"http://127.0.0.1:{port}/")
+
+    eventually(lambda: "default/big 8 GPUs" in tab.text("#waiting") and "small" in tab.table("What waits")[0][3])
+    assert not tab.faults
 
 
 def test_it_is_read_only_on_loopback_and_answers_only_to_its_own_names(cluster, start_dashboard):

@@ -25,7 +25,9 @@ class Watched:
     def __init__(self, monkeypatch):
         self.now, self.engine, self.following = 1000.0, Engine(DEFAULT_POLICY), following.LiveHistory()
         supervisor = SimpleNamespace(engine=self.engine, is_sound=True)
-        self.driver = SimpleNamespace(is_current=True, supervisor=supervisor, thread=SimpleNamespace(idle=AsyncMock()))
+        self.driver = SimpleNamespace(
+            is_current=True, supervisor=supervisor, thread=SimpleNamespace(idle=AsyncMock()), informers=[], shadow=None
+        )
         monkeypatch.setattr(following, "time", SimpleNamespace(time=lambda: self.now))
         monkeypatch.setattr(slices, "time", SimpleNamespace(monotonic=lambda: 0))
         monkeypatch.setattr(following, "_REST_SECONDS", 0)
@@ -114,7 +116,20 @@ def test_an_eviction_counts_though_the_pod_is_seen_to_go_first(watched):
 
     run = asyncio.run(watched.look())
 
-    assert run["evictions"]["rows"] == [[60, "default/victim", "default", "", "", "Preempted", 1, 120]]
+    assert run["interruptions"]["rows"] == [[0, 60, 1, "default/victim", "default", "", "", "Preempted", 1, 1, 120]]
+    assert run["overheads"]["rows"] == [["default", "n", 2, 0, 0, 60]]
+
+
+def test_live_losses_go_by_the_checkpoints_that_a_pod_declares(watched):
+    declared = {"scheduling.pumice/checkpoint-interval": "1m", "scheduling.pumice/start-up-time": "10s"}
+    victim = watched.add(POD, pod("victim", gpus=2, nodeName="n", annotations=declared))
+    watched.now += 150
+    watched.following.wrote(Evict(victim, "n", "Preempted"))
+    watched.remove(victim)
+
+    run = asyncio.run(watched.look())
+
+    assert [row[-3:] for row in run["overheads"]["rows"]] == [[0, 0, 10], [0, 130, 150]]
 
 
 def test_a_fault_stays_with_the_history_which_starts_again(watched, monkeypatch, caplog):

@@ -51,15 +51,16 @@ def click_at(tab, share, drag_to=None):
 
 def test_a_page_tells_what_happened(tab):
     assert tab.tiles() == {
-        "GPU use": "96.2%",
+        "Useful GPU-hours": "84.0",
+        "GPU-hours lost": "16.0",
+        "GPUs held": "96.2%",
         "Jobs started": "2",
-        "Not started": "1",
+        "Jobs waiting": "1",
         "Median wait": "1h",
         "p95 wait": "never",
-        "GPU-hours lost": "16.0",
     }
     assert tab.texts("#timeline .name") == ["default/big", "default/own", "default/huge"]
-    assert tab.table("All jobs") == [["at once", "1", ""], ["up to 1h", "1", ""], ["not started", "1", ""]]
+    assert tab.table("All jobs") == [["at once", "1", ""], ["up to 1h", "1", ""], ["never started", "1", ""]]
     assert tab.table("Evictions") == [
         ["2h", "default/big", "borrower", "default/own", "lender", "Reclaimed", "2", "16.0"]
     ]
@@ -76,17 +77,18 @@ def test_bars_and_areas_lie_where_the_times_say(tab):
         return [...track.children].map((bar) => [bar.className, ...ends(bar).map(hour)]);
     """)
     covered = """
-        const chart = document.querySelector("#use svg"), area = chart.querySelectorAll("path:not(.capacity)");
-        const [hour, gpus] = arguments, full = chart.querySelector(".capacity").getBBox();
-        const point = new DOMPoint(full.x + (full.width * hour) / 13, 210 - ((210 - full.y) * gpus) / 8);
-        return [...area].findLast((each) => each.isPointInFill(point))?.style.fill;
+        const [index, hour, gpus] = arguments, chart = document.querySelectorAll("#use svg")[index];
+        const areas = [...chart.querySelectorAll("path:not(.capacity)")], full = areas[0].getBBox();
+        const point = new DOMPoint(full.x + (full.width * hour) / 13, full.y + full.height * (1 - gpus / 8));
+        return areas.findLast((each) => each.isPointInFill(point))?.style.fill;
     """
     borrower, lender, _ = tab.script(
         "return [...document.querySelectorAll('#legend i')].map((i) => i.style.background)"
     )
 
-    assert bars == [["wait", 2, 3], ["run", 0, 2], ["run", 3, 13], ["eviction", 2, 2]]
-    assert [tab.script(covered, *point) for point in ((1, 7), (2.5, 3), (2.5, 5))] == [borrower, lender, None]
+    assert bars == [["wait", 2, 3], ["run", 0, 2], ["run", 3, 13], ["lost", 0, 2], ["eviction", 2, 2]]
+    assert [tab.script(covered, 0, *point) for point in ((1, 7), (2.5, 3), (2.5, 5))] == [borrower, lender, None]
+    assert [tab.script(covered, 1, hour, 1) for hour in (1, 5)] == ["var(--lost)", "var(--useful)"]
 
 
 def test_a_click_chooses_a_moment_and_a_drag_zooms(tab):
@@ -146,7 +148,7 @@ def test_the_map_shows_each_card_and_its_tenants(open_page):
     assert tab.script(filled) == pytest.approx(0.75, abs=0.04)
     tab.find("#node-filter").send_keys("claimed")
     assert tab.texts("#node li")[:3] == ["b-claimed/gpu-0", "default/user 100%", "b-claimed/gpu-1 free"]
-    assert tab.text("#tiles").startswith("GPU use35.0%of 5 on 2 nodes")
+    assert "GPUs held35.0%of 5 on 2 nodes" in tab.text("#tiles")
 
 
 def test_a_long_timeline_holds_only_the_rows_in_sight(open_page):
@@ -175,10 +177,11 @@ def test_a_comparison_shows_both_sides_and_its_script_agrees_with_the_command(op
     for side, role in reversed(list(enumerate(("Baseline", "Candidate")))):
         tab.find(f"#sides label:nth-child({side + 1})").click()
         for told, worked_out in ("By queue", "Waits by queue"), ("By job size", "Waits by size"):
-            expected = [[cell.split(" → ")[-side] for cell in row[:5]] for row in tab.table(told)]
-            assert tab.table(worked_out) == expected, role
-        assert tab.tiles()["GPU use"] == tab.table("Overall")[0][1 + side]
+            expected = [[cell.split(" → ")[-side] for cell in (row[0], *row[-4:])] for row in tab.table(told)]
+            assert [row[:3] + row[4:] for row in tab.table(worked_out)] == expected, role
+        assert list(tab.tiles().values())[:2] == [row[1 + side] for row in tab.table("Overall")[:2]]
     assert tab.text("#evictions") == "Nobody."
+    assert "side=baseline" in tab.browser.current_url
 
 
 def test_the_policy_lets_nothing_else_run_or_load(tab):

@@ -149,7 +149,7 @@ def test_in_pages(open_page, command):
     tab.find("#node-filter").send_keys("<img")
     tab.find("#job-filter").send_keys("<img")
     assert tab.text("#node h3") == NAMES[2]
-    assert tab.texts("#timeline .name")[0].startswith(f"{NAMES[2]}/{NAMES[2]}")
+    assert tab.find("#job-0").get_attribute("title").startswith(f"{NAMES[2]}/{NAMES[2]}")
     assert not ACTED_ON.search(tab.text("header, main").replace("\n", ""))
     assert tab.browser.title == f"pumice {command[0]}"
     assert tab.script("return [document.scripts.length, document.images.length]") == [1, 0]

@@ -104,7 +104,7 @@ class Losses(Generic[RunT]):
 
     def started(self, cluster: Cluster, run: RunT, since: float) -> None:
         pod, gang = run.pod, as_one_job(cluster.gang_of(run.pod))
-        group, run.gang, run.since = gang and gang.group, gang and gang.key, since
+        group, run.gang, run.since = gang.group if gang else None, gang and gang.key, since
         run.owner = run.gang if group and not is_automatic(group) else pod.controller and pod.controller.uid
         run.checkpoints = self._checkpoints_of(pod, group, cluster.store)
         if run.checkpoints == _NO_CHECKPOINTS:

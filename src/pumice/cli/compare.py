@@ -106,7 +106,7 @@ def compare(
         raise click.UsageError("say what to change, with --with-config, --with or --add-nodes")
     with collector_paused():
         sides = load_sides(paths, configs, node_selector, Change(other_configs, other_paths, additions))
-        runs = [play(side, until, call_extenders=call_extenders) for side in sides]
+        runs = [play(side, until, call_extenders=call_extenders, for_a_page=bool(html)) for side in sides]
         comparison = compare_runs(*runs)
         skipped = sides[-1].script.manifests.skipped
         verdicts = evaluate(comparison, thresholds)

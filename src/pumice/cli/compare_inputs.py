@@ -81,10 +81,10 @@ def load_sides(
     )
 
 
-def play(side: Input, until: float | None, *, call_extenders: bool) -> Run:
+def play(side: Input, until: float | None, *, call_extenders: bool, for_a_page: bool) -> Run:
     with offline.extenders(side.policy, may_call=call_extenders) as (policy, call):
         simulation = Simulation(side.script, policy, until, call)
-        history = SimulatedHistory(simulation)
+        history = SimulatedHistory(simulation, for_a_page=for_a_page)
         with progress(sys.stderr, simulation.cluster, side.script, until):
             outcome = simulation.run()
     if outcome.endless:

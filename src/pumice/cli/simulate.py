@@ -57,7 +57,7 @@ def simulate(
         with offline.extenders(policy, may_call=call_extenders) as (policy, call):
             simulation = Simulation(script, policy, until, call, Delays(delays, seed) if delays else None)
             if (counts_gpus := has_gpus(script)) or html or output == "table":
-                history = SimulatedHistory(simulation, with_details=output == "table")
+                history = SimulatedHistory(simulation, with_details=output == "table", for_a_page=bool(html))
             with progress(sys.stderr, simulation.cluster, script, until):
                 outcome = simulation.run()
         if outcome.endless:

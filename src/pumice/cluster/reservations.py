@@ -63,10 +63,15 @@ class Reservation(ABC):
     end: float = math.inf
 
     @property
+    def purpose(self) -> str:
+        """What its owner is doing, such as "is restarting"."""
+        return _PURPOSES[self.kind]
+
+    @property
     def description(self) -> str:
         """A sentence for others: for whom the room is kept, why, and until when."""
         end = f"{format_time(self.end)} at the latest" if self.end < math.inf else "it starts or no longer can"
-        return f"Room is reserved for {self.job.obj!r}, which {_PURPOSES[self.kind]}, until {end}."
+        return f"Room is reserved for {self.job.obj!r}, which {self.purpose}, until {end}."
 
     @abstractmethod
     def reason_for(self, pod: Pod) -> str:

@@ -46,7 +46,7 @@ class Cluster:
         simulation = Simulation(self._script, self._policy, limit)
         history = SimulatedHistory(simulation).history if has_gpus(self._script) else None
         outcome = simulation.run()
-        work = history and total_goodput(history)
+        work = total_goodput(history) if history else None
         return _decoded(simulation_json(outcome, self._script.manifests.skipped, work, summary_only=summary))
 
     def explain(self, *names: str) -> dict[str, Any]:

@@ -11,6 +11,8 @@ from pumice.api.pod import Pod
 from pumice.api.store import Store
 from pumice.sim.whatif.snapshot import Job, is_pending
 
+NOT_TRIED = "No scheduler has tried to place it yet."
+
 
 @dataclass(slots=True)
 class Waiting:
@@ -27,7 +29,7 @@ def still_waiting(store: Store) -> dict[str, Waiting]:
         if job.body.status.state.phase in ("", "Pending") and not store.owned(POD, job.uid):
             by_reason[why_job_waits(store, job)].jobs.append(job)
     for pod in filter(is_pending, store.of(POD).values()):
-        by_reason[why_pod_waits(pod)].pods.append(pod)
+        by_reason[why_pod_waits(pod) or NOT_TRIED].pods.append(pod)
     return dict(sorted(by_reason.items(), key=lambda each: -len(each[1].jobs) - len(each[1].pods)))
 
 
@@ -44,7 +46,8 @@ def why_job_waits(store: Store, job: Job) -> str:
 
 
 def why_pod_waits(pod: Pod) -> str:
+    """Empty if no scheduler has said."""
     if pod.spec.gates:
         return f"Held by scheduling gates: {', '.join(pod.spec.gates)}."
     condition = pod.status.scheduled
-    return (condition and condition.message) or "Not placed when the run stopped."
+    return (condition and condition.message) or ""

@@ -62,6 +62,7 @@ class Simulation(Listener):
         self.cluster = FakeCluster(script)
         self.cluster.watches_lag = bool(delays)
         self.on_changes: ChangeHandler | None = None
+        self.on_rest: Callable[[], None] | None = None  # when all that was due at an instant has been done
         self._engine = engine = Engine(
             policy, watches_lag=bool(delays), stand_ins=stand_ins(script.kinds), given_kinds=script.kinds, call=call
         )
@@ -130,6 +131,8 @@ class Simulation(Listener):
                 now, len(cluster.journal) + kubelets.faults_met, waiting=kubelets.timers.earliest() < NEVER
             )
             if following > now:
+                if self.on_rest:
+                    self.on_rest()
                 if following > self._until:
                     cluster.server.now = self._until
                     return True
@@ -138,4 +141,6 @@ class Simulation(Listener):
                 if cluster.next_scripted() < NEVER or self._until < NEVER:
                     watchdog.reset()
                 now = following
+        if self.on_rest:
+            self.on_rest()
         return False

@@ -99,7 +99,7 @@ class Cause(NamedTuple):
     reason: str
 
 
-_Key = TypeVar("_Key", EvictionPair, Cause)
+_Key = TypeVar("_Key", bound=tuple[str, ...])
 
 
 @dataclass(frozen=True)

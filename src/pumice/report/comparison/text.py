@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pumice.report.comparison.figures import METRICS, Comparison, Figures, Pair
 from pumice.report.comparison.thresholds import Verdict
-from pumice.report.comparison.waits import is_lower_bound
+from pumice.report.comparison.waits import NEVER, is_lower_bound
 from pumice.report.page import Page, Span
 from pumice.report.words import counted, duration
 
@@ -88,7 +88,11 @@ def sections(comparison: Comparison) -> Iterator[Section]:
 def caveats(comparison: Comparison) -> Iterator[str]:
     if any(side["gpu-hours"] for side in comparison.total):
         yield f"GPU-hours and node-hours are of the same {duration(comparison.span)} on both sides."
-    if any(side["left-out"] for side in comparison.total):
+    if any(
+        side["p95-waited"] == NEVER
+        for pair in (*comparison.queues.values(), *comparison.sizes.values())
+        for side in pair
+    ):
         yield "A job that cannot start counts as the longest wait of all."
     for role, side in ("baseline", comparison.baseline), ("candidate", comparison.candidate):
         if gone := side.gone_for_good:

@@ -24,8 +24,10 @@ from pumice.plugins import gpus
 from pumice.report.history.interruptions import InterruptionTracker, JobRun
 from pumice.report.history.jobs import Entry, JobTracker, name_queue
 from pumice.report.history.nodes import NodeTracker
+from pumice.report.history.reasons import ReasonTracker
 from pumice.report.history.records import History, PodRecord, PodRun, Reason
 from pumice.report.history.reservations import ReservationTracker
+from pumice.report.waits import NOT_TRIED
 
 KINDS = (NODE, RESOURCE_SLICE, RESERVATION, POD, JOB, *GROUP_KINDS)
 """Those that it reads."""
@@ -47,11 +49,16 @@ class HistoryBuilder:
     """Turns changes to objects into the rows of a `History`."""
 
     def __init__(
-        self, origin: float, checkpoints_of: CheckpointSource = declared_checkpoints, *, backdate: bool = False
+        self,
+        origin: float,
+        checkpoints_of: CheckpointSource = declared_checkpoints,
+        *,
+        backdate: bool = False,
+        sees_jobs: bool = True,
     ) -> None:
         self.history = History(origin)
         self._nodes = NodeTracker(self.history)
-        self._jobs = JobTracker(self.history, backdate=backdate)
+        self._jobs = JobTracker(self.history, backdate=backdate, sees_jobs=sees_jobs)
         self._interruptions = InterruptionTracker(self.history, checkpoints_of)
         self._reservations = ReservationTracker(self.history)
         self._members: dict[str, _TrackedPod] = {}  # by UID: the pods that wait or run
@@ -103,10 +110,23 @@ class HistoryBuilder:
         if pod.uid in self._departed and entry.row.end is not None:
             entry.row.state = "evicted"
 
+    def follow_reasons(self, least_pause: float) -> ReasonTracker:
+        """From now on, for the pages. The caller makes the tracker `look` when the scheduler is at rest."""
+        tracker = ReasonTracker(self.history, least_pause)
+        self._jobs.on_wait = tracker.began
+        return tracker
+
+    def why(self, cluster: Cluster, entry: Entry) -> str:
+        return self._jobs.why(cluster, entry, cluster.store)
+
+    def look_at_reserved_room(self, cluster: Cluster) -> None:
+        self._reservations.look(cluster, self._named)
+
     def reasons(self, cluster: Cluster, store: Store) -> Iterator[Reason]:
         """One for each job that may yet change, as the objects in `store` say. Most have no message."""
         for entry in list(self._jobs.entries.values()):
-            yield Reason(entry.row.id, len(entry.pending), self._jobs.why(cluster, entry, store))
+            message = self._jobs.why(cluster, entry, store) or (NOT_TRIED if entry.wait else "")
+            yield Reason(entry.row.id, len(entry.pending), message)
 
     def _named(self, beneficiary: Object | None) -> tuple[str, str]:
         if beneficiary is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
@@ -25,6 +26,7 @@ from pumice.report.waits import why_job_waits, why_pod_waits
 
 _JOB_WAITS = ("", "Pending", "Restarting")
 _JOB_IS_STOPPED = ("Restarting", "Aborting", "Aborted", "Terminating", "Terminated", "Failed")
+_JOB_IS_OVER = ("Completing", "Completed", "Aborted", "Terminated", "Failed")
 _GROUP_WAITS = ("", "Pending", "Inqueue")
 
 _Key = tuple[Kind[Any], str]
@@ -36,6 +38,8 @@ class Entry(Struct, eq=False, gc=False):
     row: JobRow
     key: _Key
     subject: str  # the key of that object
+    group: _Key | None = None  # once its PodGroup has been seen
+    is_deleted: bool = False  # its Job was, before it was over
     pending: dict[str, Pod] = {}  # by UID
     running: int = 0
     asked: float = 0  # GPUs, by the pods that are pending or running
@@ -46,13 +50,18 @@ class Entry(Struct, eq=False, gc=False):
 
 
 class JobTracker:
-    """Keeps the rows of jobs and waits. With `backdate`, a job that is there at the start waits from its creation."""
+    """Keeps the rows of jobs and waits.
 
-    def __init__(self, history: History, *, backdate: bool) -> None:
+    With `backdate`, a job that is there at the start waits from its creation. Unless it `sees_jobs`, a Volcano Job is
+    known by its PodGroup and its pods.
+    """
+
+    def __init__(self, history: History, *, backdate: bool, sees_jobs: bool) -> None:
+        self.on_wait: Callable[[Entry, Wait], None] | None = None
         self.entries: dict[_Key, Entry] = {}
         self.stale: dict[Entry, None] = {}
         self._history = history
-        self._backdate = backdate
+        self._backdate, self._sees_jobs = backdate, sees_jobs
 
     def entry_of_pod(self, cluster: Cluster, pod: Pod) -> Entry:
         owner = pod.controller if pod.owners else None
@@ -84,14 +93,21 @@ class JobTracker:
     def see(self, cluster: Cluster, obj: Any, *, is_gone: bool) -> None:
         """A Job or a PodGroup has changed."""
         entry = self.entry_of(obj)
-        if entry is None and not is_gone and _waits_for_pods(obj):
-            entry = self._entry((obj.kind, obj.uid if obj.kind is JOB else obj.key), obj.key, obj)
+        if entry is None and not is_gone and self._waits_for_pods(obj):
+            if (owner := obj.controller) and obj.kind is POD_GROUP and _is_job(owner.api_version, owner.kind):
+                entry = self._entry((JOB, owner.uid), object_key(obj.namespace, owner.name), obj)
+            else:
+                entry = self._entry((obj.kind, obj.uid if obj.kind is JOB else obj.key), obj.key, obj)
             entry.row.queue = queue_for(cluster.store, obj.namespace, obj.body.spec.queue)
             if obj.kind is not JOB:
                 least = Minimum.of(obj)
                 entry.row.pods, entry.row.gpus = least.members, gpus.sizes(least.resources).asked
         if entry is not None:
             self.stale[entry] = None
+            if obj.kind is not JOB:
+                entry.group = obj.kind, obj.key
+            elif (is_gone or obj.deleted is not None) and obj.body.status.state.phase not in _JOB_IS_OVER:
+                entry.is_deleted = True
             if obj.kind is JOB and not is_gone and not entry.row.pods:
                 entry.row.pods, entry.row.gpus = obj.body.spec.replicas, gpus.asked_by_job(cluster.store, obj)
 
@@ -109,41 +125,62 @@ class JobTracker:
 
     def is_stopped(self, cluster: Cluster, entry: Entry) -> bool:
         """Whether it is a Job whose controller is taking its pods down."""
-        job = _subject(cluster, entry) if entry.key[0] is JOB else None
-        return job is not None and job.body.status.state.phase in _JOB_IS_STOPPED
+        job = self._subject(cluster.store, entry)
+        return job is not None and job.kind is JOB and job.body.status.state.phase in _JOB_IS_STOPPED
 
     def catch_up(self, cluster: Cluster) -> None:
         history = self._history
         for entry in self.stale:
-            row, subject = entry.row, _subject(cluster, entry)
+            row, subject = entry.row, self._subject(cluster.store, entry)
             row.pods, row.gpus = max(row.pods, entry.running + len(entry.pending)), max(row.gpus, entry.asked)
-            wants_pods = subject and (subject.kind is JOB or row.started is None) and _waits_for_pods(subject)
+            wants_pods = subject and (subject.kind is JOB or row.started is None) and self._waits_for_pods(subject)
             if entry.running:
                 self._end_wait(entry)
                 if row.started is None:
                     row.started, row.waited = history.now, None if entry.came_running and not row.waited else row.waited
                 row.state, row.end = RUNNING, None
-            elif entry.pending or wants_pods:
+            elif (entry.pending or wants_pods) and not entry.is_deleted:
                 if entry.wait is None:
                     is_first = row.started is None and row.end is None
                     entry.wait = history.waits.add(Wait(row.id, row.arrived if is_first else history.now))
+                    if self.on_wait:
+                        self.on_wait(entry, entry.wait)
                 row.state, row.end = WAITING, None
             else:
                 self._end_wait(entry)
                 if row.end is None:
-                    row.state, row.end = entry.ending, history.now
-                if subject is None:
+                    row.state, row.end = "deleted" if entry.is_deleted else entry.ending, history.now
+                if subject is None and not entry.pending:
                     del self.entries[entry.key]
                     history.retire(row)
         self.stale.clear()
 
     def why(self, cluster: Cluster, entry: Entry, store: Store) -> str:
         """What keeps it or some of its pods waiting, as the objects in `store` say; empty if nothing does."""
-        if pod := next(iter(entry.pending.values()), None):
+        if not entry.is_deleted and (pod := next(iter(entry.pending.values()), None)):
             name_queue(cluster, entry, pod)
             return why_pod_waits(store.get(POD, pod.key) or pod)
-        subject = store.get(entry.key[0], entry.subject) if entry.wait else None
+        subject = self._subject(store, entry) if entry.wait else None
         return why_job_waits(store, subject) if subject else ""
+
+    def _subject(self, store: Store, entry: Entry) -> Any:
+        kind, identity = entry.key
+        if kind is JOB and not self._sees_jobs:
+            return store.get(*entry.group) if entry.group else None
+        found = None if kind is POD else store.get(kind, entry.subject)
+        return found if found is not None and (kind is not JOB or found.uid == identity) else None
+
+    def _waits_for_pods(self, obj: Any) -> bool:
+        """A Job gets no pods until it is admitted, and nor does the PodGroup of an operator."""
+        if obj.deleted is not None or GANG_ANNOTATION in obj.annotations or REQUESTED in obj.annotations:
+            return False
+        if obj.kind is JOB:
+            return obj.body.status.state.phase in _JOB_WAITS
+        if (owner := obj.controller if obj.kind is POD_GROUP else None) is None:
+            return False
+        is_a_jobs = _is_job(owner.api_version, owner.kind)
+        stands_for_owner = not self._sees_jobs if is_a_jobs else not obj.name.endswith(owner.uid)
+        return stands_for_owner and obj.body.status.phase in _GROUP_WAITS
 
     def _entry(self, key: _Key, subject: str, first: Object) -> Entry:
         if (entry := self.entries.get(key)) is None:
@@ -195,20 +232,3 @@ def _gang_of(cluster: Cluster, pod: Pod) -> _Key | None:
     if key is None:
         return gang.key if gang and gang.application and gang.application.roles else None
     return None if key[1].endswith(group_name(pod)) and (not gang or gang.minimum.members <= 1) else key
-
-
-def _subject(cluster: Cluster, entry: Entry) -> Any:
-    kind, identity = entry.key
-    found = None if kind is POD else cluster.store.get(kind, entry.subject)
-    return found if found is not None and (kind is not JOB or found.uid == identity) else None
-
-
-def _waits_for_pods(obj: Any) -> bool:
-    """A Job gets no pods until it is admitted, and nor does the PodGroup of an operator."""
-    if obj.deleted is not None or GANG_ANNOTATION in obj.annotations or REQUESTED in obj.annotations:
-        return False
-    if obj.kind is JOB:
-        return obj.body.status.state.phase in _JOB_WAITS
-    owner = obj.controller if obj.kind is POD_GROUP else None
-    is_operators = owner and not _is_job(owner.api_version, owner.kind) and not obj.name.endswith(owner.uid)
-    return bool(is_operators) and obj.body.status.phase in _GROUP_WAITS

@@ -11,11 +11,13 @@ from contextlib import asynccontextmanager
 from typing import NoReturn
 
 from pumice.api.effects import Effect, Evict
+from pumice.api.kinds import JOB
 from pumice.api.objects import Object
 from pumice.live.driver import Driver
 from pumice.live.kube.decoding import Unreadable
 from pumice.live.slices import in_slices
 from pumice.report.history.builder import KINDS, HistoryBuilder
+from pumice.report.history.reasons import ReasonTracker
 from pumice.report.history.records import Run
 
 _log = logging.getLogger(__name__)
@@ -24,6 +26,7 @@ MOST_SECONDS = 24 * 3600
 MOST_ROWS = 300_000  # of the past. A job of one pod that had to wait makes three
 SLICE_SECONDS = 0.002
 _REST_SECONDS = 0.25
+_SECONDS_BETWEEN_REASONS = 1
 _REST_AFTER_A_FAULT_SECONDS = 60
 _KINDS = frozenset(KINDS)
 
@@ -33,6 +36,7 @@ class LiveHistory:
 
     def __init__(self) -> None:
         self._builder: HistoryBuilder | None = None  # until the cluster has been read
+        self._past_reasons: ReasonTracker
         self._changes: deque[tuple[float, Object | Evict, bool]] = deque()
         self._is_recording = False
         self._lock = asyncio.Lock()
@@ -70,7 +74,7 @@ class LiveHistory:
             cluster = driver.supervisor.engine.cluster
             found = in_slices(builder.reasons(cluster, cluster.store), SLICE_SECONDS, driver.thread.idle)
             reasons = [each async for each in found if each.message]
-            yield Run(label, builder.history, reasons)
+            yield Run(label, builder.history, reasons, cut_short=True)
 
     async def _catch_up(self, driver: Driver) -> None:
         supervisor, changes, idle = driver.supervisor, self._changes, driver.thread.idle
@@ -78,7 +82,9 @@ class LiveHistory:
         if self._builder is None and not (driver.is_current and supervisor.is_sound):
             return
         if self._builder is None:
-            self._builder, self._is_recording = HistoryBuilder(time.time(), backdate=True), True
+            sees_jobs = any(informer.kind is JOB for informer in driver.informers)  # a dry run has no right to
+            self._builder, self._is_recording = HistoryBuilder(time.time(), backdate=True, sees_jobs=sees_jobs), True
+            self._past_reasons = self._builder.follow_reasons(_SECONDS_BETWEEN_REASONS)
             present = [list(supervisor.engine.store.of(kind).values()) for kind in KINDS]
             async for obj in in_slices((obj for objects in present for obj in objects), SLICE_SECONDS, idle):
                 self._builder.see(supervisor.engine.cluster, [(obj, False)])
@@ -94,4 +100,9 @@ class LiveHistory:
                 readable = change.remains if isinstance(change, Unreadable) else change
                 builder.see(supervisor.engine.cluster, [(readable, is_gone)])
         builder.advance(changes[0][0] if changes else time.time())
+        if not driver.shadow:  # a dry run does not keep the room that it would
+            builder.look_at_reserved_room(supervisor.engine.cluster)
+        looks = self._past_reasons.look(lambda entry: builder.why(supervisor.engine.cluster, entry))
+        async for _ in in_slices(looks, SLICE_SECONDS, idle):
+            pass
         builder.forget(most_rows=MOST_ROWS, most_seconds=MOST_SECONDS)

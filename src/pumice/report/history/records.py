@@ -132,10 +132,11 @@ class ReservedRoom(Row):
 
     job: str
     queue: str
-    description: str
-    nodes: tuple[str, ...]
+    purpose: str
+    nodes: tuple[str, ...]  # none if it is only a part of the queue's limit
     start: float
     end: float | None = None
+    latest_end: float | None = None
 
 
 class PastReason(Row):
@@ -152,7 +153,7 @@ class Reason(Row):
     job: int
     pods: int
     message: str
-    place: int | None = None  # in its queue's line, from 1
+    place: str = ""  # in line, such as "3rd in vision"
     start: float | None = None  # as estimated
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from pumice.api.kinds import RESOURCE_SLICE
 from pumice.api.node import Node
@@ -10,12 +11,16 @@ from pumice.api.objects import Object
 from pumice.cluster.cluster import Cluster
 from pumice.plugins import gpus
 from pumice.report.history.builder import HistoryBuilder
+from pumice.report.history.reasons import ReasonTracker, scheduler_says
 from pumice.report.history.records import Details, Run
+from pumice.scheduler.explain.reasons import Reasons
 from pumice.sim.cluster.journal import EVICTED, REFUSED
 from pumice.sim.cluster.progress import played_checkpoints
 from pumice.sim.cluster.server import Removed
 from pumice.sim.input.script import Script
 from pumice.sim.simulation import Outcome, Simulation
+
+_SECONDS_BETWEEN_REASONS = 600
 
 
 def has_gpus(script: Script) -> bool:
@@ -27,7 +32,7 @@ def has_gpus(script: Script) -> bool:
 class SimulatedHistory:
     """Follows a simulation and builds its history. It must be made before the simulation runs."""
 
-    def __init__(self, simulation: Simulation, *, with_details: bool = False) -> None:
+    def __init__(self, simulation: Simulation, *, with_details: bool = False, for_a_page: bool = False) -> None:
         self._fake_cluster = simulation.cluster
         self._builder = HistoryBuilder(self._fake_cluster.server.now, played_checkpoints)
         self.history = self._builder.history
@@ -36,6 +41,9 @@ class SimulatedHistory:
         self._cluster: Cluster | None = None
         self._position = 0  # in the journal
         simulation.on_changes = self._observe
+        self._scheduler = simulation.scheduler
+        if for_a_page:
+            simulation.on_rest = partial(self._look, self._builder.follow_reasons(_SECONDS_BETWEEN_REASONS))
 
     def finish(self, label: str, outcome: Outcome) -> Run:
         assert self._cluster is not None
@@ -43,6 +51,11 @@ class SimulatedHistory:
         # The scheduler never hears its own last report, so the reasons are in the server's objects only.
         reasons = [each for each in self._builder.reasons(self._cluster, outcome.store) if each.message]
         return Run(label, self.history, reasons, outcome.cut_short)
+
+    def _look(self, tracker: ReasonTracker) -> None:
+        self._builder.look_at_reserved_room(self._scheduler.cluster)
+        for _ in tracker.look(partial(scheduler_says, self._scheduler, Reasons(self._scheduler))):
+            pass
 
     def _observe(self, cluster: Cluster, changes: Sequence[Object | Removed]) -> None:
         builder, journal, self._cluster = self._builder, self._fake_cluster.journal, cluster

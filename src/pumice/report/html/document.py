@@ -18,7 +18,10 @@ from pumice.report.history.records import SIZES, Reason, Row, Run
 from pumice.report.streaming import FORMAT_VERSION
 
 # They make one module, in this order.
-_SCRIPTS = ("words", "elements", "model", "axis", "use", "timeline", "waits", "map", "lists", "comparison", "main")
+_SCRIPTS = (
+    *("words", "elements", "model", "axis", "address", "polling"),
+    *("use", "story", "timeline", "waits", "map", "lists", "comparison", "main"),
+)
 _ROWS_IN_A_PIECE = 1000
 
 

@@ -2,9 +2,14 @@
 
 const TIME_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 172800];
 const CLOCK = new Intl.DateTimeFormat("en-GB", { hour: "2-digit", minute: "2-digit", second: "2-digit" });
+const DATE = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
 
 /** The reader's own time of day for a real cluster, and otherwise the time since the start. */
-const timeText = (time) => (state.data.live ? CLOCK.format((state.run.origin + time) * 1000) : duration(time, 3));
+function timeText(time) {
+  const { now, origin } = state.run;
+  if (!state.data.live) return duration(time, 3);
+  return (time < now - 86400 || time > now + 43200 ? DATE : CLOCK).format((origin + time) * 1000);
+}
 
 function roundStep(least) {
   const power = 10 ** Math.floor(Math.log10(least));

@@ -1,6 +1,8 @@
 // The tables of `pumice compare`. They come worked out, so they say what the terminal says.
 
-function drawComparison({ sections, caveats, verdicts }) {
+function drawComparison() {
+  if (!state.data.comparison) return;
+  const { sections, caveats, verdicts } = state.data.comparison;
   const cell = (span) => (typeof span === "string" ? span : element("span", { class: span[1] }, span[0]));
   const verdict = ({ text, failed }) =>
     element("li", {}, element("b", { class: failed ? "red" : "green" }, failed ? "Failed " : "Passed "), text);

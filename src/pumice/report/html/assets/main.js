@@ -1,27 +1,36 @@
-// What is drawn when, and where the data comes from.
+// What is drawn when, and what the reader can do.
 
-const POLL_MILLISECONDS = 3000;
 const SHORTEST_SPAN = 5;
 
 /** In order, each with the parts of the state that it shows. */
 const PAINTERS = [
   [drawTiles, ["run"]],
-  [drawToolbar, ["run", "zoom", "moment"]],
+  [drawComparison, ["run", "shown"]],
+  [drawControls, ["run", "resource", "order", "jobFilter", "nodeFilter"]],
+  [drawToolbar, ["run", "zoom", "moment", "isStale"]],
   [drawUse, ["run", "resource", "queue", "zoom"]],
   [drawMoment, ["run", "resource", "queue", "zoom", "moment"]],
-  [surveyMap, ["run", "moment"]],
-  [drawMap, ["run", "resource", "queue", "moment", "job"]],
-  [listJobs, ["run", "queue", "zoom"]],
-  [drawTimeline, ["run", "queue", "zoom", "moment", "job"]],
-  [drawWaits, ["run", "queue"]],
-  [drawWaiting, ["run", "queue"]],
-  [drawEvictions, ["run", "queue"]],
-  [drawReservations, ["run"]],
+  [surveyMap, ["run", "moment", "nodeFilter"]],
+  [drawMap, ["run", "resource", "queue", "moment", "job", "nodeFilter"]],
+  [drawChoice, ["node", "shown"]],
+  [listJobs, ["run", "queue", "zoom", "order", "jobFilter"]],
+  [drawTimeline, ["run", "queue", "zoom", "moment", "job", "order", "jobFilter"]],
+  [drawStory, ["run", "job", "shown"]],
+  [drawWaits, ["run", "queue", "shown"]],
+  [drawWaiting, ["run", "queue", "shown"]],
+  [drawReservations, ["run", "queue", "moment", "shown"]],
+  [drawInterruptions, ["run", "queue", "shown"]],
 ];
 
 function choose(changes) {
   Object.assign(state, changes);
   for (const [paint, shown] of PAINTERS) if (shown.some((name) => name in changes)) paint();
+  writeAddress();
+}
+
+function followAddress() {
+  choose(readAddress());
+  scrollToJob(state.job);
 }
 
 function zoomTo(from, to) {
@@ -38,10 +47,19 @@ function zoomBy(factor) {
   zoomTo(moment() - ((to - from) * factor) / 2, moment() + ((to - from) * factor) / 2);
 }
 
+/** They follow the state, since an address may set that, and a browser may restore a form as it was before a reload. */
+function drawControls() {
+  document.querySelector(`[name=resource][value=${state.resource}]`).checked = true;
+  document.querySelector(`[name=side][value='${state.runs.indexOf(state.run)}']`).checked = true;
+  for (const [id, value] of [["job-order", state.order], ["job-filter", state.jobFilter], ["node-filter", state.nodeFilter]]) {
+    if (byId(id).value !== value) byId(id).value = value;
+  }
+}
+
 function drawToolbar() {
   const [from, to] = span();
   const slider = byId("moment");
-  const text = state.data.live && state.moment === null ? "present" : timeText(moment());
+  const text = state.data.live && state.moment === null && !state.isStale ? "present" : timeText(moment());
   slider.value = ((moment() - from) / (to - from)) * slider.max;
   slider.disabled = wholeSpan()[1] === 0;
   slider.setAttribute("aria-valuetext", text);
@@ -64,13 +82,18 @@ function listen() {
   on("zoom-in", "click", () => zoomBy(0.5));
   on("zoom-out", "click", () => zoomBy(2));
   on("zoom-all", "click", () => choose({ zoom: null }));
-  on("node-filter", "input", inTurn(surveyMap, drawMap));
+  on("use", "pointerdown", startDrag);
+  on("use", "pointermove", moveDrag);
+  on("use", "pointerup", endDrag);
+  on("use", "lostpointercapture", cancelDrag);
+  on("node-filter", "input", ({ target }) => choose({ nodeFilter: target.value }));
   on("map", "click", mapClick);
   on("map", "keydown", mapKey);
-  on("job-filter", "input", inTurn(listJobs, drawTimeline));
-  on("job-order", "change", inTurn(listJobs, drawTimeline));
+  on("job-filter", "input", ({ target }) => choose({ jobFilter: target.value }));
+  on("job-order", "change", ({ target }) => choose({ order: target.value }));
   on("timeline", "scroll", drawTimeline);
   on("timeline", "keydown", timelineKey);
+  window.addEventListener("hashchange", followAddress);
   window.addEventListener("resize", inTurn(drawUse, drawMoment, drawMap, drawTimeline));
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawMap);
 }
@@ -82,15 +105,13 @@ function introduce({ live, comparison }, runs) {
   document.title = `pumice ${title}`;
   fill("title", title);
   fill("subtitle", lines.map((line) => element("div", {}, line)));
-  if (comparison) drawComparison(comparison);
   if (live) fill("zoom-all", "All history");
   state.resource = runs.some((run) => run.machines.some((machine) => machine.gpus)) ? "gpus" : "cpu";
-  // A browser may restore the form as it was before a reload.
-  document.querySelector(`[name=resource][value=${state.resource}]`).checked = true;
-  document.querySelector("[name=side][value='1']").checked = true;
   state.moment = live ? null : Math.min(busiestMoment(runs.at(-1)), wholeSpan()[1]);
+  address.defaults = { ...state };
   document.querySelector("main").hidden = false;
   listen();
+  followAddress();
 }
 
 function show(data) {
@@ -99,28 +120,16 @@ function show(data) {
   const isAfresh = !isFirst && runs[0].origin !== state.run.origin; // pumice has restarted
   Object.assign(state, { data: { ...data, runs: null }, runs }, isAfresh ? { job: null, zoom: null, moment: null } : {});
   colourQueues(runs);
+  if (isFirst) return introduce(data, runs);
   if (!queueColours.has(state.queue)) state.queue = null;
-  if (isFirst) introduce(data, runs);
-  choose({ run: runs.at(-1) });
-}
-
-async function poll() {
-  const began = performance.now();
-  try {
-    if (!document.hidden || state.data === null) {
-      const response = await fetch("history.json");
-      if (!response.ok) throw new Error(await response.text());
-      const data = await response.json();
-      show(data);
-      fill("notice", data.inStep ? "" : "pumice has lost touch with the API server, so this may be out of date.");
-    }
-  } catch (error) {
-    fill("notice", error instanceof TypeError ? "pumice does not answer, so this may be out of date." : error.message.trim());
-  }
-  setTimeout(poll, state.data === null ? 500 : Math.max(POLL_MILLISECONDS, 10 * (performance.now() - began)));
+  choose({ run: runs.at(-1), isRefreshing: true });
+  state.isRefreshing = false;
 }
 
 const embedded = JSON.parse(byId("data").textContent);
 byId("data").remove();
 if (embedded) show(embedded);
-else poll();
+else {
+  document.addEventListener("visibilitychange", poll);
+  poll();
+}

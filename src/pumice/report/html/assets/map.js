@@ -4,7 +4,23 @@ const MOST_CELLS = 128;
 const MOST_TENANTS_LISTED = 40;
 const MARGIN = 4;
 
-const map = { machines: [], podRunsOn: new Map(), pooled: new Map(), chosen: null, layout: null };
+const map = { machines: [], podRunsOn: new Map(), pooled: new Map(), keptBy: new Map(), layout: null };
+
+/** Room that no pod holds, but that is not free for every pod, is hatched in one of these colours. */
+const HATCHES = { "--down": "cordoned or not ready", "--tainted": "tainted", "--reserved": "reserved" };
+
+function idleColour({ name, closed }) {
+  if (closed && !closed.startsWith("tainted")) return "--down";
+  return map.keptBy.has(name) ? "--reserved" : closed ? "--tainted" : "--free";
+}
+
+function hatch(pen, colour, background) {
+  const tile = new OffscreenCanvas(6, 6).getContext("2d");
+  Object.assign(tile, { fillStyle: background, strokeStyle: colour, lineWidth: 1.5 });
+  tile.fillRect(0, 0, 6, 6);
+  tile.stroke(new Path2D("M-3 3l6-6M0 6l6-6M3 9l6-6"));
+  return pen.createPattern(tile.canvas, "repeat");
+}
 
 /** Tiles are as large as lets them all be seen at once, and have names while those can be read. */
 function layOut(count, width) {
@@ -40,10 +56,16 @@ function cellsOf(machine) {
 
 function surveyMap() {
   const time = moment();
-  const wanted = byId("node-filter").value.trim().toLowerCase();
+  const wanted = state.nodeFilter.trim().toLowerCase();
   const podRuns = state.run.podRuns.filter((podRun) => holdsAt(podRun, time));
   map.machines = state.run.machines.filter((each) => holdsAt(each, time) && each.name.toLowerCase().includes(wanted));
   map.podRunsOn = grouped(podRuns, (podRun) => podRun.node);
+  const kept = [
+    ...state.run.reservations.filter((each) => holdsAt(each, time)).map(({ nodes, name }) => [nodes, `Kept by Reservation ${name}`]),
+    ...state.run.reservedRoom.filter((each) => holdsAt(each, time))
+      .map(({ nodes, job, purpose }) => [nodes, `Room is kept for ${job}, which ${purpose}`]),
+  ];
+  map.keptBy = grouped(kept.flatMap(([nodes, text]) => nodes.map((node) => ({ node, text }))), ({ node }) => node);
   const shares = map.machines.every((each) => each.is_node) ? [] : podRuns;
   map.pooled = new Map(shares.flatMap((podRun) => podRun.cards.map(([name, part]) => [name, [[podRun, part]]])));
 }
@@ -60,11 +82,13 @@ function drawMap() {
   pen.scale(scale, scale);
   const style = getComputedStyle(canvas);
   const inks = new Map(["--free", "--dim", ...queueColours.values()].map((name) => [name, style.getPropertyValue(name)]));
+  for (const name of Object.keys(HATCHES)) inks.set(name, hatch(pen, style.getPropertyValue(name), inks.get("--free")));
   pen.font = `11px ${style.fontFamily}`;
+  const shortened = shortener(layout.label ? machines.map(({ name }) => name) : [], pen.font, layout.wide);
 
   const isPicking = state.job !== null && [...map.podRunsOn.values()].flat().some(({ job }) => job.id === state.job);
   const boxes = new Map([...inks.keys()].map((colour) => [colour, { strong: [], faint: [] }]));
-  const paint = (parts, x, y, wide, high) => {
+  const paint = (parts, idle, x, y, wide, high) => {
     let level = 0;
     for (const [{ job }, part] of parts) {
       const size = Math.min(part * high, high - level);
@@ -73,12 +97,13 @@ function drawMap() {
       boxes.get(colourOf(job.queue))[tone].push(x, y + high - level - size, wide, level && size > 3 ? size - 1 : size);
       level += size;
     }
-    if (level < high) boxes.get("--free").strong.push(x, y, wide, high - level);
+    if (level < high) boxes.get(idle).strong.push(x, y, wide, high - level);
   };
   pen.fillStyle = inks.get("--dim");
   machines.forEach((machine, index) => {
     const { gap, wide, high, label } = layout;
     const [x, y] = cornerOf(index);
+    const idle = idleColour(machine);
     if (state.resource === "gpus" && machine.gpus) {
       const cells = cellsOf(machine);
       const columns = Math.max(4, Math.ceil(Math.sqrt(2 * cells.length)));
@@ -86,13 +111,13 @@ function drawMap() {
       const between = cells.length > 8 ? gap / 2 : gap;
       const [across, down] = [(wide + between) / columns, (high + between) / rows];
       cells.forEach(({ parts }, at) =>
-        paint(parts, x + (at % columns) * across, y + Math.floor(at / columns) * down, across - between, down - between));
+        paint(parts, idle, x + (at % columns) * across, y + Math.floor(at / columns) * down, across - between, down - between));
     } else {
       const resource = state.resource === "gpus" ? "cpu" : state.resource;
       const podRuns = machine[resource] ? map.podRunsOn.get(machine.name) ?? [] : [];
-      paint(podRuns.map((podRun) => [podRun, podRun[resource] / machine[resource]]), x, y, wide, high);
+      paint(podRuns.map((podRun) => [podRun, podRun[resource] / machine[resource]]), idle, x, y, wide, high);
     }
-    if (label) pen.fillText(fitted(pen, visible(machine.name), wide), x, y - 6);
+    if (label) pen.fillText(shortened(machine.name), x, y - 6);
   });
   // A colour at a time, since changing the pen costs more than drawing.
   for (const [colour, { strong, faint }] of boxes) {
@@ -103,7 +128,14 @@ function drawMap() {
   }
   const isPlain = machines.some((machine) => !machine.gpus);
   const cellsKey = `A cell is a GPU.${isPlain ? " A node that has none shows its CPU." : ""}`;
-  fill("map-key", state.resource === "gpus" ? cellsKey : `A node fills with the ${NOUNS[state.resource]} that is requested.`);
+  const idleColours = new Set(machines.map(idleColour));
+  fill(
+    "map-key",
+    state.resource === "gpus" ? cellsKey : `A node fills with the ${NOUNS[state.resource]} that is requested.`,
+    [swatch("--free"), "free"],
+    Object.entries(HATCHES).filter(([colour]) => idleColours.has(colour))
+      .map(([colour, text]) => [element("i", { class: "swatch hatched", style: { color: `var(${colour})` } }), text]),
+  );
   fill("map-when", `at ${timeText(moment())}`);
   drawChoice();
 }
@@ -123,27 +155,24 @@ function drawChoice() {
   describeMachine(map.machines[index]);
 }
 
-/** The end of a node's name is what tells it from its neighbours. */
-function fitted(pen, text, width) {
-  let kept = Math.min(text.length, 40);
-  const cut = () => (kept === text.length ? text : `…${text.slice(-kept)}`);
-  while (kept > 1 && pen.measureText(cut()).width > width) kept--;
-  return cut();
-}
-
-const chosenMachine = () => Math.max(0, map.machines.findIndex((machine) => machine.name === map.chosen));
+const chosenMachine = () => Math.max(0, map.machines.findIndex((machine) => machine.name === state.node));
 
 function describeMachine(machine) {
   if (!machine) return fill("node", hint("No nodes."));
   const podRuns = machine.is_node ? map.podRunsOn.get(machine.name) ?? [] : [];
   const cells = cellsOf(machine);
   const heldOf = (resource) => (machine.is_node ? sum(podRuns, (podRun) => podRun[resource]) : sum(cells, (cell) => cell.parts.length));
+  const unheld = idleColour(machine) === "--free" ? "free" : "idle";
   const totals = Object.entries(NOUNS)
     .filter(([resource]) => machine[resource])
-    .map(([resource, noun]) => `${amount(resource, heldOf(resource))} of ${amount(resource, machine[resource])} ${noun}`);
+    .map(([resource, noun]) => {
+      const [held, all] = [heldOf(resource), machine[resource]];
+      const left = amount(resource, Math.max(0, all - held));
+      return `${amount(resource, held)} of ${amount(resource, all)} ${noun} in use, ${left} ${unheld}`;
+    });
   const line = (job, held) => element("li", {}, swatch(colourOf(job.queue)), job.name, " ", hint(held));
   const card = ({ name, parts }) => [
-    element("li", {}, element("b", {}, name), parts.length ? [] : [" ", hint("free")]),
+    element("li", {}, element("b", {}, name), parts.length ? [] : [" ", hint(unheld)]),
     ...parts.map(([{ job }, part]) => line(job, `${Math.round(100 * part)}%`)),
   ];
   const job = ([each, own]) => {
@@ -152,22 +181,20 @@ function describeMachine(machine) {
   };
   const others = [...grouped(podRuns.filter((podRun) => !podRun.cards.length), (podRun) => podRun.job)];
   const lines = [...cells.filter((cell) => cell.name).flatMap(card), ...others.map(job)];
-  const booked = state.run.reservations.filter((each) => holdsAt(each, moment()) && each.nodes.includes(machine.name));
-  const rest = lines.length - MOST_TENANTS_LISTED;
+  const [shown, more] = someOf(`tenants ${machine.name}`, lines, MOST_TENANTS_LISTED);
   fill(
     "node",
     element("h3", {}, machine.name),
-    booked.map(({ name }) => element("div", {}, `Kept by Reservation ${name}`)),
-    totals.map((total) => element("div", { class: "hint" }, total)),
-    element("ul", {}, lines.slice(0, MOST_TENANTS_LISTED)),
-    rest > 0 ? hint(`and ${number(rest)} more`) : [],
+    element("div", { class: "red" }, machine.closed && capitalised(machine.closed)),
+    element("div", {}, (map.keptBy.get(machine.name) ?? []).map(({ text }) => element("div", {}, text))),
+    element("div", {}, totals.map((total) => element("div", { class: "hint" }, total))),
+    element("ul", {}, shown),
+    more,
   );
 }
 
 function chooseMachine(index) {
-  if (map.machines[index] === undefined) return;
-  map.chosen = map.machines[index].name;
-  drawChoice();
+  if (map.machines[index]) choose({ node: map.machines[index].name });
 }
 
 function mapClick({ offsetX, offsetY }) {

@@ -10,14 +10,22 @@ const state = {
   resource: "gpus",
   queue: null, // the only one to show
   job: null, // an ID
+  node: null, // a name
   zoom: null, // [from, to]
   moment: null, // null follows the end
+  order: "arrival",
+  jobFilter: "",
+  nodeFilter: "",
+  shown: new Map(), // how many items of each list, where the reader has asked for more
+  isRefreshing: false, // what is being drawn is new data, and no choice of the reader's
+  isStale: false,
 };
 
 /** The custom property that holds each queue's colour. A queue keeps its colour for as long as it is in the history. */
 const queueColours = new Map();
 const colourOf = (queue) => queueColours.get(queue) ?? REST;
 const isShown = (job) => state.queue === null || job.queue === state.queue;
+const chosenJob = () => state.run.jobsById.get(state.job);
 const holdsAt = (row, time) => row.start <= time && (row.end === null || time < row.end);
 
 function objects({ fields, rows }) {
@@ -44,24 +52,25 @@ const sum = (items, valueOf) => items.reduce((total, item) => total + valueOf(it
 function readRun(given) {
   const { stints, ...rest } = given;
   const run = { ...rest, podRuns: stints };
-  for (const name of ["jobs", "waits", "podRuns", "machines", "evictions", "reservations", "reasons"]) run[name] = objects(run[name]);
-  const jobs = new Map();
+  for (const [name, value] of Object.entries(run)) if (value.rows) run[name] = objects(value);
+  const jobs = (run.jobsById = new Map());
   for (const job of run.jobs) {
-    job.waits = [];
-    job.podRuns = [];
-    job.reason = null;
-    // A job that has not started ranks above every wait that is over, as in `pumice compare`.
-    job.wait = job.started === null || job.state === "waiting" ? Infinity : job.waited;
-    jobs.set(job.id, job);
+    jobs.set(job.id, Object.assign(job, { waits: [], podRuns: [], interruptions: [], pastReasons: [], reason: null }));
   }
-  for (const name of ["waits", "podRuns"]) {
-    for (const row of run[name]) (row.job = jobs.get(row.job))[name].push(row);
+  for (const name of ["waits", "podRuns", "interruptions"]) {
+    for (const row of run[name]) (row.job = jobs.get(row.job))?.[name].push(row);
   }
   for (const reason of run.reasons) (reason.job = jobs.get(reason.job)).reason = reason;
+  for (const reason of run.pastReasons) for (const id of reason.jobs) jobs.get(id)?.pastReasons.push(reason);
+  const lostIn = grouped(run.overheads, (row) => row.interruption);
+  for (const each of run.interruptions) {
+    each.overheads = lostIn.get(each.id) ?? [];
+    each.lost = sum(each.overheads, (row) => row.gpus * ((row.end ?? run.now) - row.start));
+  }
+  for (const job of run.jobs) measureWait(job, run);
   run.jobs = run.jobs.filter((job) => job.end === null || job.end >= run.horizon);
   const order = new Intl.Collator("en", { numeric: true });
   run.machines.sort((first, second) => order.compare(first.name, second.name));
-  run.evictionsOf = grouped(run.evictions, (eviction) => eviction.job);
   return run;
 }
 

@@ -3,6 +3,9 @@
 const LEFT = 52;
 const RIGHT = 12;
 const MOST_IN_LEGEND = 30;
+const GOODPUT = { "--useful": "useful", "--start-up": "start-up", "--lost": "lost" };
+
+const drag = { from: null, to: null }; // as times, since the axis of a live page moves
 
 /** The mean of the rows' amounts in each of `count` equal parts of the span. Its cost does not depend on their length. */
 function binned(rows, amountOf, count) {
@@ -38,6 +41,16 @@ function layers(rows, amountOf, count) {
     });
 }
 
+/** In the order of `GOODPUT`. */
+function goodputLayers(run, count) {
+  const gpus = (rows) => binned(rows, (row) => row.gpus, count);
+  const overheads = run.overheads.filter(isShown);
+  const held = gpus(run.podRuns.filter((row) => isShown(row.job)));
+  const less = (rows) => gpus(rows).map((level, bin) => Math.max(0, held[bin] - level));
+  const levels = [less(overheads), less(overheads.filter((row) => row.interruption !== null)), held];
+  return Object.keys(GOODPUT).map((colour, index) => ({ colour, levels: levels[index] }));
+}
+
 /** The middle of the part of the run in which the most was held. */
 function busiestMoment(run) {
   const levels = binned(run.podRuns, (podRun) => podRun[state.resource], 200);
@@ -61,7 +74,7 @@ function chart(label, resource, { stack, capacity }, most, width, height) {
   };
   const area = ({ colour, levels }) =>
     shape("path", { d: `${outline(levels)}V${height}H${LEFT}Z`, style: { fill: `var(${colour})` } });
-  const made = shape(
+  return shape(
     "svg",
     { width: LEFT + width + RIGHT, height: height + 22, role: "img", "aria-label": label },
     ticks.map((level) => shape("line", { class: "grid", x1: LEFT, x2: LEFT + width, y1: y(level), y2: y(level) })),
@@ -70,36 +83,53 @@ function chart(label, resource, { stack, capacity }, most, width, height) {
     stack.map(area).reverse(),
     capacity ? shape("path", { class: "capacity", d: outline(capacity) }) : [],
     shape("line", { class: "cursor", y1: -4, y2: height + 3 }),
+    shape("rect", { class: "brush", height }),
   );
-  followPointer(made, width, height);
-  return made;
 }
 
-function followPointer(svg, width, height) {
+function timeUnder({ clientX }) {
   const [from, to] = span();
-  const place = (event) => Math.max(0, Math.min(width, event.clientX - svg.getBoundingClientRect().left - LEFT));
-  const time = (pixel) => from + (pixel / width) * (to - from);
-  const brush = svg.appendChild(shape("rect", { class: "brush", height, width: 0 }));
-  let pressed = null;
-  svg.addEventListener("pointerdown", (event) => {
-    pressed = place(event);
-    svg.setPointerCapture(event.pointerId);
-  });
-  svg.addEventListener("pointermove", (event) => {
-    if (pressed === null) return;
-    brush.setAttribute("x", LEFT + Math.min(pressed, place(event)));
-    brush.setAttribute("width", Math.abs(place(event) - pressed));
-  });
-  svg.addEventListener("lostpointercapture", () => {
-    pressed = null;
-    brush.setAttribute("width", 0);
-  });
-  svg.addEventListener("pointerup", (event) => {
-    if (pressed === null) return;
-    const ends = [pressed, place(event)].sort((first, second) => first - second);
-    if (ends[1] - ends[0] > 4) zoomTo(...ends.map(time));
-    else choose({ moment: Math.min(rounded(time(ends[0]), (to - from) / width), wholeSpan()[1]) });
-  });
+  const pixel = clientX - byId("use").getBoundingClientRect().left - LEFT;
+  return from + Math.max(0, Math.min(1, pixel / chartWidth())) * (to - from);
+}
+
+function pixelOf(time) {
+  const [from, to] = span();
+  return LEFT + ((time - from) / (to - from)) * chartWidth();
+}
+
+function startDrag(event) {
+  if (event.button || !event.target.closest("svg")) return;
+  drag.from = drag.to = timeUnder(event);
+  byId("use").setPointerCapture(event.pointerId);
+}
+
+function moveDrag(event) {
+  if (drag.from === null) return;
+  drag.to = timeUnder(event);
+  drawBrush();
+}
+
+function cancelDrag() {
+  drag.from = drag.to = null;
+  drawBrush();
+}
+
+function endDrag(event) {
+  if (drag.from === null) return;
+  const [from, to] = span();
+  const ends = [drag.from, timeUnder(event)].sort((first, second) => first - second);
+  cancelDrag();
+  if (pixelOf(ends[1]) - pixelOf(ends[0]) > 4) zoomTo(...ends);
+  else choose({ moment: Math.min(rounded(ends[0], (to - from) / chartWidth()), wholeSpan()[1]) });
+}
+
+function drawBrush() {
+  const [left, right] = [drag.from, drag.to].map(pixelOf).sort((first, second) => first - second);
+  for (const brush of byId("use").querySelectorAll(".brush")) {
+    brush.setAttribute("x", left);
+    brush.setAttribute("width", right - left);
+  }
 }
 
 const chartWidth = () => Math.max(100, byId("use").clientWidth - LEFT - RIGHT);
@@ -115,16 +145,21 @@ function drawUse() {
   const lines = runs.map((run) => ({ stack: layers(run.waits, () => 1, width) }));
   // Two runs share their scales, or a taller picture might be of less.
   const top = (all) => Math.max(0, ...all.flatMap((each) => [...(each.stack.at(-1)?.levels ?? []), ...(each.capacity ?? [])]));
-  const titled = (noun, index, ...rest) => {
-    const title = runs.length > 1 ? `${index ? "Candidate" : "Baseline"}: ${noun}` : noun[0].toUpperCase() + noun.slice(1);
-    return [element("h3", {}, title), chart(`${title}, by queue, over time`, ...rest)];
+  const titled = (noun, key, index, ...rest) => {
+    const title = runs.length > 1 ? `${index ? "Candidate" : "Baseline"}: ${noun}` : capitalised(noun);
+    return [element("h3", {}, title, key), chart(`${title}, over time`, ...rest)];
   };
   const height = runs.length > 1 ? 140 : 210;
+  const hasOverheads = resource === "gpus" && runs.some((run) => run.overheads.length);
+  const works = hasOverheads ? runs.map((run) => ({ stack: goodputLayers(run, width) })) : [];
+  const goodputKey = () => element("span", { class: "key" }, Object.entries(GOODPUT).map(([colour, text]) => [swatch(colour), text]));
   fill(
     "use",
-    uses.flatMap((use, index) => titled(`${NOUNS[resource]} held`, index, resource, use, top(uses), width, height)),
-    top(lines) ? lines.flatMap((line, index) => titled("jobs waiting", index, "jobs", line, top(lines), width, 64)) : [],
+    uses.map((use, index) => titled(`${NOUNS[resource]} held`, [], index, resource, use, top(uses), width, height)),
+    works.map((work, index) => titled("useful against lost GPUs", goodputKey(), index, resource, work, top(works), width, 90)),
+    top(lines) ? lines.map((line, index) => titled("jobs waiting", [], index, "jobs", line, top(lines), width, 64)) : [],
   );
+  drawBrush();
 }
 
 /** The cursors, and the legend with what each queue holds at the moment. */
@@ -134,16 +169,16 @@ function drawMoment() {
   const time = moment();
   for (const cursor of byId("use").querySelectorAll(".cursor")) {
     cursor.style.display = time < from || time > to ? "none" : "";
-    for (const end of ["x1", "x2"]) cursor.setAttribute(end, LEFT + ((time - from) / (to - from)) * chartWidth());
+    for (const end of ["x1", "x2"]) cursor.setAttribute(end, pixelOf(time));
   }
   const atMoment = (rows) => grouped(rows.filter((row) => holdsAt(row, time)), (row) => row.job.queue);
   const [held, waiting] = [atMoment(run.podRuns), atMoment(run.waits)];
   const entry = (queue) => {
     const used = amount(resource, sum(held.get(queue) ?? [], (podRun) => podRun[resource]));
-    const click = () => choose({ queue: state.queue === queue ? null : queue });
+    const onclick = () => choose({ queue: state.queue === queue ? null : queue });
     return element(
       "button",
-      { type: "button", "aria-pressed": state.queue === queue, "data-key": queue, on: { click } },
+      { type: "button", "aria-pressed": state.queue === queue, "data-key": queue, onclick },
       swatch(colourOf(queue)),
       element("span", { class: "name" }, queue),
       element("b", {}, used),
@@ -153,10 +188,10 @@ function drawMoment() {
   const queues = [...queueColours.keys()];
   const others = queues.slice(MOST_IN_LEGEND).sort();
   const option = (queue) => Object.assign(element("option", { value: queue }, queue), { selected: queue === state.queue });
-  const change = (event) => choose({ queue: event.target.value || null });
+  const onchange = (event) => choose({ queue: event.target.value || null });
   const rest = element(
     "select",
-    { "aria-label": "Other queues", "data-key": "", on: { change } },
+    { "aria-label": "Other queues", "data-key": " more", onchange },
     element("option", { value: "" }, `and ${number(others.length)} more`),
     others.map(option),
   );

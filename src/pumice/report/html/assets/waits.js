@@ -2,27 +2,47 @@
 
 const WAIT_CLASSES = [
   ["at once", 0], ["up to 1m", 60], ["up to 10m", 600], ["up to 1h", 3600], ["up to 6h", 21600], ["up to 1d", 86400],
-  ["longer", Number.MAX_VALUE], ["not started", Infinity],
+  ["longer", Infinity],
 ];
+const UNFINISHED = ["still waiting", "deleted while waiting", "never started"];
 
 const placed = (jobs) => jobs.filter((job) => job.wait !== null);
-const waitText = (wait) => (wait === undefined ? "-" : wait < Infinity ? duration(wait) : state.data.live ? "waiting" : "never");
+
+/**
+ * As `pumice compare` does. `wait` is null for a job that came running, and infinite for one that can never start.
+ * `unfinished` says why a wait did not end in a start.
+ */
+function measureWait(job, run) {
+  const waits = job.state === "waiting";
+  const isCutOff = waits ? run.cutShort : job.state === "deleted";
+  const [still, deleted, never] = UNFINISHED;
+  job.waitedSoFar = (job.waited ?? 0) + (waits ? run.now - job.waits.at(-1).start : 0);
+  if (waits) job.unfinished = isCutOff || job.started !== null ? still : never;
+  else job.unfinished = job.started !== null ? "" : isCutOff ? deleted : never;
+  job.wait = !job.unfinished ? job.waited : isCutOff ? job.waitedSoFar : Infinity;
+}
 
 function waitFigures(jobs) {
-  const waits = Float64Array.from(jobs, (job) => job.wait).sort();
-  const [median, high] = [50, 95].map((rank) => waits[Math.ceil((rank * waits.length) / 100) - 1]);
-  const firstUnstarted = waits.indexOf(Infinity);
-  return { median, high, unstarted: firstUnstarted < 0 ? 0 : waits.length - firstUnstarted };
+  const least = Float64Array.from(jobs, (job) => job.wait).sort();
+  const most = Float64Array.from(jobs, (job) => (job.unfinished ? Infinity : job.wait)).sort();
+  const [median, high] = [50, 95].map((percentile) => {
+    const rank = Math.ceil((percentile * jobs.length) / 100) - 1;
+    return rank < 0 ? "-" : least[rank] === Infinity ? "never" : `${least[rank] < most[rank] ? "≥ " : ""}${duration(least[rank])}`;
+  });
+  const waiting = jobs.filter((job) => job.unfinished === UNFINISHED[0]).length;
+  return { median, high, waiting, never: jobs.filter((job) => job.unfinished).length - waiting };
 }
 
 function drawWaits() {
   const jobs = placed(state.run.jobs).filter(isShown);
   if (!jobs.length) return fill("waits", hint("No job had to be placed."));
-  const inOrder = (classes, fits) => {
-    const groups = grouped(jobs, (job) => classes.find(([, most]) => fits(job, most))[0]);
-    return classes.filter(([name]) => groups.has(name)).map(([name]) => [name, groups.get(name)]);
+  const inOrder = (names, classOf) => {
+    const groups = grouped(jobs, classOf);
+    return names.filter((name) => groups.has(name)).map((name) => [name, groups.get(name)]);
   };
-  const spread = inOrder(WAIT_CLASSES, (job, most) => job.wait <= most);
+  const namesOf = (classes) => classes.map(([name]) => name);
+  const first = (classes, value) => classes.find(([, most]) => value <= (most ?? Infinity))[0];
+  const spread = inOrder([...namesOf(WAIT_CLASSES), ...UNFINISHED], (job) => job.unfinished || first(WAIT_CLASSES, job.wait));
   const largest = Math.max(...spread.map(([, members]) => members.length));
   const bar = (members) => {
     const byColour = grouped(members, (job) => colourOf(job.queue));
@@ -31,15 +51,15 @@ function drawWaits() {
     return element("span", { class: "bar" }, [...new Set(queueColours.values())].filter((each) => byColour.has(each)).map(part));
   };
   const breakdown = (title, noun, groups, nameCell) =>
-    table(title, [noun, ">Jobs", ">Not started", ">Median", ">p95"], groups, ([name, members]) => {
-      const { median, high, unstarted } = waitFigures(members);
-      return [nameCell(name), number(members.length), number(unstarted), waitText(median), waitText(high)];
+    table(title, [noun, ">Jobs", ">Never started", ">Waiting", ">Median", ">p95"], groups, ([name, members]) => {
+      const { median, high, never, waiting } = waitFigures(members);
+      return [nameCell(name), number(members.length), number(never), number(waiting), median, high];
     });
-  const queues = [...grouped(jobs, (job) => job.queue)].sort(([first], [second]) => (first < second ? -1 : 1));
+  const queues = [...grouped(jobs, (job) => job.queue)].sort(([one], [other]) => (one < other ? -1 : 1));
   fill(
     "waits",
     table("All jobs", ["Wait", ">Jobs", ""], spread, ([name, members]) => [name, number(members.length), bar(members)]),
     breakdown("Waits by queue", "Queue", queues, queueCell),
-    breakdown("Waits by size", "Size", inOrder(state.data.sizes, (job, most) => most === null || job.gpus <= most), String),
+    breakdown("Waits by size", "Size", inOrder(namesOf(state.data.sizes), (job) => first(state.data.sizes, job.gpus)), String),
   );
 }
