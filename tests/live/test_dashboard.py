@@ -60,6 +60,13 @@ def test_the_page_follows_the_cluster(cluster, kubelets, start_dashboard, browse
     states = {"foreign": "running", "train": "evicted", "urgent": "running", "huge": "waiting"}
     eventually(lambda: {job["name"].removeprefix("default/"): job["state"] for job in rows(port, "jobs")} == states)
 
+    eventually(lambda: "default/huge 1 pod, 1st in default" in tab.text("#waiting"))
+    for name in "huge", "foreign":
+        cluster.delete("Pod", name)
+    states |= {"huge": "deleted", "foreign": "deleted"}
+    eventually(lambda: {job["name"].removeprefix("default/"): job["state"] for job in rows(port, "jobs")} == states)
+    eventually(lambda: tab.tiles()["Jobs waiting"] == "0")
+
     process.terminate()
     assert process.wait(30) == 0
     eventually(lambda: "does not answer" in tab.text("#notice"))
@@ -76,7 +83,9 @@ def test_a_dry_run_shows_a_job_that_has_no_pods_yet(cluster, start_pumice, start
 
     tab = Tab(browser, f"http://127.0.0.1:{port}/")
 
-    eventually(lambda: "default/big 8 GPUs" in tab.text("#waiting") and "small" in tab.table("What waits")[0][3])
+    eventually(
+        lambda: "default/big 8 GPUs, 1st in small" in tab.text("#waiting") and "small" in tab.table("What waits")[0][3]
+    )
     assert not tab.faults
 
 

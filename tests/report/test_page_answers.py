@@ -45,21 +45,44 @@ def address(tmp_path_factory):
     return page.as_uri()
 
 
-@pytest.fixture(scope="module")
-def shared_tab(browser, address):
-    return Tab(browser, address)
-
-
 @pytest.fixture
-def view(shared_tab):
-    """Goes to a view by its address, which loads nothing again."""
+def view(browser, address):
+    """Goes to a view by its address. The page is loaded again only if another test has left it."""
+    tab = Tab(browser, f"{address}#")
 
     def go(fragment=""):
-        shared_tab.script("location.hash = arguments[0]; dispatchEvent(new Event('hashchange'))", fragment)
-        return shared_tab
+        tab.script("location.hash = arguments[0]; dispatchEvent(new Event('hashchange'))", fragment)
+        return tab
 
     yield go
-    assert not shared_tab.faults
+    assert not tab.faults
+
+
+def test_a_waiting_job_has_its_place_in_line_and_its_start(view):
+    tab = view("job=default/third")
+
+    assert tab.texts("#waiting td > div")[0] == "default/third 8 GPUs, 1st in default, starts about 12h"
+    assert tab.texts("#job li")[-1].startswith("At the end 1st in default, starts about 12h. 0/5 nodes")
+
+
+def test_so_it_has_in_the_text():
+    told = " ".join(run("simulate", "--until", "10h", objects=cluster(), config=PREEMPTS).stdout.split())
+
+    assert f"default/third 1st in default 12h {SWEEP.format(0)} 2nd in default 15h" in told
+
+
+def test_a_job_that_failed_once_and_was_then_deleted_counts_as_deleted(open_page):
+    retried = job("retried", 1, gpus=8, run_for="1h", notes=clock_annotations(delete_at="2h"))
+    retried["spec"]["tasks"][0]["template"]["metadata"]["annotations"] |= clock_annotations(exit_code=1)
+    retried["spec"] |= {"policies": [{"event": "PodFailed", "action": "RestartJob"}], "queue": "q"}
+    tab = open_page(
+        "simulate", objects=[node("n", gpus=8), queue("q"), queue("q", capability={GPU: 1}, at="30m"), retried]
+    )
+
+    tab.find("#job-0").click()
+
+    assert tab.text("#job p").endswith("deleted at 2h.")
+    assert tab.texts("#job li")[0] == "1h Interrupted (Restarted): 1 pod, 8.0 GPU-hours lost."
 
 
 def test_a_job_that_waited_and_then_ran_says_why(view):
@@ -126,16 +149,20 @@ def test_at_phone_width_long_names_differ_and_reasons_can_be_read(view):
     tab = view("find-job=llama")
     size = tab.browser.get_window_size()
     overflowing = """
-        const cut = (each) => each.scrollWidth > each.clientWidth || each.getBoundingClientRect().right > innerWidth;
-        return [...document.querySelectorAll("html, #timeline .name, #waiting td, #evictions td")].filter(cut).length;
+        const right = document.documentElement.getBoundingClientRect().right;
+        const cut = (each) => each.scrollWidth > each.clientWidth || each.getBoundingClientRect().right > right;
+        return [...document.querySelectorAll("section, #timeline .name, .stacks td")].filter(cut).length;
     """
+    narrow = "document.documentElement.style.width = arguments[0]; dispatchEvent(new Event('resize'))"
     try:
-        for width in size["width"], 390:
-            tab.browser.set_window_size(width, size["height"])
+        for window, page in (size["width"], ""), (500, "390px"):  # Firefox has no narrower window
+            tab.browser.set_window_size(window, size["height"])
+            tab.script(narrow, page)
             eventually(lambda: tab.script(overflowing) == 0, seconds=30)
             assert len(set(tab.texts("#timeline .name"))) == 7
         assert tab.find("#waiting td:last-child").size["width"] > 300
     finally:
+        tab.script(narrow, "")
         tab.browser.set_window_size(size["width"], size["height"])
 
 

@@ -76,9 +76,10 @@ def test_bars_shrink_to_fit_a_narrow_terminal(monkeypatch, columns):
     script = Script(read_manifests([str(Path(__file__).parents[2] / "examples/gpu-cluster")]))
     page = Page(Terminal())
     simulation = Simulation(script, load_policy([])[0])
-    history = SimulatedHistory(simulation, with_details=True).history
+    history = SimulatedHistory(simulation, with_details=True)
+    outcome = simulation.run()
 
-    describe_run(page, simulation.run(), history, Skipped(), summary_only=True)
+    describe_run(page, outcome, history.finish("", outcome), Skipped(), summary_only=True)
 
     gpus = next(line for line in page.render().decode().splitlines() if "nvidia.com/gpu" in line)
     assert gpus.count("█") + gpus.count("░") == columns - 60

@@ -62,10 +62,12 @@ def simulate(
                 outcome = simulation.run()
         if outcome.endless:
             tell("warning", [Problem(f"stopped a run that would never end: {outcome.endless}")])
+        if html or output == "table":
+            played = history.finish(offline.configured_by(configs), outcome)
         if html:
             from pumice.report.html.document import simulation_page
 
-            printing.save(html, simulation_page(history.finish(offline.configured_by(configs), outcome)))
+            printing.save(html, simulation_page(played))
         if output == "json":
             from pumice.report.simulation_json import simulation_json
 
@@ -75,4 +77,4 @@ def simulate(
             from pumice.report.simulation_text import describe_run
 
             with printing.page() as page:
-                describe_run(page, outcome, history.history, script.manifests.skipped, summary_only=summary)
+                describe_run(page, outcome, played, script.manifests.skipped, summary_only=summary)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import islice
 
 from pumice.api.kinds import RESERVATION
 from pumice.api.manifests.skipped import Skipped
 from pumice.api.objects import object_key
 from pumice.api.pod import Pod
 from pumice.report.history.goodput import lost_by_interruption, total_goodput
-from pumice.report.history.records import Details, History, Interruption, PodRecord
+from pumice.report.history.records import Details, History, Interruption, PodRecord, Run
 from pumice.report.page import Page, Span
 from pumice.report.usage import usage
 from pumice.report.waits import Waiting, still_waiting
@@ -26,9 +27,9 @@ _BAR_WIDTH = 20
 _WIDTH_BESIDE_A_BAR = 60
 
 
-def describe_run(page: Page, outcome: Outcome, history: History, skipped: Skipped, *, summary_only: bool) -> None:
-    """Starts, waits and use come from `history`, as on the pages. The journal lists evictions and refusals."""
-    details = history.details
+def describe_run(page: Page, outcome: Outcome, run: Run, skipped: Skipped, *, summary_only: bool) -> None:
+    """Starts, waits and use come from the history, as on the pages. The journal lists evictions and refusals."""
+    history, details = run.history, run.history.details
     assert details is not None
     records = details.pods.values()
     waits = {
@@ -50,6 +51,7 @@ def describe_run(page: Page, outcome: Outcome, history: History, skipped: Skippe
         _evicted(page, outcome)
         _lost_work(page, history)
         _waiting(page, outcome, waiting, details)
+        _next_in_line(page, run)
         _failed_to_start(page, records)
         _refused(page, outcome)
     if reservations := outcome.store.of(RESERVATION):
@@ -173,6 +175,17 @@ def _waiting(page: Page, outcome: Outcome, waiting: Mapping[str, Waiting], detai
         page.sentences(reason, indent=4)
     if rest := list(waiting.values())[_MOST_REASONS:]:
         page.line((f"and {_count_waiting(rest)}, for {counted(len(rest), 'other reason')}", "dim"))
+
+
+def _next_in_line(page: Page, run: Run) -> None:
+    """Unless the clock was stopped, nothing that waits will ever start."""
+    if run.cut_short and (placed := [each for each in run.reasons if each.place]):
+        names = {job.id: job.name for job in run.history.jobs.rows}
+        placed.sort(key=lambda each: (each.start or math.inf, len(each.place.split()[0]), each.place))
+        rows = ([names[each.job], each.place, duration(each.start) if each.start else "-"] for each in placed)
+        page.heading("Next in line")
+        page.table(["Job", "Place", ">Starts at about"], islice(rows, _MOST_REASONS))
+        _more(page, len(placed) - _MOST_REASONS, "more job")
 
 
 def _failed_to_start(page: Page, records: Collection[PodRecord]) -> None:

@@ -24,10 +24,12 @@ from pumice.plugins import gpus
 from pumice.report.history.interruptions import InterruptionTracker, JobRun
 from pumice.report.history.jobs import Entry, JobTracker, name_queue
 from pumice.report.history.nodes import NodeTracker
-from pumice.report.history.reasons import ReasonTracker
+from pumice.report.history.reasons import ReasonTracker, place_in_line
 from pumice.report.history.records import History, PodRecord, PodRun, Reason
 from pumice.report.history.reservations import ReservationTracker
 from pumice.report.waits import NOT_TRIED
+from pumice.scheduler.explain.places import Places
+from pumice.scheduler.scheduler import Scheduler
 
 KINDS = (NODE, RESOURCE_SLICE, RESERVATION, POD, JOB, *GROUP_KINDS)
 """Those that it reads."""
@@ -122,11 +124,17 @@ class HistoryBuilder:
     def look_at_reserved_room(self, cluster: Cluster) -> None:
         self._reservations.look(cluster, self._named)
 
-    def reasons(self, cluster: Cluster, store: Store) -> Iterator[Reason]:
+    def reasons(self, scheduler: Scheduler, store: Store, places: Places | None) -> Iterator[Reason]:
         """One for each job that may yet change, as the objects in `store` say. Most have no message."""
+        history = self.history
         for entry in list(self._jobs.entries.values()):
-            message = self._jobs.why(cluster, entry, store) or (NOT_TRIED if entry.wait else "")
-            yield Reason(entry.row.id, len(entry.pending), message)
+            message = self._jobs.why(scheduler.cluster, entry, store) or (NOT_TRIED if entry.wait else "")
+            reason = Reason(entry.row.id, len(entry.pending), message)
+            if message and (place := place_in_line(scheduler, places, entry)):
+                reason.place = place.position
+                if place.start is not None and place.start - history.origin >= history.now:
+                    reason.start = round(place.start - history.origin, 6)
+            yield reason
 
     def _named(self, beneficiary: Object | None) -> tuple[str, str]:
         if beneficiary is None:

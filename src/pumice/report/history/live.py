@@ -23,7 +23,7 @@ from pumice.report.history.records import Run
 _log = logging.getLogger(__name__)
 
 MOST_SECONDS = 24 * 3600
-MOST_ROWS = 300_000  # of the past. A job of one pod that had to wait makes three
+MOST_ROWS = 300_000  # of the past. A job of one pod that had to wait makes about four
 SLICE_SECONDS = 0.002
 _REST_SECONDS = 0.25
 _SECONDS_BETWEEN_REASONS = 1
@@ -71,8 +71,11 @@ class LiveHistory:
                 yield None
                 return
             await driver.thread.idle()
-            cluster = driver.supervisor.engine.cluster
-            found = in_slices(builder.reasons(cluster, cluster.store), SLICE_SECONDS, driver.thread.idle)
+            engine = driver.supervisor.engine
+            places = None if driver.shadow else engine.places
+            found = in_slices(
+                builder.reasons(engine.scheduler, engine.store, places), SLICE_SECONDS, driver.thread.idle
+            )
             reasons = [each async for each in found if each.message]
             yield Run(label, builder.history, reasons, cut_short=True)
 

@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
 from itertools import count, islice
 
+from pumice.api.kinds import POD_GROUP
+from pumice.api.place_in_line import IN_LINE, PlaceInLine
 from pumice.cluster.gangs import Gang
 from pumice.report.history.jobs import Entry
 from pumice.report.history.records import History, PastReason, Wait
 from pumice.scheduler.backlog.backlog import QueuedUnit
 from pumice.scheduler.explain.gangs import obstacles_before_nodes
+from pumice.scheduler.explain.places import Places
 from pumice.scheduler.explain.reasons import Reasons
 from pumice.scheduler.scheduler import Scheduler
 
@@ -44,7 +47,7 @@ class ReasonTracker:
             yield
 
 
-def waiter_of(scheduler: Scheduler, entry: Entry) -> QueuedUnit | Gang | None:
+def _waiter_of(scheduler: Scheduler, entry: Entry) -> QueuedUnit | Gang | None:
     """What stands for a job in the backlog, or else its gang."""
     cluster, updates = scheduler.cluster, scheduler.updates
     pod = next(iter(entry.pending.values()), None)
@@ -59,9 +62,19 @@ def waiter_of(scheduler: Scheduler, entry: Entry) -> QueuedUnit | Gang | None:
     return gang
 
 
+def place_in_line(scheduler: Scheduler, places: Places | None, entry: Entry) -> PlaceInLine | None:
+    """Without `places` it is read from the job's status, which the scheduler in charge may keep."""
+    if places is None:
+        group = scheduler.cluster.store.get(*entry.group) if entry.group and entry.group[0] is POD_GROUP else None
+        conditions = group.body.status.conditions if group else ()
+        return next((PlaceInLine.read(each.message) for each in conditions if each.type == IN_LINE), None)
+    waiter = _waiter_of(scheduler, entry)
+    return places.of_gang(waiter) if isinstance(waiter, Gang) else places.of_unit(waiter) if waiter else None
+
+
 def scheduler_says(scheduler: Scheduler, reasons: Reasons, entry: Entry) -> str:
     """What a report would write now, for a simulation, which makes one only at its end. Empty if it has no say."""
-    waiter = waiter_of(scheduler, entry)
+    waiter = _waiter_of(scheduler, entry)
     if isinstance(waiter, Gang):
         obstacles = waiter.application is None and obstacles_before_nodes(scheduler, waiter, [*waiter.waiting.values()])
         return next(iter(obstacles.values())) if obstacles else ""

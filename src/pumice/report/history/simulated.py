@@ -13,6 +13,7 @@ from pumice.plugins import gpus
 from pumice.report.history.builder import HistoryBuilder
 from pumice.report.history.reasons import ReasonTracker, scheduler_says
 from pumice.report.history.records import Details, Run
+from pumice.scheduler.explain.places import Places
 from pumice.scheduler.explain.reasons import Reasons
 from pumice.sim.cluster.journal import EVICTED, REFUSED
 from pumice.sim.cluster.progress import played_checkpoints
@@ -38,7 +39,6 @@ class SimulatedHistory:
         self.history = self._builder.history
         self.history.details = Details({}, {}) if with_details else None
         self.history.node_labels = {}
-        self._cluster: Cluster | None = None
         self._position = 0  # in the journal
         simulation.on_changes = self._observe
         self._scheduler = simulation.scheduler
@@ -46,10 +46,11 @@ class SimulatedHistory:
             simulation.on_rest = partial(self._look, self._builder.follow_reasons(_SECONDS_BETWEEN_REASONS))
 
     def finish(self, label: str, outcome: Outcome) -> Run:
-        assert self._cluster is not None
-        self.history.flavors = self._cluster.flavors.labels
+        scheduler = self._scheduler
+        self.history.flavors = scheduler.cluster.flavors.labels
+        (places := Places(scheduler)).update(outcome.end)
         # The scheduler never hears its own last report, so the reasons are in the server's objects only.
-        reasons = [each for each in self._builder.reasons(self._cluster, outcome.store) if each.message]
+        reasons = [each for each in self._builder.reasons(scheduler, outcome.store, places) if each.message]
         return Run(label, self.history, reasons, outcome.cut_short)
 
     def _look(self, tracker: ReasonTracker) -> None:
@@ -58,7 +59,7 @@ class SimulatedHistory:
             pass
 
     def _observe(self, cluster: Cluster, changes: Sequence[Object | Removed]) -> None:
-        builder, journal, self._cluster = self._builder, self._fake_cluster.journal, cluster
+        builder, journal = self._builder, self._fake_cluster.journal
         builder.advance(self._fake_cluster.server.now)
         for event in journal[self._position :]:
             if event.type == EVICTED:

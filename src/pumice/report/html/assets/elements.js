@@ -1,6 +1,6 @@
 // Every element is made here, and a string only ever becomes a text node.
 
-const ROWS_AT_FIRST = 12;
+const ROWS_AT_FIRST = 16;
 const MORE_ROWS = 100;
 
 const byId = (id) => document.getElementById(id);

@@ -33,7 +33,7 @@ function drawTiles() {
       ? tile("CPU use", percent(averageUse(run, "cpu") ?? 0), `of ${size("cpu")} on ${nodes}`)
       : [...goodputTiles(run), tile("GPUs held", percent(gpuUse), `of ${size("gpus")} on ${nodes}`)],
     tile("Jobs started", number(count((job) => job.started !== null)),
-      gone ? `${number(gone)} ended first` : `in ${duration(run.now - run.horizon)}`),
+      gone ? `${number(gone)} gone before starting` : `in ${duration(run.now - run.horizon)}`),
     tile("Jobs waiting", number(count((job) => job.state === "waiting")),
       again ? `${number(again)} to run again` : atTheEnd()),
     tile("Median wait", median, "of all jobs"),

@@ -47,16 +47,14 @@ const RULER = document.createElement("canvas").getContext("2d");
 
 /** A function that fits any of these names into `width`, by leaving out first the words that most of them share. */
 function shortener(names, font, width) {
-  const wordsOf = (name) => visible(name).split(/(?<=[-/._])|(?<=\D)(?=\d)/);
+  const wordsOf = (name) => visible(name).split(/(?<=[-/._])/);
   const counts = new Map();
   for (const name of names) for (const word of new Set(wordsOf(name))) counts.set(word, (counts.get(word) ?? 0) + 1);
   RULER.font = font;
   const fits = (text) => RULER.measureText(text).width <= width;
   return (name) => {
     const words = wordsOf(name);
-    const fromMiddle = (index) => Math.abs(index - words.length / 3);
-    const order = [...words.keys()].sort((first, second) =>
-      counts.get(words[second]) - counts.get(words[first]) || fromMiddle(first) - fromMiddle(second));
+    const order = [...words.keys()].sort((first, second) => counts.get(words[second]) - counts.get(words[first]) || second - first);
     let text = words.join("");
     for (const index of order.slice(0, -1)) {
       if (fits(text)) return text;
