@@ -65,7 +65,7 @@ def test_a_page_tells_what_happened(tab):
         ["2h", "default/big", "borrower", "default/own", "lender", "Reclaimed", "2", "16.0"]
     ]
     ((who, pods, waited, why),) = tab.table("What waits")
-    assert (who, pods, waited) == ("default/huge 64 GPUs", "1", "1h")
+    assert (who, pods, waited) == ("default/huge 64 GPUs, 1st in default", "1", "1h")
     assert "nvidia.com/gpu" in why
 
 

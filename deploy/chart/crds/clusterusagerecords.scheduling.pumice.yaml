@@ -72,6 +72,8 @@ spec:
                       type: number
                     lost:
                       type: number
+                    startUp:
+                      type: number
                     entitled:
                       type: number
                     borrowed:

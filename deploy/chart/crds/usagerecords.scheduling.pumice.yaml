@@ -70,6 +70,8 @@ spec:
                             type: number
                           lost:
                             type: number
+                          startUp:
+                            type: number
                           entitled:
                             type: number
                           borrowed:

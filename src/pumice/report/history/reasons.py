@@ -11,7 +11,7 @@ from pumice.api.place_in_line import IN_LINE, PlaceInLine
 from pumice.cluster.gangs import Gang
 from pumice.report.history.jobs import Entry
 from pumice.report.history.records import History, PastReason, Wait
-from pumice.scheduler.backlog.backlog import QueuedUnit
+from pumice.scheduler.backlog.buckets import QueuedUnit
 from pumice.scheduler.explain.gangs import obstacles_before_nodes
 from pumice.scheduler.explain.places import Places
 from pumice.scheduler.explain.reasons import Reasons
