@@ -79,6 +79,23 @@ def test_room_that_comes_free_elsewhere_sets_off_a_move():
     assert starts(result)["train"] == 2 * HOUR
 
 
+def test_a_pod_that_started_at_the_same_instant_is_moved():
+    result = play(*nodes(2), fixed("n1", 4), small("small", "n0"), sharing.pod("train", gpus=8))
+
+    assert starts(result)["train"] < 60
+
+
+def test_a_moved_job_stays_on_its_flavor():
+    def play_with(model):
+        other = manifests.node("n1", 64, gpus=4, labels={"model": model})
+        flavor = manifests.manifest(
+            "scheduling.pumice/v1alpha1", "NodeFlavor", "old", spec={"nodeLabels": {"model": "old"}}
+        )
+        return play(*nodes(1), other, flavor, small("small", "n0"), train())
+
+    assert (moved(play_with("new")), moved(play_with("old"))) == (["small"], [])
+
+
 ignoring = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
 
 
@@ -271,7 +288,7 @@ def test_a_job_is_moved_at_most_once_a_day():
 def test_a_dear_move_waits_for_the_next_checkpoint():
     result = beside(small("small", "n0", 4, notes={EVERY: "90m"}))
 
-    assert starts(result)["train"] == 1.5 * HOUR
+    assert 1.5 * HOUR <= starts(result)["train"] <= 1.5 * HOUR + 30
 
 
 def test_a_dear_move_is_made_once_the_wait_has_cost_more():

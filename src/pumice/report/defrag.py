@@ -23,6 +23,7 @@ from pumice.scheduler.admission import sentence
 from pumice.scheduler.defrag.movers import UNDECLARED, Mover, Movers
 from pumice.scheduler.defrag.plan import FreeTotals, MovePlan, NoPlan, limit_in_way, plan_moves
 from pumice.scheduler.defrag.worth import worthwhile_from
+from pumice.scheduler.placement.nodes import NodePicker
 from pumice.sim.explain import Explainer, what_became_of
 
 _MOST_JOBS = 20  # unless they are named
@@ -38,7 +39,7 @@ def plans_json(explainer: Explainer, names: Sequence[str], namespace: str, *, as
         by_uid = {uid: unit for obj, unit in reversed(waiting) for uid in _uids(explainer, obj, unit)}
         shown, rest = [(obj, by_uid.get(obj.uid)) for obj in asked], 0
     else:
-        free = FreeTotals(explainer.cluster)
+        free = FreeTotals(explainer.scheduler.picker)
         waiting.sort(key=lambda each: bool(free.lacking(each[1]) or limit_in_way(each[1])))  # the likely ones first
         shown, rest = [*waiting[:_MOST_JOBS]], len(waiting[_MOST_JOBS:])
     plans = [_plan(explainer, obj, unit, assumes_movable=assumes_movable) for obj, unit in shown]
@@ -124,7 +125,11 @@ def _plan(explainer: Explainer, obj: Object, unit: PendingUnit | None, *, assume
     plan = plan_moves(scheduler, unit, movers := Movers(scheduler, unit, assumes_movable=assumes_movable))
     if not isinstance(plan, MovePlan):
         unmovable = _unmovable(explainer, movers) if plan is NoPlan.NOT_FOUND else []
-        return entry | {"reason": plan.value, "message": _why_not(plan, unit, movers), "unmovable": unmovable}
+        return entry | {
+            "reason": plan.value,
+            "message": _why_not(plan, scheduler.picker, unit, movers),
+            "unmovable": unmovable,
+        }
     moves = [_move(explainer, mover, targets) for mover, targets in plan.moves.items()]
     seconds = worthwhile_from(scheduler.picker, unit, plan) - cluster.now
     when = "now" if not seconds else f"in {duration(seconds)}" if seconds < math.inf else "at no time in the next day"
@@ -152,23 +157,23 @@ def _held_back(explainer: Explainer, unit: PendingUnit) -> str:
     return wait.message if (wait := explainer.scheduler.hooks.wait_for(unit)) else ""
 
 
-def _why_not(why: NoPlan, unit: PendingUnit, movers: Movers) -> str:
+def _why_not(why: NoPlan, picker: NodePicker, unit: PendingUnit, movers: Movers) -> str:
     if why is NoPlan.FITS:
         return "It fits as things are, or once the pods that are terminating have gone."
     if why is NoPlan.AT_A_LIMIT:
         return f"It waits for a limit, which no move would change: {limit_in_way(unit)}."
     if why is NoPlan.TOO_FEW_NODES:
         return "The nodes that it may use could not hold it even if they were empty."
-    if why is NoPlan.TOO_LITTLE_FREE and (lacking := (free := FreeTotals(unit.cluster)).lacking(unit)):
-        name, needed = lacking
-        return (
-            f"It needs {amount(name, needed)} {name}, and all nodes together have {amount(name, int(free[name]))} free."
-        )
+    is_reserved = next(iter(unit.cluster.reservations), None) is not None
+    if why is NoPlan.TOO_LITTLE_FREE and (lack := FreeTotals(picker).lacking(unit)):
+        needed, free = (amount(lack.resource, each) for each in (lack.needed, lack.free))
+        beside = " beside what is reserved for others" * is_reserved
+        return f"It needs {needed} {lack.resource}, and all nodes together have {free} free{beside}."
     if movers.count:
         message = f"{counted(movers.count, 'job')} may be moved, but no moves were found that leave room for all."
     else:
         message = "What is in its way may not be moved, or has nowhere to go."
-    if next(iter(unit.cluster.reservations), None):
+    if is_reserved:
         message += " Room that is reserved for others is left to them."
     if UNDECLARED in movers.refusals.values():
         message += " With --assume-movable, jobs that declare nothing are moved too."

@@ -71,6 +71,7 @@ class Defrag(Extension):
         self._declaring: set[str] = set()  # the UIDs of the objects that could make a pod movable
         self._declarations = 0  # advances when one of them changes
         self._searched: dict[Bucket, _Searched] = {}
+        self._awaited: dict[str, set[str]] = {}  # by a nominee's UID: those of the moved pods on its job's nodes
         self._looked_at: Hashable = None
         self._next_look = self._due = -math.inf
         self._searches_left, self._searches_since = _MOST_SEARCHES, -math.inf
@@ -83,9 +84,13 @@ class Defrag(Extension):
         elif self._declaring and old is not None:
             self._declaring.discard(old.uid)
 
+    def place(self, unit: PendingUnit) -> Blocked | None:
+        """It waits for the room that is being made. As a nominee it could take held nodes, and the moves be in vain."""
+        return Blocked() if self._awaited and self._awaits_moves(unit.pods[0].uid) else None
+
     def before_preemption(self, unit: PendingUnit, why: Blocked) -> Deferred | None:
         """Moves take the place of evictions that would lose more."""
-        if not self._declaring or why.limits or not self._may_move_for(unit, FreeTotals(self._cluster)):
+        if not self._declaring or why.limits or not self._may_move_for(unit, FreeTotals(self._scheduler.picker)):
             return None
         preemptor = self._scheduler.preemptor
         if not any(preemptor.eligible_rules(unit, self._cluster.now, evicts=True)) or not self._may_search():
@@ -102,6 +107,8 @@ class Defrag(Extension):
         self._looked_at = None
 
     def after_cycle(self, now: float) -> None:
+        if self._awaited:
+            self._awaited = {uid: each for uid, each in self._awaited.items() if self._awaits_moves(uid)}
         failed, timers = self._scheduler.backlog.failed, self._scheduler.timers
         if not self._declaring or not failed:
             if self._searched:
@@ -115,7 +122,7 @@ class Defrag(Extension):
             timers.set(self, self._due)
             return
         self._next_look = now + _LOOK_SECONDS * (len(failed) > _FEW_BUCKETS)
-        free, backlog = FreeTotals(self._cluster), self._scheduler.backlog
+        free, backlog = FreeTotals(self._scheduler.picker), self._scheduler.backlog
         heads = [each.head() for each in failed if not backlog.is_at_a_limit(each)]
         self._due, self._looked_at = math.inf, state
         self._searched = {bucket: each for bucket, each in self._searched.items() if bucket.size}
@@ -126,6 +133,11 @@ class Defrag(Extension):
                 self._due = now
                 break
         timers.set(self, self._due if self._due > now else None)
+
+    def _awaits_moves(self, uid: str) -> bool:
+        cluster, own = self._cluster, self._cluster.reservations.by_uid.get(uid)
+        is_there = not cluster.placements.terminating.keys().isdisjoint(self._awaited.get(uid, ()))
+        return is_there and own is not None and cluster.awaits_victims(own)
 
     def _lost_by(self, victim: Placement) -> float:
         cluster, group = self._cluster, victim.gang.group if victim.gang else None
@@ -182,6 +194,9 @@ class Defrag(Extension):
         assert places is not None
         for mover, targets in plan.moves.items():
             places.reserve(mover, targets)
+        rows = {each.row for each in plan.placements}
+        awaited = {each.pod.uid for each in plan.victims if each.row in rows}
+        self._awaited |= {each.pod.uid: awaited for each in plan.placements}
         evictions = Plan(plan.placements, plan.victims, [*plan.victims, *plan.leaving])
         scheduler.carry_out(unit, scheduler.preemptor.follow(evictions, unit, self._rule))
 

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ _MOST_SETS = 12  # on one node
 _MOST_STEPS = 200  # in finding those
 _MOST_ALIKE = 2  # options that displace pods of the same sizes mostly fail or succeed alike
 
-_DECIDING_FIELDS = ("requests", "required_nodes", "tolerations")
+_deciding_fields = attrgetter("requests", "required_nodes", "tolerations")
 
 Displaced = tuple[Mover, Placement | None]
 """A job that leaves its nodes; or one that has been moved, and the one new pod of it that must go elsewhere."""
@@ -60,10 +61,11 @@ class Displacements:
     """It follows a search's trial, and works a node out again only when that has changed."""
 
     def __init__(self, picker: NodePicker, movers: Movers, pods: int) -> None:
+        self.could_swap = False  # whether `allow_swaps` would give any more options
         self._picker, self._cluster, self._movers = picker, picker.cluster, movers
         self._most_rows = _NODES + _NODES_PER_POD * pods
         self._rankings: dict[PodClass, _Ranking] = {}
-        self._successors: dict[str, tuple[Mover, int]] = {}  # by UID, with the row of the old pod
+        self._successors: dict[str, Mover] = {}  # by UID
         self._scarce: dict[Requests, tuple[str, int]] = {}
         self._swaps = False
         self._has_room: dict[Requests, bool] = {}
@@ -73,11 +75,7 @@ class Displacements:
             ranking.stale.add(row)
 
     def note_moved(self, mover: Mover) -> None:
-        for pod, old in zip(mover.successors, mover.placements, strict=True):
-            self._successors[pod.uid] = mover, old.row
-
-    def origin_of(self, successor: Pod) -> int:
-        return self._successors[successor.uid][1]
+        self._successors |= {pod.uid: mover for pod in mover.successors}
 
     def allow_swaps(self) -> None:
         """From now on a pod may displace one as large as itself. Few such attempts succeed."""
@@ -119,7 +117,7 @@ class Displacements:
         if not (pod_class.wide or len(pod_class.local) > 1 or cluster.nodes.names[row] in cluster.reservations.on_node):
             return [item.displaced for item in option.items]
         chosen = {item.displaced for item in option.items}
-        others = [item.displaced for item in self._items(pod, row) if item.displaced not in chosen]
+        others = [item.displaced for item in self._items(pod, pod_class, row) if item.displaced not in chosen]
 
         def fits(gone: list[Displaced]) -> bool:
             with cluster.trial() as trial:
@@ -161,7 +159,7 @@ class Displacements:
 
     def _options(self, pod: Pod, pod_class: PodClass, row: int) -> list[Option]:
         """The sets of which no member could be spared. Of items that free the same, only the cheapest are taken."""
-        if not (items := self._items(pod, row)):
+        if not (items := self._items(pod, pod_class, row)):
             return []
         column = self._cluster.nodes.resource
         lacks = {name: gap for name, amount in pod_class.amounts if (gap := amount - column(name).free_at[row]) > 0}
@@ -189,16 +187,16 @@ class Displacements:
         extend([], list(lacks.values()), 0)
         return sorted(found, key=lambda each: each.cost)[:_MOST_SETS]
 
-    def _items(self, pod: Pod, row: int) -> list[_Item]:
+    def _items(self, pod: Pod, pod_class: PodClass, row: int) -> list[_Item]:
         """From the cheapest."""
         items: dict[Displaced, _Item] = {}
         for resident in list(self._cluster.placements.on_row[row].values()):
-            if not self._could_give_way(resident, pod):
+            if not (pod_class.allocators or self._could_give_way(resident, pod)):
                 continue
             if (moved := self._successors.get(resident.pod.uid)) is not None:
-                if moved[0].gang and moved[0].gang.layout:
+                if moved.gang and moved.gang.layout:
                     continue
-                item = _Item(0, (moved[0], resident), Counter(), (resident.pod.spec.requests,))
+                item = _Item(0, (moved, resident), Counter(), (resident.pod.spec.requests,))
             elif resident.pod.uid not in self._cluster.waiting and (mover := self._movers.of(resident)):
                 sizes = tuple([each.pod.spec.requests for each in mover.placements])
                 item = _Item(mover.cost, (mover, None), Counter(), sizes)
@@ -211,12 +209,14 @@ class Displacements:
         """Moving a pod that is no smaller only moves the problem, unless it can go where the other cannot."""
         resource, amount = self._scarcest(pod)
         theirs, own = resident.pod.spec, pod.spec
-        if (size := dict(theirs.requests.charge).get(resource, 0)) < amount or self._picker.pod_class(pod).allocators:
+        if (size := dict(theirs.requests.charge).get(resource, 0)) < amount:
             return True
-        if self._swaps and (size == amount or resident.pod.uid in self._successors):
-            is_confined = (gang := self._cluster.gang_of(pod)) is not None and gang.layout is not None
-            if is_confined or any(getattr(theirs, each) != getattr(own, each) for each in _DECIDING_FIELDS):
-                return True
+        if size == amount or resident.pod.uid in self._successors:
+            differs = _deciding_fields(theirs) != _deciding_fields(own)
+            if differs or ((gang := self._cluster.gang_of(pod)) is not None and gang.layout is not None):
+                self.could_swap = True
+                if self._swaps:
+                    return True
         if (requests := theirs.requests) not in self._has_room:
             slots = self._cluster.shared(Capacity).by_resources(dict(requests.charge), slice(None))
             self._has_room[requests] = bool(slots[self._cluster.totals.schedulable()].any())

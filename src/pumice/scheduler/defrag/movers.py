@@ -17,6 +17,7 @@ from pumice.api.pod import Pod, PodStatus
 from pumice.api.times import parse_time
 from pumice.cluster.gangs import Gang, Placement, as_one_job
 from pumice.cluster.jobs import Job
+from pumice.cluster.queues import UsageView
 from pumice.framework.unit import PendingUnit
 from pumice.plugins.gpus import weight
 from pumice.plugins.preemption.budgets import Budgets
@@ -28,6 +29,7 @@ MOVED_AT = "scheduling.pumice/moved-at"
 """Written with the binding of a moved job's new pods, so that every later leader leaves them alone."""
 
 REST_SECONDS = 24 * 3600
+_BINDING_SECONDS = 10
 UNDECLARED = "it declares neither checkpoints nor that it is movable"
 
 
@@ -122,7 +124,10 @@ class Movers:
             return "it is part of the same job"
         if mover.job.priority > unit.job.priority:
             return "it has a higher priority"
-        if not all(pod.node_name for pod in pods) or (gang and (gang.members != gang.placed or not gang.is_ready)):
+        if not all(pod.node_name for pod in pods):
+            self.next_lapse = min(self.next_lapse, cluster.now + _BINDING_SECONDS)
+            return "it is being bound"
+        if gang and (gang.members != gang.placed or not gang.is_ready):
             return "not all of its pods are running"
         if (rested := max(map(_moved_at, pods)) + REST_SECONDS) > cluster.now:
             self.next_lapse = min(self.next_lapse, rested)
@@ -146,6 +151,8 @@ class Movers:
         cluster, job = self._cluster, mover.job
         if job.queue.problem:
             return job.queue.problem
+        if limit := job.excess(tuple([(name, 0) for name, _ in mover.placements[0].charged]), UsageView.CLEARED):
+            return f"it could not start again: {limit}"
         with cluster.trial() as trial:
             for placement in mover.placements if mover.gang else ():  # a gang that runs is let off some waits
                 trial.remove(placement)

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
+from contextlib import ExitStack
 from enum import Enum
+from functools import cache
 from typing import NamedTuple
 
-from pumice.cluster.cluster import Cluster
+import numpy as np
+
 from pumice.cluster.gangs import Placement
 from pumice.cluster.queues import OverLimit, UsageView
-from pumice.cluster.reservations import Reservation, ReservationKind
+from pumice.cluster.reservations import ReservationKind
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.backfill.room_over_time import RoomOverTime
 from pumice.scheduler.defrag.movers import Mover, Movers
 from pumice.scheduler.defrag.search import Search, Solution
 from pumice.scheduler.placement.nodes import NodePicker
 from pumice.scheduler.placement.place import would_place
-from pumice.scheduler.preemption.terminating import is_nearly_gone
+from pumice.scheduler.preemption.terminating import SLOW_SECONDS, is_nearly_gone
 from pumice.scheduler.scheduler import Scheduler
 
 
@@ -46,20 +49,40 @@ class NoPlan(Enum):
     NOT_FOUND = "NotFound"
 
 
-class FreeTotals(dict[str, float]):
-    """By resource: what is free on all nodes that take pods. Moves make no more of it."""
+class Lack(NamedTuple):
+    """A resource of which the whole cluster has less free than a unit needs. Moves make no more of it."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    resource: str
+    needed: int
+    free: int
 
-    def __missing__(self, name: str) -> float:
+
+class FreeTotals:
+    """What is free on all the nodes that take pods. It is true only for the moment."""
+
+    def __init__(self, picker: NodePicker) -> None:
+        self._picker, self._cluster = picker, picker.cluster
+        self._free = cache(picker.cluster.totals.free)
+
+    def lacking(self, unit: PendingUnit) -> Lack | None:
+        """Room that is reserved for others is left out, though a moved pod might have been let into it."""
         cluster, table = self._cluster, self._cluster.nodes
-        is_counted = table.provides(name) and name not in cluster.parameters
-        self[name] = cluster.totals.free(name) if is_counted else math.inf
-        return self[name]
+        demand = [each for each in unit.demand if table.provides(each[0]) and each[0] not in cluster.parameters]
+        lacks = (Lack(name, amount, self._free(name)) for name, amount in demand if amount > self._free(name))
+        if (lack := next(lacks, None)) or not (cluster.reservations.node_holds or cluster.reservations.by_uid):
+            return lack
+        picker, is_open = _past_its_own(self._picker, unit), cluster.totals.schedulable().copy()
+        is_open[list(picker.held_against(unit.pods[0]))] = False
+        kept = picker.kept_from(unit.pods)
+        for name, amount in demand:
+            if amount > (free := int(np.maximum(table.resource(name).free - kept.get(name, 0), 0)[is_open].sum())):
+                return Lack(name, amount, free)
+        return None
 
-    def lacking(self, unit: PendingUnit) -> tuple[str, int] | None:
-        return next(((name, amount) for name, amount in unit.demand if amount > self[name]), None)
+
+def _past_its_own(picker: NodePicker, unit: PendingUnit) -> NodePicker:
+    """The unit starts by the plan, so the moved pods may have the room that was held for it."""
+    return picker.overruling(lambda each: each.owner == unit.owner and each.kind < ReservationKind.RESTART)
 
 
 def limit_in_way(unit: PendingUnit) -> OverLimit | None:
@@ -69,26 +92,24 @@ def limit_in_way(unit: PendingUnit) -> OverLimit | None:
 
 def plan_moves(scheduler: Scheduler, unit: PendingUnit, movers: Movers) -> MovePlan | NoPlan:
     """The cheapest plan that is found."""
-    cluster = scheduler.cluster
-
-    def is_own(reservation: Reservation) -> bool:
-        """The unit starts by the plan, so it needs no other room."""
-        return reservation.owner == unit.owner and reservation.kind < ReservationKind.RESTART
-
-    picker = scheduler.picker.overruling(is_own)
+    cluster, picker = scheduler.cluster, _past_its_own(scheduler.picker, unit)
     if limit_in_way(unit):
         return NoPlan.AT_A_LIMIT
     if not RoomOverTime(picker, unit).could_ever_fit():
         return NoPlan.TOO_FEW_NODES
     leaving = [each for each in cluster.placements.terminating.values() if is_nearly_gone(cluster, each.pod)]
-    with cluster.trial() as trial:
+    with cluster.trial() as trial, ExitStack() as stack:
         for each in leaving:
             trial.remove(each)
         if would_place(picker, unit):
             return NoPlan.FITS
-        if FreeTotals(cluster).lacking(unit):
+        if FreeTotals(picker).lacking(unit):
             return NoPlan.TOO_LITTLE_FREE
         best, limit = None, math.inf
+        # It takes no booked node that may be closed to it by the time that the moved pods have gone.
+        closing = (hold.will_block(unit.pods, cluster.now + SLOW_SECONDS) for hold in cluster.reservations.node_holds)
+        if closed := frozenset[int]().union(*closing):
+            stack.enter_context(cluster.reservations.closing(unit.job, closed))
         for confined in _by_flavor(picker, unit):
             found = Search(picker, confined, unit, movers, trial, leaving).run(limit)
             if found and (placements := _checked(confined, unit, found)):

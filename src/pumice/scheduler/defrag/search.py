@@ -22,7 +22,10 @@ from pumice.cluster.columns import Mask
 from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.jobs import Job
 from pumice.cluster.network import Domain
+from pumice.cluster.nodes import Nodes
 from pumice.cluster.placements import Change, Trial
+from pumice.cluster.queues import UsageView
+from pumice.framework.questions import rejected
 from pumice.framework.runtime import PodClass
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.defrag.displacements import Displacements, Option
@@ -38,6 +41,7 @@ from pumice.scheduler.preemption.terminating import due
 
 _WIDTHS = (24, 8, 4)  # how many ways are tried for a waiting pod, for one that it displaces, and so on
 _MOST_DOMAINS = 16
+_MOST_ROWS = 50  # with room, that are tried for one pod
 _WORK, _WORK_PER_POD = 1000, 20  # in pods placed
 _USUAL_GRACE_SECONDS = 30
 
@@ -85,6 +89,8 @@ class Search:
     def run(self, limit: float) -> Solution | None:
         """The cheapest solution that it finds below a cost. The trial is left as it was."""
         plain = self._run(limit)
+        if not self._displacements.could_swap:
+            return plain
         self._displacements.allow_swaps()
         return self._run(plain.cost if plain else limit) or plain
 
@@ -209,8 +215,10 @@ class Search:
 
     def _rows_with_room(self, pod: Pod, pod_class: PodClass, within: Mask | None) -> list[int]:
         has_room = OpenRoom(self._own if pod.uid in self._pods else self._picker, [pod]).slots(pod_class) > 0
+        if pod_class.wide and (unfit := rejected(pod_class.wide, Nodes(self._cluster.nodes))) is not None:
+            has_room &= ~unfit
         rows = np.flatnonzero(has_room if within is None else has_room & within)
-        return self._displacements.by_free(pod, rows)
+        return self._displacements.by_free(pod, rows)[:_MOST_ROWS]
 
     def _displace(self, option: Option, pod: Pod, put: Callable[[int], bool], depth: int, limit: float) -> bool:
         displaced = self._displacements.completed(option, pod)
@@ -235,18 +243,26 @@ class Search:
         laid_out = [mover for mover in new if mover.gang and mover.gang.layout]
         homeless.sort(key=lambda each: self._displacements.size(each[1]), reverse=True)
         return all(map(self._place_whole, laid_out)) and all(
-            self._insert(pod, self._picker.pod_class(pod), mover.job, mover.placements[0].gang, limit, None, depth + 1)
-            for mover, pod in homeless
-            if mover not in laid_out
+            self._place_again(mover, pod, limit, depth + 1) for mover, pod in homeless if mover not in laid_out
         )
+
+    def _place_again(self, mover: Mover, pod: Pod, limit: float, depth: int) -> bool:
+        """It stays on its flavor."""
+        flavors, within = self._cluster.flavors, None
+        if flavors.in_use:
+            own = flavors.of_row(mover.placements[mover.successors.index(pod)].row)
+            within = flavors.column.map(lambda each: (each or ()) == own, slice(None))
+        return self._insert(pod, self._picker.pod_class(pod), mover.job, mover.placements[0].gang, limit, within, depth)
 
     def _place_whole(self, mover: Mover) -> bool:
         """A gang with a network topology is placed as the scheduler would place it, and displaces nobody."""
         cluster, gang = self._cluster, mover.gang
         assert gang is not None
+        flavors = {cluster.flavors.of_row(each.row) for each in mover.placements if cluster.flavors.in_use}
         with cluster.trial():
             while left := [pod for pod in mover.successors if pod.uid not in gang.placements]:
-                if not place(self._picker, PendingUnit(cluster, mover.job, gang, left, not gang.is_ready)).placements:
+                unit = PendingUnit(cluster, mover.job, gang, left, not gang.is_ready)
+                if not place(self._picker.among(flavors, unit) if flavors else self._picker, unit).placements:
                     return False
             targets = [gang.placements[pod.uid] for pod in mover.successors]
         return all(self._put(each.pod, mover.job, gang, each.row) for each in targets)
@@ -260,13 +276,15 @@ class Search:
         if pod.uid not in self._pods and not self._would_start_at_once(pod, pod_class, row):
             return False
         placement = cluster.flavors.charging(Placement(pod, row, gang, pod_class.allocate(pod, row), job))
-        if picker.limit_in_way(pod, job, placement.charged):
+        # A moved pod has its quota back before any job for which some is held.
+        is_own, charged = pod.uid in self._pods, placement.charged
+        if picker.limit_in_way(pod, job, charged) if is_own else job.excess(charged, UsageView.CAUTIOUS):
             return False
         self._apply(placement, 1)
         return True
 
     def _would_start_at_once(self, pod: Pod, pod_class: PodClass, row: int) -> bool:
-        """Whether a moved pod could start on a node as soon as the old one has gone, and on the same flavor."""
+        """Whether a moved pod could start on a node as soon as the old one has gone."""
         cluster, start = self._cluster, due(self._cluster, pod) + _USUAL_GRACE_SECONDS
         placed = cluster.placements.by_uid
         leaving = [each for uid, each in self._leaving.get(row, {}).items() if uid not in placed]
@@ -275,10 +293,7 @@ class Search:
         # Only its node can be reserved. Beside pods that are leaving, it might be given the card that they leave.
         if leaving and any(each.usage for each in pod_class.allocate(pod, row)):
             return False
-        if any(row in hold.will_block([pod], start) for hold in cluster.reservations.node_holds):
-            return False
-        flavors = cluster.flavors
-        return not flavors.in_use or flavors.of_row(row) == flavors.of_row(self._displacements.origin_of(pod))
+        return not any(row in hold.will_block([pod], start) for hold in cluster.reservations.node_holds)
 
     def _apply(self, placement: Placement, sign: int) -> None:
         (self._trial.place if sign > 0 else self._trial.remove)(placement)

@@ -19,6 +19,7 @@ from pumice.scheduler.placement.nodes import NodePicker
 SHARE_OF_GAIN = 0.5
 _LEAST_WAIT_SECONDS = 600
 _LEAST_START_UP_SECONDS = 60
+_SAVING_SECONDS = 30  # a checkpoint is not yet written at the moment when it is due
 _LATER = [60 * 2 ** (step / 2) // 1 for step in range(22)]  # from a minute to a day
 
 
@@ -28,7 +29,7 @@ def worthwhile_from(picker: NodePicker, unit: PendingUnit, plan: MovePlan) -> fl
     since, starts_anyway = max(pod.created for pod in unit.least_pods), _declared_start(picker, unit)
     work = [each for mover in plan.moves for each in mover.work]
     start_up = sum([size * max(saves.start_up, _LEAST_START_UP_SECONDS) for size, _, saves in work])
-    checkpoints = {now + saves.seconds_to_next(started, now) for _, started, saves in work}
+    checkpoints = {now + saves.seconds_to_next(started, now) + _SAVING_SECONDS for _, started, saves in work}
     for time in sorted({now, *checkpoints, *(now + each for each in _LATER)} - {math.inf}):
         seconds = min(max(time - since, _LEAST_WAIT_SECONDS), unit.run_time, starts_anyway - time)
         if time <= now + _LATER[-1] and plan.lost(time) + start_up <= SHARE_OF_GAIN * gpus * seconds:
