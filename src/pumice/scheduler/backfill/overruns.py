@@ -17,6 +17,7 @@ from pumice.framework.policy import Policy
 from pumice.framework.sharing import PreemptionRule
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.backfill.reservation import BackfillHold
+from pumice.scheduler.preemption.shortage import shortage_now
 from pumice.scheduler.scheduler import Scheduler
 
 BACKFILLED = "scheduling.pumice/backfilled"
@@ -121,7 +122,21 @@ class Overruns(Extension):
                 times += filter(None, (each.next_lapse() for each in preemptor.protections))
                 if (unit := scheduler.updates.unit_of(owner)) is None or unit.bucket not in scheduler.backlog.failed:
                     self._checked = None  # it is yet to be tried, and may start without an eviction
-                elif effects := preemptor.evict_by(_Overran(cluster, late), unit, now, scheduler.picker):
+                elif self._could_start_without(late, unit) and (
+                    effects := preemptor.evict_by(_Overran(cluster, late), unit, now, scheduler.picker)
+                ):
                     scheduler.carry_out(unit, effects)
         self._next_deadline = min((time for time in times if time > now), default=math.inf)
         scheduler.timers.set(self, self._next_deadline)
+
+    def _could_start_without(self, late: frozenset[str], unit: PendingUnit) -> bool:
+        """Or their gangs. This arithmetic spares a search after each change, while the holder waits for others too."""
+        cluster = self._cluster
+        going: dict[str, Placement] = {}
+        for uid in sorted(late):
+            placement = cluster.placements.by_uid[uid]
+            going |= placement.gang.placements if placement.gang else {uid: placement}
+        with cluster.trial() as trial:
+            for placement in going.values():
+                trial.remove(placement)
+            return shortage_now(self._scheduler.picker, unit, frozenset()) is None
