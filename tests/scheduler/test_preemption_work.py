@@ -109,6 +109,21 @@ def test_a_gang_that_lacked_victims_evicts_as_soon_as_they_are_enough():
     assert driver.evicted == ["low"]
 
 
+def test_nominated_gangs_are_tried_for_room_elsewhere_only_if_it_would_start_one(attempts):
+    driver = full_cluster(20)
+    driver.apply(*(each for index in range(10) for each in urgent_gang(f"g{index}", 2)))
+    driver.settle()
+    assert len(driver.evicted) == 80
+    attempts.clear()
+
+    driver.apply(node("first"))
+    assert driver.settle() == {}
+    assert attempts == []
+
+    driver.apply(node("second"))
+    assert sorted(driver.settle().values()) == ["first", "second"]
+
+
 def test_preemptors_at_a_limit_are_not_tried_again_for_each_others_victims(attempts):
     in_team = {"annotations": {QUEUE: "team"}}
     driver = full_cluster(25, queue("team", capability=100), node("empty", cpu=100), **in_team)

@@ -15,6 +15,7 @@ from typing import NamedTuple, Protocol
 from pumice.api.quantity import Amounts
 from pumice.api.requests import is_extended
 from pumice.cluster.changes import Reads
+from pumice.cluster.gangs import Gang
 from pumice.cluster.queues import Queue
 from pumice.cluster.reservations import ReservationKind
 from pumice.framework.questions import Question
@@ -181,7 +182,9 @@ class Lines:
         if (first := next(with_room, None)) is None:
             return False
         unit, picker = bucket.head(), self._picker
-        if self._has_claims(unit) or (bucket.size > 1 and self._cluster.reservations.node_holds):
+        if self._has_claims(unit) and not self._only_awaits_victims(unit):
+            return True
+        if bucket.size > 1 and self._cluster.reservations.node_holds:
             return True  # a hold may let in another of its units, which ends sooner
         if len(unit.pods) > 1:
             shortage = shortage_now(picker, unit, None)
@@ -196,10 +199,14 @@ class Lines:
 
     def _has_claims(self, unit: QueuedUnit) -> bool:
         """Whether some room may be its own, though that is reserved or in use."""
-        gang, reserved = unit.gang, self._cluster.reservations.by_uid
-        if gang is not None and (gang.is_broken or gang.is_restarting or gang.placeholders):
-            return True
-        return bool(reserved) and any(pod.uid in reserved for pod in unit.pods)
+        reserved = self._cluster.reservations.by_uid
+        return _gang_has_claims(unit.gang) or (bool(reserved) and any(pod.uid in reserved for pod in unit.pods))
+
+    def _only_awaits_victims(self, unit: QueuedUnit) -> bool:
+        """Then it keeps its nominations, and room elsewhere is of use only if the unit could start at once."""
+        reserved = self._cluster.reservations.by_uid
+        own = [reserved[pod.uid] for pod in unit.pods if pod.uid in reserved]
+        return len(own) >= unit.size and not _gang_has_claims(unit.gang) and all(map(self._cluster.awaits_victims, own))
 
     def _count_reserved(self, bucket: Bucket, unit: QueuedUnit) -> None:
         job, top = unit.job, self._top_reserved
@@ -271,3 +278,7 @@ class Lines:
         else:
             line.entry = *first.ranked_as, line
             self._backlog.push(first.queue, line.entry)
+
+
+def _gang_has_claims(gang: Gang | None) -> bool:
+    return gang is not None and bool(gang.is_broken or gang.is_restarting or gang.placeholders)
