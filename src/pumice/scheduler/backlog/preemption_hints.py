@@ -115,6 +115,7 @@ class PreemptionHints:
                     continue
                 self._backlog.wake(bucket)
             del self._watched[bucket]
+            self._forget_obstacles(bucket)
 
     def _obstruct(self, bucket: Bucket, unit: PendingUnit, now: float) -> bool:
         """Has a bucket wait for one of its obstacles to fall, if it has one under every rule."""
@@ -122,21 +123,27 @@ class PreemptionHints:
         if not obstacles:
             return False
         self._watched.pop(bucket, None)
+        self._forget_obstacles(bucket)
         self._obstructed[bucket] = unit, obstacles, next(self._turns)
         for obstacle in obstacles:
             self._behind.setdefault(obstacle, set()).add(bucket)
         return True
 
     def _look_at_obstacles(self) -> None:
-        """A bucket that one of them no longer keeps is watched by itself again."""
+        """A bucket is watched by itself while one of its obstacles is down.
+
+        Most fall for room that has just come free, and stand again once another has taken it.
+        """
         if len(self._obstructed) > len(self._backlog.failed):
             for bucket in self._obstructed.keys() - self._backlog.failed.keys():
                 self._forget_obstacles(bucket)
         changed_rows, self._changed_rows = self._changed_rows, set()
         fallen = [buckets for obstacle, buckets in self._behind.items() if not obstacle.stands(changed_rows)]
-        for bucket in sorted(set().union(*fallen), key=lambda bucket: self._obstructed[bucket][2]):
+        exposed = set[Bucket]().union(*fallen)
+        for bucket in (self._watched.keys() & self._obstructed.keys()) - exposed:
+            del self._watched[bucket]
+        for bucket in sorted(exposed - self._watched.keys(), key=lambda bucket: self._obstructed[bucket][2]):
             self._watched[bucket] = self._obstructed[bucket][0], None
-            self._forget_obstacles(bucket)
 
     def _forget_obstacles(self, bucket: Bucket) -> None:
         if (entry := self._obstructed.pop(bucket, None)) is not None:

@@ -127,10 +127,14 @@ def _gone_from(cluster: Cluster, row: int, below: dict[Queue, float]) -> list[di
 
 def find_shortage(picker: NodePicker, unit: PendingUnit, scope: VictimScope | None) -> Shortage | None:
     """It takes no account of reservations, so only a change to a node or its pods can end it."""
-    for together in filter(Shortage.recount, _needs(unit, scope, OpenRoom(picker, unit.pods))):
+    for together in _needs(unit, scope, OpenRoom(picker, unit.pods)):
         # Devices are the likeliest to be short, and the sizes of requests for them are few.
         by_size = sorted(together.amounts, key=lambda each: (each[0] == "pods", each[1]))
-        return next(filter(Shortage.recount, (replace(together, amounts=(each,)) for each in by_size)), together)
+        alone = (replace(together, amounts=(each,)) for each in by_size)
+        if (likeliest := next(alone, together)).recount():
+            return likeliest
+        if together.recount():
+            return next(filter(Shortage.recount, alone), together)
     return None
 
 
