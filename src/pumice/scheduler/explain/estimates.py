@@ -12,7 +12,7 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from heapq import heappop, heappush
+from heapq import heappop, heappush, nsmallest
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -213,7 +213,7 @@ class _Forecast:
         updates = self._scheduler.updates
         for bucket in self._scheduler.backlog.buckets:
             units = [
-                each for each in sorted(bucket, key=attrgetter("rank"))[:_MOST_ALIKE] if not each.job.queue.problem
+                each for each in nsmallest(_MOST_ALIKE, bucket, key=attrgetter("rank")) if not each.job.queue.problem
             ]
             if ranked := [each for unit in units for each in self._split(unit)][:_MOST_ALIKE]:
                 lacks_nodes = bucket.hints is not None and not self._scheduler.backlog.is_at_a_limit(bucket)

@@ -37,6 +37,10 @@ class Places:
         self._paused_until = -math.inf
         self._good_until = math.inf  # when an end that the estimates count on would be overdue
 
+    @property
+    def count(self) -> int:
+        return sum(map(len, self._lines.values()))
+
     def update(self, now: float) -> list[Waiter]:
         """Returns the jobs whose place, estimate or reason may no longer be what they were told."""
         if now < self._paused_until or (now < self._good_until and self._circumstances() == self._as_of):

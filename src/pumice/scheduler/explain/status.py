@@ -29,6 +29,7 @@ from pumice.scheduler.admission import sentence
 from pumice.scheduler.awaited_pods import PODS_DELETED, TOO_FEW_PODS
 from pumice.scheduler.backlog.buckets import Bucket
 from pumice.scheduler.explain.gangs import obstacles_before_nodes
+from pumice.scheduler.explain.lazy_reasons import LazyReasons
 from pumice.scheduler.explain.native_status import native_status
 from pumice.scheduler.explain.obstacles import followed_by, nodes_requested
 from pumice.scheduler.explain.reasons import Reasons
@@ -65,6 +66,7 @@ _REASONS = {  # for each cause: the group's, and its pods'
 # Live, a report does only so much, in units of some 10 µs. The rest waits for the next.
 _MOST_WORK = 2500
 _WORK_OF_A_JOB, _WORK_OF_A_REASON = 3, 50
+_NODES_IN_A_UNIT = 50
 
 
 class _Due(NamedTuple):
@@ -93,6 +95,7 @@ class Reporter:
         self._due_later: OrderedDict[Gang | str, _Due] = OrderedDict()  # those far back in line that have a reason
         self._explained: set[Bucket | None] = set()  # in this report
         self._work = 0.0
+        self._has_only_lined_up = False
         self._writing: set[str] = set()  # the UIDs of the objects whose status is being written
 
     def write_phases(self, now: float) -> None:
@@ -114,9 +117,13 @@ class Reporter:
 
     def report(self, now: float) -> None:
         scheduler = self._scheduler
-        for waiter in self.places.update(now) if self.places else ():
+        moved = self.places.update(now) if self.places and not self._has_only_lined_up else []
+        for waiter in moved:
             self._look_again(waiter)
         self.write_phases(now)
+        self._has_only_lined_up = bool(moved and self.places and self.places.count > _MOST_WORK)
+        if self._has_only_lined_up:  # lines so long are enough for one report
+            return
         self._take_unreported(now)
         for due in (self._due, self._due_later):
             self._work = 0
@@ -140,7 +147,7 @@ class Reporter:
         gangs, self._unreported = self._unreported, {}
         for blocked in filter(None, map(updates.unit_of, gangs)):
             self._scheduler.backlog.report_again(blocked)  # its reason depends on those that wait before it
-        reasons = Reasons(self._scheduler)
+        reasons = (LazyReasons if self.places else Reasons)(self._scheduler)
         due = _Due(now, reasons)
         for unit in reasons.unreported_units():
             can_wait = self.places and unit.pods[0].status.scheduled and self.places.is_far_back(unit)
@@ -171,7 +178,7 @@ class Reporter:
         self._work += _WORK_OF_A_JOB + 3 * (scheduler.cluster.placements.log.end - position)
         if unit is not None and unit.bucket not in self._explained:
             self._explained.add(unit.bucket)
-            self._work += _WORK_OF_A_REASON
+            self._work += _WORK_OF_A_REASON + scheduler.cluster.nodes.count / _NODES_IN_A_UNIT
 
     def _report_gang(self, gang: Gang, since: float, reasons: Reasons) -> None:
         scheduler, condition = self._scheduler, None
