@@ -160,12 +160,14 @@ def test_a_dry_run_with_full_rights_says_whether_and_when_the_job_would_start(cl
         flags = "--image", "work", "--requests", f"{GPU}=8", "--replicas", replicas, "--dry-run", *more
         return run("job", "submit", "next", *flags, "--kubeconfig", cluster.plane.kubeconfig)
 
-    assert submit(1).stdout == "job/next submitted (dry run)\n  It would start now.\n"
+    assert (
+        submit(1).stdout == "job/next submitted (dry run)\n  It can start: there is room for the 1 pod that it needs.\n"
+    )
     _, waits, starts = submit(2).stdout.splitlines()
-    assert waits == "  It would wait: needs 2 whole nodes, 1 is free."
+    assert waits == "  It cannot start: needs 2 whole nodes, 1 is free."
     assert re.match(r"  It would start in (2h|1h5\dm), at about \d\d:\d\d", starts)
     assert "Its start is unknown: waiting will not start it" in submit(3).stdout
     as_json = submit(1, "-o", "json", "--run-time", "90m")
     assert as_json.json()["metadata"]["annotations"] == {EXPECTED_RUN_TIME: "90m"}
-    assert "It would start now." in as_json.stderr
+    assert "It can start" in as_json.stderr
     assert (submit(1, "--run-time", "2d").status, cluster.all("Job")) == (2, [])

@@ -6,6 +6,7 @@ import pytest
 
 from pumice.api.effects import Evict, MarkWaiting, Patch
 from pumice.api.place_in_line import PlaceInLine
+from pumice.api.privacy import as_seen_from
 from pumice.policy import load_policy
 from tests.support.driver import Driver
 from tests.support.manifests import GPU, gang, node, pod, pod_group, taint
@@ -166,6 +167,21 @@ def test_no_status_names_the_job_of_another_namespace_for_which_room_is_held():
     assert "held for a job in another namespace" in of_guest
     assert "secret" not in of_guest
     assert "held for PodGroup ml/secret" in driver.why_waiting("ml/own-0")[1]
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "Room is reserved for {}, which is restarting, until it starts or no longer can.",
+        "1 node(s) were held for {} and the pod does not declare that it ends by 14:00, 2 Insufficient example/gpu.",
+        "1 node(s) were reserved for {} until its new nodes come",
+        "Needs a whole node, but room is held for {}.",
+    ],
+)
+@pytest.mark.parametrize("owner", ["Pod ml/a.b-0", "PodGroup ml/llm", "Application ml/Any text. Even this"])
+def test_any_owner_of_reserved_room_is_named_only_in_its_own_namespace(template, owner):
+    assert as_seen_from("guest", template.format(owner)) == template.format("a job in another namespace")
+    assert as_seen_from("ml", template.format(owner)) == template.format(owner)
 
 
 def test_a_victim_is_not_told_the_name_of_a_preemptor_in_another_namespace():

@@ -295,6 +295,24 @@ def test_a_gang_whose_binding_goes_on_being_refused_says_so_and_is_released():
     assert driver.status("PodGroup", "big")["phase"] == "Running"
 
 
+def test_a_preemptor_whose_binding_goes_on_being_refused_gives_back_the_room_that_it_took():
+    victims = [pod(f"low-{index}", 4, nodeName=f"n{index}") for index in range(4)]
+    urgent = [*gang("big", 4, 4, priority=1000), pod_group("big", 4, priorityClassName="high")]
+    driver = Driver(*sharing.CLASSES, *(node(f"n{index}") for index in range(4)), *victims, *urgent)
+    driver.refusing = {"n3"}
+    driver.settle()
+    driver.delete("Pod", *driver.evicted)
+    driver.evicted.clear()
+
+    driver.settle()
+    assert driver.status("PodGroup", "big")["conditions"][0]["reason"] == "BindingRefused"
+    for _ in range(61):
+        assert driver.status("PodGroup", "big")["phase"] != "Running"
+        driver.settle(after=10)
+
+    assert len(driver.evicted) == 3
+
+
 def test_a_refusal_that_passes_costs_the_gang_nothing():
     driver = Driver(node("n1"), node("n2"), *gang("big", 2, 4))
     driver.refusing = {"n2"}

@@ -12,7 +12,6 @@ from pumice.api import kinds
 from pumice.api.decoding import decode
 from pumice.api.errors import FieldError
 from pumice.api.quantity import Quantity, read_amounts, spell
-from pumice.api.times import parse_time
 from pumice.api.wire import Json
 from pumice.cli import connection, live_cluster
 from pumice.cli.process import collector_paused
@@ -20,11 +19,13 @@ from pumice.controllers.job.manifests import planned
 from pumice.live.commands import fetch_if_allowed, queues_of
 from pumice.live.kube.client import Client
 from pumice.live.own_namespace import OwnJob, with_groups
-from pumice.report.explanation_json import explanation_json
 from pumice.report.from_status import clock_time, place_in_words
-from pumice.report.words import counted, duration
+from pumice.report.verdicts import job_verdict
+from pumice.report.words import duration
 from pumice.sim.explain import Explainer
 from pumice.sim.input.script import Script
+from pumice.sim.whatif.adviser import Adviser
+from pumice.sim.whatif.snapshot import Job
 
 
 def outlooks(kubeconfig: str | None, context: str | None, jobs: Sequence[Json]) -> list[list[str]]:
@@ -39,29 +40,28 @@ def outlooks(kubeconfig: str | None, context: str | None, jobs: Sequence[Json]) 
         manifests, policy = live_cluster.read(kubeconfig, context, (), None)
         if policy.extenders:
             return [["Whether it would start is not known, as the scheduler's extenders are not asked."] for _ in jobs]
-        manifests.objects += [decode(kinds.JOB, msgspec.json.encode(job)) for job in jobs]
-        manifests.start = now = float(int(time.time()))
+        added = [decode(kinds.JOB, msgspec.json.encode(job)) for job in jobs]
+        manifests.objects += added
+        manifests.start = float(int(time.time()))
         explainer = Explainer(Script(manifests, builtin_queues=not policy.defines_queues), policy, advises=True)
-        _, asked = explainer.named(f"job/{job['metadata']['namespace']}/{job['metadata']['name']}" for job in jobs)
-        answer = msgspec.json.decode(b"".join(explanation_json(explainer, [], asked, named=False)))
-    by_name = {(each["namespace"], each["name"]): list(_from_explanation(each, now)) for each in answer["jobs"]}
-    return [by_name[job["metadata"]["namespace"], job["metadata"]["name"]] for job in jobs]
+        asked = [explainer.named([f"job/{job.key}"])[1][0] for job in added]
+        adviser = explainer.adviser([], asked, named=True)
+        assert adviser is not None
+        return [list(_from_cluster(explainer, adviser, job)) for job in asked]
 
 
-def _from_explanation(job: Json, now: float) -> Iterator[str]:
-    start, victims = job.get("start") or {}, (job["preemption"] or {}).get("victims")
-    seconds = start.get("inSeconds")
-    if victims and seconds is not None:
-        yield f"It would start by evicting {counted(len(victims), 'pod')}."
-    elif seconds == 0:
-        yield "It would start now."
+def _from_cluster(explainer: Explainer, adviser: Adviser, job: Job) -> Iterator[str]:
+    """The verdict is the first line of `explain`."""
+    verdict = job_verdict(explainer, adviser, job)
+    yield f"It {verdict.words}{verdict.reason and f': {verdict.reason}'}."
+    if verdict.starts or (waiting := explainer.what_must_start(job)) is None:
+        return
+    start, reason = adviser.estimate(explainer.waiting_job(waiting))
+    if start is None:
+        yield f"Its start is unknown: {reason}."
     else:
-        yield f"It would wait: {job['summary']}." if job["summary"] else "It would wait."
-    if seconds:
-        when = f"in {duration(seconds)}, at about {clock_time(parse_time(start['time']), now)}"
+        when = f"in {duration(start.seconds)}, at about {clock_time(adviser.now + start.seconds, adviser.now)}"
         yield f"It would start {when}, if jobs run as long as they declare and no others arrive."
-    elif seconds is None and start.get("reason"):
-        yield f"Its start is unknown: {start['reason']}."
 
 
 async def _from_own_namespace(client: Client, job: Json) -> list[str]:

@@ -47,7 +47,8 @@ def reasons(job: OwnJob) -> Iterator[str]:
     state = job.job.get("status", {}).get("state", {})
     of_scheduler = _verdict(job).get("message") or next(filter(None, map(_why, job.pending)), "")
     if (message := state.get("message")) and not (of_scheduler and state.get("reason") in _ONLY_WAITS):
-        yield f"{message[0].upper()}{message[1:].removesuffix('.')}."
+        starts_with_a_word = message.partition(" ")[0].isalpha()  # and not with the path of a field
+        yield f"{message[0].upper() if starts_with_a_word else message[0]}{message[1:].removesuffix('.')}."
     if of_scheduler:
         yield of_scheduler
 

@@ -305,20 +305,21 @@ class _Reconcile:
 
     def _describe(self, released: list[str], *, admitted: bool) -> None:
         draft, spec = self.draft, self.resolved.spec
+        needed = "1 pod" if spec.min_available == 1 else f"{spec.min_available} pods"
         if draft.saved.delays:
             cause, delay = min(draft.saved.delays.items(), key=lambda entry: (entry[1].due, entry[0]))
             draft.say("ActionDelayed", f"{delay.action} will follow {cause.event}, once its timeout has passed")
         elif draft.phase == Phase.RUNNING and (lack := lifecycle.missing_pods(self.resolved, self.job_pods, released)):
             draft.say("BelowMinimum", lack)
         elif draft.phase == Phase.RUNNING:
-            draft.say("PodsStarted", f"the Job has started the {spec.min_available} pods that it needs")
+            draft.say("PodsStarted", f"the Job has started the {needed} that it needs")
         elif not admitted:
             queue = dependencies.queue_of(self.view, self.job, self.resolved)
             draft.say("PodGroupPending", self._place_in_line() or f"waiting for the queue {queue} to admit the Job")
         elif later := [name for name in self.resolved.tasks if name not in released]:
             draft.say("DependenciesPending", f"task {later[0]} waits for the tasks that it depends on")
         else:
-            draft.say("PodsPending", self._place_in_line() or f"waiting for {spec.min_available} pods to run")
+            draft.say("PodsPending", self._place_in_line() or f"waiting for {needed} to run")
 
     def _place_in_line(self) -> str:
         """As the scheduler has told its group, with the first sentence of why it waits."""

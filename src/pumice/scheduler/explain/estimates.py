@@ -316,12 +316,16 @@ class _Forecast:
     def _is_awake(self, alike: _Alike) -> bool:
         if not alike.lacks_nodes:
             return True
-        self._work += len(self._freed) / 10
-        classes, unit = alike.pod_classes, alike.units[0][1]
-        if not any(each.wide or each.framework.fits_locally(each, row) for each in classes for row in self._freed):
+        self._work += len(self._freed) / 4
+        unit = alike.units[0][1]
+        if not any(each.wide or self._fits_in_freed_room(each) for each in alike.pod_classes):
             return False
         self._work += _WORK_OF_A_POD * (len(unit.pods) > 1)
         return len(unit.pods) == 1 or shortage_now(self._scheduler.picker, unit, None) is None
+
+    def _fits_in_freed_room(self, pod_class: PodClass) -> bool:
+        wanted = [(self._cluster.nodes.resource(name).free_at, size) for name, size in pod_class.amounts if size > 0]
+        return any(all(free[row] >= size for free, size in wanted) for row in self._freed)
 
     def _keeps_out(self, held: _Held, unit: PendingUnit) -> bool:
         return self._time + unit.run_time > held.start and not self._precedence.is_exempt(unit.pods[0], held.unit)
@@ -375,7 +379,7 @@ class _Forecast:
         patience, picker, unit = self._scheduler.policy.patience, self._scheduler.picker, alike.units[0][1]
         if not patience or self._time < alike.holds_nothing_before or not isinstance(unit, QueuedUnit):
             return
-        queue = unit.job.queue
+        queue, self._work = unit.job.queue, self._work + 3
         is_within_limits = not unit.job.excess(unit.demand, UsageView.CAUTIOUS)
         wants_nodes = is_within_limits and self._may_take(unit, self._node_hold)
         is_large = queue.limit and needs_much(queue, picker.sure_demand(unit))
