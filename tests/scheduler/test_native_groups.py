@@ -4,7 +4,9 @@ import pytest
 from pumice.api.decoding import decode
 from pumice.api.kinds import POD
 from tests.support.cli import explain, run, simulate
+from tests.support.driver import Driver
 from tests.support.manifests import GROUP_ANNOTATION, gang, priority_class
+from tests.support.manifests import node as full_node
 from tests.support.timelines import final, history, node, pod, timed
 from tests.support.volcano import queue
 
@@ -257,3 +259,16 @@ def test_a_waiting_gang_of_1_35_is_explained():
     assert (job["name"], job["needs"], job["fits"]) == ("train:workers:a", 2, 1)
     assert "train:workers:a" in run("explain", objects=objects).stdout
     assert "2 pods still waiting" in run("simulate", objects=objects).stdout
+
+
+def test_on_a_cluster_a_group_has_a_place_in_line_until_it_starts():
+    driver = Driver(group("first", 2), *members("first", 2), group("train", 2), *members("train", 2), live=True)
+
+    def said():
+        return {each["type"]: each["message"] for each in driver.status("PodGroup", "train")["conditions"]}
+
+    assert said()["InLine"] == "2nd in default"
+    assert driver.report() == []
+
+    driver.apply(full_node("n1", cpu=4))
+    assert list(said()) == ["PodGroupScheduled"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pumice.scheduler.backlog.backlog import Bucket, QueuedUnit
+from pumice.scheduler.backlog.buckets import Bucket, QueuedUnit
 from pumice.scheduler.explain.obstacles import queue_objection
 from pumice.scheduler.explain.reasons import Reason, Reasons
 
