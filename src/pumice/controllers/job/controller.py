@@ -13,6 +13,7 @@ from pumice.api.job import Action, JobStatus, Phase, pod_bytes, pod_name
 from pumice.api.objects import Object, Owner, object_key
 from pumice.api.place_in_line import IN_LINE
 from pumice.api.pod import Pod
+from pumice.api.pod_group import PodGroupCondition
 from pumice.api.times import parse_time
 from pumice.controllers.job import dependencies, lifecycle, replacements
 from pumice.controllers.job.manifests import pod_manifest, renamed
@@ -108,6 +109,14 @@ def _job_of(obj: Object) -> Owner | None:
 def _fate(pod: Pod) -> str:
     verb = "refused" if pod.status.refused else "evicted"
     return f"pod {pod.name} was {verb} on node {pod.node_name}: {pod.status.cause}"
+
+
+def _place_in_line(conditions: Sequence[PodGroupCondition]) -> str:
+    """As the scheduler has told a Job's group, with the first sentence of why it waits."""
+    said = {each.type: each.message for each in conditions}
+    if IN_LINE not in said:
+        return ""
+    return ": ".join(filter(None, (said[IN_LINE], said.get("Unschedulable", "").partition(". ")[0].rstrip("."))))
 
 
 class _Reconcile:
@@ -236,7 +245,8 @@ class _Reconcile:
         if provided.obstacle:
             self._warn(*provided.obstacle)
         elif not self._report_refusal(effects) and not self._report_refused_pod():
-            self._describe(released, admitted=bool(provided.group))
+            place = _place_in_line(provided.conditions) if provided.conditions else ""
+            self._describe(released, place, admitted=bool(provided.group))
         return effects
 
     def _creations(self, released: list[str], provided: dependencies.Dependencies) -> Iterator[Effect]:
@@ -303,7 +313,7 @@ class _Reconcile:
                 return True
         return bool(self.draft.saved.refused) and self.draft.reason == "PodRefused"
 
-    def _describe(self, released: list[str], *, admitted: bool) -> None:
+    def _describe(self, released: list[str], place: str, *, admitted: bool) -> None:
         draft, spec = self.draft, self.resolved.spec
         needed = "1 pod" if spec.min_available == 1 else f"{spec.min_available} pods"
         if draft.saved.delays:
@@ -315,19 +325,11 @@ class _Reconcile:
             draft.say("PodsStarted", f"the Job has started the {needed} that it needs")
         elif not admitted:
             queue = dependencies.queue_of(self.view, self.job, self.resolved)
-            draft.say("PodGroupPending", self._place_in_line() or f"waiting for the queue {queue} to admit the Job")
+            draft.say("PodGroupPending", place or f"waiting for the queue {queue} to admit the Job")
         elif later := [name for name in self.resolved.tasks if name not in released]:
             draft.say("DependenciesPending", f"task {later[0]} waits for the tasks that it depends on")
         else:
-            draft.say("PodsPending", self._place_in_line() or f"waiting for {needed} to run")
-
-    def _place_in_line(self) -> str:
-        """As the scheduler has told its group, with the first sentence of why it waits."""
-        group = dependencies.find_group(self.view.store, self.job)
-        said = {each.type: each.message for each in group.body.status.conditions} if group else {}
-        if IN_LINE not in said:
-            return ""
-        return ": ".join(filter(None, (said[IN_LINE], said.get("Unschedulable", "").partition(". ")[0].rstrip("."))))
+            draft.say("PodsPending", place or f"waiting for {needed} to run")
 
     def _warn(self, reason: str, message: str) -> None:
         self.draft.say(reason, message)

@@ -11,7 +11,7 @@ from pumice.api import kinds
 from pumice.api.effects import Create, Delete, Effect, Patch, merge_patch
 from pumice.api.job import Job
 from pumice.api.objects import Kind, Object, object_key
-from pumice.api.pod_group import PodGroup
+from pumice.api.pod_group import PodGroup, PodGroupCondition
 from pumice.api.quantity import read_millis
 from pumice.api.queue_choice import queue_for
 from pumice.api.store import Store
@@ -40,6 +40,7 @@ class Dependencies:
     awaits: list[Ref] = field(default_factory=list)
     obstacle: tuple[str, str] | None = None  # a reason and a message: something that the controller cannot put right
     group: str = ""  # the PodGroup's name, once it is admitted
+    conditions: tuple[PodGroupCondition, ...] = ()  # those of the PodGroup
 
     @property
     def ready(self) -> bool:
@@ -102,6 +103,7 @@ def _provide_group(provided: Dependencies, job: Job, group: PodGroup | None, wan
         provided.awaits.append((kinds.POD_GROUP, group.key))
     elif _differs(group, wanted):
         provided.effects.append(Patch(group, {"spec": merge_patch(group.json().get("spec") or {}, wanted)}))
+    provided.conditions = group.body.status.conditions
     if group.body.status.phase not in ("", "Pending") and group.deleted is None:
         provided.group = group.name
 

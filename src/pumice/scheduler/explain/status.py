@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from pumice.api.effects import MarkWaiting, Patch
 from pumice.api.hyper_node import ALLOCATED_ANNOTATION
@@ -16,11 +16,10 @@ from pumice.api.node_flavor import is_by_flavor
 from pumice.api.objects import Object
 from pumice.api.place_in_line import EXACT_PLACES, IN_LINE
 from pumice.api.pod import Pod
-from pumice.api.pod_group import PodGroup, PodGroupCondition
+from pumice.api.pod_group import PodGroupCondition
 from pumice.api.privacy import as_seen_from
 from pumice.api.quantity import spell
 from pumice.api.requests import PADDING_OF
-from pumice.api.times import format_time
 from pumice.api.wire import Json
 from pumice.cluster.gangs import Gang
 from pumice.framework.faults import blame
@@ -28,6 +27,7 @@ from pumice.framework.writes import Write
 from pumice.scheduler.admission import sentence
 from pumice.scheduler.awaited_pods import PODS_DELETED, TOO_FEW_PODS
 from pumice.scheduler.backlog.buckets import Bucket
+from pumice.scheduler.explain.conditions import condition_changes
 from pumice.scheduler.explain.gangs import obstacles_before_nodes
 from pumice.scheduler.explain.lazy_reasons import LazyReasons
 from pumice.scheduler.explain.native_status import native_status
@@ -300,7 +300,7 @@ class Reporter:
         if gang.group.kind is POD_GROUP:
             # One verdict at a time: in Volcano, Unschedulable stays true beside Scheduled, which misleads.
             verdicts = [condition] if condition else [each for each in was.conditions if each.type != IN_LINE]
-            status |= _condition_changes(gang.group, [*verdicts, in_line] if in_line else verdicts, since)
+            status |= condition_changes(gang.group, [*verdicts, in_line] if in_line else verdicts, since)
         return status
 
     def _phase(self, gang: Gang) -> str:
@@ -340,22 +340,3 @@ def _places(scheduler: Scheduler) -> Places:
     from pumice.scheduler.explain.places import Places
 
     return Places(scheduler)
-
-
-def _condition_changes(group: PodGroup, wanted: list[PodGroupCondition], since: float) -> Json:
-    """A merge patch replaces the whole list, so a condition that stands is written back as it is stored."""
-    had = group.body.status.conditions
-    places = [next((index for index, old in enumerate(had) if _still_holds(old, new)), None) for new in wanted]
-    if places == list(range(len(had))):
-        return {}
-    stored = (group.json().get("status") or {}).get("conditions") or () if had else ()
-    stamps = {"lastTransitionTime": format_time(since), "transitionID": group.uid}
-    conditions = [
-        {key: value for key, value in asdict(new).items() if value} | stamps if index is None else stored[index]
-        for new, index in zip(wanted, places, strict=True)
-    ]
-    return {"conditions": conditions}
-
-
-def _still_holds(old: PodGroupCondition, new: PodGroupCondition) -> bool:
-    return replace(old, message=new.message) == new and says_the_same(old.message, new.message)
