@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 def _prefixes(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
     for text in texts:
         if "kubectl.kubernetes.io/last-applied-configuration".startswith(text):
-            raise click.BadParameter(f"{text!r} would keep kubectl's copy of each manifest, environment and all")
+            raise click.BadParameter(
+                f"{text!r} would keep kubectl's copy of each manifest, with its secrets: give another prefix"
+            )
     return texts
 
 
@@ -47,7 +49,10 @@ async def _redactor(
     except InputError:
         if configs or config_map:
             raise
-        tell("warning", [Problem("the installed configuration is not valid, so a ConfigMap that it names is left out")])
+        message = (
+            "the installed configuration is not valid, so any ConfigMap of device settings that it names is left out"
+        )
+        tell("warning", [Problem(f"{message}: give a valid one with --config")])
         policy = None
     return Redactor(prefixes, policy)
 
@@ -100,9 +105,9 @@ def record(
     config_map: tuple[str, str] | None,
     prefixes: tuple[str, ...],
 ) -> None:
-    """Print a cluster's arrivals and run times as a trace, until stopped.
+    """Print a cluster's jobs, with their arrivals and run times, as a trace, until stopped.
 
-    It only reads, keeps back what `snapshot` does, and can be killed at any time:
+    It writes nothing to the cluster, saves no Secrets, environment values or commands, and can be killed at any time:
 
     \b
         pumice record --for 24h > day.json

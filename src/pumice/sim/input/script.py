@@ -173,7 +173,7 @@ class Script:
             and sim_annotations.RUN_FOR not in given
             and (obj.kind is POD or field.startswith("spec"))
         ):
-            message = f"has no effect without {sim_annotations.RUN_FOR}: the pod runs for ever"
+            message = f"has no effect without {sim_annotations.RUN_FOR}"
             self.warnings.append(self.manifests.problem(obj, f"{field}[{sim_annotations.EXIT_CODE}]", message))
         return values
 
