@@ -72,6 +72,20 @@ def test_a_jobs_wait_is_no_part_of_the_workload_even_if_it_never_got_pods():
     assert tape.play(node("n2")) == [(2.5, "Bound", name) for name in WORKERS]
 
 
+def test_a_job_does_not_wait_for_gates_that_only_the_cluster_could_lift():
+    tape = Tape(node("n1", 2))
+    tape.create(1, job(task(pod={"schedulingGates": [{"name": "example.com/approval"}]})))
+
+    assert times(tape.play(), "Bound", "train") == [1, 1]
+
+
+@pytest.mark.parametrize("template", [{"metadata": [1]}, {"spec": [1]}, {"spec": {"schedulingGates": "x"}}, {}])
+def test_a_job_with_a_malformed_template_does_not_spoil_the_recording(template):
+    tape = Tape(node("n1"), job(task() | {"template": template}), pod("web"))
+
+    assert tape.play() == [(0, "Bound", "web")]
+
+
 def test_a_job_that_failed_and_restarted_does_so_again_whenever_it_starts():
     tape = Tape(node("n1", 2))
     submit_job(tape, 1)

@@ -13,6 +13,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any
@@ -259,10 +260,9 @@ class Recording:
 
     def _document(self, obj: Object) -> Json | None:
         if (document := self._redactor.document(obj)) is not None:
-            tasks = document["spec"].get("tasks", ()) if obj.kind is kinds.JOB else ()
-            for metadata in document["metadata"], *(each.get("template", {}).get("metadata", {}) for each in tasks):
-                given = metadata.get("annotations", {})
-                metadata["annotations"] = {key: text for key, text in given.items() if not _NOT_REPLAYED.fullmatch(key)}
+            _drop_annotations(document["metadata"])
+            for task in document.get("spec", {}).get("tasks", ()) if obj.kind is kinds.JOB else ():
+                _make_playable(task.get("template"))
         return document
 
     def _put(self, entry: _Entry) -> None:
@@ -316,6 +316,19 @@ def _was_stopped_from_outside(entry: _Entry, pod: Pod, spec: Json) -> bool:
         return entry.leaving is not None or pod.status.evicted
     is_service = spec.get("restartPolicy") == "Always" and not entry.group_name
     return entry.leaving is not None and bool(pod.status.disruption or is_service)
+
+
+def _drop_annotations(metadata: Json) -> None:
+    given = metadata.get("annotations", {})
+    metadata["annotations"] = {key: text for key, text in given.items() if not _NOT_REPLAYED.fullmatch(key)}
+
+
+def _make_playable(template: Any) -> None:
+    """A template is stored unchecked. One of the wrong shape makes no pods, in a replay as on the cluster."""
+    with suppress(AttributeError, TypeError):
+        _drop_annotations(template.get("metadata", {}))
+        if gates := template.get("spec", {}).get("schedulingGates"):  # nothing in a replay would lift the others
+            template["spec"]["schedulingGates"] = [gate for gate in gates if gate.get("name") == QUEUE_GATE]
 
 
 def _is_gated(pod: Pod) -> bool:
