@@ -62,9 +62,10 @@ class GoodputChecker(Checker):
                 self._check_release(_gang_of(pod), beneficiary)
 
     def engine_replaced(self):
-        """The new places are kept in memory only."""
+        """A move whose eviction was never made dies with the engine."""
         super().engine_replaced()
-        self._moves.clear()
+        staying = {_uid(pod) for pod in self._pods.values() if not _is_leaving(pod)}
+        self._moves = {uid: move for uid, move in self._moves.items() if uid not in staying}
 
     def forget_evictions(self):
         super().forget_evictions()

@@ -26,9 +26,10 @@ QUEUES = "q0", "q1"
 FEATURES = "gpus", "vgpu", "hami", "volumes", "dra", "topology", "affinity", "gates"
 # Each steers a seed towards one of the rules of reserved room, which random work would seldom meet.
 THEMES = "empty groups", "restart", "run times", "slow pods", "stuck pods", "refused binding"
-# The same for `goodput`. Each takes the place of the first two workloads.
+# The same for `goodput`. Each takes the place of the first two workloads, or of all.
 PLOTS = "scattered pods", "broken gang"
 _PRESETS = sorted(PRESETS.keys() - QUEUE_KINDS)  # those need queues of other kinds than the seeds make
+_RUN_TIMES = "sim.pumice/run-for", "scheduling.pumice/expected-run-time"
 _NODE_CPUS = 4
 _MOST_CPUS = 8  # of a gang's minimum: a rack holds it, and so does any queue
 
@@ -143,6 +144,8 @@ class Inputs:
         if self.theme != "run times" and (plot := rng.choice([None, *PLOTS])):
             self.plot = plot
             self.actions = [each for each in self.actions if _workload_of(each[1]) not in ("w0", "w1")]
+            if rng.random() < 0.7:  # other work and changes mostly get in its way
+                self.actions = [each for each in self.actions if each[1].verb == "configure"]
             (self._scatter_pods if plot == "scattered pods" else self._break_a_gang)()
         declarations = {}
         for _, action in self.actions:
@@ -162,25 +165,27 @@ class Inputs:
         """Pods that soon end leave one CPU of each node to a small pod. Then two jobs need whole nodes."""
         rng, has_jobs = self._rng, self.dialect != "yunikorn"
         for index, node in enumerate(NODES):
-            template = self._template(f"filler{index}", _NODE_CPUS - 1, QUEUES[index % 2], "high", None, 1)
-            template["metadata"]["annotations"]["sim.pumice/run-for"] = "4s"
+            template = self._template(f"filler{index}", _NODE_CPUS - 1, QUEUES[index % 2], "low", None, 1)
+            template["metadata"]["annotations"] |= dict.fromkeys(_RUN_TIMES, "4s")
             spec = template["spec"] | {"nodeSelector": {HOST: node}}
             self._create_at(0, [manifest("v1", "Pod", f"filler{index}", **template["metadata"], spec=spec)])
         for index, size in enumerate(rng.choice([(1, 1, 1, 1), (2, 1, 1), (2, 2)])):
             shape = rng.choice(["job", "replicas"]) if has_jobs else "replicas"
-            self._create_at(1, self._workload(f"mover{index}", is_early=True, given=(shape, size, 1, "low")))
+            self._create_at(1, self._workload(f"mover{index}", is_early=True, given=(shape, size, 1, "low", "q0")))
         for name, size in ("w0", 2), ("w1", 1):
-            given = rng.choice(["job", "gang"]) if has_jobs else "gang", size, _NODE_CPUS, "low"
-            self._create_at(time := rng.uniform(5, SECONDS - 6), self._workload(name, is_early=False, given=given))
+            given = rng.choice(["job", "gang"]) if has_jobs else "gang", size, _NODE_CPUS, "low", "q1"
+            self._create_at(time := rng.uniform(8, SECONDS - 6), self._workload(name, is_early=False, given=given))
             if rng.random() < 0.4:  # these would take any place that is not kept for a moved pod
-                self._create_at(time + 1, self._workload(f"after{size}", is_early=False, given=("pods", 6, 1, "low")))
+                self._create_at(
+                    time + 1, self._workload(f"after{size}", is_early=False, given=("pods", 4, 1, "low", "q0"))
+                )
 
     def _break_a_gang(self):
         """Two Jobs fill the cluster, one node goes down for long, and small pods wait."""
         rng, shape = self._rng, "job" if self.dialect != "yunikorn" else "task groups"
         for name in "w0", "w1":
-            self._create_at(0, self._workload(name, is_early=True, given=(shape, 2, _NODE_CPUS, "mid")))
-        given = "pods", 1, rng.choice([1, 4]), "low"
+            self._create_at(0, self._workload(name, is_early=True, given=(shape, 2, _NODE_CPUS, "mid", None)))
+        given = "pods", 1, rng.choice([1, 4]), "low", None
         self._create_at(rng.uniform(5, SECONDS - 5), self._workload("next", is_early=False, given=given))
         self._add_outage(rng.uniform(5, SECONDS), math.inf)
 
@@ -317,7 +322,7 @@ class Inputs:
     def _workload(self, name, *, is_early, given=None):
         """The first two fill the cluster at a low priority, so that the rest have someone to evict.
 
-        `given` is its shape, its size, the CPUs of each pod and its priority.
+        `given` is its shape, its size, the CPUs of each pod, its priority and its queue. It then runs for ever.
         """
         rng = self._rng
         shapes = ["job", "job", "gang", "gang", "coscheduled", "native", "pods", "replicas"]
@@ -337,11 +342,13 @@ class Inputs:
         if self.theme in ("slow pods", "stuck pods") and not is_early:  # so that it preempts
             queue, priority = QUEUES[0], rng.choice(["mid", "high"])
         if given:
-            shape, size, cpu, priority = given
-            least, queue = size, rng.choice(QUEUES)
+            shape, size, cpu, priority, queue = given
+            least, queue = size, queue or rng.choice(QUEUES)
         feature = rng.choice(self.features) if self.features and rng.random() < 0.8 else None
         feature = None if shape == "task groups" else feature  # their holds would have to describe it too
         template = self._template(name, cpu, queue, priority, feature, size)
+        for key in _RUN_TIMES if given else ():
+            template["metadata"]["annotations"].pop(key, None)
         group = {"queue": queue, "priorityClassName": priority}
         if feature == "topology":
             group["networkTopology"] = rng.choice([topology.hard(1), topology.hard(1), topology.SOFT])
@@ -400,7 +407,7 @@ class Inputs:
             notes["sim.pumice/run-for"] = seconds if seconds == "200s" else "forever"
         elif rng.random() < 0.25:
             seconds = f"{rng.randint(3, 30)}s"
-            notes |= {"sim.pumice/run-for": seconds, "scheduling.pumice/expected-run-time": seconds}
+            notes |= dict.fromkeys(_RUN_TIMES, seconds)
         if feature == "gpus":
             requests[GPU] = 1
         elif feature in ("vgpu", "hami"):
