@@ -30,6 +30,7 @@ THEMES = "empty groups", "restart", "run times", "slow pods", "stuck pods", "ref
 PLOTS = "scattered pods", "broken gang"
 _PRESETS = sorted(PRESETS.keys() - QUEUE_KINDS)  # those need queues of other kinds than the seeds make
 _RUN_TIMES = "sim.pumice/run-for", "scheduling.pumice/expected-run-time"
+_OTHER_GPU = "amd.com/gpu"  # which no feature uses
 _NODE_CPUS = 4
 _MOST_CPUS = 8  # of a gang's minimum: a rack holds it, and so does any queue
 
@@ -156,7 +157,7 @@ class Inputs:
 
     def _declaration(self, *, is_likely):
         rng, notes = self._rng, {}
-        if rng.random() < (0.9 if is_likely else 0.6):
+        if rng.random() < (0.95 if is_likely else 0.6):
             notes[CHECKPOINTS] = rng.choice(["10s", "60s", "600s"])
             notes["scheduling.pumice/start-up-time"] = rng.choice(["0s", "5s"])
         return notes | ({"scheduling.pumice/movable": rng.choice(["true", "false"])} if rng.random() < 0.1 else {})
@@ -164,6 +165,9 @@ class Inputs:
     def _scatter_pods(self):
         """Pods that soon end leave one CPU of each node to a small pod. Then two jobs need whole nodes."""
         rng, has_jobs = self._rng, self.dialect != "yunikorn"
+        for node in (each for each in self.initial_objects if each["kind"] == "Node"):
+            for amounts in node["status"]["capacity"], node["status"]["allocatable"]:
+                amounts[_OTHER_GPU] = str(_NODE_CPUS)
         for index, node in enumerate(NODES):
             template = self._template(f"filler{index}", _NODE_CPUS - 1, QUEUES[index % 2], "low", None, 1)
             template["metadata"]["annotations"] |= dict.fromkeys(_RUN_TIMES, "4s")
@@ -172,12 +176,13 @@ class Inputs:
         for index, size in enumerate(rng.choice([(1, 1, 1, 1), (2, 1, 1), (2, 2)])):
             shape = rng.choice(["job", "replicas"]) if has_jobs else "replicas"
             self._create_at(1, self._workload(f"mover{index}", is_early=True, given=(shape, size, 1, "low", "q0")))
-        for name, size in ("w0", 2), ("w1", 1):
+        for name, size in ("w0", rng.choice([1, 2])), ("w1", 1):
             given = rng.choice(["job", "gang"]) if has_jobs else "gang", size, _NODE_CPUS, "low", "q1"
             self._create_at(time := rng.uniform(8, SECONDS - 6), self._workload(name, is_early=False, given=given))
             if rng.random() < 0.4:  # these would take any place that is not kept for a moved pod
                 self._create_at(
-                    time + 1, self._workload(f"after{size}", is_early=False, given=("pods", 4, 1, "low", "q0"))
+                    time + 1,
+                    self._workload(f"after{name}", is_early=False, given=("pods", 4, _NODE_CPUS - 1, "low", "q1")),
                 )
 
     def _break_a_gang(self):
@@ -347,6 +352,10 @@ class Inputs:
         feature = rng.choice(self.features) if self.features and rng.random() < 0.8 else None
         feature = None if shape == "task groups" else feature  # their holds would have to describe it too
         template = self._template(name, cpu, queue, priority, feature, size)
+        if self.plot == "scattered pods" and cpu == _NODE_CPUS:  # moves are worth little to a job with no GPUs
+            resources = template["spec"]["containers"][0]["resources"]
+            for field in "requests", "limits":
+                resources[field] = resources.get(field, {}) | {_OTHER_GPU: str(cpu)}
         for key in _RUN_TIMES if given else ():
             template["metadata"]["annotations"].pop(key, None)
         group = {"queue": queue, "priorityClassName": priority}

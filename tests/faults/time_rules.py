@@ -10,7 +10,6 @@ from datetime import datetime
 _SETTLING_SECONDS = 150  # a lagging watch, the longest backoff, and the pause after a refused eviction
 _LAG_SECONDS = 21
 _QUEUEING_SECONDS = 3  # between a decision and its first request, and a `startTime` that is rounded down
-_GPU = "nvidia.com/gpu"
 
 
 @dataclass
@@ -32,7 +31,9 @@ class _Life:
     is_owed: bool = False  # it was nominated, or its job has evicted others
 
     def seconds(self, resource, start, end):
-        return int(self.requests.get(resource, 0)) * max(0, end - start)
+        """`resource` is a name without its vendor."""
+        amounts = (int(amount) for name, amount in self.requests.items() if name.rpartition("/")[2] == resource)
+        return sum(amounts) * max(0, end - start)
 
 
 class TimeRules:
@@ -142,7 +143,7 @@ class TimeRules:
         self._records[record["metadata"]["name"]] = spec = record["spec"]
         rows = [row for each in self._records.values() for row in each.get("use", ())]
         allocated = sum(row.get("allocated", 0) for row in rows)
-        self._check_sum("accounts", _GPU, allocated, _time(spec["began"]), _time(spec["until"]))
+        self._check_sum("accounts", "gpu", allocated, _time(spec["began"]), _time(spec["until"]))
 
     def _check_sum(self, rule, resource, counted, since, until):
         """All of the time of the pods that still run, and no second twice."""
