@@ -27,7 +27,7 @@ def test_a_cluster_is_explained_without_a_write_and_the_remedy_starts_the_job(cl
     condition, _ = eventually(lambda: cluster.get("PodGroup", "llm").get("status", {}).get("conditions"))
     assert condition["message"].startswith(f"N{job['summary'][1:]}.")
 
-    nodes, quota = job["remedies"][-1]["changes"]
+    [(nodes, quota)] = [each["changes"] for each in job["remedies"] if "count" in each["changes"][0]]
     cluster.create(*(node(f"new{index}", gpus=8) for index in range(nodes["count"])))
     cluster.patch("Queue", quota["name"], {"spec": {"capability": {quota["resource"]: quota["after"]}}})
     eventually(lambda: cluster.get("PodGroup", "llm")["status"]["phase"] == "Running")
