@@ -64,6 +64,7 @@ class Facts:
             r"(\d+) (?:is|are) free": is_room,
             r"room for the (\d+) pods? that": lambda count: count == job.minimum <= sum(self.with_room()),
             r"room for (\d+)": is_room,
+            r"no node that is open to it has room": lambda: not self.with_room(),
             r"(\d+) nodes? with room (?:is|are) (\w+)": lambda count, why: count == len(self.with_room(why)),
             r"queue (?:root\.)?(\w) is at (\d+) of (\d+) ": lambda name, *said: (
                 said == (scene.used[name], scene.limits[name])
@@ -156,7 +157,7 @@ def elastic(running):
                 pod("old", gpus=1, nodeName="n2"),
                 *gang("j", 1, gpus=8),
             ],
-            "needs 1 pod of 8 GPUs, but 1 node with room is tainted.",
+            "and no node that is open to it has room; 1 node with room is tainted.",
             id="an idle node that is tainted",
         ),
         pytest.param(

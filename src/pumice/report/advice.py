@@ -110,6 +110,8 @@ def _effects(remedy: Proved) -> Iterator[str]:
         yield f"It then {_evicts(remedy.start.evictions)}."
     if remedy.other_evictions:
         yield f"For other jobs, the scheduler then {_evicts(remedy.other_evictions)}."
+    if remedy.also_started:
+        yield f"That also starts {some_of(remedy.also_started)}."
     if remedy.displaced:
         yield f"That holds up {some_of(remedy.displaced)}, which would otherwise start now."
     for key, before, after, is_model in remedy.other_nodes:

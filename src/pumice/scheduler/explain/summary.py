@@ -27,6 +27,8 @@ def in_words(resource: str, amount: int | str) -> str:
     if flavor:
         return f"{in_words(resource, amount)} on {flavor}"
     text = spell(resource, amount) if isinstance(amount, int) else amount
+    if resource == "cpu" and isinstance(amount, int) and amount % 1000:
+        text = f"{amount // 1000}.{amount % 1000:03}".rstrip("0")
     if resource == "cpu" or resource.endswith("/gpu"):
         return f"{text} {'CPU' if resource == 'cpu' else 'GPU'}{'' if text == '1' else 's'}"
     return f"{text} of {resource}" if resource in ("memory", "ephemeral-storage") else f"{text} {resource}"
@@ -93,10 +95,15 @@ def _lack_of_nodes(picker: NodePicker, gang: Gang, pods: Sequence[Pod], fits: in
         count += f" of {in_words(resource, size)}"
         if not fits and (reason := _why_nowhere(asked, cause)):
             return f"needs {count}, but {reason}"
+        if cause and not fits and not _has_room(asked):
+            return f"needs {count}{where}, and no node that is open to it has room; {cause}"
         # Subgroups are placed whole, so fewer pods may fit than there are free nodes.
         counts_nodes = not (gang.layout and gang.layout.policies and cause) and (fits or not cause)
         if counts_nodes and _takes_whole_nodes(asked, resource, size):
             count, room = "a whole node" if needs == 1 else f"{needs:,} whole nodes", _are_free(f"{fits:,}")
+    elif len(requests) > 1 and not gang.ready_count:
+        demand = PendingUnit.of_gang(picker.cluster, gang, list(pods)).demand
+        count += f" ({in_words(*scarcest_first(demand)[0])} in all)"
     if not cause:
         return f"needs {count}{where}, {room}"
     return f"needs {count}{where}, {room}; {cause}" if fits else f"needs {count}{where}, but {cause}"
@@ -114,6 +121,12 @@ def _telling_amount(pod_class: PodClass, amounts: Amounts, count: int) -> tuple[
         if name in counted and room.by_resources({name: size}, slice(None))[is_open].sum(dtype=np.int64) < count:
             return name, size
     return ordered[0]
+
+
+def _has_room(pod_class: PodClass) -> bool:
+    """Whether any node that is open to it has the resources free."""
+    room = pod_class.framework.cluster.shared(Capacity).by_resources(dict(pod_class.amounts), slice(None))
+    return bool(room[pod_class.framework.static_fit(pod_class)].any())
 
 
 def _why_nowhere(pod_class: PodClass, cause: str) -> str:

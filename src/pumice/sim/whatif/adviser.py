@@ -14,6 +14,7 @@ from pumice.api.kinds import POD
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
 from pumice.api.queue import QUEUE_GATE
+from pumice.api.times import format_time
 from pumice.cluster.queues import UsageView
 from pumice.sim.clock import NEVER
 from pumice.sim.whatif.changes import Configure, Finish, Remedy
@@ -147,7 +148,9 @@ class Adviser:
         if (start := forecast.starts.get(waiting.obj.uid)) is not None:
             return Estimate(start)
         if forecast.is_cut_short:
-            return Estimate(None, f"too much happens first; it is at least {forecast.until - self.now:.0f} s away")
+            return Estimate(
+                None, f"too much happens first to work it out, but it is not before {format_time(forecast.until)}"
+            )
         if refusal := next((each.pod_class.refusal for each in waiting.shapes if each.pod_class.refusal), None):
             return Estimate(None, f"no node will take it for now: {refusal[1]}")
         if not forecast.still_running:
@@ -179,7 +182,8 @@ class Adviser:
         def starts(remedy: Remedy) -> bool:
             return attempt(remedy) is not None
 
-        if not present.is_complete or self._budget <= 0:
+        # Some reasons need no dry run, so the few jobs that are shown get those even when the work has run out.
+        if not present.is_complete or (self._budget <= 0 and len(self._remedies) >= _MOST_CAUSES):
             return Remedies([], is_cut_short=True)
         found, is_cut_short, no_eviction = dict[Remedy, None](), False, NoEviction()
         try:

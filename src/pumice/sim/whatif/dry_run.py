@@ -33,6 +33,7 @@ from pumice.sim.whatif.snapshot import Snapshot
 _MOST_IDLE_ROUNDS = 50  # with no pod left to end, so many rounds in which nothing starts are only retries
 _WORK_OF_A_ROUND = 4
 _OBJECTS_BUILT_IN_A_UNIT = 2
+_SEARCH_IN_A_UNIT = 2  # of the search for victims, as the preemptor counts it
 _LONGEST_NOMINATION = 1800  # the seconds for which a trial waits for an eviction that has been decided
 LONGEST_PREEMPTION_DELAY = 60
 """The seconds for which a trial waits for YuniKorn's `preemption.delay`, which is 30 by default."""
@@ -41,7 +42,7 @@ LONGEST_PREEMPTION_DELAY = 60
 class DryRun(Listener):
     """One run forward from a snapshot.
 
-    Work is counted in changes, writes and placements, so that a limit on it gives the same answer every time.
+    Work is counted in changes, writes, placements and searches, so that a limit on it always gives the same answer.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -193,9 +194,10 @@ class DryRun(Listener):
     def _round(self) -> float:
         """Does what is due, and returns when there will be more."""
         log, now = self._engine.cluster.placements.log, self._snapshot.server.now
-        placed = log.end
+        preemptor = self._engine.scheduler.preemptor
+        placed, searched = log.end, preemptor.work
         following = self._loop.step(now)
-        self._work += _WORK_OF_A_ROUND + log.end - placed
+        self._work += _WORK_OF_A_ROUND + log.end - placed + (preemptor.work - searched) // _SEARCH_IN_A_UNIT
         if not self._engine.busy:
             self._note_starts(now)
         return following

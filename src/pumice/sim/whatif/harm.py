@@ -34,6 +34,7 @@ class Proved(NamedTuple):
     changes: Remedy
     start: Start
     other_evictions: tuple[Eviction, ...]  # for other jobs, and not made as things are
+    also_started: tuple[str, ...]  # other jobs that wait as things are
     displaced: tuple[str, ...]  # jobs that start as things are, and then do not
     broken: tuple[tuple[str, int], ...]  # gangs that cannot go on without the pods that finish, with their sizes
     protected: tuple[tuple[str, str], ...]  # pods that finish, each with what protects it
@@ -93,6 +94,8 @@ class Harm:
         finishing = self._placements(key for each in remedy if isinstance(each, Finish) for key in each.pods)
         expected = {each.pod for each in (*trial.start.evictions, *as_things_are.evictions)}
         others = tuple(each for each in trial.evictions if each.pod not in expected)
+        expected = {name_of(self._waiting.job.obj), *as_things_are.started}
+        also_started = tuple(name for name in trial.started if name not in expected)
         displaced = tuple(sorted(set(as_things_are.started).difference(trial.started)))
         gangs = dict.fromkeys(filter(None, map(self.broken_by, finishing)))
         keys = {each.pod.key for each in finishing}
@@ -106,7 +109,7 @@ class Harm:
         overrules = bool(protected) or any(isinstance(each, (Mark, AllowDisruptions)) for each in remedy)
         harm = overrules, self.lost(stopped), len(stopped), len(displaced), len(remedy)
         other_nodes = tuple(self._other_nodes(remedy, trial.start))
-        return Proved(remedy, trial.start, others, displaced, broken, protected, other_nodes, harm)
+        return Proved(remedy, trial.start, others, also_started, displaced, broken, protected, other_nodes, harm)
 
     def _placements(self, keys: Iterable[str]) -> list[Placement]:
         pods, placed = self._cluster.store.of(POD), self._cluster.placements.by_uid

@@ -60,10 +60,12 @@ class EvictionSearch:
                 needed = _needed(narrowed if narrowed and attempt(_remedy(narrowed)) else tried, attempt)
                 remedy = _remedy(needed) if all(each.is_advisable for each in needed) else ()
                 return NoEviction(_sentence([each.reason for each in needed]), remedy)
-        if tried:
-            reasons = [each.reason for each in tried]
-            return NoEviction(f"{_sentence(reasons)} Changing that alone would not start it.")
-        return NoEviction(_sentence(["the pods that it has a right to evict would not make enough room"]))
+        too_little = _sentence(["the pods that it has a right to evict would not make enough room"])
+        if not tried:
+            return NoEviction(too_little)
+        others = f", and {len(tried) - 1:,} more settings have a like effect" * (len(tried) > 2)
+        reasons = "; and ".join(each.reason for each in tried[: 1 if others else 2])
+        return NoEviction(f"{too_little} Besides, {reasons}{others}, but changing that would not start it.")
 
     def _possible_victims(self) -> Iterator[Placement]:
         """Those on the nodes that it could use, and the rest of their gangs, which may be evicted with them."""
