@@ -188,6 +188,11 @@ def elastic(running):
             "needs 1 pod of 8 CPUs, there is room for none.",
             id="idle GPUs beside busy CPUs",
         ),
+        pytest.param(
+            [node("n1", taints=[taint("a")]), pod("p")],
+            "fits none of 1 node: 1 node with room is tainted.",
+            id="a lone pod",
+        ),
         pytest.param([NODES[0], *elastic(2)], "is running 2 of its 6 pods: 4 must wait.", id="pods above the minimum"),
         pytest.param([*NODES, *elastic(2)], ": 2 more can start, and 2 must wait.", id="room for some of those"),
         pytest.param(

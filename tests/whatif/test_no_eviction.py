@@ -193,5 +193,5 @@ def test_an_eviction_that_only_waits_for_its_delay_is_foretold():
 
     told = run("explain", "new", objects=cluster(objects), config=config).stdout
 
-    assert told.startswith("Pod default/new fits none of 1 node, but can start on n by evicting 1 pod.")
+    assert told.startswith("Pod default/new fits none of 1 node, but can start on n in 30s by evicting 1 pod.")
     assert "Estimated start: in 30s" in told

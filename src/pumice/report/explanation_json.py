@@ -16,6 +16,7 @@ from pumice.scheduler.explain.pods import NodeVerdict
 from pumice.sim.explain import Explainer, what_became_of
 from pumice.sim.whatif.adviser import Adviser
 from pumice.sim.whatif.snapshot import Job, is_pending
+from pumice.sim.without_pods import notes_on_workloads
 
 
 def explanation_json(explainer: Explainer, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> Iterator[bytes]:
@@ -35,7 +36,7 @@ def explanation_json(explainer: Explainer, pods: Sequence[Pod], jobs: Sequence[J
 
     # Before any output, since a Job can still prove to be bad input.
     explained = [_job(explainer, adviser, job) | advice(job) for job in jobs]
-    notes = explainer.notes if named else list(explainer.without_pods())
+    notes = explainer.notes if named else list(notes_on_workloads(explainer.store))
     head = explainer.skipped.as_json() | ({"notes": notes} if notes else {})
     return json_document(head, {"pods": (_pod(explainer, pod) | advice(pod) for pod in pods), "jobs": explained})
 

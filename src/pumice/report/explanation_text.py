@@ -21,6 +21,7 @@ from pumice.sim.explain import Explainer, group_key, phase_of, what_became_of
 from pumice.sim.whatif.adviser import Adviser
 from pumice.sim.whatif.outcomes import MOVED
 from pumice.sim.whatif.snapshot import Job, is_pending
+from pumice.sim.without_pods import notes_on_workloads, why_no_pods
 
 _MOST_UNASKED = 8  # answers of each sort, when no names were given
 _MOST_EXPLAINED = 100  # among this many, those that are stuck are shown first
@@ -32,7 +33,7 @@ _BEST_NODES = 3
 
 
 def answer(page: Page, explainer: Explainer, pods: Sequence[Pod], jobs: Sequence[Job], *, named: bool) -> None:
-    notes = [] if named else list(explainer.without_pods())
+    notes = [] if named else list(notes_on_workloads(explainer.store))
     if named:
         adviser = explainer.adviser(pods, jobs, named=True)
         for note in explainer.notes:
@@ -86,9 +87,9 @@ def _can_start(explainer: Explainer, pod: Pod) -> bool:
 def _named_job(page: Page, explainer: Explainer, adviser: Adviser | None, job: Job) -> None:
     if explainer.waits(job):
         _job(page, explainer, adviser, job)
-    elif (phase := phase_of(job)) == "Aborted":
-        page.heading(f"{explainer.title(job)} is suspended (Aborted), and has no pods until it is resumed.")
-    elif phase == "Pending":
+    elif job.kind is JOB and (why := why_no_pods(explainer.store, job)):
+        page.heading(f"{explainer.title(job)} {why}.")
+    elif (phase := phase_of(job)) == "Pending":
         page.heading(f"{explainer.title(job)} waits for no node: ", "its pods are placed, and have yet to start.")
     else:
         page.heading(

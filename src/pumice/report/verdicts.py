@@ -68,10 +68,10 @@ def _of_starting_job(adviser: Adviser, waiting: WaitingJob, found: GroupExplanat
     running, total = placed + len(start.nodes), placed + len(waiting.pods)
     words = "can start" + (f" with {running:,} of its {total:,} pods" if running < total else "")
     if start.evictions:
-        return Verdict(f"{words} {_by(start.evictions)}", "yellow", "", start.evictions, starts=True)
+        return Verdict(f"{words} {_how(start)}", "yellow", "", start.evictions, starts=True)
     if start.seconds:
         meanwhile = f"for now it {found.summary}" if found.summary.startswith("needs") else ""
-        return Verdict(f"{words} in {duration(start.seconds)}", "yellow", meanwhile, starts=True)
+        return Verdict(f"{words} {_how(start)}", "yellow", meanwhile, starts=True)
     if found.blocked_by:
         reason = "evictions for other jobs leave room for it" if adviser.present.trial.evictions else ""
         return Verdict(words, "green", reason, starts=True)
@@ -108,7 +108,7 @@ def pod_alone(explanation: PodExplanation) -> Verdict:
     if explanation.gates:
         return Verdict("is held by scheduling gates", "yellow")
     if not explanation.feasible:
-        return Verdict(_fits(explanation), "red")
+        return Verdict(_fits(explanation), "red", explanation.beyond_room)
     if explanation.queue_message:
         obstacle = "must wait" if explanation.must_wait else "its queue holds it back"
         return Verdict(
@@ -128,13 +128,12 @@ def pod_verdict(explainer: Explainer, adviser: Adviser | None, alike: Sequence[P
     some = f"{starting:,} of the {len(alike):,} can start now" if 0 < starting < len(alike) else ""
     fits = _fits(explanation)
     if start := adviser.start_now(explainer.waiting_job(pod)):
-        if alone.starts and not start.evictions:
+        if alone.starts and not start.evictions and not start.seconds:
             return Verdict(f"{fits}, and would go to {start.nodes[0]}", "green", some, starts=True)
-        how = _by(start.evictions) if start.evictions else f"in {duration(start.seconds)}" if start.seconds else ""
-        words = f"{fits}, {'and' if alone.starts else 'but'} can start on {start.nodes[0]} {how}".rstrip()
+        words = f"{fits}, {'and' if alone.starts else 'but'} can start on {start.nodes[0]} {_how(start)}".rstrip()
         return Verdict(words, "yellow", some, start.evictions, starts=True)
     if not alone.starts:
-        return alone._replace(reason=some)
+        return alone._replace(reason=some or alone.reason)
     if (gang := explainer.cluster.gang_of(pod)) and not gang.is_ready and obj.uid not in adviser.present.starts:
         return Verdict(f"{fits}, but its gang cannot start", "red")
     first = some or _who_goes_first(adviser, explainer.waiting_job(pod))
@@ -158,6 +157,12 @@ def _fits(explanation: PodExplanation) -> str:
         return "fits nowhere: there are no nodes"
     count = f"{len(explanation.feasible):,}" if explanation.feasible else "none"
     return f"fits {count} of {counted(len(explanation.nodes), 'node')}"
+
+
+def _how(start: Start) -> str:
+    """Such as "in 30s by evicting 2 pods"."""
+    when = f"in {duration(start.seconds)}" if start.seconds else ""
+    return f"{when} {_by(start.evictions)}".strip() if start.evictions else when
 
 
 def _by(evictions: Sequence[Eviction]) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -14,7 +14,7 @@ from pumice.api.effects import Caller
 from pumice.api.errors import FieldError, InputError, Problem
 from pumice.api.gang_requests import REQUESTED
 from pumice.api.job import pod_name
-from pumice.api.kinds import BATCH_JOB, DEPLOYMENT, JOB, NATIVE_GROUP, OPERATOR_JOBS, POD, RESOURCE_QUOTA, STATEFUL_SET
+from pumice.api.kinds import BATCH_JOB, JOB, NATIVE_GROUP, OPERATOR_JOBS, POD, RESOURCE_QUOTA
 from pumice.api.native_group import WorkloadReference
 from pumice.api.node import Node
 from pumice.api.objects import Kind, Object, Resource, object_key
@@ -38,12 +38,12 @@ from pumice.sim.whatif.copies import copies_of
 from pumice.sim.whatif.limits import limits_on
 from pumice.sim.whatif.snapshot import Job, Snapshot, is_pending, manifests_of
 from pumice.sim.whatif.waiting_job import WaitingJob
+from pumice.sim.without_pods import ending_of, why_no_pods
 
 _JOB_KINDS: tuple[Kind[Job], ...] = (JOB, *GROUP_KINDS)
 _KIND_NAMES = {"job": (*OPERATOR_JOBS, BATCH_JOB)} | {
     name: (kind,) for kind in OPERATOR_JOBS for name in (kind.name.lower(), kind.plural, repr(kind).lower())
 }
-_SETS: tuple[Kind[Job], ...] = (DEPLOYMENT, STATEFUL_SET)
 _MOST_WAITING_JOBS = 16  # each holds columns over all nodes
 _WAITING_PHASES = ("", "Pending", "Inqueue", "Restarting", "Scheduling", "Unknown")
 
@@ -62,16 +62,6 @@ def what_became_of(pod: Pod) -> str:
 def phase_of(job: Job) -> str:
     phase: str = job.body.status.state.phase if job.kind is JOB else job.body.status.phase
     return phase
-
-
-def _ending_of(job: Job) -> str:
-    ending: str = job.body.status.ending if job.kind in OPERATOR_JOBS else ""
-    return ending
-
-
-def _is_suspended(job: Job) -> bool:
-    spec = job.json().get("spec") or {}
-    return bool(spec.get("suspend") or (spec.get("runPolicy") or {}).get("suspend"))
 
 
 def group_key(pod: Pod) -> str:
@@ -174,13 +164,6 @@ class Explainer:
         if gang is None or not (gang.ready_count and gang.is_ready):
             return None
         return gang.placed, sorted(pending, key=self.scheduler.order.of_member)
-
-    def without_pods(self) -> Iterator[str]:
-        """A sentence for each workload that has yet to run, and has no pods that could be judged."""
-        for kind in (JOB, *OPERATOR_JOBS, BATCH_JOB, *_SETS):
-            for job in self.store.of(kind).values():
-                if not job.owners and job.deleted is None and (why := self._why_no_pods(job)):
-                    yield f"{job!r} {why}."
 
     def job_of(self, pod: Pod) -> Job | None:
         group: Job | None = self._jobs_of(key[0]).get(key[1]) if (key := gang_key(pod)) else None
@@ -286,19 +269,6 @@ class Explainer:
                 members[gang_key(pod)].append(pod)
         return members
 
-    def _why_no_pods(self, job: Job) -> str:
-        if job.kind is JOB:
-            return "is suspended (Aborted), and has no pods until it is resumed" * (phase_of(job) == "Aborted")
-        if any(isinstance(each, Pod) for each in descendants(self.store, job)) or _ending_of(job):
-            return ""
-        if _is_suspended(job):
-            return "is suspended, and has no pods until it is resumed"
-        # What came from a cluster may have had its pods left out of the dump on purpose.
-        spec = job.json().get("spec") or {}
-        is_new = job.kind not in OPERATOR_JOBS and not job.json().get("status") and spec.get("template")
-        wants_pods = is_new and spec.get("replicas", spec.get("parallelism")) != 0
-        return "has no pods in the input, so it is not judged: `pumice simulate` makes them" if wants_pods else ""
-
     def _has_members(self, job: Job) -> bool:
         if job.kind is JOB:
             return any(pod.deleted is None for pod in self.store.owned(POD, job.uid).values())
@@ -355,8 +325,8 @@ class Explainer:
         groups = list({group.uid: group for group in found}.values())
         loose = [pod for pod in pods if is_pending(pod) and self.job_of(pod) is None]
         if not groups and not loose:
-            why = f"it has {ending.lower()}" if (ending := _ending_of(job)) else "none of its pods waits"
-            self.notes.append(f"{job!r} {self._why_no_pods(job) or f'is not pending: {why}'}.")
+            why = f"it has {ending.lower()}" if (ending := ending_of(job)) else "none of its pods waits"
+            self.notes.append(f"{job!r} {why_no_pods(self.store, job) or f'is not pending: {why}'}.")
         return loose, list(filter(self.waits, groups)) or ([] if loose else groups)
 
     def submitted_as(self, job: Job) -> Job | None:

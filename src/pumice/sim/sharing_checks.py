@@ -59,11 +59,12 @@ class SharingChecks:
         if self._spelling == "proportion" and self._policy.source:  # weights promise a share as well
             weighted = [each for each in self._leaves if each.name in queues and each.name != DEFAULT_QUEUE]
             owed = owed or (weighted if len(weighted) > 1 else [])
+        reclaims = [each for each in self._engine.scheduler.preemptor.rules if isinstance(each, Reclaim)]
         if self._spelling != "capacity":
             for stated in [each for each in queues.values() if each.body.spec.deserved][:1]:
-                message = "has no effect without the plugin capacity: nothing is given back on account of it"
+                message = "has no effect without the plugin capacity"
+                message += "" if reclaims else ", and lent room is never taken back without the action reclaim"
                 yield self._script.manifests.problem(stated, "spec.deserved", message)
-        reclaims = [each for each in self._engine.scheduler.preemptor.rules if isinstance(each, Reclaim)]
         whose = _named(owed) if owed else "a queue"
         if not reclaims:
             if owed or (self._spelling == "capacity" and not self._script.manifests.objects):

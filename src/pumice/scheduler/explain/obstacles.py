@@ -115,14 +115,19 @@ def why_no_node(picker: NodePicker, pod: Pod, domain: Domain | None = None) -> s
 
 
 def next_pod(picker: NodePicker, pod: Pod, domain: Domain | None = None) -> tuple[str, str]:
-    """The message of `why_no_node`, and a clause on what keeps the pod off nodes that do have room for it, if any."""
+    """The message of `why_no_node`, and the clause of `beyond_room`."""
     found, reserved = rejections_of(picker, pod, domain)
+    message = _quoting(unavailable_message(picker.pod_class(pod), found, picker.cluster.nodes.count), reserved)
+    return message, beyond_room(picker, pod, found, reserved)
+
+
+def beyond_room(picker: NodePicker, pod: Pod, found: list[Rejection], reserved: Iterable[Reservation]) -> str:
+    """A clause on what keeps a pod off nodes that do have room for it, if there are any."""
     pod_class = picker.pod_class(pod)
-    message = _quoting(unavailable_message(pod_class, found, picker.cluster.nodes.count), reserved)
     if holder := next((each for each in reserved if each.owner is not picker.cluster.gang_of(pod)), None):
-        return message, f"room is held for {holder.job.obj!r}"
+        return f"room is held for {holder.job.obj!r}"
     if pod_class.refusal:
-        return message, pod_class.refusal[1]
+        return pod_class.refusal[1]
     has_room = picker.cluster.shared(Capacity).by_resources(dict(pod_class.amounts), slice(None)) > 0
     counts: Counter[tuple[str, str]] = Counter()
     for each in (each for each in found if each.plugin != ResourceFit.name):
@@ -131,7 +136,7 @@ def next_pod(picker: NodePicker, pod: Pod, domain: Domain | None = None) -> tupl
     nearest = [*(+counts).items()][: -_MOST_CAUSES - 1 : -1]
     of_devices = {plugin.name for plugin, _ in pod_class.allocators}  # which are part of the room that it needs
     clauses = [_of_nodes(count, why, with_room=plugin not in of_devices) for (plugin, why), count in nearest]
-    return message, ", and ".join(clauses)
+    return ", and ".join(clauses)
 
 
 def _of_nodes(count: int, reason: str, *, with_room: bool) -> str:

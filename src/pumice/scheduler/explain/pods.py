@@ -16,6 +16,7 @@ from pumice.framework.verdicts import unavailable_message, weighted_scores
 from pumice.scheduler.explain.gangs import explain_gang
 from pumice.scheduler.explain.obstacles import (
     Preemption,
+    beyond_room,
     held_for,
     pod_class_within,
     queue_objection,
@@ -65,6 +66,7 @@ class PodExplanation:
     awaits_gang: bool = False  # its application's task groups cannot all start, and `queue_message` says why
     reservations: tuple[ReservedRoom, ...] = ()
     must_wait: bool = False  # `queue_message` is from an extension's `Wait`, and not from its queue
+    beyond_room: str = ""  # if it fits nowhere: what keeps it off the nodes that have room
 
 
 def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
@@ -101,7 +103,7 @@ def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
         if choice and domain and choice.row not in domain.row_set:
             choice = None
         preemption = Preemption(choice.node, sorted(victim.pod.key for victim in choice.victims)) if choice else None
-        wait = None
+        wait, cause = None, "" if len(rows) else beyond_room(picker, pod, found, reserved)
         if queue_message := queue_objection(picker, unit):
             preemption = would_evict(scheduler, unit)
             reserved = {each: [] for each in reserved_quota(unit)} | reserved
@@ -123,6 +125,7 @@ def explain_pod(scheduler: Scheduler, pod: Pod) -> PodExplanation:
         bool(of_gang),
         _by_owner(reserved, table.names),
         must_wait=wait is not None,
+        beyond_room=cause,
     )
 
 
