@@ -123,6 +123,12 @@ def test_a_remedy_says_whose_room_it_takes():
     assert of_type(found, "raiseLimit")["effects"] == ["That holds up default/other, which would otherwise start now."]
 
 
+def test_a_remedy_says_that_it_makes_room_for_a_job_that_is_ahead_too():
+    found = answer(*nodes(1), pod("old", gpus=8, on="n0"), job("ahead", 1, gpus=8), job("train", 1, gpus=8))
+
+    assert of_type(found, "addNodes")["effects"] == ["That also starts default/ahead."]
+
+
 def test_a_guarantee_that_keeps_it_out_is_named_and_lowered_no_more_than_it_must_be():
     found = answer(*nodes(2), queue("typo", guarantee={GPU: 800}, deserved={GPU: 800}), job("train", 1, gpus=1))
 

@@ -122,13 +122,13 @@ class Adviser:
 
     def served_first(self, waiting: WaitingJob) -> Iterator[str]:
         """The waiting jobs that get room or quota which it could have had."""
-        return _rivals(waiting, (each for each in self.present.served if not _is_itself(waiting, each)))
+        return _rivals(waiting, (each for each in self.present.served if not waiting.is_itself(each)))
 
     def ahead_in_line(self, waiting: WaitingJob) -> Iterator[str]:
         """The jobs that go on waiting, for the same nodes or quota, and are tried before it."""
         lines = self.present.lines
         line = lines.get(waiting.job.queue.name) or lines.get("", [])
-        place = next((index for index, each in enumerate(line) if _is_itself(waiting, each)), 0)
+        place = next((index for index, each in enumerate(line) if waiting.is_itself(each)), 0)
         return _rivals(waiting, islice(line, place))
 
     def cause_met(self, waiting: WaitingJob) -> Cause:
@@ -197,7 +197,7 @@ class Adviser:
         except _OutOfBudget:
             is_cut_short = True
         harm = Harm(waiting)
-        proved = [harm.assess(each, trials[each], present.trial) for each in found]
+        proved = [harm.assess(each, trials[each], present) for each in found]
         return Remedies(sorted(proved, key=attrgetter("harm")), is_cut_short, no_eviction.message)
 
     def _undeclared(self, waiting: WaitingJob) -> str:
@@ -210,11 +210,6 @@ class Adviser:
             return f"it waits for pods that declare no run time or have overrun it, such as {endless[0]}"
         # Some pods run for ever in every cluster, and nothing has shown that they are what is in its way.
         return "it still waits after all pods that keep to a declared run time have ended"
-
-
-def _is_itself(waiting: WaitingJob, contender: Contender) -> bool:
-    # The PodGroup that a Job has yet to make has another UID in each copy.
-    return (waiting.job.obj if isinstance(waiting.obj, Pod) else waiting.obj).uid in contender.uids
 
 
 def _rivals(waiting: WaitingJob, contenders: Iterable[Contender]) -> Iterator[str]:

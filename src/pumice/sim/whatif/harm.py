@@ -12,7 +12,7 @@ from pumice.plugins.preemption.protections import Critical
 from pumice.scheduler.preemption.evicted_with import is_essential
 from pumice.sim.whatif.barriers import PREEMPTABLE
 from pumice.sim.whatif.changes import AddNodes, AllowDisruptions, DropNodeSelector, Finish, Mark, Remedy
-from pumice.sim.whatif.outcomes import Eviction, Start, Trial, name_of
+from pumice.sim.whatif.outcomes import Eviction, Present, Start, Trial, name_of
 from pumice.sim.whatif.waiting_job import WaitingJob
 
 _MODEL_LABELS = ("nvidia.com/gpu.product", "amd.com/gpu.product-name", "cloud.google.com/gke-accelerator")
@@ -89,13 +89,14 @@ class Harm:
                 total += self.size(each)
         return total + sum(gang.used.get(self._resource, 0) for gang in gangs.difference(already))
 
-    def assess(self, remedy: Remedy, trial: Trial, as_things_are: Trial) -> Proved:
+    def assess(self, remedy: Remedy, trial: Trial, present: Present) -> Proved:
         assert trial.start is not None
+        as_things_are = present.trial
         finishing = self._placements(key for each in remedy if isinstance(each, Finish) for key in each.pods)
         expected = {each.pod for each in (*trial.start.evictions, *as_things_are.evictions)}
         others = tuple(each for each in trial.evictions if each.pod not in expected)
-        expected = {name_of(self._waiting.job.obj), *as_things_are.started}
-        also_started = tuple(name for name in trial.started if name not in expected)
+        waiting = {each.name for line in present.lines.values() for each in line if not self._waiting.is_itself(each)}
+        also_started = tuple(name for name in trial.started if name in waiting and name not in as_things_are.started)
         displaced = tuple(sorted(set(as_things_are.started).difference(trial.started)))
         gangs = dict.fromkeys(filter(None, map(self.broken_by, finishing)))
         keys = {each.pod.key for each in finishing}

@@ -25,6 +25,7 @@ from pumice.scheduler.explain.summary import scarcest_first
 from pumice.scheduler.placement.capacity import copies, copies_if_empty
 from pumice.scheduler.placement.nodes import NodePicker
 from pumice.sim.whatif.applying import Subject
+from pumice.sim.whatif.outcomes import Contender
 
 _MOST_SHAPES = 4
 
@@ -88,6 +89,10 @@ class WaitingJob:
     def size(self) -> int:
         """How many pods must still be placed for it to start."""
         return max(self.gang.minimum.members - self.gang.ready_count, 1) if self.gang else 1
+
+    def is_itself(self, contender: Contender) -> bool:
+        # The PodGroup that a Job has yet to make has another UID in each copy.
+        return (self.job.obj if isinstance(self.obj, Pod) else self.obj).uid in contender.uids
 
     @cached_property
     def wanted(self) -> Amounts:
