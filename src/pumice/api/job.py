@@ -311,3 +311,12 @@ def frozen_fields(spec: JobSpec) -> Json:
             volume.pop("volumeClaimName", None)  # the controller fills it in
     meant: Json = meaning(fields)
     return meant
+
+
+def stops_on_eviction(spec: JobSpec, task_name: str) -> bool:
+    """Whether a policy restarts or ends other pods too when one of this task is evicted."""
+    own = (policy for task in spec.tasks if task.name == task_name for policy in task.policies)
+    for policy in (*own, *spec.policies):
+        if Event.POD_EVICTED in policy.all_events or Event.ANY in policy.all_events:
+            return policy.action not in (Action.RESTART_POD, Action.RESTART_PARTITION, Action.RESUME_JOB)
+    return False

@@ -17,6 +17,7 @@ from pumice.cluster.residents import Residents
 from pumice.plugins.indexes import remove_under
 from pumice.plugins.kueue.jobs import jobs_of
 from pumice.plugins.kueue.quota import Ledger, cohorts_of, leaves
+from pumice.plugins.preemption.lost_work import LostWork
 
 MayGo = Callable[[Placement], bool]
 """Whether nothing but quota stands in the way of evicting a pod."""
@@ -177,7 +178,9 @@ class Claim:
         if amounts.keys().isdisjoint(self.lacking):
             return None
         started = min(self._cluster.latest(each.pod).status.started or math.inf for each in placements)
-        rank = job.queue is self.queue, job.priority, -started, -self._rules.queued_at(job), job.obj.key
+        lost_work = self._cluster.shared(LostWork)
+        loss = lost_work.total(placements)[1] if lost_work.is_counted else 0
+        rank = job.queue is self.queue, job.priority, loss, -started, -self._rules.queued_at(job), job.obj.key
         return Running(job, placements, tuple(amounts.items()), rank)
 
     def _choose(self, candidates: list[Running]) -> list[Running] | None:

@@ -11,13 +11,11 @@ from typing import Any, NamedTuple
 from pumice.api.checkpoints import declared_checkpoints
 from pumice.cluster.end_times import EndTimes
 from pumice.cluster.gangs import Gang, Placement
-from pumice.plugins.gpus import offered, sizes
+from pumice.plugins.gpus import offered, sizes, weight
 from pumice.scheduler.calendar.booking import Booking
 from pumice.scheduler.preemption.evicted_with import is_essential
 from pumice.scheduler.preemption.terminating import LATE_SECONDS, due
 from pumice.scheduler.scheduler import Scheduler
-
-_GPUS_OF_A_CPU_POD = 0.01  # so that its work counts for something
 
 
 class Loss(NamedTuple):
@@ -138,12 +136,12 @@ class Losses:
             )
             for each in members
         ]
-        work = [(sizes(each.amounts).asked, time) for each, time in zip(members, seconds, strict=True)]
+        work = [(each.amounts, time) for each, time in zip(members, seconds, strict=True)]
         return Loss(
             members,
             max(seconds),
-            sum(gpus * time for gpus, time in work),
-            sum((gpus or _GPUS_OF_A_CPU_POD) * (time + 1) for gpus, time in work),
+            sum(sizes(amounts).asked * time for amounts, time in work),
+            sum(weight(amounts) * (time + 1) for amounts, time in work),
             any(each.protects_together(members, cluster.now) for each in self._protections),
             victim.job.priority if victim.job else victim.pod.priority,
         )

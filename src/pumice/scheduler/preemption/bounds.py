@@ -13,6 +13,7 @@ import numpy as np
 from pumice.cluster.columns import Vector
 from pumice.cluster.residents import Residents, VictimScope
 from pumice.framework.runtime import PodClass
+from pumice.scheduler.preemption.least_loss import LeastLossVictims
 from pumice.scheduler.preemption.victims import FREE, PRIORITY_OFFSET, Cost, Victims
 
 _TERMINATING_ONLY: VictimScope = frozenset()
@@ -59,6 +60,13 @@ def _with_victims(victims: Victims, scope: VictimScope, short: dict[str, Vector]
     worst = np.minimum.reduceat(np.where(suffices, level, len(levels) - 1), starts)
     is_taken = level <= np.repeat(worst, sizes)
 
+    if isinstance(victims, LeastLossVictims):
+        taken = [each for slot in slots[is_taken].tolist() if (each := residents.placements[slot])]
+        losses, at = np.array([*map(victims.least_loss, taken)]), np.repeat(np.arange(len(rows)), sizes)[is_taken]
+        covers = [_least_loss(at, losses, request[is_taken], short[name][rows]) for name, request in requests.items()]
+        by_row = zip(rows.tolist(), worst.tolist(), np.maximum.reduce(covers).tolist(), strict=True)
+        return {node: (0, (0, levels[at][0]), levels[at][1], loss) for node, at, loss in by_row}
+
     count = np.ones(len(rows))
     for name, request in requests.items():
         largest = np.maximum.reduceat(request * is_taken, starts)
@@ -78,3 +86,14 @@ def _with_victims(victims: Victims, scope: VictimScope, short: dict[str, Vector]
         tier, highest = levels[at]
         bounds[node] = 0, (0, tier), highest, highest + (pods - 1) * least + pods * PRIORITY_OFFSET, pods, age
     return bounds
+
+
+def _least_loss(node: Vector, loss: Vector, request: Vector, short: Vector) -> Vector:
+    """For each node, what freeing so much would lose if part of a pod could go. `node` says where each pod is."""
+    order = np.lexsort((loss / np.maximum(request, 1e-9), node))
+    node, loss, request = node[order], loss[order], request[order]
+    before = np.cumsum(request) - request
+    before -= before[np.searchsorted(node, node)]
+    part = np.clip((short[node] - before) / np.maximum(request, 1), 0, 1) * (request > 0)
+    least: Vector = np.bincount(node, loss * part, len(short))
+    return least

@@ -165,37 +165,32 @@ class CostEstimates:
         if not short and has_terminating:
             return FREE
         ranked = sorted([(victims.importance(each), each) for each in candidates], key=itemgetter(0))
-        taken = _enough(ranked, short) if short else ranked[:1]
-        if not taken:
-            return None
-        if all(rank[2] == 1 for rank, _ in taken):
-            return victims.cost([rank for rank, _ in taken])
-        # The third part of an importance is how many fall with the pod.
-        falling = {each.gang if rank[2] > 1 else each: rank for rank, each in taken}
-        return victims.cost([rank for rank in falling.values() for _ in range(rank[2])])
+        taken = _enough(victims.cheapest_first(ranked, short), short) if short else [each for _, each in ranked[:1]]
+        ranks = {each: rank for rank, each in ranked}
+        return victims.estimated_cost({each: ranks[each] for each in taken}) if taken else None
 
 
-def _enough(ranked: list[tuple[Cost, Placement]], short: dict[str, int]) -> list[tuple[Cost, Placement]]:
-    """Takes the least important until nothing is short, then spares whichever of them it can."""
-    requests = ranked[0][1].pod.spec.requests if ranked and not ranked[0][1].allocations else None
-    if requests is not None and all(pair[1].pod.spec.requests is requests for pair in ranked):  # as on most GPU nodes
-        each = dict(requests.charge)
-        count = max(-(-amount // each[name]) if name in each else len(ranked) + 1 for name, amount in short.items())
-        return ranked[: int(count)] if count <= len(ranked) else []
+def _enough(in_order: list[Placement], short: dict[str, int]) -> list[Placement]:
+    """Takes them until nothing is short, then spares whichever of them it can."""
+    requests = in_order[0].pod.spec.requests if in_order and not in_order[0].allocations else None
+    if requests is not None and all(each.pod.spec.requests is requests for each in in_order):  # as on most GPU nodes
+        sizes = dict(requests.charge)
+        count = max(-(-amount // sizes[name]) if name in sizes else len(in_order) + 1 for name, amount in short.items())
+        return in_order[: int(count)] if count <= len(in_order) else []
     taken = []
-    for pair in ranked:
-        _count(short, pair[1].pod, -1, pair[1].allocations)
-        taken.append(pair)
+    for each in in_order:
+        _count(short, each.pod, -1, each.allocations)
+        taken.append(each)
         if max(short.values()) <= 0:
             break
     else:
         return []
     needed = [taken.pop()]
-    for pair in reversed(taken):
-        _count(short, pair[1].pod, 1, pair[1].allocations)
+    for each in reversed(taken):
+        _count(short, each.pod, 1, each.allocations)
         if max(short.values()) > 0:
-            _count(short, pair[1].pod, -1, pair[1].allocations)
-            needed.append(pair)
+            _count(short, each.pod, -1, each.allocations)
+            needed.append(each)
     return needed
 
 

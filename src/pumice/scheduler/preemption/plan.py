@@ -209,6 +209,8 @@ class Planner:
 
     def _search(self, step: Step, pod: Pod, pod_class: PodClass) -> Choice | None:
         self._note_search(pod_class)
+        if (gang := self._unit.gang) is not None:
+            self._victims.pods_left = max(1, gang.minimum.members - gang.ready_count)
         if pod_class not in self._searches:
             self._searches[pod_class] = NodeSearch(self._caches.estimates(pod_class), self._victims)
         if (choice := self._searches[pod_class].cheapest(pod)) is not None:
@@ -296,6 +298,8 @@ class Planner:
     def _evict_for(self, excess: OverLimit) -> bool:
         """Makes room under a limit. Victims may be on any node."""
         self._may_spare = True
+        largest_pod = max([dict(each.charged).get(excess.resource, 1) for each in self._placements], default=1)
+        self._victims.pods_left = max(1, -(-(excess.held - excess.limit) // max(1, largest_pod)))
         with self._caches.limit_victims(excess).in_order(self._victims) as candidates:
             for victim in candidates:
                 if victim.pod.uid not in self._cluster.placements.by_uid or not self._evict((victim,), checks=True):
@@ -304,18 +308,14 @@ class Planner:
                     return True
         return False
 
-    def _weight(self, key: Placement) -> tuple[object, ...]:
-        eviction_group = self._eviction_groups[key]
-        return *self._victims.importance(eviction_group[0])[:2], len(eviction_group)
-
     def _spare_the_needless(self) -> None:
         placements, by_class = self._placements, dict[Hashable, list[Placement]]()
         for each in placements:
             by_class.setdefault(self._picker.pod_class(each.pod), []).append(each)
         largest = sorted(by_class.values(), key=len, reverse=True)[:_MOST_CLASSES]
+        weight = self._victims.weight
         rooms = [SpareRoom(self._picker, of_class, placements) for of_class in largest if len(placements) > 1]
-        for key in sorted(self._eviction_groups, key=self._weight, reverse=True):
-            group = self._eviction_groups[key]
+        for key, group in sorted(self._eviction_groups.items(), key=lambda pair: weight(pair[1]), reverse=True):
             if all(room.could_hold(group) for room in rooms) and self._try_to_spare(group):
                 del self._eviction_groups[key]
                 for room in rooms:

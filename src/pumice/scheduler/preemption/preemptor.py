@@ -23,12 +23,14 @@ from pumice.framework.runtime import PodClass
 from pumice.framework.sharing import Obstacle, PreemptionRule, Shares
 from pumice.framework.unit import PendingUnit
 from pumice.plugins.preemption.budgets import Budgets
+from pumice.plugins.preemption.lost_work import LostWork
 from pumice.plugins.preemption.preempt import Preempt, PreemptAndReclaim
 from pumice.plugins.preemption.protections import OptedOut, Undeletable
 from pumice.plugins.preemption.reclaim import Reclaim
 from pumice.scheduler.placement.nodes import NodePicker
 from pumice.scheduler.preemption.estimates import CANDIDATES, CostEstimates, NodeSearch
 from pumice.scheduler.preemption.flavors import RulesByFlavor
+from pumice.scheduler.preemption.least_loss import LeastLossVictims
 from pumice.scheduler.preemption.limit_victims import LimitVictims
 from pumice.scheduler.preemption.plan import Caches, Plan, make_plan
 from pumice.scheduler.preemption.progress import Progress, SearchPaused
@@ -82,6 +84,9 @@ class Preemptor:
         self.rules += both
         for rule in self.rules:
             rule.shares = shares
+        self._lost_work = cluster.shared(LostWork)
+        self._lost_work.is_counted = policy.goodput
+        self._victims_class = LeastLossVictims if policy.goodput else Victims
         self._rules_by_flavor = RulesByFlavor(picker)
         self.attempts = 0  # at a plan that may evict
         self.decisions: Counter[str] = Counter()  # to evict, by the rule's name
@@ -347,7 +352,8 @@ class Preemptor:
             return not is_protected and rule.allows(unit, [member]) and not rule.is_last_resort(unit, member)
 
         picker = (picker or self._picker).for_unit(unit).overruling(gives_way)
-        return Victims(picker, unit, rule, self.protections, takes_slow=takes_slow, progress=progress)
+        victims_class = self._victims_class if rule.evicts else Victims
+        return victims_class(picker, unit, rule, self.protections, takes_slow=takes_slow, progress=progress)
 
     def follow(self, plan: Plan, unit: PendingUnit, rule: PreemptionRule) -> list[Effect]:
         """Evicts and nominates by a plan that was made elsewhere."""
@@ -388,9 +394,8 @@ class Preemptor:
         self._budgets.catch_up()
         for rule, _ in self.eligible_rules(unit, now, evicts=True):
             picker = self._picker.for_unit(there := unit.on(rule.flavors))
-            search = NodeSearch(
-                CostEstimates(picker.pod_class(pod)), Victims(picker, there, rule, self.protections, takes_slow=True)
-            )
+            victims = self._victims_class(picker, there, rule, self.protections, takes_slow=True)
+            search = NodeSearch(CostEstimates(picker.pod_class(pod)), victims)
             choices = islice(iter(partial(search.cheapest, pod), None), CANDIDATES)
             if found := [choice for choice in choices if choice.victims]:
                 return found
@@ -403,7 +408,7 @@ class Preemptor:
         for rule, _ in self.eligible_rules(unit, now, evicts=True):
             picker = self._picker.for_unit(there := unit.on(rule.flavors))
             pod_class = picker.pod_class(unit.pod)
-            victims = Victims(picker, there, rule, self.protections, as_kube_scheduler=True)
+            victims = self._victims_class(picker, there, rule, self.protections, as_kube_scheduler=True)
             if (choice := NodeSearch(CostEstimates(pod_class), victims).cheapest(unit.pod)) and choice.victims:
                 with self._cluster.trial() as trial:
                     for victim in choice.victims:
@@ -443,7 +448,7 @@ class Preemptor:
             return None
         if unit.job.queue.is_bounded or unit.job.accounts or unit.job.slots:
             self._terminating.catch_up()
-        caches = self._caches_for(unit, rule, eligibility)
+        caches = self._caches_for(victims, eligibility)
         if unit.gang is not None and unit.gang.layout is not None:
             plan = TopologyPreemption(victims, caches, unit.gang).plan()
         else:
@@ -452,7 +457,8 @@ class Preemptor:
             victims.first_step.decide(None)
         return plan
 
-    def _caches_for(self, unit: PendingUnit, rule: PreemptionRule, eligibility: Hashable) -> Caches:
+    def _caches_for(self, victims: Victims, eligibility: Hashable) -> Caches:
+        unit, rule = victims.unit, victims.rule
         job, table, first = unit.job, self._cluster.nodes, unit.pods[0].uid
         # Fewer reservations are ahead of a pod that has one itself, so it shares no estimates.
         own = self._cluster.reservations.by_uid.get(first)
@@ -461,11 +467,17 @@ class Preemptor:
         context = rule, eligibility, job.queue, job.priority, reserved, own_gang, self.protects(self._cluster.now)
 
         def estimates_for(pod_class: PodClass) -> CostEstimates:
-            key = pod_class, context, table.log.end, table.epoch
+            key = pod_class, context, victims.cache_key, table.log.end, table.epoch
             return self._estimates_by_key.get(key) or self._estimates_by_key.put(key, CostEstimates(pod_class))
 
         def limit_victims(limit: OverLimit) -> LimitVictims:
-            key = limit.account, limit.resource, context[:4], bool(unit.pods[0].spec.requests.amounts)
+            key = (
+                limit.account,
+                limit.resource,
+                context[:4],
+                victims.cache_key,
+                bool(unit.pods[0].spec.requests.amounts),
+            )
             return self._limit_victims.get(key) or self._limit_victims.put(key, LimitVictims(limit))
 
         return Caches(estimates_for, limit_victims)
@@ -527,6 +539,8 @@ class Preemptor:
         if victims:
             self.decisions[rule.name] += 1
             self.latest_victims = len(victims)
+            if self._lost_work.is_counted:
+                self._lost_work.note_evicted(victims)
         return effects + [cluster.evict(victim, rule.reason_for(unit, victim), unit.job.obj) for victim in victims]
 
     def _reaches_far(self, pod: Pod) -> bool:

@@ -32,6 +32,7 @@ T = TypeVar("T")
 
 _UNKNOWN: Cost = (math.inf,)
 _WORST_OF = 3  # the first parts of a cost are the worst among the victims, and the next two are sums
+_BEFORE_TIER = 5  # a domain's tier counts for more than how new the victims are
 
 
 class TopologyPreemption:
@@ -87,8 +88,8 @@ class TopologyPreemption:
 
     def _cost(self, gone: list[Placement], domain: Domain) -> Cost:
         violations = len(self._victims.budgets.violating(gone)) if self._victims.rule.evicts else 0
-        *cost, newness = self._victims.cost([*map(self._victims.importance, gone)], violations)
-        return *cost, domain.tier, newness
+        cost = self._victims.cost_in_all({each: self._victims.importance(each) for each in gone}, violations)
+        return *cost[:_BEFORE_TIER], domain.tier, *cost[_BEFORE_TIER:]
 
     def _plan_in(self, pod_set: PodSet, domain: Domain) -> tuple[Plan, list[Placement]] | None:
         by_size = ((order, bool(retry)) for retry, order in enumerate(orders_to_try(self._cluster, pod_set.pods)))
@@ -161,6 +162,7 @@ class TopologyPreemption:
         if len(large_enough) <= 1:
             yield from ((FREE, domain) for domain, _ in large_enough)
             return
+        victims.pods_left = max(1, min(missing for _, missing in large_enough))
         estimates, more = self._shared_estimates(main), np.maximum(at_most[main] - slots, 0).tolist()
 
         def entry(index: int) -> tuple[Cost, int, int] | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import filterfalse
 from typing import Any, NamedTuple
@@ -25,6 +25,9 @@ from pumice.scheduler.preemption.terminating import due, is_nearly_gone, is_slow
 
 Cost = tuple[Any, ...]
 """Lower is better: budgets broken, slowness and tier, the highest priority, their sum, how many, how new."""
+
+Rank = tuple[Any, ...]
+"""Lower goes first: slowness and tier, the job's priority, what goes with the pod, its priority in its job, its age."""
 
 FREE: Cost = ()
 _TRIAL_WORK = 4  # a pod costs so many times as much in a trial as in an estimate
@@ -74,10 +77,16 @@ class Victims:
         self._as_kube_scheduler = as_kube_scheduler
         self._minds_time = rule.evicts and not as_kube_scheduler
         self.results = cluster.shared(ResultsByPod)
+        self.pods_left = 1  # how many of the unit's pods have yet to find room
+
+    @property
+    def cache_key(self) -> Hashable:
+        """What costs depend on, besides the unit's rights and the pods on the nodes."""
+        return None
 
     def afresh(self) -> Victims:
         """For another search, which repeats nothing that this one has decided and does not pause."""
-        other = Victims(self.picker, self.unit, self.rule, self._protections, takes_slow=self._takes_slow)
+        other = type(self)(self.picker, self.unit, self.rule, self._protections, takes_slow=self._takes_slow)
         other.progress.passed_over_slow = self.progress.passed_over_slow
         return other
 
@@ -147,22 +156,25 @@ class Victims:
     def _is_last_resort(self, victim: Placement) -> bool:
         return not self.is_terminating(victim) and self.rule.for_victim(victim).is_last_resort(self.unit, victim)
 
-    def importance(self, victim: Placement) -> tuple[Any, ...]:
-        """Lower goes first. Of equals, the pod that started last has done the least."""
+    def importance(self, victim: Placement) -> Rank:
+        """Of equals, the pod that started last has done the least."""
         if not self.rule.evicts:
             return (0, 0), 0, 1, 0, 0
         pod, gang = victim.pod, victim.gang
-        wait = due(self.cluster, pod) - self.cluster.now if self.is_slow(victim) else 0
         if self.is_terminating(victim):
-            return (wait, -math.inf), 0, 1, 0, 0
+            return self.tier(victim), 0, 1, 0, 0
         has_peers = gang is not None and gang.members > 1
         return (
-            (wait, self.rule.victim_tier(self.unit, victim)),
+            self.tier(victim),
             pod.priority if victim.job is None else victim.job.priority,
             gang.placed if gang is not None and has_peers and self.is_essential(victim) else 1,
             task_priority(pod) if has_peers else pod.priority,
             self.age(pod),
         )
+
+    def tier(self, victim: Placement) -> tuple[float, float]:
+        wait = due(self.cluster, victim.pod) - self.cluster.now if self.is_slow(victim) else 0
+        return wait, -math.inf if self.is_terminating(victim) else self.rule.victim_tier(self.unit, victim)
 
     def age(self, pod: Pod) -> float:
         """Lower for a pod that started later."""
@@ -174,18 +186,28 @@ class Victims:
         by_name = sorted(candidates, key=lambda each: (len(each.pod.key), each.pod.key), reverse=True)
         return sorted(by_name, key=self.importance)
 
-    def cost(self, ranks: Sequence[tuple[Any, ...]], violations: int = 0) -> Cost:
-        """The cost of victims of these importances."""
-        tiers, priorities, _, _, ages = zip(*ranks, strict=True)
-        highest, oldest = max(zip(priorities, ages, strict=True))
-        return (
-            violations,
-            max(tiers),
-            highest,
-            sum(priorities) + PRIORITY_OFFSET * len(ranks),
-            len(ranks),
-            oldest,
-        )
+    def cheapest_first(self, ranked: list[tuple[Rank, Placement]], short: Mapping[str, float]) -> list[Placement]:
+        """The order in which to take the candidates on a node that is short of so much. They come by rank."""
+        return [each for _, each in ranked]
+
+    def cost(self, ranks: Mapping[Placement, Rank], violations: int = 0) -> Cost:
+        """Of the victims for one pod, with all that would fall with them."""
+        return _cost(ranks.values(), violations)
+
+    def cost_in_all(self, ranks: Mapping[Placement, Rank], violations: int = 0) -> Cost:
+        """Of all the victims of a plan."""
+        return _cost(ranks.values(), violations)
+
+    def estimated_cost(self, ranks: Mapping[Placement, Rank]) -> Cost:
+        """Of the victims for one pod. The third part of a rank says how many would fall with each."""
+        if all(rank[2] == 1 for rank in ranks.values()):
+            return _cost(ranks.values())
+        falling = {each.gang if rank[2] > 1 else each: rank for each, rank in ranks.items()}
+        return _cost([rank for rank in falling.values() for _ in range(rank[2])])
+
+    def weight(self, eviction_group: Sequence[Placement]) -> tuple[Any, ...]:
+        """The highest is the first to be spared."""
+        return *self.importance(eviction_group[0])[:2], len(eviction_group)
 
     def on_node(self, pod: Pod, row: int) -> Choice | None:
         """The victims that would let a pod onto a node, with every filter run again as they go."""
@@ -211,6 +233,9 @@ class Victims:
             candidates.sort(key=lambda each: (len(each.pod.name), each.pod.name), reverse=True)
             ranks = {each: self.importance(each) for each in candidates}
             candidates.sort(key=ranks.__getitem__)
+            free = {name: cluster.nodes.resource(name).free_at[row] for name, _ in pod_class.amounts}
+            short = {name: amount - free[name] for name, amount in pod_class.amounts if amount > free[name]}
+            candidates = self.cheapest_first([(ranks[each], each) for each in candidates], short)
             running = filterfalse(self.is_terminating, reversed(candidates))
             violating = self.budgets.violating(running) if self.rule.evicts else set()
             candidates.sort(key=violating.__contains__)
@@ -234,9 +259,9 @@ class Victims:
                     else:
                         trial.remove(spared)
             victims = tuple(filter(taken.__contains__, candidates))
-            falling = self.falling_with(trial, victims)
-            cost = self.cost([*map(ranks.__getitem__, victims), *map(self.importance, falling)], len(violating & taken))
-            return Choice(cost, name, row, victims)
+            going = {each: ranks[each] for each in victims}
+            going |= {each: self.importance(each) for each in self.falling_with(trial, victims)}
+            return Choice(self.cost(going, len(violating & taken)), name, row, victims)
 
     def _leaves_room(self, removed: Placement, wanted: dict[str, int]) -> bool:
         """Whether so much would still be free were it put back. Where not, that saves a trial."""
@@ -252,14 +277,14 @@ class Victims:
     ) -> Choice | None:
         """They choose among the pods that could be taken anyway, and their choice must make room."""
         victims = tuple(each for uid, each in self.cluster.placements.on_row[row].items() if uid in uids)
-        ranks = [*map(self.importance, victims)]
+        ranks = {each: self.importance(each) for each in victims}
         for victim in victims:
             if not self.is_candidate(victim) or self.eviction_group(victim) is None:
                 return None
             trial.remove(victim)
         if not victims or not fits():
             return None
-        ranks += map(self.importance, self.falling_with(trial, victims))
+        ranks |= {each: self.importance(each) for each in self.falling_with(trial, victims)}
         return Choice(self.cost(ranks, violations), self.cluster.nodes.names[row], row, victims)
 
     def falling_with(self, trial: Trial, gone: Sequence[Placement]) -> list[Placement]:
@@ -279,3 +304,9 @@ class Victims:
         table = self.cluster.nodes
         lacking = {name for name, amount in pod.spec.requests.charge if table.resource(name).free_at[row] < amount}
         return sorted(candidates, key=lambda each: lacking.isdisjoint(dict(each.pod.spec.requests.charge)))
+
+
+def _cost(ranks: Collection[Rank], violations: int = 0) -> Cost:
+    tiers, priorities, _, _, ages = zip(*ranks, strict=True)
+    highest, oldest = max(zip(priorities, ages, strict=True))
+    return violations, max(tiers), highest, sum(priorities) + PRIORITY_OFFSET * len(ranks), len(ranks), oldest

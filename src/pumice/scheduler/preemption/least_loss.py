@@ -1,0 +1,147 @@
+"""Victims under the preset `goodput`: of those with the lowest priority, the ones that lose the least work.
+
+A gang that falls loses all its members' work. Where its going makes room for several of the unit's pods, each of them
+bears a part of that. So a gang is taken for a large unit if that is cheaper than many small jobs, and is not taken for
+one last pod. A member that its gang can do without counts as losing next to nothing, so elastic gangs shrink first.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from pumice.cluster.gangs import Gang, Placement, as_one_job, task_priority
+from pumice.plugins.gpus import weight
+from pumice.plugins.preemption.lost_work import REFRESH_SECONDS, LostWork
+from pumice.scheduler.preemption.victims import Cost, Rank, Victims
+
+_SURPLUS = 2**-20  # the part of a surplus member's loss that counts
+_MOST_AMOUNTS = 64  # that the search for the cheapest victims on one node tells apart
+
+
+class _Item(NamedTuple):
+    """Pods on one node that go together, what they lose, and how much of a resource they free there."""
+
+    loss: float
+    amount: float
+    pods: list[Placement]
+
+
+class LeastLossVictims(Victims):
+    """A cost is: budgets broken, slowness and tier, the highest priority, and the work that is lost."""
+
+    @cached_property
+    def _lost_work(self) -> LostWork:
+        return self.cluster.shared(LostWork)
+
+    @cached_property
+    def _gpus_of_a_pod(self) -> float:
+        return max([weight(each) for each in {pod.spec.requests.charge for pod in self.unit.pods}], default=1)
+
+    @property
+    def cache_key(self) -> Hashable:
+        return self.cluster.now // REFRESH_SECONDS, self.pods_left, self._gpus_of_a_pod
+
+    def importance(self, victim: Placement) -> Rank:
+        if self.is_terminating(victim):
+            return super().importance(victim)
+        pod, gang = victim.pod, self._gang_of(victim)
+        if gang is None:
+            gpus, seconds = self._lost_work.of(victim)
+            loss = self._share(gpus, gpus * seconds)
+        else:
+            loss = 0 if self._is_surplus(victim) else self._share(*self._lost_work.of_gang(gang))
+        priority = pod.priority if victim.job is None else victim.job.priority
+        return self.tier(victim), priority, loss, pod.priority if gang is None else task_priority(pod), self.age(pod)
+
+    def cost(self, ranks: Mapping[Placement, Rank], violations: int = 0) -> Cost:
+        return self._cost(ranks, violations, is_shared=True)
+
+    def cost_in_all(self, ranks: Mapping[Placement, Rank], violations: int = 0) -> Cost:
+        return self._cost(ranks, violations, is_shared=False)
+
+    def estimated_cost(self, ranks: Mapping[Placement, Rank]) -> Cost:
+        return self.cost(ranks)
+
+    def weight(self, eviction_group: Sequence[Placement]) -> tuple[Any, ...]:
+        return self.cost_in_all({each: self.importance(each) for each in eviction_group})
+
+    def least_loss(self, victim: Placement) -> float:
+        """No more than the pod adds to a cost."""
+        gpus, seconds = self._lost_work.of(victim)
+        if self._gang_of(victim) is not None and self._is_surplus(victim):
+            return gpus * seconds * _SURPLUS
+        return self._share(gpus, gpus * seconds)
+
+    def cheapest_first(self, ranked: list[tuple[Rank, Placement]], short: Mapping[str, float]) -> list[Placement]:
+        """One large pod may lose less than several small ones, so this solves a knapsack for the scarcest resource."""
+        in_order = [each for _, each in ranked]
+        if len({each.pod.spec.requests for each in in_order}) < 2 and not any(map(self._gang_of, in_order[1:])):
+            return in_order
+        held = {each: dict(each.pod.spec.requests.charge) for each in in_order if not self.is_protected(each)}
+        totals = {name: sum([amounts.get(name, 0) for amounts in held.values()]) for name in short}
+        name = max(filter(totals.__getitem__, short), key=lambda name: short[name] / totals[name], default="")
+        lack, taken = short.get(name, 0), set[Placement]()
+        for _, level in groupby(ranked, key=lambda pair: pair[0][:2]):
+            items: dict[Gang | Placement, _Item] = {}
+            for (_, _, loss, *_), each in (pair for pair in level if pair[1] in held):
+                key = (loss and self._gang_of(each)) or each
+                before = items.get(key) or _Item(loss, 0, [])
+                items[key] = _Item(loss, before.amount + held[each].get(name, 0), [*before.pods, each])
+            if (amount := sum([item.amount for item in items.values()])) > lack > 0:
+                taken.update(_cheapest_cover(items.values(), lack))
+                return sorted(in_order, key=lambda each: each not in taken)
+            taken.update(each for item in items.values() for each in item.pods)
+            lack -= amount
+        return in_order
+
+    def _cost(self, ranks: Mapping[Placement, Rank], violations: int, *, is_shared: bool) -> Cost:
+        going: defaultdict[Gang | Placement, list[Placement]] = defaultdict(list)
+        for each in ranks:
+            if not self.is_terminating(each):
+                going[self._gang_of(each) or each].append(each)
+        lost = 0.0
+        for key, members in going.items():
+            gone = members
+            if isinstance(key, Gang):
+                gone = [each for each in members if each.pod.uid not in key.placements]  # in a trial
+                is_left_whole = key.ready_count - (len(members) - len(gone)) >= key.minimum.members
+                if is_left_whole and not any(ranks[each][2] for each in members):
+                    lost += self._lost_work.total(members)[1] * _SURPLUS
+                    continue
+            gpus, loss = self._lost_work.total(gone)
+            if isinstance(key, Gang):
+                gpus_of_rest, loss_of_rest = self._lost_work.of_gang(key)
+                gpus, loss = gpus + gpus_of_rest, loss + loss_of_rest
+            lost += self._share(gpus, loss) if is_shared else loss
+        tiers, priorities, *_ = zip(*ranks.values(), strict=True)
+        return violations, max(tiers), max(priorities), lost
+
+    def _share(self, gpus: float, loss: float) -> float:
+        """What one pod of the unit bears, when so many GPUs come free for all that have yet to find room."""
+        return loss / max(1, min(self.pods_left, gpus / self._gpus_of_a_pod))
+
+    def _gang_of(self, victim: Placement) -> Gang | None:
+        """None for a pod whose work is its own."""
+        gang = victim.gang
+        return as_one_job(gang) if gang is not None and gang.members > 1 and self.cluster.places_gangs_whole else None
+
+    def _is_surplus(self, member: Placement) -> bool:
+        if member.gang is self.unit.gang:
+            return True
+        return not self.is_essential(member) and not self._lost_work.stops_its_job(member)
+
+
+def _cheapest_cover(items: Iterable[_Item], lack: float) -> list[Placement]:
+    """The pods of those items that free enough for the least loss."""
+    best: dict[float, tuple[float, list[Placement]]] = {0: (0, [])}  # by the amount that is freed
+    for loss, amount, pods in items:
+        for freed, (so_far, chosen) in list(best.items()):
+            total = min(lack, freed + amount)
+            is_kept = total in best or total == lack or len(best) < _MOST_AMOUNTS
+            if is_kept and (total not in best or so_far + loss < best[total][0]):
+                best[total] = so_far + loss, chosen + pods
+    return best[lack][1] if lack in best else []
