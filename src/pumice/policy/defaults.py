@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from pumice.framework.policy import AdmissionRules, Policy
 from pumice.framework.profile import PluginConfig, Profile
-from pumice.plugins.devices.packing.score import GpuPacking
 from pumice.plugins.devices.settings import DeviceSettings
 from pumice.plugins.preemption.preempt import Preempt
 from pumice.plugins.preemption.protections import Critical
@@ -17,7 +16,7 @@ from pumice.plugins.queues.proportion import Proportion
 from pumice.policy.devices import with_devices
 from pumice.policy.kube.registry import PLUGINS
 
-DEFAULT_PRESETS = (GpuPacking.name,)
+DEFAULT_PRESETS = ("gpu-packing", "short-waits", "goodput")
 DEFAULT_PROFILE = Profile(
     filters=tuple(PluginConfig(each.filter) for each in PLUGINS.values() if each.filter),
     scorers=tuple(PluginConfig(each.scorer, weight=each.weight) for each in PLUGINS.values() if each.scorer),

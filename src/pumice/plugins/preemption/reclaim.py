@@ -23,6 +23,7 @@ from pumice.cluster.queues import Queue
 from pumice.cluster.residents import VictimScope
 from pumice.framework.sharing import Condition, Obstacle, PreemptionRule
 from pumice.framework.unit import PendingUnit
+from pumice.plugins.preemption.lost_work import LostWork
 from pumice.plugins.preemption.reclaim_guard import ReclaimGuard
 from pumice.plugins.preemption.scarcity import Scarcity
 
@@ -52,6 +53,7 @@ class Reclaim(PreemptionRule):
         self.spares_gangs = rules.spares_gangs
         self._levels = rules.ancestor_levels
         self._guard = cluster.shared(ReclaimGuard)
+        self._lost_work = cluster.shared(LostWork)
         self._scarcity = Scarcity(cluster)
         self._lenders: dict[Queue, None] = {}
         self._round = self._scarcity_round = -1
@@ -174,10 +176,13 @@ class Reclaim(PreemptionRule):
             self._guard.note_loss(queue, scarce.intersection(above) or above, placed[0].pod)
 
     def victim_tier(self, unit: PendingUnit, victim: Placement) -> int:
-        """Branches above their share give first. Then the nearest relatives, and then the queues of lowest priority."""
+        """Branches above their share give first. Then the nearest relatives, and then the queues of lowest priority.
+
+        Where lost work counts, near and far relatives are alike, so that there are more victims to choose among.
+        """
         assert victim.job is not None
         queue = victim.job.queue
-        distance = sum(each not in queue.path for each in unit.job.queue.path)
+        distance = 0 if self._lost_work.is_counted else sum(each not in queue.path for each in unit.job.queue.path)
         is_within = self._branch_is_within(unit, queue, victim.charged)
         return is_within * _AFTER_ALL_BORROWERS + distance * _PRIORITY_RANGE + queue.spec.priority
 

@@ -7,6 +7,7 @@ one last pod. A member that its gang can do without counts as losing next to not
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -133,6 +134,13 @@ class LeastLossVictims(Victims):
         if member.gang is self.unit.gang:
             return True
         return not self.is_essential(member) and not self._lost_work.stops_its_job(member)
+
+
+def loses_less(lost_work: LostWork, victims: Sequence[Placement], others: Sequence[Placement]) -> bool:
+    """Whether some victims lose less work than others, and none of them has a higher priority."""
+    highest = max([each.job.priority for each in others if each.job], default=-math.inf)
+    is_as_low = all(each.job.priority <= highest for each in victims if each.job)
+    return is_as_low and lost_work.total(victims)[1] < lost_work.total(others)[1]
 
 
 def _cheapest_cover(items: Iterable[_Item], lack: float) -> list[Placement]:

@@ -30,7 +30,7 @@ from pumice.plugins.preemption.reclaim import Reclaim
 from pumice.scheduler.placement.nodes import NodePicker
 from pumice.scheduler.preemption.estimates import CANDIDATES, CostEstimates, NodeSearch
 from pumice.scheduler.preemption.flavors import RulesByFlavor
-from pumice.scheduler.preemption.least_loss import LeastLossVictims
+from pumice.scheduler.preemption.least_loss import LeastLossVictims, loses_less
 from pumice.scheduler.preemption.limit_victims import LimitVictims
 from pumice.scheduler.preemption.plan import Caches, Plan, make_plan
 from pumice.scheduler.preemption.progress import Progress, SearchPaused
@@ -51,6 +51,7 @@ from pumice.scheduler.preemption.whole_nodes import reserve_nodes
 
 _MOST_ESTIMATES = 64
 _PODS_PER_READ = 1000
+_SMALL_LOSS = 3600  # GPU-seconds that are not worth a search under another rule
 
 
 class _AlreadyTerminating(PreemptionRule):
@@ -268,14 +269,23 @@ class Preemptor:
     def _eviction_plan(
         self, unit: PendingUnit, progress: Progress, *, takes_slow: bool = True
     ) -> tuple[PreemptionRule, Plan] | None:
-        """Every rule is tried with quick victims before any is tried with slow ones."""
+        """Every rule is tried with quick victims before any is tried with slow ones.
+
+        The first plan is taken, unless lost work counts and a later rule's loses less.
+        """
         with_slow: list[tuple[PreemptionRule, Hashable]] = [(self._already_terminating, True)] * progress.was_nominated
+        best: tuple[PreemptionRule, Plan] | None = None
         for rule, eligibility in self.eligible_rules(unit, self._cluster.now, evicts=True):
             progress.has_tried_to_evict = True
             if plan := self._plan(self.victims(unit, rule, progress=progress), eligibility):
-                return rule, plan
-            if rule in progress.passed_over_slow:
+                if best is None or loses_less(self._lost_work, plan.victims, best[1].victims):
+                    best = rule, plan
+                if not self._lost_work.is_counted or self._lost_work.total(best[1].victims)[1] < _SMALL_LOSS:
+                    break
+            elif rule in progress.passed_over_slow:
                 with_slow.append((rule, eligibility))
+        if best is not None:
+            return best
         return self._first_plan(unit, progress, with_slow) if takes_slow else None
 
     def _first_plan(
