@@ -25,6 +25,8 @@ class Cohort(NamedTuple):
     """The running pods of one queue and job priority that are charged for the same resources."""
 
     code: int
+    queue: Queue
+    resources: tuple[str, ...]
     priority: int
     members: dict[Placement, None]
     used: ResourceTotals
@@ -132,7 +134,7 @@ class Residents:
             return
         cohorts, key = self._cohorts.setdefault(placement.job.queue, {}), _cohort_key(placement)
         if (cohort := cohorts.get(key)) is None:
-            cohort = cohorts[key] = Cohort(self._new_code(), key[0], {}, defaultdict(int))
+            cohort = cohorts[key] = Cohort(self._new_code(), placement.job.queue, key[1], key[0], {}, defaultdict(int))
         self.codes[slot], cohort.members[placement] = cohort.code, None
         post(cohort.used, placement.charged, 1)
 

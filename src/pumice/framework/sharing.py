@@ -180,6 +180,10 @@ class PreemptionRule(Rule, ABC):
         """Whether a pod, followed by any that would fall with it, may go too, in the trial as it stands."""
         return True
 
+    def spares_its_like(self, unit: PendingUnit, victim: Placement) -> bool:
+        """Whether it `allows` no pod of that queue that is charged for the same resources, whoever else goes."""
+        return False
+
     def victims_for_quota(self, unit: PendingUnit, may_go: Callable[[Placement], bool]) -> Sequence[Placement] | None:
         """Those that go before any node is looked at, if the rule chooses them itself. None if no choice will do."""
         return ()

@@ -129,12 +129,15 @@ class Reclaim(PreemptionRule):
         self._refresh_scarcity()
         return resource in self._scarcity.everywhere
 
+    def spares_its_like(self, unit: PendingUnit, victim: Placement) -> bool:
+        assert victim.job is not None
+        branch, amounts = _branch(victim.job.queue, unit), victim.charged
+        return any(self._is_within(unit, each, amounts) for each in branch[: self._levels + 1])
+
     def allows(self, unit: PendingUnit, victims: Sequence[Placement]) -> bool:
         assert victims[0].job is not None
-        queue, amounts = victims[0].job.queue, victims[0].charged
-        if any(self._is_within(unit, each, amounts) for each in _branch(queue, unit)[: self._levels + 1]):
-            return False
-        return all(
+        queue = victims[0].job.queue
+        return not self.spares_its_like(unit, victims[0]) and all(
             queue.held(name) - taken >= guaranteed
             for name, guaranteed in queue.spec.guarantee.items()
             if (taken := sum(amount for victim in victims for used, amount in victim.charged if used == name))

@@ -150,7 +150,7 @@ class CostEstimates:
             if resident.pod.deleted is not None and victims.is_terminating(resident):
                 has_terminating = True
                 _count(short, resident.pod, -1, resident.allocations)
-            elif victims.covers(resident):
+            elif victims.covers(resident) and not victims.is_spared(resident):
                 if resident.gang is not None and resident.gang.members > 1 and victims.is_essential(resident):
                     self._at_minimum.setdefault(resident.gang, set()).add(row)
                 if not victims.is_protected(resident):

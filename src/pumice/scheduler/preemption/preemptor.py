@@ -475,9 +475,10 @@ class Preemptor:
         reserved = first if own is not None and not own.is_whole_node else None
         own_gang = unit.gang if not rule.evicts else None
         context = rule, eligibility, job.queue, job.priority, reserved, own_gang, self.protects(self._cluster.now)
+        spared = victims.spared
 
         def estimates_for(pod_class: PodClass) -> CostEstimates:
-            key = pod_class, context, victims.cache_key, table.log.end, table.epoch
+            key = pod_class, context, spared, victims.cache_key, table.log.end, table.epoch
             return self._estimates_by_key.get(key) or self._estimates_by_key.put(key, CostEstimates(pod_class))
 
         def limit_victims(limit: OverLimit) -> LimitVictims:

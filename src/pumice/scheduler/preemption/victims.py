@@ -12,6 +12,8 @@ from pumice.api.kinds import POD
 from pumice.api.pod import Pod
 from pumice.cluster.gangs import Placement, task_priority
 from pumice.cluster.placements import Trial
+from pumice.cluster.queues import Queue
+from pumice.cluster.residents import Residents
 from pumice.framework.runtime import PodClass
 from pumice.framework.sharing import PreemptionRule, Protection
 from pumice.framework.unit import PendingUnit
@@ -94,6 +96,17 @@ class Victims:
     def for_quota(self) -> Sequence[Placement] | None:
         """Those that the rule chooses itself. Ask before a trial has changed anything."""
         return self.rule.victims_for_quota(self.unit, self._may_go)
+
+    @cached_property
+    def spared(self) -> frozenset[tuple[Queue, tuple[str, ...]]]:
+        """Queues in scope, each with the resources of its pods that the rule leaves alone. Ask before a trial."""
+        cohorts = self.cluster.shared(Residents).cohorts(self.scope) if self.scope else ()
+        samples = {(each.queue, each.resources): next(iter(each.members)) for each in cohorts}
+        rule, unit = self.rule, self.unit
+        return frozenset([key for key, each in samples.items() if rule.for_victim(each).spares_its_like(unit, each)])
+
+    def is_spared(self, victim: Placement) -> bool:
+        return bool(self.spared and victim.job and (victim.job.queue, tuple(dict(victim.charged))) in self.spared)
 
     def _may_go(self, victim: Placement) -> bool:
         if self.is_slow(victim) and not self._takes_slow:
