@@ -5,6 +5,7 @@ A new sort of thing that can be given to a pod (a card, a volume, a queue's shar
 
 from collections import Counter, defaultdict
 
+from pumice.api.checkpoints import EVICT_AT
 from pumice.api.kinds import NODE, POD
 from pumice.api.storage import class_name, is_free
 from pumice.cluster.gangs import GROUP_KINDS, gang_key, role_of
@@ -91,6 +92,7 @@ def gangs_follow_the_objects(engine):
     for key, pods in members.items():
         gang = cluster.gangs[key]
         placed = [pod for pod in pods if pod.uid in cluster.placements.by_uid and pod.deleted is None]
+        placed = [pod for pod in placed if not (EVICT_AT in pod.annotations and cluster.is_victim(pod))]
         standing = placed + [pod for pod in pods if pod.status.phase == "Succeeded"]
         assert (gang.members, gang.placed, gang.ready_count) == (len(pods), len(placed), len(standing)), key
         assert gang.waiting.keys() == {pod.uid for pod in pods if cluster.is_waiting(pod)}, key

@@ -18,6 +18,7 @@ CHECKPOINT_INTERVAL = "scheduling.pumice/checkpoint-interval"
 START_UP_TIME = "scheduling.pumice/start-up-time"
 LAST_CHECKPOINT = "scheduling.pumice/last-checkpoint"
 MOVABLE = "scheduling.pumice/movable"
+EVICT_AT = "scheduling.pumice/evict-at"  # pumice sets it on a victim whose next checkpoint it waits for
 
 
 class Checkpoints(NamedTuple):

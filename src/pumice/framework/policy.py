@@ -60,6 +60,7 @@ class Policy:
     patience: float | None = None  # if given, room is held for a blocked job, so long for a pod whose end is unknown
     half_life: float | None = None  # if given, a queue's past use lowers its rank, and fades by half in so many seconds
     goodput: bool = False  # lost work counts in the choice of victims, and pods may be moved
+    checkpoint_wait: float = 0  # the most seconds for which a preemptor waits for its victims' next checkpoints
     periodics: tuple[PluginConfig[Periodic], ...] = ()
     load_source: LoadSource | None = None
     over_quota_rule: PluginConfig[PreemptionRule] | None = None  # who may be evicted from a queue above its limit

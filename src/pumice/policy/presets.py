@@ -5,6 +5,7 @@ One is named in place of a file or, where there are only files, as in a ConfigMa
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
@@ -43,6 +44,7 @@ class Tuning(NamedTuple):
 
     half_life: float
     patience: float
+    checkpoint_wait: float
 
 
 def _gpu_packing(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
@@ -108,7 +110,7 @@ def _goodput(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
             profile, filters=filters, scorers=(*profile.scorers, PluginConfig(GpuFaultScore, weight=_FAULT_WEIGHT))
         )
 
-    return replace(map_profiles(policy, mind_faults), goodput=True)
+    return replace(map_profiles(policy, mind_faults), goodput=True, checkpoint_wait=tuning.checkpoint_wait)
 
 
 def _queues_of(name: str, policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
@@ -142,6 +144,7 @@ class _Presets(Wire, frozen=True):
     presets: tuple[str, ...] = ()
     half_life: str = ""
     patience: str = ""
+    checkpoint_wait: str = ""
 
 
 def apply_presets(policy: Policy, settings: list[Setting]) -> Policy:
@@ -156,6 +159,8 @@ def apply_presets(policy: Policy, settings: list[Setting]) -> Policy:
     tuning = Tuning(
         half_life=_duration(settings, "halfLife", named, (_SHORT_WAITS, _FAIR_SHARE), default=24 * 3600, least=0),
         patience=_duration(settings, "patience", named, (_SHORT_WAITS,), default=DEFAULT_PATIENCE_SECONDS, least=1),
+        # A victim that takes any longer to go counts as slow, and is not waited for if another will do.
+        checkpoint_wait=_duration(settings, "checkpointWait", named, (_GOODPUT,), default=600, least=0, most=600),
     )
     for name, preset in PRESETS.items():
         if name in named:
@@ -164,7 +169,14 @@ def apply_presets(policy: Policy, settings: list[Setting]) -> Policy:
 
 
 def _duration(
-    settings: list[Setting], key: str, named: Collection[str], users: tuple[str, ...], *, default: float, least: float
+    settings: list[Setting],
+    key: str,
+    named: Collection[str],
+    users: tuple[str, ...],
+    *,
+    default: float,
+    least: float,
+    most: float = math.inf,
 ) -> float:
     found: list[tuple[float, Setting]] = []
     for setting in (each[key] for each in settings if isinstance(each[key].value, str)):
@@ -175,6 +187,8 @@ def _duration(
             continue
         if seconds < least:
             setting.error(f"expected at least {least}s, got {show(setting.value)}")
+        elif seconds > most:
+            setting.error(f"expected at most {most}s, got {show(setting.value)}")
         elif found and seconds != found[0][0]:
             setting.error(f"contradicts {found[0][1].origin}")
         elif not any(name in named for name in users):

@@ -9,6 +9,7 @@ from pumice.framework.extension import Extension
 from pumice.scheduler.scheduler import Scheduler
 
 EXTENSIONS = (  # each hook is called in this order
+    "pumice.scheduler.checkpoint_waits:CheckpointWaits",  # first, so that the others hear of no eviction too early
     "pumice.scheduler.lost_pods:LostPods",
     "pumice.scheduler.deadlocks:Deadlocks",
     "pumice.scheduler.shuffle:Shuffle",

@@ -6,6 +6,7 @@ spared is never to save. That lasts until the jobs that do save have lost, in su
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from pumice.api.checkpoints import Checkpoints, declared_checkpoints
 from pumice.api.job import stops_on_eviction
 from pumice.api.kinds import JOB, POD
 from pumice.api.objects import Object
+from pumice.api.pod import Pod
 from pumice.api.run_times import job_of
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang, Placement, as_one_job, role_of
@@ -21,6 +23,7 @@ from pumice.framework.cached import LruCache
 from pumice.plugins.gpus import weight
 
 REFRESH_SECONDS = 10  # for so long, an order of victims by lost work is used again
+_MARGIN_SECONDS = 15  # after a checkpoint is due, for it to be written
 _DAY = 24 * 3600
 _MOST_PODS = 200_000
 
@@ -41,17 +44,23 @@ class LostWork:
 
     def __init__(self, cluster: Cluster) -> None:
         self.is_counted = False  # whether victims are chosen by it
+        self.longest_wait = 0.0  # of a preemptor for its victims' next checkpoints
         self._cluster = cluster
         self._declared: LruCache[Placement, _Declared] = LruCache(cluster.caches, _MOST_PODS)
-        self._of_gangs: dict[tuple[Gang, int], tuple[float, float]] = {}
+        self._of_gangs: dict[tuple[Gang, int, float], tuple[float, float]] = {}
         self._of_gangs_as_of = 0.0
         self._lost_by_savers = Counter[int]()  # by priority: since a job with a day unsaved was last evicted
         self._passed_over: dict[int, float] = {}  # by priority: when such a job was last a candidate
 
-    def of(self, placement: Placement) -> tuple[float, float]:
-        """Its GPUs, and the seconds that each would lose. Those are above 0, so that fewer GPUs always lose less."""
+    def of(self, placement: Placement, wait_cost: float = math.inf) -> tuple[float, float]:
+        """Its GPUs, and the seconds that each would lose. Those are above 0, so that fewer GPUs always lose less.
+
+        Where that is less, it is the wait for its next checkpoint, of which each second counts `wait_cost` times.
+        """
         declared, now = self._read(placement), self._cluster.now // 1
         seconds = 0.0 if declared.started is None else declared.checkpoints.unsaved_seconds(declared.started, now)
+        if declared.checkpoints.interval and wait_cost < math.inf:
+            seconds = min(seconds, wait_cost * self.wait(placement.pod, declared.checkpoints, declared.started))
         if seconds >= _DAY and placement.job is not None:
             priority, gang = placement.job.priority, as_one_job(placement.gang)
             self._passed_over[priority] = now
@@ -59,17 +68,24 @@ class LostWork:
                 seconds = 0
         return declared.gpus, seconds + 1
 
-    def total(self, placements: Iterable[Placement]) -> tuple[float, float]:
+    def wait(self, pod: Pod, checkpoints: Checkpoints, started: float | None) -> float:
+        """In how many seconds it could be evicted with its work saved. Infinite if a preemptor may not wait so long."""
+        if started is None or self._cluster.reservations.terms is not None:  # booked nodes are lent only from now
+            return math.inf
+        seconds = checkpoints.seconds_to_next(started, self._cluster.now // 1) + _MARGIN_SECONDS
+        return seconds if seconds + (pod.spec.grace_seconds or 0) <= self.longest_wait else math.inf
+
+    def total(self, placements: Iterable[Placement], wait_cost: float = math.inf) -> tuple[float, float]:
         """Their GPUs, and their loss."""
-        losses = list(map(self.of, placements))
+        losses = [self.of(each, wait_cost) for each in placements]
         return sum([gpus for gpus, _ in losses]), sum([gpus * seconds for gpus, seconds in losses])
 
-    def of_gang(self, gang: Gang) -> tuple[float, float]:
+    def of_gang(self, gang: Gang, wait_cost: float) -> tuple[float, float]:
         """The `total` of its placed members."""
         if self._of_gangs_as_of != self._cluster.now:
             self._of_gangs, self._of_gangs_as_of = {}, self._cluster.now
-        if (key := (gang, gang.placed)) not in self._of_gangs:
-            self._of_gangs[key] = self.total(gang.placements.values())
+        if (key := (gang, gang.placed, wait_cost)) not in self._of_gangs:
+            self._of_gangs[key] = self.total(gang.placements.values(), wait_cost)
         return self._of_gangs[key]
 
     def stops_its_job(self, placement: Placement) -> bool:

@@ -43,18 +43,24 @@ class LeastLossVictims(Victims):
         return max([weight(each) for each in {pod.spec.requests.charge for pod in self.unit.pods}], default=1)
 
     @property
+    def _wait_cost(self) -> float:
+        """How many of the unit's pods wait for a victim's checkpoint, for each that needs victims."""
+        gang = self.unit.gang if self.unit.is_minimum else None
+        return max(1, gang.minimum.members / self.most_pods_left) if gang else 1
+
+    @property
     def cache_key(self) -> Hashable:
-        return self.cluster.now // REFRESH_SECONDS, self.pods_left, self._gpus_of_a_pod
+        return self.cluster.now // REFRESH_SECONDS, self.pods_left, self._wait_cost, self._gpus_of_a_pod
 
     def importance(self, victim: Placement) -> Rank:
         if self.is_terminating(victim):
             return super().importance(victim)
         pod, gang = victim.pod, self._gang_of(victim)
         if gang is None:
-            gpus, seconds = self._lost_work.of(victim)
+            gpus, seconds = self._lost_work.of(victim, self._wait_cost)
             loss = self._share(gpus, gpus * seconds)
         else:
-            loss = 0 if self._is_surplus(victim) else self._share(*self._lost_work.of_gang(gang))
+            loss = 0 if self._is_surplus(victim) else self._share(*self._lost_work.of_gang(gang, self._wait_cost))
         priority = pod.priority if victim.job is None else victim.job.priority
         return self.tier(victim), priority, loss, pod.priority if gang is None else task_priority(pod), self.age(pod)
 
@@ -72,7 +78,7 @@ class LeastLossVictims(Victims):
 
     def least_loss(self, victim: Placement) -> float:
         """No more than the pod adds to a cost."""
-        gpus, seconds = self._lost_work.of(victim)
+        gpus, seconds = self._lost_work.of(victim, self._wait_cost)
         if self._gang_of(victim) is not None and self._is_surplus(victim):
             return gpus * seconds * _SURPLUS
         return self._share(gpus, gpus * seconds)
@@ -111,11 +117,11 @@ class LeastLossVictims(Victims):
                 gone = [each for each in members if each.pod.uid not in key.placements]  # in a trial
                 is_left_whole = key.ready_count - (len(members) - len(gone)) >= key.minimum.members
                 if is_left_whole and not any(ranks[each][2] for each in members):
-                    lost += self._lost_work.total(members)[1] * _SURPLUS
+                    lost += self._lost_work.total(members, self._wait_cost)[1] * _SURPLUS
                     continue
-            gpus, loss = self._lost_work.total(gone)
+            gpus, loss = self._lost_work.total(gone, self._wait_cost)
             if isinstance(key, Gang):
-                gpus_of_rest, loss_of_rest = self._lost_work.of_gang(key)
+                gpus_of_rest, loss_of_rest = self._lost_work.of_gang(key, self._wait_cost)
                 gpus, loss = gpus + gpus_of_rest, loss + loss_of_rest
             lost += self._share(gpus, loss) if is_shared else loss
         tiers, priorities, *_ = zip(*ranks.values(), strict=True)
@@ -140,7 +146,7 @@ def loses_less(lost_work: LostWork, victims: Sequence[Placement], others: Sequen
     """Whether some victims lose less work than others, and none of them has a higher priority."""
     highest = max([each.job.priority for each in others if each.job], default=-math.inf)
     is_as_low = all(each.job.priority <= highest for each in victims if each.job)
-    return is_as_low and lost_work.total(victims)[1] < lost_work.total(others)[1]
+    return is_as_low and lost_work.total(victims, 1)[1] < lost_work.total(others, 1)[1]
 
 
 def _cheapest_cover(items: Iterable[_Item], lack: float) -> list[Placement]:

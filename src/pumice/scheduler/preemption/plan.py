@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import chain, filterfalse, islice
@@ -210,7 +211,7 @@ class Planner:
     def _search(self, step: Step, pod: Pod, pod_class: PodClass) -> Choice | None:
         self._note_search(pod_class)
         if (gang := self._unit.gang) is not None:
-            self._victims.pods_left = max(1, gang.minimum.members - gang.ready_count)
+            self._victims.seek_room_for(gang.minimum.members - gang.ready_count)
         if pod_class not in self._searches:
             self._searches[pod_class] = NodeSearch(self._caches.estimates(pod_class), self._victims)
         if (choice := self._searches[pod_class].cheapest(pod)) is not None:
@@ -299,7 +300,7 @@ class Planner:
         """Makes room under a limit. Victims may be on any node."""
         self._may_spare = True
         largest_pod = max([dict(each.charged).get(excess.resource, 1) for each in self._placements], default=1)
-        self._victims.pods_left = max(1, -(-(excess.held - excess.limit) // max(1, largest_pod)))
+        self._victims.seek_room_for(math.ceil((excess.held - excess.limit) / max(1, largest_pod)))
         with self._caches.limit_victims(excess).in_order(self._victims) as candidates:
             for victim in candidates:
                 if victim.pod.uid not in self._cluster.placements.by_uid or not self._evict((victim,), checks=True):

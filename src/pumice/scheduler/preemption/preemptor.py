@@ -86,7 +86,7 @@ class Preemptor:
         for rule in self.rules:
             rule.shares = shares
         self._lost_work = cluster.shared(LostWork)
-        self._lost_work.is_counted = policy.goodput
+        self._lost_work.is_counted, self._lost_work.longest_wait = policy.goodput, policy.checkpoint_wait
         self._victims_class = LeastLossVictims if policy.goodput else Victims
         self._rules_by_flavor = RulesByFlavor(picker)
         self.attempts = 0  # at a plan that may evict
@@ -280,7 +280,7 @@ class Preemptor:
             if plan := self._plan(self.victims(unit, rule, progress=progress), eligibility):
                 if best is None or loses_less(self._lost_work, plan.victims, best[1].victims):
                     best = rule, plan
-                if not self._lost_work.is_counted or self._lost_work.total(best[1].victims)[1] < _SMALL_LOSS:
+                if not self._lost_work.is_counted or self._lost_work.total(best[1].victims, 1)[1] < _SMALL_LOSS:
                     break
             elif rule in progress.passed_over_slow:
                 with_slow.append((rule, eligibility))

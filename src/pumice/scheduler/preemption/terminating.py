@@ -18,8 +18,11 @@ LATE_SECONDS = 120
 
 def due(cluster: Cluster, pod: Pod) -> float:
     """When it should be gone. Until the API server has taken the deletion, all its grace period is to come."""
-    deleted = cluster.store.of(POD).get(pod.key, pod).deleted if pod.deleted is not None else None
-    return cluster.now + (pod.spec.grace_seconds or 0) if deleted is None else deleted
+    if pod.deleted is None:
+        return cluster.now + (pod.spec.grace_seconds or 0)
+    if (deleted := cluster.store.of(POD).get(pod.key, pod).deleted) is not None:
+        return deleted
+    return max(cluster.now, cluster.charges.evicted.get(pod.uid, 0)) + (pod.spec.grace_seconds or 0)
 
 
 def is_slow(cluster: Cluster, pod: Pod) -> bool:

@@ -162,7 +162,7 @@ class TopologyPreemption:
         if len(large_enough) <= 1:
             yield from ((FREE, domain) for domain, _ in large_enough)
             return
-        victims.pods_left = max(1, min(missing for _, missing in large_enough))
+        victims.seek_room_for(min(missing for _, missing in large_enough))
         estimates, more = self._shared_estimates(main), np.maximum(at_most[main] - slots, 0).tolist()
 
         def entry(index: int) -> tuple[Cost, int, int] | None:

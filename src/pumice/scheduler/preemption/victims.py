@@ -79,7 +79,11 @@ class Victims:
         self._as_kube_scheduler = as_kube_scheduler
         self._minds_time = rule.evicts and not as_kube_scheduler
         self.results = cluster.shared(ResultsByPod)
-        self.pods_left = 1  # how many of the unit's pods have yet to find room
+        self.pods_left = self.most_pods_left = 1
+
+    def seek_room_for(self, pods: int) -> None:
+        """Says how many of the unit's pods have yet to find room."""
+        self.pods_left, self.most_pods_left = max(1, pods), max(pods, self.most_pods_left)
 
     @property
     def cache_key(self) -> Hashable:

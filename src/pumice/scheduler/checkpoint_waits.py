@@ -1,0 +1,171 @@
+"""Evicting a victim just after its next checkpoint, where that saves more work than the wait costs.
+
+The decision stands from the start: the preemptor is nominated, and the victim counts as terminating. Only the eviction
+itself is put off. The victim is told of the time, and is spared if by then nobody needs its room.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from pumice.api.checkpoints import EVICT_AT, Checkpoints, declared_checkpoints
+from pumice.api.effects import Effect, Evict, Nominate, Patch, RecordEvent
+from pumice.api.kinds import POD
+from pumice.api.pod import Pod
+from pumice.api.times import format_time
+from pumice.cluster.gangs import Gang, as_one_job
+from pumice.framework.extension import Extension
+from pumice.framework.policy import Policy
+from pumice.plugins.gpus import weight
+from pumice.plugins.preemption.lost_work import LostWork
+from pumice.scheduler.preemption.terminating import LATE_SECONDS
+from pumice.scheduler.scheduler import Scheduler
+
+_REASONS = ("Preempted", "Reclaimed")
+
+
+@dataclass(eq=False)
+class _Notice:
+    """The evictions of one job that are put off."""
+
+    evictions: list[Evict]
+    told: float
+    time: float  # when they are due
+    gone: float  # when the pods' grace periods would end
+    saved: float  # in GPU-seconds
+    nominees: frozenset[tuple[str, str]] = frozenset()  # whom the room is for: their UIDs and nodes
+
+
+class CheckpointWaits(Extension):
+    """Holds back the evictions that are worth a wait, and sends or drops each later."""
+
+    @staticmethod
+    def is_enabled(policy: Policy) -> bool:
+        return bool(policy.checkpoint_wait and policy.preemption_rules)
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler, self._cluster = scheduler, scheduler.cluster
+        self._notices: list[_Notice] = []
+        self._is_new = True
+
+    def before_cycle(self, now: float) -> None:
+        """An earlier leader's notices are void. Its preemptors choose their victims again."""
+        if self._is_new and self._scheduler.is_live:
+            for pod in self._cluster.store.of(POD).values():
+                if EVICT_AT in pod.annotations and pod.deleted is None and self._cluster.serves(pod):
+                    self._tell(pod, None)
+        self._is_new = False
+
+    def before_evicting(self, effects: list[Effect]) -> list[Effect]:
+        nominees = [each for each in effects if isinstance(each, Nominate) and each.node]
+        by_job: defaultdict[Gang | str, list[Evict]] = defaultdict(list)
+        for each in effects if nominees else ():
+            if isinstance(each, Evict) and each.reason in _REASONS:
+                gang = as_one_job(self._cluster.gang_of(each.pod))
+                if gang is None or not gang.placed:  # a gang that only shrinks loses nothing
+                    by_job[gang or each.pod.uid].append(each)
+        if not (possible := list(filter(None, map(self._notice_for, by_job.values())))):
+            return effects
+        notices = _worth_the_wait(possible, self._waiting_gpus([each.pod for each in nominees]), self._cluster.now)
+        for notice in notices:
+            self._give(notice, nominees)
+        held = {each for notice in notices for each in notice.evictions}
+        return [each for each in effects if each not in held]
+
+    def after_cycle(self, now: float) -> None:
+        if not self._notices:
+            return
+        notices, self._notices = self._notices, []
+        for notice in notices:
+            running = [each for each in notice.evictions if self._is_running(each.pod)]
+            if not self._is_needed(notice):
+                self._spare(each.pod for each in running)
+            elif len(running) < len(notice.evictions) or notice.time <= now or self._has_saved(notice):
+                self._scheduler.evict([self._as_of_now(each) for each in running])
+            else:
+                self._notices.append(notice)
+        self._scheduler.timers.set(self, min([each.time for each in self._notices], default=None))
+
+    def _notice_for(self, evictions: list[Evict]) -> _Notice | None:
+        """If the job's next checkpoint is soon enough. That of its pod with the most GPUs counts."""
+        now, pod = self._cluster.now, max((each.pod for each in evictions), key=self._gpus)
+        checkpoints, started, lost_work = self._checkpoints(pod), pod.status.started, self._cluster.shared(LostWork)
+        slowest = max((each.pod for each in evictions), key=lambda each: each.spec.grace_seconds or 0)
+        if started is None or (wait := lost_work.wait(slowest, checkpoints, started)) == math.inf:
+            return None
+        seconds = checkpoints.unsaved_seconds(started, now) + checkpoints.seconds_to_next(started, now)
+        time, gpus = now // 1 + wait, sum(self._gpus(each.pod) for each in evictions)
+        return _Notice(evictions, now, time, time + (slowest.spec.grace_seconds or 0), gpus * seconds)
+
+    def _waiting_gpus(self, nominees: list[Pod]) -> float:
+        """Those of the preemptor, including the members that cannot work without the nominees."""
+        gang = as_one_job(self._cluster.gang_of(nominees[0]))
+        idle = weight(tuple(gang.used.items())) if gang is not None and gang.is_broken else 0
+        return idle + sum(weight(each.spec.requests.charge) for each in nominees)
+
+    def _give(self, notice: _Notice, nominees: list[Nominate]) -> None:
+        cluster, nodes = self._cluster, {each.node for each in notice.evictions}
+        on_its_nodes = [each for each in nominees if each.node in nodes]
+        notice.nominees = frozenset((each.pod.uid, each.node) for each in on_its_nodes or nominees)
+        self._notices.append(notice)
+        self._scheduler.timers.set(self, min(each.time for each in self._notices))
+        for each in notice.evictions:
+            cluster.mark_evicted(each.pod, notice.time)
+            self._tell(each.pod, format_time(notice.time))
+            message = f"Will be evicted at {format_time(notice.time)}, after its next checkpoint. {each.message}"
+            self._scheduler.writes.send(RecordEvent(each.pod, "EvictionPlanned", message))
+        for nominee in nominees:
+            held, end = cluster.reservations.by_uid.get(nominee.pod.uid), notice.gone + LATE_SECONDS
+            if held is not None and held.end < end:
+                cluster.reservations.make(replace(held, end=end, awaited_until=end))
+
+    def _is_needed(self, notice: _Notice) -> bool:
+        reserved = self._cluster.reservations.by_uid
+        return any(
+            uid in reserved and reserved[uid].is_nomination and reserved[uid].node == node
+            for uid, node in notice.nominees
+        )
+
+    def _has_saved(self, notice: _Notice) -> bool:
+        """Whether it has reported a checkpoint since it was told."""
+        pod = max((each.pod for each in notice.evictions), key=self._gpus)
+        return notice.told // 1 <= self._checkpoints(self._cluster.latest(pod)).last <= self._cluster.now
+
+    def _as_of_now(self, evict: Evict) -> Evict:
+        pod = self._cluster.mark_evicted(evict.pod, self._cluster.now)
+        return Evict(pod, evict.node, evict.reason, evict.beneficiary)
+
+    def _spare(self, pods: Iterable[Pod]) -> None:
+        for pod in pods:
+            self._tell(self._cluster.mark_evicted(pod, None), None)
+            self._scheduler.updates.member_changed(self._cluster.gang_of(pod))
+
+    def _tell(self, pod: Pod, time: str | None) -> None:
+        self._scheduler.writes.send(Patch(pod, {"metadata": {"annotations": {EVICT_AT: time}}}))
+
+    def _is_running(self, pod: Pod) -> bool:
+        current = self._cluster.store.current(pod)
+        return current is not None and current.deleted is None and not current.status.ended
+
+    def _checkpoints(self, pod: Pod) -> Checkpoints:
+        gang = self._cluster.gang_of(pod)
+        return declared_checkpoints(pod, gang.group if gang else None, self._cluster.store)
+
+    def _gpus(self, pod: Pod) -> float:
+        placement = self._cluster.placements.by_uid.get(pod.uid)
+        return weight(placement.amounts if placement else pod.spec.requests.charge)
+
+
+def _worth_the_wait(notices: list[_Notice], waiting_gpus: float, now: float) -> list[_Notice]:
+    """Those up to the one at which the saved work most exceeds what the waiting GPUs could have done."""
+    notices.sort(key=lambda each: each.time)
+    saved = best_gain = 0.0
+    best = 0
+    for count, notice in enumerate(notices, 1):
+        saved += notice.saved
+        if (gain := saved - waiting_gpus * (notice.time - now)) > best_gain:
+            best, best_gain = count, gain
+    return notices[:best]
