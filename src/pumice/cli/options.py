@@ -74,7 +74,7 @@ config = click.option(
     metavar="FILE",
     multiple=True,
     help="A scheduler configuration, a ConfigMap that holds one, "
-    "or a preset: gpu-packing, short-waits, fair-share, kueue or kai. Repeatable.",
+    "or a preset: gpu-packing, short-waits, goodput, fair-share, kueue or kai. Repeatable.",
 )
 node_selector = click.option(
     "--node-selector",

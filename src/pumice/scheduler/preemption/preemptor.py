@@ -271,7 +271,8 @@ class Preemptor:
     ) -> tuple[PreemptionRule, Plan] | None:
         """Every rule is tried with quick victims before any is tried with slow ones.
 
-        The first plan is taken, unless lost work counts and a later rule's loses less.
+        The first plan is taken, unless lost work counts and a later rule's loses less. No rule is tried after one that
+        reclaims, or a borrower that never saves would make the owner's own jobs go in its place.
         """
         with_slow: list[tuple[PreemptionRule, Hashable]] = [(self._already_terminating, True)] * progress.was_nominated
         best: tuple[PreemptionRule, Plan] | None = None
@@ -280,7 +281,8 @@ class Preemptor:
             if plan := self._plan(self.victims(unit, rule, progress=progress), eligibility):
                 if best is None or loses_less(self._lost_work, plan.victims, best[1].victims):
                     best = rule, plan
-                if not self._lost_work.is_counted or self._lost_work.total(best[1].victims, 1)[1] < _SMALL_LOSS:
+                is_final = rule.is_firm or not self._lost_work.is_counted
+                if is_final or self._lost_work.total(best[1].victims, 1)[1] < _SMALL_LOSS:
                     break
             elif rule in progress.passed_over_slow:
                 with_slow.append((rule, eligibility))
