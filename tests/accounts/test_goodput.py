@@ -97,7 +97,7 @@ def test_a_node_that_goes_under_a_gang_shows_as_a_loss_and_as_no_gain(tmp_path):
 def test_a_side_that_comes_to_rest_first_is_measured_for_as_long_as_the_other():
     objects = [node("n"), pod("a-service", gpus=8), pod("batch", gpus=8, run_for="10h")]
 
-    result = run("compare", "--add-nodes", "n=1", "-o", "json", objects=objects).json()
+    result = run("compare", "--add-nodes", "n=1", "-o", "json", objects=objects, config={"presets": []}).json()
 
     assert (result["baseline"]["simulatedSeconds"], result["spanSeconds"]) == (0, 36000)
     assert [result[side]["usefulGpuHours"] for side in ("baseline", "candidate")] == [80, 160]

@@ -2,7 +2,7 @@
 
 import io
 
-from pumice.report.jobs import jobs_text
+from pumice.report.jobs import Row, jobs_text
 from pumice.report.page import Page
 from tests.support.cli import explain, run, simulate
 from tests.support.manifests import node
@@ -45,7 +45,7 @@ def test_jobs_are_listed_with_their_gpus_and_run_time():
     jobs = list(final(simulate([node("n1", gpus=8), *work], until="3h"), "Job").values())
     page = Page(io.StringIO())
 
-    jobs_text(page, jobs, ["default"] * 3, 1767225600 + 3 * 3600, with_namespace=False)
+    jobs_text(page, [Row(each, "default", None) for each in jobs], 1767225600 + 3 * 3600, with_namespace=False)
 
     rows = {line.split()[0]: line.split()[-3:-1] for line in page.render().decode().splitlines()[1:]}
     assert rows == {"done": ["4", "1h30m"], "runs": ["1", "2h"], "waits": ["9", "-"]}

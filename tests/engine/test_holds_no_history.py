@@ -7,12 +7,14 @@ import pytest
 from benchmarks import traffic
 from benchmarks.census import census, growing
 from pumice.engine import Engine
+from pumice.policy.defaults import DEFAULT_PRESETS
 from pumice.sim import simulation
 from tests.support.cli import simulate
 from tests.support.manifests import manifest
 from tests.support.yunikorn import queues_yaml
 
 WARM_UP, SHIFTS = 2, 11
+DEFAULT = {"presets": list(DEFAULT_PRESETS), "halfLife": "1m"}  # a deleted queue's past use is kept until it has faded
 QUEUES_YAML = queues_yaml(placementrules=[{"name": "tag", "value": "namespace", "create": True}])
 
 
@@ -49,7 +51,7 @@ def censuses(monkeypatch):
         def forget(self, obj):
             super().forget(obj)
             if obj.name == "census":
-                taken.append(census([self], but=self.stand_ins))
+                taken.append(census([self], but=[*self.stand_ins, self.cluster.is_resubmitted]))
 
     monkeypatch.setattr("pumice.cluster.cluster._FEWEST_DEPARTURES", 1)
     monkeypatch.setattr(simulation, "Engine", Counted)
@@ -59,10 +61,10 @@ def censuses(monkeypatch):
 @pytest.mark.parametrize(
     "config",
     [
-        pytest.param(None, id="the default"),
+        pytest.param({"presets": []}, id="no presets"),
         pytest.param(traffic.CONFIGURATION, id="Volcano's tiers"),
         pytest.param(QUEUES_YAML, id="a queues.yaml"),
-        pytest.param({"presets": ["gpu-packing", "short-waits"], "halfLife": "1m"}, id="the presets"),
+        pytest.param(DEFAULT, id="the default"),
     ],
 )
 def test_work_that_has_gone_leaves_nothing_behind(censuses, config):
@@ -83,6 +85,6 @@ def test_the_census_names_what_grows(censuses, monkeypatch):
         observe(engine, obj)
 
     monkeypatch.setattr(Engine, "observe", observe_and_remember)
-    simulate(shifts())
+    simulate(shifts(), config=DEFAULT)
 
     assert list(growing(censuses[WARM_UP:])) == ["Cluster.namespaces_seen"]

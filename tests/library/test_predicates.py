@@ -111,7 +111,7 @@ def test_eviction_cures_anti_affinity_and_spread(theirs, ours):
 
 
 def test_events_are_merged_by_resource_and_carry_the_hint():
-    events = manager(node("n1")).events(hint=print)
+    events = manager(node("n1"), config={"presets": []}).events(hint=print)
     actions = {event.resource: event.actions for event in events}
 
     assert [event.resource for event in events] == sorted(actions)

@@ -36,6 +36,6 @@ def test_an_image_volume_earns_no_score():
 
 
 def test_scores_do_not_overflow_on_exbibytes():
-    answer = explain([node("n1", 4, "4Ei"), pod("p", 1, "1Ei")])
+    answer = explain([node("n1", 4, "4Ei"), pod("p", 1, "1Ei")], config={"presets": []})
 
     assert answer["pods"][0]["nodes"]["n1"]["scores"]["NodeResourcesFit"] == 75

@@ -31,11 +31,11 @@ def test_small_gpu_pods_share_a_node_unless_a_configuration_says_otherwise(confi
 def test_a_workload_with_no_gpus_has_kube_schedulers_scores():
     objects = [*NODES, pod("old", 4, nodeName="n0"), pod("web")]
 
-    assert explain(objects)["pods"] == explain(objects, config=KUBE)["pods"]
+    assert explain(objects, config={"presets": ["gpu-packing"]})["pods"] == explain(objects, config=KUBE)["pods"]
 
 
 def test_a_pod_with_no_gpu_is_packed_only_while_some_pod_holds_one():
-    driver = Driver(node("cpu", 4), node("gpu", 64, gpus=8), policy=load_policy([])[0])
+    driver = Driver(node("cpu", 4), node("gpu", 64, gpus=8), policy=load_policy(["gpu-packing"])[0])
 
     def node_of(name):
         driver.apply(pod(name))

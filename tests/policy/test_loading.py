@@ -43,7 +43,10 @@ def test_an_empty_kube_configuration_is_the_default_policy_less_its_presets(tmp_
     path = tmp_path / "config.json"
     path.write_text(json.dumps(kube()))
 
-    assert load_policy([str(path), "gpu-packing"])[0].default_profile == load_policy([])[0].default_profile
+    assert (
+        load_policy([str(path), "gpu-packing", "short-waits", "goodput"])[0].default_profile
+        == load_policy([])[0].default_profile
+    )
 
 
 def test_profiles_speak_for_their_names_and_volcano_for_the_rest():

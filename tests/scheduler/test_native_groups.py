@@ -225,7 +225,7 @@ def test_nothing_is_evicted_for_a_group_that_never_preempts_though_its_like_may_
     objects += [group("calm", 1, preemptionPolicy="Never", **urgent), *members("calm", 1, submit_at="1m")]
     objects += [group("eager", 1, **urgent), *members("eager", 1, submit_at="1m")]
 
-    result = simulate(objects)
+    result = simulate(objects, config={"presets": []})
 
     assert (len(names(result, "Evicted")), names(result, "Bound")[2:]) == (1, ["eager-0"])
 

@@ -87,7 +87,7 @@ class TestKubeflow:
         before, during, after = play(objects, "1s"), play(objects, "30s"), play(objects)
 
         assert [(phase(each, "a"), phase(each, "b")) for each in (before, during, after)] == [
-            ("Inqueue", "Pending"),
+            ("Inqueue", lacking_nodes),
             ("Running", lacking_nodes),
             ("Completed", "Inqueue"),
         ]

@@ -134,7 +134,7 @@ def test_a_workload_priority_class_preempts_and_the_victim_keeps_its_place():
     ]
     classes = [priority_class("low", 1), priority_class("high", 2)]
 
-    result = simulate([*nodes(1), *team("a", 4, preemption=RECLAIMS), *classes, *jobs])
+    result = simulate([*nodes(1), *team("a", 4, preemption=RECLAIMS), *classes, *jobs], config={"presets": ["kueue"]})
 
     assert evictions(result) == [("old", "Preempted")] * 2
     assert running(result) == {"old": 2}

@@ -117,7 +117,7 @@ def test_a_job_that_ends_early_lets_the_holder_start_early():
 @pytest.mark.parametrize("says", [True, None, 5], ids=["truthful", "silent", "overrunning"])
 def test_a_stream_of_small_jobs_does_not_starve_a_large_one(size, says):
     objects = [*nodes(size), *stream(40, 1, 70, every=20 // size, says=says), *group("big", size, 4, 50, at=65)]
-    assert sharing.starts(simulate(objects))["big"] > 400
+    assert sharing.starts(simulate(objects, config={"presets": []}))["big"] > 400
     assert starts(objects)["big"] <= 130
 
 

@@ -16,7 +16,7 @@ def lines(*documents):
 
 
 def play(data):
-    return run("simulate", "-f", "-", "-o", "json", stdin=data)
+    return run("simulate", "-f", "-", "-o", "json", stdin=data, config={"presets": []})
 
 
 def started(done):

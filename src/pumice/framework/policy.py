@@ -24,6 +24,7 @@ class AdmissionRules:
     by_limits: bool = False  # those of its queue
     overcommit: float | None = None  # the cluster, times this
     lets_cluster_grow: bool = False  # a gang that lacks nodes is admitted, so that an autoscaler sees its pods
+    spares_whole_gangs: bool = False  # only a group whose pods come in stages, as Spark's do, must wait for room
     gates: tuple[PluginConfig[Gate], ...] = ()
 
 

@@ -16,6 +16,7 @@ from pumice.plugins.kueue.shares import KueueShares
 from pumice.plugins.kueue.taints import FlavorTaints
 from pumice.plugins.nodes.taints import TaintFilter
 from pumice.plugins.queues.orders import ByDominantShare, ByPriority, UnreadyFirst
+from pumice.plugins.short_waits.order import LargeAndShortFirst
 from pumice.policy.devices import map_profiles
 from pumice.policy.settings import NOT_SUPPORTED, Setting
 
@@ -38,7 +39,8 @@ def with_kueue(policy: Policy) -> Policy:
         filters = (PluginConfig(FlavorTaints) if use.plugin is TaintFilter else use for use in profile.filters)
         return replace(profile, filters=tuple(filters))
 
-    orders = (use for use in policy.job_order if use.plugin not in (ByPriority, UnreadyFirst, ByDominantShare))
+    replaced = ByPriority, UnreadyFirst, ByDominantShare, LargeAndShortFirst
+    orders = (use for use in policy.job_order if use.plugin not in replaced)
     rules = map(PluginConfig, (OnChosenFlavor, KueuePreemption, WhereNodesLack, PreemptUnmanaged))
     return replace(
         map_profiles(policy, with_flavor_taints),

@@ -80,7 +80,7 @@ def _short_waits(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
         return replace(profile, scorers=(*kept, PluginConfig(AlreadyBusy)))
 
     # A job that admission keeps out has no pods, so no room could be held for it, and smaller ones would pass it.
-    admission = policy.admission and replace(policy.admission, by_limits=False, overcommit=None)
+    admission = policy.admission and replace(policy.admission, spares_whole_gangs=True)
     job_order = *policy.job_order, PluginConfig(LargeAndShortFirst, policy.gangs)
     preemption_rules = tuple(
         use for use in policy.preemption_rules if use.plugin is not Reservation

@@ -229,10 +229,17 @@ class Admission:
         found = self._over_limit(queue, minimum, by_guarantees=not lacks_nodes) if self._rules.by_limits else None
         found = found or (None if lacks_nodes else self._overcommitted(minimum))
         if found and not any(amount > each.limit.get(name, amount) for each in queue.path for name, amount in minimum):
-            found = None if any(self._preemptor.eligible_rules(self._unit_of(gang), now)) else found
+            is_spared = self._is_spared(gang) or any(self._preemptor.eligible_rules(self._unit_of(gang), now))
+            found = None if is_spared else found
         if self._veto and not found and self._veto.applies_to(gang) and (message := self._veto.objection(gang)):
             return Objection("admission", message)
         return found
+
+    def _is_spared(self, gang: Gang) -> bool:
+        """Whether it is to wait with its pods, so that room can be held for them."""
+        if not (self._rules and self._rules.spares_whole_gangs):
+            return False
+        return self._starts_whole(gang) or all(gang.requested[name] >= size for name, size in gang.minimum.resources)
 
     def _unit_of(self, gang: Gang) -> PendingUnit:
         assert gang.job is not None
@@ -339,7 +346,7 @@ class Admission:
         job = gang.job
         quota = self._gates and (job.obj.namespace, repr(gang.group and gang.group.body.spec.min_resources))
         own = gang if self._veto and self._veto.applies_to(gang) else quota or None
-        asks = gang.minimum.resources, self._starts_whole(gang), _is_spark_driver(gang)
+        asks = gang.minimum.resources, self._starts_whole(gang), self._is_spared(gang), _is_spark_driver(gang)
         signature = job.queue, job.priority, asks, self._preemptor.signature(job), own
         place = self._order.of_job(job, gang), signature
         if self._held.get(gang) != place:

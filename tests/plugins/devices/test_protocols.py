@@ -167,7 +167,9 @@ class TestVgpu:
         config = device_config(nvidia={"knownMigGeometries": [A30_LAYOUTS], "gpuMemoryFactor": 1024})
         pods = [device_pod(name, vgpu(size)) for name, size in {"a": 7, "b": 1, "c": 6, "d": 1}.items()]
 
-        result = simulate([config, vgpu_node("n1", 24, model="NVIDIA A30", mode="mig"), *pods])
+        result = simulate(
+            [config, vgpu_node("n1", 24, model="NVIDIA A30", mode="mig"), *pods], config={"presets": ["gpu-packing"]}
+        )
 
         assert [text and text.split(",")[0] for text in given(result).values()] == [
             *(f"n1-0[mixed-{i}]" for i in range(3)),

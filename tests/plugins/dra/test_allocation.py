@@ -169,7 +169,9 @@ def test_a_device_that_many_nodes_reach_goes_to_one_claim_at_a_time():
     pods = [at(pod(name, **using_template("t")), run_for="10s") for name in "abc"]
 
     result = simulate(
-        [GPU_CLASS, *nodes, device_slice("rack", 2, nodeSelector=rack), template("t"), *pods], until="15s"
+        [GPU_CLASS, *nodes, device_slice("rack", 2, nodeSelector=rack), template("t"), *pods],
+        until="15s",
+        config={"presets": []},
     )
 
     assert bound(result) == {"a": (0, "n01"), "b": (0, "n03"), "c": (10, "n01")}

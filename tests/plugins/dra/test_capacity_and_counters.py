@@ -157,7 +157,7 @@ def test_a_whole_card_and_its_partitions_take_turns(slices):
     pods = [pod(name, annotations=clock_annotations(run_for="10s"), **using(name)) for name in ("a", "b", "c")]
     claims = [claim("a", 1, named("left")), claim("b", 1, named("whole")), claim("c", 1, named("right"))]
 
-    result = simulate([GPU_CLASS, node("n1", cpu=8), *slices, *claims, *pods])
+    result = simulate([GPU_CLASS, node("n1", cpu=8), *slices, *claims, *pods], config={"presets": []})
 
     assert [(time, name) for time, what, name in history(result) if what == "Bound"] == [(0, "a"), (0, "c"), (10, "b")]
 

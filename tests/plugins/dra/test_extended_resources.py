@@ -95,7 +95,9 @@ def test_jobs_are_admitted_and_take_turns_at_the_devices():
 def test_devices_that_are_claimed_or_tainted_are_not_given_again():
     pods = [pod("a", **using("c")), pod("b", **wanting(3)), pod("c", **wanting(2))]
 
-    result = simulate([EXTENDED_CLASS, *gpu_node("n1", 4), taint_rule("r", device="gpu-3"), claim("c"), *pods])
+    result = simulate(
+        [EXTENDED_CLASS, *gpu_node("n1", 4), taint_rule("r", device="gpu-3"), claim("c"), *pods], config={"presets": []}
+    )
 
     assert nodes_of(result) == {"a": "n1", "b": None, "c": "n1"}
 

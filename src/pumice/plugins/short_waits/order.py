@@ -82,6 +82,8 @@ class LargeAndShortFirst(JobOrder):
             pods = [job.obj] if isinstance(job.obj, Pod) else []
         if not pods:
             return job.obj.created
+        if pods[0].is_daemon:  # it has only one node, where it must come before the jobs that would fill that
+            return -math.inf
         size, seconds = self._sizes.of(pods), declared_run_time(self.cluster, pods[0])
         delay = min(_LONGEST_DELAY, (_UNDECLARED_RUN_TIME if seconds == UNKNOWN else seconds) / math.sqrt(size))
         head_start = _START_PER_DOUBLING * size_class(size) + _START_FOR_SEVERAL_NODES * (size > 1)
