@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 
 from pumice.accounts.figures import Holder
+from pumice.api import gpu_amounts
 from pumice.api.node_flavor import split_flavor
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.queues import Queue
 from pumice.framework.sharing import Shares
-from pumice.plugins import gpus
 
 Entitlement = tuple[Holder, float, float]
 """A holder, the GPUs that it is entitled to, and those that it borrows."""
@@ -49,7 +49,7 @@ class Entitlements:
         deserved: defaultdict[str, float] = defaultdict(float)
         for name, size in self._shares.deserved(queue).items():
             resource, flavor = split_flavor(name)
-            if size and (each := gpus.counted(((resource, 1),))):
+            if size and (each := gpu_amounts.counted(((resource, 1),))):
                 deserved[flavor] += size * each
         if plain := deserved.pop("", 0):
             deserved[""] = max(0, plain - sum(deserved.values()))

@@ -16,6 +16,7 @@ from pumice.accounts.entitlements import Entitlement, Entitlements
 from pumice.accounts.figures import OTHER_SCHEDULERS, Figures, Holder, by_day, day_of
 from pumice.accounts.losses import CheckpointSource, Losses, Run
 from pumice.accounts.supply import Supply
+from pumice.api import gpu_amounts
 from pumice.api.checkpoints import declared_checkpoints
 from pumice.api.kinds import NODE, POD, RESERVATION, RESOURCE_SLICE
 from pumice.api.node import is_lost
@@ -248,7 +249,7 @@ class Meter(Extension):
     def _hold(self, run: _Run, sign: int) -> None:
         _post(self._held, run.holder, sign * run.gpus)
         _post(self._held_on, run.pod.node_name, sign * run.gpus)
-        _post(self._charged, run.holder.queue, sign * gpus.counted(run.placement.amounts))
+        _post(self._charged, run.holder.queue, sign * gpu_amounts.counted(run.placement.amounts))
 
     def _close_span(self, run: _Run, now: float) -> None:
         self._count_run(run, now)
@@ -285,7 +286,7 @@ class Meter(Extension):
         for run in (run for name in reserved for run in self._on_node.get(name, {}).values()):
             inside[run.holder] += run.gpus
             _post(held, run.holder, -run.gpus)
-            _post(charged, run.holder.queue, -gpus.counted(run.placement.amounts))
+            _post(charged, run.holder.queue, -gpu_amounts.counted(run.placement.amounts))
         self._entitlements = [*self._shares.now(held, charged), *((each, size, 0) for each, size in inside.items())]
         self._capacity = self._supply.divide(sum(self._held.values()), self._held_on, reserved)
 

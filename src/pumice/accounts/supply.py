@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from pumice.api import gpu_amounts
 from pumice.api.kinds import RESERVATION
 from pumice.api.node import is_lost
 from pumice.api.reservation import ACTIVE
@@ -62,5 +63,7 @@ class Supply:
         kept = sum(map(free_on, reserved))
         down = sum(free_on(name) for name in self._down if name not in reserved)
         queues = self._cluster.queues.by_name.values()
-        wanted = sum(gpus.counted(tuple(each.wanted.items())) for each in queues if each.wanted and not each.problem)
+        wanted = sum(
+            gpu_amounts.counted(tuple(each.wanted.items())) for each in queues if each.wanted and not each.problem
+        )
         return Capacity("", self._total, down, kept, min(wanted, max(0, self._total - held - kept - down)))

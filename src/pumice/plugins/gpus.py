@@ -5,19 +5,16 @@ Other accelerators, such as NPUs and TPUs, count as GPUs.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from pumice.api.claims import Option, PodClaim, Result, SliceSpec, WirePodClaim, pod_claims
 from pumice.api.demand import Demand
 from pumice.api.errors import FieldError
+from pumice.api.gpu_amounts import ACCELERATOR, Sizes, sizes
 from pumice.api.job import Job
 from pumice.api.kinds import CLAIM_TEMPLATE, DEVICE_CLASS, RESOURCE_CLAIM
-from pumice.api.memos import memoized
 from pumice.api.node import Node
 from pumice.api.pod import Pod
-from pumice.api.quantity import Amounts
 from pumice.api.store import Store
 from pumice.api.wire import Wire, read
 from pumice.cluster.cluster import Cluster
@@ -28,55 +25,6 @@ from pumice.plugins.dra.claim_tracker import ClaimAllocation, ClaimTracker, Shar
 
 Cards = tuple[tuple[str, float], ...]
 """Cards by name, with the part of each that is held."""
-
-_WHOLE = re.compile(
-    r"[^/]+/(gpu|npu|tpu|dcu|gaudi|neuron|neurondevice|Ascend\d+[A-Z0-9]*)|gpu\.intel\.com/(i915|xe)", re.ASCII
-)
-_MIG = re.compile(r"nvidia\.com/mig-([1-7])g\..*")
-_MIG_SLICES = 7
-_CARD_COUNT = re.compile(r"volcano\.sh/v?gpu-number")
-_CARD_PART = re.compile(r"[^/]+/(v?gpu-?mem.*|npu-core)")
-_ACCELERATOR = re.compile(r"(?<![a-z])v?([gnt]pu|ascend|gaudi|neuron)", re.IGNORECASE)
-
-
-class Sizes(NamedTuple):
-    """What some requests or some allocatable amounts come to."""
-
-    whole: float  # GPUs under an ordinary device plugin's names
-    asked: float  # those, or the cards of which a share is wanted
-    cpu: int
-    memory: int
-
-
-@memoized(4096)
-def sizes(amounts: Amounts) -> Sizes:
-    whole, cards, parts = 0.0, 0, False
-    for name, size in amounts:
-        if _WHOLE.fullmatch(name):
-            whole += size
-        elif slices := _MIG.fullmatch(name):
-            whole += size * int(slices[1]) / _MIG_SLICES
-        elif _CARD_COUNT.fullmatch(name):
-            cards += size
-        elif _CARD_PART.fullmatch(name):
-            parts = True
-    named = dict(amounts)
-    return Sizes(whole, whole + cards or float(parts), named.get("cpu", 0), named.get("memory", 0))
-
-
-@memoized(4096)
-def counted(amounts: Amounts) -> float:
-    """The GPUs among what a queue is charged, where a part of a card may count as one."""
-    devices = [size for name, size in amounts if name.startswith("deviceclass/") and _ACCELERATOR.search(name)]
-    plain = sizes(tuple(each for each in amounts if not each[0].startswith("deviceclass/")))
-    cards = [size for name, size in amounts if _CARD_COUNT.fullmatch(name)]
-    return max(plain.whole + sum(cards), sum(devices))  # an extended resource may be charged as both
-
-
-@memoized(4096)
-def weight(amounts: Amounts) -> float:
-    """The GPUs by which a pod's lost time is multiplied. The work of a pod that has none counts for a little."""
-    return max(counted(amounts), sizes(amounts).asked) or 1 / 128
 
 
 def are_wanted(pod: Pod) -> bool:
@@ -149,7 +97,7 @@ def parts_held(cluster: Cluster, row: int, holding: CardAllocation) -> Cards:
 
 def published(spec: SliceSpec) -> list[str]:
     """The GPUs among a ResourceSlice's devices. Partitions that share a counter set are one GPU."""
-    devices = spec.devices if _ACCELERATOR.search(spec.driver) else ()
+    devices = spec.devices if ACCELERATOR.search(spec.driver) else ()
     names = (device.consumes_counters[0].counter_set if device.consumes_counters else device.name for device in devices)
     return [f"{spec.pool.name}/{name}" for name in dict.fromkeys(names)]
 
@@ -161,7 +109,7 @@ def claimed(cluster: Cluster, share: Share) -> Iterator[tuple[str, float]]:
 
 
 def _takes_gpu(result: Result) -> bool:
-    return not result.admin_access and bool(_ACCELERATOR.search(result.driver))
+    return not result.admin_access and bool(ACCELERATOR.search(result.driver))
 
 
 def asked_by_claims(store: Store, namespace: str, claims: Iterable[PodClaim]) -> int:
@@ -182,7 +130,7 @@ def asked_by_claims(store: Store, namespace: str, claims: Iterable[PodClaim]) ->
 def _is_for_gpus(store: Store, option: Option) -> bool:
     found = store.get(DEVICE_CLASS, option.device_class_name)
     texts = [option.device_class_name, *(each.cel.expression for each in (found.body.spec.selectors if found else ()))]
-    return not option.admin_access and any(map(_ACCELERATOR.search, texts))
+    return not option.admin_access and any(map(ACCELERATOR.search, texts))
 
 
 class _ClaimingSpec(Wire, frozen=True):

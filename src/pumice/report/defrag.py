@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from pumice.api.automatic_groups import is_automatic
 from pumice.api.errors import InputError
+from pumice.api.gpu_amounts import sizes
 from pumice.api.kinds import POD
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
@@ -16,7 +17,6 @@ from pumice.api.run_times import job_of
 from pumice.api.wire import Json
 from pumice.cluster.gangs import Gang, Placement
 from pumice.framework.unit import PendingUnit
-from pumice.plugins.gpus import sizes
 from pumice.report.page import Page
 from pumice.report.words import amount, counted, duration, some_of
 from pumice.scheduler.admission import sentence

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from pumice.api.automatic_groups import is_automatic
 from pumice.api.errors import FieldError
+from pumice.api.gpu_amounts import sizes
 from pumice.api.objects import Object
 from pumice.api.times import format_time, parse_time
 from pumice.api.wire import Json
-from pumice.plugins.gpus import sizes
 from pumice.report.page import Page
 from pumice.report.words import counted, duration, some_of
 from pumice.scheduler.calendar.verdicts import Preview

@@ -13,13 +13,13 @@ from dataclasses import dataclass, replace
 
 from pumice.api.checkpoints import EVICT_AT, Checkpoints, declared_checkpoints
 from pumice.api.effects import Effect, Evict, Nominate, Patch, RecordEvent
+from pumice.api.gpu_amounts import weight
 from pumice.api.kinds import POD
 from pumice.api.pod import Pod
 from pumice.api.times import format_time
 from pumice.cluster.gangs import Gang, as_one_job
 from pumice.framework.extension import Extension
 from pumice.framework.policy import Policy
-from pumice.plugins.gpus import weight
 from pumice.plugins.preemption.lost_work import LostWork
 from pumice.scheduler.preemption.terminating import LATE_SECONDS
 from pumice.scheduler.scheduler import Scheduler

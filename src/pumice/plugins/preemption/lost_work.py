@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from pumice.api.checkpoints import Checkpoints, declared_checkpoints
+from pumice.api.gpu_amounts import weight
 from pumice.api.job import stops_on_eviction
 from pumice.api.kinds import JOB, POD
 from pumice.api.objects import Object
@@ -20,7 +21,6 @@ from pumice.api.run_times import job_of
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Gang, Placement, as_one_job, role_of
 from pumice.framework.cached import LruCache
-from pumice.plugins.gpus import weight
 
 REFRESH_SECONDS = 10  # for so long, an order of victims by lost work is used again
 _MARGIN_SECONDS = 15  # after a checkpoint is due, for it to be written

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pumice.accounts.losses import CheckpointSource
+from pumice.api import gpu_amounts
 from pumice.api.checkpoints import declared_checkpoints
 from pumice.api.kinds import JOB, NODE, POD, RESERVATION, RESOURCE_SLICE
 from pumice.api.node import is_lost
@@ -171,7 +172,7 @@ class HistoryBuilder:
             name_queue(cluster, entry, pod)
 
     def _add_pod(self, cluster: Cluster, pod: Pod) -> _TrackedPod:
-        entry, asked = self._jobs.entry_of_pod(cluster, pod), gpus.sizes(pod.spec.requests.amounts).asked
+        entry, asked = self._jobs.entry_of_pod(cluster, pod), gpu_amounts.sizes(pod.spec.requests.amounts).asked
         if pod.spec.claims:
             asked += gpus.asked_by_claims(cluster.store, pod.namespace, pod.spec.claims)
         entry.asked += asked

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from pumice.accounts.figures import OTHER_SCHEDULERS
+from pumice.api import gpu_amounts
 from pumice.api.automatic_groups import awaits_group, has_group
 from pumice.api.gang_requests import REQUESTED, requested_key
 from pumice.api.kinds import JOB, POD, POD_GROUP
@@ -101,7 +102,7 @@ class JobTracker:
             entry.row.queue = queue_for(cluster.store, obj.namespace, obj.body.spec.queue)
             if obj.kind is not JOB:
                 least = Minimum.of(obj)
-                entry.row.pods, entry.row.gpus = least.members, gpus.sizes(least.resources).asked
+                entry.row.pods, entry.row.gpus = least.members, gpu_amounts.sizes(least.resources).asked
         if entry is not None:
             self.stale[entry] = None
             if obj.kind is not JOB:
@@ -117,7 +118,11 @@ class JobTracker:
         if obj.kind is JOB:
             queue, pods, size = obj.body.spec.queue, obj.body.spec.replicas, gpus.asked_by_job(cluster.store, obj)
         else:
-            queue, pods, size = obj.annotations.get(QUEUE_ANNOTATION), 1, gpus.sizes(obj.spec.requests.amounts).asked
+            queue, pods, size = (
+                obj.annotations.get(QUEUE_ANNOTATION),
+                1,
+                gpu_amounts.sizes(obj.spec.requests.amounts).asked,
+            )
         queue = queue_for(cluster.store, obj.namespace, queue)
         row = JobRow(next(history.job_ids), obj.key, queue, history.now, size, pods, "refused")
         row.end = history.now

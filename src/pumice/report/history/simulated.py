@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from pumice.api import gpu_amounts
 from pumice.api.kinds import RESOURCE_SLICE
 from pumice.api.node import Node
 from pumice.api.objects import Object
 from pumice.cluster.cluster import Cluster
-from pumice.plugins import gpus
 from pumice.report.history.builder import HistoryBuilder
 from pumice.report.history.reasons import ReasonTracker, scheduler_says
 from pumice.report.history.records import Details, Run
@@ -27,7 +27,7 @@ _SECONDS_BETWEEN_REASONS = 600
 def has_gpus(script: Script) -> bool:
     """False if a run is sure to have no GPU time to account for."""
     nodes = (obj for obj in script.manifests.objects if isinstance(obj, Node))
-    return RESOURCE_SLICE in script.kinds or any(gpus.sizes(node.allocatable).asked for node in nodes)
+    return RESOURCE_SLICE in script.kinds or any(gpu_amounts.sizes(node.allocatable).asked for node in nodes)
 
 
 class SimulatedHistory:

@@ -10,6 +10,7 @@ import math
 from collections.abc import Collection, Iterable
 
 from pumice.api.effects import Effect, Nominate
+from pumice.api.gpu_amounts import sizes
 from pumice.api.kinds import NODE, RESERVATION
 from pumice.api.reservation import ReservationObject
 from pumice.api.selectors import EVERYTHING, compile_selector
@@ -17,7 +18,6 @@ from pumice.cluster.changes import NEVER, Changes, Reads
 from pumice.cluster.gangs import Placement
 from pumice.framework.extension import Extension
 from pumice.framework.unit import Blocked, PendingUnit, Placed
-from pumice.plugins.gpus import sizes
 from pumice.scheduler.calendar.booking import NOTICE_SECONDS, Booking, Lending
 from pumice.scheduler.calendar.plan import Plan
 from pumice.scheduler.calendar.records import Record

@@ -9,9 +9,10 @@ from heapq import heapify, heappop, heappush
 from typing import Any, NamedTuple
 
 from pumice.api.checkpoints import declared_checkpoints
+from pumice.api.gpu_amounts import sizes, weight
 from pumice.cluster.end_times import EndTimes
 from pumice.cluster.gangs import Gang, Placement
-from pumice.plugins.gpus import offered, sizes, weight
+from pumice.plugins.gpus import offered
 from pumice.scheduler.calendar.booking import Booking
 from pumice.scheduler.preemption.evicted_with import is_essential
 from pumice.scheduler.preemption.terminating import LATE_SECONDS, due

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pumice.api.checkpoints import CHECKPOINT_INTERVAL, LAST_CHECKPOINT, MOVABLE, unsaved_seconds
+from pumice.api.gpu_amounts import weight
 from pumice.api.objects import Kind
 from pumice.cluster.gangs import Placement
 from pumice.framework.extension import DEFERRED, Deferred, Extension
@@ -19,7 +20,6 @@ from pumice.framework.faults import blaming
 from pumice.framework.policy import Policy
 from pumice.framework.sharing import PreemptionRule
 from pumice.framework.unit import Blocked, PendingUnit
-from pumice.plugins.gpus import weight
 from pumice.scheduler.backlog.buckets import Bucket, QueuedUnit
 from pumice.scheduler.defrag.movers import Movers
 from pumice.scheduler.defrag.places import MovedPlaces

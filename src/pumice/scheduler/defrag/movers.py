@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from pumice.api.checkpoints import Checkpoints, declared_checkpoints, declared_movable
 from pumice.api.errors import FieldError
+from pumice.api.gpu_amounts import weight
 from pumice.api.kinds import POD
 from pumice.api.pod import Pod, PodStatus
 from pumice.api.times import parse_time
@@ -19,7 +20,6 @@ from pumice.cluster.gangs import Gang, Placement, as_one_job
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import UsageView
 from pumice.framework.unit import PendingUnit
-from pumice.plugins.gpus import weight
 from pumice.plugins.preemption.budgets import Budgets
 from pumice.scheduler.defrag.replacement import why_not_replaced
 from pumice.scheduler.preemption.terminating import is_slow

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import math
 
+from pumice.api.gpu_amounts import weight
 from pumice.cluster.end_times import EndTimes
 from pumice.framework.unit import PendingUnit
-from pumice.plugins.gpus import weight
 from pumice.scheduler.backfill.earliest_start import earliest_start
 from pumice.scheduler.defrag.plan import MovePlan
 from pumice.scheduler.placement.nodes import NodePicker

@@ -14,8 +14,8 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from pumice.api.gpu_amounts import weight
 from pumice.cluster.gangs import Gang, Placement, as_one_job, task_priority
-from pumice.plugins.gpus import weight
 from pumice.plugins.preemption.lost_work import REFRESH_SECONDS, LostWork
 from pumice.scheduler.preemption.victims import Cost, Rank, Victims
 
