@@ -118,6 +118,17 @@ def test_a_seed_that_once_failed(seed):
     FaultRun(seed, with_reservations=False, with_time_rules=False, with_goodput=False).run()
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(115, id="a forecast goes on past the start of a booking that evicts"),
+        pytest.param(225490, id="an overdue job's nomination is reviewed at its end"),
+    ],
+)
+def test_a_seed_that_once_failed_with_all_that_is_drawn(seed):
+    FaultRun(seed).run()
+
+
 def test_a_new_limit_binds_running_jobs_though_a_reservation_asked_for_their_ends_first():
     run = FaultRun(779, with_goodput=False)
     run.run()

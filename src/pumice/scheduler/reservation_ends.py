@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 from pumice.cluster.end_times import EndTimes
@@ -41,6 +40,10 @@ class ReservationEnds(Extension):
         for reservation in held if ends else ():
             cluster.reservations.make(replace(reservation, end=max(ends)))
         time = min(ends) if ends else end_times.next_within_patience()
-        scheduler.backlog.wake_at(
-            unit.bucket, min(time, scheduler.preemptor.next_chance(unit, cluster.now) or math.inf)
+        # A bucket has one timer, so this one must also serve what that was set for.
+        nominations = [each for each in scheduler.preemptor.reservations_of(unit) if each.is_nomination]
+        others = (
+            scheduler.preemptor.next_chance(unit, cluster.now),
+            scheduler.preemptor.next_review(nominations, cluster.now),
         )
+        scheduler.backlog.wake_at(unit.bucket, min([time, *filter(None, others)]))
