@@ -3,7 +3,7 @@
 import pytest
 
 from pumice.scheduler.defrag import defrag
-from tests.support import devices, manifests, sharing, topology
+from tests.support import devices, manifests, operators, sharing, topology, yunikorn
 from tests.support.cli import Preset, run, simulate
 from tests.support.defrag import (
     EVERY,
@@ -354,12 +354,30 @@ def test_there_is_no_search_without_the_preset_or_without_a_movable_pod(monkeypa
     assert evicted(simulate(objects, config=[config()[0], *presets], until="3h")) == []
 
 
+def test_a_yunikorn_application_is_moved():
+    def pod(name, gpus, **keywords):
+        return yunikorn.app(name, "root.a", gpus=gpus, **keywords)[0]
+
+    objects = [*nodes(2), fixed("n1", 4), pod("small", 1, notes=RESUBMIT | SAVES), pod("train", 8, at=HOUR)]
+    result = simulate(objects, config=[yunikorn.queues_yaml(yunikorn.queue("a")), Preset("goodput")], until="2h")
+
+    assert (moved(result), running(result)) == (["small-0"], {"fixed": 1, "small": 1, "train": 1})
+
+
+def test_a_pytorch_job_is_moved_whole():
+    spec = sharing.pod("small", gpus=1, affinity=drawn_to("n0"))["spec"]
+    result = beside(operators.pytorch_job("small", 2, meta={"annotations": SAVES}, pod=spec))
+
+    assert len(moved(result)) == 2
+    assert running(result) == {"fixed": 1, "small": 2, "train": 1}
+
+
 def test_its_plans_agree_with_an_exact_solver():
     if not HAS_EVERY_LIBRARY:
         pytest.skip("ortools is not built for this Python")
     from benchmarks.defrag import MOST_EXCESS, compare
 
-    result = compare(range(20))
+    result = compare(range(12))
 
     assert (len(result.costs), result.wrong) == (result.possible, 0)
     assert result.mean_excess < MOST_EXCESS

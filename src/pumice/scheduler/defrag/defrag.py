@@ -30,7 +30,7 @@ from pumice.scheduler.scheduler import Scheduler
 
 _LOOK_SECONDS = 10  # the least time between two looks over the blocked units, unless they are few
 _FEW_BUCKETS = 32
-_MOST_SEARCHES = 4  # that move nobody, in that time
+_SECONDS_PER_SEARCH, _SECONDS_PER_POD = 2, 0.25  # searches that move nobody are spaced so, after a burst
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 30, 600  # between two searches for the units of one bucket
 
 
@@ -74,7 +74,7 @@ class Defrag(Extension):
         self._awaited: dict[str, set[str]] = {}  # by a nominee's UID: those of the moved pods on its job's nodes
         self._looked_at: Hashable = None
         self._next_look = self._due = -math.inf
-        self._searches_left, self._searches_since = _MOST_SEARCHES, -math.inf
+        self._next_search = -math.inf
 
     def changed(self, kind: Kind[Any], old: Any, new: Any) -> None:
         notes = new and new.annotations
@@ -93,14 +93,16 @@ class Defrag(Extension):
         if not self._declaring or why.limits or not self._may_move_for(unit, FreeTotals(self._scheduler.picker)):
             return None
         preemptor = self._scheduler.preemptor
-        if not any(preemptor.eligible_rules(unit, self._cluster.now, evicts=True)) or not self._may_search():
+        if self._cluster.now < self._next_search or not any(
+            preemptor.eligible_rules(unit, self._cluster.now, evicts=True)
+        ):
             return None
         plan = plan_moves(self._scheduler, unit, Movers(self._scheduler, unit))
         evictions = preemptor.would_start(unit) if isinstance(plan, MovePlan) else None
         if isinstance(plan, MovePlan) and evictions and plan.lost() < sum(map(self._lost_by, evictions.victims)):
             self._carry_out(unit, plan)
             return DEFERRED
-        self._searches_left -= 1
+        self._count_search(unit)
         return None
 
     def blocked(self, unit: PendingUnit, why: Blocked) -> None:
@@ -159,10 +161,9 @@ class Defrag(Extension):
         has_room = any(pod.uid in reserved and reserved[pod.uid].cost_evictions for pod in unit.pods)
         return not has_room and not (gang and gang.placeholders)
 
-    def _may_search(self) -> bool:
-        if self._cluster.now >= self._searches_since + _LOOK_SECONDS:
-            self._searches_left, self._searches_since = _MOST_SEARCHES, self._cluster.now
-        return self._searches_left > 0
+    def _count_search(self, unit: PendingUnit) -> None:
+        since = max(self._next_search, self._cluster.now - _LOOK_SECONDS)
+        self._next_search = since + _SECONDS_PER_SEARCH + _SECONDS_PER_POD * unit.size
 
     def _try(self, unit: QueuedUnit, state: Hashable, now: float) -> float:
         """Moves jobs for the unit if that is worth it. Returns when to try again, though nothing changes."""
@@ -173,8 +174,8 @@ class Defrag(Extension):
             return due
         if scheduler.hooks.wait_for(unit):
             return math.inf
-        if not self._may_search():
-            return self._searches_since + _LOOK_SECONDS
+        if now < self._next_search:
+            return self._next_search
         plan = plan_moves(scheduler, unit, movers := Movers(scheduler, unit))
         due = movers.next_lapse
         if isinstance(plan, MovePlan):
@@ -184,7 +185,7 @@ class Defrag(Extension):
                 return math.inf
             if due < math.inf:  # other jobs may reach a checkpoint sooner
                 due = min(due, now + _LONGEST_PAUSE_SECONDS)
-        self._searches_left -= 1
+        self._count_search(unit)
         pause = min(2 * last.pause, _LONGEST_PAUSE_SECONDS) if last else _FIRST_PAUSE_SECONDS
         self._searched[bucket] = _Searched(state, pause, now + pause, due)
         return due

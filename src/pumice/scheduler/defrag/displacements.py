@@ -21,6 +21,7 @@ from pumice.scheduler.placement.capacity import Capacity, copies_if_empty
 from pumice.scheduler.placement.nodes import NodePicker
 
 _NODES, _NODES_PER_POD = 100, 3  # so many of the emptiest nodes that could be cleared are compared
+_NODES_FOR_MOVED = 24  # the same, for a pod that has been displaced
 _MOST_SETS = 12  # on one node
 _MOST_STEPS = 200  # in finding those
 _MOST_ALIKE = 2  # options that displace pods of the same sizes mostly fail or succeed alike
@@ -102,7 +103,7 @@ class Displacements:
         ranking = self._ranking(pod, pod_class, within)
         least = ranking.least if within is None else np.where(within, ranking.least, np.inf)
         rows = np.flatnonzero(least < np.inf)
-        rows = rows[np.argsort(least[rows], kind="stable")[:_NODES]]
+        rows = rows[np.argsort(least[rows], kind="stable")[:_NODES_FOR_MOVED]]
         alike = Counter[Hashable]()
         for option in sorted((each for row in rows.tolist() for each in ranking.on_row[row]), key=lambda each: each[0]):
             key = tuple(sorted([id(size) for item in option.items for size in item.sizes])) or option.row
@@ -146,7 +147,8 @@ class Displacements:
         ranking.stale.clear()
         is_wanted = np.ones(len(ranking.least), bool) if within is None else within
         unknown = np.flatnonzero(np.isnan(ranking.least) & is_wanted)
-        if len(unknown) and (lacking := self._most_rows - int((ranking.least[is_wanted] < np.inf).sum())) > 0:
+        wanted = _NODES_FOR_MOVED if pod.uid in self._successors else self._most_rows
+        if len(unknown) and (lacking := wanted - int((ranking.least[is_wanted] < np.inf).sum())) > 0:
             for row in reversed(self.by_free(pod, unknown)):
                 if not (lacking := lacking - self._rank(ranking, pod, pod_class, row)):
                     break

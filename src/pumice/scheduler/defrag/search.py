@@ -41,6 +41,7 @@ from pumice.scheduler.preemption.terminating import due
 
 _WIDTHS = (24, 8, 4)  # how many ways are tried for a waiting pod, for one that it displaces, and so on
 _MOST_DOMAINS = 16
+_FEW_PODS = 16  # for more, a plan that is found is not improved by swaps
 _MOST_ROWS = 50  # with room, that are tried for one pod
 _WORK, _WORK_PER_POD = 1000, 20  # in pods placed
 _USUAL_GRACE_SECONDS = 30
@@ -73,7 +74,7 @@ class Search:
         leaving: Iterable[Placement],
     ) -> None:
         self._picker, self._cluster, self._unit, self._movers, self._trial = picker, picker.cluster, unit, movers, trial
-        self._own = own
+        self._own, self._size = own, max(1, unit.size)  # which falls as its pods are placed
         self._displacements = Displacements(picker, movers, unit.size)
         self._changes: list[Change] = []
         self._cost = 0.0
@@ -81,7 +82,7 @@ class Search:
         self._leaving: dict[int, dict[str, Pod]] = {}  # by row: every pod that has left it in any attempt
         self._banned = np.zeros(len(self._cluster.nodes), bool)  # nobody is displaced there for the unit's own pods
         self._cleared: list[int] = []  # the rows on which somebody was, in this round
-        self._work_left = 0
+        self._work, self._most_work = 0, _WORK + _WORK_PER_POD * unit.size  # only a first round may pass `_WORK`
         self._pods = {pod.uid for pod in unit.pods}
         for each in leaving:
             self._leaving.setdefault(each.row, {})[each.pod.uid] = each.pod
@@ -89,15 +90,15 @@ class Search:
     def run(self, limit: float) -> Solution | None:
         """The cheapest solution that it finds below a cost. The trial is left as it was."""
         plain = self._run(limit)
-        if not self._displacements.could_swap:
+        if not self._displacements.could_swap or (plain and self._size > _FEW_PODS):
             return plain
         self._displacements.allow_swaps()
         return self._run(plain.cost if plain else limit) or plain
 
     def _run(self, limit: float) -> Solution | None:
-        self._work_left = _WORK + _WORK_PER_POD * self._unit.size
+        self._work = 0
         best, bans, seen = None, [frozenset[int]()], set[frozenset[int]]()
-        while bans and self._work_left > 0:
+        while bans and self._work < _WORK:
             banned = bans.pop(0)
             self._banned[:], self._banned[list(banned)], self._cleared = False, True, []
             with self._cluster.trial():
@@ -136,11 +137,12 @@ class Search:
         def fill_job(outer: Domain, limit: float) -> bool:
             def fill_part(part: PodSet) -> bool:
                 attempts = self._in_domains(domains, part, outer, partial(self._fill, gang, part))
-                return self._cheapest(attempts, limit, _MOST_DOMAINS)
+                return self._cheapest(attempts, limit, _MOST_DOMAINS, part.least)
 
             return fill_parts(gang, pod_set, fill_part)
 
-        return self._cheapest(self._in_domains(domains, pod_set, domains.tree.top, fill_job), limit, _MOST_DOMAINS)
+        attempts = self._in_domains(domains, pod_set, domains.tree.top, fill_job)
+        return self._cheapest(attempts, limit, _MOST_DOMAINS, self._size)
 
     def _in_domains(
         self, domains: Domains, pod_set: PodSet, outer: Domain, fill: Callable[[Domain, float], bool]
@@ -171,11 +173,15 @@ class Search:
 
         return fill_pod_set(self._own, gang, pod_set, pod_set.pods, insert)
 
-    def _cheapest(self, attempts: Iterable[Attempt], limit: float, width: int) -> bool:
-        """Carries out the cheapest of some attempts, which come in the order of their bounds."""
+    def _cheapest(self, attempts: Iterable[Attempt], limit: float, width: int, pods: int = 1) -> bool:
+        """Carries out the cheapest of some attempts, which come in the order of their bounds.
+
+        Once one has succeeded, it looks for a better only with the share of the work that is due to so many pods.
+        """
+        enough = self._work + _WORK * pods / self._size
         mark, spent, best = (len(self._changes), len(self._moved)), self._cost, None
         for bound, attempt in islice(attempts, width):
-            if spent + bound >= limit or self._work_left <= 0:
+            if spent + bound >= limit or self._work >= (enough if best else self._most_work):
                 break
             with self._cluster.trial():
                 if attempt(limit) and self._cost < limit:
@@ -269,7 +275,7 @@ class Search:
 
     def _put(self, pod: Pod, job: Job, gang: Gang | None, row: int) -> bool:
         cluster, picker = self._cluster, self._picker
-        self._work_left -= 1
+        self._work += 1
         pod_class = picker.pod_class(pod)
         if not (pod_class.framework.fits(pod_class, row) and picker.is_open(pod, pod_class, row)):
             return False
