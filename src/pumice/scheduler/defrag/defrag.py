@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from pumice.api.checkpoints import CHECKPOINT_INTERVAL, LAST_CHECKPOINT, MOVABLE, unsaved_seconds
+from pumice.api.checkpoints import CHECKPOINT_INTERVAL, LAST_CHECKPOINT, MOVABLE
 from pumice.api.gpu_amounts import weight
 from pumice.api.objects import Kind
 from pumice.cluster.gangs import Placement
@@ -20,6 +20,7 @@ from pumice.framework.faults import blaming
 from pumice.framework.policy import Policy
 from pumice.framework.sharing import PreemptionRule
 from pumice.framework.unit import Blocked, PendingUnit
+from pumice.plugins.preemption.lost_work import LostWork
 from pumice.scheduler.backlog.buckets import Bucket, QueuedUnit
 from pumice.scheduler.defrag.movers import Movers
 from pumice.scheduler.defrag.places import MovedPlaces
@@ -92,14 +93,11 @@ class Defrag(Extension):
         """Moves take the place of evictions that would lose more."""
         if not self._declaring or why.limits or not self._may_move_for(unit, FreeTotals(self._scheduler.picker)):
             return None
-        preemptor = self._scheduler.preemptor
-        if self._cluster.now < self._next_search or not any(
-            preemptor.eligible_rules(unit, self._cluster.now, evicts=True)
-        ):
+        preemptor, now = self._scheduler.preemptor, self._cluster.now
+        if now < self._next_search or not any(preemptor.eligible_rules(unit, now, evicts=True)):
             return None
         plan = plan_moves(self._scheduler, unit, Movers(self._scheduler, unit))
-        evictions = preemptor.would_start(unit) if isinstance(plan, MovePlan) else None
-        if isinstance(plan, MovePlan) and evictions and plan.lost() < sum(map(self._lost_by, evictions.victims)):
+        if isinstance(plan, MovePlan) and sum(each.cost for each in plan.moves) < self._lost_by_evictions(unit):
             self._carry_out(unit, plan)
             return DEFERRED
         self._count_search(unit)
@@ -141,9 +139,13 @@ class Defrag(Extension):
         is_there = not cluster.placements.terminating.keys().isdisjoint(self._awaited.get(uid, ()))
         return is_there and own is not None and cluster.awaits_victims(own)
 
-    def _lost_by(self, victim: Placement) -> float:
-        cluster, group = self._cluster, victim.gang.group if victim.gang else None
-        return weight(victim.amounts) * unsaved_seconds(cluster.latest(victim.pod), group, cluster.store, cluster.now)
+    def _lost_by_evictions(self, unit: PendingUnit) -> float:
+        """With the cost of waiting for the victims' checkpoints, where that is less. 0 if none would start it."""
+        lost_work, evictions = self._cluster.shared(LostWork), self._scheduler.preemptor.would_start(unit)
+        if evictions is None or not evictions.victims:
+            return 0
+        gpus, _ = lost_work.total(evictions.victims)
+        return lost_work.total(evictions.victims, weight(unit.demand) / gpus)[1]
 
     def _state(self) -> Hashable:
         """Equal for as long as a search would find the same, but for its cost."""

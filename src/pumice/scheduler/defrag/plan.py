@@ -103,6 +103,10 @@ def plan_moves(scheduler: Scheduler, unit: PendingUnit, movers: Movers) -> MoveP
             trial.remove(each)
         if would_place(picker, unit):
             return NoPlan.FITS
+        # A victim whose eviction is put off may yet be spared, so no move rests on its room.
+        for each in (unsure := {each: None for each in leaving if cluster.latest(each.pod).deleted is None}):
+            trial.place(each)
+        leaving = [each for each in leaving if each not in unsure]
         if FreeTotals(picker).lacking(unit):
             return NoPlan.TOO_LITTLE_FREE
         best, limit = None, math.inf
