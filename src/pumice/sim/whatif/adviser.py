@@ -100,10 +100,9 @@ class Adviser:
         """How it starts, if it need not wait for any running pod to end."""
         if (start := self.present.starts.get(waiting.obj.uid)) is None or not start.seconds:
             return start
-        is_asked = any(each.uid == waiting.obj.uid for each in self._asked)
-        return (
-            self.estimate(waiting).start if is_asked else None
-        ) or start  # a pod that ends meanwhile may spare a victim
+        # A pod that ends meanwhile may spare a victim, which only the forecast sees.
+        is_forecast = any(each.uid == waiting.obj.uid for each in self._asked)
+        return (is_forecast and self.estimate(waiting).start) or start
 
     def waits(self, waiting: WaitingJob) -> bool:
         """Whether it was seen not to start as things are."""
@@ -148,9 +147,8 @@ class Adviser:
         if (start := forecast.starts.get(waiting.obj.uid)) is not None:
             return Estimate(start)
         if forecast.is_cut_short:
-            return Estimate(
-                None, f"too much happens first to work it out, but it is not before {format_time(forecast.until)}"
-            )
+            earliest = format_time(forecast.until)
+            return Estimate(None, f"too much happens first to work it out, but it is not before {earliest}")
         if refusal := next((each.pod_class.refusal for each in waiting.shapes if each.pod_class.refusal), None):
             return Estimate(None, f"no node will take it for now: {refusal[1]}")
         if not forecast.still_running:
@@ -189,7 +187,7 @@ class Adviser:
         try:
             if _is_kept_out_by_others(waiting):
                 search = EvictionSearch(self._snapshot.engine.scheduler, waiting, present.shares)
-                no_eviction = search.run(attempt)
+                no_eviction = search.run(attempt, others_go_first=any(self.served_first(waiting)))
                 found |= {no_eviction.remedy: None} if no_eviction.remedy else {}
             if not starts(()):
                 for remedy in find_remedies(waiting, self._demand, starts, lambda count: count * cost <= _FOR_A_DETAIL):

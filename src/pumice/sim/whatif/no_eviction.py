@@ -40,12 +40,14 @@ class EvictionSearch:
         self._preempts = is_any_lower and not self._is_yunikorn  # which never preempts within a queue
         self._lenders, self._no_claim = self._claim()
 
-    def run(self, attempt: Callable[[Remedy], Start | None]) -> NoEviction:
+    def run(self, attempt: Callable[[Remedy], Start | None], *, others_go_first: bool) -> NoEviction:
         victims = list(islice(self._possible_victims(), _MOST_VICTIMS))
         if not victims:
-            where = " on the nodes that it could use" * self._preempts
+            where = " on the nodes that it could use" if self._preempts else ""
             own = "" if self._is_yunikorn else f"no job of {self._queue.title}{where} has a lower priority"
-            others = self._no_claim or "the queues that borrow have nothing on those nodes" * bool(self._lenders)
+            others = (
+                "no queue that borrows has pods on the nodes that it could use" if self._lenders else self._no_claim
+            )
             return NoEviction(_sentence([*filter(None, (own, others))]))
         settings = self._barriers.settings
 
@@ -60,7 +62,8 @@ class EvictionSearch:
                 needed = _needed(narrowed if narrowed and attempt(_remedy(narrowed)) else tried, attempt)
                 remedy = _remedy(needed) if all(each.is_advisable for each in needed) else ()
                 return NoEviction(_sentence([each.reason for each in needed]), remedy)
-        too_little = _sentence(["the pods that it has a right to evict would not make enough room"])
+        beside = " for it as well as the jobs that go first" if others_go_first else ""
+        too_little = _sentence([f"the pods that it has a right to evict would not make enough room{beside}"])
         if not tried:
             return NoEviction(too_little)
         others = f", and {len(tried) - 1:,} more settings have a like effect" * (len(tried) > 2)
