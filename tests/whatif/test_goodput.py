@@ -1,6 +1,7 @@
 """Under `goodput`, `explain` tells who is moved or evicted and when the job starts. PUMICE_SEEDS tries more."""
 
 import os
+import re
 from random import Random
 
 import pytest
@@ -67,3 +68,12 @@ def test_a_move_that_is_only_worth_its_cost_later_is_in_the_estimate():
     assert page.startswith("Job default/train cannot start: needs a whole node, none is free.")
     assert "Estimated start: in 5m30s" in page
     assert "It then moves default/small-0." in page
+
+
+def test_it_says_that_an_eviction_waits_for_a_checkpoint():
+    old = running("old", "n0", 8, since=28, priority="low")
+
+    lines = told(*defrag.nodes(1), *old, defrag.train(at=None, priority="high")).splitlines()
+
+    assert re.fullmatch(r"Job default/train can start in 2m\S* by evicting 1 pod.", lines[0])
+    assert lines[2] == "  It first waits for the next checkpoint of default/old-0, so that less work is lost."

@@ -156,6 +156,8 @@ def _heading(page: Page, subject: str, verdict: Verdict) -> None:
     page.heading(f"{subject} ", _span(verdict), _end(verdict))
     if evicted := [each.pod for each in verdict.evictions if each.reason != MOVED]:
         page.line(f"It would evict {some_of(evicted, _MOST_VICTIMS)}.")
+    if saving := [each.pod for each in verdict.evictions if each.after_checkpoint]:
+        page.line(f"It first waits for the next checkpoint of {some_of(saving)}, so that less work is lost.")
     if moved := [each.pod for each in verdict.evictions if each.reason == MOVED]:
         page.line(f"It would move {some_of(moved, _MOST_VICTIMS)}, which would start again on other nodes.")
 

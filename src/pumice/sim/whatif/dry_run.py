@@ -11,6 +11,7 @@ from collections.abc import Collection, Sequence
 from functools import reduce
 
 from pumice.api import kinds
+from pumice.api.checkpoints import EVICT_AT
 from pumice.api.effects import Effect
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
@@ -232,5 +233,5 @@ class DryRun(Listener):
         owner = pod.controller if key else None  # its group may have gone with it
         job = name_of(group) if group else f"{pod.namespace}/{owner.name}" if owner else pod.key
         self._evicted[event.beneficiary.uid if event.beneficiary else ""].append(
-            (event.time, Eviction(pod.key, event.reason, job))
+            (event.time, Eviction(pod.key, event.reason, job, EVICT_AT in pod.annotations))
         )

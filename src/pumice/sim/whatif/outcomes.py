@@ -20,6 +20,7 @@ class Eviction(NamedTuple):
     pod: str  # NAMESPACE/NAME
     reason: str
     job: str
+    after_checkpoint: bool = False  # the eviction was put off until then
 
 
 class Start(NamedTuple):
