@@ -17,6 +17,7 @@ _SETTLING_SECONDS = 90  # a lagging watch and the longest backoff
 _SLOW_SECONDS = 600
 _LATE_SECONDS = 120  # after which a terminating pod is stuck
 _LOCK, _LOCK_SECONDS = "hamivgpu", 300
+_EVICTION_MARK = "scheduling.pumice/evicted-with-gang"
 _YUNIKORN = "yunikorn.apache.org/"
 _VOLCANO_GROUP = "scheduling.volcano.sh/v1beta1"
 _DECLARATIONS = "scheduling.pumice/checkpoint-interval", "scheduling.pumice/expected-run-time"
@@ -355,7 +356,9 @@ class Checker:
 
     def _check_rack(self, pod, members):
         # Neither a victim nor a member whose node is gone holds the others to a rack.
-        members = [each for each in members if _uid(each) not in self.victims]
+        # A victim that is marked is evicted by whoever leads next.
+        marked = {_uid(each) for each in members if _EVICTION_MARK in each["metadata"].get("annotations", {})}
+        members = [each for each in members if _uid(each) not in self.victims | marked]
         nodes = [_node(each) for each in members if _is_running(each) and _node(each) in self._objects["Node"]]
         racks = {self._racks[node] for node in nodes}
         _require(len(racks) < 2, "topology", f"{_name(pod)} spreads its gang over {sorted(racks)}")

@@ -122,6 +122,8 @@ def test_a_seed_that_once_failed(seed):
     "seed",
     [
         pytest.param(115, id="a forecast goes on past the start of a booking that evicts"),
+        pytest.param(225937, id="a nomination waits for its victim's next checkpoint"),
+        pytest.param(226009, id="two pods that are moved to one node leave each other a card"),
         pytest.param(225490, id="an overdue job's nomination is reviewed at its end"),
     ],
 )

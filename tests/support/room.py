@@ -260,7 +260,8 @@ def _of_nomination(engine, nomination):
         return None
     for pod in _in_its_way(engine, nomination):
         if pod.deleted is not None:
-            due = cluster.latest(pod).deleted or cluster.now + (pod.spec.grace_seconds or 0)
+            evicted = max(cluster.now, pod.deleted)  # later, if the eviction waits for its next checkpoint
+            due = cluster.latest(pod).deleted or evicted + (pod.spec.grace_seconds or 0)
             is_near = due <= cluster.now + 10 * MINUTE
             node = cluster.nodes.names[cluster.placements.by_uid[pod.uid].row]
             if until <= due + 2 * MINUTE and (is_near or node == nomination.node or nomination.lends_nothing):

@@ -14,7 +14,7 @@ from pumice.api.quantity import Amounts
 from pumice.api.requests import is_extended
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Vector
-from pumice.cluster.gangs import Gang, Placement
+from pumice.cluster.gangs import Allocation, Gang, Placement
 from pumice.cluster.jobs import Job
 from pumice.cluster.placements import Trial
 from pumice.cluster.queues import OverLimit, UsageView
@@ -164,10 +164,22 @@ class NodePicker:
             return self._placement_by_flavor(pod, pod_class, job, gang)
         if (row := self.choose(pod, pod_class)) is None:
             return None
-        placement = Placement(pod, row, gang, pod_class.allocate(pod, row) if pod_class.allocators else (), job)
+        placement = Placement(pod, row, gang, self._allocate(pod, pod_class, row) if pod_class.allocators else (), job)
         if is_limited and placement.allocations:
             return self._excess(pod, job, placement.amounts) or placement
         return placement
+
+    def _allocate(self, pod: Pod, pod_class: PodClass, row: int) -> tuple[Allocation, ...]:
+        """Cards that leave room for the pods which are being moved to the node, if there are such."""
+        here = self._reservations.on_node.get(self.cluster.nodes.names[row], {}) if pod_class.allocators else {}
+        placed = self.cluster.placements.by_uid
+        moving = [each for uid, each in here.items() if each.kind is ReservationKind.MOVE and uid not in placed]
+        if others := [each for each in moving if each.pod.uid != pod.uid]:
+            with self.cluster.trial() as trial:
+                self.assume(trial, others, row)
+                if pod_class.framework.fits_locally(pod_class, row):
+                    return pod_class.allocate(pod, row)
+        return pod_class.allocate(pod, row)
 
     def _placement_by_flavor(
         self, pod: Pod, pod_class: PodClass, job: Job, gang: Gang | None
@@ -182,7 +194,7 @@ class NodePicker:
         is_open = [each for each in reachable if each not in limits]
         for tier in in_tiers(cluster, job.queue, is_open, pod.spec.requests.charge, first):
             while tier and (row := self.choose(pod, self._only_on(tier, pod_class))) is not None:
-                placement = self._flavors.charging(Placement(pod, row, gang, pod_class.allocate(pod, row), job))
+                placement = self._flavors.charging(Placement(pod, row, gang, self._allocate(pod, pod_class, row), job))
                 is_checked = not (placement.allocations and self._heeds_limits)  # cards may make the charge larger
                 if is_checked or not (limit := self._excess(pod, job, placement.charged)):
                     return placement
