@@ -3,6 +3,7 @@
 import pytest
 from selenium.webdriver import Keys
 
+from pumice.plugins.devices.packing.mix import Mix
 from tests.support.cli import run
 from tests.support.live import eventually
 from tests.support.manifests import GPU, node, taint
@@ -195,3 +196,20 @@ def test_a_reload_shows_the_same_view(view):
 
     assert Tab(tab.browser, url).script(shown) == before
     assert tab.text("#job p").startswith("default/second")
+
+
+def test_asking_why_a_gang_waits_teaches_the_packing_nothing(monkeypatch, tmp_path):
+    gang = job("gang", 5, gpus=8)
+    gang["spec"]["tasks"].append(job("", 2, gpus=2)["spec"]["tasks"][0] | {"name": "small"})
+    gang["spec"]["minAvailable"] = 7
+    objects = [*(node(f"n{index}", 64, gpus=8) for index in range(4)), gang]
+    objects += [pod(f"p{hour}", gpus=1, at=f"{hour}h") for hour in range(3)]
+    lessons, learn = [], Mix.__init__
+    monkeypatch.setattr(Mix, "__init__", lambda mix, seen: lessons[-1].append(dict(seen)) or learn(mix, seen))
+
+    for flags in (), ("--html", tmp_path / "page.html"):
+        lessons.append([])
+        run("simulate", "-o", "json", *flags, objects=objects, config="presets: [gpu-packing]")
+
+    assert lessons[0] == lessons[1]
+    assert any(lessons[0])

@@ -69,6 +69,7 @@ class Cluster:
         self.places_gangs_whole = places_gangs_whole
         self.now = 0.0  # as of the latest cycle
         self.time_zone: tzinfo = UTC  # of the hours that a configuration gives
+        self.is_only_watched = False  # the trials of the moment decide nothing, so no plugin may learn from them
         self.changes = Changes()
         self.caches = Caches()
         self.nodes = NodeTable(self.caches)

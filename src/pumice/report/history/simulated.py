@@ -54,9 +54,12 @@ class SimulatedHistory:
         return Run(label, self.history, reasons, outcome.cut_short)
 
     def _look(self, tracker: ReasonTracker) -> None:
-        self._builder.look_at_reserved_room(self._scheduler.cluster)
+        cluster = self._scheduler.cluster
+        self._builder.look_at_reserved_room(cluster)
+        cluster.is_only_watched = True
         for _ in tracker.look(partial(scheduler_says, self._scheduler, Reasons(self._scheduler))):
             pass
+        cluster.is_only_watched = False
 
     def _observe(self, cluster: Cluster, changes: Sequence[Object | Removed]) -> None:
         builder, journal = self._builder, self._fake_cluster.journal

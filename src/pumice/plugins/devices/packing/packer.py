@@ -204,7 +204,8 @@ class Packer:
         return pressure
 
     def _catch_up(self) -> None:
-        mix = self._request_counts.mix()
+        self._request_counts.catch_up()
+        mix = self._mix if self._cluster.is_only_watched else self._request_counts.mix()
         is_renumbered = self._states.catch_up()
         is_new = mix is not self._mix or self._layout != self._table.epoch
         if is_new:
@@ -224,7 +225,7 @@ class Packer:
 
     def _learn(self, mix: Mix) -> None:
         request_counts, table = self._request_counts, self._table
-        self._mix, self._layout = mix, table.epoch
+        self._mix, self._layout = mix, NEVER if self._cluster.is_only_watched else table.epoch
         load = (
             CARD
             * self._states.cards.take(self._states.of_row).sum()

@@ -44,7 +44,7 @@ class RequestCounts(PlacementIndex):
         self.shapes.clear()
         self.confined.clear()
         self._of_pod.clear()
-        self._mix, self.gpu = None, 0
+        self.gpu, self._drift = 0, self._learnt.total()  # the mix stays, or it would depend on when the log is trimmed
 
     def count(self, placement: Placement, sign: int) -> None:
         pod = placement.pod
