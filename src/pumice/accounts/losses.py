@@ -11,6 +11,8 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+from msgspec import Struct
+
 from pumice.api.automatic_groups import is_automatic
 from pumice.api.checkpoints import Checkpoints
 from pumice.api.kinds import NODE
@@ -51,8 +53,7 @@ class Overhead(NamedTuple):
     setback: Setback | None  # in which it was lost. Otherwise it is start-up
 
 
-@dataclass(slots=True, eq=False)
-class Run:
+class Run(Struct, eq=False, gc=False):
     """A pod's time on a node. `Losses` keeps its fields."""
 
     pod: Pod

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from pumice.accounts.entitlements import Entitlement, Entitlements
@@ -44,8 +43,7 @@ class _Span(NamedTuple):
     end: float
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class _Run(Run):
+class _Run(Run, kw_only=True):
     """A run, with what it holds and how much of it is in the figures."""
 
     placement: Placement
@@ -53,7 +51,7 @@ class _Run(Run):
     gpus: float
     held_since: float  # from when it has had that holder and those GPUs
     counted: float  # up to when that is in the figures
-    earlier: list[_Span] = field(default_factory=list)
+    earlier: list[_Span] = []
     counted_overheads: tuple[tuple[_Span, bool], ...] = ()  # each with whether it was lost
 
 

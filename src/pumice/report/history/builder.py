@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from pumice.accounts.losses import CheckpointSource
@@ -38,8 +37,7 @@ KINDS = (NODE, RESOURCE_SLICE, RESERVATION, POD, JOB, *GROUP_KINDS)
 _MOST_DEPARTED = 4096
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class _TrackedPod(JobRun):
+class _TrackedPod(JobRun, kw_only=True):
     """A pod that waits or runs."""
 
     asked: float

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import count
 
 from pumice.accounts.losses import EVICTED, RESTART_SECONDS, RESTARTED, CheckpointSource, Losses, Run
@@ -14,8 +13,7 @@ from pumice.report.history.jobs import Entry
 from pumice.report.history.records import History, Interruption, OverheadRow, PodRun
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class JobRun(Run):
+class JobRun(Run, kw_only=True):
     """A pod, with the job that it belongs to and its rows."""
 
     entry: Entry
