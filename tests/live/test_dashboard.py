@@ -74,6 +74,20 @@ def test_the_page_follows_the_cluster(cluster, kubelets, start_dashboard, browse
     assert "fault" not in process.log.read_text().replace("default", "")
 
 
+def test_a_waiting_job_has_a_start_and_its_reason_keeps_up(cluster, kubelets, start_dashboard, browser):
+    declared = {"annotations": {"scheduling.pumice/expected-run-time": "1h"}, "schedulerName": "pumice", "gpus": 4}
+    cluster.create(node("n1", gpus=8), pod("first", nodeName="n1", **declared))
+    port, _ = start_dashboard()
+    tab = Tab(browser, f"http://127.0.0.1:{port}/")
+
+    cluster.create(*gang("train", 2, gpus=4, schedulerName="pumice"))
+    eventually(lambda: "1st in default, starts about" in tab.text("#waiting") and "room for 1" in tab.text("#waiting"))
+    cluster.create(pod("second", nodeName="n1", **declared))
+
+    eventually(lambda: "room for 0" in tab.text("#waiting"))
+    assert not tab.faults
+
+
 def test_a_dry_run_shows_a_job_that_has_no_pods_yet(cluster, start_pumice, start_dashboard, browser):
     cluster.create(node("n1", gpus=8), queue("small", capability={GPU: 4}))
     start_pumice()

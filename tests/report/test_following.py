@@ -9,14 +9,14 @@ import pytest
 
 from pumice.api.admission import prepare
 from pumice.api.effects import Evict
-from pumice.api.kinds import NODE, POD
+from pumice.api.kinds import NODE, POD, POD_GROUP
 from pumice.engine import Engine
 from pumice.live import slices
 from pumice.policy.defaults import DEFAULT_POLICY
 from pumice.report.history import live as following
 from pumice.report.history.builder import HistoryBuilder
 from pumice.report.html.document import data
-from tests.support.manifests import node, pod
+from tests.support.manifests import gang, node, pod
 
 
 class Watched:
@@ -118,6 +118,25 @@ def test_an_eviction_counts_though_the_pod_is_seen_to_go_first(watched):
 
     assert run["interruptions"]["rows"] == [[0, 60, 1, "default/victim", "default", "", "", "Preempted", 1, 1, 120]]
     assert run["overheads"]["rows"] == [["default", "n", 2, 0, 0, 60]]
+
+
+@pytest.mark.parametrize("order", ["aAbB", "aBAb", "abAB", "ABab", "AbaB"])
+def test_a_gangs_eviction_is_one_row_in_whichever_order_the_answers_and_the_ends_come(watched, order):
+    group, *members = gang("train", 2, gpus=2, nodeName="n")
+    watched.add(POD_GROUP, group)
+    disrupted = {"phase": "Running", "conditions": [{"type": "DisruptionTarget", "status": "True", "reason": "Any"}]}
+    pods = dict(zip("ab", (watched.add(POD, each | {"status": disrupted}) for each in members), strict=True))
+    asyncio.run(watched.look())
+    watched.now += 60
+    for step in order:
+        if step.islower():
+            watched.remove(pods[step])
+        else:
+            watched.following.wrote(Evict(pods[step.lower()], "n", "Preempted"))
+
+    run = asyncio.run(watched.look())
+
+    assert [row[-4:] for row in run["interruptions"]["rows"]] == [["Preempted", 2, 2, 240]]
 
 
 def test_live_losses_go_by_the_checkpoints_that_a_pod_declares(watched):

@@ -36,7 +36,7 @@ def histories(tmp_path_factory):
     objects += [pod(f"late-{index}", 99, gpus=8, at="3h") for index in range(5)]
     page, made = tmp_path_factory.mktemp("page") / "page.html", []
     for until in "2h", "4h":
-        run("simulate", "--until", until, "--html", page, objects=objects)
+        run("simulate", "--until", until, "--html", page, objects=objects, config="presets: []")
         data = json.loads(re.search(r'application/json">(.*?)</script>', page.read_text(), re.DOTALL)[1])
         made.append(json.dumps(data | {"live": True, "inStep": True}).encode())
     return made

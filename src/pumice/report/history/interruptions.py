@@ -6,11 +6,13 @@ import math
 from collections.abc import Iterator
 from itertools import count
 
-from pumice.accounts.losses import EVICTED, RESTART_SECONDS, RESTARTED, CheckpointSource, Losses, Run
+from pumice.accounts.losses import EVICTED, NODE_LOST, RESTART_SECONDS, RESTARTED, CheckpointSource, Losses, Run
 from pumice.api.pod import Pod
 from pumice.cluster.cluster import Cluster
 from pumice.report.history.jobs import Entry
 from pumice.report.history.records import History, Interruption, OverheadRow, PodRun
+
+_ANSWER_SECONDS = 30
 
 
 class JobRun(Run, kw_only=True):
@@ -64,13 +66,14 @@ class InterruptionTracker:
         self._losses.forget_old(self._now)
 
     def evicted(self, run: JobRun, for_job: str, for_queue: str, reason: str) -> None:
-        """A watch may show the pod's end before the answer to its eviction comes."""
-        row, cause = run.entry.interruption, (for_job, for_queue, reason)
-        if run.stopped is not None and run.since is None and run.interruptions and not run.interruptions[-1].evicted:
-            row = run.entry.interruption = run.interruptions[-1]
+        """A watch may show a pod's end before the answer to its eviction comes, which then explains that row."""
+        now, cause = self._history.now, (for_job, for_queue, reason)
+        is_set_back = run.stopped is not None and run.since is None and run.interruptions
+        row = run.interruptions[-1] if is_set_back else run.entry.interruption
+        if row and not row.evicted and row.reason != NODE_LOST and now <= row.time + _ANSWER_SECONDS:
             row.for_job, row.for_queue, row.reason = cause
         elif row is None or (row.for_job, row.for_queue, row.reason) != cause:
-            row = self._add(run.entry, self._history.now, *cause)
+            row = self._add(run.entry, now, *cause)
         row.evicted += 1
         self._count_held(run, row)
         if run.stopped is not None:
@@ -100,7 +103,8 @@ class InterruptionTracker:
         if run.eviction is not None:
             return run.eviction
         last = run.entry.interruption
-        if last and (not cause or (cause in (last.reason, RESTARTED) and time <= last.time + RESTART_SECONDS)):
+        is_alike = last and cause in (last.reason, RESTARTED, EVICTED if last.evicted else "")
+        if last and (not cause or (is_alike and time <= last.time + RESTART_SECONDS)):
             return last
         return self._add(run.entry, time, "", "", cause or RESTARTED)
 

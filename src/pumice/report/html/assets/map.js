@@ -132,9 +132,9 @@ function drawMap() {
   fill(
     "map-key",
     state.resource === "gpus" ? cellsKey : `A node fills with the ${NOUNS[state.resource]} that is requested.`,
-    [swatch("--free"), "free"],
+    element("span", {}, swatch("--free"), "free"),
     Object.entries(HATCHES).filter(([colour]) => idleColours.has(colour))
-      .map(([colour, text]) => [element("i", { class: "swatch hatched", style: { color: `var(${colour})` } }), text]),
+      .map(([colour, text]) => element("span", {}, element("i", { class: "swatch hatched", style: { color: `var(${colour})` } }), text)),
   );
   fill("map-when", `at ${timeText(moment())}`);
   drawChoice();
