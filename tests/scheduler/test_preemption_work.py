@@ -124,6 +124,24 @@ def test_nominated_gangs_are_tried_for_room_elsewhere_only_if_it_would_start_one
     assert sorted(driver.settle().values()) == ["first", "second"]
 
 
+@pytest.mark.parametrize("has_gone", [True, False])
+def test_a_blocked_gang_is_tried_again_for_a_late_victim_only_if_that_is_still_there(attempts, has_gone):
+    driver = full_cluster(3)
+    driver.apply(pod("urgent", priority=1000))
+    driver.settle()
+    driver.apply(*urgent_gang("big", 4))
+    driver.settle()
+    [victim] = driver.evicted
+    if has_gone:
+        driver.delete("Pod", victim)
+    driver.settle()
+    attempts.clear()
+
+    driver.settle(after=200)
+
+    assert any(unit.is_minimum for unit in attempts) != has_gone
+
+
 def test_preemptors_at_a_limit_are_not_tried_again_for_each_others_victims(attempts):
     in_team = {"annotations": {QUEUE: "team"}}
     driver = full_cluster(25, queue("team", capability=100), node("empty", cpu=100), **in_team)

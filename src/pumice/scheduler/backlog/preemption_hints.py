@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
+from functools import partial
 from itertools import count
+from typing import NamedTuple
 
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.queues import Queue
 from pumice.cluster.reservations import ReservationKind
-from pumice.framework.sharing import Obstacle
+from pumice.framework.sharing import Obstacle, PreemptionRule
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.backlog.backlog import Backlog
 from pumice.scheduler.backlog.buckets import Bucket, QueuedUnit
 from pumice.scheduler.preemption.preemptor import Preemptor
+from pumice.scheduler.preemption.terminating import TerminatingPods, turning_points
 
 _DEEP_BACKLOG = 100  # blocked buckets
 _BUCKETS_PER_SECOND = 50
 _LONGEST_PAUSE_SECONDS = 60
+
+
+class _Chances(NamedTuple):
+    """All that a unit's right to evict rests on."""
+
+    rules: Mapping[PreemptionRule, Hashable]  # those that apply, each with its eligibility and its slack
+    protects: Hashable
 
 
 class PreemptionHints:
@@ -34,7 +44,7 @@ class PreemptionHints:
         self._cluster = cluster
         self._backlog = backlog
         self._preemptor = preemptor
-        self._watched: dict[Bucket, tuple[PendingUnit, Hashable]] = {}
+        self._watched: dict[Bucket, tuple[PendingUnit, object]] = {}
         self._behind: dict[Obstacle, set[Bucket]] = {}
         self._obstructed: dict[Bucket, tuple[PendingUnit, frozenset[Obstacle], int]] = {}  # and its serial
         self._turns = count()
@@ -54,7 +64,10 @@ class PreemptionHints:
             self._backlog.wake_at(bucket, self._preemptor.next_review(held, now))
             return  # its victims' going will wake it sooner
         self._backlog.wake_at(bucket, self._preemptor.next_chance(unit, now))
-        if not self._preemptor.applicable(unit):
+        rules = self._preemptor.applicable(unit)
+        if rules or held:
+            self._await_turning_point()
+        if not rules:
             queue, priority = unit.job.queue, unit.job.priority
             if self._preemptor.rules and min(queue.priorities, default=priority) >= priority:
                 self._unopposed[queue] = max(priority, self._unopposed.get(queue, priority))
@@ -106,7 +119,7 @@ class PreemptionHints:
                 if chances == before and chances is not None and not room_has_changed:
                     continue
                 if bucket.reserved_rows is None:
-                    if chances is None or self._preemptor.is_short(unit, now):
+                    if chances is None or self._preemptor.is_short(unit, chances.rules):
                         if before is not None:
                             self._obstruct(bucket, unit, now)
                         continue
@@ -116,6 +129,24 @@ class PreemptionHints:
                 self._backlog.wake(bucket)
             del self._watched[bucket]
             self._forget_obstacles(bucket)
+
+    def _await_turning_point(self) -> None:
+        """The time at which a terminating pod will be nearly gone, or stuck."""
+        terminating = self._cluster.shared(TerminatingPods).catch_up()
+        passed = partial(self._pass_turning_point, self._cluster.now)
+        self._backlog.timers.set(terminating, terminating.next_turning_point, passed)
+
+    def _pass_turning_point(self, since: float) -> None:
+        """The pod has mostly gone by then. A large cluster always has another, so waking for it would never end."""
+        cluster = self._cluster
+        if any(
+            since < time <= cluster.now for time in turning_points(cluster, cluster.placements.terminating.values())
+        ):
+            for bucket in list(self._backlog.failed):
+                if bucket in self._watched or bucket in self._obstructed or bucket.reserved_rows:
+                    self._backlog.wake(bucket)
+        if self._backlog.failed:
+            self._await_turning_point()
 
     def _obstruct(self, bucket: Bucket, unit: PendingUnit, now: float) -> bool:
         """Has a bucket wait for one of its obstacles to fall, if it has one under every rule."""
@@ -169,6 +200,6 @@ class PreemptionHints:
             rule.reserves is ReservationKind.WHOLE_NODE for rule, _ in self._preemptor.eligible_rules(unit, now)
         )
 
-    def _chances(self, unit: PendingUnit, now: float, protects: Hashable) -> Hashable:
-        eligible_rules = tuple([(*each, each[0].slack()) for each in self._preemptor.eligible_rules(unit, now)])
-        return (eligible_rules, protects) if eligible_rules else None
+    def _chances(self, unit: PendingUnit, now: float, protects: Hashable) -> _Chances | None:
+        rules = {rule: (eligibility, rule.slack()) for rule, eligibility in self._preemptor.eligible_rules(unit, now)}
+        return _Chances(rules, protects) if rules else None

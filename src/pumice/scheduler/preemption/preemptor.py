@@ -172,9 +172,9 @@ class Preemptor:
             self._shortages[scope] = find_shortage(self._picker.for_unit(unit), unit, scope)
         return self._shortages[scope]
 
-    def is_short(self, unit: PendingUnit, now: float) -> bool:
-        """Whether the nodes would be too few under each rule that applies now, whichever victims went."""
-        return all(self._is_short(self.victims(unit, rule)) for rule, _ in self.eligible_rules(unit, now))
+    def is_short(self, unit: PendingUnit, rules: Iterable[PreemptionRule]) -> bool:
+        """Whether the nodes would be too few under each of the rules, whichever victims went."""
+        return all(self._is_short(self.victims(unit, rule)) for rule in rules)
 
     def _is_short(self, victims: Victims) -> bool:
         return victims.scope is not None and bool(shortage_now(victims.picker, victims.unit, victims.scope))
@@ -183,12 +183,10 @@ class Preemptor:
         return tuple([protection.version(now) for protection in self.protections])
 
     def next_chance(self, unit: PendingUnit, now: float) -> float | None:
-        """When the passing of time alone might next let the unit make room."""
+        """When the passing of time alone might next let the unit make room, were no pod terminating."""
         rules = self.applicable(unit)
         times = [rule.due(unit) for rule in rules]
         times += [lapse for each in self.protections if rules and (lapse := each.next_lapse())]
-        if rules or self.reservations_of(unit):
-            times.append(self._terminating.catch_up().next_turning_point)
         return min((time for time in times if now < time < math.inf), default=None)
 
     def next_review(self, held: list[PodReservation], now: float) -> float | None:

@@ -42,7 +42,7 @@ class TopologyPreemption:
         self._victims = victims
         self._picker, self._cluster = victims.picker, victims.cluster
         self._shared_estimates = caches.estimates
-        self._caches = caches._replace(estimates=self._estimates_for)
+        self._caches = caches._replace(estimates=partial(_estimates_for, caches))
         self._gang = gang
         self._domains = Domains(victims.picker, gang)
 
@@ -141,9 +141,6 @@ class TopologyPreemption:
         finally:
             planner.close()
 
-    def _estimates_for(self, pod_class: PodClass) -> CostEstimates:
-        return self._shared_estimates(pod_class) if pod_class.within is None else CostEstimates(pod_class)
-
     def _by_estimate(self, pod_set: PodSet, outer: Domain) -> Iterator[tuple[Cost, Domain]]:
         """The domains that could hold the pods with victims gone: the cheapest first, and of equals the lowest."""
         if pod_set.topology is None:
@@ -185,6 +182,10 @@ class TopologyPreemption:
                 yield cost, domain
             elif refined:
                 heappush(heap, refined)
+
+
+def _estimates_for(shared: Caches, pod_class: PodClass) -> CostEstimates:
+    return shared.estimates(pod_class) if pod_class.within is None else CostEstimates(pod_class)
 
 
 def _estimate(missing: int, costs: dict[int, Cost], more: list[int]) -> Cost | None:
