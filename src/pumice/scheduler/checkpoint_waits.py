@@ -36,7 +36,8 @@ class _Notice:
     time: float  # when they are due
     gone: float  # when the pods' grace periods would end
     saved: float  # in GPU-seconds
-    nominees: frozenset[tuple[str, str]] = frozenset()  # whom the room is for: their UIDs and nodes
+    nominees: frozenset[str] = frozenset()  # the UIDs of the preemptor's pods
+    frees_nodes: bool = True  # and not only quota
 
 
 class CheckpointWaits(Extension):
@@ -49,6 +50,7 @@ class CheckpointWaits(Extension):
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler, self._cluster = scheduler, scheduler.cluster
         self._notices: list[_Notice] = []
+        self._displaced: set[str] = set()  # the UIDs of waiting pods whose victims were spared
         self._is_new = True
 
     def before_cycle(self, now: float) -> None:
@@ -62,7 +64,9 @@ class CheckpointWaits(Extension):
     def before_evicting(self, effects: list[Effect]) -> list[Effect]:
         nominees = [each for each in effects if isinstance(each, Nominate) and each.node]
         by_job: defaultdict[Gang | str, list[Evict]] = defaultdict(list)
-        for each in effects if nominees else ():
+        # A preemptor that has lost its room does not wait again, or two could take turns and nobody would be evicted.
+        may_wait = nominees and self._displaced.isdisjoint(each.pod.uid for each in nominees)
+        for each in effects if may_wait else ():
             if isinstance(each, Evict) and each.reason in _REASONS:
                 gang = as_one_job(self._cluster.gang_of(each.pod))
                 if gang is None or not gang.placed:  # a gang that only shrinks loses nothing
@@ -83,6 +87,7 @@ class CheckpointWaits(Extension):
             running = [each for each in notice.evictions if self._is_running(each.pod)]
             if not self._is_needed(notice):
                 self._spare(each.pod for each in running)
+                self._displaced = self._cluster.waiting.keys() & (self._displaced | notice.nominees)
             elif len(running) < len(notice.evictions) or notice.time <= now or self._has_saved(notice):
                 self._scheduler.evict([self._as_of_now(each) for each in running])
             else:
@@ -108,8 +113,8 @@ class CheckpointWaits(Extension):
 
     def _give(self, notice: _Notice, nominees: list[Nominate]) -> None:
         cluster, nodes = self._cluster, {each.node for each in notice.evictions}
-        on_its_nodes = [each for each in nominees if each.node in nodes]
-        notice.nominees = frozenset((each.pod.uid, each.node) for each in on_its_nodes or nominees)
+        notice.nominees = frozenset(each.pod.uid for each in nominees)
+        notice.frees_nodes = any(each.node in nodes for each in nominees)
         self._notices.append(notice)
         self._scheduler.timers.set(self, min(each.time for each in self._notices))
         for each in notice.evictions:
@@ -123,11 +128,13 @@ class CheckpointWaits(Extension):
                 cluster.reservations.make(replace(held, end=end, awaited_until=end))
 
     def _is_needed(self, notice: _Notice) -> bool:
-        reserved = self._cluster.reservations.by_uid
-        return any(
-            uid in reserved and reserved[uid].is_nomination and reserved[uid].node == node
-            for uid, node in notice.nominees
-        )
+        """Any pod that is nominated to its nodes may count on that room, whoever it was first made for."""
+        table = self._cluster.reservations
+        if notice.frees_nodes:
+            held = [each for evict in notice.evictions for each in table.on_node.get(evict.node, {}).values()]
+        else:
+            held = [table.by_uid[uid] for uid in notice.nominees if uid in table.by_uid]
+        return any(each.is_nomination for each in held)
 
     def _has_saved(self, notice: _Notice) -> bool:
         """Whether it has reported a checkpoint since it was told."""
