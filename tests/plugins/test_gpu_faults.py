@@ -92,3 +92,17 @@ def test_explain_names_the_fault():
 
 def test_with_no_fault_the_plugin_has_no_say():
     assert "GpuFaults" not in explain([machine("a"), *TRAIN], config=GOODPUT)["pods"][0]["nodes"]["a"]["scores"]
+
+
+@pytest.mark.parametrize("is_full", [False, True], ids=["free nodes", "by preemption"])
+@pytest.mark.parametrize(("comes", "nodes"), [("6h", "bc"), ("200h", "ab")], ids=["just repaired", "over a week ago"])
+def test_a_large_gang_avoids_a_node_that_was_lately_repaired(is_full, comes, nodes):
+    machines = machine("a"), machine("b"), machine("c"), machine("elsewhere", unschedulable=True)
+    machines[0]["metadata"]["annotations"] = clock_annotations(outages="2h-3h")
+    machines[3]["metadata"]["annotations"] = clock_annotations(outages="198h-199h")
+    residents = [sharing.pod(f"on{name}", 1, "low", gpus=8, on=name, at="5h") for name in "abc" if is_full]
+    train = sharing.job("train", 2, 1, "high", gpus=8, at=comes)
+
+    events = simulate([*sharing.CLASSES, *machines, *residents, train], config=GOODPUT)["events"]
+
+    assert [each["node"] for each in events if each["type"] == "Bound" and "train" in each["name"]] == list(nodes)

@@ -15,7 +15,7 @@ from pumice.api.core import LimitRangeBody, RuntimeClassBody
 from pumice.api.kinds import NODE, POD
 from pumice.api.memos import memoized
 from pumice.api.native_group import NativeGroupBody
-from pumice.api.node import Node, WireNode, gpu_fault
+from pumice.api.node import Node, WireNode, gpu_fault, repaired
 from pumice.api.objects import Kind, Object, ObjectT_co, Owner, Resource, object_key
 from pumice.api.pod import Pod
 from pumice.api.pod_decoding import decode_pod_parts
@@ -138,6 +138,7 @@ def _node(given: WireNode, common: dict[str, Any]) -> Node:
         capacity=status.capacity,
         ready=not any(each.type == "Ready" and each.status != "True" for each in status.conditions),
         gpu_fault=gpu_fault(status.conditions) if status.conditions else "",
+        repaired=repaired(status.conditions, common["created"]),
         **common,
     )
 

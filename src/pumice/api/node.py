@@ -7,6 +7,7 @@ from typing import Literal
 
 from pumice.api.objects import Object
 from pumice.api.quantity import Amounts, Quantity
+from pumice.api.times import parse_time
 from pumice.api.wire import Wire
 
 HOST_LABEL = "kubernetes.io/hostname"
@@ -44,6 +45,7 @@ class NodeCondition(Wire, frozen=True):
 
     type: str = ""
     status: str = ""
+    last_transition_time: str = ""
 
 
 class WireNodeSpec(Wire, frozen=True):
@@ -81,6 +83,7 @@ class Node(Object, frozen=True, kw_only=True):
     capacity: dict[str, Quantity] = {}  # unread, since only one device plugin is known by it
     declared_features: tuple[str, ...] = ()
     gpu_fault: str = ""  # the type of a condition which says that one of its GPUs is failing
+    repaired: float = 0  # when it last became ready again, if it has
 
 
 def gpu_fault(conditions: tuple[NodeCondition, ...]) -> str:
@@ -88,6 +91,15 @@ def gpu_fault(conditions: tuple[NodeCondition, ...]) -> str:
     return min(
         (each.type for each in conditions if each.status == "True" and _GPU_FAULT.fullmatch(each.type)), default=""
     )
+
+
+def repaired(conditions: tuple[NodeCondition, ...], created: float) -> float:
+    """A new node becomes ready too, so a change in its first hour does not count."""
+    for each in conditions:
+        if each.type == "Ready" and each.status == "True" and each.last_transition_time:
+            time = parse_time(each.last_transition_time, "status.conditions.lastTransitionTime")
+            return time if created and time > created + 3600 else 0
+    return 0
 
 
 def is_lost(node: Node) -> bool:

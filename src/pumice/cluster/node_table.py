@@ -37,6 +37,7 @@ class NodeTable:
         self.present: Mask = np.zeros(0, bool)
         self.count = 0
         self.with_gpu_faults = 0  # how many nodes report one
+        self.last_repair = 0.0  # the latest of the nodes'
         self.supplied: dict[
             int, Amounts
         ] = {}  # by row: extended resources that a node has through DRA, and does not list
@@ -118,6 +119,10 @@ class NodeTable:
         self.present[row] = node is not None
         self.count += (node is not None) - (old is not None)
         self.with_gpu_faults += bool(node and node.gpu_fault) - bool(old and old.gpu_fault)
+        if old and old.repaired == self.last_repair > 0:
+            self.last_repair = max([each.repaired for each in self.objects if each], default=0)
+        elif node:
+            self.last_repair = max(node.repaired, self.last_repair)
         if changed & _ALLOCATABLE:
             for name, _ in _offered(old):
                 self.resource(name).set_allocatable(row, 0)
@@ -206,9 +211,13 @@ def _differences(old: Node | None, new: Node | None) -> int:
         (Reads.NODE_TAINTS, old.taints != new.taints),
         (
             Reads.NODE_CORDON,
-            (old.unschedulable, old.ready, old.gpu_fault) != (new.unschedulable, new.ready, new.gpu_fault),
+            _usability(old) != _usability(new),
         ),
         (Reads.NODE_ALLOCATABLE, old.allocatable != new.allocatable or old.capacity != new.capacity),
         (Reads.NODE_IMAGES, old.images != new.images),
     )
     return sum(aspect for aspect, differs in differences if differs)
+
+
+def _usability(node: Node) -> Hashable:
+    return node.unschedulable, node.ready, node.gpu_fault, node.repaired

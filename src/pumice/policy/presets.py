@@ -26,7 +26,7 @@ from pumice.plugins.devices.settings import DeviceSettings
 from pumice.plugins.nodes.allocation import ResourceAllocation, Strategy
 from pumice.plugins.nodes.balance import BalancedAllocation
 from pumice.plugins.nodes.binpack import Binpack
-from pumice.plugins.nodes.gpu_faults import GpuFaultFilter, GpuFaultScore
+from pumice.plugins.nodes.gpu_faults import GpuFaultFilter, GpuFaultScore, RecentRepairScore
 from pumice.plugins.short_waits.order import LargeAndShortFirst
 from pumice.plugins.short_waits.scores import AlreadyBusy, FullestNode
 from pumice.plugins.yunikorn.orders import NodeSort, NodeSorting
@@ -37,6 +37,7 @@ from pumice.policy.settings import Setting
 _SHORT_WAITS, _FAIR_SHARE, _GOODPUT = "short-waits", "fair-share", "goodput"
 _PACKING_WEIGHT = 3
 _FAULT_WEIGHT = 100  # more than all the other scores together
+_REPAIR_WEIGHT = 4  # above packing
 
 
 class Tuning(NamedTuple):
@@ -106,9 +107,11 @@ def _fair_share(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
 def _goodput(policy: Policy, setting: Setting, tuning: Tuning) -> Policy:
     def mind_faults(profile: Profile) -> Profile:
         filters = *profile.filters, PluginConfig(GpuFaultFilter)
-        return replace(
-            profile, filters=filters, scorers=(*profile.scorers, PluginConfig(GpuFaultScore, weight=_FAULT_WEIGHT))
+        scorers = (
+            PluginConfig(GpuFaultScore, weight=_FAULT_WEIGHT),
+            PluginConfig(RecentRepairScore, weight=_REPAIR_WEIGHT),
         )
+        return replace(profile, filters=filters, scorers=(*profile.scorers, *scorers))
 
     return replace(map_profiles(policy, mind_faults), goodput=True, checkpoint_wait=tuning.checkpoint_wait)
 

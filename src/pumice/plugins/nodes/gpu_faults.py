@@ -1,4 +1,4 @@
-"""GpuFaults: nodes whose conditions say that a GPU is failing.
+"""Nodes whose conditions say that a GPU is failing, or that they were lately repaired.
 
 One bad GPU stops a whole gang, so a large one waits, or preempts, for healthy nodes. It does so only while those could
 hold it if they were empty: a condition that nobody clears must not keep it out for ever. Any other pod with GPUs takes
@@ -18,10 +18,11 @@ from pumice.api.pod import Pod
 from pumice.cluster.changes import NEVER, Reads
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.columns import Mask, Vector
-from pumice.cluster.gangs import role_of
+from pumice.cluster.gangs import Gang, role_of
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import MAX_SCORE, Filter, Scorer
 
+RISKY_SECONDS = 7 * 24 * 3600  # after its repair, a node fails about 20 times as often as others
 _LARGE_GANG_GPUS = 16
 
 
@@ -41,9 +42,8 @@ class GpuFaultFilter(Filter[bool]):
     def ask(self, pod: Pod) -> bool | None:
         if not self.cluster.nodes.with_gpu_faults or (gang := self.cluster.gang_of(pod)) is None:
             return None
-        gpus, minimum = _gpus(pod), gang.minimum
-        is_large = minimum.members > 1 and minimum.members * gpus >= _LARGE_GANG_GPUS
-        return (is_large and self._room_for(pod) >= (minimum.roles.get(role_of(pod)) or minimum.members)) or None
+        least = gang.minimum.roles.get(role_of(pod)) or gang.minimum.members
+        return (large_gang_gpus(gang, pod) > 0 and self._room_for(pod) >= least) or None
 
     def reject(self, ask: bool, nodes: Nodes) -> dict[str, Mask]:
         return {"node(s) had a failing GPU": _are_failing(nodes)}
@@ -81,6 +81,28 @@ class GpuFaultScore(Scorer[bool]):
 
     def score(self, ask: bool, nodes: Nodes) -> Vector:
         return np.where(_are_failing(nodes), 0, MAX_SCORE)
+
+
+class RecentRepairScore(Scorer[float]):
+    """Prefers, for a large gang, the nodes that were not repaired in the week up to the cluster's latest repair."""
+
+    name = "RecentRepairs"
+    reads = Reads.NODE_CORDON
+    by_template = True
+
+    def ask(self, pod: Pod) -> float | None:
+        latest = self.cluster.nodes.last_repair
+        return latest - RISKY_SECONDS if latest and large_gang_gpus(self.cluster.gang_of(pod), pod) else None
+
+    def score(self, ask: float, nodes: Nodes) -> Vector:
+        repairs = nodes.table.coded(("repaired",), attrgetter("repaired"))
+        return np.where(repairs.map(lambda time: (time or 0) > ask, nodes.rows), 0, MAX_SCORE)
+
+
+def large_gang_gpus(gang: Gang | None, pod: Pod) -> int:
+    """The GPUs of a gang of such pods. 0 if it is not a large one."""
+    members = gang.minimum.members if gang else 1
+    return members * _gpus(pod) if members > 1 and members * _gpus(pod) >= _LARGE_GANG_GPUS else 0
 
 
 def _gpus(pod: Pod) -> int:

@@ -16,10 +16,12 @@ from typing import Any, NamedTuple
 
 from pumice.api.gpu_amounts import weight
 from pumice.cluster.gangs import Gang, Placement, as_one_job, task_priority
+from pumice.plugins.nodes.gpu_faults import RISKY_SECONDS, large_gang_gpus
 from pumice.plugins.preemption.lost_work import REFRESH_SECONDS, LostWork
 from pumice.scheduler.preemption.victims import Cost, Rank, Victims
 
 _SURPLUS = 2**-20  # the part of a surplus member's loss that counts
+_SECONDS_AT_RISK = 150  # a chance of 6% that the node fails in a day's run, and that 40 minutes are then lost
 _MOST_AMOUNTS = 64  # that the search for the cheapest victims on one node tells apart
 
 
@@ -65,7 +67,8 @@ class LeastLossVictims(Victims):
         return self.tier(victim), priority, loss, pod.priority if gang is None else task_priority(pod), self.age(pod)
 
     def cost(self, ranks: Mapping[Placement, Rank], violations: int = 0) -> Cost:
-        return self._cost(ranks, violations, is_shared=True)
+        *worst, lost = self._cost(ranks, violations, is_shared=True)
+        return *worst, lost + self._risk(next(iter(ranks)).row)
 
     def cost_in_all(self, ranks: Mapping[Placement, Rank], violations: int = 0) -> Cost:
         return self._cost(ranks, violations, is_shared=False)
@@ -126,6 +129,13 @@ class LeastLossVictims(Victims):
             lost += self._share(gpus, loss) if is_shared else loss
         tiers, priorities, *_ = zip(*ranks.values(), strict=True)
         return violations, max(tiers), max(priorities), lost
+
+    def _risk(self, row: int) -> float:
+        """What the unit can expect to lose on a node that was lately repaired."""
+        node, unit = self.cluster.nodes.objects[row], self.unit
+        if node is None or node.repaired < self.cluster.now - RISKY_SECONDS:
+            return 0
+        return _SECONDS_AT_RISK * max([large_gang_gpus(unit.gang, pod) for pod in (unit.pods[0], unit.pods[-1])])
 
     def _share(self, gpus: float, loss: float) -> float:
         """What one pod of the unit bears, when so many GPUs come free for all that have yet to find room."""
