@@ -24,6 +24,7 @@ class _Life:
     is_in_task_group: bool
     sent: float = math.inf  # when its binding was first asked for
     bound: float = math.inf
+    started: float = math.inf  # later than that, if its node was down
     stopped: float = math.inf
     ended: float = math.inf
     run_began: float = math.inf  # of its job
@@ -91,7 +92,7 @@ class TimeRules:
     def check_deadlines(self, now):
         """Nothing will change before then."""
         for life in self._lives.values() if now < self._lifted else ():
-            due = max(life.bound + self._limit, self.faults_ended + _SETTLING_SECONDS + self._limit / 4)
+            due = max(life.started + self._limit, self.faults_ended + _SETTLING_SECONDS + self._limit / 4)
             if life.stopped == math.inf and now > due + 1:
                 self._complain("time limit", f"{life.name} runs on past its limit")
 
@@ -108,6 +109,8 @@ class TimeRules:
         life.is_owed |= bool(pod["status"].get("nominatedNodeName"))
         if pod["spec"].get("nodeName") and life.bound == math.inf:
             self._bound(life, now)
+        if pod["status"]["phase"] == "Running":
+            life.started = min(life.started, now)
         if is_gone or pod["status"]["phase"] in ("Succeeded", "Failed"):
             life.ended = min(life.ended, now)
         if "deletionTimestamp" in metadata or life.ended <= now:
@@ -124,7 +127,7 @@ class TimeRules:
         decided = now - _QUEUEING_SECONDS if is_calm else life.born - _LAG_SECONDS
         running = (each for each in self._lives.values() if each.stopped > now)
         stored = (figure for time, figure in self._saved if time <= decided)
-        known = max([sum(each.seconds("cpu", each.bound + 1, decided) for each in running), *stored])
+        known = max([sum(each.seconds("cpu", each.started + 1, decided) for each in running), *stored])
         has_run = any(each.bound < math.inf for each in mates if each is not life)
         is_excepted = has_run or life.is_owed or {life.name, life.job} & self._owed
         if known >= self._budget and now < self._lifted and not is_excepted:
@@ -149,7 +152,7 @@ class TimeRules:
         """All of the time of the pods that still run, and no second twice."""
         lives = self._lives.values()
         running = (each for each in lives if each.stopped > until + _SETTLING_SECONDS)
-        least = sum(each.seconds(resource, max(since, each.bound + _LAG_SECONDS), until) for each in running)
+        least = sum(each.seconds(resource, max(since, each.started + _LAG_SECONDS), until) for each in running)
         most = sum(
             each.seconds(resource, each.sent - _QUEUEING_SECONDS, min(self._heard(each.ended), until)) for each in lives
         )
