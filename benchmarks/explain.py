@@ -55,6 +55,8 @@ class Dump:
 
     def _job(self, name: str, queue: str, gpus: int, places: list[str], age: int = 60) -> Iterator[Json]:
         run_time = self._random.randrange(3600, 48 * 3600)
+        if not age:  # by default a shorter job would go first, and these are to wait behind it
+            run_time = 48 * 3600
         age = self._random.randrange(run_time) if places[0] else age
         spec = {"minMember": len(places), "minResources": {_GPU: str(gpus * len(places))}, "queue": queue}
         status = {"phase": "Running", "running": len(places)} if places[0] else {"phase": "Pending"}

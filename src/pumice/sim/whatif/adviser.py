@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
@@ -121,10 +122,13 @@ class Adviser:
 
     def served_first(self, waiting: WaitingJob) -> Iterator[str]:
         """The waiting jobs that get room or quota which it could have had."""
-        return _rivals(waiting, (each for each in self.present.served if not waiting.is_itself(each)))
+        return (each.name for each in _rivals(waiting, self.present.served) if not waiting.is_itself(each))
 
     def ahead_in_line(self, waiting: WaitingJob) -> Iterator[str]:
         """The jobs that go on waiting, for the same nodes or quota, and are tried before it."""
+        return (each.name for each in self._ahead_in_line(waiting))
+
+    def _ahead_in_line(self, waiting: WaitingJob) -> Iterator[Contender]:
         lines = self.present.lines
         line = lines.get(waiting.job.queue.name) or lines.get("", [])
         place = next((index for index, each in enumerate(line) if waiting.is_itself(each)), 0)
@@ -190,7 +194,10 @@ class Adviser:
                 no_eviction = search.run(attempt, others_go_first=any(self.served_first(waiting)))
                 found |= {no_eviction.remedy: None} if no_eviction.remedy else {}
             if not starts(()):
-                for remedy in find_remedies(waiting, self._demand, starts, lambda count: count * cost <= _FOR_A_DETAIL):
+                ahead = sum((Counter(dict(each.demand)) for each in self._ahead_in_line(waiting)), Counter[str]())
+                for remedy in find_remedies(
+                    waiting, self._demand, ahead, starts, lambda count: count * cost <= _FOR_A_DETAIL
+                ):
                     found[remedy] = None
         except _OutOfBudget:
             is_cut_short = True
@@ -210,14 +217,14 @@ class Adviser:
         return "it still waits after all pods that keep to a declared run time have ended"
 
 
-def _rivals(waiting: WaitingJob, contenders: Iterable[Contender]) -> Iterator[str]:
+def _rivals(waiting: WaitingJob, contenders: Iterable[Contender]) -> Iterator[Contender]:
     rows, limited = (
         bits(waiting.open_rows),
         {each.name for each in waiting.job.queue.path if each.limit or each.most_jobs},
     )
     for each in contenders:
         if not each.resources.isdisjoint(waiting.scarce) and (each.rows & rows or not limited.isdisjoint(each.queues)):
-            yield each.name
+            yield each
 
 
 def _is_kept_out_by_others(waiting: WaitingJob) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from pumice.api.quantity import Amounts
 from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.jobs import Job
 from pumice.framework.runtime import PodClass
@@ -43,8 +44,8 @@ def lines(scheduler: Scheduler) -> dict[str, list[Contender]]:
 
 
 def _waiting(scheduler: Scheduler) -> Iterator[tuple[Rank, Job, Contender]]:
-    def ranked(job: Job, gang: Gang | None, rows: int, resources: Iterable[str]) -> tuple[Rank, Job, Contender]:
-        return scheduler.order.of_job(job, gang), job, _contender(job, rows, resources)
+    def ranked(job: Job, gang: Gang | None, rows: int, demand: Amounts) -> tuple[Rank, Job, Contender]:
+        return scheduler.order.of_job(job, gang), job, _contender(job, rows, dict(demand))._replace(demand=demand)
 
     open_rows: dict[PodClass, int] = {}
     queued = (unit for bucket in scheduler.backlog.buckets for unit in bucket)
@@ -52,10 +53,10 @@ def _waiting(scheduler: Scheduler) -> Iterator[tuple[Rank, Job, Contender]]:
         if unit.pod is not None and not unit.job.queue.problem:
             if (pod_class := scheduler.picker.pod_class(unit.pods[-1])) not in open_rows:
                 open_rows[pod_class] = bits(pod_class.framework.static_fit(pod_class))
-            yield ranked(unit.job, unit.gang, open_rows[pod_class], dict(unit.demand))
+            yield ranked(unit.job, unit.gang, open_rows[pod_class], unit.demand)
     for gang in scheduler.admission.held_back:
         if gang.job is not None and not gang.job.queue.problem:
-            yield ranked(gang.job, gang, _ANY_NODE, dict(gang.minimum.resources))
+            yield ranked(gang.job, gang, _ANY_NODE, gang.minimum.resources)
 
 
 def _contender(job: Job, rows: int, resources: Iterable[str]) -> Contender:

@@ -87,8 +87,13 @@ class Limit(NamedTuple):
         where = f" on {self.flavor}" if self.flavor else ""
         return f"{self.title} is at {spell(self.resource, self.held)} of {in_words(self.resource, self.limit)}{where}"
 
-    def adjustment(self, demand: WaitingDemand, *, once_empty: bool = False, grain: int = 0) -> Adjustment:
-        """`grain` is the step by which another adjustment changes what pods ask for, if one does."""
+    def adjustment(
+        self, demand: WaitingDemand, *, once_empty: bool = False, grain: int = 0, ahead: int = 0
+    ) -> Adjustment:
+        """`grain` is the step by which another adjustment changes what pods ask for, if one does.
+
+        `ahead` is how much of the resource the jobs ahead of it in line ask for.
+        """
         step = 1 if self.term == JOBS else gcd(demand.step(self.term), self.held, self.wanted, grain) or 1
         base, others = self.limit // step, demand.terms["pods" if self.term == JOBS else self.term]
 
@@ -100,7 +105,9 @@ class Limit(NamedTuple):
         if once_empty:
             return Adjustment(raised, *[max(self.wanted // step - base, 0)] * 2)
         needed = (self.held + self.wanted) // step - base
-        return Adjustment(raised, max(needed, 0), max(needed + others // step, 0))
+        return Adjustment(
+            raised, max(needed, 0), max(needed + others // step, 0), max(needed + ahead // step, 0) - max(needed, 0)
+        )
 
 
 def limits_on(waiting: WaitingJob) -> list[Limit]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pumice.api.objects import Object, object_key
+from pumice.api.quantity import Amounts
 from pumice.cluster.columns import Mask
 from pumice.cluster.gangs import GROUP_KINDS
 
@@ -48,6 +49,7 @@ class Contender(NamedTuple):
     queues: frozenset[str]  # from its own up to the root
     rows: int  # a bit for each node that it took or, if it still waits, could take
     resources: frozenset[str]
+    demand: Amounts = ()  # if it still waits
 
 
 class Share(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from pumice.sim.whatif import room, smaller
 from pumice.sim.whatif.changes import Finish, Remedy
@@ -13,12 +13,20 @@ from pumice.sim.whatif.waiting_job import WaitingJob
 
 
 def find_remedies(
-    waiting: WaitingJob, demand: WaitingDemand, starts: Starts, can_afford: Callable[[int], bool]
+    waiting: WaitingJob,
+    demand: WaitingDemand,
+    ahead: Mapping[str, int],
+    starts: Starts,
+    can_afford: Callable[[int], bool],
 ) -> Iterator[Remedy]:
-    """For a job that does not start as things are. `can_afford` says whether so many trials may go on one detail."""
+    """For a job that does not start as things are.
+
+    `ahead` is what the jobs ahead of it in line ask for. `can_afford` says whether so many trials may go on one detail.
+    """
     required, limits = prerequisites(waiting), limits_on(waiting)
     others = max(demand.terms["pods"] - len(waiting.pods), 0)
-    quota = [adjustment for each in limits if (adjustment := each.adjustment(demand)).most]
+    raises = (each.adjustment(demand, ahead=ahead.get(each.resource, 0)) for each in limits)
+    quota = [each for each in raises if each.most]
     quota += guarantees_to_lower(waiting, demand)
 
     def proved(*adjustments: Adjustment, only_the_guess: bool = False) -> list[Remedy]:
@@ -56,7 +64,7 @@ def find_remedies(
         else:
             yield from proved(switch(Finish(tuple(pods))), *fixed)
 
-    for adjustments in room.more_nodes(waiting, others) if waiting.pods and not found else ():
+    for adjustments in room.more_nodes(waiting, others, ahead) if waiting.pods and not found else ():
         yield from proved(*adjustments, *quota, *required)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -45,8 +45,11 @@ def best_domain(waiting: WaitingJob, worth: Vector) -> Mask:
     return ~nodes.none()
 
 
-def more_nodes(waiting: WaitingJob, others: int) -> Iterator[list[Adjustment]]:
-    """One for each of the commonest kinds of node that could hold its pods. `others` is how many other pods wait."""
+def more_nodes(waiting: WaitingJob, others: int, ahead: Mapping[str, int]) -> Iterator[list[Adjustment]]:
+    """One for each of the commonest kinds of node that could hold its pods.
+
+    `others` is how many other pods wait, and `ahead` is what the jobs ahead of it in line ask for.
+    """
     shape, table = waiting.shapes[0], waiting.cluster.nodes
     is_open = shape.open_but_for() & (shape.per_node > 0)
     if not is_open.any():
@@ -64,7 +67,11 @@ def more_nodes(waiting: WaitingJob, others: int) -> Iterator[list[Adjustment]]:
         if guess > _LARGEST_GUESS:
             continue
         most = max(guess, min(waiting.size + others, _MOST_NEW_NODES))
-        yield [Adjustment(partial(AddNodes, model.name), guess, most), *_tolerating(_untolerated(waiting, model) or ())]
+        more = max((-(-ahead.get(name, 0) // size) for name, size in model.allocatable if size), default=0)
+        yield [
+            Adjustment(partial(AddNodes, model.name), guess, most, more),
+            *_tolerating(_untolerated(waiting, model) or ()),
+        ]
 
 
 def other_nodes(waiting: WaitingJob) -> Iterator[list[Adjustment]]:

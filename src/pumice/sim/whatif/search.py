@@ -22,6 +22,7 @@ class Adjustment(NamedTuple):
     change: Callable[[int], Change]
     guess: int = 1  # enough, if nothing else were waiting
     most: int = 1  # enough for all that waits
+    for_those_ahead: int = 0  # so many more than the guess, if the jobs ahead of it in line must start too
 
 
 def switch(change: Change) -> Adjustment:
@@ -30,8 +31,11 @@ def switch(change: Change) -> Adjustment:
 
 def least(adjustments: Sequence[Adjustment], starts: Starts, *, only_the_guess: bool = False) -> list[int] | None:
     """How many steps of each adjustment start the job; None if no setting that was tried does."""
-    for reach in _REACHES[:1] if only_the_guess else _REACHES:
-        steps = [each.guess + int(reach * max(each.most - each.guess, 0)) for each in adjustments]
+    settings = [
+        [each.guess + int(reach * max(each.most - each.guess, 0)) for each in adjustments] for reach in _REACHES
+    ]
+    settings.insert(1, [each.guess + min(each.for_those_ahead, max(each.most - each.guess, 0)) for each in adjustments])
+    for steps in settings[:1] if only_the_guess else settings:
         if starts(remedy(adjustments, steps)):
             return _minimized(adjustments, steps, starts)
     return None
