@@ -15,9 +15,11 @@ from pumice.api.checkpoints import EVICT_AT
 from pumice.api.effects import Effect
 from pumice.api.objects import Object
 from pumice.api.pod import Pod
+from pumice.cluster.end_times import EndTimes
 from pumice.cluster.gangs import Gang, Placement, gang_key
 from pumice.controllers.cron_job import CronJobController
 from pumice.controllers.registry import standard_controllers
+from pumice.plugins.devices.packing.packer import Packer
 from pumice.sim.clock import END_OF_TIME, NEVER
 from pumice.sim.cluster.controllers import stand_ins
 from pumice.sim.cluster.journal import BOUND, EVICTED, REFUSED, Event
@@ -70,6 +72,7 @@ class DryRun(Listener):
         self._loop = Loop(self._cluster, self._engine, [self])
         self._loop.write(snapshot.unwritten)
         self._loop.deliver()
+        self._read_running_pods()
 
     def present(self, most_work: int) -> Present:
         """Plays it as a trial does, with no change and until nothing more starts."""
@@ -157,6 +160,14 @@ class DryRun(Listener):
 
     def sending(self, effects: Sequence[Effect], now: float) -> None:
         self._work += len(effects)
+
+    def _read_running_pods(self) -> None:
+        """These indexes read every pod when they are first asked. Here that is done once, before copies are forked."""
+        cluster = self._engine.cluster
+        if self._snapshot.policy.patience is not None:
+            cluster.shared(EndTimes).counted_on_by(cluster.now)
+        for packer in [each for each in cluster.indexes if isinstance(each, Packer)]:
+            packer.count_placed_pods()
 
     def _play(self, uid: str, most_work: int) -> None:
         """Until this job or pod has started, or only the end of a running pod could change anything."""

@@ -99,6 +99,10 @@ class Packer:
         self._confined_to = np.zeros((0, 0))  # by confinement and row: 1 if it allows the node
         self._last_weighed: tuple[Request, Vector, Vector] | None = None  # a card is chosen right after its node
 
+    def count_placed_pods(self) -> None:
+        """Does now what the first score would have to do. It changes no answer."""
+        self._request_counts.catch_up()
+
     def costs(self, request: Request, rows: Vector) -> Vector:
         """For each of these nodes, on its best card, less any part that all share."""
         self._catch_up()
