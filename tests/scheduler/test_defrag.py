@@ -291,6 +291,14 @@ def test_a_dear_move_waits_for_the_next_checkpoint():
     assert 1.5 * HOUR <= starts(result)["train"] <= 1.5 * HOUR + 30
 
 
+def test_a_job_that_comes_to_be_protected_while_its_move_waits_stays():
+    budget = later(sharing.budget("b", {"app": "a"}, minAvailable=1), submit_at="70m")
+    closed = sharing.queue_rules("a", budget={"resource": GPU, "hours": 0, "per": "week"}, at="70m")
+    dear = small("small", "n0", 4, notes={EVERY: "90m"}, labels={"app": "a"}, queue="a")
+
+    assert [moved(beside(sharing.queue("a"), dear, *more)) for more in ([], [budget], [closed])] == [["small"], [], []]
+
+
 def test_a_dear_move_is_made_once_the_wait_has_cost_more():
     result = play(*nodes(2), fixed("n1", 4), small("small", "n0", notes=NEVER_SAVES), train(at="6h"), until="24h")
 

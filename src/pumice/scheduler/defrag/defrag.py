@@ -13,6 +13,7 @@ from typing import Any
 
 from pumice.api.checkpoints import CHECKPOINT_INTERVAL, LAST_CHECKPOINT, MOVABLE
 from pumice.api.gpu_amounts import weight
+from pumice.api.kinds import POD
 from pumice.api.objects import Kind
 from pumice.cluster.gangs import Placement
 from pumice.framework.extension import DEFERRED, Deferred, Extension
@@ -22,9 +23,9 @@ from pumice.framework.sharing import PreemptionRule
 from pumice.framework.unit import Blocked, PendingUnit
 from pumice.plugins.preemption.lost_work import LostWork
 from pumice.scheduler.backlog.buckets import Bucket, QueuedUnit
-from pumice.scheduler.defrag.movers import Movers
+from pumice.scheduler.defrag.movers import Movers, Work
 from pumice.scheduler.defrag.places import MovedPlaces
-from pumice.scheduler.defrag.plan import FreeTotals, MovePlan, plan_moves
+from pumice.scheduler.defrag.plan import FreeTotals, MovePlan, NoPlan, plan_moves
 from pumice.scheduler.defrag.worth import worthwhile_from
 from pumice.scheduler.preemption.plan import Plan
 from pumice.scheduler.scheduler import Scheduler
@@ -71,6 +72,7 @@ class Defrag(Extension):
         self._rule = _Move(scheduler.cluster)
         self._declaring: set[str] = set()  # the UIDs of the objects that could make a pod movable
         self._declarations = 0  # advances when one of them changes
+        self._movable: dict[Placement, Work] = {}  # as earlier searches found
         self._searched: dict[Bucket, _Searched] = {}
         self._awaited: dict[str, set[str]] = {}  # by a nominee's UID: those of the moved pods on its job's nodes
         self._looked_at: Hashable = None
@@ -82,8 +84,12 @@ class Defrag(Extension):
         if notes and (CHECKPOINT_INTERVAL in notes or LAST_CHECKPOINT in notes or MOVABLE in notes):
             self._declaring.add(new.uid)
             self._declarations += old is None or old.annotations != notes
+            if kind is not POD and old is not None and old.annotations != notes:  # a pod would get a new placement
+                self._movable.clear()
         elif self._declaring and old is not None:
             self._declaring.discard(old.uid)
+            if not self._declaring:
+                self._movable.clear()
 
     def place(self, unit: PendingUnit) -> Blocked | None:
         """It waits for the room that is being made. As a nominee it could take held nodes, and the moves be in vain."""
@@ -96,7 +102,7 @@ class Defrag(Extension):
         preemptor, now = self._scheduler.preemptor, self._cluster.now
         if now < self._next_search or not any(preemptor.eligible_rules(unit, now, evicts=True)):
             return None
-        plan = plan_moves(self._scheduler, unit, Movers(self._scheduler, unit))
+        plan, _ = self._plan(unit)
         if isinstance(plan, MovePlan) and sum(each.cost for each in plan.moves) < self._lost_by_evictions(unit):
             self._carry_out(unit, plan)
             return DEFERRED
@@ -178,8 +184,8 @@ class Defrag(Extension):
             return math.inf
         if now < self._next_search:
             return self._next_search
-        plan = plan_moves(scheduler, unit, movers := Movers(scheduler, unit))
-        due = movers.next_lapse
+        plan, due = self._plan(unit)
+        pause = min(2 * last.pause, _LONGEST_PAUSE_SECONDS) if last else _FIRST_PAUSE_SECONDS
         if isinstance(plan, MovePlan):
             if (due := worthwhile_from(scheduler.picker, unit, plan)) <= now:
                 self._searched.pop(bucket, None)
@@ -187,10 +193,21 @@ class Defrag(Extension):
                 return math.inf
             if due < math.inf:  # other jobs may reach a checkpoint sooner
                 due = min(due, now + _LONGEST_PAUSE_SECONDS)
+            pause = _LONGEST_PAUSE_SECONDS
         self._count_search(unit)
-        pause = min(2 * last.pause, _LONGEST_PAUSE_SECONDS) if last else _FIRST_PAUSE_SECONDS
         self._searched[bucket] = _Searched(state, pause, now + pause, due)
         return due
+
+    def _plan(self, unit: PendingUnit) -> tuple[MovePlan | NoPlan, float]:
+        """With the time from which a job that must stay for now could be moved."""
+        scheduler = self._scheduler
+        if len(self._movable) > 2 * len(self._cluster.placements.by_uid):
+            self._movable.clear()
+        plan = plan_moves(scheduler, unit, movers := Movers(scheduler, unit, self._movable))
+        if isinstance(plan, MovePlan) and not movers.confirms(plan.moves):
+            self._movable.clear()
+            plan = plan_moves(scheduler, unit, movers := Movers(scheduler, unit, self._movable))
+        return plan, movers.next_lapse
 
     def _carry_out(self, unit: PendingUnit, plan: MovePlan) -> None:
         scheduler, places = self._scheduler, self._scheduler.hooks.find(MovedPlaces)

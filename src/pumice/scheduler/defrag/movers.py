@@ -32,6 +32,9 @@ REST_SECONDS = 24 * 3600
 _BINDING_SECONDS = 10
 UNDECLARED = "it declares neither checkpoints nor that it is movable"
 
+Work = list[tuple[float, float, Checkpoints]]
+"""For each pod of a job: its GPUs, when it started, and when it saves."""
+
 
 @dataclass(eq=False)
 class Mover:
@@ -40,7 +43,7 @@ class Mover:
     job: Job
     gang: Gang | None  # if it moves as one
     placements: list[Placement]
-    work: list[tuple[float, float, Checkpoints]]  # of each pod: its GPUs, when it started, and when it saves
+    work: Work
     now: float
 
     def lost(self, at: float | None = None) -> float:
@@ -67,9 +70,21 @@ def successor_of(pod: Pod) -> Pod:
 
 
 class Movers:
-    """The jobs that may be moved for one unit, now. Each is looked at when it is first asked for."""
+    """The jobs that may be moved for one unit, now. Each is looked at when it is first asked for.
 
-    def __init__(self, scheduler: Scheduler, unit: PendingUnit, *, assumes_movable: bool = False) -> None:
+    Judging them is most of a search's cost. So the lone pods that were movable `before` are taken to be so still, and
+    those that a plan uses must then be confirmed.
+    """
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        unit: PendingUnit,
+        before: dict[Placement, Work] | None = None,
+        *,
+        assumes_movable: bool = False,
+    ) -> None:
+        self._before = {} if before is None else before
         self.refusals: dict[Gang | Placement, str] = {}  # why each of the others may not
         self.next_lapse = math.inf  # when time alone first lifts one of those
         self._scheduler, self._cluster, self._unit = scheduler, scheduler.cluster, unit
@@ -86,11 +101,20 @@ class Movers:
     def of(self, placement: Placement) -> Mover | None:
         gang = as_one_job(placement.gang)
         if (key := gang or placement) not in self._known:
-            found = self._judge(gang, list(gang.placements.values()) if gang else [placement])
+            job, work = placement.job, None if gang else self._before.get(placement)
+            if job and work and job.priority <= self._unit.job.priority:
+                found: Mover | str = Mover(job, None, [placement], work, self._cluster.now)
+            else:
+                found = self._judge(gang, list(gang.placements.values()) if gang else [placement])
             if isinstance(found, str):
                 self.refusals[key] = found
+            elif gang is None and found.work[0][1] < found.now:  # or it may be yet to start
+                self._before[placement] = found.work
             self._known[key] = None if isinstance(found, str) else found
         return self._known[key]
+
+    def confirms(self, movers: Iterable[Mover]) -> bool:
+        return not any(isinstance(self._judge(each.gang, each.placements), str) for each in movers)
 
     def breaks_a_budget(self, movers: Iterable[Mover]) -> bool:
         """Nobody has to be moved, so disruption budgets hold whether or not the configuration has `pdb`."""
