@@ -2,7 +2,8 @@
 
 import pytest
 
-from benchmarks.loads import production_day
+from benchmarks.loads import full_cluster, production_day
+from pumice.cluster.end_times import EndTimes
 from pumice.scheduler.backfill.room_over_time import RoomOverTime
 from pumice.scheduler.placement import gang, subgroups
 from pumice.scheduler.placement.nodes import NodePicker
@@ -47,3 +48,15 @@ def test_nothing_that_a_count_rules_out_would_fit(seed, monkeypatch):
     run("simulate", "--summary", "--config", str(production_day.CONFIG), "--until", "18h", objects=objects)
 
     assert set(refusals) == set(early_starts) == {False}
+
+
+def test_a_backlog_that_can_hold_no_room_does_not_look_at_every_pod_for_each_gang(monkeypatch):
+    looks, patience_ends = [], EndTimes.patience_ends
+    monkeypatch.setattr(EndTimes, "patience_ends", lambda *arguments: looks.append(1) or patience_ends(*arguments))
+
+    def looks_for(gangs):
+        looks.clear()
+        run("simulate", "--summary", objects=list(full_cluster.deep_backlog(30, gangs, flat=True)))
+        return len(looks)
+
+    assert 0 < looks_for(60) < 2 * looks_for(15)

@@ -36,6 +36,14 @@ class EndTime(NamedTuple):
         return self.started if self.declared == UNKNOWN else self.declared
 
 
+class _Overdue(NamedTuple):
+    """The overdue pods for which, at one time, a job that came at `arrival` still waited."""
+
+    now: float
+    arrival: float
+    end_times: list[EndTime]
+
+
 def declared_run_time(cluster: Cluster, pod: Pod) -> float:
     """Or its queue's time limit, if that is shorter."""
     gang = cluster.gang_of(pod)
@@ -52,6 +60,7 @@ class EndTimes(PlacementIndex):
         self._cluster = cluster
         self._by_uid: dict[str, EndTime] = {}
         self._in_order: list[EndTime] = []
+        self._overdue: _Overdue | None = None  # until that list changes
         self._starts: dict[str, tuple[Pod, float]] = {}  # they outlast a trial, since a status may never give one
         self._changed: dict[str, None] = {}
         self._latest = np.zeros(0)
@@ -73,7 +82,7 @@ class EndTimes(PlacementIndex):
     def read_all_again(self) -> None:
         self._changed |= dict.fromkeys(self._by_uid)
         self._changed_rows.update(end.placement.row for end in self._in_order)
-        self._by_uid, self._in_order = {}, []
+        self._by_uid, self._in_order, self._overdue = {}, [], None
 
     def counted_on_by(self, arrival: float, before: float = math.inf) -> list[EndTime]:
         """Those that a job which came then still waits for, the soonest first."""
@@ -81,8 +90,17 @@ class EndTimes(PlacementIndex):
         end_times = self._in_order
         last = bisect_left(end_times, (before,))
         due = bisect_right(end_times, self._cluster.now, hi=last, key=itemgetter(0))
-        overdue = [each for each in end_times[:due] if self._cluster.now < self.patience_ends(each, arrival)]
-        return overdue + end_times[due:last]
+        return [each for each in self._overdue_for(arrival) if each.assumed < before] + end_times[due:last]
+
+    def _overdue_for(self, arrival: float) -> list[EndTime]:
+        """Those that it still waits for. A later job waits for no others, and a backlog is asked mostly in order."""
+        now, known = self._cluster.now, self._overdue
+        if known is not None and known.now == now and known.arrival <= arrival:
+            overdue = known.end_times
+        else:
+            overdue = self._in_order[: bisect_right(self._in_order, now, key=itemgetter(0))]
+        self._overdue = _Overdue(now, arrival, [each for each in overdue if now < self.patience_ends(each, arrival)])
+        return self._overdue.end_times
 
     def of(self, uid: str) -> EndTime:
         """A placed pod's."""
@@ -158,6 +176,8 @@ class EndTimes(PlacementIndex):
         self._add(added)
 
     def _add(self, end_times: list[EndTime]) -> None:
+        if end_times:
+            self._overdue = None
         self._by_uid |= {each.uid: each for each in end_times}
         self._changed_rows.update(each.placement.row for each in end_times)
         if 16 * len(end_times) > len(self._in_order):
@@ -169,6 +189,7 @@ class EndTimes(PlacementIndex):
     def _drop(self, end: EndTime) -> None:
         del self._by_uid[end.uid], self._in_order[bisect_left(self._in_order, end[:2])]
         self._changed_rows.add(end.placement.row)
+        self._overdue = None
 
     def _is_running(self, pod: Pod) -> bool:
         current = self._cluster.store.get(POD, pod.key)

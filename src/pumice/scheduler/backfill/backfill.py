@@ -8,7 +8,7 @@ fails gets the hold again. A unit that could not start within patience gets none
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
@@ -118,11 +118,12 @@ class Backfill(Extension):
         while self._stale_queues:
             self._review_quota(self._stale_queues.popitem()[0])
         position = self._precedence.position
-        while self._is_on_offer and (best := self._best_blocked()):
+        for best in self._blocked_in_order() if self._is_on_offer else ():
             first = self._backlog.first()
             if first and first.bucket and position(first.bucket.head()) <= position(best):
                 break
-            self._hold_nodes(best)
+            if self._hold_nodes(best):
+                break
 
     def after_cycle(self, now: float) -> None:
         if self._distant:
@@ -243,13 +244,16 @@ class Backfill(Extension):
             if unit is None or not self._may_hold_nodes(unit) or (needs_plan and not self._hold_nodes(unit)):
                 self._replace_node_hold(None)
 
-    def _best_blocked(self) -> QueuedUnit | None:
-        best = self._next_in_line
-        if best is None or not self._may_hold_nodes(best):
-            heads = filter(self._may_hold_nodes, (bucket.head() for bucket in self._backlog.failed))
-            best = self._next_in_line = min(heads, key=self._precedence.position, default=None)
-        self._is_on_offer = best is not None
-        return best
+    def _blocked_in_order(self) -> Iterator[QueuedUnit]:
+        """Those that may hold nodes. Once all have been passed over, the hold is no longer on offer."""
+        if self._next_in_line is not None and self._may_hold_nodes(self._next_in_line):
+            yield self._next_in_line
+        heads = filter(self._may_hold_nodes, (bucket.head() for bucket in self._backlog.failed))
+        for head in sorted(heads, key=self._precedence.position):
+            if head.bucket in self._backlog.failed:
+                self._next_in_line = head
+                yield head
+        self._is_on_offer, self._next_in_line = False, None
 
     def _may_take(self, unit: QueuedUnit, hold: BackfillHold | None) -> bool:
         """Precedence can form a circle, so each unit gets one try while nothing starts or ends."""
