@@ -26,6 +26,7 @@ class Load:
     manifests: Callable[[], Iterable[Json]]
     config: Path | None = None
     until: int | None = None
+    preset: str = ""
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,9 @@ def _written(load: Load) -> Iterator[tuple[list[str], str]]:
         if load.config:
             arguments += ["--config", str(load.config)]
             digest.update(load.config.read_bytes())
+        if load.preset:
+            arguments += ["--config", load.preset]
+            digest.update(load.preset.encode())
         if load.until:
             arguments += ["--until", f"{load.until}s"]
             digest.update(str(load.until).encode())

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -106,30 +106,39 @@ def _checked(cost: Cost, name: str, evicted: int) -> Cost:
     return cost
 
 
-def _quality(setup: Setup) -> Iterator[Row]:
-    def mean(checkout: Checkout) -> Quality:
-        days = [astuple(checkout.quality(setup.day(seed_offset=offset))) for offset in range(_QUALITY_SEEDS)]
-        return Quality(*map(statistics.fmean, zip(*days, strict=True)))
+def _mean_quality(setup: Setup, checkout: Checkout, preset: str = "") -> Quality:
+    days = (replace(setup.day(seed_offset=offset), preset=preset) for offset in range(_QUALITY_SEEDS))
+    return Quality(*map(statistics.fmean, zip(*(astuple(checkout.quality(day)) for day in days), strict=True)))
 
+
+def _goodput(setup: Setup) -> Iterator[Row]:
+    added, plain = (setup.ours.cost(replace(setup.day(), preset=preset)).cpu_seconds for preset in ("goodput", ""))
+    yield _at_most(1.2, "the day with goodput against without, CPU s", added, plain)
+    added, plain = (_mean_quality(setup, setup.ours, preset).lost_gpu_hours for preset in ("goodput", ""))
+    yield _at_most(0.667, "the day with goodput against without, lost GPU-hours", added, plain)
+
+
+def _quality(setup: Setup) -> Iterator[Row]:
     names = use, lost, wait = "GPU use, %", "lost GPU-hours", "large jobs' mean wait, s"
-    ours = mean(setup.ours)
+    ours = _mean_quality(setup, setup.ours)
     if setup.baseline is None:
         yield from (Row(name, figure, None) for name, figure in zip(names, astuple(ours), strict=True))
         return
-    theirs = mean(setup.baseline)
+    theirs = _mean_quality(setup, setup.baseline)
     gain = ours.gpu_use - theirs.gpu_use
     yield Row(use, ours.gpu_use, theirs.gpu_use, f"{gain:+.2f}", "at most 1 point lower", gain >= -1)
     yield _at_most(1.1, lost, ours.lost_gpu_hours, theirs.lost_gpu_hours)
     yield _at_most(1.1, wait, ours.large_jobs_wait, theirs.large_jobs_wait)
 
 
-# `quality` is last: it reads whole outputs, and this process's peak memory would then count as its children's.
+# `goodput` and `quality` are last: they read whole outputs, and children inherit this process's peak memory.
 _PARTS: dict[str, Callable[[Setup], Iterator[Row]]] = {
     "speed-up": _speed_up,
     "scaling": _scaling,
     "gang-preempts": _gang_preempts,
     "deep-backlog": _deep_backlog,
     "at-the-limit": _at_the_limit,
+    "goodput": _goodput,
     "quality": _quality,
 }
 
@@ -152,13 +161,13 @@ _PARTS: dict[str, Callable[[Setup], Iterator[Row]]] = {
 def main(
     parts: tuple[str, ...], against: Path | None, saved: Path | None, quality: bool, nodes: int, seed: int
 ) -> None:
-    """Runs the parts named, or all but quality, and fails if a goal is missed. Use an otherwise idle machine."""
+    """Runs the parts named, or all but goodput and quality, and fails if a goal is missed. Use an idle machine."""
     if against and not (against / ".venv/bin/python").exists():
         raise click.UsageError(f"{against} has no .venv: run `make lint` there")
     if saved and not against:
         raise click.UsageError("--saved needs --against")
     setup = Setup(Checkout(), Checkout(against, saved) if against else None, nodes, seed)
-    chosen = set(parts or _PARTS.keys() - {"quality"}) | ({"quality"} if quality else set())
+    chosen = set(parts or _PARTS.keys() - {"goodput", "quality"}) | ({"quality"} if quality else set())
     click.echo(_ROW.format("", "measured", "against", "result", "goal"))
     missed = 0
     for name, part in _PARTS.items():
