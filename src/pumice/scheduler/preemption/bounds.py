@@ -40,16 +40,19 @@ def lower_bounds(victims: Victims, pod_class: PodClass, rows: Vector) -> dict[in
 def _with_victims(victims: Victims, scope: VictimScope, short: dict[str, Vector], is_short: Vector) -> dict[int, Cost]:
     residents = victims.cluster.shared(Residents)
     cohorts = [each for each in residents.cohorts(scope) if (each.queue, each.resources) not in victims.spared]
+    slots = residents.slots_of(cohorts)
+    for name, lack in short.items():
+        is_short &= np.bincount(residents.rows[slots], residents.requests(name)[slots], len(lack)) >= lack
+    if not len(slots := slots[is_short[residents.rows[slots]]]):
+        return {}
+    present = set(residents.codes[slots].tolist())
+    cohorts = [each for each in cohorts if each.code in present]
     ranks = [(victims.rule.victim_tier(victims.unit, next(iter(each.members))), each.priority) for each in cohorts]
     levels = sorted(set(ranks))
     level_of_code, codes = np.zeros(residents.code_count, np.intp), [cohort.code for cohort in cohorts]
     level_of_code[codes] = list(map({rank: level for level, rank in enumerate(levels)}.__getitem__, ranks))
 
     # The candidates, node by node, and on each node level by level.
-    slots = residents.slots_of(cohorts)
-    slots = slots[is_short[residents.rows[slots]]]
-    if not len(slots):
-        return {}
     slots = slots[np.argsort(residents.rows[slots] * len(levels) + level_of_code[residents.codes[slots]])]
     row, level = residents.rows[slots], level_of_code[residents.codes[slots]]
     rows, starts, sizes = np.unique(row, return_index=True, return_counts=True)
@@ -60,14 +63,13 @@ def _with_victims(victims: Victims, scope: VictimScope, short: dict[str, Vector]
         total = np.cumsum(request.astype(np.int64))
         suffices &= total - np.repeat(total[starts] - request[starts].astype(np.int64), sizes) >= short[name][row]
     worst = np.minimum.reduceat(np.where(suffices, level, len(levels) - 1), starts)
-    is_possible = np.logical_or.reduceat(suffices, starts)
     is_taken = level <= np.repeat(worst, sizes)
 
     if isinstance(victims, LeastLossVictims):
         taken = [each for slot in slots[is_taken].tolist() if (each := residents.placements[slot])]
         losses, at = np.array([*map(victims.least_loss, taken)]), np.repeat(np.arange(len(rows)), sizes)[is_taken]
         covers = [_least_loss(at, losses, request[is_taken], short[name][rows]) for name, request in requests.items()]
-        by_row = zip(*(each[is_possible].tolist() for each in (rows, worst, np.maximum.reduce(covers))), strict=True)
+        by_row = zip(*(each.tolist() for each in (rows, worst, np.maximum.reduce(covers))), strict=True)
         return {node: (0, (0, levels[at][0]), levels[at][1], loss) for node, at, loss in by_row}
 
     count = np.ones(len(rows))
@@ -85,7 +87,7 @@ def _with_victims(victims: Victims, scope: VictimScope, short: dict[str, Vector]
 
     bounds: dict[int, Cost] = {}
     columns = rows, worst, count.astype(np.intp), lowest, newest
-    for node, at, pods, least, age in zip(*(column[is_possible].tolist() for column in columns), strict=True):
+    for node, at, pods, least, age in zip(*(column.tolist() for column in columns), strict=True):
         tier, highest = levels[at]
         bounds[node] = 0, (0, tier), highest, highest + (pods - 1) * least + pods * PRIORITY_OFFSET, pods, age
     return bounds
