@@ -200,7 +200,7 @@ class Checker:
             awaited = [pod for pod in self._pods.values() if _uid(pod) in purpose.awaited]
             if any(map(self._is_stuck, awaited)):
                 del self._purposes[name]  # it chooses again, and may find nobody
-            elif purpose.victims and not any(_is_leaving(pod) or _uid(pod) in purpose.victims for pod in awaited):
+            elif purpose.victims and not any(self._is_going(pod) or _uid(pod) in purpose.victims for pod in awaited):
                 is_excused = self._all_are_excused or name in self._excused or not self._waiting_pods_of(name)
                 is_overdue = max(purpose.last_departure, self._end_of_unknown_locks()) < settled
                 _require(
@@ -244,6 +244,11 @@ class Checker:
     def check_restart(self):
         restart, self._restart = self._restart, None
         _require(not restart or restart.lacking <= 0, "restart room", f"{restart} has not got its room back")
+
+    def _is_going(self, pod):
+        """It is terminating, or has been told that it will be evicted after its next checkpoint."""
+        planned = pod["metadata"].get("annotations", {}).get("scheduling.pumice/evict-at")
+        return _is_leaving(pod) or (planned is not None and self.now <= _time(planned) + _SETTLING_SECONDS)
 
     def _is_stuck(self, pod):
         return _is_leaving(pod) and _time(pod["metadata"]["deletionTimestamp"]) + _LATE_SECONDS <= self.now

@@ -124,6 +124,9 @@ def test_a_seed_that_once_failed(seed):
         pytest.param(115, id="a forecast goes on past the start of a booking that evicts"),
         pytest.param(225937, id="a nomination waits for its victim's next checkpoint"),
         pytest.param(226009, id="two pods that are moved to one node leave each other a card"),
+        pytest.param(227234, id="a time limit does not count while a binding is delayed"),
+        pytest.param(227495, id="a hold is asked about when one of its holder's pods is placed"),
+        pytest.param(227702, id="no wait for a checkpoint takes a victim past its time limit"),
         pytest.param(225490, id="an overdue job's nomination is reviewed at its end"),
     ],
 )

@@ -20,6 +20,7 @@ from pumice.cluster.reservations import Hold, ReservationKind
 from pumice.framework.unit import PendingUnit
 from pumice.plugins.queues.flavors import FlavorFilter
 from pumice.plugins.queues.orders import waiting_time
+from pumice.scheduler.defrag.defrag import Defrag
 from pumice.scheduler.placement.nodes import NodePicker
 from pumice.scheduler.placement.place import would_place
 
@@ -92,7 +93,10 @@ def room_is_kept_only_by_the_rules(engine):
             continue
         name = repr(unit.gang if unit.is_minimum else unit.pod)
         in_way = [each for each in engine.cluster.reservations if _bears_on(each, unit, placements)]
-        _require(in_way and not would_place(scheduler.picker, unit), "table", f"{name} fits, and nothing keeps it off")
+        # A job for which pods are being moved does not use its nomination to pass a hold.
+        awaits_moves = (defrag := scheduler.hooks.find(Defrag)) and defrag.place(unit)
+        is_kept_off = awaits_moves or not would_place(scheduler.picker, unit)
+        _require(in_way and is_kept_off, "table", f"{name} fits, and nothing keeps it off")
         for reservation in in_way:
             if complaint := _complaint(engine, reservation):
                 kept = f"{name} is kept off by the {reservation.kind.name} of {reservation.job.obj!r}"

@@ -103,6 +103,10 @@ class CheckpointWaits(Extension):
             return None
         seconds = checkpoints.unsaved_seconds(started, now) + checkpoints.seconds_to_next(started, now)
         time, gpus = now // 1 + wait, sum(self._gpus(each.pod) for each in evictions)
+        if (limit := self._cluster.time_limit) and any(
+            (each.pod.status.started or now) + limit(each.pod) < time for each in evictions
+        ):
+            return None  # a victim counts as terminating, so nothing else would stop it at its time limit
         return _Notice(evictions, now, time, time + (slowest.spec.grace_seconds or 0), gpus * seconds)
 
     def _waiting_gpus(self, nominees: list[Pod]) -> float:

@@ -58,7 +58,7 @@ class TimeLimit:
 class _Run:
     """A job, for as long as it has had pods on nodes without a break."""
 
-    placed: float  # stands for `started` until a kubelet gives that
+    bound: float = math.inf  # when that was first seen. It stands for `started` until a kubelet gives that
     started: float = math.inf
     members: set[str] = field(default_factory=set)  # the UIDs
     deadline: float | None = None  # that it has been told
@@ -109,7 +109,7 @@ class TimeLimits(Extension):
             self._refused_until.pop(old.uid, None)
         elif old is None or (kind is not POD and old.annotations != new.annotations):
             self._arrived[new.uid] = new
-        elif (job := self._job_of.get(new.uid)) and self._runs[job].started == math.inf and new.status.started:
+        elif (job := self._job_of.get(new.uid)) and self._runs[job].started == math.inf and new.node_name:
             self._due[job] = None  # it may have started before this process counted it as placed
 
     def before_cycle(self, now: float) -> None:
@@ -190,7 +190,7 @@ class TimeLimits(Extension):
             self._annotate(pods, None)
             return
         notice = min(_NOTICE_SECONDS, limit.seconds / 4)
-        deadline = (run.placed if run.started == math.inf else run.started) + limit.seconds
+        deadline = (run.bound if run.started == math.inf else run.started) + limit.seconds
         if now < deadline - notice:
             run.deadline, wake = None, deadline - notice
         else:
@@ -228,7 +228,9 @@ class TimeLimits(Extension):
         if not pods:
             self._scheduler.timers.cancel((self, job))
             return None
-        run = self._runs[job] = run if run and not members.isdisjoint(run.members) else _Run(now)
+        run = self._runs[job] = run if run and not members.isdisjoint(run.members) else _Run()
+        if any(pod.node_name for pod in pods):
+            run.bound = min(run.bound, now)
         run.members = members
         run.started = min([run.started, *(pod.status.started for pod in pods if pod.status.started is not None)])
         self._job_of |= dict.fromkeys(members, job)

@@ -167,7 +167,8 @@ class NodeHold(BackfillHold):
             for resident in residents:
                 if resident.uid in self._leaving or self._cluster.now <= resident.declared <= self.start:
                     trial.remove(resident.placement)
-            return all(self._put(trial, each, row) for each in self.assignments[row])
+            placed = self._cluster.placements.by_uid  # placing one of the holder's pods twice would corrupt its node
+            return all(self._put(trial, each, row) for each in self.assignments[row] if each.uid not in placed)
 
     def _put(self, trial: Trial, pod: Pod, row: int) -> bool:
         """Places it whether or not it fits, and says which."""
