@@ -157,6 +157,10 @@ class Checker:
             purpose.victims.add(victim_uid)
             purpose.awaited |= {victim_uid, *self._chosen}
 
+    def victims_planned(self, uids):
+        """Other jobs may count on their room from now on."""
+        self._chosen.update(uids)
+
     def victim_chosen(self, uid, beneficiary, reason):
         """`beneficiary` names the PodGroup or the lone pod that is to get the room."""
         self._chosen.add(uid)

@@ -129,10 +129,16 @@ class Replica:
 
     def _make_engine(self):
         engine = Engine(self.configuration.policy, serves=_SERVES, live=True, marks_victims=True)
+        engine.scheduler.hooks.before_evicting.insert(0, self._note_choices)
         engine.scheduler.hooks.before_evicting.append(self._note_victims)
         if self._keeps_accounts:
             engine.scheduler.hooks.add(UsageRecords(engine.scheduler))
         return engine
+
+    def _note_choices(self, effects):
+        """Before any eviction is put off for a checkpoint."""
+        self._checker.victims_planned(each.pod.uid for each in effects if isinstance(each, Evict))
+        return effects
 
     def _note_victims(self, effects):
         for effect in effects:
