@@ -1,4 +1,4 @@
-"""The commands of docs/install.md lose nothing, starting from an install of the first release."""
+"""The documented commands that upgrade and remove pumice lose nothing, starting from an install of the first release."""
 
 import json
 import os
@@ -26,7 +26,8 @@ LABELS = {"pod-security.kubernetes.io/enforce": "restricted"}
 
 
 def documented(words):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "install.md").read_text("utf-8"), re.DOTALL)
+    text = "".join((ROOT / "docs" / page).read_text("utf-8") for page in ("guides/upgrade.md", "install.md"))
+    blocks = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
     [block] = [each for each in blocks if words in each]
     return block
 

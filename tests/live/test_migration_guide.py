@@ -1,4 +1,4 @@
-"""Every command of docs/migration.md, in order, on a control plane that holds Volcano's objects but not Volcano."""
+"""Every command of the migration guide, in order, on a control plane that holds Volcano's objects but not Volcano."""
 
 import json
 import os
@@ -57,7 +57,7 @@ def test_every_command_works(plane, tmp_path):
     homes = dict.fromkeys(("HOME", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"), str(tmp_path))
     settings = {"KUBECONFIG": str(plane.kubeconfig), "PATH": os.pathsep.join([*map(str, folders), os.defpath])}
     where = {"cwd": tmp_path, "env": os.environ | homes | settings}
-    guide = (ROOT / "docs" / "migration.md").read_text("utf-8")
+    guide = (ROOT / "docs" / "guides" / "migration.md").read_text("utf-8")
     offline, shadow, one_team, everyone, back = re.findall(r"```sh\n(.*?)```", guide, re.DOTALL)
     flags = ("deployment/pumice", "-n", "pumice-system", "-o", "jsonpath={..containers[0].args[*]}")
 

@@ -1,4 +1,4 @@
-"""The steps of docs/migration.md on a real API server, as far as they go without Volcano itself."""
+"""The steps of docs/guides/migration.md on a real API server, as far as they go without Volcano itself."""
 
 from tests.support.live import eventually
 from tests.support.manifests import manifest, node

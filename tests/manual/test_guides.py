@@ -1,4 +1,4 @@
-"""The README and the guides, followed as a new user would. The migration guide's steps have a test of their own."""
+"""The README, the guides and the reference, followed as a new user would. Migration has a test of its own."""
 
 import json
 import os
@@ -7,12 +7,15 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
-from testbed.cluster import Cluster
+from pumice.api.manifests import read_documents
+from testbed.cluster import Objects
 from testbed.control_plane import ControlPlane, free_ports
+from testbed.kubelets import Kubelets
 from tests.support import packages
 from tests.support.cli import run
 from tests.support.live import eventually, program
@@ -21,7 +24,10 @@ from tests.support.timelines import job
 from tests.support.volcano import queue
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = {path.relative_to(ROOT).as_posix(): path.read_text("utf-8") for path in MANUAL}
+# In the order in which they build on each other.
+GUIDES = ("production", "teams", "waiting", "try-a-change", "maintenance", "autoscaling", "upgrade")
 
 VOLCANO = "actions: enqueue, allocate\ntiers:\n- plugins: [{name: gang}, {name: predicates}, {name: nodeorder}]\n"
 KUBE = "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n"
@@ -35,9 +41,10 @@ NOT_RUN = re.compile(
     r"^(make|pip|\. \.venv)"  # these set up what runs the tests
     r"|^(docker|sacct) "  # programs that the test bed lacks
     r"| (rollout status|logs) deployment/"  # no kubelet here runs a container
-    r"|^helm (install|upgrade|uninstall)"  # other tests do, on a cluster that has none of the chart's objects
+    r"|^helm (upgrade|uninstall)| --no-crds --image "  # tests/install/test_upgrade.py does, from an earlier release
 )
 ENDLESS = re.compile(r"pumice (run|record)\b")
+CLOCK = re.compile(r"\d{4}-\d\d-\d\d[T ][\d:]+Z?|\d\d:\d\d(?: on \d+ \w{3})?|\b(?:\d+[dhms])+\b")
 
 
 def samples(text):
@@ -45,10 +52,23 @@ def samples(text):
     return re.findall(r"\$ pumice ([^\n]*examples/[^\n]*)\n(.*?)```", text, re.DOTALL)
 
 
+def steps(text):
+    """Each command in order, with the output that it shows from a cluster, or else None."""
+    for language, block in re.findall(r"```(sh|console)\n(.*?)```", text, re.DOTALL):
+        if language == "sh":
+            lines = block.replace("\\\n", " ").replace("|\n", "| ").splitlines()
+            yield from ((line, None) for line in lines if line and not NOT_RUN.search(line))
+        elif not samples(block + "```"):
+            line, _, shown = block.removeprefix("$ ").partition("\n")
+            yield line, shown
+
+
 def commands(text):
-    blocks = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
-    lines = "".join(blocks).replace("\\\n", " ").replace("|\n", "| ").splitlines()
-    return [line for line in lines if line and not NOT_RUN.search(line)]
+    return [line for line, shown in steps(text) if shown is None]
+
+
+def timeless(output):
+    return [CLOCK.sub("TIME", line).split() for line in output.splitlines()]
 
 
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if samples(text)])
@@ -65,7 +85,7 @@ def test_every_link_leads_somewhere():
         return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
     broken = []
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("benchmarks/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("benchmarks/*.md")]:
         for name, heading in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / (name or page.name)
             if not target.exists() or (heading and heading not in headings(target)):
@@ -75,7 +95,7 @@ def test_every_link_leads_somewhere():
 
 
 def test_the_readme_lists_every_page():
-    assert [page for page in PAGES if page != "README.md" and f"(docs/{page})" not in PAGES["README.md"]] == []
+    assert [page for page in PAGES if page != "README.md" and f"({page})" not in PAGES["README.md"]] == []
 
 
 class Reader:
@@ -83,11 +103,6 @@ class Reader:
 
     def __init__(self, plane, folder):
         self._folder = folder
-        cluster = Cluster(plane)
-        config = manifest("v1", "ConfigMap", "volcano-system/volcano-scheduler-configmap", data={"a.conf": VOLCANO})
-        cluster.create(*map(namespace, ("my-team", "ml", "volcano-system")), config, node("n1"), queue("vision"))
-        cluster.create(node("gpu-1", gpus=8, labels={"rack": "h03"}))
-        cluster.create(pod("my-team/my-pod"), job("ml/llm", 2))
         files = {
             **dict.fromkeys(("cluster.yaml", "nodes.yaml"), json.dumps(node("n1"))),
             **dict.fromkeys(("train.yaml", "jobs/a.yaml", "chart/templates/a.yaml"), json.dumps(job("train", 1))),
@@ -102,7 +117,8 @@ class Reader:
         for name, text in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text)
-        (folder / "examples").symlink_to(ROOT / "examples")
+        for name in ("examples", "deploy"):
+            (folder / name).symlink_to(ROOT / name)
         (folder / "site").mkdir()
         packages.install_example(folder / "site")
         programs = [Path(sys.executable).parent, *(Path(program(name)).parent for name in ("kubectl", "helm"))]
@@ -118,6 +134,21 @@ class Reader:
     def type(self, line):
         done = subprocess.run(**self._shell(line), capture_output=True, text=True)
         assert done.returncode == 0, f"{line}\n{done.stderr}"
+        return done.stdout
+
+    def follow(self, steps):
+        for line, shown in steps:
+            if shown is not None:
+                self.await_output(line, shown)
+            elif not ENDLESS.match(line):
+                self.type(line)
+
+    def await_output(self, line, shown):
+        """The scheduler works meanwhile, so the command is repeated until the cluster has caught up."""
+        deadline = time.monotonic() + 60
+        while timeless(output := self.type(line)) != timeless(shown):
+            assert time.monotonic() < deadline, f"{line}\n{output}"
+            time.sleep(2)
 
     def start(self, line):
         """Returns the process once it is at work."""
@@ -143,22 +174,46 @@ def stop(process):
     assert process.wait(30) == 0, process.args
 
 
-def test_every_command_of_every_guide_works(tmp_path):
-    guides = [page for page in PAGES if page not in ("migration.md", "install.md")]
-    lines = [line for page in guides for line in commands(PAGES[page])]
-    program("kube-apiserver")
-    with ControlPlane() as plane:
-        reader = Reader(plane, tmp_path)
-        for line in dict.fromkeys(filter(ENDLESS.match, lines)):
-            stop(reader.start(line))
+def add_demo_objects(cluster):
+    """What `make demo-live` starts with, since the guides say that they work there."""
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+    nodes = [document.value for document in read_documents(str(ROOT / "examples/gpu-cluster/nodes.yaml"))]
+    cluster.create(*(each | {"status": each["status"] | ready} for each in nodes))
+    cluster.create(namespace("vision"), namespace("language"))
 
-        scheduler = reader.start("pumice run")
+
+def add_reference_objects(cluster):
+    config = manifest("v1", "ConfigMap", "volcano-system/volcano-scheduler-configmap", data={"a.conf": VOLCANO})
+    cluster.create(*map(namespace, ("my-team", "ml", "volcano-system")), config)
+    cluster.create(pod("my-team/my-pod"), job("ml/llm", 2))
+
+
+def test_every_command_works_and_the_guides_show_its_real_output(tmp_path):
+    install, *guides = [step for name in GUIDES for step in steps(PAGES[f"docs/guides/{name}.md"])]
+    pages = [page for page in PAGES if "/guides/" not in page and page != "docs/install.md"]
+    reference = [(line, None) for page in pages for line in commands(PAGES[page])]
+    program("kube-apiserver")
+    with ControlPlane() as plane, Kubelets(plane):
+        reader = Reader(plane, tmp_path)
+        reader.follow([install])
+        cluster = Objects(plane)
+        add_demo_objects(cluster)
+        plane.start_controller_manager("clusterrole-aggregation-controller")
+
+        # In place of the Deployment's pods, and with their rights.
+        account = plane.account_kubeconfig("pumice-system", "pumice")
+        scheduler = reader.start(f"pumice run --kubeconfig {account} --config-map pumice-system/pumice")
         try:
-            for line in lines:
-                if not ENDLESS.match(line):
-                    reader.type(line)
+            reader.follow(guides)
+            add_reference_objects(cluster)
+            reader.follow(reference)
         finally:
             stop(scheduler)
 
-        for line in commands(PAGES["install.md"]):
-            reader.type(line)
+        for line in dict.fromkeys(line for line, _ in guides + reference if ENDLESS.match(line)):
+            stop(reader.start(line))
+        reader.follow(steps(PAGES["docs/install.md"]))
+
+
+def test_every_guide_is_followed():
+    assert {path.stem for path in ROOT.glob("docs/guides/*.md")} == {*GUIDES, "migration"}

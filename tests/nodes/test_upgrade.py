@@ -1,4 +1,4 @@
-"""From the image and chart of an earlier release to today's, by the commands in docs/install.md."""
+"""From the image and chart of an earlier release to today's, by the commands in docs/guides/upgrade.md."""
 
 import pytest
 
