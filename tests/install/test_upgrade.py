@@ -1,4 +1,4 @@
-"""The documented commands that upgrade and remove pumice lose nothing, starting from an install of the first release."""
+"""The commands that upgrade and remove pumice lose nothing, starting from an install of the first release."""
 
 import json
 import os

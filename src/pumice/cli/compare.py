@@ -60,7 +60,7 @@ def _thresholds(_context: click.Context, _option: click.Parameter, texts: tuple[
     metavar="NODE=COUNT",
     multiple=True,
     callback=_additions,
-    help="Give the candidate so many more nodes like this one, as in gpu-1=8. Repeatable.",
+    help="Give the candidate COUNT more nodes like NODE, as in gpu-1=8. Repeatable.",
 )
 @options.until
 @click.option(
@@ -69,7 +69,7 @@ def _thresholds(_context: click.Context, _option: click.Parameter, texts: tuple[
     metavar="CONDITION",
     multiple=True,
     callback=_thresholds,
-    help="Exit with 1 if this holds of the candidate: 'p95-wait>1h', or as a change, 'goodput<-5%'. Repeatable.",
+    help="Exit with 1 if this holds of the candidate: 'p95-waited>1h', or as a change, 'goodput<-5%'. Repeatable.",
 )
 @options.html
 @options.call_extenders

@@ -9,7 +9,7 @@ import click
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
-    """Print the script that completes commands, flags and names in a shell.
+    """Print a script for completion in a shell.
 
     \b
         source <(pumice completion bash)

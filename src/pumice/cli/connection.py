@@ -105,14 +105,18 @@ def names_of(kind_name: str) -> Callable[[click.Context, click.Parameter, str], 
 
 
 def flags(command: Function) -> Function:
-    where = "By default $KUBECONFIG, ~/.kube/config or the pod's own account."
+    where = "The cluster. By default $KUBECONFIG, ~/.kube/config or the pod's account."
     kubeconfig = click.option("--kubeconfig", type=click.Path(), metavar="FILE", help=where)
     context = click.option("--context", metavar="NAME", help="The kubeconfig's context, if not its current one.")
     return kubeconfig(context(command))
 
 
 namespace = click.option(
-    "-n", "--namespace", metavar="NAME", shell_complete=names_of("NAMESPACE"), help="By default the context's."
+    "-n",
+    "--namespace",
+    metavar="NAME",
+    shell_complete=names_of("NAMESPACE"),
+    help="The namespace. By default, that of the kubeconfig's context.",
 )
 output = options.output_option("Text for people, or one document.", "json", "yaml")
 timeout = click.option(
@@ -122,5 +126,5 @@ timeout = click.option(
     default="30s",
     show_default=True,
     callback=options.duration,
-    help="How long to wait for a controller to take the order; 0 not to wait.",
+    help="How long to wait for a controller to act. With 0, do not wait.",
 )

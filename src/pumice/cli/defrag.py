@@ -19,13 +19,17 @@ from pumice.cli.process import collector_paused
     multiple=True,
     help="Manifests in YAML or JSON, in place of a cluster: a file, a folder, or - for standard input. Repeatable.",
 )
-@click.option("--for", "names", metavar="JOB", multiple=True, help="A job or pod that waits. Repeatable.")
-@click.option("--assume-movable", is_flag=True, help="Take jobs that declare nothing to be movable.")
+@click.option(
+    "--for", "names", metavar="JOB", multiple=True, help="The waiting job or pod to make room for. Repeatable."
+)
+@click.option("--assume-movable", is_flag=True, help="Also move jobs that do not say whether they are movable.")
 @options.config
 @live_cluster.config_map
 @options.output
 @connection.flags
-@click.option("-n", "--namespace", default="default", metavar="NAME", help="For names that give none.")
+@click.option(
+    "-n", "--namespace", default="default", metavar="NAME", help="The namespace of names that do not give one."
+)
 def defrag(
     paths: tuple[str, ...],
     names: tuple[str, ...],

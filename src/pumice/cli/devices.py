@@ -14,7 +14,7 @@ from pumice.cli.process import collector_paused
 @options.output
 @click.argument("nodes", nargs=-1, metavar="[NODE]...")
 def devices(paths: tuple[str, ...], configs: tuple[str, ...], output: str, nodes: tuple[str, ...]) -> None:
-    """Show each shared GPU and NPU, its tenants, and what is stranded.
+    """Show who uses each shared GPU and NPU, and what is stranded.
 
     Free space is stranded if none of the pods that run or wait could use it. Nothing is placed.
     """

@@ -26,7 +26,7 @@ from pumice.cli.process import collector_paused
 @options.call_extenders
 @options.output
 @connection.flags
-@click.option("-n", "--namespace", metavar="NAME", help="For names that give none.")
+@click.option("-n", "--namespace", metavar="NAME", help="The namespace of names that do not give one.")
 @click.argument("names", nargs=-1, metavar="[NAMESPACE/POD | job/NAMESPACE/NAME | KIND/NAME]...")
 def explain(
     paths: tuple[str, ...],

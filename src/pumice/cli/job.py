@@ -29,9 +29,9 @@ def job() -> None:
 @job.command()
 @click.argument("words", nargs=-1, metavar="[NAME [-- COMMAND...]]")
 @click.option("-f", "--filename", "paths", type=click.Path(), multiple=True, help="Jobs: a file, a folder, or -.")
-@click.option("--image", metavar="IMAGE", help="In place of -f: the image of a Job with one task.")
+@click.option("--image", metavar="IMAGE", help="Make a Job of one task with this image, in place of -f.")
 @click.option("--replicas", type=click.IntRange(1), default=1, help="How many pods it has. They start together.")
-@click.option("--requests", metavar="LIST", default="", help="For each pod, such as cpu=8,nvidia.com/gpu=1.")
+@click.option("--requests", metavar="LIST", default="", help="What each pod asks for, such as cpu=8,nvidia.com/gpu=1.")
 @click.option(
     "--queue",
     metavar="NAME",
@@ -39,7 +39,7 @@ def job() -> None:
     shell_complete=connection.names_of("QUEUE"),
     help="Its queue, if not the namespace's.",
 )
-@click.option("--run-time", metavar="DURATION", help="How long it runs, such as 2h. Estimated starts rest on this.")
+@click.option("--run-time", metavar="DURATION", help="How long it runs, such as 2h. Estimated starts depend on this.")
 @click.option("--dry-run", is_flag=True, help="Store nothing, and say whether and when it would start.")
 @connection.namespace
 @connection.output

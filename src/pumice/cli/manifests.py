@@ -12,11 +12,18 @@ _OWN_NAMESPACE = "pumice-system"
 
 @click.command()
 @click.option("--crds/--no-crds", default=None, help="Print the CRDs alone, or all but the CRDs and the Namespace.")
-@click.option("-n", "--namespace", metavar="NAME", default=_OWN_NAMESPACE, show_default=True, help="Where it runs.")
+@click.option(
+    "-n",
+    "--namespace",
+    metavar="NAME",
+    default=_OWN_NAMESPACE,
+    show_default=True,
+    help="The namespace that pumice runs in.",
+)
 @click.option("--image", metavar="IMAGE", help="The image to run.  [default: pumice:VERSION]")
 @options.config
 @click.option("--no-controllers", is_flag=True, help="Only schedule, and leave Jobs to an existing Volcano.")
-@click.option("--shadow", is_flag=True, help="A dry run beside the scheduler in charge, with read-only rights.")
+@click.option("--shadow", is_flag=True, help="Install a read-only dry run beside the scheduler in charge.")
 @click.pass_context
 def manifests(
     ctx: click.Context,

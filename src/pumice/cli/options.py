@@ -74,7 +74,8 @@ config = click.option(
     metavar="FILE",
     multiple=True,
     help="A scheduler configuration, a ConfigMap that holds one, "
-    "or a preset: gpu-packing, short-waits, goodput, fair-share, kueue or kai. Repeatable.",
+    "or a preset: gpu-packing, short-waits, goodput, fair-share, kueue or kai. Repeatable. "
+    "With no configuration, the first three presets are on. With any, only those that you name are.",
 )
 node_selector = click.option(
     "--node-selector",
@@ -88,10 +89,10 @@ until = click.option(
     "--until", metavar="DURATION", callback=duration, help="Stop at this simulated time, such as 1h30m."
 )
 html = click.option(
-    "--html", metavar="FILE", callback=_new_file, help="Also write a page of pictures, which needs no network."
+    "--html", metavar="FILE", callback=_new_file, help="Also write an HTML page with charts, which needs no network."
 )
 call_extenders = click.option(
     "--call-extenders",
     is_flag=True,
-    help="Call the configuration's extenders, which may act on what they hear. They are never asked to bind.",
+    help="Call the configuration's extenders, which may have side effects. They are never asked to bind.",
 )

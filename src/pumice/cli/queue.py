@@ -29,7 +29,13 @@ def queue() -> None:
 @click.option("-f", "--filename", "paths", type=click.Path(), multiple=True, help="Manifests, in place of a cluster.")
 @options.config
 @live_cluster.config_map
-@click.option("--scheduler-name", "names", metavar="NAME", multiple=True, help="As given to pumice run. Repeatable.")
+@click.option(
+    "--scheduler-name",
+    "names",
+    metavar="NAME",
+    multiple=True,
+    help="The scheduler names that `pumice run` was given. Repeatable.",
+)
 @connection.output
 @connection.flags
 def list_queues(
@@ -63,7 +69,7 @@ _command_namespace = click.option(
     "--namespace",
     metavar="NAME",
     default="default",
-    help="Where the Command goes: default, unless you give pumice's own namespace. It counts in no other.",
+    help="The namespace of the Command. Only default and pumice's own namespace work.",
 )
 
 

@@ -35,16 +35,33 @@ def reserve() -> None:
 
 @reserve.command()
 @click.argument("name")
-@click.option("--from", "start", metavar="TIME", required=True, help="Such as 2026-01-06T09:00Z, +2h or now.")
-@click.option("--for", "duration", metavar="DURATION", required=True, help="Such as 48h.")
-@click.option("--queue", "queues", metavar="NAME", multiple=True, help="Repeatable. With none, it is for maintenance.")
+@click.option(
+    "--from", "start", metavar="TIME", required=True, help="When it starts, such as 2026-01-06T09:00Z, +2h or now."
+)
+@click.option("--for", "duration", metavar="DURATION", required=True, help="How long it lasts, such as 48h.")
+@click.option(
+    "--queue",
+    "queues",
+    metavar="NAME",
+    multiple=True,
+    help="A queue that may use the nodes. Repeatable. With none, they are kept empty for maintenance.",
+)
 @click.option("-l", "--selector", metavar="KEY=VALUE", multiple=True, help="Only nodes with this label. Repeatable.")
-@click.option("--nodes", type=click.IntRange(1, 2**31 - 1), help="So many nodes.  [default: all that match -l]")
-@click.option("--gpus", type=click.IntRange(1, 2**31 - 1), help="Enough whole nodes for so many GPUs.")
-@click.option("--tier", metavar="NUMBER|NAME", help="The nodes are in one HyperNode of this tier or a lower.")
-@click.option("--job", type=click.Path(), help="A Volcano Job, whose size, queue, nodeSelector and topology to take.")
+@click.option(
+    "--nodes", type=click.IntRange(1, 2**31 - 1), help="How many nodes to book.  [default: all that match -l]"
+)
+@click.option("--gpus", type=click.IntRange(1, 2**31 - 1), help="Book enough whole nodes for this many GPUs.")
+@click.option("--tier", metavar="NUMBER|NAME", help="Keep the nodes in one HyperNode of this tier or a lower.")
+@click.option("--job", type=click.Path(), help="Take the size, queue, nodeSelector and topology from this Volcano Job.")
 @click.option("--dry-run", is_flag=True, help="Stop after showing who would be evicted.")
-@click.option("-f", "--filename", "paths", type=click.Path(), multiple=True, help="A dry run on these manifests.")
+@click.option(
+    "-f",
+    "--filename",
+    "paths",
+    type=click.Path(),
+    multiple=True,
+    help="Make a dry run on these manifests, in place of a cluster.",
+)
 @options.config
 @live_cluster.config_map
 @options.output

@@ -59,23 +59,33 @@ def _name(_context: click.Context, _option: click.Parameter, text: str | None) -
     "--lease-name",
     metavar="NAME",
     callback=_name,
-    help="That Lease.  [default: pumice with --leader-elect, else one for these scheduler names and nodes]",
+    help="The name of the Lease.  [default: pumice with --leader-elect, else one for these scheduler names and nodes]",
 )
 @click.option("--listen", metavar="ADDRESS:PORT", callback=_address, help="Serve /healthz, /readyz and /metrics.")
-@click.option("--metrics-name-workloads", is_flag=True, help="Name jobs and pods in /metrics, even off loopback.")
+@click.option(
+    "--metrics-name-workloads",
+    is_flag=True,
+    help="Name jobs and pods in /metrics, even if --listen is not on loopback.",
+)
 @click.option(
     "--dashboard",
     metavar="[ADDRESS:]PORT",
     callback=_own_address,
-    help="Serve read-only pictures of the cluster: on loopback, unless an address is given.",
+    help="Serve a read-only dashboard. It listens on loopback, unless an address is given.",
 )
-@click.option("--dashboard-host", "hosts", metavar="NAME", multiple=True, help="A name that it answers to. Repeatable.")
+@click.option(
+    "--dashboard-host",
+    "hosts",
+    metavar="NAME",
+    multiple=True,
+    help="A host name that the dashboard answers to. Repeatable.",
+)
 @click.option(
     "--log-format",
     type=click.Choice(["text", "json"]),
     default="text",
     show_default=True,
-    help="Of the log, and of a dry run's report.",
+    help="The format of the log, and of a dry run's report.",
 )
 @click.option("-v", "--verbose", is_flag=True, help="Log every write; in a dry run, every one that would be made.")
 @click.option("--dry-run", is_flag=True, help="Write nothing, and list where the scheduler in charge does otherwise.")

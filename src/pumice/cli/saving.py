@@ -69,9 +69,10 @@ def snapshot(
     config_map: tuple[str, str] | None,
     prefixes: tuple[str, ...],
 ) -> None:
-    """Print what scheduling reads from a cluster.
+    """Save a cluster as it stands, for the offline commands.
 
-    It has no Secrets, environment values or commands, and any command that takes -f reads it:
+    It prints the objects that scheduling reads.
+    They have no Secrets, environment values or commands, and any command that takes -f reads them:
 
     \b
         pumice snapshot > cluster.json
@@ -105,8 +106,9 @@ def record(
     config_map: tuple[str, str] | None,
     prefixes: tuple[str, ...],
 ) -> None:
-    """Print a cluster's jobs, with their arrivals and run times, as a trace, until stopped.
+    """Record a cluster's jobs, with their arrivals and run times.
 
+    It prints a trace until it is stopped.
     It writes nothing to the cluster, saves no Secrets, environment values or commands, and can be killed at any time:
 
     \b

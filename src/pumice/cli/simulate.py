@@ -21,7 +21,7 @@ from pumice.cli.process import collector_paused
     callback=options.duration,
     help="Let each write and watch event take up to this long.",
 )
-@click.option("--seed", type=int, default=0, metavar="N", help="From which the delays are drawn.")
+@click.option("--seed", type=int, default=0, metavar="N", help="The seed of the random delays.")
 @click.option("--summary", is_flag=True, help="Print the totals only.")
 @options.html
 @options.call_extenders

@@ -106,8 +106,10 @@ def trace() -> None:
     type=click.Path(readable=False),
     help="Nodes fail as in this log: a CSV of node, start and end, or InfiniteHBD's JSON.",
 )
-@click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="For dates such as 01/02/2026.")
-@click.option("--decimal", type=click.Choice(["point", "comma"]), help="For numbers such as 1.234.")
+@click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="How to read dates such as 01/02/2026.")
+@click.option(
+    "--decimal", type=click.Choice(["point", "comma"]), help="Which mark is the decimal one, in numbers such as 1.234."
+)
 def import_log(
     path: str,
     nodes: int | None,

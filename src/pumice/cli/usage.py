@@ -59,7 +59,12 @@ def _day(_context: click.Context, _option: click.Parameter, text: str | None) ->
 )
 @click.option("--before", metavar="DAYS|DATE", callback=_day, help="Up to the start of this day.")
 @click.option(
-    "--by", metavar="LIST", default="queue", show_default=True, callback=_keys, help=f"Any of {', '.join(_KEYS)}."
+    "--by",
+    metavar="LIST",
+    default="queue",
+    show_default=True,
+    callback=_keys,
+    help=f"Group by any of {', '.join(_KEYS)}.",
 )
 @click.option("-n", "--namespace", metavar="NAME", help="Only this namespace's figures.")
 @options.output_option("A table for people, one JSON document, or the rows as CSV.", "json", "csv")
