@@ -7,8 +7,10 @@ import pytest
 
 from tests.support import kueue, sharing
 from tests.support.cli import run, simulate
+from tests.support.manifests import GROUP_ANNOTATION, pod_group
 from tests.support.manifests import node as any_node
 from tests.support.sharing import CLASSES, losses, queue, starts
+from tests.support.timelines import final
 
 HOUR, GPU = 3600, "nvidia.com/gpu"
 EVICT_AT = "scheduling.pumice/evict-at"
@@ -276,6 +278,68 @@ class TestWaitingForACheckpoint:
         result = self.play(late)
 
         assert (evictions(result), starts(result)["urgent"]) == ([], 597 * 60)
+
+    def test_a_victim_is_spared_if_enough_comes_free_for_only_the_other_to_go(self):
+        late = any_node("late", 64, gpus=8, annotations={"sim.pumice/submit-at": "9h57m"})
+        second = any_node("other", 64, gpus=8), job("second", notes=saves("1h"))
+
+        result = self.play(late, *second, preemptor=urgent(2, at="9h55m"))
+
+        assert (len(evictions(result)), starts(result)["urgent"]) == (1, self.SAVED)
+
+    @pytest.mark.parametrize(("priority", "lost"), [("mid", {}), ("high", {"victim": 1})])
+    def test_a_job_that_counted_on_the_room_of_a_deleted_preemptor_needs_its_own_right(self, priority, lost):
+        others = job("small", gpus=1, at="1m"), job("fixed", gpus=7, priority="high", at="1m")
+        deleted = urgent(1, 4, at="9h55m", notes={"sim.pumice/delete-at": "9h58m"})
+        heir = job("heir", gpus=4, priority=priority, at="9h56m")
+        victim = job("victim", priority="mid", notes=saves("1h"))
+
+        result = simulate([*nodes(2), victim, *others, deleted, heir], config=[VOLCANO, GOODPUT], until="11h")
+
+        assert losses(result) == lost
+        assert starts(result).get("heir") == (self.SAVED if lost else None)
+
+    def test_a_higher_preemptor_takes_over_the_wait(self):
+        preemptor = job("first", priority="mid", at="9h55m")
+
+        told, ended = (self.play(urgent(at="9h57m"), preemptor=preemptor, until=until) for until in ("9h58m", "11h"))
+
+        assert pod_named(told, "victim-w-0")["metadata"]["annotations"][EVICT_AT] == "2026-01-01T10:00:15Z"
+        assert (evictions(ended), sharing.running(ended)) == ([(self.SAVED, "victim-w-0")], {"urgent": 1})
+
+    def members(self, *notes):
+        group = pod_group("victim", len(notes))
+        group["metadata"]["annotations"] = saves("1h")
+        notes = [{GROUP_ANNOTATION: "victim"} | each for each in notes]
+        return [group, *(sharing.pod(f"victim-{n}", gpus=8, notes=each) for n, each in enumerate(notes))]
+
+    @pytest.mark.parametrize(("exit_code", "expected"), [("0", []), ("1", [(597 * 60, "victim-1")])])
+    def test_a_gang_goes_early_if_a_member_fails_but_not_if_one_succeeds(self, exit_code, expected):
+        first = {"sim.pumice/run-for": "9h57m", "sim.pumice/exit-code": exit_code}
+        gang = self.members(first, {"sim.pumice/run-for": "9h58m"})
+
+        assert evictions(simulate([*nodes(2), *gang, urgent(2, at="9h55m")], until="11h")) == expected
+
+    @pytest.mark.parametrize("member", [0, 1])
+    def test_one_member_may_report_for_its_gang(self, member):
+        notes = [{}, {}]
+        notes[member] = {"sim.pumice/submit-at": "9h57m", "scheduling.pumice/last-checkpoint": "2026-01-01T09:57:00Z"}
+        report = self.members(*notes)[1 + member]
+
+        result = simulate([*nodes(2), *self.members({}, {}), report, urgent(2, at="9h55m")], until="11h")
+
+        assert {time for time, _ in evictions(result)} == {597 * 60}
+
+    def test_the_group_of_a_victim_that_is_told_says_that_it_runs(self):
+        result = simulate([*nodes(2), *self.members({}, {}), urgent(2, at="9h55m")], until="9h59m")
+
+        status = final(result, "PodGroup")["victim"]["status"]
+        assert (status["phase"], [each["type"] for each in status["conditions"]]) == ("Running", ["Scheduled"])
+
+    def test_no_victim_runs_past_its_time_limit(self):
+        result = self.play(sharing.queue_rules("default", maxRunTime="9h58m"))
+
+        assert evictions(result) == [(595 * 60, "victim-w-0")]
 
     def test_a_job_that_is_about_to_save_goes_before_one_that_would_lose_more_than_the_wait(self):
         result = self.play(any_node("other", 64, gpus=8), job("newer", at="9h30m"))

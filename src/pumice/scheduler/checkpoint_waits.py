@@ -1,25 +1,29 @@
 """Evicting a victim just after its next checkpoint, where that saves more work than the wait costs.
 
 The decision stands from the start: the preemptor is nominated, and the victim counts as terminating. Only the eviction
-itself is put off. The victim is told of the time, and is spared if by then nobody needs its room.
+itself is put off. The victim is told of the time, and is spared if by then the preemptor does not need it.
 """
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
+
+from msgspec import structs
 
 from pumice.api.checkpoints import EVICT_AT, Checkpoints, declared_checkpoints
-from pumice.api.effects import Effect, Evict, Nominate, Patch, RecordEvent
+from pumice.api.effects import Effect, Evict, Failure, Nominate, Patch, RecordEvent
 from pumice.api.gpu_amounts import weight
 from pumice.api.kinds import POD
 from pumice.api.pod import Pod
 from pumice.api.times import format_time
 from pumice.cluster.gangs import Gang, as_one_job
+from pumice.cluster.reservations import PodReservation
 from pumice.framework.extension import Extension
 from pumice.framework.policy import Policy
+from pumice.framework.writes import Write
 from pumice.plugins.preemption.lost_work import LostWork
 from pumice.scheduler.preemption.terminating import LATE_SECONDS
 from pumice.scheduler.scheduler import Scheduler
@@ -32,6 +36,7 @@ class _Notice:
     """The evictions of one job that are put off."""
 
     evictions: list[Evict]
+    gang: Gang | None
     told: float
     time: float  # when they are due
     gone: float  # when the pods' grace periods would end
@@ -51,7 +56,14 @@ class CheckpointWaits(Extension):
         self._scheduler, self._cluster = scheduler, scheduler.cluster
         self._notices: list[_Notice] = []
         self._displaced: set[str] = set()  # the UIDs of waiting pods whose victims were spared
+        self._telling: dict[
+            str, str | None
+        ] = {}  # by UID: what an annotation that is being written is to say in the end
         self._is_new = True
+        scheduler.writes.on_failure(Evict, self._eviction_failed)
+
+    def has_told(self, gang: Gang) -> bool:
+        return any(each.gang is gang for each in self._notices)
 
     def before_cycle(self, now: float) -> None:
         """An earlier leader's notices are void. Its preemptors choose their victims again."""
@@ -84,14 +96,12 @@ class CheckpointWaits(Extension):
             return
         notices, self._notices = self._notices, []
         for notice in notices:
-            running = [each for each in notice.evictions if self._is_running(each.pod)]
-            if not self._is_needed(notice):
-                self._spare(each.pod for each in running)
-                self._displaced = self._cluster.waiting.keys() & (self._displaced | notice.nominees)
-            elif len(running) < len(notice.evictions) or notice.time <= now or self._has_saved(notice):
-                self._scheduler.evict([self._as_of_now(each) for each in running])
-            else:
+            if not self._is_claimed(notice):
+                self._spare(notice)
+            elif now < notice.time and not self._has_saved(notice) and not self._has_stopped(notice):
                 self._notices.append(notice)
+            else:
+                self._evict_unless_needless(notice)
         self._scheduler.timers.set(self, min([each.time for each in self._notices], default=None))
 
     def _notice_for(self, evictions: list[Evict]) -> _Notice | None:
@@ -107,7 +117,8 @@ class CheckpointWaits(Extension):
             (each.pod.status.started or now) + limit(each.pod) < time for each in evictions
         ):
             return None  # a victim counts as terminating, so nothing else would stop it at its time limit
-        return _Notice(evictions, now, time, time + (slowest.spec.grace_seconds or 0), gpus * seconds)
+        gone = time + (slowest.spec.grace_seconds or 0)
+        return _Notice(evictions, self._cluster.gang_of(pod), now, time, gone, gpus * seconds)
 
     def _waiting_gpus(self, nominees: list[Pod]) -> float:
         """Those of the preemptor, including the members that cannot work without the nominees."""
@@ -131,35 +142,79 @@ class CheckpointWaits(Extension):
             if held is not None and held.end < end:
                 cluster.reservations.make(replace(held, end=end, awaited_until=end))
 
-    def _is_needed(self, notice: _Notice) -> bool:
-        """Any pod that is nominated to its nodes may count on that room, whoever it was first made for."""
+    def _nominations(self, notice: _Notice) -> list[PodReservation]:
+        by_uid = self._cluster.reservations.by_uid
+        return [by_uid[uid] for uid in notice.nominees if uid in by_uid and by_uid[uid].is_nomination]
+
+    def _is_claimed(self, notice: _Notice) -> bool:
+        """Whether the preemptor still waits for it. Others that count on its room may have no right to evict it."""
         table = self._cluster.reservations
-        if notice.frees_nodes:
-            held = [each for evict in notice.evictions for each in table.on_node.get(evict.node, {}).values()]
+        if not notice.frees_nodes:
+            return bool(self._nominations(notice))
+        held = (each for evict in notice.evictions for each in table.on_node.get(evict.node, {}).values())
+        return any(each.is_nomination and each.pod.uid in notice.nominees for each in held)
+
+    def _evict_unless_needless(self, notice: _Notice) -> None:
+        """Room may have come free meanwhile, though too little for the preemptor to start without its other victims."""
+        cluster, running = self._cluster, self._running(notice)
+        for each in running:
+            cluster.mark_evicted(each.pod, None)
+        if running and self._has_other_room(notice):
+            self._spare(notice)
         else:
-            held = [table.by_uid[uid] for uid in notice.nominees if uid in table.by_uid]
-        return any(each.is_nomination for each in held)
+            now = cluster.now
+            self._scheduler.evict([structs.replace(each, pod=cluster.mark_evicted(each.pod, now)) for each in running])
+
+    def _has_other_room(self, notice: _Notice) -> bool:
+        """Whether the preemptor needs no further victim, nor a node that others count on."""
+        cluster, unit = self._cluster, self._scheduler.updates.unit_of(self._nominations(notice)[0].owner)
+        if unit is None or (plan := self._scheduler.preemptor.plan_without_victims(unit)) is None:
+            return False
+        nodes = {cluster.nodes.names[each.row] for each in plan.placements}
+        return all(cluster.reservations.on_node.get(node, {}).keys() <= notice.nominees for node in nodes)
 
     def _has_saved(self, notice: _Notice) -> bool:
-        """Whether it has reported a checkpoint since it was told."""
-        pod = max((each.pod for each in notice.evictions), key=self._gpus)
-        return notice.told // 1 <= self._checkpoints(self._cluster.latest(pod)).last <= self._cluster.now
+        """Whether the members that report checkpoints, such as a gang's first, have done so since they were told."""
+        pods = (self._cluster.latest(each.pod) for each in self._running(notice))
+        reports = [last for pod in pods if (last := self._checkpoints(pod).last)]
+        return bool(reports) and all(notice.told // 1 <= last <= self._cluster.now for last in reports)
 
-    def _as_of_now(self, evict: Evict) -> Evict:
-        pod = self._cluster.mark_evicted(evict.pod, self._cluster.now)
-        return Evict(pod, evict.node, evict.reason, evict.beneficiary)
+    def _has_stopped(self, notice: _Notice) -> bool:
+        """Whether it has lost a member, so that no checkpoint will come. One that has succeeded is not lost."""
+        pods = [self._cluster.store.current(each.pod) for each in notice.evictions]
+        return any(pod is None or pod.deleted is not None or pod.status.phase == "Failed" for pod in pods)
 
-    def _spare(self, pods: Iterable[Pod]) -> None:
-        for pod in pods:
-            self._tell(self._cluster.mark_evicted(pod, None), None)
-            self._scheduler.updates.member_changed(self._cluster.gang_of(pod))
+    def _running(self, notice: _Notice) -> list[Evict]:
+        pods = ((each, self._cluster.store.current(each.pod)) for each in notice.evictions)
+        return [each for each, pod in pods if pod is not None and pod.deleted is None and not pod.status.ended]
+
+    def _spare(self, notice: _Notice) -> None:
+        """Whoever counted on its room must plan again."""
+        cluster, updates = self._cluster, self._scheduler.updates
+        self._displaced = cluster.waiting.keys() & (self._displaced | notice.nominees)
+        spared = {each.pod.uid: each.pod for each in self._running(notice)}
+        for pod in spared.values():
+            self._tell(cluster.mark_evicted(pod, None), None)
+            updates.member_changed(cluster.gang_of(pod))
+        for held in cluster.reservations.by_uid.values():
+            if not held.awaited.isdisjoint(spared) and (unit := updates.unit_of(held.owner)) and unit.bucket:
+                self._scheduler.backlog.wake(unit.bucket)
 
     def _tell(self, pod: Pod, time: str | None) -> None:
-        self._scheduler.writes.send(Patch(pod, {"metadata": {"annotations": {EVICT_AT: time}}}))
+        """One write at a time for each pod, since two that are sent together land in any order."""
+        if pod.uid not in self._telling:
+            patch = Patch(pod, {"metadata": {"annotations": {EVICT_AT: time}}})
+            self._scheduler.writes.send(patch, partial(self._write_ended, pod, time))
+        self._telling[pod.uid] = time
 
-    def _is_running(self, pod: Pod) -> bool:
-        current = self._cluster.store.current(pod)
-        return current is not None and current.deleted is None and not current.status.ended
+    def _write_ended(self, pod: Pod, written: str | None, write: Write) -> None:
+        time = self._telling.pop(pod.uid)
+        if (time != written or write.is_worth_repeating) and (current := self._cluster.store.current(pod)):
+            self._tell(current, time)
+
+    def _eviction_failed(self, evict: Evict, failure: Failure, message: str, now: float) -> None:
+        if failure is Failure.REFUSED and (EVICT_AT in evict.pod.annotations or evict.pod.uid in self._telling):
+            self._tell(evict.pod, None)
 
     def _checkpoints(self, pod: Pod) -> Checkpoints:
         gang = self._cluster.gang_of(pod)

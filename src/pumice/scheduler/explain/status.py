@@ -27,6 +27,7 @@ from pumice.framework.writes import Write
 from pumice.scheduler.admission import sentence
 from pumice.scheduler.awaited_pods import PODS_DELETED, TOO_FEW_PODS
 from pumice.scheduler.backlog.buckets import Bucket
+from pumice.scheduler.checkpoint_waits import CheckpointWaits
 from pumice.scheduler.explain.conditions import condition_changes
 from pumice.scheduler.explain.gangs import obstacles_before_nodes
 from pumice.scheduler.explain.lazy_reasons import LazyReasons
@@ -311,6 +312,8 @@ class Reporter:
             return last  # clearing its pods away does not undo its work
         if gang.binding_problem:
             return "Inqueue" if gang.key[0] is POD_GROUP else "Scheduling"
+        if self._runs_until_checkpoint(gang):
+            return "Running"
         if gang.key[0] is not POD_GROUP:
             if succeeded and succeeded >= needed and have_all_ended:
                 return "Finished"
@@ -327,6 +330,13 @@ class Reporter:
         if gang.phases["Running"] and gang.placed:
             return "Unknown"
         return "Inqueue" if admitted else "Pending"
+
+    def _runs_until_checkpoint(self, gang: Gang) -> bool:
+        """Its members count as terminating once they are told of their eviction, but it still runs whole."""
+        if gang.placed or gang.phases["Running"] < max(1, gang.minimum.members - gang.phases["Succeeded"]):
+            return False
+        waits = self._scheduler.hooks.find(CheckpointWaits)
+        return waits is not None and waits.has_told(gang)
 
     def _last_phase(self, gang: Gang) -> str:
         if gang.group is None or gang.group.kind is NATIVE_GROUP:

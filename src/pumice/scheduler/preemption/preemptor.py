@@ -298,10 +298,12 @@ class Preemptor:
 
     def _must_defer(self, unit: PendingUnit) -> bool:
         """Whether a search is of no use, since the unit `_would_be_displaced` and cannot start without victims."""
-        if not self._would_be_displaced(unit):
-            return False
+        return self._would_be_displaced(unit) and not self.plan_without_victims(unit)
+
+    def plan_without_victims(self, unit: PendingUnit) -> Plan | None:
+        """Where it would start once the pods that are terminating anyway have gone."""
         nobody = self.victims(unit, self._already_terminating)
-        return self._is_short(nobody) or not self._plan(nobody, True)
+        return None if self._is_short(nobody) else self._plan(nobody, True)
 
     def _would_be_displaced(self, unit: PendingUnit) -> bool:
         """Whether evicted pods that outrank the unit in its queue are about to come back and take its room."""
