@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import kueue, sharing
 from tests.support.cli import run, simulate
-from tests.support.manifests import GROUP_ANNOTATION, pod_group
+from tests.support.manifests import GROUP_ANNOTATION, HOST, pod_group
 from tests.support.manifests import node as any_node
 from tests.support.sharing import CLASSES, losses, queue, starts
 from tests.support.timelines import final
@@ -345,6 +345,17 @@ class TestWaitingForACheckpoint:
         result = self.play(any_node("other", 64, gpus=8), job("newer", at="9h30m"))
 
         assert evictions(result) == [(self.SAVED, "victim-w-0")]
+
+    @pytest.mark.parametrize("config", CONFIGS)
+    @pytest.mark.parametrize(("pods", "gpus", "interval"), [(1, 1, "30m"), (16, 8, "1h")])
+    def test_a_checkpoint_that_is_not_worth_the_wait_does_not_make_its_job_the_victim(
+        self, pods, gpus, interval, config
+    ):
+        pins = [{"nodeSelector": {HOST: name}, "gpus": gpus} for name in ("n00", "n01")]
+        running = job("saving", notes=saves(interval), **pins[0]), job("newer", at="9h45m", **pins[1])
+        objects = [*nodes(pods + 1), *running, urgent(pods, at="9h55m")]
+
+        assert evictions(simulate(objects, config=CONFIGS[config], until="11h")) == [(595 * 60, "newer-w-0")]
 
     def test_a_wait_of_over_ten_minutes_cannot_be_configured(self):
         result = run("validate", objects=nodes(1), config=GOODPUT | {"checkpointWait": "1h"})

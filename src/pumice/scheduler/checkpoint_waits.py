@@ -19,7 +19,7 @@ from pumice.api.gpu_amounts import weight
 from pumice.api.kinds import POD
 from pumice.api.pod import Pod
 from pumice.api.times import format_time
-from pumice.cluster.gangs import Gang, as_one_job
+from pumice.cluster.gangs import Gang, Placement, as_one_job
 from pumice.cluster.reservations import PodReservation
 from pumice.framework.extension import Extension
 from pumice.framework.policy import Policy
@@ -60,6 +60,7 @@ class CheckpointWaits(Extension):
             str, str | None
         ] = {}  # by UID: what an annotation that is being written is to say in the end
         self._is_new = True
+        self._cluster.shared(LostWork).would_wait = self._would_wait
         scheduler.writes.on_failure(Evict, self._eviction_failed)
 
     def has_told(self, gang: Gang) -> bool:
@@ -75,17 +76,9 @@ class CheckpointWaits(Extension):
 
     def before_evicting(self, effects: list[Effect]) -> list[Effect]:
         nominees = [each for each in effects if isinstance(each, Nominate) and each.node]
-        by_job: defaultdict[Gang | str, list[Evict]] = defaultdict(list)
-        # A preemptor that has lost its room does not wait again, or two could take turns and nobody would be evicted.
-        may_wait = nominees and self._displaced.isdisjoint(each.pod.uid for each in nominees)
-        for each in effects if may_wait else ():
-            if isinstance(each, Evict) and each.reason in _REASONS:
-                gang = as_one_job(self._cluster.gang_of(each.pod))
-                if gang is None or not gang.placed:  # a gang that only shrinks loses nothing
-                    by_job[gang or each.pod.uid].append(each)
-        if not (possible := list(filter(None, map(self._notice_for, by_job.values())))):
+        evictions = [each for each in effects if isinstance(each, Evict) and each.reason in _REASONS]
+        if not (notices := self._notices_for([each.pod for each in nominees], evictions)):
             return effects
-        notices = _worth_the_wait(possible, self._waiting_gpus([each.pod for each in nominees]), self._cluster.now)
         for notice in notices:
             self._give(notice, nominees)
         held = {each for notice in notices for each in notice.evictions}
@@ -103,6 +96,25 @@ class CheckpointWaits(Extension):
             else:
                 self._evict_unless_needless(notice)
         self._scheduler.timers.set(self, min([each.time for each in self._notices], default=None))
+
+    def _would_wait(self, nominees: list[Placement], victims: list[Placement]) -> bool:
+        cluster = self._cluster
+        evictions = [Evict(cluster.latest(each.pod), cluster.nodes.names[each.row], "") for each in victims]
+        return bool(self._notices_for([each.pod for each in nominees], evictions))
+
+    def _notices_for(self, nominees: list[Pod], evictions: list[Evict]) -> list[_Notice]:
+        """For those evictions of one decision that are worth a wait."""
+        # A preemptor that has lost its room does not wait again, or two could take turns and nobody would be evicted.
+        if not nominees or not self._displaced.isdisjoint(each.uid for each in nominees):
+            return []
+        by_job: defaultdict[Gang | str, list[Evict]] = defaultdict(list)
+        for each in evictions:
+            by_job[as_one_job(self._cluster.gang_of(each.pod)) or each.pod.uid].append(each)
+        going = {each.pod.uid for each in evictions}
+        # A gang that only shrinks loses nothing.
+        whole = [each for job, each in by_job.items() if isinstance(job, str) or job.placements.keys() <= going]
+        possible = list(filter(None, map(self._notice_for, whole)))
+        return possible and _worth_the_wait(possible, self._waiting_gpus(nominees), self._cluster.now)
 
     def _notice_for(self, evictions: list[Evict]) -> _Notice | None:
         """If the job's next checkpoint is soon enough. That of its pod with the most GPUs counts."""

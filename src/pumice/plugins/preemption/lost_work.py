@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from pumice.api.checkpoints import Checkpoints, declared_checkpoints
@@ -45,6 +46,7 @@ class LostWork:
     def __init__(self, cluster: Cluster) -> None:
         self.is_counted = False  # whether victims are chosen by it
         self.longest_wait = 0.0  # of a preemptor for its victims' next checkpoints
+        self.would_wait: Callable[[list[Placement], list[Placement]], bool] = lambda nominees, victims: False
         self._cluster = cluster
         self._declared: LruCache[Placement, _Declared] = LruCache(cluster.caches, _MOST_PODS)
         self._of_gangs: dict[tuple[Gang, int, float], tuple[float, float]] = {}
@@ -74,6 +76,19 @@ class LostWork:
             return math.inf
         seconds = checkpoints.seconds_to_next(started, self._cluster.now // 1) + _MARGIN_SECONDS
         return seconds if seconds + (pod.spec.grace_seconds or 0) <= self.longest_wait else math.inf
+
+    def counts_on_a_wait_in_vain(self, nominees: list[Placement], victims: list[Placement]) -> bool:
+        """Whether some victims are cheap only by a wait for their checkpoints, which the preemptor would not make."""
+        is_cheaper = self.longest_wait > 0 and self.total(victims, 1)[1] < self.total(victims)[1]
+        return is_cheaper and not self.would_wait(nominees, victims)
+
+    @contextmanager
+    def without_waits(self) -> Iterator[None]:
+        longest, self.longest_wait = self.longest_wait, 0
+        try:
+            yield
+        finally:
+            self.longest_wait = longest
 
     def total(self, placements: Iterable[Placement], wait_cost: float = math.inf) -> tuple[float, float]:
         """Their GPUs, and their loss."""

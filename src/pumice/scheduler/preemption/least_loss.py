@@ -47,6 +47,8 @@ class LeastLossVictims(Victims):
     @property
     def _wait_cost(self) -> float:
         """How many of the unit's pods wait for a victim's checkpoint, for each that needs victims."""
+        if not self._lost_work.longest_wait:
+            return math.inf
         gang = self.unit.gang if self.unit.is_minimum else None
         return max(1, gang.minimum.members / self.most_pods_left) if gang else 1
 

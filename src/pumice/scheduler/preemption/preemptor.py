@@ -267,6 +267,19 @@ class Preemptor:
     def _eviction_plan(
         self, unit: PendingUnit, progress: Progress, *, takes_slow: bool = True
     ) -> tuple[PreemptionRule, Plan] | None:
+        """Victims are ranked as if their next checkpoints were waited for. If none would be, they are chosen again."""
+        found = self._best_plan(unit, progress, takes_slow=takes_slow)
+        if found and self._lost_work.counts_on_a_wait_in_vain(found[1].placements, found[1].victims):
+            again = Progress(self._cluster)
+            again.former_nodes = progress.former_nodes
+            with self._lost_work.without_waits():
+                found = self._best_plan(unit, again, takes_slow=False) or found
+            progress.work += again.work
+        return found
+
+    def _best_plan(
+        self, unit: PendingUnit, progress: Progress, *, takes_slow: bool
+    ) -> tuple[PreemptionRule, Plan] | None:
         """Every rule is tried with quick victims before any is tried with slow ones.
 
         The first plan is taken, unless lost work counts and a later rule's loses less. No rule is tried after one that
