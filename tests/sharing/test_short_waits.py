@@ -429,3 +429,15 @@ def test_a_run_time_that_cannot_be_read_is_bad_input():
     done = run("simulate", objects=[*nodes(1), task("odd", 1, 5, notes={EXPECTED: "2 days"})])
     assert done.status == 2
     assert f"Pod default/odd: metadata.annotations[{EXPECTED}]: expected a duration" in done.stderr
+
+
+def test_a_preemptor_takes_the_room_of_its_victims_and_not_what_is_held():
+    machines = [sharing.manifests.node(name, 4, labels={"big": str(name != "c")}) for name in "abc"]
+    running = sharing.pod("slow", 4, on="a", run_for="1h"), sharing.pod("victim", 4, "low", on="c", queue="b", grace=60)
+    big = sharing.job("big", 2, 4, queue="a", at="1m", nodeSelector={"big": "True"})
+    queues = sharing.queue("a"), sharing.queue("b")
+    eager = sharing.pod("eager", 4, "high", queue="b", at="2m")
+
+    result = simulate([*sharing.CLASSES, *machines, *queues, *running, big, eager])
+
+    assert [sharing.starts(result)[name] for name in ("eager", "big")] == [180, 3600]

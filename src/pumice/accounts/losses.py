@@ -53,7 +53,7 @@ class Overhead(NamedTuple):
     setback: Setback | None  # in which it was lost. Otherwise it is start-up
 
 
-class Run(Struct, eq=False, gc=False):
+class Run(Struct, eq=False):
     """A pod's time on a node. `Losses` keeps its fields."""
 
     pod: Pod

@@ -86,7 +86,7 @@ class Pod(Object, frozen=True, kw_only=True):
 
     @property
     def is_daemon(self) -> bool:
-        return any(owner.kind == "DaemonSet" for owner in self.owners)
+        return bool(self.owners) and any(owner.kind == "DaemonSet" for owner in self.owners)
 
     def json(self) -> Json:
         document = super().json()

@@ -21,6 +21,8 @@ UNKNOWN = math.inf
 
 def run_time(pod: Pod, group: Object | None, store: Store) -> float:
     """For how many seconds a pod will run, at most. `group` is its PodGroup, and `store` has its Job."""
+    if group is None and not pod.annotations and not pod.owners:
+        return UNKNOWN if pod.spec.deadline_seconds is None else pod.spec.deadline_seconds
     return _run_time(pod, group, job_of(pod, store))
 
 

@@ -46,7 +46,7 @@ class _Overdue(NamedTuple):
 
 def declared_run_time(cluster: Cluster, pod: Pod) -> float:
     """Or its queue's time limit, if that is shorter."""
-    gang = cluster.gang_of(pod)
+    gang = cluster.gang_of(pod) if cluster.gangs else None
     seconds = run_time(pod, gang.group if gang else None, cluster.store)
     return seconds if cluster.time_limit is None else min(seconds, cluster.time_limit(pod))
 

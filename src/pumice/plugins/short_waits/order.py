@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from pumice.api.pod import Pod
+from pumice.api.requests import Requests
 from pumice.api.run_times import UNKNOWN
 from pumice.cluster.changes import NEVER
 from pumice.cluster.cluster import Cluster
@@ -26,6 +27,7 @@ _LONGEST_DELAY = 7 * 24 * _HOUR
 _START_PER_DOUBLING = 6 * _HOUR
 _START_FOR_SEVERAL_NODES = 72 * _HOUR
 _SMALLEST_SIZE = 1 / 8
+_MOST_SIZES = 1024
 
 
 class Sizes:
@@ -35,21 +37,26 @@ class Sizes:
         self._table = cluster.nodes
         self._position = NEVER
         self._per_node: dict[str, float] = {}
+        self._of_requests: dict[tuple[Requests, ...], float] = {}
+        cluster.caches.add(self)
+
+    def clear(self) -> None:
+        self._of_requests = {}
 
     def of(self, pods: Iterable[Pod]) -> float:
-        size = _SMALLEST_SIZE
-        total: Counter[str] = Counter()
-        for pod in pods:
-            for name, amount in pod.spec.requests.amounts:
-                total[name] += amount
-        for name, amount in total.items():
-            size = max(size, amount / self._on_a_node(name))
+        table = self._table
+        if self._position != table.log.end or len(self._of_requests) > _MOST_SIZES:
+            self._position, self._per_node, self._of_requests = table.log.end, {}, {}
+        if (size := self._of_requests.get(key := tuple([pod.spec.requests for pod in pods]))) is None:
+            total: Counter[str] = Counter()
+            for requests in key:
+                total.update(dict(requests.amounts))
+            parts = [amount / self._on_a_node(name) for name, amount in total.items()]
+            size = self._of_requests[key] = max([_SMALLEST_SIZE, *parts])
         return size
 
     def _on_a_node(self, resource: str) -> float:
         table = self._table
-        if self._position != table.log.end:
-            self._position, self._per_node = table.log.end, {}
         if resource not in self._per_node:
             column = table.resource(resource) if table.provides(resource) else None
             self._per_node[resource] = float(column.allocatable.sum()) / column.providers if column else math.inf

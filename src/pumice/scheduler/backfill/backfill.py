@@ -105,12 +105,15 @@ class Backfill(Extension):
         """The units of one bucket differ in how long they run, so a newcomer may get in where the rest could not."""
         assert isinstance(unit, QueuedUnit)
         bucket = unit.bucket
-        in_way = self._in_way(bucket) if bucket and bucket.hints is not None else []
-        if bucket and any(unit.run_time <= hold.seconds_left for hold in in_way):
+        if bucket is None or bucket.hints is None:
+            return
+        if any(unit.run_time <= hold.seconds_left for hold in self._in_way(bucket)):
             self._backlog.wake(bucket)
 
     def before_next_unit(self) -> None:
         """Brings the holds up to date."""
+        if not (self._node_hold or self._quota_holds or self._stale_queues or self._is_on_offer):
+            return
         self._review_nodes()
         for queue, hold in self._quota_holds.items():
             if not self._may_hold(hold.unit):

@@ -59,8 +59,10 @@ class Overruns(Extension):
         self._is_new = True
 
     def placed(self, unit: PendingUnit, placements: list[Placement]) -> None:
-        cluster = self._cluster
-        for hold in (*cluster.reservations.node_holds, cluster.reservations.quota_holds.get(unit.job.queue)):
+        cluster, table = self._cluster, self._cluster.reservations
+        if not (table.node_holds or table.quota_holds):
+            return
+        for hold in (*table.node_holds, table.quota_holds.get(unit.job.queue)):
             if isinstance(hold, BackfillHold):
                 for pod in (each.pod for each in placements if hold.has_backfilled(each)):
                     deadline = cluster.now + declared_run_time(cluster, pod) + _GRACE_SECONDS

@@ -43,9 +43,9 @@ class Precedence:
             return True
         return self._class_of(unit) > self._class_of(holder) and self.position(unit) < self.position(holder)
 
-    def is_exempt(self, pod: Pod, holder: QueuedUnit) -> bool:
+    def is_exempt(self, pod: Pod, holder: QueuedUnit, row: int | None = None) -> bool:
         cluster, gang = self._cluster, self._cluster.gang_of(pod)
-        if holder.owner in (pod.uid, gang) or pod.is_daemon or pod.uid in cluster.reservations.by_uid:
+        if holder.owner in (pod.uid, gang) or pod.is_daemon or self._has_reserved_room(pod, row):
             return True
         unit = (gang and self._updates.unit_of(gang)) or self._updates.unit_of(pod.uid)
         if self.is_before_any_attempt and unit and self.position(unit) < self.position(holder):
@@ -60,6 +60,13 @@ class Precedence:
         """Whether any of its pods is within what was set aside for its queue."""
         one_of_each = {pod.spec.requests: pod for pod in unit.pods}.values()
         return any(_is_entitled(unit.job.queue, self._demand_of(pod)) for pod in one_of_each)
+
+    def _has_reserved_room(self, pod: Pod, row: int | None) -> bool:
+        """A nomination counts only on its own nodes. On others it would pass the holder, and have evicted in vain."""
+        table = self._cluster.reservations
+        if (own := table.by_uid.get(pod.uid)) is None or row is None or not own.is_nomination:
+            return own is not None
+        return any(each.owner == own.owner for each in table.on_node.get(self._cluster.nodes.names[row], {}).values())
 
     def _demand_of(self, pod: Pod) -> Amounts:
         if self._cluster.flavors.in_use:

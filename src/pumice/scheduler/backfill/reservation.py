@@ -45,8 +45,8 @@ class BackfillHold(Hold):
     def seconds_left(self) -> float:
         return self.start - self._cluster.now
 
-    def applies_to(self, pod: Pod) -> bool:
-        return not self._ends_in_time(pod) and not self._precedence.is_exempt(pod, self.unit)
+    def applies_to(self, pod: Pod, row: int | None = None) -> bool:
+        return not self._ends_in_time(pod) and not self._precedence.is_exempt(pod, self.unit, row)
 
     def has_backfilled(self, placement: Placement) -> bool:
         """Whether a pod that was just placed has held room because of its run time, and not by precedence."""
@@ -134,7 +134,7 @@ class NodeHold(BackfillHold):
         return f"{held}, whose pods have declared that they end by {format_time(self.start)}."
 
     def blocks(self, pod: Pod, row: int) -> bool:
-        if row not in self.assignments or not self.applies_to(pod):
+        if row not in self.assignments or not self.applies_to(pod, row):
             return False
         return row in self._rows_too_full_for(pod) or not self._leaves_room(pod, row)
 
