@@ -1,4 +1,4 @@
-"""How much of the GPU `gpu-packing` allocates on the openb trace, at 130% demand.
+"""How much of the GPU the default configuration allocates on the openb trace, at 130% demand.
 
 python -m benchmarks.openb FOLDER
 """
@@ -34,7 +34,7 @@ def run_once(pods, hosts, seed):
         path.write_text(
             json.dumps({"apiVersion": "v1", "kind": "List", "items": openb_trace.manifests(arrivals, named)})
         )
-        command = [sys.executable, "-m", "pumice", "simulate", "-f", str(path), "--config", "gpu-packing", "-o", "json"]
+        command = [sys.executable, "-m", "pumice", "simulate", "-f", str(path), "-o", "json"]
         began = time.perf_counter()
         output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
         seconds = time.perf_counter() - began

@@ -1,4 +1,4 @@
-"""How long jobs wait under `short-waits`, on Microsoft's Philly trace.
+"""How long jobs wait under the default configuration, on Microsoft's Philly trace.
 
 python -m benchmarks.philly FOLDER
 """
@@ -19,6 +19,8 @@ from typing import NamedTuple
 
 import click
 from click.core import ParameterSource
+
+from pumice.policy.defaults import DEFAULT_PRESETS
 
 GPU, GPUS_PER_NODE = "nvidia.com/gpu", 8
 GOALS = {"mean wait": 250, "large jobs' mean wait": 1500, "large jobs' longest wait": 60_000, "run": 120}
@@ -114,7 +116,7 @@ def main(context, folder, nodes, since, before, overestimate, no_preset):
     try:
         if not (jobs := read_jobs(folder, since, before, overestimate)):
             raise ValueError("no job was submitted in that period")
-        figures = measure(jobs, nodes, [] if no_preset else ["short-waits"])
+        figures = measure(jobs, nodes, [] if no_preset else DEFAULT_PRESETS)
     except KeyError as error:
         raise click.ClickException(f"{folder}: a table lacks the column {error}") from None
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
