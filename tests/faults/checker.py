@@ -254,6 +254,11 @@ class Checker:
         planned = pod["metadata"].get("annotations", {}).get("scheduling.pumice/evict-at")
         return _is_leaving(pod) or (planned is not None and self.now <= _time(planned) + _SETTLING_SECONDS)
 
+    def _is_lost(self, pod):
+        """Its queue is no longer charged for a pod that is overdue on a node which is down."""
+        is_down = self._objects["Node"].get(_node(pod), {}).get("spec", {}).get("taints")
+        return is_down and _is_leaving(pod) and _time(pod["metadata"]["deletionTimestamp"]) <= self.now
+
     def _is_stuck(self, pod):
         return _is_leaving(pod) and _time(pod["metadata"]["deletionTimestamp"]) + _LATE_SECONDS <= self.now
 
@@ -310,7 +315,8 @@ class Checker:
         neighbours = [each for each in holders if _node(each) == node]
         self._check_limit("Node", node, pod, neighbours)
         if queue := self._queue_of(pod):
-            own, rack = [each for each in holders if self._queue_of(each) == queue], self._racks[node]
+            own = [each for each in holders if self._queue_of(each) == queue and not self._is_lost(each)]
+            rack = self._racks[node]
             self._check_limit("Queue", queue, pod, own)
             on_flavor = [each for each in own if self._racks[_node(each)] == rack]
             self._check_limit("Flavor", f"{rack} of {queue.removeprefix('root.')}", pod, on_flavor)
