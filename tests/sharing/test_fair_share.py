@@ -127,3 +127,14 @@ def test_a_record_that_cannot_be_read_is_reported_and_not_used(text):
     assert list(driver.settle()) == ["a"]
     [event] = [each for each in driver.engine.report(driver.now) if isinstance(each, RecordEvent)]
     assert (event.target.name, event.reason) == ("root", "InvalidPastUse")
+
+
+def test_node_pools_keep_separate_records():
+    pools = [sharing.manifests.node(name, 4, labels={"pool": name}) for name in "xy"]
+    objects = [*pools, queue("a"), task("past", 4, 100, queue="a")]
+
+    results = (simulate(objects, f"--node-selector=pool:{name}", config=FAIR_SHARE) for name in "xy")
+
+    (first,), (second,) = (final(each, "Queue")["root"]["metadata"]["annotations"] for each in results)
+    assert first != second
+    assert first.startswith(PAST_USE)

@@ -6,6 +6,7 @@ queue holds as well as its average, so it stays true, and needs no write, for as
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,6 +33,12 @@ _MOST_QUEUES = 2000  # an object's annotations must fit in 256 KiB
 _Part = Annotated[float, Meta(ge=0, le=1e6)]
 
 
+def _key_for(policy: Policy) -> str:
+    """Each node pool's process has a record of its own. Until it has written one, it reads the plain one."""
+    digest = hashlib.sha256(msgspec.json.encode(sorted(policy.node_selector))).hexdigest()
+    return f"{PAST_USE}-{digest[:8]}" if policy.node_selector else PAST_USE
+
+
 class _Record(msgspec.Struct):
     """The stored checkpoint of the queues' past use."""
 
@@ -50,6 +57,7 @@ class FairShare(Extension):
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler, self._store = scheduler, scheduler.cluster.store
         self._past = PastUse(scheduler.cluster, scheduler.policy.half_life or 0)
+        self._key = _key_for(scheduler.policy)
         self._text: str | None = None  # as it was last read
         self._complaints: list[Effect] = []
         self._has_written = self._is_writing = False
@@ -82,7 +90,7 @@ class FairShare(Extension):
         root = self._store.get(QUEUE, ROOT_QUEUE)
         if not self._must_write(now) or (root is None and not self._scheduler.is_live):
             return
-        metadata = {"annotations": {PAST_USE: self._record(now)}}
+        metadata = {"annotations": {self._key: self._record(now)}}
         if root is None:  # a queues.yaml needs no Queue objects
             effect: Effect = Create(QUEUE, builtin_queue(ROOT_QUEUE) | {"metadata": {"name": ROOT_QUEUE, **metadata}})
         else:
@@ -94,14 +102,17 @@ class FairShare(Extension):
     def _read(self) -> None:
         """Until this engine has written the record, whoever did knows better."""
         root = None if self._has_written else self._store.get(QUEUE, ROOT_QUEUE)
-        if root is None or (text := root.annotations.get(PAST_USE)) in (None, self._text):
+        if root is None or (text := root.annotations.get(self._key, root.annotations.get(PAST_USE))) in (
+            None,
+            self._text,
+        ):
             return
         self._text = text
         try:
             record = msgspec.json.decode(text or "", type=_Record)
             since = parse_time(record.time)
         except (msgspec.MsgspecError, FieldError) as error:
-            message = f"metadata.annotations[{PAST_USE}] cannot be read, so past use starts from nothing: {error}"
+            message = f"metadata.annotations[{self._key}] cannot be read, so past use starts from nothing: {error}"
             self._complaints = [RecordEvent(root, "InvalidPastUse", message, warning=True)]
             return
         self._past.restore({name: QueueUse(since, *parts) for name, parts in record.queues.items()})
