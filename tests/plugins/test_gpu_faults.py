@@ -95,14 +95,20 @@ def test_with_no_fault_the_plugin_has_no_say():
 
 
 @pytest.mark.parametrize("is_full", [False, True], ids=["free nodes", "by preemption"])
-@pytest.mark.parametrize(("comes", "nodes"), [("6h", "bc"), ("200h", "ab")], ids=["just repaired", "over a week ago"])
-def test_a_large_gang_avoids_a_node_that_was_lately_repaired(is_full, comes, nodes):
-    machines = machine("a"), machine("b"), machine("c"), machine("elsewhere", unschedulable=True)
-    machines[0]["metadata"]["annotations"] = clock_annotations(outages="2h-3h")
-    machines[3]["metadata"]["annotations"] = clock_annotations(outages="198h-199h")
-    residents = [sharing.pod(f"on{name}", 1, "low", gpus=8, on=name, at="5h") for name in "abc" if is_full]
-    train = sharing.job("train", 2, 1, "high", gpus=8, at=comes)
+@pytest.mark.parametrize(
+    ("outages", "nodes"),
+    [
+        pytest.param({"a": "40h-41h"}, "bc", id="one was repaired"),
+        pytest.param({"a": "40h-41h", "b": "50h-51h", "c": "2h-3h"}, "ac", id="all were, at different times"),
+    ],
+)
+def test_a_large_gang_avoids_the_node_that_was_repaired_last(is_full, outages, nodes):
+    machines = {name: machine(name) for name in "abc"}
+    for name, span in outages.items():
+        machines[name]["metadata"]["annotations"] = clock_annotations(outages=span)
+    residents = [sharing.pod(f"on{name}", 1, "low", gpus=8, on=name, at="55h") for name in "abc" if is_full]
+    train = sharing.job("train", 2, 1, "high", gpus=8, at="56h")
 
-    events = simulate([*sharing.CLASSES, *machines, *residents, train], config=GOODPUT)["events"]
+    events = simulate([*sharing.CLASSES, *machines.values(), *residents, train], config=GOODPUT)["events"]
 
-    assert [each["node"] for each in events if each["type"] == "Bound" and "train" in each["name"]] == list(nodes)
+    assert sorted(each["node"] for each in events if each["type"] == "Bound" and "train" in each["name"]) == list(nodes)

@@ -22,7 +22,7 @@ from pumice.cluster.gangs import Gang, role_of
 from pumice.cluster.nodes import Nodes
 from pumice.framework.plugin import MAX_SCORE, Filter, Scorer
 
-RISKY_SECONDS = 7 * 24 * 3600  # after its repair, a node fails about 20 times as often as others
+_DAY = 24 * 3600
 _LARGE_GANG_GPUS = 16
 
 
@@ -84,7 +84,7 @@ class GpuFaultScore(Scorer[bool]):
 
 
 class RecentRepairScore(Scorer[float]):
-    """Prefers, for a large gang, the nodes that were not repaired in the week up to the cluster's latest repair."""
+    """Prefers, for a large gang, the nodes least likely to fail. Its clock is the cluster's latest repair."""
 
     name = "RecentRepairs"
     reads = Reads.NODE_CORDON
@@ -92,11 +92,18 @@ class RecentRepairScore(Scorer[float]):
 
     def ask(self, pod: Pod) -> float | None:
         latest = self.cluster.nodes.last_repair
-        return latest - RISKY_SECONDS if latest and large_gang_gpus(self.cluster.gang_of(pod), pod) else None
+        return latest if latest and large_gang_gpus(self.cluster.gang_of(pod), pod) else None
 
     def score(self, ask: float, nodes: Nodes) -> Vector:
         repairs = nodes.table.coded(("repaired",), attrgetter("repaired"))
-        return np.where(repairs.map(lambda time: (time or 0) > ask, nodes.rows), 0, MAX_SCORE)
+        chances = repairs.map(lambda time: chance_to_fail(time or 0, ask), nodes.rows, float)
+        scores: Vector = np.floor(MAX_SCORE * (1 - chances / chance_to_fail(ask, ask)))
+        return scores
+
+
+def chance_to_fail(repaired: float, now: float) -> float:
+    """Within a day, beyond that of any node. It fits the InfiniteHBD trace: 25% at first, and 0.4% after a month."""
+    return 0.125 / (0.5 + max(0, now - repaired) / _DAY) if repaired else 0
 
 
 def large_gang_gpus(gang: Gang | None, pod: Pod) -> int:

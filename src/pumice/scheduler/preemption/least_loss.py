@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 
 from pumice.api.gpu_amounts import weight
 from pumice.cluster.gangs import Gang, Placement, as_one_job, task_priority
-from pumice.plugins.nodes.gpu_faults import RISKY_SECONDS, large_gang_gpus
+from pumice.plugins.nodes.gpu_faults import chance_to_fail, large_gang_gpus
 from pumice.plugins.preemption.lost_work import REFRESH_SECONDS, LostWork
 from pumice.scheduler.preemption.victims import Cost, Rank, Victims
 
 _SURPLUS = 2**-20  # the part of a surplus member's loss that counts
-_SECONDS_AT_RISK = 150  # a chance of 6% that the node fails in a day's run, and that 40 minutes are then lost
+_SECONDS_LOST_TO_A_FAULT = 2400  # by a gang that saves each hour, and takes 10 minutes to start
 _MOST_AMOUNTS = 64  # that the search for the cheapest victims on one node tells apart
 
 
@@ -133,11 +133,12 @@ class LeastLossVictims(Victims):
         return violations, max(tiers), max(priorities), lost
 
     def _risk(self, row: int) -> float:
-        """What the unit can expect to lose on a node that was lately repaired."""
+        """What the unit can expect to lose in a day on a node that has been repaired."""
         node, unit = self.cluster.nodes.objects[row], self.unit
-        if node is None or node.repaired < self.cluster.now - RISKY_SECONDS:
+        if node is None or not node.repaired:
             return 0
-        return _SECONDS_AT_RISK * max([large_gang_gpus(unit.gang, pod) for pod in (unit.pods[0], unit.pods[-1])])
+        gpus = max([large_gang_gpus(unit.gang, pod) for pod in (unit.pods[0], unit.pods[-1])])
+        return gpus * _SECONDS_LOST_TO_A_FAULT * chance_to_fail(node.repaired, self.cluster.now)
 
     def _share(self, gpus: float, loss: float) -> float:
         """What one pod of the unit bears, when so many GPUs come free for all that have yet to find room."""
