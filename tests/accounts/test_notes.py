@@ -27,6 +27,16 @@ def test_past_use_is_shown_where_it_puts_a_queue_behind():
     assert said in run("explain", "job/default/first", objects=objects, config=FAIR_SHARE).stdout
 
 
+def test_past_use_that_rounds_to_nothing_is_not_given_as_a_reason():
+    queues = [queue("a"), queue("b")]
+    root = final(simulate([node("n1"), *queues, pod("past", 4, queue="a", run_for="5s")], config=FAIR_SHARE), "Queue")
+    waiting = [job("first", 1, 4, queue="a"), job("second", 1, 4, queue="b"), pod("waits", 4, queue="b")]
+
+    answer = explain([node("n1"), root["root"], *queues, *waiting], config=FAIR_SHARE)
+
+    assert [each.get("queueNotes") for each in answer["jobs"]] == [None, None]
+
+
 def test_a_budget_and_a_limit_are_shown():
     policy = queue_rules("default", maxRunTime="2h", budget={"hours": 100, "per": "month"})
     objects = [node("n1"), policy, job("long", 1, notes={"scheduling.pumice/expected-run-time": "10h"})]

@@ -114,6 +114,24 @@ def test_a_policy_binds_the_queues_below_and_others_are_told_why_they_wait(confi
     assert BARRED.format("research") in run("explain", "guest/lone", objects=objects, config=config).stdout
 
 
+def test_a_pod_is_told_when_those_before_it_use_up_the_limit_of_its_queue():
+    waiting = [pod(name, 4, queue="small") for name in ("a", "b")]
+
+    result = simulate([node("n1", 2), queue("small", capability=6), *waiting])
+
+    said = "With the pods that wait before it, it would take queue small above its limit of 6 cpu."
+    assert reason(result, "b") == ("WaitingForQueue", said)
+
+
+def test_a_job_that_may_not_use_its_queue_is_told_that_first_on_a_full_cluster():
+    busy = pod("busy", 4, nodeName="n1")
+    objects = [node("n1", 4), busy, queue("vision"), queue_policy("vision", "ml"), job("train", 1, 4, queue="vision")]
+
+    said = run("explain", objects=objects).stdout
+
+    assert said.startswith(f"Job default/train cannot start: i{BARRED.format('vision')[1:]}\n")
+
+
 @pytest.mark.parametrize("name", ["root.research.vision-x", "research.vision-x", "research", "root"])
 def test_a_policy_names_a_queue_of_a_queues_yaml_by_its_path(name):
     config = yunikorn.queues_yaml(yunikorn.queue("research", yunikorn.queue("vision_x")))

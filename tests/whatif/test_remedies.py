@@ -256,7 +256,7 @@ MISSING_CLAIM = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}
             "needs 2 pods of 8 GPUs, but no node is open to it: "
             "2 nodes with room are outside its node selector or affinity",
         ),
-        pytest.param(train(1, gpus=9), "needs 1 pod of 9 GPUs, but no node that is open to it is so large"),
+        pytest.param(train(1, gpus=9), "needs 1 pod of 9 GPUs, but no node that is open to it is large enough"),
         pytest.param(train(3, gpus=1, cpu=40), "needs 3 pods of 40 CPUs, there is room for 2"),
         pytest.param(
             train(2, volumes=MISSING_CLAIM), 'needs 2 pods of 8 GPUs, but persistentvolumeclaim "data" not found'
@@ -265,6 +265,18 @@ MISSING_CLAIM = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}
 )
 def test_the_short_form_names_what_is_really_lacking(waiting, summary):
     assert answer(*NODES, waiting)["summary"] == summary
+
+
+def test_a_job_that_can_start_by_evicting_is_not_said_to_wait_for_held_room():
+    high = manifest("scheduling.k8s.io/v1", "PriorityClass", "high", value=10)
+    urgent = gang("train", 1, gpus=8, priorityClassName="high")
+    urgent[0]["spec"]["priorityClassName"] = "high"
+
+    objects = [*NODES, busy("a", "n1"), busy("b", "n2"), high, *urgent]
+
+    said = run("explain", "job/default/train", objects=objects, config=Preset("short-waits")).stdout
+
+    assert (said.startswith("Job default/train can start by evicting 1 pod."), "is held" in said) == (True, False)
 
 
 def test_the_short_form_says_for_whom_free_room_is_held():

@@ -66,13 +66,13 @@ def notes_for_waiting(explainer: Explainer, asked: Object) -> list[str]:
 def _past_use(scheduler: Scheduler, queue: Queue) -> str:
     """Empty unless it puts the queue behind a sibling that has work waiting."""
     shares = scheduler.shares
-    if not (past := shares.past_share(queue)) or queue.parent is None:
+    if queue.problem or not (past := shares.past_share(queue)) or queue.parent is None:
         return ""
     ahead = [
         f"{each.name} ({theirs:.0%})"
         for each in queue.parent.children
         if each.spec.priority == queue.spec.priority and shares.rank(each) < shares.rank(queue)
-        if (theirs := shares.past_share(each) or 0) < past and _has_waiting(each)
+        if round(theirs := shares.past_share(each) or 0, 2) < round(past, 2) and _has_waiting(each)  # as printed
     ]
     used = f"Queue {queue.name} has lately used {past:.0%} of its share"
     return f"{used}, and that counts against it: it comes after {some_of(ahead)}." if ahead else ""

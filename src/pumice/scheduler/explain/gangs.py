@@ -73,7 +73,11 @@ def explain_gang_with_victims(scheduler: Scheduler, gang: Gang, planned: Sequenc
     if not pods:
         return found
     preemption = would_evict(scheduler, PendingUnit.of_gang(scheduler.cluster, gang, pods))
-    return replace(found, victims=tuple(preemption.victims)) if preemption else found
+    if not preemption:
+        return found
+    # It does not wait for the pods on any nodes that are held for it.
+    message = found.message.replace(held_for(scheduler.cluster, gang), "")
+    return replace(found, message=message, victims=tuple(preemption.victims))
 
 
 def obstacles_before_nodes(scheduler: Scheduler, gang: Gang, pods: list[Pod]) -> dict[str, str]:

@@ -126,6 +126,6 @@ def _beyond_headroom(job: Job, amounts: Amounts, ahead: dict[Account, Counter[st
             limit = account.limit.get(name)
             held = account.held(name) + account.elsewhere.get(name, 0)
             if limit is not None and held + ahead[account][name] + amount > limit:
-                limited_to = f"{spell(name, limit)} {name}"
-                return Reason("queue", f"The pods that wait before it would bring {account.title} to its {limited_to}.")
+                above = f"{account.title} above its limit of {spell(name, limit)} {name}"
+                return Reason("queue", f"With the pods that wait before it, it would take {above}.")
     return None

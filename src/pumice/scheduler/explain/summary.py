@@ -48,6 +48,8 @@ def summarise(
     """
     if not obstacles:
         return ""
+    if gang.job and gang.job.queue.problem and "queue" in obstacles:  # no amount of room would start it
+        return _clause(obstacles["queue"])
     cluster = picker.cluster
     wanted = scarcest_first(
         (PendingUnit.of_gang(cluster, gang, list(pods)).demand if pods else ()) or gang.minimum.resources
@@ -139,7 +141,7 @@ def _why_nowhere(pod_class: PodClass, cause: str) -> str:
     if not is_open.any():
         return f"no node is open to it: {cause}" if cause else "no node is open to it"
     if not copies_if_empty(dict(pod_class.amounts), table)[is_open].any():
-        return "no node that is open to it is so large" + (f"; {cause}" if cause else "")
+        return "no node that is open to it is large enough" + (f"; {cause}" if cause else "")
     return ""
 
 
