@@ -82,7 +82,7 @@ class Replica:
 
     @property
     def decisions(self):
-        return self.supervisor.engine.scheduler.preemptor.decisions
+        return self.supervisor.engine.scheduler.preemptor.nominations.decisions
 
     def lead(self):
         self._list_all()

@@ -68,7 +68,8 @@ class EvictionMarks(Extension):
         """Finishes the evictions that an earlier leader left unfinished."""
         if self._is_new:  # the room that they were for is taken up too
             self._is_new = False
-            self._scheduler.preemptor.inherit_nominations()
+            preemptor = self._scheduler.preemptor
+            preemptor.nominations.inherit(preemptor.rules)
         found, self._found = self._found, {}
         for pod in map(self._cluster.latest, found.values()):
             if not _is_marked(pod):  # a standby may have seen it long ago, and the leader has since taken it back

@@ -116,10 +116,15 @@ _METRICS = (
     ),
     _Metric("volcano_total_preemption_attempts", "Searches for victims.", lambda d: _preemptor(d).attempts),
     _Metric(
-        "volcano_pod_preemption_victims", "Victims of the latest decision.", lambda d: _preemptor(d).latest_victims
+        "volcano_pod_preemption_victims",
+        "Victims of the latest decision.",
+        lambda d: _preemptor(d).nominations.latest_victims,
     ),
     _Metric(
-        "volcano_eviction_transactions_total", "Decisions to evict.", lambda d: _preemptor(d).decisions, ("action",)
+        "volcano_eviction_transactions_total",
+        "Decisions to evict.",
+        lambda d: _preemptor(d).nominations.decisions,
+        ("action",),
     ),
     _Metric("pumice_reserved_idle_gpus", "GPUs that are free, but kept by a reservation.", _idle_gpus, ("kind",)),
     _Metric("pumice_leader", "1 if this replica schedules.", lambda d: d.may_write),

@@ -95,7 +95,7 @@ class BrokenGangs(Extension):
         unit = self._scheduler.updates.unit_of(owner)
         if unit is None or unit.job.queue.problem:
             return False
-        return not any(each.is_nomination for each in self._preemptor.reservations_of(unit))
+        return not any(each.is_nomination for each in self._preemptor.nominations.of(unit))
 
     def _offer(self, gangs: list[Gang], now: float) -> None:
         """Wakes the blocked units that would fit without these gangs, and admits a group that would be let in."""

@@ -56,9 +56,7 @@ class CheckpointWaits(Extension):
         self._scheduler, self._cluster = scheduler, scheduler.cluster
         self._notices: list[_Notice] = []
         self._displaced: set[str] = set()  # the UIDs of waiting pods whose victims were spared
-        self._telling: dict[
-            str, str | None
-        ] = {}  # by UID: what an annotation that is being written is to say in the end
+        self._telling: dict[str, str | None] = {}  # by UID: what an annotation that is being written must come to say
         self._is_new = True
         self._cluster.shared(LostWork).would_wait = self._would_wait
         scheduler.writes.on_failure(Evict, self._eviction_failed)

@@ -82,7 +82,7 @@ class Deadlocks(Extension):
             if (queued := scheduler.updates.unit_of(gang))
             and queued.bucket in scheduler.backlog.failed
             and not queued.job.queue.problem
-            and not any(each.is_nomination for each in self._preemptor.reservations_of(queued))
+            and not any(each.is_nomination for each in self._preemptor.nominations.of(queued))
         ]
         units: dict[Gang, PendingUnit] = dict(sorted(blocked, key=lambda pair: pair[1].rank))
         deadlocked = _over_a_limit_together(units)

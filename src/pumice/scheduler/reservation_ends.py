@@ -29,7 +29,7 @@ class ReservationEnds(Extension):
         scheduler, cluster, end_times = self._scheduler, self._cluster, self._end_times
         if unit.bucket is None or all(rule.evicts for rule, _ in scheduler.preemptor.eligible_rules(unit, cluster.now)):
             return
-        held = [each for each in scheduler.preemptor.reservations_of(unit) if each.kind <= ReservationKind.SLA]
+        held = [each for each in scheduler.preemptor.nominations.of(unit) if each.kind <= ReservationKind.SLA]
         arrival, row_of = unit.job.obj.created, cluster.nodes.row_of
         ends = [
             end_times.patience_ends(each, arrival)
@@ -41,9 +41,9 @@ class ReservationEnds(Extension):
             cluster.reservations.make(replace(reservation, end=max(ends)))
         time = min(ends) if ends else end_times.next_within_patience()
         # A bucket has one timer, so this one must also serve what that was set for.
-        nominations = [each for each in scheduler.preemptor.reservations_of(unit) if each.is_nomination]
+        nominations = [each for each in scheduler.preemptor.nominations.of(unit) if each.is_nomination]
         others = (
             scheduler.preemptor.next_chance(unit, cluster.now),
-            scheduler.preemptor.next_review(nominations, cluster.now),
+            scheduler.preemptor.nominations.next_review(nominations, cluster.now),
         )
         scheduler.backlog.wake_at(unit.bucket, min([time, *filter(None, others)]))

@@ -59,9 +59,9 @@ class PreemptionHints:
         bucket = unit.bucket
         assert bucket is not None
         self._forget_obstacles(bucket)
-        held = self._preemptor.reservations_of(unit)
-        if held and held[0].is_nomination and not any(map(self._preemptor.awaits_slow_victim, held)):
-            self._backlog.wake_at(bucket, self._preemptor.next_review(held, now))
+        held = self._preemptor.nominations.of(unit)
+        if held and held[0].is_nomination and not any(map(self._preemptor.nominations.awaits_slow_victim, held)):
+            self._backlog.wake_at(bucket, self._preemptor.nominations.next_review(held, now))
             return  # its victims' going will wake it sooner
         self._backlog.wake_at(bucket, self._preemptor.next_chance(unit, now))
         rules = self._preemptor.applicable(unit)
@@ -72,7 +72,7 @@ class PreemptionHints:
             if self._preemptor.rules and min(queue.priorities, default=priority) >= priority:
                 self._unopposed[queue] = max(priority, self._unopposed.get(queue, priority))
             return
-        self._reservations = max(self._reservations, self._preemptor.reserved_count)
+        self._reservations = max(self._reservations, len(self._cluster.reservations.by_uid))
         protects = self._preemptor.protects(now)
         if self._preemptor.last_search_was_outdated:
             self._watched[bucket], self._looked_at = (unit, object()), None  # which no chances equal
@@ -92,8 +92,8 @@ class PreemptionHints:
     def look(self, now: float) -> None:
         self.is_due = False
         # A pod that takes up its reservation was in the way already, and only now can be evicted.
-        self._room_has_changed |= self._preemptor.reserved_count < self._reservations
-        self._reservations = self._preemptor.reserved_count
+        self._room_has_changed |= len(self._cluster.reservations.by_uid) < self._reservations
+        self._reservations = len(self._cluster.reservations.by_uid)
         cluster, blocked = self._cluster, len(self._backlog.failed)
         state = now, cluster.changes.round, cluster.placements.commits, cluster.reservations.edits.end
         if state == self._looked_at:

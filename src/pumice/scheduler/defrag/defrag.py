@@ -218,7 +218,8 @@ class Defrag(Extension):
         awaited = {each.pod.uid for each in plan.victims if each.row in rows}
         self._awaited |= {each.pod.uid: awaited for each in plan.placements}
         evictions = Plan(plan.placements, plan.victims, [*plan.victims, *plan.leaving])
-        scheduler.carry_out(unit, scheduler.preemptor.follow(evictions, unit, self._rule))
+        nominations = scheduler.preemptor.nominations
+        scheduler.carry_out(unit, nominations.carry_out(evictions, unit, self._rule, nominations.of(unit)) or [])
 
 
 def _in_order(unit: QueuedUnit) -> tuple[Any, ...]:

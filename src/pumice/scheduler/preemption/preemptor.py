@@ -1,21 +1,19 @@
-"""Deciding to make room for a unit that does not fit, and keeping that room for it."""
+"""Deciding to make room for a unit that does not fit."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import islice, product
 from typing import cast
 
-from pumice.api.effects import Effect, Nominate
+from pumice.api.effects import Effect
 from pumice.api.pod import Pod
 from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import OverLimit, UsageView
-from pumice.cluster.reservations import PodReservation, Reservation, ReservationKind, named_claims
+from pumice.cluster.reservations import PodReservation, Reservation, ReservationKind
 from pumice.cluster.residents import Residents, VictimScope
 from pumice.framework.cached import LruCache
 from pumice.framework.policy import Policy
@@ -32,18 +30,14 @@ from pumice.scheduler.preemption.estimates import CANDIDATES, CostEstimates, Nod
 from pumice.scheduler.preemption.flavors import RulesByFlavor
 from pumice.scheduler.preemption.least_loss import LeastLossVictims, loses_less
 from pumice.scheduler.preemption.limit_victims import LimitVictims
+from pumice.scheduler.preemption.nominations import Nominations
 from pumice.scheduler.preemption.plan import Caches, Plan, make_plan
 from pumice.scheduler.preemption.progress import Progress, SearchPaused
 from pumice.scheduler.preemption.replan_limit import ReplanLimit
 from pumice.scheduler.preemption.shortage import Shortage, find_shortage, shortage_now
 from pumice.scheduler.preemption.terminating import (
-    LATE_SECONDS,
-    SLOW_SECONDS,
     TerminatingPods,
     due,
-    given_up_at,
-    is_slow,
-    turning_points,
 )
 from pumice.scheduler.preemption.topology import TopologyPreemption
 from pumice.scheduler.preemption.victims import Choice, Victims
@@ -90,8 +84,7 @@ class Preemptor:
         self._victims_class = LeastLossVictims if policy.goodput else Victims
         self._rules_by_flavor = RulesByFlavor(picker)
         self.attempts = 0  # at a plan that may evict
-        self.decisions: Counter[str] = Counter()  # to evict, by the rule's name
-        self.latest_victims = 0
+        self.nominations = Nominations(picker)
         self.work = 0  # of all searches for victims, as `Progress` counts it
         self.last_search_was_outdated = False  # it was resumed after changes, so its failure proves nothing
         self._replan_limit = ReplanLimit(cluster)
@@ -107,7 +100,6 @@ class Preemptor:
         self._limit_victims: LruCache[Hashable, LimitVictims] = LruCache(cluster.caches, _MOST_ESTIMATES)
         self._awaited_replacements: dict[str, Job] = {}  # by controller: the jobs of victims that have gone
         self._deferred: dict[Gang | str, None] = {}  # the owners of units that did not evict for that reason
-        self._slow_rounds: Counter[str] = Counter()  # by a waiting pod's UID: how often slow victims went for it
         self._paused: dict[str, Progress] = {}  # by the UID of a unit's job or pod
         self._terminating = cluster.shared(TerminatingPods)
         self._shortages: dict[VictimScope, Shortage | None] = {}  # of the latest unit
@@ -115,10 +107,6 @@ class Preemptor:
         self._rules_with_signature = [
             each for each in self.rules if type(each).signature is not PreemptionRule.signature
         ]
-
-    @property
-    def reserved_count(self) -> int:
-        return len(self._cluster.reservations.by_uid)
 
     def signature(self, job: Job) -> Hashable:
         if not job.may_preempt:
@@ -189,25 +177,6 @@ class Preemptor:
         times += [lapse for each in self.protections if rules and (lapse := each.next_lapse())]
         return min((time for time in times if now < time < math.inf), default=None)
 
-    def next_review(self, held: list[PodReservation], now: float) -> float | None:
-        """When the victims that some nominations wait for will be nearly gone, or stuck."""
-        residents = (each for node in {each.node for each in held} for each in self._residents(node))
-        times = [*turning_points(self._cluster, residents), *(each.end for each in held)]
-        times += [each.awaited_until for each in held]  # from then on it may take quota that others' victims freed
-        return min((time for time in times if time > now), default=None)
-
-    def awaits_slow_victim(self, nomination: PodReservation) -> bool:
-        cluster = self._cluster
-        if not cluster.now + SLOW_SECONDS + LATE_SECONDS < nomination.end < math.inf:
-            return False
-        pods = cluster.placements.terminating.values() if nomination.lends_nothing else self._residents(nomination.node)
-        return any(each.pod.deleted is not None and is_slow(cluster, each.pod) for each in pods)
-
-    def reservations_of(self, unit: PendingUnit) -> list[PodReservation]:
-        reserved = self._cluster.reservations.by_uid
-        held = [reserved[pod.uid] for pod in unit.pods if pod.uid in reserved] if reserved else []
-        return [each for each in held if not each.is_for_a_replacement]  # those are not ours to withdraw
-
     def make_room(self, unit: PendingUnit, now: float, budget: float = math.inf) -> list[Effect] | None:
         """Evicts and reserves whatever lets the unit start. None if that changes nothing.
 
@@ -235,20 +204,20 @@ class Preemptor:
 
     def _make_room(self, unit: PendingUnit, progress: Progress, effects: list[Effect]) -> bool:
         """Keeps a nomination that still holds. Otherwise evicts, and failing that reserves without evicting."""
-        held, now = self.reservations_of(unit), self._cluster.now
+        held, now = self.nominations.of(unit), self._cluster.now
         is_nominated = bool(held) and held[0].is_nomination
-        slow = list(filter(self.awaits_slow_victim, held)) if is_nominated else []
+        slow = list(filter(self.nominations.awaits_slow_victim, held)) if is_nominated else []
         if is_nominated:
             progress.was_nominated = True
             if plan := self._plan(self.victims(unit, self._already_terminating, progress=progress), True):
-                done = self._carry_out(plan, unit, self._already_terminating, held)
+                done = self.nominations.carry_out(plan, unit, self._already_terminating, held)
                 effects += done or ()
                 return done is not None
-            if any(map(self._is_clearing, held)) or any(map(self._picker.distant.is_early, held)):
+            if any(map(self.nominations.is_clearing, held)) or any(map(self._picker.distant.is_early, held)):
                 return False
             progress.former_nodes = {each.pod.uid: each.node for each in held}
             # Beside slow victims it stays nominated, and looks only for a quicker way.
-            effects += self._withdraw([each for each in held if each not in slow])
+            effects += self.nominations.withdraw([each for each in held if each not in slow])
             held = slow
         found = None if self._must_defer(unit) else self._eviction_plan(unit, progress, takes_slow=not slow)
         self.attempts += progress.has_tried_to_evict
@@ -256,11 +225,11 @@ class Preemptor:
             found = None
         if not found and not slow:
             found = self._first_plan(unit, progress, self.eligible_rules(unit, now, evicts=False))
-        if found and (done := self._carry_out(found[1], unit, found[0], held)) is not None:
+        if found and (done := self.nominations.carry_out(found[1], unit, found[0], held)) is not None:
             effects += done
             return True
         if held and not (found or slow):
-            effects += self._withdraw(held)
+            effects += self.nominations.withdraw(held)
             return True
         return bool(effects)
 
@@ -350,7 +319,9 @@ class Preemptor:
             )
             if plan or not victims.progress.passed_over_slow:
                 break
-        return self._carry_out(plan, unit, rule, self.reservations_of(unit)) if plan and plan.victims else None
+        return (
+            self.nominations.carry_out(plan, unit, rule, self.nominations.of(unit)) if plan and plan.victims else None
+        )
 
     def victims(
         self,
@@ -379,31 +350,6 @@ class Preemptor:
         picker = (picker or self._picker).for_unit(unit).overruling(gives_way)
         victims_class = self._victims_class if rule.evicts else Victims
         return victims_class(picker, unit, rule, self.protections, takes_slow=takes_slow, progress=progress)
-
-    def follow(self, plan: Plan, unit: PendingUnit, rule: PreemptionRule) -> list[Effect]:
-        """Evicts and nominates by a plan that was made elsewhere."""
-        return self._carry_out(plan, unit, rule, self.reservations_of(unit)) or []
-
-    def inherit_nominations(self) -> None:
-        """A nomination does not say under which rule it was made. It is firm unless its own queue's pods make way."""
-        cluster = self._cluster
-        if cluster.reservations.by_uid:
-            self._picker.unbound_at_start.update(
-                uid
-                for gang in cluster.gangs.values()
-                if gang.is_broken and len(gang.waiting) > len(gang.placeholders)  # or the missing pods are lost ones
-                for uid in gang.waiting
-            )
-        reservations = list(cluster.reservations.by_uid.values()) if any(each.is_firm for each in self.rules) else []
-        preemptors = {
-            reservation.job.obj.uid
-            for reservation in reservations
-            for each in self._residents(reservation.node)
-            if each.pod.deleted is not None and each.job is not None and each.job.queue is reservation.job.queue
-        }
-        for reservation in reservations:
-            if reservation.job.obj.uid not in preemptors:
-                cluster.reservations.make(replace(reservation, is_ours=True, is_firm=True))
 
     def spare(self, pod: Pod, now: float) -> None:
         """Takes back an eviction that the API server refused, so that other victims can be sought."""
@@ -507,90 +453,3 @@ class Preemptor:
             return self._limit_victims.get(key) or self._limit_victims.put(key, LimitVictims(limit))
 
         return Caches(estimates_for, limit_victims)
-
-    def _carry_out(
-        self, plan: Plan, unit: PendingUnit, rule: PreemptionRule, held: list[PodReservation]
-    ) -> list[Effect] | None:
-        reservations, names, kind = self._cluster.reservations, self._cluster.nodes.names, rule.reserves
-        cluster = self._cluster
-        victims, placements = plan.victims if rule.evicts else [], plan.placements
-        slow_rows = {each.row for each in plan.awaited if is_slow(cluster, each.pod)} if rule.evicts else set()
-        lends_nothing = False
-        if slow_rows:
-            # The rest is planned again when the slow victims are nearly gone. Until then others may use that room, but
-            # only the first time: slow pods could otherwise take turns in it, and be evicted, for ever.
-            victims = list(plan.slow_victims)
-            lends_nothing = self._count_slow_rounds(unit, is_another=bool(victims)) > 1
-            placements = [each for each in placements if lends_nothing or each.row in slow_rows]
-        end = given_up_at(cluster, plan.awaited) if rule.evicts else math.inf
-        wanted = {each.pod.uid: (names[each.row], kind) for each in placements}
-        kept = {each.pod.uid: (each.node, each.kind) for each in held}
-        # Pods beyond the minimum may have had victims of their own, say before their group was made.
-        keeps_surplus = rule.evicts and not slow_rows and wanted.items() <= kept.items()
-        if not victims and (wanted == kept or keeps_surplus):
-            for each in held if rule.evicts else ():
-                reaches_far = self._reaches_far(each.pod)
-                reservations.make(replace(each, end=end, lends_nothing=lends_nothing, reaches_far=reaches_far))
-            return None
-        # Nominations go first, so that after a crash no pod has been evicted for a claim that is forgotten.
-        effects = self._withdraw([each for each in held if each.pod.uid not in wanted])
-        is_firm = rule.is_firm or any(each.is_firm for each in held)
-        awaited = frozenset(each.pod.uid for each in plan.awaited if rule.evicts)
-        rule.note_taken(placements, victims)
-        for placement in placements:
-            pod, node = placement.pod, names[placement.row]
-            old = reservations.by_uid.get(pod.uid)
-            serial = old.serial if old and (old.node, old.kind) == (node, kind) else reservations.log.end + 1
-            if rule.evicts and self._picker.blocking(pod, placement.row):
-                self._withdraw([each for each in reservations.on_node.get(node, {}).values() if each.is_whole_node])
-            reservation = PodReservation(
-                owner=unit.gang if unit.gang and not unit.gang.is_ready else pod.uid,
-                kind=kind,
-                job=unit.job,
-                pod=pod,
-                node=node,
-                end=end,
-                is_ours=True,
-                is_firm=is_firm,
-                lends_nothing=lends_nothing,
-                reaches_far=rule.evicts and self._reaches_far(pod),
-                awaited=awaited,
-                awaited_until=end,
-                serial=serial,
-                charge=placement.amounts if placement.allocations else (),
-            )
-            reservations.make(reservation)
-            if rule.evicts:
-                effects.append(Nominate(pod, node))
-        if victims:
-            self.decisions[rule.name] += 1
-            self.latest_victims = len(victims)
-            if self._lost_work.is_counted:
-                self._lost_work.note_evicted(victims)
-        return effects + [cluster.evict(victim, rule.reason_for(unit, victim), unit.job.obj) for victim in victims]
-
-    def _reaches_far(self, pod: Pod) -> bool:
-        return bool(self._picker.pod_class(pod).wide or named_claims(pod))
-
-    def _count_slow_rounds(self, unit: PendingUnit, *, is_another: bool) -> int:
-        if is_another:
-            rounds = self._slow_rounds
-            self._slow_rounds = Counter({uid: rounds[uid] for uid in rounds if uid in self._cluster.waiting})
-            self._slow_rounds.update(pod.uid for pod in unit.pods)
-        return max(self._slow_rounds[pod.uid] for pod in unit.pods)
-
-    def _residents(self, node: str) -> Iterable[Placement]:
-        row = self._cluster.nodes.row_of.get(node)
-        return () if row is None else self._cluster.placements.on_row[row].values()
-
-    def _is_clearing(self, reservation: PodReservation) -> bool:
-        row, pod_class = (
-            self._cluster.nodes.row_of.get(reservation.node),
-            self._picker.pod_class(reservation.pod),
-        )
-        return row is not None and any(plugin.is_clearing(ask, row) for plugin, ask in pod_class.allocators)
-
-    def _withdraw(self, held: list[PodReservation]) -> list[Effect]:
-        for reservation in held:
-            self._cluster.reservations.withdraw(reservation.pod.uid)
-        return [Nominate(each.pod, "") for each in held if each.is_nomination or each.pod.status.nominated_node]
