@@ -21,6 +21,7 @@ from tests.support.defrag import (
     train,
 )
 from tests.support.libraries import HAS_EVERY_LIBRARY
+from tests.support.manifests import ZONE
 from tests.support.reservations import HOUR, RUN_TIME, later, reservation
 from tests.support.sharing import CLASSES, evicted, running, starts
 from tests.support.timelines import final
@@ -255,6 +256,30 @@ def test_a_moved_gang_keeps_to_its_own_network_topology(walls, count):
     then = [sharing.pod(f"wall-{index}", gpus=size, on=f"n{index}", at="2m") for index, size in enumerate(walls, 1)]
 
     assert len(moved(play(*racks(), *first, gang, *then, train()))) == count
+
+
+SMALL = {"app": "small"}
+
+
+@pytest.mark.parametrize(
+    ("own", "others"),
+    [
+        pytest.param({}, {"affinity": manifests.apart(manifests.term(SMALL, ZONE))}, id="they keep away from it"),
+        pytest.param(
+            {"topologySpreadConstraints": [manifests.spread(SMALL)]},
+            {"labels": SMALL, "topologySpreadConstraints": [manifests.spread(SMALL, nodeAffinityPolicy="Ignore")]},
+            id="they would take its place in a spread",
+        ),
+    ],
+)
+def test_pods_that_come_to_its_new_zone_do_not_keep_a_moved_pod_out(own, others):
+    zones = [manifests.node(f"n{index}", 64, gpus=8, labels={ZONE: zone}) for index, zone in enumerate("abb")]
+    mover = small("small", "n0", labels=SMALL, grace=30, **own)
+    other = sharing.pod("other", at="1h5s", nodeSelector={manifests.HOST: "n2"}, **others)
+
+    result = play(*zones, fixed("n1", 4), fixed("n2", 8), mover, train(), other)
+
+    assert bindings(result, "small") == [(0, "n0"), (HOUR + 30, "n1")]
 
 
 def test_shares_of_cards_are_moved_together_to_free_a_whole_one():

@@ -31,6 +31,8 @@ from pumice.scheduler.restarts.expected import KEEP_SECONDS
 from pumice.scheduler.restarts.records import Record, Records
 from pumice.scheduler.scheduler import Scheduler
 
+_MOST_FAR_REACHING = 64  # `DistantNominees` gives up on all of them if there are many more
+
 
 class MoveReservation(PodReservation):
     """The new place of one pod of a job that is being moved."""
@@ -82,10 +84,12 @@ class MovedPlaces(Extension):
     def reserve(self, mover: Mover, targets: list[Placement]) -> None:
         cluster, gang = self._cluster, mover.gang
         end = max(due(cluster, each.pod) for each in mover.placements) + KEEP_SECONDS
+        # Any pod can be kept out from another node, by the anti-affinity of one that starts there meanwhile.
+        reaches_far = len(self._table.far_reaching) + len(targets) <= _MOST_FAR_REACHING
         for old, new in zip(mover.placements, targets, strict=True):
             charge = new.amounts if new.allocations else ()
             vacant = _vacant(gang or new.pod.uid, mover.job, new.pod, cluster.nodes.names[new.row], end, charge)
-            self._add(_Place(old.pod.uid, gang.key if gang else None, vacant))
+            self._add(_Place(old.pod.uid, gang.key if gang else None, replace(vacant, reaches_far=reaches_far)))
         self._save()
 
     @property
