@@ -171,6 +171,14 @@ def test_is_moved(objects):
         ),
         pytest.param(
             [
+                small("small", "n0", queue="a"),
+                sharing.queue("a"),
+                sharing.queue_rules("a", namespaces=["others"], at="1m"),
+            ],
+            id="its namespace may no longer use its queue",
+        ),
+        pytest.param(
+            [
                 small("small", "n0"),
                 manifests.manifest(
                     "v1",

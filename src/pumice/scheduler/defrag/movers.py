@@ -173,8 +173,9 @@ class Movers:
     def _why_it_would_wait(self, mover: Mover) -> str:
         """What would keep its new pods from starting on any node."""
         cluster, job = self._cluster, mover.job
-        if job.queue.problem:
-            return job.queue.problem
+        # A pod that runs in a queue which it may not use is charged to another. Its successor would not be.
+        if problem := job.queue.problem or cluster.job_of(mover.successors[0], mover.placements[0].gang).queue.problem:
+            return problem
         if limit := job.excess(tuple([(name, 0) for name, _ in mover.placements[0].charged]), UsageView.CLEARED):
             return f"it could not start again: {limit}"
         with cluster.trial() as trial:
