@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import sharing
+from tests.support import manifests, sharing
 from tests.support.cli import run
 from tests.support.defrag import MOVABLE, SAVES, fixed, nodes, train
 from tests.support.manifests import GPU
@@ -26,6 +26,10 @@ def scattered(**keywords):
 
 def plans(objects, *flags):
     return run("defrag", "-o", "json", *flags, objects=objects).json()["plans"]
+
+
+def why_it_stays(plan, job):
+    return next(each["reason"] for each in plan["unmovable"] if job in each["jobs"])
 
 
 @pytest.mark.parametrize("flags", [(), ("--for", "train"), ("--for", "default/train"), ("--for", "job/default/train")])
@@ -86,6 +90,17 @@ def test_it_names_the_jobs_that_must_stay():
     assert "default/fixed-n1, default/small-0: it declares neither checkpoints nor that it is movable." in lines
     assert "default/other-0: it says that it is not movable." in lines
     assert plans(objects, "--assume-movable")[0]["moves"] == []
+
+
+def test_a_gang_with_a_pod_on_a_lost_node_stays():
+    lost = manifests.node("n2", 64, gpus=8, taints=[manifests.taint("node.kubernetes.io/unreachable")])
+    notes = SAVES | {manifests.GROUP_ANNOTATION: "pair"}
+    gang = [manifests.pod_group("pair", 2), *dumped("small", "n0", notes=notes), *dumped("far", "n2", notes=notes)]
+
+    [plan] = plans([*nodes(2), lost, fixed("n1", 4), *gang, train(at=None)])
+
+    assert plan["moves"] == []
+    assert "on a lost node" in why_it_stays(plan, "default/pair")
 
 
 def test_jobs_that_declare_nothing_can_be_assumed_movable_and_lose_all_their_work():

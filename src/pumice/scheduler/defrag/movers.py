@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from pumice.api.checkpoints import Checkpoints, declared_checkpoints, declared_movable
 from pumice.api.errors import FieldError
 from pumice.api.gpu_amounts import weight
-from pumice.api.kinds import POD
+from pumice.api.kinds import NODE, POD
+from pumice.api.node import is_lost
 from pumice.api.pod import Pod, PodStatus
 from pumice.api.times import parse_time
 from pumice.cluster.gangs import Gang, Placement, as_one_job
@@ -151,6 +152,8 @@ class Movers:
         if not all(pod.node_name for pod in pods):
             self.next_lapse = min(self.next_lapse, cluster.now + _BINDING_SECONDS)
             return "it is being bound"
+        if any((node := cluster.store.get(NODE, pod.node_name)) and is_lost(node) for pod in pods):
+            return "one of its pods is on a lost node, and would stay Terminating"
         if gang and (gang.members != gang.placed or not gang.is_ready):
             return "not all of its pods are running"
         if (rested := max(map(_moved_at, pods)) + REST_SECONDS) > cluster.now:
