@@ -103,6 +103,45 @@ def test_a_gang_with_a_pod_on_a_lost_node_stays():
     assert "on a lost node" in why_it_stays(plan, "default/pair")
 
 
+@pytest.mark.parametrize(("is_ready", "count"), [(True, 1), (False, 0)])
+def test_a_stateful_sets_pod_is_moved_only_while_the_earlier_ones_are_ready(is_ready, count):
+    owner, first = dumped("small", "n1", notes={})
+    _, second = dumped("small", "n0")
+    owner["spec"]["replicas"] = 2
+    first["status"]["containerStatuses"] = [{"name": "main", "ready": is_ready}]
+    first["status"]["conditions"] = [{"type": "Ready", "status": str(is_ready)}]
+    second["metadata"] |= {"name": "small-1", "uid": "small-1"}
+
+    [plan] = plans([*nodes(2), owner, first, second, train(at=None)])
+
+    assert len(plan["moves"]) == count
+
+
+@pytest.mark.parametrize(
+    ("spec", "status", "leaving", "reason"),
+    [
+        pytest.param({"parallelism": 2}, {"succeeded": 1}, 0, "makes no more pods", id="its work queue is empty"),
+        pytest.param({"backoffLimit": 2}, {}, 1, "retries", id="a pod that is terminating takes the spare retry"),
+    ],
+)
+def test_a_batch_jobs_pod_stays(spec, status, leaving, reason):
+    job, pods = workload("Job", "small", spec, status=status), [dumped("small", "n0")[1], dumped("old", "n1")[1]]
+    job["metadata"] |= {"uid": "small", "creationTimestamp": at_hour(1.25)}
+    for pod in pods:
+        pod["metadata"]["ownerReferences"][0] |= {
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "name": "small",
+            "uid": "small",
+        }
+    pods[1]["metadata"]["deletionTimestamp"] = at_hour(1.26)
+
+    [plan] = plans([*nodes(2), fixed("n1", 4), job, *pods[: 1 + leaving], train(at=None)], "--for", "train")
+
+    assert plan["moves"] == []
+    assert any(reason in each["reason"] for each in plan["unmovable"])
+
+
 def test_jobs_that_declare_nothing_can_be_assumed_movable_and_lose_all_their_work():
     [plan] = plans([*scattered(notes={}), train(at=None)], "--assume-movable")
 

@@ -97,6 +97,7 @@ def test_a_moved_job_stays_on_its_flavor():
     assert (moved(play_with("new")), moved(play_with("old"))) == (["small"], [])
 
 
+INDEXED = {"completionMode": "Indexed", "completions": 1}
 ignoring = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
 
 
@@ -110,6 +111,9 @@ ignoring = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "Disrupt
         pytest.param(
             [owned("Job", "small", "n0", {"backoffLimit": 0, "podFailurePolicy": ignoring})],
             id="a batch Job's that ignores evictions",
+        ),
+        pytest.param(
+            [owned("Job", "small", "n0", INDEXED | {"backoffLimitPerIndex": 2})], id="an index's that has retries"
         ),
         pytest.param([volcano_job(1, on_eviction("RestartJob"))], id="a Job's that restarts"),
         pytest.param(
@@ -139,6 +143,16 @@ def test_is_moved(objects):
         pytest.param([sharing.pod("small", gpus=1, on="n0", notes=NEVER_SAVES)], id="nothing would make it again"),
         pytest.param([owned("ReplicaSet", "small", "n0", on="n0")], id="its template names its node"),
         pytest.param([owned("Job", "small", "n0", {"backoffLimit": 0})], id="its batch Job would fail"),
+        pytest.param(
+            [owned("Job", "small", "n0", {"parallelism": 3, "completions": 3, "backoffLimit": 2})],
+            id="its batch Job has a retry for one pod, but not for all three",
+        ),
+        pytest.param(
+            [owned("Job", "small", "n0", INDEXED | {"backoffLimitPerIndex": 0})], id="its index would have failed"
+        ),
+        pytest.param(
+            [owned("StatefulSet", "small", "n0", {"replicas": 2})], id="its StatefulSet makes one pod at a time"
+        ),
         pytest.param([volcano_job(1, on_eviction("TerminateJob"))], id="its Job would be terminated"),
         pytest.param([volcano_job(1, on_eviction("RestartJob"), maxRetry=2)], id="its Job would have no retry left"),
         pytest.param([volcano_job(2, on_eviction("RestartPod"))], id="each of its pods would use a retry"),
@@ -198,6 +212,12 @@ def test_is_not_moved(objects):
     assert "small" in running(result)
     assert evicted(result) == []
     assert "train" not in running(result)
+
+
+def test_the_pods_of_a_parallel_stateful_set_are_moved_together():
+    result = beside(owned("StatefulSet", "small", "n0", {"replicas": 2, "podManagementPolicy": "Parallel"}))
+
+    assert moved(result) == ["small-0", "small-1"]
 
 
 def test_nothing_is_moved_onto_reserved_nodes():

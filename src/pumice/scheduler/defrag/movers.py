@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,7 +23,7 @@ from pumice.cluster.jobs import Job
 from pumice.cluster.queues import UsageView
 from pumice.framework.unit import PendingUnit
 from pumice.plugins.preemption.budgets import Budgets
-from pumice.scheduler.defrag.replacement import why_not_replaced
+from pumice.scheduler.defrag.replacement import why_not_replaced, why_not_together
 from pumice.scheduler.preemption.terminating import is_slow
 from pumice.scheduler.scheduler import Scheduler
 
@@ -93,6 +94,8 @@ class Movers:
         self._known: dict[Gang | Placement, Mover | None] = {}
         self._budgets = scheduler.cluster.shared(Budgets)
         self._budgets.catch_up()
+        terminating = scheduler.cluster.placements.terminating.values()  # before a search takes them off
+        self._leaving = Counter(each.pod.controller.uid for each in terminating if each.pod.controller)
 
     @property
     def count(self) -> int:
@@ -117,7 +120,12 @@ class Movers:
     def confirms(self, movers: Iterable[Mover]) -> bool:
         return not any(isinstance(self._judge(each.gang, each.placements), str) for each in movers)
 
-    def breaks_a_budget(self, movers: Iterable[Mover]) -> bool:
+    def are_too_many(self, movers: Collection[Mover]) -> bool:
+        """Whether jobs that may each be moved may not be moved together."""
+        pods = (each.pod for mover in movers for each in mover.placements)
+        return self._breaks_a_budget(movers) or bool(why_not_together(self._cluster.store, pods, self._leaving))
+
+    def _breaks_a_budget(self, movers: Iterable[Mover]) -> bool:
         """Nobody has to be moved, so disruption budgets hold whether or not the configuration has `pdb`."""
         return bool(self._budgets.violating(each for mover in movers for each in mover.placements))
 
@@ -139,6 +147,7 @@ class Movers:
         return (
             self._why_it_stays(mover, pods)
             or why_not_replaced(cluster, pods, says_movable=says_movable)
+            or why_not_together(store, pods, self._leaving)
             or self._why_it_would_wait(mover)
             or mover
         )
@@ -165,7 +174,7 @@ class Movers:
             return "no devices can be reserved for a ResourceClaim that is yet to be made"
         if mover.job.queue is not unit.job.queue and not cluster.placements.inside.isdisjoint(mover.placements):
             return "it runs inside a Reservation"
-        if self.breaks_a_budget([mover]):
+        if self._breaks_a_budget([mover]):
             return "its PodDisruptionBudget allows no disruption"
         for protection in self._scheduler.preemptor.protections:
             if not protection.is_idle() and protection.protects_together(mover.placements, cluster.now):

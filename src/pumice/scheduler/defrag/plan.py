@@ -122,7 +122,7 @@ def plan_moves(scheduler: Scheduler, unit: PendingUnit, movers: Movers) -> MoveP
                     MovePlan(placements, found.moves, [each for each in leaving if each.row in rows]),
                     found.cost,
                 )
-    return best if best and not movers.breaks_a_budget(best.moves) else NoPlan.NOT_FOUND
+    return best if best and not movers.are_too_many(best.moves) else NoPlan.NOT_FOUND
 
 
 def _by_flavor(picker: NodePicker, unit: PendingUnit) -> list[NodePicker]:

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from pumice.api.automatic_groups import OWNER_KINDS, owner_of
 from pumice.api.job import Action, Event, Job, Phase, names_its_node
-from pumice.api.kinds import BATCH_JOB, JOB, MPI_JOB, PYTORCH_JOB, RESOURCE_QUOTA
+from pumice.api.kinds import BATCH_JOB, JOB, MPI_JOB, POD, PYTORCH_JOB, RESOURCE_QUOTA, STATEFUL_SET
 from pumice.api.operators.membership import operator_job
 from pumice.api.pod import Pod
 from pumice.api.quantity import millis
 from pumice.api.queue import QUEUE_GATE
 from pumice.api.run_times import job_of
 from pumice.api.store import Store
-from pumice.api.workloads import BatchJob
+from pumice.api.workloads import BatchJob, StatefulSet
 from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import role_of
 from pumice.scheduler.restarts.expected import is_job
 
 _PINNED = "its template names its node"
+_NO_RETRY = "it would use up its Job's retries"
+_FAILURES_OF_INDEX = "batch.kubernetes.io/job-index-failure-count"
 
 
 def why_not_replaced(cluster: Cluster, pods: Sequence[Pod], *, says_movable: bool) -> str:
@@ -39,6 +42,26 @@ def why_not_replaced(cluster: Cluster, pods: Sequence[Pod], *, says_movable: boo
     return ""
 
 
+def why_not_together(store: Store, pods: Iterable[Pod], leaving: Counter[str]) -> str:
+    """Why their controllers could not bear to lose so many at once, beside those that are `leaving`, by its UID.
+
+    Each pod of a batch/v1 Job or a StatefulSet may be a job of its own, so this is also asked of a whole plan.
+    """
+    by_controller: dict[str, list[Pod]] = {}
+    for pod in pods:
+        if controller := pod.controller:
+            by_controller.setdefault(controller.uid, []).append(pod)
+    for uid, own in by_controller.items():
+        owner, count = owner_of(store, own[0]), len(own) + leaving[uid]
+        if owner is None:
+            continue
+        if owner.kind is BATCH_JOB and (problem := _by_batch_job(store.of(BATCH_JOB)[owner.key], own, count)):
+            return problem
+        if owner.kind is STATEFUL_SET and _waits_its_turn(store, store.of(STATEFUL_SET)[owner.key], own[0], count):
+            return "its StatefulSet would make it again only after another pod is ready"
+    return ""
+
+
 def _by_controller(store: Store, pods: list[Pod], *, says_movable: bool) -> str:
     pod, controller = pods[0], pods[0].controller
     assert controller is not None
@@ -55,7 +78,7 @@ def _by_controller(store: Store, pods: list[Pod], *, says_movable: bool) -> str:
         return _by_volcano_job(store.of(JOB)[owner.key], pods)
     if (template := store.of(owner.kind)[owner.key].body.spec.template) and template.spec and template.spec.node_name:
         return _PINNED
-    return _by_batch_job(store.of(BATCH_JOB)[owner.key], len(pods)) if owner.kind is BATCH_JOB else ""
+    return ""
 
 
 def _by_volcano_job(job: Job, pods: list[Pod]) -> str:
@@ -77,12 +100,14 @@ def _by_volcano_job(job: Job, pods: list[Pod]) -> str:
         return "a policy would end its Job"
     used = 1 if set(restarts) == {Action.RESTART_JOB} else len(restarts)
     # It must still be able to restart after a failure of its own.
-    return "it would use up its Job's retries" if used and status.retry_count + used + 1 >= spec.max_retry else ""
+    return _NO_RETRY if used and status.retry_count + used + 1 >= spec.max_retry else ""
 
 
-def _by_batch_job(job: BatchJob, count: int) -> str:
+def _by_batch_job(job: BatchJob, pods: list[Pod], count: int) -> str:
     """Kubernetes counts an evicted pod as failed, unless the Job's podFailurePolicy says otherwise."""
     spec = job.body.spec
+    if spec.completions is None and job.body.status.succeeded:
+        return "its Job has no completions, and so makes no more pods once one has succeeded"
     rules = spec.pod_failure_policy.rules if spec.pod_failure_policy else ()
     for rule in rules:
         is_for_evictions = any(each.type == "DisruptionTarget" for each in rule.on_pod_conditions)
@@ -92,7 +117,30 @@ def _by_batch_job(job: BatchJob, count: int) -> str:
             return "a policy could end its Job"
         if is_for_evictions:
             break
-    return "it would use up its Job's retries" if job.body.status.failed + count >= spec.backoff_limit else ""
+    per_index = job.json()["spec"].get("backoffLimitPerIndex") if spec.completion_mode == "Indexed" else None
+    if isinstance(per_index, int) and max(map(_failures_of_index, pods)) + 1 >= per_index:
+        return _NO_RETRY
+    return _NO_RETRY if job.body.status.failed + count >= spec.backoff_limit else ""
+
+
+def _failures_of_index(pod: Pod) -> int:
+    text = pod.annotations.get(_FAILURES_OF_INDEX, "")
+    return int(text) if text.isdecimal() and len(text) <= 10 else 0
+
+
+def _waits_its_turn(store: Store, owner: StatefulSet, pod: Pod, count: int) -> bool:
+    """Unless it is `Parallel`, it makes one pod at a time, and only while all the earlier ones are ready."""
+    spec = owner.body.spec
+    if spec.pod_management_policy == "Parallel":
+        return False
+    if count > 1:
+        return True
+    for ordinal in range(spec.ordinals.start, spec.ordinals.start + spec.replicas):
+        if (key := f"{owner.key}-{ordinal}") == pod.key:
+            break
+        if (earlier := store.get(POD, key)) is None or not earlier.status.ready:
+            return True
+    return False
 
 
 def _is_over_quota(store: Store, namespace: str) -> bool:

@@ -232,7 +232,7 @@ class Search:
             return False
         homeless: list[tuple[Mover, Pod]] = []
         new = [mover for mover, resident in displaced if resident is None]
-        if new and self._movers.breaks_a_budget([*self._moved, *new]):
+        if new and self._movers.are_too_many([*self._moved, *new]):
             return False
         for mover, resident in displaced:
             homeless += [(mover, each) for each in (mover.successors if resident is None else [resident.pod])]
