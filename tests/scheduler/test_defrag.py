@@ -22,7 +22,7 @@ from tests.support.defrag import (
 )
 from tests.support.libraries import HAS_EVERY_LIBRARY
 from tests.support.manifests import ZONE
-from tests.support.reservations import HOUR, RUN_TIME, later, reservation
+from tests.support.reservations import HOUR, RUN_TIME, gpu_nodes, later, reservation
 from tests.support.sharing import CLASSES, evicted, running, starts
 from tests.support.timelines import final
 
@@ -225,6 +225,31 @@ def test_nothing_is_moved_onto_reserved_nodes():
     result = play(*nodes(1), booked, reservation("service", 0.5, 8, rack="a"), small("small", "n0"), train())
 
     assert (evicted(result), running(result)) == ([], {"small": 1})
+
+
+@pytest.mark.parametrize(
+    ("rack", "hour", "notes", "count"),
+    [
+        pytest.param("b", 1.5, {}, 0, id="not to where it would soon be evicted"),
+        pytest.param("b", 30, {}, 1, id="the Reservation is over a day away"),
+        pytest.param("b", 2.5, {RUN_TIME: "80m"}, 1, id="it would have ended by then"),
+        pytest.param(None, 1.5, {}, 1, id="its own node is booked too"),
+    ],
+)
+def test_a_job_is_moved_to_a_booked_node_only_if_it_loses_nothing_by_that(rack, hour, notes, count):
+    booked = reservation("service", hour, 4, rack=rack, clock={"submit_at": "10m"})
+    waiting = train(notes=SAVES, nodeSelector={manifests.HOST: "n0"})
+
+    assert len(moved(play(*gpu_nodes("ab"), booked, small("small", "n0", notes=SAVES | notes), waiting))) == count
+
+
+@pytest.mark.parametrize(("hour", "count"), [(2.7, 0), (8, 1)])
+def test_a_job_gains_only_the_time_until_a_reservation_would_evict_it(hour, count):
+    walls = [fixed("n1", 4), sharing.pod("brief", gpus=4, on="n1", run_for="150m")]
+    booked = reservation("service", hour, 4, rack="a", clock={"submit_at": "10m"})
+    dear = small("small", "n0", 4, notes={EVERY: "100m"})
+
+    assert len(moved(play(*gpu_nodes("ab"), *walls, booked, dear, train(at="1m", notes=SAVES)))) == count
 
 
 def test_the_nearest_annotation_counts():

@@ -28,8 +28,9 @@ from pumice.cluster.queues import UsageView
 from pumice.framework.questions import rejected
 from pumice.framework.runtime import PodClass
 from pumice.framework.unit import PendingUnit
+from pumice.scheduler.defrag.bookings import evicted_at
 from pumice.scheduler.defrag.displacements import Displacements, Option
-from pumice.scheduler.defrag.movers import Mover, Movers
+from pumice.scheduler.defrag.movers import REST_SECONDS, Mover, Movers
 from pumice.scheduler.placement.capacity import PodSet
 from pumice.scheduler.placement.domains import Domains
 from pumice.scheduler.placement.gang import fill_pod_set, orders_to_try
@@ -80,6 +81,7 @@ class Search:
         self._cost = 0.0
         self._moved: list[Mover] = []
         self._leaving: dict[int, dict[str, Pod]] = {}  # by row: every pod that has left it in any attempt
+        self._came_from: dict[str, int] = {}  # by a successor's UID: the row of the pod that it replaces
         self._banned = np.zeros(len(self._cluster.nodes), bool)  # nobody is displaced there for the unit's own pods
         self._cleared: list[int] = []  # the rows on which somebody was, in this round
         self._work, self._most_work = 0, _WORK + _WORK_PER_POD * unit.size  # only a first round may pass `_WORK`
@@ -242,8 +244,9 @@ class Search:
             self._moved.append(mover)
             self._cost += mover.cost
             self._displacements.note_moved(mover)
-            for each in mover.placements:
+            for each, successor in zip(mover.placements, mover.successors, strict=True):
                 self._leaving.setdefault(each.row, {})[each.pod.uid] = each.pod
+                self._came_from[successor.uid] = each.row
         if self._cost >= limit or not put(option.row):
             return False
         laid_out = [mover for mover in new if mover.gang and mover.gang.layout]
@@ -279,11 +282,12 @@ class Search:
         pod_class = picker.pod_class(pod)
         if not (pod_class.framework.fits(pod_class, row) and picker.is_open(pod, pod_class, row)):
             return False
-        if pod.uid not in self._pods and not self._would_start_at_once(pod, pod_class, row):
+        is_own = pod.uid in self._pods
+        if not (is_own or (self._would_start_at_once(pod, pod_class, row) and self._could_stay(pod, job, row))):
             return False
         placement = cluster.flavors.charging(Placement(pod, row, gang, pod_class.allocate(pod, row), job))
         # A moved pod has its quota back before any job for which some is held.
-        is_own, charged = pod.uid in self._pods, placement.charged
+        charged = placement.charged
         if picker.limit_in_way(pod, job, charged) if is_own else job.excess(charged, UsageView.CAUTIOUS):
             return False
         self._apply(placement, 1)
@@ -300,6 +304,14 @@ class Search:
         if leaving and any(each.usage for each in pod_class.allocate(pod, row)):
             return False
         return not any(row in hold.will_block([pod], start) for hold in cluster.reservations.node_holds)
+
+    def _could_stay(self, pod: Pod, job: Job, row: int) -> bool:
+        """Whether no Reservation would evict a moved pod within a day, or none sooner than on the node that it has."""
+        cluster = self._cluster
+        if not cluster.reservations.node_holds:
+            return True
+        there, here = (evicted_at(cluster, pod, job.queue, each) for each in (row, self._came_from[pod.uid]))
+        return there >= min(here, cluster.now + REST_SECONDS)
 
     def _apply(self, placement: Placement, sign: int) -> None:
         (self._trial.place if sign > 0 else self._trial.remove)(placement)

@@ -13,6 +13,7 @@ from pumice.api.gpu_amounts import weight
 from pumice.cluster.end_times import EndTimes
 from pumice.framework.unit import PendingUnit
 from pumice.scheduler.backfill.earliest_start import earliest_start
+from pumice.scheduler.defrag.bookings import evicted_at
 from pumice.scheduler.defrag.plan import MovePlan
 from pumice.scheduler.placement.nodes import NodePicker
 
@@ -26,12 +27,13 @@ _LATER = [60 * 2 ** (step / 2) // 1 for step in range(22)]  # from a minute to a
 def worthwhile_from(picker: NodePicker, unit: PendingUnit, plan: MovePlan) -> float:
     """The first time, from now on, at which the plan is worth carrying out. Infinite if that is not within a day."""
     now, gpus = picker.cluster.now, weight(unit.demand)
-    since, starts_anyway = max(pod.created for pod in unit.least_pods), _declared_start(picker, unit)
+    evictions = (evicted_at(picker.cluster, each.pod, unit.job.queue, each.row) for each in plan.placements)
+    since, gains_until = max(pod.created for pod in unit.least_pods), min(_declared_start(picker, unit), *evictions)
     work = [each for mover in plan.moves for each in mover.work]
     start_up = sum([size * max(saves.start_up, _LEAST_START_UP_SECONDS) for size, _, saves in work])
     checkpoints = {now + saves.seconds_to_next(started, now) + _SAVING_SECONDS for _, started, saves in work}
     for time in sorted({now, *checkpoints, *(now + each for each in _LATER)} - {math.inf}):
-        seconds = min(max(time - since, _LEAST_WAIT_SECONDS), unit.run_time, starts_anyway - time)
+        seconds = min(max(time - since, _LEAST_WAIT_SECONDS), unit.run_time, gains_until - time)
         if time <= now + _LATER[-1] and plan.lost(time) + start_up <= SHARE_OF_GAIN * gpus * seconds:
             return time
     return math.inf
