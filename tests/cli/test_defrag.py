@@ -82,6 +82,19 @@ def test_it_says_why_there_are_none(objects, reason, message):
     assert message in plan["message"]
 
 
+def test_a_job_that_is_named_twice_gets_one_plan():
+    assert len(plans([*scattered(), train(at=None)], "--for", "train", "--for", "default/train")) == 1
+
+
+def test_it_says_that_pumice_would_move_nothing_for_a_pod_that_never_preempts():
+    polite = manifests.priority_class("polite", 5, preemptionPolicy="Never")
+
+    [plan] = plans([*scattered(), polite, sharing.pod("train", gpus=8, priority="polite")])
+
+    assert (len(plan["moves"]), plan["worthItInSeconds"]) == (1, None)
+    assert "preemptionPolicy is Never" in plan["message"]
+
+
 def test_it_names_the_jobs_that_must_stay():
     objects = [*scattered(notes={}), *dumped("other", "n0", notes={MOVABLE: "false"}), train(at=None)]
 

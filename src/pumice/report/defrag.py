@@ -32,12 +32,12 @@ _MOST_ROWS = 30
 
 def plans_json(explainer: Explainer, names: Sequence[str], namespace: str, *, assumes_movable: bool) -> Json:
     """Raises `InputError` for a name that is not there."""
-    asked = [obj for name in dict.fromkeys(names) for obj in _named(explainer, name, namespace)]
+    asked = {obj.uid: obj for name in dict.fromkeys(names) for obj in _named(explainer, name, namespace)}
     explainer.unfold_jobs()
     waiting = _waiting(explainer)
     if names:
         by_uid = {uid: unit for obj, unit in reversed(waiting) for uid in _uids(explainer, obj, unit)}
-        shown, rest = [(obj, by_uid.get(obj.uid)) for obj in asked], 0
+        shown, rest = [(obj, by_uid.get(uid)) for uid, obj in asked.items()], 0
     else:
         free = FreeTotals(explainer.scheduler.picker)
         waiting.sort(key=lambda each: bool(free.lacking(each[1]) or limit_in_way(each[1])))  # the likely ones first
@@ -133,13 +133,16 @@ def _plan(explainer: Explainer, obj: Object, unit: PendingUnit | None, *, assume
     moves = [_move(explainer, mover, targets) for mover, targets in plan.moves.items()]
     seconds = worthwhile_from(scheduler.picker, unit, plan) - cluster.now
     when = "now" if not seconds else f"in {duration(seconds)}" if seconds < math.inf else "at no time in the next day"
+    message = f"By the rule of the preset goodput, these moves are worth their cost {when}."
+    if not (unit.job.may_preempt and unit.pods[0].spec.may_preempt):
+        seconds, message = math.inf, "Its preemptionPolicy is Never, so pumice would not make these moves."
     return entry | {
         "moves": sorted(moves, key=lambda each: each["job"]),
         "nodes": sorted({cluster.nodes.names[each.row] for each in plan.placements}),
         "lostGpuHours": round(plan.lost() / 3600, 6),
         "worthItInSeconds": seconds if seconds < math.inf else None,
         "reason": "",
-        "message": f"By the rule of the preset goodput, these moves are worth their cost {when}.",
+        "message": message,
     }
 
 
