@@ -144,8 +144,8 @@ def manifests(problem: Problem) -> list[Json]:
     ]
     for job in problem.running:
         named = {"name": job.name, "uid": job.name}
-        owner = {"apiVersion": "apps/v1", "kind": "StatefulSet"}
-        objects.append(owner | {"metadata": named | {"namespace": "default"}})
+        owner, parallel = {"apiVersion": "apps/v1", "kind": "StatefulSet"}, {"podManagementPolicy": "Parallel"}
+        objects.append(owner | {"metadata": named | {"namespace": "default"}, "spec": parallel})
         notes = {"scheduling.pumice/movable": str(job.is_movable).lower()}
         if job.pods > 1:
             objects.append(own := group(job.pods, None, 0))
