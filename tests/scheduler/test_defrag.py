@@ -161,6 +161,10 @@ def test_is_moved(objects):
             id="its disruption budget is spent",
         ),
         pytest.param(
+            [small("small", "n0"), sharing.budget("b", {}, maxUnavailable=0)],
+            id="a disruption budget with an empty selector covers its namespace",
+        ),
+        pytest.param(
             [
                 *(small(f"small-{index}", "n0", labels={"app": "a"}) for index in range(2)),
                 sharing.budget("b", {"app": "a"}, maxUnavailable=1),

@@ -35,6 +35,8 @@ class _Watched:
 class Budgets:
     """What each budget allows, by counting its pods: a status lags behind evictions, and offline there is none."""
 
+    _skips_empty = True  # as in kube-scheduler, an empty selector and a pod without labels match nothing
+
     def __init__(self, cluster: Cluster) -> None:
         self.objects = cluster.store.of(DISRUPTION_BUDGET)
         self.log = cluster.object_log(DISRUPTION_BUDGET)
@@ -80,9 +82,9 @@ class Budgets:
         for key in sorted(keys):
             if old := self._watched.pop(key, None):
                 self._index.remove(old.query.terms[0].selector, old)
-            budget = self.objects.get(key)
-            # As in kube-scheduler, an empty selector selects nothing here.
-            if budget is not None and (selector := compile_selector(budget.body.spec.selector)) != EVERYTHING:
+            if (budget := self.objects.get(key)) is None:
+                continue
+            if (selector := compile_selector(budget.body.spec.selector)) != EVERYTHING or not self._skips_empty:
                 term = Term("", selector, frozenset((budget.namespace,)), None)
                 query = Query((term,), Topology(None), with_terminating=False)
                 self._watched[key] = _Watched(budget, query)
@@ -95,7 +97,7 @@ class Budgets:
     def _covering(self, pod: Pod) -> list[_Watched]:
         return [
             watched
-            for watched in (self._index.candidates(pod.labels) if pod.labels else ())
+            for watched in (self._index.candidates(pod.labels) if pod.labels or not self._skips_empty else ())
             if self._counts.selects(watched.query.terms[0], pod)
             and pod.name not in watched.budget.body.status.disrupted_pods
         ]
@@ -108,6 +110,12 @@ class Budgets:
         if spec.max_unavailable is not None:
             return _pods(spec.max_unavailable, expected) - (expected - count)
         return count - _pods(spec.min_available or 0, expected)
+
+
+class DrainBudgets(Budgets):
+    """As the Eviction API reads them, for disruptions that nobody has a right to: an empty selector selects all."""
+
+    _skips_empty = False
 
 
 class WithinBudget(Protection):

@@ -22,7 +22,7 @@ from pumice.cluster.gangs import Gang, Placement, as_one_job
 from pumice.cluster.jobs import Job
 from pumice.cluster.queues import UsageView
 from pumice.framework.unit import PendingUnit
-from pumice.plugins.preemption.budgets import Budgets
+from pumice.plugins.preemption.budgets import DrainBudgets
 from pumice.scheduler.defrag.replacement import why_not_replaced, why_not_together
 from pumice.scheduler.preemption.terminating import is_slow
 from pumice.scheduler.scheduler import Scheduler
@@ -92,7 +92,7 @@ class Movers:
         self._scheduler, self._cluster, self._unit = scheduler, scheduler.cluster, unit
         self._assumes_movable = assumes_movable  # those that declare nothing
         self._known: dict[Gang | Placement, Mover | None] = {}
-        self._budgets = scheduler.cluster.shared(Budgets)
+        self._budgets = scheduler.cluster.shared(DrainBudgets)
         self._budgets.catch_up()
         terminating = scheduler.cluster.placements.terminating.values()  # before a search takes them off
         self._leaving = Counter(each.pod.controller.uid for each in terminating if each.pod.controller)
