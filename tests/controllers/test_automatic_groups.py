@@ -7,7 +7,9 @@ from pumice.engine import Engine
 from pumice.policy.defaults import DEFAULT_POLICY
 from pumice.sim.cluster.server import ApiServer
 from tests.support.cli import simulate
-from tests.support.manifests import GROUP_ANNOTATION
+from tests.support.configs import policy_of
+from tests.support.driver import Driver
+from tests.support.manifests import GROUP_ANNOTATION, pod_group
 from tests.support.sharing import job
 from tests.support.timelines import final, gang, node, pod, times, workload
 
@@ -65,6 +67,23 @@ def test_the_group_of_a_pod_that_waits_keeps_no_job_from_being_admitted():
     result = simulate([*dump, job("first", 1, 6), job("second", 1, 6)], until="0s")
 
     assert final(result, "Pod").keys() == {"huge", "first-w-0", "second-w-0"}
+
+
+def test_a_pod_keeps_its_place_in_line_when_its_group_is_made_later():
+    driver = Driver(pod("first"), policy=policy_of({"presets": ["short-waits"]}))
+    driver.settle(after=10)
+    driver.apply(pod("second"))
+    for name in ("second", "first"):
+        driver.settle(after=10)
+        uid = driver.objects["Pod", name]["metadata"]["uid"]
+        group = pod_group(f"podgroup-{uid}", 1)
+        owner = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid, "controller": True}
+        group["metadata"]["ownerReferences"] = [owner]
+        driver.apply(group)
+        driver.patch("Pod", name, metadata={"annotations": {GROUP_ANNOTATION: f"podgroup-{uid}"}})
+    driver.apply(node("n", 1))
+
+    assert driver.settle().keys() == {"first"}
 
 
 def test_an_owner_that_asks_for_a_minimum_is_a_gang():

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 
+from pumice.api.automatic_groups import lone_pod
 from pumice.api.pod import Pod
 from pumice.api.requests import Requests
 from pumice.api.run_times import UNKNOWN
@@ -94,4 +95,6 @@ class LargeAndShortFirst(JobOrder):
         size, seconds = self._sizes.of(pods), declared_run_time(self.cluster, pods[0])
         delay = min(_LONGEST_DELAY, (_UNDECLARED_RUN_TIME if seconds == UNKNOWN else seconds) / math.sqrt(size))
         head_start = _START_PER_DOUBLING * size_class(size) + _START_FOR_SEVERAL_NODES * (size > 1)
-        return job.obj.created + delay - head_start
+        # A lone pod's group is made later, which must not cost the pod its place in line.
+        created = pods[0].created if gang is not None and lone_pod(job.obj) else job.obj.created
+        return created + delay - head_start
