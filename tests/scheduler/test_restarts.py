@@ -5,7 +5,9 @@ import copy
 import pytest
 
 from pumice.api.times import format_time
+from pumice.engine import Engine
 from pumice.framework.faults import suspects
+from pumice.policy.defaults import DEFAULT_POLICY
 from pumice.scheduler.restarts import restarts
 from tests.support import sharing, yunikorn
 from tests.support.cli import explain, simulate
@@ -178,10 +180,10 @@ def test_an_operator_that_deletes_the_group_too_keeps_nothing():
     assert driver.settle().keys() == {"other"}
 
 
-def a_running_job():
+def a_running_job(*more, live=False):
     """Returns the driver, and a maker of the Job's pods."""
     job = sharing.job("big", 2, 4) | {"status": {"state": {"phase": "Running"}}}
-    driver = Driver(node("n1"), node("n2"), job)
+    driver = Driver(node("n1"), node("n2"), job, *more, live=live)
     uid = driver.objects["Job", "big"]["metadata"]["uid"]
 
     def owned(name):
@@ -204,6 +206,21 @@ def test_a_job_keeps_its_room_while_its_group_is_made_again():
     driver.apply(pod_group("big", 2), owned("big-c"), owned("big-d"))
 
     assert driver.settle().keys() == {"big-c", "big-d"}
+
+
+def test_the_next_leader_keeps_the_node_that_took_the_place_of_a_drained_one():
+    driver, _ = a_running_job(sharing.queue("default"), live=True)
+    drained = driver.objects["Pod", "big-a"]["spec"]["nodeName"]
+    driver.delete("Pod", "big-a", "big-b")
+    driver.settle()
+    driver.patch("Node", drained, spec={"unschedulable": True})
+    driver.apply(node("spare"))
+    assert driver.settle() == {}
+
+    driver.engine = Engine(DEFAULT_POLICY, live=True, controllers=False)
+    driver.apply(*driver.objects.values())
+
+    assert driver.settle() == {}
 
 
 @pytest.mark.parametrize("pod_goes_first", [False, True])

@@ -334,6 +334,7 @@ class Restarts(Extension):
             if vacancy.free_since is None:
                 vacancy.free_since = cluster.now
             vacancy.node, vacancy.is_unusable, has_moved = cluster.nodes.names[row], False, True
+        restart.is_recorded &= not has_moved  # the next process could not move a stand-in
         return has_moved
 
     def _leave_booked(self, restart: _Restart) -> bool:
