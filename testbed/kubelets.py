@@ -24,6 +24,7 @@ from pumice.api.errors import FieldError
 from pumice.api.times import format_time, parse_duration
 from pumice.sim.cluster.node_lifecycle import (
     BY_NODE_TAINT,
+    UNREACHABLE_TAINT,
     node_readiness,
     node_taints,
     pod_eviction,
@@ -184,14 +185,15 @@ class Kubelets:
         reachable = _annotations(node).get(UNREACHABLE) != "true"
         if reachable != (name in self._put_off):
             return
-        self._plane.request("PATCH", f"{path}/status", node_readiness(node, now, reachable=reachable), _REPLACE)
-        self._plane.request("PATCH", path, node_taints(node, now, reachable=reachable), _REPLACE)
+        taint = "" if reachable else UNREACHABLE_TAINT
+        self._plane.request("PATCH", f"{path}/status", node_readiness(node, now, taint), _REPLACE)
+        self._plane.request("PATCH", path, node_taints(node, now, taint, was=UNREACHABLE_TAINT), _REPLACE)
         pods = self._plane.request("GET", f"/api/v1/pods?fieldSelector=spec.nodeName%3D{name}")["items"]
         outage = self._put_off.pop(name) if reachable else self._put_off.setdefault(name, [])
         for pod in (each for each in pods if each["metadata"]["uid"] not in self._ended):
             if pod["status"]["phase"] == "Running":
                 self._after(0, partial(self._write_condition, pod, pod_readiness({}, now, ready=reachable)))
-            if not reachable and (seconds := tolerated_seconds(pod)) < math.inf:
+            if not reachable and (seconds := tolerated_seconds(pod, taint)) < math.inf:
                 self._after(seconds, partial(self._evict, pod, outage))
         for chore in outage:
             self._after(0, chore)

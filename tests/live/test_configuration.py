@@ -23,9 +23,9 @@ def put_in_config_map(cluster, text):
 @pytest.mark.parametrize("source", ["file", "ConfigMap"])
 def test_a_good_change_is_taken_up_and_a_bad_one_is_not(cluster, start_pumice, tmp_path, port, source):
     file = tmp_path / "config.yaml"
-    file.write_text(json.dumps(kube()))
     flags = ["--config", file] if source == "file" else ["--config-map", "pumice-system/pumice"]
     change = file.write_text if source == "file" else lambda text: put_in_config_map(cluster, text)
+    change(json.dumps(kube()))
     cluster.create(node("small", 4, "4Gi"), node("large", 64, "64Gi"))
     process = start_pumice(*flags, "--listen", f"127.0.0.1:{port}")
     assert chosen_for(cluster, "spread") == "large"

@@ -13,6 +13,7 @@ PREEMPTED = {
     "status": {"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}]}
 }
 RESTARTS = [{"events": ["PodFailed", "PodEvicted"], "action": "RestartJob"}]
+EVICTS_AT_ONCE = "--config", "gpu-packing"  # without `goodput`, which would wait for a checkpoint
 WORKERS = ("train-worker-0", "train-worker-1")
 
 
@@ -121,7 +122,7 @@ def test_an_eviction_is_played_only_if_the_replay_evicts_too(second_run, declare
     start_job(tape, 151, version=1)
     finish(tape, 151 + second_run, *WORKERS)
 
-    as_it_was, with_more_room = tape.play(), tape.play(node("n2", 4))
+    as_it_was, with_more_room = tape.play(flags=EVICTS_AT_ONCE), tape.play(node("n2", 4))
 
     assert times(as_it_was, "Evicted", "train") == [101, 101]
     assert times(as_it_was, "Succeeded", "train") == [151 + second_run] * 2
@@ -150,7 +151,7 @@ def test_a_job_that_only_the_replay_evicts_comes_back(workload, declared, end):
     tape = Tape(node("n1", 2))
     finish(tape, 1001, *workload(tape, declared))
 
-    events = tape.play(*intruder(100, 50))
+    events = tape.play(*intruder(100, 50), flags=EVICTS_AT_ONCE)
 
     assert times(events, "Evicted", "train") == [100, 100]
     assert times(events, "Bound", "train") == [1, 1, 150, 150]

@@ -152,25 +152,26 @@ def test_a_refused_binding_is_reported_and_tried_elsewhere(cluster, start_pumice
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
     policy = {
         "matchConstraints": {"resourceRules": [rule]},
-        "validations": [{"expression": "object.target.name != 'n1'"}],
+        # It names the pod, since the API server obeys a policy for a moment after the test has deleted it.
+        "validations": [{"expression": "request.name != 'barred' || object.target.name != 'n1'"}],
     }
     cluster.create(
         manifest(group, "ValidatingAdmissionPolicy", name, spec=policy),
         manifest(
             group, "ValidatingAdmissionPolicyBinding", name, spec={"policyName": name, "validationActions": ["Deny"]}
         ),
-        node("n1", 8),
-        node("n2", 2),
-        pod("web"),
+        node("n1", 2),  # which the pod fills best
+        node("n2", 8),
+        pod("barred"),
     )
-    binding = json.dumps({"metadata": {"name": "web"}, "target": {"name": "n1"}})
-    trial = "create", "--raw", "/api/v1/namespaces/default/pods/web/binding?dryRun=All", "-f", "-"
+    binding = json.dumps({"metadata": {"name": "barred"}, "target": {"name": "n1"}})
+    trial = "create", "--raw", "/api/v1/namespaces/default/pods/barred/binding?dryRun=All", "-f", "-"
     eventually(lambda: name in cluster.plane.kubectl(*trial, stdin=binding).stderr)
 
     start_pumice()
 
-    assert eventually(lambda: node_of(cluster, "web")) == "n2"
-    assert name in eventually(lambda: events(cluster, "web", "FailedScheduling"))[0]["note"]
+    assert eventually(lambda: node_of(cluster, "barred")) == "n2"
+    assert name in eventually(lambda: events(cluster, "barred", "FailedScheduling"))[0]["note"]
 
 
 def test_a_crd_may_be_installed_later(cluster, start_pumice):

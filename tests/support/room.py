@@ -255,7 +255,8 @@ def _of_nomination(engine, nomination):
     A pod that cannot be tried, or cannot preempt under this policy, has two minutes.
     """
     cluster, until = engine.cluster, _next_timer(engine)
-    if engine.scheduler.updates.is_set_aside(nomination.pod.uid) or engine.scheduler.preemptor._is_clearing(nomination):
+    scheduler = engine.scheduler
+    if scheduler.updates.is_set_aside(nomination.pod.uid) or scheduler.preemptor.nominations.is_clearing(nomination):
         return None
     gang = cluster.gang_of(nomination.pod)
     lacks_pods = gang and not (gang.job and gang.could_start_with(list(gang.waiting.values())))
