@@ -14,6 +14,7 @@ from pumice.report.words import amount, duration
 from pumice.sim.cluster.fake_cluster import FakeCluster
 from pumice.sim.input.script import Script
 from pumice.sim.simulation import Simulation
+from tests.support import devices, manifests
 from tests.support.cli import explain, run, simulate
 from tests.support.sharing import tiers
 from tests.support.timelines import gang, job, node, pod, timed
@@ -50,6 +51,56 @@ def test_use_leaves_out_pods_on_nodes_that_are_not_in_the_input():
     objects = [node("n", cpu=4), pod("a", spec={"nodeName": "n"}), pod("b", spec={"nodeName": "elsewhere"})]
 
     assert row(text("simulate", objects=objects), "cpu")[-1] == "25%"
+
+
+@pytest.mark.parametrize(
+    ("nodes", "asks", "expected"),
+    [
+        pytest.param([], [devices.hami(4000)] * 3, ("2", "0.75", "38%"), id="a share is its part of a card"),
+        pytest.param([], [devices.hami(count=2)], ("2", "2", "100%"), id="whole cards fill the node"),
+        pytest.param(
+            [manifests.node("plain", gpus=8)],
+            [devices.hami(8000), devices.hami(count=4)],
+            ("10", "4.5", "45%"),
+            id="cards add up with the GPUs of an ordinary node",
+        ),
+    ],
+)
+def test_use_counts_shared_gpus_in_cards_and_not_in_slots(nodes, asks, expected):
+    pods = [devices.device_pod(f"p{index}", each) for index, each in enumerate(asks)]
+
+    page = text("simulate", objects=[devices.hami_node("shared", 16000, 16000), *nodes, *pods])
+
+    _, allocatable, held, _, share = row(page, "nvidia.com/gpu")
+    assert (allocatable, held, share) == expected
+
+
+def test_use_counts_shared_npus_in_chips_and_not_in_slots():
+    objects = [devices.ascend_node("n", 2), devices.device_pod("a", devices.ascend())]
+
+    _, allocatable, held, _, share = row(text("simulate", objects=objects), "huawei.com/Ascend310P")
+
+    assert (allocatable, held, share) == ("2", "1", "50%")
+
+
+@pytest.mark.parametrize(
+    ("loss", "event"), [({"outages": "1m-2m"}, "Failed"), ({"delete_at": "1m"}, "Deleted")], ids=["outage", "deleted"]
+)
+def test_pods_that_go_with_their_node_are_not_called_deleted(loss, event):
+    objects = [node("n", cpu=4, **loss), *gang("pair", 2), pod("lone"), pod("cancelled", delete_at="30s")]
+
+    page = text("simulate", objects=objects)
+
+    assert "2 lost with their node" in " ".join(row(page, "default/pair"))
+    assert "1 lost with its node" in " ".join(row(page, "default/lone"))
+    assert "1 deleted" in " ".join(row(page, "default/cancelled"))
+    assert [each["type"] for each in simulate(objects)["events"] if each["name"] == "lone"] == ["Bound", event]
+
+
+def test_a_job_that_runs_again_after_an_outage_says_which_pods_were_lost():
+    objects = [node("n", cpu=2, outages="1m-2m"), job("train", 2, template={"run_for": "1h"})]
+
+    assert "2 lost with their node, 2 succeeded" in text("simulate", objects=objects)
 
 
 def test_the_headline_accounts_for_lost_nodes_and_for_pods_that_the_run_did_not_start():

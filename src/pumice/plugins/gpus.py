@@ -21,6 +21,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.gangs import Placement
 from pumice.plugins.devices.inventory import Inventory
 from pumice.plugins.devices.model import CardAllocation, by_card, charge
+from pumice.plugins.devices.pool import Pool
 from pumice.plugins.dra.claim_tracker import ClaimAllocation, ClaimTracker, Share
 
 Cards = tuple[tuple[str, float], ...]
@@ -42,6 +43,31 @@ def offered(cluster: Cluster, node: Node) -> tuple[Sizes, tuple[str, ...]]:
             counted_in_slots |= pool.adapter.resources
     amounts = tuple(each for each in node.allocatable if each[0] not in counted_in_slots)
     return sizes(amounts), tuple(dict.fromkeys(cards))
+
+
+def allocatable_in_cards(cluster: Cluster, node: Node) -> dict[str, int]:
+    """For each resource that is named as whole GPUs are, but that the node counts in slots: how many cards it has."""
+    row, counts = cluster.nodes.row_of[node.name], dict[str, int]()
+    for pool in cluster.shared(Inventory).pools.values():
+        pool.follow_nodes()
+        if own := pool.cards.get(row):
+            counts |= dict.fromkeys(_named_as_whole(pool), len(own))
+    return counts
+
+
+def held_in_cards(cluster: Cluster, placement: Placement) -> dict[str, float]:
+    """The same for a pod: the sum of its parts of cards."""
+    held: dict[str, float] = {}
+    for each in placement.allocations:
+        if isinstance(each, CardAllocation) and each.shares:
+            pool = cluster.shared(Inventory).pools.get(each.shares[0].pool)
+            parts = sum(part for _, part in parts_held(cluster, placement.row, each))
+            held |= dict.fromkeys(_named_as_whole(pool) if pool else (), parts)
+    return held
+
+
+def _named_as_whole(pool: Pool) -> list[str]:
+    return [name for name in sorted(pool.adapter.resources) if sizes(((name, 1),)).whole]
 
 
 class Holdings:

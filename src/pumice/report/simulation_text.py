@@ -12,7 +12,7 @@ from pumice.api.manifests.skipped import Skipped
 from pumice.api.objects import object_key
 from pumice.api.pod import Pod
 from pumice.report.history.goodput import lost_by_interruption, total_goodput
-from pumice.report.history.records import Details, History, Interruption, PodRecord, Run
+from pumice.report.history.records import LOST, Details, History, Interruption, PodRecord, Run
 from pumice.report.page import Page, Span
 from pumice.report.usage import usage
 from pumice.report.waits import Waiting, still_waiting
@@ -114,7 +114,7 @@ def _ran(page: Page, details: Details, waits: Mapping[PodRecord, float]) -> None
             name,
             duration(records[0].started or 0),
             duration(max(waits[each] for each in records)),
-            (", ".join(f"{count:,} {fate}" for fate, count in fates.most_common()), "red" if fates["failed"] else ""),
+            (", ".join(_fate(*each) for each in fates.most_common()), "red" if fates["failed"] else ""),
             ", ".join(nodes) if len(nodes) <= 4 else counted(len(nodes), "node"),
         ]
 
@@ -122,6 +122,11 @@ def _ran(page: Page, details: Details, waits: Mapping[PodRecord, float]) -> None
     shown = list(groups.items())[:_MOST_ROWS]
     page.table([title, ">Started at", ">Longest wait", "Pods", "On"], (row(*group) for group in shown))
     _more(page, len(groups) - len(shown), "more namespace")
+
+
+def _fate(ending: str, count: int) -> str:
+    node = f" with {'its' if count == 1 else 'their'} node" if ending == LOST else ""
+    return f"{count:,} {ending}{node}"
 
 
 def _evicted(page: Page, outcome: Outcome) -> None:
@@ -222,11 +227,16 @@ def _use(page: Page, details: Details, end: float) -> None:
         filled = min(round(use.average_share * bar_width), bar_width)
         bar = ("█" * filled + "░" * (bar_width - filled), "cyan")
         shares: list[Span] = [bar, f"{use.average_share:.0%}", *([f"{use.peak_share:.0%}"] if timed else [])]
-        rows.append([name, amount(name, use.allocatable), amount(name, use.held), *shares])
+        rows.append([name, _size(name, use.allocatable), _size(name, use.held), *shares])
     page.heading("Use")
     last = [">At the end", "", ">Average", ">Peak"] if timed else [">Requested", "", ">Share"]
     page.table(["Resource", ">Allocatable", *last], rows)
     _more(page, len(names) - _MOST_ROWS, "more resource")
+
+
+def _size(resource: str, size: float) -> str:
+    """Only shares of cards come to a fraction."""
+    return amount(resource, int(size)) if size == int(size) else f"{size:,.2f}".rstrip("0").removesuffix(".")
 
 
 def _waits(page: Page, waits: Sequence[float]) -> None:

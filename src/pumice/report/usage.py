@@ -6,16 +6,15 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pumice.api.quantity import Amounts
-from pumice.report.history.records import Machine, PodRun
+from pumice.report.history.records import Machine, PodRun, Sizes
 
 
 @dataclass(slots=True)
 class Use:
     """One resource's capacity and use over a run."""
 
-    allocatable: int = 0  # this and `held` are as at the end
-    held: int = 0
+    allocatable: float = 0  # this and `held` are as at the end
+    held: float = 0
     peak_share: float = 0.0
     allocatable_seconds: float = 0.0
     held_seconds: float = 0.0
@@ -34,7 +33,7 @@ class Use:
         self.peak_share = max(self.peak_share, self.share)
 
 
-def usage(amounts: Mapping[PodRun | Machine, Amounts], end: float) -> dict[str, Use]:
+def usage(amounts: Mapping[PodRun | Machine, Sizes], end: float) -> dict[str, Use]:
     """By resource, for those that some node had. A pod on a node that was never there holds nothing."""
     nodes = {row.name for row in amounts if isinstance(row, Machine)}
     rows = [row for row in amounts if isinstance(row, Machine) or row.node in nodes]
@@ -50,7 +49,7 @@ def usage(amounts: Mapping[PodRun | Machine, Amounts], end: float) -> dict[str, 
             if isinstance(row, Machine):
                 uses[resource].allocatable += sign * size
             else:
-                uses[resource].held += sign * size
+                uses[resource].held = round(uses[resource].held + sign * size, 6)
     for use in uses.values():
         use.last_for(end - now)
     return {name: use for name, use in uses.items() if use.allocatable or use.allocatable_seconds}

@@ -25,7 +25,7 @@ from pumice.report.history.interruptions import InterruptionTracker, JobRun
 from pumice.report.history.jobs import Entry, JobTracker, name_queue
 from pumice.report.history.nodes import NodeTracker
 from pumice.report.history.reasons import ReasonTracker, place_in_line
-from pumice.report.history.records import History, PodRecord, PodRun, Reason
+from pumice.report.history.records import LOST, History, PodRecord, PodRun, Reason
 from pumice.report.history.reservations import ReservationTracker
 from pumice.report.waits import NOT_TRIED
 from pumice.scheduler.explain.places import Places
@@ -154,7 +154,8 @@ class HistoryBuilder:
         if record := member.record:
             record.pod = pod
             if not record.ending and (is_cut_short or is_over):
-                record.ending = "deleted" if is_cut_short else pod.status.phase.lower()
+                is_lost_with_node = member.run is not None and is_cut_short and not _has_kubelet(cluster, pod)
+                record.ending = LOST if is_lost_with_node else "deleted" if is_cut_short else pod.status.phase.lower()
         if is_cut_short and entry.interruption and self._jobs.is_stopped(cluster, entry):
             self._interruptions.stopped_by_job(member)
         if member.rows and (is_cut_short or is_over):
@@ -199,7 +200,8 @@ class HistoryBuilder:
         member.run = history.pod_runs.add(PodRun(entry.row.id, pod.node_name, *held, history.now))
         member.rows += (member.run,)
         if details := history.details:
-            details.amounts[member.run] = pod.spec.requests.charge
+            charge, cards = pod.spec.requests.charge, gpus.held_in_cards(cluster, placement) if placement else {}
+            details.amounts[member.run] = tuple((dict(charge) | cards).items()) if cards else charge
             if old is None:
                 details.pods[pod.uid] = record = details.pods.pop(pod.uid)
                 record.started = history.now

@@ -88,9 +88,11 @@ def _why_closed(node: Node) -> str:
 
 
 def _allocatable(cluster: Cluster, node: Node) -> Amounts:
-    """With the extended resources that it has through DRA."""
-    supplied = cluster.nodes.supplied.get(cluster.nodes.row_of.get(node.name, -1))
-    return tuple(sorted((dict(node.allocatable) | dict(supplied)).items())) if supplied else node.allocatable
+    """With the extended resources that it has through DRA, and with shared cards in place of their slots."""
+    if (row := cluster.nodes.row_of.get(node.name)) is None:
+        return node.allocatable
+    other = dict(cluster.nodes.supplied.get(row) or ()) | gpus.allocatable_in_cards(cluster, node)
+    return tuple(sorted((dict(node.allocatable) | other).items())) if other else node.allocatable
 
 
 def _offer(machine: Machine) -> tuple[object, ...]:

@@ -14,10 +14,13 @@ from msgspec import Struct
 
 from pumice.api.node_flavor import FlavorLabels
 from pumice.api.pod import Pod
-from pumice.api.quantity import Amounts
 from pumice.plugins.gpus import Cards
 
 WAITING, RUNNING = "waiting", "running"
+LOST = "lost"
+
+Sizes = tuple[tuple[str, float], ...]
+"""Amounts by resource, in which a share of a card is a fraction."""
 
 SIZES = (
     ("no GPU", 0),
@@ -179,14 +182,14 @@ class PodRecord(Struct, eq=False):
     waits_from: float
     came_with_node: bool
     started: float | None = None
-    ending: str = ""  # succeeded, failed, evicted or deleted: whichever came first
+    ending: str = ""  # succeeded, failed, evicted, lost with its node, or deleted: whichever came first
 
 
 class Details(NamedTuple):
     """What the text of a simulation shows and pages do not. It is never forgotten, so a live history has none."""
 
     pods: dict[str, PodRecord]  # by UID; those that started are in the order in which they did
-    amounts: dict[PodRun | Machine, Amounts]  # of every resource
+    amounts: dict[PodRun | Machine, Sizes]  # of every resource
 
 
 class History:
