@@ -33,6 +33,9 @@ class Reason(NamedTuple):
     short_form: str = ""  # for a gang's group, if it has one of its own
 
 
+_LIMITS, _NODES = Reason("queue", ""), Reason("nodes", "")
+
+
 class Reasons:
     """The reasons of all blocked units, worked out once for each report."""
 
@@ -114,6 +117,29 @@ class Reasons:
         flavors = required_flavors(unit)
         may_mix = len(unit.pods) > 1 and len(flavors) > 1 and not unit.job.queue.spec.flavor_groups
         return [sure] if may_mix or not flavors else [sure + charge_on(unit, each) for each in flavors]
+
+
+class LazyReasons(Reasons):
+    """For a report that may tell only some of those that wait.
+
+    Sharing out a queue's headroom takes only the kind of each reason. Its words take trials, and can wait.
+    """
+
+    _kinds: dict[Bucket | None, Reason] | None = None  # while the headroom is shared out
+
+    def _spend_headroom(self, units: list[QueuedUnit]) -> None:
+        self._kinds = {}
+        super()._spend_headroom(units)
+        self._kinds = None
+
+    def _shared(self, unit: QueuedUnit) -> Reason:
+        if self._kinds is None:
+            return super()._shared(unit)
+        if (kind := self._kinds.get(unit.bucket)) is None:
+            is_reserved = unit.pods[0].uid in self._scheduler.cluster.reservations.by_uid
+            is_at_a_limit = not is_reserved and queue_objection(self._scheduler.picker, unit)
+            kind = self._kinds[unit.bucket] = _LIMITS if is_at_a_limit else _NODES
+        return kind
 
 
 def _limited(job: Job) -> list[Account]:

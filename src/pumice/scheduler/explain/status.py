@@ -30,10 +30,9 @@ from pumice.scheduler.backlog.buckets import Bucket
 from pumice.scheduler.checkpoint_waits import CheckpointWaits
 from pumice.scheduler.explain.conditions import condition_changes
 from pumice.scheduler.explain.gangs import obstacles_before_nodes
-from pumice.scheduler.explain.lazy_reasons import LazyReasons
 from pumice.scheduler.explain.native_status import native_status
 from pumice.scheduler.explain.obstacles import followed_by, nodes_requested
-from pumice.scheduler.explain.reasons import Reasons
+from pumice.scheduler.explain.reasons import LazyReasons, Reasons
 from pumice.scheduler.explain.summary import summarise_untried
 from pumice.scheduler.explain.without_figures import says_the_same, without_figures
 from pumice.scheduler.refused_bindings import BINDING_REFUSED
