@@ -84,6 +84,52 @@ def test_groups_that_are_not_admitted_and_lone_pods_stand_in_the_same_line():
     assert [place_of(driver, name).first for name in ("first", "held", "last")] == [2, 3, 4]
 
 
+@pytest.mark.parametrize(
+    "hopeless",
+    [
+        pytest.param(training("hopeless", 1, 16), id="a pod larger than any node"),
+        pytest.param(training("hopeless", 4, 5), id="more pods than the nodes hold"),
+        pytest.param(training("hopeless", 3, 8), id="more than its queue's limit"),
+        pytest.param([pod_group("hopeless", 1, minResources={GPU: "24"})], id="not admitted, and with no pods"),
+    ],
+)
+def test_a_job_that_can_never_fit_stands_behind_those_that_can(hopeless):
+    nodes = [node(f"n{index}", gpus=8) for index in range(3)]
+    driver = live(queue("default", capability={GPU: 20}), *nodes, *training("running", 2, 8))
+
+    driver.apply(*hopeless, *training("small", 1, 8))
+    writes_until_rest(driver)
+
+    assert [place_of(driver, name).first for name in ("small", "hopeless")] == [1, 2]
+
+
+def test_a_job_gets_its_place_back_once_there_are_nodes_that_could_hold_it():
+    driver = live(node("n1", gpus=8), *training("running", 1, 8))
+    driver.apply(*training("large", 2, 8), *training("small", 1, 8))
+    writes_until_rest(driver)
+
+    driver.apply(node("n2", gpus=8), pod("other", gpus=8, nodeName="n2"))
+    writes_until_rest(driver)
+
+    assert [place_of(driver, name).first for name in ("large", "small")] == [1, 2]
+
+
+def test_jobs_that_come_between_two_updates_never_share_a_place():
+    def places():
+        driver.report()
+        return [(place := place_of(driver, name)) and place.first for name in ("urgent", "old", "a", "b")]
+
+    driver = Driver(*CLASSES, *training("old", 1, 8), policy=PACKING, live=True)
+    driver.report()
+
+    driver.now += 1
+    driver.apply(*training("urgent", 1, 8, priority="high"), *training("a", 1, 8), *training("b", 1, 8))
+
+    assert places() == [None, 1, 2, 3]
+    driver.now += 10
+    assert places() == [1, 2, 3, 4]
+
+
 def test_a_job_whose_queue_does_not_exist_has_no_place():
     assert place_of(live(*training("lost", 1, 8, queue="typo")), "lost") is None
 

@@ -161,6 +161,16 @@ def test_strict_order_lets_nothing_pass_the_first_job():
     assert [each["time"] for each in result["events"] if each["type"] == "Bound"] == [0, 3600, 3600]
 
 
+@pytest.mark.parametrize(("strategy", "first"), [("StrictFIFO", "default/huge"), ("BestEffortFIFO", "default/next")])
+def test_a_job_that_can_never_fit_is_first_in_line_only_in_a_strict_queue(strategy, first):
+    jobs = [gpu_job("old", "a", 4, until="9h"), gpu_job("huge", "a", 99, at="1m"), gpu_job("next", "a", at="2m")]
+    objects = [*nodes(1), *team("a", 4, queueingStrategy=strategy), *jobs]
+
+    page = run("simulate", "--until", "1h", objects=objects).stdout
+
+    assert [line.split()[0].partition("-")[0] for line in page.splitlines() if "1st in" in line] == [first]
+
+
 def test_nobody_borrows_what_the_first_job_of_a_strict_queue_waits_for():
     teams = [*team("a", 4, cohortName="all", queueingStrategy="StrictFIFO"), *team("b", 0, cohortName="all")]
     jobs = [gpu_job("loan", "b", 2, until="1h"), gpu_job("owed", "a", 3, at="1m"), gpu_job("more", "b", at="2m")]

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.cli import explain
-from tests.support.manifests import GPU, GROUP_ANNOTATION, node, pod_group
+from tests.support.manifests import GPU, GROUP_ANNOTATION, manifest, node, pod_group
 from tests.support.sharing import CLASSES, budget, job, pod, queue, tiers
 
 CONFIG = tiers("backfill", second=["capacity"])
@@ -140,5 +140,42 @@ def test_the_jobs_ahead_are_those_that_wait_for_the_same_room():
     waiting = [job("urgent", 1, priority="high", gpus=8), job("cpus", 1, 99, "high"), job("later", 1, gpus=8, at="1m")]
 
     found = answer(*nodes(1), pod("old", gpus=8, on="n0"), *waiting, job("train", 1, gpus=8))
+
+    assert found["ahead"] == ["default/urgent"]
+
+
+@pytest.mark.parametrize(
+    "hopeless",
+    [
+        pytest.param([job("huge", 1, priority="high", gpus=16)], id="a pod larger than any node"),
+        pytest.param([job("huge", 2, priority="high", gpus=8)], id="more pods than the nodes hold"),
+        pytest.param([pod("huge", priority="high", gpus=16)], id="a lone pod"),
+        pytest.param(
+            [job("huge", 2, priority="high", gpus=4), queue("default", capability={GPU: 6})],
+            id="more than its queue's limit",
+        ),
+        pytest.param(
+            [
+                job("ml/huge", 1, priority="high", gpus=8),
+                manifest("v1", "ResourceQuota", "ml/gpus", spec={"hard": {f"requests.{GPU}": "4"}}),
+            ],
+            id="more than its ResourceQuota",
+        ),
+    ],
+)
+def test_a_job_that_can_never_fit_is_not_ahead(hopeless):
+    running = pod("old", priority="high", gpus=8, on="n0")
+    objects = [
+        *CLASSES,
+        *nodes(1),
+        running,
+        *hopeless,
+        job("urgent", 1, priority="mid", gpus=4),
+        job("train", 1, gpus=4),
+    ]
+
+    [found] = explain(objects, "job/default/train", config=tiers("backfill", second=["capacity", "resourcequota"]))[
+        "jobs"
+    ]
 
     assert found["ahead"] == ["default/urgent"]

@@ -247,3 +247,7 @@ class Gate(Rule, ABC):
     @abstractmethod
     def objection(self, gang: Gang, ahead: Iterable[Gang]) -> str:
         """Why not, or nothing. `ahead` are the admitted groups of its namespace that still await their pods."""
+
+    def rules_out(self, gang: Gang) -> bool:
+        """Whether it would object even if nothing else ran."""
+        return False

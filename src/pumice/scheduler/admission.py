@@ -100,6 +100,10 @@ class Admission:
         """If it is held back."""
         return self._held[gang][0] if gang in self._held else None
 
+    def is_ruled_out(self, gang: Gang) -> bool:
+        """Whether a gate would object to it even if nothing else ran."""
+        return any(gate.rules_out(gang) for gate in self._gates)
+
     def has_admitted(self, gang: Gang) -> bool:
         if gang.application is not None:
             return gang.job is not None and not gang.is_resting and not gang.refusal

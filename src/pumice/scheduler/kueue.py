@@ -153,6 +153,10 @@ class StrictOrder(_WithKueue):
                 return Wait(f"{_KEPT} {first.job.obj!r}, which is first in the StrictFIFO {first.job.queue.title}.")
         return None
 
+    def applies_to(self, queue: Queue) -> bool:
+        spec = self._shares.tree.cluster_queues.get(queue.name)
+        return spec is not None and spec.queueing_strategy == "StrictFIFO"
+
     def _keeps_quota(self, first: PendingUnit, unit: PendingUnit) -> bool:
         shares, order = self._shares, self._scheduler.order
         if not shares.manages(first.job.queue) or not shares.is_kept_for(first, unit):
@@ -162,8 +166,7 @@ class StrictOrder(_WithKueue):
 
     def _is_in_line(self, unit: PendingUnit) -> bool:
         """A job that has started is no longer, and nor is one whose LocalQueue is stopped."""
-        spec = self._shares.tree.cluster_queues.get(unit.job.queue.name)
-        if spec is None or spec.queueing_strategy != "StrictFIFO" or unit.job.queue.problem or not unit.pods:
+        if not self.applies_to(unit.job.queue) or unit.job.queue.problem or not unit.pods:
             return False
         local_queues = self._store.of(LOCAL_QUEUE)
         local = local_queues.get(kueue.local_queue_key(local_queues, self._shares.jobs.sources(unit.job.obj, unit.pod)))

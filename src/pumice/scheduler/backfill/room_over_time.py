@@ -60,7 +60,7 @@ class _Division(NamedTuple):
 class RoomOverTime:
     """The room for one unit, in each of the network domains that it could have."""
 
-    def __init__(self, picker: NodePicker, unit: PendingUnit) -> None:
+    def __init__(self, picker: NodePicker, unit: PendingUnit, *, heeds_holds: bool = True) -> None:
         self._picker, self._unit, self._table = picker, unit, picker.cluster.nodes
         self._room, optional = OpenRoom(picker, unit.pods), len(unit.pods) - unit.size
         by_class = self._room.by_class
@@ -68,7 +68,7 @@ class RoomOverTime:
         self._domains = self._allowed_domains() or _Division(np.zeros(len(self._table), np.intp), 1)
         is_inside = self._domains.of_row < self._domains.number
         self._is_open = {each: each.framework.static_fit(each) & is_inside for each in by_class}
-        for pod_class, pods in by_class.items() if picker.cluster.reservations.terms else ():
+        for pod_class, pods in by_class.items() if heeds_holds and picker.cluster.reservations.terms else ():
             self._is_open[pod_class][list(picker.held_against(*pods))] = False
 
     def could_ever_fit(self) -> bool:

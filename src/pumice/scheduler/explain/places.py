@@ -1,6 +1,7 @@
 """Each waiting job's place in its queue's line, and the estimated starts of those at the front.
 
-They are worked out at most every ten seconds, and only if something has changed.
+They are worked out at most every ten seconds, and only if something has changed. A job that could not start even if
+nothing else ran stands behind all that could.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from pumice.cluster.gangs import Gang
 from pumice.cluster.queues import Queue
 from pumice.scheduler.backlog.buckets import QueuedUnit
 from pumice.scheduler.explain.estimates import estimate_starts
+from pumice.scheduler.explain.out_of_reach import OutOfReach
 from pumice.scheduler.order import Rank
 from pumice.scheduler.scheduler import Scheduler
 
@@ -26,13 +28,14 @@ _REFRESHED_PER_SECOND = 20  # of the jobs at the fronts of all lines
 
 
 class Places:
-    """The lines as they last stood. A job that has come since is given the place that it would have had."""
+    """The lines as they last stood. A job that has come since gets a place only if no other has been told that one."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._lines: dict[Queue, list[Waiter]] = {}
         self._ranks: dict[Queue, list[Rank]] = {}
         self._starts: dict[Waiter, float] = {}
+        self._out_of_reach = OutOfReach(scheduler)
         self._as_of: Hashable = None
         self._paused_until = -math.inf
         self._good_until = math.inf  # when an end that the estimates count on would be overdue
@@ -46,6 +49,7 @@ class Places:
         if now < self._paused_until or (now < self._good_until and self._circumstances() == self._as_of):
             return []
         before, self._lines, self._ranks = self._lines, {}, {}
+        self._out_of_reach = OutOfReach(self._scheduler)
         for queue, ranks in self._waiting().items():
             # In its last order, since sorting what is nearly in order takes one pass.
             line = [*(each for each in before.get(queue, ()) if each in ranks), *ranks]
@@ -59,11 +63,11 @@ class Places:
         return front + [each for queue, line in self._lines.items() for each in _moved(line, before.get(queue, []))]
 
     def of_unit(self, unit: QueuedUnit) -> PlaceInLine | None:
-        return self._place(unit.gang or unit.owner, unit.job.queue, _rank(unit))
+        return self._place(unit.gang or unit.owner, unit.job.queue, self._rank(unit))
 
     def is_far_back(self, unit: QueuedUnit) -> bool:
         ranks = self._ranks.get(unit.job.queue, ())
-        return len(ranks) >= EXACT_PLACES and _rank(unit) > ranks[EXACT_PLACES - 1]
+        return len(ranks) >= EXACT_PLACES and self._rank(unit) > ranks[EXACT_PLACES - 1]
 
     def of_gang(self, gang: Gang) -> PlaceInLine | None:
         """None unless it waits for its minimum, and a place would tell it something."""
@@ -71,14 +75,23 @@ class Places:
         if unit := updates.unit_of(gang) or updates.held_back.get(gang, (None,))[0]:
             return self.of_unit(unit)
         if gang.job and (rank := self._scheduler.admission.rank_of(gang)):
-            return self._place(gang, gang.job.queue, self._like_a_units(rank))
+            return self._place(gang, gang.job.queue, self._like_a_units(gang, rank))
         return None
 
     def _place(self, waiter: Waiter, queue: Queue, rank: Rank) -> PlaceInLine | None:
         if queue.problem:
             return None
-        place = bisect_left(self._ranks.get(queue, ()), rank) + 1
-        return PlaceInLine.at(queue.name, place, self._starts.get(waiter))
+        line, ranks = self._lines.setdefault(queue, []), self._ranks.setdefault(queue, [])
+        pods = waiter.waiting if isinstance(waiter, Gang) else {}  # a lone pod may have been given a group since
+        told = [index for index, each in enumerate(line[:EXACT_PLACES]) if each == waiter or each in pods]
+        index = told[0] if told else bisect_left(ranks, rank)
+        if not told and index < EXACT_PLACES:
+            if index < len(line):
+                self._as_of = None  # so that the next update tells it, with those that it goes before
+                return None
+            line.append(waiter)
+            ranks.append(rank)
+        return PlaceInLine.at(queue.name, index + 1, self._starts.get(waiter))
 
     def _waiting(self) -> dict[Queue, dict[Waiter, Rank]]:
         scheduler = self._scheduler
@@ -86,14 +99,23 @@ class Places:
         queued = (unit for bucket in scheduler.backlog.buckets for unit in bucket)
         for units in (queued, (unit for unit, _ in scheduler.updates.held_back.values())):
             for unit in units:
-                waiting[unit.job.queue][unit.gang or unit.owner] = _rank(unit)
+                ranks, waiter, own = waiting[unit.job.queue], unit.gang or unit.owner, self._rank(unit)
+                ranks[waiter] = min(own, ranks.get(waiter, own))  # a gang that is growing may have several units
         for gang in scheduler.admission.held_back:
             if gang.job and (rank := scheduler.admission.rank_of(gang)):
-                waiting[gang.job.queue][gang] = self._like_a_units(rank)
+                waiting[gang.job.queue][gang] = self._like_a_units(gang, rank)
         return {queue: ranks for queue, ranks in waiting.items() if not queue.problem}
 
-    def _like_a_units(self, rank: Rank) -> Rank:
-        return (True, *rank) if self._scheduler.cluster.applications is None else (True, True, *rank)
+    def _rank(self, unit: QueuedUnit) -> Rank:
+        """A gang that has lost members goes first, whatever its own rank."""
+        rank = unit.rank
+        if unit.gang is not None and not unit.is_minimum:  # the rank of a member follows that of its job
+            rank = rank[: rank.index(unit.job.obj.uid) + 1]
+        return self._out_of_reach.has_unit(unit), unit.bucket is None or unit.bucket.queue is not None, *rank
+
+    def _like_a_units(self, gang: Gang, rank: Rank) -> Rank:
+        rank = rank if self._scheduler.cluster.applications is None else (True, *rank)
+        return self._out_of_reach.has_group(gang), True, *rank
 
     def _worth_estimating(self) -> set[Waiter]:
         """A group that is not admitted may have no pods to try, so nothing can be said of it or of those behind it."""
@@ -109,14 +131,6 @@ class Places:
         cluster = self._scheduler.cluster
         holds = *cluster.reservations.node_holds, *cluster.reservations.quota_holds.values()
         return cluster.placements.commits, cluster.changes.round, cluster.reservations.log.end, holds
-
-
-def _rank(unit: QueuedUnit) -> Rank:
-    """A gang that has lost members goes first, whatever its own rank."""
-    rank = unit.rank
-    if unit.gang is not None and not unit.is_minimum:  # the rank of a member follows that of its job
-        rank = rank[: rank.index(unit.job.obj.uid) + 1]
-    return unit.bucket is None or unit.bucket.queue is not None, *rank
 
 
 def _moved(line: list[Waiter], before: list[Waiter]) -> Iterator[Waiter]:

@@ -125,8 +125,8 @@ class Adviser:
         return (each.name for each in _rivals(waiting, self.present.served) if not waiting.is_itself(each))
 
     def ahead_in_line(self, waiting: WaitingJob) -> Iterator[str]:
-        """The jobs that go on waiting, for the same nodes or quota, and are tried before it."""
-        return (each.name for each in self._ahead_in_line(waiting))
+        """The jobs that go on waiting, for the same nodes or quota, are tried before it, and could ever start."""
+        return (each.name for each in self._ahead_in_line(waiting) if not each.is_out_of_reach)
 
     def _ahead_in_line(self, waiting: WaitingJob) -> Iterator[Contender]:
         lines = self.present.lines

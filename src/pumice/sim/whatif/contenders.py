@@ -8,6 +8,7 @@ from pumice.api.quantity import Amounts
 from pumice.cluster.gangs import Gang, Placement
 from pumice.cluster.jobs import Job
 from pumice.framework.runtime import PodClass
+from pumice.scheduler.explain.out_of_reach import OutOfReach
 from pumice.scheduler.order import Rank
 from pumice.scheduler.scheduler import Scheduler
 from pumice.sim.whatif.outcomes import Contender, bits, name_of
@@ -44,19 +45,21 @@ def lines(scheduler: Scheduler) -> dict[str, list[Contender]]:
 
 
 def _waiting(scheduler: Scheduler) -> Iterator[tuple[Rank, Job, Contender]]:
-    def ranked(job: Job, gang: Gang | None, rows: int, demand: Amounts) -> tuple[Rank, Job, Contender]:
-        return scheduler.order.of_job(job, gang), job, _contender(job, rows, dict(demand))._replace(demand=demand)
+    def ranked(job: Job, gang: Gang | None, rows: int, demand: Amounts, is_out: bool) -> tuple[Rank, Job, Contender]:
+        contender = _contender(job, rows, dict(demand))._replace(demand=demand, is_out_of_reach=is_out)
+        return scheduler.order.of_job(job, gang), job, contender
 
+    out_of_reach = OutOfReach(scheduler)
     open_rows: dict[PodClass, int] = {}
     queued = (unit for bucket in scheduler.backlog.buckets for unit in bucket)
     for unit in (*queued, *(unit for unit, _ in scheduler.updates.held_back.values())):
         if unit.pod is not None and not unit.job.queue.problem:
             if (pod_class := scheduler.picker.pod_class(unit.pods[-1])) not in open_rows:
                 open_rows[pod_class] = bits(pod_class.framework.static_fit(pod_class))
-            yield ranked(unit.job, unit.gang, open_rows[pod_class], unit.demand)
+            yield ranked(unit.job, unit.gang, open_rows[pod_class], unit.demand, out_of_reach.has_unit(unit))
     for gang in scheduler.admission.held_back:
         if gang.job is not None and not gang.job.queue.problem:
-            yield ranked(gang.job, gang, _ANY_NODE, gang.minimum.resources)
+            yield ranked(gang.job, gang, _ANY_NODE, gang.minimum.resources, out_of_reach.has_group(gang))
 
 
 def _contender(job: Job, rows: int, resources: Iterable[str]) -> Contender:

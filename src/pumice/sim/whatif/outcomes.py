@@ -50,6 +50,7 @@ class Contender(NamedTuple):
     rows: int  # a bit for each node that it took or, if it still waits, could take
     resources: frozenset[str]
     demand: Amounts = ()  # if it still waits
+    is_out_of_reach: bool = False  # it could not start even if nothing else ran, though a remedy may change that
 
 
 class Share(NamedTuple):
