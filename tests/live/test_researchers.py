@@ -171,3 +171,47 @@ def test_a_dry_run_with_full_rights_says_whether_and_when_the_job_would_start(cl
     assert as_json.json()["metadata"]["annotations"] == {EXPECTED_RUN_TIME: "90m"}
     assert "It can start" in as_json.stderr
     assert (submit(1, "--run-time", "2d").status, cluster.all("Job")) == (2, [])
+
+
+def test_commands_that_read_the_whole_cluster_say_which_right_they_need_and_what_to_use(researcher, monkeypatch):
+    # `record` would send the logs of all later tests to a stream that is closed.
+    monkeypatch.setattr("pumice.live.logs.log_to_standard_error", lambda **_: None)
+    booking = "reserve", "create", "soon", "--from", "+2h", "--for", "1h", "--nodes", 1, "--dry-run"
+
+    for command in ("queue", "list"), ("snapshot",), ("defrag",), ("record", "--for", "1s"), booking:
+        done = run(*command, *researcher)
+
+        [message] = done.stderr.splitlines()
+        assert (done.status, done.stdout) == (1, "")
+        assert "nodes and the pods of all namespaces" in message
+        assert "`pumice explain`" in message
+        assert "`pumice job list`" in message
+
+
+def test_submitting_to_a_queue_of_another_team_warns_if_the_user_may_read_that(cluster, researcher):
+    def warnings(*flags, user=researcher):
+        done = run("job", "submit", "next", "--image", "work", "-n", "ml", "--dry-run", *flags, *user)
+        assert done.status == 0, done.stderr
+        return done.stderr
+
+    queues = sharing.queue("theirs"), sharing.queue("below", parent="theirs"), sharing.queue("ours")
+    policies = (sharing.queue_policy(*each) for each in (("theirs", "rival"), ("default", "rival"), ("ours", "ml")))
+    cluster.create(*queues, sharing.queue("default"), *policies)
+    assert warnings("--queue", "below") == ""
+
+    groups = ["scheduling.volcano.sh", "scheduling.pumice"]
+    rules = [{"apiGroups": groups, "resources": ["queues", "queuepolicies"], "verbs": ["get", "list"]}]
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "queues"}
+    account = {"kind": "ServiceAccount", "name": "ada", "namespace": "ml"}
+    cluster.create(manifest(RBAC, "ClusterRole", "queues", rules=rules))
+    cluster.create(manifest(RBAC, "ClusterRoleBinding", "queues", roleRef=role, subjects=[account]))
+
+    told = "it will wait: its namespace may not use queue below: QueuePolicy theirs does not list it"
+    eventually(lambda: told in warnings("--queue", "below"))
+    assert warnings("--queue", "ours") == ""
+    assert "QueuePolicy default does not list it" in warnings()
+
+    # Its Namespace may name another queue, so without the right to read that, nothing is known of `default`.
+    only_jobs = [{"apiGroups": ["batch.volcano.sh"], "resources": ["jobs"], "verbs": ["create"]}]
+    cluster.patch("Role", "researcher", {"rules": only_jobs}, "ml")
+    eventually(lambda: warnings() == "")

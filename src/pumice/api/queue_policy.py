@@ -105,6 +105,11 @@ def amounts_by_flavor(quotas: Iterable[FlavorQuota], field: str) -> dict[str, in
     return amounts
 
 
+def not_listed(queue: str, policy: str) -> str:
+    """Why the work of a namespace that a policy leaves out waits."""
+    return f"its namespace may not use queue {queue}: QueuePolicy {policy} does not list it"
+
+
 def policy_names(queue: str) -> tuple[str, str]:
     """The names that a policy may have for a queue that is known by its path: with `root.` in front, and without.
 

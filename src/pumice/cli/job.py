@@ -82,12 +82,15 @@ def submit(
 
     async def create(client: Client) -> list[Json]:
         queues, stored = await commands.queue_tree(client), []
+        refusals: dict[tuple[str, str | None], str] = {}  # by namespace and queue
         for manifest in jobs:
             metadata = manifest["metadata"]
             metadata["namespace"] = metadata.get("namespace") or namespace or client.endpoint.namespace
             stored.append(await commands.create(client, JOB, manifest, dry_run=dry_run))
             name = stored[-1]["metadata"]["name"]
-            if refusal := queues.refusal(*await commands.queues_of(client, [manifest])):
+            if (key := (metadata["namespace"], manifest.get("spec", {}).get("queue"))) not in refusals:
+                refusals[key] = await commands.queue_refusal(client, queues, *key)
+            if refusal := refusals[key]:
                 tell("warning", [Problem(f"it will wait: {refusal}", subject=f"Job {name}", field="spec.queue")])
             if output == "table" and not dry_run:
                 click.echo(f"job/{name} submitted")

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from pumice.sim.input.script import Script
 
 _INSTALLED_CONFIG_MAP = ("pumice-system", "pumice")
+_NEEDS_THE_CLUSTER = (
+    "this command needs the right to list nodes and the pods of all namespaces. With rights in your own namespace, "
+    "`pumice explain` says why a job waits, and `pumice job list` gives its place in line"
+)
 
 
 config_map = click.option(
@@ -35,6 +39,14 @@ def may_read(kubeconfig: str | None, context: str | None) -> bool:
     return connection.talk(kubeconfig, context, may_read_cluster)
 
 
+async def check_rights(client: Client) -> None:
+    """Before anything else is read, so that a user who lacks them gets one message."""
+    from pumice.live.own_namespace import may_read_cluster
+
+    if not await may_read_cluster(client):
+        raise OSError(_NEEDS_THE_CLUSTER)
+
+
 def read(
     kubeconfig: str | None, context: str | None, configs: Sequence[str], config_map: tuple[str, str] | None
 ) -> tuple[Manifests, Policy]:
@@ -45,6 +57,7 @@ def read(
     from pumice.policy import load_policy
 
     async def read_both(client: Client) -> tuple[Manifests, Policy, list[Problem]]:
+        await check_rights(client)
         held = [] if configs and not config_map else await configuration(client, config_map)
         policy, warnings = load_policy([*configs, *held])
         return await read_cluster(client, policy.kinds), policy, warnings

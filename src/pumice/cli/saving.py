@@ -83,6 +83,7 @@ def snapshot(
     from pumice.live.recording.snapshot import read_cluster
 
     async def read(client: Client) -> tuple[Redactor, Manifests]:
+        await live_cluster.check_rights(client)
         redactor = await _redactor(client, prefixes, configs, config_map)
         return redactor, await read_cluster(client, redactor.more_kinds)
 
@@ -121,6 +122,7 @@ def record(
     from pumice.live.recording.recorder import Recorder
 
     async def until_signalled(client: Client) -> None:
+        await live_cluster.check_rights(client)
         recorder = Recorder(client, await _redactor(client, prefixes, configs, config_map), sys.stdout.buffer)
         connection.on_stop_signal(recorder.stop)
         pods = await recorder.record(seconds)

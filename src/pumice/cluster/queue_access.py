@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 from pumice.api import queue_tree
 from pumice.api.kinds import QUEUE, QUEUE_POLICY
 from pumice.api.objects import Kind, Resource
-from pumice.api.queue_policy import QueuePolicyBody, policy_names
+from pumice.api.queue_policy import QueuePolicyBody, not_listed, policy_names
 from pumice.api.store import Store
 from pumice.cluster.queues import Queue, QueueTree
 
@@ -64,8 +64,7 @@ class QueueAccess:
             policies = self._policies_by_queue[queue.name] = self._policies_of(queue)
         for policy in policies:
             if namespace not in self.allowed[policy]:
-                problem = f"its namespace may not use queue {queue.name}: QueuePolicy {policy} does not list it"
-                return self.stand_in(queue.name, problem)
+                return self.stand_in(queue.name, not_listed(queue.name, policy))
         return None
 
     def stand_in(self, name: str, problem: str) -> BarredQueue:

@@ -11,7 +11,8 @@ import msgspec
 from pumice.api import kinds
 from pumice.api.decoding import decode
 from pumice.api.objects import Kind
-from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION
+from pumice.api.queue import DEFAULT_QUEUE, QUEUE_ANNOTATION, ROOT_QUEUE
+from pumice.api.queue_policy import not_listed, policy_names
 from pumice.api.queue_tree import QueueTree
 from pumice.api.wire import Json
 from pumice.controllers.job.plugins.base import JOB_NAME_KEY
@@ -58,15 +59,43 @@ async def queues_of(client: Client, jobs: list[Json]) -> list[str]:
     for job in jobs:
         namespace, named = job["metadata"]["namespace"], job.get("spec", {}).get("queue") or DEFAULT_QUEUE
         if named == DEFAULT_QUEUE and namespace not in own:
-            try:
-                annotations = (await fetch(client, kinds.NAMESPACE, "", namespace))["metadata"].get("annotations", {})
-            except ApiError as error:
-                if error.status != 403 and not error.missing:
-                    raise
-                annotations = {}
-            own[namespace] = annotations.get(QUEUE_ANNOTATION) or DEFAULT_QUEUE
+            own[namespace] = await _queue_of_namespace(client, namespace) or DEFAULT_QUEUE
         queues.append(own[namespace] if named == DEFAULT_QUEUE else named)
     return queues
+
+
+async def queue_refusal(client: Client, tree: QueueTree, namespace: str, named: str | None) -> str:
+    """Why a Job that names this queue will wait. Empty if it will not, or if the user's rights do not show it."""
+    name = named if named and named != DEFAULT_QUEUE else await _queue_of_namespace(client, namespace)
+    if name is None:
+        return ""
+    if refusal := tree.refusal(name):
+        return refusal
+    if (queue := tree.queues.get(name)) is None and name == DEFAULT_QUEUE:
+        return ""  # the rules of a `queues.yaml` may choose another
+    binding = [each.name for each in (queue, *tree.ancestors(queue))] if queue else policy_names(name)
+    for policy in dict.fromkeys([*binding, ROOT_QUEUE]):
+        found = await _fetch_one_if_allowed(client, kinds.QUEUE_POLICY, policy) or {}
+        if (allowed := found.get("spec", {}).get("namespaces")) is not None and namespace not in allowed:
+            return not_listed(name, policy)
+    return ""
+
+
+async def _queue_of_namespace(client: Client, namespace: str) -> str | None:
+    """None if the Namespace may not be read."""
+    if (found := await _fetch_one_if_allowed(client, kinds.NAMESPACE, namespace)) is None:
+        return None
+    return str(found["metadata"].get("annotations", {}).get(QUEUE_ANNOTATION) or DEFAULT_QUEUE)
+
+
+async def _fetch_one_if_allowed(client: Client, kind: Kind[Any], name: str) -> Json | None:
+    """For a kind that has no namespace. None also if there is no such object."""
+    try:
+        return await fetch(client, kind, "", name)
+    except ApiError as error:
+        if error.status not in (403, 404):
+            raise
+        return None
 
 
 async def describe_job(client: Client, namespace: str, name: str) -> Json:
