@@ -19,7 +19,7 @@ from pumice.scheduler.preemption.preemptor import Preemptor
 from pumice.scheduler.preemption.terminating import TerminatingPods, turning_points
 
 _DEEP_BACKLOG = 100  # blocked buckets
-_BUCKETS_PER_SECOND = 50
+_BUCKETS_PER_SECOND = 25
 _LONGEST_PAUSE_SECONDS = 60
 
 
@@ -36,7 +36,7 @@ class PreemptionHints:
     Most have an obstacle under every rule. Those cost nothing each: only the distinct obstacles are checked.
 
     Both the backlog and the rate of changes grow with a cluster, so a look after each change would cost its square.
-    A deep backlog is therefore given a pause after each look: 4 s with 200 buckets, and at most a minute.
+    A deep backlog is therefore given a pause after each look: 8 s with 200 buckets, and at most a minute.
     """
 
     def __init__(self, cluster: Cluster, backlog: Backlog, preemptor: Preemptor) -> None:
