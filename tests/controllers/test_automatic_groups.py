@@ -70,7 +70,8 @@ def test_the_group_of_a_pod_that_waits_keeps_no_job_from_being_admitted():
 
 
 def test_a_pod_keeps_its_place_in_line_when_its_group_is_made_later():
-    driver = Driver(pod("first"), policy=policy_of({"presets": ["short-waits"]}))
+    resident = pod("resident", spec={"nodeName": "n"})
+    driver = Driver(node("n", 1), resident, pod("first"), policy=policy_of({"presets": ["short-waits"]}))
     driver.settle(after=10)
     driver.apply(pod("second"))
     for name in ("second", "first"):
@@ -81,7 +82,7 @@ def test_a_pod_keeps_its_place_in_line_when_its_group_is_made_later():
         group["metadata"]["ownerReferences"] = [owner]
         driver.apply(group)
         driver.patch("Pod", name, metadata={"annotations": {GROUP_ANNOTATION: f"podgroup-{uid}"}})
-    driver.apply(node("n", 1))
+    driver.delete("Pod", "resident")
 
     assert driver.settle().keys() == {"first"}
 
