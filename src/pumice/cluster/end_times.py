@@ -146,8 +146,8 @@ class EndTimes(PlacementIndex):
         if missing := len(self._cluster.nodes) - len(self._latest):
             self._latest = np.concatenate((self._latest, np.zeros(missing)))
         for row in self._changed_rows:
-            ends = [each.declared for each in self.on_row(row) if each.assumed < math.inf]
-            self._latest[row] = max(ends, default=0)
+            ends = map(self._by_uid.__getitem__, self._placements.on_row[row])
+            self._latest[row] = max([each.declared for each in ends if each.assumed < math.inf], default=0)
         self._changed_rows.clear()
         return self._latest
 

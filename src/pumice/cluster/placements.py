@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from pumice.api.constraints import PodTerms
 from pumice.api.quantity import Amounts
@@ -212,12 +212,16 @@ class PlacementIndex(ABC):
         changes = log.since(self._position)
         if changes is None:
             self.clear()
-            changes = [(placement, 1) for placement in self._placements.by_uid.values()]
+            changes = [(placement, 1) for placement in self._relevant()]
         elif len(changes) > 1:
             changes = _net(changes)
         self._position = log.end
         for placement, sign in changes:
             self.count(placement, sign)
+
+    def _relevant(self) -> Iterable[Placement]:
+        """Those that `count` could have a use for, when it starts afresh."""
+        return self._placements.by_uid.values()
 
     @abstractmethod
     def clear(self) -> None: ...

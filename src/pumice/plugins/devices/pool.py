@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -95,6 +96,9 @@ class Pool(PlacementIndex):
             self._outdate(row)
         self.tenants.clear()
         self.tagged.clear()
+
+    def _relevant(self) -> Iterable[Placement]:
+        return filter(attrgetter("allocations"), self._placements.by_uid.values())
 
     def count(self, placement: Placement, sign: int) -> None:
         for allocation in placement.allocations:

@@ -166,6 +166,7 @@ class DryRun(Listener):
         cluster = self._engine.cluster
         if self._snapshot.policy.patience is not None:
             cluster.shared(EndTimes).counted_on_by(cluster.now)
+            cluster.shared(EndTimes).latest()
         for packer in [each for each in cluster.indexes if isinstance(each, Packer)]:
             packer.count_placed_pods()
 
