@@ -20,6 +20,7 @@ from pumice.cluster.cluster import Cluster
 from pumice.cluster.end_times import declared_run_time
 from pumice.cluster.gangs import Gang
 from pumice.cluster.jobs import Job
+from pumice.framework.cached import LruCache
 from pumice.framework.sharing import JobOrder
 
 _HOUR = 3600.0
@@ -38,22 +39,19 @@ class Sizes:
         self._table = cluster.nodes
         self._position = NEVER
         self._per_node: dict[str, float] = {}
-        self._of_requests: dict[tuple[Requests, ...], float] = {}
-        cluster.caches.add(self)
-
-    def clear(self) -> None:
-        self._of_requests = {}
+        self._of_requests: LruCache[tuple[Requests, ...], float] = LruCache(cluster.caches, _MOST_SIZES)
 
     def of(self, pods: Iterable[Pod]) -> float:
         table = self._table
-        if self._position != table.log.end or len(self._of_requests) > _MOST_SIZES:
-            self._position, self._per_node, self._of_requests = table.log.end, {}, {}
+        if self._position != table.log.end:
+            self._position, self._per_node = table.log.end, {}
+            self._of_requests.clear()
         if (size := self._of_requests.get(key := tuple([pod.spec.requests for pod in pods]))) is None:
             total: Counter[str] = Counter()
             for requests in key:
                 total.update(dict(requests.amounts))
             parts = [amount / self._on_a_node(name) for name, amount in total.items()]
-            size = self._of_requests[key] = max([_SMALLEST_SIZE, *parts])
+            size = self._of_requests.put(key, max([_SMALLEST_SIZE, *parts]))
         return size
 
     def _on_a_node(self, resource: str) -> float:
