@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks.features import SCENARIOS
+from benchmarks.loads.full_cluster import at_the_limit
 from pumice.framework.runtime import Framework
 from pumice.plugins.devices.packing.packer import Packer
 from pumice.plugins.dra.allocator import DeviceAllocator
@@ -332,3 +333,13 @@ def test_a_deep_backlog_is_asked_about_victims_only_after_a_pause(waiting, start
     events = simulate(objects)["events"]
 
     assert [each["time"] for each in events if (each["type"], each["name"]) == ("Bound", "urgent")] == [start]
+
+
+def test_preemptors_that_wait_for_their_victims_are_not_looked_over_for_a_hold(monkeypatch):
+    asked, may_hold = [], backfill.Backfill._may_hold
+    monkeypatch.setattr(backfill.Backfill, "_may_hold", lambda self, unit: asked.append(unit) or may_hold(self, unit))
+
+    result = simulate(list(at_the_limit(60)))
+
+    assert result["summary"]["evicted"] == 60
+    assert len(asked) <= 5 * 60

@@ -251,7 +251,7 @@ class Backfill(Extension):
         """Those that may hold nodes. Once all have been passed over, the hold is no longer on offer."""
         if self._next_in_line is not None and self._may_hold_nodes(self._next_in_line):
             yield self._next_in_line
-        heads = filter(self._may_hold_nodes, (bucket.head() for bucket in self._backlog.failed))
+        heads = filter(self._may_hold_nodes, (bucket.head() for bucket in self._backlog.failed_unreserved))
         for head in sorted(heads, key=self._precedence.position):
             if head.bucket in self._backlog.failed:
                 self._next_in_line = head

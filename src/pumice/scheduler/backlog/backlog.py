@@ -36,6 +36,7 @@ class Backlog:
         # Blocked buckets, with the units that have yet to be told why. None stands for all.
         self.unreported: dict[Bucket, dict[QueuedUnit, None] | None] = {}
         self.failed: dict[Bucket, None] = {}
+        self.failed_unreserved: dict[Bucket, None] = {}  # of those, the ones for which no room is reserved
         self.queue_order = QueueOrder(shares)
         self._turns = Turns(shares, lambda queue: self._first_in(self._awake[queue])) if shares.takes_turns else None
         self.alternates: dict[Bucket, list[QueuedUnit]] = {}  # who is tried in place of a bucket's head, last first
@@ -148,6 +149,8 @@ class Backlog:
         rows = frozenset(row_of.get(reserved[pod.uid].node, -1) for pod in pods if pod.uid in reserved) or None
         bucket.hints, bucket.entry, bucket.reserved_rows = set(), None, rows
         self.failed[bucket] = self.unreported[bucket] = None
+        if rows is None:
+            self.failed_unreserved[bucket] = None
         self._lines.watch_reserved_rows(bucket)
         if any(pod_class.wide for pod_class in bucket.pod_classes):
             self._failed_wide[bucket] = None
@@ -298,6 +301,7 @@ class Backlog:
     def _unblock(self, bucket: Bucket) -> None:
         bucket.hints = None
         del self.failed[bucket]
+        self.failed_unreserved.pop(bucket, None)
         if quota := self._awaited_quota.pop(bucket, None):
             del self._quota_waiters[quota].members[bucket]
             if not self._quota_waiters[quota].members:
