@@ -128,6 +128,7 @@ def test_a_seed_that_once_failed(seed):
         pytest.param(227495, id="a hold is asked about when one of its holder's pods is placed"),
         pytest.param(227702, id="no wait for a checkpoint takes a victim past its time limit"),
         pytest.param(225490, id="an overdue job's nomination is reviewed at its end"),
+        pytest.param(230050, id="a job for which pods are moved starts on other room that comes free"),
     ],
 )
 def test_a_seed_that_once_failed_with_all_that_is_drawn(seed):

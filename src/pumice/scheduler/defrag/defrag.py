@@ -92,8 +92,10 @@ class Defrag(Extension):
                 self._movable.clear()
 
     def place(self, unit: PendingUnit) -> Blocked | None:
-        """It waits for the room that is being made. As a nominee it could take held nodes, and the moves be in vain."""
-        return Blocked() if self._awaited and self._awaits_moves(unit.pods[0].uid) else None
+        """While nodes are held it waits for its moves: as a nominee it could take those, and the moves be in vain."""
+        if not self._awaited or not self._cluster.reservations.node_holds:
+            return None
+        return Blocked() if self._awaits_moves(unit.pods[0].uid) else None
 
     def before_preemption(self, unit: PendingUnit, why: Blocked) -> Deferred | None:
         """Moves take the place of evictions that would lose more."""
