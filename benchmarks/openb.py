@@ -27,7 +27,7 @@ GOALS = {  # FGD's published share, and the least that pumice may have
 
 
 def run_once(pods, hosts, seed):
-    """The percentage allocated, and the seconds that the whole command took."""
+    """The percentage allocated, the pods that were passed over, and the seconds that the whole command took."""
     arrivals, named = openb_trace.arrange(pods, hosts, LOAD, seed)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "openb.json")
@@ -38,7 +38,7 @@ def run_once(pods, hosts, seed):
         began = time.perf_counter()
         output = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
         seconds = time.perf_counter() - began
-    return openb_trace.audit(arrivals, named, json.loads(output), LOAD), seconds
+    return *openb_trace.replay(arrivals, named, json.loads(output), LOAD), seconds
 
 
 @click.command(help=__doc__.splitlines()[0] + " FOLDER holds the openb_*.csv lists.")
@@ -59,12 +59,14 @@ def main(folder, traces, first_seed, seeds, cpu_only):
             runs = [run_once(pods, hosts, seed) for seed in range(first_seed, first_seed + seeds)]
         except (OSError, ValueError) as error:
             raise click.ClickException(f"{trace}: {error}") from None
-        shares, slowest = [share for share, _ in runs], max(seconds for _, seconds in runs)
+        shares, slowest = [share for share, _, _ in runs], max(seconds for _, _, seconds in runs)
         mean = statistics.mean(shares)
         published, goal = GOALS[trace] if trace in GOALS and cpu_only is None else ("-", "-")
         print(f"{trace:<14}{mean:>10.2f}{min(shares):>8.2f}{published:>8}{goal:>8}{slowest:>11.1f} s", flush=True)
         if goal != "-" and mean < goal:
             failures.append(f"{trace} is below its goal")
+        if passed_over := sum(len(names) for _, names, _ in runs):
+            failures.append(f"{passed_over} pods of {trace} fitted, but were passed over")
         if slowest > LONGEST_RUN_SECONDS:
             failures.append(f"a run of {trace} took over {LONGEST_RUN_SECONDS} s")
     if failures:

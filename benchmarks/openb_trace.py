@@ -5,7 +5,7 @@ The trace and the protocol are those of Weng and others, "Beware of Fragmentatio
 
 import csv
 import random
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -90,30 +90,41 @@ def manifests(arrivals: list[Shape], hosts: dict[str, Host]) -> list[dict]:
 
 
 def audit(arrivals: list[Shape], hosts: dict[str, Host], result: dict, load: float) -> float:
-    """The percentage of GPU allocated, as the mean over the arrivals at which demand rounds to the load.
+    """The percentage that `replay` finds. Raises ValueError if a pod is passed over."""
+    share, passed_over = replay(arrivals, hosts, result, load)
+    if passed_over:
+        raise ValueError(f"{passed_over[0]} fitted, but was passed over")
+    return share
 
-    It plays the result on `hosts`, and raises ValueError if a pod is given what is not there, or is passed over.
+
+def replay(arrivals: list[Shape], hosts: dict[str, Host], result: dict, load: float) -> tuple[float, list[str]]:
+    """The percentage of GPU allocated, and the pods that fitted but were not bound as they arrived.
+
+    The percentage is the mean over the arrivals at which demand rounds to the load. It plays the result on `hosts`,
+    and raises ValueError if a pod is given what is not there.
     """
     pods = {obj["metadata"]["name"]: obj for obj in result["objects"] if obj["kind"] == "Pod"}
-    bound_at = {event["name"]: event["time"] for event in result["events"] if event["type"] == "Bound"}
+    shapes = {f"pod-{index}": shape for index, shape in enumerate(arrivals)}
+    bindings = deque(each for each in result["events"] if each["type"] == "Bound")
     capacity = sum(sum(host.gaps) for host in hosts.values())
-    hopeless, tenants, shares = set(), Counter(), []
+    bound, hopeless, passed_over, tenants, shares = set(), set(), [], Counter(), []
     demand = allocated = 0
-    for index, shape in enumerate(arrivals):
-        pod = pods[name := f"pod-{index}"]
+    for place, (name, shape) in enumerate(shapes.items(), 1):
         demand += shape.gpu
-        if node := pod["spec"].get("nodeName"):
-            if bound_at[name] != _ARRIVAL_GAP_SECONDS * (index + 1):
-                raise ValueError(f"{name} was not bound as it arrived")
-            _charge(hosts[node], shape, pod, tenants)
-            allocated += shape.gpu
-        elif shape not in hopeless and any(host.fits(shape) for host in hosts.values()):
-            raise ValueError(f"{name} fitted, but was passed over")
-        else:
-            hopeless.add(shape)
+        while bindings and bindings[0]["time"] <= _ARRIVAL_GAP_SECONDS * place:
+            started = bindings.popleft()["name"]
+            if node := pods[started]["spec"].get("nodeName"):
+                _charge(hosts[node], shapes[started], pods[started], tenants)
+                allocated += shapes[started].gpu
+                bound.add(started)
+        if name not in bound and shape not in hopeless:
+            if any(host.fits(shape) for host in hosts.values()):
+                passed_over.append(name)
+            else:
+                hopeless.add(shape)
         if round(100 * demand / capacity) == round(100 * load):
             shares.append(100 * allocated / capacity)
-    return sum(shares) / len(shares) if shares else 100 * allocated / capacity
+    return sum(shares) / len(shares) if shares else 100 * allocated / capacity, passed_over
 
 
 def _charge(host, shape, pod, tenants):
