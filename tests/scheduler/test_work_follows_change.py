@@ -319,9 +319,9 @@ def test_room_that_a_victim_leaves_for_its_preemptor_wakes_no_other_pod():
     assert "new" not in attempts
 
 
-@pytest.mark.parametrize(("waiting", "start"), [pytest.param(10, 11, id="shallow"), pytest.param(199, 14, id="deep")])
+@pytest.mark.parametrize(("waiting", "start"), [pytest.param(10, 11, id="shallow"), pytest.param(199, 18, id="deep")])
 def test_a_deep_backlog_is_asked_about_victims_only_after_a_pause(waiting, start):
-    """From 11 s one victim is enough for `urgent`. With 200 buckets, the look at 10 s is followed by 4 s of pause."""
+    """From 11 s one victim is enough for `urgent`. With 200 buckets, the look at 10 s is followed by 8 s of pause."""
 
     def running(name, priority, ends):
         return pod(name, 1, nodeName="n1", priorityClassName=f"p{priority}", annotations={"sim.pumice/run-for": ends})
