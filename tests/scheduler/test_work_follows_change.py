@@ -10,7 +10,8 @@ from pumice.plugins.dra.allocator import DeviceAllocator
 from pumice.scheduler.backfill import backfill, earliest_start
 from pumice.scheduler.backlog.backlog import Backlog
 from pumice.scheduler.placement.nodes import NodePicker
-from tests.support import waits
+from pumice.scheduler.preemption.victims import Victims
+from tests.support import sharing, waits
 from tests.support.cli import simulate
 from tests.support.driver import Driver
 from tests.support.manifests import (
@@ -343,3 +344,17 @@ def test_preemptors_that_wait_for_their_victims_are_not_looked_over_for_a_hold(m
 
     assert result["summary"]["evicted"] == 60
     assert len(asked) <= 5 * 60
+
+
+@pytest.mark.parametrize(
+    "budgets", [[], [sharing.budget("all", {"kind": "old"}, maxUnavailable=0)]], ids=["no budget", "a spent budget"]
+)
+def test_preemptors_that_come_seconds_apart_try_one_node_each(monkeypatch, budgets):
+    trials = calls_of(monkeypatch, Victims, "on_node")
+    olds = [sharing.pod(f"old{index}", 4, "low", on=f"n{index}", labels={"kind": "old"}) for index in range(1, 121)]
+    urgents = [sharing.pod(f"urgent{index}", 4, "high", at=f"{60 + index}s") for index in range(10)]
+
+    result = simulate([*sharing.CLASSES, *waits.nodes(120), *budgets, *olds, *urgents])
+
+    assert result["summary"]["evicted"] == 10
+    assert len(trials) <= 20

@@ -101,6 +101,15 @@ def test_the_victims_are_those_that_lose_least(objects, expected, config):
     assert starts(result)["urgent"] == 10 * HOUR + 300
 
 
+def test_what_a_budget_allows_goes_to_the_pod_that_loses_least():
+    web = {"app": "web"}
+    olds = job("old", gpus=4, labels=web), job("new", gpus=4, at="10h", labels=web)
+
+    result = simulate([*nodes(1), sharing.budget("web", web, maxUnavailable=1), *olds, urgent(1, 4)], until="11h")
+
+    assert losses(result) == {"new": 1}
+
+
 def test_without_the_preset_the_newest_goes():
     objects = [*nodes(2), job("saved", notes=saves("1h")), job("unsaved", at="1h"), urgent()]
 

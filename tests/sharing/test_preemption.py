@@ -1,5 +1,7 @@
 """Who is evicted for whom within a queue."""
 
+from collections import Counter
+
 import pytest
 
 from pumice.api.effects import Evict, Failure
@@ -244,6 +246,42 @@ def test_without_the_pdb_plugin_a_budget_is_only_avoided():
     result = play(node("n1"), node("n2"), budget("web", WEB, minAvailable=1), *olds, *urgents)
 
     assert [event["name"] for event in result["events"] if event["type"] == "Evicted"] == ["batch", "web"]
+
+
+def many_web_nodes_and_three_others():
+    """More nodes than a search compares. The budget's pods have the lowest priority, so all of theirs come first."""
+    names = [*(f"web-{index:03}" for index in range(120)), *(f"batch-{index}" for index in range(3))]
+    olds = [
+        pod(name, 4, "low", on=name, labels=WEB) if "web" in name else pod(name, 4, "mid", on=name) for name in names
+    ]
+    return [*map(node, names), *olds]
+
+
+@pytest.mark.parametrize("config", [None, PREEMPT], ids=["default", "volcano"])
+@pytest.mark.parametrize("allowed", [0, 1])
+@pytest.mark.parametrize(
+    "urgents",
+    [
+        pytest.param([pod(f"urgent-{index}", 4, "high", at=f"{index + 1}s") for index in range(3)], id="one by one"),
+        pytest.param([job("urgent", 3, 4, "high", at="1s")], id="a gang"),
+    ],
+)
+def test_a_large_cluster_is_searched_past_the_nodes_that_would_break_a_budget(urgents, allowed, config):
+    web = budget("web", WEB, maxUnavailable=allowed)
+
+    result = play(*many_web_nodes_and_three_others(), web, *urgents, config=config)
+
+    assert Counter(losses(result)) == Counter(web=allowed, batch=3 - allowed)
+
+
+def test_in_a_large_cluster_a_budgets_pods_are_victims_again_once_it_allows_that():
+    relaxed = budget("web", WEB, maxUnavailable=1)
+    relaxed["metadata"]["annotations"] = {"sim.pumice/submit-at": "2s"}
+    urgents = pod("first", 4, "high", at="1s"), pod("second", 4, "high", at="3s")
+
+    result = play(*many_web_nodes_and_three_others(), budget("web", WEB, maxUnavailable=0), relaxed, *urgents)
+
+    assert losses(result) == {"batch": 1, "web": 1}
 
 
 def test_a_preemptor_is_nominated_while_its_victim_terminates():

@@ -47,6 +47,11 @@ class Budgets:
         self._watched: dict[str, _Watched] = {}
         self._index: SelectorIndex[_Watched] = SelectorIndex()
 
+    @property
+    def version(self) -> Hashable:
+        """It changes when some budget may allow more than it did."""
+        return self.log.end, self.relaxations
+
     def catch_up(self) -> None:
         """To be called before a trial, since it counts pods."""
         is_current = self._position == self.log.end
@@ -135,7 +140,7 @@ class WithinBudget(Protection):
     def version(self, now: float) -> Hashable:
         budgets = self.cluster.shared(Budgets)
         budgets.catch_up()
-        return budgets.log.end, budgets.relaxations
+        return budgets.version
 
 
 def _pods(amount: int | str, expected: int) -> int:

@@ -57,10 +57,13 @@ class LostWork:
     def of(self, placement: Placement, wait_cost: float = math.inf) -> tuple[float, float]:
         """Its GPUs, and the seconds that each would lose. Those are above 0, so that fewer GPUs always lose less.
 
+        They are counted to the end of the present `REFRESH_SECONDS`. Otherwise every kept estimate would be too low
+        a second later, and each search would try all the nodes that cost about the same.
         Where that is less, it is the wait for its next checkpoint, of which each second counts `wait_cost` times.
         """
         declared, now = self._read(placement), self._cluster.now // 1
         seconds = 0.0 if declared.started is None else declared.checkpoints.unsaved_seconds(declared.started, now)
+        seconds += (-now - 1) % REFRESH_SECONDS
         if declared.checkpoints.interval and wait_cost < math.inf:
             seconds = min(seconds, wait_cost * self.wait(placement.pod, declared.checkpoints, declared.started))
         if seconds >= _DAY and placement.job is not None:

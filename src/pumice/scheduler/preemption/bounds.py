@@ -67,7 +67,7 @@ def _with_victims(victims: Victims, scope: VictimScope, short: dict[str, Vector]
 
     if isinstance(victims, LeastLossVictims):
         taken = [each for slot in slots[is_taken].tolist() if (each := residents.placements[slot])]
-        losses, at = np.array([*map(victims.least_loss, taken)]), np.repeat(np.arange(len(rows)), sizes)[is_taken]
+        losses, at = victims.least_losses(taken), np.repeat(np.arange(len(rows)), sizes)[is_taken]
         covers = [_least_loss(at, losses, request[is_taken], short[name][rows]) for name, request in requests.items()]
         by_row = zip(*(each.tolist() for each in (rows, worst, np.maximum.reduce(covers))), strict=True)
         return {node: (0, (0, levels[at][0]), levels[at][1], loss) for node, at, loss in by_row}

@@ -7,7 +7,7 @@ their estimates, for real, until none is lower than the best that it has found.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from heapq import heapify, heappop, heappush
 from operator import itemgetter
 
@@ -23,7 +23,7 @@ from pumice.scheduler.preemption.victims import FREE, Choice, Cost, Victims
 Estimate = tuple[Cost, str, int]
 
 CANDIDATES = 100
-"""kube-scheduler, too, looks no further than this many nodes that would do, in a cluster of up to 1,000."""
+"""kube-scheduler, too, looks no further than this many nodes that would do, unless they all break a budget."""
 
 _FEW_ROWS = 12  # up to here estimates cost less than bounds
 _ON_CARDS = "on cards "  # before a resource's name: what cards lack of it, which is apart from what the node lacks
@@ -39,6 +39,8 @@ class CostEstimates:
         self._at_minimum: dict[Gang, set[int]] = {}  # with the rows whose estimates assumed so
         self._bounded: set[int] = set()  # the rows that have only a lower bound so far
         self._provisional: set[int] = set()  # estimated within a trial, whose victims may have used up a budget
+        self._over_budget: set[int] = set()  # the rows whose estimates hold only until a budget allows more
+        self._budgets_version: Hashable = None
         self._expired: set[int] = set()
         self._position = self._reservation_position = NEVER
 
@@ -46,6 +48,9 @@ class CostEstimates:
         cluster = victims.cluster
         changes = cluster.placements.log.since(self._position)
         reserved = cluster.reservations.log.since(self._reservation_position)
+        if self._budgets_version != victims.budgets.version:
+            self._expired |= self._over_budget
+            self._over_budget, self._budgets_version = set(), victims.budgets.version
         if changes == [] and reserved == [] and not self._expired:
             return
         is_open = self._pod_class.framework.static_fit(self._pod_class)
@@ -84,6 +89,9 @@ class CostEstimates:
     def end_trial(self) -> None:
         self._expired |= self._provisional
         self._provisional = set()
+
+    def renew_after_trial(self, row: int) -> None:
+        self._provisional.add(row)
 
     def costs(self, rows: Iterable[int]) -> dict[int, Cost]:
         """The estimate, or the bound, for each of the rows that has one."""
@@ -165,9 +173,14 @@ class CostEstimates:
         if not short and has_terminating:
             return FREE
         ranked = sorted([(victims.importance(each), each) for each in candidates], key=itemgetter(0))
-        taken = _enough(victims.cheapest_first(ranked, short), short) if short else [each for _, each in ranked[:1]]
+        in_order = victims.cheapest_first(ranked, short) if short else [each for _, each in ranked]
+        if violating := victims.violating(in_order):
+            self._over_budget.add(row)
+            in_order.sort(key=violating.__contains__)
+        if not (taken := _enough(in_order, short) if short else in_order[:1]):
+            return None
         ranks = {each: rank for rank, each in ranked}
-        return victims.estimated_cost({each: ranks[each] for each in taken}) if taken else None
+        return victims.estimated_cost({each: ranks[each] for each in taken}, len(violating.intersection(taken)))
 
 
 def _enough(in_order: list[Placement], short: dict[str, int]) -> list[Placement]:
@@ -220,9 +233,11 @@ class NodeSearch:
         self._pods += 1
         best = None
         while best is None and ((estimate := estimates.lowest(self._victims, pod)) or found):
-            if estimate is not None and not (found and (found[0][:2] <= estimate[:2] or len(found) >= CANDIDATES)):
+            if estimate is not None and self._is_worth_a_trial(estimate):
                 self._taken.append(estimates.take_lowest())
-                self._try(pod, estimate[2])
+                cost, _, row = estimate
+                if (tried := self._try(pod, row)) and cost and _violations(tried.cost) > _violations(cost):
+                    estimates.renew_after_trial(row)  # a budget has run out since
                 continue
             _, _, tried_for, _, choice = heappop(found)
             if tried_for == self._pods:
@@ -236,6 +251,17 @@ class NodeSearch:
         self._estimates.put_back(self._taken)
         self._estimates.end_trial()
 
-    def _try(self, pod: Pod, row: int) -> None:
+    def _is_worth_a_trial(self, estimate: Estimate) -> bool:
+        found = self._found
+        if len(found) >= CANDIDATES:
+            return _violations(estimate[0]) < _violations(found[0][0])
+        return not found or estimate[:2] < found[0][:2]
+
+    def _try(self, pod: Pod, row: int) -> Choice | None:
         if (choice := self._victims.on_node(pod, row)) is not None:
             heappush(self._found, (choice.cost, choice.node, self._pods, id(choice), choice))
+        return choice
+
+
+def _violations(cost: Cost) -> int:
+    return cost[0] if cost else 0

@@ -14,7 +14,10 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pumice.api.gpu_amounts import weight
+from pumice.cluster.columns import Vector
 from pumice.cluster.gangs import Gang, Placement, as_one_job, task_priority
 from pumice.plugins.nodes.gpu_faults import chance_to_fail, large_gang_gpus
 from pumice.plugins.preemption.lost_work import REFRESH_SECONDS, LostWork
@@ -75,18 +78,23 @@ class LeastLossVictims(Victims):
     def cost_in_all(self, ranks: Mapping[Placement, Rank], violations: int = 0) -> Cost:
         return self._cost(ranks, violations, is_shared=False)
 
-    def estimated_cost(self, ranks: Mapping[Placement, Rank]) -> Cost:
-        return self.cost(ranks)
+    def estimated_cost(self, ranks: Mapping[Placement, Rank], violations: int) -> Cost:
+        return self.cost(ranks, violations)
+
+    def violating(self, in_order: list[Placement]) -> set[Placement]:
+        """What a budget allows goes to those that lose the least."""
+        return self._violating(in_order)
 
     def weight(self, eviction_group: Sequence[Placement]) -> tuple[Any, ...]:
         return self.cost_in_all({each: self.importance(each) for each in eviction_group})
 
-    def least_loss(self, victim: Placement) -> float:
-        """No more than the pod adds to a cost."""
-        gpus, seconds = self._lost_work.of(victim, self._wait_cost)
-        if self._gang_of(victim) is not None and self._is_surplus(victim):
-            return gpus * seconds * _SURPLUS
-        return self._share(gpus, gpus * seconds)
+    def least_losses(self, victims: Sequence[Placement]) -> Vector:
+        """No more than each pod adds to a cost."""
+        of, wait_cost = self._lost_work.of, self._wait_cost
+        gpus, seconds = map(np.array, zip(*[of(each, wait_cost) for each in victims], strict=True))
+        is_surplus = [self._gang_of(each) is not None and self._is_surplus(each) for each in victims]
+        shared_by = np.clip(gpus / self._gpus_of_a_pod, 1, self.pods_left)
+        return np.where(is_surplus, gpus * seconds * _SURPLUS, gpus * seconds / shared_by)
 
     def cheapest_first(self, ranked: list[tuple[Rank, Placement]], short: Mapping[str, float]) -> list[Placement]:
         """One large pod may lose less than several small ones, so this solves a knapsack for the scarcest resource."""

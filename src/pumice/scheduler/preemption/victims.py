@@ -207,6 +207,13 @@ class Victims:
         """The order in which to take the candidates on a node that is short of so much. They come by rank."""
         return [each for _, each in ranked]
 
+    def violating(self, in_order: list[Placement]) -> set[Placement]:
+        """Those of a node's candidates that would break a budget. What a budget allows goes to the most important."""
+        return self._violating(reversed(in_order))
+
+    def _violating(self, in_order: Iterable[Placement]) -> set[Placement]:
+        return self.budgets.violating(filterfalse(self.is_terminating, in_order)) if self.rule.evicts else set()
+
     def cost(self, ranks: Mapping[Placement, Rank], violations: int = 0) -> Cost:
         """Of the victims for one pod, with all that would fall with them."""
         return _cost(ranks.values(), violations)
@@ -215,12 +222,12 @@ class Victims:
         """Of all the victims of a plan."""
         return _cost(ranks.values(), violations)
 
-    def estimated_cost(self, ranks: Mapping[Placement, Rank]) -> Cost:
+    def estimated_cost(self, ranks: Mapping[Placement, Rank], violations: int) -> Cost:
         """Of the victims for one pod. The third part of a rank says how many would fall with each."""
         if all(rank[2] == 1 for rank in ranks.values()):
-            return _cost(ranks.values())
+            return _cost(ranks.values(), violations)
         falling = {each.gang if rank[2] > 1 else each: rank for each, rank in ranks.items()}
-        return _cost([rank for rank in falling.values() for _ in range(rank[2])])
+        return _cost([rank for rank in falling.values() for _ in range(rank[2])], violations)
 
     def weight(self, eviction_group: Sequence[Placement]) -> tuple[Any, ...]:
         """The highest is the first to be spared."""
@@ -253,8 +260,7 @@ class Victims:
             free = {name: cluster.nodes.resource(name).free_at[row] for name, _ in pod_class.amounts}
             short = {name: amount - free[name] for name, amount in pod_class.amounts if amount > free[name]}
             candidates = self.cheapest_first([(ranks[each], each) for each in candidates], short)
-            running = filterfalse(self.is_terminating, reversed(candidates))
-            violating = self.budgets.violating(running) if self.rule.evicts else set()
+            violating = self.violating(candidates)
             candidates.sort(key=violating.__contains__)
 
             taken = set()
@@ -323,7 +329,7 @@ class Victims:
         return sorted(candidates, key=lambda each: lacking.isdisjoint(dict(each.pod.spec.requests.charge)))
 
 
-def _cost(ranks: Collection[Rank], violations: int = 0) -> Cost:
+def _cost(ranks: Collection[Rank], violations: int) -> Cost:
     tiers, priorities, _, _, ages = zip(*ranks, strict=True)
     highest, oldest = max(zip(priorities, ages, strict=True))
     return violations, max(tiers), highest, sum(priorities) + PRIORITY_OFFSET * len(ranks), len(ranks), oldest
