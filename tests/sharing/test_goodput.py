@@ -110,6 +110,19 @@ def test_what_a_budget_allows_goes_to_the_pod_that_loses_least():
     assert losses(result) == {"new": 1}
 
 
+def test_reclaim_that_breaks_a_budget_is_not_chosen_for_losing_less():
+    web, queues = {"app": "web"}, [queue("a", deserved={GPU: 16}), queue("b")]
+    jobs = job("own", queue="a"), job("web", queue="b", at="10h", labels=web), urgent(queue="a")
+
+    result = simulate(
+        [*nodes(2), *queues, sharing.budget("web", web, maxUnavailable=0), *jobs],
+        config=CONFIGS["volcano"],
+        until="11h",
+    )
+
+    assert evictions(result)[0][1] == "own-w-0"
+
+
 def test_without_the_preset_the_newest_goes():
     objects = [*nodes(2), job("saved", notes=saves("1h")), job("unsaved", at="1h"), urgent()]
 

@@ -9,7 +9,7 @@ from tests.support import manifests
 from tests.support.cli import simulate
 from tests.support.configs import kube, point, volcano
 from tests.support.driver import Driver
-from tests.support.manifests import node
+from tests.support.manifests import HOST, node
 from tests.support.sharing import CLASSES, budget, evicted, job, job_of, losses, pod, queue, running, starts, tiers
 from tests.support.timelines import final, workload
 
@@ -228,7 +228,7 @@ def test_evictions_stop_where_a_budget_says(terms, lost):
 
 def test_a_budget_allows_more_once_an_evicted_pod_is_back():
     web = workload("Deployment", "web", {"replicas": 2})
-    urgents = [pod(f"urgent-{index}", 1, "high", at="1m", nodeSelector={manifests.HOST: "n1"}) for index in range(2)]
+    urgents = [pod(f"urgent-{index}", 1, "high", at="1m", nodeSelector={HOST: "n1"}) for index in range(2)]
     later = node("n2", 2)
     later["metadata"]["annotations"] = {"sim.pumice/submit-at": "5m"}
 
@@ -246,6 +246,47 @@ def test_without_the_pdb_plugin_a_budget_is_only_avoided():
     result = play(node("n1"), node("n2"), budget("web", WEB, minAvailable=1), *olds, *urgents)
 
     assert [event["name"] for event in result["events"] if event["type"] == "Evicted"] == ["batch", "web"]
+
+
+@pytest.mark.parametrize("presets", [[], ["goodput"]], ids=["plain", "goodput"])
+@pytest.mark.parametrize(
+    "objects",
+    [
+        pytest.param(
+            [
+                node("n1", 16),
+                queue("a", capability=8),
+                pod("web", 4, "low", queue="a", labels=WEB),
+                pod("batch", 4, "mid", queue="a"),
+            ],
+            id="under a queue's limit",
+        ),
+        pytest.param(
+            [
+                *(node("n1"), node("n2"), node("n3", 1)),
+                queue("a"),
+                job("web", 2, 1, "low", queue="a", labels=WEB, affinity=manifests.apart(manifests.term(WEB))),
+                pod("batch", 4, "mid", queue="a", on="n2"),
+            ],
+            id="by the rest of a gang, on other nodes",
+        ),
+        pytest.param(
+            [
+                *(node("n1"), node("n2"), queue("a", deserved=8), queue("b")),
+                pod("web", 4, "low", queue="a", labels=WEB),
+                pod("batch", 4, "low", queue="b"),
+            ],
+            id="by preemption, where reclaim will do",
+        ),
+    ],
+)
+def test_no_budget_is_broken_while_another_victim_will_do(objects, presets):
+    allowed = sum(each["kind"] == "Job" for each in objects)  # one member of the gang
+    config = [tiers("preempt, reclaim", second=["capacity"]), {"presets": presets}]
+
+    result = play(budget("web", WEB, maxUnavailable=allowed), *objects, urgent(queue="a"), config=config)
+
+    assert evicted(result) == ["batch"]
 
 
 def many_web_nodes_and_three_others():
@@ -293,7 +334,7 @@ def test_a_preemptor_is_nominated_while_its_victim_terminates():
 def test_a_higher_priority_of_the_same_queue_takes_over_the_room_and_evicts_nobody_more():
     olds = pod("old", 4, "low", on="n1", grace=60), pod("other", 4, "low", on="n2")
     newcomers = (
-        pod("middling", 4, "mid", at="1m", nodeSelector={manifests.HOST: "n1"}),
+        pod("middling", 4, "mid", at="1m", nodeSelector={HOST: "n1"}),
         pod("urgent", 4, "high", at="90s"),
     )
 

@@ -51,7 +51,9 @@ class OverQuotaEviction(Extension):
         subject = Object.stand_in(QUEUE, "", queue.name, now)
         unit = PendingUnit(cluster, Job(subject, queue, 0), None, [], demand=())
         victims = self._scheduler.preemptor.victims(unit, self._rule, takes_slow=True)
-        for victim in victims.in_order(filter(victims.covers, cluster.placements.by_uid.values())):
+        victims.budgets.catch_up()
+        in_order = victims.in_order(filter(victims.covers, cluster.placements.by_uid.values()))
+        for victim in victims.within_budgets_first(in_order):
             if not (excess := _excess(queue)):
                 break
             is_there = victim.pod.deleted is None and cluster.placements.by_uid.get(victim.pod.uid) is victim

@@ -3,6 +3,7 @@ import random
 import pytest
 
 from tests.support.manifests import HOST, container, node, priority_class
+from tests.support.sharing import budget
 from tests.support.topology import close_gang, hard, network, parted_gang
 from tests.support.yunikorn import Played, Y, app, queue, queues_yaml, task_groups
 
@@ -117,6 +118,17 @@ def test_a_queue_above_its_max_is_brought_down_after_the_delay(enabled, delay, e
     played = Played(config, N1, app("a", "q", 4, nodeName="n1"))
 
     assert list(played.times("Evicted").values()) == [20] * evicted
+
+
+def test_a_queue_above_its_max_first_loses_the_pods_that_no_budget_covers():
+    lowered = queue("q", max=2, properties={"quota.preemption.delay": "20s"})
+    config = queues_yaml(lowered, preemption={"quotapreemptionenabled": True})
+    web = app("web", "q", 2, nodeName="n1")
+    batch = app("batch", "q", 2, nodeName="n1", priorityClassName="high")
+
+    played = Played(config, N1, HIGH, budget("web", web[0]["metadata"]["labels"], maxUnavailable=1), web, batch)
+
+    assert sorted(played.times("Evicted")) == ["batch-1", "web-1"]
 
 
 def test_the_node_that_is_closest_to_fitting_is_reserved_and_takes_no_other_pod():

@@ -302,7 +302,7 @@ class Planner:
         largest_pod = max([dict(each.charged).get(excess.resource, 1) for each in self._placements], default=1)
         self._victims.seek_room_for(math.ceil((excess.held - excess.limit) / max(1, largest_pod)))
         with self._caches.limit_victims(excess).in_order(self._victims) as candidates:
-            for victim in candidates:
+            for victim in self._victims.within_budgets_first(candidates):
                 if victim.pod.uid not in self._cluster.placements.by_uid or not self._evict((victim,), checks=True):
                     continue
                 if (left := self._excess()) is None or left[:2] != excess[:2]:

@@ -251,24 +251,33 @@ class Preemptor:
     ) -> tuple[PreemptionRule, Plan] | None:
         """Every rule is tried with quick victims before any is tried with slow ones.
 
-        The first plan is taken, unless lost work counts and a later rule's loses less. No rule is tried after one that
-        reclaims, or a borrower that never saves would make the owner's own jobs go in its place.
+        The first plan is taken, unless a later rule's breaks fewer budgets or, if lost work counts, loses less. No rule
+        is tried after one that reclaims, or a borrower that never saves would make the owner's own jobs go in its place.
         """
         with_slow: list[tuple[PreemptionRule, Hashable]] = [(self._already_terminating, True)] * progress.was_nominated
         best: tuple[PreemptionRule, Plan] | None = None
         for rule, eligibility in self.eligible_rules(unit, self._cluster.now, evicts=True):
             progress.has_tried_to_evict = True
             if plan := self._plan(self.victims(unit, rule, progress=progress), eligibility):
-                if best is None or loses_less(self._lost_work, plan.victims, best[1].victims):
+                if best is None or self._is_better(plan, best[1]):
                     best = rule, plan
-                is_final = rule.is_firm or not self._lost_work.is_counted
-                if is_final or self._lost_work.total(best[1].victims, 1)[1] < _SMALL_LOSS:
+                if rule.is_firm or self._is_good_enough(best[1]):
                     break
             elif rule in progress.passed_over_slow:
                 with_slow.append((rule, eligibility))
         if best is not None:
             return best
         return self._first_plan(unit, progress, with_slow) if takes_slow else None
+
+    def _is_better(self, plan: Plan, other: Plan) -> bool:
+        if more := len(self._budgets.violating(plan.victims)) - len(self._budgets.violating(other.victims)):
+            return more < 0
+        return self._lost_work.is_counted and loses_less(self._lost_work, plan.victims, other.victims)
+
+    def _is_good_enough(self, plan: Plan) -> bool:
+        if self._budgets.violating(plan.victims):
+            return False
+        return not self._lost_work.is_counted or self._lost_work.total(plan.victims, 1)[1] < _SMALL_LOSS
 
     def _first_plan(
         self, unit: PendingUnit, progress: Progress, rules: Iterable[tuple[PreemptionRule, Hashable]]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import filterfalse
 from typing import Any, NamedTuple
@@ -203,6 +203,17 @@ class Victims:
         by_name = sorted(candidates, key=lambda each: (len(each.pod.key), each.pod.key), reverse=True)
         return sorted(by_name, key=self.importance)
 
+    def within_budgets_first(self, candidates: Iterable[Placement]) -> Iterator[Placement]:
+        """Puts last those that would break a budget, as things stand when their turn comes."""
+        breaking = []
+        for each in candidates:
+            is_placed = each.pod.uid in self.cluster.placements.by_uid
+            if self.budgets.objects and is_placed and self._violating([each, *self.evicted_with(each)]):
+                breaking.append(each)
+            else:
+                yield each
+        yield from breaking
+
     def cheapest_first(self, ranked: list[tuple[Rank, Placement]], short: Mapping[str, float]) -> list[Placement]:
         """The order in which to take the candidates on a node that is short of so much. They come by rank."""
         return [each for _, each in ranked]
@@ -283,8 +294,9 @@ class Victims:
                         trial.remove(spared)
             victims = tuple(filter(taken.__contains__, candidates))
             going = {each: ranks[each] for each in victims}
-            going |= {each: self.importance(each) for each in self.falling_with(trial, victims)}
-            return Choice(self.cost(going, len(violating & taken)), name, row, victims)
+            falling = self.falling_with(trial, victims)
+            going |= {each: self.importance(each) for each in falling}
+            return Choice(self.cost(going, len(violating & taken) + len(self._violating(falling))), name, row, victims)
 
     def _leaves_room(self, removed: Placement, wanted: dict[str, int]) -> bool:
         """Whether so much would still be free were it put back. Where not, that saves a trial."""
