@@ -67,7 +67,7 @@ def _with_victims(victims: Victims, scope: VictimScope, short: dict[str, Vector]
 
     if isinstance(victims, LeastLossVictims):
         taken = [each for slot in slots[is_taken].tolist() if (each := residents.placements[slot])]
-        losses, at = victims.least_losses(taken), np.repeat(np.arange(len(rows)), sizes)[is_taken]
+        losses, at = np.array(victims.least_losses(taken)), np.repeat(np.arange(len(rows)), sizes)[is_taken]
         covers = [_least_loss(at, losses, request[is_taken], short[name][rows]) for name, request in requests.items()]
         by_row = zip(*(each.tolist() for each in (rows, worst, np.maximum.reduce(covers))), strict=True)
         return {node: (0, (0, levels[at][0]), levels[at][1], loss) for node, at, loss in by_row}
@@ -94,11 +94,15 @@ def _with_victims(victims: Victims, scope: VictimScope, short: dict[str, Vector]
 
 
 def _least_loss(node: Vector, loss: Vector, request: Vector, short: Vector) -> Vector:
-    """For each node, what freeing so much would lose if part of a pod could go. `node` says where each pod is."""
+    """For each node, what freeing so much would lose if part of a pod could go, or its cheapest pod if that is more.
+
+    `node` says where each pod is.
+    """
+    cheapest = np.minimum.reduceat(loss, np.searchsorted(node, np.arange(len(short))))
     order = np.lexsort((loss / np.maximum(request, 1e-9), node))
     node, loss, request = node[order], loss[order], request[order]
     before = np.cumsum(request) - request
     before -= before[np.searchsorted(node, node)]
     part = np.clip((short[node] - before) / np.maximum(request, 1), 0, 1) * (request > 0)
-    least: Vector = np.bincount(node, loss * part, len(short))
+    least: Vector = np.maximum(np.bincount(node, loss * part, len(short)), cheapest)
     return least

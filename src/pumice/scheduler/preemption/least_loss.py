@@ -8,16 +8,13 @@ one last pod. A member that its gang can do without counts as losing next to not
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from pumice.api.gpu_amounts import weight
-from pumice.cluster.columns import Vector
 from pumice.cluster.gangs import Gang, Placement, as_one_job, task_priority
 from pumice.plugins.nodes.gpu_faults import chance_to_fail, large_gang_gpus
 from pumice.plugins.preemption.lost_work import REFRESH_SECONDS, LostWork
@@ -88,13 +85,19 @@ class LeastLossVictims(Victims):
     def weight(self, eviction_group: Sequence[Placement]) -> tuple[Any, ...]:
         return self.cost_in_all({each: self.importance(each) for each in eviction_group})
 
-    def least_losses(self, victims: Sequence[Placement]) -> Vector:
-        """No more than each pod adds to a cost."""
-        of, wait_cost = self._lost_work.of, self._wait_cost
-        gpus, seconds = map(np.array, zip(*[of(each, wait_cost) for each in victims], strict=True))
-        is_surplus = [self._gang_of(each) is not None and self._is_surplus(each) for each in victims]
-        shared_by = np.clip(gpus / self._gpus_of_a_pod, 1, self.pods_left)
-        return np.where(is_surplus, gpus * seconds * _SURPLUS, gpus * seconds / shared_by)
+    def least_losses(self, victims: Sequence[Placement]) -> list[float]:
+        """No more than each pod adds to a cost. Members of one gang on one node each bear a part of its loss."""
+        lost_work, wait_cost = self._lost_work, self._wait_cost
+        gangs = list(map(self._gang_of, victims))
+        on_node = Counter([(gang, each.row) for each, gang in zip(victims, gangs, strict=True) if gang])
+
+        def least_loss(victim: Placement, gang: Gang | None) -> float:
+            if gang is not None and not self._is_surplus(victim):
+                return self._share(*lost_work.of_gang(gang, wait_cost)) / on_node[gang, victim.row]
+            gpus, seconds = lost_work.of(victim, wait_cost)
+            return self._share(gpus, gpus * seconds) if gang is None else gpus * seconds * _SURPLUS
+
+        return list(map(least_loss, victims, gangs))
 
     def cheapest_first(self, ranked: list[tuple[Rank, Placement]], short: Mapping[str, float]) -> list[Placement]:
         """One large pod may lose less than several small ones, so this solves a knapsack for the scarcest resource."""

@@ -251,8 +251,9 @@ class Preemptor:
     ) -> tuple[PreemptionRule, Plan] | None:
         """Every rule is tried with quick victims before any is tried with slow ones.
 
-        The first plan is taken, unless a later rule's breaks fewer budgets or, if lost work counts, loses less. No rule
-        is tried after one that reclaims, or a borrower that never saves would make the owner's own jobs go in its place.
+        The first plan is taken, unless a later rule's breaks fewer budgets or, if lost work counts, loses less.
+        No rule is tried after one that reclaims, or a borrower that never saves would make the owner's own jobs go in
+        its place.
         """
         with_slow: list[tuple[PreemptionRule, Hashable]] = [(self._already_terminating, True)] * progress.was_nominated
         best: tuple[PreemptionRule, Plan] | None = None
