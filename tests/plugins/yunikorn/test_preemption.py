@@ -166,6 +166,31 @@ def test_a_gang_with_a_hard_topology_reserves_nodes_that_it_can_use_together():
     assert played.times() == dict.fromkeys(["g-0", "g-1", "h-0", "h-1"], 60)
 
 
+DISTANT = {"scheduling.pumice/expected-run-time": "100h"}
+
+
+def test_a_node_is_reserved_though_a_hundred_closer_ones_are_not_worth_the_wait():
+    names = [f"a{index}" for index in range(101)]
+    long = [app(f"on-{name}", "q", nodeName=name, notes=DISTANT) for name in names]
+    pods = app("short", "q", 1, 2, nodeName="n1", run=60), app("big", "q", 1, 4)
+    late = app("late", "q", at=10, nodeSelector={HOST: "n1"})
+
+    played = Played(queues_yaml(queue("q")), N1, *map(node, names), *long, *pods, late, until="2m")
+
+    assert played.times() == {"big-0": 60}
+
+
+def test_a_domain_is_reserved_though_eight_roomier_ones_are_not_worth_the_wait():
+    racks = dict.fromkeys("abcdefghz", 2)
+    long = [app(f"on-{rack}", "q", nodeName=f"{rack}1", notes=DISTANT) for rack in "abcdefgh"]
+    short = [app(f"on-{name}", "q", nodeName=name, run=60) for name in ("z1", "z2")]
+    pods = close_gang("g", 2, hard(1), cpu=4), app("late", "q", at=10, nodeSelector={HOST: "z1"})
+
+    played = Played(queues_yaml(queue("default"), queue("q")), network(racks, cpu=4), *long, *short, *pods, until="2m")
+
+    assert played.times() == {"g-0": 60, "g-1": 60}
+
+
 def test_gangs_whose_subgroups_have_hard_limits_do_not_block_each_other_with_reservations():
     played = crosswise(*[parted_gang(name, 1, 2, hard(1), cpu=4) for name in ("g", "h")])
 

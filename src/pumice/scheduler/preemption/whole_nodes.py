@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from heapq import nlargest
 from operator import itemgetter
 
@@ -11,7 +11,7 @@ import numpy as np
 from pumice.api.pod import Pod
 from pumice.cluster.changes import NEVER
 from pumice.cluster.cluster import Cluster
-from pumice.cluster.columns import Mask
+from pumice.cluster.columns import Mask, Vector
 from pumice.cluster.end_times import EndTimes
 from pumice.cluster.gangs import Placement
 from pumice.cluster.network import Domain
@@ -21,7 +21,7 @@ from pumice.framework.runtime import PodClass
 from pumice.framework.unit import PendingUnit
 from pumice.plugins.custom.adapters import CustomCheck
 from pumice.policy.kube.registry import PLUGINS
-from pumice.scheduler.placement.capacity import Capacity, PodSet, copies_if_empty
+from pumice.scheduler.placement.capacity import Capacity, PodSet, copies, copies_if_empty
 from pumice.scheduler.placement.domains import Domains
 from pumice.scheduler.placement.gang import fill_minimum, orders_to_try
 from pumice.scheduler.placement.nodes import NodePicker
@@ -72,29 +72,55 @@ def _reserve_in(domain: Domain | None, picker: NodePicker, unit: PendingUnit) ->
     return None
 
 
-def _domains_to_try(picker: NodePicker, unit: PendingUnit) -> list[Domain | None]:
+def _domains_to_try(picker: NodePicker, unit: PendingUnit) -> Iterator[Domain | None]:
     """Nodes that its hard limits would not let a gang use together must not be kept: two such gangs would deadlock."""
     if (gang := unit.gang) is None or gang.layout is None:
-        return [None]
+        yield None
+        return
     domains = Domains(picker, gang)
     tree = domains.tree
     if any(tree.limit(policy.network_topology) < tree.top.tier for policy in gang.layout.policies):
-        return []
+        return
     pod_set = PodSet.of(unit)
     if tree.limit(pod_set.topology) >= tree.top.tier:
-        return [None]
+        yield None
+        return
     [(pod_class, count)] = domains.classes(unit.pods).most_common(1)
     if_empty = copies_if_empty(dict(pod_class.amounts), picker.cluster.nodes)
     if_empty *= pod_class.framework.static_fit(pod_class) & picker.cluster.shared(_Unreserved).current()
     slots = domains.room.slots(pod_class)
-    large_enough = [
-        (free, domain)
-        for tier in domains.allowed(pod_set, tree.top)
-        for domain, most, free in zip(tier.domains, tier.sum(if_empty), tier.sum(slots), strict=True)
-        if most >= min(pod_set.least, count)
-    ]
-    roomiest = [domain for _, domain in nlargest(picker.domain_choice.eviction_trials, large_enough, itemgetter(0))]
-    return list(filter(None, [domains.reserved(pod_set, tree.top), *roomiest]))
+    trials = picker.domain_choice.eviction_trials
+
+    def roomiest(at_most: Vector) -> list[Domain]:
+        large_enough = [
+            (free, domain)
+            for tier in domains.allowed(pod_set, tree.top)
+            for domain, most, free in zip(tier.domains, tier.sum(at_most), tier.sum(slots), strict=True)
+            if most >= min(pod_set.least, count)
+        ]
+        return [domain for _, domain in nlargest(trials, large_enough, itemgetter(0))]
+
+    first = roomiest(if_empty)
+    yield from filter(None, [domains.reserved(pod_set, tree.top), *first])
+    if len(first) == trials:
+        in_time = np.minimum(if_empty, _slots_after_waiting(unit, pod_class))
+        yield from (domain for domain in roomiest(in_time) if domain not in first)
+
+
+def _slots_after_waiting(unit: PendingUnit, pod_class: PodClass) -> Vector:
+    """How many such pods each node could take once the pods that are worth waiting for have ended.
+
+    It reads all those pods, so it is only for after the likeliest nodes have failed.
+    """
+    table, now, arrival = unit.cluster.nodes, unit.cluster.now, unit.job.obj.created
+    end_times = unit.cluster.shared(EndTimes)
+    soon = end_times.counted_on_by(arrival, before=now + max(end_times.patience, now - arrival) + 1)
+    room = {name: table.resource(name).free.astype(float) for name, _ in pod_class.amounts}
+    for placement in [each.placement for each in soon if end_times.is_awaited(each.uid, arrival)]:
+        for name, amount in placement.pod.spec.requests.charge:
+            if name in room:
+                room[name][placement.row] += amount
+    return copies(dict(pod_class.amounts), room.__getitem__, len(table))
 
 
 class _Unreserved:
@@ -125,6 +151,7 @@ class _NodeChoices:
         self._picker, self._cluster, self._unit = picker, picker.cluster, unit
         self._domain = domain
         self._own: dict[str, Placement] = {}
+        self._worth_the_wait: dict[PodClass, Mask] = {}
 
     def take(self, pod: Pod, pod_class: PodClass) -> Placement | None:
         row = self._as_before(pod, pod_class)
@@ -146,9 +173,9 @@ class _NodeChoices:
             return None
         return row if self._fits_once_empty(pod, row) else None
 
-    def _nearest_first(self, pod: Pod, pod_class: PodClass) -> list[int]:
+    def _nearest_first(self, pod: Pod, pod_class: PodClass) -> Iterator[int]:
         if pod_class.refusal:
-            return []
+            return
         table = self._cluster.nodes
         open_to_it = pod_class.framework.static_fit(pod_class) & (
             self._cluster.shared(_Unreserved).current() | Nodes(table).among(each.row for each in self._own.values())
@@ -170,10 +197,12 @@ class _NodeChoices:
             shortfall += np.maximum(amount - column.free.astype(float), 0) / max(amount, 1)
         order = table.name_order()
         rows = np.flatnonzero(open_to_it) if order is None else order[open_to_it[order]]
-        if len(rows) > CANDIDATES:
-            rows = rows[shortfall[rows] <= np.partition(shortfall[rows], CANDIDATES)[CANDIDATES]]
-        nearest: list[int] = rows[np.argsort(shortfall[rows], kind="stable")[:CANDIDATES]].tolist()
-        return nearest
+        if pod_class not in self._worth_the_wait:
+            yield from _nearest(rows, shortfall)
+            if len(rows) <= CANDIDATES:
+                return
+            self._worth_the_wait[pod_class] = _slots_after_waiting(self._unit, pod_class) > 0
+        yield from _nearest(rows[self._worth_the_wait[pod_class][rows]], shortfall)
 
     def _fits_once_empty(self, pod: Pod, row: int) -> bool:
         """Of the pods that are worth waiting for. Those of its own gang wait for it, so they stay."""
@@ -188,6 +217,13 @@ class _NodeChoices:
                 if own is None or resident.gang is not own:
                     trial.remove(resident)
             return framework.fits_locally(pod_class, row)
+
+
+def _nearest(rows: Vector, shortfall: Vector) -> list[int]:
+    if len(rows) > CANDIDATES:
+        rows = rows[shortfall[rows] <= np.partition(shortfall[rows], CANDIDATES)[CANDIDATES]]
+    nearest: list[int] = rows[np.argsort(shortfall[rows], kind="stable")[:CANDIDATES]].tolist()
+    return nearest
 
 
 def for_reservation(pod_class: PodClass) -> PodClass:
