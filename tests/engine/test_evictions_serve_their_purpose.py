@@ -113,6 +113,18 @@ def test_a_gang_that_shares_a_claim_preempts_though_its_first_pod_fits_elsewhere
     assert driver.settle() == {"high-0": "n1", "high-1": "n1", "high-2": "n1"}
 
 
+def test_a_gang_that_shares_a_claim_preempts_though_many_nodes_have_no_volume_for_it():
+    volumes = [storage.volume(name, nodeAffinity=storage.on(name)) for name in ("n1", "n2")]
+    nodes = [node("n1", 4), node("n2", 1), *(node(f"diskless-{index}") for index in range(8))]
+    high = pod_group("high", 3, priorityClassName="high"), *gang("high", 3, volumes=storage.using("a"))[1:]
+    objects = storage.storage_class(), storage.claim("a"), *volumes, *nodes, running("low", 4, "n1")
+    driver = Driver(*sharing.CLASSES, *objects, *high, policy=PREEMPTING)
+
+    driver.settle()
+
+    assert driver.evicted == ["low"]
+
+
 def test_a_nominee_whose_victim_is_still_there_leaves_another_the_quota_of_its_victims():
     ours = {"annotations": {sharing.QUEUE: "q"}}
     lows = [running(f"low-{index}", 1, "n1", **ours) for index in range(3)]

@@ -75,7 +75,9 @@ def _other_starts(victims: Victims) -> Iterator[tuple[str, Mapping[str, str]]]:
 
     passing = pod_class.framework.static_fit(pod_class)
     nodes = (node for node, row in sorted(cluster.nodes.row_of.items()) if passing[row] and could_hold_them(row))
-    for node in islice(nodes, _MOST_NODES_TO_SHARE):
+    # A node with room may lack the volume or the devices. Past the first few, a trial of one pod sorts those out.
+    others = (node for node in nodes if victims.on_node(sharers[0], cluster.nodes.row_of[node]))
+    for node in chain(islice(nodes, _MOST_NODES_TO_SHARE), islice(others, _MOST_NODES_TO_SHARE)):
         yield node, {pod.uid: node for pod in sharers}
 
 
