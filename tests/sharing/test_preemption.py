@@ -12,6 +12,7 @@ from tests.support.driver import Driver
 from tests.support.manifests import HOST, node
 from tests.support.sharing import CLASSES, budget, evicted, job, job_of, losses, pod, queue, running, starts, tiers
 from tests.support.timelines import final, workload
+from tests.support.topology import close_gang, hard, network
 
 PREEMPT = tiers("preempt")
 WEB = {"app": "web"}
@@ -313,6 +314,24 @@ def test_a_large_cluster_is_searched_past_the_nodes_that_would_break_a_budget(ur
     result = play(*many_web_nodes_and_three_others(), web, *urgents, config=config)
 
     assert Counter(losses(result)) == Counter(web=allowed, batch=3 - allowed)
+
+
+def test_a_gang_in_one_rack_searches_past_the_racks_in_which_it_would_break_a_budget():
+    racks = {f"web{index}x": 2 for index in range(12)} | {"z": 2}
+    webs = [pod(f"web-{rack}{n}", 1, "low", on=f"{rack}{n}", labels=WEB) for rack in list(racks)[:-1] for n in (1, 2)]
+    others = [pod(f"batch-{n}", 1, "mid", on=f"z{n}") for n in (1, 2)]
+    high = {"priorityClassName": "high"}
+
+    result = play(
+        *network(racks),
+        budget("web", WEB, maxUnavailable=1),
+        *webs,
+        *others,
+        *close_gang("new", 2, hard(1), group=high, **high),
+        config=None,
+    )
+
+    assert losses(result) == {"batch": 2}
 
 
 def test_in_a_large_cluster_a_budgets_pods_are_victims_again_once_it_allows_that():

@@ -274,6 +274,12 @@ def test_a_preemptor_evicts_on_a_held_node():
     assert (started["urgent"], started["big"]) == (20, 220)
 
 
+def test_a_preemptor_that_a_hold_kept_off_evicts_once_the_holder_is_deleted():
+    big = task("big", 4, 50, at=10, queue="b", notes=clock_annotations(delete_at="100s"))
+    own = task("meek", 2, 500, priority="low", queue="a"), task("urgent", 3, 900, at=20, priority="mid", queue="a")
+    assert starts([*CLASSES, *nodes(1), queue("a"), queue("b"), big, *own])["urgent"] == 100
+
+
 def test_quota_is_not_held_for_a_job_that_no_node_could_take():
     big = task("big", 5, 50, at=10, queue="q")
     objects = [*nodes(2), queue("q", capability=5), task("first", 2, 100, queue="q"), big]

@@ -43,6 +43,7 @@ class Backfill(Extension):
     def __init__(self, scheduler: Scheduler) -> None:
         self._picker, self._cluster, self._timers = scheduler.picker, scheduler.cluster, scheduler.timers
         self._updates, self._backlog = scheduler.updates, scheduler.backlog
+        self._preemption_hints = scheduler.preemption_hints
         self._precedence = Precedence(self._picker, self._updates, scheduler.shares)
         self._end_times = self._cluster.shared(EndTimes)
         self._end_times.patience = scheduler.policy.patience or DEFAULT_PATIENCE_SECONDS
@@ -196,6 +197,8 @@ class Backfill(Extension):
         if old is not None:
             self._cluster.reservations.remove_hold(old)
             self._timers.cancel(old)
+            if new is None or new.unit is not old.unit:
+                self._preemption_hints.note_hold_ended()
         if new is not None:
             self._cluster.reservations.add_hold(new)
             self._timers.set(new, new.end, partial(self._expire, new))

@@ -89,6 +89,11 @@ class PreemptionHints:
         self._room_has_changed |= bool(changed_rows)
         self.is_due = bool(self._backlog.failed)
 
+    def note_hold_ended(self) -> None:
+        """Victims in the room that it held are now of use to others."""
+        if self._watched:
+            self.is_due, self._room_has_changed, self._looked_at = True, True, None
+
     def look(self, now: float) -> None:
         self.is_due = False
         # A pod that takes up its reservation was in the way already, and only now can be evicted.

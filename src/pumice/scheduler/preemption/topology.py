@@ -60,7 +60,12 @@ class TopologyPreemption:
         trials: int,
         step: Step,
     ) -> T | None:
-        """`attempt` gives a result with its victims, and leaves nothing changed."""
+        """`attempt` gives a result with its victims, and leaves nothing changed.
+
+        A whole gang goes on past its `trials` while its best plan breaks a budget: estimates count those node by node.
+        For each subgroup that would cost too much.
+        """
+        is_whole_gang = step is self._victims.first_step
         reserved = self._domains.reserved(pod_set, outer)
         if reserved and (found := attempt(reserved)) and not (found[1] and self._victims.rule.evicts):
             return found[0]
@@ -69,6 +74,8 @@ class TopologyPreemption:
         for tried, (estimate, domain) in enumerate(self._by_estimate(pod_set, outer), 1):
             if best is not None and best[0][:_WORST_OF] < estimate[:_WORST_OF] < _UNKNOWN:
                 break  # here and in all the rest, some victim would matter more than any of the best's
+            if best is not None and tried > trials and estimate[:1] >= best[0][:1]:
+                break
             if not (trial := step.then("cost in", domain)).is_decided:
                 if (found := attempt(domain)) is not None:
                     results[domain], gone = found
@@ -78,7 +85,7 @@ class TopologyPreemption:
                 self._victims.progress.pause_if_spent()
             if trial.decision is not None and (best is None or trial.decision < best[0]):
                 best = trial.decision, domain
-            if best is not None and tried >= trials:
+            if best is not None and tried >= trials and not (is_whole_gang and best[0][0]):
                 break
         if best is None:
             return None
