@@ -156,6 +156,13 @@ def test_a_budget_is_charged_for_the_placeholder_of_a_lost_member():
     assert "kubelet: delete Pod default/w1-0" in run.log()
 
 
+def test_a_broken_gang_goes_before_one_that_works_when_its_restarts_room_lapses():
+    run = FaultRun(243329)
+    run.run()
+
+    assert "evict w0-w-0: GangBroken" in run.log()
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_seed_gives_the_same_log_again(seed):
     first, second = FaultRun(seed), FaultRun(seed)

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from pumice.cluster.gangs import Gang, Placement
+from pumice.cluster.reservations import ReservationKind
 from pumice.framework.extension import DEFERRED, Deferred, Extension
 from pumice.framework.faults import blaming
 from pumice.framework.policy import Policy
@@ -21,6 +22,8 @@ from pumice.scheduler.deadlocks import CHECK_SECONDS, KEEP_SECONDS, GangBroken
 from pumice.scheduler.placement.nodes import NodePicker
 from pumice.scheduler.placement.place import would_place
 from pumice.scheduler.scheduler import Scheduler
+
+_REPLACEMENT_SECONDS = 10  # from a member's going to its replacement's first attempt
 
 
 class BrokenGangs(Extension):
@@ -39,8 +42,8 @@ class BrokenGangs(Extension):
     def before_preemption(self, unit: PendingUnit, why: Blocked) -> Deferred | None:
         """A gang that does no work goes before any that does."""
         scheduler, now = self._scheduler, self._cluster.now
-        if isinstance(gang := unit.owner, Gang) and gang.is_broken:
-            self._due_at.setdefault(gang, now + KEEP_SECONDS)
+        if isinstance(gang := unit.owner, Gang) and gang.is_broken and gang not in self._due_at:
+            self._due_at[gang] = self._first_due(unit, now)
         if not self._due_at or not self._waits_for_room(unit.owner):
             return None
         if not (gangs := frozenset(self._overdue(now)) - {unit.gang}):
@@ -72,6 +75,13 @@ class BrokenGangs(Extension):
                 times.append(self._next_review)
         times += [lapse for each in self._preemptor.protections if self._due_at and (lapse := each.next_lapse())]
         self._scheduler.timers.set(self, min((time for time in times if time > now), default=None))
+
+    def _first_due(self, unit: PendingUnit, now: float) -> float:
+        """Its restart's room lapses a moment sooner. A job that this lets in must not evict one that still works."""
+        due = now + KEEP_SECONDS
+        kept = filter(None, (self._cluster.reservations.by_uid.get(pod.uid) for pod in unit.pods))
+        ends = [each.end for each in kept if each.kind is ReservationKind.RESTART]
+        return min([due, *(end for end in ends if end >= due - _REPLACEMENT_SECONDS)])
 
     def _state(self, overdue: list[Gang]) -> Hashable:
         """All that could let more work use the room. A unit that is new asks for it in its first attempt."""
