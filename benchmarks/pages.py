@@ -22,6 +22,7 @@ from pumice.api.admission import prepare
 from pumice.api.kinds import NODE, POD
 from pumice.engine import Engine
 from pumice.live.engine_thread import EngineThread
+from pumice.live.memory import short_collections
 from pumice.policy.defaults import DEFAULT_POLICY
 from pumice.report.html.dashboard import Dashboard
 from testbed.browser import firefox
@@ -159,7 +160,9 @@ def main(nodes: int, jobs: int, keep: str | None) -> None:
     """Fails if the page takes over 3 s to load or 0.5 s to answer, or if the live loop is held for over 50 ms."""
     with tempfile.TemporaryDirectory() as folder:
         slow = use(write(Path(keep or folder), nodes, jobs), jobs)
-    if slow := slow + asyncio.run(serve(nodes, jobs)):
+    with short_collections():  # as under `pumice run`
+        slow += asyncio.run(serve(nodes, jobs))
+    if slow:
         raise click.ClickException(f"too slow: {', '.join(slow)}")
 
 
