@@ -358,3 +358,16 @@ def test_preemptors_that_come_seconds_apart_try_one_node_each(monkeypatch, budge
 
     assert result["summary"]["evicted"] == 10
     assert len(trials) <= 20
+
+
+def test_a_gang_under_a_limit_is_checked_against_its_budget_once(monkeypatch):
+    groups = calls_of(monkeypatch, Victims, "evicted_with")
+    old = sharing.job("old", 40, 1, "low", queue="q", labels={"kind": "old"})
+    limits = sharing.queue("q", capability=40), sharing.budget("all", {"kind": "old"}, maxUnavailable=1)
+
+    result = simulate(
+        [*sharing.CLASSES, *waits.nodes(11), *limits, old, sharing.pod("new", 1, "high", queue="q", at="1m")]
+    )
+
+    assert result["summary"]["evicted"] == 40
+    assert len(groups) <= 10

@@ -110,6 +110,16 @@ def test_what_a_budget_allows_goes_to_the_pod_that_loses_least():
     assert losses(result) == {"new": 1}
 
 
+def test_a_pod_that_frees_nothing_needed_takes_none_of_what_a_budget_allows():
+    web = {"app": "web"}
+    covered = [sharing.pod(name, 1, "low", on="n00", labels=web, gpus=gpus) for name, gpus in (("cpu", 0), ("gpu", 8))]
+    other = sharing.pod("other", 1, "mid", on="n01", gpus=8)
+
+    result = simulate([*nodes(2), sharing.budget("web", web, maxUnavailable=1), *covered, other, urgent()], until="11h")
+
+    assert losses(result) == {"gpu": 1}
+
+
 def test_reclaim_that_breaks_a_budget_is_not_chosen_for_losing_less():
     web, queues = {"app": "web"}, [queue("a", deserved={GPU: 16}), queue("b")]
     jobs = job("own", queue="a"), job("web", queue="b", at="10h", labels=web), urgent(queue="a")

@@ -174,13 +174,13 @@ class CostEstimates:
             return FREE
         ranked = sorted([(victims.importance(each), each) for each in candidates], key=itemgetter(0))
         in_order = victims.cheapest_first(ranked, short) if short else [each for _, each in ranked]
-        if violating := victims.violating(in_order):
+        if violating := victims.violating(in_order, short):
             self._over_budget.add(row)
             in_order.sort(key=violating.__contains__)
         if not (taken := _enough(in_order, short) if short else in_order[:1]):
             return None
         ranks = {each: rank for rank, each in ranked}
-        return victims.estimated_cost({each: ranks[each] for each in taken}, len(violating.intersection(taken)))
+        return victims.estimated_cost({each: ranks[each] for each in taken}, victims.violations(violating, taken, ()))
 
 
 def _enough(in_order: list[Placement], short: dict[str, int]) -> list[Placement]:

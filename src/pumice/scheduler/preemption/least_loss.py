@@ -78,9 +78,16 @@ class LeastLossVictims(Victims):
     def estimated_cost(self, ranks: Mapping[Placement, Rank], violations: int) -> Cost:
         return self.cost(ranks, violations)
 
-    def violating(self, in_order: list[Placement]) -> set[Placement]:
-        """What a budget allows goes to those that lose the least."""
-        return self._violating(in_order)
+    def violating(self, in_order: list[Placement], short: Mapping[str, float]) -> set[Placement]:
+        """What a budget allows goes to those that lose the least, and first to those that free something that lacks."""
+        if not self.budgets.objects:
+            return set()
+        return self._violating(
+            sorted(in_order, key=lambda each: short.keys().isdisjoint(dict(each.pod.spec.requests.charge)))
+        )
+
+    def violations(self, violating: set[Placement], taken: Sequence[Placement], falling: Sequence[Placement]) -> int:
+        return len(self._violating([*taken, *falling]))
 
     def weight(self, eviction_group: Sequence[Placement]) -> tuple[Any, ...]:
         return self.cost_in_all({each: self.importance(each) for each in eviction_group})

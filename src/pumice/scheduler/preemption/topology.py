@@ -31,7 +31,7 @@ from pumice.scheduler.preemption.victims import FREE, Cost, Victims
 T = TypeVar("T")
 
 _UNKNOWN: Cost = (math.inf,)
-_WORST_OF = 3  # the first parts of a cost are the worst among the victims, and the next two are sums
+_WORST_OF = 3  # the first parts of a cost are budgets broken and the worst among the victims; the next two are sums
 _BEFORE_TIER = 5  # a domain's tier counts for more than how new the victims are
 
 
@@ -63,7 +63,7 @@ class TopologyPreemption:
         """`attempt` gives a result with its victims, and leaves nothing changed.
 
         A whole gang goes on past its `trials` while its best plan breaks a budget: estimates count those node by node.
-        For each subgroup that would cost too much.
+        Subgroups do not, since that would cost too much.
         """
         is_whole_gang = step is self._victims.first_step
         reserved = self._domains.reserved(pod_set, outer)
@@ -197,13 +197,14 @@ def _estimates_for(shared: Caches, pod_class: PodClass) -> CostEstimates:
 
 def _estimate(missing: int, costs: dict[int, Cost], more: list[int]) -> Cost | None:
     """The cost of room for so many more pods on nodes of these costs. None if they could not take so many."""
-    total = FREE
+    total, violations = FREE, 0
     for row in sorted(costs, key=costs.__getitem__) if missing > 0 else ():
         count = min(missing, more[row])
         if count and (cost := costs[row]):
             worst = [*map(max, total[:_WORST_OF], cost)] if total else cost[:_WORST_OF]
+            violations += cost[0]
             sums = zip(total[_WORST_OF:] or (0, 0), cost[_WORST_OF:], strict=False)
-            total = (*worst, *(before + count * each for before, each in sums))
+            total = (violations, *worst[1:], *(before + count * each for before, each in sums))
         if not (missing := missing - count):
             break
     return total if missing <= 0 else None

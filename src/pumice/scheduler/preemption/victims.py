@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pumice.api.kinds import POD
 from pumice.api.pod import Pod
-from pumice.cluster.gangs import Placement, task_priority
+from pumice.cluster.gangs import Gang, Placement, task_priority
 from pumice.cluster.placements import Trial
 from pumice.cluster.queues import Queue
 from pumice.cluster.residents import Residents
@@ -205,10 +205,18 @@ class Victims:
 
     def within_budgets_first(self, candidates: Iterable[Placement]) -> Iterator[Placement]:
         """Puts last those that would break a budget, as things stand when their turn comes."""
-        breaking = []
+        breaking, whole_gangs = [], set[Gang | None]()
+
+        def breaks_one(victim: Placement) -> bool:
+            if victim.gang in whole_gangs and self.is_essential(victim):
+                return True
+            self.progress.spend(len(group := [victim, *self.evicted_with(victim)]))
+            if (breaks := bool(self._violating(group))) and self.is_essential(victim):
+                whole_gangs.add(victim.gang)
+            return breaks
+
         for each in candidates:
-            is_placed = each.pod.uid in self.cluster.placements.by_uid
-            if self.budgets.objects and is_placed and self._violating([each, *self.evicted_with(each)]):
+            if self.budgets.objects and each.pod.uid in self.cluster.placements.by_uid and breaks_one(each):
                 breaking.append(each)
             else:
                 yield each
@@ -218,9 +226,13 @@ class Victims:
         """The order in which to take the candidates on a node that is short of so much. They come by rank."""
         return [each for _, each in ranked]
 
-    def violating(self, in_order: list[Placement]) -> set[Placement]:
+    def violating(self, in_order: list[Placement], short: Mapping[str, float]) -> set[Placement]:
         """Those of a node's candidates that would break a budget. What a budget allows goes to the most important."""
         return self._violating(reversed(in_order))
+
+    def violations(self, violating: set[Placement], taken: Sequence[Placement], falling: Sequence[Placement]) -> int:
+        """How many of a node's victims, and of the pods that fall with them, break a budget. All are still placed."""
+        return len(violating.intersection(taken)) + len(self._violating([*taken, *falling]).intersection(falling))
 
     def _violating(self, in_order: Iterable[Placement]) -> set[Placement]:
         return self.budgets.violating(filterfalse(self.is_terminating, in_order)) if self.rule.evicts else set()
@@ -271,7 +283,7 @@ class Victims:
             free = {name: cluster.nodes.resource(name).free_at[row] for name, _ in pod_class.amounts}
             short = {name: amount - free[name] for name, amount in pod_class.amounts if amount > free[name]}
             candidates = self.cheapest_first([(ranks[each], each) for each in candidates], short)
-            violating = self.violating(candidates)
+            violating = self.violating(candidates, short)
             candidates.sort(key=violating.__contains__)
 
             taken = set()
@@ -296,7 +308,8 @@ class Victims:
             going = {each: ranks[each] for each in victims}
             falling = self.falling_with(trial, victims)
             going |= {each: self.importance(each) for each in falling}
-            return Choice(self.cost(going, len(violating & taken) + len(self._violating(falling))), name, row, victims)
+            _, *rest = self.cost(going)
+        return Choice((self.violations(violating, victims, falling), *rest), name, row, victims)
 
     def _leaves_room(self, removed: Placement, wanted: dict[str, int]) -> bool:
         """Whether so much would still be free were it put back. Where not, that saves a trial."""
